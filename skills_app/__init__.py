@@ -1,0 +1,1 @@
+"""Skills, their versions and the life of their calls."""

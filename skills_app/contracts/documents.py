@@ -1,0 +1,203 @@
+"""YAML and JSON files as JSON values that remember their lines."""
+
+import contextlib
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import yaml
+
+from skills_app.contracts.findings import Finding, ManifestError, Severity
+from skills_app.contracts.jsontext import JsonError, Path, TooDeepError, check_value, parse_json, pointer
+from skills_app.contracts.limits import Limits
+from skills_app.messages import msg, shorten
+
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})")
+_FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    name: str
+    content: bytes
+
+
+@dataclass(frozen=True)
+class Document:
+    """A value, and where in which file it was written."""
+
+    file: str | None
+    value: Any
+    lines: dict[Path, int] = field(default_factory=dict)
+    base: Path = ()
+
+    def at(self, *path: str | int) -> "Document":
+        value = self.value
+        for step in path:
+            value = value[step]
+        return replace(self, value=value, base=self.base + path)
+
+    def finding(self, code: str, path: Path, message: str, fix: str, severity: Severity = Severity.ERROR) -> Finding:
+        path = self.base + path
+        known = (self.lines.get(path[:length]) for length in range(len(path), -1, -1))
+        return Finding(severity, code, pointer(path), message, fix, self.file, next(filter(None, known), 1))
+
+
+def read_document(source: SourceFile, limits: Limits) -> Document:
+    try:
+        if len(source.content) > limits.manifest_bytes:
+            cause = msg("The file is larger than the limit of {limit:,} bytes.", limit=limits.manifest_bytes)
+            raise _refusal(source, "too_large", None, cause, msg("Shorten it, or split the skill in two."))
+        return _read_json(source, limits) if source.name.lower().endswith(".json") else _read_yaml(source, limits)
+    except JsonError as error:
+        code = "too_large" if isinstance(error, TooDeepError) else "bad_json"
+        cause = msg("The file cannot be read: {cause}.", cause=error.message)
+        raise _refusal(source, code, error.line, cause, msg("Correct that, and save the file as UTF-8.")) from None
+
+
+def _refusal(source: SourceFile, code: str, line: int | None, cause: str, fix: str, path: Path = ()) -> ManifestError:
+    return ManifestError([Finding(Severity.ERROR, code, pointer(path), cause, fix, source.name, line or 1)])
+
+
+def _read_json(source: SourceFile, limits: Limits) -> Document:
+    # The JSON parser gives no lines, so they come from reading the same text as YAML where that works.
+    builder = _Builder(source, limits)
+    try:
+        builder.build()
+    except ManifestError as error:
+        if error.findings[0].code == "repeated_key":
+            raise
+    except yaml.YAMLError:
+        pass
+    return Document(source.name, parse_json(source.content, limits.nesting), builder.lines)
+
+
+def _read_yaml(source: SourceFile, limits: Limits) -> Document:
+    builder = _Builder(source, limits)
+    try:
+        value = builder.build()
+    except yaml.reader.ReaderError as error:
+        line = source.content.count(b"\n", 0, error.position) + 1
+        cause = msg("The file is not plain UTF-8 text: {cause}.", cause=error.reason)
+        raise _refusal(source, "bad_encoding", line, cause, msg("Save it as UTF-8.")) from None
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(source, error) from None
+    check_value(value, limits.nesting)
+    return Document(source.name, value, builder.lines)
+
+
+def _syntax_error(source: SourceFile, error: yaml.MarkedYAMLError) -> ManifestError:
+    # A key with no colon is only noticed on the line after it.
+    mark = error.context_mark if "simple key" in (error.context or "") else error.problem_mark
+    line = mark.line + 1 if mark else 1
+    text = b"".join(source.content.splitlines()[line - 1 : line]).decode(errors="replace")
+    if "\t" in text:
+        fix = msg("Indent with spaces: YAML does not allow tabs there.")
+    elif re.match(r"[\s\w-]*：", text):
+        fix = msg('Write ": " after the key in place of the full-width colon "：".')
+    elif re.search("[\u00a0\u3000]", text):
+        fix = msg("Replace the no-break or full-width spaces on this line with ordinary ones.")
+    else:
+        fix = msg('Check the indentation, put ": " after each key, and quote values that hold ": " or start with "{{".')
+    return _refusal(source, "bad_yaml", line, msg("This is not valid YAML: {cause}.", cause=error.problem), fix)
+
+
+class _Builder:
+    """Builds from parser events: PyYAML's own types (dates, `no` as false) and unbounded aliases are unwanted."""
+
+    def __init__(self, source: SourceFile, limits: Limits) -> None:
+        self.source, self.limits = source, limits
+        self.events: Iterator[Any] = yaml.parse(source.content, Loader=_Loader)
+        self.lines: dict[Path, int] = {}
+        self.anchors: dict[str, tuple[Any, int]] = {}
+        self.size = 0
+
+    def build(self) -> Any:
+        value = None
+        for event in self.events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                following = self._node(next(self.events), ())
+                if value is not None and following is not None:
+                    cause = msg("The file holds more than one YAML document.")
+                    raise self._refuse("bad_yaml", event, (), cause, msg("Give each manifest a file of its own."))
+                value = value if following is None else following
+        return value
+
+    def _refuse(self, code: str, event: Any, path: Path, cause: str, fix: str) -> ManifestError:
+        return _refusal(self.source, code, event.start_mark.line + 1, cause, fix, path)
+
+    def _node(self, event: Any, path: Path) -> Any:
+        if len(path) > self.limits.nesting:
+            raise TooDeepError(self.limits.nesting)
+        self.lines.setdefault(path, event.start_mark.line + 1)
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event, path)
+        if event.tag not in (None, "!", "tag:yaml.org,2002:str"):
+            cause = msg("The YAML tag {tag} is not supported.", tag=shorten(event.tag, 60))
+            raise self._refuse("bad_yaml", event, path, cause, msg("Remove the tag, or quote the value."))
+        size_before = self.size
+        self.size += 1
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            self.size += len(event.value)
+            value = event.value if event.style or event.tag else _plain_scalar(event.value)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self._node(item, (*path, index)) for index, item in enumerate(self._until_end())]
+        else:
+            value = self._mapping(path)
+        if event.anchor:
+            self.anchors[event.anchor] = value, self.size - size_before
+        return value
+
+    def _until_end(self) -> Iterator[Any]:
+        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
+            yield event
+
+    def _alias(self, event: Any, path: Path) -> Any:
+        if event.anchor not in self.anchors:
+            cause = msg("The alias *{name} names no finished anchor.", name=event.anchor)
+            raise self._refuse("bad_yaml", event, path, cause, msg('Quote a value that starts with "*".'))
+        value, size = self.anchors[event.anchor]
+        self.size += size
+        if self.size > self.limits.manifest_bytes:
+            cause = msg("Aliases expand the file past the limit of {limit:,} bytes.", limit=self.limits.manifest_bytes)
+            raise self._refuse("too_large", event, path, cause, msg("Share schemas with $defs and $ref instead."))
+        return value
+
+    def _mapping(self, path: Path) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        for event in self._until_end():
+            if not isinstance(event, yaml.ScalarEvent):
+                cause = msg("A key must be plain text.")
+                raise self._refuse("bad_yaml", event, path, cause, msg('Quote a value that starts with "{{".'))
+            key, key_path = event.value, (*path, event.value)
+            if key in own:
+                cause = msg("The key {key!r} is repeated; it is first on line {line}.", key=key, line=self.lines[key_path])
+                raise self._refuse("repeated_key", event, key_path, cause, msg("Keep one of the two."))
+            self.lines[key_path] = event.start_mark.line + 1 if event.start_mark else 1
+            self.size += len(key)
+            own[key] = self._node(next(self.events), key_path)
+        return _with_merged(own)
+
+
+def _with_merged(own: dict[str, Any]) -> dict[str, Any]:
+    merged = own.get("<<")
+    sources = merged if isinstance(merged, list) else [merged]
+    if not all(isinstance(source, dict) for source in sources):
+        return own
+    del own["<<"]
+    return {key: value for source in (*reversed(sources), own) for key, value in (source or {}).items()}
+
+
+def _plain_scalar(text: str) -> Any:
+    with contextlib.suppress(KeyError):
+        return _WORDS[text.lower()]
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _FLOAT.fullmatch(text) and math.isfinite(float(text)):
+        return float(text)
+    return text

@@ -1,0 +1,47 @@
+"""An endpoint's parts: text, `${VARIABLE}` and `{input}`."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal
+
+_PLACEHOLDER = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}|(?<!\$)\{([^{}/]+)\}")
+
+
+@dataclass(frozen=True)
+class Part:
+    kind: Literal["text", "variable", "input"]
+    value: str
+    place: Literal["origin", "path", "query"]
+
+
+@lru_cache(maxsize=4096)
+def parse_endpoint(endpoint: str) -> tuple[Part, ...]:
+    parts, position = [], 0
+    for match in _PLACEHOLDER.finditer(endpoint):
+        if text := endpoint[position : match.start()]:
+            parts.append(Part("text", text, _place_after(endpoint[:position])))
+        parts.append(Part("variable" if match[1] else "input", match[1] or match[2], _place_after(endpoint[: match.start()])))
+        position = match.end()
+    if text := endpoint[position:]:
+        parts.append(Part("text", text, _place_after(endpoint[:position])))
+    return tuple(parts)
+
+
+def _place_after(before: str) -> Literal["origin", "path", "query"]:
+    if "?" in before:
+        return "query"
+    return "path" if "/" in before.replace("://", "", 1) else "origin"
+
+
+def variables_in(endpoint: str) -> list[str]:
+    return [part.value for part in parse_endpoint(endpoint) if part.kind == "variable"]
+
+
+def source_variable(source: str) -> str:
+    """The name in `env:NAME` or `${NAME}`."""
+    return source.removeprefix("env:").strip("${}")
+
+
+def auth_variables(auth: dict[str, Any]) -> list[str]:
+    return [source_variable(source) for key, source in auth.items() if key.endswith("_source")]

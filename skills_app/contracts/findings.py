@@ -1,0 +1,48 @@
+"""What a check has to say about a manifest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg
+
+MAX_FINDINGS = 100
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    BLOCKER = "blocker"
+    ADVICE = "advice"
+
+
+@dataclass(frozen=True)
+class Finding:
+    severity: Severity
+    code: str
+    path: str
+    message: str
+    fix: str
+    file: str | None = None
+    line: int | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        return {**vars(self), "severity": self.severity.value}
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line) if part)
+        return f"{place}: {self.message}" if place else self.message
+
+
+class ManifestError(SkillwardError):
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        self.findings = list(findings[:MAX_FINDINGS])
+        first = self.findings[0]
+        more = len(self.findings) - 1
+        super().__init__(
+            Code.TOO_LARGE if first.code == "too_large" else Code.MANIFEST_INVALID,
+            msg("{first} ({more} more in details)", first=first, more=more) if more else str(first),
+            first.fix,
+            details=[finding.as_dict() for finding in self.findings],
+        )

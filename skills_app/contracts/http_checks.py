@@ -1,0 +1,110 @@
+"""Checks an HTTP skill's endpoint, auth and request bindings when it is loaded."""
+
+import re
+from collections.abc import Iterator
+
+from skills_app.contracts.documents import Document
+from skills_app.contracts.endpoints import parse_endpoint
+from skills_app.contracts.findings import Finding
+from skills_app.contracts.jsontext import Path, as_text
+from skills_app.contracts.manifest import Execution, Manifest
+from skills_app.contracts.placement import CONTEXT_FIELDS, CONTROL_CHARACTER
+from skills_app.contracts.schemas import properties_of, required_of
+from skills_app.messages import msg
+
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_PLATFORM_HEADERS = {
+    *("host", "content-length", "transfer-encoding", "connection", "upgrade", "expect", "te"),
+    *("idempotency-key", "x-skill-context-id"),
+}
+_AUTH_HEADERS = {"authorization", "proxy-authorization", "cookie"}
+# For each type: groups of keys of which exactly one is needed, and then the optional keys.
+_AUTH_KEYS = {
+    "bearer_token": ([("token_source",)], ["header_name"]),
+    "api_key": ([("token_source",), ("header_name", "query_name")], []),
+    "basic": ([("username", "username_source"), ("password_source",)], []),
+    "oauth2": ([("token_url",), ("client_id", "client_id_source"), ("client_secret_source",)], ["scopes", "client_auth"]),
+}
+
+
+def check_http(source: Document, manifest: Manifest) -> Iterator[Finding]:
+    execution = manifest.execution
+    if not execution.is_http:
+        return
+    at = source.at("execution")
+    if not execution.endpoint:
+        fix = msg("Add the URL to call, such as ${{API_URL}}/v1/items.")
+        yield at.finding("missing_key", ("endpoint",), msg("execution.endpoint is missing."), fix)
+        return
+    nodes = manifest.input_schema.at()
+    inputs = {*properties_of(nodes), *required_of(nodes)}
+    yield from _check_url(at, ("endpoint",), execution.endpoint, inputs | set(execution.request.get("path", ())))
+    if execution.health_check:
+        yield from _check_url(at, ("health_check",), execution.health_check, set())
+    if execution.auth:
+        yield from _check_auth(at, execution)
+    yield from _check_bindings(at, execution, inputs)
+
+
+def _check_url(at: Document, path: Path, url: str, inputs: set[str]) -> Iterator[Finding]:
+    def finding(cause: str, fix: str) -> Finding:
+        return at.finding("bad_endpoint", path, cause, fix)
+
+    parts = parse_endpoint(url)
+    text = "".join(part.value for part in parts if part.kind == "text")
+    if not re.match(r"https?://[^/?]|\$\{", url, re.IGNORECASE):
+        yield finding(msg("The URL has no http or https origin."), msg("Start it with https://HOST or ${{VARIABLE}}."))
+    elif re.search(r"[{}#\\\x00-\x1f]", text):
+        cause = msg("The URL holds a stray brace, #, backslash or line break.")
+        yield finding(cause, msg("Write inputs as {{name}} and variables as ${{NAME}}, and percent-encode the rest."))
+    elif re.match(r"https?://[^/?]*@", url, re.IGNORECASE):
+        yield finding(msg("The URL holds a user name or password."), msg("Use execution.auth with type basic."))
+    for part in parts:
+        if part.kind == "input" and part.place == "origin":
+            cause = msg("The input {name} would set the host.", name=part.value)
+            yield finding(cause, msg('Put inputs after the "/" that follows the host.'))
+        elif part.kind == "input" and part.value not in inputs:
+            cause = msg("{{{name}}} is not an input that can be used here.", name=part.value)
+            yield finding(cause, msg("Declare it in input_schema, or write a variable as ${{NAME}}."))
+
+
+def _check_auth(at: Document, execution: Execution) -> Iterator[Finding]:
+    auth = execution.auth
+    needed, optional = _AUTH_KEYS[auth["type"]]
+    for group in needed:
+        if sum(key in auth for key in group) != 1:
+            keys = " or ".join(group)
+            cause = msg("Auth of type {type} needs exactly one {keys}.", type=auth["type"], keys=keys)
+            yield at.finding("bad_auth", ("auth",), cause, msg("Set {keys}.", keys=keys))
+    for key in auth.keys() - {"type", *optional, *(key for group in needed for key in group)}:
+        cause = msg("Auth of type {type} does not use {key}.", type=auth["type"], key=key)
+        yield at.finding("bad_auth", ("auth", key), cause, msg("Remove it."))
+    header = auth.get("header_name", "Authorization")
+    if not _HEADER_NAME.fullmatch(header) or header.lower() in _PLATFORM_HEADERS:
+        cause = msg("{name!r} cannot carry a credential.", name=header)
+        yield at.finding("bad_auth", ("auth", "header_name"), cause, msg("Use a header such as X-API-Key."))
+    if "token_url" in auth:
+        yield from _check_url(at, ("auth", "token_url"), auth["token_url"], set())
+
+
+def _check_bindings(at: Document, execution: Execution, inputs: set[str]) -> Iterator[Finding]:
+    reserved = _PLATFORM_HEADERS | _AUTH_HEADERS | {execution.auth.get("header_name", "").lower()}
+    in_endpoint = {part.value for part in parse_endpoint(execution.endpoint) if part.kind == "input"}
+    sources = {f"input.{name}" for name in inputs} | {f"context.{name}" for name in CONTEXT_FIELDS}
+    for place in ("path", "query", "header", "body"):
+        for name, bound in execution.request.get(place, {}).items():
+            if isinstance(bound, str) and bound not in sources:
+                cause = msg("{bound} is not a declared input or a context field.", bound=bound)
+                fix = msg("Use {{value: CONSTANT}} or one of: {sources}.", sources=", ".join(sorted(sources)))
+            elif place == "header" and (name.lower() in reserved or not _HEADER_NAME.fullmatch(name)):
+                cause = msg("The header {name!r} cannot be set by a binding.", name=name)
+                fix = msg("Choose another header. Credentials go in execution.auth.")
+            elif place == "header" and isinstance(bound, dict) and CONTROL_CHARACTER.search(as_text(bound["value"])):
+                cause, fix = msg("The header {name!r} holds a line break.", name=name), msg("Write it on one line.")
+            elif place == "path" and name not in in_endpoint:
+                cause, fix = msg("The endpoint has no {{{name}}}.", name=name), msg("Add it there, or remove it here.")
+            elif place == "query" and name == execution.auth.get("query_name"):
+                cause, fix = msg("{name} carries the credential.", name=name), msg("Remove the binding.")
+            else:
+                continue
+            yield at.finding("bad_binding", ("request", place, name), cause, fix)

@@ -1,0 +1,111 @@
+"""Strict JSON: only values that every later stage can store, compare and send unchanged."""
+
+import json
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg, shorten
+
+Path = tuple[str | int, ...]
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+
+
+class JsonError(ValueError):
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.message, self.line = message, line
+
+
+class TooDeepError(JsonError):
+    def __init__(self, limit: int) -> None:
+        super().__init__(msg("values are nested more than {limit} levels deep", limit=limit))
+
+
+def pointer(path: Iterable[str | int]) -> str:
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
+
+
+def as_text(value: Any) -> str:
+    """A string as it is, and anything else as JSON spells it."""
+    return value if isinstance(value, str) else to_json(value)
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number):
+        raise JsonError(msg("{text} is not a finite number", text=shorten(text, 20)))
+    return number
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in result:
+            raise JsonError(msg("the key {key!r} is repeated", key=shorten(key, 60)))
+        result[key] = value
+    return result
+
+
+def parse_json(source: str | bytes, max_depth: int, *, lenient: bool = False) -> Any:
+    """`lenient` is for upstreams' replies, where a NUL or a repeated key misleads no rule."""
+    try:
+        value = json.loads(
+            source, parse_float=_finite, parse_constant=_finite, object_pairs_hook=None if lenient else _unique
+        )
+    except JsonError:
+        raise
+    except RecursionError:
+        raise TooDeepError(max_depth) from None
+    except json.JSONDecodeError as error:
+        problem = msg("{cause} at line {line}, column {column}", cause=error.msg, line=error.lineno, column=error.colno)
+        raise JsonError(problem, error.lineno) from None
+    except UnicodeDecodeError:
+        raise JsonError(msg("the text is not UTF-8")) from None
+    except ValueError:
+        raise JsonError(msg("a number has too many digits")) from None
+    check_value(value, max_depth, allow_nul=lenient)
+    return value
+
+
+def check_value(value: Any, max_depth: int, *, allow_nul: bool = False) -> None:
+    level, depth = [value], 0
+    while level:
+        depth += 1
+        below: list[Any] = []
+        for item in level:
+            if isinstance(item, str):
+                if not allow_nul and "\0" in item:
+                    raise JsonError(msg("a string holds the NUL character"))
+                if not item.isascii() and _SURROGATE.search(item):
+                    raise JsonError(msg("a string holds half of a surrogate pair"))
+            elif isinstance(item, dict | list):
+                if depth > max_depth:
+                    raise TooDeepError(max_depth)
+                below.extend(item)
+                if isinstance(item, dict):
+                    below.extend(item.values())
+        level = below
+
+
+def parse_request_body(body: bytes, max_depth: int) -> Any:
+    try:
+        return parse_json(body.decode("utf-8-sig"), max_depth)
+    except UnicodeDecodeError:
+        raise SkillwardError(
+            Code.BAD_REQUEST, msg("The request body is not UTF-8."), msg("Encode the JSON as UTF-8.")
+        ) from None
+    except TooDeepError as error:
+        raise SkillwardError(
+            Code.TOO_LARGE, msg("In the request body, {cause}.", cause=error.message), msg("Flatten the input.")
+        ) from None
+    except JsonError as error:
+        raise SkillwardError(
+            Code.BAD_REQUEST,
+            msg("The request body is not valid JSON: {cause}.", cause=error.message),
+            msg('Send one JSON object, such as {{"field": "value"}}, or {{}} when there is nothing to send.'),
+        ) from None

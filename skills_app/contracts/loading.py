@@ -1,0 +1,90 @@
+"""From an author's files to a checked manifest."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from skills_app.contracts.content_checks import check_examples, check_requirements, check_schema, check_templates
+from skills_app.contracts.documents import Document, SourceFile, read_document
+from skills_app.contracts.findings import Finding, ManifestError, Severity
+from skills_app.contracts.forms import contract_part, data_schema, main_form
+from skills_app.contracts.http_checks import check_http
+from skills_app.contracts.limits import Limits
+from skills_app.contracts.manifest import Manifest
+from skills_app.contracts.structure import check_structure
+from skills_app.messages import msg
+
+SCHEMA_KEYS = ("input_schema", "output_schema")
+
+# Given a schema's key and the path that the manifest gives for it, if any. Raises OSError when it has no such file.
+FindSchema = Callable[[str, str | None], SourceFile | None]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    manifest: Manifest
+    findings: list[Finding]
+
+
+def load_manifest(file: SourceFile, find_schema: FindSchema, limits: Limits) -> Loaded:
+    """Raises ManifestError with every error that can be found before another gets in the way."""
+    source = read_document(file, limits)
+    _without_errors(check_structure(source))
+
+    contract: dict[str, Any] = {}
+    findings: list[Finding] = []
+    for key in SCHEMA_KEYS:
+        if schema := _read_schema(source, key, find_schema, limits):
+            schema = data_schema(source, schema) if key == "output_schema" else schema
+            findings += check_schema(schema, is_input=key == "input_schema")
+            contract[key] = schema.value
+    if "input_schema" not in contract:
+        fix = msg("Add input_schema. For a skill with no input, write input_schema: {{type: object}}.")
+        findings.append(source.finding("missing_key", ("input_schema",), msg("input_schema is missing."), fix))
+    _without_errors(findings)
+
+    if examples := contract_part(source, "examples"):
+        contract["examples"] = examples.value
+    manifest = Manifest(main_form(source, contract))
+    findings += check_examples(examples, manifest) if examples else ()
+    findings += [*check_http(source, manifest), *check_templates(source, manifest)]
+    findings += check_requirements(source, manifest)
+    _without_errors(findings)
+    return Loaded(manifest, findings)
+
+
+def uploaded_schemas(uploads: dict[str, SourceFile]) -> FindSchema:
+    """A server takes schema files from the request alone, never from its own disk."""
+
+    def find(key: str, path: str | None) -> SourceFile | None:
+        if path is not None and key not in uploads:
+            raise OSError(0, msg("it was not uploaded"))
+        return uploads.get(key)
+
+    return find
+
+
+def _without_errors(findings: Iterable[Finding]) -> None:
+    if errors := [finding for finding in findings if finding.severity is Severity.ERROR]:
+        raise ManifestError(errors)
+
+
+def _read_schema(source: Document, key: str, find_schema: FindSchema, limits: Limits) -> Document | None:
+    written = contract_part(source, key)
+    path = written.value if written and isinstance(written.value, str) else None
+    try:
+        file = find_schema(key, path)
+    except OSError as error:
+        cause = msg("The schema file {path} cannot be read: {cause}.", path=path, cause=error.strerror)
+        fix = msg("Keep the file beside the manifest and upload it as {key}, or write the schema inline.", key=key)
+        raise ManifestError([(written or source).finding("missing_file", (), cause, fix)]) from None
+    if file is None:
+        return written
+    if written and path is None:
+        cause = msg("{key} is both written in the manifest and uploaded.", key=key)
+        raise ManifestError([written.finding("given_twice", (), cause, msg("Keep one of the two."))])
+    schema = read_document(file, limits)
+    if not isinstance(schema.value, dict):
+        fix = msg('Write a JSON Schema, such as {{"type": "object"}}.')
+        raise ManifestError([schema.finding("bad_schema", (), msg("The file does not hold a schema."), fix)])
+    return schema

@@ -1,0 +1,106 @@
+"""A checked manifest. Whatever form it was written in, its document is in the main form with schemas inline."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from skills_app.contracts.durations import parse_duration
+from skills_app.contracts.samples import sample
+from skills_app.contracts.schemas import Schema
+
+DEFAULT_RETENTION = "30d"
+
+
+@dataclass(frozen=True)
+class Execution:
+    method: str = "mock"
+    endpoint: str = ""
+    auth: dict[str, Any] = field(default_factory=dict)
+    request: dict[str, Any] = field(default_factory=dict)
+    timeout_ms: int = 10_000
+    max_retries: int = 0
+    backoff_factor: float = 1.5
+    retry_on: list[str] = field(
+        default_factory=lambda: ["NETWORK_ERROR", "TIMEOUT", "RATE_LIMIT_EXCEEDED", "UPSTREAM_ERROR"]
+    )
+    side_effects: list[str] = field(default_factory=list)
+    idempotent: bool = False
+    max_concurrency: int | None = None
+    fallback_strategy: str | dict[str, str] = "return_error"
+    circuit_breaker: dict[str, Any] = field(default_factory=dict)
+    health_check: str = ""
+
+    @property
+    def is_http(self) -> bool:
+        return self.method.startswith("http_")
+
+    @property
+    def read_only(self) -> bool:
+        return bool(self.side_effects) and all(map(is_harmless, self.side_effects))
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether sending a call twice does no more than sending it once."""
+        return self.read_only or self.idempotent
+
+
+def is_harmless(side_effect: str) -> bool:
+    return side_effect in ("none", "writes_cache") or side_effect.startswith("reads_")
+
+
+class Manifest:
+    def __init__(self, document: dict[str, Any]) -> None:
+        self.document = document
+        self.name: str = document["name"]
+        self.version: str = document["version"]
+        self.title: str = document.get("title", self.name)
+        self.description: str = document["description"]
+        self.intent: str = document.get("intent", self.description)
+        self.tier: str = document.get("tier", "domain")
+        self.category: str = document.get("category", "")
+        self.tags: list[str] = document.get("tags", [])
+        self.dependencies: list[dict[str, Any]] = document.get("dependencies", [])
+        self.security_requirements: list[dict[str, Any]] = document.get("security_requirements", [])
+        contract, response = document["contract"], document.get("response", {})
+        self.input_schema = Schema(contract["input_schema"])
+        self.output_schema = Schema(contract["output_schema"]) if "output_schema" in contract else None
+        self.examples: list[dict[str, Any]] = contract.get("examples", [])
+        self.execution = Execution(**document["execution"])
+        self.success_template: dict[str, Any] = response.get("success_template", {})
+        self.error_template: dict[str, Any] = response.get("error_template", {})
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    @cached_property
+    def digest(self) -> str:
+        canonical = json.dumps(self.document, sort_keys=True, separators=(",", ":"))
+        return hashlib.sha256(canonical.encode()).hexdigest()
+
+    def _required(self, key: str) -> list[Any]:
+        return [requirement[key] for requirement in self.security_requirements if key in requirement]
+
+    @cached_property
+    def consents(self) -> list[str]:
+        return list(dict.fromkeys(self._required("user_consent")))
+
+    @cached_property
+    def retention_seconds(self) -> int:
+        return min(map(parse_duration, self._required("data_retention") or [DEFAULT_RETENTION]))
+
+    def example_input(self) -> Any:
+        return self.examples[0]["input"] if self.examples else sample(self.input_schema)
+
+    def example_output(self, given: Any) -> Any:
+        """The output of the example with this input, else of the first example, else one made from the schema."""
+        examples = [example for example in self.examples if "output" in example]
+        for example in examples:
+            if self.input_schema.with_defaults(example["input"]) == given:
+                return example["output"]
+        return examples[0]["output"] if examples else self._sample_output
+
+    @cached_property
+    def _sample_output(self) -> Any:
+        return sample(self.output_schema) if self.output_schema else {}

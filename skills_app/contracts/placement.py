@@ -1,0 +1,93 @@
+"""Decides where in an HTTP request each input goes."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from skills_app.contracts.endpoints import parse_endpoint
+from skills_app.contracts.jsontext import as_text, to_json
+from skills_app.contracts.manifest import Execution
+from skills_app.contracts.violations import Violation, invalid_input
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg
+
+CONTEXT_FIELDS = ("user_id", "agent", "context_id", "call_id")
+CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
+
+
+@dataclass(frozen=True)
+class Placement:
+    segments: dict[str, str]
+    query: dict[str, Any]
+    headers: dict[str, str]
+    body: bytes | None
+    content_type: str | None
+
+
+def encode_pairs(values: dict[str, Any], *, form: bool = False) -> str:
+    """A list repeats its key, null is left out, and other values are spelled as in JSON."""
+    pairs = [
+        (name, as_text(item))
+        for name, value in values.items()
+        for item in (value if isinstance(value, list) else [value])
+        if item is not None
+    ]
+    return urlencode(pairs) if form else urlencode(pairs, quote_via=quote)
+
+
+def place_input(execution: Execution, given: dict[str, Any], context: dict[str, str | None]) -> Placement:
+    in_endpoint = {part.value: part.place for part in parse_endpoint(execution.endpoint) if part.kind == "input"}
+    bindings = {place: execution.request.get(place, {}) for place in ("query", "header", "body")}
+    bindings["path"] = {name: f"input.{name}" for name in in_endpoint} | execution.request.get("path", {})
+    sources = {f"input.{name}": value for name, value in given.items()}
+    sources |= {f"context.{name}": value for name, value in context.items() if value is not None}
+
+    placed: dict[str, dict[str, Any]] = {place: {} for place in bindings}
+    unplaced = dict(given)
+    for place, bound in bindings.items():
+        for name, source in bound.items():
+            # An input that has a bound name is never sent, so it cannot stand in for the context or a constant.
+            unplaced.pop(name, None)
+            if isinstance(source, dict):
+                placed[place][name] = source["value"]
+            elif source in sources:
+                placed[place][name] = sources[source]
+                if source.startswith("input."):
+                    unplaced.pop(source.removeprefix("input."), None)
+            elif source == "context.user_id":
+                raise SkillwardError(
+                    Code.BAD_REQUEST, msg("This skill acts for an end user."), msg("Name the user in X-User-ID.")
+                )
+
+    has_body = execution.method not in ("http_get", "http_delete")
+    placed["body" if has_body else "query"] |= unplaced
+    headers = {name: as_text(value) for name, value in placed["header"].items() if value is not None}
+    segments = {name: as_text(value) for name, value in placed["path"].items() if value is not None}
+    _check(bindings, {name for name, place in in_endpoint.items() if place == "path"}, segments, headers)
+
+    body, content_type = None, None
+    if has_body or placed["body"]:
+        if execution.request.get("body_format") == "form":
+            body, content_type = encode_pairs(placed["body"], form=True).encode(), "application/x-www-form-urlencoded"
+        else:
+            body, content_type = to_json(placed["body"]).encode(), "application/json"
+    encoded = {name: quote(segments.get(name, ""), safe="") for name in in_endpoint}
+    return Placement(encoded, placed["query"], headers, body, content_type)
+
+
+def _check(bindings: dict[str, Any], in_path: set[str], segments: dict[str, str], headers: dict[str, str]) -> None:
+    violations = []
+    for name in sorted(in_path):
+        if segments.get(name, "") in ("", ".", ".."):
+            field = str(bindings["path"][name]).removeprefix("input.")
+            suggestion = msg("Set {field} to the name or id of one item.", field=field)
+            problem = msg('is part of a URL path, so it cannot be missing, empty, "." or ".."')
+            violations.append(Violation((field,), problem, suggestion))
+    for name, value in headers.items():
+        if CONTROL_CHARACTER.search(value):
+            field = str(bindings["header"][name]).removeprefix("input.")
+            suggestion = msg("Write {field} on one line.", field=field)
+            violations.append(Violation((field,), msg("is sent as a header, so it cannot hold line breaks"), suggestion))
+    if violations:
+        raise invalid_input(violations)
