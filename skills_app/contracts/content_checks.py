@@ -10,6 +10,7 @@ from skills_app.contracts.documents import Document
 from skills_app.contracts.findings import Finding, Severity
 from skills_app.contracts.jsontext import Path
 from skills_app.contracts.manifest import Manifest
+from skills_app.contracts.redaction import Secrets
 from skills_app.contracts.schemas import Schema, compile_schema, subschemas, types_of
 from skills_app.contracts.templates import placeholders
 from skills_app.contracts.violations import field_name, find_violations
@@ -70,7 +71,9 @@ def _unusable_defaults(schema: Document, compiled: Schema) -> Iterator[Finding]:
     for path, node in subschemas(schema.value):
         if "default" in node and not compiled.part_accepts(node, node["default"]):
             cause = msg("The default at {where} fails its own schema, so it is not filled in.", where=field_name(path))
-            yield schema.finding("bad_default", (*path, "default"), cause, msg("Correct or remove it."), Severity.ADVICE)
+            yield schema.finding(
+                "bad_default", (*path, "default"), cause, msg("Correct or remove it."), Severity.ADVICE
+            )
 
 
 def check_examples(examples: Document, manifest: Manifest) -> Iterator[Finding]:
@@ -78,7 +81,7 @@ def check_examples(examples: Document, manifest: Manifest) -> Iterator[Finding]:
         for key, schema in (("input", manifest.input_schema), ("output", manifest.output_schema)):
             if schema is None or key not in example:
                 continue
-            for violation in find_violations(schema, example[key], example[key]):
+            for violation in find_violations(schema, example[key], example[key], Secrets()):
                 cause = msg("The {key} of example {n} is invalid: {why}.", key=key, n=index + 1, why=violation)
                 yield examples.finding("bad_example", (index, key, *violation.path), cause, violation.suggestion)
 

@@ -176,7 +176,9 @@ class _Builder:
                 raise self._refuse("bad_yaml", event, path, cause, msg('Quote a value that starts with "{{".'))
             key, key_path = event.value, (*path, event.value)
             if key in own:
-                cause = msg("The key {key!r} is repeated; it is first on line {line}.", key=key, line=self.lines[key_path])
+                cause = msg(
+                    "The key {key!r} is repeated; it is first on line {line}.", key=key, line=self.lines[key_path]
+                )
                 raise self._refuse("repeated_key", event, key_path, cause, msg("Keep one of the two."))
             self.lines[key_path] = event.start_mark.line + 1 if event.start_mark else 1
             self.size += len(key)

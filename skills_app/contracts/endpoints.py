@@ -21,7 +21,9 @@ def parse_endpoint(endpoint: str) -> tuple[Part, ...]:
     for match in _PLACEHOLDER.finditer(endpoint):
         if text := endpoint[position : match.start()]:
             parts.append(Part("text", text, _place_after(endpoint[:position])))
-        parts.append(Part("variable" if match[1] else "input", match[1] or match[2], _place_after(endpoint[: match.start()])))
+        parts.append(
+            Part("variable" if match[1] else "input", match[1] or match[2], _place_after(endpoint[: match.start()]))
+        )
         position = match.end()
     if text := endpoint[position:]:
         parts.append(Part("text", text, _place_after(endpoint[:position])))

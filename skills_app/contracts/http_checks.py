@@ -19,11 +19,14 @@ _PLATFORM_HEADERS = {
 }
 _AUTH_HEADERS = {"authorization", "proxy-authorization", "cookie"}
 # For each type: groups of keys of which exactly one is needed, and then the optional keys.
-_AUTH_KEYS = {
+_AUTH_KEYS: dict[str, tuple[list[tuple[str, ...]], list[str]]] = {
     "bearer_token": ([("token_source",)], ["header_name"]),
     "api_key": ([("token_source",), ("header_name", "query_name")], []),
     "basic": ([("username", "username_source"), ("password_source",)], []),
-    "oauth2": ([("token_url",), ("client_id", "client_id_source"), ("client_secret_source",)], ["scopes", "client_auth"]),
+    "oauth2": (
+        [("token_url",), ("client_id", "client_id_source"), ("client_secret_source",)],
+        ["scopes", "client_auth"],
+    ),
 }
 
 

@@ -88,6 +88,8 @@ def _check(bindings: dict[str, Any], in_path: set[str], segments: dict[str, str]
         if CONTROL_CHARACTER.search(value):
             field = str(bindings["header"][name]).removeprefix("input.")
             suggestion = msg("Write {field} on one line.", field=field)
-            violations.append(Violation((field,), msg("is sent as a header, so it cannot hold line breaks"), suggestion))
+            violations.append(
+                Violation((field,), msg("is sent as a header, so it cannot hold line breaks"), suggestion)
+            )
     if violations:
         raise invalid_input(violations)

@@ -21,6 +21,7 @@ _CREDENTIAL_ENDING = re.compile(
 _HARMLESS_TOKEN = re.compile(r"((page|next|continuation|cursor|pagination|paging|sync)token|(?<!access)tokens)$")
 # Masking a shorter value inside other text would garble that text and hide nothing.
 _SHORTEST_SOUGHT = 4
+_SHORTEST_IN_KEYS = 9
 _MOST_SOUGHT = 200
 
 
@@ -65,16 +66,21 @@ class Secrets:
         if isinstance(value, str):
             return self.scrub_text(value)
         if isinstance(value, dict):
-            crowded = len(self.values) > _MOST_SOUGHT
-            return {key if crowded else self._scrub_key(key): self.scrub(item) for key, item in value.items()}
+            return {self.scrub_key(key): self.scrub(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.scrub(item) for item in value]
         if type(value) in (int, float) and len(text := str(value)) >= _SHORTEST_SOUGHT and text in self.values:
             return MASK
         return value
 
-    def _scrub_key(self, key: str) -> str:
-        return key if len(key) < _SHORTEST_SOUGHT or names_a_credential(key) and key.isalpha() else self.scrub_text(key)
+    def scrub_key(self, key: str) -> str:
+        """Masks only secrets too long to be a word: a password such as "name" must not rename fields."""
+        if len(self.values) > _MOST_SOUGHT:
+            return MASK if len(key) >= _SHORTEST_IN_KEYS and key in self.values else key
+        for value in self.values:
+            if len(value) >= _SHORTEST_IN_KEYS:
+                key = key.replace(value, MASK)
+        return key
 
 
 def _spellings(value: str) -> set[str]:

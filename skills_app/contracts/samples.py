@@ -66,7 +66,9 @@ class _Sampler:
                 for branch in branches:
                     yield from self._candidates(nodes + self.schema.expand(branch, certain=True), depth + 1, variant)
                 return
-        implied = "object" if properties_of(nodes) or required_of(nodes) else "array" if first_of(nodes, "items") else ""
+        implied = (
+            "object" if properties_of(nodes) or required_of(nodes) else "array" if first_of(nodes, "items") else ""
+        )
         for kind in sorted(types_of(nodes), key="null".__eq__) or [implied or "string"]:
             yield from self._of_type(kind, nodes, depth, variant)
 

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from skills_app.contracts.jsontext import Path, as_text, pointer, to_json
+from skills_app.contracts.redaction import Secrets
 from skills_app.contracts.samples import FORMAT_SAMPLES
 from skills_app.contracts.schemas import Node, Schema, first_of, properties_of, types_of
 from skills_app.errors import Code, SkillwardError
@@ -68,11 +69,11 @@ def field_name(path: Path) -> str:
     return "".join(steps).removeprefix(".") or msg("the input")
 
 
-def find_violations(schema: Schema, value: Any, shown: Any) -> list[Violation]:
+def find_violations(schema: Schema, value: Any, shown: Any, hidden: Secrets) -> list[Violation]:
     """Messages quote `shown`, the redacted copy of `value`, and never the value itself."""
     if schema.validator.is_valid(value):
         return []
-    explained = _Explainer(schema, shown).explain_all(schema.validator.iter_errors(value))
+    explained = _Explainer(schema, shown, hidden).explain_all(schema.validator.iter_errors(value))
     return list(dict.fromkeys(islice(explained, MAX_VIOLATIONS)))
 
 
@@ -101,8 +102,8 @@ def describe(nodes: list[Node]) -> str:
 
 
 class _Explainer:
-    def __init__(self, schema: Schema, shown: Any) -> None:
-        self.schema, self.shown = schema, shown
+    def __init__(self, schema: Schema, shown: Any, hidden: Secrets) -> None:
+        self.schema, self.shown, self.hidden = schema, shown, hidden
 
     def explain_all(self, errors: Iterable[Any]) -> Iterator[Violation]:
         for error in errors:
@@ -115,7 +116,8 @@ class _Explainer:
         path: list[str | int] = []
         value = self.shown
         for step in error.instance_path:
-            path.append(str(step) if isinstance(value, dict) else step)
+            is_key = isinstance(value, dict) or isinstance(step, str)
+            path.append(self.hidden.scrub_key(str(step)) if is_key else step)
             value = _step_into(value, path[-1])
         return tuple(path)
 
@@ -130,7 +132,7 @@ class _Explainer:
         if keyword == "required":
             yield self._missing(path, facts["property"])
         elif keyword in ("additionalProperties", "unevaluatedProperties"):
-            yield from (self._unknown(path, name) for name in facts["unexpected"])
+            yield from (self._unknown(path, self.hidden.scrub_key(name)) for name in facts["unexpected"])
         elif keyword in ("anyOf", "oneOf") and not all(facts["context"]):
             suggestion = msg("Keep {field} to exactly one of its allowed forms.", field=field_name(path))
             yield Violation(path, msg("matches more than one of the allowed forms"), suggestion)

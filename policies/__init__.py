@@ -1,0 +1,1 @@
+"""Who may do what: accounts, keys, end users, destinations, the audit log, and decisions over them."""

@@ -1,0 +1,19 @@
+"""API keys. A key is 256 random bits, so a plain hash is enough to store it."""
+
+import hashlib
+import secrets
+
+SHOWN_CHARACTERS = 10
+
+
+def generate_key() -> str:
+    return "sw_" + secrets.token_hex(32)
+
+
+def hash_key(key: str) -> str:
+    return hashlib.sha256(key.encode(errors="replace")).hexdigest()
+
+
+def bearer_key(authorization: str) -> str:
+    scheme, _, key = authorization.strip().partition(" ")
+    return key.strip() if scheme.lower() == "bearer" else ""

@@ -1,0 +1,81 @@
+from datetime import datetime
+from functools import cached_property
+
+from django.contrib.auth.models import AbstractBaseUser, BaseUserManager, PermissionsMixin
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from policies.roles import ROLE_NAMES, ROLES_OF_PEOPLE, Power, Role
+
+
+class Account(AbstractBaseUser, PermissionsMixin):
+    """A person or program. Its roles are the groups that bear a role's name."""
+
+    name = models.CharField(_("name"), max_length=150, unique=True)
+    is_active = models.BooleanField(_("active"), default=True)
+    created_at = models.DateTimeField(_("created"), default=timezone.now)
+
+    objects = BaseUserManager["Account"]()
+
+    USERNAME_FIELD = "name"
+
+    class Meta:
+        verbose_name = _("account")
+        verbose_name_plural = _("accounts")
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @cached_property
+    def roles(self) -> list[str]:
+        return sorted(group.name for group in self.groups.all() if group.name in ROLE_NAMES)
+
+    @property
+    def is_staff(self) -> bool:
+        return any(role in self.roles for role in ROLES_OF_PEOPLE)
+
+    @property
+    def is_admin(self) -> bool:
+        return Role.ADMIN in self.roles
+
+    def may(self, power: Power) -> bool:
+        return self.is_active and power.is_held_by(self.roles)
+
+
+class Host:
+    """Whoever runs a command on the server's own machine, and so could edit its database anyway."""
+
+    pk = None
+    name = "(host)"
+    is_admin = True
+
+    def may(self, power: Power) -> bool:
+        return True
+
+
+HOST = Host()
+Actor = Account | Host
+
+
+class ApiKey(models.Model):
+    account = models.ForeignKey(Account, models.PROTECT, related_name="keys", verbose_name=_("account"))
+    label = models.CharField(_("label"), max_length=100, blank=True)
+    prefix = models.CharField(_("starts with"), max_length=16)
+    hash = models.CharField(max_length=64, unique=True)
+    created_at = models.DateTimeField(_("created"), default=timezone.now)
+    expires_at = models.DateTimeField(_("expires"), null=True, blank=True)
+    revoked_at = models.DateTimeField(_("revoked"), null=True, blank=True)
+
+    class Meta:
+        verbose_name = _("API key")
+        verbose_name_plural = _("API keys")
+
+    def __str__(self) -> str:
+        return f"{self.prefix}…"
+
+    def state_at(self, now: datetime) -> str:
+        if self.revoked_at:
+            return "revoked"
+        return "expired" if self.expires_at and self.expires_at <= now else "valid"

@@ -1,0 +1,26 @@
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from policies.models.accounts import Account
+from policies.reach import Reachable
+
+
+class Destination(models.Model):
+    origin = models.CharField(_("origin"), max_length=300, unique=True)
+    env = models.JSONField(_("variables"), default=list, blank=True)
+    developers = models.ManyToManyField(Account, related_name="+", blank=True, verbose_name=_("developers"))
+    max_concurrency = models.PositiveIntegerField(_("most calls at once"), null=True, blank=True)
+    # The certificates themselves, since workers on other hosts cannot read this host's files.
+    ca_certificates = models.TextField(_("CA certificates"), blank=True)
+
+    class Meta:
+        verbose_name = _("destination")
+        verbose_name_plural = _("destinations")
+        ordering = ["origin"]
+
+    def __str__(self) -> str:
+        return self.origin
+
+    def as_reachable(self) -> Reachable:
+        developer_ids = frozenset(account.pk for account in self.developers.all())
+        return Reachable(self.origin, frozenset(self.env), developer_ids, self.ca_certificates)

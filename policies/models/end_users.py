@@ -1,0 +1,21 @@
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+
+class EndUser(models.Model):
+    """The person an agent acts for. An id with no row is an external user with these defaults."""
+
+    user_id = models.CharField(_("id"), max_length=200, unique=True)
+    internal = models.BooleanField(_("internal"), default=False)
+    timezone = models.CharField(_("time zone"), max_length=64, default="UTC")
+    language = models.CharField(_("language"), max_length=35, default="en")
+    access_level = models.CharField(_("access level"), max_length=64, default="standard")
+    attributes = models.JSONField(_("attributes"), default=dict, blank=True)
+
+    class Meta:
+        verbose_name = _("end user")
+        verbose_name_plural = _("end users")
+        ordering = ["user_id"]
+
+    def __str__(self) -> str:
+        return self.user_id

@@ -1,0 +1,58 @@
+"""What a skill may reach, and which variables it may read."""
+
+import ipaddress
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from yarl import URL
+
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
+_PLATFORM_VARIABLE = re.compile(
+    r"(SKILLWARD|DJANGO|CELERY|GRANIAN|POSTGRES)_.*|DATABASE_URL|REDIS_URL|REDIS_PASSWORD"
+    r"|PG(PASS|HOST|PORT|USER|DATABASE|SSL|SERVICE)[A-Z]*",
+    re.IGNORECASE,
+)
+_HOST = re.compile(r"[a-z0-9_.-]{1,253}|[0-9a-f:.]+")
+# The IPv6 twin of the link-local address at which cloud hosts serve their credentials.
+_METADATA_NETWORK = ipaddress.ip_network("fd00:ec2::/32")
+
+
+@dataclass(frozen=True)
+class Reachable:
+    """A destination as plain values."""
+
+    origin: str
+    variables: frozenset[str]
+    developer_ids: frozenset[int]
+    ca_certificates: str
+
+
+def is_platform_variable(name: str) -> bool:
+    return bool(_PLATFORM_VARIABLE.fullmatch(name))
+
+
+@lru_cache(maxsize=1024)
+def is_link_local(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_link_local or address in _METADATA_NETWORK
+
+
+@lru_cache(maxsize=4096)
+def split_origin(url: str) -> tuple[str, str] | None:
+    """The origin in its one spelling, and the rest of the URL. None unless it is a plain http or https URL."""
+    match = re.fullmatch(r"(https?://[^/?#@\\\s]+)([/?].*)?", url, re.IGNORECASE)
+    if match is None:
+        return None
+    try:
+        parsed = URL(match[1])
+        if not _HOST.fullmatch(parsed.raw_host or "") or not parsed.port:
+            return None
+    except ValueError:
+        return None
+    port = "" if parsed.is_default_port() else f":{parsed.port}"
+    return f"{parsed.scheme}://{parsed.host_subcomponent}{port}", match[2] or ""

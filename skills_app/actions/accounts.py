@@ -1,0 +1,158 @@
+"""Accounts, their keys, and groups."""
+
+import re
+from collections.abc import Collection
+from datetime import datetime
+from typing import Any
+
+from django.contrib.auth.hashers import make_password
+from django.contrib.auth.models import Group
+from django.contrib.auth.password_validation import validate_password
+from django.core.exceptions import ValidationError
+from django.utils import timezone
+
+from policies.keys import SHOWN_CHARACTERS, generate_key, hash_key
+from policies.models import Account, Actor, ApiKey
+from policies.roles import ROLE_NAMES, Power, Role
+from skills_app.actions.base import change, invalid, require
+from skills_app.actions.lookups import find_account
+from skills_app.messages import msg, shorten
+
+_NAME = re.compile(r"\w[\w.@+-]{0,149}")
+
+
+def _check_name(name: str) -> None:
+    if not _NAME.fullmatch(name):
+        problem = msg("{name!r} cannot be a name.", name=shorten(name, 60))
+        raise invalid("name", problem, msg("Use up to 150 letters, digits and . @ + - _, with no spaces."))
+
+
+def _check_roles(roles: Collection[str]) -> None:
+    if not roles or not ROLE_NAMES.issuperset(roles):
+        raise invalid(
+            "roles", msg("An account needs known roles."), msg("Choose from: {roles}.", roles=", ".join(Role))
+        )
+    if Role.AGENT in roles and len(set(roles)) > 1:
+        problem = msg("The role agent cannot be combined with another.")
+        raise invalid("roles", problem, msg("Give the agent an account of its own."))
+
+
+def _hashed(password: str) -> str:
+    try:
+        validate_password(password)
+    except ValidationError as error:
+        raise invalid("password", " ".join(error.messages), msg("Choose another password.")) from None
+    return make_password(password)
+
+
+def _facts(account: Account) -> dict[str, Any]:
+    account.__dict__.pop("roles", None)
+    return {"roles": account.roles, "active": account.is_active}
+
+
+def _set_roles(account: Account, roles: Collection[str]) -> None:
+    account.groups.set([*account.groups.exclude(name__in=ROLE_NAMES), *Group.objects.filter(name__in=roles)])
+
+
+def create_account(*, actor: Actor, name: str, roles: Collection[str], password: str | None = None) -> Account:
+    require(actor, Power.EDIT_ACCOUNTS)
+    name = Account.normalize_username(name)
+    _check_name(name)
+    _check_roles(roles)
+    hashed = make_password(None) if password is None else _hashed(password)
+    with change(actor) as current:
+        if Account.objects.filter(name=name).exists():
+            problem = msg("The account {name} exists.", name=name)
+            raise invalid("name", problem, msg("Choose another name, or edit that account."))
+        account = Account.objects.create(name=name, password=hashed)
+        _set_roles(account, roles)
+        current.record("account.created", account, after=_facts(account))
+        current.touch_access()
+    return account
+
+
+def update_account(
+    *,
+    actor: Actor,
+    name: str,
+    roles: Collection[str] | None = None,
+    active: bool | None = None,
+    password: str | None = None,
+) -> Account:
+    require(actor, Power.EDIT_ACCOUNTS)
+    hashed = None if password is None else _hashed(password)
+    with change(actor) as current:
+        account = find_account(name)
+        before = _facts(account)
+        if roles is not None:
+            _check_roles(roles)
+            _set_roles(account, roles)
+        account.is_active = account.is_active if active is None else active
+        account.password = hashed or account.password
+        account.save()
+        after = _facts(account) | ({"password_changed": True} if hashed else {})
+        if account.pk == actor.pk and not account.may(Power.EDIT_ACCOUNTS):
+            raise invalid("roles", msg("You cannot take away your own admin access."), msg("Ask another admin."))
+        if after != before:
+            current.record("account.updated", account, before, after)
+        current.touch_access()
+    return account
+
+
+def issue_key(*, actor: Actor, name: str, label: str = "", expires_at: datetime | None = None) -> tuple[ApiKey, str]:
+    """The key itself is returned this once, and kept nowhere."""
+    require(actor, Power.EDIT_ACCOUNTS)
+    if expires_at and expires_at <= timezone.now():
+        raise invalid("expires_at", msg("The expiry is in the past."), msg("Choose a later time, or none."))
+    secret = generate_key()
+    with change(actor) as current:
+        account = find_account(name)
+        if not account.is_active:
+            raise invalid("name", msg("{name} is deactivated.", name=name), msg("Activate the account first."))
+        key = account.keys.create(
+            label=label, prefix=secret[:SHOWN_CHARACTERS], hash=hash_key(secret), expires_at=expires_at
+        )
+        current.record("key.issued", account, after={"prefix": key.prefix, "label": label, "expires_at": expires_at})
+        current.touch_access()
+    return key, secret
+
+
+def revoke_key(*, actor: Actor, key: ApiKey) -> None:
+    require(actor, Power.EDIT_ACCOUNTS)
+    with change(actor) as current:
+        if ApiKey.objects.filter(pk=key.pk, revoked_at=None).update(revoked_at=timezone.now()):
+            current.record("key.revoked", key.account, before={"prefix": key.prefix, "label": key.label})
+            current.touch_access()
+
+
+def members_of(group: Group) -> list[str]:
+    return list(Account.objects.filter(groups=group).values_list("name", flat=True))
+
+
+def _refuse_role(name: str) -> None:
+    if name in ROLE_NAMES:
+        raise invalid("name", msg("{name} is a role.", name=name), msg("Set roles on each account instead."))
+
+
+def save_group(*, actor: Actor, name: str, members: Collection[str], create: bool) -> Group:
+    require(actor, Power.EDIT_ACCOUNTS)
+    _check_name(name)
+    _refuse_role(name)
+    with change(actor) as current:
+        group, created = Group.objects.get_or_create(name=name)
+        if create and not created:
+            raise invalid("name", msg("The group {name} exists.", name=name), msg("Edit it, or choose another name."))
+        before = None if created else {"members": members_of(group)}
+        group.user_set.set([find_account(member) for member in members])
+        current.record("group.created" if created else "group.updated", group, before, {"members": members_of(group)})
+        current.touch_access()
+    return group
+
+
+def delete_group(*, actor: Actor, group: Group) -> None:
+    require(actor, Power.EDIT_ACCOUNTS)
+    _refuse_role(group.name)
+    with change(actor) as current:
+        current.record("group.deleted", group, before={"members": members_of(group)})
+        group.delete()
+        current.touch_access()

@@ -1,0 +1,99 @@
+import hashlib
+import re
+import ssl
+from collections.abc import Collection
+from typing import Any
+
+from yarl import URL
+
+from policies.models import Actor, Destination
+from policies.reach import VARIABLE_NAME, is_link_local, is_platform_variable, split_origin
+from policies.roles import Power
+from skills_app.actions.base import change, invalid, require
+from skills_app.actions.lookups import find_account
+from skills_app.errors import Code, SkillwardError
+from skills_app.infra.outbound import tls_context
+from skills_app.messages import msg
+
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
+
+
+def checked_origin(text: str) -> str:
+    split = split_origin(text.strip())
+    if split is None:
+        suggestion = msg("Write a scheme, a host and at most a port, such as https://api.example.com.")
+        raise invalid("origin", msg("That is not an http or https origin."), suggestion)
+    origin, rest = split
+    if rest not in ("", "/"):
+        problem = msg("A destination is a whole origin, with no path.")
+        raise invalid("origin", problem, msg("Write {origin}.", origin=origin))
+    if is_link_local(URL(origin).host or ""):
+        raise invalid("origin", msg("Link-local addresses are never reached."), msg("Use the service's own address."))
+    return origin
+
+
+def _checked_variables(names: Collection[str]) -> list[str]:
+    for name in names:
+        if not VARIABLE_NAME.fullmatch(name):
+            # The text is not repeated, because NAME=secret is the likely mistake.
+            suggestion = msg("Give the name alone, such as API_TOKEN. Its value goes in the server's env file.")
+            raise invalid("env", msg("A variable's name holds only letters, digits and _."), suggestion)
+        if is_platform_variable(name):
+            problem = msg("{name} is one of the platform's own settings.", name=name)
+            raise invalid("env", problem, msg("Use a variable with another name."))
+    return sorted(set(names))
+
+
+def _checked_certificates(text: str) -> str:
+    """Keeps the certificates alone, since a PEM file may hold a private key beside them."""
+    if not text.strip():
+        return ""
+    certificates = "\n".join(_CERTIFICATE.findall(text)).replace("\r", "")
+    try:
+        if certificates and tls_context(certificates):
+            return certificates + "\n"
+    except (ssl.SSLError, TypeError):
+        pass
+    problem = msg("No certificate can be read from that.")
+    raise invalid("ca_certificates", problem, msg("Use PEM text, which starts with -----BEGIN CERTIFICATE-----."))
+
+
+def _facts(destination: Destination) -> dict[str, Any]:
+    certificates = destination.ca_certificates
+    return {
+        "env": destination.env,
+        "developers": [account.name for account in destination.developers.all()],
+        "max_concurrency": destination.max_concurrency,
+        "ca_sha256": hashlib.sha256(certificates.encode()).hexdigest() if certificates else None,
+    }
+
+
+def save_destination(*, actor: Actor, origin: str, extend: bool = False, **given: Any) -> tuple[Destination, bool]:
+    """Sets those of env, developers, max_concurrency and ca_certificates that are given. `extend` adds to the lists."""
+    require(actor, Power.EDIT_DESTINATIONS)
+    with change(actor) as current:
+        destination, created = Destination.objects.get_or_create(origin=checked_origin(origin))
+        before = _facts(destination)
+        lists = {key: [*(before[key] if extend else ()), *given[key]] for key in ("env", "developers") if key in given}
+        destination.env = _checked_variables(lists.get("env", destination.env))
+        destination.max_concurrency = given.get("max_concurrency", destination.max_concurrency)
+        destination.ca_certificates = _checked_certificates(given.get("ca_certificates", destination.ca_certificates))
+        destination.save()
+        developers = lists.get("developers", before["developers"])
+        if not actor.is_admin and actor.name in developers and actor.name not in before["developers"]:
+            cause = msg("Only an admin grants rights to themselves.")
+            raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask an admin, or someone else in security."))
+        destination.developers.set(map(find_account, developers))
+        if created or _facts(destination) != before:
+            action = "destination.created" if created else "destination.updated"
+            current.record(action, destination, None if created else before, _facts(destination))
+            current.touch_access()
+    return destination, created
+
+
+def delete_destination(*, actor: Actor, destination: Destination) -> None:
+    require(actor, Power.EDIT_DESTINATIONS)
+    with change(actor) as current:
+        current.record("destination.deleted", destination, before=_facts(destination))
+        destination.delete()
+        current.touch_access()

@@ -1,0 +1,84 @@
+"""Registering and deleting versions."""
+
+from dataclasses import dataclass
+
+from django.conf import settings
+from django.utils import timezone
+
+from policies.models import Account, Actor
+from policies.roles import Power, Right
+from skills_app.actions.base import Change, change, require
+from skills_app.actions.grants import Grant, add_grant
+from skills_app.actions.lookups import find_version
+from skills_app.actions.rights import require_developer
+from skills_app.contracts.documents import SourceFile
+from skills_app.contracts.jsontext import to_json
+from skills_app.contracts.loading import Loaded, load_manifest, uploaded_schemas
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg
+from skills_app.models import Rollout, Skill, Tag, Version
+
+
+@dataclass(frozen=True)
+class Registration:
+    version: Version
+    changed: bool
+
+
+def register_version(*, actor: Account, file: SourceFile, schemas: dict[str, SourceFile]) -> Registration:
+    require(actor, Power.REGISTER)
+    loaded = load_manifest(file, uploaded_schemas(schemas), settings.LIMITS)
+    manifest = loaded.manifest
+    with change(actor) as current:
+        skill = Skill.objects.filter(name=manifest.name).first() or _create_skill(current, actor, manifest.name)
+        require_developer(actor, skill)
+        version = skill.versions.filter(number=manifest.version).first()
+        if version and version.digest == manifest.digest:
+            return Registration(version, changed=False)
+        if version and version.left_dev:
+            raise SkillwardError(
+                Code.VERSION_EXISTS,
+                msg("{version} has been released, so it can no longer change.", version=version),
+                msg("Raise the version number in the manifest and register it again."),
+            )
+        before = {"digest": version.digest} if version else None
+        version = _store(version or Version(skill=skill, number=manifest.version), loaded, actor)
+        current.record("version.registered", version, before, {"digest": version.digest})
+        current.touch_skill(skill)
+    return Registration(version, changed=True)
+
+
+def _create_skill(current: Change, author: Account, name: str) -> Skill:
+    skill = Skill.objects.create(name=name)
+    Rollout.objects.create(skill=skill)
+    add_grant(current, Grant(skill, author, Right.DEVELOP))
+    return skill
+
+
+def _store(version: Version, loaded: Loaded, author: Account) -> Version:
+    manifest = loaded.manifest
+    version.document, version.digest = to_json(manifest.document), manifest.digest
+    version.title, version.description, version.tier = manifest.title, manifest.description, manifest.tier
+    version.findings = [finding.as_dict() for finding in loaded.findings]
+    version.registered_at = timezone.now()
+    version.save()
+    version.authors.add(author)
+    version.tags.set(Tag.objects.get_or_create(name=name)[0] for name in manifest.tags)
+    return version
+
+
+def delete_version(*, actor: Actor, name: str, number: str) -> None:
+    """A skill goes with its last version, which frees its name."""
+    require(actor, Power.REGISTER)
+    with change(actor) as current:
+        version = find_version(name, number)
+        skill = version.skill
+        require_developer(actor, skill)
+        if version.left_dev:
+            cause = msg("{version} has been released, so it is kept.", version=version)
+            raise SkillwardError(Code.RELEASE_BLOCKED, cause, msg("Make it inactive instead."))
+        current.record("version.deleted", version, before={"digest": version.digest})
+        version.delete()
+        current.touch_skill(skill)
+        if not skill.versions.exists():
+            skill.delete()

@@ -1,0 +1,61 @@
+"""Who may do what to one skill: a role, narrowed by the skill's grants."""
+
+from policies.models import Account, Actor
+from policies.roles import Power, Right
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg
+from skills_app.models import AccountGrant, GroupGrant, Skill
+
+
+def holds(actor: Actor, right: Right, skill: Skill) -> bool:
+    if not isinstance(actor, Account):
+        return False
+    grant = {"content_object": skill, "permission__codename": right}
+    return (
+        AccountGrant.objects.filter(user=actor, **grant).exists()
+        or GroupGrant.objects.filter(group__in=actor.groups.all(), **grant).exists()
+    )
+
+
+def may_develop(actor: Actor, skill: Skill) -> bool:
+    return actor.is_admin or (actor.may(Power.REGISTER) and holds(actor, Right.DEVELOP, skill))
+
+
+def may_release(actor: Actor, skill: Skill) -> bool:
+    if actor.is_admin or not actor.may(Power.RELEASE):
+        return actor.is_admin
+    grant = {"content_object": skill, "permission__codename": Right.RELEASE}
+    has_named_owners = any(grants.objects.filter(**grant).exists() for grants in (AccountGrant, GroupGrant))
+    return not has_named_owners or holds(actor, Right.RELEASE, skill)
+
+
+def may_stop(actor: Actor, skill: Skill) -> bool:
+    return actor.may(Power.STOP_ANY_SKILL) or may_release(actor, skill)
+
+
+def require_developer(actor: Actor, skill: Skill) -> None:
+    if not may_develop(actor, skill):
+        raise SkillwardError(
+            Code.FORBIDDEN,
+            msg("{account} is not a developer of {skill}.", account=actor.name, skill=skill.name),
+            msg(
+                "Choose another name, or have security run: skillward grant {skill} {account} --right develop",
+                skill=skill.name,
+                account=actor.name,
+            ),
+        )
+
+
+def require_owner(actor: Actor, skill: Skill) -> None:
+    if not may_release(actor, skill):
+        raise SkillwardError(
+            Code.FORBIDDEN,
+            msg("{account} is not an owner of {skill}.", account=actor.name, skill=skill.name),
+            msg("This needs the role owner and, if the skill has named owners, the release right on it."),
+        )
+
+
+def require_owner_or_security(actor: Actor, skill: Skill) -> None:
+    if not may_stop(actor, skill):
+        cause = msg("{account} may not stop or restart {skill}.", account=actor.name, skill=skill.name)
+        raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask security, or one of the skill's owners."))

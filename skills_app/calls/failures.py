@@ -1,0 +1,53 @@
+"""Errors that the platform itself causes, or that more than one stage gives."""
+
+import logging
+import traceback
+
+from django.db import InterfaceError, OperationalError
+
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg
+
+logger = logging.getLogger(__name__)
+
+DATABASE_AWAY = (OperationalError, InterfaceError)
+
+
+def unauthenticated() -> SkillwardError:
+    return SkillwardError(
+        Code.UNAUTHENTICATED,
+        msg("The API key is missing, unknown, expired or revoked."),
+        msg("Send the header Authorization: Bearer KEY. An admin issues keys, or: skillward account NAME --role agent"),
+    )
+
+
+def unavailable(cause: str) -> SkillwardError:
+    return SkillwardError(Code.UNAVAILABLE, cause, msg("Try again in a few seconds."), retryable=True, retry_after=2)
+
+
+def outcome_unknown(cause: str) -> SkillwardError:
+    return SkillwardError(
+        Code.OUTCOME_UNKNOWN,
+        msg("{cause} The action may or may not have taken effect.", cause=cause),
+        msg("Do not send it again. Find out whether it took effect, or tell the user that this is uncertain."),
+    )
+
+
+def unexpected(error: BaseException) -> SkillwardError:
+    # The exception's own text is left out of the log, since it may quote a payload.
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    logger.error("Unexpected %s\n%s", type(error).__name__, frames)
+    return SkillwardError(
+        Code.EXECUTION_FAILED,
+        msg("The platform met an unexpected error."),
+        msg("Tell the user that this failed. An operator can find the cause in the server's log."),
+    )
+
+
+def as_refusal(error: Exception) -> SkillwardError:
+    """For an error met before anything could be sent."""
+    if isinstance(error, SkillwardError):
+        return error
+    if isinstance(error, DATABASE_AWAY):
+        return unavailable(msg("The database cannot be reached."))
+    return unexpected(error)

@@ -1,0 +1,120 @@
+"""A call in memory, and the reply that it gives."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from datetime import UTC, datetime
+from typing import Any
+from uuid import UUID
+
+from skills_app.contracts.durations import parse_duration
+from skills_app.contracts.manifest import DEFAULT_RETENTION
+from skills_app.errors import SkillwardError
+from skills_app.infra.ids import uuid7
+from skills_app.models import CallKind, CallState
+
+# A reply without its metadata: status_code, data, error_message, suggestion and error.
+Outcome = dict[str, Any]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def success(data: Any, status: int = 200) -> Outcome:
+    return {"status_code": status, "data": data, "error_message": None, "suggestion": None, "error": None}
+
+
+@dataclass(slots=True, kw_only=True)
+class LiveCall:
+    """Its fields are the columns of `Call`."""
+
+    id: UUID = field(default_factory=uuid7)
+    kind: str = CallKind.CALL.value
+    state: str = CallState.QUEUED.value
+    agent_id: int | None = None
+    agent_name: str = ""
+    key_id: int | None = None
+    user_id: str = ""
+    context_id: str = ""
+    skill_name: str = ""
+    skill_version: str = ""
+    digest: str = ""
+    pinned: bool = False
+    repeatable: bool = False
+    retention_seconds: int = parse_duration(DEFAULT_RETENTION)
+    attempt: int = 0
+    lease_until: datetime | None = None
+    created_at: datetime = field(default_factory=now)
+    sent_at: datetime | None = None
+    ended_at: datetime | None = None
+    status_code: int | None = None
+    error_code: str = ""
+    duration_ms: int | None = None
+    retry_count: int = 0
+    consumed_resources: dict[str, float] = field(default_factory=dict)
+    audit_trail: list[dict[str, Any]] = field(default_factory=list)
+
+    def columns(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names or COLUMNS}
+
+    @contextmanager
+    def stage(self, step: str) -> Iterator[None]:
+        started, status = time.perf_counter(), "failed"
+        try:
+            yield
+            status = "ok"
+        finally:
+            self.note(step, status, time.perf_counter() - started)
+
+    def note(self, step: str, status: str, seconds: float = 0) -> None:
+        self.audit_trail.append({"step": step, "status": status, "duration_ms": max(round(seconds * 1000), 0)})
+
+    def end(self, outcome: Outcome) -> None:
+        self.state = CallState.FAILED.value if outcome["error"] else CallState.SUCCEEDED.value
+        self.status_code = outcome["status_code"]
+        self.error_code = outcome["error"]["code"] if outcome["error"] else ""
+        self.lease_until, self.ended_at = None, now()
+        self.duration_ms = self._elapsed_ms(self.ended_at)
+
+    def _elapsed_ms(self, until: datetime) -> int:
+        return max(round((until - self.created_at).total_seconds() * 1000), 0)
+
+    def context(self) -> dict[str, str | None]:
+        return {
+            "user_id": self.user_id or None,
+            "agent": self.agent_name,
+            "context_id": self.context_id,
+            "call_id": str(self.id),
+        }
+
+    def reply(self, outcome: Outcome, **extra: Any) -> dict[str, Any]:
+        if self.kind == CallKind.DRY_RUN:
+            extra["dry_run"] = True
+        return {
+            **outcome,
+            "execution_metadata": {
+                "call_id": str(self.id),
+                "context_id": self.context_id or None,
+                "skill_name": self.skill_name or None,
+                "skill_version": self.skill_version or None,
+                "executed_at": self.created_at.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+                "duration_ms": self._elapsed_ms(now()) if self.duration_ms is None else self.duration_ms,
+                "retry_count": self.retry_count,
+                "degraded": False,
+                "consumed_resources": self.consumed_resources,
+                "audit_trail": self.audit_trail,
+                **extra,
+            },
+        }
+
+    def pending_reply(self) -> dict[str, Any]:
+        state = CallState.QUEUED if self.state == CallState.QUEUED else CallState.RUNNING
+        return self.reply(success(None, 202), state=state.value)
+
+    def error_reply(self, error: SkillwardError) -> dict[str, Any]:
+        return self.reply(error.as_body())
+
+
+COLUMNS = tuple(column.name for column in fields(LiveCall))

@@ -1,0 +1,105 @@
+"""The call path's reads and writes. Each write takes a whole group from the journal."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from statistics import fmean, median
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+
+from skills_app.calls.live import COLUMNS, LiveCall, Outcome, now
+from skills_app.calls.payloads import stored_outcome
+from skills_app.infra.rows import Row, insert_rows, update_rows
+from skills_app.models import Call, CallKind, CallPayload, CallState
+
+OUTCOME_COLUMNS = (
+    *("state", "lease_until", "ended_at", "status_code", "error_code"),
+    *("duration_ms", "retry_count", "consumed_resources", "audit_trail"),
+)
+_CALLS_IN_AN_ESTIMATE = 50
+
+
+@dataclass(frozen=True)
+class Stored:
+    call: LiveCall
+    outcome: Outcome | None
+
+    def reply(self) -> dict[str, Any]:
+        return self.call.pending_reply() if self.outcome is None else self.call.reply(self.outcome)
+
+
+def next_lease() -> datetime:
+    return now() + timedelta(seconds=settings.LEASE_SECONDS)
+
+
+def insert_calls(items: list[tuple[LiveCall, Row]]) -> list[None]:
+    insert_rows(Call, [call.columns() for call, _ in items])
+    insert_rows(CallPayload, [payload for _, payload in items])
+    return [None] * len(items)
+
+
+def claim_calls(call_ids: list[UUID]) -> list[tuple[LiveCall, str] | None]:
+    """Each call with its sealed input, or None where it was not waiting: a message may come twice."""
+    rows = Call.objects.filter(pk__in=call_ids).order_by().values(*COLUMNS, "payload__sealed")
+    found = {row["id"]: (row.pop("payload__sealed"), LiveCall(**row)) for row in map(dict, rows)}
+    lease = next_lease()
+    claims = [
+        {"id": pk, "attempt": call.attempt, "state": CallState.RUNNING.value, "lease_until": lease}
+        for pk, (_, call) in found.items()
+    ]
+    won = update_rows(Call, claims, match=("id", "attempt"), condition=f"state = '{CallState.QUEUED}'")
+    claimed = {}
+    for pk in won:
+        sealed, call = found[pk]
+        call.state, call.lease_until = CallState.RUNNING.value, lease
+        claimed[pk] = call, sealed
+    return [claimed.pop(pk, None) for pk in call_ids]
+
+
+def _update_running(rows: list[Row]) -> set[UUID]:
+    return update_rows(Call, rows, match=("id", "attempt"), condition=f"state = '{CallState.RUNNING}'")
+
+
+def _update_held(calls: list[LiveCall], **changes: Any) -> list[bool]:
+    held = _update_running([call.columns("id", "attempt") | changes for call in calls])
+    return [call.id in held for call in calls]
+
+
+def renew_leases(calls: list[LiveCall]) -> list[bool]:
+    return _update_held(calls, lease_until=next_lease())
+
+
+def mark_sent(calls: list[LiveCall]) -> list[bool]:
+    return _update_held(calls, sent_at=now(), lease_until=next_lease())
+
+
+def give_up_leases(calls: list[LiveCall]) -> list[bool]:
+    return _update_held(calls, lease_until=now())
+
+
+def finish_calls(items: list[tuple[LiveCall, Row]]) -> list[bool]:
+    rows = [call.columns("id", "attempt", *OUTCOME_COLUMNS) for call, _ in items]
+    held = _update_running(rows)
+    update_rows(CallPayload, [payload for call, payload in items if call.id in held], match=("call_id",))
+    return [call.id in held for call, _ in items]
+
+
+def read_calls(call_ids: list[UUID]) -> dict[UUID, Stored]:
+    payload = ("payload__sealed", "payload__outcome", "payload__erase_at")
+    found = {}
+    for row in map(dict, Call.objects.filter(pk__in=call_ids).order_by().values(*COLUMNS, *payload)):
+        sealed, outcome, erase_at = (row.pop(column) for column in payload)
+        call = LiveCall(**row)
+        found[call.id] = Stored(call, stored_outcome(sealed, outcome, erase_at, now()) if call.ended_at else None)
+    return found
+
+
+def estimate(skill_name: str, version: str) -> dict[str, Any]:
+    calls = Call.objects.filter(skill_name=skill_name, skill_version=version, kind=CallKind.CALL, status_code=200)
+    recent = list(calls.values_list("duration_ms", "consumed_resources")[:_CALLS_IN_AN_ESTIMATE])
+    names = sorted({name for _, used in recent for name in used})
+    return {
+        "duration_ms": round(median(duration or 0 for duration, _ in recent)) if recent else None,
+        "consumed_resources": {name: fmean(used.get(name, 0) for _, used in recent) for name in names},
+    }

@@ -1,0 +1,134 @@
+"""Which version of a skill a caller gets."""
+
+from dataclasses import dataclass
+
+from policies.models import EndUser
+from policies.roles import Right
+from skills_app.calls.snapshot import Caller, SkillEntry, Snapshot, VersionEntry
+from skills_app.contracts.buckets import is_covered
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg, nearest, shorten
+from skills_app.models import Status
+
+
+@dataclass(frozen=True)
+class Audience:
+    caller: Caller
+    user_id: str = ""
+    internal: bool = False
+
+    @property
+    def bucketed_as(self) -> str:
+        return self.user_id or self.caller.name
+
+
+def is_internal(user_id: str) -> bool:
+    return EndUser.objects.filter(user_id=user_id, internal=True).exists()
+
+
+def routed_version(skill: SkillEntry, audience: Audience) -> VersionEntry | None:
+    if skill.staging and _reaches_staging(skill, skill.staging, audience):
+        return skill.staging
+    for version in skill.active:
+        if is_covered(skill.name, version.number, audience.bucketed_as, version.traffic_ratio):
+            return version
+    return None
+
+
+def _reaches_staging(skill: SkillEntry, staging: VersionEntry, audience: Audience) -> bool:
+    if audience.user_id in skill.tester_users or audience.caller.name in skill.tester_agents:
+        return True
+    return audience.internal and is_covered(skill.name, staging.number, audience.user_id, skill.staging_ratio)
+
+
+def _may_pin(skill: SkillEntry, version: VersionEntry, audience: Audience) -> bool:
+    if version.status not in (Status.DEV, Status.STAGING) or skill.grants(audience.caller, Right.DEVELOP):
+        return True
+    return version.status == Status.STAGING and _reaches_staging(skill, version, audience)
+
+
+def resolve_version(snapshot: Snapshot, audience: Audience, name: str, pinned: str | None) -> VersionEntry:
+    skill = open_skill(snapshot, audience.caller, name)
+    version = routed_version(skill, audience) if pinned is None else skill.versions.get(pinned)
+    if version is None or not _may_pin(skill, version, audience):
+        raise _not_routed(skill, audience) if pinned is None else _no_such_version(skill, pinned, audience)
+    refuse_if_inactive(skill, version)
+    return version
+
+
+def open_skill(snapshot: Snapshot, caller: Caller, name: str) -> SkillEntry:
+    skill = snapshot.skills.get(name)
+    if skill is None or not skill.is_open_to(caller):
+        raise _no_such_skill(snapshot, caller, name)
+    if not skill.enabled:
+        raise _disabled(msg("{name} has been switched off.", name=name))
+    return skill
+
+
+def refuse_if_inactive(skill: SkillEntry, version: VersionEntry) -> None:
+    if version.status == Status.INACTIVE:
+        cause = msg("{name}@{version} is inactive.", name=skill.name, version=version.number)
+        if skill.active:
+            raise SkillwardError(
+                Code.SKILL_DISABLED, cause, msg("Call /skills/{name} with no version.", name=skill.name)
+            )
+        raise _disabled(cause)
+
+
+def _disabled(cause: str) -> SkillwardError:
+    suggestion = msg("Do not call it again. Choose another skill from GET /skills, or tell the user.")
+    return SkillwardError(Code.SKILL_DISABLED, cause, suggestion)
+
+
+def _no_such_skill(snapshot: Snapshot, caller: Caller, name: str) -> SkillwardError:
+    """The same whether the skill is missing or closed to the caller."""
+    visible = (
+        skill.name
+        for skill in snapshot.skills.values()
+        if skill.is_open_to(caller) and (skill.active or skill.grants(caller, Right.DEVELOP))
+    )
+    if close := nearest(name, visible, 3):
+        suggestion = msg("Did you mean {names}? GET /skills lists what you can call.", names=" or ".join(close))
+    else:
+        suggestion = msg(
+            "GET /skills lists what you can call. If this skill exists, security can open it to you with: "
+            "skillward grant {name} {account}",
+            name=shorten(name, 64),
+            account=caller.name,
+        )
+    cause = msg("There is no skill named {name!r} that you may call.", name=shorten(name, 64))
+    return SkillwardError(Code.SKILL_NOT_FOUND, cause, suggestion)
+
+
+def _choices(skill: SkillEntry, audience: Audience) -> list[VersionEntry]:
+    return [v for v in skill.versions.values() if v.status != Status.INACTIVE and _may_pin(skill, v, audience)][:10]
+
+
+def _no_such_version(skill: SkillEntry, pinned: str, audience: Audience) -> SkillwardError:
+    cause = msg("{name} has no version {version!r} that you may call.", name=skill.name, version=shorten(pinned, 64))
+    if numbers := [version.number for version in _choices(skill, audience)]:
+        return SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("Use one of: {versions}.", versions=", ".join(numbers)))
+    return SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("GET /skills lists what you can call."))
+
+
+def _not_routed(skill: SkillEntry, audience: Audience) -> SkillwardError:
+    choices = _choices(skill, audience)
+    if not choices and any(version.status == Status.INACTIVE for version in skill.versions.values()):
+        return _disabled(msg("{name} has no active version.", name=skill.name))
+    cause = msg("No version of {name} is released to this user.", name=skill.name)
+    if not choices or not skill.grants(audience.caller, Right.DEVELOP):
+        suggestion = msg("Choose another skill from GET /skills. An owner of this one can release it to more users.")
+        return SkillwardError(Code.SKILL_NOT_FOUND, cause, suggestion)
+    reasons = " ".join(map(_why_not_routed, choices))
+    path = f"/skills/{skill.name}/{choices[0].number}"
+    return SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("{reasons} Pin it: POST {path}", reasons=reasons, path=path))
+
+
+def _why_not_routed(version: VersionEntry) -> str:
+    if version.status == Status.ACTIVE:
+        return msg("{version} covers {ratio:.2%} of users.", version=version.number, ratio=version.traffic_ratio)
+    if version.status == Status.STAGING:
+        return msg("{version} is in staging, for testers and a share of internal users.", version=version.number)
+    return msg(
+        "{version} is {status}, so it is only reached by pinning.", version=version.number, status=version.status
+    )

@@ -1,0 +1,84 @@
+"""What one process needs to admit and run calls, on one event loop."""
+
+import asyncio
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from django.conf import settings
+
+from skills_app.calls.catalog import Catalog
+from skills_app.calls.failures import DATABASE_AWAY
+from skills_app.calls.journal import Journal
+from skills_app.calls.leases import Leases
+from skills_app.calls.queue import CallQueue
+from skills_app.calls.waiters import Waiters
+from skills_app.infra.database import Database
+from skills_app.infra.outbound import Outbound
+from skills_app.infra.store import shared_store
+from skills_app.runners.base import Connections
+from skills_app.runners.oauth import TokenCache
+
+T = TypeVar("T")
+
+_DATABASE_THREADS = 4
+_started: "Runtime | None" = None
+
+
+class Runtime:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._background: list[asyncio.Task[None]] = []
+        self.stopping = False
+        self.store = shared_store()
+        self.database = Database(_DATABASE_THREADS)
+        self.journal = Journal()
+        self.catalog = Catalog(self.database, self.store)
+        self.queue = CallQueue()
+        self.waiters = Waiters(self.database, self.store)
+        self.leases = Leases(self.journal)
+        self.connections = Connections(Outbound(), TokenCache())
+
+    @classmethod
+    async def start(cls) -> "Runtime":
+        global _started
+        runtime = cls()
+        await runtime.catalog.current()
+        loops = (runtime.catalog.poll(), runtime.waiters.watch(), runtime.leases.renew_forever())
+        runtime._background = [asyncio.create_task(loop) for loop in loops]
+        _started = runtime
+        return runtime
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        """For code on other threads. Never wait for the result inside a transaction: the journal would wait too."""
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    async def checks(self) -> dict[str, bool]:
+        """All are true when this process can serve calls."""
+        checks = {"running": not self.stopping, "store": await self.store.change_token() is not None}
+        try:
+            checks["database"] = bool(await asyncio.wait_for(self.catalog.reread(), 3))
+        except (TimeoutError, *DATABASE_AWAY):
+            checks["database"] = False
+        return checks
+
+    async def drain(self) -> None:
+        """Takes no new calls and lets running ones end. Callers who still wait then get 202."""
+        self.stopping = True
+        await self.leases.drain(settings.DRAIN_SECONDS)
+        self.waiters.release_all()
+
+    async def stop(self) -> None:
+        await self.drain()
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
+        for part in (self.queue, self.waiters, self.journal, self.connections.outbound, self.store):
+            await part.close()
+        self.database.close()
+
+
+def current_runtime() -> Runtime:
+    if _started is None:
+        raise RuntimeError("This process runs no calls. Start it with skillward up, serve or worker.")
+    return _started

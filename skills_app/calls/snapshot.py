@@ -1,0 +1,162 @@
+"""The catalog as plain values in memory, so that admitting a call needs no query."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+
+from policies.models import Account, ApiKey, Destination
+from policies.reach import Reachable
+from policies.roles import Right, Role
+from skills_app.contracts.manifest import Manifest
+from skills_app.models import AccountGrant, GroupGrant, Installation, Skill, Status, Version
+
+
+@dataclass(frozen=True)
+class Caller:
+    id: int
+    name: str
+    is_admin: bool
+    group_ids: frozenset[int]
+
+
+@dataclass(frozen=True)
+class KeyEntry:
+    id: int
+    caller: Caller
+    expires_at: datetime | None
+
+    def is_valid_at(self, now: datetime) -> bool:
+        return self.expires_at is None or now < self.expires_at
+
+
+class Content:
+    """A manifest that is parsed and compiled on first use, and kept for as long as its digest stays."""
+
+    def __init__(self, document: str) -> None:
+        self._document = document
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return Manifest(json.loads(self._document))
+
+
+@dataclass(frozen=True)
+class VersionEntry:
+    number: str
+    digest: str
+    status: str
+    status_since: datetime
+    traffic_ratio: float
+    forced: bool
+    content: Content
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.content.manifest
+
+
+@dataclass
+class SkillEntry:
+    name: str
+    enabled: bool
+    staging_ratio: float
+    tester_users: frozenset[str]
+    tester_agents: frozenset[str]
+    versions: dict[str, VersionEntry] = field(default_factory=dict)
+    # The newer first.
+    active: list[VersionEntry] = field(default_factory=list)
+    staging: VersionEntry | None = None
+    account_rights: set[tuple[int, str]] = field(default_factory=set)
+    group_rights: set[tuple[int, str]] = field(default_factory=set)
+
+    def grants(self, caller: Caller, right: Right) -> bool:
+        if (caller.id, right) in self.account_rights:
+            return True
+        return any((group_id, right) in self.group_rights for group_id in caller.group_ids)
+
+    def is_open_to(self, caller: Caller) -> bool:
+        return self.grants(caller, Right.CALL) or self.grants(caller, Right.DEVELOP)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    revision: int = -1
+    access_revision: int = -1
+    callers: dict[int, Caller] = field(default_factory=dict)
+    keys_by_hash: dict[str, KeyEntry] = field(default_factory=dict)
+    keys_by_id: dict[int, KeyEntry] = field(default_factory=dict)
+    destinations: dict[str, Reachable] = field(default_factory=dict)
+    skills: dict[str, SkillEntry] = field(default_factory=dict)
+
+
+def refreshed(old: Snapshot) -> Snapshot:
+    """Reads only what changed since `old`. The revision is read first, so a racing change is read again next time."""
+    revision, access_revision = Installation.objects.values_list("revision", "access_revision").get()
+    if revision == old.revision:
+        return old
+    if revision < old.revision:
+        old = Snapshot()  # The database was restored.
+    new = replace(old, revision=revision, access_revision=access_revision, skills=_skills(old))
+    return new if access_revision == old.access_revision else _with_access(new)
+
+
+def _with_access(snapshot: Snapshot) -> Snapshot:
+    groups: defaultdict[int, dict[str, int]] = defaultdict(dict)
+    for account_id, name, group_id in Account.groups.through.objects.values_list("account", "group__name", "group"):
+        groups[account_id][name] = group_id
+    callers = {
+        pk: Caller(pk, name, Role.ADMIN in groups[pk], frozenset(groups[pk].values()))
+        for pk, name in Account.objects.filter(is_active=True).values_list("pk", "name")
+    }
+    keys = {
+        key.hash: KeyEntry(key.pk, callers[key.account_id], key.expires_at)
+        for key in ApiKey.objects.filter(revoked_at=None)
+        if key.account_id in callers
+    }
+    return replace(
+        snapshot,
+        callers=callers,
+        keys_by_hash=keys,
+        keys_by_id={key.id: key for key in keys.values()},
+        destinations={row.origin: row.as_reachable() for row in Destination.objects.prefetch_related("developers")},
+    )
+
+
+def _skills(old: Snapshot) -> dict[str, SkillEntry]:
+    changed = {
+        skill.pk: SkillEntry(
+            skill.name,
+            skill.enabled,
+            skill.rollout.staging_ratio,
+            frozenset(skill.rollout.tester_users),
+            frozenset(skill.rollout.tester_agents),
+        )
+        for skill in Skill.objects.filter(revision__gt=old.revision).select_related("rollout")
+    }
+    for version in Version.objects.filter(skill__revision__gt=old.revision).order_by("-activation", "-id"):
+        if skill := changed.get(version.skill_id):
+            _add_version(skill, version, old.skills.get(skill.name))
+    for grants, holder, rights in ((AccountGrant, "user", "account_rights"), (GroupGrant, "group", "group_rights")):
+        rows = grants.objects.filter(content_object__revision__gt=old.revision)
+        for skill_id, holder_id, right in rows.values_list("content_object", holder, "permission__codename"):
+            if skill_id in changed:
+                getattr(changed[skill_id], rights).add((holder_id, right))
+
+    skills = old.skills | {skill.name: skill for skill in changed.values()}
+    if len(skills) != Skill.objects.count():
+        remaining = set(Skill.objects.values_list("name", flat=True))
+        skills = {name: skill for name, skill in skills.items() if name in remaining}
+    return skills
+
+
+def _add_version(skill: SkillEntry, row: Version, before: SkillEntry | None) -> None:
+    known = before.versions.get(row.number) if before else None
+    content = known.content if known and known.digest == row.digest else Content(row.document)
+    entry = VersionEntry(row.number, row.digest, row.status, row.status_since, row.traffic_ratio, row.forced, content)
+    skill.versions[row.number] = entry
+    if row.status == Status.ACTIVE:
+        skill.active.append(entry)
+    elif row.status == Status.STAGING:
+        skill.staging = entry

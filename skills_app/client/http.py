@@ -1,0 +1,78 @@
+import http.client
+import json
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from skills_app.contracts.documents import SourceFile
+
+# Longer than a server lets a caller wait before it answers 202.
+_TIMEOUT_SECONDS = 150
+
+
+class UnreachableError(Exception):
+    """No Skillward server answered."""
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    body: Any
+
+    @property
+    def ok(self) -> bool:
+        return self.status < 300
+
+
+def route(*segments: str) -> str:
+    return "".join("/" + quote(segment, safe="", errors="replace") for segment in segments)
+
+
+class Client:
+    def __init__(self, url: str, key: str) -> None:
+        self.url, self._key = url.rstrip("/"), key
+
+    def send(self, method: str, path: str, body: bytes | None = None, headers: Mapping[str, str] = {}) -> Response:
+        try:
+            server = urlsplit(self.url)
+            connect = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}[server.scheme]
+            connection = connect(server.netloc, timeout=_TIMEOUT_SECONDS)
+        except (KeyError, ValueError, http.client.InvalidURL):
+            raise UnreachableError("it is not an http or https URL") from None
+        sent = {"Authorization": f"Bearer {self._key}", "Content-Type": "application/json", **headers}
+        try:
+            connection.request(method, server.path + path, body, {name: text.encode() for name, text in sent.items()})
+            reply = connection.getresponse()
+            content = reply.read()
+        except (OSError, http.client.HTTPException) as error:
+            raise UnreachableError(getattr(error, "strerror", None) or type(error).__name__) from None
+        except ValueError:
+            raise UnreachableError("the key or a header holds a line break") from None
+        finally:
+            connection.close()
+        try:
+            return Response(reply.status, json.loads(content) if content else None)
+        except ValueError:
+            raise UnreachableError(f"it answered {reply.status} with something other than JSON") from None
+
+    def manage(self, method: str, *segments: str, body: Any = None) -> Response:
+        return self.send(method, "/api/v1" + route(*segments), None if body is None else json.dumps(body).encode())
+
+    def register(self, files: Mapping[str, SourceFile]) -> Response:
+        boundary = secrets.token_hex(16)
+        body = b""
+        for part, file in files.items():
+            name = file.name.rpartition("/")[2].translate({ord(char): "_" for char in '"\\\r\n'})
+            head = f'--{boundary}\r\nContent-Disposition: form-data; name="{part}"; filename="{name}"\r\n\r\n'
+            body += head.encode(errors="replace") + file.content + b"\r\n"
+        body += f"--{boundary}--\r\n".encode()
+        return self.send("POST", "/api/v1/skills", body, {"Content-Type": f"multipart/form-data; boundary={boundary}"})
+
+    def call(self, name: str, version: str | None, given: bytes, headers: Mapping[str, str]) -> Response:
+        """Waits for the call to end, however long that takes."""
+        response = self.send("POST", route("skills", name, *filter(None, [version])), given, headers)
+        while response.status == 202:
+            response = self.send("GET", route("calls", response.body["execution_metadata"]["call_id"]) + "?wait=30")
+        return response

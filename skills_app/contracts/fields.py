@@ -1,0 +1,59 @@
+"""A schema as a flat list of fields, for people to read."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from skills_app.contracts.jsontext import Path
+from skills_app.contracts.schemas import Node, Schema, first_of, properties_of, required_of, types_of
+from skills_app.contracts.violations import describe, field_name
+
+MOST_FIELDS = 500
+
+
+@dataclass(frozen=True)
+class Field:
+    # The index 0 stands for any item of a list.
+    path: Path
+    nodes: list[Node]
+    required: bool
+
+    @property
+    def name(self) -> str:
+        return field_name(self.path).replace("[0]", "[]")
+
+    @property
+    def types(self) -> list[str]:
+        return types_of(self.nodes)
+
+    @property
+    def wanted(self) -> str:
+        return describe(self.nodes)
+
+    @property
+    def description(self) -> str:
+        return str(first_of(self.nodes, "description", ""))
+
+    @property
+    def sensitive(self) -> bool:
+        return any(node.get("x-sensitive") for node in self.nodes)
+
+
+def fields_of(schema: Schema | None) -> list[Field]:
+    """Each field after its parent. A recursive schema is followed once, and the deepest fields are cut first."""
+    if schema is None:
+        return []
+    found: list[tuple[tuple[int, ...], Field]] = []
+    pending: deque[tuple[tuple[int, ...], Path, tuple[frozenset[int], ...]]] = deque([((), (), ())])
+    while pending and len(found) < MOST_FIELDS:
+        place, path, above = pending.popleft()
+        nodes = schema.at(path)
+        shape = frozenset(id(node) for node in nodes if "properties" in node or "items" in node)
+        if shape in above:
+            continue
+        required = required_of(schema.at(path, certain=True))
+        steps: list[str | int] = [*dict.fromkeys([*properties_of(nodes), *required])]
+        steps += [0] if "array" in types_of(nodes) and schema.below(nodes, 0) else []
+        for index, step in enumerate(steps):
+            found.append(((*place, index), Field((*path, step), schema.below(nodes, step), step in required)))
+            pending.append(((*place, index), (*path, step), (*above, shape)))
+    return [field for _, field in sorted(found, key=lambda pair: pair[0])]

@@ -1,0 +1,185 @@
+paths:
+  /skills:
+    get:
+      operationId: list_callable_skills
+      summary: List what this agent can call for this user
+      tags: [agents]
+      security: [{key: []}]
+      parameters:
+        - $ref: "#/components/parameters/User"
+        - {name: tags, in: query, description: Any of these comma-separated tags., schema: {type: string}}
+        - {name: status, in: query, schema: {type: string, enum: [staging, active]}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 200}}
+        - {name: cursor, in: query, description: The `next` of the last page., schema: {type: string}}
+      responses:
+        "200":
+          description: Each skill at the version that this user would get.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [skills, next]
+                properties:
+                  skills: {type: array, items: {$ref: "#/components/schemas/CallableSkill"}}
+                  next: {type: [string, "null"]}
+        default: {$ref: "#/components/responses/Failed"}
+  /skills/{name}:
+    parameters:
+      - $ref: "#/components/parameters/Name"
+      - $ref: "#/components/parameters/User"
+    get:
+      operationId: read_routed_contract
+      summary: Read the contract of the version that this user is routed to
+      <<: &contract
+        tags: [agents]
+        security: [{key: []}]
+        responses:
+          "200":
+            description: The contract.
+            content: {application/json: {schema: {$ref: "#/components/schemas/Contract"}}}
+          default: {$ref: "#/components/responses/Failed"}
+    post:
+      operationId: call_routed_version
+      summary: Call the version that this user is routed to
+      <<: &call
+        tags: [agents]
+        security: [{key: []}]
+        parameters:
+          - name: X-Skill-Context-ID
+            in: header
+            required: true
+            description: The agent's task. The same on each of its calls.
+            schema: {type: string, minLength: 1, maxLength: 200}
+          - name: X-Execution-Mode
+            in: header
+            description: A dry run makes every check and contacts no upstream.
+            schema: {type: string, enum: [execute, dry-run]}
+          - {name: Prefer, in: header, description: "`respond-async` answers 202 at once.", schema: {type: string}}
+        requestBody:
+          required: true
+          description: The input, as the skill's `input_schema` describes it.
+          content: {application/json: {schema: {type: object}}}
+        responses: &replies
+          "200":
+            description: The result is in `data`.
+            content: {application/json: {schema: {$ref: "#/components/schemas/Reply"}}}
+          "202":
+            description: The call has not ended. Collect it at `Location`.
+            headers: {Location: {schema: {type: string}}}
+            content: {application/json: {schema: {$ref: "#/components/schemas/Reply"}}}
+          default: {$ref: "#/components/responses/Failed"}
+  /skills/{name}/{version}:
+    parameters:
+      - $ref: "#/components/parameters/Name"
+      - {name: version, in: path, required: true, schema: {type: string}}
+      - $ref: "#/components/parameters/User"
+    get: {operationId: read_contract, summary: Read one version's contract, <<: *contract}
+    post: {operationId: call_version, summary: Call one version, <<: *call}
+  /calls/{id}:
+    get:
+      operationId: collect_call
+      summary: Collect the reply of one's own call
+      tags: [agents]
+      security: [{key: []}]
+      parameters:
+        - {name: id, in: path, required: true, schema: {type: string, format: uuid}}
+        - name: wait
+          in: query
+          description: Seconds to wait for the call to end.
+          schema: {type: integer, minimum: 0, maximum: 120, default: 0}
+      responses: *replies
+  /healthz:
+    get:
+      operationId: liveness
+      summary: Whether the process is alive
+      tags: [health]
+      responses:
+        "200": {description: It is.}
+  /readyz:
+    get:
+      operationId: readiness
+      summary: Whether calls can be served
+      tags: [health]
+      responses:
+        "200": {description: They can.}
+        "503": {description: They cannot. `checks` says why.}
+components:
+  parameters:
+    Name: {name: name, in: path, required: true, schema: {type: string}}
+    User: {name: X-User-ID, in: header, description: The end user., schema: {type: string, maxLength: 200}}
+  responses:
+    Failed:
+      description: A refusal or failure. `suggestion` says what to do.
+      content: {application/json: {schema: {$ref: "#/components/schemas/Reply"}}}
+  schemas:
+    Outcome:
+      type: object
+      required: [status_code, data, error_message, suggestion, error]
+      properties:
+        status_code: {type: integer, description: The same as the HTTP status.}
+        data: {}
+        error_message: {type: [string, "null"]}
+        suggestion: {type: [string, "null"]}
+        error:
+          type: [object, "null"]
+          required: [code, retryable, details]
+          properties:
+            code: {$ref: "#/components/schemas/ErrorCode"}
+            retryable: {type: boolean}
+            retry_after: {type: integer, description: Seconds.}
+            details: {type: array, items: {type: object}}
+    Reply:
+      allOf:
+        - $ref: "#/components/schemas/Outcome"
+        - type: object
+          required: [execution_metadata]
+          properties:
+            execution_metadata:
+              type: object
+              required: [call_id, context_id, skill_name, skill_version, executed_at, duration_ms, retry_count,
+                         degraded, consumed_resources, audit_trail]
+              properties:
+                call_id: {type: string, format: uuid}
+                context_id: {type: [string, "null"]}
+                skill_name: {type: [string, "null"]}
+                skill_version: {type: [string, "null"]}
+                executed_at: {type: string, format: date-time}
+                duration_ms: {type: integer}
+                retry_count: {type: integer}
+                degraded: {type: boolean}
+                consumed_resources: {type: object, additionalProperties: {type: number}}
+                audit_trail:
+                  type: array
+                  items:
+                    type: object
+                    properties: {step: {type: string}, status: {type: string}, duration_ms: {type: integer}}
+                state: {type: string, description: "On a 202: queued or running."}
+                dry_run: {type: boolean}
+                estimate: {type: object, description: "On a dry run: duration_ms and consumed_resources."}
+    CallableSkill:
+      type: object
+      required: [name, version, status, title, tags, card, input_schema, side_effects, consents]
+      properties:
+        name: {type: string}
+        version: {type: string}
+        status: {type: string}
+        forced: {type: boolean}
+        title: {type: string}
+        description: {type: string}
+        tier: {type: string}
+        tags: {type: array, items: {type: string}}
+        card: {type: string, description: The skill in one line for a prompt.}
+        input_schema: {type: object}
+        side_effects: {type: array, items: {type: string}}
+        read_only: {type: boolean}
+        consents: {type: array, items: {type: string}}
+    Contract:
+      allOf:
+        - $ref: "#/components/schemas/CallableSkill"
+        - type: object
+          properties:
+            digest: {type: string}
+            intent: {type: string}
+            output_schema: {type: [object, "null"]}
+            examples: {type: array, items: {type: object}}
+            idempotent: {type: boolean}

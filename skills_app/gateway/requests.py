@@ -1,0 +1,89 @@
+"""Reads what an agent sent."""
+
+from starlette.requests import ClientDisconnect, Request
+
+from policies.keys import bearer_key
+from skills_app.calls.admission import CallRequest
+from skills_app.contracts.limits import request_too_large
+from skills_app.contracts.placement import CONTROL_CHARACTER
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg, shorten
+
+MAX_ID_LENGTH = 200
+
+
+def read_key(request: Request) -> str:
+    return bearer_key(request.headers.get("authorization", ""))
+
+
+def read_id(request: Request, header: str) -> str:
+    """Header bytes are taken as UTF-8, so that ids may be in any language."""
+    values = set(request.headers.getlist(header))
+    try:
+        text = values.pop().encode("latin-1").decode().strip() if values else ""
+    except UnicodeDecodeError:
+        text = "\0"
+    if values or len(text) > MAX_ID_LENGTH or CONTROL_CHARACTER.search(text):
+        raise SkillwardError(
+            Code.BAD_REQUEST,
+            msg("The header {header} is repeated, too long or not UTF-8 text.", header=header),
+            msg("Send it once, as at most {limit} characters of UTF-8.", limit=MAX_ID_LENGTH),
+        )
+    return text
+
+
+def read_number(request: Request, name: str, default: int, least: int, most: int) -> int:
+    text = request.query_params.get(name, str(default))
+    if not (text.isdecimal() and len(text) < 10 and least <= int(text) <= most):
+        raise SkillwardError(
+            Code.BAD_REQUEST,
+            msg("{name} cannot be {text!r}.", name=name, text=shorten(text, 20)),
+            msg("Set {name} to a whole number from {least} to {most}.", name=name, least=least, most=most),
+        )
+    return int(text)
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and int(declared) > limit:
+        raise request_too_large(limit)
+    chunks, size = [], 0
+    try:
+        async for chunk in request.stream():
+            size += len(chunk)
+            if size > limit:
+                raise request_too_large(limit)
+            chunks.append(chunk)
+    except ClientDisconnect:
+        raise SkillwardError(Code.BAD_REQUEST, msg("The request was cut short."), msg("Send it again.")) from None
+    return b"".join(chunks)
+
+
+def read_call_headers(request: Request) -> CallRequest:
+    call = CallRequest(request.path_params["name"], request.path_params.get("version"))
+    preferences = ",".join(request.headers.getlist("prefer")).lower().split(",")
+    call.respond_async = "respond-async" in (preference.partition(";")[0].strip() for preference in preferences)
+    try:
+        call.context_id = read_id(request, "X-Skill-Context-ID")
+        call.user_id = read_id(request, "X-User-ID")
+        call.dry_run = _is_dry_run(request)
+        if not call.context_id:
+            raise SkillwardError(
+                Code.BAD_REQUEST,
+                msg("The header X-Skill-Context-ID is missing."),
+                msg("Send X-Skill-Context-ID with an id for your task, the same on each of its calls."),
+            )
+    except SkillwardError as error:
+        call.malformed = error
+    return call
+
+
+def _is_dry_run(request: Request) -> bool:
+    mode = ", ".join(request.headers.getlist("x-execution-mode") or ["execute"])
+    if mode not in ("execute", "dry-run"):
+        raise SkillwardError(
+            Code.BAD_REQUEST,
+            msg("X-Execution-Mode cannot be {mode!r}.", mode=shorten(mode, 40)),
+            msg("Set X-Execution-Mode to execute or dry-run."),
+        )
+    return mode == "dry-run"

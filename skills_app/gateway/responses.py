@@ -1,0 +1,22 @@
+from typing import Any
+
+from starlette.responses import Response
+
+from skills_app.contracts.jsontext import to_json
+
+_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+
+def json_response(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(to_json(body), status, _HEADERS | (headers or {}), media_type="application/json")
+
+
+def envelope_response(reply: dict[str, Any], headers: dict[str, str] | None = None) -> Response:
+    status, headers = reply["status_code"], dict(headers or {})
+    if status == 202:
+        headers["Location"] = f"/calls/{reply['execution_metadata']['call_id']}"
+    elif status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    elif reply["error"] and "retry_after" in reply["error"]:
+        headers["Retry-After"] = str(reply["error"]["retry_after"])
+    return json_response(reply, status, headers)

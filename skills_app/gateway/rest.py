@@ -1,0 +1,134 @@
+"""The agents' REST routes: a thin async router beside Django, whose middleware would cost more than a call."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from uuid import UUID
+
+from django.conf import settings
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
+
+from skills_app.calls.admission import Admission, audience_for, authenticate, latest_reply, new_call
+from skills_app.calls.failures import as_refusal
+from skills_app.calls.live import LiveCall
+from skills_app.calls.records import read_calls
+from skills_app.calls.routing import resolve_version
+from skills_app.calls.runtime import current_runtime
+from skills_app.discovery import skills as discovery
+from skills_app.errors import Code, SkillwardError
+from skills_app.gateway.requests import read_body, read_call_headers, read_id, read_key, read_number
+from skills_app.gateway.responses import envelope_response, json_response
+from skills_app.messages import msg
+
+Handler = Callable[[Request], Awaitable[Response]]
+
+ROOTS = frozenset({"skills", "calls", "healthz", "readyz"})
+MAX_WAIT_SECONDS = 120
+
+
+async def call_skill(request: Request) -> Response:
+    runtime, wanted = current_runtime(), read_call_headers(request)
+    call = new_call(wanted)
+    try:
+        with call.stage("authenticate"):
+            identity = await authenticate(runtime, read_key(request))
+    except Exception as error:
+        return envelope_response(call.error_reply(as_refusal(error)))
+    try:
+        wanted.body = await read_body(request, settings.LIMITS.input_bytes)
+    except SkillwardError as error:
+        wanted.malformed = error
+    answer = await Admission(runtime, identity, wanted, call).answer()
+    return envelope_response(answer.reply, answer.headers)
+
+
+async def collect_call(request: Request) -> Response:
+    runtime = current_runtime()
+    identity = await authenticate(runtime, read_key(request))
+    wait = read_number(request, "wait", 0, 0, MAX_WAIT_SECONDS)
+    not_found = SkillwardError(
+        Code.NOT_FOUND, msg("You made no call with that id."), msg("Use the call_id from the reply to your call.")
+    )
+    try:
+        call_id = UUID(request.path_params["id"])
+    except ValueError:
+        raise not_found from None
+    with runtime.waiters.expecting(call_id) as ended:
+        stored = (await runtime.database.run(read_calls, [call_id])).get(call_id)
+        if stored is None or stored.call.agent_id != identity.caller.id:
+            raise not_found
+        if stored.outcome is not None or not wait:
+            return envelope_response(stored.reply())
+        await asyncio.wait([ended], timeout=wait)
+    return envelope_response(await latest_reply(runtime, stored.call))
+
+
+async def list_skills(request: Request) -> Response:
+    runtime, parameters = current_runtime(), request.query_params
+    identity = await authenticate(runtime, read_key(request))
+    query = discovery.Query(
+        tags=frozenset(filter(None, map(str.strip, parameters.get("tags", "").split(",")))),
+        status=parameters.get("status", ""),
+        limit=read_number(request, "limit", discovery.DEFAULT_LIMIT, 1, discovery.MAX_LIMIT),
+        cursor=parameters.get("cursor", ""),
+    )
+    audience = await audience_for(runtime, identity, read_id(request, "X-User-ID"))
+    return json_response(discovery.list_skills(identity.snapshot, audience, query))
+
+
+async def read_contract(request: Request) -> Response:
+    runtime, name = current_runtime(), request.path_params["name"]
+    identity = await authenticate(runtime, read_key(request))
+    audience = await audience_for(runtime, identity, read_id(request, "X-User-ID"), name)
+    version = resolve_version(identity.snapshot, audience, name, request.path_params.get("version"))
+    return json_response(discovery.contract(version))
+
+
+async def liveness(request: Request) -> Response:
+    return json_response({"status": "ok"})
+
+
+async def readiness(request: Request) -> Response:
+    checks = await current_runtime().checks()
+    ready = all(checks.values())
+    return json_response({"status": "ok" if ready else "unavailable", "checks": checks}, 200 if ready else 503)
+
+
+class _Methods:
+    """Picks the handler for the request's method, and answers every failure with the envelope."""
+
+    def __init__(self, **handlers: Handler) -> None:
+        self._handlers = handlers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        handler = self._handlers.get("GET" if scope["method"] == "HEAD" else scope["method"])
+        try:
+            response = await handler(Request(scope, receive)) if handler else self._refusal()
+        except Exception as error:
+            response = envelope_response(LiveCall().error_reply(as_refusal(error)))
+        await response(scope, receive, send)
+
+    def _refusal(self) -> Response:
+        allowed = ", ".join(self._handlers)
+        if not allowed:
+            suggestion = msg("Call POST /skills/NAME or /skills/NAME/VERSION, with no slash at the end.")
+            raise SkillwardError(Code.NOT_FOUND, msg("There is no such route."), suggestion)
+        cause, suggestion = msg("This route does not take that method."), msg("Use {allowed}.", allowed=allowed)
+        error = SkillwardError(Code.BAD_REQUEST, cause, suggestion, status=405)
+        return envelope_response(LiveCall().error_reply(error), {"Allow": allowed})
+
+
+router = Router(
+    [
+        Route("/skills/{name}", _Methods(POST=call_skill, GET=read_contract)),
+        Route("/skills/{name}/{version}", _Methods(POST=call_skill, GET=read_contract)),
+        Route("/skills", _Methods(GET=list_skills)),
+        Route("/calls/{id}", _Methods(GET=collect_call)),
+        Route("/healthz", _Methods(GET=liveness)),
+        Route("/readyz", _Methods(GET=readiness)),
+    ],
+    redirect_slashes=False,
+    default=_Methods(),
+)

@@ -1,0 +1,29 @@
+"""Encryption under keys derived from the installation's secret key."""
+
+import base64
+import hmac
+from functools import cache
+
+from cryptography.fernet import Fernet, MultiFernet
+from django.conf import settings
+
+
+def _derive(purpose: str) -> bytes:
+    return hmac.digest(settings.SECRET_KEY.encode(), f"skillward:{purpose}".encode(), "sha256")
+
+
+def key_fingerprint() -> str:
+    return _derive("fingerprint").hex()
+
+
+@cache
+def _cipher() -> MultiFernet:
+    return MultiFernet([Fernet(base64.urlsafe_b64encode(_derive("encryption")))])
+
+
+def seal(text: str) -> str:
+    return _cipher().encrypt(text.encode()).decode()
+
+
+def unseal(token: str) -> str:
+    return _cipher().decrypt(token).decode()

@@ -1,0 +1,11 @@
+import os
+import time
+from uuid import UUID
+
+
+def uuid7() -> UUID:
+    """RFC 9562 version 7, with the fraction of the millisecond in `rand_a` so that ids sort by time."""
+    milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
+    fraction = nanoseconds * 4096 // 1_000_000
+    random = int.from_bytes(os.urandom(8)) >> 2
+    return UUID(int=milliseconds << 80 | 0x7 << 76 | fraction << 64 | 0b10 << 62 | random)

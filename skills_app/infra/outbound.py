@@ -1,0 +1,125 @@
+"""The one place that makes outbound HTTP requests. It follows no redirect, keeps no cookie and never retries."""
+
+import socket
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from policies.reach import is_link_local
+from skills_app.messages import msg
+
+# Below the five seconds after which many servers drop a connection: a write that meets a dropped one is in doubt.
+_KEEP_ALIVE_SECONDS = 4
+
+
+class NotConnectedError(Exception):
+    """The request was certainly not sent."""
+
+
+class BrokenExchangeError(Exception):
+    """The request may have arrived, and no whole reply did."""
+
+
+class ReplyTooLargeError(Exception):
+    pass
+
+
+class LinkLocalError(OSError):
+    pass
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    headers: Mapping[str, str]
+    content_type: str
+    charset: str | None
+    body: bytes
+
+
+def open_socket(address: tuple[Any, ...]) -> socket.socket:
+    """Sees the address after DNS, so no name can lead to a link-local one."""
+    family, kind, protocol, _, (host, *_) = address
+    if is_link_local(host):
+        raise LinkLocalError
+    return socket.socket(family, kind, protocol)
+
+
+@lru_cache(maxsize=256)
+def tls_context(ca_certificates: str) -> ssl.SSLContext:
+    """Trusts only the given certificates or, with none, those of the system."""
+    return ssl.create_default_context(cadata=ca_certificates or None)
+
+
+class Outbound:
+    def __init__(self) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, socket_factory=open_socket),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": "Skillward"},
+        )
+        # aiohttp would send a GET, PUT or DELETE again after a dropped connection, and has no public switch for it.
+        self._session._retry_connection = False
+
+    async def request(
+        self,
+        method: str,
+        url: str,
+        *,
+        headers: Mapping[str, str],
+        body: bytes | None,
+        ca_certificates: str,
+        connect_seconds: float,
+        max_bytes: int,
+    ) -> Reply:
+        """Its errors never quote the URL, which may hold a credential."""
+        try:
+            async with self._session.request(
+                method,
+                URL(url, encoded=True),
+                headers=headers,
+                data=body,
+                ssl=tls_context(ca_certificates) if ca_certificates else True,
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(connect=connect_seconds, ceil_threshold=float("inf")),
+            ) as response:
+                content = await _read(response, max_bytes)
+                return Reply(response.status, response.headers, response.content_type, response.charset, content)
+        except aiohttp.ConnectionTimeoutError:
+            raise NotConnectedError(msg("no connection was made in time")) from None
+        except aiohttp.ClientConnectorError as error:
+            raise NotConnectedError(_why_not_connected(error)) from None
+        except (aiohttp.ClientError, OSError):
+            raise BrokenExchangeError from None
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+async def _read(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:
+    if response.method != "HEAD" and (response.content_length or 0) > max_bytes:
+        raise ReplyTooLargeError
+    chunks, size = [], 0
+    async for chunk in response.content.iter_any():
+        size += len(chunk)
+        if size > max_bytes:
+            raise ReplyTooLargeError
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def _why_not_connected(error: aiohttp.ClientConnectorError) -> str:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return msg("its TLS certificate is not trusted for that host")
+    if isinstance(error, aiohttp.ClientSSLError):
+        return msg("the TLS handshake failed")
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return msg("its host name does not resolve")
+    if isinstance(error.os_error, LinkLocalError):
+        return msg("its address is link-local, which is never reached")
+    return msg("the connection was refused")

@@ -1,0 +1,102 @@
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from policies.models import Account
+
+
+class CallState(models.TextChoices):
+    QUEUED = "queued", _("queued")
+    RUNNING = "running", _("running")
+    SUCCEEDED = "succeeded", _("succeeded")
+    FAILED = "failed", _("failed")
+
+
+class CallKind(models.TextChoices):
+    CALL = "call", _("call")
+    DRY_RUN = "dry_run", _("dry run")
+
+
+class Call(models.Model):
+    """The record of a call, with no payload. Names are frozen, so it outlives the version that it ran."""
+
+    id = models.UUIDField(primary_key=True)
+    kind = models.CharField(_("kind"), max_length=16, choices=CallKind)
+    state = models.CharField(_("state"), max_length=24, choices=CallState)
+    parent = models.ForeignKey("self", models.DO_NOTHING, null=True, db_constraint=False, db_index=False)
+    step = models.PositiveSmallIntegerField(null=True)
+
+    # No constraint: checking it would make every call of one agent lock the same row.
+    agent = models.ForeignKey(Account, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+")
+    agent_name = models.CharField(_("agent"), max_length=150)
+    key_id = models.BigIntegerField(null=True)
+    user_id = models.CharField(_("end user"), max_length=200, blank=True)
+    context_id = models.CharField(_("context"), max_length=200, blank=True)
+    skill_name = models.CharField(_("skill"), max_length=64)
+    skill_version = models.CharField(_("version"), max_length=64, blank=True)
+    digest = models.CharField(_("digest"), max_length=64, blank=True)
+    pinned = models.BooleanField(_("pinned"))
+    repeatable = models.BooleanField()
+    retention_seconds = models.BigIntegerField()
+
+    # Raised when the call is taken from a worker. Its later writes name the old number, and so change nothing.
+    attempt = models.PositiveIntegerField()
+    # When the sweeper next looks at the call. Null once it has ended.
+    lease_until = models.DateTimeField(null=True)
+    created_at = models.DateTimeField(_("time"))
+    sent_at = models.DateTimeField(_("write sent"), null=True)
+    ended_at = models.DateTimeField(_("ended"), null=True)
+
+    status_code = models.PositiveSmallIntegerField(_("status"), null=True)
+    error_code = models.CharField(_("error"), max_length=32, blank=True)
+    duration_ms = models.BigIntegerField(_("duration (ms)"), null=True)
+    retry_count = models.PositiveSmallIntegerField(_("retries"))
+    consumed_resources = models.JSONField(_("consumed resources"))
+    audit_trail = models.JSONField(_("stages"))
+
+    class Meta:
+        verbose_name = _("call")
+        verbose_name_plural = _("calls")
+        ordering = ["-id"]
+        indexes = [
+            models.Index(fields=["skill_name", "id"], name="call_by_skill"),
+            models.Index(fields=["agent", "id"], name="call_by_agent"),
+            models.Index(fields=["context_id"], name="call_by_context"),
+            models.Index(fields=["user_id"], name="call_by_user"),
+            models.Index(fields=["lease_until"], condition=models.Q(lease_until__isnull=False), name="call_unfinished"),
+        ]
+
+    def __str__(self) -> str:
+        return str(self.id)
+
+
+class CallPayload(models.Model):
+    call = models.OneToOneField(Call, models.CASCADE, primary_key=True, related_name="payload", db_constraint=False)
+    # Redacted JSON, kept until `erase_at`.
+    input = models.TextField(blank=True)
+    outcome = models.TextField(blank=True)
+    erase_at = models.DateTimeField(null=True, db_index=True)
+    # Encrypted: the real input until the call ends, then its reply until `sealed_until`.
+    sealed = models.TextField(blank=True)
+    sealed_until = models.DateTimeField(null=True)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["sealed_until"], condition=models.Q(sealed_until__isnull=False), name="payload_sealed")
+        ]
+
+    def __str__(self) -> str:
+        return str(self.call_id)
+
+
+class IdempotencyKey(models.Model):
+    agent = models.ForeignKey(Account, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+")
+    key = models.CharField(max_length=255)
+    fingerprint = models.CharField(max_length=64)
+    call = models.OneToOneField(Call, models.CASCADE, db_constraint=False, related_name="+")
+    expires_at = models.DateTimeField(null=True, db_index=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["agent", "key"], name="one_call_per_idempotency_key")]
+
+    def __str__(self) -> str:
+        return self.key

@@ -1,0 +1,16 @@
+from django.db import models
+
+
+class Installation(models.Model):
+    """The one row that every action raises. Its lock also makes actions take turns."""
+
+    revision = models.BigIntegerField(default=0)
+    # The revision at which accounts, keys, groups or destinations last changed.
+    access_revision = models.BigIntegerField(default=0)
+    key_fingerprint = models.CharField(max_length=64)
+
+    class Meta:
+        constraints = [models.CheckConstraint(condition=models.Q(id=1), name="one_installation")]
+
+    def __str__(self) -> str:
+        return f"revision {self.revision}"

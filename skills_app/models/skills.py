@@ -1,0 +1,102 @@
+import json
+from functools import cached_property
+
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from policies.models import Account
+from skills_app.contracts.manifest import Manifest
+
+
+class Status(models.TextChoices):
+    DEV = "dev", _("dev")
+    STAGING = "staging", _("staging")
+    ACTIVE = "active", _("active")
+    DEPRECATED = "deprecated", _("deprecated")
+    INACTIVE = "inactive", _("inactive")
+
+
+_PROMINENCE = [Status.INACTIVE, Status.DEV, Status.DEPRECATED, Status.STAGING, Status.ACTIVE]
+
+
+class Tag(models.Model):
+    name = models.CharField(_("name"), max_length=64, unique=True)
+
+    class Meta:
+        verbose_name = _("tag")
+        verbose_name_plural = _("tags")
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Skill(models.Model):
+    name = models.CharField(_("name"), max_length=64, unique=True)
+    enabled = models.BooleanField(_("enabled"), default=True)
+    created_at = models.DateTimeField(_("created"), default=timezone.now)
+    # The installation's revision when this skill, its versions or its grants last changed.
+    revision = models.BigIntegerField(default=0, db_index=True)
+
+    class Meta:
+        verbose_name = _("skill")
+        verbose_name_plural = _("skills")
+        ordering = ["name"]
+        permissions = [("call", "Call"), ("develop", "Develop"), ("release", "Release")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @cached_property
+    def leading_version(self) -> "Version":
+        """The version whose title, tier and tags stand for the skill: the one furthest along."""
+        return max(self.versions.all(), key=lambda v: (_PROMINENCE.index(Status(v.status)), v.status_since))
+
+    def active_versions(self) -> list["Version"]:
+        """The newer first."""
+        return list(self.versions.filter(status=Status.ACTIVE).order_by("-activation"))
+
+
+class Version(models.Model):
+    skill = models.ForeignKey(Skill, models.CASCADE, related_name="versions", verbose_name=_("skill"))
+    number = models.CharField(_("version"), max_length=64)
+    # Text, because jsonb would reorder a schema's properties.
+    document = models.TextField(_("manifest"))
+    digest = models.CharField(_("digest"), max_length=64)
+    title = models.CharField(_("title"), max_length=200)
+    description = models.TextField(_("description"))
+    tier = models.CharField(_("tier"), max_length=16)
+    tags = models.ManyToManyField(Tag, related_name="versions", verbose_name=_("tags"))
+    findings = models.JSONField(_("findings"), default=list)
+    authors = models.ManyToManyField(Account, related_name="+", verbose_name=_("registered by"))
+    registered_at = models.DateTimeField(_("registered"), default=timezone.now)
+
+    status = models.CharField(_("status"), max_length=16, choices=Status, default=Status.DEV)
+    status_since = models.DateTimeField(_("in this status since"), default=timezone.now)
+    left_dev = models.BooleanField(default=False)
+    # The revision at which it last became active. It orders two active versions whatever the hosts' clocks say.
+    activation = models.BigIntegerField(null=True)
+    traffic_ratio = models.FloatField(_("traffic ratio"), default=0)
+    forced_reason = models.TextField(_("reason for forcing"), blank=True)
+
+    class Meta:
+        verbose_name = _("version")
+        verbose_name_plural = _("versions")
+        ordering = ["-id"]
+        constraints = [
+            models.UniqueConstraint(fields=["skill", "number"], name="one_row_per_version"),
+            models.UniqueConstraint(fields=["skill"], condition=models.Q(status="staging"), name="one_staging_version"),
+            models.CheckConstraint(condition=models.Q(traffic_ratio__range=(0, 1)), name="traffic_ratio_is_a_share"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.skill.name}@{self.number}"
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return Manifest(json.loads(self.document))
+
+    @property
+    def forced(self) -> bool:
+        return bool(self.forced_reason)

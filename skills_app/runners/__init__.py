@@ -1,0 +1,12 @@
+"""One runner for each execution method."""
+
+from skills_app.contracts.manifest import Manifest
+from skills_app.runners.base import Job, Runner
+from skills_app.runners.http import HttpRunner
+from skills_app.runners.mock import MockRunner
+from skills_app.runners.targets import Reach
+
+
+def prepare_runner(manifest: Manifest, job: Job, reach: Reach) -> Runner:
+    """Makes every check that needs no upstream, and raises SkillwardError when one fails."""
+    return HttpRunner(manifest, job, reach) if manifest.execution.is_http else MockRunner(manifest, job)

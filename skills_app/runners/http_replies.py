@@ -1,0 +1,154 @@
+"""Turns an upstream's HTTP reply into a skill's data or error."""
+
+import contextlib
+import math
+import time
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from django.conf import settings
+
+from skills_app.contracts.jsontext import JsonError, as_text, check_value, parse_json
+from skills_app.contracts.manifest import Manifest
+from skills_app.contracts.redaction import Secrets, redact
+from skills_app.contracts.schemas import types_of
+from skills_app.contracts.templates import placeholders, render
+from skills_app.errors import Code, SkillwardError
+from skills_app.infra.outbound import Reply
+from skills_app.messages import msg, shorten
+from skills_app.runners.base import AttemptError, Effect, Job
+
+_REASON_KEYS = ("error_message", "message", "error_description", "detail", "reason", "errmsg", "msg", "error", "title")
+_MAX_REASON = 500
+_MAX_RESOURCES = 20
+_MAX_RETRY_AFTER = 86_400
+
+
+def read_reply(reply: Reply, manifest: Manifest, job: Job) -> Any:
+    for name, amount in _consumed_resources(reply).items():
+        job.consumed_resources[name] = job.consumed_resources.get(name, 0) + amount
+    if not 200 <= reply.status < 300:
+        raise _failure(reply, manifest, job)
+    try:
+        return _data(reply, manifest, job)
+    except JsonError as error:
+        cause = msg("The upstream's reply cannot be used: {cause}.", cause=error.message)
+        suggestion = msg("Tell the user that the skill failed. Its author must correct the upstream or the contract.")
+        raise AttemptError(SkillwardError(Code.OUTPUT_INVALID, cause, suggestion), Effect.ANSWERED) from None
+
+
+def _data(reply: Reply, manifest: Manifest, job: Job) -> Any:
+    paths = [steps or [] for _, _, steps in placeholders(manifest.success_template)]
+    reads_fields = any(steps[:2] == ["response", "body"] and len(steps) > 2 for steps in paths)
+    is_the_data = not manifest.success_template or manifest.success_template["data"] == "{{ .response.body }}"
+    promised = types_of(manifest.output_schema.at()) if manifest.output_schema and is_the_data else None
+
+    text = _text(reply)
+    body: Any = text
+    if not text.strip():
+        body = None
+        if promised is not None and "null" not in promised:
+            raise JsonError(msg("it is empty, and the output schema promises a value"))
+    elif _claims_json(reply) or reads_fields or (promised is not None and "string" not in promised):
+        # The contract decides as well as the content type, since many servers label JSON as text.
+        try:
+            body = parse_json(text, settings.LIMITS.nesting, lenient=True)
+        except JsonError as error:
+            raise JsonError(msg("JSON was expected, but {cause}", cause=error.message)) from None
+    if not manifest.success_template:
+        return body
+    return render(manifest.success_template["data"], _scope(reply, body, job.input))
+
+
+def _claims_json(reply: Reply) -> bool:
+    return reply.content_type.endswith(("/json", "+json"))
+
+
+def _text(reply: Reply) -> str:
+    try:
+        text = reply.body.decode(reply.charset or "utf-8").removeprefix("\ufeff")
+    except (ValueError, LookupError):
+        raise JsonError(msg("it is not text in the character set that it names (UTF-8 by default)")) from None
+    check_value(text, 1, allow_nul=True)
+    return text
+
+
+def _scope(reply: Reply, body: Any, given: Any) -> dict[str, Any]:
+    headers = {
+        spelling: value.encode(errors="replace").decode()
+        for name, value in reply.headers.items()
+        for spelling in (name, name.lower())
+        if name.isascii()
+    }
+    return {"response": {"body": body, "status_code": reply.status, "headers": headers}, "input": given}
+
+
+def _failure(reply: Reply, manifest: Manifest, job: Job) -> AttemptError:
+    body = None
+    with contextlib.suppress(JsonError):
+        body = _text(reply)
+        body = parse_json(body, settings.LIMITS.nesting, lenient=True)
+    # Masked before anything is cut short, or half of a secret would escape.
+    hidden = Secrets(job.sensitive.values | job.credentials.values)
+    scope = _scope(reply, body, redact(job.input, manifest.input_schema, hidden))
+    scope["response"] = redact(scope["response"], None, hidden)
+    scope = {name: hidden.scrub(part) for name, part in scope.items()}
+
+    error = _classify(reply, _reason(scope["response"].get("body")))
+    written = render(manifest.error_template, scope | {"error_message": error.message, "suggestion": error.suggestion})
+    error.message = shorten(as_text(written.get("error_message") or error.message), 2 * _MAX_REASON)
+    error.suggestion = shorten(as_text(written.get("suggestion") or error.suggestion), 2 * _MAX_REASON)
+    return AttemptError(error, Effect.NONE if reply.status == 429 else Effect.ANSWERED)
+
+
+def _reason(body: Any) -> str:
+    if isinstance(body, dict) and (key := next((key for key in _REASON_KEYS if body.get(key)), None)):
+        return _reason(body[key])
+    return "" if body is None else shorten(" ".join(as_text(body)[: 20 * _MAX_REASON].split()), _MAX_REASON)
+
+
+def _classify(reply: Reply, reason: str) -> SkillwardError:
+    status = reply.status
+    answered = msg(
+        "The upstream answered {status}: {reason}" if reason else "The upstream answered {status}.",
+        status=status,
+        reason=reason,
+    )
+    if status == 429:
+        wait = _retry_after(reply)
+        suggestion = msg("Wait {seconds} seconds before calling again.", seconds=wait or 1)
+        return SkillwardError(Code.RATE_LIMIT_EXCEEDED, answered, suggestion, retryable=True, retry_after=wait)
+    if status in (401, 407):
+        cause = msg("The upstream refused the platform's credential. {answered}", answered=answered)
+        return SkillwardError(Code.UPSTREAM_ERROR, cause, msg("An operator must correct the skill's credential."))
+    if 400 <= status < 500:
+        suggestion = msg("Change the input as the reason says. The same input will be refused again.")
+        return SkillwardError(Code.UPSTREAM_REJECTED, answered, suggestion, status=status)
+    if status >= 500:
+        suggestion = msg("Try again shortly. If it keeps failing, tell the user that the service is unavailable.")
+        return SkillwardError(
+            Code.UPSTREAM_ERROR, answered, suggestion, retryable=True, retry_after=_retry_after(reply)
+        )
+    cause = msg("The upstream answered {status}, and redirects are not followed.", status=status)
+    return SkillwardError(Code.UPSTREAM_ERROR, cause, msg("The skill's author must point it at the final URL."))
+
+
+def _retry_after(reply: Reply) -> int | None:
+    text = reply.headers.get("Retry-After", "").strip()
+    try:
+        seconds = int(text) if text.isdecimal() else math.ceil(parsedate_to_datetime(text).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None
+    return min(max(seconds, 0), _MAX_RETRY_AFTER)
+
+
+def _consumed_resources(reply: Reply) -> dict[str, float]:
+    """Only named amounts are kept, because they stay in the record after its payloads are erased."""
+    header = reply.headers.get("X-Consumed-Resources")
+    try:
+        reported = parse_json(header, 4) if header else None
+    except JsonError:
+        return {}
+    amounts = reported.items() if isinstance(reported, dict) else ()
+    usable = [(name, n) for name, n in amounts if len(name) <= 64 and type(n) in (int, float) and abs(n) < 1e18]
+    return dict(usable[:_MAX_RESOURCES])

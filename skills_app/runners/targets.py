@@ -1,0 +1,142 @@
+"""Turns a manifest's URL into a listed destination, reading only the variables that are listed there."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from urllib.parse import quote, unquote_plus
+
+from policies.reach import Reachable, is_platform_variable, split_origin
+from skills_app.contracts.endpoints import Part, auth_variables, parse_endpoint, variables_in
+from skills_app.contracts.manifest import Execution
+from skills_app.contracts.placement import CONTROL_CHARACTER
+from skills_app.contracts.redaction import names_a_credential
+from skills_app.errors import Code, SkillwardError
+from skills_app.infra.variables import read_variable
+from skills_app.messages import msg
+
+_KEPT_IN_URLS = "%/:?=&@!$'()*+,;[]~"
+
+
+@dataclass(frozen=True)
+class Reach:
+    destinations: Mapping[str, Reachable]
+    # For an unreviewed version: the id and name of the caller, who must be one of the destination's developers.
+    developer: tuple[int, str] | None = None
+
+
+@dataclass(frozen=True)
+class Target:
+    destination: Reachable
+    values: dict[str, str]
+    # What follows the origin, with variables filled in.
+    rest: tuple[Part, ...]
+    credentials: tuple[str, ...]
+
+    def url(self, segments: Mapping[str, str]) -> str:
+        rest = (segments[p.value] if p.kind == "input" else quote(p.value, safe=_KEPT_IN_URLS) for p in self.rest)
+        return self.destination.origin + "".join(rest)
+
+    @property
+    def query_names(self) -> set[str]:
+        query = "".join(part.value for part in self.rest if part.kind == "text").partition("?")[2]
+        return {unquote_plus(pair.partition("=")[0]) for pair in query.split("&") if pair}
+
+
+def resolve_execution(execution: Execution, reach: Reach) -> tuple[Target, Target | None]:
+    """The endpoint's target and, for OAuth2, that of the token URL, which is sent the client's secret too."""
+    credentials = auth_variables(execution.auth)
+    endpoint = resolve_target(execution.endpoint, credentials, reach)
+    token_url = execution.auth.get("token_url")
+    return endpoint, resolve_target(token_url, credentials, reach) if token_url else None
+
+
+def resolve_target(url: str, also_sent: Sequence[str], reach: Reach) -> Target:
+    parts = parse_endpoint(url)
+    names = list(dict.fromkeys([*variables_in(url), *also_sent]))
+    for name in filter(is_platform_variable, names):
+        cause = msg("{name} is one of the platform's own settings, which no skill can read.", name=name)
+        raise SkillwardError(Code.NOT_CONFIGURED, cause, msg("The skill's author must use another variable."))
+
+    destination = _find_destination(parts, names, reach)
+    if unlisted := [name for name in names if name not in destination.variables]:
+        cause = msg("The skill's destination does not list {names}.", names=", ".join(unlisted))
+        raise _not_allowed(cause, destination.origin, unlisted)
+    if reach.developer and reach.developer[0] not in destination.developer_ids:
+        raise SkillwardError(
+            Code.FORBIDDEN,
+            msg("A dev version is unreviewed, so only its destination's developers may run it."),
+            msg(
+                "Send X-Execution-Mode: dry-run, or have this run on the server: "
+                "skillward allow {origin} --developer {account}",
+                origin=destination.origin,
+                account=reach.developer[1],
+            ),
+        )
+    values = {name: _value_of(name) for name in names}
+    head, *rest = _fill(parts, values)
+    _, path = split_origin(head.value) or ("", "")
+    hidden = (values[part.value] for part in parts if part.kind == "variable" and _holds_a_credential(part))
+    return Target(destination, values, (Part("text", path, "path"), *rest), tuple(hidden))
+
+
+def _holds_a_credential(part: Part) -> bool:
+    return names_a_credential(part.value) or bool(re.search(r"(^|_)(KEY|AK|SIG|SIGN|PASS)$", part.value.upper()))
+
+
+def _find_destination(parts: tuple[Part, ...], names: list[str], reach: Reach) -> Reachable:
+    leading = [part for part in parts if part.place == "origin"]
+    in_origin = [part.value for part in leading if part.kind == "variable"]
+    # An origin made from a variable is never shown unless it is listed: the variable might hold a secret.
+    placeholder = "ORIGIN" if in_origin else None
+    for name in in_origin:
+        if not any(name in destination.variables for destination in reach.destinations.values()):
+            raise _not_allowed(msg("No destination lists the variable {name}.", name=name), "ORIGIN", names)
+    split = split_origin(_fill(leading, {name: _value_of(name) for name in in_origin})[0].value)
+    if split is None:
+        cause = msg("The skill's endpoint is not an http or https URL with a host and no password.")
+        fix = msg("An operator must correct {where}.", where=", ".join(in_origin) or msg("the endpoint"))
+        raise SkillwardError(Code.NOT_CONFIGURED, cause, fix)
+    destination = reach.destinations.get(split[0])
+    if destination is None or not destination.variables.issuperset(in_origin):
+        origin = msg("The origin in {names}", names=", ".join(in_origin)) if in_origin else split[0]
+        cause = msg("{origin} is not a destination that this skill may reach.", origin=origin)
+        raise _not_allowed(cause, placeholder or split[0], names)
+    return destination
+
+
+def _fill(parts: Sequence[Part], values: Mapping[str, str]) -> list[Part]:
+    """Fills in the variables and joins neighbouring text, so that the first part holds the whole origin."""
+    filled: list[Part] = []
+    for index, part in enumerate(parts):
+        text = values[part.value] if part.kind == "variable" else part.value
+        if part.kind == "variable" and part.place == "query":
+            text = quote(text, safe="")
+        elif part.kind == "variable" and index + 1 < len(parts) and parts[index + 1].value.startswith("/"):
+            text = text.rstrip("/")
+        if part.kind == "input":
+            filled.append(part)
+        elif filled and filled[-1].kind == "text":
+            filled[-1] = Part("text", filled[-1].value + text, filled[-1].place)
+        else:
+            filled.append(Part("text", text, part.place))
+    return filled
+
+
+def _value_of(name: str) -> str:
+    value = (read_variable(name) or "").strip()
+    if value and not CONTROL_CHARACTER.search(value):
+        return value
+    raise SkillwardError(
+        Code.NOT_CONFIGURED,
+        msg("The variable {name} holds a line break." if value else "The variable {name} is not set.", name=name),
+        msg("An operator must add the line {name}=VALUE to the file env in the server's SKILLWARD_HOME.", name=name),
+    )
+
+
+def _not_allowed(cause: str, origin: str, names: Sequence[str]) -> SkillwardError:
+    command = " ".join(["skillward allow", origin, *(f"--env {name}" for name in names)])
+    return SkillwardError(
+        Code.NOT_CONFIGURED,
+        cause,
+        msg("Security must allow it, under Destinations in the admin or on the server: {command}", command=command),
+    )
