@@ -15,8 +15,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	DATABASE_URL=sqlite://:memory: SKILLWARD_SECRET_KEY=only-for-checking-the-migrations-0000 \
-		$(BIN)/python manage.py makemigrations --check --dry-run
+	export SKILLWARD_HOME=$$(mktemp -d) && trap 'rm -r "$$SKILLWARD_HOME"' EXIT && $(BIN)/skillward migrate \
+		&& $(BIN)/python manage.py makemigrations --check --dry-run \
+		&& $(BIN)/python manage.py spectacular --validate --fail-on-warn --file /dev/null
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks.throughput $(ARGS)

@@ -1,0 +1,1 @@
+"""Measurements against loopback servers that each script starts itself."""

@@ -1,0 +1,1 @@
+"""Where people govern, and the wiring of the whole."""

@@ -1,0 +1,56 @@
+from django import forms
+from django.contrib import admin
+from django.utils.translation import gettext_lazy as _
+
+from governance.admin.forms import ActionForm, Done
+from governance.admin.screen import Screen
+from policies.models import EndUser
+from policies.roles import Power
+from skills_app.actions.base import invalid
+from skills_app.actions.end_users import PROFILE_FIELDS, save_end_user
+from skills_app.messages import msg
+
+
+class ProfileForm(ActionForm):
+    title = _("Edit")
+    power = Power.EDIT_END_USERS
+
+    internal = forms.BooleanField(
+        label=_("Internal"), help_text=_("May be routed to staging versions."), required=False
+    )
+    timezone = forms.CharField(label=_("Time zone"), help_text=_("Such as Asia/Shanghai"), max_length=64)
+    language = forms.CharField(label=_("Language"), max_length=35)
+    access_level = forms.CharField(label=_("Access level"), max_length=64)
+    attributes = forms.JSONField(label=_("Attributes"), required=False, widget=forms.Textarea(attrs={"rows": 3}))
+
+    def prepare(self) -> None:
+        self.initial = {name: getattr(self.subject or EndUser(), name) for name in PROFILE_FIELDS}
+
+    def perform(self) -> Done:
+        given = {"user_id": str(self.subject), **self.cleaned_data}
+        given["attributes"] = given["attributes"] or {}
+        return Done(_("The profile is saved."), save_end_user(actor=self.actor, **given)[0])
+
+
+class NewProfileForm(ProfileForm):
+    title = _("Add an end user")
+    intro = _("A user with no profile is treated as external, with these defaults.")
+    field_order = ["user_id"]
+
+    user_id = forms.CharField(label=_("Id"), help_text=_("As agents send it in X-User-ID."), max_length=200)
+
+    def perform(self) -> Done:
+        if EndUser.objects.filter(user_id=self.cleaned_data["user_id"]).exists():
+            raise invalid("user_id", msg("That user has a profile."), msg("Edit it instead."))
+        return super().perform()
+
+
+@admin.register(EndUser)
+class EndUserScreen(Screen):
+    power = Power.READ_END_USERS
+    list_display = ["user_id", "internal", "timezone", "language", "access_level"]
+    list_filter = ["internal", "access_level"]
+    search_fields = ["user_id"]
+    add_form = NewProfileForm
+    forms = {"edit": ProfileForm}
+    buttons = ("edit",)

@@ -1,0 +1,117 @@
+"""The form behind every button that changes something."""
+
+import re
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from django import forms
+from django.db.models import Model
+from django.utils.translation import gettext_lazy as _
+
+from policies.models import Account
+from policies.roles import Power
+from skills_app.contracts.findings import Finding, ManifestError
+from skills_app.errors import SkillwardError
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
+
+@dataclass(frozen=True)
+class Done:
+    message: "StrOrPromise"
+    # A row's page or a URL. By default, the page of the form's subject.
+    go_to: Model | str | None = None
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A result that is rendered at once, because it is kept nowhere that a redirect could fetch it from."""
+
+    template: str
+    context: dict[str, Any] = field(default_factory=dict)
+
+
+class ActionForm(forms.Form):
+    title: "StrOrPromise"
+    submit: "StrOrPromise" = _("Save")
+    intro: "StrOrPromise" = ""
+    tone = "plain"
+    power: Power
+    template = "admin/skillward/form.html"
+
+    def __init__(self, actor: Account, subject: Any, **options: Any) -> None:
+        self.actor, self.subject = actor, subject
+        self.findings: list[Finding] = []
+        super().__init__(label_suffix="", **options)
+        self.prepare()
+
+    @classmethod
+    def is_allowed(cls, actor: Account, subject: Any) -> bool:
+        return actor.may(cls.power)
+
+    @classmethod
+    def applies_to(cls, subject: Any) -> bool:
+        """Whether its button is shown. The action decides for itself."""
+        return True
+
+    def prepare(self) -> None:
+        """Sets what depends on the subject: initial values and choices."""
+
+    def perform(self) -> Done | Shown:
+        raise NotImplementedError
+
+    def refuse(self, error: SkillwardError) -> None:
+        if isinstance(error, ManifestError):
+            self.findings = error.findings
+            return self.add_error(None, _("Nothing was registered. Correct these and upload it again."))
+        name = str(error.details[0].get("path", ""))[1:] if len(error.details) == 1 else ""
+        return self.add_error(name if name in self.fields else None, f"{error.message} {error.suggestion}")
+
+
+class NamesField(forms.CharField):
+    """Names separated as people type them: by lines, or by commas and semicolons of either width."""
+
+    widget = forms.Textarea(attrs={"rows": 3})
+
+    def prepare_value(self, value: Any) -> Any:
+        return "\n".join(value) if isinstance(value, list) else value
+
+    def clean(self, value: Any) -> list[str]:
+        return list(dict.fromkeys(filter(None, map(str.strip, re.split(r"[\n,;，；、]", super().clean(value))))))
+
+
+class PercentField(forms.DecimalField):
+    """Shown as a percentage, and cleaned to a ratio."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(min_value=0, max_value=100, decimal_places=2, **options)
+
+    def prepare_value(self, value: Any) -> Any:
+        return f"{round(value * 100, 2):g}" if isinstance(value, float) else value
+
+    def clean(self, value: Any) -> float | None:
+        percent: Decimal | None = super().clean(value)
+        return None if percent is None else float(percent / 100)
+
+
+def reason_field(*, required: bool) -> forms.CharField:
+    return forms.CharField(
+        label=_("Reason"),
+        help_text=_("It is kept in the audit log."),
+        max_length=2000,
+        required=required,
+        widget=forms.Textarea(attrs={"rows": 2}),
+    )
+
+
+def accounts_field(label: "StrOrPromise", help_text: "StrOrPromise" = "") -> "forms.ModelMultipleChoiceField[Account]":
+    return forms.ModelMultipleChoiceField(
+        Account.objects.all(),
+        to_field_name="name",
+        label=label,
+        help_text=help_text,
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+    )

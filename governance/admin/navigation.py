@@ -1,0 +1,44 @@
+"""The sidebar, which shows each person the screens that they may open."""
+
+from typing import Any
+
+from django.apps import apps
+from django.contrib import admin
+from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.text import capfirst
+from django.utils.translation import gettext_lazy as _
+
+_GROUPS = [
+    (_("Catalog"), {"skills_app.skill": "extension", "skills_app.version": "layers", "skills_app.tag": "sell"}),
+    (_("Records"), {"skills_app.call": "swap_horiz", "policies.auditevent": "history"}),
+    (
+        _("Access"),
+        {
+            "policies.destination": "public",
+            "policies.account": "person",
+            "auth.group": "group",
+            "policies.apikey": "key",
+            "policies.enduser": "face",
+        },
+    ),
+]
+
+
+def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
+    home = {"title": _("Home"), "icon": "home", "link": reverse("admin:index")}
+    groups = [{"title": title, "items": _screens(request, icons)} for title, icons in _GROUPS]
+    return [{"items": [home]}, *groups]
+
+
+def _screens(request: HttpRequest, icons: dict[str, str]) -> list[dict[str, Any]]:
+    models = {label: apps.get_model(label) for label in icons}
+    return [
+        {
+            "title": capfirst(model._meta.verbose_name_plural),
+            "icon": icons[label],
+            "link": reverse(f"admin:{label.replace('.', '_')}_changelist"),
+        }
+        for label, model in models.items()
+        if admin.site.get_model_admin(model).has_view_permission(request)
+    ]

@@ -1,0 +1,131 @@
+"""A list, a page for each row, and forms. Django's own editing is off, since it would bypass the actions."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.db.models import Model
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path, reverse
+from django.views.decorators.http import require_safe
+from unfold.admin import ModelAdmin
+
+from governance.admin.forms import ActionForm, Done, Shown
+from governance.templatetags.skillward import form_url, page_url
+from policies.models import Account
+from policies.roles import Power
+from skills_app.errors import SkillwardError
+
+
+def signed_in(request: HttpRequest) -> Account:
+    assert isinstance(request.user, Account)
+    return request.user
+
+
+class Screen(ModelAdmin):
+    power = Power.READ_CATALOG
+    # By the last part of their URL. `buttons` names those that are offered at the top of a row's page.
+    forms: Mapping[str, type[ActionForm]] = {}
+    buttons: tuple[str, ...] = ()
+    add_form: type[ActionForm] | None = None
+    # Filters that other pages link to.
+    linked_filters: tuple[str, ...] = ()
+
+    actions = None
+    show_full_result_count = False
+    list_per_page = 50
+
+    def details(self, actor: Account, row: Any) -> dict[str, Any]:
+        return {}
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return self.has_view_permission(request)
+
+    def has_view_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
+        return isinstance(request.user, Account) and request.user.may(self.power)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return bool(
+            self.add_form and self.has_view_permission(request) and self.add_form.is_allowed(signed_in(request), None)
+        )
+
+    def has_change_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
+        return False
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        # Django allows a filter on any column, which would let a reader guess a hash a character at a time.
+        listed = (*self.linked_filters, *(name for name in self.list_filter if isinstance(name, str)))
+        return any(lookup in (name, *(f"{name}__{how}" for how in ("exact", "gte", "lt"))) for name in listed)
+
+    def get_urls(self) -> list[URLPattern]:
+        name, view = f"{self.opts.app_label}_{self.opts.model_name}", self.admin_site.admin_view
+        return [
+            path("", view(self.changelist_view), name=f"{name}_changelist"),
+            path("add/", view(self.add_page), name=f"{name}_add"),
+            path("<str:pk>/change/", view(require_safe(self.row_page)), name=f"{name}_change"),
+            path("<str:pk>/<slug:form>/", view(self.form_page), name=f"{name}_act"),
+        ]
+
+    def find(self, request: HttpRequest, pk: str) -> Any:
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        if (row := self.get_object(request, pk)) is None:
+            raise Http404
+        return row
+
+    def render(self, request: HttpRequest, template: str, row: Any, status: int = 200, **context: Any) -> HttpResponse:
+        page = {**self.admin_site.each_context(request), "opts": self.opts, "original": row, "title": str(row)}
+        return TemplateResponse(request, template, {**page, "row": row, **context}, status=status)
+
+    def offered(self, actor: Account, row: Any) -> dict[str, dict[str, Any]]:
+        return {
+            name: {"title": form.title, "tone": form.tone, "url": form_url(row, name)}
+            for name, form in self.forms.items()
+            if form.applies_to(row) and form.is_allowed(actor, row)
+        }
+
+    def row_page(self, request: HttpRequest, pk: str) -> HttpResponse:
+        row, actor = self.find(request, pk), signed_in(request)
+        offered = self.offered(actor, row)
+        buttons = [offered[name] for name in self.buttons if name in offered]
+        template = f"admin/skillward/{self.opts.model_name}.html"
+        return self.render(request, template, row, offered=offered, buttons=buttons, **self.details(actor, row))
+
+    def add_page(self, request: HttpRequest) -> HttpResponse:
+        if self.add_form is None:
+            raise PermissionDenied
+        return self._serve_form(request, self.add_form, None)
+
+    def form_page(self, request: HttpRequest, pk: str, form: str) -> HttpResponse:
+        if form not in self.forms:
+            raise Http404
+        return self._serve_form(request, self.forms[form], self.find(request, pk))
+
+    def _serve_form(self, request: HttpRequest, kind: type[ActionForm], row: Any) -> HttpResponse:
+        actor, status = signed_in(request), 200
+        if not kind.is_allowed(actor, row):
+            raise PermissionDenied
+        back = page_url(row) if row else reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_changelist")
+        if request.method != "POST":
+            form = kind(actor, row, initial=request.GET.dict())
+        else:
+            form, status = kind(actor, row, data=request.POST, files=request.FILES), 400
+            try:
+                if form.is_valid():
+                    return self._present(request, form, form.perform(), back)
+            except SkillwardError as error:
+                form.refuse(error)
+                status = error.status
+        return self.render(request, form.template, row, status, form=form, title=form.title, back=back)
+
+    def _present(self, request: HttpRequest, form: ActionForm, result: Done | Shown, back: str) -> HttpResponse:
+        if isinstance(result, Shown):
+            context = {"form": form, "title": form.title, "back": back, **result.context}
+            return self.render(request, result.template, form.subject, **context)
+        messages.success(request, str(result.message))
+        return HttpResponseRedirect(page_url(result.go_to) if isinstance(result.go_to, Model) else result.go_to or back)

@@ -1,0 +1,26 @@
+from django import forms
+from django.utils.translation import gettext_lazy as _
+
+from governance.admin.forms import ActionForm, Done
+from policies.roles import Power
+from skills_app.actions.registration import register_version
+from skills_app.contracts.documents import SourceFile
+
+_FOR_A_SCHEMA_FILE = _("Only if the manifest names a file for it.")
+
+
+class UploadForm(ActionForm):
+    title = _("Register a version")
+    submit = _("Register")
+    intro = _("It starts in dev, where no agent is routed to it. Registering a dev version again replaces it.")
+    power = Power.REGISTER
+
+    yaml = forms.FileField(label=_("Manifest"), help_text=_("A YAML or JSON file."))
+    input_schema = forms.FileField(label=_("Input schema"), help_text=_FOR_A_SCHEMA_FILE, required=False)
+    output_schema = forms.FileField(label=_("Output schema"), help_text=_FOR_A_SCHEMA_FILE, required=False)
+
+    def perform(self) -> Done:
+        files = {part: SourceFile(file.name, file.read()) for part, file in self.cleaned_data.items() if file}
+        registration = register_version(actor=self.actor, file=files.pop("yaml"), schemas=files)
+        message = _("%(version)s is registered.") if registration.changed else _("%(version)s is unchanged.")
+        return Done(message % {"version": registration.version}, registration.version)

@@ -1,0 +1,178 @@
+"""Accounts, their keys, and groups."""
+
+from typing import Any
+
+from django.contrib.auth.models import Group
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from governance.api.base import Body, Endpoint, names
+from policies.models import Account, ApiKey
+from policies.roles import ROLE_NAMES, Power, Role
+from skills_app.actions import accounts
+from skills_app.actions.lookups import find_account, find_group, find_row
+
+
+def _roles(**options: Any) -> serializers.ListField:
+    return serializers.ListField(child=serializers.ChoiceField([role.value for role in Role]), max_length=20, **options)
+
+
+def _password() -> serializers.CharField:
+    return serializers.CharField(max_length=1000, required=False, trim_whitespace=False, help_text="For the admin.")
+
+
+class AccountSerializer(serializers.ModelSerializer):
+    roles = _roles()
+    active = serializers.BooleanField(source="is_active")
+
+    class Meta:
+        model = Account
+        fields = ["name", "roles", "active", "created_at"]
+
+
+class NewAccountSerializer(Body):
+    name = serializers.CharField(max_length=150)
+    roles = _roles()
+    password = _password()
+
+
+class AccountChangeSerializer(Body):
+    roles = _roles(required=False)
+    active = serializers.BooleanField(required=False)
+    password = _password()
+
+
+class KeySerializer(serializers.ModelSerializer):
+    state = serializers.SerializerMethodField(help_text="valid, expired or revoked.")
+
+    class Meta:
+        model = ApiKey
+        fields = ["id", "prefix", "label", "state", "created_at", "expires_at", "revoked_at"]
+
+    def get_state(self, key: ApiKey) -> str:
+        return key.state_at(timezone.now())
+
+
+class IssuedKeySerializer(KeySerializer):
+    key = serializers.CharField(help_text="Shown this once.")
+
+    class Meta:
+        model = ApiKey
+        fields = ["key", *KeySerializer.Meta.fields]
+
+
+class NewKeySerializer(Body):
+    label: Any = serializers.CharField(max_length=100, allow_blank=True, default="")
+    expires_at = serializers.DateTimeField(allow_null=True, default=None)
+
+
+class GroupSerializer(serializers.ModelSerializer):
+    members = names(source="user_set.all")
+
+    class Meta:
+        model = Group
+        fields = ["name", "members"]
+
+
+class MembersSerializer(Body):
+    members = names()
+
+
+class NewGroupSerializer(Body):
+    name = serializers.CharField(max_length=150)
+    members = names(default=list)
+
+
+class Accounts(Endpoint):
+    serializer_class = AccountSerializer
+    power = Power.READ_ACCOUNTS
+    order = "name"
+
+    @extend_schema(operation_id="accounts_list", responses=AccountSerializer(many=True))
+    def get(self, request: Request) -> Response:
+        """List accounts."""
+        return self.page(Account.objects.prefetch_related("groups"))
+
+    @extend_schema(request=NewAccountSerializer, responses={201: AccountSerializer})
+    def post(self, request: Request) -> Response:
+        """Create an account."""
+        return self.answer(accounts.create_account(actor=self.actor, **self.body(NewAccountSerializer)), 201)
+
+
+class OneAccount(Endpoint):
+    serializer_class = AccountSerializer
+    power = Power.READ_ACCOUNTS
+
+    def get(self, request: Request, name: str) -> Response:
+        """Read an account."""
+        return self.answer(find_account(name))
+
+    @extend_schema(request=AccountChangeSerializer)
+    def patch(self, request: Request, name: str) -> Response:
+        """Change an account's roles or password, or deactivate it. Accounts are never deleted."""
+        return self.answer(accounts.update_account(actor=self.actor, name=name, **self.body(AccountChangeSerializer)))
+
+
+class Keys(Endpoint):
+    serializer_class = KeySerializer
+    power = Power.READ_ACCOUNTS
+
+    @extend_schema(responses=KeySerializer(many=True))
+    def get(self, request: Request, name: str) -> Response:
+        """List an account's keys."""
+        return self.page(find_account(name).keys.all())
+
+    @extend_schema(request=NewKeySerializer, responses={201: IssuedKeySerializer})
+    def post(self, request: Request, name: str) -> Response:
+        """Issue a key."""
+        key, secret = accounts.issue_key(actor=self.actor, name=name, **self.body(NewKeySerializer))
+        return Response({"key": secret, **KeySerializer(key).data}, 201, headers={"Cache-Control": "no-store"})
+
+
+class OneKey(Endpoint):
+    serializer_class = KeySerializer
+    power = Power.EDIT_ACCOUNTS
+
+    def delete(self, request: Request, name: str, id: int) -> Response:
+        """Revoke a key."""
+        accounts.revoke_key(actor=self.actor, key=find_row(find_account(name).keys.all(), pk=id))
+        return Response(status=204)
+
+
+class Groups(Endpoint):
+    serializer_class = GroupSerializer
+    power = Power.READ_ACCOUNTS
+    order = "name"
+
+    @extend_schema(operation_id="groups_list", responses=GroupSerializer(many=True))
+    def get(self, request: Request) -> Response:
+        """List groups."""
+        return self.page(Group.objects.exclude(name__in=ROLE_NAMES).prefetch_related("user_set"))
+
+    @extend_schema(request=NewGroupSerializer, responses={201: GroupSerializer})
+    def post(self, request: Request) -> Response:
+        """Create a group."""
+        return self.answer(accounts.save_group(actor=self.actor, create=True, **self.body(NewGroupSerializer)), 201)
+
+
+class OneGroup(Endpoint):
+    serializer_class = GroupSerializer
+    power = Power.READ_ACCOUNTS
+
+    def get(self, request: Request, name: str) -> Response:
+        """Read a group."""
+        return self.answer(find_group(name))
+
+    @extend_schema(request=MembersSerializer)
+    def patch(self, request: Request, name: str) -> Response:
+        """Replace a group's members."""
+        given = self.body(MembersSerializer)
+        return self.answer(accounts.save_group(actor=self.actor, name=find_group(name).name, create=False, **given))
+
+    def delete(self, request: Request, name: str) -> Response:
+        """Delete a group, and its grants with it."""
+        accounts.delete_group(actor=self.actor, group=find_group(name))
+        return Response(status=204)

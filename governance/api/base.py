@@ -1,0 +1,161 @@
+"""What every management route shares: keys, strict JSON, and paging."""
+
+from collections.abc import Mapping, Sequence
+from typing import IO, Any
+
+from django.conf import settings
+from django.core.exceptions import ValidationError as DjangoValidationError
+from django.db.models import QuerySet
+from django.utils import timezone
+from drf_spectacular.extensions import OpenApiAuthenticationExtension
+from rest_framework import serializers
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.generics import GenericAPIView
+from rest_framework.negotiation import DefaultContentNegotiation
+from rest_framework.pagination import BasePagination
+from rest_framework.parsers import BaseParser
+from rest_framework.renderers import JSONRenderer
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from policies.keys import bearer_key, hash_key
+from policies.models import Account, ApiKey
+from policies.roles import Power
+from skills_app.actions.base import invalid, require
+from skills_app.calls.failures import unauthenticated
+from skills_app.contracts.jsontext import parse_request_body
+from skills_app.messages import msg, nearest
+
+
+class KeyAuthentication(BaseAuthentication):
+    def authenticate(self, request: Request) -> tuple[Account, ApiKey]:
+        hashed = hash_key(bearer_key(request.headers.get("Authorization", "")))
+        key = ApiKey.objects.select_related("account").filter(hash=hashed, account__is_active=True).first()
+        if key is None or key.state_at(timezone.now()) != "valid":
+            raise unauthenticated()
+        return key.account, key
+
+
+class _KeyScheme(OpenApiAuthenticationExtension):
+    target_class = KeyAuthentication
+    name = "key"
+
+    def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
+        return {"type": "http", "scheme": "bearer"}
+
+
+class StrictJsonParser(BaseParser):
+    media_type = "application/json"
+
+    def parse(self, stream: IO[bytes], media_type: str | None = None, parser_context: Any = None) -> Any:
+        return parse_request_body(stream.read(), settings.LIMITS.nesting)
+
+
+class _AlwaysJson(DefaultContentNegotiation):
+    """`curl -d` labels JSON as a form, and a browser asks for HTML."""
+
+    def select_parser(self, request: Request, parsers: Any) -> Any:
+        return super().select_parser(request, parsers) or parsers[0]
+
+    def select_renderer(self, request: Request, renderers: Any, format_suffix: str | None = None) -> Any:
+        return renderers[0], renderers[0].media_type
+
+
+class Body(serializers.Serializer):
+    """A request's body, in which an unknown field is an error."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, Mapping) and (unknown := [name for name in data if name not in self.fields][:20]):
+            raise serializers.ValidationError({name[:80]: [self._not_a_field(name)] for name in unknown})
+        return super().to_internal_value(data)
+
+    def _not_a_field(self, name: str) -> str:
+        if close := nearest(name, self.fields):
+            return msg("Not a known field; did you mean {name}?", name=close[0])
+        return msg("Not a known field; the fields are {names}.", names=", ".join(self.fields))
+
+
+class Share(serializers.FloatField):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(min_value=0, max_value=1, **options)
+
+    def to_internal_value(self, data: Any) -> float:
+        # float() would also take true, and "nan", which passes any range.
+        if type(data) not in (int, float):
+            self.fail("invalid")
+        return super().to_internal_value(data)
+
+
+def names(**options: Any) -> serializers.ListField:
+    return serializers.ListField(child=serializers.CharField(max_length=200), max_length=1000, **options)
+
+
+def reason() -> serializers.CharField:
+    return serializers.CharField(max_length=2000, allow_blank=True, default="", help_text="For the audit log.")
+
+
+class _PageQuery(serializers.Serializer):
+    limit = serializers.IntegerField(min_value=1, max_value=1000, default=100)
+    cursor = serializers.CharField(max_length=300, default="", allow_blank=True)
+
+
+class Pages(BasePagination):
+    """The cursor is the last row's value of the view's `order`, a unique column."""
+
+    def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any]:
+        query = _PageQuery(data=request.query_params)
+        query.is_valid(raise_exception=True)
+        limit, cursor, column = query.validated_data["limit"], query.validated_data["cursor"], view.order.lstrip("-")
+        try:
+            after = {f"{column}__{'lt' if view.order.startswith('-') else 'gt'}": cursor} if cursor else {}
+            rows = list(queryset.filter(**after).order_by(view.order)[: limit + 1])
+        except (ValueError, DjangoValidationError):
+            raise invalid("cursor", msg("That is not a cursor."), msg("Send the `next` of the last page.")) from None
+        self._next = str(getattr(rows[limit - 1], column)) if len(rows) > limit else None
+        return rows[:limit]
+
+    def get_paginated_response(self, data: Any) -> Response:
+        return Response({"results": data, "next": self._next})
+
+    def get_paginated_response_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
+        following = {"type": ["string", "null"], "description": "Send it as `cursor` for the next page."}
+        return {"type": "object", "required": ["results", "next"], "properties": {"results": schema, "next": following}}
+
+    def get_schema_operation_parameters(self, view: Any) -> list[dict[str, Any]]:
+        return [
+            {"name": "limit", "in": "query", "schema": {"type": "integer", "minimum": 1, "maximum": 1000}},
+            {"name": "cursor", "in": "query", "schema": {"type": "string"}},
+        ]
+
+
+class Endpoint(GenericAPIView):
+    authentication_classes = [KeyAuthentication]
+    parser_classes: Sequence[type[BaseParser]] = [StrictJsonParser]
+    renderer_classes = [JSONRenderer]
+    content_negotiation_class = _AlwaysJson
+    pagination_class = Pages
+    metadata_class = None
+    order = "-id"
+    # What every request needs before anything is looked up. An action then makes its own checks.
+    power: Power | None = Power.READ_CATALOG
+
+    @property
+    def actor(self) -> Account:
+        assert isinstance(self.request.user, Account)
+        return self.request.user
+
+    def check_permissions(self, request: Request) -> None:
+        if self.power:
+            require(self.actor, self.power)
+
+    def body(self, form: type[Body]) -> dict[str, Any]:
+        given = form(data=self.request.data)
+        given.is_valid(raise_exception=True)
+        return dict(given.validated_data)
+
+    def answer(self, subject: Any, status: int = 200) -> Response:
+        return Response(self.get_serializer(subject).data, status)
+
+    def page(self, rows: QuerySet[Any]) -> Response:
+        found = self.paginate_queryset(self.filter_queryset(rows))
+        return self.get_paginated_response(self.get_serializer(found, many=True).data)

@@ -1,0 +1,68 @@
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from governance.api.base import Body, Endpoint, names
+from policies.models import Destination
+from skills_app.actions.destinations import delete_destination, save_destination
+from skills_app.actions.lookups import find_row
+
+
+class DestinationSerializer(serializers.ModelSerializer):
+    env = names()
+    developers: Any = serializers.SlugRelatedField(slug_field="name", many=True, read_only=True)
+
+    class Meta:
+        model = Destination
+        fields = ["id", "origin", "env", "developers", "max_concurrency", "ca_certificates"]
+
+
+class DestinationChangeSerializer(Body):
+    env = names(required=False, help_text="The variables that skills may send there.")
+    developers = names(required=False, help_text="Who may run unreviewed versions against it.")
+    max_concurrency = serializers.IntegerField(min_value=1, max_value=100_000, allow_null=True, required=False)
+    ca_certificates = serializers.CharField(allow_blank=True, required=False, help_text="PEM text.")
+
+
+class NewDestinationSerializer(DestinationChangeSerializer):
+    origin = serializers.CharField(max_length=300)
+
+
+class Destinations(Endpoint):
+    serializer_class = DestinationSerializer
+    order = "origin"
+
+    @extend_schema(operation_id="destinations_list", responses=DestinationSerializer(many=True))
+    def get(self, request: Request) -> Response:
+        """List destinations."""
+        return self.page(Destination.objects.prefetch_related("developers"))
+
+    @extend_schema(request=NewDestinationSerializer, responses={200: DestinationSerializer, 201: DestinationSerializer})
+    def post(self, request: Request) -> Response:
+        """Add a destination, or replace the given fields of the one with this origin."""
+        destination, created = save_destination(actor=self.actor, **self.body(NewDestinationSerializer))
+        return self.answer(destination, 201 if created else 200)
+
+
+class OneDestination(Endpoint):
+    serializer_class = DestinationSerializer
+
+    def get(self, request: Request, id: int) -> Response:
+        """Read a destination."""
+        return self.answer(find_row(Destination.objects.all(), pk=id))
+
+    @extend_schema(request=DestinationChangeSerializer)
+    def patch(self, request: Request, id: int) -> Response:
+        """Replace the given fields."""
+        origin = find_row(Destination.objects.all(), pk=id).origin
+        return self.answer(
+            save_destination(actor=self.actor, origin=origin, **self.body(DestinationChangeSerializer))[0]
+        )
+
+    def delete(self, request: Request, id: int) -> Response:
+        """Remove a destination. Skills that reach it stop at once."""
+        delete_destination(actor=self.actor, destination=find_row(Destination.objects.all(), pk=id))
+        return Response(status=204)

@@ -1,0 +1,58 @@
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from governance.api.base import Body, Endpoint
+from policies.models import EndUser
+from policies.roles import Power
+from skills_app.actions.base import invalid
+from skills_app.actions.end_users import PROFILE_FIELDS, save_end_user
+from skills_app.actions.lookups import find_row
+from skills_app.messages import msg
+
+
+class EndUserSerializer(serializers.ModelSerializer):
+    id = serializers.CharField(source="user_id")
+
+    class Meta:
+        model = EndUser
+        fields = ["id", *PROFILE_FIELDS]
+
+
+class ProfileSerializer(Body):
+    id = serializers.CharField(required=False, trim_whitespace=False, help_text="If given, the id in the path.")
+    internal = serializers.BooleanField(required=False)
+    timezone = serializers.CharField(max_length=64, required=False)
+    language = serializers.CharField(max_length=35, required=False)
+    access_level = serializers.CharField(max_length=64, required=False)
+    attributes = serializers.DictField(required=False)
+
+
+class EndUsers(Endpoint):
+    serializer_class = EndUserSerializer
+    power = Power.READ_END_USERS
+    order = "user_id"
+
+    @extend_schema(operation_id="users_list", responses=EndUserSerializer(many=True))
+    def get(self, request: Request) -> Response:
+        """List the end users who have a profile."""
+        return self.page(EndUser.objects.all())
+
+
+class OneEndUser(Endpoint):
+    serializer_class = EndUserSerializer
+    power = Power.READ_END_USERS
+
+    def get(self, request: Request, id: str) -> Response:
+        """Read a profile."""
+        return self.answer(find_row(EndUser.objects.all(), user_id=id))
+
+    @extend_schema(request=ProfileSerializer, responses={200: EndUserSerializer, 201: EndUserSerializer})
+    def put(self, request: Request, id: str) -> Response:
+        """Replace a profile. A field that is left out goes back to its default."""
+        profile = self.body(ProfileSerializer)
+        if profile.pop("id", id) != id:
+            raise invalid("id", msg("The id in the body is not the one in the path."), msg("Leave it out."))
+        user, created = save_end_user(actor=self.actor, user_id=id, **profile)
+        return self.answer(user, 201 if created else 200)

@@ -1,0 +1,69 @@
+"""Gives every failure of the management API the shape that agents' failures have."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.core.exceptions import DisallowedHost, SuspiciousOperation
+from django.http import HttpRequest, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
+from rest_framework import exceptions
+from rest_framework.response import Response
+from rest_framework.settings import api_settings
+
+from skills_app.calls.failures import as_refusal
+from skills_app.contracts.jsontext import Path, pointer
+from skills_app.contracts.violations import Violation
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg
+
+_SEE_DOCS = msg("The routes and their fields are listed at /api/docs.")
+
+
+def handle_exception(error: Exception, context: dict[str, Any]) -> Response:
+    refusal = _as_refusal(error)
+    headers = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else {}
+    if refusal.retry_after is not None:
+        headers["Retry-After"] = str(refusal.retry_after)
+    return Response(refusal.as_body(), refusal.status, headers=headers)
+
+
+def _as_refusal(error: Exception) -> SkillwardError:
+    if isinstance(error, exceptions.ValidationError):
+        problems = [Violation(path, text, "") for path, text in _flattened(error.detail, ())]
+        details = [{"path": pointer(problem.path), "message": problem.problem} for problem in problems]
+        suggestion = msg("Correct that and send it again. {see}", see=_SEE_DOCS)
+        return SkillwardError(Code.VALIDATION_FAILED, " ".join(map(str, problems[:20])), suggestion, details=details)
+    if isinstance(error, exceptions.APIException):
+        return SkillwardError(Code.BAD_REQUEST, str(error.detail), _SEE_DOCS, status=error.status_code)
+    if isinstance(error, SuspiciousOperation):
+        return SkillwardError(Code.BAD_REQUEST, msg("The request has too many parts, or too large a one."), _SEE_DOCS)
+    return as_refusal(error)
+
+
+def _flattened(detail: Any, path: Path) -> Iterator[tuple[Path, str]]:
+    if isinstance(detail, dict):
+        for key, item in detail.items():
+            yield from _flattened(item, path if key == api_settings.NON_FIELD_ERRORS_KEY else (*path, key))
+    elif isinstance(detail, list):
+        for item in detail:
+            yield from _flattened(item, path)
+    else:
+        yield path, str(detail)
+
+
+@csrf_exempt
+def no_such_route(request: HttpRequest) -> JsonResponse:
+    suggestion = msg("Routes have no slash at the end. {see}", see=_SEE_DOCS)
+    return JsonResponse(
+        SkillwardError(Code.NOT_FOUND, msg("There is no such route."), suggestion).as_body(), status=404
+    )
+
+
+def bad_request(request: HttpRequest, exception: Exception) -> JsonResponse:
+    """For what Django refuses before any view runs."""
+    if isinstance(exception, DisallowedHost):
+        cause = msg("This server does not answer to the name in the Host header.")
+        error = SkillwardError(Code.BAD_REQUEST, cause, msg("An operator can add it to SKILLWARD_ALLOWED_HOSTS."))
+    else:
+        error = SkillwardError(Code.BAD_REQUEST, msg("The request is malformed or too large."), _SEE_DOCS)
+    return JsonResponse(error.as_body(), status=400)

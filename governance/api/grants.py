@@ -1,0 +1,81 @@
+"""Rights on skills."""
+
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from governance.api.base import Body, Endpoint, names
+from policies.roles import Power, Right
+from skills_app.actions.base import require
+from skills_app.actions.grants import Grant, grant_right, grants_on, revoke_right
+from skills_app.actions.lookups import find_holder, find_skill, find_skills
+from skills_app.actions.next_steps import next_step
+
+
+class GrantSerializer(Body):
+    account = serializers.CharField(max_length=150, required=False)
+    group = serializers.CharField(max_length=150, required=False)
+    right = serializers.ChoiceField([right.value for right in Right], default=Right.CALL.value)
+
+
+class GrantedSerializer(GrantSerializer):
+    next_step = serializers.CharField()
+
+
+class GrantListSerializer(serializers.Serializer):
+    results = GrantSerializer(many=True)
+    next = serializers.CharField(allow_null=True, help_text="Always null: a skill's grants come in one page.")
+
+
+class BulkGrantSerializer(GrantSerializer):
+    skills = names(default=list)
+    tags = names(default=list, help_text="The skills that have any of these now. Later ones are not included.")
+
+
+class BulkGrantedSerializer(serializers.Serializer):
+    skills = names()
+    added = serializers.IntegerField(help_text="How many of the grants are new.")
+
+
+def _holder_and_right(given: dict[str, Any]) -> dict[str, Any]:
+    return {"holder": find_holder(given.get("account"), given.get("group")), "right": given["right"]}
+
+
+class SkillGrants(Endpoint):
+    @extend_schema(responses=GrantListSerializer)
+    def get(self, request: Request, name: str) -> Response:
+        """List who holds which right on a skill."""
+        return Response({"results": [grant.as_dict() for grant in grants_on(find_skill(name))], "next": None})
+
+    @extend_schema(request=GrantSerializer, responses={200: GrantedSerializer, 201: GrantedSerializer})
+    def post(self, request: Request, name: str) -> Response:
+        """Give a right to an account or a group."""
+        require(self.actor, Power.EDIT_GRANTS)
+        skill, given = find_skill(name), _holder_and_right(self.body(GrantSerializer))
+        added = grant_right(actor=self.actor, skills=[skill], **given)
+        granted = Grant(skill, **given).as_dict() | {"next_step": next_step(skill.leading_version)}
+        return Response(granted, 201 if added else 200)
+
+    @extend_schema(parameters=[GrantSerializer], responses={204: None})
+    def delete(self, request: Request, name: str) -> Response:
+        """Take a right away. The fields may be in the query or in a JSON body."""
+        require(self.actor, Power.EDIT_GRANTS)
+        given = GrantSerializer(data=request.data or request.query_params.dict())
+        given.is_valid(raise_exception=True)
+        revoke_right(actor=self.actor, skill=find_skill(name), **_holder_and_right(given.validated_data))
+        return Response(status=204)
+
+
+class BulkGrants(Endpoint):
+    power = Power.EDIT_GRANTS
+
+    @extend_schema(request=BulkGrantSerializer, responses={200: BulkGrantedSerializer, 201: BulkGrantedSerializer})
+    def post(self, request: Request) -> Response:
+        """Give a right on many skills at once."""
+        given = self.body(BulkGrantSerializer)
+        skills = find_skills(given["skills"], given["tags"])
+        added = grant_right(actor=self.actor, skills=skills, **_holder_and_right(given))
+        return Response({"skills": [skill.name for skill in skills], "added": added}, 201 if added else 200)

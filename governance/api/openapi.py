@@ -1,0 +1,31 @@
+"""Adds to DRF's OpenAPI document what it cannot see: the agents' routes and the shape of errors."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from skills_app.errors import Code
+from skills_app.gateway import rest
+
+
+def complete_document(result: dict[str, Any], **_: Any) -> dict[str, Any]:
+    failure = {
+        "description": "A refusal or failure.",
+        "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Outcome"}}},
+    }
+    for operations in result["paths"].values():
+        for operation in operations.values():
+            operation["responses"]["default"] = failure
+            operation["summary"] = operation["description"].partition(". ")[0].rstrip(".")
+    gateway = yaml.safe_load(Path(rest.__file__).with_name("openapi.yaml").read_bytes())
+    gateway["components"]["schemas"]["ErrorCode"] = {"type": "string", "enum": [code.value for code in Code]}
+    for operations in gateway["paths"].values():
+        # The generator takes every key of a path for an operation.
+        shared = operations.pop("parameters", [])
+        for operation in operations.values():
+            operation["parameters"] = [*shared, *operation.get("parameters", [])]
+    result["paths"] = gateway["paths"] | result["paths"]
+    for kind, components in gateway["components"].items():
+        result["components"].setdefault(kind, {}).update(components)
+    return result

@@ -1,0 +1,107 @@
+"""What happened: calls and the audit log."""
+
+from typing import Any
+
+import django_filters
+from django_filters.rest_framework import DjangoFilterBackend
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from governance.api.base import Endpoint
+from policies.models import AuditEvent
+from policies.roles import Power
+from skills_app.actions.lookups import find_row
+from skills_app.discovery.records import visible_calls, visible_payload
+from skills_app.models import Call
+
+
+class CallSerializer(serializers.ModelSerializer):
+    skill = serializers.CharField(source="skill_name")
+    version = serializers.CharField(source="skill_version")
+    agent = serializers.CharField(source="agent_name")
+    user = serializers.CharField(source="user_id")
+
+    class Meta:
+        model = Call
+        fields = [
+            *("id", "kind", "state", "skill", "version", "digest", "pinned", "agent", "user", "context_id"),
+            *("status_code", "error_code", "created_at", "ended_at", "duration_ms", "retry_count"),
+            *("consumed_resources", "audit_trail"),
+        ]
+
+
+class CallWithPayloadSerializer(CallSerializer):
+    input = serializers.JSONField(allow_null=True, help_text="Redacted. Null when erased, or not yours to read.")
+    output = serializers.JSONField(allow_null=True)
+    error_message = serializers.CharField(allow_null=True)
+
+    class Meta:
+        model = Call
+        fields = [*CallSerializer.Meta.fields, "input", "output", "error_message"]
+
+
+class CallFilter(django_filters.FilterSet):
+    skill = django_filters.CharFilter("skill_name")
+    version = django_filters.CharFilter("skill_version")
+    context_id = django_filters.CharFilter()
+    user = django_filters.CharFilter("user_id")
+    agent = django_filters.CharFilter("agent_name")
+    error_code = django_filters.CharFilter()
+    state = django_filters.CharFilter()
+    since = django_filters.IsoDateTimeFilter("created_at", "gte")
+    until = django_filters.IsoDateTimeFilter("created_at", "lt")
+
+
+class Calls(Endpoint):
+    serializer_class = CallSerializer
+    filter_backends = [DjangoFilterBackend]
+    filterset_class = CallFilter
+    queryset = Call.objects.none()
+    power = Power.READ_CALLS
+
+    @extend_schema(operation_id="calls_list", responses=CallSerializer(many=True))
+    def get(self, request: Request) -> Response:
+        """List calls, newest first. An agent sees its own."""
+        return self.page(visible_calls(self.actor))
+
+
+class OneCall(Endpoint):
+    power = Power.READ_CALLS
+
+    @extend_schema(responses=CallWithPayloadSerializer)
+    def get(self, request: Request, id: str) -> Response:
+        """Read a call's record. Its payloads are for security, auditors, admins and whoever made it."""
+        call = find_row(visible_calls(self.actor), pk=id)
+        payload: dict[str, Any] = visible_payload(self.actor, call) or {}
+        outcome = payload.get("outcome") or {}
+        shown = {"input": payload.get("input"), "output": outcome.get("data")}
+        return Response({**CallSerializer(call).data, **shown, "error_message": outcome.get("error_message")})
+
+
+class EventSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = AuditEvent
+        fields = ["id", "at", "actor", "action", "target", "before", "after", "reason"]
+
+
+class EventFilter(django_filters.FilterSet):
+    actor = django_filters.CharFilter()
+    action = django_filters.CharFilter()
+    target = django_filters.CharFilter()
+    since = django_filters.IsoDateTimeFilter("at", "gte")
+    until = django_filters.IsoDateTimeFilter("at", "lt")
+
+
+class Events(Endpoint):
+    serializer_class = EventSerializer
+    filter_backends = [DjangoFilterBackend]
+    filterset_class = EventFilter
+    queryset = AuditEvent.objects.none()
+    power = Power.READ_AUDIT_LOG
+
+    @extend_schema(responses=EventSerializer(many=True))
+    def get(self, request: Request) -> Response:
+        """Read the audit log, newest first."""
+        return self.page(AuditEvent.objects.all())

@@ -1,0 +1,141 @@
+"""Skills and their versions."""
+
+from typing import Any
+
+from django.core.files.uploadedfile import UploadedFile
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.parsers import MultiPartParser
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from governance.api.base import Body, Endpoint, StrictJsonParser, reason
+from policies.roles import Power
+from skills_app.actions.base import invalid, require
+from skills_app.actions.lookups import find_skill, find_version
+from skills_app.actions.next_steps import next_step
+from skills_app.actions.registration import delete_version, register_version
+from skills_app.actions.releases import set_enabled
+from skills_app.contracts.documents import SourceFile
+from skills_app.contracts.loading import SCHEMA_KEYS
+from skills_app.messages import msg, shorten
+from skills_app.models import Skill, Version
+
+
+class VersionSummarySerializer(serializers.ModelSerializer):
+    version = serializers.CharField(source="number")
+    forced = serializers.BooleanField()
+
+    class Meta:
+        model = Version
+        fields = ["version", "status", "digest", "traffic_ratio", "forced"]
+
+
+class VersionSerializer(VersionSummarySerializer):
+    name = serializers.CharField(source="skill.name")
+    authors: Any = serializers.SlugRelatedField(slug_field="name", many=True, read_only=True)
+    manifest = serializers.JSONField(source="manifest.document", help_text="In the main form, with schemas inline.")
+    next_step = serializers.SerializerMethodField()
+
+    class Meta:
+        model = Version
+        fields = [
+            *("name", *VersionSummarySerializer.Meta.fields, "forced_reason", "findings", "next_step"),
+            *("authors", "registered_at", "status_since", "manifest"),
+        ]
+
+    def get_next_step(self, version: Version) -> str:
+        return next_step(version)
+
+
+class SkillSerializer(serializers.ModelSerializer):
+    title = serializers.CharField(source="leading_version.title")
+    description = serializers.CharField(source="leading_version.description")
+    tier = serializers.CharField(source="leading_version.tier")
+    tags = serializers.ListField(source="leading_version.manifest.tags", child=serializers.CharField())
+    versions = VersionSummarySerializer(many=True)
+
+    class Meta:
+        model = Skill
+        fields = ["name", "title", "description", "tier", "tags", "enabled", "created_at", "versions"]
+
+
+class UploadSerializer(serializers.Serializer):
+    yaml = serializers.FileField(help_text="The manifest, as YAML or JSON.")
+    input_schema = serializers.FileField(required=False)
+    output_schema = serializers.FileField(required=False)
+
+
+class KillSwitchSerializer(Body):
+    enabled = serializers.BooleanField()
+    reason = reason()
+
+
+class Skills(Endpoint):
+    serializer_class = SkillSerializer
+    parser_classes = [StrictJsonParser, MultiPartParser]
+    order = "name"
+
+    @extend_schema(operation_id="skills_list", responses=SkillSerializer(many=True))
+    def get(self, request: Request) -> Response:
+        """List the catalog."""
+        return self.page(Skill.objects.prefetch_related("versions"))
+
+    @extend_schema(
+        request={
+            "application/yaml": OpenApiTypes.STR,
+            "application/json": OpenApiTypes.OBJECT,
+            "multipart/form-data": UploadSerializer,
+        },
+        responses={200: VersionSerializer, 201: VersionSerializer},
+    )
+    def post(self, request: Request) -> Response:
+        """Register a manifest as a dev version. The answer is 200 when nothing changed."""
+        require(self.actor, Power.REGISTER)
+        files = _uploaded_files(request)
+        registration = register_version(actor=self.actor, file=files.pop("yaml"), schemas=files)
+        return Response(VersionSerializer(registration.version).data, 201 if registration.changed else 200)
+
+
+def _uploaded_files(request: Request) -> dict[str, SourceFile]:
+    if not request.content_type.lower().startswith("multipart/"):
+        name = "manifest.json" if "json" in request.content_type.lower() else "manifest.yaml"
+        return {"yaml": SourceFile(name, request.read())}
+    files = {}
+    suggestion = msg("Send one part named yaml, and at most one each of input_schema and output_schema.")
+    parts: Any = request.data
+    for part, (given, *more) in parts.lists():
+        if more or part not in ("yaml", *SCHEMA_KEYS):
+            raise invalid("yaml", msg("The part {part!r} is unknown or repeated.", part=shorten(part, 60)), suggestion)
+        is_file = isinstance(given, UploadedFile)
+        files[part] = SourceFile(given.name, given.read()) if is_file else SourceFile(part, given.encode())
+    if "yaml" not in files:
+        raise invalid("yaml", msg("The upload has no manifest."), suggestion)
+    return files
+
+
+class OneSkill(Endpoint):
+    serializer_class = SkillSerializer
+
+    def get(self, request: Request, name: str) -> Response:
+        """Read a skill."""
+        return self.answer(find_skill(name))
+
+    @extend_schema(request=KillSwitchSerializer)
+    def patch(self, request: Request, name: str) -> Response:
+        """Switch every version of a skill off, or on again."""
+        return self.answer(set_enabled(actor=self.actor, name=name, **self.body(KillSwitchSerializer)))
+
+
+class OneVersion(Endpoint):
+    serializer_class = VersionSerializer
+
+    def get(self, request: Request, name: str, version: str) -> Response:
+        """Read a version, with its manifest."""
+        return self.answer(find_version(name, version))
+
+    def delete(self, request: Request, name: str, version: str) -> Response:
+        """Delete a version that never left dev."""
+        delete_version(actor=self.actor, name=name, number=version)
+        return Response(status=204)

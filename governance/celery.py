@@ -1,0 +1,28 @@
+"""The Celery app. The broker only wakes workers, so it needs no results, acknowledgements or remote control."""
+
+from celery import Celery
+from django.conf import settings
+
+from skills_app.calls.queue import JOBS_QUEUE
+from skills_app.tasks import JOB_SECONDS
+
+_ON_REDIS = {"socket_timeout": 5, "socket_connect_timeout": 2, "ack_emulation": False, "global_keyprefix": "skillward:"}
+_IN_MEMORY = {"polling_interval": 0.01}
+
+app = Celery("skillward", fixups=[])
+app.conf.update(
+    broker_url=settings.REDIS_URL or "memory://localhost/",
+    broker_transport_options=_ON_REDIS if settings.REDIS_URL else _IN_MEMORY,
+    broker_connection_retry_on_startup=True,
+    broker_connection_max_retries=None,
+    task_ignore_result=True,
+    task_publish_retry_policy={"max_retries": 1, "interval_start": 0},
+    worker_enable_remote_control=False,
+    worker_disable_rate_limits=True,
+    beat_schedule={
+        task: {"task": task, "schedule": seconds, "options": {"queue": JOBS_QUEUE, "expires": 60}}
+        for task, seconds in JOB_SECONDS.items()
+    },
+)
+# Calls are published from threads that have no current app of their own.
+app.set_default()

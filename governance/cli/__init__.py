@@ -1,0 +1,31 @@
+"""The `skillward` command. Django is imported only by the commands that need it, so the others start quickly."""
+
+from typing import Any
+
+import click
+
+from governance.cli import authoring, host, remote, servers
+from governance.cli.output import printable
+from governance.home import StartupError
+from skills_app.errors import SkillwardError
+
+
+class _Skillward(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except StartupError as error:
+            raise click.ClickException(str(error)) from None
+        except SkillwardError as error:
+            raise click.ClickException(printable(f"{error.message}\nNext: {error.suggestion}")) from None
+
+
+@click.group(cls=_Skillward, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="skillward")
+def main() -> None:
+    """Govern what AI agents may do. Start with: skillward up --demo"""
+
+
+for _module in (servers, host, authoring, remote):
+    for _command in _module.COMMANDS:
+        main.add_command(_command)

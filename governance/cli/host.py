@@ -1,0 +1,74 @@
+"""Commands that change the database directly, for whoever is on the server's own machine."""
+
+import sys
+from typing import IO, Any
+
+import click
+
+from governance.cli.output import show, tell
+
+
+@click.command()
+@click.argument("name")
+@click.option("--role", "roles", multiple=True, help="Repeat it for several. They replace the account's roles.")
+@click.option("--password-stdin", is_flag=True, help="Read a password for the admin from standard input.")
+def account(name: str, roles: tuple[str, ...], password_stdin: bool) -> None:
+    """Create or update an account, and print a new API key for it."""
+    from governance.startup import open_database
+
+    open_database()
+    from policies.models import HOST, Account
+    from policies.roles import Role
+    from skills_app.actions.accounts import create_account, issue_key, update_account
+
+    name, password = Account.normalize_username(name), _read_password() if password_stdin else None
+    if Account.objects.filter(name=name).exists():
+        saved = update_account(actor=HOST, name=name, roles=roles or None, password=password)
+    else:
+        saved = create_account(actor=HOST, name=name, roles=roles, password=password)
+    show(issue_key(actor=HOST, name=name, label="made on the host")[1])
+    tell(f"{name} is {' and '.join(saved.roles)}. That key is shown only this once.")
+    if Role.AGENT in saved.roles:
+        tell(f"Next: let it call a skill with: skillward grant SKILL {name}")
+    else:
+        tell("Next: set SKILLWARD_KEY to it, and SKILLWARD_URL to the server's address.")
+
+
+def _read_password() -> str:
+    if sys.stdin.isatty():
+        return str(click.prompt("Password", hide_input=True, err=True))
+    try:
+        return sys.stdin.buffer.readline(4096).decode("utf-8-sig").rstrip("\r\n")
+    except UnicodeDecodeError:
+        raise click.ClickException("The password is not UTF-8 text.") from None
+
+
+@click.command()
+@click.argument("origin")
+@click.option("--env", multiple=True, metavar="NAME", help="A variable that skills may send there.")
+@click.option("--developer", multiple=True, metavar="ACCOUNT", help="Who may run unreviewed versions against it.")
+@click.option("--ca-file", type=click.File(encoding="latin-1"), help="PEM certificates to trust there, and no others.")
+def allow(origin: str, env: tuple[str, ...], developer: tuple[str, ...], ca_file: IO[str] | None) -> None:
+    """Let skills reach an origin. Variables and developers are added to those it has."""
+    from governance.startup import open_database
+
+    open_database()
+    from django.conf import settings
+
+    from policies.models import HOST
+    from skills_app.actions.destinations import save_destination
+    from skills_app.infra.variables import read_variable
+
+    given: dict[str, Any] = {"env": env, "developers": developer}
+    if ca_file:
+        given["ca_certificates"] = ca_file.read(settings.LIMITS.manifest_bytes).strip() or "empty"
+    destination, _ = save_destination(actor=HOST, origin=origin, extend=True, **given)
+    show(f"Skills may reach {destination}" + (f", with {', '.join(destination.env)}." if destination.env else "."))
+    if unset := [name for name in destination.env if not read_variable(name)]:
+        lines = " and ".join(f"{name}=VALUE" for name in unset)
+        tell(f"Next: add {lines} to {settings.VARIABLES_FILE}, one a line. Then: skillward register PATH")
+    else:
+        tell("Next: register a skill that calls it with: skillward register PATH")
+
+
+COMMANDS = [account, allow]

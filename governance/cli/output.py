@@ -1,0 +1,26 @@
+"""Results go to standard output, and everything meant only for a person to standard error."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+_TERMINAL_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _TERMINAL_CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def show(text: str) -> None:
+    click.echo(printable(text))
+
+
+def tell(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def show_finding(finding: Mapping[str, Any]) -> None:
+    place = ":".join(str(part) for part in (finding.get("file"), finding.get("line")) if part)
+    show(f"{place + ': ' if place else ''}{finding['severity']}: {finding['message']}\n    Fix: {finding['fix']}")

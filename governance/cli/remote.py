@@ -1,0 +1,128 @@
+"""Commands that are clients of a server, through SKILLWARD_URL and SKILLWARD_KEY."""
+
+import json
+import os
+import secrets
+import sys
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from governance.cli.authoring import load_local, manifest_paths
+from governance.cli.output import show, show_finding, tell
+from skills_app.client import Client, Response, UnreachableError
+
+
+def _with_client(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def run(**options: Any) -> None:
+        key = os.environ.get("SKILLWARD_KEY", "").strip()
+        if not key:
+            raise click.ClickException(
+                "Set SKILLWARD_KEY to an API key. On the server: skillward account NAME --role R"
+            )
+        client = Client(os.environ.get("SKILLWARD_URL", "").strip() or "http://127.0.0.1:8000", key)
+        try:
+            command(client, **options)
+        except UnreachableError as error:
+            cause = f"No Skillward server answers at {client.url}: {error}."
+            raise click.ClickException(f"{cause} Check SKILLWARD_URL, or start one with: skillward up") from None
+
+    return run
+
+
+def _tell_failure(response: Response) -> None:
+    tell(f"Error: {response.body['error_message']}\nNext: {response.body['suggestion']}")
+
+
+def _body(response: Response) -> Any:
+    if not response.ok:
+        _tell_failure(response)
+        raise click.exceptions.Exit(1)
+    return response.body
+
+
+@click.command()
+@manifest_paths
+@_with_client
+def register(client: Client, paths: tuple[Path, ...]) -> None:
+    """Register manifests, or folders of them, as dev versions."""
+    loaded = load_local(paths)
+    if invalid := [local for local in loaded if local.manifest is None]:
+        for finding in (finding for local in invalid for finding in local.findings):
+            show_finding(finding.as_dict())
+        raise click.ClickException("Nothing was registered. Correct the errors and register again.")
+    refused = 0
+    for local in loaded:
+        response = client.register(local.files)
+        if not response.ok:
+            tell(f"{local.path}: not registered.")
+            _tell_failure(response)
+            refused += 1
+            continue
+        state = "Registered" if response.status == 201 else "Unchanged:"
+        show(f"{state} {local.manifest} ({response.body['status']}).")
+        for finding in response.body["findings"]:
+            show_finding(finding)
+        tell(f"Next: {response.body['next_step']}")
+    if refused:
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@click.argument("skill", metavar="NAME[@VERSION]")
+@click.argument("given", metavar="JSON", default="{}")
+@click.option("--user", default="", help="The end user to act for.")
+@click.option("--context", default="", help="The task's id. A new one by default.")
+@click.option("--dry-run", is_flag=True, help="Make every check, and contact no upstream.")
+@_with_client
+def call(client: Client, skill: str, given: str, user: str, context: str, dry_run: bool) -> None:
+    """Call a skill and print its reply. With - as JSON, the input is read from standard input."""
+    name, _, version = skill.partition("@")
+    headers = {
+        "X-Skill-Context-ID": context or f"cli-{secrets.token_hex(4)}",
+        "X-User-ID": user,
+        "X-Execution-Mode": "dry-run" if dry_run else "execute",
+    }
+    body = sys.stdin.buffer.read() if given == "-" else os.fsencode(given)
+    response = client.call(name, version, body, headers)
+    show(json.dumps(response.body, indent=2, ensure_ascii=False))
+    call_id = _body(response)["execution_metadata"]["call_id"]
+    tell(f"Next: see its record at {client.url}/admin/skills_app/call/{call_id}/change/")
+
+
+@click.command()
+@click.argument("name")
+@click.argument("account")
+@click.option("--right", type=click.Choice(["call", "develop", "release"]), default="call", show_default=True)
+@_with_client
+def grant(client: Client, name: str, account: str, right: str) -> None:
+    """Give an account a right on a skill."""
+    granted = _body(client.manage("POST", "skills", name, "grants", body={"account": account, "right": right}))
+    show(f"{account} may {right} {name}.")
+    tell(f"Next: {granted['next_step']}")
+
+
+@click.command()
+@click.argument("skill", metavar="NAME@VERSION")
+@click.option("--ratio", type=click.FloatRange(0, 1), help="The share of users, from 0 to 1.")
+@click.option("--force", is_flag=True, help="As an admin, make it active at once. Needs --reason.")
+@click.option("--reason", default="", help="For the audit log.")
+@_with_client
+def release(client: Client, skill: str, ratio: float | None, force: bool, reason: str) -> None:
+    """Make a version active, or change its share of users."""
+    name, _, number = skill.partition("@")
+    if not number:
+        raise click.UsageError(f"Name the version too, as in {name}@1.0.0.")
+    body = {"status": "active", "traffic_ratio": ratio, "force": force, "reason": reason}
+    version = _body(client.manage("POST", "skills", name, "versions", number, "status", body=body))
+    show(
+        f"{skill} is active for {version['traffic_ratio'] * 100:g}% of users{' (forced)' if version['forced'] else ''}."
+    )
+    tell(f"Next: {version['next_step']}")
+
+
+COMMANDS = [register, call, grant, release]

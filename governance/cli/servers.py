@@ -1,0 +1,125 @@
+"""Commands that run the platform."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import click
+
+from governance.cli.output import show
+from governance.home import StartupError
+
+if TYPE_CHECKING:
+    from governance.processes.lifecycle import Part
+    from governance.processes.web import Address
+
+_host = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+_port = click.option(
+    "--port", default=8000, show_default=True, type=click.IntRange(0, 65535), help="0 takes a free one."
+)
+
+
+@click.command()
+@click.option("--demo", is_flag=True, help="Add example skills, their upstream, and one account for each role.")
+@_host
+@_port
+def up(demo: bool, host: str, port: int) -> None:
+    """Migrate, then run web, worker and scheduler until SIGTERM."""
+    from governance.processes.web import free_address
+    from governance.startup import create_home, open_database
+
+    address = free_address(host, port)
+    create_home().lock()
+    open_database(migrate=True)
+
+    from governance.demo.running import Demo
+    from governance.processes.celery_parts import scheduler, workers
+    from governance.processes.lifecycle import call_runtime, run
+    from policies.models import Account
+
+    parts: list[Part] = [call_runtime, workers, scheduler, _web(address)]
+    banner = (
+        f"Skillward is ready at {address.url}\n\n  Admin     {address.url}/admin/\n  API docs  {address.url}/api/docs\n"
+    )
+    if demo:
+        example = Demo(address.url)
+        parts.insert(0, example.upstream)
+        banner += example.banner
+    elif not Account.objects.exists():
+        banner += "\nNext: create an admin with: skillward account NAME --role admin --password-stdin"
+    run(*parts, when_ready=lambda: show(banner))
+
+
+@click.command()
+def migrate() -> None:
+    """Create the database's tables, or bring them up to date."""
+    from governance.startup import create_home, open_database
+
+    create_home()
+    open_database(migrate=True)
+    show("The database is up to date.")
+
+
+@click.command()
+@_host
+@_port
+@click.option("--workers", default=1, show_default=True, type=click.IntRange(1, 64), help="Web processes.")
+def serve(host: str, port: int, workers: int) -> None:
+    """Run the web part alone."""
+    from governance.processes.web import free_address, supervise
+
+    address = free_address(host, port)
+    _open_shared_database()
+    announce = partial(show, f"Skillward is ready at {address.url}")
+    if workers == 1:
+        _serve(address, announce)
+    else:
+        supervise(workers, partial(_serve, address, announce))
+
+
+@click.command()
+def worker() -> None:
+    """Run calls and scheduled jobs."""
+    _open_shared_database()
+    from governance.processes.celery_parts import workers
+    from governance.processes.lifecycle import call_runtime, run
+
+    run(call_runtime, workers, when_ready=lambda: show("The worker is ready."))
+
+
+@click.command()
+def scheduler() -> None:
+    """Send the scheduled jobs to workers."""
+    _open_shared_database()
+    from governance.processes import celery_parts
+    from governance.processes.lifecycle import run
+
+    run(celery_parts.scheduler, when_ready=lambda: show("The scheduler is ready."))
+
+
+def _open_shared_database() -> None:
+    from governance import environment
+    from governance.startup import open_database
+
+    if not environment.redis_url():
+        raise StartupError("Separate processes need REDIS_URL to reach each other. Set it, or run: skillward up")
+    open_database()
+
+
+def _serve(address: "Address", when_ready: Callable[[], None]) -> None:
+    _open_shared_database()
+    from governance.processes.lifecycle import call_runtime, run
+
+    run(call_runtime, _web(address), when_ready=when_ready)
+
+
+def _web(address: "Address") -> "Part":
+    from django.conf import settings
+
+    from governance.processes.web import listening
+
+    settings.ALLOWED_HOSTS.append(address.url.removeprefix("http://").rpartition(":")[0])
+    return lambda process: listening(address, process.lost)
+
+
+COMMANDS = [up, migrate, serve, worker, scheduler]

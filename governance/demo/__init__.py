@@ -1,0 +1,1 @@
+"""Example skills on a small bundled upstream, and one account for each role."""

@@ -1,0 +1,26 @@
+name: track_parcel
+version: 1.0.0
+title: 查快递
+description: 根据运单号查询快递现在的位置，以及还要几天送到。
+tags: [logistics]
+security_requirements: []
+contract:
+  input_schema:
+    type: object
+    required: [number]
+    properties:
+      number: {type: string, pattern: "^[A-Z]{2}[0-9]{6,12}$", description: 运单号，如 SF123456}
+  output_schema:
+    type: object
+    required: [place, days_left]
+    properties:
+      place: {type: string}
+      days_left: {type: integer}
+  examples:
+    - {query: SF123456 到哪儿了？, input: {number: SF123456}, output: {place: 杭州转运中心, days_left: 2}}
+execution:
+  method: http_post
+  endpoint: ${DEMO_URL}/parcels/track
+  auth: {type: bearer_token, token_source: "env:DEMO_TOKEN"}
+  max_retries: 1
+  side_effects: [reads_external_api]

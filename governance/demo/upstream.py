@@ -1,0 +1,42 @@
+"""A small API with made-up data, for the example skills to call."""
+
+import secrets
+import zlib
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+_CITIES = {"oslo": 21, "beijing": 96, "北京": 96, "shanghai": 58, "上海": 58, "nairobi": 44, "lima": 63}
+_PLACES = ("杭州转运中心", "上海浦东派送站", "深圳机场")
+
+
+def create_app(token: str) -> web.Application:
+    @web.middleware
+    async def check_token(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if not secrets.compare_digest(request.headers.get("Authorization", "").encode(errors="replace"), expected):
+            return web.json_response({"message": "The token is wrong."}, status=401)
+        return await handler(request)
+
+    expected = f"Bearer {token}".encode()
+    app = web.Application(middlewares=[check_token])
+    app.router.add_get("/air/{city}", _air_quality)
+    app.router.add_post("/parcels/track", _track_parcel)
+    app.router.add_post("/email", _send_email)
+    return app
+
+
+async def _air_quality(request: web.Request) -> web.Response:
+    city = request.match_info["city"]
+    if (aqi := _CITIES.get(city.lower())) is None:
+        return web.json_response({"reason": f"No station in {city}."}, status=404)
+    return web.json_response({"result": {"city": city, "aqi": aqi, "pollutant": "pm25" if aqi > 50 else "o3"}})
+
+
+async def _track_parcel(request: web.Request) -> web.Response:
+    seed = zlib.crc32((await request.json())["number"].encode())
+    return web.json_response({"place": _PLACES[seed % len(_PLACES)], "days_left": seed % 4 + 1})
+
+
+async def _send_email(request: web.Request) -> web.Response:
+    """Nothing is sent."""
+    return web.json_response({"message_id": secrets.token_hex(8)}, headers={"X-Consumed-Resources": '{"emails": 1}'})

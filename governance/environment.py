@@ -1,0 +1,63 @@
+"""Reads settings from environment variables. A value that cannot be used stops the process, naming the variable."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from environ import Env
+
+from governance.home import Home, StartupError
+
+_SWITCH = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
+
+
+def text(name: str, default: str = "") -> str:
+    """The variable, or the content of the file that NAME_FILE names."""
+    if not (path := os.environ.get(f"{name}_FILE")):
+        return os.environ.get(name, "").strip() or default
+    try:
+        return Path(path).read_text(encoding="utf-8-sig").strip()
+    except (OSError, UnicodeDecodeError):
+        raise StartupError(f"{name}_FILE names {path}, which cannot be read as text.") from None
+
+
+def switch(name: str) -> bool:
+    value = text(name, "false")
+    if value.lower() not in _SWITCH:
+        raise StartupError(f"{name} must be true or false, not {value!r}.")
+    return _SWITCH[value.lower()]
+
+
+def count(name: str, default: int) -> int:
+    value = text(name, str(default))
+    if not value.isdecimal() or not int(value):
+        raise StartupError(f"{name} must be a whole number above 0, not {value!r}.")
+    return int(value)
+
+
+def url(name: str, *schemes: str) -> str:
+    value = text(name)
+    if value and not value.startswith(tuple(f"{scheme}://" for scheme in schemes)):
+        raise StartupError(f"{name} must start with {schemes[0]}://.")
+    return value
+
+
+def database_url() -> str:
+    return url("DATABASE_URL", "postgresql", "postgres")
+
+
+def redis_url() -> str:
+    return url("REDIS_URL", "redis", "rediss")
+
+
+def database(home: Home) -> dict[str, Any]:
+    if not database_url():
+        pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=FAST"
+        options = {"transaction_mode": "IMMEDIATE", "timeout": 20, "init_command": pragmas}
+        return {"ENGINE": "django.db.backends.sqlite3", "NAME": home.database, "OPTIONS": options}
+    try:
+        config = Env.db_url_config(database_url())
+    except ValueError:
+        raise StartupError("DATABASE_URL cannot be read. Percent-encode any / : or @ in its password.") from None
+    pool = {"min_size": 2, "max_size": count("SKILLWARD_DATABASE_CONNECTIONS", 16), "timeout": 5}
+    return config | {"OPTIONS": {"connect_timeout": 3, **config.get("OPTIONS", {}), "pool": pool}}

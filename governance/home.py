@@ -1,0 +1,65 @@
+"""The folder that holds an embedded server's database, key and variables, private to its user."""
+
+import fcntl
+import os
+import secrets
+from pathlib import Path
+
+_VARIABLES_NOTE = "# Skills' variables, one NAME=VALUE a line. This file is read again when it changes.\n"
+
+
+class StartupError(Exception):
+    """Why this process cannot start, and what to do about it."""
+
+
+class Home:
+    def __init__(self) -> None:
+        self.path = Path(os.environ.get("SKILLWARD_HOME") or ".skillward").expanduser().absolute()
+        self.database = self.path / "db.sqlite3"
+        self.key = self.path / "secret_key"
+        self.variables = self.path / "env"
+
+    def create(self) -> None:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not self.variables.exists():
+                write_private(self.variables, _VARIABLES_NOTE)
+        except OSError as error:
+            raise self._unusable(error) from None
+
+    def create_database(self, *, with_key: bool) -> None:
+        """The key comes first, so that no database is ever without one."""
+        if not self.database.exists():
+            if with_key and not self.key.exists():
+                write_private(self.key, secrets.token_urlsafe(48) + "\n")
+            # SQLite gives its journal files the mode of this one.
+            self.database.touch(mode=0o600)
+
+    def read_key(self) -> str:
+        try:
+            return self.key.read_text().strip()
+        except FileNotFoundError:
+            return ""
+        except OSError as error:
+            raise self._unusable(error) from None
+
+    def lock(self) -> None:
+        """Held until this process ends."""
+        try:
+            fcntl.flock(os.open(self.path / "lock", os.O_CREAT | os.O_RDWR, 0o600), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StartupError(f"Another server is using {self.path}. Stop it, or set SKILLWARD_HOME.") from None
+        except OSError as error:
+            raise self._unusable(error) from None
+
+    def _unusable(self, error: OSError) -> StartupError:
+        return StartupError(f"{self.path} cannot be used: {error.strerror}. Set SKILLWARD_HOME to a folder of yours.")
+
+
+def write_private(path: Path, text: str) -> None:
+    draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")
+    with open(os.open(draft, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o600), "w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)

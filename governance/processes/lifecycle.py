@@ -1,0 +1,85 @@
+"""Starts a process's parts in order, and stops them in reverse on SIGTERM."""
+
+import asyncio
+import contextlib
+import multiprocessing
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from pathlib import Path
+
+import uvloop
+from django.conf import settings
+
+from governance.home import StartupError
+from skills_app.calls.runtime import Runtime
+
+_HEARTBEAT_SECONDS = 2
+
+
+class Process:
+    def __init__(self) -> None:
+        self.runtime: Runtime | None = None
+        self.failure = ""
+        self._loop = asyncio.get_running_loop()
+        self._stop = asyncio.Event()
+        self._stopping = False
+
+    def stop(self) -> None:
+        """From any thread."""
+        self._stopping = True
+        self._loop.call_soon_threadsafe(self._stop.set)
+
+    def lost(self, part: str) -> None:
+        """A process that has lost a part ends, so that its supervisor can start a whole one."""
+        if not self._stopping:
+            self.failure = f"The {part} stopped unexpectedly."
+            self.stop()
+
+    async def wait(self) -> None:
+        while not self._stop.is_set():
+            if settings.HEARTBEAT_PATH and (self.runtime is None or all((await self.runtime.checks()).values())):
+                await asyncio.to_thread(Path(settings.HEARTBEAT_PATH).touch)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._stop.wait(), _HEARTBEAT_SECONDS)
+
+
+Part = Callable[[Process], AbstractAsyncContextManager[None]]
+
+
+@contextlib.asynccontextmanager
+async def call_runtime(process: Process) -> AsyncIterator[None]:
+    process.runtime = await Runtime.start()
+    try:
+        yield
+    finally:
+        await process.runtime.stop()
+
+
+def run(*parts: Part, when_ready: Callable[[], None] = lambda: None) -> None:
+    import governance.celery  # noqa: F401  Every process sends or takes tasks.
+
+    if failure := uvloop.run(_run(parts, when_ready)):
+        raise StartupError(failure)
+
+
+async def _run(parts: tuple[Part, ...], when_ready: Callable[[], None]) -> str:
+    process, loop = Process(), asyncio.get_running_loop()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, process.stop)
+    if parent := multiprocessing.parent_process():
+        threading.Thread(target=_stop_after, args=(parent, process), daemon=True).start()
+    async with AsyncExitStack() as stack:
+        for part in parts:
+            await stack.enter_async_context(part(process))
+        when_ready()
+        await process.wait()
+        if process.runtime:
+            await process.runtime.drain()
+    return process.failure
+
+
+def _stop_after(parent: multiprocessing.process.BaseProcess, process: Process) -> None:
+    parent.join()
+    process.stop()

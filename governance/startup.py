@@ -1,0 +1,83 @@
+"""What a process checks before it uses the database."""
+
+import os
+
+import django
+from django.core.management import call_command
+from django.db import DatabaseError, connection
+from django.db.migrations.executor import MigrationExecutor
+
+from governance import environment
+from governance.home import Home, StartupError
+
+SHORTEST_KEY = 32
+
+
+def create_home() -> Home:
+    given_key = _given_key()
+    home = Home()
+    home.create()
+    if not environment.database_url():
+        home.create_database(with_key=not given_key)
+    return home
+
+
+def _given_key() -> str:
+    key = environment.text("SKILLWARD_SECRET_KEY")
+    if len(key) < SHORTEST_KEY and (key or environment.database_url() or environment.redis_url()):
+        raise StartupError(
+            f"SKILLWARD_SECRET_KEY must be set to at least {SHORTEST_KEY} characters, the same for every process. "
+            "Make one with: openssl rand -hex 32"
+        )
+    return key
+
+
+def open_database(*, migrate: bool = False) -> None:
+    home, given_key = Home(), _given_key()
+    if not given_key and not home.read_key() and home.database.exists():
+        raise StartupError(f"{home.key} is missing. Restore it, or set SKILLWARD_SECRET_KEY to the database's key.")
+    if not environment.database_url() and not home.database.exists():
+        raise StartupError(
+            f"There is no Skillward home at {home.path}. "
+            "Set SKILLWARD_HOME to your server's, or create one with: skillward up"
+        )
+    os.environ["DJANGO_SETTINGS_MODULE"] = "governance.settings"
+    try:
+        django.setup()
+    except ValueError as error:
+        raise StartupError(f"A setting cannot be used: {error}") from None
+    try:
+        _check_connection()
+        _check_migrations(migrate)
+        _check_key()
+    except DatabaseError as error:
+        raise StartupError(f"The database cannot be used: {' '.join(str(error).split())}") from None
+    connection.close()
+
+
+def _check_connection() -> None:
+    # The pool would only time out, without saying why.
+    if connection.vendor == "postgresql":
+        with connection.wrap_database_errors:
+            connection.Database.connect(**connection.get_connection_params()).close()  # type: ignore[attr-defined]
+
+
+def _check_migrations(migrate: bool) -> None:
+    from skills_app.models import Installation
+
+    executor = MigrationExecutor(connection)
+    # The row is made after the last migration, so a run that was cut short is known by its absence.
+    if executor.migration_plan(executor.loader.graph.leaf_nodes()) or not Installation.objects.exists():
+        if not migrate:
+            raise StartupError("The database is not up to date. Run: skillward migrate")
+        call_command("migrate", verbosity=0, skip_checks=True)
+
+
+def _check_key() -> None:
+    from skills_app.infra.encryption import key_fingerprint
+    from skills_app.models import Installation
+
+    if Installation.objects.get().key_fingerprint != key_fingerprint():
+        raise StartupError(
+            "The secret key is not the one that this database was made with. Check SKILLWARD_SECRET_KEY."
+        )

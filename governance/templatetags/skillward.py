@@ -1,0 +1,79 @@
+"""How the admin's pages show values."""
+
+import json
+from datetime import datetime
+from typing import Any
+
+from django import template
+from django.db.models import Model
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.translation import gettext as _
+
+from policies.models import ApiKey
+from skills_app.contracts.durations import format_duration
+from skills_app.contracts.fields import fields_of
+from skills_app.models import Call, Status, Version
+
+register = template.Library()
+register.filter("fields", fields_of)
+register.filter("duration", format_duration)
+
+_STATUS_TONES = {Status.DEV: "plain", Status.STAGING: "info", Status.ACTIVE: "good", Status.DEPRECATED: "warn"}
+
+
+@register.filter
+def page_url(row: Model) -> str:
+    return reverse(f"admin:{row._meta.app_label}_{row._meta.model_name}_change", args=[row.pk])
+
+
+@register.filter
+def form_url(row: Model, name: str) -> str:
+    return reverse(f"admin:{row._meta.app_label}_{row._meta.model_name}_act", args=[row.pk, name])
+
+
+@register.filter
+def link(row: Model, text: str = "") -> str:
+    return format_html('<a class="sw-link" href="{}">{}</a>', page_url(row), text or row)
+
+
+@register.filter
+def pretty(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+@register.filter
+def percent(ratio: float | None) -> str:
+    return "–" if ratio is None else f"{round(ratio * 100, 2):g}%"
+
+
+@register.filter
+def badge(text: object, tone: str = "plain") -> str:
+    return format_html('<span class="sw-badge sw-{}">{}</span>', tone, text)
+
+
+@register.filter
+def status_badge(version: Version) -> str:
+    share = f" {percent(version.traffic_ratio)}" if version.status == Status.ACTIVE else ""
+    status = badge(f"{version.get_status_display()}{share}", _STATUS_TONES.get(Status(version.status), "bad"))
+    return format_html("{} {}", status, badge(_("forced"), "warn")) if version.forced else status
+
+
+@register.filter
+def verdict_badge(call: Call) -> str:
+    if call.status_code is None:
+        return badge(call.get_state_display(), "info")
+    tone = "good" if call.status_code < 400 else "warn" if call.status_code < 500 else "bad"
+    return badge(f"{call.status_code} {call.error_code or call.get_state_display()}", tone)
+
+
+@register.filter
+def key_badge(key: ApiKey) -> str:
+    states = {"valid": (_("valid"), "good"), "expired": (_("expired"), "warn"), "revoked": (_("revoked"), "bad")}
+    return badge(*states[key.state_at(timezone.now())])
+
+
+@register.filter
+def moment(at: datetime | None) -> str:
+    return timezone.localtime(at).strftime("%Y-%m-%d %H:%M:%S %Z") if at else "–"
