@@ -19,7 +19,7 @@ lint: .venv/installed-dev
 		&& $(BIN)/python manage.py makemigrations --check --dry-run \
 		&& $(BIN)/python manage.py spectacular --validate --fail-on-warn --file /dev/null
 
-bench: .venv/installed
+bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
 
 lock:

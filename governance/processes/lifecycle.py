@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import multiprocessing
 import signal
 import threading
@@ -73,6 +74,9 @@ async def _run(parts: tuple[Part, ...], when_ready: Callable[[], None]) -> str:
     async with AsyncExitStack() as stack:
         for part in parts:
             await stack.enter_async_context(part(process))
+        # What was imported lives for ever, and a call's own objects die young, so most collections would find nothing.
+        gc.freeze()
+        gc.set_threshold(20_000)
         when_ready()
         await process.wait()
         if process.runtime:

@@ -2,9 +2,9 @@
 
 import shlex
 
-from policies.models import Destination
 from policies.roles import Right
 from skills_app.actions.grants import grants_on
+from skills_app.calls.snapshot import read_destinations
 from skills_app.contracts.jsontext import to_json
 from skills_app.errors import SkillwardError
 from skills_app.messages import msg
@@ -12,14 +12,10 @@ from skills_app.models import Status, Version
 from skills_app.runners.targets import Reach, resolve_execution
 
 
-def current_reach() -> Reach:
-    return Reach({row.origin: row.as_reachable() for row in Destination.objects.prefetch_related("developers")})
-
-
 def configuration_problem(version: Version) -> SkillwardError | None:
     try:
         if version.manifest.execution.is_http:
-            resolve_execution(version.manifest.execution, current_reach())
+            resolve_execution(version.manifest.execution, Reach(read_destinations()))
     except SkillwardError as error:
         return error
     return None

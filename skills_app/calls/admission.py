@@ -1,6 +1,5 @@
 """The stages that a call passes before it is accepted. Any of them may refuse it."""
 
-import asyncio
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +8,7 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 
 from policies.keys import hash_key
-from skills_app.calls.execution import execute, reach_of
+from skills_app.calls.execution import Checked, execute, reach_of
 from skills_app.calls.failures import as_refusal, unauthenticated, unavailable
 from skills_app.calls.live import LiveCall, Outcome, now, success
 from skills_app.calls.payloads import accepted_payload, unqueued_payload
@@ -114,12 +113,13 @@ class Admission:
             with call.stage("check_consent"):
                 _check_consent(version.manifest)
             with call.stage("check_destination"):
-                self._check_destination(version, given)
+                job = Job(given, call.context(), self._sensitive)
+                checked = self._check_destination(version, job)
         except SkillwardError as refusal:
             return await self._end_here(refusal.as_body())
         if self._request.dry_run:
             return await self._dry_run(version.manifest, given)
-        return await self._accept(version.manifest, given)
+        return await self._accept(checked, job)
 
     async def _resolve_version(self) -> VersionEntry:
         request, call = self._request, self._call
@@ -145,10 +145,10 @@ class Admission:
             raise invalid_input(find_violations(schema, given, self._redacted, self._sensitive))
         return given
 
-    def _check_destination(self, version: VersionEntry, given: dict[str, Any]) -> None:
+    def _check_destination(self, version: VersionEntry, job: Job) -> Checked:
         identity = self._identity
         reach = reach_of(identity.snapshot, None if self._request.dry_run else identity.caller, version)
-        prepare_runner(version.manifest, Job(given, self._call.context(), self._sensitive), reach)
+        return Checked(identity.snapshot, version.manifest, prepare_runner(version.manifest, job, reach))
 
     async def _dry_run(self, manifest: Manifest, given: dict[str, Any]) -> dict[str, Any]:
         with self._call.stage("dry_run"):
@@ -166,26 +166,25 @@ class Admission:
         execution = manifest.execution
         return settings.INLINE_READS and execution.is_http and execution.read_only and not self._request.respond_async
 
-    async def _accept(self, manifest: Manifest, given: dict[str, Any]) -> dict[str, Any]:
+    async def _accept(self, checked: Checked, job: Job) -> dict[str, Any]:
         runtime, call = self._runtime, self._call
         if runtime.stopping:
             raise unavailable(msg("This server is stopping."))
-        inline = self._runs_inline(manifest)
+        inline = self._runs_inline(checked.manifest)
         call.state = CallState.RUNNING.value if inline else CallState.QUEUED.value
         call.lease_until = next_lease()
         call.note("accept", "ok")
-        await runtime.journal.write(insert_calls, (call, accepted_payload(call, given, self._redacted)))
+        await runtime.journal.write(insert_calls, (call, accepted_payload(call, job.input, self._redacted)))
 
         if self._request.respond_async:
             runtime.queue.enqueue(call.id)
             return call.pending_reply()
-        with runtime.waiters.expecting(call.id) as ended:
+        with runtime.waiters.expecting(call.id, settings.WAIT_SECONDS) as ended:
             if inline:
-                runtime.leases.hold(call, execute(runtime, call, given))
+                runtime.leases.hold(call, execute(runtime, call, job, checked))
             else:
                 runtime.queue.enqueue(call.id)
-            await asyncio.wait([ended], timeout=settings.WAIT_SECONDS)
-        stored = ended.result() if ended.done() else None
+            stored = await ended
         return stored.reply() if stored else await latest_reply(runtime, call)
 
 

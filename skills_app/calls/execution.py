@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 import random
+from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
@@ -46,11 +47,22 @@ async def claim_and_execute(runtime: Runtime, call_id: UUID) -> None:
     if claimed:
         call, sealed = claimed
         call.note("claim", "ok", (now() - call.created_at).total_seconds())
-        await asyncio.wait([runtime.leases.hold(call, execute(runtime, call, json.loads(unseal(sealed))))])
+        job = Job(json.loads(unseal(sealed)), call.context(), Secrets())
+        await asyncio.wait([runtime.leases.hold(call, execute(runtime, call, job))])
 
 
-async def execute(runtime: Runtime, call: LiveCall, given: dict[str, Any]) -> None:
-    run = _Run(runtime, call, Job(given, call.context(), Secrets()))
+@dataclass(frozen=True)
+class Checked:
+    """A runner, and what it was checked against."""
+
+    snapshot: Snapshot
+    manifest: Manifest
+    runner: Runner
+
+
+async def execute(runtime: Runtime, call: LiveCall, job: Job, admitted: Checked | None = None) -> None:
+    """`admitted` is for a call that starts at once: its first attempt needs no second check if nothing changed."""
+    run = _Run(runtime, call, job, admitted)
     try:
         outcome, recorded = await run.outcomes()
     except (LeaseLostError, *DATABASE_AWAY):
@@ -88,8 +100,8 @@ def backoff_seconds(execution: Execution, retries_so_far: int) -> float:
 
 
 class _Run:
-    def __init__(self, runtime: Runtime, call: LiveCall, job: Job) -> None:
-        self._runtime, self._call, self._job = runtime, call, job
+    def __init__(self, runtime: Runtime, call: LiveCall, job: Job, admitted: Checked | None) -> None:
+        self._runtime, self._call, self._job, self._admitted = runtime, call, job, admitted
         self._manifest: Manifest
 
     async def outcomes(self) -> tuple[Outcome, Outcome]:
@@ -125,6 +137,9 @@ class _Run:
     async def _check_again(self) -> Runner:
         """Key, grant, status, kill switch and destination may all have changed while the call waited."""
         call, snapshot = self._call, await self._runtime.catalog.current()
+        if self._admitted and self._admitted.snapshot is snapshot and not call.retry_count:
+            self._manifest = self._admitted.manifest
+            return self._admitted.runner
         caller = snapshot.callers.get(call.agent_id or 0)
         key = snapshot.keys_by_id.get(call.key_id or 0)
         if caller is None or (call.key_id and not (key and key.is_valid_at(now()))):

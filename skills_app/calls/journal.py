@@ -1,14 +1,15 @@
 """One writer thread that commits the call path's writes in groups, and releases each caller after the commit."""
 
 import asyncio
-import queue
-import threading
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from django.db import InterfaceError, OperationalError, connection, transaction
+
+from skills_app.infra.batching import Batcher
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -16,7 +17,7 @@ Result = TypeVar("Result")
 _MOST_IN_A_GROUP = 200
 
 
-@dataclass
+@dataclass(slots=True)
 class _Entry:
     write: Callable[[list[Any]], list[Any]]
     item: Any
@@ -28,32 +29,25 @@ class _Entry:
 class Journal:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._queue: queue.SimpleQueue[_Entry | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._run, name="journal", daemon=True)
-        self._thread.start()
+        self._writer = ThreadPoolExecutor(1, thread_name_prefix="journal")
+        self._groups = Batcher(self._commit_group, _MOST_IN_A_GROUP)
 
     def write(self, write: Callable[[list[Item]], list[Result]], item: Item) -> asyncio.Future[Result]:
         """`write` takes all of a group's items of its kind at once, and gives a result for each."""
         future = self._loop.create_future()
-        self._queue.put(_Entry(write, item, future))
+        self._groups.add(_Entry(write, item, future))
         return future
 
-    async def close(self) -> None:
-        self._queue.put(None)
-        await asyncio.to_thread(self._thread.join, 5)
+    async def _commit_group(self, group: list[_Entry]) -> None:
+        await self._loop.run_in_executor(self._writer, _commit_or_blame, group)
+        _release(group)
+        # Those just released get their turn first, so that their next writes can share a group.
+        await asyncio.sleep(0)
 
-    def _run(self) -> None:
-        closing = False
-        while not closing:
-            taken = [self._queue.get()]
-            while len(taken) < _MOST_IN_A_GROUP and not self._queue.empty():
-                taken.append(self._queue.get())
-            group = [entry for entry in taken if entry is not None]
-            closing = len(group) < len(taken)
-            if group:
-                _commit_or_blame(group)
-                self._loop.call_soon_threadsafe(_release, group)
-        connection.close()
+    async def close(self) -> None:
+        await self._groups.flush(5)
+        self._writer.submit(lambda: connection.close())
+        self._writer.shutdown(wait=False)
 
 
 def _commit_or_blame(group: list[_Entry]) -> None:

@@ -1,8 +1,6 @@
 """A call in memory, and the reply that it gives."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any
@@ -59,14 +57,8 @@ class LiveCall:
     def columns(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names or COLUMNS}
 
-    @contextmanager
-    def stage(self, step: str) -> Iterator[None]:
-        started, status = time.perf_counter(), "failed"
-        try:
-            yield
-            status = "ok"
-        finally:
-            self.note(step, status, time.perf_counter() - started)
+    def stage(self, step: str) -> "_Stage":
+        return _Stage(self, step)
 
     def note(self, step: str, status: str, seconds: float = 0) -> None:
         self.audit_trail.append({"step": step, "status": status, "duration_ms": max(round(seconds * 1000), 0)})
@@ -115,6 +107,21 @@ class LiveCall:
 
     def error_reply(self, error: SkillwardError) -> dict[str, Any]:
         return self.reply(error.as_body())
+
+
+class _Stage:
+    """Leaves a line in the call's audit trail. A class, because a generator would cost each call ten times over."""
+
+    __slots__ = ("_call", "_started", "_step")
+
+    def __init__(self, call: LiveCall, step: str) -> None:
+        self._call, self._step = call, step
+
+    def __enter__(self) -> None:
+        self._started = time.perf_counter()
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        self._call.note(self._step, "failed" if error else "ok", time.perf_counter() - self._started)
 
 
 COLUMNS = tuple(column.name for column in fields(LiveCall))

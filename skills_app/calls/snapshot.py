@@ -7,10 +7,10 @@ from datetime import datetime
 from functools import cached_property
 
 from policies.models import Account, ApiKey, Destination
-from policies.reach import Reachable
 from policies.roles import Right, Role
 from skills_app.contracts.manifest import Manifest
 from skills_app.models import AccountGrant, GroupGrant, Installation, Skill, Status, Version
+from skills_app.runners.targets import Destinations
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Snapshot:
     callers: dict[int, Caller] = field(default_factory=dict)
     keys_by_hash: dict[str, KeyEntry] = field(default_factory=dict)
     keys_by_id: dict[int, KeyEntry] = field(default_factory=dict)
-    destinations: dict[str, Reachable] = field(default_factory=dict)
+    destinations: Destinations = field(default_factory=Destinations)
     skills: dict[str, SkillEntry] = field(default_factory=dict)
 
 
@@ -120,8 +120,12 @@ def _with_access(snapshot: Snapshot) -> Snapshot:
         callers=callers,
         keys_by_hash=keys,
         keys_by_id={key.id: key for key in keys.values()},
-        destinations={row.origin: row.as_reachable() for row in Destination.objects.prefetch_related("developers")},
+        destinations=read_destinations(),
     )
+
+
+def read_destinations() -> Destinations:
+    return Destinations(row.as_reachable() for row in Destination.objects.prefetch_related("developers"))
 
 
 def _skills(old: Snapshot) -> dict[str, SkillEntry]:

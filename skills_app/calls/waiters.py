@@ -25,16 +25,17 @@ class Waiters:
         self._closed = False
 
     @contextlib.contextmanager
-    def expecting(self, call_id: UUID) -> Iterator[asyncio.Future[Stored | None]]:
-        """A future for the ended call, or for None when this process stops first."""
-        future: asyncio.Future[Stored | None] = asyncio.get_running_loop().create_future()
-        if self._closed:
-            future.set_result(None)
+    def expecting(self, call_id: UUID, seconds: float) -> Iterator[asyncio.Future[Stored | None]]:
+        """A future for the ended call, or for None when the time is up or this process stops."""
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[Stored | None] = loop.create_future()
+        timer = loop.call_later(0 if self._closed else seconds, _settle, future, None)
         key = str(call_id)
         self._waiting.setdefault(key, set()).add(future)
         try:
             yield future
         finally:
+            timer.cancel()
             self._waiting[key].remove(future)
             if not self._waiting[key]:
                 del self._waiting[key]
@@ -47,8 +48,7 @@ class Waiters:
     def _deliver(self, stored: Stored) -> bool:
         futures = self._waiting.get(str(stored.call.id), ())
         for future in futures:
-            if not future.done():
-                future.set_result(stored)
+            _settle(future, stored)
         return bool(futures)
 
     def _check(self, call_id: str) -> None:
@@ -75,8 +75,12 @@ class Waiters:
         self._closed = True
         for futures in self._waiting.values():
             for future in futures:
-                if not future.done():
-                    future.set_result(None)
+                _settle(future, None)
 
     async def close(self) -> None:
         await self._announcements.flush(2)
+
+
+def _settle(future: asyncio.Future[Stored | None], stored: Stored | None) -> None:
+    if not future.done():
+        future.set_result(stored)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Literal
 
 _PLACEHOLDER = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}|(?<!\$)\{([^{}/]+)\}")
 
@@ -43,7 +43,3 @@ def variables_in(endpoint: str) -> list[str]:
 def source_variable(source: str) -> str:
     """The name in `env:NAME` or `${NAME}`."""
     return source.removeprefix("env:").strip("${}")
-
-
-def auth_variables(auth: dict[str, Any]) -> list[str]:
-    return [source_variable(source) for key, source in auth.items() if key.endswith("_source")]

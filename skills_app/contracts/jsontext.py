@@ -51,12 +51,15 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
+_STRICT = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, object_pairs_hook=_unique)
+_LENIENT = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+
+
 def parse_json(source: str | bytes, max_depth: int, *, lenient: bool = False) -> Any:
     """`lenient` is for upstreams' replies, where a NUL or a repeated key misleads no rule."""
     try:
-        value = json.loads(
-            source, parse_float=_finite, parse_constant=_finite, object_pairs_hook=None if lenient else _unique
-        )
+        text = source if isinstance(source, str) else source.decode(json.detect_encoding(source))
+        value = (_LENIENT if lenient else _STRICT).decode(text)
     except JsonError:
         raise
     except RecursionError:

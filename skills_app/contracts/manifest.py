@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from skills_app.contracts.durations import parse_duration
+from skills_app.contracts.endpoints import source_variable
 from skills_app.contracts.samples import sample
 from skills_app.contracts.schemas import Schema
 
@@ -32,15 +33,19 @@ class Execution:
     circuit_breaker: dict[str, Any] = field(default_factory=dict)
     health_check: str = ""
 
-    @property
+    @cached_property
+    def auth_variables(self) -> list[str]:
+        return [source_variable(source) for key, source in self.auth.items() if key.endswith("_source")]
+
+    @cached_property
     def is_http(self) -> bool:
         return self.method.startswith("http_")
 
-    @property
+    @cached_property
     def read_only(self) -> bool:
         return bool(self.side_effects) and all(map(is_harmless, self.side_effects))
 
-    @property
+    @cached_property
     def repeatable(self) -> bool:
         """Whether sending a call twice does no more than sending it once."""
         return self.read_only or self.idempotent

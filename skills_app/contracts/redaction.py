@@ -19,6 +19,7 @@ _CREDENTIAL_ENDING = re.compile(
     r"|密码|密碼|口令|密钥|秘钥|私钥|令牌)s?(hash|value|header|confirm|confirmation)?$"
 )
 _HARMLESS_TOKEN = re.compile(r"((page|next|continuation|cursor|pagination|paging|sync)token|(?<!access)tokens)$")
+_NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.~-]+")
 # Masking a shorter value inside other text would garble that text and hide nothing.
 _SHORTEST_SOUGHT = 4
 _SHORTEST_IN_KEYS = 9
@@ -86,6 +87,8 @@ class Secrets:
 def _spellings(value: str) -> set[str]:
     if len(value) < _SHORTEST_SOUGHT:
         return set()
+    if _NEVER_ESCAPED.fullmatch(value):
+        return {value}
     escaped = (json.dumps(value, ensure_ascii=ascii_only)[1:-1] for ascii_only in (True, False))
     return {value, quote(value, safe=""), quote(value), quote_plus(value), *escaped}
 

@@ -1,6 +1,5 @@
 """The agents' REST routes: a thin async router beside Django, whose middleware would cost more than a call."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from uuid import UUID
 
@@ -55,13 +54,13 @@ async def collect_call(request: Request) -> Response:
         call_id = UUID(request.path_params["id"])
     except ValueError:
         raise not_found from None
-    with runtime.waiters.expecting(call_id) as ended:
+    with runtime.waiters.expecting(call_id, wait) as ended:
         stored = (await runtime.database.run(read_calls, [call_id])).get(call_id)
         if stored is None or stored.call.agent_id != identity.caller.id:
             raise not_found
         if stored.outcome is not None or not wait:
             return envelope_response(stored.reply())
-        await asyncio.wait([ended], timeout=wait)
+        await ended
     return envelope_response(await latest_reply(runtime, stored.call))
 
 

@@ -1,5 +1,5 @@
-import os
 import time
+from random import getrandbits
 from uuid import UUID
 
 
@@ -7,5 +7,5 @@ def uuid7() -> UUID:
     """RFC 9562 version 7, with the fraction of the millisecond in `rand_a` so that ids sort by time."""
     milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
     fraction = nanoseconds * 4096 // 1_000_000
-    random = int.from_bytes(os.urandom(8)) >> 2
+    random = getrandbits(62)
     return UUID(int=milliseconds << 80 | 0x7 << 76 | fraction << 64 | 0b10 << 62 | random)

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import time
+from collections.abc import Mapping
 from functools import lru_cache
 
 from django.conf import settings
@@ -9,17 +11,33 @@ from dotenv import dotenv_values
 
 logger = logging.getLogger(__name__)
 
+_LOOKS_A_SECOND = 100
+
 
 def read_variable(name: str) -> str | None:
-    try:
-        status = os.stat(settings.VARIABLES_FILE)
-    except OSError:
-        return os.environ.get(name)
-    return _read_file(status.st_ino, status.st_mtime_ns, status.st_size).get(name, os.environ.get(name))
+    return _read_file(_signature()).get(name, os.environ.get(name))
+
+
+def variables_token() -> object:
+    """Differs once the file has changed. It is cheap enough for every call, and at most 10 ms behind."""
+    return _signature_during(int(time.monotonic() * _LOOKS_A_SECOND))
 
 
 @lru_cache(maxsize=1)
-def _read_file(*signature: int) -> dict[str, str | None]:
+def _signature_during(tick: int) -> tuple[int, ...]:
+    return _signature()
+
+
+def _signature() -> tuple[int, ...]:
+    try:
+        status = os.stat(settings.VARIABLES_FILE)
+    except OSError:
+        return ()
+    return status.st_ino, status.st_ctime_ns, status.st_size
+
+
+@lru_cache(maxsize=1)
+def _read_file(signature: tuple[int, ...]) -> Mapping[str, str | None]:
     try:
         return dotenv_values(settings.VARIABLES_FILE, encoding="utf-8-sig", interpolate=False)
     except (OSError, UnicodeDecodeError) as error:

@@ -4,6 +4,7 @@ import contextlib
 import math
 import time
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from typing import Any
 
 from django.conf import settings
@@ -37,12 +38,17 @@ def read_reply(reply: Reply, manifest: Manifest, job: Job) -> Any:
         raise AttemptError(SkillwardError(Code.OUTPUT_INVALID, cause, suggestion), Effect.ANSWERED) from None
 
 
-def _data(reply: Reply, manifest: Manifest, job: Job) -> Any:
+@lru_cache(maxsize=1024)
+def _expected_body(manifest: Manifest) -> tuple[bool, list[str] | None]:
+    """Whether the template reads fields of the body, and the types that the output schema promises of it."""
     paths = [steps or [] for _, _, steps in placeholders(manifest.success_template)]
     reads_fields = any(steps[:2] == ["response", "body"] and len(steps) > 2 for steps in paths)
     is_the_data = not manifest.success_template or manifest.success_template["data"] == "{{ .response.body }}"
-    promised = types_of(manifest.output_schema.at()) if manifest.output_schema and is_the_data else None
+    return reads_fields, types_of(manifest.output_schema.at()) if manifest.output_schema and is_the_data else None
 
+
+def _data(reply: Reply, manifest: Manifest, job: Job) -> Any:
+    reads_fields, promised = _expected_body(manifest)
     text = _text(reply)
     body: Any = text
     if not text.strip():
@@ -145,8 +151,10 @@ def _retry_after(reply: Reply) -> int | None:
 def _consumed_resources(reply: Reply) -> dict[str, float]:
     """Only named amounts are kept, because they stay in the record after its payloads are erased."""
     header = reply.headers.get("X-Consumed-Resources")
+    if not header:
+        return {}
     try:
-        reported = parse_json(header, 4) if header else None
+        reported = parse_json(header, 4)
     except JsonError:
         return {}
     amounts = reported.items() if isinstance(reported, dict) else ()

@@ -1,66 +1,74 @@
 """Turns a manifest's URL into a listed destination, reading only the variables that are listed there."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from urllib.parse import quote, unquote_plus
 
 from policies.reach import Reachable, is_platform_variable, split_origin
-from skills_app.contracts.endpoints import Part, auth_variables, parse_endpoint, variables_in
+from skills_app.contracts.endpoints import Part, parse_endpoint, variables_in
 from skills_app.contracts.manifest import Execution
 from skills_app.contracts.placement import CONTROL_CHARACTER
 from skills_app.contracts.redaction import names_a_credential
 from skills_app.errors import Code, SkillwardError
-from skills_app.infra.variables import read_variable
+from skills_app.infra.variables import read_variable, variables_token
 from skills_app.messages import msg
 
 _KEPT_IN_URLS = "%/:?=&@!$'()*+,;[]~"
 
 
 @dataclass(frozen=True)
-class Reach:
-    destinations: Mapping[str, Reachable]
-    # For an unreviewed version: the id and name of the caller, who must be one of the destination's developers.
-    developer: tuple[int, str] | None = None
-
-
-@dataclass(frozen=True)
 class Target:
     destination: Reachable
     values: dict[str, str]
-    # What follows the origin, with variables filled in.
+    # What follows the origin, with variables filled in and text encoded.
     rest: tuple[Part, ...]
     credentials: tuple[str, ...]
 
     def url(self, segments: Mapping[str, str]) -> str:
-        rest = (segments[p.value] if p.kind == "input" else quote(p.value, safe=_KEPT_IN_URLS) for p in self.rest)
-        return self.destination.origin + "".join(rest)
+        return self.destination.origin + "".join(
+            [segments[p.value] if p.kind == "input" else p.value for p in self.rest]
+        )
 
-    @property
+    @cached_property
     def query_names(self) -> set[str]:
         query = "".join(part.value for part in self.rest if part.kind == "text").partition("?")[2]
         return {unquote_plus(pair.partition("=")[0]) for pair in query.split("&") if pair}
 
 
+class Destinations(dict[str, Reachable]):
+    """By origin. It is replaced when a destination changes, so what was resolved against it can be kept on it."""
+
+    def __init__(self, listed: Iterable[Reachable] = ()) -> None:
+        super().__init__((destination.origin, destination) for destination in listed)
+        self.resolved: dict[tuple[str, ...], tuple[object, Target]] = {}
+
+
+@dataclass(frozen=True)
+class Reach:
+    destinations: Destinations
+    # For an unreviewed version: the id and name of the caller, who must be one of the destination's developers.
+    developer: tuple[int, str] | None = None
+
+
 def resolve_execution(execution: Execution, reach: Reach) -> tuple[Target, Target | None]:
     """The endpoint's target and, for OAuth2, that of the token URL, which is sent the client's secret too."""
-    credentials = auth_variables(execution.auth)
-    endpoint = resolve_target(execution.endpoint, credentials, reach)
+    endpoint = resolve_target(execution.endpoint, execution.auth_variables, reach)
     token_url = execution.auth.get("token_url")
-    return endpoint, resolve_target(token_url, credentials, reach) if token_url else None
+    return endpoint, resolve_target(token_url, execution.auth_variables, reach) if token_url else None
 
 
 def resolve_target(url: str, also_sent: Sequence[str], reach: Reach) -> Target:
-    parts = parse_endpoint(url)
-    names = list(dict.fromkeys([*variables_in(url), *also_sent]))
-    for name in filter(is_platform_variable, names):
-        cause = msg("{name} is one of the platform's own settings, which no skill can read.", name=name)
-        raise SkillwardError(Code.NOT_CONFIGURED, cause, msg("The skill's author must use another variable."))
+    key, token = (url, *also_sent), variables_token()
+    known = reach.destinations.resolved.get(key)
+    if known is None or known[0] != token:
+        known = reach.destinations.resolved[key] = token, _resolve(url, also_sent, reach)
+    _check_developer(known[1].destination, reach)
+    return known[1]
 
-    destination = _find_destination(parts, names, reach)
-    if unlisted := [name for name in names if name not in destination.variables]:
-        cause = msg("The skill's destination does not list {names}.", names=", ".join(unlisted))
-        raise _not_allowed(cause, destination.origin, unlisted)
+
+def _check_developer(destination: Reachable, reach: Reach) -> None:
     if reach.developer and reach.developer[0] not in destination.developer_ids:
         raise SkillwardError(
             Code.FORBIDDEN,
@@ -72,11 +80,28 @@ def resolve_target(url: str, also_sent: Sequence[str], reach: Reach) -> Target:
                 account=reach.developer[1],
             ),
         )
+
+
+def _resolve(url: str, also_sent: Sequence[str], reach: Reach) -> Target:
+    parts = parse_endpoint(url)
+    names = list(dict.fromkeys([*variables_in(url), *also_sent]))
+    for name in filter(is_platform_variable, names):
+        cause = msg("{name} is one of the platform's own settings, which no skill can read.", name=name)
+        raise SkillwardError(Code.NOT_CONFIGURED, cause, msg("The skill's author must use another variable."))
+
+    destination = _find_destination(parts, names, reach)
+    if unlisted := [name for name in names if name not in destination.variables]:
+        cause = msg("The skill's destination does not list {names}.", names=", ".join(unlisted))
+        raise _not_allowed(cause, destination.origin, unlisted)
     values = {name: _value_of(name) for name in names}
     head, *rest = _fill(parts, values)
     _, path = split_origin(head.value) or ("", "")
     hidden = (values[part.value] for part in parts if part.kind == "variable" and _holds_a_credential(part))
-    return Target(destination, values, (Part("text", path, "path"), *rest), tuple(hidden))
+    encoded = (
+        replace(part, value=quote(part.value, safe=_KEPT_IN_URLS)) if part.kind == "text" else part
+        for part in (Part("text", path, "path"), *rest)
+    )
+    return Target(destination, values, tuple(encoded), tuple(hidden))
 
 
 def _holds_a_credential(part: Part) -> bool:

@@ -1,0 +1,82 @@
+import contextlib
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.harness.clients import Server
+from tests.harness.deployment import Deployment
+from tests.harness.services import Postgres
+from tests.harness.upstream import Upstream
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+MANIFESTS = Path(__file__).with_name("manifests")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--scaled", action="store_true", help="Run the servers on a private PostgreSQL and Redis.")
+
+
+@pytest.fixture(scope="session")
+def postgres(request):
+    """None in the embedded mode."""
+    if not request.config.getoption("--scaled"):
+        yield None
+        return
+    with contextlib.closing(Postgres()) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def upstream():
+    with Upstream() as started:
+        yield started
+
+
+@contextlib.contextmanager
+def _serving(folder, postgres, upstream, **settings):
+    with contextlib.closing(Deployment(folder, postgres, **settings)) as deployment:
+        server = Server(deployment.start())
+        server.allow(upstream.origin)
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _queued_server(tmp_path_factory, postgres, upstream):
+    with _serving(tmp_path_factory.mktemp("queued"), postgres, upstream, web_workers=2) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _inline_server(tmp_path_factory, postgres, upstream):
+    with _serving(tmp_path_factory.mktemp("inline"), postgres, upstream, INLINE_READS="true") as server:
+        yield server
+
+
+def _watched(server):
+    before = server.deployment.logs()
+    yield server
+    logs = server.deployment.logs()
+    for alarm in ("Traceback", " ERROR "):
+        assert logs.count(alarm) == before.count(alarm), logs[-6000:]
+
+
+@pytest.fixture
+def server(_queued_server):
+    """Shared between tests. A test fails if the server logs an error during it."""
+    yield from _watched(_queued_server)
+
+
+@pytest.fixture(params=["queued", "inline"])
+def gateway(request):
+    """The shared server, and then one that runs reads inline."""
+    yield from _watched(request.getfixturevalue(f"_{request.param}_server"))
+
+
+@pytest.fixture
+def own_server(tmp_path, postgres, upstream):
+    """Starts a server with these settings, for a test that breaks it."""
+    with contextlib.ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(_serving(tmp_path, postgres, upstream, **settings))

@@ -1,0 +1,125 @@
+"""A deployment as its users see it."""
+
+import json
+from functools import cached_property
+
+import requests
+
+from tests.harness import unique
+
+PASSWORD = "a long enough password"
+
+
+def expect(response, status, code=None):
+    """The body of a response that has this status and, if given, this error code."""
+    assert response.status_code == status, response.text
+    body = response.json() if response.content else None
+    if code:
+        assert (body["error"]["code"], body["status_code"], body["data"]) == (code, status, None), body
+        assert body["error_message"]
+        assert body["suggestion"]
+    return body
+
+
+class Account:
+    def __init__(self, url, name, key):
+        self.url, self.name, self.key = url, name, key
+        self.http = requests.Session()
+        self.http.trust_env = False
+        self.http.headers["Authorization"] = f"Bearer {key}"
+
+    def request(self, method, path, **options):
+        return self.http.request(method, self.url + path, timeout=90, **options)
+
+    def api(self, method, path, body=None, **options):
+        return self.request(method, f"/api/v1{path}", json=body, **options)
+
+    def do(self, method, path, body=None):
+        response = self.api(method, path, body)
+        assert response.ok, response.text
+        return response.json() if response.content else None
+
+    def get(self, path, **query):
+        return expect(self.api("GET", path, params=query), 200)
+
+    def call(self, skill, given=None, *, user=None, headers=None, data=None):
+        sent = {"X-Skill-Context-ID": "test", "X-User-ID": user and user.encode(), **(headers or {})}
+        body = json.dumps({} if given is None else given).encode() if data is None else data
+        return self.request("POST", f"/skills/{skill}", data=body, headers=sent)
+
+    def call_async(self, skill, given=None):
+        return expect(self.call(skill, given, headers={"Prefer": "respond-async"}), 202)["execution_metadata"][
+            "call_id"
+        ]
+
+    def collect(self, call_id):
+        return self.request("GET", f"/calls/{call_id}?wait=60")
+
+
+def manifest(name=None, *, input_schema=None, output_schema=None, execution=None, **fields):
+    document = {"name": name or unique("skill"), "version": "1.0.0", "description": "A skill for a test.", **fields}
+    document["input_schema"] = input_schema or {"type": "object"}
+    optional = {"output_schema": output_schema, "execution": execution}
+    return document | {key: value for key, value in optional.items() if value}
+
+
+def reading(url, **execution):
+    return {"method": "http_get", "endpoint": url, "side_effects": ["reads_external_api"], **execution}
+
+
+def writing(url, **execution):
+    return {"method": "http_post", "endpoint": url, "side_effects": ["sends_email"], **execution}
+
+
+class Server:
+    def __init__(self, deployment):
+        self.deployment, self.url = deployment, deployment.url
+        made = deployment.run("account", "root", "--role", "admin", "--password-stdin", stdin=PASSWORD)
+        assert made.returncode == 0, made.stderr
+        self.admin = Account(self.url, "root", made.stdout.strip())
+
+    def account(self, *roles, signs_in=False):
+        name = unique(roles[0])
+        self.admin.do(
+            "POST", "/accounts", {"name": name, "roles": roles} | ({"password": PASSWORD} if signs_in else {})
+        )
+        return Account(self.url, name, self.admin.do("POST", f"/accounts/{name}/keys", {})["key"])
+
+    @cached_property
+    def agent(self):
+        return self.account("agent")
+
+    @cached_property
+    def author(self):
+        return self.account("author", signs_in=True)
+
+    @cached_property
+    def security(self):
+        return self.account("security", signs_in=True)
+
+    @cached_property
+    def owner(self):
+        return self.account("owner", signs_in=True)
+
+    def allow(self, origin, **variables):
+        """Lists the origin, and sets and lists these variables on it."""
+        listed = self.admin.do("POST", "/destinations", {"origin": origin})
+        self.deployment.set_variables(**variables)
+        return self.admin.do("PATCH", f"/destinations/{listed['id']}", {"env": [*listed["env"], *variables]})
+
+    def force(self, name, version="1.0.0", status="active", **fields):
+        move = {"status": status, "force": True, "reason": "A test.", **fields}
+        return self.admin.do("POST", f"/skills/{name}/versions/{version}/status", move)
+
+    def grant(self, name, account=None, right="call"):
+        self.admin.do("POST", f"/skills/{name}/grants", {"account": (account or self.agent).name, "right": right})
+
+    def publish(self, name=None, *, traffic_ratio=None, **fields):
+        """Registers a version, makes it active, and lets the agent call it."""
+        registered = self.author.do("POST", "/skills", manifest(name, **fields))
+        self.force(registered["name"], registered["version"], traffic_ratio=traffic_ratio)
+        self.grant(registered["name"])
+        return registered["name"]
+
+    def cli(self, account, *arguments, **options):
+        return self.deployment.run(*arguments, env={"SKILLWARD_URL": self.url, "SKILLWARD_KEY": account.key}, **options)

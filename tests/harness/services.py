@@ -1,0 +1,90 @@
+"""A private PostgreSQL and Redis."""
+
+import glob
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+
+import psycopg
+import redis
+
+from tests.harness import eventually, free_port, unique
+
+
+class Postgres:
+    def __init__(self):
+        found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
+        assert found, "PostgreSQL's initdb is not installed."
+        self._bin, self._port = os.path.dirname(os.path.realpath(found)), free_port()
+        self._folder = tempfile.mkdtemp(prefix="skillward-postgres-")
+        # PostgreSQL refuses to run as root.
+        self._options = {"cwd": self._folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        if os.geteuid() == 0:
+            shutil.chown(self._folder, "postgres")
+            self._options["user"] = "postgres"
+        initdb = [f"{self._bin}/initdb", "-D", "data", "-U", "skillward", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run(initdb, check=True, **self._options)
+        self.start()
+
+    def url(self, database):
+        return f"postgresql://skillward@127.0.0.1:{self._port}/{database}"
+
+    def start(self):
+        command = [
+            f"{self._bin}/postgres",
+            "-D",
+            "data",
+            "-p",
+            str(self._port),
+            "-h",
+            "127.0.0.1",
+            "-k",
+            "",
+            "-N",
+            "300",
+        ]
+        self._process = subprocess.Popen(command, **self._options)
+        ready = [f"{self._bin}/pg_isready", "-q", "-h", "127.0.0.1", "-p", str(self._port)]
+        eventually(lambda: subprocess.run(ready).returncode == 0)
+
+    def stop(self):
+        self._process.send_signal(signal.SIGINT)
+        self._process.wait()
+
+    def new_database(self):
+        name = unique("skillward")
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def dump(self, url):
+        return subprocess.run([f"{self._bin}/pg_dump", url], check=True, capture_output=True).stdout
+
+    def close(self):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+
+class Redis:
+    def __init__(self):
+        self._port = free_port()
+        self.url = f"redis://127.0.0.1:{self._port}/0"
+        self.client = redis.Redis(port=self._port, host="127.0.0.1", retry=None)
+        self.start()
+
+    def start(self):
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self._port), "--save", ""]
+        self._process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        eventually(self._answers)
+
+    def _answers(self):
+        try:
+            return self.client.ping()
+        except redis.ConnectionError:
+            return False
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()

@@ -1,0 +1,113 @@
+"""An HTTP server that answers as it is told, and keeps what it heard."""
+
+import contextlib
+import json
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from tests.harness import unique
+
+
+@dataclass
+class Heard:
+    method: str
+    # What followed the route's own path, as it was sent.
+    rest: str
+    headers: Any
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+@dataclass
+class Reply:
+    body: Any = field(default_factory=lambda: {"ok": True})
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+    content_type: str = "application/json"
+
+    def __call__(self, heard, connection):
+        content = self.body if isinstance(self.body, bytes) else json.dumps(self.body).encode()
+        connection.send_response(self.status)
+        for name, value in {"Content-Type": self.content_type, "Content-Length": len(content), **self.headers}.items():
+            connection.send_header(name, value)
+        connection.end_headers()
+        connection.wfile.write(content)
+
+
+class Held:
+    """Answers once it has been released."""
+
+    def __init__(self, reply=None):
+        self._reply, self._released = reply or Reply(), threading.Event()
+
+    def release(self):
+        self._released.set()
+
+    def __call__(self, heard, connection):
+        self._released.wait(90)
+        return self._reply
+
+
+def hang_up(heard, connection):
+    connection.close_connection = True
+
+
+@dataclass
+class Route:
+    url: str
+    path: str
+    # Used in turn, and the last one from then on. Each is a Reply, or a function that answers or returns one.
+    replies: list
+    heard: list = field(default_factory=list)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def answer(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        route = self.server.routes.get(self.path.partition("?")[0].split("/")[1])
+        if route is None:
+            return Reply(b"", 404)(None, self)
+        heard = Heard(self.command, self.path.removeprefix(route.path), self.headers, body)
+        route.heard.append(heard)
+        reply = route.replies[min(len(route.heard), len(route.replies)) - 1]
+        with contextlib.suppress(OSError):
+            while reply:
+                reply = reply(heard, self)
+        return None
+
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = answer  # noqa: N815
+
+    def log_message(self, *_):
+        pass
+
+
+class Upstream(ThreadingHTTPServer):
+    request_queue_size = 1024
+
+    def __init__(self, tls=None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        self.routes = {}
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def route(self, *replies):
+        name = unique("route")
+        self.routes[name] = Route(f"{self.origin}/{name}", f"/{name}", list(replies) or [Reply()])
+        return self.routes[name]
+
+    def handle_error(self, request, client_address):
+        """Tests kill the processes that are connected."""
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
