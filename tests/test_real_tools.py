@@ -1,0 +1,58 @@
+"""Tools and calls from the Berkeley Function Calling Leaderboard (Apache-2.0), read where they lie."""
+
+import json
+import os
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from tests.harness.clients import expect, manifest
+
+DATA = Path(os.environ.get("BFCL_DATA", Path(__file__).parents[2] / "shared/data/bfcl"))
+TYPES = {"dict": "object", "float": "number", "tuple": "array"}
+
+
+def rows(path):
+    return [json.loads(line) for line in (DATA / path).read_text(encoding="utf-8").splitlines()]
+
+
+def as_json_schema(node):
+    schema = {key: value for key, value in node.items() if (key, value) != ("type", "any")}
+    if "type" in schema:
+        schema["type"] = TYPES.get(schema["type"], schema["type"])
+    if "properties" in schema:
+        schema["properties"] = {name: as_json_schema(child) for name, child in schema["properties"].items()}
+    return schema | ({"items": as_json_schema(schema["items"])} if "items" in schema else {})
+
+
+def first_accepted(answer):
+    """An answer lists each field's accepted values, where "" means that it may be left out."""
+    if isinstance(answer, list):
+        return [first_accepted(item) for item in answer]
+    if not isinstance(answer, dict):
+        return answer
+    options = {name: accepted if isinstance(accepted, list) else [accepted] for name, accepted in answer.items()}
+    return {name: first_accepted(accepted[0]) for name, accepted in options.items() if accepted and accepted[0] != ""}
+
+
+@pytest.mark.skipif(not DATA.exists(), reason="Set BFCL_DATA to a folder with BFCL's live_simple files.")
+def test_real_tools_register_and_their_calls_are_judged_as_their_schemas_say(server):
+    answers = {row["id"]: row["ground_truth"][0] for row in rows("possible_answer/BFCL_v4_live_simple.json")}
+    skills, refused = {}, []
+    for row in rows("BFCL_v4_live_simple.json"):
+        (tool,) = row["function"]
+        schema = as_json_schema(tool["parameters"])
+        # A name recurs with different schemas, each of which becomes a version.
+        name, versions = skills.setdefault(tool["name"], (f"bfcl_{len(skills)}", {}))
+        version = versions.setdefault(json.dumps(tool), f"1.{len(versions)}.0")
+        document = manifest(name, version=version, title=tool["name"], description=tool["description"])
+        server.author.do("POST", "/skills", document | {"input_schema": schema})
+
+        given = first_accepted(answers[row["id"]][tool["name"]])
+        response = server.author.call(f"{name}/{version}", given)
+        if jsonschema.Draft202012Validator(schema).is_valid(given):
+            expect(response, 200)
+        else:
+            refused.append(expect(response, 400, "VALIDATION_FAILED"))
+    assert (len(skills), len(answers), len(refused)) == (85, 258, 3)

@@ -1,0 +1,55 @@
+"""The two stores, under one suite."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from skills_app.infra.redis_store import RedisStore
+from skills_app.infra.store import MemoryStore
+from tests.harness.services import Redis
+
+
+@pytest.fixture(params=["memory", "redis"])
+def store(request):
+    if request.param == "memory":
+        yield MemoryStore()
+        return
+    if not request.config.getoption("--scaled"):
+        pytest.skip("It needs --scaled.")
+    redis = Redis()
+    yield RedisStore(redis.url)
+    redis.stop()
+
+
+def run(store, steps):
+    async def closing():
+        async with contextlib.AsyncExitStack() as stack, asyncio.timeout(60):
+            stack.push_async_callback(store.close)
+            await steps()
+
+    asyncio.run(closing())
+
+
+def test_the_token_changes_only_when_a_change_is_published(store):
+    async def steps():
+        first = await store.change_token()
+        assert first is not None
+        assert await store.change_token() == first
+        assert store.publish_change()
+        assert await store.change_token() not in (first, None)
+
+    run(store, steps)
+
+
+def test_a_listener_hears_which_calls_ended(store):
+    async def steps():
+        heard = []
+        listening = asyncio.create_task(store.listen(heard.append))
+        while not heard:
+            await store.announce(["a", "b"])
+            await asyncio.sleep(0.02)
+        listening.cancel()
+        assert heard[:2] == ["a", "b"]
+
+    run(store, steps)
