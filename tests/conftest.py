@@ -1,9 +1,12 @@
 import contextlib
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
+from tests.harness.browser import Browser
 from tests.harness.clients import Server
 from tests.harness.deployment import Deployment
 from tests.harness.services import Postgres
@@ -80,3 +83,20 @@ def own_server(tmp_path, postgres, upstream):
     """Starts a server with these settings, for a test that breaks it."""
     with contextlib.ExitStack() as stack:
         yield lambda **settings: stack.enter_context(_serving(tmp_path, postgres, upstream, **settings))
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if found is None:
+        pytest.skip("It needs Chromium on PATH.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=found)
+
+
+@pytest.fixture
+def browse(chromium):
+    """Gives a page on which an account has signed in. A test fails if a page breaks or loads from elsewhere."""
+    browser = Browser(chromium)
+    yield browser.sign_in
+    assert browser.close() == []

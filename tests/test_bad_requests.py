@@ -48,7 +48,8 @@ def test_a_missing_or_unusable_header_is_named(server, headers):
     ("method", "path", "status"),
     [
         ("POST", "/skills/a/b/c", 404),
-        ("POST", "/skills/%00%ff/%00", 404),
+        ("POST", "/skills/%00%ff/%00", 400),
+        ("GET", "/skills/%00%ff/%00", 404),
         ("PUT", "/skills/a", 405),
         ("GET", "/skills?limit=0", 400),
         ("GET", "/calls/1?wait=x", 400),
@@ -108,7 +109,9 @@ def test_no_value_in_any_documented_field_gives_a_500(server):
         subject = account if re.search("accounts|groups", path) else name
         url = path.format(name=subject, version="1.0.0", id=destination)
         for method, operation in operations.items():
-            query = [p["name"] for p in operation.get("parameters", ()) if p["in"] == "query" and p["name"] != "wait"]
+            query = [
+                p["name"] for p in operation.get("parameters", ()) if p.get("in") == "query" and p["name"] != "wait"
+            ]
             for params in ({field: text.encode(errors="surrogatepass")} for field in query for text in NASTY_TEXT):
                 assert server.admin.request(method, url, params=params).status_code < 500, (url, params)
             body = operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("schema", {})

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -28,7 +29,9 @@ def run(store, steps):
             stack.push_async_callback(store.close)
             await steps()
 
-    asyncio.run(closing())
+    # Playwright keeps a loop of its own on this thread.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(asyncio.run, closing()).result()
 
 
 def test_the_token_changes_only_when_a_change_is_published(store):

@@ -1,5 +1,8 @@
+from functools import partial
+
 from django import forms
 from django.utils.translation import gettext_lazy as _
+from unfold.widgets import UnfoldAdminFileFieldWidget
 
 from governance.admin.forms import ActionForm, Done
 from policies.roles import Power
@@ -7,6 +10,8 @@ from skills_app.actions.registration import register_version
 from skills_app.contracts.documents import SourceFile
 
 _FOR_A_SCHEMA_FILE = _("Only if the manifest names a file for it.")
+# Unfold's script expects its own widget around every file input.
+_file = partial(forms.FileField, widget=UnfoldAdminFileFieldWidget)
 
 
 class UploadForm(ActionForm):
@@ -14,10 +19,11 @@ class UploadForm(ActionForm):
     submit = _("Register")
     intro = _("It starts in dev, where no agent is routed to it. Registering a dev version again replaces it.")
     power = Power.REGISTER
+    use_required_attribute = False
 
-    yaml = forms.FileField(label=_("Manifest"), help_text=_("A YAML or JSON file."))
-    input_schema = forms.FileField(label=_("Input schema"), help_text=_FOR_A_SCHEMA_FILE, required=False)
-    output_schema = forms.FileField(label=_("Output schema"), help_text=_FOR_A_SCHEMA_FILE, required=False)
+    yaml = _file(label=_("Manifest"), help_text=_("A YAML or JSON file."))
+    input_schema = _file(label=_("Input schema"), help_text=_FOR_A_SCHEMA_FILE, required=False)
+    output_schema = _file(label=_("Output schema"), help_text=_FOR_A_SCHEMA_FILE, required=False)
 
     def perform(self) -> Done:
         files = {part: SourceFile(file.name, file.read()) for part, file in self.cleaned_data.items() if file}

@@ -1,8 +1,10 @@
 """What happened: calls and the audit log."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 import django_filters
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django_filters.rest_framework import DjangoFilterBackend
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
@@ -42,6 +44,13 @@ class CallWithPayloadSerializer(CallSerializer):
         fields = [*CallSerializer.Meta.fields, "input", "output", "error_message"]
 
 
+class _TimeFilter(django_filters.IsoDateTimeFilter):
+    def __init__(self, column: str, lookup: str) -> None:
+        # A time at either end of the calendar overflows when it is moved to UTC.
+        earliest, latest = (datetime(year, 1, 1, tzinfo=UTC) for year in (2, 9999))
+        super().__init__(column, lookup, validators=[MinValueValidator(earliest), MaxValueValidator(latest)])
+
+
 class CallFilter(django_filters.FilterSet):
     skill = django_filters.CharFilter("skill_name")
     version = django_filters.CharFilter("skill_version")
@@ -50,8 +59,8 @@ class CallFilter(django_filters.FilterSet):
     agent = django_filters.CharFilter("agent_name")
     error_code = django_filters.CharFilter()
     state = django_filters.CharFilter()
-    since = django_filters.IsoDateTimeFilter("created_at", "gte")
-    until = django_filters.IsoDateTimeFilter("created_at", "lt")
+    since = _TimeFilter("created_at", "gte")
+    until = _TimeFilter("created_at", "lt")
 
 
 class Calls(Endpoint):
@@ -90,8 +99,8 @@ class EventFilter(django_filters.FilterSet):
     actor = django_filters.CharFilter()
     action = django_filters.CharFilter()
     target = django_filters.CharFilter()
-    since = django_filters.IsoDateTimeFilter("at", "gte")
-    until = django_filters.IsoDateTimeFilter("at", "lt")
+    since = _TimeFilter("at", "gte")
+    until = _TimeFilter("at", "lt")
 
 
 class Events(Endpoint):

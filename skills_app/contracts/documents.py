@@ -85,7 +85,9 @@ def _read_yaml(source: SourceFile, limits: Limits) -> Document:
         cause = msg("The file is not plain UTF-8 text: {cause}.", cause=error.reason)
         raise _refusal(source, "bad_encoding", line, cause, msg("Save it as UTF-8.")) from None
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(source, error) from None
+        # libyaml has a depth limit of its own, which a long line can meet before ours.
+        too_deep = "nesting depth" in (error.problem or "")
+        raise TooDeepError(limits.nesting) if too_deep else _syntax_error(source, error) from None
     check_value(value, limits.nesting)
     return Document(source.name, value, builder.lines)
 

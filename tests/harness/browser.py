@@ -1,0 +1,61 @@
+"""The admin in Chromium. With SCREENSHOTS set to a folder, `snap` saves pages there."""
+
+import os
+
+from playwright.sync_api import expect
+
+from tests.harness.clients import PASSWORD
+
+expect.set_options(timeout=30_000)
+
+
+class Browser:
+    def __init__(self, chromium):
+        self._chromium, self._contexts, self._problems = chromium, [], []
+
+    def sign_in(self, account, password=PASSWORD, **options):
+        options = {"viewport": {"width": 1360, "height": 860}} | options
+        self._contexts.append(self._chromium.new_context(base_url=account.url, **options))
+        page = self._contexts[-1].new_page()
+        page.on("pageerror", lambda error: self._problems.append(str(error)))
+        page.on("dialog", lambda dialog: (self._problems.append("A script ran."), dialog.dismiss()))
+        page.on("request", lambda request: self._check_request(request, account.url))
+        page.on("response", self._check_response)
+        page.goto("/")
+        page.fill("[name=username]", account.name)
+        page.fill("[name=password]", password)
+        with page.expect_navigation():
+            page.click("button[type=submit]")
+        return page
+
+    def _check_request(self, request, origin):
+        if not request.url.startswith((origin, "data:")):
+            self._problems.append(f"An outside request: {request.url}")
+
+    def _check_response(self, response):
+        if response.status >= 500 or (response.status >= 400 and "/static/" in response.url):
+            self._problems.append(f"{response.status} {response.url}")
+
+    def close(self):
+        for context in self._contexts:
+            context.close()
+        return self._problems
+
+
+def press(page, name):
+    """Follows the link or presses the button with this name, and waits for the next page."""
+    main = page.locator("#main")
+    with page.expect_navigation():
+        main.get_by_role("button", name=name, exact=True).or_(
+            main.get_by_role("link", name=name, exact=True)
+        ).first.click()
+
+
+def shows(page, *texts):
+    for text in texts:
+        expect(page.locator("#main")).to_contain_text(text, use_inner_text=True)
+
+
+def snap(page, name):
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{name}.png", full_page=True)
