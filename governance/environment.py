@@ -1,12 +1,17 @@
 """Reads settings from environment variables. A value that cannot be used stops the process, naming the variable."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from environ import Env
 
 from governance.home import Home, StartupError
+from skills_app.contracts.durations import parse_duration
+from skills_app.contracts.gates import Gate
+
+T = TypeVar("T")
 
 _SWITCH = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
 
@@ -28,11 +33,34 @@ def switch(name: str) -> bool:
     return _SWITCH[value.lower()]
 
 
-def count(name: str, default: int) -> int:
+def count(name: str, default: int, least: int = 1) -> int:
     value = text(name, str(default))
-    if not value.isdecimal() or not int(value):
-        raise StartupError(f"{name} must be a whole number above 0, not {value!r}.")
+    if not value.isdecimal() or int(value) < least:
+        raise StartupError(f"{name} must be a whole number from {least} up, not {value!r}.")
     return int(value)
+
+
+def _parsed(name: str, default: str, parse: Callable[[str], T], wanted: str) -> T:
+    try:
+        return parse(text(name, default))
+    except ValueError:
+        raise StartupError(f"{name} must be {wanted}, not {text(name)!r}.") from None
+
+
+def _share(value: str) -> float:
+    if not 0 <= float(value) <= 1:
+        raise ValueError(value)
+    return float(value)
+
+
+def gate() -> Gate:
+    has_p95 = text("SKILLWARD_GATE_P95_MS").lower() not in ("null", "none")
+    return Gate(
+        _parsed("SKILLWARD_GATE_HOLD", "10m", parse_duration, "a span such as 30s, 10m or 2h"),
+        count("SKILLWARD_GATE_MIN_CALLS", 20, least=0),
+        _parsed("SKILLWARD_GATE_SUCCESS_RATE", "0.95", _share, "a number from 0 to 1"),
+        count("SKILLWARD_GATE_P95_MS", 1200) if has_p95 else None,
+    )
 
 
 def url(name: str, *schemes: str) -> str:

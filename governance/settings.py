@@ -22,6 +22,8 @@ QUEUE_SECONDS = environment.count("SKILLWARD_QUEUE_SECONDS", 3600)
 LEASE_SECONDS = environment.count("SKILLWARD_LEASE_SECONDS", 15)
 DRAIN_SECONDS = environment.count("SKILLWARD_DRAIN_SECONDS", 20)
 WORKER_CONCURRENCY = environment.count("SKILLWARD_WORKER_CONCURRENCY", 500)
+STRICT = environment.switch("SKILLWARD_STRICT")
+GATE = environment.gate()
 HEARTBEAT_PATH = environment.text("SKILLWARD_HEARTBEAT_PATH")
 
 DEBUG = environment.switch("SKILLWARD_DEBUG")

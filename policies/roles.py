@@ -40,6 +40,7 @@ class Power(Enum):
     READ_AUDIT_LOG = gettext_noop("read the audit log"), (Role.SECURITY, Role.AUDITOR)
     REGISTER = gettext_noop("register skills"), (Role.AUTHOR,)
     RELEASE = gettext_noop("release skills"), (Role.OWNER,)
+    REVIEW_SECURITY = gettext_noop("give the security review"), (Role.SECURITY,)
     STOP_ANY_SKILL = gettext_noop("stop any skill"), (Role.SECURITY,)
     EDIT_DESTINATIONS = gettext_noop("edit destinations"), (Role.SECURITY,)
     EDIT_GRANTS = gettext_noop("edit grants"), (Role.SECURITY,)

@@ -1,23 +1,27 @@
 """Celery tasks. Each hands its work to the runtime's loop and returns, so that waiting holds no thread."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from functools import cache
+from typing import Any
 from uuid import UUID
 
 from celery import shared_task
 from django.conf import settings
 
+from skills_app.actions.ramps import advance_ramps
 from skills_app.calls.execution import claim_and_execute
 from skills_app.calls.failures import DATABASE_AWAY, unexpected
 from skills_app.calls.queue import EXECUTE_TASK, SWEEP_TASK
-from skills_app.calls.runtime import current_runtime
+from skills_app.calls.runtime import Runtime, current_runtime
 from skills_app.calls.sweeper import sweep
+from skills_app.insights.rollups import roll_up
 
-JOB_SECONDS = {SWEEP_TASK: 2}
+ROLL_UP_TASK = "skillward.roll_up"
+JOB_SECONDS = {SWEEP_TASK: 2, ROLL_UP_TASK: 1}
 
-_sweeping = threading.Lock()
+_running = {task: threading.Lock() for task in JOB_SECONDS}
 
 
 @cache
@@ -45,8 +49,23 @@ def execute_calls(call_ids: list[str]) -> None:
         runtime.submit(claim_and_execute(runtime, UUID(call_id))).add_done_callback(_then(capacity.release))
 
 
+def _start_job(task: str, job: Callable[[Runtime], Coroutine[Any, Any, None]]) -> None:
+    """Unless this process is still running the last one."""
+    runtime = current_runtime()
+    if not runtime.stopping and _running[task].acquire(blocking=False):
+        runtime.submit(job(runtime)).add_done_callback(_then(_running[task].release))
+
+
 @shared_task(name=SWEEP_TASK)
 def sweep_calls() -> None:
-    runtime = current_runtime()
-    if not runtime.stopping and _sweeping.acquire(blocking=False):
-        runtime.submit(sweep(runtime)).add_done_callback(_then(_sweeping.release))
+    _start_job(SWEEP_TASK, sweep)
+
+
+@shared_task(name=ROLL_UP_TASK)
+def roll_up_and_ramp() -> None:
+    _start_job(ROLL_UP_TASK, _roll_up_and_ramp)
+
+
+async def _roll_up_and_ramp(runtime: Runtime) -> None:
+    if await runtime.database.run(roll_up):
+        await runtime.database.run(advance_ramps)

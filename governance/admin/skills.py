@@ -17,8 +17,8 @@ from policies.roles import Power, Right
 from skills_app.actions.grants import grant_right, grants_on, revoke_right
 from skills_app.actions.lookups import find_holder
 from skills_app.actions.releases import set_enabled
-from skills_app.actions.rights import may_stop
 from skills_app.models import Call, Skill, Status
+from skills_app.rights import may_stop
 
 
 class KillForm(ActionForm):

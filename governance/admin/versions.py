@@ -11,11 +11,11 @@ from governance.admin.upload import UploadForm
 from governance.templatetags.skillward import status_badge
 from policies.models import Account
 from policies.roles import Power
-from skills_app.actions.next_steps import next_step
 from skills_app.actions.registration import delete_version
 from skills_app.actions.releases import set_status
-from skills_app.actions.rights import may_develop
+from skills_app.discovery.next_steps import next_step
 from skills_app.models import Status, Version
+from skills_app.rights import may_develop
 
 
 class ForceForm(ActionForm):

@@ -12,7 +12,7 @@ from policies.roles import Power, Right
 from skills_app.actions.base import require
 from skills_app.actions.grants import Grant, grant_right, grants_on, revoke_right
 from skills_app.actions.lookups import find_holder, find_skill, find_skills
-from skills_app.actions.next_steps import next_step
+from skills_app.discovery.next_steps import next_step
 
 
 class GrantSerializer(Body):

@@ -14,11 +14,11 @@ from governance.api.base import Body, Endpoint, StrictJsonParser, reason
 from policies.roles import Power
 from skills_app.actions.base import invalid, require
 from skills_app.actions.lookups import find_skill, find_version
-from skills_app.actions.next_steps import next_step
 from skills_app.actions.registration import delete_version, register_version
 from skills_app.actions.releases import set_enabled
 from skills_app.contracts.documents import SourceFile
 from skills_app.contracts.loading import SCHEMA_KEYS
+from skills_app.discovery.next_steps import next_step
 from skills_app.messages import msg, shorten
 from skills_app.models import Skill, Version
 

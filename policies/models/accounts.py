@@ -45,17 +45,20 @@ class Account(AbstractBaseUser, PermissionsMixin):
 
 
 class Host:
-    """Whoever runs a command on the server's own machine, and so could edit its database anyway."""
+    """The platform itself, or whoever runs a command on its machine and so could edit its database anyway."""
 
     pk = None
-    name = "(host)"
     is_admin = True
+
+    def __init__(self, name: str) -> None:
+        self.name = name
 
     def may(self, power: Power) -> bool:
         return True
 
 
-HOST = Host()
+HOST = Host("(host)")
+RAMP = Host("(ramp)")
 Actor = Account | Host
 
 

@@ -1,7 +1,7 @@
 """What every action shares: its transaction, its audit event, and the revision that tells processes of it."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ from policies.roles import Power
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.store import shared_store
 from skills_app.messages import msg
-from skills_app.models import Installation, Skill
+from skills_app.models import Installation, Rollout, Skill
 
 _SECONDS_UNTIL_POLLED = 1
 
@@ -31,6 +31,12 @@ class Change:
 
     def touch_skill(self, skill: Skill) -> None:
         Skill.objects.filter(pk=skill.pk).update(revision=self.revision)
+
+    def begin_period(self, skill: Skill) -> int:
+        """Calls from here on are totalled apart from earlier ones."""
+        Rollout.objects.filter(skill=skill).update(period=self.revision)
+        self.touch_skill(skill)
+        return self.revision
 
     def touch_access(self) -> None:
         Installation.objects.update(access_revision=self.revision)
@@ -57,6 +63,14 @@ def require(actor: Actor, power: Power) -> None:
             msg("{name} may not {do}.", name=actor.name, do=power.label),
             msg("Use an account with the role {roles}.", roles=" or ".join(power.roles)),
         )
+
+
+def blocked(cause: str, suggestion: str, reasons: Sequence[dict[str, Any]] = ()) -> SkillwardError:
+    return SkillwardError(Code.RELEASE_BLOCKED, cause, suggestion, details=reasons)
+
+
+def stale(cause: str) -> SkillwardError:
+    return SkillwardError(Code.STALE, cause, msg("Look at it as it is now, and decide again."))
 
 
 def invalid(field: str, problem: str, suggestion: str) -> SkillwardError:

@@ -10,13 +10,13 @@ from policies.roles import Power, Right
 from skills_app.actions.base import Change, change, require
 from skills_app.actions.grants import Grant, add_grant
 from skills_app.actions.lookups import find_version
-from skills_app.actions.rights import require_developer
 from skills_app.contracts.documents import SourceFile
 from skills_app.contracts.jsontext import to_json
 from skills_app.contracts.loading import Loaded, load_manifest, uploaded_schemas
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 from skills_app.models import Rollout, Skill, Tag, Version
+from skills_app.rights import require_developer
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,10 @@ def register_version(*, actor: Account, file: SourceFile, schemas: dict[str, Sou
                 msg("Raise the version number in the manifest and register it again."),
             )
         before = {"digest": version.digest} if version else None
-        version = _store(version or Version(skill=skill, number=manifest.version), loaded, actor)
+        version = version or Version(skill=skill, number=manifest.version)
+        version.status_period = current.begin_period(skill)
+        _store(version, loaded, actor)
         current.record("version.registered", version, before, {"digest": version.digest})
-        current.touch_skill(skill)
     return Registration(version, changed=True)
 
 
@@ -55,16 +56,17 @@ def _create_skill(current: Change, author: Account, name: str) -> Skill:
     return skill
 
 
-def _store(version: Version, loaded: Loaded, author: Account) -> Version:
+def _store(version: Version, loaded: Loaded, author: Account) -> None:
     manifest = loaded.manifest
     version.document, version.digest = to_json(manifest.document), manifest.digest
     version.title, version.description, version.tier = manifest.title, manifest.description, manifest.tier
     version.findings = [finding.as_dict() for finding in loaded.findings]
     version.registered_at = timezone.now()
+    version.review_requested_at, version.probed_at, version.probe_problem = None, None, ""
     version.save()
+    version.reviews.update(void=True)
     version.authors.add(author)
     version.tags.set(Tag.objects.get_or_create(name=name)[0] for name in manifest.tags)
-    return version
 
 
 def delete_version(*, actor: Actor, name: str, number: str) -> None:

@@ -1,17 +1,21 @@
-"""Moving versions between statuses, their share of users, and the kill switch."""
-
-from typing import Any
+"""Moving versions between statuses, rolling back, and the kill switch."""
 
 from django.utils import timezone
 
 from policies.models import Actor
 from policies.roles import Power
-from skills_app.actions.base import Change, change, invalid, require
+from skills_app.actions.base import Change, blocked, change, invalid, require, stale
+from skills_app.actions.checks import probe_upstream
 from skills_app.actions.lookups import find_skill, find_version
-from skills_app.actions.rights import may_develop, require_owner, require_owner_or_security
-from skills_app.errors import Code, SkillwardError
+from skills_app.actions.moves import move, set_ratio_by_hand, start_ramp
+from skills_app.actions.reviews import refuse_if_rejected
+from skills_app.contracts.ramps import DEFAULT_HOLD, DEFAULT_STEPS
+from skills_app.discovery.readiness import blockers_of
+from skills_app.insights.rollups import roll_up
+from skills_app.insights.standing import gate_standing, reviews_of
 from skills_app.messages import msg
 from skills_app.models import Skill, Status, Version
+from skills_app.rights import require_developer_or_owner, require_owner, require_owner_or_security
 
 
 def set_status(
@@ -21,87 +25,137 @@ def set_status(
     number: str,
     status: str,
     traffic_ratio: float | None = None,
+    ramp: bool = False,
+    waive_traffic: bool = False,
     force: bool = False,
     reason: str = "",
 ) -> Version:
-    require(actor, Power.FORCE if force else Power.READ_CATALOG)
-    if force and not reason.strip():
-        raise invalid("reason", msg("Forcing needs a reason."), msg("Say why the usual steps are being skipped."))
-    if traffic_ratio is not None and status != Status.ACTIVE:
-        problem = msg("Only an active version has a traffic ratio.")
-        raise invalid("traffic_ratio", problem, msg("Leave it out, or set the status to active."))
+    """`ramp` starts the default ramp as the version becomes active, so that no moment has more users than its step."""
+    require(actor, Power.FORCE if force else Power.RELEASE if waive_traffic else Power.READ_CATALOG)
+    if (force or waive_traffic) and not reason.strip():
+        problem = msg("Forcing needs a reason.") if force else msg("A waiver needs a reason.")
+        raise invalid("reason", problem, msg("Say why the usual steps are being skipped."))
+    if status != Status.ACTIVE and (traffic_ratio is not None or waive_traffic):
+        field = "waive_traffic" if waive_traffic else "traffic_ratio"
+        problem = msg("{field} applies only to becoming active.", field=field)
+        raise invalid(field, problem, msg("Leave it out, or set the status to active."))
+    if not force:
+        _gather_evidence(actor, find_version(name, number), status)
     with change(actor) as current:
         version = find_version(name, number)
         _require_right(actor, version, status)
+        if version.status == status and not force:
+            raise stale(msg("{version} is already {status}.", version=version, status=status))
         if version.status == status:
             if traffic_ratio is not None:
-                _set_ratio(current, version, traffic_ratio, reason)
+                set_ratio_by_hand(current, version, traffic_ratio, reason)
             return version
         if force:
             version.forced_reason = reason
         else:
-            _check_step(version, status)
-        _make_room(current, version, status, reason)
+            _check_step(current, version, status, reason if waive_traffic else None)
+        _make_room(current, version, status)
         if status == Status.ACTIVE:
             alone = not version.skill.active_versions()
-            version.traffic_ratio = float(alone) if traffic_ratio is None else traffic_ratio
-        _move(current, version, status, reason, "version.forced" if force else "version.moved")
+            version.traffic_ratio = float(alone and not ramp) if traffic_ratio is None else traffic_ratio
+        move(current, version, status, reason, "version.forced" if force else "version.moved")
+        if ramp and status == Status.ACTIVE:
+            start_ramp(current, version, DEFAULT_STEPS, DEFAULT_HOLD, reason)
     return version
 
 
 def _require_right(actor: Actor, version: Version, status: str) -> None:
-    if status == Status.INACTIVE:
-        require_owner_or_security(actor, version.skill)
-    elif not (status == Status.STAGING and may_develop(actor, version.skill)):
-        require_owner(actor, version.skill)
+    required = {Status.INACTIVE: require_owner_or_security, Status.STAGING: require_developer_or_owner}
+    required.get(Status(status), require_owner)(actor, version.skill)
 
 
-def _check_step(version: Version, status: str) -> None:
-    allowed = {
-        Status.INACTIVE: version.status != Status.DEV,
-        Status.DEPRECATED: version.status == Status.ACTIVE,
-        Status.ACTIVE: version.activation is not None and version.status != Status.DEV,
-    }
-    if not allowed.get(Status(status)):
-        raise SkillwardError(
-            Code.RELEASE_BLOCKED,
-            msg("{version} cannot go from {old} to {new}.", version=version, old=version.status, new=status),
-            msg('An admin can force it: skillward release {version} --force --reason "WHY"', version=version),
+def _gather_evidence(actor: Actor, version: Version, status: str) -> None:
+    """The slow part of the checks, done before actions take turns."""
+    _require_right(actor, version, status)
+    if (version.status, status) == (Status.DEV, Status.STAGING):
+        probe_upstream(actor, version)
+    elif (version.status, status) == (Status.STAGING, Status.ACTIVE):
+        roll_up()
+
+
+def _check_step(current: Change, version: Version, status: str, waiver: str | None) -> None:
+    old = version.status
+    if (old, status) == (Status.DEV, Status.STAGING):
+        _check_staging(version)
+    elif (old, status) == (Status.STAGING, Status.ACTIVE):
+        _check_activation(current, version, waiver)
+    elif status == Status.ACTIVE and old != Status.DEV and version.activation is not None:
+        refuse_if_rejected(reviews_of(version))
+    elif (old, status) != (Status.ACTIVE, Status.DEPRECATED) and (status != Status.INACTIVE or old == Status.DEV):
+        raise blocked(
+            msg("{version} cannot go from {old} to {new}.", version=version, old=old, new=status),
+            msg("A version goes from dev to staging to active. One that has left dev never goes back."),
         )
 
 
-def _make_room(current: Change, version: Version, status: str, reason: str) -> None:
+def _check_staging(version: Version) -> None:
+    reviews, blockers = reviews_of(version), blockers_of(version)
+    refuse_if_rejected(reviews)
+    reasons = [finding.as_dict() for finding in blockers]
+    if not reviews.security:
+        fix = msg("Ask for review on its page in the admin.")
+        reasons.insert(0, {"code": "no_approval", "message": msg("Security has not approved it."), "fix": fix})
+    elif not blockers and version.manifest.execution.is_http and version.probed_at is None:
+        raise stale(msg("{version} changed while its upstream was being checked.", version=version))
+    if reasons:
+        cause = " ".join(reason["message"] for reason in reasons[:5])
+        raise blocked(
+            msg("{version} cannot enter staging. {cause}", version=version, cause=cause), reasons[0]["fix"], reasons
+        )
+
+
+def _check_activation(current: Change, version: Version, waiver: str | None) -> None:
+    reviews, standing = reviews_of(version), gate_standing(version, timezone.now())
+    refuse_if_rejected(reviews)
+    unmet = (
+        ("no_approval", [] if reviews.owner else [msg("No owner has approved it.")], msg("An owner must review it.")),
+        ("gate_failed", standing.failures, msg("That cannot be waived: correct the version, or change the gate.")),
+        (
+            "gate_not_met",
+            [] if waiver else standing.shortfalls,
+            msg("Wait for it, or have an owner waive the hold and the count, with a reason."),
+        ),
+    )
+    if reasons := [{"code": code, "message": text, "fix": fix} for code, texts, fix in unmet for text in texts]:
+        cause = " ".join(reason["message"] for reason in reasons)
+        raise blocked(
+            msg("{version} cannot become active. {cause}", version=version, cause=cause), reasons[0]["fix"], reasons
+        )
+    if waiver and standing.shortfalls:
+        current.record("gate.waived", version, after={"waived": standing.shortfalls}, reason=waiver)
+
+
+def displaced_by(version: Version, status: str) -> Version | None:
     """A skill has at most one staging version and two active ones."""
     if status == Status.STAGING:
-        for earlier in version.skill.versions.filter(status=Status.STAGING):
-            _move(current, earlier, Status.INACTIVE, reason, "version.replaced")
-    elif status == Status.ACTIVE and len(active := version.skill.active_versions()) == 2:
+        return version.skill.staging_version()
+    if status == Status.ACTIVE and len(active := version.skill.active_versions()) == 2:
         newer, older = active
-        _move(current, older if newer.traffic_ratio == 1 else newer, Status.DEPRECATED, reason, "version.replaced")
+        return older if newer.traffic_ratio == 1 else newer
+    return None
 
 
-def _facts(version: Version) -> dict[str, Any]:
-    ratio = {"traffic_ratio": version.traffic_ratio} if version.status == Status.ACTIVE else {}
-    return {"status": str(version.status), **ratio}
+def _make_room(current: Change, version: Version, status: str) -> None:
+    if other := displaced_by(version, status):
+        fate = Status.INACTIVE if status == Status.STAGING else Status.DEPRECATED
+        move(current, other, fate, msg("Replaced by {number}.", number=version.number), "version.replaced")
 
 
-def _move(current: Change, version: Version, status: str, reason: str, action: str) -> None:
-    before = _facts(version)
-    version.status, version.status_since, version.left_dev = status, timezone.now(), True
-    if status == Status.ACTIVE:
-        version.activation = current.revision
-    version.save()
-    current.record(action, version, before, _facts(version), reason)
-    current.touch_skill(version.skill)
-
-
-def _set_ratio(current: Change, version: Version, ratio: float, reason: str) -> None:
-    if ratio != version.traffic_ratio:
-        before = _facts(version)
-        version.traffic_ratio = ratio
-        version.save()
-        current.record("version.ratio_set", version, before, _facts(version), reason)
-        current.touch_skill(version.skill)
+def roll_back(*, actor: Actor, name: str, number: str, reason: str = "") -> Version:
+    require(actor, Power.RELEASE)
+    with change(actor) as current:
+        skill = find_skill(name)
+        require_owner(actor, skill)
+        newer = next(iter(skill.active_versions()), None)
+        if newer is None or newer.number != number:
+            raise stale(msg("{number} is not the newer active version of {name}.", number=number, name=name))
+        move(current, newer, Status.INACTIVE, reason, "version.rolled_back")
+    return newer
 
 
 def set_enabled(*, actor: Actor, name: str, enabled: bool, reason: str = "") -> Skill:

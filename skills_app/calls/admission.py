@@ -126,6 +126,7 @@ class Admission:
         audience = await audience_for(self._runtime, self._identity, request.user_id, request.name)
         version = resolve_version(self._identity.snapshot, audience, request.name, request.version)
         call.skill_version, call.digest = version.number, version.digest
+        call.period = self._identity.snapshot.skills[request.name].period
         call.repeatable = version.manifest.execution.repeatable
         call.retention_seconds = version.manifest.retention_seconds
         if version.status == Status.DEPRECATED:

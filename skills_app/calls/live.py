@@ -40,6 +40,7 @@ class LiveCall:
     skill_version: str = ""
     digest: str = ""
     pinned: bool = False
+    period: int = 0
     repeatable: bool = False
     retention_seconds: int = parse_duration(DEFAULT_RETENTION)
     attempt: int = 0

@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
+from typing import Any
 
 from policies.models import Account, ApiKey, Destination
 from policies.roles import Right, Role
@@ -32,14 +33,16 @@ class KeyEntry:
 
 
 class Content:
-    """A manifest that is parsed and compiled on first use, and kept for as long as its digest stays."""
+    """A manifest that is parsed and compiled on first use, and kept for as long as its digest and overrides stay."""
 
-    def __init__(self, document: str) -> None:
-        self._document = document
+    def __init__(self, document: str, overrides: dict[str, Any]) -> None:
+        self._document, self.overrides = document, overrides
 
     @cached_property
     def manifest(self) -> Manifest:
-        return Manifest(json.loads(self._document))
+        manifest = Manifest(json.loads(self._document))
+        manifest.execution = replace(manifest.execution, **self.overrides)
+        return manifest
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class SkillEntry:
     staging_ratio: float
     tester_users: frozenset[str]
     tester_agents: frozenset[str]
+    period: int
     versions: dict[str, VersionEntry] = field(default_factory=dict)
     # The newer first.
     active: list[VersionEntry] = field(default_factory=list)
@@ -136,6 +140,7 @@ def _skills(old: Snapshot) -> dict[str, SkillEntry]:
             skill.rollout.staging_ratio,
             frozenset(skill.rollout.tester_users),
             frozenset(skill.rollout.tester_agents),
+            skill.rollout.period,
         )
         for skill in Skill.objects.filter(revision__gt=old.revision).select_related("rollout")
     }
@@ -157,7 +162,8 @@ def _skills(old: Snapshot) -> dict[str, SkillEntry]:
 
 def _add_version(skill: SkillEntry, row: Version, before: SkillEntry | None) -> None:
     known = before.versions.get(row.number) if before else None
-    content = known.content if known and known.digest == row.digest else Content(row.document)
+    same = known and (known.digest, known.content.overrides) == (row.digest, row.overrides)
+    content = known.content if known and same else Content(row.document, row.overrides)
     entry = VersionEntry(row.number, row.digest, row.status, row.status_since, row.traffic_ratio, row.forced, content)
     skill.versions[row.number] = entry
     if row.status == Status.ACTIVE:

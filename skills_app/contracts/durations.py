@@ -1,8 +1,17 @@
 """Spans of time as manifests and the API write them: 30s, 10m, 2h, 7d."""
 
+import math
 import re
 
+from skills_app.messages import msg
+
 _UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
+_SPOKEN = {
+    "d": ("{count} day", "{count} days"),
+    "h": ("{count} hour", "{count} hours"),
+    "m": ("{count} minute", "{count} minutes"),
+    "s": ("{count} second", "{count} seconds"),
+}
 _DURATION = re.compile(r"([0-9]{1,4})([dhms])")
 
 
@@ -16,3 +25,17 @@ def parse_duration(text: str) -> int:
 def format_duration(seconds: int) -> str:
     unit = next(unit for unit, size in _UNITS.items() if seconds % size == 0)
     return f"{seconds // _UNITS[unit]}{unit}" if seconds else "0s"
+
+
+def spoken_duration(seconds: float) -> str:
+    """For people: exact for what can be written, such as "15 minutes"."""
+    whole = max(round(seconds), 0)
+    unit = format_duration(whole)[-1]
+    count = whole // _UNITS[unit]
+    return msg(_SPOKEN[unit][count != 1], count=count)
+
+
+def rough_duration(seconds: float) -> str:
+    """Rounded up to its largest unit that it fills twice."""
+    size = next((size for size in _UNITS.values() if seconds >= 2 * size), 1)
+    return spoken_duration(math.ceil(seconds / size) * size)

@@ -36,6 +36,12 @@ def _place_after(before: str) -> Literal["origin", "path", "query"]:
     return "path" if "/" in before.replace("://", "", 1) else "origin"
 
 
+def origin_of(url: str) -> str:
+    """As it was written, with its variables."""
+    match = re.match(r"(?:[^/?]*://)?[^/?]*", url)
+    return match[0] if match else url
+
+
 def variables_in(endpoint: str) -> list[str]:
     return [part.value for part in parse_endpoint(endpoint) if part.kind == "variable"]
 

@@ -11,6 +11,7 @@ from skills_app.contracts.forms import contract_part, data_schema, main_form
 from skills_app.contracts.http_checks import check_http
 from skills_app.contracts.limits import Limits
 from skills_app.contracts.manifest import Manifest
+from skills_app.contracts.readiness import check_readiness
 from skills_app.contracts.structure import check_structure
 from skills_app.messages import msg
 
@@ -32,12 +33,13 @@ def load_manifest(file: SourceFile, find_schema: FindSchema, limits: Limits) -> 
     _without_errors(check_structure(source))
 
     contract: dict[str, Any] = {}
+    schemas: dict[str, Document] = {}
     findings: list[Finding] = []
     for key in SCHEMA_KEYS:
         if schema := _read_schema(source, key, find_schema, limits):
             schema = data_schema(source, schema) if key == "output_schema" else schema
             findings += check_schema(schema, is_input=key == "input_schema")
-            contract[key] = schema.value
+            schemas[key], contract[key] = schema, schema.value
     if "input_schema" not in contract:
         fix = msg("Add input_schema. For a skill with no input, write input_schema: {{type: object}}.")
         findings.append(source.finding("missing_key", ("input_schema",), msg("input_schema is missing."), fix))
@@ -50,7 +52,7 @@ def load_manifest(file: SourceFile, find_schema: FindSchema, limits: Limits) -> 
     findings += [*check_http(source, manifest), *check_templates(source, manifest)]
     findings += check_requirements(source, manifest)
     _without_errors(findings)
-    return Loaded(manifest, findings)
+    return Loaded(manifest, findings + check_readiness(source, schemas, manifest))
 
 
 def uploaded_schemas(uploads: dict[str, SourceFile]) -> FindSchema:

@@ -1,7 +1,9 @@
 from skills_app.models.calls import Call, CallKind, CallPayload, CallState, IdempotencyKey
 from skills_app.models.grants import AccountGrant, GroupGrant
 from skills_app.models.installation import Installation
-from skills_app.models.rollouts import Rollout
+from skills_app.models.reviews import Decision, Review, ReviewRole
+from skills_app.models.rollouts import Ramp, Rollout
+from skills_app.models.rollups import CallSequence, Rollup
 from skills_app.models.skills import Skill, Status, Tag, Version
 
 __all__ = [
@@ -9,11 +11,17 @@ __all__ = [
     "Call",
     "CallKind",
     "CallPayload",
+    "CallSequence",
     "CallState",
+    "Decision",
     "GroupGrant",
     "IdempotencyKey",
     "Installation",
+    "Ramp",
+    "Review",
+    "ReviewRole",
     "Rollout",
+    "Rollup",
     "Skill",
     "Status",
     "Tag",

@@ -35,6 +35,7 @@ class Call(models.Model):
     skill_version = models.CharField(_("version"), max_length=64, blank=True)
     digest = models.CharField(_("digest"), max_length=64, blank=True)
     pinned = models.BooleanField(_("pinned"))
+    period = models.BigIntegerField(default=0)
     repeatable = models.BooleanField()
     retention_seconds = models.BigIntegerField()
 
@@ -52,6 +53,8 @@ class Call(models.Model):
     retry_count = models.PositiveSmallIntegerField(_("retries"))
     consumed_resources = models.JSONField(_("consumed resources"))
     audit_trail = models.JSONField(_("stages"))
+    # Given when the ended call is added to the totals.
+    sequence = models.BigIntegerField(null=True)
 
     class Meta:
         verbose_name = _("call")
@@ -63,6 +66,7 @@ class Call(models.Model):
             models.Index(fields=["context_id"], name="call_by_context"),
             models.Index(fields=["user_id"], name="call_by_user"),
             models.Index(fields=["lease_until"], condition=models.Q(lease_until__isnull=False), name="call_unfinished"),
+            models.Index(fields=["id"], condition=models.Q(sequence__isnull=True), name="call_uncounted"),
         ]
 
     def __str__(self) -> str:

@@ -1,16 +1,25 @@
+from dataclasses import replace
+
+from django.conf import settings
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from skills_app.models.skills import Skill
+from skills_app.contracts.gates import Gate
+from skills_app.models.skills import Skill, Version
 
 
 class Rollout(models.Model):
-    """Who reaches a skill's staging version."""
+    """How a skill's versions reach users: who gets staging, and the gate."""
 
     skill = models.OneToOneField(Skill, models.CASCADE, primary_key=True, related_name="rollout")
     staging_ratio = models.FloatField(_("share of internal users"), default=0.01)
     tester_users = models.JSONField(_("end users who test"), default=list)
     tester_agents = models.JSONField(_("agents that test"), default=list)
+    # The fields of the gate that differ from the server's defaults.
+    own_gate = models.JSONField(default=dict)
+    # The revision at which a status, a ratio or a ramp's step last changed. Each call is stamped with it, so
+    # "the calls since then" needs no clock.
+    period = models.BigIntegerField(default=0)
 
     class Meta:
         constraints = [
@@ -19,3 +28,22 @@ class Rollout(models.Model):
 
     def __str__(self) -> str:
         return str(self.skill)
+
+    @property
+    def gate(self) -> Gate:
+        return replace(settings.GATE, **self.own_gate)
+
+
+class Ramp(models.Model):
+    """Exists while it runs. Its current step is its version's traffic ratio."""
+
+    skill = models.OneToOneField(Skill, models.CASCADE, primary_key=True, related_name="+")
+    version = models.ForeignKey(Version, models.CASCADE, related_name="+")
+    steps = models.JSONField()
+    hold_seconds = models.BigIntegerField()
+    step_since = models.DateTimeField()
+    step_period = models.BigIntegerField()
+    asks_owner = models.BooleanField(default=False)
+
+    def __str__(self) -> str:
+        return str(self.version)

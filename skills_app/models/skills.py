@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from functools import cached_property
 
 from django.db import models
@@ -6,7 +7,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from policies.models import Account
-from skills_app.contracts.manifest import Manifest
+from skills_app.contracts.manifest import Execution, Manifest
 
 
 class Status(models.TextChoices):
@@ -57,6 +58,9 @@ class Skill(models.Model):
         """The newer first."""
         return list(self.versions.filter(status=Status.ACTIVE).order_by("-activation"))
 
+    def staging_version(self) -> "Version | None":
+        return self.versions.filter(status=Status.STAGING).first()
+
 
 class Version(models.Model):
     skill = models.ForeignKey(Skill, models.CASCADE, related_name="versions", verbose_name=_("skill"))
@@ -71,14 +75,23 @@ class Version(models.Model):
     findings = models.JSONField(_("findings"), default=list)
     authors = models.ManyToManyField(Account, related_name="+", verbose_name=_("registered by"))
     registered_at = models.DateTimeField(_("registered"), default=timezone.now)
+    review_requested_at = models.DateTimeField(_("review requested"), null=True)
+    # The last attempt to reach its upstream, and what was wrong, if anything.
+    probed_at = models.DateTimeField(null=True)
+    probe_problem = models.TextField(blank=True)
 
     status = models.CharField(_("status"), max_length=16, choices=Status, default=Status.DEV)
     status_since = models.DateTimeField(_("in this status since"), default=timezone.now)
+    # The rollout's period when the status began or, in dev, when the content was registered.
+    status_period = models.BigIntegerField(default=0)
+    status_by = models.CharField(max_length=150, blank=True)
+    status_reason = models.TextField(blank=True)
     left_dev = models.BooleanField(default=False)
     # The revision at which it last became active. It orders two active versions whatever the hosts' clocks say.
     activation = models.BigIntegerField(null=True)
     traffic_ratio = models.FloatField(_("traffic ratio"), default=0)
     forced_reason = models.TextField(_("reason for forcing"), blank=True)
+    overrides = models.JSONField(_("overrides"), default=dict)
 
     class Meta:
         verbose_name = _("version")
@@ -100,3 +113,8 @@ class Version(models.Model):
     @property
     def forced(self) -> bool:
         return bool(self.forced_reason)
+
+    @property
+    def execution(self) -> Execution:
+        """With the owner's overrides."""
+        return replace(self.manifest.execution, **self.overrides)

@@ -17,6 +17,12 @@ def holds(actor: Actor, right: Right, skill: Skill) -> bool:
     )
 
 
+def is_granted(right: Right, skill: Skill) -> bool:
+    """To anyone."""
+    grant = {"content_object": skill, "permission__codename": right}
+    return any(grants.objects.filter(**grant).exists() for grants in (AccountGrant, GroupGrant))
+
+
 def may_develop(actor: Actor, skill: Skill) -> bool:
     return actor.is_admin or (actor.may(Power.REGISTER) and holds(actor, Right.DEVELOP, skill))
 
@@ -24,9 +30,7 @@ def may_develop(actor: Actor, skill: Skill) -> bool:
 def may_release(actor: Actor, skill: Skill) -> bool:
     if actor.is_admin or not actor.may(Power.RELEASE):
         return actor.is_admin
-    grant = {"content_object": skill, "permission__codename": Right.RELEASE}
-    has_named_owners = any(grants.objects.filter(**grant).exists() for grants in (AccountGrant, GroupGrant))
-    return not has_named_owners or holds(actor, Right.RELEASE, skill)
+    return not is_granted(Right.RELEASE, skill) or holds(actor, Right.RELEASE, skill)
 
 
 def may_stop(actor: Actor, skill: Skill) -> bool:
@@ -59,3 +63,34 @@ def require_owner_or_security(actor: Actor, skill: Skill) -> None:
     if not may_stop(actor, skill):
         cause = msg("{account} may not stop or restart {skill}.", account=actor.name, skill=skill.name)
         raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask security, or one of the skill's owners."))
+
+
+def _skills_granted(right: Right, account: Account | None = None) -> set[int]:
+    """Those on which the account holds the right or, with no account, on which anyone does."""
+    own = AccountGrant.objects.filter(permission__codename=right)
+    shared = GroupGrant.objects.filter(permission__codename=right)
+    if account:
+        own, shared = own.filter(user=account), shared.filter(group__in=account.groups.all())
+    return {*own.values_list("content_object", flat=True), *shared.values_list("content_object", flat=True)}
+
+
+def owned_skills(account: Account) -> set[int]:
+    """The ids of all the skills for which `may_release` is true."""
+    if not account.may(Power.RELEASE):
+        return set()
+    every = set(Skill.objects.values_list("pk", flat=True))
+    return (
+        every
+        if account.is_admin
+        else (every - _skills_granted(Right.RELEASE)) | _skills_granted(Right.RELEASE, account)
+    )
+
+
+def developed_skills(account: Account) -> set[int]:
+    return _skills_granted(Right.DEVELOP, account) if account.may(Power.REGISTER) else set()
+
+
+def require_developer_or_owner(actor: Actor, skill: Skill) -> None:
+    if not may_develop(actor, skill) and not may_release(actor, skill):
+        cause = msg("{account} neither develops nor owns {skill}.", account=actor.name, skill=skill.name)
+        raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask one of the skill's developers or owners."))

@@ -1,0 +1,45 @@
+"""Running the one readiness check that contacts the upstream."""
+
+from django.utils import timezone
+
+from policies.models import Account, Actor
+from policies.roles import Power
+from skills_app.actions.base import require
+from skills_app.actions.lookups import find_version
+from skills_app.calls.runtime import current_runtime
+from skills_app.calls.snapshot import read_destinations
+from skills_app.errors import SkillwardError
+from skills_app.insights.standing import reviews_of
+from skills_app.models import Status, Version
+from skills_app.rights import may_develop, may_stop, require_developer_or_owner
+from skills_app.runners.health import probe
+from skills_app.runners.targets import Reach
+
+
+def may_run_checks(actor: Actor, version: Version) -> bool:
+    return may_develop(actor, version.skill) or may_stop(actor, version.skill)
+
+
+def run_checks(*, actor: Actor, name: str, number: str) -> Version:
+    require(actor, Power.READ_CATALOG)
+    version = find_version(name, number)
+    if not may_run_checks(actor, version):
+        require_developer_or_owner(actor, version.skill)
+    probe_upstream(actor, version)
+    return find_version(name, number)
+
+
+def probe_upstream(actor: Actor, version: Version) -> None:
+    """Outside any transaction. Unreviewed content reaches a destination no more by a probe than by a call."""
+    if not version.manifest.execution.is_http:
+        return
+    reviews = reviews_of(version)
+    trusted = actor.is_admin or (not reviews.rejection and (version.status != Status.DEV or reviews.security))
+    developer = (actor.pk, actor.name) if isinstance(actor, Account) and not trusted else None
+    runtime, reach = current_runtime(), Reach(read_destinations(), developer)
+    try:
+        problem = runtime.submit(probe(version.execution, reach, runtime.connections.outbound)).result()
+    except SkillwardError:
+        return
+    same_content = Version.objects.filter(pk=version.pk, digest=version.digest)
+    same_content.update(probed_at=timezone.now(), probe_problem=problem or "")

@@ -1,0 +1,45 @@
+"""The scheduled job that moves each ramp by at most one step."""
+
+from datetime import timedelta
+
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from policies.models import RAMP
+from skills_app.actions.base import change
+from skills_app.actions.moves import begin_step, move, stop_ramp
+from skills_app.contracts.ramps import Move, Verdict, next_ratio
+from skills_app.insights.ramps import ramp_verdict
+from skills_app.models import Ramp, Status
+
+
+def _running() -> QuerySet[Ramp]:
+    """The kill switch pauses a ramp."""
+    return Ramp.objects.filter(skill__enabled=True).select_related("version__skill", "skill__rollout")
+
+
+def _news(ramp: Ramp) -> Verdict | None:
+    now = timezone.now()
+    if now - ramp.step_since < timedelta(seconds=ramp.hold_seconds):
+        return None
+    verdict = ramp_verdict(ramp, now)
+    return None if verdict.move is Move.WAIT or (verdict.move is Move.ASK_OWNER and ramp.asks_owner) else verdict
+
+
+def advance_ramps() -> None:
+    for seen in filter(_news, list(_running())):
+        # Judged again in turn with other actions, so a second scheduler or a person's move is never overridden.
+        with change(RAMP) as current:
+            ramp = _running().filter(pk=seen.pk, step_period=seen.step_period).first()
+            if ramp is None or (verdict := _news(ramp)) is None:
+                continue
+            if verdict.move is Move.ROLL_BACK:
+                stop_ramp(current, ramp.skill, verdict.reason, "ramp.failed")
+                move(current, ramp.version, Status.INACTIVE, verdict.reason, "version.rolled_back")
+            elif verdict.move is Move.ASK_OWNER:
+                _running().filter(pk=ramp.pk).update(asks_owner=True)
+                current.record("ramp.stalled", ramp.version, reason=verdict.reason)
+            elif (ratio := next_ratio(ramp.steps, ramp.version.traffic_ratio)) is None:
+                stop_ramp(current, ramp.skill, verdict.reason, "ramp.finished")
+            else:
+                begin_step(current, ramp, ratio, verdict.reason)

@@ -1,0 +1,90 @@
+"""What a ramp does next: a pure function of its state, the totals and the time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from skills_app.contracts.comparison import Z_99, difference_interval
+from skills_app.contracts.durations import rough_duration
+from skills_app.contracts.gates import Gate, as_percent
+from skills_app.contracts.totals import Totals
+from skills_app.messages import msg
+
+DEFAULT_STEPS = (0.01, 0.05, 0.2, 1.0)
+DEFAULT_HOLD = "15m"
+PATIENCE_SECONDS = 86_400
+_FEWEST_REFUSALS = 5
+
+
+class Move(Enum):
+    WAIT = auto()
+    ASK_OWNER = auto()
+    ADVANCE = auto()
+    ROLL_BACK = auto()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    move: Move
+    reason: str
+
+
+@dataclass(frozen=True)
+class Step:
+    ratio: float
+    next_ratio: float | None
+    hold_seconds: int
+    seconds_held: float
+    # The calls routed to the version since the step began, and the older version's to compare them with.
+    totals: Totals
+    baseline: Totals
+
+
+def next_ratio(steps: Sequence[float], ratio: float) -> float | None:
+    return next((step for step in steps if step > ratio), None)
+
+
+def judge_step(step: Step, gate: Gate, misses_recent_callers: Callable[[], bool]) -> Verdict:
+    """1. Wait out the hold. 2. Roll back on evidence. 3. Advance on evidence. 4. Skip or wait without any."""
+    totals, needed = step.totals, max(gate.min_calls, 1)
+    onward = msg("finishes") if step.next_ratio is None else msg("goes to {ratio}", ratio=as_percent(step.next_ratio))
+    facts = {"ratio": as_percent(step.ratio), "onward": onward, "good": totals.successes, "needed": needed}
+    if (left := step.hold_seconds - step.seconds_held) > 0:
+        text = "The ramp holds {ratio} for {left} more, then {onward} if its calls meet the gate, or rolls back if not."
+        return Verdict(Move.WAIT, msg(text, left=rough_duration(left), **facts))
+    failures = gate.failures(totals)
+    if failures and totals.judged >= needed:
+        return Verdict(Move.ROLL_BACK, " ".join(failures))
+    if refusals := _excess_refusals(totals, step.baseline, needed):
+        return Verdict(Move.ROLL_BACK, refusals)
+    if totals.successes >= needed:
+        return Verdict(
+            Move.ADVANCE, msg("At {ratio}, {good} successful calls met the gate, so the ramp {onward}.", **facts)
+        )
+    if not totals.calls and step.next_ratio is not None and misses_recent_callers():
+        return Verdict(Move.ADVANCE, msg("{ratio} of users includes no recent caller, so the ramp {onward}.", **facts))
+    if step.seconds_held - step.hold_seconds >= PATIENCE_SECONDS:
+        text = "The ramp has waited a day at {ratio} with {good} of the {needed} successful calls that it needs. "
+        return Verdict(
+            Move.ASK_OWNER, msg(text + "Set the share yourself, lower the gate, or leave it waiting.", **facts)
+        )
+    text = "The ramp waits at {ratio} for more calls: it has {good} of the {needed} successful ones that it needs."
+    return Verdict(Move.WAIT, msg(text, **facts))
+
+
+def _excess_refusals(totals: Totals, baseline: Totals, needed: int) -> str | None:
+    """A version whose upstream only answers 404 never fails the gate, which leaves out the caller's mistakes."""
+    facts = {"refused": totals.refused, "calls": totals.attempted}
+    if not baseline.attempted:
+        if totals.upstream_4xx >= max(needed, _FEWEST_REFUSALS) and not totals.successes:
+            return msg("{refused} of {calls} calls were turned down, and none succeeded.", **facts)
+        return None
+    low, _ = difference_interval(
+        (totals.refused, max(totals.attempted, 1)), (baseline.refused, baseline.attempted), Z_99
+    )
+    if totals.refused < _FEWEST_REFUSALS or low <= 0:
+        return None
+    text = (
+        "{refused} of {calls} calls had invalid input or an upstream 4xx, against {old} of {all} on the older version."
+    )
+    return msg(text, old=baseline.refused, all=baseline.attempted, **facts)

@@ -1,0 +1,104 @@
+"""Counts of calls that can be added together: how they ended, and how long they took."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from skills_app.errors import Code
+
+SUCCESS = "200"
+# The caller's arguments were turned down, by the schema or by the upstream.
+_INVALID = (Code.VALIDATION_FAILED, Code.UPSTREAM_REJECTED)
+_UPSTREAM_4XX = (Code.UPSTREAM_REJECTED, Code.RATE_LIMIT_EXCEEDED)
+
+
+def outcome_key(status_code: int, error_code: str) -> str:
+    return f"{status_code} {error_code}".strip()
+
+
+def is_failure(key: str) -> bool:
+    """The version's own failure, as opposed to its caller's or the platform's."""
+    return key.startswith("5") and not key.endswith(f" {Code.UNAVAILABLE}")
+
+
+def latency_bucket(duration_ms: int) -> int:
+    """Rounded up to two significant digits, so a figure is at most 10% high and round limits are met exactly."""
+    step = 10 ** max(len(str(duration_ms)) - 2, 0)
+    return -(-duration_ms // step) * step
+
+
+def bucket_floor(bucket: int) -> int:
+    """The shortest duration that a bucket holds."""
+    return bucket + 1 - 10 ** max(len(str(max(bucket - 1, 0))) - 2, 0)
+
+
+@dataclass
+class Totals:
+    outcomes: Counter[str] = field(default_factory=Counter)
+    # Of successes and failures, by bucket.
+    latencies: Counter[int] = field(default_factory=Counter)
+
+    def count(self, status_code: int, error_code: str, duration_ms: int) -> None:
+        key = outcome_key(status_code, error_code)
+        self.outcomes[key] += 1
+        if key == SUCCESS or is_failure(key):
+            self.latencies[latency_bucket(duration_ms)] += 1
+
+    def add(self, outcomes: dict[str, int], latencies: dict[str, int]) -> None:
+        self.outcomes.update(outcomes)
+        self.latencies.update({int(bucket): count for bucket, count in latencies.items()})
+
+    def _with_code(self, codes: Iterable[str]) -> int:
+        return sum(count for key, count in self.outcomes.items() if key.partition(" ")[2] in codes)
+
+    @property
+    def calls(self) -> int:
+        return self.outcomes.total()
+
+    @property
+    def successes(self) -> int:
+        return self.outcomes[SUCCESS]
+
+    @property
+    def judged(self) -> int:
+        return self.successes + sum(count for key, count in self.outcomes.items() if is_failure(key))
+
+    @property
+    def success_rate(self) -> float | None:
+        return self.successes / self.judged if self.judged else None
+
+    @property
+    def invalid(self) -> int:
+        return self._with_code(_INVALID)
+
+    @property
+    def upstream_4xx(self) -> int:
+        return self._with_code(_UPSTREAM_4XX)
+
+    @property
+    def refused(self) -> int:
+        return self._with_code({*_INVALID, *_UPSTREAM_4XX})
+
+    @property
+    def attempted(self) -> int:
+        """The calls whose end says something about the version."""
+        return self.judged + self.refused
+
+    @property
+    def errors(self) -> list[tuple[str, int]]:
+        return [(key, count) for key, count in self.outcomes.most_common() if key != SUCCESS]
+
+    @property
+    def p95_ms(self) -> int | None:
+        return self.percentile(95)
+
+    def percentile(self, percent: int) -> int | None:
+        return self.latency_at(math.ceil(self.latencies.total() * percent / 100))
+
+    def latency_at(self, rank: int) -> int | None:
+        """The bucket of the call with this rank, from 1 for the fastest."""
+        buckets = sorted(self.latencies)
+        reached = zip(buckets, accumulate(self.latencies[bucket] for bucket in buckets), strict=True)
+        return next((bucket for bucket, count in reached if count >= rank >= 1), None)

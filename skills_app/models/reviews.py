@@ -1,0 +1,36 @@
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from policies.models import Account
+from skills_app.models.skills import Version
+
+
+class ReviewRole(models.TextChoices):
+    SECURITY = "security", _("security")
+    OWNER = "owner", _("owner")
+
+
+class Decision(models.TextChoices):
+    APPROVE = "approve", _("approved")
+    REJECT = "reject", _("rejected")
+
+
+class Review(models.Model):
+    # A rejection outlives its version, or deleting and registering again would undo it.
+    version = models.ForeignKey(Version, models.SET_NULL, null=True, related_name="reviews")
+    digest = models.CharField(_("digest"), max_length=64, db_index=True)
+    role = models.CharField(_("role"), max_length=16, choices=ReviewRole)
+    decision = models.CharField(_("decision"), max_length=16, choices=Decision)
+    reviewer = models.ForeignKey(Account, models.PROTECT, related_name="+", verbose_name=_("reviewer"))
+    comment = models.TextField(_("comment"), blank=True)
+    at = models.DateTimeField(_("time"), default=timezone.now)
+    # Set when the version is registered again.
+    void = models.BooleanField(default=False)
+
+    class Meta:
+        verbose_name = _("review")
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"{self.role} {self.decision}"

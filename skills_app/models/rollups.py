@@ -1,0 +1,35 @@
+from django.db import models
+
+
+class Rollup(models.Model):
+    """The totals of one version's calls in one period and hour."""
+
+    skill_name = models.CharField(max_length=64)
+    skill_version = models.CharField(max_length=64)
+    period = models.BigIntegerField()
+    pinned = models.BooleanField()
+    hour = models.DateTimeField()
+    outcomes = models.JSONField(default=dict)
+    latencies = models.JSONField(default=dict)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["skill_name", "skill_version", "period", "pinned", "hour"], name="one_rollup_an_hour"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.skill_name}@{self.skill_version} {self.hour}"
+
+
+class CallSequence(models.Model):
+    """The last number given to an ended call. The lock on this one row lets one job roll up at a time."""
+
+    last = models.BigIntegerField(default=0)
+
+    class Meta:
+        constraints = [models.CheckConstraint(condition=models.Q(id=1), name="one_call_sequence")]
+
+    def __str__(self) -> str:
+        return str(self.last)

@@ -1,0 +1,41 @@
+"""Asks whether an upstream is there. It sends no input, no credential of the skill's, and never a write."""
+
+import asyncio
+
+from django.conf import settings
+
+from skills_app.contracts.manifest import Execution
+from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, Outbound, ReplyTooLargeError
+from skills_app.messages import msg
+from skills_app.runners.targets import Reach, resolve_execution, resolve_target
+
+LONGEST_PROBE_SECONDS = 10
+
+
+async def probe(execution: Execution, reach: Reach, outbound: Outbound) -> str | None:
+    """What is wrong, if anything. Raises SkillwardError when the upstream may not be contacted."""
+    target, _ = resolve_execution(execution, reach)
+    if execution.health_check:
+        target = resolve_target(execution.health_check, (), reach)
+    what = msg("The health check") if execution.health_check else msg("A HEAD request to its origin")
+    seconds = min(execution.timeout_ms / 1000, LONGEST_PROBE_SECONDS)
+    try:
+        async with asyncio.timeout(seconds):
+            reply = await outbound.request(
+                "GET" if execution.health_check else "HEAD",
+                target.url({}) if execution.health_check else f"{target.destination.origin}/",
+                headers={},
+                body=None,
+                ca_certificates=target.destination.ca_certificates,
+                connect_seconds=seconds,
+                max_bytes=settings.LIMITS.reply_bytes,
+            )
+    except TimeoutError:
+        return msg("{what} got no answer within {seconds:g} s.", what=what, seconds=seconds)
+    except NotConnectedError as error:
+        return msg("{what} failed: {cause}.", what=what, cause=error)
+    except (BrokenExchangeError, ReplyTooLargeError):
+        return msg("{what} got no usable HTTP answer.", what=what)
+    if execution.health_check and not 200 <= reply.status < 300:
+        return msg("{what} was answered with {status}.", what=what, status=reply.status)
+    return None
