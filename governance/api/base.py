@@ -23,6 +23,7 @@ from policies.models import Account, ApiKey
 from policies.roles import Power
 from skills_app.actions.base import invalid, require
 from skills_app.calls.failures import unauthenticated
+from skills_app.contracts.durations import parse_duration
 from skills_app.contracts.jsontext import parse_request_body
 from skills_app.messages import msg, nearest
 
@@ -75,15 +76,26 @@ class Body(serializers.Serializer):
         return msg("Not a known field; the fields are {names}.", names=", ".join(self.fields))
 
 
-class Share(serializers.FloatField):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(min_value=0, max_value=1, **options)
-
+class Number(serializers.FloatField):
     def to_internal_value(self, data: Any) -> float:
         # float() would also take true, and "nan", which passes any range.
         if type(data) not in (int, float):
             self.fail("invalid")
         return super().to_internal_value(data)
+
+
+class Share(Number):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(min_value=0, max_value=1, **options)
+
+
+class Duration(serializers.CharField):
+    def to_internal_value(self, data: Any) -> str:
+        try:
+            parse_duration(text := super().to_internal_value(data))
+        except ValueError:
+            raise serializers.ValidationError(msg("Write a duration such as 30s, 10m, 2h or 7d.")) from None
+        return text
 
 
 def names(**options: Any) -> serializers.ListField:

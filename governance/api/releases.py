@@ -1,20 +1,39 @@
-"""Moving versions between statuses."""
+"""Moving a version between statuses, and overriding how it runs."""
+
+from typing import Any
 
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import Body, Endpoint, Share, reason
+from governance.api.base import Body, Endpoint, Number, Share, reason
 from governance.api.skills import VersionSerializer
 from skills_app.actions.releases import set_status
+from skills_app.actions.rollouts import set_overrides
+from skills_app.contracts.structure import override_bounds
 from skills_app.models import Status
+
+
+def _override(name: str) -> dict[str, Any]:
+    return {**override_bounds(name), "required": False, "allow_null": True}
 
 
 class MoveSerializer(Body):
     status = serializers.ChoiceField(Status.values)
     traffic_ratio = Share(required=False, allow_null=True)
+    waive_traffic = serializers.BooleanField(
+        default=False, help_text="For an owner, with a reason: skips the gate's hold and its count of calls."
+    )
     force = serializers.BooleanField(default=False, help_text="For an admin, with a reason.")
+    reason = reason()
+
+
+class OverridesSerializer(Body):
+    timeout_ms = serializers.IntegerField(**_override("timeout_ms"))
+    max_retries = serializers.IntegerField(**_override("max_retries"))
+    backoff_factor = Number(**_override("backoff_factor"))
+    max_concurrency = serializers.IntegerField(**_override("max_concurrency"))
     reason = reason()
 
 
@@ -25,3 +44,12 @@ class VersionStatus(Endpoint):
     def post(self, request: Request, name: str, version: str) -> Response:
         """Move a version to another status."""
         return self.answer(set_status(actor=self.actor, name=name, number=version, **self.body(MoveSerializer)))
+
+
+class Overrides(Endpoint):
+    serializer_class = VersionSerializer
+
+    @extend_schema(request=OverridesSerializer)
+    def patch(self, request: Request, name: str, version: str) -> Response:
+        """Change how a released version runs. Null brings back the manifest's own value."""
+        return self.answer(set_overrides(actor=self.actor, name=name, number=version, **self.body(OverridesSerializer)))

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.core.files.uploadedfile import UploadedFile
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
 from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
@@ -17,10 +17,14 @@ from skills_app.actions.lookups import find_skill, find_version
 from skills_app.actions.registration import delete_version, register_version
 from skills_app.actions.releases import set_enabled
 from skills_app.contracts.documents import SourceFile
+from skills_app.contracts.findings import Severity
 from skills_app.contracts.loading import SCHEMA_KEYS
+from skills_app.discovery.dependencies import stranded_without
 from skills_app.discovery.next_steps import next_step
+from skills_app.discovery.readiness import findings_of
+from skills_app.insights.standing import reviews_of
 from skills_app.messages import msg, shorten
-from skills_app.models import Skill, Version
+from skills_app.models import Review, Skill, Version
 
 
 class VersionSummarySerializer(serializers.ModelSerializer):
@@ -32,18 +36,51 @@ class VersionSummarySerializer(serializers.ModelSerializer):
         fields = ["version", "status", "digest", "traffic_ratio", "forced"]
 
 
+class FindingSerializer(serializers.Serializer):
+    severity = serializers.ChoiceField([severity.value for severity in Severity])
+    code = serializers.CharField()
+    path = serializers.CharField()
+    message = serializers.CharField()
+    fix = serializers.CharField()
+    file = serializers.CharField(required=False)
+    line = serializers.IntegerField(required=False, allow_null=True)
+
+
+class ReviewSerializer(serializers.ModelSerializer):
+    reviewer = serializers.CharField(source="reviewer.name")
+
+    class Meta:
+        model = Review
+        fields = ["role", "decision", "digest", "reviewer", "comment", "at"]
+
+
 class VersionSerializer(VersionSummarySerializer):
     name = serializers.CharField(source="skill.name")
     authors: Any = serializers.SlugRelatedField(slug_field="name", many=True, read_only=True)
     manifest = serializers.JSONField(source="manifest.document", help_text="In the main form, with schemas inline.")
+    findings = serializers.SerializerMethodField(help_text="As the catalog stands now, blockers first.")
+    reviews = serializers.SerializerMethodField(help_text="Those that count for the present digest.")
+    needed_by = serializers.SerializerMethodField(help_text="The versions that need it, and accept no other.")
     next_step = serializers.SerializerMethodField()
 
     class Meta:
         model = Version
         fields = [
-            *("name", *VersionSummarySerializer.Meta.fields, "forced_reason", "findings", "next_step"),
-            *("authors", "registered_at", "status_since", "manifest"),
+            *("name", *VersionSummarySerializer.Meta.fields, "forced_reason", "findings", "next_step", "reviews"),
+            *("review_requested_at", "overrides", "needed_by", "authors", "registered_at", "status_since"),
+            *("status_by", "status_reason", "manifest"),
         ]
+
+    @extend_schema_field(FindingSerializer(many=True))
+    def get_findings(self, version: Version) -> list[dict[str, Any]]:
+        return [finding.as_dict() for finding in findings_of(version)]
+
+    @extend_schema_field(ReviewSerializer(many=True))
+    def get_reviews(self, version: Version) -> Any:
+        return ReviewSerializer(reviews_of(version).all, many=True).data
+
+    def get_needed_by(self, version: Version) -> list[str]:
+        return [str(other) for other in stranded_without(version.skill, version)]
 
     def get_next_step(self, version: Version) -> str:
         return next_step(version)
@@ -59,6 +96,17 @@ class SkillSerializer(serializers.ModelSerializer):
     class Meta:
         model = Skill
         fields = ["name", "title", "description", "tier", "tags", "enabled", "created_at", "versions"]
+
+
+class SkillDetailSerializer(SkillSerializer):
+    needed_by = serializers.SerializerMethodField(help_text="The versions of other skills that fail without it.")
+
+    class Meta:
+        model = Skill
+        fields = [*SkillSerializer.Meta.fields, "needed_by"]
+
+    def get_needed_by(self, skill: Skill) -> list[str]:
+        return [str(other) for other in stranded_without(skill)]
 
 
 class UploadSerializer(serializers.Serializer):
@@ -116,7 +164,7 @@ def _uploaded_files(request: Request) -> dict[str, SourceFile]:
 
 
 class OneSkill(Endpoint):
-    serializer_class = SkillSerializer
+    serializer_class = SkillDetailSerializer
 
     def get(self, request: Request, name: str) -> Response:
         """Read a skill."""

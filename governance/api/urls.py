@@ -1,6 +1,6 @@
 from django.urls import path
 
-from governance.api import accounts, destinations, end_users, grants, records, releases, skills
+from governance.api import accounts, destinations, end_users, grants, records, releases, reviews, rollouts, skills
 
 _VERSION = "skills/<str:name>/versions/<str:version>"
 
@@ -9,6 +9,13 @@ urlpatterns = [
     path("skills/<str:name>", skills.OneSkill.as_view()),
     path(_VERSION, skills.OneVersion.as_view()),
     path(f"{_VERSION}/status", releases.VersionStatus.as_view()),
+    path(f"{_VERSION}/overrides", releases.Overrides.as_view()),
+    path(f"{_VERSION}/checks", reviews.Checks.as_view()),
+    path(f"{_VERSION}/diff", reviews.Diff.as_view()),
+    path(f"{_VERSION}/review-request", reviews.ReviewRequest.as_view()),
+    path(f"{_VERSION}/reviews", reviews.Reviews.as_view()),
+    path("skills/<str:name>/rollout", rollouts.SkillRollout.as_view()),
+    path("skills/<str:name>/rollback", rollouts.Rollback.as_view()),
     path("skills/<str:name>/grants", grants.SkillGrants.as_view()),
     path("grants", grants.BulkGrants.as_view()),
     path("accounts", accounts.Accounts.as_view()),

@@ -110,19 +110,40 @@ def grant(client: Client, name: str, account: str, right: str) -> None:
 @click.argument("skill", metavar="NAME@VERSION")
 @click.option("--ratio", type=click.FloatRange(0, 1), help="The share of users, from 0 to 1.")
 @click.option("--force", is_flag=True, help="As an admin, make it active at once. Needs --reason.")
+@click.option("--waive-traffic", is_flag=True, help="As an owner, skip the gate's hold and count. Needs --reason.")
 @click.option("--reason", default="", help="For the audit log.")
 @_with_client
-def release(client: Client, skill: str, ratio: float | None, force: bool, reason: str) -> None:
-    """Make a version active, or change its share of users."""
+def release(client: Client, skill: str, ratio: float | None, force: bool, waive_traffic: bool, reason: str) -> None:
+    """Move a version one step on: to review, to staging, to active, or to another share of users."""
     name, _, number = skill.partition("@")
     if not number:
         raise click.UsageError(f"Name the version too, as in {name}@1.0.0.")
-    body = {"status": "active", "traffic_ratio": ratio, "force": force, "reason": reason}
-    version = _body(client.manage("POST", "skills", name, "versions", number, "status", body=body))
-    show(
-        f"{skill} is active for {version['traffic_ratio'] * 100:g}% of users{' (forced)' if version['forced'] else ''}."
+    path = ("skills", name, "versions", number)
+    version = _body(client.manage("GET", *path))
+    if force or version["status"] not in ("dev", "active"):
+        move = {"traffic_ratio": ratio, "force": force, "waive_traffic": waive_traffic, "reason": reason}
+        version = _body(client.manage("POST", *path, "status", body={"status": "active", **move}))
+    elif version["status"] == "dev":
+        version = _leave_dev(client, path, version, reason)
+    elif ratio is not None:
+        share = {"version": number, "traffic_ratio": ratio, "reason": reason}
+        _body(client.manage("PATCH", "skills", name, "rollout", body=share))
+        version = _body(client.manage("GET", *path))
+    where = (
+        f"active for {version['traffic_ratio'] * 100:g}% of users" if version["status"] == "active" else "in staging"
     )
+    show(f"{skill} is {where}{' (forced)' if version['forced'] else ''}.")
     tell(f"Next: {version['next_step']}")
+
+
+def _leave_dev(client: Client, path: tuple[str, ...], version: dict[str, Any], reason: str) -> Any:
+    if not version["review_requested_at"] and all(review["role"] != "security" for review in version["reviews"]):
+        asked = client.manage("POST", *path, "review-request")
+        if asked.ok:
+            # Scripts take 0 to mean that the version moved.
+            tell(f"It stays in dev, and is now in security's inbox.\nNext: {asked.body['next_step']}")
+            raise click.exceptions.Exit(1)
+    return _body(client.manage("POST", *path, "status", body={"status": "staging", "reason": reason}))
 
 
 COMMANDS = [register, call, grant, release]

@@ -6,7 +6,7 @@ from typing import Any
 from django.utils import timezone
 
 from skills_app.actions.base import Change, blocked
-from skills_app.contracts.durations import format_duration, parse_duration
+from skills_app.contracts.durations import parse_duration
 from skills_app.contracts.gates import as_percent
 from skills_app.messages import msg
 from skills_app.models import Ramp, Skill, Status, Version
@@ -66,6 +66,6 @@ def begin_step(current: Change, ramp: Ramp, ratio: float, reason: str) -> None:
 
 def stop_ramp(current: Change, skill: Skill, reason: str, action: str = "ramp.stopped") -> None:
     if ramp := Ramp.objects.filter(skill=skill).first():
-        before = {"steps": ramp.steps, "hold": format_duration(ramp.hold_seconds)}
+        before = {"steps": ramp.steps, "hold": ramp.hold}
         current.record(action, ramp.version, before, reason=reason)
         ramp.delete()

@@ -61,7 +61,7 @@ def _checked_steps(steps: list[float]) -> list[float]:
 
 
 def _audience(rollout: Rollout) -> dict[str, Any]:
-    return {"staging_ratio": rollout.staging_ratio, "users": rollout.tester_users, "agents": rollout.tester_agents}
+    return {"staging_ratio": rollout.staging_ratio, **rollout.testers}
 
 
 def _set_audience(current: Change, rollout: Rollout, given: dict[str, Any], reason: str) -> None:

@@ -8,6 +8,8 @@ from skills_app.contracts.durations import format_duration, rough_duration
 from skills_app.contracts.totals import Totals
 from skills_app.messages import msg
 
+MOST_CALLS, MOST_MILLISECONDS = 1_000_000_000, 86_400_000
+
 
 def as_percent(ratio: float) -> str:
     return f"{round(ratio * 100, 2):g}%"

@@ -12,6 +12,7 @@ from skills_app.messages import msg
 
 DEFAULT_STEPS = (0.01, 0.05, 0.2, 1.0)
 DEFAULT_HOLD = "15m"
+MOST_STEPS = 100
 PATIENCE_SECONDS = 86_400
 _FEWEST_REFUSALS = 5
 

@@ -15,11 +15,22 @@ from skills_app.messages import msg, nearest, shorten
 
 
 @cache
+def _schema() -> dict[str, Any]:
+    return dict(json.loads(files(__package__).joinpath("manifest.schema.json").read_bytes()))
+
+
+@cache
 def _validator() -> Any:
     # Imported here because it takes long, and only registration needs it.
     from jsonschema import Draft202012Validator
 
-    return Draft202012Validator(json.loads(files(__package__).joinpath("manifest.schema.json").read_bytes()))
+    return Draft202012Validator(_schema())
+
+
+def override_bounds(key: str) -> dict[str, Any]:
+    """An override may be whatever a manifest may say."""
+    rule = _schema()["$defs"].get(key) or _schema()["properties"]["execution"]["properties"][key]
+    return {"min_value": rule["minimum"], "max_value": rule["maximum"]}
 
 
 def check_structure(document: Document) -> list[Finding]:

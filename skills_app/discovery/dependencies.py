@@ -41,10 +41,12 @@ def dependents_of(skill: Skill) -> list[Need]:
 
 
 def stranded_without(skill: Skill, version: Version | None = None) -> list[Version]:
-    """The versions that would lose a required dependency if this version went or, with none, the whole skill."""
+    """The versions that lack a required dependency without this version or, with none, without the whole skill."""
+    if version and version.activation is None:
+        return []
     stranded = []
     for need in dependents_of(skill):
-        if need.required and (met_by := need.met_by()) and (version is None or met_by == [version]):
+        if need.required and (version is None or (need.accepts(version.number) and need.met_by() in ([], [version]))):
             stranded.append(need.version)
     return list(dict.fromkeys(stranded))
 

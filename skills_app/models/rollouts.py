@@ -4,6 +4,7 @@ from django.conf import settings
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
+from skills_app.contracts.durations import format_duration
 from skills_app.contracts.gates import Gate
 from skills_app.models.skills import Skill, Version
 
@@ -33,6 +34,10 @@ class Rollout(models.Model):
     def gate(self) -> Gate:
         return replace(settings.GATE, **self.own_gate)
 
+    @property
+    def testers(self) -> dict[str, list[str]]:
+        return {"users": self.tester_users, "agents": self.tester_agents}
+
 
 class Ramp(models.Model):
     """Exists while it runs. Its current step is its version's traffic ratio."""
@@ -47,3 +52,7 @@ class Ramp(models.Model):
 
     def __str__(self) -> str:
         return str(self.version)
+
+    @property
+    def hold(self) -> str:
+        return format_duration(self.hold_seconds)

@@ -1,0 +1,113 @@
+"""What a reviewer reads about a version, and their decision."""
+
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from governance.api.base import Body, Endpoint
+from governance.api.skills import ReviewSerializer, VersionSerializer
+from skills_app.actions.checks import run_checks
+from skills_app.actions.lookups import find_version
+from skills_app.actions.reviews import request_review, review_version
+from skills_app.contracts.differences import Kind
+from skills_app.discovery.impact import Impact, impact_of, live_version
+from skills_app.insights.standing import reviews_of
+from skills_app.models import Decision, ReviewRole
+
+
+class DiffQuery(serializers.Serializer):
+    against = serializers.CharField(max_length=64, required=False, help_text="By default, the live version.")
+
+
+class ChangeSerializer(serializers.Serializer):
+    path = serializers.CharField()
+    kind = serializers.ChoiceField([kind.value for kind in Kind])
+    message = serializers.CharField()
+
+
+class DependentSerializer(serializers.Serializer):
+    name = serializers.CharField(source="version.skill.name")
+    version = serializers.CharField(source="version.number")
+    range = serializers.CharField()
+
+
+class ReplaySerializer(serializers.Serializer):
+    calls = serializers.IntegerField(help_text="The recent calls that the other version accepted.")
+    refused = serializers.IntegerField()
+    masked = serializers.IntegerField(help_text="Not judged, because a value in question is masked.")
+    erased = serializers.IntegerField(help_text="Not tried, because the input is no longer kept.")
+    message = serializers.CharField(source="__str__")
+
+
+class DiffSerializer(serializers.Serializer):
+    against = serializers.CharField(source="against.number", allow_null=True, help_text="Null when none is live.")
+    breaking = serializers.BooleanField()
+    changes = ChangeSerializer(many=True, help_text="Worst first.")
+    dependents = DependentSerializer(many=True)
+    agents = serializers.SerializerMethodField(help_text="Who called lately, and how often.")
+    replay = ReplaySerializer()
+
+    def get_agents(self, impact: Impact) -> dict[str, int]:
+        return dict(impact.agents)
+
+
+class DecisionSerializer(Body):
+    role = serializers.ChoiceField(ReviewRole.values)
+    decision = serializers.ChoiceField(Decision.values)
+    digest = serializers.CharField(max_length=100, help_text="Of the content that was read.")
+    comment = serializers.CharField(max_length=2000, allow_blank=True, default="", help_text="A rejection needs one.")
+
+
+class ReviewListSerializer(serializers.Serializer):
+    results = ReviewSerializer(many=True)
+    next = serializers.CharField(allow_null=True, help_text="Always null: a version's reviews come in one page.")
+
+
+class Diff(Endpoint):
+    serializer_class = DiffSerializer
+
+    @extend_schema(parameters=[DiffQuery])
+    def get(self, request: Request, name: str, version: str) -> Response:
+        """Compare a version with another, and see whom the changes touch."""
+        query = DiffQuery(data=request.query_params)
+        query.is_valid(raise_exception=True)
+        found, other = find_version(name, version), query.validated_data.get("against")
+        return self.answer(
+            impact_of(found, find_version(name, other) if other else live_version(found), timezone.now())
+        )
+
+
+class Checks(Endpoint):
+    serializer_class = VersionSerializer
+
+    @extend_schema(request=None)
+    def post(self, request: Request, name: str, version: str) -> Response:
+        """Run the readiness checks again, the one that contacts the upstream included."""
+        return self.answer(run_checks(actor=self.actor, name=name, number=version))
+
+
+class ReviewRequest(Endpoint):
+    serializer_class = VersionSerializer
+
+    @extend_schema(request=None)
+    def post(self, request: Request, name: str, version: str) -> Response:
+        """Ask for review, which puts a dev version in security's inbox."""
+        return self.answer(request_review(actor=self.actor, name=name, number=version))
+
+
+class Reviews(Endpoint):
+    serializer_class = ReviewSerializer
+
+    @extend_schema(responses=ReviewListSerializer)
+    def get(self, request: Request, name: str, version: str) -> Response:
+        """List the reviews that count for a version's present content."""
+        reviews = reviews_of(find_version(name, version)).all
+        return Response({"results": self.get_serializer(reviews, many=True).data, "next": None})
+
+    @extend_schema(request=DecisionSerializer, responses={200: ReviewSerializer, 201: ReviewSerializer})
+    def post(self, request: Request, name: str, version: str) -> Response:
+        """Approve or reject a version. The answer is 200 when you had already said the same."""
+        review, is_new = review_version(actor=self.actor, name=name, number=version, **self.body(DecisionSerializer))
+        return self.answer(review, 201 if is_new else 200)

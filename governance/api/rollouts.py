@@ -1,0 +1,113 @@
+"""A skill's rollout: shares, testers, gate and ramp, with the calls so far."""
+
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from governance.api.base import Body, Duration, Endpoint, Share, names, reason
+from governance.api.skills import VersionSerializer
+from skills_app.actions.lookups import find_skill
+from skills_app.actions.releases import roll_back
+from skills_app.actions.rollouts import update_rollout
+from skills_app.contracts.comparison import Conclusion
+from skills_app.contracts.gates import MOST_CALLS, MOST_MILLISECONDS
+from skills_app.contracts.ramps import MOST_STEPS
+from skills_app.discovery.rollouts import Column, Release
+
+
+class TestersSerializer(Body):
+    users = names(required=False)
+    agents = names(required=False)
+
+
+class GateSerializer(Body):
+    hold = Duration(required=False)
+    min_calls = serializers.IntegerField(min_value=0, max_value=MOST_CALLS, required=False)
+    success_rate = Share(required=False)
+    p95_ms = serializers.IntegerField(min_value=1, max_value=MOST_MILLISECONDS, required=False, allow_null=True)
+
+
+class RampSerializer(Body):
+    steps = serializers.ListField(child=Share(), max_length=MOST_STEPS, required=False)
+    hold = Duration(required=False)
+
+
+class RolloutChangeSerializer(Body):
+    traffic_ratio = Share(required=False, help_text="Of the newer active version. Setting it stops a ramp.")
+    staging_ratio = Share(required=False)
+    testers = TestersSerializer(required=False)
+    gate = GateSerializer(required=False)
+    ramp = RampSerializer(required=False, allow_null=True, help_text="Null stops it.")
+    version = serializers.CharField(max_length=64, required=False, help_text="STALE unless it is the newer active one.")
+    expected_ratio = Share(required=False, help_text="STALE unless it is the present traffic_ratio.")
+    reason = reason()
+
+
+class TrafficSerializer(serializers.Serializer):
+    version = serializers.CharField(source="version.number")
+    status = serializers.CharField(source="version.status")
+    share = serializers.FloatField(allow_null=True, help_text="Of all users. Null for staging.")
+    calls = serializers.IntegerField(source="totals.calls")
+    success_rate = serializers.FloatField(source="totals.success_rate", allow_null=True)
+    p95_ms = serializers.IntegerField(source="totals.p95_ms", allow_null=True)
+    error_types = serializers.SerializerMethodField()
+
+    def get_error_types(self, column: Column) -> dict[str, int]:
+        return dict(column.totals.errors)
+
+
+class EstimateSerializer(serializers.Serializer):
+    value = serializers.FloatField()
+    low = serializers.FloatField()
+    high = serializers.FloatField(allow_null=True, help_text="With low, a 95% interval. Null when calls are too few.")
+
+
+class MeasureSerializer(serializers.Serializer):
+    name = serializers.CharField()
+    older = EstimateSerializer(allow_null=True)
+    newer = EstimateSerializer(allow_null=True)
+    conclusion = serializers.ChoiceField([conclusion.value for conclusion in Conclusion], help_text="About the newer.")
+
+
+class RolloutSerializer(serializers.Serializer):
+    name = serializers.CharField(source="skill.name")
+    version = serializers.CharField(source="newer.number", allow_null=True, help_text="The newer active version.")
+    traffic_ratio = serializers.FloatField(source="newer.traffic_ratio", allow_null=True)
+    staging_ratio = serializers.FloatField(source="rollout.staging_ratio")
+    testers = TestersSerializer(source="rollout.testers")
+    gate = GateSerializer(source="rollout.gate.as_dict")
+    ramp = RampSerializer(allow_null=True)
+    next_step = serializers.CharField()
+    versions = TrafficSerializer(source="columns", many=True)
+    comparison = MeasureSerializer(many=True, allow_null=True, help_text="Null unless two versions are active.")
+
+
+class RollbackSerializer(Body):
+    version = serializers.CharField(max_length=64, help_text="STALE unless it is the newer active version.")
+    reason = reason()
+
+
+class SkillRollout(Endpoint):
+    serializer_class = RolloutSerializer
+
+    def get(self, request: Request, name: str) -> Response:
+        """Read a skill's rollout."""
+        return self.answer(Release(find_skill(name), timezone.now()))
+
+    @extend_schema(request=RolloutChangeSerializer)
+    def patch(self, request: Request, name: str) -> Response:
+        """Change the parts of a rollout that are given, all or none."""
+        skill = update_rollout(actor=self.actor, name=name, **self.body(RolloutChangeSerializer))
+        return self.answer(Release(skill, timezone.now()))
+
+
+class Rollback(Endpoint):
+    serializer_class = VersionSerializer
+
+    @extend_schema(request=RollbackSerializer)
+    def post(self, request: Request, name: str) -> Response:
+        """Make the newer active version inactive."""
+        given = self.body(RollbackSerializer)
+        return self.answer(roll_back(actor=self.actor, name=name, number=given["version"], reason=given["reason"]))
