@@ -115,6 +115,8 @@ UNFOLD = {
     "SITE_URL": None,
     "SITE_FAVICONS": [{"rel": "icon", "type": "image/svg+xml", "href": f"{STATIC_URL}skillward/icon.svg"}],
     "STYLES": [f"{STATIC_URL}skillward/admin.css"],
+    "SCRIPTS": [f"{STATIC_URL}skillward/admin.js"],
+    "DASHBOARD_CALLBACK": "governance.admin.inbox.inbox",
     "SIDEBAR": {"navigation": "governance.admin.navigation.sidebar"},
 }
 

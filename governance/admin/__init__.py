@@ -1,5 +1,16 @@
 """The admin: a module for each screen. Pages only read; every change is a form that calls one action."""
 
-from governance.admin import accounts, calls, destinations, end_users, events, groups, keys, skills, tags, versions
-
-__all__ = ["accounts", "calls", "destinations", "end_users", "events", "groups", "keys", "skills", "tags", "versions"]
+from governance.admin import (  # noqa: F401  Importing a screen registers it.
+    accounts,
+    calls,
+    destinations,
+    end_users,
+    events,
+    grants,
+    groups,
+    keys,
+    rollouts,
+    skills,
+    tags,
+    versions,
+)

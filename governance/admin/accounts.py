@@ -13,7 +13,7 @@ from governance.admin.screen import Screen
 from policies.models import Account
 from policies.roles import ROLE_NAMES, Power, Role
 from skills_app.actions.accounts import create_account, issue_key, update_account
-from skills_app.actions.grants import grants_to
+from skills_app.discovery.grants import grants_to
 
 _ROLES = {
     Role.AUTHOR: _("author: registers skills"),

@@ -1,6 +1,7 @@
 """The form behind every button that changes something."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from policies.models import Account
 from policies.roles import Power
 from skills_app.contracts.findings import Finding, ManifestError
 from skills_app.errors import SkillwardError
+from skills_app.models import Version
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
@@ -40,6 +42,8 @@ class ActionForm(forms.Form):
     tone = "plain"
     power: Power
     template = "admin/skillward/form.html"
+    # True for a form that stands on its subject's page, and has none of its own.
+    inline = False
 
     def __init__(self, actor: Account, subject: Any, **options: Any) -> None:
         self.actor, self.subject = actor, subject
@@ -59,6 +63,13 @@ class ActionForm(forms.Form):
     def prepare(self) -> None:
         """Sets what depends on the subject: initial values and choices."""
 
+    def warnings(self) -> list["StrOrPromise"]:
+        return []
+
+    def context(self) -> dict[str, Any]:
+        """For a template of its own."""
+        return {}
+
     def perform(self) -> Done | Shown:
         raise NotImplementedError
 
@@ -66,7 +77,7 @@ class ActionForm(forms.Form):
         if isinstance(error, ManifestError):
             self.findings = error.findings
             return self.add_error(None, _("Nothing was registered. Correct these and upload it again."))
-        name = str(error.details[0].get("path", ""))[1:] if len(error.details) == 1 else ""
+        name = str(error.details[0].get("path", "")).rpartition("/")[2] if len(error.details) == 1 else ""
         return self.add_error(name if name in self.fields else None, f"{error.message} {error.suggestion}")
 
 
@@ -74,12 +85,16 @@ class NamesField(forms.CharField):
     """Names separated as people type them: by lines, or by commas and semicolons of either width."""
 
     widget = forms.Textarea(attrs={"rows": 3})
+    # Names that are already saved. A line that is one of them is not split, whatever it holds.
+    whole: Sequence[str] = ()
 
     def prepare_value(self, value: Any) -> Any:
         return "\n".join(value) if isinstance(value, list) else value
 
     def clean(self, value: Any) -> list[str]:
-        return list(dict.fromkeys(filter(None, map(str.strip, re.split(r"[\n,;，；、]", super().clean(value))))))
+        lines = map(str.strip, super().clean(value).split("\n"))
+        names = (name for line in lines for name in ([line] if line in self.whole else re.split(r"[,;，；、]", line)))
+        return list(dict.fromkeys(filter(None, map(str.strip, names))))
 
 
 class PercentField(forms.DecimalField):
@@ -94,6 +109,30 @@ class PercentField(forms.DecimalField):
     def clean(self, value: Any) -> float | None:
         percent: Decimal | None = super().clean(value)
         return None if percent is None else float(percent / 100)
+
+
+class _SpanWidget(forms.MultiWidget):
+    def decompress(self, value: str | None) -> list[str]:
+        return [value[:-1], value[-1]] if value else []
+
+
+class SpanField(forms.MultiValueField):
+    """A number and a unit, cleaned to a duration such as 15m."""
+
+    def __init__(self, **options: Any) -> None:
+        count = forms.IntegerField(min_value=0, max_value=9999)
+        units = [("s", _("seconds")), ("m", _("minutes")), ("h", _("hours")), ("d", _("days"))]
+        unit = forms.ChoiceField(choices=units)
+        count.widget.attrs["aria-label"], unit.widget.attrs["aria-label"] = _("How many"), _("Unit")
+        super().__init__([count, unit], widget=_SpanWidget([count.widget, unit.widget]), **options)
+
+    def compress(self, data_list: list[Any]) -> str:
+        return "".join(map(str, data_list))
+
+
+def needed_warning(versions: Sequence[Version]) -> list["StrOrPromise"]:
+    text = _("Other skills need it, and will fail without it: %(versions)s.")
+    return [text % {"versions": ", ".join(map(str, versions))}] if versions else []
 
 
 def reason_field(*, required: bool) -> forms.CharField:

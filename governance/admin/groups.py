@@ -14,7 +14,7 @@ from governance.admin.screen import Screen
 from policies.models import Account
 from policies.roles import ROLE_NAMES, Power
 from skills_app.actions.accounts import delete_group, members_of, save_group
-from skills_app.actions.grants import grants_to
+from skills_app.discovery.grants import grants_to
 
 
 class MembersForm(ActionForm):

@@ -6,15 +6,28 @@ from django.apps import apps
 from django.contrib import admin
 from django.http import HttpRequest
 from django.urls import reverse
+from django.utils import timezone
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
+from policies.models import Account
+from skills_app.insights.inbox import waiting_for
+
 _GROUPS = [
-    (_("Catalog"), {"skills_app.skill": "extension", "skills_app.version": "layers", "skills_app.tag": "sell"}),
+    (
+        _("Catalog"),
+        {
+            "skills_app.skill": "extension",
+            "skills_app.version": "layers",
+            "skills_app.rollout": "tune",
+            "skills_app.tag": "sell",
+        },
+    ),
     (_("Records"), {"skills_app.call": "swap_horiz", "policies.auditevent": "history"}),
     (
         _("Access"),
         {
+            "skills_app.accountgrant": "verified_user",
             "policies.destination": "public",
             "policies.account": "person",
             "auth.group": "group",
@@ -26,7 +39,9 @@ _GROUPS = [
 
 
 def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
-    home = {"title": _("Home"), "icon": "home", "link": reverse("admin:index")}
+    home: dict[str, Any] = {"title": _("Waiting for me"), "icon": "inbox", "link": reverse("admin:index")}
+    if isinstance(request.user, Account) and request.user.is_staff:
+        home |= {"badge": len(waiting_for(request.user, timezone.now())), "badge_style": "solid"}
     groups = [{"title": title, "items": _screens(request, icons)} for title, icons in _GROUPS]
     return [{"items": [home]}, *groups]
 

@@ -24,6 +24,14 @@ def signed_in(request: HttpRequest) -> Account:
     return request.user
 
 
+def offered_forms(forms: Mapping[str, type[ActionForm]], actor: Account, row: Any) -> dict[str, dict[str, Any]]:
+    return {
+        name: {"title": form.title, "tone": form.tone, "url": form_url(row, name), "inline": form.inline}
+        for name, form in forms.items()
+        if form.applies_to(row) and form.is_allowed(actor, row)
+    }
+
+
 class Screen(ModelAdmin):
     power = Power.READ_CATALOG
     # By the last part of their URL. `buttons` names those that are offered at the top of a row's page.
@@ -83,18 +91,14 @@ class Screen(ModelAdmin):
         return TemplateResponse(request, template, {**page, "row": row, **context}, status=status)
 
     def offered(self, actor: Account, row: Any) -> dict[str, dict[str, Any]]:
-        return {
-            name: {"title": form.title, "tone": form.tone, "url": form_url(row, name)}
-            for name, form in self.forms.items()
-            if form.applies_to(row) and form.is_allowed(actor, row)
-        }
+        return offered_forms(self.forms, actor, row)
 
-    def row_page(self, request: HttpRequest, pk: str) -> HttpResponse:
+    def row_page(self, request: HttpRequest, pk: str, status: int = 200) -> HttpResponse:
         row, actor = self.find(request, pk), signed_in(request)
         offered = self.offered(actor, row)
-        buttons = [offered[name] for name in self.buttons if name in offered]
+        context = {"offered": offered, "buttons": [offered[name] for name in self.buttons if name in offered]}
         template = f"admin/skillward/{self.opts.model_name}.html"
-        return self.render(request, template, row, offered=offered, buttons=buttons, **self.details(actor, row))
+        return self.render(request, template, row, status, **context, **self.details(actor, row))
 
     def add_page(self, request: HttpRequest) -> HttpResponse:
         if self.add_form is None:
@@ -110,8 +114,10 @@ class Screen(ModelAdmin):
         actor, status = signed_in(request), 200
         if not kind.is_allowed(actor, row):
             raise PermissionDenied
-        back = page_url(row) if row else reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_changelist")
+        back = self._way_back(request, row)
         if request.method != "POST":
+            if kind.inline:
+                return HttpResponseRedirect(back)
             form = kind(actor, row, initial=request.GET.dict())
         else:
             form, status = kind(actor, row, data=request.POST, files=request.FILES), 400
@@ -121,7 +127,18 @@ class Screen(ModelAdmin):
             except SkillwardError as error:
                 form.refuse(error)
                 status = error.status
-        return self.render(request, form.template, row, status, form=form, title=form.title, back=back)
+        if kind.inline:
+            messages.error(request, " ".join(str(error) for errors in form.errors.values() for error in errors))
+            return self.row_page(request, str(row.pk), status)
+        return self.render(
+            request, form.template, row, status, form=form, title=form.title, back=back, **form.context()
+        )
+
+    def _way_back(self, request: HttpRequest, row: Any) -> str:
+        """A link from another page of the admin names that page in `next`."""
+        if (given := request.GET.get("next", "")).startswith(reverse("admin:index")) and given.isprintable():
+            return given
+        return page_url(row) if row else reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_changelist")
 
     def _present(self, request: HttpRequest, form: ActionForm, result: Done | Shown, back: str) -> HttpResponse:
         if isinstance(result, Shown):

@@ -8,15 +8,17 @@ from django.http import HttpRequest
 from django.utils.html import format_html_join
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.forms import ActionForm, Done, reason_field
+from governance.admin.forms import ActionForm, Done, needed_warning, reason_field
 from governance.admin.screen import Screen
 from governance.admin.upload import UploadForm
 from governance.templatetags.skillward import badge, status_badge
 from policies.models import Account
 from policies.roles import Power, Right
-from skills_app.actions.grants import grant_right, grants_on, revoke_right
+from skills_app.actions.grants import grant_right, revoke_right
 from skills_app.actions.lookups import find_holder
 from skills_app.actions.releases import set_enabled
+from skills_app.discovery.dependencies import stranded_without
+from skills_app.discovery.grants import grants_on
 from skills_app.models import Call, Skill, Status
 from skills_app.rights import may_stop
 
@@ -36,6 +38,9 @@ class KillForm(ActionForm):
     @classmethod
     def applies_to(cls, subject: Skill) -> bool:
         return subject.enabled != cls.enables
+
+    def warnings(self) -> list[Any]:
+        return [] if self.enables else needed_warning(stranded_without(self.subject))
 
     def perform(self) -> Done:
         set_enabled(actor=self.actor, name=self.subject.name, enabled=self.enables, **self.cleaned_data)
@@ -86,9 +91,15 @@ class RevokeForm(GrantForm):
         return Done(_("The right is revoked."))
 
 
+def current_versions(skill: Skill) -> str:
+    current = [v for v in skill.versions.all() if v.status in (Status.DEV, Status.STAGING, Status.ACTIVE)]
+    rows = ((version.number, status_badge(version)) for version in current or [skill.leading_version])
+    return format_html_join("", '<div class="sw-line">{} {}</div>', rows)
+
+
 @admin.register(Skill)
 class SkillScreen(Screen):
-    list_display = ["name", "title", "current_versions", "tags", "switch"]
+    list_display = ["name", "title", "versions_now", "tags", "switch"]
     list_filter = ["enabled", "versions__status", "versions__tags__name"]
     search_fields = ["name", "versions__title", "versions__description"]
     add_form = UploadForm
@@ -103,10 +114,8 @@ class SkillScreen(Screen):
         return skill.leading_version.title
 
     @admin.display(description=_("versions"))
-    def current_versions(self, skill: Skill) -> str:
-        current = [v for v in skill.versions.all() if v.status in (Status.DEV, Status.STAGING, Status.ACTIVE)]
-        rows = ((version.number, status_badge(version)) for version in current or [skill.leading_version])
-        return format_html_join("", '<div class="sw-line">{} {}</div>', rows)
+    def versions_now(self, skill: Skill) -> str:
+        return current_versions(skill)
 
     @admin.display(description=_("tags"))
     def tags(self, skill: Skill) -> str:

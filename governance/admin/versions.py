@@ -5,36 +5,51 @@ from django.contrib import admin
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.forms import ActionForm, Done, PercentField, reason_field
-from governance.admin.screen import Screen
+from governance.admin import moves, reviews
+from governance.admin.forms import ActionForm, Done, reason_field
+from governance.admin.screen import Screen, offered_forms
+from governance.admin.try_it import TryForm
 from governance.admin.upload import UploadForm
 from governance.templatetags.skillward import status_badge
 from policies.models import Account
-from policies.roles import Power
 from skills_app.actions.registration import delete_version
-from skills_app.actions.releases import set_status
-from skills_app.discovery.next_steps import next_step
+from skills_app.actions.rollouts import set_overrides
+from skills_app.contracts.structure import override_bounds
 from skills_app.models import Status, Version
-from skills_app.rights import may_develop
+from skills_app.rights import may_develop, may_release
 
 
-class ForceForm(ActionForm):
-    title = submit = _("Force a status")
-    intro = _("This skips the usual steps. The version is marked as forced wherever it is shown.")
-    power = Power.FORCE
+def _override(name: str) -> dict[str, Any]:
+    return {**override_bounds(name), "required": False}
 
-    status = forms.ChoiceField(label=_("Status"), choices=Status.choices, initial=Status.ACTIVE)
-    traffic_ratio = PercentField(
-        label=_("Share of users (%)"),
-        help_text=_("For active. If empty: everyone when no other version is active, else nobody yet."),
-        required=False,
-    )
-    reason = reason_field(required=True)
+
+class OverridesForm(ActionForm):
+    title = _("Override settings")
+    intro = _("These apply from the next call, with no new version. An empty box keeps the manifest's value.")
+
+    timeout_ms = forms.IntegerField(label=_("Timeout for each attempt (ms)"), **_override("timeout_ms"))
+    max_retries = forms.IntegerField(label=_("Retries"), **_override("max_retries"))
+    backoff_factor = forms.FloatField(label=_("Backoff factor"), **_override("backoff_factor"))
+    max_concurrency = forms.IntegerField(label=_("Most calls at once"), **_override("max_concurrency"))
+    reason = reason_field(required=False)
+
+    @classmethod
+    def is_allowed(cls, actor: Account, subject: Version) -> bool:
+        return may_release(actor, subject.skill)
+
+    @classmethod
+    def applies_to(cls, subject: Version) -> bool:
+        return subject.status not in (Status.DEV, Status.INACTIVE)
+
+    def prepare(self) -> None:
+        self.initial = self.subject.overrides
+        for name in self.fields.keys() - {"reason"}:
+            if (own := getattr(self.subject.manifest.execution, name)) is not None:
+                self.fields[name].help_text = _("The manifest's value is %(value)s.") % {"value": own}
 
     def perform(self) -> Done:
-        name, number = self.subject.skill.name, self.subject.number
-        version = set_status(actor=self.actor, name=name, number=number, force=True, **self.cleaned_data)
-        return Done(_("%(version)s is %(status)s.") % {"version": version, "status": version.get_status_display()})
+        set_overrides(actor=self.actor, name=self.subject.skill.name, number=self.subject.number, **self.cleaned_data)
+        return Done(_("The overrides are saved."))
 
 
 class DeleteForm(ActionForm):
@@ -56,6 +71,36 @@ class DeleteForm(ActionForm):
         return Done(message, reverse("admin:skills_app_version_changelist"))
 
 
+_FORMS: dict[str, type[ActionForm]] = {
+    "request_review": reviews.RequestReviewForm,
+    "review": reviews.ReviewForm,
+    "checks": reviews.ChecksForm,
+    "stage": moves.StageForm,
+    "activate": moves.ActivateForm,
+    "restore": moves.RestoreForm,
+    "try": TryForm,
+    "overrides": OverridesForm,
+    "deprecate": moves.DeprecateForm,
+    "deactivate": moves.DeactivateForm,
+    "force": moves.ForceForm,
+    "delete": DeleteForm,
+}
+
+
+def _offered(actor: Account, version: Version) -> dict[str, dict[str, Any]]:
+    offered = offered_forms(_FORMS, actor, version)
+    if not reviews.may_decide(actor, version):
+        offered.pop("review", None)
+    elif reviews.awaits_review_by(actor, version):
+        offered["review"]["tone"] = "primary"
+    return offered
+
+
+def next_button(actor: Account, version: Version) -> dict[str, Any] | None:
+    """The step by which this person can move the version on, if there is one."""
+    return next((button for button in _offered(actor, version).values() if button["tone"] == "primary"), None)
+
+
 @admin.register(Version)
 class VersionScreen(Screen):
     list_display = ["__str__", "title", "standing", "registered_at"]
@@ -63,12 +108,15 @@ class VersionScreen(Screen):
     list_select_related = ["skill"]
     search_fields = ["skill__name", "title", "digest"]
     add_form = UploadForm
-    forms = {"force": ForceForm, "delete": DeleteForm}
-    buttons = ("force", "delete")
+    forms = _FORMS
+    buttons = tuple(name for name in _FORMS if name != "checks")
+
+    def offered(self, actor: Account, row: Version) -> dict[str, dict[str, Any]]:
+        return _offered(actor, row)
 
     @admin.display(description=_("status"), ordering="status")
     def standing(self, version: Version) -> str:
         return status_badge(version)
 
     def details(self, actor: Account, row: Version) -> dict[str, Any]:
-        return {"manifest": row.manifest, "next_step": next_step(row)}
+        return reviews.dossier(row)

@@ -10,8 +10,9 @@ from rest_framework.response import Response
 from governance.api.base import Body, Endpoint, names
 from policies.roles import Power, Right
 from skills_app.actions.base import require
-from skills_app.actions.grants import Grant, grant_right, grants_on, revoke_right
+from skills_app.actions.grants import grant_right, revoke_right
 from skills_app.actions.lookups import find_holder, find_skill, find_skills
+from skills_app.discovery.grants import Grant, grants_on
 from skills_app.discovery.next_steps import next_step
 
 

@@ -43,7 +43,7 @@ def up(demo: bool, host: str, port: int) -> None:
     )
     if demo:
         example = Demo(address.url)
-        parts.insert(0, example.upstream)
+        parts = [example.upstream, *parts[:-1], example.activity, parts[-1]]
         banner += example.banner
     elif not Account.objects.exists():
         banner += "\nNext: create an admin with: skillward account NAME --role admin --password-stdin"

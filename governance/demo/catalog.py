@@ -1,25 +1,56 @@
-"""The demo's skills. They are added once, so that whatever people then do to them stays."""
+"""The demo's skills. They are added once, by the usual steps, and whatever people then do to them stays."""
 
 from pathlib import Path
 
 from governance.demo.accounts import SignIn
+from policies.models import HOST, Account
 from policies.roles import Right, Role
+from skills_app.actions.accounts import create_account
 from skills_app.actions.grants import grant_right
 from skills_app.actions.registration import register_version
 from skills_app.actions.releases import set_status
+from skills_app.actions.reviews import request_review, review_version
+from skills_app.actions.rollouts import update_rollout
 from skills_app.contracts.documents import SourceFile
-from skills_app.models import Skill, Status
+from skills_app.models import Decision, ReviewRole, Skill, Status, Version
 
 _MANIFESTS = Path(__file__).with_name("skills")
+_CALLER = "demo-traffic"
 
 
-def ensure_skills(sign_ins: dict[Role, SignIn]) -> None:
-    author, admin, agent = (sign_ins[role].account for role in (Role.AUTHOR, Role.ADMIN, Role.AGENT))
+def ensure_skills(sign_ins: dict[Role, SignIn]) -> tuple[int, bool]:
+    """Returns the id of the agent that makes the demo's own calls, and whether this is the first start."""
+    if caller := Account.objects.filter(name=_CALLER).first():
+        return caller.pk, False
+    caller = create_account(actor=HOST, name=_CALLER, roles=[Role.AGENT], password=None)
+    people = {role: sign_in.account for role, sign_in in sign_ins.items()}
+    added = set()
     for path in sorted(_MANIFESTS.glob("*.skill.yaml")):
-        name = path.name.partition(".")[0]
-        if Skill.objects.filter(name=name).exists():
-            continue
-        version = register_version(actor=author, file=SourceFile(path.name, path.read_bytes()), schemas={}).version
-        set_status(actor=admin, name=name, number=version.number, status=Status.ACTIVE, force=True, reason="Demo")
-        for holder in (agent, admin):
-            grant_right(actor=admin, skills=[version.skill], holder=holder, right=Right.CALL)
+        if not Skill.objects.filter(name=path.name.partition(".")[0]).exists():
+            skill = _release(people, _propose(people, path)).skill
+            added.add(skill.name)
+            for holder in (caller, people[Role.AGENT], people[Role.OWNER], people[Role.ADMIN]):
+                grant_right(actor=people[Role.ADMIN], skills=[skill], holder=holder, right=Right.CALL)
+    if "send_email" in added:
+        _propose(people, _MANIFESTS / "next/send_email.skill.yaml")
+    if "track_parcel" in added:
+        _release(people, _propose(people, _MANIFESTS / "next/track_parcel.skill.yaml"))
+        update_rollout(actor=people[Role.OWNER], name="track_parcel", ramp={"steps": [0.2, 0.5, 1.0]})
+    return caller.pk, added >= {"send_email", "track_parcel"}
+
+
+def _propose(people: dict[Role, Account], path: Path) -> Version:
+    author = people[Role.AUTHOR]
+    version = register_version(actor=author, file=SourceFile(path.name, path.read_bytes()), schemas={}).version
+    return request_review(actor=author, name=version.skill.name, number=version.number)
+
+
+def _release(people: dict[Role, Account], version: Version) -> Version:
+    name, number, owner = version.skill.name, version.number, people[Role.OWNER]
+    for role, reviewer in ((ReviewRole.SECURITY, people[Role.SECURITY]), (ReviewRole.OWNER, owner)):
+        review_version(
+            actor=reviewer, name=name, number=number, role=role, decision=Decision.APPROVE, digest=version.digest
+        )
+    set_status(actor=owner, name=name, number=number, status=Status.STAGING)
+    reason = "The demo has no testers."
+    return set_status(actor=owner, name=name, number=number, status=Status.ACTIVE, waive_traffic=True, reason=reason)

@@ -1,5 +1,6 @@
 """The demo as a part of `skillward up`."""
 
+import asyncio
 import contextlib
 import os
 import secrets
@@ -15,6 +16,7 @@ from django.db import connection
 
 from governance.demo.accounts import ensure_accounts
 from governance.demo.catalog import ensure_skills
+from governance.demo.traffic import send_traffic
 from governance.demo.upstream import create_app
 from governance.processes.lifecycle import Process
 from policies.models import HOST, Destination
@@ -28,7 +30,6 @@ class Demo:
     def __init__(self, url: str) -> None:
         self._sign_ins = ensure_accounts()
         self._socket = self._listen()
-        ensure_skills(self._sign_ins)
         self.banner = self._banner(url)
         connection.close()
 
@@ -57,12 +58,24 @@ class Demo:
         finally:
             await runner.cleanup()
 
+    @contextlib.asynccontextmanager
+    async def activity(self, process: Process) -> AsyncIterator[None]:
+        """After the workers have started, because releasing a skill contacts its upstream."""
+        assert process.runtime
+        caller, is_new = await process.runtime.database.run(ensure_skills, self._sign_ins)
+        calling = asyncio.create_task(send_traffic(process.runtime, caller, with_history=is_new))
+        try:
+            yield
+        finally:
+            calling.cancel()
+
     def _banner(self, url: str) -> str:
         lines = ["", "Sign in to the admin as:"]
         for sign_in in self._sign_ins.values():
             if sign_in.password:
                 unchanged = sign_in.account.password == sign_in.password_hash
                 lines.append(f"  {sign_in.name:<14} {sign_in.password if unchanged else '(password changed)'}")
+        lines += ["", "demo-security starts with a review to give, and demo-owner with a rollout of track_parcel."]
         lines += ["", "Programs' keys:"]
         lines += [f"  {s.name:<14} {s.key}" for s in self._sign_ins.values() if not s.password]
         lines += [

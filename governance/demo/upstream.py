@@ -21,6 +21,7 @@ def create_app(token: str) -> web.Application:
     app = web.Application(middlewares=[check_token])
     app.router.add_get("/air/{city}", _air_quality)
     app.router.add_post("/parcels/track", _track_parcel)
+    app.router.add_post("/v2/parcels/track", _track_parcel)
     app.router.add_post("/email", _send_email)
     return app
 
@@ -34,7 +35,8 @@ async def _air_quality(request: web.Request) -> web.Response:
 
 async def _track_parcel(request: web.Request) -> web.Response:
     seed = zlib.crc32((await request.json())["number"].encode())
-    return web.json_response({"place": _PLACES[seed % len(_PLACES)], "days_left": seed % 4 + 1})
+    carrier = {"carrier": "示例快递"} if request.path.startswith("/v2/") else {}
+    return web.json_response({"place": _PLACES[seed % len(_PLACES)], "days_left": seed % 4 + 1, **carrier})
 
 
 async def _send_email(request: web.Request) -> web.Response:

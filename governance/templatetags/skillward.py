@@ -3,6 +3,7 @@
 import json
 from datetime import datetime
 from typing import Any
+from urllib.parse import urlencode
 
 from django import template
 from django.db.models import Model
@@ -12,15 +13,24 @@ from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
 from policies.models import ApiKey
-from skills_app.contracts.durations import format_duration
-from skills_app.contracts.fields import fields_of
+from skills_app.contracts.comparison import Estimate, Measure
+from skills_app.contracts.durations import spoken_duration
+from skills_app.contracts.fields import fields_of, leaves_of
+from skills_app.discovery.grants import Grant
 from skills_app.models import Call, Status, Version
 
 register = template.Library()
 register.filter("fields", fields_of)
-register.filter("duration", format_duration)
+register.filter("duration", spoken_duration)
+register.filter("leaves", leaves_of)
 
 _STATUS_TONES = {Status.DEV: "plain", Status.STAGING: "info", Status.ACTIVE: "good", Status.DEPRECATED: "warn"}
+_TONES = {
+    **dict.fromkeys(("error", "breaking", "blocker", "worse"), "bad"),
+    **dict.fromkeys(("privilege", "pending"), "warn"),
+    **dict.fromkeys(("passed", "better"), "good"),
+    "advice": "info",
+}
 
 
 @register.filter
@@ -31,6 +41,11 @@ def page_url(row: Model) -> str:
 @register.filter
 def form_url(row: Model, name: str) -> str:
     return reverse(f"admin:{row._meta.app_label}_{row._meta.model_name}_act", args=[row.pk, name])
+
+
+@register.filter
+def revoke_url(grant: Grant) -> str:
+    return f"{form_url(grant.skill, 'revoke')}?{urlencode(grant.as_dict())}"
 
 
 @register.filter
@@ -46,6 +61,34 @@ def pretty(value: Any) -> str:
 @register.filter
 def percent(ratio: float | None) -> str:
     return "–" if ratio is None else f"{round(ratio * 100, 2):g}%"
+
+
+@register.filter
+def in_percent(ratio: float) -> str:
+    return percent(ratio).removesuffix("%")
+
+
+@register.filter
+def measure_name(measure: Measure) -> str:
+    names = {"success_rate": _("Success rate"), "invalid_rate": _("Invalid arguments")}
+    return (names | {"p50_ms": _("Median latency"), "p95_ms": _("p95 latency")})[measure.name]
+
+
+@register.filter
+def estimate(found: Estimate | None, measure: Measure) -> str:
+    if found is None:
+        return "–"
+    value, low, high = (
+        "?" if number is None else f"{number:,} ms" if measure.name.endswith("_ms") else f"{number:.1%}"
+        for number in (found.value, found.low, found.high)
+    )
+    interval = _("at least %(low)s") if found.high is None else _("%(low)s to %(high)s")
+    return format_html('{} <span class="sw-quiet">({})</span>', value, interval % {"low": low, "high": high})
+
+
+@register.filter
+def toned(word: str) -> str:
+    return badge(_(word), _TONES.get(word, "plain"))
 
 
 @register.filter

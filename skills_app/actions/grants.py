@@ -1,53 +1,18 @@
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
 
-from django.contrib.auth.models import Group, Permission
+from django.contrib.auth.models import Permission
 
 from policies.models import Account, Actor
 from policies.roles import Power, Right
 from skills_app.actions.base import Change, change, invalid, require
+from skills_app.discovery.grants import Grant, Holder, table_for
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
-from skills_app.models import AccountGrant, GroupGrant, Skill
-
-Holder = Account | Group
-
-
-@dataclass(frozen=True)
-class Grant:
-    skill: Skill
-    holder: Holder
-    right: str
-
-    @property
-    def kind(self) -> str:
-        return "account" if isinstance(self.holder, Account) else "group"
-
-    def as_dict(self) -> dict[str, str]:
-        return {self.kind: self.holder.name, "right": str(self.right)}
-
-
-def grants_on(skill: Skill) -> list[Grant]:
-    by_account = AccountGrant.objects.filter(content_object=skill).select_related("user", "permission")
-    by_group = GroupGrant.objects.filter(content_object=skill).select_related("group", "permission")
-    grants = [Grant(skill, row.user, row.permission.codename) for row in by_account]
-    grants += [Grant(skill, row.group, row.permission.codename) for row in by_group]
-    return sorted(grants, key=lambda grant: (grant.right, grant.holder.name))
-
-
-def grants_to(holder: Holder) -> list[Grant]:
-    table, key = _table_for(holder)
-    rows = table.objects.filter(**key).select_related("content_object", "permission")
-    return [Grant(row.content_object, holder, row.permission.codename) for row in rows.order_by("content_object__name")]
-
-
-def _table_for(holder: Holder) -> tuple[type[AccountGrant | GroupGrant], dict[str, Any]]:
-    return (AccountGrant, {"user": holder}) if isinstance(holder, Account) else (GroupGrant, {"group": holder})
+from skills_app.models import Skill
 
 
 def add_grant(current: Change, grant: Grant) -> bool:
-    table, key = _table_for(grant.holder)
+    table, key = table_for(grant.holder)
     permission = Permission.objects.get(content_type__app_label="skills_app", codename=grant.right)
     _, created = table.objects.get_or_create(content_object=grant.skill, permission=permission, **key)
     if created:
@@ -75,7 +40,7 @@ def grant_right(*, actor: Actor, skills: Iterable[Skill], holder: Holder, right:
 
 def revoke_right(*, actor: Actor, skill: Skill, holder: Holder, right: str) -> None:
     require(actor, Power.EDIT_GRANTS)
-    table, key = _table_for(holder)
+    table, key = table_for(holder)
     with change(actor) as current:
         deleted, _ = table.objects.filter(content_object=skill, permission__codename=right, **key).delete()
         if not deleted:

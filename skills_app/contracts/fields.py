@@ -1,9 +1,12 @@
 """A schema as a flat list of fields, for people to read."""
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
-from skills_app.contracts.jsontext import Path
+from skills_app.contracts.jsontext import Path, as_text
 from skills_app.contracts.schemas import Node, Schema, first_of, properties_of, required_of, types_of
 from skills_app.contracts.violations import describe, field_name
 
@@ -57,3 +60,16 @@ def fields_of(schema: Schema | None) -> list[Field]:
             found.append(((*place, index), Field((*path, step), schema.below(nodes, step), step in required)))
             pending.append(((*place, index), (*path, step), (*above, shape)))
     return [field for _, field in sorted(found, key=lambda pair: pair[0])]
+
+
+def leaves_of(value: Any) -> list[tuple[str, str]]:
+    """A value as named texts, for people who do not read JSON."""
+
+    def walk(part: Any, path: Path) -> Iterator[tuple[str, str]]:
+        if not (part and isinstance(part, dict | list)):
+            yield field_name(path) if path else "", as_text(part)
+            return
+        for step, item in part.items() if isinstance(part, dict) else enumerate(part):
+            yield from walk(item, (*path, step))
+
+    return list(islice(walk(value, ()), MOST_FIELDS))

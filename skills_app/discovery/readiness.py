@@ -16,7 +16,7 @@ from skills_app.errors import SkillwardError
 from skills_app.insights.rollups import totals_of
 from skills_app.messages import msg
 from skills_app.models import Version
-from skills_app.runners.targets import Reach, resolve_execution, resolve_target
+from skills_app.runners.targets import Reach, Target, resolve_execution, resolve_target
 
 TIMEOUT_MARGIN = 1.5
 _FEWEST_CALLS_FOR_A_P99 = 10
@@ -51,17 +51,28 @@ class Check:
     findings: list[Finding]
 
 
+def _targets(version: Version) -> list[Target]:
+    execution, reach = version.manifest.execution, Reach(read_destinations())
+    if not execution.is_http:
+        return []
+    targets = list(filter(None, resolve_execution(execution, reach)))
+    return [*targets, resolve_target(execution.health_check, (), reach)] if execution.health_check else targets
+
+
 def configuration_problem(version: Version) -> SkillwardError | None:
-    execution = version.manifest.execution
     try:
-        if execution.is_http:
-            reach = Reach(read_destinations())
-            resolve_execution(execution, reach)
-            if execution.health_check:
-                resolve_target(execution.health_check, (), reach)
+        _targets(version)
     except SkillwardError as error:
         return error
     return None
+
+
+def origins_reached(version: Version) -> list[str]:
+    """What its variables stand for now. Empty until that is a listed destination."""
+    try:
+        return list(dict.fromkeys(target.destination.origin for target in _targets(version)))
+    except SkillwardError:
+        return []
 
 
 def findings_of(version: Version) -> list[Finding]:

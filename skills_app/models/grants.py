@@ -1,6 +1,7 @@
 """Guardian's object permissions on skills, with direct foreign keys."""
 
 from django.db import models
+from django.utils.translation import gettext_lazy as _
 from guardian.models import GroupObjectPermissionBase, UserObjectPermissionBase
 
 from skills_app.models.skills import Skill
@@ -8,6 +9,10 @@ from skills_app.models.skills import Skill
 
 class AccountGrant(UserObjectPermissionBase):
     content_object = models.ForeignKey(Skill, models.CASCADE)
+
+    class Meta(UserObjectPermissionBase.Meta):
+        verbose_name = _("grant")
+        verbose_name_plural = _("grants")
 
 
 class GroupGrant(GroupObjectPermissionBase):

@@ -23,6 +23,8 @@ class Rollout(models.Model):
     period = models.BigIntegerField(default=0)
 
     class Meta:
+        verbose_name = _("rollout")
+        verbose_name_plural = _("rollouts")
         constraints = [
             models.CheckConstraint(condition=models.Q(staging_ratio__range=(0, 1)), name="staging_ratio_is_a_share")
         ]

@@ -1,0 +1,29 @@
+"""The admin's first page."""
+
+from typing import Any
+
+from django.http import HttpRequest
+from django.utils import timezone
+
+from governance.admin.screen import signed_in
+from governance.templatetags.skillward import form_url, page_url
+from skills_app.insights.inbox import Item, rolled_back_lately, unrequested_drafts, waiting_for
+from skills_app.models import Skill
+
+_MOST_DRAFTS = 10
+
+
+def _url(item: Item) -> str:
+    if item.page == "review":
+        return form_url(item.version, "review")
+    return page_url(item.version.skill.rollout if item.page == "rollout" else item.version)
+
+
+def inbox(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
+    account, now = signed_in(request), timezone.now()
+    return context | {
+        "waiting": [(item, _url(item)) for item in waiting_for(account, now)],
+        "drafts": unrequested_drafts(account, _MOST_DRAFTS),
+        "rolled_back": rolled_back_lately(now),
+        "is_empty": not Skill.objects.exists(),
+    }

@@ -1,0 +1,173 @@
+"""The forms that move a version to another status."""
+
+from typing import Any
+
+from django import forms
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from governance.admin.forms import ActionForm, Done, PercentField, needed_warning, reason_field
+from policies.models import Account
+from policies.roles import Power
+from skills_app.actions.releases import displaced_by, set_status
+from skills_app.contracts.durations import parse_duration, spoken_duration
+from skills_app.contracts.gates import as_percent
+from skills_app.contracts.ramps import DEFAULT_HOLD, DEFAULT_STEPS
+from skills_app.discovery.dependencies import stranded_without
+from skills_app.discovery.readiness import blockers_of
+from skills_app.insights.standing import gate_standing, reviews_of
+from skills_app.models import Status, Version
+from skills_app.rights import may_develop, may_release, may_stop
+
+
+class MoveForm(ActionForm):
+    status: Status
+    comes_from: set[Status]
+
+    @classmethod
+    def is_allowed(cls, actor: Account, subject: Version) -> bool:
+        return may_release(actor, subject.skill)
+
+    @classmethod
+    def applies_to(cls, subject: Version) -> bool:
+        return subject.status in cls.comes_from
+
+    def warnings(self) -> list[Any]:
+        if (other := displaced_by(self.subject, self.status)) in (None, self.subject):
+            return []
+        if self.status == Status.STAGING:
+            return [_("%(other)s is in staging now, and will become inactive.") % {"other": other}]
+        return [_("Two versions are active, so %(other)s will be deprecated and lose its users.") % {"other": other}]
+
+    def move(self, **given: Any) -> Done:
+        version = set_status(actor=self.actor, name=self.subject.skill.name, number=self.subject.number, **given)
+        message = _("%(version)s is now %(status)s.") % {"version": version, "status": version.get_status_display()}
+        return Done(message, version.skill.rollout if version.status == Status.ACTIVE else None)
+
+    def perform(self) -> Done:
+        return self.move(status=self.status, **self.cleaned_data)
+
+
+class StageForm(MoveForm):
+    title = submit = _("Move to staging")
+    intro = _("Its testers and a share of internal users start to get it. From here on its content never changes.")
+    tone = "primary"
+    status, comes_from = Status.STAGING, {Status.DEV}
+
+    @classmethod
+    def is_allowed(cls, actor: Account, subject: Version) -> bool:
+        return may_develop(actor, subject.skill) or may_release(actor, subject.skill)
+
+    @classmethod
+    def applies_to(cls, subject: Version) -> bool:
+        return super().applies_to(subject) and bool((reviews := reviews_of(subject)).security) and not reviews.rejection
+
+    def warnings(self) -> list[Any]:
+        blockers = [] if self.is_bound else blockers_of(self.subject)
+        return [*super().warnings(), *(f"{blocker.message} {blocker.fix}" for blocker in blockers)]
+
+
+class RestoreForm(MoveForm):
+    title = submit = _("Restore")
+    intro = _("It becomes the newer active version. Any agent that may call the skill can then ask for it by number.")
+    status, comes_from = Status.ACTIVE, {Status.DEPRECATED, Status.INACTIVE}
+
+    ramp = forms.TypedChoiceField(
+        label=_("How it reaches users"), coerce=lambda way: way == "ramp", initial="share", widget=forms.RadioSelect
+    )
+    traffic_ratio = PercentField(label=_("Share of users to start with (%)"), required=False)
+    reason = reason_field(required=False)
+
+    @classmethod
+    def applies_to(cls, subject: Version) -> bool:
+        return super().applies_to(subject) and (subject.status == Status.STAGING or subject.activation is not None)
+
+    def prepare(self) -> None:
+        ramp = _("By a ramp, which rolls back if it fails: %(steps)s, for %(hold)s each") % {
+            "steps": ", ".join(map(as_percent, DEFAULT_STEPS)),
+            "hold": spoken_duration(parse_duration(DEFAULT_HOLD)),
+        }
+        ways: Any = self.fields["ramp"]
+        ways.choices = [("share", _("By hand, from the share below")), ("ramp", ramp)]
+        self.initial["traffic_ratio"] = 0.0 if self.subject.skill.active_versions() else 1.0
+
+    def perform(self) -> Done:
+        if self.cleaned_data["ramp"]:
+            del self.cleaned_data["traffic_ratio"]
+        return super().perform()
+
+
+class ActivateForm(RestoreForm):
+    title = submit = _("Activate")
+    tone = "primary"
+    comes_from = {Status.STAGING}
+    field_order = ["ramp", "traffic_ratio", "waive_traffic", "reason"]
+
+    waive_traffic = forms.BooleanField(
+        label=_("Do not wait for the gate's time and number of calls"),
+        help_text=_("For a skill with little traffic. It needs a reason, and never excuses failed or slow calls."),
+        required=False,
+    )
+
+    @classmethod
+    def applies_to(cls, subject: Version) -> bool:
+        return super().applies_to(subject) and bool((reviews := reviews_of(subject)).owner) and not reviews.rejection
+
+    def prepare(self) -> None:
+        super().prepare()
+        self._standing = gate_standing(self.subject, timezone.now())
+        if not self._standing.shortfalls and "waive_traffic" not in self.data:
+            del self.fields["waive_traffic"]
+
+    def warnings(self) -> list[Any]:
+        unmet = "" if self.non_field_errors() else " ".join(self._standing.unmet)
+        return [*super().warnings(), *([_("The gate is not met. %(why)s") % {"why": unmet}] if unmet else [])]
+
+
+class DeprecateForm(MoveForm):
+    title = submit = _("Deprecate")
+    intro = _("No user is routed to it any more. Agents that ask for it by number still get it, with a notice.")
+    status, comes_from = Status.DEPRECATED, {Status.ACTIVE}
+
+    reason = reason_field(required=False)
+
+    def warnings(self) -> list[Any]:
+        if self.subject.skill.active_versions() == [self.subject]:
+            return [_("It is the only active version, so users will no longer get this skill.")]
+        return []
+
+
+class DeactivateForm(DeprecateForm):
+    title = submit = _("Deactivate")
+    intro = _("It stops answering, even for agents that ask for it by number.")
+    tone = "bad"
+    status, comes_from = Status.INACTIVE, {Status.STAGING, Status.ACTIVE, Status.DEPRECATED}
+
+    @classmethod
+    def is_allowed(cls, actor: Account, subject: Version) -> bool:
+        return may_stop(actor, subject.skill)
+
+    def warnings(self) -> list[Any]:
+        return [*needed_warning(stranded_without(self.subject.skill, self.subject)), *super().warnings()]
+
+
+class ForceForm(ActionForm):
+    title = submit = _("Force a status")
+    intro = _("This skips the usual steps. The version is marked as forced wherever it is shown.")
+    power = Power.FORCE
+
+    status = forms.ChoiceField(label=_("Status"), choices=Status.choices, initial=Status.ACTIVE)
+    traffic_ratio = PercentField(
+        label=_("Share of users (%)"),
+        help_text=_("For active. If empty: everyone when no other version is active, else nobody yet."),
+        required=False,
+    )
+    reason = reason_field(required=True)
+
+    def warnings(self) -> list[Any]:
+        return needed_warning(stranded_without(self.subject.skill, self.subject))
+
+    def perform(self) -> Done:
+        name, number = self.subject.skill.name, self.subject.number
+        version = set_status(actor=self.actor, name=name, number=number, force=True, **self.cleaned_data)
+        return Done(_("%(version)s is now %(status)s.") % {"version": version, "status": version.get_status_display()})

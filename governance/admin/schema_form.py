@@ -1,0 +1,93 @@
+"""Form fields for an input schema. They only read what was typed: the call's own validation judges it."""
+
+import contextlib
+import unicodedata
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.utils.translation import gettext as _
+
+from skills_app.contracts.fields import Field, fields_of
+from skills_app.contracts.jsontext import JsonError, Path, as_text, parse_json, to_json
+from skills_app.contracts.schemas import Schema, first_of
+
+_SHORT_TEXT = 200
+
+
+class Box:
+    """One value of the input, or one list of plain values. Of a list of objects, the first item has boxes."""
+
+    def __init__(self, field: Field, item: Field | None) -> None:
+        self._field, self._item = field, item
+        self._options = None if item else first_of(field.nodes, "enum")
+        if field.types == ["boolean"]:
+            self._options = [True, False]
+
+    def form_field(self, example: Any) -> forms.Field:
+        field, initial = self._field, _value_at(example, self._field.path)
+        wanted = _("One on each line.") if self._item else "" if self._options else _("Takes %s.") % field.wanted
+        shared: dict[str, Any] = {
+            "label": _("%s (required)") % field.name if field.required else field.name,
+            "help_text": f"{field.description} {wanted}".strip(),
+            "required": False,
+        }
+        if self._options:
+            choices = [("", ""), *((to_json(option), as_text(option)) for option in self._options)]
+            return forms.ChoiceField(choices=choices, initial=to_json(initial[0]) if initial else "", **shared)
+        values = initial[0] if initial and self._item and isinstance(initial[0], list) else initial
+        widget = forms.Textarea(attrs={"rows": 2}) if self._item or self._is_prose() else forms.TextInput()
+        return forms.CharField(initial="\n".join(map(as_text, values)), widget=widget, **shared)
+
+    def _is_prose(self) -> bool:
+        nodes = self._field.nodes
+        is_shaped = first_of(nodes, "pattern") or first_of(nodes, "format")
+        return "string" in self._field.types and not is_shaped and first_of(nodes, "maxLength", 1e9) > _SHORT_TEXT
+
+    def put(self, typed: str, into: dict[str, Any]) -> None:
+        if not typed:
+            return
+        if self._options:
+            value = next(option for option in self._options if to_json(option) == typed)
+        elif self._item:
+            value = [_read(line.strip(), self._item) for line in typed.split("\n") if line.strip()]
+        else:
+            value = _read(typed.replace("\r\n", "\n"), self._field)
+        _merge(into, self._field.path, value)
+
+
+def boxes_for(schema: Schema) -> list[Box]:
+    fields = {field.path: field for field in fields_of(schema)}
+    parents = {path[:-1] for path in fields}
+    return [
+        Box(fields[path[:-1]], field) if path[-1] == 0 else Box(field, None)
+        for path, field in fields.items()
+        if path not in parents and isinstance(path[0], str)
+    ]
+
+
+def _read(text: str, field: Field) -> Any:
+    if field.types and "string" not in field.types:
+        is_number = not {"number", "integer"}.isdisjoint(field.types)
+        with contextlib.suppress(JsonError):
+            return parse_json(unicodedata.normalize("NFKC", text) if is_number else text, settings.LIMITS.nesting)
+    return text
+
+
+def _value_at(value: Any, path: Path) -> list[Any]:
+    """The value in a list of one, or an empty list where there is none."""
+    for step in path:
+        if not (step in value if isinstance(value, dict) else step == 0 and isinstance(value, list) and value):
+            return []
+        value = value[step]
+    return [value]
+
+
+def _merge(holder: Any, path: Path, value: Any) -> Any:
+    if not path:
+        return value
+    if path[0] == 0:
+        return [_merge(holder[0] if isinstance(holder, list) else None, path[1:], value)]
+    holder = holder if isinstance(holder, dict) else {}
+    holder[path[0]] = _merge(holder.get(path[0]), path[1:], value)
+    return holder

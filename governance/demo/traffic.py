@@ -1,0 +1,40 @@
+"""Real calls with made-up users, so that the demo's review and rollout have something to show."""
+
+import asyncio
+import contextlib
+import random
+from typing import Any
+
+from skills_app.calls.admission import CallRequest
+from skills_app.calls.direct import call_as
+from skills_app.calls.failures import DATABASE_AWAY
+from skills_app.calls.runtime import Runtime
+from skills_app.contracts.jsontext import to_json
+from skills_app.errors import SkillwardError
+
+_FIRST_CALLS, _MOST_CALLS = 200, 3600
+_SUBJECTS = ("Your parcel", "您的快递已发出", "A receipt", "Your parcel has left our warehouse, and arrives on Friday")
+
+
+async def send_traffic(runtime: Runtime, agent_id: int, *, with_history: bool) -> None:
+    """One call a second while track_parcel is split between two versions, for an hour at most."""
+
+    async def call(name: str, given: dict[str, Any]) -> None:
+        request = CallRequest(name, None, to_json(given).encode(), "demo", f"visitor-{random.randrange(2000)}")
+        await call_as(runtime, agent_id, request)
+
+    async def track() -> None:
+        is_mistyped = random.random() < 0.03
+        await call("track_parcel", {"number": f"{'sf-' if is_mistyped else 'SF'}{random.randrange(10**6, 10**7)}"})
+
+    with contextlib.suppress(SkillwardError, *DATABASE_AWAY):
+        if with_history:
+            for subject in _SUBJECTS * 3:
+                await call("send_email", {"to": "someone@example.com", "subject": subject, "text": "An example."})
+            for _ in range(_FIRST_CALLS):
+                await track()
+        for _ in range(_MOST_CALLS):
+            await asyncio.sleep(1)
+            skill = (await runtime.catalog.current()).skills.get("track_parcel")
+            if skill and skill.enabled and len(skill.active) == 2:
+                await track()
