@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from governance.admin.screen import signed_in
 from governance.templatetags.skillward import form_url, page_url
-from skills_app.insights.inbox import Item, rolled_back_lately, unrequested_drafts, waiting_for
+from skills_app.insights.inbox import Item, rolled_back_lately, under_way, unrequested_drafts, waiting_for
 from skills_app.models import Skill
 
 _MOST_DRAFTS = 10
@@ -24,6 +24,7 @@ def inbox(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
     return context | {
         "waiting": [(item, _url(item)) for item in waiting_for(account, now)],
         "drafts": unrequested_drafts(account, _MOST_DRAFTS),
+        "under_way": under_way(),
         "rolled_back": rolled_back_lately(now),
         "is_empty": not Skill.objects.exists(),
     }

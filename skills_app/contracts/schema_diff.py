@@ -43,6 +43,10 @@ def _own_rules(schema: Schema, path: Path) -> list[Node]:
     return [rules for rules in map(_rules, nodes) if rules]
 
 
+def has_same_rules(old: Schema, new: Schema, path: Path) -> bool:
+    return list(map(_rules, old.at(path))) == list(map(_rules, new.at(path)))
+
+
 def _standalone(schema: Schema, rules: list[Node]) -> Node:
     return {key: schema.root[key] for key in SHARED_KEYWORDS if key in schema.root} | {"allOf": rules or [{}]}
 
@@ -98,7 +102,7 @@ class SchemaDiff:
 
     def _note(self, path: Path, kind: Kind, template: str, **facts: Any) -> Difference:
         name = (self._now.get(path) or self._was[path]).name
-        subject = msg("The {side} {name}", side=self._side, name=name) if path else msg("The {side}", side=self._side)
+        subject = msg('The {side} "{name}"', side=self._side, name=name) if path else msg("The {side}", side=self._side)
         place = "/input_schema" if self._is_input else "/output_schema"
         return Difference(place + pointer(path), kind, msg(template, field=subject, side=self._side, **facts))
 

@@ -1,5 +1,6 @@
 """Says why a value fails its schema, and what to send instead, in words that a model can act on."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -82,13 +83,17 @@ def _listed(values: Iterable[Any]) -> str:
     return ", ".join(texts[:MAX_LISTED]) + (", …" if len(texts) > MAX_LISTED else "")
 
 
+def _with_limit(template: str, limit: Any, **facts: Any) -> str:
+    return msg(re.sub(r"(\{limit\} \w+)s$", r"\1", template) if limit == 1 else template, limit=limit, **facts)
+
+
 def describe(nodes: list[Node]) -> str:
     """What a schema wants, such as "an integer (at least 1, at most 50)"."""
     if allowed := [value for node in nodes for value in node.get("enum", [node["const"]] if "const" in node else [])]:
         return msg("one of: {values}", values=_listed(allowed))
     kind = " or ".join(_TYPE_NAMES[name] for name in types_of(nodes)) or msg("a value")
     limits = [
-        msg(wanted, limit=limit)
+        _with_limit(wanted, limit)
         for keyword, (_, wanted) in _LIMITS.items()
         if not isinstance(limit := first_of(nodes, keyword, False), bool)
     ]

@@ -9,6 +9,7 @@ from typing import Any
 from skills_app.contracts.diff import diff_manifests
 from skills_app.contracts.differences import Difference, Kind
 from skills_app.contracts.redaction import MASK
+from skills_app.contracts.schema_diff import has_same_rules
 from skills_app.contracts.schemas import Schema
 from skills_app.discovery.dependencies import Need, dependents_of
 from skills_app.insights.rollups import RECENT
@@ -86,7 +87,7 @@ def _replay(call_ids: list[Any], old: Schema, new: Schema, now: datetime) -> Rep
     replay.calls = replay.erased
     for text in kept.order_by("-pk").values_list("input", flat=True).iterator(20):
         replay.calls += 1
-        errors = list(new.validator.iter_errors(json.loads(text)))
+        errors = [e for e in new.validator.iter_errors(json.loads(text)) if not _is_only_the_mask(e, old, new)]
         if not all(map(_may_be_the_mask, errors)):
             replay.refused += 1
         elif errors or _hides_a_changed_field(json.loads(text), (), old, new):
@@ -94,6 +95,12 @@ def _replay(call_ids: list[Any], old: Schema, new: Schema, now: datetime) -> Rep
         if (characters := characters + len(text)) > _CHARACTERS_REPLAYED:
             break
     return replay
+
+
+def _is_only_the_mask(error: Any, old: Schema, new: Schema) -> bool:
+    """The real value passed this same rule."""
+    is_masked = isinstance(error.instance, str) and MASK in error.instance
+    return is_masked and has_same_rules(old, new, tuple(error.instance_path))
 
 
 def _may_be_the_mask(error: Any) -> bool:
@@ -104,6 +111,6 @@ def _may_be_the_mask(error: Any) -> bool:
 def _hides_a_changed_field(value: Any, path: tuple[str | int, ...], old: Schema, new: Schema) -> bool:
     """The mask may pass a new rule that the real value would fail."""
     if isinstance(value, str):
-        return MASK in value and old.at(path) != new.at(path)
+        return MASK in value and not has_same_rules(old, new, path)
     parts = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     return any(_hides_a_changed_field(item, (*path, step), old, new) for step, item in parts)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 
 from policies.models import RAMP, Account
 from policies.roles import Power
@@ -106,3 +106,10 @@ def unrequested_drafts(account: Account, most: int) -> list[Version]:
 def rolled_back_lately(now: datetime) -> list[Version]:
     versions = Version.objects.filter(status=Status.INACTIVE, status_by=RAMP.name, status_since__gte=now - RECENT)
     return list(versions.select_related("skill").order_by("-status_since"))
+
+
+def under_way() -> list[Version]:
+    """Newer active versions that have some of the users, or whose ramp is still judging its last step."""
+    later = Version.objects.filter(skill=OuterRef("skill"), status=Status.ACTIVE, activation__gt=OuterRef("activation"))
+    moving = Q(traffic_ratio__gt=0, traffic_ratio__lt=1) | Q(pk__in=Ramp.objects.values("version"))
+    return list(Version.objects.filter(moving, ~Exists(later), status=Status.ACTIVE).select_related("skill__rollout"))

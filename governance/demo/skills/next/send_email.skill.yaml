@@ -22,7 +22,7 @@ contract:
       message_id: {type: string}
   examples:
     - input: {to: someone@example.com, subject: Your parcel, text: It arrives tomorrow.}
-      output: {message_id: 5f1c0a7e9b30d4c21}
+      output: {message_id: 5f1c0a7e9b3d4c21}
 execution:
   method: http_post
   endpoint: ${DEMO_URL}/email

@@ -1,0 +1,100 @@
+import pytest
+
+from tests.harness.clients import expect, manifest, reading
+
+TEXT, NUMBER = {"type": "string"}, {"type": "number"}
+URL = "https://one.example/x"
+
+
+def holding(required=(), **properties):
+    return {"type": "object", "required": list(required), "properties": properties}
+
+
+def diff(server, old, new):
+    name = server.author.do("POST", "/skills", manifest(**old))["name"]
+    server.author.do("POST", "/skills", manifest(name, version="1.1.0", **new))
+    return server.owner.get(f"/skills/{name}/versions/1.1.0/diff", against="1.0.0")
+
+
+def by_reference(field):
+    return holding(a={"$ref": "#/$defs/a"}) | {"$defs": {"a": field}}
+
+
+@pytest.mark.parametrize(
+    ("side", "old", "new", "kind", "words"),
+    [
+        ("input", holding(a=TEXT), holding("a", a=TEXT), "breaking", '"a" is now required'),
+        ("input", holding("a", a=TEXT), holding(a=TEXT), "other", '"a" is now optional'),
+        ("input", holding(), holding("a", a=TEXT), "breaking", "new and required"),
+        ("input", holding(), holding(a=TEXT), "other", "new and optional"),
+        ("input", holding(a=NUMBER), holding(a={"type": "integer"}), "breaking", "is now an integer"),
+        ("input", holding(a={"type": "integer"}), holding(a=NUMBER), "other", "is now a number"),
+        ("input", holding(a={"enum": [1, 2]}), holding(a={"enum": [1]}), "breaking", "is now one of: 1."),
+        ("input", holding(a=TEXT), holding(a=TEXT | {"minLength": 1}), "breaking", "(at least 1 character)"),
+        ("input", holding(), holding() | {"additionalProperties": False}, "breaking", "unlisted fields"),
+        ("input", by_reference(TEXT), by_reference(TEXT | {"maxLength": 3}), "breaking", "at most 3 characters"),
+        ("input", holding(a=TEXT), by_reference(TEXT), "other", "break no caller"),
+        ("input", holding(a=holding(b=TEXT)), holding(a=holding("b", b=TEXT)), "breaking", '"a.b" is now required'),
+        ("input", holding(a=TEXT | {"x-sensitive": True}), holding(a=TEXT), "privilege", "no longer masked"),
+        ("output", holding("a", a=TEXT), holding(a=TEXT), "breaking", "may be absent"),
+        ("output", holding("a", a=TEXT), holding(), "breaking", "is gone"),
+        ("output", holding(a=TEXT), holding(a={"type": ["string", "null"]}), "breaking", "a string or null"),
+        ("output", holding(a={"enum": [1]}), holding(a={"enum": [1, 2]}), "breaking", "one of: 1, 2"),
+        ("output", holding(), holding(a=TEXT), "other", "is new"),
+    ],
+)
+def test_a_narrower_input_or_a_wider_output_is_breaking(server, side, old, new, kind, words):
+    found = diff(server, {f"{side}_schema": old}, {f"{side}_schema": new})
+    assert (found["breaking"], found["changes"][0]["kind"]) == (kind == "breaking", kind)
+    assert words in found["changes"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ({}, {"endpoint": "https://two.example/x"}, "new destination: https://two.example"),
+        ({}, {"auth": {"type": "bearer_token", "token_source": "env:PAYROLL"}}, "credential: PAYROLL"),
+        ({}, {"side_effects": ["reads_external_api", "sends_email"]}, "new side effect: sends_email"),
+        ({"side_effects": ["reads_external_api", "sends_email"]}, {}, "claims to be read-only"),
+        ({}, {"idempotent": True}, "claims to be idempotent"),
+    ],
+)
+def test_reaching_or_claiming_more_is_a_privilege(server, old, new, words):
+    first = diff(server, {"execution": reading(URL) | old}, {"execution": reading(URL) | new})["changes"][0]
+    assert (first["kind"], words in first["message"]) == ("privilege", True), first
+
+
+def test_changes_come_worst_first(server):
+    old = {"tags": ["money"], "security_requirements": [{"user_consent": "location"}, {"data_retention": "1d"}]}
+    new = {"title": "New", "security_requirements": [{"data_retention": "2d"}], "input_schema": holding("a", a=TEXT)}
+    assert [(change["kind"], change["path"]) for change in diff(server, old, new)["changes"]] == [
+        ("breaking", "/input_schema/a"),
+        *[("privilege", "/security_requirements")] * 2,
+        ("privilege", "/tags"),
+        ("other", "/title"),
+    ]
+
+
+def test_recent_inputs_are_tried_on_the_new_schema_and_callers_are_named(server):
+    secret = TEXT | {"x-sensitive": True}
+    schema = holding(city=TEXT, pin=secret, card=secret | {"pattern": "^[0-9]+$"})
+    name = server.publish(input_schema=schema)
+    dependent = server.publish(dependencies=[{"name": name, "version": "^1"}])
+    for given in ({"city": "Oslo"}, {"city": "Ouagadougou"}, {"pin": "1234"}, {"card": "4111"}, {"city": 1}):
+        server.agent.call(name, given)
+    schema["properties"] |= {"city": TEXT | {"maxLength": 5}, "pin": secret | {"minLength": 6}}
+    server.author.do("POST", "/skills", manifest(name, version="2.0.0", input_schema=schema))
+    found = server.owner.get(f"/skills/{name}/versions/2.0.0/diff")
+    assert found["replay"].pop("message").startswith("1 of the last 4 calls would be refused.")
+    assert found["replay"] == {"calls": 4, "refused": 1, "masked": 1, "erased": 0}
+    assert (found["against"], found["agents"]) == ("1.0.0", {server.agent.name: 5})
+    assert found["dependents"] == [{"name": dependent, "version": "1.0.0", "range": "^1"}]
+
+
+def test_inputs_that_are_not_kept_are_counted_apart(server):
+    name = server.publish(security_requirements=[{"data_retention": "0d"}])
+    assert server.owner.get(f"/skills/{name}/versions/1.0.0/diff")["against"] is None
+    expect(server.agent.call(name), 200)
+    server.author.do("POST", "/skills", manifest(name, version="2.0.0", input_schema=holding("a", a=TEXT)))
+    replay = server.owner.get(f"/skills/{name}/versions/2.0.0/diff")["replay"]
+    assert (replay["calls"], replay["refused"], replay["erased"]) == (1, 0, 1)
