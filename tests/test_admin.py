@@ -2,20 +2,20 @@ from playwright.sync_api import expect as expect_page
 
 from tests.conftest import MANIFESTS
 from tests.harness import unique
-from tests.harness.browser import press, shows, snap
+from tests.harness.browser import press, shows, snap, upload
 from tests.harness.clients import Account, expect, reading
 from tests.harness.upstream import Reply
 
 MARKUP = "<img src=x onerror=alert(1)>"
 LISTS = ["skills_app/skill", "skills_app/version", "skills_app/tag", "skills_app/call", "policies/auditevent"]
-LISTS += ["policies/destination", "policies/account", "auth/group", "policies/apikey", "policies/enduser"]
-
-
-def upload(page, text, **schemas):
-    page.set_input_files("[name=yaml]", {"name": "skill.yaml", "mimeType": "text/yaml", "buffer": text.encode()})
-    for part, path in schemas.items():
-        page.set_input_files(f"[name={part}]", path)
-    press(page, "Register")
+LISTS += [
+    "skills_app/rollout",
+    "policies/destination",
+    "policies/account",
+    "auth/group",
+    "policies/apikey",
+    "policies/enduser",
+]
 
 
 def test_an_admin_goes_from_an_upload_to_a_recorded_call(server, browse):
@@ -103,7 +103,7 @@ def test_every_screen_is_styled_and_shows_markup_as_text(server, upstream, brows
     server.agent.call(name, {MARKUP: MARKUP}, user=MARKUP)
     page = browse(server.admin)
     for screen in LISTS:
-        page.goto(f"/admin/{screen}/" + (f"?q={name}" if screen.endswith("skill") else ""))
+        page.goto(f"/admin/{screen}/" + (f"?q={name}" if screen.endswith(("skill", "rollout")) else ""))
         snap(page, f"list-{screen.partition('/')[2]}")
         with page.expect_navigation():
             page.click("#result_list tbody a")

@@ -6,15 +6,10 @@ import pytest
 from skills_app.contracts.buckets import is_covered
 from tests.harness import eventually, unique
 from tests.harness.clients import Account, expect
-from tests.harness.releasing import draft
+from tests.harness.releasing import draft, two_active
 from tests.harness.upstream import Held, Reply
 
 USERS = [f"user-{number}" for number in range(10_000)]
-
-
-def two_active(server, upstream, *replies, **fields):
-    older = draft(server, upstream.route().url).active()
-    return draft(server, upstream.route(*replies).url, older.name, version="1.1.0", **fields).active()
 
 
 def call_until_the_ramp_ends(server, version, given=None):

@@ -151,7 +151,7 @@ class _Explainer:
     def _problem(self, keyword: str, facts: dict[str, Any], path: Path) -> str:
         value = shorten(to_json(self._shown_at(path)), 60)
         if keyword in _LIMITS:
-            return msg(_LIMITS[keyword][0], value=value, limit=next(iter(facts.values())))
+            return _with_limit(_LIMITS[keyword][0], next(iter(facts.values())), value=value)
         if keyword == "type":
             kinds = " or ".join(_TYPE_NAMES[name] for name in facts["types"])
             return msg("{value} is not {kinds}", value=value, kinds=kinds)

@@ -51,6 +51,19 @@ def press(page, name):
         ).first.click()
 
 
+def upload(page, text, **schemas):
+    page.set_input_files("[name=yaml]", {"name": "skill.yaml", "mimeType": "text/yaml", "buffer": text.encode()})
+    for part, path in schemas.items():
+        page.set_input_files(f"[name={part}]", path)
+    press(page, "Register")
+
+
+def open_row(page, screen, search, link=None):
+    """Finds a row in one of the skills' lists, and opens its page."""
+    page.goto(f"/admin/skills_app/{screen}/?q={search}")
+    press(page, link or search)
+
+
 def shows(page, *texts):
     for text in texts:
         expect(page.locator("#main")).to_contain_text(text, use_inner_text=True)

@@ -63,6 +63,12 @@ def releasable(url, name=None, **fields):
     return manifest(name, **{"security_requirements": [], "execution": reading(url), **fields})
 
 
+def two_active(server, upstream, *replies, **fields):
+    """The newer of them, which no user gets yet."""
+    older = draft(server, upstream.route().url).active()
+    return draft(server, upstream.route(*replies).url, older.name, version="1.1.0", **fields).active()
+
+
 def draft(server, url, name=None, author=None, **fields):
     registered = (author or server.author).do("POST", "/skills", releasable(url, name, **fields))
     server.grant(registered["name"])

@@ -1,0 +1,294 @@
+"""Every role tries every action and every page, in the API and in the admin."""
+
+import itertools
+import json
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import pytest
+
+from tests.harness import unique
+from tests.harness.clients import expect
+from tests.harness.forms import Session
+from tests.harness.releasing import draft, releasable, two_active
+
+ROLES = ["author", "security", "owner", "auditor", "issuer", "agent", "metrics", "admin"]
+# The same roles again, held by people with no right on the skill: another developed it, and another is its named owner.
+EVERYONE = [*ROLES, "other_author", "other_owner"]
+PEOPLE = "author other_author security owner other_owner auditor"
+OVERSEERS = "security auditor"
+
+SKILL, VERSION = "/skills/{name}", "/skills/{name}/versions/{version}"
+STATUS, ROLLOUT = f"POST {VERSION}/status", f"PATCH {SKILL}/rollout"
+SCREENS = {
+    "skill": "skills_app/skill",
+    "version": "skills_app/version",
+    "rollout": "skills_app/rollout",
+    "grants": "skills_app/accountgrant",
+    "call": "skills_app/call",
+    "tag": "skills_app/tag",
+    "account": "policies/account",
+    "key": "policies/apikey",
+    "group": "auth/group",
+    "destination": "policies/destination",
+    "user": "policies/enduser",
+    "event": "policies/auditevent",
+}
+_ports = itertools.count(1024)
+
+
+@dataclass
+class Action:
+    # Who may, besides an admin.
+    allowed: str
+    # The method of Scene that makes what it acts on.
+    scene: str
+    api: str
+    form: str
+    body: dict
+    # Where the form's fields are not the API's.
+    fields: dict | None = None
+
+
+def review(role):
+    return {"role": role, "decision": "approve", "digest": "{digest}"}
+
+
+NEWER = {"version": "1.1.0"}
+HOLD = {"hold_0": 1, "hold_1": "h"}
+WAIVER = {"waive_traffic": True, "reason": "Quiet."}
+CALL = {"account": "{account}", "right": "call"}
+NEW_ACCOUNT = {"name": "{new}", "roles": ["agent"]}
+PROFILE = {"timezone": "Asia/Shanghai", "language": "zh", "access_level": "gold"}
+ACTIONS = {
+    "register a skill": Action("author other_author", "unregistered", "POST /skills", "skill/add", {}),
+    "register a version": Action("author", "next_version", "POST /skills", "version/add", {}),
+    "delete a draft": Action("author", "dev", f"DELETE {VERSION}", "version/delete", {}),
+    "run the checks": Action("author security owner", "dev", f"POST {VERSION}/checks", "version/checks", {}),
+    "ask for review": Action("author", "dev", f"POST {VERSION}/review-request", "version/request_review", {}),
+    "security's review": Action("security", "dev", f"POST {VERSION}/reviews", "version/review", review("security")),
+    "the owner's review": Action("owner", "staged", f"POST {VERSION}/reviews", "version/review", review("owner")),
+    "stage": Action("author owner", "secured", STATUS, "version/stage", {"status": "staging"}),
+    "activate": Action("owner", "approved", STATUS, "version/activate", {"status": "active", **WAIVER}, {"ramp": "share", **WAIVER}),
+    "deprecate": Action("owner", "active", STATUS, "version/deprecate", {"status": "deprecated"}),
+    "deactivate": Action("owner security", "active", STATUS, "version/deactivate", {"status": "inactive"}),
+    "restore": Action("owner", "deprecated", STATUS, "version/restore", {"status": "active"}, {"ramp": "share"}),
+    "force": Action("", "dev", STATUS, "version/force", {"status": "active", "force": True, "reason": "Urgent."}),
+    "override": Action("owner", "active", f"PATCH {VERSION}/overrides", "version/overrides", {"timeout_ms": 900}),
+    "move the share": Action("owner", "two_active", ROLLOUT, "rollout/share", {"traffic_ratio": 1, "expected_ratio": 0, **NEWER}),
+    "start a ramp": Action("owner", "two_active", ROLLOUT, "rollout/ramp", {"ramp": {}}, {"steps": "100", **HOLD, **NEWER}),
+    "stop a ramp": Action("owner", "ramping", ROLLOUT, "rollout/stop_ramp", {"ramp": None}, NEWER),
+    "choose testers": Action("owner", "staged", ROLLOUT, "rollout/testers", {"staging_ratio": 0.5}),
+    "set the gate": Action("owner", "staged", ROLLOUT, "rollout/gate", {"gate": {"min_calls": 1}}, {"min_calls": 1, "success_rate": 90, **HOLD}),
+    "roll back": Action("owner", "two_active", f"POST {SKILL}/rollback", "rollout/rollback", {"reason": "Bad.", **NEWER}),
+    "switch off": Action("owner security", "active", f"PATCH {SKILL}", "skill/kill", {"enabled": False}),
+    "switch on": Action("owner security", "switched_off", f"PATCH {SKILL}", "skill/revive", {"enabled": True}),
+    "grant": Action("security", "ungranted", f"POST {SKILL}/grants", "skill/grant", CALL),
+    "grant many": Action("security", "ungranted", "POST /grants", "grants/add", {"skills": ["{name}"], **CALL}),
+    "revoke": Action("security", "granted", f"DELETE {SKILL}/grants", "skill/revoke", CALL),
+    "add a destination": Action("security", "unlisted", "POST /destinations", "destination/add", {"origin": "{origin}"}),
+    "edit a destination": Action("security", "destination", "PATCH /destinations/{id}", "destination/edit", {"env": ["A_TOKEN"]}),
+    "delete a destination": Action("security", "destination", "DELETE /destinations/{id}", "destination/delete", {}),
+    "add an account": Action("", "nothing", "POST /accounts", "account/add", NEW_ACCOUNT),
+    "edit an account": Action("", "account", "PATCH /accounts/{name}", "account/edit", {"roles": ["owner"]}),
+    "issue a key": Action("", "account", "POST /accounts/{name}/keys", "account/issue-key", {}),
+    "issue a key by name": Action("", "account", "POST /accounts/{name}/keys", "key/add", {}, {"account": "{name}"}),
+    "revoke a key": Action("", "account", "DELETE /accounts/{name}/keys/{id}", "key/revoke", {}),
+    "add a group": Action("", "nothing", "POST /groups", "group/add", {"name": "{new}"}),
+    "edit a group": Action("", "group", "PATCH /groups/{name}", "group/edit", {"members": ["root"]}),
+    "delete a group": Action("", "group", "DELETE /groups/{name}", "group/delete", {}),
+    "add an end user": Action("issuer", "nothing", "PUT /users/{id}", "user/add", PROFILE, {"user_id": "{id}", **PROFILE}),
+    "edit an end user": Action("issuer", "user", "PUT /users/{id}", "user/edit", PROFILE),
+}  # fmt: skip
+
+# Who may read, besides an admin; the scene; the API's routes; the admin's pages.
+READINGS = [
+    (PEOPLE, "staged", ["/skills", SKILL, f"{SKILL}/grants"], ["skill", "skill/change", "tag"]),
+    (PEOPLE, "staged", [VERSION, f"{VERSION}/diff", f"{VERSION}/reviews"], ["version", "version/change", "version/try"]),
+    (PEOPLE, "two_active", [f"{SKILL}/rollout"], ["rollout", "rollout/change", "rollout/live", "rollout/route"]),
+    (f"{PEOPLE} agent", "call", ["/calls", "/calls/{id}"], ["call"]),
+    (PEOPLE, "destination", ["/destinations", "/destinations/{id}"], ["destination", "destination/change"]),
+    (OVERSEERS, "account", ["/accounts", "/accounts/{name}", "/accounts/{name}/keys"], ["account", "account/change", "key", "key/change"]),
+    (OVERSEERS, "group", ["/groups", "/groups/{name}"], ["group", "group/change"]),
+    (f"{OVERSEERS} issuer", "user", ["/users", "/users/{id}"], ["user", "user/change"]),
+    (OVERSEERS, "nothing", ["/events"], ["event", "grants", "grants/matrix"]),
+]  # fmt: skip
+
+
+class Cast:
+    def __init__(self, server):
+        self.server = server
+        self.accounts = {role: getattr(server, role) for role in ("author", "security", "owner", "admin")}
+        for who in set(EVERYONE) - set(self.accounts):
+            self.accounts[who] = server.account(who.removeprefix("other_"), signs_in=True)
+
+    @cached_property
+    def sessions(self):
+        return {who: Session(account) for who, account in self.accounts.items()}
+
+    def last_event(self):
+        return self.server.admin.get("/events", limit=1)["results"][0]
+
+
+@pytest.fixture(scope="module")
+def cast(_queued_server):
+    return Cast(_queued_server)
+
+
+class Scene:
+    """Something to act on. `facts` fill the table's blanks, and `rows` say how the admin's lists show it."""
+
+    def __init__(self, cast, upstream, kind):
+        self.cast, self.server, self.upstream = cast, cast.server, upstream
+        self.facts, self.rows, self.manifest = {"new": unique("new"), "id": unique("user")}, {}, None
+        getattr(self, kind)()
+
+    def fill(self, template):
+        return json.loads(re.sub(r"\{(\w+)\}", lambda blank: str(self.facts[blank[1]]), json.dumps(template)))
+
+    def page(self, page):
+        screen, _, part = page.partition("/")
+        if part in ("", "add", "matrix"):
+            return f"{SCREENS[screen]}/{part and part + '/'}"
+        return f"{self.cast.sessions['admin'].row(SCREENS[screen], *self.rows[screen])}{part}/"
+
+    def _about(self, version):
+        self.server.grant(version.name, self.server.owner, "release")
+        self.facts |= {"name": version.name, "version": version.number, "digest": version.digest}
+        self.rows = {"skill": [version.name], "rollout": [version.name], "version": [version.name, str(version)]}
+        return version
+
+    def nothing(self):
+        pass
+
+    def unregistered(self):
+        self.manifest = releasable(self.upstream.route().url)
+
+    def next_version(self):
+        self.manifest = releasable(self.upstream.route().url, self.dev().name, version="1.1.0")
+
+    def dev(self):
+        return self._about(draft(self.server, self.upstream.route().url))
+
+    def secured(self):
+        return self.dev().secured()
+
+    def staged(self):
+        return self.dev().staged()
+
+    def approved(self):
+        return self.dev().approved()
+
+    def active(self):
+        return self.dev().active()
+
+    def deprecated(self):
+        expect(self.active().move(self.server.owner, "deprecated"), 200)
+
+    def switched_off(self):
+        self.server.owner.do("PATCH", f"/skills/{self.active().name}", {"enabled": False})
+
+    def two_active(self):
+        return self._about(two_active(self.server, self.upstream))
+
+    def ramping(self):
+        self.two_active().rollout(ramp={"steps": [1], "hold": "1h"})
+
+    def ungranted(self):
+        self.facts["account"] = self.cast.accounts["agent"].name
+        return self.dev()
+
+    def granted(self):
+        self.server.grant(self.ungranted().name, self.cast.accounts["agent"])
+
+    def call(self):
+        agent, name = self.cast.accounts["agent"], self.active().name
+        self.server.grant(name, agent)
+        self.facts["id"] = expect(agent.call(name), 200)["execution_metadata"]["call_id"]
+
+    def unlisted(self):
+        self.facts["origin"] = f"https://roles.example:{next(_ports)}"
+
+    def destination(self):
+        self.unlisted()
+        self.facts |= self.server.admin.do("POST", "/destinations", {"origin": self.facts["origin"]})
+        self.rows["destination"] = [self.facts["origin"]]
+
+    def account(self):
+        name = self.server.account("author").name
+        (key,) = self.server.admin.get(f"/accounts/{name}/keys")["results"]
+        self.facts |= {"name": name, "id": key["id"]}
+        self.rows = {"account": [name], "key": [name, key["prefix"]]}
+
+    def group(self):
+        self.facts |= self.server.admin.do("POST", "/groups", {"name": unique("group")})
+        self.rows["group"] = [self.facts["name"]]
+
+    def user(self):
+        self.server.admin.do("PUT", f"/users/{self.facts['id']}", {})
+        self.rows["user"] = [self.facts["id"]]
+
+
+def by_api(scene, action, who):
+    method, path = scene.fill(action.api).split()
+    return scene.cast.accounts[who].api(method, path, scene.manifest or scene.fill(action.body))
+
+
+def by_form(scene, action, who):
+    files = scene.manifest and {"yaml": ("skill.json", json.dumps(scene.manifest))}
+    return scene.cast.sessions[who].post(scene.page(action.form), scene.fill(action.fields or action.body), files)
+
+
+def is_refused(response):
+    return response.status_code == 403 or "/login/" in response.headers.get("Location", "")
+
+
+@pytest.mark.parametrize("attempt", [by_api, by_form])
+@pytest.mark.parametrize("name", ACTIONS)
+def test_an_action_is_open_to_its_roles_alone(server, cast, upstream, name, attempt):
+    action = ACTIONS[name]
+    allowed = {"admin", *action.allowed.split()}
+    if attempt is by_form:
+        allowed &= {"admin", *PEOPLE.split()}
+    scene = Scene(cast, upstream, action.scene)
+    before = cast.last_event()
+    assert {who for who in set(EVERYONE) - allowed if not is_refused(attempt(scene, action, who))} == set()
+    assert cast.last_event() == before
+    for who in sorted(allowed):
+        scene = Scene(cast, upstream, action.scene)
+        response = attempt(scene, action, who)
+        assert response.ok, (who, response.text)
+        assert not is_refused(response), who
+        assert cast.last_event()["actor"] == cast.accounts[who].name
+
+
+@pytest.mark.parametrize("name", ACTIONS)
+def test_nothing_changes_by_get_or_without_the_forms_token(server, cast, upstream, name):
+    action, session = ACTIONS[name], cast.sessions["admin"]
+    scene = Scene(cast, upstream, action.scene)
+    before, page, fields = cast.last_event(), scene.page(action.form), scene.fill(action.fields or action.body)
+    assert session.get(page, fields).status_code in (200, 302)
+    assert session.http.post(f"{server.url}/admin/{page}", data=fields).status_code == 403
+    method, path = scene.fill(action.api).split()
+    server.admin.api("GET", path, scene.manifest or scene.fill(action.body), params={"_method": method})
+    assert cast.last_event() == before
+
+
+@pytest.mark.parametrize(("allowed", "kind", "routes", "pages"), READINGS, ids=[row[3][0] for row in READINGS])
+def test_a_list_page_or_search_is_open_to_its_roles_alone(server, cast, upstream, allowed, kind, routes, pages):
+    scene, readers = Scene(cast, upstream, kind), {"admin", *allowed.split()}
+    for path in scene.fill(routes):
+        statuses = {who: account.api("GET", path).status_code for who, account in cast.accounts.items()}
+        assert statuses == {who: 200 if who in readers else 403 for who in EVERYONE}, path
+    for page, query in itertools.product(map(scene.page, pages), ({}, {"q": "1"})):
+        replies = {who: session.get(page, query) for who, session in cast.sessions.items()}
+        assert {who for who in EVERYONE if not is_refused(replies[who])} == readers - {"agent", "issuer"}, page
+        assert replies["admin"].status_code == 200, page
+
+
+def test_the_tables_cover_every_route_of_the_api(server):
+    paths = server.admin.request("GET", "/api/schema", params={"format": "json"}).json()["paths"]
+    documented = {f"{method.upper()} {path}" for path in paths for method in paths[path] if path.startswith("/api/")}
+    tried = {action.api for action in ACTIONS.values()} | {f"GET {path}" for row in READINGS for path in row[2]}
+    assert documented == {route.replace(" ", " /api/v1") for route in tried}
