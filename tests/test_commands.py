@@ -59,6 +59,14 @@ def test_the_demos_curl_line_works_and_a_second_start_keeps_the_data(embedded, t
     assert not [path for path in files if key.encode() in path.read_bytes()]
 
 
+def test_the_demo_has_a_pending_review_and_a_ramp_fed_by_calls(embedded):
+    admin = Account(embedded.url, "", re.search(r"SKILLWARD_KEY=(\S+)", start_demo(embedded).output())[1])
+    assert admin.get("/skills/send_email/versions/2.0.0")["status"] == "dev"
+    assert admin.get("/events", action="review.requested", target="send_email@2.0.0")["results"]
+    assert admin.get("/skills/track_parcel/rollout")["ramp"]["steps"] == [0.2, 0.5, 1]
+    eventually(lambda: all(version["calls"] for version in admin.get("/skills/track_parcel/rollout")["versions"]))
+
+
 def test_each_step_to_calling_ones_own_api_names_the_next(embedded, upstream, tmp_path):
     banner, route = start_demo(embedded).output(), upstream.route(Reply({"state": "已发货"}))
     (tmp_path / "orders.yaml").write_text(OWN_SKILL.format(url=route.url))

@@ -18,7 +18,7 @@ def served(server, name, user):
 
 
 def from_inbox(page, task):
-    page.goto("/admin/")
+    eventually(lambda: page.goto("/admin/") and page.get_by_role("link", name=task).count())
     expect_page(page.locator("#nav-sidebar").get_by_role("link", name="Waiting for me")).to_contain_text("1")
     press(page, task)
 
@@ -70,7 +70,6 @@ def test_a_change_is_uploaded_reviewed_staged_given_30_percent_and_rolled_back(o
     press(owner, "Save")
     assert [served(server, name, user) for user in ("王芳", "李雷", "王芳", "韩梅")] == ["1.1.0"] * 3 + ["1.0.0"]
     expect_page(owner.locator("#traffic tr", has_text="Calls").first.locator("td").last).to_have_text("3")
-    eventually(lambda: "gate" not in server.owner.get(f"/skills/{name}/rollout")["next_step"])
 
     from_inbox(owner, "Give the owner's review")
     snap(owner, "story-6-owner-review")

@@ -70,25 +70,44 @@ ACTIONS = {
     "security's review": Action("security", "dev", f"POST {VERSION}/reviews", "version/review", review("security")),
     "the owner's review": Action("owner", "staged", f"POST {VERSION}/reviews", "version/review", review("owner")),
     "stage": Action("author owner", "secured", STATUS, "version/stage", {"status": "staging"}),
-    "activate": Action("owner", "approved", STATUS, "version/activate", {"status": "active", **WAIVER}, {"ramp": "share", **WAIVER}),
+    "activate": Action(
+        "owner", "approved", STATUS, "version/activate", {"status": "active", **WAIVER}, {"ramp": "share", **WAIVER}
+    ),
     "deprecate": Action("owner", "active", STATUS, "version/deprecate", {"status": "deprecated"}),
     "deactivate": Action("owner security", "active", STATUS, "version/deactivate", {"status": "inactive"}),
     "restore": Action("owner", "deprecated", STATUS, "version/restore", {"status": "active"}, {"ramp": "share"}),
     "force": Action("", "dev", STATUS, "version/force", {"status": "active", "force": True, "reason": "Urgent."}),
     "override": Action("owner", "active", f"PATCH {VERSION}/overrides", "version/overrides", {"timeout_ms": 900}),
-    "move the share": Action("owner", "two_active", ROLLOUT, "rollout/share", {"traffic_ratio": 1, "expected_ratio": 0, **NEWER}),
-    "start a ramp": Action("owner", "two_active", ROLLOUT, "rollout/ramp", {"ramp": {}}, {"steps": "100", **HOLD, **NEWER}),
+    "move the share": Action(
+        "owner", "two_active", ROLLOUT, "rollout/share", {"traffic_ratio": 1, "expected_ratio": 0, **NEWER}
+    ),
+    "start a ramp": Action(
+        "owner", "two_active", ROLLOUT, "rollout/ramp", {"ramp": {}}, {"steps": "100", **HOLD, **NEWER}
+    ),
     "stop a ramp": Action("owner", "ramping", ROLLOUT, "rollout/stop_ramp", {"ramp": None}, NEWER),
     "choose testers": Action("owner", "staged", ROLLOUT, "rollout/testers", {"staging_ratio": 0.5}),
-    "set the gate": Action("owner", "staged", ROLLOUT, "rollout/gate", {"gate": {"min_calls": 1}}, {"min_calls": 1, "success_rate": 90, **HOLD}),
-    "roll back": Action("owner", "two_active", f"POST {SKILL}/rollback", "rollout/rollback", {"reason": "Bad.", **NEWER}),
+    "set the gate": Action(
+        "owner",
+        "staged",
+        ROLLOUT,
+        "rollout/gate",
+        {"gate": {"min_calls": 1}},
+        {"min_calls": 1, "success_rate": 90, **HOLD},
+    ),
+    "roll back": Action(
+        "owner", "two_active", f"POST {SKILL}/rollback", "rollout/rollback", {"reason": "Bad.", **NEWER}
+    ),
     "switch off": Action("owner security", "active", f"PATCH {SKILL}", "skill/kill", {"enabled": False}),
     "switch on": Action("owner security", "switched_off", f"PATCH {SKILL}", "skill/revive", {"enabled": True}),
     "grant": Action("security", "ungranted", f"POST {SKILL}/grants", "skill/grant", CALL),
     "grant many": Action("security", "ungranted", "POST /grants", "grants/add", {"skills": ["{name}"], **CALL}),
     "revoke": Action("security", "granted", f"DELETE {SKILL}/grants", "skill/revoke", CALL),
-    "add a destination": Action("security", "unlisted", "POST /destinations", "destination/add", {"origin": "{origin}"}),
-    "edit a destination": Action("security", "destination", "PATCH /destinations/{id}", "destination/edit", {"env": ["A_TOKEN"]}),
+    "add a destination": Action(
+        "security", "unlisted", "POST /destinations", "destination/add", {"origin": "{origin}"}
+    ),
+    "edit a destination": Action(
+        "security", "destination", "PATCH /destinations/{id}", "destination/edit", {"env": ["A_TOKEN"]}
+    ),
     "delete a destination": Action("security", "destination", "DELETE /destinations/{id}", "destination/delete", {}),
     "add an account": Action("", "nothing", "POST /accounts", "account/add", NEW_ACCOUNT),
     "edit an account": Action("", "account", "PATCH /accounts/{name}", "account/edit", {"roles": ["owner"]}),
@@ -98,22 +117,34 @@ ACTIONS = {
     "add a group": Action("", "nothing", "POST /groups", "group/add", {"name": "{new}"}),
     "edit a group": Action("", "group", "PATCH /groups/{name}", "group/edit", {"members": ["root"]}),
     "delete a group": Action("", "group", "DELETE /groups/{name}", "group/delete", {}),
-    "add an end user": Action("issuer", "nothing", "PUT /users/{id}", "user/add", PROFILE, {"user_id": "{id}", **PROFILE}),
+    "add an end user": Action(
+        "issuer", "nothing", "PUT /users/{id}", "user/add", PROFILE, {"user_id": "{id}", **PROFILE}
+    ),
     "edit an end user": Action("issuer", "user", "PUT /users/{id}", "user/edit", PROFILE),
-}  # fmt: skip
+}
 
 # Who may read, besides an admin; the scene; the API's routes; the admin's pages.
 READINGS = [
     (PEOPLE, "staged", ["/skills", SKILL, f"{SKILL}/grants"], ["skill", "skill/change", "tag"]),
-    (PEOPLE, "staged", [VERSION, f"{VERSION}/diff", f"{VERSION}/reviews"], ["version", "version/change", "version/try"]),
+    (
+        PEOPLE,
+        "staged",
+        [VERSION, f"{VERSION}/diff", f"{VERSION}/reviews"],
+        ["version", "version/change", "version/try"],
+    ),
     (PEOPLE, "two_active", [f"{SKILL}/rollout"], ["rollout", "rollout/change", "rollout/live", "rollout/route"]),
     (f"{PEOPLE} agent", "call", ["/calls", "/calls/{id}"], ["call"]),
     (PEOPLE, "destination", ["/destinations", "/destinations/{id}"], ["destination", "destination/change"]),
-    (OVERSEERS, "account", ["/accounts", "/accounts/{name}", "/accounts/{name}/keys"], ["account", "account/change", "key", "key/change"]),
+    (
+        OVERSEERS,
+        "account",
+        ["/accounts", "/accounts/{name}", "/accounts/{name}/keys"],
+        ["account", "account/change", "key", "key/change"],
+    ),
     (OVERSEERS, "group", ["/groups", "/groups/{name}"], ["group", "group/change"]),
     (f"{OVERSEERS} issuer", "user", ["/users", "/users/{id}"], ["user", "user/change"]),
     (OVERSEERS, "nothing", ["/events"], ["event", "grants", "grants/matrix"]),
-]  # fmt: skip
+]
 
 
 class Cast:
@@ -260,7 +291,8 @@ def test_an_action_is_open_to_its_roles_alone(server, cast, upstream, name, atte
         response = attempt(scene, action, who)
         assert response.ok, (who, response.text)
         assert not is_refused(response), who
-        assert cast.last_event()["actor"] == cast.accounts[who].name
+        if name != "run the checks":  # It changes nothing, so it leaves no event.
+            assert cast.last_event()["actor"] == cast.accounts[who].name
 
 
 @pytest.mark.parametrize("name", ACTIONS)
