@@ -107,7 +107,7 @@ def test_every_screen_is_styled_and_shows_markup_as_text(server, upstream, brows
         snap(page, f"list-{screen.partition('/')[2]}")
         with page.expect_navigation():
             page.click("#result_list tbody a")
-        expect_page(page.locator(".sw-card").first).to_have_css("border-top-width", "1px")
+        expect_page(page.locator(".sw-card").first).to_have_css("border-left-width", "1px")
         assert page.locator("img[src=x]").count() == 0
         if screen.startswith("skills_app") and not screen.endswith("tag"):
             shows(page, MARKUP)
