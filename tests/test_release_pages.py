@@ -94,7 +94,7 @@ def test_a_change_is_uploaded_reviewed_staged_given_30_percent_and_rolled_back(o
         expect_page(owner.get_by_role("link", name=control)).to_be_in_viewport()
     snap(owner, "story-8-rollout")
 
-    press(owner, "Roll back")
+    press(owner, "Roll back 1.1.0")
     shows(owner, "its users go back to 1.0.0")
     owner.fill("[name=reason]", "邮件发错了。")
     snap(owner, "story-9-rollback")
@@ -180,7 +180,7 @@ def test_stopping_a_skill_that_another_needs_warns_first(server, upstream, brows
     page = browse(server.owner)
     for screen, link, button in (
         ("rollout", needed.name, "Switch off"),
-        ("rollout", needed.name, "Roll back"),
+        ("rollout", needed.name, "Roll back 1.0.0"),
         ("version", str(needed), "Deactivate"),
     ):
         open_row(page, screen, needed.name, link)
