@@ -96,9 +96,15 @@ def _syntax_error(source: SourceFile, error: yaml.MarkedYAMLError) -> ManifestEr
     # A key with no colon is only noticed on the line after it.
     mark = error.context_mark if "simple key" in (error.context or "") else error.problem_mark
     line = mark.line + 1 if mark else 1
-    text = b"".join(source.content.splitlines()[line - 1 : line]).decode(errors="replace")
+    lines = [text.decode(errors="replace") for text in source.content.splitlines()[:line]]
+    # So is a key whose colon is followed by something other than an ordinary space.
+    if len(lines) == line > 1 and re.match(r"[\s\w-]*(:[\u00a0\u3000]|：)", lines[-2]):
+        line -= 1
+    text = "".join(lines[line - 1 : line])
     if "\t" in text:
         fix = msg("Indent with spaces: YAML does not allow tabs there.")
+    elif text.startswith("```"):
+        fix = msg("Remove the ``` lines, which are Markdown's and not part of the manifest.")
     elif re.match(r"[\s\w-]*：", text):
         fix = msg('Write ": " after the key in place of the full-width colon "：".')
     elif re.search("[\u00a0\u3000]", text):
