@@ -4,16 +4,19 @@ from typing import cast
 
 from django.conf import settings
 from django.core.handlers.asgi import ASGIHandler
+from django.db import OperationalError
 from starlette.middleware.exceptions import ExceptionMiddleware
 from starlette.requests import Request
 from starlette.routing import Mount, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from skills_app.calls.failures import as_refusal
+from skills_app.calls.runtime import current_runtime
 from skills_app.errors import Code, SkillwardError
 from skills_app.gateway import rest
-from skills_app.gateway.requests import read_body
-from skills_app.gateway.responses import json_response
+from skills_app.gateway.requests import closing_headers, read_body
+from skills_app.gateway.responses import envelope_response
 from skills_app.messages import msg
 
 # A manifest, its two schema files, and the form around them.
@@ -29,12 +32,15 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
     root = scope["path"][1:].partition("/")[0]
     if root in rest.ROOTS:
         return await rest.router(scope, receive, send)
+    request = Request(scope, receive)
     try:
         _check_url(scope)
         # Django would copy a body of any size to disk before looking at it.
-        body = await read_body(Request(scope, receive), _MAX_BODY_BYTES)
+        body = await read_body(request, _MAX_BODY_BYTES)
+        if root != "static" and current_runtime().catalog.database_away:
+            raise as_refusal(OperationalError())
     except SkillwardError as error:
-        return await json_response(error.as_body(), error.status)(scope, receive, send)
+        return await envelope_response(error.as_body(), closing_headers(request))(scope, receive, send)
     unread = [{"type": "http.request", "body": body}]
 
     async def receive_again() -> Message:

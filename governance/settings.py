@@ -21,7 +21,9 @@ WAIT_SECONDS = environment.count("SKILLWARD_WAIT_SECONDS", 120)
 QUEUE_SECONDS = environment.count("SKILLWARD_QUEUE_SECONDS", 3600)
 LEASE_SECONDS = environment.count("SKILLWARD_LEASE_SECONDS", 15)
 DRAIN_SECONDS = environment.count("SKILLWARD_DRAIN_SECONDS", 20)
-WORKER_CONCURRENCY = environment.count("SKILLWARD_WORKER_CONCURRENCY", 500)
+WORKER_CONCURRENCY = environment.count("SKILLWARD_WORKER_CONCURRENCY", 1000)
+MAX_BACKLOG = environment.count("SKILLWARD_MAX_BACKLOG", 10_000)
+MAX_WAITING = environment.count("SKILLWARD_MAX_WAITING", 2000)
 STRICT = environment.switch("SKILLWARD_STRICT")
 GATE = environment.gate()
 HEARTBEAT_PATH = environment.text("SKILLWARD_HEARTBEAT_PATH")
@@ -130,5 +132,7 @@ LOGGING = {
         "django": {"handlers": [], "level": "ERROR"},
         # These are the caller's mistakes, and the reply names the cause.
         "django.security": {"level": "CRITICAL"},
+        # An outage is logged once, and not for each attempt to connect.
+        "psycopg.pool": {"level": "ERROR"},
     },
 }

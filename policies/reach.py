@@ -26,6 +26,7 @@ class Reachable:
     variables: frozenset[str]
     developer_ids: frozenset[int]
     ca_certificates: str
+    max_concurrency: int | None
 
 
 def is_platform_variable(name: str) -> bool:

@@ -5,28 +5,28 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from functools import cache
 from typing import Any
-from uuid import UUID
 
 from celery import shared_task
-from django.conf import settings
 
 from skills_app.actions.ramps import advance_ramps
-from skills_app.calls.execution import claim_and_execute
+from skills_app.calls.dispatch import Dispatcher
 from skills_app.calls.failures import DATABASE_AWAY, unexpected
-from skills_app.calls.queue import EXECUTE_TASK, SWEEP_TASK
+from skills_app.calls.probes import start_due_probes
+from skills_app.calls.queue import EXECUTE_TASK, SWEEP_TASK, Offer
 from skills_app.calls.runtime import Runtime, current_runtime
 from skills_app.calls.sweeper import sweep
 from skills_app.insights.rollups import roll_up
 
 ROLL_UP_TASK = "skillward.roll_up"
-JOB_SECONDS = {SWEEP_TASK: 2, ROLL_UP_TASK: 1}
+PROBE_TASK = "skillward.probe"
+JOB_SECONDS = {SWEEP_TASK: 2, ROLL_UP_TASK: 1, PROBE_TASK: 1}
 
 _running = {task: threading.Lock() for task in JOB_SECONDS}
 
 
 @cache
-def _capacity() -> threading.Semaphore:
-    return threading.Semaphore(settings.WORKER_CONCURRENCY)
+def dispatcher() -> Dispatcher:
+    return Dispatcher(current_runtime())
 
 
 def _then(release: Callable[[], None]) -> Callable[[Future[None]], None]:
@@ -40,13 +40,9 @@ def _then(release: Callable[[], None]) -> Callable[[Future[None]], None]:
 
 
 @shared_task(name=EXECUTE_TASK)
-def execute_calls(call_ids: list[str]) -> None:
-    runtime, capacity = current_runtime(), _capacity()
-    for call_id in call_ids:
-        while not capacity.acquire(timeout=0.2):
-            if runtime.stopping:
-                return
-        runtime.submit(claim_and_execute(runtime, UUID(call_id))).add_done_callback(_then(capacity.release))
+def execute_calls(offers: list[list[str]]) -> None:
+    offering = dispatcher().offer([Offer(*offer) for offer in offers])
+    current_runtime().submit(offering).add_done_callback(_then(lambda: None))
 
 
 def _start_job(task: str, job: Callable[[Runtime], Coroutine[Any, Any, None]]) -> None:
@@ -59,6 +55,11 @@ def _start_job(task: str, job: Callable[[Runtime], Coroutine[Any, Any, None]]) -
 @shared_task(name=SWEEP_TASK)
 def sweep_calls() -> None:
     _start_job(SWEEP_TASK, sweep)
+
+
+@shared_task(name=PROBE_TASK)
+def probe_upstreams() -> None:
+    _start_job(PROBE_TASK, start_due_probes)
 
 
 @shared_task(name=ROLL_UP_TASK)

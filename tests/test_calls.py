@@ -154,6 +154,18 @@ def test_input_is_taken_up_to_each_limit_and_refused_past_it(server):
     expect(server.agent.call(name, data=iter([of_size(2**20 + 1)])), 413, "TOO_LARGE")
 
 
+def test_a_reply_that_leaves_the_body_unread_says_that_the_connection_ends(server):
+    name, large = server.publish(), b" " * (2**20 + 1)
+    early = [
+        server.agent.call(name, data=large),
+        server.agent.call(name, headers={"Authorization": "Bearer wrong"}),
+        server.agent.request("PUT", f"/skills/{name}", data=b"{}"),
+        server.agent.request("POST", "/api/v1/skills?name=%00", data=b"{}"),
+    ]
+    assert [(r.status_code, r.headers["Connection"]) for r in early] == [(s, "close") for s in (413, 401, 405, 400)]
+    assert "Connection" not in server.agent.call(name).headers
+
+
 def test_a_skill_that_needs_a_consent_is_refused(server, upstream):
     route = upstream.route()
     name = server.publish(security_requirements=[{"user_consent": "location"}], execution=reading(route.url))

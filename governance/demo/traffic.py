@@ -5,9 +5,9 @@ import contextlib
 import random
 from typing import Any
 
-from skills_app.calls.admission import CallRequest
 from skills_app.calls.direct import call_as
 from skills_app.calls.failures import DATABASE_AWAY
+from skills_app.calls.intake import CallRequest
 from skills_app.calls.runtime import Runtime
 from skills_app.contracts.jsontext import to_json
 from skills_app.errors import SkillwardError

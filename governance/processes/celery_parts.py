@@ -2,17 +2,50 @@
 
 import asyncio
 import contextlib
+import logging
 import threading
 from collections.abc import AsyncIterator, Callable
+from typing import Any
 
 from celery import beat
 from celery.worker import state
+from celery.worker.consumer import Consumer
 
 from governance.celery import app
 from governance.processes.lifecycle import Process
 from skills_app.calls.queue import CALLS_QUEUE, JOBS_QUEUE
+from skills_app.calls.runtime import current_runtime
+from skills_app.tasks import dispatcher
+
+logger = logging.getLogger(__name__)
 
 _JOIN_SECONDS = 0.2
+_RECONNECT_SECONDS = 0.5
+
+
+class _Consumer(Consumer):
+    def ensure_connected(self, conn: Any) -> Any:
+        """Celery's own backs off to 30 s, for which calls would wait though Redis is back."""
+        waits = {"interval_start": _RECONNECT_SECONDS, "interval_step": 0, "interval_max": _RECONNECT_SECONDS}
+        self.first_connection_attempt = False
+        return conn.ensure_connection(callback=state.maybe_shutdown, **waits)
+
+
+class _Scheduler(beat.Scheduler):
+    """Skips a tick that cannot be sent, and logs an outage once."""
+
+    producer = None
+    _failing = False
+
+    def apply_entry(self, entry: Any, producer: Any = None) -> None:
+        try:
+            self.app.send_task(entry.task, ignore_result=True, **entry.options)
+        except Exception as error:
+            if not self._failing:
+                logger.warning("Scheduled jobs wait for the broker (%s).", type(error).__name__)
+            self._failing = True
+        else:
+            self._failing = False
 
 
 def _start(process: Process, name: str, work: Callable[[], None]) -> threading.Thread:
@@ -29,13 +62,21 @@ def _start(process: Process, name: str, work: Callable[[], None]) -> threading.T
 
 @contextlib.asynccontextmanager
 async def workers(process: Process) -> AsyncIterator[None]:
-    """A consumer for each queue, so that a worker full of calls still runs the scheduled jobs."""
+    """A consumer for each queue, so that scheduled jobs never wait behind calls."""
+
+    async def stop_consuming() -> None:
+        # A controller's own stop() hangs when it is called from another thread.
+        state.should_stop = 0
+
+    current_runtime().when_draining.append(stop_consuming)
+    dispatcher()
     threads = []
     for queue in (CALLS_QUEUE, JOBS_QUEUE):
         # A consumer takes its queues from its app, so each has its own.
         own = type(app)(queue, fixups=[], set_as_current=False, changes=dict(app.conf.changes))
         controller = own.WorkController(
             pool_cls="solo",
+            consumer_cls=_Consumer,
             concurrency=1,
             queues=[queue],
             use_eventloop=False,
@@ -47,15 +88,14 @@ async def workers(process: Process) -> AsyncIterator[None]:
     try:
         yield
     finally:
-        # A controller's own stop() hangs when it is called from another thread.
-        state.should_stop = 0
+        await stop_consuming()
         for thread in threads:
             await asyncio.to_thread(thread.join, _JOIN_SECONDS)
 
 
 @contextlib.asynccontextmanager
 async def scheduler(process: Process) -> AsyncIterator[None]:
-    service = beat.Service(app, max_interval=1, scheduler_cls=beat.Scheduler)
+    service = beat.Service(app, max_interval=1, scheduler_cls=_Scheduler)
     _start(process, "scheduler", service.start)
     try:
         yield

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import multiprocessing
+import resource
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable
@@ -17,6 +18,7 @@ from governance.home import StartupError
 from skills_app.calls.runtime import Runtime
 
 _HEARTBEAT_SECONDS = 2
+_OPEN_FILES = 10_240
 
 
 class Process:
@@ -61,8 +63,17 @@ async def call_runtime(process: Process) -> AsyncIterator[None]:
 def run(*parts: Part, when_ready: Callable[[], None] = lambda: None) -> None:
     import governance.celery  # noqa: F401  Every process sends or takes tasks.
 
+    _allow_many_sockets()
     if failure := uvloop.run(_run(parts, when_ready)):
         raise StartupError(failure)
+
+
+def _allow_many_sockets() -> None:
+    """A login's usual limit on open files is lower than the calls that one process may hold."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 async def _run(parts: tuple[Part, ...], when_ready: Callable[[], None]) -> str:

@@ -59,6 +59,7 @@ class Host:
 
 HOST = Host("(host)")
 RAMP = Host("(ramp)")
+BREAKER = Host("(breaker)")
 Actor = Account | Host
 
 

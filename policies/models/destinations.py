@@ -23,4 +23,4 @@ class Destination(models.Model):
 
     def as_reachable(self) -> Reachable:
         developer_ids = frozenset(account.pk for account in self.developers.all())
-        return Reachable(self.origin, frozenset(self.env), developer_ids, self.ca_certificates)
+        return Reachable(self.origin, frozenset(self.env), developer_ids, self.ca_certificates, self.max_concurrency)

@@ -14,8 +14,9 @@ from django.utils import timezone
 from policies.keys import SHOWN_CHARACTERS, generate_key, hash_key
 from policies.models import Account, Actor, ApiKey
 from policies.roles import ROLE_NAMES, Power, Role
-from skills_app.actions.base import change, invalid, require
+from skills_app.actions.base import invalid, require
 from skills_app.actions.lookups import find_account
+from skills_app.changes import change
 from skills_app.messages import msg, shorten
 
 _NAME = re.compile(r"\w[\w.@+-]{0,149}")

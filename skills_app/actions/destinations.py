@@ -9,8 +9,9 @@ from yarl import URL
 from policies.models import Actor, Destination
 from policies.reach import VARIABLE_NAME, is_link_local, is_platform_variable, split_origin
 from policies.roles import Power
-from skills_app.actions.base import change, invalid, require
+from skills_app.actions.base import invalid, require
 from skills_app.actions.lookups import find_account
+from skills_app.changes import change
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.outbound import tls_context
 from skills_app.messages import msg

@@ -6,7 +6,8 @@ from django.conf import settings
 
 from policies.models import Actor, EndUser
 from policies.roles import Power
-from skills_app.actions.base import change, invalid, require
+from skills_app.actions.base import invalid, require
+from skills_app.changes import change
 from skills_app.contracts.jsontext import JsonError, check_value, to_json
 from skills_app.contracts.placement import CONTROL_CHARACTER
 from skills_app.contracts.redaction import Secrets, redact

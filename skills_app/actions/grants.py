@@ -4,7 +4,8 @@ from django.contrib.auth.models import Permission
 
 from policies.models import Account, Actor
 from policies.roles import Power, Right
-from skills_app.actions.base import Change, change, invalid, require
+from skills_app.actions.base import invalid, require
+from skills_app.changes import Change, change
 from skills_app.discovery.grants import Grant, Holder, table_for
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg

@@ -5,7 +5,8 @@ from typing import Any
 
 from django.utils import timezone
 
-from skills_app.actions.base import Change, blocked
+from skills_app.actions.base import blocked
+from skills_app.changes import Change
 from skills_app.contracts.durations import parse_duration
 from skills_app.contracts.gates import as_percent
 from skills_app.messages import msg

@@ -6,8 +6,8 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from policies.models import RAMP
-from skills_app.actions.base import change
 from skills_app.actions.moves import begin_step, move, stop_ramp
+from skills_app.changes import change
 from skills_app.contracts.ramps import Move, Verdict, next_ratio
 from skills_app.insights.ramps import ramp_verdict
 from skills_app.models import Ramp, Status

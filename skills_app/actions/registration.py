@@ -7,9 +7,10 @@ from django.utils import timezone
 
 from policies.models import Account, Actor
 from policies.roles import Power, Right
-from skills_app.actions.base import Change, change, require
+from skills_app.actions.base import require
 from skills_app.actions.grants import add_grant
 from skills_app.actions.lookups import find_version
+from skills_app.changes import Change, change
 from skills_app.contracts.documents import SourceFile
 from skills_app.contracts.jsontext import to_json
 from skills_app.contracts.loading import Loaded, load_manifest, uploaded_schemas

@@ -4,11 +4,12 @@ from django.utils import timezone
 
 from policies.models import Actor
 from policies.roles import Power
-from skills_app.actions.base import Change, blocked, change, invalid, require, stale
+from skills_app.actions.base import blocked, invalid, require, stale
 from skills_app.actions.checks import probe_upstream
 from skills_app.actions.lookups import find_skill, find_version
 from skills_app.actions.moves import move, set_ratio_by_hand, start_ramp
 from skills_app.actions.reviews import refuse_if_rejected
+from skills_app.changes import Change, change
 from skills_app.contracts.ramps import DEFAULT_HOLD, DEFAULT_STEPS
 from skills_app.discovery.readiness import blockers_of
 from skills_app.insights.rollups import roll_up

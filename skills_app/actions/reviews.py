@@ -4,9 +4,10 @@ from django.utils import timezone
 
 from policies.models import Account
 from policies.roles import Power
-from skills_app.actions.base import blocked, change, invalid, require
+from skills_app.actions.base import blocked, invalid, require
 from skills_app.actions.checks import probe_upstream
 from skills_app.actions.lookups import find_version
+from skills_app.changes import change
 from skills_app.errors import Code, SkillwardError
 from skills_app.insights.standing import REVIEWABLE, Reviews, conflict_of_interest, rejection_sentence, reviews_of
 from skills_app.messages import msg

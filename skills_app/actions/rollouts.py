@@ -5,9 +5,10 @@ from typing import Any
 
 from policies.models import Account, Actor
 from policies.roles import Power
-from skills_app.actions.base import Change, blocked, change, invalid, require, stale
+from skills_app.actions.base import blocked, invalid, require, stale
 from skills_app.actions.lookups import find_skill, find_version
 from skills_app.actions.moves import set_ratio_by_hand, start_ramp, stop_ramp
+from skills_app.changes import Change, change
 from skills_app.contracts.durations import parse_duration
 from skills_app.contracts.gates import as_percent
 from skills_app.contracts.ramps import DEFAULT_HOLD, DEFAULT_STEPS

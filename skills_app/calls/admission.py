@@ -1,97 +1,36 @@
 """The stages that a call passes before it is accepted. Any of them may refuse it."""
 
-import re
-from dataclasses import dataclass, field
+import asyncio
+import contextlib
 from typing import Any
 
 from django.conf import settings
 from django.db import Error as DatabaseError
 
-from policies.keys import hash_key
-from skills_app.calls.execution import Checked, execute, reach_of
-from skills_app.calls.failures import as_refusal, unauthenticated, unavailable
+from skills_app.calls.breakers import circuit_open
+from skills_app.calls.checks import Checked, Checks
+from skills_app.calls.execution import execute
+from skills_app.calls.failures import DATABASE_AWAY, as_refusal, unavailable
+from skills_app.calls.idempotency import Acceptance, KeyClaim, accept_calls, claim_for, find_holder
+from skills_app.calls.intake import Answer, CallRequest, Identity
+from skills_app.calls.journal import InDoubtError
 from skills_app.calls.live import LiveCall, Outcome, now, success
 from skills_app.calls.payloads import accepted_payload, unqueued_payload
 from skills_app.calls.records import estimate, insert_calls, next_lease, read_calls
-from skills_app.calls.routing import Audience, is_internal, resolve_version
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.snapshot import Caller, KeyEntry, Snapshot, VersionEntry
-from skills_app.contracts.jsontext import parse_request_body
+from skills_app.calls.stand_ins import stand_in
 from skills_app.contracts.manifest import Manifest
 from skills_app.contracts.redaction import Secrets, redact
-from skills_app.contracts.violations import Violation, find_violations, invalid_input
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
-from skills_app.models import CallKind, CallState, Status
-from skills_app.runners import prepare_runner
-from skills_app.runners.base import Job
-
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
-
-
-@dataclass
-class CallRequest:
-    name: str
-    version: str | None
-    body: bytes = b"{}"
-    context_id: str = ""
-    user_id: str = ""
-    dry_run: bool = False
-    respond_async: bool = False
-    # What the transport found wrong with the request. It is recorded like any other refusal.
-    malformed: SkillwardError | None = None
-
-
-@dataclass
-class Answer:
-    reply: dict[str, Any]
-    headers: dict[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Identity:
-    snapshot: Snapshot
-    caller: Caller
-    # None for a person signed in to the admin.
-    key_id: int | None
-
-
-async def authenticate(runtime: Runtime, key: str) -> Identity:
-    if not key:
-        raise unauthenticated()
-    snapshot, hashed = await runtime.catalog.current(), hash_key(key)
-    if hashed not in snapshot.keys_by_hash:
-        snapshot = await runtime.catalog.reread()  # A key made on the host a moment ago works at once.
-    entry: KeyEntry | None = snapshot.keys_by_hash.get(hashed)
-    if entry is None or not entry.is_valid_at(now()):
-        raise unauthenticated()
-    return Identity(snapshot, entry.caller, entry.id)
-
-
-async def audience_for(runtime: Runtime, identity: Identity, user_id: str, name: str | None = None) -> Audience:
-    """Reads the end user only when a staging version makes it matter."""
-    skills = identity.snapshot.skills
-    considered = skills.values() if name is None else [skills[name]] if name in skills else []
-    matters = bool(user_id) and any(skill.staging for skill in considered)
-    return Audience(identity.caller, user_id, matters and await runtime.database.run(is_internal, user_id))
-
-
-def new_call(request: CallRequest) -> LiveCall:
-    return LiveCall(
-        kind=CallKind.DRY_RUN.value if request.dry_run else CallKind.CALL.value,
-        user_id=request.user_id,
-        context_id=request.context_id,
-        skill_name=_UNPRINTABLE.sub("?", request.name[:64]),
-        pinned=request.version is not None,
-    )
+from skills_app.models import CallState, Status
 
 
 class Admission:
     def __init__(self, runtime: Runtime, identity: Identity, request: CallRequest, call: LiveCall) -> None:
-        self._runtime, self._identity, self._request, self._call = runtime, identity, request, call
-        call.agent_id, call.agent_name, call.key_id = identity.caller.id, identity.caller.name, identity.key_id
-        self._sensitive = Secrets()
-        self._redacted: Any = None
+        self._runtime, self._request, self._call = runtime, request, call
+        self._checks = Checks(runtime, identity, request, call, Secrets())
+        self._key: KeyClaim | None = claim_for(identity.caller.id, request)
         self._headers: dict[str, str] = {}
 
     async def answer(self) -> Answer:
@@ -106,50 +45,45 @@ class Admission:
             if self._request.malformed:
                 with call.stage("read_request"):
                     raise self._request.malformed
-            with call.stage("resolve_version"):
-                version = await self._resolve_version()
-            with call.stage("validate_input"):
-                given = self._validate_input(version.manifest)
-            with call.stage("check_consent"):
-                _check_consent(version.manifest)
-            with call.stage("check_destination"):
-                job = Job(given, call.context(), self._sensitive)
-                checked = self._check_destination(version, job)
+            # Before the other checks: a refusal would tell someone who is retrying that nothing was sent.
+            if self._key and (earlier := await self._earlier_reply(self._key)):
+                return earlier
+            version = await self._checks.resolve()
+            if version.status == Status.DEPRECATED:
+                self._headers["Deprecation"] = f"@{int(version.status_since.timestamp())}"
+            checked = self._checks.verify(version)
+            with call.stage("check_breaker"):
+                degraded = await self._check_breaker(checked)
+            if self._request.dry_run:
+                return await self._dry_run(version.manifest, checked.job.input)
+            if degraded:
+                return await self._end_here(degraded)
+            return await self._accept(checked)
         except SkillwardError as refusal:
             return await self._end_here(refusal.as_body())
-        if self._request.dry_run:
-            return await self._dry_run(version.manifest, given)
-        return await self._accept(checked, job)
 
-    async def _resolve_version(self) -> VersionEntry:
-        request, call = self._request, self._call
-        audience = await audience_for(self._runtime, self._identity, request.user_id, request.name)
-        version = resolve_version(self._identity.snapshot, audience, request.name, request.version)
-        call.skill_version, call.digest = version.number, version.digest
-        call.period = self._identity.snapshot.skills[request.name].period
-        call.repeatable = version.manifest.execution.repeatable
-        call.retention_seconds = version.manifest.retention_seconds
-        if version.status == Status.DEPRECATED:
-            self._headers["Deprecation"] = f"@{int(version.status_since.timestamp())}"
-        return version
+    async def _earlier_reply(self, key: KeyClaim) -> dict[str, Any] | None:
+        with self._call.stage("check_idempotency"):
+            holder = await self._runtime.database.run(find_holder, key)
+        if holder is None:
+            return None
+        if holder.outcome is not None:
+            self._headers["Idempotent-Replayed"] = "true"
+            return holder.reply()
+        cause = msg("The call with this Idempotency-Key has not ended.")
+        suggestion = msg("Collect it with GET /calls/{id}?wait=30.", id=holder.call.id)
+        return holder.call.error_reply(
+            SkillwardError(Code.IN_PROGRESS, cause, suggestion, retryable=True, retry_after=1)
+        )
 
-    def _validate_input(self, manifest: Manifest) -> dict[str, Any]:
-        given = parse_request_body(self._request.body, settings.LIMITS.nesting)
-        if not isinstance(given, dict):
-            suggestion = msg('Send the input as one JSON object, such as {{"field": "value"}}.')
-            raise invalid_input([Violation((), msg("The input is not a JSON object."), suggestion)])
-        schema = manifest.input_schema
-        valid = schema.validator.is_valid(given)
-        given = schema.with_defaults(given) if valid else given
-        self._redacted = self._sensitive.scrub(redact(given, schema, self._sensitive))
-        if not valid:
-            raise invalid_input(find_violations(schema, given, self._redacted, self._sensitive))
-        return given
-
-    def _check_destination(self, version: VersionEntry, job: Job) -> Checked:
-        identity = self._identity
-        reach = reach_of(identity.snapshot, None if self._request.dry_run else identity.caller, version)
-        return Checked(identity.snapshot, version.manifest, prepare_runner(version.manifest, job, reach))
+    async def _check_breaker(self, checked: Checked) -> Outcome | None:
+        """A fallback skill or a trial needs a worker. Anything else is answered here."""
+        version = checked.version
+        if not version.breaker.blocks_at(now()) or version.manifest.execution.fallback_skill:
+            return None
+        if outcome := await stand_in(self._runtime.database, self._call, version.manifest, checked.job.input):
+            return outcome
+        raise circuit_open(version)
 
     async def _dry_run(self, manifest: Manifest, given: dict[str, Any]) -> dict[str, Any]:
         with self._call.stage("dry_run"):
@@ -160,49 +94,90 @@ class Admission:
     async def _end_here(self, outcome: Outcome, **metadata: Any) -> dict[str, Any]:
         call = self._call
         call.end(outcome)
-        await self._runtime.journal.write(insert_calls, (call, unqueued_payload(call, self._redacted, outcome)))
+        payload = unqueued_payload(call, self._checks.redacted, outcome)
+        await self._runtime.journal.write_promptly(insert_calls, (call, payload))
         return call.reply(outcome, **metadata)
 
     def _runs_inline(self, manifest: Manifest) -> bool:
         execution = manifest.execution
         return settings.INLINE_READS and execution.is_http and execution.read_only and not self._request.respond_async
 
-    async def _accept(self, checked: Checked, job: Job) -> dict[str, Any]:
-        runtime, call = self._runtime, self._call
+    async def _accept(self, checked: Checked) -> dict[str, Any]:
+        runtime, call, waits = self._runtime, self._call, not self._request.respond_async
+        inline = self._runs_inline(checked.version.manifest)
+        with contextlib.ExitStack() as places:
+            with call.stage("check_capacity"):
+                await self._check_capacity(waits)
+            if waits:
+                places.enter_context(runtime.waiting.holding(call.skill_name))
+            call.state = CallState.RUNNING.value if inline else CallState.QUEUED.value
+            call.lease_until = next_lease()
+            call.note("accept", "ok")
+            with runtime.backlog.adding(call.skill_name):
+                instead = await self._record_acceptance(checked)
+            if instead:
+                return instead
+            if not waits:
+                runtime.queue.enqueue(call)
+                return call.pending_reply()
+            with runtime.waiters.expecting(call.id, settings.WAIT_SECONDS, worth_draining=True) as ended:
+                if inline:
+                    runtime.leases.hold(call, execute(runtime, call, checked.job, admitted=checked))
+                else:
+                    runtime.queue.enqueue(call)
+                stored = await ended
+        return stored.reply() if stored else await latest_reply(runtime, call)
+
+    async def _check_capacity(self, waits: bool) -> None:
+        runtime, name = self._runtime, self._call.skill_name
+        if runtime.catalog.store_away:
+            raise unavailable(msg("Redis cannot be reached."))
+        if not await runtime.backlog.has_room(name):
+            raise unavailable(msg("Too many calls to {name} are waiting to be run.", name=name))
+        if waits and not runtime.waiting.has_room(name):
+            raise unavailable(msg("Too many callers are waiting for {name}.", name=name))
         if runtime.stopping:
             raise unavailable(msg("This server is stopping."))
-        inline = self._runs_inline(checked.manifest)
-        call.state = CallState.RUNNING.value if inline else CallState.QUEUED.value
-        call.lease_until = next_lease()
-        call.note("accept", "ok")
-        await runtime.journal.write(insert_calls, (call, accepted_payload(call, job.input, self._redacted)))
 
-        if self._request.respond_async:
-            runtime.queue.enqueue(call.id)
-            return call.pending_reply()
-        with runtime.waiters.expecting(call.id, settings.WAIT_SECONDS) as ended:
-            if inline:
-                runtime.leases.hold(call, execute(runtime, call, job, checked))
-            else:
-                runtime.queue.enqueue(call.id)
-            stored = await ended
-        return stored.reply() if stored else await latest_reply(runtime, call)
+    async def _record_acceptance(self, checked: Checked) -> dict[str, Any] | None:
+        """The reply to give instead, if the call is not known to be accepted."""
+        call = self._call
+        acceptance = Acceptance(call, accepted_payload(call, checked.job.input, self._checks.redacted), self._key)
+        try:
+            accepted: bool | None = await self._runtime.journal.write_promptly(accept_calls, acceptance)
+        except InDoubtError:
+            accepted = await self._resolve_doubt(acceptance)
+        if accepted is None:
+            return call.error_reply(_maybe_accepted(call))
+        if accepted or self._key is None:
+            return None
+        call.audit_trail.pop()
+        if earlier := await self._earlier_reply(self._key):
+            return earlier
+        raise unavailable(msg("Another call with this Idempotency-Key ended a moment ago, without running."))
+
+    async def _resolve_doubt(self, acceptance: Acceptance) -> bool | None:
+        """A 503 would promise that the call never runs, so the same write is made until its fate is known."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(settings.LEASE_SECONDS):
+                while True:
+                    with contextlib.suppress(*DATABASE_AWAY):
+                        return await self._runtime.journal.write_promptly(accept_calls, acceptance)
+                    await asyncio.sleep(0.25)
+        return None
+
+
+def _maybe_accepted(call: LiveCall) -> SkillwardError:
+    return SkillwardError(
+        Code.OUTCOME_UNKNOWN,
+        msg("The database was lost while this call was being recorded. If it was recorded, it will run."),
+        msg("Send it again only with the same Idempotency-Key, or once GET /calls/{id} answers 404.", id=call.id),
+    )
 
 
 async def latest_reply(runtime: Runtime, call: LiveCall) -> dict[str, Any]:
     """An accepted call is never answered with an error that is not its own: that would invite sending it again."""
-    try:
-        return (await runtime.database.run(read_calls, [call.id]))[call.id].reply()
-    except DatabaseError:
-        return call.pending_reply()
-
-
-def _check_consent(manifest: Manifest) -> None:
-    # A mock reads nobody's data. Anything else that needs a consent is refused, as none can be presented.
-    if manifest.consents and manifest.execution.method != "mock":
-        raise SkillwardError(
-            Code.CONSENT_REQUIRED,
-            msg("This skill needs the user's consent to: {scopes}.", scopes=", ".join(manifest.consents)),
-            msg("Tell the user that it cannot be used: this server has no way to record their consent."),
-            details=[{"scope": scope} for scope in manifest.consents],
-        )
+    if not runtime.catalog.database_away:
+        with contextlib.suppress(DatabaseError):
+            return (await runtime.database.run(read_calls, [call.id]))[call.id].reply()
+    return call.pending_reply()

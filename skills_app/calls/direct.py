@@ -4,8 +4,9 @@ from typing import Any
 
 from django.conf import settings
 
-from skills_app.calls.admission import Admission, CallRequest, Identity, new_call
+from skills_app.calls.admission import Admission
 from skills_app.calls.failures import unauthenticated
+from skills_app.calls.intake import CallRequest, Identity, new_call
 from skills_app.calls.runtime import Runtime
 from skills_app.contracts.limits import request_too_large
 

@@ -1,7 +1,10 @@
 """Errors that the platform itself causes, or that more than one stage gives."""
 
+import asyncio
 import logging
 import traceback
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from django.db import InterfaceError, OperationalError
 
@@ -11,6 +14,21 @@ from skills_app.messages import msg
 logger = logging.getLogger(__name__)
 
 DATABASE_AWAY = (OperationalError, InterfaceError)
+
+T = TypeVar("T")
+
+
+class LeaseLostError(Exception):
+    """What becomes of the call is now the sweeper's to decide."""
+
+
+async def patiently(step: Callable[[], Awaitable[T]]) -> T:
+    """Waits out an outage of the database, for a call that has been accepted."""
+    while True:
+        try:
+            return await step()
+        except DATABASE_AWAY:
+            await asyncio.sleep(0.5)
 
 
 def unauthenticated() -> SkillwardError:

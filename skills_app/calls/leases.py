@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, TypeVar
 
 from django.conf import settings
 from django.db import Error as DatabaseError
@@ -12,13 +12,15 @@ from skills_app.calls.journal import Journal
 from skills_app.calls.live import LiveCall
 from skills_app.calls.records import give_up_leases, renew_leases
 
+T = TypeVar("T")
+
 
 class Leases:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._running: dict[asyncio.Task[None], LiveCall] = {}
+        self._running: dict[asyncio.Task[Any], LiveCall] = {}
 
-    def hold(self, call: LiveCall, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def hold(self, call: LiveCall, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._running[task] = call
         task.add_done_callback(self._running.pop)
@@ -35,12 +37,14 @@ class Leases:
                 if held is False and call.ended_at is None:
                     task.cancel()
 
-    async def drain(self, seconds: float) -> None:
-        """Lets calls finish, then leaves the rest to the sweeper."""
-        if self._running:
-            await asyncio.wait(self._running, timeout=seconds)
+    async def until_idle(self) -> None:
+        while self._running:
+            await asyncio.wait(self._running)
+
+    async def give_up(self) -> None:
+        """Leaves what is still running to the sweeper."""
         unfinished = dict(self._running)
         for task in unfinished:
             task.cancel()
         with contextlib.suppress(DatabaseError):
-            await asyncio.gather(*(self._journal.write(give_up_leases, call) for call in unfinished.values()))
+            await asyncio.gather(*(self._journal.write_promptly(give_up_leases, call) for call in unfinished.values()))

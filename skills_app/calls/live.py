@@ -20,8 +20,24 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+def timestamp(moment: datetime) -> str:
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
 def success(data: Any, status: int = 200) -> Outcome:
     return {"status_code": status, "data": data, "error_message": None, "suggestion": None, "error": None}
+
+
+@dataclass(frozen=True)
+class Ending:
+    """The caller's outcome, and the record's, in which sensitive input is also masked where it recurs."""
+
+    outcome: Outcome
+    recorded: Outcome
+
+    @classmethod
+    def plain(cls, outcome: Outcome) -> "Ending":
+        return cls(outcome, outcome)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -31,6 +47,7 @@ class LiveCall:
     id: UUID = field(default_factory=uuid7)
     kind: str = CallKind.CALL.value
     state: str = CallState.QUEUED.value
+    parent_id: UUID | None = None
     agent_id: int | None = None
     agent_name: str = ""
     key_id: int | None = None
@@ -54,6 +71,10 @@ class LiveCall:
     retry_count: int = 0
     consumed_resources: dict[str, float] = field(default_factory=dict)
     audit_trail: list[dict[str, Any]] = field(default_factory=list)
+    ran: bool = False
+    fallback: dict[str, str] = field(default_factory=dict)
+    cache_key: str | None = None
+    settlement: str = ""
 
     def columns(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names or COLUMNS}
@@ -85,6 +106,12 @@ class LiveCall:
     def reply(self, outcome: Outcome, **extra: Any) -> dict[str, Any]:
         if self.kind == CallKind.DRY_RUN:
             extra["dry_run"] = True
+        if self.fallback:
+            extra["fallback"] = self.fallback
+        if "cached_at" in self.fallback:
+            extra["cached_at"] = self.fallback["cached_at"]
+        if self.settlement:
+            extra["settlement"] = self.settlement
         return {
             **outcome,
             "execution_metadata": {
@@ -92,10 +119,10 @@ class LiveCall:
                 "context_id": self.context_id or None,
                 "skill_name": self.skill_name or None,
                 "skill_version": self.skill_version or None,
-                "executed_at": self.created_at.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+                "executed_at": timestamp(self.created_at),
                 "duration_ms": self._elapsed_ms(now()) if self.duration_ms is None else self.duration_ms,
                 "retry_count": self.retry_count,
-                "degraded": False,
+                "degraded": bool(self.fallback),
                 "consumed_resources": self.consumed_resources,
                 "audit_trail": self.audit_trail,
                 **extra,

@@ -1,12 +1,13 @@
-"""Wakes workers. A message carries call ids only, and losing one delays a call until the next sweep."""
+"""Wakes workers. A message names calls and holds no payload. Losing one delays a call until the next sweep."""
 
 import asyncio
 import logging
 from concurrent.futures import ThreadPoolExecutor
-from uuid import UUID
+from typing import NamedTuple
 
 from celery import current_app
 
+from skills_app.calls.live import LiveCall
 from skills_app.infra.batching import Batcher
 
 logger = logging.getLogger(__name__)
@@ -15,27 +16,36 @@ EXECUTE_TASK = "skillward.execute"
 SWEEP_TASK = "skillward.sweep"
 CALLS_QUEUE = "calls"
 JOBS_QUEUE = "jobs"
-IDS_PER_MESSAGE = 32
+OFFERS_PER_MESSAGE = 32
+
+
+class Offer(NamedTuple):
+    call_id: str
+    skill_name: str
+    skill_version: str
 
 
 class CallQueue:
     def __init__(self) -> None:
         self._publisher = ThreadPoolExecutor(1, thread_name_prefix="publisher")
-        self._batches = Batcher(self._publish, IDS_PER_MESSAGE)
+        self._batches = Batcher(self._publish, OFFERS_PER_MESSAGE)
 
-    def enqueue(self, call_id: UUID) -> None:
-        self._batches.add(str(call_id))
+    def enqueue(self, call: LiveCall) -> None:
+        self.offer(Offer(str(call.id), call.skill_name, call.skill_version))
 
-    async def _publish(self, call_ids: list[str]) -> None:
+    def offer(self, offer: Offer) -> None:
+        self._batches.add(offer)
+
+    async def _publish(self, offers: list[Offer]) -> None:
         try:
-            await asyncio.get_running_loop().run_in_executor(self._publisher, _send, call_ids)
+            await asyncio.get_running_loop().run_in_executor(self._publisher, _send, offers)
         except Exception as error:
-            logger.warning("%d accepted calls wait for the broker (%s).", len(call_ids), type(error).__name__)
+            logger.warning("%d accepted calls wait for the broker (%s).", len(offers), type(error).__name__)
 
     async def close(self) -> None:
         await self._batches.flush(2)
         self._publisher.shutdown(wait=False)
 
 
-def _send(call_ids: list[str]) -> None:
-    current_app.send_task(EXECUTE_TASK, (call_ids,), queue=CALLS_QUEUE, ignore_result=True, argsrepr="", kwargsrepr="")
+def _send(offers: list[Offer]) -> None:
+    current_app.send_task(EXECUTE_TASK, (offers,), queue=CALLS_QUEUE, ignore_result=True, argsrepr="", kwargsrepr="")

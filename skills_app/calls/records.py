@@ -7,15 +7,18 @@ from typing import Any
 from uuid import UUID
 
 from django.conf import settings
+from django.db import transaction
+from django.db.models import QuerySet
 
 from skills_app.calls.live import COLUMNS, LiveCall, Outcome, now
-from skills_app.calls.payloads import stored_outcome
+from skills_app.calls.payloads import ended_payload, stored_outcome
 from skills_app.infra.rows import Row, insert_rows, update_rows
 from skills_app.models import Call, CallKind, CallPayload, CallState
 
 OUTCOME_COLUMNS = (
     *("state", "lease_until", "ended_at", "status_code", "error_code"),
     *("duration_ms", "retry_count", "consumed_resources", "audit_trail"),
+    *("ran", "fallback", "cache_key", "retention_seconds"),
 )
 _CALLS_IN_AN_ESTIMATE = 50
 
@@ -52,7 +55,7 @@ def claim_calls(call_ids: list[UUID]) -> list[tuple[LiveCall, str] | None]:
     claimed = {}
     for pk in won:
         sealed, call = found[pk]
-        call.state, call.lease_until = CallState.RUNNING.value, lease
+        call.state, call.lease_until, call.ran = CallState.RUNNING.value, lease, call.sent_at is not None
         claimed[pk] = call, sealed
     return [claimed.pop(pk, None) for pk in call_ids]
 
@@ -71,7 +74,14 @@ def renew_leases(calls: list[LiveCall]) -> list[bool]:
 
 
 def mark_sent(calls: list[LiveCall]) -> list[bool]:
-    return _update_held(calls, sent_at=now(), lease_until=next_lease())
+    """Also stores whether each can be repeated, which a fallback may change."""
+    mark = {"sent_at": now(), "lease_until": next_lease()}
+    held = _update_running([call.columns("id", "attempt", "repeatable") | mark for call in calls])
+    return [call.id in held for call in calls]
+
+
+def unmark_sent(calls: list[LiveCall]) -> list[bool]:
+    return _update_held(calls, sent_at=None)
 
 
 def give_up_leases(calls: list[LiveCall]) -> list[bool]:
@@ -83,6 +93,23 @@ def finish_calls(items: list[tuple[LiveCall, Row]]) -> list[bool]:
     held = _update_running(rows)
     update_rows(CallPayload, [payload for call, payload in items if call.id in held], match=("call_id",))
     return [call.id in held for call, _ in items]
+
+
+def end_unheld(call: LiveCall, outcome: Outcome, unchanged: QuerySet[Call]) -> Stored | None:
+    """Ends a call that no worker holds, on condition that it is still among `unchanged`."""
+    call.ran = call.sent_at is not None
+    call.end(outcome)
+    with transaction.atomic():
+        if not unchanged.filter(pk=call.id).update(**call.columns("attempt", *OUTCOME_COLUMNS)):
+            return None
+        CallPayload.objects.filter(pk=call.id).update(**ended_payload(call, outcome, outcome))
+    return Stored(call, outcome)
+
+
+def prove_writable(items: list[None]) -> list[None]:
+    """Changes no row, but fails where a real write would: on a locked file, or a read-only replica."""
+    Call.objects.filter(pk=UUID(int=0)).update(attempt=0)
+    return items
 
 
 def read_calls(call_ids: list[UUID]) -> dict[UUID, Stored]:
@@ -97,6 +124,7 @@ def read_calls(call_ids: list[UUID]) -> dict[UUID, Stored]:
 
 def estimate(skill_name: str, version: str) -> dict[str, Any]:
     calls = Call.objects.filter(skill_name=skill_name, skill_version=version, kind=CallKind.CALL, status_code=200)
+    calls = calls.filter(fallback={})
     recent = list(calls.values_list("duration_ms", "consumed_resources")[:_CALLS_IN_AN_ESTIMATE])
     names = sorted({name for _, used in recent for name in used})
     return {

@@ -1,17 +1,22 @@
 """What one process needs to admit and run calls, on one event loop."""
 
 import asyncio
-from collections.abc import Coroutine
+import contextlib
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from django.conf import settings
+from django.db import Error as DatabaseError
 
+from skills_app.calls.breakers import Breakers
 from skills_app.calls.catalog import Catalog
-from skills_app.calls.failures import DATABASE_AWAY
 from skills_app.calls.journal import Journal
 from skills_app.calls.leases import Leases
 from skills_app.calls.queue import CallQueue
+from skills_app.calls.records import prove_writable
+from skills_app.calls.shares import Backlog, Places
+from skills_app.calls.slots import Slots
 from skills_app.calls.waiters import Waiters
 from skills_app.infra.database import Database
 from skills_app.infra.outbound import Outbound
@@ -33,18 +38,29 @@ class Runtime:
         self.store = shared_store()
         self.database = Database(_DATABASE_THREADS)
         self.journal = Journal()
-        self.catalog = Catalog(self.database, self.store)
+        self.catalog = Catalog(self.store)
         self.queue = CallQueue()
         self.waiters = Waiters(self.database, self.store)
         self.leases = Leases(self.journal)
+        self.slots = Slots(self.store)
+        self.breakers = Breakers(self.database, self.store)
+        self.backlog = Backlog(self.database, settings.MAX_BACKLOG)
+        self.waiting = Places(settings.MAX_WAITING)
+        # A worker's own steps. A process that has none waits instead for the calls that others run for it.
+        self.when_draining: list[Callable[[], Awaitable[None]]] = []
         self.connections = Connections(Outbound(), TokenCache())
 
     @classmethod
     async def start(cls) -> "Runtime":
         global _started
         runtime = cls()
-        await runtime.catalog.current()
-        loops = (runtime.catalog.poll(), runtime.waiters.watch(), runtime.leases.renew_forever())
+        await runtime.catalog.read()
+        loops = (
+            runtime.catalog.poll(),
+            runtime.waiters.watch(),
+            runtime.leases.renew_forever(),
+            runtime.slots.renew_forever(),
+        )
         runtime._background = [asyncio.create_task(loop) for loop in loops]
         _started = runtime
         return runtime
@@ -55,25 +71,45 @@ class Runtime:
 
     async def checks(self) -> dict[str, bool]:
         """All are true when this process can serve calls."""
-        checks = {"running": not self.stopping, "store": await self.store.change_token() is not None}
+        store, database = await asyncio.gather(self.store.change_token(), self._can_write())
+        return {"running": not self.stopping, "store": store is not None, "database": database}
+
+    async def _can_write(self) -> bool:
         try:
-            checks["database"] = bool(await asyncio.wait_for(self.catalog.reread(), 3))
-        except (TimeoutError, *DATABASE_AWAY):
-            checks["database"] = False
-        return checks
+            await self.catalog.reread()
+            await self.journal.write_promptly(prove_writable, None)
+        except DatabaseError:
+            return False
+        return True
 
     async def drain(self) -> None:
         """Takes no new calls and lets running ones end. Callers who still wait then get 202."""
+        if self.stopping:
+            return
         self.stopping = True
-        await self.leases.drain(settings.DRAIN_SECONDS)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(settings.DRAIN_SECONDS):
+                for step in self.when_draining or [self.waiters.until_answered]:
+                    await step()
+                await self.leases.until_idle()
+        await self.leases.give_up()
         self.waiters.release_all()
 
     async def stop(self) -> None:
         await self.drain()
+        await self.leases.give_up()
         for task in self._background:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)
-        for part in (self.queue, self.waiters, self.journal, self.connections.outbound, self.store):
+        for part in (
+            self.queue,
+            self.waiters,
+            self.breakers,
+            self.journal,
+            self.catalog,
+            self.connections.outbound,
+            self.store,
+        ):
             await part.close()
         self.database.close()
 

@@ -46,7 +46,19 @@ class Content:
 
 
 @dataclass(frozen=True)
+class BreakerEntry:
+    epoch: int = 0
+    is_open: bool = False
+    trial_at: datetime | None = None
+
+    def blocks_at(self, now: datetime) -> bool:
+        """False also when it is open and a trial is due."""
+        return self.is_open and (self.trial_at is None or now < self.trial_at)
+
+
+@dataclass(frozen=True)
 class VersionEntry:
+    id: int
     number: str
     digest: str
     status: str
@@ -54,6 +66,8 @@ class VersionEntry:
     traffic_ratio: float
     forced: bool
     content: Content
+    breaker: BreakerEntry
+    reviewed_footprint: dict[str, list[str]] | None
 
     @property
     def manifest(self) -> Manifest:
@@ -93,6 +107,9 @@ class Snapshot:
     keys_by_id: dict[int, KeyEntry] = field(default_factory=dict)
     destinations: Destinations = field(default_factory=Destinations)
     skills: dict[str, SkillEntry] = field(default_factory=dict)
+
+    def version(self, name: str, number: str) -> VersionEntry | None:
+        return self.skills[name].versions.get(number) if name in self.skills else None
 
 
 def refreshed(old: Snapshot) -> Snapshot:
@@ -144,7 +161,8 @@ def _skills(old: Snapshot) -> dict[str, SkillEntry]:
         )
         for skill in Skill.objects.filter(revision__gt=old.revision).select_related("rollout")
     }
-    for version in Version.objects.filter(skill__revision__gt=old.revision).order_by("-activation", "-id"):
+    versions = Version.objects.filter(skill__revision__gt=old.revision).select_related("breaker")
+    for version in versions.order_by("-activation", "-id"):
         if skill := changed.get(version.skill_id):
             _add_version(skill, version, old.skills.get(skill.name))
     for grants, holder, rights in ((AccountGrant, "user", "account_rights"), (GroupGrant, "group", "group_rights")):
@@ -164,7 +182,19 @@ def _add_version(skill: SkillEntry, row: Version, before: SkillEntry | None) -> 
     known = before.versions.get(row.number) if before else None
     same = known and (known.digest, known.content.overrides) == (row.digest, row.overrides)
     content = known.content if known and same else Content(row.document, row.overrides)
-    entry = VersionEntry(row.number, row.digest, row.status, row.status_since, row.traffic_ratio, row.forced, content)
+    stored = getattr(row, "breaker", None)
+    entry = VersionEntry(
+        id=row.pk,
+        number=row.number,
+        digest=row.digest,
+        status=row.status,
+        status_since=row.status_since,
+        traffic_ratio=row.traffic_ratio,
+        forced=row.forced,
+        content=content,
+        breaker=BreakerEntry(stored.epoch, stored.is_open, stored.trial_at) if stored else BreakerEntry(),
+        reviewed_footprint=row.reviewed_footprint,
+    )
     skill.versions[row.number] = entry
     if row.status == Status.ACTIVE:
         skill.active.append(entry)

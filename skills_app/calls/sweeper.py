@@ -3,6 +3,7 @@
 Every write is conditional, so two sweepers at once do no harm.
 """
 
+import time
 from datetime import datetime, timedelta
 from uuid import UUID
 
@@ -11,32 +12,37 @@ from django.db import transaction
 from django.db.models import F, Q
 
 from skills_app.calls.failures import outcome_unknown, unavailable
+from skills_app.calls.idempotency import erase_keys
 from skills_app.calls.live import COLUMNS, LiveCall, now
-from skills_app.calls.payloads import ended_payload
-from skills_app.calls.records import OUTCOME_COLUMNS, Stored, next_lease
+from skills_app.calls.queue import Offer
+from skills_app.calls.records import Stored, end_unheld, next_lease
 from skills_app.calls.runtime import Runtime
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
-from skills_app.models import Call, CallPayload, CallState
+from skills_app.models import Call, CallPayload, CallState, Version
 
 MOST_WORKERS_LOST = 3
-_CALLS_A_SWEEP = 500
-_PAYLOADS_A_SWEEP = 5000
+_CALLS_A_SWEEP = 2000
+_ROWS_A_SWEEP = 5000
 
 
 async def sweep(runtime: Runtime) -> None:
-    offered, ended = await runtime.database.run(_sweep_calls, now())
-    for call_id in offered:
-        runtime.queue.enqueue(call_id)
-    for stored in ended:
+    # While the database was away nobody could renew a lease, so workers get the time to do that first.
+    if time.monotonic() - runtime.catalog.database_back_at < settings.LEASE_SECONDS / 2:
+        return
+    for stored in await runtime.database.run(_take_back_calls, now()):
         runtime.waiters.ended(stored)
+    for offer in await runtime.database.run(_still_queued, now()):
+        runtime.queue.offer(offer)
     await runtime.database.run(_erase_payloads, now())
+    await runtime.database.run(erase_keys, now(), _ROWS_A_SWEEP)
 
 
-def _sweep_calls(at: datetime) -> tuple[list[UUID], list[Stored]]:
+def _take_back_calls(at: datetime) -> list[Stored]:
+    """Queues each silent worker's calls again, and returns those that had to end instead."""
     overdue = Call.objects.filter(lease_until__lte=at).order_by("lease_until")
-    offered, ended = [], []
-    for row in list(overdue.values(*COLUMNS)[:_CALLS_A_SWEEP]):
+    ended = []
+    for row in list(overdue.exclude(_may_wait_on(at)).values(*COLUMNS)[:_CALLS_A_SWEEP]):
         call = LiveCall(**row)
         # The lease is part of the condition: a worker that has just renewed it, or marked a write, keeps its call.
         unchanged = overdue.filter(pk=call.id, state=call.state, attempt=call.attempt, sent_at=call.sent_at)
@@ -44,24 +50,34 @@ def _sweep_calls(at: datetime) -> tuple[list[UUID], list[Stored]]:
             call.attempt += 1
             call.note("lease", "failed")
         if error := _reason_to_end(call, at):
-            outcome = error.as_body()
-            call.end(outcome)
-            with transaction.atomic():
-                if unchanged.update(**call.columns("attempt", *OUTCOME_COLUMNS)):
-                    CallPayload.objects.filter(pk=call.id).update(**ended_payload(call, outcome, outcome))
-                    ended.append(Stored(call, outcome))
-        elif unchanged.update(
-            state=CallState.QUEUED, lease_until=next_lease(), **call.columns("attempt", "audit_trail")
-        ):
-            offered.append(call.id)
-    return offered, ended
+            ended.append(end_unheld(call, error.as_body(), unchanged))
+        else:
+            unchanged.update(state=CallState.QUEUED, **call.columns("attempt", "audit_trail"))
+    return list(filter(None, ended))
+
+
+def _may_wait_on(at: datetime) -> Q:
+    return Q(state=CallState.QUEUED, created_at__gte=at - timedelta(seconds=settings.QUEUE_SECONDS))
+
+
+def _still_queued(at: datetime) -> list[Offer]:
+    """Their messages may be lost, or with a worker that is gone."""
+    overdue = Call.objects.filter(_may_wait_on(at), lease_until__lte=at).order_by("lease_until")
+    rows = list(overdue.values_list("id", "skill_name", "skill_version")[:_CALLS_A_SWEEP])
+    if rows:
+        # One that a worker is claiming right now is left alone, so that the two never wait for each other.
+        with transaction.atomic():
+            free = overdue.filter(pk__in=[row[0] for row in rows]).select_for_update(skip_locked=True)
+            Call.objects.filter(pk__in=list(free.values_list("pk", flat=True))).update(lease_until=next_lease())
+    return [Offer(str(call_id), name, number) for call_id, name, number in rows]
 
 
 def _reason_to_end(call: LiveCall, at: datetime) -> SkillwardError | None:
     if call.sent_at and not call.repeatable:
         return outcome_unknown(msg("The worker was lost after it had begun to send this call."))
     waited_too_long = at - call.created_at > timedelta(seconds=settings.QUEUE_SECONDS)
-    if call.attempt >= MOST_WORKERS_LOST or (waited_too_long and call.attempt):
+    # A fallback is not run again by itself: its parent is, or is in doubt with it.
+    if call.parent_id or call.attempt >= MOST_WORKERS_LOST or (waited_too_long and call.attempt):
         cause = msg("The workers that ran this call were lost before it ended.")
         return SkillwardError(Code.EXECUTION_FAILED, cause, msg("It is safe to call again."), retryable=True)
     if waited_too_long:
@@ -71,7 +87,7 @@ def _reason_to_end(call: LiveCall, at: datetime) -> SkillwardError | None:
 
 def _erase_payloads(at: datetime) -> None:
     def some(due: Q) -> list[UUID]:
-        return list(CallPayload.objects.filter(due).values_list("pk", flat=True)[:_PAYLOADS_A_SWEEP])
+        return list(CallPayload.objects.filter(due).values_list("pk", flat=True)[:_ROWS_A_SWEEP])
 
     if collected := some(Q(sealed_until__lte=at)):
         CallPayload.objects.filter(pk__in=collected).update(sealed="", sealed_until=None)
@@ -79,3 +95,15 @@ def _erase_payloads(at: datetime) -> None:
         CallPayload.objects.filter(pk__in=expired, sealed_until=None).delete()
         # A result that may still be collected keeps its sealed copy alone, and its row goes when that does.
         CallPayload.objects.filter(pk__in=expired).update(input="", outcome="", erase_at=F("sealed_until"))
+
+
+def doubt_restored_writes() -> int:
+    """A write that was unfinished in a backup may have been sent since. The next sweep ends each as unknown."""
+    writes = Call.objects.filter(lease_until__isnull=False).exclude(_certain_to_be_harmless())
+    return writes.update(state=CallState.RUNNING, repeatable=False, sent_at=now(), lease_until=now())
+
+
+def _certain_to_be_harmless() -> Q:
+    """A call that can be repeated may still have gone to a fallback skill that writes."""
+    falling_back = Version.objects.filter(document__contains='"fallback_strategy":{')
+    return Q(repeatable=True) & ~Q(digest__in=falling_back.values("digest"))

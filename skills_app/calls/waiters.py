@@ -22,19 +22,25 @@ class Waiters:
         self._waiting: dict[str, set[asyncio.Future[Stored | None]]] = {}
         self._lookups = Batcher(self._look_up, _BATCH)
         self._announcements = Batcher(store.announce, _BATCH)
+        self._worth_draining: set[asyncio.Future[Stored | None]] = set()
         self._closed = False
 
     @contextlib.contextmanager
-    def expecting(self, call_id: UUID, seconds: float) -> Iterator[asyncio.Future[Stored | None]]:
+    def expecting(
+        self, call_id: UUID, seconds: float, *, worth_draining: bool = False
+    ) -> Iterator[asyncio.Future[Stored | None]]:
         """A future for the ended call, or for None when the time is up or this process stops."""
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Stored | None] = loop.create_future()
         timer = loop.call_later(0 if self._closed else seconds, _settle, future, None)
         key = str(call_id)
         self._waiting.setdefault(key, set()).add(future)
+        if worth_draining:
+            self._worth_draining.add(future)
         try:
             yield future
         finally:
+            self._worth_draining.discard(future)
             timer.cancel()
             self._waiting[key].remove(future)
             if not self._waiting[key]:
@@ -70,6 +76,11 @@ class Waiters:
                 for call_id in earlier:
                     self._check(call_id)
                 earlier = set(self._waiting)
+
+    async def until_answered(self) -> None:
+        """Those who made a call here, as opposed to those who are polling and can do so elsewhere."""
+        while unanswered := [future for future in self._worth_draining if not future.done()]:
+            await asyncio.wait(unanswered)
 
     def release_all(self) -> None:
         self._closed = True

@@ -4,7 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from skills_app.contracts.durations import parse_duration
 from skills_app.contracts.endpoints import source_variable
@@ -12,6 +12,18 @@ from skills_app.contracts.samples import sample
 from skills_app.contracts.schemas import Schema
 
 DEFAULT_RETENTION = "30d"
+_BREAKER_DEFAULTS = {"failures": 100, "window": "5m", "consecutive": 10, "probe_every": "2m", "open_for": "10m"}
+
+
+@dataclass(frozen=True)
+class BreakerPolicy:
+    """Its spans are in seconds."""
+
+    failures: int
+    window: int
+    consecutive: int
+    probe_every: int
+    open_for: int
 
 
 @dataclass(frozen=True)
@@ -49,6 +61,17 @@ class Execution:
     def repeatable(self) -> bool:
         """Whether sending a call twice does no more than sending it once."""
         return self.read_only or self.idempotent
+
+    @cached_property
+    def breaker(self) -> BreakerPolicy:
+        given: dict[str, Any] = _BREAKER_DEFAULTS | self.circuit_breaker
+        return BreakerPolicy(
+            **{k: max(parse_duration(v), 1) if isinstance(v, str) else int(v) for k, v in given.items()}
+        )
+
+    @property
+    def fallback_skill(self) -> str | None:
+        return self.fallback_strategy["skill"] if isinstance(self.fallback_strategy, dict) else None
 
 
 def is_harmless(side_effect: str) -> bool:
@@ -94,6 +117,13 @@ class Manifest:
     @cached_property
     def retention_seconds(self) -> int:
         return min(map(parse_duration, self._required("data_retention") or [DEFAULT_RETENTION]))
+
+    @property
+    def probe(self) -> Literal["health_check", "example"] | None:
+        """How an open breaker finds out that the upstream is back, short of a real call."""
+        if self.execution.health_check and self.execution.is_http:
+            return "health_check"
+        return "example" if self.execution.read_only and self.examples else None
 
     def example_input(self) -> Any:
         return self.examples[0]["input"] if self.examples else sample(self.input_schema)

@@ -9,6 +9,8 @@ from itertools import accumulate
 from skills_app.errors import Code
 
 SUCCESS = "200"
+# Stands in the place of an error code when a fallback answered.
+DEGRADED = "DEGRADED"
 # The caller's arguments were turned down, by the schema or by the upstream.
 _INVALID = (Code.VALIDATION_FAILED, Code.UPSTREAM_REJECTED)
 _UPSTREAM_4XX = (Code.UPSTREAM_REJECTED, Code.RATE_LIMIT_EXCEEDED)
@@ -20,7 +22,8 @@ def outcome_key(status_code: int, error_code: str) -> str:
 
 def is_failure(key: str) -> bool:
     """The version's own failure, as opposed to its caller's or the platform's."""
-    return key.startswith("5") and not key.endswith(f" {Code.UNAVAILABLE}")
+    code = key.partition(" ")[2]
+    return code == DEGRADED or (key.startswith("5") and code != Code.UNAVAILABLE)
 
 
 def latency_bucket(duration_ms: int) -> int:

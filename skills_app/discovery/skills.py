@@ -41,6 +41,7 @@ def summary(version: VersionEntry) -> dict[str, Any]:
         "version": version.number,
         "status": version.status,
         "forced": version.forced,
+        "health": "degraded" if version.breaker.is_open else "ok",
         "title": manifest.title,
         "description": manifest.description,
         "tier": manifest.tier,

@@ -3,31 +3,33 @@
 from starlette.requests import ClientDisconnect, Request
 
 from policies.keys import bearer_key
-from skills_app.calls.admission import CallRequest
+from skills_app.calls.intake import CallRequest
 from skills_app.contracts.limits import request_too_large
 from skills_app.contracts.placement import CONTROL_CHARACTER
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg, shorten
 
 MAX_ID_LENGTH = 200
+MAX_KEY_LENGTH = 255
+_BODY_READ = "skillward.body_read"
 
 
 def read_key(request: Request) -> str:
     return bearer_key(request.headers.get("authorization", ""))
 
 
-def read_id(request: Request, header: str) -> str:
+def read_id(request: Request, header: str, limit: int = MAX_ID_LENGTH) -> str:
     """Header bytes are taken as UTF-8, so that ids may be in any language."""
     values = set(request.headers.getlist(header))
     try:
         text = values.pop().encode("latin-1").decode().strip() if values else ""
     except UnicodeDecodeError:
         text = "\0"
-    if values or len(text) > MAX_ID_LENGTH or CONTROL_CHARACTER.search(text):
+    if values or len(text) > limit or CONTROL_CHARACTER.search(text):
         raise SkillwardError(
             Code.BAD_REQUEST,
             msg("The header {header} is repeated, too long or not UTF-8 text.", header=header),
-            msg("Send it once, as at most {limit} characters of UTF-8.", limit=MAX_ID_LENGTH),
+            msg("Send it once, as at most {limit} characters of UTF-8.", limit=limit),
         )
     return text
 
@@ -56,7 +58,16 @@ async def read_body(request: Request, limit: int) -> bytes:
             chunks.append(chunk)
     except ClientDisconnect:
         raise SkillwardError(Code.BAD_REQUEST, msg("The request was cut short."), msg("Send it again.")) from None
+    request.scope[_BODY_READ] = True
     return b"".join(chunks)
+
+
+def closing_headers(request: Request) -> dict[str, str]:
+    """The server drops a connection whose body was left unread. Untold, a client would lose its next request on it."""
+    if _BODY_READ in request.scope:
+        return {}
+    has_body = request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
+    return {"Connection": "close"} if has_body else {}
 
 
 def read_call_headers(request: Request) -> CallRequest:
@@ -67,6 +78,7 @@ def read_call_headers(request: Request) -> CallRequest:
         call.context_id = read_id(request, "X-Skill-Context-ID")
         call.user_id = read_id(request, "X-User-ID")
         call.dry_run = _is_dry_run(request)
+        call.idempotency_key = _idempotency_key(request)
         if not call.context_id:
             raise SkillwardError(
                 Code.BAD_REQUEST,
@@ -76,6 +88,17 @@ def read_call_headers(request: Request) -> CallRequest:
     except SkillwardError as error:
         call.malformed = error
     return call
+
+
+def _idempotency_key(request: Request) -> str:
+    key = read_id(request, "Idempotency-Key", MAX_KEY_LENGTH)
+    if not key and "idempotency-key" in request.headers:
+        raise SkillwardError(
+            Code.BAD_REQUEST,
+            msg("The header Idempotency-Key is empty, so it would protect nothing."),
+            msg("Send a new random value for each action, and the same one on its retries."),
+        )
+    return key
 
 
 def _is_dry_run(request: Request) -> bool:

@@ -3,6 +3,7 @@ from typing import Any
 from starlette.responses import Response
 
 from skills_app.contracts.jsontext import to_json
+from skills_app.errors import Code
 
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
@@ -13,10 +14,11 @@ def json_response(body: Any, status: int = 200, headers: dict[str, str] | None =
 
 def envelope_response(reply: dict[str, Any], headers: dict[str, str] | None = None) -> Response:
     status, headers = reply["status_code"], dict(headers or {})
-    if status == 202:
+    error = reply["error"] or {}
+    if status == 202 or error.get("code") == Code.IN_PROGRESS:
         headers["Location"] = f"/calls/{reply['execution_metadata']['call_id']}"
-    elif status == 401:
+    if status == 401:
         headers["WWW-Authenticate"] = "Bearer"
-    elif reply["error"] and "retry_after" in reply["error"]:
-        headers["Retry-After"] = str(reply["error"]["retry_after"])
+    if "retry_after" in error:
+        headers["Retry-After"] = str(error["retry_after"])
     return json_response(reply, status, headers)

@@ -9,15 +9,17 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from skills_app.calls.admission import Admission, audience_for, authenticate, latest_reply, new_call
+from skills_app.calls.admission import Admission, latest_reply
+from skills_app.calls.cancelling import cancel, too_late
 from skills_app.calls.failures import as_refusal
-from skills_app.calls.live import LiveCall
-from skills_app.calls.records import read_calls
+from skills_app.calls.intake import audience_for, authenticate, new_call
+from skills_app.calls.live import LiveCall, success
+from skills_app.calls.records import Stored, read_calls
 from skills_app.calls.routing import resolve_version
 from skills_app.calls.runtime import current_runtime
 from skills_app.discovery import skills as discovery
 from skills_app.errors import Code, SkillwardError
-from skills_app.gateway.requests import read_body, read_call_headers, read_id, read_key, read_number
+from skills_app.gateway.requests import closing_headers, read_body, read_call_headers, read_id, read_key, read_number
 from skills_app.gateway.responses import envelope_response, json_response
 from skills_app.messages import msg
 
@@ -43,25 +45,43 @@ async def call_skill(request: Request) -> Response:
     return envelope_response(answer.reply, answer.headers)
 
 
-async def collect_call(request: Request) -> Response:
+async def _own_call(request: Request) -> Stored:
     runtime = current_runtime()
     identity = await authenticate(runtime, read_key(request))
-    wait = read_number(request, "wait", 0, 0, MAX_WAIT_SECONDS)
-    not_found = SkillwardError(
-        Code.NOT_FOUND, msg("You made no call with that id."), msg("Use the call_id from the reply to your call.")
-    )
+    call_id = _call_id(request)
+    stored = (await runtime.database.run(read_calls, [call_id])).get(call_id)
+    if stored is None or stored.call.agent_id != identity.caller.id:
+        cause = msg("You made no call with that id.")
+        raise SkillwardError(Code.NOT_FOUND, cause, msg("Use the call_id from the reply to your call."))
+    return stored
+
+
+def _call_id(request: Request) -> UUID:
+    """What is no id at all reads as one that no call has."""
     try:
-        call_id = UUID(request.path_params["id"])
+        return UUID(request.path_params["id"])
     except ValueError:
-        raise not_found from None
-    with runtime.waiters.expecting(call_id, wait) as ended:
-        stored = (await runtime.database.run(read_calls, [call_id])).get(call_id)
-        if stored is None or stored.call.agent_id != identity.caller.id:
-            raise not_found
+        return UUID(int=0)
+
+
+async def collect_call(request: Request) -> Response:
+    runtime, wait = current_runtime(), read_number(request, "wait", 0, 0, MAX_WAIT_SECONDS)
+    with runtime.waiters.expecting(_call_id(request), wait) as ended:
+        stored = await _own_call(request)
         if stored.outcome is not None or not wait:
             return envelope_response(stored.reply())
-        await ended
+        if not runtime.waiting.has_room(stored.call.skill_name):
+            return envelope_response(stored.reply(), {"Retry-After": "1"})
+        with runtime.waiting.holding(stored.call.skill_name):
+            await ended
     return envelope_response(await latest_reply(runtime, stored.call))
+
+
+async def cancel_call(request: Request) -> Response:
+    call = (await cancel(current_runtime(), (await _own_call(request)).call.id)).call
+    if call.error_code != Code.CANCELLED:
+        return envelope_response(call.error_reply(too_late(call)))
+    return envelope_response(call.reply(success(None), state="cancelled"))
 
 
 async def list_skills(request: Request) -> Response:
@@ -103,10 +123,12 @@ class _Methods:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         handler = self._handlers.get("GET" if scope["method"] == "HEAD" else scope["method"])
+        request = Request(scope, receive)
         try:
-            response = await handler(Request(scope, receive)) if handler else self._refusal()
+            response = await handler(request) if handler else self._refusal()
         except Exception as error:
             response = envelope_response(LiveCall().error_reply(as_refusal(error)))
+        response.headers.update(closing_headers(request))
         await response(scope, receive, send)
 
     def _refusal(self) -> Response:
@@ -125,6 +147,7 @@ router = Router(
         Route("/skills/{name}/{version}", _Methods(POST=call_skill, GET=read_contract)),
         Route("/skills", _Methods(GET=list_skills)),
         Route("/calls/{id}", _Methods(GET=collect_call)),
+        Route("/calls/{id}/cancel", _Methods(POST=cancel_call)),
         Route("/healthz", _Methods(GET=liveness)),
         Route("/readyz", _Methods(GET=readiness)),
     ],

@@ -2,7 +2,9 @@
 
 import base64
 import hmac
+import json
 from functools import cache
+from typing import Any
 
 from cryptography.fernet import Fernet, MultiFernet
 from django.conf import settings
@@ -14,6 +16,11 @@ def _derive(purpose: str) -> bytes:
 
 def key_fingerprint() -> str:
     return _derive("fingerprint").hex()
+
+
+def keyed_hash(*parts: Any) -> str:
+    """Of JSON values, whatever the order of their keys. Without the secret key, a guess cannot be checked."""
+    return hmac.digest(_derive("hash"), json.dumps(parts, sort_keys=True).encode(), "sha256").hex()
 
 
 @cache

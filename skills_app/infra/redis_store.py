@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import redis
@@ -15,13 +15,44 @@ from redis.retry import Retry
 _CHANGE_KEY = "skillward:change"
 _ENDED_CHANNEL = "skillward:ended"
 _OPTIONS: dict[str, Any] = {"decode_responses": True, "socket_timeout": 1, "socket_connect_timeout": 1}
+_IN_A_ROW, _FAILED_AT, _SLOTS = "skillward:in-a-row:", "skillward:failed-at:", "skillward:slots:"
+
+# The scripts read Redis's own clock, so the hosts' clocks need not agree.
+_NOW = "local time = redis.call('TIME') local now = time[1] * 1000 + math.floor(time[2] / 1000)"
+_COUNT_FAILURE = f"""{_NOW}
+redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', now - ARGV[1])
+redis.call('ZADD', KEYS[2], now, ARGV[2])
+redis.call('PEXPIRE', KEYS[2], ARGV[1])
+local in_a_row = redis.call('INCR', KEYS[1])
+redis.call('EXPIRE', KEYS[1], 7 * 86400)
+return {{in_a_row, redis.call('ZCARD', KEYS[2])}}
+"""
+_TAKE_SLOTS = f"""{_NOW}
+for i, key in ipairs(KEYS) do
+  redis.call('ZREMRANGEBYSCORE', key, '-inf', now)
+  if redis.call('ZCARD', key) >= tonumber(ARGV[i + 2]) and not redis.call('ZSCORE', key, ARGV[2]) then return 0 end
+end
+for _, key in ipairs(KEYS) do
+  redis.call('ZADD', key, now + ARGV[1], ARGV[2])
+  redis.call('PEXPIRE', key, ARGV[1])
+end
+return 1
+"""
+_RENEW_SLOTS = f"""{_NOW}
+for i, key in ipairs(KEYS) do
+  redis.call('ZADD', key, now + ARGV[1], ARGV[i + 1])
+  redis.call('PEXPIRE', key, ARGV[1])
+end
+"""
+_FREE_SLOTS = "for _, key in ipairs(KEYS) do redis.call('ZREM', key, ARGV[1]) end"
 
 
 class RedisStore:
     def __init__(self, url: str) -> None:
         # One retry gets past a connection that Redis has closed; more would only keep callers waiting.
-        self._blocking = redis.Redis.from_url(url, retry=Retry(NoBackoff(), 1), **_OPTIONS)
-        self._redis = redis.asyncio.Redis.from_url(url, retry=AsyncRetry(NoBackoff(), 1), **_OPTIONS)
+        once: Any = (NoBackoff(), 1, (redis.ConnectionError,))
+        self._blocking = redis.Redis.from_url(url, retry=Retry(*once), **_OPTIONS)
+        self._redis = redis.asyncio.Redis.from_url(url, retry=AsyncRetry(*once), **_OPTIONS)
         self._next_read: asyncio.Task[str | None] | None = None
         self._reading = asyncio.Lock()
 
@@ -63,6 +94,32 @@ class RedisStore:
                         for call_id in message["data"].split() if message else ():
                             on_ended(call_id)
             await asyncio.sleep(0.5)
+
+    async def _script(self, script: str, keys: list[str], *arguments: str | int) -> Any:
+        """None when Redis is away."""
+        with contextlib.suppress(redis.RedisError):
+            return await self._redis.register_script(script)(keys, arguments)
+        return None
+
+    async def count_failure(self, counter: str, window_seconds: float) -> tuple[int, int]:
+        keys = [_IN_A_ROW + counter, _FAILED_AT + counter]
+        counts = await self._script(_COUNT_FAILURE, keys, round(window_seconds * 1000), secrets.token_hex(8))
+        return tuple(counts) if counts else (0, 0)
+
+    async def count_successes(self, counters: list[str]) -> None:
+        with contextlib.suppress(redis.RedisError):
+            await self._redis.delete(*{_IN_A_ROW + counter for counter in counters})
+
+    async def take_slots(self, holder: str, limits: Mapping[str, int], seconds: float) -> bool:
+        keys = [_SLOTS + name for name in limits]
+        return bool(await self._script(_TAKE_SLOTS, keys, round(seconds * 1000), holder, *limits.values()))
+
+    async def renew_slots(self, held: Collection[tuple[str, str]], seconds: float) -> None:
+        keys, holders = [_SLOTS + name for _, name in held], [holder for holder, _ in held]
+        await self._script(_RENEW_SLOTS, keys, round(seconds * 1000), *holders)
+
+    async def free_slots(self, holder: str, names: Collection[str]) -> None:
+        await self._script(_FREE_SLOTS, [_SLOTS + name for name in names], holder)
 
     async def close(self) -> None:
         await self._redis.aclose()

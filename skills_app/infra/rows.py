@@ -16,11 +16,13 @@ _ROWS_PER_STATEMENT = 200
 
 
 def insert_rows(model: type[Model], rows: Sequence[Row]) -> None:
-    """The rows have the same keys, which are column names."""
+    """The rows have the same keys, which are column names. One that is there already is left as it is."""
     for names, values, parameters in _statements(model, rows, cast=False):
         with connections["default"].cursor() as cursor:
             columns = ", ".join(f'"{name}"' for name in names)
-            cursor.execute(f"INSERT INTO {model._meta.db_table} ({columns}) VALUES {values}", parameters)
+            cursor.execute(
+                f"INSERT INTO {model._meta.db_table} ({columns}) VALUES {values} ON CONFLICT DO NOTHING", parameters
+            )
 
 
 def update_rows(model: type[Model], rows: Sequence[Row], *, match: Sequence[str], condition: str = "TRUE") -> set[Any]:

@@ -5,7 +5,9 @@ Nothing here is the truth. When the store cannot say, its users ask the database
 
 import asyncio
 import secrets
-from collections.abc import Callable
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from typing import Protocol
 
@@ -25,6 +27,20 @@ class Store(Protocol):
     async def listen(self, on_ended: Callable[[str], None]) -> None:
         """Runs until it is cancelled."""
 
+    async def count_failure(self, counter: str, window_seconds: float) -> tuple[int, int]:
+        """The failures in a row and within the window, with this one. Zeros when the store cannot say."""
+
+    async def count_successes(self, counters: list[str]) -> None:
+        """Ends their runs of failures."""
+
+    async def take_slots(self, holder: str, limits: Mapping[str, int], seconds: float) -> bool:
+        """One of each name, or none. They come free by themselves after `seconds`, in case the holder dies."""
+
+    async def renew_slots(self, held: Collection[tuple[str, str]], seconds: float) -> None:
+        """Takes pairs of holder and name. A slot that the store has forgotten is held again."""
+
+    async def free_slots(self, holder: str, names: Collection[str]) -> None: ...
+
     async def close(self) -> None: ...
 
 
@@ -32,6 +48,10 @@ class MemoryStore:
     def __init__(self) -> None:
         self._token = secrets.token_hex(8)
         self._listeners: list[Callable[[str], None]] = []
+        self._in_a_row: Counter[str] = Counter()
+        self._failed_at: defaultdict[str, deque[float]] = defaultdict(deque)
+        # For each name, its holders and when their slots come free.
+        self._slots: defaultdict[str, dict[str, float]] = defaultdict(dict)
 
     def publish_change(self) -> bool:
         self._token = secrets.token_hex(8)
@@ -51,6 +71,36 @@ class MemoryStore:
             await asyncio.Future()
         finally:
             self._listeners.remove(on_ended)
+
+    async def count_failure(self, counter: str, window_seconds: float) -> tuple[int, int]:
+        now, times = time.monotonic(), self._failed_at[counter]
+        times.append(now)
+        while times[0] < now - window_seconds:
+            times.popleft()
+        self._in_a_row[counter] += 1
+        return self._in_a_row[counter], len(times)
+
+    async def count_successes(self, counters: list[str]) -> None:
+        for counter in counters:
+            del self._in_a_row[counter]
+
+    async def take_slots(self, holder: str, limits: Mapping[str, int], seconds: float) -> bool:
+        now = time.monotonic()
+        for name, limit in limits.items():
+            if len(self._slots[name]) >= limit:
+                self._slots[name] = {other: until for other, until in self._slots[name].items() if until > now}
+            if len(self._slots[name]) >= limit and holder not in self._slots[name]:
+                return False
+        await self.renew_slots([(holder, name) for name in limits], seconds)
+        return True
+
+    async def renew_slots(self, held: Collection[tuple[str, str]], seconds: float) -> None:
+        for holder, name in held:
+            self._slots[name][holder] = time.monotonic() + seconds
+
+    async def free_slots(self, holder: str, names: Collection[str]) -> None:
+        for name in names:
+            self._slots[name].pop(holder, None)
 
     async def close(self) -> None:
         self._listeners.clear()

@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from skills_app.contracts.totals import Totals
+from skills_app.contracts.totals import DEGRADED, Totals
 from skills_app.infra.rows import update_rows
 from skills_app.models import Call, CallKind, CallSequence, Rollup, Version
 
@@ -23,7 +23,7 @@ def roll_up() -> bool:
     waiting = Call.objects.filter(sequence=None, ended_at__isnull=False).order_by("id")
     if not waiting.exists():
         return True
-    columns = ("id", "kind", "ended_at", "status_code", "error_code", "duration_ms", *_GROUPED_BY)
+    columns = ("id", "kind", "ended_at", "status_code", "error_code", "fallback", "duration_ms", *_GROUPED_BY)
     for _ in range(_MOST_ROUNDS):
         with transaction.atomic():
             last = CallSequence.objects.select_for_update().get_or_create(pk=1)[0].last
@@ -38,10 +38,10 @@ def roll_up() -> bool:
 
 def _add(calls: list[tuple[Any, ...]]) -> None:
     groups: defaultdict[tuple[Any, ...], Totals] = defaultdict(Totals)
-    for _, kind, ended_at, status_code, error_code, duration_ms, name, version, *rest in calls:
+    for _, kind, ended_at, status_code, error_code, fallback, duration_ms, name, version, *rest in calls:
         if kind == CallKind.CALL and version:
             hour = ended_at.replace(minute=0, second=0, microsecond=0)
-            groups[hour, name, version, *rest].count(status_code, error_code, duration_ms)
+            groups[hour, name, version, *rest].count(status_code, DEGRADED if fallback else error_code, duration_ms)
     for key, totals in groups.items():
         row, _ = Rollup.objects.get_or_create(**dict(zip(("hour", *_GROUPED_BY), key, strict=True)))
         totals.add(row.outcomes, row.latencies)

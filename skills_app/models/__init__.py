@@ -1,4 +1,5 @@
-from skills_app.models.calls import Call, CallKind, CallPayload, CallState, IdempotencyKey
+from skills_app.models.breakers import Breaker
+from skills_app.models.calls import Call, CallKind, CallPayload, CallState, IdempotencyKey, Settlement
 from skills_app.models.grants import AccountGrant, GroupGrant
 from skills_app.models.installation import Installation
 from skills_app.models.reviews import Decision, Review, ReviewRole
@@ -8,6 +9,7 @@ from skills_app.models.skills import Skill, Status, Tag, Version
 
 __all__ = [
     "AccountGrant",
+    "Breaker",
     "Call",
     "CallKind",
     "CallPayload",
@@ -22,6 +24,7 @@ __all__ = [
     "ReviewRole",
     "Rollout",
     "Rollup",
+    "Settlement",
     "Skill",
     "Status",
     "Tag",

@@ -16,6 +16,16 @@ class CallKind(models.TextChoices):
     DRY_RUN = "dry_run", _("dry run")
 
 
+class Settlement(models.TextChoices):
+    """What a person found out about a call whose outcome was unknown."""
+
+    TOOK_EFFECT = "took_effect", _("It took effect")
+    NO_EFFECT = "no_effect", _("It had no effect")
+
+
+UNSETTLED = models.Q(error_code="OUTCOME_UNKNOWN", settlement="")
+
+
 class Call(models.Model):
     """The record of a call, with no payload. Names are frozen, so it outlives the version that it ran."""
 
@@ -53,6 +63,13 @@ class Call(models.Model):
     retry_count = models.PositiveSmallIntegerField(_("retries"))
     consumed_resources = models.JSONField(_("consumed resources"))
     audit_trail = models.JSONField(_("stages"))
+    # False when it is certain that the ended call did nothing.
+    ran = models.BooleanField(default=False)
+    # Which fallback gave the outcome, if one did.
+    fallback = models.JSONField(_("fallback"), default=dict)
+    # On a success that `return_cached` may give again.
+    cache_key = models.CharField(max_length=64, null=True)  # noqa: DJ001  Null keeps other calls out of its index.
+    settlement = models.CharField(_("settled as"), max_length=16, choices=Settlement, blank=True)
     # Given when the ended call is added to the totals.
     sequence = models.BigIntegerField(null=True)
 
@@ -67,6 +84,9 @@ class Call(models.Model):
             models.Index(fields=["user_id"], name="call_by_user"),
             models.Index(fields=["lease_until"], condition=models.Q(lease_until__isnull=False), name="call_unfinished"),
             models.Index(fields=["id"], condition=models.Q(sequence__isnull=True), name="call_uncounted"),
+            models.Index(fields=["parent"], condition=models.Q(parent__isnull=False), name="call_by_parent"),
+            models.Index(fields=["cache_key", "id"], condition=models.Q(cache_key__isnull=False), name="call_cached"),
+            models.Index(fields=["id"], condition=UNSETTLED, name="call_unsettled"),
         ]
 
     def __str__(self) -> str:
@@ -97,6 +117,7 @@ class IdempotencyKey(models.Model):
     key = models.CharField(max_length=255)
     fingerprint = models.CharField(max_length=64)
     call = models.OneToOneField(Call, models.CASCADE, db_constraint=False, related_name="+")
+    # When the sweeper next looks at it. Whether the key is still taken follows from its call.
     expires_at = models.DateTimeField(null=True, db_index=True)
 
     class Meta:

@@ -54,6 +54,12 @@ class Skill(models.Model):
         """The version whose title, tier and tags stand for the skill: the one furthest along."""
         return max(self.versions.all(), key=lambda v: (_PROMINENCE.index(Status(v.status)), v.status_since))
 
+    @property
+    def health(self) -> str:
+        """A draft's or a retired version's breaker says nothing about what users get."""
+        in_use = [v for v in self.versions.all() if v.status not in (Status.DEV, Status.INACTIVE)]
+        return "degraded" if any(v.health == "degraded" for v in in_use or [self.leading_version]) else "ok"
+
     def active_versions(self) -> list["Version"]:
         """The newer first."""
         return list(self.versions.filter(status=Status.ACTIVE).order_by("-activation"))
@@ -79,6 +85,8 @@ class Version(models.Model):
     # The last attempt to reach its upstream, and what was wrong, if anything.
     probed_at = models.DateTimeField(null=True)
     probe_problem = models.TextField(blank=True)
+    # The side effects and consents of its fallbacks when security approved it, or when it left dev without that.
+    reviewed_footprint = models.JSONField(null=True)
 
     status = models.CharField(_("status"), max_length=16, choices=Status, default=Status.DEV)
     status_since = models.DateTimeField(_("in this status since"), default=timezone.now)
@@ -118,3 +126,7 @@ class Version(models.Model):
     def execution(self) -> Execution:
         """With the owner's overrides."""
         return replace(self.manifest.execution, **self.overrides)
+
+    @property
+    def health(self) -> str:
+        return "degraded" if hasattr(self, "breaker") and self.breaker.is_open else "ok"

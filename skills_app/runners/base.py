@@ -36,6 +36,7 @@ class Effect(Enum):
     NONE = auto()
     ANSWERED = auto()
     UNKNOWN = auto()
+    DONE = auto()
 
 
 class AttemptError(Exception):

@@ -59,7 +59,7 @@ class HttpRunner:
             return max(((clock.when() or 0) - asyncio.get_running_loop().time()) * _CONNECT_SHARE, 0.001)
 
         headers = self._headers() | await self._auth.headers(connections, seconds_to_connect())
-        await before_send()
+        await _off_the_clock(before_send, clock)
         self._sending = True
         return await connections.outbound.request(
             self._manifest.execution.method.removeprefix("http_").upper(),
@@ -88,6 +88,15 @@ class HttpRunner:
             query = {name: value for name, value in query.items() if name not in fixed}
         encoded = encode_pairs(query | self._auth.query)
         return f"{url}{'&' if '?' in url else '?'}{encoded}" if encoded else url
+
+
+async def _off_the_clock(step: Callable[[], Awaitable[None]], clock: asyncio.Timeout) -> None:
+    """A slow database is not the upstream's timeout."""
+    now = asyncio.get_running_loop().time
+    left = (clock.when() or 0) - now()
+    clock.reschedule(None)
+    await step()
+    clock.reschedule(now() + left)
 
 
 def _passing(code: Code, cause: str, effect: Effect) -> AttemptError:

@@ -42,6 +42,7 @@ class Destinations(dict[str, Reachable]):
 
     def __init__(self, listed: Iterable[Reachable] = ()) -> None:
         super().__init__((destination.origin, destination) for destination in listed)
+        self.has_limits = any(destination.max_concurrency for destination in self.values())
         self.resolved: dict[tuple[str, ...], tuple[object, Target]] = {}
 
 

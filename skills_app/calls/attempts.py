@@ -1,0 +1,201 @@
+"""One version's tries at a call: check again, run with retries, validate the output, redact."""
+
+import asyncio
+import random
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+
+from skills_app.calls.breakers import circuit_open
+from skills_app.calls.checks import Checked, check_again
+from skills_app.calls.failures import LeaseLostError, outcome_unknown, patiently
+from skills_app.calls.live import Ending, LiveCall, now, success
+from skills_app.calls.records import mark_sent, unmark_sent
+from skills_app.calls.runtime import Runtime
+from skills_app.calls.slots import Limits, Ticket, limits_of
+from skills_app.calls.snapshot import VersionEntry
+from skills_app.contracts.manifest import Execution, Manifest
+from skills_app.contracts.redaction import Secrets, redact
+from skills_app.contracts.violations import find_violations
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg, shorten
+from skills_app.runners.base import AttemptError, Effect, Job
+
+FIRST_BACKOFF_SECONDS = 0.5
+LONGEST_BACKOFF_SECONDS = 60
+
+
+class VersionFailedError(Exception):
+    """The version could not serve the call, though nothing was wrong with the call. A fallback may."""
+
+    def __init__(self, error: SkillwardError, checked: Checked) -> None:
+        super().__init__(error.code)
+        self.error, self.checked = error, checked
+
+
+def backoff_seconds(execution: Execution, retries_so_far: int) -> float:
+    wait = FIRST_BACKOFF_SECONDS * execution.backoff_factor**retries_so_far
+    return min(wait * random.uniform(0.8, 1.2), LONGEST_BACKOFF_SECONDS)
+
+
+class Attempts:
+    def __init__(self, runtime: Runtime, call: LiveCall, job: Job, ticket: Ticket, parents: Sequence[LiveCall]) -> None:
+        """`parents` are the calls that this one is the fallback of."""
+        self._runtime, self._call, self._job, self._ticket, self._parents = runtime, call, job, ticket, parents
+        self.checked: Checked
+
+    @property
+    def _manifest(self) -> Manifest:
+        return self.checked.version.manifest
+
+    async def run(self, admitted: Checked | None) -> Ending:
+        """`admitted` is for a call that starts at once: it needs no second check if nothing has changed."""
+        await self._check_again(admitted)
+        version = await self._pass_breaker()
+        try:
+            ending = self._shown(await self._run_with_retries())
+        except AttemptError as failure:
+            error = self._final_error(failure)
+            await self._report(version, error)
+            if error.code is Code.UPSTREAM_REJECTED:
+                raise error from None
+            raise VersionFailedError(error, self.checked) from None
+        await self._report(version, None)
+        return ending
+
+    async def _check_again(self, admitted: Checked | None = None) -> None:
+        runtime, call = self._runtime, self._call
+        with call.stage("check_again"):
+            while True:
+                snapshot = await patiently(runtime.catalog.current)
+                unchanged = admitted and admitted.identity.snapshot is snapshot
+                self.checked = admitted if admitted and unchanged else check_again(snapshot, call, self._job)
+                if self._ticket.covers(self._limits()):
+                    return
+                await runtime.slots.take(self._ticket, str(self._manifest), self._limits)
+
+    def _limits(self) -> Limits:
+        version = self.checked.version
+        spared = version.breaker.blocks_at(now()) and not self._call.ran
+        return {} if spared else limits_of(self.checked.identity.snapshot, version)
+
+    async def _pass_breaker(self) -> VersionEntry | None:
+        """The version as its breaker is to hear of it, if at all."""
+        version = self.checked.version
+        if not version.breaker.is_open:
+            return version
+        if self._call.ran:
+            return None  # A lost worker has sent it. A 503 would deny that, and a fallback would do it twice.
+        with self._call.stage("check_breaker"):
+            if not await patiently(partial(self._runtime.breakers.take_trial, version)):
+                raise VersionFailedError(circuit_open(version), self.checked)
+        return version
+
+    async def _report(self, version: VersionEntry | None, error: SkillwardError | None) -> None:
+        if version is None or version.manifest.execution.method == "mock":
+            return
+        if error and error.status >= 500:
+            await self._runtime.breakers.failed(version, error.code, self._call.agent_id)
+        elif error is None or error.code is Code.UPSTREAM_REJECTED:
+            await self._runtime.breakers.succeeded(version)
+
+    async def _run_with_retries(self) -> Any:
+        call = self._call
+        while True:
+            ran_before, call.ran = call.ran, True
+            try:
+                with call.stage("run"):
+                    return await self.checked.runner.run(self._runtime.connections, self._before_send)
+            except AttemptError as failure:
+                call.ran = ran_before or failure.effect is not Effect.NONE
+                wait = self._wait_before_retry(failure)
+                if wait is None:
+                    raise
+                if call.sent_at and not call.ran:
+                    # Or losing this worker while it waits would put in doubt a call that did nothing.
+                    await patiently(partial(self._runtime.journal.write, unmark_sent, call))
+                await asyncio.sleep(wait)
+                await self._check_again()
+                if self.checked.version.breaker.is_open:
+                    raise
+            call.retry_count += 1
+
+    async def _before_send(self) -> None:
+        if self._manifest.execution.read_only:
+            return
+        for parent in self._parents:
+            # Run again, it would go to its own upstream, or come here under a new Idempotency-Key.
+            parent.repeatable = False
+        for call in (*self._parents, self._call):
+            await self._mark_sent(call)
+
+    async def _mark_sent(self, call: LiveCall) -> None:
+        while True:
+            asked = time.monotonic()
+            if not await patiently(partial(self._runtime.journal.write, mark_sent, call)):
+                raise LeaseLostError
+            call.sent_at = now()
+            # An answer that a pause has made old no longer proves that the lease is held.
+            if time.monotonic() - asked < settings.LEASE_SECONDS / 2:
+                return
+
+    def _wait_before_retry(self, failure: AttemptError) -> float | None:
+        execution, error = self._manifest.execution, failure.error
+        allowed = (
+            (execution.repeatable or failure.effect is Effect.NONE)
+            and (error.retryable and error.code in execution.retry_on)
+            and self._call.retry_count < execution.max_retries
+            and not self.checked.version.breaker.is_open
+        )
+        if not allowed or (error.retry_after or 0) > LONGEST_BACKOFF_SECONDS:
+            return None
+        return backoff_seconds(execution, self._call.retry_count) if error.retry_after is None else error.retry_after
+
+    def _final_error(self, failure: AttemptError) -> SkillwardError:
+        error = failure.error
+        if error.code is Code.RATE_LIMIT_EXCEEDED:
+            error.retry_after = error.retry_after or 1
+        if self._call.repeatable or not self._call.sent_at:
+            return error
+        if failure.effect is Effect.UNKNOWN:
+            return outcome_unknown(error.message)
+        if failure.effect is Effect.ANSWERED and (error.retryable or error.code is Code.OUTPUT_INVALID):
+            error.suggestion = msg("Do not send it again before finding out whether it took effect.")
+        error.retryable = False
+        return error
+
+    def _shown(self, data: Any) -> Ending:
+        job = self._job
+        shown = job.credentials.scrub(redact(data, self._manifest.output_schema, job.sensitive))
+        with self._call.stage("validate_output"):
+            self._validate_output(data, shown)
+        self._call.note("redact", "ok")
+        outcome = success(shown)
+        return Ending(outcome, success(job.sensitive.scrub(shown)) if job.sensitive.values else outcome)
+
+    def _validate_output(self, data: Any, shown: Any) -> None:
+        schema, sensitive = self._manifest.output_schema, self._job.sensitive
+        if schema is None or schema.validator.is_valid(data):
+            return
+        hidden = Secrets(sensitive.values | self._job.credentials.values)
+        violations = find_violations(schema, data, sensitive.scrub(shown), hidden)
+        if self._manifest.execution.method == "mock":
+            suggestion = msg("The skill's author must add an example with an output: none can be made up.")
+        elif self._call.repeatable:
+            suggestion = msg(
+                "Tell the user that the skill failed. Its author must correct the upstream or the contract."
+            )
+        else:
+            suggestion = msg("Do not send it again: the upstream accepted it, and only its reply is unusable.")
+        error = SkillwardError(
+            Code.OUTPUT_INVALID,
+            msg(
+                "The result does not match the output schema: {why}", why=shorten("; ".join(map(str, violations)), 1000)
+            ),
+            suggestion,
+            details=[{"path": v.as_detail()["path"], "message": v.problem} for v in violations],
+        )
+        raise AttemptError(error, Effect.DONE)

@@ -1,0 +1,143 @@
+"""A version's circuit breaker: what opens and closes it, and what callers are told meanwhile."""
+
+import contextlib
+import math
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db.models import QuerySet
+
+from policies.models import BREAKER
+from skills_app.calls.failures import DATABASE_AWAY
+from skills_app.calls.live import now
+from skills_app.calls.snapshot import VersionEntry
+from skills_app.changes import Change, change
+from skills_app.contracts.durations import spoken_duration
+from skills_app.errors import Code, SkillwardError
+from skills_app.infra.batching import Batcher
+from skills_app.infra.database import Database
+from skills_app.infra.store import Store
+from skills_app.messages import msg
+from skills_app.models import Breaker, Version
+
+_SUCCESSES_AT_ONCE = 500
+
+
+def circuit_open(version: VersionEntry) -> SkillwardError:
+    wait, trial_at = version.manifest.execution.breaker.probe_every, version.breaker.trial_at
+    if trial_at:
+        wait = max(min(wait, math.ceil((trial_at - now()).total_seconds())), 1)
+        cause = msg("{version} has been failing, so it is not being called for now.", version=version.manifest)
+    else:
+        cause = msg("An operator has paused calls to {version}.", version=version.manifest)
+    suggestion = msg("Nothing was sent. Try again in {seconds} s, or tell the user that it is down.", seconds=wait)
+    return SkillwardError(Code.CIRCUIT_OPEN, cause, suggestion, retryable=True, retry_after=wait)
+
+
+class Breakers:
+    """One process's reports. The counters are in the store and the state is in the database, so all share both."""
+
+    def __init__(self, database: Database, store: Store) -> None:
+        self._database, self._store = database, store
+        self._successes = Batcher(store.count_successes, _SUCCESSES_AT_ONCE)
+
+    async def take_trial(self, version: VersionEntry) -> bool:
+        """True for one caller alone, once the breaker has been open for long enough."""
+        return not version.breaker.blocks_at(now()) and await self._database.run(_take_trial, version)
+
+    async def succeeded(self, version: VersionEntry) -> None:
+        """`version` is as the call found it, so an open breaker means that this was its trial."""
+        if version.breaker.is_open:
+            with contextlib.suppress(*DATABASE_AWAY):
+                await self._database.run(close_if_unchanged, version, msg("A trial call succeeded."))
+        else:
+            self._successes.add(_counter(version))
+
+    async def failed(self, version: VersionEntry, code: Code, caller_id: int | None) -> None:
+        """Returns once the breaker is open, if this opens it, so that the caller's next call is already spared."""
+        with contextlib.suppress(*DATABASE_AWAY):
+            if version.breaker.is_open:
+                await self._database.run(_fail_trial, version, code)
+            elif reason := await self._count(version, code):
+                await self._database.run(_trip, version, reason, caller_id)
+
+    async def _count(self, version: VersionEntry, code: Code) -> str | None:
+        policy = version.manifest.execution.breaker
+        in_a_row, in_window = await self._store.count_failure(_counter(version), policy.window)
+        if in_a_row >= policy.consecutive:
+            return msg("Failures in a row reached {count}. The last was {code}.", count=in_a_row, code=code)
+        if in_window >= policy.failures:
+            facts = {"count": in_window, "span": spoken_duration(policy.window), "code": code}
+            return msg("Failures within {span} reached {count}. The last was {code}.", **facts)
+        return None
+
+    async def close(self) -> None:
+        await self._successes.flush(1)
+
+
+def _counter(version: VersionEntry) -> str:
+    return f"{version.digest}:{version.breaker.epoch}"
+
+
+def set_breaker(current: Change, version: Version, is_open: bool, reason: str, **fields: Any) -> None:
+    state = {
+        **{"is_open": is_open, "held": False, "epoch": current.revision, "since": now()},
+        **{"changed_by": current.actor.name, "reason": reason, "caller_id": None},
+        **{"trial_at": None, "probe_at": None, "probed_at": None, "probe_problem": ""},
+    }
+    before = {"state": "open" if version.health == "degraded" else "closed"}
+    version.breaker, _ = Breaker.objects.update_or_create(version=version, defaults=state | fields)
+    action = "breaker.opened" if is_open else "breaker.closed"
+    current.record(action, version, before, {"state": "open" if is_open else "closed"}, reason)
+    current.touch_skill(version.skill)
+
+
+def _unchanged(seen: VersionEntry) -> QuerySet[Version]:
+    """The version, unless its content or its breaker's state has changed since a call or a probe saw it."""
+    same_epoch = {"breaker__epoch": seen.breaker.epoch} if seen.breaker.epoch else {"breaker__isnull": True}
+    return Version.objects.filter(pk=seen.id, digest=seen.digest, **same_epoch).select_related("skill", "breaker")
+
+
+def _trip(seen: VersionEntry, reason: str, caller_id: int | None) -> None:
+    policy = seen.manifest.execution.breaker
+    if _unchanged(seen).exists():
+        with change(BREAKER) as current:
+            for version in _unchanged(seen):
+                due = {"trial_at": _after(policy.open_for), "probe_at": _after(policy.probe_every)}
+                set_breaker(current, version, True, reason, caller_id=caller_id, **due)
+
+
+def close_if_unchanged(seen: VersionEntry, reason: str) -> None:
+    with change(BREAKER) as current:
+        for version in _unchanged(seen):
+            set_breaker(current, version, False, reason)
+
+
+def _take_trial(seen: VersionEntry) -> bool:
+    execution, due = seen.manifest.execution, _unchanged(seen).filter(breaker__trial_at__lte=now())
+    if not due.exists():
+        return False
+    with change(BREAKER) as current:
+        if version := due.first():
+            # Should this trial never report, another may try once it must be over.
+            seconds = execution.breaker.open_for + execution.timeout_ms / 1000
+            _put_off_trial(current, version, seconds)
+            current.record("breaker.trial_started", version, {"state": "open"}, {"state": "half_open"})
+    return version is not None
+
+
+def _fail_trial(seen: VersionEntry, code: Code) -> None:
+    with change(BREAKER) as current:
+        for version in _unchanged(seen):
+            _put_off_trial(current, version, seen.manifest.execution.breaker.open_for)
+            reason = msg("The trial call ended with {code}.", code=code)
+            current.record("breaker.trial_failed", version, {"state": "half_open"}, {"state": "open"}, reason)
+
+
+def _put_off_trial(current: Change, version: Version, seconds: float) -> None:
+    Breaker.objects.filter(version=version).update(trial_at=_after(seconds))
+    current.touch_skill(version.skill)
+
+
+def _after(seconds: float) -> datetime:
+    return now() + timedelta(seconds=seconds)

@@ -1,0 +1,35 @@
+"""Cancels a call that has not started."""
+
+from uuid import UUID
+
+from skills_app.calls.live import LiveCall
+from skills_app.calls.records import Stored, end_unheld, read_calls
+from skills_app.calls.runtime import Runtime
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg
+from skills_app.models import Call, CallState
+
+
+async def cancel(runtime: Runtime, call_id: UUID) -> Stored:
+    """The call as it is afterwards, whether or not it could be cancelled."""
+    stored = await runtime.database.run(_cancel, call_id)
+    if stored.call.error_code == Code.CANCELLED:
+        runtime.waiters.ended(stored)
+    return stored
+
+
+def _cancel(call_id: UUID) -> Stored:
+    call = read_calls([call_id])[call_id].call
+    call.note("cancel", "ok")
+    cancelled = SkillwardError(
+        Code.CANCELLED, msg("The call was cancelled before it started."), msg("Call again if it is still wanted.")
+    )
+    unstarted = Call.objects.filter(state=CallState.QUEUED, attempt=call.attempt, sent_at=None)
+    return end_unheld(call, cancelled.as_body(), unstarted) or read_calls([call_id])[call_id]
+
+
+def too_late(call: LiveCall) -> SkillwardError:
+    suggestion = msg("Collect its outcome with GET /calls/{id}?wait=30.", id=call.id)
+    if call.ended_at:
+        return SkillwardError(Code.STALE, msg("The call has ended, so it cannot be cancelled."), suggestion)
+    return SkillwardError(Code.IN_PROGRESS, msg("The call has started, so it cannot be cancelled."), suggestion)

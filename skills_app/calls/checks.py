@@ -1,0 +1,119 @@
+"""The checks that every call passes, an agent's or a fallback's, and passes again when it starts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.conf import settings
+
+from policies.roles import Right
+from skills_app.calls.failures import unauthenticated
+from skills_app.calls.intake import CallRequest, Identity, audience_for
+from skills_app.calls.live import LiveCall, now
+from skills_app.calls.routing import open_skill, refuse_if_inactive, resolve_version
+from skills_app.calls.runtime import Runtime
+from skills_app.calls.snapshot import Caller, Snapshot, VersionEntry
+from skills_app.contracts.jsontext import parse_request_body
+from skills_app.contracts.manifest import Manifest
+from skills_app.contracts.redaction import Secrets, redact
+from skills_app.contracts.violations import Violation, find_violations, invalid_input
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg
+from skills_app.models import Status
+from skills_app.runners import prepare_runner
+from skills_app.runners.base import Job, Runner
+from skills_app.runners.targets import Reach
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A runner, and what it was checked against."""
+
+    identity: Identity
+    version: VersionEntry
+    job: Job
+    runner: Runner
+
+
+class Checks:
+    def __init__(
+        self, runtime: Runtime, identity: Identity, request: CallRequest, call: LiveCall, sensitive: Secrets
+    ) -> None:
+        self._runtime, self._identity, self._request, self._call = runtime, identity, request, call
+        call.agent_id, call.agent_name, call.key_id = identity.caller.id, identity.caller.name, identity.key_id
+        self._sensitive = sensitive
+        # The input for the record, as soon as it has been read.
+        self.redacted: Any = None
+
+    async def resolve(self) -> VersionEntry:
+        request, call, snapshot = self._request, self._call, self._identity.snapshot
+        with call.stage("resolve_version"):
+            audience = await audience_for(self._runtime, self._identity, request.user_id, request.name)
+            version = resolve_version(snapshot, audience, request.name, request.version)
+        call.skill_version, call.digest = version.number, version.digest
+        call.period = snapshot.skills[request.name].period
+        call.repeatable = version.manifest.execution.repeatable
+        call.retention_seconds = version.manifest.retention_seconds
+        return version
+
+    def verify(self, version: VersionEntry) -> Checked:
+        call, identity = self._call, self._identity
+        with call.stage("validate_input"):
+            given = self._validate_input(version.manifest)
+        with call.stage("check_consent"):
+            _check_consent(version.manifest)
+        with call.stage("check_destination"):
+            job = Job(given, call.context(), self._sensitive)
+            reach = reach_of(identity.snapshot, None if self._request.dry_run else identity.caller, version)
+            return Checked(identity, version, job, prepare_runner(version.manifest, job, reach))
+
+    def _validate_input(self, manifest: Manifest) -> dict[str, Any]:
+        given = parse_request_body(self._request.body, settings.LIMITS.nesting)
+        if not isinstance(given, dict):
+            suggestion = msg('Send the input as one JSON object, such as {{"field": "value"}}.')
+            raise invalid_input([Violation((), msg("The input is not a JSON object."), suggestion)])
+        schema = manifest.input_schema
+        valid = schema.validator.is_valid(given)
+        given = schema.with_defaults(given) if valid else given
+        self.redacted = self._sensitive.scrub(redact(given, schema, self._sensitive))
+        if not valid:
+            raise invalid_input(find_violations(schema, given, self.redacted, self._sensitive))
+        return given
+
+
+def _check_consent(manifest: Manifest) -> None:
+    # A mock reads nobody's data. Anything else that needs a consent is refused, as none can be presented.
+    if manifest.consents and manifest.execution.method != "mock":
+        raise SkillwardError(
+            Code.CONSENT_REQUIRED,
+            msg("This skill needs the user's consent to: {scopes}.", scopes=", ".join(manifest.consents)),
+            msg("Tell the user that it cannot be used: this server has no way to record their consent."),
+            details=[{"scope": scope} for scope in manifest.consents],
+        )
+
+
+def reach_of(snapshot: Snapshot, caller: Caller | None, version: VersionEntry) -> Reach:
+    """With no caller nothing will be sent, so it does not matter who the destination's developers are."""
+    if caller and version.status == Status.DEV and not caller.is_admin:
+        return Reach(snapshot.destinations, (caller.id, caller.name))
+    return Reach(snapshot.destinations)
+
+
+def check_again(snapshot: Snapshot, call: LiveCall, job: Job) -> Checked:
+    """Key, grant, status, kill switch and destination may all have changed while the call waited."""
+    caller = snapshot.callers.get(call.agent_id or 0)
+    key = snapshot.keys_by_id.get(call.key_id or 0)
+    if caller is None or (call.key_id and not (key and key.is_valid_at(now()))):
+        raise unauthenticated()
+    skill = open_skill(snapshot, caller, call.skill_name)
+    version = skill.versions.get(call.skill_version)
+    if (
+        version is None
+        or version.digest != call.digest
+        or (version.status == Status.DEV and not skill.grants(caller, Right.DEVELOP))
+    ):
+        cause = msg("The version was replaced or withdrawn while this call waited.")
+        raise SkillwardError(Code.STALE, cause, msg("Read the skill's contract again, then call it again."))
+    refuse_if_inactive(skill, version)
+    redact(job.input, version.manifest.input_schema, job.sensitive)
+    runner = prepare_runner(version.manifest, job, reach_of(snapshot, caller, version))
+    return Checked(Identity(snapshot, caller, call.key_id), version, job, runner)

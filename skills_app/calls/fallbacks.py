@@ -1,0 +1,132 @@
+"""What a call gets when its version cannot serve it."""
+
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from skills_app.calls.checks import Checked, Checks
+from skills_app.calls.failures import LeaseLostError, patiently
+from skills_app.calls.intake import CallRequest, new_call
+from skills_app.calls.live import Ending, LiveCall, Outcome
+from skills_app.calls.payloads import accepted_payload, unqueued_payload
+from skills_app.calls.records import insert_calls, next_lease
+from skills_app.calls.runtime import Runtime
+from skills_app.calls.snapshot import VersionEntry
+from skills_app.calls.stand_ins import stand_in
+from skills_app.contracts.footprints import Footprint
+from skills_app.contracts.jsontext import to_json
+from skills_app.contracts.redaction import Secrets, redact
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg
+from skills_app.models import CallState, Status
+
+MOST_LEVELS = 5
+
+Execute = Callable[..., Coroutine[Any, Any, Ending | None]]
+
+
+@dataclass(frozen=True)
+class Parent:
+    """A call that is falling back."""
+
+    call: LiveCall
+    checked: Checked
+
+
+async def fall_back(runtime: Runtime, chain: tuple[Parent, ...], error: SkillwardError, execute: Execute) -> Ending:
+    """For the last call of `chain`, each of which is the fallback of the one before."""
+    call, checked = chain[-1].call, chain[-1].checked
+    manifest = checked.version.manifest
+    name = manifest.execution.fallback_skill
+    if name is None and all(parent.checked.version.manifest.execution.read_only for parent in chain):
+        if outcome := await patiently(partial(stand_in, runtime.database, call, manifest, checked.job.input)):
+            call.note("fall_back", "ok")
+            return Ending.plain(outcome)
+    elif name and (manifest.execution.read_only or not call.ran):
+        if name in (parent.call.skill_name for parent in chain) or len(chain) == MOST_LEVELS:
+            why = msg("The fallback {name} was not tried: it would loop, or the chain is too long.", name=name)
+            error.details.append({"fallback": name, "message": why})
+        else:
+            return await _FallbackCall(runtime, chain, name).instead_of(error, execute)
+    return Ending.plain(error.as_body())
+
+
+class _FallbackCall:
+    """A call of its own, by the same agent for the same user. It runs in its parent's worker."""
+
+    def __init__(self, runtime: Runtime, chain: tuple[Parent, ...], name: str) -> None:
+        self._runtime, self._chain = runtime, chain
+        self._parent, self._from = chain[-1].call, chain[-1].checked
+        body = to_json(self._from.job.input).encode()
+        self._request = CallRequest(name, None, body, self._parent.context_id, self._parent.user_id)
+        self._call = new_call(self._request)
+        self._call.parent_id = self._parent.id
+
+    async def instead_of(self, error: SkillwardError, execute: Execute) -> Ending:
+        call, parent = self._call, self._parent
+        ending = await self._run(execute)
+        problem = ending.outcome["error"]
+        parent.note("fall_back", "failed" if problem else "ok", (call.duration_ms or 0) / 1000)
+        if problem and not call.ran and problem["code"] != Code.STALE:
+            # Its refusal is about a skill that the agent did not ask for, and may not even know of.
+            why = msg("The fallback could not serve it either: {code}.", code=problem["code"])
+            error.details.append({"call_id": str(call.id), "message": why})
+            return Ending.plain(error.as_body())
+        parent.ran |= call.ran
+        parent.retention_seconds = min(parent.retention_seconds, call.retention_seconds)
+        parent.fallback = call.fallback | {
+            "strategy": "skill",
+            "skill_name": call.skill_name,
+            "skill_version": call.skill_version,
+            "call_id": str(call.id),
+        }
+        return Ending(self._as_the_parents(ending.outcome), self._as_the_parents(ending.recorded))
+
+    async def _run(self, execute: Execute) -> Ending:
+        runtime, call = self._runtime, self._call
+        identity = replace(self._from.identity, snapshot=await patiently(runtime.catalog.current))
+        checks = Checks(runtime, identity, self._request, call, Secrets(self._from.job.sensitive.values))
+        try:
+            version = await patiently(checks.resolve)
+            call.retention_seconds = min(call.retention_seconds, self._parent.retention_seconds)
+            with call.stage("check_review"):
+                self._check_review(version)
+            checked = checks.verify(version)
+        except SkillwardError as refusal:
+            call.end(outcome := refusal.as_body())
+            await self._record(unqueued_payload(call, self._masked(checks.redacted), outcome))
+            return Ending.plain(outcome)
+        call.state, call.lease_until = CallState.RUNNING.value, next_lease()
+        call.note("accept", "ok")
+        await self._record(accepted_payload(call, checked.job.input, self._masked(checks.redacted)))
+        work = execute(runtime, call, checked.job, admitted=checked, parents=self._chain)
+        if ending := await runtime.leases.hold(call, work):
+            return ending
+        raise LeaseLostError
+
+    async def _record(self, payload: dict[str, Any]) -> None:
+        await patiently(partial(self._runtime.journal.write, insert_calls, (self._call, payload)))
+
+    def _check_review(self, version: VersionEntry) -> None:
+        for reviewed in (parent.checked.version for parent in self._chain):
+            allowed = Footprint.of(reviewed.manifest)
+            if reviewed.reviewed_footprint:
+                allowed |= Footprint.from_stored(reviewed.reviewed_footprint)
+            if reviewed.status != Status.DEV and (more := Footprint.of(version.manifest).beyond(allowed)):
+                facts = {"version": reviewed.manifest, "fallback": version.manifest, "more": ", ".join(more)}
+                raise SkillwardError(
+                    Code.STALE,
+                    msg("{version} is failing, and its fallback {fallback} has gained {more} since review.", **facts),
+                    msg("Tell the user that it is down. A new version must be reviewed with this fallback."),
+                )
+
+    def _masked(self, redacted: Any) -> Any:
+        """What a parent's schema marks as sensitive is so in this record too."""
+        for parent in self._chain:
+            redacted = redact(redacted, parent.checked.version.manifest.input_schema, Secrets())
+        return redacted
+
+    def _as_the_parents(self, outcome: Outcome) -> Outcome:
+        schema = self._from.version.manifest.output_schema
+        return outcome | {"data": redact(outcome["data"], schema, Secrets())}

@@ -1,0 +1,94 @@
+"""One call for each Idempotency-Key. A key is taken in the transaction that accepts its call."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from django.conf import settings
+
+from skills_app.calls.intake import CallRequest
+from skills_app.calls.live import LiveCall, now
+from skills_app.calls.records import Stored, insert_calls, read_calls
+from skills_app.contracts.jsontext import parse_request_body
+from skills_app.errors import Code, SkillwardError
+from skills_app.infra.encryption import keyed_hash
+from skills_app.infra.rows import Row, insert_rows
+from skills_app.messages import msg
+from skills_app.models import IdempotencyKey
+
+KEY_LIFE = timedelta(hours=24)
+
+
+@dataclass
+class KeyClaim:
+    agent_id: int
+    key: str
+    fingerprint: str
+    # An earlier call that no longer holds the key, and whose row must make way.
+    released_by: UUID | None = None
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    call: LiveCall
+    payload: Row
+    key: KeyClaim | None
+
+
+def claim_for(agent_id: int, request: CallRequest) -> KeyClaim | None:
+    """The version is no part of what must match: a rollout may move between a call and its retry."""
+    if not request.idempotency_key or request.dry_run:
+        return None
+    try:
+        given = parse_request_body(request.body, settings.LIMITS.nesting)
+    except SkillwardError:
+        return None  # Validation will refuse it.
+    return KeyClaim(agent_id, request.idempotency_key, keyed_hash(request.name, request.user_id, given))
+
+
+def find_holder(claim: KeyClaim) -> Stored | None:
+    """The call that holds the key. Raises when that call was for something else."""
+    rows = IdempotencyKey.objects.filter(agent_id=claim.agent_id, key=claim.key)
+    for call_id, fingerprint in rows.values_list("call_id", "fingerprint"):
+        stored = read_calls([call_id])[call_id]
+        if stored.call.ended_at and (not stored.call.ran or stored.call.ended_at + KEY_LIFE <= now()):
+            claim.released_by = call_id
+        elif fingerprint == claim.fingerprint:
+            return stored
+        else:
+            raise SkillwardError(
+                Code.IDEMPOTENCY_MISMATCH,
+                msg("This Idempotency-Key was used for another skill, user or input."),
+                msg("Send a new key for a new action. To get the earlier outcome: GET /calls/{id}", id=call_id),
+            )
+    return None
+
+
+def accept_calls(acceptances: list[Acceptance]) -> list[bool]:
+    """False where another call has taken the key."""
+    holders = _take_keys({each.call.id: each.key for each in acceptances if each.key})
+    accepted = [each.key is None or each.call.id in holders for each in acceptances]
+    insert_calls([(each.call, each.payload) for each, won in zip(acceptances, accepted, strict=True) if won])
+    return accepted
+
+
+def _take_keys(claims: dict[UUID, KeyClaim]) -> set[UUID]:
+    if not claims:
+        return set()
+    if released := [claim.released_by for claim in claims.values() if claim.released_by]:
+        IdempotencyKey.objects.filter(call_id__in=released).delete()
+    expiry = now() + KEY_LIFE
+    # In one order, so that two processes cannot each wait for a key that the other has.
+    in_order = sorted(claims.items(), key=lambda item: (item[1].agent_id, item[1].key))
+    rows = [
+        {"agent_id": c.agent_id, "key": c.key, "fingerprint": c.fingerprint, "call_id": call_id, "expires_at": expiry}
+        for call_id, c in in_order
+    ]
+    insert_rows(IdempotencyKey, rows)
+    return set(IdempotencyKey.objects.filter(call_id__in=claims).values_list("call_id", flat=True))
+
+
+def erase_keys(at: datetime, most: int) -> None:
+    over = IdempotencyKey.objects.filter(expires_at__lte=at, call__ended_at__lte=at - KEY_LIFE)
+    if ids := list(over.values_list("pk", flat=True)[:most]):
+        IdempotencyKey.objects.filter(pk__in=ids).delete()

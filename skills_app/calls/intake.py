@@ -1,0 +1,74 @@
+"""A request for a call, whatever transport brought it, and who made it."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from policies.keys import hash_key
+from skills_app.calls.failures import unauthenticated
+from skills_app.calls.live import LiveCall, now
+from skills_app.calls.routing import Audience, is_internal
+from skills_app.calls.runtime import Runtime
+from skills_app.calls.snapshot import Caller, KeyEntry, Snapshot
+from skills_app.errors import SkillwardError
+from skills_app.models import CallKind
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+
+
+@dataclass
+class CallRequest:
+    name: str
+    version: str | None
+    body: bytes = b"{}"
+    context_id: str = ""
+    user_id: str = ""
+    dry_run: bool = False
+    respond_async: bool = False
+    idempotency_key: str = ""
+    # What the transport found wrong with the request. It is recorded like any other refusal.
+    malformed: SkillwardError | None = None
+
+
+@dataclass
+class Answer:
+    reply: dict[str, Any]
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Identity:
+    snapshot: Snapshot
+    caller: Caller
+    # None for a person signed in to the admin.
+    key_id: int | None
+
+
+async def authenticate(runtime: Runtime, key: str) -> Identity:
+    if not key:
+        raise unauthenticated()
+    snapshot, hashed = await runtime.catalog.current(), hash_key(key)
+    if hashed not in snapshot.keys_by_hash:
+        snapshot = await runtime.catalog.reread()  # A key made on the host a moment ago works at once.
+    entry: KeyEntry | None = snapshot.keys_by_hash.get(hashed)
+    if entry is None or not entry.is_valid_at(now()):
+        raise unauthenticated()
+    return Identity(snapshot, entry.caller, entry.id)
+
+
+async def audience_for(runtime: Runtime, identity: Identity, user_id: str, name: str | None = None) -> Audience:
+    """Reads the end user only when a staging version makes it matter."""
+    skills = identity.snapshot.skills
+    considered = skills.values() if name is None else [skills[name]] if name in skills else []
+    matters = bool(user_id) and any(skill.staging for skill in considered)
+    return Audience(identity.caller, user_id, matters and await runtime.database.run(is_internal, user_id))
+
+
+def new_call(request: CallRequest) -> LiveCall:
+    return LiveCall(
+        kind=CallKind.DRY_RUN.value if request.dry_run else CallKind.CALL.value,
+        user_id=request.user_id,
+        context_id=request.context_id,
+        skill_name=_UNPRINTABLE.sub("?", request.name[:64]),
+        pinned=request.version is not None,
+    )

@@ -1,0 +1,53 @@
+"""A change to the catalog: its transaction, its audit event, and the revision that tells processes of it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import transaction
+from django.db.models import F
+
+from policies.models import Actor, AuditEvent
+from skills_app.infra.store import shared_store
+from skills_app.models import Installation, Rollout, Skill
+
+_SECONDS_UNTIL_POLLED = 1
+
+
+@dataclass
+class Change:
+    actor: Actor
+    revision: int
+
+    def record(self, action: str, target: object, before: Any = None, after: Any = None, reason: str = "") -> None:
+        AuditEvent.objects.create(
+            actor=self.actor.name, action=action, target=str(target), before=before, after=after, reason=reason
+        )
+
+    def touch_skill(self, skill: Skill) -> None:
+        Skill.objects.filter(pk=skill.pk).update(revision=self.revision)
+
+    def begin_period(self, skill: Skill) -> int:
+        """Calls from here on are totalled apart from earlier ones."""
+        Rollout.objects.filter(skill=skill).update(period=self.revision)
+        self.touch_skill(skill)
+        return self.revision
+
+    def touch_access(self) -> None:
+        Installation.objects.update(access_revision=self.revision)
+
+
+@contextmanager
+def change(actor: Actor) -> Iterator[Change]:
+    """Actions take turns from here, so each reads its rows again inside and decides on what it finds."""
+    with transaction.atomic():
+        Installation.objects.update(revision=F("revision") + 1)
+        yield Change(actor, Installation.objects.get().revision)
+        transaction.on_commit(_publish)
+
+
+def _publish() -> None:
+    if not shared_store().publish_change():
+        time.sleep(_SECONDS_UNTIL_POLLED)
