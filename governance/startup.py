@@ -66,6 +66,9 @@ def _check_migrations(migrate: bool) -> None:
     from skills_app.models import Installation
 
     executor = MigrationExecutor(connection)
+    ours = (name for name in executor.loader.applied_migrations if name[0] in ("policies", "skills_app"))
+    if any(name not in executor.loader.graph.nodes for name in ours):
+        raise StartupError("The database is from a later release. Install that, or restore a backup made before it.")
     # The row is made after the last migration, so a run that was cut short is known by its absence.
     if executor.migration_plan(executor.loader.graph.leaf_nodes()) or not Installation.objects.exists():
         if not migrate:

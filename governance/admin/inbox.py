@@ -7,10 +7,19 @@ from django.utils import timezone
 
 from governance.admin.screen import signed_in
 from governance.templatetags.skillward import form_url, page_url
-from skills_app.insights.inbox import Item, rolled_back_lately, under_way, unrequested_drafts, waiting_for
+from skills_app.insights.inbox import (
+    Item,
+    calls_to_settle,
+    degraded_versions,
+    rolled_back_lately,
+    under_way,
+    unrequested_drafts,
+    waiting_for,
+)
 from skills_app.models import Skill
 
 _MOST_DRAFTS = 10
+_MOST_CALLS = 20
 
 
 def _url(item: Item) -> str:
@@ -21,7 +30,11 @@ def _url(item: Item) -> str:
 
 def inbox(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
     account, now = signed_in(request), timezone.now()
+    unsettled = calls_to_settle(account)
     return context | {
+        "unsettled": unsettled[:_MOST_CALLS],
+        "more_unsettled": max(unsettled.count() - _MOST_CALLS, 0),
+        "degraded": degraded_versions(),
         "waiting": [(item, _url(item)) for item in waiting_for(account, now)],
         "drafts": unrequested_drafts(account, _MOST_DRAFTS),
         "under_way": under_way(),

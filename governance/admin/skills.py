@@ -107,7 +107,7 @@ class SkillScreen(Screen):
     buttons = ("grant", "kill", "revive")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Skill]:
-        return Skill.objects.prefetch_related("versions")
+        return Skill.objects.prefetch_related("versions__breaker")
 
     @admin.display(description=_("title"))
     def title(self, skill: Skill) -> str:

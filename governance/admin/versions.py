@@ -5,7 +5,7 @@ from django.contrib import admin
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin import moves, reviews
+from governance.admin import breakers, moves, reviews
 from governance.admin.forms import ActionForm, Done, reason_field
 from governance.admin.screen import Screen, offered_forms
 from governance.admin.try_it import TryForm
@@ -82,6 +82,8 @@ _FORMS: dict[str, type[ActionForm]] = {
     "overrides": OverridesForm,
     "deprecate": moves.DeprecateForm,
     "deactivate": moves.DeactivateForm,
+    "open_breaker": breakers.OpenBreakerForm,
+    "close_breaker": breakers.CloseBreakerForm,
     "force": moves.ForceForm,
     "delete": DeleteForm,
 }
@@ -105,11 +107,11 @@ def next_button(actor: Account, version: Version) -> dict[str, Any] | None:
 class VersionScreen(Screen):
     list_display = ["__str__", "title", "standing", "registered_at"]
     list_filter = ["status", "tier"]
-    list_select_related = ["skill"]
+    list_select_related = ["skill", "breaker"]
     search_fields = ["skill__name", "title", "digest"]
     add_form = UploadForm
     forms = _FORMS
-    buttons = tuple(name for name in _FORMS if name != "checks")
+    buttons = tuple(name for name in _FORMS if name not in ("checks", "open_breaker", "close_breaker"))
 
     def offered(self, actor: Account, row: Version) -> dict[str, dict[str, Any]]:
         return _offered(actor, row)

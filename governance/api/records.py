@@ -5,6 +5,7 @@ from typing import Any
 
 import django_filters
 from django.core.validators import MaxValueValidator, MinValueValidator
+from django.db.models import QuerySet
 from django_filters.rest_framework import DjangoFilterBackend
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
@@ -17,6 +18,7 @@ from policies.roles import Power
 from skills_app.actions.lookups import find_row
 from skills_app.discovery.records import visible_calls, visible_payload
 from skills_app.models import Call
+from skills_app.models.calls import UNSETTLED
 
 
 class CallSerializer(serializers.ModelSerializer):
@@ -24,13 +26,15 @@ class CallSerializer(serializers.ModelSerializer):
     version = serializers.CharField(source="skill_version")
     agent = serializers.CharField(source="agent_name")
     user = serializers.CharField(source="user_id")
+    parent = serializers.UUIDField(source="parent_id", allow_null=True, help_text="The call that fell back to this.")
+    degraded = serializers.BooleanField()
 
     class Meta:
         model = Call
         fields = [
             *("id", "kind", "state", "skill", "version", "digest", "pinned", "agent", "user", "context_id"),
             *("status_code", "error_code", "created_at", "ended_at", "duration_ms", "retry_count"),
-            *("consumed_resources", "audit_trail"),
+            *("consumed_resources", "audit_trail", "parent", "degraded", "fallback", "settlement"),
         ]
 
 
@@ -59,8 +63,13 @@ class CallFilter(django_filters.FilterSet):
     agent = django_filters.CharFilter("agent_name")
     error_code = django_filters.CharFilter()
     state = django_filters.CharFilter()
+    parent = django_filters.UUIDFilter("parent_id")
+    unsettled = django_filters.BooleanFilter(method="_unsettled", help_text="Its outcome is unknown, and unsettled.")
     since = _TimeFilter("created_at", "gte")
     until = _TimeFilter("created_at", "lt")
+
+    def _unsettled(self, calls: QuerySet[Call], name: str, wanted: bool) -> QuerySet[Call]:
+        return calls.filter(UNSETTLED if wanted else ~UNSETTLED)
 
 
 class Calls(Endpoint):

@@ -26,14 +26,17 @@ from skills_app.insights.standing import reviews_of
 from skills_app.messages import msg, shorten
 from skills_app.models import Review, Skill, Version
 
+_HEALTH = ["ok", "degraded"]
+
 
 class VersionSummarySerializer(serializers.ModelSerializer):
     version = serializers.CharField(source="number")
     forced = serializers.BooleanField()
+    health = serializers.ChoiceField(_HEALTH, help_text="Degraded while its circuit breaker is open.")
 
     class Meta:
         model = Version
-        fields = ["version", "status", "digest", "traffic_ratio", "forced"]
+        fields = ["version", "status", "digest", "traffic_ratio", "forced", "health"]
 
 
 class FindingSerializer(serializers.Serializer):
@@ -91,11 +94,12 @@ class SkillSerializer(serializers.ModelSerializer):
     description = serializers.CharField(source="leading_version.description")
     tier = serializers.CharField(source="leading_version.tier")
     tags = serializers.ListField(source="leading_version.manifest.tags", child=serializers.CharField())
+    health = serializers.ChoiceField(_HEALTH, help_text="Degraded while the breaker of a version in use is open.")
     versions = VersionSummarySerializer(many=True)
 
     class Meta:
         model = Skill
-        fields = ["name", "title", "description", "tier", "tags", "enabled", "created_at", "versions"]
+        fields = ["name", "title", "description", "tier", "tags", "enabled", "health", "created_at", "versions"]
 
 
 class SkillDetailSerializer(SkillSerializer):
@@ -128,7 +132,7 @@ class Skills(Endpoint):
     @extend_schema(operation_id="skills_list", responses=SkillSerializer(many=True))
     def get(self, request: Request) -> Response:
         """List the catalog."""
-        return self.page(Skill.objects.prefetch_related("versions"))
+        return self.page(Skill.objects.prefetch_related("versions__breaker"))
 
     @extend_schema(
         request={

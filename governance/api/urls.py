@@ -1,6 +1,17 @@
 from django.urls import path
 
-from governance.api import accounts, destinations, end_users, grants, records, releases, reviews, rollouts, skills
+from governance.api import (
+    accounts,
+    destinations,
+    end_users,
+    failures,
+    grants,
+    records,
+    releases,
+    reviews,
+    rollouts,
+    skills,
+)
 
 _VERSION = "skills/<str:name>/versions/<str:version>"
 
@@ -10,6 +21,7 @@ urlpatterns = [
     path(_VERSION, skills.OneVersion.as_view()),
     path(f"{_VERSION}/status", releases.VersionStatus.as_view()),
     path(f"{_VERSION}/overrides", releases.Overrides.as_view()),
+    path(f"{_VERSION}/breaker", failures.VersionBreaker.as_view()),
     path(f"{_VERSION}/checks", reviews.Checks.as_view()),
     path(f"{_VERSION}/diff", reviews.Diff.as_view()),
     path(f"{_VERSION}/review-request", reviews.ReviewRequest.as_view()),
@@ -30,5 +42,6 @@ urlpatterns = [
     path("users/<path:id>", end_users.OneEndUser.as_view()),
     path("calls", records.Calls.as_view()),
     path("calls/<str:id>", records.OneCall.as_view()),
+    path("calls/<str:id>/settlement", failures.CallSettlement.as_view()),
     path("events", records.Events.as_view()),
 ]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from governance.cli.backups import tell_of_doubts
 from governance.cli.output import show
 from governance.home import StartupError
 
@@ -51,12 +52,17 @@ def up(demo: bool, host: str, port: int) -> None:
 
 
 @click.command()
-def migrate() -> None:
+@click.option("--restored", is_flag=True, help="After pg_restore: keeps unfinished writes from being sent twice.")
+def migrate(restored: bool) -> None:
     """Create the database's tables, or bring them up to date."""
     from governance.startup import create_home, open_database
 
     create_home()
     open_database(migrate=True)
+    if restored:
+        from skills_app.calls.sweeper import doubt_restored_writes
+
+        tell_of_doubts(doubt_restored_writes())
     show("The database is up to date.")
 
 

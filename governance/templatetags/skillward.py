@@ -100,13 +100,19 @@ def badge(text: object, tone: str = "plain") -> str:
 def status_badge(version: Version) -> str:
     share = f" {percent(version.traffic_ratio)}" if version.status == Status.ACTIVE else ""
     status = badge(f"{version.get_status_display()}{share}", _STATUS_TONES.get(Status(version.status), "bad"))
-    return format_html("{} {}", status, badge(_("forced"), "warn")) if version.forced else status
+    if version.forced:
+        status = format_html("{} {}", status, badge(_("forced"), "warn"))
+    if version.health == "degraded" and version.status != Status.INACTIVE:
+        status = format_html("{} {}", status, badge(_("degraded"), "bad"))
+    return status
 
 
 @register.filter
 def verdict_badge(call: Call) -> str:
     if call.status_code is None:
         return badge(call.get_state_display(), "info")
+    if call.degraded and not call.error_code:
+        return badge(f"{call.status_code} {_('degraded')}", "warn")
     tone = "good" if call.status_code < 400 else "warn" if call.status_code < 500 else "bad"
     return badge(f"{call.status_code} {call.error_code or call.get_state_display()}", tone)
 

@@ -9,6 +9,7 @@ from skills_app.actions.base import blocked
 from skills_app.changes import Change
 from skills_app.contracts.durations import parse_duration
 from skills_app.contracts.gates import as_percent
+from skills_app.discovery.fallbacks import fallback_footprint
 from skills_app.messages import msg
 from skills_app.models import Ramp, Skill, Status, Version
 
@@ -27,6 +28,7 @@ def move(current: Change, version: Version, status: str, reason: str, action: st
     version.status_period = current.begin_period(version.skill)
     if status == Status.ACTIVE:
         version.activation = current.revision
+    version.reviewed_footprint = version.reviewed_footprint or fallback_footprint(version)
     version.save()
     current.record(action, version, before, _facts(version), reason)
 

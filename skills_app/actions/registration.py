@@ -10,6 +10,7 @@ from policies.roles import Power, Right
 from skills_app.actions.base import require
 from skills_app.actions.grants import add_grant
 from skills_app.actions.lookups import find_version
+from skills_app.calls.breakers import set_breaker
 from skills_app.changes import Change, change
 from skills_app.contracts.documents import SourceFile
 from skills_app.contracts.jsontext import to_json
@@ -48,6 +49,8 @@ def register_version(*, actor: Account, file: SourceFile, schemas: dict[str, Sou
         version.status_period = current.begin_period(skill)
         _store(version, loaded, actor)
         current.record("version.registered", version, before, {"digest": version.digest})
+        if version.health == "degraded":
+            set_breaker(current, version, False, msg("It was registered again."))
     return Registration(version, changed=True)
 
 
@@ -65,6 +68,7 @@ def _store(version: Version, loaded: Loaded, author: Account) -> None:
     version.findings = [finding.as_dict() for finding in loaded.findings]
     version.registered_at = timezone.now()
     version.review_requested_at, version.probed_at, version.probe_problem = None, None, ""
+    version.reviewed_footprint = None
     version.save()
     version.reviews.update(void=True)
     version.authors.add(author)

@@ -8,6 +8,7 @@ from skills_app.actions.base import blocked, invalid, require
 from skills_app.actions.checks import probe_upstream
 from skills_app.actions.lookups import find_version
 from skills_app.changes import change
+from skills_app.discovery.fallbacks import fallback_footprint
 from skills_app.errors import Code, SkillwardError
 from skills_app.insights.standing import REVIEWABLE, Reviews, conflict_of_interest, rejection_sentence, reviews_of
 from skills_app.messages import msg
@@ -67,6 +68,10 @@ def review_version(
             return same[0], False
         facts = {"role": str(role), "decision": str(decision), "digest": digest}
         review = Review.objects.create(version=version, reviewer=actor, comment=comment, **facts)
+        if (role, decision) == (ReviewRole.SECURITY, Decision.APPROVE):
+            version.reviewed_footprint = fallback_footprint(version)
+            version.save(update_fields=["reviewed_footprint"])
+            current.touch_skill(version.skill)
         action = "review.approved" if decision == Decision.APPROVE else "review.rejected"
         current.record(action, version, after=facts, reason=comment)
     return review, True

@@ -180,6 +180,9 @@ def _of_the_rest(old: Manifest, new: Manifest) -> Iterator[Difference]:
     for path, value in _plain_values(new).items():
         if value != before[path]:
             facts = {"label": _LABELS.get(path, path), "old": said(before[path]), "new": said(value)}
-            yield Difference(path, Kind.OTHER, msg("{label} was {old}, and is now {new}.", **facts))
+            new_skill = path == "/execution/fallback_strategy" and new.execution.fallback_skill
+            yield Difference(
+                path, Kind.PRIVILEGE if new_skill else Kind.OTHER, msg("{label} was {old}, and is now {new}.", **facts)
+            )
     if old.examples != new.examples:
         yield Difference("/examples", Kind.OTHER, msg("The examples are different."))

@@ -27,6 +27,7 @@ def check_readiness(source: Document, schemas: dict[str, Document], manifest: Ma
         _loose_inputs(inputs, manifest),
         _vague_outputs(source, schemas, manifest),
         _execution(source, manifest),
+        _fallback(source, manifest),
         _wording(source, schemas),
     )
     return [finding for check in checks for finding in islice(check, _MOST_OF_A_KIND)]
@@ -157,6 +158,21 @@ def _texts_for_models(source: Document, schemas: dict[str, Document]) -> Iterato
         for path, node in subschemas(schema.value):
             for key in ("title", "description", "x-suggestion"):
                 yield schema, (*path, key), node.get(key)
+
+
+def _fallback(source: Document, manifest: Manifest) -> Iterator[Finding]:
+    execution = manifest.execution
+    path = ("runtime_policy" if "runtime_policy" in source.value else "execution", "fallback_strategy")
+    if execution.fallback_skill == manifest.name:
+        yield source.finding(
+            "bad_fallback", path, msg("It falls back to itself."), msg("Name another skill."), _BLOCKER
+        )
+    elif execution.fallback_strategy in ("return_empty", "return_cached") and not execution.read_only:
+        cause = msg("A write never gets an empty or cached success, so this fallback has no effect.")
+        yield source.finding("bad_fallback", path, cause, msg("Use return_error, or another skill."), _ADVICE)
+    elif execution.fallback_strategy == "return_cached" and not manifest.retention_seconds:
+        cause = msg("Its data_retention keeps no result, so there is never a cached one.")
+        yield source.finding("bad_fallback", path, cause, msg("Keep results, or choose another fallback."), _ADVICE)
 
 
 def _wording(source: Document, schemas: dict[str, Document]) -> Iterator[Finding]:

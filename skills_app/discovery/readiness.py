@@ -11,11 +11,12 @@ from skills_app.contracts.diff import diff_manifests
 from skills_app.contracts.differences import Kind
 from skills_app.contracts.findings import Finding, Severity
 from skills_app.discovery.dependencies import cycle_through, needs_of
+from skills_app.discovery.fallbacks import fallbacks_of
 from skills_app.discovery.impact import live_version
 from skills_app.errors import SkillwardError
 from skills_app.insights.rollups import totals_of
 from skills_app.messages import msg
-from skills_app.models import Version
+from skills_app.models import Status, Version
 from skills_app.runners.targets import Reach, Target, resolve_execution, resolve_target
 
 TIMEOUT_MARGIN = 1.5
@@ -26,6 +27,7 @@ _CHECKS = {
     "unreachable": msg("Its upstream answers"),
     "missing_dependency": msg("The skills that it needs are released"),
     "dependency_cycle": msg("No skill that it needs leads back to it"),
+    "bad_fallback": msg("Its fallback, if it has one, can serve it"),
     "undeclared_write": msg("If it writes, it states its security requirements"),
     "undescribed_input": msg("Each required input is described"),
     "breaking_change": msg("It breaks no caller, or has a new major version"),
@@ -79,6 +81,7 @@ def findings_of(version: Version) -> list[Finding]:
     """Blockers first."""
     stored = (Finding(**finding | {"severity": Severity(finding["severity"])}) for finding in version.findings)
     found = [*stored, *_of_upstream(version), *_of_dependencies(version), *_of_contract(version), *_of_calls(version)]
+    found += _of_fallback(version)
     if settings.STRICT:
         found = [replace(finding, severity=Severity.BLOCKER) for finding in found]
     return sorted(found, key=lambda finding: finding.severity is not Severity.BLOCKER)
@@ -115,6 +118,21 @@ def _of_dependencies(version: Version) -> Iterator[Finding]:
     if cycle := cycle_through(version):
         cause = msg("Its dependencies form a cycle: {chain}.", chain=" → ".join(cycle))
         yield Finding(Severity.BLOCKER, "dependency_cycle", "/dependencies", cause, msg("Remove one of them."))
+
+
+def _of_fallback(version: Version) -> Iterator[Finding]:
+    def finding(severity: Severity, cause: str, fix: str) -> Finding:
+        return Finding(severity, "bad_fallback", "/execution/fallback_strategy", cause, fix)
+
+    execution, fallbacks = version.manifest.execution, fallbacks_of(version)
+    name = execution.fallback_skill
+    if name and name != version.skill.name and not any(other.status == Status.ACTIVE for other in fallbacks):
+        cause = msg("Its fallback {name} has no active version.", name=name)
+        yield finding(Severity.ADVICE, cause, msg("Release that first, so that the review covers what it does."))
+    for other in fallbacks:
+        if execution.read_only and not other.manifest.execution.read_only and other.manifest.execution.method != "mock":
+            cause = msg("It says that it is read-only, but its fallback {other} writes.", other=other)
+            yield finding(Severity.BLOCKER, cause, msg("Declare those side effects here too, or choose another."))
 
 
 def _major(version: Version) -> int:

@@ -54,6 +54,10 @@ paths:
             in: header
             description: A dry run makes every check and contacts no upstream.
             schema: {type: string, enum: [execute, dry-run]}
+          - name: Idempotency-Key
+            in: header
+            description: New for each action, and the same on its retries. They get the first call's outcome.
+            schema: {type: string, minLength: 1, maxLength: 255}
           - {name: Prefer, in: header, description: "`respond-async` answers 202 at once.", schema: {type: string}}
         requestBody:
           required: true
@@ -88,6 +92,19 @@ paths:
           description: Seconds to wait for the call to end.
           schema: {type: integer, minimum: 0, maximum: 120, default: 0}
       responses: *replies
+  /calls/{id}/cancel:
+    post:
+      operationId: cancel_call
+      summary: Cancel one's own call, if it has not started
+      tags: [agents]
+      security: [{key: []}]
+      parameters:
+        - {name: id, in: path, required: true, schema: {type: string, format: uuid}}
+      responses:
+        "200":
+          description: It is cancelled, and will never be sent.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Reply"}}}
+        default: {$ref: "#/components/responses/Failed"}
   /healthz:
     get:
       operationId: liveness
@@ -146,14 +163,17 @@ components:
                 executed_at: {type: string, format: date-time}
                 duration_ms: {type: integer}
                 retry_count: {type: integer}
-                degraded: {type: boolean}
+                degraded: {type: boolean, description: A fallback gave this outcome.}
+                fallback: {type: object, description: "When degraded: its strategy and, for a skill, which call."}
+                cached_at: {type: string, format: date-time}
+                settlement: {type: string, enum: [took_effect, no_effect], description: Of an unknown outcome.}
                 consumed_resources: {type: object, additionalProperties: {type: number}}
                 audit_trail:
                   type: array
                   items:
                     type: object
                     properties: {step: {type: string}, status: {type: string}, duration_ms: {type: integer}}
-                state: {type: string, description: "On a 202: queued or running."}
+                state: {type: string, description: "On a 202: queued or running. On a cancellation: cancelled."}
                 dry_run: {type: boolean}
                 estimate: {type: object, description: "On a dry run: duration_ms and consumed_resources."}
     CallableSkill:
@@ -164,6 +184,7 @@ components:
         version: {type: string}
         status: {type: string}
         forced: {type: boolean}
+        health: {type: string, enum: [ok, degraded]}
         title: {type: string}
         description: {type: string}
         tier: {type: string}

@@ -10,12 +10,14 @@ from cryptography.fernet import Fernet, MultiFernet
 from django.conf import settings
 
 
-def _derive(purpose: str) -> bytes:
-    return hmac.digest(settings.SECRET_KEY.encode(), f"skillward:{purpose}".encode(), "sha256")
+def _derive(purpose: str, key: str | None = None) -> bytes:
+    return hmac.digest(
+        (settings.SECRET_KEY if key is None else key).encode(), f"skillward:{purpose}".encode(), "sha256"
+    )
 
 
-def key_fingerprint() -> str:
-    return _derive("fingerprint").hex()
+def key_fingerprint(key: str | None = None) -> str:
+    return _derive("fingerprint", key).hex()
 
 
 def keyed_hash(*parts: Any) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from policies.models import RAMP, Account
 from policies.roles import Power
@@ -18,7 +18,8 @@ from skills_app.insights.standing import (
     reviews_of_each,
 )
 from skills_app.messages import msg
-from skills_app.models import Ramp, ReviewRole, Status, Version
+from skills_app.models import Call, Ramp, ReviewRole, Skill, Status, Version
+from skills_app.models.calls import UNSETTLED
 from skills_app.rights import developed_skills, owned_skills
 
 
@@ -93,6 +94,19 @@ def _after_release(owned: set[int]) -> Iterator[Item]:
         if version.skill_id in owned and version == version.skill.active_versions()[0]:
             detail = msg("It is active, but no user gets it.")
             yield Item(version, "rollout", msg("Give it a share of users"), detail, version.status_since)
+
+
+def calls_to_settle(account: Account) -> QuerySet[Call]:
+    """Oldest first. A fallback's call is settled with its parent."""
+    calls = Call.objects.filter(UNSETTLED, parent=None).order_by("id")
+    if account.may(Power.STOP_ANY_SKILL):
+        return calls
+    return calls.filter(skill_name__in=Skill.objects.filter(pk__in=owned_skills(account)).values("name"))
+
+
+def degraded_versions() -> list[Version]:
+    versions = Version.objects.filter(breaker__is_open=True).exclude(status__in=(Status.DEV, Status.INACTIVE))
+    return list(versions.select_related("skill", "breaker").order_by("breaker__since"))
 
 
 def unrequested_drafts(account: Account, most: int) -> list[Version]:

@@ -29,3 +29,7 @@ class Breaker(models.Model):
 
     def __str__(self) -> str:
         return f"breaker of {self.version}"
+
+    @property
+    def state(self) -> str:
+        return "open" if self.is_open else "closed"

@@ -92,6 +92,14 @@ class Call(models.Model):
     def __str__(self) -> str:
         return str(self.id)
 
+    @property
+    def degraded(self) -> bool:
+        return bool(self.fallback)
+
+    @property
+    def is_unsettled(self) -> bool:
+        return self.error_code == "OUTCOME_UNKNOWN" and not self.settlement
+
 
 class CallPayload(models.Model):
     call = models.OneToOneField(Call, models.CASCADE, primary_key=True, related_name="payload", db_constraint=False)

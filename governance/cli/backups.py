@@ -1,0 +1,39 @@
+"""Commands that save and bring back an embedded server's data."""
+
+from pathlib import Path
+
+import click
+
+from governance.cli.output import show, tell
+
+
+def tell_of_doubts(count: int) -> None:
+    if count:
+        tell(f"Unfinished writes in the backup: {count}. They may have been sent since, so each will go to the inbox.")
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+def backup(file: Path) -> None:
+    """Write the database, the secret key and skills' variables to one zip file. The server may be running."""
+    from governance.backups import write_backup
+
+    write_backup(file)
+    show(f"The backup is in {file}.")
+    tell(f"It holds every secret, so keep it private. Next, when it is needed: skillward restore {file}")
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--replace", is_flag=True, help="Take the place of the home's data, which is kept in a folder there.")
+def restore(file: Path, replace: bool) -> None:
+    """Make SKILLWARD_HOME what it was at a backup. Stop its server first."""
+    from governance.backups import restore_backup
+
+    in_doubt, aside = restore_backup(file, replace=replace)
+    show(f"{file} is restored." + (f" What it replaced is in {aside}." if aside else ""))
+    tell_of_doubts(in_doubt)
+    tell("Next: skillward up")
+
+
+COMMANDS = [backup, restore]

@@ -1,0 +1,53 @@
+"""What people do when things break: open or close a breaker, and settle a call whose outcome is unknown."""
+
+from policies.models import Account, Actor
+from policies.roles import Power
+from skills_app.actions.base import require, stale
+from skills_app.actions.lookups import find_row, find_version
+from skills_app.calls.breakers import set_breaker
+from skills_app.changes import change
+from skills_app.discovery.records import may_settle
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg
+from skills_app.models import Call, Settlement, Version
+from skills_app.models.calls import UNSETTLED
+from skills_app.rights import require_owner_or_security
+
+
+def switch_breaker(*, actor: Actor, name: str, number: str, is_open: bool, reason: str = "") -> Version:
+    """Opening one that has opened by itself takes it over: probes and trials then leave it open."""
+    require(actor, Power.READ_CATALOG)
+    with change(actor) as current:
+        version = find_version(name, number)
+        require_owner_or_security(actor, version.skill)
+        was_open = version.health == "degraded"
+        if is_open != was_open or (is_open and not version.breaker.held):
+            set_breaker(current, version, is_open, reason, held=is_open)
+    return version
+
+
+def settle_call(*, actor: Account, call_id: str, outcome: str, comment: str = "") -> Call:
+    """A call and its fallbacks were one action, so they are settled together."""
+    require(actor, Power.READ_CATALOG)
+    with change(actor) as current:
+        asked = first = find_row(Call.objects.all(), pk=call_id)
+        if not may_settle(actor, asked):
+            cause = msg("{account} may not settle calls of {skill}.", account=actor.name, skill=asked.skill_name)
+            raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask security, or one of the skill's owners."))
+        if not asked.is_unsettled:
+            raise stale(msg("It has been settled already.") if asked.settlement else msg("Its outcome is not unknown."))
+        while first.parent:
+            first = first.parent
+        family = [first]
+        for call in family:
+            family += Call.objects.filter(parent=call)
+        for call in family:
+            # With no effect, the call's Idempotency-Key is free again, so that the agent can send it once more.
+            if Call.objects.filter(UNSETTLED, pk=call.pk).update(
+                settlement=outcome, ran=outcome == Settlement.TOOK_EFFECT
+            ):
+                current.record(
+                    "call.settled", call, after={"outcome": outcome, "skill": call.skill_name}, reason=comment
+                )
+    asked.refresh_from_db()
+    return asked
