@@ -77,7 +77,7 @@ def _opened(source: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(source) as archive:
             yield archive
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, sqlite3.Error):
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, UnicodeError, sqlite3.Error):
         raise StartupError(f"{source} is damaged, or was not made by skillward backup. Nothing was changed.") from None
     except OSError as error:
         raise StartupError(f"{source} cannot be restored: {error.strerror}.") from None

@@ -32,6 +32,12 @@ def postgres(request):
         yield started
 
 
+@pytest.fixture
+def scaled(postgres):
+    if not postgres:
+        pytest.skip("It needs --scaled.")
+
+
 @pytest.fixture(scope="session")
 def upstream():
     with Upstream() as started:
@@ -82,7 +88,7 @@ def gateway(request):
 def own_server(tmp_path, postgres, upstream):
     """Starts a server with these settings, for a test that breaks it."""
     with contextlib.ExitStack() as stack:
-        yield lambda **settings: stack.enter_context(_serving(tmp_path, postgres, upstream, **settings))
+        yield lambda on=postgres, **settings: stack.enter_context(_serving(tmp_path, on, upstream, **settings))
 
 
 @pytest.fixture(scope="session")

@@ -7,16 +7,8 @@ import pytest
 import requests
 
 from tests.harness import eventually
-from tests.harness.clients import expect, reading, writing
+from tests.harness.clients import PATIENT, expect, reading, writing
 from tests.harness.upstream import Held, Reply
-
-PATIENT = {"timeout_ms": 80_000}
-
-
-def kill_and_restart_workers(deployment):
-    for process in deployment.running("up", "worker"):
-        process.kill()
-        deployment.launch(*process.arguments).until_ready()
 
 
 def test_after_a_workers_death_a_read_runs_again_and_a_sent_write_does_not(own_server, upstream):
@@ -25,11 +17,57 @@ def test_after_a_workers_death_a_read_runs_again_and_a_sent_write_does_not(own_s
     read_id = server.agent.call_async(server.publish(execution=reading(read.url, **PATIENT)))
     write_id = server.agent.call_async(server.publish(execution=writing(write.url, max_retries=3, **PATIENT)))
     eventually(lambda: read.heard and write.heard)
-    kill_and_restart_workers(server.deployment)
+    server.deployment.kill_and_restart("up", "worker")
 
     expect(server.agent.collect(read_id), 200)
     assert expect(server.agent.collect(write_id), 502, "OUTCOME_UNKNOWN")["error"]["retryable"] is False
     assert (len(read.heard), len(write.heard)) == (2, 1)
+
+
+def test_a_write_that_was_only_waiting_to_retry_survives_its_worker(own_server, upstream):
+    server, route = own_server(LEASE_SECONDS=2), upstream.route(Reply(status=429, headers={"Retry-After": 60}), Reply())
+    call_id = server.agent.call_async(server.publish(execution=writing(route.url, max_retries=1)))
+    eventually(lambda: route.heard and server.admin.get(f"/calls/{call_id}")["sent_at"] is None)
+    server.deployment.kill_and_restart("up", "worker")
+    expect(server.agent.collect(call_id), 200)
+    assert len(route.heard) == 2
+
+
+def test_a_fallback_that_was_sent_is_in_doubt_with_its_parent_and_neither_runs_again(own_server, upstream):
+    server, own, spare = own_server(LEASE_SECONDS=2), upstream.route(), upstream.route(Held())
+    fallback = server.publish(execution=writing(spare.url, **PATIENT))
+    name = server.publish(execution=writing(own.url, idempotent=True, fallback_strategy={"skill": fallback}))
+    server.breaker(name, "open")
+    call_id = server.agent.call_async(name)
+    eventually(lambda: spare.heard)
+    server.breaker(name, "closed")
+    server.deployment.kill_and_restart("up", "worker")
+
+    expect(server.agent.collect(call_id), 502, "OUTCOME_UNKNOWN")
+    eventually(lambda: len(server.admin.get("/calls", unsettled=True)["results"]) == 2)
+    server.owner.do("POST", f"/calls/{call_id}/settlement", {"outcome": "took_effect"})
+    assert server.admin.get("/calls", unsettled=True)["results"] == []
+    assert (len(own.heard), len(spare.heard)) == (0, 1)
+
+
+def test_a_worker_paused_past_its_lease_changes_nothing_when_it_wakes(own_server, upstream, scaled):
+    server, held = own_server(LEASE_SECONDS=2), Held(Reply({"from": "the paused worker"}))
+    read, write = upstream.route(held, Reply({"from": "the other"})), upstream.route(held)
+    read_id = server.agent.call_async(server.publish(execution=reading(read.url, **PATIENT)))
+    write_id = server.agent.call_async(server.publish(execution=writing(write.url, max_retries=3, **PATIENT)))
+    eventually(lambda: read.heard and write.heard)
+    (paused,) = server.deployment.running("worker")
+    paused.signal(signal.SIGSTOP)
+    server.deployment.launch("worker")
+    expect(server.agent.collect(read_id), 200)
+    expect(server.agent.collect(write_id), 502, "OUTCOME_UNKNOWN")
+
+    held.release()
+    paused.signal(signal.SIGCONT)
+    assert paused.stop() == 0
+    assert expect(server.agent.collect(read_id), 200)["data"] == {"from": "the other"}
+    expect(server.agent.collect(write_id), 502, "OUTCOME_UNKNOWN")
+    assert len(write.heard) == 1
 
 
 def test_a_call_that_outlasts_its_lease_keeps_it(own_server, upstream):
@@ -62,16 +100,17 @@ def test_a_queued_call_is_checked_again_when_it_starts(own_server, upstream):
     assert len(route.heard) == 1
 
 
-def test_sigterm_lets_a_running_call_end(own_server, upstream):
+@pytest.mark.parametrize("part", ["worker", "serve"])
+def test_sigterm_lets_a_running_call_end(own_server, upstream, part):
     server, held = own_server(), Held()
     route = upstream.route(held)
     name = server.publish(execution=writing(route.url, **PATIENT))
-    (running_it,) = server.deployment.running("up", "worker")
+    (running_it,) = server.deployment.running("up", part)
     with ThreadPoolExecutor() as pool:
         answer = pool.submit(server.agent.call, name)
         eventually(lambda: route.heard)
         running_it.signal(signal.SIGTERM)
-        if running_it.arguments[0] == "up":
+        if running_it.arguments[0] != "worker":
             eventually(lambda: requests.get(f"{server.url}/readyz").status_code == 503)
         held.release()
         expect(answer.result(), 200)
@@ -79,9 +118,22 @@ def test_sigterm_lets_a_running_call_end(own_server, upstream):
     assert "Traceback" not in server.deployment.logs()
 
 
-def test_a_call_whose_message_was_lost_is_offered_again(own_server, upstream, postgres):
-    if not postgres:
-        pytest.skip("It needs --scaled.")
+def test_a_stopping_worker_hands_back_the_calls_that_it_has_not_started(own_server, upstream, scaled):
+    server, held = own_server(LEASE_SECONDS=600, WORKER_CONCURRENCY=1), Held()
+    route = upstream.route(held, Reply())
+    name = server.publish(execution=writing(route.url, **PATIENT))
+    running, *waiting = (server.agent.call_async(name) for _ in range(4))
+    eventually(lambda: route.heard)
+    (leaving,) = server.deployment.running("worker")
+    leaving.signal(signal.SIGTERM)
+    server.deployment.launch("worker")
+    assert [server.agent.collect(call_id).status_code for call_id in waiting] == [200] * 3
+    held.release()
+    expect(server.agent.collect(running), 200)
+    assert (leaving.popen.wait(60), len(route.heard)) == (0, 4)
+
+
+def test_a_call_whose_message_was_lost_is_offered_again(own_server, upstream, scaled):
     server, route = own_server(LEASE_SECONDS=2), upstream.route()
     (worker,) = server.deployment.running("worker")
     assert worker.stop() == 0

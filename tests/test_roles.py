@@ -9,9 +9,10 @@ from functools import cached_property
 import pytest
 
 from tests.harness import unique
-from tests.harness.clients import expect
+from tests.harness.clients import expect, id_of, writing
 from tests.harness.forms import Session
 from tests.harness.releasing import draft, releasable, two_active
+from tests.harness.upstream import hang_up
 
 ROLES = ["author", "security", "owner", "auditor", "issuer", "agent", "metrics", "admin"]
 # The same roles again, held by people with no right on the skill: another developed it, and another is its named owner.
@@ -21,6 +22,7 @@ OVERSEERS = "security auditor"
 
 SKILL, VERSION = "/skills/{name}", "/skills/{name}/versions/{version}"
 STATUS, ROLLOUT = f"POST {VERSION}/status", f"PATCH {SKILL}/rollout"
+BREAKER = f"POST {VERSION}/breaker"
 SCREENS = {
     "skill": "skills_app/skill",
     "version": "skills_app/version",
@@ -99,6 +101,11 @@ ACTIONS = {
     ),
     "switch off": Action("owner security", "active", f"PATCH {SKILL}", "skill/kill", {"enabled": False}),
     "switch on": Action("owner security", "switched_off", f"PATCH {SKILL}", "skill/revive", {"enabled": True}),
+    "open a breaker": Action("owner security", "active", BREAKER, "version/open_breaker", {"state": "open"}),
+    "close a breaker": Action("owner security", "degraded", BREAKER, "version/close_breaker", {"state": "closed"}),
+    "settle a call": Action(
+        "owner security", "unknown_call", "POST /calls/{id}/settlement", "call/settle", {"outcome": "no_effect"}
+    ),
     "grant": Action("security", "ungranted", f"POST {SKILL}/grants", "skill/grant", CALL),
     "grant many": Action("security", "ungranted", "POST /grants", "grants/add", {"skills": ["{name}"], **CALL}),
     "revoke": Action("security", "granted", f"DELETE {SKILL}/grants", "skill/revoke", CALL),
@@ -129,7 +136,7 @@ READINGS = [
     (
         PEOPLE,
         "staged",
-        [VERSION, f"{VERSION}/diff", f"{VERSION}/reviews"],
+        [VERSION, f"{VERSION}/diff", f"{VERSION}/reviews", f"{VERSION}/breaker"],
         ["version", "version/change", "version/try"],
     ),
     (PEOPLE, "two_active", [f"{SKILL}/rollout"], ["rollout", "rollout/change", "rollout/live", "rollout/route"]),
@@ -182,6 +189,8 @@ class Scene:
         screen, _, part = page.partition("/")
         if part in ("", "add", "matrix"):
             return f"{SCREENS[screen]}/{part and part + '/'}"
+        if screen == "call":
+            return f"{SCREENS[screen]}/{self.facts['id']}/{part}/"
         return f"{self.cast.sessions['admin'].row(SCREENS[screen], *self.rows[screen])}{part}/"
 
     def _about(self, version):
@@ -237,6 +246,14 @@ class Scene:
         agent, name = self.cast.accounts["agent"], self.active().name
         self.server.grant(name, agent)
         self.facts["id"] = expect(agent.call(name), 200)["execution_metadata"]["call_id"]
+
+    def degraded(self):
+        self.server.breaker(self.active().name, "open")
+
+    def unknown_call(self):
+        url = self.upstream.route(hang_up).url
+        name = self._about(draft(self.server, url, execution=writing(url)).active()).name
+        self.facts["id"] = id_of(expect(self.server.agent.call(name), 502, "OUTCOME_UNKNOWN"))
 
     def unlisted(self):
         self.facts["origin"] = f"https://roles.example:{next(_ports)}"

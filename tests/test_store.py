@@ -56,3 +56,38 @@ def test_a_listener_hears_which_calls_ended(store):
         assert heard[:2] == ["a", "b"]
 
     run(store, steps)
+
+
+def test_failures_are_counted_in_a_row_and_within_the_window(store):
+    async def steps():
+        assert [await store.count_failure("a", 600) for _ in range(2)] == [(1, 1), (2, 2)]
+        assert await store.count_failure("b", 600) == (1, 1)
+        await store.count_successes(["a", "never failed"])
+        assert await store.count_failure("a", 600) == (1, 3)
+        await asyncio.sleep(0.1)
+        assert await store.count_failure("b", 0.05) == (2, 1)
+
+    run(store, steps)
+
+
+def test_slots_are_taken_together_or_not_at_all(store):
+    async def steps():
+        assert await store.take_slots("first", {"skill": 2, "origin": 1}, 600)
+        assert not await store.take_slots("second", {"skill": 2, "origin": 1}, 600)
+        assert await store.take_slots("third", {"skill": 2}, 600)
+        assert not await store.take_slots("fourth", {"skill": 2}, 600)
+        await store.free_slots("first", ["skill", "origin"])
+        assert await store.take_slots("second", {"skill": 2, "origin": 1}, 600)
+
+    run(store, steps)
+
+
+def test_a_slot_comes_free_unless_it_is_renewed(store):
+    async def steps():
+        assert await store.take_slots("dead", {"a": 1}, 0.05)
+        assert await store.take_slots("alive", {"b": 1}, 0.05)
+        await store.renew_slots([("alive", "b")], 600)
+        await asyncio.sleep(0.1)
+        assert [await store.take_slots("next", {name: 1}, 600) for name in "ab"] == [True, False]
+
+    run(store, steps)

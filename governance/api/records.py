@@ -26,15 +26,15 @@ class CallSerializer(serializers.ModelSerializer):
     version = serializers.CharField(source="skill_version")
     agent = serializers.CharField(source="agent_name")
     user = serializers.CharField(source="user_id")
-    parent = serializers.UUIDField(source="parent_id", allow_null=True, help_text="The call that fell back to this.")
+    parent_id = serializers.UUIDField(allow_null=True, help_text="The call that fell back to this.")
     degraded = serializers.BooleanField()
 
     class Meta:
         model = Call
         fields = [
             *("id", "kind", "state", "skill", "version", "digest", "pinned", "agent", "user", "context_id"),
-            *("status_code", "error_code", "created_at", "ended_at", "duration_ms", "retry_count"),
-            *("consumed_resources", "audit_trail", "parent", "degraded", "fallback", "settlement"),
+            *("status_code", "error_code", "created_at", "sent_at", "ended_at", "duration_ms", "retry_count"),
+            *("consumed_resources", "audit_trail", "parent_id", "degraded", "fallback", "settlement"),
         ]
 
 
@@ -63,7 +63,7 @@ class CallFilter(django_filters.FilterSet):
     agent = django_filters.CharFilter("agent_name")
     error_code = django_filters.CharFilter()
     state = django_filters.CharFilter()
-    parent = django_filters.UUIDFilter("parent_id")
+    parent_id = django_filters.UUIDFilter()
     unsettled = django_filters.BooleanFilter(method="_unsettled", help_text="Its outcome is unknown, and unsettled.")
     since = _TimeFilter("created_at", "gte")
     until = _TimeFilter("created_at", "lt")

@@ -1,6 +1,8 @@
 """A deployment as its users see it."""
 
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import requests
@@ -8,6 +10,8 @@ import requests
 from tests.harness import unique
 
 PASSWORD = "a long enough password"
+# For a skill whose upstream is held for as long as a test needs.
+PATIENT = {"timeout_ms": 80_000}
 
 
 def expect(response, status, code=None):
@@ -19,6 +23,10 @@ def expect(response, status, code=None):
         assert body["error_message"]
         assert body["suggestion"]
     return body
+
+
+def id_of(reply):
+    return reply["execution_metadata"]["call_id"]
 
 
 class Account:
@@ -42,15 +50,28 @@ class Account:
     def get(self, path, **query):
         return expect(self.api("GET", path, params=query), 200)
 
-    def call(self, skill, given=None, *, user=None, headers=None, data=None):
-        sent = {"X-Skill-Context-ID": "test", "X-User-ID": user and user.encode(), **(headers or {})}
+    def call(self, skill, given=None, *, user=None, key=None, headers=None, data=None):
+        sent = {"X-Skill-Context-ID": "test", "X-User-ID": user and user.encode(), "Idempotency-Key": key}
         body = json.dumps({} if given is None else given).encode() if data is None else data
-        return self.request("POST", f"/skills/{skill}", data=body, headers=sent)
+        return self.request("POST", f"/skills/{skill}", data=body, headers=sent | (headers or {}))
 
-    def call_async(self, skill, given=None):
-        return expect(self.call(skill, given, headers={"Prefer": "respond-async"}), 202)["execution_metadata"][
-            "call_id"
-        ]
+    def call_async(self, skill, given=None, **options):
+        return id_of(expect(self.call(skill, given, headers={"Prefer": "respond-async"}, **options), 202))
+
+    def cancel(self, call_id):
+        return self.request("POST", f"/calls/{call_id}/cancel")
+
+    def at_once(self, count, act):
+        """The results of `act(account)` on that many connections."""
+        ready = threading.Barrier(count)
+
+        def one(_):
+            twin = Account(self.url, self.name, self.key)
+            ready.wait()
+            return act(twin)
+
+        with ThreadPoolExecutor(count) as pool:
+            return list(pool.map(one, range(count)))
 
     def collect(self, call_id):
         return self.request("GET", f"/calls/{call_id}?wait=60")
@@ -120,6 +141,11 @@ class Server:
         self.force(registered["name"], registered["version"], traffic_ratio=traffic_ratio)
         self.grant(registered["name"])
         return registered["name"]
+
+    def breaker(self, name, state=None, version="1.0.0"):
+        """Reads it, or has an owner open or close it."""
+        path = f"/skills/{name}/versions/{version}/breaker"
+        return self.owner.do("POST", path, {"state": state}) if state else self.owner.get(path)
 
     def cli(self, account, *arguments, **options):
         return self.deployment.run(*arguments, env={"SKILLWARD_URL": self.url, "SKILLWARD_KEY": account.key}, **options)

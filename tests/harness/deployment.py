@@ -5,9 +5,13 @@ import os
 import re
 import secrets
 import signal
+import sqlite3
 import subprocess
 import sys
+from datetime import datetime
 from pathlib import Path
+
+import psycopg
 
 from tests.harness import eventually, free_port, unique
 from tests.harness.services import Redis
@@ -74,6 +78,10 @@ class Deployment:
     def run(self, *arguments, env=None, **options):
         return skillward(*arguments, env=self.env | (env or {}), **options)
 
+    def manage(self, *arguments):
+        command = [sys.executable, Path(__file__).parents[2] / "manage.py", *arguments]
+        return subprocess.run(command, env=clean_environment() | self.env, capture_output=True, text=True, timeout=120)
+
     def launch(self, *arguments):
         log = self.folder / f"{unique(arguments[0])}.log"
         self.processes.append(Process(arguments, clean_environment() | self.env, log))
@@ -88,6 +96,11 @@ class Deployment:
         alive = [process for process in self.processes if process.popen.poll() is None]
         return [process for process in alive if not commands or process.arguments[0] in commands]
 
+    def kill_and_restart(self, *commands):
+        for process in self.running(*commands):
+            process.kill()
+            self.launch(*process.arguments).until_ready()
+
     def logs(self):
         return "".join(process.output() for process in self.processes)
 
@@ -96,6 +109,16 @@ class Deployment:
         if self.postgres:
             return self.postgres.dump(self.env["DATABASE_URL"])
         return b"".join(path.read_bytes() for path in self.home.glob("db.sqlite3*"))
+
+    def sql(self, statement, *values):
+        """For what only time could do otherwise."""
+        if self.postgres:
+            with psycopg.connect(self.env["DATABASE_URL"]) as connection:
+                connection.execute(statement, values)
+        else:
+            stored = [f"{value:%Y-%m-%d %H:%M:%S.%f}" if isinstance(value, datetime) else value for value in values]
+            with contextlib.closing(sqlite3.connect(self.home / "db.sqlite3", 30)) as connection, connection:
+                connection.execute(statement.replace("%s", "?"), stored)
 
     def set_variables(self, **values):
         with (self.home / "env").open("a", encoding="utf-8") as file:

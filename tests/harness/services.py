@@ -59,8 +59,11 @@ class Postgres:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
 
+    def tool(self, name, *arguments):
+        return subprocess.run([f"{self._bin}/{name}", *map(str, arguments)], check=True, capture_output=True).stdout
+
     def dump(self, url):
-        return subprocess.run([f"{self._bin}/pg_dump", url], check=True, capture_output=True).stdout
+        return self.tool("pg_dump", url)
 
     def close(self):
         self.stop()
@@ -88,3 +91,6 @@ class Redis:
     def stop(self):
         self._process.kill()
         self._process.wait()
+
+    def signal(self, number):
+        self._process.send_signal(number)

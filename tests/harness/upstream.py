@@ -3,6 +3,7 @@
 import contextlib
 import json
 import threading
+import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
@@ -53,6 +54,22 @@ class Held:
         return self._reply
 
 
+class Counting:
+    """Answers after a moment, and keeps the most requests that it ever had at once."""
+
+    def __init__(self):
+        self.most, self._now, self._lock = 0, 0, threading.Lock()
+
+    def __call__(self, heard, connection):
+        with self._lock:
+            self._now += 1
+            self.most = max(self.most, self._now)
+        time.sleep(0.1)
+        with self._lock:
+            self._now -= 1
+        return Reply()
+
+
 def hang_up(heard, connection):
     connection.close_connection = True
 
@@ -92,16 +109,16 @@ class _Handler(BaseHTTPRequestHandler):
 class Upstream(ThreadingHTTPServer):
     request_queue_size = 1024
 
-    def __init__(self, tls=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, tls=None, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.routes = {}
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
-    def route(self, *replies):
-        name = unique("route")
+    def route(self, *replies, name=None):
+        name = name or unique("route")
         self.routes[name] = Route(f"{self.origin}/{name}", f"/{name}", list(replies) or [Reply()])
         return self.routes[name]
 

@@ -1,0 +1,149 @@
+"""Backing up, restoring and upgrading."""
+
+import contextlib
+import itertools
+import stat
+import threading
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.harness import eventually
+from tests.harness.clients import PATIENT, Account, expect, id_of, reading, writing
+from tests.harness.deployment import Deployment, skillward
+from tests.harness.upstream import Held
+
+
+def done(result):
+    assert result.returncode == 0, result.stderr
+    return result.stdout + result.stderr
+
+
+def refused(result):
+    assert (result.returncode > 0, "Traceback" in result.stderr) == (True, False), result.stderr
+    return result.stderr
+
+
+@pytest.fixture
+def elsewhere(tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    with contextlib.closing(Deployment(tmp_path / "elsewhere")) as deployment:
+        yield deployment
+
+
+@pytest.mark.parametrize("settings", [{}, {"SECRET_KEY": "k" * 40}], ids=["generated key", "given key"])
+def test_a_backup_made_under_load_restores_everything(own_server, upstream, elsewhere, tmp_path, settings):
+    server, route, file = own_server(on=None, **settings), upstream.route(), tmp_path / "备份 1.zip"
+    server.allow(upstream.origin, MAIL_TOKEN="a token of the upstream's")
+    auth = {"type": "bearer_token", "token_source": "env:MAIL_TOKEN"}
+    name = server.publish(security_requirements=[{"data_retention": "0d"}], execution=writing(route.url, auth=auth))
+    before, busy, stop = expect(server.agent.call(name, key="before"), 200), server.publish(), threading.Event()
+
+    def keep_calling():
+        return {server.agent.call(busy).status_code for _ in iter(stop.is_set, True)}
+
+    with ThreadPoolExecutor() as pool:
+        load = pool.submit(keep_calling)
+        backup = server.deployment.run("backup", file)
+        stop.set()
+        assert load.result() == {200}
+    done(backup)
+    done(elsewhere.run("restore", file))
+    modes = {stat.S_IMODE(path.stat().st_mode) for path in (file, *elsewhere.home.iterdir())}
+    assert (modes, stat.S_IMODE(elsewhere.home.stat().st_mode)) == ({0o600}, 0o700)
+
+    agent = Account(elsewhere.start().url, server.agent.name, server.agent.key)
+    assert expect(agent.call(name, key="before"), 200) == before
+    expect(agent.call(name), 200)
+    assert [heard.headers["Authorization"] for heard in route.heard] == ["Bearer a token of the upstream's"] * 2
+
+
+def test_a_write_that_was_queued_in_a_backup_is_not_sent_again(own_server, upstream, postgres, tmp_path):
+    server, held, file = own_server(LEASE_SECONDS=2), Held(), tmp_path / "backup"
+    deployment, write, read = server.deployment, upstream.route(held), upstream.route(held)
+    names = [
+        server.publish(execution=kind(route.url, max_concurrency=1, **PATIENT))
+        for kind, route in ((writing, write), (reading, read))
+    ]
+    calls = [server.agent.call_async(name) for name in names for _ in range(2)]
+    eventually(lambda: write.heard and read.heard)
+    if postgres:
+        postgres.tool("pg_dump", "--format=custom", "--file", file, deployment.env["DATABASE_URL"])
+    else:
+        done(deployment.run("backup", file))
+    held.release()
+    assert [server.agent.collect(call_id).status_code for call_id in calls] == [200] * 4
+
+    if not postgres:
+        assert "Another server" in refused(deployment.run("restore", file, "--replace"))
+    for process in deployment.running():
+        process.kill()
+    if postgres:
+        deployment.env["DATABASE_URL"] = postgres.new_database()
+        postgres.tool("pg_restore", "--no-owner", "--dbname", deployment.env["DATABASE_URL"], file)
+        said = done(deployment.run("migrate", "--restored"))
+    else:
+        assert "--replace" in refused(deployment.run("restore", file))
+        said = done(deployment.run("restore", file, "--replace"))
+        assert len(list(deployment.home.glob("replaced-*/db.sqlite3"))) == 1
+    assert "writes in the backup: 2" in said
+    deployment.start()
+    assert [server.agent.collect(call_id).status_code for call_id in calls] == [502, 502, 200, 200]
+    assert len(write.heard) == 2
+
+
+def test_a_file_that_is_no_whole_backup_changes_nothing(elsewhere, tmp_path):
+    good = tmp_path / "good.zip"
+    assert "no Skillward home" in refused(elsewhere.run("backup", good))
+    done(elsewhere.run("migrate"))
+    done(elsewhere.run("backup", good))
+    assert "exists already" in refused(elsewhere.run("backup", good))
+    assert "cannot be written" in refused(elsewhere.run("backup", tmp_path / "no" / "folder.zip"))
+    assert "pg_dump" in refused(elsewhere.run("backup", tmp_path / "x", env={"DATABASE_URL": "postgresql:///none"}))
+    numbers = itertools.count()
+
+    def changed(**members):
+        path = tmp_path / f"changed-{next(numbers)}.zip"
+        with zipfile.ZipFile(good) as source, zipfile.ZipFile(path, "w") as target:
+            for name in source.namelist():
+                if (content := members.get(name.partition(".")[0], source.read(name))) is not None:
+                    target.writestr(name, content)
+        return path
+
+    (cut := tmp_path / "cut.zip").write_bytes(good.read_bytes()[:-200])
+    files = {
+        cut: "damaged",
+        elsewhere.home / "db.sqlite3": "damaged",
+        changed(secret_key=None): "damaged",
+        changed(db=b"not a database, " * 100): "damaged",
+        changed(db=b""): "damaged",
+        changed(secret_key=b"another key"): "secret key",
+        changed(secret_key=b"\xff\xfe"): "damaged",
+    }
+    before = {name: (elsewhere.home / name).read_bytes() for name in ("db.sqlite3", "secret_key", "env")}
+    for file, cause in files.items():
+        assert cause in refused(elsewhere.run("restore", file, "--replace")), file
+    assert before == {path.name: path.read_bytes() for path in elsewhere.home.iterdir() if path.name != "lock"}
+
+
+def test_data_from_before_the_last_migration_opens_whole(own_server, upstream):
+    server, route = own_server(), upstream.route()
+    name = server.publish(execution=writing(route.url))
+    reply, deployment = expect(server.agent.call(name), 200), server.deployment
+    for process in deployment.running():
+        process.kill()
+    done(deployment.manage("migrate", "skills_app", "0002"))
+    assert "skillward migrate" in refused(deployment.run("account", "late", "--role", "agent"))
+    done(deployment.run("migrate"))
+    deployment.start()
+    assert expect(server.agent.collect(id_of(reply)), 200) == reply
+    expect(server.agent.call(name, key="new"), 200)
+
+
+def test_a_database_from_a_later_release_is_refused(elsewhere):
+    done(elsewhere.run("migrate"))
+    elsewhere.sql(
+        "INSERT INTO django_migrations (app, name, applied) VALUES ('skills_app', '9999_later', '2030-01-01')"
+    )
+    assert "later release" in refused(skillward("migrate", env=elsewhere.env))

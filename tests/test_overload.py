@@ -1,0 +1,90 @@
+"""Bounds on what waits and runs, and that one skill leaves room for the others."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.harness import eventually
+from tests.harness.clients import PATIENT, Account, expect, id_of, reading, writing
+from tests.harness.upstream import Counting, Held, Reply, Upstream
+
+
+def test_a_version_never_has_more_calls_at_once_than_its_limit(gateway, upstream):
+    counting = Counting()
+    name = gateway.publish(execution=reading(upstream.route(counting).url, max_concurrency=2))
+    assert gateway.agent.at_once(12, lambda agent: agent.call(name).status_code) == [200] * 12
+    assert counting.most <= 2
+
+
+def test_a_destinations_limit_holds_across_skills_and_workers(own_server):
+    server, counting = own_server(), Counting()
+    if server.deployment.postgres:
+        server.deployment.launch("worker").until_ready()
+    with Upstream() as limited:
+        server.admin.do("POST", "/destinations", {"origin": limited.origin, "max_concurrency": 3})
+        names = [server.publish(execution=writing(limited.route(counting).url)) for _ in range(3)]
+        calls = [server.agent.call_async(name) for name in names * 8]
+        assert [server.agent.collect(call_id).status_code for call_id in calls] == [200] * 24
+    assert counting.most <= 3
+
+
+def test_raising_the_limit_starts_calls_that_are_waiting(server, upstream):
+    held = Held()
+    route = upstream.route(held)
+    name = server.publish(execution=writing(route.url, max_concurrency=1, **PATIENT))
+    calls = [server.agent.call_async(name) for _ in range(4)]
+    server.owner.do("PATCH", f"/skills/{name}/versions/1.0.0/overrides", {"max_concurrency": 3})
+    eventually(lambda: len(route.heard) == 3)
+    assert [server.admin.get(f"/calls/{call_id}")["state"] for call_id in calls] == ["running"] * 3 + ["queued"]
+    held.release()
+    expect(server.agent.collect(calls[-1]), 200)
+
+
+def test_a_dead_workers_slot_comes_free(own_server, upstream):
+    server, route = own_server(LEASE_SECONDS=2), upstream.route(Held(), Reply())
+    name = server.publish(execution=writing(route.url, max_concurrency=1, **PATIENT))
+    _, waiting = (server.agent.call_async(name) for _ in range(2))
+    eventually(lambda: route.heard)
+    server.deployment.kill_and_restart("up", "worker")
+    expect(server.agent.collect(waiting), 200)
+
+
+def test_a_fallback_needs_no_room_that_its_parent_holds(own_server):
+    server = own_server(WORKER_CONCURRENCY=1)
+    with Upstream() as limited:
+        server.admin.do("POST", "/destinations", {"origin": limited.origin, "max_concurrency": 1})
+        spare = {"skill": server.publish(execution=reading(limited.route().url))}
+        name = server.publish(execution=reading(limited.route(Reply(status=500)).url, fallback_strategy=spare))
+        assert server.agent.at_once(4, lambda agent: agent.call(name).status_code) == [200] * 4
+
+
+def test_a_slow_skill_fills_its_share_and_starves_no_other(own_server, upstream):
+    server, held = own_server(WORKER_CONCURRENCY=8, MAX_BACKLOG=40), Held()
+    route = upstream.route(held)
+    slow, quick = (server.publish(execution=writing(each.url, **PATIENT)) for each in (route, upstream.route()))
+    replies = [server.agent.call(slow, key=str(n), headers={"Prefer": "respond-async"}) for n in range(30)]
+    accepted = [id_of(reply.json()) for reply in replies if reply.status_code == 202]
+    assert len(accepted) == 20
+    assert expect(replies[-1], 503, "UNAVAILABLE")["error"]["retryable"] is True
+    assert replies[-1].headers["Retry-After"] == "2"
+    assert [server.agent.call(quick).status_code for _ in range(30)] == [200] * 30
+    assert len(route.heard) == 4
+
+    held.release()
+    assert [server.agent.collect(call_id).status_code for call_id in accepted] == [200] * 20
+    assert len(route.heard) == 20
+    eventually(lambda: server.agent.call(slow, key="29").status_code == 200)
+
+
+def test_only_so_many_callers_wait_for_one_skill(own_server, upstream):
+    server, held = own_server(MAX_WAITING=4), Held()
+    route = upstream.route(held)
+    slow, quick = server.publish(execution=reading(route.url, **PATIENT)), server.publish()
+    with ThreadPoolExecutor() as pool:
+        waiting = [pool.submit(Account(server.url, "", server.agent.key).call, slow) for _ in range(2)]
+        eventually(lambda: len(route.heard) == 2)
+        expect(server.agent.call(slow), 503, "UNAVAILABLE")
+        expect(server.agent.call(quick), 200)
+        poll = server.agent.collect(server.agent.call_async(slow))
+        assert (poll.status_code, poll.headers["Retry-After"]) == (202, "1")
+        held.release()
+        assert [each.result().status_code for each in waiting] == [200, 200]
+    expect(server.agent.call(slow), 200)
