@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 COMPILE := uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: run test lint bench lock
+.PHONY: run test lint bench chaos lock
 
 run: .venv/installed
 	@exec $(BIN)/skillward up --demo $(if $(PORT),--port $(PORT))
@@ -21,6 +21,9 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
+
+chaos: .venv/installed-dev
+	$(BIN)/python -m benchmarks.chaos $(ARGS)
 
 lock:
 	$(COMPILE) -o requirements.txt

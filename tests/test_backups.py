@@ -35,7 +35,7 @@ def elsewhere(tmp_path):
 @pytest.mark.parametrize("settings", [{}, {"SECRET_KEY": "k" * 40}], ids=["generated key", "given key"])
 def test_a_backup_made_under_load_restores_everything(own_server, upstream, elsewhere, tmp_path, settings):
     server, route, file = own_server(on=None, **settings), upstream.route(), tmp_path / "备份 1.zip"
-    server.allow(upstream.origin, MAIL_TOKEN="a token of the upstream's")
+    server.allow(upstream.origin, MAIL_TOKEN="a-mail-token")
     auth = {"type": "bearer_token", "token_source": "env:MAIL_TOKEN"}
     name = server.publish(security_requirements=[{"data_retention": "0d"}], execution=writing(route.url, auth=auth))
     before, busy, stop = expect(server.agent.call(name, key="before"), 200), server.publish(), threading.Event()
@@ -56,7 +56,7 @@ def test_a_backup_made_under_load_restores_everything(own_server, upstream, else
     agent = Account(elsewhere.start().url, server.agent.name, server.agent.key)
     assert expect(agent.call(name, key="before"), 200) == before
     expect(agent.call(name), 200)
-    assert [heard.headers["Authorization"] for heard in route.heard] == ["Bearer a token of the upstream's"] * 2
+    assert [heard.headers["Authorization"] for heard in route.heard] == ["Bearer a-mail-token"] * 2
 
 
 def test_a_write_that_was_queued_in_a_backup_is_not_sent_again(own_server, upstream, postgres, tmp_path):

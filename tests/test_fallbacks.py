@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.harness import eventually, free_port, unique
+from tests.harness import free_port, unique
 from tests.harness.clients import expect, id_of, manifest, reading, writing
 from tests.harness.releasing import draft
 from tests.harness.upstream import Held, Reply, hang_up
@@ -178,11 +178,11 @@ def test_a_fallback_that_does_more_than_was_reviewed_is_stale(server, upstream, 
     assert len(spare.heard) == 1
 
 
-def test_what_either_skill_keeps_private_stays_so_in_both_records(server, upstream):
+def test_what_a_skill_marks_as_sensitive_is_so_in_its_fallbacks_record_too(server, upstream):
     spare = upstream.route(Reply({"echo": "for 13800138000", "note": "a diagnosis"}))
     fallback = server.publish(execution=reading(spare.url))
     marked = {key: {"x-sensitive": True} for key in ("phone", "pin", "note")}
-    schemas = dict.fromkeys(("input_schema", "output_schema"), {"type": "object", "properties": marked})
+    schemas = {key: {"type": "object", "properties": marked} for key in ("input_schema", "output_schema")}
     name = server.publish(**schemas, execution=reading(upstream.route(DOWN).url, **to(fallback)))
     reply = degraded(server.agent.call(name, {"phone": "13800138000", "pin": 77}))
     assert (reply["data"]["note"], spare.heard[0].rest) == ("[REDACTED]", "?phone=13800138000&pin=77")
@@ -211,7 +211,8 @@ def test_degraded_replies_fail_a_gate(server, upstream):
     version.rollout(gate={"hold": "0s", "min_calls": 1}, testers={"agents": [server.agent.name]})
     for _ in range(3):
         degraded(server.agent.call(version.name))
-    assert eventually(lambda: "success rate" in version.move(server.owner, "active").json()["error_message"])
+    refusal = expect(version.move(server.owner, "active", waive_traffic=True, reason="Quiet."), 409, "RELEASE_BLOCKED")
+    assert "gate_failed" in [reason["code"] for reason in refusal["error"]["details"]]
 
 
 def test_the_checks_and_the_diff_speak_of_the_fallback(server, upstream):

@@ -37,6 +37,8 @@ async def execute(
         ending = Ending.plain(error.as_body())
     except Exception as error:
         ending = Ending.plain(unexpected(error).as_body())
+    for parent in parents:
+        ending = parent.masked(ending)
     call.consumed_resources = job.sensitive.scrub(job.credentials.scrub(job.consumed_resources))
     call.note("record", "ok")
     call.end(ending.outcome)

@@ -8,7 +8,7 @@ from typing import Any
 from skills_app.calls.checks import Checked, Checks
 from skills_app.calls.failures import LeaseLostError, patiently
 from skills_app.calls.intake import CallRequest, new_call
-from skills_app.calls.live import Ending, LiveCall, Outcome
+from skills_app.calls.live import Ending, LiveCall
 from skills_app.calls.payloads import accepted_payload, unqueued_payload
 from skills_app.calls.records import insert_calls, next_lease
 from skills_app.calls.runtime import Runtime
@@ -32,6 +32,13 @@ class Parent:
 
     call: LiveCall
     checked: Checked
+
+    def masked(self, ending: Ending) -> Ending:
+        """What its output schema marks as sensitive is so in a fallback's result too."""
+        schema = self.checked.version.manifest.output_schema
+        return Ending(
+            *(each | {"data": redact(each["data"], schema, Secrets())} for each in (ending.outcome, ending.recorded))
+        )
 
 
 async def fall_back(runtime: Runtime, chain: tuple[Parent, ...], error: SkillwardError, execute: Execute) -> Ending:
@@ -81,7 +88,7 @@ class _FallbackCall:
             "skill_version": call.skill_version,
             "call_id": str(call.id),
         }
-        return Ending(self._as_the_parents(ending.outcome), self._as_the_parents(ending.recorded))
+        return ending
 
     async def _run(self, execute: Execute) -> Ending:
         runtime, call = self._runtime, self._call
@@ -126,7 +133,3 @@ class _FallbackCall:
         for parent in self._chain:
             redacted = redact(redacted, parent.checked.version.manifest.input_schema, Secrets())
         return redacted
-
-    def _as_the_parents(self, outcome: Outcome) -> Outcome:
-        schema = self._from.version.manifest.output_schema
-        return outcome | {"data": redact(outcome["data"], schema, Secrets())}

@@ -1,0 +1,148 @@
+"""Sends writes that must not be repeated while processes, Redis and PostgreSQL are killed, and counts what came of it.
+
+Everything that it starts is on loopback, and it signals only what it started.
+"""
+
+import asyncio
+import contextlib
+import random
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import aiohttp
+import click
+import uvloop
+from aiohttp import web
+
+from benchmarks.chaos_client import RetryingClient
+from benchmarks.chaos_faults import Fault, embedded_faults, scaled_faults
+from tests.harness import free_port
+from tests.harness.clients import Server, writing
+from tests.harness.deployment import Deployment
+from tests.harness.services import Postgres
+
+LEAST_SUCCESS_RATE = 0.95
+_SHORT = {"writes": 1000, "rounds": 1, "lease": 3}
+_FULL = {"writes": 5000, "rounds": 2, "lease": 15}
+
+
+class CountingUpstream:
+    """It acts on every request that it hears, whatever key comes with it."""
+
+    def __init__(self, chance: random.Random) -> None:
+        self.heard: Counter[int] = Counter()
+        self.port, self._chance = free_port(), chance
+
+    async def _answer(self, request: web.Request) -> web.Response:
+        number = (await request.json())["number"]
+        self.heard[number] += 1
+        await asyncio.sleep(self._chance.uniform(0, 0.2))
+        return web.json_response({"number": number})
+
+    async def start(self) -> web.AppRunner:
+        app = web.Application()
+        app.router.add_post("/send", self._answer)
+        await (runner := web.AppRunner(app, access_log=None)).setup()
+        await web.TCPSite(runner, "127.0.0.1", self.port).start()
+        return runner
+
+
+async def _inject(faults: list[Fault], client: RetryingClient) -> int:
+    """Spreads the faults over the writes, and returns how many calls were in flight at them."""
+    in_flight = 0
+    for index, fault in enumerate(faults, 1):
+        while client.begun < client.writes * index / (len(faults) + 1):
+            await asyncio.sleep(0.01)
+        # Writes go on during a fault, but not so far that the later faults would find none left.
+        client.allowed = client.writes * (index + 1) // (len(faults) + 1) + client.concurrency
+        in_flight += client.in_flight
+        click.echo(f"  write {client.begun}, {client.in_flight} in flight: {fault.name}")
+        await asyncio.to_thread(fault.inject)
+        client.allowed = client.writes
+        await asyncio.sleep(0.3)
+    return in_flight
+
+
+def _tally(client: RetryingClient, heard: Counter[int]) -> Counter[str]:
+    tally: Counter[str] = Counter()
+    for number in range(client.writes):
+        reply = client.replies.get(number)
+        if reply and reply["error"] and reply["error"]["code"] == "OUTCOME_UNKNOWN":
+            tally["unknown"] += 1
+        elif reply and reply["status_code"] == 200 and heard[number] and reply["data"] == {"number": number}:
+            tally["succeeded"] += 1
+        elif reply and reply["error"] and not heard[number]:
+            tally["failed"] += 1
+        else:
+            tally["lost"] += 1  # It has no answer, or one that the upstream contradicts.
+        tally["sent twice"] += heard[number] > 1
+    return tally
+
+
+def _recorded(server: Server, **query: object) -> int:
+    count, cursor = 0, ""
+    while cursor is not None:
+        page = server.admin.get("/calls", limit=1000, cursor=cursor, **query)
+        count, cursor = count + len(page["results"]), page["next"]
+    return count
+
+
+async def _run(deployment: Deployment, urls: list[str], faults: list[Fault], writes: int, seed: int) -> list[str]:
+    """Returns the promises that were broken."""
+    upstream, server = CountingUpstream(random.Random(seed)), Server(deployment.start())
+    runner = await upstream.start()
+    origin = server.allow(f"http://127.0.0.1:{upstream.port}")["origin"]
+    skill = server.publish(execution=writing(f"{origin}/send", max_retries=2))
+    async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {server.agent.key}"}) as session:
+        client = RetryingClient(session, urls, skill, writes, random.Random(seed))
+        in_flight, _ = await asyncio.gather(_inject(faults, client), client.send_all())
+    # Long enough for a call that was wrongly left behind to be taken up, and counted.
+    await asyncio.sleep(int(deployment.env["SKILLWARD_LEASE_SECONDS"]) + 3)
+    await runner.cleanup()
+
+    tally = _tally(client, upstream.heard)
+    tally["lost"] += sum(_recorded(server, state=state) for state in ("queued", "running"))
+    figures = ", ".join(f"{name} {tally[name]}" for name in ("succeeded", "failed", "unknown", "lost", "sent twice"))
+    click.echo(f"  {figures} (in flight at the faults: {in_flight})")
+    promises = {
+        "no call is lost": not tally["lost"],
+        "no call is sent twice": not tally["sent twice"],
+        f"at least {LEAST_SUCCESS_RATE:.0%} succeed": tally["succeeded"] >= LEAST_SUCCESS_RATE * writes,
+        "unknowns do not exceed the calls in flight at the faults": tally["unknown"] <= in_flight,
+        "each unknown waits to be settled": tally["unknown"] == _recorded(server, unsettled=True),
+    }
+    return [promise for promise, kept in promises.items() if not kept]
+
+
+def _trial(scaled: bool, seed: int, writes: int, rounds: int, lease: int) -> list[str]:
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        postgres = stack.enter_context(contextlib.closing(Postgres())) if scaled else None
+        deployment = stack.enter_context(contextlib.closing(Deployment(folder, postgres, LEASE_SECONDS=lease)))
+        urls, chance = [deployment.url], random.Random(seed)
+        if scaled:
+            deployment.commands += [["serve", "--port", port := free_port()], ["worker"]]
+            urls.append(f"http://127.0.0.1:{port}")
+        faults = (scaled_faults if scaled else embedded_faults)(deployment, lease, chance) * rounds
+        chance.shuffle(faults)
+        if broken := uvloop.run(_run(deployment, urls, faults, writes, seed)):
+            click.echo(deployment.logs()[-20_000:], err=True)
+        return broken
+
+
+@click.command()
+@click.option("--short", is_flag=True, help="1,000 writes, each fault once, and 3 s leases.")
+@click.option("--mode", "modes", multiple=True, type=click.Choice(["scaled", "embedded"]), help="By default, both.")
+@click.option("--seed", default=1, show_default=True, help="For the order of the faults, and whom they hit.")
+def main(short: bool, modes: tuple[str, ...], seed: int) -> None:
+    size, broken = _SHORT if short else _FULL, []
+    for mode in modes or ("scaled", "embedded"):
+        click.echo(f"{mode}: {size['writes']} writes")
+        broken += [f"Broken in the {mode} mode: {promise}." for promise in _trial(mode == "scaled", seed, **size)]
+    sys.exit("\n".join(broken) or None)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""The faults of the chaos run. Each one ends with what it broke running again."""
+
+import random
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from tests.harness.deployment import Deployment
+
+_SECONDS_DOWN = 2
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    inject: Callable[[], object]
+
+
+def _kill(deployment: Deployment, command: str, chance: random.Random) -> None:
+    victim = chance.choice(deployment.running(command))
+    victim.kill()
+    deployment.launch(*victim.arguments).until_ready()
+
+
+def _pause(deployment: Deployment, command: str, lease: int, chance: random.Random) -> None:
+    victim = chance.choice(deployment.running(command))
+    victim.signal(signal.SIGSTOP)
+    time.sleep(lease + 4)  # The sweeper comes by every 2 s.
+    victim.signal(signal.SIGCONT)
+
+
+def _restart(service: Any) -> None:
+    service.stop()
+    time.sleep(_SECONDS_DOWN)
+    service.start()
+
+
+def scaled_faults(deployment: Deployment, lease: int, chance: random.Random) -> list[Fault]:
+    return [
+        Fault("SIGKILL a worker", partial(_kill, deployment, "worker", chance)),
+        Fault("SIGKILL a web server", partial(_kill, deployment, "serve", chance)),
+        Fault("pause a worker past its lease", partial(_pause, deployment, "worker", lease, chance)),
+        Fault("flush Redis", deployment.redis.client.flushall),
+        Fault("SIGKILL and restart Redis", partial(_restart, deployment.redis)),
+        Fault("restart PostgreSQL", partial(_restart, deployment.postgres)),
+    ]
+
+
+def embedded_faults(deployment: Deployment, lease: int, chance: random.Random) -> list[Fault]:
+    """The one process is web server, worker, broker and database at once."""
+    kill = Fault("SIGKILL the server", partial(_kill, deployment, "up", chance))
+    return [kill, kill, Fault("pause the server past its lease", partial(_pause, deployment, "up", lease, chance))]
