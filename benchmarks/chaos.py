@@ -9,6 +9,7 @@ import random
 import sys
 import tempfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -18,13 +19,13 @@ from aiohttp import web
 
 from benchmarks.chaos_client import RetryingClient
 from benchmarks.chaos_faults import Fault, embedded_faults, scaled_faults
-from tests.harness import free_port
+from tests.harness import eventually, free_port
 from tests.harness.clients import Server, writing
 from tests.harness.deployment import Deployment
 from tests.harness.services import Postgres
 
 LEAST_SUCCESS_RATE = 0.95
-_SHORT = {"writes": 1000, "rounds": 1, "lease": 3}
+_SHORT = {"writes": 1500, "rounds": 1, "lease": 3}
 _FULL = {"writes": 5000, "rounds": 2, "lease": 15}
 
 
@@ -51,12 +52,11 @@ class CountingUpstream:
 
 async def _inject(faults: list[Fault], client: RetryingClient) -> int:
     """Spreads the faults over the writes, and returns how many calls were in flight at them."""
-    in_flight = 0
+    in_flight, step = 0, client.writes // (len(faults) + 1)
     for index, fault in enumerate(faults, 1):
-        while client.begun < client.writes * index / (len(faults) + 1):
-            await asyncio.sleep(0.01)
+        await asyncio.to_thread(eventually, partial(client.has_begun, index * step), 600)
         # Writes go on during a fault, but not so far that the later faults would find none left.
-        client.allowed = client.writes * (index + 1) // (len(faults) + 1) + client.concurrency
+        client.allowed = (index + 1) * step
         in_flight += client.in_flight
         click.echo(f"  write {client.begun}, {client.in_flight} in flight: {fault.name}")
         await asyncio.to_thread(fault.inject)
@@ -133,7 +133,7 @@ def _trial(scaled: bool, seed: int, writes: int, rounds: int, lease: int) -> lis
 
 
 @click.command()
-@click.option("--short", is_flag=True, help="1,000 writes, each fault once, and 3 s leases.")
+@click.option("--short", is_flag=True, help="1,500 writes, each fault once, and 3 s leases.")
 @click.option("--mode", "modes", multiple=True, type=click.Choice(["scaled", "embedded"]), help="By default, both.")
 @click.option("--seed", default=1, show_default=True, help="For the order of the faults, and whom they hit.")
 def main(short: bool, modes: tuple[str, ...], seed: int) -> None:

@@ -1,4 +1,4 @@
-"""An agent that does what the manual says: one key for each write, and the same request again until it has an answer."""
+"""An agent that does what the manual says: one key for each write, sent again until it has an answer."""
 
 import asyncio
 import contextlib
@@ -21,6 +21,9 @@ class RetryingClient:
         self.writes = self.allowed = writes
         self.begun = self.in_flight = 0
         self.replies: dict[int, dict[str, Any]] = {}
+
+    def has_begun(self, count: int) -> bool:
+        return self.begun >= count
 
     async def send_all(self) -> None:
         await asyncio.gather(*(self._keep_sending() for _ in range(self.concurrency)))

@@ -96,4 +96,6 @@ def database(home: Home) -> dict[str, Any]:
     }
     # A host that vanishes closes no connection, so silence must end one.
     silence = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
-    return config | {"OPTIONS": {**silence, **config.get("OPTIONS", {}), "pool": pool}}
+    # A process that freezes inside a transaction would keep others from its calls' rows.
+    frozen = {"options": "-c idle_in_transaction_session_timeout=10s"}
+    return config | {"OPTIONS": {**silence, **frozen, **config.get("OPTIONS", {}), "pool": pool}}

@@ -1,5 +1,8 @@
 """Circuit breakers: what opens them, what closes them, and who can see it."""
 
+import signal
+import time
+
 import pytest
 
 from tests.harness import eventually, free_port, unique
@@ -192,3 +195,15 @@ def test_an_open_breaker_outlives_every_process_and_redis(own_server, upstream):
         server.deployment.redis.client.flushall()
     server.deployment.kill_and_restart()
     expect(server.agent.call(name), 503, "CIRCUIT_OPEN")
+
+
+def test_a_timeout_that_a_paused_worker_caused_does_not_count(own_server, upstream):
+    server, route = own_server(), upstream.route(Held(), Reply())
+    name = server.publish(execution=reading(route.url, timeout_ms=2000, **breaker(consecutive=1)))
+    call_id, (worker,) = server.agent.call_async(name), server.deployment.running("up", "worker")
+    eventually(lambda: route.heard)
+    worker.signal(signal.SIGSTOP)
+    time.sleep(3.5)
+    worker.signal(signal.SIGCONT)
+    eventually(lambda: server.agent.collect(call_id).status_code == 504)
+    expect(server.agent.call(name), 200)

@@ -53,6 +53,7 @@ def test_an_unknown_outcome_waits_in_its_owners_inbox_until_it_is_settled(own_se
     shows(browse(server.security), call_id)
 
     page = browse(server.owner)
+    assert page.get_by_role("link", name="Waiting for me").first.inner_text().split()[-1] == "1"
     snap(page, "inbox-unknown")
     press(page, "Find out if it took effect")
     shows(page, "may or may not have taken effect", "李雷")

@@ -106,6 +106,18 @@ def test_a_call_whose_commit_was_cut_off_is_not_told_that_it_will_never_run(own_
     assert [heard.headers["Idempotency-Key"] for heard in route.heard] == [call_id]
 
 
+def test_a_worker_that_freezes_inside_a_transaction_does_not_keep_its_call(own_server, upstream, relay):
+    server, route = own_server(on=relay, LEASE_SECONDS=2), upstream.route()
+    name, (frozen,) = server.publish(execution=writing(route.url)), server.deployment.running("worker")
+    relay.freezes_next_claim = True
+    call_id = server.agent.call_async(name)
+    eventually(lambda: not relay.freezes_next_claim)
+    frozen.signal(signal.SIGSTOP)
+    server.deployment.launch("worker")
+    expect(server.agent.collect(call_id), 200)
+    assert len(route.heard) == 1
+
+
 def test_a_locked_sqlite_file_gives_503_and_what_was_refused_never_runs(own_server, upstream):
     traffic = Traffic(server := own_server(on=None, LEASE_SECONDS=60), upstream)
     with contextlib.closing(sqlite3.connect(server.deployment.home / "db.sqlite3", 30)) as other_program:

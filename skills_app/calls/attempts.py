@@ -26,6 +26,8 @@ from skills_app.runners.base import AttemptError, Effect, Job
 
 FIRST_BACKOFF_SECONDS = 0.5
 LONGEST_BACKOFF_SECONDS = 60
+# An attempt that outlasts its timeout by this much was held up here, which says nothing of the upstream.
+_STALL_SECONDS = 1
 
 
 class VersionFailedError(Exception):
@@ -45,6 +47,7 @@ class Attempts:
     def __init__(self, runtime: Runtime, call: LiveCall, job: Job, ticket: Ticket, parents: Sequence[LiveCall]) -> None:
         """`parents` are the calls that this one is the fallback of."""
         self._runtime, self._call, self._job, self._ticket, self._parents = runtime, call, job, ticket, parents
+        self._attempt_began = 0.0
         self.checked: Checked
 
     @property
@@ -97,7 +100,8 @@ class Attempts:
     async def _report(self, version: VersionEntry | None, error: SkillwardError | None) -> None:
         if version is None or version.manifest.execution.method == "mock":
             return
-        if error and error.status >= 500:
+        stalled = time.monotonic() - self._attempt_began > version.manifest.execution.timeout_ms / 1000 + _STALL_SECONDS
+        if error and error.status >= 500 and not stalled:
             await self._runtime.breakers.failed(version, error.code, self._call.agent_id)
         elif error is None or error.code is Code.UPSTREAM_REJECTED:
             await self._runtime.breakers.succeeded(version)
@@ -105,7 +109,7 @@ class Attempts:
     async def _run_with_retries(self) -> Any:
         call = self._call
         while True:
-            ran_before, call.ran = call.ran, True
+            ran_before, call.ran, self._attempt_began = call.ran, True, time.monotonic()
             try:
                 with call.stage("run"):
                     return await self.checked.runner.run(self._runtime.connections, self._before_send)

@@ -17,6 +17,8 @@ class Relay:
         self.flowing.set()
         # Once: the next commit of a new call reaches the database, and its connection is cut before the answer.
         self.cuts_next_acceptance = False
+        # Once: the next claim of a call is never committed, and its connection stays open.
+        self.freezes_next_claim = False
         threading.Thread(target=self._accept, daemon=True).start()
 
     def new_database(self):
@@ -38,6 +40,11 @@ class Relay:
                 if self.cuts_next_acceptance and b"INSERT INTO skills_app_call " in data:
                     self.cuts_next_acceptance = False
                     state.add("accepting")
+                elif self.freezes_next_claim and b"state = 'queued' RETURNING" in data:
+                    self.freezes_next_claim = False
+                    state.add("claiming")
+                elif "claiming" in state and b"COMMIT" in data:
+                    continue
                 elif "accepting" in state and b"COMMIT" in data:
                     state.add("committing")
                 sink.sendall(data)
