@@ -1,7 +1,9 @@
 """Claims, leases and the sweeper, on processes that really die."""
 
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import requests
@@ -146,3 +148,14 @@ def test_a_call_whose_message_was_lost_is_offered_again(own_server, upstream, sc
     server.deployment.launch("worker")
     expect(server.agent.collect(call_id), 200)
     assert len(route.heard) == 1
+
+
+def test_each_test_that_the_page_on_failures_names_exists():
+    tests = Path(__file__).parent
+    table = (tests.parent / "docs" / "failures.md").read_text().partition("\n## ")[0]
+    named = [name for cell in re.findall(r"\| ([^|]+) \|$", table, re.M) for name in re.findall(r"`(\w+)`", cell)]
+    defined = " ".join(
+        name for file in tests.glob("test_*.py") for name in re.findall(r"def test_\w+", file.read_text())
+    )
+    assert named
+    assert [name for name in named if name not in defined] == []
