@@ -121,7 +121,7 @@ def test_sigterm_lets_a_running_call_end(own_server, upstream, part):
 
 
 def test_a_stopping_worker_hands_back_the_calls_that_it_has_not_started(own_server, upstream, scaled):
-    server, held = own_server(LEASE_SECONDS=600, WORKER_CONCURRENCY=1), Held()
+    server, held = own_server(LEASE_SECONDS=600, DRAIN_SECONDS=90, WORKER_CONCURRENCY=1), Held()
     route = upstream.route(held, Reply())
     name = server.publish(execution=writing(route.url, **PATIENT))
     running, *waiting = (server.agent.call_async(name) for _ in range(4))

@@ -20,6 +20,7 @@ from skills_app.tasks import dispatcher
 logger = logging.getLogger(__name__)
 
 _JOIN_SECONDS = 0.2
+_SECONDS_FOR_A_LAST_READ = 5
 _RECONNECT_SECONDS = 0.5
 
 
@@ -60,17 +61,22 @@ def _start(process: Process, name: str, work: Callable[[], None]) -> threading.T
     return thread
 
 
+def _stop_consumers() -> None:
+    # A controller's own stop() hangs when it is called from another thread.
+    state.should_stop = 0
+
+
 @contextlib.asynccontextmanager
 async def workers(process: Process) -> AsyncIterator[None]:
     """A consumer for each queue, so that scheduled jobs never wait behind calls."""
 
-    async def stop_consuming() -> None:
-        # A controller's own stop() hangs when it is called from another thread.
-        state.should_stop = 0
+    async def drain() -> None:
+        _stop_consumers()
+        await dispatcher().drain(lambda: asyncio.to_thread(threads[0].join, _SECONDS_FOR_A_LAST_READ))
 
-    current_runtime().when_draining.append(stop_consuming)
+    current_runtime().when_draining.append(drain)
     dispatcher()
-    threads = []
+    threads: list[threading.Thread] = []
     for queue in (CALLS_QUEUE, JOBS_QUEUE):
         # A consumer takes its queues from its app, so each has its own.
         own = type(app)(queue, fixups=[], set_as_current=False, changes=dict(app.conf.changes))
@@ -88,7 +94,7 @@ async def workers(process: Process) -> AsyncIterator[None]:
     try:
         yield
     finally:
-        await stop_consuming()
+        _stop_consumers()
         for thread in threads:
             await asyncio.to_thread(thread.join, _JOIN_SECONDS)
 

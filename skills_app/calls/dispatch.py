@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import heapq
 import json
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 from uuid import UUID
@@ -40,7 +41,7 @@ class Dispatcher:
         self._places = Places(settings.WORKER_CONCURRENCY)
         self._lanes: dict[tuple[str, str], _Lane] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        runtime.when_draining.append(self._drain)
+        self._unstarted: list[Offer] = []
 
     async def offer(self, offers: list[Offer]) -> None:
         # Its limits may be newer than this process's snapshot.
@@ -55,18 +56,22 @@ class Dispatcher:
                 lane.known.add(offer)
                 heapq.heappush(lane.offers, offer)
         if self._runtime.stopping:
-            self._hand_back()
+            self._empty_lanes()
 
-    async def _drain(self) -> None:
-        self._hand_back()
+    async def drain(self, consumer_stopped: Callable[[], Awaitable[object]]) -> None:
+        """Hands back the calls that it will not start, to spare them the wait for the sweeper."""
+        self._empty_lanes()
+        if self._unstarted:
+            await consumer_stopped()  # Or it could take them again, and drop them as it stops.
+            for offer in self._unstarted:
+                self._runtime.queue.offer(offer)
         if self._tasks:
             await asyncio.wait(self._tasks)
 
-    def _hand_back(self) -> None:
-        """Spares the calls that this worker will not start the wait for the sweeper."""
+    def _empty_lanes(self) -> None:
         for lane in self._lanes.values():
-            while lane.offers:
-                self._runtime.queue.offer(lane.offers.pop())
+            self._unstarted += lane.offers
+            lane.offers.clear()
 
     def _keep(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)

@@ -22,13 +22,15 @@ from skills_app.messages import msg
 from skills_app.models import Call, CallPayload, CallState, Version
 
 MOST_WORKERS_LOST = 3
+_SECONDS_TO_RECONNECT = 3
 _CALLS_A_SWEEP = 2000
 _ROWS_A_SWEEP = 5000
 
 
 async def sweep(runtime: Runtime) -> None:
     # While the database was away nobody could renew a lease, so workers get the time to do that first.
-    if time.monotonic() - runtime.catalog.database_back_at < settings.LEASE_SECONDS / 2:
+    back_for = time.monotonic() - runtime.catalog.database_back_at
+    if runtime.catalog.database_away or back_for < settings.LEASE_SECONDS / 3 + _SECONDS_TO_RECONNECT:
         return
     for stored in await runtime.database.run(_take_back_calls, now()):
         runtime.waiters.ended(stored)
