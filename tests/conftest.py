@@ -46,6 +46,8 @@ def upstream():
 
 @contextlib.contextmanager
 def _serving(folder, postgres, upstream, **settings):
+    # Tests keep calls queued behind a max_concurrency for as long as they need.
+    settings = {"SLOT_WAIT_SECONDS": 90} | settings
     with contextlib.closing(Deployment(folder, postgres, **settings)) as deployment:
         server = Server(deployment.start())
         server.allow(upstream.origin)

@@ -2,6 +2,8 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.harness import eventually
 from tests.harness.clients import PATIENT, Account, expect, id_of, reading, writing
 from tests.harness.upstream import Counting, Held, Reply, Upstream
@@ -36,6 +38,22 @@ def test_raising_the_limit_starts_calls_that_are_waiting(server, upstream):
     assert [server.admin.get(f"/calls/{call_id}")["state"] for call_id in calls] == ["running"] * 3 + ["queued"]
     held.release()
     expect(server.agent.collect(calls[-1]), 200)
+
+
+@pytest.mark.parametrize("inline", ["false", "true"])
+def test_a_call_that_gets_no_slot_is_throttled_and_never_sent(own_server, upstream, inline):
+    server, held = own_server(SLOT_WAIT_SECONDS=1, INLINE_READS=inline), Held()
+    route = upstream.route(held)
+    name = server.publish(execution=reading(route.url, max_concurrency=1, **PATIENT))
+    running = server.agent.call_async(name)
+    eventually(lambda: route.heard)
+    for reply in [*server.agent.at_once(5, lambda agent: agent.call(name)), server.agent.call(name, key="again")]:
+        assert expect(reply, 429, "THROTTLED")["error"]["retryable"] is True
+        assert reply.headers["Retry-After"] == "1"
+    held.release()
+    expect(server.agent.collect(running), 200)
+    expect(server.agent.call(name, key="again"), 200)
+    assert len(route.heard) == 2
 
 
 def test_a_dead_workers_slot_comes_free(own_server, upstream):

@@ -1,6 +1,7 @@
 """One version's tries at a call: check again, run with retries, validate the output, redact."""
 
 import asyncio
+import math
 import random
 import time
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from skills_app.calls.failures import LeaseLostError, outcome_unknown, patiently
 from skills_app.calls.live import Ending, LiveCall, now, success
 from skills_app.calls.records import mark_sent, unmark_sent
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.slots import Limits, Ticket, limits_of
+from skills_app.calls.slots import Limits, Ticket, limits_of, no_free_slot
 from skills_app.calls.snapshot import VersionEntry
 from skills_app.contracts.manifest import Execution, Manifest
 from skills_app.contracts.redaction import Secrets, redact
@@ -78,7 +79,10 @@ class Attempts:
                 self.checked = admitted if admitted and unchanged else check_again(snapshot, call, self._job)
                 if self._ticket.covers(self._limits()):
                     return
-                await runtime.slots.take(self._ticket, str(self._manifest), self._limits)
+                if call.ran or call.attempt:
+                    self._ticket.deadline = math.inf  # It has begun, and its own lost worker may hold the slot.
+                if not await runtime.slots.take(self._ticket, str(self._manifest), self._limits):
+                    raise no_free_slot(call.skill_name)
 
     def _limits(self) -> Limits:
         version = self.checked.version

@@ -21,7 +21,7 @@ from skills_app.calls.queue import Offer
 from skills_app.calls.records import claim_calls
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.shares import Places
-from skills_app.calls.slots import Limits, Ticket, limits_of
+from skills_app.calls.slots import Limits, Ticket, limits_of, slot_deadline
 from skills_app.contracts.redaction import Secrets
 from skills_app.infra.encryption import unseal
 from skills_app.models import Status
@@ -32,7 +32,8 @@ from skills_app.runners.base import Job
 class _Lane:
     # A heap. Ids begin with their time, so the oldest call is first.
     offers: list[Offer] = field(default_factory=list)
-    known: set[Offer] = field(default_factory=set)
+    # Until when each waits for a slot.
+    deadlines: dict[Offer, float] = field(default_factory=dict)
 
 
 class Dispatcher:
@@ -52,8 +53,8 @@ class Dispatcher:
             if key not in self._lanes:
                 self._lanes[key] = _Lane()
                 self._keep(asyncio.create_task(self._run_lane(*key)))
-            if offer not in (lane := self._lanes[key]).known:
-                lane.known.add(offer)
+            if offer not in (lane := self._lanes[key]).deadlines:
+                lane.deadlines[offer] = slot_deadline()
                 heapq.heappush(lane.offers, offer)
         if self._runtime.stopping:
             self._empty_lanes()
@@ -87,12 +88,15 @@ class Dispatcher:
         try:
             while lane.offers:
                 await self._places.until_room(name)
+                if not lane.offers:
+                    break
                 async with contextlib.AsyncExitStack() as held:
                     held.enter_context(self._places.holding(name))
-                    held.push_async_callback(runtime.slots.free, ticket := Ticket())
+                    held.push_async_callback(runtime.slots.free, ticket := Ticket(lane.deadlines[lane.offers[0]]))
+                    # One that got no slot starts too, to be refused where any other check would refuse it.
                     await runtime.slots.take(ticket, f"{name}@{number}", partial(self._limits, name, number))
                     if lane.offers:
-                        lane.known.remove(offer := heapq.heappop(lane.offers))
+                        ticket.deadline = lane.deadlines.pop(offer := heapq.heappop(lane.offers))
                         self._keep(asyncio.create_task(self._start(offer, ticket, held.pop_all())))
         finally:
             del self._lanes[name, number]

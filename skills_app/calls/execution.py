@@ -10,7 +10,7 @@ from skills_app.calls.live import Ending, LiveCall
 from skills_app.calls.payloads import ended_payload
 from skills_app.calls.records import Stored, finish_calls
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.slots import Ticket
+from skills_app.calls.slots import Ticket, slot_deadline
 from skills_app.calls.stand_ins import cache_key
 from skills_app.errors import SkillwardError
 from skills_app.runners.base import Job
@@ -28,7 +28,7 @@ async def execute(
     """None when the lease was lost."""
     try:
         try:
-            ending = await _attempt(runtime, call, job, admitted, ticket or Ticket(), parents)
+            ending = await _attempt(runtime, call, job, admitted, ticket or Ticket(slot_deadline()), parents)
         except VersionFailedError as failure:
             ending = await fall_back(runtime, (*parents, Parent(call, failure.checked)), failure.error, execute)
     except (LeaseLostError, *DATABASE_AWAY):

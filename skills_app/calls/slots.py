@@ -2,15 +2,18 @@
 
 import asyncio
 import contextlib
+import math
 import secrets
+import time
 from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 from django.conf import settings
 
 from skills_app.calls.snapshot import Snapshot, VersionEntry
-from skills_app.errors import SkillwardError
+from skills_app.errors import Code, SkillwardError
 from skills_app.infra.store import Store
+from skills_app.messages import msg
 from skills_app.runners.targets import Reach, resolve_execution
 
 # A slot that another process frees is noticed this late at most.
@@ -30,10 +33,25 @@ def limits_of(snapshot: Snapshot, version: VersionEntry) -> Limits:
     return limits
 
 
-class Ticket:
-    """The slots that one call holds."""
+def slot_deadline() -> float:
+    return time.monotonic() + settings.SLOT_WAIT_SECONDS
 
-    def __init__(self) -> None:
+
+def no_free_slot(name: str) -> SkillwardError:
+    return SkillwardError(
+        Code.THROTTLED,
+        msg("{name}, or its destination, is running as many calls at once as it may.", name=name),
+        msg("Nothing was sent. Try again in a moment, with fewer calls at once."),
+        retryable=True,
+        retry_after=1,
+    )
+
+
+class Ticket:
+    """The slots that one call holds, and until when it waits for them."""
+
+    def __init__(self, deadline: float) -> None:
+        self.deadline = deadline
         self.holder = ""
         self.names: set[str] = set()
 
@@ -46,23 +64,42 @@ class Slots:
         self._store = store
         self._held: set[Ticket] = set()
         self._freed = asyncio.Event()
+        # An outage of the store is no part of a call's wait.
+        self._patient_until = -math.inf
         self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def take(self, ticket: Ticket, line: str, limits_now: Callable[[], Limits]) -> None:
-        """Waits for the slots. Only the first of a line asks the store, and limits may change while it waits."""
+    async def take(self, ticket: Ticket, line: str, limits_now: Callable[[], Limits]) -> bool:
+        """False if the ticket's deadline comes first. Only the first of a line asks the store."""
         if ticket.covers(limits_now()):
-            return
+            return True
         await self.free(ticket)
-        async with self._lines.setdefault(line, asyncio.Lock()):
-            ticket.holder = secrets.token_hex(8)
-            while limits := limits_now():
-                if await self._store.take_slots(ticket.holder, limits, settings.LEASE_SECONDS):
-                    ticket.names = set(limits)
-                    self._held.add(ticket)
-                    return
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_POLL_SECONDS):
-                        await self._freed.wait()
+        turn = self._lines.setdefault(line, asyncio.Lock())
+        try:
+            async with asyncio.timeout(None if ticket.deadline == math.inf else ticket.deadline - time.monotonic()):
+                await turn.acquire()
+        except TimeoutError:
+            return False
+        try:
+            return await self._take_in_turn(ticket, limits_now)
+        finally:
+            turn.release()
+
+    async def _take_in_turn(self, ticket: Ticket, limits_now: Callable[[], Limits]) -> bool:
+        ticket.holder = secrets.token_hex(8)
+        while limits := limits_now():
+            taken = await self._store.take_slots(ticket.holder, limits, settings.LEASE_SECONDS)
+            if taken:
+                ticket.names = set(limits)
+                self._held.add(ticket)
+                return True
+            if taken is None:
+                self._patient_until = slot_deadline()
+            elif time.monotonic() >= max(ticket.deadline, self._patient_until):
+                return False
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_POLL_SECONDS):
+                    await self._freed.wait()
+        return True
 
     async def free(self, ticket: Ticket) -> None:
         if ticket.names:

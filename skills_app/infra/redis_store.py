@@ -110,9 +110,10 @@ class RedisStore:
         with contextlib.suppress(redis.RedisError):
             await self._redis.delete(*{_IN_A_ROW + counter for counter in counters})
 
-    async def take_slots(self, holder: str, limits: Mapping[str, int], seconds: float) -> bool:
+    async def take_slots(self, holder: str, limits: Mapping[str, int], seconds: float) -> bool | None:
         keys = [_SLOTS + name for name in limits]
-        return bool(await self._script(_TAKE_SLOTS, keys, round(seconds * 1000), holder, *limits.values()))
+        taken = await self._script(_TAKE_SLOTS, keys, round(seconds * 1000), holder, *limits.values())
+        return None if taken is None else bool(taken)
 
     async def renew_slots(self, held: Collection[tuple[str, str]], seconds: float) -> None:
         keys, holders = [_SLOTS + name for _, name in held], [holder for holder, _ in held]

@@ -33,8 +33,8 @@ class Store(Protocol):
     async def count_successes(self, counters: list[str]) -> None:
         """Ends their runs of failures."""
 
-    async def take_slots(self, holder: str, limits: Mapping[str, int], seconds: float) -> bool:
-        """One of each name, or none. They come free by themselves after `seconds`, in case the holder dies."""
+    async def take_slots(self, holder: str, limits: Mapping[str, int], seconds: float) -> bool | None:
+        """One of each name, or none. They come free after `seconds`, in case the holder dies. None: it cannot say."""
 
     async def renew_slots(self, held: Collection[tuple[str, str]], seconds: float) -> None:
         """Takes pairs of holder and name. A slot that the store has forgotten is held again."""
