@@ -17,6 +17,8 @@ class Home:
         self.path = Path(os.environ.get("SKILLWARD_HOME") or ".skillward").expanduser().absolute()
         self.database = self.path / "db.sqlite3"
         self.key = self.path / "secret_key"
+        # Only while the key is being rotated.
+        self.next_key = self.path / "secret_key.next"
         self.variables = self.path / "env"
 
     def create(self) -> None:

@@ -20,6 +20,7 @@ INLINE_READS = environment.switch("SKILLWARD_INLINE_READS")
 WAIT_SECONDS = environment.count("SKILLWARD_WAIT_SECONDS", 120)
 QUEUE_SECONDS = environment.count("SKILLWARD_QUEUE_SECONDS", 3600)
 SLOT_WAIT_SECONDS = environment.count("SKILLWARD_SLOT_WAIT_SECONDS", 5)
+APPROVAL_SECONDS = environment.count("SKILLWARD_APPROVAL_SECONDS", 86_400)
 LEASE_SECONDS = environment.count("SKILLWARD_LEASE_SECONDS", 15)
 DRAIN_SECONDS = environment.count("SKILLWARD_DRAIN_SECONDS", 20)
 WORKER_CONCURRENCY = environment.count("SKILLWARD_WORKER_CONCURRENCY", 1000)
@@ -31,6 +32,8 @@ HEARTBEAT_PATH = environment.text("SKILLWARD_HEARTBEAT_PATH")
 
 DEBUG = environment.switch("SKILLWARD_DEBUG")
 PUBLIC_URL = environment.url("SKILLWARD_PUBLIC_URL", "https", "http").rstrip("/")
+# Where this process listens, once it does.
+OWN_URL = ""
 _OTHER_HOSTS = [urlsplit(PUBLIC_URL).hostname or "", *environment.text("SKILLWARD_ALLOWED_HOSTS").split(",")]
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *filter(None, map(str.strip, _OTHER_HOSTS))]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []

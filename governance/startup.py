@@ -48,8 +48,10 @@ def open_database(*, migrate: bool = False) -> None:
         raise StartupError(f"A setting cannot be used: {error}") from None
     try:
         _check_connection()
+        # First, since a migration may sign rows with the key.
+        _check_key(home)
         _check_migrations(migrate)
-        _check_key()
+        _load_retired_keys()
     except DatabaseError as error:
         raise StartupError(f"The database cannot be used: {' '.join(str(error).split())}") from None
     connection.close()
@@ -76,11 +78,22 @@ def _check_migrations(migrate: bool) -> None:
         call_command("migrate", verbosity=0, skip_checks=True)
 
 
-def _check_key() -> None:
+def _check_key(home: Home) -> None:
     from skills_app.infra.encryption import key_fingerprint
     from skills_app.models import Installation
 
-    if Installation.objects.get().key_fingerprint != key_fingerprint():
-        raise StartupError(
-            "The secret key is not the one that this database was made with. Check SKILLWARD_SECRET_KEY."
-        )
+    if Installation._meta.db_table not in connection.introspection.table_names():
+        return
+    stored = Installation.objects.values_list("key_fingerprint", flat=True).first()
+    if stored in (None, key_fingerprint()):
+        return
+    if home.next_key.exists() and stored == key_fingerprint(home.next_key.read_text().strip()):
+        raise StartupError(f"A key rotation was cut short. Finish it with: mv {home.next_key} {home.key}")
+    raise StartupError("The secret key is not the one that this database was made with. Check SKILLWARD_SECRET_KEY.")
+
+
+def _load_retired_keys() -> None:
+    from skills_app.infra.encryption import load_retired_keys
+    from skills_app.models import Installation
+
+    load_retired_keys(Installation.objects.get().retired_keys)

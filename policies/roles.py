@@ -45,6 +45,12 @@ class Power(Enum):
     EDIT_DESTINATIONS = gettext_noop("edit destinations"), (Role.SECURITY,)
     EDIT_GRANTS = gettext_noop("edit grants"), (Role.SECURITY,)
     EDIT_END_USERS = gettext_noop("record end users"), (Role.ISSUER,)
+    ERASE_END_USERS = gettext_noop("erase end users"), (Role.ISSUER, Role.SECURITY)
+    RECORD_CONSENTS = gettext_noop("record consents"), (Role.ISSUER,)
+    REVOKE_CONSENTS = gettext_noop("revoke consents"), (Role.ISSUER, Role.SECURITY)
+    EDIT_RULES = gettext_noop("edit rules"), (Role.SECURITY,)
+    # A replay could be used to question payloads, and a simulation shows profiles.
+    TRY_RULES = gettext_noop("simulate and replay rules"), (Role.SECURITY, Role.AUDITOR)
     EDIT_ACCOUNTS = gettext_noop("edit accounts, groups and keys"), ()
     FORCE = gettext_noop("force a release"), ()
 

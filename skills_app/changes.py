@@ -10,6 +10,7 @@ from django.db import transaction
 from django.db.models import F
 
 from policies.models import Actor, AuditEvent
+from skills_app.infra.encryption import sign
 from skills_app.infra.store import shared_store
 from skills_app.models import Installation, Rollout, Skill
 
@@ -22,9 +23,10 @@ class Change:
     revision: int
 
     def record(self, action: str, target: object, before: Any = None, after: Any = None, reason: str = "") -> None:
-        AuditEvent.objects.create(
+        event = AuditEvent.objects.create(
             actor=self.actor.name, action=action, target=str(target), before=before, after=after, reason=reason
         )
+        AuditEvent.objects.filter(pk=event.pk).update(mark=sign("mark", event.pk))
 
     def touch_skill(self, skill: Skill) -> None:
         Skill.objects.filter(pk=skill.pk).update(revision=self.revision)
@@ -37,6 +39,9 @@ class Change:
 
     def touch_access(self) -> None:
         Installation.objects.update(access_revision=self.revision)
+
+    def touch_rules(self) -> None:
+        Installation.objects.update(rules_revision=self.revision)
 
 
 @contextmanager

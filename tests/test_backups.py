@@ -133,12 +133,15 @@ def test_data_from_before_the_last_migration_opens_whole(own_server, upstream):
     reply, deployment = expect(server.agent.call(name), 200), server.deployment
     for process in deployment.running():
         process.kill()
+    done(deployment.manage("migrate", "policies", "0001"))
     done(deployment.manage("migrate", "skills_app", "0002"))
     assert "skillward migrate" in refused(deployment.run("account", "late", "--role", "agent"))
     done(deployment.run("migrate"))
     deployment.start()
     assert expect(server.agent.collect(id_of(reply)), 200) == reply
     expect(server.agent.call(name, key="new"), 200)
+    server.until_sealed()
+    done(deployment.run("audit", "verify"))
 
 
 def test_a_database_from_a_later_release_is_refused(elsewhere):

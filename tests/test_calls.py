@@ -164,10 +164,3 @@ def test_a_reply_that_leaves_the_body_unread_says_that_the_connection_ends(serve
     ]
     assert [(r.status_code, r.headers["Connection"]) for r in early] == [(s, "close") for s in (413, 401, 405, 400)]
     assert "Connection" not in server.agent.call(name).headers
-
-
-def test_a_skill_that_needs_a_consent_is_refused(server, upstream):
-    route = upstream.route()
-    name = server.publish(security_requirements=[{"user_consent": "location"}], execution=reading(route.url))
-    assert "location" in expect(server.agent.call(name, user="u1"), 403, "CONSENT_REQUIRED")["error_message"]
-    assert route.heard == []

@@ -35,6 +35,8 @@ SCREENS = {
     "group": "auth/group",
     "destination": "policies/destination",
     "user": "policies/enduser",
+    "rule": "policies/rule",
+    "consent": "policies/consent",
     "event": "policies/auditevent",
 }
 _ports = itertools.count(1024)
@@ -51,6 +53,7 @@ class Action:
     body: dict
     # Where the form's fields are not the API's.
     fields: dict | None = None
+    leaves_an_event: bool = True
 
 
 def review(role):
@@ -63,11 +66,16 @@ WAIVER = {"waive_traffic": True, "reason": "Quiet."}
 CALL = {"account": "{account}", "right": "call"}
 NEW_ACCOUNT = {"name": "{new}", "roles": ["agent"]}
 PROFILE = {"timezone": "Asia/Shanghai", "language": "zh", "access_level": "gold"}
+RULE = {"name": "{new}", "skills": ["{new}"], "effect": "deny", "mode": "observe"}
+ONE_RULE, ASKED = "/policies/{name}", {"skill": "{name}", "agent": "root"}
+CONSENT = {"user": "{id}", "agent": "{account}", "scopes": ["mail"]}
 ACTIONS = {
     "register a skill": Action("author other_author", "unregistered", "POST /skills", "skill/add", {}),
     "register a version": Action("author", "next_version", "POST /skills", "version/add", {}),
     "delete a draft": Action("author", "dev", f"DELETE {VERSION}", "version/delete", {}),
-    "run the checks": Action("author security owner", "dev", f"POST {VERSION}/checks", "version/checks", {}),
+    "run the checks": Action(
+        "author security owner", "dev", f"POST {VERSION}/checks", "version/checks", {}, leaves_an_event=False
+    ),
     "ask for review": Action("author", "dev", f"POST {VERSION}/review-request", "version/request_review", {}),
     "security's review": Action("security", "dev", f"POST {VERSION}/reviews", "version/review", review("security")),
     "the owner's review": Action("owner", "staged", f"POST {VERSION}/reviews", "version/review", review("owner")),
@@ -128,6 +136,32 @@ ACTIONS = {
         "issuer", "nothing", "PUT /users/{id}", "user/add", PROFILE, {"user_id": "{id}", **PROFILE}
     ),
     "edit an end user": Action("issuer", "user", "PUT /users/{id}", "user/edit", PROFILE),
+    "erase an end user": Action("issuer security", "user", "DELETE /users/{id}", "user/erase", {}),
+    "erase by id": Action("issuer security", "nothing", "DELETE /users/{id}", "user/do/erase", {}, {"user_id": "{id}"}),
+    "record a consent": Action(
+        "issuer",
+        "ungranted",
+        "POST /consents",
+        "consent/add",
+        CONSENT,
+        CONSENT | {"expires_in_0": 1, "expires_in_1": "h"},
+    ),
+    "revoke a consent": Action("issuer security", "consent", "DELETE /consents/{id}", "consent/revoke", {}),
+    "decide a call": Action(
+        "owner security", "held_call", "POST /calls/{id}/decision", "call/decide", {"decision": "approve"}
+    ),
+    "add a rule": Action("security", "nothing", "POST /policies", "rule/add", RULE),
+    "add a ready-made rule": Action(
+        "security", "nothing", "POST /policies", "rule/do/calls-a-minute", RULE, RULE | {"max": 1, "per": "all"}
+    ),
+    "edit a rule": Action("security", "rule", f"PUT {ONE_RULE}", "rule/edit", RULE | {"message": "No."}),
+    "enforce a rule": Action("security", "rule", f"PATCH {ONE_RULE}", "rule/enforce", {"mode": "enforce"}),
+    "delete a rule": Action("security", "rule", f"DELETE {ONE_RULE}", "rule/delete", {}),
+    "load rules": Action("security", "rule_file", "POST /policies/load", "rule/do/load", {}),
+    "simulate": Action(OVERSEERS, "dev", "POST /policies/simulate", "rule/do/simulate", ASKED, leaves_an_event=False),
+    "replay": Action(
+        OVERSEERS, "rule", "POST /policies/replay", "rule/replay", {"rule": RULE}, {"days": 1}, leaves_an_event=False
+    ),
 }
 
 # Who may read, besides an admin; the scene; the API's routes; the admin's pages.
@@ -151,6 +185,9 @@ READINGS = [
     (OVERSEERS, "group", ["/groups", "/groups/{name}"], ["group", "group/change"]),
     (f"{OVERSEERS} issuer", "user", ["/users", "/users/{id}"], ["user", "user/change"]),
     (OVERSEERS, "nothing", ["/events"], ["event", "grants", "grants/matrix"]),
+    (OVERSEERS, "nothing", ["/events/export", "/calls/export"], ["event/download/csv", "call/download/jsonl"]),
+    (PEOPLE, "rule", ["/policies", ONE_RULE, "/policies/export"], ["rule", "rule/change", "rule/download/yaml"]),
+    (f"{OVERSEERS} issuer agent", "consent", ["/consents", "/consents/{id}"], ["consent", "consent/change"]),
 ]
 
 
@@ -187,9 +224,9 @@ class Scene:
 
     def page(self, page):
         screen, _, part = page.partition("/")
-        if part in ("", "add", "matrix"):
+        if part in ("", "add", "matrix") or "/" in part:
             return f"{SCREENS[screen]}/{part and part + '/'}"
-        if screen == "call":
+        if screen in ("call", "consent"):
             return f"{SCREENS[screen]}/{self.facts['id']}/{part}/"
         return f"{self.cast.sessions['admin'].row(SCREENS[screen], *self.rows[screen])}{part}/"
 
@@ -255,6 +292,20 @@ class Scene:
         name = self._about(draft(self.server, url, execution=writing(url)).active()).name
         self.facts["id"] = id_of(expect(self.server.agent.call(name), 502, "OUTCOME_UNKNOWN"))
 
+    def held_call(self):
+        self.server.rule(name := self.active().name, "require_approval")
+        self.facts["id"] = id_of(expect(self.server.agent.call(name), 202))
+
+    def consent(self):
+        self.facts["id"] = self.server.consent(unique("user"), agent=self.cast.accounts["agent"])["id"]
+
+    def rule(self):
+        self.facts["name"] = self.server.admin.do("POST", "/policies", self.fill(RULE))["name"]
+        self.rows["rule"] = [self.facts["name"]]
+
+    def rule_file(self):
+        self.manifest = {"rules": [self.fill(RULE)]}
+
     def unlisted(self):
         self.facts["origin"] = f"https://roles.example:{next(_ports)}"
 
@@ -284,7 +335,7 @@ def by_api(scene, action, who):
 
 
 def by_form(scene, action, who):
-    files = scene.manifest and {"yaml": ("skill.json", json.dumps(scene.manifest))}
+    files = scene.manifest and dict.fromkeys(("yaml", "file"), ("upload.json", json.dumps(scene.manifest)))
     return scene.cast.sessions[who].post(scene.page(action.form), scene.fill(action.fields or action.body), files)
 
 
@@ -308,7 +359,7 @@ def test_an_action_is_open_to_its_roles_alone(server, cast, upstream, name, atte
         response = attempt(scene, action, who)
         assert response.ok, (who, response.text)
         assert not is_refused(response), who
-        if name != "run the checks":  # It changes nothing, so it leaves no event.
+        if action.leaves_an_event:
             assert cast.last_event()["actor"] == cast.accounts[who].name
 
 
@@ -340,4 +391,5 @@ def test_the_tables_cover_every_route_of_the_api(server):
     paths = server.admin.request("GET", "/api/schema", params={"format": "json"}).json()["paths"]
     documented = {f"{method.upper()} {path}" for path in paths for method in paths[path] if path.startswith("/api/")}
     tried = {action.api for action in ACTIONS.values()} | {f"GET {path}" for row in READINGS for path in row[2]}
+    tried.add("GET /consents/{id}/token")  # Not even an admin may: see test_consents.
     assert documented == {route.replace(" ", " /api/v1") for route in tried}

@@ -1,9 +1,13 @@
+import base64
+import re
 import secrets
 
 import pytest
+import redis
 
 from tests.harness import eventually
-from tests.harness.clients import expect, reading, writing
+from tests.harness.clients import expect, id_of, reading, writing
+from tests.harness.forms import Session
 from tests.harness.upstream import Held, Reply
 
 MASK = "[REDACTED]"
@@ -21,10 +25,6 @@ def assert_kept_nowhere(server, marker, *responses):
     assert unmistakable.encode() not in server.deployment.stored_bytes()
 
 
-def record_of(server, response):
-    return server.security.get(f"/calls/{response.json()['execution_metadata']['call_id']}")
-
-
 def test_a_credential_in_the_input_reaches_the_upstream_and_nothing_else(gateway, upstream, marker):
     route = upstream.route(
         lambda heard, _: Reply(heard.json), lambda heard, _: Reply({"message": f"Bad: {marker}"}, 400)
@@ -34,7 +34,7 @@ def test_a_credential_in_the_input_reaches_the_upstream_and_nothing_else(gateway
     masked = given | {"user": {"apiKey": MASK, "logins": [{"password": MASK}]}}
     echoed, refused = gateway.agent.call(name, given), gateway.agent.call(name, given)
     assert route.heard[0].json == given
-    assert expect(echoed, 200)["data"] == record_of(gateway, echoed)["input"] == masked
+    assert expect(echoed, 200)["data"] == gateway.record(echoed)["input"] == masked
     assert expect(refused, 400, "UPSTREAM_REJECTED")["error_message"].endswith(f"Bad: {MASK}")
     assert_kept_nowhere(gateway, marker, echoed, refused)
 
@@ -80,7 +80,7 @@ def test_a_schema_decides_what_is_sensitive(gateway, upstream, marker):
     )
     response = gateway.agent.call(name, {"diagnosis": marker})
     assert expect(response, 200)["data"] == {"token": "public", "id_number": MASK, "quote": f"You said {marker}"}
-    record = record_of(gateway, response)
+    record = gateway.record(response)
     assert (record["input"], record["output"]["quote"]) == ({"diagnosis": MASK}, f"You said {MASK}")
     assert_kept_nowhere(gateway, marker)
 
@@ -107,3 +107,44 @@ def test_authors_and_owners_see_calls_without_their_payloads(server):
 def test_api_keys_are_stored_only_as_hashes(server):
     agent = server.account("agent")
     assert_kept_nowhere(server, agent.key[10:], server.admin.api("GET", f"/accounts/{agent.name}/keys"))
+
+
+def test_a_password_and_an_echoed_credential_are_on_no_page_reply_or_export(gateway, upstream, marker):
+    credential = f"{marker}-of-the-platform"
+    route = upstream.route(
+        lambda heard, _: Reply({"said": heard.body.decode(), "auth": heard.headers["Authorization"]})
+    )
+    gateway.allow(upstream.origin, ECHOED_TOO=credential)
+    name = gateway.publish(
+        execution=writing(route.url, auth={"type": "bearer_token", "token_source": "env:ECHOED_TOO"})
+    )
+    given, session = {"password": marker, "note": f"It is {marker}."}, Session(gateway.security)
+    gateway.rule(name, when='has(input.fail) && {"a": true}[input.password]')
+    gateway.rule(name, "require_approval")
+    failed, held = gateway.agent.call(name, given | {"fail": 1}), gateway.agent.call(name, given)
+    expect(failed, 403, "POLICY_DENIED")
+    page = f"skills_app/call/{id_of(held.json())}"
+    seen = [failed, held, session.get(""), session.get(f"{page}/decide/")]
+    assert MASK in seen[-1].text
+    gateway.security.do("POST", f"/calls/{id_of(held.json())}/decision", {"decision": "approve"})
+    seen.append(gateway.agent.collect(id_of(held.json())))
+    assert expect(seen[-1], 200)["data"]["auth"].endswith(MASK)
+    assert route.heard[0].json == given
+    seen += [session.get(f"{page}/change/"), session.get(f"skills_app/call/{id_of(failed.json())}/change/")]
+    seen += [gateway.security.api("GET", f"/{kind}/export") for kind in ("events", "calls")]
+    assert {response.status_code for response in seen} == {200, 202, 403}
+    assert_kept_nowhere(gateway, marker, *seen)
+
+
+def test_the_broker_hears_of_no_input_user_or_token(scaled, own_server, upstream):
+    server, words = own_server(), {name: secrets.token_hex(8) for name in ("input", "user", "context")}
+    name, token = server.publish(execution=writing(upstream.route().url)), server.consent(words["user"])["token"]
+    server.rule(name, "rate_limit", limit={"per": "user", "window": "1m", "max": 5})
+    with redis.Redis.from_url(server.deployment.redis.url).monitor() as monitor:
+        reply = expect(server.agent.call(name, {"text": words["input"]}, token=token, context=words["context"]), 200)
+        heard = ""
+        while "skillward:ended" not in heard:
+            heard += monitor.next_command()["command"] + "\n"
+    heard += "".join(base64.b64decode(body).decode() for body in re.findall(r'"body": "([^"]+)"', heard))
+    assert heard.count(id_of(reply)) >= 2
+    assert not [word for word in (*words.values(), token) if word in heard]

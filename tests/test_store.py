@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from skills_app.infra.redis_store import RedisStore
-from skills_app.infra.store import MemoryStore
+from skills_app.infra.store import MemoryStore, Rate
 from tests.harness.services import Redis
 
 
@@ -89,5 +89,31 @@ def test_a_slot_comes_free_unless_it_is_renewed(store):
         await store.renew_slots([("alive", "b")], 600)
         await asyncio.sleep(0.1)
         assert [await store.take_slots("next", {name: 1}, 600) for name in "ab"] == [True, False]
+
+    run(store, steps)
+
+
+def test_a_call_is_counted_in_all_its_rates_or_in_none(store):
+    async def steps():
+        tight, loose, watched = Rate("tight", 1, 600, True), Rate("loose", 2, 600, True), Rate("watched", 1, 600, False)
+
+        async def full(call, *rates):
+            return [wait > 0 for wait in await store.count_call(call, rates)]
+
+        assert await full(None, tight) == [False]
+        assert await full("first", tight, loose, watched) == [False, False, False]
+        assert await full("second", tight, loose) == [True, False]
+        assert await full("third", loose, watched) == [False, True]
+        assert await full("fourth", loose) == [True]
+
+    run(store, steps)
+
+
+def test_a_call_leaves_its_rates_window(store):
+    async def steps():
+        rates = [Rate("brief", 1, 0.05, True)]
+        assert await store.count_call("first", rates) == [0]
+        await asyncio.sleep(0.1)
+        assert await store.count_call("second", rates) == [0]
 
     run(store, steps)

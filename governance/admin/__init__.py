@@ -3,6 +3,7 @@
 from governance.admin import (  # noqa: F401  Importing a screen registers it.
     accounts,
     calls,
+    consents,
     destinations,
     end_users,
     events,
@@ -10,6 +11,7 @@ from governance.admin import (  # noqa: F401  Importing a screen registers it.
     groups,
     keys,
     rollouts,
+    rules,
     skills,
     tags,
     versions,

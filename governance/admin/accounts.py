@@ -10,17 +10,17 @@ from django.utils.translation import gettext_lazy as _
 
 from governance.admin.forms import ActionForm, Done, Shown
 from governance.admin.screen import Screen
-from policies.models import Account
+from policies.models import Account, UserSource
 from policies.roles import ROLE_NAMES, Power, Role
 from skills_app.actions.accounts import create_account, issue_key, update_account
 from skills_app.discovery.grants import grants_to
 
 _ROLES = {
     Role.AUTHOR: _("author: registers skills"),
-    Role.SECURITY: _("security: reviews permissions, edits destinations and grants"),
+    Role.SECURITY: _("security: reviews permissions, edits rules, destinations and grants"),
     Role.OWNER: _("owner: releases skills"),
     Role.AUDITOR: _("auditor: reads everything, changes nothing"),
-    Role.ISSUER: _("issuer: an application that records end users"),
+    Role.ISSUER: _("issuer: an application that records end users and their consents"),
     Role.AGENT: _("agent: calls skills, and has no other role"),
     Role.METRICS: _("metrics: a monitoring system"),
     Role.ADMIN: _("admin: all of the above, with accounts and force"),
@@ -33,7 +33,17 @@ class _AccountFields(ActionForm):
     roles = forms.MultipleChoiceField(
         label=_("Roles"),
         choices=[(role.value, text) for role, text in _ROLES.items()],
+        required=False,
         widget=forms.CheckboxSelectMultiple,
+    )
+    user_source = forms.ChoiceField(label=_("User source"), choices=UserSource.choices, required=False)
+    user = forms.CharField(
+        label=_("End user"),
+        help_text=_(
+            "Who this person is as an end user, so that they can give consents; or whom a fixed agent acts for."
+        ),
+        max_length=200,
+        required=False,
     )
     password = forms.CharField(
         label=_("New password"),
@@ -64,7 +74,13 @@ class EditAccountForm(_AccountFields):
     )
 
     def prepare(self) -> None:
-        self.initial = {"roles": self.subject.roles, "active": self.subject.is_active}
+        row = self.subject
+        self.initial = {
+            "roles": row.roles,
+            "active": row.is_active,
+            "user_source": row.user_source,
+            "user": row.user_id,
+        }
 
     def perform(self) -> Done:
         update_account(actor=self.actor, name=self.subject.name, **self.cleaned_data)

@@ -8,13 +8,23 @@ from django.db.models import Q, QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
+from governance.admin.events import ExportingScreen
 from governance.admin.forms import ActionForm, Done
-from governance.admin.screen import Screen, signed_in
+from governance.admin.screen import signed_in
 from governance.templatetags.skillward import moment, verdict_badge
-from policies.models import Account, AuditEvent
+from policies.models import Account, AuditEvent, Rule
+from policies.rules import Verdict
+from skills_app.actions.approvals import decide_call
 from skills_app.actions.failures import settle_call
-from skills_app.discovery.records import may_read_payload, may_settle, visible_calls, visible_payload
-from skills_app.models import Call, Settlement, Version
+from skills_app.discovery.records import (
+    is_own_call,
+    judged_by,
+    may_decide,
+    may_read_payload,
+    visible_calls,
+    visible_payload,
+)
+from skills_app.models import Call, Decision, Settlement, Version
 
 
 class SettleForm(ActionForm):
@@ -30,7 +40,7 @@ class SettleForm(ActionForm):
 
     @classmethod
     def is_allowed(cls, actor: Account, subject: Call) -> bool:
-        return may_settle(actor, subject)
+        return may_decide(actor, subject)
 
     @classmethod
     def applies_to(cls, subject: Call) -> bool:
@@ -41,16 +51,65 @@ class SettleForm(ActionForm):
         return Done(_("The call is settled."))
 
 
+class DecideForm(ActionForm):
+    title, submit = _("Approve or reject"), _("Decide")
+    intro = _("Once approved it runs once, with exactly these arguments, if its consent and grant still hold.")
+    template = "admin/skillward/decide.html"
+    tone = "primary"
+
+    decision = forms.ChoiceField(
+        label=_("Decision"),
+        choices={Decision.APPROVE.value: _("Approve"), Decision.REJECT.value: _("Reject")},
+        widget=forms.RadioSelect,
+    )
+    comment = forms.CharField(
+        label=_("Comment"), help_text=_("The agent sees it if you reject."), max_length=2000, required=False
+    )
+
+    @classmethod
+    def is_allowed(cls, actor: Account, subject: Call) -> bool:
+        return may_decide(actor, subject)
+
+    @classmethod
+    def applies_to(cls, subject: Call) -> bool:
+        return subject.is_awaiting
+
+    def warnings(self) -> list[Any]:
+        return [_("This is your own call, so you can only reject it.")] if is_own_call(self.actor, self.subject) else []
+
+    def context(self) -> dict[str, Any]:
+        names = [name for name, verdict in self.subject.rules.items() if verdict == Verdict.HELD]
+        said = dict(Rule.objects.filter(name__in=names).values_list("name", "message"))
+        payload = visible_payload(self.actor, self.subject) if self.subject.is_awaiting else None
+        return {"payload": payload, "held_by": [(name, said.get(name)) for name in names]}
+
+    def perform(self) -> Done:
+        call = decide_call(actor=self.actor, call_id=self.subject.pk, **self.cleaned_data)
+        is_approved = self.cleaned_data["decision"] == Decision.APPROVE
+        message = _("The call to %(skill)s is approved.") if is_approved else _("The call to %(skill)s is rejected.")
+        return Done(message % {"skill": call.skill_name})
+
+
+class RuleFilter(admin.SimpleListFilter):
+    title, parameter_name = _("rule"), "rule"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return list(Rule.objects.values_list("name", "name"))
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Call]) -> QuerySet[Call]:
+        return judged_by(queryset, rule) if (rule := self.value()) else queryset
+
+
 @admin.register(Call)
-class CallScreen(Screen):
+class CallScreen(ExportingScreen):
     list_display = ["time", "skill", "verdict", "kind", "agent_name", "user_id", "context_id", "duration_ms"]
-    list_filter = ["state", "kind", "created_at"]
+    list_filter = ["state", "kind", "created_at", RuleFilter]
     linked_filters = ("skill_name", "skill_version", "agent_name", "user_id", "context_id", "error_code")
     search_fields = ["context_id"]
     search_help_text = _("A whole call id, context, user, agent, skill or error code")
     sortable_by = ()
-    forms = {"settle": SettleForm}
-    buttons = ("settle",)
+    forms = {"settle": SettleForm, "decide": DecideForm}
+    buttons = ("settle", "decide")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Call]:
         return visible_calls(signed_in(request))
@@ -80,6 +139,7 @@ class CallScreen(Screen):
             "version": Version.objects.filter(skill__name=row.skill_name, digest=row.digest).first(),
             "fallback_calls": Call.objects.filter(parent=row),
             "settled": row.settlement and AuditEvent.objects.filter(target=str(row), action="call.settled").first(),
+            "rulings": sorted(row.rules.items()),
             "consumed": row.consumed_resources.items(),
             "may_read_payload": may_read_payload(actor, row),
             "payload": visible_payload(actor, row),

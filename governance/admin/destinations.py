@@ -27,6 +27,13 @@ class DestinationForm(ActionForm):
         required=False,
     )
     developers = accounts_field(_("Developers"), _("They may run unreviewed versions against it."))
+    max_concurrency = forms.IntegerField(
+        label=_("Most calls at once"),
+        help_text=_("Across all its skills. Empty for no limit."),
+        min_value=1,
+        max_value=100_000,
+        required=False,
+    )
     ca_certificates = forms.CharField(
         label=_("CA certificates"),
         help_text=_("PEM text, for a private CA. If empty, the system's are trusted."),
@@ -37,7 +44,7 @@ class DestinationForm(ActionForm):
     def prepare(self) -> None:
         if row := self.subject:
             developers = [account.name for account in row.developers.all()]
-            self.initial = {"env": row.env, "developers": developers, "ca_certificates": row.ca_certificates}
+            self.initial = {name: getattr(row, name) for name in self.fields} | {"developers": developers}
 
     def perform(self) -> Done:
         given = {"origin": str(self.subject), **self.cleaned_data}

@@ -1,13 +1,15 @@
 from django import forms
 from django.contrib import admin
+from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.forms import ActionForm, Done
+from governance.admin.forms import ActionForm, Done, reason_field
 from governance.admin.screen import Screen
 from policies.models import EndUser
+from policies.models.end_users import PROFILE_FIELDS
 from policies.roles import Power
 from skills_app.actions.base import invalid
-from skills_app.actions.end_users import PROFILE_FIELDS, save_end_user
+from skills_app.actions.end_users import erase_end_user, save_end_user
 from skills_app.messages import msg
 
 
@@ -45,6 +47,30 @@ class NewProfileForm(ProfileForm):
         return super().perform()
 
 
+class EraseForm(ActionForm):
+    title = submit = _("Erase")
+    intro = _(
+        "Erases the user's profile, their consents, and the inputs and outputs of their calls, and cancels those that "
+        "have not started. Calls' records and the audit log stay, under the user's id. It cannot be undone."
+    )
+    tone = "bad"
+    power = Power.ERASE_END_USERS
+
+    reason = reason_field(required=False)
+
+    def perform(self) -> Done:
+        erased = erase_end_user(actor=self.actor, **{"user_id": str(self.subject), **self.cleaned_data})
+        message = _("Erased. Profiles: %(profiles)s. Consents: %(consents)s. Calls' payloads: %(payloads)s.")
+        return Done(message % erased, reverse("admin:policies_enduser_changelist"))
+
+
+class EraseByIdForm(EraseForm):
+    title = _("Erase a user by id")
+    field_order = ["user_id"]
+
+    user_id = forms.CharField(label=_("Id"), help_text=_("They need have no profile."), max_length=200)
+
+
 @admin.register(EndUser)
 class EndUserScreen(Screen):
     power = Power.READ_END_USERS
@@ -52,5 +78,7 @@ class EndUserScreen(Screen):
     list_filter = ["internal", "access_level"]
     search_fields = ["user_id"]
     add_form = NewProfileForm
-    forms = {"edit": ProfileForm}
-    buttons = ("edit",)
+    forms = {"edit": ProfileForm, "erase": EraseForm}
+    buttons = ("edit", "erase")
+    list_forms = {"erase": EraseByIdForm}
+    list_buttons = ("erase",)

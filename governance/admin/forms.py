@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from django import forms
 from django.db.models import Model
 from django.utils.translation import gettext_lazy as _
+from unfold.widgets import UnfoldAdminFileFieldWidget
 
 from policies.models import Account
 from policies.roles import Power
@@ -76,7 +77,7 @@ class ActionForm(forms.Form):
     def refuse(self, error: SkillwardError) -> None:
         if isinstance(error, ManifestError):
             self.findings = error.findings
-            return self.add_error(None, _("Nothing was registered. Correct these and upload it again."))
+            return self.add_error(None, _("Nothing was changed. Correct these and upload it again."))
         name = str(error.details[0].get("path", "")).rpartition("/")[2] if len(error.details) == 1 else ""
         return self.add_error(name if name in self.fields else None, f"{error.message} {error.suggestion}")
 
@@ -133,6 +134,11 @@ class SpanField(forms.MultiValueField):
 def needed_warning(versions: Sequence[Version]) -> list["StrOrPromise"]:
     text = _("Other skills need it, and will fail without it: %(versions)s.")
     return [text % {"versions": ", ".join(map(str, versions))}] if versions else []
+
+
+def file_field(**options: Any) -> forms.FileField:
+    # Unfold's script expects its own widget around every file input.
+    return forms.FileField(widget=UnfoldAdminFileFieldWidget, **options)
 
 
 def reason_field(*, required: bool) -> forms.CharField:

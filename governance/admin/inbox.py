@@ -7,8 +7,10 @@ from django.utils import timezone
 
 from governance.admin.screen import signed_in
 from governance.templatetags.skillward import form_url, page_url
+from skills_app.discovery.records import visible_payload
 from skills_app.insights.inbox import (
     Item,
+    calls_to_approve,
     calls_to_settle,
     degraded_versions,
     rolled_back_lately,
@@ -30,8 +32,10 @@ def _url(item: Item) -> str:
 
 def inbox(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
     account, now = signed_in(request), timezone.now()
-    unsettled = calls_to_settle(account)
+    unsettled, held = calls_to_settle(account), calls_to_approve(account)
     return context | {
+        "held": [(call, visible_payload(account, call)) for call in held[:_MOST_CALLS]],
+        "more_held": max(held.count() - _MOST_CALLS, 0),
         "unsettled": unsettled[:_MOST_CALLS],
         "more_unsettled": max(unsettled.count() - _MOST_CALLS, 0),
         "degraded": degraded_versions(),

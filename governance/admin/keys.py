@@ -5,7 +5,7 @@ from django.utils.translation import gettext_lazy as _
 from governance.admin.accounts import IssueKeyForm
 from governance.admin.forms import ActionForm, Done
 from governance.admin.screen import Screen
-from governance.templatetags.skillward import key_badge
+from governance.templatetags.skillward import validity_badge
 from policies.models import Account, ApiKey
 from policies.roles import Power
 from skills_app.actions.accounts import revoke_key
@@ -44,4 +44,4 @@ class KeyScreen(Screen):
 
     @admin.display(description=_("state"))
     def state(self, key: ApiKey) -> str:
-        return key_badge(key)
+        return validity_badge(key)

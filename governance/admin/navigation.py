@@ -11,7 +11,7 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
 from policies.models import Account
-from skills_app.insights.inbox import calls_to_settle, waiting_for
+from skills_app.insights.inbox import calls_to_approve, calls_to_settle, waiting_for
 
 _GROUPS = [
     (
@@ -28,11 +28,13 @@ _GROUPS = [
         _("Access"),
         {
             "skills_app.accountgrant": "verified_user",
+            "policies.rule": "gavel",
             "policies.destination": "public",
             "policies.account": "person",
             "auth.group": "group",
             "policies.apikey": "key",
             "policies.enduser": "face",
+            "policies.consent": "handshake",
         },
     ),
 ]
@@ -41,10 +43,8 @@ _GROUPS = [
 def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
     home: dict[str, Any] = {"title": _("Waiting for me"), "icon": "inbox", "link": reverse("admin:index")}
     if isinstance(request.user, Account) and request.user.is_staff:
-        home |= {
-            "badge": len(waiting_for(request.user, timezone.now())) + calls_to_settle(request.user).count(),
-            "badge_style": "solid",
-        }
+        calls = calls_to_settle(request.user).count() + calls_to_approve(request.user).count()
+        home |= {"badge": len(waiting_for(request.user, timezone.now())) + calls, "badge_style": "solid"}
     groups = [{"title": title, "items": _screens(request, icons)} for title, icons in _GROUPS]
     return [{"items": [home]}, *groups]
 

@@ -6,7 +6,7 @@ from typing import Any
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.db.models import Model
-from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.views.decorators.http import require_safe
@@ -38,6 +38,12 @@ class Screen(ModelAdmin):
     forms: Mapping[str, type[ActionForm]] = {}
     buttons: tuple[str, ...] = ()
     add_form: type[ActionForm] | None = None
+    # Forms about no one row, those of them that are offered above the list, and the labels of its downloads.
+    list_forms: Mapping[str, type[ActionForm]] = {}
+    list_buttons: tuple[str, ...] = ()
+    downloads: Mapping[str, Any] = {}
+    download_power = Power.READ_CATALOG
+    list_before_template = "admin/skillward/parts/list_buttons.html"
     # Filters that other pages link to.
     linked_filters: tuple[str, ...] = ()
 
@@ -47,6 +53,12 @@ class Screen(ModelAdmin):
 
     def details(self, actor: Account, row: Any) -> dict[str, Any]:
         return {}
+
+    def forms_for(self, row: Any) -> Mapping[str, type[ActionForm]]:
+        return self.forms
+
+    def download(self, request: HttpRequest, form: str) -> HttpResponseBase:
+        raise NotImplementedError
 
     def has_module_permission(self, request: HttpRequest) -> bool:
         return self.has_view_permission(request)
@@ -75,6 +87,8 @@ class Screen(ModelAdmin):
         return [
             path("", view(self.changelist_view), name=f"{name}_changelist"),
             path("add/", view(self.add_page), name=f"{name}_add"),
+            path("do/<slug:form>/", view(self.list_form_page), name=f"{name}_do"),
+            path("download/<slug:form>/", view(require_safe(self.download_page)), name=f"{name}_download"),
             path("<str:pk>/change/", view(require_safe(self.row_page)), name=f"{name}_change"),
             path("<str:pk>/<slug:form>/", view(self.form_page), name=f"{name}_act"),
         ]
@@ -91,7 +105,7 @@ class Screen(ModelAdmin):
         return TemplateResponse(request, template, {**page, "row": row, **context}, status=status)
 
     def offered(self, actor: Account, row: Any) -> dict[str, dict[str, Any]]:
-        return offered_forms(self.forms, actor, row)
+        return offered_forms(self.forms_for(row), actor, row)
 
     def row_page(self, request: HttpRequest, pk: str, status: int = 200) -> HttpResponse:
         row, actor = self.find(request, pk), signed_in(request)
@@ -106,9 +120,38 @@ class Screen(ModelAdmin):
         return self._serve_form(request, self.add_form, None)
 
     def form_page(self, request: HttpRequest, pk: str, form: str) -> HttpResponse:
-        if form not in self.forms:
+        row = self.find(request, pk)
+        if form not in (forms := self.forms_for(row)):
             raise Http404
-        return self._serve_form(request, self.forms[form], self.find(request, pk))
+        return self._serve_form(request, forms[form], row)
+
+    def list_form_url(self, form: str, route: str = "do") -> str:
+        return reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_{route}", args=[form])
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        actor, forms = signed_in(request), {name: self.list_forms[name] for name in self.list_buttons}
+        buttons = [
+            {"title": form.title, "tone": form.tone, "url": self.list_form_url(name)}
+            for name, form in forms.items()
+            if form.is_allowed(actor, None)
+        ]
+        if actor.may(self.download_power):
+            buttons += [
+                {"title": title, "url": self.list_form_url(form, "download")} for form, title in self.downloads.items()
+            ]
+        return super().changelist_view(request, {"list_buttons": buttons, **(extra_context or {})})
+
+    def list_form_page(self, request: HttpRequest, form: str) -> HttpResponse:
+        if form not in self.list_forms:
+            raise Http404
+        return self._serve_form(request, self.list_forms[form], None)
+
+    def download_page(self, request: HttpRequest, form: str) -> HttpResponseBase:
+        if form not in self.downloads:
+            raise Http404
+        if not self.has_view_permission(request) or not signed_in(request).may(self.download_power):
+            raise PermissionDenied
+        return self.download(request, form)
 
     def _serve_form(self, request: HttpRequest, kind: type[ActionForm], row: Any) -> HttpResponse:
         actor, status = signed_in(request), 200

@@ -22,6 +22,9 @@ class TryForm(ActionForm):
     power = Power.READ_CATALOG
 
     user = forms.CharField(label=_("For end user"), help_text=_("Their id. Optional."), max_length=200, required=False)
+    consent_token = forms.CharField(
+        label=_("Consent token"), help_text=_("Of a consent that was given to your account."), required=False
+    )
     dry_run = forms.BooleanField(label=_("Dry run: make every check, and contact no upstream"), required=False)
     whole_input = forms.CharField(
         label=_("The whole input"),
@@ -67,6 +70,7 @@ class TryForm(ActionForm):
             (typed["whole_input"] or to_json(given)).encode(),
             context_id=f"try-it:{self.actor.name}",
             user_id=typed["user"],
+            consent_token=typed["consent_token"],
             dry_run=typed["dry_run"],
         )
         runtime = current_runtime()

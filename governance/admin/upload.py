@@ -1,17 +1,11 @@
-from functools import partial
-
-from django import forms
 from django.utils.translation import gettext_lazy as _
-from unfold.widgets import UnfoldAdminFileFieldWidget
 
-from governance.admin.forms import ActionForm, Done
+from governance.admin.forms import ActionForm, Done, file_field
 from policies.roles import Power
 from skills_app.actions.registration import register_version
 from skills_app.contracts.documents import SourceFile
 
 _FOR_A_SCHEMA_FILE = _("Only if the manifest names a file for it.")
-# Unfold's script expects its own widget around every file input.
-_file = partial(forms.FileField, widget=UnfoldAdminFileFieldWidget)
 
 
 class UploadForm(ActionForm):
@@ -21,9 +15,9 @@ class UploadForm(ActionForm):
     power = Power.REGISTER
     use_required_attribute = False
 
-    yaml = _file(label=_("Manifest"), help_text=_("A YAML or JSON file."))
-    input_schema = _file(label=_("Input schema"), help_text=_FOR_A_SCHEMA_FILE, required=False)
-    output_schema = _file(label=_("Output schema"), help_text=_FOR_A_SCHEMA_FILE, required=False)
+    yaml = file_field(label=_("Manifest"), help_text=_("A YAML or JSON file."))
+    input_schema = file_field(label=_("Input schema"), help_text=_FOR_A_SCHEMA_FILE, required=False)
+    output_schema = file_field(label=_("Output schema"), help_text=_FOR_A_SCHEMA_FILE, required=False)
 
     def perform(self) -> Done:
         files = {part: SourceFile(file.name, file.read()) for part, file in self.cleaned_data.items() if file}

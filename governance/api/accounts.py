@@ -10,7 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from governance.api.base import Body, Endpoint, names
-from policies.models import Account, ApiKey
+from policies.models import Account, ApiKey, UserSource
 from policies.roles import ROLE_NAMES, Power, Role
 from skills_app.actions import accounts
 from skills_app.actions.lookups import find_account, find_group, find_row
@@ -27,19 +27,30 @@ def _password() -> serializers.CharField:
 class AccountSerializer(serializers.ModelSerializer):
     roles = _roles()
     active = serializers.BooleanField(source="is_active")
+    user = serializers.CharField(source="user_id")
 
     class Meta:
         model = Account
-        fields = ["name", "roles", "active", "created_at"]
+        fields = ["name", "roles", "active", "user_source", "user", "created_at"]
 
 
-class NewAccountSerializer(Body):
+class _UserFields(Body):
+    user_source = serializers.ChoiceField(UserSource.values, required=False)
+    user = serializers.CharField(
+        max_length=200,
+        allow_blank=True,
+        required=False,
+        help_text="Who this person is as an end user, or whom a fixed agent acts for.",
+    )
+
+
+class NewAccountSerializer(_UserFields):
     name = serializers.CharField(max_length=150)
     roles = _roles()
     password = _password()
 
 
-class AccountChangeSerializer(Body):
+class AccountChangeSerializer(_UserFields):
     roles = _roles(required=False)
     active = serializers.BooleanField(required=False)
     password = _password()

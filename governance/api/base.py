@@ -106,6 +106,10 @@ def reason() -> serializers.CharField:
     return serializers.CharField(max_length=2000, allow_blank=True, default="", help_text="For the audit log.")
 
 
+class WhySerializer(Body):
+    reason = reason()
+
+
 class _PageQuery(serializers.Serializer):
     limit = serializers.IntegerField(min_value=1, max_value=1000, default=100)
     cursor = serializers.CharField(max_length=300, default="", allow_blank=True)
@@ -140,6 +144,12 @@ class Pages(BasePagination):
         ]
 
 
+def _validated(form: type[serializers.Serializer], data: Any) -> dict[str, Any]:
+    given = form(data=data)
+    given.is_valid(raise_exception=True)
+    return dict(given.validated_data)
+
+
 class Endpoint(GenericAPIView):
     authentication_classes = [KeyAuthentication]
     parser_classes: Sequence[type[BaseParser]] = [StrictJsonParser]
@@ -161,9 +171,10 @@ class Endpoint(GenericAPIView):
             require(self.actor, self.power)
 
     def body(self, form: type[Body]) -> dict[str, Any]:
-        given = form(data=self.request.data)
-        given.is_valid(raise_exception=True)
-        return dict(given.validated_data)
+        return _validated(form, self.request.data)
+
+    def query(self, form: type[serializers.Serializer]) -> dict[str, Any]:
+        return _validated(form, self.request.query_params.dict())
 
     def answer(self, subject: Any, status: int = 200) -> Response:
         return Response(self.get_serializer(subject).data, status)

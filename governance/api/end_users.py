@@ -3,11 +3,12 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import Body, Endpoint
+from governance.api.base import Body, Endpoint, WhySerializer
 from policies.models import EndUser
+from policies.models.end_users import PROFILE_FIELDS
 from policies.roles import Power
 from skills_app.actions.base import invalid
-from skills_app.actions.end_users import PROFILE_FIELDS, save_end_user
+from skills_app.actions.end_users import erase_end_user, save_end_user
 from skills_app.actions.lookups import find_row
 from skills_app.messages import msg
 
@@ -27,6 +28,12 @@ class ProfileSerializer(Body):
     language = serializers.CharField(max_length=35, required=False)
     access_level = serializers.CharField(max_length=64, required=False)
     attributes = serializers.DictField(required=False)
+
+
+class ErasedSerializer(serializers.Serializer):
+    payloads = serializers.IntegerField()
+    consents = serializers.IntegerField()
+    profiles = serializers.IntegerField()
 
 
 class EndUsers(Endpoint):
@@ -56,3 +63,8 @@ class OneEndUser(Endpoint):
             raise invalid("id", msg("The id in the body is not the one in the path."), msg("Leave it out."))
         user, created = save_end_user(actor=self.actor, user_id=id, **profile)
         return self.answer(user, 201 if created else 200)
+
+    @extend_schema(parameters=[WhySerializer], responses={200: ErasedSerializer})
+    def delete(self, request: Request, id: str) -> Response:
+        """Erase a user's profile, consents and payloads. Their calls that have not started are cancelled."""
+        return Response(erase_end_user(actor=self.actor, user_id=id, **self.query(WhySerializer)))

@@ -6,18 +6,23 @@ from typing import Any
 import django_filters
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db.models import QuerySet
+from django.http import StreamingHttpResponse
 from django_filters.rest_framework import DjangoFilterBackend
+from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import Endpoint
+from governance.api.base import Body, Endpoint, reason
+from governance.downloads import records_download
 from policies.models import AuditEvent
 from policies.roles import Power
+from skills_app.actions.approvals import decide_call
 from skills_app.actions.lookups import find_row
-from skills_app.discovery.records import visible_calls, visible_payload
-from skills_app.models import Call
+from skills_app.discovery.records import judged_by, visible_calls, visible_payload
+from skills_app.insights.exports import MEDIA_TYPES
+from skills_app.models import Call, Decision
 from skills_app.models.calls import UNSETTLED
 
 
@@ -28,6 +33,8 @@ class CallSerializer(serializers.ModelSerializer):
     user = serializers.CharField(source="user_id")
     parent_id = serializers.UUIDField(allow_null=True, help_text="The call that fell back to this.")
     degraded = serializers.BooleanField()
+    consent_ids = serializers.ListField(child=serializers.UUIDField())
+    rules = serializers.DictField(child=serializers.CharField(), help_text="The verdict of each rule that applied.")
 
     class Meta:
         model = Call
@@ -35,6 +42,7 @@ class CallSerializer(serializers.ModelSerializer):
             *("id", "kind", "state", "skill", "version", "digest", "pinned", "agent", "user", "context_id"),
             *("status_code", "error_code", "created_at", "sent_at", "ended_at", "duration_ms", "retry_count"),
             *("consumed_resources", "audit_trail", "parent_id", "degraded", "fallback", "settlement"),
+            *("consent_ids", "rules", "decided_by", "decided_at", "sequence"),
         ]
 
 
@@ -65,8 +73,12 @@ class CallFilter(django_filters.FilterSet):
     state = django_filters.CharFilter()
     parent_id = django_filters.UUIDFilter()
     unsettled = django_filters.BooleanFilter(method="_unsettled", help_text="Its outcome is unknown, and unsettled.")
+    rule = django_filters.CharFilter(method="_rule", help_text="A rule that applied to it.")
     since = _TimeFilter("created_at", "gte")
     until = _TimeFilter("created_at", "lt")
+
+    def _rule(self, calls: QuerySet[Call], name: str, rule: str) -> QuerySet[Call]:
+        return judged_by(calls, rule)
 
     def _unsettled(self, calls: QuerySet[Call], name: str, wanted: bool) -> QuerySet[Call]:
         return calls.filter(UNSETTLED if wanted else ~UNSETTLED)
@@ -98,10 +110,24 @@ class OneCall(Endpoint):
         return Response({**CallSerializer(call).data, **shown, "error_message": outcome.get("error_message")})
 
 
+class DecisionSerializer(Body):
+    decision = serializers.ChoiceField(Decision.values)
+    comment = reason()
+
+
+class CallDecision(Endpoint):
+    serializer_class = CallSerializer
+
+    @extend_schema(request=DecisionSerializer)
+    def post(self, request: Request, id: str) -> Response:
+        """Approve or reject a call that awaits approval. The agent sees a rejection's comment."""
+        return self.answer(decide_call(actor=self.actor, call_id=id, **self.body(DecisionSerializer)))
+
+
 class EventSerializer(serializers.ModelSerializer):
     class Meta:
         model = AuditEvent
-        fields = ["id", "at", "actor", "action", "target", "before", "after", "reason"]
+        fields = ["id", "at", "actor", "action", "target", "before", "after", "reason", "sequence"]
 
 
 class EventFilter(django_filters.FilterSet):
@@ -123,3 +149,31 @@ class Events(Endpoint):
     def get(self, request: Request) -> Response:
         """Read the audit log, newest first."""
         return self.page(AuditEvent.objects.all())
+
+
+class FormatSerializer(serializers.Serializer):
+    format = serializers.ChoiceField(list(MEDIA_TYPES), default="jsonl")
+
+
+class _Export(Endpoint):
+    filter_backends = [DjangoFilterBackend]
+    power = Power.READ_AUDIT_LOG
+
+    @extend_schema(
+        parameters=[FormatSerializer],
+        filters=True,
+        responses={(200, media_type): OpenApiTypes.STR for media_type in MEDIA_TYPES.values()},
+    )
+    def get(self, request: Request) -> StreamingHttpResponse:
+        """Download them as JSON Lines or CSV, oldest first. No payload is included."""
+        return records_download(self.filter_queryset(self.get_queryset()), self.query(FormatSerializer)["format"])
+
+
+class EventsExport(_Export):
+    filterset_class = EventFilter
+    queryset = AuditEvent.objects.all()
+
+
+class CallsExport(_Export):
+    filterset_class = CallFilter
+    queryset = Call.objects.all()

@@ -2,6 +2,7 @@ from django.urls import path
 
 from governance.api import (
     accounts,
+    consents,
     destinations,
     end_users,
     failures,
@@ -10,6 +11,8 @@ from governance.api import (
     releases,
     reviews,
     rollouts,
+    rule_trials,
+    rules,
     skills,
 )
 
@@ -40,8 +43,20 @@ urlpatterns = [
     path("destinations/<int:id>", destinations.OneDestination.as_view()),
     path("users", end_users.EndUsers.as_view()),
     path("users/<path:id>", end_users.OneEndUser.as_view()),
+    path("consents", consents.Consents.as_view()),
+    path("consents/<str:id>", consents.OneConsent.as_view()),
+    path("consents/<str:id>/token", consents.ConsentToken.as_view()),
+    path("policies", rules.Rules.as_view()),
+    path("policies/export", rules.RulesExport.as_view()),
+    path("policies/load", rules.RulesLoad.as_view()),
+    path("policies/replay", rule_trials.Replay.as_view()),
+    path("policies/simulate", rule_trials.Simulate.as_view()),
+    path("policies/<str:name>", rules.OneRule.as_view()),
     path("calls", records.Calls.as_view()),
+    path("calls/export", records.CallsExport.as_view()),
     path("calls/<str:id>", records.OneCall.as_view()),
     path("calls/<str:id>/settlement", failures.CallSettlement.as_view()),
+    path("calls/<str:id>/decision", records.CallDecision.as_view()),
     path("events", records.Events.as_view()),
+    path("events/export", records.EventsExport.as_view()),
 ]

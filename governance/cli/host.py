@@ -11,8 +11,10 @@ from governance.cli.output import show, tell
 @click.command()
 @click.argument("name")
 @click.option("--role", "roles", multiple=True, help="Repeat it for several. They replace the account's roles.")
+@click.option("--user-source", type=click.Choice(["header", "token", "fixed"]), help="What names its calls' end user.")
+@click.option("--user", help="Who this person is as an end user, or whom a fixed agent acts for.")
 @click.option("--password-stdin", is_flag=True, help="Read a password for the admin from standard input.")
-def account(name: str, roles: tuple[str, ...], password_stdin: bool) -> None:
+def account(name: str, roles: tuple[str, ...], password_stdin: bool, user_source: str | None, user: str | None) -> None:
     """Create or update an account, and print a new API key for it."""
     from governance.startup import open_database
 
@@ -23,13 +25,19 @@ def account(name: str, roles: tuple[str, ...], password_stdin: bool) -> None:
 
     name, password = Account.normalize_username(name), _read_password() if password_stdin else None
     if Account.objects.filter(name=name).exists():
-        saved = update_account(actor=HOST, name=name, roles=roles or None, password=password)
+        saved = update_account(
+            actor=HOST, name=name, roles=roles or None, password=password, user_source=user_source, user=user
+        )
     else:
-        saved = create_account(actor=HOST, name=name, roles=roles, password=password)
+        saved = create_account(
+            actor=HOST, name=name, roles=roles, password=password, user_source=user_source, user=user
+        )
     show(issue_key(actor=HOST, name=name, label="made on the host")[1])
-    tell(f"{name} is {' and '.join(saved.roles)}. That key is shown only this once.")
+    tell(f"{name} is {' and '.join(saved.roles) or 'an end user'}. That key is shown only this once.")
     if Role.AGENT in saved.roles:
         tell(f"Next: let it call a skill with: skillward grant SKILL {name}")
+    elif not saved.roles:
+        tell("Next: with a password, they can sign in at /consents.")
     else:
         tell("Next: set SKILLWARD_KEY to it, and SKILLWARD_URL to the server's address.")
 

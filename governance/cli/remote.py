@@ -4,50 +4,21 @@ import json
 import os
 import secrets
 import sys
-from collections.abc import Callable
-from functools import wraps
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from governance.cli.authoring import load_local, manifest_paths
+from governance.cli.connection import body_of, tell_failure, with_client
 from governance.cli.output import show, show_finding, tell
-from skills_app.client import Client, Response, UnreachableError
-
-
-def _with_client(command: Callable[..., None]) -> Callable[..., None]:
-    @wraps(command)
-    def run(**options: Any) -> None:
-        key = os.environ.get("SKILLWARD_KEY", "").strip()
-        if not key:
-            raise click.ClickException(
-                "Set SKILLWARD_KEY to an API key. On the server: skillward account NAME --role R"
-            )
-        client = Client(os.environ.get("SKILLWARD_URL", "").strip() or "http://127.0.0.1:8000", key)
-        try:
-            command(client, **options)
-        except UnreachableError as error:
-            cause = f"No Skillward server answers at {client.url}: {error}."
-            raise click.ClickException(f"{cause} Check SKILLWARD_URL, or start one with: skillward up") from None
-
-    return run
-
-
-def _tell_failure(response: Response) -> None:
-    tell(f"Error: {response.body['error_message']}\nNext: {response.body['suggestion']}")
-
-
-def _body(response: Response) -> Any:
-    if not response.ok:
-        _tell_failure(response)
-        raise click.exceptions.Exit(1)
-    return response.body
+from skills_app.client import Client
 
 
 @click.command()
 @manifest_paths
-@_with_client
+@with_client
 def register(client: Client, paths: tuple[Path, ...]) -> None:
     """Register manifests, or folders of them, as dev versions."""
     loaded = load_local(paths)
@@ -60,7 +31,7 @@ def register(client: Client, paths: tuple[Path, ...]) -> None:
         response = client.register(local.files)
         if not response.ok:
             tell(f"{local.path}: not registered.")
-            _tell_failure(response)
+            tell_failure(response)
             refused += 1
             continue
         state = "Registered" if response.status == 201 else "Unchanged:"
@@ -76,21 +47,25 @@ def register(client: Client, paths: tuple[Path, ...]) -> None:
 @click.argument("skill", metavar="NAME[@VERSION]")
 @click.argument("given", metavar="JSON", default="{}")
 @click.option("--user", default="", help="The end user to act for.")
+@click.option("--consent-token", default="", envvar="SKILLWARD_CONSENT_TOKEN", help="Or SKILLWARD_CONSENT_TOKEN.")
 @click.option("--context", default="", help="The task's id. A new one by default.")
 @click.option("--dry-run", is_flag=True, help="Make every check, and contact no upstream.")
-@_with_client
-def call(client: Client, skill: str, given: str, user: str, context: str, dry_run: bool) -> None:
+@with_client
+def call(client: Client, skill: str, given: str, user: str, consent_token: str, context: str, dry_run: bool) -> None:
     """Call a skill and print its reply. With - as JSON, the input is read from standard input."""
     name, _, version = skill.partition("@")
     headers = {
         "X-Skill-Context-ID": context or f"cli-{secrets.token_hex(4)}",
         "X-User-ID": user,
+        "X-User-Consent-Token": consent_token,
         "X-Execution-Mode": "dry-run" if dry_run else "execute",
     }
     body = sys.stdin.buffer.read() if given == "-" else os.fsencode(given)
-    response = client.call(name, version, body, headers)
+    response = client.call(
+        name, version, body, headers, partial(tell, "It waits for an owner or security to approve it.")
+    )
     show(json.dumps(response.body, indent=2, ensure_ascii=False))
-    call_id = _body(response)["execution_metadata"]["call_id"]
+    call_id = body_of(response)["execution_metadata"]["call_id"]
     tell(f"Next: see its record at {client.url}/admin/skills_app/call/{call_id}/change/")
 
 
@@ -98,10 +73,10 @@ def call(client: Client, skill: str, given: str, user: str, context: str, dry_ru
 @click.argument("name")
 @click.argument("account")
 @click.option("--right", type=click.Choice(["call", "develop", "release"]), default="call", show_default=True)
-@_with_client
+@with_client
 def grant(client: Client, name: str, account: str, right: str) -> None:
     """Give an account a right on a skill."""
-    granted = _body(client.manage("POST", "skills", name, "grants", body={"account": account, "right": right}))
+    granted = body_of(client.manage("POST", "skills", name, "grants", body={"account": account, "right": right}))
     show(f"{account} may {right} {name}.")
     tell(f"Next: {granted['next_step']}")
 
@@ -112,23 +87,23 @@ def grant(client: Client, name: str, account: str, right: str) -> None:
 @click.option("--force", is_flag=True, help="As an admin, make it active at once. Needs --reason.")
 @click.option("--waive-traffic", is_flag=True, help="As an owner, skip the gate's hold and count. Needs --reason.")
 @click.option("--reason", default="", help="For the audit log.")
-@_with_client
+@with_client
 def release(client: Client, skill: str, ratio: float | None, force: bool, waive_traffic: bool, reason: str) -> None:
     """Move a version one step on: to review, to staging, to active, or to another share of users."""
     name, _, number = skill.partition("@")
     if not number:
         raise click.UsageError(f"Name the version too, as in {name}@1.0.0.")
     path = ("skills", name, "versions", number)
-    version = _body(client.manage("GET", *path))
+    version = body_of(client.manage("GET", *path))
     if force or version["status"] not in ("dev", "active"):
         move = {"traffic_ratio": ratio, "force": force, "waive_traffic": waive_traffic, "reason": reason}
-        version = _body(client.manage("POST", *path, "status", body={"status": "active", **move}))
+        version = body_of(client.manage("POST", *path, "status", body={"status": "active", **move}))
     elif version["status"] == "dev":
         version = _leave_dev(client, path, version, reason)
     elif ratio is not None:
         share = {"version": number, "traffic_ratio": ratio, "reason": reason}
-        _body(client.manage("PATCH", "skills", name, "rollout", body=share))
-        version = _body(client.manage("GET", *path))
+        body_of(client.manage("PATCH", "skills", name, "rollout", body=share))
+        version = body_of(client.manage("GET", *path))
     where = (
         f"active for {version['traffic_ratio'] * 100:g}% of users" if version["status"] == "active" else "in staging"
     )
@@ -143,7 +118,7 @@ def _leave_dev(client: Client, path: tuple[str, ...], version: dict[str, Any], r
             # Scripts take 0 to mean that the version moved.
             tell(f"It stays in dev, and is now in security's inbox.\nNext: {asked.body['next_step']}")
             raise click.exceptions.Exit(1)
-    return _body(client.manage("POST", *path, "status", body={"status": "staging", "reason": reason}))
+    return body_of(client.manage("POST", *path, "status", body={"status": "staging", "reason": reason}))
 
 
 COMMANDS = [register, call, grant, release]

@@ -124,6 +124,7 @@ def _web(address: "Address") -> "Part":
 
     from governance.processes.web import listening
 
+    settings.OWN_URL = address.url
     settings.ALLOWED_HOSTS.append(address.url.removeprefix("http://").rpartition(":")[0])
     return lambda process: listening(address, process.lost)
 

@@ -12,11 +12,13 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
-from policies.models import ApiKey
+from policies.models import ApiKey, Consent
+from policies.rules import OBSERVED, Verdict
 from skills_app.contracts.comparison import Estimate, Measure
 from skills_app.contracts.durations import spoken_duration
 from skills_app.contracts.fields import fields_of, leaves_of
 from skills_app.discovery.grants import Grant
+from skills_app.discovery.simulation import NOT_COVERED, NOT_MET
 from skills_app.models import Call, Status, Version
 
 register = template.Library()
@@ -56,6 +58,12 @@ def link(row: Model, text: str = "") -> str:
 @register.filter
 def pretty(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False)
+
+
+@register.filter
+def visible(text: str) -> str:
+    """Spells out the characters that cannot be seen, or that turn text around, for someone who must approve it."""
+    return "".join(char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in text)
 
 
 @register.filter
@@ -118,9 +126,27 @@ def verdict_badge(call: Call) -> str:
 
 
 @register.filter
-def key_badge(key: ApiKey) -> str:
+def rule_badge(recorded: str) -> str:
+    verdicts = {
+        Verdict.DENIED: (_("denied"), "bad"),
+        Verdict.FAILED: (_("could not be evaluated"), "bad"),
+        Verdict.THROTTLED: (_("throttled"), "bad"),
+        Verdict.OVER_BUDGET: (_("over budget"), "bad"),
+        Verdict.HELD: (_("held for approval"), "warn"),
+        Verdict.COUNTED: (_("within its rate"), "good"),
+        Verdict.CHARGED: (_("within budget"), "good"),
+        Verdict.PROVIDED: (_("provided values"), "good"),
+        NOT_MET: (_("does not apply"), "plain"),
+        NOT_COVERED: (_("not covered"), "plain"),
+    }
+    verdict = badge(*verdicts[recorded.removeprefix(OBSERVED)])
+    return format_html("{} {}", verdict, badge(_("observed"), "info")) if recorded.startswith(OBSERVED) else verdict
+
+
+@register.filter
+def validity_badge(row: ApiKey | Consent) -> str:
     states = {"valid": (_("valid"), "good"), "expired": (_("expired"), "warn"), "revoked": (_("revoked"), "bad")}
-    return badge(*states[key.state_at(timezone.now())])
+    return badge(*states[row.state_at(timezone.now())])
 
 
 @register.filter

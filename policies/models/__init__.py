@@ -1,6 +1,23 @@
-from policies.models.accounts import BREAKER, HOST, RAMP, Account, Actor, ApiKey
+from policies.models.accounts import BREAKER, HOST, RAMP, Account, Actor, ApiKey, UserSource
 from policies.models.audit import AuditEvent
+from policies.models.consents import Consent
 from policies.models.destinations import Destination
 from policies.models.end_users import EndUser
+from policies.models.rules import Effect, Mode, Rule
 
-__all__ = ["BREAKER", "HOST", "RAMP", "Account", "Actor", "ApiKey", "AuditEvent", "Destination", "EndUser"]
+__all__ = [
+    "BREAKER",
+    "HOST",
+    "RAMP",
+    "Account",
+    "Actor",
+    "ApiKey",
+    "AuditEvent",
+    "Consent",
+    "Destination",
+    "Effect",
+    "EndUser",
+    "Mode",
+    "Rule",
+    "UserSource",
+]

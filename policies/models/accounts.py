@@ -9,11 +9,20 @@ from django.utils.translation import gettext_lazy as _
 from policies.roles import ROLE_NAMES, ROLES_OF_PEOPLE, Power, Role
 
 
+class UserSource(models.TextChoices):
+    HEADER = "header", _("header: its code is trusted to name the user in X-User-ID")
+    TOKEN = "token", _("token: only a consent token names the user")
+    FIXED = "fixed", _("fixed: it always acts for its own end user")
+
+
 class Account(AbstractBaseUser, PermissionsMixin):
     """A person or program. Its roles are the groups that bear a role's name."""
 
     name = models.CharField(_("name"), max_length=150, unique=True)
     is_active = models.BooleanField(_("active"), default=True)
+    user_source = models.CharField(_("user source"), max_length=8, choices=UserSource, default=UserSource.HEADER.value)
+    # Who this person is as an end user, or whom a fixed agent acts for.
+    user_id = models.CharField(_("end user"), max_length=200, blank=True)
     created_at = models.DateTimeField(_("created"), default=timezone.now)
 
     objects = BaseUserManager["Account"]()
@@ -39,6 +48,11 @@ class Account(AbstractBaseUser, PermissionsMixin):
     @property
     def is_admin(self) -> bool:
         return Role.ADMIN in self.roles
+
+    @property
+    def is_end_user(self) -> bool:
+        """An agent that acts for a user is not that user."""
+        return bool(self.user_id) and Role.AGENT not in self.roles
 
     def may(self, power: Power) -> bool:
         return self.is_active and power.is_held_by(self.roles)

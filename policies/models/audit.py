@@ -14,11 +14,16 @@ class AuditEvent(models.Model):
     before = models.JSONField(_("before"), null=True, encoder=DjangoJSONEncoder)
     after = models.JSONField(_("after"), null=True, encoder=DjangoJSONEncoder)
     reason = models.TextField(_("reason"), blank=True)
+    # Its id, signed, which shows that Skillward wrote it.
+    mark = models.CharField(max_length=64, default="")
+    # Its link in the audit chain.
+    sequence = models.BigIntegerField(null=True)
 
     class Meta:
         verbose_name = _("audit event")
         verbose_name_plural = _("audit events")
         ordering = ["-id"]
+        indexes = [models.Index(fields=["id"], condition=models.Q(sequence__isnull=True), name="event_unsealed")]
 
     def __str__(self) -> str:
         return f"{self.action} {self.target}"

@@ -1,6 +1,8 @@
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
+PROFILE_FIELDS = ("internal", "timezone", "language", "access_level", "attributes")
+
 
 class EndUser(models.Model):
     """The person an agent acts for. An id with no row is an external user with these defaults."""

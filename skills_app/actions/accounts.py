@@ -12,9 +12,10 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from policies.keys import SHOWN_CHARACTERS, generate_key, hash_key
-from policies.models import Account, Actor, ApiKey
+from policies.models import Account, Actor, ApiKey, UserSource
 from policies.roles import ROLE_NAMES, Power, Role
 from skills_app.actions.base import invalid, require
+from skills_app.actions.end_users import check_user_id
 from skills_app.actions.lookups import find_account
 from skills_app.changes import change
 from skills_app.messages import msg, shorten
@@ -28,14 +29,24 @@ def _check_name(name: str) -> None:
         raise invalid("name", problem, msg("Use up to 150 letters, digits and . @ + - _, with no spaces."))
 
 
-def _check_roles(roles: Collection[str]) -> None:
-    if not roles or not ROLE_NAMES.issuperset(roles):
-        raise invalid(
-            "roles", msg("An account needs known roles."), msg("Choose from: {roles}.", roles=", ".join(Role))
-        )
+def _check_roles(roles: Collection[str], user_id: str) -> None:
+    if not (roles or user_id) or not ROLE_NAMES.issuperset(roles):
+        suggestion = msg("Choose from: {roles}. Only an end user's account needs none.", roles=", ".join(Role))
+        raise invalid("roles", msg("An account needs known roles."), suggestion)
     if Role.AGENT in roles and len(set(roles)) > 1:
         problem = msg("The role agent cannot be combined with another.")
         raise invalid("roles", problem, msg("Give the agent an account of its own."))
+
+
+def _check_user(account: Account) -> None:
+    if account.user_id:
+        check_user_id("user", account.user_id)
+    is_fixed = account.user_source == UserSource.FIXED
+    if is_fixed and not account.user_id:
+        raise invalid("user", msg("The user source fixed needs an end user."), msg("Name the one that it acts for."))
+    if account.user_id and Role.AGENT in account.roles and not is_fixed:
+        problem = msg("An agent has an end user of its own only with the user source fixed.")
+        raise invalid("user", problem, msg("Choose fixed, or leave the user empty."))
 
 
 def _hashed(password: str) -> str:
@@ -48,25 +59,37 @@ def _hashed(password: str) -> str:
 
 def _facts(account: Account) -> dict[str, Any]:
     account.__dict__.pop("roles", None)
-    return {"roles": account.roles, "active": account.is_active}
+    user = {"user_source": account.user_source, "user": account.user_id}
+    return {"roles": account.roles, "active": account.is_active, **user}
 
 
 def _set_roles(account: Account, roles: Collection[str]) -> None:
     account.groups.set([*account.groups.exclude(name__in=ROLE_NAMES), *Group.objects.filter(name__in=roles)])
 
 
-def create_account(*, actor: Actor, name: str, roles: Collection[str], password: str | None = None) -> Account:
+def create_account(
+    *,
+    actor: Actor,
+    name: str,
+    roles: Collection[str],
+    password: str | None = None,
+    user_source: str | None = None,
+    user: str | None = None,
+) -> Account:
     require(actor, Power.EDIT_ACCOUNTS)
     name = Account.normalize_username(name)
     _check_name(name)
-    _check_roles(roles)
+    _check_roles(roles, user or "")
     hashed = make_password(None) if password is None else _hashed(password)
     with change(actor) as current:
         if Account.objects.filter(name=name).exists():
             problem = msg("The account {name} exists.", name=name)
             raise invalid("name", problem, msg("Choose another name, or edit that account."))
-        account = Account.objects.create(name=name, password=hashed)
+        account = Account.objects.create(
+            name=name, password=hashed, user_source=user_source or UserSource.HEADER.value, user_id=user or ""
+        )
         _set_roles(account, roles)
+        _check_user(account)
         current.record("account.created", account, after=_facts(account))
         current.touch_access()
     return account
@@ -79,19 +102,24 @@ def update_account(
     roles: Collection[str] | None = None,
     active: bool | None = None,
     password: str | None = None,
+    user_source: str | None = None,
+    user: str | None = None,
 ) -> Account:
     require(actor, Power.EDIT_ACCOUNTS)
     hashed = None if password is None else _hashed(password)
     with change(actor) as current:
         account = find_account(name)
         before = _facts(account)
+        account.user_source = user_source or account.user_source
+        account.user_id = account.user_id if user is None else user
+        _check_roles(account.roles if roles is None else roles, account.user_id)
         if roles is not None:
-            _check_roles(roles)
             _set_roles(account, roles)
         account.is_active = account.is_active if active is None else active
         account.password = hashed or account.password
-        account.save()
         after = _facts(account) | ({"password_changed": True} if hashed else {})
+        _check_user(account)
+        account.save()
         if account.pk == actor.pk and not account.may(Power.EDIT_ACCOUNTS):
             raise invalid("roles", msg("You cannot take away your own admin access."), msg("Ask another admin."))
         if after != before:

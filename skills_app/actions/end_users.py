@@ -4,16 +4,17 @@ from zoneinfo import available_timezones
 
 from django.conf import settings
 
-from policies.models import Actor, EndUser
+from policies.models import Actor, Consent, EndUser
+from policies.models.end_users import PROFILE_FIELDS
 from policies.roles import Power
 from skills_app.actions.base import invalid, require
+from skills_app.calls.cancelling import UNSTARTED, cancel_if_unstarted
 from skills_app.changes import change
 from skills_app.contracts.jsontext import JsonError, check_value, to_json
 from skills_app.contracts.placement import CONTROL_CHARACTER
 from skills_app.contracts.redaction import Secrets, redact
 from skills_app.messages import msg, shorten
-
-PROFILE_FIELDS = ("internal", "timezone", "language", "access_level", "attributes")
+from skills_app.models import Call, CallPayload
 
 _time_zones = cache(available_timezones)
 
@@ -23,24 +24,35 @@ def _facts(user: EndUser) -> dict[str, Any]:
     return {name: getattr(user, name) for name in PROFILE_FIELDS} | {"attributes": sorted(user.attributes)}
 
 
-def _check(user: EndUser) -> None:
-    if not 0 < len(user.user_id) <= 200 or CONTROL_CHARACTER.search(user.user_id):
-        raise invalid("id", msg("That cannot be a user's id."), msg("Use 1 to 200 characters on one line."))
-    if user.timezone not in _time_zones():
-        problem = msg("{zone!r} is not a time zone.", zone=shorten(user.timezone, 64))
-        raise invalid("timezone", problem, msg("Use a name such as Asia/Shanghai or UTC."))
+def check_user_id(field: str, user_id: str) -> None:
+    if not 0 < len(user_id) <= 200 or CONTROL_CHARACTER.search(user_id):
+        raise invalid(field, msg("That cannot be a user's id."), msg("Use 1 to 200 characters on one line."))
+
+
+def check_plain_json(field: str, value: Any) -> None:
     try:
-        check_value(user.attributes, settings.LIMITS.nesting)
-        usable = isinstance(user.attributes, dict) and bool(to_json(user.attributes))
+        check_value(value, settings.LIMITS.nesting)
+        to_json(value)
     except (JsonError, ValueError):
-        usable = False
-    if not usable:
-        raise invalid(
-            "attributes", msg("The attributes are not a plain JSON object."), msg('Write {{"name": "value"}}.')
-        )
-    if redact(user.attributes, None, Secrets()) != user.attributes:
-        problem = msg("An attribute is named like a credential, and attributes are stored as plain text.")
-        raise invalid("attributes", problem, msg("Leave passwords, keys and tokens out of a profile."))
+        problem = msg("The {field} are not plain JSON.", field=field)
+        raise invalid(field, problem, msg('Write {{"name": "value"}}.')) from None
+    if redact(value, None, Secrets()) != value:
+        problem = msg("One of the {field} is named like a credential, and they are stored as plain text.", field=field)
+        raise invalid(field, problem, msg("Leave passwords, keys and tokens out."))
+
+
+def check_time_zone(field: str, zone: str) -> None:
+    if zone not in _time_zones():
+        problem = msg("{zone!r} is not a time zone.", zone=shorten(zone, 64))
+        raise invalid(field, problem, msg("Use a name such as Asia/Shanghai or UTC."))
+
+
+def _check(user: EndUser) -> None:
+    check_user_id("id", user.user_id)
+    check_time_zone("timezone", user.timezone)
+    if not isinstance(user.attributes, dict):
+        raise invalid("attributes", msg("The attributes are not a JSON object."), msg('Write {{"name": "value"}}.'))
+    check_plain_json("attributes", user.attributes)
 
 
 def save_end_user(*, actor: Actor, user_id: str, **profile: Any) -> tuple[EndUser, bool]:
@@ -55,3 +67,21 @@ def save_end_user(*, actor: Actor, user_id: str, **profile: Any) -> tuple[EndUse
         user.save()
         current.record("end_user.saved", user, _facts(earlier) if earlier else None, _facts(user))
     return user, earlier is None
+
+
+def erase_end_user(*, actor: Actor, user_id: str, reason: str = "") -> dict[str, int]:
+    """Returns how many of each thing went. Calls' records, the audit log and spending stay, under the bare id."""
+    require(actor, Power.ERASE_END_USERS)
+    check_user_id("id", user_id)
+    calls = Call.objects.filter(user_id=user_id)
+    with change(actor) as current:
+        for call_id in list(calls.filter(state__in=UNSTARTED).values_list("pk", flat=True)):
+            cancel_if_unstarted(call_id)
+        # A running call finds no row to store its outcome in.
+        erased = {
+            "payloads": CallPayload.objects.filter(call__in=calls.values("pk")).delete()[0],
+            "consents": Consent.objects.filter(user_id=user_id).delete()[0],
+            "profiles": EndUser.objects.filter(user_id=user_id).delete()[0],
+        }
+        current.record("end_user.erased", user_id, before=erased, reason=reason)
+    return erased

@@ -5,8 +5,9 @@ from policies.roles import Power
 from skills_app.actions.base import require, stale
 from skills_app.actions.lookups import find_row, find_version
 from skills_app.calls.breakers import set_breaker
+from skills_app.calls.budgets import refund
 from skills_app.changes import change
-from skills_app.discovery.records import may_settle
+from skills_app.discovery.records import may_decide
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 from skills_app.models import Call, Settlement, Version
@@ -31,7 +32,7 @@ def settle_call(*, actor: Account, call_id: str, outcome: str, comment: str = ""
     require(actor, Power.READ_CATALOG)
     with change(actor) as current:
         asked = first = find_row(Call.objects.all(), pk=call_id)
-        if not may_settle(actor, asked):
+        if not may_decide(actor, asked):
             cause = msg("{account} may not settle calls of {skill}.", account=actor.name, skill=asked.skill_name)
             raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask security, or one of the skill's owners."))
         if not asked.is_unsettled:
@@ -46,6 +47,7 @@ def settle_call(*, actor: Account, call_id: str, outcome: str, comment: str = ""
             if Call.objects.filter(UNSETTLED, pk=call.pk).update(
                 settlement=outcome, ran=outcome == Settlement.TOOK_EFFECT
             ):
+                refund([call.pk] if outcome == Settlement.NO_EFFECT else [])
                 current.record(
                     "call.settled", call, after={"outcome": outcome, "skill": call.skill_name}, reason=comment
                 )

@@ -7,7 +7,7 @@ from django.contrib.auth.models import Group
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.db.models import Model, QuerySet
 
-from policies.models import Account
+from policies.models import Account, Rule
 from skills_app.actions.base import invalid
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg, nearest, shorten
@@ -85,3 +85,8 @@ def find_row(rows: QuerySet[Row], **key: Any) -> Row:
         kind = rows.model._meta.verbose_name
         cause = msg("There is no such {kind} that you may read.", kind=kind)
         raise SkillwardError(Code.NOT_FOUND, cause, msg("Check the id against the list.")) from None
+
+
+def find_rule(key: str) -> Rule:
+    """By its name or its id. No name is a mere number."""
+    return find_row(Rule.objects.all(), **{"pk" if key.isdecimal() else "name": key})

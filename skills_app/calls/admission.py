@@ -7,11 +7,14 @@ from typing import Any
 from django.conf import settings
 from django.db import Error as DatabaseError
 
+from skills_app.calls.acceptance import Acceptance, accept_calls
+from skills_app.calls.approvals import approval_deadline
 from skills_app.calls.breakers import circuit_open
+from skills_app.calls.budgets import charges_for, judge_charges, read_spent
 from skills_app.calls.checks import Checked, Checks
 from skills_app.calls.execution import execute
 from skills_app.calls.failures import DATABASE_AWAY, as_refusal, unavailable
-from skills_app.calls.idempotency import Acceptance, KeyClaim, accept_calls, claim_for, find_holder
+from skills_app.calls.idempotency import KeyClaim, claim_for, find_holder
 from skills_app.calls.intake import Answer, CallRequest, Identity
 from skills_app.calls.journal import InDoubtError
 from skills_app.calls.live import LiveCall, Outcome, now, success
@@ -30,7 +33,8 @@ class Admission:
     def __init__(self, runtime: Runtime, identity: Identity, request: CallRequest, call: LiveCall) -> None:
         self._runtime, self._request, self._call = runtime, request, call
         self._checks = Checks(runtime, identity, request, call, Secrets())
-        self._key: KeyClaim | None = claim_for(identity.caller.id, request)
+        self._key: KeyClaim | None = None
+        self._agent_id = identity.caller.id
         self._headers: dict[str, str] = {}
 
     async def answer(self) -> Answer:
@@ -45,13 +49,15 @@ class Admission:
             if self._request.malformed:
                 with call.stage("read_request"):
                     raise self._request.malformed
+            if await self._checks.identify_user():
+                self._key = claim_for(self._agent_id, self._request)
             # Before the other checks: a refusal would tell someone who is retrying that nothing was sent.
             if self._key and (earlier := await self._earlier_reply(self._key)):
                 return earlier
             version = await self._checks.resolve()
             if version.status == Status.DEPRECATED:
                 self._headers["Deprecation"] = f"@{int(version.status_since.timestamp())}"
-            checked = self._checks.verify(version)
+            checked = await self._checks.verify(version)
             with call.stage("check_breaker"):
                 degraded = await self._check_breaker(checked)
             if self._request.dry_run:
@@ -77,19 +83,26 @@ class Admission:
         )
 
     async def _check_breaker(self, checked: Checked) -> Outcome | None:
-        """A fallback skill or a trial needs a worker. Anything else is answered here."""
-        version = checked.version
-        if not version.breaker.blocks_at(now()) or version.manifest.execution.fallback_skill:
+        """A fallback skill or a trial needs a worker, and not even a cached result is given before an approval."""
+        version, held = checked.version, self._checks.holding_rules
+        if not version.breaker.blocks_at(now()) or version.manifest.execution.fallback_skill or held:
             return None
         if outcome := await stand_in(self._runtime.database, self._call, version.manifest, checked.job.input):
             return outcome
         raise circuit_open(version)
 
     async def _dry_run(self, manifest: Manifest, given: dict[str, Any]) -> dict[str, Any]:
-        with self._call.stage("dry_run"):
+        call = self._call
+        if charges := charges_for(call, self._checks.rulings, now()):
+            with call.stage("check_budgets"):
+                if refusal := judge_charges(call, charges, await self._runtime.database.run(read_spent, charges)):
+                    raise refusal
+        with call.stage("dry_run"):
             expected = await self._runtime.database.run(estimate, manifest.name, manifest.version)
             example = redact(manifest.example_output(given), manifest.output_schema, Secrets())
-        return await self._end_here(success(example), estimate=expected)
+        return await self._end_here(
+            success(example), estimate=expected, needs_approval=bool(self._checks.holding_rules)
+        )
 
     async def _end_here(self, outcome: Outcome, **metadata: Any) -> dict[str, Any]:
         call = self._call
@@ -103,20 +116,24 @@ class Admission:
         return settings.INLINE_READS and execution.is_http and execution.read_only and not self._request.respond_async
 
     async def _accept(self, checked: Checked) -> dict[str, Any]:
-        runtime, call, waits = self._runtime, self._call, not self._request.respond_async
-        inline = self._runs_inline(checked.version.manifest)
+        runtime, call, held = self._runtime, self._call, self._checks.holding_rules
+        waits, inline = not (self._request.respond_async or held), self._runs_inline(checked.version.manifest)
         with contextlib.ExitStack() as places:
             with call.stage("check_capacity"):
                 await self._check_capacity(waits)
             if waits:
                 places.enter_context(runtime.waiting.holding(call.skill_name))
-            call.state = CallState.RUNNING.value if inline else CallState.QUEUED.value
-            call.lease_until = next_lease()
+            if held:
+                call.state, call.lease_until = CallState.AWAITING_APPROVAL.value, approval_deadline()
+            else:
+                call.state, call.lease_until = (CallState.RUNNING if inline else CallState.QUEUED).value, next_lease()
             call.note("accept", "ok")
             with runtime.backlog.adding(call.skill_name):
                 instead = await self._record_acceptance(checked)
             if instead:
                 return instead
+            if held:
+                return call.pending_reply()
             if not waits:
                 runtime.queue.enqueue(call)
                 return call.pending_reply()
@@ -142,21 +159,27 @@ class Admission:
     async def _record_acceptance(self, checked: Checked) -> dict[str, Any] | None:
         """The reply to give instead, if the call is not known to be accepted."""
         call = self._call
-        acceptance = Acceptance(call, accepted_payload(call, checked.job.input, self._checks.redacted), self._key)
+        payload = accepted_payload(call, checked.job.input, self._checks.redacted)
+        acceptance = Acceptance(call, payload, self._key, charges_for(call, self._checks.rulings, now()))
+        accepted: bool | SkillwardError | None
         try:
-            accepted: bool | None = await self._runtime.journal.write_promptly(accept_calls, acceptance)
+            accepted = await self._runtime.journal.write_promptly(accept_calls, acceptance)
         except InDoubtError:
             accepted = await self._resolve_doubt(acceptance)
         if accepted is None:
             return call.error_reply(_maybe_accepted(call))
-        if accepted or self._key is None:
+        if accepted is True:
             return None
         call.audit_trail.pop()
+        if isinstance(accepted, SkillwardError):
+            call.note("check_budgets", "failed")
+            raise accepted
+        assert self._key
         if earlier := await self._earlier_reply(self._key):
             return earlier
         raise unavailable(msg("Another call with this Idempotency-Key ended a moment ago, without running."))
 
-    async def _resolve_doubt(self, acceptance: Acceptance) -> bool | None:
+    async def _resolve_doubt(self, acceptance: Acceptance) -> bool | SkillwardError | None:
         """A 503 would promise that the call never runs, so the same write is made until its fate is known."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(settings.LEASE_SECONDS):

@@ -19,7 +19,7 @@ from skills_app.calls.runtime import Runtime
 from skills_app.calls.slots import Limits, Ticket, limits_of, no_free_slot
 from skills_app.calls.snapshot import VersionEntry
 from skills_app.contracts.manifest import Execution, Manifest
-from skills_app.contracts.redaction import Secrets, redact
+from skills_app.contracts.redaction import Secrets, credentials_among, redact
 from skills_app.contracts.violations import find_violations
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg, shorten
@@ -75,14 +75,18 @@ class Attempts:
         with call.stage("check_again"):
             while True:
                 snapshot = await patiently(runtime.catalog.current)
-                unchanged = admitted and admitted.identity.snapshot is snapshot
-                self.checked = admitted if admitted and unchanged else check_again(snapshot, call, self._job)
+                if admitted and admitted.identity.snapshot is snapshot:
+                    self.checked = admitted
+                else:
+                    self.checked = await patiently(partial(check_again, runtime, snapshot, call, self._job))
                 if self._ticket.covers(self._limits()):
                     return
-                if call.ran or call.attempt:
-                    self._ticket.deadline = math.inf  # It has begun, and its own lost worker may hold the slot.
+                # It has begun, and its own lost worker may hold the slot; or a refusal would waste an approval.
+                if call.ran or call.attempt or call.decided_at:
+                    self._ticket.deadline = math.inf
                 if not await runtime.slots.take(self._ticket, str(self._manifest), self._limits):
                     raise no_free_slot(call.skill_name)
+                admitted = None
 
     def _limits(self) -> Limits:
         version = self.checked.version
@@ -181,7 +185,7 @@ class Attempts:
         with self._call.stage("validate_output"):
             self._validate_output(data, shown)
         self._call.note("redact", "ok")
-        outcome = success(shown)
+        outcome = success(credentials_among(job.input, job.sensitive).scrub(shown))
         return Ending(outcome, success(job.sensitive.scrub(shown)) if job.sensitive.values else outcome)
 
     def _validate_output(self, data: Any, shown: Any) -> None:

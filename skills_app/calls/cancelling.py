@@ -9,23 +9,30 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 from skills_app.models import Call, CallState
 
+UNSTARTED = (CallState.QUEUED, CallState.AWAITING_APPROVAL)
+
 
 async def cancel(runtime: Runtime, call_id: UUID) -> Stored:
     """The call as it is afterwards, whether or not it could be cancelled."""
-    stored = await runtime.database.run(_cancel, call_id)
+    stored = await runtime.database.run(cancel_if_unstarted, call_id)
     if stored.call.error_code == Code.CANCELLED:
         runtime.waiters.ended(stored)
     return stored
 
 
-def _cancel(call_id: UUID) -> Stored:
+def cancel_if_unstarted(call_id: UUID) -> Stored:
     call = read_calls([call_id])[call_id].call
     call.note("cancel", "ok")
     cancelled = SkillwardError(
         Code.CANCELLED, msg("The call was cancelled before it started."), msg("Call again if it is still wanted.")
     )
-    unstarted = Call.objects.filter(state=CallState.QUEUED, attempt=call.attempt, sent_at=None)
+    unstarted = Call.objects.filter(state__in=UNSTARTED, attempt=call.attempt, sent_at=None)
     return end_unheld(call, cancelled.as_body(), unstarted) or read_calls([call_id])[call_id]
+
+
+def input_erased() -> SkillwardError:
+    cause = msg("The end user's data was erased before this call could end.")
+    return SkillwardError(Code.CANCELLED, cause, msg("Do not call again for this user."))
 
 
 def too_late(call: LiveCall) -> SkillwardError:

@@ -1,15 +1,21 @@
 """The checks that every call passes, an agent's or a fallback's, and passes again when it starts."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from django.conf import settings
 
+from policies.consents import Permit
+from policies.models import UserSource
 from policies.roles import Right
+from policies.rules import Policy, Ruling
+from skills_app.calls.consents import UnprovenUserError, consent_required
 from skills_app.calls.failures import unauthenticated
-from skills_app.calls.intake import CallRequest, Identity, audience_for
+from skills_app.calls.intake import CallRequest, Identity, audience_for, consents_of
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.routing import open_skill, refuse_if_inactive, resolve_version
+from skills_app.calls.rulings import apply_rules, count_rates
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot import Caller, Snapshot, VersionEntry
 from skills_app.contracts.jsontext import parse_request_body
@@ -43,6 +49,26 @@ class Checks:
         self._sensitive = sensitive
         # The input for the record, as soon as it has been read.
         self.redacted: Any = None
+        self._consents = consents_of(runtime, identity)
+        self._presented: list[Permit] = []
+        self._unproven = ""
+        self.rulings: list[Ruling] = []
+
+    async def identify_user(self) -> bool:
+        """False when the user could not be proven. `verify` then refuses, as it knows which scopes to ask for."""
+        request, call = self._request, self._call
+        if self._identity.caller.user_source != UserSource.HEADER:
+            call.user_id = ""
+        try:
+            call.user_id, self._presented = await self._consents.identify(request.user_id, request.consent_token)
+        except UnprovenUserError as error:
+            self._unproven = str(error)
+        request.user_id = call.user_id
+        return not self._unproven
+
+    async def inherit_consent(self, parent: LiveCall) -> None:
+        if self._identity.caller.user_source != UserSource.FIXED:
+            self._presented = await self._consents.by_id(parent.consent_ids)
 
     async def resolve(self) -> VersionEntry:
         request, call, snapshot = self._request, self._call, self._identity.snapshot
@@ -55,16 +81,31 @@ class Checks:
         call.retention_seconds = version.manifest.retention_seconds
         return version
 
-    def verify(self, version: VersionEntry) -> Checked:
-        call, identity = self._call, self._identity
+    async def verify(self, version: VersionEntry, already_passed: Collection[str] = ()) -> Checked:
+        """`already_passed` names the rules that have counted, charged or approved the same action."""
+        runtime, call, identity, manifest = self._runtime, self._call, self._identity, version.manifest
         with call.stage("validate_input"):
-            given = self._validate_input(version.manifest)
+            given = self._validate_input(manifest)
         with call.stage("check_consent"):
-            _check_consent(version.manifest)
+            if self._unproven:
+                raise consent_required(self._unproven, identity.caller.name, manifest.consents)
+            permits = await self._consents.check(self._presented, manifest.consents)
+            call.consent_ids = [permit.id for permit in permits]
+        with call.stage("check_rules"):
+            rulings = await apply_rules(runtime, identity, call, version, given, permits)
+            self.rulings = [ruling for ruling in rulings if ruling.policy.name not in already_passed]
         with call.stage("check_destination"):
             job = Job(given, call.context(), self._sensitive)
             reach = reach_of(identity.snapshot, None if self._request.dry_run else identity.caller, version)
-            return Checked(identity, version, job, prepare_runner(version.manifest, job, reach))
+            runner = prepare_runner(manifest, job, reach)
+        if self.rulings:
+            with call.stage("check_limits"):
+                await count_rates(runtime, call, self.rulings, dry_run=self._request.dry_run)
+        return Checked(identity, version, job, runner)
+
+    @property
+    def holding_rules(self) -> list[Policy]:
+        return [ruling.policy for ruling in self.rulings if ruling.holds_the_call]
 
     def _validate_input(self, manifest: Manifest) -> dict[str, Any]:
         given = parse_request_body(self._request.body, settings.LIMITS.nesting)
@@ -80,17 +121,6 @@ class Checks:
         return given
 
 
-def _check_consent(manifest: Manifest) -> None:
-    # A mock reads nobody's data. Anything else that needs a consent is refused, as none can be presented.
-    if manifest.consents and manifest.execution.method != "mock":
-        raise SkillwardError(
-            Code.CONSENT_REQUIRED,
-            msg("This skill needs the user's consent to: {scopes}.", scopes=", ".join(manifest.consents)),
-            msg("Tell the user that it cannot be used: this server has no way to record their consent."),
-            details=[{"scope": scope} for scope in manifest.consents],
-        )
-
-
 def reach_of(snapshot: Snapshot, caller: Caller | None, version: VersionEntry) -> Reach:
     """With no caller nothing will be sent, so it does not matter who the destination's developers are."""
     if caller and version.status == Status.DEV and not caller.is_admin:
@@ -98,8 +128,8 @@ def reach_of(snapshot: Snapshot, caller: Caller | None, version: VersionEntry) -
     return Reach(snapshot.destinations)
 
 
-def check_again(snapshot: Snapshot, call: LiveCall, job: Job) -> Checked:
-    """Key, grant, status, kill switch and destination may all have changed while the call waited."""
+async def check_again(runtime: Runtime, snapshot: Snapshot, call: LiveCall, job: Job) -> Checked:
+    """Key, grant, status, kill switch, consent and destination may all have changed while the call waited."""
     caller = snapshot.callers.get(call.agent_id or 0)
     key = snapshot.keys_by_id.get(call.key_id or 0)
     if caller is None or (call.key_id and not (key and key.is_valid_at(now()))):
@@ -114,6 +144,8 @@ def check_again(snapshot: Snapshot, call: LiveCall, job: Job) -> Checked:
         cause = msg("The version was replaced or withdrawn while this call waited.")
         raise SkillwardError(Code.STALE, cause, msg("Read the skill's contract again, then call it again."))
     refuse_if_inactive(skill, version)
+    identity = Identity(snapshot, caller, call.key_id)
+    await consents_of(runtime, identity).check_again(call.consent_ids, version.manifest.consents)
     redact(job.input, version.manifest.input_schema, job.sensitive)
     runner = prepare_runner(version.manifest, job, reach_of(snapshot, caller, version))
-    return Checked(Identity(snapshot, caller, call.key_id), version, job, runner)
+    return Checked(identity, version, job, runner)

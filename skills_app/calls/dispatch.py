@@ -14,9 +14,10 @@ from uuid import UUID
 
 from django.conf import settings
 
-from skills_app.calls.execution import execute
+from skills_app.calls.cancelling import input_erased
+from skills_app.calls.execution import execute, record_ending
 from skills_app.calls.failures import DATABASE_AWAY, patiently, unexpected
-from skills_app.calls.live import now
+from skills_app.calls.live import Ending, now
 from skills_app.calls.queue import Offer
 from skills_app.calls.records import claim_calls
 from skills_app.calls.runtime import Runtime
@@ -116,6 +117,9 @@ class Dispatcher:
         async with held:
             if claimed := await patiently(partial(runtime.journal.write, claim_calls, UUID(offer.call_id))):
                 call, sealed = claimed
-                call.note("claim", "ok", (now() - call.created_at).total_seconds())
+                call.note("claim", "ok", (now() - call.released_at).total_seconds())
+                if sealed is None:
+                    await record_ending(runtime, call, Ending.plain(input_erased().as_body()))
+                    return
                 job = Job(json.loads(unseal(sealed)), call.context(), Secrets())
                 await asyncio.wait([runtime.leases.hold(call, execute(runtime, call, job, ticket=ticket))])

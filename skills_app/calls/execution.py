@@ -40,6 +40,10 @@ async def execute(
     for parent in parents:
         ending = parent.masked(ending)
     call.consumed_resources = job.sensitive.scrub(job.credentials.scrub(job.consumed_resources))
+    return await record_ending(runtime, call, ending)
+
+
+async def record_ending(runtime: Runtime, call: LiveCall, ending: Ending) -> Ending | None:
     call.note("record", "ok")
     call.end(ending.outcome)
     # The outcome exists only here, so it is worth waiting out an outage of the database.

@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from skills_app.calls.acceptance import Acceptance, accept_calls
+from skills_app.calls.budgets import charges_for
 from skills_app.calls.checks import Checked, Checks
 from skills_app.calls.failures import LeaseLostError, patiently
 from skills_app.calls.intake import CallRequest, new_call
-from skills_app.calls.live import Ending, LiveCall
+from skills_app.calls.live import Ending, LiveCall, now
 from skills_app.calls.payloads import accepted_payload, unqueued_payload
 from skills_app.calls.records import insert_calls, next_lease
+from skills_app.calls.refusals import cannot_wait
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot import VersionEntry
 from skills_app.calls.stand_ins import stand_in
@@ -99,21 +102,36 @@ class _FallbackCall:
             call.retention_seconds = min(call.retention_seconds, self._parent.retention_seconds)
             with call.stage("check_review"):
                 self._check_review(version)
-            checked = checks.verify(version)
+            await patiently(partial(checks.inherit_consent, self._parent))
+            checked = await patiently(partial(checks.verify, version, self._passed_by_parents()))
+            await self._accept(checks, checked)
         except SkillwardError as refusal:
             call.end(outcome := refusal.as_body())
-            await self._record(unqueued_payload(call, self._masked(checks.redacted), outcome))
+            payload = unqueued_payload(call, self._masked(checks.redacted), outcome)
+            await patiently(partial(runtime.journal.write, insert_calls, (call, payload)))
             return Ending.plain(outcome)
-        call.state, call.lease_until = CallState.RUNNING.value, next_lease()
-        call.note("accept", "ok")
-        await self._record(accepted_payload(call, checked.job.input, self._masked(checks.redacted)))
         work = execute(runtime, call, checked.job, admitted=checked, parents=self._chain)
         if ending := await runtime.leases.hold(call, work):
             return ending
         raise LeaseLostError
 
-    async def _record(self, payload: dict[str, Any]) -> None:
-        await patiently(partial(self._runtime.journal.write, insert_calls, (self._call, payload)))
+    def _passed_by_parents(self) -> set[str]:
+        """A call and its fallbacks are one action, which one rule counts, charges or holds once."""
+        return {name for parent in self._chain for name in parent.call.rules}
+
+    async def _accept(self, checks: Checks, checked: Checked) -> None:
+        call = self._call
+        if checks.holding_rules:
+            raise cannot_wait(checks.holding_rules[0])
+        call.state, call.lease_until = CallState.RUNNING.value, next_lease()
+        call.note("accept", "ok")
+        payload = accepted_payload(call, checked.job.input, self._masked(checks.redacted))
+        acceptance = Acceptance(call, payload, None, charges_for(call, checks.rulings, now()))
+        refusal = await patiently(partial(self._runtime.journal.write, accept_calls, acceptance))
+        if isinstance(refusal, SkillwardError):
+            call.audit_trail.pop()
+            call.note("check_budgets", "failed")
+            raise refusal
 
     def _check_review(self, version: VersionEntry) -> None:
         for reviewed in (parent.checked.version for parent in self._chain):

@@ -1,18 +1,20 @@
 """One call for each Idempotency-Key. A key is taken in the transaction that accepts its call."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 from uuid import UUID
 
 from django.conf import settings
 
 from skills_app.calls.intake import CallRequest
-from skills_app.calls.live import LiveCall, now
-from skills_app.calls.records import Stored, insert_calls, read_calls
+from skills_app.calls.live import now
+from skills_app.calls.records import Stored, read_calls
 from skills_app.contracts.jsontext import parse_request_body
 from skills_app.errors import Code, SkillwardError
-from skills_app.infra.encryption import keyed_hash
-from skills_app.infra.rows import Row, insert_rows
+from skills_app.infra.encryption import is_signed, sign
+from skills_app.infra.rows import insert_rows
 from skills_app.messages import msg
 from skills_app.models import IdempotencyKey
 
@@ -23,16 +25,11 @@ KEY_LIFE = timedelta(hours=24)
 class KeyClaim:
     agent_id: int
     key: str
+    # The skill, user and input, which a retry must match.
+    action: tuple[str, str, Any]
     fingerprint: str
     # An earlier call that no longer holds the key, and whose row must make way.
     released_by: UUID | None = None
-
-
-@dataclass(frozen=True)
-class Acceptance:
-    call: LiveCall
-    payload: Row
-    key: KeyClaim | None
 
 
 def claim_for(agent_id: int, request: CallRequest) -> KeyClaim | None:
@@ -43,7 +40,8 @@ def claim_for(agent_id: int, request: CallRequest) -> KeyClaim | None:
         given = parse_request_body(request.body, settings.LIMITS.nesting)
     except SkillwardError:
         return None  # Validation will refuse it.
-    return KeyClaim(agent_id, request.idempotency_key, keyed_hash(request.name, request.user_id, given))
+    action = request.name, request.user_id, given
+    return KeyClaim(agent_id, request.idempotency_key, action, sign("hash", *action))
 
 
 def find_holder(claim: KeyClaim) -> Stored | None:
@@ -53,7 +51,7 @@ def find_holder(claim: KeyClaim) -> Stored | None:
         stored = read_calls([call_id])[call_id]
         if stored.call.ended_at and (not stored.call.ran or stored.call.ended_at + KEY_LIFE <= now()):
             claim.released_by = call_id
-        elif fingerprint == claim.fingerprint:
+        elif is_signed(fingerprint, "hash", *claim.action):
             return stored
         else:
             raise SkillwardError(
@@ -64,19 +62,16 @@ def find_holder(claim: KeyClaim) -> Stored | None:
     return None
 
 
-def accept_calls(acceptances: list[Acceptance]) -> list[bool]:
-    """False where another call has taken the key."""
-    holders = _take_keys({each.call.id: each.key for each in acceptances if each.key})
-    accepted = [each.key is None or each.call.id in holders for each in acceptances]
-    insert_calls([(each.call, each.payload) for each, won in zip(acceptances, accepted, strict=True) if won])
-    return accepted
+def release_keys(call_ids: Collection[UUID]) -> None:
+    if call_ids:
+        IdempotencyKey.objects.filter(call_id__in=call_ids).delete()
 
 
-def _take_keys(claims: dict[UUID, KeyClaim]) -> set[UUID]:
+def take_keys(claims: dict[UUID, KeyClaim]) -> set[UUID]:
+    """Returns the calls that hold theirs."""
     if not claims:
         return set()
-    if released := [claim.released_by for claim in claims.values() if claim.released_by]:
-        IdempotencyKey.objects.filter(call_id__in=released).delete()
+    release_keys([claim.released_by for claim in claims.values() if claim.released_by])
     expiry = now() + KEY_LIFE
     # In one order, so that two processes cannot each wait for a key that the other has.
     in_order = sorted(claims.items(), key=lambda item: (item[1].agent_id, item[1].key))

@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from policies.keys import hash_key
+from skills_app.calls.consents import Consents, UnprovenUserError, consent_required
 from skills_app.calls.failures import unauthenticated
 from skills_app.calls.live import LiveCall, now
-from skills_app.calls.routing import Audience, is_internal
+from skills_app.calls.recall import read_profile, recall
+from skills_app.calls.routing import Audience
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot import Caller, KeyEntry, Snapshot
 from skills_app.errors import SkillwardError
@@ -23,6 +25,7 @@ class CallRequest:
     body: bytes = b"{}"
     context_id: str = ""
     user_id: str = ""
+    consent_token: str = field(default="", repr=False)
     dry_run: bool = False
     respond_async: bool = False
     idempotency_key: str = ""
@@ -61,7 +64,24 @@ async def audience_for(runtime: Runtime, identity: Identity, user_id: str, name:
     skills = identity.snapshot.skills
     considered = skills.values() if name is None else [skills[name]] if name in skills else []
     matters = bool(user_id) and any(skill.staging for skill in considered)
-    return Audience(identity.caller, user_id, matters and await runtime.database.run(is_internal, user_id))
+    internal = matters and (await recall(runtime.database, identity.snapshot, read_profile, user_id))["internal"]
+    return Audience(identity.caller, user_id, internal)
+
+
+def consents_of(runtime: Runtime, identity: Identity) -> Consents:
+    return Consents(runtime.database, identity.snapshot, identity.caller)
+
+
+async def user_for_reading(runtime: Runtime, identity: Identity, named: str, token: str) -> str:
+    """Whom a request that makes no call is for, by the same rules as a call."""
+    consents = consents_of(runtime, identity)
+    try:
+        user_id, permits = await consents.identify(named, token)
+    except UnprovenUserError as error:
+        raise consent_required(str(error), identity.caller.name, ()) from None
+    if permits:
+        await consents.check(permits, ())
+    return user_id
 
 
 def new_call(request: CallRequest) -> LiveCall:

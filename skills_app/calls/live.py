@@ -60,6 +60,11 @@ class LiveCall:
     period: int = 0
     repeatable: bool = False
     retention_seconds: int = parse_duration(DEFAULT_RETENTION)
+    consent_ids: list[str] = field(default_factory=list)
+    rules: dict[str, str] = field(default_factory=dict)
+    provided: dict[str, Any] = field(default_factory=dict)
+    decided_at: datetime | None = None
+    decided_by: str = ""
     attempt: int = 0
     lease_until: datetime | None = None
     created_at: datetime = field(default_factory=now)
@@ -75,6 +80,13 @@ class LiveCall:
     fallback: dict[str, str] = field(default_factory=dict)
     cache_key: str | None = None
     settlement: str = ""
+    input_hash: str = ""
+    outcome_hash: str = ""
+
+    @property
+    def released_at(self) -> datetime:
+        """Waiting for a person is no part of a call's duration, or of its time in the queue."""
+        return self.decided_at or self.created_at
 
     def columns(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names or COLUMNS}
@@ -93,14 +105,15 @@ class LiveCall:
         self.duration_ms = self._elapsed_ms(self.ended_at)
 
     def _elapsed_ms(self, until: datetime) -> int:
-        return max(round((until - self.created_at).total_seconds() * 1000), 0)
+        return max(round((until - self.released_at).total_seconds() * 1000), 0)
 
-    def context(self) -> dict[str, str | None]:
+    def context(self) -> dict[str, Any]:
         return {
             "user_id": self.user_id or None,
             "agent": self.agent_name,
             "context_id": self.context_id,
             "call_id": str(self.id),
+            "policy_rules": self.provided,
         }
 
     def reply(self, outcome: Outcome, **extra: Any) -> dict[str, Any]:
@@ -130,8 +143,7 @@ class LiveCall:
         }
 
     def pending_reply(self) -> dict[str, Any]:
-        state = CallState.QUEUED if self.state == CallState.QUEUED else CallState.RUNNING
-        return self.reply(success(None, 202), state=state.value)
+        return self.reply(success(None, 202), state=CallState.RUNNING.value if self.ended_at else self.state)
 
     def error_reply(self, error: SkillwardError) -> dict[str, Any]:
         return self.reply(error.as_body())

@@ -1,5 +1,6 @@
 """The call path's reads and writes. Each write takes a whole group from the journal."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from statistics import fmean, median
@@ -10,15 +11,17 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import QuerySet
 
+from skills_app.calls.budgets import is_refundable, refund
 from skills_app.calls.live import COLUMNS, LiveCall, Outcome, now
 from skills_app.calls.payloads import ended_payload, stored_outcome
+from skills_app.infra.encryption import sign
 from skills_app.infra.rows import Row, insert_rows, update_rows
 from skills_app.models import Call, CallKind, CallPayload, CallState
 
 OUTCOME_COLUMNS = (
     *("state", "lease_until", "ended_at", "status_code", "error_code"),
     *("duration_ms", "retry_count", "consumed_resources", "audit_trail"),
-    *("ran", "fallback", "cache_key", "retention_seconds"),
+    *("ran", "fallback", "cache_key", "retention_seconds", "outcome_hash"),
 )
 _CALLS_IN_AN_ESTIMATE = 50
 
@@ -37,13 +40,13 @@ def next_lease() -> datetime:
 
 
 def insert_calls(items: list[tuple[LiveCall, Row]]) -> list[None]:
-    insert_rows(Call, [call.columns() for call, _ in items])
+    insert_rows(Call, [call.columns() | {"mark": sign("mark", call.id)} for call, _ in items])
     insert_rows(CallPayload, [payload for _, payload in items])
     return [None] * len(items)
 
 
-def claim_calls(call_ids: list[UUID]) -> list[tuple[LiveCall, str] | None]:
-    """Each call with its sealed input, or None where it was not waiting: a message may come twice."""
+def claim_calls(call_ids: list[UUID]) -> list[tuple[LiveCall, str | None] | None]:
+    """Each call with its sealed input, unless erased. None where it was not waiting: a message may come twice."""
     rows = Call.objects.filter(pk__in=call_ids).order_by().values(*COLUMNS, "payload__sealed")
     found = {row["id"]: (row.pop("payload__sealed"), LiveCall(**row)) for row in map(dict, rows)}
     lease = next_lease()
@@ -88,10 +91,16 @@ def give_up_leases(calls: list[LiveCall]) -> list[bool]:
     return _update_held(calls, lease_until=now())
 
 
+def _refund_unrun(calls: Iterable[LiveCall]) -> None:
+    if unrun := [call.id for call in calls if is_refundable(call)]:
+        refund(unrun)
+
+
 def finish_calls(items: list[tuple[LiveCall, Row]]) -> list[bool]:
     rows = [call.columns("id", "attempt", *OUTCOME_COLUMNS) for call, _ in items]
     held = _update_running(rows)
     update_rows(CallPayload, [payload for call, payload in items if call.id in held], match=("call_id",))
+    _refund_unrun(call for call, _ in items if call.id in held)
     return [call.id in held for call, _ in items]
 
 
@@ -99,10 +108,12 @@ def end_unheld(call: LiveCall, outcome: Outcome, unchanged: QuerySet[Call]) -> S
     """Ends a call that no worker holds, on condition that it is still among `unchanged`."""
     call.ran = call.sent_at is not None
     call.end(outcome)
+    payload = ended_payload(call, outcome, outcome)
     with transaction.atomic():
         if not unchanged.filter(pk=call.id).update(**call.columns("attempt", *OUTCOME_COLUMNS)):
             return None
-        CallPayload.objects.filter(pk=call.id).update(**ended_payload(call, outcome, outcome))
+        CallPayload.objects.filter(pk=call.id).update(**payload)
+        _refund_unrun([call])
     return Stored(call, outcome)
 
 

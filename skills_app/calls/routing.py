@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from policies.models import EndUser
 from policies.roles import Right
 from skills_app.calls.snapshot import Caller, SkillEntry, Snapshot, VersionEntry
 from skills_app.contracts.buckets import is_covered
@@ -20,10 +19,6 @@ class Audience:
     @property
     def bucketed_as(self) -> str:
         return self.user_id or self.caller.name
-
-
-def is_internal(user_id: str) -> bool:
-    return EndUser.objects.filter(user_id=user_id, internal=True).exists()
 
 
 def routed_version(skill: SkillEntry, audience: Audience) -> VersionEntry | None:

@@ -17,6 +17,7 @@ from skills_app.calls.queue import CallQueue
 from skills_app.calls.records import prove_writable
 from skills_app.calls.shares import Backlog, Places
 from skills_app.calls.slots import Slots
+from skills_app.calls.snapshot import Snapshot
 from skills_app.calls.waiters import Waiters
 from skills_app.infra.database import Database
 from skills_app.infra.outbound import Outbound
@@ -118,3 +119,9 @@ def current_runtime() -> Runtime:
     if _started is None:
         raise RuntimeError("This process runs no calls. Start it with skillward up, serve or worker.")
     return _started
+
+
+def current_snapshot() -> Snapshot:
+    """For code on other threads."""
+    runtime = current_runtime()
+    return runtime.submit(runtime.catalog.current()).result()

@@ -7,9 +7,14 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
-from policies.models import Account, ApiKey, Destination
+from django.db import OperationalError
+
+from policies.models import Account, ApiKey, Destination, Rule, UserSource
 from policies.roles import Right, Role
+from policies.rules import Policy, Rulebook
+from skills_app.contracts.durations import parse_duration
 from skills_app.contracts.manifest import Manifest
+from skills_app.infra.encryption import key_fingerprint
 from skills_app.models import AccountGrant, GroupGrant, Installation, Skill, Status, Version
 from skills_app.runners.targets import Destinations
 
@@ -20,6 +25,9 @@ class Caller:
     name: str
     is_admin: bool
     group_ids: frozenset[int]
+    group_names: tuple[str, ...] = ()
+    user_source: str = UserSource.HEADER.value
+    user_id: str = ""
 
 
 @dataclass(frozen=True)
@@ -102,11 +110,15 @@ class SkillEntry:
 class Snapshot:
     revision: int = -1
     access_revision: int = -1
+    rules_revision: int = -1
     callers: dict[int, Caller] = field(default_factory=dict)
     keys_by_hash: dict[str, KeyEntry] = field(default_factory=dict)
     keys_by_id: dict[int, KeyEntry] = field(default_factory=dict)
     destinations: Destinations = field(default_factory=Destinations)
     skills: dict[str, SkillEntry] = field(default_factory=dict)
+    rulebook: Rulebook = field(default_factory=Rulebook)
+    # What calls have read beside it. Each new snapshot starts with none.
+    recalled: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def version(self, name: str, number: str) -> VersionEntry | None:
         return self.skills[name].versions.get(number) if name in self.skills else None
@@ -114,22 +126,33 @@ class Snapshot:
 
 def refreshed(old: Snapshot) -> Snapshot:
     """Reads only what changed since `old`. The revision is read first, so a racing change is read again next time."""
-    revision, access_revision = Installation.objects.values_list("revision", "access_revision").get()
+    installation = Installation.objects.values_list("revision", "access_revision", "rules_revision", "key_fingerprint")
+    revision, access_revision, rules_revision, fingerprint = installation.get()
+    if fingerprint != key_fingerprint():
+        raise OperationalError("Its secret key has been rotated. Start this process again with the new one.")
     if revision == old.revision:
         return old
     if revision < old.revision:
         old = Snapshot()  # The database was restored.
     new = replace(old, revision=revision, access_revision=access_revision, skills=_skills(old))
+    if rules_revision != old.rules_revision:
+        rulebook = Rulebook(compile_rule(rule.pk, rule.document) for rule in Rule.objects.all())
+        new = replace(new, rules_revision=rules_revision, rulebook=rulebook)
     return new if access_revision == old.access_revision else _with_access(new)
+
+
+def compile_rule(rule_id: int, document: dict[str, Any]) -> Policy:
+    return Policy(rule_id, document, parse_duration(document["limit"]["window"]) if "limit" in document else 0)
 
 
 def _with_access(snapshot: Snapshot) -> Snapshot:
     groups: defaultdict[int, dict[str, int]] = defaultdict(dict)
     for account_id, name, group_id in Account.groups.through.objects.values_list("account", "group__name", "group"):
         groups[account_id][name] = group_id
+    accounts = Account.objects.filter(is_active=True).values_list("pk", "name", "user_source", "user_id")
     callers = {
-        pk: Caller(pk, name, Role.ADMIN in groups[pk], frozenset(groups[pk].values()))
-        for pk, name in Account.objects.filter(is_active=True).values_list("pk", "name")
+        pk: Caller(pk, name, Role.ADMIN in groups[pk], frozenset(groups[pk].values()), tuple(groups[pk]), *user)
+        for pk, name, *user in accounts
     }
     keys = {
         key.hash: KeyEntry(key.pk, callers[key.account_id], key.expires_at)

@@ -7,7 +7,7 @@ from skills_app.calls.live import LiveCall, Outcome, now, success, timestamp
 from skills_app.calls.records import Stored, read_calls
 from skills_app.contracts.manifest import Manifest
 from skills_app.infra.database import Database
-from skills_app.infra.encryption import keyed_hash
+from skills_app.infra.encryption import sign
 from skills_app.models import Call
 
 LONGEST_CACHED = timedelta(days=1)
@@ -16,7 +16,7 @@ LONGEST_CACHED = timedelta(days=1)
 def cache_key(call: LiveCall, manifest: Manifest, given: dict[str, Any]) -> str | None:
     if manifest.execution.fallback_strategy != "return_cached" or not manifest.execution.read_only:
         return None
-    return keyed_hash(call.digest, call.agent_id, call.user_id, given)
+    return sign("cache", call.digest, call.agent_id, call.user_id, given)
 
 
 async def stand_in(database: Database, call: LiveCall, manifest: Manifest, given: dict[str, Any]) -> Outcome | None:

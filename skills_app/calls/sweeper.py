@@ -11,6 +11,8 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import F, Q
 
+from skills_app.calls.approvals import never_decided
+from skills_app.calls.budgets import erase_old_windows
 from skills_app.calls.failures import outcome_unknown, unavailable
 from skills_app.calls.idempotency import erase_keys
 from skills_app.calls.live import COLUMNS, LiveCall, now
@@ -38,6 +40,7 @@ async def sweep(runtime: Runtime) -> None:
         runtime.queue.offer(offer)
     await runtime.database.run(_erase_payloads, now())
     await runtime.database.run(erase_keys, now(), _ROWS_A_SWEEP)
+    await runtime.database.run(erase_old_windows, now(), _ROWS_A_SWEEP)
 
 
 def _take_back_calls(at: datetime) -> list[Stored]:
@@ -59,7 +62,8 @@ def _take_back_calls(at: datetime) -> list[Stored]:
 
 
 def _may_wait_on(at: datetime) -> Q:
-    return Q(state=CallState.QUEUED, created_at__gte=at - timedelta(seconds=settings.QUEUE_SECONDS))
+    earliest = at - timedelta(seconds=settings.QUEUE_SECONDS)
+    return Q(state=CallState.QUEUED) & (Q(created_at__gte=earliest) | Q(decided_at__gte=earliest))
 
 
 def _still_queued(at: datetime) -> list[Offer]:
@@ -75,9 +79,12 @@ def _still_queued(at: datetime) -> list[Offer]:
 
 
 def _reason_to_end(call: LiveCall, at: datetime) -> SkillwardError | None:
+    if call.state == CallState.AWAITING_APPROVAL:
+        call.note("approval", "failed", (at - call.created_at).total_seconds())
+        return never_decided()
     if call.sent_at and not call.repeatable:
         return outcome_unknown(msg("The worker was lost after it had begun to send this call."))
-    waited_too_long = at - call.created_at > timedelta(seconds=settings.QUEUE_SECONDS)
+    waited_too_long = at - call.released_at > timedelta(seconds=settings.QUEUE_SECONDS)
     # A fallback is not run again by itself: its parent is, or is in doubt with it.
     if call.parent_id or call.attempt >= MOST_WORKERS_LOST or (waited_too_long and call.attempt):
         cause = msg("The workers that ran this call were lost before it ended.")

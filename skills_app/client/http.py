@@ -1,7 +1,7 @@
 import http.client
 import json
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -52,6 +52,8 @@ class Client:
             raise UnreachableError("the key or a header holds a line break") from None
         finally:
             connection.close()
+        if reply.headers.get_content_disposition() == "attachment":
+            return Response(reply.status, content)
         try:
             return Response(reply.status, json.loads(content) if content else None)
         except ValueError:
@@ -70,9 +72,18 @@ class Client:
         body += f"--{boundary}--\r\n".encode()
         return self.send("POST", "/api/v1/skills", body, {"Content-Type": f"multipart/form-data; boundary={boundary}"})
 
-    def call(self, name: str, version: str | None, given: bytes, headers: Mapping[str, str]) -> Response:
+    def call(
+        self,
+        name: str,
+        version: str | None,
+        given: bytes,
+        headers: Mapping[str, str],
+        when_held: Callable[[], None] | None = None,
+    ) -> Response:
         """Waits for the call to end, however long that takes."""
         response = self.send("POST", route("skills", name, *filter(None, [version])), given, headers)
+        if when_held and response.status == 202 and response.body["execution_metadata"]["state"] == "awaiting_approval":
+            when_held()
         while response.status == 202:
             response = self.send("GET", route("calls", response.body["execution_metadata"]["call_id"]) + "?wait=30")
         return response

@@ -51,7 +51,7 @@ def read_document(source: SourceFile, limits: Limits) -> Document:
     try:
         if len(source.content) > limits.manifest_bytes:
             cause = msg("The file is larger than the limit of {limit:,} bytes.", limit=limits.manifest_bytes)
-            raise _refusal(source, "too_large", None, cause, msg("Shorten it, or split the skill in two."))
+            raise _refusal(source, "too_large", None, cause, msg("Shorten it, or split it in two."))
         return _read_json(source, limits) if source.name.lower().endswith(".json") else _read_yaml(source, limits)
     except JsonError as error:
         code = "too_large" if isinstance(error, TooDeepError) else "bad_json"
@@ -104,7 +104,7 @@ def _syntax_error(source: SourceFile, error: yaml.MarkedYAMLError) -> ManifestEr
     if "\t" in text:
         fix = msg("Indent with spaces: YAML does not allow tabs there.")
     elif text.startswith("```"):
-        fix = msg("Remove the ``` lines, which are Markdown's and not part of the manifest.")
+        fix = msg("Remove the ``` lines, which are Markdown's and not part of the file.")
     elif re.match(r"[\s\w-]*：", text):
         fix = msg('Write ": " after the key in place of the full-width colon "：".')
     elif re.search("[\u00a0\u3000]", text):
@@ -131,7 +131,7 @@ class _Builder:
                 following = self._node(next(self.events), ())
                 if value is not None and following is not None:
                     cause = msg("The file holds more than one YAML document.")
-                    raise self._refuse("bad_yaml", event, (), cause, msg("Give each manifest a file of its own."))
+                    raise self._refuse("bad_yaml", event, (), cause, msg("Give each a file of its own."))
                 value = value if following is None else following
         return value
 
@@ -211,3 +211,20 @@ def _plain_scalar(text: str) -> Any:
     if _FLOAT.fullmatch(text) and math.isfinite(float(text)):
         return float(text)
     return text
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def _represent_text(self, text: str) -> yaml.Node:
+        # PyYAML would leave bare some text that `read_document` takes for a number, such as 1e3.
+        style = '"' if not isinstance(_plain_scalar(text), str) or not text.replace("\n", "").isprintable() else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style or ("|" if "\n" in text else None))
+
+
+_Dumper.add_representer(str, _Dumper._represent_text)
+
+
+def write_yaml(value: Any) -> str:
+    return yaml.dump(value, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=math.inf)

@@ -8,7 +8,7 @@ from skills_app.contracts.endpoints import parse_endpoint
 from skills_app.contracts.findings import Finding
 from skills_app.contracts.jsontext import Path, as_text
 from skills_app.contracts.manifest import Execution, Manifest
-from skills_app.contracts.placement import CONTEXT_FIELDS, CONTROL_CHARACTER
+from skills_app.contracts.placement import CONTEXT_FIELDS, CONTROL_CHARACTER, PROVIDED
 from skills_app.contracts.schemas import properties_of, required_of
 from skills_app.messages import msg
 
@@ -96,7 +96,7 @@ def _check_bindings(at: Document, execution: Execution, inputs: set[str]) -> Ite
     sources = {f"input.{name}" for name in inputs} | {f"context.{name}" for name in CONTEXT_FIELDS}
     for place in ("path", "query", "header", "body"):
         for name, bound in execution.request.get(place, {}).items():
-            if isinstance(bound, str) and bound not in sources:
+            if isinstance(bound, str) and bound not in sources and not bound.startswith(PROVIDED):
                 cause = msg("{bound} is not a declared input or a context field.", bound=bound)
                 fix = msg("Use {{value: CONSTANT}} or one of: {sources}.", sources=", ".join(sorted(sources)))
             elif place == "header" and (name.lower() in reserved or not _HEADER_NAME.fullmatch(name)):

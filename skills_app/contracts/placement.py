@@ -12,7 +12,9 @@ from skills_app.contracts.violations import Violation, invalid_input
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 
-CONTEXT_FIELDS = ("user_id", "agent", "context_id", "call_id")
+CONTEXT_FIELDS = ("user_id", "agent", "context_id", "call_id", "policy_rules")
+# Followed by the name of one value that rules provide.
+PROVIDED = "context.policy_rules."
 CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 
 
@@ -36,12 +38,13 @@ def encode_pairs(values: dict[str, Any], *, form: bool = False) -> str:
     return urlencode(pairs) if form else urlencode(pairs, quote_via=quote)
 
 
-def place_input(execution: Execution, given: dict[str, Any], context: dict[str, str | None]) -> Placement:
+def place_input(execution: Execution, given: dict[str, Any], context: dict[str, Any]) -> Placement:
     in_endpoint = {part.value: part.place for part in parse_endpoint(execution.endpoint) if part.kind == "input"}
     bindings = {place: execution.request.get(place, {}) for place in ("query", "header", "body")}
     bindings["path"] = {name: f"input.{name}" for name in in_endpoint} | execution.request.get("path", {})
     sources = {f"input.{name}": value for name, value in given.items()}
     sources |= {f"context.{name}": value for name, value in context.items() if value is not None}
+    sources |= {PROVIDED + name: value for name, value in context["policy_rules"].items()}
 
     placed: dict[str, dict[str, Any]] = {place: {} for place in bindings}
     unplaced = dict(given)

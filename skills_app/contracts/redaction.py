@@ -99,6 +99,14 @@ def redact(value: Any, schema: Schema | None, found: Secrets) -> Any:
     return _redact(value, marked, marked.at() if marked else [], False, found)
 
 
+def credentials_among(given: Any, sensitive: Secrets) -> Secrets:
+    """Those that are masked even in a caller's own result: named as a credential, and too long to be a word."""
+    named = Secrets()
+    if sensitive.values:
+        redact(given, None, named)
+    return Secrets(value for value in named.values & sensitive.values if len(value) >= _SHORTEST_IN_KEYS)
+
+
 def _redact(value: Any, schema: Schema | None, nodes: list[Node], under_credential: bool, found: Secrets) -> Any:
     if nodes:
         marks = [node["x-sensitive"] for node in nodes if "x-sensitive" in node]

@@ -3,12 +3,16 @@
 import json
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import QuerySet, TextField
+from django.db.models.functions import Cast
 from django.utils import timezone
 
 from policies.models import Account
 from policies.roles import Power
-from skills_app.models import Call, CallPayload, Skill
+from skills_app.contracts.jsontext import to_json
+from skills_app.contracts.redaction import Secrets, redact
+from skills_app.infra.encryption import unseal
+from skills_app.models import Call, CallPayload, Skill, Version
 from skills_app.rights import may_release
 
 
@@ -20,7 +24,12 @@ def may_read_payload(account: Account, call: Call) -> bool:
     return account.may(Power.READ_PAYLOADS) or call.agent_id == account.pk
 
 
-def may_settle(account: Account, call: Call) -> bool:
+def is_own_call(account: Account, call: Call) -> bool:
+    return call.agent_id == account.pk or (bool(call.user_id) and call.user_id == account.user_id)
+
+
+def may_decide(account: Account, call: Call) -> bool:
+    """Approve, reject or settle."""
     if account.may(Power.STOP_ANY_SKILL):
         return True
     return any(may_release(account, skill) for skill in Skill.objects.filter(name=call.skill_name))
@@ -28,14 +37,34 @@ def may_settle(account: Account, call: Call) -> bool:
 
 def visible_payload(account: Account, call: Call) -> dict[str, Any] | None:
     """The redacted input and outcome. None when the account may not read them, or they are no longer kept."""
-    # Nobody could find out whether a call took effect without knowing what it asked for. Such a call has no output.
-    may_read = may_read_payload(account, call) or (call.is_unsettled and may_settle(account, call))
+    # Nobody could decide or settle a call without knowing what it asked for. Such a call has no output.
+    may_read = may_read_payload(account, call) or (
+        (call.is_unsettled or call.is_awaiting) and may_decide(account, call)
+    )
     try:
         payload = call.payload if may_read else None
     except CallPayload.DoesNotExist:
         return None
+    if payload and call.is_awaiting and not payload.input:
+        return _from_working_copy(call, payload.sealed)
     if payload is None or not (payload.input or payload.outcome):
         return None
     if payload.erase_at and payload.erase_at <= timezone.now():
         return None
     return {"input": json.loads(payload.input or "null"), "outcome": json.loads(payload.outcome or "null")}
+
+
+def _from_working_copy(call: Call, sealed: str) -> dict[str, Any] | None:
+    """For a skill that retains nothing."""
+    version, hidden = Version.objects.filter(skill__name=call.skill_name, digest=call.digest).first(), Secrets()
+    if version is None:
+        return None
+    return {
+        "input": hidden.scrub(redact(json.loads(unseal(sealed)), version.manifest.input_schema, hidden)),
+        "outcome": None,
+    }
+
+
+def judged_by(calls: QuerySet[Call], rule: str) -> QuerySet[Call]:
+    """As text, since SQLite cannot look for a JSON key that is not ASCII."""
+    return calls.alias(rules_text=Cast("rules", TextField())).filter(rules_text__contains=f"{to_json(rule)}:")

@@ -5,7 +5,8 @@ from datetime import datetime
 from functools import cached_property
 
 from policies.models import Account
-from skills_app.calls.routing import Audience, is_internal, routed_version
+from skills_app.calls.recall import read_profile
+from skills_app.calls.routing import Audience, routed_version
 from skills_app.calls.snapshot import Caller, Snapshot
 from skills_app.contracts.buckets import BUCKETS, bucket
 from skills_app.contracts.comparison import Measure, compare
@@ -84,7 +85,7 @@ def explain_route(snapshot: Snapshot, skill: Skill, user_id: str, agent: Account
         return msg("Nobody gets any version: the skill is switched off.")
     if agent and not (caller and entry.is_open_to(caller)):
         return msg("{agent} may not call this skill, so its users get no version.", agent=agent.name)
-    audience = Audience(caller or _NO_AGENT, user_id, is_internal(user_id))
+    audience = Audience(caller or _NO_AGENT, user_id, read_profile(user_id)["internal"])
     version, who = routed_version(entry, audience), audience.bucketed_as
     if version and version is entry.staging:
         is_tester = user_id in entry.tester_users or audience.caller.name in entry.tester_agents

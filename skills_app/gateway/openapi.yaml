@@ -7,6 +7,7 @@ paths:
       security: [{key: []}]
       parameters:
         - $ref: "#/components/parameters/User"
+        - $ref: "#/components/parameters/Consent"
         - {name: tags, in: query, description: Any of these comma-separated tags., schema: {type: string}}
         - {name: status, in: query, schema: {type: string, enum: [staging, active]}}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 200}}
@@ -27,6 +28,7 @@ paths:
     parameters:
       - $ref: "#/components/parameters/Name"
       - $ref: "#/components/parameters/User"
+      - $ref: "#/components/parameters/Consent"
     get:
       operationId: read_routed_contract
       summary: Read the contract of the version that this user is routed to
@@ -77,6 +79,7 @@ paths:
       - $ref: "#/components/parameters/Name"
       - {name: version, in: path, required: true, schema: {type: string}}
       - $ref: "#/components/parameters/User"
+      - $ref: "#/components/parameters/Consent"
     get: {operationId: read_contract, summary: Read one version's contract, <<: *contract}
     post: {operationId: call_version, summary: Call one version, <<: *call}
   /calls/{id}:
@@ -123,6 +126,7 @@ paths:
 components:
   parameters:
     Name: {name: name, in: path, required: true, schema: {type: string}}
+    Consent: {name: X-User-Consent-Token, in: header, description: It names the user and their consent., schema: {type: string}}
     User: {name: X-User-ID, in: header, description: The end user., schema: {type: string, maxLength: 200}}
   responses:
     Failed:
@@ -173,8 +177,9 @@ components:
                   items:
                     type: object
                     properties: {step: {type: string}, status: {type: string}, duration_ms: {type: integer}}
-                state: {type: string, description: "On a 202: queued or running. On a cancellation: cancelled."}
+                state: {type: string, description: "On a 202: queued, running or awaiting_approval. On a cancellation: cancelled."}
                 dry_run: {type: boolean}
+                needs_approval: {type: boolean, description: On a dry run.}
                 estimate: {type: object, description: "On a dry run: duration_ms and consumed_resources."}
     CallableSkill:
       type: object

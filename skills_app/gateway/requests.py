@@ -34,6 +34,11 @@ def read_id(request: Request, header: str, limit: int = MAX_ID_LENGTH) -> str:
     return text
 
 
+def read_user(request: Request) -> tuple[str, str]:
+    """The user as named, and the consent token. Any other text is left for the token's own check to refuse."""
+    return read_id(request, "X-User-ID"), ", ".join(request.headers.getlist("x-user-consent-token")).strip()
+
+
 def read_number(request: Request, name: str, default: int, least: int, most: int) -> int:
     text = request.query_params.get(name, str(default))
     if not (text.isdecimal() and len(text) < 10 and least <= int(text) <= most):
@@ -76,7 +81,7 @@ def read_call_headers(request: Request) -> CallRequest:
     call.respond_async = "respond-async" in (preference.partition(";")[0].strip() for preference in preferences)
     try:
         call.context_id = read_id(request, "X-Skill-Context-ID")
-        call.user_id = read_id(request, "X-User-ID")
+        call.user_id, call.consent_token = read_user(request)
         call.dry_run = _is_dry_run(request)
         call.idempotency_key = _idempotency_key(request)
         if not call.context_id:

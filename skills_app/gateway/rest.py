@@ -12,14 +12,14 @@ from starlette.types import Receive, Scope, Send
 from skills_app.calls.admission import Admission, latest_reply
 from skills_app.calls.cancelling import cancel, too_late
 from skills_app.calls.failures import as_refusal
-from skills_app.calls.intake import audience_for, authenticate, new_call
+from skills_app.calls.intake import audience_for, authenticate, new_call, user_for_reading
 from skills_app.calls.live import LiveCall, success
 from skills_app.calls.records import Stored, read_calls
 from skills_app.calls.routing import resolve_version
 from skills_app.calls.runtime import current_runtime
 from skills_app.discovery import skills as discovery
 from skills_app.errors import Code, SkillwardError
-from skills_app.gateway.requests import closing_headers, read_body, read_call_headers, read_id, read_key, read_number
+from skills_app.gateway.requests import closing_headers, read_body, read_call_headers, read_key, read_number, read_user
 from skills_app.gateway.responses import envelope_response, json_response
 from skills_app.messages import msg
 
@@ -93,14 +93,15 @@ async def list_skills(request: Request) -> Response:
         limit=read_number(request, "limit", discovery.DEFAULT_LIMIT, 1, discovery.MAX_LIMIT),
         cursor=parameters.get("cursor", ""),
     )
-    audience = await audience_for(runtime, identity, read_id(request, "X-User-ID"))
+    audience = await audience_for(runtime, identity, await user_for_reading(runtime, identity, *read_user(request)))
     return json_response(discovery.list_skills(identity.snapshot, audience, query))
 
 
 async def read_contract(request: Request) -> Response:
     runtime, name = current_runtime(), request.path_params["name"]
     identity = await authenticate(runtime, read_key(request))
-    audience = await audience_for(runtime, identity, read_id(request, "X-User-ID"), name)
+    user_id = await user_for_reading(runtime, identity, *read_user(request))
+    audience = await audience_for(runtime, identity, user_id, name)
     version = resolve_version(identity.snapshot, audience, name, request.path_params.get("version"))
     return json_response(discovery.contract(version))
 

@@ -1,38 +1,78 @@
-"""Encryption under keys derived from the installation's secret key."""
+"""Encryption and signatures, under keys derived from the installation's secret key and from those it had before."""
 
 import base64
 import hmac
 import json
+from collections.abc import Sequence
+from datetime import datetime
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from cryptography.fernet import Fernet, MultiFernet
 from django.conf import settings
 
 
-def _derive(purpose: str, key: str | None = None) -> bytes:
-    return hmac.digest(
-        (settings.SECRET_KEY if key is None else key).encode(), f"skillward:{purpose}".encode(), "sha256"
-    )
+class RetiredKey(NamedTuple):
+    secret: str
+    # The last link of the audit chain that it sealed.
+    last_link: int
 
 
-def key_fingerprint(key: str | None = None) -> str:
-    return _derive("fingerprint", key).hex()
+# Oldest first. They are stored sealed under the present key, and read when a process starts.
+retired_keys: list[RetiredKey] = []
 
 
-def keyed_hash(*parts: Any) -> str:
-    """Of JSON values, whatever the order of their keys. Without the secret key, a guess cannot be checked."""
-    return hmac.digest(_derive("hash"), json.dumps(parts, sort_keys=True).encode(), "sha256").hex()
+def load_retired_keys(sealed: str) -> None:
+    retired_keys[:] = [RetiredKey(*key) for key in json.loads(unseal(sealed))] if sealed else []
+
+
+def seal_retired_keys(keys: Sequence[RetiredKey], new_key: str) -> str:
+    return _fernet(new_key).encrypt(json.dumps(keys).encode()).decode()
+
+
+def every_key() -> tuple[str, ...]:
+    return (settings.SECRET_KEY, *(key.secret for key in retired_keys))
 
 
 @cache
-def _cipher() -> MultiFernet:
-    return MultiFernet([Fernet(base64.urlsafe_b64encode(_derive("encryption")))])
+def _derive(purpose: str, key: str) -> bytes:
+    return hmac.digest(key.encode(), f"skillward:{purpose}".encode(), "sha256")
+
+
+def key_fingerprint(key: str | None = None) -> str:
+    return _derive("fingerprint", settings.SECRET_KEY if key is None else key).hex()
+
+
+def _as_text(value: Any) -> str:
+    return value.isoformat() if isinstance(value, datetime) else str(value)
+
+
+_canonical = json.JSONEncoder(sort_keys=True, default=_as_text).encode
+
+
+def sign(purpose: str, *parts: Any, key: str = "") -> str:
+    """A keyed hash of JSON values, whatever the order of their keys. Without the key, a guess cannot be checked."""
+    return hmac.digest(_derive(purpose, key or settings.SECRET_KEY), _canonical(parts).encode(), "sha256").hex()
+
+
+def is_signed(signature: str, purpose: str, *parts: Any) -> bool:
+    """Under the present key, or a retired one."""
+    given = signature.encode(errors="replace")
+    return any(hmac.compare_digest(given, sign(purpose, *parts, key=key).encode()) for key in every_key())
+
+
+def _fernet(key: str) -> Fernet:
+    return Fernet(base64.urlsafe_b64encode(_derive("encryption", key)))
+
+
+@cache
+def _cipher(keys: tuple[str, ...]) -> MultiFernet:
+    return MultiFernet(map(_fernet, keys))
 
 
 def seal(text: str) -> str:
-    return _cipher().encrypt(text.encode()).decode()
+    return _cipher(every_key()).encrypt(text.encode()).decode()
 
 
 def unseal(token: str) -> str:
-    return _cipher().decrypt(token).decode()
+    return _cipher(every_key()).decrypt(token).decode()

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import hashlib
 import secrets
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import redis
@@ -12,10 +13,13 @@ from redis.asyncio.retry import Retry as AsyncRetry
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from skills_app.infra.store import Rate
+
 _CHANGE_KEY = "skillward:change"
 _ENDED_CHANNEL = "skillward:ended"
 _OPTIONS: dict[str, Any] = {"decode_responses": True, "socket_timeout": 1, "socket_connect_timeout": 1}
 _IN_A_ROW, _FAILED_AT, _SLOTS = "skillward:in-a-row:", "skillward:failed-at:", "skillward:slots:"
+_RATE = "skillward:rate:"
 
 # The scripts read Redis's own clock, so the hosts' clocks need not agree.
 _NOW = "local time = redis.call('TIME') local now = time[1] * 1000 + math.floor(time[2] / 1000)"
@@ -43,6 +47,26 @@ for i, key in ipairs(KEYS) do
   redis.call('ZADD', key, now + ARGV[1], ARGV[i + 1])
   redis.call('PEXPIRE', key, ARGV[1])
 end
+"""
+# ARGV is the call, then each rate's most, window and whether it binds. A call that is sent twice counts once.
+_COUNT_CALL = f"""{_NOW}
+local waits, refused = {{}}, ARGV[1] == ''
+for i, key in ipairs(KEYS) do
+  local most = tonumber(ARGV[3 * i - 1])
+  redis.call('ZREMRANGEBYSCORE', key, '-inf', now)
+  waits[i] = 0
+  if redis.call('ZCARD', key) >= most and not redis.call('ZSCORE', key, ARGV[1]) then
+    waits[i] = redis.call('ZRANGE', key, -most, -most, 'WITHSCORES')[2] - now
+    refused = refused or ARGV[3 * i + 1] == '1'
+  end
+end
+for i, key in ipairs(KEYS) do
+  if not refused and waits[i] == 0 then
+    redis.call('ZADD', key, now + ARGV[3 * i], ARGV[1])
+    redis.call('PEXPIRE', key, ARGV[3 * i])
+  end
+end
+return waits
 """
 _FREE_SLOTS = "for _, key in ipairs(KEYS) do redis.call('ZREM', key, ARGV[1]) end"
 
@@ -121,6 +145,13 @@ class RedisStore:
 
     async def free_slots(self, holder: str, names: Collection[str]) -> None:
         await self._script(_FREE_SLOTS, [_SLOTS + name for name in names], holder)
+
+    async def count_call(self, call: str | None, rates: Sequence[Rate]) -> list[float] | None:
+        # Hashed, since a counter's name holds a user's id.
+        keys = [_RATE + hashlib.sha256(rate.counter.encode()).hexdigest() for rate in rates]
+        terms = (term for rate in rates for term in (rate.most, round(rate.seconds * 1000), int(rate.binding)))
+        waits = await self._script(_COUNT_CALL, keys, call or "", *terms)
+        return None if waits is None else [wait / 1000 for wait in waits]
 
     async def close(self) -> None:
         await self._redis.aclose()

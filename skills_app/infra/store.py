@@ -7,11 +7,21 @@ import asyncio
 import secrets
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from django.conf import settings
+
+_COUNTERS_BEFORE_TIDYING = 1000
+
+
+class Rate(NamedTuple):
+    counter: str
+    most: int
+    seconds: float
+    # False for one that is only watched, and stops nothing.
+    binding: bool
 
 
 class Store(Protocol):
@@ -41,6 +51,12 @@ class Store(Protocol):
 
     async def free_slots(self, holder: str, names: Collection[str]) -> None: ...
 
+    async def count_call(self, call: str | None, rates: Sequence[Rate]) -> list[float] | None:
+        """The seconds until each rate has room, over a sliding window. None when the store cannot say.
+
+        Unless a binding rate is full, the call is counted in each that has room. With no call, nothing is.
+        """
+
     async def close(self) -> None: ...
 
 
@@ -52,6 +68,9 @@ class MemoryStore:
         self._failed_at: defaultdict[str, deque[float]] = defaultdict(deque)
         # For each name, its holders and when their slots come free.
         self._slots: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        # For each counter, when each call that it has counted leaves its window.
+        self._counted: dict[str, deque[float]] = {}
+        self._tidy_at = _COUNTERS_BEFORE_TIDYING
 
     def publish_change(self) -> bool:
         self._token = secrets.token_hex(8)
@@ -101,6 +120,23 @@ class MemoryStore:
     async def free_slots(self, holder: str, names: Collection[str]) -> None:
         for name in names:
             self._slots[name].pop(holder, None)
+
+    async def count_call(self, call: str | None, rates: Sequence[Rate]) -> list[float] | None:
+        now = time.monotonic()
+        if len(self._counted) > self._tidy_at:
+            self._counted = {name: ends for name, ends in self._counted.items() if ends and ends[-1] > now}
+            self._tidy_at = 2 * len(self._counted) + _COUNTERS_BEFORE_TIDYING
+        waits = []
+        for rate in rates:
+            ends = self._counted.setdefault(rate.counter, deque())
+            while ends and ends[0] <= now:
+                ends.popleft()
+            waits.append(ends[-rate.most] - now if len(ends) >= rate.most else 0)
+        if call and not any(wait and rate.binding for wait, rate in zip(waits, rates, strict=True)):
+            for wait, rate in zip(waits, rates, strict=True):
+                if not wait:
+                    self._counted[rate.counter].append(now + rate.seconds)
+        return waits
 
     async def close(self) -> None:
         self._listeners.clear()

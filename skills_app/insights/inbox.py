@@ -19,7 +19,7 @@ from skills_app.insights.standing import (
 )
 from skills_app.messages import msg
 from skills_app.models import Call, Ramp, ReviewRole, Skill, Status, Version
-from skills_app.models.calls import UNSETTLED
+from skills_app.models.calls import AWAITING, UNSETTLED
 from skills_app.rights import developed_skills, owned_skills
 
 
@@ -96,12 +96,21 @@ def _after_release(owned: set[int]) -> Iterator[Item]:
             yield Item(version, "rollout", msg("Give it a share of users"), detail, version.status_since)
 
 
+def _to_decide(account: Account, calls: QuerySet[Call]) -> QuerySet[Call]:
+    if not account.may(Power.STOP_ANY_SKILL):
+        calls = calls.filter(skill_name__in=Skill.objects.filter(pk__in=owned_skills(account)).values("name"))
+    return calls.order_by("id")
+
+
 def calls_to_settle(account: Account) -> QuerySet[Call]:
     """Oldest first. A fallback's call is settled with its parent."""
-    calls = Call.objects.filter(UNSETTLED, parent=None).order_by("id")
-    if account.may(Power.STOP_ANY_SKILL):
-        return calls
-    return calls.filter(skill_name__in=Skill.objects.filter(pk__in=owned_skills(account)).values("name"))
+    return _to_decide(account, Call.objects.filter(UNSETTLED, parent=None))
+
+
+def calls_to_approve(account: Account) -> QuerySet[Call]:
+    """Oldest first, without the account's own."""
+    calls = Call.objects.filter(AWAITING).exclude(agent=account)
+    return _to_decide(account, calls.exclude(user_id=account.user_id) if account.user_id else calls)
 
 
 def degraded_versions() -> list[Version]:

@@ -1,47 +1,49 @@
-"""Numbers the calls that have ended and adds each, once, to its version's totals."""
+"""Seals events and ended calls into the audit chain, and adds each call, once, to its version's totals."""
 
 from collections import defaultdict
 from datetime import timedelta
 from typing import Any
 
 from django.db import transaction
-from django.db.models import F
 from django.utils import timezone
 
+from policies.models import AuditEvent
 from skills_app.contracts.totals import DEGRADED, Totals
-from skills_app.infra.rows import update_rows
-from skills_app.models import Call, CallKind, CallSequence, Rollup, Version
+from skills_app.infra.rows import Row
+from skills_app.insights.chain import COVERED, extend, lock_head
+from skills_app.models import Call, CallKind, Rollup, Version
 
 RECENT = timedelta(days=7)
-_CALLS_AT_ONCE = 1000
-_MOST_ROUNDS = 20
+_ROWS_AT_ONCE = 500
+_MOST_ROUNDS = 40
 _GROUPED_BY = ("skill_name", "skill_version", "period", "pinned")
 
 
 def roll_up() -> bool:
-    """Returns whether the totals have caught up."""
-    waiting = Call.objects.filter(sequence=None, ended_at__isnull=False).order_by("id")
-    if not waiting.exists():
+    """Returns whether it has caught up."""
+    events = AuditEvent.objects.filter(sequence=None).order_by("id").values(*COVERED[AuditEvent])
+    calls = Call.objects.filter(sequence=None, ended_at__isnull=False).order_by("id").values(*COVERED[Call])
+    if not calls.exists() and not events.exists():
         return True
-    columns = ("id", "kind", "ended_at", "status_code", "error_code", "fallback", "duration_ms", *_GROUPED_BY)
     for _ in range(_MOST_ROUNDS):
         with transaction.atomic():
-            last = CallSequence.objects.select_for_update().get_or_create(pk=1)[0].last
-            calls: list[Any] = list(waiting.values_list(*columns)[:_CALLS_AT_ONCE])
-            update_rows(Call, [{"id": c[0], "sequence": n} for n, c in enumerate(calls, last + 1)], match=("id",))
-            CallSequence.objects.update(last=F("last") + len(calls))
-            _add(calls)
-        if len(calls) < _CALLS_AT_ONCE:
+            if (head := lock_head()) is None:
+                return False
+            new_events, new_calls = list(events[:_ROWS_AT_ONCE]), list(calls[:_ROWS_AT_ONCE])
+            extend(head, AuditEvent, new_events)
+            _add(extend(head, Call, new_calls))
+        if max(len(new_events), len(new_calls)) < _ROWS_AT_ONCE:
             return True
     return False
 
 
-def _add(calls: list[tuple[Any, ...]]) -> None:
+def _add(calls: list[Row]) -> None:
     groups: defaultdict[tuple[Any, ...], Totals] = defaultdict(Totals)
-    for _, kind, ended_at, status_code, error_code, fallback, duration_ms, name, version, *rest in calls:
-        if kind == CallKind.CALL and version:
-            hour = ended_at.replace(minute=0, second=0, microsecond=0)
-            groups[hour, name, version, *rest].count(status_code, DEGRADED if fallback else error_code, duration_ms)
+    for call in calls:
+        if call["kind"] == CallKind.CALL and call["skill_version"]:
+            hour = call["ended_at"].replace(minute=0, second=0, microsecond=0)
+            code = DEGRADED if call["fallback"] else call["error_code"]
+            groups[hour, *(call[name] for name in _GROUPED_BY)].count(call["status_code"], code, call["duration_ms"])
     for key, totals in groups.items():
         row, _ = Rollup.objects.get_or_create(**dict(zip(("hour", *_GROUPED_BY), key, strict=True)))
         totals.add(row.outcomes, row.latencies)

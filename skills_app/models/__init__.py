@@ -1,10 +1,12 @@
 from skills_app.models.breakers import Breaker
+from skills_app.models.budgets import Reservation, Spending
 from skills_app.models.calls import Call, CallKind, CallPayload, CallState, IdempotencyKey, Settlement
+from skills_app.models.chain import ChainHead, Link
 from skills_app.models.grants import AccountGrant, GroupGrant
 from skills_app.models.installation import Installation
 from skills_app.models.reviews import Decision, Review, ReviewRole
 from skills_app.models.rollouts import Ramp, Rollout
-from skills_app.models.rollups import CallSequence, Rollup
+from skills_app.models.rollups import Rollup
 from skills_app.models.skills import Skill, Status, Tag, Version
 
 __all__ = [
@@ -13,19 +15,22 @@ __all__ = [
     "Call",
     "CallKind",
     "CallPayload",
-    "CallSequence",
     "CallState",
+    "ChainHead",
     "Decision",
     "GroupGrant",
     "IdempotencyKey",
     "Installation",
+    "Link",
     "Ramp",
+    "Reservation",
     "Review",
     "ReviewRole",
     "Rollout",
     "Rollup",
     "Settlement",
     "Skill",
+    "Spending",
     "Status",
     "Tag",
     "Version",

@@ -5,6 +5,7 @@ from policies.models import Account
 
 
 class CallState(models.TextChoices):
+    AWAITING_APPROVAL = "awaiting_approval", _("awaiting approval")
     QUEUED = "queued", _("queued")
     RUNNING = "running", _("running")
     SUCCEEDED = "succeeded", _("succeeded")
@@ -24,6 +25,7 @@ class Settlement(models.TextChoices):
 
 
 UNSETTLED = models.Q(error_code="OUTCOME_UNKNOWN", settlement="")
+AWAITING = models.Q(state="awaiting_approval")
 
 
 class Call(models.Model):
@@ -49,6 +51,14 @@ class Call(models.Model):
     repeatable = models.BooleanField()
     retention_seconds = models.BigIntegerField()
 
+    consent_ids = models.JSONField(default=list)
+    # The verdict of each rule that applied, by its name.
+    rules = models.JSONField(_("rules"), default=dict)
+    # The values of `provide` rules.
+    provided = models.JSONField(default=dict)
+    decided_at = models.DateTimeField(_("decided"), null=True)
+    decided_by = models.CharField(_("decided by"), max_length=150, blank=True)
+
     # Raised when the call is taken from a worker. Its later writes name the old number, and so change nothing.
     attempt = models.PositiveIntegerField()
     # When the sweeper next looks at the call. Null once it has ended.
@@ -70,7 +80,13 @@ class Call(models.Model):
     # On a success that `return_cached` may give again.
     cache_key = models.CharField(max_length=64, null=True)  # noqa: DJ001  Null keeps other calls out of its index.
     settlement = models.CharField(_("settled as"), max_length=16, choices=Settlement, blank=True)
-    # Given when the ended call is added to the totals.
+
+    # Keyed hashes of the redacted payloads, which outlast them.
+    input_hash = models.CharField(max_length=64, blank=True)
+    outcome_hash = models.CharField(max_length=64, blank=True)
+    # Its id, signed, which shows that Skillward wrote it.
+    mark = models.CharField(max_length=64, default="")
+    # Its link in the audit chain, given when the ended call is sealed and added to the totals.
     sequence = models.BigIntegerField(null=True)
 
     class Meta:
@@ -87,6 +103,7 @@ class Call(models.Model):
             models.Index(fields=["parent"], condition=models.Q(parent__isnull=False), name="call_by_parent"),
             models.Index(fields=["cache_key", "id"], condition=models.Q(cache_key__isnull=False), name="call_cached"),
             models.Index(fields=["id"], condition=UNSETTLED, name="call_unsettled"),
+            models.Index(fields=["id"], condition=AWAITING, name="call_awaiting"),
         ]
 
     def __str__(self) -> str:
@@ -95,6 +112,10 @@ class Call(models.Model):
     @property
     def degraded(self) -> bool:
         return bool(self.fallback)
+
+    @property
+    def is_awaiting(self) -> bool:
+        return self.state == CallState.AWAITING_APPROVAL
 
     @property
     def is_unsettled(self) -> bool:

@@ -7,7 +7,10 @@ class Installation(models.Model):
     revision = models.BigIntegerField(default=0)
     # The revision at which accounts, keys, groups or destinations last changed.
     access_revision = models.BigIntegerField(default=0)
+    rules_revision = models.BigIntegerField(default=0)
     key_fingerprint = models.CharField(max_length=64)
+    # The secret keys that it had before, encrypted with the present one.
+    retired_keys = models.TextField(blank=True)
 
     class Meta:
         constraints = [models.CheckConstraint(condition=models.Q(id=1), name="one_installation")]

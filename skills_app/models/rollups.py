@@ -21,15 +21,3 @@ class Rollup(models.Model):
 
     def __str__(self) -> str:
         return f"{self.skill_name}@{self.skill_version} {self.hour}"
-
-
-class CallSequence(models.Model):
-    """The last number given to an ended call. The lock on this one row lets one job roll up at a time."""
-
-    last = models.BigIntegerField(default=0)
-
-    class Meta:
-        constraints = [models.CheckConstraint(condition=models.Q(id=1), name="one_call_sequence")]
-
-    def __str__(self) -> str:
-        return str(self.last)

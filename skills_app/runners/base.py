@@ -14,7 +14,7 @@ from skills_app.runners.oauth import TokenCache
 @dataclass
 class Job:
     input: dict[str, Any]
-    context: dict[str, str | None]
+    context: dict[str, Any]
     # Values from the input that must not show in errors or records.
     sensitive: Secrets
     # What the runner itself sends, which must not show anywhere.

@@ -13,7 +13,7 @@ class Browser:
     def __init__(self, chromium):
         self._chromium, self._contexts, self._problems = chromium, [], []
 
-    def sign_in(self, account, password=PASSWORD, **options):
+    def sign_in(self, account, password=PASSWORD, at="/", **options):
         options = {"viewport": {"width": 1360, "height": 860}} | options
         self._contexts.append(self._chromium.new_context(base_url=account.url, **options))
         page = self._contexts[-1].new_page()
@@ -21,7 +21,7 @@ class Browser:
         page.on("dialog", lambda dialog: (self._problems.append("A script ran."), dialog.dismiss()))
         page.on("request", lambda request: self._check_request(request, account.url))
         page.on("response", self._check_response)
-        page.goto("/")
+        page.goto(at)
         page.fill("[name=username]", account.name)
         page.fill("[name=password]", password)
         with page.expect_navigation():

@@ -7,11 +7,12 @@ from functools import cached_property
 
 import requests
 
-from tests.harness import unique
+from tests.harness import eventually, unique
 
 PASSWORD = "a long enough password"
 # For a skill whose upstream is held for as long as a test needs.
 PATIENT = {"timeout_ms": 80_000}
+DRY_RUN = {"X-Execution-Mode": "dry-run"}
 
 
 def expect(response, status, code=None):
@@ -50,8 +51,9 @@ class Account:
     def get(self, path, **query):
         return expect(self.api("GET", path, params=query), 200)
 
-    def call(self, skill, given=None, *, user=None, key=None, headers=None, data=None):
-        sent = {"X-Skill-Context-ID": "test", "X-User-ID": user and user.encode(), "Idempotency-Key": key}
+    def call(self, skill, given=None, *, user=None, key=None, token=None, context="test", headers=None, data=None):
+        sent = {"X-Skill-Context-ID": context, "X-User-ID": user and user.encode(), "Idempotency-Key": key}
+        sent["X-User-Consent-Token"] = token
         body = json.dumps({} if given is None else given).encode() if data is None else data
         return self.request("POST", f"/skills/{skill}", data=body, headers=sent | (headers or {}))
 
@@ -99,11 +101,10 @@ class Server:
         assert made.returncode == 0, made.stderr
         self.admin = Account(self.url, "root", made.stdout.strip())
 
-    def account(self, *roles, signs_in=False):
-        name = unique(roles[0])
-        self.admin.do(
-            "POST", "/accounts", {"name": name, "roles": roles} | ({"password": PASSWORD} if signs_in else {})
-        )
+    def account(self, *roles, signs_in=False, **fields):
+        name = unique(roles[0] if roles else "person")
+        fields |= {"password": PASSWORD} if signs_in else {}
+        self.admin.do("POST", "/accounts", {"name": name, "roles": roles, **fields})
         return Account(self.url, name, self.admin.do("POST", f"/accounts/{name}/keys", {})["key"])
 
     @cached_property
@@ -121,6 +122,35 @@ class Server:
     @cached_property
     def owner(self):
         return self.account("owner", signs_in=True)
+
+    @cached_property
+    def issuer(self):
+        return self.account("issuer")
+
+    def rule(self, skill, effect="deny", **fields):
+        """Saves a rule for one skill, or for a list of them, and returns its name."""
+        skills = [skill] if isinstance(skill, str) else skill
+        return self.security.do(
+            "POST", "/policies", {"name": unique("rule"), "skills": skills, "effect": effect, **fields}
+        )["name"]
+
+    def budget(self, skill, most, per="user", window="9999d", amount="input.price", **fields):
+        """By default its window is too long to end during a test."""
+        return self.rule(skill, "budget", limit={"per": per, "window": window, "max": most, "amount": amount}, **fields)
+
+    def consent(self, user, *scopes, agent=None, **fields):
+        given = {"user": user, "agent": (agent or self.agent).name, "scopes": scopes, **fields}
+        return self.issuer.do("POST", "/consents", given)
+
+    def record(self, response):
+        return self.security.get(f"/calls/{id_of(response.json())}")
+
+    def until_sealed(self):
+        def is_sealed():
+            rows = [row for path in ("/events", "/calls") for row in self.admin.get(path, limit=1000)["results"]]
+            return all(row["sequence"] is not None for row in rows if row.get("ended_at", True))
+
+        eventually(is_sealed)
 
     def allow(self, origin, **variables):
         """Lists the origin, and sets and lists these variables on it."""

@@ -111,14 +111,15 @@ class Deployment:
         return b"".join(path.read_bytes() for path in self.home.glob("db.sqlite3*"))
 
     def sql(self, statement, *values):
-        """For what only time could do otherwise."""
+        """For what only time or an intruder could do otherwise. Returns the rows, if it gives any."""
         if self.postgres:
             with psycopg.connect(self.env["DATABASE_URL"]) as connection:
-                connection.execute(statement, values)
+                cursor = connection.execute(statement, values)
+                return cursor.description and cursor.fetchall()
         else:
             stored = [f"{value:%Y-%m-%d %H:%M:%S.%f}" if isinstance(value, datetime) else value for value in values]
             with contextlib.closing(sqlite3.connect(self.home / "db.sqlite3", 30)) as connection, connection:
-                connection.execute(statement.replace("%s", "?"), stored)
+                return connection.execute(statement.replace("%s", "?"), stored).fetchall()
 
     def set_variables(self, **values):
         with (self.home / "env").open("a", encoding="utf-8") as file:

@@ -1,0 +1,86 @@
+"""Rules tried on a made-up call, or on recorded ones. Neither changes anything."""
+
+from dataclasses import asdict
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from governance.api.base import Body, Endpoint, names
+from governance.api.rules import editable_part
+from policies.roles import Power
+from skills_app.calls.runtime import current_runtime, current_snapshot
+from skills_app.discovery.made_up_calls import make_up_call
+from skills_app.discovery.replay import replay
+from skills_app.discovery.rule_checks import draft_policy
+from skills_app.discovery.simulation import simulate
+
+
+class MadeUpConsentSerializer(Body):
+    scopes = names(required=False)
+    constraints = serializers.JSONField(required=False)
+
+
+class MadeUpCallSerializer(Body):
+    skill = serializers.CharField(max_length=200, help_text="NAME or NAME@VERSION.")
+    agent = serializers.CharField(max_length=150)
+    input = serializers.DictField(default=dict)
+    user = serializers.CharField(max_length=200, allow_blank=True, required=False)
+    context_id = serializers.CharField(max_length=200, allow_blank=True, required=False, help_text="For its limits.")
+    consent = MadeUpConsentSerializer(allow_null=True, required=False)
+    history = names(required=False, help_text="The skills already called in the context.")
+    at = serializers.DateTimeField(allow_null=True, required=False)
+    rule = serializers.DictField(required=False, help_text="A draft, in the place of any saved rule of its name.")
+
+
+class ExplainedSerializer(serializers.Serializer):
+    rule = serializers.CharField()
+    effect = serializers.CharField()
+    enforced = serializers.BooleanField()
+    verdict = serializers.CharField()
+    explanation = serializers.CharField()
+
+
+class SimulationSerializer(serializers.Serializer):
+    decision = serializers.CharField(help_text="allowed, awaiting_approval, or an error code.")
+    rules = ExplainedSerializer(many=True)
+
+
+class ReplayRequestSerializer(Body):
+    rule = serializers.DictField(help_text="A draft.")
+    days = serializers.IntegerField(min_value=1, max_value=365, default=7)
+
+
+class ReplaySerializer(serializers.Serializer):
+    calls = serializers.IntegerField()
+    cut_short = serializers.BooleanField(help_text="There were more, and only the latest were read.")
+    verdicts = serializers.DictField(child=serializers.IntegerField())
+    cannot_judge = serializers.IntegerField()
+    reasons = serializers.DictField(child=serializers.IntegerField(), help_text="Why those could not be judged.")
+    examples = names(help_text="The ids of the latest calls that it would have stopped.")
+
+
+class Simulate(Endpoint):
+    power = Power.TRY_RULES
+
+    @extend_schema(request=MadeUpCallSerializer, responses=SimulationSerializer)
+    def post(self, request: Request) -> Response:
+        """Explain each rule's verdict on a made-up call."""
+        given, snapshot = self.body(MadeUpCallSerializer), current_snapshot()
+        draft = draft_policy(editable_part(given.pop("rule"))) if "rule" in given else None
+        return Response(asdict(simulate(current_runtime(), snapshot, make_up_call(snapshot, **given), draft)))
+
+
+class Replay(Endpoint):
+    power = Power.TRY_RULES
+
+    @extend_schema(request=ReplayRequestSerializer, responses=ReplaySerializer)
+    def post(self, request: Request) -> Response:
+        """Count what a draft rule would have done to recorded calls."""
+        given = self.body(ReplayRequestSerializer)
+        found = replay(current_snapshot(), draft_policy(editable_part(given["rule"])), given["days"])
+        counts: dict[str, Any] = {"calls": found.calls, "cut_short": found.is_cut_short, "verdicts": found.verdicts}
+        unjudged = {"cannot_judge": found.unjudged.total(), "reasons": found.unjudged}
+        return Response(counts | unjudged | {"examples": [call.pk for call, _ in found.examples]})

@@ -1,0 +1,142 @@
+"""Policy rules, one at a time and as a file."""
+
+from dataclasses import asdict
+from typing import Any
+
+from django.http import HttpResponse
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from governance.api.base import Endpoint, WhySerializer, names
+from governance.downloads import rules_download
+from policies.models import Rule
+from policies.models.rules import RULE_FIELDS
+from policies.roles import Power
+from skills_app.actions.base import require
+from skills_app.actions.lookups import find_rule
+from skills_app.actions.rules import delete_rule, load_rules, save_rule
+from skills_app.calls.runtime import current_snapshot
+from skills_app.calls.snapshot import compile_rule
+from skills_app.contracts.documents import SourceFile
+from skills_app.discovery.rule_checks import RULE_SCHEMA, warnings_for
+
+_READ_ONLY = ("id", "changed_by", "changed_at", "warnings")
+_RULE = {"application/json": RULE_SCHEMA.root}
+_PART_OF_A_RULE: dict[str, Any] = {"application/json": RULE_SCHEMA.root | {"required": []}}
+
+
+@extend_schema_field(RULE_SCHEMA.root["properties"]["limit"] | {"type": ["object", "null"]})
+class _LimitField(serializers.JSONField):
+    pass
+
+
+class RuleSerializer(serializers.ModelSerializer):
+    skills = names()
+    tags = names()
+    agents = names()
+    limit = _LimitField()
+
+    class Meta:
+        model = Rule
+        fields = ["id", *RULE_FIELDS, "changed_by", "changed_at"]
+
+
+class CheckedRuleSerializer(RuleSerializer):
+    warnings = serializers.SerializerMethodField(help_text="What may be a slip, such as a skill that does not exist.")
+
+    class Meta:
+        model = Rule
+        fields = [*RuleSerializer.Meta.fields, "warnings"]
+
+    def get_warnings(self, rule: Rule) -> list[str]:
+        return warnings_for(compile_rule(rule.pk, rule.document), current_snapshot())
+
+
+class LoadOptionsSerializer(WhySerializer):
+    prune = serializers.BooleanField(default=False, help_text="Delete the rules that the file does not hold.")
+    dry_run = serializers.BooleanField(default=False, help_text="Say what would change, and change nothing.")
+
+
+class LoadedSerializer(serializers.Serializer):
+    created = names()
+    updated = names()
+    unchanged = names()
+    deleted = names()
+    others = names(help_text="Not in the file, and left as they are.")
+
+
+def editable_part(given: Any) -> Any:
+    """So that a rule can be sent back as it was read."""
+    return {key: value for key, value in given.items() if key not in _READ_ONLY} if isinstance(given, dict) else given
+
+
+class _RuleEndpoint(Endpoint):
+    serializer_class = CheckedRuleSerializer
+
+    def save(self, name: str | None = None, *, merge: bool = False) -> Rule:
+        require(self.actor, Power.EDIT_RULES)
+        given, earlier = editable_part(self.request.data), None if name is None else find_rule(name)
+        if earlier and isinstance(given, dict):
+            given.setdefault("name", earlier.name)
+        return save_rule(actor=self.actor, given=given, replacing=earlier, merge=merge, **self.query(WhySerializer))
+
+
+class Rules(_RuleEndpoint):
+    order = "name"
+
+    def get_serializer_class(self) -> type[RuleSerializer]:
+        return CheckedRuleSerializer if self.request.method == "POST" else RuleSerializer
+
+    @extend_schema(operation_id="policies_list", responses=RuleSerializer(many=True))
+    def get(self, request: Request) -> Response:
+        """List rules."""
+        return self.page(Rule.objects.all())
+
+    @extend_schema(request=_RULE, parameters=[WhySerializer], responses={201: CheckedRuleSerializer})
+    def post(self, request: Request) -> Response:
+        """Add a rule. It is compiled now, and a mistake refuses it."""
+        return self.answer(self.save(), 201)
+
+
+class OneRule(_RuleEndpoint):
+    def get(self, request: Request, name: str) -> Response:
+        """Read a rule. Its id may stand for its name, here and below."""
+        return self.answer(find_rule(name))
+
+    @extend_schema(request=_RULE, parameters=[WhySerializer])
+    def put(self, request: Request, name: str) -> Response:
+        """Replace a rule. A field that is left out goes back to its default."""
+        return self.answer(self.save(name))
+
+    @extend_schema(request=_PART_OF_A_RULE, parameters=[WhySerializer])
+    def patch(self, request: Request, name: str) -> Response:
+        """Replace the given fields of a rule."""
+        return self.answer(self.save(name, merge=True))
+
+    @extend_schema(parameters=[WhySerializer])
+    def delete(self, request: Request, name: str) -> Response:
+        """Delete a rule."""
+        delete_rule(actor=self.actor, rule=find_rule(name), **self.query(WhySerializer))
+        return Response(status=204)
+
+
+class RulesExport(Endpoint):
+    @extend_schema(responses={(200, "application/yaml"): OpenApiTypes.STR})
+    def get(self, request: Request) -> HttpResponse:
+        """Download all rules as YAML."""
+        return rules_download()
+
+
+class RulesLoad(Endpoint):
+    power = Power.EDIT_RULES
+
+    @extend_schema(
+        request={"application/yaml": OpenApiTypes.STR}, parameters=[LoadOptionsSerializer], responses=LoadedSerializer
+    )
+    def post(self, request: Request) -> Response:
+        """Load a file of rules. All of it takes effect, or none."""
+        file = SourceFile("rules.json" if "json" in request.content_type.lower() else "rules.yaml", request.read())
+        return Response(asdict(load_rules(actor=self.actor, file=file, **self.query(LoadOptionsSerializer))))

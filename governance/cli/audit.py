@@ -1,0 +1,84 @@
+"""Commands on the host for the audit log and the key that seals it."""
+
+import re
+import secrets
+import sys
+
+import click
+
+from governance.cli.output import show, tell
+from governance.home import Home, StartupError, write_private
+
+
+@click.group()
+def audit() -> None:
+    """Check or export the audit log."""
+
+
+@audit.command()
+@click.option("--head", default="", help="A head that an earlier check printed. The chain must still pass through it.")
+def verify(head: str) -> None:
+    """Check the chain, and print its head. Exits with 1, naming the first row at fault, if it is broken."""
+    from governance.startup import open_database
+
+    given = re.fullmatch(r"([1-9][0-9]{0,17}):([0-9a-f]{64})|0:|", head.strip().lower())
+    if given is None:
+        raise click.BadParameter("A head is a number, a colon and 64 hexadecimal digits.", param_hint="--head")
+    open_database()
+    from skills_app.insights.verification import BrokenChainError, Head, verify_chain
+
+    try:
+        reached = verify_chain(Head(int(given[1]), given[2]) if given[1] else None)
+    except BrokenChainError as fault:
+        show(str(fault))
+        tell("The audit chain is broken. Next: keep a copy of the database, and compare that row with a backup.")
+        sys.exit(1)
+    show(str(reached))
+    tell(f"The audit chain is whole: {reached.position:,} links.")
+    tell("Next: keep that head somewhere else, and later run: skillward audit verify --head HEAD")
+
+
+@audit.command()
+@click.option("--format", "form", type=click.Choice(["jsonl", "csv"]), default="jsonl", show_default=True)
+@click.option("--calls", is_flag=True, help="Calls' records, without payloads, in the place of events.")
+def export(form: str, calls: bool) -> None:
+    """Write every event to standard output, oldest first."""
+    from governance.startup import open_database
+
+    open_database()
+    from policies.models import AuditEvent
+    from skills_app.insights import exports
+    from skills_app.models import Call
+
+    sys.stdout.buffer.writelines(exports.export(Call.objects.all() if calls else AuditEvent.objects.all(), form))
+
+
+@click.command("rotate-key")
+def rotate_key() -> None:
+    """Replace the secret key, with SKILLWARD_NEW_SECRET_KEY or a generated one. Stop every process first."""
+    from governance import environment
+    from governance.startup import SHORTEST_KEY, open_database
+
+    open_database()
+    from skills_app.actions.secret_keys import rotate_secret_key
+
+    home, is_given = Home(), bool(environment.text("SKILLWARD_SECRET_KEY"))
+    new_key = environment.text("SKILLWARD_NEW_SECRET_KEY") or ("" if is_given else secrets.token_urlsafe(48))
+    if len(new_key) < SHORTEST_KEY:
+        raise StartupError(
+            f"Set SKILLWARD_NEW_SECRET_KEY to at least {SHORTEST_KEY} characters. Make one with: openssl rand -hex 32"
+        )
+    if not environment.database_url():
+        home.lock()
+    if not is_given:
+        write_private(home.next_key, new_key + "\n")  # First, so that no crash leaves a database without its key.
+    rotate_secret_key(new_key=new_key)
+    if not is_given:
+        home.next_key.replace(home.key)
+    show("The secret key is replaced. Stored data, consent tokens and the audit chain stay readable.")
+    tell(
+        "Next: set SKILLWARD_SECRET_KEY to the new key, and start every process." if is_given else "Next: skillward up"
+    )
+
+
+COMMANDS = [audit, rotate_key]

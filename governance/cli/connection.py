@@ -1,0 +1,40 @@
+"""Reaches the server at SKILLWARD_URL, with the key in SKILLWARD_KEY."""
+
+import os
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from governance.cli.output import tell
+from skills_app.client import Client, Response, UnreachableError
+
+
+def with_client(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def run(**options: Any) -> None:
+        key = os.environ.get("SKILLWARD_KEY", "").strip()
+        if not key:
+            raise click.ClickException(
+                "Set SKILLWARD_KEY to an API key. On the server: skillward account NAME --role R"
+            )
+        client = Client(os.environ.get("SKILLWARD_URL", "").strip() or "http://127.0.0.1:8000", key)
+        try:
+            command(client, **options)
+        except UnreachableError as error:
+            cause = f"No Skillward server answers at {client.url}: {error}."
+            raise click.ClickException(f"{cause} Check SKILLWARD_URL, or start one with: skillward up") from None
+
+    return run
+
+
+def tell_failure(response: Response) -> None:
+    tell(f"Error: {response.body['error_message']}\nNext: {response.body['suggestion']}")
+
+
+def body_of(response: Response) -> Any:
+    if not response.ok:
+        tell_failure(response)
+        raise click.exceptions.Exit(1)
+    return response.body

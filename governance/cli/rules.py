@@ -1,0 +1,53 @@
+"""Rules to and from a file, through a server."""
+
+import sys
+from typing import IO
+from urllib.parse import urlencode
+
+import click
+
+from governance.cli.connection import body_of, with_client
+from governance.cli.output import show, show_finding, tell
+from skills_app.client import Client
+from skills_app.contracts.limits import Limits
+
+
+@click.group()
+def policies() -> None:
+    """Keep policy rules in a YAML file."""
+
+
+@policies.command()
+@with_client
+def export(client: Client) -> None:
+    """Write every rule to standard output."""
+    sys.stdout.buffer.write(body_of(client.manage("GET", "policies", "export")))
+    tell("Next: edit them, and apply the file with: skillward policies load FILE")
+
+
+@policies.command()
+@click.argument("file", type=click.File("rb"))
+@click.option("--prune", is_flag=True, help="Delete the rules that the file does not hold.")
+@click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
+@click.option("--reason", default="", help="For the audit log.")
+@with_client
+def load(client: Client, file: IO[bytes], prune: bool, dry_run: bool, reason: str) -> None:
+    """Create and update rules by name. All of the file takes effect, or none."""
+    query = urlencode({"prune": prune, "dry_run": dry_run, "reason": reason}, errors="replace")
+    content = file.read(Limits.from_environment().manifest_bytes + 1)
+    kind = "application/json" if file.name.lower().endswith(".json") else "application/yaml"
+    response = client.send("POST", f"/api/v1/policies/load?{query}", content, {"Content-Type": kind})
+    if findings := [] if response.ok else [each for each in response.body["error"]["details"] if "fix" in each]:
+        for finding in findings:
+            show_finding(finding | {"file": file.name})
+        raise click.ClickException("No rule was changed. Correct the errors and load it again.")
+    for outcome, names in body_of(response).items():
+        for name in names:
+            show(f"{'kept, though not in the file' if outcome == 'others' else outcome}: {name}")
+    if dry_run:
+        tell("Nothing was changed. Next: load it without --dry-run.")
+    else:
+        tell(f"Next: try them on a made-up call at {client.url}/admin/policies/rule/do/simulate/")
+
+
+COMMANDS = [policies]

@@ -1,0 +1,115 @@
+"""The one page for end users, where they give and revoke their own consents."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.contrib.auth.decorators import login_required
+from django.contrib.auth.views import LoginView, LogoutView
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import path
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_http_methods
+
+from governance.admin.forms import NamesField
+from governance.admin.screen import signed_in
+from policies.models import Account, Consent
+from skills_app.actions.consents import give_consent, revoke_consent
+from skills_app.calls.runtime import current_snapshot
+from skills_app.discovery.consents import scopes_on_offer
+from skills_app.errors import SkillwardError
+
+_DAY = 86_400
+_SPANS = {3600: _("1 hour"), _DAY: _("1 day"), 30 * _DAY: _("30 days"), 365 * _DAY: _("1 year")}
+
+
+class ConsentForm(forms.Form):
+    scopes = forms.MultipleChoiceField(
+        label=_("It may use"), widget=forms.CheckboxSelectMultiple, error_messages={"required": _("Tick at least one.")}
+    )
+    expires_in = forms.TypedChoiceField(label=_("For"), choices=_SPANS, coerce=int, initial=30 * _DAY)
+    recipients = NamesField(
+        label=_("People it may write to"),
+        help_text=_("Optional, one a line. It applies where your organisation limits recipients."),
+        required=False,
+        max_length=4000,
+    )
+
+    def __init__(self, agent: str, scopes: dict[str, list[str]], **options: Any) -> None:
+        super().__init__(auto_id=f"{agent.replace('%', '')}-%s", label_suffix="", **options)
+        self.agent = agent
+        choices = {scope: f"{scope} ({', '.join(titles)})" for scope, titles in scopes.items()}
+        self.fields["scopes"].choices = choices  # type: ignore[attr-defined]
+
+    def give(self, person: Account) -> None:
+        given = self.cleaned_data
+        give_consent(
+            actor=person,
+            user_id=person.user_id,
+            agent=self.agent,
+            scopes=given["scopes"],
+            expires_in=given["expires_in"],
+            constraints={"recipients": given["recipients"]} if given["recipients"] else None,
+        )
+
+
+def _forms(request: HttpRequest, person: Account) -> list[ConsentForm]:
+    """An agent's link narrows the page to that agent, and ticks what it asks for."""
+    offers, asking = scopes_on_offer(current_snapshot(), person), request.GET.get("agent")
+    initial = {"scopes": request.GET.getlist("scope")} if asking in offers else {}
+    return [
+        ConsentForm(name, scopes, data=request.POST if request.POST.get("agent") == name else None, initial=initial)
+        for name, scopes in offers.items()
+        if name == asking or asking not in offers
+    ]
+
+
+def _act(request: HttpRequest, person: Account, offered: list[ConsentForm]) -> bool:
+    if "revoke" in request.POST:
+        revoke_consent(actor=person, consent_id=request.POST["revoke"].replace("\0", ""))
+        messages.success(request, _("The consent is revoked."))
+        return True
+    for form in offered:
+        if form.is_valid():
+            form.give(person)
+            messages.success(request, _("Consent is given. You can go back to %(agent)s.") % {"agent": form.agent})
+            return True
+    if not any(form.is_bound for form in offered):
+        messages.error(request, _("That agent no longer needs any consent."))
+    return False
+
+
+@never_cache
+@require_http_methods(["GET", "HEAD", "POST"])
+@login_required(login_url="consents_login")
+def consents(request: HttpRequest) -> HttpResponse:
+    person, status = signed_in(request), 200
+    if not person.is_end_user:
+        return render(request, "consents/page.html", status=403)
+    offered = _forms(request, person)
+    if request.method == "POST":
+        try:
+            if _act(request, person, offered):
+                return redirect("consents")
+            status = 400
+        except SkillwardError as error:
+            messages.error(request, f"{error.message} {error.suggestion}")
+            status = error.status
+    live = Consent.objects.filter(user_id=person.user_id, revoked_at=None, expires_at__gt=timezone.now())
+    is_asked = len(offered) == 1 and offered[0].agent == request.GET.get("agent")
+    context = {"forms": offered, "consents": live.select_related("agent"), "is_asked": is_asked}
+    return render(request, "consents/page.html", context, status=status)
+
+
+urlpatterns = [
+    path("consents", consents, name="consents"),
+    path(
+        "consents/login",
+        LoginView.as_view(template_name="consents/login.html", next_page="consents"),
+        name="consents_login",
+    ),
+    path("consents/logout", LogoutView.as_view(next_page="consents"), name="consents_logout"),
+]

@@ -1,0 +1,130 @@
+"""Rules as compiled values, and their verdicts on a call."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta, tzinfo
+from decimal import Decimal
+from enum import StrEnum
+from typing import Any
+
+from policies.expressions import Expression, ExpressionError, Facts, compiled
+from policies.models import Effect, Mode
+
+# Windows are counted from here, so that one of 7d begins on Mondays.
+_A_MONDAY = datetime(2001, 1, 1)  # noqa: DTZ001  A time on the wall clock.
+OBSERVED = "observed:"
+
+
+class Verdict(StrEnum):
+    DENIED = "denied"
+    FAILED = "failed"
+    HELD = "held"
+    COUNTED = "counted"
+    THROTTLED = "throttled"
+    CHARGED = "charged"
+    OVER_BUDGET = "over_budget"
+    PROVIDED = "provided"
+
+
+_WHEN_IT_APPLIES = {
+    Effect.DENY.value: Verdict.DENIED,
+    Effect.REQUIRE_APPROVAL.value: Verdict.HELD,
+    Effect.RATE_LIMIT.value: Verdict.COUNTED,
+    Effect.BUDGET.value: Verdict.CHARGED,
+    Effect.PROVIDE.value: Verdict.PROVIDED,
+}
+
+
+@dataclass(frozen=True)
+class Limit:
+    per: str
+    seconds: int
+    most: Decimal
+    amount: Expression
+
+    def subject(self, agent: str, user_id: str, context_id: str) -> tuple[str, ...]:
+        """Whose limit a call counts against. A context is its agent's own, and so are calls with no user."""
+        subjects = {
+            "user": (user_id,) if user_id else ("", agent),
+            "agent": (agent,),
+            "context": (agent, context_id),
+            "all": (),
+        }
+        return self.per, *subjects[self.per]
+
+    def window_end(self, now: datetime, zone: tzinfo) -> datetime:
+        """Of the fixed window that holds `now`, by the zone's wall clock."""
+        length = timedelta(seconds=self.seconds)
+        passed = (now.astimezone(zone).replace(tzinfo=None) - _A_MONDAY) // length
+        return (_A_MONDAY + (passed + 1) * length).replace(tzinfo=zone)
+
+
+class Policy:
+    """A compiled rule. `window_seconds` is its limit's window, if it has one."""
+
+    def __init__(self, rule_id: int, document: Mapping[str, Any], window_seconds: int) -> None:
+        self.id, self.name, self.effect = rule_id, document["name"], document["effect"]
+        self.skills, self.tags, self.agents = (frozenset(document.get(key, ())) for key in ("skills", "tags", "agents"))
+        self.enforced = document.get("mode") != Mode.OBSERVE
+        self.when = compiled(document.get("when", "true"))
+        given = document.get("limit") or {"per": "all", "max": 0}
+        self.limit = Limit(given["per"], window_seconds, Decimal(str(given["max"])), compiled(given.get("amount", "1")))
+        self.values: dict[str, Any] = document.get("values", {})
+        self.message: str = document.get("message", "")
+        self.suggestion: str = document.get("suggestion", "")
+        self.paths = list(dict.fromkeys([*self.when.paths, *self.limit.amount.paths]))
+        self.variables = self.when.variables | self.limit.amount.variables
+
+    def covers_skill(self, name: str, tags: Collection[str]) -> bool:
+        return (not self.skills or name in self.skills) and (not self.tags or not self.tags.isdisjoint(tags))
+
+    def covers_agent(self, name: str) -> bool:
+        return not self.agents or name in self.agents
+
+    def judge(self, facts: Facts) -> "Ruling | None":
+        """None when its condition is false. Whether a limit has room is for whoever keeps its count to say."""
+        try:
+            if not self.when.holds(facts):
+                return None
+            amount = self.limit.amount.amount(facts) if self.effect == Effect.BUDGET else Decimal(1)
+        except ExpressionError as error:
+            return Ruling(self, Verdict.FAILED, cause=str(error))
+        return Ruling(self, _WHEN_IT_APPLIES[self.effect], amount)
+
+
+@dataclass(slots=True)
+class Ruling:
+    policy: Policy
+    verdict: Verdict
+    amount: Decimal = Decimal(1)
+    cause: str = ""
+
+    @property
+    def denies(self) -> bool:
+        return self.policy.enforced and self.verdict in (Verdict.DENIED, Verdict.FAILED)
+
+    @property
+    def holds_the_call(self) -> bool:
+        return self.policy.enforced and self.verdict is Verdict.HELD
+
+    def recorded(self, verdict: Verdict | None = None) -> str:
+        return ("" if self.policy.enforced else OBSERVED) + (verdict or self.verdict)
+
+
+def provided_values(rulings: Iterable[Ruling]) -> dict[str, Any]:
+    """Where two rules give the same name, the later in the order of their own names wins."""
+    given = (each.policy.values for each in rulings if each.verdict is Verdict.PROVIDED and each.policy.enforced)
+    return {name: value for values in given for name, value in values.items()}
+
+
+class Rulebook:
+    """All rules, in the order of their names. Which of them cover a skill is worked out once."""
+
+    def __init__(self, policies: Iterable[Policy] = ()) -> None:
+        self.policies = sorted(policies, key=lambda policy: policy.name)
+        self._covering: dict[tuple[str, ...], list[Policy]] = {}
+
+    def covering(self, skill: str, tags: Collection[str], agent: str) -> list[Policy]:
+        if (found := self._covering.get(key := (skill, *tags))) is None:
+            found = self._covering[key] = [policy for policy in self.policies if policy.covers_skill(skill, tags)]
+        return [policy for policy in found if policy.covers_agent(agent)]

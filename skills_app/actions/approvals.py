@@ -1,0 +1,37 @@
+"""Approves or rejects a call that waits for a person."""
+
+from policies.models import Account
+from policies.roles import Power
+from skills_app.actions.base import require, stale
+from skills_app.actions.lookups import find_row
+from skills_app.calls.approvals import decide, pass_on
+from skills_app.calls.records import read_calls
+from skills_app.calls.runtime import current_runtime
+from skills_app.changes import change
+from skills_app.discovery.records import is_own_call, may_decide
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg
+from skills_app.models import Call, Decision
+
+
+def decide_call(*, actor: Account, call_id: str, decision: str, comment: str = "") -> Call:
+    require(actor, Power.READ_CATALOG)
+    approve = decision == Decision.APPROVE
+    with change(actor) as current:
+        call = find_row(Call.objects.all(), pk=call_id)
+        if not may_decide(actor, call):
+            cause = msg("{account} may not decide calls of {skill}.", account=actor.name, skill=call.skill_name)
+            raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask security, or one of the skill's owners."))
+        if approve and is_own_call(actor, call):
+            cause = msg("Nobody approves a call that they made, or that was made for them.")
+            raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask someone else in security, or another owner."))
+        stored = decide(read_calls([call.pk])[call.pk].call, actor.name, approve=approve, comment=comment)
+        if stored is None:
+            raise stale(msg("This call is not waiting for approval."))
+        facts = {"skill": call.skill_name, "agent": call.agent_name, "input_hash": call.input_hash}
+        before, after = facts | {"state": call.state}, facts | {"state": stored.call.state}
+        current.record("call.approved" if approve else "call.rejected", call, before, after, comment)
+    runtime = current_runtime()
+    runtime.submit(pass_on(runtime, stored))
+    call.refresh_from_db()
+    return call

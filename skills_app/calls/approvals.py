@@ -1,0 +1,52 @@
+"""Calls that wait for a person: how they go on, or end, once that person has decided or the time is up."""
+
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db.models import QuerySet
+
+from skills_app.calls.live import LiveCall, now
+from skills_app.calls.records import Stored, end_unheld, next_lease
+from skills_app.calls.runtime import Runtime
+from skills_app.contracts.durations import spoken_duration
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg
+from skills_app.models import Call, CallState
+from skills_app.models.calls import AWAITING
+
+
+def approval_deadline() -> datetime:
+    return now() + timedelta(seconds=settings.APPROVAL_SECONDS)
+
+
+def undecided() -> QuerySet[Call]:
+    return Call.objects.filter(AWAITING, lease_until__gt=now())
+
+
+def decide(call: LiveCall, decider: str, *, approve: bool, comment: str) -> Stored | None:
+    """None if it no longer waits. Call it in a transaction, and `pass_on` after the commit."""
+    waited = (now() - call.created_at).total_seconds()
+    call.decided_at, call.decided_by = now(), decider
+    call.note("approval", "ok" if approve else "failed", waited)
+    if not undecided().filter(pk=call.id).update(**call.columns("decided_at", "decided_by", "audit_trail")):
+        return None
+    if not approve:
+        cause = msg("A person rejected this call. {comment}", comment=comment).strip()
+        error = SkillwardError(Code.APPROVAL_DENIED, cause, msg("Do not send it again. Tell the user why."))
+        return end_unheld(call, error.as_body(), Call.objects.all())
+    call.state, call.lease_until = CallState.QUEUED.value, next_lease()
+    Call.objects.filter(pk=call.id).update(**call.columns("state", "lease_until"))
+    return Stored(call, None)
+
+
+async def pass_on(runtime: Runtime, stored: Stored) -> None:
+    """Only for speed: the sweeper would find an approved call, and a waiting caller a rejected one."""
+    if stored.outcome is None:
+        runtime.queue.enqueue(stored.call)
+    else:
+        runtime.waiters.ended(stored)
+
+
+def never_decided() -> SkillwardError:
+    cause = msg("Nobody approved this call within {time}.", time=spoken_duration(settings.APPROVAL_SECONDS))
+    return SkillwardError(Code.APPROVAL_DENIED, cause, msg("Tell the user. Send it again only if they still want it."))

@@ -1,0 +1,26 @@
+"""Amounts are decimals kept as text, since SQLite would keep a decimal column as a float."""
+
+from django.db import models
+
+
+class Spending(models.Model):
+    """What one user, agent or context has spent under one budget in one window."""
+
+    id = models.CharField(primary_key=True, max_length=64)
+    spent = models.TextField()
+    window_ends = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return self.spent
+
+
+class Reservation(models.Model):
+    """One call's part of a spending. A refund deletes it, and so happens once."""
+
+    call_id = models.UUIDField(db_index=True)
+    spending_id = models.CharField(max_length=64)
+    amount = models.TextField()
+    window_ends = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return self.amount
