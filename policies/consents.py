@@ -40,7 +40,7 @@ def consent_facts(permits: Sequence[Permit]) -> dict[str, Any] | None:
         "id": permits[0].id,
         "scopes": sorted({scope for permit in permits for scope in permit.scopes}),
         "constraints": permits[0].constraints if len(permits) == 1 else _agreed([p.constraints for p in permits]),
-        "expires_at": min(permit.expires_at for permit in permits),
+        "expires_at": min(permit.expires_at for permit in permits).isoformat(),
     }
 
 

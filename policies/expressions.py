@@ -48,6 +48,7 @@ class ExpressionError(Exception):
 
 
 def bind(facts: Mapping[str, Any]) -> Facts:
+    """But for `now`, they are plain JSON values: one of any other type would make its whole variable an error."""
     return _ENVIRONMENT.Activation(facts)
 
 

@@ -43,7 +43,7 @@ def test_verify_names_a_row_that_was_altered_deleted_or_inserted(own_server, ups
     stop(server)
     its_payload = f"call_id IN (SELECT id FROM {CALLS} WHERE user_id = 'u0')"
     copied = "at, actor, action, target, reason, mark"
-    copy = f"INSERT INTO {EVENTS} (id, {copied}, sequence) SELECT 9999, {copied}, {{}} FROM {EVENTS} WHERE id = {event['id']}"
+    copy = f"INSERT INTO {EVENTS} (id, {copied}, sequence) SELECT 9999, {copied}, {{}} FROM {EVENTS} WHERE id = 2"
     tamperings = [
         (EVENTS, f"UPDATE {EVENTS} SET actor = 'someone' WHERE id = {event['id']}", f"Altered: event {event['id']},"),
         (EVENTS, f"UPDATE {EVENTS} SET after = '[1]' WHERE id >= {event['id']}", f"Altered: event {event['id']},"),
@@ -83,9 +83,8 @@ def test_a_chain_that_was_cut_short_stays_broken(own_server):
     sql(f"DELETE FROM {EVENTS} WHERE sequence = {last}")
     sql(f"DELETE FROM {LINKS} WHERE position = {last}")
     assert f"Missing: link {last} and its row" in fault_in(server)
-    sql(
-        f"UPDATE skills_app_chainhead SET position = {last - 1}, hash = (SELECT hash FROM {LINKS} WHERE position = {last - 1})"
-    )
+    earlier = f"SELECT position, hash FROM {LINKS} WHERE position = {last - 1}"
+    sql(f"UPDATE skills_app_chainhead SET (position, hash) = ({earlier})")
     assert "the chain's head" in fault_in(server)
     server.account("agent")
     server.until_sealed()

@@ -29,7 +29,9 @@ def fill(session, skill):
 
 
 def statuses(server, skill, *inputs, **options):
-    return [server.agent.call(skill, given, **options).status_code for given in inputs]
+    """A rule that could not be evaluated is told apart from one that meant to deny."""
+    replies = [server.agent.call(skill, given, **options) for given in inputs]
+    return ["failed" if "could not be evaluated" in reply.text else reply.status_code for reply in replies]
 
 
 @pytest.mark.parametrize(
@@ -41,15 +43,16 @@ def statuses(server, skill, *inputs, **options):
 )
 @pytest.mark.parametrize("zone", ["Asia/Shanghai", ""])
 def test_working_hours(server, skill, fill, zone, hours, inside, outside):
-    fill("working-hours", zone=zone, days=[1, 2, 3, 4, 5], start=hours[0], end=hours[1])
+    fill("working-hours", name=skill, zone=zone, days=[1, 2, 3, 4, 5], start=hours[0], end=hours[1])
     server.issuer.do("PUT", f"/users/{skill}", {"timezone": "Europe/Oslo" if zone else "Asia/Shanghai"})
 
     def decision(moment):
         # The 5th is a Monday.
         call = {"skill": skill, "agent": server.agent.name, "user": skill, "at": f"2026-01-{moment}:00+08:00"}
-        return server.security.do("POST", "/policies/simulate", call)["decision"]
+        rules = server.security.do("POST", "/policies/simulate", call)["rules"]
+        return next(each["verdict"] for each in rules if each["rule"] == skill)
 
-    assert ({*map(decision, inside)}, {*map(decision, outside)}) == ({"allowed"}, {"POLICY_DENIED"})
+    assert ({*map(decision, inside)}, {*map(decision, outside)}) == ({"not_met"}, {"denied"})
 
 
 def test_forbidden_values_stay_text(server, skill, fill):
@@ -102,14 +105,21 @@ def test_premium_only(server, skill, fill):
 def test_approval_above_an_amount(server, skill, fill):
     fill("approval-above", field="price", threshold="100")
     prices = (100, "99.5", 100.01, "NaN", "dear")
-    assert statuses(server, skill, *({"price": price} for price in prices), {}) == [200, 200, 202, 202, 403, 403]
+    assert statuses(server, skill, *({"price": price} for price in prices), {}) == [
+        200,
+        200,
+        202,
+        202,
+        "failed",
+        "failed",
+    ]
 
 
 def test_no_write_after_a_sensitive_read(server, upstream, fill):
     url, tag, context = upstream.route().url, unique("tag"), unique("context")
     read, write = server.publish(tags=[tag], execution=reading(url)), server.publish(execution=writing(url))
     fill("no-write-after-read", skills="", sensitive_tags=tag)
-    assert [server.agent.call(name, context=context).status_code for name in (write, read, read, write)] == [
+    assert [statuses(server, name, {}, context=context)[0] for name in (write, read, read, write)] == [
         200,
         200,
         200,

@@ -44,12 +44,12 @@ def test_rules_go_to_a_file_and_come_back_the_same(own_server, tmp_path):
     assert load("--prune", "--reason", "From git.")[2] == f"deleted: {stray}"
     last = server.security.get("/events")["results"][0]
     assert last["reason"] == "From git."
-    exported = server.cli(server.author, "policies", "export").stdout
+    exported = server.cli(server.security, "policies", "export").stdout
     assert "name: 每日限额" in exported
     for content in (exported.encode(), FILE.replace("\n", "\r\n").encode("utf-8-sig"), FILE.encode("utf-16")):
         path.write_bytes(content)
         assert sorted(load("--prune")) == ["unchanged: regions", "unchanged: 每日限额"]
-    assert server.security.get("/events")["results"][0] == last
+    assert server.security.get("/events")["results"][0]["id"] == last["id"]
 
 
 @for_any(strategies.lists(strategies.text(strategies.characters(exclude_characters="\0", exclude_categories=["Cs"]))))

@@ -107,7 +107,7 @@ def test_a_rule_sees_the_call_with_real_values_and_defaults(server):
         f'skill.name == "{name}" && skill.version == "1.0.0" && skill.status == "active" && !skill.read_only',
         'skill.requirements.network_access == ["weather"]',
         f'agent.name == "{server.agent.name}" && "agent" in agent.groups && user.id == "{user}"',
-        'consent.scopes == ["mail"] && consent.constraints.most == 3 && consent.expires_at > now',
+        'consent.scopes == ["mail"] && consent.constraints.most == 3 && timestamp(consent.expires_at) > now',
         'user.access_level == "premium" && user.attributes.team == "ops"',
     ]
     server.rule(name, when=f"!({' && '.join(facts)})")
@@ -121,12 +121,14 @@ def test_history_holds_what_ran_or_is_running_in_the_agents_own_context(server, 
     route = upstream.route(held)
     read = server.publish(tags=["secret"], execution=reading(route.url, **PATIENT), input_schema={"required": ["id"]})
     server.grant(skill, other)
-    server.rule(skill, when='history.exists(h, "secret" in h.tags && h.calls == 1 && h.read_only)')
+    rule = server.rule(
+        skill, when='history.exists(h, "secret" in h.tags && h.calls == 1 && h.read_only && timestamp(h.last_at) < now)'
+    )
     expect(server.agent.call(read, context=context), 400)
     expect(server.agent.call(read, {"id": 1}, context=context, headers=DRY_RUN), 200)
     expect(server.agent.call(skill, context=context), 200)
     running = server.agent.call_async(read, {"id": 1}, context=context)
-    expect(server.agent.call(skill, context=context), 403, "POLICY_DENIED")
+    assert server.record(server.agent.call(skill, context=context))["rules"] == {rule: "denied"}
     eventually(lambda: route.heard)
     held.release()
     expect(server.agent.collect(running), 200)

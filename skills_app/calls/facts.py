@@ -62,7 +62,8 @@ class History:
             summary["side_effects"] = sorted({*summary["side_effects"], *version.manifest.execution.side_effects})
 
     def summaries(self) -> list[dict[str, Any]]:
-        return sorted(self._by_skill.values(), key=lambda summary: summary["last_at"])
+        in_order = sorted(self._by_skill.values(), key=lambda summary: summary["last_at"])
+        return [summary | {"last_at": summary["last_at"].isoformat()} for summary in in_order]
 
 
 def calls_in_context(agent_id: int | None, context_id: str) -> QuerySet[Call]:

@@ -49,6 +49,14 @@ class Replay:
     def calls(self) -> int:
         return self.verdicts.total() + self.unjudged.total()
 
+    @property
+    def verdict_counts(self) -> list[tuple[str, int]]:
+        return self.verdicts.most_common()
+
+    @property
+    def unjudged_counts(self) -> list[tuple[str, int]]:
+        return self.unjudged.most_common()
+
 
 def replay(snapshot: Snapshot, policy: Policy, days: int) -> Replay:
     covered = [

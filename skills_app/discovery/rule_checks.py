@@ -1,5 +1,6 @@
 """Finds the mistakes in a rule before it is saved or tried."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -79,7 +80,7 @@ def read_rule(given: Any) -> tuple[dict[str, Any], list[Violation]]:
         return {}, [Violation((), msg("A rule must be an object."), msg("Give it a name and an effect."))]
     try:
         check_value(given, settings.LIMITS.nesting)
-        to_json(given)
+        given = json.loads(to_json(given))  # The validator takes no subclass of str, such as a message.
     except (JsonError, ValueError):
         return {}, [Violation((), msg("The rule is not plain JSON."), msg("Remove NUL characters and NaN from it."))]
     document = {"mode": Mode.ENFORCE.value, "when": "true"}

@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass
+from datetime import timedelta
 
 from policies.expressions import ExpressionError, Facts, bind, compiled
 from policies.models import Effect
@@ -68,7 +69,7 @@ class _Simulator:
         history = History(snapshot)
         for version in call.earlier:
             history.add(version.manifest.name, version.number, CallState.SUCCEEDED, call.at)
-        consent = {"id": "", "scopes": [], "constraints": {}, "expires_at": call.at}
+        consent = {"id": "", "scopes": [], "constraints": {}, "expires_at": (call.at + timedelta(days=1)).isoformat()}
         facts = {
             "input": call.input,
             "skill": skill_facts(call.version),
