@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import math
 import multiprocessing
+import sys
 import time
 from collections.abc import Iterator
 
@@ -27,15 +29,19 @@ def _serve_upstream(port: int) -> None:
     web.run_app(app, host="127.0.0.1", port=port, print=None, access_log=None, loop=uvloop.new_event_loop())
 
 
-async def call_for(url: str, key: str, concurrency: int, seconds: float) -> list[float]:
-    """Each call's latency."""
+async def call_for(
+    url: str, key: str, concurrency: int, seconds: float = math.inf, calls: int = sys.maxsize
+) -> list[float]:
+    """Each call's latency. It stops at whichever bound comes first."""
     latencies: list[float] = []
     headers = {"Authorization": f"Bearer {key}", "X-Skill-Context-ID": "benchmark", "X-User-ID": "u1"}
-    deadline = time.perf_counter() + seconds
+    deadline, numbers = time.perf_counter() + seconds, iter(range(calls))
 
     async def keep_calling(session: aiohttp.ClientSession) -> None:
-        while (started := time.perf_counter()) < deadline:
-            city = f"city{len(latencies)}"
+        for number in numbers:
+            if (started := time.perf_counter()) >= deadline:
+                return
+            city = f"city{number}"
             async with session.post(url, json={"city": city}) as response:
                 reply = await response.json()
             if reply["data"] != {"city": city, "aqi": 21}:

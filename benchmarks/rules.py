@@ -1,9 +1,10 @@
-"""The CPU that rules add to a call: Skillward's own processes, with and without them, in alternating rounds."""
+"""The CPU that rules add to a call. One server has none, others have 200, and they take turns at short bursts."""
 
 import contextlib
 import os
 import statistics
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,9 @@ _FIVE: Rules = [
     {"effect": "provide", "values": {"max_rows": 100}},
     {"effect": "rate_limit", "limit": _ROOMY},
 ]
+_CALLS_A_BURST, _BURSTS_A_ROUND = 160, 15
 _CASES: dict[str, Rules] = {
+    "no rules": [],
     "five rules": _FIVE,
     "with a budget among them": [*_FIVE[1:], {"effect": "budget", "limit": _ROOMY}],
 }
@@ -48,36 +51,43 @@ def _among_others(skill: str, matching: Rules) -> Rules:
     return [{"name": f"rule-{n}", "skills": [skill], **rule} for n, rule in enumerate(matching + others)]
 
 
-def _cost(server: Server, skill: str, rules: Rules, concurrency: int, seconds: float) -> float:
-    url = f"{server.url}/skills/{skill}"
-    server.admin.do("POST", "/policies/load?prune=true", rules)
-    server.until_sealed()
-    uvloop.run(call_for(url, server.agent.key, concurrency, 1))
-    before = _cpu_ms(server.deployment)
-    calls = len(uvloop.run(call_for(url, server.agent.key, concurrency, seconds)))
-    spent = _cpu_ms(server.deployment) - before
-    if bool(server.admin.get("/calls", limit=1)["results"][0]["rules"]) != bool(rules):
-        raise click.ClickException("The last call was not judged by the rules that were loaded.")
-    return spent / calls
+def _start(deployment: Deployment, origin: str, matching: Rules) -> tuple[Server, str]:
+    server = Server(deployment.start())
+    skill = publish_skill(server, origin)
+    server.admin.do("POST", "/policies/load", _among_others(skill, matching) if matching else [])
+    if len(server.record(server.agent.call(skill, {"city": "Oslo"}))["rules"]) != sum(
+        "when" not in r for r in matching
+    ):
+        raise click.ClickException("A call was not judged by the rules that were loaded.")
+    return server, f"{server.url}/skills/{skill}"
+
+
+def _round(servers: list[tuple[Server, str]], concurrency: int) -> list[float]:
+    """Each server's CPU-ms a call, with the sealing that follows it."""
+    before = [_cpu_ms(server.deployment) for server, _ in servers]
+    for _ in range(_BURSTS_A_ROUND):
+        for server, url in servers:
+            uvloop.run(call_for(url, server.agent.key, concurrency, calls=_CALLS_A_BURST))
+    time.sleep(2)
+    spent = (_cpu_ms(server.deployment) - start for (server, _), start in zip(servers, before, strict=True))
+    return [each / (_CALLS_A_BURST * _BURSTS_A_ROUND) for each in spent]
 
 
 @click.command()
 @click.option("--scaled", is_flag=True, help="On a private PostgreSQL and Redis, whose own CPU is not counted.")
 @click.option("--concurrency", default=16, show_default=True)
-@click.option("--seconds", default=4.0, show_default=True, help="For each round.")
-@click.option("--rounds", default=9, show_default=True)
-def main(scaled: bool, rounds: int, **load: Any) -> None:
+@click.option("--rounds", default=5, show_default=True)
+def main(scaled: bool, concurrency: int, rounds: int) -> None:
     with contextlib.ExitStack() as stack:
-        origin, folder = stack.enter_context(running_upstream()), stack.enter_context(tempfile.TemporaryDirectory())
+        origin, servers = stack.enter_context(running_upstream()), []
         postgres = stack.enter_context(contextlib.closing(Postgres())) if scaled else None
-        server = Server(stack.enter_context(contextlib.closing(Deployment(Path(folder), postgres))).start())
-        skill = publish_skill(server, origin)
-        sets = [[], *(_among_others(skill, rules) for rules in _CASES.values())]
-        bare, *judged = zip(
-            *([_cost(server, skill, rules, **load) for rules in sets] for _ in range(rounds)), strict=True
-        )
-    click.echo(f"{'no rules':<28} {statistics.median(bare):.2f} CPU-ms a call")
-    for label, costs in zip(_CASES, judged, strict=True):
+        for rules in _CASES.values():
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            servers.append(_start(stack.enter_context(contextlib.closing(Deployment(folder, postgres))), origin, rules))
+        _warm_up, *measured = (_round(servers, concurrency) for _ in range(rounds + 1))
+    (label, bare), *judged = zip(_CASES, zip(*measured, strict=True), strict=True)
+    click.echo(f"{label:<28} {statistics.median(bare):.2f} CPU-ms a call")
+    for label, costs in judged:
         added = [cost - base for cost, base in zip(costs, bare, strict=True)]
         click.echo(f"{label:<28} {statistics.median(added):+.2f} ({min(added):+.2f} to {max(added):+.2f})")
 

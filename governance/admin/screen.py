@@ -79,7 +79,7 @@ class Screen(ModelAdmin):
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
         # Django allows a filter on any column, which would let a reader guess a hash a character at a time.
-        listed = (*self.linked_filters, *(name for name in self.list_filter if isinstance(name, str)))
+        listed = (*self.linked_filters, *(getattr(each, "parameter_name", each) for each in self.list_filter))
         return any(lookup in (name, *(f"{name}__{how}" for how in ("exact", "gte", "lt"))) for name in listed)
 
     def get_urls(self) -> list[URLPattern]:
