@@ -24,14 +24,15 @@ _FIVE: Rules = [
     {"effect": "deny", "when": 'input.city.lowerAscii() in ["atlantis", "mu"]'},
     {"effect": "deny", "when": 'user.access_level == "suspended" && !skill.read_only'},
     {"effect": "require_approval", "when": 'now.getHours("Asia/Shanghai") > 23'},
+    {"effect": "deny", "when": 'has(input.to) && !input.to.endsWith("@example.com")'},
     {"effect": "provide", "values": {"max_rows": 100}},
-    {"effect": "rate_limit", "limit": _ROOMY},
 ]
-_CALLS_A_BURST, _BURSTS_A_ROUND = 160, 15
+_CALLS_A_BURST, _BURSTS_A_ROUND = 160, 10
 _CASES: dict[str, Rules] = {
     "no rules": [],
     "five rules": _FIVE,
-    "with a budget among them": [*_FIVE[1:], {"effect": "budget", "limit": _ROOMY}],
+    "one of them a rate limit": [*_FIVE[1:], {"effect": "rate_limit", "limit": _ROOMY}],
+    "one of them a budget": [*_FIVE[1:], {"effect": "budget", "limit": _ROOMY}],
 }
 
 

@@ -25,7 +25,7 @@ _NUMBERS = (cel.Type.INT, cel.Type.UINT, cel.Type.DOUBLE)
 _STRING_OR_COMMENT = re.compile(
     r"""\b[bB]?[rR](\"\"\"|'''|["']).*?\1|(\"\"\"|'''|["'])(?:\\.|[^\\])*?\2|//[^\n]*""", re.DOTALL
 )
-_PATH = re.compile(rf"(?<![\w.?])({'|'.join(VARIABLES)})\b((?:\.\??\w+\b(?!\s*\())*)")
+_PATH = re.compile(rf"(?<![\w.])(?<!\.\?)({'|'.join(VARIABLES)})\b((?:\.\??\w+\b(?!\s*\())*)")
 _BOUND_NAME = re.compile(r"\.(?:all|exists|exists_one|map|filter|bind|optMap|optFlatMap)\(\s*(\w+)\s*,")
 _COMPILE_ERROR = re.compile(r"<input>:(\d+):(\d+): (.*?)(?: \(in container ''\))?$", re.MULTILINE)
 _MISSING_KEY = re.compile(r'Key not found in map : "(\w+)"')
@@ -38,6 +38,8 @@ _CAUSES = {
     "regular expression": "its regular expression is invalid",
     "by zero": "it divides by zero",
 }
+# What most rules have for a condition or an amount, which needs no evaluating.
+_DEFAULTS = {"true": True, "1": 1}
 _DECIMAL = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?")
 
 Facts: TypeAlias = cel.Activation
@@ -76,6 +78,8 @@ class Expression:
         return self._compiled is not None and self._compiled.return_type() in (*_NUMBERS, cel.Type.DYN)
 
     def value(self, facts: Facts) -> Any:
+        if self.text in _DEFAULTS:
+            return _DEFAULTS[self.text]
         if self._compiled is None:
             raise ExpressionError("it does not compile")
         try:
@@ -83,8 +87,9 @@ class Expression:
             value = result.plain_value()
         except RuntimeError:
             raise ExpressionError("it takes too many steps, or meets a value that CEL cannot hold") from None
-        if result.type() == cel.Type.ERROR:
-            raise ExpressionError(self._cause(str(value)))
+        # An error's plain value is its text.
+        if isinstance(value, str) and result.type() == cel.Type.ERROR:
+            raise ExpressionError(self._cause(value))
         return value
 
     def _cause(self, error: str) -> str:

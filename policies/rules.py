@@ -44,13 +44,14 @@ class Limit:
 
     def subject(self, agent: str, user_id: str, context_id: str) -> tuple[str, ...]:
         """Whose limit a call counts against. A context is its agent's own, and so are calls with no user."""
-        subjects = {
-            "user": (user_id,) if user_id else ("", agent),
-            "agent": (agent,),
-            "context": (agent, context_id),
-            "all": (),
-        }
-        return self.per, *subjects[self.per]
+        match self.per:
+            case "user":
+                return ("user", user_id) if user_id else ("user", "", agent)
+            case "agent":
+                return "agent", agent
+            case "context":
+                return "context", agent, context_id
+        return ("all",)
 
     def window_end(self, now: datetime, zone: tzinfo) -> datetime:
         """Of the fixed window that holds `now`, by the zone's wall clock."""
@@ -65,6 +66,7 @@ class Policy:
     def __init__(self, rule_id: int, document: Mapping[str, Any], window_seconds: int) -> None:
         self.id, self.name, self.effect = rule_id, document["name"], document["effect"]
         self.skills, self.tags, self.agents = (frozenset(document.get(key, ())) for key in ("skills", "tags", "agents"))
+        self._verdict = _WHEN_IT_APPLIES[self.effect]
         self.enforced = document.get("mode") != Mode.OBSERVE
         self.when = compiled(document.get("when", "true"))
         given = document.get("limit") or {"per": "all", "max": 0}
@@ -86,10 +88,11 @@ class Policy:
         try:
             if not self.when.holds(facts):
                 return None
-            amount = self.limit.amount.amount(facts) if self.effect == Effect.BUDGET else Decimal(1)
+            if self._verdict is Verdict.CHARGED:
+                return Ruling(self, self._verdict, self.limit.amount.amount(facts))
         except ExpressionError as error:
             return Ruling(self, Verdict.FAILED, cause=str(error))
-        return Ruling(self, _WHEN_IT_APPLIES[self.effect], amount)
+        return Ruling(self, self._verdict)
 
 
 @dataclass(slots=True)
@@ -115,16 +118,3 @@ def provided_values(rulings: Iterable[Ruling]) -> dict[str, Any]:
     """Where two rules give the same name, the later in the order of their own names wins."""
     given = (each.policy.values for each in rulings if each.verdict is Verdict.PROVIDED and each.policy.enforced)
     return {name: value for values in given for name, value in values.items()}
-
-
-class Rulebook:
-    """All rules, in the order of their names. Which of them cover a skill is worked out once."""
-
-    def __init__(self, policies: Iterable[Policy] = ()) -> None:
-        self.policies = sorted(policies, key=lambda policy: policy.name)
-        self._covering: dict[tuple[str, ...], list[Policy]] = {}
-
-    def covering(self, skill: str, tags: Collection[str], agent: str) -> list[Policy]:
-        if (found := self._covering.get(key := (skill, *tags))) is None:
-            found = self._covering[key] = [policy for policy in self.policies if policy.covers_skill(skill, tags)]
-        return [policy for policy in found if policy.covers_agent(agent)]

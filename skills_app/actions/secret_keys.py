@@ -6,7 +6,7 @@ from policies.models import HOST
 from skills_app.actions.base import invalid, stale
 from skills_app.changes import change
 from skills_app.infra.encryption import RetiredKey, every_key, key_fingerprint, retired_keys, seal_retired_keys
-from skills_app.insights.chain import head_signature, lock_head
+from skills_app.insights.chain import head_signature, lock_head, to_continue_from
 from skills_app.messages import msg
 from skills_app.models import Installation
 
@@ -18,6 +18,7 @@ def rotate_secret_key(*, new_key: str) -> None:
     with change(HOST) as current:
         if (head := lock_head()) is None:
             raise stale(msg("The key has just been rotated by someone else."))
+        head = to_continue_from(head)
         retired = [*retired_keys, RetiredKey(settings.SECRET_KEY, head.position)]
         Installation.objects.update(
             key_fingerprint=key_fingerprint(new_key), retired_keys=seal_retired_keys(retired, new_key)

@@ -9,7 +9,7 @@ from django.conf import settings
 from policies.consents import Permit
 from policies.models import UserSource
 from policies.roles import Right
-from policies.rules import Policy, Ruling
+from policies.rules import Policy, Ruling, Verdict
 from skills_app.calls.consents import UnprovenUserError, consent_required
 from skills_app.calls.failures import unauthenticated
 from skills_app.calls.intake import CallRequest, Identity, audience_for, consents_of
@@ -98,9 +98,9 @@ class Checks:
             job = Job(given, call.context(), self._sensitive)
             reach = reach_of(identity.snapshot, None if self._request.dry_run else identity.caller, version)
             runner = prepare_runner(manifest, job, reach)
-        if self.rulings:
-            with call.stage("check_limits"):
-                await count_rates(runtime, call, self.rulings, dry_run=self._request.dry_run)
+        if counted := [ruling for ruling in self.rulings if ruling.verdict is Verdict.COUNTED]:
+            with call.stage("check_rates"):
+                await count_rates(runtime, call, counted, dry_run=self._request.dry_run)
         return Checked(identity, version, job, runner)
 
     @property

@@ -15,7 +15,7 @@ from skills_app.calls.budgets import is_refundable, refund
 from skills_app.calls.live import COLUMNS, LiveCall, Outcome, now
 from skills_app.calls.payloads import ended_payload, stored_outcome
 from skills_app.infra.encryption import sign
-from skills_app.infra.rows import Row, insert_rows, update_rows
+from skills_app.infra.rows import Row, insert_rows, select_rows, update_rows
 from skills_app.models import Call, CallKind, CallPayload, CallState
 
 OUTCOME_COLUMNS = (
@@ -47,8 +47,8 @@ def insert_calls(items: list[tuple[LiveCall, Row]]) -> list[None]:
 
 def claim_calls(call_ids: list[UUID]) -> list[tuple[LiveCall, str | None] | None]:
     """Each call with its sealed input, unless erased. None where it was not waiting: a message may come twice."""
-    rows = Call.objects.filter(pk__in=call_ids).order_by().values(*COLUMNS, "payload__sealed")
-    found = {row["id"]: (row.pop("payload__sealed"), LiveCall(**row)) for row in map(dict, rows)}
+    inputs = {row["call_id"]: row["sealed"] for row in select_rows(CallPayload, ("call_id", "sealed"), call_ids)}
+    found = {row["id"]: (inputs.get(row["id"]), LiveCall(**row)) for row in select_rows(Call, COLUMNS, call_ids)}
     lease = next_lease()
     claims = [
         {"id": pk, "attempt": call.attempt, "state": CallState.RUNNING.value, "lease_until": lease}

@@ -13,9 +13,30 @@ from skills_app.calls.live import LiveCall, now
 from skills_app.calls.recall import read_profile, recall
 from skills_app.calls.refusals import denied, throttled
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.snapshot import VersionEntry
+from skills_app.calls.snapshot import Caller, Snapshot, VersionEntry
 from skills_app.infra.store import Rate
 from skills_app.messages import msg
+
+_UNCOUNTED = (Verdict.COUNTED, Verdict.CHARGED)
+
+
+class _Covering:
+    """The rules for one agent's calls to one version, and the facts that are the same for all those calls."""
+
+    def __init__(self, snapshot: Snapshot, caller: Caller, version: VersionEntry) -> None:
+        name, tags = version.manifest.name, version.manifest.tags
+        self.policies = [p for p in snapshot.policies if p.covers_skill(name, tags) and p.covers_agent(caller.name)]
+        # For each variable that they read, the fields. None among them stands for all of it.
+        self.reads: dict[str, set[str | None]] = {}
+        for variable, *steps in (path for policy in self.policies for path in policy.paths):
+            self.reads.setdefault(variable, set()).add(steps[0] if steps else None)
+        facts = {"skill": skill_facts(version), "agent": agent_facts(caller)}
+        self.facts: dict[str, Any] = {name: self.part(name, facts[name]) for name in facts if name in self.reads}
+
+    def part(self, variable: str, whole: dict[str, Any]) -> dict[str, Any]:
+        """CEL converts all of a variable to read any of it."""
+        fields = self.reads[variable]
+        return whole if None in fields else {name: whole[name] for name in fields if name in whole}
 
 
 async def apply_rules(
@@ -28,21 +49,24 @@ async def apply_rules(
 ) -> list[Ruling]:
     """The rulings of the rules that apply. Raises if one denies."""
     snapshot, caller = identity.snapshot, identity.caller
-    policies = snapshot.rulebook.covering(call.skill_name, version.manifest.tags, caller.name)
-    if not policies:
+    if (covering := snapshot.recalled.get(key := (_Covering, caller.id, version.id))) is None:
+        covering = snapshot.recalled[key] = _Covering(snapshot, caller, version)
+    if not covering.policies:
         return []
-    read = frozenset[str]().union(*(policy.variables for policy in policies))
-    facts = {"input": given, "now": now(), "agent": agent_facts(caller), "consent": consent_facts(permits)}
-    if "skill" in read:
-        facts["skill"] = skill_facts(version)
+    facts, read = covering.facts | {"input": given, "now": now()}, covering.reads
+    if "consent" in read:
+        facts["consent"] = consent_facts(permits)
     if "user" in read:
-        facts["user"] = await recall(runtime.database, snapshot, read_profile, call.user_id)
+        facts["user"] = covering.part("user", await recall(runtime.database, snapshot, read_profile, call.user_id))
     if "history" in read:
         facts["history"] = await runtime.database.run(read_history, snapshot, caller.id, call.context_id)
-    bound = bind(facts)
-    rulings = [ruling for policy in policies if (ruling := policy.judge(bound))]
-    # A limit's verdict is recorded once it has been counted.
-    call.rules = {r.policy.name: r.recorded() for r in rulings if r.verdict not in (Verdict.COUNTED, Verdict.CHARGED)}
+    bound, rulings = bind(facts), []
+    for policy in covering.policies:
+        if ruling := policy.judge(bound):
+            rulings.append(ruling)
+            # A limit's verdict is recorded once it has been counted.
+            if ruling.verdict not in _UNCOUNTED:
+                call.rules[policy.name] = ruling.recorded()
     if denials := [ruling for ruling in rulings if ruling.denies]:
         raise denied(denials)
     call.provided = provided_values(rulings)
@@ -57,10 +81,7 @@ def rate_of(policy: Policy, call: LiveCall) -> Rate:
     return Rate(counter, int(limit.most), limit.seconds, policy.enforced)
 
 
-async def count_rates(runtime: Runtime, call: LiveCall, rulings: Sequence[Ruling], *, dry_run: bool) -> None:
-    counted = [ruling for ruling in rulings if ruling.verdict is Verdict.COUNTED]
-    if not counted:
-        return
+async def count_rates(runtime: Runtime, call: LiveCall, counted: Sequence[Ruling], *, dry_run: bool) -> None:
     rates = [rate_of(ruling.policy, call) for ruling in counted]
     waits = await runtime.store.count_call(None if dry_run else call.id.hex, rates)
     if waits is None:

@@ -11,7 +11,7 @@ from django.db import OperationalError
 
 from policies.models import Account, ApiKey, Destination, Rule, UserSource
 from policies.roles import Right, Role
-from policies.rules import Policy, Rulebook
+from policies.rules import Policy
 from skills_app.contracts.durations import parse_duration
 from skills_app.contracts.manifest import Manifest
 from skills_app.infra.encryption import key_fingerprint
@@ -116,8 +116,9 @@ class Snapshot:
     keys_by_id: dict[int, KeyEntry] = field(default_factory=dict)
     destinations: Destinations = field(default_factory=Destinations)
     skills: dict[str, SkillEntry] = field(default_factory=dict)
-    rulebook: Rulebook = field(default_factory=Rulebook)
-    # What calls have read beside it. Each new snapshot starts with none.
+    # In the order of their names.
+    policies: list[Policy] = field(default_factory=list)
+    # What calls have read or worked out beside it. Each new snapshot starts with none.
     recalled: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def version(self, name: str, number: str) -> VersionEntry | None:
@@ -136,8 +137,8 @@ def refreshed(old: Snapshot) -> Snapshot:
         old = Snapshot()  # The database was restored.
     new = replace(old, revision=revision, access_revision=access_revision, skills=_skills(old))
     if rules_revision != old.rules_revision:
-        rulebook = Rulebook(compile_rule(rule.pk, rule.document) for rule in Rule.objects.all())
-        new = replace(new, rules_revision=rules_revision, rulebook=rulebook)
+        rules = sorted(Rule.objects.all(), key=lambda rule: rule.name)
+        new = replace(new, rules_revision=rules_revision, policies=[compile_rule(r.pk, r.document) for r in rules])
     return new if access_revision == old.access_revision else _with_access(new)
 
 

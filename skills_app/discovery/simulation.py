@@ -52,7 +52,7 @@ class Simulation:
 
 def simulate(runtime: Runtime, snapshot: Snapshot, call: MadeUpCall, draft: Policy | None = None) -> Simulation:
     """A draft stands in for the saved rule of its name."""
-    policies = {policy.name: policy for policy in (*snapshot.rulebook.policies, *filter(None, [draft]))}
+    policies = {policy.name: policy for policy in (*snapshot.policies, *filter(None, [draft]))}
     explained = list(map(_Simulator(runtime, snapshot, call).explain, policies.values()))
     verdicts = {each.verdict for each in explained if each.enforced}
     decision = next((decision for verdict, decision in _DECISIONS.items() if verdict in verdicts), "allowed")

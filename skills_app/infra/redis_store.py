@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import hashlib
+import json
 import secrets
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import redis
 import redis.asyncio
@@ -13,6 +14,7 @@ from redis.asyncio.retry import Retry as AsyncRetry
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from skills_app.infra.batching import Batcher
 from skills_app.infra.store import Rate
 
 _CHANGE_KEY = "skillward:change"
@@ -20,6 +22,7 @@ _ENDED_CHANNEL = "skillward:ended"
 _OPTIONS: dict[str, Any] = {"decode_responses": True, "socket_timeout": 1, "socket_connect_timeout": 1}
 _IN_A_ROW, _FAILED_AT, _SLOTS = "skillward:in-a-row:", "skillward:failed-at:", "skillward:slots:"
 _RATE = "skillward:rate:"
+_COUNTS_AT_ONCE = 500
 
 # The scripts read Redis's own clock, so the hosts' clocks need not agree.
 _NOW = "local time = redis.call('TIME') local now = time[1] * 1000 + math.floor(time[2] / 1000)"
@@ -48,27 +51,38 @@ for i, key in ipairs(KEYS) do
   redis.call('PEXPIRE', key, ARGV[1])
 end
 """
-# ARGV is the call, then each rate's most, window and whether it binds. A call that is sent twice counts once.
-_COUNT_CALL = f"""{_NOW}
-local waits, refused = {{}}, ARGV[1] == ''
-for i, key in ipairs(KEYS) do
-  local most = tonumber(ARGV[3 * i - 1])
-  redis.call('ZREMRANGEBYSCORE', key, '-inf', now)
-  waits[i] = 0
-  if redis.call('ZCARD', key) >= most and not redis.call('ZSCORE', key, ARGV[1]) then
-    waits[i] = redis.call('ZRANGE', key, -most, -most, 'WITHSCORES')[2] - now
-    refused = refused or ARGV[3 * i + 1] == '1'
+# For many calls in turn, whose keys follow each other. A call that is sent twice counts once.
+_COUNT_CALLS = f"""{_NOW}
+local answers, first = {{}}, 0
+for n, asked in ipairs(cjson.decode(ARGV[1])) do
+  local call, rates, waits = asked[1], asked[2], {{}}
+  local refused = call == ''
+  for i, rate in ipairs(rates) do
+    local key = KEYS[first + i]
+    redis.call('ZREMRANGEBYSCORE', key, '-inf', now)
+    waits[i] = 0
+    if redis.call('ZCARD', key) >= rate.most and not redis.call('ZSCORE', key, call) then
+      waits[i] = redis.call('ZRANGE', key, -rate.most, -rate.most, 'WITHSCORES')[2] - now
+      refused = refused or rate.binding
+    end
   end
-end
-for i, key in ipairs(KEYS) do
-  if not refused and waits[i] == 0 then
-    redis.call('ZADD', key, now + ARGV[3 * i], ARGV[1])
-    redis.call('PEXPIRE', key, ARGV[3 * i])
+  for i, rate in ipairs(rates) do
+    if not refused and waits[i] == 0 then
+      redis.call('ZADD', KEYS[first + i], now + rate.ms, call)
+      redis.call('PEXPIRE', KEYS[first + i], rate.ms)
+    end
   end
+  answers[n], first = waits, first + #rates
 end
-return waits
+return cjson.encode(answers)
 """
 _FREE_SLOTS = "for _, key in ipairs(KEYS) do redis.call('ZREM', key, ARGV[1]) end"
+
+
+class _Count(NamedTuple):
+    call: str
+    rates: Sequence[Rate]
+    waits: asyncio.Future[list[float] | None]
 
 
 class RedisStore:
@@ -79,6 +93,7 @@ class RedisStore:
         self._redis = redis.asyncio.Redis.from_url(url, retry=AsyncRetry(*once), **_OPTIONS)
         self._next_read: asyncio.Task[str | None] | None = None
         self._reading = asyncio.Lock()
+        self._counts = Batcher(self._count_calls, _COUNTS_AT_ONCE)
 
     def publish_change(self) -> bool:
         try:
@@ -147,11 +162,23 @@ class RedisStore:
         await self._script(_FREE_SLOTS, [_SLOTS + name for name in names], holder)
 
     async def count_call(self, call: str | None, rates: Sequence[Rate]) -> list[float] | None:
+        # Calls share a round trip, which would cost each of them more than all its rules do.
+        self._counts.add(asked := _Count(call or "", rates, asyncio.get_running_loop().create_future()))
+        return await asyncio.shield(asked.waits)
+
+    async def _count_calls(self, batch: list[_Count]) -> None:
         # Hashed, since a counter's name holds a user's id.
-        keys = [_RATE + hashlib.sha256(rate.counter.encode()).hexdigest() for rate in rates]
-        terms = (term for rate in rates for term in (rate.most, round(rate.seconds * 1000), int(rate.binding)))
-        waits = await self._script(_COUNT_CALL, keys, call or "", *terms)
-        return None if waits is None else [wait / 1000 for wait in waits]
+        keys = [_RATE + hashlib.sha256(rate.counter.encode()).hexdigest() for each in batch for rate in each.rates]
+        asked = [
+            [each.call, [{"most": r.most, "ms": round(r.seconds * 1000), "binding": r.binding} for r in each.rates]]
+            for each in batch
+        ]
+        answers = None
+        try:
+            answers = json.loads(await self._script(_COUNT_CALLS, keys, json.dumps(asked)) or "null")
+        finally:
+            for index, each in enumerate(batch):
+                each.waits.set_result(answers and [wait / 1000 for wait in answers[index]])
 
     async def close(self) -> None:
         await self._redis.aclose()

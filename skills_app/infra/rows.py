@@ -43,6 +43,30 @@ def update_rows(model: type[Model], rows: Sequence[Row], *, match: Sequence[str]
     return updated
 
 
+def select_rows(model: type[Model], columns: Sequence[str], keys: Sequence[Any]) -> list[Row]:
+    """By primary key. The ORM would take longer to write this query than the database takes to answer it."""
+    connection, primary_key = connections["default"], model._meta.pk
+    readers = [(name, _readers(model, name)) for name in columns]
+    names, marks = ", ".join(f'"{name}"' for name in columns), ", ".join(["%s"] * len(keys))
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f'SELECT {names} FROM {model._meta.db_table} WHERE "{primary_key.column}" IN ({marks})',
+            [primary_key.get_db_prep_value(key, connection) for key in keys],
+        )
+        rows = [dict(zip(columns, values, strict=True)) for values in cursor.fetchall()]
+    for row in rows:
+        for name, (column, converters) in readers:
+            for convert in converters:
+                row[name] = convert(row[name], column, connection)
+    return rows
+
+
+@cache
+def _readers(model: type[Model], name: str) -> tuple[Any, list[Callable[..., Any]]]:
+    connection, column = connections["default"], _field(model, name).get_col(model._meta.db_table)
+    return column, connection.ops.get_db_converters(column) + column.get_db_converters(connection)
+
+
 def _statements(model: type[Model], rows: Sequence[Row], cast: bool) -> Iterator[tuple[list[str], str, list[Any]]]:
     if not rows:
         return

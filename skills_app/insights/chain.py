@@ -49,28 +49,50 @@ def head_signature(head: ChainHead, key: str = "") -> str:
 def lock_head() -> ChainHead | None:
     """Call it in a transaction. None in a process whose key has been retired, which must seal nothing."""
     head = ChainHead.objects.select_for_update().get_or_create(pk=1)[0]
-    if Installation.objects.get().key_fingerprint != key_fingerprint():
-        return None
-    if head.signature != head_signature(head):
-        # Sealing goes on, but from a hash that no link has, so that the break stays for anyone to find.
-        logger.error("The head of the audit chain was altered. Run: skillward audit verify")
-        head.position, head.hash = Link.objects.aggregate(last=Max("position"))["last"] or 0, AFTER_A_BREAK
-    return head
+    return head if Installation.objects.get().key_fingerprint == key_fingerprint() else None
 
 
-def extend(head: ChainHead, model: type[Model], rows: Sequence[Row]) -> list[Row]:
-    """Seals the rows that Skillward wrote, and returns them."""
-    sealed, links, numbers = [], [], []
-    for row in rows:
-        if ours := is_ours(row["id"], row["mark"]):
-            head.position += 1
-            head.hash = link_hash(head.hash, head.position, row)
-            links.append({"position": head.position, LINK_COLUMN[model]: row["id"], "hash": head.hash})
-            sealed.append(row)
-        numbers.append({"id": row["id"], "sequence": head.position if ours else REFUSED})
-    insert_rows(Link, links)
-    update_rows(model, numbers, match=("id",))
-    if links:
-        head.signature = head_signature(head)
-        head.save()
-    return sealed
+def to_continue_from(head: ChainHead) -> ChainHead:
+    """After a head that was altered, sealing goes on from a hash that no link has, so that the break stays."""
+    if head.signature == head_signature(head):
+        return ChainHead(1, head.position, head.hash)
+    return ChainHead(1, Link.objects.aggregate(last=Max("position"))["last"] or 0, AFTER_A_BREAK)
+
+
+class Extension:
+    """New links, worked out before the head is locked, since in SQLite that lock holds up every call."""
+
+    def __init__(self) -> None:
+        self._found = ChainHead.objects.first() or ChainHead()
+        self._head = to_continue_from(self._found)
+        self._links: list[Row] = []
+        self._numbers: dict[type[Model], list[Row]] = {}
+
+    def add(self, model: type[Model], rows: Sequence[Row]) -> list[Row]:
+        """Takes the rows that Skillward wrote, and returns them."""
+        head, sealed, blank = self._head, [], dict.fromkeys(LINK_COLUMN.values())
+        for row in rows:
+            if ours := is_ours(row["id"], row["mark"]):
+                head.position += 1
+                head.hash = link_hash(head.hash, head.position, row)
+                self._links.append(
+                    blank | {"position": head.position, LINK_COLUMN[model]: row["id"], "hash": head.hash}
+                )
+                sealed.append(row)
+            numbered = {"id": row["id"], "sequence": head.position if ours else REFUSED}
+            self._numbers.setdefault(model, []).append(numbered)
+        return sealed
+
+    def save(self, locked: ChainHead) -> bool:
+        """False, with nothing saved, if another job has moved the head meanwhile."""
+        if (str(locked), locked.signature) != (str(self._found), self._found.signature):
+            return False
+        if locked.signature != head_signature(locked):
+            logger.error("The head of the audit chain was altered. Run: skillward audit verify")
+        insert_rows(Link, self._links)
+        for model, numbers in self._numbers.items():
+            update_rows(model, numbers, match=("id",))
+        if self._links:
+            self._head.signature = head_signature(self._head)
+            self._head.save()
+        return True

@@ -10,7 +10,7 @@ from django.utils import timezone
 from policies.models import AuditEvent
 from skills_app.contracts.totals import DEGRADED, Totals
 from skills_app.infra.rows import Row
-from skills_app.insights.chain import COVERED, extend, lock_head
+from skills_app.insights.chain import COVERED, Extension, lock_head
 from skills_app.models import Call, CallKind, Rollup, Version
 
 RECENT = timedelta(days=7)
@@ -26,24 +26,32 @@ def roll_up() -> bool:
     if not calls.exists() and not events.exists():
         return True
     for _ in range(_MOST_ROUNDS):
+        extension = Extension()
+        new_events, new_calls = list(events[:_ROWS_AT_ONCE]), list(calls[:_ROWS_AT_ONCE])
+        extension.add(AuditEvent, new_events)
+        groups = _totals_by_group(extension.add(Call, new_calls))
         with transaction.atomic():
             if (head := lock_head()) is None:
                 return False
-            new_events, new_calls = list(events[:_ROWS_AT_ONCE]), list(calls[:_ROWS_AT_ONCE])
-            extend(head, AuditEvent, new_events)
-            _add(extend(head, Call, new_calls))
+            if not extension.save(head):
+                continue
+            _add(groups)
         if max(len(new_events), len(new_calls)) < _ROWS_AT_ONCE:
             return True
     return False
 
 
-def _add(calls: list[Row]) -> None:
+def _totals_by_group(calls: list[Row]) -> dict[tuple[Any, ...], Totals]:
     groups: defaultdict[tuple[Any, ...], Totals] = defaultdict(Totals)
     for call in calls:
         if call["kind"] == CallKind.CALL and call["skill_version"]:
             hour = call["ended_at"].replace(minute=0, second=0, microsecond=0)
             code = DEGRADED if call["fallback"] else call["error_code"]
             groups[hour, *(call[name] for name in _GROUPED_BY)].count(call["status_code"], code, call["duration_ms"])
+    return groups
+
+
+def _add(groups: dict[tuple[Any, ...], Totals]) -> None:
     for key, totals in groups.items():
         row, _ = Rollup.objects.get_or_create(**dict(zip(("hour", *_GROUPED_BY), key, strict=True)))
         totals.add(row.outcomes, row.latencies)
