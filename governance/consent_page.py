@@ -19,7 +19,7 @@ from governance.admin.screen import signed_in
 from policies.models import Account, Consent
 from skills_app.actions.consents import give_consent, revoke_consent
 from skills_app.calls.runtime import current_snapshot
-from skills_app.discovery.consents import scopes_on_offer
+from skills_app.discovery.consents import limits_recipients, scopes_on_offer
 from skills_app.errors import SkillwardError
 
 _DAY = 86_400
@@ -33,7 +33,7 @@ class ConsentForm(forms.Form):
     expires_in = forms.TypedChoiceField(label=_("For"), choices=_SPANS, coerce=int, initial=30 * _DAY)
     recipients = NamesField(
         label=_("People it may write to"),
-        help_text=_("Optional, one a line. It applies where your organisation limits recipients."),
+        help_text=_("One a line. It applies to the skills for which your organisation limits recipients."),
         required=False,
         max_length=4000,
     )
@@ -43,6 +43,8 @@ class ConsentForm(forms.Form):
         self.agent = agent
         choices = {scope: f"{scope} ({', '.join(titles)})" for scope, titles in scopes.items()}
         self.fields["scopes"].choices = choices  # type: ignore[attr-defined]
+        if not limits_recipients(current_snapshot(), agent):
+            del self.fields["recipients"]
 
     def give(self, person: Account) -> None:
         given = self.cleaned_data
@@ -52,7 +54,7 @@ class ConsentForm(forms.Form):
             agent=self.agent,
             scopes=given["scopes"],
             expires_in=given["expires_in"],
-            constraints={"recipients": given["recipients"]} if given["recipients"] else None,
+            constraints={"recipients": given["recipients"]} if given.get("recipients") else None,
         )
 
 

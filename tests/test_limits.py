@@ -31,7 +31,7 @@ def test_200_racing_calls_of_10_run_exactly_50_and_a_restart_forgets_nothing(own
     assert Counter(reply.status_code for reply in replies) == {200: 50, 429: 150}
     assert len(route.heard) == 50
     if deployment.redis:
-        deployment.redis.flush()
+        deployment.redis.client.flushall()
     deployment.kill_and_restart()
     refused = server.agent.call(name, {"price": 0.01}, user="u1")
     assert rule in expect(refused, 429, "BUDGET_EXCEEDED")["error_message"]

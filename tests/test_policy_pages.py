@@ -112,6 +112,9 @@ def test_an_end_user_follows_the_link_consents_and_revokes(server, browse):
     link = expect(agent.call(name), 403, "CONSENT_REQUIRED")["error"]["details"][0]["url"]
     page = browse(person, at=link, viewport={"width": 420, "height": 800})
     shows(page, f"{agent.name} asks for your consent", "发送<b>邮件")
+    expect_that(page.get_by_label("People it may write to")).to_have_count(0)
+    server.rule(name, when="has(input.to) && !(input.to in consent.constraints.recipients)", agents=[agent.name])
+    page.reload()
     page.get_by_label("People it may write to").fill("a@example.com；b@example.com")
     snap(page, "consent-asked")
     press(page, "Allow")

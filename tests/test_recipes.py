@@ -127,3 +127,10 @@ def test_no_write_after_a_sensitive_read(server, upstream, fill):
     ]
     expect(server.agent.call(write, context="another"), 200)
     server.security.do("DELETE", f"/policies/{server.security.get('/events', limit=1)['results'][0]['target']}")
+
+
+def test_a_rule_that_reads_a_field_is_not_saved_for_all_skills(server, session):
+    rule = unique("rule")
+    fields = {"name": rule, "mode": "enforce", "field": "price", "threshold": "100"}
+    assert "Name the skills, or a tag" in session.post("policies/rule/do/approval-above/", fields).text
+    expect(server.security.api("GET", f"/policies/{rule}"), 404)

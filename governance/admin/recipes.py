@@ -40,6 +40,8 @@ def _denial(when: str, message: str, suggestion: str) -> dict[str, Any]:
 
 class Recipe(RuleForm):
     kind: str
+    # Its condition fails on a skill that lacks what it reads, so on all skills it would deny nearly every call.
+    needs_scope = False
 
     def own_initial(self) -> dict[str, Any]:
         return self.subject.recipe["fields"]
@@ -51,6 +53,12 @@ class Recipe(RuleForm):
             for name, words in self.subject.recipe["worded"].items():
                 if self.initial[name] == words:
                     self.initial[name] = ""
+        if self.needs_scope:
+            self.fields["skills"].help_text = _("Name them here, or by a tag below.")
+
+    def clean(self) -> None:
+        if self.needs_scope and not self.cleaned_data.get("skills") and not self.cleaned_data.get("tags"):
+            self.add_error("skills", _("Name the skills, or a tag, that this is for. It would deny calls to others."))
 
     def recipe(self) -> dict[str, Any]:
         fields = json.loads(json.dumps({name: self.cleaned_data[name] for name in self.own}, cls=DjangoJSONEncoder))
@@ -114,6 +122,7 @@ class ForbiddenValues(Recipe):
 class ConsentedRecipients(Recipe):
     kind, title = "consented-recipients", _("Recipients in the consent")
     intro = _("Denies a call to anyone whom the user's consent does not list. With no list, nobody is allowed.")
+    needs_scope = True
 
     recipient_fields = names_field(_("Fields that hold recipients"), _("Such as to, cc and bcc."), initial="to")
     constraint = forms.CharField(
@@ -131,6 +140,7 @@ class ConsentedRecipients(Recipe):
 class DailySpend(Recipe):
     kind, title = "daily-spend", _("Daily spend")
     intro = _("Adds up a field over each day, and refuses the call that would pass the limit.")
+    needs_scope = True
 
     field = _input_field(_("Field that holds the amount"), "price")
     max = amount_field(_("At most, each day"))
@@ -171,6 +181,7 @@ class PremiumOnly(Recipe):
 class ApprovalAbove(Recipe):
     kind, title = "approval-above", _("Approval above an amount")
     intro = _("Holds a call in the inbox, for an owner or security, when a field is above this amount.")
+    needs_scope = True
 
     field = _input_field(_("Field that holds the amount"), "price")
     threshold = amount_field(_("Needs approval above"))

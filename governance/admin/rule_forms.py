@@ -97,7 +97,7 @@ class RuleForm(ActionForm):
         return Done(_("The rule is saved."), rule)
 
     def refuse(self, error: SkillwardError) -> None:
-        if len(error.details) < 2:
+        if not error.details or "suggestion" not in error.details[0]:
             return super().refuse(error)
         for detail in error.details:
             name = detail["path"].rpartition("/")[2]

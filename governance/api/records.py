@@ -110,7 +110,7 @@ class OneCall(Endpoint):
         return Response({**CallSerializer(call).data, **shown, "error_message": outcome.get("error_message")})
 
 
-class DecisionSerializer(Body):
+class CallDecisionSerializer(Body):
     decision = serializers.ChoiceField(Decision.values)
     comment = reason()
 
@@ -118,10 +118,10 @@ class DecisionSerializer(Body):
 class CallDecision(Endpoint):
     serializer_class = CallSerializer
 
-    @extend_schema(request=DecisionSerializer)
+    @extend_schema(request=CallDecisionSerializer)
     def post(self, request: Request, id: str) -> Response:
         """Approve or reject a call that awaits approval. The agent sees a rejection's comment."""
-        return self.answer(decide_call(actor=self.actor, call_id=id, **self.body(DecisionSerializer)))
+        return self.answer(decide_call(actor=self.actor, call_id=id, **self.body(CallDecisionSerializer)))
 
 
 class EventSerializer(serializers.ModelSerializer):

@@ -48,12 +48,12 @@ class SimulationSerializer(serializers.Serializer):
     rules = ExplainedSerializer(many=True)
 
 
-class ReplayRequestSerializer(Body):
+class DraftSerializer(Body):
     rule = serializers.DictField(help_text="A draft.")
     days = serializers.IntegerField(min_value=1, max_value=365, default=7)
 
 
-class ReplaySerializer(serializers.Serializer):
+class RuleReplaySerializer(serializers.Serializer):
     calls = serializers.IntegerField()
     cut_short = serializers.BooleanField(help_text="There were more, and only the latest were read.")
     verdicts = serializers.DictField(child=serializers.IntegerField())
@@ -76,10 +76,10 @@ class Simulate(Endpoint):
 class Replay(Endpoint):
     power = Power.TRY_RULES
 
-    @extend_schema(request=ReplayRequestSerializer, responses=ReplaySerializer)
+    @extend_schema(request=DraftSerializer, responses=RuleReplaySerializer)
     def post(self, request: Request) -> Response:
         """Count what a draft rule would have done to recorded calls."""
-        given = self.body(ReplayRequestSerializer)
+        given = self.body(DraftSerializer)
         found = replay(current_snapshot(), draft_policy(editable_part(given["rule"])), given["days"])
         counts: dict[str, Any] = {"calls": found.calls, "cut_short": found.is_cut_short, "verdicts": found.verdicts}
         unjudged = {"cannot_judge": found.unjudged.total(), "reasons": found.unjudged}

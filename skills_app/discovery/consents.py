@@ -56,3 +56,9 @@ def scopes_on_offer(snapshot: Snapshot, person: Account) -> dict[str, dict[str, 
             for agent in filter(skill.is_open_to, agents):
                 offers[agent.name][scope].add(title)
     return {name: {scope: sorted(offers[name][scope]) for scope in sorted(offers[name])} for name in sorted(offers)}
+
+
+def limits_recipients(snapshot: Snapshot, agent: str) -> bool:
+    """Whether a rule holds this agent to a consent's list. Without one, asking for the list would promise too much."""
+    rules = (policy for policy in snapshot.policies if policy.enforced and policy.covers_agent(agent))
+    return any(("consent", "constraints", "recipients") in policy.paths for policy in rules)
