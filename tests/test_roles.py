@@ -203,7 +203,8 @@ class Cast:
         return {who: Session(account) for who, account in self.accounts.items()}
 
     def last_event(self):
-        return self.server.admin.get("/events", limit=1)["results"][0]
+        event = self.server.admin.get("/events", limit=1)["results"][0]
+        return {"id": event["id"], "actor": event["actor"]}
 
 
 @pytest.fixture(scope="module")
