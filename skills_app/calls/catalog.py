@@ -32,6 +32,7 @@ class Catalog:
         self._reading_since = math.inf
         self._failing = False
         self._lock = asyncio.Lock()
+        self._changed = asyncio.Event()
 
     @property
     def database_away(self) -> bool:
@@ -78,9 +79,25 @@ class Catalog:
 
     async def poll(self) -> None:
         """The backstop for changes that were made on the host, or never published."""
+        told = self.latest
         while True:
             await asyncio.sleep(POLL_SECONDS)
             await self.read()
+            if told is not self.latest:
+                told = self.latest
+                self.wake_watchers()
+
+    def wake_watchers(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+    async def watch(self, known: Snapshot, seconds: float) -> Snapshot:
+        """Waits for a newer one. Watchers are woken only by the poll, so a run of changes wakes them a few times."""
+        if known is self.latest:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._changed.wait()
+        return self.latest
 
     async def close(self) -> None:
         self._database.close()

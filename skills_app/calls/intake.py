@@ -47,10 +47,10 @@ class Identity:
     key_id: int | None
 
 
-async def authenticate(runtime: Runtime, key: str) -> Identity:
+async def authenticate(runtime: Runtime, key: str, snapshot: Snapshot | None = None) -> Identity:
     if not key:
         raise unauthenticated()
-    snapshot, hashed = await runtime.catalog.current(), hash_key(key)
+    snapshot, hashed = snapshot or await runtime.catalog.current(), hash_key(key)
     if hashed not in snapshot.keys_by_hash:
         snapshot = await runtime.catalog.reread()  # A key made on the host a moment ago works at once.
     entry: KeyEntry | None = snapshot.keys_by_hash.get(hashed)
@@ -62,8 +62,8 @@ async def authenticate(runtime: Runtime, key: str) -> Identity:
 async def audience_for(runtime: Runtime, identity: Identity, user_id: str, name: str | None = None) -> Audience:
     """Reads the end user only when a staging version makes it matter."""
     skills = identity.snapshot.skills
-    considered = skills.values() if name is None else [skills[name]] if name in skills else []
-    matters = bool(user_id) and any(skill.staging for skill in considered)
+    staged = identity.snapshot.has_staging if name is None else name in skills and bool(skills[name].staging)
+    matters = staged and bool(user_id)
     internal = matters and (await recall(runtime.database, identity.snapshot, read_profile, user_id))["internal"]
     return Audience(identity.caller, user_id, internal)
 

@@ -47,6 +47,8 @@ class Runtime:
         self.breakers = Breakers(self.database, self.store)
         self.backlog = Backlog(self.database, settings.MAX_BACKLOG)
         self.waiting = Places(settings.MAX_WAITING)
+        # Long polls of the list of skills, shared out by agent.
+        self.watching = Places(settings.MAX_WAITING)
         # A worker's own steps. A process that has none waits instead for the calls that others run for it.
         self.when_draining: list[Callable[[], Awaitable[None]]] = []
         self.connections = Connections(Outbound(), TokenCache())
@@ -88,6 +90,7 @@ class Runtime:
         if self.stopping:
             return
         self.stopping = True
+        self.catalog.wake_watchers()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(settings.DRAIN_SECONDS):
                 for step in self.when_draining or [self.waiters.until_answered]:

@@ -81,6 +81,11 @@ class VersionEntry:
     def manifest(self) -> Manifest:
         return self.content.manifest
 
+    @cached_property
+    def listed_as(self) -> str:
+        """It differs whenever what an agent's list shows of this version does."""
+        return f"{self.digest} {self.status} {self.forced} {self.breaker.is_open}"
+
 
 @dataclass
 class SkillEntry:
@@ -120,6 +125,14 @@ class Snapshot:
     policies: list[Policy] = field(default_factory=list)
     # What calls have read or worked out beside it. Each new snapshot starts with none.
     recalled: dict[Any, Any] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def skills_by_name(self) -> list[SkillEntry]:
+        return [self.skills[name] for name in sorted(self.skills)]
+
+    @cached_property
+    def has_staging(self) -> bool:
+        return any(skill.staging for skill in self.skills.values())
 
     def version(self, name: str, number: str) -> VersionEntry | None:
         return self.skills[name].versions.get(number) if name in self.skills else None

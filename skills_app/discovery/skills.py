@@ -1,37 +1,115 @@
 """The skills that an agent can call for a user, each at the version that the user would get."""
 
-from dataclasses import dataclass
+import asyncio
+import hashlib
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from skills_app.calls.routing import Audience, routed_version
-from skills_app.calls.snapshot import Snapshot, VersionEntry
+from skills_app.calls.snapshot import Caller, SkillEntry, Snapshot, VersionEntry
 from skills_app.contracts.cards import card
+from skills_app.contracts.jsontext import to_json
+from skills_app.contracts.prompts import prompt
+from skills_app.contracts.vendors import VENDORS
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg
 
 DEFAULT_LIMIT = 200
 MAX_LIMIT = 1000
+LONGEST_SENTENCE = 4000
+FORMS = ("cards", "prompt", *VENDORS)
+_MOST_PAGES_KEPT = 2000
 
 
 @dataclass(frozen=True)
 class Query:
-    tags: frozenset[str]
-    status: str
-    limit: int
-    cursor: str
+    tags: frozenset[str] = frozenset()
+    status: str = ""
+    sentence: str = ""
+    limit: int = DEFAULT_LIMIT
+    cursor: str = ""
+
+    def admits(self, version: VersionEntry) -> bool:
+        tagged = not self.tags or not self.tags.isdisjoint(version.manifest.tags)
+        return tagged and self.status in ("", version.status)
 
 
-def list_skills(snapshot: Snapshot, audience: Audience, query: Query) -> dict[str, Any]:
-    found: list[VersionEntry] = []
-    for name in sorted(name for name in snapshot.skills if name > query.cursor):
-        skill = snapshot.skills[name]
-        version = routed_version(skill, audience) if skill.enabled and skill.is_open_to(audience.caller) else None
-        if version is None or query.status not in ("", version.status):
-            continue
-        if query.tags and query.tags.isdisjoint(version.manifest.tags):
-            continue
-        if len(found) == query.limit:
-            return {"skills": list(map(summary, found)), "next": found[-1].manifest.name}
-        found.append(version)
-    return {"skills": list(map(summary, found)), "next": None}
+@dataclass(frozen=True)
+class Page:
+    # Of all that any form of it shows.
+    digest: str
+    versions: list[VersionEntry] = field(compare=False)
+    next: str | None = field(compare=False)
+
+
+def _open_to(snapshot: Snapshot, caller: Caller) -> tuple[list[SkillEntry], list[SkillEntry]]:
+    """The caller's skills by name, and those of them whose version depends on the user."""
+    if (key := (_open_to, caller.id)) not in snapshot.recalled:
+        skills = [skill for skill in snapshot.skills_by_name if skill.enabled and skill.is_open_to(caller)]
+        varying = [skill for skill in skills if skill.staging or (skill.active and skill.active[0].traffic_ratio < 1)]
+        snapshot.recalled[key] = skills, varying
+    return snapshot.recalled[key]
+
+
+def callable_versions(snapshot: Snapshot, audience: Audience) -> list[VersionEntry]:
+    """In the order of their names."""
+    skills, _ = _open_to(snapshot, audience.caller)
+    return list(filter(None, (routed_version(skill, audience) for skill in skills)))
+
+
+async def find_page(snapshot: Snapshot, audience: Audience, query: Query) -> Page:
+    """Users who get the same versions share the work, so waking many polls costs little more than waking one."""
+    _, varying = _open_to(snapshot, audience.caller)
+    routes = tuple(version and version.id for version in (routed_version(skill, audience) for skill in varying))
+    if (key := (find_page, audience.caller.id, routes, query)) in snapshot.recalled:
+        return snapshot.recalled[key]
+    page = await page_of(callable_versions(snapshot, audience), query)
+    if len(snapshot.recalled) < _MOST_PAGES_KEPT:
+        snapshot.recalled[key] = page
+    return page
+
+
+async def page_of(versions: list[VersionEntry], query: Query) -> Page:
+    """A cursor is the last name given or, in a search, how many were."""
+    found = list(filter(query.admits, versions)) if query.tags or query.status else versions
+    if query.sentence:
+        start = _offset(query.cursor)
+        order = await asyncio.to_thread(_rank, found, query.sentence)
+        rest, following = [found[place] for place in order[start:]], str(start + query.limit)
+    else:
+        rest = [version for version in found if version.manifest.name > query.cursor] if query.cursor else found
+        following = rest[query.limit - 1].manifest.name if len(rest) > query.limit else ""
+    shown, cursor = rest[: query.limit], following if len(rest) > query.limit else None
+    facts = "\n".join([*(version.listed_as for version in shown), cursor or ""])
+    return Page(hashlib.sha256(facts.encode()).hexdigest()[:32], shown, cursor)
+
+
+def _rank(versions: list[VersionEntry], sentence: str) -> list[int]:
+    # Imported here, off the loop, because it takes long and only searching needs it.
+    from skills_app.discovery.search import rank
+
+    return rank([version.manifest for version in versions], sentence)
+
+
+def _offset(cursor: str) -> int:
+    if cursor and not (cursor.isdecimal() and len(cursor) < 10):
+        cause = msg("That cursor is not from this search.")
+        raise SkillwardError(Code.BAD_REQUEST, cause, msg("Send the `next` of the last page, with the same q."))
+    return int(cursor or 0)
+
+
+@lru_cache(maxsize=32)
+def rendered(page: Page, form: str) -> bytes:
+    manifests = [version.manifest for version in page.versions]
+    body: dict[str, Any]
+    if form in VENDORS:
+        body = {"tools": VENDORS[form](manifests)}
+    elif form == "prompt":
+        body = {"prompt": prompt(manifests)}
+    else:
+        body = {"skills": list(map(summary, page.versions))}
+    return to_json(body | {"next": page.next}).encode()
 
 
 def summary(version: VersionEntry) -> dict[str, Any]:

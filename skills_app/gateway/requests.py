@@ -1,5 +1,8 @@
 """Reads what an agent sent."""
 
+import re
+from collections.abc import Sequence
+
 from starlette.requests import ClientDisconnect, Request
 
 from policies.keys import bearer_key
@@ -11,6 +14,7 @@ from skills_app.messages import msg, shorten
 
 MAX_ID_LENGTH = 200
 MAX_KEY_LENGTH = 255
+MAX_WAIT_SECONDS = 120
 _BODY_READ = "skillward.body_read"
 
 
@@ -48,6 +52,27 @@ def read_number(request: Request, name: str, default: int, least: int, most: int
             msg("Set {name} to a whole number from {least} to {most}.", name=name, least=least, most=most),
         )
     return int(text)
+
+
+def read_wait(request: Request) -> int:
+    return read_number(request, "wait", 0, 0, MAX_WAIT_SECONDS)
+
+
+def read_list(request: Request, name: str) -> list[str]:
+    """A parameter that may be repeated, or hold several values between commas."""
+    values = re.split("[,，]", ",".join(request.query_params.getlist(name)))
+    return list(filter(None, map(str.strip, values)))
+
+
+def read_choice(request: Request, name: str, choices: Sequence[str], default: str = "") -> str:
+    text = request.query_params.get(name) or default
+    if text != default and text not in choices:
+        raise SkillwardError(
+            Code.BAD_REQUEST,
+            msg("{name} cannot be {text!r}.", name=name, text=shorten(text, 20)),
+            msg("Set {name} to one of: {choices}.", name=name, choices=", ".join(choices)),
+        )
+    return text
 
 
 async def read_body(request: Request, limit: int) -> bytes:

@@ -9,7 +9,8 @@ _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 def json_response(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(to_json(body), status, _HEADERS | (headers or {}), media_type="application/json")
+    content = body if isinstance(body, bytes) else to_json(body)
+    return Response(content, status, _HEADERS | (headers or {}), media_type="application/json")
 
 
 def envelope_response(reply: dict[str, Any], headers: dict[str, str] | None = None) -> Response:

@@ -12,21 +12,19 @@ from starlette.types import Receive, Scope, Send
 from skills_app.calls.admission import Admission, latest_reply
 from skills_app.calls.cancelling import cancel, too_late
 from skills_app.calls.failures import as_refusal
-from skills_app.calls.intake import audience_for, authenticate, new_call, user_for_reading
+from skills_app.calls.intake import authenticate, new_call
 from skills_app.calls.live import LiveCall, success
 from skills_app.calls.records import Stored, read_calls
-from skills_app.calls.routing import resolve_version
 from skills_app.calls.runtime import current_runtime
-from skills_app.discovery import skills as discovery
 from skills_app.errors import Code, SkillwardError
-from skills_app.gateway.requests import closing_headers, read_body, read_call_headers, read_key, read_number, read_user
+from skills_app.gateway.listing import list_skills, read_contract
+from skills_app.gateway.requests import closing_headers, read_body, read_call_headers, read_key, read_wait
 from skills_app.gateway.responses import envelope_response, json_response
 from skills_app.messages import msg
 
 Handler = Callable[[Request], Awaitable[Response]]
 
 ROOTS = frozenset({"skills", "calls", "healthz", "readyz"})
-MAX_WAIT_SECONDS = 120
 
 
 async def call_skill(request: Request) -> Response:
@@ -65,7 +63,7 @@ def _call_id(request: Request) -> UUID:
 
 
 async def collect_call(request: Request) -> Response:
-    runtime, wait = current_runtime(), read_number(request, "wait", 0, 0, MAX_WAIT_SECONDS)
+    runtime, wait = current_runtime(), read_wait(request)
     with runtime.waiters.expecting(_call_id(request), wait) as ended:
         stored = await _own_call(request)
         if stored.outcome is not None or not wait:
@@ -82,28 +80,6 @@ async def cancel_call(request: Request) -> Response:
     if call.error_code != Code.CANCELLED:
         return envelope_response(call.error_reply(too_late(call)))
     return envelope_response(call.reply(success(None), state="cancelled"))
-
-
-async def list_skills(request: Request) -> Response:
-    runtime, parameters = current_runtime(), request.query_params
-    identity = await authenticate(runtime, read_key(request))
-    query = discovery.Query(
-        tags=frozenset(filter(None, map(str.strip, parameters.get("tags", "").split(",")))),
-        status=parameters.get("status", ""),
-        limit=read_number(request, "limit", discovery.DEFAULT_LIMIT, 1, discovery.MAX_LIMIT),
-        cursor=parameters.get("cursor", ""),
-    )
-    audience = await audience_for(runtime, identity, await user_for_reading(runtime, identity, *read_user(request)))
-    return json_response(discovery.list_skills(identity.snapshot, audience, query))
-
-
-async def read_contract(request: Request) -> Response:
-    runtime, name = current_runtime(), request.path_params["name"]
-    identity = await authenticate(runtime, read_key(request))
-    user_id = await user_for_reading(runtime, identity, *read_user(request))
-    audience = await audience_for(runtime, identity, user_id, name)
-    version = resolve_version(identity.snapshot, audience, name, request.path_params.get("version"))
-    return json_response(discovery.contract(version))
 
 
 async def liveness(request: Request) -> Response:

@@ -1,0 +1,77 @@
+"""Ranks skills for a user's own sentence.
+
+1. A skill's text is its name, title, intent, description, tags, examples' queries, and its inputs' names, descriptions
+   and choices. Names are split at underscores and capitals, and common words are dropped.
+2. BM25 scores it twice: by word stems, and by fragments of words, which catch slips and compounds. Chinese has no
+   spaces, so there a word is each pair of characters, and a fragment each character.
+3. Each score is divided by the best of its kind, and the two are added.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import bm25s
+from bm25s.stopwords import STOPWORDS_CHINESE, STOPWORDS_EN_PLUS
+from Stemmer import Stemmer
+
+from skills_app.contracts.manifest import Manifest
+from skills_app.contracts.schemas import subschemas
+
+_COMMON = frozenset((*STOPWORDS_EN_PLUS, *STOPWORDS_CHINESE))
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+# Thai, kana, Chinese and Hangul.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_RUN = re.compile(rf"([{_UNSPACED}]+)|([^\W\d_{_UNSPACED}]+|\d+)")
+_FRAGMENT = 4
+_LONGEST_TEXT = 8000
+
+Terms = tuple[list[str], list[str]]
+
+
+def _terms(text: str) -> Terms:
+    words, fragments = [], []
+    for unspaced, word in _RUN.findall(_HUMP.sub(" ", unicodedata.normalize("NFKC", text)).casefold()):
+        if unspaced:
+            pairs = (unspaced[start : start + 2] for start in range(max(len(unspaced) - 1, 1)))
+            words += [pair for pair in pairs if pair not in _COMMON]
+            fragments += [character for character in unspaced if character not in _COMMON]
+        elif word not in _COMMON:
+            words.append(word)
+            starts = range(0 if word.isdigit() else max(len(word) + 3 - _FRAGMENT, 1))
+            fragments += [f" {word} "[start : start + _FRAGMENT] for start in starts]
+    return Stemmer("english").stemWords(words), fragments
+
+
+def _texts(manifest: Manifest) -> Iterator[Any]:
+    yield from dict.fromkeys((manifest.name, manifest.title, manifest.intent, manifest.description))
+    yield from (manifest.category, *manifest.tags, *(example.get("query") for example in manifest.examples))
+    for _, node in subschemas(manifest.input_schema.root):
+        yield from (*node.get("properties", ()), node.get("title"), node.get("description"), *node.get("enum", ()))
+
+
+@lru_cache(maxsize=8192)
+def _terms_of(manifest: Manifest) -> Terms:
+    return _terms(" ".join(text for text in _texts(manifest) if isinstance(text, str))[:_LONGEST_TEXT])
+
+
+@lru_cache(maxsize=16)
+def _indexes(manifests: tuple[Manifest, ...]) -> list[bm25s.BM25]:
+    indexes = []
+    for texts in zip(*map(_terms_of, manifests), strict=True):
+        indexes.append(bm25s.BM25())
+        # The library cannot index a corpus with no terms at all.
+        indexes[-1].index([terms or ["?"] for terms in texts], show_progress=False)
+    return indexes
+
+
+def rank(manifests: Sequence[Manifest], sentence: str) -> list[int]:
+    """The places in `manifests` of those that match at all, best first. One that is asked for by name leads."""
+    scores = [3.0 * (manifest.name == sentence.strip()) for manifest in manifests]
+    for index, terms in zip(_indexes(tuple(manifests)), _terms(sentence), strict=False):
+        found = index.get_scores(list(dict.fromkeys(terms))).tolist() if terms else [0]
+        if (best := max(found)) > 0:
+            scores = [score + part / best for score, part in zip(scores, found, strict=True)]
+    return sorted((place for place, score in enumerate(scores) if score > 0), key=lambda place: -scores[place])

@@ -1,0 +1,82 @@
+"""The routes at which an agent finds out what it can call."""
+
+import asyncio
+import time
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from skills_app.calls.intake import Identity, audience_for, authenticate, user_for_reading
+from skills_app.calls.routing import resolve_version
+from skills_app.calls.runtime import Runtime, current_runtime
+from skills_app.discovery import skills as discovery
+from skills_app.errors import Code, SkillwardError
+from skills_app.gateway.requests import read_choice, read_key, read_list, read_number, read_user, read_wait
+from skills_app.gateway.responses import json_response
+from skills_app.messages import msg
+from skills_app.models import Status
+
+_CACHING = {"Cache-Control": "private, no-cache", "Vary": "Authorization, X-User-ID, X-User-Consent-Token"}
+
+
+def checked_sentence(text: str) -> str:
+    if len(text) > discovery.LONGEST_SENTENCE:
+        cause = msg("The search is longer than {limit:,} characters.", limit=discovery.LONGEST_SENTENCE)
+        raise SkillwardError(Code.BAD_REQUEST, cause, msg("Search with one or two sentences."))
+    return text.strip()
+
+
+def _read_query(request: Request) -> discovery.Query:
+    return discovery.Query(
+        tags=frozenset(read_list(request, "tags")),
+        status=read_choice(request, "status", Status.values),
+        sentence=checked_sentence(request.query_params.get("q", "")),
+        limit=read_number(request, "limit", discovery.DEFAULT_LIMIT, 1, discovery.MAX_LIMIT),
+        cursor=request.query_params.get("cursor", ""),
+    )
+
+
+async def _page(runtime: Runtime, identity: Identity, request: Request, query: discovery.Query) -> discovery.Page:
+    user_id = await user_for_reading(runtime, identity, *read_user(request))
+    return await discovery.find_page(identity.snapshot, await audience_for(runtime, identity, user_id), query)
+
+
+async def list_skills(request: Request) -> Response:
+    runtime, key = current_runtime(), read_key(request)
+    identity = await authenticate(runtime, key)
+    query, form = _read_query(request), read_choice(request, "as", discovery.FORMS, "cards")
+    until = time.monotonic() + read_wait(request)
+    # A proxy that compresses replies marks their tags as weak.
+    known = {tag.strip().removeprefix("W/") for tag in ",".join(request.headers.getlist("if-none-match")).split(",")}
+    while True:
+        page = await _page(runtime, identity, request, query)
+        headers = _CACHING | {"ETag": f'"{form}-{page.digest}"'}
+        if known.isdisjoint(("*", headers["ETag"])):
+            return json_response(await _rendered(page, form), headers=headers)
+        if time.monotonic() >= until:
+            return Response(None, 304, headers)
+        if runtime.stopping or not runtime.watching.has_room(identity.caller.name):
+            return Response(None, 304, headers | {"Retry-After": "1"})
+        with runtime.watching.holding(identity.caller.name):
+            snapshot = await runtime.catalog.watch(identity.snapshot, until - time.monotonic())
+        identity = await authenticate(runtime, key, snapshot)
+
+
+_rendering: dict[tuple[discovery.Page, str], asyncio.Task[bytes]] = {}
+
+
+async def _rendered(page: discovery.Page, form: str) -> bytes:
+    """Off the loop, and once for all the polls that one change wakes."""
+    if (key := (page, form)) not in _rendering:
+        _rendering[key] = asyncio.create_task(asyncio.to_thread(discovery.rendered, page, form))
+        _rendering[key].add_done_callback(lambda _: _rendering.pop(key))
+    return await asyncio.shield(_rendering[key])
+
+
+async def read_contract(request: Request) -> Response:
+    runtime, name = current_runtime(), request.path_params["name"]
+    identity = await authenticate(runtime, read_key(request))
+    user_id = await user_for_reading(runtime, identity, *read_user(request))
+    audience = await audience_for(runtime, identity, user_id, name)
+    version = resolve_version(identity.snapshot, audience, name, request.path_params.get("version"))
+    return json_response(discovery.contract(version))
