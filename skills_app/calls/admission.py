@@ -14,7 +14,7 @@ from skills_app.calls.budgets import charges_for, judge_charges, read_spent
 from skills_app.calls.checks import Checked, Checks
 from skills_app.calls.execution import execute
 from skills_app.calls.failures import DATABASE_AWAY, as_refusal, unavailable
-from skills_app.calls.idempotency import KeyClaim, claim_for, find_holder
+from skills_app.calls.idempotency import KEY_LIFE, KeyClaim, claim_for, find_holder
 from skills_app.calls.intake import Answer, CallRequest, Identity
 from skills_app.calls.journal import InDoubtError
 from skills_app.calls.live import LiveCall, Outcome, now, success
@@ -49,12 +49,16 @@ class Admission:
             if self._request.malformed:
                 with call.stage("read_request"):
                     raise self._request.malformed
-            if await self._checks.identify_user():
+            if is_proven := await self._checks.identify_user():
                 self._key = claim_for(self._agent_id, self._request)
             # Before the other checks: a refusal would tell someone who is retrying that nothing was sent.
             if self._key and (earlier := await self._earlier_reply(self._key)):
                 return earlier
             version = await self._checks.resolve()
+            if self._request.joins_twin and is_proven and not self._key and not version.manifest.execution.read_only:
+                self._key = claim_for(self._agent_id, self._request, for_twins=True)
+                if self._key and (earlier := await self._earlier_reply(self._key)):
+                    return earlier
             if version.status == Status.DEPRECATED:
                 self._headers["Deprecation"] = f"@{int(version.status_since.timestamp())}"
             checked = await self._checks.verify(version)
@@ -112,8 +116,8 @@ class Admission:
         return call.reply(outcome, **metadata)
 
     def _runs_inline(self, manifest: Manifest) -> bool:
-        execution = manifest.execution
-        return settings.INLINE_READS and execution.is_http and execution.read_only and not self._request.respond_async
+        suits = manifest.execution.speaks_http and manifest.execution.read_only
+        return settings.INLINE_READS and suits and not self._request.respond_async
 
     async def _accept(self, checked: Checked) -> dict[str, Any]:
         runtime, call, held = self._runtime, self._call, self._checks.holding_rules
@@ -137,7 +141,8 @@ class Admission:
             if not waits:
                 runtime.queue.enqueue(call)
                 return call.pending_reply()
-            with runtime.waiters.expecting(call.id, settings.WAIT_SECONDS, worth_draining=True) as ended:
+            seconds = self._request.wait_seconds or settings.WAIT_SECONDS
+            with runtime.waiters.expecting(call.id, seconds, worth_draining=True) as ended:
                 if inline:
                     runtime.leases.hold(call, execute(runtime, call, checked.job, admitted=checked))
                 else:
@@ -175,6 +180,7 @@ class Admission:
             call.note("check_budgets", "failed")
             raise accepted
         assert self._key
+        self._key.life = KEY_LIFE  # The twin that won the race is this call's outcome, even if it has ended since.
         if earlier := await self._earlier_reply(self._key):
             return earlier
         raise unavailable(msg("Another call with this Idempotency-Key ended a moment ago, without running."))

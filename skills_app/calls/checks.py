@@ -12,7 +12,7 @@ from policies.roles import Right
 from policies.rules import Policy, Ruling, Verdict
 from skills_app.calls.consents import UnprovenUserError, consent_required
 from skills_app.calls.failures import unauthenticated
-from skills_app.calls.intake import CallRequest, Identity, audience_for, consents_of
+from skills_app.calls.intake import CallRequest, Identity, audience_for, consents_of, default_context
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.routing import open_skill, refuse_if_inactive, resolve_version
 from skills_app.calls.rulings import apply_rules, count_rates
@@ -64,6 +64,7 @@ class Checks:
         except UnprovenUserError as error:
             self._unproven = str(error)
         request.user_id = call.user_id
+        call.context_id = call.context_id or default_context(call.agent_name, call.user_id)
         return not self._unproven
 
     async def inherit_consent(self, parent: LiveCall) -> None:
@@ -75,6 +76,9 @@ class Checks:
         with call.stage("resolve_version"):
             audience = await audience_for(self._runtime, self._identity, request.user_id, request.name)
             version = resolve_version(snapshot, audience, request.name, request.version)
+            if request.tags and request.tags.isdisjoint(version.manifest.tags):
+                cause = msg("{name} has none of the tags that this URL offers.", name=request.name)
+                raise SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("GET /skills lists what you can call."))
         call.skill_version, call.digest = version.number, version.digest
         call.period = snapshot.skills[request.name].period
         call.repeatable = version.manifest.execution.repeatable

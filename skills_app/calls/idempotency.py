@@ -30,18 +30,25 @@ class KeyClaim:
     fingerprint: str
     # An earlier call that no longer holds the key, and whose row must make way.
     released_by: UUID | None = None
+    life: timedelta = KEY_LIFE
 
 
-def claim_for(agent_id: int, request: CallRequest) -> KeyClaim | None:
-    """The version is no part of what must match: a rollout may move between a call and its retry."""
-    if not request.idempotency_key or request.dry_run:
+def claim_for(agent_id: int, request: CallRequest, *, for_twins: bool = False) -> KeyClaim | None:
+    """The version is no part of what must match: a rollout may move between a call and its retry.
+
+    `for_twins` makes a key from the action itself, which is free again as soon as its call has ended.
+    """
+    if not (request.idempotency_key or for_twins) or request.dry_run:
         return None
     try:
         given = parse_request_body(request.body, settings.LIMITS.nesting)
     except SkillwardError:
         return None  # Validation will refuse it.
     action = request.name, request.user_id, given
-    return KeyClaim(agent_id, request.idempotency_key, action, sign("hash", *action))
+    fingerprint = sign("hash", *action)
+    if for_twins:  # No caller's own key can hold a control character.
+        return KeyClaim(agent_id, f"\t{fingerprint}", action, fingerprint, life=timedelta.min)
+    return KeyClaim(agent_id, request.idempotency_key, action, fingerprint)
 
 
 def find_holder(claim: KeyClaim) -> Stored | None:
@@ -49,7 +56,7 @@ def find_holder(claim: KeyClaim) -> Stored | None:
     rows = IdempotencyKey.objects.filter(agent_id=claim.agent_id, key=claim.key)
     for call_id, fingerprint in rows.values_list("call_id", "fingerprint"):
         stored = read_calls([call_id])[call_id]
-        if stored.call.ended_at and (not stored.call.ran or stored.call.ended_at + KEY_LIFE <= now()):
+        if stored.call.ended_at and (not stored.call.ran or now() - stored.call.ended_at >= claim.life):
             claim.released_by = call_id
         elif is_signed(fingerprint, "hash", *claim.action):
             return stored

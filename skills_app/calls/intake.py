@@ -2,7 +2,10 @@
 
 import re
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any
+
+from django.utils import timezone
 
 from policies.keys import hash_key
 from skills_app.calls.consents import Consents, UnprovenUserError, consent_required
@@ -29,6 +32,11 @@ class CallRequest:
     dry_run: bool = False
     respond_async: bool = False
     idempotency_key: str = ""
+    wait_seconds: int | None = None
+    # For clients that cannot send a key: a write joins an identical one that has not ended.
+    joins_twin: bool = False
+    # When there are any, a version that has none of them is not found.
+    tags: frozenset[str] = frozenset()
     # What the transport found wrong with the request. It is recorded like any other refusal.
     malformed: SkillwardError | None = None
 
@@ -92,3 +100,9 @@ def new_call(request: CallRequest) -> LiveCall:
         skill_name=_UNPRINTABLE.sub("?", request.name[:64]),
         pinned=request.version is not None,
     )
+
+
+def default_context(agent: str, user_id: str) -> str:
+    """For a client that names no task: one for each agent, user and day."""
+    whose = f"{agent}:{user_id}"
+    return f"mcp:{whose if len(whose) <= 180 else sha256(whose.encode()).hexdigest()}:{timezone.localdate()}"

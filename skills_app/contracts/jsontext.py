@@ -55,7 +55,7 @@ _STRICT = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, object_p
 _LENIENT = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 
 
-def parse_json(source: str | bytes, max_depth: int, *, lenient: bool = False) -> Any:
+def parse_json(source: str | bytes, max_depth: int, *, lenient: bool = False, allow_nul: bool = False) -> Any:
     """`lenient` is for upstreams' replies, where a NUL or a repeated key misleads no rule."""
     try:
         text = source if isinstance(source, str) else source.decode(json.detect_encoding(source))
@@ -71,7 +71,7 @@ def parse_json(source: str | bytes, max_depth: int, *, lenient: bool = False) ->
         raise JsonError(msg("the text is not UTF-8")) from None
     except ValueError:
         raise JsonError(msg("a number has too many digits")) from None
-    check_value(value, max_depth, allow_nul=lenient)
+    check_value(value, max_depth, allow_nul=lenient or allow_nul)
     return value
 
 

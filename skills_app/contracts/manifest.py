@@ -31,6 +31,11 @@ class Execution:
     method: str = "mock"
     endpoint: str = ""
     auth: dict[str, Any] = field(default_factory=dict)
+    # For MCP: the tool's name, the digest of its definition when it was imported, and inputs that headers repeat.
+    tool: str = ""
+    tool_digest: str = ""
+    param_headers: dict[str, list[str]] = field(default_factory=dict)
+    reply_format: str = "auto"
     request: dict[str, Any] = field(default_factory=dict)
     timeout_ms: int = 10_000
     max_retries: int = 0
@@ -47,11 +52,20 @@ class Execution:
 
     @cached_property
     def auth_variables(self) -> list[str]:
-        return [source_variable(source) for key, source in self.auth.items() if key.endswith("_source")]
+        parts = [self.auth, *self.auth.get("also", ())]
+        return [source_variable(source) for part in parts for key, source in part.items() if key.endswith("_source")]
 
     @cached_property
     def is_http(self) -> bool:
         return self.method.startswith("http_")
+
+    @cached_property
+    def has_upstream(self) -> bool:
+        return self.is_http or self.method == "mcp"
+
+    @cached_property
+    def speaks_http(self) -> bool:
+        return self.has_upstream and not self.endpoint.startswith("stdio:")
 
     @cached_property
     def read_only(self) -> bool:
@@ -107,6 +121,10 @@ class Manifest:
         canonical = json.dumps(self.document, sort_keys=True, separators=(",", ":"))
         return hashlib.sha256(canonical.encode()).hexdigest()
 
+    @cached_property
+    def text_for_models(self) -> str:
+        return self.description if self.intent in self.description else f"{self.intent}\n\n{self.description}"
+
     def _required(self, key: str) -> list[Any]:
         return [requirement[key] for requirement in self.security_requirements if key in requirement]
 
@@ -121,7 +139,7 @@ class Manifest:
     @property
     def probe(self) -> Literal["health_check", "example"] | None:
         """How an open breaker finds out that the upstream is back, short of a real call."""
-        if self.execution.health_check and self.execution.is_http:
+        if self.execution.health_check and self.execution.speaks_http:
             return "health_check"
         return "example" if self.execution.read_only and self.examples else None
 

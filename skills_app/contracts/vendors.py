@@ -41,7 +41,7 @@ def _for_anthropic(schema: Node) -> Node:
 
 
 def _tool(manifest: Manifest, key: str, adapt: Callable[[Node], Node] = dict) -> dict[str, Any]:
-    description = shorten(manifest.intent, _LONGEST_DESCRIPTION)
+    description = shorten(manifest.text_for_models, _LONGEST_DESCRIPTION)
     return {"name": manifest.name, "description": description, key: adapt(_parameters(manifest))}
 
 

@@ -1,12 +1,14 @@
 """The skills that an agent can call for a user, each at the version that the user would get."""
 
 import asyncio
+import contextlib
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from skills_app.calls.routing import Audience, routed_version
+from skills_app.calls.routing import Audience, resolve_version, routed_version
 from skills_app.calls.snapshot import Caller, SkillEntry, Snapshot, VersionEntry
 from skills_app.contracts.cards import card
 from skills_app.contracts.jsontext import to_json
@@ -52,10 +54,17 @@ def _open_to(snapshot: Snapshot, caller: Caller) -> tuple[list[SkillEntry], list
     return snapshot.recalled[key]
 
 
-def callable_versions(snapshot: Snapshot, audience: Audience) -> list[VersionEntry]:
-    """In the order of their names."""
-    skills, _ = _open_to(snapshot, audience.caller)
-    return list(filter(None, (routed_version(skill, audience) for skill in skills)))
+def callable_versions(snapshot: Snapshot, audience: Audience, pins: Mapping[str, str] = {}) -> list[VersionEntry]:
+    """In the order of their names. A skill that is pinned to a version closed to the caller is left out."""
+
+    def version_of(skill: SkillEntry) -> VersionEntry | None:
+        if skill.name not in pins:
+            return routed_version(skill, audience)
+        with contextlib.suppress(SkillwardError):
+            return resolve_version(snapshot, audience, skill.name, pins[skill.name])
+        return None
+
+    return list(filter(None, map(version_of, _open_to(snapshot, audience.caller)[0])))
 
 
 async def find_page(snapshot: Snapshot, audience: Audience, query: Query) -> Page:

@@ -19,7 +19,7 @@ from skills_app.models import Status
 _CACHING = {"Cache-Control": "private, no-cache", "Vary": "Authorization, X-User-ID, X-User-Consent-Token"}
 
 
-def checked_sentence(text: str) -> str:
+def _checked_sentence(text: str) -> str:
     if len(text) > discovery.LONGEST_SENTENCE:
         cause = msg("The search is longer than {limit:,} characters.", limit=discovery.LONGEST_SENTENCE)
         raise SkillwardError(Code.BAD_REQUEST, cause, msg("Search with one or two sentences."))
@@ -30,14 +30,14 @@ def _read_query(request: Request) -> discovery.Query:
     return discovery.Query(
         tags=frozenset(read_list(request, "tags")),
         status=read_choice(request, "status", Status.values),
-        sentence=checked_sentence(request.query_params.get("q", "")),
+        sentence=_checked_sentence(request.query_params.get("q", "")),
         limit=read_number(request, "limit", discovery.DEFAULT_LIMIT, 1, discovery.MAX_LIMIT),
         cursor=request.query_params.get("cursor", ""),
     )
 
 
 async def _page(runtime: Runtime, identity: Identity, request: Request, query: discovery.Query) -> discovery.Page:
-    user_id = await user_for_reading(runtime, identity, *read_user(request))
+    user_id = await user_for_reading(runtime, identity, *read_user(request.headers))
     return await discovery.find_page(identity.snapshot, await audience_for(runtime, identity, user_id), query)
 
 
@@ -76,7 +76,7 @@ async def _rendered(page: discovery.Page, form: str) -> bytes:
 async def read_contract(request: Request) -> Response:
     runtime, name = current_runtime(), request.path_params["name"]
     identity = await authenticate(runtime, read_key(request))
-    user_id = await user_for_reading(runtime, identity, *read_user(request))
+    user_id = await user_for_reading(runtime, identity, *read_user(request.headers))
     audience = await audience_for(runtime, identity, user_id, name)
     version = resolve_version(identity.snapshot, audience, name, request.path_params.get("version"))
     return json_response(discovery.contract(version))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 
 from policies.keys import bearer_key
@@ -22,9 +23,9 @@ def read_key(request: Request) -> str:
     return bearer_key(request.headers.get("authorization", ""))
 
 
-def read_id(request: Request, header: str, limit: int = MAX_ID_LENGTH) -> str:
+def read_id(headers: Headers, header: str, limit: int = MAX_ID_LENGTH) -> str:
     """Header bytes are taken as UTF-8, so that ids may be in any language."""
-    values = set(request.headers.getlist(header))
+    values = set(headers.getlist(header))
     try:
         text = values.pop().encode("latin-1").decode().strip() if values else ""
     except UnicodeDecodeError:
@@ -38,9 +39,9 @@ def read_id(request: Request, header: str, limit: int = MAX_ID_LENGTH) -> str:
     return text
 
 
-def read_user(request: Request) -> tuple[str, str]:
+def read_user(headers: Headers) -> tuple[str, str]:
     """The user as named, and the consent token. Any other text is left for the token's own check to refuse."""
-    return read_id(request, "X-User-ID"), ", ".join(request.headers.getlist("x-user-consent-token")).strip()
+    return read_id(headers, "X-User-ID"), ", ".join(headers.getlist("x-user-consent-token")).strip()
 
 
 def read_number(request: Request, name: str, default: int, least: int, most: int) -> int:
@@ -105,10 +106,7 @@ def read_call_headers(request: Request) -> CallRequest:
     preferences = ",".join(request.headers.getlist("prefer")).lower().split(",")
     call.respond_async = "respond-async" in (preference.partition(";")[0].strip() for preference in preferences)
     try:
-        call.context_id = read_id(request, "X-Skill-Context-ID")
-        call.user_id, call.consent_token = read_user(request)
-        call.dry_run = _is_dry_run(request)
-        call.idempotency_key = _idempotency_key(request)
+        read_call_options(request.headers, call)
         if not call.context_id:
             raise SkillwardError(
                 Code.BAD_REQUEST,
@@ -120,9 +118,16 @@ def read_call_headers(request: Request) -> CallRequest:
     return call
 
 
-def _idempotency_key(request: Request) -> str:
-    key = read_id(request, "Idempotency-Key", MAX_KEY_LENGTH)
-    if not key and "idempotency-key" in request.headers:
+def read_call_options(headers: Headers, call: CallRequest) -> None:
+    call.context_id = read_id(headers, "X-Skill-Context-ID")
+    call.user_id, call.consent_token = read_user(headers)
+    call.dry_run = _is_dry_run(headers)
+    call.idempotency_key = _idempotency_key(headers)
+
+
+def _idempotency_key(headers: Headers) -> str:
+    key = read_id(headers, "Idempotency-Key", MAX_KEY_LENGTH)
+    if not key and "idempotency-key" in headers:
         raise SkillwardError(
             Code.BAD_REQUEST,
             msg("The header Idempotency-Key is empty, so it would protect nothing."),
@@ -131,8 +136,8 @@ def _idempotency_key(request: Request) -> str:
     return key
 
 
-def _is_dry_run(request: Request) -> bool:
-    mode = ", ".join(request.headers.getlist("x-execution-mode") or ["execute"])
+def _is_dry_run(headers: Headers) -> bool:
+    mode = ", ".join(headers.getlist("x-execution-mode") or ["execute"])
     if mode not in ("execute", "dry-run"):
         raise SkillwardError(
             Code.BAD_REQUEST,

@@ -1,7 +1,6 @@
 """The agents' REST routes: a thin async router beside Django, whose middleware would cost more than a call."""
 
 from collections.abc import Awaitable, Callable
-from uuid import UUID
 
 from django.conf import settings
 from starlette.requests import Request
@@ -9,22 +8,23 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from skills_app.calls.admission import Admission, latest_reply
+from skills_app.calls.admission import Admission
 from skills_app.calls.cancelling import cancel, too_late
+from skills_app.calls.collecting import collect, own_call
 from skills_app.calls.failures import as_refusal
 from skills_app.calls.intake import authenticate, new_call
 from skills_app.calls.live import LiveCall, success
-from skills_app.calls.records import Stored, read_calls
 from skills_app.calls.runtime import current_runtime
 from skills_app.errors import Code, SkillwardError
 from skills_app.gateway.listing import list_skills, read_contract
+from skills_app.gateway.mcp.route import serve_mcp
 from skills_app.gateway.requests import closing_headers, read_body, read_call_headers, read_key, read_wait
 from skills_app.gateway.responses import envelope_response, json_response
 from skills_app.messages import msg
 
 Handler = Callable[[Request], Awaitable[Response]]
 
-ROOTS = frozenset({"skills", "calls", "healthz", "readyz"})
+ROOTS = frozenset({"skills", "calls", "mcp", "healthz", "readyz"})
 
 
 async def call_skill(request: Request) -> Response:
@@ -43,40 +43,16 @@ async def call_skill(request: Request) -> Response:
     return envelope_response(answer.reply, answer.headers)
 
 
-async def _own_call(request: Request) -> Stored:
-    runtime = current_runtime()
-    identity = await authenticate(runtime, read_key(request))
-    call_id = _call_id(request)
-    stored = (await runtime.database.run(read_calls, [call_id])).get(call_id)
-    if stored is None or stored.call.agent_id != identity.caller.id:
-        cause = msg("You made no call with that id.")
-        raise SkillwardError(Code.NOT_FOUND, cause, msg("Use the call_id from the reply to your call."))
-    return stored
-
-
-def _call_id(request: Request) -> UUID:
-    """What is no id at all reads as one that no call has."""
-    try:
-        return UUID(request.path_params["id"])
-    except ValueError:
-        return UUID(int=0)
-
-
 async def collect_call(request: Request) -> Response:
     runtime, wait = current_runtime(), read_wait(request)
-    with runtime.waiters.expecting(_call_id(request), wait) as ended:
-        stored = await _own_call(request)
-        if stored.outcome is not None or not wait:
-            return envelope_response(stored.reply())
-        if not runtime.waiting.has_room(stored.call.skill_name):
-            return envelope_response(stored.reply(), {"Retry-After": "1"})
-        with runtime.waiting.holding(stored.call.skill_name):
-            await ended
-    return envelope_response(await latest_reply(runtime, stored.call))
+    answer = await collect(runtime, await authenticate(runtime, read_key(request)), request.path_params["id"], wait)
+    return envelope_response(answer.reply, answer.headers)
 
 
 async def cancel_call(request: Request) -> Response:
-    call = (await cancel(current_runtime(), (await _own_call(request)).call.id)).call
+    runtime = current_runtime()
+    stored = await own_call(runtime, await authenticate(runtime, read_key(request)), request.path_params["id"])
+    call = (await cancel(runtime, stored.call.id)).call
     if call.error_code != Code.CANCELLED:
         return envelope_response(call.error_reply(too_late(call)))
     return envelope_response(call.reply(success(None), state="cancelled"))
@@ -125,6 +101,8 @@ router = Router(
         Route("/skills", _Methods(GET=list_skills)),
         Route("/calls/{id}", _Methods(GET=collect_call)),
         Route("/calls/{id}/cancel", _Methods(POST=cancel_call)),
+        Route("/mcp", _Methods(POST=serve_mcp)),
+        Route("/mcp/", _Methods(POST=serve_mcp)),
         Route("/healthz", _Methods(GET=liveness)),
         Route("/readyz", _Methods(GET=readiness)),
     ],

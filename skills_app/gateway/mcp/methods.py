@@ -1,0 +1,147 @@
+"""What each MCP method does. Calls go through the same admission as those that come by REST."""
+
+from typing import Any
+
+from django.conf import settings
+from starlette.requests import Request
+
+from skills_app.calls.admission import Admission
+from skills_app.calls.collecting import collect
+from skills_app.calls.intake import CallRequest, Identity, audience_for, new_call, user_for_reading
+from skills_app.calls.runtime import Runtime
+from skills_app.calls.snapshot import VersionEntry
+from skills_app.contracts import mcp
+from skills_app.contracts.jsontext import to_json
+from skills_app.contracts.limits import request_too_large
+from skills_app.contracts.redaction import Secrets
+from skills_app.contracts.schemas import Schema
+from skills_app.contracts.violations import find_violations, invalid_input
+from skills_app.discovery import skills as discovery
+from skills_app.errors import Code, SkillwardError
+from skills_app.gateway.mcp.options import View, read_options
+from skills_app.gateway.mcp.results import Result, failure, result_of, text_block
+from skills_app.gateway.mcp.tools import BUILT_IN, DEFAULT_FINDS, tool_for
+from skills_app.gateway.mcp.wire import Rpc, RpcError
+from skills_app.messages import msg, shorten
+
+_SERVER = {
+    "capabilities": {"tools": {}},
+    "instructions": "When a tool fails, follow the suggestion in its result. Never repeat a call that is pending.",
+}
+# A list depends on the key and the user, and a kill switch must show at once.
+_NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
+_BUILT_IN_INPUTS = {name: Schema(tool["inputSchema"]) for name, tool in BUILT_IN.items()}
+
+
+class Methods:
+    def __init__(self, runtime: Runtime, identity: Identity, request: Request, view: View, rpc: Rpc) -> None:
+        self._runtime, self._identity, self._request, self._view, self._rpc = runtime, identity, request, view, rpc
+
+    async def answer(self) -> Result:
+        rpc = self._rpc
+        match rpc.method, rpc.is_stateless:
+            case "tools/call", _:
+                return await self._call_tool()
+            case "tools/list", _:
+                return await self._list_tools() | (_NOT_CACHED if rpc.is_stateless else {})
+            case "server/discover", True:
+                return _SERVER | _NOT_CACHED | {"supportedVersions": [mcp.STATELESS_REVISION, *mcp.HANDSHAKE_REVISIONS]}
+            case "initialize", False:
+                asked = rpc.params.get("protocolVersion")
+                revision = asked if asked in mcp.HANDSHAKE_REVISIONS else mcp.HANDSHAKE_REVISIONS[0]
+                return _SERVER | {"protocolVersion": revision, "serverInfo": mcp.IMPLEMENTATION}
+            case "ping", False:
+                return {}
+        cause = msg("There is no method {method!r}: this server has only tools.", method=shorten(rpc.method, 80))
+        raise RpcError(mcp.METHOD_NOT_FOUND, cause, 404)
+
+    async def _versions(self) -> list[VersionEntry]:
+        runtime, identity, options = self._runtime, self._identity, CallRequest("", None)
+        read_options(self._request, self._rpc.meta, options)
+        user_id = await user_for_reading(runtime, identity, options.user_id, options.consent_token)
+        audience = await audience_for(runtime, identity, user_id)
+        return discovery.callable_versions(identity.snapshot, audience, self._view.pins)
+
+    async def _list_tools(self) -> Result:
+        if self._view.searches:
+            return {"tools": list(BUILT_IN.values())}
+        cursor = self._rpc.params.get("cursor") or ""
+        if not isinstance(cursor, str):
+            raise RpcError(mcp.INVALID_PARAMS, msg("cursor must be the nextCursor of the last page."))
+        # Large pages, because many clients read only the first.
+        query = discovery.Query(self._view.tags, limit=discovery.MAX_LIMIT, cursor=cursor)
+        page = await discovery.page_of(await self._versions(), query)
+        tools = [tool_for(version.manifest) for version in page.versions]
+        tools += [BUILT_IN[mcp.RESULT_TOOL]] if tools and not cursor else []
+        return {"tools": tools} | ({"nextCursor": page.next} if page.next else {})
+
+    async def _call_tool(self) -> Result:
+        name, given = self._rpc.params.get("name"), self._rpc.params.get("arguments")
+        given = {} if given is None else given
+        if not isinstance(name, str) or not isinstance(given, dict):
+            raise RpcError(mcp.INVALID_PARAMS, msg("params must hold a tool's name, and its arguments as an object."))
+        if name == mcp.RESULT_TOOL or (self._view.searches and name in BUILT_IN):
+            try:
+                return await self._call_built_in(name, given)
+            except SkillwardError as error:
+                return failure(f"{error.code}: {error.message}\nSuggestion: {error.suggestion}")
+        if self._view.searches:
+            cause = msg("There is no tool named {name!r}. Use {tool}.", name=shorten(name, 64), tool=mcp.CALL_TOOL)
+            raise RpcError(mcp.INVALID_PARAMS, cause)
+        reply = await self._call_skill(name, given)
+        if reply["error"] and reply["error"]["code"] == Code.SKILL_NOT_FOUND:
+            raise RpcError(mcp.INVALID_PARAMS, f"{reply['error_message']} {self._reworded(reply)}", data=reply["error"])
+        return self._result(reply)
+
+    async def _call_built_in(self, name: str, given: dict[str, Any]) -> Result:
+        if violations := find_violations(_BUILT_IN_INPUTS[name], given, given, Secrets()):
+            raise invalid_input(violations)
+        if name == mcp.CALL_TOOL:
+            return self._result(await self._call_skill(given["name"], given.get("arguments", {})))
+        if name == mcp.RESULT_TOOL:
+            return self._result(await self._collect(given["call_id"]))
+        limit = int(given.get("limit", DEFAULT_FINDS))
+        query = discovery.Query(self._view.tags, sentence=given["query"].strip(), limit=limit)
+        page = await discovery.page_of(await self._versions(), query)
+        found = {"skills": [_found(version) for version in page.versions]}
+        text = to_json(found) if page.versions else msg("No skill matches. Try other words, or tell the user.")
+        return {"content": [text_block(text)], "structuredContent": found, "isError": False}
+
+    async def _call_skill(self, name: str, given: dict[str, Any]) -> dict[str, Any]:
+        wanted = CallRequest(name, self._view.pins.get(name), to_json(given).encode(), tags=self._view.tags)
+        try:
+            read_options(self._request, self._rpc.meta, wanted)
+            if len(wanted.body) > settings.LIMITS.input_bytes:
+                raise request_too_large(settings.LIMITS.input_bytes)
+        except SkillwardError as error:
+            wanted.malformed = error
+        call = new_call(wanted)
+        call.note("authenticate", "ok")
+        reply = (await Admission(self._runtime, self._identity, wanted, call).answer()).reply
+        if reply["error"] and reply["error"]["code"] == Code.IN_PROGRESS:
+            return await self._collect(reply["execution_metadata"]["call_id"], unless_held=True)
+        return reply
+
+    async def _collect(self, call_id: str, *, unless_held: bool = False) -> dict[str, Any]:
+        if unless_held:
+            reply = (await collect(self._runtime, self._identity, call_id, 0)).reply
+            if reply["execution_metadata"].get("state") not in ("queued", "running"):
+                return reply
+        return (await collect(self._runtime, self._identity, call_id, settings.MCP_WAIT_SECONDS)).reply
+
+    def _reworded(self, reply: dict[str, Any]) -> str:
+        """A model that has only tools can act on no route."""
+        listing = mcp.FIND_TOOL if self._view.searches else "tools/list"
+        return str(reply["suggestion"]).replace("GET /skills", listing).replace("GET /calls/", f"{mcp.RESULT_TOOL} ")
+
+    def _result(self, reply: dict[str, Any]) -> Result:
+        metadata = reply["execution_metadata"]
+        version = self._identity.snapshot.version(metadata["skill_name"], metadata["skill_version"])
+        reply = reply | {"suggestion": self._reworded(reply)} if reply["error"] else reply
+        return result_of(reply, version.manifest if version else None)
+
+
+def _found(version: VersionEntry) -> dict[str, Any]:
+    tool = tool_for(version.manifest)
+    facts = {"input_schema": tool["inputSchema"], "read_only": tool["annotations"]["readOnlyHint"]}
+    return {"name": tool["name"], "description": tool["description"], **facts}

@@ -1,0 +1,71 @@
+"""What a client says besides its message: in the URL, in headers, and in `_meta`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.conf import settings
+from starlette.requests import Request
+
+from skills_app.calls.intake import CallRequest
+from skills_app.contracts.placement import CONTROL_CHARACTER
+from skills_app.errors import Code, SkillwardError
+from skills_app.gateway.requests import MAX_ID_LENGTH, MAX_KEY_LENGTH, read_call_options, read_choice, read_list
+from skills_app.messages import msg, nearest, shorten
+
+_PREFIX = "skillward/"
+# For each key of `_meta`: the header that says the same, and its longest value.
+_KEYS = {
+    "context-id": ("X-Skill-Context-ID", MAX_ID_LENGTH),
+    "user-id": ("X-User-ID", MAX_ID_LENGTH),
+    "consent-token": ("X-User-Consent-Token", 8000),
+    "idempotency-key": ("Idempotency-Key", MAX_KEY_LENGTH),
+    "execution-mode": ("X-Execution-Mode", 40),
+}
+# Whoever set up the client chose these, and a single request cannot undo that.
+_BINDING_HEADERS = ("X-User-ID", "X-Execution-Mode")
+
+
+@dataclass(frozen=True)
+class View:
+    """The part of a caller's skills that one URL offers."""
+
+    tags: frozenset[str]
+    pins: dict[str, str]
+    searches: bool
+
+
+def read_view(request: Request) -> View:
+    pins: dict[str, str] = {}
+    for pin in read_list(request, "pin"):
+        name, _, number = pin.partition("@")
+        if not number or pins.setdefault(name, number) != number:
+            cause = msg("pin cannot be {pin!r}.", pin=shorten(pin, 80))
+            raise SkillwardError(Code.BAD_REQUEST, cause, msg("Pin each skill once, as in pin=air_quality@1.0.0."))
+    mode = read_choice(request, "mode", ("list", "search"), "list")
+    return View(frozenset(read_list(request, "tags")), pins, mode == "search")
+
+
+def read_options(request: Request, meta: dict[str, Any], call: CallRequest) -> None:
+    call.wait_seconds, call.joins_twin = settings.MCP_WAIT_SECONDS, True
+    headers = request.headers.mutablecopy()
+    for key, value in meta.items():
+        if key.startswith(_PREFIX) and value is not None:
+            header, text = _as_header(key, value)
+            if header in _BINDING_HEADERS and headers.get(header, text).strip() not in (text, ""):
+                cause = msg("{key} differs from the header {header}.", key=key, header=header)
+                raise SkillwardError(Code.BAD_REQUEST, cause, msg("Send only one of the two."))
+            headers[header] = text
+    read_call_options(headers, call)
+
+
+def _as_header(key: str, value: Any) -> tuple[str, str]:
+    """An unknown key is refused: a slip in execution-mode would otherwise run what was meant as a dry run."""
+    if (name := key.removeprefix(_PREFIX)) not in _KEYS:
+        known = " or ".join(_PREFIX + each for each in nearest(name, _KEYS) or _KEYS)
+        cause = msg("{key} is not a known key of _meta.", key=shorten(key, 80))
+        raise SkillwardError(Code.BAD_REQUEST, cause, msg("Use {known}.", known=known))
+    header, limit = _KEYS[name]
+    if not isinstance(value, str) or len(value) > limit or CONTROL_CHARACTER.search(value):
+        cause = msg("{key} is not one line of text, of at most {limit} characters.", key=key, limit=limit)
+        raise SkillwardError(Code.BAD_REQUEST, cause, msg("Correct it in _meta."))
+    return header, value.strip().encode().decode("latin-1")

@@ -1,0 +1,75 @@
+"""A call's reply as the result of a tool. Without `isError`, a result always means that the call has succeeded."""
+
+from typing import Any
+
+from skills_app.contracts import mcp
+from skills_app.contracts.jsontext import as_text
+from skills_app.contracts.manifest import Manifest
+from skills_app.gateway.mcp.tools import promises_structure, wraps_result
+from skills_app.messages import msg
+
+Result = dict[str, Any]
+
+
+def text_block(text: str) -> dict[str, str]:
+    return {"type": "text", "text": text}
+
+
+def failure(text: str) -> Result:
+    """It has no structured content, which some clients would check against the output schema even here."""
+    return {"content": [text_block(text)], "isError": True}
+
+
+def result_of(reply: dict[str, Any], manifest: Manifest | None) -> Result:
+    metadata = reply["execution_metadata"]
+    if reply["status_code"] == 202:
+        result = failure(_pending(metadata))
+    elif reply["error"]:
+        result = failure(_failed(reply))
+    else:
+        result = _succeeded(reply, manifest)
+    facts = {"status_code": reply["status_code"], "error": reply["error"], "execution_metadata": metadata}
+    return result | {"_meta": {"skillward/reply": facts}}
+
+
+def _pending(metadata: dict[str, Any]) -> str:
+    held = metadata["state"] == "awaiting_approval"
+    return msg(
+        'The call is pending: {why}. Do not make it again. Collect it with {tool}, giving {{"call_id": "{id}"}}.',
+        why=msg("it waits for a person's approval") if held else msg("it has not ended yet"),
+        tool=mcp.RESULT_TOOL,
+        id=metadata["call_id"],
+    )
+
+
+def _failed(reply: dict[str, Any]) -> str:
+    error = reply["error"]
+    text = f"{error['code']}: {reply['error_message']}\nSuggestion: {reply['suggestion']}"
+    if "retry_after" in error:
+        text += "\n" + msg("It may be tried again in {seconds} seconds.", seconds=error["retry_after"])
+    return text
+
+
+def _succeeded(reply: dict[str, Any], manifest: Manifest | None) -> Result:
+    data, metadata = reply["data"], reply["execution_metadata"]
+    notes = []
+    if metadata.get("dry_run"):
+        notes.append(text_block(msg("This was a dry run: nothing was done, and the result is only an example.")))
+    if metadata["degraded"]:
+        notes.append(text_block(msg("The skill is failing, so this is a fallback's result: perhaps old, or empty.")))
+    if manifest and manifest.execution.method == "mcp" and not manifest.output_schema and _holds_blocks(data):
+        return {"content": [*data["content"], *notes], "isError": False}
+
+    result = {"content": [text_block(as_text(data)), *reply.get("content", ()), *notes], "isError": False}
+    if manifest and manifest.output_schema and promises_structure(manifest):
+        if not manifest.output_schema.validator.is_valid(data):
+            # A client would throw the result away, and leave the model to think that nothing was done.
+            note = msg("The call succeeded, so do not repeat it. Its result is masked, and no longer fits its schema.")
+            return {"content": [*(notes or [text_block(note)]), text_block(as_text(data))], "isError": True}
+        return result | {"structuredContent": {"result": data} if wraps_result(manifest) else data}
+    return result | {"structuredContent": data if isinstance(data, dict) else {"result": data}}
+
+
+def _holds_blocks(data: Any) -> bool:
+    is_listed = isinstance(data, dict) and list(data) == ["content"] and isinstance(data["content"], list)
+    return is_listed and all(map(mcp.is_block, data["content"]))

@@ -1,0 +1,79 @@
+"""POST /mcp."""
+
+import asyncio
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from django.http.request import validate_host
+from starlette.requests import Request
+from starlette.responses import Response
+
+from skills_app.calls.failures import as_refusal
+from skills_app.calls.intake import Identity, authenticate
+from skills_app.calls.runtime import current_runtime
+from skills_app.contracts import mcp
+from skills_app.contracts.jsontext import JsonError, parse_json
+from skills_app.errors import Code, SkillwardError
+from skills_app.gateway.mcp.methods import Methods
+from skills_app.gateway.mcp.options import View, read_view
+from skills_app.gateway.mcp.wire import RpcError, id_of, read_message
+from skills_app.gateway.requests import read_body, read_key
+from skills_app.gateway.responses import json_response
+from skills_app.messages import msg
+
+# What a message may add around a skill's input, which has limits of its own.
+_ENVELOPE_BYTES, _ENVELOPE_LEVELS = 64 * 1024, 8
+_LARGEST_BATCH = 20
+
+
+async def serve_mcp(request: Request) -> Response:
+    try:
+        _check_origin(request)
+        identity, view = await authenticate(current_runtime(), read_key(request)), read_view(request)
+        body = await read_body(request, settings.LIMITS.input_bytes + _ENVELOPE_BYTES)
+        message = parse_json(body, settings.LIMITS.nesting + _ENVELOPE_LEVELS, allow_nul=True)
+    except JsonError as error:
+        cause = msg("The request body is not valid JSON: {cause}.", cause=error.message)
+        return json_response(RpcError(mcp.PARSE_ERROR, cause).reply(), 400)
+    except Exception as error:
+        refusal = as_refusal(error)
+        headers = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else {}
+        return json_response(RpcError.of(refusal).reply(), refusal.status, headers)
+
+    reply: Any
+    # Only revision 2025-03-26 has batches, and its clients name no revision in a header.
+    may_batch = request.headers.get("mcp-protocol-version", "2025-03-26") == "2025-03-26"
+    if may_batch and isinstance(message, list) and 0 < len(message) <= _LARGEST_BATCH:
+        answers = await asyncio.gather(*(_answer(request, identity, view, each) for each in message))
+        reply, status = [reply for reply, _ in answers if reply], 200
+    else:
+        reply, status = await _answer(request, identity, view, message)
+    return json_response(reply, status) if reply else Response(None, 202)
+
+
+def _check_origin(request: Request) -> None:
+    """The protocol's guard against a web page that has pointed its own name at this address."""
+    if (origin := request.headers.get("origin")) is None:
+        return
+    try:
+        host = urlsplit(origin).hostname or ""
+    except ValueError:
+        host = ""
+    if not validate_host(f"[{host}]" if ":" in host else host, set(settings.ALLOWED_HOSTS) - {"*"}):
+        suggestion = msg("An operator can add the page's host to SKILLWARD_ALLOWED_HOSTS.")
+        raise SkillwardError(Code.FORBIDDEN, msg("Requests from that Origin are refused."), suggestion)
+
+
+async def _answer(request: Request, identity: Identity, view: View, message: Any) -> tuple[Any, int]:
+    rpc = None
+    try:
+        if (rpc := read_message(message, request.headers)) is None:
+            return None, 202
+        return rpc.reply(await Methods(current_runtime(), identity, request, view, rpc).answer()), 200
+    except RpcError as error:
+        return error.reply(id_of(message)), error.status if rpc is None or rpc.is_stateless else 200
+    except Exception as error:
+        refusal = as_refusal(error)
+        code = mcp.INTERNAL_ERROR if refusal.status >= 500 else mcp.INVALID_PARAMS
+        return RpcError.of(refusal, code).reply(id_of(message)), 200

@@ -1,0 +1,92 @@
+"""JSON-RPC messages, and what each revision of MCP demands of them and of their headers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from starlette.datastructures import Headers
+
+from skills_app.contracts import mcp
+from skills_app.errors import SkillwardError
+from skills_app.messages import msg
+
+_SERVER_ERROR = -32000
+_ROUTING_HEADERS = ("mcp-protocol-version", "mcp-method", "mcp-name")
+
+
+class RpcError(Exception):
+    """`status` is the HTTP status under the stateless revision. Clients of earlier ones read only a 200's body."""
+
+    def __init__(self, code: int, message: str, status: int = 200, data: Any = None) -> None:
+        super().__init__(message)
+        self.code, self.message, self.status, self.data = code, message, status, data
+
+    @classmethod
+    def of(cls, error: SkillwardError, code: int = _SERVER_ERROR) -> "RpcError":
+        return cls(code, f"{error.message} {error.suggestion}", data=error.as_body()["error"])
+
+    def reply(self, request_id: Any = None) -> dict[str, Any]:
+        error = {"code": self.code, "message": self.message} | ({} if self.data is None else {"data": self.data})
+        return {"jsonrpc": "2.0", "id": request_id, "error": error}
+
+
+@dataclass(frozen=True)
+class Rpc:
+    id: str | int
+    method: str
+    params: dict[str, Any]
+    meta: dict[str, Any]
+    is_stateless: bool
+
+    def reply(self, result: dict[str, Any]) -> dict[str, Any]:
+        if self.is_stateless:
+            meta = result.get("_meta", {}) | {"io.modelcontextprotocol/serverInfo": mcp.IMPLEMENTATION}
+            result = result | {"resultType": "complete", "_meta": meta}
+        return {"jsonrpc": "2.0", "id": self.id, "result": result}
+
+
+def id_of(message: Any) -> str | int | None:
+    given = message.get("id") if isinstance(message, dict) else None
+    return given if type(given) in (str, int) else None
+
+
+def read_message(message: Any, headers: Headers) -> Rpc | None:
+    """None for a notification or a response, which needs no answer."""
+    invalid = RpcError(mcp.INVALID_REQUEST, msg("That is not a JSON-RPC 2.0 message."), 400)
+    if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":
+        raise invalid
+    if "method" not in message and ("result" in message or "error" in message):
+        return None
+    method, request_id = message.get("method"), id_of(message)
+    params = {} if message.get("params") is None else message["params"]
+    if not isinstance(method, str) or not isinstance(params, dict) or ("id" in message and request_id is None):
+        raise invalid
+    if request_id is None:
+        return None
+    meta = params["_meta"] if isinstance(params.get("_meta"), dict) else {}
+    named = headers.get("mcp-protocol-version")
+    is_stateless = mcp.REVISION_KEY in meta or named == mcp.STATELESS_REVISION or method == "server/discover"
+    if is_stateless:
+        _check_stateless(method, params, meta, headers)
+    elif named and named not in mcp.HANDSHAKE_REVISIONS and method != "initialize":
+        raise _unsupported(named)
+    return Rpc(request_id, method, params, meta, is_stateless)
+
+
+def _check_stateless(method: str, params: dict[str, Any], meta: dict[str, Any], headers: Headers) -> None:
+    revision, name = meta.get(mcp.REVISION_KEY), params.get("name")
+    if not isinstance(revision, str) or not isinstance(meta.get(mcp.CAPABILITIES_KEY), dict):
+        keys = f"{mcp.REVISION_KEY} and {mcp.CAPABILITIES_KEY}"
+        raise RpcError(mcp.INVALID_PARAMS, msg("params._meta must hold {keys}.", keys=keys), 400)
+    said = (revision, method, name if method == "tools/call" else None)
+    for header, text in zip(_ROUTING_HEADERS, said, strict=True):
+        values = headers.getlist(header)
+        if isinstance(text, str) and not (len(values) == 1 and mcp.header_says(values[0].strip(), text)):
+            cause = msg("The header {header} must be sent once, and match the body.", header=header)
+            raise RpcError(mcp.HEADER_MISMATCH, cause, 400)
+    if revision != mcp.STATELESS_REVISION:
+        raise _unsupported(revision)
+
+
+def _unsupported(revision: str) -> RpcError:
+    data = {"supported": [mcp.STATELESS_REVISION, *mcp.HANDSHAKE_REVISIONS], "requested": revision}
+    return RpcError(mcp.UNSUPPORTED_REVISION, msg("That revision of MCP is not supported."), 400, data)
