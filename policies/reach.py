@@ -27,6 +27,7 @@ class Reachable:
     developer_ids: frozenset[int]
     ca_certificates: str
     max_concurrency: int | None
+    command: tuple[str, ...]
 
 
 def is_platform_variable(name: str) -> bool:

@@ -1,3 +1,4 @@
+import shlex
 from typing import Any
 
 from django import forms
@@ -96,4 +97,5 @@ class DestinationScreen(Screen):
         return ", ".join(account.name for account in destination.developers.all())
 
     def details(self, actor: Account, row: Destination) -> dict[str, Any]:
-        return {"variables": [(name, bool(read_variable(name))) for name in row.env]}
+        variables = [(name, bool(read_variable(name))) for name in row.env]
+        return {"variables": variables, "command": shlex.join(row.command)}

@@ -13,11 +13,14 @@ from skills_app.actions.lookups import find_row
 
 class DestinationSerializer(serializers.ModelSerializer):
     env = names()
+    command = serializers.ListField(
+        child=serializers.CharField(), help_text="Of a stdio server. It is set on the host."
+    )
     developers: Any = serializers.SlugRelatedField(slug_field="name", many=True, read_only=True)
 
     class Meta:
         model = Destination
-        fields = ["id", "origin", "env", "developers", "max_concurrency", "ca_certificates"]
+        fields = ["id", "origin", "env", "developers", "max_concurrency", "ca_certificates", "command"]
 
 
 class DestinationChangeSerializer(Body):

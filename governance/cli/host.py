@@ -1,5 +1,8 @@
 """Commands that change the database directly, for whoever is on the server's own machine."""
 
+import os
+import shlex
+import shutil
 import sys
 from typing import IO, Any
 
@@ -56,8 +59,11 @@ def _read_password() -> str:
 @click.option("--env", multiple=True, metavar="NAME", help="A variable that skills may send there.")
 @click.option("--developer", multiple=True, metavar="ACCOUNT", help="Who may run unreviewed versions against it.")
 @click.option("--ca-file", type=click.File(encoding="latin-1"), help="PEM certificates to trust there, and no others.")
-def allow(origin: str, env: tuple[str, ...], developer: tuple[str, ...], ca_file: IO[str] | None) -> None:
-    """Let skills reach an origin. Variables and developers are added to those it has."""
+@click.option("--command", help="For stdio:NAME, the command line of the MCP server that workers start.")
+def allow(
+    origin: str, env: tuple[str, ...], developer: tuple[str, ...], ca_file: IO[str] | None, command: str | None
+) -> None:
+    """Let skills reach an origin, or an MCP server stdio:NAME. Variables and developers are added to those it has."""
     from governance.startup import open_database
 
     open_database()
@@ -70,13 +76,28 @@ def allow(origin: str, env: tuple[str, ...], developer: tuple[str, ...], ca_file
     given: dict[str, Any] = {"env": env, "developers": developer}
     if ca_file:
         given["ca_certificates"] = ca_file.read(settings.LIMITS.manifest_bytes).strip() or "empty"
+    if command is not None:
+        given["command"] = _split_command(command)
     destination, _ = save_destination(actor=HOST, origin=origin, extend=True, **given)
     show(f"Skills may reach {destination}" + (f", with {', '.join(destination.env)}." if destination.env else "."))
     if unset := [name for name in destination.env if not read_variable(name)]:
         lines = " and ".join(f"{name}=VALUE" for name in unset)
         tell(f"Next: add {lines} to {settings.VARIABLES_FILE}, one a line. Then: skillward register PATH")
+    elif destination.command:
+        tell(f"Next: import its tools with: skillward import {destination}")
     else:
         tell("Next: register a skill that calls it with: skillward register PATH")
+
+
+def _split_command(line: str) -> list[str]:
+    """A program given by its path is made absolute, since workers start it in a folder of its own."""
+    try:
+        words = shlex.split(line)
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.", param_hint="--command") from None
+    if words and not shutil.which(words[0]):
+        tell(f"Note: {words[0]} is no program on this host. It must be one on every worker.")
+    return [os.path.abspath(words[0]), *words[1:]] if words and os.sep in words[0] else words
 
 
 COMMANDS = [account, allow]

@@ -12,6 +12,8 @@ class Destination(models.Model):
     max_concurrency = models.PositiveIntegerField(_("most calls at once"), null=True, blank=True)
     # The certificates themselves, since workers on other hosts cannot read this host's files.
     ca_certificates = models.TextField(_("CA certificates"), blank=True)
+    # The program and arguments of an MCP server that workers start. Only the host's own command line sets it.
+    command = models.JSONField(_("command"), default=list, blank=True)
 
     class Meta:
         verbose_name = _("destination")
@@ -23,4 +25,5 @@ class Destination(models.Model):
 
     def as_reachable(self) -> Reachable:
         developer_ids = frozenset(account.pk for account in self.developers.all())
-        return Reachable(self.origin, frozenset(self.env), developer_ids, self.ca_certificates, self.max_concurrency)
+        variables, command = frozenset(self.env), tuple(self.command)
+        return Reachable(self.origin, variables, developer_ids, self.ca_certificates, self.max_concurrency, command)

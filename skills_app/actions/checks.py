@@ -31,7 +31,7 @@ def run_checks(*, actor: Actor, name: str, number: str) -> Version:
 
 def probe_upstream(actor: Actor, version: Version) -> None:
     """Outside any transaction. Unreviewed content reaches a destination no more by a probe than by a call."""
-    if not version.manifest.execution.is_http:
+    if not version.manifest.execution.has_upstream:
         return
     reviews = reviews_of(version)
     trusted = actor.is_admin or (not reviews.rejection and (version.status != Status.DEV or reviews.security))

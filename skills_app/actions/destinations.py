@@ -1,17 +1,19 @@
 import hashlib
 import re
+import shlex
 import ssl
 from collections.abc import Collection
 from typing import Any
 
 from yarl import URL
 
-from policies.models import Actor, Destination
+from policies.models import HOST, Actor, Destination
 from policies.reach import VARIABLE_NAME, is_link_local, is_platform_variable, split_origin
 from policies.roles import Power
 from skills_app.actions.base import invalid, require
 from skills_app.actions.lookups import find_account
 from skills_app.changes import change
+from skills_app.contracts.mcp import STDIO
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.outbound import tls_context
 from skills_app.messages import msg
@@ -20,6 +22,8 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END
 
 
 def checked_origin(text: str) -> str:
+    if STDIO.fullmatch(text.strip()):
+        return text.strip()
     split = split_origin(text.strip())
     if split is None:
         suggestion = msg("Write a scheme, a host and at most a port, such as https://api.example.com.")
@@ -59,6 +63,17 @@ def _checked_certificates(text: str) -> str:
     raise invalid("ca_certificates", problem, msg("Use PEM text, which starts with -----BEGIN CERTIFICATE-----."))
 
 
+def _checked_command(actor: Actor, destination: Destination, command: list[str] | None) -> list[str]:
+    if not STDIO.fullmatch(destination.origin):
+        if command is not None:
+            raise invalid("command", msg("A web origin has no command."), msg("Name the server as stdio:NAME."))
+        return []
+    if not (command if command is not None else destination.command) or (command and actor is not HOST):
+        fix = msg('On the server, run: skillward allow {name} --command "COMMAND"', name=destination.origin)
+        raise invalid("origin", msg("A stdio server needs a command, which is set only on the host."), fix)
+    return command or destination.command
+
+
 def _facts(destination: Destination) -> dict[str, Any]:
     certificates = destination.ca_certificates
     return {
@@ -66,11 +81,12 @@ def _facts(destination: Destination) -> dict[str, Any]:
         "developers": [account.name for account in destination.developers.all()],
         "max_concurrency": destination.max_concurrency,
         "ca_sha256": hashlib.sha256(certificates.encode()).hexdigest() if certificates else None,
+        **({"command": shlex.join(destination.command)} if destination.command else {}),
     }
 
 
 def save_destination(*, actor: Actor, origin: str, extend: bool = False, **given: Any) -> tuple[Destination, bool]:
-    """Sets those of env, developers, max_concurrency and ca_certificates that are given. `extend` adds to the lists."""
+    """Sets the fields that are given. `extend` adds to the variables and developers."""
     require(actor, Power.EDIT_DESTINATIONS)
     with change(actor) as current:
         destination, created = Destination.objects.get_or_create(origin=checked_origin(origin))
@@ -79,6 +95,7 @@ def save_destination(*, actor: Actor, origin: str, extend: bool = False, **given
         destination.env = _checked_variables(lists.get("env", destination.env))
         destination.max_concurrency = given.get("max_concurrency", destination.max_concurrency)
         destination.ca_certificates = _checked_certificates(given.get("ca_certificates", destination.ca_certificates))
+        destination.command = _checked_command(actor, destination, given.get("command"))
         destination.save()
         developers = lists.get("developers", before["developers"])
         if not actor.is_admin and actor.name in developers and actor.name not in before["developers"]:

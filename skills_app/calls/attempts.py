@@ -186,7 +186,11 @@ class Attempts:
             self._validate_output(data, shown)
         self._call.note("redact", "ok")
         outcome = success(credentials_among(job.input, job.sensitive).scrub(shown))
-        return Ending(outcome, success(job.sensitive.scrub(shown)) if job.sensitive.values else outcome)
+        if job.content:
+            # What was masked in the data may recur in the text beside it.
+            masked = (job.sensitive.scrub(block) if "data" not in block else block for block in job.content)
+            outcome["content"] = job.credentials.scrub(list(masked))
+        return Ending(outcome, outcome | {"data": job.sensitive.scrub(shown)} if job.sensitive.values else outcome)
 
     def _validate_output(self, data: Any, shown: Any) -> None:
         schema, sensitive = self._manifest.output_schema, self._job.sensitive

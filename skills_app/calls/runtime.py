@@ -111,6 +111,7 @@ class Runtime:
             self.breakers,
             self.journal,
             self.catalog,
+            self.connections.children,
             self.connections.outbound,
             self.store,
         ):

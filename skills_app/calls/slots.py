@@ -25,7 +25,7 @@ Limits = dict[str, int]
 def limits_of(snapshot: Snapshot, version: VersionEntry) -> Limits:
     execution = version.manifest.execution
     limits = {str(version.manifest): execution.max_concurrency} if execution.max_concurrency else {}
-    if execution.is_http and snapshot.destinations.has_limits:
+    if execution.has_upstream and snapshot.destinations.has_limits:
         with contextlib.suppress(SkillwardError):  # The call's own check will refuse it.
             destination = resolve_execution(execution, Reach(snapshot.destinations))[0].destination
             if destination.max_concurrency:

@@ -1,5 +1,6 @@
 """YAML and JSON files as JSON values that remember their lines."""
 
+import codecs
 import contextlib
 import math
 import re
@@ -48,11 +49,28 @@ class Document:
 
 
 def read_document(source: SourceFile, limits: Limits) -> Document:
+    with _reading(source, limits):
+        document = _read_json(source, limits) if source.name.lower().endswith(".json") else _read_yaml(source, limits)
+        check_value(document.value, limits.nesting)
+    return document
+
+
+def read_value(source: SourceFile, limits: Limits) -> Any:
+    """For a large document that comes with no file name. NUL is left for whoever takes text from it to refuse."""
+    with _reading(source, limits):
+        if source.content.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+            return parse_json(source.content, limits.nesting, allow_nul=True)
+        check_value(value := _read_yaml(source, limits).value, limits.nesting, allow_nul=True)
+    return value
+
+
+@contextlib.contextmanager
+def _reading(source: SourceFile, limits: Limits) -> Iterator[None]:
+    if len(source.content) > limits.manifest_bytes:
+        cause = msg("The file is larger than the limit of {limit:,} bytes.", limit=limits.manifest_bytes)
+        raise _refusal(source, "too_large", None, cause, msg("Shorten it, or split it in two."))
     try:
-        if len(source.content) > limits.manifest_bytes:
-            cause = msg("The file is larger than the limit of {limit:,} bytes.", limit=limits.manifest_bytes)
-            raise _refusal(source, "too_large", None, cause, msg("Shorten it, or split it in two."))
-        return _read_json(source, limits) if source.name.lower().endswith(".json") else _read_yaml(source, limits)
+        yield
     except JsonError as error:
         code = "too_large" if isinstance(error, TooDeepError) else "bad_json"
         cause = msg("The file cannot be read: {cause}.", cause=error.message)
@@ -88,7 +106,6 @@ def _read_yaml(source: SourceFile, limits: Limits) -> Document:
         # libyaml has a depth limit of its own, which a long line can meet before ours.
         too_deep = "nesting depth" in (error.problem or "")
         raise TooDeepError(limits.nesting) if too_deep else _syntax_error(source, error) from None
-    check_value(value, limits.nesting)
     return Document(source.name, value, builder.lines)
 
 

@@ -14,6 +14,7 @@ class Limits:
     input_bytes: int = MIB
     reply_bytes: int = 10 * MIB
     manifest_bytes: int = MIB
+    document_bytes: int = 20 * MIB
     nesting: int = 64
 
     @classmethod

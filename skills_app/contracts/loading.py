@@ -11,6 +11,7 @@ from skills_app.contracts.forms import contract_part, data_schema, main_form
 from skills_app.contracts.http_checks import check_http
 from skills_app.contracts.limits import Limits
 from skills_app.contracts.manifest import Manifest
+from skills_app.contracts.mcp import BUILT_IN_TOOLS
 from skills_app.contracts.readiness import check_readiness
 from skills_app.contracts.structure import check_structure
 from skills_app.messages import msg
@@ -29,7 +30,10 @@ class Loaded:
 
 def load_manifest(file: SourceFile, find_schema: FindSchema, limits: Limits) -> Loaded:
     """Raises ManifestError with every error that can be found before another gets in the way."""
-    source = read_document(file, limits)
+    return load_document(read_document(file, limits), find_schema, limits)
+
+
+def load_document(source: Document, find_schema: FindSchema, limits: Limits) -> Loaded:
     _without_errors(check_structure(source))
 
     contract: dict[str, Any] = {}
@@ -51,6 +55,9 @@ def load_manifest(file: SourceFile, find_schema: FindSchema, limits: Limits) -> 
     findings += check_examples(examples, manifest) if examples else ()
     findings += [*check_http(source, manifest), *check_templates(source, manifest)]
     findings += check_requirements(source, manifest)
+    if manifest.name in BUILT_IN_TOOLS:
+        cause = msg("{name} is one of the gateway's own MCP tools.", name=manifest.name)
+        findings.append(source.finding("bad_value", ("name",), cause, msg("Choose another name.")))
     _without_errors(findings)
     return Loaded(manifest, findings + check_readiness(source, schemas, manifest))
 

@@ -67,6 +67,12 @@ class Execution:
     def speaks_http(self) -> bool:
         return self.has_upstream and not self.endpoint.startswith("stdio:")
 
+    @property
+    def address(self) -> str:
+        """For people."""
+        verb = self.method.removeprefix("http_").upper()
+        return f"{verb} {self.tool} @ {self.endpoint}" if self.tool else f"{verb} {self.endpoint}"
+
     @cached_property
     def read_only(self) -> bool:
         return bool(self.side_effects) and all(map(is_harmless, self.side_effects))

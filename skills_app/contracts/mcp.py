@@ -51,3 +51,9 @@ def is_block(block: Any) -> bool:
     if kind == "resource":
         return isinstance(block.get("resource"), dict) and isinstance(block["resource"].get("uri"), str)
     return kind in _TEXT_FIELDS and all(isinstance(block.get(name), str) for name in _TEXT_FIELDS[kind])
+
+
+def answer_to(request: dict[str, Any]) -> dict[str, Any]:
+    """For a server's own request. It is offered no capability, so it may only ping."""
+    refused = {"error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}}
+    return {"jsonrpc": "2.0", "id": request["id"], **({"result": {}} if request["method"] == "ping" else refused)}

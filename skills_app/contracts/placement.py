@@ -3,10 +3,11 @@
 import re
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
+from skills_app.contracts.encoding import encode_body, in_style
 from skills_app.contracts.endpoints import parse_endpoint
-from skills_app.contracts.jsontext import as_text, to_json
+from skills_app.contracts.jsontext import as_text
 from skills_app.contracts.manifest import Execution
 from skills_app.contracts.violations import Violation, invalid_input
 from skills_app.errors import Code, SkillwardError
@@ -23,19 +24,10 @@ class Placement:
     segments: dict[str, str]
     query: dict[str, Any]
     headers: dict[str, str]
+    # Those of the body, before it is encoded.
+    fields: dict[str, Any]
     body: bytes | None
     content_type: str | None
-
-
-def encode_pairs(values: dict[str, Any], *, form: bool = False) -> str:
-    """A list repeats its key, null is left out, and other values are spelled as in JSON."""
-    pairs = [
-        (name, as_text(item))
-        for name, value in values.items()
-        for item in (value if isinstance(value, list) else [value])
-        if item is not None
-    ]
-    return urlencode(pairs) if form else urlencode(pairs, quote_via=quote)
 
 
 def place_input(execution: Execution, given: dict[str, Any], context: dict[str, Any]) -> Placement:
@@ -47,7 +39,9 @@ def place_input(execution: Execution, given: dict[str, Any], context: dict[str, 
     sources |= {PROVIDED + name: value for name, value in context["policy_rules"].items()}
 
     placed: dict[str, dict[str, Any]] = {place: {} for place in bindings}
-    unplaced = dict(given)
+    unplaced, styles = dict(given), execution.request.get("styles", {})
+    whole = execution.request.get("whole_body", "").removeprefix("input.")
+    unplaced.pop(whole, None)
     for place, bound in bindings.items():
         for name, source in bound.items():
             # An input that has a bound name is never sent, so it cannot stand in for the context or a constant.
@@ -55,28 +49,30 @@ def place_input(execution: Execution, given: dict[str, Any], context: dict[str, 
             if isinstance(source, dict):
                 placed[place][name] = source["value"]
             elif source in sources:
-                placed[place][name] = sources[source]
+                field = source.removeprefix("input.")
+                spelled = in_style(name, sources[source], styles.get(field))
+                placed[place] |= {key: value for key, value in spelled.items() if key == name or key not in bound}
                 if source.startswith("input."):
-                    unplaced.pop(source.removeprefix("input."), None)
+                    unplaced.pop(field, None)
             elif source == "context.user_id":
                 raise SkillwardError(
                     Code.BAD_REQUEST, msg("This skill acts for an end user."), msg("Name the user in X-User-ID.")
                 )
 
-    has_body = execution.method not in ("http_get", "http_delete")
+    body_format = execution.request.get("body_format", "json")
+    has_body = execution.method not in ("http_get", "http_delete") and body_format != "none" and not whole
     placed["body" if has_body else "query"] |= unplaced
     headers = {name: as_text(value) for name, value in placed["header"].items() if value is not None}
     segments = {name: as_text(value) for name, value in placed["path"].items() if value is not None}
     _check(bindings, {name for name, place in in_endpoint.items() if place == "path"}, segments, headers)
 
     body, content_type = None, None
-    if has_body or placed["body"]:
-        if execution.request.get("body_format") == "form":
-            body, content_type = encode_pairs(placed["body"], form=True).encode(), "application/x-www-form-urlencoded"
-        else:
-            body, content_type = to_json(placed["body"]).encode(), "application/json"
+    if whole and whole in given:
+        body, content_type = encode_body(given[whole], body_format)
+    elif execution.is_http and (has_body or placed["body"]):
+        body, content_type = encode_body(placed["body"], body_format)
     encoded = {name: quote(segments.get(name, ""), safe="") for name in in_endpoint}
-    return Placement(encoded, placed["query"], headers, body, content_type)
+    return Placement(encoded, placed["query"], headers, placed["body"], body, content_type)
 
 
 def _check(bindings: dict[str, Any], in_path: set[str], segments: dict[str, str], headers: dict[str, str]) -> None:

@@ -133,7 +133,7 @@ def _execution(source: Document, manifest: Manifest) -> Iterator[Finding]:
         cause = msg("With a backoff_factor of {factor}, retries hardly slow down.", factor=execution.backoff_factor)
         fix = msg("Set it to {least} or more.", least=LEAST_BACKOFF_FACTOR)
         yield source.finding("weak_retries", _policy_path(source, "backoff_factor"), cause, fix, _ADVICE)
-    if execution.is_http and not variables_in(origin := origin_of(execution.endpoint)):
+    if execution.speaks_http and not variables_in(origin := origin_of(execution.endpoint)):
         cause = msg("The host is written into the endpoint, so moving it takes a new version.")
         fix = msg("Put {origin} in a variable, and start the endpoint with ${{NAME}}.", origin=origin)
         yield source.finding("fixed_host", ("execution", "endpoint"), cause, fix, _ADVICE)

@@ -55,7 +55,7 @@ class Check:
 
 def _targets(version: Version) -> list[Target]:
     execution, reach = version.manifest.execution, Reach(read_destinations())
-    if not execution.is_http:
+    if not execution.has_upstream:
         return []
     targets = list(filter(None, resolve_execution(execution, reach)))
     return [*targets, resolve_target(execution.health_check, (), reach)] if execution.health_check else targets
@@ -95,7 +95,7 @@ def checklist(version: Version) -> list[Check]:
     findings, checks = findings_of(version), []
     for code, title in _CHECKS.items():
         own = [finding for finding in findings if (finding.code if finding.code in _CHECKS else "") == code]
-        untried = code == "unreachable" and version.manifest.execution.is_http and version.probed_at is None
+        untried = code == "unreachable" and version.manifest.execution.has_upstream and version.probed_at is None
         checks.append(Check(title, own[0].severity.value if own else "pending" if untried else "passed", own))
     return sorted(checks, key=lambda check: ("blocker", "pending", "advice", "passed").index(check.state))
 

@@ -1,8 +1,10 @@
 """The one place that makes outbound HTTP requests. It follows no redirect, keeps no cookie and never retries."""
 
+import asyncio
+import contextlib
 import socket
 import ssl
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -15,6 +17,11 @@ from skills_app.messages import msg
 
 # Below the five seconds after which many servers drop a connection: a write that meets a dropped one is in doubt.
 _KEEP_ALIVE_SECONDS = 4
+# Only a stream that is read to its end leaves its connection for the next request.
+_SECONDS_FOR_A_STREAM_TO_END = 0.05
+
+# Given the data of a server-sent event. True once no more are wanted.
+OnEvent = Callable[[bytes], Awaitable[bool]]
 
 
 class NotConnectedError(Exception):
@@ -76,6 +83,7 @@ class Outbound:
         ca_certificates: str,
         connect_seconds: float,
         max_bytes: int,
+        on_event: OnEvent | None = None,
     ) -> Reply:
         """Its errors never quote the URL, which may hold a credential."""
         try:
@@ -88,7 +96,10 @@ class Outbound:
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(connect=connect_seconds, ceil_threshold=float("inf")),
             ) as response:
-                content = await _read(response, max_bytes)
+                if on_event and response.content_type == "text/event-stream":
+                    content = await _read_events(response, max_bytes, on_event)
+                else:
+                    content = await _read(response, max_bytes)
                 return Reply(response.status, response.headers, response.content_type, response.charset, content)
         except aiohttp.ConnectionTimeoutError:
             raise NotConnectedError(msg("no connection was made in time")) from None
@@ -111,6 +122,28 @@ async def _read(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:
             raise ReplyTooLargeError
         chunks.append(chunk)
     return b"".join(chunks)
+
+
+async def _read_events(response: aiohttp.ClientResponse, max_bytes: int, on_event: OnEvent) -> bytes:
+    unfinished: list[bytes] = []
+    data: list[bytes] = []
+    size = 0
+    async for chunk in response.content.iter_any():
+        if (size := size + len(chunk)) > max_bytes:
+            raise ReplyTooLargeError
+        *lines, rest = chunk.split(b"\n")
+        for end in lines:
+            line, unfinished = b"".join([*unfinished, end]).removesuffix(b"\r"), []
+            if line.startswith(b"data:"):
+                data.append(line[5:])
+            elif not line and data:
+                event, data = b"\n".join(data), []
+                if await on_event(event):
+                    with contextlib.suppress(TimeoutError, aiohttp.ClientError):
+                        await asyncio.wait_for(response.content.wait_eof(), _SECONDS_FOR_A_STREAM_TO_END)
+                    return b""
+        unfinished.append(rest)
+    return b""
 
 
 def _why_not_connected(error: aiohttp.ClientConnectorError) -> str:

@@ -1,5 +1,7 @@
 """What every runner is given and gives back."""
 
+import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -8,6 +10,7 @@ from typing import Any, Protocol
 from skills_app.contracts.redaction import Secrets
 from skills_app.errors import SkillwardError
 from skills_app.infra.outbound import Outbound
+from skills_app.infra.stdio import Children
 from skills_app.runners.oauth import TokenCache
 
 
@@ -20,6 +23,15 @@ class Job:
     # What the runner itself sends, which must not show anywhere.
     credentials: Secrets = field(default_factory=Secrets)
     consumed_resources: dict[str, float] = field(default_factory=dict)
+    # Blocks, such as images, that an MCP tool gave beside its structured result.
+    content: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass
+class McpSession:
+    revision: str = ""
+    id: str = ""
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 @dataclass(frozen=True)
@@ -28,6 +40,8 @@ class Connections:
 
     outbound: Outbound
     tokens: TokenCache
+    children: Children = field(default_factory=Children)
+    mcp_sessions: defaultdict[tuple[str, ...], McpSession] = field(default_factory=lambda: defaultdict(McpSession))
 
 
 class Effect(Enum):

@@ -27,13 +27,28 @@ class Authenticator:
             for key, value in auth.items()
         }
         self._access_token = ""
+        # For an API that takes more than one key at once.
+        self._others = [(key, endpoint.values[source_variable(key["token_source"])]) for key in auth.get("also", ())]
         sent.add(*(self._values.get(key, "") for key in ("token", "password", "client_secret")))
+        sent.add(*(token for _, token in self._others))
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """The same for two skills only if they sign in alike."""
+        return repr(self._values), *(token for _, token in self._others)
+
+    def _others_by(self, place: str) -> dict[str, str]:
+        return {key[place]: token for key, token in self._others if place in key}
 
     @property
     def query(self) -> dict[str, str]:
-        return {self._auth["query_name"]: self._values["token"]} if "query_name" in self._auth else {}
+        own = {self._auth["query_name"]: self._values["token"]} if "query_name" in self._auth else {}
+        return self._others_by("query_name") | own
 
     async def headers(self, connections: Connections, connect_seconds: float) -> dict[str, str]:
+        return self._others_by("header_name") | await self._own_header(connections, connect_seconds)
+
+    async def _own_header(self, connections: Connections, connect_seconds: float) -> dict[str, str]:
         name = self._auth.get("header_name", "Authorization")
         match self._auth.get("type"):
             case "bearer_token":

@@ -1,5 +1,6 @@
 """Turns an upstream's HTTP reply into a skill's data or error."""
 
+import base64
 import contextlib
 import math
 import time
@@ -48,6 +49,8 @@ def _expected_body(manifest: Manifest) -> tuple[bool, list[str] | None]:
 
 
 def _data(reply: Reply, manifest: Manifest, job: Job) -> Any:
+    if manifest.execution.reply_format == "base64":
+        return {"media_type": reply.content_type, "base64": base64.b64encode(reply.body).decode()}
     reads_fields, promised = _expected_body(manifest)
     text = _text(reply)
     body: Any = text
@@ -89,22 +92,31 @@ def _scope(reply: Reply, body: Any, given: Any) -> dict[str, Any]:
     return {"response": {"body": body, "status_code": reply.status, "headers": headers}, "input": given}
 
 
-def _failure(reply: Reply, manifest: Manifest, job: Job) -> AttemptError:
+def _masked_response(reply: Reply, hidden: Secrets) -> dict[str, Any]:
+    """Masked before anything is cut short, or half of a secret would escape."""
     body = None
     with contextlib.suppress(JsonError):
         body = _text(reply)
         body = parse_json(body, settings.LIMITS.nesting, lenient=True)
-    # Masked before anything is cut short, or half of a secret would escape.
-    hidden = Secrets(job.sensitive.values | job.credentials.values)
-    scope = _scope(reply, body, redact(job.input, manifest.input_schema, hidden))
-    scope["response"] = redact(scope["response"], None, hidden)
-    scope = {name: hidden.scrub(part) for name, part in scope.items()}
+    return hidden.scrub(redact(_scope(reply, body, None)["response"], None, hidden))
 
-    error = _classify(reply, _reason(scope["response"].get("body")))
+
+def plain_failure(reply: Reply, hidden: Secrets) -> AttemptError:
+    error = _classify(reply, _reason(_masked_response(reply, hidden).get("body")))
+    return AttemptError(error, Effect.NONE if reply.status == 429 else Effect.ANSWERED)
+
+
+def _failure(reply: Reply, manifest: Manifest, job: Job) -> AttemptError:
+    hidden = Secrets(job.sensitive.values | job.credentials.values)
+    given = redact(job.input, manifest.input_schema, hidden)
+    failure = plain_failure(reply, hidden)
+    if not manifest.error_template:
+        return failure
+    scope, error = {"response": _masked_response(reply, hidden), "input": hidden.scrub(given)}, failure.error
     written = render(manifest.error_template, scope | {"error_message": error.message, "suggestion": error.suggestion})
     error.message = shorten(as_text(written.get("error_message") or error.message), 2 * _MAX_REASON)
     error.suggestion = shorten(as_text(written.get("suggestion") or error.suggestion), 2 * _MAX_REASON)
-    return AttemptError(error, Effect.NONE if reply.status == 429 else Effect.ANSWERED)
+    return failure
 
 
 def _reason(body: Any) -> str:

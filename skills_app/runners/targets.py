@@ -15,6 +15,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.infra.variables import read_variable, variables_token
 from skills_app.messages import msg
 
+_PASSWORD_IN_URL = re.compile(r"://[^/@]*:[^/@]+@")
 _KEPT_IN_URLS = "%/:?=&@!$'()*+,;[]~"
 
 
@@ -84,6 +85,8 @@ def _check_developer(destination: Reachable, reach: Reach) -> None:
 
 
 def _resolve(url: str, also_sent: Sequence[str], reach: Reach) -> Target:
+    if url.startswith("stdio:"):
+        return _resolve_stdio(url, reach)
     parts = parse_endpoint(url)
     names = list(dict.fromkeys([*variables_in(url), *also_sent]))
     for name in filter(is_platform_variable, names):
@@ -97,7 +100,7 @@ def _resolve(url: str, also_sent: Sequence[str], reach: Reach) -> Target:
     values = {name: _value_of(name) for name in names}
     head, *rest = _fill(parts, values)
     _, path = split_origin(head.value) or ("", "")
-    hidden = (values[part.value] for part in parts if part.kind == "variable" and _holds_a_credential(part))
+    hidden = (values[part.value] for part in parts if part.kind == "variable" and _holds_a_credential(part.value))
     encoded = (
         replace(part, value=quote(part.value, safe=_KEPT_IN_URLS)) if part.kind == "text" else part
         for part in (Part("text", path, "path"), *rest)
@@ -105,8 +108,18 @@ def _resolve(url: str, also_sent: Sequence[str], reach: Reach) -> Target:
     return Target(destination, values, tuple(encoded), tuple(hidden))
 
 
-def _holds_a_credential(part: Part) -> bool:
-    return names_a_credential(part.value) or bool(re.search(r"(^|_)(KEY|AK|SIG|SIGN|PASS)$", part.value.upper()))
+def _resolve_stdio(name: str, reach: Reach) -> Target:
+    """Its process gets all the variables of its destination, and no manifest has a say in them."""
+    if (destination := reach.destinations.get(name)) is None:
+        fix = msg('An admin must run on the server: skillward allow {name} --command "COMMAND"', name=name)
+        raise SkillwardError(Code.NOT_CONFIGURED, msg("No command is set for {name}.", name=name), fix)
+    values = {variable: _value_of(variable) for variable in sorted(destination.variables)}
+    hidden = (text for key, text in values.items() if _holds_a_credential(key) or _PASSWORD_IN_URL.search(text))
+    return Target(destination, values, (), tuple(hidden))
+
+
+def _holds_a_credential(name: str) -> bool:
+    return names_a_credential(name) or bool(re.search(r"(^|_)(KEY|AK|SIG|SIGN|PASS|PAT)$", name.upper()))
 
 
 def _find_destination(parts: tuple[Part, ...], names: list[str], reach: Reach) -> Reachable:

@@ -13,7 +13,7 @@ _READS = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True
 DEFAULT_FINDS = 5
 
 
-def _built_in(name: str, title: str, description: str, hints: dict[str, bool], **inputs: Node) -> dict[str, Any]:
+def _built_in(name: str, title: str, description: str, hints: dict[str, bool], /, **inputs: Node) -> dict[str, Any]:
     """The first input is the required one."""
     schema = {"type": "object", "properties": inputs, "required": list(inputs)[:1], "additionalProperties": False}
     return {"name": name, "title": title, "description": description, "inputSchema": schema, "annotations": hints}
@@ -64,7 +64,7 @@ def promises_structure(manifest: Manifest) -> bool:
 
 def _as_object(schema: Node) -> Node:
     """It would bind callers to send headers that nothing here reads, so x-mcp-header goes."""
-    exported = drop_keywords(copied(schema), "x-mcp-header".__eq__) | {"type": "object"}
+    exported: Node = drop_keywords(copied(schema), "x-mcp-header".__eq__) | {"type": "object"}
     for name, part in exported.get("properties", {}).items():
         if isinstance(part, bool):  # Older clients refuse the whole list over one of these.
             exported["properties"][name] = {} if part else {"not": {}}

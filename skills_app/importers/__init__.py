@@ -1,0 +1,1 @@
+"""What teams already have, as manifests."""

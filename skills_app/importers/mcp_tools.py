@@ -1,0 +1,95 @@
+"""An MCP server's tools as manifests."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from skills_app.contracts.content_checks import check_schema
+from skills_app.contracts.documents import Document
+from skills_app.contracts.endpoints import origin_of
+from skills_app.contracts.exported_schemas import copied, drop_keywords
+from skills_app.contracts.findings import Severity
+from skills_app.contracts.schemas import Node
+from skills_app.importers.drafts import Draft, SkipError, describe_required, tags_of, text_of
+from skills_app.messages import msg
+
+# Tools tend to do more than one request's worth of work, and a stdio server may have to start first.
+_TIMEOUT_MS = 30_000
+_DEFINING = ("title", "description", "inputSchema", "outputSchema", "annotations")
+
+
+def tool_digest(tool: dict[str, Any]) -> str:
+    defining = {key: tool[key] for key in _DEFINING if tool.get(key) is not None}
+    return hashlib.sha256(json.dumps(defining, sort_keys=True).encode()).hexdigest()
+
+
+def draft_of(tool: dict[str, Any], url: str, auth: dict[str, Any], prefix: str) -> Draft:
+    draft = Draft(text_of(tool["name"], 300), tool["name"], tool["name"])
+    try:
+        draft.document = _document(tool, url, auth, prefix, draft.notes)
+    except SkipError as skip:
+        draft.reason = str(skip)
+    return draft
+
+
+def _document(tool: dict[str, Any], url: str, auth: dict[str, Any], prefix: str, notes: list[str]) -> dict[str, Any]:
+    hints = tool["annotations"] if isinstance(tool.get("annotations"), dict) else {}
+    if isinstance(tool.get("execution"), dict) and tool["execution"].get("taskSupport") == "required":
+        raise SkipError(msg("It runs only as an MCP task, which is not supported."))
+    given = _schema(tool.get("inputSchema") or {"type": "object"}, is_input=True)
+    headers = dict(_param_headers(given, []))
+    contract = {"input_schema": drop_keywords(given, "x-mcp-header".__eq__)}
+    notes += describe_required(given)
+    if tool.get("outputSchema") is not None:
+        contract["output_schema"] = _schema(tool["outputSchema"], is_input=False)
+    title = text_of(tool.get("title"), 200) or text_of(hints.get("title"), 200) or text_of(tool["name"], 200)
+    reads = hints.get("readOnlyHint") is True
+    optional = {
+        "auth": auth,
+        "param_headers": headers,
+        "max_retries": int(reads),
+        "idempotent": not reads and hints.get("idempotentHint") is True,
+    }
+    return {
+        "title": title,
+        "description": text_of(tool.get("description"), 4000) or title,
+        "tags": tags_of(prefix.strip("_-")),
+        "security_requirements": [{"network_access": origin_of(url)}],
+        "contract": contract,
+        "execution": {
+            "method": "mcp",
+            "endpoint": url,
+            "tool": tool["name"],
+            "tool_digest": tool_digest(tool),
+            "timeout_ms": _TIMEOUT_MS,
+            "side_effects": [_side_effect(hints)],
+            **{key: value for key, value in optional.items() if value},
+        },
+    }
+
+
+def _schema(given: Any, *, is_input: bool) -> Node:
+    if not isinstance(given, dict):
+        raise SkipError(msg("Its schema is not an object."))
+    for finding in check_schema(Document(None, given), is_input=is_input):
+        if finding.severity is Severity.ERROR:
+            raise SkipError(finding.message)
+    return copied(given)
+
+
+def _side_effect(hints: dict[str, Any]) -> str:
+    """A hint that is missing counts as the worse answer, as the protocol says."""
+    if hints.get("readOnlyHint") is True:
+        return "reads_local_data" if hints.get("openWorldHint") is False else "reads_external_api"
+    verb = "creates" if hints.get("destructiveHint") is False else "changes"
+    return f"{verb}_{'local' if hints.get('openWorldHint') is False else 'external'}_data"
+
+
+def _param_headers(node: Any, path: list[str]) -> Iterator[tuple[str, list[str]]]:
+    """The server will refuse a call whose headers do not repeat these inputs."""
+    if isinstance(node, dict):
+        if path and isinstance(node.get("x-mcp-header"), str):
+            yield node["x-mcp-header"], path
+        for name, child in node.get("properties", {}).items():
+            yield from _param_headers(child, [*path, name])

@@ -1,0 +1,51 @@
+"""What is said to an MCP server, by any transport."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from skills_app.contracts import mcp
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg
+from skills_app.runners.base import AttemptError, Effect
+
+Message = dict[str, Any]
+# Sends one request under a revision, and returns the response.
+Send = Callable[[Message, str], Awaitable[Message]]
+
+INITIALIZED = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+
+
+def request(method: str, params: dict[str, Any], revision: str) -> Message:
+    if revision == mcp.STATELESS_REVISION:
+        client = {"io.modelcontextprotocol/clientInfo": mcp.IMPLEMENTATION}
+        meta = params.get("_meta", {}) | {mcp.REVISION_KEY: revision, mcp.CAPABILITIES_KEY: {}, **client}
+        params = params | {"_meta": meta}
+    return {"jsonrpc": "2.0", "method": method, "params": params}
+
+
+def result_in(response: Message) -> dict[str, Any]:
+    return response["result"] if isinstance(response.get("result"), dict) else {}
+
+
+async def discover(send: Send) -> str | None:
+    """The revision, if the server speaks the stateless one."""
+    revision = mcp.STATELESS_REVISION
+    offered = result_in(await send(request("server/discover", {}, revision), revision)).get("supportedVersions")
+    return revision if isinstance(offered, list) and revision in offered else None
+
+
+async def initialize(send: Send) -> str | None:
+    """The revision, if the server speaks one that has a handshake."""
+    params = {"protocolVersion": mcp.HANDSHAKE_REVISIONS[0], "capabilities": {}, "clientInfo": mcp.IMPLEMENTATION}
+    revision = result_in(await send(request("initialize", params, ""), "")).get("protocolVersion")
+    return revision if revision in mcp.HANDSHAKE_REVISIONS else None
+
+
+def not_mcp(cause: str, effect: Effect = Effect.NONE) -> AttemptError:
+    message = msg("The upstream does not answer as an MCP server: {cause}.", cause=cause)
+    suggestion = msg("The skill's author must check its endpoint. It needs Streamable HTTP or stdio, and not SSE.")
+    return AttemptError(SkillwardError(Code.UPSTREAM_ERROR, message, suggestion), effect)
+
+
+def no_common_revision() -> AttemptError:
+    return not_mcp(msg("it agreed on no revision of the protocol"))

@@ -1,0 +1,134 @@
+"""Streamable HTTP. One session with each server and credential serves all the calls of a process."""
+
+import contextlib
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+from django.conf import settings
+
+from skills_app.contracts import mcp
+from skills_app.contracts.encoding import encode_pairs
+from skills_app.contracts.jsontext import JsonError, parse_json, to_json
+from skills_app.infra.outbound import BrokenExchangeError, OnEvent, Reply
+from skills_app.messages import msg
+from skills_app.runners.base import Connections, Effect
+from skills_app.runners.http_auth import Authenticator
+from skills_app.runners.mcp import messages
+from skills_app.runners.mcp.messages import Message
+from skills_app.runners.targets import Target
+from skills_app.runners.timing import Attempt
+
+_ids = itertools.count(1)
+# These mean the same as from any other upstream.
+_PLAIN_FAILURES = (401, 403, 407, 429)
+
+
+class HttpStatusError(Exception):
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
+
+
+class HttpLink:
+    def __init__(self, connections: Connections, target: Target, auth: Authenticator, attempt: Attempt) -> None:
+        self._connections, self._target, self._auth, self._attempt = connections, target, auth, attempt
+        url, query = target.url({}), encode_pairs(auth.query)
+        self._url = f"{url}{'&' if '?' in url else '?'}{query}" if query else url
+        self._session = connections.mcp_sessions[self._url, *auth.identity]
+        self._session_id = ""
+        self._status = 0
+
+    async def open(self) -> str:
+        async with self._session.lock:
+            if not self._session.revision:
+                self._session_id = ""
+                self._session.revision, self._session.id = await self._negotiate(), self._session_id
+        self._session_id = self._session.id
+        return self._session.revision
+
+    async def _negotiate(self) -> str:
+        if revision := await messages.discover(self._probe):
+            return revision
+        self._session_id = ""
+        if revision := await messages.initialize(self._probe):
+            await self._post(messages.INITIALIZED, revision, {})
+            return revision
+        if self._status >= 300:
+            raise messages.not_mcp(msg("it answered {status}", status=self._status))
+        raise messages.no_common_revision()
+
+    async def _probe(self, message: Message, revision: str) -> Message:
+        response, reply = await self._exchange(message, revision, {})
+        self._session_id, self._status = reply.headers.get("Mcp-Session-Id", ""), reply.status
+        # Some older servers answer a method that they do not know with a 500.
+        if reply.status in _PLAIN_FAILURES or (reply.status >= 500 and message["method"] == "initialize"):
+            self._auth.forget_token(self._connections)
+            raise HttpStatusError(reply)
+        return response or {}
+
+    async def ask(self, method: str, params: dict[str, Any], headers: Mapping[str, str]) -> Message:
+        response, reply = await self._ask(method, params, headers)
+        if reply.status == 404 and self._session_id:
+            # The protocol's word for a session that has ended, so nothing was run.
+            self._attempt.sending = False
+            response, reply = await self._ask(method, params, headers)
+        if reply.status in _PLAIN_FAILURES or (reply.status >= 500 and response is None):
+            if reply.status == 401:
+                self._auth.forget_token(self._connections)
+            raise HttpStatusError(reply)
+        if response is not None:
+            return response
+        if reply.status == 200 and reply.content_type == "text/event-stream":
+            raise BrokenExchangeError
+        raise messages.not_mcp(msg("it answered {status} with no response", status=reply.status), Effect.ANSWERED)
+
+    async def _ask(
+        self, method: str, params: dict[str, Any], headers: Mapping[str, str]
+    ) -> tuple[Message | None, Reply]:
+        revision = await self.open()
+        await self._auth.headers(self._connections, self._attempt.seconds_to_connect())
+        await self._attempt.begin_sending()
+        response, reply = await self._exchange(messages.request(method, params, revision), revision, headers)
+        if reply.status in (400, 404) and self._session.id == self._session_id:
+            self._session.revision = ""  # It may have been restarted, or replaced by one of another revision.
+        return response, reply
+
+    async def _exchange(
+        self, message: Message, revision: str, headers: Mapping[str, str]
+    ) -> tuple[Message | None, Reply]:
+        message, found = message | {"id": next(_ids)}, []
+
+        async def take(text: bytes) -> bool:
+            with contextlib.suppress(JsonError):
+                heard = parse_json(text, settings.LIMITS.nesting + 4, lenient=True)
+                if isinstance(heard, dict) and "method" in heard and "id" in heard:
+                    await self._post(mcp.answer_to(heard), revision, {})
+                elif isinstance(heard, dict) and "method" not in heard and heard.get("id") == message["id"]:
+                    found.append(heard)
+            return bool(found)
+
+        reply = await self._post(message, revision, headers, take)
+        await take(reply.body)
+        return found[0] if found else None, reply
+
+    async def _post(
+        self, message: Message, revision: str, extra: Mapping[str, str], on_event: OnEvent | None = None
+    ) -> Reply:
+        headers = {"MCP-Protocol-Version": revision, "Mcp-Session-Id": self._session_id}
+        if revision == mcp.STATELESS_REVISION and "method" in message:
+            headers |= {
+                "Mcp-Method": message["method"],
+                "Mcp-Name": mcp.header_value(message["params"].get("name", "")),
+            }
+        headers |= {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+        credentials = await self._auth.headers(self._connections, self._attempt.seconds_to_connect())
+        return await self._connections.outbound.request(
+            "POST",
+            self._url,
+            headers={**extra, **{name: value for name, value in headers.items() if value}, **credentials},
+            body=to_json(message).encode(),
+            ca_certificates=self._target.destination.ca_certificates,
+            connect_seconds=self._attempt.seconds_to_connect(),
+            max_bytes=settings.LIMITS.reply_bytes,
+            on_event=on_event,
+        )

@@ -1,0 +1,96 @@
+"""One MCP server, as a skill or an import may reach it."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from django.conf import settings
+
+from skills_app.contracts import mcp
+from skills_app.contracts.jsontext import as_text, to_json
+from skills_app.contracts.manifest import Execution
+from skills_app.contracts.redaction import Secrets
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg, shorten
+from skills_app.runners.base import AttemptError, Connections, Effect
+from skills_app.runners.http_auth import Authenticator
+from skills_app.runners.http_replies import plain_failure
+from skills_app.runners.mcp import messages
+from skills_app.runners.mcp.over_http import HttpLink, HttpStatusError
+from skills_app.runners.mcp.over_stdio import StdioLink
+from skills_app.runners.targets import Reach, resolve_execution
+from skills_app.runners.timing import passing, timed
+
+LONGEST_REASON = 1000
+_MOST_PAGES = 500
+
+
+def refusal(reason: str) -> AttemptError:
+    message = msg("The tool refused: {reason}", reason=shorten(reason, LONGEST_REASON))
+    suggestion = msg("Change the input as the reason says, or tell the user.")
+    return AttemptError(SkillwardError(Code.UPSTREAM_REJECTED, message, suggestion, status=422), Effect.ANSWERED)
+
+
+class McpServer:
+    def __init__(self, execution: Execution, reach: Reach, credentials: Secrets) -> None:
+        """Raises SkillwardError when it may not be reached. What is sent to sign in is added to `credentials`."""
+        self._execution, self._credentials = execution, credentials
+        self._target, token_url = resolve_execution(execution, reach)
+        credentials.add(*self._target.credentials, *(token_url.credentials if token_url else ()))
+        self._auth = Authenticator(execution.auth, self._target, token_url, credentials)
+
+    async def ask(
+        self,
+        connections: Connections,
+        method: str,
+        params: dict[str, Any],
+        *,
+        sensitive: Secrets | None = None,
+        headers: Mapping[str, str] = {},
+        before_send: Callable[[], Awaitable[None]] | None = None,
+    ) -> dict[str, Any]:
+        """The result of one attempt. Raises AttemptError."""
+
+        def hidden() -> Secrets:
+            return Secrets(self._credentials.values | (sensitive.values if sensitive else set()))
+
+        try:
+            async with timed(self._execution.timeout_ms, before_send) as attempt:
+                link = (
+                    HttpLink(connections, self._target, self._auth, attempt)
+                    if self._execution.speaks_http
+                    else StdioLink(connections, self._target, attempt)
+                )
+                response = await link.ask(method, params, headers)
+        except HttpStatusError as error:
+            failure = plain_failure(error.reply, hidden())
+            raise AttemptError(failure.error, attempt.effect(failure.effect)) from None
+        if isinstance(problem := response.get("error"), dict):
+            reason = shorten(hidden().scrub_text(as_text(problem.get("message"))), LONGEST_REASON)
+            if problem.get("code") == mcp.INVALID_PARAMS:
+                raise refusal(reason)
+            raise passing(Code.UPSTREAM_ERROR, msg("The upstream failed: {reason}", reason=reason), Effect.ANSWERED)
+        if not isinstance(result := response.get("result"), dict):
+            raise messages.not_mcp(msg("its response has no result"), Effect.ANSWERED)
+        return result
+
+    async def list_tools(self, connections: Connections) -> list[dict[str, Any]]:
+        """From every page, and each name once. Raises SkillwardError."""
+        tools: dict[str, dict[str, Any]] = {}
+        cursors: list[Any] = [None]
+        size = 0
+        try:
+            while len(cursors) <= _MOST_PAGES and size <= settings.LIMITS.document_bytes:
+                page = await self.ask(connections, "tools/list", {"cursor": cursors[-1]} if cursors[-1] else {})
+                if not isinstance(page.get("tools"), list):
+                    raise messages.not_mcp(msg("it gave no list of tools"))
+                for tool in page["tools"]:
+                    if isinstance(tool, dict) and isinstance(tool.get("name"), str):
+                        tools.setdefault(tool["name"], tool)
+                if not page.get("nextCursor") or page["nextCursor"] in cursors:
+                    return self._credentials.scrub(list(tools.values()))
+                cursors.append(page["nextCursor"])
+                size += len(to_json(page))
+        except AttemptError as failure:
+            raise failure.error from None
+        cause = msg("The server's list of tools does not end, or is larger than a document may be.")
+        raise SkillwardError(Code.TOO_LARGE, cause, msg("Have the server offer fewer tools at this address."))

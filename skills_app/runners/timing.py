@@ -1,0 +1,61 @@
+"""The clock of one attempt at an upstream, and what each way of losing the exchange means."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from django.conf import settings
+
+from skills_app.errors import Code, SkillwardError
+from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
+from skills_app.messages import msg
+from skills_app.runners.base import AttemptError, Effect
+
+# Connecting gives up just before the attempt does, so that it is known that nothing was sent.
+_CONNECT_SHARE = 0.9
+
+
+class Attempt:
+    def __init__(self, clock: asyncio.Timeout, before_send: Callable[[], Awaitable[None]] | None) -> None:
+        self._clock, self._before_send, self._now = clock, before_send, asyncio.get_running_loop().time
+        self.sending = False
+
+    def seconds_to_connect(self) -> float:
+        return max(((self._clock.when() or 0) - self._now()) * _CONNECT_SHARE, 0.001)
+
+    async def begin_sending(self) -> None:
+        """It stops the clock, since a slow database is not the upstream's timeout."""
+        if self._before_send:
+            left = (self._clock.when() or 0) - self._now()
+            self._clock.reschedule(None)
+            await self._before_send()
+            self._clock.reschedule(self._now() + left)
+        self.sending = True
+
+    def effect(self, once_sent: Effect) -> Effect:
+        return once_sent if self.sending else Effect.NONE
+
+
+@contextlib.asynccontextmanager
+async def timed(timeout_ms: int, before_send: Callable[[], Awaitable[None]] | None = None) -> AsyncIterator[Attempt]:
+    try:
+        async with asyncio.timeout(timeout_ms / 1000) as clock:
+            yield (attempt := Attempt(clock, before_send))
+    except TimeoutError:
+        cause = msg("The upstream did not finish its reply within {ms} ms.", ms=timeout_ms)
+        raise passing(Code.TIMEOUT, cause, attempt.effect(Effect.UNKNOWN)) from None
+    except NotConnectedError as error:
+        cause = msg("The upstream cannot be reached: {cause}.", cause=error)
+        raise passing(Code.NETWORK_ERROR, cause, Effect.NONE) from None
+    except BrokenExchangeError:
+        cause = msg("The connection to the upstream broke before it had replied.")
+        raise passing(Code.NETWORK_ERROR, cause, attempt.effect(Effect.UNKNOWN)) from None
+    except ReplyTooLargeError:
+        cause = msg("The upstream's reply is over the limit of {limit:,} bytes.", limit=settings.LIMITS.reply_bytes)
+        too_large = SkillwardError(Code.OUTPUT_INVALID, cause, msg("Ask for less, if the skill's inputs allow it."))
+        raise AttemptError(too_large, attempt.effect(Effect.ANSWERED)) from None
+
+
+def passing(code: Code, cause: str, effect: Effect) -> AttemptError:
+    suggestion = msg("Try again shortly. If it keeps failing, tell the user that the service is unavailable.")
+    return AttemptError(SkillwardError(code, cause, suggestion, retryable=True), effect)
