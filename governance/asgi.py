@@ -3,6 +3,7 @@
 from typing import cast
 
 from django.conf import settings
+from django.contrib.sessions.models import Session
 from django.core.handlers.asgi import ASGIHandler
 from django.db import OperationalError
 from starlette.middleware.exceptions import ExceptionMiddleware
@@ -11,16 +12,19 @@ from starlette.routing import Mount, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from skills_app.calls.failures import as_refusal
+from skills_app.calls.failures import DATABASE_AWAY, as_refusal
+from skills_app.calls.intake import authenticate
 from skills_app.calls.runtime import current_runtime
 from skills_app.errors import Code, SkillwardError
 from skills_app.gateway import rest
-from skills_app.gateway.requests import closing_headers, read_body
+from skills_app.gateway.requests import closing_headers, read_body, read_key
 from skills_app.gateway.responses import envelope_response
 from skills_app.messages import msg
 
 # A manifest, its two schema files, and the form around them.
 _MAX_BODY_BYTES = 3 * settings.LIMITS.manifest_bytes + 64 * 1024
+# Text takes up to three times its own size as a JSON string.
+_MAX_IMPORT_BYTES = 3 * settings.LIMITS.document_bytes + _MAX_BODY_BYTES
 
 _django = cast(ASGIApp, ASGIHandler())
 _PACKAGES = ("governance", "unfold", "django.contrib.admin", "drf_spectacular_sidecar")
@@ -36,7 +40,7 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
     try:
         _check_url(scope)
         # Django would copy a body of any size to disk before looking at it.
-        body = await read_body(request, _MAX_BODY_BYTES)
+        body = await read_body(request, await _body_limit(request))
         if root != "static" and current_runtime().catalog.database_away:
             raise as_refusal(OperationalError())
     except SkillwardError as error:
@@ -50,6 +54,21 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
     headers = [(name, value) for name, value in scope["headers"] if name != b"content-length"]
     scope["headers"] = [*headers, (b"content-length", b"%d" % len(body))]
     return await (_static if root == "static" else _django)(scope, receive_again, send)
+
+
+async def _body_limit(request: Request) -> int:
+    """Only someone who is known may make this process hold a whole document."""
+    runtime = current_runtime()
+    try:
+        if request.scope["path"] == "/api/v1/imports":
+            await authenticate(runtime, read_key(request))
+            return _MAX_IMPORT_BYTES
+        if request.scope["path"] == "/admin/skills_app/import/do/openapi/":
+            session = Session.objects.filter(pk=request.cookies.get(settings.SESSION_COOKIE_NAME, ""))
+            return _MAX_IMPORT_BYTES if await runtime.database.run(session.exists) else _MAX_BODY_BYTES
+    except DATABASE_AWAY as error:
+        raise as_refusal(error) from None
+    return _MAX_BODY_BYTES
 
 
 def _check_url(scope: Scope) -> None:

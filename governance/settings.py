@@ -81,6 +81,9 @@ TEMPLATES = [
         },
     }
 ]
+# The ASGI application bounds each body by its route. An import's page has a tick for each of its skills.
+DATA_UPLOAD_MAX_MEMORY_SIZE = None
+DATA_UPLOAD_MAX_NUMBER_FIELDS = 6000
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 LANGUAGE_CODE = "en"
 TIME_ZONE = environment.text("SKILLWARD_TIME_ZONE", "UTC")

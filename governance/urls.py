@@ -3,10 +3,12 @@ from django.urls import include, path, re_path
 from django.views.generic import RedirectView
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerView
 
+from governance.admin.connect import connect
 from governance.api.errors import bad_request, no_such_route
 
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
+    path("admin/connect/", admin.site.admin_view(connect), name="connect"),
     path("admin/", admin.site.urls),
     path("", include("governance.consent_page")),
     path("api/schema", SpectacularJSONAPIView.as_view(), name="schema"),

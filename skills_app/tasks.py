@@ -7,7 +7,9 @@ from functools import cache
 from typing import Any
 
 from celery import shared_task
+from django.conf import settings
 
+from skills_app.actions.drift import check_for_drift
 from skills_app.actions.ramps import advance_ramps
 from skills_app.calls.dispatch import Dispatcher
 from skills_app.calls.failures import DATABASE_AWAY, unexpected
@@ -15,11 +17,13 @@ from skills_app.calls.probes import start_due_probes
 from skills_app.calls.queue import EXECUTE_TASK, SWEEP_TASK, Offer
 from skills_app.calls.runtime import Runtime, current_runtime
 from skills_app.calls.sweeper import sweep
+from skills_app.calls.tool_lists import LIST_TOOLS_TASK, answer_listing
 from skills_app.insights.rollups import roll_up
 
 ROLL_UP_TASK = "skillward.roll_up"
 PROBE_TASK = "skillward.probe"
-JOB_SECONDS = {SWEEP_TASK: 2, ROLL_UP_TASK: 1, PROBE_TASK: 1}
+DRIFT_TASK = "skillward.drift"
+JOB_SECONDS = {SWEEP_TASK: 2, ROLL_UP_TASK: 1, PROBE_TASK: 1, DRIFT_TASK: min(settings.DRIFT_SECONDS, 30)}
 
 _running = {task: threading.Lock() for task in JOB_SECONDS}
 
@@ -60,6 +64,16 @@ def sweep_calls() -> None:
 @shared_task(name=PROBE_TASK)
 def probe_upstreams() -> None:
     _start_job(PROBE_TASK, start_due_probes)
+
+
+@shared_task(name=DRIFT_TASK)
+def look_for_drift() -> None:
+    _start_job(DRIFT_TASK, check_for_drift)
+
+
+@shared_task(name=LIST_TOOLS_TASK)
+def list_stdio_tools(asked: str) -> None:
+    current_runtime().submit(answer_listing(current_runtime(), asked)).add_done_callback(_then(lambda: None))
 
 
 @shared_task(name=ROLL_UP_TASK)

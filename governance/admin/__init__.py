@@ -9,6 +9,7 @@ from governance.admin import (  # noqa: F401  Importing a screen registers it.
     events,
     grants,
     groups,
+    imports,
     keys,
     rollouts,
     rules,

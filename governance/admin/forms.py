@@ -26,6 +26,7 @@ class Done:
     message: "StrOrPromise"
     # A row's page or a URL. By default, the page of the form's subject.
     go_to: Model | str | None = None
+    warning: str = ""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ _MOST_CALLS = 20
 
 
 def _url(item: Item) -> str:
+    if item.batch:
+        return page_url(item.batch)
     if item.page == "review":
         return form_url(item.version, "review")
     return page_url(item.version.skill.rollout if item.page == "rollout" else item.version)

@@ -20,6 +20,7 @@ _GROUPS = [
             "skills_app.skill": "extension",
             "skills_app.version": "layers",
             "skills_app.rollout": "tune",
+            "skills_app.import": "download",
             "skills_app.tag": "sell",
         },
     ),
@@ -46,7 +47,8 @@ def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
         calls = calls_to_settle(request.user).count() + calls_to_approve(request.user).count()
         home |= {"badge": len(waiting_for(request.user, timezone.now())) + calls, "badge_style": "solid"}
     groups = [{"title": title, "items": _screens(request, icons)} for title, icons in _GROUPS]
-    return [{"items": [home]}, *groups]
+    connect = {"title": _("Connect"), "icon": "cable", "link": reverse("connect")}
+    return [{"items": [home, connect]}, *groups]
 
 
 def _screens(request: HttpRequest, icons: dict[str, str]) -> list[dict[str, Any]]:

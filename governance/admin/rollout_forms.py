@@ -193,3 +193,17 @@ class GateForm(RolloutForm):
     def perform(self) -> Done:
         self.update(reason=self.cleaned_data.pop("reason"), gate=self.cleaned_data)
         return Done(_("The gate is saved."))
+
+
+class DriftForm(RolloutForm):
+    title = _("Change")
+    intro = _("Agents always see the approved text. But a tool whose text has changed may also act differently.")
+
+    pause_on_drift = forms.BooleanField(label=_("Switch the skill off when its MCP tool changes"), required=False)
+
+    def prepare(self) -> None:
+        self.initial = {"pause_on_drift": self.subject.pause_on_drift}
+
+    def perform(self) -> Done:
+        self.update(**self.cleaned_data)
+        return Done(_("The setting is saved."))

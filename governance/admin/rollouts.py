@@ -57,6 +57,7 @@ class RolloutScreen(Screen):
         "share": rollout_forms.ShareForm,
         "rollback": rollout_forms.RollbackForm,
         "ramp": rollout_forms.RampForm,
+        "drift": rollout_forms.DriftForm,
         "stop_ramp": rollout_forms.StopRampForm,
         "testers": rollout_forms.TestersForm,
         "gate": rollout_forms.GateForm,

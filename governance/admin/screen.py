@@ -188,4 +188,6 @@ class Screen(ModelAdmin):
             context = {"form": form, "title": form.title, "back": back, **result.context}
             return self.render(request, result.template, form.subject, **context)
         messages.success(request, str(result.message))
+        if result.warning:
+            messages.warning(request, result.warning)
         return HttpResponseRedirect(page_url(result.go_to) if isinstance(result.go_to, Model) else result.go_to or back)

@@ -1,4 +1,4 @@
-from policies.models.accounts import BREAKER, HOST, RAMP, Account, Actor, ApiKey, UserSource
+from policies.models.accounts import BREAKER, DRIFT, HOST, RAMP, Account, Actor, ApiKey, UserSource
 from policies.models.audit import AuditEvent
 from policies.models.consents import Consent
 from policies.models.destinations import Destination
@@ -7,6 +7,7 @@ from policies.models.rules import Effect, Mode, Rule
 
 __all__ = [
     "BREAKER",
+    "DRIFT",
     "HOST",
     "RAMP",
     "Account",

@@ -74,6 +74,7 @@ class Host:
 HOST = Host("(host)")
 RAMP = Host("(ramp)")
 BREAKER = Host("(breaker)")
+DRIFT = Host("(drift)")
 Actor = Account | Host
 
 

@@ -1,19 +1,27 @@
 """Running the one readiness check that contacts the upstream."""
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+
 from django.utils import timezone
 
 from policies.models import Account, Actor
 from policies.roles import Power
 from skills_app.actions.base import require
 from skills_app.actions.lookups import find_version
-from skills_app.calls.runtime import current_runtime
+from skills_app.calls.runtime import Runtime, current_runtime
 from skills_app.calls.snapshot import read_destinations
+from skills_app.calls.tool_lists import list_tools
+from skills_app.contracts.manifest import Execution
 from skills_app.errors import SkillwardError
 from skills_app.insights.standing import reviews_of
 from skills_app.models import Status, Version
 from skills_app.rights import may_develop, may_stop, require_developer_or_owner
 from skills_app.runners.health import probe
-from skills_app.runners.targets import Reach
+from skills_app.runners.targets import Reach, resolve_execution
+
+_known: ContextVar[dict[tuple[str, str], str | None]] = ContextVar("probes")
 
 
 def may_run_checks(actor: Actor, version: Version) -> bool:
@@ -36,10 +44,40 @@ def probe_upstream(actor: Actor, version: Version) -> None:
     reviews = reviews_of(version)
     trusted = actor.is_admin or (not reviews.rejection and (version.status != Status.DEV or reviews.security))
     developer = (actor.pk, actor.name) if isinstance(actor, Account) and not trusted else None
-    runtime, reach = current_runtime(), Reach(read_destinations(), developer)
     try:
-        problem = runtime.submit(probe(version.execution, reach, runtime.connections.outbound)).result()
+        problem = _problem_of(version.execution, Reach(read_destinations(), developer))
     except SkillwardError:
         return
     same_content = Version.objects.filter(pk=version.pk, digest=version.digest)
     same_content.update(probed_at=timezone.now(), probe_problem=problem or "")
+
+
+@contextlib.contextmanager
+def probing_once() -> Iterator[None]:
+    """Within it, versions that have the same upstream share one probe."""
+    token = _known.set({})
+    try:
+        yield
+    finally:
+        _known.reset(token)
+
+
+def _problem_of(execution: Execution, reach: Reach) -> str | None:
+    runtime, known = current_runtime(), _known.get({})
+    key = resolve_execution(execution, reach)[0].destination.origin, execution.health_check
+    if key not in known:
+        asking = (
+            probe(execution, reach, runtime.connections.outbound)
+            if execution.speaks_http
+            else _start(runtime, execution, reach)
+        )
+        known[key] = runtime.submit(asking).result()
+    return known[key]
+
+
+async def _start(runtime: Runtime, execution: Execution, reach: Reach) -> str | None:
+    try:
+        await list_tools(runtime, execution.endpoint, {}, reach)
+    except SkillwardError as error:
+        return error.message
+    return None

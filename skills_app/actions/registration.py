@@ -30,7 +30,10 @@ class Registration:
 
 def register_version(*, actor: Account, file: SourceFile, schemas: dict[str, SourceFile]) -> Registration:
     require(actor, Power.REGISTER)
-    loaded = load_manifest(file, uploaded_schemas(schemas), settings.LIMITS)
+    return register_loaded(actor, load_manifest(file, uploaded_schemas(schemas), settings.LIMITS))
+
+
+def register_loaded(actor: Actor, loaded: Loaded, reason: str = "") -> Registration:
     manifest = loaded.manifest
     with change(actor) as current:
         skill = Skill.objects.filter(name=manifest.name).first() or _create_skill(current, actor, manifest.name)
@@ -48,30 +51,32 @@ def register_version(*, actor: Account, file: SourceFile, schemas: dict[str, Sou
         version = version or Version(skill=skill, number=manifest.version)
         version.status_period = current.begin_period(skill)
         _store(version, loaded, actor)
-        current.record("version.registered", version, before, {"digest": version.digest})
+        current.record("version.registered", version, before, {"digest": version.digest}, reason)
         if version.health == "degraded":
             set_breaker(current, version, False, msg("It was registered again."))
     return Registration(version, changed=True)
 
 
-def _create_skill(current: Change, author: Account, name: str) -> Skill:
+def _create_skill(current: Change, author: Actor, name: str) -> Skill:
+    assert isinstance(author, Account)
     skill = Skill.objects.create(name=name)
     Rollout.objects.create(skill=skill)
     add_grant(current, Grant(skill, author, Right.DEVELOP))
     return skill
 
 
-def _store(version: Version, loaded: Loaded, author: Account) -> None:
+def _store(version: Version, loaded: Loaded, author: Actor) -> None:
     manifest = loaded.manifest
     version.document, version.digest = to_json(manifest.document), manifest.digest
     version.title, version.description, version.tier = manifest.title, manifest.description, manifest.tier
     version.findings = [finding.as_dict() for finding in loaded.findings]
     version.registered_at = timezone.now()
     version.review_requested_at, version.probed_at, version.probe_problem = None, None, ""
-    version.reviewed_footprint = None
+    version.reviewed_footprint, version.first_tool_digest = None, ""
     version.save()
     version.reviews.update(void=True)
-    version.authors.add(author)
+    if isinstance(author, Account):
+        version.authors.add(author)
     version.tags.set(Tag.objects.get_or_create(name=name)[0] for name in manifest.tags)
 
 

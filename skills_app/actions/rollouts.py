@@ -18,7 +18,7 @@ from skills_app.rights import require_owner
 
 
 def update_rollout(*, actor: Actor, name: str, reason: str = "", **given: Any) -> Skill:
-    """Sets those of traffic_ratio, staging_ratio, testers, gate and ramp that are given, all or none.
+    """Sets those of traffic_ratio, staging_ratio, testers, gate, pause_on_drift and ramp that are given, or none.
 
     `version` and `expected_ratio` say what the person saw. If that has changed since, nothing is set.
     """
@@ -29,6 +29,9 @@ def update_rollout(*, actor: Actor, name: str, reason: str = "", **given: Any) -
         _check_unchanged(skill, given.get("version"), given.get("expected_ratio"))
         _set_audience(current, skill.rollout, given, reason)
         _set_gate(current, skill.rollout, given.get("gate", {}), reason)
+        if (pause := given.get("pause_on_drift")) not in (None, skill.rollout.pause_on_drift):
+            Rollout.objects.filter(skill=skill).update(pause_on_drift=pause)
+            current.record("rollout.drift_set", skill, {"pause_on_drift": not pause}, {"pause_on_drift": pause}, reason)
         if "traffic_ratio" in given:
             set_ratio_by_hand(current, _newer(skill), given["traffic_ratio"], reason)
         if (ramp := given.get("ramp")) is not None:

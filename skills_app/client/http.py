@@ -3,10 +3,11 @@ import json
 import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
-from skills_app.contracts.documents import SourceFile
+if TYPE_CHECKING:
+    from skills_app.contracts.documents import SourceFile
 
 # Longer than a server lets a caller wait before it answers 202.
 _TIMEOUT_SECONDS = 150
@@ -62,7 +63,7 @@ class Client:
     def manage(self, method: str, *segments: str, body: Any = None) -> Response:
         return self.send(method, "/api/v1" + route(*segments), None if body is None else json.dumps(body).encode())
 
-    def register(self, files: Mapping[str, SourceFile]) -> Response:
+    def register(self, files: Mapping[str, "SourceFile"]) -> Response:
         boundary = secrets.token_hex(16)
         body = b""
         for part, file in files.items():

@@ -46,19 +46,21 @@ def fields_of(schema: Schema | None) -> list[Field]:
     if schema is None:
         return []
     found: list[tuple[tuple[int, ...], Field]] = []
-    pending: deque[tuple[tuple[int, ...], Path, tuple[frozenset[int], ...]]] = deque([((), (), ())])
+    # Each with its place, its schemas, those of them that are certain to apply, and the shapes above it.
+    pending: deque[tuple[tuple[int, ...], Path, list[Node], list[Node], tuple[frozenset[int], ...]]]
+    pending = deque([((), (), schema.at(), schema.at(certain=True), ())])
     while pending and len(found) < MOST_FIELDS:
-        place, path, above = pending.popleft()
-        nodes = schema.at(path)
+        place, path, nodes, certain, above = pending.popleft()
         shape = frozenset(id(node) for node in nodes if "properties" in node or "items" in node)
         if shape in above:
             continue
-        required = required_of(schema.at(path, certain=True))
+        required = required_of(certain)
         steps: list[str | int] = [*dict.fromkeys([*properties_of(nodes), *required])]
         steps += [0] if "array" in types_of(nodes) and schema.below(nodes, 0) else []
         for index, step in enumerate(steps):
-            found.append(((*place, index), Field((*path, step), schema.below(nodes, step), step in required)))
-            pending.append(((*place, index), (*path, step), (*above, shape)))
+            own, sure = schema.below(nodes, step), schema.below(certain, step, certain=True) if certain else []
+            found.append(((*place, index), Field((*path, step), own, step in required)))
+            pending.append(((*place, index), (*path, step), own, sure, (*above, shape)))
     return [field for _, field in sorted(found, key=lambda pair: pair[0])]
 
 

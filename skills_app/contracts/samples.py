@@ -116,6 +116,7 @@ def _strings(nodes: list[Node], variant: int) -> Iterator[str]:
     word = f"{variant}example" if variant else "example"
     yield word.ljust(least, "x")[: int(first_of(nodes, "maxLength", _MAX_TEXT))]
     if pattern := first_of(nodes, "pattern"):
+        yield str(variant + 1)
         try:
             parsed = _parser.parse(pattern)
         except (re.error, OverflowError, RecursionError):

@@ -10,6 +10,16 @@ paths:
         - $ref: "#/components/parameters/Consent"
         - {name: tags, in: query, description: Any of these comma-separated tags., schema: {type: string}}
         - {name: status, in: query, schema: {type: string, enum: [staging, active]}}
+        - {name: q, in: query, description: A sentence. The best match comes first., schema: {type: string, maxLength: 4000}}
+        - name: as
+          in: query
+          description: "`cards` gives `skills`, `prompt` gives `prompt`, and a vendor gives `tools`."
+          schema: {type: string, enum: [cards, prompt, openai, openai-responses, anthropic, gemini], default: cards}
+        - {name: If-None-Match, in: header, description: The ETag of the list that is known., schema: {type: string}}
+        - name: wait
+          in: query
+          description: With If-None-Match, seconds to wait for the list to change.
+          schema: {type: integer, minimum: 0, maximum: 120, default: 0}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 200}}
         - {name: cursor, in: query, description: The `next` of the last page., schema: {type: string}}
       responses:
@@ -19,10 +29,13 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [skills, next]
+                required: [next]
                 properties:
+                  prompt: {type: string}
+                  tools: {type: array, items: {type: object}, description: The vendor's `tools` argument.}
                   skills: {type: array, items: {$ref: "#/components/schemas/CallableSkill"}}
                   next: {type: [string, "null"]}
+        "304": {description: The list has not changed.}
         default: {$ref: "#/components/responses/Failed"}
   /skills/{name}:
     parameters:
@@ -108,6 +121,20 @@ paths:
           description: It is cancelled, and will never be sent.
           content: {application/json: {schema: {$ref: "#/components/schemas/Reply"}}}
         default: {$ref: "#/components/responses/Failed"}
+  /mcp:
+    post:
+      operationId: mcp
+      summary: The same skills as MCP tools, over Streamable HTTP
+      tags: [agents]
+      security: [{key: []}]
+      parameters:
+        - {name: tags, in: query, description: Offer only skills with one of these tags., schema: {type: string}}
+        - {name: pin, in: query, description: Comma-separated name@version., schema: {type: string}}
+        - {name: mode, in: query, schema: {type: string, enum: [list, search], default: list}}
+      requestBody: {required: true, description: A JSON-RPC message., content: {application/json: {schema: {type: object}}}}
+      responses:
+        "202": {description: It was a notification.}
+        default: {description: A JSON-RPC response., content: {application/json: {schema: {type: object}}}}
   /healthz:
     get:
       operationId: liveness

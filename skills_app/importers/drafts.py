@@ -50,7 +50,7 @@ def tags_of(*names: Any) -> list[str]:
 
 
 def name_drafts(drafts: list[Draft], prefix: str) -> None:
-    """A name that is too long or not distinct ends in a hash of its source, so the order of a document plays no part."""
+    """A name that is too long or not distinct ends in a hash of its source, whatever the document's order."""
     head = prefix if prefix.endswith(("_", "-")) or not prefix else f"{prefix}_"
     for draft in drafts:
         name = head + (snake(draft.stem) or "tool")

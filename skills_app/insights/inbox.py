@@ -1,7 +1,8 @@
 """What waits for one person."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
@@ -11,6 +12,7 @@ from policies.roles import Power
 from skills_app.contracts.gates import as_percent
 from skills_app.insights.rollups import RECENT
 from skills_app.insights.standing import (
+    REVIEWABLE,
     Reviews,
     conflict_of_interest,
     gate_standing,
@@ -18,7 +20,7 @@ from skills_app.insights.standing import (
     reviews_of_each,
 )
 from skills_app.messages import msg
-from skills_app.models import Call, Ramp, ReviewRole, Skill, Status, Version
+from skills_app.models import Call, Drift, Import, ImportItem, ItemState, Ramp, ReviewRole, Skill, Status, Version
 from skills_app.models.calls import AWAITING, UNSETTLED
 from skills_app.rights import developed_skills, owned_skills
 
@@ -31,6 +33,9 @@ class Item:
     task: str
     detail: str
     since: datetime
+    # Set when it stands for the same task on several versions of one import.
+    batch: Import | None = None
+    others: int = 0
 
 
 def waiting_for(account: Account, now: datetime) -> list[Item]:
@@ -44,7 +49,31 @@ def waiting_for(account: Account, now: datetime) -> list[Item]:
         rights = {"owns": version.skill_id in owned, "develops": version.skill_id in developed}
         if item := _before_release(account, version, reviews, now, **rights):
             items.append(item)
-    return sorted([*items, *_after_release(owned)], key=lambda item: item.since)
+    found = [*_by_import(items), *_after_release(owned), *_drifted(owned | developed)]
+    return sorted(found, key=lambda item: item.since)
+
+
+def _by_import(items: list[Item]) -> Iterator[Item]:
+    """Two hundred rows for one import would bury everything else."""
+    rows = ImportItem.objects.filter(state=ItemState.IMPORTED, version__status__in=REVIEWABLE).defer("generated")
+    batches = {row.version_id: row.batch for row in rows.select_related("batch")} if len(items) > 1 else {}
+    groups = defaultdict(list)
+    for item in items:
+        groups[batches.get(item.version.pk) or item.version, item.task].append(item)
+    for (batch, _), group in groups.items():
+        first = min(group, key=lambda item: item.since)
+        yield (
+            replace(first, detail=batch.title, batch=batch, others=len(group) - 1)
+            if len(group) > 1 and isinstance(batch, Import)
+            else first
+        )
+
+
+def _drifted(skill_ids: set[int]) -> Iterator[Item]:
+    for drift in Drift.objects.select_related("approved__skill", "draft__skill"):
+        if drift.skill_id in skill_ids and not (drift.draft and drift.draft.status in (Status.STAGING, Status.ACTIVE)):
+            detail = drift.detail + ("" if drift.approved.skill.enabled else " " + msg("The skill is switched off."))
+            yield Item(drift.draft or drift.approved, "version", msg("Look at its changed tool"), detail, drift.since)
 
 
 def _before_release(

@@ -3,6 +3,7 @@ from skills_app.models.budgets import Reservation, Spending
 from skills_app.models.calls import Call, CallKind, CallPayload, CallState, IdempotencyKey, Settlement
 from skills_app.models.chain import ChainHead, Link
 from skills_app.models.grants import AccountGrant, GroupGrant
+from skills_app.models.imports import PLANNED, Drift, Import, ImportItem, ImportKind, ItemState, ToolListing
 from skills_app.models.installation import Installation
 from skills_app.models.reviews import Decision, Review, ReviewRole
 from skills_app.models.rollouts import Ramp, Rollout
@@ -10,6 +11,7 @@ from skills_app.models.rollups import Rollup
 from skills_app.models.skills import Skill, Status, Tag, Version
 
 __all__ = [
+    "PLANNED",
     "AccountGrant",
     "Breaker",
     "Call",
@@ -18,9 +20,14 @@ __all__ = [
     "CallState",
     "ChainHead",
     "Decision",
+    "Drift",
     "GroupGrant",
     "IdempotencyKey",
+    "Import",
+    "ImportItem",
+    "ImportKind",
     "Installation",
+    "ItemState",
     "Link",
     "Ramp",
     "Reservation",
@@ -33,5 +40,6 @@ __all__ = [
     "Spending",
     "Status",
     "Tag",
+    "ToolListing",
     "Version",
 ]

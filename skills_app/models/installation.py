@@ -8,6 +8,7 @@ class Installation(models.Model):
     # The revision at which accounts, keys, groups or destinations last changed.
     access_revision = models.BigIntegerField(default=0)
     rules_revision = models.BigIntegerField(default=0)
+    drift_checked_at = models.DateTimeField(null=True)
     key_fingerprint = models.CharField(max_length=64)
     # The secret keys that it had before, encrypted with the present one.
     retired_keys = models.TextField(blank=True)

@@ -16,6 +16,7 @@ class Rollout(models.Model):
     staging_ratio = models.FloatField(_("share of internal users"), default=0.01)
     tester_users = models.JSONField(_("end users who test"), default=list)
     tester_agents = models.JSONField(_("agents that test"), default=list)
+    pause_on_drift = models.BooleanField(_("pause on drift"), default=False)
     # The fields of the gate that differ from the server's defaults.
     own_gate = models.JSONField(default=dict)
     # The revision at which a status, a ratio or a ramp's step last changed. Each call is stamped with it, so

@@ -85,6 +85,8 @@ class Version(models.Model):
     # The last attempt to reach its upstream, and what was wrong, if anything.
     probed_at = models.DateTimeField(null=True)
     probe_problem = models.TextField(blank=True)
+    # Of its MCP tool as first seen after its release, if its manifest names none.
+    first_tool_digest = models.CharField(max_length=64, blank=True)
     # The side effects and consents of its fallbacks when security approved it, or when it left dev without that.
     reviewed_footprint = models.JSONField(null=True)
 

@@ -79,7 +79,9 @@ class Api:
             schemes = listed(operation.get("schemes")) or listed(self.root.get("schemes")) or ["https"]
             host, base = text_of(self.root.get("host"), 300), text_of(self.root.get("basePath"), 1000)
             return f"{'https' if 'https' in schemes else 'http'}://{host}/{base.lstrip('/')}" if host else base
-        servers = next(filter(None, (listed(part.get("servers")) for part in (operation, item, self.root))), [{}])
+        servers: list[Any] = next(
+            filter(None, (listed(part.get("servers")) for part in (operation, item, self.root))), [{}]
+        )
         url = text_of(mapping(servers[0]).get("url"), 2000)
         for name, variable in mapping(mapping(servers[0]).get("variables")).items():
             url = url.replace(f"{{{name}}}", str(mapping(variable).get("default", f"{{{name}}}")))

@@ -12,7 +12,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.importers.drafts import Draft, SkipError, describe_required, tags_of, text_of
 from skills_app.importers.openapi.auth import auth_of
 from skills_app.importers.openapi.document import Api, Part, listed, mapping
-from skills_app.importers.openapi.requests import Request, examples_in, is_json, is_text
+from skills_app.importers.openapi.requests import Request, examples_in, is_json, is_text, unquoted
 from skills_app.importers.openapi.schemas import Schemas
 from skills_app.messages import msg
 
@@ -120,7 +120,7 @@ class Operations:
             offered = [(kind, mapping(m)) for content in contents for kind, m in content.items()]
             if offered and all(self._is_file(kind, m) for kind, m in offered):
                 return _Result(_FILE_SCHEMA, is_file=True)
-            examples = [value for m in filter(None, media) for _, value in examples_in(self._api, m)]
+            examples = [unquoted(value) for m in filter(None, media) for _, value in examples_in(self._api, m)]
             written = [self._outputs.opened(self._outputs.convert(m and m.get("schema"))) for m in media]
             if not written or not all(each.keys() - {"description"} for each in written):
                 return _Result(None, examples)

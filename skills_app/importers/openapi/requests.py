@@ -1,9 +1,12 @@
 """An operation's parameters and body as top-level inputs, and the bindings that put each back in its place."""
 
+import contextlib
 import re
 from typing import Any
 
 from skills_app.contracts.http_checks import is_reserved
+from skills_app.contracts.jsontext import JsonError, parse_json
+from skills_app.contracts.limits import Limits
 from skills_app.contracts.manifest import Execution
 from skills_app.contracts.schemas import Node, types_of
 from skills_app.importers.drafts import SkipError, text_of
@@ -31,6 +34,14 @@ def examples_in(api: Api, holder: Part) -> list[tuple[str, Any]]:
     for example in map(api.followed, mapping(holder.get("examples")).values()):
         found += [(text_of(example.get("summary"), 200), example["value"])] if "value" in example else []
     return found
+
+
+def unquoted(example: Any) -> Any:
+    """Many documents write an example of JSON as a string."""
+    if isinstance(example, str) and example.lstrip().startswith(("{", "[")):
+        with contextlib.suppress(JsonError):
+            return parse_json(example, Limits.nesting)
+    return example
 
 
 class Request:
@@ -145,6 +156,7 @@ class Request:
         media = mapping(body["content"][media_type])
         node = self._schemas.convert(media.get("schema"))
         examples = examples_in(self._api, media) or [("", v) for v in self._schemas.opened(node).get("examples", ())]
+        examples = examples if body_format == "text" else [(summary, unquoted(value)) for summary, value in examples]
         if body_format != "json":
             self.bindings["body_format"] = body_format
         if body_format in ("json", "text") and "*" not in media_type and media_type != "application/json":
@@ -156,7 +168,10 @@ class Request:
             is_required = body.get("required") is not False or fields_may_spill
             fields = self._read_fields(shape, body_format, mapping(media.get("encoding")), is_required)
             self.body_examples = [
-                (summary, {fields.get(name, name): v for name, v in value.items() if name in fields or is_free_form})
+                (
+                    summary,
+                    {str(fields.get(name, name)): v for name, v in value.items() if name in fields or is_free_form},
+                )
                 for summary, value in examples
                 if isinstance(value, dict)
             ]

@@ -1,0 +1,95 @@
+"""The Connect page: what to paste into a client, and what that client will be offered."""
+
+import json
+import shlex
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from django import forms
+from django.conf import settings
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+from django.utils.translation import gettext_lazy as _
+from django.views.decorators.http import require_safe
+
+from governance.admin.forms import NamesField
+from governance.admin.screen import signed_in
+from policies.models import Account, UserSource
+from policies.roles import Power
+from skills_app.calls.runtime import current_snapshot
+from skills_app.contracts.cards import card
+from skills_app.discovery.connecting import explain_list
+from skills_app.discovery.grants import agents
+
+_KEY = "YOUR_API_KEY"
+_MOST_CARDS = 200
+# Past this many, some clients drop tools, and models choose worse.
+_MANY_TOOLS = 40
+
+
+class ConnectForm(forms.Form):
+    agent = forms.ModelChoiceField(Account.objects.none(), to_field_name="name", label=_("Agent"), required=False)
+    user = forms.RegexField(r"^[^\x00-\x1f\x7f]*$", label=_("End user"), max_length=200, strip=True, required=False)
+    tags = NamesField(label=_("Only these tags"), required=False, widget=forms.TextInput)
+    search = forms.BooleanField(label=_("Search mode: three tools, however many skills"), required=False)
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(label_suffix="", **options)
+        self.fields["agent"].queryset = agents()  # type: ignore[attr-defined]
+
+
+def _configurations(server: str, url: str, user: str) -> list[tuple[Any, str]]:
+    def as_json(value: Any) -> str:
+        return json.dumps(value, indent=2, ensure_ascii=False)
+
+    headers = {"Authorization": f"Bearer {_KEY}"} | ({"X-User-ID": user} if user else {})
+    flags = [part for name, value in headers.items() for part in ("--header", f"{name}: {value}")]
+    bridge = ["-y", "mcp-remote", url, *(["--allow-http"] if url.startswith("http:") else []), *flags]
+    in_toml = ", ".join(f"{as_json(name)} = {as_json(value)}" for name, value in headers.items())
+    for_user = f", user={user!r}" if user else ""
+    return [
+        ("Claude Code", shlex.join(["claude", "mcp", "add", "--transport", "http", "skillward", url, *flags])),
+        ("Cursor (.cursor/mcp.json)", as_json({"mcpServers": {"skillward": {"url": url, "headers": headers}}})),
+        (
+            "VS Code (.vscode/mcp.json)",
+            as_json({"servers": {"skillward": {"type": "http", "url": url, "headers": headers}}}),
+        ),
+        ("Codex (config.toml)", f"[mcp_servers.skillward]\nurl = {as_json(url)}\nhttp_headers = {{ {in_toml} }}"),
+        (
+            _("Claude Desktop, and other clients that only start commands"),
+            as_json({"mcpServers": {"skillward": {"command": "npx", "args": bridge}}}),
+        ),
+        (
+            _("Python, without MCP"),
+            f"from skills_app.client import Agent\n\nagent = Agent({server!r}, {_KEY!r}{for_user})\n"
+            "tools = agent.tools('openai')",
+        ),
+    ]
+
+
+@require_safe
+def connect(request: HttpRequest) -> HttpResponse:
+    if not signed_in(request).may(Power.READ_CATALOG):
+        raise PermissionDenied
+    form = ConnectForm(data=request.GET)
+    given = form.cleaned_data if form.is_valid() else {}
+    agent, user, tags = given.get("agent"), given.get("user", ""), given.get("tags", [])
+    options = {"tags": ",".join(tags), "mode": "search" if given.get("search") else ""}
+    query = urlencode({name: value for name, value in options.items() if value}, safe=",", quote_via=quote)
+    server = settings.PUBLIC_URL or request.build_absolute_uri("/").rstrip("/")
+    url = f"{server}/mcp{'?' * bool(query)}{query}"
+    named = user if agent is None or agent.user_source == UserSource.HEADER else ""
+    context = {"form": form, "url": url, "key": _KEY, "configurations": _configurations(server, url, named)}
+    if agent:
+        versions, reasons = explain_list(current_snapshot(), agent, user, frozenset(tags))
+        context |= {
+            "agent": agent,
+            "count": len(versions),
+            "cards": [card(version.manifest) for version in versions[:_MOST_CARDS]],
+            "reasons": reasons,
+            "is_long": len(versions) > _MANY_TOOLS and not given["search"],
+        }
+    page = {**admin.site.each_context(request), "title": _("Connect")}
+    return TemplateResponse(request, "admin/skillward/connect.html", page | context)

@@ -1,0 +1,209 @@
+"""Importing, and deciding on a whole import."""
+
+import json
+from typing import Any
+
+from django.urls import reverse
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from governance.api.base import Body, Endpoint
+from governance.api.grants import GrantSerializer
+from governance.api.releases import MoveSerializer
+from governance.api.reviews import DecisionSerializer
+from policies.roles import Power
+from skills_app.actions import import_batches
+from skills_app.actions.base import invalid, require
+from skills_app.actions.imports import MOST_ITEMS, apply_import, check_preview, read_mcp_server, read_openapi
+from skills_app.actions.lookups import find_holder, find_row
+from skills_app.discovery.imports import entries_of, setup_needed, variables_of
+from skills_app.messages import msg
+from skills_app.models import PLANNED, Import, ImportKind, ItemState
+
+_FIELDS_OF = {ImportKind.OPENAPI.value: ("document", "base_url"), ImportKind.MCP.value: ("url",)}
+
+
+def _digests(**options: Any) -> serializers.DictField:
+    help_text = "For each chosen skill's name, the digest that was read."
+    return serializers.DictField(child=serializers.CharField(max_length=100), help_text=help_text, **options)
+
+
+@extend_schema_field({"type": ["string", "object"]})
+class _DocumentField(serializers.JSONField):
+    def to_internal_value(self, data: Any) -> Any:
+        return (data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)).encode()
+
+
+class NewImportSerializer(Body):
+    kind = serializers.ChoiceField(ImportKind.values)
+    document = _DocumentField(required=False, help_text="For openapi: its text, in JSON or YAML.")
+    base_url = serializers.CharField(
+        max_length=1000, required=False, allow_blank=True, help_text="For openapi: replaces the document's server."
+    )
+    url = serializers.CharField(max_length=2000, required=False, help_text="For mcp: its address, or stdio:NAME.")
+    prefix = serializers.CharField(max_length=64, default="", allow_blank=True)
+    auth = serializers.DictField(required=False, help_text="As in a manifest. It replaces what a document says.")
+    preview = serializers.BooleanField(default=False, help_text="Register nothing until it is applied.")
+
+
+class ImportItemSerializer(serializers.Serializer):
+    name = serializers.CharField()
+    source = serializers.CharField(help_text="The operationId, or the tool's name.")  # type: ignore[assignment]
+    version = serializers.CharField(allow_null=True, source="version.number")
+    digest = serializers.CharField(allow_null=True, source="version.digest")
+    state = serializers.CharField()
+    notes = serializers.ListField(child=serializers.CharField())
+
+
+class SkippedSerializer(serializers.Serializer):
+    source = serializers.CharField()  # type: ignore[assignment]
+    reason = serializers.CharField()
+
+
+class ImportSummarySerializer(serializers.ModelSerializer):
+    class Meta:
+        model = Import
+        fields = ["id", "kind", "title", "prefix", "author", "created_at"]
+
+
+class ImportDetailsSerializer(serializers.Serializer):
+    imported = ImportItemSerializer(many=True)
+    unchanged = ImportItemSerializer(many=True)
+    planned = ImportItemSerializer(many=True, help_text="What applying a preview would register.")
+    skipped = SkippedSerializer(many=True)
+    variables = serializers.ListField(child=serializers.CharField(), help_text="Those that its skills read.")
+    setup = serializers.ListField(child=serializers.CharField(), help_text="What the server still needs.")
+    page = serializers.CharField(help_text="The path of its page in the admin.")
+
+
+class ImportSerializer(ImportSummarySerializer, ImportDetailsSerializer):
+    class Meta:
+        model = Import
+        fields = [*ImportSummarySerializer.Meta.fields, *ImportDetailsSerializer().fields]
+
+
+def _shown(batch: Import, status: int = 200) -> Response:
+    entries = entries_of(batch)
+    states = {"imported": [ItemState.IMPORTED], "unchanged": [ItemState.UNCHANGED], "planned": list(PLANNED)}
+    details = {
+        **{key: [entry.item for entry in entries if entry.item.state in wanted] for key, wanted in states.items()},
+        "skipped": batch.items.filter(state=ItemState.SKIPPED),
+        "variables": variables_of(entries),
+        "setup": list(dict.fromkeys(setup_needed(entries))),
+        "page": reverse("admin:skills_app_import_change", args=[batch.pk]),
+    }
+    return Response({**ImportSummarySerializer(batch).data, **ImportDetailsSerializer(details).data}, status)
+
+
+class Imports(Endpoint):
+    serializer_class = ImportSummarySerializer
+
+    @extend_schema(operation_id="imports_list", responses=ImportSummarySerializer(many=True))
+    def get(self, request: Request) -> Response:
+        """List imports, the newest first."""
+        return self.page(Import.objects.all())
+
+    @extend_schema(request=NewImportSerializer, responses={201: ImportSerializer})
+    def post(self, request: Request) -> Response:
+        """Import an OpenAPI document's operations or an MCP server's tools, as dev versions."""
+        require(self.actor, Power.REGISTER)
+        given = self.body(NewImportSerializer)
+        kind, is_preview = given.pop("kind"), given.pop("preview")
+        for field in given.keys() - {*_FIELDS_OF[kind], "prefix", "auth"}:
+            raise invalid(field, msg("The kind {kind} takes no {field}.", kind=kind, field=field), msg("Leave it out."))
+        if (needed := _FIELDS_OF[kind][0]) not in given:
+            raise invalid(needed, msg("The kind {kind} needs {field}.", kind=kind, field=needed), msg("Add it."))
+        batch = (read_mcp_server if kind == ImportKind.MCP else read_openapi)(actor=self.actor, **given)
+        check_preview(batch) if is_preview else apply_import(actor=self.actor, batch=batch)
+        return _shown(batch, 201)
+
+
+class OneImport(Endpoint):
+    serializer_class = ImportSerializer
+
+    def get(self, request: Request, id: int) -> Response:
+        """Read an import, with each version's present digest."""
+        return _shown(find_row(Import.objects.all(), pk=id))
+
+
+class ApplySerializer(Body):
+    skills = serializers.ListField(child=serializers.CharField(), max_length=MOST_ITEMS, required=False)
+
+
+class ApplyImport(Endpoint):
+    @extend_schema(request=ApplySerializer, responses=ImportSerializer)
+    def post(self, request: Request, id: int) -> Response:
+        """Register what a preview planned: all of it, or the named skills."""
+        batch, names = find_row(Import.objects.all(), pk=id), self.body(ApplySerializer).get("skills")
+        return _shown(apply_import(actor=self.actor, batch=batch, names=names))
+
+
+class ChosenSerializer(Body):
+    digests = _digests(required=False)
+
+
+class ImportDecisionSerializer(DecisionSerializer):
+    digest = None  # type: ignore[assignment]
+    digests = _digests()
+
+
+class ImportMoveSerializer(MoveSerializer, ChosenSerializer):
+    pass
+
+
+class ImportGrantSerializer(GrantSerializer, ChosenSerializer):
+    pass
+
+
+class RefusedSerializer(serializers.Serializer):
+    version = serializers.CharField()
+    code = serializers.CharField()
+    reason = serializers.CharField()
+
+
+class TallySerializer(serializers.Serializer):
+    done = serializers.ListField(child=serializers.CharField(), help_text="Each as name@version.")
+    refused = RefusedSerializer(many=True)
+
+
+class _BatchEndpoint(Endpoint):
+    def tally(self, action: Any, id: int, given: dict[str, Any]) -> Response:
+        tally = action(actor=self.actor, batch=find_row(Import.objects.all(), pk=id), **given)
+        refused = [
+            {"version": version, "code": error.code, "reason": error.message} for version, error in tally.refused
+        ]
+        return Response(TallySerializer({"done": tally.done, "refused": refused}).data)
+
+
+class ImportReviewRequest(_BatchEndpoint):
+    @extend_schema(request=ChosenSerializer, responses=TallySerializer)
+    def post(self, request: Request, id: int) -> Response:
+        """Ask security to review an import's versions."""
+        return self.tally(import_batches.request_import_review, id, self.body(ChosenSerializer))
+
+
+class ImportReviews(_BatchEndpoint):
+    @extend_schema(request=ImportDecisionSerializer, responses=TallySerializer)
+    def post(self, request: Request, id: int) -> Response:
+        """Review an import's versions. Each gets a review of its own, with its own digest."""
+        return self.tally(import_batches.review_import, id, self.body(ImportDecisionSerializer))
+
+
+class ImportStatus(_BatchEndpoint):
+    @extend_schema(request=ImportMoveSerializer, responses=TallySerializer)
+    def post(self, request: Request, id: int) -> Response:
+        """Move an import's versions to another status."""
+        return self.tally(import_batches.move_import, id, self.body(ImportMoveSerializer))
+
+
+class ImportGrants(_BatchEndpoint):
+    power = Power.EDIT_GRANTS
+
+    @extend_schema(request=ImportGrantSerializer, responses=TallySerializer)
+    def post(self, request: Request, id: int) -> Response:
+        """Give a right on an import's skills."""
+        given = self.body(ImportGrantSerializer)
+        holder = find_holder(given.pop("account", None), given.pop("group", None))
+        return self.tally(import_batches.grant_import, id, given | {"holder": holder})

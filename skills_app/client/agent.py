@@ -1,0 +1,146 @@
+"""What an agent needs: its tools, a call, and a wait."""
+
+import json
+import math
+import time
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode
+
+from skills_app.client.http import Client, Response, UnreachableError, route
+
+_FIRST_PAUSE_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 30
+_POLL_SECONDS = 30
+
+
+class RefusedError(Exception):
+    """The server would not give a list."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    body: dict[str, Any]
+
+    @property
+    def ok(self) -> bool:
+        return bool(self.body["status_code"] == 200)
+
+    @property
+    def pending(self) -> bool:
+        return bool(self.body["status_code"] == 202)
+
+    @property
+    def data(self) -> Any:
+        return self.body["data"]
+
+    @property
+    def code(self) -> str | None:
+        return self.body["error"] and self.body["error"]["code"]
+
+    @property
+    def call_id(self) -> str:
+        return str(self.body["execution_metadata"]["call_id"])
+
+    @property
+    def text(self) -> str:
+        """What to show the model."""
+        if self.pending:
+            return "The call has not ended, and may be waiting for a person's approval. Do not make it again."
+        if not self.ok:
+            return f"{self.code}: {self.body['error_message']}\nSuggestion: {self.body['suggestion']}"
+        is_degraded = self.body["execution_metadata"]["degraded"]
+        return json.dumps(self.data, ensure_ascii=False) + "\nThis is a fallback's result." * is_degraded
+
+
+class Agent:
+    """One agent, at one task for one user. It holds no connection, so threads may share it."""
+
+    def __init__(
+        self, url: str, key: str, *, user: str = "", consent_token: str = "", context: str = "", attempts: int = 5
+    ) -> None:
+        self.context = context or str(uuid.uuid4())
+        self._client, self._attempts = Client(url, key), attempts
+        self._headers = {"X-Skill-Context-ID": self.context, "X-User-ID": user, "X-User-Consent-Token": consent_token}
+
+    def tools(self, vendor: str, *, query: str = "", tags: Iterable[str] = (), limit: int | None = None) -> list[Any]:
+        """The `tools` argument for openai, openai-responses, anthropic or gemini. With `query`, best first."""
+        pages = [self._list(vendor, query, tags := list(tags), limit)]
+        while pages[-1]["next"] and limit is None:
+            pages.append(self._list(vendor, query, tags, limit, pages[-1]["next"]))
+        return [tool for page in pages for tool in page["tools"]]
+
+    def prompt(self, *, query: str = "", tags: Iterable[str] = (), limit: int | None = None) -> str:
+        """A block for the system prompt of a model that takes no tools."""
+        return str(self._list("prompt", query, tags, limit)["prompt"])
+
+    def _list(self, form: str, query: str, tags: Iterable[str], limit: int | None, cursor: str = "") -> Any:
+        asked = {"as": form, "q": query, "tags": ",".join(tags), "limit": limit or 1000, "cursor": cursor}
+        response = self._send("GET", f"/skills?{urlencode(asked)}")
+        if not response.ok:
+            raise RefusedError(Reply(response.body).text)
+        return response.body
+
+    def call(
+        self,
+        name: str,
+        given: Mapping[str, Any] | str,
+        *,
+        version: str = "",
+        idempotency_key: str = "",
+        dry_run: bool = False,
+        wait: float = 120,
+    ) -> Reply:
+        """`given` may be the JSON text that a model wrote. Every try has the same key, so at most one takes effect.
+
+        A failed call is a reply, since its suggestion is for the model. UnreachableError means that the outcome is
+        unknown: to ask again later, pass an `idempotency_key` of your own.
+        """
+        headers = {
+            "Idempotency-Key": idempotency_key or str(uuid.uuid4()),
+            "X-Execution-Mode": "dry-run" if dry_run else "execute",
+            # Otherwise the server itself waits, for up to two minutes.
+            "Prefer": "respond-async" if wait < 120 else "",
+        }
+        body = (given or "{}" if isinstance(given, str) else json.dumps(dict(given))).encode(errors="replace")
+        started = time.monotonic()
+        reply = Reply(self._send("POST", route("skills", name, *filter(None, [version])), body, headers).body)
+        if reply.pending or reply.code == "IN_PROGRESS":
+            return self.wait(reply.call_id, wait - (time.monotonic() - started))
+        return reply
+
+    def wait(self, call_id: str, seconds: float = math.inf) -> Reply:
+        """The call's reply, which is still pending if the time has run out."""
+        until = time.monotonic() + seconds
+        while True:
+            asked = time.monotonic()
+            poll = math.ceil(min(max(until - asked, 0), _POLL_SECONDS))
+            response = self._send("GET", f"{route('calls', call_id)}?wait={poll}", retry_refusals=False)
+            if response.status != 202 or time.monotonic() >= until:
+                return Reply(response.body)
+            time.sleep(max(asked + 1 - time.monotonic(), 0))  # A full server answers at once.
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        body: bytes | None = None,
+        headers: Mapping[str, str] = {},
+        retry_refusals: bool = True,
+    ) -> Response:
+        for attempt in range(self._attempts - 1):
+            pause = _FIRST_PAUSE_SECONDS * 2**attempt
+            try:
+                response = self._client.send(method, path, body, {**self._headers, **headers})
+            except UnreachableError:
+                pass
+            else:
+                error = response.body.get("error") or {}
+                pause = max(pause, error.get("retry_after", 0))
+                passing = error.get("code") == "UNAVAILABLE" or (retry_refusals and response.status == 429)
+                if not (passing and error["retryable"] and pause <= _LONGEST_PAUSE_SECONDS):
+                    return response
+            time.sleep(pause)
+        return self._client.send(method, path, body, {**self._headers, **headers})

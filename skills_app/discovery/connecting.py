@@ -1,0 +1,47 @@
+"""Why an agent's list of skills is empty, or shorter than someone expects."""
+
+from collections import defaultdict
+
+from policies.models import Account, UserSource
+from skills_app.calls.recall import read_profile
+from skills_app.calls.routing import Audience, routed_version
+from skills_app.calls.snapshot import SkillEntry, Snapshot, VersionEntry
+from skills_app.discovery.skills import Query, callable_versions
+from skills_app.messages import msg, shorten
+
+
+def _why_left_out(skill: SkillEntry, audience: Audience, query: Query) -> str | None:
+    if not skill.enabled:
+        return msg("Switched off")
+    if version := routed_version(skill, audience):
+        return None if query.admits(version) else msg("None of the chosen tags")
+    if skill.active:
+        return msg("Released only to a share of users, which this one is not in")
+    return msg("Only in staging, for testers") if skill.staging else msg("No version is released")
+
+
+def explain_list(
+    snapshot: Snapshot, account: Account, user_id: str, tags: frozenset[str]
+) -> tuple[list[VersionEntry], list[str]]:
+    """What the account is offered, and sentences about all that it is not."""
+    if (caller := snapshot.callers.get(account.pk)) is None:
+        return [], [msg("{name} is deactivated.", name=account.name)]
+    reasons: list[str] = []
+    if not any(key.caller.id == caller.id for key in snapshot.keys_by_id.values()):
+        reasons.append(msg("{name} has no API key. An admin issues one under API keys.", name=caller.name))
+    if caller.user_source == UserSource.FIXED:
+        user_id = caller.user_id
+    elif caller.user_source == UserSource.TOKEN and user_id:
+        reasons.append(msg("{name} must name its user by a consent token, and not by X-User-ID.", name=caller.name))
+    audience, query = Audience(caller, user_id, bool(user_id) and read_profile(user_id)["internal"]), Query(tags)
+
+    granted, left_out = [skill for skill in snapshot.skills_by_name if skill.is_open_to(caller)], defaultdict(list)
+    if not snapshot.skills:
+        reasons.append(msg("There are no skills yet. An author imports or registers them."))
+    elif not granted:
+        reasons.append(msg("{name} may call no skill. Security gives it the right under Grants.", name=caller.name))
+    for skill in granted:
+        if why := _why_left_out(skill, audience, query):
+            left_out[why].append(skill.name)
+    reasons += [f"{why}: {shorten(', '.join(names), 300)}." for why, names in left_out.items()]
+    return list(filter(query.admits, callable_versions(snapshot, audience))), reasons

@@ -1,0 +1,94 @@
+import json
+from typing import Any
+from uuid import uuid4
+
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from skills_app.models.skills import Skill, Version
+
+
+class ImportKind(models.TextChoices):
+    OPENAPI = "openapi", _("OpenAPI")
+    MCP = "mcp", _("MCP")
+
+
+class ItemState(models.TextChoices):
+    NEW = "new", _("new")
+    CHANGED = "changed", _("changed")
+    IMPORTED = "imported", _("imported")
+    UNCHANGED = "unchanged", _("unchanged")
+    SKIPPED = "skipped", _("skipped")
+
+
+# The states of what a preview has found, and nobody has imported yet.
+PLANNED = (ItemState.NEW, ItemState.CHANGED)
+
+
+class Import(models.Model):
+    """One reading of a document or of an MCP server."""
+
+    kind = models.CharField(_("kind"), max_length=16, choices=ImportKind)
+    # The API's title, or the server's address.
+    title = models.CharField(_("source"), max_length=2000)
+    prefix = models.CharField(_("prefix"), max_length=64, blank=True)
+    author = models.CharField(_("by"), max_length=150)
+    created_at = models.DateTimeField(_("time"), default=timezone.now)
+
+    class Meta:
+        verbose_name = _("import")
+        verbose_name_plural = _("imports")
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return self.title
+
+
+class ImportItem(models.Model):
+    batch = models.ForeignKey(Import, models.CASCADE, related_name="items")
+    source = models.CharField(max_length=300)
+    name = models.CharField(max_length=64, db_index=True)
+    state = models.CharField(max_length=16, choices=ItemState)
+    reason = models.TextField(blank=True)
+    notes = models.JSONField(default=list)
+    # The manifest as the importer made it. The next import compares with this, and not with an author's edits.
+    generated = models.TextField(blank=True)
+    version = models.ForeignKey(Version, models.SET_NULL, null=True, related_name="+")
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def document(self) -> dict[str, Any]:
+        return dict(json.loads(self.generated))
+
+
+class Drift(models.Model):
+    """Exists while a skill's MCP tool differs from the one that was approved."""
+
+    skill = models.OneToOneField(Skill, models.CASCADE, primary_key=True, related_name="drift")
+    approved = models.ForeignKey(Version, models.CASCADE, related_name="+")
+    # Empty when the server no longer has the tool.
+    tool_digest = models.CharField(max_length=64, blank=True)
+    draft = models.ForeignKey(Version, models.SET_NULL, null=True, related_name="+")
+    detail = models.TextField()
+    since = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+class ToolListing(models.Model):
+    """A web process's question to a worker about a stdio server, which only workers start, and then its answer."""
+
+    id = models.UUIDField(primary_key=True, default=uuid4)
+    endpoint = models.CharField(max_length=100)
+    answer = models.TextField(blank=True)
+    asked_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.endpoint
