@@ -11,7 +11,8 @@ import pytest
 from tests.harness import unique
 from tests.harness.clients import expect, id_of, writing
 from tests.harness.forms import Session
-from tests.harness.releasing import draft, releasable, two_active
+from tests.harness.openapi import document, operation
+from tests.harness.releasing import Draft, draft, releasable, two_active
 from tests.harness.upstream import hang_up
 
 ROLES = ["author", "security", "owner", "auditor", "issuer", "agent", "metrics", "admin"]
@@ -30,6 +31,7 @@ SCREENS = {
     "grants": "skills_app/accountgrant",
     "call": "skills_app/call",
     "tag": "skills_app/tag",
+    "import": "skills_app/import",
     "account": "policies/account",
     "key": "policies/apikey",
     "group": "auth/group",
@@ -69,7 +71,26 @@ PROFILE = {"timezone": "Asia/Shanghai", "language": "zh", "access_level": "gold"
 RULE = {"name": "{new}", "skills": ["{new}"], "effect": "deny", "mode": "observe"}
 ONE_RULE, ASKED = "/policies/{name}", {"skill": "{name}", "agent": "root"}
 CONSENT = {"user": "{id}", "agent": "{account}", "scopes": ["mail"]}
+IMPORT, TICKED = "/imports/{id}", {"chosen": "{name}:{digest}"}
 ACTIONS = {
+    "import": Action("author other_author", "api", "POST /imports", "import/do/openapi", {}, leaves_an_event=False),
+    "apply a preview": Action("author", "preview", f"POST {IMPORT}/apply", "import/apply", {}, TICKED),
+    "ask for an import's review": Action(
+        "author", "imported", f"POST {IMPORT}/review-request", "import/ask", {}, TICKED
+    ),
+    "review an import": Action(
+        "security",
+        "imported",
+        f"POST {IMPORT}/reviews",
+        "import/review",
+        {"role": "security", "decision": "approve", "digests": {"{name}": "{digest}"}},
+        review("security") | TICKED,
+    ),
+    "stage an import": Action(
+        "author owner", "import_secured", f"POST {IMPORT}/status", "import/stage", {"status": "staging"}, TICKED
+    ),
+    "grant an import": Action("security", "imported", f"POST {IMPORT}/grants", "import/grant", CALL, CALL | TICKED),
+    "pause on drift": Action("owner", "active", ROLLOUT, "rollout/drift", {"pause_on_drift": True}),
     "register a skill": Action("author other_author", "unregistered", "POST /skills", "skill/add", {}),
     "register a version": Action("author", "next_version", "POST /skills", "version/add", {}),
     "delete a draft": Action("author", "dev", f"DELETE {VERSION}", "version/delete", {}),
@@ -174,6 +195,7 @@ READINGS = [
         ["version", "version/change", "version/try"],
     ),
     (PEOPLE, "two_active", [f"{SKILL}/rollout"], ["rollout", "rollout/change", "rollout/live", "rollout/route"]),
+    (PEOPLE, "imported", ["/imports", IMPORT], ["import", "import/change"]),
     (f"{PEOPLE} agent", "call", ["/calls", "/calls/{id}"], ["call"]),
     (PEOPLE, "destination", ["/destinations", "/destinations/{id}"], ["destination", "destination/change"]),
     (
@@ -218,6 +240,7 @@ class Scene:
     def __init__(self, cast, upstream, kind):
         self.cast, self.server, self.upstream = cast, cast.server, upstream
         self.facts, self.rows, self.manifest = {"new": unique("new"), "id": unique("user")}, {}, None
+        self.body = None
         getattr(self, kind)()
 
     def fill(self, template):
@@ -227,7 +250,7 @@ class Scene:
         screen, _, part = page.partition("/")
         if part in ("", "add", "matrix") or "/" in part:
             return f"{SCREENS[screen]}/{part and part + '/'}"
-        if screen in ("call", "consent"):
+        if screen in ("call", "consent", "import"):
             return f"{SCREENS[screen]}/{self.facts['id']}/{part}/"
         return f"{self.cast.sessions['admin'].row(SCREENS[screen], *self.rows[screen])}{part}/"
 
@@ -242,6 +265,26 @@ class Scene:
 
     def unregistered(self):
         self.manifest = releasable(self.upstream.route().url)
+
+    def api(self):
+        paths = {"/": {"get": operation(unique("operation"))}}
+        self.manifest = document(paths, servers=[{"url": self.upstream.route().url}])
+        self.body = {"kind": "openapi", "document": self.manifest}
+
+    def preview(self):
+        self.api()
+        batch = self.server.author.do("POST", "/imports", self.body | {"preview": True})
+        self.manifest = self.body = None
+        self.facts |= {"id": batch["id"], "name": batch["planned"][0]["name"], "digest": ""}
+
+    def imported(self):
+        self.preview()
+        (item,) = self.server.author.do("POST", f"/imports/{self.facts['id']}/apply", {})["imported"]
+        self.facts["account"] = self.cast.accounts["agent"].name
+        return self._about(Draft(self.server, item["name"], item["version"], item["digest"]))
+
+    def import_secured(self):
+        self.imported().secured()
 
     def next_version(self):
         self.manifest = releasable(self.upstream.route().url, self.dev().name, version="1.1.0")
@@ -332,11 +375,11 @@ class Scene:
 
 def by_api(scene, action, who):
     method, path = scene.fill(action.api).split()
-    return scene.cast.accounts[who].api(method, path, scene.manifest or scene.fill(action.body))
+    return scene.cast.accounts[who].api(method, path, scene.body or scene.manifest or scene.fill(action.body))
 
 
 def by_form(scene, action, who):
-    files = scene.manifest and dict.fromkeys(("yaml", "file"), ("upload.json", json.dumps(scene.manifest)))
+    files = scene.manifest and dict.fromkeys(("yaml", "file", "document"), ("upload.json", json.dumps(scene.manifest)))
     return scene.cast.sessions[who].post(scene.page(action.form), scene.fill(action.fields or action.body), files)
 
 

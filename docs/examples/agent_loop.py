@@ -46,14 +46,15 @@ def main(question: str) -> None:
     for _ in range(MOST_TURNS):
         messages.append(answer := ask(messages, tools))
         if not answer.get("tool_calls"):
-            return print(answer["content"])
+            print(answer["content"])
+            return
         for call in answer["tool_calls"]:
             name, arguments = call["function"]["name"], call["function"]["arguments"]
             reply = agent.call(name, arguments)
             print(f"{name} {arguments} -> {reply.code or reply.body['status_code']}", file=sys.stderr)
             # A failure goes back too: its suggestion is how the model corrects itself.
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": reply.text})
-    return sys.exit(f"The model gave no answer in {MOST_TURNS} turns.")
+    sys.exit(f"The model gave no answer in {MOST_TURNS} turns.")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,138 @@
+"""Both ends of MCP, for tests: a server that says what it is told to, and ways to ask Skillward's own."""
+
+import asyncio
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tests.harness import eventually, free_port, unique
+from tests.harness.upstream import Reply
+
+DATA = Path(os.environ.get("TEST_DATA", Path(__file__).parents[3] / "shared/data"))
+SDK_SERVER = [sys.executable, str(Path(__file__).with_name("sdk_server.py"))]
+STATELESS = "2026-07-28"
+
+
+def tool(name, **fields):
+    return {"name": name, "description": "A tool.", "inputSchema": {"type": "object"}, **fields}
+
+
+def text(said):
+    return {"type": "text", "text": said}
+
+
+class Scripted:
+    """An upstream's reply that speaks revision 2025-06-18, with sessions and server-sent events."""
+
+    def __init__(self, *tools, result=None):
+        self.pages, self.session = {None: {"tools": list(tools)}}, unique("session")
+        # A tool's result, or what an upstream's route takes as a reply.
+        self.result = result or {"content": [text("done")]}
+        self.asked = []
+
+    def count(self, method):
+        return sum(message.get("method") == method for message in self.asked)
+
+    def __call__(self, heard, connection):
+        if heard.method != "POST":
+            return Reply(b"", 405)
+        message = heard.json
+        if message.get("method") == "initialize":
+            result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {}}
+        elif heard.headers.get("Mcp-Session-Id") != self.session:
+            return Reply(b"", 404 if "Mcp-Session-Id" in heard.headers else 400)
+        elif message.get("method") == "tools/list":
+            result = self.pages[message["params"].get("cursor")]
+        else:
+            result = self.result
+        self.asked.append(message)
+        if "id" not in message or "method" not in message:
+            return Reply(b"", 202)
+        if callable(result):
+            return result
+        events = [
+            {"jsonrpc": "2.0", "method": "notifications/message", "params": {}},
+            {"jsonrpc": "2.0", "id": message["id"], **(result if "error" in result else {"result": result})},
+        ]
+        body = ": hello\r\n\r\n" + "".join(f"event: message\r\ndata: {json.dumps(each)}\r\n\r\n" for each in events)
+        return Reply(body.encode(), headers={"Mcp-Session-Id": self.session}, content_type="text/event-stream")
+
+
+@contextlib.contextmanager
+def sdk_server():
+    """Gives its origin."""
+
+    def listens():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen([*SDK_SERVER, str(port := free_port())]) as process:
+        try:
+            eventually(listens)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+def rpc(account, method, params=None, *, query="", meta=None, headers=None, revision=STATELESS):
+    params, sent = dict(params or {}), {"MCP-Protocol-Version": revision}
+    params["_meta"] = {f"skillward/{key}": value for key, value in (meta or {}).items()}
+    if revision == STATELESS:
+        prefix = "io.modelcontextprotocol/"
+        params["_meta"] |= {f"{prefix}protocolVersion": revision, f"{prefix}clientCapabilities": {}}
+        sent |= {"Mcp-Method": method, "Mcp-Name": params.get("name")}
+    message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    return account.request("POST", f"/mcp{query}", json=message, headers=sent | (headers or {}))
+
+
+def call_tool(account, name, arguments=None, **options):
+    body = rpc(account, "tools/call", {"name": name, "arguments": arguments or {}}, **options).json()
+    assert "result" in body, body
+    return body["result"]
+
+
+def tool_names(account, **options):
+    return [each["name"] for each in rpc(account, "tools/list", **options).json()["result"]["tools"]]
+
+
+def call_id_in(result):
+    return result["_meta"]["skillward/reply"]["execution_metadata"]["call_id"]
+
+
+def with_official_client(account, mode, work):
+    """The result of `await work(client)`."""
+    import httpx2
+    from mcp import Client
+    from mcp.client.streamable_http import streamable_http_client
+
+    async def run():
+        headers = {"Authorization": f"Bearer {account.key}"}
+        async with (
+            httpx2.AsyncClient(headers=headers, trust_env=False, timeout=90) as http,
+            Client(streamable_http_client(f"{account.url}/mcp", http_client=http), mode=mode) as client,
+        ):
+            return await work(client)
+
+    # On a thread of its own, because Playwright keeps a loop running on this one.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, run()).result()
+
+
+def release_import(server, batch, agent=None):
+    path = f"/imports/{batch['id']}"
+    moved = server.admin.do("POST", f"{path}/status", {"status": "active", "force": True, "reason": "A test."})
+    assert moved["refused"] == []
+    server.admin.do("POST", f"{path}/grants", {"account": (agent or server.agent).name})
+
+
+def import_tools(server, url, agent=None, **fields):
+    """Imports and releases a server's tools, and returns their prefix."""
+    prefix = fields.pop("prefix", unique("tools"))
+    batch = server.admin.do("POST", "/imports", {"kind": "mcp", "url": url, "prefix": prefix, **fields})
+    release_import(server, batch, agent)
+    return prefix

@@ -1,0 +1,80 @@
+"""The Python client, and the example that is built on it."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import requests
+
+from skills_app.client import Agent, RefusedError
+from tests.harness.clients import PATIENT, reading, writing
+from tests.harness.deployment import clean_environment
+from tests.harness.upstream import Held, Reply, hang_up
+
+EXAMPLE = Path(__file__).parents[1] / "docs/examples/agent_loop.py"
+CITY = {"type": "object", "required": ["city"], "properties": {"city": {"type": "string"}}}
+
+
+def test_it_imports_only_the_standard_library():
+    script = "import sys; known = set(sys.modules); import skills_app.client; print(*set(sys.modules) - known)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names == {"skills_app"}
+
+
+def test_a_write_whose_reply_is_lost_is_sent_once(server, upstream):
+    route = upstream.route(Reply({"sent": True}))
+    name = server.publish(execution=writing(route.url))
+
+    def relayed(heard, connection):
+        reply = requests.request(heard.method, server.url + heard.rest, data=heard.body, headers=dict(heard.headers))
+        return Reply(reply.content, reply.status_code)
+
+    def lost(heard, connection):
+        relayed(heard, connection)
+        return hang_up
+
+    proxy = upstream.route(lost, Reply(b"Bad gateway", 502), relayed)
+    reply = Agent(proxy.url, server.agent.key).call(name, {"to": "李雷"})
+    assert (reply.ok, reply.data, len(proxy.heard), len(route.heard)) == (True, {"sent": True}, 3, 1)
+
+
+def test_it_retries_only_what_did_not_run_and_waits_for_what_is_pending(server, upstream):
+    agent, held = Agent(server.url, server.agent.key, user="李雷"), Held()
+    busy, broken, slow = (upstream.route(*replies) for replies in ([Reply(status=429), Reply()], [hang_up], [held]))
+    names = [server.publish(execution=writing(route.url, **PATIENT)) for route in (busy, broken, slow)]
+    assert (agent.call(names[0], {}).ok, len(busy.heard)) == (True, 2)
+    assert (agent.call(names[1], {}).code, len(broken.heard)) == ("OUTCOME_UNKNOWN", 1)
+    assert "Suggestion: Send one JSON object" in agent.call(names[0], "{not json").text
+    pending = agent.call(names[2], {}, wait=0)
+    assert pending.pending
+    held.release()
+    assert agent.wait(pending.call_id).ok
+    assert [tool["name"] for tool in agent.tools("anthropic", query=names[0], limit=1)] == names[:1]
+    assert names[0] in agent.prompt()
+    with pytest.raises(RefusedError, match="UNAUTHENTICATED"):
+        Agent(server.url, "no key").tools("openai")
+
+
+def test_the_example_loop_lets_a_model_correct_itself(server, upstream):
+    agent, air = server.account("agent"), upstream.route(Reply({"aqi": 21}))
+    fields = {"description": "Air quality.", "input_schema": CITY, "examples": [{"input": {"city": "Oslo"}}]}
+    server.grant(name := server.publish(execution=reading(air.url), **fields), agent)
+
+    def saying(**message):
+        return Reply({"choices": [{"message": {"role": "assistant", **message}}]})
+
+    def calling(given):
+        return saying(tool_calls=[{"id": "1", "function": {"name": name, "arguments": json.dumps(given)}}])
+
+    def run(**variables):
+        env = clean_environment() | {"SKILLWARD_URL": server.url, "SKILLWARD_KEY": agent.key, "MODEL": ""} | variables
+        return subprocess.run([sys.executable, EXAMPLE, "How is the air?"], env=env, capture_output=True, text=True)
+
+    model = upstream.route(calling({}), calling({"city": "Oslo"}), saying(content="It is clean."))
+    assert run(MODEL="any", MODEL_URL=model.url).stdout == "It is clean.\n"
+    asked = model.heard[-1].json
+    refusal, result = (message["content"] for message in asked["messages"] if message["role"] == "tool")
+    assert (asked["tools"][0]["function"]["name"], "Suggestion" in refusal, result) == (name, True, '{"aqi": 21}')
+    assert run().stdout == '{"aqi": 21}\n'

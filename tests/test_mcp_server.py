@@ -1,0 +1,203 @@
+"""Skills as MCP tools."""
+
+import json
+import re
+
+import jsonschema
+import pytest
+
+from tests.harness import eventually, unique
+from tests.harness.clients import PATIENT, Account, expect, reading, writing
+from tests.harness.tooling import DATA, STATELESS, call_id_in, call_tool, rpc, tool_names, with_official_client
+from tests.harness.upstream import Held, Reply
+
+PLACE = {
+    "type": "object",
+    "required": ["place"],
+    "properties": {"place": {"$ref": "#/$defs/place"}, "note": True},
+    "$defs": {"place": {"type": "object", "properties": {"city": {"type": "string", "x-mcp-header": "City"}}}},
+}
+NESTED_LISTS = {"type": "array", "items": {"anyOf": [{"type": "integer"}, {"$ref": "#"}]}}
+OSLO = {"place": {"city": "Oslo"}}
+
+
+@pytest.fixture
+def agent(server):
+    return server.account("agent")
+
+
+@pytest.fixture
+def offer(server, agent):
+    def publish(name=None, **fields):
+        server.grant(name := server.publish(name, **fields), agent)
+        return name
+
+    return publish
+
+
+def said(result):
+    return "\n".join(block["text"] for block in result["content"])
+
+
+@pytest.mark.parametrize(("mode", "revision"), [("auto", STATELESS), ("legacy", "2025-11-25")])
+def test_the_official_client_lists_and_calls(server, upstream, agent, offer, mode, revision):
+    air, lists = upstream.route(Reply({"aqi": 21})), upstream.route(Reply([1, [2]]))
+    reads = offer(input_schema=PLACE, output_schema={"required": ["aqi"], "type": "object"}, execution=reading(air.url))
+    writes = offer(output_schema=NESTED_LISTS, execution=writing(lists.url))
+    hidden = server.publish()
+
+    async def work(client):
+        tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+        assert (client.protocol_version, set(tools)) == (revision, {reads, writes, "skillward_result"})
+        hints = [(tools[n].annotations.read_only_hint, tools[n].annotations.destructive_hint) for n in (reads, writes)]
+        assert hints == [(True, False), (False, True)]
+        assert not jsonschema.Draft202012Validator(tools[reads].input_schema).is_valid({"place": {"city": 1}})
+        assert (await client.call_tool(reads, OSLO)).structured_content == {"aqi": 21}
+        assert (await client.call_tool(writes, {})).structured_content == {"result": [1, [2]]}
+        refused = await client.call_tool(reads, {})
+        assert (refused.is_error, refused.structured_content) == (True, None)
+        assert expect(agent.call(reads), 400)["suggestion"] in refused.content[0].text
+        with pytest.raises(Exception, match="no skill named") as unknown:
+            await client.call_tool(hidden, {})
+        return unknown.value.code
+
+    assert with_official_client(agent, mode, work) == -32602
+    assert len(air.heard) == 1
+
+
+@pytest.mark.skipif(not (DATA / "mcp-schema").exists(), reason="Set TEST_DATA to a folder with MCP's wire schemas.")
+@pytest.mark.parametrize("revision", [STATELESS, "2025-11-25"])
+def test_results_match_the_wire_schema(agent, offer, revision):
+    name = offer(input_schema=PLACE, output_schema=NESTED_LISTS)
+    opening = (
+        ("server/discover", {}, "DiscoverResult") if revision == STATELESS else ("initialize", {}, "InitializeResult")
+    )
+    wire = json.loads((DATA / f"mcp-schema/{revision}.json").read_text())
+    for method, params, kind in (
+        opening,
+        ("tools/list", {}, "ListToolsResult"),
+        *(("tools/call", {"name": name, "arguments": given}, "CallToolResult") for given in (OSLO, {})),
+    ):
+        result = rpc(agent, method, params, revision=revision).json()["result"]
+        jsonschema.validate(result, wire | {"$ref": f"#/$defs/{kind}"})
+
+
+def test_meta_keys_stand_for_headers(server, upstream, agent, offer):
+    route = upstream.route()
+    name = offer(execution=writing(route.url), security_requirements=[{"user_consent": "mail"}])
+    assert "/consents?" in said(call_tool(agent, name))
+    meta = {"consent-token": server.consent("李雷", "mail", agent=agent)["token"]}
+    assert "dry run" in said(call_tool(agent, name, meta=meta | {"execution-mode": "dry-run"}))
+    for wrong in ({"execution_mode": "dry-run"}, {"execution-mode": "dryrun"}, {"user-id": 7}, {"user-id": "other"}):
+        assert call_tool(agent, name, meta=meta | wrong)["isError"]
+    overruling = {"meta": meta | {"execution-mode": "execute"}, "headers": {"X-Execution-Mode": "dry-run"}}
+    assert "differs from the header" in said(call_tool(agent, name, **overruling))
+    assert route.heard == []
+
+    keyed = meta | {"idempotency-key": "once", "context-id": "任务"}
+    first, again, unnamed = (call_id_in(call_tool(agent, name, meta=each)) for each in (keyed, keyed, meta))
+    assert (first, len(route.heard)) == (again, 2)
+    records = [server.security.get(f"/calls/{each}") for each in (first, unnamed)]
+    assert (records[0]["context_id"], records[0]["user"]) == ("任务", "李雷")
+    assert re.fullmatch(rf"mcp:{agent.name}:李雷:\d{{4}}-\d\d-\d\d", records[1]["context_id"])
+
+
+def test_a_slow_write_is_pending_and_its_twins_join_it(own_server, upstream):
+    server, route = own_server(MCP_WAIT_SECONDS=1), upstream.route(held := Held(Reply({"sent": 1})))
+    agent, name = server.agent, server.publish(execution=writing(route.url, **PATIENT))
+    results = agent.at_once(12, lambda twin: call_tool(twin, name, {"to": "a"}))
+    (call_id,) = set(map(call_id_in, results))
+    assert all(result["isError"] and "pending" in said(result) and call_id in said(result) for result in results)
+    others = [call_tool(agent, name, {"to": "b"}), call_tool(agent, name, {"to": "a"}, meta={"user-id": "u"})]
+    assert len({call_id, *map(call_id_in, others)}) == 3
+    assert "pending" in said(call_tool(agent, "skillward_result", {"call_id": call_id}))
+    assert "NOT_FOUND" in said(call_tool(server.account("agent"), "skillward_result", {"call_id": call_id}))
+    held.release()
+    collected = eventually(lambda: call_tool(agent, "skillward_result", {"call_id": call_id}).get("structuredContent"))
+    assert collected == {"sent": 1}
+    assert call_id_in(call_tool(agent, name, {"to": "a"})) != call_id
+    eventually(lambda: len(route.heard) == 4)
+
+
+def test_a_held_call_is_pending_at_once_and_asked_for_once(server, upstream, agent, offer):
+    route = upstream.route()
+    server.rule(name := offer(execution=writing(route.url)), "require_approval")
+    first, second = call_tool(agent, name), call_tool(agent, name)
+    assert "approval" in said(first)
+    assert call_id_in(first) == call_id_in(second)
+    server.owner.do("POST", f"/calls/{call_id_in(first)}/decision", {"decision": "approve"})
+    assert not call_tool(agent, "skillward_result", {"call_id": call_id_in(first)})["isError"]
+    assert len(route.heard) == 1
+
+
+def test_the_url_narrows_pins_and_searches(server, agent, offer):
+    assert tool_names(agent) == []
+    air = offer(tags=["air"], description="空气质量", examples=[{"input": {}, "output": {"v": 1}}])
+    offer(air, version="2.0.0", tags=["air"], description="空气质量", traffic_ratio=1)
+    mail = offer(tags=["mail"])
+    assert tool_names(agent, query="?tags=air") == [air, "skillward_result"]
+    assert rpc(agent, "tools/call", {"name": mail}, query="?tags=air").json()["error"]["code"] == -32602
+    assert call_tool(agent, air, query=f"?pin={air}@1.0.0")["structuredContent"] == {"v": 1}
+    assert air not in tool_names(agent, query=f"?pin={air}@3.0.0")
+
+    search = {"query": "?mode=search"}
+    assert tool_names(agent, **search) == ["skillward_find", "skillward_call", "skillward_result"]
+    (found,) = call_tool(agent, "skillward_find", {"query": "空气好吗"}, **search)["structuredContent"]["skills"]
+    assert (found["name"], found["input_schema"]) == (air, {"type": "object"})
+    assert not call_tool(agent, "skillward_call", {"name": air}, **search)["isError"]
+    assert "skillward_find lists" in said(call_tool(agent, "skillward_call", {"name": "zzz"}, **search))
+    assert "Suggestion" in said(call_tool(agent, "skillward_find", {"q": "air"}, **search))
+    for query in ("?mode=find", "?pin=air", "?pin=a@1.0.0,a@2.0.0"):
+        assert rpc(agent, "tools/list", query=query).status_code == 400
+
+
+def test_a_result_never_breaks_the_schema_that_was_listed(server, upstream, agent, offer):
+    route, keyed = upstream.route(Reply({"token": "abc"})), {"properties": {"token": {"pattern": "^[a-z]+$"}}}
+    masked = offer(output_schema=keyed, execution=reading(route.url))
+    empty = offer(output_schema=keyed, execution=reading(route.url, fallback_strategy="return_empty"))
+    server.breaker(empty, "open")
+
+    async def work(client):
+        await client.list_tools()
+        return [await client.call_tool(name, {}) for name in (masked, empty)]
+
+    first, second = with_official_client(agent, "auto", work)
+    assert "succeeded" in first.content[0].text
+    assert not second.is_error
+    assert "fallback" in second.content[-1].text
+
+
+@pytest.mark.parametrize(
+    ("body", "headers", "status", "code"),
+    [
+        ("{", {}, 400, -32700),
+        ("[]", {}, 400, -32600),
+        ('{"jsonrpc": "2.0", "id": true, "method": "ping"}', {}, 400, -32600),
+        ('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', {"Origin": "http://evil.example"}, 403, -32000),
+        ('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', {"Authorization": "Bearer no"}, 401, -32000),
+        ('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', {"MCP-Protocol-Version": "1999-01-01"}, 400, -32022),
+        ('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', {"MCP-Protocol-Version": STATELESS}, 400, -32602),
+        ('{"jsonrpc": "2.0", "id": 1, "method": "prompts/list"}', {}, 200, -32601),
+        ('{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "a\\u0000"}}', {}, 200, -32602),
+        ('{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": 1}}', {}, 200, -32602),
+    ],
+)
+def test_a_bad_message_names_its_cause(server, body, headers, status, code):
+    response = Account(server.url, "", server.agent.key).request("POST", "/mcp", data=body, headers=headers)
+    assert (response.status_code, response.json()["error"]["code"]) == (status, code)
+
+
+def test_headers_must_match_the_body_and_batches_are_answered(server, agent, offer):
+    name = offer()
+    assert rpc(agent, "tools/call", {"name": name}, headers={"Mcp-Name": "other"}).json()["error"]["code"] == -32020
+    assert "NUL" in said(call_tool(agent, name, {"a": "\0"}))
+    assert "TOO_LARGE" in said(call_tool(agent, name, {"a": "x" * 1024 * 1024}))
+    note, ping = (
+        {"jsonrpc": "2.0", "method": "notifications/initialized"},
+        {"jsonrpc": "2.0", "id": 7, "method": "ping"},
+    )
+    assert agent.request("POST", "/mcp", json=note).status_code == 202
+    assert agent.request("POST", "/mcp", json=[note, ping]).json() == [{"jsonrpc": "2.0", "id": 7, "result": {}}]
+    assert agent.request("GET", "/mcp").status_code == 405
+    reserved = {"name": "skillward_result", "version": "1.0.0", "description": unique("d"), "input_schema": {}}
+    expect(server.author.api("POST", "/skills", reserved), 400, "MANIFEST_INVALID")
