@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 COMPILE := uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: run test lint bench chaos lock
+.PHONY: run test lint conformance bench chaos lock
 
 run: .venv/installed
 	@exec $(BIN)/skillward up --demo $(if $(PORT),--port $(PORT))
@@ -19,9 +19,15 @@ lint: .venv/installed-dev
 		&& $(BIN)/python manage.py makemigrations --check --dry-run \
 		&& $(BIN)/python manage.py spectacular --validate --fail-on-warn --file /dev/null
 
+# Needs Node 22 on PATH.
+conformance: .venv/installed-dev
+	npm install --silent --no-save --prefix .venv/conformance @modelcontextprotocol/conformance@0.2.0-alpha.12
+	MCP_CONFORMANCE=$(CURDIR)/.venv/conformance/node_modules/.bin/conformance $(BIN)/pytest tests/test_conformance.py
+
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
 	$(BIN)/python -m benchmarks.rules $(ARGS)
+	$(BIN)/python -m benchmarks.discovery $(ARGS)
 
 chaos: .venv/installed-dev
 	$(BIN)/python -m benchmarks.chaos $(ARGS)

@@ -22,6 +22,12 @@ def pytest_addoption(parser):
     parser.addoption("--scaled", action="store_true", help="Run the servers on a private PostgreSQL and Redis.")
 
 
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if config.getoption("--scaled") and item.get_closest_marker("same_when_scaled"):
+            item.add_marker(pytest.mark.skip(reason="It runs without --scaled, and is slow."))
+
+
 @pytest.fixture(scope="session")
 def postgres(request):
     """None in the embedded mode."""

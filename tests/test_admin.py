@@ -51,7 +51,8 @@ def test_an_admin_goes_from_an_upload_to_a_recorded_call(server, browse):
     page.select_option("[name=account]", agent)
     press(page, "Grant a right")
     caller = Account(server.url, agent, key)
-    expect(caller.call(name, {"queue": "billing", "since": "2026-01-05", "password": "hunter2-hunter2"}), 200)
+    given = {"queue": "billing", "since": "2026-01-05", "password": "hunter2-hunter2"}
+    expect(caller.call(name, given, token=server.consent("u1", "ticket_access", agent=caller)["token"]), 200)
     page.goto(f"/admin/skills_app/call/?q={agent}")
     page.click("#result_list tbody a")
     shows(page, "200 succeeded", "billing", "[REDACTED]", "validate_output")

@@ -42,9 +42,10 @@ def test_a_write_whose_reply_is_lost_is_sent_once(server, upstream):
 
 def test_it_retries_only_what_did_not_run_and_waits_for_what_is_pending(server, upstream):
     agent, held = Agent(server.url, server.agent.key, user="李雷"), Held()
-    busy, broken, slow = (upstream.route(*replies) for replies in ([Reply(status=429), Reply()], [hang_up], [held]))
+    busy, broken, slow = (upstream.route(*replies) for replies in ([Reply()], [hang_up], [held]))
     names = [server.publish(execution=writing(route.url, **PATIENT)) for route in (busy, broken, slow)]
-    assert (agent.call(names[0], {}).ok, len(busy.heard)) == (True, 2)
+    server.rule(names[0], "rate_limit", limit={"per": "all", "window": "2s", "max": 1})
+    assert ([agent.call(names[0], {}).ok for _ in range(2)], len(busy.heard)) == ([True, True], 2)
     assert (agent.call(names[1], {}).code, len(broken.heard)) == ("OUTCOME_UNKNOWN", 1)
     assert "Suggestion: Send one JSON object" in agent.call(names[0], "{not json").text
     pending = agent.call(names[2], {}, wait=0)

@@ -147,7 +147,8 @@ def test_the_by_id_form_runs_against_an_upstream(gateway, upstream):
 def test_the_flat_form_runs_as_a_mock_with_valid_output(server):
     assert server.cli(server.author, "register", MANIFESTS / "flat.skill.yaml").returncode == 0
     given = {"queue": "billing", "since": "2026-01-05"}
-    data = expect(server.author.call("summarize_tickets/1.2.0", given), 200)["data"]
+    token = server.consent("u1", "ticket_access", agent=server.author)["token"]
+    data = expect(server.author.call("summarize_tickets/1.2.0", given, token=token), 200)["data"]
     schema = json.loads((MANIFESTS / "schemas/tickets_output.json").read_text())
     jsonschema.validate(data, schema, format_checker=jsonschema.FormatChecker())
     assert set(data) >= {"digest", "tickets", "made_at"}

@@ -1,29 +1,17 @@
-"""Tools and calls from the Berkeley Function Calling Leaderboard (Apache-2.0), read where they lie."""
+"""Real tools, calls and questions."""
 
 import json
-import os
-from pathlib import Path
 
 import jsonschema
 import pytest
 
+from tests.harness.bfcl import FOLDER, as_json_schema, rows, search_scores
 from tests.harness.clients import expect, manifest
 
-DATA = Path(os.environ.get("BFCL_DATA", Path(__file__).parents[2] / "shared/data/bfcl"))
-TYPES = {"dict": "object", "float": "number", "tuple": "array"}
-
-
-def rows(path):
-    return [json.loads(line) for line in (DATA / path).read_text(encoding="utf-8").splitlines()]
-
-
-def as_json_schema(node):
-    schema = {key: value for key, value in node.items() if (key, value) != ("type", "any")}
-    if "type" in schema:
-        schema["type"] = TYPES.get(schema["type"], schema["type"])
-    if "properties" in schema:
-        schema["properties"] = {name: as_json_schema(child) for name, child in schema["properties"].items()}
-    return schema | ({"items": as_json_schema(schema["items"])} if "items" in schema else {})
+pytestmark = [
+    pytest.mark.same_when_scaled,
+    pytest.mark.skipif(not FOLDER.exists(), reason="Set TEST_DATA to a folder with BFCL's live_simple under bfcl/."),
+]
 
 
 def first_accepted(answer):
@@ -36,7 +24,6 @@ def first_accepted(answer):
     return {name: first_accepted(accepted[0]) for name, accepted in options.items() if accepted and accepted[0] != ""}
 
 
-@pytest.mark.skipif(not DATA.exists(), reason="Set BFCL_DATA to a folder with BFCL's live_simple files.")
 def test_real_tools_register_and_their_calls_are_judged_as_their_schemas_say(server):
     answers = {row["id"]: row["ground_truth"][0] for row in rows("possible_answer/BFCL_v4_live_simple.json")}
     skills, refused = {}, []
@@ -56,3 +43,7 @@ def test_real_tools_register_and_their_calls_are_judged_as_their_schemas_say(ser
         else:
             refused.append(expect(response, 400, "VALIDATION_FAILED"))
     assert (len(skills), len(answers), len(refused)) == (85, 258, 3)
+
+
+def test_search_finds_the_right_tool_more_often_than_plain_bm25(server):
+    assert search_scores(server)[1] > 0.88

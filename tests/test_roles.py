@@ -387,6 +387,7 @@ def is_refused(response):
     return response.status_code == 403 or "/login/" in response.headers.get("Location", "")
 
 
+@pytest.mark.same_when_scaled
 @pytest.mark.parametrize("attempt", [by_api, by_form])
 @pytest.mark.parametrize("name", ACTIONS)
 def test_an_action_is_open_to_its_roles_alone(server, cast, upstream, name, attempt):
@@ -407,6 +408,7 @@ def test_an_action_is_open_to_its_roles_alone(server, cast, upstream, name, atte
             assert cast.last_event()["actor"] == cast.accounts[who].name
 
 
+@pytest.mark.same_when_scaled
 @pytest.mark.parametrize("name", ACTIONS)
 def test_nothing_changes_by_get_or_without_the_forms_token(server, cast, upstream, name):
     action, session = ACTIONS[name], cast.sessions["admin"]

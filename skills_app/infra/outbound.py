@@ -69,6 +69,7 @@ class Outbound:
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, socket_factory=open_socket),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": "Skillward"},
+            skip_auto_headers=["Content-Type"],
         )
         # aiohttp would send a GET, PUT or DELETE again after a dropped connection, and has no public switch for it.
         self._session._retry_connection = False

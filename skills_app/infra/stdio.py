@@ -24,6 +24,10 @@ _SECONDS_TO_START = 120
 _SECONDS_TO_EXIT = 2
 
 
+class _EndedError(NotConnectedError):
+    pass
+
+
 class Child:
     def __init__(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
         self.launched_as = tuple(command), dict(variables)
@@ -99,7 +103,7 @@ class Child:
     async def request(self, message: Message) -> Message:
         await asyncio.shield(self._started)
         if self._finished.is_set():
-            raise NotConnectedError(msg("its process has ended"))
+            raise _EndedError(msg("its process has ended"))
         number, sent_at = next(self._ids), time.monotonic()
         self._pending[number] = asyncio.get_running_loop().create_future()
         try:
@@ -170,6 +174,6 @@ async def _greeted(child: Child, greet: Callable[[Child], Awaitable[str]]) -> st
         return await asyncio.wait_for(greet(child), _SECONDS_TO_START)
     except BaseException as error:
         child.retire()
-        if isinstance(error, BrokenExchangeError):
+        if isinstance(error, BrokenExchangeError | _EndedError):
             raise NotConnectedError(msg("its command ended without speaking MCP; try it by hand")) from None
         raise
