@@ -1,5 +1,6 @@
 """The official MCP conformance scenarios that apply to a server with only tools."""
 
+import json
 import os
 import subprocess
 
@@ -19,6 +20,11 @@ SCENARIOS = [
     *(("2025-11-25", name) for name in ("server-initialize", "server-session-lifecycle", "ping", *_IN_BOTH)),
     *((STATELESS, name) for name in ("server-stateless", "caching", "http-header-validation", *_IN_BOTH)),
 ]
+# Checks inside those scenarios that need prompts, resources, or a tool that asks something of the client.
+NOT_APPLICABLE = {
+    *(f"sep-2549-{kind}-list-caching-hints" for kind in ("prompts", "resources", "resources-templates")),
+    *("sep-2575-server-rejects-undeclared-capability", "sep-2575-missing-capability-http-400"),
+}
 # It has each keyword that the suite looks for.
 SCHEMA = {
     "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -52,7 +58,9 @@ def url(_queued_server, upstream):
 
 
 @pytest.mark.parametrize(("revision", "scenario"), SCENARIOS)
-def test_scenario(url, revision, scenario):
-    command = [COMMAND, "server", "--url", url, "--spec-version", revision, "--scenario", scenario]
+def test_scenario(url, revision, scenario, tmp_path):
+    command = [COMMAND, "server", "--url", url, "--spec-version", revision, "--scenario", scenario, "-o", tmp_path]
     ran = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert (ran.returncode, " 0 failed" in ran.stdout) == (0, True), ran.stdout + ran.stderr
+    checks = [check for file in tmp_path.rglob("checks.json") for check in json.loads(file.read_text())]
+    assert checks, ran.stdout + ran.stderr
+    assert [each for each in checks if each["status"] == "FAILURE" and each["id"] not in NOT_APPLICABLE] == []

@@ -24,7 +24,7 @@ PETS = {
 
 def test_from_a_document_to_a_call(own_server, upstream, browse):
     server, route = own_server(), upstream.route()
-    page = browse(server.author)
+    page, agent = browse(server.author), server.agent
     page.get_by_role("link", name="Imports").click()
     press(page, "Import from OpenAPI")
     file = {"name": "pets.json", "mimeType": "application/json", "buffer": json.dumps(document(PETS)).encode()}
@@ -53,8 +53,9 @@ def test_from_a_document_to_a_call(own_server, upstream, browse):
     expect_that(page.get_by_label("pets_drop_pets")).not_to_be_checked()
     snap(page, "import-review")
     press(page, "Approve")
+    expect_that(page.get_by_label("pets_drop_pets")).not_to_be_checked()
     page.get_by_role("button", name="Only those that read").click()
-    page.select_option("#id_account", server.agent.name)
+    page.select_option("#id_account", agent.name)
     press(page, "Grant a right")
 
     page = browse(server.owner)
@@ -67,7 +68,7 @@ def test_from_a_document_to_a_call(own_server, upstream, browse):
     page.fill("#id_reason", "It is quiet.")
     snap(page, "import-activate")
     press(page, "Activate")
-    assert [server.agent.call(f"pets_{name}").status_code for name in ("list_pets", "add_pet")] == [200, 404]
+    assert [agent.call(f"pets_{name}").status_code for name in ("list_pets", "add_pet")] == [200, 404]
     page.get_by_role("link", name="Imports").first.click()
     snap(page, "imports")
 

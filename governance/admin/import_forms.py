@@ -91,7 +91,8 @@ class BatchForm(ActionForm):
         raise NotImplementedError
 
     def perform(self) -> Done:
-        tally = self.act(actor=self.actor, batch=self.subject, digests=self.digests())
+        imported = {name: digest for name, digest in self.digests().items() if digest}
+        tally = self.act(actor=self.actor, batch=self.subject, digests=imported)
         message = ngettext("Done for %(count)s skill.", "Done for %(count)s skills.", len(tally.done))
         reasons = defaultdict(list)
         for version, error in tally.refused:

@@ -64,8 +64,13 @@ class ImportScreen(Screen):
         view = self.admin_site.admin_view(require_safe(self.item_part))
         return [path("<int:pk>/items/<int:item>/", view, name="import_item"), *super().get_urls()]
 
+    def form_page(self, request: HttpRequest, pk: str, form: str) -> HttpResponse:
+        """Ticks last from step to step, so that what was left out of a review is not granted by oversight."""
+        if ticks := request.POST.getlist("chosen"):
+            request.session["ticks"] = {pk: [tick.partition(":")[0] for tick in ticks]}
+        return super().form_page(request, pk, form)
+
     def row_page(self, request: HttpRequest, pk: str, status: int = 200) -> HttpResponse:
-        """After a refusal, what was ticked and typed is still there."""
         batch, actor = self.find(request, pk), signed_in(request)
         entries, offered, typed = entries_of(batch), self.offered(actor, batch), request.POST.dict()
         steps = _steps_open(entries)
@@ -75,9 +80,9 @@ class ImportScreen(Screen):
             for name, offer in offered.items()
             if name in steps
         }
-        ticks = {tick.partition(":")[0] for tick in request.POST.getlist("chosen")}
+        ticks = set(request.session.get("ticks", {}).get(pk, ()))
         context = {
-            "entries": [(entry, entry.item.name in ticks if typed else entry.is_open) for entry in entries],
+            "entries": [(entry, entry.is_open and (not ticks or entry.item.name in ticks)) for entry in entries],
             "steps": open_forms,
             "skipped": batch.items.filter(state=ItemState.SKIPPED),
             "setup": dict.fromkeys(setup_needed(entries)),

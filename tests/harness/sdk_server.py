@@ -16,6 +16,8 @@ IMAGE, TEXT = ImageContent(data=PNG, mime_type="image/png"), TextContent(text="A
 RESOURCE = EmbeddedResource(resource=TextResourceContents(uri="test://note", mime_type="text/plain", text="A note."))
 BLOCKS = {
     "test_simple_text": [TEXT],
+    "test_logging_tool": [TEXT],
+    "test_streaming_elicitation": [TEXT],
     "test_image_content": [IMAGE],
     "test_audio_content": [AudioContent(data="UklGRg==", mime_type="audio/wav")],
     "test_embedded_resource": [RESOURCE],
