@@ -46,7 +46,7 @@ def test_a_recursive_body_by_reference_keeps_its_fields(server, upstream):
 
 def test_parameters_come_from_the_path_item_and_references_and_clash_with_nothing(server, upstream):
     shared = [ref("Id", "parameters"), parameter("limit"), parameter("X-Tenant", "header", required=True)]
-    own = [parameter("limit", kind="integer"), parameter("id"), parameter("Authorization", "header")]
+    own = [parameter("limit", schema={"type": "integer", "maximum": "9"}), parameter("id"), parameter("Authorization", "header")]
     edit = operation(
         "edit", parameters=own, requestBody=body({"properties": {"id": TEXT, "tag": TEXT | {"default": "x"}}})
     )
@@ -57,7 +57,7 @@ def test_parameters_come_from_the_path_item_and_references_and_clash_with_nothin
     heard = sent(server, route, name, given)
     assert (heard.method, heard.rest, heard.json) == ("PATCH", "/pets/a%2Fb/p?limit=0&id=q", {"id": "b"})
     assert heard.headers["X-Tenant"] == "t"
-    assert refused_paths(server, name, given | {"limit": "many"}) == ["/limit"]
+    assert refused_paths(server, name, given | {"limit": 10}) == ["/limit"]
     assert refused_paths(server, name, given | {"Authorization": "mine"}) == ["/Authorization"]
 
 
@@ -143,6 +143,7 @@ paths:
 def test_auth_side_effects_and_examples_are_filled_in(server, upstream):
     schemes = {
         "jwt": {"type": "http", "scheme": "Bearer"},
+        "sso": {"type": "openIdConnect"},
         "appKey": {"type": "apiKey", "in": "header", "name": "X-App"},
         "key": {"type": "apiKey", "in": "query", "name": "key"},
         "cookie": {"type": "apiKey", "in": "cookie", "name": "s"},
@@ -155,7 +156,7 @@ def test_auth_side_effects_and_examples_are_filled_in(server, upstream):
         "post": operation("add", requestBody=body(counted, examples=examples), responses=replies),
         "delete": operation("drop", security=[], responses={"200": {"content": {"image/png": {}}}}),
     }
-    described = document({"/n": item}, security=[{"jwt": []}], components={"securitySchemes": schemes})
+    described = document({"/n": item}, security=[{"jwt": [], "sso": []}], components={"securitySchemes": schemes})
     names = released(server, described, route := upstream.route())
     effects = [manifest_of(server, name)["execution"]["side_effects"] for name in names.values()]
     assert effects == [["reads_external_api"], ["writes_external_api"], ["deletes_external_data"]]

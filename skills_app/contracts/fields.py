@@ -41,7 +41,7 @@ class Field:
         return any(node.get("x-sensitive") for node in self.nodes)
 
 
-def fields_of(schema: Schema | None) -> list[Field]:
+def fields_of(schema: Schema | None, most: int = MOST_FIELDS) -> list[Field]:
     """Each field after its parent. A recursive schema is followed once, and the deepest fields are cut first."""
     if schema is None:
         return []
@@ -49,7 +49,7 @@ def fields_of(schema: Schema | None) -> list[Field]:
     # Each with its place, its schemas, those of them that are certain to apply, and the shapes above it.
     pending: deque[tuple[tuple[int, ...], Path, list[Node], list[Node], tuple[frozenset[int], ...]]]
     pending = deque([((), (), schema.at(), schema.at(certain=True), ())])
-    while pending and len(found) < MOST_FIELDS:
+    while pending and len(found) < most:
         place, path, nodes, certain, above = pending.popleft()
         shape = frozenset(id(node) for node in nodes if "properties" in node or "items" in node)
         if shape in above:

@@ -6,7 +6,7 @@ from typing import Any
 
 from skills_app.contracts.documents import Document
 from skills_app.contracts.endpoints import origin_of, variables_in
-from skills_app.contracts.fields import Field, fields_of
+from skills_app.contracts.fields import MOST_FIELDS, Field, fields_of
 from skills_app.contracts.findings import Finding, Severity
 from skills_app.contracts.jsontext import Path
 from skills_app.contracts.manifest import Manifest
@@ -16,6 +16,8 @@ from skills_app.messages import msg
 
 LEAST_BACKOFF_FACTOR = 1.2
 _MOST_OF_A_KIND = 20
+# These get only advice, and a real API has thousands.
+_MOST_OUTPUTS = 100
 _BLOCKER, _ADVICE = Severity.BLOCKER, Severity.ADVICE
 
 
@@ -36,8 +38,8 @@ def check_readiness(source: Document, schemas: dict[str, Document], manifest: Ma
 class _Fields:
     """A schema's fields, with the lines on which they were written."""
 
-    def __init__(self, document: Document, schema: Schema) -> None:
-        self.document, self.all = document, fields_of(schema)
+    def __init__(self, document: Document, schema: Schema, most: int = MOST_FIELDS) -> None:
+        self.document, self.all = document, fields_of(schema, most)
         self._paths = {id(node): path for path, node in subschemas(schema.root)}
 
     def finding(self, field: Field, code: str, message: str, fix: str, severity: Severity = _ADVICE) -> Finding:
@@ -91,14 +93,13 @@ def _vague_outputs(source: Document, schemas: dict[str, Document], manifest: Man
         cause, fix = msg("There is no output schema."), msg("Add output_schema, so that results are checked.")
         yield source.finding("vague_output", ("contract", "output_schema"), cause, fix, _ADVICE)
         return
-    outputs = _Fields(schemas["output_schema"], manifest.output_schema)
+    outputs = _Fields(schemas["output_schema"], manifest.output_schema, _MOST_OUTPUTS)
     examples = [example["output"] for example in manifest.examples if "output" in example]
-    parents = {field.path[:-1] for field in outputs.all}
     for field in outputs.all:
         if not _has(field, "type", "enum", "const"):
             cause = msg("The output {field} has no type.", field=field.name)
             yield outputs.finding(field, "vague_output", cause, msg("Give it a type."))
-        elif field.path not in parents and not _is_exemplified(field, manifest.output_schema, examples):
+        elif not (properties_of(field.nodes) or _has(field, "items")) and not _is_exemplified(field, manifest.output_schema, examples):
             cause = msg("The output {field} has no example.", field=field.name)
             fix = msg("Give it examples, or show it in the output of one of the manifest's examples.")
             yield outputs.finding(field, "vague_output", cause, fix)

@@ -22,9 +22,10 @@ def auth_of(api: Api, operation: Part, family: str, server: str) -> dict[str, An
         if not all(parts):
             continue
         first, *others = sorted(parts, key=lambda part: part["type"] == "api_key") or [{}]
-        if all(other["type"] == "api_key" for other in others):
-            also = [{key: value for key, value in other.items() if key != "type"} for other in others]
-            return first | ({"also": also} if also else {})
+        # The other kinds all use the one Authorization header, so where several are listed they are one credential.
+        keys = [other for other in others if other["type"] == "api_key"]
+        also = [{key: value for key, value in other.items() if key != "type"} for other in keys]
+        return first | ({"also": also} if also else {})
     if alternatives:
         names = ", ".join(dict.fromkeys(name for alternative in alternatives for name in alternative))
         raise SkipError(

@@ -94,7 +94,7 @@ class Request:
         return field
 
     def _read_parameter(self, place: str, parameter: Part) -> None:
-        name, is_required = parameter.get("name"), place == "path" or parameter.get("required") is True
+        name, is_required = parameter.get("name"), place == "path" or parameter.get("required") in (True, "true")
         if not isinstance(name, str) or not name:
             raise SkipError(msg("One of its parameters has no name."))
         if is_reserved(self._signed_in, place, name) or (

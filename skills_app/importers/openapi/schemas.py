@@ -1,6 +1,7 @@
 """An API's schemas as JSON Schema 2020-12 that stands alone."""
 
 import hashlib
+import json
 import re
 from collections import deque
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ _COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "m
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _STRUCTURE = ("properties", "items", "allOf", "anyOf", "oneOf", "$ref", "additionalProperties", "prefixItems", "not")
 _LONGEST_INLINE_LIST = 30
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?")
 _DEFS = "#/$defs/"
 
 
@@ -229,6 +231,8 @@ def _is_number(value: Any) -> bool:
 
 def _constraints(given: Node) -> Node:
     """Those that are well formed. The upstream still enforces any that is left out."""
+    quoted = (key for key in (*_BOUNDS, *_COUNTS, "multipleOf") if _NUMBER.fullmatch(str(given.get(key))))
+    given = given | {key: json.loads(str(given[key])) for key in quoted}
     node = {key: given[key] for key in _BOUNDS if _is_number(given.get(key))}
     node |= {key: int(given[key]) for key in _COUNTS if _is_number(given.get(key)) and given[key] >= 0}
     for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
