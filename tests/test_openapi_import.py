@@ -46,7 +46,11 @@ def test_a_recursive_body_by_reference_keeps_its_fields(server, upstream):
 
 def test_parameters_come_from_the_path_item_and_references_and_clash_with_nothing(server, upstream):
     shared = [ref("Id", "parameters"), parameter("limit"), parameter("X-Tenant", "header", required=True)]
-    own = [parameter("limit", schema={"type": "integer", "maximum": "9"}), parameter("id"), parameter("Authorization", "header")]
+    own = [
+        parameter("limit", schema={"type": "integer", "maximum": "9"}),
+        parameter("id"),
+        parameter("Authorization", "header"),
+    ]
     edit = operation(
         "edit", parameters=own, requestBody=body({"properties": {"id": TEXT, "tag": TEXT | {"default": "x"}}})
     )

@@ -99,7 +99,9 @@ def _vague_outputs(source: Document, schemas: dict[str, Document], manifest: Man
         if not _has(field, "type", "enum", "const"):
             cause = msg("The output {field} has no type.", field=field.name)
             yield outputs.finding(field, "vague_output", cause, msg("Give it a type."))
-        elif not (properties_of(field.nodes) or _has(field, "items")) and not _is_exemplified(field, manifest.output_schema, examples):
+        elif not (properties_of(field.nodes) or _has(field, "items")) and not _is_exemplified(
+            field, manifest.output_schema, examples
+        ):
             cause = msg("The output {field} has no example.", field=field.name)
             fix = msg("Give it examples, or show it in the output of one of the manifest's examples.")
             yield outputs.finding(field, "vague_output", cause, fix)
