@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from skills_app.client import Agent, RefusedError
+from skills_app.client import Agent, RefusedError, UnreachableError
 from tests.harness.clients import PATIENT, reading, writing
 from tests.harness.deployment import clean_environment
 from tests.harness.upstream import Held, Reply, hang_up
@@ -35,9 +35,17 @@ def test_a_write_whose_reply_is_lost_is_sent_once(server, upstream):
         relayed(heard, connection)
         return hang_up
 
-    proxy = upstream.route(lost, Reply(b"Bad gateway", 502), relayed)
+    proxy = upstream.route(lost, Reply({"message": "Bad gateway"}, 502), relayed)
     reply = Agent(proxy.url, server.agent.key).call(name, {"to": "李雷"})
     assert (reply.ok, reply.data, len(proxy.heard), len(route.heard)) == (True, {"sent": True}, 3, 1)
+
+
+@pytest.mark.parametrize("first", [hang_up, Reply({"status_code": 202, "execution_metadata": {"call_id": "1"}}, 202)])
+def test_a_call_that_may_have_been_accepted_never_ends_in_try_again(upstream, first):
+    away = Reply({"status_code": 503, "error": {"code": "UNAVAILABLE", "retryable": True}}, 503)
+    with pytest.raises(UnreachableError):
+        Agent(upstream.route(first, away).url, "key", attempts=2).call("send", {})
+    assert Agent(upstream.route(away).url, "key", attempts=2).call("send", {}).code == "UNAVAILABLE"
 
 
 def test_it_retries_only_what_did_not_run_and_waits_for_what_is_pending(server, upstream):

@@ -52,6 +52,22 @@ def test_importing_again_makes_versions_only_of_what_changed_and_keeps_edits(ser
     assert import_document(server, described, url, prefix)["imported"] == []
 
 
+def test_a_change_of_host_or_inputs_keeps_an_authors_consent_and_masks(server):
+    prefix, described = unique("api"), document(reads("a", parameters=[parameter("pin")]))
+    import_document(server, described, "https://test.example", prefix)
+    edited = manifest_of(server, f"{prefix}_a")
+    edited["security_requirements"].append({"user_consent": "mail"})
+    edited["contract"]["input_schema"]["properties"]["pin"] |= {"x-sensitive": True, "description": "Mine."}
+    server.author.do("POST", "/skills", edited)
+    described["paths"]["/0"]["get"]["parameters"].append(parameter("page"))
+    (again,) = import_document(server, described, "https://live.example", prefix)["imported"]
+    assert "It was at https://test.example/0." in again["notes"][0]
+    new = manifest_of(server, again["name"], again["version"])
+    assert new["security_requirements"] == [{"user_consent": "mail"}, {"network_access": "https://live.example"}]
+    pin = {"type": "string", "x-sensitive": True, "description": "Mine."}
+    assert new["contract"]["input_schema"]["properties"] == {"pin": pin, "page": {"type": "string"}}
+
+
 def test_an_import_takes_over_no_other_skill(server, upstream):
     prefix, url, described = unique("api"), upstream.route().url, document(reads("a", "b"))
     server.publish(f"{prefix}_a")

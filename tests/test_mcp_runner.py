@@ -10,10 +10,18 @@ import pytest
 from tests.harness import eventually, unique
 from tests.harness.clients import expect
 from tests.harness.tooling import SDK_SERVER, Scripted, call_tool, import_tools, sdk_server, text, tool
-from tests.harness.upstream import Reply, hang_up
+from tests.harness.upstream import Reply, Upstream, hang_up
 
 IMAGE = {"type": "image", "data": "aGk=", "mimeType": "image/png"}
 COUNTED = {"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}}
+
+
+def resource(said):
+    return {"type": "resource", "resource": {"uri": "test://config", "text": said}}
+
+
+def not_found_downstream(heard, connection):
+    return Reply({"jsonrpc": "2.0", "id": heard.json["id"], "error": {"code": 1, "message": "No such order"}}, 404)
 
 
 def skill_on(server, route, output_schema=None, **execution):
@@ -115,7 +123,7 @@ def test_a_session_is_kept_and_renewed_without_running_a_write_twice(own_server,
     server, route = own_server(), upstream.route(scripted := Scripted())
     server.allow(upstream.origin, TOOLS_TOKEN="marker-of-a-token")
     auth, bound = {"type": "bearer_token", "token_source": "env:TOOLS_TOKEN"}, {"body": {"for": "context.user_id"}}
-    name = skill_on(server, route, auth=auth, request=bound)
+    name = skill_on(server, route, auth=auth, request=bound | {"header": {"X-Tenant": {"value": "acme"}}})
     assert {r.status_code for r in server.agent.at_once(5, lambda twin: twin.call(name, user="u1"))} == {200}
     assert (scripted.count("initialize"), scripted.count("notifications/initialized")) == (1, 1)
     scripted.session = "after a restart"
@@ -123,12 +131,28 @@ def test_a_session_is_kept_and_renewed_without_running_a_write_twice(own_server,
     assert (scripted.count("initialize"), scripted.count("tools/call")) == (2, 6)
     assert scripted.asked[-1]["params"]["arguments"] == {"for": "u1", "a": 1}
     assert {heard.headers["Authorization"] for heard in route.heard} == {"Bearer marker-of-a-token"}
+    assert {heard.headers["X-Tenant"] for heard in route.heard} == {"acme"}
+
+
+def test_a_write_is_not_sent_again_because_a_ping_could_not_be_answered(server):
+    def ping_and_leave(heard, connection):
+        leaving.shutdown()
+        leaving.socket.close()
+        return Reply(b'data: {"jsonrpc": "2.0", "id": 1, "method": "ping"}\n\n', 200, closing, "text/event-stream")
+
+    leaving, closing = Upstream(), {"Connection": "close"}
+    server.allow(leaving.origin)
+    name = skill_on(server, leaving.route(Scripted(result=ping_and_leave)), max_retries=2)
+    expect(server.agent.call(name), 502, "OUTCOME_UNKNOWN")
 
 
 @pytest.mark.parametrize(
     ("result", "schema", "status", "expected"),
     [
         ({"content": [text('{"n": 1, "password": "p"}')]}, None, 200, {"n": 1, "password": "[REDACTED]"}),
+        ({"content": [text("😀 \\ud83d cut \ud83d")]}, None, 200, "😀 \\ud83d cut \ufffd"),
+        ({"content": [resource('{"password":"p"}')]}, None, 200, {"content": [resource('{"password":"[REDACTED]"}')]}),
+        (not_found_downstream, None, 502, "No such order"),
         ({"content": []}, None, 200, None),
         ({"content": [IMAGE]}, None, 200, {"content": [IMAGE]}),
         ({"content": [text('{"n": 1}')]}, COUNTED, 502, "no structured content"),

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl, unquote
 
 import pytest
 
+from tests.harness import unique
 from tests.harness.clients import expect
 from tests.harness.openapi import body, document, import_document, manifest_of, operation, parameter, released
 from tests.harness.upstream import Reply
@@ -113,6 +114,36 @@ def test_each_kind_of_body(server, upstream):
         "q",
         "你好",
     )
+
+
+def test_loosely_written_bodies_can_still_be_called(server, upstream):
+    user, file = {"properties": {"id": TEXT | {"readOnly": True}}}, {"type": "string", "format": "binary"}
+    fields = {"level": {"type": "integer", "enum": ["1", "2"]}, "user": {"allOf": [ref("User"), {"required": ["id"]}]}}
+    bodies = {
+        "loose": body({"properties": fields, "required": ["undeclared"], "patternProperties": {"^x-": {}}}),
+        "optional": body({"properties": {"a": TEXT}, "required": ["a"]}) | {"required": False},
+        "parts": body({"properties": {"a": TEXT, "file": {"anyOf": [file, {"type": "null"}]}}}, "multipart/form-data"),
+    }
+    paths = {f"/{name}": {"post": operation(name, requestBody=each)} for name, each in bodies.items()}
+    names = released(server, document(paths, components={"schemas": {"User": user}}), route := upstream.route())
+    given = {"level": 2, "user": {}, "undeclared": 1, "x-more": 1}
+    assert sent(server, route, names["loose"], given).json == given
+    assert sent(server, route, names["optional"], {}).body == b""
+    assert refused_paths(server, names["parts"], {"file": "text"}) == ["/file"]
+
+
+def test_each_api_gets_its_own_variables_and_a_full_token_url(server):
+    def auth(title, token_url):
+        scheme = {"type": "oauth2", "flows": {"clientCredentials": {"tokenUrl": token_url}}}
+        fields = {"info": {"title": title}, "security": [{"o": []}], "components": {"securitySchemes": {"o": scheme}}}
+        described = document({"/": {"get": operation(unique("read"))}}, **fields)
+        imported = import_document(server, described, "https://a.example/v1", prefix="")["imported"]
+        return imported and manifest_of(server, imported[0]["name"])["execution"]["auth"]
+
+    orders, stock = auth("订单服务", "/token"), auth("库存服务", "https://[tenant].example/token")
+    assert orders["token_url"] == "https://a.example/token"
+    assert orders["client_secret_source"] != stock["client_secret_source"]
+    assert auth("No URL", None) == []
 
 
 def test_swagger_2_in_yaml(server, upstream):

@@ -77,7 +77,7 @@ def _problem_of(execution: Execution, reach: Reach) -> str | None:
 
 async def _start(runtime: Runtime, execution: Execution, reach: Reach) -> str | None:
     try:
-        await list_tools(runtime, execution.endpoint, {}, reach)
+        await list_tools(runtime, execution, reach)
     except SkillwardError as error:
         return error.message
     return None

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 from collections import defaultdict
 from datetime import timedelta
 from typing import Any
@@ -39,12 +38,12 @@ def _watched(skill: SkillEntry) -> VersionEntry | None:
     return version if version and version.manifest.execution.method == "mcp" else None
 
 
-def _by_server(snapshot: Snapshot) -> dict[tuple[str, str], list[VersionEntry]]:
+def _by_server(snapshot: Snapshot) -> list[list[VersionEntry]]:
     servers = defaultdict(list)
     for version in filter(None, map(_watched, snapshot.skills.values())):
         execution = version.manifest.execution
-        servers[execution.endpoint, to_json(execution.auth)].append(version)
-    return servers
+        servers[to_json([execution.endpoint, execution.auth, execution.constant_headers])].append(version)
+    return list(servers.values())
 
 
 async def check_for_drift(runtime: Runtime) -> None:
@@ -54,16 +53,15 @@ async def check_for_drift(runtime: Runtime) -> None:
         return
     servers = await asyncio.to_thread(_by_server, snapshot)
 
-    async def check(endpoint: str, auth: str) -> None:
+    async def check(versions: list[VersionEntry]) -> None:
+        execution = versions[0].manifest.execution
         # A server that cannot be reached has not changed. That is its breaker's concern.
         with contextlib.suppress(SkillwardError):
-            tools = await list_tools(
-                runtime, endpoint, json.loads(auth), Reach(snapshot.destinations), on_a_worker=True
-            )
-            await runtime.database.run(_compare, endpoint, [v.id for v in servers[endpoint, auth]], tools)
+            tools = await list_tools(runtime, execution, Reach(snapshot.destinations), on_a_worker=True)
+            await runtime.database.run(_compare, execution.endpoint, [version.id for version in versions], tools)
 
-    await asyncio.gather(*(check(*server) for server in servers))
-    await runtime.database.run(_forget_all_but, [v.manifest.name for each in servers.values() for v in each])
+    await asyncio.gather(*map(check, servers))
+    await runtime.database.run(_forget_all_but, [version.manifest.name for each in servers for version in each])
 
 
 def _claim_turn() -> bool:

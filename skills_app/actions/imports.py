@@ -20,7 +20,7 @@ from skills_app.calls.tool_lists import list_tools
 from skills_app.changes import change
 from skills_app.contracts.jsontext import to_json
 from skills_app.contracts.loading import Loaded
-from skills_app.contracts.manifest import Manifest
+from skills_app.contracts.manifest import Execution, Manifest
 from skills_app.discovery.imports import highest_version, predecessor
 from skills_app.errors import Code, SkillwardError
 from skills_app.importers.drafts import Draft, SkipError, load_draft, name_drafts
@@ -57,7 +57,7 @@ def read_mcp_server(*, actor: Account, url: str, prefix: str = "", auth: dict[st
     _check_options(prefix, "url", {"method": "mcp", "endpoint": url, "tool": "any"}, auth)
     runtime, reach = current_runtime(), Reach(read_destinations(), None if actor.is_admin else (actor.pk, actor.name))
     try:
-        tools = runtime.submit(list_tools(runtime, url, auth or {}, reach)).result()
+        tools = runtime.submit(list_tools(runtime, Execution("mcp", url, auth or {}), reach)).result()
     except SkillwardError as error:
         if error.code is Code.FORBIDDEN:
             error.message = msg("Only an admin or one of its destination's developers may import from a server.")
@@ -118,6 +118,9 @@ def _compare(actor: Actor, item: ImportItem) -> ImportItem | None:
         item.state, item.generated, item.version = ItemState.UNCHANGED, "", highest_version(earlier.version.skill)
     else:
         item.state = ItemState.CHANGED if earlier else ItemState.NEW
+        if earlier and (old := earlier.endpoint) != item.endpoint:
+            note = msg("It was at {old}. If this is another API, import it with another prefix.", old=old)
+            item.notes = list(dict.fromkeys([*item.notes, note]))
     return earlier
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 from uuid import UUID
@@ -29,16 +30,16 @@ _POLL_SECONDS = 0.05
 
 
 async def list_tools(
-    runtime: Runtime, endpoint: str, auth: dict[str, Any], reach: Reach, *, on_a_worker: bool = False
+    runtime: Runtime, execution: Execution, reach: Reach, *, on_a_worker: bool = False
 ) -> list[dict[str, Any]]:
     """Raises SkillwardError."""
-    execution = Execution("mcp", endpoint, auth, timeout_ms=(LISTING_SECONDS - 5) * 1000)
+    execution = replace(execution, timeout_ms=(LISTING_SECONDS - 5) * 1000)
     server = McpServer(execution, reach, Secrets())
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(LISTING_SECONDS):
             if execution.speaks_http or on_a_worker:
                 return await server.list_tools(runtime.connections)
-            return await _ask_a_worker(runtime, endpoint)
+            return await _ask_a_worker(runtime, execution.endpoint)
     cause = msg("No list of tools came within {seconds} seconds.", seconds=LISTING_SECONDS)
     raise SkillwardError(Code.TIMEOUT, cause, msg("Check the server and, for stdio, that a worker is running."))
 
@@ -75,7 +76,9 @@ async def answer_listing(runtime: Runtime, asked: str) -> None:
         return
     try:
         reach = Reach((await runtime.catalog.reread()).destinations)
-        answer: dict[str, Any] = {"tools": await list_tools(runtime, listing.endpoint, {}, reach, on_a_worker=True)}
+        answer: dict[str, Any] = {
+            "tools": await list_tools(runtime, Execution("mcp", listing.endpoint), reach, on_a_worker=True)
+        }
     except SkillwardError as error:
         answer = error.as_body()
     await runtime.database.run(lambda: row.update(answer=to_json(answer)))

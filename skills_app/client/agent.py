@@ -62,7 +62,7 @@ class Agent:
         self, url: str, key: str, *, user: str = "", consent_token: str = "", context: str = "", attempts: int = 5
     ) -> None:
         self.context = context or str(uuid.uuid4())
-        self._client, self._attempts = Client(url, key), attempts
+        self._client, self._attempts = Client(url, key), max(attempts, 1)
         self._headers = {"X-Skill-Context-ID": self.context, "X-User-ID": user, "X-User-Consent-Token": consent_token}
 
     def tools(self, vendor: str, *, query: str = "", tags: Iterable[str] = (), limit: int | None = None) -> list[Any]:
@@ -117,7 +117,7 @@ class Agent:
         while True:
             asked = time.monotonic()
             poll = math.ceil(min(max(until - asked, 0), _POLL_SECONDS))
-            response = self._send("GET", f"{route('calls', call_id)}?wait={poll}", retry_refusals=False)
+            response = self._send("GET", f"{route('calls', call_id)}?wait={poll}", is_accepted=True)
             if response.status != 202 or time.monotonic() >= until:
                 return Reply(response.body)
             time.sleep(max(asked + 1 - time.monotonic(), 0))  # A full server answers at once.
@@ -128,19 +128,32 @@ class Agent:
         path: str,
         body: bytes | None = None,
         headers: Mapping[str, str] = {},
-        retry_refusals: bool = True,
+        is_accepted: bool = False,
     ) -> Response:
-        for attempt in range(self._attempts - 1):
-            pause = _FIRST_PAUSE_SECONDS * 2**attempt
+        """Once a call may have been accepted, "try again" is never passed on: a model would, under a new key."""
+        in_doubt = UnreachableError("it could not say how the call ended") if is_accepted else None
+        for attempt in range(1, self._attempts + 1):
+            pause = _FIRST_PAUSE_SECONDS * 2 ** (attempt - 1)
             try:
-                response = self._client.send(method, path, body, {**self._headers, **headers})
-            except UnreachableError:
-                pass
+                response = self._exchange(method, path, body, headers)
+            except UnreachableError as lost:
+                in_doubt = lost
             else:
-                error = response.body.get("error") or {}
+                error, metadata = response.body.get("error") or {}, response.body.get("execution_metadata") or {}
+                is_away = error.get("code") == "UNAVAILABLE" and not metadata.get("skill_version")
+                is_passing = error.get("code") == "UNAVAILABLE" or (response.status == 429 and error["retryable"])
                 pause = max(pause, error.get("retry_after", 0))
-                passing = error.get("code") == "UNAVAILABLE" or (retry_refusals and response.status == 429)
-                if not (passing and error["retryable"] and pause <= _LONGEST_PAUSE_SECONDS):
-                    return response
-            time.sleep(pause)
-        return self._client.send(method, path, body, {**self._headers, **headers})
+                if not is_away:
+                    in_doubt = None  # The server has looked the key up.
+                    if is_accepted or not is_passing or pause > _LONGEST_PAUSE_SECONDS:
+                        return response
+            time.sleep(pause if attempt < self._attempts else 0)
+        if in_doubt:
+            raise in_doubt
+        return response
+
+    def _exchange(self, method: str, path: str, body: bytes | None, headers: Mapping[str, str]) -> Response:
+        response = self._client.send(method, path, body, {**self._headers, **headers})
+        if not isinstance(response.body, dict) or not (response.ok or "status_code" in response.body):
+            raise UnreachableError(f"something in front of it answered {response.status}")
+        return response

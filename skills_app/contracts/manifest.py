@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from skills_app.contracts.durations import parse_duration
 from skills_app.contracts.endpoints import source_variable
+from skills_app.contracts.jsontext import as_text
 from skills_app.contracts.samples import sample
 from skills_app.contracts.schemas import Schema
 
@@ -66,6 +67,11 @@ class Execution:
     @cached_property
     def speaks_http(self) -> bool:
         return self.has_upstream and not self.endpoint.startswith("stdio:")
+
+    @cached_property
+    def constant_headers(self) -> dict[str, str]:
+        bound = self.request.get("header", {}).items()
+        return {name: as_text(source["value"]) for name, source in bound if isinstance(source, dict)}
 
     @property
     def address(self) -> str:

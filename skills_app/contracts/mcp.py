@@ -5,6 +5,8 @@ import re
 from importlib.metadata import version
 from typing import Any
 
+from skills_app.contracts.jsontext import parse_json
+
 # It has no handshake: each request says what it speaks.
 STATELESS_REVISION = "2026-07-28"
 HANDSHAKE_REVISIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -25,6 +27,9 @@ FIND_TOOL, CALL_TOOL, RESULT_TOOL = BUILT_IN_TOOLS = "skillward_find", "skillwar
 STDIO = re.compile(r"stdio:[a-z][a-z0-9_-]{0,63}")
 
 _ENCODED = re.compile(r"=\?base64\?(.*)\?=")
+_HALF = re.compile(rb"\\ud[89a-f]", re.IGNORECASE)
+_ESCAPE = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.IGNORECASE)
+_ENVELOPE_LEVELS = 4
 _TEXT_FIELDS = {
     "text": ("text",),
     "image": ("data", "mimeType"),
@@ -57,3 +62,9 @@ def answer_to(request: dict[str, Any]) -> dict[str, Any]:
     """For a server's own request. It is offered no capability, so it may only ping."""
     refused = {"error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}}
     return {"jsonrpc": "2.0", "id": request["id"], **({"result": {}} if request["method"] == "ping" else refused)}
+
+
+def parse_message(text: bytes, max_depth: int) -> Any:
+    """JavaScript leaves half of an emoji where it cuts a text short, and that must not lose a whole reply."""
+    mended = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], text) if _HALF.search(text) else text
+    return parse_json(mended, max_depth + _ENVELOPE_LEVELS, lenient=True)

@@ -69,7 +69,7 @@ def place_input(execution: Execution, given: dict[str, Any], context: dict[str, 
     body, content_type = None, None
     if whole and whole in given:
         body, content_type = encode_body(given[whole], body_format)
-    elif execution.is_http and (has_body or placed["body"]):
+    elif execution.is_http and (placed["body"] or (has_body and not execution.request.get("omit_empty_body"))):
         body, content_type = encode_body(placed["body"], body_format)
     encoded = {name: quote(segments.get(name, ""), safe="") for name in in_endpoint}
     return Placement(encoded, placed["query"], headers, placed["body"], body, content_type)

@@ -36,10 +36,9 @@ def predecessor(actor: Actor, item: ImportItem) -> ImportItem | None:
     if not may_develop(actor, skill):
         raise SkipError(msg("{name} is another author's skill. Import it with another prefix.", name=item.name))
     earlier = last_imported(skill)
-    if earlier and (earlier.source, earlier.batch.kind) == (item.source, item.batch.kind):
-        origins = {origin_of(each.document["execution"]["endpoint"]) for each in (earlier, item)}
-        if earlier.batch.title == item.batch.title or len(origins) == 1:
-            return earlier
+    is_alike = earlier and (earlier.source, earlier.batch.kind) == (item.source, item.batch.kind)
+    if earlier and is_alike and (earlier.batch.title == item.batch.title or earlier.endpoint == item.endpoint):
+        return earlier
     raise SkipError(msg("{name} is a skill from another source. Import it with another prefix.", name=item.name))
 
 

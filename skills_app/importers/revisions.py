@@ -7,20 +7,36 @@ from semantic_version import Version
 
 from skills_app.contracts.diff import diff_manifests
 from skills_app.contracts.differences import Kind
+from skills_app.contracts.exported_schemas import copied
 from skills_app.contracts.manifest import Manifest
+from skills_app.contracts.schemas import subschemas
 
 _SECTIONS = ("contract", "execution")
+# Lists whose entries stand each on its own.
+_SETS = ("security_requirements", "tags")
 
 
 def revised(current: dict[str, Any], before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
     """Takes from `after` only what the source has changed since `before`, so that an author's own edits stay."""
-    document = _merged(current, before, after)
-    return document | {key: _merged(current[key], before.get(key, {}), after[key]) for key in _SECTIONS}
+    document = copied(_merged(current, {key: {} for key in _SECTIONS} | before, after))
+    for key in _SETS:
+        own, old = current.get(key, []), before.get(key, [])
+        kept = [entry for entry in own if entry not in old or entry in after[key]]
+        document[key] = kept + [entry for entry in after[key] if entry not in old and entry not in own]
+    # A schema that was written by hand has no `before`, and is replaced whole.
+    for key in ("input_schema", "output_schema"):
+        masked = {path for path, node in subschemas(current["contract"].get(key)) if node.get("x-sensitive")}
+        for path, node in subschemas(document["contract"].get(key)):
+            node.update({"x-sensitive": True} if path in masked else {})
+    return document
 
 
-def _merged(current: dict[str, Any], before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+def _merged(current: Any, before: Any, after: Any) -> Any:
+    if not all(isinstance(each, dict) for each in (current, before, after)):
+        return after
     kept = {key: value for key, value in current.items() if key in after or key not in before}
-    return kept | {key: value for key, value in after.items() if key not in before or before[key] != value}
+    changed = (key for key in after if key not in before or before[key] != after[key])
+    return kept | {key: _merged(current.get(key), before.get(key), after[key]) for key in changed}
 
 
 def next_number(new: Manifest, taken: Iterable[str], compared_with: Iterable[Manifest]) -> str:

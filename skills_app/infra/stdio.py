@@ -12,8 +12,8 @@ from typing import Any
 
 from django.conf import settings
 
-from skills_app.contracts.jsontext import JsonError, parse_json, to_json
-from skills_app.contracts.mcp import answer_to
+from skills_app.contracts.jsontext import JsonError, to_json
+from skills_app.contracts.mcp import answer_to, parse_message
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.messages import msg
 
@@ -74,7 +74,7 @@ class Child:
                 self._heard_at = time.monotonic()
                 # Many servers also print a banner or logs here.
                 with contextlib.suppress(JsonError):
-                    self._take(parse_json(line, settings.LIMITS.nesting + 4, lenient=True))
+                    self._take(parse_message(line, settings.LIMITS.nesting))
         except ValueError:
             # Whose reply it was cannot be told, unless only one was awaited.
             self._fail_all(ReplyTooLargeError if len(self._pending) == 1 else BrokenExchangeError)

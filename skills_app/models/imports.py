@@ -66,6 +66,10 @@ class ImportItem(models.Model):
     def document(self) -> dict[str, Any]:
         return dict(json.loads(self.generated))
 
+    @property
+    def endpoint(self) -> str:
+        return str(self.document["execution"]["endpoint"])
+
 
 class Drift(models.Model):
     """Exists while a skill's MCP tool differs from the one that was approved."""

@@ -1,8 +1,9 @@
 """An operation's security requirement as a manifest's auth, with names for the variables that will hold the secrets."""
 
+import hashlib
 from typing import Any
-from urllib.parse import urljoin
 
+from skills_app.contracts.endpoints import origin_of
 from skills_app.importers.drafts import SkipError, snake
 from skills_app.importers.openapi.document import Api, Part, listed, mapping
 from skills_app.messages import msg
@@ -34,9 +35,22 @@ def auth_of(api: Api, operation: Part, family: str, server: str) -> dict[str, An
     return {}
 
 
+def _distinct_word(text: str) -> str:
+    """Two APIs that shared a variable would be sent each other's secret."""
+    if text.isascii() and 0 < len(word := snake(text)) <= 40:
+        return word
+    return f"{snake(text)[:30]}_{hashlib.sha256(text.encode()).hexdigest()[:6]}".lstrip("_")
+
+
 def _variable(family: str, scheme: str) -> str:
-    name = "_".join(filter(None, (snake(family)[:40], snake(scheme)[:40] or "auth"))).replace("-", "_").upper()
+    name = "_".join(map(_distinct_word, (family, scheme))).replace("-", "_").upper()
     return name if name[0].isalpha() and not name.startswith(_OWN_PREFIXES) else f"API_{name}"
+
+
+def _absolute(url: str, server: str) -> str:
+    if "://" in url:
+        return url
+    return origin_of(server) + url if url.startswith("/") else f"{server}/{url}"
 
 
 def _scheme(scheme: Part, variable: str, scopes: list[Any], server: str) -> dict[str, Any]:
@@ -51,12 +65,11 @@ def _scheme(scheme: Part, variable: str, scopes: list[Any], server: str) -> dict
         return {"type": "api_key", "token_source": f"env:{variable}", f"{scheme['in']}_name": scheme.get("name")}
     flows = {"clientCredentials": scheme} if scheme.get("flow") == "application" else mapping(scheme.get("flows"))
     if kind == "oauth2" and list(flows) == ["clientCredentials"]:
-        token_url = str(mapping(flows["clientCredentials"]).get("tokenUrl"))
+        if not isinstance(token_url := mapping(flows["clientCredentials"]).get("tokenUrl"), str):
+            return {}
         return {
             "type": "oauth2",
-            "token_url": f"{server}/{token_url.lstrip('/')}"
-            if server[0] == "$" and "://" not in token_url
-            else urljoin(f"{server}/", token_url),
+            "token_url": _absolute(token_url, server),
             **{f"{part}_source": f"env:{variable}_{part.upper()}" for part in ("client_id", "client_secret")},
             **({"scopes": scopes} if scopes else {}),
         }

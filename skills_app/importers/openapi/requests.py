@@ -165,7 +165,9 @@ class Request:
         is_free_form = shape and (not shape.properties or shape.others is not None)
         # Free fields at the top level could not be told from a slip in a parameter's name.
         if shape and (not is_free_form or (fields_may_spill and (shape.properties or body_format != "json"))):
-            is_required = body.get("required") is not False or fields_may_spill
+            # Left out, `required` means false too, but then mostly by oversight.
+            is_required = body.get("required") is not False
+            self.bindings |= {"omit_empty_body": True} if shape.required and not is_required else {}
             fields = self._read_fields(shape, body_format, mapping(media.get("encoding")), is_required)
             self.body_examples = [
                 (
@@ -175,6 +177,8 @@ class Request:
                 for summary, value in examples
                 if isinstance(value, dict)
             ]
+        elif body_format == "json" and self._is_file(node):
+            raise SkipError(msg("Its body is a file, and skills send only text."))
         elif body_format in ("json", "text"):
             node = {"type": "string"} if body_format == "text" else self._schemas.opened(node)
             described = {"description": text_of(body.get("description"), 1000) or f"The body, as {media_type}."}
@@ -184,12 +188,19 @@ class Request:
         else:
             raise SkipError(msg("Its {type} body is not made of fields.", type=media_type))
 
+    def _is_file(self, node: Node, depth: int = 0) -> bool:
+        """Or a list of files, or a file that may be null."""
+        node = self._schemas.opened(node)
+        parts = [*node.get("anyOf", ()), *node.get("allOf", ()), node.get("items", {})] if depth < 3 else []
+        return node.get("format") == "binary" or any(self._is_file(part, depth + 1) for part in parts)
+
     def _read_fields(self, shape: Shape, body_format: str, encodings: Part, is_required: bool) -> dict[str, str]:
         """The input for each field of the body."""
         fields, files = {}, []
-        for name, node in shape.properties.items():
+        for name in dict.fromkeys([*shape.properties, *shape.required]):
+            node = shape.properties.get(name, {})
             opened, style = self._schemas.opened(node), None
-            if body_format == "multipart" and "binary" in (opened.get("format"), opened.get("items", {}).get("format")):
+            if body_format == "multipart" and self._is_file(node):
                 files.append(name)
                 continue
             if body_format == "form" and (name in encodings or self._api.is_swagger):

@@ -20,6 +20,7 @@ _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _STRUCTURE = ("properties", "items", "allOf", "anyOf", "oneOf", "$ref", "additionalProperties", "prefixItems", "not")
 _LONGEST_INLINE_LIST = 30
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?")
+_DEEPEST_EXTENSION = 4
 _DEFS = "#/$defs/"
 
 
@@ -94,14 +95,31 @@ class Schemas:
             node["prefixItems"] = list(map(self.convert, leading))
         if isinstance(others := given.get("additionalProperties"), dict):
             node["additionalProperties"] = self.convert(others)
-        elif isinstance(others, bool) and self._for_input and "patternProperties" not in given:
+        elif "patternProperties" in given:
+            node["additionalProperties"] = True
+        elif isinstance(others, bool) and self._for_input:
             node["additionalProperties"] = others
         # oneOf is taken as anyOf: most that are written have branches that overlap, or rely on a discriminator.
         branches = listed(given.get("oneOf")) or listed(given.get("anyOf"))
         for key, parts in (("allOf", listed(given.get("allOf"))), ("anyOf", branches)):
             if parts:
                 node[key] = list(map(self.convert, parts))
+        hidden = self._hidden_in(given) if "allOf" in node or "$ref" in node else ()
+        for part in (node, *node.get("allOf", ())):
+            if "required" in part:
+                part["required"] = [name for name in part["required"] if name not in hidden]
         return node
+
+    def _hidden_in(self, given: Node, depth: int = 0) -> set[str]:
+        """The fields that only the other direction has, in it and in all that it extends."""
+        given, mark = self._api.followed(given), "readOnly" if self._for_input else "writeOnly"
+        own = {
+            name
+            for name, part in mapping(given.get("properties")).items()
+            if self._api.followed(part).get(mark) is True
+        }
+        parts = listed(given.get("allOf")) if depth < _DEEPEST_EXTENSION else []
+        return own.union(*(self._hidden_in(part, depth + 1) for part in parts))
 
     def _properties(self, given: Node) -> Node:
         written, hidden = mapping(given.get("properties")), "readOnly" if self._for_input else "writeOnly"
@@ -245,6 +263,8 @@ def _constraints(given: Node) -> Node:
             choices = [choice for choice in choices if isinstance(choice, list)]
         elif given.get("type") == "string":  # YAML reads an unquoted 1 or true as no text.
             choices = [choice if choice is None else as_text(choice) for choice in choices]
+        elif given.get("type") in ("integer", "number"):
+            choices = [json.loads(c) if isinstance(c, str) and _NUMBER.fullmatch(c) else c for c in choices]
         node |= {"enum": choices} if choices else {}
     node |= {"const": given["const"]} if "const" in given else {}
     node |= {"uniqueItems": True} if given.get("uniqueItems") is True else {}

@@ -9,10 +9,10 @@ from django.conf import settings
 
 from skills_app.contracts import mcp
 from skills_app.contracts.encoding import encode_pairs
-from skills_app.contracts.jsontext import JsonError, parse_json, to_json
-from skills_app.infra.outbound import BrokenExchangeError, OnEvent, Reply
+from skills_app.contracts.jsontext import JsonError, to_json
+from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, OnEvent, Reply
 from skills_app.messages import msg
-from skills_app.runners.base import Connections, Effect
+from skills_app.runners.base import AttemptError, Connections, Effect
 from skills_app.runners.http_auth import Authenticator
 from skills_app.runners.mcp import messages
 from skills_app.runners.mcp.messages import Message
@@ -30,11 +30,14 @@ class HttpStatusError(Exception):
 
 
 class HttpLink:
-    def __init__(self, connections: Connections, target: Target, auth: Authenticator, attempt: Attempt) -> None:
+    def __init__(
+        self, connections: Connections, target: Target, auth: Authenticator, attempt: Attempt, constants: dict[str, str]
+    ) -> None:
+        self._constants = constants
         self._connections, self._target, self._auth, self._attempt = connections, target, auth, attempt
         url, query = target.url({}), encode_pairs(auth.query)
         self._url = f"{url}{'&' if '?' in url else '?'}{query}" if query else url
-        self._session = connections.mcp_sessions[self._url, *auth.identity]
+        self._session = connections.mcp_sessions[self._url, repr(constants), *auth.identity]
         self._session_id = ""
         self._status = 0
 
@@ -68,8 +71,8 @@ class HttpLink:
 
     async def ask(self, method: str, params: dict[str, Any], headers: Mapping[str, str]) -> Message:
         response, reply = await self._ask(method, params, headers)
-        if reply.status == 404 and self._session_id:
-            # The protocol's word for a session that has ended, so nothing was run.
+        if reply.status in (400, 404) and self._session_id and response is None:
+            # How servers refuse a session that they no longer know, before running anything.
             self._attempt.sending = False
             response, reply = await self._ask(method, params, headers)
         if reply.status in _PLAIN_FAILURES or (reply.status >= 500 and response is None):
@@ -100,9 +103,11 @@ class HttpLink:
 
         async def take(text: bytes) -> bool:
             with contextlib.suppress(JsonError):
-                heard = parse_json(text, settings.LIMITS.nesting + 4, lenient=True)
+                heard = mcp.parse_message(text, settings.LIMITS.nesting)
                 if isinstance(heard, dict) and "method" in heard and "id" in heard:
-                    await self._post(mcp.answer_to(heard), revision, {})
+                    # Such a failure would pass for the call's own, which has been sent.
+                    with contextlib.suppress(NotConnectedError, AttemptError):
+                        await self._post(mcp.answer_to(heard), revision, {})
                 elif isinstance(heard, dict) and "method" not in heard and heard.get("id") == message["id"]:
                     found.append(heard)
             return bool(found)
@@ -125,7 +130,12 @@ class HttpLink:
         return await self._connections.outbound.request(
             "POST",
             self._url,
-            headers={**extra, **{name: value for name, value in headers.items() if value}, **credentials},
+            headers={
+                **self._constants,
+                **extra,
+                **{name: value for name, value in headers.items() if value},
+                **credentials,
+            },
             body=to_json(message).encode(),
             ca_certificates=self._target.destination.ca_certificates,
             connect_seconds=self._attempt.seconds_to_connect(),

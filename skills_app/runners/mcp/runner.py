@@ -68,7 +68,9 @@ class McpRunner:
 
     def _masked(self, block: dict[str, Any]) -> dict[str, Any]:
         """JSON inside text would slip past redaction, which goes by keys."""
-        if _is_text(block) and not isinstance(value := _value_of(block["text"]), str):
+        if isinstance(block.get("resource"), dict):
+            return block | {"resource": self._masked(block["resource"])}
+        if isinstance(block.get("text"), str) and not isinstance(value := _value_of(block["text"]), str):
             shown = redact(value, None, self._job.sensitive)
             return block if shown == value else block | {"text": as_text(shown)}
         return block

@@ -56,7 +56,7 @@ class McpServer:
         try:
             async with timed(self._execution.timeout_ms, before_send) as attempt:
                 link = (
-                    HttpLink(connections, self._target, self._auth, attempt)
+                    HttpLink(connections, self._target, self._auth, attempt, self._execution.constant_headers)
                     if self._execution.speaks_http
                     else StdioLink(connections, self._target, attempt)
                 )
