@@ -109,6 +109,7 @@ def test_an_end_user_follows_the_link_consents_and_revokes(server, browse):
     )
     for skill in (name, other):
         server.grant(skill, agent)
+    server.rule(server.publish(), when="!(input.to in consent.constraints.recipients)")
     link = expect(agent.call(name), 403, "CONSENT_REQUIRED")["error"]["details"][0]["url"]
     page = browse(person, at=link, viewport={"width": 420, "height": 800})
     shows(page, f"{agent.name} asks for your consent", "发送<b>邮件")

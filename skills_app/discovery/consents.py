@@ -60,5 +60,12 @@ def scopes_on_offer(snapshot: Snapshot, person: Account) -> dict[str, dict[str, 
 
 def limits_recipients(snapshot: Snapshot, agent: str) -> bool:
     """Whether a rule holds this agent to a consent's list. Without one, asking for the list would promise too much."""
-    rules = (policy for policy in snapshot.policies if policy.enforced and policy.covers_agent(agent))
-    return any(("consent", "constraints", "recipients") in policy.paths for policy in rules)
+    rules = [
+        policy
+        for policy in snapshot.policies
+        if policy.enforced and policy.covers_agent(agent) and ("consent", "constraints", "recipients") in policy.paths
+    ]
+    callers = [caller for caller in snapshot.callers.values() if caller.name == agent] if rules else []
+    skills = (skill for skill in snapshot.skills.values() if any(map(skill.is_open_to, callers)))
+    manifests = (version.manifest for skill in skills for version in skill.versions.values())
+    return any(rule.covers_skill(manifest.name, manifest.tags) for manifest in manifests for rule in rules)
