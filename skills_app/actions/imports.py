@@ -20,7 +20,7 @@ from skills_app.calls.tool_lists import list_tools
 from skills_app.changes import change
 from skills_app.contracts.jsontext import to_json
 from skills_app.contracts.loading import Loaded
-from skills_app.contracts.manifest import Execution, Manifest
+from skills_app.contracts.manifest import Execution
 from skills_app.discovery.imports import highest_version, predecessor
 from skills_app.errors import Code, SkillwardError
 from skills_app.importers.drafts import Draft, SkipError, load_draft, name_drafts
@@ -124,11 +124,15 @@ def _compare(actor: Actor, item: ImportItem) -> ImportItem | None:
     return earlier
 
 
+def _first_version(item: ImportItem) -> Loaded:
+    return load_draft({"name": item.name, "version": _FIRST_VERSION, **item.document}, settings.LIMITS)
+
+
 def check_preview(batch: Import) -> None:
     """Finds beforehand what registering would refuse. It takes about as long, so only a preview is worth it."""
     for item in batch.items.filter(state__in=PLANNED):
         try:
-            load_draft({"name": item.name, "version": _FIRST_VERSION, **item.document}, settings.LIMITS)
+            _first_version(item)
         except SkipError as skip:
             _skip(item, str(skip))
             item.save()
@@ -150,8 +154,7 @@ def _apply_item(actor: Account, item: ImportItem) -> None:
     earlier = _compare(actor, item) if item.state in PLANNED else None
     try:
         if item.state == ItemState.NEW:
-            document = {"name": item.name, "version": _FIRST_VERSION, **item.document}
-            return register_item(actor, item, load_draft(document, settings.LIMITS))
+            return register_item(actor, item, _first_version(item))
         if item.state == ItemState.CHANGED and earlier and earlier.version:
             return register_item(actor, item, revision_of(earlier.version.skill, earlier.document, item))
     except SkipError as skip:
@@ -169,7 +172,7 @@ def revision_of(skill: Skill, before: dict[str, Any], item: ImportItem, number: 
     current, versions = highest_version(skill), list(skill.versions.all())
     document = load_draft(revised(current.manifest.document, before, item.document), settings.LIMITS)
     in_use = [each.manifest for each in versions if each == current or each.status == Status.ACTIVE]
-    number = number or next_number(Manifest(document.manifest.document), (each.number for each in versions), in_use)
+    number = number or next_number(document.manifest, (each.number for each in versions), in_use)
     return load_draft(document.manifest.document | {"version": number}, settings.LIMITS)
 
 

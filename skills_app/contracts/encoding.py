@@ -20,8 +20,9 @@ def _pairs(values: dict[str, Any]) -> list[tuple[str, str]]:
     ]
 
 
-def encode_pairs(values: dict[str, Any]) -> str:
-    return urlencode(_pairs(values), quote_via=quote)
+def with_query(url: str, values: dict[str, Any]) -> str:
+    encoded = urlencode(_pairs(values), quote_via=quote)
+    return f"{url}{'&' if '?' in url else '?'}{encoded}" if encoded else url
 
 
 def in_style(name: str, value: Any, style: str | None) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.conf import settings
 
-from skills_app.contracts.encoding import encode_pairs
+from skills_app.contracts.encoding import with_query
 from skills_app.contracts.manifest import Manifest
 from skills_app.contracts.placement import place_input
 from skills_app.infra.outbound import Reply
@@ -60,5 +60,4 @@ class HttpRunner:
         if "?" in url:
             fixed = self._target.query_names
             query = {name: value for name, value in query.items() if name not in fixed}
-        encoded = encode_pairs(query | self._auth.query)
-        return f"{url}{'&' if '?' in url else '?'}{encoded}" if encoded else url
+        return with_query(url, query | self._auth.query)

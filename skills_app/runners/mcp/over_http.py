@@ -8,7 +8,7 @@ from typing import Any
 from django.conf import settings
 
 from skills_app.contracts import mcp
-from skills_app.contracts.encoding import encode_pairs
+from skills_app.contracts.encoding import with_query
 from skills_app.contracts.jsontext import JsonError, to_json
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, OnEvent, Reply
 from skills_app.messages import msg
@@ -35,8 +35,7 @@ class HttpLink:
     ) -> None:
         self._constants = constants
         self._connections, self._target, self._auth, self._attempt = connections, target, auth, attempt
-        url, query = target.url({}), encode_pairs(auth.query)
-        self._url = f"{url}{'&' if '?' in url else '?'}{query}" if query else url
+        self._url = with_query(target.url({}), auth.query)
         self._session = connections.mcp_sessions[self._url, repr(constants), *auth.identity]
         self._session_id = ""
         self._status = 0
