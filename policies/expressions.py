@@ -1,7 +1,7 @@
 """The CEL in rules: compiled once, and evaluated so that no error can pass for a value."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -39,10 +39,11 @@ _CAUSES = {
     "by zero": "it divides by zero",
 }
 # What most rules have for a condition or an amount, which needs no evaluating.
-_DEFAULTS = {"true": True, "1": 1}
+_DEFAULTS = {"true": True, "false": False, "1": 1}
 _DECIMAL = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?")
 
-Facts: TypeAlias = cel.Activation
+# Binding them first pays only when several expressions read them.
+Facts: TypeAlias = cel.Activation | dict[str, Any]
 
 
 class ExpressionError(Exception):
@@ -83,7 +84,7 @@ class Expression:
         if self._compiled is None:
             raise ExpressionError("it does not compile")
         try:
-            result = self._compiled.eval(facts)
+            result = self._compiled.eval(None, facts) if isinstance(facts, dict) else self._compiled.eval(facts)
             value = result.plain_value()
         except RuntimeError:
             raise ExpressionError("it takes too many steps, or meets a value that CEL cannot hold") from None
@@ -119,3 +120,10 @@ class Expression:
 
 
 compiled = lru_cache(maxsize=8192)(Expression)
+
+
+def any_of(conditions: Sequence[Expression]) -> Expression:
+    """False only if each of them is: in CEL, nothing but a true one hides another's error."""
+    if any(condition.problem for condition in conditions):
+        return compiled("true")
+    return compiled(" || ".join(f"({condition.text}\n)" for condition in conditions) or "false")

@@ -1,18 +1,20 @@
 """Rules as compiled values, and their verdicts on a call."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 from decimal import Decimal
 from enum import StrEnum
 from typing import Any
 
-from policies.expressions import Expression, ExpressionError, Facts, compiled
+from policies.expressions import Expression, ExpressionError, Facts, any_of, bind, compiled
 from policies.models import Effect, Mode
 
 # Windows are counted from here, so that one of 7d begins on Mondays.
 _A_MONDAY = datetime(2001, 1, 1)  # noqa: DTZ001  A time on the wall clock.
 OBSERVED = "observed:"
+# Their joint condition is compiled during a call.
+_MOST_CLEARED_AT_ONCE = 16
 
 
 class Verdict(StrEnum):
@@ -112,6 +114,24 @@ class Ruling:
 
     def recorded(self, verdict: Verdict | None = None) -> str:
         return ("" if self.policy.enforced else OBSERVED) + (verdict or self.verdict)
+
+
+class Panel:
+    """Rules that judge together. Those that stop calls seldom apply, so one evaluation clears them all at once."""
+
+    def __init__(self, policies: Sequence[Policy]) -> None:
+        seldom = [p for p in policies if p.effect in (Effect.DENY, Effect.REQUIRE_APPROVAL)][:_MOST_CLEARED_AT_ONCE]
+        self._any_seldom = any_of([policy.when for policy in seldom])
+        self._all, self._rest = policies, [policy for policy in policies if policy not in seldom]
+        self._rest_reads = any(policy.paths for policy in self._rest)
+
+    def judge(self, facts: dict[str, Any]) -> list[Ruling]:
+        try:
+            asked = self._all if self._any_seldom.holds(facts) else self._rest
+        except ExpressionError:
+            asked = self._all
+        bound = bind(facts) if self._rest_reads or asked is self._all else facts
+        return [ruling for policy in asked if (ruling := policy.judge(bound))]
 
 
 def provided_values(rulings: Iterable[Ruling]) -> dict[str, Any]:

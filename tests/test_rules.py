@@ -52,6 +52,16 @@ def test_a_rule_that_cannot_be_evaluated_denies(server, route, skill, when, give
     assert (server.record(denied)["rules"], route.heard) == ({rule: "failed"}, [])
 
 
+def test_a_rules_verdict_is_the_same_among_others_that_do_not_apply(server, skill):
+    server.rule(skill, when="input.n > 5 // Large.")
+    flagged = server.rule(skill, when="input.flag")
+    server.rule(skill, "require_approval", when="input.n < 0 ? true : false")
+    expect(server.agent.call(skill, {"n": 1, "flag": False}), 200)
+    for given in ({"flag": True}, {"flag": None}, {"flag": 0}, {"flag": ""}, {"flag": []}, {}):
+        refused = server.agent.call(skill, {"n": 1, **given})
+        assert server.record(refused)["rules"] == {flagged: "denied" if given.get("flag") else "failed"}
+
+
 def test_an_observed_rule_is_recorded_and_stops_nothing(server, route, skill):
     observe = {"mode": "observe"}
     verdicts = {

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from policies.consents import Permit, consent_facts
-from policies.expressions import bind
-from policies.rules import Policy, Ruling, Verdict, provided_values
+from policies.rules import Panel, Policy, Ruling, Verdict, provided_values
 from skills_app.calls.facts import agent_facts, read_history, skill_facts
 from skills_app.calls.failures import unavailable
 from skills_app.calls.intake import Identity
@@ -26,6 +25,7 @@ class _Covering:
     def __init__(self, snapshot: Snapshot, caller: Caller, version: VersionEntry) -> None:
         name, tags = version.manifest.name, version.manifest.tags
         self.policies = [p for p in snapshot.policies if p.covers_skill(name, tags) and p.covers_agent(caller.name)]
+        self.panel = Panel(self.policies)
         # For each variable that they read, the fields. None among them stands for all of it.
         self.reads: dict[str, set[str | None]] = {}
         for variable, *steps in (path for policy in self.policies for path in policy.paths):
@@ -60,13 +60,11 @@ async def apply_rules(
         facts["user"] = covering.part("user", await recall(runtime.database, snapshot, read_profile, call.user_id))
     if "history" in read:
         facts["history"] = await runtime.database.run(read_history, snapshot, caller.id, call.context_id)
-    bound, rulings = bind(facts), []
-    for policy in covering.policies:
-        if ruling := policy.judge(bound):
-            rulings.append(ruling)
-            # A limit's verdict is recorded once it has been counted.
-            if ruling.verdict not in _UNCOUNTED:
-                call.rules[policy.name] = ruling.recorded()
+    rulings = covering.panel.judge(facts)
+    for ruling in rulings:
+        # A limit's verdict is recorded once it has been counted.
+        if ruling.verdict not in _UNCOUNTED:
+            call.rules[ruling.policy.name] = ruling.recorded()
     if denials := [ruling for ruling in rulings if ruling.denies]:
         raise denied(denials)
     call.provided = provided_values(rulings)
