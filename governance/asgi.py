@@ -45,6 +45,11 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
             raise as_refusal(OperationalError())
     except SkillwardError as error:
         return await envelope_response(error.as_body(), closing_headers(request))(scope, receive, send)
+    return await (_static if root == "static" else _django)(scope, with_body(scope, receive, body), send)
+
+
+def with_body(scope: Scope, receive: Receive, body: bytes) -> Receive:
+    """For a request whose body has been read."""
     unread = [{"type": "http.request", "body": body}]
 
     async def receive_again() -> Message:
@@ -53,7 +58,7 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
     # A chunked request has no length, and Django would take its body for empty.
     headers = [(name, value) for name, value in scope["headers"] if name != b"content-length"]
     scope["headers"] = [*headers, (b"content-length", b"%d" % len(body))]
-    return await (_static if root == "static" else _django)(scope, receive_again, send)
+    return receive_again
 
 
 async def _body_limit(request: Request) -> int:

@@ -7,8 +7,10 @@ from django.db.models import QuerySet
 from django.http import HttpResponse, StreamingHttpResponse
 
 from skills_app.calls.runtime import current_runtime
+from skills_app.contracts.documents import write_yaml
 from skills_app.discovery.rule_files import write_rules
 from skills_app.insights.exports import MEDIA_TYPES, export
+from skills_app.models import Version
 
 
 def _saved_as(name: str) -> dict[str, str]:
@@ -17,6 +19,11 @@ def _saved_as(name: str) -> dict[str, str]:
 
 def rules_download() -> HttpResponse:
     return HttpResponse(write_rules(), "application/yaml; charset=utf-8", headers=_saved_as("rules.yaml"))
+
+
+def manifest_download(version: Version) -> HttpResponse:
+    text, name = write_yaml(version.manifest.document), f"{version.skill.name}.skill.yaml"
+    return HttpResponse(text, "application/yaml; charset=utf-8", headers=_saved_as(name))
 
 
 async def _page_by_page(pages: Iterator[bytes]) -> AsyncIterator[bytes]:

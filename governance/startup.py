@@ -32,7 +32,7 @@ def _given_key() -> str:
     return key
 
 
-def open_database(*, migrate: bool = False) -> None:
+def open_database(*, migrate: bool = False, with_foundation: bool = True) -> None:
     home, given_key = Home(), _given_key()
     if not given_key and not home.read_key() and home.database.exists():
         raise StartupError(f"{home.key} is missing. Restore it, or set SKILLWARD_SECRET_KEY to the database's key.")
@@ -52,6 +52,10 @@ def open_database(*, migrate: bool = False) -> None:
         _check_key(home)
         _check_migrations(migrate)
         _load_retired_keys()
+        if migrate and with_foundation:
+            from skills_app.actions.foundation import add_foundation_skills
+
+            add_foundation_skills()
     except DatabaseError as error:
         raise StartupError(f"The database cannot be used: {' '.join(str(error).split())}") from None
     connection.close()

@@ -4,6 +4,7 @@ from django.views.generic import RedirectView
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerView
 
 from governance.admin.connect import connect
+from governance.api.authoring import manifest_schema
 from governance.api.errors import bad_request, no_such_route
 
 urlpatterns = [
@@ -12,6 +13,7 @@ urlpatterns = [
     path("admin/", admin.site.urls),
     path("", include("governance.consent_page")),
     path("api/schema", SpectacularJSONAPIView.as_view(), name="schema"),
+    path("api/manifest.schema.json", manifest_schema),
     path("api/docs", SpectacularSwaggerView.as_view(url_name="schema"), name="docs"),
     path("api/v1/", include("governance.api.urls")),
     re_path(r"^api/", no_such_route),

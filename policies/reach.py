@@ -8,6 +8,7 @@ from functools import lru_cache
 from yarl import URL
 
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
+PACKAGE = re.compile(r"python:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*")
 _PLATFORM_VARIABLE = re.compile(
     r"(SKILLWARD|DJANGO|CELERY|GRANIAN|POSTGRES)_.*|DATABASE_URL|REDIS_URL|REDIS_PASSWORD"
     r"|PG(PASS|HOST|PORT|USER|DATABASE|SSL|SERVICE)[A-Z]*",
@@ -28,6 +29,7 @@ class Reachable:
     ca_certificates: str
     max_concurrency: int | None
     command: tuple[str, ...]
+    path: str
 
 
 def is_platform_variable(name: str) -> bool:

@@ -70,6 +70,12 @@ class SkillwardError(Exception):
         self.retryable = retryable
         self.retry_after = retry_after
 
+    @classmethod
+    def from_body(cls, body: dict[str, Any]) -> "SkillwardError":
+        error = body["error"]
+        more = {"details": error["details"], "retryable": error["retryable"], "retry_after": error.get("retry_after")}
+        return cls(Code(error["code"]), body["error_message"], body["suggestion"], status=body["status_code"], **more)
+
     def as_body(self) -> dict[str, Any]:
         error: dict[str, Any] = {"code": self.code.value, "retryable": self.retryable, "details": self.details}
         if self.retry_after is not None:

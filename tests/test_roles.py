@@ -194,6 +194,7 @@ READINGS = [
         [VERSION, f"{VERSION}/diff", f"{VERSION}/reviews", f"{VERSION}/breaker"],
         ["version", "version/change", "version/try"],
     ),
+    (PEOPLE, "dev", [f"{VERSION}/manifest", f"{VERSION}/dependents", f"{SKILL}/diagnosis"], ["version/manifest"]),
     (PEOPLE, "two_active", [f"{SKILL}/rollout"], ["rollout", "rollout/change", "rollout/live", "rollout/route"]),
     (PEOPLE, "imported", ["/imports", IMPORT], ["import", "import/change"]),
     (f"{PEOPLE} agent", "call", ["/calls", "/calls/{id}"], ["call"]),

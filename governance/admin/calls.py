@@ -24,7 +24,8 @@ from skills_app.discovery.records import (
     visible_calls,
     visible_payload,
 )
-from skills_app.models import Call, Decision, Settlement, Version
+from skills_app.models import Call, CallKind, Decision, Settlement, Version
+from skills_app.models.calls import steps_of
 
 
 class SettleForm(ActionForm):
@@ -90,6 +91,15 @@ class DecideForm(ActionForm):
         return Done(message % {"skill": call.skill_name})
 
 
+def _steps(call: Call, version: Version | None) -> list[dict[str, Any]]:
+    """Those that it made, and those of a workflow that it has not come to."""
+    made = [{"number": step.step, "skill": step.skill_name, "call": step} for step in steps_of(call.pk)]
+    planned = version.manifest.steps if version and call.kind == CallKind.CALL else []
+    numbers = {step["number"] for step in made}
+    rest = [{"number": step.number, "skill": step.skill} for step in planned if step.number not in numbers]
+    return sorted([*made, *rest], key=lambda step: step["number"])
+
+
 class RuleFilter(admin.SimpleListFilter):
     title, parameter_name = _("rule"), "rule"
 
@@ -135,9 +145,11 @@ class CallScreen(ExportingScreen):
         return verdict_badge(call)
 
     def details(self, actor: Account, row: Call) -> dict[str, Any]:
+        version = Version.objects.filter(skill__name=row.skill_name, digest=row.digest).first()
         return {
-            "version": Version.objects.filter(skill__name=row.skill_name, digest=row.digest).first(),
-            "fallback_calls": Call.objects.filter(parent=row),
+            "version": version,
+            "fallback_calls": Call.objects.filter(parent=row, step=None),
+            "steps": _steps(row, version),
             "settled": row.settlement and AuditEvent.objects.filter(target=str(row), action="call.settled").first(),
             "rulings": sorted(row.rules.items()),
             "consumed": row.consumed_resources.items(),

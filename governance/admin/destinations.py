@@ -58,7 +58,9 @@ class NewDestinationForm(DestinationForm):
     intro = _("Skills reach only the origins that are listed here.")
     field_order = ["origin"]
 
-    origin = forms.CharField(label=_("Origin"), help_text=_("Such as https://api.example.com"), max_length=300)
+    origin = forms.CharField(
+        label=_("Origin"), help_text=_("Such as https://api.example.com, or sql:NAME for a database"), max_length=300
+    )
 
     def perform(self) -> Done:
         if Destination.objects.filter(origin=checked_origin(self.cleaned_data["origin"])).exists():

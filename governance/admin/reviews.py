@@ -10,6 +10,7 @@ from governance.admin.forms import ActionForm, Done
 from policies.models import Account
 from skills_app.actions.checks import may_run_checks, run_checks
 from skills_app.actions.reviews import request_review, review_version
+from skills_app.discovery.dependencies import reachable_versions
 from skills_app.discovery.fallbacks import fallbacks_of
 from skills_app.discovery.impact import impact_of, live_version
 from skills_app.discovery.outlook import outlook
@@ -29,6 +30,7 @@ def dossier(version: Version) -> dict[str, Any]:
         "standing": gate_standing(version, now) if version.status == Status.STAGING else None,
         "impact": impact_of(version, live_version(version), now),
         "fallbacks": fallbacks_of(version),
+        "steps": [(step, reachable_versions(step.skill, step.range)) for step in version.manifest.steps],
         "origins": origins_reached(version),
         "open_checks": [check for check in checks if check.state != "passed"],
         "passed_checks": [check for check in checks if check.state == "passed"],

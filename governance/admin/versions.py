@@ -2,14 +2,17 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
-from django.urls import reverse
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext_lazy as _
+from django.views.decorators.http import require_safe
 
 from governance.admin import breakers, moves, reviews
 from governance.admin.forms import ActionForm, Done, reason_field
 from governance.admin.screen import Screen, offered_forms
 from governance.admin.try_it import TryForm
 from governance.admin.upload import UploadForm
+from governance.downloads import manifest_download
 from governance.templatetags.skillward import status_badge
 from policies.models import Account
 from skills_app.actions.registration import delete_version
@@ -112,6 +115,13 @@ class VersionScreen(Screen):
     add_form = UploadForm
     forms = _FORMS
     buttons = tuple(name for name in _FORMS if name not in ("checks", "open_breaker", "close_breaker"))
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(require_safe(self.manifest_file))
+        return [path("<str:pk>/manifest/", view, name="skills_app_version_manifest"), *super().get_urls()]
+
+    def manifest_file(self, request: HttpRequest, pk: str) -> HttpResponse:
+        return manifest_download(self.find(request, pk))
 
     def offered(self, actor: Account, row: Version) -> dict[str, dict[str, Any]]:
         return _offered(actor, row)

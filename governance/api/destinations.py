@@ -20,7 +20,7 @@ class DestinationSerializer(serializers.ModelSerializer):
 
     class Meta:
         model = Destination
-        fields = ["id", "origin", "env", "developers", "max_concurrency", "ca_certificates", "command"]
+        fields = ["id", "origin", "env", "developers", "max_concurrency", "ca_certificates", "command", "path"]
 
 
 class DestinationChangeSerializer(Body):

@@ -31,7 +31,8 @@ class CallSerializer(serializers.ModelSerializer):
     version = serializers.CharField(source="skill_version")
     agent = serializers.CharField(source="agent_name")
     user = serializers.CharField(source="user_id")
-    parent_id = serializers.UUIDField(allow_null=True, help_text="The call that fell back to this.")
+    parent_id = serializers.UUIDField(allow_null=True, help_text="The call that this is a fallback or a step of.")
+    step = serializers.IntegerField(allow_null=True, help_text="Its number there. A fallback has none.")
     degraded = serializers.BooleanField()
     consent_ids = serializers.ListField(child=serializers.UUIDField())
     rules = serializers.DictField(child=serializers.CharField(), help_text="The verdict of each rule that applied.")
@@ -41,7 +42,7 @@ class CallSerializer(serializers.ModelSerializer):
         fields = [
             *("id", "kind", "state", "skill", "version", "digest", "pinned", "agent", "user", "context_id"),
             *("status_code", "error_code", "created_at", "sent_at", "ended_at", "duration_ms", "retry_count"),
-            *("consumed_resources", "audit_trail", "parent_id", "degraded", "fallback", "settlement"),
+            *("consumed_resources", "audit_trail", "parent_id", "step", "degraded", "fallback", "settlement"),
             *("consent_ids", "rules", "decided_by", "decided_at", "sequence"),
         ]
 

@@ -10,7 +10,7 @@ from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import Body, Endpoint, StrictJsonParser, reason
+from governance.api.base import Body, Endpoint, StrictJsonParser, names, reason
 from policies.roles import Power
 from skills_app.actions.base import invalid, require
 from skills_app.actions.lookups import find_skill, find_version
@@ -61,6 +61,9 @@ class VersionSerializer(VersionSummarySerializer):
     name = serializers.CharField(source="skill.name")
     authors: Any = serializers.SlugRelatedField(slug_field="name", many=True, read_only=True)
     manifest = serializers.JSONField(source="manifest.document", help_text="In the main form, with schemas inline.")
+    side_effects = names(source="manifest.execution.side_effects", help_text="With those of the skills that it calls.")
+    consents = names(source="manifest.consents", help_text="With those of the skills that it calls.")
+    read_only = serializers.BooleanField(source="manifest.execution.read_only")  # type: ignore[assignment]
     findings = serializers.SerializerMethodField(help_text="As the catalog stands now, blockers first.")
     reviews = serializers.SerializerMethodField(help_text="Those that count for the present digest.")
     needed_by = serializers.SerializerMethodField(help_text="The versions that need it, and accept no other.")
@@ -71,7 +74,7 @@ class VersionSerializer(VersionSummarySerializer):
         fields = [
             *("name", *VersionSummarySerializer.Meta.fields, "forced_reason", "findings", "next_step", "reviews"),
             *("review_requested_at", "overrides", "needed_by", "authors", "registered_at", "status_since"),
-            *("status_by", "status_reason", "manifest"),
+            *("status_by", "status_reason", "side_effects", "consents", "read_only", "manifest"),
         ]
 
     @extend_schema_field(FindingSerializer(many=True))

@@ -2,6 +2,7 @@ from django.urls import path
 
 from governance.api import (
     accounts,
+    authoring,
     consents,
     destinations,
     end_users,
@@ -30,6 +31,9 @@ urlpatterns = [
     path(f"{_VERSION}/diff", reviews.Diff.as_view()),
     path(f"{_VERSION}/review-request", reviews.ReviewRequest.as_view()),
     path(f"{_VERSION}/reviews", reviews.Reviews.as_view()),
+    path(f"{_VERSION}/manifest", authoring.ManifestDownload.as_view()),
+    path(f"{_VERSION}/dependents", authoring.Dependents.as_view()),
+    path("skills/<str:name>/diagnosis", authoring.Diagnosis.as_view()),
     path("skills/<str:name>/rollout", rollouts.SkillRollout.as_view()),
     path("skills/<str:name>/rollback", rollouts.Rollback.as_view()),
     path("skills/<str:name>/grants", grants.SkillGrants.as_view()),

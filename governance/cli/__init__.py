@@ -4,7 +4,20 @@ from typing import Any
 
 import click
 
-from governance.cli import audit, authoring, backups, host, imports, remote, rules, servers
+from governance.cli import (
+    audit,
+    authoring,
+    backups,
+    doctor,
+    host,
+    imports,
+    mock,
+    registering,
+    remote,
+    rules,
+    servers,
+    testing,
+)
 from governance.cli.output import printable
 from governance.home import StartupError
 from skills_app.errors import SkillwardError
@@ -26,6 +39,6 @@ def main() -> None:
     """Govern what AI agents may do. Start with: skillward up --demo"""
 
 
-for _module in (servers, backups, host, audit, authoring, remote, imports, rules):
+for _module in (servers, backups, host, audit, authoring, registering, testing, mock, doctor, remote, imports, rules):
     for _command in _module.COMMANDS:
         main.add_command(_command)

@@ -1,13 +1,18 @@
 """Commands that need no server and no database."""
 
 import json
+import re
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from governance.cli.output import show, show_finding, tell
+from governance.cli.connection import server_url
+from governance.cli.output import save, show, show_finding, tell
+from skills_app.contracts.limits import Limits
+from skills_app.toolchain import starters
 
 if TYPE_CHECKING:
     from skills_app.toolchain.files import LocalManifest
@@ -15,45 +20,102 @@ if TYPE_CHECKING:
 manifest_paths = click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path))
 
 
-def load_local(paths: Iterable[Path]) -> "list[LocalManifest]":
-    from skills_app.contracts.limits import Limits
-    from skills_app.toolchain.files import load_paths
-
+def local_limits() -> Limits:
     try:
-        limits = Limits.from_environment()
+        return Limits.from_environment()
     except ValueError as error:
         raise click.ClickException(str(error)) from None
-    if loaded := load_paths(paths, limits):
+
+
+def load_local(paths: Iterable[Path]) -> "list[LocalManifest]":
+    from skills_app.toolchain.files import load_paths
+
+    if loaded := load_paths(paths, local_limits()):
         return loaded
-    raise click.ClickException("No .yaml, .yml or .json manifest is there.")
+    raise click.ClickException("No .yaml, .yml or .json manifest is there. Write one with: skillward new NAME")
+
+
+def show_errors(loaded: "list[LocalManifest]") -> bool:
+    """Whether there are any that keep these files from being used together."""
+    from skills_app.toolchain.file_sets import FileSet
+
+    files = FileSet(loaded)
+    errors = [each for local in loaded for each in (files.clashes(local) if local.manifest else local.findings)]
+    for error in errors:
+        show_finding(error.as_dict())
+    return bool(errors)
+
+
+@click.command()
+@click.argument("name")
+@click.option("--method", type=click.Choice(starters.METHODS), default="mock", show_default=True)
+def new(name: str, method: str) -> None:
+    """Write a starter, NAME.skill.yaml, in this folder."""
+    from skills_app.contracts.mcp import BUILT_IN_TOOLS
+
+    if not re.fullmatch("[a-z][a-z0-9_-]{0,63}", name) or name in BUILT_IN_TOOLS:
+        raise click.BadParameter(
+            "Use up to 64 lower-case letters, digits, _ and -, starting with a letter. "
+            "A name for people, in any language, goes in the manifest's title.",
+            param_hint="NAME",
+        )
+    files = starters.starter_files(name, method, f"{server_url()}/api/manifest.schema.json")
+    if taken := [path for path in files if Path(path).exists() or Path(path).is_symlink()]:
+        raise click.ClickException(f"{taken[0]} is there already. Choose another name, or move it away.")
+    for path, text in files.items():
+        save(Path(path), text.encode())
+        show(f"Wrote {path}.")
+    variable = f"{starters.variable_for(name)}_URL"
+    destination = {
+        "http": f"ORIGIN --env {variable}",
+        "python": f"python:{starters.module_for(name)} --path FOLDER",
+        "sql": f"sql:{name} --env {variable}",
+    }.get(method)
+    if destination:
+        tell(f"To run, it needs this on the server: skillward allow {destination} --developer ACCOUNT")
+    tell(f"Next: edit it, then: skillward validate {name}.skill.yaml")
 
 
 @click.command()
 @manifest_paths
-@click.option("--strict", is_flag=True, help="Fail on advice too.")
+@click.option("--strict", is_flag=True, help="Fail on blockers and advice too.")
 @click.option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Write the findings to this JSON file.")
 def validate(paths: tuple[Path, ...], strict: bool, report: Path | None) -> None:
-    """Check manifests, or folders of them."""
-    results = []
-    for local in load_local(paths):
-        manifest, findings = local.manifest, [finding.as_dict() for finding in local.findings]
-        valid = manifest is not None and not (strict and findings)
+    """Check manifests, or folders of them, each alone and against the others."""
+    from skills_app.toolchain.file_sets import FileSet
+
+    files, results = FileSet(loaded := load_local(paths)), list[dict[str, Any]]()
+    counts = Counter(dict.fromkeys(("error", "blocker", "advice"), 0))
+    for local in loaded:
+        manifest, findings = local.manifest, [finding.as_dict() for finding in files.findings(local)]
+        counts.update(severities := [finding["severity"] for finding in findings])
+        valid = "error" not in severities and not (strict and findings)
         for finding in findings:
             show_finding(finding)
         if valid:
-            show(f"{local.path}: {manifest} is valid.")
+            show(f"{local.path}: {manifest} is valid{', but could not leave dev' if 'blocker' in severities else ''}.")
         facts = {key: getattr(manifest, key, None) for key in ("name", "version", "digest")}
         results.append({"file": str(local.path), **facts, "valid": valid, "findings": findings})
     failed = sum(not result["valid"] for result in results)
+    show(
+        "{} of {} valid. Errors: {error}, blockers: {blocker}, advice: {advice}.".format(
+            len(results) - failed, len(results), **counts
+        )
+    )
     if report:
-        try:
-            text = json.dumps({"valid": not failed, "manifests": results}, indent=2, ensure_ascii=False)
-            report.write_text(text + "\n", encoding="utf-8", errors="replace")
-        except OSError as error:
-            raise click.FileError(str(report), error.strerror) from None
+        text = json.dumps({"valid": not failed, "counts": counts, "manifests": results}, indent=2, ensure_ascii=False)
+        save(report, f"{text}\n".encode(errors="replace"))
     if failed:
         raise click.ClickException(f"{failed} of {len(results)} failed. Correct them and validate again.")
     tell("Next: skillward register PATH")
 
 
-COMMANDS = [validate]
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of manifests, for an editor."""
+    from skills_app.contracts.structure import schema_text
+
+    click.echo(schema_text(), nl=False)
+
+
+COMMANDS = [new, validate, schema]

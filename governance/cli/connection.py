@@ -11,6 +11,17 @@ from governance.cli.output import tell
 from skills_app.client import Client, Response, UnreachableError
 
 
+def server_url() -> str:
+    return os.environ.get("SKILLWARD_URL", "").strip().rstrip("/") or "http://127.0.0.1:8000"
+
+
+def name_and_version(skill: str) -> tuple[str, str]:
+    name, _, number = skill.partition("@")
+    if not number:
+        raise click.UsageError(f"Name the version too, as in {name}@1.0.0.")
+    return name, number
+
+
 def with_client(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def run(**options: Any) -> None:
@@ -19,7 +30,7 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
             raise click.ClickException(
                 "Set SKILLWARD_KEY to an API key. On the server: skillward account NAME --role R"
             )
-        client = Client(os.environ.get("SKILLWARD_URL", "").strip() or "http://127.0.0.1:8000", key)
+        client = Client(server_url(), key)
         try:
             command(client, **options)
         except UnreachableError as error:

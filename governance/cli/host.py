@@ -60,10 +60,18 @@ def _read_password() -> str:
 @click.option("--developer", multiple=True, metavar="ACCOUNT", help="Who may run unreviewed versions against it.")
 @click.option("--ca-file", type=click.File(encoding="latin-1"), help="PEM certificates to trust there, and no others.")
 @click.option("--command", help="For stdio:NAME, the command line of the MCP server that workers start.")
+@click.option(
+    "--path", type=click.Path(exists=True, file_okay=False), help="For python:PACKAGE, the folder that holds it."
+)
 def allow(
-    origin: str, env: tuple[str, ...], developer: tuple[str, ...], ca_file: IO[str] | None, command: str | None
+    origin: str,
+    env: tuple[str, ...],
+    developer: tuple[str, ...],
+    ca_file: IO[str] | None,
+    command: str | None,
+    path: str | None,
 ) -> None:
-    """Let skills reach an origin, or an MCP server stdio:NAME. Variables and developers are added to those it has."""
+    """Let skills reach an origin, sql:NAME, python:PACKAGE or stdio:NAME. Variables and developers are added."""
     from governance.startup import open_database
 
     open_database()
@@ -78,6 +86,8 @@ def allow(
         given["ca_certificates"] = ca_file.read(settings.LIMITS.manifest_bytes).strip() or "empty"
     if command is not None:
         given["command"] = _split_command(command)
+    if path is not None:
+        given["path"] = os.path.abspath(path)
     destination, _ = save_destination(actor=HOST, origin=origin, extend=True, **given)
     show(f"Skills may reach {destination}" + (f", with {', '.join(destination.env)}." if destination.env else "."))
     if unset := [name for name in destination.env if not read_variable(name)]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import click
@@ -24,3 +25,10 @@ def tell(text: str) -> None:
 def show_finding(finding: Mapping[str, Any]) -> None:
     place = ":".join(str(part) for part in (finding.get("file"), finding.get("line")) if part)
     show(f"{place + ': ' if place else ''}{finding['severity']}: {finding['message']}\n    Fix: {finding['fix']}")
+
+
+def save(path: Path, content: bytes) -> None:
+    try:
+        path.write_bytes(content)
+    except OSError as error:
+        raise click.FileError(str(path), error.strerror) from None

@@ -4,50 +4,28 @@ import json
 import os
 import secrets
 import sys
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
 
-from governance.cli.authoring import load_local, manifest_paths
-from governance.cli.connection import body_of, tell_failure, with_client
-from governance.cli.output import show, show_finding, tell
+from governance.cli.connection import body_of, name_and_version, with_client
+from governance.cli.output import show, tell
 from skills_app.client import Client
 
 
-@click.command()
-@manifest_paths
-@with_client
-def register(client: Client, paths: tuple[Path, ...]) -> None:
-    """Register manifests, or folders of them, as dev versions."""
-    loaded = load_local(paths)
-    if invalid := [local for local in loaded if local.manifest is None]:
-        for finding in (finding for local in invalid for finding in local.findings):
-            show_finding(finding.as_dict())
-        raise click.ClickException("Nothing was registered. Correct the errors and register again.")
-    refused = 0
-    for local in loaded:
-        response = client.register(local.files)
-        if not response.ok:
-            tell(f"{local.path}: not registered.")
-            tell_failure(response)
-            refused += 1
-            continue
-        state = "Registered" if response.status == 201 else "Unchanged:"
-        show(f"{state} {local.manifest} ({response.body['status']}).")
-        for finding in response.body["findings"]:
-            show_finding(finding)
-        tell(f"Next: {response.body['next_step']}")
-    if refused:
-        raise click.exceptions.Exit(1)
+def end_user_options(command: Callable[..., None]) -> Callable[..., None]:
+    token = click.option(
+        "--consent-token", default="", envvar="SKILLWARD_CONSENT_TOKEN", help="Or SKILLWARD_CONSENT_TOKEN."
+    )
+    return click.option("--user", default="", help="The end user to act for.")(token(command))
 
 
 @click.command()
 @click.argument("skill", metavar="NAME[@VERSION]")
 @click.argument("given", metavar="JSON", default="{}")
-@click.option("--user", default="", help="The end user to act for.")
-@click.option("--consent-token", default="", envvar="SKILLWARD_CONSENT_TOKEN", help="Or SKILLWARD_CONSENT_TOKEN.")
+@end_user_options
 @click.option("--context", default="", help="The task's id. A new one by default.")
 @click.option("--dry-run", is_flag=True, help="Make every check, and contact no upstream.")
 @with_client
@@ -90,9 +68,7 @@ def grant(client: Client, name: str, account: str, right: str) -> None:
 @with_client
 def release(client: Client, skill: str, ratio: float | None, force: bool, waive_traffic: bool, reason: str) -> None:
     """Move a version one step on: to review, to staging, to active, or to another share of users."""
-    name, _, number = skill.partition("@")
-    if not number:
-        raise click.UsageError(f"Name the version too, as in {name}@1.0.0.")
+    name, number = name_and_version(skill)
     path = ("skills", name, "versions", number)
     version = body_of(client.manage("GET", *path))
     if force or version["status"] not in ("dev", "active"):
@@ -121,4 +97,4 @@ def _leave_dev(client: Client, path: tuple[str, ...], version: dict[str, Any], r
     return body_of(client.manage("POST", *path, "status", body={"status": "staging", "reason": reason}))
 
 
-COMMANDS = [register, call, grant, release]
+COMMANDS = [call, grant, release]

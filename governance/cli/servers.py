@@ -11,19 +11,21 @@ from governance.cli.output import show
 from governance.home import StartupError
 
 if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
     from governance.processes.lifecycle import Part
     from governance.processes.web import Address
 
-_host = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
-_port = click.option(
+host_option = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+port_option = click.option(
     "--port", default=8000, show_default=True, type=click.IntRange(0, 65535), help="0 takes a free one."
 )
 
 
 @click.command()
 @click.option("--demo", is_flag=True, help="Add example skills, their upstream, and one account for each role.")
-@_host
-@_port
+@host_option
+@port_option
 def up(demo: bool, host: str, port: int) -> None:
     """Migrate, then run web, worker and scheduler until SIGTERM."""
     from governance.processes.web import free_address
@@ -38,7 +40,7 @@ def up(demo: bool, host: str, port: int) -> None:
     from governance.processes.lifecycle import call_runtime, run
     from policies.models import Account
 
-    parts: list[Part] = [call_runtime, workers, scheduler, _web(address)]
+    parts: list[Part] = [call_runtime, workers, scheduler, web_part(address)]
     banner = (
         f"Skillward is ready at {address.url}\n\n  Admin     {address.url}/admin/\n  API docs  {address.url}/api/docs\n"
     )
@@ -67,8 +69,8 @@ def migrate(restored: bool) -> None:
 
 
 @click.command()
-@_host
-@_port
+@host_option
+@port_option
 @click.option("--workers", default=1, show_default=True, type=click.IntRange(1, 64), help="Web processes.")
 def serve(host: str, port: int, workers: int) -> None:
     """Run the web part alone."""
@@ -116,17 +118,18 @@ def _serve(address: "Address", when_ready: Callable[[], None]) -> None:
     _open_shared_database()
     from governance.processes.lifecycle import call_runtime, run
 
-    run(call_runtime, _web(address), when_ready=when_ready)
+    run(call_runtime, web_part(address), when_ready=when_ready)
 
 
-def _web(address: "Address") -> "Part":
+def web_part(address: "Address", application: "ASGIApp | None" = None) -> "Part":
     from django.conf import settings
 
+    from governance import asgi
     from governance.processes.web import listening
 
     settings.OWN_URL = address.url
     settings.ALLOWED_HOSTS.append(address.url.removeprefix("http://").rpartition(":")[0])
-    return lambda process: listening(address, process.lost)
+    return lambda process: listening(address, application or asgi.application, process.lost)
 
 
 COMMANDS = [up, migrate, serve, worker, scheduler]

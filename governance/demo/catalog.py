@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from django.db.models import Q
+
 from governance.demo.accounts import SignIn
 from policies.models import HOST, Account
 from policies.roles import Right, Role
@@ -24,13 +26,17 @@ def ensure_skills(sign_ins: dict[Role, SignIn]) -> tuple[int, bool]:
         return caller.pk, False
     caller = create_account(actor=HOST, name=_CALLER, roles=[Role.AGENT], password=None)
     people = {role: sign_in.account for role, sign_in in sign_ins.items()}
-    added = set()
-    for path in sorted(_MANIFESTS.glob("*.skill.yaml")):
+    added: set[str] = set()
+    callers = (caller, people[Role.AGENT], people[Role.OWNER], people[Role.ADMIN])
+    for path in [*sorted(_MANIFESTS.glob("*.skill.yaml")), *_MANIFESTS.glob("workflows/*.skill.yaml")]:
+        if path.parent.name == "workflows" and not added >= {"send_email", "track_parcel"}:
+            continue  # Its steps would be someone's own skills.
         if not Skill.objects.filter(name=path.name.partition(".")[0]).exists():
-            skill = _release(people, _propose(people, path)).skill
-            added.add(skill.name)
-            for holder in (caller, people[Role.AGENT], people[Role.OWNER], people[Role.ADMIN]):
-                grant_right(actor=people[Role.ADMIN], skills=[skill], holder=holder, right=Right.CALL)
+            added.add(_release(people, _propose(people, path)).skill.name)
+    # With the foundation skills, which the host itself released.
+    skills = list(Skill.objects.filter(Q(name__in=added) | Q(versions__status_by=HOST.name)).distinct())
+    for holder in callers:
+        grant_right(actor=people[Role.ADMIN], skills=skills, holder=holder, right=Right.CALL)
     if "send_email" in added:
         _propose(people, _MANIFESTS / "next/send_email.skill.yaml")
     if "track_parcel" in added:

@@ -10,7 +10,6 @@ import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from aiohttp import web
 from django.conf import settings
 from django.db import connection
 
@@ -19,6 +18,7 @@ from governance.demo.catalog import ensure_skills
 from governance.demo.traffic import send_traffic
 from governance.demo.upstream import create_app
 from governance.processes.lifecycle import Process
+from governance.processes.upstreams import serving
 from policies.models import HOST, Destination
 from policies.roles import Role
 from skills_app.actions.destinations import delete_destination, save_destination
@@ -48,15 +48,8 @@ class Demo:
         os.environ.update(DEMO_URL=origin, DEMO_TOKEN=secrets.token_hex(16))
         return listener
 
-    @contextlib.asynccontextmanager
-    async def upstream(self, process: Process) -> AsyncIterator[None]:
-        runner = web.AppRunner(create_app(os.environ["DEMO_TOKEN"]), access_log=None, shutdown_timeout=1)
-        await runner.setup()
-        await web.SockSite(runner, self._socket).start()
-        try:
-            yield
-        finally:
-            await runner.cleanup()
+    def upstream(self, process: Process) -> contextlib.AbstractAsyncContextManager[None]:
+        return serving(create_app(os.environ["DEMO_TOKEN"]), self._socket)
 
     @contextlib.asynccontextmanager
     async def activity(self, process: Process) -> AsyncIterator[None]:

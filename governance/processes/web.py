@@ -12,7 +12,7 @@ from multiprocessing.connection import wait
 from granian.constants import HTTPModes, Interfaces
 from granian.log import LogLevels
 from granian.server.embed import Server
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from governance.home import StartupError
 
@@ -44,9 +44,7 @@ def free_address(host: str, port: int) -> Address:
 
 
 @contextlib.asynccontextmanager
-async def listening(address: Address, lost: Callable[[str], None]) -> AsyncIterator[None]:
-    from governance.asgi import application
-
+async def listening(address: Address, application: ASGIApp, lost: Callable[[str], None]) -> AsyncIterator[None]:
     answering: set[object] = set()
 
     async def counted(scope: Scope, receive: Receive, send: Send) -> None:

@@ -61,6 +61,12 @@ def pretty(value: Any) -> str:
 
 
 @register.filter
+def pairs(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
+    """A template's `.items` would find an author's own key of that name."""
+    return list(mapping.items())
+
+
+@register.filter
 def visible(text: str) -> str:
     """Spells out the characters that cannot be seen, or that turn text around, for someone who must approve it."""
     return "".join(char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in text)

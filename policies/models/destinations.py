@@ -14,6 +14,8 @@ class Destination(models.Model):
     ca_certificates = models.TextField(_("CA certificates"), blank=True)
     # The program and arguments of an MCP server that workers start. Only the host's own command line sets it.
     command = models.JSONField(_("command"), default=list, blank=True)
+    # The folder in which workers find a Python package that is not installed. Also set only on the host.
+    path = models.TextField(_("folder"), blank=True)
 
     class Meta:
         verbose_name = _("destination")
@@ -26,4 +28,6 @@ class Destination(models.Model):
     def as_reachable(self) -> Reachable:
         developer_ids = frozenset(account.pk for account in self.developers.all())
         variables, command = frozenset(self.env), tuple(self.command)
-        return Reachable(self.origin, variables, developer_ids, self.ca_certificates, self.max_concurrency, command)
+        return Reachable(
+            self.origin, variables, developer_ids, self.ca_certificates, self.max_concurrency, command, self.path
+        )

@@ -4,21 +4,22 @@ from policies.models import Account
 from policies.roles import Power
 from skills_app.actions.base import require, stale
 from skills_app.actions.lookups import find_row
-from skills_app.calls.approvals import decide, pass_on
+from skills_app.calls.approvals import decide, pass_on, waiting_steps
 from skills_app.calls.records import read_calls
 from skills_app.calls.runtime import current_runtime
 from skills_app.changes import change
 from skills_app.discovery.records import is_own_call, may_decide
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
-from skills_app.models import Call, Decision
+from skills_app.models import Call, CallState, Decision
+from skills_app.models.calls import steps_of
 
 
 def decide_call(*, actor: Account, call_id: str, decision: str, comment: str = "") -> Call:
     require(actor, Power.READ_CATALOG)
     approve = decision == Decision.APPROVE
     with change(actor) as current:
-        call = find_row(Call.objects.all(), pk=call_id)
+        call = _call_to_decide(asked := find_row(Call.objects.all(), pk=call_id), approve)
         if not may_decide(actor, call):
             cause = msg("{account} may not decide calls of {skill}.", account=actor.name, skill=call.skill_name)
             raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask security, or one of the skill's owners."))
@@ -33,5 +34,20 @@ def decide_call(*, actor: Account, call_id: str, decision: str, comment: str = "
         current.record("call.approved" if approve else "call.rejected", call, before, after, comment)
     runtime = current_runtime()
     runtime.submit(pass_on(runtime, stored))
-    call.refresh_from_db()
-    return call
+    asked.refresh_from_db()
+    return asked
+
+
+def _call_to_decide(asked: Call, approve: bool) -> Call:
+    """A workflow's id stands for its waiting step, unless a repeated request could so approve a step unseen."""
+    if asked.state != CallState.AWAITING_APPROVAL or not (steps := waiting_steps(asked)):
+        return asked
+    if approve and (len(steps) > 1 or asked.decided_at or _has_decided_steps(asked)):
+        ids = ", ".join(str(step.pk) for step in steps)
+        cause = msg("This workflow has waited for more than one decision, so its id does not say which is meant.")
+        raise SkillwardError(Code.STALE, cause, msg("Decide on the step's own call: {ids}.", ids=ids))
+    return steps[0]
+
+
+def _has_decided_steps(workflow: Call) -> bool:
+    return any(step.decided_at or _has_decided_steps(step) for step in steps_of(workflow.pk))

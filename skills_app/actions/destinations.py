@@ -8,12 +8,13 @@ from typing import Any
 from yarl import URL
 
 from policies.models import HOST, Actor, Destination
-from policies.reach import VARIABLE_NAME, is_link_local, is_platform_variable, split_origin
+from policies.reach import PACKAGE, VARIABLE_NAME, is_link_local, is_platform_variable, split_origin
 from policies.roles import Power
 from skills_app.actions.base import invalid, require
 from skills_app.actions.lookups import find_account
 from skills_app.changes import change
 from skills_app.contracts.mcp import STDIO
+from skills_app.contracts.statements import CONNECTION
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.outbound import tls_context
 from skills_app.messages import msg
@@ -22,11 +23,14 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END
 
 
 def checked_origin(text: str) -> str:
-    if STDIO.fullmatch(text.strip()):
+    if len(text) <= 300 and any(kind.fullmatch(text.strip()) for kind in (STDIO, PACKAGE, CONNECTION)):
         return text.strip()
     split = split_origin(text.strip())
     if split is None:
-        suggestion = msg("Write a scheme, a host and at most a port, such as https://api.example.com.")
+        suggestion = msg(
+            "Write a scheme, a host and at most a port, such as https://api.example.com. "
+            "The other kinds are sql:NAME, python:PACKAGE and stdio:NAME."
+        )
         raise invalid("origin", msg("That is not an http or https origin."), suggestion)
     origin, rest = split
     if rest not in ("", "/"):
@@ -66,12 +70,29 @@ def _checked_certificates(text: str) -> str:
 def _checked_command(actor: Actor, destination: Destination, command: list[str] | None) -> list[str]:
     if not STDIO.fullmatch(destination.origin):
         if command is not None:
-            raise invalid("command", msg("A web origin has no command."), msg("Name the server as stdio:NAME."))
+            raise invalid("command", msg("Only a stdio server has a command."), msg("Name the server as stdio:NAME."))
         return []
     if not (command if command is not None else destination.command) or (command and actor is not HOST):
         fix = msg('On the server, run: skillward allow {name} --command "COMMAND"', name=destination.origin)
         raise invalid("origin", msg("A stdio server needs a command, which is set only on the host."), fix)
     return command or destination.command
+
+
+def _checked_path(actor: Actor, destination: Destination, path: str | None, created: bool) -> str:
+    if not PACKAGE.fullmatch(destination.origin):
+        if path is not None:
+            raise invalid("path", msg("Only a Python package has a folder."), msg("Name it as python:PACKAGE."))
+        return ""
+    if actor is not HOST and (created or path is not None):
+        fix = msg("On the server, run: skillward allow {name}", name=destination.origin)
+        raise invalid("origin", msg("A Python package runs on the workers, so it is listed only on the host."), fix)
+    return destination.path if path is None else path
+
+
+def _check_connection(destination: Destination) -> None:
+    if CONNECTION.fullmatch(destination.origin) and len(destination.env) != 1:
+        fix = msg("Give one, such as ORDERS_DATABASE_URL. To change it, edit the destination in the admin.")
+        raise invalid("env", msg("A connection lists exactly one variable, which holds its URL."), fix)
 
 
 def _facts(destination: Destination) -> dict[str, Any]:
@@ -82,6 +103,7 @@ def _facts(destination: Destination) -> dict[str, Any]:
         "max_concurrency": destination.max_concurrency,
         "ca_sha256": hashlib.sha256(certificates.encode()).hexdigest() if certificates else None,
         **({"command": shlex.join(destination.command)} if destination.command else {}),
+        **({"path": destination.path} if destination.path else {}),
     }
 
 
@@ -96,6 +118,8 @@ def save_destination(*, actor: Actor, origin: str, extend: bool = False, **given
         destination.max_concurrency = given.get("max_concurrency", destination.max_concurrency)
         destination.ca_certificates = _checked_certificates(given.get("ca_certificates", destination.ca_certificates))
         destination.command = _checked_command(actor, destination, given.get("command"))
+        destination.path = _checked_path(actor, destination, given.get("path"), created)
+        _check_connection(destination)
         destination.save()
         developers = lists.get("developers", before["developers"])
         if not actor.is_admin and actor.name in developers and actor.name not in before["developers"]:

@@ -14,7 +14,7 @@ from skills_app.contracts.jsontext import JsonError, check_value, to_json
 from skills_app.contracts.placement import CONTROL_CHARACTER
 from skills_app.contracts.redaction import Secrets, redact
 from skills_app.messages import msg, shorten
-from skills_app.models import Call, CallPayload
+from skills_app.models import Call, CallPayload, StepResult
 
 _time_zones = cache(available_timezones)
 
@@ -77,6 +77,7 @@ def erase_end_user(*, actor: Actor, user_id: str, reason: str = "") -> dict[str,
     with change(actor) as current:
         for call_id in list(calls.filter(state__in=UNSTARTED).values_list("pk", flat=True)):
             cancel_if_unstarted(call_id)
+        StepResult.objects.filter(call__in=calls.values("pk")).delete()
         # A running call finds no row to store its outcome in.
         erased = {
             "payloads": CallPayload.objects.filter(call__in=calls.values("pk")).delete()[0],

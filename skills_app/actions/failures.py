@@ -6,6 +6,7 @@ from skills_app.actions.base import require, stale
 from skills_app.actions.lookups import find_row, find_version
 from skills_app.calls.breakers import set_breaker
 from skills_app.calls.budgets import refund
+from skills_app.calls.effects import effects_of
 from skills_app.changes import change
 from skills_app.discovery.records import may_decide
 from skills_app.errors import Code, SkillwardError
@@ -28,7 +29,7 @@ def switch_breaker(*, actor: Actor, name: str, number: str, is_open: bool, reaso
 
 
 def settle_call(*, actor: Account, call_id: str, outcome: str, comment: str = "") -> Call:
-    """A call and its fallbacks were one action, so they are settled together."""
+    """A call and the fallbacks or steps that are in doubt with it were one action, so they are settled together."""
     require(actor, Power.READ_CATALOG)
     with change(actor) as current:
         asked = first = find_row(Call.objects.all(), pk=call_id)
@@ -37,17 +38,16 @@ def settle_call(*, actor: Account, call_id: str, outcome: str, comment: str = ""
             raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask security, or one of the skill's owners."))
         if not asked.is_unsettled:
             raise stale(msg("It has been settled already.") if asked.settlement else msg("Its outcome is not unknown."))
-        while first.parent:
+        while first.parent and first.parent.is_unsettled:
             first = first.parent
         family = [first]
         for call in family:
             family += Call.objects.filter(parent=call)
-        for call in family:
+        for call in reversed(family):
             # With no effect, the call's Idempotency-Key is free again, so that the agent can send it once more.
-            if Call.objects.filter(UNSETTLED, pk=call.pk).update(
-                settlement=outcome, ran=outcome == Settlement.TOOK_EFFECT
-            ):
-                refund([call.pk] if outcome == Settlement.NO_EFFECT else [])
+            ran = outcome == Settlement.TOOK_EFFECT or any(effects_of(call.pk))
+            if Call.objects.filter(UNSETTLED, pk=call.pk).update(settlement=outcome, ran=ran):
+                refund([] if ran else [call.pk])
                 current.record(
                     "call.settled", call, after={"outcome": outcome, "skill": call.skill_name}, reason=comment
                 )

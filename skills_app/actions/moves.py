@@ -6,6 +6,7 @@ from typing import Any
 from django.utils import timezone
 
 from skills_app.actions.base import blocked
+from skills_app.actions.inheritance import refresh_callers
 from skills_app.changes import Change
 from skills_app.contracts.durations import parse_duration
 from skills_app.contracts.gates import as_percent
@@ -30,6 +31,7 @@ def move(current: Change, version: Version, status: str, reason: str, action: st
         version.activation = current.revision
     version.reviewed_footprint = version.reviewed_footprint or fallback_footprint(version)
     version.save()
+    refresh_callers(current, version.skill)
     current.record(action, version, before, _facts(version), reason)
 
 
@@ -40,6 +42,7 @@ def set_ratio(current: Change, version: Version, ratio: float, reason: str) -> N
         version.save(update_fields=["traffic_ratio"])
         current.record("version.ratio_set", version, before, _facts(version), reason)
         current.begin_period(version.skill)
+        refresh_callers(current, version.skill)
 
 
 def set_ratio_by_hand(current: Change, version: Version, ratio: float, reason: str) -> None:

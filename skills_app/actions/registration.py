@@ -9,12 +9,16 @@ from policies.models import Account, Actor
 from policies.roles import Power, Right
 from skills_app.actions.base import require
 from skills_app.actions.grants import add_grant
+from skills_app.actions.inheritance import refresh_callers
 from skills_app.actions.lookups import find_version
 from skills_app.calls.breakers import set_breaker
 from skills_app.changes import Change, change
+from skills_app.contracts.composition import check_composition, inherited_by
 from skills_app.contracts.documents import SourceFile
+from skills_app.contracts.findings import ManifestError, Severity
 from skills_app.contracts.jsontext import to_json
 from skills_app.contracts.loading import Loaded, load_manifest, uploaded_schemas
+from skills_app.discovery.dependencies import in_catalog
 from skills_app.discovery.grants import Grant
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
@@ -47,10 +51,13 @@ def register_loaded(actor: Actor, loaded: Loaded, reason: str = "") -> Registrat
                 msg("{version} has been released, so it can no longer change.", version=version),
                 msg("Raise the version number in the manifest and register it again."),
             )
+        if errors := [each for each in check_composition(manifest, in_catalog) if each.severity is Severity.ERROR]:
+            raise ManifestError(list(map(loaded.placed, errors)))
         before = {"digest": version.digest} if version else None
         version = version or Version(skill=skill, number=manifest.version)
         version.status_period = current.begin_period(skill)
         _store(version, loaded, actor)
+        refresh_callers(current, skill)
         current.record("version.registered", version, before, {"digest": version.digest}, reason)
         if version.health == "degraded":
             set_breaker(current, version, False, msg("It was registered again."))
@@ -58,10 +65,10 @@ def register_loaded(actor: Actor, loaded: Loaded, reason: str = "") -> Registrat
 
 
 def _create_skill(current: Change, author: Actor, name: str) -> Skill:
-    assert isinstance(author, Account)
     skill = Skill.objects.create(name=name)
     Rollout.objects.create(skill=skill)
-    add_grant(current, Grant(skill, author, Right.DEVELOP))
+    if isinstance(author, Account):
+        add_grant(current, Grant(skill, author, Right.DEVELOP))
     return skill
 
 
@@ -73,6 +80,7 @@ def _store(version: Version, loaded: Loaded, author: Actor) -> None:
     version.registered_at = timezone.now()
     version.review_requested_at, version.probed_at, version.probe_problem = None, None, ""
     version.reviewed_footprint, version.first_tool_digest = None, ""
+    version.inherited = inherited_by(manifest, in_catalog)
     version.save()
     version.reviews.update(void=True)
     if isinstance(author, Account):
@@ -93,5 +101,6 @@ def delete_version(*, actor: Actor, name: str, number: str) -> None:
         current.record("version.deleted", version, before={"digest": version.digest})
         version.delete()
         current.touch_skill(skill)
+        refresh_callers(current, skill)
         if not skill.versions.exists():
             skill.delete()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from skills_app.calls.budgets import Charge, reserve
 from skills_app.calls.idempotency import KeyClaim, release_keys, take_keys
 from skills_app.calls.live import LiveCall
-from skills_app.calls.records import insert_calls
+from skills_app.calls.records import insert_calls, renew_leases
 from skills_app.errors import SkillwardError
 from skills_app.infra.rows import Row
 
@@ -27,3 +27,10 @@ def accept_calls(acceptances: list[Acceptance]) -> list[bool | SkillwardError]:
     release_keys(holders.intersection(refusals))
     insert_calls([(each.call, each.payload) for each in keyed.values() if each.call.id not in refusals])
     return [refusals.get(each.call.id, each.call.id in keyed) for each in acceptances]
+
+
+def accept_children(items: list[tuple[LiveCall, Acceptance]]) -> list[bool | SkillwardError | None]:
+    """Each with its parent. None where that has lost its lease: another worker may be making the same step."""
+    held = renew_leases([parent for parent, _ in items])
+    results = iter(accept_calls([each for (_, each), is_held in zip(items, held, strict=True) if is_held]))
+    return [next(results) if is_held else None for is_held in held]

@@ -10,20 +10,21 @@ from django.db import Error as DatabaseError
 from skills_app.calls.acceptance import Acceptance, accept_calls
 from skills_app.calls.approvals import approval_deadline
 from skills_app.calls.breakers import circuit_open
-from skills_app.calls.budgets import charges_for, judge_charges, read_spent
+from skills_app.calls.budgets import charges_for
 from skills_app.calls.checks import Checked, Checks
+from skills_app.calls.dry_runs import asks_its_own_code, check_budgets, dry_outcome
 from skills_app.calls.execution import execute
 from skills_app.calls.failures import DATABASE_AWAY, as_refusal, unavailable
 from skills_app.calls.idempotency import KEY_LIFE, KeyClaim, claim_for, find_holder
 from skills_app.calls.intake import Answer, CallRequest, Identity
 from skills_app.calls.journal import InDoubtError
-from skills_app.calls.live import LiveCall, Outcome, now, success
+from skills_app.calls.live import LiveCall, Outcome, now
 from skills_app.calls.payloads import accepted_payload, unqueued_payload
-from skills_app.calls.records import estimate, insert_calls, next_lease, read_calls
+from skills_app.calls.records import insert_calls, next_lease, read_calls
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.stand_ins import stand_in
 from skills_app.contracts.manifest import Manifest
-from skills_app.contracts.redaction import Secrets, redact
+from skills_app.contracts.redaction import Secrets
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 from skills_app.models import CallState, Status
@@ -65,7 +66,7 @@ class Admission:
             with call.stage("check_breaker"):
                 degraded = await self._check_breaker(checked)
             if self._request.dry_run:
-                return await self._dry_run(version.manifest, checked.job.input)
+                return await self._dry_run(checked)
             if degraded:
                 return await self._end_here(degraded)
             return await self._accept(checked)
@@ -95,25 +96,19 @@ class Admission:
             return outcome
         raise circuit_open(version)
 
-    async def _dry_run(self, manifest: Manifest, given: dict[str, Any]) -> dict[str, Any]:
-        call = self._call
-        if charges := charges_for(call, self._checks.rulings, now()):
-            with call.stage("check_budgets"):
-                if refusal := judge_charges(call, charges, await self._runtime.database.run(read_spent, charges)):
-                    raise refusal
-        with call.stage("dry_run"):
-            expected = await self._runtime.database.run(estimate, manifest.name, manifest.version)
-            example = redact(manifest.example_output(given), manifest.output_schema, Secrets())
-        return await self._end_here(
-            success(example), estimate=expected, needs_approval=bool(self._checks.holding_rules)
-        )
+    async def _dry_run(self, checked: Checked) -> dict[str, Any]:
+        await check_budgets(self._runtime, self._call, self._checks)
+        if asks_its_own_code(checked):
+            self._checks.rulings = []  # So that nothing is held or charged.
+            return await self._accept(checked)
+        return await self._end_here(await dry_outcome(self._runtime, self._call, checked))
 
-    async def _end_here(self, outcome: Outcome, **metadata: Any) -> dict[str, Any]:
+    async def _end_here(self, outcome: Outcome) -> dict[str, Any]:
         call = self._call
         call.end(outcome)
         payload = unqueued_payload(call, self._checks.redacted, outcome)
         await self._runtime.journal.write_promptly(insert_calls, (call, payload))
-        return call.reply(outcome, **metadata)
+        return call.reply(outcome)
 
     def _runs_inline(self, manifest: Manifest) -> bool:
         suits = manifest.execution.speaks_http and manifest.execution.read_only

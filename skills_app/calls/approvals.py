@@ -8,11 +8,12 @@ from django.db.models import QuerySet
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.records import Stored, end_unheld, next_lease
 from skills_app.calls.runtime import Runtime
+from skills_app.calls.step_records import wake_workflows
 from skills_app.contracts.durations import spoken_duration
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 from skills_app.models import Call, CallState
-from skills_app.models.calls import AWAITING
+from skills_app.models.calls import AWAITING, has_steps, steps_of
 
 
 def approval_deadline() -> datetime:
@@ -20,7 +21,12 @@ def approval_deadline() -> datetime:
 
 
 def undecided() -> QuerySet[Call]:
-    return Call.objects.filter(AWAITING, lease_until__gt=now())
+    return Call.objects.filter(AWAITING, ~has_steps(), lease_until__gt=now())
+
+
+def waiting_steps(workflow: Call) -> list[Call]:
+    """Those that a person must decide on, at any level."""
+    return [each for step in steps_of(workflow.pk).filter(AWAITING) for each in waiting_steps(step) or [step]]
 
 
 def decide(call: LiveCall, decider: str, *, approve: bool, comment: str) -> Stored | None:
@@ -41,10 +47,13 @@ def decide(call: LiveCall, decider: str, *, approve: bool, comment: str) -> Stor
 
 async def pass_on(runtime: Runtime, stored: Stored) -> None:
     """Only for speed: the sweeper would find an approved call, and a waiting caller a rejected one."""
-    if stored.outcome is None:
-        runtime.queue.enqueue(stored.call)
-    else:
+    if stored.outcome is not None:
         runtime.waiters.ended(stored)
+    elif stored.call.step is None:
+        runtime.queue.enqueue(stored.call)
+    if stored.call.step is not None:
+        for offer in await runtime.database.run(wake_workflows):
+            runtime.queue.offer(offer)
 
 
 def never_decided() -> SkillwardError:

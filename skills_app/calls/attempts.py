@@ -4,7 +4,7 @@ import asyncio
 import math
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,12 +12,14 @@ from django.conf import settings
 
 from skills_app.calls.breakers import circuit_open
 from skills_app.calls.checks import Checked, check_again
+from skills_app.calls.children import Parents, Role
 from skills_app.calls.failures import LeaseLostError, outcome_unknown, patiently
 from skills_app.calls.live import Ending, LiveCall, now, success
 from skills_app.calls.records import mark_sent, unmark_sent
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.slots import Limits, Ticket, limits_of, no_free_slot
 from skills_app.calls.snapshot import VersionEntry
+from skills_app.calls.steps import Steps
 from skills_app.contracts.manifest import Execution, Manifest
 from skills_app.contracts.redaction import Secrets, credentials_among, redact
 from skills_app.contracts.violations import find_violations
@@ -45,8 +47,7 @@ def backoff_seconds(execution: Execution, retries_so_far: int) -> float:
 
 
 class Attempts:
-    def __init__(self, runtime: Runtime, call: LiveCall, job: Job, ticket: Ticket, parents: Sequence[LiveCall]) -> None:
-        """`parents` are the calls that this one is the fallback of."""
+    def __init__(self, runtime: Runtime, call: LiveCall, job: Job, ticket: Ticket, parents: Parents) -> None:
         self._runtime, self._call, self._job, self._ticket, self._parents = runtime, call, job, ticket, parents
         self._attempt_began = 0.0
         self.checked: Checked
@@ -55,16 +56,19 @@ class Attempts:
     def _manifest(self) -> Manifest:
         return self.checked.version.manifest
 
-    async def run(self, admitted: Checked | None) -> Ending:
+    async def run(self, admitted: Checked | None, steps_for: Callable[[Checked], Steps]) -> Ending:
         """`admitted` is for a call that starts at once: it needs no second check if nothing has changed."""
         await self._check_again(admitted)
+        if self._manifest.execution.method in ("python", "workflow"):
+            self._job.platform = self._job.step_maker = steps_for(self.checked)
         version = await self._pass_breaker()
         try:
             ending = self._shown(await self._run_with_retries())
         except AttemptError as failure:
             error = self._final_error(failure)
-            await self._report(version, error)
-            if error.code is Code.UPSTREAM_REJECTED:
+            if failure.is_own:
+                await self._report(version, error)
+            if error.status < 500 and error.code is not Code.RATE_LIMIT_EXCEEDED:
                 raise error from None
             raise VersionFailedError(error, self.checked) from None
         await self._report(version, None)
@@ -82,7 +86,7 @@ class Attempts:
                 if self._ticket.covers(self._limits()):
                     return
                 # It has begun, and its own lost worker may hold the slot; or a refusal would waste an approval.
-                if call.ran or call.attempt or call.decided_at:
+                if call.ran or call.attempt or call.decided_at or call.resumed_at:
                     self._ticket.deadline = math.inf
                 if not await runtime.slots.take(self._ticket, str(self._manifest), self._limits):
                     raise no_free_slot(call.skill_name)
@@ -139,9 +143,9 @@ class Attempts:
         if self._manifest.execution.read_only:
             return
         for parent in self._parents:
-            # Run again, it would go to its own upstream, or come here under a new Idempotency-Key.
-            parent.repeatable = False
-        for call in (*self._parents, self._call):
+            # Run again, any but a workflow would come here anew, under another Idempotency-Key.
+            parent.call.repeatable &= parent.role is Role.STEP
+        for call in (*(parent.call for parent in self._parents), self._call):
             await self._mark_sent(call)
 
     async def _mark_sent(self, call: LiveCall) -> None:
@@ -157,8 +161,8 @@ class Attempts:
     def _wait_before_retry(self, failure: AttemptError) -> float | None:
         execution, error = self._manifest.execution, failure.error
         allowed = (
-            (execution.repeatable or failure.effect is Effect.NONE)
-            and (error.retryable and error.code in execution.retry_on)
+            (self._call.repeatable or failure.effect is Effect.NONE)
+            and (failure.is_own and error.retryable and error.code in execution.retry_on)
             and self._call.retry_count < execution.max_retries
             and not self.checked.version.breaker.is_open
         )
@@ -181,16 +185,20 @@ class Attempts:
 
     def _shown(self, data: Any) -> Ending:
         job = self._job
-        shown = job.credentials.scrub(redact(data, self._manifest.output_schema, job.sensitive))
+        masked = redact(
+            job.masked_results[0] if job.masked_results else data, self._manifest.output_schema, job.sensitive
+        )
+        shown = job.withheld.scrub(job.credentials.scrub(masked))
         with self._call.stage("validate_output"):
             self._validate_output(data, shown)
         self._call.note("redact", "ok")
         outcome = success(credentials_among(job.input, job.sensitive).scrub(shown))
         if job.content:
             # What was masked in the data may recur in the text beside it.
-            masked = (job.sensitive.scrub(block) if "data" not in block else block for block in job.content)
-            outcome["content"] = job.credentials.scrub(list(masked))
-        return Ending(outcome, outcome | {"data": job.sensitive.scrub(shown)} if job.sensitive.values else outcome)
+            blocks = (job.sensitive.scrub(block) if "data" not in block else block for block in job.content)
+            outcome["content"] = job.credentials.scrub(list(blocks))
+        recorded = outcome | {"data": job.sensitive.scrub(shown)} if job.sensitive.values else outcome
+        return Ending(outcome, recorded, job.credentials.scrub(data) if self._parents else None)
 
     def _validate_output(self, data: Any, shown: Any) -> None:
         schema, sensitive = self._manifest.output_schema, self._job.sensitive

@@ -1,6 +1,6 @@
-"""The checks that every call passes, an agent's or a fallback's, and passes again when it starts."""
+"""The checks that every call passes, an agent's or another call's, and passes again when it starts."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +14,11 @@ from skills_app.calls.consents import UnprovenUserError, consent_required
 from skills_app.calls.failures import unauthenticated
 from skills_app.calls.intake import CallRequest, Identity, audience_for, consents_of, default_context
 from skills_app.calls.live import LiveCall, now
-from skills_app.calls.routing import open_skill, refuse_if_inactive, resolve_version
+from skills_app.calls.routing import Audience, open_skill, refuse_if_inactive, resolve_version, routed_version
 from skills_app.calls.rulings import apply_rules, count_rates
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot import Caller, Snapshot, VersionEntry
+from skills_app.calls.step_checks import check_steps, find_sensitive
 from skills_app.contracts.jsontext import parse_request_body
 from skills_app.contracts.manifest import Manifest
 from skills_app.contracts.redaction import Secrets, redact
@@ -71,17 +72,22 @@ class Checks:
         if self._identity.caller.user_source != UserSource.FIXED:
             self._presented = await self._consents.by_id(parent.consent_ids)
 
-    async def resolve(self) -> VersionEntry:
+    async def resolve(self, choose: Callable[[Snapshot, Audience], VersionEntry] | None = None) -> VersionEntry:
         request, call, snapshot = self._request, self._call, self._identity.snapshot
         with call.stage("resolve_version"):
             audience = await audience_for(self._runtime, self._identity, request.user_id, request.name)
-            version = resolve_version(snapshot, audience, request.name, request.version)
+            if choose:
+                version = choose(snapshot, audience)
+                call.pinned = version is not routed_version(snapshot.skills[request.name], audience)
+            else:
+                version = resolve_version(snapshot, audience, request.name, request.version)
             if request.tags and request.tags.isdisjoint(version.manifest.tags):
                 cause = msg("{name} has none of the tags that this URL offers.", name=request.name)
                 raise SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("GET /skills lists what you can call."))
         call.skill_version, call.digest = version.number, version.digest
         call.period = snapshot.skills[request.name].period
-        call.repeatable = version.manifest.execution.repeatable
+        # A workflow that is run again goes on from where it was.
+        call.repeatable = version.manifest.execution.repeatable or bool(version.manifest.steps)
         call.retention_seconds = version.manifest.retention_seconds
         return version
 
@@ -98,6 +104,9 @@ class Checks:
         with call.stage("check_rules"):
             rulings = await apply_rules(runtime, identity, call, version, given, permits)
             self.rulings = [ruling for ruling in rulings if ruling.policy.name not in already_passed]
+        if manifest.steps:
+            with call.stage("check_steps"):
+                check_steps(identity.snapshot, await audience_for(runtime, identity, call.user_id), version)
         with call.stage("check_destination"):
             job = Job(given, call.context(), self._sensitive)
             reach = reach_of(identity.snapshot, None if self._request.dry_run else identity.caller, version)
@@ -119,6 +128,8 @@ class Checks:
         schema = manifest.input_schema
         valid = schema.validator.is_valid(given)
         given = schema.with_defaults(given) if valid else given
+        if manifest.steps:
+            find_sensitive(self._identity.snapshot, manifest, given, self._sensitive)
         self.redacted = self._sensitive.scrub(redact(given, schema, self._sensitive))
         if not valid:
             raise invalid_input(find_violations(schema, given, self.redacted, self._sensitive))
@@ -151,5 +162,7 @@ async def check_again(runtime: Runtime, snapshot: Snapshot, call: LiveCall, job:
     identity = Identity(snapshot, caller, call.key_id)
     await consents_of(runtime, identity).check_again(call.consent_ids, version.manifest.consents)
     redact(job.input, version.manifest.input_schema, job.sensitive)
+    if version.manifest.steps:
+        find_sensitive(snapshot, version.manifest, job.input, job.sensitive)
     runner = prepare_runner(version.manifest, job, reach_of(snapshot, caller, version))
     return Checked(identity, version, job, runner)

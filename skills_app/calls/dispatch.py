@@ -14,10 +14,10 @@ from uuid import UUID
 
 from django.conf import settings
 
-from skills_app.calls.cancelling import input_erased
-from skills_app.calls.execution import execute, record_ending
+from skills_app.calls.endings import record_erased
+from skills_app.calls.execution import execute
 from skills_app.calls.failures import DATABASE_AWAY, patiently, unexpected
-from skills_app.calls.live import Ending, now
+from skills_app.calls.live import now
 from skills_app.calls.queue import Offer
 from skills_app.calls.records import claim_calls
 from skills_app.calls.runtime import Runtime
@@ -119,7 +119,7 @@ class Dispatcher:
                 call, sealed = claimed
                 call.note("claim", "ok", (now() - call.released_at).total_seconds())
                 if sealed is None:
-                    await record_ending(runtime, call, Ending.plain(input_erased().as_body()))
+                    await record_erased(runtime, call)
                     return
                 job = Job(json.loads(unseal(sealed)), call.context(), Secrets())
                 await asyncio.wait([runtime.leases.hold(call, execute(runtime, call, job, ticket=ticket))])

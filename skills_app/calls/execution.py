@@ -1,19 +1,23 @@
 """Runs a call that this process holds the lease of, falls back if need be, and records how it ended."""
 
+from dataclasses import replace
 from functools import partial
 
 from skills_app.calls.attempts import Attempts, VersionFailedError
 from skills_app.calls.checks import Checked
-from skills_app.calls.failures import DATABASE_AWAY, LeaseLostError, patiently, unexpected
-from skills_app.calls.fallbacks import Parent, fall_back
+from skills_app.calls.children import Parent, Parents, Role, falling_back
+from skills_app.calls.dry_runs import estimate_by_its_code
+from skills_app.calls.endings import record_ending, record_waiting
+from skills_app.calls.failures import DATABASE_AWAY, LeaseLostError, unexpected
+from skills_app.calls.fallbacks import fall_back
 from skills_app.calls.live import Ending, LiveCall
-from skills_app.calls.payloads import ended_payload
-from skills_app.calls.records import Stored, finish_calls
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.slots import Ticket, slot_deadline
 from skills_app.calls.stand_ins import cache_key
+from skills_app.calls.steps import Steps
 from skills_app.errors import SkillwardError
-from skills_app.runners.base import Job
+from skills_app.models import CallKind
+from skills_app.runners.base import Job, StepOutput, WaitsForApprovalError
 
 
 async def execute(
@@ -23,43 +27,41 @@ async def execute(
     *,
     admitted: Checked | None = None,
     ticket: Ticket | None = None,
-    parents: tuple[Parent, ...] = (),
+    parents: Parents = (),
 ) -> Ending | None:
-    """None when the lease was lost."""
+    """None when it has not ended: the lease was lost, or one of its steps awaits approval."""
     try:
         try:
             ending = await _attempt(runtime, call, job, admitted, ticket or Ticket(slot_deadline()), parents)
         except VersionFailedError as failure:
-            ending = await fall_back(runtime, (*parents, Parent(call, failure.checked)), failure.error, execute)
+            parent = Parent(call, failure.checked, Role.FALLBACK)
+            ending = await fall_back(runtime, (*parents, parent), failure.error, execute)
     except (LeaseLostError, *DATABASE_AWAY):
+        return None
+    except WaitsForApprovalError:
+        await record_waiting(runtime, call)
         return None
     except SkillwardError as error:
         ending = Ending.plain(error.as_body())
     except Exception as error:
         ending = Ending.plain(unexpected(error).as_body())
-    for parent in parents:
+    for parent in falling_back(parents):
         ending = parent.masked(ending)
+    if parents and parents[-1].role is Role.STEP and not ending.outcome["error"]:
+        real, shown = ending.real, ending.outcome["data"]
+        ending = replace(ending, output=StepOutput(real, shown, sorted(job.sensitive.values)))
     call.consumed_resources = job.sensitive.scrub(job.credentials.scrub(job.consumed_resources))
     return await record_ending(runtime, call, ending)
 
 
-async def record_ending(runtime: Runtime, call: LiveCall, ending: Ending) -> Ending | None:
-    call.note("record", "ok")
-    call.end(ending.outcome)
-    # The outcome exists only here, so it is worth waiting out an outage of the database.
-    finished = (call, ended_payload(call, ending.outcome, ending.recorded))
-    if not await patiently(partial(runtime.journal.write, finish_calls, finished)):
-        return None
-    runtime.waiters.ended(Stored(call, ending.outcome))
-    return ending
-
-
 async def _attempt(
-    runtime: Runtime, call: LiveCall, job: Job, admitted: Checked | None, ticket: Ticket, parents: tuple[Parent, ...]
+    runtime: Runtime, call: LiveCall, job: Job, admitted: Checked | None, ticket: Ticket, parents: Parents
 ) -> Ending:
-    attempts = Attempts(runtime, call, job, ticket, [parent.call for parent in parents])
+    if call.kind == CallKind.DRY_RUN:
+        return await estimate_by_its_code(runtime, call, job)
+    attempts = Attempts(runtime, call, job, ticket, parents)
     try:
-        ending = await attempts.run(admitted)
+        ending = await attempts.run(admitted, partial(Steps, runtime, call, parents, execute))
     finally:
         # Before any fallback, which may need the same destination's slot.
         await runtime.slots.free(ticket)

@@ -11,8 +11,9 @@ from skills_app.contracts.manifest import DEFAULT_RETENTION
 from skills_app.errors import SkillwardError
 from skills_app.infra.ids import uuid7
 from skills_app.models import CallKind, CallState
+from skills_app.runners.base import StepOutput
 
-# A reply without its metadata: status_code, data, error_message, suggestion and error.
+# A reply without its metadata: status_code, data, error_message, suggestion and error. A dry run's has its estimate.
 Outcome = dict[str, Any]
 
 
@@ -34,10 +35,13 @@ class Ending:
 
     outcome: Outcome
     recorded: Outcome
+    # The data with nothing masked but the platform's own credentials, and for a step what its workflow is given.
+    real: Any = None
+    output: StepOutput | None = None
 
     @classmethod
     def plain(cls, outcome: Outcome) -> "Ending":
-        return cls(outcome, outcome)
+        return cls(outcome, outcome, outcome["data"])
 
 
 @dataclass(slots=True, kw_only=True)
@@ -48,6 +52,7 @@ class LiveCall:
     kind: str = CallKind.CALL.value
     state: str = CallState.QUEUED.value
     parent_id: UUID | None = None
+    step: int | None = None
     agent_id: int | None = None
     agent_name: str = ""
     key_id: int | None = None
@@ -65,6 +70,7 @@ class LiveCall:
     provided: dict[str, Any] = field(default_factory=dict)
     decided_at: datetime | None = None
     decided_by: str = ""
+    resumed_at: datetime | None = None
     attempt: int = 0
     lease_until: datetime | None = None
     created_at: datetime = field(default_factory=now)
@@ -86,7 +92,7 @@ class LiveCall:
     @property
     def released_at(self) -> datetime:
         """Waiting for a person is no part of a call's duration, or of its time in the queue."""
-        return self.decided_at or self.created_at
+        return self.resumed_at or self.decided_at or self.created_at
 
     def columns(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names or COLUMNS}
@@ -138,6 +144,7 @@ class LiveCall:
                 "degraded": bool(self.fallback),
                 "consumed_resources": self.consumed_resources,
                 "audit_trail": self.audit_trail,
+                **outcome.get("execution_metadata", {}),
                 **extra,
             },
         }

@@ -12,6 +12,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from skills_app.calls.budgets import is_refundable, refund
+from skills_app.calls.effects import with_effects
 from skills_app.calls.live import COLUMNS, LiveCall, Outcome, now
 from skills_app.calls.payloads import ended_payload, stored_outcome
 from skills_app.infra.encryption import sign
@@ -63,12 +64,12 @@ def claim_calls(call_ids: list[UUID]) -> list[tuple[LiveCall, str | None] | None
     return [claimed.pop(pk, None) for pk in call_ids]
 
 
-def _update_running(rows: list[Row]) -> set[UUID]:
+def update_running(rows: list[Row]) -> set[UUID]:
     return update_rows(Call, rows, match=("id", "attempt"), condition=f"state = '{CallState.RUNNING}'")
 
 
 def _update_held(calls: list[LiveCall], **changes: Any) -> list[bool]:
-    held = _update_running([call.columns("id", "attempt") | changes for call in calls])
+    held = update_running([call.columns("id", "attempt") | changes for call in calls])
     return [call.id in held for call in calls]
 
 
@@ -79,7 +80,7 @@ def renew_leases(calls: list[LiveCall]) -> list[bool]:
 def mark_sent(calls: list[LiveCall]) -> list[bool]:
     """Also stores whether each can be repeated, which a fallback may change."""
     mark = {"sent_at": now(), "lease_until": next_lease()}
-    held = _update_running([call.columns("id", "attempt", "repeatable") | mark for call in calls])
+    held = update_running([call.columns("id", "attempt", "repeatable") | mark for call in calls])
     return [call.id in held for call in calls]
 
 
@@ -98,7 +99,7 @@ def _refund_unrun(calls: Iterable[LiveCall]) -> None:
 
 def finish_calls(items: list[tuple[LiveCall, Row]]) -> list[bool]:
     rows = [call.columns("id", "attempt", *OUTCOME_COLUMNS) for call, _ in items]
-    held = _update_running(rows)
+    held = update_running(rows)
     update_rows(CallPayload, [payload for call, payload in items if call.id in held], match=("call_id",))
     _refund_unrun(call for call, _ in items if call.id in held)
     return [call.id in held for call, _ in items]
@@ -107,6 +108,7 @@ def finish_calls(items: list[tuple[LiveCall, Row]]) -> list[bool]:
 def end_unheld(call: LiveCall, outcome: Outcome, unchanged: QuerySet[Call]) -> Stored | None:
     """Ends a call that no worker holds, on condition that it is still among `unchanged`."""
     call.ran = call.sent_at is not None
+    outcome = with_effects(call.id, outcome) if call.ran else outcome
     call.end(outcome)
     payload = ended_payload(call, outcome, outcome)
     with transaction.atomic():

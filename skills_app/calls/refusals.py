@@ -67,5 +67,5 @@ def over_budget(wait: float, policy: Policy, amount: Decimal, spent: Decimal) ->
 
 
 def cannot_wait(policy: Policy) -> SkillwardError:
-    cause = msg("It needs approval, which a fallback cannot wait for.")
+    cause = msg("It needs approval, which a fallback or a Python skill cannot wait for.")
     return _refusal(Code.POLICY_DENIED, policy, cause, msg("Call that skill directly."))

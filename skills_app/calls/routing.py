@@ -2,12 +2,18 @@
 
 from dataclasses import dataclass
 
+from semantic_version import Version
+
 from policies.roles import Right
 from skills_app.calls.snapshot import Caller, SkillEntry, Snapshot, VersionEntry
 from skills_app.contracts.buckets import is_covered
+from skills_app.contracts.steps import in_range
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg, nearest, shorten
 from skills_app.models import Status
+
+# The last is preferred.
+_PREFERRED: list[str] = [Status.DEV, Status.STAGING, Status.DEPRECATED, Status.ACTIVE]
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,7 @@ class Audience:
 
 
 def routed_version(skill: SkillEntry, audience: Audience) -> VersionEntry | None:
-    if skill.staging and _reaches_staging(skill, skill.staging, audience):
+    if skill.staging and reaches_staging(skill, skill.staging, audience):
         return skill.staging
     for version in skill.active:
         if is_covered(skill.name, version.number, audience.bucketed_as, version.traffic_ratio):
@@ -30,7 +36,7 @@ def routed_version(skill: SkillEntry, audience: Audience) -> VersionEntry | None
     return None
 
 
-def _reaches_staging(skill: SkillEntry, staging: VersionEntry, audience: Audience) -> bool:
+def reaches_staging(skill: SkillEntry, staging: VersionEntry, audience: Audience) -> bool:
     if audience.user_id in skill.tester_users or audience.caller.name in skill.tester_agents:
         return True
     return audience.internal and is_covered(skill.name, staging.number, audience.user_id, skill.staging_ratio)
@@ -39,7 +45,7 @@ def _reaches_staging(skill: SkillEntry, staging: VersionEntry, audience: Audienc
 def _may_pin(skill: SkillEntry, version: VersionEntry, audience: Audience) -> bool:
     if version.status not in (Status.DEV, Status.STAGING) or skill.grants(audience.caller, Right.DEVELOP):
         return True
-    return version.status == Status.STAGING and _reaches_staging(skill, version, audience)
+    return version.status == Status.STAGING and reaches_staging(skill, version, audience)
 
 
 def resolve_version(snapshot: Snapshot, audience: Audience, name: str, pinned: str | None) -> VersionEntry:
@@ -49,6 +55,30 @@ def resolve_version(snapshot: Snapshot, audience: Audience, name: str, pinned: s
         raise _not_routed(skill, audience) if pinned is None else _no_such_version(skill, pinned, audience)
     refuse_if_inactive(skill, version)
     return version
+
+
+def resolve_in_range(
+    snapshot: Snapshot, audience: Audience, name: str, wanted: str, *, may_be_dev: bool
+) -> VersionEntry:
+    """The user's own version if that is in the range, or else the one furthest along that could be pinned."""
+    skill = open_skill(snapshot, audience.caller, name)
+    routed = routed_version(skill, audience)
+    if routed and in_range(routed.number, wanted):
+        return routed
+    choices = [
+        version
+        for version in skill.versions.values()
+        if in_range(version.number, wanted) and version.status in _PREFERRED and _may_pin(skill, version, audience)
+        if may_be_dev or version.status != Status.DEV
+    ]
+    # A range is no way round a rollout that has not reached this user.
+    left_out = not routed and wanted not in skill.versions and (wanted == "*" or skill.active)
+    if left_out and not may_be_dev:
+        raise _not_routed(skill, audience)
+    if not choices:
+        cause = msg("{name} has no version in the range {range} that can be called here.", name=name, range=wanted)
+        raise SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("Tell the user. An owner must release such a version."))
+    return max(choices, key=lambda version: (_PREFERRED.index(version.status), Version(version.number)))
 
 
 def open_skill(snapshot: Snapshot, caller: Caller, name: str) -> SkillEntry:

@@ -112,6 +112,7 @@ class Runtime:
             self.journal,
             self.catalog,
             self.connections.children,
+            self.connections.interpreters,
             self.connections.outbound,
             self.store,
         ):

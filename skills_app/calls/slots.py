@@ -11,9 +11,10 @@ from weakref import WeakValueDictionary
 from django.conf import settings
 
 from skills_app.calls.snapshot import Snapshot, VersionEntry
-from skills_app.errors import Code, SkillwardError
+from skills_app.errors import SkillwardError
 from skills_app.infra.store import Store
 from skills_app.messages import msg
+from skills_app.runners.base import too_busy
 from skills_app.runners.targets import Reach, resolve_execution
 
 # A slot that another process frees is noticed this late at most.
@@ -25,7 +26,7 @@ Limits = dict[str, int]
 def limits_of(snapshot: Snapshot, version: VersionEntry) -> Limits:
     execution = version.manifest.execution
     limits = {str(version.manifest): execution.max_concurrency} if execution.max_concurrency else {}
-    if execution.has_upstream and snapshot.destinations.has_limits:
+    if execution.has_destination and snapshot.destinations.has_limits:
         with contextlib.suppress(SkillwardError):  # The call's own check will refuse it.
             destination = resolve_execution(execution, Reach(snapshot.destinations))[0].destination
             if destination.max_concurrency:
@@ -38,13 +39,7 @@ def slot_deadline() -> float:
 
 
 def no_free_slot(name: str) -> SkillwardError:
-    return SkillwardError(
-        Code.THROTTLED,
-        msg("{name}, or its destination, is running as many calls at once as it may.", name=name),
-        msg("Nothing was sent. Try again in a moment, with fewer calls at once."),
-        retryable=True,
-        retry_after=1,
-    )
+    return too_busy(msg("{name}, or its destination,", name=name))
 
 
 class Ticket:

@@ -41,14 +41,14 @@ class KeyEntry:
 
 
 class Content:
-    """A manifest that is parsed and compiled on first use, and kept for as long as its digest and overrides stay."""
+    """A manifest that is parsed and compiled on first use, and kept for as long as all that it is made from stays."""
 
-    def __init__(self, document: str, overrides: dict[str, Any]) -> None:
-        self._document, self.overrides = document, overrides
+    def __init__(self, document: str, overrides: dict[str, Any], inherited: dict[str, Any] | None) -> None:
+        self._document, self.overrides, self.inherited = document, overrides, inherited
 
     @cached_property
     def manifest(self) -> Manifest:
-        manifest = Manifest(json.loads(self._document))
+        manifest = Manifest(json.loads(self._document), self.inherited)
         manifest.execution = replace(manifest.execution, **self.overrides)
         return manifest
 
@@ -84,7 +84,7 @@ class VersionEntry:
     @cached_property
     def listed_as(self) -> str:
         """It differs whenever what an agent's list shows of this version does."""
-        return f"{self.digest} {self.status} {self.forced} {self.breaker.is_open}"
+        return f"{self.digest} {self.status} {self.forced} {self.breaker.is_open} {self.content.inherited}"
 
 
 @dataclass
@@ -217,8 +217,12 @@ def _skills(old: Snapshot) -> dict[str, SkillEntry]:
 
 def _add_version(skill: SkillEntry, row: Version, before: SkillEntry | None) -> None:
     known = before.versions.get(row.number) if before else None
-    same = known and (known.digest, known.content.overrides) == (row.digest, row.overrides)
-    content = known.content if known and same else Content(row.document, row.overrides)
+    same = known and (known.digest, known.content.overrides, known.content.inherited) == (
+        row.digest,
+        row.overrides,
+        row.inherited,
+    )
+    content = known.content if known and same else Content(row.document, row.overrides, row.inherited)
     stored = getattr(row, "breaker", None)
     entry = VersionEntry(
         id=row.pk,

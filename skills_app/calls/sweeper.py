@@ -19,9 +19,11 @@ from skills_app.calls.live import COLUMNS, LiveCall, now
 from skills_app.calls.queue import Offer
 from skills_app.calls.records import Stored, end_unheld, next_lease
 from skills_app.calls.runtime import Runtime
+from skills_app.calls.step_records import abandoned_steps, erase_step_results, wake_workflows
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 from skills_app.models import Call, CallPayload, CallState, Version
+from skills_app.models.calls import steps_of
 
 MOST_WORKERS_LOST = 3
 _SECONDS_TO_RECONNECT = 3
@@ -36,8 +38,11 @@ async def sweep(runtime: Runtime) -> None:
         return
     for stored in await runtime.database.run(_take_back_calls, now()):
         runtime.waiters.ended(stored)
-    for offer in await runtime.database.run(_still_queued, now()):
+    for stored in await runtime.database.run(_end_abandoned_steps):
+        runtime.waiters.ended(stored)
+    for offer in [*await runtime.database.run(wake_workflows), *await runtime.database.run(_still_queued, now())]:
         runtime.queue.offer(offer)
+    await runtime.database.run(erase_step_results, _ROWS_A_SWEEP)
     await runtime.database.run(_erase_payloads, now())
     await runtime.database.run(erase_keys, now(), _ROWS_A_SWEEP)
     await runtime.database.run(erase_old_windows, now(), _ROWS_A_SWEEP)
@@ -61,14 +66,26 @@ def _take_back_calls(at: datetime) -> list[Stored]:
     return list(filter(None, ended))
 
 
+def _end_abandoned_steps() -> list[Stored]:
+    cause = msg("The call that this was a step of has ended.")
+    error, ended = SkillwardError(Code.CANCELLED, cause, msg("See how that call ended.")), []
+    for row in list(abandoned_steps().values(*COLUMNS)[:_CALLS_A_SWEEP]):
+        call = LiveCall(**row)
+        outcome = (outcome_unknown(cause) if call.sent_at and not steps_of(call.id).exists() else error).as_body()
+        ended.append(end_unheld(call, outcome, Call.objects.filter(state=call.state, attempt=call.attempt)))
+    return list(filter(None, ended))
+
+
 def _may_wait_on(at: datetime) -> Q:
     earliest = at - timedelta(seconds=settings.QUEUE_SECONDS)
-    return Q(state=CallState.QUEUED) & (Q(created_at__gte=earliest) | Q(decided_at__gte=earliest))
+    return Q(state=CallState.QUEUED) & (
+        Q(created_at__gte=earliest) | Q(decided_at__gte=earliest) | Q(resumed_at__gte=earliest)
+    )
 
 
 def _still_queued(at: datetime) -> list[Offer]:
-    """Their messages may be lost, or with a worker that is gone."""
-    overdue = Call.objects.filter(_may_wait_on(at), lease_until__lte=at).order_by("lease_until")
+    """Their messages may be lost, or with a worker that is gone. A step is taken up by its workflow instead."""
+    overdue = Call.objects.filter(_may_wait_on(at), lease_until__lte=at, step=None).order_by("lease_until")
     rows = list(overdue.values_list("id", "skill_name", "skill_version")[:_CALLS_A_SWEEP])
     if rows:
         # One that a worker is claiming right now is left alone, so that the two never wait for each other.
@@ -86,7 +103,11 @@ def _reason_to_end(call: LiveCall, at: datetime) -> SkillwardError | None:
         return outcome_unknown(msg("The worker was lost after it had begun to send this call."))
     waited_too_long = at - call.released_at > timedelta(seconds=settings.QUEUE_SECONDS)
     # A fallback is not run again by itself: its parent is, or is in doubt with it.
-    if call.parent_id or call.attempt >= MOST_WORKERS_LOST or (waited_too_long and call.attempt):
+    if (
+        (call.parent_id and call.step is None)
+        or call.attempt >= MOST_WORKERS_LOST
+        or (waited_too_long and call.attempt)
+    ):
         cause = msg("The workers that ran this call were lost before it ended.")
         return SkillwardError(Code.EXECUTION_FAILED, cause, msg("It is safe to call again."), retryable=True)
     if waited_too_long:
@@ -113,6 +134,8 @@ def doubt_restored_writes() -> int:
 
 
 def _certain_to_be_harmless() -> Q:
-    """A call that can be repeated may still have gone to a fallback skill that writes."""
+    """A call that can be repeated may still have gone to a fallback skill, or have steps, that write."""
     falling_back = Version.objects.filter(document__contains='"fallback_strategy":{')
-    return Q(repeatable=True) & ~Q(digest__in=falling_back.values("digest"))
+    calling = Version.objects.filter(inherited__isnull=False)
+    writing = [version.digest for version in calling if not version.manifest.execution.read_only]
+    return Q(repeatable=True) & ~Q(digest__in=falling_back.values("digest")) & ~Q(digest__in=writing)

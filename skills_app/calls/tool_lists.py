@@ -50,7 +50,7 @@ async def _ask_a_worker(runtime: Runtime, endpoint: str) -> list[dict[str, Any]]
         await asyncio.sleep(_POLL_SECONDS)
     if "tools" in (answer := json.loads(text)):
         return answer["tools"]
-    raise SkillwardError(Code(answer["error"]["code"]), answer["error_message"], answer["suggestion"])
+    raise SkillwardError.from_body(answer)
 
 
 def _ask(endpoint: str) -> UUID:

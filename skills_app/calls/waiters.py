@@ -11,6 +11,7 @@ from skills_app.calls.records import Stored, read_calls
 from skills_app.infra.batching import Batcher
 from skills_app.infra.database import Database
 from skills_app.infra.store import Store
+from skills_app.models import CallState
 
 _BACKSTOP_SECONDS = 1
 _BATCH = 200
@@ -52,7 +53,9 @@ class Waiters:
             self._announcements.add(str(stored.call.id))
 
     def _deliver(self, stored: Stored) -> bool:
-        futures = self._waiting.get(str(stored.call.id), ())
+        futures = self._waiting.get(str(stored.call.id), set())
+        if stored.outcome is None:  # Its caller is told that a step awaits approval. Those who poll wait on.
+            futures = futures & self._worth_draining
         for future in futures:
             _settle(future, stored)
         return bool(futures)
@@ -64,7 +67,7 @@ class Waiters:
     async def _look_up(self, call_ids: list[str]) -> None:
         with contextlib.suppress(DatabaseError):
             for stored in (await self._database.run(read_calls, call_ids)).values():
-                if stored.outcome is not None:
+                if stored.outcome is not None or stored.call.state == CallState.AWAITING_APPROVAL:
                     self._deliver(stored)
 
     async def watch(self) -> None:

@@ -96,14 +96,17 @@ def check_templates(source: Document, manifest: Manifest) -> Iterator[Finding]:
                 yield source.finding("bad_template", ("response", name, *path), cause, fix)
 
 
+def check_range(at: Document, path: Path, wanted: str) -> Iterator[Finding]:
+    try:
+        NpmSpec(wanted)
+    except (ValueError, AttributeError):
+        fix = msg('Write it like ">=1.0.0", "^1.2" or ">=1.0.0 <2.0.0": no commas, and no space after the sign.')
+        yield at.finding("bad_range", path, msg("{range!r} is not a range of versions.", range=wanted), fix)
+
+
 def check_requirements(source: Document, manifest: Manifest) -> Iterator[Finding]:
-    for index, dependency in enumerate(manifest.dependencies):
-        try:
-            NpmSpec(dependency.get("version", "*"))
-        except (ValueError, AttributeError):
-            cause = msg("{range!r} is not a range of versions.", range=dependency["version"])
-            fix = msg('Write it like ">=1.0.0", "^1.2" or ">=1.0.0 <2.0.0": no commas, and no space after the sign.')
-            yield source.finding("bad_range", ("dependencies", index, "version"), cause, fix)
+    for index, dependency in enumerate(source.value.get("dependencies", ())):
+        yield from check_range(source, ("dependencies", index, "version"), dependency.get("version", "*"))
     for index, requirement in enumerate(manifest.security_requirements):
         for key in requirement.keys() - set(_ENFORCED_REQUIREMENTS):
             if close := [known for known in nearest(key, _ENFORCED_REQUIREMENTS) if nearest(key[5:], [known[5:]])]:

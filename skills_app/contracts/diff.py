@@ -24,6 +24,14 @@ _LABELS = {
     "/execution/tool_digest": msg("The digest of the upstream's definition"),
     "/execution/param_headers": msg("The inputs that headers repeat"),
     "/execution/reply_format": msg("The format of the reply"),
+    "/execution/function": msg("The function"),
+    "/execution/estimate": msg("The function for estimates"),
+    "/execution/memory_mb": msg("The memory cap in MiB"),
+    "/execution/statement": msg("The statement"),
+    "/execution/parameters": msg("The binding of parameters"),
+    "/execution/max_rows": msg("The most rows"),
+    "/execution/steps": msg("The list of steps"),
+    "/execution/output": msg("The template for the result"),
     "/execution/timeout_ms": msg("The timeout in milliseconds"),
     "/execution/max_retries": msg("The number of retries"),
     "/execution/backoff_factor": msg("The backoff factor"),
@@ -36,6 +44,7 @@ _LABELS = {
     "/response/success_template": msg("The template for results"),
     "/response/error_template": msg("The template for errors"),
 }
+_WHAT_IT_RUNS = tuple(f"/execution/{key}" for key in ("function", "estimate", "statement", "parameters", "steps"))
 
 
 def diff_manifests(old: Manifest, new: Manifest) -> list[Difference]:
@@ -64,11 +73,13 @@ def _urls(execution: Execution) -> list[str]:
 
 
 def _variables(execution: Execution) -> list[str]:
-    return [*(name for url in _urls(execution) for name in variables_in(url)), *execution.auth_variables]
+    in_urls = (name for url in _urls(execution) for name in variables_in(url))
+    return [*in_urls, *execution.auth_variables, *execution.env, *execution.optional_env]
 
 
 def _context_sent(execution: Execution) -> list[str]:
-    bindings = (bound for place in execution.request.values() if isinstance(place, dict) for bound in place.values())
+    places = (*execution.request.values(), execution.parameters)
+    bindings = (bound for place in places if isinstance(place, dict) for bound in place.values())
     return [bound for bound in bindings if isinstance(bound, str) and bound.startswith("context.")]
 
 
@@ -186,7 +197,9 @@ def _of_the_rest(old: Manifest, new: Manifest) -> Iterator[Difference]:
             facts = {"label": _LABELS.get(path, path), "old": said(before[path]), "new": said(value)}
             new_skill = path == "/execution/fallback_strategy" and new.execution.fallback_skill
             yield Difference(
-                path, Kind.PRIVILEGE if new_skill else Kind.OTHER, msg("{label} was {old}, and is now {new}.", **facts)
+                path,
+                Kind.PRIVILEGE if new_skill or (value and path in _WHAT_IT_RUNS) else Kind.OTHER,
+                msg("{label} was {old}, and is now {new}.", **facts),
             )
     if old.examples != new.examples:
         yield Difference("/examples", Kind.OTHER, msg("The examples are different."))

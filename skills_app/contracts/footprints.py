@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 
-from skills_app.contracts.manifest import Manifest
+from skills_app.contracts.manifest import UNDECLARED, Manifest
 from skills_app.messages import msg
-
-_UNDECLARED = "(undeclared)"
 
 
 @dataclass(frozen=True)
@@ -16,7 +14,7 @@ class Footprint:
     @classmethod
     def of(cls, manifest: Manifest) -> "Footprint":
         execution = manifest.execution
-        effects = execution.side_effects or ([] if execution.method == "mock" else [_UNDECLARED])
+        effects = execution.side_effects or ([] if execution.method == "mock" else [UNDECLARED])
         return cls(frozenset(effects) - {"none"}, frozenset(manifest.consents))
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Rewrites the flat and by-id forms of a manifest as the main form."""
+"""Rewrites the flat, by-id and short workflow forms of a manifest as the main form."""
 
 from copy import deepcopy
 from dataclasses import replace
@@ -7,13 +7,14 @@ from typing import Any
 from skills_app.contracts.documents import Document
 from skills_app.contracts.findings import ManifestError
 from skills_app.contracts.schemas import SHARED_KEYWORDS, subschemas
-from skills_app.messages import msg
+from skills_app.contracts.steps import Step, read_steps
+from skills_app.messages import msg, shorten
 
 _CARRIED_OVER = (
     *("title", "description", "intent", "tier", "category"),
     *("tags", "dependencies", "security_requirements"),
 )
-_WHOLE_NUMBERS = ("timeout_ms", "max_retries", "max_concurrency")
+_WHOLE_NUMBERS = ("timeout_ms", "max_retries", "max_concurrency", "memory_mb", "max_rows")
 _DATA = "#/properties/data"
 
 
@@ -51,14 +52,36 @@ def main_form(source: Document, contract: dict[str, Any]) -> dict[str, Any]:
     document |= {key: written[key] for key in _CARRIED_OVER if key in written}
     if "tags" in document:
         document["tags"] = list(dict.fromkeys(document["tags"]))
-    document |= {"contract": contract, "execution": _execution(source)}
+    execution = execution_of(source)
+    if execution["method"] == "workflow":
+        document = _with_steps(document, read_steps(execution.get("steps", [])))
+    document |= {"contract": contract, "execution": execution}
     if response := _response(written.get("response", {})):
         document["response"] = response
     return document
 
 
-def _execution(source: Document) -> dict[str, Any]:
-    execution = dict(source.value.get("execution", {"method": "mock"}))
+def _with_steps(document: dict[str, Any], steps: list[Step]) -> dict[str, Any]:
+    declared = document.get("dependencies", [])
+    called = dict.fromkeys((step.skill, step.range) for step in steps)
+    others = [needed for needed in declared if (needed["name"], needed.get("version", "*")) not in called]
+    description = shorten(f"Runs {', then '.join(step.skill for step in steps)}.", 4000)
+    return document | {
+        "description": document.get("description", description),
+        "tier": document.get("tier", "composite"),
+        "dependencies": [*({"name": name, "version": wanted, "required": True} for name, wanted in called), *others],
+    }
+
+
+def execution_of(source: Document) -> dict[str, Any]:
+    execution = dict(source.value.get("execution", {"method": "workflow" if "steps" in source.value else "mock"}))
+    for key in filter(source.value.__contains__, ("steps", "output")):
+        if key in execution:
+            raise _given_twice(source, (key,), f"execution.{key}")
+        if execution["method"] != "workflow":
+            cause = msg("{key} is for workflows, and the method is {method}.", key=key, method=execution["method"])
+            raise ManifestError([source.finding("unknown_key", (key,), cause, msg("Remove it, or change the method."))])
+        execution[key] = source.value[key]
     for written, value in source.value.get("runtime_policy", {}).items():
         key = "timeout_ms" if written == "timeout_seconds" else written
         if key in execution:

@@ -9,7 +9,7 @@ from skills_app.contracts.findings import Finding
 from skills_app.contracts.jsontext import Path, as_text
 from skills_app.contracts.manifest import Execution, Manifest
 from skills_app.contracts.mcp import STDIO
-from skills_app.contracts.placement import CONTEXT_FIELDS, CONTROL_CHARACTER, PROVIDED
+from skills_app.contracts.placement import CONTROL_CHARACTER, PROVIDED, bindable_sources
 from skills_app.contracts.schemas import properties_of, required_of
 from skills_app.messages import msg
 
@@ -54,7 +54,7 @@ def check_http(source: Document, manifest: Manifest) -> Iterator[Finding]:
         yield from _check_url(at, ("health_check",), execution.health_check, set())
     if execution.auth:
         yield from _check_auth(at, execution)
-    yield from _check_bindings(at, execution, inputs)
+    yield from _check_bindings(at, execution, bindable_sources(manifest.input_schema))
 
 
 def _check_keys_of_method(source: Document, manifest: Manifest) -> Iterator[Finding]:
@@ -159,9 +159,8 @@ def is_reserved(execution: Execution, place: str, name: str) -> bool:
     return place == "query" and name in _credential_names(execution, "query_name")
 
 
-def _check_bindings(at: Document, execution: Execution, inputs: set[str]) -> Iterator[Finding]:
+def _check_bindings(at: Document, execution: Execution, sources: set[str]) -> Iterator[Finding]:
     in_endpoint = {part.value for part in parse_endpoint(execution.endpoint) if part.kind == "input"}
-    sources = {f"input.{name}" for name in inputs} | {f"context.{name}" for name in CONTEXT_FIELDS}
     for place in _PLACES:
         for name, bound in execution.request.get(place, {}).items():
             if isinstance(bound, str) and bound not in sources and not bound.startswith(PROVIDED):

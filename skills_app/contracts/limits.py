@@ -16,6 +16,9 @@ class Limits:
     manifest_bytes: int = MIB
     document_bytes: int = 20 * MIB
     nesting: int = 64
+    workflow_steps: int = 50
+    workflow_levels: int = 5
+    workflow_calls: int = 200
 
     @classmethod
     def from_environment(cls) -> "Limits":

@@ -1,19 +1,22 @@
 """From an author's files to a checked manifest."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from skills_app.contracts.content_checks import check_examples, check_requirements, check_schema, check_templates
 from skills_app.contracts.documents import Document, SourceFile, read_document
 from skills_app.contracts.findings import Finding, ManifestError, Severity
-from skills_app.contracts.forms import contract_part, data_schema, main_form
+from skills_app.contracts.forms import contract_part, data_schema, execution_of, main_form
 from skills_app.contracts.http_checks import check_http
 from skills_app.contracts.limits import Limits
 from skills_app.contracts.manifest import Manifest
 from skills_app.contracts.mcp import BUILT_IN_TOOLS
+from skills_app.contracts.method_checks import check_method
 from skills_app.contracts.readiness import check_readiness
+from skills_app.contracts.steps import implied_input_schema, read_steps
 from skills_app.contracts.structure import check_structure
+from skills_app.contracts.workflow_checks import check_workflow, workflow_part
 from skills_app.messages import msg
 
 SCHEMA_KEYS = ("input_schema", "output_schema")
@@ -26,6 +29,14 @@ FindSchema = Callable[[str, str | None], SourceFile | None]
 class Loaded:
     manifest: Manifest
     findings: list[Finding]
+    source: Document
+
+    def placed(self, finding: Finding) -> Finding:
+        """With the file and line that its path in the main form was written on."""
+        path = [int(step) if step.isdecimal() else step for step in finding.path.split("/")[1:]]
+        at = workflow_part(self.source) if path[:1] == ["execution"] else self.source
+        written = tuple(path[1:] if path[:1] == ["execution"] else path)
+        return replace(finding, file=at.file, line=at.finding("", written, "", "").line)
 
 
 def load_manifest(file: SourceFile, find_schema: FindSchema, limits: Limits) -> Loaded:
@@ -44,6 +55,9 @@ def load_document(source: Document, find_schema: FindSchema, limits: Limits) -> 
             schema = data_schema(source, schema) if key == "output_schema" else schema
             findings += check_schema(schema, is_input=key == "input_schema")
             schemas[key], contract[key] = schema, schema.value
+    if "input_schema" not in contract and (execution := execution_of(source))["method"] == "workflow":
+        implied = implied_input_schema(read_steps(execution.get("steps", [])), execution.get("output"))
+        schemas["input_schema"], contract = Document(source.file, implied), {"input_schema": implied, **contract}
     if "input_schema" not in contract:
         fix = msg("Add input_schema. For a skill with no input, write input_schema: {{type: object}}.")
         findings.append(source.finding("missing_key", ("input_schema",), msg("input_schema is missing."), fix))
@@ -54,12 +68,13 @@ def load_document(source: Document, find_schema: FindSchema, limits: Limits) -> 
     manifest = Manifest(main_form(source, contract))
     findings += check_examples(examples, manifest) if examples else ()
     findings += [*check_http(source, manifest), *check_templates(source, manifest)]
+    findings += [*check_method(source, manifest), *check_workflow(source, manifest, limits)]
     findings += check_requirements(source, manifest)
     if manifest.name in BUILT_IN_TOOLS:
         cause = msg("{name} is one of the gateway's own MCP tools.", name=manifest.name)
         findings.append(source.finding("bad_value", ("name",), cause, msg("Choose another name.")))
     _without_errors(findings)
-    return Loaded(manifest, findings + check_readiness(source, schemas, manifest))
+    return Loaded(manifest, findings + check_readiness(source, schemas, manifest), source)
 
 
 def uploaded_schemas(uploads: dict[str, SourceFile]) -> FindSchema:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,8 +11,11 @@ from skills_app.contracts.endpoints import source_variable
 from skills_app.contracts.jsontext import as_text
 from skills_app.contracts.samples import sample
 from skills_app.contracts.schemas import Schema
+from skills_app.contracts.steps import read_steps
 
 DEFAULT_RETENTION = "30d"
+# Stands for the side effects of a skill that declares none.
+UNDECLARED = "(undeclared)"
 _BREAKER_DEFAULTS = {"failures": 100, "window": "5m", "consecutive": 10, "probe_every": "2m", "open_for": "10m"}
 
 
@@ -38,6 +41,19 @@ class Execution:
     param_headers: dict[str, list[str]] = field(default_factory=dict)
     reply_format: str = "auto"
     request: dict[str, Any] = field(default_factory=dict)
+    # For Python.
+    function: str = ""
+    estimate: str = ""
+    env: list[str] = field(default_factory=list)
+    optional_env: list[str] = field(default_factory=list)
+    memory_mb: int = 512
+    # For SQL.
+    statement: str = ""
+    parameters: dict[str, Any] = field(default_factory=dict)
+    max_rows: int = 1000
+    # For workflows.
+    steps: list[dict[str, Any]] = field(default_factory=list)
+    output: Any = None
     timeout_ms: int = 10_000
     max_retries: int = 0
     backoff_factor: float = 1.5
@@ -65,6 +81,10 @@ class Execution:
         return self.is_http or self.method == "mcp"
 
     @cached_property
+    def has_destination(self) -> bool:
+        return self.method not in ("mock", "workflow")
+
+    @cached_property
     def speaks_http(self) -> bool:
         return self.has_upstream and not self.endpoint.startswith("stdio:")
 
@@ -77,7 +97,7 @@ class Execution:
     def address(self) -> str:
         """For people."""
         verb = self.method.removeprefix("http_").upper()
-        return f"{verb} {self.tool} @ {self.endpoint}" if self.tool else f"{verb} {self.endpoint}"
+        return f"{verb} {self.tool} @ {self.endpoint}" if self.tool else f"{verb} {self.endpoint or self.function}"
 
     @cached_property
     def read_only(self) -> bool:
@@ -105,8 +125,9 @@ def is_harmless(side_effect: str) -> bool:
 
 
 class Manifest:
-    def __init__(self, document: dict[str, Any]) -> None:
-        self.document = document
+    def __init__(self, document: dict[str, Any], inherited: dict[str, Any] | None = None) -> None:
+        """`inherited` has the side effects, consents and retention of the skills that it calls."""
+        self.document, self._inherited = document, inherited or {}
         self.name: str = document["name"]
         self.version: str = document["version"]
         self.title: str = document.get("title", self.name)
@@ -122,6 +143,12 @@ class Manifest:
         self.output_schema = Schema(contract["output_schema"]) if "output_schema" in contract else None
         self.examples: list[dict[str, Any]] = contract.get("examples", [])
         self.execution = Execution(**document["execution"])
+        self.steps = read_steps(self.execution.steps) if self.execution.method == "workflow" else []
+        self.calls_others = self.execution.method in ("workflow", "python") and bool(self.dependencies)
+        if inherited:
+            own = self.execution.side_effects or ([] if self.steps else [UNDECLARED])
+            effects = [effect for effect in dict.fromkeys([*own, *inherited["side_effects"]]) if effect != "none"]
+            self.execution = replace(self.execution, side_effects=effects or ["none"])
         self.success_template: dict[str, Any] = response.get("success_template", {})
         self.error_template: dict[str, Any] = response.get("error_template", {})
 
@@ -142,18 +169,19 @@ class Manifest:
 
     @cached_property
     def consents(self) -> list[str]:
-        return list(dict.fromkeys(self._required("user_consent")))
+        return list(dict.fromkeys([*self._required("user_consent"), *self._inherited.get("consents", ())]))
 
     @cached_property
     def retention_seconds(self) -> int:
-        return min(map(parse_duration, self._required("data_retention") or [DEFAULT_RETENTION]))
+        spans = [*map(parse_duration, self._required("data_retention")), self._inherited.get("retention_seconds")]
+        return min((span for span in spans if span is not None), default=parse_duration(DEFAULT_RETENTION))
 
     @property
     def probe(self) -> Literal["health_check", "example"] | None:
         """How an open breaker finds out that the upstream is back, short of a real call."""
         if self.execution.health_check and self.execution.speaks_http:
             return "health_check"
-        return "example" if self.execution.read_only and self.examples else None
+        return "example" if self.execution.read_only and self.examples and not self.calls_others else None
 
     def example_input(self) -> Any:
         return self.examples[0]["input"] if self.examples else sample(self.input_schema)

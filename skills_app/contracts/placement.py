@@ -9,6 +9,7 @@ from skills_app.contracts.encoding import encode_body, in_style
 from skills_app.contracts.endpoints import parse_endpoint
 from skills_app.contracts.jsontext import as_text
 from skills_app.contracts.manifest import Execution
+from skills_app.contracts.schemas import Schema, properties_of, required_of
 from skills_app.contracts.violations import Violation, invalid_input
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
@@ -30,13 +31,26 @@ class Placement:
     content_type: str | None
 
 
+def bindable_sources(schema: Schema) -> set[str]:
+    inputs = {*properties_of(schema.at()), *required_of(schema.at())}
+    return {f"input.{name}" for name in inputs} | {f"context.{name}" for name in CONTEXT_FIELDS}
+
+
+def bound_values(given: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
+    sources = {f"input.{name}": value for name, value in given.items()}
+    sources |= {f"context.{name}": value for name, value in context.items() if value is not None}
+    return sources | {PROVIDED + name: value for name, value in context["policy_rules"].items()}
+
+
+def no_user() -> SkillwardError:
+    return SkillwardError(Code.BAD_REQUEST, msg("This skill acts for an end user."), msg("Name the user in X-User-ID."))
+
+
 def place_input(execution: Execution, given: dict[str, Any], context: dict[str, Any]) -> Placement:
     in_endpoint = {part.value: part.place for part in parse_endpoint(execution.endpoint) if part.kind == "input"}
     bindings = {place: execution.request.get(place, {}) for place in ("query", "header", "body")}
     bindings["path"] = {name: f"input.{name}" for name in in_endpoint} | execution.request.get("path", {})
-    sources = {f"input.{name}": value for name, value in given.items()}
-    sources |= {f"context.{name}": value for name, value in context.items() if value is not None}
-    sources |= {PROVIDED + name: value for name, value in context["policy_rules"].items()}
+    sources = bound_values(given, context)
 
     placed: dict[str, dict[str, Any]] = {place: {} for place in bindings}
     unplaced, styles = dict(given), execution.request.get("styles", {})
@@ -55,9 +69,7 @@ def place_input(execution: Execution, given: dict[str, Any], context: dict[str, 
                 if source.startswith("input."):
                     unplaced.pop(field, None)
             elif source == "context.user_id":
-                raise SkillwardError(
-                    Code.BAD_REQUEST, msg("This skill acts for an end user."), msg("Name the user in X-User-ID.")
-                )
+                raise no_user()
 
     body_format = execution.request.get("body_format", "json")
     has_body = execution.method not in ("http_get", "http_delete") and body_format != "none" and not whole

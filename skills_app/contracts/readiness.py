@@ -52,7 +52,8 @@ def _has(field: Field, *keywords: str) -> bool:
 
 
 def _declarations(source: Document, manifest: Manifest) -> Iterator[Finding]:
-    if "security_requirements" not in manifest.document:
+    # A workflow has those of its steps.
+    if "security_requirements" not in manifest.document and not manifest.steps:
         fix = msg("Add security_requirements. If it needs none, write security_requirements: [].")
         path = ("security_requirements",)
         if manifest.execution.read_only:
@@ -60,7 +61,7 @@ def _declarations(source: Document, manifest: Manifest) -> Iterator[Finding]:
         else:
             cause = msg("The skill writes, and has no security_requirements.")
             yield source.finding("undeclared_write", path, cause, fix, _BLOCKER)
-    if not manifest.execution.side_effects:
+    if not manifest.execution.side_effects and not manifest.steps:
         cause = msg("side_effects is missing, so the skill is taken to write.")
         fix = msg("List them under execution, such as [reads_external_api] or [sends_email].")
         yield source.finding("undeclared", ("execution", "side_effects"), cause, fix, _ADVICE)
@@ -129,7 +130,9 @@ def _execution(source: Document, manifest: Manifest) -> Iterator[Finding]:
         fix = msg("Give it an execution with a method and an endpoint.")
         yield source.finding("mock", ("execution", "method"), cause, fix, _BLOCKER)
         return
-    if execution.read_only and not execution.max_retries:
+    if manifest.steps:
+        return
+    if execution.read_only and not execution.max_retries and execution.side_effects != ["none"]:
         cause, fix = msg("The skill only reads, and never retries."), msg("Set max_retries to 1 or 2.")
         yield source.finding("weak_retries", _policy_path(source, "max_retries"), cause, fix, _ADVICE)
     if execution.backoff_factor < LEAST_BACKOFF_FACTOR:
@@ -170,7 +173,9 @@ def _fallback(source: Document, manifest: Manifest) -> Iterator[Finding]:
         yield source.finding(
             "bad_fallback", path, msg("It falls back to itself."), msg("Name another skill."), _BLOCKER
         )
-    elif execution.fallback_strategy in ("return_empty", "return_cached") and not execution.read_only:
+    elif execution.fallback_strategy in ("return_empty", "return_cached") and not (
+        execution.read_only or manifest.steps
+    ):
         cause = msg("A write never gets an empty or cached success, so this fallback has no effect.")
         yield source.finding("bad_fallback", path, cause, msg("Use return_error, or another skill."), _ADVICE)
     elif execution.fallback_strategy == "return_cached" and not manifest.retention_seconds:

@@ -111,7 +111,7 @@ def _redact(value: Any, schema: Schema | None, nodes: list[Node], under_credenti
     if nodes:
         marks = [node["x-sensitive"] for node in nodes if "x-sensitive" in node]
         if any(marks) and value is not None:
-            found.add(*_leaves(value))
+            found.add(*leaves(value))
             return MASK
         under_credential = under_credential and not marks
     if isinstance(value, str) and under_credential and value:
@@ -128,7 +128,7 @@ def _redact(value: Any, schema: Schema | None, nodes: list[Node], under_credenti
     return value
 
 
-def _leaves(value: Any) -> list[str]:
+def leaves(value: Any) -> list[str]:
     if isinstance(value, dict | list):
-        return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in _leaves(item)]
+        return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in leaves(item)]
     return [] if value is None or isinstance(value, bool) else [as_text(value)]

@@ -8,6 +8,7 @@ from decimal import Decimal
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
+from skills_app.contracts.jsontext import Path
 from skills_app.contracts.schemas import Node, Schema, first_of, properties_of, required_of, types_of
 
 FORMAT_SAMPLES = {
@@ -35,9 +36,9 @@ _ALPHABET = string.ascii_letters + string.digits + string.punctuation + " "
 _CLASSES = {"DIGIT": r"\d", "NOT_DIGIT": r"\D", "WORD": r"\w", "NOT_WORD": r"\W", "SPACE": r"\s", "NOT_SPACE": r"\S"}
 
 
-def sample(schema: Schema) -> Any:
+def sample(schema: Schema, path: Path = ()) -> Any:
     """The same value every time. It is valid for all but contrived schemas, so callers still check it."""
-    return _Sampler(schema).value(schema.at(certain=True), 0, 0)
+    return _Sampler(schema).value(schema.at(path, certain=True), 0, 0)
 
 
 class _Sampler:

@@ -14,9 +14,14 @@ from skills_app.contracts.violations import describe, field_name
 from skills_app.messages import msg, nearest, shorten
 
 
+def schema_text() -> str:
+    """It is published for editors too."""
+    return files(__package__).joinpath("manifest.schema.json").read_text(encoding="utf-8")
+
+
 @cache
 def _schema() -> dict[str, Any]:
-    return dict(json.loads(files(__package__).joinpath("manifest.schema.json").read_bytes()))
+    return dict(json.loads(schema_text()))
 
 
 @cache
@@ -38,9 +43,6 @@ def check_structure(document: Document) -> list[Finding]:
         cause = msg("The file is empty.") if document.value is None else msg("A manifest must be a mapping of keys.")
         fix = msg('Write name, version, description and input_schema, each as "key: value".')
         return [document.finding("not_a_manifest", (), cause, fix)]
-    if "steps" in document.value:
-        fix = msg("Register each step as a skill of its own.")
-        return [document.finding("unsupported", ("steps",), msg("Workflows cannot be registered."), fix)]
     found = (finding for error in _validator().iter_errors(document.value) for finding in _explain(document, error))
     return sorted(dict.fromkeys(islice(found, MAX_FINDINGS)), key=lambda f: (f.code == "missing_key", f.line or 0))
 

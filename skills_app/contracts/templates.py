@@ -6,14 +6,20 @@ from collections.abc import Iterator
 from typing import Any
 
 from skills_app.contracts.jsontext import Path, as_text
+from skills_app.contracts.redaction import MASK
 
 _PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
 _EXPRESSION = re.compile(
-    r"""\s*(?P<path>(?:\.[\w$@-]+|\[\d{1,9}\])+)\s*"""
+    r"""\s*\$?(?P<path>(?:\.[\w$@-]+|\[\d{1,9}\])+)\s*"""
     r"""(?:\|\s*default\s+(?:'(?P<single>[^']*)'|"(?P<double>[^"]*)"|"""
     r"""(?P<literal>true|false|null|-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?))\s*)?"""
 )
 _STEP = re.compile(r"[\w$@-]+")
+_MISSING = object()
+
+
+class MissingValueError(Exception):
+    """Its text is the placeholder."""
 
 
 def placeholders(template: Any, path: Path = ()) -> Iterator[tuple[Path, str, list[str] | None]]:
@@ -29,20 +35,43 @@ def placeholders(template: Any, path: Path = ()) -> Iterator[tuple[Path, str, li
             yield path, template, None
 
 
+def is_one_placeholder(text: str) -> bool:
+    return bool(_PLACEHOLDER.fullmatch(text.strip()))
+
+
+def has_default(placeholder: str) -> bool:
+    return "|" in placeholder
+
+
 def render(template: Any, scope: dict[str, Any]) -> Any:
     """A string that is one placeholder keeps the value's type. A missing value is null, or empty inside text."""
+    return _render(template, scope, None, strict=False)
+
+
+def fill(template: Any, scope: dict[str, Any], *, strict: bool) -> Any:
+    """As `render`, but a field whose value is missing is left out. `strict` refuses to leave a gap in text."""
+    value = _render(template, scope, _MISSING, strict=strict)
+    return None if value is _MISSING else value
+
+
+def _render(template: Any, scope: dict[str, Any], missing: Any, *, strict: bool) -> Any:
     if isinstance(template, dict):
-        return {key: render(item, scope) for key, item in template.items()}
+        values = ((key, _render(item, scope, missing, strict=strict)) for key, item in template.items())
+        return {key: value for key, value in values if value is not _MISSING}
     if isinstance(template, list):
-        return [render(item, scope) for item in template]
+        items = (_render(item, scope, missing, strict=strict) for item in template)
+        return [item for item in items if item is not _MISSING]
     if not isinstance(template, str):
         return template
     if whole := _PLACEHOLDER.fullmatch(template.strip()):
-        return _evaluate(whole[1], scope)
+        return missing if (value := _evaluate(whole[1], scope)) is _MISSING else value
 
     def as_part_of_text(match: re.Match[str]) -> str:
-        value = _evaluate(match[1], scope)
-        return "" if value is None else as_text(value)
+        if (value := _evaluate(match[1], scope)) is not None and value is not _MISSING:
+            return as_text(value)
+        if strict and not has_default(match[0]):
+            raise MissingValueError(match[0])
+        return ""
 
     return _PLACEHOLDER.sub(as_part_of_text, template)
 
@@ -55,10 +84,10 @@ def _evaluate(text: str, scope: dict[str, Any]) -> Any:
     for step in _STEP.findall(expression["path"]):
         if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
             value = value[int(step)]
-        else:
-            value = value.get(step) if isinstance(value, dict) else None
-    if value is not None:
+        elif value != MASK:  # Each part of what is masked is masked.
+            value = value.get(step, _MISSING) if isinstance(value, dict) else _MISSING
+    if (value is not None and value is not _MISSING) or not has_default(text):
         return value
     if expression["literal"]:
-        return json.loads(expression["literal"])
+        return _MISSING if expression["literal"] == "null" else json.loads(expression["literal"])
     return expression["double"] if expression["single"] is None else expression["single"]

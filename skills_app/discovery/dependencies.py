@@ -1,10 +1,13 @@
 """Which skills need which."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import semantic_version
 
+from skills_app.contracts.manifest import Manifest
+from skills_app.contracts.steps import in_range
 from skills_app.models import Skill, Status, Version
 
 # Reachable by anyone who may call the skill.
@@ -21,7 +24,7 @@ class Need:
     required: bool
 
     def accepts(self, number: str) -> bool:
-        return semantic_version.Version(number) in semantic_version.NpmSpec(self.range)
+        return in_range(number, self.range)
 
     def met_by(self) -> list[Version]:
         return [v for v in Version.objects.filter(skill__name=self.name, status__in=RELEASED) if self.accepts(v.number)]
@@ -51,20 +54,23 @@ def stranded_without(skill: Skill, version: Version | None = None) -> list[Versi
     return list(dict.fromkeys(stranded))
 
 
-def cycle_through(version: Version) -> list[str] | None:
-    """A chain of skills that leads from this version back to its own skill."""
-    own, seen = version.skill.name, set()
-    pending = [([own], version)]
-    while pending:
-        chain, current = pending.pop(0)
-        for need in needs_of(current):
-            if need.name == own:
-                return [*chain, own]
-            others = Version.objects.filter(skill__name=need.name).exclude(status=Status.INACTIVE)
-            in_range = [other for other in others if need.accepts(other.number)]
-            # Someone's draft counts only while nothing further along could be meant.
-            for other in [other for other in in_range if other.status != Status.DEV] or in_range:
-                if other.pk not in seen:
-                    seen.add(other.pk)
-                    pending.append(([*chain, need.name], other))
-    return None
+def reachable_versions(name: str, wanted: str) -> list[Version]:
+    """Those that a step could resolve to. Someone's draft counts only while nothing further along could be meant."""
+    versions = Version.objects.filter(skill__name=name).select_related("skill").order_by("-activation")
+    by_status = defaultdict(list)
+    for version in versions:
+        if in_range(version.number, wanted):
+            by_status[version.status].append(version)
+    active, drafts = by_status[Status.ACTIVE], by_status[Status.DEV]
+    if active and active[0].traffic_ratio == 1:
+        active = active[:1]
+    return [*(active or _highest(by_status[Status.DEPRECATED])), *by_status[Status.STAGING]] or _highest(drafts)
+
+
+def _highest(versions: list[Version]) -> list[Version]:
+    return sorted(versions, key=lambda version: semantic_version.Version(version.number))[-1:]
+
+
+def in_catalog(name: str, wanted: str) -> list[Manifest]:
+    """A `Find`."""
+    return [version.manifest for version in reachable_versions(name, wanted)]

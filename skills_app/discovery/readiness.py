@@ -7,10 +7,11 @@ import semantic_version
 from django.conf import settings
 
 from skills_app.calls.snapshot import read_destinations
+from skills_app.contracts.composition import check_composition
 from skills_app.contracts.diff import diff_manifests
 from skills_app.contracts.differences import Kind
 from skills_app.contracts.findings import Finding, Severity
-from skills_app.discovery.dependencies import cycle_through, needs_of
+from skills_app.discovery.dependencies import in_catalog, needs_of
 from skills_app.discovery.fallbacks import fallbacks_of
 from skills_app.discovery.impact import live_version
 from skills_app.errors import SkillwardError
@@ -27,6 +28,9 @@ _CHECKS = {
     "unreachable": msg("Its upstream answers"),
     "missing_dependency": msg("The skills that it needs are released"),
     "dependency_cycle": msg("No skill that it needs leads back to it"),
+    "bad_path": msg("Its steps read only what is there"),
+    "bad_step_input": msg("Each step's input fits its skill"),
+    "bad_statement": msg("Its statement suits its side effects"),
     "bad_fallback": msg("Its fallback, if it has one, can serve it"),
     "undeclared_write": msg("If it writes, it states its security requirements"),
     "undescribed_input": msg("Each required input is described"),
@@ -55,7 +59,7 @@ class Check:
 
 def _targets(version: Version) -> list[Target]:
     execution, reach = version.manifest.execution, Reach(read_destinations())
-    if not execution.has_upstream:
+    if not execution.has_destination:
         return []
     targets = list(filter(None, resolve_execution(execution, reach)))
     return [*targets, resolve_target(execution.health_check, (), reach)] if execution.health_check else targets
@@ -93,9 +97,14 @@ def blockers_of(version: Version) -> list[Finding]:
 
 def checklist(version: Version) -> list[Check]:
     findings, checks = findings_of(version), []
+    manifest = version.manifest
+    applies = dict.fromkeys(("bad_path", "bad_step_input"), bool(manifest.steps))
+    applies |= {"unreachable": manifest.execution.has_upstream, "bad_statement": manifest.execution.method == "sql"}
     for code, title in _CHECKS.items():
         own = [finding for finding in findings if (finding.code if finding.code in _CHECKS else "") == code]
-        untried = code == "unreachable" and version.manifest.execution.has_upstream and version.probed_at is None
+        if not own and not applies.get(code, True):
+            continue
+        untried = code == "unreachable" and version.probed_at is None
         checks.append(Check(title, own[0].severity.value if own else "pending" if untried else "passed", own))
     return sorted(checks, key=lambda check: ("blocker", "pending", "advice", "passed").index(check.state))
 
@@ -115,9 +124,9 @@ def _of_dependencies(version: Version) -> Iterator[Finding]:
             cause = msg("It needs {name} {range}, and no such version is released.", name=need.name, range=need.range)
             fix = msg("Release one first, change the range, or mark it required: false.")
             yield Finding(Severity.BLOCKER, "missing_dependency", f"/dependencies/{need.index}", cause, fix)
-    if cycle := cycle_through(version):
-        cause = msg("Its dependencies form a cycle: {chain}.", chain=" → ".join(cycle))
-        yield Finding(Severity.BLOCKER, "dependency_cycle", "/dependencies", cause, msg("Remove one of them."))
+    for finding in check_composition(version.manifest, in_catalog):
+        # The skills that it calls have changed since it was registered.
+        yield replace(finding, severity=Severity.BLOCKER) if finding.severity is Severity.ERROR else finding
 
 
 def _of_fallback(version: Version) -> Iterator[Finding]:

@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 import itertools
-import os
-import signal
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -15,6 +13,7 @@ from django.conf import settings
 from skills_app.contracts.jsontext import JsonError, to_json
 from skills_app.contracts.mcp import answer_to, parse_message
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
+from skills_app.infra.processes import kill_process, start_process
 from skills_app.messages import msg
 
 Message = dict[str, Any]
@@ -43,17 +42,7 @@ class Child:
         command, variables = self.launched_as
         with tempfile.TemporaryDirectory(prefix="skillward-stdio-", ignore_cleanup_errors=True) as home:
             try:
-                process = await asyncio.create_subprocess_exec(
-                    *command,
-                    env={"PATH": os.environ.get("PATH", os.defpath), "HOME": home, "LANG": "C.UTF-8", **variables},
-                    cwd=home,
-                    stdin=asyncio.subprocess.PIPE,
-                    stdout=asyncio.subprocess.PIPE,
-                    # It may hold payloads and credentials.
-                    stderr=asyncio.subprocess.DEVNULL,
-                    limit=settings.LIMITS.reply_bytes,
-                    start_new_session=True,
-                )
+                process = await start_process(command, variables, home)
             except OSError as error:
                 self.usable = False
                 cause = msg("its command cannot be started ({cause})", cause=error.strerror)
@@ -131,9 +120,7 @@ async def _stop(process: asyncio.subprocess.Process) -> None:
         process.stdin.close()
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(process.wait(), _SECONDS_TO_EXIT)
-    # The whole group, since a launcher such as npx leaves the server itself behind.
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
+    kill_process(process)
 
 
 class Children:

@@ -21,7 +21,7 @@ from skills_app.insights.standing import (
 )
 from skills_app.messages import msg
 from skills_app.models import Call, Drift, Import, ImportItem, ItemState, Ramp, ReviewRole, Skill, Status, Version
-from skills_app.models.calls import AWAITING, UNSETTLED
+from skills_app.models.calls import AWAITING, UNSETTLED, has_steps
 from skills_app.rights import developed_skills, owned_skills
 
 
@@ -132,13 +132,14 @@ def _to_decide(account: Account, calls: QuerySet[Call]) -> QuerySet[Call]:
 
 
 def calls_to_settle(account: Account) -> QuerySet[Call]:
-    """Oldest first. A fallback's call is settled with its parent."""
-    return _to_decide(account, Call.objects.filter(UNSETTLED, parent=None))
+    """Oldest first. A fallback or a step is settled with its parent, if that is in doubt too."""
+    with_its_parent = Exists(Call.objects.filter(UNSETTLED, pk=OuterRef("parent_id")))
+    return _to_decide(account, Call.objects.filter(UNSETTLED, ~with_its_parent))
 
 
 def calls_to_approve(account: Account) -> QuerySet[Call]:
     """Oldest first, without the account's own."""
-    calls = Call.objects.filter(AWAITING).exclude(agent=account)
+    calls = Call.objects.filter(AWAITING, ~has_steps()).exclude(agent=account)
     return _to_decide(account, calls.exclude(user_id=account.user_id) if account.user_id else calls)
 
 

@@ -1,6 +1,6 @@
 from skills_app.models.breakers import Breaker
 from skills_app.models.budgets import Reservation, Spending
-from skills_app.models.calls import Call, CallKind, CallPayload, CallState, IdempotencyKey, Settlement
+from skills_app.models.calls import Call, CallKind, CallPayload, CallState, IdempotencyKey, Settlement, StepResult
 from skills_app.models.chain import ChainHead, Link
 from skills_app.models.grants import AccountGrant, GroupGrant
 from skills_app.models.imports import PLANNED, Drift, Import, ImportItem, ImportKind, ItemState, ToolListing
@@ -39,6 +39,7 @@ __all__ = [
     "Skill",
     "Spending",
     "Status",
+    "StepResult",
     "Tag",
     "ToolListing",
     "Version",

@@ -1,3 +1,5 @@
+from uuid import UUID
+
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
@@ -35,6 +37,7 @@ class Call(models.Model):
     kind = models.CharField(_("kind"), max_length=16, choices=CallKind)
     state = models.CharField(_("state"), max_length=24, choices=CallState)
     parent = models.ForeignKey("self", models.DO_NOTHING, null=True, db_constraint=False, db_index=False)
+    # Its number among the calls that a workflow or a Python skill makes. A fallback has a parent and no number.
     step = models.PositiveSmallIntegerField(null=True)
 
     # No constraint: checking it would make every call of one agent lock the same row.
@@ -58,6 +61,8 @@ class Call(models.Model):
     provided = models.JSONField(default=dict)
     decided_at = models.DateTimeField(_("decided"), null=True)
     decided_by = models.CharField(_("decided by"), max_length=150, blank=True)
+    # When a workflow was last queued again, after a decision on a step.
+    resumed_at = models.DateTimeField(null=True)
 
     # Raised when the call is taken from a worker. Its later writes name the old number, and so change nothing.
     attempt = models.PositiveIntegerField()
@@ -115,11 +120,30 @@ class Call(models.Model):
 
     @property
     def is_awaiting(self) -> bool:
-        return self.state == CallState.AWAITING_APPROVAL
+        """For a decision on itself, and not on one of its steps."""
+        return self.state == CallState.AWAITING_APPROVAL and not steps_of(self.pk).exists()
 
     @property
     def is_unsettled(self) -> bool:
         return self.error_code == "OUTCOME_UNKNOWN" and not self.settlement
+
+
+def steps_of(call_id: UUID | models.OuterRef) -> models.QuerySet[Call]:
+    return Call.objects.filter(parent_id=call_id, step__isnull=False).order_by("step", "id")
+
+
+def has_steps() -> models.Exists:
+    return models.Exists(steps_of(models.OuterRef("pk")))
+
+
+class StepResult(models.Model):
+    """A finished step's real output, encrypted. It is erased once its workflow has ended."""
+
+    call = models.OneToOneField(Call, models.CASCADE, primary_key=True, related_name="+", db_constraint=False)
+    sealed = models.TextField()
+
+    def __str__(self) -> str:
+        return str(self.call_id)
 
 
 class CallPayload(models.Model):

@@ -89,6 +89,8 @@ class Version(models.Model):
     first_tool_digest = models.CharField(max_length=64, blank=True)
     # The side effects and consents of its fallbacks when security approved it, or when it left dev without that.
     reviewed_footprint = models.JSONField(null=True)
+    # The side effects, consents and retention of the skills that it calls. It follows them until that same moment.
+    inherited = models.JSONField(null=True)
 
     status = models.CharField(_("status"), max_length=16, choices=Status, default=Status.DEV)
     status_since = models.DateTimeField(_("in this status since"), default=timezone.now)
@@ -118,7 +120,7 @@ class Version(models.Model):
 
     @cached_property
     def manifest(self) -> Manifest:
-        return Manifest(json.loads(self.document))
+        return Manifest(json.loads(self.document), self.inherited)
 
     @property
     def forced(self) -> bool:

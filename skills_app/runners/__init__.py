@@ -5,11 +5,23 @@ from skills_app.runners.base import Job, Runner
 from skills_app.runners.http import HttpRunner
 from skills_app.runners.mcp.runner import McpRunner
 from skills_app.runners.mock import MockRunner
+from skills_app.runners.python.runner import PythonRunner
+from skills_app.runners.sql.runner import SqlRunner
 from skills_app.runners.targets import Reach
+from skills_app.runners.workflow import WorkflowRunner
 
 
 def prepare_runner(manifest: Manifest, job: Job, reach: Reach) -> Runner:
     """Makes every check that needs no upstream, and raises SkillwardError when one fails."""
-    if manifest.execution.method == "mcp":
-        return McpRunner(manifest, job, reach)
-    return HttpRunner(manifest, job, reach) if manifest.execution.is_http else MockRunner(manifest, job)
+    match manifest.execution.method:
+        case "mock":
+            return MockRunner(manifest, job)
+        case "workflow":
+            return WorkflowRunner(manifest, job)
+        case "python":
+            return PythonRunner(manifest, job, reach)
+        case "sql":
+            return SqlRunner(manifest, job, reach)
+        case "mcp":
+            return McpRunner(manifest, job, reach)
+    return HttpRunner(manifest, job, reach)

@@ -1,17 +1,66 @@
 """What every runner is given and gives back."""
 
 import asyncio
+import contextlib
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Protocol
 
+from django.conf import settings
+
 from skills_app.contracts.redaction import Secrets
-from skills_app.errors import SkillwardError
+from skills_app.contracts.steps import Step
+from skills_app.errors import Code, SkillwardError
+from skills_app.infra.interpreters import Interpreters
 from skills_app.infra.outbound import Outbound
 from skills_app.infra.stdio import Children
+from skills_app.messages import msg
 from skills_app.runners.oauth import TokenCache
+
+_MOST_RESOURCES = 20
+
+
+@dataclass(frozen=True)
+class StepOutput:
+    real: Any
+    # As its own caller would have got it.
+    shown: Any
+    sensitive: list[str]
+
+
+class Platform(Protocol):
+    """What a Python skill may ask of the call that it runs in."""
+
+    # How many calls this one is made under.
+    level: int
+
+    async def surroundings(self) -> dict[str, Any]:
+        """`user_profile` and `task_history`."""
+
+    async def call_dependency(self, name: str, given: Any) -> tuple[Step, dict[str, Any]]:
+        """With its outcome."""
+
+
+class StepMaker(Protocol):
+    """And what a workflow may."""
+
+    any_step_ran: bool
+
+    async def only_reads(self, step: Step) -> bool: ...
+
+    async def run_step(self, step: Step, given: Any, withheld: Secrets, as_a_read: bool) -> StepOutput | None:
+        """Once for a call, however often it is asked. None while it awaits approval. Raises SkillwardError."""
+
+    def note(self, step: Step, status: str) -> None: ...
+
+
+def usable_amounts(reported: Any) -> dict[str, float]:
+    """Only named amounts are kept, because they stay in the record after its payloads are erased."""
+    amounts = reported.items() if isinstance(reported, dict) else ()
+    usable = [(name, n) for name, n in amounts if len(name) <= 64 and type(n) in (int, float) and abs(n) < 1e18]
+    return dict([(name, n) for name, n in usable if name.isprintable()][:_MOST_RESOURCES])
 
 
 @dataclass
@@ -25,6 +74,19 @@ class Job:
     consumed_resources: dict[str, float] = field(default_factory=dict)
     # Blocks, such as images, that an MCP tool gave beside its structured result.
     content: list[dict[str, Any]] = field(default_factory=list)
+    # Values that an earlier step masks. This one is given them, and does not show them either.
+    withheld: Secrets = field(default_factory=Secrets)
+    # A workflow's result, made again from what its steps show.
+    masked_results: list[Any] = field(default_factory=list)
+    # Steps and dependencies so far, at all levels. It is counted on the outermost call.
+    calls_made: int = 0
+    # Set on the worker, for the method that needs it.
+    platform: Platform = field(init=False, repr=False)
+    step_maker: StepMaker = field(init=False, repr=False)
+
+    def consume(self, reported: Any) -> None:
+        for name, amount in usable_amounts(reported).items():
+            self.consumed_resources[name] = self.consumed_resources.get(name, 0) + amount
 
 
 @dataclass
@@ -42,6 +104,32 @@ class Connections:
     tokens: TokenCache
     children: Children = field(default_factory=Children)
     mcp_sessions: defaultdict[tuple[str, ...], McpSession] = field(default_factory=lambda: defaultdict(McpSession))
+    interpreters: Interpreters = field(default_factory=Interpreters)
+    turns: dict[tuple[str, int], asyncio.Semaphore] = field(default_factory=dict)
+
+    @contextlib.asynccontextmanager
+    async def turn(self, destination: str, most: int, timeout_ms: int, level: int = 0) -> AsyncIterator[None]:
+        """Bounds the processes or connections that this process has for a destination."""
+        turns = self.turns.setdefault((destination, level), asyncio.Semaphore(most))
+        try:
+            async with asyncio.timeout(settings.SLOT_WAIT_SECONDS + timeout_ms / 1000):
+                await turns.acquire()
+        except TimeoutError:
+            raise AttemptError(too_busy(destination), Effect.NONE, is_own=False) from None
+        try:
+            yield
+        finally:
+            turns.release()
+
+
+def too_busy(name: str) -> SkillwardError:
+    return SkillwardError(
+        Code.THROTTLED,
+        msg("{name} is running as many calls at once as it may.", name=name),
+        msg("Nothing was sent. Try again in a moment, with fewer calls at once."),
+        retryable=True,
+        retry_after=1,
+    )
 
 
 class Effect(Enum):
@@ -54,9 +142,21 @@ class Effect(Enum):
 
 
 class AttemptError(Exception):
-    def __init__(self, error: SkillwardError, effect: Effect) -> None:
+    def __init__(self, error: SkillwardError, effect: Effect, *, is_own: bool = True) -> None:
+        """One that is not the version's own, such as a step's, is neither retried nor counted by its breaker."""
         super().__init__(error.code)
-        self.error, self.effect = error, effect
+        self.error, self.effect, self.is_own = error, effect, is_own
+
+
+class WaitsForApprovalError(Exception):
+    """A workflow can go no further until a person has decided on a step."""
+
+
+def at_step(step: Step, error: SkillwardError, **facts: str) -> SkillwardError:
+    """The same error, as that of the call whose step it stopped."""
+    error.details.insert(0, {"step": step.number, "skill": step.skill, **facts, "message": error.message})
+    error.message = msg("It stopped at {step}. {cause}", step=step, cause=error.message)
+    return error
 
 
 class Runner(Protocol):

@@ -22,13 +22,13 @@ from skills_app.runners.base import AttemptError, Effect, Job
 
 _REASON_KEYS = ("error_message", "message", "error_description", "detail", "reason", "errmsg", "msg", "error", "title")
 _MAX_REASON = 500
-_MAX_RESOURCES = 20
 _MAX_RETRY_AFTER = 86_400
 
 
 def read_reply(reply: Reply, manifest: Manifest, job: Job) -> Any:
-    for name, amount in _consumed_resources(reply).items():
-        job.consumed_resources[name] = job.consumed_resources.get(name, 0) + amount
+    if reported := reply.headers.get("X-Consumed-Resources"):
+        with contextlib.suppress(JsonError):
+            job.consume(parse_json(reported, 4))
     if not 200 <= reply.status < 300:
         raise _failure(reply, manifest, job)
     try:
@@ -158,17 +158,3 @@ def _retry_after(reply: Reply) -> int | None:
     except (ValueError, OverflowError):
         return None
     return min(max(seconds, 0), _MAX_RETRY_AFTER)
-
-
-def _consumed_resources(reply: Reply) -> dict[str, float]:
-    """Only named amounts are kept, because they stay in the record after its payloads are erased."""
-    header = reply.headers.get("X-Consumed-Resources")
-    if not header:
-        return {}
-    try:
-        reported = parse_json(header, 4)
-    except JsonError:
-        return {}
-    amounts = reported.items() if isinstance(reported, dict) else ()
-    usable = [(name, n) for name, n in amounts if len(name) <= 64 and type(n) in (int, float) and abs(n) < 1e18]
-    return dict(usable[:_MAX_RESOURCES])

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from urllib.parse import quote, unquote_plus
+from urllib.parse import quote, unquote, unquote_plus
 
 from policies.reach import Reachable, is_platform_variable, split_origin
 from skills_app.contracts.endpoints import Part, parse_endpoint, variables_in
@@ -15,7 +15,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.infra.variables import read_variable, variables_token
 from skills_app.messages import msg
 
-_PASSWORD_IN_URL = re.compile(r"://[^/@]*:[^/@]+@")
+_PASSWORD_IN_URL = re.compile(r"://[^/@:]*:([^/@]+)@")
 _KEPT_IN_URLS = "%/:?=&@!$'()*+,;[]~"
 
 
@@ -56,6 +56,8 @@ class Reach:
 
 def resolve_execution(execution: Execution, reach: Reach) -> tuple[Target, Target | None]:
     """The endpoint's target and, for OAuth2, that of the token URL, which is sent the client's secret too."""
+    if execution.method == "python":
+        return _resolve_package(execution, reach), None
     endpoint = resolve_target(execution.endpoint, execution.auth_variables, reach)
     token_url = execution.auth.get("token_url")
     return endpoint, resolve_target(token_url, execution.auth_variables, reach) if token_url else None
@@ -87,16 +89,13 @@ def _check_developer(destination: Reachable, reach: Reach) -> None:
 def _resolve(url: str, also_sent: Sequence[str], reach: Reach) -> Target:
     if url.startswith("stdio:"):
         return _resolve_stdio(url, reach)
+    if url.startswith("sql:"):
+        return _resolve_connection(url, reach)
     parts = parse_endpoint(url)
     names = list(dict.fromkeys([*variables_in(url), *also_sent]))
-    for name in filter(is_platform_variable, names):
-        cause = msg("{name} is one of the platform's own settings, which no skill can read.", name=name)
-        raise SkillwardError(Code.NOT_CONFIGURED, cause, msg("The skill's author must use another variable."))
-
+    _refuse_platform_variables(names)
     destination = _find_destination(parts, names, reach)
-    if unlisted := [name for name in names if name not in destination.variables]:
-        cause = msg("The skill's destination does not list {names}.", names=", ".join(unlisted))
-        raise _not_allowed(cause, destination.origin, unlisted)
+    _require_listed(names, destination)
     values = {name: _value_of(name) for name in names}
     head, *rest = _fill(parts, values)
     _, path = split_origin(head.value) or ("", "")
@@ -113,9 +112,63 @@ def _resolve_stdio(name: str, reach: Reach) -> Target:
     if (destination := reach.destinations.get(name)) is None:
         fix = msg('An admin must run on the server: skillward allow {name} --command "COMMAND"', name=name)
         raise SkillwardError(Code.NOT_CONFIGURED, msg("No command is set for {name}.", name=name), fix)
-    values = {variable: _value_of(variable) for variable in sorted(destination.variables)}
-    hidden = (text for key, text in values.items() if _holds_a_credential(key) or _PASSWORD_IN_URL.search(text))
+    return _with_variables(destination, sorted(destination.variables))
+
+
+def _with_variables(destination: Reachable, names: Iterable[str]) -> Target:
+    values = {name: _value_of(name) for name in names}
+    hidden = [text for name, text in values.items() if _holds_a_credential(name)]
+    for text in values.values():
+        if password := _PASSWORD_IN_URL.search(text):
+            # A short one is often also a name, such as postgres, and masking that would garble results.
+            hidden += [text, *(each for each in (password[1], unquote(password[1])) if len(each) > 8)]
     return Target(destination, values, (), tuple(hidden))
+
+
+def _resolve_package(execution: Execution, reach: Reach) -> Target:
+    """The longest listed package that holds its functions."""
+    functions = list(filter(None, (execution.function, execution.estimate)))
+    first, *others = (name.partition(":")[0].split(".") for name in functions)
+    shared = (first[:size] for size in range(len(first), 0, -1) if all(each[:size] == first[:size] for each in others))
+    names = (f"python:{'.'.join(package)}" for package in shared)
+    if (destination := next(filter(None, map(reach.destinations.get, names)), None)) is None:
+        command = " ".join([f"python:{first[0]} --path FOLDER", *(f"--env {name}" for name in execution.env)])
+        cause = msg(
+            "No listed package holds {function}.",
+            function=" and ".join(functions),
+        )
+        fix = msg("An admin must run on the server: skillward allow {command}", command=command)
+        raise SkillwardError(Code.NOT_CONFIGURED, cause, fix)
+    _require_listed(execution.env, destination)
+    _check_developer(destination, reach)
+    present = (name for name in execution.optional_env if name in destination.variables and read_variable(name))
+    return _with_variables(destination, [*execution.env, *present])
+
+
+def _resolve_connection(name: str, reach: Reach) -> Target:
+    destination = reach.destinations.get(name)
+    if destination is None or len(destination.variables) != 1:
+        raise _not_allowed(msg("{name} is not a listed connection.", name=name), name, ["VARIABLE"])
+    target = _with_variables(destination, destination.variables)
+    for variable, url in target.values.items():
+        if not url.startswith(("postgresql://", "postgres://", "sqlite:///")):
+            cause = msg("The variable {name} does not hold a database's URL.", name=variable)
+            fix = msg("An operator must set it to postgresql://USER@HOST/NAME or sqlite:////PATH.")
+            raise SkillwardError(Code.NOT_CONFIGURED, cause, fix)
+    return target
+
+
+def _require_listed(names: Sequence[str], destination: Reachable) -> None:
+    _refuse_platform_variables(names)
+    if unlisted := [name for name in names if name not in destination.variables]:
+        cause = msg("The skill's destination does not list {names}.", names=", ".join(unlisted))
+        raise _not_allowed(cause, destination.origin, unlisted)
+
+
+def _refuse_platform_variables(names: Sequence[str]) -> None:
+    for name in filter(is_platform_variable, names):
+        cause = msg("{name} is one of the platform's own settings, which no skill can read.", name=name)
+        raise SkillwardError(Code.NOT_CONFIGURED, cause, msg("The skill's author must use another variable."))
 
 
 def _holds_a_credential(name: str) -> bool:

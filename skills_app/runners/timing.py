@@ -13,6 +13,7 @@ from skills_app.runners.base import AttemptError, Effect
 
 # Connecting gives up just before the attempt does, so that it is known that nothing was sent.
 _CONNECT_SHARE = 0.9
+_UPSTREAM = msg("The upstream")
 
 
 class Attempt:
@@ -37,21 +38,25 @@ class Attempt:
 
 
 @contextlib.asynccontextmanager
-async def timed(timeout_ms: int, before_send: Callable[[], Awaitable[None]] | None = None) -> AsyncIterator[Attempt]:
+async def timed(
+    timeout_ms: int, before_send: Callable[[], Awaitable[None]] | None = None, *, what: str = _UPSTREAM
+) -> AsyncIterator[Attempt]:
     try:
         async with asyncio.timeout(timeout_ms / 1000) as clock:
             yield (attempt := Attempt(clock, before_send))
     except TimeoutError:
-        cause = msg("The upstream did not finish its reply within {ms} ms.", ms=timeout_ms)
+        cause = msg("{what} did not finish its reply within {ms} ms.", what=what, ms=timeout_ms)
         raise passing(Code.TIMEOUT, cause, attempt.effect(Effect.UNKNOWN)) from None
     except NotConnectedError as error:
-        cause = msg("The upstream cannot be reached: {cause}.", cause=error)
+        cause = msg("{what} cannot be reached: {cause}.", what=what, cause=error)
         raise passing(Code.NETWORK_ERROR, cause, Effect.NONE) from None
     except BrokenExchangeError:
         cause = msg("The connection to the upstream broke before it had replied.")
         raise passing(Code.NETWORK_ERROR, cause, attempt.effect(Effect.UNKNOWN)) from None
     except ReplyTooLargeError:
-        cause = msg("The upstream's reply is over the limit of {limit:,} bytes.", limit=settings.LIMITS.reply_bytes)
+        cause = msg(
+            "{what}'s reply is over the limit of {limit:,} bytes.", what=what, limit=settings.LIMITS.reply_bytes
+        )
         too_large = SkillwardError(Code.OUTPUT_INVALID, cause, msg("Ask for less, if the skill's inputs allow it."))
         raise AttemptError(too_large, attempt.effect(Effect.ANSWERED)) from None
 

@@ -1,5 +1,7 @@
 """Finds and loads manifests on an author's own disk."""
 
+import contextlib
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,27 +9,44 @@ from pathlib import Path
 from skills_app.contracts.documents import SourceFile
 from skills_app.contracts.findings import Finding, ManifestError, Severity
 from skills_app.contracts.limits import Limits
-from skills_app.contracts.loading import load_manifest
+from skills_app.contracts.loading import Loaded, load_manifest
 from skills_app.contracts.manifest import Manifest
 from skills_app.messages import msg
 
 _SUFFIXES = (".yaml", ".yml", ".json")
+_SKIPPED = ("schemas", "node_modules")
 
 
 @dataclass
 class LocalManifest:
     path: Path
-    manifest: Manifest | None = None
+    loaded: Loaded | None = None
     findings: list[Finding] = field(default_factory=list)
     # By the name of their part in an upload: yaml, input_schema, output_schema.
     files: dict[str, SourceFile] = field(default_factory=dict)
+    # Those that it names, even if they are not there.
+    schema_paths: list[Path] = field(default_factory=list)
+
+    @property
+    def manifest(self) -> Manifest | None:
+        return self.loaded.manifest if self.loaded else None
 
 
 def load_paths(paths: Iterable[Path], limits: Limits) -> list[LocalManifest]:
     """Loads each file, and each folder's manifests. Files that those use as schemas are not manifests themselves."""
     loaded = [_load(path, limits) for path in dict.fromkeys(_files_in(paths))]
-    schemas = {Path(file.name).resolve() for local in loaded for part, file in local.files.items() if part != "yaml"}
+    schemas = {path.resolve() for local in loaded for path in local.schema_paths}
     return [local for local in loaded if local.path.resolve() not in schemas]
+
+
+def stamps_of(paths: Iterable[Path]) -> dict[Path, tuple[int, ...]]:
+    """They differ once one of the files has been saved, added or removed."""
+    stamps: dict[Path, tuple[int, ...]] = {}
+    for path in _files_in(paths):
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            stamps[path] = status.st_ino, status.st_ctime_ns, status.st_size
+    return stamps
 
 
 def _files_in(paths: Iterable[Path]) -> Iterator[Path]:
@@ -35,11 +54,11 @@ def _files_in(paths: Iterable[Path]) -> Iterator[Path]:
         if not path.is_dir():
             yield path
             continue
-        for found in sorted(path.rglob("*")):
-            steps = found.relative_to(path).parts
-            skipped = "schemas" in steps or any(step.startswith(".") for step in steps)
-            if found.suffix.lower() in _SUFFIXES and found.is_file() and not skipped:
-                yield found
+        found: list[Path] = []
+        for folder, folders, names in os.walk(path):
+            folders[:] = [name for name in folders if name not in _SKIPPED and not name.startswith(".")]
+            found += (Path(folder, name) for name in names if not name.startswith("."))
+        yield from sorted(file for file in found if file.suffix.lower() in _SUFFIXES and file.is_file())
 
 
 def _load(path: Path, limits: Limits) -> LocalManifest:
@@ -51,11 +70,14 @@ def _load(path: Path, limits: Limits) -> LocalManifest:
         return local.files[part]
 
     def find_schema(key: str, relative: str | None) -> SourceFile | None:
-        return None if relative is None else read(key, path.parent / relative.replace("\\", "/"))
+        if relative is None:
+            return None
+        local.schema_paths.append(path.parent / relative.replace("\\", "/"))
+        return read(key, local.schema_paths[-1])
 
     try:
-        loaded = load_manifest(read("yaml", path), find_schema, limits)
-        local.manifest, local.findings = loaded.manifest, loaded.findings
+        local.loaded = load_manifest(read("yaml", path), find_schema, limits)
+        local.findings = local.loaded.findings
     except ManifestError as error:
         local.findings = error.findings
     except OSError as error:

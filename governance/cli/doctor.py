@@ -1,0 +1,113 @@
+"""`skillward doctor`."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlencode
+
+import click
+
+from governance.cli.authoring import load_local, show_errors
+from governance.cli.connection import body_of, server_url, with_client
+from governance.cli.output import show, tell
+from skills_app.client import Client
+from skills_app.client.http import route
+from skills_app.contracts.spellings import Problem, misspelt_name, misspelt_version
+from skills_app.messages import nearest
+
+if TYPE_CHECKING:
+    from skills_app.contracts.manifest import Manifest
+
+_CALL_URL = re.compile(r"(?P<server>.*?)(?:(?P<api>/api/v1)?(?:^|/)skills/(?P<rest>[^?#]*).*)?", re.DOTALL)
+
+
+@click.command()
+@click.argument("path", type=click.Path(path_type=Path))
+@click.argument("url")
+@click.option("--agent", metavar="ACCOUNT", help="Whose call it is. By default, that of SKILLWARD_KEY.")
+@click.option("--user", default="", help="The end user that it is for.")
+def doctor(path: Path, url: str, agent: str | None, user: str) -> None:
+    """Say why a call to URL, such as http://HOST/skills/NAME/1.0.0, does not find the skill in the manifest at PATH."""
+    if show_errors(loaded := load_local([path])):
+        raise click.ClickException("A manifest with errors is never registered. Correct them, then register it.")
+    manifests = [local.manifest for local in loaded if local.manifest]
+    parts = _CALL_URL.fullmatch(url.strip())
+    assert parts
+    if parts["rest"] is None and "://" not in url:
+        raise click.BadParameter("Give the call's URL, such as http://127.0.0.1:8000/skills/NAME.", param_hint="URL")
+    problems = _of_the_route(parts)
+    name, _, number = unquote(parts["rest"] or "").strip("/").replace("@", "/").partition("/")
+    manifest = _meant(manifests, name, number)
+    if name and name != manifest.name:
+        problems.append(misspelt_name(name, manifest.name))
+    if number and number != manifest.version:
+        # The server may well have other versions than this one.
+        slips, meant = misspelt_version(number, [manifest.version])
+        problems += [problem for problem in slips if problem.code != "version"]
+        number = meant or number.lstrip("vV")
+    _show(problems)
+    server = parts["server"].rstrip("/")
+    if not os.environ.get("SKILLWARD_KEY", "").strip():
+        tell("Set SKILLWARD_KEY to have its status, grant and ratio checked too.")
+        raise click.exceptions.Exit(1)
+    if "://" in server and server != server_url():
+        # The key goes only to the server that it was set for.
+        tell(f"The URL is for {server}, and the server asked is {server_url()}. SKILLWARD_URL sets that.")
+    _ask(manifest=manifest, number=number, agent=agent, user=user, is_misspelt=bool(problems))
+
+
+def _of_the_route(parts: re.Match[str]) -> list[Problem]:
+    rest, fix = parts["rest"] or "", "Call /skills/NAME or /skills/NAME/VERSION."
+    slips = {
+        "/api/v1 is the management API, where nothing is called.": parts["api"],
+        "The URL ends with a slash.": rest.endswith("/"),
+        "NAME@VERSION is for the command line, and not for a URL.": "@" in unquote(rest),
+    }
+    return [Problem("route", cause, fix) for cause, applies in slips.items() if applies]
+
+
+def _meant(manifests: "list[Manifest]", name: str, number: str) -> "Manifest":
+    names = {manifest.name for manifest in manifests}
+    close = list(names) if len(names) == 1 else nearest(name, names)
+    if not close:
+        raise click.ClickException(
+            "None of those manifests has a name like the URL's. Give the one file that is meant."
+        )
+    versions = {manifest.version: manifest for manifest in manifests if manifest.name == close[0]}
+    return versions.get(misspelt_version(number, list(versions))[1] or "") or list(versions.values())[-1]
+
+
+def _show(problems: list[Problem]) -> None:
+    for problem in problems:
+        show(f"{problem.code}: {problem.message}\n    Fix: {problem.fix}")
+
+
+@with_client
+def _ask(client: Client, manifest: "Manifest", number: str, agent: str | None, user: str, is_misspelt: bool) -> None:
+    query = urlencode({key: text for key, text in {"version": number, "account": agent, "user": user}.items() if text})
+    response = client.send("GET", f"/api/v1{route('skills', manifest.name, 'diagnosis')}?{query}")
+    is_an_agents = response.status == 403 and not agent
+    found = _as_the_agent_sees_it(client, manifest.name, number, user) if is_an_agents else body_of(response)
+    _show([Problem(**problem) for problem in found["problems"]])
+    if found["reaches"]:
+        call = "Once that is corrected, the call" if is_misspelt else "The call"
+        show(f"{call} reaches {manifest.name}@{found['reaches']}.")
+        if found["reaches"] != manifest.version:
+            show(f"The manifest is {manifest.version}. Put that in the URL, or release it.")
+    if is_misspelt or not found["reaches"]:
+        tell("Next: make those fixes, and run this again.")
+        raise click.exceptions.Exit(1)
+    tell(f"Next: skillward call {manifest.name}@{found['reaches']} JSON")
+
+
+def _as_the_agent_sees_it(client: Client, name: str, number: str, user: str) -> dict[str, Any]:
+    response = client.send("GET", route("skills", name, *filter(None, [number])), None, {"X-User-ID": user})
+    if response.ok:
+        return {"reaches": response.body["version"], "problems": []}
+    tell("An agent is not told whether the cause is a grant, a status or a ratio. Use an author's key, with --agent.")
+    said = {"code": "not_found", "message": response.body["error_message"], "fix": response.body["suggestion"]}
+    return {"reaches": None, "problems": [said]}
+
+
+COMMANDS = [doctor]

@@ -1,0 +1,71 @@
+"""`skillward mock`."""
+
+import os
+import re
+import tempfile
+from pathlib import Path
+
+import click
+
+from governance.cli.authoring import load_local, local_limits, manifest_paths, show_errors
+from governance.cli.output import show, tell
+from governance.cli.servers import host_option, port_option, web_part
+
+_LONGEST_LATENCY_MS = 3_600_000
+_RATE = click.FloatRange(0, 1)
+
+
+def _milliseconds(context: click.Context, option: click.Parameter, text: str) -> tuple[int, int]:
+    if found := re.fullmatch(r"([0-9]{1,7})(?:-([0-9]{1,7}))?(?:ms)?", text.strip()):
+        least, most = int(found[1]), int(found[2] or found[1])
+        if least <= most <= _LONGEST_LATENCY_MS:
+            return least, most
+    raise click.BadParameter("Give milliseconds, such as 200, or a range, such as 100-500.")
+
+
+@click.command()
+@manifest_paths
+@host_option
+@port_option
+@click.option("--latency", default="0", callback=_milliseconds, metavar="MS[-MS]", help="How long each skill takes.")
+@click.option("--failure-rate", type=_RATE, default=0, help="The share of calls whose upstream fails.")
+@click.option("--consent-refusal-rate", type=_RATE, default=0, help="The share that lack a consent that they need.")
+@click.option("--seed", default=0, show_default=True, help="The same seed and order of calls give the same faults.")
+def mock(
+    paths: tuple[Path, ...],
+    host: str,
+    port: int,
+    latency: tuple[int, int],
+    failure_rate: float,
+    consent_refusal_rate: float,
+    seed: int,
+) -> None:
+    """Serve these skills on the agents' routes, with made-up data. Any key works, and nothing is kept."""
+    from governance.processes.web import free_address
+    from governance.startup import create_home, open_database
+    from skills_app.toolchain.fakes import Fakes
+
+    if show_errors(loaded := load_local(paths)):
+        raise click.ClickException("Correct the errors, and start it again.")
+    fakes, address = Fakes(loaded, local_limits(), latency, failure_rate, seed), free_address(host, port)
+    for manifest in fakes.without_valid_data():
+        tell(f"Note: no valid output can be made up for {manifest}. Give it an example that has one.")
+    with tempfile.TemporaryDirectory(prefix="skillward-mock-") as home:
+        # This shell may be set up for a real server, whose data must not be touched.
+        for name in [name for name in os.environ if re.match("SKILLWARD_(?!MAX_)|DATABASE_URL|REDIS_URL", name)]:
+            del os.environ[name]
+        os.environ["SKILLWARD_HOME"] = home
+        create_home()
+        open_database(migrate=True, with_foundation=False)
+
+        from governance.mocking import Mock
+        from governance.processes.celery_parts import scheduler, workers
+        from governance.processes.lifecycle import call_runtime, run
+
+        served = Mock(fakes, consent_refusal_rate, seed)
+        banner = served.banner(address.url)
+        parts = (served.upstream, call_runtime, workers, scheduler, web_part(address, served.application))
+        run(*parts, when_ready=lambda: show(banner))
+
+
+COMMANDS = [mock]

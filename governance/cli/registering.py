@@ -1,0 +1,121 @@
+"""Manifests to a server, and back."""
+
+import contextlib
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from governance.cli.authoring import load_local, local_limits, manifest_paths, show_errors
+from governance.cli.connection import body_of, name_and_version, tell_failure, with_client
+from governance.cli.output import save, show, show_finding, tell
+from skills_app.client import Client, UnreachableError
+
+if TYPE_CHECKING:
+    from skills_app.toolchain.files import LocalManifest
+
+_LOOK_SECONDS = 0.3
+_RETRY_SECONDS = 2
+
+
+@click.command()
+@manifest_paths
+@click.option("--watch", is_flag=True, help="Go on, and register each again when its files change.")
+@with_client
+def register(client: Client, paths: tuple[Path, ...], watch: bool) -> None:
+    """Register manifests, or folders of them, as dev versions."""
+    from skills_app.toolchain.file_sets import FileSet
+
+    if watch:
+        with contextlib.suppress(KeyboardInterrupt):
+            _Watcher(client, paths).run()
+        return tell("Next: skillward test NAME@VERSION")
+    if show_errors(loaded := load_local(paths)):
+        raise click.ClickException("Nothing was registered. Correct the errors and register again.")
+    statuses = [_register(client, local) for local in FileSet(loaded).dependencies_first()]
+    if max(statuses) >= 300:
+        raise click.exceptions.Exit(1)
+    return None
+
+
+def _register(client: Client, local: "LocalManifest") -> int:
+    response = client.register(local.files)
+    if not response.ok:
+        tell(f"{local.path}: not registered.")
+        tell_failure(response)
+        return response.status
+    state = "Registered" if response.status == 201 else "Unchanged:"
+    show(f"{state} {local.manifest} ({response.body['status']}).")
+    for finding in response.body["findings"]:
+        show_finding(finding)
+    tell(f"Next: {response.body['next_step']}")
+    return response.status
+
+
+class _Watcher:
+    def __init__(self, client: Client, paths: tuple[Path, ...]) -> None:
+        self._client, self._paths = client, paths
+        self._schemas: list[Path] = []
+        # The digest that the server has of each name and version.
+        self._sent: dict[str, str] = {}
+
+    def run(self) -> None:
+        from skills_app.toolchain.files import stamps_of
+
+        if missing := [path for path in self._paths if not path.exists()]:
+            raise click.ClickException(f"{missing[0]} is not there.")
+        tell("Watching for changes. Press Ctrl-C to stop.")
+        handled, last, is_away = None, None, False
+        while True:
+            # Only once two looks agree, so that a file is not read while it is being saved.
+            if (stamps := stamps_of([*self._paths, *self._schemas])) == last and stamps != handled:
+                try:
+                    handled, is_away = stamps if self._send_changes() else None, False
+                except UnreachableError as error:
+                    if not is_away:
+                        tell(f"No server answers at {self._client.url}: {error}. It is tried again until one does.")
+                    is_away = True
+                time.sleep(0 if handled == stamps else _RETRY_SECONDS)
+            last = stamps
+            time.sleep(_LOOK_SECONDS)
+
+    def _send_changes(self) -> bool:
+        """False if the server failed, so that it is worth trying again."""
+        from skills_app.toolchain.file_sets import FileSet
+        from skills_app.toolchain.files import load_paths
+
+        files = FileSet(loaded := load_paths(self._paths, local_limits()))
+        self._schemas = [path for local in loaded for path in local.schema_paths]
+        show_errors(loaded)
+        statuses = [200]
+        for local in files.dependencies_first():
+            if (manifest := local.manifest) and self._sent.get(str(manifest)) != manifest.digest:
+                statuses.append(409 if files.clashes(local) else _register(self._client, local))
+                if statuses[-1] < 300:
+                    self._sent[str(manifest)] = manifest.digest
+        if 401 in statuses:
+            raise click.exceptions.Exit(1)
+        if all(local.manifest for local in loaded):
+            for gone in sorted(self._sent.keys() - {str(local.manifest) for local in loaded}):
+                tell(f"No file holds {gone} any more. It stays on the server until it is deleted there.")
+                del self._sent[gone]
+        return max(statuses) < 500
+
+
+@click.command()
+@click.argument("skill", metavar="NAME@VERSION")
+@click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="By default, standard output.")
+@with_client
+def download(client: Client, skill: str, output: Path | None) -> None:
+    """Get a version as one manifest, which registers unchanged."""
+    name, number = name_and_version(skill)
+    content = body_of(client.manage("GET", "skills", name, "versions", number, "manifest"))
+    if output:
+        save(output, content)
+    else:
+        click.echo(content, nl=False)
+    tell(f"Next: edit it, raise its version, then: skillward register {output or 'FILE'}")
+
+
+COMMANDS = [register, download]

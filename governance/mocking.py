@@ -1,0 +1,110 @@
+"""The server behind `skillward mock`: the real gateway, with a doorman who supplies each request's key and consent."""
+
+import contextlib
+import json
+import random
+import shlex
+import socket
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+from django.conf import settings
+from django.db import connection
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.types import Receive, Scope, Send
+
+from governance.asgi import with_body
+from governance.processes.lifecycle import Process
+from governance.processes.upstreams import serving
+from policies.models import HOST
+from policies.roles import Right, Role
+from skills_app.actions.accounts import create_account, issue_key
+from skills_app.actions.consents import give_consent
+from skills_app.actions.destinations import save_destination
+from skills_app.actions.grants import grant_right
+from skills_app.actions.registration import register_loaded
+from skills_app.actions.releases import set_status
+from skills_app.calls.consents import token_for
+from skills_app.calls.runtime import current_runtime
+from skills_app.contracts.documents import Document
+from skills_app.contracts.jsontext import to_json
+from skills_app.contracts.loading import Loaded
+from skills_app.contracts.manifest import Manifest
+from skills_app.errors import SkillwardError
+from skills_app.gateway import rest
+from skills_app.gateway.requests import closing_headers, read_body, read_id
+from skills_app.gateway.responses import envelope_response
+from skills_app.models import Status
+from skills_app.toolchain.fakes import Fakes
+
+_AGENT, _DEFAULT_USER = "mock-agent", "mock-user"
+
+
+class Mock:
+    def __init__(self, fakes: Fakes, consent_refusal_rate: float, seed: int) -> None:
+        self._fakes, self._refusal_rate, self._dice = fakes, consent_refusal_rate, random.Random(f"consent {seed}")
+        self._scopes = sorted({scope for manifest in fakes.manifests for scope in manifest.consents})
+        self._tokens: dict[str, str] = {}
+        self._socket = socket.create_server(("127.0.0.1", 0))
+        self._issuer = create_account(actor=HOST, name="mock-issuer", roles=[Role.ISSUER], password=None)
+        self._key = self._release(f"http://127.0.0.1:{self._socket.getsockname()[1]}")
+        connection.close()
+
+    def _release(self, origin: str) -> str:
+        agent = create_account(actor=HOST, name=_AGENT, roles=[Role.AGENT], password=None)
+        save_destination(actor=HOST, origin=origin)
+        for document in self._fakes.documents(origin):
+            version = register_loaded(HOST, Loaded(Manifest(document), [], Document(None, document))).version
+            move: dict[str, Any] = {"status": Status.ACTIVE, "traffic_ratio": 1, "force": True, "reason": "A mock."}
+            set_status(actor=HOST, name=version.skill.name, number=version.number, **move)
+            grant_right(actor=HOST, skills=[version.skill], holder=agent, right=Right.CALL)
+        return issue_key(actor=HOST, name=_AGENT, label="mock")[1]
+
+    def upstream(self, process: Process) -> AbstractAsyncContextManager[None]:
+        return serving(self._fakes.upstream(), self._socket)
+
+    async def application(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers, request = MutableHeaders(scope=scope), Request(scope, receive)
+        headers["Authorization"] = f"Bearer {self._key}"
+        del headers["X-User-Consent-Token"]
+        if scope["method"] == "POST" and self._scopes:
+            meta: dict[str, Any] = {}
+            if scope["path"].startswith("/mcp"):
+                try:
+                    body, meta = _without_token(await read_body(request, 2 * settings.LIMITS.input_bytes))
+                except SkillwardError as error:
+                    return await envelope_response(error.as_body(), closing_headers(request))(scope, receive, send)
+                receive = with_body(scope, receive, body)
+            with contextlib.suppress(SkillwardError):  # The gateway says what is wrong with the user's id.
+                user = str(meta.get("skillward/user-id") or read_id(headers, "X-User-ID") or _DEFAULT_USER)
+                if self._dice.random() >= self._refusal_rate:
+                    MutableHeaders(scope=scope)["X-User-Consent-Token"] = await self._token(user)
+        return await rest.router(scope, receive, send)
+
+    async def _token(self, user: str) -> str:
+        def consent() -> str:
+            return token_for(
+                give_consent(actor=self._issuer, user_id=user, agent=_AGENT, scopes=self._scopes).as_permit()
+            )
+
+        if user not in self._tokens:
+            self._tokens[user] = await current_runtime().database.run(consent)
+        return self._tokens[user]
+
+    def banner(self, url: str) -> str:
+        first = self._fakes.manifests[0]
+        lines = [f"The mock is ready at {url}", ""]
+        lines += [f"  POST /skills/{manifest.name}/{manifest.version}" for manifest in self._fakes.manifests]
+        lines += ["  GET  /skills", "  POST /mcp", "", "Next, with any key or none:"]
+        given = shlex.quote(to_json(first.example_input()))
+        return "\n".join([*lines, f"  curl -s {url}/skills/{first.name} -H 'X-Skill-Context-ID: try' -d {given}"])
+
+
+def _without_token(body: bytes) -> tuple[bytes, dict[str, Any]]:
+    """An MCP request with no consent token of its own, and its `_meta`."""
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        message = json.loads(body)
+        if isinstance(meta := message["params"]["_meta"], dict):
+            return body if meta.pop("skillward/consent-token", None) is None else json.dumps(message).encode(), meta
+    return body, {}

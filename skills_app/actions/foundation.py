@@ -1,0 +1,34 @@
+"""Adds the foundation skills, active and granted to nobody."""
+
+from importlib.resources import files
+
+from policies.models import HOST
+from skills_app.actions.destinations import save_destination
+from skills_app.actions.moves import move
+from skills_app.actions.registration import register_loaded
+from skills_app.changes import change
+from skills_app.contracts.documents import SourceFile, read_document
+from skills_app.contracts.limits import Limits
+from skills_app.contracts.loading import Loaded
+from skills_app.contracts.manifest import Manifest
+from skills_app.messages import msg
+from skills_app.models import Skill, Status
+
+_PACKAGE = "skills_app.foundation"
+
+
+def add_foundation_skills() -> None:
+    """Each once: what people then do to it stays, and so does a skill of their own that has its name."""
+    shipped = {file.name.partition(".")[0]: file for file in files(_PACKAGE).iterdir() if file.name.endswith(".yaml")}
+    if Skill.objects.filter(name__in=shipped).count() == len(shipped):
+        return
+    reason = msg("It comes with Skillward.")
+    with change(HOST) as current:
+        for name in sorted(shipped.keys() - set(Skill.objects.filter(name__in=shipped).values_list("name", flat=True))):
+            # They are in the main form, and a test has checked them, which would add a second to a first start.
+            source = read_document(SourceFile(shipped[name].name, shipped[name].read_bytes()), Limits())
+            manifest = Manifest(source.value)
+            save_destination(actor=HOST, origin=f"python:{_PACKAGE}", extend=True, env=manifest.execution.optional_env)
+            version = register_loaded(HOST, Loaded(manifest, [], source), reason).version
+            version.traffic_ratio = 1
+            move(current, version, Status.ACTIVE, reason, "version.moved")

@@ -1,0 +1,41 @@
+"""How a name or a version in a URL may differ from the one that was meant."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from skills_app.messages import msg, shorten
+
+
+@dataclass(frozen=True)
+class Problem:
+    code: str
+    message: str
+    fix: str
+
+
+def misspelt_name(given: str, meant: str) -> Problem:
+    facts = {"given": shorten(given, 64), "meant": meant}
+    fix = msg("Write {meant} in the URL.", **facts)
+    if given.casefold() == meant:
+        return Problem("letter_case", msg("{given} differs from {meant} in letter case, which matters.", **facts), fix)
+    return Problem("name", msg("The URL names {given}, and the skill is {meant}.", **facts), fix)
+
+
+def misspelt_version(given: str, known: Sequence[str]) -> tuple[list[Problem], str | None]:
+    """With the known version that was probably meant."""
+    bare, shown = given.lstrip("vV"), shorten(given, 64)
+    is_short = bare.count(".") < 2 and bare.replace(".", "").isdecimal()
+    begun = [number for number in known if number.startswith(f"{bare}.")] if is_short else []
+    whole = bare + ".0" * (2 - bare.count(".")) if is_short else bare
+    meant = whole if whole in known else next(iter(begun), None)
+    fix = msg("Write {version} in the URL.", version=meant or shorten(whole, 64))
+    problems = []
+    if bare != given:
+        problems.append(Problem("v_prefix", msg("{given} has a v prefix, and versions have none.", given=shown), fix))
+    if is_short:
+        cause = msg("{given} is not a three-part version, and a URL takes no range.", given=shown)
+        problems.append(Problem("two_part_version", cause, fix))
+    if meant is None:
+        fix = msg("Use {versions}, or leave the version out.", versions=" or ".join(known[:10]))
+        problems.append(Problem("version", msg("There is no version {whole}.", whole=shorten(whole, 64)), fix))
+    return problems, meant

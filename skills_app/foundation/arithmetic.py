@@ -1,0 +1,91 @@
+"""`calculate`: exact arithmetic, in which every number on the way is bounded."""
+
+import ast
+import operator
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+_LARGEST = 10**300
+# Past this a fraction is rounded to a double, so that no sum of fractions grows without bound.
+_MOST_BITS = 4096
+_OPERATORS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+}
+# Full-width forms, and the signs that people type. Unicode's own folding would read 2² as 22.
+_AS_TYPED = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans("×÷−", "*/-")
+_TOKEN = re.compile(r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|\*\*|//|[-+*/%()]|(?P<other>\w+|\S)")
+_ONLY_ARITHMETIC = "Use only numbers, parentheses and + - * / // % **, as in (2 + 3) ** 2."
+_TOO_LARGE = "A number in it is too large.", "Keep every number, and every part of the result, within 1e300."
+
+
+class _RefusedError(Exception):
+    """With a message and a suggestion."""
+
+
+def calculate(input_data: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
+    try:
+        result = _evaluate(input_data["expression"])
+    except _RefusedError as refusal:
+        context["refuse"](*refusal.args)
+    except ZeroDivisionError:
+        context["refuse"]("It divides by zero.", "Change the divisor.")
+    except OverflowError:
+        context["refuse"](*_TOO_LARGE)
+    except (SyntaxError, RecursionError, MemoryError):
+        context["refuse"]("It is not a whole expression, or is nested too deeply.", _ONLY_ARITHMETIC)
+    return {"result": int(result) if result.denominator == 1 else float(result)}
+
+
+def _evaluate(expression: str) -> Fraction:
+    """Python's parser sees only operators and the numbers' places, so it never meets anything of the caller's."""
+    numbers, words = list[Fraction](), []
+    for token in _TOKEN.finditer(expression.translate(_AS_TYPED)):
+        if token["other"]:
+            raise _RefusedError(f"{token['other'][:40]!r} is not arithmetic.", _ONLY_ARITHMETIC)
+        words.append(str(len(numbers)) if token["number"] else token[0])
+        numbers += [_number(token["number"])] if token["number"] else []
+    return _value(ast.parse(" ".join(words), mode="eval").body, numbers)
+
+
+def _number(text: str) -> Fraction:
+    if len(text.lower().partition("e")[2]) > 5 or abs(Decimal(text).adjusted()) > 300:
+        raise _RefusedError("A number in it is too large or too small.", "Keep every number from 1e-300 to 1e300.")
+    return _bounded(Fraction(Decimal(text)))
+
+
+def _value(node: ast.expr, numbers: list[Fraction]) -> Fraction:
+    match node:
+        case ast.Constant(value=int(place)):
+            return numbers[place]
+        case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
+            return _value(operand, numbers) * (-1 if isinstance(sign, ast.USub) else 1)
+        case ast.BinOp(left=left, op=sign, right=right):
+            apply = _power if isinstance(sign, ast.Pow) else _OPERATORS[type(sign)]
+            return _bounded(Fraction(apply(_value(left, numbers), _value(right, numbers))))
+    raise _RefusedError("It is not a whole expression.", f"Write * for each product. {_ONLY_ARITHMETIC}")
+
+
+def _power(base: Fraction, exponent: Fraction) -> Fraction | float:
+    if exponent.denominator == 1 and _bits(base) * abs(exponent) <= _MOST_BITS:
+        return base ** int(exponent)
+    if base < 0 and exponent.denominator != 1:
+        raise _RefusedError("Its result is not a real number.", "Take no root of a negative number.")
+    return float(abs(base)) ** float(exponent) * (-1 if base < 0 and exponent % 2 else 1)
+
+
+def _bits(number: Fraction) -> int:
+    return max(number.numerator.bit_length(), number.denominator.bit_length())
+
+
+def _bounded(number: Fraction) -> Fraction:
+    if abs(number) > _LARGEST:
+        raise _RefusedError(*_TOO_LARGE)
+    return number if _bits(number) <= _MOST_BITS else Fraction(float(number))

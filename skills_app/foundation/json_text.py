@@ -1,0 +1,21 @@
+"""`parse_json`."""
+
+import re
+from typing import Any
+
+from skills_app.contracts.jsontext import JsonError
+from skills_app.contracts.jsontext import parse_json as parse
+
+# The default limit, less the level that the result adds.
+_MOST_LEVELS = 63
+_FENCED = re.compile(r"\s*```(?:json)?[ \t]*(?=\r?\n)(.*)```\s*", re.DOTALL | re.IGNORECASE)
+
+
+def parse_json(input_data: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
+    text = input_data["text"].removeprefix("\ufeff")
+    try:
+        value = parse(fenced[1] if (fenced := _FENCED.fullmatch(text)) else text, _MOST_LEVELS)
+    except JsonError as error:
+        suggestion = "Correct the text there. JSON has double quotes, no comments and no trailing commas."
+        context["refuse"](f"The text is not valid JSON: {error.message}.", suggestion)
+    return {"value": value}

@@ -1,0 +1,111 @@
+"""Python processes that each run one call at a time, and are kept for the next."""
+
+import asyncio
+import contextlib
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from django.conf import settings
+
+from skills_app.contracts.jsontext import parse_json, to_json
+from skills_app.infra.outbound import ReplyTooLargeError
+from skills_app.infra.processes import kill_process, start_process
+
+_IDLE_SECONDS = 300
+_ENVELOPE_LEVELS = 2
+
+
+class ProcessEndedError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Calls share a process only when all of this is the same."""
+
+    package: str
+    arguments: tuple[str, ...]
+    variables: tuple[tuple[str, str], ...]
+
+
+class Interpreter:
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        # Whoever has it sets this once it has said its last word. Otherwise it is killed.
+        self.reusable = False
+        self._home = tempfile.TemporaryDirectory(prefix="skillward-python-", ignore_cleanup_errors=True)
+        self._process: asyncio.subprocess.Process | None = None
+
+    @property
+    def is_new(self) -> bool:
+        return self._process is None
+
+    async def ask(self, message: dict[str, Any]) -> dict[str, Any]:
+        if self._process is None:
+            command = [sys.executable, "-I", "-X", "utf8", *self.launch.arguments]
+            self._process = await start_process(command, dict(self.launch.variables), self._home.name)
+        stdin, stdout = self._process.stdin, self._process.stdout
+        assert stdin
+        assert stdout
+        if stdin.is_closing():
+            raise ProcessEndedError
+        stdin.write(to_json(message).encode() + b"\n")
+        try:
+            line = await stdout.readline()
+        except ValueError:
+            raise ReplyTooLargeError from None
+        except OSError:
+            raise ProcessEndedError from None
+        if not line.endswith(b"\n"):
+            raise ProcessEndedError
+        return parse_json(line, settings.LIMITS.nesting + _ENVELOPE_LEVELS, lenient=True)
+
+    def restart(self) -> None:
+        """The next question goes to a new process."""
+        if self._process:
+            kill_process(self._process)
+        self._process = None
+
+    def close(self) -> None:
+        self.restart()
+        self._home.cleanup()
+
+
+class Interpreters:
+    def __init__(self) -> None:
+        self._idle: defaultdict[Launch, dict[Interpreter, asyncio.TimerHandle]] = defaultdict(dict)
+
+    @contextlib.contextmanager
+    def one_for(self, launch: Launch) -> Iterator[Interpreter]:
+        interpreter = self._take(launch)
+        try:
+            yield interpreter
+        finally:
+            self._put_back(interpreter)
+
+    def _take(self, launch: Launch) -> Interpreter:
+        if not self._idle[launch]:
+            return Interpreter(launch)
+        interpreter, expiry = self._idle[launch].popitem()
+        expiry.cancel()
+        interpreter.reusable = False
+        return interpreter
+
+    def _put_back(self, interpreter: Interpreter) -> None:
+        if interpreter.reusable:
+            expiry = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._expire, interpreter)
+            self._idle[interpreter.launch][interpreter] = expiry
+        else:
+            interpreter.close()
+
+    def _expire(self, interpreter: Interpreter) -> None:
+        self._idle[interpreter.launch].pop(interpreter).cancel()
+        interpreter.close()
+
+    async def close(self) -> None:
+        for interpreter in [each for idle in self._idle.values() for each in idle]:
+            self._expire(interpreter)

@@ -1,0 +1,1 @@
+"""Runs a skill as a Python function, in a child process."""

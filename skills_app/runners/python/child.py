@@ -1,0 +1,171 @@
+"""The program of a Python skill's process. It imports only the standard library.
+
+It is asked to load a function, and then to run it. Each message is a line of JSON, and gets one in answer.
+"""
+
+import contextlib
+import importlib
+import json
+import os
+import resource
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+Message = dict[str, Any]
+
+_LONGEST_TEXT = 20_000
+
+
+class CallError(Exception):
+    """A dependency's refusal or failure."""
+
+    def __init__(self, outcome: Message, number: int) -> None:
+        super().__init__(outcome["error_message"])
+        self.number, self.code, self.status_code = number, outcome["error"]["code"], outcome["status_code"]
+        self.message, self.suggestion = outcome["error_message"], outcome["suggestion"]
+
+
+class _Refusal(BaseException):
+    """No Exception, so that a skill's own `except Exception` lets it pass."""
+
+
+class _Channel:
+    def __init__(self) -> None:
+        self._in, self._out = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        self.lock = threading.Lock()
+        # From here on, what the skill prints is discarded, and it reads nothing.
+        for standard in (0, 1):
+            os.dup2(os.open(os.devnull, os.O_RDWR), standard)
+
+    def receive(self) -> Message:
+        if not (line := self._in.readline()):
+            os._exit(0)
+        return json.loads(line)
+
+    def send(self, message: Message) -> None:
+        self._out.write(json.dumps(message, ensure_ascii=False, allow_nan=False).encode() + b"\n")
+        self._out.flush()
+
+
+def _text(value: object) -> str:
+    return str(value)[:_LONGEST_TEXT].encode(errors="replace").decode()
+
+
+def _is_in(module: str, package: str) -> bool:
+    return f"{module}.".startswith(f"{package}.")
+
+
+def _described(error: BaseException, package: str) -> Message:
+    frames = [(frame.f_globals.get("__name__", ""), line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    own = [f"{module}, line {line}" for module, line in frames if _is_in(module, package)]
+    return {"kind": type(error).__name__, "text": _text(error), "place": own[-1] if own else ""}
+
+
+class _Loader:
+    def __init__(self, package: str) -> None:
+        self._package, self._stamps = package, dict[str, tuple[int, int]]()
+
+    def load(self, name: str) -> Callable[..., Any]:
+        module, _, attribute = name.partition(":")
+        importlib.invalidate_caches()
+        function = getattr(importlib.import_module(module), attribute)
+        # Or a manifest could name whatever that module has imported.
+        if not callable(function) or not _is_in(getattr(function, "__module__", None) or "", self._package):
+            raise TypeError(f"{attribute} is not a function that {self._package} defines")
+        return function
+
+    def note_files(self) -> None:
+        for name, module in list(sys.modules.items()):
+            if _is_in(name, self._package) and (path := getattr(module, "__file__", None)):
+                self._stamps.setdefault(path, _stamp(path))
+
+    def is_outdated(self) -> bool:
+        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+
+
+def _stamp(path: str) -> tuple[int, int]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return 0, 0
+    return status.st_mtime_ns, status.st_size
+
+
+class _Run:
+    def __init__(self, channel: _Channel, package: str) -> None:
+        self._channel, self._package = channel, package
+        self._consumed: dict[str, float] = {}
+        self._is_over = False
+
+    def call(self, name: str, input: Any = None) -> Any:
+        with self._channel.lock:
+            if self._is_over:
+                raise RuntimeError("This context's call has ended.")
+            self._channel.send({"call": _text(name), "input": {} if input is None else input})
+            answer = self._channel.receive()
+        if answer["outcome"]["error"]:
+            raise CallError(answer["outcome"], answer["number"])
+        return answer["outcome"]["data"]
+
+    def consume(self, **amounts: float) -> None:
+        for name, amount in amounts.items():
+            self._consumed[name] = self._consumed.get(name, 0) + amount
+
+    def refuse(self, message: str, suggestion: str = "") -> None:
+        raise _Refusal(_text(message), _text(suggestion))
+
+    def answer(self, function: Callable[..., Any], order: Message) -> None:
+        helpers = {"call": self.call, "consume": self.consume, "refuse": self.refuse, "CallError": CallError}
+        ending = self._ending(function, order["input"], order["context"] | helpers)
+        with self._channel.lock:
+            self._is_over = True
+            try:
+                self._channel.send(ending | {"consumed": self._consumed})
+            except (TypeError, ValueError, RecursionError, MemoryError) as error:
+                self._channel.send({"unusable": _described(error, self._package)})
+
+    def _ending(self, function: Callable[..., Any], given: Any, context: Message) -> Message:
+        try:
+            if isinstance(data := function(given, context), Coroutine):
+                data = importlib.import_module("asyncio").run(data)
+        except _Refusal as refusal:
+            return {"refusal": refusal.args}
+        except CallError as error:
+            return {"failed_call": error.number}
+        except BaseException as error:
+            return {"raised": _described(error, self._package)}
+        return {"data": data}
+
+
+def main(package: str, memory_mb: str, *paths: str) -> None:
+    channel, loader, own_id = _Channel(), _Loader(package), os.getpid()
+    sys.path[:] = dict.fromkeys([*paths, *sys.path])
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(ValueError, OSError):  # The host's own limit is lower, or it has none to set.
+        resource.setrlimit(resource.RLIMIT_DATA, (int(memory_mb) << 20,) * 2)
+    while os.getpid() == own_id:
+        order = channel.receive()
+        # Its default action ends a loop that no worker is left to kill, even one that holds the interpreter's lock.
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(order["seconds"])
+        if "load" not in order:
+            _Run(channel, package).answer(loader.load(order["run"]), order)
+        elif loader.is_outdated():
+            channel.send({"outdated": True})
+        else:
+            try:
+                loader.load(order["load"])
+            except BaseException as error:
+                channel.send({"raised": _described(error, package)})
+            else:
+                channel.send({})
+        loader.note_files()
+        signal.alarm(0)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,142 @@
+"""The worker's side of a Python skill."""
+
+import asyncio
+import contextlib
+import math
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+
+from skills_app.contracts.jsontext import JsonError
+from skills_app.contracts.manifest import Manifest
+from skills_app.contracts.redaction import Secrets
+from skills_app.contracts.steps import Step
+from skills_app.errors import Code, SkillwardError
+from skills_app.infra.interpreters import Interpreter, Launch, ProcessEndedError
+from skills_app.messages import msg, shorten
+from skills_app.runners.base import AttemptError, Connections, Effect, Job, at_step
+from skills_app.runners.targets import Reach, resolve_execution
+from skills_app.runners.timing import timed
+
+_PROGRAM = str(Path(__file__).with_name("child.py"))
+_SECONDS_TO_IMPORT = 60
+# After which the process ends itself. A worker that is alive has killed it by then.
+_GRACE_SECONDS = 5
+_LONGEST_REASON = 500
+_AUTHOR_MUST_CORRECT = msg("Tell the user that the skill failed. Its author must correct its code.")
+
+
+class PythonRunner:
+    def __init__(self, manifest: Manifest, job: Job, reach: Reach) -> None:
+        self._execution, self._job = manifest.execution, job
+        target = resolve_execution(manifest.execution, reach)[0]
+        job.credentials.add(*target.credentials)
+        package = target.destination.origin.removeprefix("python:")
+        paths = map(os.path.abspath, filter(None, [target.destination.path, *sys.path]))
+        arguments = (_PROGRAM, package, str(manifest.execution.memory_mb), *paths)
+        self._launch = Launch(package, arguments, tuple(sorted(target.values.items())))
+
+    async def run(self, connections: Connections, before_send: Callable[[], Awaitable[None]]) -> Any:
+        return await self._invoke(self._execution.function, connections, before_send)
+
+    async def estimate(self, connections: Connections) -> Any:
+        return await self._invoke(self._execution.estimate, connections, None)
+
+    async def _invoke(
+        self, function: str, connections: Connections, before_send: Callable[[], Awaitable[None]] | None
+    ) -> Any:
+        job, timeout_ms = self._job, self._execution.timeout_ms
+        context = job.context | await job.platform.surroundings()
+        seconds = math.ceil(timeout_ms / 1000) + _GRACE_SECONDS
+        order = {"run": function, "input": job.input, "context": context, "seconds": seconds}
+        # Each level of calls has its own turns, so a caller never holds the one that its dependency waits for.
+        line = f"python:{self._launch.package}"
+        try:
+            async with connections.turn(line, settings.PYTHON_PROCESSES, timeout_ms, job.platform.level):
+                with connections.interpreters.one_for(self._launch) as interpreter:
+                    await self._load(interpreter, function)
+                    async with timed(timeout_ms, before_send, what=msg("The function")) as attempt:
+                        await attempt.begin_sending()
+                        return await self._converse(interpreter, order)
+        except ProcessEndedError:
+            cause = msg("The function's process ended before it had answered.")
+            raise _failure(Code.EXECUTION_FAILED, cause, Effect.UNKNOWN) from None
+        except JsonError as error:
+            raise _unusable(error.message, Effect.UNKNOWN) from None
+
+    async def _load(self, interpreter: Interpreter, function: str) -> None:
+        """Importing is not on the call's clock, and has no effect of the call's."""
+        order = {"load": function, "seconds": _SECONDS_TO_IMPORT + _GRACE_SECONDS}
+        try:
+            async with asyncio.timeout(_SECONDS_TO_IMPORT):
+                if not interpreter.is_new:
+                    with contextlib.suppress(ProcessEndedError):
+                        if not await interpreter.ask(order):
+                            return
+                    interpreter.restart()
+                if not (answer := await interpreter.ask(order)):
+                    return
+            why = self._described(answer["raised"])
+        except TimeoutError:
+            why = msg("importing it took more than {seconds} s", seconds=_SECONDS_TO_IMPORT)
+        except (ProcessEndedError, OSError):
+            why = msg("its process ended, or could not be started")
+        fix = msg(
+            "Its author must correct it, or an operator must put it on every worker: "
+            "skillward allow python:{package} --path FOLDER",
+            package=self._launch.package,
+        )
+        cause = msg("{function} cannot be loaded: {why}.", function=function, why=why)
+        raise AttemptError(SkillwardError(Code.NOT_CONFIGURED, cause, fix), Effect.NONE)
+
+    async def _converse(self, interpreter: Interpreter, order: dict[str, Any]) -> Any:
+        calls: dict[int, tuple[Step, dict[str, Any]]] = {}
+        said = await interpreter.ask(order)
+        while "call" in said:
+            step, outcome = await self._job.platform.call_dependency(said["call"], said["input"])
+            if outcome["error"]:
+                calls[step.number] = step, outcome
+            said = await interpreter.ask({"outcome": outcome, "number": step.number})
+        interpreter.reusable = said.get("raised", said.get("unusable", {})).get("kind") != "MemoryError"
+        self._job.consume(said.get("consumed"))
+        if "data" in said:
+            return said["data"]
+        if said.get("failed_call") in calls:
+            step, outcome = calls[said["failed_call"]]
+            raise AttemptError(at_step(step, SkillwardError.from_body(outcome)), Effect.ANSWERED, is_own=False)
+        raise self._failure_of(said)
+
+    def _failure_of(self, said: dict[str, Any]) -> AttemptError:
+        if "refusal" in said:
+            cause, suggestion = map(self._fit_to_show, said["refusal"])
+            suggestion = suggestion or msg("Change the input as the reason says.")
+            refusal = SkillwardError(Code.UPSTREAM_REJECTED, cause or msg("It refused."), suggestion, status=422)
+            return AttemptError(refusal, Effect.ANSWERED)
+        if "unusable" in said:
+            return _unusable(self._described(said["unusable"]), Effect.DONE)
+        raised = said.get("raised", {"kind": "CallError", "text": "", "place": ""})
+        return _failure(
+            Code.EXECUTION_FAILED, msg("The function raised {it}.", it=self._described(raised)), Effect.ANSWERED
+        )
+
+    def _described(self, raised: dict[str, str]) -> str:
+        text = self._fit_to_show(raised["text"]).rstrip(".")
+        if raised["kind"] == "MemoryError":
+            text = msg("it needs more than its {cap} MiB", cap=self._execution.memory_mb)
+        return raised["kind"] + (f": {text}" if text else "") + (f" ({raised['place']})" if raised["place"] else "")
+
+    def _fit_to_show(self, text: str) -> str:
+        hidden = Secrets(self._job.sensitive.values | self._job.credentials.values)
+        return shorten(hidden.scrub_text(text).replace("\0", ""), _LONGEST_REASON)
+
+
+def _failure(code: Code, cause: str, effect: Effect) -> AttemptError:
+    return AttemptError(SkillwardError(code, cause, _AUTHOR_MUST_CORRECT), effect)
+
+
+def _unusable(why: str, effect: Effect) -> AttemptError:
+    return _failure(Code.OUTPUT_INVALID, msg("What the function gave is not plain JSON: {why}.", why=why), effect)

@@ -1,0 +1,1 @@
+"""Runs a skill as one SQL statement."""

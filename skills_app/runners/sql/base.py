@@ -1,0 +1,115 @@
+"""What both databases are asked, and how their rows and errors become a skill's."""
+
+import base64
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, time, timedelta
+from decimal import Decimal
+from typing import Any
+
+from django.conf import settings
+
+from skills_app.contracts.jsontext import JsonError, check_value, to_json
+from skills_app.contracts.manifest import Execution
+from skills_app.contracts.redaction import Secrets
+from skills_app.errors import Code, SkillwardError
+from skills_app.infra.outbound import ReplyTooLargeError
+from skills_app.messages import msg, shorten
+from skills_app.runners.base import AttemptError, Effect
+from skills_app.runners.timing import passing
+
+# Whatever name or path leads to it, the platform's database has this table.
+OWN_TABLE = "skills_app_installation"
+
+
+@dataclass(frozen=True)
+class Query:
+    url: str
+    execution: Execution
+    values: dict[str, Any]
+    hidden: Secrets
+
+    def _reason(self, error: object) -> str:
+        return shorten(" ".join(self.hidden.scrub_text(str(error)).split()), 500).rstrip(".")
+
+    def rejected(self, error: object) -> AttemptError:
+        cause = msg("The database refused the values: {reason}.", reason=self._reason(error))
+        suggestion = msg("Change the input as the reason says. Nothing was changed.")
+        return AttemptError(SkillwardError(Code.UPSTREAM_REJECTED, cause, suggestion, status=422), Effect.ANSWERED)
+
+    def faulty(self, error: object) -> AttemptError:
+        cause = msg("The database refused the statement: {reason}.", reason=self._reason(error))
+        suggestion = msg("Tell the user that the skill failed. Its author must correct its statement or side effects.")
+        return AttemptError(SkillwardError(Code.UPSTREAM_ERROR, cause, suggestion), Effect.ANSWERED)
+
+    def rolled_back(self, code: Code, cause: str) -> AttemptError:
+        """A write that never reached its commit certainly had no effect."""
+        return passing(code, cause, Effect.ANSWERED if self.execution.read_only else Effect.NONE)
+
+    def timed_out(self) -> AttemptError:
+        return self.rolled_back(
+            Code.TIMEOUT, msg("The statement was stopped after {ms} ms.", ms=self.execution.timeout_ms)
+        )
+
+    def busy(self, error: object) -> AttemptError:
+        return self.rolled_back(Code.UPSTREAM_ERROR, msg("The database failed: {reason}.", reason=self._reason(error)))
+
+
+def not_configured(cause: str) -> AttemptError:
+    fix = msg("An operator must set its destination's variable to postgresql://USER@HOST/NAME or sqlite:////PATH.")
+    return AttemptError(SkillwardError(Code.NOT_CONFIGURED, cause, fix), Effect.NONE)
+
+
+def own_database() -> AttemptError:
+    return not_configured(msg("The connection leads to a database of Skillward's own, which no skill may reach."))
+
+
+class Rows:
+    """Keeps the first `most` rows."""
+
+    def __init__(self, query: Query) -> None:
+        self._query, self._size = query, 0
+        self._rows: list[dict[str, Any]] = []
+        self.truncated = False
+
+    def add(self, columns: Sequence[str], values: Sequence[Any]) -> None:
+        if len(self._rows) == self._query.execution.max_rows:
+            self.truncated = True
+            return
+        if len(set(columns)) < len(columns):
+            raise self._query.faulty(msg("two of its columns have one name; rename one with AS"))
+        row = dict(zip(columns, map(_plain, values), strict=True))
+        try:
+            check_value(row, settings.LIMITS.nesting, allow_nul=True)
+        except JsonError as error:
+            raise self._query.faulty(error.message) from None
+        self._size += len(to_json(row).encode())
+        if self._size > settings.LIMITS.reply_bytes:
+            raise ReplyTooLargeError
+        self._rows.append(row)
+
+    def result(self, changed: int | None) -> dict[str, Any]:
+        count = len(self._rows) if changed is None else changed
+        return {"rows": self._rows, "row_count": count, "truncated": self.truncated}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < 300:
+        if value == value.to_integral_value():
+            return int(value)
+        # As text where a double would lose digits.
+        return float(value) if Decimal(repr(float(value))) == value else str(value)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    return base64.b64encode(value).decode() if isinstance(value, bytes | memoryview) else str(value)

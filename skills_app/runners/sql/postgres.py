@@ -1,0 +1,100 @@
+"""One transaction on a connection of its own, so that no call leaves a setting or a lock for the next."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+import psycopg
+from psycopg import errors
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.types.json import Jsonb
+
+from policies.reach import is_link_local
+from skills_app.contracts.statements import read_statement
+from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError
+from skills_app.messages import msg
+from skills_app.runners.sql.base import OWN_TABLE, Query, Rows, not_configured, own_database
+from skills_app.runners.timing import Attempt
+
+# For what a URL leaves out, libpq would read the platform's own variables and password file.
+_NOT_INHERITED: dict[str, Any] = {"password": "", "passfile": "/nonexistent", "port": "5432", "options": ""}
+# Errors in the data, broken constraints, and what a function raises on purpose.
+_ABOUT_THE_VALUES = ("22", "23", "P0001")
+_PASSING = ("08", "40", "53", "55", "57")
+
+
+async def run_on_postgres(query: Query, attempt: Attempt) -> dict[str, Any]:
+    connection = await _connect(query)
+    try:
+        result = await _run(connection, query, attempt)
+        try:
+            await connection.commit()
+        except psycopg.Error as error:
+            if error.sqlstate is None or error.sqlstate.startswith(("08", "57")):
+                raise BrokenExchangeError from None
+            raise
+        return result
+    except errors.QueryCanceled:
+        raise query.timed_out() from None
+    except psycopg.Error as error:
+        state, reason = error.sqlstate or "", error.diag.message_primary or error
+        if state.startswith(_ABOUT_THE_VALUES) or isinstance(error, psycopg.DataError):
+            raise query.rejected(reason) from None
+        if state.startswith(_PASSING) or (not state and isinstance(error, psycopg.OperationalError)):
+            raise query.busy(error.diag.message_primary or msg("the connection broke")) from None
+        raise query.faulty(reason) from None
+    finally:
+        await connection.close()
+
+
+async def _connect(query: Query) -> psycopg.AsyncConnection[Any]:
+    try:
+        given: dict[str, Any] = conninfo_to_dict(query.url)
+    except psycopg.Error:
+        raise not_configured(msg("The connection's URL cannot be read.")) from None
+    if not {"host", "user", "dbname"} <= given.keys():
+        raise not_configured(msg("The connection's URL lacks its host, user or database."))
+    try:
+        for host in f"{given['host']},{given.get('hostaddr', '')}".split(","):
+            found = await asyncio.get_running_loop().getaddrinfo(host, None) if host[:1] not in ("", "/") else []
+            if any(is_link_local(str(address[0])) for *_, address in found):
+                raise NotConnectedError(msg("its address is link-local"))
+        options = _NOT_INHERITED | given
+        options["client_encoding"] = "utf8"
+        return await psycopg.AsyncConnection.connect(cursor_factory=psycopg.AsyncRawCursor, **options)
+    except (psycopg.Error, OSError, UnicodeError):
+        # The library's own text names the host and the user.
+        raise NotConnectedError(msg("the database is down, or refused the sign-in")) from None
+
+
+async def _run(connection: psycopg.AsyncConnection[Any], query: Query, attempt: Attempt) -> dict[str, Any]:
+    execution, statement, rows = query.execution, read_statement(query.execution.statement), Rows(query)
+    await connection.set_read_only(execution.read_only)
+    cursor = await connection.execute(
+        "SELECT EXISTS (SELECT FROM pg_catalog.pg_class WHERE relname = $1), set_config('statement_timeout', $2, true)",
+        (OWN_TABLE, str(execution.timeout_ms)),
+    )
+    if (await cursor.fetchall())[0][0]:
+        raise own_database()
+    values = [_adapted(query.values[name]) for name in statement.parameters]
+    await attempt.begin_sending()
+    # Both ways use the extended protocol, in which the server itself refuses a second statement.
+    if not execution.read_only:
+        await cursor.execute(statement.numbered, values, prepare=True)
+        for row in await cursor.fetchmany(execution.max_rows + 1) if cursor.description else ():
+            rows.add([column.name for column in cursor.description or ()], row)
+        return rows.result(max(cursor.rowcount, 0))
+    async with contextlib.aclosing(cursor.stream(statement.numbered, values)) as stream:  # type: ignore[type-var]
+        async for row in stream:
+            rows.add([column.name for column in cursor.description or ()], row)
+            if rows.truncated:
+                break
+    return rows.result(None)
+
+
+def _adapted(value: Any) -> Any:
+    if isinstance(value, dict) or (isinstance(value, list) and any(isinstance(item, dict) for item in value)):
+        return Jsonb(value)
+    if isinstance(value, list) and float in map(type, value):
+        return [float(item) if type(item) is int else item for item in value]
+    return value

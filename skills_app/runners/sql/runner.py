@@ -1,0 +1,48 @@
+"""Binds a statement's parameters, and hands it to the database that its destination's variable names."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from django.conf import settings
+
+from skills_app.contracts.manifest import Manifest
+from skills_app.contracts.placement import bound_values, no_user
+from skills_app.contracts.redaction import Secrets
+from skills_app.contracts.statements import read_statement
+from skills_app.messages import msg
+from skills_app.runners.base import Connections, Job
+from skills_app.runners.sql.base import Query
+from skills_app.runners.sql.sqlite import run_on_sqlite
+from skills_app.runners.targets import Reach, resolve_execution
+from skills_app.runners.timing import timed
+
+# The database stops the statement itself, and so says for certain that it was rolled back. This is for its silence.
+_GRACE_MS = 2000
+
+
+class SqlRunner:
+    def __init__(self, manifest: Manifest, job: Job, reach: Reach) -> None:
+        self._execution, self._job = manifest.execution, job
+        sources, self._values = bound_values(job.input, job.context), {}
+        for name in read_statement(self._execution.statement).parameters:
+            source = self._execution.parameters.get(name, f"input.{name}")
+            if source == "context.user_id" and source not in sources:
+                raise no_user()
+            self._values[name] = source["value"] if isinstance(source, dict) else sources.get(source)
+        target = resolve_execution(self._execution, reach)[0]
+        (self._url,) = target.values.values()
+        job.credentials.add(*target.credentials)
+
+    async def run(self, connections: Connections, before_send: Callable[[], Awaitable[None]]) -> Any:
+        execution, job = self._execution, self._job
+        query = Query(self._url, execution, self._values, Secrets(job.sensitive.values | job.credentials.values))
+        async with (
+            connections.turn(execution.endpoint, settings.SQL_CONNECTIONS, execution.timeout_ms),
+            timed(execution.timeout_ms + _GRACE_MS, before_send, what=msg("The database")) as attempt,
+        ):
+            if self._url.startswith("sqlite:"):
+                return await run_on_sqlite(query, attempt)
+            # Imported here because it takes long, and an embedded server may never need it.
+            from skills_app.runners.sql.postgres import run_on_postgres
+
+            return await run_on_postgres(query, attempt)

@@ -1,0 +1,95 @@
+"""One transaction on an SQLite file, on a thread."""
+
+import asyncio
+import contextlib
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from django.conf import settings
+
+from skills_app.contracts.jsontext import to_json
+from skills_app.infra.outbound import NotConnectedError, ReplyTooLargeError
+from skills_app.messages import msg
+from skills_app.runners.sql.base import OWN_TABLE, Query, Rows, not_configured, own_database
+from skills_app.runners.timing import Attempt
+
+_INSTRUCTIONS_BETWEEN_LOOKS = 10_000
+_ALLOWED = {
+    *(sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE),
+    *(sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE),
+}
+# Full-text tables ask for it themselves.
+_HARMLESS_PRAGMAS = ("data_version", "page_size")
+
+
+async def run_on_sqlite(query: Query, attempt: Attempt) -> dict[str, Any]:
+    # Both sqlite:////data/file and sqlite:///data/file are seen, and a worker has no folder to be relative to.
+    path = Path("/", unquote(query.url.removeprefix("sqlite:")).lstrip("/"))
+    await attempt.begin_sending()
+    thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
+    try:
+        return await asyncio.get_running_loop().run_in_executor(thread, _run, path, query)
+    finally:
+        thread.shutdown(wait=False)
+
+
+def _run(path: Path, query: Query) -> dict[str, Any]:
+    execution = query.execution
+    seconds, mode = execution.timeout_ms / 1000, "ro" if execution.read_only else "rw"
+    deadline = time.monotonic() + seconds
+    try:
+        connection = sqlite3.connect(f"{path.as_uri()}?mode={mode}", seconds, isolation_level=None, uri=True)
+    except (sqlite3.Error, ValueError):
+        raise NotConnectedError(msg("its file cannot be opened")) from None
+    with contextlib.closing(connection):
+        connection.set_progress_handler(lambda: time.monotonic() > deadline, _INSTRUCTIONS_BETWEEN_LOOKS)
+        try:
+            return _transact(connection, query)
+        except (sqlite3.IntegrityError, OverflowError) as error:
+            raise query.rejected(error) from None
+        except sqlite3.Error as error:
+            raise _failure(query, error) from None
+
+
+def _transact(connection: sqlite3.Connection, query: Query) -> dict[str, Any]:
+    if connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (OWN_TABLE,)).fetchall():
+        raise own_database()
+    rows, writes = Rows(query), not query.execution.read_only
+    connection.execute("PRAGMA foreign_keys = ON")
+    connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+    connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(settings.LIMITS.reply_bytes, 2**31 - 1))
+    connection.set_authorizer(_authorize)
+    values = {name: to_json(each) if isinstance(each, dict | list) else each for name, each in query.values.items()}
+    cursor = connection.execute(query.execution.statement, values)
+    for row in cursor:
+        rows.add([column[0] for column in cursor.description], row)
+        if rows.truncated and not writes:
+            break
+    connection.set_authorizer(None)
+    if not writes:
+        return rows.result(None)
+    (changed,) = connection.execute("SELECT changes()").fetchone()
+    connection.execute("COMMIT")
+    return rows.result(changed or None)
+
+
+def _authorize(action: int, subject: str | None, *_: str | None) -> int:
+    allowed = action in _ALLOWED or (action == sqlite3.SQLITE_PRAGMA and subject in _HARMLESS_PRAGMAS)
+    return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
+
+
+def _failure(query: Query, error: sqlite3.Error) -> Exception:
+    match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+        case sqlite3.SQLITE_INTERRUPT:
+            return query.timed_out()
+        case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
+            return query.busy(error)
+        case sqlite3.SQLITE_TOOBIG:
+            return ReplyTooLargeError()
+        case sqlite3.SQLITE_NOTADB:
+            return not_configured(msg("The connection's file is not an SQLite database."))
+    return query.faulty(error)

@@ -1,0 +1,91 @@
+"""Runs a workflow's steps: reads side by side, and each write alone, after all that comes before it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from skills_app.contracts.composition import workflow_result
+from skills_app.contracts.manifest import Manifest
+from skills_app.contracts.redaction import Secrets, leaves
+from skills_app.contracts.steps import INPUT_KEYS, Step, scope_of
+from skills_app.contracts.templates import MissingValueError, fill, placeholders
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg, shorten
+from skills_app.runners.base import AttemptError, Connections, Effect, Job, StepOutput, WaitsForApprovalError, at_step
+
+
+def step_input(step: Step, scope: dict[str, Any]) -> Any:
+    try:
+        return fill(step.input, scope, strict=True)
+    except MissingValueError as missing:
+        cause = msg("{template} has no value, so its text would have a gap.", template=shorten(str(missing), 100))
+        key, *path = next(placeholders(str(missing)))[2] or [""]
+        if key in INPUT_KEYS:
+            raise SkillwardError(Code.VALIDATION_FAILED, cause, msg("Add {name}.", name=".".join(path))) from None
+        suggestion = msg("Tell the user that it failed. Its author can give that template a default.")
+        raise SkillwardError(Code.OUTPUT_INVALID, cause, suggestion) from None
+
+
+class WorkflowRunner:
+    """It keeps no state of its own: run again, it is given what its finished steps gave."""
+
+    def __init__(self, manifest: Manifest, job: Job) -> None:
+        self._manifest, self._job = manifest, job
+        self._outputs: dict[str, StepOutput] = {}
+        self._failures: dict[int, SkillwardError] = {}
+
+    async def run(self, connections: Connections, before_send: Callable[[], Awaitable[None]]) -> Any:
+        job, steps = self._job, self._manifest.steps
+        await self._run_steps()
+        for output in self._outputs.values():
+            job.sensitive.add(*output.sensitive)
+        if self._failures:
+            effect = Effect.ANSWERED if job.step_maker.any_step_ran else Effect.NONE
+            raise AttemptError(self._failures[min(self._failures)], effect, is_own=False)
+        if len(self._outputs) < len(steps):
+            raise WaitsForApprovalError
+        outputs = {step.key: self._outputs[step.key] for step in steps}
+        real, shown = ({key: getattr(each, part) for key, each in outputs.items()} for part in ("real", "shown"))
+        job.masked_results = [workflow_result(self._manifest, job.input, shown)]
+        return workflow_result(self._manifest, job.input, real)
+
+    async def _run_steps(self) -> None:
+        tasks: dict[str, asyncio.Task[None]] = {}
+        last_write: list[str] = []
+        try:
+            for step in self._manifest.steps:
+                only_reads = await self._job.step_maker.only_reads(step)
+                before = {key: tasks[key] for key in ([*step.reads, *last_write] if only_reads else tasks)}
+                tasks[step.key] = asyncio.create_task(self._run_step(step, before, only_reads))
+                last_write = last_write if only_reads else [step.key]
+            await asyncio.gather(*tasks.values())
+        finally:
+            for task in tasks.values():
+                task.cancel()
+
+    async def _run_step(self, step: Step, before: dict[str, asyncio.Task[None]], only_reads: bool) -> None:
+        if before:
+            await asyncio.wait(before.values())
+        maker = self._job.step_maker
+        if self._failures or not before.keys() <= self._outputs.keys():
+            return maker.note(step, "skipped")
+        try:
+            given = step_input(step, scope_of(self._job.input, {key: self._outputs[key].real for key in step.reads}))
+        except SkillwardError as error:
+            self._failures[step.number] = at_step(step, error)
+            return maker.note(step, "failed")
+        try:
+            if output := await maker.run_step(step, given, self._withheld(step), only_reads):
+                self._outputs[step.key] = output
+        except SkillwardError as error:
+            self._failures[step.number] = error
+        return None
+
+    def _withheld(self, step: Step) -> Secrets:
+        """What earlier steps mask, and this one is given."""
+        withheld = Secrets(self._job.withheld.values)
+        for _, template, path in placeholders(step.input):
+            if path and (output := self._outputs.get(path[0])):
+                real, shown = (fill(template, {path[0]: each}, strict=False) for each in (output.real, output.shown))
+                withheld.add(*set(leaves(real)).difference(leaves(shown)))
+        return withheld

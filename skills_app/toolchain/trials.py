@@ -1,0 +1,125 @@
+"""Tries a registered version through a server, as an agent would call it."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from skills_app.client import Client
+from skills_app.client.http import route
+from skills_app.contracts.jsontext import to_json
+from skills_app.contracts.manifest import Manifest
+from skills_app.contracts.redaction import MASK
+from skills_app.errors import Code
+from skills_app.messages import shorten
+from skills_app.toolchain.cases import Case
+
+Verdict = Literal["passed", "failed", "skipped"]
+
+# Fewer than open a breaker by default, so that a test does not take a skill from its users.
+_MOST_BREAKDOWNS = 3
+# These say nothing of one case: no other would fare better.
+_OF_THE_SET_UP = (
+    Code.UNAUTHENTICATED,
+    Code.FORBIDDEN,
+    Code.CONSENT_REQUIRED,
+    Code.SKILL_NOT_FOUND,
+    Code.NOT_CONFIGURED,
+)
+_OF_RULES = (Code.POLICY_DENIED, Code.THROTTLED, Code.BUDGET_EXCEEDED)
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    verdict: Verdict
+    detail: str = ""
+    seconds: float = 0
+
+
+@dataclass(frozen=True)
+class Trial:
+    client: Client
+    manifest: Manifest
+    # Who the calls are for.
+    headers: dict[str, str]
+    dry_run: bool
+    exact: bool
+
+    def run(self, cases: list[Case]) -> Iterator[Result]:
+        context, breakdowns, stopped = f"test-{secrets.token_hex(4)}", 0, ""
+        for case in cases:
+            if stopped:
+                yield Result(case.name, "skipped", stopped)
+                continue
+            began, reply = time.monotonic(), self._call(case, context)
+            verdict, detail = self._judge(case, reply)
+            shown = f"{detail}\nInput: {shorten(to_json(case.input), 300)}" if verdict == "failed" else detail
+            yield Result(case.name, verdict, shown, time.monotonic() - began)
+            breakdowns += reply["status_code"] >= 500
+            if verdict == "failed" and reply["error"] and reply["error"]["code"] in _OF_THE_SET_UP:
+                stopped = "No call can succeed until that is put right."
+            elif breakdowns == _MOST_BREAKDOWNS:
+                stopped = "More failures could open its circuit breaker."
+
+    def _call(self, case: Case, context: str) -> dict[str, Any]:
+        mode = "dry-run" if self.dry_run else "execute"
+        headers = self.headers | {"X-Skill-Context-ID": context, "X-Execution-Mode": mode}
+        path = route("skills", self.manifest.name, self.manifest.version)
+        reply = self.client.send("POST", path, to_json(case.input).encode(), headers).body
+        while reply["status_code"] == 202:
+            call = route("calls", reply["execution_metadata"]["call_id"])
+            if reply["execution_metadata"]["state"] == "awaiting_approval":
+                self.client.send("POST", f"{call}/cancel")
+                break
+            reply = self.client.send("GET", f"{call}?wait=5").body
+        return reply
+
+    def _judge(self, case: Case, reply: dict[str, Any]) -> tuple[Verdict, str]:
+        code = reply["error"] and reply["error"]["code"]
+        said = f"{code}: {reply['error_message']} {reply['suggestion']}"
+        if reply["status_code"] == 202:
+            return "skipped", "It would wait for a person's approval."
+        if not case.is_valid:
+            if code == Code.VALIDATION_FAILED:
+                return "passed", "refused as invalid"
+            return "failed", said if code else "It is invalid, and was accepted."
+        if code in _OF_RULES and not case.example:
+            return "skipped", said
+        if code == Code.UPSTREAM_REJECTED and not case.example:
+            return "passed", f"the made-up value was turned down: {shorten(reply['error_message'], 100)}"
+        if code:
+            return "failed", said
+        if reply["execution_metadata"]["degraded"]:
+            return "failed", "The skill failed, and its fallback answered."
+        return self._judge_output(case, reply["data"])
+
+    def _judge_output(self, case: Case, data: Any) -> tuple[Verdict, str]:
+        """The server has held it to the output schema, before masking it."""
+        if self.dry_run:
+            return "passed", "dry run"
+        if not case.example or "output" not in case.example or _shows(data, case.example["output"]):
+            return "passed", ""
+        if not self.exact:
+            return "passed", "the output differs from the example's, which --exact would not allow"
+        wanted, got = (shorten(to_json(value), 500) for value in (case.example["output"], data))
+        return "failed", f"The example's output is {wanted}, and the skill gave {got}."
+
+
+def _shows(data: Any, wanted: Any) -> bool:
+    """Whether it has all that the example shows. It may have more fields."""
+    if isinstance(wanted, dict) and isinstance(data, dict):
+        return all(key in data and _shows(data[key], item) for key, item in wanted.items())
+    if isinstance(wanted, list) and isinstance(data, list):
+        return len(data) == len(wanted) and all(map(_shows, data, wanted))
+    return data == MASK or (data == wanted and isinstance(data, bool) == isinstance(wanted, bool))
+
+
+def results_for_dependents(fits: list[dict[str, Any]]) -> Iterator[Result]:
+    for fit in fits:
+        name = f"{fit['dependent']} still fits"
+        if fit["problems"]:
+            yield Result(name, "failed", "\n".join(fit["problems"]))
+        else:
+            yield Result(name, "passed", "" if fit["would_use_it"] else f"it stays on {fit['range']}")
