@@ -13,7 +13,10 @@ ENGLISH = (
     "the bridge, said that work on the river bank starts in May. Lunch was served at noon. The council expects the "
     "bridge to cut traffic in the city by a third."
 )
-CHINESE = "市议会周一批准修建一座跨江大桥。当天天气晴朗。大桥建成后，过江交通压力将明显下降。午餐在中午供应。市议会预计大桥明年通车。"
+CHINESE = (
+    "市议会周一批准修建一座跨江大桥。当天天气晴朗。大桥建成后，过江交通压力将明显下降。"
+    "午餐在中午供应。市议会预计大桥明年通车。"
+)
 
 
 @pytest.fixture
@@ -95,6 +98,12 @@ def test_parse_json_reads_json_or_says_where_it_is_wrong(server, call):
 def test_with_no_model_a_summary_is_the_texts_main_sentences(call, text, most, summary):
     data = expect(call("summarize_text", {"text": text, "max_length": most}), 200)["data"]
     assert data == {"summary": summary, "method": "extractive", "machine_generated": True}
+
+
+@pytest.mark.parametrize("run", [".", " ", "\n ", "a", '."'])
+def test_a_long_run_of_one_thing_is_summarized_within_the_timeout(call, run):
+    text = f"Start.{run * (199_000 // len(run))} end"
+    assert len(expect(call("summarize_text", {"text": text, "max_length": 50}), 200)["data"]["summary"]) <= 50
 
 
 @pytest.mark.same_when_scaled

@@ -13,7 +13,7 @@ from governance.cli.connection import body_of, server_url, with_client
 from governance.cli.output import show, tell
 from skills_app.client import Client
 from skills_app.client.http import route
-from skills_app.contracts.spellings import Problem, misspelt_name, misspelt_version
+from skills_app.contracts.spellings import Problem, misspelt_name, misspelt_version, not_registered
 from skills_app.messages import nearest
 
 if TYPE_CHECKING:
@@ -89,7 +89,9 @@ def _ask(client: Client, manifest: "Manifest", number: str, agent: str | None, u
     response = client.send("GET", f"/api/v1{route('skills', manifest.name, 'diagnosis')}?{query}")
     is_an_agents = response.status == 403 and not agent
     found = _as_the_agent_sees_it(client, manifest.name, number, user) if is_an_agents else body_of(response)
-    _show([Problem(**problem) for problem in found["problems"]])
+    problems = [Problem(**problem) for problem in found["problems"]]
+    # The server guesses at a near name, and here the manifest says which is meant.
+    _show([not_registered(manifest.name)] if problems and problems[0].code == "name" else problems)
     if found["reaches"]:
         call = "Once that is corrected, the call" if is_misspelt else "The call"
         show(f"{call} reaches {manifest.name}@{found['reaches']}.")

@@ -13,6 +13,11 @@ class Problem:
     fix: str
 
 
+def not_registered(name: str) -> Problem:
+    cause = msg("No skill named {name} is registered.", name=shorten(name, 64))
+    return Problem("not_registered", cause, msg("Run: skillward register PATH"))
+
+
 def misspelt_name(given: str, meant: str) -> Problem:
     facts = {"given": shorten(given, 64), "meant": meant}
     fix = msg("Write {meant} in the URL.", **facts)

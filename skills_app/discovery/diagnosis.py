@@ -9,9 +9,9 @@ from skills_app.calls.routing import Audience, reaches_staging, resolve_version,
 from skills_app.calls.snapshot import Caller, SkillEntry, Snapshot, VersionEntry
 from skills_app.contracts.buckets import bucket
 from skills_app.contracts.gates import as_percent
-from skills_app.contracts.spellings import Problem, misspelt_name, misspelt_version
+from skills_app.contracts.spellings import Problem, misspelt_name, misspelt_version, not_registered
 from skills_app.errors import SkillwardError
-from skills_app.messages import msg, nearest, shorten
+from skills_app.messages import msg, nearest
 from skills_app.models import Status
 
 
@@ -35,8 +35,7 @@ def diagnose(snapshot: Snapshot, caller: Caller, user_id: str, name: str, number
 def _problems(snapshot: Snapshot, audience: Audience, name: str, number: str | None) -> Iterator[Problem]:
     if name not in snapshot.skills:
         if not (close := nearest(name, snapshot.skills)):
-            cause = msg("No skill named {name} is registered.", name=shorten(name, 64))
-            yield Problem("not_registered", cause, msg("Run: skillward register PATH"))
+            yield not_registered(name)
             return
         yield misspelt_name(name, close[0])
         name = close[0]

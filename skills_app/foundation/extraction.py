@@ -6,7 +6,10 @@ from collections import Counter
 
 _HAN = "\u3400-\u9fff"
 _CLOSERS = "\"'”’」』）)"
-_SENTENCE_END = re.compile(rf"[。！？]+[{_CLOSERS}]*|[.!?]+[{_CLOSERS}]*(?=\s+[^\sa-z])|\n\s*\n|\n(?=\s*[-*•{_HAN}])")
+# Each run of marks or spaces is read once, however long it is.
+_SENTENCE_END = re.compile(
+    rf"[。！？]+[{_CLOSERS}]*|(?<![.!?])[.!?]++[{_CLOSERS}]*+(?=\s++[^a-z])|\n\s*\n|\n(?=\s*+[-*•{_HAN}])"
+)
 _ABBREVIATION = re.compile(r"\b(?:Mr|Mrs|Ms|Dr|Prof|St|No|vs|e\.g|i\.e|[A-Z])\.$")
 _TERM = re.compile(rf"(?=([{_HAN}]{{2}}))|([^\W{_HAN}]{{3,}})")
 _COMMON = frozenset(

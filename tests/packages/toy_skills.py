@@ -46,7 +46,7 @@ def misbehave(given, context):
 
 def spend(given, context):
     context["consume"](tokens=3)
-    context["consume"](tokens=4, pages=1, note="not an amount")
+    context["consume"](tokens=4, pages=1)
     if given.get("refuse"):
         try:
             context["refuse"]("余额不足。", "Ask for less.")
