@@ -203,7 +203,11 @@ components:
                   type: array
                   items:
                     type: object
-                    properties: {step: {type: string}, status: {type: string}, duration_ms: {type: integer}}
+                    properties:
+                      step: {type: string}
+                      status: {type: string}
+                      duration_ms: {type: integer}
+                      call_id: {type: string, format: uuid, description: Of a workflow's step or a dependency.}
                 state: {type: string, description: "On a 202: queued, running or awaiting_approval. On a cancellation: cancelled."}
                 dry_run: {type: boolean}
                 needs_approval: {type: boolean, description: On a dry run.}
