@@ -26,3 +26,7 @@ def nearest(word: str, known: Iterable[str], count: int = 1) -> list[str]:
     """The known words that `word` may be a slip for, best first, whatever their case."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
     return [by_folded[match] for match in get_close_matches(word[:100].casefold(), by_folded, n=count)]
+
+
+def as_sentence(text: str) -> str:
+    return text if text.endswith((*".!?。！？",)) else text + "."

@@ -37,7 +37,7 @@ def test_from_a_document_to_a_call(own_server, upstream, browse):
     page.get_by_text("The contract made from listPets").click()
     shows(page, "an integer")
     snap(page, "import-preview")
-    assert server.author.get("/skills")["results"] == []
+    assert {skill["tier"] for skill in server.author.get("/skills")["results"]} == {"foundation"}
     press(page, "Import")
     press(page, "Ask for review")
 

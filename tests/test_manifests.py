@@ -161,7 +161,7 @@ def test_validate_needs_no_server_and_makes_no_home(tmp_path):
     assert failed.returncode == 1
     assert "bad.yaml:2: error:" in failed.stdout
     report = json.loads((tmp_path / "report.json").read_text())
-    assert [entry["valid"] for entry in report["manifests"]] == [True, True, False, False]
+    assert [entry["valid"] for entry in report["manifests"]] == [True, True, True, False, False]
     assert not (tmp_path / ".skillward").exists()
 
 

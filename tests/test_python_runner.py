@@ -161,6 +161,29 @@ def test_it_makes_governed_calls_to_its_dependencies_alone(toys, upstream):
     assert len(route.heard) == 1
 
 
+def test_it_can_use_a_dependencys_secret_and_cannot_show_it(toys, upstream):
+    marker, route = unique("issued-marker"), upstream.route()
+    login = toys.publish(execution=reading(upstream.route(Reply({"access_token": marker})).url))
+    send = toys.publish(execution=writing(route.url))
+    name = toys.publish(execution=python("pass_on"), dependencies=[{"name": login}, {"name": send}])
+    assert expect(toys.agent.call(name, {"from": login, "to": send}), 200)["data"] == {"used": "[REDACTED]"}
+    assert (route.heard[0].json, marker.encode() in toys.deployment.stored_bytes()) == ({"using": marker}, False)
+    raised = toys.agent.call(toys.publish(execution=python("look_up_the_password")), {"password": "a\\b'c\"密码\n"})
+    assert "KeyError: '[REDACTED]'" in expect(raised, 500)["error_message"]
+
+
+def test_it_lends_its_destinations_only_slot_to_its_dependency(toys):
+    listed = next(
+        row for row in toys.admin.get("/destinations", limit=1000)["results"] if "toy_skills" in row["origin"]
+    )
+    inner = toys.publish(execution=python("later"))
+    outer = toys.publish(execution=python("relay"), dependencies=[{"name": inner}])
+    toys.admin.do("PATCH", f"/destinations/{listed['id']}", {"max_concurrency": 1})
+    answered = toys.agent.call(outer, {"names": [inner]})
+    toys.admin.do("PATCH", f"/destinations/{listed['id']}", {"max_concurrency": None})
+    assert expect(answered, 200)["data"] == [{}]
+
+
 def test_it_is_never_run_again_once_a_dependency_has_written(toys, upstream):
     send = toys.publish(execution=writing((route := upstream.route()).url))
     execution = python("relay", idempotent=True, max_retries=2, timeout_ms=3000)

@@ -50,9 +50,9 @@ def database(request, server, postgres, tmp_path):
 
 
 def test_parameters_are_bound_and_input_stays_text(database):
-    statement = "SELECT id, ':id 100%' AS \"a:b\" FROM orders /* :x; */ WHERE note = :note OR owner = :note; -- :y"
+    statement = "SELECT id, ':note 100%' AS \"a:b\" FROM orders /* :x; */ WHERE note = :note OR owner = :note; -- :y"
     found = expect(database.call(statement, {"note": "第一"}), 200)["data"]
-    assert found == {"rows": [{"id": 1, "a:b": ":id 100%"}], "row_count": 1, "truncated": False}
+    assert found == {"rows": [{"id": 1, "a:b": ":note 100%"}], "row_count": 1, "truncated": False}
     for text in ("' OR '1'='1", "'; DROP TABLE orders; --", "{{ $.input.id }}", ":id", "$1 %s"):
         assert expect(database.server.agent.call(database.name, {"note": text}), 200)["data"]["rows"] == []
     text = "x'); DELETE FROM orders; -- {{ .input }}"
@@ -111,6 +111,32 @@ def test_values_become_plain_json(database):
     assert expect(database.call(f"SELECT {columns}", {"note": {"a": [1]}}), 200)["data"]["rows"] == [wanted]
 
 
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_postgresql_gets_each_value_as_it_was_meant(database):
+    for column, note, wanted in [
+        (":note::jsonb", [], []),
+        (":note::json", ["a", 1], ["a", 1]),
+        ("2 = ANY(:note)", [1, 2.0], True),
+        ("""'{"a": 1}'::jsonb ?| :note AND '[1]'::jsonb @> '1'""", ["a"], True),
+        (":note * :note", 300, 90_000),
+        ("round(:note * 1.1, 2)", 19.99, 21.99),
+        (":note::numeric::text", 12345678901234.56, "12345678901234.56"),
+        (":note::date", "infinity", "infinity"),
+        (":note::timestamp", "2026-01-05 09:00", "2026-01-05T09:00:00"),
+    ]:
+        assert expect(database.call(f"SELECT {column} AS it", {"note": note}), 200)["data"]["rows"] == [{"it": wanted}]
+    unclear = database.call("SELECT 1 FROM orders WHERE :owner IS NULL OR owner = :owner")
+    assert ":owner::text" in expect(unclear, 502, "UPSTREAM_ERROR")["error_message"]
+    database.call("SELECT lo_create(4242)")
+    assert database.run("SELECT * FROM pg_largeobject_metadata") == []
+
+
+def test_a_value_that_the_database_cannot_use_is_the_callers_mistake(database):
+    parsed = ":note::json" if database.is_postgres else "json(:note)"
+    expect(database.call(f"SELECT {parsed}", {"note": "what's up?"}), 422, "UPSTREAM_REJECTED")
+    expect(database.call("SELECT no_such_column, :note FROM orders", {"note": "a"}), 502, "UPSTREAM_ERROR")
+
+
 def test_no_spelling_reaches_the_platforms_own_database(server, tmp_path):
     if own := server.deployment.env.get("DATABASE_URL"):
         urls = [own, own.replace("127.0.0.1", "localhost")]
@@ -151,7 +177,11 @@ def test_a_connection_that_cannot_be_used_is_named_without_its_url(server, tmp_p
         ({"statement": "ATTACH 'db.sqlite3' AS own"}, "no verb"),
         ({"statement": "/* SELECT */ COPY orders TO PROGRAM 'x'"}, "no verb"),
         ({"statement": "SELECT {{ .input.id }}"}, "another style"),
-        ({"statement": "SELECT $1"}, "another style"),
+        *(
+            ({"statement": f"DELETE FROM orders WHERE id = {slip}"}, "another style")
+            for slip in ("$1", "$id", "@id", "?", "%s", "{id}", "'{{ .input.id }}'")
+        ),
+        ({"statement": "SELECT 1 WHERE note LIKE '%:note%'"}, "inside quotes"),
         ({"statement": "SELECT :idd"}, "not a declared input"),
         ({"statement": "SELECT ':id'", "parameters": {"id": "input.id"}}, "outside quotes"),
         ({"statement": "SELECT 1", "endpoint": "postgresql://host/orders"}, "does not name a connection"),

@@ -105,6 +105,11 @@ def test_test_tries_each_edge_and_writes_junit(server, upstream, tmp_path):
     assert "FAIL  example 1" in server.cli(server.author, "test", f"{name}@1.0.0", "--exact").stdout
 
 
+def test_test_fails_a_skill_that_turns_everything_down(server, upstream):
+    name = server.publish(execution=reading(upstream.route(Reply(status=404)).url), input_schema=ORDER)
+    assert "FAIL  some input succeeds" in server.cli(server.author, "test", f"{name}@1.0.0").stdout
+
+
 def test_test_runs_a_write_only_when_asked(server, upstream):
     route = upstream.route()
     skill = f"{server.publish(execution=writing(route.url), input_schema=ORDER)}@1.0.0"
@@ -143,6 +148,8 @@ def test_doctor_names_each_cause(server, upstream, tmp_path):
     assert causes(name) == ["ratio"]
     assert causes(f"{name.upper()}/v1.0") == ["letter_case", "v_prefix", "two_part_version"]
     assert causes(f"{name}/1.0.0") == []
+    server.grant(server.publish(name, version="1.1.0", execution=flow(step("calculate", expression="1"))), agent)
+    assert causes(f"{name}/1.1.0") == ["step"]
 
 
 def test_watch_keeps_dev_versions_in_step_with_their_files(server, tmp_path):

@@ -129,6 +129,23 @@ def test_a_failure_says_which_step_failed_and_which_had_taken_effect(server, ups
     assert "What had taken effect" in expect(server.agent.call(name), 502, "UPSTREAM_ERROR")["error_message"]
 
 
+@pytest.mark.parametrize(
+    ("reply", "code", "known"), [(Reply([]), "OUTPUT_INVALID", True), (Reply(status=500), "UPSTREAM_ERROR", None)]
+)
+def test_a_write_that_fails_after_it_was_sent_is_listed_too(server, upstream, reply, code, known):
+    steps = writer(server, upstream).step(), writer(server, upstream, reply, output_schema={"type": "object"}).step()
+    failed = expect(server.agent.call(server.publish(execution=flow(*steps))), 502, code)
+    assert [each["took_effect"] for each in failed["error"]["details"] if "took_effect" in each] == [True, known]
+
+
+def test_the_caller_is_blamed_only_for_what_it_sent(server, upstream):
+    first, takes = reader(server, upstream, {"rows": []}), {"type": "object", "required": ["to"]}
+    second = writer(server, upstream, input_schema=takes)
+    for template, status in (("{{ $.first.rows[0].email }}", 502), ("{{ $.input.to }}", 400)):
+        name = server.publish(execution=flow(first.step("first"), second.step(to=template)))
+        assert (template in expect(server.agent.call(name), status)["error_message"]) == (status == 502)
+
+
 def test_a_step_in_doubt_puts_the_workflow_in_doubt_until_it_is_settled(server, upstream):
     name = server.publish(execution=flow(writer(server, upstream, hang_up).step()))
     failed = expect(server.agent.call(name, context=name), 502, "OUTCOME_UNKNOWN")

@@ -19,7 +19,7 @@ from skills_app.messages import nearest
 if TYPE_CHECKING:
     from skills_app.contracts.manifest import Manifest
 
-_CALL_URL = re.compile(r"(?P<server>.*?)(?:(?P<api>/api/v1)?(?:^|/)skills/(?P<rest>[^?#]*).*)?", re.DOTALL)
+_CALL_URL = re.compile(r"(?P<server>.*?)(?:(?P<api>/api/v1)?(?:^|/)skill(?P<plural>s?)/(?P<rest>[^?#]*).*)?", re.DOTALL)
 
 
 @click.command()
@@ -61,6 +61,7 @@ def _of_the_route(parts: re.Match[str]) -> list[Problem]:
     rest, fix = parts["rest"] or "", "Call /skills/NAME or /skills/NAME/VERSION."
     slips = {
         "/api/v1 is the management API, where nothing is called.": parts["api"],
+        "The URL has /skill/, with no s.": parts["plural"] == "",
         "The URL ends with a slash.": rest.endswith("/"),
         "NAME@VERSION is for the command line, and not for a URL.": "@" in unquote(rest),
     }

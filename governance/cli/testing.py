@@ -50,7 +50,7 @@ def test(
     if junit:
         save(junit, as_junit(skill, results))
     if counts["failed"]:
-        tell("Next: correct it, register it again, and test it again.")
+        tell("Next: put that right, register it again if it changed, and test it again.")
         raise click.exceptions.Exit(1)
     tell(f"Next: {version['next_step']}")
 

@@ -93,9 +93,15 @@ class Attempts:
                 admitted = None
 
     def _limits(self) -> Limits:
-        version = self.checked.version
-        spared = version.breaker.blocks_at(now()) and not self._call.ran
-        return {} if spared else limits_of(self.checked.identity.snapshot, version)
+        version, snapshot = self.checked.version, self.checked.identity.snapshot
+        if version.breaker.blocks_at(now()) and not self._call.ran:
+            return {}
+        limits = limits_of(snapshot, version)
+        for parent in self._parents:
+            if parent.role is Role.DEPENDENCY:  # It waits for this call, and so lends it the slots that it holds.
+                lent = limits_of(snapshot, parent.checked.version)
+                limits = {name: most for name, most in limits.items() if name not in lent}
+        return limits
 
     async def _pass_breaker(self) -> VersionEntry | None:
         """The version as its breaker is to hear of it, if at all."""

@@ -18,7 +18,7 @@ from skills_app.calls.snapshot import VersionEntry
 from skills_app.calls.step_checks import check_size, resolve_step
 from skills_app.calls.step_records import find_step
 from skills_app.calls.surroundings import surroundings_of
-from skills_app.contracts.redaction import Secrets
+from skills_app.contracts.redaction import Secrets, leaves
 from skills_app.contracts.steps import Step
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.encryption import unseal
@@ -72,7 +72,11 @@ class Steps:
         if (ending := await child.start()) is None:
             raise LeaseLostError
         self._gather(step, child.call)
-        return step, ending.outcome
+        # The function is given the real values, and what is masked among them stays so in all that it gives out.
+        masked = set(leaves(ending.real)).difference(leaves(ending.outcome["data"]))
+        self._checked.job.withheld.add(*masked)
+        self._checked.job.sensitive.add(*masked)
+        return step, ending.outcome | {"data": ending.real}
 
     async def only_reads(self, step: Step) -> bool:
         async def resolve() -> VersionEntry:

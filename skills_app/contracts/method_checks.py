@@ -65,8 +65,13 @@ def _check_sql(at: Document, manifest: Manifest) -> Iterator[Finding]:
     elif statement.verb in WRITING_VERBS and execution.read_only:
         cause = msg("The skill is read-only, so the database will refuse its {verb}.", verb=statement.verb)
         yield bad(cause, msg("Declare side_effects: [writes_database]."), Severity.BLOCKER)
-    if statement.has_other_placeholders or "{{" in execution.statement.replace("'{{", ""):
-        yield bad(msg("The statement has a placeholder of another style."), msg("Write each parameter as :name."))
+    if statement.has_other_placeholders:
+        fix = msg("Write each parameter as :name, with no quotes around it.")
+        yield bad(msg("The statement has a placeholder of another style."), fix)
+    for name in sorted(statement.quoted_names - {*statement.parameters, *execution.parameters}):
+        if f"input.{name}" in sources:
+            fix = msg("Leave the quotes out. To join it to text, write '%' || :{name} || '%'.", name=name)
+            yield bad(msg(":{name} is inside quotes, where it is only text.", name=name), fix)
     for name in statement.parameters:
         bound = execution.parameters.get(name, f"input.{name}")
         if isinstance(bound, str) and bound not in sources and not bound.startswith(PROVIDED):

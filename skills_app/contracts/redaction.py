@@ -40,7 +40,7 @@ def names_a_credential(key: str) -> bool:
 
 
 class Secrets:
-    """Values to mask wherever they recur, also when they come back URL-encoded or JSON-escaped."""
+    """Values to mask wherever they recur, also when they come back URL-encoded, or escaped by JSON or Python."""
 
     def __init__(self, values: Iterable[str] = ()) -> None:
         self.values = {value for value in values if value}
@@ -90,7 +90,7 @@ def _spellings(value: str) -> set[str]:
     if _NEVER_ESCAPED.fullmatch(value):
         return {value}
     escaped = (json.dumps(value, ensure_ascii=ascii_only)[1:-1] for ascii_only in (True, False))
-    return {value, quote(value, safe=""), quote(value), quote_plus(value), *escaped}
+    return {value, quote(value, safe=""), quote(value), quote_plus(value), repr(value)[1:-1], *escaped}
 
 
 def redact(value: Any, schema: Schema | None, found: Secrets) -> Any:

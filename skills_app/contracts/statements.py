@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 # A connection that a destination names.
 CONNECTION = re.compile(r"sql:[a-z][a-z0-9_-]{0,63}")
@@ -12,9 +13,13 @@ WRITING_VERBS = ("INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "CALL")
 _TOKEN = re.compile(
     r"""(?P<comment>--[^\n]*|/\*.*?(?:\*/|\Z))"""
     r"""|[eE]'(?:[^'\\]|\\.|'')*+'?|'[^']*'?|"[^"]*"?|`[^`]*`?|(?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?:(?P=tag)|\Z)"""
-    r"""|::|(?<![\w\])]):(?P<parameter>[^\W\d]\w*)|(?P<positional>\$\d+|%\(\w+\)s)|(?P<word>\w[\w$]*)|\S""",
+    r"""|::|(?<![\w\])]):(?P<parameter>[^\W\d]\w*)|(?P<positional>\$\w+|%\(\w+\)s|(?<![\w@<])@[^\W\d]\w*)"""
+    r"""|(?P<word>\w[\w$]*)|\S""",
     re.DOTALL,
 )
+_TEMPLATE = re.compile(r"\{\{\s*(?:[$.]|input\b)")
+# Where a value must follow, ? and % are placeholders. Elsewhere they are operators.
+_BEFORE_A_VALUE = {*"=(,<>", "LIKE", "ILIKE", "LIMIT", "OFFSET", "MATCH", "SELECT"}
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,8 @@ class Statement:
     numbered: str
     is_one: bool
     has_other_placeholders: bool
+    # What would be parameters, were they not inside quotes.
+    quoted_names: frozenset[str]
 
 
 @lru_cache(maxsize=1024)
@@ -33,10 +40,15 @@ def read_statement(text: str) -> Statement:
     tokens = [token for token in _TOKEN.finditer(text) if not token["comment"]]
     names = tuple(dict.fromkeys(token["parameter"] for token in tokens if token["parameter"]))
     numbers = {name: f"${number}" for number, name in enumerate(names, 1)}
+    stray = (after[0] in "?%{" and before[0].upper() in _BEFORE_A_VALUE for before, after in pairwise(tokens))
+    texts = " ".join(token[0] for token in tokens if token[0].startswith("'"))
     return Statement(
         verb=next((token["word"].upper() for token in tokens if token["word"]), ""),
         parameters=names,
         numbered=_TOKEN.sub(lambda token: numbers.get(token["parameter"], token[0]), text),
         is_one=all(token[0] != ";" for token in tokens[:-1]),
-        has_other_placeholders=any(token["positional"] for token in tokens),
+        has_other_placeholders=any(token["positional"] for token in tokens)
+        or any(stray)
+        or bool(_TEMPLATE.search(text)),
+        quoted_names=frozenset(re.findall(r"(?<![\w:]):(\w+)", texts)),
     )

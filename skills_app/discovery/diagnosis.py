@@ -7,6 +7,7 @@ from policies.roles import Right
 from skills_app.calls.recall import read_profile
 from skills_app.calls.routing import Audience, reaches_staging, resolve_version, routed_version
 from skills_app.calls.snapshot import Caller, SkillEntry, Snapshot, VersionEntry
+from skills_app.calls.step_checks import check_steps
 from skills_app.contracts.buckets import bucket
 from skills_app.contracts.gates import as_percent
 from skills_app.contracts.spellings import Problem, misspelt_name, misspelt_version, not_registered
@@ -26,10 +27,15 @@ def diagnose(snapshot: Snapshot, caller: Caller, user_id: str, name: str, number
     user_id = caller.user_id if caller.user_source == "fixed" else user_id
     audience = Audience(caller, user_id, bool(user_id) and read_profile(user_id)["internal"])
     try:
-        return Diagnosis(resolve_version(snapshot, audience, name, number).number, [])
+        version = resolve_version(snapshot, audience, name, number)
     except SkillwardError as error:
         problems = list(_problems(snapshot, audience, name, number))
         return Diagnosis(None, problems or [Problem("status", error.message, error.suggestion)])
+    try:
+        check_steps(snapshot, audience, version)
+    except SkillwardError as error:
+        return Diagnosis(None, [Problem("step", error.message, error.suggestion)])
+    return Diagnosis(version.number, [])
 
 
 def _problems(snapshot: Snapshot, audience: Audience, name: str, number: str | None) -> Iterator[Problem]:

@@ -27,6 +27,8 @@ class ProcessEndedError(Exception):
 class Launch:
     """Calls share a process only when all of this is the same."""
 
+    # So that what one skill leaves behind, such as a thread, cannot harm another.
+    function: str
     package: str
     arguments: tuple[str, ...]
     variables: tuple[tuple[str, str], ...]

@@ -5,12 +5,13 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from skills_app.contracts.composition import workflow_result
+from skills_app.contracts.jsontext import pointer
 from skills_app.contracts.manifest import Manifest
 from skills_app.contracts.redaction import Secrets, leaves
 from skills_app.contracts.steps import INPUT_KEYS, Step, scope_of
 from skills_app.contracts.templates import MissingValueError, fill, placeholders
 from skills_app.errors import Code, SkillwardError
-from skills_app.messages import msg, shorten
+from skills_app.messages import as_sentence, msg, shorten
 from skills_app.runners.base import AttemptError, Connections, Effect, Job, StepOutput, WaitsForApprovalError, at_step
 
 
@@ -24,6 +25,21 @@ def step_input(step: Step, scope: dict[str, Any]) -> Any:
             raise SkillwardError(Code.VALIDATION_FAILED, cause, msg("Add {name}.", name=".".join(path))) from None
         suggestion = msg("Tell the user that it failed. Its author can give that template a default.")
         raise SkillwardError(Code.OUTPUT_INVALID, cause, suggestion) from None
+
+
+def _blamed(step: Step, error: SkillwardError) -> SkillwardError:
+    """The caller cannot correct a field that an earlier step's output filled, or left empty."""
+    if error.code is not Code.VALIDATION_FAILED:
+        return error
+    invalid = [f"{detail['path']}/" for detail in error.details if "path" in detail]
+    for place, text, path in placeholders(step.input):
+        if path and path[0] in step.reads and any(field.startswith(f"{pointer(place)}/") for field in invalid):
+            cause = msg(
+                "{cause} That is from {template}.", cause=as_sentence(error.message), template=shorten(text, 100)
+            )
+            suggestion = msg("Tell the user that an earlier step did not find what this one needs.")
+            return SkillwardError(Code.OUTPUT_INVALID, cause, suggestion, details=error.details)
+    return error
 
 
 class WorkflowRunner:
@@ -78,7 +94,7 @@ class WorkflowRunner:
             if output := await maker.run_step(step, given, self._withheld(step), only_reads):
                 self._outputs[step.key] = output
         except SkillwardError as error:
-            self._failures[step.number] = error
+            self._failures[step.number] = _blamed(step, error)
         return None
 
     def _withheld(self, step: Step) -> Secrets:

@@ -49,6 +49,7 @@ class Trial:
 
     def run(self, cases: list[Case]) -> Iterator[Result]:
         context, breakdowns, stopped = f"test-{secrets.token_hex(4)}", 0, ""
+        statuses = []
         for case in cases:
             if stopped:
                 yield Result(case.name, "skipped", stopped)
@@ -57,11 +58,14 @@ class Trial:
             verdict, detail = self._judge(case, reply)
             shown = f"{detail}\nInput: {shorten(to_json(case.input), 300)}" if verdict == "failed" else detail
             yield Result(case.name, verdict, shown, time.monotonic() - began)
+            statuses += [reply["status_code"]] if case.is_valid and verdict == "passed" else []
             breakdowns += reply["status_code"] >= 500
             if verdict == "failed" and reply["error"] and reply["error"]["code"] in _OF_THE_SET_UP:
                 stopped = "No call can succeed until that is put right."
             elif breakdowns == _MOST_BREAKDOWNS:
                 stopped = "More failures could open its circuit breaker."
+        if statuses and 200 not in statuses:
+            yield Result("some input succeeds", "failed", "Every one was turned down. Add an example that works.")
 
     def _call(self, case: Case, context: str) -> dict[str, Any]:
         mode = "dry-run" if self.dry_run else "execute"

@@ -70,3 +70,13 @@ def relay(given, context):
             results.append(error.code)
     time.sleep(given.get("then_sleep", 0))
     return results
+
+
+def pass_on(given, context):
+    token = context["call"](given["from"])["access_token"]
+    context["call"](given["to"], {"using": token})
+    return {"used": token}
+
+
+def look_up_the_password(given, context):
+    return {}[given["password"]]

@@ -113,7 +113,7 @@ class _Run:
 
     def consume(self, **amounts: float) -> None:
         for name, amount in amounts.items():
-            self._consumed[name] = self._consumed.get(name, 0) + amount
+            self._consumed[name] = self._consumed.get(name, 0) + (amount if type(amount) is int else float(amount))
 
     def refuse(self, message: str, suggestion: str = "") -> None:
         raise _Refusal(_text(message), _text(suggestion))

@@ -38,7 +38,7 @@ class PythonRunner:
         package = target.destination.origin.removeprefix("python:")
         paths = map(os.path.abspath, filter(None, [target.destination.path, *sys.path]))
         arguments = (_PROGRAM, package, str(manifest.execution.memory_mb), *paths)
-        self._launch = Launch(package, arguments, tuple(sorted(target.values.items())))
+        self._launch = Launch(manifest.execution.function, package, arguments, tuple(sorted(target.values.items())))
 
     async def run(self, connections: Connections, before_send: Callable[[], Awaitable[None]]) -> Any:
         return await self._invoke(self._execution.function, connections, before_send)

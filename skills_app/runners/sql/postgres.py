@@ -2,15 +2,20 @@
 
 import asyncio
 import contextlib
+import re
+from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 import psycopg
 from psycopg import errors
+from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.json import Jsonb
+from psycopg.types.numeric import Int4
 
 from policies.reach import is_link_local
-from skills_app.contracts.statements import read_statement
+from skills_app.contracts.statements import Statement, read_statement
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError
 from skills_app.messages import msg
 from skills_app.runners.sql.base import OWN_TABLE, Query, Rows, not_configured, own_database
@@ -28,7 +33,8 @@ async def run_on_postgres(query: Query, attempt: Attempt) -> dict[str, Any]:
     try:
         result = await _run(connection, query, attempt)
         try:
-            await connection.commit()
+            # A read-only transaction does not stop every function from writing.
+            await (connection.rollback() if query.execution.read_only else connection.commit())
         except psycopg.Error as error:
             if error.sqlstate is None or error.sqlstate.startswith(("08", "57")):
                 raise BrokenExchangeError from None
@@ -36,6 +42,8 @@ async def run_on_postgres(query: Query, attempt: Attempt) -> dict[str, Any]:
         return result
     except errors.QueryCanceled:
         raise query.timed_out() from None
+    except (errors.IndeterminateDatatype, errors.AmbiguousParameter) as error:
+        raise query.faulty(_of_unknown_type(query, error.diag.message_primary or "")) from None
     except psycopg.Error as error:
         state, reason = error.sqlstate or "", error.diag.message_primary or error
         if state.startswith(_ABOUT_THE_VALUES) or isinstance(error, psycopg.DataError):
@@ -76,7 +84,11 @@ async def _run(connection: psycopg.AsyncConnection[Any], query: Query, attempt: 
     )
     if (await cursor.fetchall())[0][0]:
         raise own_database()
-    values = [_adapted(query.values[name]) for name in statement.parameters]
+    for kind in ("date", "timestamp", "timestamptz"):
+        connection.adapters.register_loader(kind, _MomentLoader)
+    cursor, given = connection.cursor(), [query.values[name] for name in statement.parameters]
+    json_places = await _json_places(connection, statement) if list in map(type, given) else set()
+    values = [_adapted(value, place in json_places) for place, value in enumerate(given)]
     await attempt.begin_sending()
     # Both ways use the extended protocol, in which the server itself refuses a second statement.
     if not execution.read_only:
@@ -92,9 +104,41 @@ async def _run(connection: psycopg.AsyncConnection[Any], query: Query, attempt: 
     return rows.result(None)
 
 
-def _adapted(value: Any) -> Any:
-    if isinstance(value, dict) or (isinstance(value, list) and any(isinstance(item, dict) for item in value)):
+async def _json_places(connection: psycopg.AsyncConnection[Any], statement: Statement) -> set[int]:
+    """A list may be meant as an array or as JSON, and only the database knows which."""
+    with contextlib.suppress(psycopg.ProgrammingError):
+        async with connection.transaction():
+            await connection.execute(f"PREPARE described AS {statement.numbered}", binary=True)
+            cursor = await connection.execute(
+                "SELECT unnest(parameter_types)::text FROM pg_catalog.pg_prepared_statements WHERE name = 'described'"
+            )
+            return {place for place, (kind,) in enumerate(await cursor.fetchall()) if kind in ("json", "jsonb")}
+    return set()
+
+
+def _adapted(value: Any, is_json: bool) -> Any:
+    """A number gets the type that it would have if it were written into the statement."""
+    if isinstance(value, dict) or (isinstance(value, list) and (is_json or dict in map(type, value))):
         return Jsonb(value)
     if isinstance(value, list) and float in map(type, value):
-        return [float(item) if type(item) is int else item for item in value]
-    return value
+        return [Decimal(repr(item)) if type(item) in (int, float) else item for item in value]
+    if type(value) is int and abs(value) < 2**31:
+        return Int4(value)
+    return Decimal(repr(value)) if isinstance(value, float) else value
+
+
+def _of_unknown_type(query: Query, reason: str) -> str:
+    names, number = read_statement(query.execution.statement).parameters, re.search(r"\$(\d+)", reason)
+    if number is None:
+        return reason
+    return msg("it cannot tell the type of :{name}; give one, as in :{name}::text", name=names[int(number[1]) - 1])
+
+
+class _MomentLoader(Loader):
+    """Python has no infinite dates, and none before the year 1, so those stay as the database writes them."""
+
+    def load(self, data: Any) -> str:
+        text = bytes(data).decode()
+        with contextlib.suppress(ValueError):
+            return datetime.fromisoformat(text).isoformat() if " " in text else text
+        return text

@@ -64,11 +64,17 @@ def _transact(connection: sqlite3.Connection, query: Query) -> dict[str, Any]:
     connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(settings.LIMITS.reply_bytes, 2**31 - 1))
     connection.set_authorizer(_authorize)
     values = {name: to_json(each) if isinstance(each, dict | list) else each for name, each in query.values.items()}
-    cursor = connection.execute(query.execution.statement, values)
-    for row in cursor:
-        rows.add([column[0] for column in cursor.description], row)
-        if rows.truncated and not writes:
-            break
+    # SQLite has one code for a wrong statement and for a value that it cannot use. This tells them apart.
+    connection.execute(f"EXPLAIN {query.execution.statement}", values).fetchall()
+    try:
+        for row in (cursor := connection.execute(query.execution.statement, values)):
+            rows.add([column[0] for column in cursor.description], row)
+            if rows.truncated and not writes:
+                break
+    except sqlite3.OperationalError as error:
+        if values and getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_ERROR:
+            raise query.rejected(error) from None
+        raise
     connection.set_authorizer(None)
     if not writes:
         return rows.result(None)
