@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CATALOG := skills_app/locale/zh_Hans/LC_MESSAGES/django
 COMPILE := uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: run test lint conformance bench chaos lock
+.PHONY: run test lint conformance bench chaos messages lock
 
 run: .venv/installed
 	@exec $(BIN)/skillward up --demo $(if $(PORT),--port $(PORT))
@@ -31,6 +32,13 @@ bench: .venv/installed-dev
 
 chaos: .venv/installed-dev
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
+# Needs GNU gettext.
+messages: .venv/installed-dev
+	export SKILLWARD_HOME=$$(mktemp -d) && trap 'rm -r "$$SKILLWARD_HOME"' EXIT && $(BIN)/python manage.py makemessages \
+		-l zh_Hans --no-location --no-wrap --no-obsolete -i tests -i docs -i benchmarks -i build
+	sed -i.bak '/^"POT-Creation-Date/d' $(CATALOG).po && rm $(CATALOG).po.bak
+	msgfmt --statistics -o $(CATALOG).mo $(CATALOG).po
 
 lock:
 	$(COMPILE) -o requirements.txt

@@ -5,10 +5,8 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.contrib.auth.decorators import login_required
-from django.contrib.auth.views import LoginView, LogoutView
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.cache import never_cache
@@ -21,6 +19,7 @@ from skills_app.actions.consents import give_consent, revoke_consent
 from skills_app.calls.runtime import current_snapshot
 from skills_app.discovery.consents import limits_recipients, scopes_on_offer
 from skills_app.errors import SkillwardError
+from skills_app.messages import translated
 
 _DAY = 86_400
 _SPANS = {3600: _("1 hour"), _DAY: _("1 day"), 30 * _DAY: _("30 days"), 365 * _DAY: _("1 year")}
@@ -98,20 +97,9 @@ def consents(request: HttpRequest) -> HttpResponse:
                 return redirect("consents")
             status = 400
         except SkillwardError as error:
-            messages.error(request, f"{error.message} {error.suggestion}")
+            messages.error(request, translated(error.in_full))
             status = error.status
     live = Consent.objects.filter(user_id=person.user_id, revoked_at=None, expires_at__gt=timezone.now())
     is_asked = len(offered) == 1 and offered[0].agent == request.GET.get("agent")
     context = {"forms": offered, "consents": live.select_related("agent"), "is_asked": is_asked}
     return render(request, "consents/page.html", context, status=status)
-
-
-urlpatterns = [
-    path("consents", consents, name="consents"),
-    path(
-        "consents/login",
-        LoginView.as_view(template_name="consents/login.html", next_page="consents"),
-        name="consents_login",
-    ),
-    path("consents/logout", LogoutView.as_view(next_page="consents"), name="consents_logout"),
-]

@@ -1,13 +1,15 @@
 """Reads settings from environment variables. A value that cannot be used stops the process, naming the variable."""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from environ import Env
 
 from governance.home import Home, StartupError
+from policies.roles import ROLES_OF_PEOPLE
 from skills_app.contracts.durations import parse_duration
 from skills_app.contracts.gates import Gate
 
@@ -53,12 +55,22 @@ def _share(value: str) -> float:
     return float(value)
 
 
+def share(name: str, default: str) -> float:
+    return _parsed(name, default, _share, "a number from 0 to 1")
+
+
+def choice(name: str, default: str, *others: str) -> str:
+    if (value := text(name, default).lower()) not in (default, *others):
+        raise StartupError(f"{name} must be one of {', '.join((default, *others))}, not {text(name)!r}.")
+    return value
+
+
 def gate() -> Gate:
     has_p95 = text("SKILLWARD_GATE_P95_MS").lower() not in ("null", "none")
     return Gate(
         _parsed("SKILLWARD_GATE_HOLD", "10m", parse_duration, "a span such as 30s, 10m or 2h"),
         count("SKILLWARD_GATE_MIN_CALLS", 20, least=0),
-        _parsed("SKILLWARD_GATE_SUCCESS_RATE", "0.95", _share, "a number from 0 to 1"),
+        share("SKILLWARD_GATE_SUCCESS_RATE", "0.95"),
         count("SKILLWARD_GATE_P95_MS", 1200) if has_p95 else None,
     )
 
@@ -68,6 +80,43 @@ def url(name: str, *schemes: str) -> str:
     if value and not value.startswith(tuple(f"{scheme}://" for scheme in schemes)):
         raise StartupError(f"{name} must start with {schemes[0]}://.")
     return value
+
+
+class IdentityProvider(NamedTuple):
+    issuer: str
+    client_id: str
+    client_secret: str
+    scopes: str
+    groups_claim: str
+    user_claim: str
+    # Pairs of one of its groups and a role.
+    roles: list[tuple[str, str]]
+
+
+def _roles_of_groups(value: str) -> list[tuple[str, str]]:
+    # A group may be an LDAP name, with commas and equals signs of its own.
+    found = re.findall(rf"\s*(.+?)\s*=\s*({'|'.join(ROLES_OF_PEOPLE)})\s*(?:[,;\n]|$)|(\S.*)", value)
+    for group, _, rest in found:
+        if rest or re.search("[,;][^=]*$", group):
+            raise ValueError(value)
+    return [(group, role) for group, role, _ in found]
+
+
+def identity_provider() -> IdentityProvider | None:
+    if not (issuer := url("SKILLWARD_OIDC_ISSUER", "https", "http")):
+        return None
+    if not text("SKILLWARD_OIDC_CLIENT_ID"):
+        raise StartupError("SKILLWARD_OIDC_ISSUER needs SKILLWARD_OIDC_CLIENT_ID, which your identity provider gives.")
+    wanted = f"GROUP=ROLE pairs between commas, with the roles {', '.join(ROLES_OF_PEOPLE)}"
+    return IdentityProvider(
+        issuer,
+        text("SKILLWARD_OIDC_CLIENT_ID"),
+        text("SKILLWARD_OIDC_CLIENT_SECRET"),
+        f"openid {text('SKILLWARD_OIDC_SCOPES', 'profile email')}",
+        text("SKILLWARD_OIDC_GROUPS_CLAIM", "groups"),
+        text("SKILLWARD_OIDC_USER_CLAIM", "sub"),
+        _parsed("SKILLWARD_OIDC_ROLES", "", _roles_of_groups, wanted),
+    )
 
 
 def database_url() -> str:

@@ -1,11 +1,13 @@
 """Django's settings. Those that an operator may set are listed in docs/operating.md."""
 
+from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from governance import environment
 from governance.home import Home
 from skills_app.contracts.limits import Limits
+from skills_app.messages import CATALOGS, CHINESE, ENGLISH
 
 _PACKAGE = Path(__file__).parent
 
@@ -33,6 +35,10 @@ MAX_WAITING = environment.count("SKILLWARD_MAX_WAITING", 2000)
 STRICT = environment.switch("SKILLWARD_STRICT")
 GATE = environment.gate()
 HEARTBEAT_PATH = environment.text("SKILLWARD_HEARTBEAT_PATH")
+EXPORTS_SPANS = any(environment.url(f"OTEL_EXPORTER_OTLP_{kind}ENDPOINT", "https", "http") for kind in ("", "TRACES_"))
+TRACE_RATIO = environment.share("SKILLWARD_TRACE_RATIO", "1")
+OIDC = environment.identity_provider()
+PROXIES = environment.count("SKILLWARD_PROXIES", 0, least=0)
 
 DEBUG = environment.switch("SKILLWARD_DEBUG")
 PUBLIC_URL = environment.url("SKILLWARD_PUBLIC_URL", "https", "http").rstrip("/")
@@ -41,7 +47,17 @@ OWN_URL = ""
 _OTHER_HOSTS = [urlsplit(PUBLIC_URL).hostname or "", *environment.text("SKILLWARD_ALLOWED_HOSTS").split(",")]
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *filter(None, map(str.strip, _OTHER_HOSTS))]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
+_IS_BEHIND_TLS = PUBLIC_URL.startswith("https:")
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = LANGUAGE_COOKIE_SECURE = SECURE_SSL_REDIRECT = _IS_BEHIND_TLS
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if _IS_BEHIND_TLS else None
+SECURE_SSL_HOST = urlsplit(PUBLIC_URL).netloc
+# Programs beside the server may reach it without the proxy.
+SECURE_REDIRECT_EXEMPT = ["^api/"]
+SECURE_HSTS_SECONDS = 365 * 86_400 if _IS_BEHIND_TLS else 0
+SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+SESSION_COOKIE_AGE = environment.count("SKILLWARD_SESSION_SECONDS", 12 * 3600)
+CSRF_COOKIE_HTTPONLY = True
+CSRF_FAILURE_VIEW = "governance.sign_in.passwords.form_expired"
 
 INSTALLED_APPS = [
     "unfold",
@@ -50,6 +66,7 @@ INSTALLED_APPS = [
     "django.contrib.contenttypes",
     "django.contrib.sessions",
     "django.contrib.messages",
+    "axes",
     "guardian",
     "rest_framework",
     "drf_spectacular",
@@ -59,12 +76,15 @@ INSTALLED_APPS = [
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
+    "governance.middleware.content_policy",
+    "governance.middleware.reader",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
 ]
 ROOT_URLCONF = "governance.urls"
 STATIC_URL = "/static/"
@@ -77,6 +97,7 @@ TEMPLATES = [
         "OPTIONS": {
             "context_processors": [
                 "django.template.context_processors.request",
+                "django.template.context_processors.i18n",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
             ]
@@ -87,17 +108,34 @@ TEMPLATES = [
 DATA_UPLOAD_MAX_MEMORY_SIZE = None
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 6000
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
-LANGUAGE_CODE = "en"
+LANGUAGE_CODE = ENGLISH
+LANGUAGES = [(ENGLISH, "English"), (CHINESE, "简体中文")]
+LANGUAGE_COOKIE_AGE, LANGUAGE_COOKIE_SAMESITE = 365 * 86_400, "Lax"
+# Named, so that our words come before Django's own.
+LOCALE_PATHS = [CATALOGS]
 TIME_ZONE = environment.text("SKILLWARD_TIME_ZONE", "UTC")
 
 AUTH_USER_MODEL = "policies.Account"
-AUTHENTICATION_BACKENDS = ["django.contrib.auth.backends.ModelBackend", "guardian.backends.ObjectPermissionBackend"]
+AUTHENTICATION_BACKENDS = [
+    "axes.backends.AxesStandaloneBackend",
+    "django.contrib.auth.backends.ModelBackend",
+    "guardian.backends.ObjectPermissionBackend",
+]
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
 ]
 ANONYMOUS_USER_NAME = None
-LOGIN_REDIRECT_URL = "admin:index"
+LOGIN_REDIRECT_URL = LOGOUT_REDIRECT_URL = "admin:index"
+AXES_FAILURE_LIMIT, AXES_COOLOFF_TIME = 10, timedelta(minutes=15)
+# By name alone anyone could lock an admin out, and by address alone one person could lock out an office.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_USERNAME_FORM_FIELD = "username"
+AXES_USERNAME_CALLABLE = "governance.sign_in.passwords.tried_name"
+AXES_CLIENT_IP_CALLABLE = "governance.sign_in.passwords.client_address"
+AXES_LOCKOUT_CALLABLE = "governance.sign_in.passwords.locked_out"
+AXES_RESET_ON_SUCCESS = AXES_DISABLE_ACCESS_LOG = True
+AXES_ENABLE_ADMIN = AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = AXES_VERBOSE = False
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [],
@@ -127,21 +165,26 @@ UNFOLD = {
     "SITE_SYMBOL": "shield_person",
     "SITE_URL": None,
     "SITE_FAVICONS": [{"rel": "icon", "type": "image/svg+xml", "href": f"{STATIC_URL}skillward/icon.svg"}],
-    "STYLES": [f"{STATIC_URL}skillward/admin.css"],
+    "STYLES": [f"{STATIC_URL}skillward/admin.css", f"{STATIC_URL}skillward/charts.css"],
     "SCRIPTS": [f"{STATIC_URL}skillward/admin.js"],
-    "DASHBOARD_CALLBACK": "governance.admin.inbox.inbox",
+    "DASHBOARD_CALLBACK": "governance.admin.dashboard.dashboard",
+    # Unfold's own purple is too faint on the dark theme.
+    "COLORS": {"primary": {"500": "oklch(71.4% .203 305.504)"}},
     "SIDEBAR": {"navigation": "governance.admin.navigation.sidebar"},
 }
 
+_LOG_LEVEL = environment.choice("SKILLWARD_LOG_LEVEL", "info", "warning", "error").upper()
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
+    "formatters": {"json": {"()": "governance.logs.JsonLines"}},
     # Django would also log a 502 that is the honest answer about an upstream.
     "filters": {"raised": {"()": "django.utils.log.CallbackFilter", "callback": lambda record: bool(record.exc_info)}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain", "level": "WARNING"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json", "level": _LOG_LEVEL}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
+        "skillward.calls": {"level": _LOG_LEVEL},
+        "axes": {"level": "ERROR"},
         "django": {"handlers": [], "level": "ERROR"},
         "django.request": {"filters": ["raised"]},
         # These are the caller's mistakes, and the reply names the cause.

@@ -1,20 +1,24 @@
 from django.contrib import admin
 from django.urls import include, path, re_path
 from django.views.generic import RedirectView
-from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerView
+from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
 from governance.admin.connect import connect
 from governance.api.authoring import manifest_schema
 from governance.api.errors import bad_request, no_such_route
+from governance.consent_page import consents
 
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
     path("admin/connect/", admin.site.admin_view(connect), name="connect"),
+    path("", include("governance.sign_in.urls")),
+    # Django's own lists of each app's models.
+    re_path(r"^admin/(?:auth|policies|skills_app)/$", RedirectView.as_view(pattern_name="admin:index")),
     path("admin/", admin.site.urls),
-    path("", include("governance.consent_page")),
+    path("consents", consents, name="consents"),
     path("api/schema", SpectacularJSONAPIView.as_view(), name="schema"),
     path("api/manifest.schema.json", manifest_schema),
-    path("api/docs", SpectacularSwaggerView.as_view(url_name="schema"), name="docs"),
+    path("api/docs", SpectacularSwaggerSplitView.as_view(url_name="schema"), name="docs"),
     path("api/v1/", include("governance.api.urls")),
     re_path(r"^api/", no_such_route),
 ]

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from enum import Enum, StrEnum
 
-from django.utils.translation import gettext_noop
+# Marks a label for the catalog. Django's own marker needs the settings, which read this module.
+phrase = str
 
 
 class Role(StrEnum):
@@ -32,27 +33,30 @@ ROLES_OF_PEOPLE = (Role.AUTHOR, Role.SECURITY, Role.OWNER, Role.AUDITOR, Role.AD
 class Power(Enum):
     """What it allows, and the roles that have it besides admin."""
 
-    READ_CATALOG = gettext_noop("read the catalog"), (Role.AUTHOR, Role.SECURITY, Role.OWNER, Role.AUDITOR)
-    READ_CALLS = gettext_noop("read calls"), (Role.AUTHOR, Role.SECURITY, Role.OWNER, Role.AUDITOR, Role.AGENT)
-    READ_PAYLOADS = gettext_noop("read inputs and outputs"), (Role.SECURITY, Role.AUDITOR)
-    READ_ACCOUNTS = gettext_noop("read accounts, groups and keys"), (Role.SECURITY, Role.AUDITOR)
-    READ_END_USERS = gettext_noop("read end users"), (Role.SECURITY, Role.AUDITOR, Role.ISSUER)
-    READ_AUDIT_LOG = gettext_noop("read the audit log"), (Role.SECURITY, Role.AUDITOR)
-    REGISTER = gettext_noop("register skills"), (Role.AUTHOR,)
-    RELEASE = gettext_noop("release skills"), (Role.OWNER,)
-    REVIEW_SECURITY = gettext_noop("give the security review"), (Role.SECURITY,)
-    STOP_ANY_SKILL = gettext_noop("stop any skill"), (Role.SECURITY,)
-    EDIT_DESTINATIONS = gettext_noop("edit destinations"), (Role.SECURITY,)
-    EDIT_GRANTS = gettext_noop("edit grants"), (Role.SECURITY,)
-    EDIT_END_USERS = gettext_noop("record end users"), (Role.ISSUER,)
-    ERASE_END_USERS = gettext_noop("erase end users"), (Role.ISSUER, Role.SECURITY)
-    RECORD_CONSENTS = gettext_noop("record consents"), (Role.ISSUER,)
-    REVOKE_CONSENTS = gettext_noop("revoke consents"), (Role.ISSUER, Role.SECURITY)
-    EDIT_RULES = gettext_noop("edit rules"), (Role.SECURITY,)
+    READ_CATALOG = phrase("read the catalog"), (Role.AUTHOR, Role.SECURITY, Role.OWNER, Role.AUDITOR)
+    READ_CALLS = phrase("read calls"), (Role.AUTHOR, Role.SECURITY, Role.OWNER, Role.AUDITOR, Role.AGENT)
+    READ_PAYLOADS = phrase("read inputs and outputs"), (Role.SECURITY, Role.AUDITOR)
+    READ_ACCOUNTS = phrase("read accounts, groups and keys"), (Role.SECURITY, Role.AUDITOR)
+    READ_END_USERS = phrase("read end users"), (Role.SECURITY, Role.AUDITOR, Role.ISSUER)
+    READ_AUDIT_LOG = phrase("read the audit log"), (Role.SECURITY, Role.AUDITOR)
+    READ_METRICS = phrase("read the metrics"), (Role.METRICS, Role.AUDITOR)
+    READ_CHANNELS = phrase("read alert channels"), (Role.AUDITOR,)
+    REGISTER = phrase("register skills"), (Role.AUTHOR,)
+    RELEASE = phrase("release skills"), (Role.OWNER,)
+    REVIEW_SECURITY = phrase("give the security review"), (Role.SECURITY,)
+    STOP_ANY_SKILL = phrase("stop any skill"), (Role.SECURITY,)
+    EDIT_DESTINATIONS = phrase("edit destinations"), (Role.SECURITY,)
+    EDIT_GRANTS = phrase("edit grants"), (Role.SECURITY,)
+    EDIT_END_USERS = phrase("record end users"), (Role.ISSUER,)
+    ERASE_END_USERS = phrase("erase end users"), (Role.ISSUER, Role.SECURITY)
+    RECORD_CONSENTS = phrase("record consents"), (Role.ISSUER,)
+    REVOKE_CONSENTS = phrase("revoke consents"), (Role.ISSUER, Role.SECURITY)
+    EDIT_RULES = phrase("edit rules"), (Role.SECURITY,)
     # A replay could be used to question payloads, and a simulation shows profiles.
-    TRY_RULES = gettext_noop("simulate and replay rules"), (Role.SECURITY, Role.AUDITOR)
-    EDIT_ACCOUNTS = gettext_noop("edit accounts, groups and keys"), ()
-    FORCE = gettext_noop("force a release"), ()
+    TRY_RULES = phrase("simulate and replay rules"), (Role.SECURITY, Role.AUDITOR)
+    EDIT_ACCOUNTS = phrase("edit accounts, groups and keys"), ()
+    EDIT_CHANNELS = phrase("edit alert channels"), ()
+    FORCE = phrase("force a release"), ()
 
     def __init__(self, label: str, roles: tuple[Role, ...]) -> None:
         self.label = label

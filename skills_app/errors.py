@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any
 
+from skills_app.messages import joined
+
 
 class Code(StrEnum):
     status: int
@@ -69,6 +71,10 @@ class SkillwardError(Exception):
         self.status = status or code.status
         self.retryable = retryable
         self.retry_after = retry_after
+
+    @property
+    def in_full(self) -> str:
+        return joined((self.message, self.suggestion))
 
     @classmethod
     def from_body(cls, body: dict[str, Any]) -> "SkillwardError":

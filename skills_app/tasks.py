@@ -8,6 +8,8 @@ from typing import Any
 
 from celery import shared_task
 from django.conf import settings
+from django.contrib.sessions.backends.db import SessionStore
+from django.utils import timezone
 
 from skills_app.actions.drift import check_for_drift
 from skills_app.actions.ramps import advance_ramps
@@ -18,12 +20,24 @@ from skills_app.calls.queue import EXECUTE_TASK, SWEEP_TASK, Offer
 from skills_app.calls.runtime import Runtime, current_runtime
 from skills_app.calls.sweeper import sweep
 from skills_app.calls.tool_lists import LIST_TOOLS_TASK, answer_listing
+from skills_app.insights.alerts import erase_old_alerts, look_for_alerts
+from skills_app.insights.deliveries import deliver_alerts
 from skills_app.insights.rollups import roll_up
+from skills_app.insights.tallies import erase_old_tallies
 
 ROLL_UP_TASK = "skillward.roll_up"
 PROBE_TASK = "skillward.probe"
 DRIFT_TASK = "skillward.drift"
-JOB_SECONDS = {SWEEP_TASK: 2, ROLL_UP_TASK: 1, PROBE_TASK: 1, DRIFT_TASK: min(settings.DRIFT_SECONDS, 30)}
+ALERT_TASK = "skillward.alert"
+TIDY_TASK = "skillward.tidy"
+JOB_SECONDS = {
+    SWEEP_TASK: 2,
+    ROLL_UP_TASK: 1,
+    PROBE_TASK: 1,
+    ALERT_TASK: 2,
+    DRIFT_TASK: min(settings.DRIFT_SECONDS, 30),
+    TIDY_TASK: 300,
+}
 
 _running = {task: threading.Lock() for task in JOB_SECONDS}
 
@@ -84,3 +98,24 @@ def roll_up_and_ramp() -> None:
 async def _roll_up_and_ramp(runtime: Runtime) -> None:
     if await runtime.database.run(roll_up):
         await runtime.database.run(advance_ramps)
+
+
+@shared_task(name=ALERT_TASK)
+def send_alerts() -> None:
+    _start_job(ALERT_TASK, _send_alerts)
+
+
+async def _send_alerts(runtime: Runtime) -> None:
+    await runtime.database.run(look_for_alerts, timezone.now())
+    await deliver_alerts(runtime.database, runtime.connections.outbound)
+
+
+@shared_task(name=TIDY_TASK)
+def erase_what_is_old() -> None:
+    _start_job(TIDY_TASK, _erase_what_is_old)
+
+
+async def _erase_what_is_old(runtime: Runtime) -> None:
+    await runtime.database.run(erase_old_tallies, timezone.now())
+    await runtime.database.run(erase_old_alerts, timezone.now())
+    await runtime.database.run(SessionStore.clear_expired)

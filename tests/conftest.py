@@ -1,5 +1,8 @@
+import atexit
 import contextlib
+import functools
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -24,8 +27,11 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if config.getoption("--scaled") and item.get_closest_marker("same_when_scaled"):
-            item.add_marker(pytest.mark.skip(reason="It runs without --scaled, and is slow."))
+        is_the_same = item.get_closest_marker("same_when_scaled") or {"postgres", "gateway"}.isdisjoint(
+            item.fixturenames
+        )
+        if config.getoption("--scaled") and is_the_same:
+            item.add_marker(pytest.mark.skip(reason="It runs the same without --scaled."))
 
 
 @pytest.fixture(scope="session")
@@ -50,11 +56,21 @@ def upstream():
         yield started
 
 
+@functools.cache
+def _migrated(postgres):
+    folder = Path(tempfile.mkdtemp(prefix="skillward-"))
+    atexit.register(shutil.rmtree, folder)
+    with contextlib.closing(Deployment(folder, postgres)) as deployment:
+        deployment.migrate()
+        deployment.add_root()
+    return deployment
+
+
 @contextlib.contextmanager
-def _serving(folder, postgres, upstream, **settings):
+def serving(folder, postgres, upstream, **settings):
     # Tests keep calls queued behind a max_concurrency for as long as they need.
     settings = {"SLOT_WAIT_SECONDS": 90} | settings
-    with contextlib.closing(Deployment(folder, postgres, **settings)) as deployment:
+    with contextlib.closing(Deployment(folder, postgres, copy_of=_migrated(postgres), **settings)) as deployment:
         server = Server(deployment.start())
         server.allow(upstream.origin)
         yield server
@@ -62,13 +78,13 @@ def _serving(folder, postgres, upstream, **settings):
 
 @pytest.fixture(scope="session")
 def _queued_server(tmp_path_factory, postgres, upstream):
-    with _serving(tmp_path_factory.mktemp("queued"), postgres, upstream, web_workers=2) as server:
+    with serving(tmp_path_factory.mktemp("queued"), postgres, upstream, web_workers=2) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def _inline_server(tmp_path_factory, postgres, upstream):
-    with _serving(tmp_path_factory.mktemp("inline"), postgres, upstream, INLINE_READS="true") as server:
+    with serving(tmp_path_factory.mktemp("inline"), postgres, upstream, INLINE_READS="true") as server:
         yield server
 
 
@@ -76,7 +92,7 @@ def _watched(server):
     before = server.deployment.logs()
     yield server
     logs = server.deployment.logs()
-    for alarm in ("Traceback", " ERROR "):
+    for alarm in ("Traceback", '"level":"ERROR"'):
         assert logs.count(alarm) == before.count(alarm), logs[-6000:]
 
 
@@ -96,7 +112,7 @@ def gateway(request):
 def own_server(tmp_path, postgres, upstream):
     """Starts a server with these settings, for a test that breaks it."""
     with contextlib.ExitStack() as stack:
-        yield lambda on=postgres, **settings: stack.enter_context(_serving(tmp_path, on, upstream, **settings))
+        yield lambda on=postgres, **settings: stack.enter_context(serving(tmp_path, on, upstream, **settings))
 
 
 @pytest.fixture(scope="session")
@@ -112,5 +128,5 @@ def chromium():
 def browse(chromium):
     """Gives a page on which an account has signed in. A test fails if a page breaks or loads from elsewhere."""
     browser = Browser(chromium)
-    yield browser.sign_in
+    yield browser
     assert browser.close() == []

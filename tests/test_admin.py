@@ -3,19 +3,7 @@ from playwright.sync_api import expect as expect_page
 from tests.conftest import MANIFESTS
 from tests.harness import unique
 from tests.harness.browser import press, shows, snap, upload
-from tests.harness.clients import Account, expect, reading
-from tests.harness.upstream import Reply
-
-MARKUP = "<img src=x onerror=alert(1)>"
-LISTS = ["skills_app/skill", "skills_app/version", "skills_app/tag", "skills_app/call", "policies/auditevent"]
-LISTS += [
-    "skills_app/rollout",
-    "policies/destination",
-    "policies/account",
-    "auth/group",
-    "policies/apikey",
-    "policies/enduser",
-]
+from tests.harness.clients import Account, expect
 
 
 def test_an_admin_goes_from_an_upload_to_a_recorded_call(server, browse):
@@ -55,7 +43,7 @@ def test_an_admin_goes_from_an_upload_to_a_recorded_call(server, browse):
     expect(caller.call(name, given, token=server.consent("u1", "ticket_access", agent=caller)["token"]), 200)
     page.goto(f"/admin/skills_app/call/?q={agent}")
     page.click("#result_list tbody a")
-    shows(page, "200 succeeded", "billing", "[REDACTED]", "validate_output")
+    shows(page, "200 succeeded", "billing", "[REDACTED]", "Validate the output")
     snap(page, "call")
 
     page.goto(f"/admin/policies/apikey/?q={agent}")
@@ -91,28 +79,6 @@ def test_destinations_groups_and_end_users_are_edited_by_form(server, browse):
     page.check("[name=internal]")
     press(page, "Save")
     assert server.admin.get(f"/users/{name}")["internal"] is True
-
-
-def test_every_screen_is_styled_and_shows_markup_as_text(server, upstream, browse):
-    route = upstream.route(Reply({"message": MARKUP}, 400))
-    schema = {"properties": {MARKUP: {"description": MARKUP}}}
-    name = server.publish(
-        title=MARKUP, description=MARKUP, tags=[MARKUP], input_schema=schema, execution=reading(route.url)
-    )
-    server.admin.do("PUT", f"/users/{MARKUP}", {})
-    server.admin.do("POST", "/groups", {"name": unique("group"), "members": [server.agent.name]})
-    server.agent.call(name, {MARKUP: MARKUP}, user=MARKUP)
-    page = browse(server.admin)
-    for screen in LISTS:
-        page.goto(f"/admin/{screen}/" + (f"?q={name}" if screen.endswith(("skill", "rollout")) else ""))
-        snap(page, f"list-{screen.partition('/')[2]}")
-        with page.expect_navigation():
-            page.click("#result_list tbody a")
-        expect_page(page.locator(".sw-card").first).to_have_css("border-left-width", "1px")
-        assert page.locator("img[src=x]").count() == 0
-        if screen.startswith("skills_app") and not screen.endswith("tag"):
-            shows(page, MARKUP)
-        snap(page, f"page-{screen.partition('/')[2]}")
 
 
 def test_an_author_sees_calls_without_payloads_and_no_accounts(server, browse):

@@ -48,8 +48,10 @@ def test_the_demos_curl_line_works_and_a_second_start_keeps_the_data(embedded, t
     curl, key = re.search(r"curl .*", banner)[0], re.search(r"SKILLWARD_KEY=(\S+)", banner)[1]
     reply = json.loads(paste(banner, curl, tmp_path).stdout)
     assert reply["data"]["aqi"] == 21
+    eventually(lambda: first.output() != banner)
     assert first.stop() == 0
-    assert first.output() == banner
+    logged = json.loads(first.output().removeprefix(banner))
+    assert logged["call_id"] == reply["execution_metadata"]["call_id"]
 
     assert start_demo(embedded).output() == banner
     assert Account(embedded.url, "", key).get(f"/calls/{reply['execution_metadata']['call_id']}")["status_code"] == 200

@@ -3,6 +3,7 @@
 from governance.admin import (  # noqa: F401  Importing a screen registers it.
     accounts,
     calls,
+    channels,
     consents,
     destinations,
     end_users,

@@ -8,11 +8,13 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from governance.admin.connect import curl_line
 from governance.admin.forms import ActionForm, Done, Shown
 from governance.admin.screen import Screen
 from policies.models import Account, UserSource
 from policies.roles import ROLE_NAMES, Power, Role
 from skills_app.actions.accounts import create_account, issue_key, update_account
+from skills_app.actions.foundation import set_up_agent
 from skills_app.discovery.grants import grants_to
 
 _ROLES = {
@@ -70,7 +72,7 @@ class EditAccountForm(_AccountFields):
     title = _("Edit")
 
     active = forms.BooleanField(
-        label=_("Active"), help_text=_("An inactive account's keys stop working."), required=False
+        label=_("Enabled"), help_text=_("An inactive account's keys stop working."), required=False
     )
 
     def prepare(self) -> None:
@@ -104,6 +106,19 @@ class IssueKeyForm(ActionForm):
         return Shown("admin/skillward/new_key.html", {"key": key, "secret": secret})
 
 
+class NewAgentForm(ActionForm):
+    title = submit = _("Add an agent")
+    intro = _("This creates its account, lets it call the built-in skill calculate, and issues its key.")
+    power = Power.EDIT_ACCOUNTS
+
+    name = forms.CharField(label=_("Name"), max_length=150, initial="my-agent")
+
+    def perform(self) -> Shown:
+        key, secret, starter = set_up_agent(actor=self.actor, name=self.cleaned_data["name"])
+        curl = starter and curl_line(self.server_url, starter.leading_version, secret)
+        return Shown("admin/skillward/new_key.html", {"key": key, "secret": secret, "curl": curl})
+
+
 @admin.register(Account)
 class AccountScreen(Screen):
     power = Power.READ_ACCOUNTS
@@ -111,6 +126,8 @@ class AccountScreen(Screen):
     list_filter = ["is_active", "groups__name"]
     search_fields = ["name"]
     add_form = NewAccountForm
+    list_forms = {"agent": NewAgentForm}
+    list_buttons = ("agent",)
     forms = {"edit": EditAccountForm, "issue-key": IssueKeyForm}
     buttons = ("edit", "issue-key")
 

@@ -1,13 +1,13 @@
-import contextlib
 from typing import Any
-from uuid import UUID
 
 from django import forms
 from django.contrib import admin
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
+from governance.admin.call_filters import FILTERS
+from governance.admin.call_story import context_spans, stage_spans, verdict_of
 from governance.admin.events import ExportingScreen
 from governance.admin.forms import ActionForm, Done
 from governance.admin.screen import signed_in
@@ -16,9 +16,10 @@ from policies.models import Account, AuditEvent, Rule
 from policies.rules import Verdict
 from skills_app.actions.approvals import decide_call
 from skills_app.actions.failures import settle_call
+from skills_app.discovery.call_filters import named_by
 from skills_app.discovery.records import (
+    context_around,
     is_own_call,
-    judged_by,
     may_decide,
     may_read_payload,
     visible_calls,
@@ -26,6 +27,9 @@ from skills_app.discovery.records import (
 )
 from skills_app.models import Call, CallKind, Decision, Settlement, Version
 from skills_app.models.calls import steps_of
+
+_NEIGHBOURS = 15
+_DECIDING = (Verdict.DENIED, Verdict.FAILED, Verdict.THROTTLED, Verdict.OVER_BUDGET, Verdict.HELD)
 
 
 class SettleForm(ActionForm):
@@ -100,21 +104,18 @@ def _steps(call: Call, version: Version | None) -> list[dict[str, Any]]:
     return sorted([*made, *rest], key=lambda step: step["number"])
 
 
-class RuleFilter(admin.SimpleListFilter):
-    title, parameter_name = _("rule"), "rule"
-
-    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-        return list(Rule.objects.values_list("name", "name"))
-
-    def queryset(self, request: HttpRequest, queryset: QuerySet[Call]) -> QuerySet[Call]:
-        return judged_by(queryset, rule) if (rule := self.value()) else queryset
+def _deciding_rules(call: Call) -> list[tuple[str, str, Rule | None]]:
+    """Those that stopped or held it, each as it is now if it still exists."""
+    deciding = {name: verdict for name, verdict in sorted(call.rules.items()) if verdict in _DECIDING}
+    rules = Rule.objects.in_bulk(deciding, field_name="name")
+    return [(name, verdict, rules.get(name)) for name, verdict in deciding.items()]
 
 
 @admin.register(Call)
 class CallScreen(ExportingScreen):
     list_display = ["time", "skill", "verdict", "kind", "agent_name", "user_id", "context_id", "duration_ms"]
-    list_filter = ["state", "kind", "created_at", RuleFilter]
-    linked_filters = ("skill_name", "skill_version", "agent_name", "user_id", "context_id", "error_code")
+    list_filter = FILTERS
+    empty_hint = _("Every call that an agent makes is recorded here. Give an agent a key, and see Connect.")
     search_fields = ["context_id"]
     search_help_text = _("A whole call id, context, user, agent, skill or error code")
     sortable_by = ()
@@ -125,12 +126,7 @@ class CallScreen(ExportingScreen):
         return visible_calls(signed_in(request))
 
     def get_search_results(self, request: HttpRequest, queryset: QuerySet[Call], search_term: str) -> tuple[Any, bool]:
-        if not (term := search_term.strip()):
-            return queryset, False
-        with contextlib.suppress(ValueError):
-            if (by_id := queryset.filter(pk=UUID(term))).exists():
-                return by_id, False
-        return queryset.filter(Q(*((column, term) for column in self.linked_filters), _connector=Q.OR)), False
+        return named_by(queryset, term) if (term := search_term.strip()) else queryset, False
 
     @admin.display(description=_("time"))
     def time(self, call: Call) -> str:
@@ -148,6 +144,10 @@ class CallScreen(ExportingScreen):
         version = Version.objects.filter(skill__name=row.skill_name, digest=row.digest).first()
         return {
             "version": version,
+            "verdict": verdict_of(row),
+            "deciding_rules": _deciding_rules(row),
+            "stages": stage_spans(row),
+            "neighbours": context_spans(context_around(row, _NEIGHBOURS)),
             "fallback_calls": Call.objects.filter(parent=row, step=None),
             "steps": _steps(row, version),
             "settled": row.settlement and AuditEvent.objects.filter(target=str(row), action="call.settled").first(),

@@ -6,7 +6,6 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from django import forms
-from django.conf import settings
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse
@@ -14,14 +13,17 @@ from django.template.response import TemplateResponse
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_safe
 
+from governance.addresses import public_url
 from governance.admin.forms import NamesField
 from governance.admin.screen import signed_in
 from policies.models import Account, UserSource
 from policies.roles import Power
 from skills_app.calls.runtime import current_snapshot
 from skills_app.contracts.cards import card
+from skills_app.contracts.jsontext import to_json
 from skills_app.discovery.connecting import explain_list
 from skills_app.discovery.grants import agents
+from skills_app.models import Status, Version
 
 _KEY = "YOUR_API_KEY"
 _MOST_CARDS = 200
@@ -69,6 +71,22 @@ def _configurations(server: str, url: str, user: str) -> list[tuple[Any, str]]:
     ]
 
 
+def curl_line(server: str, version: Version, key: str = _KEY) -> str:
+    """A write is only tried, so that pasting the line is harmless."""
+    manifest = version.manifest
+    url = f"{server}/skills/{manifest.name}" + ("" if version.status == Status.ACTIVE else f"/{quote(version.number)}")
+    headers = {"Authorization": f"Bearer {key}", "X-Skill-Context-ID": "first-try", "Content-Type": "application/json"}
+    if manifest.consents:
+        headers |= {"X-User-ID": "THE_USER", "X-User-Consent-Token": "THEIR_CONSENT_TOKEN"}
+    if not manifest.execution.read_only:
+        headers["X-Execution-Mode"] = "dry-run"
+    options = [
+        *(("-H", f"{name}: {value}") for name, value in headers.items()),
+        ("-d", to_json(manifest.example_input())),
+    ]
+    return " \\\n  ".join(map(shlex.join, [("curl", "-s", url), *options]))
+
+
 @require_safe
 def connect(request: HttpRequest) -> HttpResponse:
     if not signed_in(request).may(Power.READ_CATALOG):
@@ -78,7 +96,7 @@ def connect(request: HttpRequest) -> HttpResponse:
     agent, user, tags = given.get("agent"), given.get("user", ""), given.get("tags", [])
     options = {"tags": ",".join(tags), "mode": "search" if given.get("search") else ""}
     query = urlencode({name: value for name, value in options.items() if value}, safe=",", quote_via=quote)
-    server = settings.PUBLIC_URL or request.build_absolute_uri("/").rstrip("/")
+    server = public_url(request)
     url = f"{server}/mcp{'?' * bool(query)}{query}"
     named = user if agent is None or agent.user_source == UserSource.HEADER else ""
     context = {"form": form, "url": url, "key": _KEY, "configurations": _configurations(server, url, named)}

@@ -66,6 +66,7 @@ class RevokeConsentForm(ActionForm):
 @admin.register(Consent)
 class ConsentScreen(Screen):
     power = Power.READ_END_USERS
+    empty_hint = _("End users give consents at /consents, or your application records them through the API.")
     list_display = ["user_id", "agent", "scope_names", "state", "expiry", "given_by"]
     linked_filters = ("user_id",)
     search_fields = ["user_id", "agent__name"]

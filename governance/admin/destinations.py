@@ -81,6 +81,7 @@ class DeleteDestinationForm(ActionForm):
 
 @admin.register(Destination)
 class DestinationScreen(Screen):
+    empty_hint = _("A skill reaches only the origins that security lists here.")
     list_display = ["origin", "variables", "developer_names"]
     search_fields = ["origin"]
     add_form = NewDestinationForm

@@ -74,6 +74,9 @@ class EraseByIdForm(EraseForm):
 @admin.register(EndUser)
 class EndUserScreen(Screen):
     power = Power.READ_END_USERS
+    empty_hint = _(
+        "Record an end user to give them a language, a time zone or an access level. Calls work without that."
+    )
     list_display = ["user_id", "internal", "timezone", "language", "access_level"]
     list_filter = ["internal", "access_level"]
     search_fields = ["user_id"]

@@ -15,6 +15,7 @@ from policies.models import Account
 from policies.roles import Power
 from skills_app.contracts.findings import Finding, ManifestError
 from skills_app.errors import SkillwardError
+from skills_app.messages import translated
 from skills_app.models import Version
 
 if TYPE_CHECKING:
@@ -46,6 +47,8 @@ class ActionForm(forms.Form):
     template = "admin/skillward/form.html"
     # True for a form that stands on its subject's page, and has none of its own.
     inline = False
+    # Where its sender reached this server, by the time of `perform`.
+    server_url = ""
 
     def __init__(self, actor: Account, subject: Any, **options: Any) -> None:
         self.actor, self.subject = actor, subject
@@ -80,7 +83,7 @@ class ActionForm(forms.Form):
             self.findings = error.findings
             return self.add_error(None, _("Nothing was changed. Correct these and upload it again."))
         name = str(error.details[0].get("path", "")).rpartition("/")[2] if len(error.details) == 1 else ""
-        return self.add_error(name if name in self.fields else None, f"{error.message} {error.suggestion}")
+        return self.add_error(name if name in self.fields else None, translated(error.in_full))
 
 
 class NamesField(forms.CharField):

@@ -59,6 +59,7 @@ admin.site.unregister(Group)
 @admin.register(Group)
 class GroupScreen(Screen):
     power = Power.READ_ACCOUNTS
+    empty_hint = _("An admin gathers accounts in a group, so that security can grant rights to all of them at once.")
     list_display = ["name", "members"]
     search_fields = ["name"]
     add_form = NewGroupForm

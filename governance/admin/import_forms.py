@@ -17,7 +17,7 @@ from skills_app.actions import import_batches
 from skills_app.actions.base import invalid
 from skills_app.actions.import_batches import Tally
 from skills_app.actions.imports import apply_import, check_preview, read_mcp_server, read_openapi
-from skills_app.messages import msg, shorten
+from skills_app.messages import msg, shorten, translated
 from skills_app.models import Import, ReviewRole, Status
 
 _MOST_REASONS = 5
@@ -96,7 +96,7 @@ class BatchForm(ActionForm):
         message = ngettext("Done for %(count)s skill.", "Done for %(count)s skills.", len(tally.done))
         reasons = defaultdict(list)
         for version, error in tally.refused:
-            reasons[error.message.replace(str(version), "It")].append(version.skill.name)
+            reasons[translated(error.message).replace(str(version), str(_("It")))].append(version.skill.name)
         refusals = [f"{shorten(', '.join(names), 300)}: {reason}" for reason, names in reasons.items()]
         warning = _("Not done for %(count)s.") % {"count": len(tally.refused)} if refusals else ""
         return Done(

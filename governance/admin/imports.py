@@ -35,6 +35,7 @@ def _steps_open(entries: list[Entry]) -> set[str]:
 
 @admin.register(Import)
 class ImportScreen(Screen):
+    empty_hint = _("An author turns an OpenAPI document or an MCP server into skills here, many at once.")
     list_display = ["title", "kind", "prefix", "imported", "skipped", "author", "created_at"]
     search_fields = ["title", "prefix"]
     list_forms = {"openapi": import_forms.OpenApiForm, "mcp": import_forms.McpServerForm}

@@ -35,6 +35,7 @@ class RevokeKeyForm(ActionForm):
 @admin.register(ApiKey)
 class KeyScreen(Screen):
     power = Power.READ_ACCOUNTS
+    empty_hint = _("A program needs a key to call Skillward. An admin issues one here.")
     list_display = ["prefix", "account", "label", "state", "created_at", "expires_at"]
     list_select_related = ["account"]
     search_fields = ["prefix", "account__name", "label"]

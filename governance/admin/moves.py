@@ -16,6 +16,7 @@ from skills_app.contracts.ramps import DEFAULT_HOLD, DEFAULT_STEPS
 from skills_app.discovery.dependencies import stranded_without
 from skills_app.discovery.readiness import blockers_of
 from skills_app.insights.standing import gate_standing, reviews_of
+from skills_app.messages import joined, translated
 from skills_app.models import Status, Version
 from skills_app.rights import may_develop, may_release, may_stop
 
@@ -64,7 +65,7 @@ class StageForm(MoveForm):
 
     def warnings(self) -> list[Any]:
         blockers = [] if self.is_bound else blockers_of(self.subject)
-        return [*super().warnings(), *(f"{blocker.message} {blocker.fix}" for blocker in blockers)]
+        return [*super().warnings(), *(joined((blocker.message, blocker.fix)) for blocker in blockers)]
 
 
 class RestoreForm(MoveForm):
@@ -85,7 +86,7 @@ class RestoreForm(MoveForm):
     def prepare(self) -> None:
         ramp = _("By a ramp, which rolls back if it fails: %(steps)s, for %(hold)s each") % {
             "steps": ", ".join(map(as_percent, DEFAULT_STEPS)),
-            "hold": spoken_duration(parse_duration(DEFAULT_HOLD)),
+            "hold": translated(spoken_duration(parse_duration(DEFAULT_HOLD))),
         }
         ways: Any = self.fields["ramp"]
         ways.choices = [("share", _("By hand, from the share below")), ("ramp", ramp)]
@@ -120,7 +121,7 @@ class ActivateForm(RestoreForm):
             del self.fields["waive_traffic"]
 
     def warnings(self) -> list[Any]:
-        unmet = "" if self.non_field_errors() else " ".join(self._standing.unmet)
+        unmet = "" if self.non_field_errors() else translated(joined(self._standing.unmet))
         return [*super().warnings(), *([_("The gate is not met. %(why)s") % {"why": unmet}] if unmet else [])]
 
 

@@ -6,12 +6,11 @@ from django.apps import apps
 from django.contrib import admin
 from django.http import HttpRequest
 from django.urls import reverse
-from django.utils import timezone
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
+from governance.admin.dashboard import inbox_of
 from policies.models import Account
-from skills_app.insights.inbox import calls_to_approve, calls_to_settle, waiting_for
 
 _GROUPS = [
     (
@@ -24,7 +23,15 @@ _GROUPS = [
             "skills_app.tag": "sell",
         },
     ),
-    (_("Records"), {"skills_app.call": "swap_horiz", "policies.auditevent": "history"}),
+    (
+        _("Records"),
+        {
+            "skills_app.call": "swap_horiz",
+            "policies.auditevent": "history",
+            "skills_app.alert": "notifications",
+            "skills_app.channel": "campaign",
+        },
+    ),
     (
         _("Access"),
         {
@@ -42,10 +49,10 @@ _GROUPS = [
 
 
 def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
-    home: dict[str, Any] = {"title": _("Waiting for me"), "icon": "inbox", "link": reverse("admin:index")}
+    home: dict[str, Any] = {"title": _("Dashboard"), "icon": "dashboard", "link": reverse("admin:index")}
     if isinstance(request.user, Account) and request.user.is_staff:
-        calls = calls_to_settle(request.user).count() + calls_to_approve(request.user).count()
-        home |= {"badge": len(waiting_for(request.user, timezone.now())) + calls, "badge_style": "solid"}
+        inbox = inbox_of(request)
+        home["badge"] = len(inbox.items) + inbox.held + inbox.unsettled
     groups = [{"title": title, "items": _screens(request, icons)} for title, icons in _GROUPS]
     connect = {"title": _("Connect"), "icon": "cable", "link": reverse("connect")}
     return [{"items": [home, connect]}, *groups]

@@ -14,7 +14,7 @@ from policies import recipes
 from policies.models import Effect
 from skills_app.actions.base import invalid
 from skills_app.actions.end_users import check_time_zone
-from skills_app.messages import msg
+from skills_app.messages import msg, translated
 
 
 def _input_field(label: Any, example: str, **options: Any) -> forms.RegexField:
@@ -35,7 +35,9 @@ def _time_field(label: Any, initial: str) -> forms.TimeField:
 
 
 def _denial(when: str, message: str, suggestion: str) -> dict[str, Any]:
-    return {"effect": Effect.DENY.value, "when": when, "message": message, "suggestion": suggestion}
+    """A rule's words are its writer's, so they are saved in the writer's language."""
+    words = {"message": translated(message), "suggestion": translated(suggestion)}
+    return {"effect": Effect.DENY.value, "when": when, **words}
 
 
 class Recipe(RuleForm):
@@ -190,7 +192,9 @@ class ApprovalAbove(Recipe):
         return {
             "effect": Effect.REQUIRE_APPROVAL.value,
             "when": recipes.above(given["field"], given["threshold"]),
-            "message": msg("{field} is above {threshold}.", field=given["field"], threshold=given["threshold"]),
+            "message": translated(
+                msg("{field} is above {threshold}.", field=given["field"], threshold=given["threshold"])
+            ),
         }
 
 

@@ -23,6 +23,7 @@ from skills_app.calls.runtime import current_runtime
 from skills_app.discovery.grants import agents_that_may_call
 from skills_app.discovery.outlook import outlook
 from skills_app.discovery.rollouts import Release, explain_route
+from skills_app.messages import translated
 from skills_app.models import Ramp, Rollout
 
 _MOST_DRAFTS = 3
@@ -50,6 +51,7 @@ class LookupForm(forms.Form):
 
 @admin.register(Rollout)
 class RolloutScreen(Screen):
+    empty_hint = _("Each skill gets a rollout once an author has registered it.")
     list_display = ["name", "versions_now", "ramp"]
     search_fields = ["skill__name", "skill__versions__title"]
     ordering = ["-period"]
@@ -65,7 +67,9 @@ class RolloutScreen(Screen):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Rollout]:
         ramps = Exists(Ramp.objects.filter(skill=OuterRef("skill")))
-        return Rollout.objects.select_related("skill").prefetch_related("skill__versions").annotate(ramps=ramps)
+        return (
+            Rollout.objects.select_related("skill").prefetch_related("skill__versions__breaker").annotate(ramps=ramps)
+        )
 
     @admin.display(description=_("skill"), ordering="skill__name")
     def name(self, rollout: Rollout) -> str:
@@ -100,7 +104,7 @@ class RolloutScreen(Screen):
 
     def route(self, request: HttpRequest, pk: str) -> HttpResponse:
         row = self.find(request, pk)
-        return HttpResponse(escape(LookupForm(row, data=request.GET).answer()))
+        return HttpResponse(escape(translated(LookupForm(row, data=request.GET).answer())))
 
 
 def _live_parts(actor: Account, rollout: Rollout) -> dict[str, Any]:

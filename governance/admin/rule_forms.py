@@ -14,6 +14,7 @@ from skills_app.calls.runtime import current_snapshot
 from skills_app.discovery.replay import replay
 from skills_app.discovery.rule_checks import draft_policy, warnings_for
 from skills_app.errors import SkillwardError
+from skills_app.messages import as_sentence, joined, translated
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
@@ -102,7 +103,8 @@ class RuleForm(ActionForm):
         for detail in error.details:
             name = detail["path"].rpartition("/")[2]
             self.add_error(
-                name if name in self.fields else None, f"{name}: {detail['message']}. {detail['suggestion']}"
+                name if name in self.fields else None,
+                translated(joined((f"{name}:", as_sentence(detail["message"]), detail["suggestion"]))),
             )
         return None
 

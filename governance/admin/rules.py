@@ -108,6 +108,7 @@ class LoadForm(ActionForm):
 
 @admin.register(Rule)
 class RuleScreen(Screen):
+    empty_hint = _("With no rules, an agent may make any call that it has a grant for. Security adds them here.")
     list_display = ["name", "effect", "mode_badge", "covers", "changed_by"]
     list_filter = ["effect", "mode"]
     search_fields = ["name", "when", "message"]

@@ -11,6 +11,7 @@ from django.utils.translation import gettext as _
 from skills_app.contracts.fields import Field, fields_of
 from skills_app.contracts.jsontext import JsonError, Path, as_text, parse_json, to_json
 from skills_app.contracts.schemas import Schema, first_of
+from skills_app.messages import translated
 
 _SHORT_TEXT = 200
 
@@ -26,7 +27,9 @@ class Box:
 
     def form_field(self, example: Any) -> forms.Field:
         field, initial = self._field, _value_at(example, self._field.path)
-        wanted = _("One on each line.") if self._item else "" if self._options else _("Takes %s.") % field.wanted
+        wanted = (
+            _("One on each line.") if self._item else "" if self._options else _("Takes %s.") % translated(field.wanted)
+        )
         shared: dict[str, Any] = {
             "label": _("%s (required)") % field.name if field.required else field.name,
             "help_text": f"{field.description} {wanted}".strip(),

@@ -4,19 +4,24 @@ from collections.abc import Mapping
 from typing import Any
 
 from django.contrib import messages
+from django.contrib.admin import ShowFacets
 from django.core.exceptions import PermissionDenied
 from django.db.models import Model
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
+from django.utils.text import capfirst
+from django.utils.translation import gettext as _
 from django.views.decorators.http import require_safe
 from unfold.admin import ModelAdmin
 
+from governance.addresses import public_url
 from governance.admin.forms import ActionForm, Done, Shown
 from governance.templatetags.skillward import form_url, page_url
 from policies.models import Account
 from policies.roles import Power
 from skills_app.errors import SkillwardError
+from skills_app.messages import translated
 
 
 def signed_in(request: HttpRequest) -> Account:
@@ -44,15 +49,23 @@ class Screen(ModelAdmin):
     downloads: Mapping[str, Any] = {}
     download_power = Power.READ_CATALOG
     list_before_template = "admin/skillward/parts/list_buttons.html"
+    change_list_template = "admin/skillward/list.html"
+    # What to do next, when there are no rows.
+    empty_hint: Any = ""
     # Filters that other pages link to.
     linked_filters: tuple[str, ...] = ()
 
     actions = None
     show_full_result_count = False
+    show_facets = ShowFacets.NEVER
     list_per_page = 50
 
     def details(self, actor: Account, row: Any) -> dict[str, Any]:
         return {}
+
+    def details_for(self, request: HttpRequest, row: Any) -> dict[str, Any]:
+        """For a page that depends on its URL too."""
+        return self.details(signed_in(request), row)
 
     def forms_for(self, row: Any) -> Mapping[str, type[ActionForm]]:
         return self.forms
@@ -112,7 +125,7 @@ class Screen(ModelAdmin):
         offered = self.offered(actor, row)
         context = {"offered": offered, "buttons": [offered[name] for name in self.buttons if name in offered]}
         template = f"admin/skillward/{self.opts.model_name}.html"
-        return self.render(request, template, row, status, **context, **self.details(actor, row))
+        return self.render(request, template, row, status, **context, **self.details_for(request, row))
 
     def add_page(self, request: HttpRequest) -> HttpResponse:
         if self.add_form is None:
@@ -135,11 +148,18 @@ class Screen(ModelAdmin):
             for name, form in forms.items()
             if form.is_allowed(actor, None)
         ]
+        if self.add_form and self.has_add_permission(request):
+            title = _("Add %(name)s") % {"name": self.opts.verbose_name}
+            url = reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_add")
+            buttons.insert(0, {"title": title, "tone": "primary", "url": url})
         if actor.may(self.download_power):
             buttons += [
                 {"title": title, "url": self.list_form_url(form, "download")} for form, title in self.downloads.items()
             ]
-        return super().changelist_view(request, {"list_buttons": buttons, **(extra_context or {})})
+        return super().changelist_view(
+            request,
+            {"title": capfirst(self.opts.verbose_name_plural), "list_buttons": buttons, **(extra_context or {})},
+        )
 
     def list_form_page(self, request: HttpRequest, form: str) -> HttpResponse:
         if form not in self.list_forms:
@@ -166,6 +186,7 @@ class Screen(ModelAdmin):
             form, status = kind(actor, row, data=request.POST, files=request.FILES), 400
             try:
                 if form.is_valid():
+                    form.server_url = public_url(request)
                     return self._present(request, form, form.perform(), back)
             except SkillwardError as error:
                 form.refuse(error)
@@ -187,7 +208,7 @@ class Screen(ModelAdmin):
         if isinstance(result, Shown):
             context = {"form": form, "title": form.title, "back": back, **result.context}
             return self.render(request, result.template, form.subject, **context)
-        messages.success(request, str(result.message))
+        messages.success(request, translated(result.message))
         if result.warning:
-            messages.warning(request, result.warning)
+            messages.warning(request, translated(result.warning))
         return HttpResponseRedirect(page_url(result.go_to) if isinstance(result.go_to, Model) else result.go_to or back)

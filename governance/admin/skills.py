@@ -5,19 +5,24 @@ from django.contrib import admin
 from django.contrib.auth.models import Group
 from django.db.models import QuerySet
 from django.http import HttpRequest
+from django.utils import timezone
 from django.utils.html import format_html_join
 from django.utils.translation import gettext_lazy as _
 
+from governance.addresses import public_url
+from governance.admin.charts import Charts
+from governance.admin.connect import curl_line
 from governance.admin.forms import ActionForm, Done, needed_warning, reason_field
 from governance.admin.screen import Screen
 from governance.admin.upload import UploadForm
 from governance.templatetags.skillward import badge, status_badge
-from policies.models import Account
+from policies.models import Account, Rule
 from policies.roles import Power, Right
 from skills_app.actions.grants import grant_right, revoke_right
 from skills_app.actions.lookups import find_holder
 from skills_app.actions.releases import set_enabled
-from skills_app.discovery.dependencies import stranded_without
+from skills_app.calls.runtime import current_snapshot
+from skills_app.discovery.dependencies import dependents_of, needs_of, stranded_without
 from skills_app.discovery.grants import grants_on
 from skills_app.models import Call, Skill, Status
 from skills_app.rights import may_stop
@@ -99,6 +104,7 @@ def current_versions(skill: Skill) -> str:
 
 @admin.register(Skill)
 class SkillScreen(Screen):
+    empty_hint = _("An author registers a manifest here, or imports an API under Imports.")
     list_display = ["name", "title", "versions_now", "tags", "switch"]
     list_filter = ["enabled", "versions__status", "versions__tags__name"]
     search_fields = ["name", "versions__title", "versions__description"]
@@ -125,5 +131,18 @@ class SkillScreen(Screen):
     def switch(self, skill: Skill) -> str:
         return badge(_("on"), "good") if skill.enabled else badge(_("switched off"), "bad")
 
-    def details(self, actor: Account, row: Skill) -> dict[str, Any]:
-        return {"grants": grants_on(row), "calls": Call.objects.filter(skill_name=row.name)[:10]}
+    def details_for(self, request: HttpRequest, row: Skill) -> dict[str, Any]:
+        version = row.leading_version
+        policies = [p for p in current_snapshot().policies if p.covers_skill(row.name, version.manifest.tags)]
+        needs = list(needs_of(version))
+        needed = Skill.objects.in_bulk([need.name for need in needs], field_name="name")
+        return {
+            "version": version,
+            "curl": curl_line(public_url(request), version),
+            "charts": Charts(request.GET.get("range", ""), timezone.now(), row.name),
+            "needs": [(need, needed.get(need.name)) for need in needs],
+            "dependents": dependents_of(row),
+            "rules": Rule.objects.filter(name__in=[policy.name for policy in policies]),
+            "grants": grants_on(row),
+            "calls": Call.objects.filter(skill_name=row.name)[:10],
+        }

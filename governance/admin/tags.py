@@ -14,6 +14,7 @@ from skills_app.models import Tag
 class TagScreen(Screen):
     """Tags come from manifests, so there is nothing to edit here."""
 
+    empty_hint = _("Tags come from the skills' manifests.")
     list_display = ["name", "skills"]
     search_fields = ["name"]
 

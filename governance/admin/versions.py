@@ -108,6 +108,7 @@ def next_button(actor: Account, version: Version) -> dict[str, Any] | None:
 
 @admin.register(Version)
 class VersionScreen(Screen):
+    empty_hint = _("An author registers a manifest here, or imports an API under Imports.")
     list_display = ["__str__", "title", "standing", "registered_at"]
     list_filter = ["status", "tier"]
     list_select_related = ["skill", "breaker"]

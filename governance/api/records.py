@@ -1,11 +1,12 @@
 """What happened: calls and the audit log."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
 import django_filters
 from django.core.validators import MaxValueValidator, MinValueValidator
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.http import StreamingHttpResponse
 from django_filters.rest_framework import DjangoFilterBackend
 from drf_spectacular.types import OpenApiTypes
@@ -20,7 +21,8 @@ from policies.models import AuditEvent
 from policies.roles import Power
 from skills_app.actions.approvals import decide_call
 from skills_app.actions.lookups import find_row
-from skills_app.discovery.records import judged_by, visible_calls, visible_payload
+from skills_app.discovery import call_filters
+from skills_app.discovery.records import visible_calls, visible_payload
 from skills_app.insights.exports import MEDIA_TYPES
 from skills_app.models import Call, Decision
 from skills_app.models.calls import UNSETTLED
@@ -58,10 +60,14 @@ class CallWithPayloadSerializer(CallSerializer):
 
 
 class _TimeFilter(django_filters.IsoDateTimeFilter):
-    def __init__(self, column: str, lookup: str) -> None:
+    def __init__(self, column: str, lookup: str, **options: Any) -> None:
         # A time at either end of the calendar overflows when it is moved to UTC.
         earliest, latest = (datetime(year, 1, 1, tzinfo=UTC) for year in (2, 9999))
-        super().__init__(column, lookup, validators=[MinValueValidator(earliest), MaxValueValidator(latest)])
+        super().__init__(column, lookup, validators=[MinValueValidator(earliest), MaxValueValidator(latest)], **options)
+
+
+def _by(condition: Callable[[Any], Q]) -> Callable[[QuerySet[Call], str, Any], QuerySet[Call]]:
+    return lambda calls, _name, value: calls.filter(condition(value))
 
 
 class CallFilter(django_filters.FilterSet):
@@ -69,17 +75,17 @@ class CallFilter(django_filters.FilterSet):
     version = django_filters.CharFilter("skill_version")
     context_id = django_filters.CharFilter()
     user = django_filters.CharFilter("user_id")
-    agent = django_filters.CharFilter("agent_name")
-    error_code = django_filters.CharFilter()
-    state = django_filters.CharFilter()
+    agent = django_filters.CharFilter(method=_by(call_filters.of_agent))
+    error_code = django_filters.CharFilter(method=_by(call_filters.with_error))
+    state = django_filters.CharFilter(method=_by(call_filters.in_state))
     parent_id = django_filters.UUIDFilter()
     unsettled = django_filters.BooleanFilter(method="_unsettled", help_text="Its outcome is unknown, and unsettled.")
     rule = django_filters.CharFilter(method="_rule", help_text="A rule that applied to it.")
-    since = _TimeFilter("created_at", "gte")
-    until = _TimeFilter("created_at", "lt")
+    since = _TimeFilter("created_at", "gte", method=_by(call_filters.since))
+    until = _TimeFilter("created_at", "lt", method=_by(call_filters.until))
 
     def _rule(self, calls: QuerySet[Call], name: str, rule: str) -> QuerySet[Call]:
-        return judged_by(calls, rule)
+        return call_filters.judged_by(calls, rule)
 
     def _unsettled(self, calls: QuerySet[Call], name: str, wanted: bool) -> QuerySet[Call]:
         return calls.filter(UNSETTLED if wanted else ~UNSETTLED)

@@ -38,7 +38,6 @@ def up(demo: bool, host: str, port: int) -> None:
     from governance.demo.running import Demo
     from governance.processes.celery_parts import scheduler, workers
     from governance.processes.lifecycle import call_runtime, run
-    from policies.models import Account
 
     parts: list[Part] = [call_runtime, workers, scheduler, web_part(address)]
     banner = (
@@ -48,8 +47,8 @@ def up(demo: bool, host: str, port: int) -> None:
         example = Demo(address.url)
         parts = [example.upstream, *parts[:-1], example.activity, parts[-1]]
         banner += example.banner
-    elif not Account.objects.exists():
-        banner += "\nNext: create an admin with: skillward account NAME --role admin --password-stdin"
+    else:
+        banner += _first_admin_hint(address)
     run(*parts, when_ready=lambda: show(banner))
 
 
@@ -78,7 +77,7 @@ def serve(host: str, port: int, workers: int) -> None:
 
     address = free_address(host, port)
     _open_shared_database()
-    announce = partial(show, f"Skillward is ready at {address.url}")
+    announce = partial(show, f"Skillward is ready at {address.url}{_first_admin_hint(address)}")
     if workers == 1:
         _serve(address, announce)
     else:
@@ -103,6 +102,24 @@ def scheduler() -> None:
     from governance.processes.lifecycle import run
 
     run(celery_parts.scheduler, when_ready=lambda: show("The scheduler is ready."))
+
+
+def _first_admin_hint(address: "Address") -> str:
+    from django.conf import settings
+    from django.db import connection
+
+    from policies.models import Account
+
+    is_new = not Account.objects.exists()
+    connection.close()
+    if not is_new:
+        return ""
+    from governance.sign_in.first_admin import setup_path
+
+    return (
+        f"\nNext: create the first admin at {settings.PUBLIC_URL or address.url}{setup_path()}"
+        "\n  or with: skillward account NAME --role admin --password-stdin"
+    )
 
 
 def _open_shared_database() -> None:

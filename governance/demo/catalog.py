@@ -17,14 +17,14 @@ from skills_app.contracts.documents import SourceFile
 from skills_app.models import Decision, ReviewRole, Skill, Status, Version
 
 _MANIFESTS = Path(__file__).with_name("skills")
-_CALLER = "demo-traffic"
+CALLER = "demo-traffic"
 
 
 def ensure_skills(sign_ins: dict[Role, SignIn]) -> tuple[int, bool]:
     """Returns the id of the agent that makes the demo's own calls, and whether this is the first start."""
-    if caller := Account.objects.filter(name=_CALLER).first():
+    if caller := Account.objects.filter(name=CALLER).first():
         return caller.pk, False
-    caller = create_account(actor=HOST, name=_CALLER, roles=[Role.AGENT], password=None)
+    caller = create_account(actor=HOST, name=CALLER, roles=[Role.AGENT], password=None)
     people = {role: sign_in.account for role, sign_in in sign_ins.items()}
     added: set[str] = set()
     callers = (caller, people[Role.AGENT], people[Role.OWNER], people[Role.ADMIN])

@@ -14,7 +14,7 @@ from django.conf import settings
 from django.db import connection
 
 from governance.demo.accounts import ensure_accounts
-from governance.demo.catalog import ensure_skills
+from governance.demo.catalog import CALLER, ensure_skills
 from governance.demo.traffic import send_traffic
 from governance.demo.upstream import create_app
 from governance.processes.lifecycle import Process
@@ -22,6 +22,7 @@ from governance.processes.upstreams import serving
 from policies.models import HOST, Destination
 from policies.roles import Role
 from skills_app.actions.destinations import delete_destination, save_destination
+from skills_app.insights import call_log
 
 _VARIABLES = ["DEMO_TOKEN", "DEMO_URL"]
 
@@ -32,6 +33,8 @@ class Demo:
         self._socket = self._listen()
         self.banner = self._banner(url)
         connection.close()
+        # A line a second would scroll the passwords away.
+        call_log.logger.addFilter(lambda record: getattr(record, "facts", {}).get("agent") != CALLER)
 
     def _listen(self) -> socket.socket:
         """On the port that the upstream had last time, if that is free."""

@@ -11,6 +11,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
 from policies.models import ApiKey, Consent
 from policies.rules import OBSERVED, Verdict
@@ -19,7 +20,7 @@ from skills_app.contracts.durations import spoken_duration
 from skills_app.contracts.fields import fields_of, leaves_of
 from skills_app.discovery.grants import Grant
 from skills_app.discovery.simulation import NOT_COVERED, NOT_MET
-from skills_app.models import Call, Status, Version
+from skills_app.models import Call, DeliveryState, Status, Version
 
 register = template.Library()
 register.filter("fields", fields_of)
@@ -27,6 +28,19 @@ register.filter("duration", spoken_duration)
 register.filter("leaves", leaves_of)
 
 _STATUS_TONES = {Status.DEV: "plain", Status.STAGING: "info", Status.ACTIVE: "good", Status.DEPRECATED: "warn"}
+_WORDS = {
+    "error": gettext_lazy("error"),
+    "blocker": gettext_lazy("blocker"),
+    "advice": gettext_lazy("advice"),
+    "breaking": gettext_lazy("breaking"),
+    "privilege": gettext_lazy("privilege"),
+    "other": gettext_lazy("other"),
+    "pending": gettext_lazy("pending"),
+    "passed": gettext_lazy("passed"),
+    "older": gettext_lazy("older"),
+    "newer": gettext_lazy("newer"),
+    "live": gettext_lazy("live"),
+}
 _TONES = {
     **dict.fromkeys(("error", "breaking", "blocker", "worse"), "bad"),
     **dict.fromkeys(("privilege", "pending"), "warn"),
@@ -102,7 +116,7 @@ def estimate(found: Estimate | None, measure: Measure) -> str:
 
 @register.filter
 def toned(word: str) -> str:
-    return badge(_(word), _TONES.get(word, "plain"))
+    return badge(_WORDS.get(word) or _(word), _TONES.get(word, "plain"))
 
 
 @register.filter
@@ -158,3 +172,42 @@ def validity_badge(row: ApiKey | Consent) -> str:
 @register.filter
 def moment(at: datetime | None) -> str:
     return timezone.localtime(at).strftime("%Y-%m-%d %H:%M:%S %Z") if at else "–"
+
+
+@register.filter
+def milliseconds(count: float | None) -> str:
+    if count is None:
+        return "–"
+    return f"{count:,.0f} ms" if count < 10_000 else f"{count / 1000:,.1f} s"
+
+
+@register.filter
+def share_of_space(hundredths: float) -> str:
+    return f"{hundredths:.2f}%"
+
+
+@register.filter
+def mark_title(mark: Any) -> str:
+    figures, since = mark.column.figures, timezone.localtime(mark.column.since)
+    facts = {"calls": f"{figures.calls:,}", "rate": percent(figures.success_rate), "p95": milliseconds(figures.p95_ms)}
+    return f"{since:%m-%d %H:%M} · " + _("Calls: %(calls)s. Success rate: %(rate)s. p95: %(p95)s.") % facts
+
+
+@register.filter
+def filter_menus(changelist: Any) -> list[tuple[str, str, list[Any]]]:
+    """Each filter's title, what is chosen unless that is All, and its choices."""
+    menus = [(spec.title, list(spec.choices(changelist))) for spec in changelist.filter_specs]
+    return [
+        (title, next((c["display"] for c in choices[1:] if c["selected"]), ""), choices) for title, choices in menus
+    ]
+
+
+@register.filter
+def current_page(changelist: Any) -> Any:
+    return changelist.paginator.get_page(changelist.page_num)
+
+
+@register.filter
+def delivery_badge(state: str) -> str:
+    tones = {DeliveryState.SENT: "good", DeliveryState.PENDING: "info", DeliveryState.FAILED: "bad"}
+    return badge(DeliveryState(state).label, tones[DeliveryState(state)])

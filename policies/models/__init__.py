@@ -1,4 +1,4 @@
-from policies.models.accounts import BREAKER, DRIFT, HOST, RAMP, Account, Actor, ApiKey, UserSource
+from policies.models.accounts import BREAKER, DRIFT, HOST, RAMP, SINGLE_SIGN_ON, Account, Actor, ApiKey, UserSource
 from policies.models.audit import AuditEvent
 from policies.models.consents import Consent
 from policies.models.destinations import Destination
@@ -10,6 +10,7 @@ __all__ = [
     "DRIFT",
     "HOST",
     "RAMP",
+    "SINGLE_SIGN_ON",
     "Account",
     "Actor",
     "ApiKey",

@@ -19,10 +19,12 @@ class Account(AbstractBaseUser, PermissionsMixin):
     """A person or program. Its roles are the groups that bear a role's name."""
 
     name = models.CharField(_("name"), max_length=150, unique=True)
-    is_active = models.BooleanField(_("active"), default=True)
+    is_active = models.BooleanField(_("enabled"), default=True)
     user_source = models.CharField(_("user source"), max_length=8, choices=UserSource, default=UserSource.HEADER.value)
     # Who this person is as an end user, or whom a fixed agent acts for.
     user_id = models.CharField(_("end user"), max_length=200, blank=True)
+    # Its identity provider and its subject there, if it signs in by OIDC.
+    oidc_subject = models.CharField(max_length=600, null=True, unique=True)  # noqa: DJ001  Nulls may repeat.
     created_at = models.DateTimeField(_("created"), default=timezone.now)
 
     objects = BaseUserManager["Account"]()
@@ -75,6 +77,7 @@ HOST = Host("(host)")
 RAMP = Host("(ramp)")
 BREAKER = Host("(breaker)")
 DRIFT = Host("(drift)")
+SINGLE_SIGN_ON = Host("(sso)")
 Actor = Account | Host
 
 

@@ -36,7 +36,7 @@ class Rule(models.Model):
     # The ready-made form that wrote it and what was filled in there, until it is edited some other way.
     recipe = models.JSONField(null=True)
     changed_by = models.CharField(_("changed by"), max_length=150)
-    changed_at = models.DateTimeField(_("changed"), default=timezone.now)
+    changed_at = models.DateTimeField(_("last changed"), default=timezone.now)
 
     class Meta:
         verbose_name = _("rule")

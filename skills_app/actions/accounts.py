@@ -12,9 +12,9 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from policies.keys import SHOWN_CHARACTERS, generate_key, hash_key
-from policies.models import Account, Actor, ApiKey, UserSource
+from policies.models import HOST, Account, Actor, ApiKey, UserSource
 from policies.roles import ROLE_NAMES, Power, Role
-from skills_app.actions.base import invalid, require
+from skills_app.actions.base import invalid, require, stale
 from skills_app.actions.end_users import check_user_id
 from skills_app.actions.lookups import find_account
 from skills_app.changes import change
@@ -95,6 +95,20 @@ def create_account(
     return account
 
 
+def create_first_admin(*, name: str, password: str) -> Account:
+    with change(HOST):
+        if Account.objects.exists():
+            raise stale(msg("An account has been created meanwhile."))
+        return create_account(actor=HOST, name=name, roles=[Role.ADMIN], password=password)
+
+
+def change_own_password(*, actor: Account, password: str) -> None:
+    actor.password = _hashed(password)
+    with change(actor) as current:
+        actor.save(update_fields=["password"])
+        current.record("account.updated", actor, after={"password_changed": True})
+
+
 def update_account(
     *,
     actor: Actor,
@@ -109,6 +123,11 @@ def update_account(
     hashed = None if password is None else _hashed(password)
     with change(actor) as current:
         account = find_account(name)
+        if hashed and account.oidc_subject:
+            problem = msg("{name} signs in at the identity provider.", name=account)
+            raise invalid(
+                "password", problem, msg("A password would let them in after the provider has shut them out.")
+            )
         before = _facts(account)
         account.user_source = user_source or account.user_source
         account.user_id = account.user_id if user is None else user

@@ -6,15 +6,15 @@ from typing import Any
 from policies.models import Actor
 from policies.roles import Power
 from skills_app.errors import Code, SkillwardError
-from skills_app.messages import msg
+from skills_app.messages import either, msg
 
 
 def require(actor: Actor, power: Power) -> None:
     if not actor.may(power):
         raise SkillwardError(
             Code.FORBIDDEN,
-            msg("{name} may not {do}.", name=actor.name, do=power.label),
-            msg("Use an account with the role {roles}.", roles=" or ".join(power.roles)),
+            msg("{name} may not {do}.", name=actor.name, do=msg(power.label)),
+            msg("Use an account with the role {roles}.", roles=either(power.roles)),
         )
 
 

@@ -22,8 +22,9 @@ from skills_app.discovery.imports import highest_version, last_imported
 from skills_app.errors import SkillwardError
 from skills_app.importers.drafts import SkipError
 from skills_app.importers.mcp_tools import draft_of, tool_digest
+from skills_app.insights.alerts import alert_about
 from skills_app.messages import msg
-from skills_app.models import Drift, Import, ImportItem, ImportKind, Installation, Skill, Status, Version
+from skills_app.models import AlertKind, Drift, Import, ImportItem, ImportKind, Installation, Skill, Status, Version
 from skills_app.runners.targets import Reach
 
 Tool = dict[str, Any]
@@ -117,10 +118,13 @@ def _report(current: Change, version: Version, tool: Tool | None, batch: Import)
             draft = _draft(version, tool, batch)
             detail = msg("Its server has changed the tool. {draft} holds the change.", draft=draft)
         except SkipError as skip:
-            detail = msg("Its server has changed the tool, and no version can be made of it: {why}", why=skip)
+            detail = msg("Its server has changed the tool, and no version can be made of it: {why}", why=skip.args[0])
     facts = {"approved": version, "tool_digest": seen, "draft": draft, "detail": detail, "since": timezone.now()}
     Drift.objects.update_or_create(skill=skill, defaults=facts)
     current.record("drift.found", version, after={"tool_digest": seen}, reason=detail)
+    alert_about(
+        draft or version, AlertKind.DRIFT, msg("The MCP tool behind {name} has changed", name=skill.name), detail
+    )
     if skill.rollout.pause_on_drift:
         set_enabled(actor=DRIFT, name=skill.name, enabled=False, reason=detail)
 

@@ -1,9 +1,12 @@
-"""Adds the foundation skills, active and granted to nobody."""
+"""Adds the foundation skills, active and granted to nobody, and an agent that can try one."""
 
 from importlib.resources import files
 
-from policies.models import HOST
+from policies.models import HOST, Actor, ApiKey
+from policies.roles import Right, Role
+from skills_app.actions.accounts import create_account, issue_key
 from skills_app.actions.destinations import save_destination
+from skills_app.actions.grants import grant_right
 from skills_app.actions.moves import move
 from skills_app.actions.registration import register_loaded
 from skills_app.changes import change
@@ -32,3 +35,12 @@ def add_foundation_skills() -> None:
             version = register_loaded(HOST, Loaded(manifest, [], source), reason).version
             version.traffic_ratio = 1
             move(current, version, Status.ACTIVE, reason, "version.moved")
+
+
+def set_up_agent(*, actor: Actor, name: str) -> tuple[ApiKey, str, Skill | None]:
+    """Its key and secret, and the skill that it may call, unless a skill of someone's own has taken that name."""
+    with change(actor):
+        agent = create_account(actor=actor, name=name, roles=[Role.AGENT])
+        if starter := Skill.objects.filter(name="calculate", enabled=True, versions__authors=None).first():
+            grant_right(actor=actor, skills=[starter], holder=agent, right=Right.CALL)
+        return *issue_key(actor=actor, name=agent.name), starter

@@ -61,7 +61,7 @@ def read_mcp_server(*, actor: Account, url: str, prefix: str = "", auth: dict[st
     except SkillwardError as error:
         if error.code is Code.FORBIDDEN:
             error.message = msg("Only an admin or one of its destination's developers may import from a server.")
-            error.suggestion = error.suggestion.replace("Send X-Execution-Mode: dry-run, or have", "Have")
+            error.suggestion = msg("Ask security to add you to them, under Destinations.")
         raise
     drafts = [draft_of(tool, url, auth or {}, prefix) for tool in _within_limit(tools)]
     return _save_preview(actor, ImportKind.MCP, url, prefix, drafts)

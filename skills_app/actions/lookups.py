@@ -10,7 +10,7 @@ from django.db.models import Model, QuerySet
 from policies.models import Account, Rule
 from skills_app.actions.base import invalid
 from skills_app.errors import Code, SkillwardError
-from skills_app.messages import msg, nearest, shorten
+from skills_app.messages import either, msg, nearest, shorten
 from skills_app.models import Skill, Version
 
 Row = TypeVar("Row", bound=Model)
@@ -18,7 +18,7 @@ Row = TypeVar("Row", bound=Model)
 
 def _missing(code: Code, cause: str, name: str, known: Iterable[str], otherwise: str) -> SkillwardError:
     close = nearest(name, known, 3)
-    return SkillwardError(code, cause, msg("Did you mean {names}?", names=" or ".join(close)) if close else otherwise)
+    return SkillwardError(code, cause, msg("Did you mean {names}?", names=either(close)) if close else otherwise)
 
 
 def find_skill(name: str) -> Skill:

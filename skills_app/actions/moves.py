@@ -23,7 +23,7 @@ def _facts(version: Version) -> dict[str, Any]:
 def move(current: Change, version: Version, status: str, reason: str, action: str) -> None:
     before = _facts(version)
     if status == Status.ACTIVE or Ramp.objects.filter(version=version).exists():
-        stop_ramp(current, version.skill, msg("{version} became {status}.", version=version, status=status))
+        stop_ramp(current, version.skill, msg("{version} became {status}.", version=version, status=msg(status)))
     version.status, version.status_since, version.left_dev = status, timezone.now(), True
     version.status_by, version.status_reason = current.actor.name, reason
     version.status_period = current.begin_period(version.skill)

@@ -9,8 +9,10 @@ from policies.models import RAMP
 from skills_app.actions.moves import begin_step, move, stop_ramp
 from skills_app.changes import change
 from skills_app.contracts.ramps import Move, Verdict, next_ratio
+from skills_app.insights.alerts import alert_about
 from skills_app.insights.ramps import ramp_verdict
-from skills_app.models import Ramp, Status
+from skills_app.messages import msg
+from skills_app.models import AlertKind, Ramp, Status
 
 
 def _running() -> QuerySet[Ramp]:
@@ -36,6 +38,8 @@ def advance_ramps() -> None:
             if verdict.move is Move.ROLL_BACK:
                 stop_ramp(current, ramp.skill, verdict.reason, "ramp.failed")
                 move(current, ramp.version, Status.INACTIVE, verdict.reason, "version.rolled_back")
+                title = msg("{version} was rolled back by its ramp", version=ramp.version)
+                alert_about(ramp.version, AlertKind.ROLLBACK, title, verdict.reason)
             elif verdict.move is Move.ASK_OWNER:
                 _running().filter(pk=ramp.pk).update(asks_owner=True)
                 current.record("ramp.stalled", ramp.version, reason=verdict.reason)

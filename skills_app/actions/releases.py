@@ -12,10 +12,11 @@ from skills_app.actions.reviews import refuse_if_rejected
 from skills_app.changes import Change, change
 from skills_app.contracts.ramps import DEFAULT_HOLD, DEFAULT_STEPS
 from skills_app.discovery.readiness import blockers_of
+from skills_app.insights.alerts import alert_about
 from skills_app.insights.rollups import roll_up
 from skills_app.insights.standing import gate_standing, reviews_of
-from skills_app.messages import msg
-from skills_app.models import Skill, Status, Version
+from skills_app.messages import joined, msg
+from skills_app.models import AlertKind, Skill, Status, Version
 from skills_app.rights import require_developer_or_owner, require_owner, require_owner_or_security
 
 
@@ -46,7 +47,7 @@ def set_status(
         version = find_version(name, number)
         _require_right(actor, version, status)
         if version.status == status and not force:
-            raise stale(msg("{version} is already {status}.", version=version, status=status))
+            raise stale(msg("{version} is already {status}.", version=version, status=msg(status)))
         if version.status == status:
             if traffic_ratio is not None:
                 set_ratio_by_hand(current, version, traffic_ratio, reason)
@@ -60,6 +61,12 @@ def set_status(
             alone = not version.skill.active_versions()
             version.traffic_ratio = float(alone and not ramp) if traffic_ratio is None else traffic_ratio
         move(current, version, status, reason, "version.forced" if force else "version.moved")
+        if force:
+            title = msg("{name} forced {version} to {status}", name=actor.name, version=version, status=msg(status))
+            alert_about(version, AlertKind.FORCED, title, reason)
+        elif status == Status.STAGING and not reviews_of(version).owner:
+            title = msg("{version} waits for an owner's review", version=version)
+            alert_about(version, AlertKind.REVIEW, title, page="review")
         if ramp and status == Status.ACTIVE:
             start_ramp(current, version, DEFAULT_STEPS, DEFAULT_HOLD, reason)
     return version
@@ -89,7 +96,7 @@ def _check_step(current: Change, version: Version, status: str, waiver: str | No
         refuse_if_rejected(reviews_of(version))
     elif (old, status) != (Status.ACTIVE, Status.DEPRECATED) and (status != Status.INACTIVE or old == Status.DEV):
         raise blocked(
-            msg("{version} cannot go from {old} to {new}.", version=version, old=old, new=status),
+            msg("{version} cannot go from {old} to {new}.", version=version, old=msg(old), new=msg(status)),
             msg("A version goes from dev to staging to active. One that has left dev never goes back."),
         )
 
@@ -104,7 +111,7 @@ def _check_staging(version: Version) -> None:
     elif not blockers and version.manifest.execution.has_upstream and version.probed_at is None:
         raise stale(msg("{version} changed while its upstream was being checked.", version=version))
     if reasons:
-        cause = " ".join(reason["message"] for reason in reasons[:5])
+        cause = joined(reason["message"] for reason in reasons[:5])
         raise blocked(
             msg("{version} cannot enter staging. {cause}", version=version, cause=cause), reasons[0]["fix"], reasons
         )
@@ -123,7 +130,7 @@ def _check_activation(current: Change, version: Version, waiver: str | None) -> 
         ),
     )
     if reasons := [{"code": code, "message": text, "fix": fix} for code, texts, fix in unmet for text in texts]:
-        cause = " ".join(reason["message"] for reason in reasons)
+        cause = joined(reason["message"] for reason in reasons)
         raise blocked(
             msg("{version} cannot become active. {cause}", version=version, cause=cause), reasons[0]["fix"], reasons
         )

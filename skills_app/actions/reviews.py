@@ -10,9 +10,10 @@ from skills_app.actions.lookups import find_version
 from skills_app.changes import change
 from skills_app.discovery.fallbacks import fallback_footprint
 from skills_app.errors import Code, SkillwardError
+from skills_app.insights.alerts import alert_about
 from skills_app.insights.standing import REVIEWABLE, Reviews, conflict_of_interest, rejection_sentence, reviews_of
 from skills_app.messages import msg
-from skills_app.models import Decision, Review, ReviewRole, Status, Version
+from skills_app.models import AlertKind, Decision, Review, ReviewRole, Status, Version
 from skills_app.rights import require_developer, require_owner
 
 
@@ -35,6 +36,8 @@ def request_review(*, actor: Account, name: str, number: str) -> Version:
             version.review_requested_at = timezone.now()
             version.save(update_fields=["review_requested_at"])
             current.record("review.requested", version, after={"digest": version.digest})
+            title = msg("{version} waits for security's review", version=version)
+            alert_about(version, AlertKind.REVIEW, title, page="review")
     probe_upstream(actor, version)
     return find_version(name, number)
 
@@ -60,7 +63,7 @@ def review_version(
             cause = msg("{version} is no longer the content that you read.", version=version)
             raise SkillwardError(Code.STALE, cause, msg("Read it again, and review it with its present digest."))
         if version.status not in REVIEWABLE:
-            cause = msg("{version} is {status}, so it is past review.", version=version, status=version.status)
+            cause = msg("{version} is {status}, so it is past review.", version=version, status=msg(version.status))
             raise blocked(cause, msg("To stop it, roll it back or make it inactive."))
         if decision == Decision.APPROVE:
             refuse_if_rejected(reviews)

@@ -83,9 +83,8 @@ class Admission:
             return holder.reply()
         cause = msg("The call with this Idempotency-Key has not ended.")
         suggestion = msg("Collect it with GET /calls/{id}?wait=30.", id=holder.call.id)
-        return holder.call.error_reply(
-            SkillwardError(Code.IN_PROGRESS, cause, suggestion, retryable=True, retry_after=1)
-        )
+        error = SkillwardError(Code.IN_PROGRESS, cause, suggestion, retryable=True, retry_after=1)
+        return holder.call.reply(await self._runtime.for_user(holder.call.user_id, error.as_body()))
 
     async def _check_breaker(self, checked: Checked) -> Outcome | None:
         """A fallback skill or a trial needs a worker, and not even a cached result is given before an approval."""
@@ -105,7 +104,7 @@ class Admission:
 
     async def _end_here(self, outcome: Outcome) -> dict[str, Any]:
         call = self._call
-        call.end(outcome)
+        call.end(outcome := await self._runtime.for_user(call.user_id, outcome))
         payload = unqueued_payload(call, self._checks.redacted, outcome)
         await self._runtime.journal.write_promptly(insert_calls, (call, payload))
         return call.reply(outcome)

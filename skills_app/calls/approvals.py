@@ -11,7 +11,7 @@ from skills_app.calls.runtime import Runtime
 from skills_app.calls.step_records import wake_workflows
 from skills_app.contracts.durations import spoken_duration
 from skills_app.errors import Code, SkillwardError
-from skills_app.messages import msg
+from skills_app.messages import joined, msg
 from skills_app.models import Call, CallState
 from skills_app.models.calls import AWAITING, has_steps, steps_of
 
@@ -37,7 +37,7 @@ def decide(call: LiveCall, decider: str, *, approve: bool, comment: str) -> Stor
     if not undecided().filter(pk=call.id).update(**call.columns("decided_at", "decided_by", "audit_trail")):
         return None
     if not approve:
-        cause = msg("A person rejected this call. {comment}", comment=comment).strip()
+        cause = joined((msg("A person rejected this call."), comment))
         error = SkillwardError(Code.APPROVAL_DENIED, cause, msg("Do not send it again. Tell the user why."))
         return end_unheld(call, error.as_body(), Call.objects.all())
     call.state, call.lease_until = CallState.QUEUED.value, next_lease()

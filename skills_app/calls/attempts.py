@@ -20,6 +20,7 @@ from skills_app.calls.runtime import Runtime
 from skills_app.calls.slots import Limits, Ticket, limits_of, no_free_slot
 from skills_app.calls.snapshot import VersionEntry
 from skills_app.calls.steps import Steps
+from skills_app.calls.tracing import headers_for_next_attempt
 from skills_app.contracts.manifest import Execution, Manifest
 from skills_app.contracts.redaction import Secrets, credentials_among, redact
 from skills_app.contracts.violations import find_violations
@@ -128,6 +129,7 @@ class Attempts:
         call = self._call
         while True:
             ran_before, call.ran, self._attempt_began = call.ran, True, time.monotonic()
+            self._job.trace_headers = headers_for_next_attempt(call)
             try:
                 with call.stage("run"):
                     return await self.checked.runner.run(self._runtime.connections, self._before_send)

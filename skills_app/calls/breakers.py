@@ -17,8 +17,9 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.infra.batching import Batcher
 from skills_app.infra.database import Database
 from skills_app.infra.store import Store
-from skills_app.messages import msg
-from skills_app.models import Breaker, Version
+from skills_app.insights.alerts import alert_about
+from skills_app.messages import msg, phrase
+from skills_app.models import AlertKind, Breaker, Status, Version
 
 _SUCCESSES_AT_ONCE = 500
 
@@ -89,6 +90,9 @@ def set_breaker(current: Change, version: Version, is_open: bool, reason: str, *
     version.breaker, _ = Breaker.objects.update_or_create(version=version, defaults=state | fields)
     action = "breaker.opened" if is_open else "breaker.closed"
     current.record(action, version, before, {"state": "open" if is_open else "closed"}, reason)
+    if version.status != Status.DEV and is_open != (before["state"] == "open"):
+        title = phrase("The breaker of {version} is open") if is_open else phrase("The breaker of {version} is closed")
+        alert_about(version, AlertKind.BREAKER, msg(title, version=version), reason)
     current.touch_skill(version.skill)
 
 

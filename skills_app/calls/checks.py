@@ -19,6 +19,7 @@ from skills_app.calls.rulings import apply_rules, count_rates
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot import Caller, Snapshot, VersionEntry
 from skills_app.calls.step_checks import check_steps, find_sensitive
+from skills_app.contracts.fields import declared_name
 from skills_app.contracts.jsontext import parse_request_body
 from skills_app.contracts.manifest import Manifest
 from skills_app.contracts.redaction import Secrets, redact
@@ -132,7 +133,9 @@ class Checks:
             find_sensitive(self._identity.snapshot, manifest, given, self._sensitive)
         self.redacted = self._sensitive.scrub(redact(given, schema, self._sensitive))
         if not valid:
-            raise invalid_input(find_violations(schema, given, self.redacted, self._sensitive))
+            violations = find_violations(schema, given, self.redacted, self._sensitive)
+            self._call.invalid_fields = list(dict.fromkeys(declared_name(schema, each.path) for each in violations))
+            raise invalid_input(violations)
         return given
 
 

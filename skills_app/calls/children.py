@@ -25,6 +25,7 @@ from skills_app.calls.records import next_lease
 from skills_app.calls.refusals import cannot_wait
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot import VersionEntry
+from skills_app.calls.tracing import trace_for_a_child
 from skills_app.contracts.jsontext import to_json
 from skills_app.contracts.limits import request_too_large
 from skills_app.contracts.redaction import Secrets, redact
@@ -74,6 +75,7 @@ class ChildCall:
         self._request = CallRequest(name, None, to_json(given).encode(), self._parent.context_id, self._parent.user_id)
         self.call = new_call(self._request)
         self.call.parent_id, self.call.retention_seconds = self._parent.id, self._parent.retention_seconds
+        self.call.trace = trace_for_a_child(self._parent)
         self.withheld = self._from.job.withheld
 
     async def _resolve(self, checks: Checks) -> VersionEntry:
@@ -96,7 +98,7 @@ class ChildCall:
             await self._accept(checks, checked)
         except SkillwardError as refusal:
             call.retention_seconds = min(call.retention_seconds, self._parent.retention_seconds)
-            call.end(outcome := refusal.as_body())
+            call.end(outcome := await self._runtime.for_user(call.user_id, refusal.as_body()))
             await self._record(Acceptance(call, unqueued_payload(call, self._masked(checks), outcome), None, ()))
             return Ending.plain(outcome)
         return None if call.state == CallState.AWAITING_APPROVAL else await self.run(checked.job, checked)

@@ -15,8 +15,10 @@ from skills_app.calls.step_records import finish_steps, park_workflows, sealed_o
 
 async def record_ending(runtime: Runtime, call: LiveCall, ending: Ending) -> Ending | None:
     """None when the lease was lost."""
-    if ending.outcome["error"] and call.sent_at:
-        outcome = await patiently(partial(runtime.database.run, with_effects, call.id, ending.outcome))
+    if (outcome := ending.outcome)["error"]:
+        if call.sent_at:
+            outcome = await patiently(partial(runtime.database.run, with_effects, call.id, outcome))
+        outcome = await runtime.for_user(call.user_id, outcome)
         ending = replace(ending, outcome=outcome, recorded=outcome)
     call.note("record", "ok")
     call.end(ending.outcome)

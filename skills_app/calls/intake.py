@@ -15,6 +15,8 @@ from skills_app.calls.recall import read_profile, recall
 from skills_app.calls.routing import Audience
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot import Caller, KeyEntry, Snapshot
+from skills_app.calls.tracing import trace_to_store
+from skills_app.contracts.traces import Trace
 from skills_app.errors import SkillwardError
 from skills_app.models import CallKind
 
@@ -32,6 +34,7 @@ class CallRequest:
     dry_run: bool = False
     respond_async: bool = False
     idempotency_key: str = ""
+    trace: Trace | None = None
     wait_seconds: int | None = None
     # For clients that cannot send a key: a write joins an identical one that has not ended.
     joins_twin: bool = False
@@ -99,10 +102,12 @@ def new_call(request: CallRequest) -> LiveCall:
         context_id=request.context_id,
         skill_name=_UNPRINTABLE.sub("?", request.name[:64]),
         pinned=request.version is not None,
+        trace=trace_to_store(request.trace),
     )
 
 
 def default_context(agent: str, user_id: str) -> str:
     """For a client that names no task: one for each agent, user and day."""
     whose = f"{agent}:{user_id}"
-    return f"mcp:{whose if len(whose) <= 180 else sha256(whose.encode()).hexdigest()}:{timezone.localdate()}"
+    today = timezone.localdate(timezone=timezone.get_default_timezone())
+    return f"mcp:{whose if len(whose) <= 180 else sha256(whose.encode()).hexdigest()}:{today}"

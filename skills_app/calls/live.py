@@ -11,7 +11,7 @@ from skills_app.contracts.manifest import DEFAULT_RETENTION
 from skills_app.errors import SkillwardError
 from skills_app.infra.ids import uuid7
 from skills_app.models import CallKind, CallState
-from skills_app.runners.base import StepOutput
+from skills_app.runners.base import StepOutput, WaitsForApprovalError
 
 # A reply without its metadata: status_code, data, error_message, suggestion and error. A dry run's has its estimate.
 Outcome = dict[str, Any]
@@ -86,6 +86,8 @@ class LiveCall:
     fallback: dict[str, str] = field(default_factory=dict)
     cache_key: str | None = None
     settlement: str = ""
+    invalid_fields: list[str] = field(default_factory=list)
+    trace: str = ""
     input_hash: str = ""
     outcome_hash: str = ""
 
@@ -101,7 +103,11 @@ class LiveCall:
         return _Stage(self, step)
 
     def note(self, step: str, status: str, seconds: float = 0) -> None:
-        self.audit_trail.append({"step": step, "status": status, "duration_ms": max(round(seconds * 1000), 0)})
+        """For a stage that ends now."""
+        took, began = round(seconds * 1000), round((time.time() - seconds - self.created_at.timestamp()) * 1000)
+        self.audit_trail.append(
+            {"step": step, "status": status, "duration_ms": max(took, 0), "start_ms": max(began, 0)}
+        )
 
     def end(self, outcome: Outcome) -> None:
         self.state = CallState.FAILED.value if outcome["error"] else CallState.SUCCEEDED.value
@@ -168,7 +174,8 @@ class _Stage:
         self._started = time.perf_counter()
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        self._call.note(self._step, "failed" if error else "ok", time.perf_counter() - self._started)
+        status = "ok" if error is None else "waiting" if error is WaitsForApprovalError else "failed"
+        self._call.note(self._step, status, time.perf_counter() - self._started)
 
 
 COLUMNS = tuple(column.name for column in fields(LiveCall))

@@ -13,6 +13,7 @@ from django.db.models import QuerySet
 
 from skills_app.calls.budgets import is_refundable, refund
 from skills_app.calls.effects import with_effects
+from skills_app.calls.languages import for_user_off_the_loop
 from skills_app.calls.live import COLUMNS, LiveCall, Outcome, now
 from skills_app.calls.payloads import ended_payload, stored_outcome
 from skills_app.infra.encryption import sign
@@ -108,7 +109,7 @@ def finish_calls(items: list[tuple[LiveCall, Row]]) -> list[bool]:
 def end_unheld(call: LiveCall, outcome: Outcome, unchanged: QuerySet[Call]) -> Stored | None:
     """Ends a call that no worker holds, on condition that it is still among `unchanged`."""
     call.ran = call.sent_at is not None
-    outcome = with_effects(call.id, outcome) if call.ran else outcome
+    outcome = for_user_off_the_loop(call.user_id, with_effects(call.id, outcome) if call.ran else outcome)
     call.end(outcome)
     payload = ended_payload(call, outcome, outcome)
     with transaction.atomic():

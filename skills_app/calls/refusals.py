@@ -26,7 +26,7 @@ def limit_in_words(policy: Policy) -> str:
 def _refusal(code: Code, policy: Policy, cause: str, suggestion: str, **options: Any) -> SkillwardError:
     cause = policy.message or cause
     details = [{"rule": policy.name, "message": cause}]
-    named = msg("The rule {rule} refuses this call. {cause}", rule=policy.name, cause=cause).strip()
+    named = msg("The rule {rule} refuses this call. {cause}", rule=policy.name, cause=cause)
     return SkillwardError(code, named, policy.suggestion or suggestion, details=details, **options)
 
 

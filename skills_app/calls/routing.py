@@ -9,7 +9,7 @@ from skills_app.calls.snapshot import Caller, SkillEntry, Snapshot, VersionEntry
 from skills_app.contracts.buckets import is_covered
 from skills_app.contracts.steps import in_range
 from skills_app.errors import Code, SkillwardError
-from skills_app.messages import msg, nearest, shorten
+from skills_app.messages import either, joined, msg, nearest, shorten
 from skills_app.models import Status
 
 # The last is preferred.
@@ -113,7 +113,7 @@ def _no_such_skill(snapshot: Snapshot, caller: Caller, name: str) -> SkillwardEr
         if skill.is_open_to(caller) and (skill.active or skill.grants(caller, Right.DEVELOP))
     )
     if close := nearest(name, visible, 3):
-        suggestion = msg("Did you mean {names}? GET /skills lists what you can call.", names=" or ".join(close))
+        suggestion = msg("Did you mean {names}? GET /skills lists what you can call.", names=either(close))
     else:
         suggestion = msg(
             "GET /skills lists what you can call. If this skill exists, security can open it to you with: "
@@ -144,7 +144,7 @@ def _not_routed(skill: SkillEntry, audience: Audience) -> SkillwardError:
     if not choices or not skill.grants(audience.caller, Right.DEVELOP):
         suggestion = msg("Choose another skill from GET /skills. An owner of this one can release it to more users.")
         return SkillwardError(Code.SKILL_NOT_FOUND, cause, suggestion)
-    reasons = " ".join(map(_why_not_routed, choices))
+    reasons = joined(map(_why_not_routed, choices))
     path = f"/skills/{skill.name}/{choices[0].number}"
     return SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("{reasons} Pin it: POST {path}", reasons=reasons, path=path))
 
@@ -155,5 +155,5 @@ def _why_not_routed(version: VersionEntry) -> str:
     if version.status == Status.STAGING:
         return msg("{version} is in staging, for testers and a share of internal users.", version=version.number)
     return msg(
-        "{version} is {status}, so it is only reached by pinning.", version=version.number, status=version.status
+        "{version} is {status}, so it is only reached by pinning.", version=version.number, status=msg(version.status)
     )

@@ -12,7 +12,9 @@ from django.db import Error as DatabaseError
 from skills_app.calls.breakers import Breakers
 from skills_app.calls.catalog import Catalog
 from skills_app.calls.journal import Journal
+from skills_app.calls.languages import for_user
 from skills_app.calls.leases import Leases
+from skills_app.calls.live import Outcome
 from skills_app.calls.queue import CallQueue
 from skills_app.calls.records import prove_writable
 from skills_app.calls.shares import Backlog, Places
@@ -28,6 +30,7 @@ from skills_app.runners.oauth import TokenCache
 T = TypeVar("T")
 
 _DATABASE_THREADS = 4
+_SECONDS_FOR_LAST_SPANS = 2
 _started: "Runtime | None" = None
 
 
@@ -71,6 +74,11 @@ class Runtime:
     def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         """For code on other threads. Never wait for the result inside a transaction: the journal would wait too."""
         return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    async def for_user(self, user_id: str, outcome: Outcome) -> Outcome:
+        if self.catalog.database_away:
+            return outcome
+        return await for_user(self.database, self.catalog.latest, user_id, outcome)
 
     async def checks(self) -> dict[str, bool]:
         """All are true when this process can serve calls."""
@@ -118,6 +126,10 @@ class Runtime:
         ):
             await part.close()
         self.database.close()
+        if settings.EXPORTS_SPANS:
+            from skills_app.insights.spans import flush_spans
+
+            await asyncio.to_thread(flush_spans, _SECONDS_FOR_LAST_SPANS)
 
 
 def current_runtime() -> Runtime:

@@ -151,5 +151,7 @@ class Steps:
         trail, name = self._call.audit_trail, str(step)
         if self._parents[-1].role is Role.STEP:  # A workflow that resumes comes by its steps again.
             trail[:] = [stage for stage in trail if stage["step"] != name]
-        facts = {"duration_ms": child.duration_ms or 0, "call_id": str(child.id)} if child else {"duration_ms": 0}
-        trail.append({"step": name, "status": status, **facts})
+        self._call.note(name, status)
+        if child:
+            began = max(round((child.released_at - self._call.created_at).total_seconds() * 1000), 0)
+            trail[-1] |= {"duration_ms": child.duration_ms or 0, "start_ms": began, "call_id": str(child.id)}

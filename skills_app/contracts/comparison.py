@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from skills_app.contracts.totals import Totals, bucket_floor
+from skills_app.messages import phrase
 
 Z_95, Z_99 = 1.96, 2.576
 FEWEST_CALLS = 30
@@ -14,10 +15,10 @@ _SAME_LATENCY_FACTOR, _SAME_LATENCY_MS = 1.25, 10
 
 
 class Conclusion(StrEnum):
-    BETTER = "better"
-    WORSE = "worse"
-    SAME = "about the same"
-    TOO_EARLY = "too early to tell"
+    BETTER = phrase("better")
+    WORSE = phrase("worse")
+    SAME = phrase("about the same")
+    TOO_EARLY = phrase("too early to tell")
 
 
 @dataclass(frozen=True)

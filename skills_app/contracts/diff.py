@@ -10,7 +10,7 @@ from skills_app.contracts.endpoints import origin_of, variables_in
 from skills_app.contracts.manifest import Execution, Manifest
 from skills_app.contracts.schema_diff import SchemaDiff
 from skills_app.contracts.schemas import Schema
-from skills_app.messages import msg
+from skills_app.messages import msg, phrase
 
 _LABELS = {
     "/title": msg("The title"),
@@ -87,20 +87,20 @@ def _of_reach(old: Execution, new: Execution) -> Iterator[Difference]:
     yield from _of_members(
         "/execution/endpoint",
         *(map(origin_of, _urls(old)), map(origin_of, _urls(new))),
-        added=(Kind.PRIVILEGE, "It reaches a new destination: {name}."),
-        dropped=(Kind.OTHER, "It no longer reaches {name}."),
+        added=(Kind.PRIVILEGE, phrase("It reaches a new destination: {name}.")),
+        dropped=(Kind.OTHER, phrase("It no longer reaches {name}.")),
     )
     yield from _of_members(
         "/execution/auth",
         *(_variables(old), _variables(new)),
-        added=(Kind.PRIVILEGE, "It reads a new variable or credential: {name}."),
-        dropped=(Kind.OTHER, "It no longer reads {name}."),
+        added=(Kind.PRIVILEGE, phrase("It reads a new variable or credential: {name}.")),
+        dropped=(Kind.OTHER, phrase("It no longer reads {name}.")),
     )
     yield from _of_members(
         "/execution/request",
         *(_context_sent(old), _context_sent(new)),
-        added=(Kind.PRIVILEGE, "It now sends {name} to the upstream."),
-        dropped=(Kind.OTHER, "It no longer sends {name} to the upstream."),
+        added=(Kind.PRIVILEGE, phrase("It now sends {name} to the upstream.")),
+        dropped=(Kind.OTHER, phrase("It no longer sends {name} to the upstream.")),
     )
     if new.auth and new.auth != old.auth:
         how = ", ".join(f"{key} {quoted(value)}" for key, value in new.auth.items() if old.auth.get(key) != value)
@@ -119,8 +119,8 @@ def _of_effects(old: Execution, new: Execution) -> Iterator[Difference]:
     yield from _of_members(
         path,
         *(_effects(old), _effects(new)),
-        added=(Kind.PRIVILEGE, "It has a new side effect: {name}."),
-        dropped=(Kind.OTHER, "It no longer declares the side effect {name}."),
+        added=(Kind.PRIVILEGE, phrase("It has a new side effect: {name}.")),
+        dropped=(Kind.OTHER, phrase("It no longer declares the side effect {name}.")),
     )
     if new.read_only and not old.read_only:
         yield Difference(path, Kind.PRIVILEGE, msg("It now claims to be read-only, so a call may be sent twice."))
@@ -150,8 +150,8 @@ def _of_requirements(old: Manifest, new: Manifest) -> Iterator[Difference]:
     yield from _of_members(
         path,
         *(old.consents, new.consents),
-        added=(Kind.OTHER, "It now needs the user's consent to {name}."),
-        dropped=(Kind.PRIVILEGE, "It no longer needs the user's consent to {name}."),
+        added=(Kind.OTHER, phrase("It now needs the user's consent to {name}.")),
+        dropped=(Kind.PRIVILEGE, phrase("It no longer needs the user's consent to {name}.")),
     )
     if old.retention_seconds != new.retention_seconds:
         kind = Kind.PRIVILEGE if new.retention_seconds > old.retention_seconds else Kind.OTHER
@@ -160,20 +160,20 @@ def _of_requirements(old: Manifest, new: Manifest) -> Iterator[Difference]:
     yield from _of_members(
         path,
         *(_declared(old), _declared(new)),
-        added=(Kind.OTHER, "It now declares {name}."),
-        dropped=(Kind.PRIVILEGE, "It no longer declares {name}."),
+        added=(Kind.OTHER, phrase("It now declares {name}.")),
+        dropped=(Kind.PRIVILEGE, phrase("It no longer declares {name}.")),
     )
     yield from _of_members(
         "/tags",
         *(old.tags, new.tags),
-        added=(Kind.OTHER, "It gains the tag {name}."),
-        dropped=(Kind.PRIVILEGE, "It loses the tag {name}, and with it whatever is set for that tag."),
+        added=(Kind.OTHER, phrase("It gains the tag {name}.")),
+        dropped=(Kind.PRIVILEGE, phrase("It loses the tag {name}, and with it whatever is set for that tag.")),
     )
     yield from _of_members(
         "/dependencies",
         *(_dependencies(old), _dependencies(new)),
-        added=(Kind.OTHER, "It now depends on {name}."),
-        dropped=(Kind.OTHER, "It no longer depends on {name}."),
+        added=(Kind.OTHER, phrase("It now depends on {name}.")),
+        dropped=(Kind.OTHER, phrase("It no longer depends on {name}.")),
     )
 
 

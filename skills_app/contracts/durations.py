@@ -3,14 +3,14 @@
 import math
 import re
 
-from skills_app.messages import msg
+from skills_app.messages import msg, phrase
 
 _UNITS = {"d": 86_400, "h": 3_600, "m": 60, "s": 1}
 _SPOKEN = {
-    "d": ("{count} day", "{count} days"),
-    "h": ("{count} hour", "{count} hours"),
-    "m": ("{count} minute", "{count} minutes"),
-    "s": ("{count} second", "{count} seconds"),
+    "d": (phrase("{count} day"), phrase("{count} days")),
+    "h": (phrase("{count} hour"), phrase("{count} hours")),
+    "m": (phrase("{count} minute"), phrase("{count} minutes")),
+    "s": (phrase("{count} second"), phrase("{count} seconds")),
 }
 _DURATION = re.compile(r"([0-9]{1,4})([dhms])")
 

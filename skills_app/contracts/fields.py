@@ -64,6 +64,16 @@ def fields_of(schema: Schema | None, most: int = MOST_FIELDS) -> list[Field]:
     return [field for _, field in sorted(found, key=lambda pair: pair[0])]
 
 
+def declared_name(schema: Schema, path: Path) -> str:
+    """With * for a key that the caller made up, which could hold anything."""
+    name, nodes = "", schema.at()
+    for step in path:
+        if isinstance(step, str) and step not in properties_of(nodes) and step not in required_of(nodes):
+            return f"{name}.*".removeprefix(".")
+        name, nodes = name + ("[]" if isinstance(step, int) else f".{step[:80]}"), schema.below(nodes, step)
+    return name.removeprefix(".") or "*"
+
+
 def leaves_of(value: Any) -> list[tuple[str, str]]:
     """A value as named texts, for people who do not read JSON."""
 

@@ -32,7 +32,7 @@ class Finding:
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line) if part)
-        return f"{place}: {self.message}" if place else self.message
+        return f"{place}: " + self.message if place else self.message
 
 
 class ManifestError(SkillwardError):

@@ -11,7 +11,7 @@ from skills_app.contracts.manifest import Execution, Manifest
 from skills_app.contracts.mcp import STDIO
 from skills_app.contracts.placement import CONTROL_CHARACTER, PROVIDED, bindable_sources
 from skills_app.contracts.schemas import properties_of, required_of
-from skills_app.messages import msg
+from skills_app.messages import either, msg
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _PLATFORM_HEADERS = {
@@ -126,7 +126,7 @@ def _check_auth(at: Document, execution: Execution) -> Iterator[Finding]:
     needed, optional = _AUTH_KEYS[auth["type"]]
     for group in needed:
         if sum(key in auth for key in group) != 1:
-            keys = " or ".join(group)
+            keys = either(group)
             cause = msg("Auth of type {type} needs exactly one {keys}.", type=auth["type"], keys=keys)
             yield at.finding("bad_auth", ("auth",), cause, msg("Set {keys}.", keys=keys))
     for key in auth.keys() - {"type", "also", *optional, *(key for group in needed for key in group)}:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from skills_app.contracts.schemas import Node, Schema, properties_of, required_of, types_of
-from skills_app.messages import msg, nearest
+from skills_app.messages import either, msg, nearest, phrase
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,9 @@ def doubt_about(schema: Schema | None, path: Sequence[str]) -> Doubt | None:
             closed = any(False in map(node.get, ("additionalProperties", "unevaluatedProperties")) for node in certain)
             if not (closed or known):
                 return None
-            cause = msg("which cannot have {name}" if closed else "which does not declare {name}", name=name)
+            cause = msg(
+                phrase("which cannot have {name}") if closed else phrase("which does not declare {name}"), name=name
+            )
             choices = nearest(name, known) or list(dict.fromkeys(known))[:20]
-            return Doubt(closed, cause, msg("Use {names}.", names=" or ".join(choices)) if known else msg("Remove it."))
+            return Doubt(closed, cause, msg("Use {names}.", names=either(choices)) if known else msg("Remove it."))
     return None

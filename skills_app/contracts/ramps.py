@@ -8,7 +8,7 @@ from skills_app.contracts.comparison import Z_99, difference_interval
 from skills_app.contracts.durations import rough_duration
 from skills_app.contracts.gates import Gate, as_percent
 from skills_app.contracts.totals import Totals
-from skills_app.messages import msg
+from skills_app.messages import joined, msg, phrase
 
 DEFAULT_STEPS = (0.01, 0.05, 0.2, 1.0)
 DEFAULT_HOLD = "15m"
@@ -51,11 +51,13 @@ def judge_step(step: Step, gate: Gate, misses_recent_callers: Callable[[], bool]
     onward = msg("finishes") if step.next_ratio is None else msg("goes to {ratio}", ratio=as_percent(step.next_ratio))
     facts = {"ratio": as_percent(step.ratio), "onward": onward, "good": totals.successes, "needed": needed}
     if (left := step.hold_seconds - step.seconds_held) > 0:
-        text = "The ramp holds {ratio} for {left} more, then {onward} if its calls meet the gate, or rolls back if not."
+        text = phrase(
+            "The ramp holds {ratio} for {left} more, then {onward} if its calls meet the gate, or rolls back if not."
+        )
         return Verdict(Move.WAIT, msg(text, left=rough_duration(left), **facts))
     failures = gate.failures(totals)
     if failures and totals.judged >= needed:
-        return Verdict(Move.ROLL_BACK, " ".join(failures))
+        return Verdict(Move.ROLL_BACK, joined(failures))
     if refusals := _excess_refusals(totals, step.baseline, needed):
         return Verdict(Move.ROLL_BACK, refusals)
     if totals.successes >= needed:
@@ -65,11 +67,14 @@ def judge_step(step: Step, gate: Gate, misses_recent_callers: Callable[[], bool]
     if not totals.calls and step.next_ratio is not None and misses_recent_callers():
         return Verdict(Move.ADVANCE, msg("{ratio} of users includes no recent caller, so the ramp {onward}.", **facts))
     if step.seconds_held - step.hold_seconds >= PATIENCE_SECONDS:
-        text = "The ramp has waited a day at {ratio} with {good} of the {needed} successful calls that it needs. "
-        return Verdict(
-            Move.ASK_OWNER, msg(text + "Set the share yourself, lower the gate, or leave it waiting.", **facts)
+        text = phrase(
+            "The ramp has waited a day at {ratio} with {good} of the {needed} successful calls that it needs. "
+            "Set the share yourself, lower the gate, or leave it waiting."
         )
-    text = "The ramp waits at {ratio} for more calls: it has {good} of the {needed} successful ones that it needs."
+        return Verdict(Move.ASK_OWNER, msg(text, **facts))
+    text = phrase(
+        "The ramp waits at {ratio} for more calls: it has {good} of the {needed} successful ones that it needs."
+    )
     return Verdict(Move.WAIT, msg(text, **facts))
 
 
@@ -85,7 +90,7 @@ def _excess_refusals(totals: Totals, baseline: Totals, needed: int) -> str | Non
     )
     if totals.refused < _FEWEST_REFUSALS or low <= 0:
         return None
-    text = (
+    text = phrase(
         "{refused} of {calls} calls had invalid input or an upstream 4xx, against {old} of {all} on the older version."
     )
     return msg(text, old=baseline.refused, all=baseline.attempted, **facts)

@@ -11,7 +11,7 @@ from skills_app.contracts.differences import Difference, Kind, quoted
 from skills_app.contracts.fields import Field, fields_of
 from skills_app.contracts.jsontext import Path, pointer
 from skills_app.contracts.schemas import SHARED_KEYWORDS, Node, Schema, first_of, subschemas
-from skills_app.messages import msg
+from skills_app.messages import msg, phrase
 
 _ANNOTATIONS = ("title", "description", "default", "examples", "example", "deprecated", "$comment")
 _ABOUT_PARTS = ("properties", "required", "items", "allOf", "$ref", "$id", "$anchor", *SHARED_KEYWORDS)
@@ -82,10 +82,12 @@ class SchemaDiff:
             self._old.root, self._without_new_options()
         ):
             text = (
-                "Some inputs that were valid may now be refused." if self._is_input else "Results may take new forms."
+                phrase("Some inputs that were valid may now be refused.")
+                if self._is_input
+                else phrase("Results may take new forms.")
             )
             found.append(self._note((), Kind.BREAKING, text))
-        return found or [self._note((), Kind.OTHER, "The {side} schema changes in ways that break no caller.")]
+        return found or [self._note((), Kind.OTHER, phrase("The {side} schema changes in ways that break no caller."))]
 
     def _keeps_promise(self, old: Node, new: Node) -> bool:
         return covers(new, old) if self._is_input else covers(old, new)
@@ -121,30 +123,40 @@ class SchemaDiff:
         facts = {"wanted": field.wanted, "said": f" {quoted(field.description)}" if field.description else ""}
         if not self._is_input:
             if _is_closed(self._old, field.path[:-1]):
-                return self._note(field.path, Kind.BREAKING, "{field} is new, where no other fields were promised.")
-            return self._note(field.path, Kind.OTHER, "{field} is new, as {wanted}.{said}", **facts)
+                return self._note(
+                    field.path, Kind.BREAKING, phrase("{field} is new, where no other fields were promised.")
+                )
+            return self._note(field.path, Kind.OTHER, phrase("{field} is new, as {wanted}.{said}"), **facts)
         if field.required:
-            return self._note(field.path, Kind.BREAKING, "{field} is new and required, as {wanted}.{said}", **facts)
+            return self._note(
+                field.path, Kind.BREAKING, phrase("{field} is new and required, as {wanted}.{said}"), **facts
+            )
         if isinstance(field.path[-1], int):
-            return self._note(field.path, Kind.BREAKING, "{field} must now be {wanted}.", **facts)
-        return self._note(field.path, Kind.OTHER, "{field} is new and optional, as {wanted}.{said}", **facts)
+            return self._note(field.path, Kind.BREAKING, phrase("{field} must now be {wanted}."), **facts)
+        return self._note(field.path, Kind.OTHER, phrase("{field} is new and optional, as {wanted}.{said}"), **facts)
 
     def _removed(self, path: Path) -> Difference:
         if not self._is_input:
-            return self._note(path, Kind.BREAKING, "{field} is gone.")
+            return self._note(path, Kind.BREAKING, phrase("{field} is gone."))
         if _is_closed(self._new, path[:-1]):
-            return self._note(path, Kind.BREAKING, "{field} is no longer accepted.")
-        return self._note(path, Kind.OTHER, "{field} is no longer described, but is still accepted.")
+            return self._note(path, Kind.BREAKING, phrase("{field} is no longer accepted."))
+        return self._note(path, Kind.OTHER, phrase("{field} is no longer described, but is still accepted."))
 
     def _of_rules(self, was: Field, now: Field) -> Iterator[Difference]:
         path = now.path
         if was.required != now.required:
             kind = Kind.BREAKING if now.required == self._is_input else Kind.OTHER
             if self._is_input:
-                yield self._note(path, kind, "{field} is now required." if now.required else "{field} is now optional.")
+                yield self._note(
+                    path,
+                    kind,
+                    phrase("{field} is now required.") if now.required else phrase("{field} is now optional."),
+                )
             else:
                 yield self._note(
-                    path, kind, "{field} is now always there." if now.required else "{field} may be absent."
+                    path,
+                    kind,
+                    phrase("{field} is now always there.") if now.required else phrase("{field} may be absent."),
                 )
         old, new = _own_rules(self._old, path), _own_rules(self._new, path)
         if old == new:
@@ -152,18 +164,26 @@ class SchemaDiff:
         kept = self._keeps_promise(_standalone(self._old, old), _standalone(self._new, new))
         kind, closed = Kind.OTHER if kept else Kind.BREAKING, _is_closed(self._new, path)
         if closed != _is_closed(self._old, path):
-            text = "{field} may no longer hold unlisted fields." if closed else "{field} may now hold unlisted fields."
+            text = (
+                phrase("{field} may no longer hold unlisted fields.")
+                if closed
+                else phrase("{field} may now hold unlisted fields.")
+            )
             yield self._note(path, kind, text)
         elif was.wanted != now.wanted:
-            yield self._note(path, kind, "{field} was {old}, and is now {new}.", old=was.wanted, new=now.wanted)
+            yield self._note(path, kind, phrase("{field} was {old}, and is now {new}."), old=was.wanted, new=now.wanted)
         else:
-            yield self._note(path, kind, "{field} has other rules: {new}.", new=quoted(new))
+            yield self._note(path, kind, phrase("{field} has other rules: {new}."), new=quoted(new))
 
     def _of_notes(self, was: Field, now: Field) -> Iterator[Difference]:
         for keyword in ("default", "description", "x-suggestion"):
             old, new = (first_of(field.nodes, keyword) for field in (was, now))
             if old != new:
-                text = "{field} no longer has its {keyword}." if new is None else "{field} now has the {keyword} {new}."
+                text = (
+                    phrase("{field} no longer has its {keyword}.")
+                    if new is None
+                    else phrase("{field} now has the {keyword} {new}.")
+                )
                 yield self._note(now.path, Kind.OTHER, text, keyword=keyword, new=quoted(new))
 
     def _of_masking(self) -> list[Difference]:
@@ -172,13 +192,15 @@ class SchemaDiff:
             old, new = _marks(self._old.at(path)), _marks(self._new.at(path))
             may_occur = path in self._now or not _is_closed(self._new, path[:-1])
             if True in old and True not in new and may_occur:
-                found.append(self._note(path, Kind.PRIVILEGE, "{field} is no longer masked as sensitive."))
+                found.append(self._note(path, Kind.PRIVILEGE, phrase("{field} is no longer masked as sensitive.")))
             elif False in new and False not in old:
-                found.append(self._note(path, Kind.PRIVILEGE, "{field} is exempted from masking."))
+                found.append(self._note(path, Kind.PRIVILEGE, phrase("{field} is exempted from masking.")))
             elif True in new and True not in old:
-                found.append(self._note(path, Kind.OTHER, "{field} is now masked as sensitive."))
+                found.append(self._note(path, Kind.OTHER, phrase("{field} is now masked as sensitive.")))
         fewer = _count_marks(self._new, True) < _count_marks(self._old, True)
         unmasked = fewer or _count_marks(self._new, False) > _count_marks(self._old, False)
         if unmasked and all(difference.kind is not Kind.PRIVILEGE for difference in found):
-            found.append(self._note((), Kind.PRIVILEGE, "{field} has fewer parts that are masked as sensitive."))
+            found.append(
+                self._note((), Kind.PRIVILEGE, phrase("{field} has fewer parts that are masked as sensitive."))
+            )
         return found

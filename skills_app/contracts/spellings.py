@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from skills_app.messages import msg, shorten
+from skills_app.messages import either, msg, shorten
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,6 @@ def misspelt_version(given: str, known: Sequence[str]) -> tuple[list[Problem], s
         cause = msg("{given} is not a three-part version, and a URL takes no range.", given=shown)
         problems.append(Problem("two_part_version", cause, fix))
     if meant is None:
-        fix = msg("Use {versions}, or leave the version out.", versions=" or ".join(known[:10]))
+        fix = msg("Use {versions}, or leave the version out.", versions=either(known[:10]))
         problems.append(Problem("version", msg("There is no version {whole}.", whole=shorten(whole, 64)), fix))
     return problems, meant

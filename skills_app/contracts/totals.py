@@ -43,11 +43,13 @@ class Totals:
     # Of successes and failures, by bucket.
     latencies: Counter[int] = field(default_factory=Counter)
 
-    def count(self, status_code: int, error_code: str, duration_ms: int) -> None:
+    def count(self, status_code: int, error_code: str, duration_ms: int) -> bool:
+        """Returns whether its duration counts too."""
         key = outcome_key(status_code, error_code)
         self.outcomes[key] += 1
-        if key == SUCCESS or is_failure(key):
+        if is_judged := key == SUCCESS or is_failure(key):
             self.latencies[latency_bucket(duration_ms)] += 1
+        return is_judged
 
     def add(self, outcomes: dict[str, int], latencies: dict[str, int]) -> None:
         self.outcomes.update(outcomes)

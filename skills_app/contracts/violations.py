@@ -11,7 +11,7 @@ from skills_app.contracts.redaction import Secrets
 from skills_app.contracts.samples import FORMAT_SAMPLES
 from skills_app.contracts.schemas import Node, Schema, first_of, properties_of, types_of
 from skills_app.errors import Code, SkillwardError
-from skills_app.messages import msg, nearest, shorten
+from skills_app.messages import either, joined, listed, msg, nearest, phrase, shorten
 
 MAX_VIOLATIONS = 100
 MAX_LISTED = 50
@@ -27,19 +27,19 @@ _TYPE_NAMES = {
 }
 # For each keyword with a limit: what is wrong with a value, and what is wanted.
 _LIMITS = {
-    "minimum": ("{value} is less than {limit}", "at least {limit}"),
-    "exclusiveMinimum": ("{value} is not greater than {limit}", "greater than {limit}"),
-    "maximum": ("{value} is greater than {limit}", "at most {limit}"),
-    "exclusiveMaximum": ("{value} is not less than {limit}", "less than {limit}"),
-    "multipleOf": ("{value} is not a multiple of {limit}", "a multiple of {limit}"),
-    "minLength": ("{value} is shorter than {limit} characters", "at least {limit} characters"),
-    "maxLength": ("{value} is longer than {limit} characters", "at most {limit} characters"),
-    "pattern": ("{value} does not match {limit}", "matching {limit}"),
-    "format": ("{value} is not a valid {limit}", "in {limit} format"),
-    "minItems": ("has fewer than {limit} items", "at least {limit} items"),
-    "maxItems": ("has more than {limit} items", "at most {limit} items"),
-    "minProperties": ("has fewer than {limit} fields", "at least {limit} fields"),
-    "maxProperties": ("has more than {limit} fields", "at most {limit} fields"),
+    "minimum": (phrase("{value} is less than {limit}"), phrase("at least {limit}")),
+    "exclusiveMinimum": (phrase("{value} is not greater than {limit}"), phrase("greater than {limit}")),
+    "maximum": (phrase("{value} is greater than {limit}"), phrase("at most {limit}")),
+    "exclusiveMaximum": (phrase("{value} is not less than {limit}"), phrase("less than {limit}")),
+    "multipleOf": (phrase("{value} is not a multiple of {limit}"), phrase("a multiple of {limit}")),
+    "minLength": (phrase("{value} is shorter than {limit} characters"), phrase("at least {limit} characters")),
+    "maxLength": (phrase("{value} is longer than {limit} characters"), phrase("at most {limit} characters")),
+    "pattern": (phrase("{value} does not match {limit}"), phrase("matching {limit}")),
+    "format": (phrase("{value} is not a valid {limit}"), phrase("in {limit} format")),
+    "minItems": (phrase("has fewer than {limit} items"), phrase("at least {limit} items")),
+    "maxItems": (phrase("has more than {limit} items"), phrase("at most {limit} items")),
+    "minProperties": (phrase("has fewer than {limit} fields"), phrase("at least {limit} fields")),
+    "maxProperties": (phrase("has more than {limit} fields"), phrase("at most {limit} fields")),
 }
 
 
@@ -50,7 +50,9 @@ class Violation:
     suggestion: str
 
     def __str__(self) -> str:
-        return f"{field_name(self.path)}: {self.problem}" if self.path else self.problem
+        return (
+            msg("{field}: {problem}", field=field_name(self.path), problem=self.problem) if self.path else self.problem
+        )
 
     def as_detail(self) -> dict[str, Any]:
         return {"path": pointer(self.path), "message": self.problem, "suggestion": self.suggestion}
@@ -59,8 +61,8 @@ class Violation:
 def invalid_input(violations: list[Violation]) -> SkillwardError:
     return SkillwardError(
         Code.VALIDATION_FAILED,
-        "; ".join(map(str, violations)),
-        " ".join(dict.fromkeys(violation.suggestion for violation in violations)),
+        joined(violations, msg("; ")),
+        joined(dict.fromkeys(violation.suggestion for violation in violations)),
         details=[violation.as_detail() for violation in violations],
     )
 
@@ -84,14 +86,16 @@ def _listed(values: Iterable[Any]) -> str:
 
 
 def _with_limit(template: str, limit: Any, **facts: Any) -> str:
-    return msg(re.sub(r"(\{limit\} \w+)s$", r"\1", template) if limit == 1 else template, limit=limit, **facts)
+    message = msg(re.sub(r"(\{limit\} \w+)s$", r"\1", template) if limit == 1 else template, limit=limit, **facts)
+    message.template = template  # Only English has a singular.
+    return message
 
 
 def describe(nodes: list[Node]) -> str:
     """What a schema wants, such as "an integer (at least 1, at most 50)"."""
     if allowed := [value for node in nodes for value in node.get("enum", [node["const"]] if "const" in node else [])]:
         return msg("one of: {values}", values=_listed(allowed))
-    kind = " or ".join(_TYPE_NAMES[name] for name in types_of(nodes)) or msg("a value")
+    kind = either(_TYPE_NAMES[name] for name in types_of(nodes)) or msg("a value")
     limits = [
         _with_limit(wanted, limit)
         for keyword, (_, wanted) in _LIMITS.items()
@@ -103,7 +107,7 @@ def describe(nodes: list[Node]) -> str:
         limits.append(msg("no item twice"))
     if fields := properties_of(nodes):
         limits.append(msg("with the fields {fields}", fields=_listed(fields)))
-    return f"{kind} ({', '.join(limits)})" if limits else kind
+    return msg("{kind} ({limits})", kind=kind, limits=listed(limits)) if limits else kind
 
 
 class _Explainer:
@@ -114,7 +118,7 @@ class _Explainer:
         for error in errors:
             for violation in self._explain(error, self._path(error)):
                 own = first_of(self.schema.at(violation.path), "x-suggestion")
-                yield replace(violation, suggestion=f"{own} {violation.suggestion}") if own else violation
+                yield replace(violation, suggestion=joined((own, violation.suggestion))) if own else violation
 
     def _path(self, error: Any) -> Path:
         # The library reports a key made of digits as an index.
@@ -153,7 +157,7 @@ class _Explainer:
         if keyword in _LIMITS:
             return _with_limit(_LIMITS[keyword][0], next(iter(facts.values())), value=value)
         if keyword == "type":
-            kinds = " or ".join(_TYPE_NAMES[name] for name in facts["types"])
+            kinds = either(_TYPE_NAMES[name] for name in facts["types"])
             return msg("{value} is not {kinds}", value=value, kinds=kinds)
         if keyword == "uniqueItems":
             return msg("has the same item twice")
@@ -205,10 +209,10 @@ class _Explainer:
                 yield from self._explain(inner, self._path(inner))
             return
         options = [
-            " ".join(found.suggestion for inner in errors[:3] for found in self._explain(inner, self._path(inner)))
+            joined(found.suggestion for inner in errors[:3] for found in self._explain(inner, self._path(inner)))
             for errors in (plausible or branches)[:8]
         ]
-        suggestion = shorten(" Or: ".join(dict.fromkeys(options)), 1000)
+        suggestion = shorten(joined(dict.fromkeys(options), msg(" Or: ")), 1000)
         yield Violation(path, msg("matches none of the allowed forms"), suggestion)
 
 

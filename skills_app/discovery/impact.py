@@ -13,7 +13,7 @@ from skills_app.contracts.schema_diff import has_same_rules
 from skills_app.contracts.schemas import Schema
 from skills_app.discovery.dependencies import Need, dependents_of
 from skills_app.insights.rollups import RECENT
-from skills_app.messages import msg
+from skills_app.messages import joined, msg
 from skills_app.models import Call, CallKind, CallPayload, Status, Version
 
 CALLS_REPLAYED = 500
@@ -34,12 +34,14 @@ class Replay:
             return msg("There are no recent calls to try on it.")
         parts = [msg("{refused} of the last {calls} calls would be refused.", refused=self.refused, calls=self.calls)]
         if self.calls == 1 and not (self.masked or self.erased):
-            return msg("Its one recent call would be refused." if self.refused else "Its one recent call would pass.")
+            return (
+                msg("Its one recent call would be refused.") if self.refused else msg("Its one recent call would pass.")
+            )
         if self.masked:
             parts.append(msg("{count} could not be judged, because a value in question is masked.", count=self.masked))
         if self.erased:
             parts.append(msg("{count} could not be tried, because the input is no longer kept.", count=self.erased))
-        return " ".join(parts)
+        return joined(parts)
 
 
 @dataclass

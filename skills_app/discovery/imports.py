@@ -91,4 +91,4 @@ def setup_needed(entries: list[Entry]) -> Iterator[str]:
         try:
             resolve_execution(execution, reach)
         except SkillwardError as error:
-            yield f"{error.message} {error.suggestion}"
+            yield error.in_full

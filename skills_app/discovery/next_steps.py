@@ -9,7 +9,7 @@ from skills_app.contracts.jsontext import to_json
 from skills_app.discovery.outlook import outlook
 from skills_app.discovery.readiness import configuration_problem
 from skills_app.insights.standing import reviews_of
-from skills_app.messages import msg
+from skills_app.messages import joined, msg
 from skills_app.models import Ramp, Status, Version
 from skills_app.rights import is_granted
 
@@ -17,14 +17,15 @@ from skills_app.rights import is_granted
 def next_step(version: Version) -> str:
     name, said = version.skill.name, outlook(version, timezone.now())
     if problem := configuration_problem(version):
-        return f"{problem.message} {problem.suggestion}"
+        return problem.in_full
     if not version.skill.enabled or Ramp.objects.filter(version=version).exists():
         return said
     if version.status != Status.ACTIVE:
-        return f"{said} {_command(version)}".strip()
+        return joined((said, _command(version)))
     if version.traffic_ratio == 0:
-        text = "No user is routed to it yet. Raise its share: skillward release {version} --ratio 1"
-        return msg(text, version=version)
+        return msg(
+            "No user is routed to it yet. Raise its share: skillward release {version} --ratio 1", version=version
+        )
     if not is_granted(Right.CALL, version.skill):
         return msg("Let an agent call it: skillward grant {name} ACCOUNT", name=name)
     example = shlex.quote(to_json(version.manifest.example_input()))

@@ -7,7 +7,7 @@ from skills_app.contracts.gates import as_percent
 from skills_app.discovery.readiness import blockers_of
 from skills_app.insights.ramps import ramp_verdict
 from skills_app.insights.standing import gate_standing, rejection_sentence, reviews_of
-from skills_app.messages import msg
+from skills_app.messages import as_sentence, joined, msg, phrase
 from skills_app.models import Ramp, Status, Version
 
 
@@ -26,62 +26,57 @@ def outlook(version: Version, now: datetime) -> str:
 
 
 def _of_dev(version: Version) -> str:
-    number, blockers = version.number, blockers_of(version)
-    if reviews_of(version).security:
-        text = (
-            "Security has approved {number}."
-            if blockers
-            else "{number} is ready: a developer or an owner can move it to staging."
-        )
-    elif version.review_requested_at:
-        text = "{number} waits for security's review."
+    blockers = blockers_of(version)
+    if not reviews_of(version).security:
+        unasked = phrase("{number} needs security's approval, which its author can ask for.")
+        text = phrase("{number} waits for security's review.") if version.review_requested_at else unasked
+    elif blockers:
+        text = phrase("Security has approved {number}.")
     else:
-        text = "{number} needs security's approval, which its author can ask for."
-    if blockers:
-        text += (
-            " A blocker keeps it in dev: {first}"
-            if len(blockers) == 1
-            else " {count} blockers keep it in dev. The first: {first}"
-        )
-    return msg(text, number=number, count=len(blockers), first=blockers[0].message if blockers else "")
+        text = phrase("{number} is ready: a developer or an owner can move it to staging.")
+    said = [msg(text, number=version.number)]
+    if len(blockers) == 1:
+        said.append(msg("A blocker keeps it in dev: {first}", first=blockers[0].message))
+    elif blockers:
+        facts = {"count": len(blockers), "first": blockers[0].message}
+        said.append(msg("{count} blockers keep it in dev. The first: {first}", **facts))
+    return joined(said)
 
 
 def _of_staging(version: Version, now: datetime) -> str:
     standing, approved = gate_standing(version, now), reviews_of(version).owner
     if standing.failures:
-        text = "{number} is failing its gate, so it cannot become active. {unmet}"
+        text = phrase("{number} is failing its gate, so it cannot become active.")
+    elif not approved and standing.unmet:
+        text = phrase("{number} waits for an owner's review and for its gate.")
     elif not approved:
-        text = "{number} waits for an owner's review" + (
-            " and for its gate. {unmet}" if standing.unmet else ", and has met its gate."
-        )
+        text = phrase("{number} waits for an owner's review, and has met its gate.")
     elif standing.shortfalls:
-        text = "{number} is approved and waits for its gate, unless an owner waives the wait. {unmet}"
+        text = phrase("{number} is approved and waits for its gate, unless an owner waives the wait.")
     else:
-        text = "{number} is approved and has met its gate, so an owner can activate it."
-    return msg(text, number=version.number, unmet=" ".join(standing.failures or standing.shortfalls))
+        text = phrase("{number} is approved and has met its gate, so an owner can activate it.")
+    return joined([msg(text, number=version.number), *(standing.failures or standing.shortfalls)])
 
 
 def _of_active(version: Version, now: datetime) -> str:
     newer = version.skill.active_versions()[0]
     if version != newer:
         text = (
-            "{number} is kept for rolling back {newer}."
+            phrase("{number} is kept for rolling back {newer}.")
             if newer.traffic_ratio == 1
-            else "{number} serves the users whom {newer} does not."
+            else phrase("{number} serves the users whom {newer} does not.")
         )
         return msg(text, number=version.number, newer=newer.number)
     if ramp := Ramp.objects.filter(version=version).first():
         return ramp_verdict(ramp, now).reason
     if version.traffic_ratio == 1:
         return msg("{number} serves every user, so its release is complete.", number=version.number)
-    text = "{number} stays at {ratio} of users until an owner changes its share or starts a ramp."
+    text = phrase("{number} stays at {ratio} of users until an owner changes its share or starts a ramp.")
     return msg(text, number=version.number, ratio=as_percent(version.traffic_ratio))
 
 
 def _of_retired(version: Version) -> str:
-    text = "{name} made {number} {status}."
-    text += " {reason}" if version.status_reason else ""
-    text += " An owner can restore it." if version.activation is not None else ""
-    reason = version.status_reason + ("" if version.status_reason.endswith((*".!?。！？",)) else ".")
     name = msg("Its ramp") if version.status_by == RAMP.name else version.status_by
-    return msg(text, name=name, number=version.number, status=version.status, reason=reason)
+    made = msg("{name} made {number} {status}.", name=name, number=version.number, status=msg(version.status))
+    way_back = "" if version.activation is None else msg("An owner can restore it.")
+    return joined((made, version.status_reason and as_sentence(version.status_reason), way_back))

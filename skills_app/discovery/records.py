@@ -3,13 +3,11 @@
 import json
 from typing import Any
 
-from django.db.models import QuerySet, TextField
-from django.db.models.functions import Cast
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from policies.models import Account
 from policies.roles import Power
-from skills_app.contracts.jsontext import to_json
 from skills_app.contracts.redaction import Secrets, redact
 from skills_app.infra.encryption import unseal
 from skills_app.models import Call, CallPayload, Skill, Version
@@ -41,13 +39,22 @@ def visible_payload(account: Account, call: Call) -> dict[str, Any] | None:
     may_read = may_read_payload(account, call) or (
         (call.is_unsettled or call.is_awaiting) and may_decide(account, call)
     )
+    return _payload_of(call) if may_read else None
+
+
+def held_payloads(to_decide: QuerySet[Call], most: int) -> list[tuple[Call, dict[str, Any] | None]]:
+    """Of calls that the reader may approve."""
+    return [(call, _payload_of(call)) for call in to_decide.select_related("payload")[:most]]
+
+
+def _payload_of(call: Call) -> dict[str, Any] | None:
     try:
-        payload = call.payload if may_read else None
+        payload = call.payload
     except CallPayload.DoesNotExist:
         return None
-    if payload and call.is_awaiting and not payload.input:
+    if not payload.input and call.is_awaiting:
         return _from_working_copy(call, payload.sealed)
-    if payload is None or not (payload.input or payload.outcome):
+    if not (payload.input or payload.outcome):
         return None
     if payload.erase_at and payload.erase_at <= timezone.now():
         return None
@@ -65,6 +72,10 @@ def _from_working_copy(call: Call, sealed: str) -> dict[str, Any] | None:
     }
 
 
-def judged_by(calls: QuerySet[Call], rule: str) -> QuerySet[Call]:
-    """As text, since SQLite cannot look for a JSON key that is not ASCII."""
-    return calls.alias(rules_text=Cast("rules", TextField())).filter(rules_text__contains=f"{to_json(rule)}:")
+def context_around(call: Call, each_way: int) -> list[Call]:
+    """The nearest calls of its context, and itself, oldest first."""
+    if not call.context_id:
+        return []
+    others = Call.objects.filter(context_id=call.context_id).defer("audit_trail")
+    earlier = list(others.filter(pk__lt=call.pk)[:each_way])
+    return [*reversed(earlier), call, *others.filter(pk__gt=call.pk).order_by("id")[:each_way]]

@@ -14,7 +14,7 @@ from skills_app.contracts.gates import as_percent
 from skills_app.contracts.totals import Totals
 from skills_app.discovery.outlook import outlook
 from skills_app.insights.rollups import totals_of
-from skills_app.messages import msg
+from skills_app.messages import joined, msg
 from skills_app.models import Ramp, Skill, Status, Version
 
 _NO_AGENT = Caller(0, "", is_admin=False, group_ids=frozenset())
@@ -101,4 +101,4 @@ def explain_route(snapshot: Snapshot, skill: Skill, user_id: str, agent: Account
         needed = as_percent((bucket(skill.name, newer.number, who) + 1) / BUCKETS)
         facts = {"number": newer.number, "needed": needed, "ratio": as_percent(newer.traffic_ratio)}
         said.append(msg("{number} covers them from a share of {needed}, and is at {ratio}.", **facts))
-    return " ".join(said)
+    return joined(said)

@@ -16,7 +16,7 @@ from skills_app.contracts.jsontext import JsonError, Path, check_value, to_json
 from skills_app.contracts.redaction import Secrets, redact
 from skills_app.contracts.schemas import Schema, properties_of
 from skills_app.contracts.violations import Violation, find_violations, invalid_input
-from skills_app.messages import msg, nearest
+from skills_app.messages import either, msg, nearest
 
 MOST_CALLS_IN_A_RATE = 1_000_000
 MOST_VALUES_BYTES = 16_384
@@ -108,7 +108,7 @@ def _mistakes(rule: dict[str, Any]) -> Iterator[Violation]:
         if key not in rule and effect in effects:
             yield Violation((key,), msg("is needed by the effect {effect}", effect=effect), msg("Add {key}.", key=key))
         elif key in rule and effect not in effects:
-            fix = msg("Remove {key}, or choose the effect {effects}.", key=key, effects=" or ".join(effects))
+            fix = msg("Remove {key}, or choose the effect {effects}.", key=key, effects=either(effects))
             yield Violation((key,), msg("has no meaning for the effect {effect}", effect=effect), fix)
     yield from _limit_mistakes(effect, rule["limit"]) if "limit" in rule else ()
     yield from _values_mistakes(rule.get("values", {}))
@@ -122,7 +122,7 @@ def _expression_mistakes(at: Path, expression: Expression) -> Iterator[Violation
     for variable, field, *_ in (path for path in expression.paths if len(path) > 1):
         if variable in FIELDS and variable not in expression.rebound and field not in FIELDS[variable]:
             known = nearest(field, FIELDS[variable]) or FIELDS[variable]
-            fix = msg("Use {names}.", names=" or ".join(f"{variable}.{name}" for name in known))
+            fix = msg("Use {names}.", names=either(f"{variable}.{name}" for name in known))
             yield Violation(at, msg("{variable} has no field {field}", variable=variable, field=field), fix)
 
 

@@ -19,7 +19,7 @@ from skills_app.contracts.jsontext import to_json
 from skills_app.contracts.redaction import Secrets, redact
 from skills_app.discovery.made_up_calls import MadeUpCall
 from skills_app.errors import Code
-from skills_app.messages import msg, shorten
+from skills_app.messages import joined, msg, shorten
 from skills_app.models import CallState
 
 NOT_COVERED, NOT_MET = "not_covered", "not_met"
@@ -92,9 +92,9 @@ class _Simulator:
         if not policy.covers_agent(self._call.agent_name):
             return NOT_COVERED, msg("It covers other agents.")
         if (ruling := policy.judge(self._facts)) is None:
-            return NOT_MET, msg("Its condition is false. {values}", values=self._values(policy)).strip()
+            return NOT_MET, joined((msg("Its condition is false."), self._values(policy)))
         verdict, outcome = self._outcome(ruling)
-        return verdict.value, f"{outcome} {self._values(policy)}".strip()
+        return verdict.value, joined((outcome, self._values(policy)))
 
     def _outcome(self, ruling: Ruling) -> tuple[Verdict, str]:
         policy = ruling.policy

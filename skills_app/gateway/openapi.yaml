@@ -135,6 +135,15 @@ paths:
       responses:
         "202": {description: It was a notification.}
         default: {description: A JSON-RPC response., content: {application/json: {schema: {type: object}}}}
+  /metrics:
+    get:
+      operationId: read_metrics
+      summary: Read the Prometheus metrics, with a metrics or auditor key
+      tags: [health]
+      security: [{key: []}]
+      responses:
+        "200": {description: The same from every process., content: {text/plain: {schema: {type: string}}}}
+        default: {$ref: "#/components/responses/Failed"}
   /healthz:
     get:
       operationId: liveness
@@ -207,6 +216,7 @@ components:
                       step: {type: string}
                       status: {type: string}
                       duration_ms: {type: integer}
+                      start_ms: {type: integer, description: From the call's arrival.}
                       call_id: {type: string, format: uuid, description: Of a workflow's step or a dependency.}
                 state: {type: string, description: "On a 202: queued, running or awaiting_approval. On a cancellation: cancelled."}
                 dry_run: {type: boolean}

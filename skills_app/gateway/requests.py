@@ -10,6 +10,7 @@ from policies.keys import bearer_key
 from skills_app.calls.intake import CallRequest
 from skills_app.contracts.limits import request_too_large
 from skills_app.contracts.placement import CONTROL_CHARACTER
+from skills_app.contracts.traces import Trace
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg, shorten
 
@@ -119,6 +120,8 @@ def read_call_headers(request: Request) -> CallRequest:
 
 
 def read_call_options(headers: Headers, call: CallRequest) -> None:
+    if traceparent := headers.get("traceparent"):
+        call.trace = Trace.from_headers(traceparent, ",".join(headers.getlist("tracestate")))
     call.context_id = read_id(headers, "X-Skill-Context-ID")
     call.user_id, call.consent_token = read_user(headers)
     call.dry_run = _is_dry_run(headers)

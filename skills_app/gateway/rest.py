@@ -18,13 +18,14 @@ from skills_app.calls.runtime import current_runtime
 from skills_app.errors import Code, SkillwardError
 from skills_app.gateway.listing import list_skills, read_contract
 from skills_app.gateway.mcp.route import serve_mcp
+from skills_app.gateway.metrics import serve_metrics
 from skills_app.gateway.requests import closing_headers, read_body, read_call_headers, read_key, read_wait
 from skills_app.gateway.responses import envelope_response, json_response
 from skills_app.messages import msg
 
 Handler = Callable[[Request], Awaitable[Response]]
 
-ROOTS = frozenset({"skills", "calls", "mcp", "healthz", "readyz"})
+ROOTS = frozenset({"skills", "calls", "mcp", "metrics", "healthz", "readyz"})
 
 
 async def call_skill(request: Request) -> Response:
@@ -103,6 +104,7 @@ router = Router(
         Route("/calls/{id}/cancel", _Methods(POST=cancel_call)),
         Route("/mcp", _Methods(POST=serve_mcp)),
         Route("/mcp/", _Methods(POST=serve_mcp)),
+        Route("/metrics", _Methods(GET=serve_metrics)),
         Route("/healthz", _Methods(GET=liveness)),
         Route("/readyz", _Methods(GET=readiness)),
     ],

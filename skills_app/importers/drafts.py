@@ -21,6 +21,11 @@ _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 class SkipError(Exception):
     """Its text says why one operation or tool cannot become a skill."""
 
+    def __str__(self) -> str:
+        """Exception's own would make plain text of a Message."""
+        reason: str = self.args[0]
+        return reason
+
 
 @dataclass
 class Draft:

@@ -1,4 +1,5 @@
 import time
+from datetime import datetime
 from random import getrandbits
 from uuid import UUID
 
@@ -9,3 +10,8 @@ def uuid7() -> UUID:
     fraction = nanoseconds * 4096 // 1_000_000
     random = getrandbits(62)
     return UUID(int=milliseconds << 80 | 0x7 << 76 | fraction << 64 | 0b10 << 62 | random)
+
+
+def first_id_at(moment: datetime) -> UUID:
+    """It sorts after every id made in an earlier millisecond, and before all the others."""
+    return UUID(int=max(int(moment.timestamp() * 1000), 0) << 80)

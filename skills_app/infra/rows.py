@@ -15,13 +15,15 @@ _AS_THEY_ARE = {"CharField", "TextField", "BooleanField"}
 _ROWS_PER_STATEMENT = 200
 
 
-def insert_rows(model: type[Model], rows: Sequence[Row]) -> None:
-    """The rows have the same keys, which are column names. One that is there already is left as it is."""
+def insert_rows(model: type[Model], rows: Sequence[Row], *, replacing: Sequence[str] = ()) -> None:
+    """The rows have the same keys, which are column names. Of one that is there, only `replacing` is changed."""
+    changes = ", ".join(f'"{name}" = excluded."{name}"' for name in replacing)
+    conflict = f'("{model._meta.pk.column}") DO UPDATE SET {changes}' if replacing else "DO NOTHING"
     for names, values, parameters in _statements(model, rows, cast=False):
         with connections["default"].cursor() as cursor:
             columns = ", ".join(f'"{name}"' for name in names)
             cursor.execute(
-                f"INSERT INTO {model._meta.db_table} ({columns}) VALUES {values} ON CONFLICT DO NOTHING", parameters
+                f"INSERT INTO {model._meta.db_table} ({columns}) VALUES {values} ON CONFLICT {conflict}", parameters
             )
 
 
@@ -45,6 +47,8 @@ def update_rows(model: type[Model], rows: Sequence[Row], *, match: Sequence[str]
 
 def select_rows(model: type[Model], columns: Sequence[str], keys: Sequence[Any]) -> list[Row]:
     """By primary key. The ORM would take longer to write this query than the database takes to answer it."""
+    if not keys:
+        return []
     connection, primary_key = connections["default"], model._meta.pk
     readers = [(name, _readers(model, name)) for name in columns]
     names, marks = ", ".join(f'"{name}"' for name in columns), ", ".join(["%s"] * len(keys))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Any
 
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
@@ -13,13 +14,14 @@ from skills_app.contracts.gates import as_percent
 from skills_app.insights.rollups import RECENT
 from skills_app.insights.standing import (
     REVIEWABLE,
+    GateStanding,
     Reviews,
     conflict_of_interest,
-    gate_standing,
+    gate_standings,
     rejection_sentence,
     reviews_of_each,
 )
-from skills_app.messages import msg
+from skills_app.messages import joined, msg
 from skills_app.models import Call, Drift, Import, ImportItem, ItemState, Ramp, ReviewRole, Skill, Status, Version
 from skills_app.models.calls import AWAITING, UNSETTLED, has_steps
 from skills_app.rights import developed_skills, owned_skills
@@ -38,16 +40,28 @@ class Item:
     others: int = 0
 
 
+def _listed(versions: QuerySet[Version]) -> QuerySet[Version]:
+    """With all that a row of the dashboard shows, and without the manifest."""
+    return versions.select_related("skill__rollout", "breaker").defer("document", "findings")
+
+
+def _is_the_newer() -> Q:
+    later = Version.objects.filter(skill=OuterRef("skill"), status=Status.ACTIVE, activation__gt=OuterRef("activation"))
+    return Q(~Exists(later), status=Status.ACTIVE)
+
+
 def waiting_for(account: Account, now: datetime) -> list[Item]:
     """Longest waiting first."""
     owned, developed = owned_skills(account), developed_skills(account)
     begun = Q(review_requested_at__isnull=False) | Q(reviews__void=False)
     candidates = Version.objects.filter(Q(status=Status.STAGING) | (Q(status=Status.DEV) & begun)).distinct()
-    items = []
-    versions = list(candidates.select_related("skill__rollout").prefetch_related("authors"))
-    for version, reviews in reviews_of_each(versions).items():
+    later = Exists(Version.objects.filter(skill=OuterRef("skill"), pk__gt=OuterRef("pk")))
+    every = reviews_of_each(list(_listed(candidates).annotate(is_superseded=later).prefetch_related("authors")))
+    approved = [version for version in every if version.status == Status.STAGING and every[version].owner]
+    standings, items = gate_standings([version for version in approved if version.skill_id in owned], now), []
+    for version, reviews in every.items():
         rights = {"owns": version.skill_id in owned, "develops": version.skill_id in developed}
-        if item := _before_release(account, version, reviews, now, **rights):
+        if item := _before_release(account, version, reviews, standings.get(version), **rights):
             items.append(item)
     found = [*_by_import(items), *_after_release(owned), *_drifted(owned | developed)]
     return sorted(found, key=lambda item: item.since)
@@ -70,14 +84,14 @@ def _by_import(items: list[Item]) -> Iterator[Item]:
 
 
 def _drifted(skill_ids: set[int]) -> Iterator[Item]:
-    for drift in Drift.objects.select_related("approved__skill", "draft__skill"):
+    for drift in Drift.objects.select_related("approved__skill", "approved__breaker", "draft__skill", "draft__breaker"):
         if drift.skill_id in skill_ids and not (drift.draft and drift.draft.status in (Status.STAGING, Status.ACTIVE)):
             detail = drift.detail + ("" if drift.approved.skill.enabled else " " + msg("The skill is switched off."))
             yield Item(drift.draft or drift.approved, "version", msg("Look at its changed tool"), detail, drift.since)
 
 
 def _before_release(
-    account: Account, version: Version, reviews: Reviews, now: datetime, *, owns: bool, develops: bool
+    account: Account, version: Any, reviews: Reviews, standing: GateStanding | None, *, owns: bool, develops: bool
 ) -> Item | None:
     def may_review(role: str) -> bool:
         return not reviews.approval(role) and not conflict_of_interest(account, version, role, reviews)
@@ -85,7 +99,7 @@ def _before_release(
     if rejection := reviews.rejection:
         if version.status == Status.STAGING and owns:
             return Item(version, "version", msg("Take it out of staging"), rejection_sentence(rejection), rejection.at)
-        if account in version.authors.all() and not version.skill.versions.filter(pk__gt=version.pk).exists():
+        if account in version.authors.all() and not version.is_superseded:
             return Item(version, "version", msg("Correct it"), rejection_sentence(rejection), rejection.at)
     elif version.status == Status.DEV:
         if reviews.security and (owns or develops):
@@ -97,12 +111,9 @@ def _before_release(
             return Item(version, "review", msg("Give the security review"), version.title, since)
     elif owns and may_review(ReviewRole.OWNER):
         return Item(version, "review", msg("Give the owner's review"), version.title, version.status_since)
-    elif owns and reviews.owner:
-        standing = gate_standing(version, now)
+    elif standing and reviews.owner:
         if standing.failures and standing.totals.judged >= standing.gate.min_calls:
-            return Item(
-                version, "rollout", msg("Decide on a failed gate"), " ".join(standing.failures), reviews.owner.at
-            )
+            return Item(version, "rollout", msg("Decide on a failed gate"), joined(standing.failures), reviews.owner.at)
         if not standing.unmet:
             return Item(
                 version, "rollout", msg("Activate it"), msg("It is approved, and met its gate."), reviews.owner.at
@@ -113,14 +124,14 @@ def _before_release(
 def _after_release(owned: set[int]) -> Iterator[Item]:
     if not owned:
         return
-    for ramp in Ramp.objects.filter(asks_owner=True).select_related("version__skill"):
+    for ramp in Ramp.objects.filter(asks_owner=True).select_related("version__skill__rollout", "version__breaker"):
         if ramp.skill_id in owned:
             detail = msg(
                 "It has waited a day at {ratio} with too few calls.", ratio=as_percent(ramp.version.traffic_ratio)
             )
             yield Item(ramp.version, "rollout", msg("Decide on a quiet ramp"), detail, ramp.step_since)
-    for version in Version.objects.filter(status=Status.ACTIVE, traffic_ratio=0).select_related("skill"):
-        if version.skill_id in owned and version == version.skill.active_versions()[0]:
+    for version in _listed(Version.objects.filter(_is_the_newer(), traffic_ratio=0)):
+        if version.skill_id in owned:
             detail = msg("It is active, but no user gets it.")
             yield Item(version, "rollout", msg("Give it a share of users"), detail, version.status_since)
 
@@ -143,26 +154,25 @@ def calls_to_approve(account: Account) -> QuerySet[Call]:
     return _to_decide(account, calls.exclude(user_id=account.user_id) if account.user_id else calls)
 
 
-def degraded_versions() -> list[Version]:
+def degraded_versions() -> QuerySet[Version]:
     versions = Version.objects.filter(breaker__is_open=True).exclude(status__in=(Status.DEV, Status.INACTIVE))
-    return list(versions.select_related("skill", "breaker").order_by("breaker__since"))
+    return _listed(versions).order_by("breaker__since")
 
 
-def unrequested_drafts(account: Account, most: int) -> list[Version]:
+def unrequested_drafts(account: Account) -> QuerySet[Version]:
     """Dev versions that this account could review, though nobody has asked."""
     if not account.may(Power.REVIEW_SECURITY):
-        return []
+        return Version.objects.none()
     drafts = Version.objects.filter(status=Status.DEV, review_requested_at=None).exclude(reviews__void=False)
-    return list(drafts.exclude(authors=account).select_related("skill").order_by("-registered_at")[:most])
+    return _listed(drafts.exclude(authors=account)).order_by("-registered_at")
 
 
-def rolled_back_lately(now: datetime) -> list[Version]:
+def rolled_back_lately(now: datetime) -> QuerySet[Version]:
     versions = Version.objects.filter(status=Status.INACTIVE, status_by=RAMP.name, status_since__gte=now - RECENT)
-    return list(versions.select_related("skill").order_by("-status_since"))
+    return _listed(versions).order_by("-status_since")
 
 
-def under_way() -> list[Version]:
+def under_way() -> QuerySet[Version]:
     """Newer active versions that have some of the users, or whose ramp is still judging its last step."""
-    later = Version.objects.filter(skill=OuterRef("skill"), status=Status.ACTIVE, activation__gt=OuterRef("activation"))
     moving = Q(traffic_ratio__gt=0, traffic_ratio__lt=1) | Q(pk__in=Ramp.objects.values("version"))
-    return list(Version.objects.filter(moving, ~Exists(later), status=Status.ACTIVE).select_related("skill__rollout"))
+    return _listed(Version.objects.filter(moving, _is_the_newer())).order_by("-status_since")

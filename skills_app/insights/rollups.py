@@ -1,17 +1,22 @@
-"""Seals events and ended calls into the audit chain, and adds each call, once, to its version's totals."""
+"""Seals events and ended calls into the audit chain, and then counts, logs and traces each call, once."""
 
 from collections import defaultdict
 from datetime import timedelta
 from typing import Any
 
+from django.conf import settings
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from policies.models import AuditEvent
-from skills_app.contracts.totals import DEGRADED, Totals
-from skills_app.infra.rows import Row
+from skills_app.contracts.figures import outcome_code
+from skills_app.contracts.totals import Totals
+from skills_app.infra.rows import Row, insert_rows
+from skills_app.insights.call_log import log_calls
 from skills_app.insights.chain import COVERED, Extension, lock_head
-from skills_app.models import Call, CallKind, Rollup, Version
+from skills_app.insights.tallies import tallies_with
+from skills_app.models import Call, CallKind, Rollup, Tally, Version
 
 RECENT = timedelta(days=7)
 _ROWS_AT_ONCE = 500
@@ -19,34 +24,51 @@ _MOST_ROUNDS = 40
 _GROUPED_BY = ("skill_name", "skill_version", "period", "pinned")
 
 
+def unsealed_calls() -> QuerySet[Call]:
+    return Call.objects.filter(sequence=None, ended_at__isnull=False).order_by("id")
+
+
 def roll_up() -> bool:
     """Returns whether it has caught up."""
     events = AuditEvent.objects.filter(sequence=None).order_by("id").values(*COVERED[AuditEvent])
-    calls = Call.objects.filter(sequence=None, ended_at__isnull=False).order_by("id").values(*COVERED[Call])
+    calls = unsealed_calls().values(*COVERED[Call])
     if not calls.exists() and not events.exists():
         return True
     for _ in range(_MOST_ROUNDS):
         extension = Extension()
         new_events, new_calls = list(events[:_ROWS_AT_ONCE]), list(calls[:_ROWS_AT_ONCE])
         extension.add(AuditEvent, new_events)
-        groups = _totals_by_group(extension.add(Call, new_calls))
+        sealed = extension.add(Call, new_calls)
+        counted = [call for call in sealed if call["kind"] == CallKind.CALL]
+        # Read before the lock. Another job that changed them meanwhile has moved the head too.
+        groups, tallies = _totals_by_group(counted), tallies_with(counted)
         with transaction.atomic():
             if (head := lock_head()) is None:
                 return False
             if not extension.save(head):
                 continue
             _add(groups)
+            insert_rows(Tally, tallies, replacing=("calls", "failures", "invalid", "figures"))
+        _publish(sealed)
         if max(len(new_events), len(new_calls)) < _ROWS_AT_ONCE:
             return True
     return False
 
 
+def _publish(calls: list[Row]) -> None:
+    log_calls(calls)
+    if settings.EXPORTS_SPANS:
+        from skills_app.insights.spans import export_spans
+
+        export_spans(calls)
+
+
 def _totals_by_group(calls: list[Row]) -> dict[tuple[Any, ...], Totals]:
     groups: defaultdict[tuple[Any, ...], Totals] = defaultdict(Totals)
     for call in calls:
-        if call["kind"] == CallKind.CALL and call["skill_version"]:
+        if call["skill_version"]:
             hour = call["ended_at"].replace(minute=0, second=0, microsecond=0)
-            code = DEGRADED if call["fallback"] else call["error_code"]
+            code = outcome_code(call)
             groups[hour, *(call[name] for name in _GROUPED_BY)].count(call["status_code"], code, call["duration_ms"])
     return groups
 
@@ -57,6 +79,19 @@ def _add(groups: dict[tuple[Any, ...], Totals]) -> None:
         totals.add(row.outcomes, row.latencies)
         row.outcomes, row.latencies = totals.outcomes, totals.latencies
         row.save(update_fields=["outcomes", "latencies"])
+
+
+def totals_in_status(versions: list[Version]) -> dict[Version, Totals]:
+    """Of all of each version's calls since its present status began."""
+    by_name = {(version.skill.name, version.number): version for version in versions}
+    totals = {version: Totals() for version in versions}
+    rows = Rollup.objects.filter(
+        skill_name__in={name for name, _ in by_name}, skill_version__in={n for _, n in by_name}
+    )
+    for row in rows:
+        if (version := by_name.get((row.skill_name, row.skill_version))) and row.period >= version.status_period:
+            totals[version].add(row.outcomes, row.latencies)
+    return totals
 
 
 def totals_of(version: Version, since_period: int, *, routed_only: bool = False, recent: bool = False) -> Totals:

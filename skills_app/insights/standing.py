@@ -9,7 +9,7 @@ from policies.models import Account
 from policies.roles import Power
 from skills_app.contracts.gates import Gate
 from skills_app.contracts.totals import Totals
-from skills_app.insights.rollups import totals_of
+from skills_app.insights.rollups import totals_in_status
 from skills_app.messages import msg
 from skills_app.models import Decision, Review, ReviewRole, Status, Version
 from skills_app.rights import may_release
@@ -67,7 +67,7 @@ def conflict_of_interest(account: Account, version: Version, role: str, reviews:
 
 
 def rejection_sentence(rejection: Review) -> str:
-    facts = {"name": rejection.reviewer.name, "role": rejection.role, "comment": rejection.comment}
+    facts = {"name": rejection.reviewer.name, "role": msg(rejection.role), "comment": rejection.comment}
     return msg("{name} ({role}) rejected it: “{comment}”", **facts)
 
 
@@ -83,8 +83,14 @@ class GateStanding:
         return self.failures + self.shortfalls
 
 
+def gate_standings(versions: list[Version], now: datetime) -> dict[Version, GateStanding]:
+    """Of staging versions, on all their calls since they entered staging."""
+    standings = {}
+    for version, totals in totals_in_status(versions).items():
+        gate, held = version.skill.rollout.gate, max((now - version.status_since).total_seconds(), 0)
+        standings[version] = GateStanding(gate, totals, gate.failures(totals), gate.shortfalls(totals, held))
+    return standings
+
+
 def gate_standing(version: Version, now: datetime) -> GateStanding:
-    """Of a staging version, on all its calls since it entered staging."""
-    gate, totals = version.skill.rollout.gate, totals_of(version, version.status_period)
-    held = (now - version.status_since).total_seconds()
-    return GateStanding(gate, totals, gate.failures(totals), gate.shortfalls(totals, max(held, 0)))
+    return gate_standings([version], now)[version]

@@ -1,3 +1,4 @@
+from skills_app.models.alerts import Alert, AlertKind, Channel, ChannelKind, Delivery, DeliveryState
 from skills_app.models.breakers import Breaker
 from skills_app.models.budgets import Reservation, Spending
 from skills_app.models.calls import Call, CallKind, CallPayload, CallState, IdempotencyKey, Settlement, StepResult
@@ -9,17 +10,24 @@ from skills_app.models.reviews import Decision, Review, ReviewRole
 from skills_app.models.rollouts import Ramp, Rollout
 from skills_app.models.rollups import Rollup
 from skills_app.models.skills import Skill, Status, Tag, Version
+from skills_app.models.tallies import Tally
 
 __all__ = [
     "PLANNED",
     "AccountGrant",
+    "Alert",
+    "AlertKind",
     "Breaker",
     "Call",
     "CallKind",
     "CallPayload",
     "CallState",
     "ChainHead",
+    "Channel",
+    "ChannelKind",
     "Decision",
+    "Delivery",
+    "DeliveryState",
     "Drift",
     "GroupGrant",
     "IdempotencyKey",
@@ -41,6 +49,7 @@ __all__ = [
     "Status",
     "StepResult",
     "Tag",
+    "Tally",
     "ToolListing",
     "Version",
 ]

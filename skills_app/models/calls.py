@@ -27,6 +27,8 @@ class Settlement(models.TextChoices):
 
 
 UNSETTLED = models.Q(error_code="OUTCOME_UNKNOWN", settlement="")
+FAILED = models.Q(state="failed")
+FELL_BACK = ~models.Q(fallback={})
 AWAITING = models.Q(state="awaiting_approval")
 
 
@@ -85,6 +87,12 @@ class Call(models.Model):
     # On a success that `return_cached` may give again.
     cache_key = models.CharField(max_length=64, null=True)  # noqa: DJ001  Null keeps other calls out of its index.
     settlement = models.CharField(_("settled as"), max_length=16, choices=Settlement, blank=True)
+    # The declared fields that failed validation.
+    invalid_fields = models.JSONField(default=list)
+    # Its W3C trace context, as `Trace` writes it.
+    trace = models.TextField(blank=True)
+    # Whether people have been told that it waits for them.
+    alerted = models.BooleanField(db_default=False)
 
     # Keyed hashes of the redacted payloads, which outlast them.
     input_hash = models.CharField(max_length=64, blank=True)
@@ -101,8 +109,12 @@ class Call(models.Model):
         indexes = [
             models.Index(fields=["skill_name", "id"], name="call_by_skill"),
             models.Index(fields=["agent", "id"], name="call_by_agent"),
-            models.Index(fields=["context_id"], name="call_by_context"),
-            models.Index(fields=["user_id"], name="call_by_user"),
+            models.Index(fields=["context_id", "id"], name="call_by_context"),
+            models.Index(fields=["user_id", "id"], name="call_by_user"),
+            models.Index(fields=["error_code", "id"], condition=FAILED, name="call_by_error"),
+            models.Index(fields=["id"], condition=FAILED, name="call_failed"),
+            models.Index(fields=["id"], condition=FELL_BACK, name="call_fell_back"),
+            models.Index(fields=["id"], condition=models.Q(kind="dry_run"), name="call_dry"),
             models.Index(fields=["lease_until"], condition=models.Q(lease_until__isnull=False), name="call_unfinished"),
             models.Index(fields=["id"], condition=models.Q(sequence__isnull=True), name="call_uncounted"),
             models.Index(fields=["parent"], condition=models.Q(parent__isnull=False), name="call_by_parent"),

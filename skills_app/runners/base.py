@@ -80,6 +80,8 @@ class Job:
     masked_results: list[Any] = field(default_factory=list)
     # Steps and dependencies so far, at all levels. It is counted on the outermost call.
     calls_made: int = 0
+    # For the upstream of the attempt that is being made.
+    trace_headers: dict[str, str] = field(default_factory=dict)
     # Set on the worker, for the method that needs it.
     platform: Platform = field(init=False, repr=False)
     step_maker: StepMaker = field(init=False, repr=False)

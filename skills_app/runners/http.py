@@ -47,6 +47,7 @@ class HttpRunner:
 
     def _headers(self) -> dict[str, str]:
         defaults = {"Accept": "application/json, */*;q=0.8", "Content-Type": self._placement.content_type}
+        defaults |= self._job.trace_headers
         bound = {name.lower() for name in self._placement.headers}
         return {
             **{name: value for name, value in defaults.items() if value and name.lower() not in bound},

@@ -17,7 +17,7 @@ from skills_app.contracts.schemas import types_of
 from skills_app.contracts.templates import placeholders, render
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.outbound import Reply
-from skills_app.messages import msg, shorten
+from skills_app.messages import msg, phrase, shorten
 from skills_app.runners.base import AttemptError, Effect, Job
 
 _REASON_KEYS = ("error_message", "message", "error_description", "detail", "reason", "errmsg", "msg", "error", "title")
@@ -128,7 +128,7 @@ def _reason(body: Any) -> str:
 def _classify(reply: Reply, reason: str) -> SkillwardError:
     status = reply.status
     answered = msg(
-        "The upstream answered {status}: {reason}" if reason else "The upstream answered {status}.",
+        phrase("The upstream answered {status}: {reason}") if reason else phrase("The upstream answered {status}."),
         status=status,
         reason=reason,
     )

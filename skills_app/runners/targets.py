@@ -13,7 +13,7 @@ from skills_app.contracts.placement import CONTROL_CHARACTER
 from skills_app.contracts.redaction import names_a_credential
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.variables import read_variable, variables_token
-from skills_app.messages import msg
+from skills_app.messages import msg, phrase
 
 _PASSWORD_IN_URL = re.compile(r"://[^/@:]*:([^/@]+)@")
 _KEPT_IN_URLS = "%/:?=&@!$'()*+,;[]~"
@@ -220,7 +220,10 @@ def _value_of(name: str) -> str:
         return value
     raise SkillwardError(
         Code.NOT_CONFIGURED,
-        msg("The variable {name} holds a line break." if value else "The variable {name} is not set.", name=name),
+        msg(
+            phrase("The variable {name} holds a line break.") if value else phrase("The variable {name} is not set."),
+            name=name,
+        ),
         msg("An operator must add the line {name}=VALUE to the file env in the server's SKILLWARD_HOME.", name=name),
     )
 

@@ -13,14 +13,19 @@ class Browser:
     def __init__(self, chromium):
         self._chromium, self._contexts, self._problems = chromium, [], []
 
-    def sign_in(self, account, password=PASSWORD, at="/", **options):
+    def open(self, url, also_reaching=(), **options):
         options = {"viewport": {"width": 1360, "height": 860}} | options
-        self._contexts.append(self._chromium.new_context(base_url=account.url, **options))
+        self._contexts.append(self._chromium.new_context(base_url=url, **options))
         page = self._contexts[-1].new_page()
         page.on("pageerror", lambda error: self._problems.append(str(error)))
         page.on("dialog", lambda dialog: (self._problems.append("A script ran."), dialog.dismiss()))
-        page.on("request", lambda request: self._check_request(request, account.url))
+        page.on("request", lambda request: self._check_request(request, (url, *also_reaching)))
         page.on("response", self._check_response)
+        page.on("console", self._check_console)
+        return page
+
+    def __call__(self, account, password=PASSWORD, at="/", **options):
+        page = self.open(account.url, **options)
         page.goto(at)
         page.fill("[name=username]", account.name)
         page.fill("[name=password]", password)
@@ -28,8 +33,13 @@ class Browser:
             page.click("button[type=submit]")
         return page
 
-    def _check_request(self, request, origin):
-        if not request.url.startswith((origin, "data:")):
+    def _check_console(self, message):
+        # A refusal's status is logged there too, and tests ask for refusals.
+        if message.type == "error" and "responded with a status of 4" not in message.text:
+            self._problems.append(f"{message.text} at {message.location['url']}")
+
+    def _check_request(self, request, origins):
+        if not request.url.startswith((*origins, "data:")):
             self._problems.append(f"An outside request: {request.url}")
 
     def _check_response(self, response):

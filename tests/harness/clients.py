@@ -97,9 +97,7 @@ def writing(url, **execution):
 class Server:
     def __init__(self, deployment):
         self.deployment, self.url = deployment, deployment.url
-        made = deployment.run("account", "root", "--role", "admin", "--password-stdin", stdin=PASSWORD)
-        assert made.returncode == 0, made.stderr
-        self.admin = Account(self.url, "root", made.stdout.strip())
+        self.admin = Account(self.url, "root", deployment.root_key or deployment.add_root())
 
     def account(self, *roles, signs_in=False, **fields):
         name = unique(roles[0] if roles else "person")

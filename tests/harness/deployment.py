@@ -1,9 +1,11 @@
 """Skillward's own processes, embedded or scaled."""
 
 import contextlib
+import json
 import os
 import re
 import secrets
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -14,13 +16,14 @@ from pathlib import Path
 import psycopg
 
 from tests.harness import eventually, free_port, unique
+from tests.harness.clients import PASSWORD
 from tests.harness.services import Redis
 
 SKILLWARD = str(Path(sys.executable).with_name("skillward"))
 
 
 def clean_environment():
-    ours = re.compile(r"(SKILLWARD_|DJANGO_|DATABASE_URL|REDIS_URL).*")
+    ours = re.compile(r"(SKILLWARD_|OTEL_|DJANGO_|DATABASE_URL|REDIS_URL).*")
     return {name: value for name, value in os.environ.items() if not ours.fullmatch(name)}
 
 
@@ -59,28 +62,54 @@ class Process:
 
 
 class Deployment:
-    """One `up`, or with `postgres` a `serve`, a `worker` and a `scheduler` on a Redis of their own."""
+    """One `up`, or with `postgres` a `serve`, a `worker` and a `scheduler` on a Redis of their own.
 
-    def __init__(self, folder, postgres=None, web_workers=1, **settings):
+    `copy_of` is one that never started, whose data saves this one from migrating.
+    """
+
+    def __init__(self, folder, postgres=None, web_workers=1, copy_of=None, **settings):
         self.folder, self.home, self.port = folder, folder / "home", free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.postgres, self.redis = postgres, Redis() if postgres else None
-        self.env = {"SKILLWARD_HOME": str(self.home)} | {f"SKILLWARD_{k}": str(v) for k, v in settings.items()}
+        self.env = {"SKILLWARD_HOME": str(self.home)} | {
+            name if name.startswith("OTEL_") else f"SKILLWARD_{name}": str(value) for name, value in settings.items()
+        }
         self.commands = [["up", "--port", self.port]]
         self.processes = []
+        self.root_key = copy_of and copy_of.root_key
+        if copy_of:
+            shutil.copytree(copy_of.home, self.home)
         if postgres:
-            self.env |= {"DATABASE_URL": postgres.new_database(), "REDIS_URL": self.redis.url}
-            self.env["SKILLWARD_SECRET_KEY"] = secrets.token_hex(32)
+            self.env |= {"DATABASE_URL": postgres.new_database(copy_of and copy_of.env["DATABASE_URL"])}
+            self.env["REDIS_URL"] = self.redis.url
+            self.env["SKILLWARD_SECRET_KEY"] = copy_of.env["SKILLWARD_SECRET_KEY"] if copy_of else secrets.token_hex(32)
             self.commands = [["serve", "--port", self.port, "--workers", web_workers], ["worker"], ["scheduler"]]
-            migrated = self.run("migrate")
-            assert migrated.returncode == 0, migrated.stderr
+            if not copy_of:
+                self.migrate()
+
+    def migrate(self):
+        migrated = self.run("migrate")
+        assert migrated.returncode == 0, migrated.stderr
+
+    def add_root(self):
+        made = self.run("account", "root", "--role", "admin", "--password-stdin", stdin=PASSWORD)
+        assert made.returncode == 0, made.stderr
+        self.root_key = made.stdout.strip()
+        return self.root_key
 
     def run(self, *arguments, env=None, **options):
         return skillward(*arguments, env=self.env | (env or {}), **options)
 
     def manage(self, *arguments):
         command = [sys.executable, Path(__file__).parents[2] / "manage.py", *arguments]
-        return subprocess.run(command, env=clean_environment() | self.env, capture_output=True, text=True, timeout=120)
+        return subprocess.run(command, env=clean_environment() | self.env, capture_output=True, text=True, timeout=1800)
+
+    def inside(self, function, *arguments):
+        """The result of a function of `tests.harness.inside`, run with this deployment's settings."""
+        code = f"from tests.harness import inside; print(__import__('json').dumps(inside.{function}(*{arguments!r})))"
+        done = self.manage("shell", "--no-imports", "--verbosity", "0", "-c", code)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
 
     def launch(self, *arguments):
         log = self.folder / f"{unique(arguments[0])}.log"

@@ -53,10 +53,12 @@ class Postgres:
         self._process.send_signal(signal.SIGINT)
         self._process.wait()
 
-    def new_database(self):
+    def new_database(self, copy_of=None):
         name = unique("skillward")
         with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(
+                f"CREATE DATABASE {name} TEMPLATE {copy_of.rpartition('/')[2] if copy_of else 'template1'}"
+            )
         return self.url(name)
 
     def tool(self, name, *arguments):

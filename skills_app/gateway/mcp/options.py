@@ -8,9 +8,10 @@ from starlette.requests import Request
 
 from skills_app.calls.intake import CallRequest
 from skills_app.contracts.placement import CONTROL_CHARACTER
+from skills_app.contracts.traces import Trace
 from skills_app.errors import Code, SkillwardError
 from skills_app.gateway.requests import MAX_ID_LENGTH, MAX_KEY_LENGTH, read_call_options, read_choice, read_list
-from skills_app.messages import msg, nearest, shorten
+from skills_app.messages import either, msg, nearest, shorten
 
 _PREFIX = "skillward/"
 # For each key of `_meta`: the header that says the same, and its longest value.
@@ -56,12 +57,14 @@ def read_options(request: Request, meta: dict[str, Any], call: CallRequest) -> N
                 raise SkillwardError(Code.BAD_REQUEST, cause, msg("Send only one of the two."))
             headers[header] = text
     read_call_options(headers, call)
+    if "traceparent" in meta:
+        call.trace = Trace.from_headers(meta["traceparent"], meta.get("tracestate"))
 
 
 def _as_header(key: str, value: Any) -> tuple[str, str]:
     """An unknown key is refused: a slip in execution-mode would otherwise run what was meant as a dry run."""
     if (name := key.removeprefix(_PREFIX)) not in _KEYS:
-        known = " or ".join(_PREFIX + each for each in nearest(name, _KEYS) or _KEYS)
+        known = either(_PREFIX + each for each in nearest(name, _KEYS) or _KEYS)
         cause = msg("{key} is not a known key of _meta.", key=shorten(key, 80))
         raise SkillwardError(Code.BAD_REQUEST, cause, msg("Use {known}.", known=known))
     header, limit = _KEYS[name]

@@ -22,7 +22,7 @@ class RpcError(Exception):
 
     @classmethod
     def of(cls, error: SkillwardError, code: int = _SERVER_ERROR) -> "RpcError":
-        return cls(code, f"{error.message} {error.suggestion}", data=error.as_body()["error"])
+        return cls(code, error.in_full, data=error.as_body()["error"])
 
     def reply(self, request_id: Any = None) -> dict[str, Any]:
         error = {"code": self.code, "message": self.message} | ({} if self.data is None else {"data": self.data})

@@ -30,9 +30,9 @@ class McpRunner:
         params = {
             "name": self._manifest.execution.tool,
             "arguments": self._placement.fields,
-            "_meta": {"skillward/context-id": context_id, "skillward/idempotency-key": call_id},
+            "_meta": {"skillward/context-id": context_id, "skillward/idempotency-key": call_id, **job.trace_headers},
         }
-        headers = self._placement.headers | self._param_headers()
+        headers = job.trace_headers | self._placement.headers | self._param_headers()
         headers |= {"X-Skill-Context-ID": context_id, "Idempotency-Key": call_id}
         result = await self._server.ask(
             connections, "tools/call", params, sensitive=job.sensitive, headers=headers, before_send=before_send

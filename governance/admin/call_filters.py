@@ -1,0 +1,96 @@
+"""The filters above the list of calls."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.db.models import Q, QuerySet
+from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from governance.templatetags.skillward import moment
+from policies.models import Rule
+from skills_app.discovery import call_filters
+from skills_app.models import Call, CallKind, CallState
+
+_LATELY = {1: _("The last hour"), 24: _("The last day"), 7 * 24: _("The last week")}
+
+
+class _Filter(admin.SimpleListFilter):
+    """With no choices of its own, it shows only when a link has set it."""
+
+    def choices_offered(self) -> dict[str, Any]:
+        return {}
+
+    def label_of(self, value: str) -> str:
+        return value
+
+    def condition(self, value: str) -> Q:
+        return Q((str(self.parameter_name), value))
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        offered = self.choices_offered()
+        given = {value: self.label_of(value)} if (value := self.value()) and value not in offered else {}
+        return list((given | offered).items())
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Call]) -> QuerySet[Call]:
+        return queryset.filter(self.condition(value)) if (value := self.value()) else queryset
+
+
+def _filter(name: str, title: Any, condition: Callable[[str], Q] | None = None, choices: Any = ()) -> type[_Filter]:
+    members = {"parameter_name": name, "title": title, "choices_offered": staticmethod(lambda: dict(choices))}
+    return type(name, (_Filter,), members | ({"condition": staticmethod(condition)} if condition else {}))
+
+
+def _time(seconds: str) -> datetime:
+    if not (seconds.isdecimal() and len(seconds) <= 11):
+        raise IncorrectLookupParameters(seconds)
+    return datetime.fromtimestamp(int(seconds), UTC)
+
+
+class _Until(_Filter):
+    title, parameter_name = _("until"), "until"
+
+    def label_of(self, value: str) -> str:
+        return moment(_time(value))
+
+    def condition(self, value: str) -> Q:
+        return call_filters.until(_time(value))
+
+
+class _Since(_Until):
+    title, parameter_name = _("since"), "since"
+
+    def choices_offered(self) -> dict[str, Any]:
+        return {f"{(timezone.now() - timedelta(hours=hours)).timestamp():.0f}": name for hours, name in _LATELY.items()}
+
+    def condition(self, value: str) -> Q:
+        return call_filters.since(_time(value))
+
+
+class _Rule(_Filter):
+    title, parameter_name = _("rule"), "rule"
+
+    def choices_offered(self) -> dict[str, Any]:
+        return dict(Rule.objects.values_list("name", "name"))
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Call]) -> QuerySet[Call]:
+        return call_filters.judged_by(queryset, rule) if (rule := self.value()) else queryset
+
+
+FILTERS = [
+    _filter("state", _("state"), call_filters.in_state, CallState.choices),
+    _filter("kind", _("kind"), choices=CallKind.choices),
+    _Since,
+    _Until,
+    _Rule,
+    _filter("skill_name", _("skill")),
+    _filter("skill_version", _("version")),
+    _filter("agent_name", _("agent"), call_filters.of_agent),
+    _filter("user_id", _("end user")),
+    _filter("context_id", _("context")),
+    _filter("error_type", _("error"), call_filters.with_error_type),
+]

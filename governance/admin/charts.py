@@ -1,0 +1,143 @@
+"""What the charts draw. Each mark links to the calls behind it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.http import urlencode
+from django.utils.translation import gettext_lazy as _
+
+from skills_app.contracts.figures import Figures
+from skills_app.insights.tallies import ALL_SKILLS
+from skills_app.insights.trends import RANGES, Column, Trends, fitting_range
+from skills_app.models import CallKind
+
+_RANGE_NAMES = {"1h": _("1 hour"), "24h": _("24 hours"), "7d": _("7 days"), "30d": _("30 days")}
+_SKILLS_IN_THE_MAP = 12
+_MOST_BARS = 8
+# The lowest success rate of each shade.
+_SHADES = {"full": 0.999, "high": 0.95, "middling": 0.8, "low": 0.0}
+
+
+@dataclass(frozen=True)
+class Mark:
+    column: Column
+    url: str
+    # In hundredths of the plot, from its left and from its bottom.
+    x: float = 0
+    y: float | None = None
+
+    @property
+    def shade(self) -> str:
+        rate = self.column.figures.success_rate
+        return "refused" if rate is None else next(name for name, least in _SHADES.items() if rate >= least)
+
+    @property
+    def whole_percent(self) -> int:
+        """Rounded down, so that 100 means all."""
+        figures = self.column.figures
+        return 100 * figures.successes // (figures.judged or 1)
+
+
+class Bar(NamedTuple):
+    label: str
+    amount: int
+    width: float
+    url: str
+
+
+class Row(NamedTuple):
+    skill: str
+    url: str
+    total: Figures
+    marks: list[Mark]
+
+
+class Charts:
+    """Of one skill, or of all."""
+
+    ranges = tuple(_RANGE_NAMES.items())
+
+    def __init__(self, wanted: str, now: datetime, skill: str = ALL_SKILLS) -> None:
+        self.range, self.skill = wanted if wanted in RANGES else fitting_range(now), skill
+        self._trends, self._list = Trends(self.range, now), reverse("admin:skills_app_call_changelist")
+        self._mapped = [skill] if skill else self._trends.worst_and_busiest(_SKILLS_IN_THE_MAP)
+        self._columns = self._trends.columns_of(*{skill, *self._mapped})
+        self.total = Figures.sum_of(column.figures for column in self._columns[skill])
+        self.is_cut_short = len(self._mapped) == _SKILLS_IN_THE_MAP
+        self.url = self._url(skill)
+
+    def _url(self, skill: str, column: Column | None = None, **more: str) -> str:
+        times = {"since": column.since, "until": column.until} if column else {"since": self._trends.since}
+        query: dict[str, Any] = {
+            "kind": CallKind.CALL,
+            **{name: int(at.timestamp()) for name, at in times.items()},
+            **more,
+        }
+        return f"{self._list}?{urlencode({'skill_name': skill, **query} if skill else query)}"
+
+    @cached_property
+    def axis(self) -> list[str]:
+        columns, form = self._columns[self.skill], "%H:%M" if self.range.endswith("h") else "%m-%d"
+        shown = (columns[0], columns[len(columns) // 2], columns[-1])
+        return [timezone.localtime(column.since).strftime(form) for column in shown]
+
+    @cached_property
+    def heat_map(self) -> list[Row]:
+        return [
+            Row(
+                name,
+                self._url(name),
+                Figures.sum_of(column.figures for column in self._columns[name]),
+                [Mark(column, self._url(name, column)) for column in self._columns[name]],
+            )
+            for name in self._mapped
+        ]
+
+    def _bars(self, counts: list[tuple[str, int]], parameter: str) -> list[Bar]:
+        return [
+            Bar(label, count, 100 * count / counts[0][1], self._url(self.skill, None, **{parameter: label}))
+            for label, count in counts
+        ]
+
+    @cached_property
+    def error_types(self) -> list[Bar]:
+        return self._bars(self.total.error_types.most_common(_MOST_BARS), "error_type")
+
+    @cached_property
+    def callers(self) -> list[Bar]:
+        return self._bars(self.total.agents.most_common(_MOST_BARS), "agent_name")
+
+    @cached_property
+    def invalid_fields(self) -> list[Bar]:
+        url = self._url(self.skill, None, error_type="VALIDATION_FAILED")
+        return [bar._replace(url=url) for bar in self._bars(self.total.invalid_fields.most_common(_MOST_BARS), "field")]
+
+    @cached_property
+    def consumed(self) -> list[tuple[str, int]]:
+        return sorted(self.total.consumed.items())
+
+    @cached_property
+    def highest_p95(self) -> int:
+        return max(1, *(column.figures.p95_ms or 0 for column in self._columns[self.skill]))
+
+    @cached_property
+    def p95_marks(self) -> list[Mark]:
+        columns, marks = self._columns[self.skill], []
+        for index, column in enumerate(columns):
+            height = None if (p95 := column.figures.p95_ms) is None else 100 * p95 / self.highest_p95
+            marks.append(Mark(column, self._url(self.skill, column), 100 * (index + 0.5) / len(columns), height))
+        return marks
+
+    @property
+    def p95_path(self) -> str:
+        """For an SVG, broken where there were no calls."""
+        moves, command = [], "M"
+        for mark in self.p95_marks:
+            if mark.y is not None:
+                moves.append(f"{command}{mark.x:.1f} {100 - mark.y:.1f}")
+            command = "M" if mark.y is None else "L"
+        return "".join(moves)

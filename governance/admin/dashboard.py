@@ -1,0 +1,81 @@
+"""The admin's first page."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from governance.admin.charts import Charts
+from governance.admin.screen import signed_in
+from governance.templatetags.skillward import form_url, page_url
+from policies.roles import Power
+from skills_app.discovery.first_steps import first_steps
+from skills_app.discovery.records import held_payloads
+from skills_app.insights.inbox import (
+    Item,
+    calls_to_approve,
+    calls_to_settle,
+    degraded_versions,
+    rolled_back_lately,
+    under_way,
+    unrequested_drafts,
+    waiting_for,
+)
+
+_MOST_ROWS = 20
+_MOST_VERSIONS = 10
+_MOST_WHEN_ALL = 1000
+
+
+class Inbox(NamedTuple):
+    items: list[Item]
+    held: int
+    unsettled: int
+
+
+def inbox_of(request: Any) -> Inbox:
+    """Once for a request: the sidebar counts what the dashboard lists."""
+    if not hasattr(request, "inbox"):
+        account = signed_in(request)
+        counts = (calls(account).count() for calls in (calls_to_approve, calls_to_settle))
+        request.inbox = Inbox(waiting_for(account, timezone.now()), *counts)
+    inbox: Inbox = request.inbox
+    return inbox
+
+
+class Shortlist(NamedTuple):
+    rows: Sequence[Any]
+    more: int
+
+
+def _shortlist(rows: QuerySet[Any], most: int) -> Shortlist:
+    return Shortlist(list(rows[:most]), max(rows.count() - most, 0))
+
+
+def _url(item: Item) -> str:
+    if item.batch:
+        return page_url(item.batch)
+    if item.page == "review":
+        return form_url(item.version, "review")
+    return page_url(item.version.skill.rollout if item.page == "rollout" else item.version)
+
+
+def dashboard(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
+    account, now, inbox = signed_in(request), timezone.now(), inbox_of(request)
+    rows, versions = (_MOST_WHEN_ALL,) * 2 if "all" in request.GET else (_MOST_ROWS, _MOST_VERSIONS)
+    return context | {
+        "title": _("Dashboard"),
+        "waiting": Shortlist([(item, _url(item)) for item in inbox.items[:rows]], max(len(inbox.items) - rows, 0)),
+        "held": Shortlist(held_payloads(calls_to_approve(account), rows), max(inbox.held - rows, 0)),
+        "unsettled": Shortlist(list(calls_to_settle(account)[:rows]), max(inbox.unsettled - rows, 0)),
+        "degraded": _shortlist(degraded_versions(), versions),
+        "drafts": _shortlist(unrequested_drafts(account), versions),
+        "under_way": _shortlist(under_way(), versions),
+        "rolled_back": _shortlist(rolled_back_lately(now), versions),
+        "charts": Charts(request.GET.get("range", ""), now),
+        "first_steps": first_steps(),
+        "may_add_agents": account.may(Power.EDIT_ACCOUNTS),
+    }

@@ -1,0 +1,20 @@
+"""Each log record is one line of JSON, whatever its message holds."""
+
+import logging
+from datetime import UTC, datetime
+
+from skills_app.contracts.jsontext import to_json
+
+
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname,
+            "logger": record.name,
+            "message": record.getMessage(),
+            **getattr(record, "facts", {}),
+        }
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return to_json(line)

@@ -1,0 +1,51 @@
+"""What every page has: its reader's language and time zone, and a limit on what it may load."""
+
+from collections.abc import Callable
+from urllib.parse import unquote
+from zoneinfo import ZoneInfo
+
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone, translation
+from django.utils.cache import patch_vary_headers
+
+from skills_app.messages import ENGLISH, reader_language
+
+View = Callable[[HttpRequest], HttpResponse]
+
+# Unfold's Alpine evaluates attributes, and its pages have inline styles. No inline script runs.
+_CONTENT_POLICY = (
+    "default-src 'self'; script-src 'self' 'unsafe-eval'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
+    "object-src 'none'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+
+def content_policy(view: View) -> View:
+    def serve(request: HttpRequest) -> HttpResponse:
+        response = view(request)
+        response.headers["Content-Security-Policy"] = _CONTENT_POLICY
+        return response
+
+    return serve
+
+
+def reader(view: View) -> View:
+    def serve(request: HttpRequest) -> HttpResponse:
+        # Programs read the API, so it says the same to all of them.
+        is_page = not request.path.startswith("/api/")
+        language = translation.get_language_from_request(request) if is_page else ENGLISH
+        reader_language.set(language)
+        with translation.override(language), timezone.override(_zone_of(request) if is_page else None):
+            response = view(request)
+        if is_page:
+            patch_vary_headers(response, ["Accept-Language"])
+        return response
+
+    return serve
+
+
+def _zone_of(request: HttpRequest) -> ZoneInfo | None:
+    """admin.js keeps the browser's in this cookie."""
+    try:
+        return ZoneInfo(unquote(request.COOKIES["time_zone"]))
+    except (KeyError, ValueError, OSError):
+        return None

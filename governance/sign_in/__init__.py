@@ -1,0 +1,1 @@
+"""How people get a session: by password, by OIDC, or as the first admin."""

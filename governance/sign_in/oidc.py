@@ -1,0 +1,115 @@
+"""Signing in at an OpenID Connect provider, by the code flow with PKCE."""
+
+import logging
+from functools import cache
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth import login
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.cache import never_cache
+from django.views.decorators.http import require_GET
+
+from governance.addresses import public_url
+from governance.environment import IdentityProvider
+from governance.sign_in.first_admin import BACKEND
+from skills_app.actions.single_sign_on import account_for
+from skills_app.errors import SkillwardError
+from skills_app.messages import msg, shorten
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_TO_ANSWER = 10
+_NEXT = "after_oidc"
+
+
+def _provider() -> IdentityProvider:
+    if settings.OIDC is None:
+        raise Http404
+    return settings.OIDC
+
+
+@cache
+def _client() -> Any:
+    from authlib.integrations.django_client import OAuth
+
+    provider = _provider()
+    return OAuth().register(
+        "oidc",
+        client_id=provider.client_id,
+        client_secret=provider.client_secret or None,
+        server_metadata_url=f"{provider.issuer.rstrip('/')}/.well-known/openid-configuration",
+        client_kwargs={
+            "scope": provider.scopes,
+            "code_challenge_method": "S256",
+            "default_timeout": _SECONDS_TO_ANSWER,
+        },
+    )
+
+
+def _refuse(request: HttpRequest, cause: str, status: int) -> HttpResponse:
+    return render(request, "plain/sso_failed.html", {"cause": cause}, status=status)
+
+
+def _failed(request: HttpRequest, error: Exception) -> HttpResponse:
+    """Whatever Authlib raises, of the network, the reply or the token, nobody is signed in."""
+    logger.warning("A sign-in by OIDC failed: %s", shorten(f"{type(error).__name__}: {error}", 300))
+    if isinstance(error, OSError):
+        return _refuse(request, msg("The identity provider cannot be reached, or gave no usable answer."), 502)
+    return _refuse(request, msg("The identity provider did not vouch for you, or the sign-in took too long."), 403)
+
+
+@never_cache
+@require_GET
+def begin(request: HttpRequest) -> HttpResponse:
+    client, wanted = _client(), request.GET.get("next", "")
+    request.session[_NEXT] = wanted if url_has_allowed_host_and_scheme(wanted, None) else ""
+    try:
+        return client.authorize_redirect(request, public_url(request) + reverse("oidc_callback"))
+    except Exception as error:
+        return _failed(request, error)
+
+
+def _claims(request: HttpRequest, provider: IdentityProvider) -> dict[str, Any]:
+    checked = {"iss": provider.issuer, "aud": provider.client_id}
+    options = {name: {"essential": True, "values": [value]} for name, value in checked.items()}
+    token = _client().authorize_access_token(request, claims_options=options)
+    # Without an ID token, `userinfo` would be whatever the reply called so, unchecked.
+    claims = dict(token["id_token"] and token["userinfo"])
+    is_whole = {provider.groups_claim, provider.user_claim} <= claims.keys()
+    if not is_whole and "userinfo_endpoint" in _client().server_metadata:
+        more = _client().userinfo(token=token)
+        claims = {**more, **claims} if more["sub"] == claims["sub"] else claims
+    return claims
+
+
+@never_cache
+@require_GET
+def finish(request: HttpRequest) -> HttpResponse:
+    provider = _provider()
+    try:
+        claims = _claims(request, provider)
+    except Exception as error:
+        return _failed(request, error)
+    groups, user_id = claims.get(provider.groups_claim) or [], claims.get(provider.user_claim)
+    if not isinstance(user_id, str | int) or user_id == "":
+        return _refuse(request, msg("The identity provider sent no {claim} for you.", claim=provider.user_claim), 403)
+    if provider.user_claim == "email" and claims.get("email_verified") in (False, "false"):
+        return _refuse(request, msg("The identity provider has not verified your email address."), 403)
+    try:
+        account = account_for(
+            subject=str(claims["sub"]),
+            name=str(claims.get("preferred_username") or claims.get("email") or claims["sub"]),
+            user_id=str(user_id),
+            groups=groups if isinstance(groups, list) else [groups],
+        )
+    except SkillwardError as error:
+        return _refuse(request, error.in_full, 403)
+    wanted = request.session.pop(_NEXT, "")
+    login(request, account, BACKEND)
+    if not account.is_staff and not wanted.startswith(reverse("consents")):
+        return redirect("consents")
+    return HttpResponseRedirect(wanted or reverse("admin:index"))

@@ -1,0 +1,86 @@
+"""Signing in by password, and its throttling."""
+
+import ipaddress
+from typing import Any
+
+from django.conf import settings
+from django.contrib import messages
+from django.contrib.auth import update_session_auth_hash
+from django.contrib.auth.forms import AuthenticationForm
+from django.contrib.auth.views import LoginView, PasswordChangeView
+from django.core.exceptions import ValidationError
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.translation import gettext_lazy as _
+
+from governance.admin.screen import signed_in
+from policies.models import Account
+from skills_app.actions.accounts import change_own_password
+from skills_app.infra.encryption import sign
+
+
+class SignInForm(AuthenticationForm):
+    error_messages = AuthenticationForm.error_messages | {"invalid_login": _("The name or the password is wrong.")}
+
+    def __init__(self, *given: Any, **options: Any) -> None:
+        super().__init__(*given, label_suffix="", **options)
+
+
+class AdminSignInForm(SignInForm):
+    def confirm_login_allowed(self, user: Any) -> None:
+        super().confirm_login_allowed(user)
+        if not user.is_staff:
+            raise ValidationError(_("This account has no role in the admin. End users sign in at /consents."))
+
+
+class SignIn(LoginView):
+    template_name = "plain/sign_in.html"
+    form_class = SignInForm
+    extra_context = {"heading": _("Sign in to see your consents"), "has_sso": bool(settings.OIDC)}
+
+
+class AdminSignIn(SignIn):
+    form_class = AdminSignInForm
+    extra_context = SignIn.extra_context | {"heading": _("Sign in to Skillward")}
+
+    def get_context_data(self, **options: Any) -> dict[str, Any]:
+        return super().get_context_data(**options, has_no_accounts=not Account.objects.exists())
+
+
+class ChangePassword(PasswordChangeView):
+    template_name = "plain/password.html"
+
+    def get_form_kwargs(self) -> dict[str, Any]:
+        return super().get_form_kwargs() | {"label_suffix": ""}
+
+    def form_valid(self, form: Any) -> HttpResponse:
+        account = signed_in(self.request)
+        change_own_password(actor=account, password=form.cleaned_data["new_password1"])
+        update_session_auth_hash(self.request, account)
+        messages.success(self.request, _("Your password is changed."))
+        return redirect("admin:index")
+
+
+def tried_name(request: HttpRequest, credentials: dict[str, Any] | None) -> str:
+    """Hashed, since people type their password into the wrong box."""
+    return sign("sign-in", (credentials or {}).get("username") or "")
+
+
+def client_address(request: HttpRequest) -> str:
+    """Only what our own proxies added to X-Forwarded-For can be believed."""
+    hops = [*request.headers.get("X-Forwarded-For", "").split(","), request.META["REMOTE_ADDR"]]
+    try:
+        return str(ipaddress.ip_address(hops[-1 - settings.PROXIES].strip()))
+    except (IndexError, ValueError):
+        return str(hops[-1])
+
+
+def locked_out(request: HttpRequest, *_: object) -> HttpResponse:
+    seconds = int(settings.AXES_COOLOFF_TIME.total_seconds())
+    response = render(request, "plain/locked_out.html", {"minutes": seconds // 60}, status=429)
+    response.headers["Retry-After"] = str(seconds)
+    return response
+
+
+def form_expired(request: HttpRequest, reason: str = "") -> HttpResponse:
+    return render(request, "plain/form_expired.html", status=403)

@@ -1,0 +1,19 @@
+from django.contrib import admin
+from django.contrib.auth.views import LogoutView
+from django.urls import path
+from django.views.i18n import set_language
+
+from governance.sign_in import oidc
+from governance.sign_in.first_admin import PATH, first_admin
+from governance.sign_in.passwords import AdminSignIn, ChangePassword, SignIn
+
+urlpatterns = [
+    path("admin/login/", AdminSignIn.as_view()),
+    path(PATH, first_admin),
+    path("admin/password_change/", admin.site.admin_view(ChangePassword.as_view())),
+    path("consents/login", SignIn.as_view(next_page="consents"), name="consents_login"),
+    path("consents/logout", LogoutView.as_view(next_page="consents"), name="consents_logout"),
+    path("oidc/login", oidc.begin, name="oidc_login"),
+    path("oidc/callback", oidc.finish, name="oidc_callback"),
+    path("language", set_language, name="set_language"),
+]

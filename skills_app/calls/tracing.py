@@ -1,0 +1,30 @@
+"""Carries a call's trace to its upstream and its children. Its spans are made later, from its record."""
+
+import random
+
+from django.conf import settings
+
+from skills_app.calls.live import LiveCall
+from skills_app.contracts.traces import EXECUTE, NO_PARENT, Trace, attempt_span
+
+
+def trace_to_store(given: Trace | None) -> str:
+    if given is None and settings.EXPORTS_SPANS and random.random() < settings.TRACE_RATIO:
+        given = Trace(f"{random.getrandbits(128):032x}", NO_PARENT, "01")
+    return str(given) if given else ""
+
+
+def _onward(call: LiveCall, span: str) -> Trace:
+    """With no spans of ours in between, the caller's span stays the parent."""
+    trace = Trace.from_stored(call.trace)
+    return trace.under(call.id, span) if settings.EXPORTS_SPANS or trace.parent_id == NO_PARENT else trace
+
+
+def trace_for_a_child(parent: LiveCall) -> str:
+    return parent.trace and str(_onward(parent, EXECUTE))
+
+
+def headers_for_next_attempt(call: LiveCall) -> dict[str, str]:
+    if not call.trace:
+        return {}
+    return _onward(call, attempt_span(1 + sum(stage["step"] == "run" for stage in call.audit_trail))).headers()

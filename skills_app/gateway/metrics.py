@@ -1,0 +1,26 @@
+"""`GET /metrics`. It is beside Django because Prometheus asks by any host's address."""
+
+from django.utils import timezone
+from starlette.requests import Request
+from starlette.responses import Response
+
+from policies.models import Account
+from policies.roles import Power
+from skills_app.actions.base import require
+from skills_app.calls.intake import authenticate
+from skills_app.calls.runtime import current_runtime
+from skills_app.gateway.requests import read_key
+
+
+async def serve_metrics(request: Request) -> Response:
+    runtime = current_runtime()
+    identity = await authenticate(runtime, read_key(request))
+    text = await runtime.database.run(_metrics_for, identity.caller.id)
+    return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8", headers={"Cache-Control": "no-store"})
+
+
+def _metrics_for(account_id: int) -> bytes:
+    from skills_app.insights.metrics import exposition
+
+    require(Account.objects.get(pk=account_id), Power.READ_METRICS)
+    return exposition(timezone.now())

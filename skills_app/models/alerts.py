@@ -1,0 +1,90 @@
+from uuid import uuid4
+
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from skills_app.messages import translated
+from skills_app.models.wording import WordingField
+
+
+class AlertKind(models.TextChoices):
+    INVALID_INPUT = "invalid_input", _("Validation failures jump")
+    BREAKER = "breaker", _("A breaker opens or closes")
+    ROLLBACK = "rollback", _("A ramp rolls back")
+    DRIFT = "drift", _("An MCP tool changes")
+    FORCED = "forced", _("A release is forced")
+    REVIEW = "review", _("A review waits")
+    CALL = "call", _("A call waits for a person")
+    TEST = "test", _("A test")
+
+
+class ChannelKind(models.TextChoices):
+    WECOM = "wecom", _("WeCom")
+    SLACK = "slack", _("Slack")
+    EMAIL = "email", _("Email")
+    WEBHOOK = "webhook", _("Signed webhook")
+
+
+class DeliveryState(models.TextChoices):
+    PENDING = "pending", _("pending")
+    SENT = "sent", _("sent")
+    FAILED = "failed", _("failed")
+
+
+class Channel(models.Model):
+    name = models.CharField(_("name"), max_length=100, unique=True)
+    kind = models.CharField(_("kind"), max_length=16, choices=ChannelKind)
+    enabled = models.BooleanField(_("enabled"), default=True)
+    alert_kinds = models.JSONField(_("alerts"), default=list)
+    language = models.CharField(_("language"), max_length=16)
+    # Both encrypted. The URL of a chat robot or a mail server holds its credential.
+    sealed_url = models.TextField()
+    sealed_signing_secret = models.TextField(blank=True)
+    host = models.CharField(_("host"), max_length=300)
+    sender = models.CharField(max_length=254, blank=True)
+    recipients = models.JSONField(default=list)
+    # Where its admin reached this server. Links begin with it unless a public URL is set.
+    admin_url = models.CharField(max_length=300)
+
+    class Meta:
+        verbose_name = _("alert channel")
+        verbose_name_plural = _("alert channels")
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Alert(models.Model):
+    # Names the occasion, so that no second alert is raised for it.
+    key = models.CharField(max_length=200, unique=True, default=uuid4)
+    at = models.DateTimeField(_("time"), default=timezone.now, db_index=True)
+    kind = models.CharField(_("kind"), max_length=16, choices=AlertKind)
+    skill_name = models.CharField(_("skill"), max_length=64, blank=True)
+    title = WordingField(_("title"))
+    detail = WordingField(blank=True)
+    # Of the admin's page.
+    path = models.CharField(max_length=400)
+
+    class Meta:
+        verbose_name = _("alert")
+        verbose_name_plural = _("alerts")
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return translated(self.title)
+
+
+class Delivery(models.Model):
+    id = models.UUIDField(primary_key=True, default=uuid4)
+    alert = models.ForeignKey(Alert, models.CASCADE, related_name="deliveries")
+    channel = models.ForeignKey(Channel, models.CASCADE, related_name="deliveries")
+    state = models.CharField(max_length=16, choices=DeliveryState, default=DeliveryState.PENDING.value)
+    attempts = models.PositiveSmallIntegerField(default=0)
+    # Null once it has been sent, or given up.
+    due_at = models.DateTimeField(null=True, default=timezone.now, db_index=True)
+    problem = WordingField(blank=True)
+
+    def __str__(self) -> str:
+        return str(self.id)

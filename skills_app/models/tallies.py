@@ -1,0 +1,23 @@
+from django.db import models
+
+
+class Tally(models.Model):
+    """Calls that began in one minute, hour or day: of one skill or of all. With no span, all of a version's calls."""
+
+    key = models.CharField(primary_key=True, max_length=160)
+    span = models.IntegerField()
+    # In seconds since 1970.
+    start = models.BigIntegerField()
+    skill_name = models.CharField(max_length=64, blank=True)
+    skill_version = models.CharField(max_length=64, blank=True)
+    # These repeat what `figures` holds, so that the database can rank skills.
+    calls = models.BigIntegerField()
+    failures = models.BigIntegerField()
+    invalid = models.BigIntegerField()
+    figures = models.TextField()
+
+    class Meta:
+        indexes = [models.Index(fields=["span", "start"], name="tally_by_time")]
+
+    def __str__(self) -> str:
+        return self.key

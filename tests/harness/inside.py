@@ -1,0 +1,98 @@
+"""Work on a deployment's own models, which `Deployment.inside` runs in a process of its own."""
+
+import itertools
+import json
+import random
+from datetime import timedelta
+from uuid import UUID
+
+from django.contrib import admin
+from django.db import connection, transaction
+from django.test import Client
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+
+from policies.models import HOST, Account
+from skills_app.changes import change
+from skills_app.contracts.manifest import Manifest
+from skills_app.infra.ids import first_id_at
+from skills_app.infra.rows import insert_rows
+from skills_app.insights.tallies import erase_old_tallies, tallies_with
+from skills_app.models import AccountGrant, Breaker, Call, Ramp, Skill, Tally
+
+
+def forms_with_pages():
+    """The last part of the path of each, after its screen's."""
+    found = []
+    for model, screen in admin.site._registry.items():
+        forms = {f"*/{name}/": form for name, form in screen.forms.items()}
+        forms |= {f"do/{name}/": form for name, form in screen.list_forms.items()}
+        forms |= {"add/": screen.add_form} if screen.add_form else {}
+        start = f"/admin/{model._meta.app_label}/{model._meta.model_name}/"
+        found += [start, *(start + path for path, form in forms.items() if not form.inline)]
+    return found
+
+
+def query_counts(account, paths):
+    client, counts = Client(headers={"Host": "localhost"}), {}
+    client.force_login(Account.objects.get(name=account), "django.contrib.auth.backends.ModelBackend")
+    for path in paths:
+        with CaptureQueriesContext(connection) as queries:
+            assert client.get(path).status_code == 200, path
+        counts[path] = len(queries)
+    return counts
+
+
+def _copy(row, **changes):
+    fields = (field.attname for field in row._meta.fields if field.name != "id")
+    return type(row).objects.create(**{name: getattr(row, name) for name in fields} | changes)
+
+
+def _copy_skill(original, name, revision):
+    skill = _copy(original, name=name, revision=revision)
+    _copy(original.rollout, skill_id=skill.pk)
+    for grant in AccountGrant.objects.filter(content_object=original):
+        _copy(grant, content_object_id=skill.pk)
+    for old in original.versions.all():
+        document = old.manifest.document | {"name": name}
+        new = _copy(old, skill_id=skill.pk, document=json.dumps(document), digest=Manifest(document).digest)
+        new.tags.add(*old.tags.all())
+        new.authors.add(*old.authors.all())
+        for review in old.reviews.all():
+            _copy(review, version_id=new.pk, digest=new.digest)
+        for breaker in Breaker.objects.filter(version=old):
+            _copy(breaker, version_id=new.pk)
+        for ramp in Ramp.objects.filter(version=old):
+            _copy(ramp, version_id=new.pk, skill_id=skill.pk)
+
+
+def copy_skills(total):
+    """Copies the skills that people registered, each in its state, until the catalog has this many."""
+    originals = itertools.cycle(Skill.objects.exclude(versions__authors=None).exclude(name__startswith="copy"))
+    for first in range(Skill.objects.count(), total, 50):
+        with change(HOST) as current:
+            for number in range(first, min(first + 50, total)):
+                _copy_skill(next(originals), f"copy_{number}", current.revision)
+
+
+def copy_calls(count, days):
+    """Copies ended calls over the last days and all skills, and tallies them. They stand outside the audit chain."""
+    chance, now = random.Random(count), timezone.now()
+    ended = list(Call.objects.filter(ended_at__isnull=False, parent=None, sent_at=None).values()[:1000])
+    names = list(Skill.objects.values_list("name", flat=True))
+    # A few skills have most of the calls.
+    weights = list(itertools.accumulate(1 / rank for rank in range(1, len(names) + 1)))
+    for first in range(0, count, 10_000):
+        calls = []
+        for number in range(first, min(first + 10_000, count)):
+            at, took = now - timedelta(days=days) * (1 - number / count), round(chance.lognormvariate(4, 0.8))
+            own = {"id": UUID(int=first_id_at(at).int | chance.getrandbits(62)), "sequence": 0, "duration_ms": took}
+            own |= {"created_at": at, "ended_at": at + timedelta(milliseconds=took)}
+            own |= {"user_id": f"user_{chance.randrange(50_000)}", "context_id": f"task_{number // 5}"}
+            calls.append(chance.choice(ended) | own | {"skill_name": chance.choices(names, cum_weights=weights)[0]})
+        with transaction.atomic():
+            insert_rows(Call, calls)
+            insert_rows(Tally, tallies_with(calls), replacing=("calls", "failures", "invalid", "figures"))
+            erase_old_tallies(now)
+    if connection.vendor == "postgresql":
+        connection.cursor().execute("VACUUM ANALYZE")

@@ -1,0 +1,49 @@
+"""What is wrong with the page that a browser shows: for a screen reader, or for a reader of Chinese."""
+
+import gettext
+import re
+from functools import cache
+from importlib.resources import files
+
+from skills_app.messages import CATALOGS
+
+_AXE = (files("axe_playwright_python") / "axe.min.js").read_text(encoding="utf-8")
+_FINDINGS = """async (only) => {
+  const options = {resultTypes: ["violations"], preload: false, ...(only && {runOnly: [only]})};
+  return (await axe.run(options)).violations
+    .filter(({impact}) => ["serious", "critical"].includes(impact))
+    .map(({id, nodes}) => `${id}: ${nodes[0].html.slice(0, 200)} ${nodes[0].any[0]?.message ?? ""}`);
+}"""
+# Code is not prose, and what is marked as English is a record.
+_TEXTS = """() => {
+  const left = "code, pre, script, style, textarea, body [lang=en], .material-symbols-outlined";
+  const texts = [document.title], walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+  while (walker.nextNode()) if (!walker.currentNode.parentElement.closest(left)) texts.push(walker.currentNode.data);
+  for (const name of ["title", "aria-label", "alt", "data-label"])
+    texts.push(...[...document.querySelectorAll(`[${name}]`)].map((element) => element.getAttribute(name)));
+  return [...new Set(texts.map((text) => text.trim()))];
+}"""
+_WORDS = re.compile(r"(?<![\w@/.:=-])[A-Za-z][a-z']+(?: [a-z']+)*(?![\w@/:=-]|\.\w)", re.ASCII)
+
+
+def axe_findings(page, only=None):
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(_AXE)
+    return page.evaluate(_FINDINGS, only)
+
+
+@cache
+def _kept_in_chinese():
+    return " ".join(gettext.translation("django", CATALOGS, ["zh_Hans"])._catalog.values())
+
+
+def untranslated(page, data):
+    """Texts with English words that are neither in `data` nor a part of the Chinese catalog's own sentences."""
+    found = []
+    for text in page.evaluate(_TEXTS):
+        for part in data:
+            text = re.sub(rf"(?<![A-Za-z]){re.escape(part)}(?![A-Za-z])", "", text)
+        is_chinese = re.search("[一-鿿]", text)
+        if any(not is_chinese or words not in _kept_in_chinese() for words in _WORDS.findall(text)):
+            found.append(text)
+    return found

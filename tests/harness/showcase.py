@@ -1,0 +1,100 @@
+"""An installation with something in every state that a page can show. Its own texts are markup, or Chinese."""
+
+import itertools
+
+from tests.harness import eventually
+from tests.harness.clients import expect, id_of, reading, writing
+from tests.harness.openapi import document, import_document, operation, parameter
+from tests.harness.releasing import draft
+from tests.harness.tooling import Scripted, import_tools, tool
+from tests.harness.upstream import Reply, hang_up
+from tests.harness.workflows import flow, step
+
+MARKUP = "<img src=x onerror=alert(1)>"
+_TEXTS = {
+    "title": f"天气 {MARKUP}",
+    "description": f"查询一个城市今天的天气，返回气温和风力。{MARKUP}",
+    "tags": [MARKUP],
+}
+_INPUT = {
+    "type": "object",
+    "required": ["city"],
+    "properties": {"city": {"type": "string", "minLength": 2, "description": MARKUP}, MARKUP: {"type": "integer"}},
+}
+_CITY = {"city": MARKUP}
+
+
+class Showcase:
+    """`pages` are those that no first link of its kind would lead to."""
+
+    def __init__(self, server, upstream):
+        self.server, self.upstream, self.calls, self.versions = server, upstream, {}, []
+        server.admin.do("PUT", f"/users/{MARKUP}", {"language": "zh-CN", "internal": True})
+        server.admin.do("POST", "/groups", {"name": "group_1", "members": [server.agent.name]})
+        self._releases()
+        self._failures()
+        self._policies()
+        self._imports()
+        server.until_sealed()
+
+    def _draft(self, name, *replies, how=reading, version="1.0.0", **fields):
+        url = self.upstream.route(*replies).url
+        fields = _TEXTS | {"input_schema": _INPUT, "execution": how(url, max_retries=0), "version": version} | fields
+        self.versions.append(made := draft(self.server, url, name, **fields))
+        return made
+
+    def _call(self, label, name, status, given=_CITY, **options):
+        response = self.server.agent.call(name, given, user=MARKUP, context="context_1", **options)
+        self.calls[label] = id_of(expect(response, status))
+
+    def _releases(self):
+        server, turns = self.server, itertools.cycle([Reply()] * 4 + [Reply({"message": MARKUP}, 500)])
+        self._draft("weather_1").active()
+        self._draft("weather_1", lambda *_: next(turns), version="1.1.0").active(traffic_ratio=0.5)
+        self._draft("weather_1", version="1.2.0").staged()
+        needs = [{"name": "never_registered"}]
+        asked = self._draft("weather_1", version="2.0.0", input_schema={"required": ["zip"]}, dependencies=needs)
+        server.author.do("POST", f"{asked.path}/review-request", {})
+        for number in range(24):
+            server.agent.call("weather_1", _CITY, user=f"user_{number}", context=f"context_{number + 2}")
+        self._call("invalid", "weather_1", 400, {"city": 1})
+        self._draft("ramping_1").active()
+        self._draft("ramping_1", version="1.1.0").active().rollout(ramp={"steps": [0.5, 1], "hold": "1h"})
+        self._draft("approved_1").approved()
+        self._draft("secured_1").secured()
+        self._draft("unasked_1")
+        self._draft("rejected_1").review(server.security, "security", "reject", comment=MARKUP)
+        expect(self._draft("retired_1").active().move(server.owner, "deprecated", reason=MARKUP), 200)
+        server.owner.do("PATCH", f"/skills/{self._draft('stopped_1').active().name}", {"enabled": False})
+
+    def _failures(self):
+        self._draft("refusing_1", Reply({"message": MARKUP}, 400)).active()
+        self._call("rejected", "refusing_1", 400)
+        self.server.owner.do("POST", "/skills/refusing_1/versions/1.0.0/breaker", {"state": "open", "reason": MARKUP})
+        self._draft("mail_1", hang_up, how=writing).active()
+        self._call("unknown", "mail_1", 502)
+        steps = flow(step("ramping_1", "first", city="{{ input.city }}"), step("refusing_1", city="北京"))
+        self.server.publish("flow_1", input_schema=_INPUT, execution=steps, **_TEXTS)
+        self._call("workflow", "flow_1", 503)
+
+    def _policies(self):
+        server = self.server
+        self._draft("paying_1", security_requirements=[{"user_consent": "pay_1"}]).active()
+        token = server.consent(MARKUP, "pay_1")["token"]
+        server.rule("paying_1", when="input.city == '北京'", message=MARKUP, suggestion=MARKUP)
+        server.rule("paying_1", "require_approval", message=MARKUP)
+        server.budget("weather_1", 1000, amount="1", mode="observe")
+        self._call("denied", "paying_1", 403, {"city": "北京"}, token=token)
+        self._call("held", "paying_1", 202, token=token)
+        eventually(lambda: server.admin.get("/calls", state="awaiting_approval")["results"])
+
+    def _imports(self):
+        described = {"description": _TEXTS["description"], "parameters": [parameter("city", required=True)]}
+        paths = {"/a": {"get": operation("read_1", **described)}, "/b": {"trace": operation("skipped_1")}}
+        spec = document(paths) | {"info": {"title": MARKUP, "version": "1"}}
+        self.imports = [
+            import_document(self.server, spec, self.upstream.route().url, prefix, preview=prefix == "preview_1")["id"]
+            for prefix in ("api_1", "preview_1")
+        ]
+        tools = Scripted(tool("tool_1", title="工具", description=_TEXTS["description"]))
+        import_tools(self.server, self.upstream.route(tools).url, prefix="mcp_1")

@@ -1,0 +1,78 @@
+"""Each role follows the admin's links to every kind of page, in both languages and both themes."""
+
+import re
+from urllib.parse import urlsplit
+
+import pytest
+
+from tests.conftest import serving
+from tests.harness.browser import snap
+from tests.harness.forms import Session
+from tests.harness.inspection import axe_findings, untranslated
+from tests.harness.showcase import MARKUP, Showcase
+
+pytestmark = pytest.mark.same_when_scaled
+
+ROLES = ["admin", "security", "owner", "author", "auditor"]
+NAMES = [MARKUP, MARKUP[:20], "Skillward", "root", "ms", "English", "Slack", "Schema", "city", "zip", "first", "Quiet"]
+_LINKS = "[...document.querySelectorAll('a[href]')].map((link) => link.pathname + link.search)"
+# The page without what differs from one reader or moment to the next.
+_SHAPE = "document.querySelector('#main').innerHTML.replace(/value=\"\\w{64}\"|\\d+/g, '')"
+
+
+@pytest.fixture(scope="module")
+def showcase(tmp_path_factory, postgres, upstream):
+    with serving(tmp_path_factory.mktemp("showcase"), postgres, upstream) as server:
+        admin = Session(server.admin)
+        channel = {"name": MARKUP, "kind": "slack", "url": upstream.route().url, "language": "en", "enabled": "on"}
+        admin.post("skills_app/channel/add/", channel | {"alert_kinds": ["breaker", "review"]})
+        showcase = Showcase(server, upstream)
+        rows = [admin.row("skills_app/version", version.name, str(version)) for version in showcase.versions]
+        rows += [admin.row("skills_app/rollout", name) for name in ("weather_1", "ramping_1", "mcp_1_tool_1")]
+        rows += [admin.row("skills_app/skill", name) for name in ("weather_1", "flow_1", "refusing_1", "stopped_1")]
+        rows += [f"skills_app/call/{call_id}/" for call_id in showcase.calls.values()]
+        rows += [f"skills_app/import/{batch}/" for batch in showcase.imports]
+        showcase.pages = [f"/admin/{row}change/" for row in rows]
+        showcase.inspected = set()
+        yield showcase
+        assert "Traceback" not in server.deployment.logs()
+
+
+def kind_of(path):
+    return re.sub(r"/(\d+|[0-9a-f-]{36})/", "/*/", urlsplit(path).path)
+
+
+def inspect(page, language, showcase):
+    """A page that looks the same to several roles is inspected once."""
+    problems = ["markup"] if page.locator("img[src=x]").count() else []
+    is_new = (shape := page.evaluate(_SHAPE)) not in showcase.inspected
+    showcase.inspected.add(shape)
+    for theme in ("light", "dark"):
+        page.evaluate("(theme) => document.documentElement.className = theme", theme)
+        if is_new:
+            problems += axe_findings(page, "color-contrast" if theme == "dark" else None)
+            snap(page, "-".join([language, theme, *re.findall(r"\w+", urlsplit(page.url).path)])[:80])
+    if is_new and language == "zh-CN":
+        problems += untranslated(page, NAMES)
+    return problems
+
+
+@pytest.mark.parametrize("language", ["en-US", "zh-CN"])
+@pytest.mark.parametrize("role", ROLES)
+def test_every_page_is_accessible_translated_and_shows_markup_as_text(showcase, browse, role, language):
+    server = showcase.server
+    account = server.account(role, signs_in=True) if role == "auditor" else getattr(server, role)
+    page = browse(account, locale=language, reduced_motion="reduce")
+    queue, problems = [*(showcase.pages if role == "admin" else showcase.pages[:4]), "/admin/"], {}
+    seen = set(map(kind_of, queue))
+    for path in queue:
+        assert page.goto(path).status == 200, path
+        for problem in inspect(page, language, showcase):
+            problems.setdefault(problem, path)
+        for link in page.evaluate(_LINKS):
+            if kind_of(link) not in seen and not re.search("/download/|/manifest/|^/api/", link):
+                seen.add(kind_of(link))
+                queue.append(link)
+    assert problems == {}, "\n".join(f"{path} {problem}" for problem, path in problems.items())
+    if role == "admin":
+        assert set(server.deployment.inside("forms_with_pages")) - seen == set()
