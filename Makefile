@@ -29,6 +29,7 @@ bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
 	$(BIN)/python -m benchmarks.rules $(ARGS)
 	$(BIN)/python -m benchmarks.discovery $(ARGS)
+	$(BIN)/python -m benchmarks.admin $(ARGS)
 
 chaos: .venv/installed-dev
 	$(BIN)/python -m benchmarks.chaos $(ARGS)

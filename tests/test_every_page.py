@@ -15,6 +15,10 @@ pytestmark = pytest.mark.same_when_scaled
 
 ROLES = ["admin", "security", "owner", "author", "auditor"]
 NAMES = [MARKUP, MARKUP[:20], "Skillward", "root", "ms", "English", "Slack", "Schema", "city", "zip", "first", "Quiet"]
+NAMES += ["Claude Code", "Cursor (.cursor/mcp.json)", "VS Code (.vscode/mcp.json)", "Codex", "Read 1", "standard"]
+# The built-in skills' own texts, and what records hold.
+NAMES += ["foundation", "calculate", "Calculate", "Parse JSON", "Summarize text"]
+NAMES += ["A test", "Imported from", "made on the host"]
 _LINKS = "[...document.querySelectorAll('a[href]')].map((link) => link.pathname + link.search)"
 # The page without what differs from one reader or moment to the next.
 _SHAPE = "document.querySelector('#main').innerHTML.replace(/value=\"\\w{64}\"|\\d+/g, '')"

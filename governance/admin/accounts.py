@@ -10,7 +10,8 @@ from django.utils.translation import gettext_lazy as _
 
 from governance.admin.connect import curl_line
 from governance.admin.forms import ActionForm, Done, Shown
-from governance.admin.screen import Screen
+from governance.admin.screen import Screen, word_filter
+from governance.templatetags.skillward import role_names
 from policies.models import Account, UserSource
 from policies.roles import ROLE_NAMES, Power, Role
 from skills_app.actions.accounts import create_account, issue_key, update_account
@@ -122,8 +123,8 @@ class NewAgentForm(ActionForm):
 @admin.register(Account)
 class AccountScreen(Screen):
     power = Power.READ_ACCOUNTS
-    list_display = ["name", "role_names", "is_active", "last_login", "created_at"]
-    list_filter = ["is_active", "groups__name"]
+    list_display = ["name", "role_list", "is_active", "last_login", "created_at"]
+    list_filter = ["is_active", word_filter("groups__name", _("role"), Role)]
     search_fields = ["name"]
     add_form = NewAccountForm
     list_forms = {"agent": NewAgentForm}
@@ -135,8 +136,8 @@ class AccountScreen(Screen):
         return Account.objects.prefetch_related("groups")
 
     @admin.display(description=_("roles"))
-    def role_names(self, account: Account) -> str:
-        return ", ".join(account.roles)
+    def role_list(self, account: Account) -> str:
+        return role_names(account)
 
     def details(self, actor: Account, row: Account) -> dict[str, Any]:
         groups = list(row.groups.all())

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from django.contrib import admin
+from django.contrib import admin, messages
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.db.models import Q, QuerySet
 from django.http import HttpRequest
@@ -16,6 +16,7 @@ from policies.models import Rule
 from skills_app.discovery import call_filters
 from skills_app.models import Call, CallKind, CallState
 
+_CALLS_SEARCHED_FOR_A_RULE = 100_000
 _LATELY = {1: _("The last hour"), 24: _("The last day"), 7 * 24: _("The last week")}
 
 
@@ -78,7 +79,14 @@ class _Rule(_Filter):
         return dict(Rule.objects.values_list("name", "name"))
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Call]) -> QuerySet[Call]:
-        return call_filters.judged_by(queryset, rule) if (rule := self.value()) else queryset
+        if not (rule := self.value()):
+            return queryset
+        # No index serves this, so it comes after the other filters, and is bounded.
+        too_old = queryset.values_list("pk", flat=True)[_CALLS_SEARCHED_FOR_A_RULE:].first()
+        if too_old:
+            note = _("A rule is looked for in the latest %(count)s calls that the other filters leave.")
+            messages.info(request, note % {"count": f"{_CALLS_SEARCHED_FOR_A_RULE:,}"})
+        return call_filters.judged_by(queryset.filter(pk__gt=too_old) if too_old else queryset, rule)
 
 
 FILTERS = [
@@ -86,11 +94,11 @@ FILTERS = [
     _filter("kind", _("kind"), choices=CallKind.choices),
     _Since,
     _Until,
-    _Rule,
     _filter("skill_name", _("skill")),
     _filter("skill_version", _("version")),
     _filter("agent_name", _("agent"), call_filters.of_agent),
     _filter("user_id", _("end user")),
     _filter("context_id", _("context")),
     _filter("error_type", _("error"), call_filters.with_error_type),
+    _Rule,
 ]

@@ -20,7 +20,7 @@ from policies.roles import Power
 from skills_app.actions.base import invalid
 from skills_app.actions.channels import delete_channel, save_channel, test_channel
 from skills_app.insights.channels import SECONDS_TO_SEND
-from skills_app.messages import msg
+from skills_app.messages import msg, translated
 from skills_app.models import Alert, AlertKind, Channel, ChannelKind, Delivery, DeliveryState
 
 _KINDS = {kind.value: kind.label for kind in AlertKind if kind != AlertKind.TEST}
@@ -140,7 +140,7 @@ class AlertScreen(Screen):
 
     @admin.display(description=_("title"))
     def headline(self, alert: Alert) -> str:
-        return alert.title
+        return translated(alert.title)
 
     def details(self, actor: Account, row: Alert) -> dict[str, Any]:
         return {"deliveries": row.deliveries.select_related("channel") if actor.may(Power.READ_CHANNELS) else None}

@@ -1,12 +1,12 @@
 """A list, a page for each row, and forms. Django's own editing is off, since it would bypass the actions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from django.contrib import messages
+from django.contrib import admin, messages
 from django.contrib.admin import ShowFacets
 from django.core.exceptions import PermissionDenied
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
@@ -17,7 +17,7 @@ from unfold.admin import ModelAdmin
 
 from governance.addresses import public_url
 from governance.admin.forms import ActionForm, Done, Shown
-from governance.templatetags.skillward import form_url, page_url
+from governance.templatetags.skillward import form_url, page_url, word
 from policies.models import Account
 from policies.roles import Power
 from skills_app.errors import SkillwardError
@@ -35,6 +35,21 @@ def offered_forms(forms: Mapping[str, type[ActionForm]], actor: Account, row: An
         for name, form in forms.items()
         if form.applies_to(row) and form.is_allowed(actor, row)
     }
+
+
+def word_filter(lookup: str, label: Any, values: Iterable[str]) -> type[admin.SimpleListFilter]:
+    """For a column whose few values have no labels of their own."""
+
+    class Filter(admin.SimpleListFilter):
+        title, parameter_name = label, lookup
+
+        def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+            return [(value, word(value)) for value in values]
+
+        def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+            return queryset.filter(**{lookup: self.value()}) if self.value() else queryset
+
+    return Filter
 
 
 class Screen(ModelAdmin):

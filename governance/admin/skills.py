@@ -15,9 +15,9 @@ from governance.admin.connect import curl_line
 from governance.admin.forms import ActionForm, Done, needed_warning, reason_field
 from governance.admin.screen import Screen
 from governance.admin.upload import UploadForm
-from governance.templatetags.skillward import badge, status_badge
+from governance.templatetags.skillward import badge, status_badge, word
 from policies.models import Account, Rule
-from policies.roles import Power, Right
+from policies.roles import ROLE_NAMES, Power, Right
 from skills_app.actions.grants import grant_right, revoke_right
 from skills_app.actions.lookups import find_holder
 from skills_app.actions.releases import set_enabled
@@ -60,14 +60,17 @@ class ReviveForm(KillForm):
     enables = True
 
 
+class _GroupField(forms.ModelChoiceField):
+    def label_from_instance(self, group: Any) -> str:
+        return word(group.name) if group.name in ROLE_NAMES else group.name
+
+
 class GrantForm(ActionForm):
     title = submit = _("Grant a right")
     power = Power.EDIT_GRANTS
 
     account = forms.ModelChoiceField(Account.objects.all(), to_field_name="name", label=_("Account"), required=False)
-    group = forms.ModelChoiceField(
-        Group.objects.order_by("name"), to_field_name="name", label=_("Or group"), required=False
-    )
+    group = _GroupField(Group.objects.order_by("name"), to_field_name="name", label=_("Or group"), required=False)
     right = forms.ChoiceField(
         label=_("Right"),
         initial=Right.CALL.value,

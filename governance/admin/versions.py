@@ -9,7 +9,7 @@ from django.views.decorators.http import require_safe
 
 from governance.admin import breakers, moves, reviews
 from governance.admin.forms import ActionForm, Done, reason_field
-from governance.admin.screen import Screen, offered_forms
+from governance.admin.screen import Screen, offered_forms, word_filter
 from governance.admin.try_it import TryForm
 from governance.admin.upload import UploadForm
 from governance.downloads import manifest_download
@@ -110,7 +110,7 @@ def next_button(actor: Account, version: Version) -> dict[str, Any] | None:
 class VersionScreen(Screen):
     empty_hint = _("An author registers a manifest here, or imports an API under Imports.")
     list_display = ["__str__", "title", "standing", "registered_at"]
-    list_filter = ["status", "tier"]
+    list_filter = ["status", word_filter("tier", _("tier"), ("foundation", "domain", "composite"))]
     list_select_related = ["skill", "breaker"]
     search_fields = ["skill__name", "title", "digest"]
     add_form = UploadForm

@@ -68,7 +68,7 @@ def tried_name(request: HttpRequest, credentials: dict[str, Any] | None) -> str:
 
 def client_address(request: HttpRequest) -> str:
     """Only what our own proxies added to X-Forwarded-For can be believed."""
-    hops = [*request.headers.get("X-Forwarded-For", "").split(","), request.META["REMOTE_ADDR"]]
+    hops = [*request.headers.get("X-Forwarded-For", "").split(","), request.META.get("REMOTE_ADDR", "")]
     try:
         return str(ipaddress.ip_address(hops[-1 - settings.PROXIES].strip()))
     except (IndexError, ValueError):

@@ -11,15 +11,15 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
 
-from policies.models import ApiKey, Consent
+from policies.models import Account, ApiKey, Consent
 from policies.rules import OBSERVED, Verdict
 from skills_app.contracts.comparison import Estimate, Measure
 from skills_app.contracts.durations import spoken_duration
 from skills_app.contracts.fields import fields_of, leaves_of
 from skills_app.discovery.grants import Grant
 from skills_app.discovery.simulation import NOT_COVERED, NOT_MET
+from skills_app.messages import phrase
 from skills_app.models import Call, DeliveryState, Status, Version
 
 register = template.Library()
@@ -28,19 +28,21 @@ register.filter("duration", spoken_duration)
 register.filter("leaves", leaves_of)
 
 _STATUS_TONES = {Status.DEV: "plain", Status.STAGING: "info", Status.ACTIVE: "good", Status.DEPRECATED: "warn"}
-_WORDS = {
-    "error": gettext_lazy("error"),
-    "blocker": gettext_lazy("blocker"),
-    "advice": gettext_lazy("advice"),
-    "breaking": gettext_lazy("breaking"),
-    "privilege": gettext_lazy("privilege"),
-    "other": gettext_lazy("other"),
-    "pending": gettext_lazy("pending"),
-    "passed": gettext_lazy("passed"),
-    "older": gettext_lazy("older"),
-    "newer": gettext_lazy("newer"),
-    "live": gettext_lazy("live"),
-}
+# For the catalog: the values that `word` is given, and what Unfold's own templates say.
+_WORDS = (
+    *(phrase("error"), phrase("blocker"), phrase("advice"), phrase("pending"), phrase("passed")),
+    *(phrase("breaking"), phrase("privilege"), phrase("other"), phrase("older"), phrase("newer"), phrase("live")),
+    *(
+        phrase("call"),
+        phrase("develop"),
+        phrase("release"),
+        phrase("foundation"),
+        phrase("domain"),
+        phrase("composite"),
+    ),
+    *(phrase("author"), phrase("security"), phrase("owner"), phrase("auditor"), phrase("issuer"), phrase("agent")),
+    *(phrase("metrics"), phrase("admin"), phrase("True"), phrase("False"), phrase("Choose file to upload")),
+)
 _TONES = {
     **dict.fromkeys(("error", "breaking", "blocker", "worse"), "bad"),
     **dict.fromkeys(("privilege", "pending"), "warn"),
@@ -115,8 +117,18 @@ def estimate(found: Estimate | None, measure: Measure) -> str:
 
 
 @register.filter
-def toned(word: str) -> str:
-    return badge(_WORDS.get(word) or _(word), _TONES.get(word, "plain"))
+def word(value: str) -> str:
+    return _(value)
+
+
+@register.filter
+def role_names(account: Account) -> str:
+    return ", ".join(map(word, account.roles))
+
+
+@register.filter
+def toned(value: str) -> str:
+    return badge(word(value), _TONES.get(value, "plain"))
 
 
 @register.filter

@@ -32,7 +32,9 @@ def with_error_type(code: str) -> Q:
 
 
 def in_state(state: str) -> Q:
-    return Q(state=state) & (Q(lease_until__isnull=False) if state in (CallState.QUEUED, CallState.RUNNING) else Q())
+    if state in (CallState.QUEUED, CallState.RUNNING):
+        return Q(pk__in=Call.objects.filter(lease_until__isnull=False, state=state).order_by().values("pk"))
+    return Q(state=state)
 
 
 def since(moment: datetime) -> Q:

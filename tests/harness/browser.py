@@ -13,13 +13,13 @@ class Browser:
     def __init__(self, chromium):
         self._chromium, self._contexts, self._problems = chromium, [], []
 
-    def open(self, url, also_reaching=(), **options):
+    def open(self, url, **options):
         options = {"viewport": {"width": 1360, "height": 860}} | options
         self._contexts.append(self._chromium.new_context(base_url=url, **options))
         page = self._contexts[-1].new_page()
         page.on("pageerror", lambda error: self._problems.append(str(error)))
         page.on("dialog", lambda dialog: (self._problems.append("A script ran."), dialog.dismiss()))
-        page.on("request", lambda request: self._check_request(request, (url, *also_reaching)))
+        page.on("request", lambda request: self._check_request(request, url))
         page.on("response", self._check_response)
         page.on("console", self._check_console)
         return page
@@ -38,8 +38,8 @@ class Browser:
         if message.type == "error" and "responded with a status of 4" not in message.text:
             self._problems.append(f"{message.text} at {message.location['url']}")
 
-    def _check_request(self, request, origins):
-        if not request.url.startswith((*origins, "data:")):
+    def _check_request(self, request, origin):
+        if not request.url.startswith((origin, "data:")):
             self._problems.append(f"An outside request: {request.url}")
 
     def _check_response(self, response):

@@ -73,7 +73,7 @@ class Showcase:
         self.server.owner.do("POST", "/skills/refusing_1/versions/1.0.0/breaker", {"state": "open", "reason": MARKUP})
         self._draft("mail_1", hang_up, how=writing).active()
         self._call("unknown", "mail_1", 502)
-        steps = flow(step("ramping_1", "first", city="{{ input.city }}"), step("refusing_1", city="北京"))
+        steps = flow(step("ramping_1", "first", city="{{ $.input.city }}"), step("refusing_1", city="北京"))
         self.server.publish("flow_1", input_schema=_INPUT, execution=steps, **_TEXTS)
         self._call("workflow", "flow_1", 503)
 

@@ -1,0 +1,217 @@
+"""Passwords and their throttling, OIDC against a local provider, headers, and the first start."""
+
+import contextlib
+import json
+import re
+import subprocess
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+import pytest
+import requests
+from joserfc.jwk import RSAKey
+
+from tests.conftest import serving
+from tests.harness import free_port, unique
+from tests.harness.browser import press, shows, snap
+from tests.harness.clients import PASSWORD, expect
+from tests.harness.deployment import Deployment, clean_environment, skillward
+from tests.harness.forms import Session
+from tests.harness.identity import forged, identity_provider
+from tests.harness.inspection import axe_findings
+
+
+def visitor():
+    http = requests.Session()
+    http.trust_env = False
+    return http
+
+
+def try_password(server, name, password, path="/admin/login/", **headers):
+    http = visitor()
+    http.get(server.url + path)
+    given = {"username": name, "password": password, "csrfmiddlewaretoken": http.cookies["csrftoken"]}
+    return http.post(server.url + path, given, headers=headers, allow_redirects=False)
+
+
+@pytest.fixture(scope="module")
+def provider():
+    with identity_provider() as issuer:
+        yield issuer
+
+
+@pytest.fixture(scope="module")
+def sso(tmp_path_factory, postgres, upstream, provider):
+    settings = {"OIDC_ISSUER": provider, "OIDC_CLIENT_ID": "skillward", "OIDC_CLIENT_SECRET": "shared", "PROXIES": 1}
+    settings["OIDC_ROLES"] = "安全组=security, cn=product,ou=groups=owner, 安全组=auditor"
+    with serving(tmp_path_factory.mktemp("sso"), postgres, upstream, **settings) as server:
+        server.provider = provider
+        yield server
+        assert "Traceback" not in server.deployment.logs()
+
+
+def vouch(sso, asked, subject, **claims):
+    """The URL to which the provider sends the browser back."""
+    assert {"state", "nonce", "code_challenge"} < dict(parse_qsl(urlsplit(asked).query)).keys()
+    visitor().put(f"{sso.provider}/users/{subject}", json=claims).raise_for_status()
+    return visitor().post(asked, {"sub": subject}, allow_redirects=False).headers["Location"]
+
+
+def until_the_callback(sso, http, subject, wanted="", **claims):
+    asked = http.get(f"{sso.url}/oidc/login", params={"next": wanted}, allow_redirects=False).headers["Location"]
+    return vouch(sso, asked, subject, **claims)
+
+
+def sign_in(sso, subject, wanted="", **claims):
+    http = visitor()
+    return http.get(until_the_callback(sso, http, subject, wanted, **claims))
+
+
+def test_a_person_signs_in_at_the_provider_with_the_roles_of_their_groups(sso, browse):
+    page = browse.open(sso.url)
+    page.goto("/admin/policies/rule/")
+    snap(page, "sign-in")
+    assert axe_findings(page) == []
+    # The provider's own form would load a style sheet from elsewhere, so it is sent without the browser.
+    link = page.get_by_role("link", name="Sign in with your organisation").get_attribute("href")
+    asked = page.request.get(link, max_redirects=0).headers["location"]
+    page.goto(vouch(sso, asked, "subject-1", preferred_username="小王", groups=["安全组", "others"]))
+    shows(page, "Add a ready-made rule")
+    account = sso.admin.get("/accounts/小王")
+    assert (account["roles"], account["user"]) == (["auditor", "security"], "subject-1")
+    page.goto("/consents")
+    shows(page, "Signed in as 小王.", "What you have allowed")
+
+
+def test_roles_follow_the_groups_at_each_sign_in_and_a_name_takes_over_no_account(sso):
+    assert sign_in(sso, "subject-2", preferred_username="root", groups="cn=product,ou=groups").url.endswith("/admin/")
+    assert [sso.admin.get(f"/accounts/{name}")["roles"] for name in ("root", "root-2")] == [["admin"], ["owner"]]
+    assert sign_in(sso, "subject-2", "/admin/", preferred_username="renamed", groups=["admin"]).url.endswith(
+        "/consents"
+    )
+    assert sso.admin.get("/accounts/root-2")["roles"] == []
+    assert [event["actor"] for event in sso.admin.get("/events", target="root-2")["results"]] == ["(sso)"] * 2
+    expect(sso.admin.api("PATCH", "/accounts/root-2", {"password": PASSWORD}), 400, "VALIDATION_FAILED")
+    sso.admin.do("PATCH", "/accounts/root-2", {"active": False})
+    refused = sign_in(sso, "subject-2")
+    assert (refused.status_code, "root-2 is deactivated." in refused.text) == (403, True)
+
+
+def test_a_callback_that_is_not_this_browsers_own_signs_nobody_in(sso):
+    own, other = visitor(), visitor()
+    callback = until_the_callback(sso, own, "subject-3", "https://elsewhere.example/", groups=["安全组"])
+    query = dict(parse_qsl(urlsplit(callback).query))
+    for wrong in (query, {}, {"error": "access_denied"}):
+        assert other.get(f"{sso.url}/oidc/callback?{urlencode(wrong)}").status_code == 403
+    expect(sso.admin.api("GET", "/accounts/subject-3"), 404)
+    assert own.get(callback, allow_redirects=False).headers["Location"] == "/admin/"
+    assert own.get(callback).status_code == 403
+
+
+@pytest.mark.parametrize("claim", ["iss", "aud", "exp", "key"])
+def test_a_token_of_another_issuer_client_time_or_key_signs_nobody_in(sso, monkeypatch, claim):
+    wrong = {"iss": "https://id.example", "aud": "another", "exp": 1000, "key": RSAKey.generate_key().as_dict(True)}
+    monkeypatch.setitem(forged, claim, wrong[claim])
+    refused = sign_in(sso, "subject-4", groups=["安全组"])
+    assert (refused.status_code, "did not vouch for you" in refused.text) == (403, True)
+    expect(sso.admin.api("GET", "/accounts/subject-4"), 404)
+
+
+@pytest.mark.same_when_scaled
+def test_a_provider_that_is_away_is_named_as_the_cause_and_passwords_still_work(own_server):
+    server = own_server(OIDC_ISSUER=f"http://127.0.0.1:{free_port()}", OIDC_CLIENT_ID="skillward")
+    refused = visitor().get(f"{server.url}/oidc/login")
+    assert (refused.status_code, "cannot be reached" in refused.text) == (502, True)
+    assert try_password(server, "root", PASSWORD).status_code == 302
+
+
+@pytest.mark.parametrize("roles", ["staff", "staff=agent", "a=admn,b=owner"])
+def test_a_mistyped_map_of_groups_stops_the_start(tmp_path, roles):
+    given = {"HOME": tmp_path, "OIDC_ISSUER": "https://id.example", "OIDC_CLIENT_ID": "a", "OIDC_ROLES": roles}
+    refused = skillward("migrate", env={f"SKILLWARD_{name}": str(value) for name, value in given.items()})
+    assert (refused.returncode, "SKILLWARD_OIDC_ROLES must be GROUP=ROLE" in refused.stderr) == (1, True)
+
+
+def test_ten_wrong_passwords_pause_that_name_from_that_address_alone(sso):
+    person, there = sso.account("author", signs_in=True), {"X-Forwarded-For": "203.0.113.7"}
+    paths = ["/admin/login/", "/consents/login"] * 5
+    spoofed = [{"X-Forwarded-For": f"10.0.0.{number}, 203.0.113.7"} for number in range(10)]
+    tries = [
+        try_password(sso, person.name, "wrong-marker", path, **each) for path, each in zip(paths, spoofed, strict=True)
+    ]
+    assert [response.status_code for response in tries] == [200] * 9 + [429]
+    paused = try_password(sso, person.name, PASSWORD, **there)
+    assert (paused.status_code, paused.headers["Retry-After"], "15 minutes" in paused.text) == (429, "900", True)
+    assert try_password(sso, "root", PASSWORD, **there).status_code == 302
+    assert try_password(sso, person.name, PASSWORD, **{"X-Forwarded-For": "203.0.113.8"}).status_code == 302
+    try_password(sso, "typed-marker", "x")
+    assert not re.search(rb"(wrong|typed)-marker", sso.deployment.stored_bytes() + sso.deployment.logs().encode())
+
+
+def test_a_person_changes_their_own_password_and_it_is_recorded(server):
+    session = Session(person := server.account("author", signs_in=True))
+    new = dict.fromkeys(("new_password1", "new_password2"), "another long password")
+    assert session.post("password_change/", new | {"old_password": "wrong"}).status_code == 200
+    assert session.post("password_change/", new | {"old_password": PASSWORD}).status_code == 302
+    assert session.get("").status_code == 200
+    assert [try_password(server, person.name, each).status_code for each in (PASSWORD, *new.values())] == [
+        200,
+        302,
+        302,
+    ]
+    assert server.admin.get("/events", target=person.name)["results"][0]["after"] == {"password_changed": True}
+
+
+@pytest.mark.same_when_scaled
+def test_behind_tls_the_deploy_check_is_clean_and_cookies_and_headers_are_strict(own_server):
+    server = own_server(PUBLIC_URL="https://skills.example.com")
+    checked = server.deployment.manage("check", "--deploy", "--fail-level", "WARNING")
+    assert checked.stdout == "System check identified no issues (0 silenced).\n", checked.stderr
+    plain = visitor().get(f"{server.url}/admin/", allow_redirects=False)
+    assert plain.headers["Location"] == "https://skills.example.com/admin/"
+
+    proxied = {"Host": "skills.example.com", "X-Forwarded-Proto": "https", "Origin": "https://skills.example.com"}
+    form = visitor().get(f"{server.url}/admin/login/", headers=proxied)
+    token = re.search(r"csrftoken=(\w+)", form.headers["Set-Cookie"])[1]
+    given = {"username": "root", "password": PASSWORD, "csrfmiddlewaretoken": token}
+    entered = visitor().post(form.url, given, headers=proxied, cookies={"csrftoken": token}, allow_redirects=False)
+    cookies = entered.raw.headers.getlist("Set-Cookie")
+    assert len(cookies) == 2
+    assert all(flag in cookie for cookie in cookies for flag in ("Secure", "HttpOnly", "SameSite=Lax"))
+    assert form.headers["Strict-Transport-Security"].startswith("max-age=31536000")
+    assert "default-src 'self'" in form.headers["Content-Security-Policy"]
+    assert (form.headers["X-Frame-Options"], form.headers["X-Content-Type-Options"]) == ("DENY", "nosniff")
+
+
+def test_a_first_start_leads_from_creating_an_admin_to_a_first_call(tmp_path, postgres, browse):
+    with contextlib.closing(Deployment(tmp_path, postgres)) as deployment:
+        link, page = re.search(r"http\S+token=\w+", deployment.start().logs())[0], browse.open(deployment.url)
+        page.goto(link[:-1])
+        shows(page, "There is no account yet.")
+        page.goto(link)
+        snap(page, "first-admin")
+        for name, typed in {"name": "管理员", "password": PASSWORD, "again": PASSWORD}.items():
+            page.fill(f"[name={name}]", typed)
+        assert axe_findings(page) == []
+        press(page, "Create and sign in")
+        snap(page, "first-dashboard")
+        assert axe_findings(page) == []
+        for screen in ("call", "import", "channel", "alert"):
+            page.goto(f"/admin/skills_app/{screen}/")
+            assert len(page.inner_text(".sw-empty p")) > 40
+        snap(page, "empty-list")
+
+        page.goto("/admin/")
+        press(page, "Add an agent")
+        press(page, "Add an agent")
+        snap(page, "first-key")
+        pasted = subprocess.run(["sh", "-c", page.inner_text("#curl")], env=clean_environment(), capture_output=True)
+        assert json.loads(pasted.stdout)["status_code"] == 200
+        press(page, "Done")
+        press(page, "See the latest call")
+        shows(page, "It succeeded.", "calculate", "my-agent")
+
+        latecomer = visitor()
+        assert latecomer.get(link).url.endswith("/admin/login/")
+        given = {"name": unique("admin"), "password": PASSWORD, "again": PASSWORD}
+        latecomer.post(link, given | {"csrfmiddlewaretoken": latecomer.cookies["csrftoken"]})
+        assert deployment.sql("SELECT COUNT(*) FROM policies_account") == [(2,)]
