@@ -186,7 +186,9 @@ def test_a_reader_chooses_language_and_theme_and_signs_out(server, browse):
     assert axe_findings(page)[0].startswith("color-contrast")
 
 
-QUERIES = {"/admin/": 0}
+QUERIES = {"admin": 31, "skill": 21, "rollout": 20, "accountgrant": 20}
+QUERIES |= dict.fromkeys(("account", "auditevent", "call", "destination", "enduser", "group"), 19)
+QUERIES |= dict.fromkeys(("alert", "apikey", "channel", "consent", "import", "rule", "tag", "version"), 18)
 
 
 def test_the_dashboard_and_each_list_make_as_many_queries_however_much_there_is(own_server, upstream):

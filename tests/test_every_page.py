@@ -34,8 +34,10 @@ def showcase(tmp_path_factory, postgres, upstream):
         rows = [admin.row("skills_app/version", version.name, str(version)) for version in showcase.versions]
         rows += [admin.row("skills_app/rollout", name) for name in ("weather_1", "ramping_1", "mcp_1_tool_1")]
         rows += [admin.row("skills_app/skill", name) for name in ("weather_1", "flow_1", "refusing_1", "stopped_1")]
+        rows.append(admin.row("policies/rule", showcase.rule))
         rows += [f"skills_app/call/{call_id}/" for call_id in showcase.calls.values()]
         rows += [f"skills_app/import/{batch}/" for batch in showcase.imports]
+        # Those that the first link of their kind would not lead to.
         showcase.pages = [f"/admin/{row}change/" for row in rows]
         showcase.inspected = set()
         yield showcase
@@ -51,10 +53,12 @@ def inspect(page, language, showcase):
     problems = ["markup"] if page.locator("img[src=x]").count() else []
     is_new = (shape := page.evaluate(_SHAPE)) not in showcase.inspected
     showcase.inspected.add(shape)
+    # The sidebar is the same on every page.
+    part = "html" if page.url.endswith("/admin/") else "#main"
     for theme in ("light", "dark"):
         page.evaluate("(theme) => document.documentElement.className = theme", theme)
         if is_new:
-            problems += axe_findings(page, "color-contrast" if theme == "dark" else None)
+            problems += axe_findings(page, "color-contrast" if theme == "dark" else None, part)
             snap(page, "-".join([language, theme, *re.findall(r"\w+", urlsplit(page.url).path)])[:80])
     if is_new and language == "zh-CN":
         problems += untranslated(page, NAMES)

@@ -8,9 +8,9 @@ from importlib.resources import files
 from skills_app.messages import CATALOGS
 
 _AXE = (files("axe_playwright_python") / "axe.min.js").read_text(encoding="utf-8")
-_FINDINGS = """async (only) => {
+_FINDINGS = """async ([only, part]) => {
   const options = {resultTypes: ["violations"], preload: false, ...(only && {runOnly: [only]})};
-  return (await axe.run(options)).violations
+  return (await axe.run(part, options)).violations
     .filter(({impact}) => ["serious", "critical"].includes(impact))
     .map(({id, nodes}) => `${id}: ${nodes[0].html.slice(0, 200)} ${nodes[0].any[0]?.message ?? ""}`);
 }"""
@@ -26,10 +26,10 @@ _TEXTS = """() => {
 _WORDS = re.compile(r"(?<![\w@/.:=-])[A-Za-z][a-z']+(?: [a-z']+)*(?![\w@/:=-]|\.\w)", re.ASCII)
 
 
-def axe_findings(page, only=None):
+def axe_findings(page, only=None, part="html"):
     if not page.evaluate("'axe' in window"):
         page.evaluate(_AXE)
-    return page.evaluate(_FINDINGS, only)
+    return page.evaluate(_FINDINGS, [only, part])
 
 
 @cache

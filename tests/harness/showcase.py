@@ -25,8 +25,6 @@ _CITY = {"city": MARKUP}
 
 
 class Showcase:
-    """`pages` are those that no first link of its kind would lead to."""
-
     def __init__(self, server, upstream):
         self.server, self.upstream, self.calls, self.versions = server, upstream, {}, []
         server.admin.do("PUT", f"/users/{MARKUP}", {"language": "zh-CN", "internal": True})
@@ -81,7 +79,7 @@ class Showcase:
         server = self.server
         self._draft("paying_1", security_requirements=[{"user_consent": "pay_1"}]).active()
         token = server.consent(MARKUP, "pay_1")["token"]
-        server.rule("paying_1", when="input.city == '北京'", message=MARKUP, suggestion=MARKUP)
+        self.rule = server.rule("paying_1", when="input.city == '北京'", message=MARKUP, suggestion=MARKUP)
         server.rule("paying_1", "require_approval", message=MARKUP)
         server.budget("weather_1", 1000, amount="1", mode="observe")
         self._call("denied", "paying_1", 403, {"city": "北京"}, token=token)
