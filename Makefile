@@ -1,9 +1,11 @@
 PYTHON ?= python3
+PEER_PYTHON ?= python3.12
+PEER ?= $(HOME)/.cache/skillward-peer
 BIN := .venv/bin
 CATALOG := skills_app/locale/zh_Hans/LC_MESSAGES/django
 COMPILE := uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: run test lint conformance bench chaos messages lock
+.PHONY: run test lint conformance fuzz bench chaos messages lock
 
 run: .venv/installed
 	@exec $(BIN)/skillward up --demo $(if $(PORT),--port $(PORT))
@@ -25,11 +27,18 @@ conformance: .venv/installed-dev
 	npm install --silent --no-save --prefix .venv/conformance @modelcontextprotocol/conformance@0.2.0-alpha.12
 	MCP_CONFORMANCE=$(CURDIR)/.venv/conformance/node_modules/.bin/conformance $(BIN)/pytest tests/test_conformance.py
 
-bench: .venv/installed-dev
-	$(BIN)/python -m benchmarks.throughput $(ARGS)
-	$(BIN)/python -m benchmarks.rules $(ARGS)
-	$(BIN)/python -m benchmarks.discovery $(ARGS)
-	$(BIN)/python -m benchmarks.admin $(ARGS)
+# In a venv of its own, since it needs another release of jsonschema-rs.
+fuzz: .venv/installed-dev
+	$(BIN)/python -m venv .venv/fuzz && .venv/fuzz/bin/python -m pip install -q schemathesis==4.32.5
+	SCHEMATHESIS=$(CURDIR)/.venv/fuzz/bin/schemathesis $(BIN)/pytest tests/test_fuzzing.py $(ARGS)
+
+# The peer needs Python 3.12 or 3.13.
+bench: .venv/installed-dev $(PEER)/installed
+	$(BIN)/python -m benchmarks.contest --peer $(PEER) $(ARGS)
+	$(BIN)/python -m benchmarks.contest --peer $(PEER) --scaled $(ARGS)
+
+bench-%: .venv/installed-dev
+	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 chaos: .venv/installed-dev
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
@@ -57,4 +66,9 @@ $(BIN)/python:
 
 .venv/installed-dev: requirements-dev.txt .venv/installed
 	$(BIN)/python -m pip install -q -r requirements-dev.txt
+	@touch $@
+
+$(PEER)/installed:
+	$(PEER_PYTHON) -m venv $(PEER)
+	$(PEER)/bin/python -m pip install -q mcp-contextforge-gateway==1.1.0 'psycopg[binary]' hiredis
 	@touch $@

@@ -1,17 +1,13 @@
 """How long the dashboard and each list take with many skills, in every state, and many calls."""
 
-import contextlib
-import statistics
-import tempfile
 import time
-from pathlib import Path
 
 import click
 
+from benchmarks.load import spread
+from benchmarks.stage import Stage, scaled_option
 from tests.harness.clients import Server
-from tests.harness.deployment import Deployment
 from tests.harness.forms import Session
-from tests.harness.services import Postgres
 from tests.harness.showcase import Showcase
 from tests.harness.upstream import Upstream
 
@@ -48,15 +44,12 @@ def _milliseconds(session: Session, page: str) -> float:
 
 
 @click.command()
-@click.option("--scaled", is_flag=True, help="On a private PostgreSQL and Redis, with one web process and one worker.")
+@scaled_option
 @click.option("--skills", default=1000, show_default=True)
 @click.option("--calls", default=1_000_000, show_default=True)
 def main(scaled: bool, skills: int, calls: int) -> None:
-    with contextlib.ExitStack() as stack:
-        upstream = stack.enter_context(Upstream())
-        postgres = stack.enter_context(contextlib.closing(Postgres())) if scaled else None
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        server = Server(stack.enter_context(contextlib.closing(Deployment(folder, postgres))).start())
+    with Stage(scaled) as stage, Upstream() as upstream:
+        server = stage.server()
         server.allow(upstream.origin)
         Showcase(server, upstream)
         server.deployment.inside("copy_skills", skills)
@@ -64,7 +57,7 @@ def main(scaled: bool, skills: int, calls: int) -> None:
         session = Session(server.admin)
         for page in _pages(server, session):
             _, *times = (_milliseconds(session, page) for _ in range(_ROUNDS + 1))
-            click.echo(f"{statistics.median(times):5.0f} ms (at most {max(times):4.0f})  /admin/{page}")
+            click.echo(f"{spread(times):<22} ms  /admin/{page}")
 
 
 if __name__ == "__main__":

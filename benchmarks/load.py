@@ -1,70 +1,108 @@
-"""A skill whose upstream answers at once on loopback, and clients that call it and check every reply."""
+"""Clients that keep asking, and check every reply."""
 
 import asyncio
-import contextlib
+import json
 import math
-import multiprocessing
+import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import aiohttp
 import click
 import uvloop
-from aiohttp import web
 
-from tests.harness import free_port
-from tests.harness.clients import Server, reading
+from benchmarks.air import answer_to, question
 
-_INPUT = {"type": "object", "required": ["city"], "properties": {"city": {"type": "string", "minLength": 2}}}
-_OUTPUT = {"type": "object", "required": ["city", "aqi"], "properties": {"aqi": {"type": "integer"}}}
+_HEADERS = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
 
 
-def _serve_upstream(port: int) -> None:
-    async def answer(request: web.Request) -> web.Response:
-        return web.json_response({"city": request.match_info["city"], "aqi": 21})
+@dataclass(frozen=True)
+class Work:
+    """`body` and `is_right` are given the request's number. With no body, it is a GET."""
 
-    app = web.Application()
-    app.router.add_get("/air/{city}", answer)
-    web.run_app(app, host="127.0.0.1", port=port, print=None, access_log=None, loop=uvloop.new_event_loop())
+    url: str
+    key: str
+    body: Callable[[int], Any]
+    is_right: Callable[[int, bytes], bool]
+    # The peer's wrong replies are counted. One of ours ends the benchmark.
+    may_fail: bool = False
 
 
-async def call_for(
-    url: str, key: str, concurrency: int, seconds: float = math.inf, calls: int = sys.maxsize
-) -> list[float]:
-    """Each call's latency. It stops at whichever bound comes first."""
-    latencies: list[float] = []
-    headers = {"Authorization": f"Bearer {key}", "X-Skill-Context-ID": "benchmark", "X-User-ID": "u1"}
-    deadline, numbers = time.perf_counter() + seconds, iter(range(calls))
+def rest_calls(url: str, key: str) -> Work:
+    return Work(url, key, question, lambda number, reply: json.loads(reply)["data"] == answer_to(question(number)))
 
-    async def keep_calling(session: aiohttp.ClientSession) -> None:
+
+def bare_calls(url: str) -> Work:
+    return Work(url, "", question, lambda number, reply: json.loads(reply) == answer_to(question(number)))
+
+
+def _rpc(number: int, method: str, **params: Any) -> dict[str, Any]:
+    return {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+
+
+def mcp_calls(url: str, key: str, tool: str, may_fail: bool = False) -> Work:
+    def is_right(number: int, reply: bytes) -> bool:
+        return bool(json.loads(reply).get("result", {}).get("structuredContent") == answer_to(question(number)))
+
+    return Work(url, key, lambda n: _rpc(n, "tools/call", name=tool, arguments=question(n)), is_right, may_fail)
+
+
+def mcp_lists(url: str, key: str, tools: int) -> Work:
+    """Counted without parsing, which would take the client longer than the reply does."""
+    return Work(url, key, lambda n: _rpc(n, "tools/list"), lambda _, reply: reply.count(b'"outputSchema"') == tools)
+
+
+def skill_lists(url: str, key: str, skills: int) -> Work:
+    return Work(url, key, lambda _: None, lambda _, reply: reply.count(b'"card"') == skills)
+
+
+@dataclass
+class Round:
+    # Of the right replies, in seconds.
+    latencies: list[float] = field(default_factory=list)
+    wrong: int = 0
+    seconds: float = 0
+
+    @property
+    def rate(self) -> float:
+        return len(self.latencies) / self.seconds
+
+    @property
+    def p50_ms(self) -> float:
+        return 1000 * statistics.median(self.latencies)
+
+
+async def keep_asking(work: Work, concurrency: int, seconds: float = math.inf, requests: int = sys.maxsize) -> Round:
+    """It sends no more once either bound is reached, and its time runs until the last reply."""
+    headers = _HEADERS | {"Authorization": f"Bearer {work.key}", "X-Skill-Context-ID": "benchmark", "X-User-ID": "u1"}
+    result, began, numbers = Round(), time.perf_counter(), iter(range(requests))
+
+    async def ask(session: aiohttp.ClientSession) -> None:
         for number in numbers:
-            if (started := time.perf_counter()) >= deadline:
+            if (started := time.perf_counter()) >= began + seconds:
                 return
-            city = f"city{number}"
-            async with session.post(url, json={"city": city}) as response:
-                reply = await response.json()
-            if reply["data"] != {"city": city, "aqi": 21}:
-                raise click.ClickException(f"A wrong reply: {reply}")
-            latencies.append(time.perf_counter() - started)
+            body = work.body(number)
+            async with session.request("POST" if body else "GET", work.url, json=body) as response:
+                reply = await response.read()
+            if response.status == 200 and work.is_right(number, reply):
+                result.latencies.append(time.perf_counter() - started)
+            elif work.may_fail:
+                result.wrong += 1
+            else:
+                raise click.ClickException(f"A wrong reply from {work.url}: {reply[:1000]!r}")
 
     async with aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(limit=0)) as session:
-        await asyncio.gather(*(keep_calling(session) for _ in range(concurrency)))
-    return latencies
+        await asyncio.gather(*(ask(session) for _ in range(concurrency)))
+    result.seconds = time.perf_counter() - began
+    return result
 
 
-@contextlib.contextmanager
-def running_upstream() -> Iterator[str]:
-    """Gives its origin."""
-    upstream = multiprocessing.Process(target=_serve_upstream, args=(port := free_port(),), daemon=True)
-    upstream.start()
-    try:
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        upstream.terminate()
+def run(work: Work, concurrency: int, seconds: float = math.inf, requests: int = sys.maxsize) -> Round:
+    return uvloop.run(keep_asking(work, concurrency, seconds, requests))
 
 
-def publish_skill(server: Server, origin: str) -> str:
-    server.allow(origin, AIR_TOKEN="benchmark-token")
-    execution = reading(origin + "/air/{city}", auth={"type": "bearer_token", "token_source": "env:AIR_TOKEN"})
-    return server.publish(input_schema=_INPUT, output_schema=_OUTPUT, execution=execution)
+def spread(values: Sequence[float], form: str = ",.0f") -> str:
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"

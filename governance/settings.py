@@ -1,4 +1,4 @@
-"""Django's settings. Those that an operator may set are listed in docs/operating.md."""
+"""Django's settings. Those that an operator may set are listed in docs/settings.md."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -38,7 +38,6 @@ HEARTBEAT_PATH = environment.text("SKILLWARD_HEARTBEAT_PATH")
 EXPORTS_SPANS = any(environment.url(f"OTEL_EXPORTER_OTLP_{kind}ENDPOINT", "https", "http") for kind in ("", "TRACES_"))
 TRACE_RATIO = environment.share("SKILLWARD_TRACE_RATIO", "1")
 OIDC = environment.identity_provider()
-PROXIES = environment.count("SKILLWARD_PROXIES", 0, least=0)
 
 DEBUG = environment.switch("SKILLWARD_DEBUG")
 PUBLIC_URL = environment.url("SKILLWARD_PUBLIC_URL", "https", "http").rstrip("/")
@@ -48,6 +47,7 @@ _OTHER_HOSTS = [urlsplit(PUBLIC_URL).hostname or "", *environment.text("SKILLWAR
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *filter(None, map(str.strip, _OTHER_HOSTS))]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
 _IS_BEHIND_TLS = PUBLIC_URL.startswith("https:")
+PROXIES = environment.count("SKILLWARD_PROXIES", int(_IS_BEHIND_TLS), least=0)
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = LANGUAGE_COOKIE_SECURE = SECURE_SSL_REDIRECT = _IS_BEHIND_TLS
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if _IS_BEHIND_TLS else None
 SECURE_SSL_HOST = urlsplit(PUBLIC_URL).netloc

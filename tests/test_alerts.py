@@ -4,6 +4,7 @@ import contextlib
 import email
 import email.policy
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from aiosmtpd.controller import Controller
@@ -120,12 +121,31 @@ def test_an_automatic_rollback_and_drift_are_told(server, upstream):
     assert [alert["type"] for alert in hook.about(f"{prefix}_echo")] == ["alert.drift"]
 
 
-def test_a_channel_that_fails_is_tried_again_under_the_same_id_and_holds_up_no_other(server, upstream):
-    failing = Hook(server, upstream, "forced", replies=[Reply(status=500), Reply()])
-    working, name = Hook(server, upstream, "forced"), server.publish()
-    failing.about(name, 2)
-    assert len({heard.headers["webhook-id"] for heard in failing.route.heard}) == 1
-    assert len(working.about(name)) == 1
+def test_a_channel_that_fails_is_tried_again_in_order_under_the_same_id_and_holds_up_no_other(server, upstream):
+    failing = Hook(server, upstream, "breaker", replies=[Reply(status=500), Reply()])
+    working, name = Hook(server, upstream, "breaker"), server.publish()
+    server.breaker(name, "open")
+    failing.about(name)
+    server.breaker(name, "closed")
+    assert [alert["title"].split()[-1] for alert in failing.about(name, 3)] == ["open", "open", "closed"]
+    assert len({heard.headers["webhook-id"] for heard in failing.route.heard}) == 2
+    assert len(working.about(name, 2)) == 2
+
+
+def test_an_approved_call_whose_outcome_is_then_unknown_is_told_again(server, upstream):
+    hook, name = Hook(server, upstream, "call"), server.publish(execution=writing(upstream.route(hang_up).url))
+    server.rule(name, "require_approval")
+    held = id_of(expect(server.agent.call(name), 202))
+    hook.about(name)
+    server.deployment.sql("UPDATE skills_app_alert SET at = %s", datetime.now(UTC) - timedelta(minutes=2))
+    server.security.do("POST", f"/calls/{held}/decision", {"decision": "approve"})
+    assert "may or may not" in hook.about(name, 2)[1]["title"]
+
+
+def test_a_url_that_cannot_be_used_fails_its_test_with_no_word_of_its_secret(server, upstream):
+    add_channel(server, "slack", upstream.route().url.replace("//", "//robot:密码@"), "drift", name="unusable")
+    tested = server.session.post(server.session.row(CHANNELS, "unusable") + "test/", {})
+    assert ("could not be sent" in tested.text, "密码" in tested.text + server.deployment.logs()) == (True, False)
 
 
 class Mailbox(list):

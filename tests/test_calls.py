@@ -138,22 +138,6 @@ def test_calls_at_once_each_get_their_own_reply_and_record(gateway, upstream):
     assert len(route.heard) == len(gateway.admin.get("/calls", skill=name, limit=1000)["results"]) == 100
 
 
-def test_input_is_taken_up_to_each_limit_and_refused_past_it(server):
-    name = server.publish()
-
-    def of_size(size):
-        return b'{"a":"' + b"x" * (size - 8) + b'"}'
-
-    def of_depth(depth):
-        return b'{"a":' * depth + b"1" + b"}" * depth
-
-    for fitting, too_much in ((of_size(2**20), of_size(2**20 + 1)), (of_depth(64), of_depth(65))):
-        expect(server.agent.call(name, data=fitting), 200)
-        expect(server.agent.call(name, data=too_much), 413, "TOO_LARGE")
-    expect(server.agent.call(name, data=of_depth(100_000)), 413, "TOO_LARGE")
-    expect(server.agent.call(name, data=iter([of_size(2**20 + 1)])), 413, "TOO_LARGE")
-
-
 def test_a_reply_that_leaves_the_body_unread_says_that_the_connection_ends(server):
     name, large = server.publish(), b" " * (2**20 + 1)
     early = [

@@ -13,6 +13,7 @@ from skills_app.messages import CATALOGS
 from tests.harness import unique
 from tests.harness.clients import expect, reading
 from tests.harness.deployment import clean_environment
+from tests.harness.forms import Session
 from tests.harness.tooling import call_tool
 from tests.harness.upstream import Reply
 
@@ -57,3 +58,14 @@ def test_suggestions_follow_the_end_users_language_and_nothing_else_does(gateway
     assert CHINESE.search(later["suggestion"])
     assert CHINESE.search(call_tool(gateway.agent, name, {}, headers={"X-User-ID": user})["content"][0]["text"])
     assert not CHINESE.search(gateway.admin.api("POST", "/accounts", {}, headers=asking).text)
+
+
+def test_a_ready_made_rules_own_suggestion_follows_the_end_user_and_not_its_writer(server):
+    name, session = server.publish(), Session(server.security)
+    server.admin.do("PUT", f"/users/{(user := unique('user'))}", {"language": "zh"})
+    session.http.headers["Accept-Language"] = "zh-CN"
+    given = {"name": unique("rule"), "skills": name, "mode": "enforce", "levels": "premium"}
+    assert session.post("policies/rule/do/premium-only/", given).status_code == 302
+    replies = [expect(server.agent.call(name, user=each), 403) for each in (user, "someone")]
+    assert [bool(CHINESE.search(reply["suggestion"])) for reply in replies] == [True, False]
+    assert not CHINESE.search(replies[1]["error_message"])

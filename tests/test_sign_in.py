@@ -143,6 +143,8 @@ def test_ten_wrong_passwords_pause_that_name_from_that_address_alone(sso):
     assert (paused.status_code, paused.headers["Retry-After"], "15 minutes" in paused.text) == (429, "900", True)
     assert try_password(sso, "root", PASSWORD, **there).status_code == 302
     assert try_password(sso, person.name, PASSWORD, **{"X-Forwarded-For": "203.0.113.8"}).status_code == 302
+    sso.admin.do("PATCH", f"/accounts/{person.name}", {"password": PASSWORD})
+    assert try_password(sso, person.name, PASSWORD, **there).status_code == 302
     try_password(sso, "typed-marker", "x")
     assert not re.search(rb"(wrong|typed)-marker", sso.deployment.stored_bytes() + sso.deployment.logs().encode())
 

@@ -44,13 +44,14 @@ def samples(server, skill):
 def test_metrics_count_each_call_once_whichever_process_is_asked(server, upstream):
     route = upstream.route(Reply(status=503), Reply(), Reply(), Reply(status=404))
     name = server.publish(input_schema=NEEDS_CITY, execution=reading(route.url, max_retries=1))
+    assert samples(server, name)["skill_errors_total", "VALIDATION_FAILED"] == 0
     for given in ({"city": "a"}, {"city": "b"}, {"city": "c"}, {}):
         server.agent.call(name, given)
     server.agent.call(name, {"city": "d"}, headers=DRY_RUN)
     server.breaker(name, "open")
     server.until_sealed()
     found = samples(server, name)
-    assert {key: value for key, value in found.items() if "bucket" not in key[0] and "sum" not in key[0]} == {
+    assert {key: value for key, value in found.items() if value and not re.search("bucket|sum", key[0])} == {
         ("skill_calls_total", "200"): 2,
         ("skill_calls_total", "400"): 1,
         ("skill_calls_total", "404"): 1,
@@ -58,7 +59,6 @@ def test_metrics_count_each_call_once_whichever_process_is_asked(server, upstrea
         ("skill_errors_total", "VALIDATION_FAILED"): 1,
         ("skill_retries_total",): 1,
         ("skill_duration_seconds_count",): 2,
-        ("skill_queue_length",): 0,
         ("skill_circuit_open",): 1,
     }
     assert {"1.0", "10.0", "30.0", "90.0"} < {key[1] for key in found if key[0] == "skill_duration_seconds_bucket"}
@@ -82,6 +82,7 @@ def test_a_caller_cannot_add_labels(server):
     for path in (unknown := unique("nowhere"), f"{name}/9.9.9"):
         expect(server.agent.call(path), 404)
     server.until_sealed()
+    assert samples(server, name)["skill_errors_total", "SKILL_NOT_FOUND"] == 1
     assert not re.search(rf"{unknown}|9\.9\.9", server.admin.request("GET", "/metrics").text)
 
 

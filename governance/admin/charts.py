@@ -1,7 +1,7 @@
 """What the charts draw. Each mark links to the calls behind it."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -83,7 +83,9 @@ class Charts:
     def axis(self) -> list[str]:
         columns, form = self._columns[self.skill], "%H:%M" if self.range.endswith("h") else "%m-%d"
         shown = (columns[0], columns[len(columns) // 2], columns[-1])
-        return [timezone.localtime(column.since).strftime(form) for column in shown]
+        # A day is one in UTC, so it is named by its middle.
+        later = timedelta(hours=0 if self.range.endswith("h") else 12)
+        return [timezone.localtime(column.since + later).strftime(form) for column in shown]
 
     @cached_property
     def heat_map(self) -> list[Row]:

@@ -14,7 +14,7 @@ from policies import recipes
 from policies.models import Effect
 from skills_app.actions.base import invalid
 from skills_app.actions.end_users import check_time_zone
-from skills_app.messages import msg, translated
+from skills_app.messages import msg, packed
 
 
 def _input_field(label: Any, example: str, **options: Any) -> forms.RegexField:
@@ -35,9 +35,7 @@ def _time_field(label: Any, initial: str) -> forms.TimeField:
 
 
 def _denial(when: str, message: str, suggestion: str) -> dict[str, Any]:
-    """A rule's words are its writer's, so they are saved in the writer's language."""
-    words = {"message": translated(message), "suggestion": translated(suggestion)}
-    return {"effect": Effect.DENY.value, "when": when, **words}
+    return {"effect": Effect.DENY.value, "when": when, "message": message, "suggestion": suggestion}
 
 
 class Recipe(RuleForm):
@@ -69,6 +67,7 @@ class Recipe(RuleForm):
             "kind": self.kind,
             "fields": fields,
             "worded": {k: part[k] for k in ("message", "suggestion") if k in part},
+            "suggestion": packed(part.get("suggestion")),
         }
 
 
@@ -192,9 +191,7 @@ class ApprovalAbove(Recipe):
         return {
             "effect": Effect.REQUIRE_APPROVAL.value,
             "when": recipes.above(given["field"], given["threshold"]),
-            "message": translated(
-                msg("{field} is above {threshold}.", field=given["field"], threshold=given["threshold"])
-            ),
+            "message": msg("{field} is above {threshold}.", field=given["field"], threshold=given["threshold"]),
         }
 
 

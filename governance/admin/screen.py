@@ -171,10 +171,11 @@ class Screen(ModelAdmin):
             buttons += [
                 {"title": title, "url": self.list_form_url(form, "download")} for form, title in self.downloads.items()
             ]
-        return super().changelist_view(
-            request,
-            {"title": capfirst(self.opts.verbose_name_plural), "list_buttons": buttons, **(extra_context or {})},
-        )
+        context = {"title": capfirst(self.opts.verbose_name_plural), "list_buttons": buttons, **(extra_context or {})}
+        try:
+            return super().changelist_view(request, context)
+        except OverflowError:  # A time at the end of the calendar. Django treats other bad filters the same way.
+            return HttpResponseRedirect(request.path)
 
     def list_form_page(self, request: HttpRequest, form: str) -> HttpResponse:
         if form not in self.list_forms:

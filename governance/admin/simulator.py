@@ -32,7 +32,7 @@ class SimulatorForm(ActionForm):
     user = forms.CharField(label=_("End user"), help_text=_("Their profile is read."), max_length=200, required=False)
     at = forms.DateTimeField(
         label=_("Time"),
-        help_text=_("In the server's time zone. Empty for now."),
+        help_text=_("In your time zone. Empty for now."),
         required=False,
         widget=forms.DateTimeInput(attrs={"type": "datetime-local"}),
     )

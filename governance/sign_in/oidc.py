@@ -5,11 +5,13 @@ from functools import cache
 from typing import Any
 
 from django.conf import settings
+from django.contrib import messages
 from django.contrib.auth import login
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
+from django.utils.translation import gettext as _
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET
 
@@ -66,7 +68,7 @@ def _failed(request: HttpRequest, error: Exception) -> HttpResponse:
 @require_GET
 def begin(request: HttpRequest) -> HttpResponse:
     client, wanted = _client(), request.GET.get("next", "")
-    request.session[_NEXT] = wanted if url_has_allowed_host_and_scheme(wanted, None) else ""
+    request.session[_NEXT] = wanted if wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None) else ""
     try:
         return client.authorize_redirect(request, public_url(request) + reverse("oidc_callback"))
     except Exception as error:
@@ -111,5 +113,6 @@ def finish(request: HttpRequest) -> HttpResponse:
     wanted = request.session.pop(_NEXT, "")
     login(request, account, BACKEND)
     if not account.is_staff and not wanted.startswith(reverse("consents")):
+        messages.info(request, _("None of your groups gives a role in the admin. Ask an admin if you need one."))
         return redirect("consents")
     return HttpResponseRedirect(wanted or reverse("admin:index"))

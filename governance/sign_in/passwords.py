@@ -12,11 +12,17 @@ from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import ngettext_lazy
 
 from governance.admin.screen import signed_in
 from policies.models import Account
-from skills_app.actions.accounts import change_own_password
-from skills_app.infra.encryption import sign
+from skills_app.actions.accounts import change_own_password, name_in_attempts
+
+# For the catalog, since Django's own has lost its Chinese.
+_TOO_SHORT = ngettext_lazy(
+    "This password is too short. It must contain at least %d character.",
+    "This password is too short. It must contain at least %d characters.",
+)
 
 
 class SignInForm(AuthenticationForm):
@@ -62,8 +68,7 @@ class ChangePassword(PasswordChangeView):
 
 
 def tried_name(request: HttpRequest, credentials: dict[str, Any] | None) -> str:
-    """Hashed, since people type their password into the wrong box."""
-    return sign("sign-in", (credentials or {}).get("username") or "")
+    return name_in_attempts((credentials or {}).get("username") or "")
 
 
 def client_address(request: HttpRequest) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
+from axes.models import AccessAttempt
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import Group
 from django.contrib.auth.password_validation import validate_password
@@ -18,6 +19,7 @@ from skills_app.actions.base import invalid, require, stale
 from skills_app.actions.end_users import check_user_id
 from skills_app.actions.lookups import find_account
 from skills_app.changes import change
+from skills_app.infra.encryption import sign
 from skills_app.messages import msg, shorten
 
 _NAME = re.compile(r"\w[\w.@+-]{0,149}")
@@ -55,6 +57,11 @@ def _hashed(password: str) -> str:
     except ValidationError as error:
         raise invalid("password", " ".join(error.messages), msg("Choose another password.")) from None
     return make_password(password)
+
+
+def name_in_attempts(typed: str) -> str:
+    """Hashed, since people type their password into the wrong box."""
+    return sign("sign-in", typed)
 
 
 def _facts(account: Account) -> dict[str, Any]:
@@ -139,6 +146,8 @@ def update_account(
         after = _facts(account) | ({"password_changed": True} if hashed else {})
         _check_user(account)
         account.save()
+        if hashed:
+            AccessAttempt.objects.filter(username=name_in_attempts(account.name)).delete()
         if account.pk == actor.pk and not account.may(Power.EDIT_ACCOUNTS):
             raise invalid("roles", msg("You cannot take away your own admin access."), msg("Ask another admin."))
         if after != before:

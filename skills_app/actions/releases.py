@@ -66,7 +66,7 @@ def set_status(
             alert_about(version, AlertKind.FORCED, title, reason)
         elif status == Status.STAGING and not reviews_of(version).owner:
             title = msg("{version} waits for an owner's review", version=version)
-            alert_about(version, AlertKind.REVIEW, title, page="review")
+            alert_about(version, AlertKind.REVIEW, title)
         if ramp and status == Status.ACTIVE:
             start_ramp(current, version, DEFAULT_STEPS, DEFAULT_HOLD, reason)
     return version

@@ -37,7 +37,7 @@ def request_review(*, actor: Account, name: str, number: str) -> Version:
             version.save(update_fields=["review_requested_at"])
             current.record("review.requested", version, after={"digest": version.digest})
             title = msg("{version} waits for security's review", version=version)
-            alert_about(version, AlertKind.REVIEW, title, page="review")
+            alert_about(version, AlertKind.REVIEW, title)
     probe_upstream(actor, version)
     return find_version(name, number)
 

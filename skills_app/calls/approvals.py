@@ -41,7 +41,7 @@ def decide(call: LiveCall, decider: str, *, approve: bool, comment: str) -> Stor
         error = SkillwardError(Code.APPROVAL_DENIED, cause, msg("Do not send it again. Tell the user why."))
         return end_unheld(call, error.as_body(), Call.objects.all())
     call.state, call.lease_until = CallState.QUEUED.value, next_lease()
-    Call.objects.filter(pk=call.id).update(**call.columns("state", "lease_until"))
+    Call.objects.filter(pk=call.id).update(**call.columns("state", "lease_until"), alerted=False)
     return Stored(call, None)
 
 

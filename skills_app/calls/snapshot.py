@@ -15,6 +15,7 @@ from policies.rules import Policy
 from skills_app.contracts.durations import parse_duration
 from skills_app.contracts.manifest import Manifest
 from skills_app.infra.encryption import key_fingerprint
+from skills_app.messages import unpacked
 from skills_app.models import AccountGrant, GroupGrant, Installation, Skill, Status, Version
 from skills_app.runners.targets import Destinations
 
@@ -121,10 +122,14 @@ class Snapshot:
     keys_by_id: dict[int, KeyEntry] = field(default_factory=dict)
     destinations: Destinations = field(default_factory=Destinations)
     skills: dict[str, SkillEntry] = field(default_factory=dict)
-    # In the order of their names.
-    policies: list[Policy] = field(default_factory=list)
+    # By each rule's id and the time of its last change.
+    compiled_rules: dict[tuple[int, datetime], Policy] = field(default_factory=dict)
     # What calls have read or worked out beside it. Each new snapshot starts with none.
     recalled: dict[Any, Any] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def policies(self) -> list[Policy]:
+        return sorted(self.compiled_rules.values(), key=lambda policy: policy.name)
 
     @cached_property
     def skills_by_name(self) -> list[SkillEntry]:
@@ -150,13 +155,23 @@ def refreshed(old: Snapshot) -> Snapshot:
         old = Snapshot()  # The database was restored.
     new = replace(old, revision=revision, access_revision=access_revision, skills=_skills(old))
     if rules_revision != old.rules_revision:
-        rules = sorted(Rule.objects.all(), key=lambda rule: rule.name)
-        new = replace(new, rules_revision=rules_revision, policies=[compile_rule(r.pk, r.document) for r in rules])
+        new = replace(new, rules_revision=rules_revision, compiled_rules=_rules(old))
     return new if access_revision == old.access_revision else _with_access(new)
 
 
 def compile_rule(rule_id: int, document: dict[str, Any]) -> Policy:
     return Policy(rule_id, document, parse_duration(document["limit"]["window"]) if "limit" in document else 0)
+
+
+def _rules(old: Snapshot) -> dict[tuple[int, datetime], Policy]:
+    present = set(Rule.objects.order_by().values_list("pk", "changed_at"))
+    compiled = {key: policy for key, policy in old.compiled_rules.items() if key in present}
+    for rule in Rule.objects.in_bulk([pk for pk, _ in present - compiled.keys()]).values():
+        policy = compiled[rule.pk, rule.changed_at] = compile_rule(rule.pk, rule.document)
+        # Words that a ready-made form wrote are ours, and so can be in each end user's language.
+        if (worded := unpacked((rule.recipe or {}).get("suggestion"))) == policy.suggestion:
+            policy.suggestion = worded
+    return compiled
 
 
 def _with_access(snapshot: Snapshot) -> Snapshot:

@@ -195,6 +195,7 @@ class _Builder:
 
     def _mapping(self, path: Path) -> dict[str, Any]:
         own: dict[str, Any] = {}
+        merges = False
         for event in self._until_end():
             if not isinstance(event, yaml.ScalarEvent):
                 cause = msg("A key must be plain text.")
@@ -208,7 +209,8 @@ class _Builder:
             self.lines[key_path] = event.start_mark.line + 1 if event.start_mark else 1
             self.size += len(key)
             own[key] = self._node(next(self.events), key_path)
-        return _with_merged(own)
+            merges |= key == "<<" and not event.style
+        return _with_merged(own) if merges else own
 
 
 def _with_merged(own: dict[str, Any]) -> dict[str, Any]:

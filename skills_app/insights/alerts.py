@@ -29,8 +29,8 @@ def raise_alert(kind: AlertKind, title: str, detail: str, path: str, skill: str 
             Delivery.objects.bulk_create(Delivery(alert=alert, channel=channel) for channel in channels)
 
 
-def alert_about(version: Version, kind: AlertKind, title: str, detail: str = "", page: str = "change") -> None:
-    path = f"{HOME}skills_app/version/{version.pk}/{page}/"
+def alert_about(version: Version, kind: AlertKind, title: str, detail: str = "") -> None:
+    path = f"{HOME}skills_app/version/{version.pk}/change/"
     raise_alert(kind, title, joined((version.title, detail), "\n"), path, version.skill.name)
 
 

@@ -16,6 +16,7 @@ from urllib.parse import unquote, urlsplit
 
 from django.core.mail import EmailMessage
 from django.core.mail.backends.smtp import EmailBackend
+from django.utils import timezone
 from yarl import URL
 
 from policies.reach import is_link_local
@@ -50,7 +51,11 @@ class Notice:
 
     @property
     def text(self) -> str:
-        return "\n".join(filter(None, (shorten(self.title, _LONGEST_TITLE), shorten(self.detail, _LONGEST_DETAIL))))
+        """With its time, since it may have waited for another try."""
+        when = f"{timezone.localtime(self.at):%Y-%m-%d %H:%M:%S %Z}"
+        return "\n".join(
+            filter(None, (shorten(self.title, _LONGEST_TITLE), shorten(self.detail, _LONGEST_DETAIL), when))
+        )
 
 
 async def send(channel: Channel, notice: Notice, outbound: Outbound) -> None:

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from skills_app.infra.database import Database
@@ -32,6 +33,8 @@ async def deliver_alerts(database: Database, outbound: Outbound) -> None:
             await send(group[0].channel, _notice(group), outbound)
         except NotSentError as error:
             problem = error.args[0]
+        except Exception as error:  # Its text may quote the URL.
+            problem = msg("It could not be sent ({why}). Check the channel's URL.", why=type(error).__name__)
         await database.run(_record, group, problem)
 
     await asyncio.gather(*map(deliver, await database.run(_claim_due)))
@@ -40,14 +43,17 @@ async def deliver_alerts(database: Database, outbound: Outbound) -> None:
 def _claim_due() -> list[list[Delivery]]:
     """In groups that are each one message. Should this worker die, they come due again."""
     due = Delivery.objects.filter(due_at__lte=timezone.now()).select_related("alert", "channel").order_by("alert_id")
-    if not due.exists():
+    # Or a breaker's opening, on its next try, could come after its closing.
+    alike = {name: OuterRef(name) for name in ("channel", "alert__kind", "alert__skill_name")}
+    retried = Delivery.objects.filter(due_at__isnull=False, attempts__gt=0, alert__lt=OuterRef("alert"), **alike)
+    if not (due := due.exclude(Exists(retried))).exists():
         return []
     with transaction.atomic():
-        alike = defaultdict(list)
+        by_kind = defaultdict(list)
         for delivery in due.select_for_update(skip_locked=True, of=["self"])[:_MOST_AT_ONCE]:
-            alike[delivery.channel, delivery.alert.kind].append(delivery)
+            by_kind[delivery.channel, delivery.alert.kind].append(delivery)
         groups = []
-        for (channel, _), found in alike.items():
+        for (channel, _), found in by_kind.items():
             is_digest = len(found) > _MOST_SENT_SINGLY and channel.kind != ChannelKind.WEBHOOK
             groups += [found] if is_digest else [[delivery] for delivery in found]
         claimed = [delivery.pk for group in groups[:_REQUESTS_AT_ONCE] for delivery in group]

@@ -10,12 +10,15 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from skills_app.contracts.figures import Figures
+from skills_app.errors import Code
 from skills_app.insights.rollups import unsealed_calls
 from skills_app.insights.tallies import EVER
 from skills_app.models import Call, CallState, Status, Tally, Version
 
 # Each is the edge of one of the totals' own buckets, so their counts are exact.
 _BUCKETS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 90_000)
+# These start at zero, since Prometheus sees no increase in a series that first appears at its count.
+_USUAL_STATUSES = ("200", "500", "502", "504")
 _LABELS = ("skill", "version")
 _NO_VERSION = ("", "")
 
@@ -27,9 +30,10 @@ class _Catalog(Collector):
         self._in_use = {
             (name, number): bool(is_open) for name, number, status, is_open in rows if status != Status.INACTIVE
         }
-        known = {_NO_VERSION, *(row[:2] for row in rows)}
+        known = {_NO_VERSION, *(row[:2] for row in rows), *((row[0], "") for row in rows)}
         tallies = Tally.objects.filter(span=EVER).values_list("skill_name", "skill_version", "figures")
-        self._figures = {row[:2]: Figures.from_stored(row[2]) for row in tallies if row[:2] in known}
+        self._figures = {version: Figures() for version in self._in_use}
+        self._figures |= {row[:2]: Figures.from_stored(row[2]) for row in tallies if row[:2] in known}
 
     def collect(self) -> Iterator[Metric]:
         yield from self._counters()
@@ -41,10 +45,10 @@ class _Catalog(Collector):
         errors = CounterMetricFamily("skill_errors", "Those that failed or fell back.", labels=[*_LABELS, "error_type"])
         retries = CounterMetricFamily("skill_retries", "Attempts after a call's first.", labels=_LABELS)
         for version, figures in self._figures.items():
-            statuses = Counter[str]()
+            statuses, types = Counter(dict.fromkeys(_USUAL_STATUSES, 0)), {Code.VALIDATION_FAILED.value: 0}
             for key, count in figures.outcomes.items():
                 statuses[key[:3]] += count
-            for family, counts in ((calls, statuses), (errors, figures.error_types)):
+            for family, counts in ((calls, statuses), (errors, types | figures.error_types)):
                 for label, count in counts.items():
                     family.add_metric([*version, label], count)
             retries.add_metric(version, figures.retries)

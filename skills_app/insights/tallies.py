@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from skills_app.contracts.figures import Figures
 from skills_app.infra.rows import Row, select_rows
-from skills_app.models import Tally
+from skills_app.models import Skill, Tally
 
 EVER, MINUTE, HOUR, DAY = 0, 60, 3600, 86_400
 ALL_SKILLS = ""
@@ -32,10 +32,12 @@ def read_tallies(places: Iterable[Place]) -> dict[Place, Figures]:
 
 
 def tallies_with(calls: list[Row]) -> list[Row]:
-    """The rows to save. A call that found no version is under no skill, since its caller could name any."""
+    """The rows to save. A name that no skill has is left out, since a caller could send any."""
     groups = defaultdict[tuple[int, str, str], Figures](Figures)
+    unrouted = {call["skill_name"] for call in calls if not call["skill_version"]}
+    registered = set(Skill.objects.filter(name__in=unrouted).values_list("name", flat=True))
     for call in calls:
-        name = call["skill_name"] if call["skill_version"] else ALL_SKILLS
+        name = call["skill_name"] if call["skill_version"] or call["skill_name"] in registered else ALL_SKILLS
         groups[int(call["created_at"].timestamp()) // MINUTE * MINUTE, name, call["skill_version"]].count_call(call)
     parts = defaultdict[Place, list[Figures]](list)
     for (minute, name, version), figures in groups.items():

@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import time
 from datetime import timedelta
 from uuid import UUID
 
@@ -73,6 +74,8 @@ def copy_skills(total):
         with change(HOST) as current:
             for number in range(first, min(first + 50, total)):
                 _copy_skill(next(originals), f"copy_{number}", current.revision)
+    # For the servers to notice.
+    time.sleep(1)
 
 
 def copy_calls(count, days):

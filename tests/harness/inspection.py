@@ -14,9 +14,9 @@ _FINDINGS = """async ([only, part]) => {
     .filter(({impact}) => ["serious", "critical"].includes(impact))
     .map(({id, nodes}) => `${id}: ${nodes[0].html.slice(0, 200)} ${nodes[0].any[0]?.message ?? ""}`);
 }"""
-# Code is not prose, and what is marked as English is a record.
+# Code is not prose, and a record stays as it was written.
 _TEXTS = """() => {
-  const left = "code, pre, script, style, textarea, body [lang=en], .material-symbols-outlined";
+  const left = "code, pre, script, style, textarea, body [lang=en], [data-recorded], .material-symbols-outlined";
   const texts = [document.title], walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
   while (walker.nextNode()) if (!walker.currentNode.parentElement.closest(left)) texts.push(walker.currentNode.data);
   for (const name of ["title", "aria-label", "alt", "data-label"])

@@ -1,0 +1,112 @@
+"""Skillward's servers for a benchmark, and what they use of the machine. It reads /proc, so it needs Linux."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from benchmarks import air
+from tests.harness import eventually
+from tests.harness.clients import Server, reading
+from tests.harness.deployment import Deployment
+from tests.harness.services import Postgres
+
+scaled_option = click.option(
+    "--scaled", is_flag=True, help="On a private PostgreSQL and Redis, with one web process and one worker."
+)
+
+ROOMY = {"per": "user", "window": "1m", "max": 1_000_000}
+FIVE_RULES: list[dict[str, Any]] = [
+    {"effect": "deny", "when": 'input.city.lowerAscii() in ["atlantis", "mu"]'},
+    {"effect": "deny", "when": 'user.access_level == "suspended" && !skill.read_only'},
+    {"effect": "require_approval", "when": 'now.getHours("Asia/Shanghai") > 23'},
+    {"effect": "deny", "when": 'has(input.to) && !input.to.endsWith("@example.com")'},
+    {"effect": "provide", "values": {"max_rows": 100}},
+]
+RATE_LIMIT = {"effect": "rate_limit", "limit": ROOMY}
+
+
+class Stage(contextlib.ExitStack):
+    def __init__(self, scaled: bool) -> None:
+        super().__init__()
+        self.origin = self.enter_context(air.running_upstream())
+        self.postgres = self.enter_context(contextlib.closing(Postgres())) if scaled else None
+
+    def folder(self) -> Path:
+        return Path(self.enter_context(tempfile.TemporaryDirectory()))
+
+    def server(self, **settings: Any) -> Server:
+        server = Server(
+            self.enter_context(contextlib.closing(Deployment(self.folder(), self.postgres, **settings))).start()
+        )
+        server.allow(self.origin, AIR_TOKEN="benchmark-token")
+        return server
+
+    def publish(self, server: Server, name: str = "air") -> str:
+        """A read, with both schemas and a credential. It is `air`, or `slow`."""
+        auth = {"type": "bearer_token", "token_source": "env:AIR_TOKEN"}
+        execution = reading(f"{self.origin}/{name}", method="http_post", auth=auth)
+        server.publish(name, input_schema=air.INPUT, output_schema=air.OUTPUT, execution=execution)
+        return f"{server.url}/skills/{name}"
+
+    def governed_server(self, rules: int = 0, **settings: Any) -> Server:
+        """With both skills under five rules and a rate limit."""
+        server = self.server(**settings)
+        for name in ("air", "slow"):
+            self.publish(server, name)
+        load_rules(server, [*FIVE_RULES, RATE_LIMIT], rules)
+        return server
+
+
+def load_rules(server: Server, matching: list[dict[str, Any]], total: int) -> None:
+    """The rest of the total are for other skills."""
+    others = [
+        {"effect": "deny", "skills": [f"copy_{n}"], "when": f"input.n > {n}"} for n in range(total - len(matching))
+    ]
+    rules = [{"name": f"rule-{n}", "skills": ["air", "slow"], **rule} for n, rule in enumerate(matching + others)]
+    server.admin.do("POST", "/policies/load", rules)
+    judged = server.record(server.agent.call("air", air.question(0)))["rules"]
+    if len(judged) != sum("when" not in rule for rule in matching):
+        raise click.ClickException("A call was not judged by the rules that were loaded.")
+
+
+def until_sealed(server: Server) -> None:
+    eventually(lambda: not server.deployment.sql("SELECT 1 FROM skills_app_call WHERE sequence IS NULL LIMIT 1"), 120)
+
+
+def recorded_calls(server: Server) -> tuple[int, int, int]:
+    """The successes: sealed in the database, counted in the metrics, and logged."""
+    until_sealed(server)
+    ((sealed,),) = server.deployment.sql(
+        "SELECT COUNT(*) FROM skills_app_call WHERE status_code = 200 AND sequence > 0"
+    )
+    lines = server.admin.request("GET", "/metrics").text.splitlines()
+    counted = sum(float(line.split()[-1]) for line in lines if line.startswith("skill_calls") and '"200"' in line)
+    return sealed, int(counted), server.deployment.logs().count('"status_code":200')
+
+
+def leaders_of(server: Server) -> list[int]:
+    return [process.popen.pid for process in server.deployment.running()]
+
+
+def _members(leaders: Iterable[int]) -> dict[Path, list[str]]:
+    """The status of each process in these process groups, by its folder."""
+    found, wanted = {}, set(map(str, leaders))
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            if (fields := path.read_text().rpartition(")")[2].split())[2] in wanted:
+                found[path.parent] = fields
+    return found
+
+
+def cpu_ms(leaders: Iterable[int]) -> float:
+    ticks = sum(int(fields[11]) + int(fields[12]) for fields in _members(leaders).values())
+    return ticks * 1000 / os.sysconf("SC_CLK_TCK")
+
+
+def resident_megabytes(leaders: Iterable[int]) -> float:
+    return sum(int(fields[21]) for fields in _members(leaders).values()) * os.sysconf("SC_PAGE_SIZE") / 1e6
