@@ -62,7 +62,7 @@ class Peer:
         trustme.CA().cert_pem.write_to_path(bundle := self._folder / "one.pem")
         env = {name: secrets.token_urlsafe(40) for name in _SECRETS} | dict.fromkeys(_ON, "true")
         env |= dict.fromkeys(_OFF, "false") | {"SSL_CERT_FILE": str(bundle), "HOME": str(self._folder)}
-        env |= {"HOST": "127.0.0.1", "PLATFORM_ADMIN_EMAIL": _ADMIN, "LOG_LEVEL": "ERROR"}
+        env |= {"HOST": "127.0.0.1", "PLATFORM_ADMIN_EMAIL": _ADMIN, "LOG_LEVEL": "ERROR", "MCP_LIST_PAGE_SIZE": "1000"}
         if not self._stage.postgres:
             return env | {"DATABASE_URL": f"sqlite:///{self._folder}/peer.db", "CACHE_TYPE": "memory"}
         self._stage.callback((redis := Redis()).stop)

@@ -7,12 +7,12 @@ from skills_app.calls.queue import JOBS_QUEUE
 from skills_app.tasks import JOB_SECONDS
 
 _ON_REDIS = {"socket_timeout": 5, "socket_connect_timeout": 2, "ack_emulation": False, "global_keyprefix": "skillward:"}
-_IN_MEMORY = {"polling_interval": 0.01}
 
 app = Celery("skillward", fixups=[])
 app.conf.update(
     broker_url=settings.REDIS_URL or "memory://localhost/",
-    broker_transport_options=_ON_REDIS if settings.REDIS_URL else _IN_MEMORY,
+    broker_transport=None if settings.REDIS_URL else "governance.processes.memory_broker:Transport",
+    broker_transport_options=_ON_REDIS if settings.REDIS_URL else {},
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
     task_ignore_result=True,

@@ -68,7 +68,7 @@ def _lock(ids: Collection[str]) -> dict[str, Decimal]:
 
 
 def _save(spent: dict[str, Decimal]) -> None:
-    update_rows(Spending, [{"id": pk, "spent": str(amount)} for pk, amount in spent.items()], match=("id",))
+    update_rows(Spending, [{"id": pk, "spent": str(amount)} for pk, amount in spent.items()])
 
 
 def reserve(wanted: Sequence[tuple[LiveCall, Sequence[Charge]]]) -> dict[UUID, SkillwardError]:

@@ -47,7 +47,7 @@ class Journal:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="journal")
-        self._groups = Batcher(self._commit_group, _MOST_IN_A_GROUP)
+        self._groups = Batcher(self._commit_group, _MOST_IN_A_GROUP, gathers=True)
 
     def write(self, write: Callable[[list[Item]], list[Result]], item: Item) -> asyncio.Future[Result]:
         """`write` takes all of a group's items of its kind at once, and gives a result for each.
@@ -71,8 +71,6 @@ class Journal:
     async def _commit_group(self, group: list[_Entry]) -> None:
         await self._loop.run_in_executor(self._writer, _commit_or_blame, group)
         _release(group)
-        # Those just released get their turn first, so that their next writes can share a group.
-        await asyncio.sleep(0)
 
     async def close(self) -> None:
         await self._groups.flush(5)

@@ -104,10 +104,9 @@ class LiveCall:
 
     def note(self, step: str, status: str, seconds: float = 0) -> None:
         """For a stage that ends now."""
-        took, began = round(seconds * 1000), round((time.time() - seconds - self.created_at.timestamp()) * 1000)
-        self.audit_trail.append(
-            {"step": step, "status": status, "duration_ms": max(took, 0), "start_ms": max(began, 0)}
-        )
+        took, began = int(seconds * 1000 + 0.5), int((time.time() - seconds - self.created_at.timestamp()) * 1000 + 0.5)
+        took, began = took if took > 0 else 0, began if began > 0 else 0
+        self.audit_trail.append({"step": step, "status": status, "duration_ms": took, "start_ms": began})
 
     def end(self, outcome: Outcome) -> None:
         self.state = CallState.FAILED.value if outcome["error"] else CallState.SUCCEEDED.value

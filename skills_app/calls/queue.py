@@ -48,4 +48,7 @@ class CallQueue:
 
 
 def _send(offers: list[Offer]) -> None:
-    current_app.send_task(EXECUTE_TASK, (offers,), queue=CALLS_QUEUE, ignore_result=True, argsrepr="", kwargsrepr="")
+    # The worker declares the queue. Doing so again for each message would be a quarter of its cost.
+    current_app.send_task(
+        EXECUTE_TASK, (offers,), queue=CALLS_QUEUE, declare=(), ignore_result=True, argsrepr="", kwargsrepr=""
+    )

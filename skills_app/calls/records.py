@@ -17,7 +17,7 @@ from skills_app.calls.languages import for_user_off_the_loop
 from skills_app.calls.live import COLUMNS, LiveCall, Outcome, now
 from skills_app.calls.payloads import ended_payload, stored_outcome
 from skills_app.infra.encryption import sign
-from skills_app.infra.rows import Row, insert_rows, select_rows, update_rows
+from skills_app.infra.rows import Row, insert_rows, select_rows, update_rows, update_rows_if
 from skills_app.models import Call, CallKind, CallPayload, CallState
 
 OUTCOME_COLUMNS = (
@@ -49,14 +49,14 @@ def insert_calls(items: list[tuple[LiveCall, Row]]) -> list[None]:
 
 def claim_calls(call_ids: list[UUID]) -> list[tuple[LiveCall, str | None] | None]:
     """Each call with its sealed input, unless erased. None where it was not waiting: a message may come twice."""
-    inputs = {row["call_id"]: row["sealed"] for row in select_rows(CallPayload, ("call_id", "sealed"), call_ids)}
-    found = {row["id"]: (inputs.get(row["id"]), LiveCall(**row)) for row in select_rows(Call, COLUMNS, call_ids)}
+    rows = select_rows(Call, (*COLUMNS, "payload__sealed"), call_ids)
+    found = {row["id"]: (row.pop("payload__sealed"), LiveCall(**row)) for row in rows}
     lease = next_lease()
     claims = [
         {"id": pk, "attempt": call.attempt, "state": CallState.RUNNING.value, "lease_until": lease}
         for pk, (_, call) in found.items()
     ]
-    won = update_rows(Call, claims, match=("id", "attempt"), condition=f"state = '{CallState.QUEUED}'")
+    won = _update_while(CallState.QUEUED, claims)
     claimed = {}
     for pk in won:
         sealed, call = found[pk]
@@ -66,7 +66,11 @@ def claim_calls(call_ids: list[UUID]) -> list[tuple[LiveCall, str | None] | None
 
 
 def update_running(rows: list[Row]) -> set[UUID]:
-    return update_rows(Call, rows, match=("id", "attempt"), condition=f"state = '{CallState.RUNNING}'")
+    return _update_while(CallState.RUNNING, rows)
+
+
+def _update_while(state: CallState, rows: list[Row]) -> set[UUID]:
+    return update_rows_if(Call, rows, match=("id", "attempt"), condition=f"{Call._meta.db_table}.state = '{state}'")
 
 
 def _update_held(calls: list[LiveCall], **changes: Any) -> list[bool]:
@@ -101,7 +105,7 @@ def _refund_unrun(calls: Iterable[LiveCall]) -> None:
 def finish_calls(items: list[tuple[LiveCall, Row]]) -> list[bool]:
     rows = [call.columns("id", "attempt", *OUTCOME_COLUMNS) for call, _ in items]
     held = update_running(rows)
-    update_rows(CallPayload, [payload for call, payload in items if call.id in held], match=("call_id",))
+    update_rows(CallPayload, [payload for call, payload in items if call.id in held])
     _refund_unrun(call for call, _ in items if call.id in held)
     return [call.id in held for call, _ in items]
 
@@ -129,7 +133,7 @@ def prove_writable(items: list[None]) -> list[None]:
 def read_calls(call_ids: list[UUID]) -> dict[UUID, Stored]:
     payload = ("payload__sealed", "payload__outcome", "payload__erase_at")
     found = {}
-    for row in map(dict, Call.objects.filter(pk__in=call_ids).order_by().values(*COLUMNS, *payload)):
+    for row in select_rows(Call, (*COLUMNS, *payload), call_ids):
         sealed, outcome, erase_at = (row.pop(column) for column in payload)
         call = LiveCall(**row)
         found[call.id] = Stored(call, stored_outcome(sealed, outcome, erase_at, now()) if call.ended_at else None)

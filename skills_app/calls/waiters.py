@@ -66,7 +66,7 @@ class Waiters:
 
     async def _look_up(self, call_ids: list[str]) -> None:
         with contextlib.suppress(DatabaseError):
-            for stored in (await self._database.run(read_calls, call_ids)).values():
+            for stored in (await self._database.run(read_calls, list(map(UUID, call_ids)))).values():
                 if stored.outcome is not None or stored.call.state == CallState.AWAITING_APPROVAL:
                     self._deliver(stored)
 

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.json import Encoder
+
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg, shorten
 
@@ -13,6 +15,14 @@ Path = tuple[str | int, ...]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+
+
+def _plain_text(value: Any) -> str:
+    return str.__str__(value)  # Any type but a subclass of str raises TypeError.
+
+
+# Many times faster, for values that have been checked: it would write NaN as null.
+checked_to_json = Encoder(enc_hook=_plain_text).encode
 
 
 class JsonError(ValueError):
@@ -71,8 +81,14 @@ def parse_json(source: str | bytes, max_depth: int, *, lenient: bool = False, al
         raise JsonError(msg("the text is not UTF-8")) from None
     except ValueError:
         raise JsonError(msg("a number has too many digits")) from None
-    check_value(value, max_depth, allow_nul=lenient or allow_nul)
+    # Only an escape spells NUL, and only that many brackets can nest too deep.
+    if "\\u" in text or text.count("{") + text.count("[") > max_depth or _holds_a_surrogate(text):
+        check_value(value, max_depth, allow_nul=lenient or allow_nul)
     return value
+
+
+def _holds_a_surrogate(text: str) -> bool:
+    return not text.isascii() and _SURROGATE.search(text) is not None
 
 
 def check_value(value: Any, max_depth: int, *, allow_nul: bool = False) -> None:
@@ -84,7 +100,7 @@ def check_value(value: Any, max_depth: int, *, allow_nul: bool = False) -> None:
             if isinstance(item, str):
                 if not allow_nul and "\0" in item:
                     raise JsonError(msg("a string holds the NUL character"))
-                if not item.isascii() and _SURROGATE.search(item):
+                if _holds_a_surrogate(item):
                     raise JsonError(msg("a string holds half of a surrogate pair"))
             elif isinstance(item, dict | list):
                 if depth > max_depth:

@@ -2,14 +2,14 @@ from typing import Any
 
 from starlette.responses import Response
 
-from skills_app.contracts.jsontext import to_json
+from skills_app.contracts.jsontext import checked_to_json
 from skills_app.errors import Code
 
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 def json_response(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    content = body if isinstance(body, bytes) else to_json(body)
+    content = body if isinstance(body, bytes) else checked_to_json(body)
     return Response(content, status, _HEADERS | (headers or {}), media_type="application/json")
 
 

@@ -97,12 +97,12 @@ class _Methods:
 
 router = Router(
     [
+        Route("/mcp", _Methods(POST=serve_mcp)),
         Route("/skills/{name}", _Methods(POST=call_skill, GET=read_contract)),
         Route("/skills/{name}/{version}", _Methods(POST=call_skill, GET=read_contract)),
         Route("/skills", _Methods(GET=list_skills)),
         Route("/calls/{id}", _Methods(GET=collect_call)),
         Route("/calls/{id}/cancel", _Methods(POST=cancel_call)),
-        Route("/mcp", _Methods(POST=serve_mcp)),
         Route("/mcp/", _Methods(POST=serve_mcp)),
         Route("/metrics", _Methods(GET=serve_metrics)),
         Route("/healthz", _Methods(GET=liveness)),

@@ -50,9 +50,17 @@ def _as_text(value: Any) -> str:
 _canonical = json.JSONEncoder(sort_keys=True, default=_as_text).encode
 
 
+@cache
+def _signer(purpose: str, key: str) -> hmac.HMAC:
+    """To be copied: `hmac.digest` would hand the GIL to another thread each time."""
+    return hmac.new(_derive(purpose, key), digestmod="sha256")
+
+
 def sign(purpose: str, *parts: Any, key: str = "") -> str:
     """A keyed hash of JSON values, whatever the order of their keys. Without the key, a guess cannot be checked."""
-    return hmac.digest(_derive(purpose, key or settings.SECRET_KEY), _canonical(parts).encode(), "sha256").hex()
+    signer = _signer(purpose, key or settings.SECRET_KEY).copy()
+    signer.update(_canonical(parts).encode())
+    return signer.hexdigest()
 
 
 def is_signed(signature: str, purpose: str, *parts: Any) -> bool:

@@ -1,101 +1,150 @@
-"""Many-row statements for the call path, where the ORM's cost for each row would halve throughput."""
+"""Many-row statements for the call path, where the ORM's cost for each row would halve throughput.
+
+Rows are read as one JSON document and, in PostgreSQL, written as one, so that Python handles no single value.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
 from functools import cache
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypedDict, cast
+from uuid import UUID
 
-from django.db import connections
+from django.db import connection
 from django.db.models import Field, Model
+from msgspec.json import Decoder
 
-from skills_app.contracts.jsontext import to_json
+from skills_app.contracts.jsontext import checked_to_json
 
 Row = dict[str, Any]
 
-_AS_THEY_ARE = {"CharField", "TextField", "BooleanField"}
 _ROWS_PER_STATEMENT = 200
+_READ_AS = {"UUIDField": UUID, "DateTimeField": datetime, "BooleanField": bool}
+# How Django keeps each in SQLite, and the SQL that makes JSON of it again.
+_TO_SQLITE: dict[str, Callable[[Any], str]] = {
+    "UUIDField": attrgetter("hex"),
+    "DateTimeField": lambda moment: moment.astimezone(UTC).isoformat(" ").removesuffix("+00:00"),
+    "JSONField": lambda value: checked_to_json(value).decode(),
+}
+_FROM_SQLITE = {"DateTimeField": "{} || 'Z'", "JSONField": "json({})"}
 
 
 def insert_rows(model: type[Model], rows: Sequence[Row], *, replacing: Sequence[str] = ()) -> None:
     """The rows have the same keys, which are column names. Of one that is there, only `replacing` is changed."""
     changes = ", ".join(f'"{name}" = excluded."{name}"' for name in replacing)
     conflict = f'("{model._meta.pk.column}") DO UPDATE SET {changes}' if replacing else "DO NOTHING"
-    for names, values, parameters in _statements(model, rows, cast=False):
-        with connections["default"].cursor() as cursor:
-            columns = ", ".join(f'"{name}"' for name in names)
-            cursor.execute(
-                f"INSERT INTO {model._meta.db_table} ({columns}) VALUES {values} ON CONFLICT {conflict}", parameters
-            )
+    for names, given, parameters in _given(model, rows):
+        _run(f"INSERT INTO {model._meta.db_table} ({_listed(names)}) {given} ON CONFLICT {conflict}", parameters)
 
 
-def update_rows(model: type[Model], rows: Sequence[Row], *, match: Sequence[str], condition: str = "TRUE") -> set[Any]:
+def update_rows(model: type[Model], rows: Sequence[Row]) -> None:
+    """By primary key."""
+    for names, given, parameters in _given(model, rows):
+        _run(_update(model, names, (str(model._meta.pk.column),)).format(given), parameters)
+
+
+def update_rows_if(model: type[Model], rows: Sequence[Row], *, match: tuple[str, ...], condition: str) -> set[Any]:
     """Sets the other columns where those in `match` are equal, and returns the primary keys of those rows."""
-    table, primary_key = model._meta.db_table, model._meta.pk
-    updated: set[Any] = set()
-    for names, values, parameters in _statements(model, rows, cast=connections["default"].vendor == "postgresql"):
-        given = {name: f"given.column{index}" for index, name in enumerate(names, 1)}
-        changes = ", ".join(f'"{name}" = {given[name]}' for name in names if name not in match)
-        matches = " AND ".join(f'{table}."{name}" = {given[name]}' for name in match)
-        with connections["default"].cursor() as cursor:
-            cursor.execute(
-                f"UPDATE {table} SET {changes} FROM (VALUES {values}) AS given "
-                f'WHERE {matches} AND {condition} RETURNING "{primary_key.column}"',
-                parameters,
-            )
-            updated.update(primary_key.to_python(key) for (key,) in cursor.fetchall())
+    primary_key, updated = model._meta.pk, set[Any]()
+    returning = f' AND {condition} RETURNING {model._meta.db_table}."{primary_key.column}"'
+    for names, given, parameters in _given(model, rows):
+        keys = _run(_update(model, names, match).format(given) + returning, parameters)
+        updated.update(primary_key.to_python(key) for (key,) in keys)
     return updated
 
 
-def select_rows(model: type[Model], columns: Sequence[str], keys: Sequence[Any]) -> list[Row]:
-    """By primary key. The ORM would take longer to write this query than the database takes to answer it."""
+def select_rows(model: type[Model], columns: tuple[str, ...], keys: Sequence[Any]) -> list[Row]:
+    """By primary key. A column of a one-to-one table is named as in the ORM, such as `payload__sealed`."""
     if not keys:
         return []
-    connection, primary_key = connections["default"], model._meta.pk
-    readers = [(name, _readers(model, name)) for name in columns]
-    names, marks = ", ".join(f'"{name}"' for name in columns), ", ".join(["%s"] * len(keys))
+    key = _field(model, str(model._meta.pk.column))
+    prepare = _TO_SQLITE.get(_kind(key)) if _is_sqlite() else None
+    where = f'"{key.column}" IN ({", ".join(["%s"] * len(keys))})'
+    return select_rows_where(model, columns, where, list(map(prepare, keys) if prepare else keys))
+
+
+def select_rows_where(model: type[Model], columns: tuple[str, ...], where: str, values: Sequence[Any] = ()) -> list[Row]:
+    """`where` may end in ORDER BY and LIMIT, which choose the rows but promise no order."""
+    select, decoder = _select(model, columns)
+    ((document,),) = _run(select.format(where), values)
+    return decoder.decode(document or "[]")
+
+
+def _run(statement: str, parameters: Sequence[Any]) -> list[tuple[Any, ...]]:
     with connection.cursor() as cursor:
-        cursor.execute(
-            f'SELECT {names} FROM {model._meta.db_table} WHERE "{primary_key.column}" IN ({marks})',
-            [primary_key.get_db_prep_value(key, connection) for key in keys],
-        )
-        rows = [dict(zip(columns, values, strict=True)) for values in cursor.fetchall()]
-    for row in rows:
-        for name, (column, converters) in readers:
-            for convert in converters:
-                row[name] = convert(row[name], column, connection)
-    return rows
+        cursor.execute(statement, parameters)
+        return cursor.fetchall() if cursor.cursor.description else []
 
 
-@cache
-def _readers(model: type[Model], name: str) -> tuple[Any, list[Callable[..., Any]]]:
-    connection, column = connections["default"], _field(model, name).get_col(model._meta.db_table)
-    return column, connection.ops.get_db_converters(column) + column.get_db_converters(connection)
-
-
-def _statements(model: type[Model], rows: Sequence[Row], cast: bool) -> Iterator[tuple[list[str], str, list[Any]]]:
-    if not rows:
-        return
-    connection = connections["default"]
-    names = list(rows[0])
-    columns = [(name, _preparer(model, name)) for name in names]
-    marks = (f"%s::{_field(model, name).cast_db_type(connection)}" if cast else "%s" for name in names)
-    one_row = f"({', '.join(marks)})"
+def _given(model: type[Model], rows: Sequence[Row]) -> Iterator[tuple[tuple[str, ...], str, list[Any]]]:
+    """For each statement: the columns, a query that gives their values, and its parameters."""
     for start in range(0, len(rows), _ROWS_PER_STATEMENT):
-        chunk = rows[start : start + _ROWS_PER_STATEMENT]
-        parameters = [
-            prepare(row[name], connection) if prepare else row[name] for row in chunk for name, prepare in columns
-        ]
-        yield names, ", ".join([one_row] * len(chunk)), parameters
+        chunk, names = rows[start : start + _ROWS_PER_STATEMENT], tuple(rows[0])
+        if not _is_sqlite():
+            # The limit tells the planner how few they are, or it would rather scan a small table.
+            source = f"json_populate_recordset(NULL::{model._meta.db_table}, %s) LIMIT {len(chunk)}"
+            yield names, f"SELECT {_listed(names)} FROM {source}", [checked_to_json(chunk).decode()]
+            continue
+        values = [row[name] for row in chunk for name in names]
+        for index, prepare in _preparers(model, names):
+            values[index :: len(names)] = [None if v is None else prepare(v) for v in values[index :: len(names)]]
+        yield names, "VALUES " + ", ".join([f"(?{', ?' * (len(names) - 1)})"] * len(chunk)), values
 
 
 @cache
-def _field(model: type[Model], column: str) -> "Field[Any, Any]":
-    return next(field for field in model._meta.fields if field.column == column)
+def _update(model: type[Model], names: tuple[str, ...], match: tuple[str, ...]) -> str:
+    table = model._meta.db_table
+    given = {name: f"given.column{n}" if _is_sqlite() else f'given."{name}"' for n, name in enumerate(names, 1)}
+    changes = ", ".join(f'"{name}" = {given[name]}' for name in names if name not in match)
+    matches = " AND ".join(f'{table}."{name}" = {given[name]}' for name in match)
+    return f"UPDATE {table} SET {changes} FROM ({{}}) AS given WHERE {matches}"
 
 
 @cache
-def _preparer(model: type[Model], column: str) -> Callable[[Any, Any], Any] | None:
-    field = _field(model, column)
-    kind = field.get_internal_type()
-    if kind == "JSONField":
-        return lambda value, _: to_json(value)
-    return None if kind in _AS_THEY_ARE or kind.endswith("IntegerField") else field.get_db_prep_value
+def _select(model: type[Model], columns: tuple[str, ...]) -> tuple[str, Decoder[list[Row]]]:
+    table, fields = model._meta.db_table, {name: _field(model, name) for name in columns}
+
+    def source(field: "Field[Any, Any]") -> str:
+        other = field.model._meta
+        if other.db_table == table:
+            return f'"{field.column}"'
+        own_key = f'{table}."{model._meta.pk.column}"'
+        return f'(SELECT "{field.column}" FROM {other.db_table} WHERE "{other.pk.column}" = {own_key})'
+
+    sources = ", ".join(f'{source(field)} AS "{name}"' for name, field in fields.items())
+    whole = "json_agg(chosen)::text"
+    if _is_sqlite():
+        pairs = (f"'{name}', " + _FROM_SQLITE.get(_kind(f), "{}").format(f'"{name}"') for name, f in fields.items())
+        whole = f"json_group_array(json_object({', '.join(pairs)}))"
+    types = {name: _READ_AS[_kind(f)] | None if _kind(f) in _READ_AS else Any for name, f in fields.items()}
+    row = cast(Any, TypedDict)("Row", types)
+    # Not strict, since SQLite's booleans are numbers.
+    decoder = Decoder(cast(Any, list)[row], strict=False)
+    return f"SELECT {whole} FROM (SELECT {sources} FROM {table} WHERE {{}}) AS chosen", decoder
+
+
+@cache
+def _preparers(model: type[Model], names: tuple[str, ...]) -> list[tuple[int, Callable[[Any], str]]]:
+    kinds = (_kind(_field(model, name)) for name in names)
+    return [(index, _TO_SQLITE[kind]) for index, kind in enumerate(kinds) if kind in _TO_SQLITE]
+
+
+@cache
+def _listed(names: tuple[str, ...]) -> str:
+    return ", ".join(f'"{name}"' for name in names)
+
+
+@cache
+def _field(model: type[Model], name: str) -> "Field[Any, Any]":
+    relation, _, column = name.rpartition("__")
+    owner: Any = model._meta.get_field(relation).related_model if relation else model
+    return next(field for field in owner._meta.fields if field.column == column)
+
+
+def _kind(field: "Field[Any, Any]") -> str:
+    return getattr(field, "target_field", field).get_internal_type()
+
+
+@cache
+def _is_sqlite() -> bool:
+    return connection.vendor == "sqlite"

@@ -36,7 +36,7 @@ def is_ours(row_id: Any, mark: str) -> bool:
 
 
 def link_hash(previous: str, position: int, row: Row) -> str:
-    facts = {name: value for name, value in row.items() if value not in (None, "", [], {})}
+    facts = {name: value for name, value in row.items() if value or value == 0}
     if facts.get("error_code") == "OUTCOME_UNKNOWN":
         facts.pop("ran", None)  # Settling changes it, and is an event of its own.
     key = next((key.secret for key in retired_keys if position <= key.last_link), "")
@@ -92,7 +92,7 @@ class Extension:
             logger.error("The head of the audit chain was altered. Run: skillward audit verify")
         insert_rows(Link, self._links)
         for model, numbers in self._numbers.items():
-            update_rows(model, numbers, match=("id",))
+            update_rows(model, numbers)
         if self._links:
             self._head.signature = head_signature(self._head)
             self._head.save()

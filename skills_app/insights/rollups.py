@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from datetime import timedelta
+from operator import itemgetter
 from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Model, QuerySet
 from django.utils import timezone
 
 from policies.models import AuditEvent
 from skills_app.contracts.figures import outcome_code
 from skills_app.contracts.totals import Totals
-from skills_app.infra.rows import Row, insert_rows
+from skills_app.infra.rows import Row, insert_rows, select_rows_where
 from skills_app.insights.call_log import log_calls
 from skills_app.insights.chain import COVERED, Extension, lock_head
 from skills_app.insights.tallies import tallies_with
@@ -30,13 +31,11 @@ def unsealed_calls() -> QuerySet[Call]:
 
 def roll_up() -> bool:
     """Returns whether it has caught up."""
-    events = AuditEvent.objects.filter(sequence=None).order_by("id").values(*COVERED[AuditEvent])
-    calls = unsealed_calls().values(*COVERED[Call])
-    if not calls.exists() and not events.exists():
+    if not any(_unsealed(model, ("id",), 1) for model in COVERED):
         return True
     for _ in range(_MOST_ROUNDS):
         extension = Extension()
-        new_events, new_calls = list(events[:_ROWS_AT_ONCE]), list(calls[:_ROWS_AT_ONCE])
+        new_events, new_calls = (_unsealed(model, COVERED[model], _ROWS_AT_ONCE) for model in (AuditEvent, Call))
         extension.add(AuditEvent, new_events)
         sealed = extension.add(Call, new_calls)
         counted = [call for call in sealed if call["kind"] == CallKind.CALL]
@@ -53,6 +52,12 @@ def roll_up() -> bool:
         if max(len(new_events), len(new_calls)) < _ROWS_AT_ONCE:
             return True
     return False
+
+
+def _unsealed(model: type[Model], columns: tuple[str, ...], most: int) -> list[Row]:
+    ended = " AND ended_at IS NOT NULL" if model is Call else ""
+    rows = select_rows_where(model, columns, f"sequence IS NULL{ended} ORDER BY id LIMIT {most}")
+    return sorted(rows, key=itemgetter("id"))
 
 
 def _publish(calls: list[Row]) -> None:

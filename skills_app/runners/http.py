@@ -26,7 +26,7 @@ class HttpRunner:
 
     async def run(self, connections: Connections, before_send: Callable[[], Awaitable[None]]) -> Any:
         execution = self._manifest.execution
-        async with timed(execution.timeout_ms, before_send) as attempt:
+        async with timed(execution.timeout_ms, None if execution.read_only else before_send) as attempt:
             reply = await self._exchange(connections, attempt)
             if reply.status == 401 and self._auth.forget_token(connections) and execution.repeatable:
                 reply = await self._exchange(connections, attempt)

@@ -35,7 +35,12 @@ class View:
     searches: bool
 
 
+_WHOLE = View(frozenset(), {}, searches=False)
+
+
 def read_view(request: Request) -> View:
+    if not request.scope["query_string"]:
+        return _WHOLE
     pins: dict[str, str] = {}
     for pin in read_list(request, "pin"):
         name, _, number = pin.partition("@")

@@ -51,15 +51,14 @@ def id_of(message: Any) -> str | int | None:
 
 def read_message(message: Any, headers: Headers) -> Rpc | None:
     """None for a notification or a response, which needs no answer."""
-    invalid = RpcError(mcp.INVALID_REQUEST, msg("That is not a JSON-RPC 2.0 message."), 400)
     if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":
-        raise invalid
+        raise _invalid()
     if "method" not in message and ("result" in message or "error" in message):
         return None
     method, request_id = message.get("method"), id_of(message)
     params = {} if message.get("params") is None else message["params"]
     if not isinstance(method, str) or not isinstance(params, dict) or ("id" in message and request_id is None):
-        raise invalid
+        raise _invalid()
     if request_id is None:
         return None
     meta = params["_meta"] if isinstance(params.get("_meta"), dict) else {}
@@ -85,6 +84,10 @@ def _check_stateless(method: str, params: dict[str, Any], meta: dict[str, Any], 
             raise RpcError(mcp.HEADER_MISMATCH, cause, 400)
     if revision != mcp.STATELESS_REVISION:
         raise _unsupported(revision)
+
+
+def _invalid() -> RpcError:
+    return RpcError(mcp.INVALID_REQUEST, msg("That is not a JSON-RPC 2.0 message."), 400)
 
 
 def _unsupported(revision: str) -> RpcError:
