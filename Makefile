@@ -1,6 +1,5 @@
 PYTHON ?= python3
-PEER_PYTHON ?= python3.12
-PEER ?= $(HOME)/.cache/skillward-peer
+BENCH_PYTHON ?= python3.12
 BIN := .venv/bin
 CATALOG := skills_app/locale/zh_Hans/LC_MESSAGES/django
 COMPILE := uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
@@ -32,13 +31,13 @@ fuzz: .venv/installed-dev
 	$(BIN)/python -m venv .venv/fuzz && .venv/fuzz/bin/python -m pip install -q schemathesis==4.32.5
 	SCHEMATHESIS=$(CURDIR)/.venv/fuzz/bin/schemathesis $(BIN)/pytest tests/test_fuzzing.py $(ARGS)
 
-# The peer needs Python 3.12 or 3.13.
-bench: .venv/installed-dev $(PEER)/installed
-	$(BIN)/python -m benchmarks.contest --peer $(PEER) $(ARGS)
-	$(BIN)/python -m benchmarks.contest --peer $(PEER) --scaled $(ARGS)
+# Both sides run on the same interpreter, and the peer needs 3.12 or 3.13.
+bench: .venv/bench/installed .venv/peer/installed
+	.venv/bench/bin/python -m benchmarks.contest --peer .venv/peer $(ARGS)
+	.venv/bench/bin/python -m benchmarks.contest --peer .venv/peer --scaled $(ARGS)
 
-bench-%: .venv/installed-dev
-	$(BIN)/python -m benchmarks.$* $(ARGS)
+bench-%: .venv/bench/installed
+	.venv/bench/bin/python -m benchmarks.$* $(ARGS)
 
 chaos: .venv/installed-dev
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
@@ -68,7 +67,13 @@ $(BIN)/python:
 	$(BIN)/python -m pip install -q -r requirements-dev.txt
 	@touch $@
 
-$(PEER)/installed:
-	$(PEER_PYTHON) -m venv $(PEER)
-	$(PEER)/bin/python -m pip install -q mcp-contextforge-gateway==1.1.0 'psycopg[binary]' hiredis
+.venv/bench/installed: requirements-dev.txt pyproject.toml
+	$(BENCH_PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q -r requirements-dev.txt
+	$(@D)/bin/python -m pip install -q --no-deps -e .
+	@touch $@
+
+.venv/peer/installed:
+	$(BENCH_PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q mcp-contextforge-gateway==1.1.0 'psycopg[binary]' hiredis
 	@touch $@

@@ -25,13 +25,8 @@ _ON = ("AUTH_REQUIRED", "AUTH_CACHE_ENABLED", "SSRF_ALLOW_LOCALHOST", "JSON_RESP
 _OFF = (
     *("USE_STATEFUL_SESSIONS", "MCPGATEWAY_CATALOG_ENABLED", "MCPGATEWAY_CATALOG_AUTO_HEALTH_CHECK", "DCR_ENABLED"),
     *("MCPGATEWAY_A2A_ENABLED", "OAUTH_DISCOVERY_ENABLED", "LLMCHAT_ENABLED", "OTEL_ENABLE_OBSERVABILITY"),
-    *(
-        "OBSERVABILITY_ENABLED",
-        "PLUGINS_ENABLED",
-        "AUDIT_TRAIL_ENABLED",
-        "RATE_LIMITING_ENABLED",
-        "COMPRESSION_ENABLED",
-    ),
+    *("OBSERVABILITY_ENABLED", "PLUGINS_ENABLED", "AUDIT_TRAIL_ENABLED"),
+    *("RATE_LIMITING_ENABLED", "COMPRESSION_ENABLED"),
 )
 
 
@@ -43,16 +38,8 @@ class Peer:
         self._stop(self._start(workers=1))
         self.process = self._start(workers=2)
         stage.callback(self._stop, self.process)
-        command: list[str | Path] = [
-            self._bin / "python",
-            "-m",
-            "mcpgateway.utils.create_jwt_token",
-            "-u",
-            _ADMIN,
-            "--exp",
-            "600",
-            "--admin",
-        ]
+        command = [f"{self._bin}/python", "-m", "mcpgateway.utils.create_jwt_token"]
+        command += ["-u", _ADMIN, "--exp", "600", "--admin"]
         made = subprocess.run(command, env=self._env, cwd=self._folder, capture_output=True, text=True, check=True)
         self.admin = Account(f"http://127.0.0.1:{self._port}", _ADMIN, made.stdout.split()[-1])
         self.mcp_url = f"{self.admin.url}/mcp/"
@@ -71,13 +58,7 @@ class Peer:
         return env | {"CACHE_TYPE": "redis", "REDIS_URL": redis.url}
 
     def _start(self, workers: int) -> subprocess.Popen[bytes]:
-        command: list[str | Path] = [
-            str(self._bin / "gunicorn"),
-            "mcpgateway.main:app",
-            "-k",
-            "uvicorn.workers.UvicornWorker",
-            "--preload",
-        ]
+        command = [f"{self._bin}/gunicorn", "mcpgateway.main:app", "-k", "uvicorn.workers.UvicornWorker", "--preload"]
         command += ["-w", str(workers), "-b", f"127.0.0.1:{self._port}", "--timeout", "120", "--keep-alive", "60"]
         with (log := self._folder / "log").open("ab") as output:
             process = subprocess.Popen(

@@ -26,7 +26,7 @@ def manifest_schema(request: HttpRequest) -> HttpResponse:
 
 
 class ManifestDownload(Endpoint):
-    @extend_schema(responses={(200, "application/yaml"): OpenApiTypes.STR})
+    @extend_schema(responses={(200, "application/yaml"): OpenApiTypes.OBJECT})
     def get(self, request: Request, name: str, version: str) -> HttpResponse:
         """Download a version as a manifest that registers unchanged."""
         return manifest_download(find_version(name, version))

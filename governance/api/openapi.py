@@ -18,6 +18,11 @@ def complete_document(result: dict[str, Any], **_: Any) -> dict[str, Any]:
         for operation in operations.values():
             operation["responses"]["default"] = failure
             operation["summary"] = operation["description"].partition(". ")[0].rstrip(".")
+    for schema in result["components"]["schemas"].values():
+        for field in schema.get("properties", {}).values():
+            # The generator's "anything or null" refuses null, which is both.
+            if field.get("oneOf") == [{}, {"type": "null"}]:
+                del field["oneOf"]
     gateway = yaml.safe_load(Path(rest.__file__).with_name("openapi.yaml").read_bytes())
     gateway["components"]["schemas"]["ErrorCode"] = {"type": "string", "enum": [code.value for code in Code]}
     for operations in gateway["paths"].values():

@@ -124,7 +124,7 @@ class OneRule(_RuleEndpoint):
 
 
 class RulesExport(Endpoint):
-    @extend_schema(responses={(200, "application/yaml"): OpenApiTypes.STR})
+    @extend_schema(responses={(200, "application/yaml"): OpenApiTypes.OBJECT})
     def get(self, request: Request) -> HttpResponse:
         """Download all rules as YAML."""
         return rules_download()

@@ -6,6 +6,7 @@ import gc
 import multiprocessing
 import resource
 import signal
+import sys
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
@@ -88,6 +89,8 @@ async def _run(parts: tuple[Part, ...], when_ready: Callable[[], None]) -> str:
         # What was imported lives for ever, and a call's own objects die young, so most collections would find nothing.
         gc.freeze()
         gc.set_threshold(20_000)
+        # A call needs the GIL some thirty times, and would wait 5 ms for each while a job or a page is at work.
+        sys.setswitchinterval(0.0005)
         when_ready()
         await process.wait()
         if process.runtime:

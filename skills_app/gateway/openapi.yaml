@@ -134,7 +134,9 @@ paths:
       requestBody: {required: true, description: A JSON-RPC message., content: {application/json: {schema: {type: object}}}}
       responses:
         "202": {description: It was a notification.}
-        default: {description: A JSON-RPC response., content: {application/json: {schema: {type: object}}}}
+        default:
+          description: A JSON-RPC response, or a list of them for a batch.
+          content: {application/json: {schema: {type: [object, array]}}}
   /metrics:
     get:
       operationId: read_metrics

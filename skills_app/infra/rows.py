@@ -63,7 +63,9 @@ def select_rows(model: type[Model], columns: tuple[str, ...], keys: Sequence[Any
     return select_rows_where(model, columns, where, list(map(prepare, keys) if prepare else keys))
 
 
-def select_rows_where(model: type[Model], columns: tuple[str, ...], where: str, values: Sequence[Any] = ()) -> list[Row]:
+def select_rows_where(
+    model: type[Model], columns: tuple[str, ...], where: str, values: Sequence[Any] = ()
+) -> list[Row]:
     """`where` may end in ORDER BY and LIMIT, which choose the rows but promise no order."""
     select, decoder = _select(model, columns)
     ((document,),) = _run(select.format(where), values)
