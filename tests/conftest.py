@@ -26,6 +26,8 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    # The longest files begin first, so that neither process is left with one at the end.
+    items.sort(key=lambda item: item.path.name not in ("test_every_page.py", "test_roles.py"))
     for item in items:
         is_the_same = item.get_closest_marker("same_when_scaled") or {"postgres", "gateway"}.isdisjoint(
             item.fixturenames
@@ -70,7 +72,8 @@ def _migrated(postgres):
 def serving(folder, postgres, upstream, **settings):
     # Tests keep calls queued behind a max_concurrency for as long as they need.
     settings = {"SLOT_WAIT_SECONDS": 90} | settings
-    with contextlib.closing(Deployment(folder, postgres, copy_of=_migrated(postgres), **settings)) as deployment:
+    original = None if "SECRET_KEY" in settings and not postgres else _migrated(postgres)
+    with contextlib.closing(Deployment(folder, postgres, copy_of=original, **settings)) as deployment:
         server = Server(deployment.start())
         server.allow(upstream.origin)
         yield server

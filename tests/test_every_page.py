@@ -1,6 +1,7 @@
 """Each role follows the admin's links to every kind of page, in both languages and both themes."""
 
 import re
+from collections import defaultdict
 from urllib.parse import urlsplit
 
 import pytest
@@ -20,8 +21,12 @@ NAMES += ["Claude Code", "Cursor (.cursor/mcp.json)", "VS Code (.vscode/mcp.json
 NAMES += ["foundation", "calculate", "Calculate", "Parse JSON", "Summarize text"]
 NAMES += ["A test", "Imported from", "made on the host"]
 _LINKS = "[...document.querySelectorAll('a[href]')].map((link) => link.pathname + link.search)"
-# The page without what differs from one reader or moment to the next.
-_SHAPE = "document.querySelector('#main').innerHTML.replace(/value=\"\\w{64}\"|\\d+/g, '')"
+# What decides axe's verdict on each element: its kind, its ancestors', and whether it has a name.
+_SHAPES = """() => {
+  const shape = (at) => at.id !== "main" ? `${shape(at.parentElement)} ${at.tagName}.${at.getAttribute("class")}` : "";
+  const parts = (at) => [shape(at), at.getAttributeNames(), at.getAttribute("name"), !at.textContent.trim()];
+  return [...new Set([...document.querySelectorAll("#main *")].map((at) => parts(at).join()))];
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -34,12 +39,12 @@ def showcase(tmp_path_factory, postgres, upstream):
         rows = [admin.row("skills_app/version", version.name, str(version)) for version in showcase.versions]
         rows += [admin.row("skills_app/rollout", name) for name in ("weather_1", "ramping_1", "mcp_1_tool_1")]
         rows += [admin.row("skills_app/skill", name) for name in ("weather_1", "flow_1", "refusing_1", "stopped_1")]
-        rows.append(admin.row("policies/rule", showcase.rule))
+        rows += [admin.row("policies/rule", name) for name in (showcase.rule, showcase.observing)]
         rows += [f"skills_app/call/{call_id}/" for call_id in showcase.calls.values()]
         rows += [f"skills_app/import/{batch}/" for batch in showcase.imports]
         # Those that the first link of their kind would not lead to.
         showcase.pages = [f"/admin/{row}change/" for row in rows]
-        showcase.inspected = set()
+        showcase.inspected = defaultdict(set)
         yield showcase
         assert "Traceback" not in server.deployment.logs()
 
@@ -49,18 +54,19 @@ def kind_of(path):
 
 
 def inspect(page, language, showcase):
-    """A page that looks the same to several roles is inspected once."""
+    """Axe takes a second, so it is spared a page all of whose elements it has seen on that kind of page."""
     problems = ["markup"] if page.locator("img[src=x]").count() else []
-    is_new = (shape := page.evaluate(_SHAPE)) not in showcase.inspected
-    showcase.inspected.add(shape)
+    shapes, inspected = set(page.evaluate(_SHAPES)), showcase.inspected[kind_of(page.url)]
+    is_new = not shapes <= inspected
+    inspected |= shapes
     # The sidebar is the same on every page.
     part = "html" if page.url.endswith("/admin/") else "#main"
     for theme in ("light", "dark"):
         page.evaluate("(theme) => document.documentElement.className = theme", theme)
         if is_new:
             problems += axe_findings(page, "color-contrast" if theme == "dark" else None, part)
-            snap(page, "-".join([language, theme, *re.findall(r"\w+", urlsplit(page.url).path)])[:80])
-    if is_new and language == "zh-CN":
+        snap(page, "-".join([language, theme, *re.findall(r"\w+", urlsplit(page.url).path)])[:80])
+    if language == "zh-CN":
         problems += untranslated(page, NAMES)
     return problems
 

@@ -1,9 +1,13 @@
 """Breakers and unknown outcomes in the admin."""
 
+import pytest
+
 from tests.harness import unique
 from tests.harness.browser import open_row, press, shows, snap
 from tests.harness.clients import expect, id_of, reading, writing
 from tests.harness.upstream import Reply, hang_up
+
+pytestmark = pytest.mark.same_when_scaled
 
 
 def test_an_owner_sees_a_degraded_skill_and_works_its_breaker(server, upstream, browse):
@@ -53,7 +57,7 @@ def test_an_unknown_outcome_waits_in_its_owners_inbox_until_it_is_settled(own_se
     shows(browse(server.security), call_id)
 
     page = browse(server.owner)
-    assert page.get_by_role("link", name="Waiting for me").first.inner_text().split()[-1] == "1"
+    assert page.get_by_role("link", name="Dashboard").first.inner_text().split()[-1] == "1"
     snap(page, "inbox-unknown")
     press(page, "Find out if it took effect")
     shows(page, "may or may not have taken effect", "李雷")

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from playwright.sync_api import expect as expect_that
 
 from tests.harness import eventually
@@ -9,6 +10,8 @@ from tests.harness.browser import open_row, press, shows, snap
 from tests.harness.clients import expect
 from tests.harness.openapi import body, document, operation, parameter
 from tests.harness.tooling import Scripted, import_tools, tool
+
+pytestmark = pytest.mark.same_when_scaled
 
 PETS = {
     "/pets": {

@@ -123,7 +123,7 @@ def test_every_page_of_tools_is_read_and_a_repeated_cursor_ends(server, upstream
         "2": {"tools": [tool("查询"), tool("删除"), tool("bad", inputSchema={"type": "text"})], "nextCursor": "2"},
     }
     given = {"kind": "mcp", "url": (route := upstream.route(scripted)).url, "prefix": unique("tools")}
-    assert "--developer" in expect(server.account("author").api("POST", "/imports", given), 403)["suggestion"]
+    assert "Destinations" in expect(server.account("author").api("POST", "/imports", given), 403)["suggestion"]
     expect(server.admin.api("POST", "/imports", given | {"url": "https://unlisted.example/mcp"}), 500, "NOT_CONFIGURED")
     assert route.heard == []
 

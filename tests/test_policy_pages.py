@@ -1,10 +1,13 @@
 """Rules, approvals and consents in a browser."""
 
+import pytest
 from playwright.sync_api import expect as expect_that
 
 from tests.harness import unique
 from tests.harness.browser import press, shows, snap
 from tests.harness.clients import expect, id_of, writing
+
+pytestmark = pytest.mark.same_when_scaled
 
 PRICED = {"type": "object", "properties": {"price": {"type": "number"}}}
 

@@ -1,5 +1,6 @@
 """Reviews and rollouts as people go through them in Chromium."""
 
+import pytest
 import yaml
 from playwright.sync_api import expect as expect_page
 
@@ -10,6 +11,8 @@ from tests.harness.clients import expect, writing
 from tests.harness.releasing import draft, releasable, two_active
 from tests.harness.upstream import Reply
 
+pytestmark = pytest.mark.same_when_scaled
+
 CITY = {"type": "string", "description": "城市的名称。", "minLength": 1}
 
 
@@ -19,7 +22,7 @@ def served(server, name, user):
 
 def from_inbox(page, task):
     eventually(lambda: page.goto("/admin/") and page.get_by_role("link", name=task).count())
-    expect_page(page.locator("#nav-sidebar").get_by_role("link", name="Waiting for me")).to_contain_text("1")
+    expect_page(page.locator("#nav-sidebar").get_by_role("link", name="Dashboard")).to_contain_text("1")
     press(page, task)
 
 
@@ -170,7 +173,7 @@ def test_a_reviewer_reads_again_what_changed_and_gives_a_reason_to_reject(server
     expect_page(page.locator("[name=comment]:invalid")).to_be_focused()
     page.fill("[name=comment]", "请说明用途。")
     press(page, "Reject")
-    author = browse(server.author)
+    author = browse(server.author, at="/admin/?all")
     expect_page(author.locator("#inbox tr", has_text=str(version))).to_contain_text("请说明用途。")
 
 

@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.harness import eventually, unique
 from tests.harness.clients import DRY_RUN, PATIENT, expect, id_of, reading
-from tests.harness.tooling import call_tool
+from tests.harness.tooling import rpc
 from tests.harness.upstream import Held, Reply
 from tests.harness.workflows import flow, reader
 
@@ -173,7 +173,7 @@ def test_a_receiver_sees_one_trace_from_the_caller_through_the_worker_to_the_ups
     workflow = server.publish(execution=flow(part.step()))
     expect(server.agent.call(part.name, {"secret": "input-marker"}, headers=TRACEPARENT), 200)
     expect(server.agent.call(workflow, headers=TRACEPARENT), 200)
-    call_tool(server.agent, part.name, meta={"traceparent": TRACEPARENT["traceparent"]})
+    rpc(server.agent, "tools/call", {"name": part.name, "_meta": {"traceparent": TRACEPARENT["traceparent"]}})
     for unsampled in ({}, {"traceparent": f"00-{'1' * 32}-{CALLER}-00"}):
         expect(server.agent.call(part.name, headers=unsampled), 200)
     server.until_sealed()

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Model, QuerySet
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from policies.models import AuditEvent
@@ -31,11 +31,12 @@ def unsealed_calls() -> QuerySet[Call]:
 
 def roll_up() -> bool:
     """Returns whether it has caught up."""
-    if not any(_unsealed(model, ("id",), 1) for model in COVERED):
+    events = AuditEvent.objects.filter(sequence=None).order_by("id").values(*COVERED[AuditEvent])
+    if not _first_unsealed(("id",), 1) and not events.exists():
         return True
     for _ in range(_MOST_ROUNDS):
         extension = Extension()
-        new_events, new_calls = (_unsealed(model, COVERED[model], _ROWS_AT_ONCE) for model in (AuditEvent, Call))
+        new_events, new_calls = list(events[:_ROWS_AT_ONCE]), _first_unsealed(COVERED[Call], _ROWS_AT_ONCE)
         extension.add(AuditEvent, new_events)
         sealed = extension.add(Call, new_calls)
         counted = [call for call in sealed if call["kind"] == CallKind.CALL]
@@ -54,9 +55,8 @@ def roll_up() -> bool:
     return False
 
 
-def _unsealed(model: type[Model], columns: tuple[str, ...], most: int) -> list[Row]:
-    ended = " AND ended_at IS NOT NULL" if model is Call else ""
-    rows = select_rows_where(model, columns, f"sequence IS NULL{ended} ORDER BY id LIMIT {most}")
+def _first_unsealed(columns: tuple[str, ...], most: int) -> list[Row]:
+    rows = select_rows_where(Call, columns, f"sequence IS NULL AND ended_at IS NOT NULL ORDER BY id LIMIT {most}")
     return sorted(rows, key=itemgetter("id"))
 
 

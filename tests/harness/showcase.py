@@ -81,7 +81,7 @@ class Showcase:
         token = server.consent(MARKUP, "pay_1")["token"]
         self.rule = server.rule("paying_1", when="input.city == '北京'", message=MARKUP, suggestion=MARKUP)
         server.rule("paying_1", "require_approval", message=MARKUP)
-        server.budget("weather_1", 1000, amount="1", mode="observe")
+        self.observing = server.budget("weather_1", 1000, amount="1", mode="observe")
         self._call("denied", "paying_1", 403, {"city": "北京"}, token=token)
         self._call("held", "paying_1", 202, token=token)
         eventually(lambda: server.admin.get("/calls", state="awaiting_approval")["results"])

@@ -81,7 +81,7 @@ def sdk_server():
 
 def rpc(account, method, params=None, *, query="", meta=None, headers=None, revision=STATELESS):
     params, sent = dict(params or {}), {"MCP-Protocol-Version": revision}
-    params["_meta"] = {f"skillward/{key}": value for key, value in (meta or {}).items()}
+    params["_meta"] = params.get("_meta", {}) | {f"skillward/{key}": value for key, value in (meta or {}).items()}
     if revision == STATELESS:
         prefix = "io.modelcontextprotocol/"
         params["_meta"] |= {f"{prefix}protocolVersion": revision, f"{prefix}clientCapabilities": {}}
