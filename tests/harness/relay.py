@@ -21,8 +21,9 @@ class Relay:
         self.freezes_next_claim = False
         threading.Thread(target=self._accept, daemon=True).start()
 
-    def new_database(self):
-        return self._postgres.new_database().replace(f":{self._target}/", f":{self._listener.getsockname()[1]}/")
+    def new_database(self, copy_of=None):
+        direct = self._postgres.new_database(copy_of)
+        return direct.replace(f":{self._target}/", f":{self._listener.getsockname()[1]}/")
 
     def _accept(self):
         with contextlib.suppress(OSError):
