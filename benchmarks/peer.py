@@ -60,6 +60,8 @@ class Peer:
     def _start(self, workers: int) -> subprocess.Popen[bytes]:
         command = [f"{self._bin}/gunicorn", "mcpgateway.main:app", "-k", "uvicorn.workers.UvicornWorker", "--preload"]
         command += ["-w", str(workers), "-b", f"127.0.0.1:{self._port}", "--timeout", "120", "--keep-alive", "60"]
+        # Or one worker would often accept every connection, and the other sit idle.
+        command += ["--reuse-port"]
         with (log := self._folder / "log").open("ab") as output:
             process = subprocess.Popen(
                 command, env=self._env, cwd=self._folder, stdout=output, stderr=output, start_new_session=True

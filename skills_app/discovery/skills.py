@@ -67,19 +67,21 @@ def callable_versions(snapshot: Snapshot, audience: Audience, pins: Mapping[str,
     return list(filter(None, map(version_of, _open_to(snapshot, audience.caller)[0])))
 
 
-async def find_page(snapshot: Snapshot, audience: Audience, query: Query) -> Page:
+async def find_page(snapshot: Snapshot, audience: Audience, query: Query, pins: Mapping[str, str] = {}) -> Page:
     """Users who get the same versions share the work, so waking many polls costs little more than waking one."""
+    if pins:
+        return await _page_of(callable_versions(snapshot, audience, pins), query)
     _, varying = _open_to(snapshot, audience.caller)
     routes = tuple(version and version.id for version in (routed_version(skill, audience) for skill in varying))
     if (key := (find_page, audience.caller.id, routes, query)) in snapshot.recalled:
         return snapshot.recalled[key]
-    page = await page_of(callable_versions(snapshot, audience), query)
+    page = await _page_of(callable_versions(snapshot, audience), query)
     if len(snapshot.recalled) < _MOST_PAGES_KEPT:
         snapshot.recalled[key] = page
     return page
 
 
-async def page_of(versions: list[VersionEntry], query: Query) -> Page:
+async def _page_of(versions: list[VersionEntry], query: Query) -> Page:
     """A cursor is the last name given or, in a search, how many were."""
     found = list(filter(query.admits, versions)) if query.tags or query.status else versions
     if query.sentence:

@@ -20,7 +20,7 @@ from skills_app.discovery import skills as discovery
 from skills_app.errors import Code, SkillwardError
 from skills_app.gateway.mcp.options import View, read_options
 from skills_app.gateway.mcp.results import Result, failure, result_of, text_block
-from skills_app.gateway.mcp.tools import BUILT_IN, DEFAULT_FINDS, tool_for
+from skills_app.gateway.mcp.tools import BUILT_IN, DEFAULT_FINDS, encoded_tools, tool_for
 from skills_app.gateway.mcp.wire import Rpc, RpcError
 from skills_app.messages import msg, shorten
 
@@ -55,12 +55,12 @@ class Methods:
         cause = msg("There is no method {method!r}: this server has only tools.", method=shorten(rpc.method, 80))
         raise RpcError(mcp.METHOD_NOT_FOUND, cause, 404)
 
-    async def _versions(self) -> list[VersionEntry]:
+    async def _page(self, query: discovery.Query) -> discovery.Page:
         runtime, identity, options = self._runtime, self._identity, CallRequest("", None)
         read_options(self._request, self._rpc.meta, options)
         user_id = await user_for_reading(runtime, identity, options.user_id, options.consent_token)
         audience = await audience_for(runtime, identity, user_id)
-        return discovery.callable_versions(identity.snapshot, audience, self._view.pins)
+        return await discovery.find_page(identity.snapshot, audience, query, self._view.pins)
 
     async def _list_tools(self) -> Result:
         if self._view.searches:
@@ -69,11 +69,8 @@ class Methods:
         if not isinstance(cursor, str):
             raise RpcError(mcp.INVALID_PARAMS, msg("cursor must be the nextCursor of the last page."))
         # Large pages, because many clients read only the first.
-        query = discovery.Query(self._view.tags, limit=discovery.MAX_LIMIT, cursor=cursor)
-        page = await discovery.page_of(await self._versions(), query)
-        tools = [tool_for(version.manifest) for version in page.versions]
-        tools += [BUILT_IN[mcp.RESULT_TOOL]] if tools and not cursor else []
-        return {"tools": tools} | ({"nextCursor": page.next} if page.next else {})
+        page = await self._page(discovery.Query(self._view.tags, limit=discovery.MAX_LIMIT, cursor=cursor))
+        return {"tools": encoded_tools(page, is_first=not cursor)} | ({"nextCursor": page.next} if page.next else {})
 
     async def _call_tool(self) -> Result:
         name, given = self._rpc.params.get("name"), self._rpc.params.get("arguments")
@@ -101,8 +98,7 @@ class Methods:
         if name == mcp.RESULT_TOOL:
             return self._result(await self._collect(given["call_id"]))
         limit = int(given.get("limit", DEFAULT_FINDS))
-        query = discovery.Query(self._view.tags, sentence=given["query"].strip(), limit=limit)
-        page = await discovery.page_of(await self._versions(), query)
+        page = await self._page(discovery.Query(self._view.tags, sentence=given["query"].strip(), limit=limit))
         found = {"skills": [_found(version) for version in page.versions]}
         text = to_json(found) if page.versions else msg("No skill matches. Try other words, or tell the user.")
         return {"content": [text_block(text)], "structuredContent": found, "isError": False}

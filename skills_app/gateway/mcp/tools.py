@@ -3,11 +3,14 @@
 from functools import lru_cache
 from typing import Any
 
+from msgspec import Raw
+
 from skills_app.contracts import mcp
 from skills_app.contracts.exported_schemas import copied, drop_keywords, wrapped
+from skills_app.contracts.jsontext import checked_to_json
 from skills_app.contracts.manifest import Execution, Manifest
 from skills_app.contracts.schemas import Node, types_of
-from skills_app.discovery.skills import LONGEST_SENTENCE
+from skills_app.discovery.skills import LONGEST_SENTENCE, Page
 
 _READS = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True, "openWorldHint": False}
 DEFAULT_FINDS = 5
@@ -97,3 +100,9 @@ def tool_for(manifest: Manifest) -> dict[str, Any]:
         schema = manifest.output_schema.root
         tool["outputSchema"] = _as_object(wrapped(schema, "result") if wraps_result(manifest) else schema)
     return tool
+
+
+@lru_cache(maxsize=32)
+def encoded_tools(page: Page, *, is_first: bool) -> Raw:
+    tools = [tool_for(version.manifest) for version in page.versions]
+    return Raw(checked_to_json([*tools, BUILT_IN[mcp.RESULT_TOOL]] if tools and is_first else tools))
