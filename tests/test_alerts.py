@@ -132,6 +132,31 @@ def test_a_channel_that_fails_is_tried_again_in_order_under_the_same_id_and_hold
     assert len(working.about(name, 2)) == 2
 
 
+def test_a_breakers_alert_is_neither_held_up_nor_overtaken_by_one_that_waits_to_be_tried_again(server, upstream):
+    replies = [Reply(status=500)] * 2 + [Reply()]
+    hook, name = Hook(server, upstream, "breaker", replies=replies), server.publish()
+    server.breaker(name, "open")
+    retried = "UPDATE skills_app_delivery SET due_at = %s WHERE attempts = 2 AND due_at IS NOT NULL RETURNING 1"
+    eventually(lambda: server.deployment.sql(retried, datetime.now(UTC) + timedelta(hours=2)))
+    server.breaker(name, "closed")
+    assert [alert["title"].split()[-1] for alert in hook.about(name, 4)] == ["open"] * 3 + ["closed"]
+
+
+def test_a_digest_that_failed_is_sent_again_as_one_message(own_server, upstream):
+    server, slack = own_server(), upstream.route(Reply(status=500), Reply())
+    server.session, name = Session(server.admin), server.publish()
+    add_channel(server, "slack", slack.url, "breaker")
+    server.breaker(name, "open")
+    eventually(lambda: len(slack.heard) == 2)
+    for state in ("closed", "open", "closed"):
+        server.breaker(name, state)
+    eventually(lambda: not server.deployment.sql("SELECT 1 FROM skills_app_delivery WHERE due_at IS NOT NULL"))
+    sent = len(slack.heard)
+    server.deployment.sql("UPDATE skills_app_delivery SET attempts = 1, due_at = %s", datetime.now(UTC))
+    eventually(lambda: len(slack.heard) > sent)
+    assert "and 3 more" in slack.heard[sent].json["text"]
+
+
 def test_an_approved_call_whose_outcome_is_then_unknown_is_told_again(server, upstream):
     hook, name = Hook(server, upstream, "call"), server.publish(execution=writing(upstream.route(hang_up).url))
     server.rule(name, "require_approval")

@@ -120,6 +120,7 @@ def test_only_up_and_migrate_create_a_home_and_its_key_must_stay_the_same(embedd
         ("migrate", {"SKILLWARD_INLINE_READS": "maybe"}, "SKILLWARD_INLINE_READS"),
         ("migrate", {"SKILLWARD_MAX_NESTING": "-1"}, "SKILLWARD_MAX_NESTING"),
         ("migrate", {"SKILLWARD_TIME_ZONE": "Beijing"}, "Beijing"),
+        ("up --port 0", {"SKILLWARD_HEARTBEAT_PATH": "/dev/null/beat"}, "SKILLWARD_HEARTBEAT_PATH"),
         ("grant a b", {}, "SKILLWARD_KEY"),
         ("grant a b", {"SKILLWARD_KEY": "k", "SKILLWARD_URL": "localhost"}, "SKILLWARD_URL"),
     ],

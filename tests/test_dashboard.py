@@ -10,7 +10,7 @@ from playwright.sync_api import expect as expect_page
 from tests.conftest import serving
 from tests.harness import eventually, unique
 from tests.harness.browser import open_row, press, shows, snap
-from tests.harness.clients import DRY_RUN, id_of, reading
+from tests.harness.clients import DRY_RUN, expect, id_of, reading
 from tests.harness.deployment import clean_environment
 from tests.harness.forms import Session
 from tests.harness.inspection import axe_findings
@@ -64,6 +64,19 @@ def test_each_chart_leads_to_the_calls_behind_it(server, upstream, browse):
     assert listed_results(page) == every
     assert page.goto("/admin/skills_app/call/?until=1000").ok
     shows(page, "Nothing matches", "Until: 1970-01-01")
+
+
+def test_a_caller_who_comes_after_fifty_others_is_counted(own_server, browse):
+    server = own_server()
+    name = server.publish()
+    for calls in [2] * 50 + [3]:
+        server.grant(name, agent := server.account("agent"))
+        for _ in range(calls):
+            expect(agent.call(name), 200)
+            if calls == 3:
+                server.until_sealed()
+    open_row(page := browse(server.owner), "skill", name)
+    assert re.search(rf"{agent.name}\s*3", page.inner_text("#callers"))
 
 
 def test_a_skills_page_has_its_contract_neighbours_rules_use_and_a_curl_line_that_works(server, upstream, browse):

@@ -83,7 +83,10 @@ def test_the_variables_file_is_read_again_when_it_changes(gateway, upstream):
         eventually(lambda v=value: gateway.agent.call(name).ok and route.heard[-1].headers["Authorization"].endswith(v))
 
 
-@pytest.mark.parametrize("variable", ["SKILLWARD_SECRET_KEY", "SKILLWARD_HOME", "DATABASE_URL", "REDIS_URL"])
+@pytest.mark.parametrize(
+    "variable",
+    ["SKILLWARD_SECRET_KEY", "SKILLWARD_HOME", "DATABASE_URL", "REDIS_URL_FILE", "OTEL_EXPORTER_OTLP_HEADERS"],
+)
 def test_the_platforms_own_settings_are_never_readable(server, upstream, variable):
     listing = {"origin": upstream.origin, "env": [variable]}
     expect(server.admin.api("POST", "/destinations", listing), 400, "VALIDATION_FAILED")

@@ -19,8 +19,8 @@ def test_an_owner_sees_a_degraded_skill_and_works_its_breaker(server, upstream, 
     )
     _, reply = (expect(server.agent.call(name), 200) for _ in range(2))
 
-    page = browse(server.owner)
-    shows(page, "Degraded: their breakers are open", "Failures in a row reached 2")
+    page = browse(server.owner, at="/admin/?all=1")
+    shows(page, "Degraded skills", "Failures in a row reached 2")
     press(page, f"{name}@1.0.0")
     shows(page, "degraded", "When its health check passes", f"The call goes to {fallback}")
     snap(page, "breaker-open")

@@ -28,7 +28,7 @@ PETS = {
 def test_from_a_document_to_a_call(own_server, upstream, browse):
     server, route = own_server(), upstream.route()
     page, agent = browse(server.author), server.agent
-    page.get_by_role("link", name="Imports").click()
+    page.locator("#nav-sidebar").get_by_role("link", name="Imports").click()
     press(page, "Import from OpenAPI")
     file = {"name": "pets.json", "mimeType": "application/json", "buffer": json.dumps(document(PETS)).encode()}
     page.set_input_files("#id_document", file)
@@ -99,7 +99,7 @@ def test_an_owner_chooses_to_pause_and_hears_of_drift(own_server, upstream, brow
 def test_connect_says_why_a_list_is_empty_and_its_configuration_works(server, browse):
     agent, page = server.account("agent"), browse(server.author)
     name = server.publish(tags=["天气"])
-    page.get_by_role("link", name="Connect").click()
+    page.locator("#nav-sidebar").get_by_role("link", name="Connect").click()
     page.select_option("#id_agent", agent.name)
     page.fill("#id_tags", "mail")
     press(page, "Show")

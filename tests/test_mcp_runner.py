@@ -176,6 +176,12 @@ def test_what_a_tool_answers(server, upstream, result, schema, status, expected)
     assert scripted.count("tools/call") == 1
 
 
+def test_masking_leaves_a_blocks_type_alone(server, upstream):
+    result = {"content": [text("Some text.")], "structuredContent": {"n": 1, "apiKey": "text"}}
+    name = skill_on(server, upstream.route(Scripted(tool("do"), result=result)), COUNTED)
+    assert server.agent.call(name).json()["content"] == [text("Some [REDACTED].")]
+
+
 def test_blocks_beside_a_structured_result_pass_through_masked(server, upstream):
     data = {"n": 1, "apiKey": "marker-of-a-key"}
     content = [text('{"n": 1, "apiKey": "marker-of-a-key"}'), text("Your key: marker-of-a-key"), IMAGE]

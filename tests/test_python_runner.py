@@ -221,3 +221,10 @@ def test_a_loop_whose_worker_died_ends_by_itself(own_server, tmp_path):
     eventually(lambda: not is_alive(looping))
     with contextlib.suppress(ProcessLookupError):
         os.kill(int(helper), signal.SIGKILL)
+
+
+def test_a_probe_of_its_first_example_closes_its_breaker(toys):
+    execution = python("misbehave", circuit_breaker={"consecutive": 1, "probe_every": "1s"})
+    name = toys.publish(execution=execution, examples=[{"query": "Behave.", "input": {}}])
+    expect(toys.agent.call(name, {"how": "raise"}), 500)
+    eventually(lambda: toys.admin.get("/events", target=f"{name}@1.0.0", action="breaker.closed")["results"])

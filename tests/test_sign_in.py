@@ -96,6 +96,15 @@ def test_roles_follow_the_groups_at_each_sign_in_and_a_name_takes_over_no_accoun
     assert (refused.status_code, "root-2 is deactivated." in refused.text) == (403, True)
 
 
+def test_beginning_another_sign_in_does_not_make_a_session_last_longer(sso):
+    http = visitor()
+    http.get(until_the_callback(sso, http, "subject-4", groups=["安全组"]))
+    query = "SELECT expire_date FROM django_session WHERE session_key = %s", http.cookies["sessionid"]
+    (before,) = sso.deployment.sql(*query)
+    assert http.get(f"{sso.url}/oidc/login", allow_redirects=False).status_code == 302
+    assert sso.deployment.sql(*query) == [before]
+
+
 def test_a_callback_that_is_not_this_browsers_own_signs_nobody_in(sso):
     own, other = visitor(), visitor()
     callback = until_the_callback(sso, own, "subject-3", "https://elsewhere.example/", groups=["安全组"])
@@ -161,6 +170,19 @@ def test_a_person_changes_their_own_password_and_it_is_recorded(server):
         302,
     ]
     assert server.admin.get("/events", target=person.name)["results"][0]["after"] == {"password_changed": True}
+
+
+def test_an_end_user_changes_their_password_from_the_consents_page(server, browse):
+    person = server.account(signs_in=True, user=unique("user"))
+    page = browse(person, at="/consents")
+    snap(page, "consents")
+    press(page, "Change your password")
+    page.fill("[name=old_password]", PASSWORD)
+    for field in ("new_password1", "new_password2"):
+        page.fill(f"[name={field}]", "another long password")
+    press(page, "Save")
+    shows(page, "Your password is changed.", "Your consents")
+    assert try_password(server, person.name, "another long password", "/consents/login").status_code == 302
 
 
 @pytest.mark.same_when_scaled

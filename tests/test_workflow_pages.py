@@ -32,6 +32,7 @@ def test_security_reads_a_workflows_steps_approves_one_and_sees_where_it_failed(
     expect(server.agent.collect(call_id), 502)
     page.goto(f"/admin/skills_app/call/{call_id}/change/")
     shows(page, f"What had taken effect: step 2 ({second.name})", "UPSTREAM_ERROR", "skipped")
+    shows(page, "It stopped part of the way, and a write may have taken effect.")
     snap(page, "workflow-failed")
 
 

@@ -256,3 +256,10 @@ class TestRegistration:
         )
         for count, status in ((50, 201), (51, 413)):
             expect(server.author.api("POST", "/skills", manifest(execution=flow(*[step(source, n=1)] * count))), status)
+
+
+def test_an_earlier_steps_fallback_does_not_hide_a_failure(server, upstream):
+    first = reader(server, upstream, Reply(status=500), execution={"fallback_strategy": "return_empty"})
+    second = writer(server, upstream, {}, Reply(status=500))
+    name = server.publish(execution=flow(first.step(), second.step()))
+    assert [server.record(server.agent.call(name))["degraded"] for _ in range(2)] == [True, False]

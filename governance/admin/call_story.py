@@ -57,7 +57,7 @@ _ENDINGS = {
     Code.STALE: _("Refused: the skill had changed since the call was accepted."),
     Code.IN_PROGRESS: _("Refused: a call with the same idempotency key was still running."),
     Code.CANCELLED: _("Its agent cancelled it."),
-    Code.SKILL_DISABLED: _("Refused: the skill was switched off."),
+    Code.SKILL_DISABLED: _("Refused: the skill was switched off, or this version is inactive."),
     Code.TOO_LARGE: _("Refused: it was too large."),
     Code.IDEMPOTENCY_MISMATCH: _("Refused: its idempotency key had been used for another input."),
     Code.THROTTLED: _("Refused: there were too many calls."),
@@ -84,6 +84,9 @@ def verdict_of(call: Call) -> tuple[Any, str]:
     """A sentence that quotes no payload, so that every reader may see it, and its tone."""
     if call.status_code is None:
         return _UNDER_WAY[call.state], "info"
+    made_steps = any(stage["step"].startswith("step ") for stage in call.audit_trail)
+    if made_steps and call.sent_at and call.error_code not in ("", Code.OUTCOME_UNKNOWN):
+        return _("It stopped part of the way, and a write may have taken effect."), "bad"
     if call.error_code:
         return _ENDINGS.get(Code(call.error_code), _("It failed.")), "warn" if call.status_code < 500 else "bad"
     if call.degraded:

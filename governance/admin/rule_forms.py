@@ -11,7 +11,7 @@ from policies.models import Effect, Mode
 from policies.roles import Power
 from skills_app.actions.rules import save_rule
 from skills_app.calls.runtime import current_snapshot
-from skills_app.discovery.replay import replay
+from skills_app.discovery.replay import REPLAY_DAYS, replay
 from skills_app.discovery.rule_checks import draft_policy, warnings_for
 from skills_app.errors import SkillwardError
 from skills_app.messages import as_sentence, joined, translated
@@ -19,7 +19,6 @@ from skills_app.messages import as_sentence, joined, translated
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
-REPLAY_DAYS = 7
 _SHARED = ("name", "skills", "tags", "agents", "mode", "message", "suggestion")
 
 

@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 
 from governance.admin.forms import ActionForm, Done, Shown, file_field, reason_field
 from governance.admin.recipes import RECIPES
-from governance.admin.rule_forms import REPLAY_DAYS, CelRuleForm
+from governance.admin.rule_forms import CelRuleForm
 from governance.admin.screen import Screen, signed_in
 from governance.admin.simulator import SimulatorForm
 from governance.downloads import rules_download
@@ -21,7 +21,7 @@ from skills_app.calls.refusals import limit_in_words
 from skills_app.calls.runtime import current_snapshot
 from skills_app.calls.snapshot import compile_rule
 from skills_app.contracts.documents import SourceFile
-from skills_app.discovery.replay import replay
+from skills_app.discovery.replay import REPLAY_DAYS, replay
 from skills_app.discovery.rule_checks import warnings_for
 
 _LIST = "admin:policies_rule_changelist"

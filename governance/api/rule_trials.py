@@ -13,7 +13,7 @@ from governance.api.rules import editable_part
 from policies.roles import Power
 from skills_app.calls.runtime import current_runtime, current_snapshot
 from skills_app.discovery.made_up_calls import make_up_call
-from skills_app.discovery.replay import replay
+from skills_app.discovery.replay import REPLAY_DAYS, replay
 from skills_app.discovery.rule_checks import draft_policy
 from skills_app.discovery.simulation import simulate
 
@@ -50,7 +50,7 @@ class SimulationSerializer(serializers.Serializer):
 
 class DraftSerializer(Body):
     rule = serializers.DictField(help_text="A draft.")
-    days = serializers.IntegerField(min_value=1, max_value=365, default=7)
+    days = serializers.IntegerField(min_value=1, max_value=365, default=REPLAY_DAYS)
 
 
 class RuleReplaySerializer(serializers.Serializer):

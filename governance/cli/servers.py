@@ -109,17 +109,16 @@ def _first_admin_hint(address: "Address") -> str:
     from django.db import connection
 
     from policies.models import Account
+    from policies.roles import Role
 
-    is_new = not Account.objects.exists()
+    is_new, has_admin = not Account.objects.exists(), Account.objects.filter(groups__name=Role.ADMIN).exists()
     connection.close()
+    command = "skillward account NAME --role admin --password-stdin"
     if not is_new:
-        return ""
+        return "" if has_admin else f"\nNext: there is no admin, so create one with: {command}"
     from governance.sign_in.first_admin import setup_path
 
-    return (
-        f"\nNext: create the first admin at {settings.PUBLIC_URL or address.url}{setup_path()}"
-        "\n  or with: skillward account NAME --role admin --password-stdin"
-    )
+    return f"\nNext: create the first admin at {settings.PUBLIC_URL or address.url}{setup_path()}\n  or with: {command}"
 
 
 def _open_shared_database() -> None:

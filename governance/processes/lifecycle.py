@@ -44,7 +44,11 @@ class Process:
     async def wait(self) -> None:
         while not self._stop.is_set():
             if settings.HEARTBEAT_PATH and (self.runtime is None or all((await self.runtime.checks()).values())):
-                await asyncio.to_thread(Path(settings.HEARTBEAT_PATH).touch)
+                try:
+                    await asyncio.to_thread(Path(settings.HEARTBEAT_PATH).touch)
+                except OSError as error:
+                    self.failure = f"SKILLWARD_HEARTBEAT_PATH cannot be written: {error.strerror}."
+                    self.stop()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._stop.wait(), _HEARTBEAT_SECONDS)
 

@@ -55,6 +55,7 @@ class AdminSignIn(SignIn):
 
 class ChangePassword(PasswordChangeView):
     template_name = "plain/password.html"
+    back_to = "admin:index"
 
     def get_form_kwargs(self) -> dict[str, Any]:
         return super().get_form_kwargs() | {"label_suffix": ""}
@@ -64,7 +65,7 @@ class ChangePassword(PasswordChangeView):
         change_own_password(actor=account, password=form.cleaned_data["new_password1"])
         update_session_auth_hash(self.request, account)
         messages.success(self.request, _("Your password is changed."))
-        return redirect("admin:index")
+        return redirect(self.back_to)
 
 
 def tried_name(request: HttpRequest, credentials: dict[str, Any] | None) -> str:

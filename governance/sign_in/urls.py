@@ -1,4 +1,6 @@
 from django.contrib import admin
+from django.contrib.auth.decorators import login_required
+from django.contrib.auth.signals import user_logged_in
 from django.contrib.auth.views import LogoutView
 from django.urls import path
 from django.views.i18n import set_language
@@ -6,6 +8,11 @@ from django.views.i18n import set_language
 from governance.sign_in import oidc
 from governance.sign_in.first_admin import PATH, first_admin
 from governance.sign_in.passwords import AdminSignIn, ChangePassword, SignIn
+from governance.sign_in.sessions import fix_expiry
+
+user_logged_in.connect(fix_expiry)
+
+_change_end_users_password = login_required(ChangePassword.as_view(back_to="consents"), login_url="consents_login")
 
 urlpatterns = [
     path("admin/login/", AdminSignIn.as_view()),
@@ -13,6 +20,7 @@ urlpatterns = [
     path("admin/password_change/", admin.site.admin_view(ChangePassword.as_view())),
     path("consents/login", SignIn.as_view(next_page="consents"), name="consents_login"),
     path("consents/logout", LogoutView.as_view(next_page="consents"), name="consents_logout"),
+    path("consents/password", _change_end_users_password, name="consents_password"),
     path("oidc/login", oidc.begin, name="oidc_login"),
     path("oidc/callback", oidc.finish, name="oidc_callback"),
     path("language", set_language, name="set_language"),

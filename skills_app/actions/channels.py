@@ -7,6 +7,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
+from django.utils import timezone
 from yarl import URL
 
 from policies.models import Actor
@@ -72,6 +73,8 @@ def save_channel(*, actor: Actor, channel: Channel, url: str, **fields: Any) -> 
         channel.save()
         if not channel.enabled:
             channel.deliveries.filter(state=DeliveryState.PENDING).update(state=DeliveryState.FAILED, due_at=None)
+        elif url:
+            channel.deliveries.filter(state=DeliveryState.PENDING, attempts__gt=0).update(due_at=timezone.now())
         after = _facts(channel) | ({"url_changed": True} if before and url else {})
         current.record("channel.updated" if before else "channel.created", channel, before, after)
     return secret

@@ -17,7 +17,7 @@ from skills_app.calls.failures import LeaseLostError, outcome_unknown, patiently
 from skills_app.calls.live import Ending, LiveCall, now, success
 from skills_app.calls.records import mark_sent, unmark_sent
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.slots import Limits, Ticket, limits_of, no_free_slot
+from skills_app.calls.slots import SlotLimits, Ticket, limits_of, no_free_slot
 from skills_app.calls.snapshot import VersionEntry
 from skills_app.calls.steps import Steps
 from skills_app.calls.tracing import headers_for_next_attempt
@@ -93,7 +93,7 @@ class Attempts:
                     raise no_free_slot(call.skill_name)
                 admitted = None
 
-    def _limits(self) -> Limits:
+    def _limits(self) -> SlotLimits:
         version, snapshot = self.checked.version, self.checked.identity.snapshot
         if version.breaker.blocks_at(now()) and not self._call.ran:
             return {}
@@ -203,8 +203,7 @@ class Attempts:
         outcome = success(credentials_among(job.input, job.sensitive).scrub(shown))
         if job.content:
             # What was masked in the data may recur in the text beside it.
-            blocks = (job.sensitive.scrub(block) if "data" not in block else block for block in job.content)
-            outcome["content"] = job.credentials.scrub(list(blocks))
+            outcome["content"] = job.credentials.scrub([_masked_block(block, job.sensitive) for block in job.content])
         recorded = outcome | {"data": job.sensitive.scrub(shown)} if job.sensitive.values else outcome
         return Ending(outcome, recorded, job.credentials.scrub(data) if self._parents else None)
 
@@ -231,3 +230,11 @@ class Attempts:
             details=[{"path": v.as_detail()["path"], "message": v.problem} for v in violations],
         )
         raise AttemptError(error, Effect.DONE)
+
+
+def _masked_block(block: dict[str, Any], sensitive: Secrets) -> dict[str, Any]:
+    """A client would refuse the whole result over a masked type."""
+    if "data" in block:
+        return block
+    kept = {"type": block["type"]} if block.get("type") in ("text", "resource", "resource_link") else {}
+    return sensitive.scrub(block) | kept

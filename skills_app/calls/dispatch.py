@@ -22,7 +22,7 @@ from skills_app.calls.queue import Offer
 from skills_app.calls.records import claim_calls
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.shares import Places
-from skills_app.calls.slots import Limits, Ticket, limits_of, slot_deadline
+from skills_app.calls.slots import SlotLimits, Ticket, limits_of, slot_deadline
 from skills_app.contracts.redaction import Secrets
 from skills_app.infra.encryption import unseal
 from skills_app.models import Status
@@ -102,7 +102,7 @@ class Dispatcher:
         finally:
             del self._lanes[name, number]
 
-    def _limits(self, name: str, number: str) -> Limits:
+    def _limits(self, name: str, number: str) -> SlotLimits:
         """No limit holds back a call that is only going to be refused."""
         if self._runtime.stopping:
             return {}

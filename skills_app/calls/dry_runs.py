@@ -14,7 +14,7 @@ from skills_app.calls.records import estimate
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot import VersionEntry
 from skills_app.calls.step_checks import resolve_step
-from skills_app.calls.surroundings import surroundings_of
+from skills_app.calls.surroundings import Unconnected
 from skills_app.contracts.composition import has_own_example, workflow_result
 from skills_app.contracts.jsontext import to_json
 from skills_app.contracts.redaction import Secrets, redact
@@ -105,27 +105,11 @@ def asks_its_own_code(checked: Checked) -> bool:
     return True
 
 
-class _Estimating:
-    """A `Platform` on which nothing can be called."""
-
-    level = 0
-
-    def __init__(self, runtime: Runtime, call: LiveCall, checked: Checked) -> None:
-        self._read = partial(surroundings_of, runtime, checked.identity.snapshot, call)
-
-    async def surroundings(self) -> dict[str, Any]:
-        return await patiently(self._read)
-
-    async def call_dependency(self, name: str, given: Any) -> tuple[Step, Outcome]:
-        cause, fix = msg("An estimate cannot call other skills."), msg("Its author must take that call out.")
-        return Step(1, "a dependency"), SkillwardError(Code.EXECUTION_FAILED, cause, fix).as_body()
-
-
 async def estimate_by_its_code(runtime: Runtime, call: LiveCall, job: Job) -> Ending:
     snapshot = await patiently(runtime.catalog.current)
     checked = await patiently(partial(check_again, runtime, snapshot, call, job))
     assert isinstance(checked.runner, PythonRunner)
-    job.platform = _Estimating(runtime, call, checked)
+    job.platform = Unconnected(runtime, snapshot, call)
     try:
         with call.stage("estimate"):
             said = await checked.runner.estimate(runtime.connections)

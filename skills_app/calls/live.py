@@ -112,6 +112,8 @@ class LiveCall:
         self.state = CallState.FAILED.value if outcome["error"] else CallState.SUCCEEDED.value
         self.status_code = outcome["status_code"]
         self.error_code = outcome["error"]["code"] if outcome["error"] else ""
+        if self.error_code and self.fallback.get("strategy") == "step":
+            self.fallback = {}  # An earlier step's fallback would hide the error as DEGRADED.
         self.lease_until, self.ended_at = None, now()
         self.duration_ms = self._elapsed_ms(self.ended_at)
 

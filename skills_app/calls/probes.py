@@ -11,6 +11,7 @@ from skills_app.calls.failures import DATABASE_AWAY, unexpected
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot import Snapshot, VersionEntry
+from skills_app.calls.surroundings import Unconnected
 from skills_app.contracts.manifest import Manifest
 from skills_app.contracts.redaction import Secrets
 from skills_app.errors import SkillwardError
@@ -63,7 +64,7 @@ async def _probe_and_report(runtime: Runtime, due: _Due) -> None:
         if version is None or version.breaker.epoch != due.epoch:
             return
         try:
-            problem = await _probe(runtime, version.manifest, _reach(snapshot, version, due.caller_id))
+            problem = await _probe(runtime, snapshot, version.manifest, _reach(snapshot, version, due.caller_id))
         except SkillwardError as error:
             problem = error.message
         except Exception as error:
@@ -80,11 +81,12 @@ def _reach(snapshot: Snapshot, version: VersionEntry, caller_id: int | None) -> 
     return Reach(snapshot.destinations, (0, "ACCOUNT") if version.status == Status.DEV else None)
 
 
-async def _probe(runtime: Runtime, manifest: Manifest, reach: Reach) -> str | None:
+async def _probe(runtime: Runtime, snapshot: Snapshot, manifest: Manifest, reach: Reach) -> str | None:
     if manifest.probe == "health_check":
         return await probe(manifest.execution, reach, runtime.connections.outbound)
-    context = LiveCall(agent_name="(probe)", context_id="skillward-probe").context()
-    job = Job(manifest.input_schema.with_defaults(manifest.examples[0]["input"]), context, Secrets())
+    call = LiveCall(agent_name="(probe)", context_id="skillward-probe")
+    job = Job(manifest.input_schema.with_defaults(manifest.examples[0]["input"]), call.context(), Secrets())
+    job.platform = Unconnected(runtime, snapshot, call)
     try:
         data = await prepare_runner(manifest, job, reach).run(runtime.connections, _nothing_to_mark)
     except AttemptError as failure:

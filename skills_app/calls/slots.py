@@ -20,10 +20,10 @@ from skills_app.runners.targets import Reach, resolve_execution
 # A slot that another process frees is noticed this late at most.
 _POLL_SECONDS = 0.05
 
-Limits = dict[str, int]
+SlotLimits = dict[str, int]
 
 
-def limits_of(snapshot: Snapshot, version: VersionEntry) -> Limits:
+def limits_of(snapshot: Snapshot, version: VersionEntry) -> SlotLimits:
     execution = version.manifest.execution
     limits = {str(version.manifest): execution.max_concurrency} if execution.max_concurrency else {}
     if execution.has_destination and snapshot.destinations.has_limits:
@@ -50,7 +50,7 @@ class Ticket:
         self.holder = ""
         self.names: set[str] = set()
 
-    def covers(self, limits: Limits) -> bool:
+    def covers(self, limits: SlotLimits) -> bool:
         return self.names.issuperset(limits)
 
 
@@ -63,7 +63,7 @@ class Slots:
         self._patient_until = -math.inf
         self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def take(self, ticket: Ticket, line: str, limits_now: Callable[[], Limits]) -> bool:
+    async def take(self, ticket: Ticket, line: str, limits_now: Callable[[], SlotLimits]) -> bool:
         """False if the ticket's deadline comes first. Only the first of a line asks the store."""
         if ticket.covers(limits_now()):
             return True
@@ -79,7 +79,7 @@ class Slots:
         finally:
             turn.release()
 
-    async def _take_in_turn(self, ticket: Ticket, limits_now: Callable[[], Limits]) -> bool:
+    async def _take_in_turn(self, ticket: Ticket, limits_now: Callable[[], SlotLimits]) -> bool:
         ticket.holder = secrets.token_hex(8)
         while limits := limits_now():
             taken = await self._store.take_slots(ticket.holder, limits, settings.LEASE_SECONDS)

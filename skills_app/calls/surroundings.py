@@ -1,19 +1,39 @@
 """What a Python skill is told of its end user, and of the task so far."""
 
 import json
+from functools import partial
 from typing import Any
 
 from skills_app.calls.facts import calls_in_context
-from skills_app.calls.live import LiveCall, now
+from skills_app.calls.failures import patiently
+from skills_app.calls.live import LiveCall, Outcome, now
 from skills_app.calls.recall import read_profile, recall
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot import Snapshot
 from skills_app.contracts.jsontext import to_json
-from skills_app.messages import shorten
+from skills_app.contracts.steps import Step
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg, shorten
 
 _MOST_CALLS = 20
 _LONGEST_INPUT = 10_000
 _LONGEST_SUMMARY = 200
+
+
+class Unconnected:
+    """The `Platform` of an estimate or a probe, on which nothing can be called."""
+
+    level = 0
+
+    def __init__(self, runtime: Runtime, snapshot: Snapshot, call: LiveCall) -> None:
+        self._read = partial(surroundings_of, runtime, snapshot, call)
+
+    async def surroundings(self) -> dict[str, Any]:
+        return await patiently(self._read)
+
+    async def call_dependency(self, name: str, given: Any) -> tuple[Step, Outcome]:
+        cause, fix = msg("An estimate cannot call other skills."), msg("Its author must take that call out.")
+        return Step(1, "a dependency"), SkillwardError(Code.EXECUTION_FAILED, cause, fix).as_body()
 
 
 async def surroundings_of(runtime: Runtime, snapshot: Snapshot, call: LiveCall) -> dict[str, Any]:

@@ -10,9 +10,10 @@ from skills_app.contracts.jsontext import to_json
 from skills_app.contracts.totals import DEGRADED, Totals
 from skills_app.errors import Code
 
-# Of agents, resources and fields. Upstreams and callers choose those names.
+# Of resources and fields. Upstreams and callers choose those names.
 _MOST_NAMES = 50
-_BY_NAME = ("agents", "consumed", "invalid_fields")
+_BOUNDED = ("consumed", "invalid_fields")
+_BY_NAME = ("agents", *_BOUNDED)
 
 
 def outcome_code(call: Mapping[str, Any]) -> str:
@@ -62,7 +63,7 @@ class Figures(Totals):
         return figures
 
     def as_stored(self) -> str:
-        return to_json(vars(self) | {name: dict(getattr(self, name).most_common(_MOST_NAMES)) for name in _BY_NAME})
+        return to_json(vars(self) | {name: dict(getattr(self, name).most_common(_MOST_NAMES)) for name in _BOUNDED})
 
     @property
     def failed_validation(self) -> int:

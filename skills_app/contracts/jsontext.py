@@ -40,6 +40,16 @@ def pointer(path: Iterable[str | int]) -> str:
     return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
 
 
+def at_pointer(node: Any, text: str) -> Any:
+    """Raises LookupError."""
+    try:
+        for step in text.split("/")[1:]:
+            node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
+    except (TypeError, ValueError):
+        raise LookupError(text) from None
+    return node
+
+
 def as_text(value: Any) -> str:
     """A string as it is, and anything else as JSON spells it."""
     return value if isinstance(value, str) else to_json(value)

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import jsonschema_rs
 
-from skills_app.contracts.jsontext import Path
+from skills_app.contracts.jsontext import Path, at_pointer
 
 Node = dict[str, Any]
 
@@ -77,13 +77,10 @@ class Schema:
         if fragment and not fragment.startswith("/"):
             named = (node for _, node in subschemas(self.root) if _has_anchor(node, fragment))
             return next(named, None)
-        node: Any = self.root
         try:
-            for step in fragment.split("/")[1:]:
-                node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
-        except (LookupError, TypeError, ValueError):
+            return at_pointer(self.root, fragment)
+        except LookupError:
             return None
-        return node
 
     def expand(self, node: Any, *, certain: bool = False) -> list[Node]:
         """The node with all that it refers to or combines. `certain` leaves out alternatives, which may not apply."""

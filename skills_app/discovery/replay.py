@@ -26,6 +26,7 @@ from skills_app.messages import msg
 from skills_app.models import Call, CallKind, CallPayload, CallState
 
 MOST_CALLS = 5000
+REPLAY_DAYS = 7
 _MOST_EXAMPLES = 20
 _PAYLOADS_AT_ONCE = 100
 _STOPPING = (Verdict.DENIED, Verdict.FAILED, Verdict.HELD, Verdict.THROTTLED, Verdict.OVER_BUDGET)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
 from django.conf import settings
@@ -20,6 +21,7 @@ from skills_app.models import AlertKind, ChannelKind, Delivery, DeliveryState
 logger = logging.getLogger(__name__)
 
 _SECONDS_UNTIL_RETRY = (2, 10, 60, 300, 1800, 7200)
+_CLAIM = timedelta(seconds=6 * SECONDS_TO_SEND)
 _MOST_AT_ONCE = 500
 # More of one kind than this go to people as one message. An import may ask for hundreds of reviews at once.
 _MOST_SENT_SINGLY, _TITLES_IN_A_DIGEST = 3, 10
@@ -42,23 +44,34 @@ async def deliver_alerts(database: Database, outbound: Outbound) -> None:
 
 def _claim_due() -> list[list[Delivery]]:
     """In groups that are each one message. Should this worker die, they come due again."""
-    due = Delivery.objects.filter(due_at__lte=timezone.now()).select_related("alert", "channel").order_by("alert_id")
-    # Or a breaker's opening, on its next try, could come after its closing.
-    alike = {name: OuterRef(name) for name in ("channel", "alert__kind", "alert__skill_name")}
-    retried = Delivery.objects.filter(due_at__isnull=False, attempts__gt=0, alert__lt=OuterRef("alert"), **alike)
-    if not (due := due.exclude(Exists(retried))).exists():
+    now = timezone.now()
+    due = Delivery.objects.filter(due_at__lte=now).select_related("alert", "channel").order_by("alert_id")
+    if not due.exists():
         return []
+    # A breaker's opening must not come after its closing, nor hold that up for hours.
+    alike = {name: OuterRef(name) for name in ("channel", "alert__kind", "alert__skill_name")}
+    of_its_breakers = Delivery.objects.filter(**alike).filter(alert__kind=AlertKind.BREAKER)
+    waiting_behind = of_its_breakers.filter(due_at__lte=now, alert__gt=OuterRef("alert"))
+    waiting_ahead = of_its_breakers.filter(due_at__gt=now, alert__lt=OuterRef("alert"))
     with transaction.atomic():
-        by_kind = defaultdict(list)
-        for delivery in due.select_for_update(skip_locked=True, of=["self"])[:_MOST_AT_ONCE]:
-            by_kind[delivery.channel, delivery.alert.kind].append(delivery)
-        groups = []
-        for (channel, _), found in by_kind.items():
-            is_digest = len(found) > _MOST_SENT_SINGLY and channel.kind != ChannelKind.WEBHOOK
-            groups += [found] if is_digest else [[delivery] for delivery in found]
-        claimed = [delivery.pk for group in groups[:_REQUESTS_AT_ONCE] for delivery in group]
-        Delivery.objects.filter(pk__in=claimed).update(due_at=timezone.now() + timedelta(seconds=6 * SECONDS_TO_SEND))
-    return groups[:_REQUESTS_AT_ONCE]
+        Delivery.objects.filter(Exists(waiting_behind), due_at__gt=now + 2 * _CLAIM).update(due_at=now)
+        free = due.exclude(Exists(waiting_ahead)).select_for_update(skip_locked=True, of=["self"])
+        groups = list(_messages(free[:_MOST_AT_ONCE]))[:_REQUESTS_AT_ONCE]
+        Delivery.objects.filter(pk__in=[each.pk for group in groups for each in group]).update(due_at=now + _CLAIM)
+    return groups
+
+
+def _messages(deliveries: Iterable[Delivery]) -> Iterator[list[Delivery]]:
+    by_kind = defaultdict(list)
+    for delivery in deliveries:
+        by_kind[delivery.channel, delivery.alert.kind].append(delivery)
+    for (channel, kind), found in by_kind.items():
+        if len(found) > _MOST_SENT_SINGLY and channel.kind != ChannelKind.WEBHOOK:
+            yield found
+        elif kind == AlertKind.BREAKER:  # Each skill's first, since a round's messages race.
+            yield from {each.alert.skill_name: [each] for each in reversed(found)}.values()
+        else:
+            yield from ([each] for each in found)
 
 
 def _notice(group: list[Delivery]) -> Notice:
@@ -74,11 +87,12 @@ def _notice(group: list[Delivery]) -> Notice:
 
 
 def _record(group: list[Delivery], problem: str) -> None:
+    now = timezone.now()
     for delivery in group:
         state, due_at = DeliveryState.FAILED if problem else DeliveryState.SENT, None
         if problem and delivery.attempts < len(_SECONDS_UNTIL_RETRY) and delivery.alert.kind != AlertKind.TEST:
             state = DeliveryState.PENDING
-            due_at = timezone.now() + timedelta(seconds=_SECONDS_UNTIL_RETRY[delivery.attempts])
+            due_at = now + timedelta(seconds=_SECONDS_UNTIL_RETRY[delivery.attempts])
         elif problem:
             logger.warning("An alert was not sent to the channel %s. %s", delivery.channel.name, problem)
         facts = {"state": state, "due_at": due_at, "attempts": delivery.attempts + 1, "problem": problem}

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from skills_app.contracts.documents import SourceFile, read_value
+from skills_app.contracts.jsontext import at_pointer
 from skills_app.contracts.limits import Limits
 from skills_app.errors import Code, SkillwardError
 from skills_app.importers.drafts import SkipError, text_of
@@ -43,13 +44,10 @@ class Api:
                 "It refers to {ref}, outside the document. Bundle it into one file.", ref=shorten(reference, 100)
             )
             raise SkipError(cause)
-        node: Any = self.root
         try:
-            for step in unquote(reference).split("/")[1:]:
-                node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
-        except (LookupError, TypeError, ValueError):
+            return at_pointer(self.root, unquote(reference))
+        except LookupError:
             raise SkipError(msg("It refers to {ref}, which is missing.", ref=shorten(reference, 100))) from None
-        return node
 
     def followed(self, node: Any) -> Part:
         """What it refers to, under whatever is written beside the reference."""
