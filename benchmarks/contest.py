@@ -50,7 +50,7 @@ class Contest:
 
 def _report(title: str, turns: dict[str, list[tuple[load.Round, float]]]) -> None:
     def row(*cells: str) -> None:
-        click.echo("  {:<29}{:<27}{:<27}{:<8}{:<22}{}".format(*cells))
+        click.echo("  {:<29}{:<27}{:<27}{:<8}{:<26}{}".format(*cells))
 
     click.echo(f"\n{title}")
     row("", "a second", "p50 ms", "CPU-ms", "rate / the peer's", "p50 / the peer's")

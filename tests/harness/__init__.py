@@ -1,9 +1,11 @@
 """Real servers, upstreams and databases on loopback, for tests and benchmarks."""
 
+import contextlib
 import itertools
 import socket
 import time
 
+_BLOCK = 1000
 _numbers = itertools.count(1)
 
 
@@ -11,9 +13,27 @@ def unique(prefix):
     return f"{prefix}_{next(_numbers)}"
 
 
+def _listeners(ports):
+    for port in ports:
+        with contextlib.suppress(OSError):
+            yield socket.create_server(("127.0.0.1", port))
+
+
+def _own_ports():
+    """A block of ports, claimed by holding its first. It lies below those that outgoing connections are given."""
+    with next(_listeners(range(12_000, 32_000, _BLOCK))) as claim:
+        first = claim.getsockname()[1]
+        for probe in _listeners(itertools.cycle(range(first + 1, first + _BLOCK))):
+            with probe:
+                port = probe.getsockname()[1]
+            yield port
+
+
+_ports = _own_ports()
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    return next(_ports)
 
 
 def eventually(look, seconds=60):
