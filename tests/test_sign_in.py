@@ -98,7 +98,7 @@ def test_roles_follow_the_groups_at_each_sign_in_and_a_name_takes_over_no_accoun
 
 def test_beginning_another_sign_in_does_not_make_a_session_last_longer(sso):
     http = visitor()
-    http.get(until_the_callback(sso, http, "subject-4", groups=["安全组"]))
+    http.get(until_the_callback(sso, http, "subject-9", groups=["安全组"]))
     query = "SELECT expire_date FROM django_session WHERE session_key = %s", http.cookies["sessionid"]
     (before,) = sso.deployment.sql(*query)
     assert http.get(f"{sso.url}/oidc/login", allow_redirects=False).status_code == 302
