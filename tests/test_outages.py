@@ -67,6 +67,13 @@ def test_without_redis_new_calls_get_503_and_accepted_ones_wait(own_server, upst
     traffic.after()
 
 
+def test_a_pause_of_redis_is_no_outage(own_server, upstream, scaled):
+    server = own_server()
+    name = server.publish(execution=writing(upstream.route().url))
+    server.deployment.redis.client.client_pause(1200)
+    expect(server.agent.call(name), 200)
+
+
 def test_without_postgres_everything_gets_503_and_no_accepted_call_is_lost(own_server, upstream, scaled):
     with contextlib.closing(Postgres()) as postgres:
         traffic = Traffic(server := own_server(on=postgres, LEASE_SECONDS=4), upstream)

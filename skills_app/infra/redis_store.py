@@ -19,7 +19,8 @@ from skills_app.infra.store import Rate
 
 _CHANGE_KEY = "skillward:change"
 _ENDED_CHANNEL = "skillward:ended"
-_OPTIONS: dict[str, Any] = {"decode_responses": True, "socket_timeout": 1, "socket_connect_timeout": 1}
+# A busy host can stall Redis, or this process, for a second. That is no outage.
+_OPTIONS: dict[str, Any] = {"decode_responses": True, "socket_timeout": 2, "socket_connect_timeout": 2}
 _IN_A_ROW, _FAILED_AT, _SLOTS = "skillward:in-a-row:", "skillward:failed-at:", "skillward:slots:"
 _RATE = "skillward:rate:"
 _COUNTS_AT_ONCE = 500
