@@ -177,6 +177,7 @@ def test_an_end_user_changes_their_password_from_the_consents_page(server, brows
     page = browse(person, at="/consents")
     snap(page, "consents")
     press(page, "Change your password")
+    snap(page, "password")
     page.fill("[name=old_password]", PASSWORD)
     for field in ("new_password1", "new_password2"):
         page.fill(f"[name={field}]", "another long password")
