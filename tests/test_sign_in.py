@@ -175,6 +175,7 @@ def test_a_person_changes_their_own_password_and_it_is_recorded(server):
 def test_an_end_user_changes_their_password_from_the_consents_page(server, browse):
     person = server.account(signs_in=True, user=unique("user"))
     page = browse(person, at="/consents")
+    shows(page, "When an agent needs your consent, it gives you a link to this page.")
     snap(page, "consents")
     press(page, "Change your password")
     snap(page, "password")
