@@ -62,6 +62,8 @@ CSRF_FAILURE_VIEW = "governance.sign_in.passwords.form_expired"
 INSTALLED_APPS = [
     "unfold",
     "django.contrib.admin",
+    # Before Django's auth app, two of whose commands it replaces.
+    "governance",
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.sessions",
@@ -72,7 +74,6 @@ INSTALLED_APPS = [
     "drf_spectacular",
     "policies",
     "skills_app",
-    "governance",
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",

@@ -32,15 +32,19 @@ def _given_key() -> str:
     return key
 
 
+def check_home() -> None:
+    if not environment.database_url() and not (home := Home()).database.exists():
+        raise StartupError(
+            f"There is no Skillward home at {home.path}. "
+            "Set SKILLWARD_HOME to your server's, or create one with: skillward migrate, or skillward up"
+        )
+
+
 def open_database(*, migrate: bool = False, with_foundation: bool = True) -> None:
     home, given_key = Home(), _given_key()
     if not given_key and not home.read_key() and home.database.exists():
         raise StartupError(f"{home.key} is missing. Restore it, or set SKILLWARD_SECRET_KEY to the database's key.")
-    if not environment.database_url() and not home.database.exists():
-        raise StartupError(
-            f"There is no Skillward home at {home.path}. "
-            "Set SKILLWARD_HOME to your server's, or create one with: skillward up"
-        )
+    check_home()
     os.environ["DJANGO_SETTINGS_MODULE"] = "governance.settings"
     try:
         django.setup()

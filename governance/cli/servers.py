@@ -1,6 +1,6 @@
 """Commands that run the platform."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -8,6 +8,7 @@ import click
 
 from governance.cli.backups import tell_of_doubts
 from governance.cli.output import show
+from governance.dependencies import check_dependencies
 from governance.home import StartupError
 
 if TYPE_CHECKING:
@@ -28,6 +29,11 @@ port_option = click.option(
 @port_option
 def up(demo: bool, host: str, port: int) -> None:
     """Migrate, then run web, worker and scheduler until SIGTERM."""
+    run_all_parts(host, port, demo=demo)
+
+
+def run_all_parts(host: str, port: int, *, demo: bool = False, first_parts: Sequence["Part"] = ()) -> None:
+    _check_installation()
     from governance.processes.web import free_address
     from governance.startup import create_home, open_database
 
@@ -49,13 +55,14 @@ def up(demo: bool, host: str, port: int) -> None:
         banner += example.banner
     else:
         banner += _first_admin_hint(address)
-    run(*parts, when_ready=lambda: show(banner))
+    run(*first_parts, *parts, when_ready=lambda: show(banner))
 
 
 @click.command()
 @click.option("--restored", is_flag=True, help="After pg_restore: keeps unfinished writes from being sent twice.")
 def migrate(restored: bool) -> None:
     """Create the database's tables, or bring them up to date."""
+    _check_installation()
     from governance.startup import create_home, open_database
 
     create_home()
@@ -121,7 +128,14 @@ def _first_admin_hint(address: "Address") -> str:
     return f"\nNext: create the first admin at {settings.PUBLIC_URL or address.url}{setup_path()}\n  or with: {command}"
 
 
+def _check_installation() -> None:
+    from governance import environment
+
+    check_dependencies(with_redis=bool(environment.redis_url()))
+
+
 def _open_shared_database() -> None:
+    _check_installation()
     from governance import environment
     from governance.startup import open_database
 

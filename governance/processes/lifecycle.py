@@ -83,8 +83,10 @@ def _allow_many_sockets() -> None:
 
 async def _run(parts: tuple[Part, ...], when_ready: Callable[[], None]) -> str:
     process, loop = Process(), asyncio.get_running_loop()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, process.stop)
+    # Under `manage.py runserver`, Django's reloader has the main thread and its signals.
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, process.stop)
     if parent := multiprocessing.parent_process():
         threading.Thread(target=_stop_after, args=(parent, process), daemon=True).start()
     async with AsyncExitStack() as stack:

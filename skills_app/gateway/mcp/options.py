@@ -10,6 +10,7 @@ from skills_app.calls.intake import CallRequest
 from skills_app.contracts.placement import CONTROL_CHARACTER
 from skills_app.contracts.traces import Trace
 from skills_app.errors import Code, SkillwardError
+from skills_app.gateway.mcp.tools import TOOL_META
 from skills_app.gateway.requests import MAX_ID_LENGTH, MAX_KEY_LENGTH, read_call_options, read_choice, read_list
 from skills_app.messages import either, msg, nearest, shorten
 
@@ -55,7 +56,8 @@ def read_options(request: Request, meta: dict[str, Any], call: CallRequest) -> N
     call.wait_seconds, call.joins_twin = settings.MCP_WAIT_SECONDS, True
     headers = request.headers.mutablecopy()
     for key, value in meta.items():
-        if key.startswith(_PREFIX) and value is not None:
+        # Some clients, such as the OpenAI Agents SDK, send a tool's own `_meta` back with each call. It changes nothing.
+        if key.startswith(_PREFIX) and key not in TOOL_META and value is not None:
             header, text = _as_header(key, value)
             if header in _BINDING_HEADERS and headers.get(header, text).strip() not in (text, ""):
                 cause = msg("{key} differs from the header {header}.", key=key, header=header)

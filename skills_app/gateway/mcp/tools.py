@@ -1,6 +1,7 @@
 """Skills, and the three tools of the gateway's own, as MCP describes tools."""
 
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Raw
@@ -14,6 +15,8 @@ from skills_app.discovery.skills import LONGEST_SENTENCE, Page
 
 _READS = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True, "openWorldHint": False}
 DEFAULT_FINDS = 5
+# The keys of each tool's `_meta`, and how to get their values from its manifest.
+TOOL_META = {"skillward/version": attrgetter("version")}
 
 
 def _built_in(name: str, title: str, description: str, hints: dict[str, bool], /, **inputs: Node) -> dict[str, Any]:
@@ -94,7 +97,7 @@ def tool_for(manifest: Manifest) -> dict[str, Any]:
         "description": manifest.text_for_models,
         "inputSchema": _as_object(manifest.input_schema.root),
         "annotations": _annotations(manifest.execution),
-        "_meta": {"skillward/version": manifest.version},
+        "_meta": {key: value_of(manifest) for key, value_of in TOOL_META.items()},
     }
     if manifest.output_schema and promises_structure(manifest):
         schema = manifest.output_schema.root

@@ -1,0 +1,35 @@
+import os
+from typing import Any
+
+from django.core.management import CommandError, CommandParser
+
+from governance.management.accounts import AccountCommand, ask, ask_for_password
+from policies.models import HOST
+from policies.roles import Role
+from skills_app.actions.accounts import create_account
+
+
+class Command(AccountCommand):
+    help = "Creates an account with the role admin."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        parser.add_argument("--name", "--username", help="By default, DJANGO_SUPERUSER_NAME or _USERNAME.")
+        parser.add_argument(
+            "--noinput",
+            "--no-input",
+            action="store_false",
+            dest="interactive",
+            help="Ask nothing. The password is DJANGO_SUPERUSER_PASSWORD; without it, the account has none.",
+        )
+
+    def handle(self, *args: Any, name: str | None, interactive: bool, **options: Any) -> str:
+        name = name or os.environ.get("DJANGO_SUPERUSER_NAME") or os.environ.get("DJANGO_SUPERUSER_USERNAME")
+        password = os.environ.get("DJANGO_SUPERUSER_PASSWORD")
+        if interactive:
+            name, password = name or ask("Name"), ask_for_password()
+        if not name:
+            raise CommandError("With --noinput, give --name.")
+        account = create_account(actor=HOST, name=name, roles=[Role.ADMIN], password=password)
+        if password is None:
+            return f"{account} is an admin, with no password yet. Next: python manage.py changepassword {account}"
+        return f"{account} is an admin, and can sign in at /admin/."

@@ -1,0 +1,48 @@
+import contextlib
+import os
+import threading
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Any
+
+from django.core.management.commands import runserver
+from django.utils import autoreload
+
+from governance.cli.servers import run_all_parts
+from governance.home import StartupError
+
+if TYPE_CHECKING:
+    from governance.processes.lifecycle import Process
+
+
+class Command(runserver.Command):
+    """Django's own server speaks WSGI, so it could serve neither the agents' routes nor run their calls."""
+
+    help = "Runs what `skillward up` does, and starts it again when the code changes."
+    _running: "tuple[Process, threading.Thread] | None" = None
+
+    def inner_run(self, *args: Any, **options: Any) -> None:
+        autoreload.raise_last_exception()
+        try:
+            run_all_parts(self.addr, int(self.port), first_parts=[self._remember])
+        except StartupError as error:
+            self.stderr.write(f"Error: {error}")
+            # The reloader runs this on a thread, where sys.exit would end only the thread.
+            os._exit(1)
+
+    @contextlib.asynccontextmanager
+    async def _remember(self, process: "Process") -> AsyncIterator[None]:
+        self._running = process, threading.current_thread()
+        try:
+            yield
+        finally:
+            self._running = None
+
+    def run(self, **options: Any) -> None:
+        try:
+            super().run(**options)
+        finally:
+            # The reloader is about to exit. Running calls end first, so that no write is left in doubt.
+            if self._running:
+                process, thread = self._running
+                process.stop()
+                thread.join()
