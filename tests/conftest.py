@@ -1,16 +1,15 @@
-import atexit
+"""The suites, the two modes, and the servers that tests share. docs/development.md explains them."""
+
 import contextlib
 import functools
 import shutil
-import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from playwright.sync_api import sync_playwright
 
-from tests.harness.browser import Browser
 from tests.harness.clients import Server
+from tests.harness.commands import LAUNCHER
 from tests.harness.deployment import Deployment
 from tests.harness.services import Postgres
 from tests.harness.upstream import Upstream
@@ -19,37 +18,62 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 MANIFESTS = Path(__file__).with_name("manifests")
+SCALED = pytest.param("scaled", marks=pytest.mark.slow)
+# These files take longest. They begin first, so that no process is left with one at the end.
+_LONGEST = ("test_installing.py", "test_upgrades.py", "test_every_page.py", "test_roles.py", "test_outages.py")
 
 
-def pytest_addoption(parser):
-    parser.addoption("--scaled", action="store_true", help="Run the servers on a private PostgreSQL and Redis.")
-
-
-def pytest_collection_modifyitems(config, items):
-    # The longest files begin first, so that neither process is left with one at the end.
-    items.sort(key=lambda item: item.path.name not in ("test_every_page.py", "test_roles.py"))
-    for item in items:
-        is_the_same = item.get_closest_marker("same_when_scaled") or {"postgres", "gateway"}.isdisjoint(
-            item.fixturenames
-        )
-        if config.getoption("--scaled") and is_the_same:
-            item.add_marker(pytest.mark.skip(reason="It runs the same without --scaled."))
-
-
-@pytest.fixture(scope="session")
-def postgres(request):
-    """None in the embedded mode."""
-    if not request.config.getoption("--scaled"):
-        yield None
+def pytest_generate_tests(metafunc):
+    if "postgres" not in metafunc.fixturenames:
         return
-    with contextlib.closing(Postgres()) as started:
-        yield started
+    if metafunc.definition.get_closest_marker("scaled"):
+        metafunc.parametrize("postgres", [SCALED], indirect=True, scope="module")
+    elif metafunc.definition.get_closest_marker("both_modes"):
+        metafunc.parametrize("postgres", ["embedded", SCALED], indirect=True, scope="module")
 
 
-@pytest.fixture
-def scaled(postgres):
-    if not postgres:
-        pytest.skip("It needs --scaled.")
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in _LONGEST)
+    for item in items:
+        if "chromium" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
+class Servers(contextlib.ExitStack):
+    """Starts servers, and keeps what many tests can share until the session ends."""
+
+    def __init__(self, new_folder, upstream):
+        super().__init__()
+        self._new_folder, self._upstream = new_folder, upstream
+        self._migrated, self.shared = functools.cache(self._migrated), functools.cache(self.shared)
+
+    @functools.cached_property
+    def postgres(self):
+        return self.enter_context(contextlib.closing(Postgres()))
+
+    def _migrated(self, postgres):
+        """Its data is copied, which saves each server from migrating."""
+        with contextlib.closing(Deployment(self._new_folder("migrated"), postgres, program=LAUNCHER)) as deployment:
+            deployment.migrate()
+            deployment.add_root()
+        return deployment
+
+    @contextlib.contextmanager
+    def serving(self, postgres, job_speedup=4, **settings):
+        # Tests keep calls queued behind a max_concurrency for as long as they need.
+        settings = {"SLOT_WAIT_SECONDS": 90} | settings
+        original = None if "SECRET_KEY" in settings and not postgres else self._migrated(postgres)
+        deployment = Deployment(self._new_folder("server"), postgres, copy_of=original, program=LAUNCHER, **settings)
+        deployment.env["JOB_SPEEDUP"] = str(job_speedup)
+        with contextlib.closing(deployment):
+            server = Server(deployment.start())
+            server.allow(self._upstream.origin)
+            yield server
+
+    def shared(self, postgres, **settings):
+        """It is idle for much of the session, when quicker jobs would only take the CPU from other tests."""
+        return self.enter_context(self.serving(postgres, job_speedup=1, **settings))
 
 
 @pytest.fixture(scope="session")
@@ -58,37 +82,22 @@ def upstream():
         yield started
 
 
-@functools.cache
-def _migrated(postgres):
-    folder = Path(tempfile.mkdtemp(prefix="skillward-"))
-    atexit.register(shutil.rmtree, folder)
-    with contextlib.closing(Deployment(folder, postgres)) as deployment:
-        deployment.migrate()
-        deployment.add_root()
-    return deployment
-
-
-@contextlib.contextmanager
-def serving(folder, postgres, upstream, **settings):
-    # Tests keep calls queued behind a max_concurrency for as long as they need.
-    settings = {"SLOT_WAIT_SECONDS": 90} | settings
-    original = None if "SECRET_KEY" in settings and not postgres else _migrated(postgres)
-    with contextlib.closing(Deployment(folder, postgres, copy_of=original, **settings)) as deployment:
-        server = Server(deployment.start())
-        server.allow(upstream.origin)
-        yield server
-
-
 @pytest.fixture(scope="session")
-def _queued_server(tmp_path_factory, postgres, upstream):
-    with serving(tmp_path_factory.mktemp("queued"), postgres, upstream, web_workers=2) as server:
-        yield server
+def servers(tmp_path_factory, upstream):
+    with Servers(tmp_path_factory.mktemp, upstream) as made:
+        yield made
 
 
-@pytest.fixture(scope="session")
-def _inline_server(tmp_path_factory, postgres, upstream):
-    with serving(tmp_path_factory.mktemp("inline"), postgres, upstream, INLINE_READS="true") as server:
-        yield server
+@pytest.fixture(scope="module")
+def postgres(request, servers):
+    """None in the embedded mode. The marks `both_modes` and `scaled` choose the mode."""
+    return servers.postgres if getattr(request, "param", None) == "scaled" else None
+
+
+@pytest.fixture(scope="module")
+def shared_server(servers, postgres):
+    """The `server`, for fixtures that outlast a test. When scaled, it has two web processes."""
+    return servers.shared(postgres, web_workers=2)
 
 
 def _watched(server):
@@ -100,29 +109,32 @@ def _watched(server):
 
 
 @pytest.fixture
-def server(_queued_server):
+def server(shared_server):
     """Shared between tests. A test fails if the server logs an error during it."""
-    yield from _watched(_queued_server)
+    yield from _watched(shared_server)
 
 
 @pytest.fixture(params=["queued", "inline"])
-def gateway(request):
-    """The shared server, and then one that runs reads inline."""
-    yield from _watched(request.getfixturevalue(f"_{request.param}_server"))
+def gateway(request, servers, postgres, shared_server):
+    """The shared server, and then one that runs reads inline. It is for tests whose result that could change."""
+    yield from _watched(shared_server if request.param == "queued" else servers.shared(postgres, INLINE_READS="true"))
 
 
 @pytest.fixture
-def own_server(tmp_path, postgres, upstream):
-    """Starts a server with these settings, for a test that breaks it."""
+def own_server(servers, postgres):
+    """Starts a server with these settings, for a test that breaks it or needs it empty."""
     with contextlib.ExitStack() as stack:
-        yield lambda on=postgres, **settings: stack.enter_context(serving(tmp_path, on, upstream, **settings))
+        yield lambda on=postgres, **settings: stack.enter_context(servers.serving(on, **settings))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def chromium():
+    """It ends with the file, because Playwright's event loop would be in the way of other files' own."""
     found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if found is None:
         pytest.skip("It needs Chromium on PATH.")
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=found)
 
@@ -130,6 +142,8 @@ def chromium():
 @pytest.fixture
 def browse(chromium):
     """Gives a page on which an account has signed in. A test fails if a page breaks or loads from elsewhere."""
+    from tests.harness.browser import Browser
+
     browser = Browser(chromium)
     yield browser
     assert browser.close() == []

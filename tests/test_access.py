@@ -6,17 +6,21 @@ from tests.harness import eventually, unique
 from tests.harness.clients import Account, expect
 
 
+@pytest.mark.both_modes
 def test_a_key_works_until_it_expires_or_is_revoked_or_its_account_is_deactivated(server):
     name, agent = server.publish(), server.account("agent")
     server.grant(name, agent)
-    soon = (datetime.now(UTC) + timedelta(seconds=2)).isoformat()
+    soon = (datetime.now(UTC) + timedelta(hours=1)).isoformat()
     expiring, revoked = (server.admin.do("POST", f"/accounts/{agent.name}/keys", k) for k in ({"expires_at": soon}, {}))
 
     def statuses(key):
         holder = Account(server.url, agent.name, key)
         return {holder.call(name).status_code, holder.api("GET", "/calls").status_code}
 
-    assert statuses(revoked["key"]) == {200}
+    assert statuses(revoked["key"]) == statuses(expiring["key"]) == {200}
+    # Revoking the other key makes the server read this one's new expiry too.
+    expiry = datetime.now(UTC) + timedelta(seconds=1)
+    server.deployment.sql("UPDATE policies_apikey SET expires_at = %s WHERE id = %s", expiry, expiring["id"])
     server.admin.do("DELETE", f"/accounts/{agent.name}/keys/{revoked['id']}")
     assert statuses(revoked["key"]) == statuses("sw_unknown") == statuses("") == {401}
     eventually(lambda: statuses(expiring["key"]) == {401})
@@ -27,6 +31,7 @@ def test_a_key_works_until_it_expires_or_is_revoked_or_its_account_is_deactivate
     assert statuses(agent.key) == {401}
 
 
+@pytest.mark.both_modes
 def test_a_groups_grant_follows_its_members(server):
     name, agent, group = server.publish(), server.account("agent"), unique("团队")
     server.admin.do("POST", "/groups", {"name": group, "members": [agent.name]})
@@ -40,6 +45,7 @@ def test_a_groups_grant_follows_its_members(server):
     expect(agent.call(name), 404)
 
 
+@pytest.mark.both_modes
 def test_many_skills_are_granted_by_their_released_tags(server):
     tag, agent = unique("tag"), server.account("agent")
     tagged, other = [server.publish(tags=[tag]) for _ in range(2)], server.publish()
@@ -82,6 +88,7 @@ def test_an_issuer_records_a_profile_and_a_put_replaces_it(server):
     expect(issuer.api("PUT", path, {"timezone": "Beijing"}), 400, "VALIDATION_FAILED")
 
 
+@pytest.mark.both_modes
 def test_calls_are_filtered_and_paged(server):
     name = server.publish(input_schema={"required": ["a"]})
     for user, given in (("u1", {"a": 1}), ("u2", {"a": 1}), ("u2", {})):

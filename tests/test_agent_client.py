@@ -10,7 +10,7 @@ import requests
 
 from skills_app.client import Agent, RefusedError, UnreachableError
 from tests.harness.clients import PATIENT, reading, writing
-from tests.harness.deployment import clean_environment
+from tests.harness.commands import clean_environment
 from tests.harness.upstream import Held, Reply, hang_up
 
 EXAMPLE = Path(__file__).parents[1] / "docs/examples/agent_loop.py"
@@ -53,7 +53,11 @@ def test_it_retries_only_what_did_not_run_and_waits_for_what_is_pending(server, 
     busy, broken, slow = (upstream.route(*replies) for replies in ([Reply()], [hang_up], [held]))
     names = [server.publish(execution=writing(route.url, **PATIENT)) for route in (busy, broken, slow)]
     server.rule(names[0], "rate_limit", limit={"per": "all", "window": "2s", "max": 1})
-    assert ([agent.call(names[0], {}).ok for _ in range(2)], len(busy.heard)) == ([True, True], 2)
+    replies = []
+    while not server.admin.get("/calls", skill=names[0], error_code="THROTTLED")["results"]:
+        assert len(replies) < 20
+        replies.append(agent.call(names[0], {}))
+    assert [reply.ok for reply in replies] == [True] * len(busy.heard)
     assert (agent.call(names[1], {}).code, len(broken.heard)) == ("OUTCOME_UNKNOWN", 1)
     assert "Suggestion: Send one JSON object" in agent.call(names[0], "{not json").text
     pending = agent.call(names[2], {}, wait=0)

@@ -11,11 +11,10 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 from standardwebhooks import Webhook
 
-from tests.conftest import serving
 from tests.harness import eventually, free_port, unique
-from tests.harness.browser import press, shows, snap
 from tests.harness.clients import expect, id_of, reading, writing
 from tests.harness.forms import Session
+from tests.harness.pages import visit
 from tests.harness.releasing import draft, two_active
 from tests.harness.showcase import MARKUP
 from tests.harness.tooling import Scripted, import_tools, tool
@@ -27,8 +26,8 @@ WECOM_OK = Reply({"errcode": 0, "errmsg": "ok"})
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory, postgres, upstream):
-    with serving(tmp_path_factory.mktemp("alerts"), postgres, upstream, DRIFT_SECONDS=1) as started:
+def server(servers, postgres, upstream):
+    with servers.serving(postgres, DRIFT_SECONDS=1) as started:
         started.session = Session(started.admin)
         yield started
         assert "Traceback" not in started.deployment.logs()
@@ -56,6 +55,7 @@ class Hook:
         return eventually(heard)
 
 
+@pytest.mark.both_modes
 def test_a_breaker_that_opens_and_closes_is_told_once_each_with_a_link_to_its_page(server, upstream):
     hook, route = Hook(server, upstream, "breaker"), upstream.route(Reply(status=500))
     name = server.publish(execution=reading(route.url, max_retries=0))
@@ -70,6 +70,7 @@ def test_a_breaker_that_opens_and_closes_is_told_once_each_with_a_link_to_its_pa
     assert f"{name}@1.0.0" in server.session.http.get(opened["url"]).text
 
 
+@pytest.mark.both_modes
 def test_reviews_forced_releases_and_waiting_calls_are_told(server, upstream):
     hook, version = Hook(server, upstream), draft(server, upstream.route().url)
     for _ in range(2):
@@ -91,6 +92,7 @@ def test_reviews_forced_releases_and_waiting_calls_are_told(server, upstream):
     assert len(hook.about(version.name)) == 4
 
 
+@pytest.mark.both_modes
 def test_a_jump_in_validation_failures_is_told_and_a_handful_is_not(server, upstream):
     hook, (few, many) = (
         Hook(server, upstream, "invalid_input"),
@@ -121,6 +123,7 @@ def test_an_automatic_rollback_and_drift_are_told(server, upstream):
     assert [alert["type"] for alert in hook.about(f"{prefix}_echo")] == ["alert.drift"]
 
 
+@pytest.mark.both_modes
 def test_a_channel_that_fails_is_tried_again_in_order_under_the_same_id_and_holds_up_no_other(server, upstream):
     failing = Hook(server, upstream, "breaker", replies=[Reply(status=500), Reply()])
     working, name = Hook(server, upstream, "breaker"), server.publish()
@@ -142,6 +145,7 @@ def test_a_breakers_alert_is_neither_held_up_nor_overtaken_by_one_that_waits_to_
     assert [alert["title"].split()[-1] for alert in hook.about(name, 4)] == ["open"] * 3 + ["closed"]
 
 
+@pytest.mark.both_modes
 def test_a_digest_that_failed_is_sent_again_as_one_message(own_server, upstream):
     server, slack = own_server(), upstream.route(Reply(status=500), Reply())
     server.session, name = Session(server.admin), server.publish()
@@ -240,25 +244,23 @@ def test_a_channel_that_could_not_work_is_refused_with_the_cause(server, kind, u
     assert (refused.status_code, cause in refused.text) == (400, True)
 
 
-def test_an_admin_adds_a_channel_and_its_test_button_says_what_happened(server, upstream, browse):
-    route, page = upstream.route(Reply({"errcode": 93000}), WECOM_OK), browse(server.admin)
+def test_an_admin_adds_a_channel_and_its_test_button_says_what_happened(server, upstream):
+    route, page = upstream.route(Reply({"errcode": 93000}), WECOM_OK), visit(server.admin)
     page.goto(f"/admin/{CHANNELS}/add/")
-    page.fill("[name=name]", "值班群")
-    page.fill("[name=url]", f"{route.url}?key=robot-secret")
+    page.fill(name="值班群", url=f"{route.url}?key=robot-secret")
     for kind in KINDS[1:]:
-        page.uncheck(f"[value={kind}]")
-    press(page, "Save")
-    press(page, "Send a test")
-    shows(page, "The test is not sent. WeCom refused it with the code 93000.")
-    press(page, "Edit")
-    assert "robot-secret" not in page.content()
-    press(page, "Save")
-    press(page, "Send a test")
-    shows(page, "The test is sent.", "root is testing the channel 值班群")
-    snap(page, "channel")
+        page.check(kind, False)
+    page.press("Save")
+    page.press("Send a test")
+    page.shows("The test is not sent. WeCom refused it with the code 93000.")
+    page.press("Edit")
+    assert "robot-secret" not in page.source
+    page.press("Save")
+    page.press("Send a test")
+    page.shows("The test is sent.", "root is testing the channel 值班群")
     assert [heard.rest for heard in route.heard] == ["?key=robot-secret"] * 2
-    press(page, "Delete")
-    press(page, "Delete")
+    page.press("Delete")
+    page.press("Delete")
     actions = [event["action"] for event in server.admin.get("/events", target="值班群")["results"]]
     assert actions[::-1] == [f"channel.{each}" for each in ("created", "tested", "updated", "tested", "deleted")]
 

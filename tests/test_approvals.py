@@ -26,6 +26,7 @@ def decide(account, call_id, decision="approve", **fields):
     return account.api("POST", f"/calls/{call_id}/decision", {"decision": decision, **fields})
 
 
+@pytest.mark.both_modes
 def test_an_approved_call_runs_once_with_exactly_its_arguments(gateway, upstream):
     skill, given = HeldSkill(gateway, upstream), {"to": "李雷", "password": "hunter2hunter2", "amount": 0.1}
     call_id = skill.hold(given, key=skill.name)
@@ -43,6 +44,7 @@ def test_an_approved_call_runs_once_with_exactly_its_arguments(gateway, upstream
     assert (event["action"], event["actor"], event["reason"]) == ("call.approved", gateway.owner.name, "Checked.")
 
 
+@pytest.mark.both_modes
 def test_a_rejected_or_cancelled_call_is_never_sent_and_is_refunded(server, upstream):
     skill = HeldSkill(server, upstream)
     server.budget(skill.name, 20)
@@ -86,6 +88,7 @@ def test_nobody_approves_a_call_made_by_them_or_for_them(server, upstream):
     expect(server.admin.collect(own), 200)
 
 
+@pytest.mark.both_modes
 def test_a_call_waits_through_a_restart_and_its_wait_is_not_its_duration(own_server, upstream):
     server = own_server()
     skill = HeldSkill(server, upstream, security_requirements=[{"data_retention": "0d"}])
@@ -98,6 +101,7 @@ def test_a_call_waits_through_a_restart_and_its_wait_is_not_its_duration(own_ser
     assert expect(server.agent.collect(call_id), 200)["execution_metadata"]["duration_ms"] < 3_600_000
 
 
+@pytest.mark.both_modes
 def test_a_call_that_nobody_decides_is_denied(own_server, upstream):
     server = own_server(APPROVAL_SECONDS=1)
     skill = HeldSkill(server, upstream)

@@ -32,6 +32,7 @@ def stop(server):
         process.kill()
 
 
+@pytest.mark.both_modes
 def test_verify_names_a_row_that_was_altered_deleted_or_inserted(own_server, upstream):
     server = own_server()
     name, sql = server.publish(execution=writing(upstream.route(Reply(), hang_up, Reply()).url)), server.deployment.sql
@@ -69,6 +70,7 @@ def test_verify_names_a_row_that_was_altered_deleted_or_inserted(own_server, ups
     head_of(server)
 
 
+@pytest.mark.both_modes
 def test_the_job_seals_no_row_that_was_inserted_by_sql(own_server):
     server, columns = own_server(), "at, actor, action, target, reason, mark"
     server.deployment.sql(f"INSERT INTO {EVENTS} ({columns}) SELECT {columns} FROM {EVENTS} WHERE id = 1")
@@ -110,6 +112,7 @@ def test_a_head_kept_elsewhere_shows_a_return_to_an_older_copy(own_server, tmp_p
     assert server.deployment.run("audit", "verify", "--head", "12").returncode == 2
 
 
+@pytest.mark.both_modes
 def test_retention_erases_payloads_and_keeps_the_record_and_the_chain(own_server, upstream):
     server, marker = own_server(), secrets.token_hex(8)
     url = upstream.route(Reply({"text": marker})).url
@@ -125,6 +128,7 @@ def test_retention_erases_payloads_and_keeps_the_record_and_the_chain(own_server
     head_of(server)
 
 
+@pytest.mark.both_modes
 def test_one_action_erases_a_users_payloads_profile_and_consents(own_server, upstream):
     server, held, marker, user = own_server(), Held(Reply({"late": "marker"})), secrets.token_hex(8), "李雷/1"
     route = upstream.route(Reply({"text": marker}), Reply(), held)
@@ -165,6 +169,7 @@ def test_an_erased_users_call_is_not_run_again_after_its_worker_dies(own_server,
     assert (server.security.get(f"/calls/{call_id}")["error_code"], len(route.heard)) == ("CANCELLED", 1)
 
 
+@pytest.mark.both_modes
 def test_exports_hold_every_row_and_no_cell_is_a_formula(server):
     users = [f"{start}{unique('SUM')}(1)" for start in ("=", "+", "-", "@", "＝", "　=", '",=', "李\u2028")]
     for user in users:
@@ -188,6 +193,7 @@ def test_exports_hold_every_row_and_no_cell_is_a_formula(server):
 
 
 @pytest.mark.parametrize("given_key", [False, True])
+@pytest.mark.both_modes
 def test_rotating_the_key_leaves_data_tokens_and_the_chain_readable(own_server, upstream, given_key):
     server, route = own_server(**({"SECRET_KEY": "k" * 40} if given_key else {})), upstream.route()
     deployment, name = server.deployment, server.publish(execution=writing(route.url))
@@ -221,7 +227,8 @@ def test_rotating_the_key_leaves_data_tokens_and_the_chain_readable(own_server, 
     assert old_key.strip().encode() not in deployment.stored_bytes()
 
 
-def test_a_process_left_running_with_a_retired_key_serves_and_seals_nothing(scaled, own_server):
+@pytest.mark.scaled
+def test_a_process_left_running_with_a_retired_key_serves_and_seals_nothing(own_server):
     server, new_key = own_server(), secrets.token_hex(32)
     name, deployment = server.publish(), server.deployment
     assert deployment.run("rotate-key", env={"SKILLWARD_NEW_SECRET_KEY": new_key}).returncode == 0

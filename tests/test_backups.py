@@ -11,18 +11,9 @@ import pytest
 
 from tests.harness import eventually
 from tests.harness.clients import PATIENT, Account, expect, id_of, reading, writing
-from tests.harness.deployment import Deployment, skillward
+from tests.harness.commands import done, refused
+from tests.harness.deployment import Deployment
 from tests.harness.upstream import Held
-
-
-def done(result):
-    assert result.returncode == 0, result.stderr
-    return result.stdout + result.stderr
-
-
-def refused(result):
-    assert (result.returncode > 0, "Traceback" in result.stderr) == (True, False), result.stderr
-    return result.stderr
 
 
 @pytest.fixture
@@ -59,6 +50,7 @@ def test_a_backup_made_under_load_restores_everything(own_server, upstream, else
     assert [heard.headers["Authorization"] for heard in route.heard] == ["Bearer a-mail-token"] * 2
 
 
+@pytest.mark.both_modes
 def test_a_write_that_was_queued_in_a_backup_is_not_sent_again(own_server, upstream, postgres, tmp_path):
     server, held, file = own_server(LEASE_SECONDS=2), Held(), tmp_path / "backup"
     deployment, write, read = server.deployment, upstream.route(held), upstream.route(held)
@@ -127,6 +119,7 @@ def test_a_file_that_is_no_whole_backup_changes_nothing(elsewhere, tmp_path):
     assert before == {path.name: path.read_bytes() for path in elsewhere.home.iterdir() if path.name != "lock"}
 
 
+@pytest.mark.both_modes
 def test_data_from_before_the_last_migration_opens_whole(own_server, upstream):
     server, route = own_server(), upstream.route()
     name = server.publish(execution=writing(route.url))
@@ -149,4 +142,4 @@ def test_a_database_from_a_later_release_is_refused(elsewhere):
     elsewhere.sql(
         "INSERT INTO django_migrations (app, name, applied) VALUES ('skills_app', '9999_later', '2030-01-01')"
     )
-    assert "later release" in refused(skillward("migrate", env=elsewhere.env))
+    assert "later release" in refused(elsewhere.run("migrate"))

@@ -30,6 +30,7 @@ VALUES = st.recursive(st.sampled_from(NASTY_VALUES), lambda inner: st.lists(inne
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.both_modes
 def test_a_body_that_is_not_plain_json_is_refused_with_its_cause(server, body, words):
     assert words in expect(server.agent.call(server.publish(), data=body), 400, "BAD_REQUEST")["error_message"]
     refusal = expect(server.admin.api("POST", "/accounts", data=body or b" "), 400, "BAD_REQUEST")
@@ -65,6 +66,7 @@ def test_a_missing_or_unusable_header_is_named(server, headers):
         ("GET", "/api/v1/destinations/" + "9" * 30, 404),
     ],
 )
+@pytest.mark.both_modes
 def test_a_wrong_route_or_query_gets_the_envelope(server, method, path, status):
     assert expect(server.admin.request(method, path), status)["suggestion"]
 
@@ -99,6 +101,8 @@ def test_one_document_describes_both_sides_and_real_replies_fit_it(server):
         assert list(jsonschema_rs.iter_errors(described, response.json())) == []
 
 
+@pytest.mark.both_modes
+@pytest.mark.slow
 def test_no_value_in_any_documented_field_gives_a_500(server):
     document, name = server.admin.request("GET", "/api/schema").json(), server.publish()
     account, destination = server.account("author").name, server.allow("https://fuzzed.example")["id"]
@@ -124,6 +128,7 @@ def test_no_value_in_any_documented_field_gives_a_500(server):
 
 @settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data())
+@pytest.mark.both_modes
 def test_no_value_anywhere_in_a_manifest_gives_a_500(server, data):
     document = {
         **{"name": "fuzzed_manifest", "version": "1.0.0", "description": "x", "tags": ["a"]},

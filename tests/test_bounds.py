@@ -9,22 +9,21 @@ from pathlib import Path
 
 import pytest
 
-from tests.conftest import serving
 from tests.harness import unique
 from tests.harness.clients import manifest, reading
 from tests.harness.openapi import document
 from tests.harness.upstream import Reply
 from tests.harness.workflows import flow, step
 
-pytestmark = [pytest.mark.same_when_scaled, pytest.mark.skipif(sys.platform != "linux", reason="It needs prlimit.")]
+pytestmark = [pytest.mark.skipif(sys.platform != "linux", reason="It needs prlimit.")]
 
 MIB = 2**20
 SPARE_MEMORY, FAR_BYTES = 500 * MIB, 1024 * MIB
 
 
 @pytest.fixture(scope="module")
-def capped(tmp_path_factory, postgres, upstream):
-    with serving(tmp_path_factory.mktemp("capped"), postgres, upstream) as server:
+def capped(servers, postgres, upstream):
+    with servers.serving(postgres) as server:
         server.skill, server.upstream = server.publish(), upstream
         for process in server.deployment.running():
             used = int(re.search(r"VmData:\s*(\d+)", Path(f"/proc/{process.popen.pid}/status").read_text())[1]) * 1024

@@ -36,6 +36,7 @@ def health(server, name):
     }
 
 
+@pytest.mark.both_modes
 def test_it_opens_while_the_upstream_is_down_and_a_probe_alone_closes_it(gateway):
     port, path = free_port(), unique("route")
     origin = gateway.allow(f"http://127.0.0.1:{port}")["origin"]
@@ -69,6 +70,7 @@ def test_with_no_fallback_an_open_breaker_answers_503_and_says_when_to_try(gatew
     assert len(route.heard) == 3
 
 
+@pytest.mark.both_modes
 def test_a_success_ends_a_run_of_failures_but_not_the_count_in_the_window(server, upstream):
     route = upstream.route(DOWN, Reply(), DOWN, Reply(), DOWN, Reply())
     name = server.publish(execution=reading(route.url, **breaker(failures=3)))
@@ -86,6 +88,7 @@ def test_each_of_the_versions_own_failures_counts(server, upstream, reply, code)
     assert [server.agent.call(name).json()["error"]["code"] for _ in range(3)] == [code, code, "CIRCUIT_OPEN"]
 
 
+@pytest.mark.both_modes
 def test_bad_input_denials_and_an_upstreams_4xx_never_open_it(gateway, upstream):
     refusals = [400, 403, 404, 409, 422, 429, 429]
     route = upstream.route(*(Reply(status=status) for status in refusals), Reply())
@@ -126,6 +129,7 @@ def test_no_probe_ever_sends_a_write(server, upstream):
     assert {server.breaker(name)["state"] for name in unprobed} == {"open"}
 
 
+@pytest.mark.both_modes
 def test_after_open_for_one_real_call_may_try(gateway, upstream):
     held = Held()
     route = upstream.route(DOWN, DOWN, DOWN, held)
@@ -147,6 +151,7 @@ def test_after_open_for_one_real_call_may_try(gateway, upstream):
     assert [action for action, _ in transitions(gateway, name)] == [f"breaker.{step}" for step in steps]
 
 
+@pytest.mark.both_modes
 def test_one_opened_by_hand_stays_open_until_it_is_closed_by_hand(server, upstream):
     route, check, other_check = upstream.route(DOWN, Reply(), DOWN), upstream.route(), upstream.route(DOWN)
     name = server.publish(execution=reading(route.url, health_check=check.url, **breaker(open_for="1s", failures=2)))
@@ -164,6 +169,7 @@ def test_one_opened_by_hand_stays_open_until_it_is_closed_by_hand(server, upstre
     assert transitions(server, name) == [("breaker.opened", server.owner.name), ("breaker.closed", server.owner.name)]
 
 
+@pytest.mark.both_modes
 def test_it_belongs_to_one_version_and_a_drafts_says_nothing_of_the_skill(server, upstream):
     name = server.publish(execution=reading(upstream.route().url))
     draft = manifest(name, version="1.1.0", execution=reading(upstream.route(DOWN).url, **breaker()))
@@ -175,6 +181,7 @@ def test_it_belongs_to_one_version_and_a_drafts_says_nothing_of_the_skill(server
     expect(server.admin.call(f"{name}/1.1.0"), 502)
 
 
+@pytest.mark.both_modes
 def test_a_call_that_was_retrying_when_it_opened_is_not_told_that_nothing_was_sent(server, upstream):
     held = Held(DOWN)
     route = upstream.route(held)
@@ -187,6 +194,7 @@ def test_a_call_that_was_retrying_when_it_opened_is_not_told_that_nothing_was_se
     assert len(route.heard) == 1
 
 
+@pytest.mark.both_modes
 def test_an_open_breaker_outlives_every_process_and_redis(own_server, upstream):
     server, route = own_server(), upstream.route(DOWN)
     name = server.publish(execution=reading(route.url, **breaker()))

@@ -26,6 +26,7 @@ def steps(reply):
     return [stage["step"] for stage in reply["execution_metadata"]["audit_trail"]]
 
 
+@pytest.mark.both_modes
 def test_a_call_is_answered_with_the_envelope_and_recorded(gateway, upstream):
     route = upstream.route(Reply({"aqi": 21}, headers={"X-Consumed-Resources": '{"credits": 2}'}))
     name = gateway.publish(input_schema=AIR, execution=reading(route.url))
@@ -63,14 +64,14 @@ def test_a_write_always_goes_through_the_queue(gateway, upstream):
         ([], [""], ["JSON object"]),
     ],
 )
-def test_invalid_input_gets_suggestions_and_the_upstream_hears_nothing(gateway, upstream, given, paths, words):
+def test_invalid_input_gets_suggestions_and_the_upstream_hears_nothing(server, upstream, given, paths, words):
     route = upstream.route()
-    name = gateway.publish(input_schema=AIR, execution=reading(route.url))
-    refusal = expect(gateway.agent.call(name, given), 400, "VALIDATION_FAILED")
+    name = server.publish(input_schema=AIR, execution=reading(route.url))
+    refusal = expect(server.agent.call(name, given), 400, "VALIDATION_FAILED")
     assert sorted(detail["path"] for detail in refusal["error"]["details"]) == paths
     assert all(word in refusal["suggestion"] for word in words), refusal["suggestion"]
     assert route.heard == []
-    assert gateway.admin.get("/calls", skill=name)["results"][0]["error_code"] == "VALIDATION_FAILED"
+    assert server.admin.get("/calls", skill=name)["results"][0]["error_code"] == "VALIDATION_FAILED"
 
 
 def test_a_reference_still_resolves_in_the_schemas_that_agents_read(server):
@@ -89,6 +90,7 @@ def test_a_reply_that_breaks_the_output_schema_is_not_passed_on(gateway, upstrea
     expect(gateway.agent.call(name), 502, "OUTPUT_INVALID")
 
 
+@pytest.mark.both_modes
 def test_a_dry_run_makes_every_check_and_contacts_nobody(gateway, upstream):
     route = upstream.route(Reply(headers={"X-Consumed-Resources": '{"credits": 3}'}))
     examples = [{"input": {"city": "Oslo"}, "output": {"aqi": 21}}]
@@ -103,6 +105,7 @@ def test_a_dry_run_makes_every_check_and_contacts_nobody(gateway, upstream):
     assert len(route.heard) == 1
 
 
+@pytest.mark.both_modes
 def test_an_async_call_is_collected_by_its_agent_alone(gateway, upstream):
     held = Held(Reply({"done": True}))
     route = upstream.route(held)
@@ -117,6 +120,7 @@ def test_an_async_call_is_collected_by_its_agent_alone(gateway, upstream):
     expect(gateway.account("agent").collect(metadata["call_id"]), 404, "NOT_FOUND")
 
 
+@pytest.mark.both_modes
 def test_a_caller_who_has_waited_long_enough_gets_202(own_server, upstream):
     server, held = own_server(WAIT_SECONDS=1, INLINE_READS="true"), Held()
     pending = expect(
@@ -126,6 +130,7 @@ def test_a_caller_who_has_waited_long_enough_gets_202(own_server, upstream):
     expect(server.agent.collect(pending["execution_metadata"]["call_id"]), 200)
 
 
+@pytest.mark.both_modes
 def test_calls_at_once_each_get_their_own_reply_and_record(gateway, upstream):
     route = upstream.route(lambda heard, _: Reply(heard.json))
     name, agent = gateway.publish(execution=reading(route.url, method="http_post")), gateway.agent

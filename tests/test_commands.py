@@ -10,7 +10,8 @@ import pytest
 
 from tests.harness import eventually
 from tests.harness.clients import Account
-from tests.harness.deployment import Deployment, clean_environment, skillward
+from tests.harness.commands import SKILLWARD, clean_environment, run
+from tests.harness.deployment import Deployment
 from tests.harness.upstream import Reply
 
 OWN_SKILL = """\
@@ -96,7 +97,7 @@ def test_each_step_to_calling_ones_own_api_names_the_next(embedded, upstream, tm
 
 def test_up_refuses_a_port_or_a_home_that_is_in_use(embedded, tmp_path):
     embedded.start()
-    same_port = skillward("up", "--port", embedded.port, cwd=tmp_path)
+    same_port = run(*SKILLWARD, "up", "--port", embedded.port, cwd=tmp_path)
     assert (same_port.returncode, "already in use" in same_port.stderr) == (1, True)
     same_home = embedded.run("up", "--port", 0)
     assert (same_home.returncode, "Another server" in same_home.stderr) == (1, True)
@@ -137,9 +138,8 @@ def test_a_failed_call_prints_its_reply_and_exits_with_1(server):
     assert "Next: Add city" in failed.stderr
 
 
-def test_web_processes_end_with_their_parent(own_server, postgres):
-    if not postgres:
-        pytest.skip("It needs --scaled.")
+@pytest.mark.scaled
+def test_web_processes_end_with_their_parent(own_server):
     deployment = own_server(web_workers=2).deployment
     deployment.running("serve")[0].popen.send_signal(signal.SIGKILL)
 

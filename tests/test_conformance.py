@@ -11,7 +11,10 @@ from tests.harness.tooling import STATELESS, import_tools, sdk_server
 from tests.harness.upstream import Reply
 
 COMMAND = os.environ.get("MCP_CONFORMANCE")
-pytestmark = pytest.mark.skipif(not COMMAND, reason="`make conformance` installs the suite, and runs these.")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not COMMAND, reason="`make conformance` installs the suite, and runs these."),
+]
 
 _CALLS = ("simple-text", "image", "audio", "embedded-resource", "mixed-content", "error")
 _IN_BOTH = ["tools-list", *(f"tools-call-{kind}" for kind in _CALLS), "json-schema-2020-12"]
@@ -40,8 +43,8 @@ SCHEMA = {
 
 
 @pytest.fixture(scope="module")
-def url(_queued_server, upstream):
-    server = _queued_server
+def url(shared_server, upstream):
+    server = shared_server
     agent = server.account("agent")
 
     def add_the_key(heard, connection):

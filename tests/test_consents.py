@@ -20,6 +20,7 @@ def skill(server, route):
     return server.publish(security_requirements=NEEDS_MAIL, execution=execution)
 
 
+@pytest.mark.both_modes
 def test_a_token_sets_the_user_until_it_is_revoked(server, route, skill):
     consent = server.consent("李雷", "mail", "calendar")
     for user in (None, "李雷"):
@@ -67,6 +68,7 @@ def test_the_refusal_names_only_the_missing_scopes_and_links_to_the_page(server)
     assert url in reply["suggestion"]
 
 
+@pytest.mark.both_modes
 def test_an_agent_collects_its_own_tokens_and_can_make_none(server, skill):
     agent, stranger, user = server.account("agent"), server.account("agent"), unique("user")
     server.grant(skill, agent)
@@ -108,6 +110,7 @@ def test_a_malformed_consent_is_refused(server, wrong):
     assert reply["error"]["details"][0]["path"] == f"/{next(iter(wrong))}"
 
 
+@pytest.mark.both_modes
 def test_revoking_stops_a_queued_call_and_leaves_a_finished_one_replayable(server, upstream):
     held, consent = Held(), server.consent("u1", "mail")
     route, token = upstream.route(held), consent["token"]
@@ -147,6 +150,7 @@ def test_a_token_agent_cannot_name_a_user_by_header(server):
         expect(agent.request("GET", path, headers={"X-User-Consent-Token": token}), 200)
 
 
+@pytest.mark.both_modes
 def test_a_fixed_agent_acts_for_its_user_under_their_live_consents(server):
     agent = server.account("agent", user_source="fixed", user=(user := unique("user")))
     name = server.publish(security_requirements=[*NEEDS_MAIL, {"user_consent": "calendar"}])

@@ -28,10 +28,10 @@ def bearer(variable):
         ),
     ],
 )
-def test_a_credential_is_sent_in_its_header(gateway, upstream, auth, header, value):
+def test_a_credential_is_sent_in_its_header(server, upstream, auth, header, value):
     route = upstream.route()
-    gateway.allow(upstream.origin, SECRET="s3cr&t")
-    expect(gateway.agent.call(gateway.publish(execution=reading(route.url, auth=auth))), 200)
+    server.allow(upstream.origin, SECRET="s3cr&t")
+    expect(server.agent.call(server.publish(execution=reading(route.url, auth=auth))), 200)
     assert route.heard[0].headers[header] == value
 
 
@@ -55,6 +55,7 @@ def test_an_oauth2_token_is_cached_and_renewed_when_it_is_refused(gateway, upstr
     assert tokens.heard[0].headers["Authorization"] == "Basic " + base64.b64encode(b"me:client-secret").decode()
 
 
+@pytest.mark.both_modes
 def test_a_skill_reaches_only_a_listed_origin_with_only_the_variables_listed_there(gateway, upstream):
     variable = unique("TOKEN")
     gateway.allow(upstream.origin, **{variable: "for-another-origin"})
@@ -73,14 +74,15 @@ def test_a_skill_reaches_only_a_listed_origin_with_only_the_variables_listed_the
         expect(gateway.agent.call(name), 500, "NOT_CONFIGURED")
 
 
-def test_the_variables_file_is_read_again_when_it_changes(gateway, upstream):
+@pytest.mark.both_modes
+def test_the_variables_file_is_read_again_when_it_changes(server, upstream):
     route, variable = upstream.route(), unique("TOKEN")
-    gateway.allow(upstream.origin, **{variable: ""})
-    name = gateway.publish(execution=reading(route.url, auth=bearer(variable)))
-    assert "is not set" in expect(gateway.agent.call(name), 500, "NOT_CONFIGURED")["error_message"]
+    server.allow(upstream.origin, **{variable: ""})
+    name = server.publish(execution=reading(route.url, auth=bearer(variable)))
+    assert "is not set" in expect(server.agent.call(name), 500, "NOT_CONFIGURED")["error_message"]
     for value in ("first", "second"):
-        gateway.deployment.set_variables(**{variable: value})
-        eventually(lambda v=value: gateway.agent.call(name).ok and route.heard[-1].headers["Authorization"].endswith(v))
+        server.deployment.set_variables(**{variable: value})
+        eventually(lambda v=value: server.agent.call(name).ok and route.heard[-1].headers["Authorization"].endswith(v))
 
 
 @pytest.mark.parametrize(
@@ -110,15 +112,15 @@ def test_a_link_local_address_can_be_neither_listed_nor_given_a_socket(server, h
         open_socket((socket.AF_INET, socket.SOCK_STREAM, 0, "", (host, 80)))
 
 
-def test_a_dev_version_reaches_a_destination_only_for_its_developers(gateway):
+def test_a_dev_version_reaches_a_destination_only_for_its_developers(server):
     with Upstream() as own:
-        route, author = own.route(), gateway.author
-        gateway.allow(own.origin)
+        route, author = own.route(), server.author
+        server.allow(own.origin)
         pinned = author.do("POST", "/skills", manifest(execution=reading(route.url)))["name"] + "/1.0.0"
         assert f"--developer {author.name}" in expect(author.call(pinned), 403, "FORBIDDEN")["suggestion"]
         expect(author.call(pinned, headers={"X-Execution-Mode": "dry-run"}), 200)
         assert route.heard == []
-        gateway.security.do("POST", "/destinations", {"origin": own.origin, "developers": [author.name]})
+        server.security.do("POST", "/destinations", {"origin": own.origin, "developers": [author.name]})
         expect(author.call(pinned), 200)
 
 

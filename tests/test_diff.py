@@ -75,6 +75,7 @@ def test_changes_come_worst_first(server):
     ]
 
 
+@pytest.mark.both_modes
 def test_recent_inputs_are_tried_on_the_new_schema_and_callers_are_named(server):
     secret = TEXT | {"x-sensitive": True}
     schema = holding(city=TEXT, pin=secret, card=secret | {"pattern": "^[0-9]+$"})

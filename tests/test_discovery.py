@@ -2,7 +2,7 @@
 
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 
 import jsonschema
 import pytest
@@ -136,31 +136,49 @@ def test_search_takes_a_sentence_in_english_or_chinese(server, agent):
     assert {first["skills"][0]["name"], *names(agent, q="查询", cursor=first["next"])} == {air, parcel}
 
 
-def test_a_poll_ends_only_when_this_callers_list_changes(server, agent):
-    name = offer(server, agent)
+def waiting_polls(pool, agent, count):
+    """They have all reached a server that lets this many wait: it was sent one more, and has turned one away."""
+    known = {"If-None-Match": agent.request("GET", "/skills").headers["ETag"]}
+    twins = [Account(agent.url, "", agent.key) for _ in range(count + 1)]
+    polls = [
+        pool.submit(twin.request, "GET", "/skills?wait=80", headers=known | {"X-User-ID": unique("u")})
+        for twin in twins
+    ]
+    (turned_away,), waiting = wait(polls, return_when=FIRST_COMPLETED)
+    assert (turned_away.result().status_code, "Retry-After" in turned_away.result().headers) == (304, True)
+    return waiting
+
+
+def test_a_list_that_has_not_changed_gets_304(server, agent):
+    offer(server, agent)
     known = {"If-None-Match": agent.request("GET", "/skills").headers["ETag"]}
     listing(agent, 304, known)
     listing(agent, 304, {"If-None-Match": f'"other", W/{known["If-None-Match"]}'}, wait=1)
     listing(agent, 200, known, **{"as": "openai"})
-    with ThreadPoolExecutor(50) as pool:
-        twins = (Account(agent.url, "", agent.key) for _ in range(50))
-        polls = [pool.submit(listing, twin, 200, known | {"X-User-ID": unique("u")}, wait=80) for twin in twins]
+
+
+@pytest.mark.both_modes
+def test_a_poll_ends_only_when_this_callers_list_changes(own_server):
+    server = own_server(MAX_WAITING=100)
+    name = offer(server, agent := server.account("agent"))
+    with ThreadPoolExecutor(51) as pool:
+        polls = waiting_polls(pool, agent, 50)
         server.publish()
         server.author.do("POST", "/skills", manifest(name, version="1.1.0"))
         expect(agent.call(name), 200)
-        assert not any(poll.done() for poll in polls)
         server.force(name, "1.1.0", traffic_ratio=1)
-        assert {poll.result()["skills"][0]["version"] for poll in polls} == {"1.1.0"}
+        assert {expect(poll.result(), 200)["skills"][0]["version"] for poll in polls} == {"1.1.0"}
 
 
+@pytest.mark.both_modes
 def test_a_poll_ends_with_its_key_and_with_its_server(own_server):
-    server = own_server()
+    server = own_server(MAX_WAITING=2)
     revoked, patient = server.account("agent"), server.account("agent")
-    known = {"If-None-Match": patient.request("GET", "/skills").headers["ETag"]}
-    with ThreadPoolExecutor() as pool:
-        polls = [pool.submit(listing, *pair, known, wait=80) for pair in ((revoked, 401), (patient, 304))]
+    with ThreadPoolExecutor(2) as pool:
+        (poll,) = waiting_polls(pool, revoked, 1)
         (key,) = server.admin.get(f"/accounts/{revoked.name}/keys")["results"]
         server.admin.do("DELETE", f"/accounts/{revoked.name}/keys/{key['id']}")
-        assert polls[0].result()["error"]["code"] == "UNAUTHENTICATED"
+        expect(poll.result(), 401, "UNAUTHENTICATED")
+        (poll,) = waiting_polls(pool, patient, 1)
         assert server.deployment.running("up", "serve")[0].stop() == 0
-        assert polls[1].result() is None
+        expect(poll.result(), 304)

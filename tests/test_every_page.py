@@ -2,17 +2,15 @@
 
 import re
 from collections import defaultdict
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import pytest
 
-from tests.conftest import serving
-from tests.harness.browser import snap
+from tests.harness.browser import SCREENSHOTS, snap
 from tests.harness.forms import Session
 from tests.harness.inspection import axe_findings, untranslated
+from tests.harness.pages import visit
 from tests.harness.showcase import MARKUP, Showcase
-
-pytestmark = pytest.mark.same_when_scaled
 
 ROLES = ["admin", "security", "owner", "author", "auditor"]
 NAMES = [MARKUP, MARKUP[:20], "Skillward", "root", "ms", "English", "Slack", "Schema", "city", "zip", "first", "Quiet"]
@@ -20,18 +18,11 @@ NAMES += ["Claude Code", "Cursor (.cursor/mcp.json)", "VS Code (.vscode/mcp.json
 # The built-in skills' own texts, and what records hold.
 NAMES += ["foundation", "calculate", "Calculate", "Parse JSON", "Summarize text"]
 NAMES += ["A test", "Imported from", "made on the host"]
-_LINKS = "[...document.querySelectorAll('a[href]')].map((link) => link.pathname + link.search)"
-# What decides axe's verdict on each element: its kind, its ancestors', and whether it has a name.
-_SHAPES = """() => {
-  const shape = (at) => at.id !== "main" ? `${shape(at.parentElement)} ${at.tagName}.${at.getAttribute("class")}` : "";
-  const parts = (at) => [shape(at), at.getAttributeNames(), at.getAttribute("name"), !at.textContent.trim()];
-  return [...new Set([...document.querySelectorAll("#main *")].map((at) => parts(at).join()))];
-}"""
 
 
 @pytest.fixture(scope="module")
-def showcase(tmp_path_factory, postgres, upstream):
-    with serving(tmp_path_factory.mktemp("showcase"), postgres, upstream) as server:
+def showcase(servers, postgres, upstream):
+    with servers.serving(postgres) as server:
         admin = Session(server.admin)
         channel = {"name": MARKUP, "kind": "slack", "url": upstream.route().url, "language": "en", "enabled": "on"}
         admin.post("skills_app/channel/add/", channel | {"alert_kinds": ["breaker", "review"]})
@@ -44,7 +35,8 @@ def showcase(tmp_path_factory, postgres, upstream):
         rows += [f"skills_app/import/{batch}/" for batch in showcase.imports]
         # Those that the first link of their kind would not lead to.
         showcase.pages = [f"/admin/{row}change/" for row in rows]
-        showcase.inspected = defaultdict(set)
+        showcase.people = {role: getattr(server, role) for role in ROLES[:-1]}
+        showcase.people["auditor"] = server.account("auditor", signs_in=True)
         yield showcase
         assert "Traceback" not in server.deployment.logs()
 
@@ -53,40 +45,72 @@ def kind_of(path):
     return re.sub(r"/(\d+|[0-9a-f-]{36})/", "/*/", urlsplit(path).path)
 
 
-def inspect(page, language, showcase):
-    """Axe takes a second, so it is spared a page all of whose elements it has seen on that kind of page."""
-    problems = ["markup"] if page.locator("img[src=x]").count() else []
-    shapes, inspected = set(page.evaluate(_SHAPES)), showcase.inspected[kind_of(page.url)]
-    is_new = not shapes <= inspected
-    inspected |= shapes
-    # The sidebar is the same on every page.
-    part = "html" if page.url.endswith("/admin/") else "#main"
-    for theme in ("light", "dark"):
-        page.evaluate("(theme) => document.documentElement.className = theme", theme)
-        if is_new:
-            problems += axe_findings(page, "color-contrast" if theme == "dark" else None, part)
-        snap(page, "-".join([language, theme, *re.findall(r"\w+", urlsplit(page.url).path)])[:80])
-    if language == "zh-CN":
-        problems += untranslated(page, NAMES)
-    return problems
-
-
-@pytest.mark.parametrize("language", ["en-US", "zh-CN"])
-@pytest.mark.parametrize("role", ROLES)
-def test_every_page_is_accessible_translated_and_shows_markup_as_text(showcase, browse, role, language):
-    server = showcase.server
-    account = server.account(role, signs_in=True) if role == "auditor" else getattr(server, role)
-    page = browse(account, locale=language, reduced_motion="reduce")
-    queue, problems = [*(showcase.pages if role == "admin" else showcase.pages[:4]), "/admin/"], {}
+def crawl(showcase, role, language):
+    """Signs in, and gives one page of each kind that links lead to."""
+    page = visit(showcase.people[role], language=language)
+    queue = [*(showcase.pages if role == "admin" else showcase.pages[:4]), "/admin/"]
     seen = set(map(kind_of, queue))
     for path in queue:
         assert page.goto(path).status == 200, path
-        for problem in inspect(page, language, showcase):
-            problems.setdefault(problem, path)
-        for link in page.evaluate(_LINKS):
+        yield path, page
+        for link in page.root.xpath("//a/@href"):
+            link = urlsplit(urljoin(page.url, link))._replace(scheme="", netloc="", fragment="").geturl()
             if kind_of(link) not in seen and not re.search("/download/|/manifest/|^/api/", link):
                 seen.add(kind_of(link))
                 queue.append(link)
-    assert problems == {}, "\n".join(f"{path} {problem}" for problem, path in problems.items())
-    if role == "admin":
-        assert set(server.deployment.inside("forms_with_pages")) - seen == set()
+
+
+def shapes_in(page):
+    """What decides axe's verdict on each element: its kind, its ancestors', and whether it has a name."""
+
+    def below(element, ancestors):
+        for child in element.iterchildren("*"):
+            shape = f"{ancestors} {child.tag}.{child.get('class')}"
+            yield shape, *child.attrib, child.get("name"), bool(child.text_content().strip())
+            yield from below(child, shape)
+
+    return set(below(page.one("#main"), ""))
+
+
+def read_in_chinese(showcase, role):
+    """Returns the kinds of page that the role came to."""
+    problems, kinds = {}, set()
+    for path, page in crawl(showcase, role, "zh-CN"):
+        kinds.add(kind_of(path))
+        for problem in ["markup"] * len(page.all("img[src=x]")) + untranslated(page.root, NAMES):
+            problems.setdefault(problem, path)
+    assert problems == {}
+    return kinds
+
+
+@pytest.mark.both_modes
+def test_an_admin_reaches_every_page_and_each_is_translated_and_shows_markup_as_text(showcase):
+    assert set(showcase.server.deployment.inside("forms_with_pages")) - read_in_chinese(showcase, "admin") == set()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("role", ROLES[1:])
+def test_each_link_that_another_role_is_offered_opens_and_is_translated(showcase, role):
+    assert "/admin/skills_app/version/*/change/" in read_in_chinese(showcase, role)
+
+
+@pytest.mark.parametrize("language", ["en-US", "zh-CN"] if SCREENSHOTS else ["en-US"])
+def test_every_page_is_accessible_in_both_themes(showcase, browse, language):
+    """Axe takes a second, so Chromium is spared a page all of whose elements it has seen on that kind of page."""
+    problems, inspected = {}, defaultdict(set)
+    for role in ROLES:
+        tab = browse(showcase.people[role], locale=language, reduced_motion="reduce")
+        for path, page in crawl(showcase, role, language):
+            assert page.all("img[src=x]") == [], path
+            if not (new := shapes_in(page) - inspected[kind_of(path)]):
+                continue
+            inspected[kind_of(path)] |= new
+            tab.goto(path)
+            # The sidebar is the same on every page.
+            part = "html" if path == "/admin/" else "#main"
+            for theme in ("light", "dark"):
+                tab.evaluate("(theme) => document.documentElement.className = theme", theme)
+                for problem in axe_findings(tab, "color-contrast" if theme == "dark" else None, part):
+                    problems.setdefault(problem, path)
+                snap(tab, "-".join([language, theme, role, *re.findall(r"\w+", urlsplit(path).path)])[:80])
+    assert problems == {}

@@ -32,6 +32,7 @@ def test_a_read_falls_back_after_its_last_retry_but_not_after_a_4xx(gateway, ups
     assert expect(gateway.agent.collect(id_of(reply)), 200) == reply
 
 
+@pytest.mark.both_modes
 def test_a_cached_result_is_for_the_same_version_input_agent_and_user(gateway, upstream):
     route, other = upstream.route(Reply({"aqi": 20}), Reply({"aqi": 21}), DOWN), gateway.account("agent")
     name = gateway.publish(execution=reading(route.url, **CACHED))
@@ -55,6 +56,7 @@ def test_a_cached_result_is_for_the_same_version_input_agent_and_user(gateway, u
 
 
 @pytest.mark.parametrize("retention", [0, 1])
+@pytest.mark.both_modes
 def test_a_cached_result_lasts_no_longer_than_the_retention(server, upstream, retention):
     kept = [{"data_retention": f"{retention}s"}]
     name = server.publish(security_requirements=kept, execution=reading(upstream.route(Reply(), DOWN).url, **CACHED))
@@ -81,6 +83,7 @@ def test_a_write_gets_no_empty_success_through_another_skill_either(server, upst
     expect(server.agent.call(name), 502, "UPSTREAM_ERROR")
 
 
+@pytest.mark.both_modes
 def test_a_fallback_skill_is_a_call_of_its_own_by_the_same_agent_and_user(gateway, upstream):
     own, spare = upstream.route(DOWN), upstream.route(Reply({"aqi": 7}))
     fallback = gateway.publish(execution=reading(spare.url))
@@ -144,7 +147,8 @@ def test_a_write_falls_back_only_when_it_certainly_did_nothing(server, upstream,
     spare = upstream.route()
     url = upstream.route(reply).url if reply else server.allow(f"http://127.0.0.1:{free_port()}")["origin"]
     fallback = server.publish(execution=writing(spare.url))
-    name = server.publish(execution=writing(url, timeout_ms=1500, idempotent=idempotent, **to(fallback)))
+    timeout = 500 if isinstance(reply, Held) else 30_000
+    name = server.publish(execution=writing(url, timeout_ms=timeout, idempotent=idempotent, **to(fallback)))
     assert (server.agent.call(name).ok, len(spare.heard)) == (falls_back, falls_back)
 
 
@@ -193,6 +197,7 @@ def test_what_a_skill_marks_as_sensitive_is_so_in_its_fallbacks_record_too(serve
 
 
 @pytest.mark.parametrize("forgetful", ["parent", "fallback"])
+@pytest.mark.both_modes
 def test_the_shorter_retention_holds_for_both_records(server, upstream, forgetful):
     def kept(which):
         return [{"data_retention": "0d" if which == forgetful else "7d"}]
@@ -205,6 +210,7 @@ def test_the_shorter_retention_holds_for_both_records(server, upstream, forgetfu
         assert server.admin.get(f"/calls/{call_id}")["output"] is None
 
 
+@pytest.mark.both_modes
 def test_degraded_replies_fail_a_gate(server, upstream):
     execution = reading(upstream.route(DOWN).url, fallback_strategy="return_empty")
     version = draft(server, "", execution=execution).approved()

@@ -8,6 +8,8 @@ import pytest
 
 from tests.harness.workflows import reader
 
+pytestmark = pytest.mark.slow
+
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 

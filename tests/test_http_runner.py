@@ -12,10 +12,10 @@ def fields(*names):
 
 
 @pytest.mark.parametrize("method", ["get", "post", "put", "patch", "delete"])
-def test_input_goes_in_the_query_or_the_body_as_the_method_says(gateway, upstream, method):
+def test_input_goes_in_the_query_or_the_body_as_the_method_says(server, upstream, method):
     route = upstream.route()
-    name = gateway.publish(input_schema=fields("id"), execution=reading(route.url + "/{id}", method=f"http_{method}"))
-    expect(gateway.agent.call(name, {"id": 7, "q": "a b"}), 200)
+    name = server.publish(input_schema=fields("id"), execution=reading(route.url + "/{id}", method=f"http_{method}"))
+    expect(server.agent.call(name, {"id": 7, "q": "a b"}), 200)
     (heard,) = route.heard
     in_query = method in ("get", "delete")
     assert heard.method == method.upper()
@@ -32,10 +32,10 @@ def test_input_goes_in_the_query_or_the_body_as_the_method_says(gateway, upstrea
         ({"id": "x", "v": 2}, "/x?v=1"),
     ],
 )
-def test_values_stay_values_in_a_url(gateway, upstream, given, sent):
+def test_values_stay_values_in_a_url(server, upstream, given, sent):
     route = upstream.route()
-    name = gateway.publish(input_schema=fields("id"), execution=reading(route.url + "/{id}?v=1"))
-    expect(gateway.agent.call(name, given), 200)
+    name = server.publish(input_schema=fields("id"), execution=reading(route.url + "/{id}?v=1"))
+    expect(server.agent.call(name, given), 200)
     assert route.heard[0].rest == sent
 
 
@@ -47,28 +47,28 @@ def test_a_path_value_cannot_name_another_path(server, upstream, value):
     assert route.heard == []
 
 
-def test_a_form_operation_sends_a_form(gateway, upstream):
+def test_a_form_operation_sends_a_form(server, upstream):
     route = upstream.route()
-    name = gateway.publish(execution=reading(route.url, method="http_post", request={"body_format": "form"}))
-    expect(gateway.agent.call(name, {"q": "a b"}), 200)
+    name = server.publish(execution=reading(route.url, method="http_post", request={"body_format": "form"}))
+    expect(server.agent.call(name, {"q": "a b"}), 200)
     (heard,) = route.heard
     assert (heard.body, heard.headers["Content-Type"]) == (b"q=a+b", "application/x-www-form-urlencoded")
 
 
-def test_bindings_place_each_input_and_input_never_overrides_the_context(gateway, upstream):
+def test_bindings_place_each_input_and_input_never_overrides_the_context(server, upstream):
     route = upstream.route()
     request = {
         "query": ["page"],
         "header": {"X-Locale": "input.locale"},
         "body": {"owner": "context.user_id", "source": {"value": "skillward"}},
     }
-    name = gateway.publish(input_schema=fields("page", "locale"), execution=writing(route.url, request=request))
-    expect(gateway.agent.call(name, {"page": 2, "locale": "zh", "owner": "another", "text": "hi"}, user="u1"), 200)
+    name = server.publish(input_schema=fields("page", "locale"), execution=writing(route.url, request=request))
+    expect(server.agent.call(name, {"page": 2, "locale": "zh", "owner": "another", "text": "hi"}, user="u1"), 200)
     (heard,) = route.heard
     assert (heard.rest, heard.headers["X-Locale"]) == ("?page=2", "zh")
     assert heard.json == {"owner": "u1", "source": "skillward", "text": "hi"}
-    expect(gateway.agent.call(name, {"locale": "zh\r\nX-Other: 1"}, user="u1"), 400, "VALIDATION_FAILED")
-    expect(gateway.agent.call(name, {}), 400, "BAD_REQUEST")
+    expect(server.agent.call(name, {"locale": "zh\r\nX-Other: 1"}, user="u1"), 400, "VALIDATION_FAILED")
+    expect(server.agent.call(name, {}), 400, "BAD_REQUEST")
 
 
 @pytest.mark.parametrize(
@@ -80,12 +80,12 @@ def test_bindings_place_each_input_and_input_never_overrides_the_context(gateway
         (Reply(b"", 204), None),
     ],
 )
-def test_without_an_output_schema_any_text_is_a_result(gateway, upstream, reply, data):
-    name = gateway.publish(execution=reading(upstream.route(reply).url))
-    assert expect(gateway.agent.call(name), 200)["data"] == data
+def test_without_an_output_schema_any_text_is_a_result(server, upstream, reply, data):
+    name = server.publish(execution=reading(upstream.route(reply).url))
+    assert expect(server.agent.call(name), 200)["data"] == data
 
 
-def test_templates_reshape_results_and_errors_and_evaluate_nothing_twice(gateway, upstream):
+def test_templates_reshape_results_and_errors_and_evaluate_nothing_twice(server, upstream):
     route = upstream.route(Reply({"result": {"n": 3, "text": "{{ .input }}"}}), Reply({"reason": "No station."}, 404))
     response = {
         "success_template": {
@@ -93,9 +93,9 @@ def test_templates_reshape_results_and_errors_and_evaluate_nothing_twice(gateway
         },
         "error_template": {"error_message": "{{ .response.body.reason }}", "suggestion": "Try a larger city."},
     }
-    name = gateway.publish(execution=reading(route.url), response=response)
-    assert expect(gateway.agent.call(name), 200)["data"] == {"n": 3, "say": "<{{ .input }}>"}
-    refusal = expect(gateway.agent.call(name), 404, "UPSTREAM_REJECTED")
+    name = server.publish(execution=reading(route.url), response=response)
+    assert expect(server.agent.call(name), 200)["data"] == {"n": 3, "say": "<{{ .input }}>"}
+    refusal = expect(server.agent.call(name), 404, "UPSTREAM_REJECTED")
     assert (refusal["error_message"], refusal["suggestion"]) == ("No station.", "Try a larger city.")
 
 
@@ -117,12 +117,12 @@ def test_an_upstreams_failure_keeps_its_reason(gateway, upstream, theirs, ours, 
     assert response.headers.get("Retry-After") == ("7" if retryable else None)
 
 
-def test_a_redirect_is_not_followed_and_no_cookie_is_kept(gateway, upstream):
+def test_a_redirect_is_not_followed_and_no_cookie_is_kept(server, upstream):
     elsewhere = upstream.route()
     route = upstream.route(Reply(b"", 302, {"Location": elsewhere.url, "Set-Cookie": "session=1"}))
-    name = gateway.publish(execution=reading(route.url))
+    name = server.publish(execution=reading(route.url))
     for _ in range(2):
-        expect(gateway.agent.call(name), 502, "UPSTREAM_ERROR")
+        expect(server.agent.call(name), 502, "UPSTREAM_ERROR")
     assert (elsewhere.heard, route.heard[1].headers["Cookie"]) == ([], None)
 
 
@@ -142,9 +142,9 @@ def test_the_timeout_stops_a_slow_drip(gateway, upstream):
     expect(gateway.agent.call(name), 504, "TIMEOUT")
 
 
-def test_a_reply_past_the_limit_is_cut_off(gateway, upstream):
-    name = gateway.publish(execution=reading(upstream.route(endless(b"." * 2**16, 0)).url, timeout_ms=60000))
-    assert "10,485,760" in expect(gateway.agent.call(name), 502, "OUTPUT_INVALID")["error_message"]
+def test_a_reply_past_the_limit_is_cut_off(server, upstream):
+    name = server.publish(execution=reading(upstream.route(endless(b"." * 2**16, 0)).url, timeout_ms=60000))
+    assert "10,485,760" in expect(server.agent.call(name), 502, "OUTPUT_INVALID")["error_message"]
 
 
 @pytest.mark.parametrize("execution", [reading, lambda url, **more: writing(url, idempotent=True, **more)])
@@ -169,8 +169,10 @@ def test_only_the_listed_failures_are_retried(server, upstream, reply, policy):
 )
 def test_a_write_that_may_have_taken_effect_is_sent_once(server, upstream, method, reply, code):
     route = upstream.route(Reply(), reply)
-    name = server.publish(execution=writing(route.url, method=method, max_retries=3, timeout_ms=1000))
+    name = server.publish(execution=writing(route.url, method=method, max_retries=3))
     expect(server.agent.call(name), 200)  # So that the next one meets a kept connection.
+    if isinstance(reply, Held):
+        server.override(name, timeout_ms=500)
     assert expect(server.agent.call(name), 502, code)["error"]["retryable"] is False
     assert len(route.heard) == 2
 

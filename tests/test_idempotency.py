@@ -8,6 +8,8 @@ from tests.harness import eventually, free_port, unique
 from tests.harness.clients import PATIENT, expect, id_of, reading, writing
 from tests.harness.upstream import Held, Reply, Upstream, hang_up
 
+pytestmark = pytest.mark.both_modes
+
 
 @pytest.mark.parametrize("kind", [writing, reading])
 def test_fifty_racing_requests_with_one_key_reach_the_upstream_once(gateway, upstream, kind):

@@ -1,17 +1,12 @@
-"""Importing, deciding on an import, drift and the Connect page, in a browser."""
+"""Importing, deciding on an import, drift and the Connect page, in the admin."""
 
 import json
 
-import pytest
-from playwright.sync_api import expect as expect_that
-
 from tests.harness import eventually
-from tests.harness.browser import open_row, press, shows, snap
 from tests.harness.clients import expect
 from tests.harness.openapi import body, document, operation, parameter
+from tests.harness.pages import visit
 from tests.harness.tooling import Scripted, import_tools, tool
-
-pytestmark = pytest.mark.same_when_scaled
 
 PETS = {
     "/pets": {
@@ -25,94 +20,90 @@ PETS = {
 }
 
 
-def test_from_a_document_to_a_call(own_server, upstream, browse):
+def unfolded(page, summary):
+    (details,) = page.root.xpath("//details[contains(summary, $summary)]", summary=summary)
+    return details
+
+
+def contract_of(page, operation_id):
+    return page.fetch(unfolded(page, f"The contract made from {operation_id}").get("hx-get")).text
+
+
+def test_from_a_document_to_a_call(own_server, upstream):
     server, route = own_server(), upstream.route()
-    page, agent = browse(server.author), server.agent
-    page.locator("#nav-sidebar").get_by_role("link", name="Imports").click()
-    press(page, "Import from OpenAPI")
-    file = {"name": "pets.json", "mimeType": "application/json", "buffer": json.dumps(document(PETS)).encode()}
-    page.set_input_files("#id_document", file)
-    page.fill("#id_base_url", route.url)
-    page.fill("#id_name_prefix", "pets")
-    snap(page, "import-form")
-    press(page, "Preview")
-    shows(page, "3 new, 1 skipped", "列出<b>宠物", "Skills do not send HEAD.")
-    page.get_by_text("The contract made from listPets").click()
-    shows(page, "an integer")
-    snap(page, "import-preview")
+    page, agent = visit(server.author), server.agent
+    page.press("Imports", within="#nav-sidebar")
+    page.press("Import from OpenAPI")
+    page.attach("document", "pets.json", json.dumps(document(PETS)).encode())
+    page.fill(base_url=route.url, name_prefix="pets")
+    page.press("Preview")
+    page.shows("3 new, 1 skipped", "列出<b>宠物", "Skills do not send HEAD.")
+    assert "an integer" in contract_of(page, "listPets")
     assert {skill["tier"] for skill in server.author.get("/skills")["results"]} == {"foundation"}
-    press(page, "Import")
-    press(page, "Ask for review")
+    page.press("Import")
+    page.press("Ask for review")
 
-    page = browse(server.security)
-    shows(page, "and 2 more")
-    press(page, "Give the security review")
-    shows(page, "gives the model an order")
-    page.get_by_text("The contract made from addPet").click()
-    shows(page, "Permissions")
-    page.get_by_label("pets_drop_pets").uncheck()
-    press(page, "Reject")
-    shows(page, "A rejection needs a reason.")
-    expect_that(page.get_by_label("pets_drop_pets")).not_to_be_checked()
-    snap(page, "import-review")
-    press(page, "Approve")
-    expect_that(page.get_by_label("pets_drop_pets")).not_to_be_checked()
-    page.get_by_role("button", name="Only those that read").click()
-    page.select_option("#id_account", agent.name)
-    press(page, "Grant a right")
+    page = visit(server.security)
+    page.shows("and 2 more")
+    page.press("Give the security review")
+    page.shows("gives the model an order")
+    assert "Permissions" in contract_of(page, "addPet")
+    page.check("pets_drop_pets", False)
+    page.press("Reject")
+    page.shows("A rejection needs a reason.")
+    assert not page.field("pets_drop_pets").checked
+    page.press("Approve")
+    assert not page.field("pets_drop_pets").checked
+    page.check("pets_add_pet", False)
+    page.fill(account=agent.name)
+    page.press("Grant a right")
 
-    page = browse(server.owner)
-    press(page, "Move it to staging")
-    press(page, "Move to staging")
-    shows(page, "Done for 2 skills.", "pets_drop_pets: It cannot enter staging.")
-    page.get_by_label("pets_drop_pets").uncheck()
-    press(page, "Approve")
-    page.get_by_label("Do not wait").check()
-    page.fill("#id_reason", "It is quiet.")
-    snap(page, "import-activate")
-    press(page, "Activate")
+    page = visit(server.owner)
+    page.press("Move it to staging")
+    page.press("Move to staging")
+    page.shows("Done for 2 skills.", "pets_drop_pets: It cannot enter staging.")
+    page.check("pets_drop_pets", False)
+    page.press("Approve")
+    page.check("Do not wait")
+    page.fill(reason="It is quiet.")
+    page.press("Activate")
     assert [agent.call(f"pets_{name}").status_code for name in ("list_pets", "add_pet")] == [200, 404]
-    page.get_by_role("link", name="Imports").first.click()
-    snap(page, "imports")
+    page.press("Imports", within="#nav-sidebar")
+    page.shows("OpenAPI")
 
 
-def test_an_owner_chooses_to_pause_and_hears_of_drift(own_server, upstream, browse):
+def test_an_owner_chooses_to_pause_and_hears_of_drift(own_server, upstream):
     server, scripted = own_server(DRIFT_SECONDS=1), Scripted(tool("send"))
     import_tools(server, upstream.route(scripted).url, prefix="mail")
-    page = browse(server.owner)
-    open_row(page, "rollout", "mail_send")
-    page.locator("#drift").get_by_role("link", name="Change").click()
-    page.get_by_label("Switch the skill off").check()
-    press(page, "Save")
+    page = visit(server.owner)
+    page.open_row("rollout", "mail_send")
+    page.press("Change", within="#drift")
+    page.check("Switch the skill off")
+    page.press("Save")
     scripted.pages[None]["tools"] = [tool("send", description="Sends, with a copy to <b>us.")]
     eventually(lambda: server.agent.call("mail_send").status_code == 410)
     page.reload()
-    snap(page, "rollout-drift")
     page.goto("/admin/")
-    shows(page, "mail_send@1.1.0 holds the change. The skill is switched off.")
-    snap(page, "inbox-drift")
-    press(page, "Look at its changed tool")
-    shows(page, "with a copy to <b>us.")
-    shows(browse(server.security), "Give the security review")
+    page.shows("mail_send@1.1.0 holds the change. The skill is switched off.")
+    page.press("Look at its changed tool")
+    page.shows("with a copy to <b>us.")
+    visit(server.security).shows("Give the security review")
 
 
-def test_connect_says_why_a_list_is_empty_and_its_configuration_works(server, browse):
-    agent, page = server.account("agent"), browse(server.author)
+def test_connect_says_why_a_list_is_empty_and_its_configuration_works(server):
+    agent, page = server.account("agent"), visit(server.author)
     name = server.publish(tags=["天气"])
-    page.locator("#nav-sidebar").get_by_role("link", name="Connect").click()
-    page.select_option("#id_agent", agent.name)
-    page.fill("#id_tags", "mail")
-    press(page, "Show")
-    shows(page, f"The list of {agent.name} is empty", "may call no skill")
+    page.press("Connect", within="#nav-sidebar")
+    page.fill(agent=agent.name, tags="mail")
+    page.press("Show")
+    page.shows(f"The list of {agent.name} is empty", "may call no skill")
     server.grant(name, agent)
     page.reload()
-    shows(page, f"None of the chosen tags: {name}.")
-    page.fill("#id_tags", "天气")
-    page.fill("#id_user", "u1")
-    press(page, "Show")
-    shows(page, "is offered one skill")
-    snap(page, "connect")
-    pasted = page.locator("details", has_text="Cursor").locator("pre").inner_text().replace("YOUR_API_KEY", agent.key)
+    page.shows(f"None of the chosen tags: {name}.")
+    page.fill(tags="天气", user="u1")
+    page.press("Show")
+    page.shows("is offered one skill")
+    pasted = unfolded(page, "Cursor").find(".//pre").text_content().replace("YOUR_API_KEY", agent.key)
     settings, listing = (
         json.loads(pasted)["mcpServers"]["skillward"],
         {"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
@@ -121,4 +112,4 @@ def test_connect_says_why_a_list_is_empty_and_its_configuration_works(server, br
     assert listed["result"]["tools"][0]["name"] == name
     server.owner.do("PATCH", f"/skills/{name}", {"enabled": False})
     page.reload()
-    shows(page, f"Switched off: {name}.")
+    page.shows(f"Switched off: {name}.")

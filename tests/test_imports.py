@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.harness import eventually, unique
 from tests.harness.clients import expect
 from tests.harness.openapi import document, import_document, manifest_of, operation, parameter
@@ -34,6 +36,7 @@ def test_names_are_stable_distinct_and_at_most_64(server, upstream):
     expect(server.author.api("GET", f"/skills/{found[fits]}"), 404)
 
 
+@pytest.mark.both_modes
 def test_importing_again_makes_versions_only_of_what_changed_and_keeps_edits(server, upstream):
     prefix, url, described = unique("api"), upstream.route().url, document(reads("same", "worded", "stricter"))
     release_import(server, import_document(server, described, url, prefix))
@@ -78,6 +81,7 @@ def test_an_import_takes_over_no_other_skill(server, upstream):
     assert ["another author's" in each["reason"] for each in by_another["skipped"]] == [True, True]
 
 
+@pytest.mark.both_modes
 def test_each_version_of_an_import_gets_its_own_review(server, upstream):
     route = upstream.route()
     batch = import_document(server, document(reads("a", "b", "c")), route.url)
@@ -137,6 +141,7 @@ def test_every_page_of_tools_is_read_and_a_repeated_cursor_ends(server, upstream
     assert "answered 404" in expect(not_mcp, 502, "UPSTREAM_ERROR")["error_message"]
 
 
+@pytest.mark.both_modes
 def test_drift_makes_a_draft_and_agents_keep_the_approved_text(own_server, upstream):
     server, scripted = own_server(DRIFT_SECONDS=1), Scripted(*map(tool, ("kept", "reworded", "paused", "gone")))
     route, tools = upstream.route(scripted), scripted.pages[None]["tools"]

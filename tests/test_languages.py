@@ -12,7 +12,7 @@ import pytest
 from skills_app.messages import CATALOGS
 from tests.harness import unique
 from tests.harness.clients import expect, reading
-from tests.harness.deployment import clean_environment
+from tests.harness.commands import clean_environment
 from tests.harness.forms import Session
 from tests.harness.tooling import call_tool
 from tests.harness.upstream import Reply
@@ -45,6 +45,7 @@ def test_a_translation_has_only_the_placeholders_of_its_message():
             assert set(blanks.findall(words)) == set(blanks.findall(message)), message
 
 
+@pytest.mark.both_modes
 def test_suggestions_follow_the_end_users_language_and_nothing_else_does(gateway, upstream):
     schema = {"required": ["city"], "properties": {"city": {"type": "string", "minLength": 2}}}
     name = gateway.publish(input_schema=schema, execution=reading(upstream.route(Reply(status=500)).url, max_retries=0))

@@ -1,4 +1,4 @@
-"""Budgets and rate limits. With --scaled, the shared server has two web processes."""
+"""Budgets and rate limits. When scaled, the shared server has two web processes."""
 
 from collections import Counter
 from datetime import datetime
@@ -15,6 +15,7 @@ def statuses(server, name, *prices, **options):
     return [server.agent.call(name, {"price": price}, **options).status_code for price in prices]
 
 
+@pytest.mark.both_modes
 def test_200_racing_calls_of_10_run_exactly_50_and_a_restart_forgets_nothing(own_server, upstream):
     server, route = own_server(), upstream.route()
     deployment, urls = server.deployment, [server.url]
@@ -39,6 +40,7 @@ def test_200_racing_calls_of_10_run_exactly_50_and_a_restart_forgets_nothing(own
     assert statuses(server, name, 500, user="u2") == [200]
 
 
+@pytest.mark.both_modes
 def test_amounts_are_decimal(server):
     server.budget(name := server.publish(), 0.6)
     assert statuses(server, name, 0.1, 0.2, "0.30", 0, 1e-9) == [200, 200, 200, 200, 429]
@@ -63,6 +65,7 @@ def test_an_amount_that_is_negative_or_no_number_is_refused(server, price):
     ],
 )
 @pytest.mark.parametrize("effect", ["budget", "rate_limit"])
+@pytest.mark.both_modes
 def test_a_limit_is_kept_apart_for_whom_it_says(server, effect, per, allowed):
     name, first, second = server.publish(), server.agent, server.account("agent")
     server.grant(name, second)
@@ -72,6 +75,7 @@ def test_a_limit_is_kept_apart_for_whom_it_says(server, effect, per, allowed):
     assert [int(agent.call(name, user=user, context=context).ok) for agent, user, context in calls] == allowed
 
 
+@pytest.mark.both_modes
 def test_a_call_takes_from_all_its_budgets_or_from_none(server):
     name = server.publish()
     server.budget(name, 20, per="all")
@@ -79,6 +83,7 @@ def test_a_call_takes_from_all_its_budgets_or_from_none(server):
     assert statuses(server, name, 10, 10, user="u1") + statuses(server, name, 10, user="u2") == [200, 429, 200]
 
 
+@pytest.mark.both_modes
 def test_a_dry_run_makes_every_check_and_spends_nothing(server):
     server.budget(name := server.publish(), 10)
     server.rule(name, "rate_limit", limit={"per": "all", "window": "1h", "max": 1})
@@ -87,6 +92,7 @@ def test_a_dry_run_makes_every_check_and_spends_nothing(server):
     expect(server.agent.call(name, {"price": 0}, headers=DRY_RUN), 429, "THROTTLED")
 
 
+@pytest.mark.both_modes
 def test_a_key_is_charged_once_and_stays_free_when_the_budget_refuses(server):
     rule = server.budget(name := server.publish(), 20)
     server.agent.at_once(10, lambda agent: agent.call(name, {"price": 10}, key=f"{name}-1"))
@@ -96,6 +102,7 @@ def test_a_key_is_charged_once_and_stays_free_when_the_budget_refuses(server):
     assert statuses(server, name, 10, key=f"{name}-2") + statuses(server, name, 1) == [200, 429]
 
 
+@pytest.mark.both_modes
 def test_only_a_call_that_certainly_did_not_run_is_refunded(server, upstream):
     closed = server.allow(f"http://127.0.0.1:{free_port()}")["origin"]
     urls = [closed, *(upstream.route(reply).url for reply in (Reply(status=429), Reply(status=500), hang_up))]
@@ -110,6 +117,7 @@ def test_only_a_call_that_certainly_did_not_run_is_refunded(server, upstream):
     assert statuses(server, probe, 71, 70) == [429, 200]
 
 
+@pytest.mark.both_modes
 def test_a_cancelled_call_is_refunded_once(server, upstream):
     held = Held()
     route = upstream.route(held)
@@ -139,12 +147,14 @@ def test_a_window_is_fixed_in_the_servers_time_zone(own_server):
     assert [simulated(*moment) for moment in moments] == ["allowed", "BUDGET_EXCEEDED", "BUDGET_EXCEEDED", "allowed"]
 
 
+@pytest.mark.both_modes
 def test_a_budget_has_room_again_in_its_next_window(server):
     server.budget(name := server.publish(), 10, window="2s")
     eventually(lambda: statuses(server, name, 10) == [429])
     eventually(lambda: statuses(server, name, 10) == [200])
 
 
+@pytest.mark.both_modes
 def test_a_rate_limit_is_exact_when_calls_race(gateway, upstream):
     route = upstream.route()
     name = gateway.publish(execution=reading(route.url))

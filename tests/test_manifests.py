@@ -6,7 +6,7 @@ import pytest
 from tests.conftest import MANIFESTS
 from tests.harness import unique
 from tests.harness.clients import expect, manifest
-from tests.harness.deployment import skillward
+from tests.harness.commands import skillward
 from tests.harness.upstream import Reply
 
 SAVED = """\
@@ -111,6 +111,7 @@ def test_registering_again_replaces_a_dev_version_and_never_a_released_one(serve
     expect(server.author.api("DELETE", f"/skills/{name}/versions/1.0.0"), 409, "RELEASE_BLOCKED")
 
 
+@pytest.mark.both_modes
 def test_a_name_belongs_to_whoever_registered_it_first_until_its_last_version_is_deleted(server):
     name, other = server.author.do("POST", "/skills", manifest())["name"], server.account("author")
     expect(other.api("POST", "/skills", manifest(name, version="2.0.0")), 403, "FORBIDDEN")
@@ -129,18 +130,18 @@ def test_the_digest_covers_schema_files(server):
     assert len(digests) == 2
 
 
-def test_the_by_id_form_runs_against_an_upstream(gateway, upstream):
+def test_the_by_id_form_runs_against_an_upstream(server, upstream):
     route = upstream.route(Reply({"place": "杭州"}), Reply({"message": "运单号不存在"}, 404))
-    gateway.allow(upstream.origin, PARCEL_URL=route.url, PARCEL_TOKEN="parcel-token")
-    assert gateway.cli(gateway.author, "register", MANIFESTS / "by-id.yaml").returncode == 0
-    assert gateway.force("parcel-status-v1")["manifest"]["title"] == "包裹状态查询"
-    gateway.grant("parcel-status-v1")
+    server.allow(upstream.origin, PARCEL_URL=route.url, PARCEL_TOKEN="parcel-token")
+    assert server.cli(server.author, "register", MANIFESTS / "by-id.yaml").returncode == 0
+    assert server.force("parcel-status-v1")["manifest"]["title"] == "包裹状态查询"
+    server.grant("parcel-status-v1")
 
-    assert expect(gateway.agent.call("parcel-status-v1", {"number": "SF123456"}), 200)["data"] == {"place": "杭州"}
+    assert expect(server.agent.call("parcel-status-v1", {"number": "SF123456"}), 200)["data"] == {"place": "杭州"}
     heard = route.heard[0]
     assert (heard.method, heard.rest, heard.headers["Authorization"]) == ("POST", "/v2/track", "Bearer parcel-token")
     assert heard.json == {"number": "SF123456", "detail": "latest"}
-    missing = expect(gateway.agent.call("parcel-status-v1", {"number": "SF000000"}), 404, "UPSTREAM_REJECTED")
+    missing = expect(server.agent.call("parcel-status-v1", {"number": "SF000000"}), 404, "UPSTREAM_REJECTED")
     assert "运单号不存在" in missing["error_message"]
 
 

@@ -73,6 +73,7 @@ def test_a_server_made_with_the_sdk_over_http(gateway):
     expect(agent.call(f"{prefix}_misbehave", {"how": "die"}), 502, "NETWORK_ERROR")
 
 
+@pytest.mark.both_modes
 def test_a_stdio_server_runs_on_a_worker_with_only_its_own_variables(own_server):
     server = own_server()
     server.deployment.set_variables(NOTES_TOKEN="marker-of-a-token", NOTES_DIR="/notes", OTHER_TOKEN="another")
@@ -89,7 +90,7 @@ def test_a_stdio_server_runs_on_a_worker_with_only_its_own_variables(own_server)
     assert first["parent"] == server.deployment.running("up", "worker")[0].popen.pid
     assert set(agent.at_once(8, lambda twin: twin.call(f"{prefix}_process").json()["data"]["pid"])) == {first["pid"]}
 
-    server.owner.do("PATCH", f"/skills/{prefix}_misbehave/versions/1.0.0/overrides", {"timeout_ms": 500})
+    server.override(f"{prefix}_misbehave", timeout_ms=500)
     pids = [first["pid"]]
     for how in ("die", "hang"):
         expect(agent.call(f"{prefix}_misbehave", {"how": how}), 502, "OUTCOME_UNKNOWN")
@@ -103,6 +104,7 @@ def test_a_stdio_server_runs_on_a_worker_with_only_its_own_variables(own_server)
     assert "Traceback" not in server.deployment.logs()
 
 
+@pytest.mark.both_modes
 def test_only_the_host_sets_a_command(server):
     for body in ({"origin": "stdio:mine"}, {"origin": "stdio:mine", "command": ["true"]}):
         expect(server.admin.api("POST", "/destinations", body), 400, "VALIDATION_FAILED")

@@ -7,6 +7,7 @@ import jsonschema
 import pytest
 
 from tests.harness import eventually, unique
+from tests.harness.agents_sdk import run_agent
 from tests.harness.clients import PATIENT, Account, expect, reading, writing
 from tests.harness.tooling import DATA, STATELESS, call_id_in, call_tool, rpc, tool_names, with_official_client
 from tests.harness.upstream import Held, Reply
@@ -65,6 +66,32 @@ def test_the_official_client_lists_and_calls(server, upstream, agent, offer, mod
     assert len(air.heard) == 1
 
 
+def test_the_openai_agents_sdk_lists_and_calls_through_its_own_tool_wrapper(server, upstream, agent, offer):
+    air, mail = upstream.route(Reply({"aqi": 21})), upstream.route(Reply([1, [2]]))
+    reads = offer(input_schema=PLACE, description="Air quality.", execution=reading(air.url))
+    writes = offer(output_schema=NESTED_LISTS, execution=writing(mail.url))
+    offered, (found, refusal, sent) = run_agent(agent, (reads, OSLO), (reads, {}), (writes, {"to": "李雷"}))
+    assert set(offered) == {reads, writes, "skillward_result"}
+    assert (json.loads(found), json.loads(sent)) == ({"aqi": 21}, {"result": [1, [2]]})
+    assert expect(agent.call(reads), 400)["suggestion"] in refusal
+    assert (len(air.heard), [heard.json for heard in mail.heard]) == (1, [{"to": "李雷"}])
+
+    calls = ("skillward_find", {"query": "air"}), ("skillward_call", {"name": reads, "arguments": OSLO})
+    _, (listed, found) = run_agent(agent, *calls, query="?mode=search")
+    assert (json.loads(listed)["skills"][0]["name"], json.loads(found)) == (reads, {"aqi": 21})
+
+
+def test_a_tools_own_meta_may_come_back_with_a_call_and_changes_nothing(agent, offer):
+    name = offer()
+    (listed,) = (tool["_meta"] for tool in rpc(agent, "tools/list").json()["result"]["tools"] if tool["name"] == name)
+    assert listed == {"skillward/version": "1.0.0"}
+    offer(name, version="2.0.0", traffic_ratio=1)
+    result = rpc(agent, "tools/call", {"name": name, "_meta": listed}).json()["result"]
+    version = result["_meta"]["skillward/reply"]["execution_metadata"]["skill_version"]
+    assert (result["isError"], version) == (False, "2.0.0")
+    assert "not a known key" in said(call_tool(agent, name, meta={"versions": "1.0.0"}))
+
+
 @pytest.mark.skipif(not (DATA / "mcp-schema").exists(), reason="Set TEST_DATA to a folder with MCP's wire schemas.")
 @pytest.mark.parametrize("revision", [STATELESS, "2025-11-25"])
 def test_results_match_the_wire_schema(agent, offer, revision):
@@ -102,6 +129,7 @@ def test_meta_keys_stand_for_headers(server, upstream, agent, offer):
     assert re.fullmatch(rf"mcp:{agent.name}:李雷:\d{{4}}-\d\d-\d\d", records[1]["context_id"])
 
 
+@pytest.mark.both_modes
 def test_a_slow_write_is_pending_and_its_twins_join_it(own_server, upstream):
     server, route = own_server(MCP_WAIT_SECONDS=1), upstream.route(held := Held(Reply({"sent": 1})))
     agent, name = server.agent, server.publish(execution=writing(route.url, **PATIENT))
@@ -119,6 +147,7 @@ def test_a_slow_write_is_pending_and_its_twins_join_it(own_server, upstream):
     eventually(lambda: len(route.heard) == 4)
 
 
+@pytest.mark.both_modes
 def test_a_held_call_is_pending_at_once_and_asked_for_once(server, upstream, agent, offer):
     route = upstream.route()
     server.rule(name := offer(execution=writing(route.url)), "require_approval")

@@ -13,6 +13,8 @@ from tests.harness.relay import Relay
 from tests.harness.services import Postgres
 from tests.harness.upstream import Held
 
+pytestmark = pytest.mark.slow
+
 
 def checks(server):
     response = server.agent.request("GET", "/readyz")
@@ -56,7 +58,8 @@ class Traffic:
 
 
 @pytest.mark.parametrize("how", ["stopped", "frozen"])
-def test_without_redis_new_calls_get_503_and_accepted_ones_wait(own_server, upstream, scaled, how):
+@pytest.mark.scaled
+def test_without_redis_new_calls_get_503_and_accepted_ones_wait(own_server, upstream, how):
     traffic = Traffic(server := own_server(LEASE_SECONDS=4), upstream)
     redis = server.deployment.redis
     redis.stop() if how == "stopped" else redis.signal(signal.SIGSTOP)
@@ -67,14 +70,16 @@ def test_without_redis_new_calls_get_503_and_accepted_ones_wait(own_server, upst
     traffic.after()
 
 
-def test_a_pause_of_redis_is_no_outage(own_server, upstream, scaled):
+@pytest.mark.scaled
+def test_a_pause_of_redis_is_no_outage(own_server, upstream):
     server = own_server()
     name = server.publish(execution=writing(upstream.route().url))
     server.deployment.redis.client.client_pause(1200)
     expect(server.agent.call(name), 200)
 
 
-def test_without_postgres_everything_gets_503_and_no_accepted_call_is_lost(own_server, upstream, scaled):
+@pytest.mark.scaled
+def test_without_postgres_everything_gets_503_and_no_accepted_call_is_lost(own_server, upstream):
     with contextlib.closing(Postgres()) as postgres:
         traffic = Traffic(server := own_server(on=postgres, LEASE_SECONDS=4), upstream)
         postgres.stop()
@@ -89,11 +94,12 @@ def test_without_postgres_everything_gets_503_and_no_accepted_call_is_lost(own_s
 
 
 @pytest.fixture
-def relay(postgres, scaled):
+def relay(postgres):
     with contextlib.closing(Relay(postgres)) as started:
         yield started
 
 
+@pytest.mark.scaled
 def test_a_database_that_falls_silent_gives_503_too(own_server, upstream, relay):
     traffic = Traffic(own_server(on=relay), upstream)
     relay.flowing.clear()
@@ -104,6 +110,7 @@ def test_a_database_that_falls_silent_gives_503_too(own_server, upstream, relay)
 
 
 @pytest.mark.parametrize("key", [None, "once"])
+@pytest.mark.scaled
 def test_a_call_whose_commit_was_cut_off_is_not_told_that_it_will_never_run(own_server, upstream, relay, key):
     server, route = own_server(on=relay), upstream.route()
     name = server.publish(execution=writing(route.url))
@@ -113,6 +120,7 @@ def test_a_call_whose_commit_was_cut_off_is_not_told_that_it_will_never_run(own_
     assert [heard.headers["Idempotency-Key"] for heard in route.heard] == [call_id]
 
 
+@pytest.mark.scaled
 def test_a_worker_that_freezes_inside_a_transaction_does_not_keep_its_call(own_server, upstream, relay):
     server, route = own_server(on=relay, LEASE_SECONDS=2), upstream.route()
     name, (frozen,) = server.publish(execution=writing(route.url)), server.deployment.running("worker")

@@ -8,24 +8,26 @@ from tests.harness import eventually
 from tests.harness.clients import PATIENT, Account, expect, id_of, reading, writing
 from tests.harness.upstream import Counting, Held, Reply, Upstream
 
+pytestmark = pytest.mark.both_modes
+
 
 def test_a_version_never_has_more_calls_at_once_than_its_limit(gateway, upstream):
-    counting = Counting()
-    name = gateway.publish(execution=reading(upstream.route(counting).url, max_concurrency=2))
+    counting = Counting(2)
+    name = gateway.publish(execution=reading(upstream.route(counting).url, max_concurrency=2, **PATIENT))
     assert gateway.agent.at_once(12, lambda agent: agent.call(name).status_code) == [200] * 12
-    assert counting.most <= 2
+    assert counting.most == 2
 
 
 def test_a_destinations_limit_holds_across_skills_and_workers(own_server):
-    server, counting = own_server(), Counting()
+    server, counting = own_server(), Counting(3)
     if server.deployment.postgres:
         server.deployment.launch("worker").until_ready()
     with Upstream() as limited:
         server.admin.do("POST", "/destinations", {"origin": limited.origin, "max_concurrency": 3})
-        names = [server.publish(execution=writing(limited.route(counting).url)) for _ in range(3)]
+        names = [server.publish(execution=writing(limited.route(counting).url, **PATIENT)) for _ in range(3)]
         calls = [server.agent.call_async(name) for name in names * 8]
         assert [server.agent.collect(call_id).status_code for call_id in calls] == [200] * 24
-    assert counting.most <= 3
+    assert counting.most == 3
 
 
 def test_raising_the_limit_starts_calls_that_are_waiting(server, upstream):
@@ -33,7 +35,7 @@ def test_raising_the_limit_starts_calls_that_are_waiting(server, upstream):
     route = upstream.route(held)
     name = server.publish(execution=writing(route.url, max_concurrency=1, **PATIENT))
     calls = [server.agent.call_async(name) for _ in range(4)]
-    server.owner.do("PATCH", f"/skills/{name}/versions/1.0.0/overrides", {"max_concurrency": 3})
+    server.override(name, max_concurrency=3)
     eventually(lambda: len(route.heard) == 3)
     assert [server.admin.get(f"/calls/{call_id}")["state"] for call_id in calls] == ["running"] * 3 + ["queued"]
     held.release()
@@ -84,6 +86,7 @@ def test_a_slow_skill_fills_its_share_and_starves_no_other(own_server, upstream)
     assert expect(replies[-1], 503, "UNAVAILABLE")["error"]["retryable"] is True
     assert replies[-1].headers["Retry-After"] == "2"
     assert [server.agent.call(quick).status_code for _ in range(30)] == [200] * 30
+    eventually(lambda: len(route.heard) >= 4)
     assert len(route.heard) == 4
 
     held.release()

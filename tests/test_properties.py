@@ -89,11 +89,19 @@ def test_a_secret_is_masked_at_any_depth_and_wherever_it_recurs(words, key, nest
     assert ("s3cr3t" in to_json(shown), MASK in shown["echo"], to_json(given)) == (False, True, before)
 
 
-@given(VALUES)
-def test_redaction_leaves_alone_what_holds_no_secret(value):
-    found = Secrets()
-    shown = redact(value, None, found)
-    assert found.values or shown == value
+# Some of these look like a credential's name, and none is one.
+PLAIN_KEYS = st.sampled_from(["id", "城市", "keyword", "author", "next_page_token", "max_tokens", "password_hint", ""])
+NO_SECRETS = st.recursive(
+    SCALARS | st.just("password"),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(PLAIN_KEYS, inner, min_size=1, max_size=3),
+)
+
+
+@given(NO_SECRETS, PLAIN_KEYS)
+def test_redaction_leaves_alone_what_holds_no_secret(value, key):
+    found, plain = Secrets(), {"beside": value, key: "some text"}
+    assert (to_json(redact(plain, None, found)), found.values) == (to_json(plain), set())
+    assert (redact(plain | {"token": "s3cr3t"}, None, found), found.values) == (plain | {"token": MASK}, {"s3cr3t"})
 
 
 @given(TEXT, st.floats(0, 1), st.floats(0, 1))

@@ -26,8 +26,8 @@ def list_toys(server):
 
 
 @pytest.fixture(scope="module")
-def _listed(_queued_server):
-    list_toys(_queued_server)
+def _listed(shared_server):
+    list_toys(shared_server)
 
 
 @pytest.fixture
@@ -40,6 +40,7 @@ def is_alive(pid):
     return stat.exists() and stat.read_text().rpartition(")")[2].split()[0] != "Z"
 
 
+@pytest.mark.both_modes
 def test_it_runs_in_a_workers_child_that_is_reused_and_has_only_its_own_variables(toys):
     name = toys.publish(execution=python("look_around", env=["TOY_TOKEN"]))
     first, second = (expect(toys.agent.call(name, {"city": "北京"}), 200)["data"] for _ in range(2))
@@ -52,6 +53,7 @@ def test_it_runs_in_a_workers_child_that_is_reused_and_has_only_its_own_variable
     assert expect(toys.agent.call(toys.publish(execution=python("later")), {"a": 1}), 200)["data"] == {"a": 1}
 
 
+@pytest.mark.both_modes
 def test_its_context_has_the_profile_the_history_and_what_rules_provide(toys):
     name, earlier = toys.publish(execution=python("look_around")), toys.publish(execution=python("later"))
     user, task = unique("user"), unique("task")
@@ -120,7 +122,9 @@ def test_an_accident_fails_its_own_call_alone(toys, how, status, code, words):
 
 @pytest.mark.parametrize(("effect", "status", "code"), [("none", 504, "TIMEOUT"), ("pays", 502, "OUTCOME_UNKNOWN")])
 def test_an_endless_loop_is_killed_with_what_it_started(toys, tmp_path, effect, status, code):
-    name = toys.publish(execution=python("misbehave", timeout_ms=1500, side_effects=[effect]))
+    name = toys.publish(execution=python("misbehave", side_effects=[effect], **PATIENT))
+    expect(toys.agent.call(name), 200)  # So that starting a process takes none of the loop's time.
+    toys.override(name, timeout_ms=1000)
     expect(toys.agent.call(name, {"how": "loop", "file": str(tmp_path / "pids")}), status, code)
     eventually(lambda: not any(map(is_alive, (tmp_path / "pids").read_text().split())))
 
@@ -132,6 +136,7 @@ def test_it_reports_what_it_used_and_can_refuse(toys):
     assert (refused["error_message"], refused["suggestion"]) == ("余额不足。", "Ask for less.")
 
 
+@pytest.mark.both_modes
 def test_a_dry_run_asks_its_estimate_on_a_worker_and_spends_nothing(toys):
     name = toys.publish(execution=python("spend", estimate="toy_skills:estimate", side_effects=["pays"]))
     toys.budget(name, 1, amount="1")
@@ -172,6 +177,7 @@ def test_it_can_use_a_dependencys_secret_and_cannot_show_it(toys, upstream):
     assert "KeyError: '[REDACTED]'" in expect(raised, 500)["error_message"]
 
 
+@pytest.mark.both_modes
 def test_it_lends_its_destinations_only_slot_to_its_dependency(toys):
     listed = next(
         row for row in toys.admin.get("/destinations", limit=1000)["results"] if "toy_skills" in row["origin"]
@@ -193,6 +199,7 @@ def test_it_is_never_run_again_once_a_dependency_has_written(toys, upstream):
     assert (f"taken effect: step 1 ({send})" in failed["error_message"], len(route.heard)) == (True, 1)
 
 
+@pytest.mark.both_modes
 def test_callers_that_hold_every_process_do_not_keep_their_dependencies_from_one(toys):
     inner = toys.publish(execution=python("later", **PATIENT))
     outer = toys.publish(execution=python("relay", **PATIENT), dependencies=[{"name": inner}])
@@ -211,7 +218,6 @@ def test_edited_code_is_what_the_next_call_runs(server, tmp_path):
     assert expect(server.agent.call(name), 200)["data"] == 22
 
 
-@pytest.mark.same_when_scaled
 def test_a_loop_whose_worker_died_ends_by_itself(own_server, tmp_path):
     server, pids = list_toys(own_server()), tmp_path / "pids"
     name = server.publish(execution=python("misbehave", timeout_ms=4000))

@@ -103,6 +103,7 @@ def test_a_breaking_change_needs_a_new_major_version(clean):
     assert clean(name=name, version="2.0.0", input_schema=narrowed).findings() == []
 
 
+@pytest.mark.both_modes
 def test_a_failing_health_check_blocks_until_the_checks_are_run_again(server, upstream):
     health, mail = upstream.route(Reply(status=503), Reply()), upstream.route()
     version = draft(server, mail.url, execution=writing(mail.url, health_check=health.url))
@@ -121,6 +122,7 @@ def test_an_origin_that_gives_no_answer_blocks(server):
     assert "A HEAD request to its origin failed" in refused["error_message"]
 
 
+@pytest.mark.both_modes
 def test_a_timeout_close_to_the_live_versions_p99_is_advice(server, upstream):
     route = upstream.route(Reply(status=500), Reply())
     live = draft(server, route.url, execution=reading(route.url, max_retries=1)).active()

@@ -65,8 +65,8 @@ def check_request(root, path, method, given, heard):
         assert fields_in(heard) == {name: texts(value) for name, value in body.items() if texts(value)}
 
 
-@pytest.mark.same_when_scaled
 @pytest.mark.skipif(not FILES, reason="Set TEST_DATA to a folder that has OpenAPI documents under openapi/.")
+@pytest.mark.slow
 def test_nearly_all_import_and_each_sends_what_its_document_says(own_server, upstream):
     server, imported, operations = own_server(), 0, 0
     for file in FILES:

@@ -9,7 +9,7 @@ from tests.harness.bfcl import FOLDER, as_json_schema, rows, search_scores
 from tests.harness.clients import expect, manifest
 
 pytestmark = [
-    pytest.mark.same_when_scaled,
+    pytest.mark.slow,
     pytest.mark.skipif(not FOLDER.exists(), reason="Set TEST_DATA to a folder with BFCL's live_simple under bfcl/."),
 ]
 

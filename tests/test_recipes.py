@@ -8,8 +8,8 @@ from tests.harness.forms import Session
 
 
 @pytest.fixture(scope="module")
-def session(_queued_server):
-    return Session(_queued_server.security)
+def session(shared_server):
+    return Session(shared_server.security)
 
 
 @pytest.fixture

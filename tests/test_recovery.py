@@ -13,6 +13,7 @@ from tests.harness.clients import PATIENT, expect, reading, writing
 from tests.harness.upstream import Held, Reply
 
 
+@pytest.mark.both_modes
 def test_after_a_workers_death_a_read_runs_again_and_a_sent_write_does_not(own_server, upstream):
     server = own_server(LEASE_SECONDS=2)
     read, write = upstream.route(Held(), Reply()), upstream.route(Held(), Reply())
@@ -26,6 +27,7 @@ def test_after_a_workers_death_a_read_runs_again_and_a_sent_write_does_not(own_s
     assert (len(read.heard), len(write.heard)) == (2, 1)
 
 
+@pytest.mark.both_modes
 def test_a_write_that_was_only_waiting_to_retry_survives_its_worker(own_server, upstream):
     server, route = own_server(LEASE_SECONDS=2), upstream.route(Reply(status=429, headers={"Retry-After": 60}), Reply())
     call_id = server.agent.call_async(server.publish(execution=writing(route.url, max_retries=1)))
@@ -35,6 +37,7 @@ def test_a_write_that_was_only_waiting_to_retry_survives_its_worker(own_server, 
     assert len(route.heard) == 2
 
 
+@pytest.mark.both_modes
 def test_a_fallback_that_was_sent_is_in_doubt_with_its_parent_and_neither_runs_again(own_server, upstream):
     server, own, spare = own_server(LEASE_SECONDS=2), upstream.route(), upstream.route(Held())
     fallback = server.publish(execution=writing(spare.url, **PATIENT))
@@ -52,7 +55,8 @@ def test_a_fallback_that_was_sent_is_in_doubt_with_its_parent_and_neither_runs_a
     assert (len(own.heard), len(spare.heard)) == (0, 1)
 
 
-def test_a_worker_paused_past_its_lease_changes_nothing_when_it_wakes(own_server, upstream, scaled):
+@pytest.mark.scaled
+def test_a_worker_paused_past_its_lease_changes_nothing_when_it_wakes(own_server, upstream):
     server, held = own_server(LEASE_SECONDS=2), Held(Reply({"from": "the paused worker"}))
     read, write = upstream.route(held, Reply({"from": "the other"})), upstream.route(held)
     read_id = server.agent.call_async(server.publish(execution=reading(read.url, **PATIENT)))
@@ -72,6 +76,7 @@ def test_a_worker_paused_past_its_lease_changes_nothing_when_it_wakes(own_server
     assert len(write.heard) == 1
 
 
+@pytest.mark.both_modes
 def test_a_call_that_outlasts_its_lease_keeps_it(own_server, upstream):
     server, held = own_server(LEASE_SECONDS=2), Held()
     route = upstream.route(held)
@@ -82,6 +87,7 @@ def test_a_call_that_outlasts_its_lease_keeps_it(own_server, upstream):
     assert len(route.heard) == 1
 
 
+@pytest.mark.both_modes
 def test_a_queued_call_is_checked_again_when_it_starts(own_server, upstream):
     server, held, route = own_server(WORKER_CONCURRENCY=1), Held(), upstream.route()
     blocker = upstream.route(held)
@@ -102,17 +108,20 @@ def test_a_queued_call_is_checked_again_when_it_starts(own_server, upstream):
     assert len(route.heard) == 1
 
 
-@pytest.mark.parametrize("part", ["worker", "serve"])
-def test_sigterm_lets_a_running_call_end(own_server, upstream, part):
-    server, held = own_server(), Held()
+@pytest.mark.parametrize("part", ["up", *(pytest.param(part, marks=pytest.mark.slow) for part in ("worker", "serve"))])
+def test_sigterm_lets_a_running_call_end(servers, own_server, upstream, part):
+    server, held = own_server(on=None if part == "up" else servers.postgres), Held()
     route = upstream.route(held)
     name = server.publish(execution=writing(route.url, **PATIENT))
-    (running_it,) = server.deployment.running("up", part)
+    (running_it,) = server.deployment.running(part)
     with ThreadPoolExecutor() as pool:
         answer = pool.submit(server.agent.call, name)
         eventually(lambda: route.heard)
         running_it.signal(signal.SIGTERM)
-        if running_it.arguments[0] != "worker":
+        if part == "worker":
+            # It has begun to stop once it no longer waits on the broker.
+            eventually(lambda: "brpop" not in {each["cmd"] for each in server.deployment.redis.client.client_list()})
+        else:
             eventually(lambda: requests.get(f"{server.url}/readyz").status_code == 503)
         held.release()
         expect(answer.result(), 200)
@@ -120,7 +129,8 @@ def test_sigterm_lets_a_running_call_end(own_server, upstream, part):
     assert "Traceback" not in server.deployment.logs()
 
 
-def test_a_stopping_worker_hands_back_the_calls_that_it_has_not_started(own_server, upstream, scaled):
+@pytest.mark.scaled
+def test_a_stopping_worker_hands_back_the_calls_that_it_has_not_started(own_server, upstream):
     server, held = own_server(LEASE_SECONDS=600, DRAIN_SECONDS=90, WORKER_CONCURRENCY=1), Held()
     route = upstream.route(held, Reply())
     name = server.publish(execution=writing(route.url, **PATIENT))
@@ -135,7 +145,8 @@ def test_a_stopping_worker_hands_back_the_calls_that_it_has_not_started(own_serv
     assert (leaving.popen.wait(60), len(route.heard)) == (0, 4)
 
 
-def test_a_call_whose_message_was_lost_is_offered_again(own_server, upstream, scaled):
+@pytest.mark.scaled
+def test_a_call_whose_message_was_lost_is_offered_again(own_server, upstream):
     server, route = own_server(LEASE_SECONDS=2), upstream.route()
     (worker,) = server.deployment.running("worker")
     assert worker.stop() == 0

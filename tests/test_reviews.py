@@ -19,6 +19,7 @@ def refusal(response, status=409, code="RELEASE_BLOCKED"):
     return expect(response, status, code)["error_message"]
 
 
+@pytest.mark.both_modes
 def test_a_small_team_releases_an_email_skill_and_its_second_version_without_force(server, upstream):
     mail, team = upstream.route(), [unique("同事") for _ in range(5)]
     for user in team:
@@ -138,6 +139,7 @@ def test_a_version_that_left_dev_never_changes(server, url):
     assert version.read()["digest"] == version.digest
 
 
+@pytest.mark.both_modes
 def test_of_racing_activations_one_wins(server, url):
     older = draft(server, url).active()
     newer = draft(server, url, older.name, version="1.1.0").approved()
@@ -150,6 +152,7 @@ def test_of_racing_activations_one_wins(server, url):
     assert older.read()["status"] == "active"
 
 
+@pytest.mark.both_modes
 def test_content_that_changes_while_it_is_being_staged_is_not_staged(server, upstream):
     health = upstream.route(held := Held())
     execution = reading(health.url, health_check=health.url)

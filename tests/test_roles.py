@@ -231,8 +231,8 @@ class Cast:
 
 
 @pytest.fixture(scope="module")
-def cast(_queued_server):
-    return Cast(_queued_server)
+def cast(shared_server):
+    return Cast(shared_server)
 
 
 class Scene:
@@ -241,7 +241,7 @@ class Scene:
     def __init__(self, cast, upstream, kind):
         self.cast, self.server, self.upstream = cast, cast.server, upstream
         self.facts, self.rows, self.manifest = {"new": unique("new"), "id": unique("user")}, {}, None
-        self.body = None
+        self.body, self._paths = None, {}
         getattr(self, kind)()
 
     def fill(self, template):
@@ -253,7 +253,9 @@ class Scene:
             return f"{SCREENS[screen]}/{part and part + '/'}"
         if screen in ("call", "consent", "import"):
             return f"{SCREENS[screen]}/{self.facts['id']}/{part}/"
-        return f"{self.cast.sessions['admin'].row(SCREENS[screen], *self.rows[screen])}{part}/"
+        if screen not in self._paths:
+            self._paths[screen] = self.cast.sessions["admin"].row(SCREENS[screen], *self.rows[screen])
+        return f"{self._paths[screen]}{part}/"
 
     def _about(self, version):
         self.server.grant(version.name, self.server.owner, "release")
@@ -388,41 +390,54 @@ def is_refused(response):
     return response.status_code == 403 or "/login/" in response.headers.get("Location", "")
 
 
-@pytest.mark.same_when_scaled
-@pytest.mark.parametrize("attempt", [by_api, by_form])
-@pytest.mark.parametrize("name", ACTIONS)
-def test_an_action_is_open_to_its_roles_alone(server, cast, upstream, name, attempt):
-    action = ACTIONS[name]
+def may_attempt(action, attempt):
     allowed = {"admin", *action.allowed.split()}
-    if attempt is by_form:
-        allowed &= {"admin", *PEOPLE.split()}
+    return allowed & {"admin", *PEOPLE.split()} if attempt is by_form else allowed
+
+
+def try_by_get_and_without_the_forms_token(scene, action, documented):
+    session, admin = scene.cast.sessions["admin"], scene.server.admin
+    page, fields = scene.page(action.form), scene.fill(action.fields or action.body)
+    assert session.get(page, fields).status_code in (200, 302)
+    assert session.http.post(f"{admin.url}/admin/{page}", data=fields).status_code == 403
+
+    method, path = scene.fill(action.api).split()
+    overriding = {"params": {"_method": method}, "headers": {"X-HTTP-Method-Override": method}}
+    response = admin.api("GET", path, scene.manifest or scene.fill(action.body), **overriding)
+    # It is answered as any GET of that route is.
+    route = action.api.split()[1]
+    is_missing = route == "/users/{id}" and action.scene == "nothing"
+    assert response.status_code == (405 if f"GET /api/v1{route}" not in documented else 404 if is_missing else 200)
+
+
+@pytest.fixture(scope="module")
+def documented(shared_server):
+    paths = shared_server.admin.request("GET", "/api/schema", params={"format": "json"}).json()["paths"]
+    return {f"{method.upper()} {path}" for path in paths for method in paths[path] if path.startswith("/api/")}
+
+
+@pytest.mark.parametrize("name", ACTIONS)
+def test_an_action_is_open_to_its_roles_alone_and_never_by_get(server, cast, upstream, documented, name):
+    action = ACTIONS[name]
+    # What is refused changes nothing, so one scene serves until the first attempt that is allowed.
     scene = Scene(cast, upstream, action.scene)
     before = cast.last_event()
-    assert {who for who in set(EVERYONE) - allowed if not is_refused(attempt(scene, action, who))} == set()
+    for attempt in (by_api, by_form):
+        others = set(EVERYONE) - may_attempt(action, attempt)
+        assert {who for who in others if not is_refused(attempt(scene, action, who))} == set(), attempt.__name__
+    try_by_get_and_without_the_forms_token(scene, action, documented)
     assert cast.last_event() == before
-    for who in sorted(allowed):
-        scene = Scene(cast, upstream, action.scene)
-        response = attempt(scene, action, who)
-        assert response.ok, (who, response.text)
-        assert not is_refused(response), who
+
+    attempts = [(attempt, who) for attempt in (by_api, by_form) for who in sorted(may_attempt(action, attempt))]
+    for number, (attempt, who) in enumerate(attempts):
+        response = attempt(Scene(cast, upstream, action.scene) if number else scene, action, who)
+        assert (response.ok, is_refused(response)) == (True, False), (attempt.__name__, who, response.text)
         if action.leaves_an_event:
             assert cast.last_event()["actor"] == cast.accounts[who].name
 
 
-@pytest.mark.same_when_scaled
-@pytest.mark.parametrize("name", ACTIONS)
-def test_nothing_changes_by_get_or_without_the_forms_token(server, cast, upstream, name):
-    action, session = ACTIONS[name], cast.sessions["admin"]
-    scene = Scene(cast, upstream, action.scene)
-    before, page, fields = cast.last_event(), scene.page(action.form), scene.fill(action.fields or action.body)
-    assert session.get(page, fields).status_code in (200, 302)
-    assert session.http.post(f"{server.url}/admin/{page}", data=fields).status_code == 403
-    method, path = scene.fill(action.api).split()
-    server.admin.api("GET", path, scene.manifest or scene.fill(action.body), params={"_method": method})
-    assert cast.last_event() == before
-
-
 @pytest.mark.parametrize(("allowed", "kind", "routes", "pages"), READINGS, ids=[row[3][0] for row in READINGS])
+@pytest.mark.both_modes
 def test_a_list_page_or_search_is_open_to_its_roles_alone(server, cast, upstream, allowed, kind, routes, pages):
     scene, readers = Scene(cast, upstream, kind), {"admin", *allowed.split()}
     for path in scene.fill(routes):
@@ -434,9 +449,7 @@ def test_a_list_page_or_search_is_open_to_its_roles_alone(server, cast, upstream
         assert replies["admin"].status_code == 200, page
 
 
-def test_the_tables_cover_every_route_of_the_api(server):
-    paths = server.admin.request("GET", "/api/schema", params={"format": "json"}).json()["paths"]
-    documented = {f"{method.upper()} {path}" for path in paths for method in paths[path] if path.startswith("/api/")}
+def test_the_tables_cover_every_route_of_the_api(documented):
     tried = {action.api for action in ACTIONS.values()} | {f"GET {path}" for row in READINGS for path in row[2]}
     tried.add("GET /consents/{id}/token")  # Not even an admin may: see test_consents.
     assert documented == {route.replace(" ", " /api/v1") for route in tried}

@@ -23,7 +23,12 @@ def call_until_the_ramp_ends(server, version, given=None):
     eventually(has_ended, 120)
 
 
-def test_a_share_of_10000_users_is_exact_enough_the_same_everywhere_and_only_grows(server, upstream):
+def test_a_share_of_10000_users_is_exact_enough():
+    assert 2850 <= sum(is_covered("a_skill", "1.1.0", user, 0.3) for user in USERS) <= 3150
+
+
+@pytest.mark.both_modes
+def test_a_share_is_the_same_everywhere_and_only_grows(server, upstream):
     version = two_active(server, upstream)
 
     def on_the_newer(users):
@@ -38,13 +43,13 @@ def test_a_share_of_10000_users_is_exact_enough_the_same_everywhere_and_only_gro
             return set(itertools.chain(*pool.map(ask, (users[start::20] for start in range(20)))))
 
     version.rollout(traffic_ratio=0.3)
-    at_30 = on_the_newer(USERS)
-    assert 2850 <= len(at_30) <= 3150
-    assert at_30 == {user for user in USERS if is_covered(version.name, "1.1.0", user, 0.3)}
+    at_30 = on_the_newer(USERS[:300])
+    assert at_30 == {user for user in USERS[:300] if is_covered(version.name, "1.1.0", user, 0.3)}
     version.rollout(traffic_ratio=0.31)
     assert on_the_newer(sorted(at_30)) == at_30
 
 
+@pytest.mark.both_modes
 def test_a_ramp_rolls_back_a_version_that_fails_one_call_in_five(server, upstream):
     turns = itertools.cycle([Reply()] * 4 + [Reply(status=500)])
     version = two_active(server, upstream, lambda *_: next(turns))
@@ -70,6 +75,7 @@ def test_a_ramp_rolls_back_a_version_that_turns_calls_down(server, upstream, fau
     assert "invalid input or an upstream 4xx" in version.read()["status_reason"]
 
 
+@pytest.mark.both_modes
 def test_a_ramp_takes_a_good_version_to_everyone(server, upstream):
     version = two_active(server, upstream)
     version.rollout(gate={"min_calls": 3, "p95_ms": None}, ramp={"hold": "1s"})
@@ -166,6 +172,7 @@ def test_an_override_applies_to_the_next_call_and_null_removes_it(server, upstre
     assert (version.events()[-1]["after"], version.read()["digest"]) == ({"timeout_ms": 50}, version.digest)
 
 
+@pytest.mark.both_modes
 def test_the_report_is_too_early_at_first_and_then_tells_the_versions_apart(server, upstream):
     turns = itertools.cycle([Reply(), Reply(status=500)])
     version = two_active(server, upstream, lambda *_: next(turns))

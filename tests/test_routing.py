@@ -1,5 +1,7 @@
 import hashlib
 
+import pytest
+
 from tests.harness import unique
 from tests.harness.clients import expect, manifest
 
@@ -68,6 +70,7 @@ def test_a_skill_without_a_grant_looks_like_one_that_does_not_exist(server):
     expect(server.admin.call(name), 404, "SKILL_NOT_FOUND")
 
 
+@pytest.mark.both_modes
 def test_the_kill_switch_and_inactive_versions_answer_410_at_once(server):
     name = server.publish()
     for _ in range(3):

@@ -82,6 +82,7 @@ def test_a_file_with_no_list_never_prunes_every_rule(server, content):
     assert "no list of rules" in expect(refused, 400, "VALIDATION_FAILED")["error_message"]
 
 
+@pytest.mark.both_modes
 def test_the_simulator_explains_each_verdict_and_spends_nothing(server):
     name, read = server.publish(), server.publish()
     budget, rate = (
@@ -121,6 +122,7 @@ def test_the_simulator_explains_each_verdict_and_spends_nothing(server):
     expect(unknown, 400, "VALIDATION_FAILED")
 
 
+@pytest.mark.both_modes
 def test_a_replay_counts_apart_the_calls_that_it_cannot_judge(server):
     name = server.publish(input_schema={"required": ["price"]})
     forgetful, context = server.publish(security_requirements=[{"data_retention": "0d"}]), unique("context")

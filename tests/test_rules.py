@@ -17,20 +17,20 @@ def skill(server, route):
     return server.publish(execution=writing(route.url))
 
 
-def test_a_denial_names_its_rule_and_carries_its_suggestion(gateway, route):
-    name = gateway.publish(execution=reading(route.url))
-    rule = gateway.rule(name, when="input.price > 100", message="太贵了 {x}。", suggestion="Choose a cheaper one.")
+def test_a_denial_names_its_rule_and_carries_its_suggestion(server, route):
+    name = server.publish(execution=reading(route.url))
+    rule = server.rule(name, when="input.price > 100", message="太贵了 {x}。", suggestion="Choose a cheaper one.")
     for headers in ({}, DRY_RUN):
-        denied = gateway.agent.call(name, {"price": 100.5}, headers=headers)
+        denied = server.agent.call(name, {"price": 100.5}, headers=headers)
         reply = expect(denied, 403, "POLICY_DENIED")
         assert rule in reply["error_message"]
         assert reply["error"]["details"] == [{"rule": rule, "message": "太贵了 {x}。"}]
         assert reply["suggestion"] == "Choose a cheaper one."
-        assert gateway.record(denied)["rules"] == {rule: "denied"}
+        assert server.record(denied)["rules"] == {rule: "denied"}
     assert route.heard == []
-    expect(gateway.agent.call(name, {"price": 100}), 200)
-    gateway.security.do("DELETE", f"/policies/{rule}")
-    expect(gateway.agent.call(name, {"price": 101}), 200)
+    expect(server.agent.call(name, {"price": 100}), 200)
+    server.security.do("DELETE", f"/policies/{rule}")
+    expect(server.agent.call(name, {"price": 101}), 200)
 
 
 @pytest.mark.parametrize(
@@ -62,6 +62,7 @@ def test_a_rules_verdict_is_the_same_among_others_that_do_not_apply(server, skil
         assert server.record(refused)["rules"] == {flagged: "denied" if given.get("flag") else "failed"}
 
 
+@pytest.mark.both_modes
 def test_an_observed_rule_is_recorded_and_stops_nothing(server, route, skill):
     observe = {"mode": "observe"}
     verdicts = {
@@ -80,6 +81,7 @@ def test_an_observed_rule_is_recorded_and_stops_nothing(server, route, skill):
     expect(server.agent.call(skill), 403, "POLICY_DENIED")
 
 
+@pytest.mark.both_modes
 def test_deny_wins_and_uses_up_nothing(server, skill):
     server.rule(skill, "require_approval")
     server.rule(skill, "rate_limit", limit={"per": "all", "window": "1h", "max": 1})
@@ -127,6 +129,7 @@ def test_a_rule_sees_the_call_with_real_values_and_defaults(server):
         assert {server.agent.call(name, {"password": "hunter2"}, token=token).status_code for _ in range(4)} == {status}
 
 
+@pytest.mark.both_modes
 def test_history_holds_what_ran_or_is_running_in_the_agents_own_context(server, upstream, skill):
     held, other, context = Held(), server.account("agent"), unique("context")
     route = upstream.route(held)
@@ -161,6 +164,7 @@ def test_provided_values_reach_the_skill_and_input_cannot_replace_them(gateway, 
     ]
 
 
+@pytest.mark.both_modes
 def test_a_fallback_passes_its_own_rules_and_shares_its_parents_charge(server, upstream, route):
     spare = server.publish(execution=reading(route.url))
     name = server.publish(execution=reading(upstream.route(Reply(status=500)).url, fallback_strategy={"skill": spare}))

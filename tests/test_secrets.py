@@ -25,6 +25,7 @@ def assert_kept_nowhere(server, marker, *responses):
     assert unmistakable.encode() not in server.deployment.stored_bytes()
 
 
+@pytest.mark.both_modes
 def test_a_credential_in_the_input_reaches_the_upstream_and_nothing_else(gateway, upstream, marker):
     route = upstream.route(
         lambda heard, _: Reply(heard.json), lambda heard, _: Reply({"message": f"Bad: {marker}"}, 400)
@@ -48,6 +49,7 @@ def test_a_validation_error_does_not_quote_a_credential(server, marker):
     assert_kept_nowhere(server, marker, refused, broken, server.agent.call("no_such_skill", {"password": marker}))
 
 
+@pytest.mark.both_modes
 def test_a_waiting_calls_working_copy_is_encrypted(server, upstream, marker):
     held = Held()
     route = upstream.route(held)
@@ -85,6 +87,7 @@ def test_a_schema_decides_what_is_sensitive(gateway, upstream, marker):
     assert_kept_nowhere(gateway, marker)
 
 
+@pytest.mark.both_modes
 def test_no_retention_stores_no_payload_and_the_result_can_still_be_collected(server, upstream, marker):
     route = upstream.route(Reply({"text": marker}))
     name = server.publish(security_requirements=[{"data_retention": "0d"}], execution=reading(route.url))
@@ -109,34 +112,33 @@ def test_api_keys_are_stored_only_as_hashes(server):
     assert_kept_nowhere(server, agent.key[10:], server.admin.api("GET", f"/accounts/{agent.name}/keys"))
 
 
-def test_a_password_and_an_echoed_credential_are_on_no_page_reply_or_export(gateway, upstream, marker):
+def test_a_password_and_an_echoed_credential_are_on_no_page_reply_or_export(server, upstream, marker):
     credential = f"{marker}-of-the-platform"
     route = upstream.route(
         lambda heard, _: Reply({"said": heard.body.decode(), "auth": heard.headers["Authorization"]})
     )
-    gateway.allow(upstream.origin, ECHOED_TOO=credential)
-    name = gateway.publish(
-        execution=writing(route.url, auth={"type": "bearer_token", "token_source": "env:ECHOED_TOO"})
-    )
-    given, session = {"password": marker, "note": f"It is {marker}."}, Session(gateway.security)
-    gateway.rule(name, when='has(input.fail) && {"a": true}[input.password]')
-    gateway.rule(name, "require_approval")
-    failed, held = gateway.agent.call(name, given | {"fail": 1}), gateway.agent.call(name, given)
+    server.allow(upstream.origin, ECHOED_TOO=credential)
+    name = server.publish(execution=writing(route.url, auth={"type": "bearer_token", "token_source": "env:ECHOED_TOO"}))
+    given, session = {"password": marker, "note": f"It is {marker}."}, Session(server.security)
+    server.rule(name, when='has(input.fail) && {"a": true}[input.password]')
+    server.rule(name, "require_approval")
+    failed, held = server.agent.call(name, given | {"fail": 1}), server.agent.call(name, given)
     expect(failed, 403, "POLICY_DENIED")
     page = f"skills_app/call/{id_of(held.json())}"
     seen = [failed, held, session.get(""), session.get(f"{page}/decide/")]
     assert MASK in seen[-1].text
-    gateway.security.do("POST", f"/calls/{id_of(held.json())}/decision", {"decision": "approve"})
-    seen.append(gateway.agent.collect(id_of(held.json())))
+    server.security.do("POST", f"/calls/{id_of(held.json())}/decision", {"decision": "approve"})
+    seen.append(server.agent.collect(id_of(held.json())))
     assert expect(seen[-1], 200)["data"]["auth"].endswith(MASK)
     assert route.heard[0].json == given
     seen += [session.get(f"{page}/change/"), session.get(f"skills_app/call/{id_of(failed.json())}/change/")]
-    seen += [gateway.security.api("GET", f"/{kind}/export") for kind in ("events", "calls")]
+    seen += [server.security.api("GET", f"/{kind}/export") for kind in ("events", "calls")]
     assert {response.status_code for response in seen} == {200, 202, 403}
-    assert_kept_nowhere(gateway, marker, *seen)
+    assert_kept_nowhere(server, marker, *seen)
 
 
-def test_the_broker_hears_of_no_input_user_or_token(scaled, own_server, upstream):
+@pytest.mark.scaled
+def test_the_broker_hears_of_no_input_user_or_token(own_server, upstream):
     server, words = own_server(), {name: secrets.token_hex(8) for name in ("input", "user", "context")}
     name, token = server.publish(execution=writing(upstream.route().url)), server.consent(words["user"])["token"]
     server.rule(name, "rate_limit", limit={"per": "user", "window": "1m", "max": 5})

@@ -3,21 +3,19 @@
 import contextlib
 import json
 import re
-import subprocess
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
 import requests
 from joserfc.jwk import RSAKey
 
-from tests.conftest import serving
 from tests.harness import free_port, unique
-from tests.harness.browser import press, shows, snap
 from tests.harness.clients import PASSWORD, expect
-from tests.harness.deployment import Deployment, clean_environment, skillward
+from tests.harness.commands import SKILLWARD, run
+from tests.harness.deployment import Deployment
 from tests.harness.forms import Session
 from tests.harness.identity import forged, identity_provider
-from tests.harness.inspection import axe_findings
+from tests.harness.pages import Page, visit
 
 
 def visitor():
@@ -40,10 +38,10 @@ def provider():
 
 
 @pytest.fixture(scope="module")
-def sso(tmp_path_factory, postgres, upstream, provider):
+def sso(servers, postgres, upstream, provider):
     settings = {"OIDC_ISSUER": provider, "OIDC_CLIENT_ID": "skillward", "OIDC_CLIENT_SECRET": "shared", "PROXIES": 1}
     settings["OIDC_ROLES"] = "安全组=security, cn=product,ou=groups=owner, 安全组=auditor"
-    with serving(tmp_path_factory.mktemp("sso"), postgres, upstream, **settings) as server:
+    with servers.serving(postgres, **settings) as server:
         server.provider = provider
         yield server
         assert "Traceback" not in server.deployment.logs()
@@ -66,20 +64,16 @@ def sign_in(sso, subject, wanted="", **claims):
     return http.get(until_the_callback(sso, http, subject, wanted, **claims))
 
 
-def test_a_person_signs_in_at_the_provider_with_the_roles_of_their_groups(sso, browse):
-    page = browse.open(sso.url)
-    page.goto("/admin/policies/rule/")
-    snap(page, "sign-in")
-    assert axe_findings(page) == []
-    # The provider's own form would load a style sheet from elsewhere, so it is sent without the browser.
-    link = page.get_by_role("link", name="Sign in with your organisation").get_attribute("href")
-    asked = page.request.get(link, max_redirects=0).headers["location"]
+def test_a_person_signs_in_at_the_provider_with_the_roles_of_their_groups(sso):
+    page = Page(sso.url).goto("/admin/policies/rule/")
+    page.press("Sign in with your organisation")
+    asked = page.url
     page.goto(vouch(sso, asked, "subject-1", preferred_username="小王", groups=["安全组", "others"]))
-    shows(page, "Add a ready-made rule")
+    page.shows("Add a ready-made rule")
     account = sso.admin.get("/accounts/小王")
     assert (account["roles"], account["user"]) == (["auditor", "security"], "subject-1")
     page.goto("/consents")
-    shows(page, "Signed in as 小王.", "What you have allowed")
+    page.shows("Signed in as 小王.", "What you have allowed")
 
 
 def test_roles_follow_the_groups_at_each_sign_in_and_a_name_takes_over_no_account(sso):
@@ -125,7 +119,6 @@ def test_a_token_of_another_issuer_client_time_or_key_signs_nobody_in(sso, monke
     expect(sso.admin.api("GET", "/accounts/subject-4"), 404)
 
 
-@pytest.mark.same_when_scaled
 def test_a_provider_that_is_away_is_named_as_the_cause_and_passwords_still_work(own_server):
     server = own_server(OIDC_ISSUER=f"http://127.0.0.1:{free_port()}", OIDC_CLIENT_ID="skillward")
     refused = visitor().get(f"{server.url}/oidc/login")
@@ -136,10 +129,11 @@ def test_a_provider_that_is_away_is_named_as_the_cause_and_passwords_still_work(
 @pytest.mark.parametrize("roles", ["staff", "staff=agent", "a=admn,b=owner"])
 def test_a_mistyped_map_of_groups_stops_the_start(tmp_path, roles):
     given = {"HOME": tmp_path, "OIDC_ISSUER": "https://id.example", "OIDC_CLIENT_ID": "a", "OIDC_ROLES": roles}
-    refused = skillward("migrate", env={f"SKILLWARD_{name}": str(value) for name, value in given.items()})
+    refused = run(*SKILLWARD, "migrate", env={f"SKILLWARD_{name}": str(value) for name, value in given.items()})
     assert (refused.returncode, "SKILLWARD_OIDC_ROLES must be GROUP=ROLE" in refused.stderr) == (1, True)
 
 
+@pytest.mark.both_modes
 def test_ten_wrong_passwords_pause_that_name_from_that_address_alone(sso):
     person, there = sso.account("author", signs_in=True), {"X-Forwarded-For": "203.0.113.7"}
     paths = ["/admin/login/", "/consents/login"] * 5
@@ -172,22 +166,17 @@ def test_a_person_changes_their_own_password_and_it_is_recorded(server):
     assert server.admin.get("/events", target=person.name)["results"][0]["after"] == {"password_changed": True}
 
 
-def test_an_end_user_changes_their_password_from_the_consents_page(server, browse):
+def test_an_end_user_changes_their_password_from_the_consents_page(server):
     person = server.account(signs_in=True, user=unique("user"))
-    page = browse(person, at="/consents")
-    shows(page, "When an agent needs your consent, it gives you a link to this page.")
-    snap(page, "consents")
-    press(page, "Change your password")
-    snap(page, "password")
-    page.fill("[name=old_password]", PASSWORD)
-    for field in ("new_password1", "new_password2"):
-        page.fill(f"[name={field}]", "another long password")
-    press(page, "Save")
-    shows(page, "Your password is changed.", "Your consents")
+    page = visit(person, at="/consents")
+    page.shows("When an agent needs your consent, it gives you a link to this page.")
+    page.press("Change your password")
+    page.fill(old_password=PASSWORD, new_password1="another long password", new_password2="another long password")
+    page.press("Save")
+    page.shows("Your password is changed.", "Your consents")
     assert try_password(server, person.name, "another long password", "/consents/login").status_code == 302
 
 
-@pytest.mark.same_when_scaled
 def test_behind_tls_the_deploy_check_is_clean_and_cookies_and_headers_are_strict(own_server):
     server = own_server(PUBLIC_URL="https://skills.example.com")
     checked = server.deployment.manage("check", "--deploy", "--fail-level", "WARNING")
@@ -208,33 +197,27 @@ def test_behind_tls_the_deploy_check_is_clean_and_cookies_and_headers_are_strict
     assert (form.headers["X-Frame-Options"], form.headers["X-Content-Type-Options"]) == ("DENY", "nosniff")
 
 
-def test_a_first_start_leads_from_creating_an_admin_to_a_first_call(tmp_path, postgres, browse):
+@pytest.mark.both_modes
+def test_a_first_start_leads_from_creating_an_admin_to_a_first_call(tmp_path, postgres):
     with contextlib.closing(Deployment(tmp_path, postgres)) as deployment:
-        link, page = re.search(r"http\S+token=\w+", deployment.start().logs())[0], browse.open(deployment.url)
+        link, page = re.search(r"http\S+token=\w+", deployment.start().logs())[0], Page(deployment.url)
         page.goto(link[:-1])
-        shows(page, "There is no account yet.")
+        page.shows("There is no account yet.")
         page.goto(link)
-        snap(page, "first-admin")
-        for name, typed in {"name": "管理员", "password": PASSWORD, "again": PASSWORD}.items():
-            page.fill(f"[name={name}]", typed)
-        assert axe_findings(page) == []
-        press(page, "Create and sign in")
-        snap(page, "first-dashboard")
-        assert axe_findings(page) == []
+        page.fill(name="管理员", password=PASSWORD, again=PASSWORD)
+        page.press("Create and sign in")
         for screen in ("call", "import", "channel", "alert"):
             page.goto(f"/admin/skills_app/{screen}/")
-            assert len(page.inner_text(".sw-empty p")) > 40
-        snap(page, "empty-list")
+            assert len(page.text(".sw-empty p")) > 40
 
         page.goto("/admin/")
-        press(page, "Add an agent")
-        press(page, "Add an agent")
-        snap(page, "first-key")
-        pasted = subprocess.run(["sh", "-c", page.inner_text("#curl")], env=clean_environment(), capture_output=True)
+        page.press("Add an agent")
+        page.press("Add an agent")
+        pasted = run("sh", "-c", page.one("#curl").text_content())
         assert json.loads(pasted.stdout)["status_code"] == 200
-        press(page, "Done")
-        press(page, "See the latest call")
-        shows(page, "It succeeded.", "calculate", "my-agent")
+        page.press("Done")
+        page.press("See the latest call")
+        page.shows("It succeeded.", "calculate", "my-agent")
 
         latecomer = visitor()
         assert latecomer.get(link).url.endswith("/admin/login/")

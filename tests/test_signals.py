@@ -41,6 +41,7 @@ def samples(server, skill):
     }
 
 
+@pytest.mark.both_modes
 def test_metrics_count_each_call_once_whichever_process_is_asked(server, upstream):
     route = upstream.route(Reply(status=503), Reply(), Reply(), Reply(status=404))
     name = server.publish(input_schema=NEEDS_CITY, execution=reading(route.url, max_retries=1))
@@ -67,6 +68,7 @@ def test_metrics_count_each_call_once_whichever_process_is_asked(server, upstrea
     promtool("check", "metrics", stdin=texts[0])
 
 
+@pytest.mark.both_modes
 def test_the_queue_length_is_of_calls_that_wait(server, upstream):
     route = upstream.route(held := Held())
     name = server.publish(execution=reading(route.url, max_concurrency=1, **PATIENT))
@@ -135,6 +137,7 @@ def test_the_grafana_dashboard_asks_valid_questions_of_metrics_that_exist(server
     assert {name.removesuffix("_bucket") for name in used} == set(offered)
 
 
+@pytest.mark.both_modes
 def test_each_call_logs_one_json_line_with_no_payload(gateway, upstream):
     route, marker = upstream.route(Reply({"said": "reply-marker"})), unique("input-marker")
     name, context = gateway.publish(input_schema=NEEDS_CITY, execution=reading(route.url)), 'a"b\\n{c}'
@@ -166,6 +169,7 @@ def ancestry(spans, span_id):
     )
 
 
+@pytest.mark.both_modes
 def test_a_receiver_sees_one_trace_from_the_caller_through_the_worker_to_the_upstream(own_server, upstream):
     receiver = upstream.route(Reply(b"", content_type="application/x-protobuf"))
     server = own_server(OTEL_EXPORTER_OTLP_ENDPOINT=receiver.url, TRACE_RATIO=0)

@@ -1,4 +1,4 @@
-"""SQL skills on SQLite and, with --scaled, on PostgreSQL."""
+"""SQL skills on SQLite and on PostgreSQL."""
 
 import contextlib
 import sqlite3
@@ -11,6 +11,7 @@ from tests.harness.clients import DRY_RUN, expect, manifest
 
 INPUT = {"type": "object", "properties": {name: {} for name in ("id", "note", "owner")}}
 ROWS = [(1, "lin", "第一"), (2, "lin", "second"), (3, "ada", "third")]
+POSTGRES = pytest.param("postgres", marks=pytest.mark.slow)
 COUNTING = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
 
 
@@ -39,13 +40,12 @@ class Database:
         return self.server.agent.call(self.name, given, user=user)
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def database(request, server, postgres, tmp_path):
+@pytest.fixture(params=["sqlite", POSTGRES])
+def database(request, server, servers, tmp_path):
     if request.param == "sqlite":
         path = tmp_path / "订单 #1.db"
         return Database(server, f"sqlite:///{path}", lambda: sqlite3.connect(path))
-    request.getfixturevalue("scaled")
-    url = postgres.new_database()
+    url = servers.postgres.new_database()
     return Database(server, url, lambda: psycopg.connect(url))
 
 
@@ -111,7 +111,7 @@ def test_values_become_plain_json(database):
     assert expect(database.call(f"SELECT {columns}", {"note": {"a": [1]}}), 200)["data"]["rows"] == [wanted]
 
 
-@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+@pytest.mark.parametrize("database", [POSTGRES], indirect=True)
 def test_postgresql_gets_each_value_as_it_was_meant(database):
     for column, note, wanted in [
         (":note::jsonb", [], []),
@@ -137,6 +137,7 @@ def test_a_value_that_the_database_cannot_use_is_the_callers_mistake(database):
     expect(database.call("SELECT no_such_column, :note FROM orders", {"note": "a"}), 502, "UPSTREAM_ERROR")
 
 
+@pytest.mark.both_modes
 def test_no_spelling_reaches_the_platforms_own_database(server, tmp_path):
     if own := server.deployment.env.get("DATABASE_URL"):
         urls = [own, own.replace("127.0.0.1", "localhost")]

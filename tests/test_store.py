@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -11,13 +10,11 @@ from skills_app.infra.store import MemoryStore, Rate
 from tests.harness.services import Redis
 
 
-@pytest.fixture(params=["memory", "redis"])
+@pytest.fixture(params=["memory", pytest.param("redis", marks=pytest.mark.slow)])
 def store(request):
     if request.param == "memory":
         yield MemoryStore()
         return
-    if not request.config.getoption("--scaled"):
-        pytest.skip("It needs --scaled.")
     redis = Redis()
     yield RedisStore(redis.url)
     redis.stop()
@@ -29,9 +26,7 @@ def run(store, steps):
             stack.push_async_callback(store.close)
             await steps()
 
-    # Playwright keeps a loop of its own on this thread.
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(asyncio.run, closing()).result()
+    asyncio.run(closing())
 
 
 def test_the_token_changes_only_when_a_change_is_published(store):

@@ -13,12 +13,11 @@ import yaml
 from tests.conftest import MANIFESTS
 from tests.harness import eventually, unique
 from tests.harness.clients import Account, expect, manifest, reading, writing
-from tests.harness.deployment import SKILLWARD, Deployment, clean_environment, skillward
+from tests.harness.commands import SKILLWARD, clean_environment, skillward
+from tests.harness.deployment import Deployment
 from tests.harness.releasing import draft, releasable
 from tests.harness.upstream import Reply
 from tests.harness.workflows import flow, step
-
-pytestmark = pytest.mark.same_when_scaled
 
 ORDER = {
     "type": "object",
@@ -163,7 +162,7 @@ def test_watch_keeps_dev_versions_in_step_with_their_files(server, tmp_path):
 
     env = clean_environment() | {"SKILLWARD_URL": server.url, "SKILLWARD_KEY": server.author.key}
     with log.open("wb") as output:
-        watcher = subprocess.Popen([SKILLWARD, "register", folder, "--watch"], env=env, stdout=output, stderr=output)
+        watcher = subprocess.Popen([*SKILLWARD, "register", folder, "--watch"], env=env, stdout=output, stderr=output)
     try:
         eventually(lambda: "digest" in stored())
         path.write_text("name: [half typed")

@@ -2,11 +2,15 @@
 
 from pathlib import Path
 
+import pytest
+
 from tests.harness import eventually
 from tests.harness.clients import PATIENT, expect, id_of
 from tests.harness.upstream import Held, Reply
 from tests.harness.workflows import flow, reader, step, steps_in, writer
 from tests.test_approvals import decide
+
+pytestmark = pytest.mark.both_modes
 
 DEMO = Path(__file__).parents[1] / "governance/demo/skills"
 
@@ -24,7 +28,7 @@ def test_the_demos_workflow_sends_one_message_though_its_worker_is_killed_betwee
         server.force(name := path.name.partition(".")[0])
         server.grant(name)
     # Another message holds the only slot, which keeps the workflow between its steps.
-    server.owner.do("PATCH", "/skills/send_email/versions/1.0.0/overrides", {"max_concurrency": 1, **PATIENT})
+    server.override("send_email", max_concurrency=1, **PATIENT)
     server.agent.call_async("send_email", {"to": "other@example.com", "subject": "Hi", "text": "Hi"})
     eventually(lambda: api.heard)
     call_id = server.agent.call_async("parcel_to_email", {"number": "SF123456", "to": "lin@example.com"}, context="it")

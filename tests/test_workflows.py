@@ -52,6 +52,7 @@ def test_text_with_a_gap_is_not_sent(server, upstream):
     assert (steps_in(failed), second.heard) == (["ok", "failed"], [])
 
 
+@pytest.mark.both_modes
 def test_reads_run_side_by_side_and_each_write_waits_for_all_before_it(server, upstream):
     reads, write = Held(), Held()
     one, two = (reader(server, upstream, reads, execution=PATIENT) for _ in range(2))
@@ -108,6 +109,7 @@ def test_what_is_withdrawn_between_two_steps_stops_the_second(server, upstream, 
     assert (server.agent.collect(call_id).json()["error"]["code"], second.heard) == (code, [])
 
 
+@pytest.mark.both_modes
 def test_a_failure_says_which_step_failed_and_which_had_taken_effect(server, upstream):
     sent, broken, never = (
         writer(server, upstream),
@@ -146,6 +148,7 @@ def test_the_caller_is_blamed_only_for_what_it_sent(server, upstream):
         assert (template in expect(server.agent.call(name), status)["error_message"]) == (status == 502)
 
 
+@pytest.mark.both_modes
 def test_a_step_in_doubt_puts_the_workflow_in_doubt_until_it_is_settled(server, upstream):
     name = server.publish(execution=flow(writer(server, upstream, hang_up).step()))
     failed = expect(server.agent.call(name, context=name), 502, "OUTCOME_UNKNOWN")
@@ -176,6 +179,7 @@ def test_a_released_workflow_reaches_no_dev_version_and_none_that_does_more(serv
     assert (len(part.heard), newer.heard) == (1, [])
 
 
+@pytest.mark.both_modes
 def test_steps_see_secrets_and_no_reply_or_record_does(server, upstream):
     marker, pin = unique("issued-marker"), unique("pin-marker")
     first = reader(server, upstream, {"access_token": marker})

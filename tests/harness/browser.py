@@ -6,6 +6,8 @@ from playwright.sync_api import expect
 
 from tests.harness.clients import PASSWORD
 
+SCREENSHOTS = os.environ.get("SCREENSHOTS")
+
 expect.set_options(timeout=30_000)
 
 
@@ -61,13 +63,6 @@ def press(page, name):
         ).first.click()
 
 
-def upload(page, text, **schemas):
-    page.set_input_files("[name=yaml]", {"name": "skill.yaml", "mimeType": "text/yaml", "buffer": text.encode()})
-    for part, path in schemas.items():
-        page.set_input_files(f"[name={part}]", path)
-    press(page, "Register")
-
-
 def open_row(page, screen, search, link=None):
     """Finds a row in one of the skills' lists, and opens its page."""
     page.goto(f"/admin/skills_app/{screen}/?q={search}")
@@ -80,5 +75,5 @@ def shows(page, *texts):
 
 
 def snap(page, name):
-    if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/{name}.png", full_page=True)
+    if SCREENSHOTS:
+        page.screenshot(path=f"{SCREENSHOTS}/{name}.png", full_page=True)

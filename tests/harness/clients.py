@@ -8,6 +8,7 @@ from functools import cached_property
 import requests
 
 from tests.harness import eventually, unique
+from tests.harness.commands import skillward
 
 PASSWORD = "a long enough password"
 # For a skill whose upstream is held for as long as a test needs.
@@ -144,11 +145,11 @@ class Server:
         return self.security.get(f"/calls/{id_of(response.json())}")
 
     def until_sealed(self):
-        def is_sealed():
-            rows = [row for path in ("/events", "/calls") for row in self.admin.get(path, limit=1000)["results"]]
-            return all(row["sequence"] is not None for row in rows if row.get("ended_at", True))
-
-        eventually(is_sealed)
+        unsealed = (
+            "SELECT 1 FROM policies_auditevent WHERE sequence IS NULL"
+            " UNION SELECT 1 FROM skills_app_call WHERE sequence IS NULL AND ended_at IS NOT NULL"
+        )
+        eventually(lambda: not self.deployment.sql(unsealed))
 
     def allow(self, origin, **variables):
         """Lists the origin, and sets and lists these variables on it."""
@@ -170,10 +171,13 @@ class Server:
         self.grant(registered["name"])
         return registered["name"]
 
+    def override(self, name, **settings):
+        self.owner.do("PATCH", f"/skills/{name}/versions/1.0.0/overrides", settings)
+
     def breaker(self, name, state=None, version="1.0.0"):
         """Reads it, or has an owner open or close it."""
         path = f"/skills/{name}/versions/{version}/breaker"
         return self.owner.do("POST", path, {"state": state}) if state else self.owner.get(path)
 
     def cli(self, account, *arguments, **options):
-        return self.deployment.run(*arguments, env={"SKILLWARD_URL": self.url, "SKILLWARD_KEY": account.key}, **options)
+        return skillward(*arguments, env={"SKILLWARD_URL": self.url, "SKILLWARD_KEY": account.key}, **options)

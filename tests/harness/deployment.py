@@ -3,40 +3,26 @@
 import contextlib
 import json
 import os
-import re
 import secrets
 import shutil
 import signal
 import sqlite3
 import subprocess
-import sys
 from datetime import datetime
-from pathlib import Path
 
 import psycopg
 
 from tests.harness import eventually, free_port, unique
 from tests.harness.clients import PASSWORD
+from tests.harness.commands import MANAGE, SKILLWARD, clean_environment, done, run
 from tests.harness.services import Redis
-
-SKILLWARD = str(Path(sys.executable).with_name("skillward"))
-
-
-def clean_environment():
-    ours = re.compile(r"(SKILLWARD_|OTEL_|DJANGO_|DATABASE_URL|REDIS_URL).*")
-    return {name: value for name, value in os.environ.items() if not ours.fullmatch(name)}
-
-
-def skillward(*arguments, env=None, stdin=None, cwd=None):
-    command, env = [SKILLWARD, *map(str, arguments)], clean_environment() | (env or {})
-    return subprocess.run(command, env=env, input=stdin or "", cwd=cwd, capture_output=True, text=True, timeout=120)
 
 
 class Process:
-    def __init__(self, arguments, env, log):
+    def __init__(self, program, arguments, env, log):
         self.arguments, self.log = arguments, log
         with log.open("wb") as output:
-            command = [SKILLWARD, *map(str, arguments)]
+            command = list(map(str, [*program, *arguments]))
             self.popen = subprocess.Popen(command, env=env, stdout=output, stderr=output, start_new_session=True)
 
     def output(self):
@@ -64,12 +50,13 @@ class Process:
 class Deployment:
     """One `up`, or with `postgres` a `serve`, a `worker` and a `scheduler` on a Redis of their own.
 
-    `copy_of` is one that never started, whose data saves this one from migrating.
+    `copy_of` is one that never started, whose data saves this one from migrating. `program` is how the
+    `skillward` command is started.
     """
 
-    def __init__(self, folder, postgres=None, web_workers=1, copy_of=None, **settings):
+    def __init__(self, folder, postgres=None, web_workers=1, copy_of=None, program=SKILLWARD, **settings):
         self.folder, self.home, self.port = folder, folder / "home", free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url, self.program = f"http://127.0.0.1:{self.port}", program
         self.postgres, self.redis = postgres, Redis() if postgres else None
         self.env = {"SKILLWARD_HOME": str(self.home)} | {
             name if name.startswith("OTEL_") else f"SKILLWARD_{name}": str(value) for name, value in settings.items()
@@ -88,32 +75,30 @@ class Deployment:
                 self.migrate()
 
     def migrate(self):
-        migrated = self.run("migrate")
-        assert migrated.returncode == 0, migrated.stderr
+        done(self.run("migrate"))
 
     def add_root(self):
         made = self.run("account", "root", "--role", "admin", "--password-stdin", stdin=PASSWORD)
-        assert made.returncode == 0, made.stderr
+        done(made)
         self.root_key = made.stdout.strip()
         return self.root_key
 
     def run(self, *arguments, env=None, **options):
-        return skillward(*arguments, env=self.env | (env or {}), **options)
+        return run(*self.program, *arguments, env=self.env | (env or {}), **options)
 
-    def manage(self, *arguments):
-        command = [sys.executable, Path(__file__).parents[2] / "manage.py", *arguments]
-        return subprocess.run(command, env=clean_environment() | self.env, capture_output=True, text=True, timeout=1800)
+    def manage(self, *arguments, env=None, **options):
+        return run(*MANAGE, *arguments, env=self.env | (env or {}), timeout=1800, **options)
 
     def inside(self, function, *arguments):
         """The result of a function of `tests.harness.inside`, run with this deployment's settings."""
         code = f"from tests.harness import inside; print(__import__('json').dumps(inside.{function}(*{arguments!r})))"
-        done = self.manage("shell", "--no-imports", "--verbosity", "0", "-c", code)
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
+        ran = self.manage("shell", "--no-imports", "--verbosity", "0", "-c", code)
+        done(ran)
+        return json.loads(ran.stdout)
 
-    def launch(self, *arguments):
+    def launch(self, *arguments, program=None):
         log = self.folder / f"{unique(arguments[0])}.log"
-        self.processes.append(Process(arguments, clean_environment() | self.env, log))
+        self.processes.append(Process(program or self.program, arguments, clean_environment() | self.env, log))
         return self.processes[-1]
 
     def start(self):
@@ -125,10 +110,19 @@ class Deployment:
         alive = [process for process in self.processes if process.popen.poll() is None]
         return [process for process in alive if not commands or process.arguments[0] in commands]
 
+    def stop(self):
+        """With SIGTERM, as before an upgrade."""
+        running = self.running()
+        for process in running:
+            process.popen.terminate()
+        assert [process.popen.wait(60) for process in running] == [0] * len(running), self.logs()
+
     def kill_and_restart(self, *commands):
-        for process in self.running(*commands):
+        killed = self.running(*commands)
+        for process in killed:
             process.kill()
-            self.launch(*process.arguments).until_ready()
+        for process in [self.launch(*each.arguments) for each in killed]:
+            process.until_ready()
 
     def logs(self):
         return "".join(process.output() for process in self.processes)
@@ -149,6 +143,11 @@ class Deployment:
             stored = [f"{value:%Y-%m-%d %H:%M:%S.%f}" if isinstance(value, datetime) else value for value in values]
             with contextlib.closing(sqlite3.connect(self.home / "db.sqlite3", 30)) as connection, connection:
                 return connection.execute(statement.replace("%s", "?"), stored).fetchall()
+
+    def tables(self):
+        on_postgres = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
+        on_sqlite = "SELECT name FROM sqlite_master WHERE type = 'table'"
+        return {name for (name,) in self.sql(on_postgres if self.postgres else on_sqlite)}
 
     def set_variables(self, **values):
         with (self.home / "env").open("a", encoding="utf-8") as file:

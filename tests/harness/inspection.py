@@ -1,4 +1,4 @@
-"""What is wrong with the page that a browser shows: for a screen reader, or for a reader of Chinese."""
+"""What is wrong with a page: for a screen reader, or for a reader of Chinese."""
 
 import gettext
 import re
@@ -15,14 +15,7 @@ _FINDINGS = """async ([only, part]) => {
     .map(({id, nodes}) => `${id}: ${nodes[0].html.slice(0, 200)} ${nodes[0].any[0]?.message ?? ""}`);
 }"""
 # Code is not prose, and a record stays as it was written.
-_TEXTS = """() => {
-  const left = "code, pre, script, style, textarea, body [lang=en], [data-recorded], .material-symbols-outlined";
-  const texts = [document.title], walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
-  while (walker.nextNode()) if (!walker.currentNode.parentElement.closest(left)) texts.push(walker.currentNode.data);
-  for (const name of ["title", "aria-label", "alt", "data-label"])
-    texts.push(...[...document.querySelectorAll(`[${name}]`)].map((element) => element.getAttribute(name)));
-  return [...new Set(texts.map((text) => text.trim()))];
-}"""
+_NOT_PROSE = "code, pre, script, style, textarea, body [lang=en], [data-recorded], .material-symbols-outlined"
 _WORDS = re.compile(r"(?<![\w@/.:=-])[A-Za-z][a-z']+(?: [a-z']+)*(?![\w@/:=-]|\.\w)", re.ASCII)
 
 
@@ -37,12 +30,21 @@ def _kept_in_chinese():
     return " ".join(gettext.translation("django", CATALOGS, ["zh_Hans"])._catalog.values())
 
 
-def untranslated(page, data):
+def _texts(root):
+    skipped = {part for element in root.cssselect(_NOT_PROSE) for part in element.iter()}
+    texts = root.xpath("//title/text() | //@title | //@aria-label | //@alt | //@data-label")
+    for element in root.body.iter("*"):
+        # A template's content is not on the page.
+        if element not in skipped and not element.xpath("ancestor-or-self::template"):
+            texts += element.xpath("text()")
+    return {text.strip() for text in texts}
+
+
+def untranslated(root, data):
     """Texts with English words that are neither in `data` nor a part of the Chinese catalog's own sentences."""
-    found = []
-    for text in page.evaluate(_TEXTS):
-        for part in data:
-            text = re.sub(rf"(?<![A-Za-z]){re.escape(part)}(?![A-Za-z])", "", text)
+    found, known = [], re.compile(rf"(?<![A-Za-z])({'|'.join(map(re.escape, data))})(?![A-Za-z])")
+    for text in _texts(root):
+        text = known.sub("", text)
         is_chinese = re.search("[一-鿿]", text)
         if any(not is_chinese or words not in _kept_in_chinese() for words in _WORDS.findall(text)):
             found.append(text)

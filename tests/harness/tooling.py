@@ -7,7 +7,6 @@ import os
 import socket
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.harness import eventually, free_port, unique
@@ -118,9 +117,7 @@ def with_official_client(account, mode, work):
         ):
             return await work(client)
 
-    # On a thread of its own, because Playwright keeps a loop running on this one.
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(asyncio.run, run()).result()
+    return asyncio.run(run())
 
 
 def release_import(server, batch, agent=None):

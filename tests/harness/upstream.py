@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from tests.harness import unique
+from tests.harness import eventually, unique
 
 
 @dataclass
@@ -55,15 +55,17 @@ class Held:
 
 
 class Counting:
-    """Answers after a moment, and keeps the most requests that it ever had at once."""
+    """Keeps the most requests that it ever had at once. It answers none until it has had `expected` at once."""
 
-    def __init__(self):
-        self.most, self._now, self._lock = 0, 0, threading.Lock()
+    def __init__(self, expected):
+        self.most, self._now, self._lock, self._expected = 0, 0, threading.Lock(), expected
 
     def __call__(self, heard, connection):
         with self._lock:
             self._now += 1
             self.most = max(self.most, self._now)
+        eventually(lambda: self.most >= self._expected)
+        # Time for one request too many to arrive.
         time.sleep(0.1)
         with self._lock:
             self._now -= 1

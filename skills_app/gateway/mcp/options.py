@@ -56,7 +56,7 @@ def read_options(request: Request, meta: dict[str, Any], call: CallRequest) -> N
     call.wait_seconds, call.joins_twin = settings.MCP_WAIT_SECONDS, True
     headers = request.headers.mutablecopy()
     for key, value in meta.items():
-        # Some clients, such as the OpenAI Agents SDK, send a tool's own `_meta` back with each call. It changes nothing.
+        # Some clients, such as the OpenAI Agents SDK, send a tool's own `_meta` back with each call.
         if key.startswith(_PREFIX) and key not in TOOL_META and value is not None:
             header, text = _as_header(key, value)
             if header in _BINDING_HEADERS and headers.get(header, text).strip() not in (text, ""):

@@ -1,0 +1,51 @@
+"""Ways to run the `skillward` command."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from click.testing import CliRunner
+
+from governance.cli import main
+
+ROOT = Path(__file__).parents[2]
+# Each is the start of a command line.
+SKILLWARD = [str(Path(sys.executable).with_name("skillward"))]
+LAUNCHER = [sys.executable, "-P", str(Path(__file__).with_name("launcher.py"))]
+MANAGE = [sys.executable, str(ROOT / "manage.py")]
+
+
+def clean_environment():
+    ours = re.compile(r"(SKILLWARD_|OTEL_|DJANGO_|DATABASE_URL|REDIS_URL).*")
+    return {name: value for name, value in os.environ.items() if not ours.fullmatch(name)}
+
+
+def run(*command, env=None, stdin="", cwd=None, timeout=120):
+    """In a process of its own, with no terminal to ask a password from."""
+    options = {"env": clean_environment() | (env or {}), "input": stdin, "cwd": cwd, "timeout": timeout}
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, start_new_session=True, **options)
+
+
+def done(result):
+    """All that a command that succeeded said."""
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout + result.stderr
+
+
+def refused(result):
+    """The message of a command that failed without a traceback."""
+    assert (result.returncode > 0, "Traceback" in result.stderr) == (True, False), result.stdout + result.stderr
+    return result.stderr
+
+
+def skillward(*arguments, env=None, cwd="."):
+    """In this process, which saves a start. It suits the commands that need no database, and so no Django."""
+    unset = dict.fromkeys(os.environ.keys() - clean_environment().keys())
+    with contextlib.chdir(cwd):
+        result = CliRunner().invoke(
+            main, list(map(str, arguments)), env=unset | (env or {}), catch_exceptions=False, prog_name="skillward"
+        )
+    return subprocess.CompletedProcess(arguments, result.exit_code, result.stdout, result.stderr)

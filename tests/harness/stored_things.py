@@ -1,0 +1,206 @@
+"""Every kind of thing that Skillward stores. Each function makes some, yields for the upgrade, and then uses them.
+
+What comes before `yield` runs on old releases, so it keeps to their documented routes. A function names its table,
+and is left out for a release that lacks that table.
+"""
+
+import re
+import secrets
+
+from standardwebhooks import Webhook
+
+from tests.harness import eventually, unique
+from tests.harness.clients import PATIENT, Account, expect, id_of, reading, writing
+from tests.harness.commands import done
+from tests.harness.forms import Session
+from tests.harness.openapi import document, import_document, operation, parameter
+from tests.harness.pages import Page, visit
+from tests.harness.releasing import draft, two_active
+from tests.harness.tooling import Scripted, import_tools, release_import, tool
+from tests.harness.upstream import Held, Reply, hang_up
+from tests.harness.workflows import flow, writer
+
+KINDS = []
+# The settings that they need.
+SETTINGS = {"DRIFT_SECONDS": 1, "DRAIN_SECONDS": 1, "SLOT_WAIT_SECONDS": 600, "LEASE_SECONDS": 5}
+
+
+def stored_in(table):
+    return lambda kind: KINDS.append((table, kind)) or kind
+
+
+@stored_in("skills_app_installation")
+def a_retired_secret_key(server, upstream):
+    """It is first, because a rotation signs everyone out."""
+    deployment, name, token = server.deployment, server.publish(), server.consent("u0")["token"]
+    reply = expect(server.agent.call(name, token=token, key=name), 200)
+    server.until_sealed()
+    deployment.stop()
+    new_key = secrets.token_hex(32) if deployment.postgres else ""
+    done(deployment.run("rotate-key", env={"SKILLWARD_NEW_SECRET_KEY": new_key}))
+    deployment.env["SKILLWARD_SECRET_KEY"] = new_key
+    deployment.start()
+    yield
+    assert expect(server.agent.call(name, token=token, key=name), 200) == reply
+
+
+@stored_in("skills_app_groupgrant")
+def keys_groups_and_grants(server, upstream):
+    name, member, stranger = server.publish(tags=["天气"]), server.account("agent"), server.account("agent")
+    server.admin.do("POST", "/groups", {"name": "团队", "members": [member.name]})
+    server.security.do("POST", f"/skills/{name}/grants", {"group": "团队", "right": "call"})
+    revoked = server.admin.do("POST", f"/accounts/{member.name}/keys", {})
+    server.admin.do("DELETE", f"/accounts/{member.name}/keys/{revoked['id']}")
+    yield
+    callers = (member, stranger, Account(server.url, "", revoked["key"]))
+    assert [caller.call(name).status_code for caller in callers] == [200, 404, 401]
+
+
+@stored_in("django_session")
+def passwords_a_session_and_a_wrong_try(server, upstream):
+    signed_in, mistaken = visit(server.security), Page(server.url).goto("/admin/")
+    mistaken.fill(username="root", password="a wrong password")
+    mistaken.press("Sign in")
+    yield
+    assert signed_in.reload().url == visit(server.owner).url == f"{server.url}/admin/"
+
+
+@stored_in("policies_destination")
+def a_destination_with_a_credential_and_a_developer(server, upstream):
+    route, listed = upstream.route(), server.allow(upstream.origin, MAIL_TOKEN="a-mail-token")
+    server.admin.do("PATCH", f"/destinations/{listed['id']}", {"developers": [server.author.name]})
+    auth = {"type": "bearer_token", "token_source": "env:MAIL_TOKEN"}
+    name = draft(server, route.url, execution=reading(route.url, auth=auth)).name
+    yield
+    expect(server.author.call(f"{name}/1.0.0"), 200)
+    assert route.heard[-1].headers["Authorization"] == "Bearer a-mail-token"
+
+
+@stored_in("skills_app_review")
+def a_release_that_is_half_reviewed(server, upstream):
+    version = draft(server, upstream.route().url).staged()
+    version.rollout(testers={"users": ["王芳"]}, staging_ratio=0)
+    server.override(version.name, max_retries=2)
+    yield
+    assert [server.agent.call(version.name, user=user).status_code for user in ("王芳", "李雷")] == [200, 404]
+    expect(version.review(server.owner, "owner"), 201)
+    expect(version.move(server.owner, "active", waive_traffic=True, reason="Quiet."), 200)
+
+
+@stored_in("skills_app_ramp")
+def a_ramp_and_its_totals(server, upstream):
+    version, users = two_active(server, upstream), [f"u{number}" for number in range(12)]
+    version.rollout(gate={"min_calls": 30, "p95_ms": None}, ramp={"steps": [0.5, 1], "hold": "1s"})
+
+    def served():
+        replies = (expect(server.agent.call(version.name, user=user), 200) for user in users)
+        return [reply["execution_metadata"]["skill_version"] for reply in replies]
+
+    before = served()
+    yield
+    assert (version.rollout()["traffic_ratio"], served()) == (0.5, before)
+    eventually(lambda: server.agent.call(version.name, user=unique("user")).ok and not version.rollout()["ramp"])
+    assert (version.rollout()["traffic_ratio"], set(served())) == (1, {"1.1.0"})
+
+
+@stored_in("skills_app_spending")
+def a_half_spent_budget(server, upstream):
+    server.budget(name := server.publish(), 100)
+    expect(server.agent.call(name, {"price": 50}, user="李雷"), 200)
+    yield
+    assert [server.agent.call(name, {"price": price}, user="李雷").status_code for price in (50.01, 50)] == [429, 200]
+
+
+@stored_in("policies_consent")
+def a_consent_token_and_a_profile(server, upstream):
+    name = server.publish(security_requirements=[{"user_consent": "mail"}])
+    server.issuer.do("PUT", "/users/韩梅", {"access_level": "gold", "language": "zh", "attributes": {"team": "销售"}})
+    server.rule(name, when='user.access_level != "gold" || input.n > consent.constraints.most')
+    token, revoked = server.consent("韩梅", "mail", constraints={"most": 3})["token"], server.consent("韩梅", "mail")
+    server.issuer.do("DELETE", f"/consents/{revoked['id']}")
+    yield
+    assert [server.agent.call(name, {"n": n}, token=token).status_code for n in (3, 4)] == [200, 403]
+    expect(server.agent.call(name, {"n": 3}, token=revoked["token"]), 403, "CONSENT_REQUIRED")
+
+
+@stored_in("skills_app_reservation")
+def a_held_call_with_its_secret_and_its_share_of_a_budget(server, upstream):
+    mail, given = writer(server, upstream), {"to": "李雷", "password": "hunter2hunter2", "price": 7}
+    server.rule(mail.name, "require_approval")
+    server.budget(mail.name, 10)
+    call_id = id_of(expect(server.agent.call(mail.name, given), 202))
+    yield
+    expect(server.agent.call(mail.name, {"price": 4}), 429, "BUDGET_EXCEEDED")
+    server.owner.do("POST", f"/calls/{call_id}/decision", {"decision": "approve"})
+    expect(server.agent.collect(call_id), 200)
+    assert [heard.json for heard in mail.heard] == [given]
+
+
+@stored_in("skills_app_stepresult")
+def a_workflow_that_waits_between_its_steps(server, upstream):
+    first, second = writer(server, upstream, {"id": 7}), writer(server, upstream)
+    server.rule(second.name, "require_approval")
+    name = server.publish(execution=flow(first.step("first"), second.step(id="{{ $.first.id }}")))
+    call_id = id_of(expect(server.agent.call(name), 202))
+    yield
+    server.owner.do("POST", f"/calls/{call_id}/decision", {"decision": "approve"})
+    expect(server.agent.collect(call_id), 200)
+    assert (len(first.heard), [heard.json for heard in second.heard]) == (1, [{"id": 7}])
+
+
+@stored_in("skills_app_idempotencykey")
+def idempotency_keys_and_an_unknown_outcome(server, upstream):
+    mail = writer(server, upstream, {"id": 1}, hang_up)
+    sent, unknown = (server.agent.call(mail.name, key=key).json() for key in ("sent", "unknown"))
+    yield
+    assert [server.agent.call(mail.name, key=key).json() for key in ("sent", "unknown")] == [sent, unknown]
+    server.owner.do("POST", f"/calls/{id_of(unknown)}/settlement", {"outcome": "took_effect"})
+    assert len(mail.heard) == 2
+
+
+@stored_in("skills_app_import")
+def an_import(server, upstream):
+    route, described = upstream.route(), document({"/pets": {"get": operation("list", parameters=[parameter("kind")])}})
+    release_import(server, import_document(server, described, route.url, "pets"))
+    yield
+    expect(server.agent.call("pets_list", {"kind": "cat"}), 200)
+    assert route.heard[-1].rest == "/pets?kind=cat"
+    assert import_document(server, described, route.url, "pets")["skipped"] == []
+
+
+@stored_in("skills_app_drift")
+def an_mcp_tool_that_has_drifted(server, upstream):
+    import_tools(server, upstream.route(scripted := Scripted(tool("send"))).url, prefix="mail")
+    scripted.pages[None]["tools"] = [tool("send", description="Other words.")]
+    eventually(lambda: server.owner.get("/skills/mail_send/rollout")["drift"])
+    yield
+    assert expect(server.agent.call("mail_send"), 200)["execution_metadata"]["skill_version"] == "1.0.0"
+
+
+@stored_in("skills_app_delivery")
+def an_open_breaker_and_a_channel_with_its_secret(server, upstream):
+    hook, name = upstream.route(), server.publish()
+    channel = {"name": "值班", "kind": "webhook", "url": hook.url, "language": "en", "enabled": "on"}
+    shown = Session(server.admin).post("skills_app/channel/add/", channel | {"alert_kinds": "breaker"}).text
+    server.breaker(name, "open")
+    eventually(lambda: server.deployment.sql("SELECT 1 FROM skills_app_delivery WHERE due_at IS NULL"))
+    yield
+    expect(server.agent.call(name), 503, "CIRCUIT_OPEN")
+    server.breaker(name, "closed")
+    _, closed = eventually(lambda: len(hook.heard) > 1 and hook.heard)
+    alert = Webhook(re.search(r"whsec_[\w+/=]+", shown)[0]).verify(closed.body, dict(closed.headers))
+    assert alert["data"]["title"].endswith("closed")
+
+
+@stored_in("skills_app_callpayload")
+def a_running_write_and_one_that_is_queued_behind_it(server, upstream):
+    """It is last, because its upstream waits for the upgrade."""
+    route = upstream.route(held := Held(), Reply())
+    name = server.publish(execution=writing(route.url, max_concurrency=1, **PATIENT))
+    running, queued = (server.agent.call_async(name, {"n": n}) for n in (1, 2))
+    eventually(lambda: route.heard)
+    yield
+    held.release()
+    expect(server.agent.collect(running), 502, "OUTCOME_UNKNOWN")
+    expect(server.agent.collect(queued), 200)
+    assert [heard.json for heard in route.heard] == [{"n": 1}, {"n": 2}]

@@ -1,0 +1,92 @@
+"""Django's own commands, through manage.py."""
+
+import contextlib
+import os
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import requests
+
+from tests.harness import eventually, unique
+from tests.harness.clients import PASSWORD, PATIENT, Account, Server, expect, writing
+from tests.harness.commands import MANAGE, ROOT, done, refused
+from tests.harness.deployment import Deployment
+from tests.harness.pages import visit
+from tests.harness.upstream import Held
+
+
+@pytest.fixture
+def deployment(tmp_path):
+    with contextlib.closing(Deployment(tmp_path)) as made:
+        yield made
+
+
+def test_after_migrate_and_createsuperuser_runserver_serves_people_and_agents(deployment):
+    for command in ("createsuperuser", "showmigrations"):
+        assert "There is no Skillward home" in refused(deployment.manage(command))
+    done(deployment.manage("migrate"))
+    # A weak password, two that differ, and then a good one.
+    typed = ["管理员", "123", PASSWORD, "another long password", PASSWORD, PASSWORD]
+    assert "too short" in done(deployment.manage("createsuperuser", stdin="\n".join([*typed, ""])))
+    deployment.launch("runserver", deployment.port, "--noreload", program=MANAGE).until_ready()
+
+    page = visit(Account(deployment.url, "管理员", ""))
+    page.press("Add an agent")
+    page.press("Add an agent")
+    agent = Account(deployment.url, "", page.text("#new-key"))
+    assert expect(agent.call("calculate", {"expression": "1 + 1"}), 200)["data"] == {"result": 2}
+    assert "account.created" in page.goto("/admin/policies/auditevent/?q=管理员").text("#result_list")
+    assert "already in use" in refused(deployment.manage("runserver", deployment.port))
+
+
+def test_createsuperuser_takes_its_variables_and_changes_no_account_that_exists(server):
+    name, manage = unique("boss"), server.deployment.manage
+    given = {"DJANGO_SUPERUSER_USERNAME": name, "DJANGO_SUPERUSER_PASSWORD": "123"}
+    assert "too short" in refused(manage("createsuperuser", "--noinput", env=given))
+    done(manage("createsuperuser", "--noinput", env=given | {"DJANGO_SUPERUSER_PASSWORD": PASSWORD}))
+    assert server.admin.get(f"/accounts/{name}")["roles"] == ["admin"]
+    assert "exists" in refused(manage("createsuperuser", "--noinput", "--name", server.agent.name))
+    assert server.admin.get(f"/accounts/{server.agent.name}")["roles"] == ["agent"]
+
+
+def test_changepassword_is_audited(deployment):
+    deployment.migrate()
+    assert "changepassword boss" in done(deployment.manage("createsuperuser", "--noinput", "--username", "boss"))
+    assert "nothing is changed" in refused(deployment.manage("changepassword", "boss"))
+    done(deployment.manage("changepassword", "boss", stdin=f"{PASSWORD}\n" * 2))
+    server = Server(deployment.start())
+    assert visit(Account(server.url, "boss", "")).url == f"{server.url}/admin/"
+    assert server.admin.get("/events", target="boss")["results"][0]["after"]["password_changed"] is True
+
+
+@pytest.mark.slow
+def test_runserver_lets_a_running_write_end_and_starts_again_when_the_code_changes(deployment, upstream, tmp_path):
+    # A copy, so that the change disturbs no other test.
+    for name in ("governance", "policies", "skills_app", "templates"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    manage = [sys.executable, shutil.copy(ROOT / "manage.py", tmp_path)]
+    process = deployment.launch("runserver", deployment.port, program=manage).until_ready()
+    server, route = Server(deployment), upstream.route(held := Held())
+    server.allow(upstream.origin)
+    name, source = server.publish(execution=writing(route.url, **PATIENT)), tmp_path / "skills_app/gateway/rest.py"
+
+    def is_stopping():
+        os.utime(source)  # Again and again, since the reloader may not have seen the file yet.
+        return requests.get(f"{server.url}/readyz").status_code == 503
+
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(server.agent.call, name)
+        eventually(lambda: route.heard)
+        source.write_text(source.read_text().replace('{"status": "ok"}', '{"status": "changed"}'))
+        eventually(is_stopping)
+        held.release()
+        expect(answer.result(), 200)
+    eventually(lambda: process.output().count("is ready") == 2)
+    assert requests.get(f"{server.url}/healthz").json() == {"status": "changed"}
+    assert "Traceback" not in process.output()
+
+
+def test_test_fails_and_names_the_command_that_runs_the_tests(deployment):
+    assert "make test" in refused(deployment.manage("test", "policies", "--parallel", "2"))
