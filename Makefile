@@ -1,16 +1,22 @@
 PYTHON ?= python3
 BENCH_PYTHON ?= python3.12
 BIN := .venv/bin
+# Three processes keep two cores busy, since tests also wait.
+PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 CATALOG := skills_app/locale/zh_Hans/LC_MESSAGES/django
 COMPILE := uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: run test lint conformance fuzz bench chaos messages lock
+.PHONY: run test test-all lint conformance fuzz bench chaos messages lock
 
 run: .venv/installed
 	@exec $(BIN)/skillward up --demo $(if $(PORT),--port $(PORT))
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+# Needs PostgreSQL's and Redis's programs, git's history, and pip's index.
+test-all: .venv/installed-dev
+	$(PYTEST) -m slow $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -33,6 +33,7 @@ def stop(server):
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_verify_names_a_row_that_was_altered_deleted_or_inserted(own_server, upstream):
     server = own_server()
     name, sql = server.publish(execution=writing(upstream.route(Reply(), hang_up, Reply()).url)), server.deployment.sql
@@ -71,6 +72,7 @@ def test_verify_names_a_row_that_was_altered_deleted_or_inserted(own_server, ups
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_the_job_seals_no_row_that_was_inserted_by_sql(own_server):
     server, columns = own_server(), "at, actor, action, target, reason, mark"
     server.deployment.sql(f"INSERT INTO {EVENTS} ({columns}) SELECT {columns} FROM {EVENTS} WHERE id = 1")
@@ -78,6 +80,7 @@ def test_the_job_seals_no_row_that_was_inserted_by_sql(own_server):
     assert f"Inserted: event {server.admin.get('/events')['results'][0]['id']} " in fault_in(server)
 
 
+@pytest.mark.slow
 def test_a_chain_that_was_cut_short_stays_broken(own_server):
     server = own_server()
     server.until_sealed()
@@ -93,6 +96,7 @@ def test_a_chain_that_was_cut_short_stays_broken(own_server):
     assert f"the chain's head, before link {last}" in fault_in(server)
 
 
+@pytest.mark.slow
 def test_a_head_kept_elsewhere_shows_a_return_to_an_older_copy(own_server, tmp_path):
     server = own_server(on=None)
     server.until_sealed()
@@ -157,6 +161,7 @@ def test_one_action_erases_a_users_payloads_profile_and_consents(own_server, ups
     assert marker.encode() not in server.deployment.stored_bytes()
 
 
+@pytest.mark.slow
 def test_an_erased_users_call_is_not_run_again_after_its_worker_dies(own_server, upstream):
     server, route = own_server(LEASE_SECONDS=2), upstream.route(Held())
     call_id = server.agent.call_async(
@@ -194,6 +199,7 @@ def test_exports_hold_every_row_and_no_cell_is_a_formula(server):
 
 @pytest.mark.parametrize("given_key", [False, True])
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_rotating_the_key_leaves_data_tokens_and_the_chain_readable(own_server, upstream, given_key):
     server, route = own_server(**({"SECRET_KEY": "k" * 40} if given_key else {})), upstream.route()
     deployment, name = server.deployment, server.publish(execution=writing(route.url))

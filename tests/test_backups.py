@@ -15,6 +15,8 @@ from tests.harness.commands import done, refused
 from tests.harness.deployment import Deployment
 from tests.harness.upstream import Held
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def elsewhere(tmp_path):

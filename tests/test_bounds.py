@@ -15,7 +15,7 @@ from tests.harness.openapi import document
 from tests.harness.upstream import Reply
 from tests.harness.workflows import flow, step
 
-pytestmark = [pytest.mark.skipif(sys.platform != "linux", reason="It needs prlimit.")]
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="It needs prlimit.")]
 
 MIB = 2**20
 SPARE_MEMORY, FAR_BYTES = 500 * MIB, 1024 * MIB

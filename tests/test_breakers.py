@@ -195,6 +195,7 @@ def test_a_call_that_was_retrying_when_it_opened_is_not_told_that_nothing_was_se
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_an_open_breaker_outlives_every_process_and_redis(own_server, upstream):
     server, route = own_server(), upstream.route(DOWN)
     name = server.publish(execution=reading(route.url, **breaker()))
@@ -205,6 +206,7 @@ def test_an_open_breaker_outlives_every_process_and_redis(own_server, upstream):
     expect(server.agent.call(name), 503, "CIRCUIT_OPEN")
 
 
+@pytest.mark.slow
 def test_a_timeout_that_a_paused_worker_caused_does_not_count(own_server, upstream):
     server, route = own_server(), upstream.route(Held(), Reply())
     name = server.publish(execution=reading(route.url, timeout_ms=2000, **breaker(consecutive=1)))

@@ -43,6 +43,7 @@ def paste(banner, command, cwd):
     return subprocess.run(["sh", "-c", script], cwd=cwd, env=clean_environment(), capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_demos_curl_line_works_and_a_second_start_keeps_the_data(embedded, tmp_path):
     first = start_demo(embedded)
     banner = first.output()
@@ -62,6 +63,7 @@ def test_the_demos_curl_line_works_and_a_second_start_keeps_the_data(embedded, t
     assert not [path for path in files if key.encode() in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_the_demo_has_a_pending_review_and_a_ramp_fed_by_calls(embedded):
     admin = Account(embedded.url, "", re.search(r"SKILLWARD_KEY=(\S+)", start_demo(embedded).output())[1])
     assert admin.get("/skills/send_email/versions/2.0.0")["status"] == "dev"
@@ -70,6 +72,7 @@ def test_the_demo_has_a_pending_review_and_a_ramp_fed_by_calls(embedded):
     eventually(lambda: all(version["calls"] for version in admin.get("/skills/track_parcel/rollout")["versions"]))
 
 
+@pytest.mark.slow
 def test_each_step_to_calling_ones_own_api_names_the_next(embedded, upstream, tmp_path):
     banner, route = start_demo(embedded).output(), upstream.route(Reply({"state": "已发货"}))
     (tmp_path / "orders.yaml").write_text(OWN_SKILL.format(url=route.url))
@@ -95,6 +98,7 @@ def test_each_step_to_calling_ones_own_api_names_the_next(embedded, upstream, tm
     assert route.heard[-1].headers["Authorization"] == "Bearer orders-token"
 
 
+@pytest.mark.slow
 def test_up_refuses_a_port_or_a_home_that_is_in_use(embedded, tmp_path):
     embedded.start()
     same_port = run(*SKILLWARD, "up", "--port", embedded.port, cwd=tmp_path)
@@ -103,6 +107,7 @@ def test_up_refuses_a_port_or_a_home_that_is_in_use(embedded, tmp_path):
     assert (same_home.returncode, "Another server" in same_home.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_only_up_and_migrate_create_a_home_and_its_key_must_stay_the_same(embedded):
     refused = embedded.run("account", "a", "--role", "admin")
     assert (refused.returncode, "skillward up" in refused.stderr, embedded.home.exists()) == (1, True, False)

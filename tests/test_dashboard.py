@@ -49,6 +49,7 @@ def test_each_chart_leads_to_the_calls_behind_it(own_server, upstream):
     page.shows("Nothing matches", "Until: 1970-01-01")
 
 
+@pytest.mark.slow
 def test_a_caller_who_comes_after_fifty_others_is_counted(own_server):
     server = own_server()
     name = server.publish()
@@ -120,6 +121,7 @@ QUERIES |= dict.fromkeys(("account", "auditevent", "call", "destination", "endus
 QUERIES |= dict.fromkeys(("alert", "apikey", "channel", "consent", "import", "rule", "tag", "version"), 18)
 
 
+@pytest.mark.slow
 def test_the_dashboard_and_each_list_make_as_many_queries_however_much_there_is(own_server, upstream):
     server = own_server()
     Showcase(server, upstream)

@@ -12,6 +12,8 @@ from tests.harness.inspection import axe_findings, untranslated
 from tests.harness.pages import visit
 from tests.harness.showcase import MARKUP, Showcase
 
+pytestmark = pytest.mark.slow
+
 ROLES = ["admin", "security", "owner", "author", "auditor"]
 NAMES = [MARKUP, MARKUP[:20], "Skillward", "root", "ms", "English", "Slack", "Schema", "city", "zip", "first", "Quiet"]
 NAMES += ["Claude Code", "Cursor (.cursor/mcp.json)", "VS Code (.vscode/mcp.json)", "Codex", "Read 1", "standard"]
@@ -88,7 +90,6 @@ def test_an_admin_reaches_every_page_and_each_is_translated_and_shows_markup_as_
     assert set(showcase.server.deployment.inside("forms_with_pages")) - read_in_chinese(showcase, "admin") == set()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("role", ROLES[1:])
 def test_each_link_that_another_role_is_offered_opens_and_is_translated(showcase, role):
     assert "/admin/skills_app/version/*/change/" in read_in_chinese(showcase, role)

@@ -49,7 +49,7 @@ def test_an_unknown_outcome_waits_in_its_owners_inbox_until_it_is_settled(own_se
     visit(server.security).shows(call_id)
 
     page = visit(server.owner)
-    assert page.text("#nav-sidebar a[href='/admin/']").split()[-1] == "1"
+    assert page.controls("Dashboard 1", within="#nav-sidebar")
     page.press("Find out if it took effect")
     page.shows("may or may not have taken effect", "李雷")
     page.press("Settle")

@@ -16,6 +16,7 @@ def statuses(server, name, *prices, **options):
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_200_racing_calls_of_10_run_exactly_50_and_a_restart_forgets_nothing(own_server, upstream):
     server, route = own_server(), upstream.route()
     deployment, urls = server.deployment, [server.url]

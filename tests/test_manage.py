@@ -16,6 +16,8 @@ from tests.harness.deployment import Deployment
 from tests.harness.pages import visit
 from tests.harness.upstream import Held
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def deployment(tmp_path):
@@ -61,7 +63,6 @@ def test_changepassword_is_audited(deployment):
     assert server.admin.get("/events", target="boss")["results"][0]["after"]["password_changed"] is True
 
 
-@pytest.mark.slow
 def test_runserver_lets_a_running_write_end_and_starts_again_when_the_code_changes(deployment, upstream, tmp_path):
     # A copy, so that the change disturbs no other test.
     for name in ("governance", "policies", "skills_app", "templates"):

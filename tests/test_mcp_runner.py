@@ -36,6 +36,7 @@ def stdio(server, command, *options):
     return name
 
 
+@pytest.mark.slow
 def test_the_time_server_is_imported_released_and_called_both_ways(server):
     name = stdio(server, [str(Path(sys.executable).with_name("mcp-server-time"))], "--developer", server.author.name)
     imported = server.cli(server.author, "import", name, "--prefix", prefix := unique("time"))
@@ -58,6 +59,7 @@ def test_the_time_server_is_imported_released_and_called_both_ways(server):
     assert "Mars" in refused["error_message"]
 
 
+@pytest.mark.slow
 def test_a_server_made_with_the_sdk_over_http(gateway):
     with sdk_server() as origin:
         gateway.allow(origin)
@@ -74,6 +76,7 @@ def test_a_server_made_with_the_sdk_over_http(gateway):
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_a_stdio_server_runs_on_a_worker_with_only_its_own_variables(own_server):
     server = own_server()
     server.deployment.set_variables(NOTES_TOKEN="marker-of-a-token", NOTES_DIR="/notes", OTHER_TOKEN="another")

@@ -58,6 +58,7 @@ def test_a_call_that_gets_no_slot_is_throttled_and_never_sent(own_server, upstre
     assert len(route.heard) == 2
 
 
+@pytest.mark.slow
 def test_a_dead_workers_slot_comes_free(own_server, upstream):
     server, route = own_server(LEASE_SECONDS=2), upstream.route(Held(), Reply())
     name = server.publish(execution=writing(route.url, max_concurrency=1, **PATIENT))

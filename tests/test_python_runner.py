@@ -218,6 +218,7 @@ def test_edited_code_is_what_the_next_call_runs(server, tmp_path):
     assert expect(server.agent.call(name), 200)["data"] == 22
 
 
+@pytest.mark.slow
 def test_a_loop_whose_worker_died_ends_by_itself(own_server, tmp_path):
     server, pids = list_toys(own_server()), tmp_path / "pids"
     name = server.publish(execution=python("misbehave", timeout_ms=4000))

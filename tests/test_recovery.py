@@ -28,6 +28,7 @@ def test_after_a_workers_death_a_read_runs_again_and_a_sent_write_does_not(own_s
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_a_write_that_was_only_waiting_to_retry_survives_its_worker(own_server, upstream):
     server, route = own_server(LEASE_SECONDS=2), upstream.route(Reply(status=429, headers={"Retry-After": 60}), Reply())
     call_id = server.agent.call_async(server.publish(execution=writing(route.url, max_retries=1)))
@@ -38,6 +39,7 @@ def test_a_write_that_was_only_waiting_to_retry_survives_its_worker(own_server, 
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_a_fallback_that_was_sent_is_in_doubt_with_its_parent_and_neither_runs_again(own_server, upstream):
     server, own, spare = own_server(LEASE_SECONDS=2), upstream.route(), upstream.route(Held())
     fallback = server.publish(execution=writing(spare.url, **PATIENT))
@@ -77,6 +79,7 @@ def test_a_worker_paused_past_its_lease_changes_nothing_when_it_wakes(own_server
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_a_call_that_outlasts_its_lease_keeps_it(own_server, upstream):
     server, held = own_server(LEASE_SECONDS=2), Held()
     route = upstream.route(held)

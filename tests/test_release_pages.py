@@ -176,7 +176,7 @@ def test_try_it_makes_a_real_call_from_a_form(server, upstream):
     page.field("seats").value = "0"
     page.press("Call")
     page.shows("VALIDATION_FAILED", "at least 1")
-    for label, typed in {"city": "北京", "seats": "２", "meals": "素食\n茶\n", "phone": "007"}.items():
+    for label, typed in {"city": "北京", "seats": "２", "meals": "素食\n茶\n", "contact.phone": "007"}.items():
         page.field(label).value = typed
     page.fill(cabin="business", refundable="false")
     page.press("Call")

@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import pytest
 
@@ -231,6 +231,13 @@ class Cast:
 
 
 @pytest.fixture(scope="module")
+def shared_server(servers, postgres):
+    """One of its own, since each page counts the inbox, which other files' drafts would make long."""
+    with servers.serving(postgres, job_speedup=1) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
 def cast(shared_server):
     return Cast(shared_server)
 
@@ -416,30 +423,40 @@ def documented(shared_server):
     return {f"{method.upper()} {path}" for path in paths for method in paths[path] if path.startswith("/api/")}
 
 
+@pytest.fixture(scope="module")
+def unchanged_scene(cast, upstream):
+    """One of each kind, for all the tests that change nothing."""
+    return cache(lambda kind: Scene(cast, upstream, kind))
+
+
 @pytest.mark.parametrize("name", ACTIONS)
-def test_an_action_is_open_to_its_roles_alone_and_never_by_get(server, cast, upstream, documented, name):
+def test_an_action_is_closed_to_other_roles_and_to_get(server, cast, unchanged_scene, documented, name):
     action = ACTIONS[name]
-    # What is refused changes nothing, so one scene serves until the first attempt that is allowed.
-    scene = Scene(cast, upstream, action.scene)
-    before = cast.last_event()
+    scene, before = unchanged_scene(action.scene), cast.last_event()
     for attempt in (by_api, by_form):
         others = set(EVERYONE) - may_attempt(action, attempt)
         assert {who for who in others if not is_refused(attempt(scene, action, who))} == set(), attempt.__name__
     try_by_get_and_without_the_forms_token(scene, action, documented)
     assert cast.last_event() == before
 
-    attempts = [(attempt, who) for attempt in (by_api, by_form) for who in sorted(may_attempt(action, attempt))]
-    for number, (attempt, who) in enumerate(attempts):
-        response = attempt(Scene(cast, upstream, action.scene) if number else scene, action, who)
-        assert (response.ok, is_refused(response)) == (True, False), (attempt.__name__, who, response.text)
+
+@pytest.mark.slow
+@pytest.mark.parametrize("attempt", [by_api, by_form])
+@pytest.mark.parametrize("name", ACTIONS)
+def test_an_action_is_open_to_its_roles(server, cast, upstream, name, attempt):
+    action = ACTIONS[name]
+    for who in sorted(may_attempt(action, attempt)):
+        response = attempt(Scene(cast, upstream, action.scene), action, who)
+        assert (response.ok, is_refused(response)) == (True, False), (who, response.text)
         if action.leaves_an_event:
             assert cast.last_event()["actor"] == cast.accounts[who].name
 
 
 @pytest.mark.parametrize(("allowed", "kind", "routes", "pages"), READINGS, ids=[row[3][0] for row in READINGS])
 @pytest.mark.both_modes
-def test_a_list_page_or_search_is_open_to_its_roles_alone(server, cast, upstream, allowed, kind, routes, pages):
-    scene, readers = Scene(cast, upstream, kind), {"admin", *allowed.split()}
+@pytest.mark.slow
+def test_a_list_page_or_search_is_open_to_its_roles_alone(server, cast, unchanged_scene, allowed, kind, routes, pages):
+    scene, readers = unchanged_scene(kind), {"admin", *allowed.split()}
     for path in scene.fill(routes):
         statuses = {who: account.api("GET", path).status_code for who, account in cast.accounts.items()}
         assert statuses == {who: 200 if who in readers else 403 for who in EVERYONE}, path

@@ -109,6 +109,11 @@ def test_a_share_set_by_hand_or_a_null_stops_a_ramp(server, upstream):
     assert (version.rollout(ramp=None)["ramp"], version.rollout()["traffic_ratio"]) == (None, 0.1)
 
 
+@pytest.fixture(scope="module")
+def untouched(shared_server, upstream):
+    return two_active(shared_server, upstream)
+
+
 @pytest.mark.parametrize(
     ("change", "code"),
     [
@@ -121,12 +126,11 @@ def test_a_share_set_by_hand_or_a_null_stops_a_ramp(server, upstream):
         ({"traffic_ratio": 0.5, "version": "1.0.0"}, "STALE"),
     ],
 )
-def test_a_refused_change_of_a_rollout_changes_none_of_it(server, upstream, change, code):
-    version = two_active(server, upstream)
-    before = version.rollout()
-    refused = server.owner.api("PATCH", f"/skills/{version.name}/rollout", {"staging_ratio": 0.5, **change})
+def test_a_refused_change_of_a_rollout_changes_none_of_it(server, untouched, change, code):
+    before = untouched.rollout()
+    refused = server.owner.api("PATCH", f"/skills/{untouched.name}/rollout", {"staging_ratio": 0.5, **change})
     expect(refused, 409 if code == "STALE" else 400, code)
-    assert version.rollout() == before
+    assert untouched.rollout() == before
 
 
 def test_a_rollback_names_its_version_and_can_be_undone(server, upstream):

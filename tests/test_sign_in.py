@@ -177,6 +177,7 @@ def test_an_end_user_changes_their_password_from_the_consents_page(server):
     assert try_password(server, person.name, "another long password", "/consents/login").status_code == 302
 
 
+@pytest.mark.slow
 def test_behind_tls_the_deploy_check_is_clean_and_cookies_and_headers_are_strict(own_server):
     server = own_server(PUBLIC_URL="https://skills.example.com")
     checked = server.deployment.manage("check", "--deploy", "--fail-level", "WARNING")
@@ -198,6 +199,7 @@ def test_behind_tls_the_deploy_check_is_clean_and_cookies_and_headers_are_strict
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_a_first_start_leads_from_creating_an_admin_to_a_first_call(tmp_path, postgres):
     with contextlib.closing(Deployment(tmp_path, postgres)) as deployment:
         link, page = re.search(r"http\S+token=\w+", deployment.start().logs())[0], Page(deployment.url)

@@ -190,6 +190,7 @@ def test_a_downloaded_version_registers_unchanged(server, tmp_path, file):
     assert f"Unchanged: {skill}" in server.cli(server.author, "register", tmp_path / "it.yaml").stdout
 
 
+@pytest.mark.slow
 class TestMock:
     @pytest.fixture
     def start(self, tmp_path):

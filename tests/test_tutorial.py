@@ -5,6 +5,8 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.harness import eventually, free_port
 from tests.harness.commands import clean_environment
 from tests.harness.deployment import Deployment
@@ -12,6 +14,7 @@ from tests.harness.deployment import Deployment
 _BLOCK = re.compile(r"(?:`(?P<file>[\w.]+)`:\n\n)?```(?P<kind>\w+)\n(?P<text>.*?)```", re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_tutorial_works_command_for_command(tmp_path):
     page = (Path(__file__).parents[1] / "docs/tutorial.md").read_text().replace("8001", str(free_port()))
     (folder := tmp_path / "empty").mkdir()

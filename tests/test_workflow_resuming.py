@@ -19,6 +19,7 @@ def waiting(server, part):
     return eventually(lambda: server.security.get("/calls", skill=part.name, state="awaiting_approval")["results"])[0]
 
 
+@pytest.mark.slow
 def test_the_demos_workflow_sends_one_message_though_its_worker_is_killed_between_its_steps(own_server, upstream):
     server, other_mail = own_server(LEASE_SECONDS=2), Held(Reply({"message_id": "other"}))
     api = upstream.route(other_mail, Reply({"place": "杭州", "days_left": 2}), Reply({"message_id": "m1"}))
@@ -44,6 +45,7 @@ def test_the_demos_workflow_sends_one_message_though_its_worker_is_killed_betwee
     ]
 
 
+@pytest.mark.slow
 def test_after_a_workers_death_no_write_is_repeated_whether_it_finished_or_not(own_server, upstream):
     server = own_server(LEASE_SECONDS=2)
     sent, slow, last = (

@@ -21,4 +21,8 @@ def run_agent(account, *calls, query="", **options):
 
     asyncio.run(run())
     outputs = [item["output"] for item in model.last_call.input if item.get("type") == "function_call_output"]
-    return [tool.name for tool in model.first_call.tools], ["".join(part["text"] for part in each) for each in outputs]
+    return [tool.name for tool in model.first_call.tools], list(map(_text, outputs))
+
+
+def _text(output):
+    return output if isinstance(output, str) else "".join(part["text"] for part in output)
