@@ -18,8 +18,9 @@ def check_dependencies(*, with_redis: bool) -> None:
     if missing := _missing_packages():
         raise StartupError(f"Skillward needs packages that are not installed: {', '.join(missing)}. {_REMEDY}")
     if with_redis:
-        # Celery would import it with the first message, and its failure would look like an outage of Redis.
-        import_module("kombu.transport.redis")
+        # Celery would import these with its first message, where a failure looks like an outage of Redis.
+        for name in ("redis", "kombu.transport.redis"):
+            import_module(name)
 
 
 def _missing_packages() -> list[str]:

@@ -127,22 +127,18 @@ def without(environment, pattern):
 
 
 @pytest.mark.scaled
-@pytest.mark.parametrize(
-    ("files", "named"),
-    [
-        # What Celery needs for its first message, and what only a search imports.
-        ("packaging*", "module packaging"),
-        ("numpy*", "not installed: numpy"),
-        # What the command line itself imports.
-        ("click*", "module click"),
-        # As if nobody had declared them, so that no package seems to be missing.
-        ("psycopg_pool", "module psycopg_pool"),
-        ("redis", "module redis"),
-    ],
-)
-def test_a_part_that_lacks_a_module_names_it_and_is_never_ready(installed, deployment, tmp_path, files, named):
+def test_a_part_that_lacks_a_module_names_it_and_is_never_ready(installed, deployment, tmp_path):
     heartbeat, serve = tmp_path / "heartbeat", ["serve", "--port", deployment.port]
-    with without(installed, files):
-        for command in (serve, [*serve, "--workers", 2], ["worker"], ["scheduler"], ["up", "--port", deployment.port]):
-            ran = deployment.run(*command, env={"SKILLWARD_HEARTBEAT_PATH": str(heartbeat)}, timeout=60)
-            assert (named in refused(ran), ran.stdout, heartbeat.exists()) == (True, "", False), (command, ran.stderr)
+    for files, named in {
+        # What Celery needs for its first message, what only a search imports, and what the command line imports.
+        "packaging*": "module packaging",
+        "numpy*": "not installed: numpy",
+        "click*": "module click",
+        # These leave the package's record behind, so only importing the module shows that it is missing.
+        "psycopg_pool": "module psycopg_pool",
+        "redis": "module redis",
+    }.items():
+        with without(installed, files):
+            for command in (serve, [*serve, "--workers", 2], ["worker"], ["scheduler"], ["up", "--port", 0]):
+                ran = deployment.run(*command, env={"SKILLWARD_HEARTBEAT_PATH": str(heartbeat)}, timeout=60)
+                assert (named in refused(ran), ran.stdout, heartbeat.exists()) == (True, "", False), (command, ran)

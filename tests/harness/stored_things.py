@@ -59,7 +59,7 @@ def keys_groups_and_grants(server, upstream):
 @stored_in("django_session")
 def passwords_a_session_and_a_wrong_try(server, upstream):
     signed_in, mistaken = visit(server.security), Page(server.url).goto("/admin/")
-    mistaken.fill(username="root", password="a wrong password")
+    mistaken.fill(username="a stranger", password="a wrong password")
     mistaken.press("Sign in")
     yield
     assert signed_in.reload().url == visit(server.owner).url == f"{server.url}/admin/"
