@@ -2,7 +2,7 @@ PYTHON ?= python3
 BENCH_PYTHON ?= python3.12
 BIN := .venv/bin
 # Three processes keep two cores busy, since tests also wait.
-PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder
 CATALOG := skills_app/locale/zh_Hans/LC_MESSAGES/django
 COMPILE := uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
 

@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 MANIFESTS = Path(__file__).with_name("manifests")
 SCALED = pytest.param("scaled", marks=pytest.mark.slow)
 # These files take longest. They begin first, so that no process is left with one at the end.
-_LONGEST = ("test_installing.py", "test_upgrades.py", "test_every_page.py", "test_roles.py", "test_outages.py")
+_LONGEST = ("test_installing", "test_upgrades", "test_every_page", "test_roles", "test_browser")
 
 
 def pytest_generate_tests(metafunc):
@@ -34,8 +34,19 @@ def pytest_generate_tests(metafunc):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.name not in _LONGEST)
+    """Tests on shared servers come last and by mode, since an idle server takes CPU time from when it starts."""
+
+    def stage(item):
+        if item.path.stem in _LONGEST:
+            return 0
+        if "shared_server" not in item.fixturenames:
+            return 1
+        return 3 if hasattr(item, "callspec") and item.callspec.params.get("postgres") == "scaled" else 2
+
+    items.sort(key=lambda item: (stage(item), item.path))
     for item in items:
+        # One process runs a whole group, so a file's fixtures are made once in each stage.
+        item.add_marker(pytest.mark.xdist_group(f"{item.path.stem}-{stage(item)}"))
         if "chromium" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
 
@@ -60,7 +71,7 @@ class Servers(contextlib.ExitStack):
         return deployment
 
     @contextlib.contextmanager
-    def serving(self, postgres, job_speedup=4, **settings):
+    def serving(self, postgres, job_speedup=2, **settings):
         # Tests keep calls queued behind a max_concurrency for as long as they need.
         settings = {"SLOT_WAIT_SECONDS": 90} | settings
         original = None if "SECRET_KEY" in settings and not postgres else self._migrated(postgres)

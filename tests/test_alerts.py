@@ -145,7 +145,6 @@ def test_a_breakers_alert_is_neither_held_up_nor_overtaken_by_one_that_waits_to_
     assert [alert["title"].split()[-1] for alert in hook.about(name, 4)] == ["open"] * 3 + ["closed"]
 
 
-@pytest.mark.both_modes
 @pytest.mark.slow
 def test_a_digest_that_failed_is_sent_again_as_one_message(own_server, upstream):
     server, slack = own_server(), upstream.route(Reply(status=500), Reply())

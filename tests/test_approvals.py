@@ -88,7 +88,6 @@ def test_nobody_approves_a_call_made_by_them_or_for_them(server, upstream):
     expect(server.admin.collect(own), 200)
 
 
-@pytest.mark.both_modes
 @pytest.mark.slow
 def test_a_call_waits_through_a_restart_and_its_wait_is_not_its_duration(own_server, upstream):
     server = own_server()

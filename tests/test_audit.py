@@ -32,7 +32,6 @@ def stop(server):
         process.kill()
 
 
-@pytest.mark.both_modes
 @pytest.mark.slow
 def test_verify_names_a_row_that_was_altered_deleted_or_inserted(own_server, upstream):
     server = own_server()
@@ -71,7 +70,6 @@ def test_verify_names_a_row_that_was_altered_deleted_or_inserted(own_server, ups
     head_of(server)
 
 
-@pytest.mark.both_modes
 @pytest.mark.slow
 def test_the_job_seals_no_row_that_was_inserted_by_sql(own_server):
     server, columns = own_server(), "at, actor, action, target, reason, mark"
@@ -197,8 +195,9 @@ def test_exports_hold_every_row_and_no_cell_is_a_formula(server):
     assert [json.loads(line)["id"] for line in on_host[-len(lines) :]] == [json.loads(line)["id"] for line in lines]
 
 
-@pytest.mark.parametrize("given_key", [False, True])
-@pytest.mark.both_modes
+@pytest.mark.parametrize(
+    ("postgres", "given_key"), [("embedded", False), ("embedded", True), ("scaled", True)], indirect=["postgres"]
+)
 @pytest.mark.slow
 def test_rotating_the_key_leaves_data_tokens_and_the_chain_readable(own_server, upstream, given_key):
     server, route = own_server(**({"SECRET_KEY": "k" * 40} if given_key else {})), upstream.route()

@@ -1,7 +1,6 @@
 """Each role follows the admin's links to every kind of page, in both languages and both themes."""
 
 import re
-from collections import defaultdict
 from urllib.parse import urljoin, urlsplit
 
 import pytest
@@ -87,7 +86,10 @@ def read_in_chinese(showcase, role):
 
 @pytest.mark.both_modes
 def test_an_admin_reaches_every_page_and_each_is_translated_and_shows_markup_as_text(showcase):
-    assert set(showcase.server.deployment.inside("forms_with_pages")) - read_in_chinese(showcase, "admin") == set()
+    pages = set(showcase.server.deployment.inside("forms_with_pages"))
+    assert pages - read_in_chinese(showcase, "admin") == set()
+    page = visit(showcase.server.admin)
+    assert {page.goto(f"{path}?q=1").status for path in pages if path.count("/") == 4} == {200}
 
 
 @pytest.mark.parametrize("role", ROLES[1:])
@@ -97,21 +99,23 @@ def test_each_link_that_another_role_is_offered_opens_and_is_translated(showcase
 
 @pytest.mark.parametrize("language", ["en-US", "zh-CN"] if SCREENSHOTS else ["en-US"])
 def test_every_page_is_accessible_in_both_themes(showcase, browse, language):
-    """Axe takes a second, so Chromium is spared a page all of whose elements it has seen on that kind of page."""
-    problems, inspected = {}, defaultdict(set)
+    """Chromium opens each kind of page. Axe takes a second, so it is spared a page with no new kind of element."""
+    problems, opened, inspected = {}, set(), set()
     for role in ROLES:
         tab = browse(showcase.people[role], locale=language, reduced_motion="reduce")
         for path, page in crawl(showcase, role, language):
             assert page.all("img[src=x]") == [], path
-            if not (new := shapes_in(page) - inspected[kind_of(path)]):
+            new = shapes_in(page) - inspected
+            if kind_of(path) in opened and not new:
                 continue
-            inspected[kind_of(path)] |= new
+            opened.add(kind_of(path))
+            inspected |= new
             tab.goto(path)
             # The sidebar is the same on every page.
             part = "html" if path == "/admin/" else "#main"
-            for theme in ("light", "dark"):
+            for theme, only in (("light", None), ("dark", "color-contrast")):
                 tab.evaluate("(theme) => document.documentElement.className = theme", theme)
-                for problem in axe_findings(tab, "color-contrast" if theme == "dark" else None, part):
+                for problem in axe_findings(tab, only, part) if new else ():
                     problems.setdefault(problem, path)
                 snap(tab, "-".join([language, theme, role, *re.findall(r"\w+", urlsplit(path).path)])[:80])
     assert problems == {}

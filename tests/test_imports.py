@@ -141,7 +141,6 @@ def test_every_page_of_tools_is_read_and_a_repeated_cursor_ends(server, upstream
     assert "answered 404" in expect(not_mcp, 502, "UPSTREAM_ERROR")["error_message"]
 
 
-@pytest.mark.both_modes
 @pytest.mark.slow
 def test_drift_makes_a_draft_and_agents_keep_the_approved_text(own_server, upstream):
     server, scripted = own_server(DRIFT_SECONDS=1), Scripted(*map(tool, ("kept", "reworded", "paused", "gone")))

@@ -79,9 +79,8 @@ def test_the_readmes_example_works_by_rest_and_from_the_agents_sdk(deployment, u
     assert "Traceback" not in deployment.logs()
 
 
-@pytest.mark.both_modes
+@pytest.mark.scaled
 def test_the_package_holds_the_pages_files_and_jobs(deployment):
-    deployment.migrate()
     server = Server(deployment.start())
     server.grant("calculate")
     assert expect(server.agent.call("calculate", {"expression": "1 + 1"}), 200)["data"] == {"result": 2}

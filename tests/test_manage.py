@@ -53,14 +53,13 @@ def test_createsuperuser_takes_its_variables_and_changes_no_account_that_exists(
     assert server.admin.get(f"/accounts/{server.agent.name}")["roles"] == ["agent"]
 
 
-def test_changepassword_is_audited(deployment):
-    deployment.migrate()
-    assert "changepassword boss" in done(deployment.manage("createsuperuser", "--noinput", "--username", "boss"))
-    assert "nothing is changed" in refused(deployment.manage("changepassword", "boss"))
-    done(deployment.manage("changepassword", "boss", stdin=f"{PASSWORD}\n" * 2))
-    server = Server(deployment.start())
-    assert visit(Account(server.url, "boss", "")).url == f"{server.url}/admin/"
-    assert server.admin.get("/events", target="boss")["results"][0]["after"]["password_changed"] is True
+def test_changepassword_is_audited(server):
+    name, manage = unique("boss"), server.deployment.manage
+    assert f"changepassword {name}" in done(manage("createsuperuser", "--noinput", "--username", name))
+    assert "nothing is changed" in refused(manage("changepassword", name))
+    done(manage("changepassword", name, stdin=f"{PASSWORD}\n" * 2))
+    assert server.admin.get("/events", target=name)["results"][0]["after"]["password_changed"] is True
+    assert visit(Account(server.url, name, "")).url == f"{server.url}/admin/"
 
 
 def test_runserver_lets_a_running_write_end_and_starts_again_when_the_code_changes(deployment, upstream, tmp_path):

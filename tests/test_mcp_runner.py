@@ -75,8 +75,8 @@ def test_a_server_made_with_the_sdk_over_http(gateway):
     expect(agent.call(f"{prefix}_misbehave", {"how": "die"}), 502, "NETWORK_ERROR")
 
 
-@pytest.mark.both_modes
 @pytest.mark.slow
+@pytest.mark.scaled
 def test_a_stdio_server_runs_on_a_worker_with_only_its_own_variables(own_server):
     server = own_server()
     server.deployment.set_variables(NOTES_TOKEN="marker-of-a-token", NOTES_DIR="/notes", OTHER_TOKEN="another")

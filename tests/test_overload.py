@@ -8,9 +8,8 @@ from tests.harness import eventually
 from tests.harness.clients import PATIENT, Account, expect, id_of, reading, writing
 from tests.harness.upstream import Counting, Held, Reply, Upstream
 
-pytestmark = pytest.mark.both_modes
 
-
+@pytest.mark.both_modes
 def test_a_version_never_has_more_calls_at_once_than_its_limit(gateway, upstream):
     counting = Counting(2)
     name = gateway.publish(execution=reading(upstream.route(counting).url, max_concurrency=2, **PATIENT))
@@ -18,6 +17,7 @@ def test_a_version_never_has_more_calls_at_once_than_its_limit(gateway, upstream
     assert counting.most == 2
 
 
+@pytest.mark.both_modes
 def test_a_destinations_limit_holds_across_skills_and_workers(own_server):
     server, counting = own_server(), Counting(3)
     if server.deployment.postgres:
@@ -30,6 +30,7 @@ def test_a_destinations_limit_holds_across_skills_and_workers(own_server):
     assert counting.most == 3
 
 
+@pytest.mark.both_modes
 def test_raising_the_limit_starts_calls_that_are_waiting(server, upstream):
     held = Held()
     route = upstream.route(held)
@@ -59,6 +60,7 @@ def test_a_call_that_gets_no_slot_is_throttled_and_never_sent(own_server, upstre
 
 
 @pytest.mark.slow
+@pytest.mark.both_modes
 def test_a_dead_workers_slot_comes_free(own_server, upstream):
     server, route = own_server(LEASE_SECONDS=2), upstream.route(Held(), Reply())
     name = server.publish(execution=writing(route.url, max_concurrency=1, **PATIENT))
@@ -77,6 +79,7 @@ def test_a_fallback_needs_no_room_that_its_parent_holds(own_server):
         assert server.agent.at_once(4, lambda agent: agent.call(name).status_code) == [200] * 4
 
 
+@pytest.mark.both_modes
 def test_a_slow_skill_fills_its_share_and_starves_no_other(own_server, upstream):
     server, held = own_server(WORKER_CONCURRENCY=8, MAX_BACKLOG=40), Held()
     route = upstream.route(held)

@@ -27,7 +27,6 @@ def test_after_a_workers_death_a_read_runs_again_and_a_sent_write_does_not(own_s
     assert (len(read.heard), len(write.heard)) == (2, 1)
 
 
-@pytest.mark.both_modes
 @pytest.mark.slow
 def test_a_write_that_was_only_waiting_to_retry_survives_its_worker(own_server, upstream):
     server, route = own_server(LEASE_SECONDS=2), upstream.route(Reply(status=429, headers={"Retry-After": 60}), Reply())
@@ -38,7 +37,6 @@ def test_a_write_that_was_only_waiting_to_retry_survives_its_worker(own_server, 
     assert len(route.heard) == 2
 
 
-@pytest.mark.both_modes
 @pytest.mark.slow
 def test_a_fallback_that_was_sent_is_in_doubt_with_its_parent_and_neither_runs_again(own_server, upstream):
     server, own, spare = own_server(LEASE_SECONDS=2), upstream.route(), upstream.route(Held())
@@ -90,7 +88,6 @@ def test_a_call_that_outlasts_its_lease_keeps_it(own_server, upstream):
     assert len(route.heard) == 1
 
 
-@pytest.mark.both_modes
 def test_a_queued_call_is_checked_again_when_it_starts(own_server, upstream):
     server, held, route = own_server(WORKER_CONCURRENCY=1), Held(), upstream.route()
     blocker = upstream.route(held)

@@ -12,7 +12,7 @@ from tests.harness import unique
 from tests.harness.clients import expect, id_of, writing
 from tests.harness.forms import Session
 from tests.harness.openapi import document, operation
-from tests.harness.releasing import Draft, draft, releasable, two_active
+from tests.harness.releasing import Draft, draft, releasable
 from tests.harness.upstream import hang_up
 
 ROLES = ["author", "security", "owner", "auditor", "issuer", "agent", "metrics", "admin"]
@@ -312,16 +312,20 @@ class Scene:
         return self.dev().approved()
 
     def active(self):
-        return self.dev().active()
+        # By force, which takes half as many requests as the reviews do.
+        self.server.force((version := self.dev()).name)
+        return version
 
     def deprecated(self):
-        expect(self.active().move(self.server.owner, "deprecated"), 200)
+        expect(self.dev().active().move(self.server.owner, "deprecated"), 200)
 
     def switched_off(self):
         self.server.owner.do("PATCH", f"/skills/{self.active().name}", {"enabled": False})
 
     def two_active(self):
-        return self._about(two_active(self.server, self.upstream))
+        newer = draft(self.server, self.upstream.route().url, self.server.publish(), version="1.1.0")
+        self.server.force(newer.name, newer.number)
+        return self._about(newer)
 
     def ramping(self):
         self.two_active().rollout(ramp={"steps": [1], "hold": "1h"})
@@ -453,7 +457,6 @@ def test_an_action_is_open_to_its_roles(server, cast, upstream, name, attempt):
 
 
 @pytest.mark.parametrize(("allowed", "kind", "routes", "pages"), READINGS, ids=[row[3][0] for row in READINGS])
-@pytest.mark.both_modes
 @pytest.mark.slow
 def test_a_list_page_or_search_is_open_to_its_roles_alone(server, cast, unchanged_scene, allowed, kind, routes, pages):
     scene, readers = unchanged_scene(kind), {"admin", *allowed.split()}

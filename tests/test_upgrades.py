@@ -77,13 +77,16 @@ def read_everything(admin):
     found = {}
 
     def rows(path):
-        found[path] = admin.get(path, limit=1000)["results"]
-        return found[path]
+        return one(path)["results"]
 
     def one(path):
-        found[path] = admin.get(path)
+        found[path] = admin.get(path, limit=1000)
         return found[path]
 
+    # Unfinished calls go on as soon as a worker starts, and change their skills' totals.
+    calls = admin.get("/calls", limit=1000)["results"]
+    unfinished = [call for call in calls if call["state"] in ("queued", "running")]
+    busy = {f"/skills/{call['skill']}" for call in unfinished}
     for path in ("/groups", "/destinations", "/users", "/consents", "/policies", "/events"):
         rows(path)
     for account in rows("/accounts"):
@@ -91,12 +94,14 @@ def read_everything(admin):
     for batch in rows("/imports"):
         one(f"/imports/{batch['id']}")
     for skill in (f"/skills/{each['name']}" for each in rows("/skills")):
-        one(f"{skill}/grants"), one(f"{skill}/rollout")
+        one(f"{skill}/grants")
+        if skill not in busy:
+            one(f"{skill}/rollout")
         for version in (f"{skill}/versions/{each['version']}" for each in one(skill)["versions"]):
-            one(version), one(f"{version}/reviews"), one(f"{version}/breaker")
-    for call in admin.get("/calls", limit=1000)["results"]:
-        # These go on as soon as a worker starts.
-        if call["state"] not in ("queued", "running"):
+            for part in ("", "/reviews", "/breaker"):
+                one(version + part)
+    for call in calls:
+        if call not in unfinished:
             one(f"/calls/{call['id']}")
     return found
 
@@ -123,7 +128,7 @@ def test_what_a_release_stored_opens_whole(releases, commit, postgres, upstream,
         if postgres:
             deployment.migrate()
         deployment.start()
-        assert lost(before, read_everything(server.admin)) == []
+        assert lost(before, {path: server.admin.get(path, limit=1000) for path in before}) == []
         for check in checks:
             assert list(check) == []
         server.until_sealed()

@@ -10,8 +10,6 @@ from tests.harness.upstream import Held, Reply
 from tests.harness.workflows import flow, reader, step, steps_in, writer
 from tests.test_approvals import decide
 
-pytestmark = pytest.mark.both_modes
-
 DEMO = Path(__file__).parents[1] / "governance/demo/skills"
 
 
@@ -46,6 +44,7 @@ def test_the_demos_workflow_sends_one_message_though_its_worker_is_killed_betwee
 
 
 @pytest.mark.slow
+@pytest.mark.both_modes
 def test_after_a_workers_death_no_write_is_repeated_whether_it_finished_or_not(own_server, upstream):
     server = own_server(LEASE_SECONDS=2)
     sent, slow, last = (
@@ -65,6 +64,7 @@ def test_after_a_workers_death_no_write_is_repeated_whether_it_finished_or_not(o
     assert [len(part.heard) for part in (sent, slow, last, in_flight, never)] == [1, 2, 1, 1, 0]
 
 
+@pytest.mark.both_modes
 def test_it_waits_for_each_approval_and_repeats_no_step(server, upstream):
     first, second, third = writer(server, upstream, {"id": 7}), writer(server, upstream), writer(server, upstream)
     server.rule([second.name, third.name], "require_approval")
@@ -85,6 +85,7 @@ def test_it_waits_for_each_approval_and_repeats_no_step(server, upstream):
     assert [len(part.heard) for part in (first, second, third)] == [1, 1, 1]
 
 
+@pytest.mark.both_modes
 def test_a_rejected_step_ends_the_workflow_and_a_cancelled_workflow_its_step(server, upstream):
     first, second = writer(server, upstream), writer(server, upstream)
     server.rule(second.name, "require_approval")

@@ -8,7 +8,7 @@ from django.conf import global_settings
 
 from governance.__main__ import main
 
-global_settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+global_settings.PASSWORD_HASHERS.insert(0, "django.contrib.auth.hashers.MD5PasswordHasher")
 
 
 @beat_init.connect
