@@ -106,6 +106,7 @@ def test_a_jump_in_validation_failures_is_told_and_a_handful_is_not(server, upst
     assert len(hook.route.heard) == 1
 
 
+@pytest.mark.slow
 def test_an_automatic_rollback_and_drift_are_told(server, upstream):
     hook, version = Hook(server, upstream, "rollback", "drift"), two_active(server, upstream, Reply(status=404))
     version.rollout(ramp={"steps": [0.5, 1], "hold": "1s"})
@@ -124,6 +125,7 @@ def test_an_automatic_rollback_and_drift_are_told(server, upstream):
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_a_channel_that_fails_is_tried_again_in_order_under_the_same_id_and_holds_up_no_other(server, upstream):
     failing = Hook(server, upstream, "breaker", replies=[Reply(status=500), Reply()])
     working, name = Hook(server, upstream, "breaker"), server.publish()
@@ -135,6 +137,7 @@ def test_a_channel_that_fails_is_tried_again_in_order_under_the_same_id_and_hold
     assert len(working.about(name, 2)) == 2
 
 
+@pytest.mark.slow
 def test_a_breakers_alert_is_neither_held_up_nor_overtaken_by_one_that_waits_to_be_tried_again(server, upstream):
     replies = [Reply(status=500)] * 2 + [Reply()]
     hook, name = Hook(server, upstream, "breaker", replies=replies), server.publish()

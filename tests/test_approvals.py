@@ -102,6 +102,7 @@ def test_a_call_waits_through_a_restart_and_its_wait_is_not_its_duration(own_ser
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_a_call_that_nobody_decides_is_denied(own_server, upstream):
     server = own_server(APPROVAL_SECONDS=1)
     skill = HeldSkill(server, upstream)

@@ -115,6 +115,7 @@ def test_a_head_kept_elsewhere_shows_a_return_to_an_older_copy(own_server, tmp_p
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_retention_erases_payloads_and_keeps_the_record_and_the_chain(own_server, upstream):
     server, marker = own_server(), secrets.token_hex(8)
     url = upstream.route(Reply({"text": marker})).url

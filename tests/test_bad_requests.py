@@ -15,6 +15,11 @@ NASTY_VALUES = [*NASTY_TEXT, None, True, -1, 1.5, 10**400, [], [None], [[]], ["\
 VALUES = st.recursive(st.sampled_from(NASTY_VALUES), lambda inner: st.lists(inner, max_size=2), max_leaves=3)
 
 
+@pytest.fixture(scope="module")
+def skill(shared_server):
+    return shared_server.publish()
+
+
 @pytest.mark.parametrize(
     ("body", "words"),
     [
@@ -31,8 +36,8 @@ VALUES = st.recursive(st.sampled_from(NASTY_VALUES), lambda inner: st.lists(inne
     ids=lambda value: value if isinstance(value, str) else "",
 )
 @pytest.mark.both_modes
-def test_a_body_that_is_not_plain_json_is_refused_with_its_cause(server, body, words):
-    assert words in expect(server.agent.call(server.publish(), data=body), 400, "BAD_REQUEST")["error_message"]
+def test_a_body_that_is_not_plain_json_is_refused_with_its_cause(server, skill, body, words):
+    assert words in expect(server.agent.call(skill, data=body), 400, "BAD_REQUEST")["error_message"]
     refusal = expect(server.admin.api("POST", "/accounts", data=body or b" "), 400, "BAD_REQUEST")
     assert words in refusal["error_message"]
 
@@ -40,8 +45,8 @@ def test_a_body_that_is_not_plain_json_is_refused_with_its_cause(server, body, w
 @pytest.mark.parametrize(
     "headers", [{"X-Skill-Context-ID": None}, {"X-Skill-Context-ID": "x" * 201}, {"X-User-ID": b"\xff\xfe"}]
 )
-def test_a_missing_or_unusable_header_is_named(server, headers):
-    refusal = expect(server.agent.call(server.publish(), headers=headers), 400, "BAD_REQUEST")
+def test_a_missing_or_unusable_header_is_named(server, skill, headers):
+    refusal = expect(server.agent.call(skill, headers=headers), 400, "BAD_REQUEST")
     assert next(iter(headers)) in refusal["error_message"]
 
 

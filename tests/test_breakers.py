@@ -112,6 +112,7 @@ def test_a_read_with_no_health_check_is_probed_with_its_first_example(server, up
     assert len(server.admin.get("/calls", skill=name)["results"]) == 2
 
 
+@pytest.mark.slow
 def test_no_probe_ever_sends_a_write(server, upstream):
     route, check = upstream.route(DOWN), upstream.route(DOWN, DOWN, DOWN, Reply())
     writes = [

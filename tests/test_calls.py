@@ -120,6 +120,7 @@ def test_an_async_call_is_collected_by_its_agent_alone(gateway, upstream):
     expect(gateway.account("agent").collect(metadata["call_id"]), 404, "NOT_FOUND")
 
 
+@pytest.mark.slow
 def test_a_caller_who_has_waited_long_enough_gets_202(own_server, upstream):
     server, held = own_server(WAIT_SECONDS=1, INLINE_READS="true"), Held()
     pending = expect(

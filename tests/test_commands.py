@@ -131,6 +131,7 @@ def test_only_up_and_migrate_create_a_home_and_its_key_must_stay_the_same(embedd
         ("grant a b", {"SKILLWARD_KEY": "k", "SKILLWARD_URL": "localhost"}, "SKILLWARD_URL"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_setting_is_named_without_a_traceback(embedded, command, env, words):
     refused = embedded.run(*shlex.split(command), env=env)
     assert (refused.returncode, refused.stderr[:6]) == (1, "Error:"), refused.stderr

@@ -42,14 +42,14 @@ def test_input_cannot_replace_a_key_in_the_query(server, upstream):
     assert route.heard[0].rest == "?key=s3cr%26t"
 
 
-def test_an_oauth2_token_is_cached_and_renewed_when_it_is_refused(gateway, upstream):
+def test_an_oauth2_token_is_cached_and_renewed_when_it_is_refused(server, upstream):
     tokens = upstream.route(*(Reply({"access_token": f"token-{n}", "expires_in": 3600}) for n in (1, 2)))
     route = upstream.route(Reply(), Reply(), Reply(status=401), Reply())
-    gateway.allow(upstream.origin, CLIENT_SECRET="client-secret")
+    server.allow(upstream.origin, CLIENT_SECRET="client-secret")
     auth = {"type": "oauth2", "token_url": tokens.url, "client_id": "me", "client_secret_source": "env:CLIENT_SECRET"}
-    name = gateway.publish(execution=reading(route.url, auth=auth | {"scopes": ["a", "b"]}))
+    name = server.publish(execution=reading(route.url, auth=auth | {"scopes": ["a", "b"]}))
     for _ in range(3):
-        expect(gateway.agent.call(name), 200)
+        expect(server.agent.call(name), 200)
     assert [heard.headers["Authorization"][-1] for heard in route.heard] == ["1", "1", "1", "2"]
     assert parse_qs(tokens.heard[0].body.decode()) == {"grant_type": ["client_credentials"], "scope": ["a b"]}
     assert tokens.heard[0].headers["Authorization"] == "Basic " + base64.b64encode(b"me:client-secret").decode()
@@ -125,6 +125,7 @@ def test_a_dev_version_reaches_a_destination_only_for_its_developers(server):
 
 
 @pytest.mark.parametrize(("certified_name", "status"), [("127.0.0.1", 200), ("another.example", 502)])
+@pytest.mark.slow
 def test_tls_is_verified_against_the_destinations_own_authority(server, tmp_path, certified_name, status):
     authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert(certified_name).configure_cert(tls)

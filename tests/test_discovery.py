@@ -170,6 +170,7 @@ def test_a_poll_ends_only_when_this_callers_list_changes(own_server):
         assert {expect(poll.result(), 200)["skills"][0]["version"] for poll in polls} == {"1.1.0"}
 
 
+@pytest.mark.slow
 def test_a_poll_ends_with_its_key_and_with_its_server(own_server):
     server = own_server(MAX_WAITING=2)
     revoked, patient = server.account("agent"), server.account("agent")

@@ -106,6 +106,7 @@ def test_a_long_run_of_one_thing_is_summarized_within_the_timeout(call, run):
     assert len(expect(call("summarize_text", {"text": text, "max_length": 50}), 200)["data"]["summary"]) <= 50
 
 
+@pytest.mark.slow
 def test_a_model_summarizes_once_one_is_set_and_the_result_says_when_it_could_not(own_server, upstream):
     said = {"choices": [{"message": {"content": " 大桥获批。" + "很长" * 99}}], "usage": {"total_tokens": 42}}
     server, route = own_server(), upstream.route(Reply(said), Reply(status=500), Reply({"choices": []}))

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.harness import eventually
 from tests.harness.clients import expect
 from tests.harness.openapi import body, document, operation, parameter
@@ -72,6 +74,7 @@ def test_from_a_document_to_a_call(own_server, upstream):
     page.shows("OpenAPI")
 
 
+@pytest.mark.slow
 def test_an_owner_chooses_to_pause_and_hears_of_drift(own_server, upstream):
     server, scripted = own_server(DRIFT_SECONDS=1), Scripted(tool("send"))
     import_tools(server, upstream.route(scripted).url, prefix="mail")

@@ -131,6 +131,7 @@ def test_a_cancelled_call_is_refunded_once(server, upstream):
     assert statuses(server, name, 11, 10) == [429, 200]
 
 
+@pytest.mark.slow
 def test_a_window_is_fixed_in_the_servers_time_zone(own_server):
     server, zone = own_server(TIME_ZONE="Asia/Kathmandu"), ZoneInfo("Asia/Kathmandu")
     server.budget(name := server.publish(), 10, window="7d")

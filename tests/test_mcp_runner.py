@@ -108,6 +108,7 @@ def test_a_stdio_server_runs_on_a_worker_with_only_its_own_variables(own_server)
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_only_the_host_sets_a_command(server):
     for body in ({"origin": "stdio:mine"}, {"origin": "stdio:mine", "command": ["true"]}):
         expect(server.admin.api("POST", "/destinations", body), 400, "VALIDATION_FAILED")

@@ -70,10 +70,10 @@ def test_the_openai_agents_sdk_lists_and_calls_through_its_own_tool_wrapper(serv
     air, mail = upstream.route(Reply({"aqi": 21})), upstream.route(Reply([1, [2]]))
     reads = offer(input_schema=PLACE, description="Air quality.", execution=reading(air.url))
     writes = offer(output_schema=NESTED_LISTS, execution=writing(mail.url))
-    offered, (found, refusal, sent) = run_agent(agent, (reads, OSLO), (reads, {}), (writes, {"to": "李雷"}))
+    offered, (found, refusal, sent) = run_agent(agent, (reads, OSLO), (reads, {"place": 1}), (writes, {"to": "李雷"}))
     assert set(offered) == {reads, writes, "skillward_result"}
     assert (json.loads(found), json.loads(sent)) == ({"aqi": 21}, [1, [2]])
-    assert expect(agent.call(reads), 400)["suggestion"] in refusal
+    assert expect(agent.call(reads, {"place": 1}), 400)["suggestion"] in refusal
     assert (len(air.heard), [heard.json for heard in mail.heard]) == (1, [{"to": "李雷"}])
 
     calls = ("skillward_find", {"query": "air"}), ("skillward_call", {"name": reads, "arguments": OSLO})

@@ -18,6 +18,7 @@ def test_a_version_never_has_more_calls_at_once_than_its_limit(gateway, upstream
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_a_destinations_limit_holds_across_skills_and_workers(own_server):
     server, counting = own_server(), Counting(3)
     if server.deployment.postgres:
@@ -44,6 +45,7 @@ def test_raising_the_limit_starts_calls_that_are_waiting(server, upstream):
 
 
 @pytest.mark.parametrize("inline", ["false", "true"])
+@pytest.mark.slow
 def test_a_call_that_gets_no_slot_is_throttled_and_never_sent(own_server, upstream, inline):
     server, held = own_server(SLOT_WAIT_SECONDS=1, INLINE_READS=inline), Held()
     route = upstream.route(held)
@@ -70,6 +72,7 @@ def test_a_dead_workers_slot_comes_free(own_server, upstream):
     expect(server.agent.collect(waiting), 200)
 
 
+@pytest.mark.slow
 def test_a_fallback_needs_no_room_that_its_parent_holds(own_server):
     server = own_server(WORKER_CONCURRENCY=1)
     with Upstream() as limited:
@@ -99,6 +102,7 @@ def test_a_slow_skill_fills_its_share_and_starves_no_other(own_server, upstream)
     eventually(lambda: server.agent.call(slow, key="29").status_code == 200)
 
 
+@pytest.mark.slow
 def test_only_so_many_callers_wait_for_one_skill(own_server, upstream):
     server, held = own_server(MAX_WAITING=4), Held()
     route = upstream.route(held)

@@ -65,6 +65,7 @@ def test_a_ramp_rolls_back_a_version_that_fails_one_call_in_five(server, upstrea
 
 
 @pytest.mark.parametrize("fault", ["answers 404", "refuses the input"])
+@pytest.mark.slow
 def test_a_ramp_rolls_back_a_version_that_turns_calls_down(server, upstream, fault):
     narrowed = {"input_schema": {"maxProperties": 0}} if fault == "refuses the input" else {}
     older = draft(server, upstream.route().url).active()
@@ -84,6 +85,7 @@ def test_a_ramp_takes_a_good_version_to_everyone(server, upstream):
     assert (steps, version.events()[-1]["action"]) == ([0.01, 0.05, 0.2, 1], "ramp.finished")
 
 
+@pytest.mark.slow
 def test_a_quiet_ramp_waits_while_one_that_reaches_no_caller_skips_on(server, upstream):
     quiet, pinned_only, missing = (two_active(server, upstream) for _ in range(3))
     outsider = next(user for user in USERS if not is_covered(missing.name, "1.1.0", user, 0.5))

@@ -73,18 +73,18 @@ def test_the_platforms_credential_is_masked_wherever_it_comes_back(gateway, upst
     assert_kept_nowhere(gateway, marker, echoed, failed)
 
 
-def test_a_schema_decides_what_is_sensitive(gateway, upstream, marker):
+def test_a_schema_decides_what_is_sensitive(server, upstream, marker):
     route = upstream.route(Reply({"token": "public", "id_number": 123456789, "quote": f"You said {marker}"}))
-    name = gateway.publish(
+    name = server.publish(
         input_schema={"properties": {"diagnosis": {"x-sensitive": True}}},
         output_schema={"properties": {"token": {"x-sensitive": False}, "id_number": {"x-sensitive": True}}},
         execution=reading(route.url),
     )
-    response = gateway.agent.call(name, {"diagnosis": marker})
+    response = server.agent.call(name, {"diagnosis": marker})
     assert expect(response, 200)["data"] == {"token": "public", "id_number": MASK, "quote": f"You said {marker}"}
-    record = gateway.record(response)
+    record = server.record(response)
     assert (record["input"], record["output"]["quote"]) == ({"diagnosis": MASK}, f"You said {MASK}")
-    assert_kept_nowhere(gateway, marker)
+    assert_kept_nowhere(server, marker)
 
 
 @pytest.mark.both_modes

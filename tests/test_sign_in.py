@@ -119,6 +119,7 @@ def test_a_token_of_another_issuer_client_time_or_key_signs_nobody_in(sso, monke
     expect(sso.admin.api("GET", "/accounts/subject-4"), 404)
 
 
+@pytest.mark.slow
 def test_a_provider_that_is_away_is_named_as_the_cause_and_passwords_still_work(own_server):
     server = own_server(OIDC_ISSUER=f"http://127.0.0.1:{free_port()}", OIDC_CLIENT_ID="skillward")
     refused = visitor().get(f"{server.url}/oidc/login")

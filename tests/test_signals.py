@@ -170,6 +170,7 @@ def ancestry(spans, span_id):
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_a_receiver_sees_one_trace_from_the_caller_through_the_worker_to_the_upstream(own_server, upstream):
     receiver = upstream.route(Reply(b"", content_type="application/x-protobuf"))
     server = own_server(OTEL_EXPORTER_OTLP_ENDPOINT=receiver.url, TRACE_RATIO=0)
@@ -199,8 +200,8 @@ def test_a_receiver_sees_one_trace_from_the_caller_through_the_worker_to_the_ups
     assert not any(b"input-marker" in heard.body for heard in receiver.heard)
 
 
-def test_with_no_receiver_the_callers_trace_still_reaches_the_upstream(gateway, upstream):
-    part = reader(gateway, upstream)
+def test_with_no_receiver_the_callers_trace_still_reaches_the_upstream(server, upstream):
+    part = reader(server, upstream)
     for traceparent in (TRACEPARENT["traceparent"], "00-nonsense", f"00-{'0' * 32}-{CALLER}-01"):
-        expect(gateway.agent.call(part.name, headers={"traceparent": traceparent}), 200)
+        expect(server.agent.call(part.name, headers={"traceparent": traceparent}), 200)
     assert [heard.headers.get("traceparent") for heard in part.heard] == [TRACEPARENT["traceparent"], None, None]

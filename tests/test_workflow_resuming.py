@@ -102,6 +102,7 @@ def test_a_rejected_step_ends_the_workflow_and_a_cancelled_workflow_its_step(ser
     assert second.heard == []
 
 
+@pytest.mark.slow
 def test_more_workflows_than_a_worker_holds_all_finish(own_server, upstream):
     server = own_server(WORKER_CONCURRENCY=2)
     part = reader(server, upstream, execution={"max_concurrency": 1})
