@@ -18,6 +18,8 @@ class Command(runserver.Command):
     """Django's own server speaks WSGI, so it could serve neither the agents' routes nor run their calls."""
 
     help = "Runs what `skillward up` does, and starts it again when the code changes."
+    addr: str
+    port: str
     _running: "tuple[Process, threading.Thread] | None" = None
 
     def inner_run(self, *args: Any, **options: Any) -> None:
