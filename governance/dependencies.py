@@ -25,7 +25,10 @@ def check_dependencies(*, with_redis: bool) -> None:
 
 def _missing_packages() -> list[str]:
     """Follows the requirements that Skillward declares, and theirs in turn."""
-    from packaging.requirements import Requirement
+    try:
+        from packaging.requirements import Requirement
+    except ModuleNotFoundError:
+        return ["packaging"]
 
     missing, seen, pending = set(), set(), [("skillward", "")]
     while pending:

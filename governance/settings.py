@@ -187,6 +187,8 @@ LOGGING = {
         "skillward.calls": {"level": _LOG_LEVEL},
         "axes": {"level": "ERROR"},
         "django": {"handlers": [], "level": "ERROR"},
+        # It names the file that made runserver start again.
+        "django.utils.autoreload": {"level": "INFO"},
         "django.request": {"filters": ["raised"]},
         # These are the caller's mistakes, and the reply names the cause.
         "django.security": {"level": "CRITICAL"},

@@ -32,23 +32,25 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("postgres", ["embedded", SCALED], indirect=True, scope="module")
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def _stage(item):
     """Tests on shared servers come last and by mode, since an idle server takes CPU time from when it starts."""
+    if item.path.stem in _LONGEST:
+        return 0
+    if "shared_server" not in item.fixturenames:
+        return 1
+    return 3 if hasattr(item, "callspec") and item.callspec.params.get("postgres") == "scaled" else 2
 
-    def stage(item):
-        if item.path.stem in _LONGEST:
-            return 0
-        if "shared_server" not in item.fixturenames:
-            return 1
-        return 3 if hasattr(item, "callspec") and item.callspec.params.get("postgres") == "scaled" else 2
 
-    items.sort(key=lambda item: (stage(item), item.path))
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(items):
     for item in items:
         # One process runs a whole group, so a file's fixtures are made once in each stage.
-        item.add_marker(pytest.mark.xdist_group(f"{item.path.stem}-{stage(item)}"))
+        item.add_marker(pytest.mark.xdist_group(f"{item.path.stem}-{_stage(item)}"))
         if "chromium" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
+    yield
+    # After pytest's own sorting, which would pull a file's later stages forward.
+    items.sort(key=lambda item: (_stage(item), item.path))
 
 
 class Servers(contextlib.ExitStack):

@@ -65,13 +65,14 @@ def test_the_readmes_example_works_by_rest_and_from_the_agents_sdk(deployment, u
     exports, key = start_with_an_agent(deployment)
     orders, agent = upstream.route(Reply({"state": "已发货"}), name="orders"), Account(deployment.url, "", key)
     example = (ROOT / "README.md").read_text().partition("## Let an agent call your own API")[2]
-    manifest, commands = re.findall(
+    manifest, commands, curl = re.findall(
         r"(?s)```\w+\n(.*?)```", example.replace("https://api.example.com", upstream.origin)
     )
     (tmp_path / "orders.yaml").write_text(manifest)
     done(run("sh", "-ec", "\n".join([*exports, commands.replace("=...", "=orders-token")]), cwd=tmp_path))
 
-    assert expect(agent.call("find_order", {"id": 7}), 200)["data"] == {"state": "已发货"}
+    called = run("sh", "-ec", "\n".join([*exports, curl]), env={"AGENT_KEY": key})
+    assert json.loads(called.stdout)["data"] == {"state": "已发货"}
     offered, (result,) = run_agent(agent, ("find_order", {"id": 8}))
     assert ("find_order" in offered, json.loads(result)) == (True, {"state": "已发货"})
     sent = [(heard.rest, heard.headers["Authorization"]) for heard in orders.heard]
@@ -130,7 +131,7 @@ def test_a_part_that_lacks_a_module_names_it_and_is_never_ready(installed, deplo
     heartbeat, serve = tmp_path / "heartbeat", ["serve", "--port", deployment.port]
     for files, named in {
         # What Celery needs for its first message, what only a search imports, and what the command line imports.
-        "packaging*": "module packaging",
+        "packaging*": "not installed: packaging",
         "numpy*": "not installed: numpy",
         "click*": "module click",
         # These leave the package's record behind, so only importing the module shows that it is missing.

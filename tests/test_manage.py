@@ -1,7 +1,6 @@
 """Django's own commands, through manage.py."""
 
 import contextlib
-import os
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -29,9 +28,10 @@ def test_after_migrate_and_createsuperuser_runserver_serves_people_and_agents(de
     for command in ("createsuperuser", "showmigrations"):
         assert "There is no Skillward home" in refused(deployment.manage(command))
     done(deployment.manage("migrate"))
-    # A weak password, two that differ, and then a good one.
-    typed = ["管理员", "123", PASSWORD, "another long password", PASSWORD, PASSWORD]
-    assert "too short" in done(deployment.manage("createsuperuser", stdin="\n".join([*typed, ""])))
+    # It asks again after a bad name, a weak password, and two passwords that differ.
+    typed = ["Bad Name", "管理员", "123", PASSWORD, "another long password", PASSWORD, PASSWORD]
+    said = done(deployment.manage("createsuperuser", stdin="\n".join([*typed, ""])))
+    assert ("cannot be a name" in said, "too short" in said) == (True, True)
     deployment.launch("runserver", deployment.port, "--noreload", program=MANAGE).until_ready()
 
     page = visit(Account(deployment.url, "管理员", ""))
@@ -55,7 +55,9 @@ def test_createsuperuser_takes_its_variables_and_changes_no_account_that_exists(
 
 def test_changepassword_is_audited(server):
     name, manage = unique("boss"), server.deployment.manage
-    assert f"changepassword {name}" in done(manage("createsuperuser", "--noinput", "--username", name))
+    assert "no account named" in refused(manage("changepassword", name))
+    said = done(manage("createsuperuser", "--noinput", "--username", name, "--email", "boss@example.com"))
+    assert (f"changepassword {name}" in said, "--email is not kept" in said) == (True, True)
     assert "nothing is changed" in refused(manage("changepassword", name))
     done(manage("changepassword", name, stdin=f"{PASSWORD}\n" * 2))
     assert server.admin.get("/events", target=name)["results"][0]["after"]["password_changed"] is True
@@ -70,22 +72,30 @@ def test_runserver_lets_a_running_write_end_and_starts_again_when_the_code_chang
     process = deployment.launch("runserver", deployment.port, program=manage).until_ready()
     server, route = Server(deployment), upstream.route(held := Held())
     server.allow(upstream.origin)
-    name, source = server.publish(execution=writing(route.url, **PATIENT)), tmp_path / "skills_app/gateway/rest.py"
+    name = server.publish(execution=writing(route.url, **PATIENT))
 
-    def is_stopping():
-        os.utime(source)  # Again and again, since the reloader may not have seen the file yet.
-        return requests.get(f"{server.url}/readyz").status_code == 503
+    def edit(file, old, new):
+        path, reloads = tmp_path / file, process.output().count("changed, reloading")
+        path.write_text(path.read_text().replace(old, new))
+        # It is touched until the reloader reacts, since a reloader that has just started may not know the file yet.
+        eventually(lambda: process.output().count("changed, reloading") > reloads or path.touch())
 
     with ThreadPoolExecutor() as pool:
         answer = pool.submit(server.agent.call, name)
         eventually(lambda: route.heard)
-        source.write_text(source.read_text().replace('{"status": "ok"}', '{"status": "changed"}'))
-        eventually(is_stopping)
+        edit("skills_app/gateway/rest.py", '{"status": "ok"}', '{"status": "changed"}')
+        eventually(lambda: requests.get(f"{server.url}/readyz").status_code == 503)
         held.release()
         expect(answer.result(), 200)
     eventually(lambda: process.output().count("is ready") == 2)
     assert requests.get(f"{server.url}/healthz").json() == {"status": "changed"}
     assert "Traceback" not in process.output()
+
+    edit("governance/urls.py", "urlpatterns =", "urlpatterns = =")
+    eventually(lambda: "SyntaxError" in process.output())
+    assert process.output().count("is ready") == 2
+    edit("governance/urls.py", "= =", "=")
+    eventually(lambda: process.output().count("is ready") == 3)
 
 
 def test_test_fails_and_names_the_command_that_runs_the_tests(deployment):

@@ -40,7 +40,7 @@ def free_address(host: str, port: int) -> Address:
             return Address(host, *probe.getsockname()[:2])
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", "that is not a host name").partition(" (while")[0]
-        raise StartupError(f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port.") from None
+        raise StartupError(f"Cannot listen on {host}:{port}: {cause}. Choose another host or port.") from None
 
 
 @contextlib.asynccontextmanager

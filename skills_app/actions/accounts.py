@@ -31,6 +31,13 @@ def _check_name(name: str) -> None:
         raise invalid("name", problem, msg("Use up to 150 letters, digits and . @ + - _, with no spaces."))
 
 
+def check_new_account_name(name: str) -> None:
+    _check_name(name)
+    if Account.objects.filter(name=name).exists():
+        problem = msg("The account {name} exists.", name=name)
+        raise invalid("name", problem, msg("Choose another name, or edit that account."))
+
+
 def _check_roles(roles: Collection[str], user_id: str) -> None:
     if not (roles or user_id) or not ROLE_NAMES.issuperset(roles):
         suggestion = msg("Choose from: {roles}. Only an end user's account needs none.", roles=", ".join(Role))
@@ -51,12 +58,16 @@ def _check_user(account: Account) -> None:
         raise invalid("user", problem, msg("Choose fixed, or leave the user empty."))
 
 
-def _hashed(password: str) -> str:
+def strong_password(password: str) -> str:
     try:
         validate_password(password)
     except ValidationError as error:
         raise invalid("password", " ".join(error.messages), msg("Choose another password.")) from None
-    return make_password(password)
+    return password
+
+
+def _hashed(password: str) -> str:
+    return make_password(strong_password(password))
 
 
 def name_in_attempts(typed: str) -> str:
@@ -85,13 +96,10 @@ def create_account(
 ) -> Account:
     require(actor, Power.EDIT_ACCOUNTS)
     name = Account.normalize_username(name)
-    _check_name(name)
     _check_roles(roles, user or "")
     hashed = make_password(None) if password is None else _hashed(password)
     with change(actor) as current:
-        if Account.objects.filter(name=name).exists():
-            problem = msg("The account {name} exists.", name=name)
-            raise invalid("name", problem, msg("Choose another name, or edit that account."))
+        check_new_account_name(name)
         account = Account.objects.create(
             name=name, password=hashed, user_source=user_source or UserSource.HEADER.value, user_id=user or ""
         )

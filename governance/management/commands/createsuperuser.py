@@ -4,9 +4,9 @@ from typing import Any
 from django.core.management import CommandError, CommandParser
 
 from governance.management.accounts import AccountCommand, ask, ask_for_password
-from policies.models import HOST
+from policies.models import HOST, Account
 from policies.roles import Role
-from skills_app.actions.accounts import create_account
+from skills_app.actions.accounts import check_new_account_name, create_account
 
 
 class Command(AccountCommand):
@@ -14,6 +14,7 @@ class Command(AccountCommand):
 
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--name", "--username", help="By default, DJANGO_SUPERUSER_NAME or _USERNAME.")
+        parser.add_argument("--email", help="It is not kept, since accounts have no email address.")
         parser.add_argument(
             "--noinput",
             "--no-input",
@@ -25,11 +26,19 @@ class Command(AccountCommand):
     def handle(self, *args: Any, name: str | None, interactive: bool, **options: Any) -> str:
         name = name or os.environ.get("DJANGO_SUPERUSER_NAME") or os.environ.get("DJANGO_SUPERUSER_USERNAME")
         password = os.environ.get("DJANGO_SUPERUSER_PASSWORD")
+        if options["email"]:
+            self.stderr.write("Note: accounts have no email address, so --email is not kept.")
         if interactive:
-            name, password = name or ask("Name"), ask_for_password()
+            name = _free_name(name) if name else ask("Name", _free_name)
+            password = ask_for_password()
         if not name:
             raise CommandError("With --noinput, give --name.")
         account = create_account(actor=HOST, name=name, roles=[Role.ADMIN], password=password)
         if password is None:
             return f"{account} is an admin, with no password yet. Next: python manage.py changepassword {account}"
         return f"{account} is an admin, and can sign in at /admin/."
+
+
+def _free_name(typed: str) -> str:
+    check_new_account_name(name := Account.normalize_username(typed))
+    return name

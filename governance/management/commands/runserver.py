@@ -24,6 +24,8 @@ class Command(runserver.Command):
 
     def inner_run(self, *args: Any, **options: Any) -> None:
         autoreload.raise_last_exception()
+        if not options["skip_checks"]:
+            self.check()
         try:
             run_all_parts(self.addr, int(self.port), first_parts=[self._remember])
         except StartupError as error:
