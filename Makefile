@@ -6,6 +6,9 @@ PYTEST := $(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder
 CATALOG := skills_app/locale/zh_Hans/LC_MESSAGES/django
 COMPILE := uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
 
+# The tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test test-all lint conformance fuzz bench chaos messages lock
 
 run: .venv/installed

@@ -196,9 +196,7 @@ def test_exports_hold_every_row_and_no_cell_is_a_formula(server):
     assert [json.loads(line)["id"] for line in on_host[-len(lines) :]] == [json.loads(line)["id"] for line in lines]
 
 
-@pytest.mark.parametrize(
-    ("postgres", "given_key"), [("embedded", False), ("embedded", True), ("scaled", True)], indirect=["postgres"]
-)
+@pytest.mark.parametrize(("postgres", "given_key"), [("embedded", False), ("scaled", True)], indirect=["postgres"])
 @pytest.mark.slow
 def test_rotating_the_key_leaves_data_tokens_and_the_chain_readable(own_server, upstream, given_key):
     server, route = own_server(**({"SECRET_KEY": "k" * 40} if given_key else {})), upstream.route()

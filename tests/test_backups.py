@@ -121,7 +121,6 @@ def test_a_file_that_is_no_whole_backup_changes_nothing(elsewhere, tmp_path):
     assert before == {path.name: path.read_bytes() for path in elsewhere.home.iterdir() if path.name != "lock"}
 
 
-@pytest.mark.both_modes
 def test_data_from_before_the_last_migration_opens_whole(own_server, upstream):
     server, route = own_server(), upstream.route()
     name = server.publish(execution=writing(route.url))

@@ -106,9 +106,9 @@ def test_one_document_describes_both_sides_and_real_replies_fit_it(server):
         assert list(jsonschema_rs.iter_errors(described, response.json())) == []
 
 
-@pytest.mark.both_modes
-@pytest.mark.slow
+@pytest.mark.scaled
 def test_no_value_in_any_documented_field_gives_a_500(server):
+    """On PostgreSQL, which refuses more values than SQLite does. `make fuzz` covers the embedded mode."""
     document, name = server.admin.request("GET", "/api/schema").json(), server.publish()
     account, destination = server.account("author").name, server.allow("https://fuzzed.example")["id"]
     server.admin.do("POST", "/groups", {"name": account})

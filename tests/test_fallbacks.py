@@ -147,7 +147,7 @@ def test_a_write_falls_back_only_when_it_certainly_did_nothing(server, upstream,
     spare = upstream.route()
     url = upstream.route(reply).url if reply else server.allow(f"http://127.0.0.1:{free_port()}")["origin"]
     fallback = server.publish(execution=writing(spare.url))
-    timeout = 500 if isinstance(reply, Held) else 30_000
+    timeout = 2000 if isinstance(reply, Held) else 30_000
     name = server.publish(execution=writing(url, timeout_ms=timeout, idempotent=idempotent, **to(fallback)))
     assert (server.agent.call(name).ok, len(spare.heard)) == (falls_back, falls_back)
 

@@ -172,7 +172,7 @@ def test_a_write_that_may_have_taken_effect_is_sent_once(server, upstream, metho
     name = server.publish(execution=writing(route.url, method=method, max_retries=3))
     expect(server.agent.call(name), 200)  # So that the next one meets a kept connection.
     if isinstance(reply, Held):
-        server.override(name, timeout_ms=500)
+        server.override(name, timeout_ms=2000)
     assert expect(server.agent.call(name), 502, code)["error"]["retryable"] is False
     assert len(route.heard) == 2
 

@@ -75,7 +75,6 @@ def test_a_server_made_with_the_sdk_over_http(gateway):
     expect(agent.call(f"{prefix}_misbehave", {"how": "die"}), 502, "NETWORK_ERROR")
 
 
-@pytest.mark.slow
 @pytest.mark.scaled
 def test_a_stdio_server_runs_on_a_worker_with_only_its_own_variables(own_server):
     server = own_server()
@@ -93,11 +92,18 @@ def test_a_stdio_server_runs_on_a_worker_with_only_its_own_variables(own_server)
     assert first["parent"] == server.deployment.running("up", "worker")[0].popen.pid
     assert set(agent.at_once(8, lambda twin: twin.call(f"{prefix}_process").json()["data"]["pid"])) == {first["pid"]}
 
+    expect(agent.call(f"{prefix}_misbehave", {"how": "die"}), 502, "OUTCOME_UNKNOWN")
+    pids = [first["pid"], process()["pid"]]
     server.override(f"{prefix}_misbehave", timeout_ms=500)
-    pids = [first["pid"]]
-    for how in ("die", "hang"):
-        expect(agent.call(f"{prefix}_misbehave", {"how": how}), 502, "OUTCOME_UNKNOWN")
-        pids.append(process()["pid"])
+
+    def hang_it():
+        """On a busy machine the time can run out before the call is sent, which leaves the process as it was."""
+        code = agent.call(f"{prefix}_misbehave", {"how": "hang"}).json()["error"]["code"]
+        return (pid := process()["pid"]) not in pids and (code, pid)
+
+    code, pid = eventually(hang_it)
+    assert code == "OUTCOME_UNKNOWN"
+    pids.append(pid)
     server.deployment.set_variables(NOTES_DIR="/other")
     last = process()
     assert "NOTES_DIR=/other" in last["variables"]

@@ -124,7 +124,7 @@ def test_an_accident_fails_its_own_call_alone(toys, how, status, code, words):
 def test_an_endless_loop_is_killed_with_what_it_started(toys, tmp_path, effect, status, code):
     name = toys.publish(execution=python("misbehave", side_effects=[effect], **PATIENT))
     expect(toys.agent.call(name), 200)  # So that starting a process takes none of the loop's time.
-    toys.override(name, timeout_ms=1000)
+    toys.override(name, timeout_ms=2000)
     expect(toys.agent.call(name, {"how": "loop", "file": str(tmp_path / "pids")}), status, code)
     eventually(lambda: not any(map(is_alive, (tmp_path / "pids").read_text().split())))
 

@@ -169,6 +169,13 @@ def test_it_has_its_steps_side_effects_consents_and_shortest_retention(server, u
     assert [needed["name"] for needed in stored["manifest"]["dependencies"]] == [first.name, second.name]
 
 
+def test_a_draft_inherits_from_a_step_that_is_released_after_it(server, upstream):
+    outer = server.author.do("POST", "/skills", manifest(execution=flow(step(late := unique("late")))))["name"]
+    writer(server, upstream, name=late, security_requirements=[{"user_consent": "mail"}])
+    read = server.author.get(f"/skills/{outer}/versions/1.0.0")
+    assert (read["side_effects"], read["consents"], read["read_only"]) == (["sends_email"], ["mail"], False)
+
+
 def test_a_released_workflow_reaches_no_dev_version_and_none_that_does_more(server, upstream):
     part, newer = reader(server, upstream), upstream.route()
     name = server.publish(execution=flow(part.step()))
