@@ -140,6 +140,13 @@ def own_server(servers, postgres):
         yield lambda on=postgres, **settings: stack.enter_context(servers.serving(on, **settings))
 
 
+@pytest.fixture
+def embedded(tmp_path):
+    """An embedded deployment that has no home yet and has not started."""
+    with contextlib.closing(Deployment(tmp_path)) as deployment:
+        yield deployment
+
+
 @pytest.fixture(scope="module")
 def chromium():
     """It ends with the file, because Playwright's event loop would be in the way of other files' own."""

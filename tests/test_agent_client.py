@@ -1,7 +1,6 @@
 """The Python client, and the example that is built on it."""
 
 import json
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import requests
 
 from skills_app.client import Agent, RefusedError, UnreachableError
 from tests.harness.clients import PATIENT, reading, writing
-from tests.harness.commands import clean_environment
+from tests.harness.commands import run, stdout_of
 from tests.harness.upstream import Held, Reply, hang_up
 
 EXAMPLE = Path(__file__).parents[1] / "docs/examples/agent_loop.py"
@@ -19,7 +18,7 @@ CITY = {"type": "object", "required": ["city"], "properties": {"city": {"type": 
 
 def test_it_imports_only_the_standard_library():
     script = "import sys; known = set(sys.modules); import skills_app.client; print(*set(sys.modules) - known)"
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    loaded = stdout_of(run(sys.executable, "-c", script)).split()
     assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names == {"skills_app"}
 
 
@@ -81,13 +80,13 @@ def test_the_example_loop_lets_a_model_correct_itself(server, upstream):
     def calling(given):
         return saying(tool_calls=[{"id": "1", "function": {"name": name, "arguments": json.dumps(given)}}])
 
-    def run(**variables):
-        env = clean_environment() | {"SKILLWARD_URL": server.url, "SKILLWARD_KEY": agent.key, "MODEL": ""} | variables
-        return subprocess.run([sys.executable, EXAMPLE, "How is the air?"], env=env, capture_output=True, text=True)
+    def run_example(**variables):
+        env = {"SKILLWARD_URL": server.url, "SKILLWARD_KEY": agent.key, "MODEL": ""} | variables
+        return run(sys.executable, EXAMPLE, "How is the air?", env=env)
 
     model = upstream.route(calling({}), calling({"city": "Oslo"}), saying(content="It is clean."))
-    assert run(MODEL="any", MODEL_URL=model.url).stdout == "It is clean.\n"
+    assert run_example(MODEL="any", MODEL_URL=model.url).stdout == "It is clean.\n"
     asked = model.heard[-1].json
     refusal, result = (message["content"] for message in asked["messages"] if message["role"] == "tool")
     assert (asked["tools"][0]["function"]["name"], "Suggestion" in refusal, result) == (name, True, '{"aqi": 21}')
-    assert run().stdout == '{"aqi": 21}\n'
+    assert run_example().stdout == '{"aqi": 21}\n'

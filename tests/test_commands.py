@@ -1,17 +1,14 @@
-import contextlib
 import json
 import re
 import shlex
 import signal
 import socket
-import subprocess
 
 import pytest
 
 from tests.harness import eventually
 from tests.harness.clients import Account
-from tests.harness.commands import SKILLWARD, clean_environment, run
-from tests.harness.deployment import Deployment
+from tests.harness.commands import SKILLWARD, run
 from tests.harness.upstream import Reply
 
 OWN_SKILL = """\
@@ -27,12 +24,6 @@ execution:
 """
 
 
-@pytest.fixture
-def embedded(tmp_path):
-    with contextlib.closing(Deployment(tmp_path)) as deployment:
-        yield deployment
-
-
 def start_demo(deployment):
     return deployment.launch("up", "--demo", "--port", deployment.port).until_ready()
 
@@ -40,7 +31,7 @@ def start_demo(deployment):
 def paste(banner, command, cwd):
     """Runs a command in a new shell, after the banner's export lines."""
     script = "\n".join([*re.findall(r"export .*", banner), command])
-    return subprocess.run(["sh", "-c", script], cwd=cwd, env=clean_environment(), capture_output=True, text=True)
+    return run("sh", "-c", script, cwd=cwd)
 
 
 @pytest.mark.slow

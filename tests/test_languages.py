@@ -3,7 +3,6 @@
 import gettext
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import pytest
 from skills_app.messages import CATALOGS
 from tests.harness import unique
 from tests.harness.clients import expect, reading
-from tests.harness.commands import clean_environment
+from tests.harness.commands import run
 from tests.harness.forms import Session
 from tests.harness.tooling import call_tool
 from tests.harness.upstream import Reply
@@ -33,7 +32,7 @@ def test_the_compiled_catalog_has_every_message_of_the_source_and_no_other(tmp_p
     for name in ("Makefile", "manage.py"):
         shutil.copy(ROOT / name, tmp_path)
     command = ["make", "-o", ".venv/installed-dev", "messages", f"BIN={Path(sys.executable).parent}"]
-    made = subprocess.run(command, cwd=tmp_path, env=clean_environment(), capture_output=True, text=True)
+    made = run(*command, cwd=tmp_path)
     assert re.fullmatch(r"\d+ translated messages.\n", made.stderr), made.stderr
     assert catalog_in(tmp_path / "skills_app/locale") == catalog_in(CATALOGS), "Run: make messages"
 

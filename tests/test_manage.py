@@ -1,6 +1,5 @@
 """Django's own commands, through manage.py."""
 
-import contextlib
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,36 +10,29 @@ import requests
 from tests.harness import eventually, unique
 from tests.harness.clients import PASSWORD, PATIENT, Account, Server, expect, writing
 from tests.harness.commands import MANAGE, ROOT, done, refused
-from tests.harness.deployment import Deployment
 from tests.harness.pages import visit
 from tests.harness.upstream import Held
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture
-def deployment(tmp_path):
-    with contextlib.closing(Deployment(tmp_path)) as made:
-        yield made
-
-
-def test_after_migrate_and_createsuperuser_runserver_serves_people_and_agents(deployment):
+def test_after_migrate_and_createsuperuser_runserver_serves_people_and_agents(embedded):
     for command in ("createsuperuser", "showmigrations"):
-        assert "There is no Skillward home" in refused(deployment.manage(command))
-    done(deployment.manage("migrate"))
+        assert "There is no Skillward home" in refused(embedded.manage(command))
+    done(embedded.manage("migrate"))
     # It asks again after a bad name, a weak password, and two passwords that differ.
     typed = ["Bad Name", "管理员", "123", PASSWORD, "another long password", PASSWORD, PASSWORD]
-    said = done(deployment.manage("createsuperuser", stdin="\n".join([*typed, ""])))
+    said = done(embedded.manage("createsuperuser", stdin="\n".join([*typed, ""])))
     assert ("cannot be a name" in said, "too short" in said) == (True, True)
-    deployment.launch("runserver", deployment.port, "--noreload", program=MANAGE).until_ready()
+    embedded.launch("runserver", embedded.port, "--noreload", program=MANAGE).until_ready()
 
-    page = visit(Account(deployment.url, "管理员", ""))
+    page = visit(Account(embedded.url, "管理员", ""))
     page.press("Add an agent")
     page.press("Add an agent")
-    agent = Account(deployment.url, "", page.text("#new-key"))
+    agent = Account(embedded.url, "", page.text("#new-key"))
     assert expect(agent.call("calculate", {"expression": "1 + 1"}), 200)["data"] == {"result": 2}
     assert "account.created" in page.goto("/admin/policies/auditevent/?q=管理员").text("#result_list")
-    assert "already in use" in refused(deployment.manage("runserver", deployment.port))
+    assert "already in use" in refused(embedded.manage("runserver", embedded.port))
 
 
 def test_createsuperuser_takes_its_variables_and_changes_no_account_that_exists(server):
@@ -64,13 +56,13 @@ def test_changepassword_is_audited(server):
     assert visit(Account(server.url, name, "")).url == f"{server.url}/admin/"
 
 
-def test_runserver_lets_a_running_write_end_and_starts_again_when_the_code_changes(deployment, upstream, tmp_path):
+def test_runserver_lets_a_running_write_end_and_starts_again_when_the_code_changes(embedded, upstream, tmp_path):
     # A copy, so that the change disturbs no other test.
     for name in ("governance", "policies", "skills_app", "templates"):
         shutil.copytree(ROOT / name, tmp_path / name)
     manage = [sys.executable, shutil.copy(ROOT / "manage.py", tmp_path)]
-    process = deployment.launch("runserver", deployment.port, program=manage).until_ready()
-    server, route = Server(deployment), upstream.route(held := Held())
+    process = embedded.launch("runserver", embedded.port, program=manage).until_ready()
+    server, route = Server(embedded), upstream.route(held := Held())
     server.allow(upstream.origin)
     name = server.publish(execution=writing(route.url, **PATIENT))
 
@@ -98,5 +90,5 @@ def test_runserver_lets_a_running_write_end_and_starts_again_when_the_code_chang
     eventually(lambda: process.output().count("is ready") == 3)
 
 
-def test_test_fails_and_names_the_command_that_runs_the_tests(deployment):
-    assert "make test" in refused(deployment.manage("test", "policies", "--parallel", "2"))
+def test_test_fails_and_names_the_command_that_runs_the_tests(embedded):
+    assert "make test" in refused(embedded.manage("test", "policies", "--parallel", "2"))

@@ -8,7 +8,7 @@ import pytest
 
 from tests.harness import unique
 from tests.harness.clients import Account, Server, expect
-from tests.harness.commands import ROOT, SKILLWARD, done, run
+from tests.harness.commands import ROOT, SKILLWARD, done, run, stdout_of
 from tests.harness.deployment import Deployment
 from tests.harness.installing import Environment
 from tests.harness.openapi import document, operation
@@ -163,9 +163,7 @@ def test_a_releases_command_line_and_client_work_with_todays_server(releases, co
 
     def command(*arguments):
         env = {"SKILLWARD_URL": server.url, "SKILLWARD_KEY": server.admin.key}
-        ran = run(*release.program, *arguments, env=env, cwd=tmp_path)
-        done(ran)
-        return ran.stdout
+        return stdout_of(run(*release.program, *arguments, env=env, cwd=tmp_path))
 
     name, api = unique("air"), document({"/": {"get": operation("list")}}, servers=[{"url": route.url}])
     (tmp_path / "air.json").write_text(json.dumps(releasable(route.url, name)))

@@ -3,7 +3,7 @@
 import asyncio
 
 
-def run_agent(account, *calls, query="", **options):
+def run_agent(account, *calls, query=""):
     """The names of the tools that the model was offered, and the text that it got for each (tool, arguments)."""
     from agents import Agent, RunConfig, Runner
     from agents.mcp import MCPServerStreamableHttp
@@ -14,7 +14,7 @@ def run_agent(account, *calls, query="", **options):
 
     async def run():
         params = {"url": f"{account.url}/mcp{query}", "headers": {"Authorization": f"Bearer {account.key}"}}
-        async with MCPServerStreamableHttp(params, client_session_timeout_seconds=60, **options) as skillward:
+        async with MCPServerStreamableHttp(params, client_session_timeout_seconds=60) as skillward:
             agent = Agent("test", model=model, mcp_servers=[skillward])
             # Its traces would go to OpenAI.
             await Runner.run(agent, "Go on.", run_config=RunConfig(tracing_disabled=True))

@@ -35,6 +35,12 @@ def done(result):
     return result.stdout + result.stderr
 
 
+def stdout_of(result):
+    """The standard output of a command that succeeded."""
+    done(result)
+    return result.stdout
+
+
 def refused(result):
     """The message of a command that failed without a traceback."""
     assert (result.returncode > 0, "Traceback" in result.stderr) == (True, False), result.stdout + result.stderr

@@ -14,7 +14,7 @@ import psycopg
 
 from tests.harness import eventually, free_port, unique
 from tests.harness.clients import PASSWORD
-from tests.harness.commands import MANAGE, SKILLWARD, clean_environment, done, run
+from tests.harness.commands import MANAGE, SKILLWARD, clean_environment, done, run, stdout_of
 from tests.harness.services import Redis
 
 
@@ -79,8 +79,7 @@ class Deployment:
 
     def add_root(self):
         made = self.run("account", "root", "--role", "admin", "--password-stdin", stdin=PASSWORD)
-        done(made)
-        self.root_key = made.stdout.strip()
+        self.root_key = stdout_of(made).strip()
         return self.root_key
 
     def run(self, *arguments, env=None, **options):
@@ -92,9 +91,7 @@ class Deployment:
     def inside(self, function, *arguments):
         """The result of a function of `tests.harness.inside`, run with this deployment's settings."""
         code = f"from tests.harness import inside; print(__import__('json').dumps(inside.{function}(*{arguments!r})))"
-        ran = self.manage("shell", "--no-imports", "--verbosity", "0", "-c", code)
-        done(ran)
-        return json.loads(ran.stdout)
+        return json.loads(stdout_of(self.manage("shell", "--no-imports", "--verbosity", "0", "-c", code)))
 
     def launch(self, *arguments, program=None):
         log = self.folder / f"{unique(arguments[0])}.log"

@@ -4,7 +4,7 @@ import json
 import sys
 import venv
 
-from tests.harness.commands import done, run
+from tests.harness.commands import run, stdout_of
 
 
 class Environment:
@@ -15,14 +15,11 @@ class Environment:
     def pip(self, *arguments):
         """It is run from outside, so that not even pip is in the environment."""
         ran = run(sys.executable, "-m", "pip", "--python", self.python, *arguments, cwd=self.folder, timeout=900)
-        done(ran)
-        return ran.stdout
+        return stdout_of(ran)
 
     def packages(self):
         return {each["name"]: each["version"] for each in json.loads(self.pip("list", "--format", "json"))}
 
     def script(self, code, *arguments, env=None):
         """What it printed. It cannot import from the checkout."""
-        ran = run(self.python, "-I", "-c", code, *arguments, env=env, cwd=self.folder)
-        done(ran)
-        return ran.stdout
+        return stdout_of(run(self.python, "-I", "-c", code, *arguments, env=env, cwd=self.folder))
