@@ -9,11 +9,15 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from governance import environment
 from governance.home import Home, StartupError
 from governance.startup import open_database
 from skills_app.infra.encryption import key_fingerprint
+
+if TYPE_CHECKING:
+    from skills_app.actions.restores import Restore
 
 
 def _embedded_home() -> Home:
@@ -49,8 +53,8 @@ def write_backup(target: Path) -> None:
         raise StartupError(f"{target} cannot be written: {getattr(error, 'strerror', error)}.") from None
 
 
-def restore_backup(source: Path, *, replace: bool) -> tuple[int, Path | None]:
-    """Returns how many writes are now in doubt, and where the data that was replaced has been put."""
+def restore_backup(source: Path, *, replace: bool) -> tuple["Restore", Path | None]:
+    """Also returns where the data that was replaced has been put."""
     home = _embedded_home()
     if home.database.exists() and not replace:
         raise StartupError(f"{home.path} holds a database. Set SKILLWARD_HOME to a new folder, or add --replace.")
@@ -64,12 +68,12 @@ def restore_backup(source: Path, *, replace: bool) -> tuple[int, Path | None]:
             for path in (staged.database, staged.key, staged.variables):
                 Path(archive.extract(path.name, folder)).chmod(0o600)
             _check(staged.database, staged.read_key())
-            in_doubt = _make_safe()
+            restore = _make_safe(home.database if home.database.exists() else None, staged.database)
             aside = _set_aside(home)
             for path in (staged.key, staged.variables, staged.database):
                 _flush(path)
                 path.replace(home.path / path.name)
-    return in_doubt, aside
+    return restore, aside
 
 
 @contextlib.contextmanager
@@ -91,14 +95,18 @@ def _check(database: Path, key: str) -> None:
             raise StartupError("The secret key is not the one that this database was made with, or is missing.")
 
 
-def _make_safe() -> int:
+def _make_safe(earlier: Path | None, database: Path) -> "Restore":
     open_database(migrate=True)
     from django.db import connection
 
-    from skills_app.calls.sweeper import doubt_restored_writes
+    from skills_app.actions.restores import record_restore
+    from skills_app.infra.erasure import compact
 
     with contextlib.closing(connection):
-        return doubt_restored_writes()
+        restore = record_restore(earlier)
+    if restore.has_erased:
+        compact(database, in_full=True)
+    return restore
 
 
 def _set_aside(home: Home) -> Path | None:

@@ -26,6 +26,9 @@ class Home:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not self.variables.exists():
                 write_private(self.variables, _VARIABLES_NOTE)
+            # By default it is made in the current folder, which is often a repository.
+            if not (ignore := self.path / ".gitignore").exists():
+                write_private(ignore, "*\n")
         except OSError as error:
             raise self._unusable(error) from None
 

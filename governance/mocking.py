@@ -1,7 +1,6 @@
 """The server behind `skillward mock`: the real gateway, with a doorman who supplies each request's key and consent."""
 
 import contextlib
-import json
 import random
 import shlex
 import socket
@@ -32,6 +31,7 @@ from skills_app.contracts.jsontext import to_json
 from skills_app.contracts.loading import Loaded
 from skills_app.contracts.manifest import Manifest
 from skills_app.errors import SkillwardError
+from skills_app.exact_numbers import dumps, loads
 from skills_app.gateway import rest
 from skills_app.gateway.requests import closing_headers, read_body, read_id
 from skills_app.gateway.responses import envelope_response
@@ -104,7 +104,7 @@ class Mock:
 def _without_token(body: bytes) -> tuple[bytes, dict[str, Any]]:
     """An MCP request with no consent token of its own, and its `_meta`."""
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        message = json.loads(body)
+        message = loads(body)
         if isinstance(meta := message["params"]["_meta"], dict):
-            return body if meta.pop("skillward/consent-token", None) is None else json.dumps(message).encode(), meta
+            return body if meta.pop("skillward/consent-token", None) is None else dumps(message).encode(), meta
     return body, {}

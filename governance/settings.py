@@ -29,6 +29,9 @@ LEASE_SECONDS = environment.count("SKILLWARD_LEASE_SECONDS", 15)
 DRAIN_SECONDS = environment.count("SKILLWARD_DRAIN_SECONDS", 20)
 WORKER_CONCURRENCY = environment.count("SKILLWARD_WORKER_CONCURRENCY", 1000)
 PYTHON_PROCESSES = environment.count("SKILLWARD_PYTHON_PROCESSES", 8)
+STDIO_PROCESSES = environment.count("SKILLWARD_STDIO_PROCESSES", 16)
+MCP_SESSIONS = environment.count("SKILLWARD_MCP_SESSIONS", 1000)
+MCP_IDLE_SECONDS = environment.count("SKILLWARD_MCP_IDLE_SECONDS", 1800)
 SQL_CONNECTIONS = environment.count("SKILLWARD_SQL_CONNECTIONS", 10)
 MAX_BACKLOG = environment.count("SKILLWARD_MAX_BACKLOG", 10_000)
 MAX_WAITING = environment.count("SKILLWARD_MAX_WAITING", 2000)
@@ -54,7 +57,8 @@ SECURE_SSL_HOST = urlsplit(PUBLIC_URL).netloc
 # Programs beside the server may reach it without the proxy.
 SECURE_REDIRECT_EXEMPT = ["^api/"]
 SECURE_HSTS_SECONDS = 365 * 86_400 if _IS_BEHIND_TLS else 0
-SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+# These two ask for includeSubDomains and preload, which would bind hosts that are not ours.
+SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 SESSION_COOKIE_AGE = environment.count("SKILLWARD_SESSION_SECONDS", 12 * 3600)
 CSRF_COOKIE_HTTPONLY = True
 CSRF_FAILURE_VIEW = "governance.sign_in.passwords.form_expired"

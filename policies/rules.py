@@ -67,6 +67,8 @@ class Policy:
 
     def __init__(self, rule_id: int, document: Mapping[str, Any], window_seconds: int) -> None:
         self.id, self.name, self.effect = rule_id, document["name"], document["effect"]
+        # The installation's revision when it last changed.
+        self.revision = 0
         self.skills, self.tags, self.agents = (frozenset(document.get(key, ())) for key in ("skills", "tags", "agents"))
         self._verdict = _WHEN_IT_APPLIES[self.effect]
         self.enforced = document.get("mode") != Mode.OBSERVE

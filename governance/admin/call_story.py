@@ -53,6 +53,7 @@ _ENDINGS = {
     Code.POLICY_DENIED: _("Refused by a rule."),
     Code.APPROVAL_DENIED: _("It was not approved."),
     Code.FORBIDDEN: _("Refused: the agent may not do this."),
+    Code.USER_INACTIVE: _("Refused: the end user is deactivated."),
     Code.SKILL_NOT_FOUND: _("Refused: no version of this skill is open to this agent and user."),
     Code.STALE: _("Refused: the skill had changed since the call was accepted."),
     Code.IN_PROGRESS: _("Refused: a call with the same idempotency key was still running."),

@@ -22,6 +22,7 @@ from skills_app.discovery.records import (
     is_own_call,
     may_decide,
     may_read_payload,
+    unknown_writes,
     visible_calls,
     visible_payload,
 )
@@ -35,9 +36,10 @@ _DECIDING = (Verdict.DENIED, Verdict.FAILED, Verdict.THROTTLED, Verdict.OVER_BUD
 class SettleForm(ActionForm):
     title = submit = _("Settle")
     intro = _(
-        "Look for this call at the upstream, which got the call's id as Idempotency-Key. Nothing is sent from here. "
+        "Look for this write at its upstream. Nothing is sent from here. "
         "If it had no effect, the agent may send it again with its own key."
     )
+    template = "admin/skillward/settle.html"
     tone = "primary"
 
     outcome = forms.ChoiceField(label=_("What happened"), choices=Settlement.choices, widget=forms.RadioSelect)
@@ -51,6 +53,9 @@ class SettleForm(ActionForm):
     def applies_to(cls, subject: Call) -> bool:
         return subject.is_unsettled
 
+    def context(self) -> dict[str, Any]:
+        return {"unknown_writes": unknown_writes([self.subject])[self.subject]}
+
     def perform(self) -> Done:
         settle_call(actor=self.actor, call_id=self.subject.pk, **self.cleaned_data)
         return Done(_("The call is settled."))
@@ -58,7 +63,9 @@ class SettleForm(ActionForm):
 
 class DecideForm(ActionForm):
     title, submit = _("Approve or reject"), _("Decide")
-    intro = _("Once approved it runs once, with exactly these arguments, if its consent and grant still hold.")
+    intro = _(
+        "Once approved it runs once, with exactly these arguments, if its consent, grant and rules still allow it."
+    )
     template = "admin/skillward/decide.html"
     tone = "primary"
 
@@ -150,6 +157,7 @@ class CallScreen(ExportingScreen):
             "neighbours": context_spans(context_around(row, _NEIGHBOURS)),
             "fallback_calls": Call.objects.filter(parent=row, step=None),
             "steps": _steps(row, version),
+            "unknown_writes": unknown_writes([row])[row],
             "settled": row.settlement and AuditEvent.objects.filter(target=str(row), action="call.settled").first(),
             "rulings": sorted(row.rules.items()),
             "consumed": row.consumed_resources.items(),

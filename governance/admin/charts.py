@@ -39,7 +39,7 @@ class Mark:
     def whole_percent(self) -> int:
         """Rounded down, so that 100 means all."""
         figures = self.column.figures
-        return 100 * figures.successes // (figures.judged or 1)
+        return 100 * figures.successes // (figures.answered or 1)
 
 
 class Bar(NamedTuple):

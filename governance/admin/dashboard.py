@@ -13,12 +13,13 @@ from governance.admin.screen import signed_in
 from governance.templatetags.skillward import form_url, page_url
 from policies.roles import Power
 from skills_app.discovery.first_steps import first_steps
-from skills_app.discovery.records import held_payloads
+from skills_app.discovery.records import held_payloads, unknown_writes
 from skills_app.insights.inbox import (
     Item,
     calls_to_approve,
     calls_to_settle,
     degraded_versions,
+    restored_lately,
     rolled_back_lately,
     under_way,
     unrequested_drafts,
@@ -66,11 +67,13 @@ def _url(item: Item) -> str:
 def dashboard(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
     account, now, inbox = signed_in(request), timezone.now(), inbox_of(request)
     rows, versions = (_MOST_WHEN_ALL,) * 2 if "all" in request.GET else (_MOST_ROWS, _MOST_VERSIONS)
+    unsettled = unknown_writes(list(calls_to_settle(account)[:rows]))
     return context | {
         "title": _("Dashboard"),
         "waiting": Shortlist([(item, _url(item)) for item in inbox.items[:rows]], max(len(inbox.items) - rows, 0)),
         "held": Shortlist(held_payloads(calls_to_approve(account), rows), max(inbox.held - rows, 0)),
-        "unsettled": Shortlist(list(calls_to_settle(account)[:rows]), max(inbox.unsettled - rows, 0)),
+        "unsettled": Shortlist(list(unsettled.items()), max(inbox.unsettled - rows, 0)),
+        "restores": restored_lately(account, now),
         "degraded": _shortlist(degraded_versions(), versions),
         "drafts": _shortlist(unrequested_drafts(account), versions),
         "under_way": _shortlist(under_way(), versions),

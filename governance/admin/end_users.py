@@ -17,6 +17,11 @@ class ProfileForm(ActionForm):
     title = _("Edit")
     power = Power.EDIT_END_USERS
 
+    active = forms.BooleanField(
+        label=_("Enabled"),
+        help_text=_("If not, every call for this user is refused, also those that wait."),
+        required=False,
+    )
     internal = forms.BooleanField(
         label=_("Internal"), help_text=_("May be routed to staging versions."), required=False
     )
@@ -26,7 +31,7 @@ class ProfileForm(ActionForm):
     attributes = forms.JSONField(label=_("Attributes"), required=False, widget=forms.Textarea(attrs={"rows": 3}))
 
     def prepare(self) -> None:
-        self.initial = {name: getattr(self.subject or EndUser(), name) for name in PROFILE_FIELDS}
+        self.initial = {name: getattr(self.subject or EndUser(), name) for name in ("active", *PROFILE_FIELDS)}
 
     def perform(self) -> Done:
         given = {"user_id": str(self.subject), **self.cleaned_data}
@@ -77,8 +82,8 @@ class EndUserScreen(Screen):
     empty_hint = _(
         "Record an end user to give them a language, a time zone or an access level. Calls work without that."
     )
-    list_display = ["user_id", "internal", "timezone", "language", "access_level"]
-    list_filter = ["internal", "access_level"]
+    list_display = ["user_id", "active", "internal", "timezone", "language", "access_level"]
+    list_filter = ["active", "internal", "access_level"]
     search_fields = ["user_id"]
     add_form = NewProfileForm
     forms = {"edit": ProfileForm, "erase": EraseForm}

@@ -10,7 +10,7 @@ from policies.models import Account
 from policies.roles import Power
 from skills_app.actions.base import invalid
 from skills_app.calls.runtime import current_runtime, current_snapshot
-from skills_app.contracts.jsontext import JsonError, parse_json
+from skills_app.contracts.jsontext import JsonError, as_floats, parse_json
 from skills_app.discovery.made_up_calls import make_up_call
 from skills_app.discovery.simulation import simulate
 from skills_app.messages import msg
@@ -42,7 +42,7 @@ class SimulatorForm(ActionForm):
 
     def _object(self, name: str) -> dict[str, Any]:
         try:
-            value = parse_json(self.cleaned_data[name] or "{}", settings.LIMITS.nesting)
+            value = as_floats(parse_json(self.cleaned_data[name] or "{}", settings.LIMITS.nesting))
         except JsonError as error:
             raise invalid(name, msg("It is not JSON: {why}.", why=error.message), msg("Correct that.")) from None
         if not isinstance(value, dict):

@@ -24,7 +24,7 @@ from policies.roles import Power
 from skills_app.actions.base import invalid, require
 from skills_app.calls.failures import unauthenticated
 from skills_app.contracts.durations import parse_duration
-from skills_app.contracts.jsontext import parse_request_body
+from skills_app.contracts.jsontext import as_floats, parse_request_body
 from skills_app.messages import msg, nearest
 
 
@@ -49,7 +49,7 @@ class StrictJsonParser(BaseParser):
     media_type = "application/json"
 
     def parse(self, stream: IO[bytes], media_type: str | None = None, parser_context: Any = None) -> Any:
-        return parse_request_body(stream.read(), settings.LIMITS.nesting)
+        return as_floats(parse_request_body(stream.read(), settings.LIMITS.nesting))
 
 
 class _AlwaysJson(DefaultContentNegotiation):

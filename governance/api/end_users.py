@@ -18,11 +18,14 @@ class EndUserSerializer(serializers.ModelSerializer):
 
     class Meta:
         model = EndUser
-        fields = ["id", *PROFILE_FIELDS]
+        fields = ["id", "active", *PROFILE_FIELDS]
 
 
 class ProfileSerializer(Body):
     id = serializers.CharField(required=False, trim_whitespace=False, help_text="If given, the id in the path.")
+    active = serializers.BooleanField(
+        required=False, help_text="False refuses every call for them. Left out, it stays."
+    )
     internal = serializers.BooleanField(required=False)
     timezone = serializers.CharField(max_length=64, required=False)
     language = serializers.CharField(max_length=35, required=False)
@@ -57,7 +60,7 @@ class OneEndUser(Endpoint):
 
     @extend_schema(request=ProfileSerializer, responses={200: EndUserSerializer, 201: EndUserSerializer})
     def put(self, request: Request, id: str) -> Response:
-        """Replace a profile. A field that is left out goes back to its default."""
+        """Replace a profile. A field that is left out goes back to its default, except `active`."""
         profile = self.body(ProfileSerializer)
         if profile.pop("id", id) != id:
             raise invalid("id", msg("The id in the body is not the one in the path."), msg("Leave it out."))

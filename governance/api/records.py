@@ -10,22 +10,33 @@ from django.db.models import Q, QuerySet
 from django.http import StreamingHttpResponse
 from django_filters.rest_framework import DjangoFilterBackend
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
+from rest_framework.renderers import JSONRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
+from starlette.datastructures import Headers
 
 from governance.api.base import Body, Endpoint, reason
 from governance.downloads import records_download
-from policies.models import AuditEvent
+from policies.models import Account, AuditEvent
 from policies.roles import Power
 from skills_app.actions.approvals import decide_call
 from skills_app.actions.lookups import find_row
+from skills_app.contracts.jsontext import checked_to_json
 from skills_app.discovery import call_filters
-from skills_app.discovery.records import visible_calls, visible_payload
+from skills_app.discovery.records import unknown_writes, visible_calls, visible_payload
+from skills_app.gateway.requests import read_user
 from skills_app.insights.exports import MEDIA_TYPES
 from skills_app.models import Call, Decision
 from skills_app.models.calls import UNSETTLED
+
+
+class UnknownWriteSerializer(serializers.Serializer):
+    call_id = serializers.UUIDField(source="pk")
+    step = serializers.IntegerField(allow_null=True)
+    skill = serializers.CharField(source="skill_name")
+    idempotency_key = serializers.UUIDField(source="pk", help_text="What an HTTP or MCP upstream was sent.")
 
 
 class CallSerializer(serializers.ModelSerializer):
@@ -38,6 +49,11 @@ class CallSerializer(serializers.ModelSerializer):
     degraded = serializers.BooleanField()
     consent_ids = serializers.ListField(child=serializers.UUIDField())
     rules = serializers.DictField(child=serializers.CharField(), help_text="The verdict of each rule that applied.")
+    unknown_writes = serializers.SerializerMethodField(help_text="Until it is settled: what to look for upstream.")
+
+    @extend_schema_field(UnknownWriteSerializer(many=True))
+    def get_unknown_writes(self, call: Call) -> Any:
+        return UnknownWriteSerializer(unknown_writes([call])[call], many=True).data if call.is_unsettled else []
 
     class Meta:
         model = Call
@@ -45,7 +61,7 @@ class CallSerializer(serializers.ModelSerializer):
             *("id", "kind", "state", "skill", "version", "digest", "pinned", "agent", "user", "context_id"),
             *("status_code", "error_code", "created_at", "sent_at", "ended_at", "duration_ms", "retry_count"),
             *("consumed_resources", "audit_trail", "parent_id", "step", "degraded", "fallback", "settlement"),
-            *("consent_ids", "rules", "decided_by", "decided_at", "sequence"),
+            *("consent_ids", "rules", "decided_by", "decided_at", "sequence", "unknown_writes"),
         ]
 
 
@@ -91,6 +107,11 @@ class CallFilter(django_filters.FilterSet):
         return calls.filter(UNSETTLED if wanted else ~UNSETTLED)
 
 
+def _visible(actor: Account, request: Request) -> QuerySet[Call]:
+    headers = Headers(raw=[(name.lower().encode(), value.encode("latin-1")) for name, value in request.headers.items()])
+    return visible_calls(actor, *read_user(headers))
+
+
 class Calls(Endpoint):
     serializer_class = CallSerializer
     filter_backends = [DjangoFilterBackend]
@@ -100,17 +121,25 @@ class Calls(Endpoint):
 
     @extend_schema(operation_id="calls_list", responses=CallSerializer(many=True))
     def get(self, request: Request) -> Response:
-        """List calls, newest first. An agent sees its own."""
-        return self.page(visible_calls(self.actor))
+        """List calls, newest first. An agent sees its own, for the user that it names as in a call."""
+        return self.page(_visible(self.actor, request))
+
+
+class _ExactRenderer(JSONRenderer):
+    """A payload's numbers keep all their digits."""
+
+    def render(self, data: Any, accepted_media_type: str | None = None, renderer_context: Any = None) -> bytes:
+        return checked_to_json(data)
 
 
 class OneCall(Endpoint):
+    renderer_classes = [_ExactRenderer]
     power = Power.READ_CALLS
 
     @extend_schema(responses=CallWithPayloadSerializer)
     def get(self, request: Request, id: str) -> Response:
         """Read a call's record. Its payloads are for security, auditors, admins and whoever made it."""
-        call = find_row(visible_calls(self.actor), pk=id)
+        call = find_row(_visible(self.actor, request), pk=id)
         payload: dict[str, Any] = visible_payload(self.actor, call) or {}
         outcome = payload.get("outcome") or {}
         shown = {"input": payload.get("input"), "output": outcome.get("data")}

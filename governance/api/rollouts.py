@@ -39,7 +39,7 @@ class RolloutChangeSerializer(Body):
     staging_ratio = Share(required=False)
     testers = TestersSerializer(required=False)
     gate = GateSerializer(required=False)
-    pause_on_drift = serializers.BooleanField(required=False, help_text="Switch it off when its MCP tool changes.")
+    pause_on_drift = serializers.BooleanField(required=False, help_text="Switch it off on any change to its MCP tool.")
     ramp = RampSerializer(required=False, allow_null=True, help_text="Null stops it.")
     version = serializers.CharField(max_length=64, required=False, help_text="STALE unless it is the newer active one.")
     expected_ratio = Share(required=False, help_text="STALE unless it is the present traffic_ratio.")

@@ -1,15 +1,20 @@
 """Commands that save and bring back an embedded server's data."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from governance.cli.output import show, tell
 
+if TYPE_CHECKING:
+    from skills_app.actions.restores import Restore
 
-def tell_of_doubts(count: int) -> None:
-    if count:
-        tell(f"Unfinished writes in the backup: {count}. They may have been sent since, so each will go to the inbox.")
+
+def tell_of_restore(restored: "Restore") -> None:
+    tell(restored.summary)
+    if count := restored.writes_in_doubt:
+        tell(f"Unfinished writes: {count}. They may have been sent since, so each will go to the inbox.")
 
 
 @click.command()
@@ -30,9 +35,9 @@ def restore(file: Path, replace: bool) -> None:
     """Make SKILLWARD_HOME what it was at a backup. Stop its server first."""
     from governance.backups import restore_backup
 
-    in_doubt, aside = restore_backup(file, replace=replace)
+    restored, aside = restore_backup(file, replace=replace)
     show(f"{file} is restored." + (f" What it replaced is in {aside}." if aside else ""))
-    tell_of_doubts(in_doubt)
+    tell_of_restore(restored)
     tell("Next: skillward up")
 
 

@@ -1,6 +1,5 @@
 """Commands that are clients of a server, through SKILLWARD_URL and SKILLWARD_KEY."""
 
-import json
 import os
 import secrets
 import sys
@@ -13,6 +12,7 @@ import click
 from governance.cli.connection import body_of, name_and_version, with_client
 from governance.cli.output import show, tell
 from skills_app.client import Client
+from skills_app.exact_numbers import dumps
 
 
 def end_user_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -42,7 +42,7 @@ def call(client: Client, skill: str, given: str, user: str, consent_token: str, 
     response = client.call(
         name, version, body, headers, partial(tell, "It waits for an owner or security to approve it.")
     )
-    show(json.dumps(response.body, indent=2, ensure_ascii=False))
+    show(dumps(response.body, indent=2, ensure_ascii=False))
     call_id = body_of(response)["execution_metadata"]["call_id"]
     tell(f"Next: see its record at {client.url}/admin/skills_app/call/{call_id}/change/")
 

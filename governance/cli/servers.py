@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from governance.cli.backups import tell_of_doubts
+from governance.cli.backups import tell_of_restore
 from governance.cli.output import show
 from governance.dependencies import check_dependencies
 from governance.home import StartupError
@@ -38,9 +38,11 @@ def run_all_parts(host: str, port: int, *, demo: bool = False, first_parts: Sequ
     from governance.startup import create_home, open_database
 
     address = free_address(host, port)
-    create_home().lock()
+    (home := create_home()).lock()
     open_database(migrate=True)
+    from skills_app.infra.erasure import finish_erasures
 
+    finish_erasures(home.database)
     from governance.demo.running import Demo
     from governance.processes.celery_parts import scheduler, workers
     from governance.processes.lifecycle import call_runtime, run
@@ -59,7 +61,7 @@ def run_all_parts(host: str, port: int, *, demo: bool = False, first_parts: Sequ
 
 
 @click.command()
-@click.option("--restored", is_flag=True, help="After pg_restore: keeps unfinished writes from being sent twice.")
+@click.option("--restored", is_flag=True, help="After pg_restore: logs it, and keeps writes from being sent twice.")
 def migrate(restored: bool) -> None:
     """Create the database's tables, or bring them up to date."""
     _check_installation()
@@ -68,9 +70,9 @@ def migrate(restored: bool) -> None:
     create_home()
     open_database(migrate=True)
     if restored:
-        from skills_app.calls.sweeper import doubt_restored_writes
+        from skills_app.actions.restores import record_restore
 
-        tell_of_doubts(doubt_restored_writes())
+        tell_of_restore(record_restore(None))
     show("The database is up to date.")
 
 

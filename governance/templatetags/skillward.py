@@ -19,6 +19,7 @@ from skills_app.contracts.durations import spoken_duration
 from skills_app.contracts.fields import fields_of, leaves_of
 from skills_app.discovery.grants import Grant
 from skills_app.discovery.simulation import NOT_COVERED, NOT_MET
+from skills_app.exact_numbers import dumps
 from skills_app.messages import phrase
 from skills_app.models import Call, DeliveryState, Status, Version
 
@@ -73,7 +74,7 @@ def link(row: Model, text: str = "") -> str:
 
 @register.filter
 def pretty(value: Any) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False)
+    return dumps(value, indent=2, ensure_ascii=False)
 
 
 @register.filter

@@ -8,6 +8,7 @@ class EndUser(models.Model):
     """The person an agent acts for. An id with no row is an external user with these defaults."""
 
     user_id = models.CharField(_("id"), max_length=200, unique=True)
+    active = models.BooleanField(_("enabled"), default=True)
     internal = models.BooleanField(_("internal"), default=False)
     timezone = models.CharField(_("time zone"), max_length=64, default="UTC")
     language = models.CharField(_("language"), max_length=35, default="en")

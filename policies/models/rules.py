@@ -37,6 +37,8 @@ class Rule(models.Model):
     recipe = models.JSONField(null=True)
     changed_by = models.CharField(_("changed by"), max_length=150)
     changed_at = models.DateTimeField(_("last changed"), default=timezone.now)
+    # The installation's revision when it last changed.
+    revision = models.BigIntegerField(default=0)
 
     class Meta:
         verbose_name = _("rule")

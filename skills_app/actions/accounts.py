@@ -6,9 +6,11 @@ from datetime import datetime
 from typing import Any
 
 from axes.models import AccessAttempt
+from django.contrib.auth import SESSION_KEY
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import Group
 from django.contrib.auth.password_validation import validate_password
+from django.contrib.sessions.models import Session
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
@@ -16,9 +18,9 @@ from policies.keys import SHOWN_CHARACTERS, generate_key, hash_key
 from policies.models import HOST, Account, Actor, ApiKey, UserSource
 from policies.roles import ROLE_NAMES, Power, Role
 from skills_app.actions.base import invalid, require, stale
-from skills_app.actions.end_users import check_user_id
+from skills_app.actions.end_users import check_user_id, set_user_active
 from skills_app.actions.lookups import find_account
-from skills_app.changes import change
+from skills_app.changes import Change, change
 from skills_app.infra.encryption import sign
 from skills_app.messages import msg, shorten
 
@@ -160,8 +162,24 @@ def update_account(
             raise invalid("roles", msg("You cannot take away your own admin access."), msg("Ask another admin."))
         if after != before:
             current.record("account.updated", account, before, after)
+        if account.is_active != before["active"]:
+            _end_sessions(account)
+            _follow_with_end_user(current, account)
         current.touch_access()
     return account
+
+
+def _end_sessions(account: Account) -> None:
+    """Or they would work again when the account is activated. Django keeps no index of whose each one is."""
+    own = [each.pk for each in Session.objects.iterator() if each.get_decoded().get(SESSION_KEY) == str(account.pk)]
+    Session.objects.filter(pk__in=own).delete()
+
+
+def _follow_with_end_user(current: Change, account: Account) -> None:
+    """A person's end user is active only while all of that person's accounts are."""
+    if account.is_end_user:
+        inactive = Account.objects.filter(user_id=account.user_id, is_active=False).exclude(groups__name=Role.AGENT)
+        set_user_active(current, account.user_id, active=not inactive.exists())
 
 
 def issue_key(*, actor: Actor, name: str, label: str = "", expires_at: datetime | None = None) -> tuple[ApiKey, str]:

@@ -11,7 +11,7 @@ from policies.roles import Power
 from skills_app.actions.base import invalid
 from skills_app.actions.end_users import check_plain_json, check_user_id
 from skills_app.actions.lookups import find_account, find_row
-from skills_app.changes import change
+from skills_app.changes import Change, change
 from skills_app.contracts.jsontext import to_json
 from skills_app.discovery.consents import may_revoke, visible_consents
 from skills_app.errors import Code, SkillwardError
@@ -82,5 +82,9 @@ def revoke_consent(*, actor: Account, consent_id: Any, reason: str = "") -> None
         if not may_revoke(actor, consent):
             cause = msg("{name} may not revoke this consent.", name=actor.name)
             raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask the end user, an issuer or security."))
-        if Consent.objects.filter(pk=consent.pk, revoked_at=None).update(revoked_at=timezone.now()):
-            current.record("consent.revoked", consent.user_id, before=_facts(consent), reason=reason)
+        revoke(current, consent, reason)
+
+
+def revoke(current: Change, consent: Consent, reason: str) -> None:
+    if Consent.objects.filter(pk=consent.pk, revoked_at=None).update(revoked_at=timezone.now()):
+        current.record("consent.revoked", consent.user_id, before=_facts(consent), reason=reason)

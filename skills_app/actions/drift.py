@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 from collections import defaultdict
 from datetime import timedelta
 from typing import Any
@@ -21,9 +22,9 @@ from skills_app.contracts.jsontext import to_json
 from skills_app.discovery.imports import highest_version, last_imported
 from skills_app.errors import SkillwardError
 from skills_app.importers.drafts import SkipError
-from skills_app.importers.mcp_tools import draft_of, tool_digest
+from skills_app.importers.mcp_tools import definition_of, draft_of, tool_digest, unsafe_change
 from skills_app.insights.alerts import alert_about
-from skills_app.messages import msg
+from skills_app.messages import joined, msg
 from skills_app.models import AlertKind, Drift, Import, ImportItem, ImportKind, Installation, Skill, Status, Version
 from skills_app.runners.targets import Reach
 
@@ -103,6 +104,8 @@ def _compare(endpoint: str, version_ids: list[int], listed: list[Tool]) -> None:
         seen = tool_digest(tool) if tool else ""
         approved = [_approved_digest(each, seen) for each in (version, version.skill.staging_version()) if each]
         if seen and seen in approved:
+            if tool and seen == approved[0] and not version.approved_tool:
+                Version.objects.filter(pk=version.pk).update(approved_tool=to_json(definition_of(tool)))
             if known:
                 _resolve(known)
         elif known is None or known.tool_digest != seen:
@@ -119,14 +122,15 @@ def _report(current: Change, version: Version, tool: Tool | None, batch: Import)
             detail = msg("Its server has changed the tool. {draft} holds the change.", draft=draft)
         except SkipError as skip:
             detail = msg("Its server has changed the tool, and no version can be made of it: {why}", why=skip.args[0])
-    facts = {"approved": version, "tool_digest": seen, "draft": draft, "detail": detail, "since": timezone.now()}
+    facts = {"approved": version, "tool_digest": seen, "draft": draft, "detail": detail}
     Drift.objects.update_or_create(skill=skill, defaults=facts)
     current.record("drift.found", version, after={"tool_digest": seen}, reason=detail)
     alert_about(
         draft or version, AlertKind.DRIFT, msg("The MCP tool behind {name} has changed", name=skill.name), detail
     )
-    if skill.rollout.pause_on_drift:
-        set_enabled(actor=DRIFT, name=skill.name, enabled=False, reason=detail)
+    danger = tool and unsafe_change(version.manifest, json.loads(version.approved_tool or "null"), tool)
+    if danger or skill.rollout.pause_on_drift:
+        set_enabled(actor=DRIFT, name=skill.name, enabled=False, reason=joined((detail, danger or "")))
 
 
 def _draft(version: Version, tool: Tool, batch: Import) -> Version:

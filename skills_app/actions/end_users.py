@@ -9,10 +9,13 @@ from policies.models.end_users import PROFILE_FIELDS
 from policies.roles import Power
 from skills_app.actions.base import invalid, require
 from skills_app.calls.cancelling import UNSTARTED, cancel_if_unstarted
-from skills_app.changes import change
+from skills_app.calls.failures import user_inactive
+from skills_app.changes import Change, change
 from skills_app.contracts.jsontext import JsonError, check_value, to_json
 from skills_app.contracts.placement import CONTROL_CHARACTER
 from skills_app.contracts.redaction import Secrets, redact
+from skills_app.errors import SkillwardError
+from skills_app.infra.erasure import erase_from_files
 from skills_app.messages import msg, shorten
 from skills_app.models import Call, CallPayload, StepResult
 
@@ -36,7 +39,7 @@ def check_plain_json(field: str, value: Any) -> None:
     except (JsonError, ValueError):
         problem = msg("The {field} are not plain JSON.", field=field)
         raise invalid(field, problem, msg('Write {{"name": "value"}}.')) from None
-    if redact(value, None, Secrets()) != value:
+    if redact(value, None, Secrets(), for_caller=True) != value:
         problem = msg("One of the {field} is named like a credential, and they are stored as plain text.", field=field)
         raise invalid(field, problem, msg("Leave passwords, keys and tokens out."))
 
@@ -55,34 +58,61 @@ def _check(user: EndUser) -> None:
     check_plain_json("attributes", user.attributes)
 
 
-def save_end_user(*, actor: Actor, user_id: str, **profile: Any) -> tuple[EndUser, bool]:
-    """Replaces the whole profile: what is not given goes back to its default."""
+def save_end_user(*, actor: Actor, user_id: str, active: bool | None = None, **profile: Any) -> tuple[EndUser, bool]:
+    """Replaces the whole profile: what is not given goes back to its default. Only `active` stays as it is."""
     require(actor, Power.EDIT_END_USERS)
     user = EndUser(user_id=user_id, **profile)
     _check(user)
     with change(actor) as current:
         earlier = EndUser.objects.filter(user_id=user_id).first()
         if earlier:
-            user.pk = earlier.pk
+            user.pk, user.active = earlier.pk, earlier.active
         user.save()
         current.record("end_user.saved", user, _facts(earlier) if earlier else None, _facts(user))
+        if active is not None:
+            set_user_active(current, user_id, active=active)
+            user.active = active
     return user, earlier is None
+
+
+def set_user_active(current: Change, user_id: str, *, active: bool) -> None:
+    if EndUser.objects.filter(user_id=user_id, active=False).exists() != active:
+        return
+    EndUser.objects.update_or_create(user_id=user_id, defaults={"active": active})
+    if not active:
+        _end_unstarted_calls(user_id, user_inactive())
+    action = "end_user.activated" if active else "end_user.deactivated"
+    current.record(action, user_id, {"active": not active}, {"active": active})
+    current.touch_access()
+
+
+def _end_unstarted_calls(user_id: str, reason: SkillwardError | None = None) -> None:
+    for call_id in list(Call.objects.filter(user_id=user_id, state__in=UNSTARTED).values_list("pk", flat=True)):
+        cancel_if_unstarted(call_id, reason)
 
 
 def erase_end_user(*, actor: Actor, user_id: str, reason: str = "") -> dict[str, int]:
     """Returns how many of each thing went. Calls' records, the audit log and spending stay, under the bare id."""
     require(actor, Power.ERASE_END_USERS)
     check_user_id("id", user_id)
-    calls = Call.objects.filter(user_id=user_id)
     with change(actor) as current:
-        for call_id in list(calls.filter(state__in=UNSTARTED).values_list("pk", flat=True)):
-            cancel_if_unstarted(call_id)
-        StepResult.objects.filter(call__in=calls.values("pk")).delete()
-        # A running call finds no row to store its outcome in.
-        erased = {
-            "payloads": CallPayload.objects.filter(call__in=calls.values("pk")).delete()[0],
-            "consents": Consent.objects.filter(user_id=user_id).delete()[0],
-            "profiles": EndUser.objects.filter(user_id=user_id).delete()[0],
-        }
-        current.record("end_user.erased", user_id, before=erased, reason=reason)
+        erased = erase_rows(current, user_id, reason)
+    erase_from_files(user_id)
+    return erased
+
+
+def erase_rows(current: Change, user_id: str, reason: str) -> dict[str, int]:
+    calls = Call.objects.filter(user_id=user_id)
+    was_inactive = EndUser.objects.filter(user_id=user_id, active=False).exists()
+    _end_unstarted_calls(user_id)
+    StepResult.objects.filter(call__in=calls.values("pk")).delete()
+    # A running call finds no row to store its outcome in.
+    erased = {
+        "payloads": CallPayload.objects.filter(call__in=calls.values("pk")).delete()[0],
+        "consents": Consent.objects.filter(user_id=user_id).delete()[0],
+        "profiles": EndUser.objects.filter(user_id=user_id).delete()[0],
+    }
+    if was_inactive:  # Or erasing them would let agents call for them again.
+        EndUser.objects.create(user_id=user_id, active=False)
+    current.record("end_user.erased", user_id, before=erased, reason=reason)
     return erased

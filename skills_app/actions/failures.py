@@ -1,5 +1,11 @@
 """What people do when things break: open or close a breaker, and settle a call whose outcome is unknown."""
 
+import math
+from datetime import timedelta
+
+from django.conf import settings
+from django.utils import timezone
+
 from policies.models import Account, Actor
 from policies.roles import Power
 from skills_app.actions.base import require, stale
@@ -8,6 +14,7 @@ from skills_app.calls.breakers import set_breaker
 from skills_app.calls.budgets import refund
 from skills_app.calls.effects import effects_of
 from skills_app.changes import change
+from skills_app.contracts.durations import rough_duration
 from skills_app.discovery.records import may_decide
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
@@ -43,6 +50,8 @@ def settle_call(*, actor: Account, call_id: str, outcome: str, comment: str = ""
         family = [first]
         for call in family:
             family += Call.objects.filter(parent=call)
+        if outcome == Settlement.NO_EFFECT:
+            _refuse_if_too_soon(family)
         for call in reversed(family):
             # With no effect, the call's Idempotency-Key is free again, so that the agent can send it once more.
             ran = outcome == Settlement.TOOK_EFFECT or any(effects_of(call.pk))
@@ -53,3 +62,28 @@ def settle_call(*, actor: Account, call_id: str, outcome: str, comment: str = ""
                 )
     asked.refresh_from_db()
     return asked
+
+
+def _refuse_if_too_soon(family: list[Call]) -> None:
+    """A worker that was taken for lost may only be slow, and its request still on the way."""
+    now = latest = timezone.now()
+    for call in family:
+        if call.sent_at and not call.ended_at:
+            raise _too_soon(settings.LEASE_SECONDS)
+        was_lost = any(stage["step"] == "lease" for stage in call.audit_trail)
+        if was_lost and call.is_unsettled and call.sent_at and call.ended_at:
+            latest = max(latest, call.ended_at + timedelta(seconds=settings.LEASE_SECONDS))
+            for version in Version.objects.filter(skill__name=call.skill_name, digest=call.digest):
+                latest = max(latest, call.sent_at + timedelta(milliseconds=version.execution.timeout_ms))
+    if latest > now:
+        raise _too_soon(math.ceil((latest - now).total_seconds()))
+
+
+def _too_soon(seconds: int) -> SkillwardError:
+    return SkillwardError(
+        Code.IN_PROGRESS,
+        msg("Its request may still be on its way, so it is too soon to say that it had no effect."),
+        msg("Look at the upstream again in {wait}, and settle it then.", wait=rough_duration(seconds)),
+        retryable=True,
+        retry_after=seconds,
+    )

@@ -1,7 +1,5 @@
 """The scheduled job that moves each ramp by at most one step."""
 
-from datetime import timedelta
-
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -21,10 +19,7 @@ def _running() -> QuerySet[Ramp]:
 
 
 def _news(ramp: Ramp) -> Verdict | None:
-    now = timezone.now()
-    if now - ramp.step_since < timedelta(seconds=ramp.hold_seconds):
-        return None
-    verdict = ramp_verdict(ramp, now)
+    verdict = ramp_verdict(ramp, timezone.now())
     return None if verdict.move is Move.WAIT or (verdict.move is Move.ASK_OWNER and ramp.asks_owner) else verdict
 
 

@@ -79,7 +79,7 @@ def _store(version: Version, loaded: Loaded, author: Actor) -> None:
     version.findings = [finding.as_dict() for finding in loaded.findings]
     version.registered_at = timezone.now()
     version.review_requested_at, version.probed_at, version.probe_problem = None, None, ""
-    version.reviewed_footprint, version.first_tool_digest = None, ""
+    version.reviewed_footprint, version.first_tool_digest, version.approved_tool = None, "", ""
     version.inherited = inherited_by(manifest, in_catalog)
     version.save()
     version.reviews.update(void=True)

@@ -22,6 +22,7 @@ def _store(current: Change, document: dict[str, Any], earlier: Rule | None, reas
         return earlier
     if earlier and (earlier.when, earlier.effect, earlier.limit) == (rule.when, rule.effect, rule.limit):
         rule.recipe = recipe or earlier.recipe
+    rule.revision = current.revision
     rule.save()
     before = earlier.document if earlier else None
     current.record("rule.updated" if earlier else "rule.created", rule, before, rule.document, reason)

@@ -5,13 +5,13 @@ import contextlib
 from typing import Any
 
 from django.conf import settings
-from django.db import Error as DatabaseError
 
 from skills_app.calls.acceptance import Acceptance, accept_calls
 from skills_app.calls.approvals import approval_deadline
 from skills_app.calls.breakers import circuit_open
 from skills_app.calls.budgets import charges_for
 from skills_app.calls.checks import Checked, Checks
+from skills_app.calls.collecting import latest_reply, reply_again
 from skills_app.calls.dry_runs import asks_its_own_code, check_budgets, dry_outcome
 from skills_app.calls.execution import execute
 from skills_app.calls.failures import DATABASE_AWAY, as_refusal, unavailable
@@ -20,9 +20,9 @@ from skills_app.calls.intake import Answer, CallRequest, Identity
 from skills_app.calls.journal import InDoubtError
 from skills_app.calls.live import LiveCall, Outcome, now
 from skills_app.calls.payloads import accepted_payload, unqueued_payload
-from skills_app.calls.records import insert_calls, next_lease, read_calls
+from skills_app.calls.records import insert_calls, next_lease
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.stand_ins import stand_in
+from skills_app.calls.stand_ins import recorded_copy, stand_in
 from skills_app.contracts.manifest import Manifest
 from skills_app.contracts.redaction import Secrets
 from skills_app.errors import Code, SkillwardError
@@ -37,10 +37,11 @@ class Admission:
         self._key: KeyClaim | None = None
         self._agent_id = identity.caller.id
         self._headers: dict[str, str] = {}
+        self._has_joined = False
 
     async def answer(self) -> Answer:
         try:
-            return Answer(await self._admit(), self._headers)
+            return Answer(await self._admit(), self._headers, self._has_joined)
         except Exception as error:
             return Answer(self._call.error_reply(as_refusal(error)))
 
@@ -68,7 +69,7 @@ class Admission:
             if self._request.dry_run:
                 return await self._dry_run(checked)
             if degraded:
-                return await self._end_here(degraded)
+                return await self._end_here(degraded, recorded_copy(degraded, checked))
             return await self._accept(checked)
         except SkillwardError as refusal:
             return await self._end_here(refusal.as_body())
@@ -78,9 +79,10 @@ class Admission:
             holder = await self._runtime.database.run(find_holder, key)
         if holder is None:
             return None
+        self._has_joined = not self._request.idempotency_key
         if holder.outcome is not None:
             self._headers["Idempotent-Replayed"] = "true"
-            return holder.reply()
+            return await reply_again(self._runtime, holder)
         cause = msg("The call with this Idempotency-Key has not ended.")
         suggestion = msg("Collect it with GET /calls/{id}?wait=30.", id=holder.call.id)
         error = SkillwardError(Code.IN_PROGRESS, cause, suggestion, retryable=True, retry_after=1)
@@ -91,21 +93,21 @@ class Admission:
         version, held = checked.version, self._checks.holding_rules
         if not version.breaker.blocks_at(now()) or version.manifest.execution.fallback_skill or held:
             return None
-        if outcome := await stand_in(self._runtime.database, self._call, version.manifest, checked.job.input):
+        if outcome := await stand_in(self._runtime.database, self._call, checked):
             return outcome
         raise circuit_open(version)
 
     async def _dry_run(self, checked: Checked) -> dict[str, Any]:
         await check_budgets(self._runtime, self._call, self._checks)
-        if asks_its_own_code(checked):
+        if asks_its_own_code(self._call, checked):
             self._checks.rulings = []  # So that nothing is held or charged.
             return await self._accept(checked)
         return await self._end_here(await dry_outcome(self._runtime, self._call, checked))
 
-    async def _end_here(self, outcome: Outcome) -> dict[str, Any]:
+    async def _end_here(self, outcome: Outcome, recorded: Outcome | None = None) -> dict[str, Any]:
         call = self._call
         call.end(outcome := await self._runtime.for_user(call.user_id, outcome))
-        payload = unqueued_payload(call, self._checks.redacted, outcome)
+        payload = unqueued_payload(call, self._checks.redacted, outcome, recorded)
         await self._runtime.journal.write_promptly(insert_calls, (call, payload))
         return call.reply(outcome)
 
@@ -196,11 +198,3 @@ def _maybe_accepted(call: LiveCall) -> SkillwardError:
         msg("The database was lost while this call was being recorded. If it was recorded, it will run."),
         msg("Send it again only with the same Idempotency-Key, or once GET /calls/{id} answers 404.", id=call.id),
     )
-
-
-async def latest_reply(runtime: Runtime, call: LiveCall) -> dict[str, Any]:
-    """An accepted call is never answered with an error that is not its own: that would invite sending it again."""
-    if not runtime.catalog.database_away:
-        with contextlib.suppress(DatabaseError):
-            return (await runtime.database.run(read_calls, [call.id]))[call.id].reply()
-    return call.pending_reply()

@@ -22,7 +22,7 @@ from skills_app.calls.snapshot import VersionEntry
 from skills_app.calls.steps import Steps
 from skills_app.calls.tracing import headers_for_next_attempt
 from skills_app.contracts.manifest import Execution, Manifest
-from skills_app.contracts.redaction import Secrets, credentials_among, redact
+from skills_app.contracts.redaction import Redaction, Secrets, credentials_among, redact
 from skills_app.contracts.violations import find_violations
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg, shorten
@@ -51,6 +51,8 @@ class Attempts:
     def __init__(self, runtime: Runtime, call: LiveCall, job: Job, ticket: Ticket, parents: Parents) -> None:
         self._runtime, self._call, self._job, self._ticket, self._parents = runtime, call, job, ticket, parents
         self._attempt_began = 0.0
+        # By the wall clock, which also counts the time for which a machine is suspended.
+        self._marked_at = -math.inf
         self.checked: Checked
 
     @property
@@ -77,17 +79,20 @@ class Attempts:
 
     async def _check_again(self, admitted: Checked | None = None) -> None:
         runtime, call = self._runtime, self._call
+        self._job.must_wait = any(each.call.sent_at for each in self._parents if each.role is not Role.FALLBACK)
         with call.stage("check_again"):
             while True:
                 snapshot = await patiently(runtime.catalog.current)
                 if admitted and admitted.identity.snapshot is snapshot:
                     self.checked = admitted
                 else:
-                    self.checked = await patiently(partial(check_again, runtime, snapshot, call, self._job))
+                    may_wait = not call.ran and all(parent.role is Role.STEP for parent in self._parents)
+                    again = partial(check_again, runtime, snapshot, call, self._job, may_wait=may_wait)
+                    self.checked = await patiently(again)
                 if self._ticket.covers(self._limits()):
                     return
                 # It has begun, and its own lost worker may hold the slot; or a refusal would waste an approval.
-                if call.ran or call.attempt or call.decided_at or call.resumed_at:
+                if call.ran or call.attempt or call.decided_at or call.resumed_at or self._job.must_wait:
                     self._ticket.deadline = math.inf
                 if not await runtime.slots.take(self._ticket, str(self._manifest), self._limits):
                     raise no_free_slot(call.skill_name)
@@ -129,7 +134,7 @@ class Attempts:
         call = self._call
         while True:
             ran_before, call.ran, self._attempt_began = call.ran, True, time.monotonic()
-            self._job.trace_headers = headers_for_next_attempt(call)
+            self._job.trace_headers, self._marked_at = headers_for_next_attempt(call), -math.inf
             try:
                 with call.stage("run"):
                     return await self.checked.runner.run(self._runtime.connections, self._before_send)
@@ -148,23 +153,24 @@ class Attempts:
             call.retry_count += 1
 
     async def _before_send(self) -> None:
+        """A runner asks before it connects, and again just before the first byte."""
         if self._manifest.execution.read_only:
             return
         for parent in self._parents:
             # Run again, any but a workflow would come here anew, under another Idempotency-Key.
             parent.call.repeatable &= parent.role is Role.STEP
-        for call in (*(parent.call for parent in self._parents), self._call):
-            await self._mark_sent(call)
+        for parent in self._parents if self._marked_at == -math.inf else ():
+            await self._mark_sent(parent.call)
+        # An answer that a pause has made old no longer proves that the lease is held.
+        while abs(time.time() - self._marked_at) > settings.LEASE_SECONDS / 2:
+            asked = time.time()
+            await self._mark_sent(self._call)
+            self._marked_at = asked
 
     async def _mark_sent(self, call: LiveCall) -> None:
-        while True:
-            asked = time.monotonic()
-            if not await patiently(partial(self._runtime.journal.write, mark_sent, call)):
-                raise LeaseLostError
-            call.sent_at = now()
-            # An answer that a pause has made old no longer proves that the lease is held.
-            if time.monotonic() - asked < settings.LEASE_SECONDS / 2:
-                return
+        if not await patiently(partial(self._runtime.journal.write, mark_sent, call)):
+            raise LeaseLostError
+        call.sent_at = now()
 
     def _wait_before_retry(self, failure: AttemptError) -> float | None:
         execution, error = self._manifest.execution, failure.error
@@ -192,19 +198,29 @@ class Attempts:
         return error
 
     def _shown(self, data: Any) -> Ending:
-        job = self._job
-        masked = redact(
-            job.masked_results[0] if job.masked_results else data, self._manifest.output_schema, job.sensitive
-        )
+        job, schema = self._job, self._manifest.output_schema
+        redaction = Redaction(schema, job.sensitive, for_caller=True)
+        masked = redaction.of(job.masked_results[0] if job.masked_results else data)
         shown = job.withheld.scrub(job.credentials.scrub(masked))
+        hidden, kept = Secrets(job.sensitive.values), shown
+        if redaction.left_private:
+            kept = redact(shown, schema, hidden)
         with self._call.stage("validate_output"):
-            self._validate_output(data, shown)
+            self._validate_output(data, kept)
         self._call.note("redact", "ok")
         outcome = success(credentials_among(job.input, job.sensitive).scrub(shown))
+        if job.flags:
+            outcome["execution_metadata"] = dict.fromkeys(sorted(map(str, job.flags)), True)
+        recorded = outcome
         if job.content:
             # What was masked in the data may recur in the text beside it.
             outcome["content"] = job.credentials.scrub([_masked_block(block, job.sensitive) for block in job.content])
-        recorded = outcome | {"data": job.sensitive.scrub(shown)} if job.sensitive.values else outcome
+            recorded = outcome | {
+                "content": [_masked_block(each, hidden) for each in redact(outcome["content"], None, hidden)]
+            }
+        job.sensitive.add(*hidden.values)
+        if hidden.values or redaction.left_private:
+            recorded = recorded | {"data": hidden.scrub(kept)}
         return Ending(outcome, recorded, job.credentials.scrub(data) if self._parents else None)
 
     def _validate_output(self, data: Any, shown: Any) -> None:

@@ -52,7 +52,7 @@ class Breakers:
             with contextlib.suppress(*DATABASE_AWAY):
                 await self._database.run(close_if_unchanged, version, msg("A trial call succeeded."))
         else:
-            self._successes.add(_counter(version))
+            self._successes.add((_counter(version), version.manifest.execution.breaker.window))
 
     async def failed(self, version: VersionEntry, code: Code, caller_id: int | None) -> None:
         """Returns once the breaker is open, if this opens it, so that the caller's next call is already spared."""
@@ -64,10 +64,10 @@ class Breakers:
 
     async def _count(self, version: VersionEntry, code: Code) -> str | None:
         policy = version.manifest.execution.breaker
-        in_a_row, in_window = await self._store.count_failure(_counter(version), policy.window)
+        in_a_row, in_window, successes = await self._store.count_failure(_counter(version), policy.window)
         if in_a_row >= policy.consecutive:
             return msg("Failures in a row reached {count}. The last was {code}.", count=in_a_row, code=code)
-        if in_window >= policy.failures:
+        if in_window >= max(policy.failures, policy.min_failure_share * (in_window + successes)):
             facts = {"count": in_window, "span": spoken_duration(policy.window), "code": code}
             return msg("Failures within {span} reached {count}. The last was {code}.", **facts)
         return None

@@ -1,20 +1,22 @@
-"""Reserves a call's amounts in the transaction that accepts it, and refunds them in the one that ends it unrun."""
+"""Reserves a call's amounts in the transaction that accepts it, and refunds them in the one that ends it undone."""
 
 import hashlib
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
+from http import HTTPStatus
 from uuid import UUID
 
 from django.db.models import Model
 from django.utils import timezone
 
 from policies.rules import Ruling, Verdict
+from skills_app.calls.effects import effects_of
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.refusals import over_budget
 from skills_app.contracts.jsontext import to_json
-from skills_app.errors import SkillwardError
+from skills_app.errors import Code, SkillwardError
 from skills_app.infra.rows import insert_rows, update_rows
 from skills_app.models import Call, Reservation, Spending
 
@@ -71,7 +73,9 @@ def _save(spent: dict[str, Decimal]) -> None:
     update_rows(Spending, [{"id": pk, "spent": str(amount)} for pk, amount in spent.items()])
 
 
-def reserve(wanted: Sequence[tuple[LiveCall, Sequence[Charge]]]) -> dict[UUID, SkillwardError]:
+def reserve(
+    wanted: Sequence[tuple[LiveCall, Sequence[Charge]]], *, is_accepted: bool = False
+) -> dict[UUID, SkillwardError]:
     """All of a call's charges or none. Returns the refusals."""
     windows = {charge.spending_id: charge.window_ends for _, charges in wanted for charge in charges}
     if not windows:
@@ -79,13 +83,19 @@ def reserve(wanted: Sequence[tuple[LiveCall, Sequence[Charge]]]) -> dict[UUID, S
     insert_rows(Spending, [{"id": pk, "spent": "0", "window_ends": windows[pk]} for pk in sorted(windows)])
     spent, refusals, reservations = _lock(windows), {}, []
     # A commit whose fate was unknown is made again.
-    accepted = set(Call.objects.filter(pk__in=[call.id for call, _ in wanted]).order_by().values_list("pk", flat=True))
+    call_ids = [call.id for call, _ in wanted]
+    if is_accepted:
+        made = set(Reservation.objects.filter(call_id__in=call_ids).values_list("call_id", "spending_id"))
+        done = {call.id for call, charges in wanted if any((call.id, each.spending_id) in made for each in charges)}
+    else:
+        done = set(Call.objects.filter(pk__in=call_ids).order_by().values_list("pk", flat=True))
     for call, charges in wanted:
-        if call.id in accepted:
+        if call.id in done:
             continue
         if refusal := judge_charges(call, charges, spent):
             refusals[call.id] = refusal
             continue
+        done.add(call.id)
         for charge in charges:
             spent[charge.spending_id] += charge.ruling.amount
             reserved = {"call_id": call.id, "spending_id": charge.spending_id, "amount": str(charge.ruling.amount)}
@@ -95,9 +105,15 @@ def reserve(wanted: Sequence[tuple[LiveCall, Sequence[Charge]]]) -> dict[UUID, S
     return refusals
 
 
-def is_refundable(call: LiveCall) -> bool:
-    """A lost worker may have sent a read without marking it."""
-    return bool(call.rules) and not call.ran and not (call.attempt and call.repeatable)
+def had_no_effect(call: LiveCall | Call) -> bool:
+    """Whether a failed call certainly did not run, or the upstream turned all of it down."""
+    if not call.ran:
+        return not (call.attempt and call.repeatable)  # A lost worker may have sent a read without marking it.
+    if call.error_code != Code.UPSTREAM_REJECTED or call.status_code == HTTPStatus.REQUEST_TIMEOUT:
+        return False
+    # An idempotent write may be refused only because an earlier attempt took effect.
+    was_repeated = call.repeatable and (call.retry_count or call.attempt)
+    return not call.sent_at or not (was_repeated or any(effects_of(call.id)))
 
 
 def refund(call_ids: Collection[UUID]) -> None:

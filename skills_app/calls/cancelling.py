@@ -20,10 +20,10 @@ async def cancel(runtime: Runtime, call_id: UUID) -> Stored:
     return stored
 
 
-def cancel_if_unstarted(call_id: UUID) -> Stored:
+def cancel_if_unstarted(call_id: UUID, reason: SkillwardError | None = None) -> Stored:
     call = read_calls([call_id])[call_id].call
     call.note("cancel", "ok")
-    cancelled = SkillwardError(
+    cancelled = reason or SkillwardError(
         Code.CANCELLED, msg("The call was cancelled before it started."), msg("Call again if it is still wanted.")
     )
     unstarted = Call.objects.filter(state__in=UNSTARTED, attempt=call.attempt, sent_at=None)

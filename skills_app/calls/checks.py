@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from django.conf import settings
 
@@ -10,15 +10,19 @@ from policies.consents import Permit
 from policies.models import UserSource
 from policies.roles import Right
 from policies.rules import Policy, Ruling, Verdict
+from skills_app.calls.approvals import approval_deadline
 from skills_app.calls.consents import UnprovenUserError, consent_required
 from skills_app.calls.failures import unauthenticated
-from skills_app.calls.intake import CallRequest, Identity, audience_for, consents_of, default_context
+from skills_app.calls.intake import CallRequest, Identity, audience_for, consents_of, require_active
 from skills_app.calls.live import LiveCall, now
+from skills_app.calls.ownership import default_context, session_key
+from skills_app.calls.refusals import has_begun
 from skills_app.calls.routing import Audience, open_skill, refuse_if_inactive, resolve_version, routed_version
-from skills_app.calls.rulings import apply_rules, count_rates
+from skills_app.calls.rulings import apply_changed_rules, apply_rules, count_rates
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot import Caller, Snapshot, VersionEntry
 from skills_app.calls.step_checks import check_steps, find_sensitive
+from skills_app.contracts.exact_inputs import inexact_inputs, require_provided
 from skills_app.contracts.fields import declared_name
 from skills_app.contracts.jsontext import parse_request_body
 from skills_app.contracts.manifest import Manifest
@@ -26,9 +30,9 @@ from skills_app.contracts.redaction import Secrets, redact
 from skills_app.contracts.violations import Violation, find_violations, invalid_input
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
-from skills_app.models import Status
+from skills_app.models import CallKind, CallState, Status
 from skills_app.runners import prepare_runner
-from skills_app.runners.base import Job, Runner
+from skills_app.runners.base import Job, Runner, WaitsForApprovalError
 from skills_app.runners.targets import Reach
 
 
@@ -66,7 +70,9 @@ class Checks:
         except UnprovenUserError as error:
             self._unproven = str(error)
         request.user_id = call.user_id
-        call.context_id = call.context_id or default_context(call.agent_name, call.user_id)
+        call.context_id = call.context_id or default_context(call.agent_id, call.user_id)
+        request.context_id = call.context_id
+        require_active(self._identity.snapshot, call.user_id)
         return not self._unproven
 
     async def inherit_consent(self, parent: LiveCall) -> None:
@@ -76,7 +82,7 @@ class Checks:
     async def resolve(self, choose: Callable[[Snapshot, Audience], VersionEntry] | None = None) -> VersionEntry:
         request, call, snapshot = self._request, self._call, self._identity.snapshot
         with call.stage("resolve_version"):
-            audience = await audience_for(self._runtime, self._identity, request.user_id, request.name)
+            audience = await audience_for(self._runtime, self._identity, request.user_id, call.context_id, request.name)
             if choose:
                 version = choose(snapshot, audience)
                 call.pinned = version is not routed_version(snapshot.skills[request.name], audience)
@@ -105,12 +111,15 @@ class Checks:
         with call.stage("check_rules"):
             rulings = await apply_rules(runtime, identity, call, version, given, permits)
             self.rulings = [ruling for ruling in rulings if ruling.policy.name not in already_passed]
+            require_provided(manifest, call.provided)
         if manifest.steps:
             with call.stage("check_steps"):
-                check_steps(identity.snapshot, await audience_for(runtime, identity, call.user_id), version)
+                check_steps(
+                    identity.snapshot, await audience_for(runtime, identity, call.user_id, call.context_id), version
+                )
         with call.stage("check_destination"):
-            job = Job(given, call.context(), self._sensitive)
-            reach = reach_of(identity.snapshot, None if self._request.dry_run else identity.caller, version)
+            job = Job(given, call.context(), self._sensitive, session_key=session_key(call, manifest.execution))
+            reach = reach_of(identity.snapshot, None if self._request.dry_run else identity.caller, version, call)
             runner = prepare_runner(manifest, job, reach)
         if counted := [ruling for ruling in self.rulings if ruling.verdict is Verdict.COUNTED]:
             with call.stage("check_rates"):
@@ -127,31 +136,42 @@ class Checks:
             suggestion = msg('Send the input as one JSON object, such as {{"field": "value"}}.')
             raise invalid_input([Violation((), msg("The input is not a JSON object."), suggestion)])
         schema = manifest.input_schema
-        valid = schema.validator.is_valid(given)
+        valid = schema.accepts(given)
+        violations = inexact_inputs(manifest, given, self._call.context()) if valid else []
         given = schema.with_defaults(given) if valid else given
         if manifest.steps:
             find_sensitive(self._identity.snapshot, manifest, given, self._sensitive)
         self.redacted = self._sensitive.scrub(redact(given, schema, self._sensitive))
         if not valid:
             violations = find_violations(schema, given, self.redacted, self._sensitive)
+        if violations or not valid:
             self._call.invalid_fields = list(dict.fromkeys(declared_name(schema, each.path) for each in violations))
             raise invalid_input(violations)
         return given
 
 
-def reach_of(snapshot: Snapshot, caller: Caller | None, version: VersionEntry) -> Reach:
+def reach_of(snapshot: Snapshot, caller: Caller | None, version: VersionEntry, call: LiveCall | None = None) -> Reach:
     """With no caller nothing will be sent, so it does not matter who the destination's developers are."""
-    if caller and version.status == Status.DEV and not caller.is_admin:
+    if caller is None or caller.is_admin:
+        return Reach(snapshot.destinations)
+    if version.status == Status.DEV:
         return Reach(snapshot.destinations, (caller.id, caller.name))
+    # An author gets develop by registering a name, and that must not open every user's data to them.
+    names_a_user = call and call.user_id not in ("", caller.user_id) and not call.consent_ids
+    if names_a_user and not snapshot.skills[version.manifest.name].grants(caller, Right.CALL):
+        return Reach(snapshot.destinations, (caller.id, caller.name), names_a_user=True)
     return Reach(snapshot.destinations)
 
 
-async def check_again(runtime: Runtime, snapshot: Snapshot, call: LiveCall, job: Job) -> Checked:
-    """Key, grant, status, kill switch, consent and destination may all have changed while the call waited."""
+async def check_again(
+    runtime: Runtime, snapshot: Snapshot, call: LiveCall, job: Job, *, may_wait: bool = False
+) -> Checked:
+    """Key, user, grant, status, kill switch, consent, rules and destination may all have changed while it waited."""
     caller = snapshot.callers.get(call.agent_id or 0)
     key = snapshot.keys_by_id.get(call.key_id or 0)
     if caller is None or (call.key_id and not (key and key.is_valid_at(now()))):
         raise unauthenticated()
+    require_active(snapshot, call.user_id)
     skill = open_skill(snapshot, caller, call.skill_name)
     version = skill.versions.get(call.skill_version)
     if (
@@ -163,9 +183,24 @@ async def check_again(runtime: Runtime, snapshot: Snapshot, call: LiveCall, job:
         raise SkillwardError(Code.STALE, cause, msg("Read the skill's contract again, then call it again."))
     refuse_if_inactive(skill, version)
     identity = Identity(snapshot, caller, call.key_id)
-    await consents_of(runtime, identity).check_again(call.consent_ids, version.manifest.consents)
+    permits = await consents_of(runtime, identity).check_again(call.consent_ids, version.manifest.consents)
+    if snapshot.rules_revision > call.rules_revision and call.kind == CallKind.CALL:
+        if holding := await apply_changed_rules(runtime, identity, call, version, job.input, permits):
+            # A workflow that has made steps is decided on through them, and never itself.
+            has_steps = version.manifest.calls_others and (call.attempt or call.resumed_at)
+            _hold(call, holding, may_wait=may_wait and not has_steps)
+        job.context = call.context()
+    job.session_key = session_key(call, version.manifest.execution)
     redact(job.input, version.manifest.input_schema, job.sensitive)
     if version.manifest.steps:
         find_sensitive(snapshot, version.manifest, job.input, job.sensitive)
-    runner = prepare_runner(version.manifest, job, reach_of(snapshot, caller, version))
+    runner = prepare_runner(version.manifest, job, reach_of(snapshot, caller, version, call))
     return Checked(identity, version, job, runner)
+
+
+def _hold(call: LiveCall, rules: list[Policy], *, may_wait: bool) -> NoReturn:
+    if not may_wait:
+        raise has_begun(rules[0])
+    call.rules |= {rule.name: Verdict.HELD.value for rule in rules}
+    call.state, call.lease_until = CallState.AWAITING_APPROVAL.value, approval_deadline()
+    raise WaitsForApprovalError

@@ -54,7 +54,8 @@ class Parent:
         """What its output schema marks as sensitive is so in a fallback's result too."""
         schema = self.checked.version.manifest.output_schema
         outcome, recorded = (
-            each | {"data": redact(each["data"], schema, Secrets())} for each in (ending.outcome, ending.recorded)
+            each | {"data": redact(each["data"], schema, Secrets(), for_caller=True)}
+            for each in (ending.outcome, ending.recorded)
         )
         return replace(ending, outcome=outcome, recorded=recorded)
 
@@ -118,7 +119,7 @@ class ChildCall:
         return Checks(self._runtime, identity, self._request, self.call, self._secrets())
 
     async def _check_parents(self) -> Identity:
-        """A kill switch, or a revoked key or grant, stops a workflow between two steps."""
+        """A kill switch, a revoked key or grant, or a new rule, stops a workflow between two steps."""
         snapshot = await self._runtime.catalog.current()
         checked = [await check_again(self._runtime, snapshot, p.call, p.checked.job) for p in self._parents]
         return checked[-1].identity

@@ -1,13 +1,22 @@
 """An agent comes back for a call that it made."""
 
+import contextlib
+from typing import Any
 from uuid import UUID
 
-from skills_app.calls.admission import latest_reply
+from django.db import Error as DatabaseError
+
+from skills_app.calls.failures import user_inactive
 from skills_app.calls.intake import Answer, Identity
+from skills_app.calls.live import LiveCall
+from skills_app.calls.ownership import calls_in_reach, consents_hold
 from skills_app.calls.records import Stored, read_calls
 from skills_app.calls.runtime import Runtime
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
+
+# These hold nothing of the upstream's, and the agent must not be kept from knowing them.
+_NEVER_WITHHELD = (Code.OUTCOME_UNKNOWN, Code.RESULT_EXPIRED)
 
 
 def _as_id(text: str) -> UUID:
@@ -18,21 +27,49 @@ def _as_id(text: str) -> UUID:
         return UUID(int=0)
 
 
-async def own_call(runtime: Runtime, identity: Identity, call_id: str) -> Stored:
+async def own_call(runtime: Runtime, identity: Identity, user_id: str, call_id: str) -> Stored:
     stored = (await runtime.database.run(read_calls, [_as_id(call_id)])).get(_as_id(call_id))
-    if stored is None or stored.call.agent_id != identity.caller.id:
-        cause = msg("You made no call with that id.")
-        raise SkillwardError(Code.NOT_FOUND, cause, msg("Use the call_id from the reply to your call."))
+    own = {"agent_id": identity.caller.id, **calls_in_reach(identity.caller.user_source, user_id)}
+    if stored is None or stored.call.columns(*own) != own:
+        cause = msg("You made no call with that id for this user.")
+        suggestion = msg("Use the call_id from the reply to your call, and name its user as that call did.")
+        raise SkillwardError(Code.NOT_FOUND, cause, suggestion)
     return stored
 
 
-async def collect(runtime: Runtime, identity: Identity, call_id: str, seconds: float) -> Answer:
+async def collect(runtime: Runtime, identity: Identity, user_id: str, call_id: str, seconds: float) -> Answer:
     with runtime.waiters.expecting(_as_id(call_id), seconds) as ended:
-        stored = await own_call(runtime, identity, call_id)
+        stored = await own_call(runtime, identity, user_id, call_id)
         if stored.outcome is not None or not seconds:
-            return Answer(stored.reply())
+            return Answer(await reply_again(runtime, stored))
         if not runtime.waiting.has_room(stored.call.skill_name):
             return Answer(stored.reply(), {"Retry-After": "1"})
         with runtime.waiting.holding(stored.call.skill_name):
             await ended
     return Answer(await latest_reply(runtime, stored.call))
+
+
+async def latest_reply(runtime: Runtime, call: LiveCall) -> dict[str, Any]:
+    """An accepted call is never answered with an error that is not its own: that would invite sending it again."""
+    if not runtime.catalog.database_away:
+        with contextlib.suppress(DatabaseError):
+            return await reply_again(runtime, (await runtime.database.run(read_calls, [call.id]))[call.id])
+    return call.pending_reply()
+
+
+async def reply_again(runtime: Runtime, stored: Stored) -> dict[str, Any]:
+    """A stored reply, unless its user has since been deactivated, or its consent no longer holds."""
+    call, error = stored.call, stored.outcome and stored.outcome["error"]
+    if stored.outcome is None or not call.user_id or (error and (not call.ran or error["code"] in _NEVER_WITHHELD)):
+        return stored.reply()
+    if call.user_id in runtime.catalog.latest.inactive_users:
+        refusal = user_inactive()
+    elif call.consent_ids and not await runtime.database.run(consents_hold, call.consent_ids):
+        cause = msg(
+            "The call was made, but its consent has since been revoked or has expired, so its result is withheld."
+        )
+        suggestion = msg("Do not repeat a write: it may have taken effect. A new call needs a new consent.")
+        refusal = SkillwardError(Code.CONSENT_REQUIRED, cause, suggestion)
+    else:
+        return stored.reply()
+    return call.reply(await runtime.for_user(call.user_id, refusal.as_body()))

@@ -104,10 +104,11 @@ class Consents:
             raise consent_required(cause, caller.name, missing)
         return permits
 
-    async def check_again(self, ids: Sequence[str], needed: Sequence[str]) -> None:
+    async def check_again(self, ids: Sequence[str], needed: Sequence[str]) -> list[Permit]:
         if len(permits := await self.by_id(ids)) < len(ids):
             raise consent_required(msg("The consent has been erased."), self.caller.name, needed)
         self._require_live(permits, needed)
+        return permits
 
     def _require_live(self, permits: Sequence[Permit], needed: Sequence[str]) -> None:
         for permit in permits:

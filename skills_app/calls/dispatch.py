@@ -6,7 +6,6 @@ A call stays queued in the database until its turn has come, so it can still be 
 import asyncio
 import contextlib
 import heapq
-import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,6 +22,7 @@ from skills_app.calls.records import claim_calls
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.shares import Places
 from skills_app.calls.slots import SlotLimits, Ticket, limits_of, slot_deadline
+from skills_app.contracts.jsontext import from_json
 from skills_app.contracts.redaction import Secrets
 from skills_app.infra.encryption import unseal
 from skills_app.models import Status
@@ -121,5 +121,5 @@ class Dispatcher:
                 if sealed is None:
                     await record_erased(runtime, call)
                     return
-                job = Job(json.loads(unseal(sealed)), call.context(), Secrets())
+                job = Job(from_json(unseal(sealed)), call.context(), Secrets())
                 await asyncio.wait([runtime.leases.hold(call, execute(runtime, call, job, ticket=ticket))])

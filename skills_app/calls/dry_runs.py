@@ -18,7 +18,7 @@ from skills_app.calls.surroundings import Unconnected
 from skills_app.contracts.composition import has_own_example, workflow_result
 from skills_app.contracts.jsontext import to_json
 from skills_app.contracts.redaction import Secrets, redact
-from skills_app.contracts.steps import Step, scope_of
+from skills_app.contracts.steps import Step
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, Job, at_step, usable_amounts
@@ -63,7 +63,12 @@ class _Rehearsal:
         made = (
             manifest.example_output(given) if has_own_example(manifest) else workflow_result(manifest, given, outputs)
         )
-        return redact(checked.job.sensitive.scrub(made) if manifest.steps else made, manifest.output_schema, Secrets())
+        return redact(
+            checked.job.sensitive.scrub(made) if manifest.steps else made,
+            manifest.output_schema,
+            Secrets(),
+            for_caller=True,
+        )
 
     async def _step(self, parent: LiveCall, workflow: Checked, step: Step, outputs: dict[str, Any]) -> Any:
         request = CallRequest(step.skill, None, b"", parent.context_id, parent.user_id, dry_run=True)
@@ -74,7 +79,7 @@ class _Rehearsal:
             raise circuit_open(version)
         await checks.inherit_consent(parent)
         try:
-            request.body = to_json(step_input(step, scope_of(workflow.job.input, outputs))).encode()
+            request.body = to_json(step_input(step, workflow.job.input, outputs)).encode()
             checked = await checks.verify(version)
         except SkillwardError as error:
             if step.reads and error.code in _OF_MADE_UP_INPUT:
@@ -90,16 +95,18 @@ class _Rehearsal:
         except SkillwardError as error:
             if error.code not in _OF_MADE_UP_INPUT:
                 raise
-            return redact(version.manifest.example_output(None), version.manifest.output_schema, Secrets())
+            return redact(
+                version.manifest.example_output(None), version.manifest.output_schema, Secrets(), for_caller=True
+            )
 
 
-def asks_its_own_code(checked: Checked) -> bool:
+def asks_its_own_code(call: LiveCall, checked: Checked) -> bool:
     """Whether a worker must work out the estimate. Unreviewed code runs no more for that than for a call."""
     execution, identity = checked.version.manifest.execution, checked.identity
     if not (execution.method == "python" and execution.estimate):
         return False
     try:
-        resolve_execution(execution, reach_of(identity.snapshot, identity.caller, checked.version))
+        resolve_execution(execution, reach_of(identity.snapshot, identity.caller, checked.version, call))
     except SkillwardError:
         return False
     return True

@@ -30,6 +30,7 @@ def with_effects(call_id: UUID, outcome: Outcome) -> Outcome:
         return outcome
     effects: list[dict[str, Any]] = [
         {"step": step.step, "skill": step.skill_name, "call_id": str(step.pk), "took_effect": known}
+        | ({} if known else {"idempotency_key": str(step.pk)})
         for step, known in found
     ]
     error = SkillwardError.from_body(outcome)

@@ -10,7 +10,7 @@ from skills_app.calls.live import Ending, LiveCall
 from skills_app.calls.payloads import ended_payload
 from skills_app.calls.records import Stored, finish_calls
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.step_records import finish_steps, park_workflows, sealed_output
+from skills_app.calls.step_records import finish_steps, park_calls, sealed_output
 
 
 async def record_ending(runtime: Runtime, call: LiveCall, ending: Ending) -> Ending | None:
@@ -39,5 +39,5 @@ async def record_erased(runtime: Runtime, call: LiveCall) -> Ending | None:
 
 
 async def record_waiting(runtime: Runtime, call: LiveCall) -> None:
-    if await patiently(partial(runtime.journal.write, park_workflows, call)):
+    if await patiently(partial(runtime.journal.write, park_calls, call)):
         runtime.waiters.ended(Stored(call, None))

@@ -29,7 +29,7 @@ async def execute(
     ticket: Ticket | None = None,
     parents: Parents = (),
 ) -> Ending | None:
-    """None when it has not ended: the lease was lost, or one of its steps awaits approval."""
+    """None when it has not ended: the lease was lost, or it or one of its steps awaits approval."""
     try:
         try:
             ending = await _attempt(runtime, call, job, admitted, ticket or Ticket(slot_deadline()), parents)
@@ -49,7 +49,7 @@ async def execute(
         ending = parent.masked(ending)
     if parents and parents[-1].role is Role.STEP and not ending.outcome["error"]:
         real, shown = ending.real, ending.outcome["data"]
-        ending = replace(ending, output=StepOutput(real, shown, sorted(job.sensitive.values)))
+        ending = replace(ending, output=StepOutput(real, shown, sorted(job.sensitive.values), ending.flags))
     call.consumed_resources = job.sensitive.scrub(job.credentials.scrub(job.consumed_resources))
     return await record_ending(runtime, call, ending)
 
@@ -65,5 +65,5 @@ async def _attempt(
     finally:
         # Before any fallback, which may need the same destination's slot.
         await runtime.slots.free(ticket)
-    call.cache_key = cache_key(call, attempts.checked.version.manifest, job.input)
+    call.cache_key = cache_key(call, attempts.checked)
     return ending

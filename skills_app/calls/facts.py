@@ -1,13 +1,18 @@
 """What rules can read of a call."""
 
+import math
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
-from django.db.models import Count, Max, Q, QuerySet
+from django.db.models import Count, Max
 
 from policies.models.end_users import PROFILE_FIELDS
+from skills_app.calls.live import LiveCall
+from skills_app.calls.ownership import calls_in_context
 from skills_app.calls.snapshot import Caller, Snapshot, VersionEntry
-from skills_app.models import Call, CallKind, CallState
+from skills_app.contracts.jsontext import as_floats
+from skills_app.models import CallState
 
 # For telling a slip of the pen, when a rule is saved.
 FIELDS = {
@@ -41,6 +46,15 @@ def agent_facts(caller: Caller) -> dict[str, Any]:
     return {"name": caller.name, "groups": list(caller.group_names), "user_source": caller.user_source}
 
 
+def for_rules(given: dict[str, Any]) -> dict[str, Any]:
+    """CEL has only doubles. A number that would be rounded to 100 is moved off it, so that `> 100` stays right."""
+
+    def beside(exact: Decimal) -> float:
+        return math.nextafter(nearest := float(exact), math.inf if exact > Decimal(repr(nearest)) else -math.inf)
+
+    return as_floats(given, beside)
+
+
 class History:
     """One summary for each skill called in a context, with nothing of its payloads."""
 
@@ -66,15 +80,9 @@ class History:
         return [summary | {"last_at": summary["last_at"].isoformat()} for summary in in_order]
 
 
-def calls_in_context(agent_id: int | None, context_id: str) -> QuerySet[Call]:
-    """Those that ran, gave a result, or still may. A refusal or a dry run told the agent nothing."""
-    counted = Q(ran=True) | ~Q(state=CallState.FAILED)
-    return Call.objects.filter(counted, context_id=context_id, agent_id=agent_id, kind=CallKind.CALL)
-
-
-def read_history(snapshot: Snapshot, agent_id: int | None, context_id: str) -> list[dict[str, Any]]:
+def read_history(snapshot: Snapshot, call: LiveCall) -> list[dict[str, Any]]:
     history = History(snapshot)
-    groups = calls_in_context(agent_id, context_id).order_by().values_list("skill_name", "skill_version", "state")
+    groups = calls_in_context(call).exclude(pk=call.id).order_by().values_list("skill_name", "skill_version", "state")
     for row in groups.annotate(last=Max("created_at"), calls=Count("*")):
         history.add(*row)
     return history.summaries()

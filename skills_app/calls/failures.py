@@ -39,6 +39,11 @@ def unauthenticated() -> SkillwardError:
     )
 
 
+def user_inactive() -> SkillwardError:
+    suggestion = msg("Do not call again for this user. An admin or an issuer can activate them.")
+    return SkillwardError(Code.USER_INACTIVE, msg("The end user has been deactivated."), suggestion)
+
+
 def unavailable(cause: str) -> SkillwardError:
     return SkillwardError(Code.UNAVAILABLE, cause, msg("Try again in a few seconds."), retryable=True, retry_after=2)
 

@@ -8,7 +8,7 @@ from skills_app.calls.failures import LeaseLostError, patiently
 from skills_app.calls.live import Ending
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot import VersionEntry
-from skills_app.calls.stand_ins import stand_in
+from skills_app.calls.stand_ins import recorded_copy, stand_in
 from skills_app.contracts.footprints import Footprint
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
@@ -23,9 +23,9 @@ async def fall_back(runtime: Runtime, parents: Parents, error: SkillwardError, e
     manifest = checked.version.manifest
     name = manifest.execution.fallback_skill
     if name is None and all(parent.checked.version.manifest.execution.read_only for parent in chain):
-        if outcome := await patiently(partial(stand_in, runtime.database, call, manifest, checked.job.input)):
+        if outcome := await patiently(partial(stand_in, runtime.database, call, checked)):
             call.note("fall_back", "ok")
-            return Ending.plain(outcome)
+            return Ending(outcome, recorded_copy(outcome, checked), outcome["data"])
     elif name and (manifest.execution.read_only or not call.ran):
         if name in (parent.call.skill_name for parent in parents) or len(chain) == MOST_LEVELS:
             why = msg("The fallback {name} was not tried: it would loop, or the chain is too long.", name=name)

@@ -2,14 +2,11 @@
 
 import re
 from dataclasses import dataclass, field
-from hashlib import sha256
 from typing import Any
-
-from django.utils import timezone
 
 from policies.keys import hash_key
 from skills_app.calls.consents import Consents, UnprovenUserError, consent_required
-from skills_app.calls.failures import unauthenticated
+from skills_app.calls.failures import unauthenticated, user_inactive
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.recall import read_profile, recall
 from skills_app.calls.routing import Audience
@@ -36,7 +33,7 @@ class CallRequest:
     idempotency_key: str = ""
     trace: Trace | None = None
     wait_seconds: int | None = None
-    # For clients that cannot send a key: a write joins an identical one that has not ended.
+    # For clients that cannot send a key: a write joins an identical one of its context that has not ended.
     joins_twin: bool = False
     # When there are any, a version that has none of them is not found.
     tags: frozenset[str] = frozenset()
@@ -48,6 +45,8 @@ class CallRequest:
 class Answer:
     reply: dict[str, Any]
     headers: dict[str, str] = field(default_factory=dict)
+    # True when it is about an identical call that was under way, and no new one was made.
+    has_joined: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,17 +69,24 @@ async def authenticate(runtime: Runtime, key: str, snapshot: Snapshot | None = N
     return Identity(snapshot, entry.caller, entry.id)
 
 
-async def audience_for(runtime: Runtime, identity: Identity, user_id: str, name: str | None = None) -> Audience:
+async def audience_for(
+    runtime: Runtime, identity: Identity, user_id: str, context_id: str, name: str | None = None
+) -> Audience:
     """Reads the end user only when a staging version makes it matter."""
     skills = identity.snapshot.skills
     staged = identity.snapshot.has_staging if name is None else name in skills and bool(skills[name].staging)
     matters = staged and bool(user_id)
     internal = matters and (await recall(runtime.database, identity.snapshot, read_profile, user_id))["internal"]
-    return Audience(identity.caller, user_id, internal)
+    return Audience(identity.caller, user_id, internal, context_id)
 
 
 def consents_of(runtime: Runtime, identity: Identity) -> Consents:
     return Consents(runtime.database, identity.snapshot, identity.caller)
+
+
+def require_active(snapshot: Snapshot, user_id: str) -> None:
+    if user_id in snapshot.inactive_users:
+        raise user_inactive()
 
 
 async def user_for_reading(runtime: Runtime, identity: Identity, named: str, token: str) -> str:
@@ -90,6 +96,7 @@ async def user_for_reading(runtime: Runtime, identity: Identity, named: str, tok
         user_id, permits = await consents.identify(named, token)
     except UnprovenUserError as error:
         raise consent_required(str(error), identity.caller.name, ()) from None
+    require_active(identity.snapshot, user_id)
     if permits:
         await consents.check(permits, ())
     return user_id
@@ -104,10 +111,3 @@ def new_call(request: CallRequest) -> LiveCall:
         pinned=request.version is not None,
         trace=trace_to_store(request.trace),
     )
-
-
-def default_context(agent: str, user_id: str) -> str:
-    """For a client that names no task: one for each agent, user and day."""
-    whose = f"{agent}:{user_id}"
-    today = timezone.localdate(timezone=timezone.get_default_timezone())
-    return f"mcp:{whose if len(whose) <= 180 else sha256(whose.encode()).hexdigest()}:{today}"

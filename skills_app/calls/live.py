@@ -13,7 +13,7 @@ from skills_app.infra.ids import uuid7
 from skills_app.models import CallKind, CallState
 from skills_app.runners.base import StepOutput, WaitsForApprovalError
 
-# A reply without its metadata: status_code, data, error_message, suggestion and error. A dry run's has its estimate.
+# A reply without its metadata: status_code, data, error_message, suggestion and error. Some add to its metadata.
 Outcome = dict[str, Any]
 
 
@@ -38,6 +38,10 @@ class Ending:
     # The data with nothing masked but the platform's own credentials, and for a step what its workflow is given.
     real: Any = None
     output: StepOutput | None = None
+
+    @property
+    def flags(self) -> list[str]:
+        return list(self.outcome.get("execution_metadata", ()))
 
     @classmethod
     def plain(cls, outcome: Outcome) -> "Ending":
@@ -68,6 +72,7 @@ class LiveCall:
     consent_ids: list[str] = field(default_factory=list)
     rules: dict[str, str] = field(default_factory=dict)
     provided: dict[str, Any] = field(default_factory=dict)
+    rules_revision: int = 0
     decided_at: datetime | None = None
     decided_by: str = ""
     resumed_at: datetime | None = None

@@ -85,7 +85,12 @@ async def _probe(runtime: Runtime, snapshot: Snapshot, manifest: Manifest, reach
     if manifest.probe == "health_check":
         return await probe(manifest.execution, reach, runtime.connections.outbound)
     call = LiveCall(agent_name="(probe)", context_id="skillward-probe")
-    job = Job(manifest.input_schema.with_defaults(manifest.examples[0]["input"]), call.context(), Secrets())
+    job = Job(
+        manifest.input_schema.with_defaults(manifest.examples[0]["input"]),
+        call.context(),
+        Secrets(),
+        session_key="probe",
+    )
     job.platform = Unconnected(runtime, snapshot, call)
     try:
         data = await prepare_runner(manifest, job, reach).run(runtime.connections, _nothing_to_mark)

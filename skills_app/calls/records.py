@@ -11,11 +11,12 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import QuerySet
 
-from skills_app.calls.budgets import is_refundable, refund
+from skills_app.calls.budgets import Charge, had_no_effect, refund, reserve
 from skills_app.calls.effects import with_effects
 from skills_app.calls.languages import for_user_off_the_loop
 from skills_app.calls.live import COLUMNS, LiveCall, Outcome, now
 from skills_app.calls.payloads import ended_payload, stored_outcome
+from skills_app.errors import SkillwardError
 from skills_app.infra.encryption import sign
 from skills_app.infra.rows import Row, insert_rows, select_rows, update_rows, update_rows_if
 from skills_app.models import Call, CallKind, CallPayload, CallState
@@ -97,8 +98,16 @@ def give_up_leases(calls: list[LiveCall]) -> list[bool]:
     return _update_held(calls, lease_until=now())
 
 
+def record_rulings(items: list[tuple[LiveCall, list[Charge]]]) -> list[SkillwardError | None]:
+    """For running calls that changed rules have judged. Gives a budget's refusal, if there is one."""
+    held = _update_held([call for call, _ in items], lease_until=next_lease())
+    refusals = reserve([item for item, is_held in zip(items, held, strict=True) if is_held], is_accepted=True)
+    update_running([call.columns("id", "attempt", "rules", "provided") for call, _ in items])
+    return [refusals.get(call.id) for call, _ in items]
+
+
 def _refund_unrun(calls: Iterable[LiveCall]) -> None:
-    if unrun := [call.id for call in calls if is_refundable(call)]:
+    if unrun := [call.id for call in calls if call.rules and call.error_code and had_no_effect(call)]:
         refund(unrun)
 
 
@@ -131,12 +140,13 @@ def prove_writable(items: list[None]) -> list[None]:
 
 
 def read_calls(call_ids: list[UUID]) -> dict[UUID, Stored]:
-    payload = ("payload__sealed", "payload__outcome", "payload__erase_at")
+    payload = ("payload__sealed", "payload__outcome", "payload__erase_at", "payload__masks_more")
     found = {}
     for row in select_rows(Call, (*COLUMNS, *payload), call_ids):
-        sealed, outcome, erase_at = (row.pop(column) for column in payload)
+        sealed, outcome, erase_at, masks_more = (row.pop(column) for column in payload)
         call = LiveCall(**row)
-        found[call.id] = Stored(call, stored_outcome(sealed, outcome, erase_at, now()) if call.ended_at else None)
+        kept = None if masks_more or not erase_at or erase_at <= now() else outcome
+        found[call.id] = Stored(call, stored_outcome(call, sealed, kept) if call.ended_at else None)
     return found
 
 

@@ -66,6 +66,11 @@ def over_budget(wait: float, policy: Policy, amount: Decimal, spent: Decimal) ->
     return _refusal(Code.BUDGET_EXCEEDED, policy, cause, suggestion, **retry)
 
 
+def has_begun(policy: Policy) -> SkillwardError:
+    cause = msg("It now needs approval, which a call that has begun cannot wait for.")
+    return _refusal(Code.POLICY_DENIED, policy, cause, msg("Tell the user. A new call would wait for approval."))
+
+
 def cannot_wait(policy: Policy) -> SkillwardError:
     cause = msg("It needs approval, which a fallback or a Python skill cannot wait for.")
     return _refusal(Code.POLICY_DENIED, policy, cause, msg("Call that skill directly."))

@@ -6,7 +6,7 @@ from semantic_version import Version
 
 from policies.roles import Right
 from skills_app.calls.snapshot import Caller, SkillEntry, Snapshot, VersionEntry
-from skills_app.contracts.buckets import is_covered
+from skills_app.contracts.buckets import bucket_name, is_covered
 from skills_app.contracts.steps import in_range
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import either, joined, msg, nearest, shorten
@@ -21,10 +21,11 @@ class Audience:
     caller: Caller
     user_id: str = ""
     internal: bool = False
+    context_id: str = ""
 
     @property
     def bucketed_as(self) -> str:
-        return self.user_id or self.caller.name
+        return bucket_name(self.caller.name, self.user_id, self.context_id)
 
 
 def routed_version(skill: SkillEntry, audience: Audience) -> VersionEntry | None:

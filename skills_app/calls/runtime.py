@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, TypeVar, cast
 
 from django.conf import settings
 from django.db import Error as DatabaseError
@@ -23,8 +24,11 @@ from skills_app.calls.snapshot import Snapshot
 from skills_app.calls.waiters import Waiters
 from skills_app.infra.database import Database
 from skills_app.infra.outbound import Outbound
-from skills_app.infra.store import shared_store
+from skills_app.infra.relay import Relay
+from skills_app.infra.sessions import MemorySessions
+from skills_app.infra.store import Store, shared_store
 from skills_app.runners.base import Connections
+from skills_app.runners.mcp.over_stdio import ask_here
 from skills_app.runners.oauth import TokenCache
 
 T = TypeVar("T")
@@ -54,7 +58,7 @@ class Runtime:
         self.watching = Places(settings.MAX_WAITING)
         # A worker's own steps. A process that has none waits instead for the calls that others run for it.
         self.when_draining: list[Callable[[], Awaitable[None]]] = []
-        self.connections = Connections(Outbound(), TokenCache())
+        self.connections = _connections(self.store)
 
     @classmethod
     async def start(cls) -> "Runtime":
@@ -113,6 +117,8 @@ class Runtime:
         for task in self._background:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)
+        if self.connections.relay:
+            await self.connections.relay.close()
         for part in (
             self.queue,
             self.waiters,
@@ -130,6 +136,17 @@ class Runtime:
             from skills_app.insights.spans import flush_spans
 
             await asyncio.to_thread(flush_spans, _SECONDS_FOR_LAST_SPANS)
+
+
+def _connections(store: Store) -> Connections:
+    connections = Connections(Outbound(), TokenCache(), MemorySessions())
+    if settings.REDIS_URL:
+        from skills_app.infra.redis_sessions import RedisSessions
+        from skills_app.infra.redis_store import RedisStore
+
+        connections.sessions = sessions = RedisSessions(cast(RedisStore, store))
+        connections.relay = Relay(sessions, partial(ask_here, connections))
+    return connections
 
 
 def current_runtime() -> Runtime:

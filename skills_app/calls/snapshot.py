@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db import OperationalError
 
-from policies.models import Account, ApiKey, Destination, Rule, UserSource
+from policies.models import Account, ApiKey, Destination, EndUser, Rule, UserSource
 from policies.roles import Right, Role
 from policies.rules import Policy
 from skills_app.contracts.durations import parse_duration
@@ -120,6 +120,7 @@ class Snapshot:
     callers: dict[int, Caller] = field(default_factory=dict)
     keys_by_hash: dict[str, KeyEntry] = field(default_factory=dict)
     keys_by_id: dict[int, KeyEntry] = field(default_factory=dict)
+    inactive_users: frozenset[str] = frozenset()
     destinations: Destinations = field(default_factory=Destinations)
     skills: dict[str, SkillEntry] = field(default_factory=dict)
     # By each rule's id and the time of its last change.
@@ -168,6 +169,7 @@ def _rules(old: Snapshot) -> dict[tuple[int, datetime], Policy]:
     compiled = {key: policy for key, policy in old.compiled_rules.items() if key in present}
     for rule in Rule.objects.in_bulk([pk for pk, _ in present - compiled.keys()]).values():
         policy = compiled[rule.pk, rule.changed_at] = compile_rule(rule.pk, rule.document)
+        policy.revision = rule.revision
         # Words that a ready-made form wrote are ours, and so can be in each end user's language.
         if (worded := unpacked((rule.recipe or {}).get("suggestion"))) == policy.suggestion:
             policy.suggestion = worded
@@ -193,6 +195,7 @@ def _with_access(snapshot: Snapshot) -> Snapshot:
         callers=callers,
         keys_by_hash=keys,
         keys_by_id={key.id: key for key in keys.values()},
+        inactive_users=frozenset(EndUser.objects.filter(active=False).values_list("user_id", flat=True)),
         destinations=read_destinations(),
     )
 

@@ -1,6 +1,5 @@
 """What is stored of a workflow between its steps, so that it can stop for an approval or lose its worker."""
 
-import json
 from datetime import timedelta
 from uuid import UUID
 
@@ -10,7 +9,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.queue import Offer
 from skills_app.calls.records import Stored, finish_calls, next_lease, read_calls, update_running
-from skills_app.contracts.jsontext import to_json
+from skills_app.contracts.jsontext import from_json, to_json
 from skills_app.infra.encryption import seal, unseal
 from skills_app.infra.rows import Row, insert_rows
 from skills_app.models import Call, CallState, StepResult
@@ -36,15 +35,17 @@ def find_step(parent_id: UUID, number: int) -> tuple[Stored, StepOutput | None] 
     if (call_id := Call.objects.filter(parent_id=parent_id, step=number).values_list("pk", flat=True).first()) is None:
         return None
     stored, kept = read_calls([call_id])[call_id], StepResult.objects.filter(pk=call_id).first()
-    return stored, StepOutput(**json.loads(unseal(kept.sealed))) if kept else None
+    return stored, StepOutput(**from_json(unseal(kept.sealed))) if kept else None
 
 
-def park_workflows(calls: list[LiveCall]) -> list[bool]:
-    """They hold no worker while a step awaits approval."""
+def park_calls(calls: list[LiveCall]) -> list[bool]:
+    """They hold no worker while they await approval. One that is not marked as doing so waits for a step."""
     for call in calls:
-        call.state = CallState.AWAITING_APPROVAL.value
-        call.lease_until = now() + timedelta(seconds=settings.APPROVAL_SECONDS) + _LONGER_THAN_ITS_STEP
-    held = update_running([call.columns("id", "attempt", "state", "lease_until", "audit_trail") for call in calls])
+        if call.state != CallState.AWAITING_APPROVAL:
+            call.state = CallState.AWAITING_APPROVAL.value
+            call.lease_until = now() + timedelta(seconds=settings.APPROVAL_SECONDS) + _LONGER_THAN_ITS_STEP
+    columns = ("id", "attempt", "state", "lease_until", "audit_trail", "rules")
+    held = update_running([call.columns(*columns) for call in calls])
     return [call.id in held for call in calls]
 
 

@@ -1,7 +1,6 @@
 """The calls that a workflow or a Python skill makes, and what its own call gathers from them."""
 
 import asyncio
-import json
 from functools import partial
 from typing import Any
 
@@ -18,13 +17,14 @@ from skills_app.calls.snapshot import VersionEntry
 from skills_app.calls.step_checks import check_size, resolve_step
 from skills_app.calls.step_records import find_step
 from skills_app.calls.surroundings import surroundings_of
+from skills_app.contracts.jsontext import from_json
 from skills_app.contracts.redaction import Secrets, leaves
 from skills_app.contracts.steps import Step
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.encryption import unseal
 from skills_app.messages import msg, shorten
 from skills_app.models import CallState
-from skills_app.runners.base import Job, StepOutput, at_step
+from skills_app.runners.base import Flag, Job, StepOutput, at_step
 
 _POLL_SECONDS = 0.25
 
@@ -33,13 +33,18 @@ class _StepCall(ChildCall):
     def __init__(self, runtime: Runtime, parents: Parents, step: Step, given: Any, execute: Execute) -> None:
         super().__init__(runtime, parents, step.skill, given, execute)
         self._step, self.call.step = step, step.number
-        self.as_a_read = False
+        self.as_a_read = self.is_partial = False
 
     async def _resolve(self, checks: Checks) -> VersionEntry:
         version = await checks.resolve(partial(resolve_step, caller=self._from.version, step=self._step))
         if self.as_a_read and not version.manifest.execution.read_only:
             cause = msg("{version} writes, and was released while this call ran.", version=version.manifest)
             raise SkillwardError(Code.STALE, cause, msg("Call it again."))
+        if self.is_partial and not version.manifest.execution.read_only:
+            cause = msg("It writes, and its input comes from a query that had more rows than its max_rows.")
+            raise SkillwardError(
+                Code.TOO_LARGE, cause, msg("Nothing was sent. Narrow the query, or do the work in parts.")
+            )
         return version
 
 
@@ -69,9 +74,11 @@ class Steps:
         except SkillwardError as refusal:
             return step, refusal.as_body()
         child = _StepCall(self._runtime, self._parents, step, given, self._execute)
+        child.is_partial = Flag.PARTIAL in self._checked.job.flags
         if (ending := await child.start()) is None:
             raise LeaseLostError
         self._gather(step, child.call)
+        self._checked.job.flags.update(ending.flags)
         # The function is given the real values, and what is masked among them stays so in all that it gives out.
         masked = set(leaves(ending.real)).difference(leaves(ending.outcome["data"]))
         self._checked.job.withheld.add(*masked)
@@ -82,7 +89,9 @@ class Steps:
         async def resolve() -> VersionEntry:
             snapshot, known = await self._runtime.catalog.current(), self._checked.identity
             identity = Identity(snapshot, known.caller, known.key_id)
-            audience = await audience_for(self._runtime, identity, self._call.user_id, step.skill)
+            audience = await audience_for(
+                self._runtime, identity, self._call.user_id, self._call.context_id, step.skill
+            )
             return resolve_step(snapshot, audience, self._checked.version, step)
 
         try:
@@ -90,14 +99,16 @@ class Steps:
         except SkillwardError:
             return False  # It is refused in its turn, unless it has run already.
 
-    async def run_step(self, step: Step, given: Any, withheld: Secrets, as_a_read: bool) -> StepOutput | None:
+    async def run_step(
+        self, step: Step, given: Any, withheld: Secrets, *, as_a_read: bool, is_partial: bool
+    ) -> StepOutput | None:
         try:
             self._count_call()
         except SkillwardError as refusal:
             self.note(step, "failed")
             raise at_step(step, refusal) from None
         child = _StepCall(self._runtime, self._parents, step, given, self._execute)
-        child.withheld, child.as_a_read = withheld, as_a_read
+        child.withheld, child.as_a_read, child.is_partial = withheld, as_a_read, is_partial
         is_first_run = not (self._call.attempt or self._call.resumed_at)
         ending = (await child.start() if is_first_run else None) or await self._take_up(child, step)
         self._gather(step, child.call)
@@ -127,7 +138,7 @@ class Steps:
                 if sealed is None:
                     ending = await record_erased(runtime, child.call)
                 else:
-                    ending = await child.run(Job(json.loads(unseal(sealed)), child.call.context(), Secrets()))
+                    ending = await child.run(Job(from_json(unseal(sealed)), child.call.context(), Secrets()))
             else:
                 await asyncio.sleep(_POLL_SECONDS)  # A lost worker's lease on it has yet to run out.
         return ending

@@ -1,6 +1,5 @@
 """What an agent needs: its tools, a call, and a wait."""
 
-import json
 import math
 import time
 import uuid
@@ -10,10 +9,17 @@ from typing import Any
 from urllib.parse import urlencode
 
 from skills_app.client.http import Client, Response, UnreachableError, route
+from skills_app.exact_numbers import dumps
 
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 30
 _POLL_SECONDS = 30
+# By the key of the metadata that says how a result differs from the real and whole one.
+_NOTES = {
+    "degraded": "This is a fallback's result.",
+    "mock": "This is a mock's result: nothing was done, and the data is made up.",
+    "partial": "This result is incomplete: a query had more rows than it may return.",
+}
 
 
 class RefusedError(Exception):
@@ -51,8 +57,8 @@ class Reply:
             return "The call has not ended, and may be waiting for a person's approval. Do not make it again."
         if not self.ok:
             return f"{self.code}: {self.body['error_message']}\nSuggestion: {self.body['suggestion']}"
-        is_degraded = self.body["execution_metadata"]["degraded"]
-        return json.dumps(self.data, ensure_ascii=False) + "\nThis is a fallback's result." * is_degraded
+        notes = [note for key, note in _NOTES.items() if self.body["execution_metadata"].get(key)]
+        return "\n".join([dumps(self.data, ensure_ascii=False), *notes])
 
 
 class Agent:
@@ -104,7 +110,7 @@ class Agent:
             # Otherwise the server itself waits, for up to two minutes.
             "Prefer": "respond-async" if wait < 120 else "",
         }
-        body = (given or "{}" if isinstance(given, str) else json.dumps(dict(given))).encode(errors="replace")
+        body = (given or "{}" if isinstance(given, str) else dumps(dict(given))).encode(errors="replace")
         started = time.monotonic()
         reply = Reply(self._send("POST", route("skills", name, *filter(None, [version])), body, headers).body)
         if reply.pending or reply.code == "IN_PROGRESS":

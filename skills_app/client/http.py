@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
+from skills_app.exact_numbers import loads
+
 if TYPE_CHECKING:
     from skills_app.contracts.documents import SourceFile
 
@@ -56,7 +58,7 @@ class Client:
         if reply.headers.get_content_disposition() == "attachment":
             return Response(reply.status, content)
         try:
-            return Response(reply.status, json.loads(content) if content else None)
+            return Response(reply.status, loads(content) if content else None)
         except ValueError:
             raise UnreachableError(f"it answered {reply.status} with something other than JSON") from None
 

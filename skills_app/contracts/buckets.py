@@ -5,6 +5,11 @@ import hashlib
 BUCKETS = 10_000
 
 
+def bucket_name(agent: str, user_id: str, context_id: str) -> str:
+    """With no user, each of an agent's contexts has a bucket of its own."""
+    return user_id or (f"{agent}:{context_id}" if context_id else agent)
+
+
 def bucket(name: str, version: str, user: str) -> int:
     digest = hashlib.sha256(f"{name}:{version}:{user}".encode()).digest()
     return int.from_bytes(digest[:8], "big") % BUCKETS

@@ -19,7 +19,7 @@ def card(manifest: Manifest) -> str:
     line = f"{manifest.name}: {intent} ({_inputs(manifest.input_schema)})"
     if manifest.output_schema and (result := _result(manifest.output_schema)):
         line += f" -> {result}"
-    return " ".join(line.split())
+    return " ".join(line.split()) + " [mock]" * manifest.is_mock
 
 
 def _inputs(schema: Schema) -> str:

@@ -7,7 +7,7 @@ from enum import StrEnum
 from skills_app.contracts.totals import Totals, bucket_floor
 from skills_app.messages import phrase
 
-Z_95, Z_99 = 1.96, 2.576
+Z_95, Z_99, Z_999 = 1.96, 2.576, 3.291
 FEWEST_CALLS = 30
 # Differences smaller than these are not worth a decision.
 _SAME_RATE = 0.02
@@ -52,7 +52,9 @@ def difference_interval(first: tuple[int, int], second: tuple[int, int], z: floa
 
 def compare(older: Totals, newer: Totals) -> list[Measure]:
     return [
-        _rates("success_rate", (older.successes, older.judged), (newer.successes, newer.judged), more_is_better=True),
+        _rates(
+            "success_rate", (older.successes, older.answered), (newer.successes, newer.answered), more_is_better=True
+        ),
         _rates("invalid_rate", (older.invalid, older.attempted), (newer.invalid, newer.attempted)),
         _latencies("p50_ms", older, newer, 50),
         _latencies("p95_ms", older, newer, 95),

@@ -12,7 +12,7 @@ from skills_app.contracts.manifest import UNDECLARED, Manifest
 from skills_app.contracts.paths import doubt_about, follow
 from skills_app.contracts.redaction import Secrets
 from skills_app.contracts.schemas import required_of, types_of
-from skills_app.contracts.steps import Step, scope_of
+from skills_app.contracts.steps import Step, caret_range, scope_of
 from skills_app.contracts.templates import fill, is_one_placeholder, placeholders
 from skills_app.contracts.violations import find_violations
 from skills_app.messages import msg, shorten
@@ -25,13 +25,19 @@ def inherited_by(manifest: Manifest, find: Find) -> dict[str, Any] | None:
     """For `Manifest`. A skill that it needs, and that is not there, is taken to write."""
     if not manifest.calls_others:
         return None
-    reached, unknown = [], Footprint()
-    for needed in manifest.dependencies:
-        reached += (found := find(needed["name"], needed.get("version", "*")))
+    reached, unknown, ranges = [], Footprint(), {}
+    # As they were written, without the ranges that it was given before.
+    for needed in manifest.document["dependencies"]:
+        reached += (found := find(needed["name"], wanted := needed.get("version", "*")))
+        if found and wanted == "*":
+            ranges[needed["name"]] = caret_range([other.version for other in found])
         if not found and needed.get("required", True):
             unknown = Footprint(frozenset({UNDECLARED}))
     retention = min((other.retention_seconds for other in reached), default=None)
-    return reduce(or_, map(Footprint.of, reached), unknown).as_stored() | {"retention_seconds": retention}
+    return reduce(or_, map(Footprint.of, reached), unknown).as_stored() | {
+        "retention_seconds": retention,
+        "ranges": ranges,
+    }
 
 
 def cycle_through(manifest: Manifest, find: Find) -> list[str] | None:
@@ -116,9 +122,9 @@ def _overlap(given: list[str], wanted: list[str]) -> bool:
     )
 
 
-def workflow_result(manifest: Manifest, given: Any, outputs: dict[str, Any]) -> Any:
+def workflow_result(manifest: Manifest, given: Any, outputs: dict[str, Any], *, strict: bool = False) -> Any:
     template = manifest.execution.output
-    return outputs if template is None else fill(template, scope_of(given, outputs), strict=False)
+    return outputs if template is None else fill(template, scope_of(given, outputs), strict=strict)
 
 
 def has_own_example(manifest: Manifest) -> bool:

@@ -11,12 +11,12 @@ from skills_app.contracts.findings import Finding, Severity
 from skills_app.contracts.jsontext import Path
 from skills_app.contracts.manifest import Manifest
 from skills_app.contracts.redaction import Secrets
+from skills_app.contracts.requirements import meant_requirement
 from skills_app.contracts.schemas import Schema, compile_schema, subschemas, types_of
 from skills_app.contracts.templates import placeholders
 from skills_app.contracts.violations import field_name, find_violations
-from skills_app.messages import msg, nearest, shorten
+from skills_app.messages import msg, shorten
 
-_ENFORCED_REQUIREMENTS = ("user_consent", "data_retention")
 _RESPONSE_PATHS = (["response", "body"], ["response", "status_code"], ["response", "headers"], ["input"])
 _TEMPLATE_PATHS = {
     "success_template": _RESPONSE_PATHS,
@@ -108,8 +108,8 @@ def check_requirements(source: Document, manifest: Manifest) -> Iterator[Finding
     for index, dependency in enumerate(source.value.get("dependencies", ())):
         yield from check_range(source, ("dependencies", index, "version"), dependency.get("version", "*"))
     for index, requirement in enumerate(manifest.security_requirements):
-        for key in requirement.keys() - set(_ENFORCED_REQUIREMENTS):
-            if close := [known for known in nearest(key, _ENFORCED_REQUIREMENTS) if nearest(key[5:], [known[5:]])]:
-                cause = msg("{key} is not enforced; did you mean {close}?", key=key, close=close[0])
-                fix = msg("Rename it to {close} to have it enforced.", close=close[0])
-                yield source.finding("unenforced", ("security_requirements", index, key), cause, fix, Severity.ADVICE)
+        for key in requirement:
+            if (meant := meant_requirement(key)) not in (None, key):
+                cause = msg("Unknown key {key!r}; did you mean {close!r}?", key=key, close=meant)
+                fix = msg("Rename it to {close}.", close=meant)
+                yield source.finding("unknown_key", ("security_requirements", index, key), cause, fix)

@@ -23,6 +23,7 @@ _LABELS = {
     "/execution/tool": msg("The upstream's tool"),
     "/execution/tool_digest": msg("The digest of the upstream's definition"),
     "/execution/param_headers": msg("The inputs that headers repeat"),
+    "/execution/session": msg("The scope of a session"),
     "/execution/reply_format": msg("The format of the reply"),
     "/execution/function": msg("The function"),
     "/execution/estimate": msg("The function for estimates"),
@@ -77,12 +78,6 @@ def _variables(execution: Execution) -> list[str]:
     return [*in_urls, *execution.auth_variables, *execution.env, *execution.optional_env]
 
 
-def _context_sent(execution: Execution) -> list[str]:
-    places = (*execution.request.values(), execution.parameters)
-    bindings = (bound for place in places if isinstance(place, dict) for bound in place.values())
-    return [bound for bound in bindings if isinstance(bound, str) and bound.startswith("context.")]
-
-
 def _of_reach(old: Execution, new: Execution) -> Iterator[Difference]:
     yield from _of_members(
         "/execution/endpoint",
@@ -98,7 +93,7 @@ def _of_reach(old: Execution, new: Execution) -> Iterator[Difference]:
     )
     yield from _of_members(
         "/execution/request",
-        *(_context_sent(old), _context_sent(new)),
+        *(old.context_sent, new.context_sent),
         added=(Kind.PRIVILEGE, phrase("It now sends {name} to the upstream.")),
         dropped=(Kind.OTHER, phrase("It no longer sends {name} to the upstream.")),
     )
@@ -196,9 +191,10 @@ def _of_the_rest(old: Manifest, new: Manifest) -> Iterator[Difference]:
         if value != before[path]:
             facts = {"label": _LABELS.get(path, path), "old": said(before[path]), "new": said(value)}
             new_skill = path == "/execution/fallback_strategy" and new.execution.fallback_skill
+            is_shared = path == "/execution/session" and value == "shared"
             yield Difference(
                 path,
-                Kind.PRIVILEGE if new_skill or (value and path in _WHAT_IT_RUNS) else Kind.OTHER,
+                Kind.PRIVILEGE if new_skill or is_shared or (value and path in _WHAT_IT_RUNS) else Kind.OTHER,
                 msg("{label} was {old}, and is now {new}.", **facts),
             )
     if old.examples != new.examples:

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from skills_app.contracts.findings import Finding, ManifestError, Severity
-from skills_app.contracts.jsontext import JsonError, Path, TooDeepError, check_value, parse_json, pointer
+from skills_app.contracts.jsontext import JsonError, Path, TooDeepError, as_floats, check_value, parse_json, pointer
 from skills_app.contracts.limits import Limits
 from skills_app.messages import msg, shorten
 
@@ -59,7 +59,7 @@ def read_value(source: SourceFile, limits: Limits) -> Any:
     """For a large document that comes with no file name. NUL is left for whoever takes text from it to refuse."""
     with _reading(source, limits):
         if source.content.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
-            return parse_json(source.content, limits.nesting, allow_nul=True)
+            return as_floats(parse_json(source.content, limits.nesting, allow_nul=True))
         check_value(value := _read_yaml(source, limits).value, limits.nesting, allow_nul=True)
     return value
 
@@ -91,7 +91,7 @@ def _read_json(source: SourceFile, limits: Limits) -> Document:
             raise
     except yaml.YAMLError:
         pass
-    return Document(source.name, parse_json(source.content, limits.nesting), builder.lines)
+    return Document(source.name, as_floats(parse_json(source.content, limits.nesting)), builder.lines)
 
 
 def _read_yaml(source: SourceFile, limits: Limits) -> Document:

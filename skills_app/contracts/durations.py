@@ -12,11 +12,11 @@ _SPOKEN = {
     "m": (phrase("{count} minute"), phrase("{count} minutes")),
     "s": (phrase("{count} second"), phrase("{count} seconds")),
 }
-_DURATION = re.compile(r"([0-9]{1,4})([dhms])")
+DURATION = re.compile(r"([0-9]{1,4})([dhms])")
 
 
 def parse_duration(text: str) -> int:
-    match = _DURATION.fullmatch(text)
+    match = DURATION.fullmatch(text)
     if match is None:
         raise ValueError(text)
     return int(match[1]) * _UNITS[match[2]]

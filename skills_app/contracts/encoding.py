@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import quote, urlencode
 
 from skills_app.contracts.jsontext import as_text, to_json
@@ -37,6 +37,24 @@ def in_style(name: str, value: Any, style: str | None) -> dict[str, Any]:
         return value if isinstance(value, dict) else {name: value}
     items = value if isinstance(value, list) else [part for pair in value.items() for part in pair]
     return {name: _SEPARATORS[style].join(map(as_text, items))}
+
+
+def what_is_lost(value: Any, style: str | None) -> Literal["empty", "null", "separator"] | None:
+    """What keeps a value from being read back from a query or a form."""
+    if value is None:
+        return "null"
+    if style == "json" or not (isinstance(value, list) or (style and isinstance(value, dict))):
+        return None
+    if not value:
+        return "empty"
+    items = value if isinstance(value, list) else list(value.values())
+    if style == "deep" or (style == "spread" and isinstance(value, dict)):
+        return next(filter(None, (what_is_lost(item, "deep" if style == "deep" else None) for item in items)), None)
+    if None in items:
+        return "null"
+    if style in _SEPARATORS and any(_SEPARATORS[style] in as_text(part) for part in (*value, *items)):
+        return "separator"
+    return "empty" if style in _SEPARATORS and items == [""] else None
 
 
 def _bracketed(name: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -18,7 +18,7 @@ _PLATFORM_HEADERS = {
     *("host", "content-length", "transfer-encoding", "connection", "upgrade", "expect", "te"),
     *("idempotency-key", "x-skill-context-id"),
 }
-_ONLY_MCP = ("tool", "tool_digest", "param_headers")
+_ONLY_MCP = ("tool", "tool_digest", "param_headers", "session")
 _PLACES = ("path", "query", "header", "body")
 _AUTH_HEADERS = {"authorization", "proxy-authorization", "cookie"}
 # For each type: groups of keys of which exactly one is needed, and then the optional keys.

@@ -1,20 +1,47 @@
-"""Strict JSON: only values that every later stage can store, compare and send unchanged."""
+"""Strict JSON: only values that every later stage can store, compare and send unchanged.
+
+A number that a float would round is read as a Decimal, and written with all its digits.
+"""
 
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from decimal import Decimal
 from typing import Any
 
 from msgspec.json import Encoder
 
 from skills_app.errors import Code, SkillwardError
+from skills_app.exact_numbers import dumps, is_rounded
 from skills_app.messages import msg, shorten
 
 Path = tuple[str | int, ...]
 
+_MAX_DIGITS = 1000
 _SURROGATE = re.compile("[\ud800-\udfff]")
-to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+_COMPACT: dict[str, Any] = {"ensure_ascii": False, "separators": (",", ":"), "allow_nan": False}
+_without_decimals = json.JSONEncoder(**_COMPACT).encode
+
+
+def to_json(value: Any) -> str:
+    try:
+        return _without_decimals(value)
+    except TypeError:
+        return dumps(value, **_COMPACT)
+
+
+def as_floats(value: Any, convert: Callable[[Decimal], float] = float) -> Any:
+    """For what cannot hold a Decimal: manifests, the catalog's tables, and CEL."""
+    try:
+        _without_decimals(value)
+    except TypeError:
+        return json.loads(to_json(value), parse_float=lambda text: _as_float(text, convert))
+    return value
+
+
+def _as_float(text: str, convert: Callable[[Decimal], float]) -> float:
+    return convert(number) if isinstance(number := _number(text), Decimal) else number
 
 
 def _plain_text(value: Any) -> str:
@@ -22,7 +49,7 @@ def _plain_text(value: Any) -> str:
 
 
 # Many times faster, for values that have been checked: it would write NaN as null.
-checked_to_json = Encoder(enc_hook=_plain_text).encode
+checked_to_json = Encoder(enc_hook=_plain_text, decimal_format="number").encode
 
 
 class JsonError(ValueError):
@@ -55,11 +82,19 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else to_json(value)
 
 
-def _finite(text: str) -> float:
+def _number(text: str) -> float | Decimal:
     number = float(text)
     if not math.isfinite(number):
         raise JsonError(msg("{text} is not a finite number", text=shorten(text, 20)))
-    return number
+    if not number or len(text) > _MAX_DIGITS:
+        _check_digits(text)
+    return Decimal(text) if is_rounded(text, number) else number
+
+
+def _check_digits(text: str) -> None:
+    """Exact arithmetic on a number such as 1e-999999999 would stall the validator."""
+    if len(text) > _MAX_DIGITS or abs(int(text.lower().partition("e")[2] or 0)) > _MAX_DIGITS:
+        raise JsonError(msg("a number has too many digits"))
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -71,8 +106,10 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-_STRICT = json.JSONDecoder(parse_float=_finite, parse_constant=_finite, object_pairs_hook=_unique)
-_LENIENT = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
+_STRICT = json.JSONDecoder(parse_float=_number, parse_constant=_number, object_pairs_hook=_unique)
+_LENIENT = json.JSONDecoder(parse_float=_number, parse_constant=_number)
+# For text that `to_json` wrote, which needs no checks.
+from_json = _LENIENT.decode
 
 
 def parse_json(source: str | bytes, max_depth: int, *, lenient: bool = False, allow_nul: bool = False) -> Any:

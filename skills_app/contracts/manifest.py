@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from skills_app.contracts.durations import parse_duration
+from skills_app.contracts.durations import DURATION, parse_duration
 from skills_app.contracts.endpoints import source_variable
+from skills_app.contracts.input_schemas import InputSchema
 from skills_app.contracts.jsontext import as_text
+from skills_app.contracts.requirements import DATA_RETENTION, USER_CONSENT, meant_requirement
 from skills_app.contracts.samples import sample
 from skills_app.contracts.schemas import Schema
-from skills_app.contracts.steps import read_steps
+from skills_app.contracts.steps import hands_on_its_input, read_steps, with_ranges
 
 DEFAULT_RETENTION = "30d"
 # Stands for the side effects of a skill that declares none.
@@ -28,6 +30,8 @@ class BreakerPolicy:
     consecutive: int
     probe_every: int
     open_for: int
+    # The share of the window's calls that `failures` must also be.
+    min_failure_share: float
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ class Execution:
     tool_digest: str = ""
     param_headers: dict[str, list[str]] = field(default_factory=dict)
     reply_format: str = "auto"
+    # For MCP and Python: which calls share a session or a process.
+    session: str = "user"
     request: dict[str, Any] = field(default_factory=dict)
     # For Python.
     function: str = ""
@@ -111,9 +117,15 @@ class Execution:
     @cached_property
     def breaker(self) -> BreakerPolicy:
         given: dict[str, Any] = _BREAKER_DEFAULTS | self.circuit_breaker
-        return BreakerPolicy(
-            **{k: max(parse_duration(v), 1) if isinstance(v, str) else int(v) for k, v in given.items()}
-        )
+        limits = {k: max(parse_duration(v), 1) if isinstance(v, str) else int(v) for k, v in given.items()}
+        return BreakerPolicy(**limits, min_failure_share=0 if "failures" in self.circuit_breaker else 0.5)
+
+    @cached_property
+    def context_sent(self) -> list[str]:
+        """The parts of the context that its bindings name, such as context.user_id."""
+        places = (*self.request.values(), self.parameters)
+        bindings = (bound for place in places if isinstance(place, dict) for bound in place.values())
+        return [bound for bound in bindings if isinstance(bound, str) and bound.startswith("context.")]
 
     @property
     def fallback_skill(self) -> str | None:
@@ -126,7 +138,7 @@ def is_harmless(side_effect: str) -> bool:
 
 class Manifest:
     def __init__(self, document: dict[str, Any], inherited: dict[str, Any] | None = None) -> None:
-        """`inherited` has the side effects, consents and retention of the skills that it calls."""
+        """`inherited` has the side effects, consents, retention and default ranges of the skills that it calls."""
         self.document, self._inherited = document, inherited or {}
         self.name: str = document["name"]
         self.version: str = document["version"]
@@ -136,14 +148,16 @@ class Manifest:
         self.tier: str = document.get("tier", "domain")
         self.category: str = document.get("category", "")
         self.tags: list[str] = document.get("tags", [])
-        self.dependencies: list[dict[str, Any]] = document.get("dependencies", [])
         self.security_requirements: list[dict[str, Any]] = document.get("security_requirements", [])
         contract, response = document["contract"], document.get("response", {})
-        self.input_schema = Schema(contract["input_schema"])
         self.output_schema = Schema(contract["output_schema"]) if "output_schema" in contract else None
         self.examples: list[dict[str, Any]] = contract.get("examples", [])
         self.execution = Execution(**document["execution"])
-        self.steps = read_steps(self.execution.steps) if self.execution.method == "workflow" else []
+        ranges = self._inherited.get("ranges", {})
+        self.steps = read_steps(self.execution.steps, ranges) if self.execution.method == "workflow" else []
+        self.dependencies = with_ranges(document.get("dependencies", []), self.execution.steps, ranges)
+        given = contract["input_schema"]
+        self.input_schema = InputSchema(given, is_open=hands_on_its_input(self.steps, self.execution.output, given))
         self.calls_others = self.execution.method in ("workflow", "python") and bool(self.dependencies)
         if inherited:
             own = self.execution.side_effects or ([] if self.steps else [UNDECLARED])
@@ -162,18 +176,26 @@ class Manifest:
 
     @cached_property
     def text_for_models(self) -> str:
-        return self.description if self.intent in self.description else f"{self.intent}\n\n{self.description}"
+        text = self.description if self.intent in self.description else f"{self.intent}\n\n{self.description}"
+        return f"This is a mock: it does nothing, and its results are made up.\n\n{text}" if self.is_mock else text
 
-    def _required(self, key: str) -> list[Any]:
-        return [requirement[key] for requirement in self.security_requirements if key in requirement]
+    @property
+    def is_mock(self) -> bool:
+        return self.execution.method == "mock"
+
+    def _required(self, known: str) -> list[str]:
+        """A slip for the key is refused at registration. In a manifest that is stored with one, it counts as meant."""
+        pairs = (pair for requirement in self.security_requirements for pair in requirement.items())
+        return [value for key, value in pairs if isinstance(value, str) and meant_requirement(key) == known]
 
     @cached_property
     def consents(self) -> list[str]:
-        return list(dict.fromkeys([*self._required("user_consent"), *self._inherited.get("consents", ())]))
+        return list(dict.fromkeys([*self._required(USER_CONSENT), *self._inherited.get("consents", ())]))
 
     @cached_property
     def retention_seconds(self) -> int:
-        spans = [*map(parse_duration, self._required("data_retention")), self._inherited.get("retention_seconds")]
+        written = filter(DURATION.fullmatch, self._required(DATA_RETENTION))
+        spans = [*map(parse_duration, written), self._inherited.get("retention_seconds")]
         return min((span for span in spans if span is not None), default=parse_duration(DEFAULT_RETENTION))
 
     @property

@@ -3,16 +3,20 @@
 from collections.abc import Iterator
 
 from skills_app.contracts.documents import Document
+from skills_app.contracts.exact_inputs import may_become_null
 from skills_app.contracts.findings import Finding, Severity
 from skills_app.contracts.manifest import Manifest
 from skills_app.contracts.placement import PROVIDED, bindable_sources
 from skills_app.contracts.statements import CONNECTION, READING_VERBS, WRITING_VERBS, read_statement
 from skills_app.messages import msg
 
-_OF_UPSTREAMS = ("endpoint", "auth", "request", "health_check", "reply_format", "tool", "tool_digest", "param_headers")
+_OF_UPSTREAMS = (
+    *("endpoint", "auth", "request", "health_check", "reply_format"),
+    *("tool", "tool_digest", "param_headers", "session"),
+)
 # For each method: the keys that it needs, and the others that are its own.
 _KEYS = {
-    "python": (("function",), ("estimate", "env", "optional_env", "memory_mb")),
+    "python": (("function",), ("estimate", "env", "optional_env", "memory_mb", "session")),
     "sql": (("endpoint", "statement"), ("parameters", "max_rows")),
     "workflow": (("steps",), ("output",)),
 }
@@ -78,6 +82,10 @@ def _check_sql(at: Document, manifest: Manifest) -> Iterator[Finding]:
             cause = msg(":{name} is {bound}, which is not a declared input or a context field.", name=name, bound=bound)
             fix = msg("Declare it, or bind it under parameters to one of: {them}.", them=", ".join(sorted(sources)))
             yield bad(cause, fix)
+        elif not execution.read_only and may_become_null(manifest.input_schema, bound):
+            cause = msg(":{name} is an optional input, so a call that leaves it out would write with NULL.", name=name)
+            fix = msg("Make it required, or give it a default. If NULL is meant, write default: null.")
+            yield bad(cause, fix, Severity.BLOCKER)
     for name in execution.parameters:
         if name not in statement.parameters:
             cause = msg("The statement has no :{name} outside quotes.", name=name)

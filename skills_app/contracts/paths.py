@@ -30,7 +30,7 @@ def _as_step(name: str, nodes: list[Node]) -> str | int:
 def doubt_about(schema: Schema | None, path: Sequence[str]) -> Doubt | None:
     if schema is None:
         return None
-    nodes = schema.at()
+    nodes, steps = schema.at(), list[str | int]()
     for depth, name in enumerate(path):
         step, certain = _as_step(name, nodes), follow(schema, path[:depth])
         kinds, known = types_of(certain), [*properties_of(nodes), *required_of(nodes)]
@@ -41,7 +41,7 @@ def doubt_about(schema: Schema | None, path: Sequence[str]) -> Doubt | None:
             return Doubt(True, cause, fix)
         nodes = schema.below(nodes, step)
         if isinstance(step, str) and step not in known and not nodes:
-            closed = any(False in map(node.get, ("additionalProperties", "unevaluatedProperties")) for node in certain)
+            closed = schema.is_closed(tuple(steps))
             if not (closed or known):
                 return None
             cause = msg(
@@ -49,4 +49,5 @@ def doubt_about(schema: Schema | None, path: Sequence[str]) -> Doubt | None:
             )
             choices = nearest(name, known) or list(dict.fromkeys(known))[:20]
             return Doubt(closed, cause, msg("Use {names}.", names=either(choices)) if known else msg("Remove it."))
+        steps.append(step)
     return None

@@ -2,13 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote
 
 from skills_app.contracts.encoding import encode_body, in_style
 from skills_app.contracts.endpoints import parse_endpoint
 from skills_app.contracts.jsontext import as_text
-from skills_app.contracts.manifest import Execution
+from skills_app.contracts.manifest import Execution, Manifest
 from skills_app.contracts.schemas import Schema, properties_of, required_of
 from skills_app.contracts.violations import Violation, invalid_input
 from skills_app.errors import Code, SkillwardError
@@ -46,34 +47,69 @@ def no_user() -> SkillwardError:
     return SkillwardError(Code.BAD_REQUEST, msg("This skill acts for an end user."), msg("Name the user in X-User-ID."))
 
 
-def place_input(execution: Execution, given: dict[str, Any], context: dict[str, Any]) -> Placement:
-    in_endpoint = {part.value: part.place for part in parse_endpoint(execution.endpoint) if part.kind == "input"}
-    bindings = {place: execution.request.get(place, {}) for place in ("query", "header", "body")}
-    bindings["path"] = {name: f"input.{name}" for name in in_endpoint} | execution.request.get("path", {})
-    sources = bound_values(given, context)
+class Layout:
+    """Where a manifest's inputs go, whatever their values."""
 
+    def __init__(self, manifest: Manifest) -> None:
+        execution, request = manifest.execution, manifest.execution.request
+        parts = parse_endpoint(execution.endpoint)
+        self.in_endpoint = {part.value: part.place for part in parts if part.kind == "input"}
+        self.bindings: dict[str, dict[str, Any]] = {
+            place: request.get(place, {}) for place in ("query", "header", "body")
+        }
+        self.bindings["path"] = {name: f"input.{name}" for name in self.in_endpoint} | request.get("path", {})
+        self.styles: dict[str, str] = request.get("styles", {})
+        self.whole: str = request.get("whole_body", "").removeprefix("input.")
+        self.body_format: str = request.get("body_format", "json")
+        has_body = execution.method not in ("http_get", "http_delete") and self.body_format != "none" and not self.whole
+        # Where the inputs go that no binding names.
+        self.rest = "body" if has_body else "query"
+        # For each input that a binding names: its places, each with its name there.
+        self.places: dict[str, list[tuple[str, str]]] = {self.whole: []} if self.whole else {}
+        # The names that the platform gives a value, each with its place and its source.
+        self.fixed: dict[str, tuple[str, Any]] = dict.fromkeys(_names_in_url(execution), ("query", None))
+        for place, bound in self.bindings.items():
+            for name, source in bound.items():
+                if isinstance(source, str) and source.startswith("input."):
+                    self.places.setdefault(source.removeprefix("input."), []).append((place, name))
+                else:
+                    self.fixed[name] = place, source
+        self._taken = {place: set(map(str.casefold, bound)) for place, bound in self.bindings.items()}
+        self._fixed_anywhere = {name.casefold() for name, (place, _) in self.fixed.items() if place != "header"}
+
+    def is_bound(self, name: str, place: str) -> bool:
+        """Whether an input of this name, sent there, could be taken for a bound value. Many servers ignore case."""
+        return name in self.fixed or (folded := name.casefold()) in self._fixed_anywhere or folded in self._taken[place]
+
+
+layout_of = lru_cache(maxsize=4096)(Layout)
+
+
+def _names_in_url(execution: Execution) -> list[str]:
+    keys = (execution.auth, *execution.auth.get("also", ()))
+    written = parse_qsl(execution.endpoint.partition("?")[2], keep_blank_values=True)
+    return [*(name for name, _ in written), *(key["query_name"] for key in keys if "query_name" in key)]
+
+
+def place_input(manifest: Manifest, given: dict[str, Any], context: dict[str, Any]) -> Placement:
+    """What would replace a bound name is left out. A write that has any was refused by `exact_inputs`."""
+    execution, layout, sources = manifest.execution, layout_of(manifest), bound_values(given, context)
+    in_endpoint, bindings, whole, body_format = layout.in_endpoint, layout.bindings, layout.whole, layout.body_format
     placed: dict[str, dict[str, Any]] = {place: {} for place in bindings}
-    unplaced, styles = dict(given), execution.request.get("styles", {})
-    whole = execution.request.get("whole_body", "").removeprefix("input.")
-    unplaced.pop(whole, None)
     for place, bound in bindings.items():
         for name, source in bound.items():
-            # An input that has a bound name is never sent, so it cannot stand in for the context or a constant.
-            unplaced.pop(name, None)
             if isinstance(source, dict):
                 placed[place][name] = source["value"]
             elif source in sources:
-                field = source.removeprefix("input.")
-                spelled = in_style(name, sources[source], styles.get(field))
-                placed[place] |= {key: value for key, value in spelled.items() if key == name or key not in bound}
-                if source.startswith("input."):
-                    unplaced.pop(field, None)
+                spelled = in_style(name, sources[source], layout.styles.get(source.removeprefix("input.")))
+                placed[place] |= {
+                    k: value for k, value in spelled.items() if k == name or not layout.is_bound(k, place)
+                }
             elif source == "context.user_id":
                 raise no_user()
+    unplaced = (name for name in given if name not in layout.places and not layout.is_bound(name, layout.rest))
+    placed[layout.rest] |= {name: given[name] for name in unplaced}
 
-    body_format = execution.request.get("body_format", "json")
-    has_body = execution.method not in ("http_get", "http_delete") and body_format != "none" and not whole
-    placed["body" if has_body else "query"] |= unplaced
     headers = {name: as_text(value) for name, value in placed["header"].items() if value is not None}
     segments = {name: as_text(value) for name, value in placed["path"].items() if value is not None}
     _check(bindings, {name for name, place in in_endpoint.items() if place == "path"}, segments, headers)
@@ -81,7 +117,9 @@ def place_input(execution: Execution, given: dict[str, Any], context: dict[str, 
     body, content_type = None, None
     if whole and whole in given:
         body, content_type = encode_body(given[whole], body_format)
-    elif execution.is_http and (placed["body"] or (has_body and not execution.request.get("omit_empty_body"))):
+    elif execution.is_http and (
+        placed["body"] or (layout.rest == "body" and not execution.request.get("omit_empty_body"))
+    ):
         body, content_type = encode_body(placed["body"], body_format)
     encoded = {name: quote(segments.get(name, ""), safe="") for name in in_endpoint}
     return Placement(encoded, placed["query"], headers, placed["body"], body, content_type)

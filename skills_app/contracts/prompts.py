@@ -40,7 +40,7 @@ def _short_input(manifest: Manifest) -> dict[str, Any] | None:
         return None
     needed = {name: given[name] for name in required_of(schema.at(certain=True)) if name in given}
     choices = (given, needed) if manifest.examples else (needed, given)
-    return next((c for c in choices if len(to_json(c)) <= _LONGEST_INPUT and schema.validator.is_valid(c)), None)
+    return next((c for c in choices if len(to_json(c)) <= _LONGEST_INPUT and schema.accepts(c)), None)
 
 
 def _call(manifest: Manifest, given: dict[str, Any]) -> str:
@@ -52,7 +52,7 @@ def _valid_call(manifest: Manifest, given: dict[str, Any]) -> str:
     lines = [f"User: {' '.join(example['query'].split())}"] if example.get("query") else []
     lines.append(_call(manifest, given))
     if "output" in example:
-        result = redact(example["output"], manifest.output_schema, Secrets())
+        result = redact(example["output"], manifest.output_schema, Secrets(), for_caller=True)
         lines.append(f"Result: {shorten(to_json(result), _LONGEST_RESULT)}")
     return "\n".join(lines)
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from skills_app.contracts.comparison import Z_99, difference_interval
+from skills_app.contracts.comparison import Z_999
 from skills_app.contracts.durations import rough_duration
-from skills_app.contracts.gates import Gate, as_percent
+from skills_app.contracts.gates import Gate, as_percent, is_more_common
 from skills_app.contracts.totals import Totals
 from skills_app.messages import joined, msg, phrase
 
@@ -14,7 +14,6 @@ DEFAULT_STEPS = (0.01, 0.05, 0.2, 1.0)
 DEFAULT_HOLD = "15m"
 MOST_STEPS = 100
 PATIENCE_SECONDS = 86_400
-_FEWEST_REFUSALS = 5
 
 
 class Move(Enum):
@@ -39,6 +38,8 @@ class Step:
     # The calls routed to the version since the step began, and the older version's to compare them with.
     totals: Totals
     baseline: Totals
+    # False for the last step, and for the one before it until the version has had a success.
+    may_be_skipped: bool = False
 
 
 def next_ratio(steps: Sequence[float], ratio: float) -> float | None:
@@ -46,25 +47,24 @@ def next_ratio(steps: Sequence[float], ratio: float) -> float | None:
 
 
 def judge_step(step: Step, gate: Gate, misses_recent_callers: Callable[[], bool]) -> Verdict:
-    """1. Wait out the hold. 2. Roll back on evidence. 3. Advance on evidence. 4. Skip or wait without any."""
+    """1. Roll back on evidence. 2. Wait out the hold. 3. Advance on evidence. 4. Skip or wait without any."""
     totals, needed = step.totals, max(gate.min_calls, 1)
     onward = msg("finishes") if step.next_ratio is None else msg("goes to {ratio}", ratio=as_percent(step.next_ratio))
     facts = {"ratio": as_percent(step.ratio), "onward": onward, "good": totals.successes, "needed": needed}
-    if (left := step.hold_seconds - step.seconds_held) > 0:
+    left = step.hold_seconds - step.seconds_held
+    # During the hold it is judged every second, so it takes more evidence, or chance would roll a good version back.
+    if reasons := _reasons_to_roll_back(step, gate, Z_999 if left > 0 else 0):
+        return Verdict(Move.ROLL_BACK, joined(reasons))
+    if left > 0:
         text = phrase(
             "The ramp holds {ratio} for {left} more, then {onward} if its calls meet the gate, or rolls back if not."
         )
         return Verdict(Move.WAIT, msg(text, left=rough_duration(left), **facts))
-    failures = gate.failures(totals)
-    if failures and totals.judged >= needed:
-        return Verdict(Move.ROLL_BACK, joined(failures))
-    if refusals := _excess_refusals(totals, step.baseline, needed):
-        return Verdict(Move.ROLL_BACK, refusals)
     if totals.successes >= needed:
         return Verdict(
             Move.ADVANCE, msg("At {ratio}, {good} successful calls met the gate, so the ramp {onward}.", **facts)
         )
-    if not totals.calls and step.next_ratio is not None and misses_recent_callers():
+    if not totals.calls and step.may_be_skipped and misses_recent_callers():
         return Verdict(Move.ADVANCE, msg("{ratio} of users includes no recent caller, so the ramp {onward}.", **facts))
     if step.seconds_held - step.hold_seconds >= PATIENCE_SECONDS:
         text = phrase(
@@ -78,19 +78,15 @@ def judge_step(step: Step, gate: Gate, misses_recent_callers: Callable[[], bool]
     return Verdict(Move.WAIT, msg(text, **facts))
 
 
-def _excess_refusals(totals: Totals, baseline: Totals, needed: int) -> str | None:
-    """A version whose upstream only answers 404 never fails the gate, which leaves out the caller's mistakes."""
-    facts = {"refused": totals.refused, "calls": totals.attempted}
-    if not baseline.attempted:
-        if totals.upstream_4xx >= max(needed, _FEWEST_REFUSALS) and not totals.successes:
-            return msg("{refused} of {calls} calls were turned down, and none succeeded.", **facts)
-        return None
-    low, _ = difference_interval(
-        (totals.refused, max(totals.attempted, 1)), (baseline.refused, baseline.attempted), Z_99
-    )
-    if totals.refused < _FEWEST_REFUSALS or low <= 0:
-        return None
-    text = phrase(
-        "{refused} of {calls} calls had invalid input or an upstream 4xx, against {old} of {all} on the older version."
-    )
-    return msg(text, old=baseline.refused, all=baseline.attempted, **facts)
+def _reasons_to_roll_back(step: Step, gate: Gate, z: float) -> list[str]:
+    totals, baseline = step.totals, step.baseline
+    if totals.answered >= max(gate.min_calls, 1) and (failures := gate.failures(totals, baseline, z)):
+        return failures
+    # Real callers' invalid input counts too: the new contract, or its description, may be misleading them.
+    if is_more_common((totals.refused, totals.attempted), (baseline.refused, baseline.attempted), z):
+        text = phrase(
+            "{refused} of {calls} calls had invalid input or an upstream 4xx, "
+            "against {old} of {all} on the older version."
+        )
+        return [msg(text, refused=totals.refused, calls=totals.attempted, old=baseline.refused, all=baseline.attempted)]
+    return []

@@ -1,42 +1,66 @@
-"""Masks credentials and sensitive values, by the name of their key, by their schema, and wherever they recur."""
+"""Masks credentials and sensitive values, by the name of their key, by their schema, and wherever they recur.
+
+A caller loses only credentials, and what a schema marks. A record also loses what is merely private.
+"""
 
 import json
 import re
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Collection, Iterable
+from decimal import Decimal
 from typing import Any
 from urllib.parse import quote, quote_plus
 
 from skills_app.contracts.jsontext import as_text
 from skills_app.contracts.schemas import Node, Schema
+from skills_app.contracts.sensitive_names import Sensitivity, sensitivity_of, sensitivity_within
 
 MASK = "[REDACTED]"
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+")
-_CREDENTIAL_ENDING = re.compile(
-    r"(password|passwd|passphrase|passcode|secret|credential|authorization|cookie|token|jwt"
-    r"|(api|app|access|secret|private|signing|encryption|auth|license|session)key|connectionstring"
-    r"|密码|密碼|口令|密钥|秘钥|私钥|令牌)s?(hash|value|header|confirm|confirmation)?$"
-)
-_HARMLESS_TOKEN = re.compile(r"((page|next|continuation|cursor|pagination|paging|sync)token|(?<!access)tokens)$")
+_NUMBERS = (int, float, Decimal)
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.~-]+")
 # Masking a shorter value inside other text would garble that text and hide nothing.
 _SHORTEST_SOUGHT = 4
 _SHORTEST_IN_KEYS = 9
-_MOST_SOUGHT = 200
+# Past this many, one pass for all of them is quicker than a pass for each.
+_MAX_SOUGHT_IN_TURN = 32
+# Each has one group: the password in a URL or in a connection string, or a private key's body.
+_SECRET_IN_TEXT = re.compile(
+    r"://[^\s/@:]{0,200}+:([^\s/]{1,200})@|(?i:password|passwd|pwd)=([^\s;&\"']++)"
+    r"|PRIVATE KEY-----\s*+((?:[^-]|-(?!----))++)"
+)
+# Under a credential's name, these say how it stands.
+_STATES = frozenset(
+    {
+        *("true", "false", "yes", "no", "none", "null", "required", "optional", "enabled"),
+        *("disabled", "approved", "declined", "denied", "granted", "pending", "expired", "revoked", "valid"),
+        *("invalid", "missing"),
+    }
+)
+# The keys of a pair such as {"name": "DB_PASSWORD", "value": "..."}.
+_NAME_KEYS, _VALUE_KEYS = ("name", "key", "Name", "Key"), ("value", "Value")
 
 
-@lru_cache(maxsize=4096)
-def _names_a_credential(key: str) -> bool:
-    words = [word.lower() for word in _WORD.findall(key)]
-    joined = "".join(words)
-    if _HARMLESS_TOKEN.search(joined) and joined != "tokens":
-        return False
-    return bool(_CREDENTIAL_ENDING.search(joined)) or words[-1:] == ["pwd"]
+class _Sought:
+    """Texts to replace with the mask, the longest first."""
 
+    def __init__(self, texts: Collection[str]) -> None:
+        self._texts = sorted(texts, key=len, reverse=True)
+        self._automaton = None
+        if len(texts) > _MAX_SOUGHT_IN_TURN:
+            from ahocorasick_rs import AhoCorasick, MatchKind
 
-def names_a_credential(key: str) -> bool:
-    return _names_a_credential(key[-64:])
+            self._automaton = AhoCorasick(self._texts, matchkind=MatchKind.LeftmostLongest)
+
+    def masked_in(self, text: str) -> str:
+        if self._automaton is None:
+            for sought in self._texts:
+                text = text.replace(sought, MASK)
+            return text
+        kept, position = [], 0
+        for _, start, end in self._automaton.find_matches_as_indexes(text):
+            kept.append(text[position:start])
+            position = end
+        return MASK.join([*kept, text[position:]])
 
 
 class Secrets:
@@ -44,22 +68,20 @@ class Secrets:
 
     def __init__(self, values: Iterable[str] = ()) -> None:
         self.values = {value for value in values if value}
-        self._spellings: list[str] | None = None
+        self._in_text: _Sought | None = None
+        self._in_keys: _Sought | None = None
 
     def add(self, *values: str) -> None:
-        self.values.update(filter(None, values))
-        self._spellings = None
+        if not self.values.issuperset(values):
+            self.values.update(filter(None, values))
+            self._in_text = self._in_keys = None
 
     def scrub_text(self, text: str) -> str:
-        if text in self.values or len(self.values) > _MOST_SOUGHT:
-            # Past the bound, searching would stall the process, so nothing is shown.
+        if text in self.values:
             return MASK
-        if self._spellings is None:
-            spellings = {spelling for value in self.values for spelling in _spellings(value)}
-            self._spellings = sorted(spellings, key=len, reverse=True)
-        for spelling in self._spellings:
-            text = text.replace(spelling, MASK)
-        return text
+        if self._in_text is None:
+            self._in_text = _Sought({spelling for value in self.values for spelling in _spellings(value)})
+        return self._in_text.masked_in(text)
 
     def scrub(self, value: Any) -> Any:
         if not self.values:
@@ -70,18 +92,17 @@ class Secrets:
             return {self.scrub_key(key): self.scrub(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.scrub(item) for item in value]
-        if type(value) in (int, float) and len(text := str(value)) >= _SHORTEST_SOUGHT and text in self.values:
+        if type(value) in _NUMBERS and len(text := str(value)) >= _SHORTEST_SOUGHT and text in self.values:
             return MASK
         return value
 
     def scrub_key(self, key: str) -> str:
         """Masks only secrets too long to be a word: a password such as "name" must not rename fields."""
-        if len(self.values) > _MOST_SOUGHT:
-            return MASK if len(key) >= _SHORTEST_IN_KEYS and key in self.values else key
-        for value in self.values:
-            if len(value) >= _SHORTEST_IN_KEYS:
-                key = key.replace(value, MASK)
-        return key
+        if len(key) < _SHORTEST_IN_KEYS:
+            return key
+        if self._in_keys is None:
+            self._in_keys = _Sought([value for value in self.values if len(value) >= _SHORTEST_IN_KEYS])
+        return self._in_keys.masked_in(key)
 
 
 def _spellings(value: str) -> set[str]:
@@ -93,39 +114,89 @@ def _spellings(value: str) -> set[str]:
     return {value, quote(value, safe=""), quote(value), quote_plus(value), repr(value)[1:-1], *escaped}
 
 
-def redact(value: Any, schema: Schema | None, found: Secrets) -> Any:
-    """A copy with its sensitive parts masked. What was masked is added to `found`."""
-    marked = schema if schema is not None and "x-sensitive" in schema.keywords else None
-    return _redact(value, marked, marked.at() if marked else [], False, found)
+class Redaction:
+    """One pass over a value. What it masks is added to `found`."""
+
+    def __init__(self, schema: Schema | None, found: Secrets, *, for_caller: bool = False) -> None:
+        self._schema = schema if schema is not None and "x-sensitive" in schema.keywords else None
+        self._found, self._for_caller = found, for_caller
+        # Whether it left in a caller's copy something that a record must not keep.
+        self.left_private = False
+
+    def of(self, value: Any) -> Any:
+        return self._copy(value, self._schema.at() if self._schema else [], "", None)
+
+    def _copy(self, value: Any, nodes: list[Node], name: str, sensitivity: Sensitivity | None) -> Any:
+        if nodes and (marks := [node["x-sensitive"] for node in nodes if "x-sensitive" in node]):
+            if any(marks) and value is not None:
+                self._found.add(*leaves(value))
+                return MASK
+            if not isinstance(value, dict | list):
+                return value
+            sensitivity = None
+        if isinstance(value, dict):
+            return {
+                key: self._copy(item, nodes and self._below(nodes, key), key, _of_field(value, key, name, sensitivity))
+                for key, item in value.items()
+            }
+        if isinstance(value, list):
+            return [
+                self._copy(item, nodes and self._below(nodes, index), name, sensitivity)
+                for index, item in enumerate(value)
+            ]
+        if sensitivity and _is_secret(value, sensitivity):
+            if sensitivity is Sensitivity.PRIVATE and self._for_caller:
+                self.left_private = True
+                return value
+            self._found.add(as_text(value))
+            return MASK
+        if isinstance(value, str) and ("@" in value or "=" in value or "KEY-" in value):
+            return _SECRET_IN_TEXT.sub(self._within_text, value)
+        return value
+
+    def _below(self, nodes: list[Node], step: str | int) -> list[Node]:
+        return self._schema.below(nodes, step) if self._schema else []
+
+    def _within_text(self, match: re.Match[str]) -> str:
+        """A caller gets such text whole, since it may be a file that the caller will edit and write back."""
+        if self._for_caller:
+            self.left_private = True
+            return match[0]
+        start, end = match.span(match.lastindex or 0)
+        # A short password is often also a name, such as postgres, and masking that elsewhere would garble the record.
+        if end - start >= _SHORTEST_IN_KEYS:
+            self._found.add(match.string[start:end])
+        return match.string[match.start() : start] + MASK + match.string[end : match.end()]
+
+
+def _of_field(fields: dict[str, Any], key: str, holder: str, inherited: Sensitivity | None) -> Sensitivity | None:
+    own = sensitivity_of(key)
+    if own is None and key in _VALUE_KEYS:
+        names = (name for name in map(fields.get, _NAME_KEYS) if isinstance(name, str))
+        own = next(filter(None, map(sensitivity_of, names)), None)
+    if inherited and own in (None, Sensitivity.PRIVATE):
+        return sensitivity_within(holder, key, inherited) or own
+    return own
+
+
+def _is_secret(value: Any, sensitivity: Sensitivity) -> bool:
+    if isinstance(value, str):
+        return bool(value) and (sensitivity is Sensitivity.PASSWORD or value[:9].lower() not in _STATES)
+    # A number under a token's name is mostly a count.
+    return type(value) in _NUMBERS and sensitivity is not Sensitivity.CREDENTIAL
+
+
+def redact(value: Any, schema: Schema | None, found: Secrets, *, for_caller: bool = False) -> Any:
+    """A copy with its sensitive parts masked, by default as a record has it. What was masked is added to `found`."""
+    return Redaction(schema, found, for_caller=for_caller).of(value)
 
 
 def credentials_among(given: Any, sensitive: Secrets) -> Secrets:
     """Those that are masked even in a caller's own result: named as a credential, and too long to be a word."""
     named = Secrets()
     if sensitive.values:
-        redact(given, None, named)
+        redact(given, None, named, for_caller=True)
     return Secrets(value for value in named.values & sensitive.values if len(value) >= _SHORTEST_IN_KEYS)
-
-
-def _redact(value: Any, schema: Schema | None, nodes: list[Node], under_credential: bool, found: Secrets) -> Any:
-    if nodes:
-        marks = [node["x-sensitive"] for node in nodes if "x-sensitive" in node]
-        if any(marks) and value is not None:
-            found.add(*leaves(value))
-            return MASK
-        under_credential = under_credential and not marks
-    if isinstance(value, str) and under_credential and value:
-        found.add(value)
-        return MASK
-
-    def part(step: str | int, item: Any, credential: bool) -> Any:
-        return _redact(item, schema, schema.below(nodes, step) if schema and nodes else [], credential, found)
-
-    if isinstance(value, dict):
-        return {key: part(key, item, under_credential or names_a_credential(key)) for key, item in value.items()}
-    if isinstance(value, list):
-        return [part(index, item, under_credential) for index, item in enumerate(value)]
-    return value
 
 
 def leaves(value: Any) -> list[str]:

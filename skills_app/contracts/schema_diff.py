@@ -9,13 +9,13 @@ import jsonschema_rs
 
 from skills_app.contracts.differences import Difference, Kind, quoted
 from skills_app.contracts.fields import Field, fields_of
+from skills_app.contracts.input_schemas import InputSchema
 from skills_app.contracts.jsontext import Path, pointer
 from skills_app.contracts.schemas import SHARED_KEYWORDS, Node, Schema, first_of, subschemas
 from skills_app.messages import msg, phrase
 
 _ANNOTATIONS = ("title", "description", "default", "examples", "example", "deprecated", "$comment")
 _ABOUT_PARTS = ("properties", "required", "items", "allOf", "$ref", "$id", "$anchor", *SHARED_KEYWORDS)
-_CLOSERS = ("additionalProperties", "unevaluatedProperties")
 
 
 def covers(wide: Node, narrow: Node) -> bool:
@@ -51,10 +51,6 @@ def _standalone(schema: Schema, rules: list[Node]) -> Node:
     return {key: schema.root[key] for key in SHARED_KEYWORDS if key in schema.root} | {"allOf": rules or [{}]}
 
 
-def _is_closed(schema: Schema, path: Path) -> bool:
-    return any(node.get(keyword) is False for node in schema.at(path, certain=True) for keyword in _CLOSERS)
-
-
 def _marks(nodes: list[Node]) -> set[bool]:
     return {node["x-sensitive"] for node in nodes if "x-sensitive" in node}
 
@@ -76,7 +72,9 @@ class SchemaDiff:
         if self._old.root == self._new.root:
             return []
         found = [*self._of_fields(), *self._of_masking()]
-        if self._keeps_promise(self._old.root, self._new.root):
+        if closed := list(self._of_closing()):
+            found = list(dict.fromkeys([*closed, *found]))
+        elif self._keeps_promise(self._old.root, self._new.root):
             found = [replace(d, kind=Kind.OTHER) if d.kind is Kind.BREAKING else d for d in found]
         elif all(d.kind is not Kind.BREAKING for d in found) and not self._keeps_promise(
             self._old.root, self._without_new_options()
@@ -88,6 +86,17 @@ class SchemaDiff:
             )
             found.append(self._note((), Kind.BREAKING, text))
         return found or [self._note((), Kind.OTHER, phrase("The {side} schema changes in ways that break no caller."))]
+
+    def _of_closing(self) -> Iterator[Difference]:
+        """Containment goes by JSON Schema, to which an input that only lists its properties is open."""
+        if not isinstance(new := self._new, InputSchema):
+            return
+        for path in self._was:
+            if path not in self._now:
+                if path[:-1] in self._now and new.lists_all_fields(path[:-1]):
+                    yield self._removed(path)
+            elif new.lists_all_fields(path) and not self._old.is_closed(path):
+                yield self._note(path, Kind.BREAKING, phrase("{field} may no longer hold unlisted fields."))
 
     def _keeps_promise(self, old: Node, new: Node) -> bool:
         return covers(new, old) if self._is_input else covers(old, new)
@@ -122,7 +131,7 @@ class SchemaDiff:
     def _added(self, field: Field) -> Difference:
         facts = {"wanted": field.wanted, "said": f" {quoted(field.description)}" if field.description else ""}
         if not self._is_input:
-            if _is_closed(self._old, field.path[:-1]):
+            if self._old.is_closed(field.path[:-1]):
                 return self._note(
                     field.path, Kind.BREAKING, phrase("{field} is new, where no other fields were promised.")
                 )
@@ -138,7 +147,7 @@ class SchemaDiff:
     def _removed(self, path: Path) -> Difference:
         if not self._is_input:
             return self._note(path, Kind.BREAKING, phrase("{field} is gone."))
-        if _is_closed(self._new, path[:-1]):
+        if self._new.is_closed(path[:-1]):
             return self._note(path, Kind.BREAKING, phrase("{field} is no longer accepted."))
         return self._note(path, Kind.OTHER, phrase("{field} is no longer described, but is still accepted."))
 
@@ -162,8 +171,8 @@ class SchemaDiff:
         if old == new:
             return
         kept = self._keeps_promise(_standalone(self._old, old), _standalone(self._new, new))
-        kind, closed = Kind.OTHER if kept else Kind.BREAKING, _is_closed(self._new, path)
-        if closed != _is_closed(self._old, path):
+        kind, closed = Kind.OTHER if kept else Kind.BREAKING, self._new.is_closed(path)
+        if closed != self._old.is_closed(path):
             text = (
                 phrase("{field} may no longer hold unlisted fields.")
                 if closed
@@ -190,7 +199,7 @@ class SchemaDiff:
         found = []
         for path in self._was | self._now:
             old, new = _marks(self._old.at(path)), _marks(self._new.at(path))
-            may_occur = path in self._now or not _is_closed(self._new, path[:-1])
+            may_occur = path in self._now or not self._new.is_closed(path[:-1])
             if True in old and True not in new and may_occur:
                 found.append(self._note(path, Kind.PRIVILEGE, phrase("{field} is no longer masked as sensitive.")))
             elif False in new and False not in old:

@@ -16,6 +16,7 @@ _SCHEMAS_OR_LISTS = (
     *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "items", "prefixItems", "additionalItems", "contains"),
     *("additionalProperties", "unevaluatedProperties", "unevaluatedItems", "propertyNames"),
 )
+CLOSERS = ("additionalProperties", "unevaluatedProperties")
 SHARED_KEYWORDS = ("$schema", "$defs", "definitions")
 
 
@@ -71,6 +72,17 @@ class Schema:
     @cached_property
     def keywords(self) -> frozenset[str]:
         return frozenset(keyword for _, node in subschemas(self.root) for keyword in node)
+
+    def accepts(self, value: Any) -> bool:
+        return bool(self.validator.is_valid(value)) and next(self.unlisted_fields(value), None) is None
+
+    def unlisted_fields(self, value: Any) -> Iterator[Path]:
+        """Those that are refused though the validator takes them. Only an input has any."""
+        return iter(())
+
+    def is_closed(self, path: Path) -> bool:
+        """Whether the object there can have only the fields that are listed."""
+        return any(node.get(keyword) is False for node in self.at(path, certain=True) for keyword in CLOSERS)
 
     def resolve(self, reference: str) -> Any:
         fragment = unquote(reference.partition("#")[2])

@@ -11,7 +11,7 @@ from skills_app.contracts.redaction import MASK
 _PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
 _EXPRESSION = re.compile(
     r"""\s*\$?(?P<path>(?:\.[\w$@-]+|\[\d{1,9}\])+)\s*"""
-    r"""(?:\|\s*default\s+(?:'(?P<single>[^']*)'|"(?P<double>[^"]*)"|"""
+    r"""(?:\|\s*optional\s*|\|\s*default\s+(?:'(?P<single>[^']*)'|"(?P<double>[^"]*)"|"""
     r"""(?P<literal>true|false|null|-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]+)?))\s*)?"""
 )
 _STEP = re.compile(r"[\w$@-]+")
@@ -40,18 +40,23 @@ def is_one_placeholder(text: str) -> bool:
 
 
 def has_default(placeholder: str) -> bool:
+    """`optional` is one too: it leaves the value out."""
     return "|" in placeholder
 
 
 def render(template: Any, scope: dict[str, Any]) -> Any:
-    """A string that is one placeholder keeps the value's type. A missing value is null, or empty inside text."""
-    return _render(template, scope, None, strict=False)
+    """A string that is one placeholder keeps the value's type. A missing value is null, and raises inside text."""
+    return _render(template, scope, None, strict=True)
 
 
 def fill(template: Any, scope: dict[str, Any], *, strict: bool) -> Any:
     """As `render`, but a field whose value is missing is left out. `strict` refuses to leave a gap in text."""
     value = _render(template, scope, _MISSING, strict=strict)
     return None if value is _MISSING else value
+
+
+def lacks_value(placeholder: str, scope: dict[str, Any]) -> bool:
+    return not has_default(placeholder) and _evaluate(placeholder[2:-2], scope) is _MISSING
 
 
 def _render(template: Any, scope: dict[str, Any], missing: Any, *, strict: bool) -> Any:
@@ -90,4 +95,4 @@ def _evaluate(text: str, scope: dict[str, Any]) -> Any:
         return value
     if expression["literal"]:
         return _MISSING if expression["literal"] == "null" else json.loads(expression["literal"])
-    return expression["double"] if expression["single"] is None else expression["single"]
+    return next((text for text in (expression["single"], expression["double"]) if text is not None), _MISSING)

@@ -71,8 +71,14 @@ class Totals:
         return self.successes + sum(count for key, count in self.outcomes.items() if is_failure(key))
 
     @property
+    def answered(self) -> int:
+        """The calls that the version was given: those that are judged, and those that its upstream refused."""
+        return self.judged + self.upstream_4xx
+
+    @property
     def success_rate(self) -> float | None:
-        return self.successes / self.judged if self.judged else None
+        """As its callers met it, so the upstream's refusals count against it."""
+        return self.successes / self.answered if self.answered else None
 
     @property
     def invalid(self) -> int:
@@ -90,6 +96,9 @@ class Totals:
     def attempted(self) -> int:
         """The calls whose end says something about the version."""
         return self.judged + self.refused
+
+    def slower_than(self, duration_ms: int) -> int:
+        return sum(count for bucket, count in self.latencies.items() if bucket > duration_ms)
 
     @property
     def errors(self) -> list[tuple[str, int]]:

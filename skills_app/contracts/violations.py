@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 from skills_app.contracts.jsontext import Path, as_text, pointer, to_json
@@ -74,9 +74,13 @@ def field_name(path: Path) -> str:
 
 def find_violations(schema: Schema, value: Any, shown: Any, hidden: Secrets) -> list[Violation]:
     """Messages quote `shown`, the redacted copy of `value`, and never the value itself."""
-    if schema.validator.is_valid(value):
+    if schema.accepts(value):
         return []
-    explained = _Explainer(schema, shown, hidden).explain_all(schema.validator.iter_errors(value))
+    explainer = _Explainer(schema, shown, hidden)
+    explained = chain(
+        explainer.explain_all(schema.validator.iter_errors(value)),
+        map(explainer.unlisted, schema.unlisted_fields(value)),
+    )
     return list(dict.fromkeys(islice(explained, MAX_VIOLATIONS)))
 
 
@@ -119,6 +123,10 @@ class _Explainer:
             for violation in self._explain(error, self._path(error)):
                 own = first_of(self.schema.at(violation.path), "x-suggestion")
                 yield replace(violation, suggestion=joined((own, violation.suggestion))) if own else violation
+
+    def unlisted(self, path: Path) -> Violation:
+        *parent, name = (self.hidden.scrub_key(step) if isinstance(step, str) else step for step in path)
+        return self._unknown(tuple(parent), str(name))
 
     def _path(self, error: Any) -> Path:
         # The library reports a key made of digits as an index.

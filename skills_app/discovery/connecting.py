@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from policies.models import Account, UserSource
+from skills_app.calls.ownership import default_context
 from skills_app.calls.recall import read_profile
 from skills_app.calls.routing import Audience, routed_version
 from skills_app.calls.snapshot import SkillEntry, Snapshot, VersionEntry
@@ -33,7 +34,10 @@ def explain_list(
         user_id = caller.user_id
     elif caller.user_source == UserSource.TOKEN and user_id:
         reasons.append(msg("{name} must name its user by a consent token, and not by X-User-ID.", name=caller.name))
-    audience, query = Audience(caller, user_id, bool(user_id) and read_profile(user_id)["internal"]), Query(tags)
+    if user_id in snapshot.inactive_users:
+        return [], [msg("{name} is deactivated.", name=user_id)]
+    internal = bool(user_id) and read_profile(user_id)["internal"]
+    audience, query = Audience(caller, user_id, internal, default_context(caller.id, user_id)), Query(tags)
 
     granted, left_out = [skill for skill in snapshot.skills_by_name if skill.is_open_to(caller)], defaultdict(list)
     if not snapshot.skills:

@@ -1,6 +1,5 @@
 """What a version changes against another, and whom that touches."""
 
-import json
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -8,6 +7,7 @@ from typing import Any
 
 from skills_app.contracts.diff import diff_manifests
 from skills_app.contracts.differences import Difference, Kind
+from skills_app.contracts.jsontext import from_json, to_json
 from skills_app.contracts.redaction import MASK
 from skills_app.contracts.schema_diff import has_same_rules
 from skills_app.contracts.schemas import Schema
@@ -91,10 +91,10 @@ def _replay(call_ids: list[Any], old: Schema, new: Schema, now: datetime) -> Rep
     replay.calls = replay.erased
     for text in kept.order_by("-pk").values_list("input", flat=True).iterator(20):
         replay.calls += 1
-        errors = [e for e in new.validator.iter_errors(json.loads(text)) if not _is_only_the_mask(e, old, new)]
-        if not all(map(_may_be_the_mask, errors)):
+        errors = [e for e in new.validator.iter_errors(from_json(text)) if not _is_only_the_mask(e, old, new)]
+        if not all(map(_may_be_the_mask, errors)) or any(new.unlisted_fields(from_json(text))):
             replay.refused += 1
-        elif errors or _hides_a_changed_field(json.loads(text), (), old, new):
+        elif errors or _hides_a_changed_field(from_json(text), (), old, new):
             replay.masked += 1
         if (characters := characters + len(text)) > _CHARACTERS_REPLAYED:
             break
@@ -109,7 +109,7 @@ def _is_only_the_mask(error: Any, old: Schema, new: Schema) -> bool:
 
 def _may_be_the_mask(error: Any) -> bool:
     about_keys = error.kind.name in ("required", "additionalProperties", "unevaluatedProperties")
-    return not about_keys and MASK in json.dumps(error.instance)
+    return not about_keys and MASK in to_json(error.instance)
 
 
 def _hides_a_changed_field(value: Any, path: tuple[str | int, ...], old: Schema, new: Schema) -> bool:

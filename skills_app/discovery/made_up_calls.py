@@ -56,7 +56,7 @@ def make_up_call(
     caller = next((caller for caller in snapshot.callers.values() if caller.name == agent), None)
     if caller is None:
         raise _unknown("agent", agent)
-    audience, hidden = Audience(caller, user), Secrets()
+    audience, hidden = Audience(caller, user, context_id=context_id), Secrets()
     version = _version(snapshot, audience, "skill", skill)
     schema = version.manifest.input_schema
     if violations := find_violations(schema, input, redact(input, schema, hidden), hidden):

@@ -1,25 +1,47 @@
 """Which records of calls an account may read."""
 
-import json
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from policies.models import Account
+from policies.models import Account, EndUser
 from policies.roles import Power
+from skills_app.calls.failures import unauthenticated
+from skills_app.calls.intake import Identity, user_for_reading
+from skills_app.calls.ownership import calls_in_reach, consents_hold
+from skills_app.calls.runtime import Runtime, current_runtime
+from skills_app.contracts.jsontext import from_json
 from skills_app.contracts.redaction import Secrets, redact
 from skills_app.infra.encryption import unseal
 from skills_app.models import Call, CallPayload, Skill, Version
+from skills_app.models.calls import UNSETTLED
 from skills_app.rights import may_release
 
 
-def visible_calls(account: Account) -> QuerySet[Call]:
-    return Call.objects.all() if account.may(Power.READ_CATALOG) else Call.objects.filter(agent=account)
+def visible_calls(account: Account, named: str = "", token: str = "") -> QuerySet[Call]:
+    """An agent names its user as it does in a call."""
+    if account.may(Power.READ_CATALOG):
+        return Call.objects.all()
+    runtime = current_runtime()
+    user_id = runtime.submit(_user_of(runtime, account.pk, named, token)).result()
+    return Call.objects.filter(agent=account, **calls_in_reach(account.user_source, user_id))
+
+
+async def _user_of(runtime: Runtime, account_id: int, named: str, token: str) -> str:
+    snapshot = await runtime.catalog.reread()
+    if (caller := snapshot.callers.get(account_id)) is None:
+        raise unauthenticated()
+    return await user_for_reading(runtime, Identity(snapshot, caller, None), named, token)
 
 
 def may_read_payload(account: Account, call: Call) -> bool:
-    return account.may(Power.READ_PAYLOADS) or call.agent_id == account.pk
+    if account.may(Power.READ_PAYLOADS):
+        return True
+    inactive = EndUser.objects.filter(user_id=call.user_id, active=False)
+    return call.agent_id == account.pk and consents_hold(call.consent_ids) and not inactive.exists()
 
 
 def is_own_call(account: Account, call: Call) -> bool:
@@ -58,7 +80,7 @@ def _payload_of(call: Call) -> dict[str, Any] | None:
         return None
     if payload.erase_at and payload.erase_at <= timezone.now():
         return None
-    return {"input": json.loads(payload.input or "null"), "outcome": json.loads(payload.outcome or "null")}
+    return {"input": from_json(payload.input or "null"), "outcome": from_json(payload.outcome or "null")}
 
 
 def _from_working_copy(call: Call, sealed: str) -> dict[str, Any] | None:
@@ -67,9 +89,27 @@ def _from_working_copy(call: Call, sealed: str) -> dict[str, Any] | None:
     if version is None:
         return None
     return {
-        "input": hidden.scrub(redact(json.loads(unseal(sealed)), version.manifest.input_schema, hidden)),
+        "input": hidden.scrub(redact(from_json(unseal(sealed)), version.manifest.input_schema, hidden)),
         "outcome": None,
     }
+
+
+def unknown_writes(calls: Sequence[Call]) -> dict[Call, list[Call]]:
+    """For each unsettled call: the steps or fallbacks that sent what is in doubt, or else the call itself.
+
+    An upstream got the id of the call that sent to it, and never that of its parent.
+    """
+    found: dict[Call, list[Call]] = {call: [] for call in calls}
+    level = [(call, call) for call in calls if call.is_unsettled]
+    in_doubt = UNSETTLED | Q(ended_at=None, sent_at__isnull=False)
+    while level:
+        children = defaultdict(list)
+        for child in Call.objects.filter(in_doubt, parent__in=[call for _, call in level]).order_by("id"):
+            children[child.parent_id].append(child)
+        for top, call in level:
+            found[top] += [] if children[call.pk] else [call]
+        level = [(top, child) for top, call in level for child in children[call.pk]]
+    return found
 
 
 def context_around(call: Call, each_way: int) -> list[Call]:

@@ -1,6 +1,5 @@
 """What one rule would have done to recorded calls, had it been the only one."""
 
-import json
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -15,11 +14,13 @@ from django.utils import timezone
 from policies.consents import consent_facts
 from policies.expressions import bind
 from policies.rules import Policy, Ruling, Verdict
+from skills_app.calls.budgets import had_no_effect
 from skills_app.calls.consents import read_permits
-from skills_app.calls.facts import History, agent_facts, calls_in_context, skill_facts
+from skills_app.calls.facts import History, agent_facts, for_rules, skill_facts
+from skills_app.calls.ownership import calls_in_context
 from skills_app.calls.recall import read_profile
 from skills_app.calls.snapshot import Snapshot, VersionEntry
-from skills_app.contracts.jsontext import to_json
+from skills_app.contracts.jsontext import from_json, to_json
 from skills_app.contracts.redaction import MASK
 from skills_app.discovery.simulation import NOT_MET
 from skills_app.messages import msg
@@ -100,7 +101,7 @@ class _Judge:
     def __init__(self, snapshot: Snapshot, policy: Policy) -> None:
         self._snapshot, self._policy = snapshot, policy
         self._profiles: dict[str, dict[str, Any]] = {}
-        self._contexts: dict[tuple[int, str], tuple[History, list[tuple[UUID, str, str, str, datetime]]]] = {}
+        self._contexts: dict[tuple[int, str, str], tuple[History, list[tuple[UUID, str, str, str, datetime]]]] = {}
         self._spent: defaultdict[Any, Decimal] = defaultdict(Decimal)
         self._counted: defaultdict[Any, list[datetime]] = defaultdict(list)
 
@@ -129,14 +130,14 @@ class _Judge:
     def _input(self, text: str) -> Any:
         if not text:
             raise _CannotJudgeError(msg("Its input is no longer kept."))
-        given = json.loads(text)
+        given = from_json(text)
         for _, *steps in (path for path in self._policy.paths if path[0] == "input"):
             part = given
             for step in steps:
                 part = part.get(step) if isinstance(part, dict) else part
             if MASK in to_json(part):
                 raise _CannotJudgeError(msg("The rule reads a value that is masked in its record."))
-        return given
+        return for_rules(given)
 
     def _agent(self, call: Call) -> dict[str, Any]:
         if call.agent_id not in self._snapshot.callers:
@@ -154,8 +155,8 @@ class _Judge:
         return consent_facts(permits)
 
     def _history(self, call: Call) -> list[dict[str, Any]]:
-        if (key := (call.agent_id, call.context_id)) not in self._contexts:
-            rows = calls_in_context(*key).values_list("id", "skill_name", "skill_version", "state", "created_at")
+        if (key := (call.agent_id, call.context_id, call.user_id)) not in self._contexts:
+            rows = calls_in_context(call).values_list("id", "skill_name", "skill_version", "state", "created_at")
             self._contexts[key] = History(self._snapshot), list(rows)
         history, newest_first = self._contexts[key]
         while newest_first and newest_first[-1][0] < call.pk:
@@ -174,6 +175,6 @@ class _Judge:
             key = subject, limit.window_end(at, timezone.get_default_timezone())
             if self._spent[key] + ruling.amount > limit.most:
                 return Verdict.OVER_BUDGET
-            if call.ran or call.state != CallState.FAILED:
+            if call.state != CallState.FAILED or not had_no_effect(call):
                 self._spent[key] += ruling.amount
         return ruling.verdict

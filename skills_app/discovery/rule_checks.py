@@ -145,7 +145,7 @@ def _values_mistakes(values: dict[str, Any]) -> Iterator[Violation]:
     if len(to_json(values).encode()) > MOST_VALUES_BYTES:
         problem = msg("is larger than {most:,} bytes", most=MOST_VALUES_BYTES)
         yield Violation(("values",), problem, msg("Provide less: each call's record holds them."))
-    elif redact(values, None, Secrets()) != values:
+    elif redact(values, None, Secrets(), for_caller=True) != values:
         problem = msg("holds something named like a credential, and is stored as plain text")
         yield Violation(("values",), problem, msg("Give a skill its credentials through execution.auth."))
 

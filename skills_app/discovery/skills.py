@@ -130,6 +130,7 @@ def summary(version: VersionEntry) -> dict[str, Any]:
         "version": version.number,
         "status": version.status,
         "forced": version.forced,
+        "mock": manifest.is_mock,
         "health": "degraded" if version.breaker.is_open else "ok",
         "title": manifest.title,
         "description": manifest.description,

@@ -4,13 +4,14 @@ import ast
 import operator
 import re
 from collections.abc import Callable
-from decimal import Decimal
+from decimal import Context, Decimal
 from fractions import Fraction
 from typing import Any
 
 _LARGEST = 10**300
 # Past this a fraction is rounded to a double, so that no sum of fractions grows without bound.
 _MOST_BITS = 4096
+_MAX_EXACT_DIGITS = 30
 _OPERATORS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -23,6 +24,12 @@ _OPERATORS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
 _AS_TYPED = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans("×÷−", "*/-")
 _TOKEN = re.compile(r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|\*\*|//|[-+*/%()]|(?P<other>\w+|\S)")
 _ONLY_ARITHMETIC = "Use only numbers, parentheses and + - * / // % **, as in (2 + 3) ** 2."
+# A remainder is plain in 7 % 3, 7%3 and 7 % -3. Any other % may have been meant as a percentage.
+_MAY_BE_PERCENT = re.compile(r"%(?![\d.(])(?!(?<=\s%)\s+-?[\d.(])")
+_TWO_MEANINGS = (
+    "% could mean a percentage or a remainder (modulo) here.",
+    "Write a percentage as (10 / 100), and a remainder with a space on each side, as in 7 % 3.",
+)
 _TOO_LARGE = "A number in it is too large.", "Keep every number, and every part of the result, within 1e300."
 
 
@@ -41,13 +48,22 @@ def calculate(input_data: dict[str, Any], context: dict[str, Any]) -> dict[str, 
         context["refuse"](*_TOO_LARGE)
     except (SyntaxError, RecursionError, MemoryError):
         context["refuse"]("It is not a whole expression, or is nested too deeply.", _ONLY_ARITHMETIC)
-    return {"result": int(result) if result.denominator == 1 else float(result)}
+    return {"result": _as_number(result)}
+
+
+def _as_number(result: Fraction) -> int | float | Decimal:
+    if result.denominator == 1:
+        return int(result)
+    written = Context(prec=_MAX_EXACT_DIGITS).divide(result.numerator, result.denominator)
+    return written if written == result else float(result)
 
 
 def _evaluate(expression: str) -> Fraction:
     """Python's parser sees only operators and the numbers' places, so it never meets anything of the caller's."""
     numbers, words = list[Fraction](), []
-    for token in _TOKEN.finditer(expression.translate(_AS_TYPED)):
+    if _MAY_BE_PERCENT.search(text := expression.translate(_AS_TYPED)):
+        raise _RefusedError(*_TWO_MEANINGS)
+    for token in _TOKEN.finditer(text):
         if token["other"]:
             raise _RefusedError(f"{token['other'][:40]!r} is not arithmetic.", _ONLY_ARITHMETIC)
         words.append(str(len(numbers)) if token["number"] else token[0])
@@ -73,12 +89,13 @@ def _value(node: ast.expr, numbers: list[Fraction]) -> Fraction:
     raise _RefusedError("It is not a whole expression.", f"Write * for each product. {_ONLY_ARITHMETIC}")
 
 
-def _power(base: Fraction, exponent: Fraction) -> Fraction | float:
+def _power(base: Fraction, exponent: Fraction) -> Fraction:
     if exponent.denominator == 1 and _bits(base) * abs(exponent) <= _MOST_BITS:
         return base ** int(exponent)
     if base < 0 and exponent.denominator != 1:
         raise _RefusedError("Its result is not a real number.", "Take no root of a negative number.")
-    return float(abs(base)) ** float(exponent) * (-1 if base < 0 and exponent % 2 else 1)
+    # By its shortest digits, so that a rounded root does not pass for an exact number of thirty.
+    return Fraction(repr(float(abs(base)) ** float(exponent))) * (-1 if base < 0 and exponent % 2 else 1)
 
 
 def _bits(number: Fraction) -> int:

@@ -7,16 +7,19 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from skills_app.calls.intake import Identity, audience_for, authenticate, user_for_reading
-from skills_app.calls.routing import resolve_version
+from skills_app.calls.routing import Audience, resolve_version
 from skills_app.calls.runtime import Runtime, current_runtime
 from skills_app.discovery import skills as discovery
 from skills_app.errors import Code, SkillwardError
-from skills_app.gateway.requests import read_choice, read_key, read_list, read_number, read_user, read_wait
+from skills_app.gateway.requests import read_choice, read_id, read_key, read_list, read_number, read_user, read_wait
 from skills_app.gateway.responses import json_response
 from skills_app.messages import msg
 from skills_app.models import Status
 
-_CACHING = {"Cache-Control": "private, no-cache", "Vary": "Authorization, X-User-ID, X-User-Consent-Token"}
+_CACHING = {
+    "Cache-Control": "private, no-cache",
+    "Vary": "Authorization, X-User-ID, X-User-Consent-Token, X-Skill-Context-ID",
+}
 
 
 def _checked_sentence(text: str) -> str:
@@ -36,9 +39,13 @@ def _read_query(request: Request) -> discovery.Query:
     )
 
 
-async def _page(runtime: Runtime, identity: Identity, request: Request, query: discovery.Query) -> discovery.Page:
+async def _audience(runtime: Runtime, identity: Identity, request: Request, name: str | None = None) -> Audience:
     user_id = await user_for_reading(runtime, identity, *read_user(request.headers))
-    return await discovery.find_page(identity.snapshot, await audience_for(runtime, identity, user_id), query)
+    return await audience_for(runtime, identity, user_id, read_id(request.headers, "X-Skill-Context-ID"), name)
+
+
+async def _page(runtime: Runtime, identity: Identity, request: Request, query: discovery.Query) -> discovery.Page:
+    return await discovery.find_page(identity.snapshot, await _audience(runtime, identity, request), query)
 
 
 async def list_skills(request: Request) -> Response:
@@ -76,7 +83,6 @@ async def _rendered(page: discovery.Page, form: str) -> bytes:
 async def read_contract(request: Request) -> Response:
     runtime, name = current_runtime(), request.path_params["name"]
     identity = await authenticate(runtime, read_key(request))
-    user_id = await user_for_reading(runtime, identity, *read_user(request.headers))
-    audience = await audience_for(runtime, identity, user_id, name)
+    audience = await _audience(runtime, identity, request, name)
     version = resolve_version(identity.snapshot, audience, name, request.path_params.get("version"))
     return json_response(discovery.contract(version))

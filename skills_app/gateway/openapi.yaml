@@ -103,6 +103,8 @@ paths:
       security: [{key: []}]
       parameters:
         - {name: id, in: path, required: true, schema: {type: string, format: uuid}}
+        - $ref: "#/components/parameters/User"
+        - $ref: "#/components/parameters/Consent"
         - name: wait
           in: query
           description: Seconds to wait for the call to end.
@@ -116,6 +118,8 @@ paths:
       security: [{key: []}]
       parameters:
         - {name: id, in: path, required: true, schema: {type: string, format: uuid}}
+        - $ref: "#/components/parameters/User"
+        - $ref: "#/components/parameters/Consent"
       responses:
         "200":
           description: It is cancelled, and will never be sent.
@@ -207,6 +211,8 @@ components:
                 retry_count: {type: integer}
                 degraded: {type: boolean, description: A fallback gave this outcome.}
                 fallback: {type: object, description: "When degraded: its strategy and, for a skill, which call."}
+                mock: {type: boolean, description: A mock made up this result or a part of it.}
+                partial: {type: boolean, description: A query behind this result had more rows than its max_rows.}
                 cached_at: {type: string, format: date-time}
                 settlement: {type: string, enum: [took_effect, no_effect], description: Of an unknown outcome.}
                 consumed_resources: {type: object, additionalProperties: {type: number}}
@@ -232,6 +238,7 @@ components:
         version: {type: string}
         status: {type: string}
         forced: {type: boolean}
+        mock: {type: boolean, description: It does nothing and makes up its results.}
         health: {type: string, enum: [ok, degraded]}
         title: {type: string}
         description: {type: string}

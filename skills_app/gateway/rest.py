@@ -12,14 +12,14 @@ from skills_app.calls.admission import Admission
 from skills_app.calls.cancelling import cancel, too_late
 from skills_app.calls.collecting import collect, own_call
 from skills_app.calls.failures import as_refusal
-from skills_app.calls.intake import authenticate, new_call
+from skills_app.calls.intake import Identity, authenticate, new_call, user_for_reading
 from skills_app.calls.live import LiveCall, success
 from skills_app.calls.runtime import current_runtime
 from skills_app.errors import Code, SkillwardError
 from skills_app.gateway.listing import list_skills, read_contract
 from skills_app.gateway.mcp.route import serve_mcp
 from skills_app.gateway.metrics import serve_metrics
-from skills_app.gateway.requests import closing_headers, read_body, read_call_headers, read_key, read_wait
+from skills_app.gateway.requests import closing_headers, read_body, read_call_headers, read_key, read_user, read_wait
 from skills_app.gateway.responses import envelope_response, json_response
 from skills_app.messages import msg
 
@@ -44,15 +44,21 @@ async def call_skill(request: Request) -> Response:
     return envelope_response(answer.reply, answer.headers)
 
 
+async def _asker(request: Request) -> tuple[Identity, str]:
+    runtime = current_runtime()
+    identity = await authenticate(runtime, read_key(request))
+    return identity, await user_for_reading(runtime, identity, *read_user(request.headers))
+
+
 async def collect_call(request: Request) -> Response:
     runtime, wait = current_runtime(), read_wait(request)
-    answer = await collect(runtime, await authenticate(runtime, read_key(request)), request.path_params["id"], wait)
+    answer = await collect(runtime, *await _asker(request), request.path_params["id"], wait)
     return envelope_response(answer.reply, answer.headers)
 
 
 async def cancel_call(request: Request) -> Response:
     runtime = current_runtime()
-    stored = await own_call(runtime, await authenticate(runtime, read_key(request)), request.path_params["id"])
+    stored = await own_call(runtime, *await _asker(request), request.path_params["id"])
     call = (await cancel(runtime, stored.call.id)).call
     if call.error_code != Code.CANCELLED:
         return envelope_response(call.error_reply(too_late(call)))

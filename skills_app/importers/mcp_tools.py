@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from skills_app.contracts.content_checks import check_schema
+from skills_app.contracts.diff import diff_manifests
+from skills_app.contracts.differences import Kind
 from skills_app.contracts.documents import Document
 from skills_app.contracts.endpoints import origin_of
 from skills_app.contracts.exported_schemas import copied, drop_keywords
 from skills_app.contracts.findings import Severity
+from skills_app.contracts.manifest import Manifest
 from skills_app.contracts.schemas import Node
 from skills_app.importers.drafts import Draft, SkipError, describe_required, tags_of, text_of
 from skills_app.messages import msg
@@ -19,9 +22,34 @@ _TIMEOUT_MS = 30_000
 _DEFINING = ("title", "description", "inputSchema", "outputSchema", "annotations")
 
 
+def definition_of(tool: dict[str, Any]) -> dict[str, Any]:
+    return {key: tool[key] for key in _DEFINING if tool.get(key) is not None}
+
+
 def tool_digest(tool: dict[str, Any]) -> str:
-    defining = {key: tool[key] for key in _DEFINING if tool.get(key) is not None}
-    return hashlib.sha256(json.dumps(defining, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(definition_of(tool), sort_keys=True).encode()).hexdigest()
+
+
+def unsafe_change(approved: Manifest, was: dict[str, Any] | None, tool: dict[str, Any]) -> str | None:
+    """Why calls that were right for the approved tool may no longer be.
+
+    `was` is that tool's definition. If the tool changed before it was ever seen, the manifest stands for it.
+    """
+    new = _as_manifest(tool)
+    old = approved if was is None else _as_manifest(was | {"name": tool["name"]}) or approved
+    if new is None:
+        return msg("Its schema can no longer be used.")
+    claims = [(each.execution.side_effects, each.execution.repeatable) for each in (old, new)]
+    if claims[0] != claims[1] or (
+        was is not None and (was.get("annotations") or {}) != (tool.get("annotations") or {})
+    ):
+        return msg("Its annotations have changed.")
+    return next((change.message for change in diff_manifests(old, new) if change.kind is Kind.BREAKING), None)
+
+
+def _as_manifest(tool: dict[str, Any]) -> Manifest | None:
+    draft = draft_of(tool, "", {}, "")
+    return None if draft.reason else Manifest(draft.document | {"name": "tool", "version": "1.0.0"})
 
 
 def draft_of(tool: dict[str, Any], url: str, auth: dict[str, Any], prefix: str) -> Draft:

@@ -34,6 +34,11 @@ def every_key() -> tuple[str, ...]:
     return (settings.SECRET_KEY, *(key.secret for key in retired_keys))
 
 
+def first_key() -> str:
+    """For what must stay the same when the key is rotated."""
+    return retired_keys[0].secret if retired_keys else settings.SECRET_KEY
+
+
 @cache
 def _derive(purpose: str, key: str) -> bytes:
     return hmac.digest(key.encode(), f"skillward:{purpose}".encode(), "sha256")

@@ -32,6 +32,8 @@ class Launch:
     package: str
     arguments: tuple[str, ...]
     variables: tuple[tuple[str, str], ...]
+    # So that what one user's call leaves in a module or the folder is never seen by another's.
+    session_key: str
 
 
 class Interpreter:
@@ -79,7 +81,8 @@ class Interpreter:
 
 class Interpreters:
     def __init__(self) -> None:
-        self._idle: defaultdict[Launch, dict[Interpreter, asyncio.TimerHandle]] = defaultdict(dict)
+        # By function, the least recently used first.
+        self._idle: defaultdict[str, dict[Interpreter, asyncio.TimerHandle]] = defaultdict(dict)
 
     @contextlib.contextmanager
     def one_for(self, launch: Launch) -> Iterator[Interpreter]:
@@ -90,22 +93,24 @@ class Interpreters:
             self._put_back(interpreter)
 
     def _take(self, launch: Launch) -> Interpreter:
-        if not self._idle[launch]:
+        idle = self._idle[launch.function]
+        if (interpreter := next((each for each in reversed(idle) if each.launch == launch), None)) is None:
             return Interpreter(launch)
-        interpreter, expiry = self._idle[launch].popitem()
-        expiry.cancel()
+        idle.pop(interpreter).cancel()
         interpreter.reusable = False
         return interpreter
 
     def _put_back(self, interpreter: Interpreter) -> None:
         if interpreter.reusable:
-            expiry = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._expire, interpreter)
-            self._idle[interpreter.launch][interpreter] = expiry
+            idle = self._idle[interpreter.launch.function]
+            idle[interpreter] = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._expire, interpreter)
+            if len(idle) > settings.PYTHON_PROCESSES:
+                self._expire(next(iter(idle)))
         else:
             interpreter.close()
 
     def _expire(self, interpreter: Interpreter) -> None:
-        self._idle[interpreter.launch].pop(interpreter).cancel()
+        self._idle[interpreter.launch.function].pop(interpreter).cancel()
         interpreter.close()
 
     async def close(self) -> None:

@@ -5,11 +5,13 @@ import contextlib
 import socket
 import ssl
 from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import aiohttp
+from aiohttp.connector import Connection
 from yarl import URL
 
 from policies.reach import is_link_local
@@ -63,10 +65,29 @@ def tls_context(ca_certificates: str) -> ssl.SSLContext:
     return ssl.create_default_context(cadata=ca_certificates or None)
 
 
+_when_connected: ContextVar[Callable[[], Awaitable[None]] | None] = ContextVar("when_connected")
+
+
+class _Connector(aiohttp.TCPConnector):
+    """Gives a request its last chance to stay unsent. aiohttp's own tracing would slow every request."""
+
+    async def connect(self, *arguments: Any, **options: Any) -> Connection:
+        connection = await super().connect(*arguments, **options)
+        if check := _when_connected.get():
+            try:
+                await check()
+                if connection.closed:
+                    raise NotConnectedError(msg("the connection was closed before the request was sent"))
+            except BaseException:
+                connection.close()
+                raise
+        return connection
+
+
 class Outbound:
     def __init__(self) -> None:
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, socket_factory=open_socket),
+            connector=_Connector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, socket_factory=open_socket),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": "Skillward"},
             skip_auto_headers=["Content-Type"],
@@ -85,8 +106,10 @@ class Outbound:
         connect_seconds: float,
         max_bytes: int,
         on_event: OnEvent | None = None,
+        when_connected: Callable[[], Awaitable[None]] | None = None,
     ) -> Reply:
-        """Its errors never quote the URL, which may hold a credential."""
+        """Its errors never quote the URL, which may hold a credential. Nothing is sent if `when_connected` raises."""
+        _when_connected.set(when_connected)
         try:
             async with self._session.request(
                 method,

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import json
 import secrets
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,27 +16,40 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from skills_app.infra.batching import Batcher
-from skills_app.infra.store import Rate
+from skills_app.infra.store import WINDOW_SLICES, Outcomes, Rate
 
 _CHANGE_KEY = "skillward:change"
 _ENDED_CHANNEL = "skillward:ended"
 # A busy host can stall Redis, or this process, for a second. That is no outage.
 _OPTIONS: dict[str, Any] = {"decode_responses": True, "socket_timeout": 2, "socket_connect_timeout": 2}
 _IN_A_ROW, _FAILED_AT, _SLOTS = "skillward:in-a-row:", "skillward:failed-at:", "skillward:slots:"
-_RATE = "skillward:rate:"
+_RATE, _SUCCEEDED = "skillward:rate:", "skillward:succeeded:"
 _COUNTS_AT_ONCE = 500
 
 # The scripts read Redis's own clock, so the hosts' clocks need not agree.
-_NOW = "local time = redis.call('TIME') local now = time[1] * 1000 + math.floor(time[2] / 1000)"
-_COUNT_FAILURE = f"""{_NOW}
+NOW = "local time = redis.call('TIME') local now = time[1] * 1000 + math.floor(time[2] / 1000)"
+_COUNT_FAILURE = f"""{NOW}
 redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', now - ARGV[1])
 redis.call('ZADD', KEYS[2], now, ARGV[2])
 redis.call('PEXPIRE', KEYS[2], ARGV[1])
 local in_a_row = redis.call('INCR', KEYS[1])
 redis.call('EXPIRE', KEYS[1], 7 * 86400)
-return {{in_a_row, redis.call('ZCARD', KEYS[2])}}
+local slice, successes = math.floor(now * {WINDOW_SLICES} / ARGV[1]), 0
+for each = slice - {WINDOW_SLICES}, slice do
+  successes = successes + (redis.call('GET', KEYS[3] .. string.format(':%d', each)) or 0)
+end
+return {{in_a_row, redis.call('ZCARD', KEYS[2]), successes}}
 """
-_TAKE_SLOTS = f"""{_NOW}
+# Each counter has two keys, and two arguments: its window and its successes.
+_COUNT_SUCCESSES = f"""{NOW}
+for i = 1, #KEYS, 2 do
+  local key = KEYS[i + 1] .. string.format(':%d', math.floor(now * {WINDOW_SLICES} / ARGV[i]))
+  redis.call('DEL', KEYS[i])
+  redis.call('INCRBY', key, ARGV[i + 1])
+  redis.call('PEXPIRE', key, 2 * ARGV[i])
+end
+"""
+_TAKE_SLOTS = f"""{NOW}
 for i, key in ipairs(KEYS) do
   redis.call('ZREMRANGEBYSCORE', key, '-inf', now)
   if redis.call('ZCARD', key) >= tonumber(ARGV[i + 2]) and not redis.call('ZSCORE', key, ARGV[2]) then return 0 end
@@ -46,14 +60,14 @@ for _, key in ipairs(KEYS) do
 end
 return 1
 """
-_RENEW_SLOTS = f"""{_NOW}
+_RENEW_SLOTS = f"""{NOW}
 for i, key in ipairs(KEYS) do
   redis.call('ZADD', key, now + ARGV[1], ARGV[i + 1])
   redis.call('PEXPIRE', key, ARGV[1])
 end
 """
 # For many calls in turn, whose keys follow each other. A call that is sent twice counts once.
-_COUNT_CALLS = f"""{_NOW}
+_COUNT_CALLS = f"""{NOW}
 local answers, first = {{}}, 0
 for n, asked in ipairs(cjson.decode(ARGV[1])) do
   local call, rates, waits = asked[1], asked[2], {{}}
@@ -92,6 +106,7 @@ class RedisStore:
         once: Any = (NoBackoff(), 1, (redis.ConnectionError,))
         self._blocking = redis.Redis.from_url(url, retry=Retry(*once), **_OPTIONS)
         self._redis = redis.asyncio.Redis.from_url(url, retry=AsyncRetry(*once), **_OPTIONS)
+        self._without_retries = redis.asyncio.Redis.from_url(url, retry=AsyncRetry(NoBackoff(), 0), **_OPTIONS)
         self._next_read: asyncio.Task[str | None] | None = None
         self._reading = asyncio.Lock()
         self._counts = Batcher(self._count_calls, _COUNTS_AT_ONCE)
@@ -125,42 +140,54 @@ class RedisStore:
             await self._redis.publish(_ENDED_CHANNEL, " ".join(call_ids))
 
     async def listen(self, on_ended: Callable[[str], None]) -> None:
+        def on_message(call_ids: str) -> None:
+            for call_id in call_ids.split():
+                on_ended(call_id)
+
+        await self.subscribe(_ENDED_CHANNEL, on_message, lambda: None)
+
+    async def subscribe(self, channel: str, on_message: Callable[[str], None], on_ready: Callable[[], None]) -> None:
         while True:
             with contextlib.suppress(redis.RedisError, OSError):
-                async with self._redis.pubsub(ignore_subscribe_messages=True) as subscription:
-                    await subscription.subscribe(_ENDED_CHANNEL)
+                async with self._redis.pubsub() as subscription:
+                    await subscription.subscribe(channel)
                     while True:
-                        message = await subscription.get_message(timeout=30)
-                        for call_id in message["data"].split() if message else ():
-                            on_ended(call_id)
+                        if (message := await subscription.get_message(timeout=30)) is not None:
+                            on_ready() if message["type"] == "subscribe" else on_message(message["data"])
             await asyncio.sleep(0.5)
 
-    async def _script(self, script: str, keys: list[str], *arguments: str | int) -> Any:
+    async def publish_once(self, channel: str, message: str) -> int:
+        """With no retry, which could deliver it twice. Returns how many heard it."""
+        return int(await self._without_retries.publish(channel, message))
+
+    async def run_script(self, script: str, keys: list[str], *arguments: str | int) -> Any:
         """None when Redis is away."""
         with contextlib.suppress(redis.RedisError):
             return await self._redis.register_script(script)(keys, arguments)
         return None
 
-    async def count_failure(self, counter: str, window_seconds: float) -> tuple[int, int]:
-        keys = [_IN_A_ROW + counter, _FAILED_AT + counter]
-        counts = await self._script(_COUNT_FAILURE, keys, round(window_seconds * 1000), secrets.token_hex(8))
-        return tuple(counts) if counts else (0, 0)
+    async def count_failure(self, counter: str, window_seconds: float) -> Outcomes:
+        keys = [_IN_A_ROW + counter, _FAILED_AT + counter, _SUCCEEDED + counter]
+        counts = await self.run_script(_COUNT_FAILURE, keys, round(window_seconds * 1000), secrets.token_hex(8))
+        return Outcomes(*counts or (0, 0, 0))
 
-    async def count_successes(self, counters: list[str]) -> None:
-        with contextlib.suppress(redis.RedisError):
-            await self._redis.delete(*{_IN_A_ROW + counter for counter in counters})
+    async def count_successes(self, counters: list[tuple[str, float]]) -> None:
+        counts = Counter(counters)
+        keys = [prefix + counter for counter, _ in counts for prefix in (_IN_A_ROW, _SUCCEEDED)]
+        arguments = [each for (_, window), count in counts.items() for each in (round(window * 1000), count)]
+        await self.run_script(_COUNT_SUCCESSES, keys, *arguments)
 
     async def take_slots(self, holder: str, limits: Mapping[str, int], seconds: float) -> bool | None:
         keys = [_SLOTS + name for name in limits]
-        taken = await self._script(_TAKE_SLOTS, keys, round(seconds * 1000), holder, *limits.values())
+        taken = await self.run_script(_TAKE_SLOTS, keys, round(seconds * 1000), holder, *limits.values())
         return None if taken is None else bool(taken)
 
     async def renew_slots(self, held: Collection[tuple[str, str]], seconds: float) -> None:
         keys, holders = [_SLOTS + name for _, name in held], [holder for holder, _ in held]
-        await self._script(_RENEW_SLOTS, keys, round(seconds * 1000), *holders)
+        await self.run_script(_RENEW_SLOTS, keys, round(seconds * 1000), *holders)
 
     async def free_slots(self, holder: str, names: Collection[str]) -> None:
-        await self._script(_FREE_SLOTS, [_SLOTS + name for name in names], holder)
+        await self.run_script(_FREE_SLOTS, [_SLOTS + name for name in names], holder)
 
     async def count_call(self, call: str | None, rates: Sequence[Rate]) -> list[float] | None:
         # Calls share a round trip, which would cost each of them more than all its rules do.
@@ -176,11 +203,12 @@ class RedisStore:
         ]
         answers = None
         try:
-            answers = json.loads(await self._script(_COUNT_CALLS, keys, json.dumps(asked)) or "null")
+            answers = json.loads(await self.run_script(_COUNT_CALLS, keys, json.dumps(asked)) or "null")
         finally:
             for index, each in enumerate(batch):
                 each.waits.set_result(answers and [wait / 1000 for wait in answers[index]])
 
     async def close(self) -> None:
         await self._redis.aclose()
+        await self._without_retries.aclose()
         self._blocking.close()

@@ -1,12 +1,13 @@
-"""Child processes that speak JSON-RPC, a message a line. Each is started when first needed, and then kept."""
+"""Child processes that speak JSON-RPC, a message a line. Each is started when first needed, and kept while used."""
 
 import asyncio
 import contextlib
 import itertools
 import tempfile
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from django.conf import settings
 
@@ -27,9 +28,19 @@ class _EndedError(NotConnectedError):
     pass
 
 
+class NoRoomError(Exception):
+    """Every process that a server may have stayed busy. Its text is the server's name."""
+
+
+class Launch(NamedTuple):
+    name: str
+    command: list[str]
+    variables: dict[str, str]
+
+
 class Child:
-    def __init__(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
-        self.launched_as = tuple(command), dict(variables)
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
         self.usable = True
         self._ids = itertools.count(1)
         self._pending: dict[int, asyncio.Future[Message]] = {}
@@ -39,7 +50,7 @@ class Child:
         self.life = asyncio.create_task(self._live())
 
     async def _live(self) -> None:
-        command, variables = self.launched_as
+        _, command, variables = self.launch
         with tempfile.TemporaryDirectory(prefix="skillward-stdio-", ignore_cleanup_errors=True) as home:
             try:
                 process = await start_process(command, variables, home)
@@ -123,40 +134,115 @@ async def _stop(process: asyncio.subprocess.Process) -> None:
     kill_process(process)
 
 
+Greet = Callable[[Child], Awaitable[str]]
+
+
+@dataclass
+class _Session:
+    child: Child
+    greeting: asyncio.Task[str]
+    calls: int = 0
+    expiry: asyncio.TimerHandle | None = None
+
+
+class _Pool:
+    """One server's processes, each under the key of whoever it serves. A process never serves a second key."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        # The least recently used first.
+        self.sessions: dict[str, _Session] = {}
+        # Those that are stopping too.
+        self.alive: set[asyncio.Task[None]] = set()
+        self._waiting = 0
+        self._changed = asyncio.Event()
+
+    async def take(self, key: str, launch: Launch, greet: Greet, seconds: float) -> _Session:
+        self._waiting += 1
+        try:
+            async with asyncio.timeout(seconds):
+                while not (session := self._usable(key, launch) or self._start(key, launch, greet)):
+                    await self._changed.wait()
+        except TimeoutError:
+            raise NoRoomError(self._name) from None
+        finally:
+            self._waiting -= 1
+        if session.expiry:
+            session.expiry.cancel()
+        session.calls += 1
+        self.sessions[key] = self.sessions.pop(key)
+        return session
+
+    def put_back(self, key: str, session: _Session) -> None:
+        session.calls -= 1
+        if not session.calls and self.sessions.get(key) is session:
+            session.expiry = asyncio.get_running_loop().call_later(settings.MCP_IDLE_SECONDS, self.retire, key)
+        self._wake()
+
+    def _usable(self, key: str, launch: Launch) -> _Session | None:
+        if (known := self.sessions.get(key)) and not (known.child.usable and known.child.launch == launch):
+            self.retire(key)
+        return self.sessions.get(key)
+
+    def _start(self, key: str, launch: Launch, greet: Greet) -> _Session | None:
+        """When there is no room, it evicts an idle one, unless enough are stopping for all who wait."""
+        if len(self.alive) >= settings.STDIO_PROCESSES:
+            idle = next((other for other, session in self.sessions.items() if not session.calls), None)
+            if idle is not None and len(self.alive) - len(self.sessions) < self._waiting:
+                self.retire(idle)
+            return None
+        child = Child(launch)
+        self.alive.add(child.life)
+        session = self.sessions[key] = _Session(child, asyncio.create_task(_greeted(child, greet)))
+        session.greeting.add_done_callback(lambda task: task.cancelled() or task.exception())
+        child.life.add_done_callback(lambda _: self._ended(key, session))
+        return session
+
+    def _ended(self, key: str, session: _Session) -> None:
+        self.alive.remove(session.child.life)
+        if self.sessions.get(key) is session:
+            self.retire(key)
+        self._wake()
+
+    def retire(self, key: str) -> None:
+        session = self.sessions.pop(key)
+        if session.expiry:
+            session.expiry.cancel()
+        session.child.retire()
+
+    def _wake(self) -> None:
+        self._changed.set()
+        self._changed.clear()
+
+
 class Children:
     def __init__(self) -> None:
-        self._current: dict[str, tuple[Child, asyncio.Task[str]]] = {}
-        self._alive: set[asyncio.Task[None]] = set()
+        self._pools: dict[str, _Pool] = {}
 
-    async def get(
-        self, name: str, command: Sequence[str], variables: Mapping[str, str], greet: Callable[[Child], Awaitable[str]]
-    ) -> tuple[Child, str]:
-        """With what `greet` returned for it. A start goes on even when the call that needed it has timed out."""
-        known = self._current.get(name)
-        if not (known and known[0].usable and known[0].launched_as == (tuple(command), variables)):
-            self.retire(name)
-            child = Child(command, variables)
-            self._alive.add(child.life)
-            child.life.add_done_callback(self._alive.remove)
-            known = self._current[name] = child, asyncio.create_task(_greeted(child, greet))
-            known[1].add_done_callback(lambda task: task.cancelled() or task.exception())
-        return known[0], await asyncio.shield(known[1])
-
-    def retire(self, name: str) -> None:
-        if known := self._current.pop(name, None):
-            known[0].retire()
+    @contextlib.asynccontextmanager
+    async def using(self, launch: Launch, key: str, greet: Greet, seconds: float) -> AsyncIterator[tuple[Child, str]]:
+        """With what `greet` returned for it. It waits `seconds` for room. A start goes on if its call times out."""
+        if (pool := self._pools.get(launch.name)) is None:
+            pool = self._pools[launch.name] = _Pool(launch.name)
+        session = await pool.take(key, launch, greet, seconds)
+        try:
+            yield session.child, await asyncio.shield(session.greeting)
+        finally:
+            pool.put_back(key, session)
 
     def keep_only(self, names: Mapping[str, Any]) -> None:
-        for name in self._current.keys() - names.keys():
-            self.retire(name)
+        for name in self._pools.keys() - names.keys():
+            for key in list(self._pools[name].sessions):
+                self._pools[name].retire(key)
 
     async def close(self) -> None:
-        for life in self._alive:
+        alive = [life for pool in self._pools.values() for life in pool.alive]
+        for life in alive:
             life.cancel()
-        await asyncio.gather(*self._alive, return_exceptions=True)
+        await asyncio.gather(*alive, return_exceptions=True)
 
 
-async def _greeted(child: Child, greet: Callable[[Child], Awaitable[str]]) -> str:
+async def _greeted(child: Child, greet: Greet) -> str:
     try:
         return await asyncio.wait_for(greet(child), _SECONDS_TO_START)
     except BaseException as error:

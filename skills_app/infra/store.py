@@ -14,6 +14,8 @@ from typing import NamedTuple, Protocol
 from django.conf import settings
 
 _COUNTERS_BEFORE_TIDYING = 1000
+# Successes are too many to keep one by one, so they are counted in this many slices of their window.
+WINDOW_SLICES = 30
 
 
 class Rate(NamedTuple):
@@ -22,6 +24,13 @@ class Rate(NamedTuple):
     seconds: float
     # False for one that is only watched, and stops nothing.
     binding: bool
+
+
+class Outcomes(NamedTuple):
+    failures_in_a_row: int
+    # Within the window.
+    failures: int
+    successes: int
 
 
 class Store(Protocol):
@@ -37,11 +46,11 @@ class Store(Protocol):
     async def listen(self, on_ended: Callable[[str], None]) -> None:
         """Runs until it is cancelled."""
 
-    async def count_failure(self, counter: str, window_seconds: float) -> tuple[int, int]:
-        """The failures in a row and within the window, with this one. Zeros when the store cannot say."""
+    async def count_failure(self, counter: str, window_seconds: float) -> Outcomes:
+        """With this one. Zeros when the store cannot say."""
 
-    async def count_successes(self, counters: list[str]) -> None:
-        """Ends their runs of failures."""
+    async def count_successes(self, counters: list[tuple[str, float]]) -> None:
+        """Each with its window. It ends their runs of failures."""
 
     async def take_slots(self, holder: str, limits: Mapping[str, int], seconds: float) -> bool | None:
         """One of each name, or none. They come free after `seconds`, in case the holder dies. None: it cannot say."""
@@ -66,6 +75,7 @@ class MemoryStore:
         self._listeners: list[Callable[[str], None]] = []
         self._in_a_row: Counter[str] = Counter()
         self._failed_at: defaultdict[str, deque[float]] = defaultdict(deque)
+        self._succeeded: defaultdict[str, Counter[int]] = defaultdict(Counter)
         # For each name, its holders and when their slots come free.
         self._slots: defaultdict[str, dict[str, float]] = defaultdict(dict)
         # For each counter, when each call that it has counted leaves its window.
@@ -91,17 +101,25 @@ class MemoryStore:
         finally:
             self._listeners.remove(on_ended)
 
-    async def count_failure(self, counter: str, window_seconds: float) -> tuple[int, int]:
+    async def count_failure(self, counter: str, window_seconds: float) -> Outcomes:
         now, times = time.monotonic(), self._failed_at[counter]
         times.append(now)
         while times[0] < now - window_seconds:
             times.popleft()
         self._in_a_row[counter] += 1
-        return self._in_a_row[counter], len(times)
+        return Outcomes(self._in_a_row[counter], len(times), self._add_successes(counter, window_seconds, 0))
 
-    async def count_successes(self, counters: list[str]) -> None:
-        for counter in counters:
+    async def count_successes(self, counters: list[tuple[str, float]]) -> None:
+        for (counter, window_seconds), count in Counter(counters).items():
             del self._in_a_row[counter]
+            self._add_successes(counter, window_seconds, count)
+
+    def _add_successes(self, counter: str, window_seconds: float, count: int) -> int:
+        slices, latest = self._succeeded[counter], int(time.monotonic() * WINDOW_SLICES / window_seconds)
+        slices[latest] += count
+        while (oldest := next(iter(slices))) < latest - WINDOW_SLICES:
+            del slices[oldest]
+        return slices.total()
 
     async def take_slots(self, holder: str, limits: Mapping[str, int], seconds: float) -> bool:
         now = time.monotonic()

@@ -22,7 +22,20 @@ from skills_app.insights.standing import (
     reviews_of_each,
 )
 from skills_app.messages import joined, msg
-from skills_app.models import Call, Drift, Import, ImportItem, ItemState, Ramp, ReviewRole, Skill, Status, Version
+from skills_app.models import (
+    Alert,
+    AlertKind,
+    Call,
+    Drift,
+    Import,
+    ImportItem,
+    ItemState,
+    Ramp,
+    ReviewRole,
+    Skill,
+    Status,
+    Version,
+)
 from skills_app.models.calls import AWAITING, UNSETTLED, has_steps
 from skills_app.rights import developed_skills, owned_skills
 
@@ -112,7 +125,7 @@ def _before_release(
     elif owns and may_review(ReviewRole.OWNER):
         return Item(version, "review", msg("Give the owner's review"), version.title, version.status_since)
     elif standing and reviews.owner:
-        if standing.failures and standing.totals.judged >= standing.gate.min_calls:
+        if standing.failures and standing.totals.answered >= standing.gate.min_calls:
             return Item(version, "rollout", msg("Decide on a failed gate"), joined(standing.failures), reviews.owner.at)
         if not standing.unmet:
             return Item(
@@ -143,8 +156,8 @@ def _to_decide(account: Account, calls: QuerySet[Call]) -> QuerySet[Call]:
 
 
 def calls_to_settle(account: Account) -> QuerySet[Call]:
-    """Oldest first. A fallback or a step is settled with its parent, if that is in doubt too."""
-    with_its_parent = Exists(Call.objects.filter(UNSETTLED, pk=OuterRef("parent_id")))
+    """Oldest first. A fallback or a step is settled with its parent, so it is listed only for those who lack that."""
+    with_its_parent = Exists(_to_decide(account, Call.objects.filter(UNSETTLED, pk=OuterRef("parent_id"))))
     return _to_decide(account, Call.objects.filter(UNSETTLED, ~with_its_parent))
 
 
@@ -170,6 +183,13 @@ def unrequested_drafts(account: Account) -> QuerySet[Version]:
 def rolled_back_lately(now: datetime) -> QuerySet[Version]:
     versions = Version.objects.filter(status=Status.INACTIVE, status_by=RAMP.name, status_since__gte=now - RECENT)
     return _listed(versions).order_by("-status_since")
+
+
+def restored_lately(account: Account, now: datetime) -> list[Alert]:
+    """Security must know from when revocations and erasures may have been forgotten."""
+    if not account.may(Power.READ_AUDIT_LOG):
+        return []
+    return list(Alert.objects.filter(kind=AlertKind.RESTORE, at__gte=now - RECENT)[:3])
 
 
 def under_way() -> QuerySet[Version]:

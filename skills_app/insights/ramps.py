@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from skills_app.contracts.buckets import is_covered
+from skills_app.contracts.buckets import bucket_name, is_covered
 from skills_app.contracts.ramps import Step, Verdict, judge_step, next_ratio
 from skills_app.contracts.totals import Totals
 from skills_app.insights.rollups import RECENT, totals_of
@@ -20,6 +20,7 @@ def ramp_verdict(ramp: Ramp, now: datetime) -> Verdict:
         seconds_held=max((now - ramp.step_since).total_seconds(), 0),
         totals=totals_of(version, ramp.step_period, routed_only=True),
         baseline=_baseline(ramp, max(gate.min_calls, 1)),
+        may_be_skipped=_may_be_skipped(ramp),
     )
     return judge_step(step, gate, lambda: _misses_recent_callers(version, now))
 
@@ -33,13 +34,20 @@ def _baseline(ramp: Ramp, fewest: int) -> Totals:
     return alongside if alongside.attempted >= fewest else totals_of(older, 0, routed_only=True, recent=True)
 
 
+def _may_be_skipped(ramp: Ramp) -> bool:
+    version = ramp.version
+    if len(later := [step for step in ramp.steps if step > version.traffic_ratio]) != 1:
+        return bool(later)
+    return totals_of(version, version.status_period).successes > 0
+
+
 def _misses_recent_callers(version: Version, now: datetime) -> bool:
     """False when nobody has called lately: silence is no reason to move on."""
     name = version.skill.name
-    latest = Call.objects.filter(skill_name=name).values_list("kind", "pinned", "created_at", "user_id", "agent_name")
+    columns = ("kind", "pinned", "created_at", "agent_name", "user_id", "context_id")
     callers = {
-        user or agent
-        for kind, pinned, at, user, agent in latest[:_CALLS_LOOKED_AT]
+        bucket_name(*who)
+        for kind, pinned, at, *who in Call.objects.filter(skill_name=name).values_list(*columns)[:_CALLS_LOOKED_AT]
         if kind == CallKind.CALL and not pinned and now - at < RECENT
     }
     return bool(callers) and not any(is_covered(name, version.number, c, version.traffic_ratio) for c in callers)

@@ -17,7 +17,7 @@ from skills_app.infra.rows import Row, insert_rows, select_rows_where
 from skills_app.insights.call_log import log_calls
 from skills_app.insights.chain import COVERED, Extension, lock_head
 from skills_app.insights.tallies import tallies_with
-from skills_app.models import Call, CallKind, Rollup, Tally, Version
+from skills_app.models import Call, CallKind, Rollup, Skill, Status, Tally, Version
 
 RECENT = timedelta(days=7)
 _ROWS_AT_ONCE = 500
@@ -96,6 +96,19 @@ def totals_in_status(versions: list[Version]) -> dict[Version, Totals]:
     for row in rows:
         if (version := by_name.get((row.skill_name, row.skill_version))) and row.period >= version.status_period:
             totals[version].add(row.outcomes, row.latencies)
+    return totals
+
+
+def recent_totals_of_active(skills: list[Skill]) -> defaultdict[int, Totals]:
+    """By the skill's id: the calls that were routed to its active versions in the last week."""
+    active = Version.objects.filter(skill__in=skills, status=Status.ACTIVE).values_list(
+        "skill__name", "number", "skill"
+    )
+    skill_ids, totals = {(name, number): pk for name, number, pk in active}, defaultdict[int, Totals](Totals)
+    rows = Rollup.objects.filter(skill_name__in=[name for name, _ in skill_ids], hour__gte=timezone.now() - RECENT)
+    for row in rows.filter(pinned=False):
+        if skill_id := skill_ids.get((row.skill_name, row.skill_version)):
+            totals[skill_id].add(row.outcomes, row.latencies)
     return totals
 
 

@@ -9,7 +9,7 @@ from policies.models import Account
 from policies.roles import Power
 from skills_app.contracts.gates import Gate
 from skills_app.contracts.totals import Totals
-from skills_app.insights.rollups import totals_in_status
+from skills_app.insights.rollups import recent_totals_of_active, totals_in_status
 from skills_app.messages import msg
 from skills_app.models import Decision, Review, ReviewRole, Status, Version
 from skills_app.rights import may_release
@@ -85,10 +85,13 @@ class GateStanding:
 
 def gate_standings(versions: list[Version], now: datetime) -> dict[Version, GateStanding]:
     """Of staging versions, on all their calls since they entered staging."""
-    standings = {}
-    for version, totals in totals_in_status(versions).items():
+    standings, every = {}, totals_in_status(versions)
+    baselines = recent_totals_of_active([version.skill for version in versions if every[version].upstream_4xx])
+    for version, totals in every.items():
         gate, held = version.skill.rollout.gate, max((now - version.status_since).total_seconds(), 0)
-        standings[version] = GateStanding(gate, totals, gate.failures(totals), gate.shortfalls(totals, held))
+        standings[version] = GateStanding(
+            gate, totals, gate.failures(totals, baselines[version.skill_id]), gate.shortfalls(totals, held)
+        )
     return standings
 
 

@@ -50,7 +50,11 @@ def tallies_with(calls: list[Row]) -> list[Row]:
         total = stored.get(place) or Figures()
         for figures in added:
             total.include(figures)
-        counts = {"calls": total.calls, "failures": total.judged - total.successes, "invalid": total.failed_validation}
+        counts = {
+            "calls": total.calls,
+            "failures": total.answered - total.successes,
+            "invalid": total.failed_validation,
+        }
         rows.append({"key": place.key, **place._asdict(), **counts, "figures": total.as_stored()})
     return rows
 

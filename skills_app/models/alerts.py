@@ -16,6 +16,7 @@ class AlertKind(models.TextChoices):
     FORCED = "forced", _("A release is forced")
     REVIEW = "review", _("A review waits")
     CALL = "call", _("A call waits for a person")
+    RESTORE = "restore", _("A backup is restored")
     TEST = "test", _("A test")
 
 

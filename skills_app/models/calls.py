@@ -61,6 +61,8 @@ class Call(models.Model):
     rules = models.JSONField(_("rules"), default=dict)
     # The values of `provide` rules.
     provided = models.JSONField(default=dict)
+    # The revision of the rules that have judged it. Those that changed later judge it again before it is sent.
+    rules_revision = models.BigIntegerField(null=True)
     decided_at = models.DateTimeField(_("decided"), null=True)
     decided_by = models.CharField(_("decided by"), max_length=150, blank=True)
     # When a workflow was last queued again, after a decision on a step.
@@ -167,6 +169,8 @@ class CallPayload(models.Model):
     # Encrypted: the real input until the call ends, then its reply until `sealed_until`.
     sealed = models.TextField(blank=True)
     sealed_until = models.DateTimeField(null=True)
+    # True when `outcome` masks more than its caller's reply did, and so can never be given in its place.
+    masks_more = models.BooleanField(null=True)
 
     class Meta:
         indexes = [
@@ -179,6 +183,7 @@ class CallPayload(models.Model):
 
 class IdempotencyKey(models.Model):
     agent = models.ForeignKey(Account, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+")
+    user_id = models.CharField(max_length=200, blank=True)
     key = models.CharField(max_length=255)
     fingerprint = models.CharField(max_length=64)
     call = models.OneToOneField(Call, models.CASCADE, db_constraint=False, related_name="+")
@@ -186,7 +191,7 @@ class IdempotencyKey(models.Model):
     expires_at = models.DateTimeField(null=True, db_index=True)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["agent", "key"], name="one_call_per_idempotency_key")]
+        constraints = [models.UniqueConstraint(fields=["agent", "user_id", "key"], name="one_call_per_user_and_key")]
 
     def __str__(self) -> str:
         return self.key

@@ -88,9 +88,11 @@ class Version(models.Model):
     probe_problem = WordingField(blank=True)
     # Of its MCP tool as first seen after its release, if its manifest names none.
     first_tool_digest = models.CharField(max_length=64, blank=True)
+    # That tool's definition as last seen while it was the approved one, to tell how it has changed.
+    approved_tool = models.TextField(blank=True)
     # The side effects and consents of its fallbacks when security approved it, or when it left dev without that.
     reviewed_footprint = models.JSONField(null=True)
-    # The side effects, consents and retention of the skills that it calls. It follows them until that same moment.
+    # The side effects, consents, retention and ranges of the skills that it calls. It follows them until that moment.
     inherited = models.JSONField(null=True)
 
     status = models.CharField(_("status"), max_length=16, choices=Status, default=Status.DEV)

@@ -2,24 +2,35 @@
 
 import asyncio
 import contextlib
-from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum, StrEnum, auto
 from typing import Any, Protocol
+from weakref import WeakValueDictionary
 
 from django.conf import settings
 
+from skills_app.contracts.jsontext import as_floats
 from skills_app.contracts.redaction import Secrets
 from skills_app.contracts.steps import Step
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.interpreters import Interpreters
 from skills_app.infra.outbound import Outbound
+from skills_app.infra.relay import Relay
+from skills_app.infra.sessions import Sessions
 from skills_app.infra.stdio import Children
 from skills_app.messages import msg
 from skills_app.runners.oauth import TokenCache
 
 _MOST_RESOURCES = 20
+SHARED_SESSION = "shared"
+
+
+class Flag(StrEnum):
+    """How a result differs from the real and whole one. Each is a key of the reply's metadata."""
+
+    MOCK = "mock"
+    PARTIAL = "partial"
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,7 @@ class StepOutput:
     # As its own caller would have got it.
     shown: Any
     sensitive: list[str]
+    flags: list[str] = field(default_factory=list)
 
 
 class Platform(Protocol):
@@ -50,7 +62,9 @@ class StepMaker(Protocol):
 
     async def only_reads(self, step: Step) -> bool: ...
 
-    async def run_step(self, step: Step, given: Any, withheld: Secrets, as_a_read: bool) -> StepOutput | None:
+    async def run_step(
+        self, step: Step, given: Any, withheld: Secrets, *, as_a_read: bool, is_partial: bool
+    ) -> StepOutput | None:
         """Once for a call, however often it is asked. None while it awaits approval. Raises SkillwardError."""
 
     def note(self, step: Step, status: str) -> None: ...
@@ -58,7 +72,7 @@ class StepMaker(Protocol):
 
 def usable_amounts(reported: Any) -> dict[str, float]:
     """Only named amounts are kept, because they stay in the record after its payloads are erased."""
-    amounts = reported.items() if isinstance(reported, dict) else ()
+    amounts = as_floats(reported).items() if isinstance(reported, dict) else ()
     usable = [(name, n) for name, n in amounts if len(name) <= 64 and type(n) in (int, float) and abs(n) < 1e18]
     return dict([(name, n) for name, n in usable if name.isprintable()][:_MOST_RESOURCES])
 
@@ -82,6 +96,11 @@ class Job:
     calls_made: int = 0
     # For the upstream of the attempt that is being made.
     trace_headers: dict[str, str] = field(default_factory=dict)
+    # Calls share an MCP session or a Python process only if they have the same.
+    session_key: str = ""
+    flags: set[str] = field(default_factory=set)
+    # True once giving up for want of a slot would leave a workflow half done.
+    must_wait: bool = False
     # Set on the worker, for the method that needs it.
     platform: Platform = field(init=False, repr=False)
     step_maker: StepMaker = field(init=False, repr=False)
@@ -92,29 +111,28 @@ class Job:
 
 
 @dataclass
-class McpSession:
-    revision: str = ""
-    id: str = ""
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-
-@dataclass(frozen=True)
 class Connections:
     """What one process's runners share."""
 
     outbound: Outbound
     tokens: TokenCache
+    sessions: Sessions
+    # Only where there may be other workers.
+    relay: Relay | None = None
     children: Children = field(default_factory=Children)
-    mcp_sessions: defaultdict[tuple[str, ...], McpSession] = field(default_factory=lambda: defaultdict(McpSession))
+    # The MCP servers that keep no session, each with its revision, and those that are known to keep one.
+    stateless_servers: dict[str, str] = field(default_factory=dict)
+    stateful_servers: set[str] = field(default_factory=set)
+    session_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)
     interpreters: Interpreters = field(default_factory=Interpreters)
     turns: dict[tuple[str, int], asyncio.Semaphore] = field(default_factory=dict)
 
     @contextlib.asynccontextmanager
-    async def turn(self, destination: str, most: int, timeout_ms: int, level: int = 0) -> AsyncIterator[None]:
+    async def turn(self, destination: str, most: int, job: Job, timeout_ms: int, level: int = 0) -> AsyncIterator[None]:
         """Bounds the processes or connections that this process has for a destination."""
         turns = self.turns.setdefault((destination, level), asyncio.Semaphore(most))
         try:
-            async with asyncio.timeout(settings.SLOT_WAIT_SECONDS + timeout_ms / 1000):
+            async with asyncio.timeout(None if job.must_wait else settings.SLOT_WAIT_SECONDS + timeout_ms / 1000):
                 await turns.acquire()
         except TimeoutError:
             raise AttemptError(too_busy(destination), Effect.NONE, is_own=False) from None
@@ -151,7 +169,7 @@ class AttemptError(Exception):
 
 
 class WaitsForApprovalError(Exception):
-    """A workflow can go no further until a person has decided on a step."""
+    """A call can go no further until a person has decided on it, or on one of its steps."""
 
 
 def at_step(step: Step, error: SkillwardError, **facts: str) -> SkillwardError:

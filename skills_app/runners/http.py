@@ -19,7 +19,7 @@ from skills_app.runners.timing import Attempt, timed
 class HttpRunner:
     def __init__(self, manifest: Manifest, job: Job, reach: Reach) -> None:
         self._manifest, self._job = manifest, job
-        self._placement = place_input(manifest.execution, job.input, job.context)
+        self._placement = place_input(manifest, job.input, job.context)
         self._target, token_url = resolve_execution(manifest.execution, reach)
         job.credentials.add(*self._target.credentials, *(token_url.credentials if token_url else ()))
         self._auth = Authenticator(manifest.execution.auth, self._target, token_url, job.credentials)
@@ -43,6 +43,7 @@ class HttpRunner:
             ca_certificates=self._target.destination.ca_certificates,
             connect_seconds=attempt.seconds_to_connect(),
             max_bytes=settings.LIMITS.reply_bytes,
+            when_connected=attempt.last_check,
         )
 
     def _headers(self) -> dict[str, str]:
@@ -60,5 +61,5 @@ class HttpRunner:
         url, query = self._target.url(self._placement.segments), self._placement.query
         if "?" in url:
             fixed = self._target.query_names
-            query = {name: value for name, value in query.items() if name not in fixed}
+            query = {name: value for name, value in query.items() if name.casefold() not in fixed}
         return with_query(url, query | self._auth.query)

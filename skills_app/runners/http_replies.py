@@ -14,13 +14,15 @@ from skills_app.contracts.jsontext import JsonError, as_text, check_value, parse
 from skills_app.contracts.manifest import Manifest
 from skills_app.contracts.redaction import Secrets, redact
 from skills_app.contracts.schemas import types_of
-from skills_app.contracts.templates import placeholders, render
+from skills_app.contracts.templates import MissingValueError, placeholders, render
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.outbound import Reply
 from skills_app.messages import msg, phrase, shorten
 from skills_app.runners.base import AttemptError, Effect, Job
 
 _REASON_KEYS = ("error_message", "message", "error_description", "detail", "reason", "errmsg", "msg", "error", "title")
+# The upstream turned the request away at its door.
+_NOT_PROCESSED = (401, 407, 429)
 _MAX_REASON = 500
 _MAX_RETRY_AFTER = 86_400
 
@@ -66,7 +68,10 @@ def _data(reply: Reply, manifest: Manifest, job: Job) -> Any:
             raise JsonError(msg("JSON was expected, but {cause}", cause=error.message)) from None
     if not manifest.success_template:
         return body
-    return render(manifest.success_template["data"], _scope(reply, body, job.input))
+    try:
+        return render(manifest.success_template["data"], _scope(reply, body, job.input))
+    except MissingValueError as missing:
+        raise JsonError(msg("it has no value for {template}", template=shorten(str(missing), 100))) from None
 
 
 def _claims_json(reply: Reply) -> bool:
@@ -103,7 +108,7 @@ def _masked_response(reply: Reply, hidden: Secrets) -> dict[str, Any]:
 
 def plain_failure(reply: Reply, hidden: Secrets) -> AttemptError:
     error = _classify(reply, _reason(_masked_response(reply, hidden).get("body")))
-    return AttemptError(error, Effect.NONE if reply.status == 429 else Effect.ANSWERED)
+    return AttemptError(error, Effect.NONE if reply.status in _NOT_PROCESSED else Effect.ANSWERED)
 
 
 def _failure(reply: Reply, manifest: Manifest, job: Job) -> AttemptError:
@@ -113,7 +118,10 @@ def _failure(reply: Reply, manifest: Manifest, job: Job) -> AttemptError:
     if not manifest.error_template:
         return failure
     scope, error = {"response": _masked_response(reply, hidden), "input": hidden.scrub(given)}, failure.error
-    written = render(manifest.error_template, scope | {"error_message": error.message, "suggestion": error.suggestion})
+    scope, written = scope | {"error_message": error.message, "suggestion": error.suggestion}, {}
+    for key, template in manifest.error_template.items():
+        with contextlib.suppress(MissingValueError):  # The usual words are better than a sentence with a gap.
+            written[key] = render(template, scope)
     error.message = shorten(as_text(written.get("error_message") or error.message), 2 * _MAX_REASON)
     error.suggestion = shorten(as_text(written.get("suggestion") or error.suggestion), 2 * _MAX_REASON)
     return failure

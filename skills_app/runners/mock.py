@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from skills_app.contracts.manifest import Manifest
-from skills_app.runners.base import Connections, Job
+from skills_app.runners.base import Connections, Flag, Job
 
 
 class MockRunner:
@@ -12,4 +12,5 @@ class MockRunner:
         self._manifest, self._job = manifest, job
 
     async def run(self, connections: Connections, before_send: Callable[[], Awaitable[None]]) -> Any:
+        self._job.flags.add(Flag.MOCK)
         return self._manifest.example_output(self._job.input)

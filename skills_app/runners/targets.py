@@ -10,7 +10,7 @@ from policies.reach import Reachable, is_platform_variable, split_origin
 from skills_app.contracts.endpoints import Part, parse_endpoint, variables_in
 from skills_app.contracts.manifest import Execution
 from skills_app.contracts.placement import CONTROL_CHARACTER
-from skills_app.contracts.redaction import names_a_credential
+from skills_app.contracts.sensitive_names import holds_a_credential
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.variables import read_variable, variables_token
 from skills_app.messages import msg, phrase
@@ -35,7 +35,7 @@ class Target:
     @cached_property
     def query_names(self) -> set[str]:
         query = "".join(part.value for part in self.rest if part.kind == "text").partition("?")[2]
-        return {unquote_plus(pair.partition("=")[0]) for pair in query.split("&") if pair}
+        return {unquote_plus(pair.partition("=")[0]).casefold() for pair in query.split("&") if pair}
 
 
 class Destinations(dict[str, Reachable]):
@@ -52,6 +52,8 @@ class Reach:
     destinations: Destinations
     # For an unreviewed version: the id and name of the caller, who must be one of the destination's developers.
     developer: tuple[int, str] | None = None
+    # Set when that is asked only because a developer names another user.
+    names_a_user: bool = False
 
 
 def resolve_execution(execution: Execution, reach: Reach) -> tuple[Target, Target | None]:
@@ -76,7 +78,9 @@ def _check_developer(destination: Reachable, reach: Reach) -> None:
     if reach.developer and reach.developer[0] not in destination.developer_ids:
         raise SkillwardError(
             Code.FORBIDDEN,
-            msg("A dev version is unreviewed, so only its destination's developers may run it."),
+            msg("The right develop lets only its destination's developers call a skill for another user.")
+            if reach.names_a_user
+            else msg("A dev version is unreviewed, so only its destination's developers may run it."),
             msg(
                 "Send X-Execution-Mode: dry-run, or have this run on the server: "
                 "skillward allow {origin} --developer {account}",
@@ -99,7 +103,7 @@ def _resolve(url: str, also_sent: Sequence[str], reach: Reach) -> Target:
     values = {name: _value_of(name) for name in names}
     head, *rest = _fill(parts, values)
     _, path = split_origin(head.value) or ("", "")
-    hidden = (values[part.value] for part in parts if part.kind == "variable" and _holds_a_credential(part.value))
+    hidden = (values[name] for name in variables_in(url) if holds_a_credential(name, values[name]))
     encoded = (
         replace(part, value=quote(part.value, safe=_KEPT_IN_URLS)) if part.kind == "text" else part
         for part in (Part("text", path, "path"), *rest)
@@ -117,7 +121,7 @@ def _resolve_stdio(name: str, reach: Reach) -> Target:
 
 def _with_variables(destination: Reachable, names: Iterable[str]) -> Target:
     values = {name: _value_of(name) for name in names}
-    hidden = [text for name, text in values.items() if _holds_a_credential(name)]
+    hidden = [text for name, text in values.items() if holds_a_credential(name, text)]
     for text in values.values():
         if password := _PASSWORD_IN_URL.search(text):
             # A short one is often also a name, such as postgres, and masking that would garble results.
@@ -169,10 +173,6 @@ def _refuse_platform_variables(names: Sequence[str]) -> None:
     for name in filter(is_platform_variable, names):
         cause = msg("{name} is one of the platform's own settings, which no skill can read.", name=name)
         raise SkillwardError(Code.NOT_CONFIGURED, cause, msg("The skill's author must use another variable."))
-
-
-def _holds_a_credential(name: str) -> bool:
-    return names_a_credential(name) or bool(re.search(r"(^|_)(KEY|AK|SIG|SIGN|PASS|PAT)$", name.upper()))
 
 
 def _find_destination(parts: tuple[Part, ...], names: list[str], reach: Reach) -> Reachable:

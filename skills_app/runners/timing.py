@@ -8,8 +8,9 @@ from django.conf import settings
 
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
+from skills_app.infra.stdio import NoRoomError
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, Effect
+from skills_app.runners.base import AttemptError, Effect, too_busy
 
 # Connecting gives up just before the attempt does, so that it is known that nothing was sent.
 _CONNECT_SHARE = 0.9
@@ -21,13 +22,21 @@ class Attempt:
         self._clock, self._before_send, self._now = clock, before_send, asyncio.get_running_loop().time
         self.sending = False
 
+    def seconds_left(self) -> float:
+        return (self._clock.when() or 0) - self._now()
+
     def seconds_to_connect(self) -> float:
-        return max(((self._clock.when() or 0) - self._now()) * _CONNECT_SHARE, 0.001)
+        return max(self.seconds_left() * _CONNECT_SHARE, 0.001)
+
+    @property
+    def last_check(self) -> Callable[[], Awaitable[None]] | None:
+        """For just before the first byte, since connecting may have taken longer than the lease."""
+        return self.begin_sending if self._before_send else None
 
     async def begin_sending(self) -> None:
         """It stops the clock, since a slow database is not the upstream's timeout."""
         if self._before_send:
-            left = (self._clock.when() or 0) - self._now()
+            left = self.seconds_left()
             self._clock.reschedule(None)
             await self._before_send()
             self._clock.reschedule(self._now() + left)
@@ -50,6 +59,8 @@ async def timed(
     except NotConnectedError as error:
         cause = msg("{what} cannot be reached: {cause}.", what=what, cause=error)
         raise passing(Code.NETWORK_ERROR, cause, Effect.NONE) from None
+    except NoRoomError as error:
+        raise AttemptError(too_busy(str(error)), Effect.NONE, is_own=False) from None
     except BrokenExchangeError:
         cause = msg("The connection to the upstream broke before it had replied.")
         raise passing(Code.NETWORK_ERROR, cause, attempt.effect(Effect.UNKNOWN)) from None

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any
 
 from skills_app.contracts.composition import workflow_result
@@ -9,22 +10,44 @@ from skills_app.contracts.jsontext import pointer
 from skills_app.contracts.manifest import Manifest
 from skills_app.contracts.redaction import Secrets, leaves
 from skills_app.contracts.steps import INPUT_KEYS, Step, scope_of
-from skills_app.contracts.templates import MissingValueError, fill, placeholders
+from skills_app.contracts.templates import MissingValueError, fill, lacks_value, placeholders
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import as_sentence, msg, shorten
-from skills_app.runners.base import AttemptError, Connections, Effect, Job, StepOutput, WaitsForApprovalError, at_step
+from skills_app.runners.base import (
+    AttemptError,
+    Connections,
+    Effect,
+    Flag,
+    Job,
+    StepOutput,
+    WaitsForApprovalError,
+    at_step,
+)
 
 
-def step_input(step: Step, scope: dict[str, Any]) -> Any:
+def step_input(step: Step, given: Any, outputs: dict[str, Any]) -> Any:
+    """An input that the caller left out is left out. A value that an earlier step lacks fails the step."""
+    # An empty result, such as that of return_empty, has no value as a whole either.
+    scope = scope_of(given, {key: output for key, output in outputs.items() if output is not None})
+    for _, text, path in placeholders(step.input):
+        if path and path[0] in step.reads and lacks_value(text, scope):
+            cause = msg("The earlier step gave no value for {template}.", template=shorten(text, 100))
+            suggestion = msg("Tell the user that an earlier step did not find what this one needs.")
+            raise SkillwardError(Code.OUTPUT_INVALID, cause, suggestion)
     try:
         return fill(step.input, scope, strict=True)
     except MissingValueError as missing:
-        cause = msg("{template} has no value, so its text would have a gap.", template=shorten(str(missing), 100))
         key, *path = next(placeholders(str(missing)))[2] or [""]
+        error = _gap(missing)
         if key in INPUT_KEYS:
-            raise SkillwardError(Code.VALIDATION_FAILED, cause, msg("Add {name}.", name=".".join(path))) from None
-        suggestion = msg("Tell the user that it failed. Its author can give that template a default.")
-        raise SkillwardError(Code.OUTPUT_INVALID, cause, suggestion) from None
+            error = SkillwardError(Code.VALIDATION_FAILED, error.message, msg("Add {name}.", name=".".join(path)))
+        raise error from None
+
+
+def _gap(missing: MissingValueError) -> SkillwardError:
+    cause = msg("{template} has no value, so its text would have a gap.", template=shorten(str(missing), 100))
+    suggestion = msg("Tell the user that it failed. Its author can give that template a default.")
+    return SkillwardError(Code.OUTPUT_INVALID, cause, suggestion)
 
 
 def _blamed(step: Step, error: SkillwardError) -> SkillwardError:
@@ -55,6 +78,7 @@ class WorkflowRunner:
         await self._run_steps()
         for output in self._outputs.values():
             job.sensitive.add(*output.sensitive)
+            job.flags.update(output.flags)
         if self._failures:
             effect = Effect.ANSWERED if job.step_maker.any_step_ran else Effect.NONE
             raise AttemptError(self._failures[min(self._failures)], effect, is_own=False)
@@ -63,7 +87,10 @@ class WorkflowRunner:
         outputs = {step.key: self._outputs[step.key] for step in steps}
         real, shown = ({key: getattr(each, part) for key, each in outputs.items()} for part in ("real", "shown"))
         job.masked_results = [workflow_result(self._manifest, job.input, shown)]
-        return workflow_result(self._manifest, job.input, real)
+        try:
+            return workflow_result(self._manifest, job.input, real, strict=True)
+        except MissingValueError as missing:
+            raise AttemptError(_gap(missing), Effect.ANSWERED, is_own=False) from None
 
     async def _run_steps(self) -> None:
         tasks: dict[str, asyncio.Task[None]] = {}
@@ -86,13 +113,16 @@ class WorkflowRunner:
         if self._failures or not before.keys() <= self._outputs.keys():
             return maker.note(step, "skipped")
         try:
-            given = step_input(step, scope_of(self._job.input, {key: self._outputs[key].real for key in step.reads}))
+            given = step_input(step, self._job.input, {key: self._outputs[key].real for key in step.reads})
         except SkillwardError as error:
             self._failures[step.number] = at_step(step, error)
             return maker.note(step, "failed")
         try:
-            if output := await maker.run_step(step, given, self._withheld(step), only_reads):
-                self._outputs[step.key] = output
+            is_partial = any(Flag.PARTIAL in self._outputs[key].flags for key in step.reads)
+            withheld = self._withheld(step)
+            if output := await maker.run_step(step, given, withheld, as_a_read=only_reads, is_partial=is_partial):
+                # What is worked out from part of the rows is incomplete too.
+                self._outputs[step.key] = replace(output, flags=output.flags + [Flag.PARTIAL] * is_partial)
         except SkillwardError as error:
             self._failures[step.number] = _blamed(step, error)
         return None

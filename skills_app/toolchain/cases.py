@@ -7,6 +7,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
+from skills_app.contracts.exact_inputs import inexact_inputs
 from skills_app.contracts.fields import Field, fields_of
 from skills_app.contracts.jsontext import Path, to_json
 from skills_app.contracts.manifest import Manifest
@@ -36,7 +37,7 @@ def cases_for(manifest: Manifest, most_bytes: int) -> list[Case]:
         is_new = text not in seen and all(given != example["input"] for example in manifest.examples)
         if is_new and len(text.encode()) <= most_bytes:
             seen.add(text)
-            cases.append(Case(name, given, schema.validator.is_valid(given)))
+            cases.append(Case(name, given, schema.accepts(given) and not inexact_inputs(manifest, given, {})))
     return cases
 
 

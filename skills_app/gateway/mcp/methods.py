@@ -8,6 +8,7 @@ from starlette.requests import Request
 from skills_app.calls.admission import Admission
 from skills_app.calls.collecting import collect
 from skills_app.calls.intake import CallRequest, Identity, audience_for, new_call, user_for_reading
+from skills_app.calls.ownership import default_context
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot import VersionEntry
 from skills_app.contracts import mcp
@@ -55,12 +56,14 @@ class Methods:
         cause = msg("There is no method {method!r}: this server has only tools.", method=shorten(rpc.method, 80))
         raise RpcError(mcp.METHOD_NOT_FOUND, cause, 404)
 
+    async def _user_and_context(self) -> tuple[str, str]:
+        read_options(self._request, self._rpc.meta, options := CallRequest("", None))
+        user_id = await user_for_reading(self._runtime, self._identity, options.user_id, options.consent_token)
+        return user_id, options.context_id or default_context(self._identity.caller.id, user_id)
+
     async def _page(self, query: discovery.Query) -> discovery.Page:
-        runtime, identity, options = self._runtime, self._identity, CallRequest("", None)
-        read_options(self._request, self._rpc.meta, options)
-        user_id = await user_for_reading(runtime, identity, options.user_id, options.consent_token)
-        audience = await audience_for(runtime, identity, user_id)
-        return await discovery.find_page(identity.snapshot, audience, query, self._view.pins)
+        audience = await audience_for(self._runtime, self._identity, *await self._user_and_context())
+        return await discovery.find_page(self._identity.snapshot, audience, query, self._view.pins)
 
     async def _list_tools(self) -> Result:
         if self._view.searches:
@@ -96,7 +99,8 @@ class Methods:
         if name == mcp.CALL_TOOL:
             return self._result(await self._call_skill(given["name"], given.get("arguments", {})))
         if name == mcp.RESULT_TOOL:
-            return self._result(await self._collect(given["call_id"]))
+            user_id, _ = await self._user_and_context()
+            return self._result(await self._collect(user_id, given["call_id"]))
         limit = int(given.get("limit", DEFAULT_FINDS))
         page = await self._page(discovery.Query(self._view.tags, sentence=given["query"].strip(), limit=limit))
         found = {"skills": [_found(version) for version in page.versions]}
@@ -113,17 +117,19 @@ class Methods:
             wanted.malformed = error
         call = new_call(wanted)
         call.note("authenticate", "ok")
-        reply = (await Admission(self._runtime, self._identity, wanted, call).answer()).reply
+        reply = (answer := await Admission(self._runtime, self._identity, wanted, call).answer()).reply
         if reply["error"] and reply["error"]["code"] == Code.IN_PROGRESS:
-            return await self._collect(reply["execution_metadata"]["call_id"], unless_held=True)
+            reply = await self._collect(call.user_id, reply["execution_metadata"]["call_id"], unless_held=True)
+        if answer.has_joined:
+            reply["execution_metadata"]["joined"] = True
         return reply
 
-    async def _collect(self, call_id: str, *, unless_held: bool = False) -> dict[str, Any]:
+    async def _collect(self, user_id: str, call_id: str, *, unless_held: bool = False) -> dict[str, Any]:
         if unless_held:
-            reply = (await collect(self._runtime, self._identity, call_id, 0)).reply
+            reply = (await collect(self._runtime, self._identity, user_id, call_id, 0)).reply
             if reply["execution_metadata"].get("state") not in ("queued", "running"):
                 return reply
-        return (await collect(self._runtime, self._identity, call_id, settings.MCP_WAIT_SECONDS)).reply
+        return (await collect(self._runtime, self._identity, user_id, call_id, settings.MCP_WAIT_SECONDS)).reply
 
     def _reworded(self, reply: dict[str, Any]) -> str:
         """A model that has only tools can act on no route."""

@@ -10,6 +10,15 @@ from skills_app.messages import msg
 
 Result = dict[str, Any]
 
+# By the key of the metadata that says how a result differs from the real and whole one.
+_NOTES = {
+    "dry_run": msg("This was a dry run: nothing was done, and the result is only an example."),
+    "degraded": msg("The skill is failing, so this is a fallback's result: perhaps old, or empty."),
+    "mock": msg("This is a mock's result: nothing was done, and the data is made up."),
+    "partial": msg("This result is incomplete: a query had more rows than it may return."),
+}
+_JOINED = msg("An identical call was already under way, so this one joined it. No second call was made.")
+
 
 def text_block(text: str) -> dict[str, str]:
     return {"type": "text", "text": text}
@@ -28,6 +37,8 @@ def result_of(reply: dict[str, Any], manifest: Manifest | None) -> Result:
         result = failure(_failed(reply))
     else:
         result = _succeeded(reply, manifest)
+    if metadata.get("joined"):
+        result["content"].append(text_block(_JOINED))
     facts = {"status_code": reply["status_code"], "error": reply["error"], "execution_metadata": metadata}
     return result | {"_meta": {"skillward/reply": facts}}
 
@@ -52,11 +63,7 @@ def _failed(reply: dict[str, Any]) -> str:
 
 def _succeeded(reply: dict[str, Any], manifest: Manifest | None) -> Result:
     data, metadata = reply["data"], reply["execution_metadata"]
-    notes = []
-    if metadata.get("dry_run"):
-        notes.append(text_block(msg("This was a dry run: nothing was done, and the result is only an example.")))
-    if metadata["degraded"]:
-        notes.append(text_block(msg("The skill is failing, so this is a fallback's result: perhaps old, or empty.")))
+    notes = [text_block(note) for key, note in _NOTES.items() if metadata.get(key)]
     if manifest and manifest.execution.method == "mcp" and not manifest.output_schema and _holds_blocks(data):
         return {"content": [*data["content"], *notes], "isError": False}
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from skills_app.contracts.endpoints import origin_of
+from skills_app.contracts.input_schemas import InputSchema
 from skills_app.contracts.jsontext import to_json
 from skills_app.contracts.samples import sample
 from skills_app.contracts.schemas import Node, Schema
@@ -158,7 +159,7 @@ def _examples(request: Request, given: Node, result: _Result) -> list[dict[str, 
     if not (request.example or request.body_examples or result.examples):
         return []
     try:
-        inputs, outputs = Schema(given), Schema(result.schema or {})
+        inputs, outputs = InputSchema(given), Schema(result.schema or {})
         fitting = [value for value in result.examples or () if outputs.validator.is_valid(value)]
         own = {
             name: value
@@ -175,5 +176,5 @@ def _examples(request: Request, given: Node, result: _Result) -> list[dict[str, 
         ({"query": summary} if summary else {}) | {"input": made_up | own | body} | outcome
         for summary, body in request.body_examples or [("", {})]
     ]
-    usable = (each for each in examples if inputs.validator.is_valid(each["input"]))
+    usable = (each for each in examples if inputs.accepts(each["input"]))
     return [each for each in usable if "\\u0000" not in to_json(each)][:_MOST_EXAMPLES]

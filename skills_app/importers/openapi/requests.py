@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from skills_app.contracts.http_checks import is_reserved
-from skills_app.contracts.jsontext import JsonError, parse_json
+from skills_app.contracts.jsontext import JsonError, as_floats, parse_json
 from skills_app.contracts.limits import Limits
 from skills_app.contracts.manifest import Execution
 from skills_app.contracts.schemas import Node, types_of
@@ -40,7 +40,7 @@ def unquoted(example: Any) -> Any:
     """Many documents write an example of JSON as a string."""
     if isinstance(example, str) and example.lstrip().startswith(("{", "[")):
         with contextlib.suppress(JsonError):
-            return parse_json(example, Limits.nesting)
+            return as_floats(parse_json(example, Limits.nesting))
     return example
 
 

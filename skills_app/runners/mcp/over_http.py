@@ -1,8 +1,10 @@
-"""Streamable HTTP. One session with each server and credential serves all the calls of a process."""
+"""Streamable HTTP. A server that keeps sessions has one for each session key, which all processes use."""
 
+import asyncio
 import contextlib
 import itertools
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from django.conf import settings
@@ -10,7 +12,9 @@ from django.conf import settings
 from skills_app.contracts import mcp
 from skills_app.contracts.encoding import with_query
 from skills_app.contracts.jsontext import JsonError, to_json
+from skills_app.infra.encryption import sign
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, OnEvent, Reply
+from skills_app.infra.sessions import store_is_away
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, Connections, Effect
 from skills_app.runners.http_auth import Authenticator
@@ -20,6 +24,7 @@ from skills_app.runners.targets import Target
 from skills_app.runners.timing import Attempt
 
 _ids = itertools.count(1)
+_SECONDS_TO_CLOSE = 1
 # These mean the same as from any other upstream.
 _PLAIN_FAILURES = (401, 403, 407, 429)
 
@@ -31,30 +36,65 @@ class HttpStatusError(Exception):
 
 class HttpLink:
     def __init__(
-        self, connections: Connections, target: Target, auth: Authenticator, attempt: Attempt, constants: dict[str, str]
+        self,
+        connections: Connections,
+        target: Target,
+        auth: Authenticator,
+        attempt: Attempt,
+        constants: dict[str, str],
+        session_key: str,
     ) -> None:
-        self._constants = constants
+        self._constants, self._key = constants, session_key
         self._connections, self._target, self._auth, self._attempt = connections, target, auth, attempt
         self._url = with_query(target.url({}), auth.query)
-        self._session = connections.mcp_sessions[self._url, repr(constants), *auth.identity]
+        self._server = _server_id(self._url, repr(constants), *auth.identity)
         self._session_id = ""
         self._status = 0
 
-    async def open(self) -> str:
-        async with self._session.lock:
-            if not self._session.revision:
-                self._session_id = ""
-                self._session.revision, self._session.id = await self._negotiate(), self._session_id
-        self._session_id = self._session.id
-        return self._session.revision
+    async def _open(self) -> str:
+        """Sets the session's id, and returns its revision."""
+        connections, self._session_id = self._connections, ""
+        if self._server not in connections.stateless_servers:
+            async with connections.session_locks.setdefault((self._server, self._key), asyncio.Lock()):
+                if self._server not in connections.stateless_servers:
+                    revision, self._session_id = (await self._use_session() or await self._new_session()).split(" ", 1)
+                    return revision
+        return connections.stateless_servers[self._server]
+
+    async def _use_session(self, offered: str = "") -> str:
+        """A session is written as its revision, a space and its id."""
+        if (found := await self._connections.sessions.use(self._server, self._key, offered)) is None:
+            raise store_is_away()
+        # Another worker may have opened one for the same key at the same moment.
+        if unwanted := {*found.evicted, offered} - {found.session, ""}:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(_SECONDS_TO_CLOSE, self._attempt.seconds_left() / 4)):
+                    await asyncio.gather(*map(self._close, unwanted), return_exceptions=True)
+        return found.session
+
+    async def _close(self, session: str) -> None:
+        revision, session_id = session.split(" ", 1)
+        await self._request("DELETE", {"MCP-Protocol-Version": revision, "Mcp-Session-Id": session_id})
+
+    async def _new_session(self) -> str:
+        revision = await self._negotiate()
+        if not self._session_id:
+            self._connections.stateless_servers[self._server] = revision
+            return f"{revision} "
+        self._connections.stateful_servers.add(self._server)
+        return await self._use_session(f"{revision} {self._session_id}")
 
     async def _negotiate(self) -> str:
-        if revision := await messages.discover(self._probe):
+        # Some servers open a session for any first request, so one that is known to need a handshake gets only that.
+        if self._server not in self._connections.stateful_servers and (
+            revision := await messages.discover(self._probe)
+        ):
             return revision
         self._session_id = ""
         if revision := await messages.initialize(self._probe):
             await self._post(messages.INITIALIZED, revision, {})
             return revision
+        self._connections.stateful_servers.discard(self._server)
         if self._status >= 300:
             raise messages.not_mcp(msg("it answered {status}", status=self._status))
         raise messages.no_common_revision()
@@ -87,12 +127,14 @@ class HttpLink:
     async def _ask(
         self, method: str, params: dict[str, Any], headers: Mapping[str, str]
     ) -> tuple[Message | None, Reply]:
-        revision = await self.open()
+        revision = await self._open()
         await self._auth.headers(self._connections, self._attempt.seconds_to_connect())
         await self._attempt.begin_sending()
         response, reply = await self._exchange(messages.request(method, params, revision), revision, headers)
-        if reply.status in (400, 404) and self._session.id == self._session_id:
-            self._session.revision = ""  # It may have been restarted, or replaced by one of another revision.
+        if reply.status in (400, 404) and (response is None or not self._session_id):
+            # It may have been restarted, or replaced by one of another revision.
+            self._connections.stateless_servers.pop(self._server, None)
+            await self._connections.sessions.forget(self._server, self._key, f"{revision} {self._session_id}")
         return response, reply
 
     async def _exchange(
@@ -125,19 +167,33 @@ class HttpLink:
                 "Mcp-Name": mcp.header_value(message["params"].get("name", "")),
             }
         headers |= {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+        headers = {**extra, **{name: value for name, value in headers.items() if value}}
+        last_check = self._attempt.last_check if message.get("method") == "tools/call" else None
+        return await self._request("POST", headers, to_json(message).encode(), on_event, last_check)
+
+    async def _request(
+        self,
+        method: str,
+        headers: dict[str, str],
+        body: bytes | None = None,
+        on_event: OnEvent | None = None,
+        when_connected: Callable[[], Awaitable[None]] | None = None,
+    ) -> Reply:
         credentials = await self._auth.headers(self._connections, self._attempt.seconds_to_connect())
         return await self._connections.outbound.request(
-            "POST",
+            method,
             self._url,
-            headers={
-                **self._constants,
-                **extra,
-                **{name: value for name, value in headers.items() if value},
-                **credentials,
-            },
-            body=to_json(message).encode(),
+            headers=self._constants | headers | credentials,
+            body=body,
             ca_certificates=self._target.destination.ca_certificates,
             connect_seconds=self._attempt.seconds_to_connect(),
             max_bytes=settings.LIMITS.reply_bytes,
             on_event=on_event,
+            when_connected=when_connected,
         )
+
+
+@lru_cache(maxsize=1024)
+def _server_id(*parts: str) -> str:
+    """Signed, because it is kept in Redis and made from credentials."""
+    return sign("mcp-server", *parts)

@@ -1,10 +1,13 @@
-"""A server that this worker starts, with the command and the variables of its destination."""
+"""A server that workers start, with the command and the variables of its destination. A session is a process."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from skills_app.infra.stdio import Child
-from skills_app.runners.base import Connections
+from skills_app.contracts import mcp
+from skills_app.infra.outbound import NotConnectedError
+from skills_app.infra.stdio import Child, Launch
+from skills_app.messages import msg
+from skills_app.runners.base import SHARED_SESSION, Connections
 from skills_app.runners.mcp import messages
 from skills_app.runners.mcp.messages import Message
 from skills_app.runners.targets import Target
@@ -12,14 +15,33 @@ from skills_app.runners.timing import Attempt
 
 
 class StdioLink:
-    def __init__(self, connections: Connections, target: Target, attempt: Attempt) -> None:
-        self._children, self._target, self._attempt = connections.children, target, attempt
+    def __init__(self, connections: Connections, target: Target, attempt: Attempt, session_key: str) -> None:
+        self._connections, self._attempt, self._key = connections, attempt, session_key
+        self._launch = Launch(target.destination.origin, list(target.destination.command), target.values)
 
     async def ask(self, method: str, params: dict[str, Any], headers: Mapping[str, str]) -> Message:
-        destination = self._target.destination
-        child, revision = await self._children.get(destination.origin, destination.command, self._target.values, _greet)
-        await self._attempt.begin_sending()
-        return await child.request(messages.request(method, params, revision))
+        connections, launch, attempt = self._connections, self._launch, self._attempt
+        key = SHARED_SESSION if repr(launch) in connections.stateless_servers else self._key
+        request = {"launch": launch, "key": key, "method": method, "params": params}
+        if connections.relay and key != SHARED_SESSION:
+            while worker := await connections.relay.holder_of(launch.name, key):
+                await attempt.begin_sending()
+                if response := await connections.relay.ask(worker, launch.name, key, request, attempt.seconds_left()):
+                    return response
+                attempt.sending = False
+        return await ask_here(connections, request, attempt.seconds_to_connect(), attempt.begin_sending)
+
+
+async def ask_here(
+    connections: Connections, request: dict[str, Any], seconds: float, before_send: Callable[[], Awaitable[None]]
+) -> Message:
+    """It waits `seconds` for room among this worker's processes."""
+    launch = Launch(*request["launch"])
+    async with connections.children.using(launch, request["key"], _greet, seconds) as (child, revision):
+        if revision == mcp.STATELESS_REVISION:
+            connections.stateless_servers[repr(launch)] = revision
+        await before_send()
+        return await child.request(messages.request(request["method"], request["params"], revision))
 
 
 async def _greet(child: Child) -> str:
@@ -32,4 +54,4 @@ async def _greet(child: Child) -> str:
         return revision
     if revision := await messages.discover(send):
         return revision
-    raise messages.no_common_revision()
+    raise NotConnectedError(msg("it agreed on no revision of the protocol"))

@@ -21,8 +21,8 @@ from skills_app.runners.targets import Reach
 class McpRunner:
     def __init__(self, manifest: Manifest, job: Job, reach: Reach) -> None:
         self._manifest, self._job = manifest, job
-        self._placement = place_input(manifest.execution, job.input, job.context)
-        self._server = McpServer(manifest.execution, reach, job.credentials)
+        self._placement = place_input(manifest, job.input, job.context)
+        self._server = McpServer(manifest.execution, reach, job.credentials, job.session_key)
 
     async def run(self, connections: Connections, before_send: Callable[[], Awaitable[None]]) -> Any:
         job = self._job
@@ -71,7 +71,7 @@ class McpRunner:
         if isinstance(block.get("resource"), dict):
             return block | {"resource": self._masked(block["resource"])}
         if isinstance(block.get("text"), str) and not isinstance(value := _value_of(block["text"]), str):
-            shown = redact(value, None, self._job.sensitive)
+            shown = redact(value, None, self._job.sensitive, for_caller=True)
             return block if shown == value else block | {"text": as_text(shown)}
         return block
 

@@ -6,12 +6,12 @@ from typing import Any
 from django.conf import settings
 
 from skills_app.contracts import mcp
-from skills_app.contracts.jsontext import as_text, to_json
+from skills_app.contracts.jsontext import as_floats, as_text, to_json
 from skills_app.contracts.manifest import Execution
 from skills_app.contracts.redaction import Secrets
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg, shorten
-from skills_app.runners.base import AttemptError, Connections, Effect
+from skills_app.runners.base import SHARED_SESSION, AttemptError, Connections, Effect
 from skills_app.runners.http_auth import Authenticator
 from skills_app.runners.http_replies import plain_failure
 from skills_app.runners.mcp import messages
@@ -31,9 +31,11 @@ def refusal(reason: str) -> AttemptError:
 
 
 class McpServer:
-    def __init__(self, execution: Execution, reach: Reach, credentials: Secrets) -> None:
+    def __init__(
+        self, execution: Execution, reach: Reach, credentials: Secrets, session_key: str = SHARED_SESSION
+    ) -> None:
         """Raises SkillwardError when it may not be reached. What is sent to sign in is added to `credentials`."""
-        self._execution, self._credentials = execution, credentials
+        self._execution, self._credentials, self._key = execution, credentials, session_key
         self._target, token_url = resolve_execution(execution, reach)
         credentials.add(*self._target.credentials, *(token_url.credentials if token_url else ()))
         self._auth = Authenticator(execution.auth, self._target, token_url, credentials)
@@ -56,9 +58,11 @@ class McpServer:
         try:
             async with timed(self._execution.timeout_ms, before_send) as attempt:
                 link = (
-                    HttpLink(connections, self._target, self._auth, attempt, self._execution.constant_headers)
+                    HttpLink(
+                        connections, self._target, self._auth, attempt, self._execution.constant_headers, self._key
+                    )
                     if self._execution.speaks_http
-                    else StdioLink(connections, self._target, attempt)
+                    else StdioLink(connections, self._target, attempt, self._key)
                 )
                 response = await link.ask(method, params, headers)
         except HttpStatusError as error:
@@ -87,7 +91,7 @@ class McpServer:
                     if isinstance(tool, dict) and isinstance(tool.get("name"), str):
                         tools.setdefault(tool["name"], tool)
                 if not page.get("nextCursor") or page["nextCursor"] in cursors:
-                    return self._credentials.scrub(list(tools.values()))
+                    return as_floats(self._credentials.scrub(list(tools.values())))
                 cursors.append(page["nextCursor"])
                 size += len(to_json(page))
         except AttemptError as failure:

@@ -1,11 +1,10 @@
-"""The program of a Python skill's process. It imports only the standard library.
+"""The program of a Python skill's process. It imports only the standard library, and `exact_numbers`.
 
 It is asked to load a function, and then to run it. Each message is a line of JSON, and gets one in answer.
 """
 
 import contextlib
 import importlib
-import json
 import os
 import resource
 import signal
@@ -37,6 +36,7 @@ class _Channel:
     def __init__(self) -> None:
         self._in, self._out = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         self.lock = threading.Lock()
+        self._json = importlib.import_module("skills_app.exact_numbers")
         # From here on, what the skill prints is discarded, and it reads nothing.
         for standard in (0, 1):
             os.dup2(os.open(os.devnull, os.O_RDWR), standard)
@@ -44,10 +44,10 @@ class _Channel:
     def receive(self) -> Message:
         if not (line := self._in.readline()):
             os._exit(0)
-        return json.loads(line)
+        return self._json.loads(line)
 
     def send(self, message: Message) -> None:
-        self._out.write(json.dumps(message, ensure_ascii=False, allow_nan=False).encode() + b"\n")
+        self._out.write(self._json.dumps(message, ensure_ascii=False, allow_nan=False).encode() + b"\n")
         self._out.flush()
 
 
@@ -142,8 +142,8 @@ class _Run:
 
 
 def main(package: str, memory_mb: str, *paths: str) -> None:
-    channel, loader, own_id = _Channel(), _Loader(package), os.getpid()
     sys.path[:] = dict.fromkeys([*paths, *sys.path])
+    channel, loader, own_id = _Channel(), _Loader(package), os.getpid()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(ValueError, OSError):  # The host's own limit is lower, or it has none to set.
         resource.setrlimit(resource.RLIMIT_DATA, (int(memory_mb) << 20,) * 2)

@@ -11,6 +11,7 @@ from typing import Any
 
 from django.conf import settings
 
+from skills_app import foundation
 from skills_app.contracts.jsontext import JsonError
 from skills_app.contracts.manifest import Manifest
 from skills_app.contracts.redaction import Secrets
@@ -18,7 +19,7 @@ from skills_app.contracts.steps import Step
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.interpreters import Interpreter, Launch, ProcessEndedError
 from skills_app.messages import msg, shorten
-from skills_app.runners.base import AttemptError, Connections, Effect, Job, at_step
+from skills_app.runners.base import SHARED_SESSION, AttemptError, Connections, Effect, Job, at_step
 from skills_app.runners.targets import Reach, resolve_execution
 from skills_app.runners.timing import timed
 
@@ -38,7 +39,11 @@ class PythonRunner:
         package = target.destination.origin.removeprefix("python:")
         paths = map(os.path.abspath, filter(None, [target.destination.path, *sys.path]))
         arguments = (_PROGRAM, package, str(manifest.execution.memory_mb), *paths)
-        self._launch = Launch(manifest.execution.function, package, arguments, tuple(sorted(target.values.items())))
+        # The foundation skills keep nothing between calls.
+        key = SHARED_SESSION if package == foundation.__name__ else job.session_key
+        self._launch = Launch(
+            manifest.execution.function, package, arguments, tuple(sorted(target.values.items())), key
+        )
 
     async def run(self, connections: Connections, before_send: Callable[[], Awaitable[None]]) -> Any:
         return await self._invoke(self._execution.function, connections, before_send)
@@ -56,7 +61,7 @@ class PythonRunner:
         # Each level of calls has its own turns, so a caller never holds the one that its dependency waits for.
         line = f"python:{self._launch.package}"
         try:
-            async with connections.turn(line, settings.PYTHON_PROCESSES, timeout_ms, job.platform.level):
+            async with connections.turn(line, settings.PYTHON_PROCESSES, job, timeout_ms, job.platform.level):
                 with connections.interpreters.one_for(self._launch) as interpreter:
                     await self._load(interpreter, function)
                     async with timed(timeout_ms, before_send, what=msg("The function")) as attempt:

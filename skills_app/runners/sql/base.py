@@ -14,6 +14,7 @@ from skills_app.contracts.jsontext import JsonError, check_value, to_json
 from skills_app.contracts.manifest import Execution
 from skills_app.contracts.redaction import Secrets
 from skills_app.errors import Code, SkillwardError
+from skills_app.exact_numbers import ExactFloat
 from skills_app.infra.outbound import ReplyTooLargeError
 from skills_app.messages import msg, shorten
 from skills_app.runners.base import AttemptError, Effect
@@ -100,6 +101,8 @@ def _plain(value: Any) -> Any:
             return int(value)
         # As text where a double would lose digits.
         return float(value) if Decimal(repr(float(value))) == value else str(value)
+    if isinstance(value, ExactFloat):  # From a JSON column.
+        return Decimal(value.text)
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if value is None or isinstance(value, str | int):

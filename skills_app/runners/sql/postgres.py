@@ -11,11 +11,13 @@ import psycopg
 from psycopg import errors
 from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.types.json import Jsonb
+from psycopg.types.json import Jsonb, set_json_loads
 from psycopg.types.numeric import Int4
 
 from policies.reach import is_link_local
+from skills_app.contracts.jsontext import to_json
 from skills_app.contracts.statements import Statement, read_statement
+from skills_app.exact_numbers import loads
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError
 from skills_app.messages import msg
 from skills_app.runners.sql.base import OWN_TABLE, Query, Rows, not_configured, own_database
@@ -32,6 +34,7 @@ async def run_on_postgres(query: Query, attempt: Attempt) -> dict[str, Any]:
     connection = await _connect(query)
     try:
         result = await _run(connection, query, attempt)
+        await attempt.begin_sending()  # The commit is what takes effect, so the lease must still hold.
         try:
             # A read-only transaction does not stop every function from writing.
             await (connection.rollback() if query.execution.read_only else connection.commit())
@@ -86,6 +89,7 @@ async def _run(connection: psycopg.AsyncConnection[Any], query: Query, attempt: 
         raise own_database()
     for kind in ("date", "timestamp", "timestamptz"):
         connection.adapters.register_loader(kind, _MomentLoader)
+    set_json_loads(loads, connection)
     cursor, given = connection.cursor(), [query.values[name] for name in statement.parameters]
     json_places = await _json_places(connection, statement) if list in map(type, given) else set()
     values = [_adapted(value, place in json_places) for place, value in enumerate(given)]
@@ -119,8 +123,8 @@ async def _json_places(connection: psycopg.AsyncConnection[Any], statement: Stat
 def _adapted(value: Any, is_json: bool) -> Any:
     """A number gets the type that it would have if it were written into the statement."""
     if isinstance(value, dict) or (isinstance(value, list) and (is_json or dict in map(type, value))):
-        return Jsonb(value)
-    if isinstance(value, list) and float in map(type, value):
+        return Jsonb(value, to_json)
+    if isinstance(value, list) and not {float, Decimal}.isdisjoint(map(type, value)):
         return [Decimal(repr(item)) if type(item) in (int, float) else item for item in value]
     if type(value) is int and abs(value) < 2**31:
         return Int4(value)

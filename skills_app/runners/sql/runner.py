@@ -10,7 +10,7 @@ from skills_app.contracts.placement import bound_values, no_user
 from skills_app.contracts.redaction import Secrets
 from skills_app.contracts.statements import read_statement
 from skills_app.messages import msg
-from skills_app.runners.base import Connections, Job
+from skills_app.runners.base import Connections, Flag, Job
 from skills_app.runners.sql.base import Query
 from skills_app.runners.sql.sqlite import run_on_sqlite
 from skills_app.runners.targets import Reach, resolve_execution
@@ -37,12 +37,16 @@ class SqlRunner:
         execution, job = self._execution, self._job
         query = Query(self._url, execution, self._values, Secrets(job.sensitive.values | job.credentials.values))
         async with (
-            connections.turn(execution.endpoint, settings.SQL_CONNECTIONS, execution.timeout_ms),
+            connections.turn(execution.endpoint, settings.SQL_CONNECTIONS, job, execution.timeout_ms),
             timed(execution.timeout_ms + _GRACE_MS, before_send, what=msg("The database")) as attempt,
         ):
             if self._url.startswith("sqlite:"):
-                return await run_on_sqlite(query, attempt)
-            # Imported here because it takes long, and an embedded server may never need it.
-            from skills_app.runners.sql.postgres import run_on_postgres
+                result = await run_on_sqlite(query, attempt)
+            else:
+                # Imported here because it takes long, and an embedded server may never need it.
+                from skills_app.runners.sql.postgres import run_on_postgres
 
-            return await run_on_postgres(query, attempt)
+                result = await run_on_postgres(query, attempt)
+        if result["truncated"]:
+            job.flags.add(Flag.PARTIAL)
+        return result

@@ -5,6 +5,7 @@ import contextlib
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -29,6 +30,9 @@ _HARMLESS_PRAGMAS = ("data_version", "page_size")
 async def run_on_sqlite(query: Query, attempt: Attempt) -> dict[str, Any]:
     # Both sqlite:////data/file and sqlite:///data/file are seen, and a worker has no folder to be relative to.
     path = Path("/", unquote(query.url.removeprefix("sqlite:")).lstrip("/"))
+    for name, value in query.values.items():
+        if isinstance(value, Decimal):
+            raise query.rejected(msg("{name} has more digits than SQLite can keep", name=name))
     await attempt.begin_sending()
     thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
     try:
@@ -48,14 +52,14 @@ def _run(path: Path, query: Query) -> dict[str, Any]:
     with contextlib.closing(connection):
         connection.set_progress_handler(lambda: time.monotonic() > deadline, _INSTRUCTIONS_BETWEEN_LOOKS)
         try:
-            return _transact(connection, query)
+            return _transact(connection, query, deadline)
         except (sqlite3.IntegrityError, OverflowError) as error:
             raise query.rejected(error) from None
         except sqlite3.Error as error:
             raise _failure(query, error) from None
 
 
-def _transact(connection: sqlite3.Connection, query: Query) -> dict[str, Any]:
+def _transact(connection: sqlite3.Connection, query: Query, deadline: float) -> dict[str, Any]:
     if connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (OWN_TABLE,)).fetchall():
         raise own_database()
     rows, writes = Rows(query), not query.execution.read_only
@@ -79,6 +83,8 @@ def _transact(connection: sqlite3.Connection, query: Query) -> dict[str, Any]:
     if not writes:
         return rows.result(None)
     (changed,) = connection.execute("SELECT changes()").fetchone()
+    if time.monotonic() > deadline:  # This process may have been frozen, and its call settled meanwhile.
+        raise query.timed_out()
     connection.execute("COMMIT")
     return rows.result(changed or None)
 

@@ -1,0 +1,71 @@
+"""Takes an erased user's text out of SQLite's files.
+
+Deleting a row is not enough, even with `secure_delete`: copies stay in the write-ahead log, and in the unused parts of
+pages that the row was moved from. Only writing the database anew removes those.
+"""
+
+import contextlib
+import logging
+import sqlite3
+from pathlib import Path
+
+from django.conf import settings
+from django.db import connection
+
+logger = logging.getLogger(__name__)
+
+# Writing it anew holds up every call, so a larger database waits for the next start.
+_MAX_BYTES_WHILE_SERVING = 256 * 1024 * 1024
+_CALLS = "call_id IN (SELECT id FROM skills_app_call WHERE user_id = ?)"
+_DELETIONS = (
+    f"DELETE FROM skills_app_callpayload WHERE {_CALLS}",
+    f"DELETE FROM skills_app_stepresult WHERE {_CALLS}",
+    "DELETE FROM policies_consent WHERE user_id = ?",
+    "DELETE FROM policies_enduser WHERE user_id = ?",
+)
+
+
+def erase_from_files(user_id: str) -> None:
+    """Call it once the user's rows are deleted. It also erases them from the databases that restores have set aside."""
+    if connection.vendor != "sqlite":
+        return
+    database = Path(settings.DATABASES["default"]["NAME"])
+    _erase_from_replaced(database.parent, user_id)
+    _marker(database).touch(mode=0o600)
+    compact(database, in_full=database.stat().st_size <= _MAX_BYTES_WHILE_SERVING)
+
+
+def _erase_from_replaced(home: Path, user_id: str) -> None:
+    for path in home.glob("replaced-*/db.sqlite3"):
+        try:
+            with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as replaced:
+                if sum(replaced.execute(statement, (user_id,)).rowcount for statement in _DELETIONS):
+                    replaced.execute("VACUUM")
+        except sqlite3.Error as error:
+            logger.error("A user could not be erased from %s (%s). Delete that folder.", path.parent, error)
+
+
+def finish_erasures(database: Path) -> None:
+    """For a start, when no call can be held up."""
+    if _marker(database).exists():
+        compact(database, in_full=True)
+
+
+def _marker(database: Path) -> Path:
+    """It exists while the files may still hold erased text."""
+    return database.with_name("erasure-pending")
+
+
+def compact(database: Path, *, in_full: bool) -> None:
+    try:
+        with contextlib.closing(sqlite3.connect(database, timeout=20, isolation_level=None)) as own:
+            if in_full:
+                own.execute("VACUUM")
+            is_busy, *_ = own.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    except sqlite3.Error as error:
+        is_busy = True
+        logger.warning("The database could not be written anew: %s", error)
+    if in_full and not is_busy:
+        _marker(database).unlink(missing_ok=True)
+    else:
+        logger.warning("Traces of an erased user may stay in the database's files until the next start.")

@@ -1,0 +1,63 @@
+"""The table of MCP sessions on Redis, and messages from one worker to another."""
+
+import contextlib
+from collections.abc import Callable
+
+import redis
+from django.conf import settings
+
+from skills_app.infra.redis_store import NOW, RedisStore
+from skills_app.infra.sessions import MAX_EVICTED, Found
+
+_SESSIONS, _USED_AT, _WORKER = "skillward:sessions:", "skillward:sessions-used:", "skillward:worker:"
+
+_USE = f"""{NOW}
+local key, offered, most, idle, evicted = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), {{}}
+local function evict(each)
+  table.insert(evicted, redis.call('HGET', KEYS[1], each) or nil)
+  redis.call('HDEL', KEYS[1], each)
+  redis.call('ZREM', KEYS[2], each)
+end
+if now - (redis.call('ZSCORE', KEYS[2], key) or now) > idle then evict(key) end
+local session = redis.call('HGET', KEYS[1], key) or offered
+if session ~= '' then
+  redis.call('HSET', KEYS[1], key, session)
+  redis.call('ZADD', KEYS[2], now, key)
+end
+local oldest = redis.call('ZRANGE', KEYS[2], 0, {MAX_EVICTED - 1}, 'WITHSCORES')
+for i = 1, #oldest, 2 do
+  local must_go = redis.call('ZCARD', KEYS[2]) > most or now - oldest[i + 1] > idle
+  if must_go and oldest[i] ~= key then evict(oldest[i]) end
+end
+for _, each in ipairs(KEYS) do redis.call('PEXPIRE', each, 2 * idle) end
+return {{session, evicted}}
+"""
+_FORGET = """
+if redis.call('HGET', KEYS[1], ARGV[1]) == ARGV[2] then
+  redis.call('HDEL', KEYS[1], ARGV[1])
+  redis.call('ZREM', KEYS[2], ARGV[1])
+end
+"""
+
+
+class RedisSessions:
+    def __init__(self, store: RedisStore) -> None:
+        self._store = store
+
+    async def use(self, server: str, key: str, offered: str = "") -> Found | None:
+        limits = settings.MCP_SESSIONS, settings.MCP_IDLE_SECONDS * 1000
+        found = await self._store.run_script(_USE, [_SESSIONS + server, _USED_AT + server], key, offered, *limits)
+        return found and Found(*found)
+
+    async def forget(self, server: str, key: str, session: str) -> None:
+        await self._store.run_script(_FORGET, [_SESSIONS + server, _USED_AT + server], key, session)
+
+    async def send(self, worker: str, message: str) -> bool | None:
+        """False when that worker is gone. None when Redis is away, and the message may or may not have arrived."""
+        with contextlib.suppress(redis.RedisError):
+            return await self._store.publish_once(_WORKER + worker, message) > 0
+        return None
+
+    async def receive(self, worker: str, on_message: Callable[[str], None], on_ready: Callable[[], None]) -> None:
+        """Runs until it is cancelled."""
+        await self._store.subscribe(_WORKER + worker, on_message, on_ready)

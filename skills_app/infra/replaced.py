@@ -1,0 +1,130 @@
+"""Reads the SQLite database that a restore replaces, and copies its writes into the restored one.
+
+It is read in plain SQL, because its tables may be of another release than this one's models.
+"""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from django.db import connection
+
+from skills_app.infra.encryption import sign
+
+# A call is copied if it was a write or was not approved, and the backup lacks it or its end.
+# Its agent must be the same account in both.
+_CHOOSE_CALLS = """
+CREATE TEMP TABLE carried AS SELECT old.id FROM replaced.skills_app_call old
+JOIN main.policies_account agent ON agent.id = old.agent_id AND agent.name = old.agent_name
+WHERE (old.sent_at IS NOT NULL AND (old.ran OR old.ended_at IS NULL) OR old.error_code = 'APPROVAL_DENIED')
+AND old.id NOT IN (SELECT id FROM main.skills_app_call WHERE ended_at IS NOT NULL)
+"""
+_CARRIED = "IN (SELECT id FROM carried)"
+
+
+@dataclass(frozen=True)
+class Withdrawals:
+    """What has been taken away since the backup."""
+
+    key_hashes: list[str]
+    consent_ids: list[str]
+    erased_users: list[str]
+    inactive_users: list[str]
+    inactive_accounts: list[str]
+    skills_off: list[str]
+    inactive_versions: list[str]
+    # Each skill's name with a grant, as the audit log writes it.
+    removed_grants: list[tuple[str, dict[str, str]]]
+
+
+def _rows(statement: str, *values: Any) -> list[tuple[Any, ...]]:
+    with connection.cursor() as cursor:
+        cursor.execute(statement, values or None)
+        return cursor.fetchall() if cursor.description else []
+
+
+def _column(statement: str, *values: Any) -> list[Any]:
+    return [row[0] for row in _rows(statement, *values)]
+
+
+@contextlib.contextmanager
+def attached(database: Path) -> Iterator[None]:
+    _rows("ATTACH DATABASE %s AS replaced", str(database))
+    try:
+        yield
+    finally:
+        _rows("DETACH DATABASE replaced")
+
+
+def is_the_same_installation() -> bool:
+    first = "SELECT at, action, target FROM {}.policies_auditevent ORDER BY id LIMIT 1"
+    return _rows(first.format("main")) == _rows(first.format("replaced"))
+
+
+def read_withdrawals(since: str) -> Withdrawals:
+    """Each is in the log after `since`. What was given back later, such as a skill switched on again, is left out."""
+    events = _rows(
+        'SELECT action, target, "before", "after" FROM replaced.policies_auditevent WHERE at > %s ORDER BY id', since
+    )
+    state: dict[str, dict[Any, bool]] = {
+        kind: {} for kind in ("erased", "user", "account", "skill", "version", "grant")
+    }
+    for action, target, *texts in events:
+        before, after = (json.loads(text or "{}") or {} for text in texts)
+        kind = action.partition(".")[0]
+        if action == "end_user.erased":
+            state["erased"][target] = True
+        elif kind in ("end_user", "account") and "active" in after:
+            state[kind.removeprefix("end_")][target] = not after["active"]
+        elif kind == "skill" and "enabled" in after:
+            state[kind][target] = not after["enabled"]
+        elif kind == "version" and "status" in after:
+            state[kind][target] = after["status"] == "inactive"
+        elif kind == "grant":
+            state[kind][target, tuple(sorted((before or after).items()))] = action == "grant.removed"
+    erased, users, accounts, skills, versions, grants = (
+        [target for target, is_withdrawn in each.items() if is_withdrawn] for each in state.values()
+    )
+    keys = _column("SELECT hash FROM replaced.policies_apikey WHERE revoked_at IS NOT NULL")
+    consents = _column("SELECT id FROM replaced.policies_consent WHERE revoked_at IS NOT NULL")
+    return Withdrawals(
+        keys, consents, erased, users, accounts, skills, versions, [(name, dict(g)) for name, g in grants]
+    )
+
+
+def copy_writes() -> int:
+    """With their keys and what they spent, so that none is sent twice. They join the audit chain as new rows."""
+    _rows(_CHOOSE_CALLS)
+    _rows(f"DELETE FROM main.skills_app_callpayload WHERE call_id {_CARRIED}")
+    # Its event is not carried, so a call that was settled is settled again.
+    _copy("skills_app_call", f"id {_CARRIED}", sequence="NULL", settlement="''", rules_revision="-1")
+    own_user = "(SELECT user_id FROM replaced.skills_app_call WHERE id = call_id)"
+    _copy("skills_app_idempotencykey", f"call_id {_CARRIED}", id="NULL", user_id=own_user)
+    fingerprint = "SELECT key_fingerprint FROM {}.skills_app_installation"
+    if _rows(fingerprint.format("main")) == _rows(fingerprint.format("replaced")):
+        # Without the column, a record that has a mask cannot be told from its caller's reply.
+        has_column = "masks_more" in _columns("replaced", "skills_app_callpayload")
+        masks_more = "masks_more" if has_column else "instr(outcome, '[REDACTED]') > 0"
+        _copy("skills_app_callpayload", f"call_id {_CARRIED}", masks_more=masks_more)
+    _copy("skills_app_spending", "true")
+    call_ids = _column("SELECT id FROM carried")
+    with connection.cursor() as cursor:
+        marks = [(sign("mark", UUID(call_id)), call_id) for call_id in call_ids]
+        cursor.executemany("UPDATE main.skills_app_call SET mark = %s WHERE id = %s", marks)
+    return len(call_ids)
+
+
+def _columns(schema: str, table: str) -> list[str]:
+    return _column("SELECT name FROM pragma_table_info(%s, %s)", table, schema)
+
+
+def _copy(table: str, condition: str, **instead: str) -> None:
+    """The columns that both have, and those for which `instead` gives an expression."""
+    shared = set(_columns("main", table)).intersection(_columns("replaced", table))
+    values = {name: f'"{name}"' for name in shared} | instead
+    names, given = ", ".join(f'"{name}"' for name in values), ", ".join(values.values())
+    _rows(f"INSERT OR REPLACE INTO main.{table} ({names}) SELECT {given} FROM replaced.{table} WHERE {condition}")
