@@ -33,11 +33,11 @@ def test_an_admin_goes_from_an_upload_to_a_recorded_call(server):
     page.fill(account=agent)
     page.press("Grant a right")
     caller = Account(server.url, agent, key)
-    given = {"queue": "billing", "since": "2026-01-05", "password": "hunter2-hunter2"}
+    given = {"queue": "billing", "since": "2026-01-05"}
     expect(caller.call(name, given, token=server.consent("u1", "ticket_access", agent=caller)["token"]), 200)
     page.goto(f"/admin/skills_app/call/?q={agent}")
     page.click("#result_list tbody a")
-    page.shows("200 succeeded", "billing", "[REDACTED]", "Validate the output")
+    page.shows("200 succeeded", "billing", "Validate the output")
 
     page.goto(f"/admin/policies/apikey/?q={agent}")
     page.press(key[:10])

@@ -111,7 +111,7 @@ def test_a_malformed_consent_is_refused(server, wrong):
 
 
 @pytest.mark.both_modes
-def test_revoking_stops_a_queued_call_and_leaves_a_finished_one_replayable(server, upstream):
+def test_revoking_stops_a_queued_call_and_withholds_the_result_of_a_running_one(server, upstream):
     held, consent = Held(), server.consent("u1", "mail")
     route, token = upstream.route(held), consent["token"]
     name = server.publish(security_requirements=NEEDS_MAIL, execution=writing(route.url, max_concurrency=1, **PATIENT))
@@ -119,10 +119,8 @@ def test_revoking_stops_a_queued_call_and_leaves_a_finished_one_replayable(serve
     eventually(lambda: route.heard)
     server.issuer.do("DELETE", f"/consents/{consent['id']}")
     held.release()
-    expect(server.agent.collect(running), 200)
-    expect(server.agent.collect(queued), 403, "CONSENT_REQUIRED")
-    expect(server.agent.call(name, token=token, key=f"{name}-0"), 200)
-    expect(server.agent.call(name, token=server.consent("u2", "mail")["token"], key=f"{name}-0"), 422)
+    assert "was made" in expect(server.agent.collect(running), 403, "CONSENT_REQUIRED")["error_message"]
+    assert "was made" not in expect(server.agent.collect(queued), 403, "CONSENT_REQUIRED")["error_message"]
     assert len(route.heard) == 1
 
 

@@ -31,7 +31,8 @@ def by_reference(field):
         ("input", holding(a={"type": "integer"}), holding(a=NUMBER), "other", "is now a number"),
         ("input", holding(a={"enum": [1, 2]}), holding(a={"enum": [1]}), "breaking", "is now one of: 1."),
         ("input", holding(a=TEXT), holding(a=TEXT | {"minLength": 1}), "breaking", "(at least 1 character)"),
-        ("input", holding(), holding() | {"additionalProperties": False}, "breaking", "unlisted fields"),
+        ("input", holding() | {"additionalProperties": True}, holding(), "breaking", "unlisted fields"),
+        ("input", holding(a=TEXT, b=TEXT), holding(a=TEXT), "breaking", "no longer accepted"),
         ("input", by_reference(TEXT), by_reference(TEXT | {"maxLength": 3}), "breaking", "at most 3 characters"),
         ("input", holding(a=TEXT), by_reference(TEXT), "other", "break no caller"),
         ("input", holding(a=holding(b=TEXT)), holding(a=holding("b", b=TEXT)), "breaking", '"a.b" is now required'),
@@ -68,6 +69,7 @@ def test_changes_come_worst_first(server):
     old = {"tags": ["money"], "security_requirements": [{"user_consent": "location"}, {"data_retention": "1d"}]}
     new = {"title": "New", "security_requirements": [{"data_retention": "2d"}], "input_schema": holding("a", a=TEXT)}
     assert [(change["kind"], change["path"]) for change in diff(server, old, new)["changes"]] == [
+        ("breaking", "/input_schema"),
         ("breaking", "/input_schema/a"),
         *[("privilege", "/security_requirements")] * 2,
         ("privilege", "/tags"),

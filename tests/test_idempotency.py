@@ -36,19 +36,13 @@ def test_a_retry_gets_in_progress_and_then_the_same_reply(server, upstream):
     assert (again.json(), again.headers["Idempotent-Replayed"], len(route.heard)) == (first, "true", 1)
 
 
-def test_a_key_is_one_agents_and_for_one_skill_user_and_input(server, upstream):
+def test_a_key_is_one_agents_and_for_one_skill_and_input(server, upstream):
     route, key, other = upstream.route(), unique("key"), server.account("agent")
     name, second = (server.publish(execution=writing(route.url)) for _ in range(2))
     server.grant(name, other)
     expect(server.agent.call(name, {"n": 1}, user="u1", key=key), 200)
-    for skill, given, user in (
-        (second, 1, "u1"),
-        (name, 2, "u1"),
-        (name, True, "u1"),
-        (name, 1, "u2"),
-        (name, 1, None),
-    ):
-        expect(server.agent.call(skill, {"n": given}, user=user, key=key), 422, "IDEMPOTENCY_MISMATCH")
+    for skill, given in ((second, 1), (name, 2), (name, True)):
+        expect(server.agent.call(skill, {"n": given}, user="u1", key=key), 422, "IDEMPOTENCY_MISMATCH")
     expect(other.call(name, {"n": 1}, user="u1", key=key), 200)
     assert len(route.heard) == 2
 

@@ -126,7 +126,7 @@ def test_meta_keys_stand_for_headers(server, upstream, agent, offer):
     assert (first, len(route.heard)) == (again, 2)
     records = [server.security.get(f"/calls/{each}") for each in (first, unnamed)]
     assert (records[0]["context_id"], records[0]["user"]) == ("任务", "李雷")
-    assert re.fullmatch(rf"mcp:{agent.name}:李雷:\d{{4}}-\d\d-\d\d", records[1]["context_id"])
+    assert re.fullmatch("mcp:[0-9a-f]{32}", records[1]["context_id"])
 
 
 @pytest.mark.both_modes

@@ -56,7 +56,7 @@ def test_a_manifest_written_as_yaml_loads_as_the_same_manifest_however_it_is_sav
 def test_a_template_gives_a_value_as_it_is_and_never_evaluates_it(value, before):
     scope = {"a": value, "secret": "leak"}
     assert render({"x": ["{{ .a }}"]}, scope) == {"x": [value]}
-    assert render(f"{before}<{{{{ .a }}}}>", scope) == f"{before}<{'' if value is None else as_text(value)}>"
+    assert render(f"{before}<{{{{ .a | optional }}}}>", scope) == f"{before}<{'' if value is None else as_text(value)}>"
     assert render("{{ .a }}!", scope | {"a": f"{before}{{{{ .secret }}}}"}) == f"{before}{{{{ .secret }}}}!"
 
 

@@ -110,7 +110,7 @@ def test_a_rule_covers_the_skills_tags_and_agents_that_it_names(server):
 def test_a_rule_sees_the_call_with_real_values_and_defaults(server):
     user = unique("user")
     name = server.publish(
-        input_schema={"properties": {"unit": {"default": "kg"}}},
+        input_schema={"properties": {"unit": {"default": "kg"}, "password": {}}},
         security_requirements=[{"network_access": "weather"}],
     )
     token = server.consent(user, "mail", constraints={"most": 3})["token"]

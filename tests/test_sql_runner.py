@@ -9,7 +9,7 @@ import pytest
 from tests.harness import free_port, unique
 from tests.harness.clients import DRY_RUN, expect, manifest
 
-INPUT = {"type": "object", "properties": {name: {} for name in ("id", "note", "owner")}}
+INPUT = {"type": "object", "properties": {"id": {}, "note": {"default": None}, "owner": {}}}
 ROWS = [(1, "lin", "第一"), (2, "lin", "second"), (3, "ada", "third")]
 POSTGRES = pytest.param("postgres", marks=pytest.mark.slow)
 COUNTING = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "

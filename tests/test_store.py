@@ -55,12 +55,12 @@ def test_a_listener_hears_which_calls_ended(store):
 
 def test_failures_are_counted_in_a_row_and_within_the_window(store):
     async def steps():
-        assert [await store.count_failure("a", 600) for _ in range(2)] == [(1, 1), (2, 2)]
-        assert await store.count_failure("b", 600) == (1, 1)
-        await store.count_successes(["a", "never failed"])
-        assert await store.count_failure("a", 600) == (1, 3)
+        assert [await store.count_failure("a", 600) for _ in range(2)] == [(1, 1, 0), (2, 2, 0)]
+        assert await store.count_failure("b", 600) == (1, 1, 0)
+        await store.count_successes([("a", 600), ("a", 600), ("b", 0.05), ("never failed", 600)])
+        assert await store.count_failure("a", 600) == (1, 3, 2)
         await asyncio.sleep(0.1)
-        assert await store.count_failure("b", 0.05) == (2, 1)
+        assert await store.count_failure("b", 0.05) == (1, 1, 0)
 
     run(store, steps)
 

@@ -120,8 +120,8 @@ def test_test_fails_a_version_that_a_released_dependent_would_not_fit(server, up
     server.allow(upstream.origin)
     name = server.publish(execution=reading(upstream.route().url), output_schema=PLACE)
     reads = {"output": {"at": "{{ $.it.place }}"}}
-    loose = server.publish(execution=flow(step(name, "it"), **reads))
-    pinned = server.publish(execution=flow(step(name, "it") | {"version": "^1.0.0"}, **reads))
+    loose = server.publish(execution=flow(step(name, "it") | {"version": "*"}, **reads))
+    pinned = server.publish(execution=flow(step(name, "it"), **reads))
     renamed = PLACE | {"required": ["city"], "properties": {"city": {"type": "string"}}}
     draft(server, upstream.route(Reply({"city": "Oslo"})).url, name, version="2.0.0", output_schema=renamed)
     done = server.cli(server.admin, "test", f"{name}@2.0.0")

@@ -190,7 +190,7 @@ def test_a_released_workflow_reaches_no_dev_version_and_none_that_does_more(serv
 def test_steps_see_secrets_and_no_reply_or_record_does(server, upstream):
     marker, pin = unique("issued-marker"), unique("pin-marker")
     first = reader(server, upstream, {"access_token": marker})
-    schema = {"type": "object", "properties": {"code": {"type": "string", "x-sensitive": True}}}
+    schema = {"type": "object", "properties": {"code": {"type": "string", "x-sensitive": True}, "using": {}}}
     second = writer(server, upstream, lambda heard, _: Reply({"echo": heard.json["using"]}), input_schema=schema)
     steps = first.step("first"), second.step(using="{{ $.first.access_token }}", code="{{ $.input.digits }}")
     name = server.publish(execution=flow(*steps, output={"got": "{{ $.first.access_token }}"}))
@@ -234,7 +234,8 @@ class TestRegistration:
     @pytest.fixture
     def source(self, server, upstream):
         place = {"type": "object", "additionalProperties": False, "properties": {"place": {"type": "string"}}}
-        takes = {"type": "object", "required": ["n"], "properties": {"n": {"type": "integer", "maximum": 9}}}
+        properties = {"n": {"type": "integer", "maximum": 9}, "at": {}}
+        takes = {"type": "object", "required": ["n"], "properties": properties}
         return server.publish(execution=reading(upstream.route().url), input_schema=takes, output_schema=place)
 
     @pytest.mark.parametrize(

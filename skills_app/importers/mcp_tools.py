@@ -44,7 +44,14 @@ def unsafe_change(approved: Manifest, was: dict[str, Any] | None, tool: dict[str
         was is not None and (was.get("annotations") or {}) != (tool.get("annotations") or {})
     ):
         return msg("Its annotations have changed.")
-    return next((change.message for change in diff_manifests(old, new) if change.kind is Kind.BREAKING), None)
+    changes = diff_manifests(_listing_its_inputs(old), _listing_its_inputs(new))
+    return next((change.message for change in changes if change.kind is Kind.BREAKING), None)
+
+
+def _listing_its_inputs(manifest: Manifest) -> Manifest:
+    """So that a tool's first optional input breaks nothing: its server still takes what it took."""
+    contract = manifest.document["contract"] | {"input_schema": {"properties": {}} | manifest.input_schema.root}
+    return Manifest(manifest.document | {"contract": contract})
 
 
 def _as_manifest(tool: dict[str, Any]) -> Manifest | None:
