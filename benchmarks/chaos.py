@@ -89,8 +89,10 @@ def _recorded(server: Server, **query: object) -> int:
     return count
 
 
-async def _run(deployment: Deployment, urls: list[str], faults: list[Fault], writes: int, seed: int) -> list[str]:
-    """Returns the promises that were broken."""
+async def _run(
+    deployment: Deployment, urls: list[str], faults: list[Fault], tally: Counter[str], writes: int, seed: int
+) -> list[str]:
+    """Returns the promises that were broken. A fault that makes a write of its own counts it in `tally`."""
     upstream, server = CountingUpstream(random.Random(seed)), Server(deployment.start())
     runner = await upstream.start()
     origin = server.allow(f"http://127.0.0.1:{upstream.port}")["origin"]
@@ -102,7 +104,7 @@ async def _run(deployment: Deployment, urls: list[str], faults: list[Fault], wri
     await asyncio.sleep(int(deployment.env["SKILLWARD_LEASE_SECONDS"]) + 3)
     await runner.cleanup()
 
-    tally = _tally(client, upstream.heard)
+    tally.update(_tally(client, upstream.heard))
     tally["lost"] += sum(_recorded(server, state=state) for state in ("queued", "running"))
     figures = ", ".join(f"{name} {tally[name]}" for name in ("succeeded", "failed", "unknown", "lost", "sent twice"))
     click.echo(f"  {figures} (in flight at the faults: {in_flight})")
@@ -121,13 +123,16 @@ def _trial(scaled: bool, seed: int, writes: int, rounds: int, lease: int) -> lis
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         postgres = stack.enter_context(contextlib.closing(Postgres())) if scaled else None
         deployment = stack.enter_context(contextlib.closing(Deployment(folder, postgres, LEASE_SECONDS=lease)))
-        urls, chance = [deployment.url], random.Random(seed)
+        urls, chance, tally = [deployment.url], random.Random(seed), Counter[str]()
         if scaled:
             deployment.commands += [["serve", "--port", port := free_port()], ["worker"]]
             urls.append(f"http://127.0.0.1:{port}")
-        faults = (scaled_faults if scaled else embedded_faults)(deployment, lease, chance) * rounds
+        each_once = (
+            scaled_faults(deployment, lease, chance, tally) if scaled else embedded_faults(deployment, lease, chance)
+        )
+        faults = each_once * rounds
         chance.shuffle(faults)
-        if broken := uvloop.run(_run(deployment, urls, faults, writes, seed)):
+        if broken := uvloop.run(_run(deployment, urls, faults, tally, writes, seed)):
             click.echo(deployment.logs()[-20_000:], err=True)
         return broken
 

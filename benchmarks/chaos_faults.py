@@ -3,12 +3,15 @@
 import random
 import signal
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from tests.harness.clients import Server
 from tests.harness.deployment import Deployment
+from tests.harness.freezing import write_through_a_freeze
 
 _SECONDS_DOWN = 2
 
@@ -32,17 +35,24 @@ def _pause(deployment: Deployment, command: str, lease: int, chance: random.Rand
     victim.signal(signal.SIGCONT)
 
 
+def _freeze_while_connecting(deployment: Deployment, tally: Counter[str]) -> None:
+    """It makes a write of its own, to an upstream that can hold up a connection."""
+    heard = write_through_a_freeze(Server(deployment))
+    tally.update({"lost": heard == 0, "sent twice": heard > 1})
+
+
 def _restart(service: Any) -> None:
     service.stop()
     time.sleep(_SECONDS_DOWN)
     service.start()
 
 
-def scaled_faults(deployment: Deployment, lease: int, chance: random.Random) -> list[Fault]:
+def scaled_faults(deployment: Deployment, lease: int, chance: random.Random, tally: Counter[str]) -> list[Fault]:
     return [
         Fault("SIGKILL a worker", partial(_kill, deployment, "worker", chance)),
         Fault("SIGKILL a web server", partial(_kill, deployment, "serve", chance)),
         Fault("pause a worker past its lease", partial(_pause, deployment, "worker", lease, chance)),
+        Fault("freeze a worker while it connects", partial(_freeze_while_connecting, deployment, tally)),
         Fault("flush Redis", deployment.redis.client.flushall),
         Fault("SIGKILL and restart Redis", partial(_restart, deployment.redis)),
         Fault("restart PostgreSQL", partial(_restart, deployment.postgres)),

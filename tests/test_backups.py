@@ -13,7 +13,9 @@ from tests.harness import eventually
 from tests.harness.clients import PATIENT, Account, expect, id_of, reading, writing
 from tests.harness.commands import done, refused
 from tests.harness.deployment import Deployment
+from tests.harness.pages import visit
 from tests.harness.upstream import Held
+from tests.harness.workflows import writer
 
 pytestmark = pytest.mark.slow
 
@@ -81,10 +83,46 @@ def test_a_write_that_was_queued_in_a_backup_is_not_sent_again(own_server, upstr
         assert "--replace" in refused(deployment.run("restore", file))
         said = done(deployment.run("restore", file, "--replace"))
         assert len(list(deployment.home.glob("replaced-*/db.sqlite3"))) == 1
-    assert "writes in the backup: 2" in said
+    assert ("Unfinished writes: 2" in said, "is forgotten" in said) == (bool(postgres), True)
     deployment.start()
-    assert [server.agent.collect(call_id).status_code for call_id in calls] == [502, 502, 200, 200]
+    # What became of the writes is known only from the data that was replaced.
+    ends = [502, 502, 200, 200] if postgres else [200] * 4
+    assert [server.agent.collect(call_id).status_code for call_id in calls] == ends
     assert len(write.heard) == 2
+    assert len(server.security.get("/events", action="installation.restored")["results"]) == 1
+
+
+def test_a_restore_undoes_no_revocation_erasure_or_write_and_tells_security(own_server, upstream, tmp_path):
+    server, file = own_server(), tmp_path / "backup.zip"
+    mail, off, ungranted, agent = writer(server, upstream), server.publish(), server.publish(), server.agent
+    consent, leaked, security = server.consent("lin"), server.account("agent"), server.security
+    server.budget(mail.name, 10)
+    expect(agent.call(mail.name, {"price": 0, "text": "ada-private-words"}, user="ada"), 200)
+    done(server.deployment.run("backup", file))
+
+    (key,) = server.admin.get(f"/accounts/{leaked.name}/keys")["results"]
+    server.admin.do("DELETE", f"/accounts/{leaked.name}/keys/{key['id']}")
+    server.issuer.do("DELETE", f"/consents/{consent['id']}")
+    security.do("DELETE", "/users/ada")
+    server.issuer.do("PUT", "/users/bob", {"active": False})
+    server.admin.do("PATCH", f"/skills/{off}", {"enabled": False})
+    server.admin.do("DELETE", f"/skills/{ungranted}/grants", {"account": agent.name, "right": "call"})
+    sent = expect(agent.call(mail.name, {"price": 7}, key="once"), 200)
+    server.deployment.stop()
+    done(server.deployment.run("restore", file, "--replace"))
+    server.deployment.start()
+
+    assert (expect(agent.call(mail.name, {"price": 7}, key="once"), 200), len(mail.heard)) == (sent, 2)
+    refusals = [
+        *(leaked.call(off), agent.call(off), agent.call(ungranted), agent.call(mail.name, {"price": 7})),
+        *(agent.call(mail.name, {"price": 0}, token=consent["token"]), agent.call(mail.name, user="bob")),
+    ]
+    assert [each.status_code for each in refusals] == [401, 410, 404, 429, 403, 403]
+    files = [path for path in server.deployment.home.rglob("*") if path.is_file()]
+    assert [path for path in files if b"ada-private-words" in path.read_bytes()] == []
+    visit(security).shows("A backup was restored", "is forgotten")
+    server.until_sealed()
+    done(server.deployment.run("audit", "verify"))
 
 
 def test_a_file_that_is_no_whole_backup_changes_nothing(elsewhere, tmp_path):
@@ -118,7 +156,7 @@ def test_a_file_that_is_no_whole_backup_changes_nothing(elsewhere, tmp_path):
     before = {name: (elsewhere.home / name).read_bytes() for name in ("db.sqlite3", "secret_key", "env")}
     for file, cause in files.items():
         assert cause in refused(elsewhere.run("restore", file, "--replace")), file
-    assert before == {path.name: path.read_bytes() for path in elsewhere.home.iterdir() if path.name != "lock"}
+    assert before == {path.name: path.read_bytes() for path in elsewhere.home.iterdir() if path.name in before}
 
 
 def test_data_from_before_the_last_migration_opens_whole(own_server, upstream):

@@ -1,5 +1,6 @@
 """Circuit breakers: what opens them, what closes them, and who can see it."""
 
+import itertools
 import signal
 import time
 
@@ -76,6 +77,18 @@ def test_a_success_ends_a_run_of_failures_but_not_the_count_in_the_window(server
     name = server.publish(execution=reading(route.url, **breaker(failures=3)))
     assert statuses(server, name, 6) == [502, 200, 502, 200, 502, 503]
     assert "within 5 minutes reached 3" in server.breaker(name)["reason"]
+
+
+@pytest.mark.slow
+@pytest.mark.both_modes
+def test_by_default_100_failures_open_it_only_when_they_are_half_of_the_calls(server, upstream):
+    def after_105_failures(*pattern):
+        turns = itertools.cycle(pattern)
+        name = server.publish(execution=reading(upstream.route(lambda *_: next(turns)).url))
+        statuses(server, name, 105 * len(pattern) // pattern.count(DOWN))
+        return server.breaker(name)["state"]
+
+    assert (after_105_failures(DOWN, Reply(), Reply()), after_105_failures(DOWN, DOWN, Reply())) == ("closed", "open")
 
 
 @pytest.mark.parametrize(

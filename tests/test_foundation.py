@@ -64,6 +64,7 @@ def test_calculate_refuses_all_else_without_working_on_it(call):
         "too large": ["9**9**9", "10**299 * 100", "1e999999999", "1e-999999999", "2 ** 2 ** 2 ** 2 ** 2 ** 2"],
         "not arithmetic": ["x", "pi", "abs(1)", "(1).real", "__import__('os')", "True", "1,000", "2²", "1 << 9", "2^3"],
         "not a whole expression": ["1 +", "2 (3)", "1 2", "()", "(" * 400 + "1" + ")" * 400, " ", "1.2.3"],
+        "a percentage or a remainder": ["200 * 10% + 5", "10%", "50% * 8", "200 * 10 % + 5", "200×10％-5"],
         "by zero": ["1 / 0", "1 % (2 - 2)", "0 ** -1"],
         "not a real number": ["(-8) ** 0.5"],
     }.items():

@@ -179,3 +179,19 @@ def test_drift_makes_a_draft_and_agents_keep_the_approved_text(own_server, upstr
     assert (drift["t_reworded"], bool(drift["t_paused"])) == (None, True)
     expect(server.agent.call("t_paused"), 200)
     assert "Traceback" not in server.deployment.logs()
+
+
+@pytest.mark.slow
+def test_a_change_of_annotations_or_one_that_breaks_the_schema_pauses_a_tool(own_server, upstream):
+    reads, schema = {"readOnlyHint": True}, {"type": "object", "properties": {"id": {}}}
+    changes = {
+        "destructive": {"annotations": {"destructiveHint": True}},
+        "stricter": {"inputSchema": schema | {"required": ["id"]}},
+        "wider": {"inputSchema": {"type": "object", "properties": {"id": {}, "limit": {}}}},
+    }
+    server = own_server(DRIFT_SECONDS=1)
+    scripted = Scripted(*(tool(name, annotations=reads, inputSchema=schema) for name in changes))
+    import_tools(server, upstream.route(scripted).url, prefix="t")
+    scripted.pages[None]["tools"] = [each | changes[each["name"]] for each in scripted.pages[None]["tools"]]
+    eventually(lambda: all(server.owner.get(f"/skills/t_{name}/rollout")["drift"] for name in changes))
+    assert [server.agent.call(f"t_{name}", {"id": 1}).status_code for name in changes] == [410, 410, 200]

@@ -1,7 +1,6 @@
 """Skills that run on MCP servers."""
 
 import os
-import shlex
 import sys
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import pytest
 
 from tests.harness import eventually, unique
 from tests.harness.clients import expect
-from tests.harness.tooling import SDK_SERVER, Scripted, call_tool, import_tools, sdk_server, text, tool
+from tests.harness.tooling import SDK_SERVER, Scripted, call_tool, import_tools, sdk_server, stdio, text, tool
 from tests.harness.upstream import Reply, Upstream, hang_up
 
 IMAGE = {"type": "image", "data": "aGk=", "mimeType": "image/png"}
@@ -27,13 +26,6 @@ def not_found_downstream(heard, connection):
 def skill_on(server, route, output_schema=None, **execution):
     run = {"method": "mcp", "endpoint": route.url, "tool": "do", "side_effects": ["sends_email"], **execution}
     return server.publish(execution=run, output_schema=output_schema)
-
-
-def stdio(server, command, *options):
-    name = unique("stdio:server")
-    allowed = server.deployment.run("allow", name, "--command", shlex.join(command), *options)
-    assert allowed.returncode == 0, allowed.stderr
-    return name
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ import pytest
 
 from tests.harness import eventually, unique
 from tests.harness.clients import DRY_RUN, PATIENT, expect, id_of, manifest, reading, writing
+from tests.harness.tooling import call_tool
 from tests.harness.upstream import Reply
 
 PACKAGES = Path(__file__).with_name("packages")
@@ -66,6 +67,23 @@ def test_its_context_has_the_profile_the_history_and_what_rules_provide(toys):
     (past,) = context["task_history"]
     assert (past["skill_name"], past["status"], past["input"]["password"]) == (earlier, "succeeded", "[REDACTED]")
     assert (past["output"][:11], len(past["output"])) == ('{"text":"xx', 200)
+
+
+def test_with_no_user_and_no_context_it_has_no_history(toys):
+    name = toys.publish(execution=python("look_around"))
+    results = [call_tool(toys.agent, name, {"visitor": number})["structuredContent"] for number in range(2)]
+    assert [result["context"]["task_history"] for result in results] == [[], []]
+
+
+def test_what_a_module_keeps_for_one_user_is_never_seen_by_another(toys):
+    name = toys.publish(execution=python("remember"))
+    notes = [expect(toys.agent.call(name, {"note": user}, user=user), 200)["data"] for user in "aba"]
+    assert notes == [["a"], ["b"], ["a", "a"]]
+
+
+def test_a_number_keeps_its_digits_and_a_decimal_may_be_returned(toys):
+    response = toys.agent.call(toys.publish(execution=python("add_up")), data='{"n": 99999999999999.99}')
+    assert '{"given":99999999999999.99,"sum":100000000000000.09}' in response.text
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import requests
 
 from tests.harness import eventually
 from tests.harness.clients import PATIENT, expect, reading, writing
+from tests.harness.freezing import write_through_a_freeze
 from tests.harness.upstream import Held, Reply
 
 
@@ -25,6 +26,8 @@ def test_after_a_workers_death_a_read_runs_again_and_a_sent_write_does_not(own_s
     expect(server.agent.collect(read_id), 200)
     assert expect(server.agent.collect(write_id), 502, "OUTCOME_UNKNOWN")["error"]["retryable"] is False
     assert (len(read.heard), len(write.heard)) == (2, 1)
+    too_soon = server.owner.api("POST", f"/calls/{write_id}/settlement", {"outcome": "no_effect"})
+    assert expect(too_soon, 409, "IN_PROGRESS")["error"]["retry_after"] > 2
 
 
 @pytest.mark.slow
@@ -74,6 +77,11 @@ def test_a_worker_paused_past_its_lease_changes_nothing_when_it_wakes(own_server
     assert expect(server.agent.collect(read_id), 200)["data"] == {"from": "the other"}
     expect(server.agent.collect(write_id), 502, "OUTCOME_UNKNOWN")
     assert len(write.heard) == 1
+
+
+@pytest.mark.scaled
+def test_a_worker_that_froze_while_it_connected_sends_nothing_when_it_wakes(own_server):
+    assert write_through_a_freeze(own_server(LEASE_SECONDS=2)) == 1
 
 
 @pytest.mark.both_modes

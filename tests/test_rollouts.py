@@ -1,4 +1,5 @@
 import itertools
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -73,7 +74,7 @@ def test_a_ramp_rolls_back_a_version_that_turns_calls_down(server, upstream, fau
     version.rollout(ramp={"steps": [0.5, 1], "hold": "1s"})
     call_until_the_ramp_ends(server, version, {"a": 1})
     assert (version.read()["status"], version.read()["status_by"]) == ("inactive", "(ramp)")
-    assert "invalid input or an upstream 4xx" in version.read()["status_reason"]
+    assert re.search("upstream refused|invalid input or an upstream 4xx", version.read()["status_reason"])
 
 
 @pytest.mark.both_modes
@@ -95,11 +96,43 @@ def test_a_quiet_ramp_waits_while_one_that_reaches_no_caller_skips_on(server, up
         version.rollout(ramp={"steps": [0.2, 0.5, 1], "hold": "1s"})
     expect(server.agent.call(f"{pinned_only.name}/1.1.0"), 200)
     missing.rollout(ramp={"steps": [0.2, 0.5, 1], "hold": "1s"})
-    # By the time this one has moved twice, the others have been judged at least as often.
+    eventually(lambda: "waits at 50% for more calls" in missing.rollout()["next_step"])
+    # It takes the last step only after a success. By then the others have been judged at least as often.
+    expect(server.agent.call(f"{missing.name}/1.1.0"), 200)
     eventually(lambda: missing.rollout()["traffic_ratio"] == 1)
     for version in (quiet, pinned_only):
         assert version.rollout()["traffic_ratio"] == 0.2
         assert "waits at 20% for more calls" in version.rollout()["next_step"]
+
+
+@pytest.mark.slow
+def test_a_ramp_rolls_a_failing_version_back_long_before_its_hold_ends(server, upstream):
+    version = two_active(server, upstream, Reply(status=500), Reply(), Reply(status=403))
+    version.rollout(ramp={"steps": [0.5, 1], "hold": "1h"})
+    call_until_the_ramp_ends(server, version)
+    assert (version.read()["status"], version.read()["status_by"]) == ("inactive", "(ramp)")
+
+
+@pytest.mark.parametrize(("successes", "waived"), [(5, False), (0, True)])
+def test_a_gate_fails_a_version_whose_upstream_mostly_refuses(server, upstream, successes, waived):
+    version = draft(server, upstream.route(*[Reply()] * successes, Reply(status=404)).url).approved()
+    version.rollout(testers={"agents": [server.agent.name]}, gate={"min_calls": 5, "hold": "0s", "p95_ms": None})
+    for _ in range(25):
+        server.agent.call(version.name)
+    server.until_sealed()
+    refusal = version.move(server.owner, "active", waive_traffic=waived, reason="Quiet.")
+    assert f"refused {25 - successes} of 25" in expect(refusal, 409, "NOT_READY")["error_message"]
+
+
+def test_an_agent_with_no_user_has_its_contexts_spread_over_the_buckets(server, upstream):
+    version = two_active(server, upstream)
+    version.rollout(traffic_ratio=0.5)
+
+    def served():
+        replies = (expect(server.agent.call(version.name, context=context), 200) for context in USERS[:30])
+        return [reply["execution_metadata"]["skill_version"] for reply in replies]
+
+    assert (set(first := served()), served()) == ({"1.0.0", "1.1.0"}, first)
 
 
 def test_a_share_set_by_hand_or_a_null_stops_a_ramp(server, upstream):
@@ -179,8 +212,9 @@ def test_an_override_applies_to_the_next_call_and_null_removes_it(server, upstre
 
 
 @pytest.mark.both_modes
-def test_the_report_is_too_early_at_first_and_then_tells_the_versions_apart(server, upstream):
-    turns = itertools.cycle([Reply(), Reply(status=500)])
+@pytest.mark.parametrize("error", ["502 UPSTREAM_ERROR", "429 UPSTREAM_REJECTED"])
+def test_the_report_is_too_early_at_first_and_then_tells_the_versions_apart(server, upstream, error):
+    turns = itertools.cycle([Reply(), Reply(status=int(error[:3]))])
     version = two_active(server, upstream, lambda *_: next(turns))
     assert {measure["conclusion"] for measure in version.rollout(traffic_ratio=0.5)["comparison"]} == {
         "too early to tell"
@@ -191,6 +225,6 @@ def test_the_report_is_too_early_at_first_and_then_tells_the_versions_apart(serv
     report = version.rollout()
     (older, newer), success = report["versions"], report["comparison"][0]
     assert (older["success_rate"], older["error_types"]) == (1, {})
-    assert newer["error_types"] == {"502 UPSTREAM_ERROR": newer["calls"] // 2}
+    assert newer["error_types"] == {error: newer["calls"] // 2}
     assert success["conclusion"] == "worse"
     assert success["newer"]["low"] < 0.5 < success["newer"]["high"] < success["older"]["low"]

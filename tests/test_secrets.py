@@ -5,8 +5,9 @@ import secrets
 import pytest
 import redis
 
-from tests.harness import eventually
+from tests.harness import eventually, unique
 from tests.harness.clients import expect, id_of, reading, writing
+from tests.harness.commands import done, run
 from tests.harness.forms import Session
 from tests.harness.upstream import Held, Reply
 
@@ -150,3 +151,21 @@ def test_the_broker_hears_of_no_input_user_or_token(own_server, upstream):
     heard += "".join(base64.b64decode(body).decode() for body in re.findall(r'"body": "([^"]+)"', heard))
     assert heard.count(id_of(reply)) >= 2
     assert not [word for word in (*words.values(), token) if word in heard]
+
+
+def test_git_ignores_the_whole_home(server):
+    folder = server.deployment.folder
+    done(run("git", "init", "--quiet", cwd=folder))
+    assert "home" not in done(run("git", "status", "--porcelain", "--untracked-files", cwd=folder))
+
+
+def test_an_erased_users_text_is_in_no_file_of_the_home(server, upstream, marker):
+    name, user = server.publish(execution=writing(upstream.route(Reply({"note": marker})).url)), unique("user")
+    server.issuer.do("PUT", f"/users/{user}", {"attributes": {"note": marker}})
+    for size in (1, 10, 1000):
+        for each in (user, "someone else"):
+            expect(server.agent.call(name, {"note": marker * size}, user=user), 200)
+            expect(server.agent.call(server.publish(), {"note": "other" * size}, user=each), 200)
+    server.security.do("DELETE", f"/users/{user}")
+    files = [path for path in server.deployment.home.rglob("*") if path.is_file()]
+    assert [path.name for path in files if marker.encode() in path.read_bytes()] == []

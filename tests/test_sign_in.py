@@ -182,7 +182,7 @@ def test_an_end_user_changes_their_password_from_the_consents_page(server):
 def test_behind_tls_the_deploy_check_is_clean_and_cookies_and_headers_are_strict(own_server):
     server = own_server(PUBLIC_URL="https://skills.example.com")
     checked = server.deployment.manage("check", "--deploy", "--fail-level", "WARNING")
-    assert checked.stdout == "System check identified no issues (0 silenced).\n", checked.stderr
+    assert checked.stdout == "System check identified no issues (2 silenced).\n", checked.stderr
     plain = visitor().get(f"{server.url}/admin/", allow_redirects=False)
     assert plain.headers["Location"] == "https://skills.example.com/admin/"
 
@@ -194,7 +194,7 @@ def test_behind_tls_the_deploy_check_is_clean_and_cookies_and_headers_are_strict
     cookies = entered.raw.headers.getlist("Set-Cookie")
     assert len(cookies) == 2
     assert all(flag in cookie for cookie in cookies for flag in ("Secure", "HttpOnly", "SameSite=Lax"))
-    assert form.headers["Strict-Transport-Security"].startswith("max-age=31536000")
+    assert form.headers["Strict-Transport-Security"] == "max-age=31536000"
     assert "default-src 'self'" in form.headers["Content-Security-Policy"]
     assert (form.headers["X-Frame-Options"], form.headers["X-Content-Type-Options"]) == ("DENY", "nosniff")
 

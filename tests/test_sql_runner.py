@@ -8,6 +8,7 @@ import pytest
 
 from tests.harness import free_port, unique
 from tests.harness.clients import DRY_RUN, expect, manifest
+from tests.harness.workflows import flow, reader, step, writer
 
 INPUT = {"type": "object", "properties": {"id": {}, "note": {"default": None}, "owner": {}}}
 ROWS = [(1, "lin", "第一"), (2, "lin", "second"), (3, "ada", "third")]
@@ -68,6 +69,41 @@ def test_input_never_overrides_a_parameter_from_the_context(database):
     )
     assert expect(mine, 200)["data"]["rows"] == [{"id": 2}]
     expect(database.server.agent.call(database.name, {"owner": "ada"}), 400, "BAD_REQUEST")
+
+
+def test_an_optional_input_never_wipes_a_column(database):
+    execution = {"method": "sql", "endpoint": database.endpoint, "side_effects": ["writes_database"]}
+    execution["statement"] = "UPDATE orders SET note = :note WHERE id = 1"
+
+    def blockers(schema):
+        registered = database.server.author.do("POST", "/skills", manifest(input_schema=schema, execution=execution))
+        return [each["message"] for each in registered["findings"] if ":note" in each["message"]]
+
+    optional = {"properties": {"note": {}}}
+    assert "would write with NULL" in blockers(optional)[0]
+    assert blockers(optional | {"required": ["note"]}) == blockers({"properties": {"note": {"default": "none"}}}) == []
+    forced = database.server.publish(input_schema=optional, execution=execution)
+    assert "note" in expect(database.server.agent.call(forced), 400, "VALIDATION_FAILED")["suggestion"]
+    assert database.run("SELECT * FROM orders ORDER BY id") == ROWS
+
+
+def test_a_truncated_result_says_so_and_feeds_no_write(database, upstream):
+    server, mail = database.server, writer(database.server, upstream)
+    assert expect(database.call("SELECT id FROM orders", max_rows=2), 200)["execution_metadata"]["partial"] is True
+    passing_on = reader(server, upstream)
+    for between in ([], [passing_on.step("rows", ids="{{ $.all.rows }}")]):
+        last = mail.step(to="{{ $.rows }}" if between else "{{ $.all.rows }}")
+        name = server.publish(execution=flow(step(database.name, "all"), *between, last))
+        assert "max_rows" in expect(server.agent.call(name), 413, "TOO_LARGE")["error_message"]
+    assert mail.heard == []
+
+
+def test_a_number_is_written_with_all_its_digits_or_not_at_all(database):
+    database.run("CREATE TABLE payments (amount numeric)")
+    database.call("INSERT INTO payments VALUES (:note)", {"note": 1}, "writes_database")
+    response = database.server.agent.call(database.name, data='{"note": 99999999999999.99}')
+    written = [str(amount) for (amount,) in database.run("SELECT amount FROM payments WHERE amount > 1")]
+    assert (response.status_code, written) == ((200, ["99999999999999.99"]) if database.is_postgres else (422, []))
 
 
 def test_the_database_itself_refuses_a_read_only_skills_write(database):

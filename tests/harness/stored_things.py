@@ -10,7 +10,7 @@ import secrets
 from standardwebhooks import Webhook
 
 from tests.harness import eventually, unique
-from tests.harness.clients import PATIENT, Account, expect, id_of, reading, writing
+from tests.harness.clients import PATIENT, Account, expect, id_of, manifest, reading, writing
 from tests.harness.commands import done
 from tests.harness.forms import Session
 from tests.harness.openapi import document, import_document, operation, parameter
@@ -148,12 +148,45 @@ def a_workflow_that_waits_between_its_steps(server, upstream):
     assert (len(first.heard), [heard.json for heard in second.heard]) == (1, [{"id": 7}])
 
 
+@stored_in("skills_app_stepresult")
+def a_workflow_whose_step_names_no_version(server, upstream):
+    part = writer(server, upstream, {"from": "1.0.0"})
+    name = server.publish(execution=flow(part.step("it")))
+    server.publish(part.name, version="2.0.0", execution=writing((newer := upstream.route()).url))
+    yield
+    server.owner.do("PATCH", f"/skills/{part.name}/rollout", {"traffic_ratio": 1})
+    assert (expect(server.agent.call(name), 200)["data"], newer.heard) == ({"it": {"from": "1.0.0"}}, [])
+
+
+@stored_in("policies_account")
+def a_deactivated_person(server, upstream):
+    person, name = server.account("owner", user_source="fixed", user="王五"), server.publish()
+    server.admin.do("PATCH", f"/accounts/{person.name}", {"active": False})
+    yield
+    expect(server.agent.call(name, user="王五"), 403, "USER_INACTIVE")
+
+
+@stored_in("skills_app_version")
+def a_manifest_that_meant_to_be_strict(server, upstream):
+    """Only an old release takes the misspelled requirement."""
+    fields = {"input_schema": {"properties": {"to": {}}}, "execution": writing(upstream.route().url)}
+    misspelled = manifest(security_requirements=[{"consent": "mail"}], **fields)
+    if not server.author.api("POST", "/skills", misspelled).ok:
+        server.author.do("POST", "/skills", misspelled | {"security_requirements": [{"user_consent": "mail"}]})
+    server.force(name := misspelled["name"])
+    server.grant(name)
+    yield
+    expect(server.agent.call(name), 403, "CONSENT_REQUIRED")
+    token = server.consent("u1", "mail")["token"]
+    assert [server.agent.call(name, {field: 1}, token=token).status_code for field in ("to", "bcc")] == [200, 400]
+
+
 @stored_in("skills_app_idempotencykey")
 def idempotency_keys_and_an_unknown_outcome(server, upstream):
     mail = writer(server, upstream, {"id": 1}, hang_up)
-    sent, unknown = (server.agent.call(mail.name, key=key).json() for key in ("sent", "unknown"))
+    sent, unknown = (server.agent.call(mail.name, user="李雷", key=key).json() for key in ("sent", "unknown"))
     yield
-    assert [server.agent.call(mail.name, key=key).json() for key in ("sent", "unknown")] == [sent, unknown]
+    assert [server.agent.call(mail.name, user="李雷", key=key).json() for key in ("sent", "unknown")] == [sent, unknown]
     server.owner.do("POST", f"/calls/{id_of(unknown)}/settlement", {"outcome": "took_effect"})
     assert len(mail.heard) == 2
 

@@ -4,12 +4,14 @@ import asyncio
 import contextlib
 import json
 import os
+import shlex
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
 from tests.harness import eventually, free_port, unique
+from tests.harness.commands import done
 from tests.harness.upstream import Reply
 
 DATA = Path(os.environ.get("TEST_DATA", Path(__file__).parents[3] / "shared/data"))
@@ -63,19 +65,26 @@ class Scripted:
 
 
 @contextlib.contextmanager
-def sdk_server():
+def sdk_server(command=SDK_SERVER):
     """Gives its origin."""
 
     def listens():
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    with subprocess.Popen([*SDK_SERVER, str(port := free_port())]) as process:
+    with subprocess.Popen([*command, str(port := free_port())]) as process:
         try:
             eventually(listens)
             yield f"http://127.0.0.1:{port}"
         finally:
             process.kill()
+
+
+def stdio(server, command, *options):
+    """Lists a server that workers start, and returns its endpoint."""
+    name = unique("stdio:server")
+    done(server.deployment.run("allow", name, "--command", shlex.join(command), *options))
+    return name
 
 
 def rpc(account, method, params=None, *, query="", meta=None, headers=None, revision=STATELESS):

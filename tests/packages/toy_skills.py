@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from decimal import Decimal
 from os import system  # noqa: F401  A manifest must not be able to name it.
 from pathlib import Path
 
@@ -80,3 +81,15 @@ def pass_on(given, context):
 
 def look_up_the_password(given, context):
     return {}[given["password"]]
+
+
+_notes = []
+
+
+def remember(given, context):
+    _notes.append(given["note"])
+    return _notes
+
+
+def add_up(given, context):
+    return {"given": given["n"], "sum": Decimal("0.1") + Decimal(repr(given["n"]))}

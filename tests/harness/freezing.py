@@ -1,0 +1,68 @@
+"""Freezes workers in the middle of connecting, when a write is marked as sent but none of it has left."""
+
+import signal
+import ssl
+import threading
+
+import trustme
+
+from tests.harness import eventually
+from tests.harness.clients import expect, writing
+from tests.harness.commands import done
+from tests.harness.upstream import Reply, Upstream
+
+
+class _SlowHandshakes(Upstream):
+    """It speaks TLS, and begins no handshake until it is let."""
+
+    def __init__(self, tls):
+        self._tls = tls
+        self.was_reached, self.may_go_on, self.was_left = (threading.Event() for _ in range(3))
+        super().__init__()
+        self.origin = self.origin.replace("http", "https")
+
+    def finish_request(self, request, client_address):
+        is_first = not self.was_reached.is_set()
+        self.was_reached.set()
+        self.may_go_on.wait(90)
+        try:
+            with self._tls.wrap_socket(request, server_side=True) as secured:
+                super().finish_request(secured, client_address)
+        finally:
+            if is_first:
+                self.was_left.set()
+
+
+def write_through_a_freeze(server):
+    """Returns how often the upstream heard one write, whose worker froze while it connected. It is for the scaled mode.
+
+    A person settles the write as having had no effect as soon as that is allowed, and the agent then sends it again.
+    """
+    deployment, authority, tls = server.deployment, trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(certificate := deployment.folder / "authority.pem")
+    # Long enough that the worker wakes before its own timeout would end the attempt.
+    timeout_ms = (int(deployment.env["SKILLWARD_LEASE_SECONDS"]) + 12) * 1000
+    with _SlowHandshakes(tls) as upstream:
+        done(deployment.run("allow", upstream.origin, "--ca-file", certificate))
+        route = upstream.route(Reply(headers={"Connection": "close"}))
+        name = server.publish(execution=writing(route.url, timeout_ms=timeout_ms))
+        call_id = server.agent.call_async(name, key=name)
+        assert upstream.was_reached.wait(60)
+        for worker in (frozen := deployment.running("worker")):
+            worker.signal(signal.SIGSTOP)
+        upstream.may_go_on.set()
+        spare = deployment.launch("worker").until_ready()
+        expect(server.agent.collect(call_id), 502, "OUTCOME_UNKNOWN")
+
+        def settle():
+            return server.admin.api("POST", f"/calls/{call_id}/settlement", {"outcome": "no_effect"}).ok
+
+        is_settled = settle()
+        for worker in frozen:
+            worker.signal(signal.SIGCONT)
+        assert upstream.was_left.wait(60)
+        assert is_settled or eventually(settle)
+        expect(server.agent.call(name, key=name), 200)
+        spare.stop()
+        return len(route.heard)

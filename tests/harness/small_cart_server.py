@@ -1,0 +1,18 @@
+"""The stdio cart server in the standard library alone, which starts quickly enough for a thousand sessions."""
+
+import json
+import os
+import sys
+
+cart = []
+for line in sys.stdin:
+    message = json.loads(line)
+    if message["method"] == "initialize":
+        result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
+    elif message["method"] == "tools/call":
+        cart.append(message["params"]["arguments"]["item"])
+        result = {"content": [], "structuredContent": {"cart": cart, "pid": os.getpid()}}
+    else:
+        result = {"tools": []}
+    if "id" in message:
+        print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)

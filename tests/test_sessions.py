@@ -1,0 +1,159 @@
+"""A stateful MCP server has one session for each agent and user, over HTTP and stdio, whichever worker runs a call."""
+
+import contextlib
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.harness import eventually, unique
+from tests.harness.clients import PATIENT, Account, expect, manifest
+from tests.harness.tooling import sdk_server, stdio
+from tests.harness.upstream import Held, Reply
+from tests.harness.workflows import reader
+
+HARNESS = Path(__file__).with_name("harness")
+CART_SERVER = [sys.executable, "-P", str(HARNESS / "cart_server.py")]
+SMALL_CART_SERVER = [sys.executable, "-IS", str(HARNESS / "small_cart_server.py")]
+
+
+def adding(endpoint, **execution):
+    return {"method": "mcp", "endpoint": endpoint, "tool": "add", "timeout_ms": 60_000, **execution}
+
+
+def add(agent, name, item, **options):
+    return expect(agent.call(name, {"item": item}, **options), 200)["data"]
+
+
+@pytest.fixture(scope="module")
+def origin():
+    with sdk_server(CART_SERVER) as started:
+        yield started
+
+
+def over_http(server, origin):
+    return server.allow(origin)["origin"] + "/mcp"
+
+
+def processes_of(command):
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            found += [int(path.parent.name)] * (path.read_text().split("\0")[:-1] == command)
+    return found
+
+
+@pytest.mark.parametrize("transport", ["http", "stdio"])
+def test_each_agent_and_user_has_a_session_and_so_has_each_context_with_no_user(server, origin, transport):
+    endpoint = over_http(server, origin) if transport == "http" else stdio(server, SMALL_CART_SERVER)
+    name, other_agent = server.publish(execution=adding(endpoint)), server.account("agent")
+    server.grant(name, other_agent)
+    callers = [(server.agent, "lin"), (server.agent, "ada"), (other_agent, "lin")]
+    for number, (agent, user) in enumerate(callers):
+        add(agent, name, f"first {number}", user=user, context="one task")
+    for number, (agent, user) in enumerate(callers):
+        assert add(agent, name, "second", user=user, context="another")["cart"] == [f"first {number}", "second"]
+    assert [add(server.agent, name, each, context=each)["cart"] for each in "aba"] == [["a"], ["b"], ["a", "a"]]
+
+
+def test_a_manifest_may_choose_a_session_for_each_context_or_one_for_all(server, origin):
+    endpoint, user = over_http(server, origin), unique("user")
+    by_context, shared = (server.publish(execution=adding(endpoint, session=each)) for each in ("context", "shared"))
+    callers = [(user, "a"), (user, "b"), ("ada", "a"), (user, "a")]
+    for name, sizes in ((by_context, [1, 1, 1, 2]), (shared, [1, 2, 3, 4])):
+        assert [len(add(server.agent, name, "x", user=u, context=c)["cart"]) for u, c in callers] == sizes
+
+    server.author.do(
+        "POST", "/skills", manifest(by_context, version="1.1.0", execution=adding(endpoint, session="shared"))
+    )
+    (change,) = server.owner.get(f"/skills/{by_context}/versions/1.1.0/diff", against="1.0.0")["changes"]
+    assert (change["path"], change["kind"]) == ("/execution/session", "privilege")
+
+
+def test_a_stateless_server_is_greeted_once_for_all_users(server, upstream):
+    def answer(heard, connection):
+        result = {"protocolVersion": "2025-06-18", "content": []}
+        return Reply({"jsonrpc": "2.0", "id": heard.json.get("id"), "result": result})
+
+    name = server.publish(execution=adding((route := upstream.route(answer)).url))
+    add(server.agent, name, "x", user="first")
+    route.heard.clear()
+    for user in "abc":
+        add(server.agent, name, "x", user=user)
+    assert [heard.json["method"] for heard in route.heard] == ["tools/call"] * 3
+
+
+@pytest.mark.scaled
+@pytest.mark.parametrize("transport", ["http", "stdio"])
+def test_a_session_is_the_same_on_two_workers_and_a_lost_workers_is_handed_to_nobody(
+    own_server, upstream, origin, transport
+):
+    server = own_server(WORKER_CONCURRENCY=1, LEASE_SECONDS=2)
+    server.deployment.launch("worker").until_ready()
+    endpoint = over_http(server, origin) if transport == "http" else stdio(server, CART_SERVER)
+    name, users = server.publish(execution=adding(endpoint)), [unique("user") for _ in range(2)]
+
+    def occupy_a_worker():
+        """Each has room for one call, so the other runs whatever comes next."""
+        part = reader(server, upstream, held := Held(), execution=PATIENT)
+        server.agent.call_async(part.name)
+        eventually(lambda: part.heard)
+        return held
+
+    def carts(item):
+        return [add(server.agent, name, f"{item} of {user}", user=user)["cart"] for user in users]
+
+    first = occupy_a_worker()
+    carts("one")
+    second = occupy_a_worker()
+    first.release()
+    assert carts("two") == [[f"one of {user}", f"two of {user}"] for user in users]
+    second.release()
+
+    server.deployment.kill_and_restart("worker")
+    kept = ["one", "two"] if transport == "http" else []
+    assert carts("three") == [[f"{item} of {user}" for item in (*kept, "three")] for user in users]
+    assert "Traceback" not in server.deployment.logs()
+
+
+@pytest.mark.slow
+@pytest.mark.both_modes
+def test_sessions_over_http_are_bounded_in_number_and_idle_time(own_server):
+    with sdk_server(CART_SERVER) as origin:
+        server = own_server(MCP_SESSIONS=2, MCP_IDLE_SECONDS=3600)
+        name = server.publish(execution=adding(over_http(server, origin)))
+        carts = [add(server.agent, name, user, user=user) for user in "abacab"]
+        assert ["".join(each["cart"]) for each in carts] == ["a", "b", "aa", "c", "aaa", "b"]
+        assert carts[-1]["closed"] == 2
+
+        server = own_server(MCP_IDLE_SECONDS=1)
+        name, command = (
+            server.publish(execution=adding(over_http(server, origin))),
+            [*SMALL_CART_SERVER, unique("idle")],
+        )
+        add(server.agent, name, "first", user="lin")
+        # By the time this process has been idle for too long, so has that session.
+        add(server.agent, server.publish(execution=adding(stdio(server, command))), "x")
+        eventually(lambda: not processes_of(command))
+        assert add(server.agent, name, "second", user="lin")["cart"] == ["second"]
+
+
+@pytest.mark.slow
+def test_1000_users_of_a_stdio_server_share_16_processes_and_no_session(server):
+    command, counts = [*SMALL_CART_SERVER, unique("many")], []
+    name = server.publish(execution=adding(stdio(server, command)))
+
+    def shop(first):
+        agent, replies = Account(server.url, server.agent.name, server.agent.key), {}
+        for user in map(str, range(first, 1000, 40)):
+            replies[user] = [add(agent, name, user, user=user) for _ in range(2)]
+            counts.append(len(processes_of(command)))
+        return replies
+
+    with ThreadPoolExecutor(40) as pool:
+        replies = {user: each for some in pool.map(shop, range(40)) for user, each in some.items()}
+    assert {user: {item for reply in each for item in reply["cart"]} for user, each in replies.items()} == {
+        user: {user} for user in map(str, range(1000))
+    }
+    assert 1 < max(counts) <= 16
