@@ -2,6 +2,7 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from tests.harness import eventually, unique
 from tests.harness.clients import PATIENT, expect, id_of, reading, writing
+from tests.harness.commands import done
 from tests.harness.pages import visit
 from tests.harness.tooling import call_id_in, call_tool
 from tests.harness.upstream import Held, Reply
@@ -62,6 +64,18 @@ def test_an_agent_that_must_prove_its_user_reaches_no_call_without_that_users_to
     call_id = id_of(expect(agent.call(name, token=own), 200))
     assert reaching(agent, call_id, {}) == reaching(agent, call_id, {"X-User-Consent-Token": other}) == NOT_REACHED
     assert reaching(agent, call_id, {"X-User-Consent-Token": own}) == REACHED
+
+
+def test_the_command_line_collects_a_held_call_with_its_users_token(server):
+    name, agent = server.publish(), server.account("agent", user_source="token")
+    server.grant(name, agent)
+    server.rule(name, "require_approval")
+    token = server.consent(unique("user"), agent=agent)["token"]
+    with ThreadPoolExecutor() as pool:
+        called = pool.submit(server.cli, agent, "call", name, "{}", "--consent-token", token)
+        (held,) = eventually(lambda: server.admin.get("/calls", skill=name)["results"])
+        server.owner.do("POST", f"/calls/{held['id']}/decision", {"decision": "approve"})
+        done(called.result())
 
 
 def test_a_revoked_consents_results_are_given_no_more(server, upstream):

@@ -88,5 +88,6 @@ class Client:
         if when_held and response.status == 202 and response.body["execution_metadata"]["state"] == "awaiting_approval":
             when_held()
         while response.status == 202:
-            response = self.send("GET", route("calls", response.body["execution_metadata"]["call_id"]) + "?wait=30")
+            path = route("calls", response.body["execution_metadata"]["call_id"])
+            response = self.send("GET", f"{path}?wait=30", None, headers)  # They name the call's user.
         return response
