@@ -10,33 +10,18 @@ from benchmarks.stage import (
     RATE_LIMIT,
     ROOMY,
     Stage,
-    cpu_ms,
-    leaders_of,
+    cpu_ms_a_call,
     load_rules,
     scaled_option,
-    until_sealed,
 )
-from tests.harness.clients import Server
 
 _ALL_RULES = 200
-_CALLS_A_BURST, _BURSTS_A_ROUND = 160, 10
 _CASES: dict[str, list[dict[str, Any]]] = {
     "no rules": [],
     "five rules": FIVE_RULES,
     "one of them a rate limit": [*FIVE_RULES[1:], RATE_LIMIT],
     "one of them a budget": [*FIVE_RULES[1:], {"effect": "budget", "limit": ROOMY}],
 }
-
-
-def _round(servers: dict[Server, load.Work]) -> list[float]:
-    """Each server's CPU-ms a call, with the sealing that follows it."""
-    before = {server: cpu_ms(leaders_of(server)) for server in servers}
-    for _ in range(_BURSTS_A_ROUND):
-        for work in servers.values():
-            load.run(work, 16, requests=_CALLS_A_BURST)
-    for server in servers:
-        until_sealed(server)
-    return [(cpu_ms(leaders_of(each)) - before[each]) / (_CALLS_A_BURST * _BURSTS_A_ROUND) for each in servers]
 
 
 @click.command()
@@ -49,7 +34,7 @@ def main(scaled: bool, rounds: int) -> None:
             server = stage.server()
             servers[server] = load.rest_calls(stage.publish(server), server.agent.key)
             load_rules(server, rules, _ALL_RULES if rules else 0)
-        _warm_up, *measured = (_round(servers) for _ in range(rounds + 1))
+        _warm_up, *measured = (cpu_ms_a_call(servers) for _ in range(rounds + 1))
     (label, bare), *judged = zip(_CASES, zip(*measured, strict=True), strict=True)
     click.echo(f"{label:<28} {load.spread(bare, '.2f')} CPU-ms a call")
     for label, costs in judged:

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from benchmarks import air
+from benchmarks import air, load
 from tests.harness import eventually
 from tests.harness.clients import Server, reading
 from tests.harness.deployment import Deployment
@@ -19,6 +19,7 @@ scaled_option = click.option(
     "--scaled", is_flag=True, help="On a private PostgreSQL and Redis, with one web process and one worker."
 )
 
+_CALLS_A_BURST, _BURSTS_A_ROUND = 160, 10
 ROOMY = {"per": "user", "window": "1m", "max": 1_000_000}
 FIVE_RULES: list[dict[str, Any]] = [
     {"effect": "deny", "when": 'input.city.lowerAscii() in ["atlantis", "mu"]'},
@@ -106,6 +107,17 @@ def _members(leaders: Iterable[int]) -> dict[Path, list[str]]:
 def cpu_ms(leaders: Iterable[int]) -> float:
     ticks = sum(int(fields[11]) + int(fields[12]) for fields in _members(leaders).values())
     return ticks * 1000 / os.sysconf("SC_CLK_TCK")
+
+
+def cpu_ms_a_call(servers: dict[Server, load.Work]) -> list[float]:
+    """For each server, with the sealing that follows a call. They take turns at short bursts."""
+    before = {server: cpu_ms(leaders_of(server)) for server in servers}
+    for _ in range(_BURSTS_A_ROUND):
+        for work in servers.values():
+            load.run(work, 16, requests=_CALLS_A_BURST)
+    for server in servers:
+        until_sealed(server)
+    return [(cpu_ms(leaders_of(each)) - before[each]) / (_CALLS_A_BURST * _BURSTS_A_ROUND) for each in servers]
 
 
 def resident_megabytes(leaders: Iterable[int]) -> float:

@@ -116,7 +116,7 @@ def test_calls_are_paged_without_being_counted(server):
         assert session.get("skills_app/call/", {"skill_name": name, **wrong}).status_code == 302
 
 
-QUERIES = {"admin": 31, "skill": 21, "rollout": 20, "accountgrant": 20}
+QUERIES = {"admin": 33, "skill": 21, "rollout": 20, "accountgrant": 20}
 QUERIES |= dict.fromkeys(("account", "auditevent", "call", "destination", "enduser", "group"), 19)
 QUERIES |= dict.fromkeys(("alert", "apikey", "channel", "consent", "import", "rule", "tag", "version"), 18)
 

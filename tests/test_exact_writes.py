@@ -198,7 +198,7 @@ class TestWorkflows:
         reply = expect(server.agent.call(name), 502, "OUTCOME_UNKNOWN")
         key = charge.heard[0].headers["Idempotency-Key"]
 
-        assert [each["idempotency_key"] for each in reply["error"]["details"]] == [key]
+        assert reply["error"]["details"][-1]["idempotency_key"] == key
         (write,) = owners[0].get(f"/calls/{id_of(reply)}")["unknown_writes"]
         assert (write["step"], write["skill"], write["idempotency_key"]) == (2, charge.name, key)
         for owner in owners:

@@ -121,7 +121,7 @@ def test_a_gate_fails_a_version_whose_upstream_mostly_refuses(server, upstream, 
         server.agent.call(version.name)
     server.until_sealed()
     refusal = version.move(server.owner, "active", waive_traffic=waived, reason="Quiet.")
-    assert f"refused {25 - successes} of 25" in expect(refusal, 409, "NOT_READY")["error_message"]
+    assert f"refused {25 - successes} of 25" in expect(refusal, 409, "RELEASE_BLOCKED")["error_message"]
 
 
 def test_an_agent_with_no_user_has_its_contexts_spread_over_the_buckets(server, upstream):
@@ -212,7 +212,7 @@ def test_an_override_applies_to_the_next_call_and_null_removes_it(server, upstre
 
 
 @pytest.mark.both_modes
-@pytest.mark.parametrize("error", ["502 UPSTREAM_ERROR", "429 UPSTREAM_REJECTED"])
+@pytest.mark.parametrize("error", ["502 UPSTREAM_ERROR", "429 RATE_LIMIT_EXCEEDED"])
 def test_the_report_is_too_early_at_first_and_then_tells_the_versions_apart(server, upstream, error):
     turns = itertools.cycle([Reply(), Reply(status=int(error[:3]))])
     version = two_active(server, upstream, lambda *_: next(turns))

@@ -1,0 +1,31 @@
+"""The CPU that a plain call costs with this source, against another commit's. Both use the installed libraries."""
+
+import shutil
+
+import click
+
+from benchmarks import load
+from benchmarks.stage import Stage, cpu_ms_a_call, scaled_option
+from tests.harness.commands import ROOT, SKILLWARD, done, run
+
+
+@click.command()
+@scaled_option
+@click.option("--against", default="HEAD", show_default=True, help="The other commit.")
+@click.option("--rounds", default=21, show_default=True)
+def main(scaled: bool, against: str, rounds: int) -> None:
+    with Stage(scaled) as stage:
+        folder, servers = stage.folder(), {}
+        done(run("git", "archive", "--output", folder / "source.zip", against, cwd=ROOT))
+        shutil.unpack_archive(folder / "source.zip", folder)
+        for source in (folder, ROOT):
+            server = stage.server(program=["env", f"PYTHONPATH={source}", *SKILLWARD])
+            servers[server] = load.rest_calls(stage.publish(server), server.agent.key)
+        _warm_up, *measured = (cpu_ms_a_call(servers) for _ in range(rounds + 1))
+    for label, costs in zip((against, "this source"), zip(*measured, strict=True), strict=True):
+        click.echo(f"{label:<16} {load.spread(costs, '.2f')} CPU-ms a call")
+    click.echo(f"{'round for round':<16} {load.spread([new / old - 1 for old, new in measured], '+.1%')}")
+
+
+if __name__ == "__main__":
+    main()
