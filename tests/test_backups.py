@@ -15,7 +15,7 @@ from tests.harness.commands import done, refused
 from tests.harness.deployment import Deployment
 from tests.harness.pages import visit
 from tests.harness.upstream import Held
-from tests.harness.workflows import writer
+from tests.harness.workflows import flow, reader, writer
 
 pytestmark = pytest.mark.slow
 
@@ -96,6 +96,7 @@ def test_a_restore_undoes_no_revocation_erasure_or_write_and_tells_security(own_
     server, file = own_server(), tmp_path / "backup.zip"
     mail, off, ungranted, agent = writer(server, upstream), server.publish(), server.publish(), server.agent
     consent, leaked, security = server.consent("lin"), server.account("agent"), server.security
+    workflow = server.publish(execution=flow(reader(server, upstream).step(), writer(server, upstream).step()))
     server.budget(mail.name, 10)
     expect(agent.call(mail.name, {"price": 0, "text": "ada-private-words"}, user="ada"), 200)
     done(server.deployment.run("backup", file))
@@ -107,12 +108,13 @@ def test_a_restore_undoes_no_revocation_erasure_or_write_and_tells_security(own_
     server.issuer.do("PUT", "/users/bob", {"active": False})
     server.admin.do("PATCH", f"/skills/{off}", {"enabled": False})
     server.admin.do("DELETE", f"/skills/{ungranted}/grants", {"account": agent.name, "right": "call"})
-    sent = expect(agent.call(mail.name, {"price": 7}, key="once"), 200)
+    sent, flowed = expect(agent.call(mail.name, {"price": 7}, key="once"), 200), expect(agent.call(workflow), 200)
     server.deployment.stop()
     done(server.deployment.run("restore", file, "--replace"))
     server.deployment.start()
 
     assert (expect(agent.call(mail.name, {"price": 7}, key="once"), 200), len(mail.heard)) == (sent, 2)
+    assert len(security.get("/calls", parent_id=id_of(flowed))["results"]) == 2
     refusals = [
         *(leaked.call(off), agent.call(off), agent.call(ungranted), agent.call(mail.name, {"price": 7})),
         *(agent.call(mail.name, {"price": 0}, token=consent["token"]), agent.call(mail.name, user="bob")),

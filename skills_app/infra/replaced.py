@@ -16,12 +16,15 @@ from django.db import connection
 from skills_app.infra.encryption import sign
 
 # A call is copied if it was a write or was not approved, and the backup lacks it or its end.
-# Its agent must be the same account in both.
+# Its agent must be the same account in both. Its ended steps come too, or its page would say that they never ran.
 _CHOOSE_CALLS = """
-CREATE TEMP TABLE carried AS SELECT old.id FROM replaced.skills_app_call old
-JOIN main.policies_account agent ON agent.id = old.agent_id AND agent.name = old.agent_name
-WHERE (old.sent_at IS NOT NULL AND (old.ran OR old.ended_at IS NULL) OR old.error_code = 'APPROVAL_DENIED')
-AND old.id NOT IN (SELECT id FROM main.skills_app_call WHERE ended_at IS NOT NULL)
+CREATE TEMP TABLE carried AS WITH RECURSIVE chosen(id) AS (
+  SELECT old.id FROM replaced.skills_app_call old
+  JOIN main.policies_account agent ON agent.id = old.agent_id AND agent.name = old.agent_name
+  WHERE old.sent_at IS NOT NULL AND (old.ran OR old.ended_at IS NULL) OR old.error_code = 'APPROVAL_DENIED'
+  UNION SELECT step.id FROM replaced.skills_app_call step JOIN chosen ON step.parent_id = chosen.id
+  WHERE step.ended_at IS NOT NULL
+) SELECT id FROM chosen WHERE id NOT IN (SELECT id FROM main.skills_app_call WHERE ended_at IS NOT NULL)
 """
 _CARRIED = "IN (SELECT id FROM carried)"
 
