@@ -99,8 +99,17 @@ def test_a_restore_undoes_no_revocation_erasure_or_write_and_tells_security(own_
     workflow = server.publish(execution=flow(reader(server, upstream).step(), writer(server, upstream).step()))
     server.budget(mail.name, 10)
     expect(agent.call(mail.name, {"price": 0, "text": "ada-private-words"}, user="ada"), 200)
+    demoted, member = server.account("admin"), server.account("agent")
+    server.admin.do("POST", "/groups", {"name": "team", "members": [member.name]})
+    server.admin.do("POST", f"/skills/{ungranted}/grants", {"group": "team", "right": "call"})
+    server.rule(waits := server.publish(execution=writing(upstream.route().url)), "require_approval")
+    cancelled = id_of(expect(agent.call(waits), 202))
     done(server.deployment.run("backup", file))
 
+    expect(agent.cancel(cancelled), 200)
+    server.admin.do("PATCH", f"/accounts/{demoted.name}", {"roles": ["auditor"]})
+    server.admin.do("PATCH", f"/accounts/{member.name}", {"user_source": "token"})
+    server.admin.do("PATCH", "/groups/team", {"members": []})
     (key,) = server.admin.get(f"/accounts/{leaked.name}/keys")["results"]
     server.admin.do("DELETE", f"/accounts/{leaked.name}/keys/{key['id']}")
     server.issuer.do("DELETE", f"/consents/{consent['id']}")
@@ -120,6 +129,9 @@ def test_a_restore_undoes_no_revocation_erasure_or_write_and_tells_security(own_
         *(agent.call(mail.name, {"price": 0}, token=consent["token"]), agent.call(mail.name, user="bob")),
     ]
     assert [each.status_code for each in refusals] == [401, 410, 404, 429, 403, 403]
+    refusals = [demoted.api("POST", "/groups", {"name": "x"}), member.call(ungranted), agent.collect(cancelled)]
+    assert [each.status_code for each in refusals] == [403, 404, 409]
+    assert server.admin.get(f"/accounts/{member.name}")["user_source"] == "token"
     files = [path for path in server.deployment.home.rglob("*") if path.is_file()]
     assert [path for path in files if b"ada-private-words" in path.read_bytes()] == []
     visit(security).shows("A backup was restored", "is forgotten")

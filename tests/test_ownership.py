@@ -46,6 +46,14 @@ def test_two_users_may_send_the_same_idempotency_key(server, upstream):
     assert (replies[2:], len(mail.heard)) == (replies[:2], 2)
 
 
+def test_with_no_user_a_key_replays_no_other_visitors_result(server, upstream):
+    bound = {"request": {"query": {"visitor": "context.context_id"}}}
+    for execution, statuses in ((bound, [200, 422, 200]), ({}, [200] * 3)):
+        part, key = writer(server, upstream, echo, execution=execution), unique("key")
+        assert [server.agent.call(part.name, key=key, context=each).status_code for each in "aba"] == statuses
+        assert len(part.heard) == 1
+
+
 def test_a_request_that_names_a_user_reaches_only_that_users_calls(server):
     name, agent = server.publish(), server.agent
     call_id = id_of(expect(agent.call(name, user="lin"), 200))

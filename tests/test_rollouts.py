@@ -113,6 +113,14 @@ def test_a_ramp_rolls_a_failing_version_back_long_before_its_hold_ends(server, u
     assert (version.read()["status"], version.read()["status_by"]) == ("inactive", "(ramp)")
 
 
+@pytest.mark.slow
+def test_a_ramp_rolls_back_a_version_that_asks_for_a_consent_which_nobody_has(server, upstream):
+    version = two_active(server, upstream, security_requirements=[{"user_consent": "location"}])
+    version.rollout(ramp={"steps": [0.5, 1], "hold": "1h"})
+    call_until_the_ramp_ends(server, version)
+    assert "denied or throttled" in version.read()["status_reason"]
+
+
 @pytest.mark.parametrize(("successes", "waived"), [(5, False), (0, True)])
 def test_a_gate_fails_a_version_whose_upstream_mostly_refuses(server, upstream, successes, waived):
     version = draft(server, upstream.route(*[Reply()] * successes, Reply(status=404)).url).approved()

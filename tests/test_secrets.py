@@ -1,6 +1,8 @@
 import base64
+import contextlib
 import re
 import secrets
+import sqlite3
 
 import pytest
 import redis
@@ -159,13 +161,25 @@ def test_git_ignores_the_whole_home(server):
     assert "home" not in done(run("git", "status", "--porcelain", "--untracked-files", cwd=folder))
 
 
-def test_an_erased_users_text_is_in_no_file_of_the_home(server, upstream, marker):
+@pytest.mark.parametrize("is_being_read", [False, True])
+def test_an_erased_users_text_is_in_no_file_of_the_home(server, upstream, marker, is_being_read):
     name, user = server.publish(execution=writing(upstream.route(Reply({"note": marker})).url)), unique("user")
     server.issuer.do("PUT", f"/users/{user}", {"attributes": {"note": marker}})
     for size in (1, 10, 1000):
         for each in (user, "someone else"):
             expect(server.agent.call(name, {"note": marker * size}, user=user), 200)
             expect(server.agent.call(server.publish(), {"note": "other" * size}, user=each), 200)
-    server.security.do("DELETE", f"/users/{user}")
-    files = [path for path in server.deployment.home.rglob("*") if path.is_file()]
-    assert [path.name for path in files if marker.encode() in path.read_bytes()] == []
+
+    def files_with_it():
+        contents = {}
+        for path in server.deployment.home.rglob("*"):
+            with contextlib.suppress(IsADirectoryError, FileNotFoundError):
+                contents[path.name] = path.read_bytes()
+        return [name for name, content in contents.items() if marker.encode() in content]
+
+    with contextlib.closing(sqlite3.connect(server.deployment.home / "db.sqlite3", isolation_level=None)) as reader:
+        if is_being_read:
+            reader.executescript("BEGIN; SELECT COUNT(*) FROM skills_app_call")
+        server.security.do("DELETE", f"/users/{user}")
+        expect(server.agent.call(server.publish()), 200)
+    assert eventually(lambda: not files_with_it()) if is_being_read else files_with_it() == []

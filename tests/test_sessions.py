@@ -9,7 +9,7 @@ import pytest
 
 from tests.harness import eventually, unique
 from tests.harness.clients import PATIENT, Account, expect, manifest
-from tests.harness.tooling import sdk_server, stdio
+from tests.harness.tooling import STATELESS, sdk_server, stdio
 from tests.harness.upstream import Held, Reply
 from tests.harness.workflows import reader
 
@@ -71,9 +71,10 @@ def test_a_manifest_may_choose_a_session_for_each_context_or_one_for_all(server,
     assert (change["path"], change["kind"]) == ("/execution/session", "privilege")
 
 
-def test_a_stateless_server_is_greeted_once_for_all_users(server, upstream):
+@pytest.mark.parametrize("said", [{"protocolVersion": "2025-06-18"}, {"supportedVersions": [STATELESS]}])
+def test_a_stateless_server_is_greeted_once_for_all_users(server, upstream, said):
     def answer(heard, connection):
-        result = {"protocolVersion": "2025-06-18", "content": []}
+        result = said | {"content": []}
         return Reply({"jsonrpc": "2.0", "id": heard.json.get("id"), "result": result})
 
     name = server.publish(execution=adding((route := upstream.route(answer)).url))
@@ -115,6 +116,22 @@ def test_a_session_is_the_same_on_two_workers_and_a_lost_workers_is_handed_to_no
     kept = ["one", "two"] if transport == "http" else []
     assert carts("three") == [[f"{item} of {user}" for item in (*kept, "three")] for user in users]
     assert "Traceback" not in server.deployment.logs()
+
+
+@pytest.mark.scaled
+def test_calls_that_overlap_in_one_session_on_two_workers_each_get_their_own_reply(own_server, origin):
+    server = own_server(WORKER_CONCURRENCY=4)
+    server.deployment.launch("worker").until_ready()
+    name = server.publish(execution=adding(over_http(server, origin), tool="echo", session="shared", timeout_ms=20_000))
+    call_ids = [server.agent.call_async(name, {"item": user}, user=user) for user in "abcdefghijkl"]
+    assert "".join(expect(server.agent.collect(each), 200)["data"]["item"] for each in call_ids) == "abcdefghijkl"
+
+
+def test_an_erased_user_starts_with_an_empty_session(server, origin):
+    name, user = server.publish(execution=adding(over_http(server, origin))), unique("user")
+    add(server.agent, name, "before", user=user)
+    server.security.do("DELETE", f"/users/{user}")
+    assert [add(server.agent, name, "after", user=user)["cart"] for _ in range(2)] == [["after"], ["after"] * 2]
 
 
 @pytest.mark.slow

@@ -73,6 +73,21 @@ class TestMasks:
         assert [secret for secret in secrets if secret in json.dumps(record["input"])] == []
         assert record["input"]["url"] == "postgres://app:[REDACTED]@db"
 
+    @pytest.mark.parametrize(
+        "value",
+        [
+            {"card": {"number": "SECRET", "brand": "visa"}},
+            {"ssh_key": "SECRET", "tls.key": "SECRET", "client_key_data": "SECRET", "SecretString": "SECRET"},
+            {"ParameterKey": "DbPassword", "ParameterValue": "SECRET"},
+            ['{"password": "SECRET"}', "password: SECRET", "密码：SECRET，谢谢", "AccountKey=SECRET;"],
+            ["Bearer SECRET.0123456789", "/x?access_token=SECRET&a=1", "https://ghp_SECRET0123456789@example.com"],
+        ],
+    )
+    def test_a_record_keeps_no_secret_in_other_common_shapes(self, server, value):
+        plain = ["https://example.com/a?page_token=7", "Bearer bonds", "12:30", {"order": {"number": "A-1"}}]
+        given = server.record(server.agent.call(server.publish(), {"it": value, "plain": plain}))["input"]
+        assert ("SECRET" in json.dumps(given), given["plain"]) == (False, plain)
+
     @pytest.mark.both_modes
     def test_a_later_caller_gets_what_the_first_got_or_result_expired(self, server, upstream):
         schema = {"properties": {"name": {"x-sensitive": True}}}

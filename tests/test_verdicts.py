@@ -33,7 +33,10 @@ def totals(ms=10, **counts):
         (900, totals(ok=37, failed=3), totals(), Move.ROLL_BACK),
         (900, totals(1200, ok=20), totals(), Move.ADVANCE),
         (900, totals(1201, ok=20), totals(), Move.ROLL_BACK),
-        (900, totals(ok=20, unavailable=50, denied=50), totals(ok=100), Move.ADVANCE),
+        (900, totals(ok=20, unavailable=50, denied=15), totals(ok=100), Move.ADVANCE),
+        (900, totals(ok=20, denied=50), totals(ok=200, denied=500), Move.ADVANCE),
+        (900, totals(ok=20, denied=50), totals(), Move.ADVANCE),
+        (900, totals(ok=20, denied=50), totals(ok=100), Move.ROLL_BACK),
         (900, totals(ok=30, invalid=12), totals(ok=700, invalid=300), Move.ADVANCE),
         (900, totals(ok=30, invalid=12), totals(ok=990, invalid=10), Move.ROLL_BACK),
         (900, totals(missing=20), totals(), Move.ROLL_BACK),
@@ -70,4 +73,6 @@ def test_equal_versions_are_rarely_told_apart_and_a_slower_one_is():
 
     verdicts = [measure.conclusion for _ in range(100) for measure in compare(sample(300, 200), sample(100, 200))]
     assert verdicts.count(Conclusion.BETTER) + verdicts.count(Conclusion.WORSE) <= 0.05 * len(verdicts)
-    assert [measure.conclusion for measure in compare(sample(500, 200), sample(500, 400))[2:]] == [Conclusion.WORSE] * 2
+    assert [measure.conclusion for measure in compare(sample(500, 200), sample(500, 400))[2:4]] == [
+        Conclusion.WORSE
+    ] * 2

@@ -101,7 +101,11 @@ def in_percent(ratio: float) -> str:
 
 @register.filter
 def measure_name(measure: Measure) -> str:
-    names = {"success_rate": _("Success rate"), "invalid_rate": _("Invalid arguments")}
+    names = {
+        "success_rate": _("Success rate"),
+        "invalid_rate": _("Invalid arguments"),
+        "denied_rate": _("Denied or throttled"),
+    }
     return (names | {"p50_ms": _("Median latency"), "p95_ms": _("p95 latency")})[measure.name]
 
 

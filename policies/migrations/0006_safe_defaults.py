@@ -17,4 +17,5 @@ class Migration(migrations.Migration):
             name="revision",
             field=models.BigIntegerField(default=0),
         ),
+        migrations.AddIndex(model_name="auditevent", index=models.Index(fields=["action"], name="event_action")),
     ]

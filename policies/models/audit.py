@@ -23,7 +23,10 @@ class AuditEvent(models.Model):
         verbose_name = _("audit event")
         verbose_name_plural = _("audit events")
         ordering = ["-id"]
-        indexes = [models.Index(fields=["id"], condition=models.Q(sequence__isnull=True), name="event_unsealed")]
+        indexes = [
+            models.Index(fields=["id"], condition=models.Q(sequence__isnull=True), name="event_unsealed"),
+            models.Index(fields=["action"], name="event_action"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.action} {self.target}"

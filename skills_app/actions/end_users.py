@@ -115,4 +115,5 @@ def erase_rows(current: Change, user_id: str, reason: str) -> dict[str, int]:
     if was_inactive:  # Or erasing them would let agents call for them again.
         EndUser.objects.create(user_id=user_id, active=False)
     current.record("end_user.erased", user_id, before=erased, reason=reason)
+    current.touch_access()
     return erased

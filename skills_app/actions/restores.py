@@ -10,8 +10,9 @@ from django.db import DatabaseError, connection
 from django.db.models import Max
 from django.utils import timezone
 
-from policies.models import HOST, Account, ApiKey, AuditEvent, Consent
-from skills_app.actions.accounts import revoke_key, update_account
+from policies.models import HOST, Account, ApiKey, AuditEvent, Consent, UserSource
+from policies.roles import ROLE_NAMES
+from skills_app.actions.accounts import members_of, revoke_key, save_group, update_account
 from skills_app.actions.consents import revoke
 from skills_app.actions.end_users import erase_rows, set_user_active
 from skills_app.actions.grants import revoke_right
@@ -50,7 +51,7 @@ def record_restore(earlier: Path | None) -> Restore:
     else:
         detail = msg(
             "Revocations, erasures, deactivations, kill switches, rollbacks and sent writes were carried over. "
-            "Check rules, roles, groups and destinations."
+            "Check rules, breakers, destinations and the env file."
         )
     with change(HOST) as current:
         in_doubt = doubt_restored_writes()
@@ -87,6 +88,8 @@ def _withdraw(current: Change, taken: replaced.Withdrawals) -> None:
         revoke(current, consent, _REASON)
     for user_id in taken.erased_users:
         erase_rows(current, user_id, _REASON)
+    for name, account in Account.objects.in_bulk(taken.accounts, field_name="name").items():
+        _restrict(account, taken.accounts[name])
     for name in Account.objects.in_bulk(taken.inactive_accounts, field_name="name"):
         update_account(actor=HOST, name=name, active=False)
     for user_id in taken.inactive_users:
@@ -100,3 +103,13 @@ def _withdraw(current: Change, taken: replaced.Withdrawals) -> None:
     for grant in grants_on(*skills.values()):
         if (grant.skill.name, grant.as_dict()) in taken.removed_grants:
             revoke_right(actor=HOST, skill=grant.skill, holder=grant.holder, right=grant.right)
+
+
+def _restrict(account: Account, latest: replaced.LatestAccount) -> None:
+    """If it has lost a role or may name fewer users, it becomes as it last was. It leaves the groups that it left."""
+    for group in account.groups.exclude(name__in={*ROLE_NAMES, *latest.groups}):
+        save_group(actor=HOST, name=group.name, members=set(members_of(group)) - {account.name}, create=False)
+    has_other_user = (latest.user_source, latest.user_id) != (account.user_source, account.user_id)
+    if not latest.groups.issuperset(account.roles) or (has_other_user and latest.user_source != UserSource.HEADER):
+        roles = latest.groups & ROLE_NAMES
+        update_account(actor=HOST, name=account.name, roles=roles, user_source=latest.user_source, user=latest.user_id)

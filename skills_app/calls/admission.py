@@ -19,6 +19,7 @@ from skills_app.calls.idempotency import KEY_LIFE, KeyClaim, claim_for, find_hol
 from skills_app.calls.intake import Answer, CallRequest, Identity
 from skills_app.calls.journal import InDoubtError
 from skills_app.calls.live import LiveCall, Outcome, now
+from skills_app.calls.ownership import is_another_visitors
 from skills_app.calls.payloads import accepted_payload, unqueued_payload
 from skills_app.calls.records import insert_calls, next_lease
 from skills_app.calls.runtime import Runtime
@@ -79,6 +80,12 @@ class Admission:
             holder = await self._runtime.database.run(find_holder, key)
         if holder is None:
             return None
+        if is_another_visitors(self._runtime.catalog.latest, holder.call, self._call):
+            raise SkillwardError(
+                Code.IDEMPOTENCY_MISMATCH,
+                msg("This Idempotency-Key was used in another context."),
+                msg("Send a new key for a new action, and a retry in the context of its first call."),
+            )
         self._has_joined = not self._request.idempotency_key
         if holder.outcome is not None:
             self._headers["Idempotent-Replayed"] = "true"

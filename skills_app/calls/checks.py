@@ -118,7 +118,8 @@ class Checks:
                     identity.snapshot, await audience_for(runtime, identity, call.user_id, call.context_id), version
                 )
         with call.stage("check_destination"):
-            job = Job(given, call.context(), self._sensitive, session_key=session_key(call, manifest.execution))
+            job = Job(given, call.context(), self._sensitive)
+            job.session_key = session_key(identity.snapshot, call, manifest.execution)
             reach = reach_of(identity.snapshot, None if self._request.dry_run else identity.caller, version, call)
             runner = prepare_runner(manifest, job, reach)
         if counted := [ruling for ruling in self.rulings if ruling.verdict is Verdict.COUNTED]:
@@ -190,7 +191,7 @@ async def check_again(
             has_steps = version.manifest.calls_others and (call.attempt or call.resumed_at)
             _hold(call, holding, may_wait=may_wait and not has_steps)
         job.context = call.context()
-    job.session_key = session_key(call, version.manifest.execution)
+    job.session_key = session_key(snapshot, call, version.manifest.execution)
     redact(job.input, version.manifest.input_schema, job.sensitive)
     if version.manifest.steps:
         find_sensitive(snapshot, version.manifest, job.input, job.sensitive)

@@ -13,6 +13,7 @@ from django.db.models import Q, QuerySet
 from policies.models import UserSource
 from skills_app.calls.consents import read_permits
 from skills_app.calls.live import LiveCall, now
+from skills_app.calls.snapshot import Snapshot
 from skills_app.contracts.manifest import Execution
 from skills_app.contracts.placement import bound_values
 from skills_app.infra.encryption import first_key, sign
@@ -58,23 +59,33 @@ def calls_in_task(call: LiveCall) -> QuerySet[Call]:
     return calls_in_context(call).filter(user_id=call.user_id)
 
 
-def session_key(call: LiveCall, execution: Execution) -> str:
-    """Hashed, since it is kept in Redis. Empty for a method that has no session."""
+def session_key(snapshot: Snapshot, call: LiveCall, execution: Execution) -> str:
+    """Hashed, since it is kept in Redis. It changes when its user is erased. Empty for a method with no session."""
     if execution.method not in ("mcp", "python"):
         return ""
     if execution.session == "shared":
         return SHARED_SESSION
     context_id = call.context_id if execution.session == "context" or not call.user_id else ""
-    return sha256(repr((call.agent_id, call.user_id, context_id)).encode()).hexdigest()
+    owner = call.agent_id, call.user_id, context_id, snapshot.erasures.get(call.user_id)
+    return sha256(repr(owner).encode()).hexdigest()
 
 
-def sent_beside_input(call: LiveCall, execution: Execution) -> Any:
+def sent_beside_input(snapshot: Snapshot, call: LiveCall, execution: Execution) -> Any:
     """All else that could make one call's result differ from another's. Each call's own id could not."""
     context = call.context() | {"call_id": ""}
     if execution.method in ("python", "workflow"):
         return context
     sources = bound_values({}, context)
-    return [session_key(call, execution), *map(sources.get, execution.context_sent)]
+    return [session_key(snapshot, call, execution), *map(sources.get, execution.context_sent)]
+
+
+def is_another_visitors(snapshot: Snapshot, earlier: LiveCall, call: LiveCall) -> bool:
+    """With no user, a skill that binds the context's id tells its visitors apart by that."""
+    if call.user_id or earlier.context_id == call.context_id:
+        return False
+    skill = snapshot.skills.get(earlier.skill_name)
+    version = skill.versions.get(earlier.skill_version) if skill else None
+    return version is not None and "context.context_id" in version.manifest.execution.context_sent
 
 
 def consents_hold(consent_ids: Sequence[str]) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db import OperationalError
 
-from policies.models import Account, ApiKey, Destination, EndUser, Rule, UserSource
+from policies.models import Account, ApiKey, AuditEvent, Destination, EndUser, Rule, UserSource
 from policies.roles import Right, Role
 from policies.rules import Policy
 from skills_app.contracts.durations import parse_duration
@@ -121,6 +121,8 @@ class Snapshot:
     keys_by_hash: dict[str, KeyEntry] = field(default_factory=dict)
     keys_by_id: dict[int, KeyEntry] = field(default_factory=dict)
     inactive_users: frozenset[str] = frozenset()
+    # For each user who has been erased, the id of the latest such event.
+    erasures: dict[str, int] = field(default_factory=dict)
     destinations: Destinations = field(default_factory=Destinations)
     skills: dict[str, SkillEntry] = field(default_factory=dict)
     # By each rule's id and the time of its last change.
@@ -196,6 +198,7 @@ def _with_access(snapshot: Snapshot) -> Snapshot:
         keys_by_hash=keys,
         keys_by_id={key.id: key for key in keys.values()},
         inactive_users=frozenset(EndUser.objects.filter(active=False).values_list("user_id", flat=True)),
+        erasures=dict(AuditEvent.objects.filter(action="end_user.erased").order_by("id").values_list("target", "id")),
         destinations=read_destinations(),
     )
 

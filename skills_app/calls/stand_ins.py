@@ -26,7 +26,7 @@ def cache_key(call: LiveCall, checked: Checked) -> str | None:
         variables = resolve_execution(execution, reach)[0].values if execution.has_destination else {}
     except SkillwardError:
         return None  # A variable was taken out while the call ran.
-    request = checked.job.input, sent_beside_input(call, execution), variables
+    request = checked.job.input, sent_beside_input(checked.identity.snapshot, call, execution), variables
     return sign("cache", call.digest, call.agent_id, call.user_id, *request)
 
 

@@ -21,6 +21,7 @@ from skills_app.calls.records import Stored, end_unheld, next_lease
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.step_records import abandoned_steps, erase_step_results, wake_workflows
 from skills_app.errors import Code, SkillwardError
+from skills_app.infra.erasure import finish_emptying_log
 from skills_app.messages import msg
 from skills_app.models import Call, CallPayload, CallState, Version
 from skills_app.models.calls import steps_of
@@ -46,6 +47,7 @@ async def sweep(runtime: Runtime) -> None:
     await runtime.database.run(_erase_payloads, now())
     await runtime.database.run(erase_keys, now(), _ROWS_A_SWEEP)
     await runtime.database.run(erase_old_windows, now(), _ROWS_A_SWEEP)
+    await runtime.database.run(finish_emptying_log)
 
 
 def _take_back_calls(at: datetime) -> list[Stored]:

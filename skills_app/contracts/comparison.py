@@ -58,6 +58,7 @@ def compare(older: Totals, newer: Totals) -> list[Measure]:
         _rates("invalid_rate", (older.invalid, older.attempted), (newer.invalid, newer.attempted)),
         _latencies("p50_ms", older, newer, 50),
         _latencies("p95_ms", older, newer, 95),
+        _rates("denied_rate", older.denials, newer.denials),
     ]
 
 

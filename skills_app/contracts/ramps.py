@@ -89,4 +89,12 @@ def _reasons_to_roll_back(step: Step, gate: Gate, z: float) -> list[str]:
             "against {old} of {all} on the older version."
         )
         return [msg(text, refused=totals.refused, calls=totals.attempted, old=baseline.refused, all=baseline.attempted)]
+    # Denials are mostly their callers' doing, so they count only when they are most of what its callers get.
+    (denied, calls), (old, old_calls) = totals.denials, baseline.denials
+    is_most = 2 * denied > calls >= gate.min_calls and old_calls >= gate.min_calls
+    if is_most and is_more_common(totals.denials, baseline.denials, z):
+        text = phrase(
+            "{denied} of {calls} calls were denied or throttled, against {old} of {all} on the older version."
+        )
+        return [msg(text, denied=denied, calls=calls, old=old, all=old_calls)]
     return []

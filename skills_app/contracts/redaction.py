@@ -12,7 +12,7 @@ from urllib.parse import quote, quote_plus
 
 from skills_app.contracts.jsontext import as_text
 from skills_app.contracts.schemas import Node, Schema
-from skills_app.contracts.sensitive_names import Sensitivity, sensitivity_of, sensitivity_within
+from skills_app.contracts.sensitive_names import Sensitivity, is_card_number, sensitivity_of, sensitivity_within
 
 MASK = "[REDACTED]"
 
@@ -23,10 +23,14 @@ _SHORTEST_SOUGHT = 4
 _SHORTEST_IN_KEYS = 9
 # Past this many, one pass for all of them is quicker than a pass for each.
 _MAX_SOUGHT_IN_TURN = 32
-# Each has one group: the password in a URL or in a connection string, or a private key's body.
+# Each has one group, which is the secret.
 _SECRET_IN_TEXT = re.compile(
-    r"://[^\s/@:]{0,200}+:([^\s/]{1,200})@|(?i:password|passwd|pwd)=([^\s;&\"']++)"
-    r"|PRIVATE KEY-----\s*+((?:[^-]|-(?!----))++)"
+    # A password, or a token on its own, in a URL.
+    r"://[^\s/@:]{0,200}+:([^\s/]{1,200})@|://([\w-]{20,200}+)@"
+    # A setting in a connection string, a query, JSON or YAML.
+    r"|(?:(?i:passw(?:or)?d|pwd|secret|(?:access|refresh)_?token|(?:api|account)_?key)|[?&]token|密码)"
+    r"[\"']?(?:=|：| ?: ?)[\"']?([^\s;&\"'，。]++)"
+    r"|Bearer ([\w.~+/=-]{16,}+)|PRIVATE KEY-----\s*+((?:[^-]|-(?!----))++)"
 )
 # Under a credential's name, these say how it stands.
 _STATES = frozenset(
@@ -37,7 +41,7 @@ _STATES = frozenset(
     }
 )
 # The keys of a pair such as {"name": "DB_PASSWORD", "value": "..."}.
-_NAME_KEYS, _VALUE_KEYS = ("name", "key", "Name", "Key"), ("value", "Value")
+_NAME_KEYS, _VALUE_KEYS = ("name", "key", "Name", "Key", "ParameterKey"), ("value", "Value", "ParameterValue")
 
 
 class _Sought:
@@ -150,7 +154,9 @@ class Redaction:
                 return value
             self._found.add(as_text(value))
             return MASK
-        if isinstance(value, str) and ("@" in value or "=" in value or "KEY-" in value):
+        if isinstance(value, str) and (
+            ":" in value or "=" in value or "：" in value or "KEY-" in value or "Bearer " in value
+        ):
             return _SECRET_IN_TEXT.sub(self._within_text, value)
         return value
 
@@ -174,6 +180,8 @@ def _of_field(fields: dict[str, Any], key: str, holder: str, inherited: Sensitiv
     if own is None and key in _VALUE_KEYS:
         names = (name for name in map(fields.get, _NAME_KEYS) if isinstance(name, str))
         own = next(filter(None, map(sensitivity_of, names)), None)
+    if own is None and is_card_number(holder, key):
+        return Sensitivity.PRIVATE
     if inherited and own in (None, Sensitivity.PRIVATE):
         return sensitivity_within(holder, key, inherited) or own
     return own

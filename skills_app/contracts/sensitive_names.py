@@ -16,7 +16,8 @@ class Sensitivity(Enum):
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+")
 # These may follow, as in password_new or private_key_pem.
 _FORMS = (
-    "(hash|value|header|confirm|confirmation|new|old|current|again|repeat|plain|text|raw|pem|der|hex|base|b|json)*$"
+    "(hash|value|header|confirm|confirmation|new|old|current|again|repeat|plain|text|string|raw"
+    "|pem|der|hex|base|b|json)*$"
 )
 _PASSWORD = re.compile(f"(password|passwd|passphrase|passcode|密码|密碼|口令)s?{_FORMS}")
 _CREDENTIAL = re.compile(
@@ -28,6 +29,7 @@ _HARMLESS_TOKEN = re.compile(
 )
 _PRIVATE = re.compile(
     "(card(number|num|no)|ccnum(ber)?|creditcard|(security|verification|pin|otp|cvv|cvc|recovery|backup)code"
+    "|(ssh|tls|ssl|client|account|master|deploy)key(data)?"
     f"|socialsecuritynumber|卡号|卡號|安全码|验证码)s?{_FORMS}"
 )
 # Short enough to be the end of another word.
@@ -64,6 +66,11 @@ def _sensitivity(name: str) -> Sensitivity | None:
 
 def sensitivity_of(name: str) -> Sensitivity | None:
     return _sensitivity(name[-64:])
+
+
+def is_card_number(holder: str, name: str) -> bool:
+    """As in {"card": {"number": ...}}."""
+    return name in ("number", "Number", "no") and _words(holder)[-1:] in (["card"], ["cards"])
 
 
 def sensitivity_within(holder: str, name: str, inherited: Sensitivity) -> Sensitivity | None:

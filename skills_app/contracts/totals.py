@@ -14,6 +14,8 @@ DEGRADED = "DEGRADED"
 # The caller's arguments were turned down, by the schema or by the upstream.
 _INVALID = (Code.VALIDATION_FAILED, Code.UPSTREAM_REJECTED)
 _UPSTREAM_4XX = (Code.UPSTREAM_REJECTED, Code.RATE_LIMIT_EXCEEDED)
+# Skillward itself turned the call away. A version can cause that, by a new consent, tag, step or max_concurrency.
+_DENIED = (Code.POLICY_DENIED, Code.CONSENT_REQUIRED, Code.FORBIDDEN, Code.SKILL_NOT_FOUND, Code.STALE, Code.THROTTLED)
 
 
 def outcome_key(status_code: int, error_code: str) -> str:
@@ -96,6 +98,12 @@ class Totals:
     def attempted(self) -> int:
         """The calls whose end says something about the version."""
         return self.judged + self.refused
+
+    @property
+    def denials(self) -> tuple[int, int]:
+        """How many calls Skillward turned away, and of how many."""
+        denied = self._with_code(_DENIED)
+        return denied, denied + self.attempted
 
     def slower_than(self, duration_ms: int) -> int:
         return sum(count for bucket, count in self.latencies.items() if bucket > duration_ms)

@@ -16,6 +16,9 @@ logger = logging.getLogger(__name__)
 
 # Writing it anew holds up every call, so a larger database waits for the next start.
 _MAX_BYTES_WHILE_SERVING = 256 * 1024 * 1024
+_SECONDS_FOR_READERS = 1
+# Each of these files is in the home for as long as that step is still to be done.
+_NEEDS_VACUUM, _NEEDS_CHECKPOINT = "erasure-needs-vacuum", "erasure-needs-checkpoint"
 _CALLS = "call_id IN (SELECT id FROM skills_app_call WHERE user_id = ?)"
 _DELETIONS = (
     f"DELETE FROM skills_app_callpayload WHERE {_CALLS}",
@@ -29,9 +32,9 @@ def erase_from_files(user_id: str) -> None:
     """Call it once the user's rows are deleted. It also erases them from the databases that restores have set aside."""
     if connection.vendor != "sqlite":
         return
-    database = Path(settings.DATABASES["default"]["NAME"])
+    database = _own_database()
     _erase_from_replaced(database.parent, user_id)
-    _marker(database).touch(mode=0o600)
+    (database.parent / _NEEDS_VACUUM).touch(mode=0o600)
     compact(database, in_full=database.stat().st_size <= _MAX_BYTES_WHILE_SERVING)
 
 
@@ -47,25 +50,40 @@ def _erase_from_replaced(home: Path, user_id: str) -> None:
 
 def finish_erasures(database: Path) -> None:
     """For a start, when no call can be held up."""
-    if _marker(database).exists():
+    if (database.parent / _NEEDS_VACUUM).exists():
         compact(database, in_full=True)
 
 
-def _marker(database: Path) -> Path:
-    """It exists while the files may still hold erased text."""
-    return database.with_name("erasure-pending")
+def finish_emptying_log() -> None:
+    """Tries again, after a program that was reading the database kept the write-ahead log from being emptied."""
+    if connection.vendor == "sqlite" and (_own_database().parent / _NEEDS_CHECKPOINT).exists():
+        _empty_log(_own_database(), _SECONDS_FOR_READERS / 10)
+
+
+def _own_database() -> Path:
+    return Path(settings.DATABASES["default"]["NAME"])
 
 
 def compact(database: Path, *, in_full: bool) -> None:
-    try:
-        with contextlib.closing(sqlite3.connect(database, timeout=20, isolation_level=None)) as own:
-            if in_full:
+    is_written = False
+    if in_full:
+        try:
+            with contextlib.closing(sqlite3.connect(database, timeout=20, isolation_level=None)) as own:
                 own.execute("VACUUM")
-            is_busy, *_ = own.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-    except sqlite3.Error as error:
-        is_busy = True
-        logger.warning("The database could not be written anew: %s", error)
-    if in_full and not is_busy:
-        _marker(database).unlink(missing_ok=True)
+            is_written = True
+        except sqlite3.Error as error:
+            logger.warning("The database could not be written anew: %s", error)
+    (database.parent / _NEEDS_CHECKPOINT).touch(mode=0o600)
+    if is_written:
+        (database.parent / _NEEDS_VACUUM).unlink(missing_ok=True)
     else:
         logger.warning("Traces of an erased user may stay in the database's files until the next start.")
+    _empty_log(database, _SECONDS_FOR_READERS)
+
+
+def _empty_log(database: Path, seconds: float) -> None:
+    """It holds up every write while it waits for readers."""
+    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(database, timeout=seconds)) as own:
+        is_busy, *_ = own.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        if not is_busy:
+            (database.parent / _NEEDS_CHECKPOINT).unlink(missing_ok=True)

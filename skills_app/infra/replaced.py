@@ -8,25 +8,38 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.db import connection
 
 from skills_app.infra.encryption import sign
 
-# A call is copied if it was a write or was not approved, and the backup lacks it or its end.
+# A call is copied if the backup has it but not its end, or lacks it and it was a write or was not approved.
 # Its agent must be the same account in both. Its ended steps come too, or its page would say that they never ran.
 _CHOOSE_CALLS = """
 CREATE TEMP TABLE carried AS WITH RECURSIVE chosen(id) AS (
   SELECT old.id FROM replaced.skills_app_call old
   JOIN main.policies_account agent ON agent.id = old.agent_id AND agent.name = old.agent_name
   WHERE old.sent_at IS NOT NULL AND (old.ran OR old.ended_at IS NULL) OR old.error_code = 'APPROVAL_DENIED'
+  OR old.ended_at IS NOT NULL AND old.id IN (SELECT id FROM main.skills_app_call WHERE ended_at IS NULL)
   UNION SELECT step.id FROM replaced.skills_app_call step JOIN chosen ON step.parent_id = chosen.id
   WHERE step.ended_at IS NOT NULL
 ) SELECT id FROM chosen WHERE id NOT IN (SELECT id FROM main.skills_app_call WHERE ended_at IS NOT NULL)
 """
+_ACCOUNTS = """
+SELECT account.name, json_group_array(team.name), user_source, user_id FROM replaced.policies_account account
+LEFT JOIN replaced.policies_account_groups member ON member.account_id = account.id
+LEFT JOIN replaced.auth_group team ON team.id = member.group_id GROUP BY account.id
+"""
 _CARRIED = "IN (SELECT id FROM carried)"
+
+
+class LatestAccount(NamedTuple):
+    # Its roles are among them.
+    groups: set[str]
+    user_source: str
+    user_id: str
 
 
 @dataclass(frozen=True)
@@ -42,6 +55,8 @@ class Withdrawals:
     inactive_versions: list[str]
     # Each skill's name with a grant, as the audit log writes it.
     removed_grants: list[tuple[str, dict[str, str]]]
+    # By name, the accounts as they last were. Empty when none has changed since the backup.
+    accounts: dict[str, LatestAccount]
 
 
 def _rows(statement: str, *values: Any) -> list[tuple[Any, ...]]:
@@ -94,9 +109,13 @@ def read_withdrawals(since: str) -> Withdrawals:
     )
     keys = _column("SELECT hash FROM replaced.policies_apikey WHERE revoked_at IS NOT NULL")
     consents = _column("SELECT id FROM replaced.policies_consent WHERE revoked_at IS NOT NULL")
-    return Withdrawals(
-        keys, consents, erased, users, accounts, skills, versions, [(name, dict(g)) for name, g in grants]
-    )
+    has_changed = any(action.startswith(("account.", "group.")) for action, *_ in events)
+    latest = {
+        name: LatestAccount(set(json.loads(groups)) - {None}, *user)
+        for name, groups, *user in (_rows(_ACCOUNTS) if has_changed else ())
+    }
+    removed = [(name, dict(grant)) for name, grant in grants]
+    return Withdrawals(keys, consents, erased, users, accounts, skills, versions, removed, latest)
 
 
 def copy_writes() -> int:

@@ -4,9 +4,9 @@ import os
 import sys
 from collections import defaultdict
 
+import anyio
 import uvicorn
 from mcp.server.mcpserver import Context, MCPServer
-from starlette.responses import Response
 
 server, carts, closed = MCPServer("cart", log_level="CRITICAL"), defaultdict(list), []
 
@@ -19,20 +19,25 @@ def add(item: str, context: Context) -> dict[str, object]:
     return {"cart": cart, "pid": os.getpid(), "closed": len(closed)}
 
 
-def with_sessions_only(app):
-    """As servers from before the stateless revision do, it refuses `server/discover`."""
+@server.tool()
+async def echo(item: str) -> dict[str, object]:
+    """Gives the item back, late enough for calls to overlap."""
+    await anyio.sleep(0.5)
+    return {"item": item}
 
+
+def counting_closed_sessions(app):
     async def serve(scope, receive, send):
         if scope.get("method") == "DELETE":
             closed.append(scope)
-        is_discovery = (b"mcp-method", b"server/discover") in scope.get("headers", ())
-        await (Response(status_code=400) if is_discovery else app)(scope, receive, send)
+        await app(scope, receive, send)
 
     return serve
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        uvicorn.run(with_sessions_only(server.streamable_http_app()), port=int(sys.argv[1]), log_level="critical")
+        app = counting_closed_sessions(server.streamable_http_app())
+        uvicorn.run(app, port=int(sys.argv[1]), log_level="critical")
     else:
         server.run()

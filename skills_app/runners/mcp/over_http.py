@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import itertools
+import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from functools import lru_cache
 from typing import Any
@@ -23,7 +23,6 @@ from skills_app.runners.mcp.messages import Message
 from skills_app.runners.targets import Target
 from skills_app.runners.timing import Attempt
 
-_ids = itertools.count(1)
 _SECONDS_TO_CLOSE = 1
 # These mean the same as from any other upstream.
 _PLAIN_FAILURES = (401, 403, 407, 429)
@@ -43,11 +42,14 @@ class HttpLink:
         attempt: Attempt,
         constants: dict[str, str],
         session_key: str,
+        *,
+        wants_session: bool,
     ) -> None:
-        self._constants, self._key = constants, session_key
+        """`wants_session` chooses for a server that offers both a session and the stateless revision."""
+        self._constants, self._key, self._wants_session = constants, session_key, wants_session
         self._connections, self._target, self._auth, self._attempt = connections, target, auth, attempt
         self._url = with_query(target.url({}), auth.query)
-        self._server = _server_id(self._url, repr(constants), *auth.identity)
+        self._server = _server_id(self._url, repr((constants, wants_session)), *auth.identity)
         self._session_id = ""
         self._status = 0
 
@@ -86,12 +88,14 @@ class HttpLink:
 
     async def _negotiate(self) -> str:
         # Some servers open a session for any first request, so one that is known to need a handshake gets only that.
-        if self._server not in self._connections.stateful_servers and (
-            revision := await messages.discover(self._probe)
-        ):
-            return revision
+        is_known = self._server in self._connections.stateful_servers
+        stateless = None if is_known else await messages.discover(self._probe)
         self._session_id = ""
-        if revision := await messages.initialize(self._probe):
+        revision = None if stateless and not self._wants_session else await messages.initialize(self._probe)
+        if stateless and not (revision and self._session_id):
+            self._session_id = ""
+            return stateless
+        if revision:
             await self._post(messages.INITIALIZED, revision, {})
             return revision
         self._connections.stateful_servers.discard(self._server)
@@ -140,7 +144,8 @@ class HttpLink:
     async def _exchange(
         self, message: Message, revision: str, headers: Mapping[str, str]
     ) -> tuple[Message | None, Reply]:
-        message, found = message | {"id": next(_ids)}, []
+        # Workers share a session, and a server sends its response to whichever request last had that id.
+        message, found = message | {"id": secrets.token_hex(8)}, []
 
         async def take(text: bytes) -> bool:
             with contextlib.suppress(JsonError):

@@ -11,6 +11,7 @@ from skills_app.contracts.jsontext import JsonError, as_text, parse_json
 from skills_app.contracts.manifest import Manifest
 from skills_app.contracts.placement import place_input
 from skills_app.contracts.redaction import Secrets, redact
+from skills_app.contracts.schemas import types_of
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, Connections, Effect, Job
@@ -35,9 +36,20 @@ class McpRunner:
         headers = job.trace_headers | self._placement.headers | self._param_headers()
         headers |= {"X-Skill-Context-ID": context_id, "Idempotency-Key": call_id}
         result = await self._server.ask(
-            connections, "tools/call", params, sensitive=job.sensitive, headers=headers, before_send=before_send
+            connections,
+            "tools/call",
+            params,
+            sensitive=job.sensitive,
+            headers=headers,
+            before_send=before_send,
+            wants_session=self._wants_session(),
         )
         return self._data(result)
+
+    def _wants_session(self) -> bool:
+        """Without one, a server may mix its callers' state. But only the stateless revision can give a non-object."""
+        schema = self._manifest.output_schema
+        return schema is None or "object" in (types_of(schema.at(certain=True)) or ["object"])
 
     def _param_headers(self) -> dict[str, str]:
         headers = {}

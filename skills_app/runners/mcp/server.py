@@ -49,6 +49,7 @@ class McpServer:
         sensitive: Secrets | None = None,
         headers: Mapping[str, str] = {},
         before_send: Callable[[], Awaitable[None]] | None = None,
+        wants_session: bool = False,
     ) -> dict[str, Any]:
         """The result of one attempt. Raises AttemptError."""
 
@@ -59,7 +60,13 @@ class McpServer:
             async with timed(self._execution.timeout_ms, before_send) as attempt:
                 link = (
                     HttpLink(
-                        connections, self._target, self._auth, attempt, self._execution.constant_headers, self._key
+                        connections,
+                        self._target,
+                        self._auth,
+                        attempt,
+                        self._execution.constant_headers,
+                        self._key,
+                        wants_session=wants_session,
                     )
                     if self._execution.speaks_http
                     else StdioLink(connections, self._target, attempt, self._key)
