@@ -54,7 +54,7 @@ class TestInputs:
     def test_no_input_replaces_a_bound_name_in_any_letter_case(self, server, upstream, place):
         bound = {"request": {place: {"owner": "context.user_id"}}}
         write, read = writer(server, upstream, execution=bound), reader(server, upstream, execution=bound)
-        for name in ("Owner", "owner"):
+        for name in ("Owner", "owner", "owner[]", "ow_ner"):
             assert refused_paths(server.agent.call(write.name, {name: "ada"}, user="lin")) == [f"/{name}"]
         assert write.heard == []
         if place == "query":
@@ -83,6 +83,19 @@ class TestInputs:
         refusal = expect(server.author.api("POST", "/skills", manifest(security_requirements=[slip])), 400)
         assert ("data_retention" if "retention" in slip else "user_consent") in refusal["error_message"]
         server.author.do("POST", "/skills", manifest(security_requirements=[{"content_policy": "none"}]))
+
+    def test_a_default_that_would_be_rounded_is_an_error(self, server):
+        written = json.dumps(manifest(input_schema=takes(amount={"default": 1}))).replace(
+            ": 1}", ": 99999999999999.99}"
+        )
+        refusal = server.author.request(
+            "POST", "/api/v1/skills", data=written, headers={"Content-Type": "application/json"}
+        )
+        assert "rounded" in expect(refusal, 400, "MANIFEST_INVALID")["error_message"]
+
+    def test_a_redirected_write_is_not_to_be_sent_again(self, server, upstream):
+        order = writer(server, upstream, Reply(status=303, headers={"Location": "/orders/1"}))
+        assert "whether it took effect" in expect(server.agent.call(order.name), 502, "UPSTREAM_ERROR")["suggestion"]
 
 
 class TestAnyInput:
@@ -169,6 +182,35 @@ class TestWorkflows:
         expect(purging("{{ $.find.matches[0].id | default 0 }}"), 200)
         expect(purging("{{ $.find.matches[0].id | optional }}"), 200)
         assert [heard.rest for heard in purge.heard] == ["?id=0", ""]
+
+    def test_the_null_that_a_template_puts_for_a_missing_value_is_not_sent_on(self, server, upstream):
+        response = {"success_template": {"data": {"id": "{{ .response.body.matches[0].id }}"}}}
+        find, assign = reader(server, upstream, {"matches": []}, response=response), writer(server, upstream)
+        name = server.publish(execution=flow(find.step("find"), assign.step(to="{{ $.find.id }}")))
+        expect(server.agent.call(name), 502, "OUTPUT_INVALID")
+        assert (expect(server.agent.call(find.name), 200)["data"], assign.heard) == ({"id": None}, [])
+
+    @pytest.mark.parametrize(
+        ("template", "status"),
+        [
+            ("{{ $.input.ids[0] }}", 400),
+            ("{{ $.input.any.name }}", 400),
+            (["{{ $.input.absent }}", 2], 400),
+            ("{{ $.input.absent }}", 200),
+            ("{{ $.input.customer.name }}", 200),
+        ],
+    )
+    def test_only_an_optional_input_may_be_missing(self, server, upstream, template, status):
+        purge, schema = writer(server, upstream), takes(ids={}, any={}, absent={}, customer=takes(name={}))
+        name = server.publish(input_schema=schema, execution=flow(purge.step(id=template)))
+        expect(server.agent.call(name, {"ids": [], "any": {"nmae": "x"}, "customer": {}}), status)
+        assert [heard.json for heard in purge.heard] == [{}] * (status == 200)
+
+    def test_part_of_an_upstreams_rows_feeds_no_write(self, server, upstream):
+        rows, mail = reader(server, upstream, Reply([1], 206, {"Content-Range": "0-0/900"})), writer(server, upstream)
+        name = server.publish(execution=flow(rows.step("rows"), mail.step(to="{{ $.rows }}")))
+        expect(server.agent.call(name), 413, "TOO_LARGE")
+        assert mail.heard == []
 
     def test_a_step_with_no_version_keeps_to_the_major_version_that_was_reviewed(self, server, upstream):
         find = reader(server, upstream)

@@ -57,9 +57,20 @@ class TestMasks:
     def test_what_is_no_credential_reaches_the_caller(self, server, upstream):
         server.allow(upstream.origin, JIRA_PROJECT_KEY="ACME", JIRA_API_KEY="a-real-credential")
         said = {"issue": "ACME-123", "authorization": {"status": "declined"}, "token": {"type": "word"}, "pin": "A7"}
+        said |= {"resumptionToken": "abc-123", "from_token": "USDC", "tokens": ["hello"], "has_password": "yes"}
         route = upstream.route(Reply(said | {"echo": "a-real-credential"}))
         name = server.publish(execution=reading(route.url + "/${JIRA_PROJECT_KEY}?key=${JIRA_API_KEY}"))
         assert expect(server.agent.call(name), 200)["data"] == said | {"echo": "[REDACTED]"}
+
+    def test_an_upstreams_reason_for_refusing_a_password_reaches_the_caller(self, server, upstream):
+        part = writer(server, upstream, Reply({"password": ["It is too short.", "密码太短了"], "token": "t-1234"}, 400))
+        said = expect(server.agent.call(part.name), 400)["error_message"]
+        assert '["It is too short.","密码太短了"],"token":"[REDACTED]"' in said
+
+    def test_a_secret_that_a_template_renames_is_not_in_the_record(self, server, upstream):
+        response = {"success_template": {"data": {"it": "Config: {{ .response.body }}"}}}
+        part = reader(server, upstream, {"password": "hunter2hunter2", "session_key": "s-123456"}, response=response)
+        assert server.record(server.agent.call(part.name))["output"]["it"].count("[REDACTED]") == 2
 
     def test_a_record_keeps_no_card_password_or_private_key(self, server, upstream):
         secrets = ["7319", "4111111111111111", "hunter2hunter2", "MIIEvQIBADANBg", "pw-in-a-url", "in-a-pair"]

@@ -192,7 +192,9 @@ class Attempts:
             return error
         if failure.effect is Effect.UNKNOWN:
             return outcome_unknown(error.message)
-        if failure.effect is Effect.ANSWERED and (error.retryable or error.code is Code.OUTPUT_INVALID):
+        if failure.effect is Effect.ANSWERED and (
+            error.retryable or error.code in (Code.OUTPUT_INVALID, Code.UPSTREAM_ERROR)
+        ):
             error.suggestion = msg("Do not send it again before finding out whether it took effect.")
         error.retryable = False
         return error

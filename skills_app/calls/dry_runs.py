@@ -79,7 +79,7 @@ class _Rehearsal:
             raise circuit_open(version)
         await checks.inherit_consent(parent)
         try:
-            request.body = to_json(step_input(step, workflow.job.input, outputs)).encode()
+            request.body = to_json(step_input(workflow.version.manifest, step, workflow.job.input, outputs)).encode()
             checked = await checks.verify(version)
         except SkillwardError as error:
             if step.reads and error.code in _OF_MADE_UP_INPUT:

@@ -49,7 +49,12 @@ async def execute(
         ending = parent.masked(ending)
     if parents and parents[-1].role is Role.STEP and not ending.outcome["error"]:
         real, shown = ending.real, ending.outcome["data"]
-        ending = replace(ending, output=StepOutput(real, shown, sorted(job.sensitive.values), ending.flags))
+        ending = replace(
+            ending,
+            output=StepOutput(
+                real, shown, sorted(job.sensitive.values), ending.flags, job.credentials.scrub(job.without_gaps)
+            ),
+        )
     call.consumed_resources = job.sensitive.scrub(job.credentials.scrub(job.consumed_resources))
     return await record_ending(runtime, call, ending)
 

@@ -41,7 +41,7 @@ class _StepCall(ChildCall):
             cause = msg("{version} writes, and was released while this call ran.", version=version.manifest)
             raise SkillwardError(Code.STALE, cause, msg("Call it again."))
         if self.is_partial and not version.manifest.execution.read_only:
-            cause = msg("It writes, and its input comes from a query that had more rows than its max_rows.")
+            cause = msg("It writes, and its input comes from an incomplete result, such as one cut at max_rows.")
             raise SkillwardError(
                 Code.TOO_LARGE, cause, msg("Nothing was sent. Narrow the query, or do the work in parts.")
             )

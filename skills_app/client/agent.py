@@ -17,8 +17,8 @@ _POLL_SECONDS = 30
 # By the key of the metadata that says how a result differs from the real and whole one.
 _NOTES = {
     "degraded": "This is a fallback's result.",
-    "mock": "This is a mock's result: nothing was done, and the data is made up.",
-    "partial": "This result is incomplete: a query had more rows than it may return.",
+    "mock": "A mock answered this call or one of its steps. It did nothing, and its data is made up.",
+    "partial": "This result is incomplete: there was more than could be returned.",
 }
 
 

@@ -13,6 +13,7 @@ import yaml
 from skills_app.contracts.findings import Finding, ManifestError, Severity
 from skills_app.contracts.jsontext import JsonError, Path, TooDeepError, as_floats, check_value, parse_json, pointer
 from skills_app.contracts.limits import Limits
+from skills_app.exact_numbers import is_rounded
 from skills_app.messages import msg, shorten
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -34,6 +35,8 @@ class Document:
     file: str | None
     value: Any
     lines: dict[Path, int] = field(default_factory=dict)
+    # The places of the numbers that were written with more digits than a double has.
+    rounded: list[Path] = field(default_factory=list)
     base: Path = ()
 
     def at(self, *path: str | int) -> "Document":
@@ -52,6 +55,12 @@ def read_document(source: SourceFile, limits: Limits) -> Document:
     with _reading(source, limits):
         document = _read_json(source, limits) if source.name.lower().endswith(".json") else _read_yaml(source, limits)
         check_value(document.value, limits.nesting)
+    # These are sent, or compared with what is sent.
+    for path in document.rounded:
+        if "examples" not in path and not {"default", "const", "enum", "value", "input"}.isdisjoint(path):
+            cause = msg("This number has more digits than a manifest can keep, so it would be rounded.")
+            fix = msg("Write it with 15 digits at most, or as text.")
+            raise ManifestError([document.finding("rounded_number", path, cause, fix)])
     return document
 
 
@@ -91,7 +100,7 @@ def _read_json(source: SourceFile, limits: Limits) -> Document:
             raise
     except yaml.YAMLError:
         pass
-    return Document(source.name, as_floats(parse_json(source.content, limits.nesting)), builder.lines)
+    return Document(source.name, as_floats(parse_json(source.content, limits.nesting)), builder.lines, builder.rounded)
 
 
 def _read_yaml(source: SourceFile, limits: Limits) -> Document:
@@ -106,7 +115,7 @@ def _read_yaml(source: SourceFile, limits: Limits) -> Document:
         # libyaml has a depth limit of its own, which a long line can meet before ours.
         too_deep = "nesting depth" in (error.problem or "")
         raise TooDeepError(limits.nesting) if too_deep else _syntax_error(source, error) from None
-    return Document(source.name, value, builder.lines)
+    return Document(source.name, value, builder.lines, builder.rounded)
 
 
 def _syntax_error(source: SourceFile, error: yaml.MarkedYAMLError) -> ManifestError:
@@ -140,6 +149,7 @@ class _Builder:
         self.lines: dict[Path, int] = {}
         self.anchors: dict[str, tuple[Any, int]] = {}
         self.size = 0
+        self.rounded: list[Path] = []
 
     def build(self) -> Any:
         value = None
@@ -170,6 +180,8 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             self.size += len(event.value)
             value = event.value if event.style or event.tag else _plain_scalar(event.value)
+            if isinstance(value, float) and value and is_rounded(event.value, value):
+                self.rounded.append(path)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self._node(item, (*path, index)) for index, item in enumerate(self._until_end())]
         else:

@@ -77,7 +77,8 @@ def _unspelled(manifest: Manifest, given: dict[str, Any]) -> Iterator[Violation]
         if not (writes or is_compound):
             continue
         style = layout.styles.get(field)
-        for place, name in layout.places.get(field, [(layout.rest, field)]):
+        places = [("body", field)] if field == layout.whole and value is None else []
+        for place, name in places or layout.places.get(field, [(layout.rest, field)]):
             is_text = place in ("header", "path")
             if style and is_compound:
                 lost = what_is_lost(value, style)

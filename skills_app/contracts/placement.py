@@ -75,11 +75,21 @@ class Layout:
                 else:
                     self.fixed[name] = place, source
         self._taken = {place: set(map(str.casefold, bound)) for place, bound in self.bindings.items()}
-        self._fixed_anywhere = {name.casefold() for name, (place, _) in self.fixed.items() if place != "header"}
+        self._fixed_anywhere = {_spelling(name) for name, (place, _) in self.fixed.items() if place != "header"}
 
     def is_bound(self, name: str, place: str) -> bool:
         """Whether an input of this name, sent there, could be taken for a bound value. Many servers ignore case."""
-        return name in self.fixed or (folded := name.casefold()) in self._fixed_anywhere or folded in self._taken[place]
+        if name in self.fixed or name.casefold() in self._taken[place]:
+            return True
+        # To many of them, owner[] is owner too.
+        return bool(self._fixed_anywhere) and not self._fixed_anywhere.isdisjoint(
+            map(_spelling, (name, name.partition("[")[0]))
+        )
+
+
+def _spelling(name: str) -> str:
+    """The same for owner_id and ownerId, which many servers take for one name."""
+    return (name[:1] + name[1:].replace("_", "").replace("-", "")).casefold()
 
 
 layout_of = lru_cache(maxsize=4096)(Layout)

@@ -12,7 +12,13 @@ from urllib.parse import quote, quote_plus
 
 from skills_app.contracts.jsontext import as_text
 from skills_app.contracts.schemas import Node, Schema
-from skills_app.contracts.sensitive_names import Sensitivity, is_card_number, sensitivity_of, sensitivity_within
+from skills_app.contracts.sensitive_names import (
+    Sensitivity,
+    is_card_number,
+    is_no_access_token,
+    sensitivity_of,
+    sensitivity_within,
+)
 
 MASK = "[REDACTED]"
 
@@ -32,6 +38,7 @@ _SECRET_IN_TEXT = re.compile(
     r"[\"']?(?:=|：| ?: ?)[\"']?([^\s;&\"'，。]++)"
     r"|Bearer ([\w.~+/=-]{16,}+)|PRIVATE KEY-----\s*+((?:[^-]|-(?!----))++)"
 )
+_SENTENCE = re.compile(r"[a-z'] [a-z']++ [a-z]|[\u4e00-\u9fff]{4}")
 # Under a credential's name, these say how it stands.
 _STATES = frozenset(
     {
@@ -121,7 +128,11 @@ def _spellings(value: str) -> set[str]:
 class Redaction:
     """One pass over a value. What it masks is added to `found`."""
 
-    def __init__(self, schema: Schema | None, found: Secrets, *, for_caller: bool = False) -> None:
+    def __init__(
+        self, schema: Schema | None, found: Secrets, *, for_caller: bool = False, is_error: bool = False
+    ) -> None:
+        """`is_error` keeps sentences, as in {"password": ["It is too short."]}: they say what is wrong with a field."""
+        self._is_error = is_error
         self._schema = schema if schema is not None and "x-sensitive" in schema.keywords else None
         self._found, self._for_caller = found, for_caller
         # Whether it left in a caller's copy something that a record must not keep.
@@ -148,7 +159,7 @@ class Redaction:
                 self._copy(item, nodes and self._below(nodes, index), name, sensitivity)
                 for index, item in enumerate(value)
             ]
-        if sensitivity and _is_secret(value, sensitivity):
+        if sensitivity and _is_secret(name, value, sensitivity) and not (self._is_error and _is_a_sentence(value)):
             if sensitivity is Sensitivity.PRIVATE and self._for_caller:
                 self.left_private = True
                 return value
@@ -177,6 +188,8 @@ class Redaction:
 
 def _of_field(fields: dict[str, Any], key: str, holder: str, inherited: Sensitivity | None) -> Sensitivity | None:
     own = sensitivity_of(key)
+    if own and key == "token" and "logprob" in fields:  # A language model's.
+        return None
     if own is None and key in _VALUE_KEYS:
         names = (name for name in map(fields.get, _NAME_KEYS) if isinstance(name, str))
         own = next(filter(None, map(sensitivity_of, names)), None)
@@ -187,9 +200,14 @@ def _of_field(fields: dict[str, Any], key: str, holder: str, inherited: Sensitiv
     return own
 
 
-def _is_secret(value: Any, sensitivity: Sensitivity) -> bool:
+def _is_a_sentence(value: Any) -> bool:
+    return isinstance(value, str) and not value.startswith("-----") and bool(_SENTENCE.search(value))
+
+
+def _is_secret(name: str, value: Any, sensitivity: Sensitivity) -> bool:
     if isinstance(value, str):
-        return bool(value) and (sensitivity is Sensitivity.PASSWORD or value[:9].lower() not in _STATES)
+        is_plain = value[:9].lower() in _STATES or is_no_access_token(name, value)
+        return bool(value) and (sensitivity is Sensitivity.PASSWORD or not is_plain)
     # A number under a token's name is mostly a count.
     return type(value) in _NUMBERS and sensitivity is not Sensitivity.CREDENTIAL
 

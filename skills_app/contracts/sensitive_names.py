@@ -25,7 +25,8 @@ _CREDENTIAL = re.compile(
     f"|(api|app|access|secret|private|signing|encryption|auth|license|session)key|密钥|秘钥|私钥|令牌)s?{_FORMS}"
 )
 _HARMLESS_TOKEN = re.compile(
-    f"(page|next|continuation|cursor|pagination|paging|sync)token{_FORMS}|.(?<!access)tokens{_FORMS}"
+    "(page|next|prev|previous|continuation|continue|cursor|pagination|paging|sync|resumption|resume|skip|scroll|after"
+    f"|before|change|delta|start|offset|idempotency|concurrency|(?<!un)lock)token{_FORMS}|.(?<!access)tokens{_FORMS}"
 )
 _PRIVATE = re.compile(
     "(card(number|num|no)|ccnum(ber)?|creditcard|(security|verification|pin|otp|cvv|cvc|recovery|backup)code"
@@ -40,13 +41,14 @@ _DESCRIPTIVE_WORDS = frozenset(
         *("status", "state", "type", "kind", "name", "label", "description", "reason"),
         *("message", "method", "scope", "scopes", "amount", "currency", "symbol", "at"),
         *("expires", "expiry", "expiration", "created", "updated", "date", "domain", "path"),
-        *("issuer", "provider", "region"),
+        *("issuer", "provider", "region", "chain", "network", "visibility", "format", "title"),
     }
 )
 _VARIABLE_ENDING = re.compile(r"(^|_)(KEY|AK|SIG|SIGN|PASS|PAT)$")
 _IDENTIFYING_KEY = re.compile(
     r"(^|_)(PROJECT|ISSUE|SPACE|BOARD|REPO|TEAM|TENANT|ORG|PARTITION|SORT|PRIMARY|FOREIGN|ROW|CACHE|OBJECT|ROUTING)_KEY$"
 )
+_CURRENCY = re.compile("[A-Z]{3,5}")
 _LONGEST_WORD, _LONGEST_IDENTIFIER = 8, 19
 
 
@@ -57,6 +59,8 @@ def _words(name: str) -> list[str]:
 @lru_cache(maxsize=4096)
 def _sensitivity(name: str) -> Sensitivity | None:
     joined, last = "".join(words := _words(name)), words[-1] if words else ""
+    if len(words) > 1 and words[0] in ("has", "is", "requires", "needs"):
+        return None
     if _PASSWORD.search(joined) or last == "pwd":
         return Sensitivity.PASSWORD
     if _CREDENTIAL.search(joined) and not _HARMLESS_TOKEN.search(joined):
@@ -66,6 +70,13 @@ def _sensitivity(name: str) -> Sensitivity | None:
 
 def sensitivity_of(name: str) -> Sensitivity | None:
     return _sensitivity(name[-64:])
+
+
+def is_no_access_token(name: str, value: str) -> bool:
+    """A token may also be a currency, such as USDC, a count, or a word of a text."""
+    if name == "tokens":
+        return len(value) <= _LONGEST_WORD
+    return _words(name)[-1:] == ["token"] and bool(_CURRENCY.fullmatch(value))
 
 
 def is_card_number(holder: str, name: str) -> bool:

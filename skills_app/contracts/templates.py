@@ -1,11 +1,10 @@
 """`{{ .path.to.value | default 'text' }}` templates. A value that is filled in is never evaluated again."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from skills_app.contracts.jsontext import Path, as_text
+from skills_app.contracts.jsontext import Path, as_text, from_json
 from skills_app.contracts.redaction import MASK
 
 _PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
@@ -94,5 +93,5 @@ def _evaluate(text: str, scope: dict[str, Any]) -> Any:
     if (value is not None and value is not _MISSING) or not has_default(text):
         return value
     if expression["literal"]:
-        return _MISSING if expression["literal"] == "null" else json.loads(expression["literal"])
+        return _MISSING if expression["literal"] == "null" else from_json(expression["literal"])
     return next((text for text in (expression["single"], expression["double"]) if text is not None), _MISSING)

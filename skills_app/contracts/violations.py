@@ -198,7 +198,11 @@ class _Explainer:
     def _unknown(self, parent: Path, name: str) -> Violation:
         path, known = (*parent, name), properties_of(self.schema.at(parent))
         if close := nearest(name, known):
-            return Violation(path, msg("is not a known field"), self._rename(parent, name, close[0]))
+            # A name that is close may mean something else, as bcc and cc do.
+            otherwise = msg("If that is not what you meant, leave it out.")
+            return Violation(
+                path, msg("is not a known field"), joined((self._rename(parent, name, close[0]), otherwise))
+            )
         suggestion: str = msg("Leave out {field}.", field=field_name(path))
         if known:
             suggestion += " " + msg("The fields are: {fields}.", fields=_listed(known))

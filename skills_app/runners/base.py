@@ -40,6 +40,12 @@ class StepOutput:
     shown: Any
     sensitive: list[str]
     flags: list[str] = field(default_factory=list)
+    # What later steps read, if that is not `real`. It is a list, since it may be null.
+    without_gaps: list[Any] = field(default_factory=list)
+
+    @property
+    def for_steps(self) -> Any:
+        return self.without_gaps[0] if self.without_gaps else self.real
 
 
 class Platform(Protocol):
@@ -99,6 +105,8 @@ class Job:
     # Calls share an MCP session or a Python process only if they have the same.
     session_key: str = ""
     flags: set[str] = field(default_factory=set)
+    # The result without the nulls that a template put for missing values, if it has any. No step may send those on.
+    without_gaps: list[Any] = field(default_factory=list)
     # True once giving up for want of a slot would leave a workflow half done.
     must_wait: bool = False
     # Set on the worker, for the method that needs it.

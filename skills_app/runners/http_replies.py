@@ -12,13 +12,13 @@ from django.conf import settings
 
 from skills_app.contracts.jsontext import JsonError, as_text, check_value, parse_json
 from skills_app.contracts.manifest import Manifest
-from skills_app.contracts.redaction import Secrets, redact
+from skills_app.contracts.redaction import Redaction, Secrets, redact
 from skills_app.contracts.schemas import types_of
-from skills_app.contracts.templates import MissingValueError, placeholders, render
+from skills_app.contracts.templates import MissingValueError, fill, lacks_value, placeholders, render
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.outbound import Reply
 from skills_app.messages import msg, phrase, shorten
-from skills_app.runners.base import AttemptError, Effect, Job
+from skills_app.runners.base import AttemptError, Effect, Flag, Job
 
 _REASON_KEYS = ("error_message", "message", "error_description", "detail", "reason", "errmsg", "msg", "error", "title")
 # The upstream turned the request away at its door.
@@ -33,6 +33,8 @@ def read_reply(reply: Reply, manifest: Manifest, job: Job) -> Any:
             job.consume(parse_json(reported, 4))
     if not 200 <= reply.status < 300:
         raise _failure(reply, manifest, job)
+    if _is_partial(reply, manifest):
+        job.flags.add(Flag.PARTIAL)
     try:
         return _data(reply, manifest, job)
     except JsonError as error:
@@ -68,10 +70,21 @@ def _data(reply: Reply, manifest: Manifest, job: Job) -> Any:
             raise JsonError(msg("JSON was expected, but {cause}", cause=error.message)) from None
     if not manifest.success_template:
         return body
+    template, scope = manifest.success_template["data"], _scope(reply, body, job.input)
     try:
-        return render(manifest.success_template["data"], _scope(reply, body, job.input))
+        data = render(template, scope)
     except MissingValueError as missing:
         raise JsonError(msg("it has no value for {template}", template=shorten(str(missing), 100))) from None
+    if any(lacks_value(text, scope) for _, text, _ in placeholders(template)):
+        job.without_gaps = [fill(template, scope, strict=True)]
+    # A template may give a secret another name, and the record must not keep it under that one either.
+    redact(body, None, job.sensitive, for_caller=True)
+    return data
+
+
+def _is_partial(reply: Reply, manifest: Manifest) -> bool:
+    """As when a server has a limit on rows. A skill that asks for a range gets all that it asked for."""
+    return reply.status == 206 and "range" not in map(str.lower, manifest.execution.request.get("header", ()))
 
 
 def _claims_json(reply: Reply) -> bool:
@@ -103,7 +116,7 @@ def _masked_response(reply: Reply, hidden: Secrets) -> dict[str, Any]:
     with contextlib.suppress(JsonError):
         body = _text(reply)
         body = parse_json(body, settings.LIMITS.nesting, lenient=True)
-    return hidden.scrub(redact(_scope(reply, body, None)["response"], None, hidden))
+    return hidden.scrub(Redaction(None, hidden, is_error=True).of(_scope(reply, body, None)["response"]))
 
 
 def plain_failure(reply: Reply, hidden: Secrets) -> AttemptError:

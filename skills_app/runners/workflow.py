@@ -8,7 +8,9 @@ from typing import Any
 from skills_app.contracts.composition import workflow_result
 from skills_app.contracts.jsontext import pointer
 from skills_app.contracts.manifest import Manifest
+from skills_app.contracts.paths import follow
 from skills_app.contracts.redaction import Secrets, leaves
+from skills_app.contracts.schemas import Schema, properties_of
 from skills_app.contracts.steps import INPUT_KEYS, Step, scope_of
 from skills_app.contracts.templates import MissingValueError, fill, lacks_value, placeholders
 from skills_app.errors import Code, SkillwardError
@@ -25,15 +27,21 @@ from skills_app.runners.base import (
 )
 
 
-def step_input(step: Step, given: Any, outputs: dict[str, Any]) -> Any:
-    """An input that the caller left out is left out. A value that an earlier step lacks fails the step."""
+def step_input(workflow: Manifest, step: Step, given: Any, outputs: dict[str, Any]) -> Any:
+    """An optional input that the caller left out is left out. Any other missing value fails the step."""
     # An empty result, such as that of return_empty, has no value as a whole either.
     scope = scope_of(given, {key: output for key, output in outputs.items() if output is not None})
-    for _, text, path in placeholders(step.input):
-        if path and path[0] in step.reads and lacks_value(text, scope):
+    for place, text, path in placeholders(step.input):
+        if not (path and lacks_value(text, scope)):
+            continue
+        if path[0] not in INPUT_KEYS:
             cause = msg("The earlier step gave no value for {template}.", template=shorten(text, 100))
             suggestion = msg("Tell the user that an earlier step did not find what this one needs.")
             raise SkillwardError(Code.OUTPUT_INVALID, cause, suggestion)
+        # Leaving an item out of a list would move those after it.
+        if (place and isinstance(place[-1], int)) or not _is_left_out(workflow.input_schema, given, path[1:]):
+            cause = msg("The input has no value for {template}.", template=shorten(text, 100))
+            raise SkillwardError(Code.VALIDATION_FAILED, cause, msg("Add {name}.", name=".".join(path[1:])))
     try:
         return fill(step.input, scope, strict=True)
     except MissingValueError as missing:
@@ -42,6 +50,18 @@ def step_input(step: Step, given: Any, outputs: dict[str, Any]) -> Any:
         if key in INPUT_KEYS:
             error = SkillwardError(Code.VALIDATION_FAILED, error.message, msg("Add {name}.", name=".".join(path)))
         raise error from None
+
+
+def _is_left_out(schema: Schema, given: Any, path: list[str]) -> bool:
+    """Whether the first thing that the path lacks is an optional field, and not an item or a field nobody listed."""
+    for depth, name in enumerate(path):
+        if isinstance(given, list) and name.isdecimal() and int(name) < len(given):
+            given = given[int(name)]
+        elif isinstance(given, dict) and name in given:
+            given = given[name]
+        else:
+            return depth == 0 or (not isinstance(given, list) and name in properties_of(follow(schema, path[:depth])))
+    return False
 
 
 def _gap(missing: MissingValueError) -> SkillwardError:
@@ -113,7 +133,9 @@ class WorkflowRunner:
         if self._failures or not before.keys() <= self._outputs.keys():
             return maker.note(step, "skipped")
         try:
-            given = step_input(step, self._job.input, {key: self._outputs[key].real for key in step.reads})
+            given = step_input(
+                self._manifest, step, self._job.input, {key: self._outputs[key].for_steps for key in step.reads}
+            )
         except SkillwardError as error:
             self._failures[step.number] = at_step(step, error)
             return maker.note(step, "failed")

@@ -14,8 +14,8 @@ Result = dict[str, Any]
 _NOTES = {
     "dry_run": msg("This was a dry run: nothing was done, and the result is only an example."),
     "degraded": msg("The skill is failing, so this is a fallback's result: perhaps old, or empty."),
-    "mock": msg("This is a mock's result: nothing was done, and the data is made up."),
-    "partial": msg("This result is incomplete: a query had more rows than it may return."),
+    "mock": msg("A mock answered this call or one of its steps. It did nothing, and its data is made up."),
+    "partial": msg("This result is incomplete: there was more than could be returned."),
 }
 _JOINED = msg("An identical call was already under way, so this one joined it. No second call was made.")
 
