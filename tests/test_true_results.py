@@ -62,6 +62,12 @@ class TestMasks:
         name = server.publish(execution=reading(route.url + "/${JIRA_PROJECT_KEY}?key=${JIRA_API_KEY}"))
         assert expect(server.agent.call(name), 200)["data"] == said | {"echo": "[REDACTED]"}
 
+    def test_a_credential_whose_name_ends_like_a_paging_tokens_is_masked(self, server, upstream):
+        names = ("exchange_token", "password_change_token", "emailChangeToken", "unlock_token", "session_start_token")
+        paging = {"@odata.deltaToken": "page-2", "$skiptoken": "page-2", "change_token": "page-2"}
+        part = reader(server, upstream, dict.fromkeys(names, "a-real-credential") | paging)
+        assert expect(server.agent.call(part.name), 200)["data"] == dict.fromkeys(names, "[REDACTED]") | paging
+
     def test_an_upstreams_reason_for_refusing_a_password_reaches_the_caller(self, server, upstream):
         part = writer(server, upstream, Reply({"password": ["It is too short.", "密码太短了"], "token": "t-1234"}, 400))
         said = expect(server.agent.call(part.name), 400)["error_message"]

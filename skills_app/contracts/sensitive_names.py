@@ -25,8 +25,10 @@ _CREDENTIAL = re.compile(
     f"|(api|app|access|secret|private|signing|encryption|auth|license|session)key|密钥|秘钥|私钥|令牌)s?{_FORMS}"
 )
 _HARMLESS_TOKEN = re.compile(
-    "(page|next|prev|previous|continuation|continue|cursor|pagination|paging|sync|resumption|resume|skip|scroll|after"
-    f"|before|change|delta|start|offset|idempotency|concurrency|(?<!un)lock)token{_FORMS}|.(?<!access)tokens{_FORMS}"
+    f"(page|next|continuation|cursor|pagination|paging|sync)token{_FORMS}|.(?<!access)tokens{_FORMS}"
+    # These only as the whole name, since exchange_token and password_change_token are credentials.
+    "|^(odata)?(prev|previous|continue|resumption|resume|skip|scroll|after|before|change|delta|start|offset"
+    f"|idempotency|concurrency|lock)token{_FORMS}"
 )
 _PRIVATE = re.compile(
     "(card(number|num|no)|ccnum(ber)?|creditcard|(security|verification|pin|otp|cvv|cvc|recovery|backup)code"
