@@ -1,12 +1,10 @@
 """The CPU that a plain call costs with this source, against another commit's. Both use the installed libraries."""
 
-import shutil
-
 import click
 
 from benchmarks import load
 from benchmarks.stage import Stage, cpu_ms_a_call, scaled_option
-from tests.harness.commands import ROOT, SKILLWARD, done, run
+from tests.harness.commands import ROOT, SKILLWARD, source_at
 
 
 @click.command()
@@ -15,10 +13,8 @@ from tests.harness.commands import ROOT, SKILLWARD, done, run
 @click.option("--rounds", default=21, show_default=True)
 def main(scaled: bool, against: str, rounds: int) -> None:
     with Stage(scaled) as stage:
-        folder, servers = stage.folder(), {}
-        done(run("git", "archive", "--output", folder / "source.zip", against, cwd=ROOT))
-        shutil.unpack_archive(folder / "source.zip", folder)
-        for source in (folder, ROOT):
+        servers = {}
+        for source in (source_at(against, stage.folder()), ROOT):
             server = stage.server(program=["env", f"PYTHONPATH={source}", *SKILLWARD])
             servers[server] = load.rest_calls(stage.publish(server), server.agent.key)
         _warm_up, *measured = (cpu_ms_a_call(servers) for _ in range(rounds + 1))

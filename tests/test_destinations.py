@@ -1,15 +1,13 @@
 import base64
 import socket
-import ssl
 from urllib.parse import parse_qs
 
 import pytest
-import trustme
 
 from skills_app.infra.outbound import LinkLocalError, open_socket
 from tests.harness import eventually, unique
 from tests.harness.clients import expect, manifest, reading
-from tests.harness.upstream import Reply, Upstream
+from tests.harness.upstream import Reply, Upstream, certified_as
 
 
 def bearer(variable):
@@ -127,10 +125,7 @@ def test_a_dev_version_reaches_a_destination_only_for_its_developers(server):
 @pytest.mark.parametrize(("certified_name", "status"), [("127.0.0.1", 200), ("another.example", 502)])
 @pytest.mark.slow
 def test_tls_is_verified_against_the_destinations_own_authority(server, tmp_path, certified_name, status):
-    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert(certified_name).configure_cert(tls)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    with Upstream(tls) as secure:
+    with Upstream(certified_as(certified_name, tmp_path / "ca.pem")) as secure:
         server.allow(secure.origin)
         name = server.publish(execution=reading(secure.route().url))
         assert "certificate" in expect(server.agent.call(name), 502, "NETWORK_ERROR")["error_message"]

@@ -1,13 +1,9 @@
 import pytest
 
-from tests.harness.clients import expect, manifest, reading
+from tests.harness.clients import expect, holding, manifest, reading
 
 TEXT, NUMBER = {"type": "string"}, {"type": "number"}
 URL = "https://one.example/x"
-
-
-def holding(required=(), **properties):
-    return {"type": "object", "required": list(required), "properties": properties}
 
 
 def diff(server, old, new):

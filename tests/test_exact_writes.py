@@ -9,17 +9,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.harness import eventually, unique
-from tests.harness.clients import PATIENT, expect, id_of, manifest, writing
+from tests.harness.clients import PATIENT, expect, holding, id_of, manifest, reading, writing
 from tests.harness.pages import visit
 from tests.harness.tooling import call_id_in, call_tool
 from tests.harness.upstream import Counting, Held, Reply, hang_up
 from tests.harness.workflows import flow, reader, writer
 
 DELETE = {"method": "http_delete"}
-
-
-def takes(*required, **properties):
-    return {"type": "object", "properties": properties, "required": list(required)}
 
 
 def refused_paths(response):
@@ -38,14 +34,14 @@ class TestInputs:
         expect(server.agent.call(read.name, inside), 200)
 
     def test_an_object_that_lists_its_properties_takes_no_others(self, server, upstream):
-        schema = takes(to={}, dry_run={}, files={"type": "array", "items": takes(name={})}, meta={"type": "object"})
+        schema = holding(to={}, dry_run={}, files={"type": "array", "items": holding(name={})}, meta={"type": "object"})
         mail = writer(server, upstream, input_schema=schema)
         extra = {"to": "a", "bcc": "b", "dryRun": True, "files": [{"name": "n", "path": "/"}], "meta": {"any": 1}}
         assert refused_paths(refusal := server.agent.call(mail.name, extra)) == ["/bcc", "/dryRun", "/files/0/path"]
         assert ("dry_run" in refusal.json()["suggestion"], mail.heard) == (True, [])
 
     def test_an_object_that_says_so_takes_others_but_none_that_could_pass_for_a_listed_one(self, server, upstream):
-        mail = writer(server, upstream, input_schema=takes(to={}) | {"additionalProperties": True})
+        mail = writer(server, upstream, input_schema=holding(to={}) | {"additionalProperties": True})
         assert refused_paths(server.agent.call(mail.name, {"to": "a", "To": "b"})) == ["/To"]
         expect(server.agent.call(mail.name, {"to": "a", "bcc": "b"}), 200)
         assert [heard.json for heard in mail.heard] == [{"to": "a", "bcc": "b"}]
@@ -65,7 +61,7 @@ class TestInputs:
         self, server, upstream
     ):
         purge = writer(server, upstream, execution=DELETE)
-        needs, may_have = (reader(server, upstream, input_schema=takes(*names, ids={})) for names in (["ids"], []))
+        needs, may_have = (reader(server, upstream, input_schema=holding(names, ids={})) for names in (["ids"], []))
         for ids in ([], None, [None]):
             assert refused_paths(server.agent.call(purge.name, {"ids": ids})) == ["/ids"]
         assert "at least one" in expect(server.agent.call(needs.name, {"ids": []}), 400)["suggestion"]
@@ -85,7 +81,7 @@ class TestInputs:
         server.author.do("POST", "/skills", manifest(security_requirements=[{"content_policy": "none"}]))
 
     def test_a_default_that_would_be_rounded_is_an_error(self, server):
-        written = json.dumps(manifest(input_schema=takes(amount={"default": 1}))).replace(
+        written = json.dumps(manifest(input_schema=holding(amount={"default": 1}))).replace(
             ": 1}", ": 99999999999999.99}"
         )
         refusal = server.author.request(
@@ -121,7 +117,7 @@ class TestAnyInput:
             "header": {"X-Note": "input.note"},
             "body": {"owner": {"value": "lin"}},
         }
-        schema = takes("id", id={}, q={}, joined={}, note={}) | {"additionalProperties": True}
+        schema = holding(["id"], id={}, q={}, joined={}, note={}) | {"additionalProperties": True}
         route = upstream.route()
         return server.publish(input_schema=schema, execution=writing(route.url + "/{id}", request=request)), route
 
@@ -201,7 +197,7 @@ class TestWorkflows:
         ],
     )
     def test_only_an_optional_input_may_be_missing(self, server, upstream, template, status):
-        purge, schema = writer(server, upstream), takes(ids={}, any={}, absent={}, customer=takes(name={}))
+        purge, schema = writer(server, upstream), holding(ids={}, any={}, absent={}, customer=holding(name={}))
         name = server.publish(input_schema=schema, execution=flow(purge.step(id=template)))
         expect(server.agent.call(name, {"ids": [], "any": {"nmae": "x"}, "customer": {}}), status)
         assert [heard.json for heard in purge.heard] == [{}] * (status == 200)
@@ -218,8 +214,7 @@ class TestWorkflows:
 
         def released(version):
             route = upstream.route(Reply({"from": version}))
-            execution = {"method": "http_get", "endpoint": route.url, "side_effects": ["reads_external_api"]}
-            server.publish(find.name, version=version, execution=execution, traffic_ratio=1)
+            server.publish(find.name, version=version, execution=reading(route.url), traffic_ratio=1)
             return server.agent.call(name), route
 
         assert expect(released("1.4.0")[0], 200)["data"] == {find.name: {"from": "1.4.0"}}

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.harness import eventually, unique
-from tests.harness.clients import PATIENT, expect, id_of, reading, writing
+from tests.harness.clients import PATIENT, expect, id_of, manifest, reading, writing
 from tests.harness.commands import done
 from tests.harness.pages import visit
 from tests.harness.tooling import call_id_in, call_tool
@@ -113,8 +113,7 @@ def test_a_cached_result_answers_only_the_same_outgoing_request(server, upstream
 
 def test_an_author_names_another_user_only_as_the_destinations_developer(server, upstream):
     author, route = server.account("author"), upstream.route()
-    document = {"name": (name := unique("skill")), "version": "1.0.0", "description": "Mine.", "input_schema": {}}
-    author.do("POST", "/skills", document | {"execution": reading(route.url)})
+    name = author.do("POST", "/skills", manifest(execution=reading(route.url)))["name"]
     server.force(name)
     assert "--developer" in expect(author.call(name, user="lin"), 403, "FORBIDDEN")["suggestion"]
     assert route.heard == []
@@ -193,10 +192,10 @@ class TestAnyTwoUsers:
 
     @pytest.fixture
     def skills(self, server, upstream):
-        """Each answers with a secret of the user whom it is told, unless it is told to be down."""
+        """Each answers with the name of its user, unless it is told to be down."""
 
         def answer(heard, connection):
-            return Reply(status=500) if state["down"] else Reply({"secret": None, "own": heard.headers["X-For"]})
+            return Reply(status=500) if state["down"] else Reply({"own": heard.headers["X-For"]})
 
         state, request = {"down": False}, {"request": {"header": {"X-For": "context.user_id"}}}
         url = upstream.route(answer).url

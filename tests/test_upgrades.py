@@ -2,13 +2,12 @@
 
 import contextlib
 import json
-import shutil
 
 import pytest
 
 from tests.harness import unique
 from tests.harness.clients import Account, Server, expect
-from tests.harness.commands import ROOT, SKILLWARD, done, run, stdout_of
+from tests.harness.commands import SKILLWARD, done, run, source_at, stdout_of
 from tests.harness.deployment import Deployment
 from tests.harness.installing import Environment
 from tests.harness.openapi import document, operation
@@ -50,8 +49,7 @@ def releases(tmp_path_factory):
     installed = {}
     for commit, undeclared in RELEASES.items():
         folder = tmp_path_factory.mktemp("release")
-        done(run("git", "archive", "--output", folder / "source.zip", commit, cwd=ROOT))
-        shutil.unpack_archive(folder / "source.zip", source := folder / "source")
+        source = source_at(commit, folder)
         installed[commit] = Environment(folder / "venv")
         installed[commit].pip("install", "--constraint", source / "requirements.txt", source, *undeclared)
     return installed

@@ -105,8 +105,10 @@ def measure_name(measure: Measure) -> str:
         "success_rate": _("Success rate"),
         "invalid_rate": _("Invalid arguments"),
         "denied_rate": _("Denied or throttled"),
+        "p50_ms": _("Median latency"),
+        "p95_ms": _("p95 latency"),
     }
-    return (names | {"p50_ms": _("Median latency"), "p95_ms": _("p95 latency")})[measure.name]
+    return names[measure.name]
 
 
 @register.filter

@@ -159,8 +159,9 @@ class Attempts:
         for parent in self._parents:
             # Run again, any but a workflow would come here anew, under another Idempotency-Key.
             parent.call.repeatable &= parent.role is Role.STEP
-        for parent in self._parents if self._marked_at == -math.inf else ():
-            await self._mark_sent(parent.call)
+        if self._marked_at == -math.inf:  # The first time in this attempt.
+            for parent in self._parents:
+                await self._mark_sent(parent.call)
         # An answer that a pause has made old no longer proves that the lease is held.
         while abs(time.time() - self._marked_at) > settings.LEASE_SECONDS / 2:
             asked = time.time()

@@ -83,8 +83,7 @@ def is_another_visitors(snapshot: Snapshot, earlier: LiveCall, call: LiveCall) -
     """With no user, a skill that binds the context's id tells its visitors apart by that."""
     if call.user_id or earlier.context_id == call.context_id:
         return False
-    skill = snapshot.skills.get(earlier.skill_name)
-    version = skill.versions.get(earlier.skill_version) if skill else None
+    version = snapshot.version(earlier.skill_name, earlier.skill_version)
     return version is not None and "context.context_id" in version.manifest.execution.context_sent
 
 

@@ -150,8 +150,9 @@ def _absent_parameters(manifest: Manifest, given: dict[str, Any]) -> Iterator[Vi
 
 def require_provided(manifest: Manifest, provided: dict[str, Any]) -> None:
     """A value that a rule provides may be a write's only filter."""
-    execution = manifest.execution
-    for source in () if execution.read_only else execution.context_sent:
+    if manifest.execution.read_only:
+        return
+    for source in manifest.execution.context_sent:
         if source.startswith(PROVIDED) and (name := source.removeprefix(PROVIDED)) not in provided:
             cause = msg("This write needs the value {name}, and no rule provides it for this call.", name=name)
             suggestion = msg("Nothing was sent. Tell the user that security must add a rule that provides it.")

@@ -48,7 +48,7 @@ class Gate:
         is_slow = self.p95_ms is not None and (p95 := totals.p95_ms or 0) > self.p95_ms
         if is_slow and _highest(totals.judged - totals.slower_than(self.p95_ms or 0), totals.judged, z) < 0.95:
             found.append(msg("Its p95 is {p95:,} ms, and the gate allows {gate:,} ms.", p95=p95, gate=self.p95_ms))
-        return found + list(filter(None, [_too_many_refusals(totals, baseline, z)]))
+        return found + _too_many_refusals(totals, baseline, z)
 
     def shortfalls(self, totals: Totals, seconds_held: float) -> list[str]:
         """What time and traffic would put right, and an owner may waive."""
@@ -74,13 +74,13 @@ def is_more_common(own: tuple[int, int], other: tuple[int, int], z: float) -> bo
     return own[0] >= _FEWEST_REFUSALS and other[1] > 0 and difference_interval(own, other, max(z, Z_99))[0] > 0
 
 
-def _too_many_refusals(totals: Totals, baseline: Totals, z: float) -> str | None:
+def _too_many_refusals(totals: Totals, baseline: Totals, z: float) -> list[str]:
     """Some are the callers' own mistakes, such as a 404 for a wrong id, so the other version's share is the measure."""
     refused, calls = own = totals.upstream_4xx, totals.answered
     if is_more_common(own, (baseline.upstream_4xx, baseline.answered), z):
         text = phrase("The upstream refused {refused} of {calls} calls, against {old} of {all} on the older version.")
-        return msg(text, refused=refused, calls=calls, old=baseline.upstream_4xx, all=baseline.answered)
+        return [msg(text, refused=refused, calls=calls, old=baseline.upstream_4xx, all=baseline.answered)]
     can_compare = baseline.answered >= _FEWEST_TO_COMPARE or 2 * baseline.upstream_4xx > baseline.answered
     if refused and _highest(calls - refused, calls, z) < 0.5 and not (can_compare and totals.successes):
-        return msg("The upstream refused {refused} of {calls} calls.", refused=refused, calls=calls)
-    return None
+        return [msg("The upstream refused {refused} of {calls} calls.", refused=refused, calls=calls)]
+    return []

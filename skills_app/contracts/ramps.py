@@ -38,15 +38,13 @@ class Step:
     # The calls routed to the version since the step began, and the older version's to compare them with.
     totals: Totals
     baseline: Totals
-    # False for the last step, and for the one before it until the version has had a success.
-    may_be_skipped: bool = False
 
 
 def next_ratio(steps: Sequence[float], ratio: float) -> float | None:
     return next((step for step in steps if step > ratio), None)
 
 
-def judge_step(step: Step, gate: Gate, misses_recent_callers: Callable[[], bool]) -> Verdict:
+def judge_step(step: Step, gate: Gate, may_be_skipped: Callable[[], bool]) -> Verdict:
     """1. Roll back on evidence. 2. Wait out the hold. 3. Advance on evidence. 4. Skip or wait without any."""
     totals, needed = step.totals, max(gate.min_calls, 1)
     onward = msg("finishes") if step.next_ratio is None else msg("goes to {ratio}", ratio=as_percent(step.next_ratio))
@@ -64,7 +62,7 @@ def judge_step(step: Step, gate: Gate, misses_recent_callers: Callable[[], bool]
         return Verdict(
             Move.ADVANCE, msg("At {ratio}, {good} successful calls met the gate, so the ramp {onward}.", **facts)
         )
-    if not totals.calls and step.may_be_skipped and misses_recent_callers():
+    if not totals.calls and may_be_skipped():
         return Verdict(Move.ADVANCE, msg("{ratio} of users includes no recent caller, so the ramp {onward}.", **facts))
     if step.seconds_held - step.hold_seconds >= PATIENCE_SECONDS:
         text = phrase(

@@ -98,8 +98,7 @@ def holds_a_credential(variable: str, value: str) -> bool:
     """A variable that ends in KEY may hold a name, as JIRA_PROJECT_KEY does, so its value is looked at too."""
     if sensitivity_of(variable) in (Sensitivity.PASSWORD, Sensitivity.CREDENTIAL):
         return True
-    if not variable.upper().endswith("KEY"):
-        return bool(_VARIABLE_ENDING.search(variable.upper()))
+    name = variable.upper()
     is_a_word = value.isalpha() and len(value) <= _LONGEST_WORD and value in (value.upper(), value.lower())
-    identifies = _IDENTIFYING_KEY.search(variable.upper()) and len(value) <= _LONGEST_IDENTIFIER
-    return bool(_VARIABLE_ENDING.search(variable.upper())) and not (is_a_word or identifies)
+    identifies = _IDENTIFYING_KEY.search(name) and len(value) <= _LONGEST_IDENTIFIER
+    return bool(_VARIABLE_ENDING.search(name)) and not (name.endswith("KEY") and (is_a_word or identifies))

@@ -91,10 +91,11 @@ def _replay(call_ids: list[Any], old: Schema, new: Schema, now: datetime) -> Rep
     replay.calls = replay.erased
     for text in kept.order_by("-pk").values_list("input", flat=True).iterator(20):
         replay.calls += 1
-        errors = [e for e in new.validator.iter_errors(from_json(text)) if not _is_only_the_mask(e, old, new)]
-        if not all(map(_may_be_the_mask, errors)) or any(new.unlisted_fields(from_json(text))):
+        given = from_json(text)
+        errors = [e for e in new.validator.iter_errors(given) if not _is_only_the_mask(e, old, new)]
+        if not all(map(_may_be_the_mask, errors)) or any(new.unlisted_fields(given)):
             replay.refused += 1
-        elif errors or _hides_a_changed_field(from_json(text), (), old, new):
+        elif errors or _hides_a_changed_field(given, (), old, new):
             replay.masked += 1
         if (characters := characters + len(text)) > _CHARACTERS_REPLAYED:
             break

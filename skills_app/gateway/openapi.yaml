@@ -212,7 +212,7 @@ components:
                 degraded: {type: boolean, description: A fallback gave this outcome.}
                 fallback: {type: object, description: "When degraded: its strategy and, for a skill, which call."}
                 mock: {type: boolean, description: A mock made up this result or a part of it.}
-                partial: {type: boolean, description: A query behind this result had more rows than its max_rows.}
+                partial: {type: boolean, description: A query or an upstream behind this result gave only part of its data.}
                 cached_at: {type: string, format: date-time}
                 settlement: {type: string, enum: [took_effect, no_effect], description: Of an unknown outcome.}
                 consumed_resources: {type: object, additionalProperties: {type: number}}

@@ -20,9 +20,8 @@ def ramp_verdict(ramp: Ramp, now: datetime) -> Verdict:
         seconds_held=max((now - ramp.step_since).total_seconds(), 0),
         totals=totals_of(version, ramp.step_period, routed_only=True),
         baseline=_baseline(ramp, max(gate.min_calls, 1)),
-        may_be_skipped=_may_be_skipped(ramp),
     )
-    return judge_step(step, gate, lambda: _misses_recent_callers(version, now))
+    return judge_step(step, gate, lambda: _may_be_skipped(ramp) and _misses_recent_callers(version, now))
 
 
 def _baseline(ramp: Ramp, fewest: int) -> Totals:
@@ -35,6 +34,7 @@ def _baseline(ramp: Ramp, fewest: int) -> Totals:
 
 
 def _may_be_skipped(ramp: Ramp) -> bool:
+    """False for the last step, and for the one before it until the version has had a success."""
     version = ramp.version
     if len(later := [step for step in ramp.steps if step > version.traffic_ratio]) != 1:
         return bool(later)

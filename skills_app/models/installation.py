@@ -5,7 +5,7 @@ class Installation(models.Model):
     """The one row that every action raises. Its lock also makes actions take turns."""
 
     revision = models.BigIntegerField(default=0)
-    # The revision at which accounts, keys, groups, destinations or inactive users last changed.
+    # The revision at which accounts, keys, groups, destinations, inactive users or erasures last changed.
     access_revision = models.BigIntegerField(default=0)
     rules_revision = models.BigIntegerField(default=0)
     drift_checked_at = models.DateTimeField(null=True)

@@ -1,6 +1,5 @@
 """An MCP server made with the official SDK, which keeps a cart in each session. With a port it speaks HTTP."""
 
-import os
 import sys
 from collections import defaultdict
 
@@ -16,7 +15,7 @@ def add(item: str, context: Context) -> dict[str, object]:
     """Adds an item to the cart, and gives the whole cart."""
     cart = carts[(context.headers or {}).get("mcp-session-id")]
     cart.append(item)
-    return {"cart": cart, "pid": os.getpid(), "closed": len(closed)}
+    return {"cart": cart, "closed": len(closed)}
 
 
 @server.tool()

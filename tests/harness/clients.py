@@ -87,6 +87,11 @@ def manifest(name=None, *, input_schema=None, output_schema=None, execution=None
     return document | {key: value for key, value in optional.items() if value}
 
 
+def holding(required=(), **properties):
+    """An object's schema."""
+    return {"type": "object", "required": list(required), "properties": properties}
+
+
 def reading(url, **execution):
     return {"method": "http_get", "endpoint": url, "side_effects": ["reads_external_api"], **execution}
 

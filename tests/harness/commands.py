@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -39,6 +40,13 @@ def stdout_of(result):
     """The standard output of a command that succeeded."""
     done(result)
     return result.stdout
+
+
+def source_at(commit, folder):
+    """Unpacks that commit of this repository in the folder, and returns where its source is."""
+    done(run("git", "archive", "--output", folder / "source.zip", commit, cwd=ROOT))
+    shutil.unpack_archive(folder / "source.zip", folder / "source")
+    return folder / "source"
 
 
 def refused(result):

@@ -1,15 +1,12 @@
 """Freezes workers in the middle of connecting, when a write is marked as sent but none of it has left."""
 
 import signal
-import ssl
 import threading
-
-import trustme
 
 from tests.harness import eventually
 from tests.harness.clients import expect, writing
 from tests.harness.commands import done
-from tests.harness.upstream import Reply, Upstream
+from tests.harness.upstream import Reply, Upstream, certified_as
 
 
 class _SlowHandshakes(Upstream):
@@ -38,12 +35,10 @@ def write_through_a_freeze(server):
 
     A person settles the write as having had no effect as soon as that is allowed, and the agent then sends it again.
     """
-    deployment, authority, tls = server.deployment, trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    authority.cert_pem.write_to_path(certificate := deployment.folder / "authority.pem")
+    deployment, certificate = server.deployment, server.deployment.folder / "authority.pem"
     # Long enough that the worker wakes before its own timeout would end the attempt.
     timeout_ms = (int(deployment.env["SKILLWARD_LEASE_SECONDS"]) + 12) * 1000
-    with _SlowHandshakes(tls) as upstream:
+    with _SlowHandshakes(certified_as("127.0.0.1", certificate)) as upstream:
         done(deployment.run("allow", upstream.origin, "--ca-file", certificate))
         route = upstream.route(Reply(headers={"Connection": "close"}))
         name = server.publish(execution=writing(route.url, timeout_ms=timeout_ms))

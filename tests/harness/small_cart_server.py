@@ -1,7 +1,6 @@
 """The stdio cart server in the standard library alone, which starts quickly enough for a thousand sessions."""
 
 import json
-import os
 import sys
 
 cart = []
@@ -11,7 +10,7 @@ for line in sys.stdin:
         result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
     elif message["method"] == "tools/call":
         cart.append(message["params"]["arguments"]["item"])
-        result = {"content": [], "structuredContent": {"cart": cart, "pid": os.getpid()}}
+        result = {"content": [], "structuredContent": {"cart": cart}}
     else:
         result = {"tools": []}
     if "id" in message:

@@ -2,11 +2,14 @@
 
 import contextlib
 import json
+import ssl
 import threading
 import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
+
+import trustme
 
 from tests.harness import eventually, unique
 
@@ -106,6 +109,14 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def certified_as(name, authority_file):
+    """A server's TLS context, under a new authority whose certificate it writes to that file."""
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert(name).configure_cert(tls)
+    authority.cert_pem.write_to_path(authority_file)
+    return tls
 
 
 class Upstream(ThreadingHTTPServer):
