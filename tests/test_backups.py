@@ -167,10 +167,10 @@ def test_a_file_that_is_no_whole_backup_changes_nothing(elsewhere, tmp_path):
         changed(secret_key=b"another key"): "secret key",
         changed(secret_key=b"\xff\xfe"): "damaged",
     }
-    before = {name: (elsewhere.home / name).read_bytes() for name in ("db.sqlite3", "secret_key", "env")}
+    before = {name: (elsewhere.home / name).read_bytes() for name in ("db.sqlite3", "secret_key", "env", ".gitignore")}
     for file, cause in files.items():
         assert cause in refused(elsewhere.run("restore", file, "--replace")), file
-    assert before == {path.name: path.read_bytes() for path in elsewhere.home.iterdir() if path.name in before}
+    assert before == {path.name: path.read_bytes() for path in elsewhere.home.iterdir() if path.name != "lock"}
 
 
 def test_data_from_before_the_last_migration_opens_whole(own_server, upstream):

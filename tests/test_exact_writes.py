@@ -68,6 +68,11 @@ class TestInputs:
         expect(server.agent.call(may_have.name, {"ids": []}), 200)
         assert (purge.heard, needs.heard) == ([], [])
 
+    def test_null_is_not_written_as_a_whole_body_of_text(self, server, upstream):
+        as_text = {"request": {"whole_body": "input.doc", "body_format": "text"}}
+        note = writer(server, upstream, input_schema=holding(doc={}), execution=as_text)
+        assert (refused_paths(server.agent.call(note.name, {"doc": None})), note.heard) == (["/doc"], [])
+
     def test_a_write_is_not_sent_without_the_value_that_a_rule_should_provide(self, server, upstream):
         bound = {"request": {"query": {"tenant": "context.policy_rules.tenant"}}}
         purge = writer(server, upstream, execution=DELETE | bound)

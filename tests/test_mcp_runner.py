@@ -131,6 +131,7 @@ def test_a_session_is_kept_and_renewed_without_running_a_write_twice(own_server,
     assert {r.status_code for r in server.agent.at_once(5, lambda twin: twin.call(name, user="u1"))} == {200}
     assert (scripted.count("initialize"), scripted.count("notifications/initialized")) == (1, 1)
     scripted.session = "after a restart"
+    expect(server.agent.call(name, {"for": "u2", "a": 1}, user="u1"), 400, "VALIDATION_FAILED")
     assert expect(server.agent.call(name, {"a": 1}, user="u1"), 200)["data"] == "done"
     assert (scripted.count("initialize"), scripted.count("tools/call")) == (2, 6)
     assert scripted.asked[-1]["params"]["arguments"] == {"for": "u1", "a": 1}

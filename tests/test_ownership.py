@@ -135,10 +135,11 @@ def test_a_default_context_says_nothing_of_its_user_or_its_day(server, upstream)
 
 def test_a_rules_history_has_no_other_users_calls(server):
     read, send, context = server.publish(), server.publish(), unique("task")
-    server.rule(send, when=f'history.exists(h, h.skill == "{read}")')
+    server.rule(send, when=f'history.exists(h, h.skill_name == "{read}")')
     expect(server.agent.call(read, user="lin", context=context), 200)
     statuses = [server.agent.call(send, user=user, context=context).status_code for user in ("lin", "ada", None)]
     assert statuses == [403, 200, 403]
+    assert list(server.record(server.agent.call(send, user="lin", context=context))["rules"].values()) == ["denied"]
 
 
 class TestDeactivating:

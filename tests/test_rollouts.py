@@ -74,7 +74,9 @@ def test_a_ramp_rolls_back_a_version_that_turns_calls_down(server, upstream, fau
     version.rollout(ramp={"steps": [0.5, 1], "hold": "1s"})
     call_until_the_ramp_ends(server, version, {"a": 1})
     assert (version.read()["status"], version.read()["status_by"]) == ("inactive", "(ramp)")
-    assert re.search("upstream refused|invalid input or an upstream 4xx", version.read()["status_reason"])
+    # For a 404, either reason may have its evidence first.
+    reason = "upstream refused|" * (fault == "answers 404") + "invalid input or an upstream 4xx"
+    assert re.search(reason, version.read()["status_reason"])
 
 
 @pytest.mark.both_modes

@@ -77,7 +77,8 @@ def test_an_optional_input_never_wipes_a_column(database):
 
     def blockers(schema):
         registered = database.server.author.do("POST", "/skills", manifest(input_schema=schema, execution=execution))
-        return [each["message"] for each in registered["findings"] if ":note" in each["message"]]
+        found = (each["message"] for each in registered["findings"] if each["severity"] == "blocker")
+        return [message for message in found if ":note" in message]
 
     optional = {"properties": {"note": {}}}
     assert "would write with NULL" in blockers(optional)[0]

@@ -121,6 +121,8 @@ class TestMasks:
 
         assert server.record(first)["output"] == {"hello": "[REDACTED]"}
         assert [reply.json()["data"] for reply in again()] == [{"hello": "Han Mei"}] * 3
+        kept_past = f"SELECT 1 FROM skills_app_callpayload {own[0]} AND sealed_until > %s"
+        assert deployment.sql(kept_past, own[1], datetime.now(UTC) + timedelta(hours=23))
         past = datetime.now(UTC) - timedelta(seconds=1)
         deployment.sql(f"UPDATE skills_app_callpayload SET sealed = '', sealed_until = %s {own[0]}", past, own[1])
         codes = [(reply.json()["error"] or {}).get("code") for reply in again()]
@@ -138,11 +140,12 @@ def test_a_gap_in_a_templates_text_is_an_error_unless_it_has_a_default(server, u
 
 
 def test_a_mock_says_that_it_is_one_also_through_a_workflow(server):
-    name = server.publish(examples=[{"query": "Refund it.", "input": {}, "output": {"refunded": True}}])
+    tag = unique("tag")
+    name = server.publish(tags=[tag], examples=[{"query": "Refund it.", "input": {}, "output": {"refunded": True}}])
     for each in (name, server.publish(execution=flow(step(name)))):
         assert expect(server.agent.call(each), 200)["execution_metadata"]["mock"] is True
         assert "mock" in call_tool(server.agent, each)["content"][-1]["text"]
-    listed = rpc(server.agent, "tools/list", query=f"?tools={name}").json()["result"]["tools"]
+    listed = rpc(server.agent, "tools/list", query=f"?tags={tag}").json()["result"]["tools"]
     assert next(each for each in listed if each["name"] == name)["description"].startswith("This is a mock")
 
 

@@ -181,6 +181,42 @@ def a_manifest_that_meant_to_be_strict(server, upstream):
     assert [server.agent.call(name, {field: 1}, token=token).status_code for field in ("to", "bcc")] == [200, 400]
 
 
+@stored_in("policies_rule")
+def a_held_call_that_a_later_rule_denies(server, upstream):
+    mail = writer(server, upstream)
+    server.rule(mail.name, "require_approval")
+    call_id = id_of(expect(server.agent.call(mail.name), 202))
+    server.rule(mail.name)
+    yield
+    server.owner.do("POST", f"/calls/{call_id}/decision", {"decision": "approve"})
+    expect(server.agent.collect(call_id), 403, "POLICY_DENIED")
+    assert mail.heard == []
+
+
+@stored_in("skills_app_callpayload")
+def a_reply_that_has_more_than_its_record(server, upstream):
+    part = writer(server, upstream, {"hello": "Han Mei"}, input_schema={"properties": {"to": {"x-sensitive": True}}})
+    call_id = id_of(expect(server.agent.call(part.name, {"to": "Han Mei"}), 200))
+    yield
+    assert expect(server.agent.collect(call_id), 200)["data"] == {"hello": "Han Mei"}
+    stored_id = call_id if server.deployment.postgres else call_id.replace("-", "")
+    server.deployment.sql("UPDATE skills_app_callpayload SET sealed = '' WHERE call_id = %s", stored_id)
+    expect(server.agent.collect(call_id), 410, "RESULT_EXPIRED")
+
+
+@stored_in("skills_app_drift")
+def an_mcp_tool_that_has_become_destructive(server, upstream):
+    route = upstream.route(scripted := Scripted(tool("find", annotations={"readOnlyHint": True})))
+    import_tools(server, route.url, prefix="files")
+    scripted.pages[None]["tools"] = [tool("find", annotations={"destructiveHint": True})]
+    eventually(lambda: server.owner.get("/skills/files_find/rollout")["drift"])
+    # Its server is away until what was stored has been compared.
+    route.replies[:] = [Reply(status=500)]
+    yield
+    route.replies[:] = [scripted]
+    eventually(lambda: not server.owner.get("/skills/files_find")["enabled"])
+
+
 @stored_in("skills_app_idempotencykey")
 def idempotency_keys_and_an_unknown_outcome(server, upstream):
     mail = writer(server, upstream, {"id": 1}, hang_up)
