@@ -12,8 +12,8 @@ from starlette.routing import Mount, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from skills_app.calls.failures import DATABASE_AWAY, as_refusal
-from skills_app.calls.intake import authenticate
+from skills_app.calls.checks.identity import authenticate
+from skills_app.calls.errors import DATABASE_AWAY, as_refusal
 from skills_app.calls.runtime import current_runtime
 from skills_app.errors import Code, SkillwardError
 from skills_app.gateway import rest

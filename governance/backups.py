@@ -17,7 +17,7 @@ from governance.startup import open_database
 from skills_app.infra.encryption import key_fingerprint
 
 if TYPE_CHECKING:
-    from skills_app.actions.restores import Restore
+    from skills_app.installation.actions.restores import Restore
 
 
 def _embedded_home() -> Home:
@@ -99,8 +99,8 @@ def _make_safe(earlier: Path | None, database: Path) -> "Restore":
     open_database(migrate=True)
     from django.db import connection
 
-    from skills_app.actions.restores import record_restore
     from skills_app.infra.erasure import compact
+    from skills_app.installation.actions.restores import record_restore
 
     with contextlib.closing(connection):
         restore = record_restore(earlier)

@@ -3,7 +3,7 @@
 from celery import Celery
 from django.conf import settings
 
-from skills_app.calls.queue import JOBS_QUEUE
+from skills_app.calls.queue.broker import JOBS_QUEUE
 from skills_app.tasks import JOB_SECONDS
 
 _ON_REDIS = {"socket_timeout": 5, "socket_connect_timeout": 2, "ack_emulation": False, "global_keyprefix": "skillward:"}

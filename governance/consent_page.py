@@ -15,9 +15,9 @@ from django.views.decorators.http import require_http_methods
 from governance.admin.forms import NamesField
 from governance.admin.screen import signed_in
 from policies.models import Account, Consent
-from skills_app.actions.consents import give_consent, revoke_consent
+from skills_app.access.actions.consents import give_consent, revoke_consent
+from skills_app.access.consents import limits_recipients, scopes_on_offer
 from skills_app.calls.runtime import current_snapshot
-from skills_app.discovery.consents import limits_recipients, scopes_on_offer
 from skills_app.errors import SkillwardError
 from skills_app.messages import translated
 

@@ -6,11 +6,11 @@ from typing import Any
 from django.db.models import QuerySet
 from django.http import HttpResponse, StreamingHttpResponse
 
+from skills_app.audit.exports import MEDIA_TYPES, export
 from skills_app.calls.runtime import current_runtime
-from skills_app.contracts.documents import write_yaml
-from skills_app.discovery.rule_files import write_rules
-from skills_app.insights.exports import MEDIA_TYPES, export
+from skills_app.manifests.documents import write_yaml
 from skills_app.models import Version
+from skills_app.rules.files import write_rules
 
 
 def _saved_as(name: str) -> dict[str, str]:

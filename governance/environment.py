@@ -10,8 +10,8 @@ from environ import Env
 
 from governance.home import Home, StartupError
 from policies.roles import ROLES_OF_PEOPLE
-from skills_app.contracts.durations import parse_duration
-from skills_app.contracts.gates import Gate
+from skills_app.formats.durations import parse_duration
+from skills_app.stats.gates import Gate
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 import logging
 from datetime import UTC, datetime
 
-from skills_app.contracts.jsontext import to_json
+from skills_app.formats.jsontext import to_json
 
 
 class JsonLines(logging.Formatter):

@@ -18,24 +18,24 @@ from governance.processes.lifecycle import Process
 from governance.processes.upstreams import serving
 from policies.models import HOST
 from policies.roles import Right, Role
-from skills_app.actions.accounts import create_account, issue_key
-from skills_app.actions.consents import give_consent
-from skills_app.actions.destinations import save_destination
-from skills_app.actions.grants import grant_right
-from skills_app.actions.registration import register_loaded
-from skills_app.actions.releases import set_status
-from skills_app.calls.consents import token_for
+from skills_app.access.actions.accounts import create_account, issue_key
+from skills_app.access.actions.consents import give_consent
+from skills_app.access.actions.destinations import save_destination
+from skills_app.access.actions.grants import grant_right
+from skills_app.calls.checks.consents import token_for
 from skills_app.calls.runtime import current_runtime
-from skills_app.contracts.documents import Document
-from skills_app.contracts.jsontext import to_json
-from skills_app.contracts.loading import Loaded
-from skills_app.contracts.manifest import Manifest
 from skills_app.errors import SkillwardError
-from skills_app.exact_numbers import dumps, loads
+from skills_app.formats.exact_numbers import dumps, loads
+from skills_app.formats.jsontext import to_json
 from skills_app.gateway import rest
 from skills_app.gateway.requests import closing_headers, read_body, read_id
 from skills_app.gateway.responses import envelope_response
+from skills_app.manifests.documents import Document
+from skills_app.manifests.loading import Loaded
+from skills_app.manifests.manifest import Manifest
 from skills_app.models import Status
+from skills_app.registry.actions.registration import register_loaded
+from skills_app.releases.actions.statuses import set_status
 from skills_app.toolchain.fakes import Fakes
 
 _AGENT, _DEFAULT_USER = "mock-agent", "mock-user"

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from governance import environment
 from governance.home import Home
-from skills_app.contracts.limits import Limits
+from skills_app.limits import Limits
 from skills_app.messages import CATALOGS, CHINESE, ENGLISH
 
 _PACKAGE = Path(__file__).parent

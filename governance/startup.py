@@ -57,7 +57,7 @@ def open_database(*, migrate: bool = False, with_foundation: bool = True) -> Non
         _check_migrations(migrate)
         _load_retired_keys()
         if migrate and with_foundation:
-            from skills_app.actions.foundation import add_foundation_skills
+            from skills_app.installation.actions.foundation_skills import add_foundation_skills
 
             add_foundation_skills()
     except DatabaseError as error:

@@ -3,7 +3,7 @@
 from policies.models import Account, Actor
 from policies.roles import Power, Right
 from skills_app.errors import Code, SkillwardError
-from skills_app.messages import msg
+from skills_app.messages import either, msg
 from skills_app.models import AccountGrant, GroupGrant, Skill
 
 
@@ -94,3 +94,12 @@ def require_developer_or_owner(actor: Actor, skill: Skill) -> None:
     if not may_develop(actor, skill) and not may_release(actor, skill):
         cause = msg("{account} neither develops nor owns {skill}.", account=actor.name, skill=skill.name)
         raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask one of the skill's developers or owners."))
+
+
+def require(actor: Actor, power: Power) -> None:
+    if not actor.may(power):
+        raise SkillwardError(
+            Code.FORBIDDEN,
+            msg("{name} may not {do}.", name=actor.name, do=msg(power.label)),
+            msg("Use an account with the role {roles}.", roles=either(power.roles)),
+        )

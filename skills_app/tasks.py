@@ -11,19 +11,20 @@ from django.conf import settings
 from django.contrib.sessions.backends.db import SessionStore
 from django.utils import timezone
 
-from skills_app.actions.drift import check_for_drift
-from skills_app.actions.ramps import advance_ramps
-from skills_app.calls.dispatch import Dispatcher
-from skills_app.calls.failures import DATABASE_AWAY, unexpected
-from skills_app.calls.probes import start_due_probes
-from skills_app.calls.queue import EXECUTE_TASK, SWEEP_TASK, Offer
+from skills_app.alerts.deliveries import deliver_alerts
+from skills_app.alerts.raising import erase_old_alerts, look_for_alerts
+from skills_app.calls.errors import DATABASE_AWAY, unexpected
+from skills_app.calls.live import Offer
+from skills_app.calls.queue.broker import EXECUTE_TASK, SWEEP_TASK
 from skills_app.calls.runtime import Runtime, current_runtime
-from skills_app.calls.sweeper import sweep
-from skills_app.calls.tool_lists import LIST_TOOLS_TASK, answer_listing
-from skills_app.insights.alerts import erase_old_alerts, look_for_alerts
-from skills_app.insights.deliveries import deliver_alerts
-from skills_app.insights.rollups import roll_up
-from skills_app.insights.tallies import erase_old_tallies
+from skills_app.calls.workers.breaker_probes import start_due_probes
+from skills_app.calls.workers.dispatch import Dispatcher
+from skills_app.calls.workers.sweeper import sweep
+from skills_app.calls.workers.tool_lists import LIST_TOOLS_TASK, answer_listing
+from skills_app.imports.actions.drift import check_for_drift
+from skills_app.metrics.chart_totals import erase_old_tallies
+from skills_app.metrics.roll_up import roll_up
+from skills_app.releases.actions.ramps import advance_ramps
 
 ROLL_UP_TASK = "skillward.roll_up"
 PROBE_TASK = "skillward.probe"

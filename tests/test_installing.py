@@ -100,7 +100,7 @@ def test_the_package_holds_the_pages_files_and_jobs(deployment):
 
 
 def test_every_module_of_the_package_can_be_imported(installed):
-    assert "skills_app.insights.spans" in installed.script(IMPORT_EVERYTHING, env={"SKILLWARD_SECRET_KEY": "k" * 40})
+    assert "skills_app.metrics.spans" in installed.script(IMPORT_EVERYTHING, env={"SKILLWARD_SECRET_KEY": "k" * 40})
 
 
 @pytest.mark.skipif("INSTALL_FROM" in os.environ, reason="That install takes the newest versions.")

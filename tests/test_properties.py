@@ -6,15 +6,15 @@ from urllib.parse import quote
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from skills_app.contracts.buckets import is_covered
-from skills_app.contracts.diff import diff_manifests
-from skills_app.contracts.differences import Kind
-from skills_app.contracts.documents import SourceFile, write_yaml
-from skills_app.contracts.jsontext import as_text, to_json
-from skills_app.contracts.limits import Limits
-from skills_app.contracts.loading import load_manifest
-from skills_app.contracts.redaction import MASK, Secrets, redact
-from skills_app.contracts.templates import render
+from skills_app.formats.jsontext import as_text, to_json
+from skills_app.limits import Limits
+from skills_app.manifests.diff import diff_manifests
+from skills_app.manifests.documents import SourceFile, write_yaml
+from skills_app.manifests.loading import load_manifest
+from skills_app.manifests.templates import render
+from skills_app.schemas.differences import Kind
+from skills_app.schemas.redaction import MASK, Secrets, redact
+from skills_app.stats.buckets import is_covered
 from tests.harness.clients import manifest
 
 TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=12)

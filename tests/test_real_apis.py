@@ -7,9 +7,9 @@ from urllib.parse import parse_qs, quote
 import pytest
 import yaml
 
-from skills_app.contracts.jsontext import as_text
-from skills_app.contracts.samples import sample
-from skills_app.contracts.schemas import Schema
+from skills_app.formats.jsontext import as_text
+from skills_app.schemas.samples import sample
+from skills_app.schemas.schema import Schema
 from tests.harness.openapi import import_document
 from tests.harness.tooling import DATA, release_import
 from tests.harness.upstream import Reply

@@ -3,7 +3,7 @@
 import lxml.html
 import yaml
 
-from skills_app.contracts.buckets import is_covered
+from skills_app.stats.buckets import is_covered
 from tests.harness import eventually
 from tests.harness.clients import expect, writing
 from tests.harness.pages import text_of, visit

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from skills_app.contracts.buckets import is_covered
+from skills_app.stats.buckets import is_covered
 from tests.harness import eventually, unique
 from tests.harness.clients import Account, expect
 from tests.harness.releasing import draft, two_active

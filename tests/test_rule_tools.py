@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given as for_any
 from hypothesis import strategies
 
-from skills_app.contracts.documents import SourceFile, read_document, write_yaml
-from skills_app.contracts.limits import Limits
+from skills_app.limits import Limits
+from skills_app.manifests.documents import SourceFile, read_document, write_yaml
 from tests.harness import unique
 from tests.harness.clients import expect
 

@@ -5,8 +5,9 @@ import contextlib
 
 import pytest
 
-from skills_app.infra.redis_store import RedisStore
-from skills_app.infra.store import MemoryStore, Rate
+from skills_app.infra.store.base import Rate
+from skills_app.infra.store.memory import MemoryStore
+from skills_app.infra.store.redis import RedisStore
 from tests.harness.services import Redis
 
 

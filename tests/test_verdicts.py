@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from skills_app.contracts.comparison import Z_95, Conclusion, compare, difference_interval, wilson
-from skills_app.contracts.gates import Gate
-from skills_app.contracts.ramps import Move, Step, judge_step
-from skills_app.contracts.totals import Totals
+from skills_app.releases.ramp_decision import Move, Step, judge_step
+from skills_app.stats.comparison import Z_95, Conclusion, compare, difference_interval, wilson
+from skills_app.stats.gates import Gate
+from skills_app.stats.totals import Totals
 
 GATE = Gate(600, 20, 0.95, 1200)
 ENDS = {"ok": (200, ""), "failed": (502, "UPSTREAM_ERROR"), "missing": (404, "UPSTREAM_REJECTED")}

@@ -14,9 +14,9 @@ from governance.admin.screen import Screen, word_filter
 from governance.templatetags.skillward import role_names
 from policies.models import Account, UserSource
 from policies.roles import ROLE_NAMES, Power, Role
-from skills_app.actions.accounts import create_account, issue_key, update_account
-from skills_app.actions.foundation import set_up_agent
-from skills_app.discovery.grants import grants_to
+from skills_app.access.actions.accounts import create_account, issue_key, update_account
+from skills_app.access.grants import grants_to
+from skills_app.installation.actions.foundation_skills import set_up_agent
 
 _ROLES = {
     Role.AUTHOR: _("author: registers skills"),

@@ -13,7 +13,7 @@ from django.utils.translation import gettext_lazy as _
 
 from governance.templatetags.skillward import moment
 from policies.models import Rule
-from skills_app.discovery import call_filters
+from skills_app.calls.history import filters
 from skills_app.models import Call, CallKind, CallState
 
 _CALLS_SEARCHED_FOR_A_RULE = 100_000
@@ -59,7 +59,7 @@ class _Until(_Filter):
         return moment(_time(value))
 
     def condition(self, value: str) -> Q:
-        return call_filters.until(_time(value))
+        return filters.until(_time(value))
 
 
 class _Since(_Until):
@@ -69,7 +69,7 @@ class _Since(_Until):
         return {f"{(timezone.now() - timedelta(hours=hours)).timestamp():.0f}": name for hours, name in _LATELY.items()}
 
     def condition(self, value: str) -> Q:
-        return call_filters.since(_time(value))
+        return filters.since(_time(value))
 
 
 class _Rule(_Filter):
@@ -86,19 +86,19 @@ class _Rule(_Filter):
         if too_old:
             note = _("A rule is looked for in the latest %(count)s calls that the other filters leave.")
             messages.info(request, note % {"count": f"{_CALLS_SEARCHED_FOR_A_RULE:,}"})
-        return call_filters.judged_by(queryset.filter(pk__gt=too_old) if too_old else queryset, rule)
+        return filters.judged_by(queryset.filter(pk__gt=too_old) if too_old else queryset, rule)
 
 
 FILTERS = [
-    _filter("state", _("state"), call_filters.in_state, CallState.choices),
+    _filter("state", _("state"), filters.in_state, CallState.choices),
     _filter("kind", _("kind"), choices=CallKind.choices),
     _Since,
     _Until,
     _filter("skill_name", _("skill")),
     _filter("skill_version", _("version")),
-    _filter("agent_name", _("agent"), call_filters.of_agent),
+    _filter("agent_name", _("agent"), filters.of_agent),
     _filter("user_id", _("end user")),
     _filter("context_id", _("context")),
-    _filter("error_type", _("error"), call_filters.with_error_type),
+    _filter("error_type", _("error"), filters.with_error_type),
     _Rule,
 ]

@@ -14,10 +14,8 @@ from governance.admin.screen import signed_in
 from governance.templatetags.skillward import moment, verdict_badge
 from policies.models import Account, AuditEvent, Rule
 from policies.rules import Verdict
-from skills_app.actions.approvals import decide_call
-from skills_app.actions.failures import settle_call
-from skills_app.discovery.call_filters import named_by
-from skills_app.discovery.records import (
+from skills_app.calls.history.filters import named_by
+from skills_app.calls.history.visibility import (
     context_around,
     is_own_call,
     may_decide,
@@ -26,6 +24,8 @@ from skills_app.discovery.records import (
     visible_calls,
     visible_payload,
 )
+from skills_app.inbox.actions.approvals import decide_call
+from skills_app.inbox.actions.settlements import settle_call
 from skills_app.models import Call, CallKind, Decision, Settlement, Version
 from skills_app.models.calls import steps_of
 

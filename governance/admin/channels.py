@@ -17,9 +17,9 @@ from governance.admin.screen import Screen
 from governance.templatetags.skillward import badge, delivery_badge, moment
 from policies.models import Account
 from policies.roles import Power
-from skills_app.actions.base import invalid
-from skills_app.actions.channels import delete_channel, save_channel, test_channel
-from skills_app.insights.channels import SECONDS_TO_SEND
+from skills_app.alerts.actions import delete_channel, save_channel, test_channel
+from skills_app.alerts.channels import SECONDS_TO_SEND
+from skills_app.changes.refusals import invalid
 from skills_app.messages import msg, translated
 from skills_app.models import Alert, AlertKind, Channel, ChannelKind, Delivery, DeliveryState
 

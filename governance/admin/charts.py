@@ -10,10 +10,10 @@ from django.utils import timezone
 from django.utils.http import urlencode
 from django.utils.translation import gettext_lazy as _
 
-from skills_app.contracts.figures import Figures
-from skills_app.insights.tallies import ALL_SKILLS
-from skills_app.insights.trends import RANGES, Column, Trends, fitting_range
+from skills_app.metrics.chart_totals import ALL_SKILLS
+from skills_app.metrics.trends import RANGES, Column, Trends, fitting_range
 from skills_app.models import CallKind
+from skills_app.stats.detailed_totals import Figures
 
 _RANGE_NAMES = {"1h": _("1 hour"), "24h": _("24 hours"), "7d": _("7 days"), "30d": _("30 days")}
 _SKILLS_IN_THE_MAP = 12

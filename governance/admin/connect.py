@@ -18,11 +18,11 @@ from governance.admin.forms import NamesField
 from governance.admin.screen import signed_in
 from policies.models import Account, UserSource
 from policies.roles import Power
+from skills_app.access.grants import agents
 from skills_app.calls.runtime import current_snapshot
-from skills_app.contracts.cards import card
-from skills_app.contracts.jsontext import to_json
+from skills_app.discovery.cards import card
 from skills_app.discovery.connecting import explain_list
-from skills_app.discovery.grants import agents
+from skills_app.formats.jsontext import to_json
 from skills_app.models import Status, Version
 
 _KEY = "YOUR_API_KEY"

@@ -12,9 +12,9 @@ from governance.admin.screen import Screen
 from governance.templatetags.skillward import moment, validity_badge
 from policies.models import Account, Consent
 from policies.roles import Power
-from skills_app.actions.consents import give_consent, revoke_consent
-from skills_app.calls.consents import token_for
-from skills_app.contracts.durations import parse_duration
+from skills_app.access.actions.consents import give_consent, revoke_consent
+from skills_app.calls.checks.consents import token_for
+from skills_app.formats.durations import parse_duration
 
 
 class NewConsentForm(ActionForm):

@@ -12,9 +12,9 @@ from governance.admin.charts import Charts
 from governance.admin.screen import signed_in
 from governance.templatetags.skillward import form_url, page_url
 from policies.roles import Power
-from skills_app.discovery.first_steps import first_steps
-from skills_app.discovery.records import held_payloads, unknown_writes
-from skills_app.insights.inbox import (
+from skills_app.calls.history.visibility import held_payloads, unknown_writes
+from skills_app.inbox.first_steps import first_steps
+from skills_app.inbox.items import (
     Item,
     calls_to_approve,
     calls_to_settle,

@@ -12,8 +12,8 @@ from governance.admin.forms import ActionForm, Done, NamesField, accounts_field
 from governance.admin.screen import Screen
 from policies.models import Account, Destination
 from policies.roles import Power
-from skills_app.actions.base import invalid
-from skills_app.actions.destinations import checked_origin, delete_destination, save_destination
+from skills_app.access.actions.destinations import checked_origin, delete_destination, save_destination
+from skills_app.changes.refusals import invalid
 from skills_app.infra.variables import read_variable
 from skills_app.messages import msg
 

@@ -8,8 +8,8 @@ from governance.admin.screen import Screen
 from policies.models import EndUser
 from policies.models.end_users import PROFILE_FIELDS
 from policies.roles import Power
-from skills_app.actions.base import invalid
-from skills_app.actions.end_users import erase_end_user, save_end_user
+from skills_app.access.actions.end_users import erase_end_user, save_end_user
+from skills_app.changes.refusals import invalid
 from skills_app.messages import msg
 
 

@@ -13,8 +13,8 @@ from unfold.widgets import UnfoldAdminFileFieldWidget
 
 from policies.models import Account
 from policies.roles import Power
-from skills_app.contracts.findings import Finding, ManifestError
 from skills_app.errors import SkillwardError
+from skills_app.manifests.findings import Finding, ManifestError
 from skills_app.messages import translated
 from skills_app.models import Version
 

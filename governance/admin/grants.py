@@ -16,9 +16,9 @@ from governance.admin.forms import Done
 from governance.admin.screen import Screen, signed_in
 from governance.admin.skills import GrantForm
 from policies.roles import Power, Right
-from skills_app.actions.grants import grant_right
-from skills_app.actions.lookups import find_skills
-from skills_app.discovery.grants import agents, call_matrix, grants_on, skills_matching
+from skills_app.access.actions.grants import grant_right
+from skills_app.access.grants import agents, call_matrix, grants_on, skills_matching
+from skills_app.changes.lookups import find_skills
 from skills_app.models import AccountGrant, Skill, Tag
 
 _SKILLS_A_PAGE, _AGENTS_A_PAGE = 50, 12

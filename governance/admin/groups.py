@@ -13,8 +13,8 @@ from governance.admin.forms import ActionForm, Done, accounts_field
 from governance.admin.screen import Screen
 from policies.models import Account
 from policies.roles import ROLE_NAMES, Power
-from skills_app.actions.accounts import delete_group, members_of, save_group
-from skills_app.discovery.grants import grants_to
+from skills_app.access.actions.accounts import delete_group, members_of, save_group
+from skills_app.access.grants import grants_to
 
 
 class MembersForm(ActionForm):

@@ -13,10 +13,10 @@ from governance.admin.skills import GrantForm
 from policies.models import Account
 from policies.reach import VARIABLE_NAME
 from policies.roles import Power
-from skills_app.actions import import_batches
-from skills_app.actions.base import invalid
-from skills_app.actions.import_batches import Tally
-from skills_app.actions.imports import apply_import, check_preview, read_mcp_server, read_openapi
+from skills_app.changes.refusals import invalid
+from skills_app.imports.actions import batches
+from skills_app.imports.actions.batches import Tally
+from skills_app.imports.actions.importing import apply_import, check_preview, read_mcp_server, read_openapi
 from skills_app.messages import msg, shorten, translated
 from skills_app.models import Import, ReviewRole, Status
 
@@ -121,7 +121,7 @@ class AskForm(BatchForm):
     power = Power.REGISTER
 
     def act(self, **given: Any) -> Tally:
-        return import_batches.request_import_review(**given)
+        return batches.request_import_review(**given)
 
 
 class DecideForm(BatchForm):
@@ -141,7 +141,7 @@ class DecideForm(BatchForm):
             self.fields["role"].widget = forms.HiddenInput()
 
     def act(self, **given: Any) -> Tally:
-        return import_batches.review_import(**given, **self.cleaned_data)
+        return batches.review_import(**given, **self.cleaned_data)
 
 
 class StageForm(BatchForm):
@@ -152,7 +152,7 @@ class StageForm(BatchForm):
         return actor.may(Power.REGISTER) or actor.may(Power.RELEASE)
 
     def act(self, **given: Any) -> Tally:
-        return import_batches.move_import(**given, status=Status.STAGING)
+        return batches.move_import(**given, status=Status.STAGING)
 
 
 class ActivateForm(BatchForm):
@@ -173,9 +173,9 @@ class ActivateForm(BatchForm):
             del self.fields["force"]
 
     def act(self, **given: Any) -> Tally:
-        return import_batches.move_import(**given, status=Status.ACTIVE, **self.cleaned_data)
+        return batches.move_import(**given, status=Status.ACTIVE, **self.cleaned_data)
 
 
 class GrantAllForm(BatchForm, GrantForm):
     def act(self, **given: Any) -> Tally:
-        return import_batches.grant_import(**given, holder=self.holder(), right=self.cleaned_data["right"])
+        return batches.grant_import(**given, holder=self.holder(), right=self.cleaned_data["right"])

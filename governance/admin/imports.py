@@ -14,8 +14,8 @@ from django.views.decorators.http import require_safe
 from governance.admin import import_forms
 from governance.admin.reviews import dossier
 from governance.admin.screen import Screen, signed_in
-from skills_app.contracts.manifest import Manifest
-from skills_app.discovery.imports import Entry, entries_of, setup_needed, variables_of
+from skills_app.imports.items import Entry, entries_of, setup_needed, variables_of
+from skills_app.manifests.manifest import Manifest
 from skills_app.models import PLANNED, Import, ItemState, Status
 
 

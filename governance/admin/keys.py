@@ -8,7 +8,7 @@ from governance.admin.screen import Screen
 from governance.templatetags.skillward import validity_badge
 from policies.models import Account, ApiKey
 from policies.roles import Power
-from skills_app.actions.accounts import revoke_key
+from skills_app.access.actions.accounts import revoke_key
 
 
 class NewKeyForm(IssueKeyForm):

@@ -9,16 +9,16 @@ from django.utils.translation import gettext_lazy as _
 from governance.admin.forms import ActionForm, Done, PercentField, needed_warning, reason_field
 from policies.models import Account
 from policies.roles import Power
-from skills_app.actions.releases import displaced_by, set_status
-from skills_app.contracts.durations import parse_duration, spoken_duration
-from skills_app.contracts.gates import as_percent
-from skills_app.contracts.ramps import DEFAULT_HOLD, DEFAULT_STEPS
-from skills_app.discovery.dependencies import stranded_without
-from skills_app.discovery.readiness import blockers_of
-from skills_app.insights.standing import gate_standing, reviews_of
+from skills_app.formats.durations import parse_duration, spoken_duration
 from skills_app.messages import joined, translated
 from skills_app.models import Status, Version
+from skills_app.registry.dependencies import stranded_without
+from skills_app.registry.readiness import blockers_of
+from skills_app.releases.actions.statuses import displaced_by, set_status
+from skills_app.releases.ramp_decision import DEFAULT_HOLD, DEFAULT_STEPS
+from skills_app.releases.review_state import gate_standing, reviews_of
 from skills_app.rights import may_develop, may_release, may_stop
+from skills_app.stats.gates import as_percent
 
 
 class MoveForm(ActionForm):

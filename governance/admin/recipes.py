@@ -12,8 +12,8 @@ from django.utils.translation import gettext_lazy as _
 from governance.admin.rule_forms import RuleForm, amount_field, as_number, names_field, per_field
 from policies import recipes
 from policies.models import Effect
-from skills_app.actions.base import invalid
-from skills_app.actions.end_users import check_time_zone
+from skills_app.access.actions.end_users import check_time_zone
+from skills_app.changes.refusals import invalid
 from skills_app.messages import msg, packed
 
 

@@ -8,16 +8,22 @@ from django.utils.translation import gettext_lazy as _
 
 from governance.admin.forms import ActionForm, Done
 from policies.models import Account
-from skills_app.actions.checks import may_run_checks, run_checks
-from skills_app.actions.reviews import request_review, review_version
-from skills_app.discovery.dependencies import reachable_versions
-from skills_app.discovery.fallbacks import fallbacks_of
-from skills_app.discovery.impact import impact_of, live_version
-from skills_app.discovery.outlook import outlook
-from skills_app.discovery.readiness import checklist, origins_reached
 from skills_app.errors import Code, SkillwardError
-from skills_app.insights.standing import REVIEWABLE, conflict_of_interest, gate_standing, has_review_role, reviews_of
 from skills_app.models import Decision, ReviewRole, Status, Version
+from skills_app.registry.dependencies import reachable_versions
+from skills_app.registry.fallbacks import fallbacks_of
+from skills_app.registry.impact import impact_of, live_version
+from skills_app.registry.readiness import checklist, origins_reached
+from skills_app.releases.actions.reviews import request_review, review_version
+from skills_app.releases.actions.upstream_checks import may_run_checks, run_checks
+from skills_app.releases.next_step import outlook
+from skills_app.releases.review_state import (
+    REVIEWABLE,
+    conflict_of_interest,
+    gate_standing,
+    has_review_role,
+    reviews_of,
+)
 from skills_app.rights import may_develop
 
 

@@ -18,14 +18,14 @@ from governance.admin.forms import (
     reason_field,
 )
 from policies.models import Account
-from skills_app.actions.releases import roll_back
-from skills_app.actions.rollouts import update_rollout
-from skills_app.contracts.gates import MOST_CALLS, MOST_MILLISECONDS, as_percent
-from skills_app.contracts.ramps import DEFAULT_HOLD, DEFAULT_STEPS, MOST_STEPS
-from skills_app.discovery.dependencies import stranded_without
-from skills_app.discovery.grants import agents_that_may_call
+from skills_app.access.grants import agents_that_may_call
 from skills_app.models import Ramp, Rollout
+from skills_app.registry.dependencies import stranded_without
+from skills_app.releases.actions.rollouts import update_rollout
+from skills_app.releases.actions.statuses import roll_back
+from skills_app.releases.ramp_decision import DEFAULT_HOLD, DEFAULT_STEPS, MOST_STEPS
 from skills_app.rights import may_release
+from skills_app.stats.gates import MOST_CALLS, MOST_MILLISECONDS, as_percent
 
 _MOST_TESTERS, _LONGEST_ID = 1000, 200
 

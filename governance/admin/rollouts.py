@@ -19,12 +19,12 @@ from governance.admin.skills import KillForm, ReviveForm, current_versions
 from governance.admin.versions import next_button
 from governance.templatetags.skillward import badge
 from policies.models import Account
+from skills_app.access.grants import agents_that_may_call
 from skills_app.calls.runtime import current_runtime
-from skills_app.discovery.grants import agents_that_may_call
-from skills_app.discovery.outlook import outlook
-from skills_app.discovery.rollouts import Release, explain_route
 from skills_app.messages import translated
 from skills_app.models import Ramp, Rollout
+from skills_app.releases.next_step import outlook
+from skills_app.releases.rollouts import Release, explain_route
 
 _MOST_DRAFTS = 3
 

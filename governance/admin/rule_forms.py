@@ -9,12 +9,12 @@ from django.utils.translation import gettext_lazy as _
 from governance.admin.forms import ActionForm, Done, NamesField, Shown, SpanField, reason_field
 from policies.models import Effect, Mode
 from policies.roles import Power
-from skills_app.actions.rules import save_rule
 from skills_app.calls.runtime import current_snapshot
-from skills_app.discovery.replay import REPLAY_DAYS, replay
-from skills_app.discovery.rule_checks import draft_policy, warnings_for
 from skills_app.errors import SkillwardError
 from skills_app.messages import as_sentence, joined, translated
+from skills_app.rules.actions import save_rule
+from skills_app.rules.replay import REPLAY_DAYS, replay
+from skills_app.rules.validation import draft_policy, warnings_for
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise

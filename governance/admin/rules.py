@@ -16,13 +16,13 @@ from governance.downloads import rules_download
 from governance.templatetags.skillward import badge
 from policies.models import Account, Mode, Rule
 from policies.roles import Power
-from skills_app.actions.rules import delete_rule, load_rules, save_rule
-from skills_app.calls.refusals import limit_in_words
+from skills_app.calls.rule_errors import limit_in_words
 from skills_app.calls.runtime import current_snapshot
-from skills_app.calls.snapshot import compile_rule
-from skills_app.contracts.documents import SourceFile
-from skills_app.discovery.replay import REPLAY_DAYS, replay
-from skills_app.discovery.rule_checks import warnings_for
+from skills_app.calls.snapshot.entries import compile_rule
+from skills_app.manifests.documents import SourceFile
+from skills_app.rules.actions import delete_rule, load_rules, save_rule
+from skills_app.rules.replay import REPLAY_DAYS, replay
+from skills_app.rules.validation import warnings_for
 
 _LIST = "admin:policies_rule_changelist"
 

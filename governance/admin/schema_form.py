@@ -8,10 +8,10 @@ from django import forms
 from django.conf import settings
 from django.utils.translation import gettext as _
 
-from skills_app.contracts.fields import Field, fields_of
-from skills_app.contracts.jsontext import JsonError, Path, as_text, parse_json, to_json
-from skills_app.contracts.schemas import Schema, first_of
+from skills_app.formats.jsontext import JsonError, Path, as_text, parse_json, to_json
 from skills_app.messages import translated
+from skills_app.schemas.fields import Field, fields_of
+from skills_app.schemas.schema import Schema, first_of
 
 _SHORT_TEXT = 200
 

@@ -8,13 +8,13 @@ from governance.admin.forms import ActionForm, Shown
 from governance.admin.rule_forms import names_field
 from policies.models import Account
 from policies.roles import Power
-from skills_app.actions.base import invalid
 from skills_app.calls.runtime import current_runtime, current_snapshot
-from skills_app.contracts.jsontext import JsonError, as_floats, parse_json
-from skills_app.discovery.made_up_calls import make_up_call
-from skills_app.discovery.simulation import simulate
+from skills_app.changes.refusals import invalid
+from skills_app.formats.jsontext import JsonError, as_floats, parse_json
 from skills_app.messages import msg
 from skills_app.models import Skill
+from skills_app.rules.simulated_calls import make_up_call
+from skills_app.rules.simulation import simulate
 
 
 def _json_box(label: Any, help_text: Any = "") -> forms.CharField:

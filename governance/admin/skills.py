@@ -18,13 +18,13 @@ from governance.admin.upload import UploadForm
 from governance.templatetags.skillward import badge, status_badge, word
 from policies.models import Account, Rule
 from policies.roles import ROLE_NAMES, Power, Right
-from skills_app.actions.grants import grant_right, revoke_right
-from skills_app.actions.lookups import find_holder
-from skills_app.actions.releases import set_enabled
+from skills_app.access.actions.grants import grant_right, revoke_right
+from skills_app.access.grants import grants_on
 from skills_app.calls.runtime import current_snapshot
-from skills_app.discovery.dependencies import dependents_of, needs_of, stranded_without
-from skills_app.discovery.grants import grants_on
+from skills_app.changes.lookups import find_holder
 from skills_app.models import Call, Skill, Status
+from skills_app.registry.dependencies import dependents_of, needs_of, stranded_without
+from skills_app.releases.actions.statuses import set_enabled
 from skills_app.rights import may_stop
 
 

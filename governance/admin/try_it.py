@@ -8,10 +8,10 @@ from django.utils.translation import gettext_lazy as _
 from governance.admin.forms import ActionForm, Shown
 from governance.admin.schema_form import boxes_for
 from policies.roles import Power, Right
-from skills_app.calls.direct import call_as
-from skills_app.calls.intake import CallRequest
+from skills_app.calls.admission.direct import call_as
+from skills_app.calls.requests import CallRequest
 from skills_app.calls.runtime import current_runtime
-from skills_app.contracts.jsontext import to_json
+from skills_app.formats.jsontext import to_json
 from skills_app.models import Status, Version
 from skills_app.rights import holds
 

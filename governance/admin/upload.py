@@ -2,8 +2,8 @@ from django.utils.translation import gettext_lazy as _
 
 from governance.admin.forms import ActionForm, Done, file_field
 from policies.roles import Power
-from skills_app.actions.registration import register_version
-from skills_app.contracts.documents import SourceFile
+from skills_app.manifests.documents import SourceFile
+from skills_app.registry.actions.registration import register_version
 
 _FOR_A_SCHEMA_FILE = _("Only if the manifest names a file for it.")
 

@@ -15,10 +15,10 @@ from governance.admin.upload import UploadForm
 from governance.downloads import manifest_download
 from governance.templatetags.skillward import status_badge
 from policies.models import Account
-from skills_app.actions.registration import delete_version
-from skills_app.actions.rollouts import set_overrides
-from skills_app.contracts.structure import override_bounds
+from skills_app.manifests.checks.structure import override_bounds
 from skills_app.models import Status, Version
+from skills_app.registry.actions.registration import delete_version
+from skills_app.releases.actions.rollouts import set_overrides
 from skills_app.rights import may_develop, may_release
 
 

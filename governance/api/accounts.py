@@ -12,8 +12,8 @@ from rest_framework.response import Response
 from governance.api.base import Body, Endpoint, names
 from policies.models import Account, ApiKey, UserSource
 from policies.roles import ROLE_NAMES, Power, Role
-from skills_app.actions import accounts
-from skills_app.actions.lookups import find_account, find_group, find_row
+from skills_app.access.actions import accounts
+from skills_app.changes.lookups import find_account, find_group, find_row
 
 
 def _roles(**options: Any) -> serializers.ListField:

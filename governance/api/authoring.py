@@ -10,13 +10,13 @@ from rest_framework.response import Response
 
 from governance.api.base import Endpoint
 from governance.downloads import manifest_download
-from skills_app.actions.base import invalid
-from skills_app.actions.lookups import find_account, find_version
 from skills_app.calls.runtime import current_snapshot
-from skills_app.contracts.structure import schema_text
-from skills_app.discovery.dependents import fits_of
-from skills_app.discovery.diagnosis import diagnose
+from skills_app.changes.lookups import find_account, find_version
+from skills_app.changes.refusals import invalid
+from skills_app.manifests.checks.structure import schema_text
 from skills_app.messages import msg
+from skills_app.registry.dependents import fits_of
+from skills_app.registry.diagnosis import diagnose
 
 
 @require_safe

@@ -21,11 +21,12 @@ from rest_framework.response import Response
 from policies.keys import bearer_key, hash_key
 from policies.models import Account, ApiKey
 from policies.roles import Power
-from skills_app.actions.base import invalid, require
-from skills_app.calls.failures import unauthenticated
-from skills_app.contracts.durations import parse_duration
-from skills_app.contracts.jsontext import as_floats, parse_request_body
+from skills_app.calls.errors import unauthenticated
+from skills_app.changes.refusals import invalid
+from skills_app.formats.durations import parse_duration
+from skills_app.formats.jsontext import as_floats, parse_request_body
 from skills_app.messages import msg, nearest
+from skills_app.rights import require
 
 
 class KeyAuthentication(BaseAuthentication):

@@ -9,10 +9,10 @@ from rest_framework.response import Response
 
 from governance.api.base import Body, Endpoint, names
 from policies.models import Consent
-from skills_app.actions.consents import DEFAULT_SECONDS, LONGEST_SECONDS, give_consent, revoke_consent
-from skills_app.actions.lookups import find_row
-from skills_app.calls.consents import token_for
-from skills_app.discovery.consents import collect_token, visible_consents
+from skills_app.access.actions.consents import DEFAULT_SECONDS, LONGEST_SECONDS, give_consent, revoke_consent
+from skills_app.access.consents import collect_token, visible_consents
+from skills_app.calls.checks.consents import token_for
+from skills_app.changes.lookups import find_row
 
 _UNCACHED = {"Cache-Control": "no-store"}
 

@@ -7,8 +7,8 @@ from rest_framework.response import Response
 
 from governance.api.base import Body, Endpoint, names
 from policies.models import Destination
-from skills_app.actions.destinations import delete_destination, save_destination
-from skills_app.actions.lookups import find_row
+from skills_app.access.actions.destinations import delete_destination, save_destination
+from skills_app.changes.lookups import find_row
 
 
 class DestinationSerializer(serializers.ModelSerializer):

@@ -7,9 +7,9 @@ from governance.api.base import Body, Endpoint, WhySerializer
 from policies.models import EndUser
 from policies.models.end_users import PROFILE_FIELDS
 from policies.roles import Power
-from skills_app.actions.base import invalid
-from skills_app.actions.end_users import erase_end_user, save_end_user
-from skills_app.actions.lookups import find_row
+from skills_app.access.actions.end_users import erase_end_user, save_end_user
+from skills_app.changes.lookups import find_row
+from skills_app.changes.refusals import invalid
 from skills_app.messages import msg
 
 

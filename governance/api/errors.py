@@ -10,11 +10,11 @@ from rest_framework import exceptions
 from rest_framework.response import Response
 from rest_framework.settings import api_settings
 
-from skills_app.calls.failures import as_refusal
-from skills_app.contracts.jsontext import Path, pointer
-from skills_app.contracts.violations import Violation
+from skills_app.calls.errors import as_refusal
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats.jsontext import Path, pointer
 from skills_app.messages import msg
+from skills_app.schemas.violations import Violation
 
 _SEE_DOCS = msg("The routes and their fields are listed at /api/docs.")
 

@@ -9,8 +9,9 @@ from rest_framework.response import Response
 
 from governance.api.base import Body, Endpoint, reason
 from governance.api.records import CallSerializer
-from skills_app.actions.failures import settle_call, switch_breaker
-from skills_app.actions.lookups import find_version
+from skills_app.calls.breakers import switch_breaker
+from skills_app.changes.lookups import find_version
+from skills_app.inbox.actions.settlements import settle_call
 from skills_app.models import Breaker, Settlement, Version
 
 

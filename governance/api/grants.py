@@ -9,11 +9,11 @@ from rest_framework.response import Response
 
 from governance.api.base import Body, Endpoint, names
 from policies.roles import Power, Right
-from skills_app.actions.base import require
-from skills_app.actions.grants import grant_right, revoke_right
-from skills_app.actions.lookups import find_holder, find_skill, find_skills
-from skills_app.discovery.grants import Grant, grants_on
-from skills_app.discovery.next_steps import next_step
+from skills_app.access.actions.grants import grant_right, revoke_right
+from skills_app.access.grants import Grant, grants_on
+from skills_app.changes.lookups import find_holder, find_skill, find_skills
+from skills_app.releases.next_command import next_step
+from skills_app.rights import require
 
 
 class GrantSerializer(Body):

@@ -14,13 +14,14 @@ from governance.api.grants import GrantSerializer
 from governance.api.releases import MoveSerializer
 from governance.api.reviews import DecisionSerializer
 from policies.roles import Power
-from skills_app.actions import import_batches
-from skills_app.actions.base import invalid, require
-from skills_app.actions.imports import MOST_ITEMS, apply_import, check_preview, read_mcp_server, read_openapi
-from skills_app.actions.lookups import find_holder, find_row
-from skills_app.discovery.imports import entries_of, setup_needed, variables_of
+from skills_app.changes.lookups import find_holder, find_row
+from skills_app.changes.refusals import invalid
+from skills_app.imports.actions import batches
+from skills_app.imports.actions.importing import MOST_ITEMS, apply_import, check_preview, read_mcp_server, read_openapi
+from skills_app.imports.items import entries_of, setup_needed, variables_of
 from skills_app.messages import msg
 from skills_app.models import PLANNED, Import, ImportKind, ItemState
+from skills_app.rights import require
 
 _FIELDS_OF = {ImportKind.OPENAPI.value: ("document", "base_url"), ImportKind.MCP.value: ("url",)}
 
@@ -181,21 +182,21 @@ class ImportReviewRequest(_BatchEndpoint):
     @extend_schema(request=ChosenSerializer, responses=TallySerializer)
     def post(self, request: Request, id: int) -> Response:
         """Ask security to review an import's versions."""
-        return self.tally(import_batches.request_import_review, id, self.body(ChosenSerializer))
+        return self.tally(batches.request_import_review, id, self.body(ChosenSerializer))
 
 
 class ImportReviews(_BatchEndpoint):
     @extend_schema(request=ImportDecisionSerializer, responses=TallySerializer)
     def post(self, request: Request, id: int) -> Response:
         """Review an import's versions. Each gets a review of its own, with its own digest."""
-        return self.tally(import_batches.review_import, id, self.body(ImportDecisionSerializer))
+        return self.tally(batches.review_import, id, self.body(ImportDecisionSerializer))
 
 
 class ImportStatus(_BatchEndpoint):
     @extend_schema(request=ImportMoveSerializer, responses=TallySerializer)
     def post(self, request: Request, id: int) -> Response:
         """Move an import's versions to another status."""
-        return self.tally(import_batches.move_import, id, self.body(ImportMoveSerializer))
+        return self.tally(batches.move_import, id, self.body(ImportMoveSerializer))
 
 
 class ImportGrants(_BatchEndpoint):
@@ -206,4 +207,4 @@ class ImportGrants(_BatchEndpoint):
         """Give a right on an import's skills."""
         given = self.body(ImportGrantSerializer)
         holder = find_holder(given.pop("account", None), given.pop("group", None))
-        return self.tally(import_batches.grant_import, id, given | {"holder": holder})
+        return self.tally(batches.grant_import, id, given | {"holder": holder})

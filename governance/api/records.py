@@ -21,13 +21,13 @@ from governance.api.base import Body, Endpoint, reason
 from governance.downloads import records_download
 from policies.models import Account, AuditEvent
 from policies.roles import Power
-from skills_app.actions.approvals import decide_call
-from skills_app.actions.lookups import find_row
-from skills_app.contracts.jsontext import checked_to_json
-from skills_app.discovery import call_filters
-from skills_app.discovery.records import unknown_writes, visible_calls, visible_payload
+from skills_app.audit.exports import MEDIA_TYPES
+from skills_app.calls.history import filters
+from skills_app.calls.history.visibility import unknown_writes, visible_calls, visible_payload
+from skills_app.changes.lookups import find_row
+from skills_app.formats.jsontext import checked_to_json
 from skills_app.gateway.requests import read_user
-from skills_app.insights.exports import MEDIA_TYPES
+from skills_app.inbox.actions.approvals import decide_call
 from skills_app.models import Call, Decision
 from skills_app.models.calls import UNSETTLED
 
@@ -91,17 +91,17 @@ class CallFilter(django_filters.FilterSet):
     version = django_filters.CharFilter("skill_version")
     context_id = django_filters.CharFilter()
     user = django_filters.CharFilter("user_id")
-    agent = django_filters.CharFilter(method=_by(call_filters.of_agent))
-    error_code = django_filters.CharFilter(method=_by(call_filters.with_error))
-    state = django_filters.CharFilter(method=_by(call_filters.in_state))
+    agent = django_filters.CharFilter(method=_by(filters.of_agent))
+    error_code = django_filters.CharFilter(method=_by(filters.with_error))
+    state = django_filters.CharFilter(method=_by(filters.in_state))
     parent_id = django_filters.UUIDFilter()
     unsettled = django_filters.BooleanFilter(method="_unsettled", help_text="Its outcome is unknown, and unsettled.")
     rule = django_filters.CharFilter(method="_rule", help_text="A rule that applied to it.")
-    since = _TimeFilter("created_at", "gte", method=_by(call_filters.since))
-    until = _TimeFilter("created_at", "lt", method=_by(call_filters.until))
+    since = _TimeFilter("created_at", "gte", method=_by(filters.since))
+    until = _TimeFilter("created_at", "lt", method=_by(filters.until))
 
     def _rule(self, calls: QuerySet[Call], name: str, rule: str) -> QuerySet[Call]:
-        return call_filters.judged_by(calls, rule)
+        return filters.judged_by(calls, rule)
 
     def _unsettled(self, calls: QuerySet[Call], name: str, wanted: bool) -> QuerySet[Call]:
         return calls.filter(UNSETTLED if wanted else ~UNSETTLED)

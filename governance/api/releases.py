@@ -9,10 +9,10 @@ from rest_framework.response import Response
 
 from governance.api.base import Body, Endpoint, Number, Share, reason
 from governance.api.skills import VersionSerializer
-from skills_app.actions.releases import set_status
-from skills_app.actions.rollouts import set_overrides
-from skills_app.contracts.structure import override_bounds
+from skills_app.manifests.checks.structure import override_bounds
 from skills_app.models import Status
+from skills_app.releases.actions.rollouts import set_overrides
+from skills_app.releases.actions.statuses import set_status
 
 
 def _override(name: str) -> dict[str, Any]:

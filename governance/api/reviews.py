@@ -8,13 +8,13 @@ from rest_framework.response import Response
 
 from governance.api.base import Body, Endpoint
 from governance.api.skills import ReviewSerializer, VersionSerializer
-from skills_app.actions.checks import run_checks
-from skills_app.actions.lookups import find_version
-from skills_app.actions.reviews import request_review, review_version
-from skills_app.contracts.differences import Kind
-from skills_app.discovery.impact import Impact, impact_of, live_version
-from skills_app.insights.standing import reviews_of
+from skills_app.changes.lookups import find_version
 from skills_app.models import Decision, ReviewRole
+from skills_app.registry.impact import Impact, impact_of, live_version
+from skills_app.releases.actions.reviews import request_review, review_version
+from skills_app.releases.actions.upstream_checks import run_checks
+from skills_app.releases.review_state import reviews_of
+from skills_app.schemas.differences import Kind
 
 
 class DiffQuery(serializers.Serializer):

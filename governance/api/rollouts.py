@@ -8,13 +8,13 @@ from rest_framework.response import Response
 
 from governance.api.base import Body, Duration, Endpoint, Share, names, reason
 from governance.api.skills import VersionSerializer
-from skills_app.actions.lookups import find_skill
-from skills_app.actions.releases import roll_back
-from skills_app.actions.rollouts import update_rollout
-from skills_app.contracts.comparison import Conclusion
-from skills_app.contracts.gates import MOST_CALLS, MOST_MILLISECONDS
-from skills_app.contracts.ramps import MOST_STEPS
-from skills_app.discovery.rollouts import Column, Release
+from skills_app.changes.lookups import find_skill
+from skills_app.releases.actions.rollouts import update_rollout
+from skills_app.releases.actions.statuses import roll_back
+from skills_app.releases.ramp_decision import MOST_STEPS
+from skills_app.releases.rollouts import Column, Release
+from skills_app.stats.comparison import Conclusion
+from skills_app.stats.gates import MOST_CALLS, MOST_MILLISECONDS
 
 
 class TestersSerializer(Body):

@@ -12,10 +12,10 @@ from governance.api.base import Body, Endpoint, names
 from governance.api.rules import editable_part
 from policies.roles import Power
 from skills_app.calls.runtime import current_runtime, current_snapshot
-from skills_app.discovery.made_up_calls import make_up_call
-from skills_app.discovery.replay import REPLAY_DAYS, replay
-from skills_app.discovery.rule_checks import draft_policy
-from skills_app.discovery.simulation import simulate
+from skills_app.rules.replay import REPLAY_DAYS, replay
+from skills_app.rules.simulated_calls import make_up_call
+from skills_app.rules.simulation import simulate
+from skills_app.rules.validation import draft_policy
 
 
 class MadeUpConsentSerializer(Body):

@@ -15,13 +15,13 @@ from governance.downloads import rules_download
 from policies.models import Rule
 from policies.models.rules import RULE_FIELDS
 from policies.roles import Power
-from skills_app.actions.base import require
-from skills_app.actions.lookups import find_rule
-from skills_app.actions.rules import delete_rule, load_rules, save_rule
 from skills_app.calls.runtime import current_snapshot
-from skills_app.calls.snapshot import compile_rule
-from skills_app.contracts.documents import SourceFile
-from skills_app.discovery.rule_checks import RULE_SCHEMA, warnings_for
+from skills_app.calls.snapshot.entries import compile_rule
+from skills_app.changes.lookups import find_rule
+from skills_app.manifests.documents import SourceFile
+from skills_app.rights import require
+from skills_app.rules.actions import delete_rule, load_rules, save_rule
+from skills_app.rules.validation import RULE_SCHEMA, warnings_for
 
 _READ_ONLY = ("id", "changed_by", "changed_at", "warnings")
 _RULE = {"application/json": RULE_SCHEMA.root}

@@ -12,19 +12,20 @@ from rest_framework.response import Response
 
 from governance.api.base import Body, Endpoint, StrictJsonParser, names, reason
 from policies.roles import Power
-from skills_app.actions.base import invalid, require
-from skills_app.actions.lookups import find_skill, find_version
-from skills_app.actions.registration import delete_version, register_version
-from skills_app.actions.releases import set_enabled
-from skills_app.contracts.documents import SourceFile
-from skills_app.contracts.findings import Severity
-from skills_app.contracts.loading import SCHEMA_KEYS
-from skills_app.discovery.dependencies import stranded_without
-from skills_app.discovery.next_steps import next_step
-from skills_app.discovery.readiness import findings_of
-from skills_app.insights.standing import reviews_of
+from skills_app.changes.lookups import find_skill, find_version
+from skills_app.changes.refusals import invalid
+from skills_app.manifests.documents import SourceFile
+from skills_app.manifests.findings import Severity
+from skills_app.manifests.loading import SCHEMA_KEYS
 from skills_app.messages import msg, shorten
 from skills_app.models import Review, Skill, Version
+from skills_app.registry.actions.registration import delete_version, register_version
+from skills_app.registry.dependencies import stranded_without
+from skills_app.registry.readiness import findings_of
+from skills_app.releases.actions.statuses import set_enabled
+from skills_app.releases.next_command import next_step
+from skills_app.releases.review_state import reviews_of
+from skills_app.rights import require
 
 _HEALTH = ["ok", "degraded"]
 

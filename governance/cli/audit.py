@@ -25,7 +25,7 @@ def verify(head: str) -> None:
     if given is None:
         raise click.BadParameter("A head is a number, a colon and 64 hexadecimal digits.", param_hint="--head")
     open_database()
-    from skills_app.insights.verification import BrokenChainError, Head, verify_chain
+    from skills_app.audit.verification import BrokenChainError, Head, verify_chain
 
     try:
         reached = verify_chain(Head(int(given[1]), given[2]) if given[1] else None)
@@ -47,7 +47,7 @@ def export(form: str, calls: bool) -> None:
 
     open_database()
     from policies.models import AuditEvent
-    from skills_app.insights import exports
+    from skills_app.audit import exports
     from skills_app.models import Call
 
     sys.stdout.buffer.writelines(exports.export(Call.objects.all() if calls else AuditEvent.objects.all(), form))
@@ -60,7 +60,7 @@ def rotate_key() -> None:
     from governance.startup import SHORTEST_KEY, open_database
 
     open_database()
-    from skills_app.actions.secret_keys import rotate_secret_key
+    from skills_app.installation.actions.secret_keys import rotate_secret_key
 
     home, is_given = Home(), bool(environment.text("SKILLWARD_SECRET_KEY"))
     new_key = environment.text("SKILLWARD_NEW_SECRET_KEY") or ("" if is_given else secrets.token_urlsafe(48))

@@ -11,7 +11,7 @@ import click
 
 from governance.cli.connection import server_url
 from governance.cli.output import save, show, show_finding, tell
-from skills_app.contracts.limits import Limits
+from skills_app.limits import Limits
 from skills_app.toolchain import starters
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def show_errors(loaded: "list[LocalManifest]") -> bool:
 @click.option("--method", type=click.Choice(starters.METHODS), default="mock", show_default=True)
 def new(name: str, method: str) -> None:
     """Write a starter, NAME.skill.yaml, in this folder."""
-    from skills_app.contracts.mcp import BUILT_IN_TOOLS
+    from skills_app.formats.mcp import BUILT_IN_TOOLS
 
     if not re.fullmatch("[a-z][a-z0-9_-]{0,63}", name) or name in BUILT_IN_TOOLS:
         raise click.BadParameter(
@@ -113,7 +113,7 @@ def validate(paths: tuple[Path, ...], strict: bool, report: Path | None) -> None
 @click.command()
 def schema() -> None:
     """Print the JSON Schema of manifests, for an editor."""
-    from skills_app.contracts.structure import schema_text
+    from skills_app.manifests.checks.structure import schema_text
 
     click.echo(schema_text(), nl=False)
 

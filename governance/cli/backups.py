@@ -8,7 +8,7 @@ import click
 from governance.cli.output import show, tell
 
 if TYPE_CHECKING:
-    from skills_app.actions.restores import Restore
+    from skills_app.installation.actions.restores import Restore
 
 
 def tell_of_restore(restored: "Restore") -> None:

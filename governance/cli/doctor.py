@@ -13,11 +13,11 @@ from governance.cli.connection import body_of, server_url, with_client
 from governance.cli.output import show, tell
 from skills_app.client import Client
 from skills_app.client.http import route
-from skills_app.contracts.spellings import Problem, misspelt_name, misspelt_version, not_registered
+from skills_app.manifests.spellings import Problem, misspelt_name, misspelt_version, not_registered
 from skills_app.messages import nearest
 
 if TYPE_CHECKING:
-    from skills_app.contracts.manifest import Manifest
+    from skills_app.manifests.manifest import Manifest
 
 _CALL_URL = re.compile(r"(?P<server>.*?)(?:(?P<api>/api/v1)?(?:^|/)skill(?P<plural>s?)/(?P<rest>[^?#]*).*)?", re.DOTALL)
 

@@ -24,7 +24,7 @@ def account(name: str, roles: tuple[str, ...], password_stdin: bool, user_source
     open_database()
     from policies.models import HOST, Account
     from policies.roles import Role
-    from skills_app.actions.accounts import create_account, issue_key, update_account
+    from skills_app.access.actions.accounts import create_account, issue_key, update_account
 
     name, password = Account.normalize_username(name), _read_password() if password_stdin else None
     if Account.objects.filter(name=name).exists():
@@ -78,7 +78,7 @@ def allow(
     from django.conf import settings
 
     from policies.models import HOST
-    from skills_app.actions.destinations import save_destination
+    from skills_app.access.actions.destinations import save_destination
     from skills_app.infra.variables import read_variable
 
     given: dict[str, Any] = {"env": env, "developers": developer}

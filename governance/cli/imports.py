@@ -9,7 +9,7 @@ import click
 from governance.cli.connection import body_of, with_client
 from governance.cli.output import show, tell
 from skills_app.client import Client
-from skills_app.contracts.limits import Limits
+from skills_app.limits import Limits
 
 _SKILLS_A_STEP = 25
 

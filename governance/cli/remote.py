@@ -12,7 +12,7 @@ import click
 from governance.cli.connection import body_of, name_and_version, with_client
 from governance.cli.output import show, tell
 from skills_app.client import Client
-from skills_app.exact_numbers import dumps
+from skills_app.formats.exact_numbers import dumps
 
 
 def end_user_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -70,7 +70,7 @@ def migrate(restored: bool) -> None:
     create_home()
     open_database(migrate=True)
     if restored:
-        from skills_app.actions.restores import record_restore
+        from skills_app.installation.actions.restores import record_restore
 
         tell_of_restore(record_restore(None))
     show("The database is up to date.")

@@ -26,7 +26,7 @@ def test(
     client: Client, skill: str, junit: Path | None, run_writes: bool, exact: bool, user: str, consent_token: str
 ) -> None:
     """Run a version's examples and the cases at its schema's edges, and check the skills that need it."""
-    from skills_app.contracts.manifest import Manifest
+    from skills_app.manifests.manifest import Manifest
     from skills_app.toolchain.cases import cases_for
     from skills_app.toolchain.junit import as_junit
     from skills_app.toolchain.trials import Trial, results_for_dependents

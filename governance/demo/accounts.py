@@ -10,7 +10,7 @@ from django.conf import settings
 from governance.home import write_private
 from policies.models import HOST, Account
 from policies.roles import ROLES_OF_PEOPLE, Role
-from skills_app.actions.accounts import create_account, issue_key, update_account
+from skills_app.access.actions.accounts import create_account, issue_key, update_account
 from skills_app.infra.encryption import seal, unseal
 
 

@@ -7,14 +7,14 @@ from django.db.models import Q
 from governance.demo.accounts import SignIn
 from policies.models import HOST, Account
 from policies.roles import Right, Role
-from skills_app.actions.accounts import create_account
-from skills_app.actions.grants import grant_right
-from skills_app.actions.registration import register_version
-from skills_app.actions.releases import set_status
-from skills_app.actions.reviews import request_review, review_version
-from skills_app.actions.rollouts import update_rollout
-from skills_app.contracts.documents import SourceFile
+from skills_app.access.actions.accounts import create_account
+from skills_app.access.actions.grants import grant_right
+from skills_app.manifests.documents import SourceFile
 from skills_app.models import Decision, ReviewRole, Skill, Status, Version
+from skills_app.registry.actions.registration import register_version
+from skills_app.releases.actions.reviews import request_review, review_version
+from skills_app.releases.actions.rollouts import update_rollout
+from skills_app.releases.actions.statuses import set_status
 
 _MANIFESTS = Path(__file__).with_name("skills")
 CALLER = "demo-traffic"

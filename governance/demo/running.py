@@ -21,8 +21,8 @@ from governance.processes.lifecycle import Process
 from governance.processes.upstreams import serving
 from policies.models import HOST, Destination
 from policies.roles import Role
-from skills_app.actions.destinations import delete_destination, save_destination
-from skills_app.insights import call_log
+from skills_app.access.actions.destinations import delete_destination, save_destination
+from skills_app.metrics import call_log
 
 _VARIABLES = ["DEMO_TOKEN", "DEMO_URL"]
 

@@ -5,12 +5,12 @@ import contextlib
 import random
 from typing import Any
 
-from skills_app.calls.direct import call_as
-from skills_app.calls.failures import DATABASE_AWAY
-from skills_app.calls.intake import CallRequest
+from skills_app.calls.admission.direct import call_as
+from skills_app.calls.errors import DATABASE_AWAY
+from skills_app.calls.requests import CallRequest
 from skills_app.calls.runtime import Runtime
-from skills_app.contracts.jsontext import to_json
 from skills_app.errors import SkillwardError
+from skills_app.formats.jsontext import to_json
 
 _FIRST_CALLS, _MOST_CALLS = 200, 3600
 _SUBJECTS = ("Your parcel", "您的快递已发出", "A receipt", "Your parcel has left our warehouse, and arrives on Friday")

@@ -7,7 +7,7 @@ import click
 from django.core.management import BaseCommand, CommandError
 
 from governance.startup import open_database
-from skills_app.actions.accounts import strong_password
+from skills_app.access.actions.accounts import strong_password
 from skills_app.errors import SkillwardError
 
 

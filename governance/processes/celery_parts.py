@@ -13,7 +13,7 @@ from celery.worker.consumer import Consumer
 
 from governance.celery import app
 from governance.processes.lifecycle import Process
-from skills_app.calls.queue import CALLS_QUEUE, JOBS_QUEUE
+from skills_app.calls.queue.broker import CALLS_QUEUE, JOBS_QUEUE
 from skills_app.calls.runtime import current_runtime
 from skills_app.tasks import dispatcher
 

@@ -12,7 +12,7 @@ from django.views.decorators.cache import never_cache
 
 from governance.admin.forms import ActionForm
 from policies.models import Account
-from skills_app.actions.accounts import create_first_admin
+from skills_app.access.actions.accounts import create_first_admin
 from skills_app.errors import SkillwardError
 from skills_app.infra.encryption import sign
 

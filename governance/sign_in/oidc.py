@@ -18,7 +18,7 @@ from django.views.decorators.http import require_GET
 from governance.addresses import public_url
 from governance.environment import IdentityProvider
 from governance.sign_in.first_admin import BACKEND
-from skills_app.actions.single_sign_on import account_for
+from skills_app.access.actions.single_sign_on import account_for
 from skills_app.errors import SkillwardError
 from skills_app.messages import msg, shorten
 

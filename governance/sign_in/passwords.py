@@ -16,7 +16,7 @@ from django.utils.translation import ngettext_lazy
 
 from governance.admin.screen import signed_in
 from policies.models import Account
-from skills_app.actions.accounts import change_own_password, name_in_attempts
+from skills_app.access.actions.accounts import change_own_password, name_in_attempts
 
 # For the catalog, since Django's own has lost its Chinese.
 _TOO_SHORT = ngettext_lazy(

@@ -6,11 +6,11 @@ from django.conf import settings
 from django.db.models import QuerySet
 
 from skills_app.calls.live import LiveCall, now
-from skills_app.calls.records import Stored, end_unheld, next_lease
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.step_records import wake_workflows
-from skills_app.contracts.durations import spoken_duration
+from skills_app.calls.storage.records import Stored, end_unheld, next_lease
+from skills_app.calls.storage.step_records import wake_workflows
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats.durations import spoken_duration
 from skills_app.messages import joined, msg
 from skills_app.models import Call, CallState
 from skills_app.models.calls import AWAITING, has_steps, steps_of

@@ -7,19 +7,22 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from policies.models import BREAKER
-from skills_app.calls.failures import DATABASE_AWAY
+from policies.models import BREAKER, Actor
+from policies.roles import Power
+from skills_app.alerts.raising import alert_about
+from skills_app.calls.errors import DATABASE_AWAY
 from skills_app.calls.live import now
-from skills_app.calls.snapshot import VersionEntry
-from skills_app.changes import Change, change
-from skills_app.contracts.durations import spoken_duration
+from skills_app.calls.snapshot.entries import VersionEntry
+from skills_app.changes.lookups import find_version
+from skills_app.changes.transaction import Change, change
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats.durations import spoken_duration
 from skills_app.infra.batching import Batcher
 from skills_app.infra.database import Database
-from skills_app.infra.store import Store
-from skills_app.insights.alerts import alert_about
+from skills_app.infra.store.base import Store
 from skills_app.messages import msg, phrase
 from skills_app.models import AlertKind, Breaker, Status, Version
+from skills_app.rights import require, require_owner_or_security
 
 _SUCCESSES_AT_ONCE = 500
 
@@ -145,3 +148,15 @@ def _put_off_trial(current: Change, version: Version, seconds: float) -> None:
 
 def _after(seconds: float) -> datetime:
     return now() + timedelta(seconds=seconds)
+
+
+def switch_breaker(*, actor: Actor, name: str, number: str, is_open: bool, reason: str = "") -> Version:
+    """Opening one that has opened by itself takes it over: probes and trials then leave it open."""
+    require(actor, Power.READ_CATALOG)
+    with change(actor) as current:
+        version = find_version(name, number)
+        require_owner_or_security(actor, version.skill)
+        was_open = version.health == "degraded"
+        if is_open != was_open or (is_open and not version.breaker.held):
+            set_breaker(current, version, is_open, reason, held=is_open)
+    return version

@@ -3,8 +3,8 @@
 from uuid import UUID
 
 from skills_app.calls.live import LiveCall
-from skills_app.calls.records import Stored, end_unheld, read_calls
 from skills_app.calls.runtime import Runtime
+from skills_app.calls.storage.records import Stored, end_unheld, read_calls
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 from skills_app.models import Call, CallState

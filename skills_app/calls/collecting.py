@@ -6,12 +6,13 @@ from uuid import UUID
 
 from django.db import Error as DatabaseError
 
-from skills_app.calls.failures import user_inactive
-from skills_app.calls.intake import Answer, Identity
+from skills_app.calls.checks.identity import Identity
+from skills_app.calls.errors import user_inactive
 from skills_app.calls.live import LiveCall
 from skills_app.calls.ownership import calls_in_reach, consents_hold
-from skills_app.calls.records import Stored, read_calls
+from skills_app.calls.requests import Answer
 from skills_app.calls.runtime import Runtime
+from skills_app.calls.storage.records import Stored, read_calls
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 

@@ -3,13 +3,13 @@
 import time
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from skills_app.contracts.durations import parse_duration
-from skills_app.contracts.manifest import DEFAULT_RETENTION
 from skills_app.errors import SkillwardError
+from skills_app.formats.durations import parse_duration
 from skills_app.infra.ids import uuid7
+from skills_app.manifests.manifest import DEFAULT_RETENTION
 from skills_app.models import CallKind, CallState
 from skills_app.runners.base import StepOutput, WaitsForApprovalError
 
@@ -185,3 +185,9 @@ class _Stage:
 
 
 COLUMNS = tuple(column.name for column in fields(LiveCall))
+
+
+class Offer(NamedTuple):
+    call_id: str
+    skill_name: str
+    skill_version: str

@@ -11,13 +11,13 @@ from typing import Any
 from django.db.models import Q, QuerySet
 
 from policies.models import UserSource
-from skills_app.calls.consents import read_permits
 from skills_app.calls.live import LiveCall, now
-from skills_app.calls.snapshot import Snapshot
-from skills_app.contracts.manifest import Execution
-from skills_app.contracts.placement import bound_values
+from skills_app.calls.snapshot.cache import read_permits
+from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.infra.encryption import first_key, sign
 from skills_app.infra.ids import first_id_at
+from skills_app.manifests.manifest import Execution
+from skills_app.manifests.placement import bound_values
 from skills_app.models import Call, CallKind, CallState
 from skills_app.runners.base import SHARED_SESSION
 

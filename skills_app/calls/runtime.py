@@ -11,22 +11,23 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 
 from skills_app.calls.breakers import Breakers
-from skills_app.calls.catalog import Catalog
-from skills_app.calls.journal import Journal
-from skills_app.calls.languages import for_user
-from skills_app.calls.leases import Leases
 from skills_app.calls.live import Outcome
-from skills_app.calls.queue import CallQueue
-from skills_app.calls.records import prove_writable
-from skills_app.calls.shares import Backlog, Places
-from skills_app.calls.slots import Slots
-from skills_app.calls.snapshot import Snapshot
-from skills_app.calls.waiters import Waiters
+from skills_app.calls.queue.broker import CallQueue
+from skills_app.calls.queue.capacity import Backlog, Places
+from skills_app.calls.queue.leases import Leases
+from skills_app.calls.queue.slots import Slots
+from skills_app.calls.queue.waiters import Waiters
+from skills_app.calls.snapshot.catalog import Catalog
+from skills_app.calls.snapshot.entries import Snapshot
+from skills_app.calls.storage.journal import Journal
+from skills_app.calls.storage.records import prove_writable
+from skills_app.calls.translation import for_user
 from skills_app.infra.database import Database
 from skills_app.infra.outbound import Outbound
 from skills_app.infra.relay import Relay
 from skills_app.infra.sessions import MemorySessions
-from skills_app.infra.store import Store, shared_store
+from skills_app.infra.store import shared_store
+from skills_app.infra.store.base import Store
 from skills_app.runners.base import Connections
 from skills_app.runners.mcp.over_stdio import ask_here
 from skills_app.runners.oauth import TokenCache
@@ -133,7 +134,7 @@ class Runtime:
             await part.close()
         self.database.close()
         if settings.EXPORTS_SPANS:
-            from skills_app.insights.spans import flush_spans
+            from skills_app.metrics.spans import flush_spans
 
             await asyncio.to_thread(flush_spans, _SECONDS_FOR_LAST_SPANS)
 
@@ -142,7 +143,7 @@ def _connections(store: Store) -> Connections:
     connections = Connections(Outbound(), TokenCache(), MemorySessions())
     if settings.REDIS_URL:
         from skills_app.infra.redis_sessions import RedisSessions
-        from skills_app.infra.redis_store import RedisStore
+        from skills_app.infra.store.redis import RedisStore
 
         connections.sessions = sessions = RedisSessions(cast(RedisStore, store))
         connections.relay = Relay(sessions, partial(ask_here, connections))

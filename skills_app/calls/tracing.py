@@ -5,7 +5,7 @@ import random
 from django.conf import settings
 
 from skills_app.calls.live import LiveCall
-from skills_app.contracts.traces import EXECUTE, NO_PARENT, Trace, attempt_span
+from skills_app.formats.traces import EXECUTE, NO_PARENT, Trace, attempt_span
 
 
 def trace_to_store(given: Trace | None) -> str:

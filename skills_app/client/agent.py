@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from skills_app.client.http import Client, Response, UnreachableError, route
-from skills_app.exact_numbers import dumps
+from skills_app.formats.exact_numbers import dumps
 
 _FIRST_PAUSE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS = 30

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
-from skills_app.exact_numbers import loads
+from skills_app.formats.exact_numbers import loads
 
 if TYPE_CHECKING:
-    from skills_app.contracts.documents import SourceFile
+    from skills_app.manifests.documents import SourceFile
 
 # Longer than a server lets a caller wait before it answers 202.
 _TIMEOUT_SECONDS = 150

@@ -1,1 +1,1 @@
-"""What each account can see."""
+"""What an agent is told that it can call: lists, search, prompts and tool definitions."""

@@ -3,10 +3,10 @@
 from collections import defaultdict
 
 from policies.models import Account, UserSource
+from skills_app.calls.checks.routing import Audience, routed_version
 from skills_app.calls.ownership import default_context
-from skills_app.calls.recall import read_profile
-from skills_app.calls.routing import Audience, routed_version
-from skills_app.calls.snapshot import SkillEntry, Snapshot, VersionEntry
+from skills_app.calls.snapshot.cache import read_profile
+from skills_app.calls.snapshot.entries import SkillEntry, Snapshot, VersionEntry
 from skills_app.discovery.skills import Query, callable_versions
 from skills_app.messages import msg, shorten
 

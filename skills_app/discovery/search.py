@@ -17,8 +17,8 @@ import bm25s
 from bm25s.stopwords import STOPWORDS_CHINESE, STOPWORDS_EN_PLUS
 from Stemmer import Stemmer
 
-from skills_app.contracts.manifest import Manifest
-from skills_app.contracts.schemas import subschemas
+from skills_app.manifests.manifest import Manifest
+from skills_app.schemas.schema import subschemas
 
 _COMMON = frozenset((*STOPWORDS_EN_PLUS, *STOPWORDS_CHINESE))
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")

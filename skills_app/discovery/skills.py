@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from skills_app.calls.routing import Audience, resolve_version, routed_version
-from skills_app.calls.snapshot import Caller, SkillEntry, Snapshot, VersionEntry
-from skills_app.contracts.cards import card
-from skills_app.contracts.jsontext import to_json
-from skills_app.contracts.prompts import prompt
-from skills_app.contracts.vendors import VENDORS
+from skills_app.calls.checks.routing import Audience, resolve_version, routed_version
+from skills_app.calls.snapshot.entries import Caller, SkillEntry, Snapshot, VersionEntry
+from skills_app.discovery.cards import card
+from skills_app.discovery.prompts import prompt
+from skills_app.discovery.vendors import VENDORS
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats.jsontext import to_json
 from skills_app.messages import msg
 
 DEFAULT_LIMIT = 200

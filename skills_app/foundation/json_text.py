@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from skills_app.contracts.jsontext import JsonError
-from skills_app.contracts.jsontext import parse_json as parse
+from skills_app.formats.jsontext import JsonError
+from skills_app.formats.jsontext import parse_json as parse
 
 # The default limit, less the level that the result adds.
 _MOST_LEVELS = 63

@@ -6,8 +6,8 @@ import time
 from starlette.requests import Request
 from starlette.responses import Response
 
-from skills_app.calls.intake import Identity, audience_for, authenticate, user_for_reading
-from skills_app.calls.routing import Audience, resolve_version
+from skills_app.calls.checks.identity import Identity, audience_for, authenticate, user_for_reading
+from skills_app.calls.checks.routing import Audience, resolve_version
 from skills_app.calls.runtime import Runtime, current_runtime
 from skills_app.discovery import skills as discovery
 from skills_app.errors import Code, SkillwardError

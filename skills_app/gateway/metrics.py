@@ -6,10 +6,10 @@ from starlette.responses import Response
 
 from policies.models import Account
 from policies.roles import Power
-from skills_app.actions.base import require
-from skills_app.calls.intake import authenticate
+from skills_app.calls.checks.identity import authenticate
 from skills_app.calls.runtime import current_runtime
 from skills_app.gateway.requests import read_key
+from skills_app.rights import require
 
 
 async def serve_metrics(request: Request) -> Response:
@@ -20,7 +20,7 @@ async def serve_metrics(request: Request) -> Response:
 
 
 def _metrics_for(account_id: int) -> bytes:
-    from skills_app.insights.metrics import exposition
+    from skills_app.metrics.prometheus import exposition
 
     require(Account.objects.get(pk=account_id), Power.READ_METRICS)
     return exposition(timezone.now())

@@ -7,11 +7,11 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 
 from policies.keys import bearer_key
-from skills_app.calls.intake import CallRequest
-from skills_app.contracts.limits import request_too_large
-from skills_app.contracts.placement import CONTROL_CHARACTER
-from skills_app.contracts.traces import Trace
+from skills_app.calls.requests import CallRequest
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats.traces import Trace
+from skills_app.limits import request_too_large
+from skills_app.manifests.placement import CONTROL_CHARACTER
 from skills_app.messages import msg, shorten
 
 MAX_ID_LENGTH = 200

@@ -2,8 +2,8 @@ from typing import Any
 
 from starlette.responses import Response
 
-from skills_app.contracts.jsontext import checked_to_json
 from skills_app.errors import Code
+from skills_app.formats.jsontext import checked_to_json
 
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 

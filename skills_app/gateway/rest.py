@@ -8,12 +8,13 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from skills_app.calls.admission import Admission
+from skills_app.calls.admission.stages import Admission
 from skills_app.calls.cancelling import cancel, too_late
+from skills_app.calls.checks.identity import Identity, authenticate, user_for_reading
 from skills_app.calls.collecting import collect, own_call
-from skills_app.calls.failures import as_refusal
-from skills_app.calls.intake import Identity, authenticate, new_call, user_for_reading
+from skills_app.calls.errors import as_refusal
 from skills_app.calls.live import LiveCall, success
+from skills_app.calls.requests import new_call
 from skills_app.calls.runtime import current_runtime
 from skills_app.errors import Code, SkillwardError
 from skills_app.gateway.listing import list_skills, read_contract

@@ -11,7 +11,7 @@ from typing import Any
 
 from django.conf import settings
 
-from skills_app.contracts.jsontext import parse_json, to_json
+from skills_app.formats.jsontext import parse_json, to_json
 from skills_app.infra.outbound import ReplyTooLargeError
 from skills_app.infra.processes import kill_process, start_process
 

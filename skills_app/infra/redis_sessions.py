@@ -6,8 +6,8 @@ from collections.abc import Callable
 import redis
 from django.conf import settings
 
-from skills_app.infra.redis_store import NOW, RedisStore
 from skills_app.infra.sessions import MAX_EVICTED, Found
+from skills_app.infra.store.redis import NOW, RedisStore
 
 _SESSIONS, _USED_AT, _WORKER = "skillward:sessions:", "skillward:sessions-used:", "skillward:worker:"
 

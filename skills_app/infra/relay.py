@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.conf import settings
 
-from skills_app.contracts.jsontext import from_json, to_json
+from skills_app.formats.jsontext import from_json, to_json
 from skills_app.infra.encryption import seal, unseal
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.infra.sessions import store_is_away

@@ -14,7 +14,7 @@ from django.db import connection
 from django.db.models import Field, Model
 from msgspec.json import Decoder
 
-from skills_app.contracts.jsontext import checked_to_json
+from skills_app.formats.jsontext import checked_to_json
 
 Row = dict[str, Any]
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from django.conf import settings
 
-from skills_app.contracts.jsontext import JsonError, to_json
-from skills_app.contracts.mcp import answer_to, parse_message
+from skills_app.formats.jsontext import JsonError, to_json
+from skills_app.formats.mcp import answer_to, parse_message
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.infra.processes import kill_process, start_process
 from skills_app.messages import msg

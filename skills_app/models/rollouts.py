@@ -4,9 +4,9 @@ from django.conf import settings
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from skills_app.contracts.durations import format_duration
-from skills_app.contracts.gates import Gate
+from skills_app.formats.durations import format_duration
 from skills_app.models.skills import Skill, Version
+from skills_app.stats.gates import Gate
 
 
 class Rollout(models.Model):

@@ -7,7 +7,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from policies.models import Account
-from skills_app.contracts.manifest import Execution, Manifest
+from skills_app.manifests.manifest import Execution, Manifest
 from skills_app.models.wording import WordingField, WordingListField
 
 

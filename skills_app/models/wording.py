@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db import models
 
-from skills_app.contracts.jsontext import to_json
+from skills_app.formats.jsontext import to_json
 from skills_app.messages import packed, unpacked
 
 _PACKED = "\x1e"

@@ -1,6 +1,6 @@
 """One runner for each execution method."""
 
-from skills_app.contracts.manifest import Manifest
+from skills_app.manifests.manifest import Manifest
 from skills_app.runners.base import Job, Runner
 from skills_app.runners.http import HttpRunner
 from skills_app.runners.mcp.runner import McpRunner

@@ -10,17 +10,17 @@ from weakref import WeakValueDictionary
 
 from django.conf import settings
 
-from skills_app.contracts.jsontext import as_floats
-from skills_app.contracts.redaction import Secrets
-from skills_app.contracts.steps import Step
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats.jsontext import as_floats
 from skills_app.infra.interpreters import Interpreters
 from skills_app.infra.outbound import Outbound
 from skills_app.infra.relay import Relay
 from skills_app.infra.sessions import Sessions
 from skills_app.infra.stdio import Children
+from skills_app.manifests.steps import Step
 from skills_app.messages import msg
 from skills_app.runners.oauth import TokenCache
+from skills_app.schemas.redaction import Secrets
 
 _MOST_RESOURCES = 20
 SHARED_SESSION = "shared"

@@ -4,8 +4,8 @@ import asyncio
 
 from django.conf import settings
 
-from skills_app.contracts.manifest import Execution
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, Outbound, ReplyTooLargeError
+from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg
 from skills_app.runners.targets import Reach, resolve_execution, resolve_target
 

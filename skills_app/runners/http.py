@@ -5,10 +5,10 @@ from typing import Any
 
 from django.conf import settings
 
-from skills_app.contracts.encoding import with_query
-from skills_app.contracts.manifest import Manifest
-from skills_app.contracts.placement import place_input
 from skills_app.infra.outbound import Reply
+from skills_app.manifests.encoding import with_query
+from skills_app.manifests.manifest import Manifest
+from skills_app.manifests.placement import place_input
 from skills_app.runners.base import Connections, Job
 from skills_app.runners.http_auth import Authenticator
 from skills_app.runners.http_replies import read_reply

@@ -6,14 +6,14 @@ from urllib.parse import quote_plus, urlencode
 
 from django.conf import settings
 
-from skills_app.contracts.endpoints import source_variable
-from skills_app.contracts.jsontext import JsonError, parse_json
-from skills_app.contracts.redaction import Secrets
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats.jsontext import JsonError, parse_json
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
+from skills_app.manifests.endpoints import source_variable
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, Connections, Effect
 from skills_app.runners.targets import Target
+from skills_app.schemas.redaction import Secrets
 
 _ASSUMED_TOKEN_SECONDS = 300
 _MAX_TOKEN_REPLY_BYTES = 256 * 1024

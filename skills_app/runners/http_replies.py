@@ -10,15 +10,15 @@ from typing import Any
 
 from django.conf import settings
 
-from skills_app.contracts.jsontext import JsonError, as_text, check_value, parse_json
-from skills_app.contracts.manifest import Manifest
-from skills_app.contracts.redaction import Redaction, Secrets, redact
-from skills_app.contracts.schemas import types_of
-from skills_app.contracts.templates import MissingValueError, fill, lacks_value, placeholders, render
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats.jsontext import JsonError, as_text, check_value, parse_json
 from skills_app.infra.outbound import Reply
+from skills_app.manifests.manifest import Manifest
+from skills_app.manifests.templates import MissingValueError, fill, lacks_value, placeholders, render
 from skills_app.messages import msg, phrase, shorten
 from skills_app.runners.base import AttemptError, Effect, Flag, Job
+from skills_app.schemas.redaction import Redaction, Secrets, redact
+from skills_app.schemas.schema import types_of
 
 _REASON_KEYS = ("error_message", "message", "error_description", "detail", "reason", "errmsg", "msg", "error", "title")
 # The upstream turned the request away at its door.

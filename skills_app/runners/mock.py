@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from skills_app.contracts.manifest import Manifest
+from skills_app.manifests.manifest import Manifest
 from skills_app.runners.base import Connections, Flag, Job
 
 

@@ -7,13 +7,13 @@ from functools import cached_property
 from urllib.parse import quote, unquote, unquote_plus
 
 from policies.reach import Reachable, is_platform_variable, split_origin
-from skills_app.contracts.endpoints import Part, parse_endpoint, variables_in
-from skills_app.contracts.manifest import Execution
-from skills_app.contracts.placement import CONTROL_CHARACTER
-from skills_app.contracts.sensitive_names import holds_a_credential
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.variables import read_variable, variables_token
+from skills_app.manifests.endpoints import Part, parse_endpoint, variables_in
+from skills_app.manifests.manifest import Execution
+from skills_app.manifests.placement import CONTROL_CHARACTER
 from skills_app.messages import msg, phrase
+from skills_app.schemas.sensitive_names import holds_a_credential
 
 _PASSWORD_IN_URL = re.compile(r"://[^/@:]*:([^/@]+)@")
 _KEPT_IN_URLS = "%/:?=&@!$'()*+,;[]~"

@@ -5,15 +5,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-from skills_app.contracts.composition import workflow_result
-from skills_app.contracts.jsontext import pointer
-from skills_app.contracts.manifest import Manifest
-from skills_app.contracts.paths import follow
-from skills_app.contracts.redaction import Secrets, leaves
-from skills_app.contracts.schemas import Schema, properties_of
-from skills_app.contracts.steps import INPUT_KEYS, Step, scope_of
-from skills_app.contracts.templates import MissingValueError, fill, lacks_value, placeholders
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats.jsontext import pointer
+from skills_app.manifests.composition import workflow_result
+from skills_app.manifests.manifest import Manifest
+from skills_app.manifests.steps import INPUT_KEYS, Step, scope_of
+from skills_app.manifests.templates import MissingValueError, fill, lacks_value, placeholders
 from skills_app.messages import as_sentence, msg, shorten
 from skills_app.runners.base import (
     AttemptError,
@@ -25,6 +22,9 @@ from skills_app.runners.base import (
     WaitsForApprovalError,
     at_step,
 )
+from skills_app.schemas.paths import follow
+from skills_app.schemas.redaction import Secrets, leaves
+from skills_app.schemas.schema import Schema, properties_of
 
 
 def step_input(workflow: Manifest, step: Step, given: Any, outputs: dict[str, Any]) -> Any:

@@ -7,13 +7,13 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
-from skills_app.contracts.exact_inputs import inexact_inputs
-from skills_app.contracts.fields import Field, fields_of
-from skills_app.contracts.jsontext import Path, to_json
-from skills_app.contracts.manifest import Manifest
-from skills_app.contracts.samples import sample
-from skills_app.contracts.schemas import SHARED_KEYWORDS, Node, Schema, first_of
+from skills_app.formats.jsontext import Path, to_json
+from skills_app.manifests.exact_inputs import inexact_inputs
+from skills_app.manifests.manifest import Manifest
 from skills_app.messages import shorten
+from skills_app.schemas.fields import Field, fields_of
+from skills_app.schemas.samples import sample
+from skills_app.schemas.schema import SHARED_KEYWORDS, Node, Schema, first_of
 
 _LONGEST = 250_000
 _LEFT_OUT = object()

@@ -7,9 +7,9 @@ from typing import Any
 from aiohttp import web
 from semantic_version import Version
 
-from skills_app.contracts.composition import made_up_output
-from skills_app.contracts.limits import Limits
-from skills_app.contracts.manifest import Manifest
+from skills_app.limits import Limits
+from skills_app.manifests.composition import made_up_output
+from skills_app.manifests.manifest import Manifest
 from skills_app.toolchain.file_sets import FileSet
 from skills_app.toolchain.files import LocalManifest
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from semantic_version import Version
 
-from skills_app.contracts.composition import check_composition, inherited_by
-from skills_app.contracts.findings import Finding, Severity
-from skills_app.contracts.limits import Limits
-from skills_app.contracts.manifest import Manifest
-from skills_app.contracts.steps import in_range
+from skills_app.limits import Limits
+from skills_app.manifests.composition import check_composition, inherited_by
+from skills_app.manifests.findings import Finding, Severity
+from skills_app.manifests.manifest import Manifest
+from skills_app.manifests.steps import in_range
 from skills_app.messages import msg, nearest
 from skills_app.toolchain.files import LocalManifest, load_paths
 

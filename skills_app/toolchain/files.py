@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from skills_app.contracts.documents import SourceFile
-from skills_app.contracts.findings import Finding, ManifestError, Severity
-from skills_app.contracts.limits import Limits
-from skills_app.contracts.loading import Loaded, load_manifest
-from skills_app.contracts.manifest import Manifest
+from skills_app.limits import Limits
+from skills_app.manifests.documents import SourceFile
+from skills_app.manifests.findings import Finding, ManifestError, Severity
+from skills_app.manifests.loading import Loaded, load_manifest
+from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 
 _SUFFIXES = (".yaml", ".yml", ".json")

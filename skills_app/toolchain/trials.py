@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 from skills_app.client import Client
 from skills_app.client.http import route
-from skills_app.contracts.jsontext import to_json
-from skills_app.contracts.manifest import Manifest
-from skills_app.contracts.redaction import MASK
 from skills_app.errors import Code
+from skills_app.formats.jsontext import to_json
+from skills_app.manifests.manifest import Manifest
 from skills_app.messages import shorten
+from skills_app.schemas.redaction import MASK
 from skills_app.toolchain.cases import Case
 
 Verdict = Literal["passed", "failed", "skipped"]

@@ -2,7 +2,7 @@
 
 import json
 
-from skills_app.importers.drafts import snake
+from skills_app.imports.drafts import snake
 from tests.harness.clients import manifest
 from tests.harness.tooling import DATA
 

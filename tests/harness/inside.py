@@ -14,11 +14,11 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from policies.models import HOST, Account
-from skills_app.changes import change
-from skills_app.contracts.manifest import Manifest
+from skills_app.changes.transaction import change
 from skills_app.infra.ids import first_id_at
 from skills_app.infra.rows import insert_rows
-from skills_app.insights.tallies import erase_old_tallies, tallies_with
+from skills_app.manifests.manifest import Manifest
+from skills_app.metrics.chart_totals import erase_old_tallies, tallies_with
 from skills_app.models import AccountGrant, Breaker, Call, Ramp, Skill, Tally
 
 

@@ -5,7 +5,7 @@ from django.core.management import CommandError, CommandParser
 
 from governance.management.accounts import AccountCommand, ask_for_password
 from policies.models import HOST, Account
-from skills_app.actions.accounts import update_account
+from skills_app.access.actions.accounts import update_account
 
 
 class Command(AccountCommand):

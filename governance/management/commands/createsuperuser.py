@@ -6,7 +6,7 @@ from django.core.management import CommandError, CommandParser
 from governance.management.accounts import AccountCommand, ask, ask_for_password
 from policies.models import HOST, Account
 from policies.roles import Role
-from skills_app.actions.accounts import check_new_account_name, create_account
+from skills_app.access.actions.accounts import check_new_account_name, create_account
 
 
 class Command(AccountCommand):

@@ -5,25 +5,26 @@ from typing import Any
 from django.conf import settings
 from starlette.requests import Request
 
-from skills_app.calls.admission import Admission
+from skills_app.calls.admission.stages import Admission
+from skills_app.calls.checks.identity import Identity, audience_for, user_for_reading
 from skills_app.calls.collecting import collect
-from skills_app.calls.intake import CallRequest, Identity, audience_for, new_call, user_for_reading
 from skills_app.calls.ownership import default_context
+from skills_app.calls.requests import CallRequest, new_call
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.snapshot import VersionEntry
-from skills_app.contracts import mcp
-from skills_app.contracts.jsontext import to_json
-from skills_app.contracts.limits import request_too_large
-from skills_app.contracts.redaction import Secrets
-from skills_app.contracts.schemas import Schema
-from skills_app.contracts.violations import find_violations, invalid_input
+from skills_app.calls.snapshot.entries import VersionEntry
 from skills_app.discovery import skills as discovery
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats import mcp
+from skills_app.formats.jsontext import to_json
 from skills_app.gateway.mcp.options import View, read_options
 from skills_app.gateway.mcp.results import Result, failure, result_of, text_block
 from skills_app.gateway.mcp.tools import BUILT_IN, DEFAULT_FINDS, encoded_tools, tool_for
 from skills_app.gateway.mcp.wire import Rpc, RpcError
+from skills_app.limits import request_too_large
 from skills_app.messages import msg, shorten
+from skills_app.schemas.redaction import Secrets
+from skills_app.schemas.schema import Schema
+from skills_app.schemas.violations import find_violations, invalid_input
 
 _SERVER = {
     "capabilities": {"tools": {}},

@@ -6,12 +6,12 @@ from typing import Any
 from django.conf import settings
 from starlette.requests import Request
 
-from skills_app.calls.intake import CallRequest
-from skills_app.contracts.placement import CONTROL_CHARACTER
-from skills_app.contracts.traces import Trace
+from skills_app.calls.requests import CallRequest
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats.traces import Trace
 from skills_app.gateway.mcp.tools import TOOL_META
 from skills_app.gateway.requests import MAX_ID_LENGTH, MAX_KEY_LENGTH, read_call_options, read_choice, read_list
+from skills_app.manifests.placement import CONTROL_CHARACTER
 from skills_app.messages import either, msg, nearest, shorten
 
 _PREFIX = "skillward/"

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from skills_app.contracts import mcp
-from skills_app.contracts.jsontext import as_text
-from skills_app.contracts.manifest import Manifest
+from skills_app.formats import mcp
+from skills_app.formats.jsontext import as_text
 from skills_app.gateway.mcp.tools import promises_structure, wraps_result
+from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 
 Result = dict[str, Any]

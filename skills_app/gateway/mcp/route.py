@@ -9,12 +9,12 @@ from django.http.request import validate_host
 from starlette.requests import Request
 from starlette.responses import Response
 
-from skills_app.calls.failures import as_refusal
-from skills_app.calls.intake import Identity, authenticate
+from skills_app.calls.checks.identity import Identity, authenticate
+from skills_app.calls.errors import as_refusal
 from skills_app.calls.runtime import current_runtime
-from skills_app.contracts import mcp
-from skills_app.contracts.jsontext import JsonError, parse_json
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats import mcp
+from skills_app.formats.jsontext import JsonError, parse_json
 from skills_app.gateway.mcp.methods import Methods
 from skills_app.gateway.mcp.options import View, read_view
 from skills_app.gateway.mcp.wire import RpcError, id_of, read_message

@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec import Raw
 
-from skills_app.contracts import mcp
-from skills_app.contracts.exported_schemas import copied, drop_keywords, wrapped
-from skills_app.contracts.jsontext import checked_to_json
-from skills_app.contracts.manifest import Execution, Manifest
-from skills_app.contracts.schemas import Node, types_of
 from skills_app.discovery.skills import LONGEST_SENTENCE, Page
+from skills_app.formats import mcp
+from skills_app.formats.jsontext import checked_to_json
+from skills_app.manifests.manifest import Execution, Manifest
+from skills_app.schemas.exporting import copied, drop_keywords, wrapped
+from skills_app.schemas.schema import Node, types_of
 
 _READS = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True, "openWorldHint": False}
 DEFAULT_FINDS = 5

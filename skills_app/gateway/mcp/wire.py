@@ -5,8 +5,8 @@ from typing import Any
 
 from starlette.datastructures import Headers
 
-from skills_app.contracts import mcp
 from skills_app.errors import SkillwardError
+from skills_app.formats import mcp
 from skills_app.messages import msg
 
 _SERVER_ERROR = -32000

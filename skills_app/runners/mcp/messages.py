@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from skills_app.contracts import mcp
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats import mcp
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, Effect
 

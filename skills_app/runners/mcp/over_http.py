@@ -9,12 +9,12 @@ from typing import Any
 
 from django.conf import settings
 
-from skills_app.contracts import mcp
-from skills_app.contracts.encoding import with_query
-from skills_app.contracts.jsontext import JsonError, to_json
+from skills_app.formats import mcp
+from skills_app.formats.jsontext import JsonError, to_json
 from skills_app.infra.encryption import sign
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, OnEvent, Reply
 from skills_app.infra.sessions import store_is_away
+from skills_app.manifests.encoding import with_query
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, Connections, Effect
 from skills_app.runners.http_auth import Authenticator

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from skills_app.contracts import mcp
+from skills_app.formats import mcp
 from skills_app.infra.outbound import NotConnectedError
 from skills_app.infra.stdio import Child, Launch
 from skills_app.messages import msg

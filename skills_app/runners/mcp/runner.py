@@ -6,17 +6,17 @@ from typing import Any
 
 from django.conf import settings
 
-from skills_app.contracts import mcp
-from skills_app.contracts.jsontext import JsonError, as_text, parse_json
-from skills_app.contracts.manifest import Manifest
-from skills_app.contracts.placement import place_input
-from skills_app.contracts.redaction import Secrets, redact
-from skills_app.contracts.schemas import types_of
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats import mcp
+from skills_app.formats.jsontext import JsonError, as_text, parse_json
+from skills_app.manifests.manifest import Manifest
+from skills_app.manifests.placement import place_input
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, Connections, Effect, Job
 from skills_app.runners.mcp.server import McpServer, refusal
 from skills_app.runners.targets import Reach
+from skills_app.schemas.redaction import Secrets, redact
+from skills_app.schemas.schema import types_of
 
 
 class McpRunner:

@@ -5,11 +5,10 @@ from typing import Any
 
 from django.conf import settings
 
-from skills_app.contracts import mcp
-from skills_app.contracts.jsontext import as_floats, as_text, to_json
-from skills_app.contracts.manifest import Execution
-from skills_app.contracts.redaction import Secrets
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats import mcp
+from skills_app.formats.jsontext import as_floats, as_text, to_json
+from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg, shorten
 from skills_app.runners.base import SHARED_SESSION, AttemptError, Connections, Effect
 from skills_app.runners.http_auth import Authenticator
@@ -19,6 +18,7 @@ from skills_app.runners.mcp.over_http import HttpLink, HttpStatusError
 from skills_app.runners.mcp.over_stdio import StdioLink
 from skills_app.runners.targets import Reach, resolve_execution
 from skills_app.runners.timing import passing, timed
+from skills_app.schemas.redaction import Secrets
 
 LONGEST_REASON = 1000
 _MOST_PAGES = 500

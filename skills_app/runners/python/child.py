@@ -36,7 +36,7 @@ class _Channel:
     def __init__(self) -> None:
         self._in, self._out = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         self.lock = threading.Lock()
-        self._json = importlib.import_module("skills_app.exact_numbers")
+        self._json = importlib.import_module("skills_app.formats.exact_numbers")
         # From here on, what the skill prints is discarded, and it reads nothing.
         for standard in (0, 1):
             os.dup2(os.open(os.devnull, os.O_RDWR), standard)

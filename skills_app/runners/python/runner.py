@@ -12,16 +12,16 @@ from typing import Any
 from django.conf import settings
 
 from skills_app import foundation
-from skills_app.contracts.jsontext import JsonError
-from skills_app.contracts.manifest import Manifest
-from skills_app.contracts.redaction import Secrets
-from skills_app.contracts.steps import Step
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats.jsontext import JsonError
 from skills_app.infra.interpreters import Interpreter, Launch, ProcessEndedError
+from skills_app.manifests.manifest import Manifest
+from skills_app.manifests.steps import Step
 from skills_app.messages import msg, shorten
 from skills_app.runners.base import SHARED_SESSION, AttemptError, Connections, Effect, Job, at_step
 from skills_app.runners.targets import Reach, resolve_execution
 from skills_app.runners.timing import timed
+from skills_app.schemas.redaction import Secrets
 
 _PROGRAM = str(Path(__file__).with_name("child.py"))
 _SECONDS_TO_IMPORT = 60

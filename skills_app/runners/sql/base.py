@@ -10,15 +10,15 @@ from typing import Any
 
 from django.conf import settings
 
-from skills_app.contracts.jsontext import JsonError, check_value, to_json
-from skills_app.contracts.manifest import Execution
-from skills_app.contracts.redaction import Secrets
 from skills_app.errors import Code, SkillwardError
-from skills_app.exact_numbers import ExactFloat
+from skills_app.formats.exact_numbers import ExactFloat
+from skills_app.formats.jsontext import JsonError, check_value, to_json
 from skills_app.infra.outbound import ReplyTooLargeError
+from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg, shorten
 from skills_app.runners.base import AttemptError, Effect
 from skills_app.runners.timing import passing
+from skills_app.schemas.redaction import Secrets
 
 # Whatever name or path leads to it, the platform's database has this table.
 OWN_TABLE = "skills_app_installation"

@@ -15,10 +15,10 @@ from psycopg.types.json import Jsonb, set_json_loads
 from psycopg.types.numeric import Int4
 
 from policies.reach import is_link_local
-from skills_app.contracts.jsontext import to_json
-from skills_app.contracts.statements import Statement, read_statement
-from skills_app.exact_numbers import loads
+from skills_app.formats.exact_numbers import loads
+from skills_app.formats.jsontext import to_json
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError
+from skills_app.manifests.sql_statements import Statement, read_statement
 from skills_app.messages import msg
 from skills_app.runners.sql.base import OWN_TABLE, Query, Rows, not_configured, own_database
 from skills_app.runners.timing import Attempt

@@ -5,16 +5,16 @@ from typing import Any
 
 from django.conf import settings
 
-from skills_app.contracts.manifest import Manifest
-from skills_app.contracts.placement import bound_values, no_user
-from skills_app.contracts.redaction import Secrets
-from skills_app.contracts.statements import read_statement
+from skills_app.manifests.manifest import Manifest
+from skills_app.manifests.placement import bound_values, no_user
+from skills_app.manifests.sql_statements import read_statement
 from skills_app.messages import msg
 from skills_app.runners.base import Connections, Flag, Job
 from skills_app.runners.sql.base import Query
 from skills_app.runners.sql.sqlite import run_on_sqlite
 from skills_app.runners.targets import Reach, resolve_execution
 from skills_app.runners.timing import timed
+from skills_app.schemas.redaction import Secrets
 
 # The database stops the statement itself, and so says for certain that it was rolled back. This is for its silence.
 _GRACE_MS = 2000

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from django.conf import settings
 
-from skills_app.contracts.jsontext import to_json
+from skills_app.formats.jsontext import to_json
 from skills_app.infra.outbound import NotConnectedError, ReplyTooLargeError
 from skills_app.messages import msg
 from skills_app.runners.sql.base import OWN_TABLE, Query, Rows, not_configured, own_database

@@ -1,0 +1,1 @@
+"""Who may use Skillward, and what skills may reach: accounts, grants, consents, end users and destinations."""

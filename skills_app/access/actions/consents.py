@@ -1,0 +1,90 @@
+"""Gives and revokes consents."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from policies.models import Account, Consent, UserSource
+from policies.roles import Power
+from skills_app.access.actions.end_users import check_plain_json, check_user_id
+from skills_app.access.consents import may_revoke, visible_consents
+from skills_app.changes.lookups import find_account, find_row
+from skills_app.changes.refusals import invalid
+from skills_app.changes.transaction import Change, change
+from skills_app.errors import Code, SkillwardError
+from skills_app.formats.jsontext import to_json
+from skills_app.infra.ids import uuid7
+from skills_app.messages import msg
+
+DEFAULT_SECONDS = 30 * 86_400
+LONGEST_SECONDS = 3650 * 86_400
+MOST_CONSTRAINT_BYTES = 16_384
+
+
+def _facts(consent: Consent) -> dict[str, Any]:
+    # The log outlives an erased user, so it names the constraints without their values.
+    named = sorted(consent.constraints) if isinstance(consent.constraints, dict) else []
+    who = {"id": consent.pk, "agent": consent.agent.name}
+    return who | {"scopes": consent.scopes, "expires_at": consent.expires_at, "constraints": named}
+
+
+def _require_giver(actor: Account, user_id: str, agent: str) -> None:
+    speaks_for_user = actor.may(Power.RECORD_CONSENTS) or (actor.is_end_user and actor.user_id == user_id)
+    if not speaks_for_user or (agent == actor.name and not actor.is_admin):
+        raise SkillwardError(
+            Code.FORBIDDEN,
+            msg("{name} may not give this consent.", name=actor.name),
+            msg("An issuer, an admin or the end user gives one, and never the agent that it is for."),
+        )
+
+
+def give_consent(
+    *,
+    actor: Account,
+    user_id: str,
+    agent: str,
+    scopes: Sequence[str],
+    expires_in: int = DEFAULT_SECONDS,
+    constraints: Any = None,
+) -> Consent:
+    _require_giver(actor, user_id, agent)
+    check_user_id("user", user_id)
+    if not 0 < expires_in <= LONGEST_SECONDS:
+        raise invalid("expires_in", msg("A consent lasts from a second to ten years."), msg("Choose another span."))
+    constraints = {} if constraints is None else constraints
+    check_plain_json("constraints", constraints)
+    if len(to_json(constraints).encode()) > MOST_CONSTRAINT_BYTES:
+        problem = msg("The constraints are larger than {most:,} bytes.", most=MOST_CONSTRAINT_BYTES)
+        raise invalid("constraints", problem, msg("Keep only what rules read."))
+    with change(actor) as current:
+        account = find_account(agent)
+        if not account.is_active or (account.user_source == UserSource.FIXED and account.user_id != user_id):
+            problem = msg("{name} is deactivated, or acts only for another user.", name=agent)
+            raise invalid("agent", problem, msg("Name an agent that can act for this user."))
+        consent = Consent.objects.create(
+            id=uuid7(),
+            user_id=user_id,
+            agent=account,
+            scopes=list(dict.fromkeys(scopes)),
+            constraints=constraints,
+            given_by=actor.name,
+            expires_at=timezone.now() + timedelta(seconds=expires_in),
+        )
+        current.record("consent.given", user_id, after=_facts(consent))
+    return consent
+
+
+def revoke_consent(*, actor: Account, consent_id: Any, reason: str = "") -> None:
+    with change(actor) as current:
+        consent = find_row(visible_consents(actor), pk=consent_id)
+        if not may_revoke(actor, consent):
+            cause = msg("{name} may not revoke this consent.", name=actor.name)
+            raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask the end user, an issuer or security."))
+        revoke(current, consent, reason)
+
+
+def revoke(current: Change, consent: Consent, reason: str) -> None:
+    if Consent.objects.filter(pk=consent.pk, revoked_at=None).update(revoked_at=timezone.now()):
+        current.record("consent.revoked", consent.user_id, before=_facts(consent), reason=reason)

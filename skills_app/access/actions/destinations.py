@@ -1,0 +1,142 @@
+import hashlib
+import re
+import shlex
+import ssl
+from collections.abc import Collection
+from typing import Any
+
+from yarl import URL
+
+from policies.models import HOST, Actor, Destination
+from policies.reach import PACKAGE, VARIABLE_NAME, is_link_local, is_platform_variable, split_origin
+from policies.roles import Power
+from skills_app.changes.lookups import find_account
+from skills_app.changes.refusals import invalid
+from skills_app.changes.transaction import change
+from skills_app.errors import Code, SkillwardError
+from skills_app.formats.mcp import STDIO
+from skills_app.infra.outbound import tls_context
+from skills_app.manifests.sql_statements import CONNECTION
+from skills_app.messages import msg
+from skills_app.rights import require
+
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
+
+
+def checked_origin(text: str) -> str:
+    if len(text) <= 300 and any(kind.fullmatch(text.strip()) for kind in (STDIO, PACKAGE, CONNECTION)):
+        return text.strip()
+    split = split_origin(text.strip())
+    if split is None:
+        suggestion = msg(
+            "Write a scheme, a host and at most a port, such as https://api.example.com. "
+            "The other kinds are sql:NAME, python:PACKAGE and stdio:NAME."
+        )
+        raise invalid("origin", msg("That is not an http or https origin."), suggestion)
+    origin, rest = split
+    if rest not in ("", "/"):
+        problem = msg("A destination is a whole origin, with no path.")
+        raise invalid("origin", problem, msg("Write {origin}.", origin=origin))
+    if is_link_local(URL(origin).host or ""):
+        raise invalid("origin", msg("Link-local addresses are never reached."), msg("Use the service's own address."))
+    return origin
+
+
+def _checked_variables(names: Collection[str]) -> list[str]:
+    for name in names:
+        if not VARIABLE_NAME.fullmatch(name):
+            # The text is not repeated, because NAME=secret is the likely mistake.
+            suggestion = msg("Give the name alone, such as API_TOKEN. Its value goes in the server's env file.")
+            raise invalid("env", msg("A variable's name holds only letters, digits and _."), suggestion)
+        if is_platform_variable(name):
+            problem = msg("{name} is one of the platform's own settings.", name=name)
+            raise invalid("env", problem, msg("Use a variable with another name."))
+    return sorted(set(names))
+
+
+def _checked_certificates(text: str) -> str:
+    """Keeps the certificates alone, since a PEM file may hold a private key beside them."""
+    if not text.strip():
+        return ""
+    certificates = "\n".join(_CERTIFICATE.findall(text)).replace("\r", "")
+    try:
+        if certificates and tls_context(certificates):
+            return certificates + "\n"
+    except (ssl.SSLError, TypeError):
+        pass
+    problem = msg("No certificate can be read from that.")
+    raise invalid("ca_certificates", problem, msg("Use PEM text, which starts with -----BEGIN CERTIFICATE-----."))
+
+
+def _checked_command(actor: Actor, destination: Destination, command: list[str] | None) -> list[str]:
+    if not STDIO.fullmatch(destination.origin):
+        if command is not None:
+            raise invalid("command", msg("Only a stdio server has a command."), msg("Name the server as stdio:NAME."))
+        return []
+    if not (command if command is not None else destination.command) or (command and actor is not HOST):
+        fix = msg('On the server, run: skillward allow {name} --command "COMMAND"', name=destination.origin)
+        raise invalid("origin", msg("A stdio server needs a command, which is set only on the host."), fix)
+    return command or destination.command
+
+
+def _checked_path(actor: Actor, destination: Destination, path: str | None, created: bool) -> str:
+    if not PACKAGE.fullmatch(destination.origin):
+        if path is not None:
+            raise invalid("path", msg("Only a Python package has a folder."), msg("Name it as python:PACKAGE."))
+        return ""
+    if actor is not HOST and (created or path is not None):
+        fix = msg("On the server, run: skillward allow {name}", name=destination.origin)
+        raise invalid("origin", msg("A Python package runs on the workers, so it is listed only on the host."), fix)
+    return destination.path if path is None else path
+
+
+def _check_connection(destination: Destination) -> None:
+    if CONNECTION.fullmatch(destination.origin) and len(destination.env) != 1:
+        fix = msg("Give one, such as ORDERS_DATABASE_URL. To change it, edit the destination in the admin.")
+        raise invalid("env", msg("A connection lists exactly one variable, which holds its URL."), fix)
+
+
+def _facts(destination: Destination) -> dict[str, Any]:
+    certificates = destination.ca_certificates
+    return {
+        "env": destination.env,
+        "developers": [account.name for account in destination.developers.all()],
+        "max_concurrency": destination.max_concurrency,
+        "ca_sha256": hashlib.sha256(certificates.encode()).hexdigest() if certificates else None,
+        **({"command": shlex.join(destination.command)} if destination.command else {}),
+        **({"path": destination.path} if destination.path else {}),
+    }
+
+
+def save_destination(*, actor: Actor, origin: str, extend: bool = False, **given: Any) -> tuple[Destination, bool]:
+    """Sets the fields that are given. `extend` adds to the variables and developers."""
+    require(actor, Power.EDIT_DESTINATIONS)
+    with change(actor) as current:
+        destination, created = Destination.objects.get_or_create(origin=checked_origin(origin))
+        before = _facts(destination)
+        lists = {key: [*(before[key] if extend else ()), *given[key]] for key in ("env", "developers") if key in given}
+        destination.env = _checked_variables(lists.get("env", destination.env))
+        destination.max_concurrency = given.get("max_concurrency", destination.max_concurrency)
+        destination.ca_certificates = _checked_certificates(given.get("ca_certificates", destination.ca_certificates))
+        destination.command = _checked_command(actor, destination, given.get("command"))
+        destination.path = _checked_path(actor, destination, given.get("path"), created)
+        _check_connection(destination)
+        destination.save()
+        developers = lists.get("developers", before["developers"])
+        if not actor.is_admin and actor.name in developers and actor.name not in before["developers"]:
+            cause = msg("Only an admin grants rights to themselves.")
+            raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask an admin, or someone else in security."))
+        destination.developers.set(map(find_account, developers))
+        if created or _facts(destination) != before:
+            action = "destination.created" if created else "destination.updated"
+            current.record(action, destination, None if created else before, _facts(destination))
+            current.touch_access()
+    return destination, created
+
+
+def delete_destination(*, actor: Actor, destination: Destination) -> None:
+    require(actor, Power.EDIT_DESTINATIONS)
+    with change(actor) as current:
+        current.record("destination.deleted", destination, before=_facts(destination))
+        destination.delete()
+        current.touch_access()

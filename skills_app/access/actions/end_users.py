@@ -1,0 +1,120 @@
+from functools import cache
+from typing import Any
+from zoneinfo import available_timezones
+
+from django.conf import settings
+
+from policies.models import Actor, Consent, EndUser
+from policies.models.end_users import PROFILE_FIELDS
+from policies.roles import Power
+from skills_app.calls.cancelling import UNSTARTED, cancel_if_unstarted
+from skills_app.calls.errors import user_inactive
+from skills_app.changes.refusals import invalid
+from skills_app.changes.transaction import Change, change
+from skills_app.errors import SkillwardError
+from skills_app.formats.jsontext import JsonError, check_value, to_json
+from skills_app.infra.erasure import erase_from_files
+from skills_app.manifests.placement import CONTROL_CHARACTER
+from skills_app.messages import msg, shorten
+from skills_app.models import Call, CallPayload, StepResult
+from skills_app.rights import require
+from skills_app.schemas.redaction import Secrets, redact
+
+_time_zones = cache(available_timezones)
+
+
+def _facts(user: EndUser) -> dict[str, Any]:
+    # The log outlives a profile, so it names the attributes without their values.
+    return {name: getattr(user, name) for name in PROFILE_FIELDS} | {"attributes": sorted(user.attributes)}
+
+
+def check_user_id(field: str, user_id: str) -> None:
+    if not 0 < len(user_id) <= 200 or CONTROL_CHARACTER.search(user_id):
+        raise invalid(field, msg("That cannot be a user's id."), msg("Use 1 to 200 characters on one line."))
+
+
+def check_plain_json(field: str, value: Any) -> None:
+    try:
+        check_value(value, settings.LIMITS.nesting)
+        to_json(value)
+    except (JsonError, ValueError):
+        problem = msg("The {field} are not plain JSON.", field=field)
+        raise invalid(field, problem, msg('Write {{"name": "value"}}.')) from None
+    if redact(value, None, Secrets(), for_caller=True) != value:
+        problem = msg("One of the {field} is named like a credential, and they are stored as plain text.", field=field)
+        raise invalid(field, problem, msg("Leave passwords, keys and tokens out."))
+
+
+def check_time_zone(field: str, zone: str) -> None:
+    if zone not in _time_zones():
+        problem = msg("{zone!r} is not a time zone.", zone=shorten(zone, 64))
+        raise invalid(field, problem, msg("Use a name such as Asia/Shanghai or UTC."))
+
+
+def _check(user: EndUser) -> None:
+    check_user_id("id", user.user_id)
+    check_time_zone("timezone", user.timezone)
+    if not isinstance(user.attributes, dict):
+        raise invalid("attributes", msg("The attributes are not a JSON object."), msg('Write {{"name": "value"}}.'))
+    check_plain_json("attributes", user.attributes)
+
+
+def save_end_user(*, actor: Actor, user_id: str, active: bool | None = None, **profile: Any) -> tuple[EndUser, bool]:
+    """Replaces the whole profile: what is not given goes back to its default. Only `active` stays as it is."""
+    require(actor, Power.EDIT_END_USERS)
+    user = EndUser(user_id=user_id, **profile)
+    _check(user)
+    with change(actor) as current:
+        earlier = EndUser.objects.filter(user_id=user_id).first()
+        if earlier:
+            user.pk, user.active = earlier.pk, earlier.active
+        user.save()
+        current.record("end_user.saved", user, _facts(earlier) if earlier else None, _facts(user))
+        if active is not None:
+            set_user_active(current, user_id, active=active)
+            user.active = active
+    return user, earlier is None
+
+
+def set_user_active(current: Change, user_id: str, *, active: bool) -> None:
+    if EndUser.objects.filter(user_id=user_id, active=False).exists() != active:
+        return
+    EndUser.objects.update_or_create(user_id=user_id, defaults={"active": active})
+    if not active:
+        _end_unstarted_calls(user_id, user_inactive())
+    action = "end_user.activated" if active else "end_user.deactivated"
+    current.record(action, user_id, {"active": not active}, {"active": active})
+    current.touch_access()
+
+
+def _end_unstarted_calls(user_id: str, reason: SkillwardError | None = None) -> None:
+    for call_id in list(Call.objects.filter(user_id=user_id, state__in=UNSTARTED).values_list("pk", flat=True)):
+        cancel_if_unstarted(call_id, reason)
+
+
+def erase_end_user(*, actor: Actor, user_id: str, reason: str = "") -> dict[str, int]:
+    """Returns how many of each thing went. Calls' records, the audit log and spending stay, under the bare id."""
+    require(actor, Power.ERASE_END_USERS)
+    check_user_id("id", user_id)
+    with change(actor) as current:
+        erased = erase_rows(current, user_id, reason)
+    erase_from_files(user_id)
+    return erased
+
+
+def erase_rows(current: Change, user_id: str, reason: str) -> dict[str, int]:
+    calls = Call.objects.filter(user_id=user_id)
+    was_inactive = EndUser.objects.filter(user_id=user_id, active=False).exists()
+    _end_unstarted_calls(user_id)
+    StepResult.objects.filter(call__in=calls.values("pk")).delete()
+    # A running call finds no row to store its outcome in.
+    erased = {
+        "payloads": CallPayload.objects.filter(call__in=calls.values("pk")).delete()[0],
+        "consents": Consent.objects.filter(user_id=user_id).delete()[0],
+        "profiles": EndUser.objects.filter(user_id=user_id).delete()[0],
+    }
+    if was_inactive:  # Or erasing them would let agents call for them again.
+        EndUser.objects.create(user_id=user_id, active=False)
+    current.record("end_user.erased", user_id, before=erased, reason=reason)
+    current.touch_access()
+    return erased

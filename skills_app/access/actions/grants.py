@@ -1,0 +1,52 @@
+from collections.abc import Iterable
+
+from django.contrib.auth.models import Permission
+
+from policies.models import Account, Actor
+from policies.roles import Power, Right
+from skills_app.access.grants import Grant, Holder, table_for
+from skills_app.changes.refusals import invalid
+from skills_app.changes.transaction import Change, change
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg
+from skills_app.models import Skill
+from skills_app.rights import require
+
+
+def add_grant(current: Change, grant: Grant) -> bool:
+    table, key = table_for(grant.holder)
+    permission = Permission.objects.get(content_type__app_label="skills_app", codename=grant.right)
+    _, created = table.objects.get_or_create(content_object=grant.skill, permission=permission, **key)
+    if created:
+        current.record("grant.added", grant.skill, after=grant.as_dict())
+        current.touch_skill(grant.skill)
+    return created
+
+
+def grant_right(*, actor: Actor, skills: Iterable[Skill], holder: Holder, right: str) -> int:
+    """Returns how many of the grants are new."""
+    require(actor, Power.EDIT_GRANTS)
+    if isinstance(holder, Account):
+        is_own = holder.pk == actor.pk
+        if right == Right.RELEASE and not holder.may(Power.RELEASE):
+            problem = msg("{name} is not an owner, so cannot hold release.", name=holder.name)
+            raise invalid("right", problem, msg("Have an admin give them the role owner first."))
+    else:
+        is_own = Account.objects.filter(name=actor.name, groups=holder).exists()
+    if is_own and not actor.is_admin:
+        cause = msg("Only an admin grants rights to themselves, or to a group that they are in.")
+        raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask an admin, or someone else in security."))
+    with change(actor) as current:
+        return sum(add_grant(current, Grant(skill, holder, right)) for skill in skills)
+
+
+def revoke_right(*, actor: Actor, skill: Skill, holder: Holder, right: str) -> None:
+    require(actor, Power.EDIT_GRANTS)
+    table, key = table_for(holder)
+    with change(actor) as current:
+        deleted, _ = table.objects.filter(content_object=skill, permission__codename=right, **key).delete()
+        if not deleted:
+            cause = msg("{name} does not hold {right} on {skill}.", name=holder.name, right=right, skill=skill.name)
+            raise SkillwardError(Code.NOT_FOUND, cause, msg("Check the skill's grants: a group may hold the right."))
+        current.record("grant.removed", skill, before=Grant(skill, holder, right).as_dict())
+        current.touch_skill(skill)

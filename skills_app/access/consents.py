@@ -1,0 +1,71 @@
+"""Which consents an account may see, and what an end user may be asked for."""
+
+from collections import defaultdict
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from policies.models import Account, Consent, UserSource
+from policies.roles import Power, Role
+from skills_app.calls.checks.consents import consent_required, token_for
+from skills_app.calls.snapshot.entries import Snapshot
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg
+from skills_app.models import Status
+
+
+def visible_consents(account: Account) -> QuerySet[Consent]:
+    consents = Consent.objects.select_related("agent")
+    if account.may(Power.READ_END_USERS):
+        return consents
+    if account.is_end_user:
+        return consents.filter(Q(agent=account) | Q(user_id=account.user_id))
+    if Role.AGENT not in account.roles and not consents.filter(agent=account).exists():
+        cause = msg("{name} may not read consents.", name=account.name)
+        raise SkillwardError(
+            Code.FORBIDDEN, cause, msg("Use the agent's key, or an issuer's, security's or an auditor's.")
+        )
+    return consents.filter(agent=account)
+
+
+def collect_token(account: Account, consent: Consent) -> str:
+    if consent.agent_id != account.pk:
+        cause = msg("Only {agent} may collect this token.", agent=consent.agent.name)
+        raise SkillwardError(Code.FORBIDDEN, cause, msg("Use that agent's key."))
+    if consent.state_at(timezone.now()) != "valid":
+        raise consent_required(msg("The consent has expired or been revoked."), account.name, consent.scopes)
+    return token_for(consent.as_permit())
+
+
+def may_revoke(account: Account, consent: Consent) -> bool:
+    return account.may(Power.REVOKE_CONSENTS) or (account.is_end_user and account.user_id == consent.user_id)
+
+
+def scopes_on_offer(snapshot: Snapshot, person: Account) -> dict[str, dict[str, list[str]]]:
+    """For each agent that could act for this person: its scopes, and the titles of the skills that each opens."""
+    offers: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    agents = [
+        caller
+        for caller in snapshot.callers.values()
+        if Role.AGENT in caller.group_names
+        and (caller.user_source != UserSource.FIXED or caller.user_id == person.user_id)
+    ]
+    for skill in snapshot.skills.values():
+        manifests = [v.manifest for v in skill.versions.values() if v.status not in (Status.DEV, Status.INACTIVE)]
+        for scope, title in {(scope, manifest.title) for manifest in manifests for scope in manifest.consents}:
+            for agent in filter(skill.is_open_to, agents):
+                offers[agent.name][scope].add(title)
+    return {name: {scope: sorted(offers[name][scope]) for scope in sorted(offers[name])} for name in sorted(offers)}
+
+
+def limits_recipients(snapshot: Snapshot, agent: str) -> bool:
+    """Whether a rule holds this agent to a consent's list. Without one, asking for the list would promise too much."""
+    rules = [
+        policy
+        for policy in snapshot.policies
+        if policy.enforced and policy.covers_agent(agent) and ("consent", "constraints", "recipients") in policy.paths
+    ]
+    callers = [caller for caller in snapshot.callers.values() if caller.name == agent] if rules else []
+    skills = (skill for skill in snapshot.skills.values() if any(map(skill.is_open_to, callers)))
+    manifests = (version.manifest for skill in skills for version in skill.versions.values())
+    return any(rule.covers_skill(manifest.name, manifest.tags) for manifest in manifests for rule in rules)

@@ -1,0 +1,1 @@
+"""Raising alerts, and sending them to channels such as a webhook or email."""

@@ -1,0 +1,98 @@
+"""Alert channels. They reach hosts that are no destinations, so only admins set them."""
+
+import base64
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.core.validators import validate_email
+from django.utils import timezone
+from yarl import URL
+
+from policies.models import Actor
+from policies.roles import Power
+from skills_app.alerts.channels import MAIL_PORTS, SECRET_PREFIX
+from skills_app.alerts.raising import HOME
+from skills_app.changes.refusals import invalid
+from skills_app.changes.transaction import change
+from skills_app.infra.encryption import seal
+from skills_app.messages import msg, shorten
+from skills_app.models import Alert, AlertKind, Channel, ChannelKind, Delivery, DeliveryState
+from skills_app.rights import require
+
+_SHOWN = ("name", "kind", "enabled", "alert_kinds", "language", "host", "sender", "recipients")
+
+
+def _facts(channel: Channel) -> dict[str, Any]:
+    return {name: getattr(channel, name) for name in _SHOWN}
+
+
+def _host_of(kind: str, url: str) -> str:
+    is_mail = kind == ChannelKind.EMAIL
+    example = "smtp+tls://USER:PASSWORD@HOST" if is_mail else "https://HOST/PATH"
+    refusal = invalid("url", msg("That is not a URL for this kind of channel."), msg("Write it as {it}", it=example))
+    try:
+        parsed = URL(url)
+    except ValueError:
+        raise refusal from None
+    if not parsed.host or parsed.scheme not in (MAIL_PORTS if is_mail else ("http", "https")) or len(url.split()) > 1:
+        raise refusal
+    if is_mail and (parsed.path not in ("", "/") or parsed.query or parsed.fragment):
+        raise invalid(
+            "url", msg("A mail server's URL ends at its port."), msg("Percent-encode any / ? # in a password.")
+        )
+    return parsed.host
+
+
+def _check_addresses(field: str, addresses: Sequence[str]) -> None:
+    for address in addresses or [""]:
+        try:
+            validate_email(address)
+        except ValidationError:
+            problem = msg("{text!r} is not an email address.", text=shorten(address, 80))
+            raise invalid(field, problem, msg("Write it as {it}", it="name@example.com")) from None
+
+
+def save_channel(*, actor: Actor, channel: Channel, url: str, **fields: Any) -> str | None:
+    """An empty `url` keeps the one that it has. A new webhook's signing secret is returned this once."""
+    require(actor, Power.EDIT_CHANNELS)
+    before, secret = _facts(channel) if channel.pk else None, None
+    for name, value in fields.items():
+        setattr(channel, name, value)
+    if url or not channel.pk:
+        channel.host, channel.sealed_url = _host_of(channel.kind, url), seal(url)
+    if channel.kind == ChannelKind.EMAIL:
+        _check_addresses("sender", [channel.sender])
+        _check_addresses("recipients", channel.recipients)
+    elif channel.kind == ChannelKind.WEBHOOK and not channel.pk:
+        secret = SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
+        channel.sealed_signing_secret = seal(secret)
+    with change(actor) as current:
+        if Channel.objects.filter(name=channel.name).exclude(pk=channel.pk).exists():
+            raise invalid("name", msg("Another channel has that name."), msg("Choose another name."))
+        channel.save()
+        if not channel.enabled:
+            channel.deliveries.filter(state=DeliveryState.PENDING).update(state=DeliveryState.FAILED, due_at=None)
+        elif url:
+            channel.deliveries.filter(state=DeliveryState.PENDING, attempts__gt=0).update(due_at=timezone.now())
+        after = _facts(channel) | ({"url_changed": True} if before and url else {})
+        current.record("channel.updated" if before else "channel.created", channel, before, after)
+    return secret
+
+
+def delete_channel(*, actor: Actor, channel: Channel) -> None:
+    require(actor, Power.EDIT_CHANNELS)
+    with change(actor) as current:
+        current.record("channel.deleted", channel, _facts(channel))
+        channel.delete()
+
+
+def test_channel(*, actor: Actor, channel: Channel) -> Delivery:
+    """It goes the way of any alert, by a worker, and is tried once."""
+    require(actor, Power.EDIT_CHANNELS)
+    title = msg("{name} is testing the channel {channel}", name=actor.name, channel=channel.name)
+    with change(actor) as current:
+        current.record("channel.tested", channel)
+        alert = Alert.objects.create(kind=AlertKind.TEST.value, title=title, path=HOME)
+        return Delivery.objects.create(alert=alert, channel=channel)

@@ -1,0 +1,145 @@
+"""Sends one notice to one channel. Its text is never read as markup or as a mention there."""
+
+import asyncio
+import base64
+import contextlib
+import hmac
+import html
+import json
+import smtplib
+import socket
+import time
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from django.core.mail import EmailMessage
+from django.core.mail.backends.smtp import EmailBackend
+from django.utils import timezone
+from yarl import URL
+
+from policies.reach import is_link_local
+from skills_app.formats.jsontext import to_json
+from skills_app.infra.encryption import unseal
+from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, Outbound, ReplyTooLargeError
+from skills_app.messages import msg, shorten
+from skills_app.models import Channel, ChannelKind
+
+SECONDS_TO_SEND = 10
+SECRET_PREFIX = "whsec_"
+MAIL_PORTS = {"smtp": 25, "smtp+tls": 587, "smtps": 465}
+# WeCom takes 2,048 bytes, and a Chinese character has three.
+_LONGEST_TITLE, _LONGEST_DETAIL = 160, 380
+_LONGEST_REPLY = 100_000
+_FULL_WIDTH_BRACKETS = str.maketrans("<>", "＜＞")
+
+
+class NotSentError(Exception):
+    """Its text never quotes the channel's URL."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    id: str
+    kind: str
+    skill: str
+    at: datetime
+    title: str
+    detail: str
+    url: str
+
+    @property
+    def text(self) -> str:
+        """With its time, since it may have waited for another try."""
+        when = f"{timezone.localtime(self.at):%Y-%m-%d %H:%M:%S %Z}"
+        return "\n".join(
+            filter(None, (shorten(self.title, _LONGEST_TITLE), shorten(self.detail, _LONGEST_DETAIL), when))
+        )
+
+
+async def send(channel: Channel, notice: Notice, outbound: Outbound) -> None:
+    if channel.kind == ChannelKind.EMAIL:
+        return await asyncio.to_thread(_mail, channel, notice)
+    body = to_json(_BODIES[ChannelKind(channel.kind)](notice)).encode()
+    headers = {"Content-Type": "application/json"}
+    if channel.kind == ChannelKind.WEBHOOK:
+        headers |= _signature(notice.id, body, unseal(channel.sealed_signing_secret))
+    answer = await _post(outbound, unseal(channel.sealed_url), headers, body)
+    if channel.kind == ChannelKind.WECOM:
+        _check_wecom(answer)
+    return None
+
+
+def _for_wecom(notice: Notice) -> dict[str, Any]:
+    # Even its plain text reads <@name> as a mention, and it has no escape.
+    return {"msgtype": "text", "text": {"content": f"{notice.text.translate(_FULL_WIDTH_BRACKETS)}\n{notice.url}"}}
+
+
+def _for_slack(notice: Notice) -> dict[str, Any]:
+    text, link = (html.escape(each, quote=False) for each in (notice.text, notice.url))
+    parts = ({"type": "plain_text", "text": text, "emoji": False}, {"type": "mrkdwn", "text": f"<{link}>"})
+    return {"text": text, "mrkdwn": False, "blocks": [{"type": "section", "text": part} for part in parts]}
+
+
+def _for_a_webhook(notice: Notice) -> dict[str, Any]:
+    data = {"skill": notice.skill or None, "title": notice.title, "detail": notice.detail, "url": notice.url}
+    return {"type": f"alert.{notice.kind}", "timestamp": notice.at.isoformat(), "data": data}
+
+
+_BODIES = {ChannelKind.WECOM: _for_wecom, ChannelKind.SLACK: _for_slack, ChannelKind.WEBHOOK: _for_a_webhook}
+
+
+def _signature(notice_id: str, body: bytes, secret: str) -> dict[str, str]:
+    """As Standard Webhooks has it."""
+    moment, key = str(int(time.time())), base64.b64decode(secret.removeprefix(SECRET_PREFIX))
+    signature = base64.b64encode(hmac.digest(key, f"{notice_id}.{moment}.".encode() + body, "sha256")).decode()
+    return {"webhook-id": notice_id, "webhook-timestamp": moment, "webhook-signature": f"v1,{signature}"}
+
+
+async def _post(outbound: Outbound, url: str, headers: dict[str, str], body: bytes) -> bytes:
+    limits: dict[str, Any] = {"connect_seconds": SECONDS_TO_SEND, "max_bytes": _LONGEST_REPLY, "ca_certificates": ""}
+    try:
+        async with asyncio.timeout(SECONDS_TO_SEND):
+            reply = await outbound.request("POST", str(URL(url)), headers=headers, body=body, **limits)
+    except NotConnectedError as error:
+        raise NotSentError(msg("It cannot be reached: {why}.", why=error.args[0])) from None
+    except (TimeoutError, BrokenExchangeError, ReplyTooLargeError):
+        raise NotSentError(msg("It gave no whole answer.")) from None
+    if not 200 <= reply.status < 300:
+        raise NotSentError(msg("It answered {status}.", status=reply.status))
+    return reply.body
+
+
+def _check_wecom(answer: bytes) -> None:
+    """It answers 200 to a wrong key too."""
+    code = None
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        code = int(json.loads(answer)["errcode"])
+    if code is None:
+        raise NotSentError(msg("Its answer is not a WeCom robot's."))
+    if code:
+        raise NotSentError(msg("WeCom refused it with the code {code}.", code=code))
+
+
+def _mail(channel: Channel, notice: Notice) -> None:
+    server = urlsplit(unseal(channel.sealed_url))
+    connection = EmailBackend(
+        server.hostname,
+        server.port or MAIL_PORTS[server.scheme],
+        unquote(server.username or ""),
+        unquote(server.password or ""),
+        use_tls=server.scheme == "smtp+tls",
+        use_ssl=server.scheme == "smtps",
+        timeout=SECONDS_TO_SEND,
+    )
+    subject, headers = f"[Skillward] {' '.join(notice.title.split())}", {"Message-ID": f"<{notice.id}@skillward>"}
+    body = "\n\n".join(filter(None, (notice.title, notice.detail, notice.url)))
+    try:
+        if any(is_link_local(str(address[0])) for *_, address in socket.getaddrinfo(server.hostname, None)):
+            raise NotSentError(msg("It cannot be reached: {why}.", why=msg("its address is link-local")))
+        EmailMessage(subject, body, channel.sender, channel.recipients, connection=connection, headers=headers).send()
+    except smtplib.SMTPResponseException as error:
+        raise NotSentError(msg("It answered {status}.", status=error.smtp_code)) from None
+    except (OSError, ValueError) as error:
+        raise NotSentError(msg("The mail could not be handed over ({why}).", why=type(error).__name__)) from None

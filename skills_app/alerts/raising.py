@@ -1,0 +1,91 @@
+"""What people are alerted to. An alert about a change is raised in that change's transaction, and so exactly once."""
+
+from collections import Counter, defaultdict
+from datetime import datetime, timedelta
+from urllib.parse import urlencode
+from uuid import UUID
+
+from django.db import transaction
+
+from skills_app.messages import joined, msg
+from skills_app.metrics.chart_totals import ALL_SKILLS, MINUTE
+from skills_app.models import Alert, AlertKind, Call, Channel, Delivery, Tally, Version
+from skills_app.models.calls import AWAITING, UNSETTLED, has_steps
+
+HOME = "/admin/"
+_KEPT = timedelta(days=90)
+_WINDOW = 5 * MINUTE
+# Up 300%. Below the fewest, a handful of slips would count as a jump.
+_JUMP, _FEWEST_INVALID = 4, 10
+_BETWEEN_ALERTS_OF_CALLS = timedelta(minutes=1)
+
+
+def raise_alert(kind: AlertKind, title: str, detail: str, path: str, skill: str = "", key: str | None = None) -> None:
+    facts = {"kind": kind.value, "skill_name": skill, "title": title, "detail": detail, "path": path}
+    with transaction.atomic():
+        alert, is_new = Alert.objects.get_or_create(facts, key=key) if key else (Alert.objects.create(**facts), True)
+        if is_new:
+            channels = [channel for channel in Channel.objects.filter(enabled=True) if kind in channel.alert_kinds]
+            Delivery.objects.bulk_create(Delivery(alert=alert, channel=channel) for channel in channels)
+
+
+def alert_about(version: Version, kind: AlertKind, title: str, detail: str = "") -> None:
+    path = f"{HOME}skills_app/version/{version.pk}/change/"
+    raise_alert(kind, title, joined((version.title, detail), "\n"), path, version.skill.name)
+
+
+def look_for_alerts(now: datetime) -> None:
+    _invalid_input(now)
+    _waiting_calls(now)
+
+
+def erase_old_alerts(now: datetime) -> None:
+    Alert.objects.filter(at__lt=now - _KEPT).delete()
+
+
+def _invalid_input(now: datetime) -> None:
+    moment = int(now.timestamp())
+    rows = Tally.objects.filter(span=MINUTE, start__gt=moment - 2 * _WINDOW, invalid__gt=0)
+    lately, before = Counter[str](), Counter[str]()
+    for name, start, count in rows.exclude(skill_name=ALL_SKILLS).values_list("skill_name", "start", "invalid"):
+        (lately if start > moment - _WINDOW else before)[name] += count
+    told = Alert.objects.filter(kind=AlertKind.INVALID_INPUT, at__gt=now - timedelta(seconds=2 * _WINDOW))
+    for name, count in lately.items():
+        if count >= max(_JUMP * before[name], _FEWEST_INVALID) and not told.filter(skill_name=name).exists():
+            raise_alert(
+                AlertKind.INVALID_INPUT,
+                msg("Validation failures of {name} have jumped", name=name),
+                msg("{count} in 5 minutes, against {before} in the 5 before.", count=count, before=before[name]),
+                f"{HOME}skills_app/call/?{urlencode({'skill_name': name, 'error_type': 'VALIDATION_FAILED'})}",
+                name,
+                f"invalid {name} {moment // _WINDOW}",
+            )
+
+
+def _waiting_calls(now: datetime) -> None:
+    """A skill's are gathered, so that a busy agent does not flood a channel."""
+    waiting = defaultdict[str, list[tuple[UUID, bool]]](list)
+    for calls, is_held in (
+        (Call.objects.filter(AWAITING, ~has_steps()), True),
+        (Call.objects.filter(UNSETTLED), False),
+    ):
+        for call_id, name in calls.filter(alerted=False).values_list("pk", "skill_name")[:5000]:
+            waiting[name].append((call_id, is_held))
+    told = Alert.objects.filter(kind=AlertKind.CALL, at__gt=now - _BETWEEN_ALERTS_OF_CALLS)
+    for name, found in waiting.items():
+        if not told.filter(skill_name=name).exists():
+            _alert_of_calls(name, found)
+
+
+def _alert_of_calls(name: str, found: list[tuple[UUID, bool]]) -> None:
+    first, is_held = found[0]
+    path = f"{HOME}skills_app/call/{first}/change/"
+    if len(found) > 1:
+        title, path = msg("{count} calls to {name} wait for a person", count=len(found), name=name), HOME
+    elif is_held:
+        title = msg("A call to {name} waits for approval", name=name)
+    else:
+        title = msg("A call to {name} may or may not have taken effect", name=name)
+    with transaction.atomic():
+        if Call.objects.filter(pk__in=[call_id for call_id, _ in found], alerted=False).update(alerted=True):
+            raise_alert(AlertKind.CALL, title, "", path, name)

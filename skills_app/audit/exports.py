@@ -1,0 +1,55 @@
+"""The audit log and calls' records as JSON Lines or CSV, oldest first and a page at a time. No payload is in them."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from django.db.models import QuerySet
+
+from skills_app.audit.chain import COVERED
+from skills_app.models import Call
+
+MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv; charset=utf-8"}
+_ROWS_A_PAGE = 1000
+_INTERNAL = ("mark", "lease_until", "cache_key")
+# Spreadsheets for Chinese and Japanese take the full-width signs too.
+_FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@－＝＋＠]")
+# JSON leaves these as they are, and some readers end a line at them.
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+def _plain(value: Any) -> Any:
+    return value.isoformat() if isinstance(value, datetime) else str(value) if isinstance(value, UUID) else value
+
+
+def _cell(value: Any) -> str:
+    text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _csv(rows: Iterable[Iterable[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def export(rows: QuerySet[Any], form: str) -> Iterator[bytes]:
+    """No query stays open between pages, so each may be asked for from another thread."""
+    columns = ["sequence", *(name for name in COVERED[rows.model] if name not in _INTERNAL)]
+    columns += ["settlement"] if rows.model is Call else []
+    if form == "csv":
+        yield _csv([columns]).encode("utf-8-sig")  # Without the mark, Excel garbles Chinese.
+    in_order = rows.order_by("pk").values(*columns)
+    page = list(in_order[:_ROWS_A_PAGE])
+    while page:
+        plain = [{name: _plain(row[name]) for name in columns} for row in page]
+        if form == "csv":
+            yield _csv(row.values() for row in plain).encode()
+        else:
+            yield "".join(json.dumps(row, ensure_ascii=False).translate(_LINE_BREAKS) + "\n" for row in plain).encode()
+        page = list(in_order.filter(pk__gt=page[-1]["id"])[:_ROWS_A_PAGE])

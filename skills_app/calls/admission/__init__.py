@@ -1,0 +1,1 @@
+"""Accepts or refuses a call, in the process that received it."""

@@ -1,0 +1,208 @@
+"""The stages that a call passes before it is accepted. Any of them may refuse it."""
+
+import asyncio
+import contextlib
+from typing import Any
+
+from django.conf import settings
+
+from skills_app.calls.approvals import approval_deadline
+from skills_app.calls.breakers import circuit_open
+from skills_app.calls.checks.identity import Identity
+from skills_app.calls.checks.pipeline import Checked, Checks
+from skills_app.calls.collecting import latest_reply, reply_again
+from skills_app.calls.errors import DATABASE_AWAY, as_refusal, unavailable
+from skills_app.calls.execution.dry_runs import asks_its_own_code, check_budgets, dry_outcome
+from skills_app.calls.execution.execute import execute
+from skills_app.calls.execution.static_fallbacks import recorded_copy, stand_in
+from skills_app.calls.live import LiveCall, Outcome, now
+from skills_app.calls.ownership import is_another_visitors
+from skills_app.calls.requests import Answer, CallRequest
+from skills_app.calls.runtime import Runtime
+from skills_app.calls.storage.acceptance import Acceptance, accept_calls
+from skills_app.calls.storage.budgets import charges_for
+from skills_app.calls.storage.idempotency import KEY_LIFE, KeyClaim, claim_for, find_holder
+from skills_app.calls.storage.journal import InDoubtError
+from skills_app.calls.storage.payloads import accepted_payload, unqueued_payload
+from skills_app.calls.storage.records import insert_calls, next_lease
+from skills_app.errors import Code, SkillwardError
+from skills_app.manifests.manifest import Manifest
+from skills_app.messages import msg
+from skills_app.models import CallState, Status
+from skills_app.schemas.redaction import Secrets
+
+
+class Admission:
+    def __init__(self, runtime: Runtime, identity: Identity, request: CallRequest, call: LiveCall) -> None:
+        self._runtime, self._request, self._call = runtime, request, call
+        self._checks = Checks(runtime, identity, request, call, Secrets())
+        self._key: KeyClaim | None = None
+        self._agent_id = identity.caller.id
+        self._headers: dict[str, str] = {}
+        self._has_joined = False
+
+    async def answer(self) -> Answer:
+        try:
+            return Answer(await self._admit(), self._headers, self._has_joined)
+        except Exception as error:
+            return Answer(self._call.error_reply(as_refusal(error)))
+
+    async def _admit(self) -> dict[str, Any]:
+        call = self._call
+        try:
+            if self._request.malformed:
+                with call.stage("read_request"):
+                    raise self._request.malformed
+            if is_proven := await self._checks.identify_user():
+                self._key = claim_for(self._agent_id, self._request)
+            # Before the other checks: a refusal would tell someone who is retrying that nothing was sent.
+            if self._key and (earlier := await self._earlier_reply(self._key)):
+                return earlier
+            version = await self._checks.resolve()
+            if self._request.joins_twin and is_proven and not self._key and not version.manifest.execution.read_only:
+                self._key = claim_for(self._agent_id, self._request, for_twins=True)
+                if self._key and (earlier := await self._earlier_reply(self._key)):
+                    return earlier
+            if version.status == Status.DEPRECATED:
+                self._headers["Deprecation"] = f"@{int(version.status_since.timestamp())}"
+            checked = await self._checks.verify(version)
+            with call.stage("check_breaker"):
+                degraded = await self._check_breaker(checked)
+            if self._request.dry_run:
+                return await self._dry_run(checked)
+            if degraded:
+                return await self._end_here(degraded, recorded_copy(degraded, checked))
+            return await self._accept(checked)
+        except SkillwardError as refusal:
+            return await self._end_here(refusal.as_body())
+
+    async def _earlier_reply(self, key: KeyClaim) -> dict[str, Any] | None:
+        with self._call.stage("check_idempotency"):
+            holder = await self._runtime.database.run(find_holder, key)
+        if holder is None:
+            return None
+        if is_another_visitors(self._runtime.catalog.latest, holder.call, self._call):
+            raise SkillwardError(
+                Code.IDEMPOTENCY_MISMATCH,
+                msg("This Idempotency-Key was used in another context."),
+                msg("Send a new key for a new action, and a retry in the context of its first call."),
+            )
+        self._has_joined = not self._request.idempotency_key
+        if holder.outcome is not None:
+            self._headers["Idempotent-Replayed"] = "true"
+            return await reply_again(self._runtime, holder)
+        cause = msg("The call with this Idempotency-Key has not ended.")
+        suggestion = msg("Collect it with GET /calls/{id}?wait=30.", id=holder.call.id)
+        error = SkillwardError(Code.IN_PROGRESS, cause, suggestion, retryable=True, retry_after=1)
+        return holder.call.reply(await self._runtime.for_user(holder.call.user_id, error.as_body()))
+
+    async def _check_breaker(self, checked: Checked) -> Outcome | None:
+        """A fallback skill or a trial needs a worker, and not even a cached result is given before an approval."""
+        version, held = checked.version, self._checks.holding_rules
+        if not version.breaker.blocks_at(now()) or version.manifest.execution.fallback_skill or held:
+            return None
+        if outcome := await stand_in(self._runtime.database, self._call, checked):
+            return outcome
+        raise circuit_open(version)
+
+    async def _dry_run(self, checked: Checked) -> dict[str, Any]:
+        await check_budgets(self._runtime, self._call, self._checks)
+        if asks_its_own_code(self._call, checked):
+            self._checks.rulings = []  # So that nothing is held or charged.
+            return await self._accept(checked)
+        return await self._end_here(await dry_outcome(self._runtime, self._call, checked))
+
+    async def _end_here(self, outcome: Outcome, recorded: Outcome | None = None) -> dict[str, Any]:
+        call = self._call
+        call.end(outcome := await self._runtime.for_user(call.user_id, outcome))
+        payload = unqueued_payload(call, self._checks.redacted, outcome, recorded)
+        await self._runtime.journal.write_promptly(insert_calls, (call, payload))
+        return call.reply(outcome)
+
+    def _runs_inline(self, manifest: Manifest) -> bool:
+        suits = manifest.execution.speaks_http and manifest.execution.read_only
+        return settings.INLINE_READS and suits and not self._request.respond_async
+
+    async def _accept(self, checked: Checked) -> dict[str, Any]:
+        runtime, call, held = self._runtime, self._call, self._checks.holding_rules
+        waits, inline = not (self._request.respond_async or held), self._runs_inline(checked.version.manifest)
+        with contextlib.ExitStack() as places:
+            with call.stage("check_capacity"):
+                await self._check_capacity(waits)
+            if waits:
+                places.enter_context(runtime.waiting.holding(call.skill_name))
+            if held:
+                call.state, call.lease_until = CallState.AWAITING_APPROVAL.value, approval_deadline()
+            else:
+                call.state, call.lease_until = (CallState.RUNNING if inline else CallState.QUEUED).value, next_lease()
+            call.note("accept", "ok")
+            with runtime.backlog.adding(call.skill_name):
+                instead = await self._record_acceptance(checked)
+            if instead:
+                return instead
+            if held:
+                return call.pending_reply()
+            if not waits:
+                runtime.queue.enqueue(call)
+                return call.pending_reply()
+            seconds = self._request.wait_seconds or settings.WAIT_SECONDS
+            with runtime.waiters.expecting(call.id, seconds, worth_draining=True) as ended:
+                if inline:
+                    runtime.leases.hold(call, execute(runtime, call, checked.job, admitted=checked))
+                else:
+                    runtime.queue.enqueue(call)
+                stored = await ended
+        return stored.reply() if stored else await latest_reply(runtime, call)
+
+    async def _check_capacity(self, waits: bool) -> None:
+        runtime, name = self._runtime, self._call.skill_name
+        if runtime.catalog.store_away:
+            raise unavailable(msg("Redis cannot be reached."))
+        if not await runtime.backlog.has_room(name):
+            raise unavailable(msg("Too many calls to {name} are waiting to be run.", name=name))
+        if waits and not runtime.waiting.has_room(name):
+            raise unavailable(msg("Too many callers are waiting for {name}.", name=name))
+        if runtime.stopping:
+            raise unavailable(msg("This server is stopping."))
+
+    async def _record_acceptance(self, checked: Checked) -> dict[str, Any] | None:
+        """The reply to give instead, if the call is not known to be accepted."""
+        call = self._call
+        payload = accepted_payload(call, checked.job.input, self._checks.redacted)
+        acceptance = Acceptance(call, payload, self._key, charges_for(call, self._checks.rulings, now()))
+        accepted: bool | SkillwardError | None
+        try:
+            accepted = await self._runtime.journal.write_promptly(accept_calls, acceptance)
+        except InDoubtError:
+            accepted = await self._resolve_doubt(acceptance)
+        if accepted is None:
+            return call.error_reply(_maybe_accepted(call))
+        if accepted is True:
+            return None
+        call.audit_trail.pop()
+        if isinstance(accepted, SkillwardError):
+            call.note("check_budgets", "failed")
+            raise accepted
+        assert self._key
+        self._key.life = KEY_LIFE  # The twin that won the race is this call's outcome, even if it has ended since.
+        if earlier := await self._earlier_reply(self._key):
+            return earlier
+        raise unavailable(msg("Another call with this Idempotency-Key ended a moment ago, without running."))
+
+    async def _resolve_doubt(self, acceptance: Acceptance) -> bool | SkillwardError | None:
+        """A 503 would promise that the call never runs, so the same write is made until its fate is known."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(settings.LEASE_SECONDS):
+                while True:
+                    with contextlib.suppress(*DATABASE_AWAY):
+                        return await self._runtime.journal.write_promptly(accept_calls, acceptance)
+                    await asyncio.sleep(0.25)
+        return None
+
+
+def _maybe_accepted(call: LiveCall) -> SkillwardError:
+    return SkillwardError(
+        Code.OUTCOME_UNKNOWN,
+        msg("The database was lost while this call was being recorded. If it was recorded, it will run."),
+        msg("Send it again only with the same Idempotency-Key, or once GET /calls/{id} answers 404.", id=call.id),
+    )

@@ -1,0 +1,65 @@
+"""A request for a call, whatever transport brought it, and who made it."""
+
+from dataclasses import dataclass
+
+from policies.keys import hash_key
+from skills_app.calls.checks.consents import Consents, UnprovenUserError, consent_required
+from skills_app.calls.checks.routing import Audience
+from skills_app.calls.errors import unauthenticated, user_inactive
+from skills_app.calls.live import now
+from skills_app.calls.runtime import Runtime
+from skills_app.calls.snapshot.cache import read_profile, recall
+from skills_app.calls.snapshot.entries import Caller, KeyEntry, Snapshot
+
+
+@dataclass(frozen=True)
+class Identity:
+    snapshot: Snapshot
+    caller: Caller
+    # None for a person signed in to the admin.
+    key_id: int | None
+
+
+async def authenticate(runtime: Runtime, key: str, snapshot: Snapshot | None = None) -> Identity:
+    if not key:
+        raise unauthenticated()
+    snapshot, hashed = snapshot or await runtime.catalog.current(), hash_key(key)
+    if hashed not in snapshot.keys_by_hash:
+        snapshot = await runtime.catalog.reread()  # A key made on the host a moment ago works at once.
+    entry: KeyEntry | None = snapshot.keys_by_hash.get(hashed)
+    if entry is None or not entry.is_valid_at(now()):
+        raise unauthenticated()
+    return Identity(snapshot, entry.caller, entry.id)
+
+
+async def audience_for(
+    runtime: Runtime, identity: Identity, user_id: str, context_id: str, name: str | None = None
+) -> Audience:
+    """Reads the end user only when a staging version makes it matter."""
+    skills = identity.snapshot.skills
+    staged = identity.snapshot.has_staging if name is None else name in skills and bool(skills[name].staging)
+    matters = staged and bool(user_id)
+    internal = matters and (await recall(runtime.database, identity.snapshot, read_profile, user_id))["internal"]
+    return Audience(identity.caller, user_id, internal, context_id)
+
+
+def consents_of(runtime: Runtime, identity: Identity) -> Consents:
+    return Consents(runtime.database, identity.snapshot, identity.caller)
+
+
+def require_active(snapshot: Snapshot, user_id: str) -> None:
+    if user_id in snapshot.inactive_users:
+        raise user_inactive()
+
+
+async def user_for_reading(runtime: Runtime, identity: Identity, named: str, token: str) -> str:
+    """Whom a request that makes no call is for, by the same rules as a call."""
+    consents = consents_of(runtime, identity)
+    try:
+        user_id, permits = await consents.identify(named, token)
+    except UnprovenUserError as error:
+        raise consent_required(str(error), identity.caller.name, ()) from None
+    require_active(identity.snapshot, user_id)
+    if permits:
+        await consents.check(permits, ())
+    return user_id

@@ -1,0 +1,208 @@
+"""The checks that every call passes, an agent's or another call's, and passes again when it starts."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from django.conf import settings
+
+from policies.consents import Permit
+from policies.models import UserSource
+from policies.roles import Right
+from policies.rules import Policy, Ruling, Verdict
+from skills_app.calls.approvals import approval_deadline
+from skills_app.calls.checks.consents import UnprovenUserError, consent_required
+from skills_app.calls.checks.identity import Identity, audience_for, consents_of, require_active
+from skills_app.calls.checks.routing import Audience, open_skill, refuse_if_inactive, resolve_version, routed_version
+from skills_app.calls.checks.rules import apply_changed_rules, apply_rules, count_rates
+from skills_app.calls.checks.workflow_steps import check_steps, find_sensitive
+from skills_app.calls.errors import unauthenticated
+from skills_app.calls.live import LiveCall, now
+from skills_app.calls.ownership import default_context, session_key
+from skills_app.calls.requests import CallRequest
+from skills_app.calls.rule_errors import has_begun
+from skills_app.calls.runtime import Runtime
+from skills_app.calls.snapshot.entries import Caller, Snapshot, VersionEntry
+from skills_app.errors import Code, SkillwardError
+from skills_app.formats.jsontext import parse_request_body
+from skills_app.manifests.exact_inputs import inexact_inputs, require_provided
+from skills_app.manifests.manifest import Manifest
+from skills_app.messages import msg
+from skills_app.models import CallKind, CallState, Status
+from skills_app.runners import prepare_runner
+from skills_app.runners.base import Job, Runner, WaitsForApprovalError
+from skills_app.runners.targets import Reach
+from skills_app.schemas.fields import declared_name
+from skills_app.schemas.redaction import Secrets, redact
+from skills_app.schemas.violations import Violation, find_violations, invalid_input
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A runner, and what it was checked against."""
+
+    identity: Identity
+    version: VersionEntry
+    job: Job
+    runner: Runner
+
+
+class Checks:
+    def __init__(
+        self, runtime: Runtime, identity: Identity, request: CallRequest, call: LiveCall, sensitive: Secrets
+    ) -> None:
+        self._runtime, self._identity, self._request, self._call = runtime, identity, request, call
+        call.agent_id, call.agent_name, call.key_id = identity.caller.id, identity.caller.name, identity.key_id
+        self._sensitive = sensitive
+        # The input for the record, as soon as it has been read.
+        self.redacted: Any = None
+        self._consents = consents_of(runtime, identity)
+        self._presented: list[Permit] = []
+        self._unproven = ""
+        self.rulings: list[Ruling] = []
+
+    async def identify_user(self) -> bool:
+        """False when the user could not be proven. `verify` then refuses, as it knows which scopes to ask for."""
+        request, call = self._request, self._call
+        if self._identity.caller.user_source != UserSource.HEADER:
+            call.user_id = ""
+        try:
+            call.user_id, self._presented = await self._consents.identify(request.user_id, request.consent_token)
+        except UnprovenUserError as error:
+            self._unproven = str(error)
+        request.user_id = call.user_id
+        call.context_id = call.context_id or default_context(call.agent_id, call.user_id)
+        request.context_id = call.context_id
+        require_active(self._identity.snapshot, call.user_id)
+        return not self._unproven
+
+    async def inherit_consent(self, parent: LiveCall) -> None:
+        if self._identity.caller.user_source != UserSource.FIXED:
+            self._presented = await self._consents.by_id(parent.consent_ids)
+
+    async def resolve(self, choose: Callable[[Snapshot, Audience], VersionEntry] | None = None) -> VersionEntry:
+        request, call, snapshot = self._request, self._call, self._identity.snapshot
+        with call.stage("resolve_version"):
+            audience = await audience_for(self._runtime, self._identity, request.user_id, call.context_id, request.name)
+            if choose:
+                version = choose(snapshot, audience)
+                call.pinned = version is not routed_version(snapshot.skills[request.name], audience)
+            else:
+                version = resolve_version(snapshot, audience, request.name, request.version)
+            if request.tags and request.tags.isdisjoint(version.manifest.tags):
+                cause = msg("{name} has none of the tags that this URL offers.", name=request.name)
+                raise SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("GET /skills lists what you can call."))
+        call.skill_version, call.digest = version.number, version.digest
+        call.period = snapshot.skills[request.name].period
+        # A workflow that is run again goes on from where it was.
+        call.repeatable = version.manifest.execution.repeatable or bool(version.manifest.steps)
+        call.retention_seconds = version.manifest.retention_seconds
+        return version
+
+    async def verify(self, version: VersionEntry, already_passed: Collection[str] = ()) -> Checked:
+        """`already_passed` names the rules that have counted, charged or approved the same action."""
+        runtime, call, identity, manifest = self._runtime, self._call, self._identity, version.manifest
+        with call.stage("validate_input"):
+            given = self._validate_input(manifest)
+        with call.stage("check_consent"):
+            if self._unproven:
+                raise consent_required(self._unproven, identity.caller.name, manifest.consents)
+            permits = await self._consents.check(self._presented, manifest.consents)
+            call.consent_ids = [permit.id for permit in permits]
+        with call.stage("check_rules"):
+            rulings = await apply_rules(runtime, identity, call, version, given, permits)
+            self.rulings = [ruling for ruling in rulings if ruling.policy.name not in already_passed]
+            require_provided(manifest, call.provided)
+        if manifest.steps:
+            with call.stage("check_steps"):
+                check_steps(
+                    identity.snapshot, await audience_for(runtime, identity, call.user_id, call.context_id), version
+                )
+        with call.stage("check_destination"):
+            job = Job(given, call.context(), self._sensitive)
+            job.session_key = session_key(identity.snapshot, call, manifest.execution)
+            reach = reach_of(identity.snapshot, None if self._request.dry_run else identity.caller, version, call)
+            runner = prepare_runner(manifest, job, reach)
+        if counted := [ruling for ruling in self.rulings if ruling.verdict is Verdict.COUNTED]:
+            with call.stage("check_rates"):
+                await count_rates(runtime, call, counted, dry_run=self._request.dry_run)
+        return Checked(identity, version, job, runner)
+
+    @property
+    def holding_rules(self) -> list[Policy]:
+        return [ruling.policy for ruling in self.rulings if ruling.holds_the_call]
+
+    def _validate_input(self, manifest: Manifest) -> dict[str, Any]:
+        given = parse_request_body(self._request.body, settings.LIMITS.nesting)
+        if not isinstance(given, dict):
+            suggestion = msg('Send the input as one JSON object, such as {{"field": "value"}}.')
+            raise invalid_input([Violation((), msg("The input is not a JSON object."), suggestion)])
+        schema = manifest.input_schema
+        valid = schema.accepts(given)
+        violations = inexact_inputs(manifest, given, self._call.context()) if valid else []
+        given = schema.with_defaults(given) if valid else given
+        if manifest.steps:
+            find_sensitive(self._identity.snapshot, manifest, given, self._sensitive)
+        self.redacted = self._sensitive.scrub(redact(given, schema, self._sensitive))
+        if not valid:
+            violations = find_violations(schema, given, self.redacted, self._sensitive)
+        if violations or not valid:
+            self._call.invalid_fields = list(dict.fromkeys(declared_name(schema, each.path) for each in violations))
+            raise invalid_input(violations)
+        return given
+
+
+def reach_of(snapshot: Snapshot, caller: Caller | None, version: VersionEntry, call: LiveCall | None = None) -> Reach:
+    """With no caller nothing will be sent, so it does not matter who the destination's developers are."""
+    if caller is None or caller.is_admin:
+        return Reach(snapshot.destinations)
+    if version.status == Status.DEV:
+        return Reach(snapshot.destinations, (caller.id, caller.name))
+    # An author gets develop by registering a name, and that must not open every user's data to them.
+    names_a_user = call and call.user_id not in ("", caller.user_id) and not call.consent_ids
+    if names_a_user and not snapshot.skills[version.manifest.name].grants(caller, Right.CALL):
+        return Reach(snapshot.destinations, (caller.id, caller.name), names_a_user=True)
+    return Reach(snapshot.destinations)
+
+
+async def check_again(
+    runtime: Runtime, snapshot: Snapshot, call: LiveCall, job: Job, *, may_wait: bool = False
+) -> Checked:
+    """Key, user, grant, status, kill switch, consent, rules and destination may all have changed while it waited."""
+    caller = snapshot.callers.get(call.agent_id or 0)
+    key = snapshot.keys_by_id.get(call.key_id or 0)
+    if caller is None or (call.key_id and not (key and key.is_valid_at(now()))):
+        raise unauthenticated()
+    require_active(snapshot, call.user_id)
+    skill = open_skill(snapshot, caller, call.skill_name)
+    version = skill.versions.get(call.skill_version)
+    if (
+        version is None
+        or version.digest != call.digest
+        or (version.status == Status.DEV and not skill.grants(caller, Right.DEVELOP))
+    ):
+        cause = msg("The version was replaced or withdrawn while this call waited.")
+        raise SkillwardError(Code.STALE, cause, msg("Read the skill's contract again, then call it again."))
+    refuse_if_inactive(skill, version)
+    identity = Identity(snapshot, caller, call.key_id)
+    permits = await consents_of(runtime, identity).check_again(call.consent_ids, version.manifest.consents)
+    if snapshot.rules_revision > call.rules_revision and call.kind == CallKind.CALL:
+        if holding := await apply_changed_rules(runtime, identity, call, version, job.input, permits):
+            # A workflow that has made steps is decided on through them, and never itself.
+            has_steps = version.manifest.calls_others and (call.attempt or call.resumed_at)
+            _hold(call, holding, may_wait=may_wait and not has_steps)
+        job.context = call.context()
+    job.session_key = session_key(snapshot, call, version.manifest.execution)
+    redact(job.input, version.manifest.input_schema, job.sensitive)
+    if version.manifest.steps:
+        find_sensitive(snapshot, version.manifest, job.input, job.sensitive)
+    runner = prepare_runner(version.manifest, job, reach_of(snapshot, caller, version, call))
+    return Checked(identity, version, job, runner)
+
+
+def _hold(call: LiveCall, rules: list[Policy], *, may_wait: bool) -> NoReturn:
+    if not may_wait:
+        raise has_begun(rules[0])
+    call.rules |= {rule.name: Verdict.HELD.value for rule in rules}
+    call.state, call.lease_until = CallState.AWAITING_APPROVAL.value, approval_deadline()
+    raise WaitsForApprovalError

@@ -1,0 +1,88 @@
+"""What rules can read of a call."""
+
+import math
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from django.db.models import Count, Max
+
+from policies.models.end_users import PROFILE_FIELDS
+from skills_app.calls.live import LiveCall
+from skills_app.calls.ownership import calls_in_context
+from skills_app.calls.snapshot.entries import Caller, Snapshot, VersionEntry
+from skills_app.formats.jsontext import as_floats
+from skills_app.models import CallState
+
+# For telling a slip of the pen, when a rule is saved.
+FIELDS = {
+    "skill": (
+        *("name", "version", "status", "title", "tier", "category", "tags"),
+        *("side_effects", "read_only", "consents", "requirements"),
+    ),
+    "agent": ("name", "groups", "user_source"),
+    "user": ("id", *PROFILE_FIELDS),
+    "consent": ("id", "scopes", "constraints", "expires_at"),
+}
+
+
+def skill_facts(version: VersionEntry) -> dict[str, Any]:
+    manifest = version.manifest
+    requirements: dict[str, list[Any]] = {}
+    for requirement in manifest.security_requirements:
+        for key, value in requirement.items():
+            requirements.setdefault(key, []).append(value)
+    return {
+        **{name: getattr(manifest, name) for name in ("name", "version", "title", "tier", "category", "tags")},
+        "status": version.status,
+        "side_effects": manifest.execution.side_effects,
+        "read_only": manifest.execution.read_only,
+        "consents": manifest.consents,
+        "requirements": requirements,
+    }
+
+
+def agent_facts(caller: Caller) -> dict[str, Any]:
+    return {"name": caller.name, "groups": list(caller.group_names), "user_source": caller.user_source}
+
+
+def for_rules(given: dict[str, Any]) -> dict[str, Any]:
+    """CEL has only doubles. A number that would be rounded to 100 is moved off it, so that `> 100` stays right."""
+
+    def beside(exact: Decimal) -> float:
+        return math.nextafter(nearest := float(exact), math.inf if exact > Decimal(repr(nearest)) else -math.inf)
+
+    return as_floats(given, beside)
+
+
+class History:
+    """One summary for each skill called in a context, with nothing of its payloads."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._by_skill: dict[str, dict[str, Any]] = {}
+
+    def add(self, name: str, number: str, state: str, at: datetime, calls: int = 1) -> None:
+        counts = dict.fromkeys(("calls", "succeeded", "failed", "unfinished"), 0)
+        blank = {"skill_name": name, "tags": [], "side_effects": [], "read_only": True, "last_at": at, **counts}
+        summary = self._by_skill.setdefault(name, blank)
+        summary["calls"] += calls
+        summary[state if state in (CallState.SUCCEEDED, CallState.FAILED) else "unfinished"] += calls
+        summary["last_at"] = max(summary["last_at"], at)
+        version = self._snapshot.version(name, number)
+        summary["read_only"] &= version is not None and version.manifest.execution.read_only
+        if version:
+            summary["tags"] = sorted({*summary["tags"], *version.manifest.tags})
+            summary["side_effects"] = sorted({*summary["side_effects"], *version.manifest.execution.side_effects})
+
+    def summaries(self) -> list[dict[str, Any]]:
+        in_order = sorted(self._by_skill.values(), key=lambda summary: summary["last_at"])
+        return [summary | {"last_at": summary["last_at"].isoformat()} for summary in in_order]
+
+
+def read_history(snapshot: Snapshot, call: LiveCall) -> list[dict[str, Any]]:
+    history = History(snapshot)
+    groups = calls_in_context(call).exclude(pk=call.id).order_by().values_list("skill_name", "skill_version", "state")
+    for row in groups.annotate(last=Max("created_at"), calls=Count("*")):
+        history.add(*row)
+    return history.summaries()

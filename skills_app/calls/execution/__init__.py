@@ -1,0 +1,1 @@
+"""Runs an accepted call, with its retries, its fallbacks and its steps."""

@@ -1,0 +1,259 @@
+"""One version's tries at a call: check again, run with retries, validate the output, redact."""
+
+import asyncio
+import math
+import random
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from django.conf import settings
+
+from skills_app.calls.breakers import circuit_open
+from skills_app.calls.checks.pipeline import Checked, check_again
+from skills_app.calls.errors import LeaseLostError, outcome_unknown, patiently
+from skills_app.calls.execution.children import Parents, Role
+from skills_app.calls.execution.steps import Steps
+from skills_app.calls.live import Ending, LiveCall, now, success
+from skills_app.calls.queue.slots import SlotLimits, Ticket, limits_of, no_free_slot
+from skills_app.calls.runtime import Runtime
+from skills_app.calls.snapshot.entries import VersionEntry
+from skills_app.calls.storage.records import mark_sent, unmark_sent
+from skills_app.calls.tracing import headers_for_next_attempt
+from skills_app.errors import Code, SkillwardError
+from skills_app.manifests.manifest import Execution, Manifest
+from skills_app.messages import msg, shorten
+from skills_app.runners.base import AttemptError, Effect, Job
+from skills_app.schemas.redaction import Redaction, Secrets, credentials_among, redact
+from skills_app.schemas.violations import find_violations
+
+FIRST_BACKOFF_SECONDS = 0.5
+LONGEST_BACKOFF_SECONDS = 60
+# An attempt that outlasts its timeout by this much was held up here, which says nothing of the upstream.
+_STALL_SECONDS = 1
+
+
+class VersionFailedError(Exception):
+    """The version could not serve the call, though nothing was wrong with the call. A fallback may."""
+
+    def __init__(self, error: SkillwardError, checked: Checked) -> None:
+        super().__init__(error.code)
+        self.error, self.checked = error, checked
+
+
+def backoff_seconds(execution: Execution, retries_so_far: int) -> float:
+    wait = FIRST_BACKOFF_SECONDS * execution.backoff_factor**retries_so_far
+    return min(wait * random.uniform(0.8, 1.2), LONGEST_BACKOFF_SECONDS)
+
+
+class Attempts:
+    def __init__(self, runtime: Runtime, call: LiveCall, job: Job, ticket: Ticket, parents: Parents) -> None:
+        self._runtime, self._call, self._job, self._ticket, self._parents = runtime, call, job, ticket, parents
+        self._attempt_began = 0.0
+        # By the wall clock, which also counts the time for which a machine is suspended.
+        self._marked_at = -math.inf
+        self.checked: Checked
+
+    @property
+    def _manifest(self) -> Manifest:
+        return self.checked.version.manifest
+
+    async def run(self, admitted: Checked | None, steps_for: Callable[[Checked], Steps]) -> Ending:
+        """`admitted` is for a call that starts at once: it needs no second check if nothing has changed."""
+        await self._check_again(admitted)
+        if self._manifest.execution.method in ("python", "workflow"):
+            self._job.platform = self._job.step_maker = steps_for(self.checked)
+        version = await self._pass_breaker()
+        try:
+            ending = self._shown(await self._run_with_retries())
+        except AttemptError as failure:
+            error = self._final_error(failure)
+            if failure.is_own:
+                await self._report(version, error)
+            if error.status < 500 and error.code is not Code.RATE_LIMIT_EXCEEDED:
+                raise error from None
+            raise VersionFailedError(error, self.checked) from None
+        await self._report(version, None)
+        return ending
+
+    async def _check_again(self, admitted: Checked | None = None) -> None:
+        runtime, call = self._runtime, self._call
+        self._job.must_wait = any(each.call.sent_at for each in self._parents if each.role is not Role.FALLBACK)
+        with call.stage("check_again"):
+            while True:
+                snapshot = await patiently(runtime.catalog.current)
+                if admitted and admitted.identity.snapshot is snapshot:
+                    self.checked = admitted
+                else:
+                    may_wait = not call.ran and all(parent.role is Role.STEP for parent in self._parents)
+                    again = partial(check_again, runtime, snapshot, call, self._job, may_wait=may_wait)
+                    self.checked = await patiently(again)
+                if self._ticket.covers(self._limits()):
+                    return
+                # It has begun, and its own lost worker may hold the slot; or a refusal would waste an approval.
+                if call.ran or call.attempt or call.decided_at or call.resumed_at or self._job.must_wait:
+                    self._ticket.deadline = math.inf
+                if not await runtime.slots.take(self._ticket, str(self._manifest), self._limits):
+                    raise no_free_slot(call.skill_name)
+                admitted = None
+
+    def _limits(self) -> SlotLimits:
+        version, snapshot = self.checked.version, self.checked.identity.snapshot
+        if version.breaker.blocks_at(now()) and not self._call.ran:
+            return {}
+        limits = limits_of(snapshot, version)
+        for parent in self._parents:
+            if parent.role is Role.DEPENDENCY:  # It waits for this call, and so lends it the slots that it holds.
+                lent = limits_of(snapshot, parent.checked.version)
+                limits = {name: most for name, most in limits.items() if name not in lent}
+        return limits
+
+    async def _pass_breaker(self) -> VersionEntry | None:
+        """The version as its breaker is to hear of it, if at all."""
+        version = self.checked.version
+        if not version.breaker.is_open:
+            return version
+        if self._call.ran:
+            return None  # A lost worker has sent it. A 503 would deny that, and a fallback would do it twice.
+        with self._call.stage("check_breaker"):
+            if not await patiently(partial(self._runtime.breakers.take_trial, version)):
+                raise VersionFailedError(circuit_open(version), self.checked)
+        return version
+
+    async def _report(self, version: VersionEntry | None, error: SkillwardError | None) -> None:
+        if version is None or version.manifest.execution.method == "mock":
+            return
+        stalled = time.monotonic() - self._attempt_began > version.manifest.execution.timeout_ms / 1000 + _STALL_SECONDS
+        if error and error.status >= 500 and not stalled:
+            await self._runtime.breakers.failed(version, error.code, self._call.agent_id)
+        elif error is None or error.code is Code.UPSTREAM_REJECTED:
+            await self._runtime.breakers.succeeded(version)
+
+    async def _run_with_retries(self) -> Any:
+        call = self._call
+        while True:
+            ran_before, call.ran, self._attempt_began = call.ran, True, time.monotonic()
+            self._job.trace_headers, self._marked_at = headers_for_next_attempt(call), -math.inf
+            try:
+                with call.stage("run"):
+                    return await self.checked.runner.run(self._runtime.connections, self._before_send)
+            except AttemptError as failure:
+                call.ran = ran_before or failure.effect is not Effect.NONE
+                wait = self._wait_before_retry(failure)
+                if wait is None:
+                    raise
+                if call.sent_at and not call.ran:
+                    # Or losing this worker while it waits would put in doubt a call that did nothing.
+                    await patiently(partial(self._runtime.journal.write, unmark_sent, call))
+                await asyncio.sleep(wait)
+                await self._check_again()
+                if self.checked.version.breaker.is_open:
+                    raise
+            call.retry_count += 1
+
+    async def _before_send(self) -> None:
+        """A runner asks before it connects, and again just before the first byte."""
+        if self._manifest.execution.read_only:
+            return
+        for parent in self._parents:
+            # Run again, any but a workflow would come here anew, under another Idempotency-Key.
+            parent.call.repeatable &= parent.role is Role.STEP
+        if self._marked_at == -math.inf:  # The first time in this attempt.
+            for parent in self._parents:
+                await self._mark_sent(parent.call)
+        # An answer that a pause has made old no longer proves that the lease is held.
+        while abs(time.time() - self._marked_at) > settings.LEASE_SECONDS / 2:
+            asked = time.time()
+            await self._mark_sent(self._call)
+            self._marked_at = asked
+
+    async def _mark_sent(self, call: LiveCall) -> None:
+        if not await patiently(partial(self._runtime.journal.write, mark_sent, call)):
+            raise LeaseLostError
+        call.sent_at = now()
+
+    def _wait_before_retry(self, failure: AttemptError) -> float | None:
+        execution, error = self._manifest.execution, failure.error
+        allowed = (
+            (self._call.repeatable or failure.effect is Effect.NONE)
+            and (failure.is_own and error.retryable and error.code in execution.retry_on)
+            and self._call.retry_count < execution.max_retries
+            and not self.checked.version.breaker.is_open
+        )
+        if not allowed or (error.retry_after or 0) > LONGEST_BACKOFF_SECONDS:
+            return None
+        return backoff_seconds(execution, self._call.retry_count) if error.retry_after is None else error.retry_after
+
+    def _final_error(self, failure: AttemptError) -> SkillwardError:
+        error = failure.error
+        if error.code is Code.RATE_LIMIT_EXCEEDED:
+            error.retry_after = error.retry_after or 1
+        if self._call.repeatable or not self._call.sent_at:
+            return error
+        if failure.effect is Effect.UNKNOWN:
+            return outcome_unknown(error.message)
+        if failure.effect is Effect.ANSWERED and (
+            error.retryable or error.code in (Code.OUTPUT_INVALID, Code.UPSTREAM_ERROR)
+        ):
+            error.suggestion = msg("Do not send it again before finding out whether it took effect.")
+        error.retryable = False
+        return error
+
+    def _shown(self, data: Any) -> Ending:
+        job, schema = self._job, self._manifest.output_schema
+        redaction = Redaction(schema, job.sensitive, for_caller=True)
+        masked = redaction.of(job.masked_results[0] if job.masked_results else data)
+        shown = job.withheld.scrub(job.credentials.scrub(masked))
+        hidden, kept = Secrets(job.sensitive.values), shown
+        if redaction.left_private:
+            kept = redact(shown, schema, hidden)
+        with self._call.stage("validate_output"):
+            self._validate_output(data, kept)
+        self._call.note("redact", "ok")
+        outcome = success(credentials_among(job.input, job.sensitive).scrub(shown))
+        if job.flags:
+            outcome["execution_metadata"] = dict.fromkeys(sorted(map(str, job.flags)), True)
+        recorded = outcome
+        if job.content:
+            # What was masked in the data may recur in the text beside it.
+            outcome["content"] = job.credentials.scrub([_masked_block(block, job.sensitive) for block in job.content])
+            recorded = outcome | {
+                "content": [_masked_block(each, hidden) for each in redact(outcome["content"], None, hidden)]
+            }
+        job.sensitive.add(*hidden.values)
+        if hidden.values or redaction.left_private:
+            recorded = recorded | {"data": hidden.scrub(kept)}
+        return Ending(outcome, recorded, job.credentials.scrub(data) if self._parents else None)
+
+    def _validate_output(self, data: Any, shown: Any) -> None:
+        schema, sensitive = self._manifest.output_schema, self._job.sensitive
+        if schema is None or schema.validator.is_valid(data):
+            return
+        hidden = Secrets(sensitive.values | self._job.credentials.values)
+        violations = find_violations(schema, data, sensitive.scrub(shown), hidden)
+        if self._manifest.execution.method == "mock":
+            suggestion = msg("The skill's author must add an example with an output: none can be made up.")
+        elif self._call.repeatable:
+            suggestion = msg(
+                "Tell the user that the skill failed. Its author must correct the upstream or the contract."
+            )
+        else:
+            suggestion = msg("Do not send it again: the upstream accepted it, and only its reply is unusable.")
+        error = SkillwardError(
+            Code.OUTPUT_INVALID,
+            msg(
+                "The result does not match the output schema: {why}", why=shorten("; ".join(map(str, violations)), 1000)
+            ),
+            suggestion,
+            details=[{"path": v.as_detail()["path"], "message": v.problem} for v in violations],
+        )
+        raise AttemptError(error, Effect.DONE)
+
+
+def _masked_block(block: dict[str, Any], sensitive: Secrets) -> dict[str, Any]:
+    """A client would refuse the whole result over a masked type."""
+    if "data" in block:
+        return block
+    kept = {"type": block["type"]} if block.get("type") in ("text", "resource", "resource_link") else {}
+    return sensitive.scrub(block) | kept

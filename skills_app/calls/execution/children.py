@@ -1,0 +1,154 @@
+"""A call that another makes: a fallback, a workflow's step, or a Python skill's call to a dependency.
+
+It is a call of its own, by the same agent for the same user, and it runs in its parent's worker.
+"""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import partial
+from itertools import takewhile
+from typing import Any
+
+from django.conf import settings
+
+from skills_app.calls.approvals import approval_deadline
+from skills_app.calls.checks.identity import Identity
+from skills_app.calls.checks.pipeline import Checked, Checks, check_again
+from skills_app.calls.errors import LeaseLostError, patiently
+from skills_app.calls.live import Ending, LiveCall, now
+from skills_app.calls.requests import CallRequest, new_call
+from skills_app.calls.rule_errors import cannot_wait
+from skills_app.calls.runtime import Runtime
+from skills_app.calls.snapshot.entries import VersionEntry
+from skills_app.calls.storage.acceptance import Acceptance, accept_children
+from skills_app.calls.storage.budgets import charges_for
+from skills_app.calls.storage.payloads import accepted_payload, unqueued_payload
+from skills_app.calls.storage.records import next_lease
+from skills_app.calls.tracing import trace_for_a_child
+from skills_app.errors import SkillwardError
+from skills_app.formats.jsontext import to_json
+from skills_app.limits import request_too_large
+from skills_app.models import CallState
+from skills_app.runners.base import Job
+from skills_app.schemas.redaction import Secrets, redact
+
+Execute = Callable[..., Coroutine[Any, Any, Ending | None]]
+
+
+class Role(Enum):
+    """What a child is to its parent."""
+
+    FALLBACK = auto()
+    STEP = auto()
+    DEPENDENCY = auto()
+
+
+@dataclass(frozen=True)
+class Parent:
+    call: LiveCall
+    checked: Checked
+    role: Role
+
+    def masked(self, ending: Ending) -> Ending:
+        """What its output schema marks as sensitive is so in a fallback's result too."""
+        schema = self.checked.version.manifest.output_schema
+        outcome, recorded = (
+            each | {"data": redact(each["data"], schema, Secrets(), for_caller=True)}
+            for each in (ending.outcome, ending.recorded)
+        )
+        return replace(ending, outcome=outcome, recorded=recorded)
+
+
+# The outermost first.
+Parents = tuple[Parent, ...]
+
+
+def falling_back(parents: Parents) -> Parents:
+    """Those that the call under them stands in for."""
+    return tuple(takewhile(lambda parent: parent.role is Role.FALLBACK, reversed(parents)))[::-1]
+
+
+class ChildCall:
+    def __init__(self, runtime: Runtime, parents: Parents, name: str, given: Any, execute: Execute) -> None:
+        self._runtime, self._parents, self._execute = runtime, parents, execute
+        self._parent, self._from = parents[-1].call, parents[-1].checked
+        self._request = CallRequest(name, None, to_json(given).encode(), self._parent.context_id, self._parent.user_id)
+        self.call = new_call(self._request)
+        self.call.parent_id, self.call.retention_seconds = self._parent.id, self._parent.retention_seconds
+        self.call.trace = trace_for_a_child(self._parent)
+        self.withheld = self._from.job.withheld
+
+    async def _resolve(self, checks: Checks) -> VersionEntry:
+        raise NotImplementedError
+
+    async def start(self) -> Ending | None:
+        """None when it has not ended: it awaits approval, or its lease was lost."""
+        call, checks = self.call, self._checks(self._from.identity)
+        try:
+            with call.stage("check_parents"):
+                checks = self._checks(await patiently(self._check_parents))
+            version = await patiently(partial(self._resolve, checks))
+            call.retention_seconds = min(call.retention_seconds, self._parent.retention_seconds)
+            if len(self._request.body) > settings.LIMITS.input_bytes:
+                raise request_too_large(settings.LIMITS.input_bytes)
+            await patiently(partial(checks.inherit_consent, self._parent))
+            # A call and its fallbacks are one action, which one rule counts, charges or holds once.
+            passed = {name for parent in falling_back(self._parents) for name in parent.call.rules}
+            checked = await patiently(partial(checks.verify, version, passed))
+            await self._accept(checks, checked)
+        except SkillwardError as refusal:
+            call.retention_seconds = min(call.retention_seconds, self._parent.retention_seconds)
+            call.end(outcome := await self._runtime.for_user(call.user_id, refusal.as_body()))
+            await self._record(Acceptance(call, unqueued_payload(call, self._masked(checks), outcome), None, ()))
+            return Ending.plain(outcome)
+        return None if call.state == CallState.AWAITING_APPROVAL else await self.run(checked.job, checked)
+
+    async def run(self, job: Job, admitted: Checked | None = None) -> Ending | None:
+        """It goes on under its own lease if the parent stops, since its write may be under way."""
+        job.withheld = self.withheld
+        job.sensitive.add(*self._secrets().values)
+        work = self._execute(self._runtime, self.call, job, admitted=admitted, parents=self._parents)
+        await asyncio.wait([task := self._runtime.leases.hold(self.call, work)])
+        return None if task.cancelled() else task.result()
+
+    def _secrets(self) -> Secrets:
+        return Secrets(self._from.job.sensitive.values | self.withheld.values)
+
+    def _checks(self, identity: Identity) -> Checks:
+        return Checks(self._runtime, identity, self._request, self.call, self._secrets())
+
+    async def _check_parents(self) -> Identity:
+        """A kill switch, a revoked key or grant, or a new rule, stops a workflow between two steps."""
+        snapshot = await self._runtime.catalog.current()
+        checked = [await check_again(self._runtime, snapshot, p.call, p.checked.job) for p in self._parents]
+        return checked[-1].identity
+
+    async def _accept(self, checks: Checks, checked: Checked) -> None:
+        call = self.call
+        call.state, call.lease_until = CallState.RUNNING.value, next_lease()
+        if checks.holding_rules:
+            if any(parent.role is not Role.STEP for parent in self._parents):
+                raise cannot_wait(checks.holding_rules[0])
+            call.state, call.lease_until = CallState.AWAITING_APPROVAL.value, approval_deadline()
+        call.note("accept", "ok")
+        payload = accepted_payload(call, checked.job.input, self._masked(checks))
+        refusal = await self._record(Acceptance(call, payload, None, charges_for(call, checks.rulings, now())))
+        if isinstance(refusal, SkillwardError):
+            call.audit_trail.pop()
+            call.note("check_budgets", "failed")
+            raise refusal
+
+    async def _record(self, acceptance: Acceptance) -> bool | SkillwardError:
+        item = self._parent, acceptance
+        if (accepted := await patiently(partial(self._runtime.journal.write, accept_children, item))) is None:
+            raise LeaseLostError
+        return accepted
+
+    def _masked(self, checks: Checks) -> Any:
+        """What the schema of a call that it stands in for marks as sensitive is so in this record too."""
+        redacted = checks.redacted
+        for parent in falling_back(self._parents):
+            redacted = redact(redacted, parent.checked.version.manifest.input_schema, Secrets())
+        return redacted

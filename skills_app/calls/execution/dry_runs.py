@@ -1,0 +1,133 @@
+"""The last checks of a dry run, and the example and estimate that it answers with."""
+
+from functools import partial
+from typing import Any
+
+from policies.rules import Verdict
+from skills_app.calls.breakers import circuit_open
+from skills_app.calls.checks.pipeline import Checked, Checks, check_again, reach_of
+from skills_app.calls.checks.workflow_steps import resolve_step
+from skills_app.calls.errors import patiently
+from skills_app.calls.execution.skill_context import Unconnected
+from skills_app.calls.live import Ending, LiveCall, Outcome, now, success
+from skills_app.calls.requests import CallRequest, new_call
+from skills_app.calls.runtime import Runtime
+from skills_app.calls.snapshot.entries import VersionEntry
+from skills_app.calls.storage.budgets import charges_for, judge_charges, read_spent
+from skills_app.calls.storage.records import estimate
+from skills_app.errors import Code, SkillwardError
+from skills_app.formats.jsontext import to_json
+from skills_app.manifests.composition import has_own_example, workflow_result
+from skills_app.manifests.steps import Step
+from skills_app.messages import msg
+from skills_app.runners.base import AttemptError, Job, at_step, usable_amounts
+from skills_app.runners.python.runner import PythonRunner
+from skills_app.runners.targets import resolve_execution
+from skills_app.runners.workflow import step_input
+from skills_app.schemas.redaction import Secrets, redact
+
+# What a step may be refused for only because an earlier one's output was made up.
+_OF_MADE_UP_INPUT = (Code.VALIDATION_FAILED, Code.OUTPUT_INVALID)
+
+
+async def check_budgets(runtime: Runtime, call: LiveCall, checks: Checks) -> None:
+    if charges := charges_for(call, checks.rulings, now()):
+        with call.stage("check_budgets"):
+            if refusal := judge_charges(call, charges, await runtime.database.run(read_spent, charges)):
+                raise refusal
+
+
+async def dry_outcome(runtime: Runtime, call: LiveCall, checked: Checked) -> Outcome:
+    manifest, rehearsal = checked.version.manifest, _Rehearsal(runtime)
+    with call.stage("dry_run"):
+        example = await rehearsal.example(call, checked)
+        expected = await runtime.database.run(estimate, manifest.name, manifest.version)
+    return success(example) | {"execution_metadata": {"estimate": expected, "needs_approval": rehearsal.needs_approval}}
+
+
+class _Rehearsal:
+    """Takes a workflow's steps through their checks, each with the examples of those before it. None is recorded."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self.needs_approval = runtime, False
+
+    async def example(self, call: LiveCall, checked: Checked) -> Any:
+        manifest, given, outputs = checked.version.manifest, checked.job.input, dict[str, Any]()
+        self.needs_approval |= Verdict.HELD in call.rules.values()
+        for step in manifest.steps:
+            try:
+                with call.stage(str(step)):
+                    outputs[step.key] = await self._step(call, checked, step, outputs)
+            except SkillwardError as error:
+                raise at_step(step, error) from None
+        made = (
+            manifest.example_output(given) if has_own_example(manifest) else workflow_result(manifest, given, outputs)
+        )
+        return redact(
+            checked.job.sensitive.scrub(made) if manifest.steps else made,
+            manifest.output_schema,
+            Secrets(),
+            for_caller=True,
+        )
+
+    async def _step(self, parent: LiveCall, workflow: Checked, step: Step, outputs: dict[str, Any]) -> Any:
+        request = CallRequest(step.skill, None, b"", parent.context_id, parent.user_id, dry_run=True)
+        call = new_call(request)
+        checks = Checks(self._runtime, workflow.identity, request, call, Secrets(workflow.job.sensitive.values))
+        version = await checks.resolve(partial(resolve_step, caller=workflow.version, step=step))
+        if version.breaker.blocks_at(now()) and version.manifest.execution.fallback_strategy == "return_error":
+            raise circuit_open(version)
+        await checks.inherit_consent(parent)
+        try:
+            request.body = to_json(step_input(workflow.version.manifest, step, workflow.job.input, outputs)).encode()
+            checked = await checks.verify(version)
+        except SkillwardError as error:
+            if step.reads and error.code in _OF_MADE_UP_INPUT:
+                request.body = to_json(version.manifest.example_input()).encode()
+                return await self._with_its_own_example(call, checks, version)
+            raise
+        await check_budgets(self._runtime, call, checks)
+        return await self.example(call, checked)
+
+    async def _with_its_own_example(self, call: LiveCall, checks: Checks, version: VersionEntry) -> Any:
+        try:
+            return await self.example(call, await checks.verify(version))
+        except SkillwardError as error:
+            if error.code not in _OF_MADE_UP_INPUT:
+                raise
+            return redact(
+                version.manifest.example_output(None), version.manifest.output_schema, Secrets(), for_caller=True
+            )
+
+
+def asks_its_own_code(call: LiveCall, checked: Checked) -> bool:
+    """Whether a worker must work out the estimate. Unreviewed code runs no more for that than for a call."""
+    execution, identity = checked.version.manifest.execution, checked.identity
+    if not (execution.method == "python" and execution.estimate):
+        return False
+    try:
+        resolve_execution(execution, reach_of(identity.snapshot, identity.caller, checked.version, call))
+    except SkillwardError:
+        return False
+    return True
+
+
+async def estimate_by_its_code(runtime: Runtime, call: LiveCall, job: Job) -> Ending:
+    snapshot = await patiently(runtime.catalog.current)
+    checked = await patiently(partial(check_again, runtime, snapshot, call, job))
+    assert isinstance(checked.runner, PythonRunner)
+    job.platform = Unconnected(runtime, snapshot, call)
+    try:
+        with call.stage("estimate"):
+            said = await checked.runner.estimate(runtime.connections)
+    except AttemptError as failure:
+        raise failure.error from None
+    if not isinstance(said, dict) or not said.keys() <= {"duration_ms", "consumed_resources"}:
+        cause = msg("Its estimate is not an object of duration_ms and consumed_resources.")
+        raise SkillwardError(Code.OUTPUT_INVALID, cause, msg("Its author must correct its code."))
+    outcome = await patiently(partial(dry_outcome, runtime, call, checked))
+    expected = outcome["execution_metadata"]["estimate"]
+    expected |= usable_amounts({"duration_ms": said.get("duration_ms")})
+    expected["consumed_resources"] |= usable_amounts(said.get("consumed_resources"))
+    job.consumed_resources.clear()
+    return Ending.plain(outcome)

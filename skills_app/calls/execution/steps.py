@@ -1,0 +1,168 @@
+"""The calls that a workflow or a Python skill makes, and what its own call gathers from them."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from skills_app.calls.cancelling import input_erased
+from skills_app.calls.checks.identity import Identity, audience_for
+from skills_app.calls.checks.pipeline import Checked, Checks
+from skills_app.calls.checks.workflow_steps import check_size, resolve_step
+from skills_app.calls.errors import LeaseLostError, patiently
+from skills_app.calls.execution.children import ChildCall, Execute, Parent, Parents, Role
+from skills_app.calls.execution.results import record_erased
+from skills_app.calls.execution.skill_context import surroundings_of
+from skills_app.calls.live import Ending, LiveCall, success
+from skills_app.calls.runtime import Runtime
+from skills_app.calls.snapshot.entries import VersionEntry
+from skills_app.calls.storage.records import claim_calls
+from skills_app.calls.storage.step_records import find_step
+from skills_app.errors import Code, SkillwardError
+from skills_app.formats.jsontext import from_json
+from skills_app.infra.encryption import unseal
+from skills_app.manifests.steps import Step
+from skills_app.messages import msg, shorten
+from skills_app.models import CallState
+from skills_app.runners.base import Flag, Job, StepOutput, at_step
+from skills_app.schemas.redaction import Secrets, leaves
+
+_POLL_SECONDS = 0.25
+
+
+class _StepCall(ChildCall):
+    def __init__(self, runtime: Runtime, parents: Parents, step: Step, given: Any, execute: Execute) -> None:
+        super().__init__(runtime, parents, step.skill, given, execute)
+        self._step, self.call.step = step, step.number
+        self.as_a_read = self.is_partial = False
+
+    async def _resolve(self, checks: Checks) -> VersionEntry:
+        version = await checks.resolve(partial(resolve_step, caller=self._from.version, step=self._step))
+        if self.as_a_read and not version.manifest.execution.read_only:
+            cause = msg("{version} writes, and was released while this call ran.", version=version.manifest)
+            raise SkillwardError(Code.STALE, cause, msg("Call it again."))
+        if self.is_partial and not version.manifest.execution.read_only:
+            cause = msg("It writes, and its input comes from an incomplete result, such as one cut at max_rows.")
+            raise SkillwardError(
+                Code.TOO_LARGE, cause, msg("Nothing was sent. Narrow the query, or do the work in parts.")
+            )
+        return version
+
+
+class Steps:
+    """The runners' `Platform` and `StepMaker`."""
+
+    def __init__(self, runtime: Runtime, call: LiveCall, parents: Parents, execute: Execute, checked: Checked) -> None:
+        self._runtime, self._call, self._checked, self._execute = runtime, call, checked, execute
+        role = Role.STEP if checked.version.manifest.steps else Role.DEPENDENCY
+        self._parents = (*parents, Parent(call, checked, role))
+        self._dependency_calls = 0
+        self.level = sum(parent.role is not Role.FALLBACK for parent in parents)
+        self.any_step_ran = False
+
+    async def surroundings(self) -> dict[str, Any]:
+        return await patiently(partial(surroundings_of, self._runtime, self._checked.identity.snapshot, self._call))
+
+    async def call_dependency(self, name: str, given: Any) -> tuple[Step, dict[str, Any]]:
+        manifest, self._dependency_calls = self._checked.version.manifest, self._dependency_calls + 1
+        ranges = [needed.get("version", "*") for needed in manifest.dependencies if needed["name"] == name]
+        step = Step(self._dependency_calls, name if ranges else shorten(repr(name), 64), *ranges[:1])
+        try:
+            if not ranges:
+                cause = msg("{caller} does not declare it as a dependency.", caller=manifest)
+                raise SkillwardError(Code.FORBIDDEN, cause, msg("Its author must list it under dependencies."))
+            self._count_call()
+        except SkillwardError as refusal:
+            return step, refusal.as_body()
+        child = _StepCall(self._runtime, self._parents, step, given, self._execute)
+        child.is_partial = Flag.PARTIAL in self._checked.job.flags
+        if (ending := await child.start()) is None:
+            raise LeaseLostError
+        self._gather(step, child.call)
+        self._checked.job.flags.update(ending.flags)
+        # The function is given the real values, and what is masked among them stays so in all that it gives out.
+        masked = set(leaves(ending.real)).difference(leaves(ending.outcome["data"]))
+        self._checked.job.withheld.add(*masked)
+        self._checked.job.sensitive.add(*masked)
+        return step, ending.outcome | {"data": ending.real}
+
+    async def only_reads(self, step: Step) -> bool:
+        async def resolve() -> VersionEntry:
+            snapshot, known = await self._runtime.catalog.current(), self._checked.identity
+            identity = Identity(snapshot, known.caller, known.key_id)
+            audience = await audience_for(
+                self._runtime, identity, self._call.user_id, self._call.context_id, step.skill
+            )
+            return resolve_step(snapshot, audience, self._checked.version, step)
+
+        try:
+            return (await patiently(resolve)).manifest.execution.read_only
+        except SkillwardError:
+            return False  # It is refused in its turn, unless it has run already.
+
+    async def run_step(
+        self, step: Step, given: Any, withheld: Secrets, *, as_a_read: bool, is_partial: bool
+    ) -> StepOutput | None:
+        try:
+            self._count_call()
+        except SkillwardError as refusal:
+            self.note(step, "failed")
+            raise at_step(step, refusal) from None
+        child = _StepCall(self._runtime, self._parents, step, given, self._execute)
+        child.withheld, child.as_a_read, child.is_partial = withheld, as_a_read, is_partial
+        is_first_run = not (self._call.attempt or self._call.resumed_at)
+        ending = (await child.start() if is_first_run else None) or await self._take_up(child, step)
+        self._gather(step, child.call)
+        if ending is None:
+            return None
+        if ending.outcome["error"]:
+            raise at_step(step, SkillwardError.from_body(ending.outcome), call_id=str(child.call.id))
+        return ending.output
+
+    async def _take_up(self, child: ChildCall, step: Step) -> Ending | None:
+        """From wherever its record says that it stands. None while it awaits approval."""
+        runtime, ending = self._runtime, None
+        while ending is None:
+            if (found := await patiently(partial(runtime.database.run, find_step, self._call.id, step.number))) is None:
+                ending = await child.start()
+                continue
+            stored, output = found
+            child.call = call = stored.call
+            if output:
+                return Ending(success(output.shown), success(None), output=output)
+            if stored.outcome is not None:
+                return Ending.plain(stored.outcome if call.error_code else input_erased().as_body())
+            if call.state == CallState.AWAITING_APPROVAL:
+                return None
+            if claimed := await patiently(partial(runtime.journal.write, claim_calls, call.id)):
+                child.call, sealed = claimed
+                if sealed is None:
+                    ending = await record_erased(runtime, child.call)
+                else:
+                    ending = await child.run(Job(from_json(unseal(sealed)), child.call.context(), Secrets()))
+            else:
+                await asyncio.sleep(_POLL_SECONDS)  # A lost worker's lease on it has yet to run out.
+        return ending
+
+    def _count_call(self) -> None:
+        outermost = self._parents[0].checked.job
+        outermost.calls_made += 1
+        check_size(self.level + 1, outermost.calls_made)
+
+    def _gather(self, step: Step, child: LiveCall) -> None:
+        call = self._call
+        self.any_step_ran |= child.ran
+        self._checked.job.consume(child.consumed_resources)
+        if child.skill_version:
+            call.retention_seconds = min(call.retention_seconds, child.retention_seconds)
+        if child.fallback and not child.error_code:
+            call.fallback = {"strategy": "step", "skill_name": child.skill_name, "call_id": str(child.id)}
+        self.note(step, ("failed" if child.error_code else "ok") if child.ended_at else "waiting", child)
+
+    def note(self, step: Step, status: str, child: LiveCall | None = None) -> None:
+        trail, name = self._call.audit_trail, str(step)
+        if self._parents[-1].role is Role.STEP:  # A workflow that resumes comes by its steps again.
+            trail[:] = [stage for stage in trail if stage["step"] != name]
+        self._call.note(name, status)
+        if child:
+            began = max(round((child.released_at - self._call.created_at).total_seconds() * 1000), 0)
+            trail[-1] |= {"duration_ms": child.duration_ms or 0, "start_ms": began, "call_id": str(child.id)}

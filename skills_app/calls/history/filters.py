@@ -1,0 +1,73 @@
+"""Narrows the record of calls, each time in the way that an index serves."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from django.db.models import Q, QuerySet, TextField
+from django.db.models.functions import Cast
+
+from policies.models import Account
+from skills_app.formats.jsontext import to_json
+from skills_app.infra.ids import first_id_at
+from skills_app.models import Call, CallState
+from skills_app.models.calls import FAILED, FELL_BACK
+from skills_app.stats.totals import DEGRADED
+
+# A call's id is made a moment apart from its time.
+_LEEWAY = timedelta(seconds=1)
+
+
+def of_agent(name: str) -> Q:
+    return Q(agent=Account.objects.filter(name=name).values_list("pk", flat=True).first() or 0)
+
+
+def with_error(code: str) -> Q:
+    return FAILED & Q(error_code=code)
+
+
+def with_error_type(code: str) -> Q:
+    """As charts and metrics count it: a call that fell back is DEGRADED, whatever came of that."""
+    return FELL_BACK if code == DEGRADED else with_error(code) & Q(fallback={})
+
+
+def in_state(state: str) -> Q:
+    if state in (CallState.QUEUED, CallState.RUNNING):
+        return Q(pk__in=Call.objects.filter(lease_until__isnull=False, state=state).order_by().values("pk"))
+    return Q(state=state)
+
+
+def since(moment: datetime) -> Q:
+    return Q(pk__gte=first_id_at(moment - _LEEWAY), created_at__gte=moment)
+
+
+def until(moment: datetime) -> Q:
+    return Q(pk__lt=first_id_at(moment + _LEEWAY), created_at__lt=moment)
+
+
+def judged_by(calls: QuerySet[Call], rule: str) -> QuerySet[Call]:
+    """As text, since SQLite cannot look for a JSON key that is not ASCII."""
+    return calls.alias(rules_text=Cast("rules", TextField())).filter(rules_text__contains=f"{to_json(rule)}:")
+
+
+def _with_id(term: str) -> Q:
+    try:
+        return Q(pk=UUID(term))
+    except ValueError:
+        return Q(pk__in=[])
+
+
+_SEARCHED: tuple[Callable[[str], Q], ...] = (
+    _with_id,
+    lambda term: Q(context_id=term),
+    lambda term: Q(user_id=term),
+    lambda term: Q(skill_name=term),
+    of_agent,
+    with_error,
+)
+
+
+def named_by(calls: QuerySet[Call], term: str) -> QuerySet[Call]:
+    """Asks each index first, since an OR of them all would be read in full before it is sorted."""
+    found = [wanted for wanted in (of(term) for of in _SEARCHED) if Call.objects.filter(wanted).exists()]
+    return calls.filter(Q(*found, _connector=Q.OR)) if found else calls.none()

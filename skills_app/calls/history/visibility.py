@@ -1,0 +1,121 @@
+"""Which records of calls an account may read."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from policies.models import Account, EndUser
+from policies.roles import Power
+from skills_app.calls.checks.identity import Identity, user_for_reading
+from skills_app.calls.errors import unauthenticated
+from skills_app.calls.ownership import calls_in_reach, consents_hold
+from skills_app.calls.runtime import Runtime, current_runtime
+from skills_app.formats.jsontext import from_json
+from skills_app.infra.encryption import unseal
+from skills_app.models import Call, CallPayload, Skill, Version
+from skills_app.models.calls import UNSETTLED
+from skills_app.rights import may_release
+from skills_app.schemas.redaction import Secrets, redact
+
+
+def visible_calls(account: Account, named: str = "", token: str = "") -> QuerySet[Call]:
+    """An agent names its user as it does in a call."""
+    if account.may(Power.READ_CATALOG):
+        return Call.objects.all()
+    runtime = current_runtime()
+    user_id = runtime.submit(_user_of(runtime, account.pk, named, token)).result()
+    return Call.objects.filter(agent=account, **calls_in_reach(account.user_source, user_id))
+
+
+async def _user_of(runtime: Runtime, account_id: int, named: str, token: str) -> str:
+    snapshot = await runtime.catalog.reread()
+    if (caller := snapshot.callers.get(account_id)) is None:
+        raise unauthenticated()
+    return await user_for_reading(runtime, Identity(snapshot, caller, None), named, token)
+
+
+def may_read_payload(account: Account, call: Call) -> bool:
+    if account.may(Power.READ_PAYLOADS):
+        return True
+    inactive = EndUser.objects.filter(user_id=call.user_id, active=False)
+    return call.agent_id == account.pk and consents_hold(call.consent_ids) and not inactive.exists()
+
+
+def is_own_call(account: Account, call: Call) -> bool:
+    return call.agent_id == account.pk or (bool(call.user_id) and call.user_id == account.user_id)
+
+
+def may_decide(account: Account, call: Call) -> bool:
+    """Approve, reject or settle."""
+    if account.may(Power.STOP_ANY_SKILL):
+        return True
+    return any(may_release(account, skill) for skill in Skill.objects.filter(name=call.skill_name))
+
+
+def visible_payload(account: Account, call: Call) -> dict[str, Any] | None:
+    """The redacted input and outcome. None when the account may not read them, or they are no longer kept."""
+    # Nobody could decide or settle a call without knowing what it asked for. Such a call has no output.
+    may_read = may_read_payload(account, call) or (
+        (call.is_unsettled or call.is_awaiting) and may_decide(account, call)
+    )
+    return _payload_of(call) if may_read else None
+
+
+def held_payloads(to_decide: QuerySet[Call], most: int) -> list[tuple[Call, dict[str, Any] | None]]:
+    """Of calls that the reader may approve."""
+    return [(call, _payload_of(call)) for call in to_decide.select_related("payload")[:most]]
+
+
+def _payload_of(call: Call) -> dict[str, Any] | None:
+    try:
+        payload = call.payload
+    except CallPayload.DoesNotExist:
+        return None
+    if not payload.input and call.is_awaiting:
+        return _from_working_copy(call, payload.sealed)
+    if not (payload.input or payload.outcome):
+        return None
+    if payload.erase_at and payload.erase_at <= timezone.now():
+        return None
+    return {"input": from_json(payload.input or "null"), "outcome": from_json(payload.outcome or "null")}
+
+
+def _from_working_copy(call: Call, sealed: str) -> dict[str, Any] | None:
+    """For a skill that retains nothing."""
+    version, hidden = Version.objects.filter(skill__name=call.skill_name, digest=call.digest).first(), Secrets()
+    if version is None:
+        return None
+    return {
+        "input": hidden.scrub(redact(from_json(unseal(sealed)), version.manifest.input_schema, hidden)),
+        "outcome": None,
+    }
+
+
+def unknown_writes(calls: Sequence[Call]) -> dict[Call, list[Call]]:
+    """For each unsettled call: the steps or fallbacks that sent what is in doubt, or else the call itself.
+
+    An upstream got the id of the call that sent to it, and never that of its parent.
+    """
+    found: dict[Call, list[Call]] = {call: [] for call in calls}
+    level = [(call, call) for call in calls if call.is_unsettled]
+    in_doubt = UNSETTLED | Q(ended_at=None, sent_at__isnull=False)
+    while level:
+        children = defaultdict(list)
+        for child in Call.objects.filter(in_doubt, parent__in=[call for _, call in level]).order_by("id"):
+            children[child.parent_id].append(child)
+        for top, call in level:
+            found[top] += [] if children[call.pk] else [call]
+        level = [(top, child) for top, call in level for child in children[call.pk]]
+    return found
+
+
+def context_around(call: Call, each_way: int) -> list[Call]:
+    """The nearest calls of its context, and itself, oldest first."""
+    if not call.context_id:
+        return []
+    others = Call.objects.filter(context_id=call.context_id).defer("audit_trail")
+    earlier = list(others.filter(pk__lt=call.pk)[:each_way])
+    return [*reversed(earlier), call, *others.filter(pk__gt=call.pk).order_by("id")[:each_way]]

@@ -1,0 +1,1 @@
+"""What decides when a call may run: messages to workers, leases, and limits on concurrency."""

@@ -1,0 +1,47 @@
+"""Wakes workers. A message names calls and holds no payload. Losing one delays a call until the next sweep."""
+
+import asyncio
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+from celery import current_app
+
+from skills_app.calls.live import LiveCall, Offer
+from skills_app.infra.batching import Batcher
+
+logger = logging.getLogger(__name__)
+
+EXECUTE_TASK = "skillward.execute"
+SWEEP_TASK = "skillward.sweep"
+CALLS_QUEUE = "calls"
+JOBS_QUEUE = "jobs"
+OFFERS_PER_MESSAGE = 32
+
+
+class CallQueue:
+    def __init__(self) -> None:
+        self._publisher = ThreadPoolExecutor(1, thread_name_prefix="publisher")
+        self._batches = Batcher(self._publish, OFFERS_PER_MESSAGE)
+
+    def enqueue(self, call: LiveCall) -> None:
+        self.offer(Offer(str(call.id), call.skill_name, call.skill_version))
+
+    def offer(self, offer: Offer) -> None:
+        self._batches.add(offer)
+
+    async def _publish(self, offers: list[Offer]) -> None:
+        try:
+            await asyncio.get_running_loop().run_in_executor(self._publisher, _send, offers)
+        except Exception as error:
+            logger.warning("%d accepted calls wait for the broker (%s).", len(offers), type(error).__name__)
+
+    async def close(self) -> None:
+        await self._batches.flush(2)
+        self._publisher.shutdown(wait=False)
+
+
+def _send(offers: list[Offer]) -> None:
+    # The worker declares the queue. Doing so again for each message would be a quarter of its cost.
+    current_app.send_task(
+        EXECUTE_TASK, (offers,), queue=CALLS_QUEUE, declare=(), ignore_result=True, argsrepr="", kwargsrepr=""
+    )

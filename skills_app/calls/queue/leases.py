@@ -1,0 +1,50 @@
+"""The calls that this process is running, and the leases that say so."""
+
+import asyncio
+import contextlib
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from django.conf import settings
+from django.db import Error as DatabaseError
+
+from skills_app.calls.live import LiveCall
+from skills_app.calls.storage.journal import Journal
+from skills_app.calls.storage.records import give_up_leases, renew_leases
+
+T = TypeVar("T")
+
+
+class Leases:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._running: dict[asyncio.Task[Any], LiveCall] = {}
+
+    def hold(self, call: LiveCall, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._running[task] = call
+        task.add_done_callback(self._running.pop)
+        return task
+
+    async def renew_forever(self) -> None:
+        while True:
+            await asyncio.sleep(settings.LEASE_SECONDS / 3)
+            running = list(self._running.items())
+            renewals = (self._journal.write(renew_leases, call) for _, call in running)
+            for (task, call), held in zip(
+                running, await asyncio.gather(*renewals, return_exceptions=True), strict=True
+            ):
+                if held is False and call.ended_at is None:
+                    task.cancel()
+
+    async def until_idle(self) -> None:
+        while self._running:
+            await asyncio.wait(self._running)
+
+    async def give_up(self) -> None:
+        """Leaves what is still running to the sweeper."""
+        unfinished = dict(self._running)
+        for task in unfinished:
+            task.cancel()
+        with contextlib.suppress(DatabaseError):
+            await asyncio.gather(*(self._journal.write_promptly(give_up_leases, call) for call in unfinished.values()))

@@ -1,0 +1,100 @@
+"""Lets callers wait on the event loop for calls to end, in this process or another."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from uuid import UUID
+
+from django.db import Error as DatabaseError
+
+from skills_app.calls.storage.records import Stored, read_calls
+from skills_app.infra.batching import Batcher
+from skills_app.infra.database import Database
+from skills_app.infra.store.base import Store
+from skills_app.models import CallState
+
+_BACKSTOP_SECONDS = 1
+_BATCH = 200
+
+
+class Waiters:
+    def __init__(self, database: Database, store: Store) -> None:
+        self._database, self._store = database, store
+        self._waiting: dict[str, set[asyncio.Future[Stored | None]]] = {}
+        self._lookups = Batcher(self._look_up, _BATCH)
+        self._announcements = Batcher(store.announce, _BATCH)
+        self._worth_draining: set[asyncio.Future[Stored | None]] = set()
+        self._closed = False
+
+    @contextlib.contextmanager
+    def expecting(
+        self, call_id: UUID, seconds: float, *, worth_draining: bool = False
+    ) -> Iterator[asyncio.Future[Stored | None]]:
+        """A future for the ended call, or for None when the time is up or this process stops."""
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[Stored | None] = loop.create_future()
+        timer = loop.call_later(0 if self._closed else seconds, _settle, future, None)
+        key = str(call_id)
+        self._waiting.setdefault(key, set()).add(future)
+        if worth_draining:
+            self._worth_draining.add(future)
+        try:
+            yield future
+        finally:
+            self._worth_draining.discard(future)
+            timer.cancel()
+            self._waiting[key].remove(future)
+            if not self._waiting[key]:
+                del self._waiting[key]
+
+    def ended(self, stored: Stored) -> None:
+        """A caller that waits here needs no message; a second one elsewhere is served by the backstop."""
+        if not self._deliver(stored):
+            self._announcements.add(str(stored.call.id))
+
+    def _deliver(self, stored: Stored) -> bool:
+        futures = self._waiting.get(str(stored.call.id), set())
+        if stored.outcome is None:  # Its caller is told that a step awaits approval. Those who poll wait on.
+            futures = futures & self._worth_draining
+        for future in futures:
+            _settle(future, stored)
+        return bool(futures)
+
+    def _check(self, call_id: str) -> None:
+        if call_id in self._waiting:
+            self._lookups.add(call_id)
+
+    async def _look_up(self, call_ids: list[str]) -> None:
+        with contextlib.suppress(DatabaseError):
+            for stored in (await self._database.run(read_calls, list(map(UUID, call_ids)))).values():
+                if stored.outcome is not None or stored.call.state == CallState.AWAITING_APPROVAL:
+                    self._deliver(stored)
+
+    async def watch(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._store.listen(self._check))
+            earlier: set[str] = set()
+            while True:
+                await asyncio.sleep(_BACKSTOP_SECONDS)
+                for call_id in earlier:
+                    self._check(call_id)
+                earlier = set(self._waiting)
+
+    async def until_answered(self) -> None:
+        """Those who made a call here, as opposed to those who are polling and can do so elsewhere."""
+        while unanswered := [future for future in self._worth_draining if not future.done()]:
+            await asyncio.wait(unanswered)
+
+    def release_all(self) -> None:
+        self._closed = True
+        for futures in self._waiting.values():
+            for future in futures:
+                _settle(future, None)
+
+    async def close(self) -> None:
+        await self._announcements.flush(2)
+
+
+def _settle(future: asyncio.Future[Stored | None], stored: Stored | None) -> None:
+    if not future.done():
+        future.set_result(stored)

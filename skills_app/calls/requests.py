@@ -1,0 +1,53 @@
+"""A request for a call and the answer to it, whether it came by REST, by MCP or from the admin."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from skills_app.calls.live import LiveCall
+from skills_app.calls.tracing import trace_to_store
+from skills_app.errors import SkillwardError
+from skills_app.formats.traces import Trace
+from skills_app.models import CallKind
+
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+
+
+@dataclass
+class CallRequest:
+    name: str
+    version: str | None
+    body: bytes = b"{}"
+    context_id: str = ""
+    user_id: str = ""
+    consent_token: str = field(default="", repr=False)
+    dry_run: bool = False
+    respond_async: bool = False
+    idempotency_key: str = ""
+    trace: Trace | None = None
+    wait_seconds: int | None = None
+    # For clients that cannot send a key: a write joins an identical one of its context that has not ended.
+    joins_twin: bool = False
+    # When there are any, a version that has none of them is not found.
+    tags: frozenset[str] = frozenset()
+    # What the transport found wrong with the request. It is recorded like any other refusal.
+    malformed: SkillwardError | None = None
+
+
+@dataclass
+class Answer:
+    reply: dict[str, Any]
+    headers: dict[str, str] = field(default_factory=dict)
+    # True when it is about an identical call that was under way, and no new one was made.
+    has_joined: bool = False
+
+
+def new_call(request: CallRequest) -> LiveCall:
+    return LiveCall(
+        kind=CallKind.DRY_RUN.value if request.dry_run else CallKind.CALL.value,
+        user_id=request.user_id,
+        context_id=request.context_id,
+        skill_name=_UNPRINTABLE.sub("?", request.name[:64]),
+        pinned=request.version is not None,
+        trace=trace_to_store(request.trace),
+    )

@@ -1,0 +1,1 @@
+"""The catalog in memory, so that admitting a call needs no query."""

@@ -1,0 +1,36 @@
+"""End users and consents are too many for the snapshot, so each is read when a call first needs it.
+
+A change to either raises the revision. What was read therefore holds for as long as the snapshot does.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from policies.consents import Permit
+from policies.models import Consent, EndUser
+from policies.models.end_users import PROFILE_FIELDS
+from skills_app.calls.snapshot.entries import Snapshot
+from skills_app.infra.database import Database
+
+T = TypeVar("T")
+
+_MOST_RECALLED = 5000
+
+
+async def recall(database: Database, snapshot: Snapshot, read: Callable[..., T], *arguments: Hashable) -> T:
+    key, known = (read, *arguments), snapshot.recalled
+    if key not in known:
+        found = await database.run(read, *arguments)
+        if len(known) >= _MOST_RECALLED:
+            known.clear()
+        known[key] = found
+    return known[key]
+
+
+def read_profile(user_id: str) -> dict[str, Any]:
+    user = EndUser.objects.filter(user_id=user_id).first() or EndUser()
+    return {"id": user_id} | {name: getattr(user, name) for name in PROFILE_FIELDS}
+
+
+def read_permits(*ids: str) -> list[Permit]:
+    return [consent.as_permit() for consent in Consent.objects.filter(pk__in=ids)]

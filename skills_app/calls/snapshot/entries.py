@@ -1,0 +1,264 @@
+"""The catalog as plain values in memory, so that admitting a call needs no query."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from django.db import OperationalError
+
+from policies.models import Account, ApiKey, AuditEvent, Destination, EndUser, Rule, UserSource
+from policies.roles import Right, Role
+from policies.rules import Policy
+from skills_app.formats.durations import parse_duration
+from skills_app.infra.encryption import key_fingerprint
+from skills_app.manifests.manifest import Manifest
+from skills_app.messages import unpacked
+from skills_app.models import AccountGrant, GroupGrant, Installation, Skill, Status, Version
+from skills_app.runners.targets import Destinations
+
+
+@dataclass(frozen=True)
+class Caller:
+    id: int
+    name: str
+    is_admin: bool
+    group_ids: frozenset[int]
+    group_names: tuple[str, ...] = ()
+    user_source: str = UserSource.HEADER.value
+    user_id: str = ""
+
+
+@dataclass(frozen=True)
+class KeyEntry:
+    id: int
+    caller: Caller
+    expires_at: datetime | None
+
+    def is_valid_at(self, now: datetime) -> bool:
+        return self.expires_at is None or now < self.expires_at
+
+
+class Content:
+    """A manifest that is parsed and compiled on first use, and kept for as long as all that it is made from stays."""
+
+    def __init__(self, document: str, overrides: dict[str, Any], inherited: dict[str, Any] | None) -> None:
+        self._document, self.overrides, self.inherited = document, overrides, inherited
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        manifest = Manifest(json.loads(self._document), self.inherited)
+        manifest.execution = replace(manifest.execution, **self.overrides)
+        return manifest
+
+
+@dataclass(frozen=True)
+class BreakerEntry:
+    epoch: int = 0
+    is_open: bool = False
+    trial_at: datetime | None = None
+
+    def blocks_at(self, now: datetime) -> bool:
+        """False also when it is open and a trial is due."""
+        return self.is_open and (self.trial_at is None or now < self.trial_at)
+
+
+@dataclass(frozen=True)
+class VersionEntry:
+    id: int
+    number: str
+    digest: str
+    status: str
+    status_since: datetime
+    traffic_ratio: float
+    forced: bool
+    content: Content
+    breaker: BreakerEntry
+    reviewed_footprint: dict[str, list[str]] | None
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.content.manifest
+
+    @cached_property
+    def listed_as(self) -> str:
+        """It differs whenever what an agent's list shows of this version does."""
+        return f"{self.digest} {self.status} {self.forced} {self.breaker.is_open} {self.content.inherited}"
+
+
+@dataclass
+class SkillEntry:
+    name: str
+    enabled: bool
+    staging_ratio: float
+    tester_users: frozenset[str]
+    tester_agents: frozenset[str]
+    period: int
+    versions: dict[str, VersionEntry] = field(default_factory=dict)
+    # The newer first.
+    active: list[VersionEntry] = field(default_factory=list)
+    staging: VersionEntry | None = None
+    account_rights: set[tuple[int, str]] = field(default_factory=set)
+    group_rights: set[tuple[int, str]] = field(default_factory=set)
+
+    def grants(self, caller: Caller, right: Right) -> bool:
+        if (caller.id, right) in self.account_rights:
+            return True
+        return any((group_id, right) in self.group_rights for group_id in caller.group_ids)
+
+    def is_open_to(self, caller: Caller) -> bool:
+        return self.grants(caller, Right.CALL) or self.grants(caller, Right.DEVELOP)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    revision: int = -1
+    access_revision: int = -1
+    rules_revision: int = -1
+    callers: dict[int, Caller] = field(default_factory=dict)
+    keys_by_hash: dict[str, KeyEntry] = field(default_factory=dict)
+    keys_by_id: dict[int, KeyEntry] = field(default_factory=dict)
+    inactive_users: frozenset[str] = frozenset()
+    # For each user who has been erased, the id of the latest such event.
+    erasures: dict[str, int] = field(default_factory=dict)
+    destinations: Destinations = field(default_factory=Destinations)
+    skills: dict[str, SkillEntry] = field(default_factory=dict)
+    # By each rule's id and the time of its last change.
+    compiled_rules: dict[tuple[int, datetime], Policy] = field(default_factory=dict)
+    # What calls have read or worked out beside it. Each new snapshot starts with none.
+    recalled: dict[Any, Any] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def policies(self) -> list[Policy]:
+        return sorted(self.compiled_rules.values(), key=lambda policy: policy.name)
+
+    @cached_property
+    def skills_by_name(self) -> list[SkillEntry]:
+        return [self.skills[name] for name in sorted(self.skills)]
+
+    @cached_property
+    def has_staging(self) -> bool:
+        return any(skill.staging for skill in self.skills.values())
+
+    def version(self, name: str, number: str) -> VersionEntry | None:
+        return self.skills[name].versions.get(number) if name in self.skills else None
+
+
+def refreshed(old: Snapshot) -> Snapshot:
+    """Reads only what changed since `old`. The revision is read first, so a racing change is read again next time."""
+    installation = Installation.objects.values_list("revision", "access_revision", "rules_revision", "key_fingerprint")
+    revision, access_revision, rules_revision, fingerprint = installation.get()
+    if fingerprint != key_fingerprint():
+        raise OperationalError("Its secret key has been rotated. Start this process again with the new one.")
+    if revision == old.revision:
+        return old
+    if revision < old.revision:
+        old = Snapshot()  # The database was restored.
+    new = replace(old, revision=revision, access_revision=access_revision, skills=_skills(old))
+    if rules_revision != old.rules_revision:
+        new = replace(new, rules_revision=rules_revision, compiled_rules=_rules(old))
+    return new if access_revision == old.access_revision else _with_access(new)
+
+
+def compile_rule(rule_id: int, document: dict[str, Any]) -> Policy:
+    return Policy(rule_id, document, parse_duration(document["limit"]["window"]) if "limit" in document else 0)
+
+
+def _rules(old: Snapshot) -> dict[tuple[int, datetime], Policy]:
+    present = set(Rule.objects.order_by().values_list("pk", "changed_at"))
+    compiled = {key: policy for key, policy in old.compiled_rules.items() if key in present}
+    for rule in Rule.objects.in_bulk([pk for pk, _ in present - compiled.keys()]).values():
+        policy = compiled[rule.pk, rule.changed_at] = compile_rule(rule.pk, rule.document)
+        policy.revision = rule.revision
+        # Words that a ready-made form wrote are ours, and so can be in each end user's language.
+        if (worded := unpacked((rule.recipe or {}).get("suggestion"))) == policy.suggestion:
+            policy.suggestion = worded
+    return compiled
+
+
+def _with_access(snapshot: Snapshot) -> Snapshot:
+    groups: defaultdict[int, dict[str, int]] = defaultdict(dict)
+    for account_id, name, group_id in Account.groups.through.objects.values_list("account", "group__name", "group"):
+        groups[account_id][name] = group_id
+    accounts = Account.objects.filter(is_active=True).values_list("pk", "name", "user_source", "user_id")
+    callers = {
+        pk: Caller(pk, name, Role.ADMIN in groups[pk], frozenset(groups[pk].values()), tuple(groups[pk]), *user)
+        for pk, name, *user in accounts
+    }
+    keys = {
+        key.hash: KeyEntry(key.pk, callers[key.account_id], key.expires_at)
+        for key in ApiKey.objects.filter(revoked_at=None)
+        if key.account_id in callers
+    }
+    return replace(
+        snapshot,
+        callers=callers,
+        keys_by_hash=keys,
+        keys_by_id={key.id: key for key in keys.values()},
+        inactive_users=frozenset(EndUser.objects.filter(active=False).values_list("user_id", flat=True)),
+        erasures=dict(AuditEvent.objects.filter(action="end_user.erased").order_by("id").values_list("target", "id")),
+        destinations=read_destinations(),
+    )
+
+
+def read_destinations() -> Destinations:
+    return Destinations(row.as_reachable() for row in Destination.objects.prefetch_related("developers"))
+
+
+def _skills(old: Snapshot) -> dict[str, SkillEntry]:
+    changed = {
+        skill.pk: SkillEntry(
+            skill.name,
+            skill.enabled,
+            skill.rollout.staging_ratio,
+            frozenset(skill.rollout.tester_users),
+            frozenset(skill.rollout.tester_agents),
+            skill.rollout.period,
+        )
+        for skill in Skill.objects.filter(revision__gt=old.revision).select_related("rollout")
+    }
+    versions = Version.objects.filter(skill__revision__gt=old.revision).select_related("breaker")
+    for version in versions.order_by("-activation", "-id"):
+        if skill := changed.get(version.skill_id):
+            _add_version(skill, version, old.skills.get(skill.name))
+    for grants, holder, rights in ((AccountGrant, "user", "account_rights"), (GroupGrant, "group", "group_rights")):
+        rows = grants.objects.filter(content_object__revision__gt=old.revision)
+        for skill_id, holder_id, right in rows.values_list("content_object", holder, "permission__codename"):
+            if skill_id in changed:
+                getattr(changed[skill_id], rights).add((holder_id, right))
+
+    skills = old.skills | {skill.name: skill for skill in changed.values()}
+    if len(skills) != Skill.objects.count():
+        remaining = set(Skill.objects.values_list("name", flat=True))
+        skills = {name: skill for name, skill in skills.items() if name in remaining}
+    return skills
+
+
+def _add_version(skill: SkillEntry, row: Version, before: SkillEntry | None) -> None:
+    known = before.versions.get(row.number) if before else None
+    same = known and (known.digest, known.content.overrides, known.content.inherited) == (
+        row.digest,
+        row.overrides,
+        row.inherited,
+    )
+    content = known.content if known and same else Content(row.document, row.overrides, row.inherited)
+    stored = getattr(row, "breaker", None)
+    entry = VersionEntry(
+        id=row.pk,
+        number=row.number,
+        digest=row.digest,
+        status=row.status,
+        status_since=row.status_since,
+        traffic_ratio=row.traffic_ratio,
+        forced=row.forced,
+        content=content,
+        breaker=BreakerEntry(stored.epoch, stored.is_open, stored.trial_at) if stored else BreakerEntry(),
+        reviewed_footprint=row.reviewed_footprint,
+    )
+    skill.versions[row.number] = entry
+    if row.status == Status.ACTIVE:
+        skill.active.append(entry)
+    elif row.status == Status.STAGING:
+        skill.staging = entry

@@ -1,0 +1,1 @@
+"""Writes and reads the rows of calls while they run."""

@@ -1,0 +1,136 @@
+"""Reserves a call's amounts in the transaction that accepts it, and refunds them in the one that ends it undone."""
+
+import hashlib
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from decimal import Decimal
+from http import HTTPStatus
+from uuid import UUID
+
+from django.db.models import Model
+from django.utils import timezone
+
+from policies.rules import Ruling, Verdict
+from skills_app.calls.live import LiveCall, now
+from skills_app.calls.rule_errors import over_budget
+from skills_app.calls.storage.effects import effects_of
+from skills_app.errors import Code, SkillwardError
+from skills_app.formats.jsontext import to_json
+from skills_app.infra.rows import insert_rows, update_rows
+from skills_app.models import Call, Reservation, Spending
+
+# Well past any difference between hosts' clocks, or an hour that a zone repeats.
+_KEPT_AFTER_ITS_WINDOW = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Charge:
+    ruling: Ruling
+    spending_id: str
+    window_ends: datetime
+
+    def fits(self, spent: Decimal) -> bool:
+        return spent + self.ruling.amount <= self.ruling.policy.limit.most
+
+
+def charges_for(call: LiveCall, rulings: Iterable[Ruling], at: datetime) -> list[Charge]:
+    charges = []
+    for ruling in rulings:
+        if ruling.verdict is Verdict.CHARGED:
+            limit = ruling.policy.limit
+            ends = limit.window_end(at, timezone.get_default_timezone())
+            subject = limit.subject(call.agent_name, call.user_id, call.context_id)
+            key = to_json([ruling.policy.id, limit.seconds, ends.timestamp(), subject])
+            charges.append(Charge(ruling, hashlib.sha256(key.encode()).hexdigest(), ends))
+    return charges
+
+
+def read_spent(charges: Sequence[Charge]) -> dict[str, Decimal]:
+    spent = dict.fromkeys((charge.spending_id for charge in charges), Decimal(0))
+    return spent | {pk: Decimal(text) for pk, text in Spending.objects.filter(pk__in=spent).values_list("pk", "spent")}
+
+
+def judge_charges(call: LiveCall, charges: Sequence[Charge], spent: dict[str, Decimal]) -> SkillwardError | None:
+    """Records each budget's verdict on the call, and gives the refusal if one refuses."""
+    over = [charge for charge in charges if not charge.fits(spent[charge.spending_id])]
+    call.rules |= {charge.ruling.policy.name: charge.ruling.recorded(Verdict.OVER_BUDGET) for charge in over}
+    if binding := [charge for charge in over if charge.ruling.policy.enforced]:
+        last = max(binding, key=lambda charge: charge.window_ends)
+        wait = (last.window_ends - now()).total_seconds()
+        return over_budget(wait, last.ruling.policy, last.ruling.amount, spent[last.spending_id])
+    call.rules |= {charge.ruling.policy.name: charge.ruling.recorded() for charge in charges if charge not in over}
+    return None
+
+
+def _lock(ids: Collection[str]) -> dict[str, Decimal]:
+    """In one order, so that two processes cannot each wait for a row that the other has."""
+    rows = Spending.objects.filter(pk__in=ids).order_by("pk").select_for_update()
+    return {pk: Decimal(text) for pk, text in rows.values_list("pk", "spent")}
+
+
+def _save(spent: dict[str, Decimal]) -> None:
+    update_rows(Spending, [{"id": pk, "spent": str(amount)} for pk, amount in spent.items()])
+
+
+def reserve(
+    wanted: Sequence[tuple[LiveCall, Sequence[Charge]]], *, is_accepted: bool = False
+) -> dict[UUID, SkillwardError]:
+    """All of a call's charges or none. Returns the refusals."""
+    windows = {charge.spending_id: charge.window_ends for _, charges in wanted for charge in charges}
+    if not windows:
+        return {}
+    insert_rows(Spending, [{"id": pk, "spent": "0", "window_ends": windows[pk]} for pk in sorted(windows)])
+    spent, refusals, reservations = _lock(windows), {}, []
+    # A commit whose fate was unknown is made again.
+    call_ids = [call.id for call, _ in wanted]
+    if is_accepted:
+        made = set(Reservation.objects.filter(call_id__in=call_ids).values_list("call_id", "spending_id"))
+        done = {call.id for call, charges in wanted if any((call.id, each.spending_id) in made for each in charges)}
+    else:
+        done = set(Call.objects.filter(pk__in=call_ids).order_by().values_list("pk", flat=True))
+    for call, charges in wanted:
+        if call.id in done:
+            continue
+        if refusal := judge_charges(call, charges, spent):
+            refusals[call.id] = refusal
+            continue
+        done.add(call.id)
+        for charge in charges:
+            spent[charge.spending_id] += charge.ruling.amount
+            reserved = {"call_id": call.id, "spending_id": charge.spending_id, "amount": str(charge.ruling.amount)}
+            reservations.append(reserved | {"window_ends": charge.window_ends})
+    _save(spent)
+    insert_rows(Reservation, reservations)
+    return refusals
+
+
+def had_no_effect(call: LiveCall | Call) -> bool:
+    """Whether a failed call certainly did not run, or the upstream turned all of it down."""
+    if not call.ran:
+        return not (call.attempt and call.repeatable)  # A lost worker may have sent a read without marking it.
+    if call.error_code != Code.UPSTREAM_REJECTED or call.status_code == HTTPStatus.REQUEST_TIMEOUT:
+        return False
+    # An idempotent write may be refused only because an earlier attempt took effect.
+    was_repeated = call.repeatable and (call.retry_count or call.attempt)
+    return not call.sent_at or not (was_repeated or any(effects_of(call.id)))
+
+
+def refund(call_ids: Collection[UUID]) -> None:
+    """Call it in the transaction that ends or settles these calls."""
+    reservations = Reservation.objects.filter(call_id__in=call_ids)
+    if reserved := list(reservations.values_list("spending_id", "amount")):
+        spent = _lock([pk for pk, _ in reserved])
+        for pk, amount in reserved:
+            if pk in spent:
+                spent[pk] -= Decimal(amount)
+        _save(spent)
+        reservations.delete()
+
+
+def erase_old_windows(at: datetime, most: int) -> None:
+    models: list[type[Model]] = [Reservation, Spending]
+    for model in models:
+        over = model._default_manager.filter(window_ends__lte=at - _KEPT_AFTER_ITS_WINDOW)
+        if over.exists():
+            over.filter(pk__in=over.values("pk")[:most]).delete()

@@ -1,0 +1,138 @@
+"""One writer thread that commits the call path's writes in groups, and releases each caller after the commit."""
+
+import asyncio
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from django.db import OperationalError, connection, transaction
+
+from skills_app.calls.errors import DATABASE_AWAY
+from skills_app.infra.batching import Batcher
+from skills_app.infra.database import drop_broken_connections
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MOST_IN_A_GROUP = 200
+_PROMPT_SECONDS = 4
+
+# Makes withdrawing an entry and beginning its commit exclude each other.
+_deciding = threading.Lock()
+
+
+class InDoubtError(OperationalError):
+    """The database was lost during the commit, so the write may or may not be there."""
+
+
+class _WithdrawnError(Exception):
+    pass
+
+
+@dataclass(slots=True)
+class _Entry:
+    write: Callable[[list[Any]], list[Any]]
+    item: Any
+    future: asyncio.Future[Any]
+    result: Any = None
+    error: Exception | None = None
+    withdrawn: bool = False
+    maybe_committed: bool = False
+
+
+class Journal:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._writer = ThreadPoolExecutor(1, thread_name_prefix="journal")
+        self._groups = Batcher(self._commit_group, _MOST_IN_A_GROUP, gathers=True)
+
+    def write(self, write: Callable[[list[Item]], list[Result]], item: Item) -> asyncio.Future[Result]:
+        """`write` takes all of a group's items of its kind at once, and gives a result for each.
+
+        It must do no harm when run twice, since a commit whose fate is unknown is tried again.
+        """
+        self._groups.add(entry := _Entry(write, item, self._loop.create_future()))
+        return entry.future
+
+    async def write_promptly(self, write: Callable[[list[Item]], list[Result]], item: Item) -> Result:
+        """For a caller who is waiting. After any error but InDoubtError, the write is never made."""
+        self._groups.add(entry := _Entry(write, item, self._loop.create_future()))
+        timer = self._loop.call_later(_PROMPT_SECONDS, _withdraw, entry)
+        try:
+            return await entry.future
+        except DATABASE_AWAY as error:
+            raise InDoubtError if entry.maybe_committed else error from None
+        finally:
+            timer.cancel()
+
+    async def _commit_group(self, group: list[_Entry]) -> None:
+        await self._loop.run_in_executor(self._writer, _commit_or_blame, group)
+        _release(group)
+
+    async def close(self) -> None:
+        await self._groups.flush(5)
+        self._writer.submit(lambda: connection.close())
+        self._writer.shutdown(wait=False)
+
+
+def _withdraw(entry: _Entry) -> None:
+    with _deciding:
+        entry.withdrawn = True
+    if not entry.future.done():
+        entry.future.set_exception(OperationalError())
+
+
+def _commit_or_blame(group: list[_Entry]) -> None:
+    if _commit(group) is None:
+        return
+    # One by one, so that a bad entry fails alone. If the database itself is away, the rest need not wait to hear it.
+    outage = None
+    for entry in group:
+        entry.error = outage or _commit([entry])
+        if isinstance(entry.error, DATABASE_AWAY):
+            outage = entry.error
+
+
+def _commit(group: list[_Entry]) -> Exception | None:
+    wanted = [entry for entry in group if not entry.withdrawn]
+    by_kind = defaultdict(list)
+    for entry in wanted:
+        by_kind[entry.write].append(entry)
+    if not wanted:
+        return None
+    try:
+        with transaction.atomic():
+            for write, entries in by_kind.items():
+                for entry, result in zip(entries, write([entry.item for entry in entries]), strict=True):
+                    entry.result = result
+            _begin_commit(wanted)
+    except _WithdrawnError:
+        return _commit(group)
+    except Exception as error:
+        drop_broken_connections()
+        if connection.vendor == "sqlite":
+            for entry in wanted:
+                entry.maybe_committed = False  # With no network in between, a failed commit is known to have failed.
+        return error
+    return None
+
+
+def _begin_commit(entries: list[_Entry]) -> None:
+    with _deciding:
+        if any(entry.withdrawn for entry in entries):
+            raise _WithdrawnError
+        for entry in entries:
+            entry.maybe_committed = True
+
+
+def _release(group: list[_Entry]) -> None:
+    for entry in group:
+        if entry.future.done():
+            continue
+        if entry.error:
+            entry.future.set_exception(entry.error)
+        else:
+            entry.future.set_result(entry.result)

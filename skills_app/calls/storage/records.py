@@ -1,0 +1,161 @@
+"""The call path's reads and writes. Each write takes a whole group from the journal."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from statistics import fmean, median
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import QuerySet
+
+from skills_app.calls.live import COLUMNS, LiveCall, Outcome, now
+from skills_app.calls.storage.budgets import Charge, had_no_effect, refund, reserve
+from skills_app.calls.storage.effects import with_effects
+from skills_app.calls.storage.payloads import ended_payload, stored_outcome
+from skills_app.calls.translation import for_user_off_the_loop
+from skills_app.errors import SkillwardError
+from skills_app.infra.encryption import sign
+from skills_app.infra.rows import Row, insert_rows, select_rows, update_rows, update_rows_if
+from skills_app.models import Call, CallKind, CallPayload, CallState
+
+OUTCOME_COLUMNS = (
+    *("state", "lease_until", "ended_at", "status_code", "error_code"),
+    *("duration_ms", "retry_count", "consumed_resources", "audit_trail"),
+    *("ran", "fallback", "cache_key", "retention_seconds", "outcome_hash"),
+)
+_CALLS_IN_AN_ESTIMATE = 50
+
+
+@dataclass(frozen=True)
+class Stored:
+    call: LiveCall
+    outcome: Outcome | None
+
+    def reply(self) -> dict[str, Any]:
+        return self.call.pending_reply() if self.outcome is None else self.call.reply(self.outcome)
+
+
+def next_lease() -> datetime:
+    return now() + timedelta(seconds=settings.LEASE_SECONDS)
+
+
+def insert_calls(items: list[tuple[LiveCall, Row]]) -> list[None]:
+    insert_rows(Call, [call.columns() | {"mark": sign("mark", call.id)} for call, _ in items])
+    insert_rows(CallPayload, [payload for _, payload in items])
+    return [None] * len(items)
+
+
+def claim_calls(call_ids: list[UUID]) -> list[tuple[LiveCall, str | None] | None]:
+    """Each call with its sealed input, unless erased. None where it was not waiting: a message may come twice."""
+    rows = select_rows(Call, (*COLUMNS, "payload__sealed"), call_ids)
+    found = {row["id"]: (row.pop("payload__sealed"), LiveCall(**row)) for row in rows}
+    lease = next_lease()
+    claims = [
+        {"id": pk, "attempt": call.attempt, "state": CallState.RUNNING.value, "lease_until": lease}
+        for pk, (_, call) in found.items()
+    ]
+    won = _update_while(CallState.QUEUED, claims)
+    claimed = {}
+    for pk in won:
+        sealed, call = found[pk]
+        call.state, call.lease_until, call.ran = CallState.RUNNING.value, lease, call.sent_at is not None
+        claimed[pk] = call, sealed
+    return [claimed.pop(pk, None) for pk in call_ids]
+
+
+def update_running(rows: list[Row]) -> set[UUID]:
+    return _update_while(CallState.RUNNING, rows)
+
+
+def _update_while(state: CallState, rows: list[Row]) -> set[UUID]:
+    return update_rows_if(Call, rows, match=("id", "attempt"), condition=f"{Call._meta.db_table}.state = '{state}'")
+
+
+def _update_held(calls: list[LiveCall], **changes: Any) -> list[bool]:
+    held = update_running([call.columns("id", "attempt") | changes for call in calls])
+    return [call.id in held for call in calls]
+
+
+def renew_leases(calls: list[LiveCall]) -> list[bool]:
+    return _update_held(calls, lease_until=next_lease())
+
+
+def mark_sent(calls: list[LiveCall]) -> list[bool]:
+    """Also stores whether each can be repeated, which a fallback may change."""
+    mark = {"sent_at": now(), "lease_until": next_lease()}
+    held = update_running([call.columns("id", "attempt", "repeatable") | mark for call in calls])
+    return [call.id in held for call in calls]
+
+
+def unmark_sent(calls: list[LiveCall]) -> list[bool]:
+    return _update_held(calls, sent_at=None)
+
+
+def give_up_leases(calls: list[LiveCall]) -> list[bool]:
+    return _update_held(calls, lease_until=now())
+
+
+def record_rulings(items: list[tuple[LiveCall, list[Charge]]]) -> list[SkillwardError | None]:
+    """For running calls that changed rules have judged. Gives a budget's refusal, if there is one."""
+    held = _update_held([call for call, _ in items], lease_until=next_lease())
+    refusals = reserve([item for item, is_held in zip(items, held, strict=True) if is_held], is_accepted=True)
+    update_running([call.columns("id", "attempt", "rules", "provided") for call, _ in items])
+    return [refusals.get(call.id) for call, _ in items]
+
+
+def _refund_unrun(calls: Iterable[LiveCall]) -> None:
+    if unrun := [call.id for call in calls if call.rules and call.error_code and had_no_effect(call)]:
+        refund(unrun)
+
+
+def finish_calls(items: list[tuple[LiveCall, Row]]) -> list[bool]:
+    rows = [call.columns("id", "attempt", *OUTCOME_COLUMNS) for call, _ in items]
+    held = update_running(rows)
+    update_rows(CallPayload, [payload for call, payload in items if call.id in held])
+    _refund_unrun(call for call, _ in items if call.id in held)
+    return [call.id in held for call, _ in items]
+
+
+def end_unheld(call: LiveCall, outcome: Outcome, unchanged: QuerySet[Call]) -> Stored | None:
+    """Ends a call that no worker holds, on condition that it is still among `unchanged`."""
+    call.ran = call.sent_at is not None
+    outcome = for_user_off_the_loop(call.user_id, with_effects(call.id, outcome) if call.ran else outcome)
+    call.end(outcome)
+    payload = ended_payload(call, outcome, outcome)
+    with transaction.atomic():
+        if not unchanged.filter(pk=call.id).update(**call.columns("attempt", *OUTCOME_COLUMNS)):
+            return None
+        CallPayload.objects.filter(pk=call.id).update(**payload)
+        _refund_unrun([call])
+    return Stored(call, outcome)
+
+
+def prove_writable(items: list[None]) -> list[None]:
+    """Changes no row, but fails where a real write would: on a locked file, or a read-only replica."""
+    Call.objects.filter(pk=UUID(int=0)).update(attempt=0)
+    return items
+
+
+def read_calls(call_ids: list[UUID]) -> dict[UUID, Stored]:
+    payload = ("payload__sealed", "payload__outcome", "payload__erase_at", "payload__masks_more")
+    found = {}
+    for row in select_rows(Call, (*COLUMNS, *payload), call_ids):
+        sealed, outcome, erase_at, masks_more = (row.pop(column) for column in payload)
+        call = LiveCall(**row)
+        kept = None if masks_more or not erase_at or erase_at <= now() else outcome
+        found[call.id] = Stored(call, stored_outcome(call, sealed, kept) if call.ended_at else None)
+    return found
+
+
+def estimate(skill_name: str, version: str) -> dict[str, Any]:
+    calls = Call.objects.filter(skill_name=skill_name, skill_version=version, kind=CallKind.CALL, status_code=200)
+    calls = calls.filter(fallback={})
+    recent = list(calls.values_list("duration_ms", "consumed_resources")[:_CALLS_IN_AN_ESTIMATE])
+    names = sorted({name for _, used in recent for name in used})
+    return {
+        "duration_ms": round(median(duration or 0 for duration, _ in recent)) if recent else None,
+        "consumed_resources": {name: fmean(used.get(name, 0) for _, used in recent) for name in names},
+    }

@@ -1,0 +1,71 @@
+"""What is stored of a workflow between its steps, so that it can stop for an approval or lose its worker."""
+
+from datetime import timedelta
+from uuid import UUID
+
+from django.conf import settings
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from skills_app.calls.live import LiveCall, Offer, now
+from skills_app.calls.storage.records import Stored, finish_calls, next_lease, read_calls, update_running
+from skills_app.formats.jsontext import from_json, to_json
+from skills_app.infra.encryption import seal, unseal
+from skills_app.infra.rows import Row, insert_rows
+from skills_app.models import Call, CallState, StepResult
+from skills_app.models.calls import AWAITING, steps_of
+from skills_app.runners.base import StepOutput
+
+# Its step's own time runs out first, and wakes it.
+_LONGER_THAN_ITS_STEP = timedelta(minutes=5)
+
+
+def sealed_output(call: LiveCall, output: StepOutput) -> Row:
+    return {"call_id": call.id, "sealed": seal(to_json(vars(output)))}
+
+
+def finish_steps(items: list[tuple[LiveCall, Row, Row]]) -> list[bool]:
+    """A step's output is kept in the transaction that ends it."""
+    held = finish_calls([(call, payload) for call, payload, _ in items])
+    insert_rows(StepResult, [output for (*_, output), is_held in zip(items, held, strict=True) if is_held])
+    return held
+
+
+def find_step(parent_id: UUID, number: int) -> tuple[Stored, StepOutput | None] | None:
+    if (call_id := Call.objects.filter(parent_id=parent_id, step=number).values_list("pk", flat=True).first()) is None:
+        return None
+    stored, kept = read_calls([call_id])[call_id], StepResult.objects.filter(pk=call_id).first()
+    return stored, StepOutput(**from_json(unseal(kept.sealed))) if kept else None
+
+
+def park_calls(calls: list[LiveCall]) -> list[bool]:
+    """They hold no worker while they await approval. One that is not marked as doing so waits for a step."""
+    for call in calls:
+        if call.state != CallState.AWAITING_APPROVAL:
+            call.state = CallState.AWAITING_APPROVAL.value
+            call.lease_until = now() + timedelta(seconds=settings.APPROVAL_SECONDS) + _LONGER_THAN_ITS_STEP
+    columns = ("id", "attempt", "state", "lease_until", "audit_trail", "rules")
+    held = update_running([call.columns(*columns) for call in calls])
+    return [call.id in held for call in calls]
+
+
+def wake_workflows() -> list[Offer]:
+    """Queues those whose step has been decided, innermost first. Each is run by the one that it is a step of."""
+    decided = steps_of(OuterRef("pk")).filter(state__in=(CallState.QUEUED, CallState.FAILED))
+    due, offers = Call.objects.filter(AWAITING, Exists(decided)).order_by(), []
+    while rows := list(due.values_list("pk", "step", "skill_name", "skill_version")):
+        for pk, step, *version in rows:
+            queued = {"state": CallState.QUEUED, "lease_until": next_lease(), "resumed_at": now()}
+            if Call.objects.filter(AWAITING, pk=pk).update(**queued) and step is None:
+                offers.append(Offer(str(pk), *version))
+    return offers
+
+
+def abandoned_steps() -> QuerySet[Call]:
+    unstarted = Q(state__in=(CallState.QUEUED, CallState.AWAITING_APPROVAL), lease_until__isnull=False)
+    return Call.objects.filter(unstarted, step__isnull=False, parent__ended_at__isnull=False).order_by("lease_until")
+
+
+def erase_step_results(most: int) -> None:
+    over = StepResult.objects.filter(call__parent__ended_at__isnull=False)
+    if ids := list(over.values_list("pk", flat=True)[:most]):
+        StepResult.objects.filter(pk__in=ids).delete()

@@ -1,0 +1,28 @@
+"""A suggestion is in the end user's language, since the model may pass it on to them."""
+
+import contextlib
+
+from skills_app.calls.errors import DATABASE_AWAY
+from skills_app.calls.live import Outcome
+from skills_app.calls.snapshot.cache import read_profile, recall
+from skills_app.calls.snapshot.entries import Snapshot
+from skills_app.infra.database import Database
+from skills_app.messages import language_of, translated
+
+
+async def for_user(database: Database, snapshot: Snapshot, user_id: str, outcome: Outcome) -> Outcome:
+    if outcome["error"] and user_id:
+        with contextlib.suppress(*DATABASE_AWAY):
+            return _in_language(outcome, (await recall(database, snapshot, read_profile, user_id))["language"])
+    return outcome
+
+
+def for_user_off_the_loop(user_id: str, outcome: Outcome) -> Outcome:
+    return _in_language(outcome, read_profile(user_id)["language"]) if outcome["error"] and user_id else outcome
+
+
+def _in_language(outcome: Outcome, tag: str) -> Outcome:
+    def worded(part: Outcome) -> Outcome:
+        return part | {"suggestion": translated(part["suggestion"], language_of(tag))} if "suggestion" in part else part
+
+    return worded(outcome) | {"error": outcome["error"] | {"details": list(map(worded, outcome["error"]["details"]))}}

@@ -1,0 +1,112 @@
+"""Asks the upstreams behind open breakers whether they are back. No probe is a write."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+from datetime import timedelta
+
+from skills_app.calls.breakers import close_if_unchanged
+from skills_app.calls.checks.pipeline import reach_of
+from skills_app.calls.errors import DATABASE_AWAY, unexpected
+from skills_app.calls.execution.skill_context import Unconnected
+from skills_app.calls.live import LiveCall, now
+from skills_app.calls.runtime import Runtime
+from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
+from skills_app.errors import SkillwardError
+from skills_app.manifests.manifest import Manifest
+from skills_app.messages import msg
+from skills_app.models import Breaker, Status
+from skills_app.runners import prepare_runner
+from skills_app.runners.base import AttemptError, Job
+from skills_app.runners.health import probe
+from skills_app.runners.targets import Reach
+from skills_app.schemas.redaction import Secrets
+
+_PROBES_A_ROUND = 100
+_under_way: set[asyncio.Task[None]] = set()
+
+
+@dataclass(frozen=True)
+class _Due:
+    name: str
+    number: str
+    epoch: int
+    caller_id: int | None
+
+
+async def start_due_probes(runtime: Runtime) -> None:
+    """It does not wait for them, so that one silent upstream delays no other's probe."""
+    for due in await runtime.database.run(_claim_due):
+        task = asyncio.create_task(_probe_and_report(runtime, due))
+        _under_way.add(task)
+        task.add_done_callback(_under_way.remove)
+
+
+def _claim_due() -> list[_Due]:
+    waiting = Breaker.objects.filter(probe_at__lte=now(), version__skill__enabled=True)
+    claimed = []
+    for breaker in waiting.exclude(version__status=Status.INACTIVE).select_related("version__skill")[:_PROBES_A_ROUND]:
+        version = breaker.version
+        # Should this worker die, another may probe once this probe must be over.
+        again = now() + timedelta(
+            seconds=version.execution.breaker.probe_every, milliseconds=version.execution.timeout_ms
+        )
+        mine = Breaker.objects.filter(pk=breaker.pk, probe_at=breaker.probe_at)
+        if mine.update(probe_at=again if version.manifest.probe else None) and version.manifest.probe:
+            claimed.append(_Due(version.skill.name, version.number, breaker.epoch, breaker.caller_id))
+    return claimed
+
+
+async def _probe_and_report(runtime: Runtime, due: _Due) -> None:
+    with contextlib.suppress(*DATABASE_AWAY):
+        snapshot = await runtime.catalog.reread()
+        version = snapshot.version(due.name, due.number)
+        if version is None or version.breaker.epoch != due.epoch:
+            return
+        try:
+            problem = await _probe(runtime, snapshot, version.manifest, _reach(snapshot, version, due.caller_id))
+        except SkillwardError as error:
+            problem = error.message
+        except Exception as error:
+            problem = unexpected(error).message
+        if problem:
+            await runtime.database.run(_note_failure, version, problem)
+        else:
+            await runtime.database.run(close_if_unchanged, version, msg("A probe succeeded."))
+
+
+def _reach(snapshot: Snapshot, version: VersionEntry, caller_id: int | None) -> Reach:
+    if caller := snapshot.callers.get(caller_id or 0):
+        return reach_of(snapshot, caller, version)
+    return Reach(snapshot.destinations, (0, "ACCOUNT") if version.status == Status.DEV else None)
+
+
+async def _probe(runtime: Runtime, snapshot: Snapshot, manifest: Manifest, reach: Reach) -> str | None:
+    if manifest.probe == "health_check":
+        return await probe(manifest.execution, reach, runtime.connections.outbound)
+    call = LiveCall(agent_name="(probe)", context_id="skillward-probe")
+    job = Job(
+        manifest.input_schema.with_defaults(manifest.examples[0]["input"]),
+        call.context(),
+        Secrets(),
+        session_key="probe",
+    )
+    job.platform = Unconnected(runtime, snapshot, call)
+    try:
+        data = await prepare_runner(manifest, job, reach).run(runtime.connections, _nothing_to_mark)
+    except AttemptError as failure:
+        # The code alone: the upstream's words could be a payload, and this is shown to anyone who reads the catalog.
+        return msg("The first example ended with {code}.", code=failure.error.code)
+    if manifest.output_schema and not manifest.output_schema.validator.is_valid(data):
+        return msg("The first example's result does not match the output schema.")
+    return None
+
+
+async def _nothing_to_mark() -> None:
+    pass
+
+
+def _note_failure(version: VersionEntry, problem: str) -> None:
+    again = now() + timedelta(seconds=version.manifest.execution.breaker.probe_every)
+    same_epoch = Breaker.objects.filter(pk=version.id, epoch=version.breaker.epoch)
+    same_epoch.update(probe_at=again, probed_at=now(), probe_problem=problem)

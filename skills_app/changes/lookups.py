@@ -1,0 +1,92 @@
+"""Finds what a person named, or says what they may have meant."""
+
+from collections.abc import Collection, Iterable
+from typing import Any, TypeVar
+
+from django.contrib.auth.models import Group
+from django.core.exceptions import ObjectDoesNotExist, ValidationError
+from django.db.models import Model, QuerySet
+
+from policies.models import Account, Rule
+from skills_app.changes.refusals import invalid
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import either, msg, nearest, shorten
+from skills_app.models import Skill, Version
+
+Row = TypeVar("Row", bound=Model)
+
+
+def _missing(code: Code, cause: str, name: str, known: Iterable[str], otherwise: str) -> SkillwardError:
+    close = nearest(name, known, 3)
+    return SkillwardError(code, cause, msg("Did you mean {names}?", names=either(close)) if close else otherwise)
+
+
+def find_skill(name: str) -> Skill:
+    if skill := Skill.objects.filter(name=name).first():
+        return skill
+    cause = msg("There is no skill named {name!r}.", name=shorten(name, 64))
+    known = Skill.objects.values_list("name", flat=True)
+    raise _missing(Code.SKILL_NOT_FOUND, cause, name, known, msg("Register it with: skillward register PATH"))
+
+
+def find_version(name: str, number: str) -> Version:
+    skill = find_skill(name)
+    if version := skill.versions.filter(number=number).first():
+        return version
+    raise SkillwardError(
+        Code.SKILL_NOT_FOUND,
+        msg("{name} has no version {number!r}.", name=name, number=shorten(number, 64)),
+        msg("Use one of: {versions}.", versions=", ".join(skill.versions.values_list("number", flat=True)[:20])),
+    )
+
+
+def find_account(name: str) -> Account:
+    if account := Account.objects.filter(name=name).first():
+        return account
+    raise SkillwardError(
+        Code.NOT_FOUND,
+        msg("There is no account named {name!r}.", name=shorten(name, 150)),
+        msg(
+            "Check the name, or create it on the server: skillward account {name} --role agent", name=shorten(name, 150)
+        ),
+    )
+
+
+def find_group(name: str) -> Group:
+    if group := Group.objects.filter(name=name).first():
+        return group
+    cause = msg("There is no group named {name!r}.", name=shorten(name, 150))
+    known = Group.objects.values_list("name", flat=True)
+    raise _missing(Code.NOT_FOUND, cause, name, known, msg("An admin can create it under Groups."))
+
+
+def find_holder(account: str | None, group: str | None) -> Account | Group:
+    if bool(account) == bool(group):
+        raise invalid("account", msg("A grant is for one account or one group."), msg("Name exactly one of the two."))
+    return find_account(account) if account else find_group(group or "")
+
+
+def find_skills(names: Collection[str], tags: Collection[str]) -> list[Skill]:
+    """A dev version's tags count only while its skill has nothing further along, so registering widens no grant."""
+    tagged = Skill.objects.filter(versions__tags__name__in=tags).distinct().prefetch_related("versions")
+    skills = [
+        *map(find_skill, names),
+        *(s for s in tagged if not set(tags).isdisjoint(s.leading_version.manifest.tags)),
+    ]
+    if not skills:
+        raise invalid("skills", msg("No skill was named, and none has those tags."), msg("Name skills, or their tags."))
+    return list(dict.fromkeys(skills))
+
+
+def find_row(rows: QuerySet[Row], **key: Any) -> Row:
+    try:
+        return rows.get(**key)
+    except (ObjectDoesNotExist, ValidationError, ValueError):
+        kind = rows.model._meta.verbose_name
+        cause = msg("There is no such {kind} that you may read.", kind=kind)
+        raise SkillwardError(Code.NOT_FOUND, cause, msg("Check the id against the list.")) from None
+
+
+def find_rule(key: str) -> Rule:
+    """By its name or its id. No name is a mere number."""
+    return find_row(Rule.objects.all(), **{"pk" if key.isdecimal() else "name": key})

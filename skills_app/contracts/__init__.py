@@ -1,1 +1,0 @@
-"""Manifests, schemas and the other pure rules of a skill. Nothing here imports Django."""

@@ -1,0 +1,52 @@
+"""A skill in one line, for a model's prompt."""
+
+from functools import lru_cache
+
+from skills_app.formats.jsontext import as_text
+from skills_app.manifests.manifest import Manifest
+from skills_app.messages import shorten
+from skills_app.schemas.schema import Node, Schema, first_of, properties_of, required_of, types_of
+
+MAX_INTENT = 80
+_MOST_INPUTS = 8
+_MOST_OUTPUTS = 6
+_LONGEST_CHOICES = 40
+
+
+@lru_cache(maxsize=8192)
+def card(manifest: Manifest) -> str:
+    intent = shorten(" ".join(manifest.intent.split()), MAX_INTENT)
+    line = f"{manifest.name}: {intent} ({_inputs(manifest.input_schema)})"
+    if manifest.output_schema and (result := _result(manifest.output_schema)):
+        line += f" -> {result}"
+    return " ".join(line.split()) + " [mock]" * manifest.is_mock
+
+
+def _inputs(schema: Schema) -> str:
+    """Every required input, and as many of the others as keep it brief."""
+    required = required_of(schema.at(certain=True))
+    optional = [name for name in properties_of(schema.at()) if name not in required]
+    shown = [
+        name + ("" if name in required else "?") + (f": {kind}" if (kind := _kind(schema.at([name]))) else "")
+        for name in required + optional
+    ]
+    return _first(shown, max(len(required), _MOST_INPUTS))
+
+
+def _kind(nodes: list[Node]) -> str:
+    choices = "|".join(map(as_text, first_of(nodes, "enum", ())))
+    if 0 < len(choices) <= _LONGEST_CHOICES:
+        return choices
+    return "|".join(kind for kind in types_of(nodes) if kind != "null")
+
+
+def _result(schema: Schema) -> str:
+    if names := properties_of(schema.at()):
+        return _first(names, _MOST_OUTPUTS)
+    if names := properties_of(schema.at([0])):
+        return f"[{_first(names, _MOST_OUTPUTS)}]"
+    return _kind(schema.at())
+
+
+def _first(parts: list[str], most: int) -> str:
+    return ", ".join(parts[:most] + ["…"] * (len(parts) > most))

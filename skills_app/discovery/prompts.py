@@ -1,0 +1,69 @@
+"""A block for a system prompt: the cards, some calls to learn from, and the order to use nothing else."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from skills_app.discovery.cards import card
+from skills_app.formats.jsontext import to_json
+from skills_app.manifests.manifest import Manifest
+from skills_app.messages import shorten
+from skills_app.schemas.redaction import Secrets, redact
+from skills_app.schemas.schema import properties_of, required_of
+from skills_app.schemas.violations import find_violations, invalid_input
+
+_VALID_EXAMPLES = 3
+_LONGEST_INPUT = 400
+_LONGEST_RESULT = 300
+_OPENING = "You can call these skills. Each line is name: purpose (inputs) -> result. ? marks an optional input."
+_INSTRUCTION = (
+    "Use only these skills, by exactly these names, and invent no other skill or input. If none fits, say so. "
+    "When a call fails, follow its suggestion."
+)
+
+
+def prompt(manifests: Sequence[Manifest]) -> str:
+    if not manifests:
+        return "You have no skills to call. Do not invent one: say that you cannot do what would need one."
+    cards = "\n".join(f"- {card(manifest)}" for manifest in manifests)
+    # Those with examples of their own first, since the others' are made up.
+    sources = sorted(manifests, key=lambda manifest: not manifest.examples)[:20]
+    usable = [(manifest, given) for manifest in sources if (given := _short_input(manifest)) is not None]
+    examples = [_valid_call(*pair) for pair in usable[:_VALID_EXAMPLES]]
+    examples += islice((text for pair in usable for text in _invalid_calls(*pair)), 1)
+    return "\n\n".join([f"{_OPENING}\n{cards}", *(["Examples:", *examples] if examples else []), _INSTRUCTION])
+
+
+def _short_input(manifest: Manifest) -> dict[str, Any] | None:
+    given, schema = manifest.example_input(), manifest.input_schema
+    if not isinstance(given, dict):
+        return None
+    needed = {name: given[name] for name in required_of(schema.at(certain=True)) if name in given}
+    choices = (given, needed) if manifest.examples else (needed, given)
+    return next((c for c in choices if len(to_json(c)) <= _LONGEST_INPUT and schema.accepts(c)), None)
+
+
+def _call(manifest: Manifest, given: dict[str, Any]) -> str:
+    return "Call: " + to_json({"skill": manifest.name, "input": given})
+
+
+def _valid_call(manifest: Manifest, given: dict[str, Any]) -> str:
+    example = next((each for each in manifest.examples if each["input"] == given), {})
+    lines = [f"User: {' '.join(example['query'].split())}"] if example.get("query") else []
+    lines.append(_call(manifest, given))
+    if "output" in example:
+        result = redact(example["output"], manifest.output_schema, Secrets(), for_caller=True)
+        lines.append(f"Result: {shorten(to_json(result), _LONGEST_RESULT)}")
+    return "\n".join(lines)
+
+
+def _invalid_calls(manifest: Manifest, given: dict[str, Any]) -> Iterator[str]:
+    """Each with the error and suggestion that a real call would get."""
+    schema = manifest.input_schema
+    spoiled = [{key: value for key, value in given.items() if key != name} for name in given]
+    spoiled += [given | {name: wrong} for name in [*properties_of(schema.at()), "other"] for wrong in (0, "?")]
+    for attempt in spoiled:
+        if violations := find_violations(schema, attempt, attempt, Secrets()):
+            error = invalid_input(violations)
+            lines = (_call(manifest, attempt), f"Error: {error.message}", f"Suggestion: {error.suggestion}")
+            yield "\n".join(["An invalid call, and its correction:", *lines, _call(manifest, given)])

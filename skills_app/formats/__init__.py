@@ -1,0 +1,1 @@
+"""Text formats and protocols that several parts read and write. Nothing here imports Django."""

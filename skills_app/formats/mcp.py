@@ -1,0 +1,70 @@
+"""What Skillward's MCP server and its MCP client both know of the protocol."""
+
+import base64
+import re
+from importlib.metadata import version
+from typing import Any
+
+from skills_app.formats.jsontext import parse_json
+
+# It has no handshake: each request says what it speaks.
+STATELESS_REVISION = "2026-07-28"
+HANDSHAKE_REVISIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+REVISION_KEY = "io.modelcontextprotocol/protocolVersion"
+CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
+IMPLEMENTATION = {"name": "skillward", "version": version("skillward")}
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+HEADER_MISMATCH = -32020
+UNSUPPORTED_REVISION = -32022
+
+FIND_TOOL, CALL_TOOL, RESULT_TOOL = BUILT_IN_TOOLS = "skillward_find", "skillward_call", "skillward_result"
+# The endpoint, and the destination, of a server that workers start.
+STDIO = re.compile(r"stdio:[a-z][a-z0-9_-]{0,63}")
+
+_ENCODED = re.compile(r"=\?base64\?(.*)\?=")
+_HALF = re.compile(rb"\\ud[89a-f]", re.IGNORECASE)
+_ESCAPE = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.IGNORECASE)
+_ENVELOPE_LEVELS = 4
+_TEXT_FIELDS = {
+    "text": ("text",),
+    "image": ("data", "mimeType"),
+    "audio": ("data", "mimeType"),
+    "resource_link": ("uri", "name"),
+}
+
+
+def header_value(text: str) -> str:
+    """Any text, as the protocol spells it in a header."""
+    if text.isascii() and text.isprintable() and text == text.strip() and not _ENCODED.fullmatch(text):
+        return text
+    return f"=?base64?{base64.b64encode(text.encode()).decode()}?="
+
+
+def header_says(value: str | None, text: str) -> bool:
+    return value in (header_value(text), f"=?base64?{base64.b64encode(text.encode()).decode()}?=")
+
+
+def is_block(block: Any) -> bool:
+    """Whether it is one part of a tool's content."""
+    if not isinstance(block, dict) or not isinstance(kind := block.get("type"), str):
+        return False
+    if kind == "resource":
+        return isinstance(block.get("resource"), dict) and isinstance(block["resource"].get("uri"), str)
+    return kind in _TEXT_FIELDS and all(isinstance(block.get(name), str) for name in _TEXT_FIELDS[kind])
+
+
+def answer_to(request: dict[str, Any]) -> dict[str, Any]:
+    """For a server's own request. It is offered no capability, so it may only ping."""
+    refused = {"error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}}
+    return {"jsonrpc": "2.0", "id": request["id"], **({"result": {}} if request["method"] == "ping" else refused)}
+
+
+def parse_message(text: bytes, max_depth: int) -> Any:
+    """JavaScript leaves half of an emoji where it cuts a text short, and that must not lose a whole reply."""
+    mended = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], text) if _HALF.search(text) else text
+    return parse_json(mended, max_depth + _ENVELOPE_LEVELS, lenient=True)

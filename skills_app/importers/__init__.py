@@ -1,1 +1,0 @@
-"""What teams already have, as manifests."""

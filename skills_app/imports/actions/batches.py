@@ -1,0 +1,86 @@
+"""Deciding on many versions of an import at once. Each goes through the same action as it would alone."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from policies.models import Account
+from policies.roles import Power
+from skills_app.access.actions.grants import Holder, grant_right
+from skills_app.changes.refusals import invalid, stale
+from skills_app.errors import SkillwardError
+from skills_app.messages import msg, shorten
+from skills_app.models import Import, Status, Version
+from skills_app.releases.actions.reviews import request_review, review_version
+from skills_app.releases.actions.statuses import set_status
+from skills_app.releases.actions.upstream_checks import probing_once
+from skills_app.rights import require
+
+# For each chosen skill, the digest that was read. None chooses all, as they are now.
+Digests = Mapping[str, str] | None
+
+
+@dataclass
+class Tally:
+    done: list[Version] = field(default_factory=list)
+    refused: list[tuple[Version, SkillwardError]] = field(default_factory=list)
+
+
+def _chosen(batch: Import, digests: Digests) -> list[Version]:
+    items = batch.items.exclude(version=None).select_related("version__skill").defer("generated")
+    versions = {item.name: item.version for item in items if item.version}
+    if unknown := [name for name in digests or () if name not in versions]:
+        problem = msg("{name} is not a skill of this import.", name=shorten(unknown[0], 64))
+        raise invalid("digests", problem, msg("Read the import again."))
+    if not (chosen := [version for name, version in versions.items() if digests is None or name in digests]):
+        raise invalid("digests", msg("No skill is chosen."), msg("Choose at least one that has been imported."))
+    return chosen
+
+
+def _for_each(batch: Import, digests: Digests, act: Callable[[Version], object]) -> Tally:
+    """One refusal does not stop the rest. If there is nothing but refusals, the first is raised."""
+    tally = Tally()
+    with probing_once():
+        for version in _chosen(batch, digests):
+            try:
+                if digests and digests[version.skill.name] != version.digest:
+                    raise stale(msg("{version} is no longer the content that you read.", version=version))
+                act(version)
+            except SkillwardError as error:
+                tally.refused.append((version, error))
+            else:
+                tally.done.append(version)
+    if not tally.done:
+        raise tally.refused[0][1]
+    return tally
+
+
+def _named(version: Version) -> dict[str, Any]:
+    return {"name": version.skill.name, "number": version.number}
+
+
+def request_import_review(*, actor: Account, batch: Import, digests: Digests = None) -> Tally:
+    require(actor, Power.REGISTER)
+    return _for_each(batch, digests, lambda version: request_review(actor=actor, **_named(version)))
+
+
+def review_import(*, actor: Account, batch: Import, digests: Mapping[str, str], **review: str) -> Tally:
+    return _for_each(
+        batch, digests, lambda version: review_version(actor=actor, **_named(version), digest=version.digest, **review)
+    )
+
+
+def move_import(*, actor: Account, batch: Import, digests: Digests = None, **move: Any) -> Tally:
+    def move_one(version: Version) -> None:
+        if (version.status, move["status"]) == (Status.ACTIVE, Status.STAGING):
+            raise stale(msg("{version} is already active.", version=version))
+        set_status(actor=actor, **_named(version), **move)
+
+    return _for_each(batch, digests, move_one)
+
+
+def grant_import(*, actor: Account, batch: Import, holder: Holder, right: str, digests: Digests = None) -> Tally:
+    require(actor, Power.EDIT_GRANTS)
+    versions = _chosen(batch, digests)
+    grant_right(actor=actor, skills=[version.skill for version in versions], holder=holder, right=right)
+    return Tally(versions)

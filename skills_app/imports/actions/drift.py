@@ -1,0 +1,175 @@
+"""Compares each MCP upstream with what was approved. Agents are only ever shown the approved text."""
+
+import asyncio
+import contextlib
+import json
+from collections import defaultdict
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db.models import Q
+from django.utils import timezone
+
+from policies.models import DRIFT
+from skills_app.alerts.raising import alert_about
+from skills_app.calls.runtime import Runtime
+from skills_app.calls.snapshot.entries import SkillEntry, Snapshot, VersionEntry
+from skills_app.calls.workers.tool_lists import list_tools
+from skills_app.changes.transaction import Change, change
+from skills_app.errors import SkillwardError
+from skills_app.formats.jsontext import to_json
+from skills_app.imports.actions.importing import register_item, revision_of
+from skills_app.imports.drafts import SkipError
+from skills_app.imports.items import highest_version, last_imported
+from skills_app.imports.mcp_tools import definition_of, draft_of, tool_digest, unsafe_change
+from skills_app.messages import joined, msg
+from skills_app.models import AlertKind, Drift, Import, ImportItem, ImportKind, Installation, Skill, Status, Version
+from skills_app.releases.actions.statuses import set_enabled
+from skills_app.runners.targets import Reach
+
+Tool = dict[str, Any]
+
+# What a manifest that was written by hand keeps as its own, whatever an import would have made of it.
+_AUTHORS_OWN = ("title", "tags", "security_requirements", "timeout_ms", "max_retries")
+
+
+def _watched(skill: SkillEntry) -> VersionEntry | None:
+    deprecated = (version for version in skill.versions.values() if version.status == Status.DEPRECATED)
+    version = next(iter(skill.active), None) or skill.staging or next(deprecated, None)
+    return version if version and version.manifest.execution.method == "mcp" else None
+
+
+def _by_server(snapshot: Snapshot) -> list[list[VersionEntry]]:
+    servers = defaultdict(list)
+    for version in filter(None, map(_watched, snapshot.skills.values())):
+        execution = version.manifest.execution
+        servers[to_json([execution.endpoint, execution.auth, execution.constant_headers])].append(version)
+    return list(servers.values())
+
+
+async def check_for_drift(runtime: Runtime) -> None:
+    snapshot = await runtime.catalog.reread()
+    runtime.connections.children.keep_only(snapshot.destinations)
+    if not await runtime.database.run(_claim_turn):
+        return
+    servers = await asyncio.to_thread(_by_server, snapshot)
+
+    async def check(versions: list[VersionEntry]) -> None:
+        execution = versions[0].manifest.execution
+        # A server that cannot be reached has not changed. That is its breaker's concern.
+        with contextlib.suppress(SkillwardError):
+            tools = await list_tools(runtime, execution, Reach(snapshot.destinations), on_a_worker=True)
+            await runtime.database.run(_compare, execution.endpoint, [version.id for version in versions], tools)
+
+    await asyncio.gather(*map(check, servers))
+    await runtime.database.run(_forget_all_but, [version.manifest.name for each in servers for version in each])
+
+
+def _claim_turn() -> bool:
+    now = timezone.now()
+    due = Q(drift_checked_at=None) | Q(drift_checked_at__lte=now - timedelta(seconds=settings.DRIFT_SECONDS))
+    return Installation.objects.filter(due).exists() and bool(
+        Installation.objects.filter(due).update(drift_checked_at=now)
+    )
+
+
+def _forget_all_but(names: list[str]) -> None:
+    for drift in Drift.objects.select_related("skill"):
+        if drift.skill.name not in names:
+            _resolve(drift)
+
+
+def _resolve(drift: Drift) -> None:
+    with change(DRIFT) as current:
+        current.record("drift.ended", drift.skill, before={"tool_digest": drift.tool_digest})
+        drift.delete()
+
+
+def _approved_digest(version: Version, seen: str) -> str:
+    """A manifest that was written by hand names no digest, so the first that is seen stands for it."""
+    if not (version.manifest.execution.tool_digest or version.first_tool_digest) and seen:
+        version.first_tool_digest = seen
+        version.save(update_fields=["first_tool_digest"])
+    return version.manifest.execution.tool_digest or version.first_tool_digest
+
+
+def _compare(endpoint: str, version_ids: list[int], listed: list[Tool]) -> None:
+    tools, batch = (
+        {tool["name"]: tool for tool in listed},
+        Import(kind=ImportKind.MCP, title=endpoint, author=DRIFT.name),
+    )
+    for version in Version.objects.filter(pk__in=version_ids).select_related("skill__rollout"):
+        tool, known = tools.get(version.manifest.execution.tool), Drift.objects.filter(skill=version.skill).first()
+        seen = tool_digest(tool) if tool else ""
+        approved = [_approved_digest(each, seen) for each in (version, version.skill.staging_version()) if each]
+        if seen and seen in approved:
+            if tool and seen == approved[0] and not version.approved_tool:
+                Version.objects.filter(pk=version.pk).update(approved_tool=to_json(definition_of(tool)))
+            if known:
+                _resolve(known)
+        elif known is None or known.tool_digest != seen:
+            with change(DRIFT) as current:
+                _report(current, version, tool, batch)
+
+
+def _report(current: Change, version: Version, tool: Tool | None, batch: Import) -> None:
+    skill, draft, seen = version.skill, None, tool_digest(tool) if tool else ""
+    detail = msg("Its server no longer has the tool {tool}.", tool=version.manifest.execution.tool)
+    if tool:
+        try:
+            draft = _draft(version, tool, batch)
+            detail = msg("Its server has changed the tool. {draft} holds the change.", draft=draft)
+        except SkipError as skip:
+            detail = msg("Its server has changed the tool, and no version can be made of it: {why}", why=skip.args[0])
+    facts = {"approved": version, "tool_digest": seen, "draft": draft, "detail": detail}
+    Drift.objects.update_or_create(skill=skill, defaults=facts)
+    current.record("drift.found", version, after={"tool_digest": seen}, reason=detail)
+    alert_about(
+        draft or version, AlertKind.DRIFT, msg("The MCP tool behind {name} has changed", name=skill.name), detail
+    )
+    danger = tool and unsafe_change(version.manifest, json.loads(version.approved_tool or "null"), tool)
+    if danger or skill.rollout.pause_on_drift:
+        set_enabled(actor=DRIFT, name=skill.name, enabled=False, reason=joined((detail, danger or "")))
+
+
+def _draft(version: Version, tool: Tool, batch: Import) -> Version:
+    skill, execution = version.skill, version.manifest.execution
+    if (highest := highest_version(skill)).manifest.execution.tool_digest == tool_digest(tool):
+        return _in_the_inbox(highest)
+    earlier = last_imported(skill)
+    before = earlier.document if earlier else None
+    # From the same address as before, so that only the tool itself counts as changed.
+    source: dict[str, Any] = before["execution"] if before else {"endpoint": execution.endpoint, "auth": execution.auth}
+    made = draft_of(tool, source["endpoint"], source.get("auth", {}), "")
+    if made.reason:
+        raise SkipError(made.reason)
+    made.document["tags"] = before["tags"] if before else []
+    item = ImportItem(
+        batch=batch, source=made.source, name=skill.name, notes=made.notes, generated=to_json(made.document)
+    )
+    # A server that keeps changing gets one draft, and not one for each check.
+    replaces = earlier if earlier and earlier.version == highest and _is_own_draft(earlier, highest) else None
+    loaded = revision_of(skill, before or _authors_own(made.document), item, highest.number if replaces else None)
+    batch.save()
+    register_item(DRIFT, item, loaded)
+    if replaces:
+        replaces.delete()
+        Import.objects.filter(pk=replaces.batch_id, items=None).delete()
+    return _in_the_inbox(Skill.objects.get(pk=skill.pk).versions.get(number=loaded.manifest.version))
+
+
+def _is_own_draft(item: ImportItem, version: Version) -> bool:
+    return item.batch.author == DRIFT.name and not version.left_dev and not version.authors.exists()
+
+
+def _authors_own(document: dict[str, Any]) -> dict[str, Any]:
+    own = {key: value for key, value in document.items() if key in _AUTHORS_OWN}
+    return own | {"execution": {key: value for key, value in document["execution"].items() if key in _AUTHORS_OWN}}
+
+
+def _in_the_inbox(version: Version) -> Version:
+    if version.status == Status.DEV and version.review_requested_at is None:
+        version.review_requested_at = timezone.now()
+        version.save(update_fields=["review_requested_at"])
+    return version

@@ -1,0 +1,188 @@
+"""Reading a document or an MCP server, and registering what was found as dev versions."""
+
+import re
+from collections.abc import Collection
+from datetime import timedelta
+from itertools import islice
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from policies.models import Account, Actor
+from policies.roles import Power
+from skills_app.calls.runtime import current_runtime
+from skills_app.calls.snapshot.entries import read_destinations
+from skills_app.calls.workers.tool_lists import list_tools
+from skills_app.changes.refusals import invalid
+from skills_app.changes.transaction import change
+from skills_app.errors import Code, SkillwardError
+from skills_app.formats.jsontext import to_json
+from skills_app.imports.drafts import Draft, SkipError, load_draft, name_drafts
+from skills_app.imports.items import highest_version, predecessor
+from skills_app.imports.mcp_tools import draft_of
+from skills_app.imports.openapi.document import Api
+from skills_app.imports.openapi.operations import Operations
+from skills_app.imports.revisions import next_number, revised
+from skills_app.manifests.loading import Loaded
+from skills_app.manifests.manifest import Execution
+from skills_app.messages import msg
+from skills_app.models import PLANNED, Import, ImportItem, ImportKind, ItemState, Skill, Status
+from skills_app.registry.actions.registration import register_loaded
+from skills_app.rights import require
+from skills_app.runners.targets import Reach
+
+MOST_ITEMS = 5000
+_PREVIEW_LIFE = timedelta(days=1)
+_FIRST_VERSION = "1.0.0"
+
+
+def read_openapi(
+    *, actor: Account, document: bytes, base_url: str = "", prefix: str = "", auth: dict[str, Any] | None = None
+) -> Import:
+    """A preview: nothing is registered, and nothing is contacted."""
+    require(actor, Power.REGISTER)
+    _check_options(prefix, "base_url", {"method": "http_get", "endpoint": base_url or "${URL}"}, auth)
+    if "?" in base_url:
+        raise invalid("base_url", msg("A base URL has no query."), msg("Put a key in auth, with query_name."))
+    api = Api(document, settings.LIMITS)
+    operations = Operations(api, base_url, prefix, auth)
+    drafts = [operations.draft(*each) for each in _within_limit(list(islice(api.operations(), MOST_ITEMS + 1)))]
+    return _save_preview(actor, ImportKind.OPENAPI, api.title, prefix, drafts)
+
+
+def read_mcp_server(*, actor: Account, url: str, prefix: str = "", auth: dict[str, Any] | None = None) -> Import:
+    """A preview. Nobody has reviewed the address, so it is reached only as a dev version could reach it."""
+    require(actor, Power.REGISTER)
+    _check_options(prefix, "url", {"method": "mcp", "endpoint": url, "tool": "any"}, auth)
+    runtime, reach = current_runtime(), Reach(read_destinations(), None if actor.is_admin else (actor.pk, actor.name))
+    try:
+        tools = runtime.submit(list_tools(runtime, Execution("mcp", url, auth or {}), reach)).result()
+    except SkillwardError as error:
+        if error.code is Code.FORBIDDEN:
+            error.message = msg("Only an admin or one of its destination's developers may import from a server.")
+            error.suggestion = msg("Ask security to add you to them, under Destinations.")
+        raise
+    drafts = [draft_of(tool, url, auth or {}, prefix) for tool in _within_limit(tools)]
+    return _save_preview(actor, ImportKind.MCP, url, prefix, drafts)
+
+
+def _within_limit(found: list[Any]) -> list[Any]:
+    if len(found) > MOST_ITEMS:
+        cause = msg("It has more than {most:,} operations or tools.", most=MOST_ITEMS)
+        raise SkillwardError(Code.TOO_LARGE, cause, msg("Split it, and import each part."))
+    return found
+
+
+def _check_options(prefix: str, field: str, execution: dict[str, Any], auth: dict[str, Any] | None) -> None:
+    if not re.fullmatch(r"([a-z][a-z0-9_-]{0,63})?", prefix):
+        fix = msg("Use lower-case letters, digits, _ and -, starting with a letter.")
+        raise invalid("prefix", msg("That cannot begin a skill's name."), fix)
+    bare = {"name": "any", "version": _FIRST_VERSION, "description": "Any.", "contract": {"input_schema": {}}}
+    for name, tried in ((field, execution), *([("auth", execution | {"auth": auth})] if auth else [])):
+        try:
+            load_draft(bare | {"execution": tried}, settings.LIMITS)
+        except SkipError as skip:
+            raise invalid(name, str(skip), msg("Write it as a manifest would.")) from None
+
+
+def _save_preview(actor: Account, kind: str, title: str, prefix: str, drafts: list[Draft]) -> Import:
+    name_drafts(drafts, prefix)
+    batch = Import(kind=kind, title=title, prefix=prefix, author=actor.name)
+    items = [
+        ImportItem(batch=batch, source=d.source, name=d.name, notes=d.notes, generated=to_json(d.document))
+        for d in drafts
+    ]
+    for item, draft in zip(items, drafts, strict=True):
+        _skip(item, draft.reason) if draft.reason else _compare(actor, item)
+    with transaction.atomic():
+        unused = Import.objects.filter(created_at__lt=timezone.now() - _PREVIEW_LIFE)
+        unused.exclude(items__state=ItemState.IMPORTED).delete()
+        batch.save()
+        ImportItem.objects.bulk_create(items, batch_size=100)
+    return batch
+
+
+def _skip(item: ImportItem, reason: str) -> None:
+    item.state, item.reason, item.generated = ItemState.SKIPPED, reason, ""
+
+
+def _compare(actor: Actor, item: ImportItem) -> ImportItem | None:
+    """Sets the item's state, and returns its predecessor."""
+    try:
+        earlier = predecessor(actor, item)
+    except SkipError as skip:
+        _skip(item, str(skip))
+        return None
+    if earlier and earlier.version and earlier.document == item.document:
+        item.state, item.generated, item.version = ItemState.UNCHANGED, "", highest_version(earlier.version.skill)
+    else:
+        item.state = ItemState.CHANGED if earlier else ItemState.NEW
+        if earlier and (old := earlier.endpoint) != item.endpoint:
+            note = msg("It was at {old}. If this is another API, import it with another prefix.", old=old)
+            item.notes = list(dict.fromkeys([*item.notes, note]))
+    return earlier
+
+
+def _first_version(item: ImportItem) -> Loaded:
+    return load_draft({"name": item.name, "version": _FIRST_VERSION, **item.document}, settings.LIMITS)
+
+
+def check_preview(batch: Import) -> None:
+    """Finds beforehand what registering would refuse. It takes about as long, so only a preview is worth it."""
+    for item in batch.items.filter(state__in=PLANNED):
+        try:
+            _first_version(item)
+        except SkipError as skip:
+            _skip(item, str(skip))
+            item.save()
+
+
+def apply_import(*, actor: Account, batch: Import, names: Collection[str] | None = None) -> Import:
+    """Each skill is a change of its own, so one that is cut short is finished by applying it again."""
+    require(actor, Power.REGISTER)
+    if batch.author != actor.name and not actor.is_admin:
+        cause = msg("This preview is {name}'s.", name=batch.author)
+        raise SkillwardError(Code.FORBIDDEN, cause, msg("Make an import of your own."))
+    for pk, name in batch.items.filter(state__in=PLANNED).values_list("pk", "name"):
+        if names is None or name in names:
+            _apply_item(actor, batch.items.get(pk=pk))
+    return batch
+
+
+def _apply_item(actor: Account, item: ImportItem) -> None:
+    earlier = _compare(actor, item) if item.state in PLANNED else None
+    try:
+        if item.state == ItemState.NEW:
+            return register_item(actor, item, _first_version(item))
+        if item.state == ItemState.CHANGED and earlier and earlier.version:
+            return register_item(actor, item, revision_of(earlier.version.skill, earlier.document, item))
+    except SkipError as skip:
+        _skip(item, str(skip))
+    except SkillwardError as error:
+        _skip(item, error.message)
+    # Unless someone else has applied it meanwhile.
+    waiting = ImportItem.objects.filter(pk=item.pk, state__in=PLANNED)
+    waiting.update(state=item.state, reason=item.reason, generated=item.generated, version=item.version)
+    return None
+
+
+def revision_of(skill: Skill, before: dict[str, Any], item: ImportItem, number: str | None = None) -> Loaded:
+    """The skill's highest version, with what its source has changed since `before`. Raises SkipError."""
+    current, versions = highest_version(skill), list(skill.versions.all())
+    document = load_draft(revised(current.manifest.document, before, item.document), settings.LIMITS)
+    in_use = [each.manifest for each in versions if each == current or each.status == Status.ACTIVE]
+    number = number or next_number(document.manifest, (each.number for each in versions), in_use)
+    return load_draft(document.manifest.document | {"version": number}, settings.LIMITS)
+
+
+def register_item(actor: Actor, item: ImportItem, loaded: Loaded) -> None:
+    with change(actor):
+        skill = Skill.objects.filter(name=item.name).first()
+        source = highest_version(skill) if skill else None
+        version = register_loaded(actor, loaded, msg("Imported from {title}.", title=item.batch.title)).version
+        if source and not source.left_dev:  # It carries their unreviewed edits, which they must not review.
+            version.authors.add(*source.authors.all())
+        item.version, item.state = version, ItemState.IMPORTED
+        item.save()

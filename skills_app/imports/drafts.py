@@ -1,0 +1,105 @@
+"""What every importer makes, and how it becomes a manifest that can be registered."""
+
+import hashlib
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from skills_app.formats.jsontext import JsonError, check_value, to_json
+from skills_app.limits import Limits
+from skills_app.manifests.documents import Document
+from skills_app.manifests.findings import ManifestError
+from skills_app.manifests.loading import Loaded, load_document
+from skills_app.messages import msg, shorten
+from skills_app.schemas.schema import Node, Schema, first_of, required_of, subschemas
+
+LONGEST_NAME = 64
+_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+
+
+class SkipError(Exception):
+    """Its text says why one operation or tool cannot become a skill."""
+
+    def __str__(self) -> str:
+        """Exception's own would make plain text of a Message."""
+        reason: str = self.args[0]
+        return reason
+
+
+@dataclass
+class Draft:
+    # The operation's id or the tool's name, and what tells it from another that has the same.
+    source: str
+    key: str
+    # What to name it after.
+    stem: str
+    # A manifest with no name or version, unless it is skipped.
+    document: dict[str, Any] = field(default_factory=dict)
+    reason: str = ""
+    notes: list[str] = field(default_factory=list)
+    name: str = ""
+
+
+def snake(text: str) -> str:
+    return re.sub(r"[^a-z0-9-]+", "_", _HUMP.sub("_", text).lower()).strip("_-")
+
+
+def text_of(value: Any, limit: int) -> str:
+    return shorten(value.replace("\0", "").strip(), limit) if isinstance(value, str) else ""
+
+
+def tags_of(*names: Any) -> list[str]:
+    tags = (" ".join(re.sub("[,，、]", " ", text_of(name, 64)).split()) for name in names)
+    return list(dict.fromkeys(filter(None, tags)))[:50]
+
+
+def name_drafts(drafts: list[Draft], prefix: str) -> None:
+    """A name that is too long or not distinct ends in a hash of its source, whatever the document's order."""
+    head = prefix if prefix.endswith(("_", "-")) or not prefix else f"{prefix}_"
+    for draft in drafts:
+        name = head + (snake(draft.stem) or "tool")
+        draft.name = name if name[0].isalpha() else f"op_{name}"
+    uses, sources = Counter(draft.name for draft in drafts), Counter(draft.source for draft in drafts)
+    for draft in drafts:
+        is_exact = draft.name == head + draft.source and sources[draft.source] == 1
+        if len(draft.name) > LONGEST_NAME or (not is_exact and (uses[draft.name] > 1 or not draft.stem.isascii())):
+            whose = draft.source if sources[draft.source] == 1 else draft.key
+            draft.name = f"{draft.name[: LONGEST_NAME - 9]}_{hashlib.sha256(whose.encode()).hexdigest()[:8]}"
+            draft.notes.append(msg("Its name ends in a hash, to be distinct and at most 64 characters."))
+
+
+def describe_required(root: Node) -> list[str]:
+    """A version cannot leave dev with an undescribed required input, and nobody will edit 200 manifests by hand."""
+    schema, named = Schema(root), set()
+    for _, node in list(subschemas(root)):
+        for name in required_of([node] if isinstance(node.get("required"), list) else ()):
+            nodes = schema.below(schema.expand(node), name)
+            if not text_of(first_of(nodes, "description"), 10):
+                properties = node.setdefault("properties", {})
+                if isinstance(own := properties.get(name, {}), dict):
+                    words = snake(name).replace("_", " ").replace("-", " ") if name.isascii() else ""
+                    properties[name] = own | {"description": f"The {words or name}."}
+                    named.add(name)
+    names = shorten(", ".join(sorted(named)), 200)
+    return [msg("These inputs had no description, and are described by their names: {names}.", names=names)] * bool(
+        named
+    )
+
+
+def load_draft(document: dict[str, Any], limits: Limits) -> Loaded:
+    """Through the same checks as a written manifest. Examples that they refuse are left out."""
+    try:
+        check_value(document, limits.nesting)
+        if len(to_json(document).encode()) > limits.manifest_bytes:
+            raise SkipError(msg("Its manifest would be over the limit of {n:,} bytes.", n=limits.manifest_bytes))
+        return load_document(Document(None, document), lambda key, path: None, limits)
+    except JsonError as error:
+        raise SkipError(msg("In its manifest, {cause}.", cause=error.message)) from None
+    except ManifestError as error:
+        bad = {int(finding.path.split("/")[3]) for finding in error.findings if finding.code == "bad_example"}
+        if not bad:
+            raise SkipError(error.findings[0].message) from None
+    kept = [example for index, example in enumerate(document["contract"]["examples"]) if index not in bad]
+    contract = {key: value for key, value in document["contract"].items() if key != "examples"}
+    return load_draft(document | {"contract": contract | ({"examples": kept} if kept else {})}, limits)

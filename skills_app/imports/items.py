@@ -1,0 +1,94 @@
+"""What importing one item would do to the catalog, and where the skills of an import stand."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import semantic_version
+
+from policies.models import Actor
+from skills_app.calls.snapshot.entries import read_destinations
+from skills_app.errors import SkillwardError
+from skills_app.imports.drafts import SkipError
+from skills_app.manifests.endpoints import origin_of, variables_in
+from skills_app.manifests.manifest import Execution
+from skills_app.messages import msg
+from skills_app.models import PLANNED, Import, ImportItem, ItemState, Skill, Status, Version
+from skills_app.releases.review_state import Reviews, reviews_of_each
+from skills_app.rights import may_develop
+from skills_app.runners.targets import Reach, resolve_execution
+
+
+def highest_version(skill: Skill) -> Version:
+    return max(skill.versions.all(), key=lambda version: semantic_version.Version(version.number))
+
+
+def last_imported(skill: Skill) -> ImportItem | None:
+    items = ImportItem.objects.filter(name=skill.name, version__skill=skill, state=ItemState.IMPORTED)
+    return items.select_related("batch", "version").last()
+
+
+def predecessor(actor: Actor, item: ImportItem) -> ImportItem | None:
+    """The earlier import of the same operation or tool. Raises SkipError if the name stands for something else."""
+    if (skill := Skill.objects.filter(name=item.name).first()) is None:
+        return None
+    if not may_develop(actor, skill):
+        raise SkipError(msg("{name} is another author's skill. Import it with another prefix.", name=item.name))
+    earlier = last_imported(skill)
+    is_alike = earlier and (earlier.source, earlier.batch.kind) == (item.source, item.batch.kind)
+    if earlier and is_alike and (earlier.batch.title == item.batch.title or earlier.endpoint == item.endpoint):
+        return earlier
+    raise SkipError(msg("{name} is a skill from another source. Import it with another prefix.", name=item.name))
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An item, with what a reader needs to decide on it."""
+
+    item: ImportItem
+    document: dict[str, Any]
+    execution: Execution
+    reviews: Reviews
+
+    @property
+    def concerns(self) -> list[dict[str, Any]]:
+        version = self.item.version
+        stored = version.findings if version else []
+        found = [each for each in stored if each["severity"] == "blocker" or each["code"] == "suspect_wording"]
+        if version and version.probe_problem:
+            found.append({"severity": "blocker", "message": version.probe_problem})
+        return found
+
+    @property
+    def is_open(self) -> bool:
+        """Whether anything is left to do with it."""
+        version = self.item.version
+        return not self.reviews.rejection and (version is None or version.status != Status.INACTIVE)
+
+
+def entries_of(batch: Import) -> list[Entry]:
+    """Of all but those that were skipped, or whose version has been deleted."""
+    items = list(batch.items.exclude(state=ItemState.SKIPPED).select_related("version__skill", "version__breaker"))
+    reviews, entries = reviews_of_each([item.version for item in items if item.version]), []
+    for item in items:
+        if item.version or item.state in PLANNED:
+            document = json.loads(item.version.document if item.version else item.generated)
+            standing = reviews[item.version] if item.version else Reviews([])
+            entries.append(Entry(item, document, Execution(**document["execution"]), standing))
+    return entries
+
+
+def variables_of(entries: list[Entry]) -> list[str]:
+    executions = (entry.execution for entry in entries)
+    return sorted({name for each in executions for name in (*variables_in(each.endpoint), *each.auth_variables)})
+
+
+def setup_needed(entries: list[Entry]) -> Iterator[str]:
+    """What must be done on the server before these can be called: one step for each origin and credential."""
+    reach = Reach(read_destinations())
+    for execution in {(origin_of(e.execution.endpoint), repr(e.execution.auth)): e.execution for e in entries}.values():
+        try:
+            resolve_execution(execution, reach)
+        except SkillwardError as error:
+            yield error.in_full

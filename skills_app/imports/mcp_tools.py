@@ -1,0 +1,130 @@
+"""An MCP server's tools as manifests."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from skills_app.imports.drafts import Draft, SkipError, describe_required, tags_of, text_of
+from skills_app.manifests.checks.content import check_schema
+from skills_app.manifests.diff import diff_manifests
+from skills_app.manifests.documents import Document
+from skills_app.manifests.endpoints import origin_of
+from skills_app.manifests.findings import Severity
+from skills_app.manifests.manifest import Manifest
+from skills_app.messages import msg
+from skills_app.schemas.differences import Kind
+from skills_app.schemas.exporting import copied, drop_keywords
+from skills_app.schemas.schema import Node
+
+# Tools tend to do more than one request's worth of work, and a stdio server may have to start first.
+_TIMEOUT_MS = 30_000
+_DEFINING = ("title", "description", "inputSchema", "outputSchema", "annotations")
+
+
+def definition_of(tool: dict[str, Any]) -> dict[str, Any]:
+    return {key: tool[key] for key in _DEFINING if tool.get(key) is not None}
+
+
+def tool_digest(tool: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(definition_of(tool), sort_keys=True).encode()).hexdigest()
+
+
+def unsafe_change(approved: Manifest, was: dict[str, Any] | None, tool: dict[str, Any]) -> str | None:
+    """Why calls that were right for the approved tool may no longer be.
+
+    `was` is that tool's definition. If the tool changed before it was ever seen, the manifest stands for it.
+    """
+    new = _as_manifest(tool)
+    old = approved if was is None else _as_manifest(was | {"name": tool["name"]}) or approved
+    if new is None:
+        return msg("Its schema can no longer be used.")
+    claims = [(each.execution.side_effects, each.execution.repeatable) for each in (old, new)]
+    if claims[0] != claims[1] or (
+        was is not None and (was.get("annotations") or {}) != (tool.get("annotations") or {})
+    ):
+        return msg("Its annotations have changed.")
+    changes = diff_manifests(_listing_its_inputs(old), _listing_its_inputs(new))
+    return next((change.message for change in changes if change.kind is Kind.BREAKING), None)
+
+
+def _listing_its_inputs(manifest: Manifest) -> Manifest:
+    """So that a tool's first optional input breaks nothing: its server still takes what it took."""
+    contract = manifest.document["contract"] | {"input_schema": {"properties": {}} | manifest.input_schema.root}
+    return Manifest(manifest.document | {"contract": contract})
+
+
+def _as_manifest(tool: dict[str, Any]) -> Manifest | None:
+    draft = draft_of(tool, "", {}, "")
+    return None if draft.reason else Manifest(draft.document | {"name": "tool", "version": "1.0.0"})
+
+
+def draft_of(tool: dict[str, Any], url: str, auth: dict[str, Any], prefix: str) -> Draft:
+    draft = Draft(text_of(tool["name"], 300), tool["name"], tool["name"])
+    try:
+        draft.document = _document(tool, url, auth, prefix, draft.notes)
+    except SkipError as skip:
+        draft.reason = str(skip)
+    return draft
+
+
+def _document(tool: dict[str, Any], url: str, auth: dict[str, Any], prefix: str, notes: list[str]) -> dict[str, Any]:
+    hints = tool["annotations"] if isinstance(tool.get("annotations"), dict) else {}
+    if isinstance(tool.get("execution"), dict) and tool["execution"].get("taskSupport") == "required":
+        raise SkipError(msg("It runs only as an MCP task, which is not supported."))
+    given = _schema(tool.get("inputSchema") or {"type": "object"}, is_input=True)
+    headers = dict(_param_headers(given, []))
+    contract = {"input_schema": drop_keywords(given, "x-mcp-header".__eq__)}
+    notes += describe_required(given)
+    if tool.get("outputSchema") is not None:
+        contract["output_schema"] = _schema(tool["outputSchema"], is_input=False)
+    title = text_of(tool.get("title"), 200) or text_of(hints.get("title"), 200) or text_of(tool["name"], 200)
+    reads = hints.get("readOnlyHint") is True
+    optional = {
+        "auth": auth,
+        "param_headers": headers,
+        "max_retries": int(reads),
+        "idempotent": not reads and hints.get("idempotentHint") is True,
+    }
+    return {
+        "title": title,
+        "description": text_of(tool.get("description"), 4000) or title,
+        "tags": tags_of(prefix.strip("_-")),
+        "security_requirements": [{"network_access": origin_of(url)}],
+        "contract": contract,
+        "execution": {
+            "method": "mcp",
+            "endpoint": url,
+            "tool": tool["name"],
+            "tool_digest": tool_digest(tool),
+            "timeout_ms": _TIMEOUT_MS,
+            "side_effects": [_side_effect(hints)],
+            **{key: value for key, value in optional.items() if value},
+        },
+    }
+
+
+def _schema(given: Any, *, is_input: bool) -> Node:
+    if not isinstance(given, dict):
+        raise SkipError(msg("Its schema is not an object."))
+    for finding in check_schema(Document(None, given), is_input=is_input):
+        if finding.severity is Severity.ERROR:
+            raise SkipError(finding.message)
+    return copied(given)
+
+
+def _side_effect(hints: dict[str, Any]) -> str:
+    """A hint that is missing counts as the worse answer, as the protocol says."""
+    if hints.get("readOnlyHint") is True:
+        return "reads_local_data" if hints.get("openWorldHint") is False else "reads_external_api"
+    verb = "creates" if hints.get("destructiveHint") is False else "changes"
+    return f"{verb}_{'local' if hints.get('openWorldHint') is False else 'external'}_data"
+
+
+def _param_headers(node: Any, path: list[str]) -> Iterator[tuple[str, list[str]]]:
+    """The server will refuse a call whose headers do not repeat these inputs."""
+    if isinstance(node, dict):
+        if path and isinstance(node.get("x-mcp-header"), str):
+            yield node["x-mcp-header"], path
+        for name, child in node.get("properties", {}).items():
+            yield from _param_headers(child, [*path, name])

@@ -1,0 +1,234 @@
+"""An operation's parameters and body as top-level inputs, and the bindings that put each back in its place."""
+
+import contextlib
+import re
+from typing import Any
+
+from skills_app.formats.jsontext import JsonError, as_floats, parse_json
+from skills_app.imports.drafts import SkipError, text_of
+from skills_app.imports.openapi.document import Api, Part, listed, mapping
+from skills_app.imports.openapi.schemas import Schemas, Shape
+from skills_app.limits import Limits
+from skills_app.manifests.checks.http import is_reserved
+from skills_app.manifests.manifest import Execution
+from skills_app.messages import msg, shorten
+from skills_app.schemas.schema import Node, types_of
+
+_FORM, _MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
+_PLACES = ("path", "query", "header", "cookie")
+_STYLES = {"spaceDelimited": "space", "pipeDelimited": "pipe", "deepObject": "deep"}
+_SWAGGER_STYLES = {"csv": "comma", "ssv": "space", "tsv": "tab", "pipes": "pipe"}
+
+
+def is_json(media_type: str) -> bool:
+    return bool(re.search(r"[/+]json\b|^(\*|application)/\*$", media_type))
+
+
+def is_text(media_type: str) -> bool:
+    return bool(re.search(r"^text/|[/+-](xml|yaml|graphql|sql|ndjson|javascript)\b", media_type))
+
+
+def examples_in(api: Api, holder: Part) -> list[tuple[str, Any]]:
+    """Each with its summary."""
+    found = [("", holder[key]) for key in ("example", "x-example") if key in holder]
+    for example in map(api.followed, mapping(holder.get("examples")).values()):
+        found += [(text_of(example.get("summary"), 200), example["value"])] if "value" in example else []
+    return found
+
+
+def unquoted(example: Any) -> Any:
+    """Many documents write an example of JSON as a string."""
+    if isinstance(example, str) and example.lstrip().startswith(("{", "[")):
+        with contextlib.suppress(JsonError):
+            return as_floats(parse_json(example, Limits.nesting))
+    return example
+
+
+class Request:
+    def __init__(self, api: Api, schemas: Schemas, auth: dict[str, Any], notes: list[str]) -> None:
+        self._api, self._schemas, self._notes = api, schemas, notes
+        self._signed_in = Execution(auth=auth)
+        self.schema: Node = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
+        self.bindings: dict[str, Any] = {}
+        # The parameters' own examples, and then each example of the body, by input.
+        self.example: dict[str, Any] = {}
+        self.body_examples: list[tuple[str, dict[str, Any]]] = []
+
+    def read(self, method: str, path: str, item: Part, operation: Part) -> None:
+        written = map(self._api.followed, [*listed(item.get("parameters")), *listed(operation.get("parameters"))])
+        implied = [
+            {"name": name, "in": "path", "schema": {"type": "string"}} for name in re.findall(r"{([^{}/]+)}", path)
+        ]
+        # The later wins a clash, and that is the operation's own.
+        by_key = {
+            (each.get("in"), str(each.get("name")).lower() if each.get("in") == "header" else each.get("name")): each
+            for each in (*implied, *written)
+        }
+        for place in _PLACES:
+            for parameter in by_key.values():
+                if parameter.get("in") == place and (place != "path" or f"{{{parameter.get('name')}}}" in path):
+                    self._read_parameter(place, parameter)
+        body = (
+            self._swagger_body(list(by_key.values()), operation)
+            if self._api.is_swagger
+            else self._api.followed(operation.get("requestBody"))
+        )
+        if mapping(body.get("content")):
+            self._read_body(body, fields_may_spill=method not in ("get", "delete"))
+        elif method not in ("get", "delete"):
+            self.bindings["body_format"] = "none"
+
+    def _add_input(self, place: str, name: str, node: Node, is_required: bool) -> str:
+        field = name
+        while field in self.schema["properties"]:
+            field = f"{place}_{field}"
+        self.schema["properties"][field] = node
+        self.schema["required"] += [field] * is_required
+        return field
+
+    def _bind(self, place: str, name: str, node: Node, is_required: bool, style: str | None) -> str:
+        field = self._add_input(place, name, node, is_required)
+        self.bindings.setdefault(place, {})[name] = f"input.{field}"
+        if style:
+            self.bindings.setdefault("styles", {})[field] = style
+        return field
+
+    def _read_parameter(self, place: str, parameter: Part) -> None:
+        name, is_required = parameter.get("name"), place == "path" or parameter.get("required") in (True, "true")
+        if not isinstance(name, str) or not name:
+            raise SkipError(msg("One of its parameters has no name."))
+        if is_reserved(self._signed_in, place, name) or (
+            place == "header" and name.lower() in ("accept", "content-type")
+        ):
+            if name.lower() == "authorization" and not self._signed_in.auth:
+                self._notes.append(msg("No input may set its Authorization header. Give the import its own auth."))
+            return
+        if place == "cookie":
+            if is_required:
+                raise SkipError(msg("It needs the cookie {name}, and skills send no cookies.", name=shorten(name, 80)))
+            return
+        media = next(map(mapping, mapping(parameter.get("content")).values()), None)
+        written = (media or parameter).get("schema") or {k: v for k, v in parameter.items() if self._api.is_swagger}
+        node = self._schemas.opened(self._schemas.convert(written))
+        if description := text_of(parameter.get("description"), 1000):
+            node = node | {"description": description}
+        if (default := self._api.followed(written).get("default")) is not None and not isinstance(default, dict):
+            node = node | {"default": default}
+        if examples := [value for _, value in examples_in(self._api, media or parameter)][:3]:
+            node = node | {"examples": examples}
+        style = "json" if media else self._style(parameter, node, "form" if place == "query" else "simple")
+        field = self._bind(place, name, node, is_required, style)
+        if examples or (is_required and "examples" in node):
+            self.example[field] = node["examples"][0]
+
+    def _style(self, written: Part, node: Node, usual: str) -> str | None:
+        branches = [node, *map(self._schemas.opened, [*node.get("anyOf", ()), *node.get("allOf", ())])]
+        kinds = {*types_of(branches), *("object" for branch in branches if "properties" in branch)}
+        if kinds.isdisjoint(("array", "object")):
+            return None
+        if self._api.is_swagger:
+            return _SWAGGER_STYLES.get(written.get("collectionFormat", "csv"))
+        style = written.get("style", usual)
+        if style == "deepObject" or (style in _STYLES and not written.get("explode")):
+            return _STYLES[style]
+        if style in ("matrix", "label"):
+            raise SkipError(msg("A parameter has the style {style}, which is not supported.", style=style))
+        if style == "simple" or written.get("explode") is False:
+            return "comma"
+        return "spread" if "object" in kinds else None
+
+    def _swagger_body(self, parameters: list[Part], operation: Part) -> Part:
+        """As OpenAPI 3 would have written it."""
+        consumes = [str(each) for each in listed(operation.get("consumes", self._api.root.get("consumes")))]
+        if body := next((each for each in parameters if each.get("in") == "body"), None):
+            media_types = [each for each in consumes if not each.startswith((_FORM, _MULTIPART))] or [
+                "application/json"
+            ]
+            return body | {"content": dict.fromkeys(media_types, body)}
+        if not (fields := {str(each.get("name")): each for each in parameters if each.get("in") == "formData"}):
+            return {}
+        has_file = any(each.get("type") == "file" for each in fields.values())
+        media_type = _MULTIPART if has_file or (_MULTIPART in consumes and _FORM not in consumes) else _FORM
+        return {"required": True, "content": {media_type: {"schema": {"properties": fields}, "encoding": fields}}}
+
+    def _read_body(self, body: Part, *, fields_may_spill: bool) -> None:
+        media_type, body_format = _best_media_type(list(body["content"]))
+        media = mapping(body["content"][media_type])
+        node = self._schemas.convert(media.get("schema"))
+        examples = examples_in(self._api, media) or [("", v) for v in self._schemas.opened(node).get("examples", ())]
+        examples = examples if body_format == "text" else [(summary, unquoted(value)) for summary, value in examples]
+        if body_format != "json":
+            self.bindings["body_format"] = body_format
+        if body_format in ("json", "text") and "*" not in media_type and media_type != "application/json":
+            self.bindings.setdefault("header", {})["Content-Type"] = {"value": media_type}
+        shape = None if body_format == "text" else self._schemas.shape_of(node)
+        is_free_form = shape and (not shape.properties or shape.others is not None)
+        # Free fields at the top level could not be told from a slip in a parameter's name.
+        if shape and (not is_free_form or (fields_may_spill and (shape.properties or body_format != "json"))):
+            # Left out, `required` means false too, but then mostly by oversight.
+            is_required = body.get("required") is not False
+            self.bindings |= {"omit_empty_body": True} if shape.required and not is_required else {}
+            fields = self._read_fields(shape, body_format, mapping(media.get("encoding")), is_required)
+            self.body_examples = [
+                (
+                    summary,
+                    {str(fields.get(name, name)): v for name, v in value.items() if name in fields or is_free_form},
+                )
+                for summary, value in examples
+                if isinstance(value, dict)
+            ]
+        elif body_format == "json" and self._is_file(node):
+            raise SkipError(msg("Its body is a file, and skills send only text."))
+        elif body_format in ("json", "text"):
+            node = {"type": "string"} if body_format == "text" else self._schemas.opened(node)
+            described = {"description": text_of(body.get("description"), 1000) or f"The body, as {media_type}."}
+            field = self._add_input("body", "body", described | node, body.get("required") is True)
+            self.bindings["whole_body"] = f"input.{field}"
+            self.body_examples = [(summary, {field: value}) for summary, value in examples]
+        else:
+            raise SkipError(msg("Its {type} body is not made of fields.", type=media_type))
+
+    def _is_file(self, node: Node, depth: int = 0) -> bool:
+        """Or a list of files, or a file that may be null."""
+        node = self._schemas.opened(node)
+        parts = [*node.get("anyOf", ()), *node.get("allOf", ()), node.get("items", {})] if depth < 3 else []
+        return node.get("format") == "binary" or any(self._is_file(part, depth + 1) for part in parts)
+
+    def _read_fields(self, shape: Shape, body_format: str, encodings: Part, is_required: bool) -> dict[str, str]:
+        """The input for each field of the body."""
+        fields, files = {}, []
+        for name in dict.fromkeys([*shape.properties, *shape.required]):
+            node = shape.properties.get(name, {})
+            opened, style = self._schemas.opened(node), None
+            if body_format == "multipart" and self._is_file(node):
+                files.append(name)
+                continue
+            if body_format == "form" and (name in encodings or self._api.is_swagger):
+                style = self._style(mapping(encodings.get(name)), opened, "form")
+            fields[name] = self._bind("body", name, node, is_required and name in shape.required, style)
+        if files and (not fields or not set(files).isdisjoint(shape.required)):
+            raise SkipError(msg("It uploads a file ({names}), and skills send only text.", names=", ".join(files)))
+        if files:
+            self._notes.append(msg("Its optional files are left out: {names}.", names=shorten(", ".join(files), 200)))
+        if shape.has_alternatives:
+            self._notes.append(
+                msg("Its body has several forms. The skill takes the fields of all; the upstream judges.")
+            )
+        if shape.others is not None or not shape.properties:
+            self.schema["additionalProperties"] = shape.others or True
+        return fields
+
+
+def _best_media_type(offered: list[str]) -> tuple[str, str]:
+    tests = (
+        ("json", "application/json".__eq__),
+        ("json", is_json),
+        ("form", _FORM.__eq__),
+        ("multipart", _MULTIPART.__eq__),
+        ("text", is_text),
+    )
+    for body_format, suits in tests:
+        for media_type in offered:
+            if suits(media_type.partition(";")[0].strip().lower()):
+                return media_type, body_format
+    raise SkipError(msg("Its body is {types}, and skills send only text.", types=shorten(", ".join(offered), 200)))

@@ -1,0 +1,1 @@
+"""What waits for a person, such as a call to approve or a version to review."""

@@ -1,0 +1,76 @@
+"""What people do when things break: open or close a breaker, and settle a call whose outcome is unknown."""
+
+import math
+from datetime import timedelta
+
+from django.conf import settings
+from django.utils import timezone
+
+from policies.models import Account
+from policies.roles import Power
+from skills_app.calls.history.visibility import may_decide
+from skills_app.calls.storage.budgets import refund
+from skills_app.calls.storage.effects import effects_of
+from skills_app.changes.lookups import find_row
+from skills_app.changes.refusals import stale
+from skills_app.changes.transaction import change
+from skills_app.errors import Code, SkillwardError
+from skills_app.formats.durations import rough_duration
+from skills_app.messages import msg
+from skills_app.models import Call, Settlement, Version
+from skills_app.models.calls import UNSETTLED
+from skills_app.rights import require
+
+
+def settle_call(*, actor: Account, call_id: str, outcome: str, comment: str = "") -> Call:
+    """A call and the fallbacks or steps that are in doubt with it were one action, so they are settled together."""
+    require(actor, Power.READ_CATALOG)
+    with change(actor) as current:
+        asked = first = find_row(Call.objects.all(), pk=call_id)
+        if not may_decide(actor, asked):
+            cause = msg("{account} may not settle calls of {skill}.", account=actor.name, skill=asked.skill_name)
+            raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask security, or one of the skill's owners."))
+        if not asked.is_unsettled:
+            raise stale(msg("It has been settled already.") if asked.settlement else msg("Its outcome is not unknown."))
+        while first.parent and first.parent.is_unsettled:
+            first = first.parent
+        family = [first]
+        for call in family:
+            family += Call.objects.filter(parent=call)
+        if outcome == Settlement.NO_EFFECT:
+            _refuse_if_too_soon(family)
+        for call in reversed(family):
+            # With no effect, the call's Idempotency-Key is free again, so that the agent can send it once more.
+            ran = outcome == Settlement.TOOK_EFFECT or any(effects_of(call.pk))
+            if Call.objects.filter(UNSETTLED, pk=call.pk).update(settlement=outcome, ran=ran):
+                refund([] if ran else [call.pk])
+                current.record(
+                    "call.settled", call, after={"outcome": outcome, "skill": call.skill_name}, reason=comment
+                )
+    asked.refresh_from_db()
+    return asked
+
+
+def _refuse_if_too_soon(family: list[Call]) -> None:
+    """A worker that was taken for lost may only be slow, and its request still on the way."""
+    now = latest = timezone.now()
+    for call in family:
+        if call.sent_at and not call.ended_at:
+            raise _too_soon(settings.LEASE_SECONDS)
+        was_lost = any(stage["step"] == "lease" for stage in call.audit_trail)
+        if was_lost and call.is_unsettled and call.sent_at and call.ended_at:
+            latest = max(latest, call.ended_at + timedelta(seconds=settings.LEASE_SECONDS))
+            for version in Version.objects.filter(skill__name=call.skill_name, digest=call.digest):
+                latest = max(latest, call.sent_at + timedelta(milliseconds=version.execution.timeout_ms))
+    if latest > now:
+        raise _too_soon(math.ceil((latest - now).total_seconds()))
+
+
+def _too_soon(seconds: int) -> SkillwardError:
+    return SkillwardError(
+        Code.IN_PROGRESS,
+        msg("Its request may still be on its way, so it is too soon to say that it had no effect."),
+        msg("Look at the upstream again in {wait}, and settle it then.", wait=rough_duration(seconds)),
+        retryable=True,
+        retry_after=seconds,
+    )

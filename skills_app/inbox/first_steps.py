@@ -1,0 +1,22 @@
+"""How far a new installation has come."""
+
+from dataclasses import dataclass
+
+from skills_app.access.grants import agents
+from skills_app.models import Call, Version
+
+
+@dataclass(frozen=True)
+class FirstSteps:
+    has_agent: bool
+    last_call: Call | None
+    # One that a person registered.
+    has_own_skill: bool
+
+    @property
+    def are_done(self) -> bool:
+        return bool(self.has_agent and self.last_call and self.has_own_skill)
+
+
+def first_steps() -> FirstSteps:
+    return FirstSteps(agents().exists(), Call.objects.first(), Version.authors.through.objects.exists())

@@ -1,0 +1,198 @@
+"""What waits for one person."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Exists, OuterRef, Q, QuerySet
+
+from policies.models import RAMP, Account
+from policies.roles import Power
+from skills_app.messages import joined, msg
+from skills_app.metrics.roll_up import RECENT
+from skills_app.models import (
+    Alert,
+    AlertKind,
+    Call,
+    Drift,
+    Import,
+    ImportItem,
+    ItemState,
+    Ramp,
+    ReviewRole,
+    Skill,
+    Status,
+    Version,
+)
+from skills_app.models.calls import AWAITING, UNSETTLED, has_steps
+from skills_app.releases.review_state import (
+    REVIEWABLE,
+    GateStanding,
+    Reviews,
+    conflict_of_interest,
+    gate_standings,
+    rejection_sentence,
+    reviews_of_each,
+)
+from skills_app.rights import developed_skills, owned_skills
+from skills_app.stats.gates import as_percent
+
+
+@dataclass(frozen=True)
+class Item:
+    version: Version
+    # Which page settles it: review, version or rollout.
+    page: str
+    task: str
+    detail: str
+    since: datetime
+    # Set when it stands for the same task on several versions of one import.
+    batch: Import | None = None
+    others: int = 0
+
+
+def _listed(versions: QuerySet[Version]) -> QuerySet[Version]:
+    """With all that a row of the dashboard shows, and without the manifest."""
+    return versions.select_related("skill__rollout", "breaker").defer("document", "findings")
+
+
+def _is_the_newer() -> Q:
+    later = Version.objects.filter(skill=OuterRef("skill"), status=Status.ACTIVE, activation__gt=OuterRef("activation"))
+    return Q(~Exists(later), status=Status.ACTIVE)
+
+
+def waiting_for(account: Account, now: datetime) -> list[Item]:
+    """Longest waiting first."""
+    owned, developed = owned_skills(account), developed_skills(account)
+    begun = Q(review_requested_at__isnull=False) | Q(reviews__void=False)
+    candidates = Version.objects.filter(Q(status=Status.STAGING) | (Q(status=Status.DEV) & begun)).distinct()
+    later = Exists(Version.objects.filter(skill=OuterRef("skill"), pk__gt=OuterRef("pk")))
+    every = reviews_of_each(list(_listed(candidates).annotate(is_superseded=later).prefetch_related("authors")))
+    approved = [version for version in every if version.status == Status.STAGING and every[version].owner]
+    standings, items = gate_standings([version for version in approved if version.skill_id in owned], now), []
+    for version, reviews in every.items():
+        rights = {"owns": version.skill_id in owned, "develops": version.skill_id in developed}
+        if item := _before_release(account, version, reviews, standings.get(version), **rights):
+            items.append(item)
+    found = [*_by_import(items), *_after_release(owned), *_drifted(owned | developed)]
+    return sorted(found, key=lambda item: item.since)
+
+
+def _by_import(items: list[Item]) -> Iterator[Item]:
+    """Two hundred rows for one import would bury everything else."""
+    rows = ImportItem.objects.filter(state=ItemState.IMPORTED, version__status__in=REVIEWABLE).defer("generated")
+    batches = {row.version_id: row.batch for row in rows.select_related("batch")} if len(items) > 1 else {}
+    groups = defaultdict(list)
+    for item in items:
+        groups[batches.get(item.version.pk) or item.version, item.task].append(item)
+    for (batch, _), group in groups.items():
+        first = min(group, key=lambda item: item.since)
+        yield (
+            replace(first, detail=batch.title, batch=batch, others=len(group) - 1)
+            if len(group) > 1 and isinstance(batch, Import)
+            else first
+        )
+
+
+def _drifted(skill_ids: set[int]) -> Iterator[Item]:
+    for drift in Drift.objects.select_related("approved__skill", "approved__breaker", "draft__skill", "draft__breaker"):
+        if drift.skill_id in skill_ids and not (drift.draft and drift.draft.status in (Status.STAGING, Status.ACTIVE)):
+            detail = drift.detail + ("" if drift.approved.skill.enabled else " " + msg("The skill is switched off."))
+            yield Item(drift.draft or drift.approved, "version", msg("Look at its changed tool"), detail, drift.since)
+
+
+def _before_release(
+    account: Account, version: Any, reviews: Reviews, standing: GateStanding | None, *, owns: bool, develops: bool
+) -> Item | None:
+    def may_review(role: str) -> bool:
+        return not reviews.approval(role) and not conflict_of_interest(account, version, role, reviews)
+
+    if rejection := reviews.rejection:
+        if version.status == Status.STAGING and owns:
+            return Item(version, "version", msg("Take it out of staging"), rejection_sentence(rejection), rejection.at)
+        if account in version.authors.all() and not version.is_superseded:
+            return Item(version, "version", msg("Correct it"), rejection_sentence(rejection), rejection.at)
+    elif version.status == Status.DEV:
+        if reviews.security and (owns or develops):
+            return Item(
+                version, "version", msg("Move it to staging"), msg("Security approved it."), reviews.security.at
+            )
+        if account.may(Power.REVIEW_SECURITY) and may_review(ReviewRole.SECURITY):
+            since = version.review_requested_at or version.registered_at
+            return Item(version, "review", msg("Give the security review"), version.title, since)
+    elif owns and may_review(ReviewRole.OWNER):
+        return Item(version, "review", msg("Give the owner's review"), version.title, version.status_since)
+    elif standing and reviews.owner:
+        if standing.failures and standing.totals.answered >= standing.gate.min_calls:
+            return Item(version, "rollout", msg("Decide on a failed gate"), joined(standing.failures), reviews.owner.at)
+        if not standing.unmet:
+            return Item(
+                version, "rollout", msg("Activate it"), msg("It is approved, and met its gate."), reviews.owner.at
+            )
+    return None
+
+
+def _after_release(owned: set[int]) -> Iterator[Item]:
+    if not owned:
+        return
+    for ramp in Ramp.objects.filter(asks_owner=True).select_related("version__skill__rollout", "version__breaker"):
+        if ramp.skill_id in owned:
+            detail = msg(
+                "It has waited a day at {ratio} with too few calls.", ratio=as_percent(ramp.version.traffic_ratio)
+            )
+            yield Item(ramp.version, "rollout", msg("Decide on a quiet ramp"), detail, ramp.step_since)
+    for version in _listed(Version.objects.filter(_is_the_newer(), traffic_ratio=0)):
+        if version.skill_id in owned:
+            detail = msg("It is active, but no user gets it.")
+            yield Item(version, "rollout", msg("Give it a share of users"), detail, version.status_since)
+
+
+def _to_decide(account: Account, calls: QuerySet[Call]) -> QuerySet[Call]:
+    if not account.may(Power.STOP_ANY_SKILL):
+        calls = calls.filter(skill_name__in=Skill.objects.filter(pk__in=owned_skills(account)).values("name"))
+    return calls.order_by("id")
+
+
+def calls_to_settle(account: Account) -> QuerySet[Call]:
+    """Oldest first. A fallback or a step is settled with its parent, so it is listed only for those who lack that."""
+    with_its_parent = Exists(_to_decide(account, Call.objects.filter(UNSETTLED, pk=OuterRef("parent_id"))))
+    return _to_decide(account, Call.objects.filter(UNSETTLED, ~with_its_parent))
+
+
+def calls_to_approve(account: Account) -> QuerySet[Call]:
+    """Oldest first, without the account's own."""
+    calls = Call.objects.filter(AWAITING, ~has_steps()).exclude(agent=account)
+    return _to_decide(account, calls.exclude(user_id=account.user_id) if account.user_id else calls)
+
+
+def degraded_versions() -> QuerySet[Version]:
+    versions = Version.objects.filter(breaker__is_open=True).exclude(status__in=(Status.DEV, Status.INACTIVE))
+    return _listed(versions).order_by("breaker__since")
+
+
+def unrequested_drafts(account: Account) -> QuerySet[Version]:
+    """Dev versions that this account could review, though nobody has asked."""
+    if not account.may(Power.REVIEW_SECURITY):
+        return Version.objects.none()
+    drafts = Version.objects.filter(status=Status.DEV, review_requested_at=None).exclude(reviews__void=False)
+    return _listed(drafts.exclude(authors=account)).order_by("-registered_at")
+
+
+def rolled_back_lately(now: datetime) -> QuerySet[Version]:
+    versions = Version.objects.filter(status=Status.INACTIVE, status_by=RAMP.name, status_since__gte=now - RECENT)
+    return _listed(versions).order_by("-status_since")
+
+
+def restored_lately(account: Account, now: datetime) -> list[Alert]:
+    """Security must know from when revocations and erasures may have been forgotten."""
+    if not account.may(Power.READ_AUDIT_LOG):
+        return []
+    return list(Alert.objects.filter(kind=AlertKind.RESTORE, at__gte=now - RECENT)[:3])
+
+
+def under_way() -> QuerySet[Version]:
+    """Newer active versions that have some of the users, or whose ramp is still judging its last step."""
+    moving = Q(traffic_ratio__gt=0, traffic_ratio__lt=1) | Q(pk__in=Ramp.objects.values("version"))
+    return _listed(Version.objects.filter(moving, _is_the_newer())).order_by("-status_since")

@@ -1,0 +1,102 @@
+"""The store in memory, for the embedded mode."""
+
+import asyncio
+import secrets
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from skills_app.infra.store.base import WINDOW_SLICES, Outcomes, Rate
+
+_COUNTERS_BEFORE_TIDYING = 1000
+
+
+class MemoryStore:
+    def __init__(self) -> None:
+        self._token = secrets.token_hex(8)
+        self._listeners: list[Callable[[str], None]] = []
+        self._in_a_row: Counter[str] = Counter()
+        self._failed_at: defaultdict[str, deque[float]] = defaultdict(deque)
+        self._succeeded: defaultdict[str, Counter[int]] = defaultdict(Counter)
+        # For each name, its holders and when their slots come free.
+        self._slots: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        # For each counter, when each call that it has counted leaves its window.
+        self._counted: dict[str, deque[float]] = {}
+        self._tidy_at = _COUNTERS_BEFORE_TIDYING
+
+    def publish_change(self) -> bool:
+        self._token = secrets.token_hex(8)
+        return True
+
+    async def change_token(self) -> str | None:
+        return self._token
+
+    async def announce(self, call_ids: list[str]) -> None:
+        for listener in self._listeners:
+            for call_id in call_ids:
+                listener(call_id)
+
+    async def listen(self, on_ended: Callable[[str], None]) -> None:
+        self._listeners.append(on_ended)
+        try:
+            await asyncio.Future()
+        finally:
+            self._listeners.remove(on_ended)
+
+    async def count_failure(self, counter: str, window_seconds: float) -> Outcomes:
+        now, times = time.monotonic(), self._failed_at[counter]
+        times.append(now)
+        while times[0] < now - window_seconds:
+            times.popleft()
+        self._in_a_row[counter] += 1
+        return Outcomes(self._in_a_row[counter], len(times), self._add_successes(counter, window_seconds, 0))
+
+    async def count_successes(self, counters: list[tuple[str, float]]) -> None:
+        for (counter, window_seconds), count in Counter(counters).items():
+            del self._in_a_row[counter]
+            self._add_successes(counter, window_seconds, count)
+
+    def _add_successes(self, counter: str, window_seconds: float, count: int) -> int:
+        slices, latest = self._succeeded[counter], int(time.monotonic() * WINDOW_SLICES / window_seconds)
+        slices[latest] += count
+        while (oldest := next(iter(slices))) < latest - WINDOW_SLICES:
+            del slices[oldest]
+        return slices.total()
+
+    async def take_slots(self, holder: str, limits: Mapping[str, int], seconds: float) -> bool:
+        now = time.monotonic()
+        for name, limit in limits.items():
+            if len(self._slots[name]) >= limit:
+                self._slots[name] = {other: until for other, until in self._slots[name].items() if until > now}
+            if len(self._slots[name]) >= limit and holder not in self._slots[name]:
+                return False
+        await self.renew_slots([(holder, name) for name in limits], seconds)
+        return True
+
+    async def renew_slots(self, held: Collection[tuple[str, str]], seconds: float) -> None:
+        for holder, name in held:
+            self._slots[name][holder] = time.monotonic() + seconds
+
+    async def free_slots(self, holder: str, names: Collection[str]) -> None:
+        for name in names:
+            self._slots[name].pop(holder, None)
+
+    async def count_call(self, call: str | None, rates: Sequence[Rate]) -> list[float] | None:
+        now = time.monotonic()
+        if len(self._counted) > self._tidy_at:
+            self._counted = {name: ends for name, ends in self._counted.items() if ends and ends[-1] > now}
+            self._tidy_at = 2 * len(self._counted) + _COUNTERS_BEFORE_TIDYING
+        waits = []
+        for rate in rates:
+            ends = self._counted.setdefault(rate.counter, deque())
+            while ends and ends[0] <= now:
+                ends.popleft()
+            waits.append(ends[-rate.most] - now if len(ends) >= rate.most else 0)
+        if call and not any(wait and rate.binding for wait, rate in zip(waits, rates, strict=True)):
+            for wait, rate in zip(waits, rates, strict=True):
+                if not wait:
+                    self._counted[rate.counter].append(now + rate.seconds)
+        return waits
+
+    async def close(self) -> None:
+        self._listeners.clear()

@@ -1,0 +1,214 @@
+"""The store on Redis."""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+import secrets
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import redis
+import redis.asyncio
+from redis.asyncio.retry import Retry as AsyncRetry
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from skills_app.infra.batching import Batcher
+from skills_app.infra.store.base import WINDOW_SLICES, Outcomes, Rate
+
+_CHANGE_KEY = "skillward:change"
+_ENDED_CHANNEL = "skillward:ended"
+# A busy host can stall Redis, or this process, for a second. That is no outage.
+_OPTIONS: dict[str, Any] = {"decode_responses": True, "socket_timeout": 2, "socket_connect_timeout": 2}
+_IN_A_ROW, _FAILED_AT, _SLOTS = "skillward:in-a-row:", "skillward:failed-at:", "skillward:slots:"
+_RATE, _SUCCEEDED = "skillward:rate:", "skillward:succeeded:"
+_COUNTS_AT_ONCE = 500
+
+# The scripts read Redis's own clock, so the hosts' clocks need not agree.
+NOW = "local time = redis.call('TIME') local now = time[1] * 1000 + math.floor(time[2] / 1000)"
+_COUNT_FAILURE = f"""{NOW}
+redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', now - ARGV[1])
+redis.call('ZADD', KEYS[2], now, ARGV[2])
+redis.call('PEXPIRE', KEYS[2], ARGV[1])
+local in_a_row = redis.call('INCR', KEYS[1])
+redis.call('EXPIRE', KEYS[1], 7 * 86400)
+local slice, successes = math.floor(now * {WINDOW_SLICES} / ARGV[1]), 0
+for each = slice - {WINDOW_SLICES}, slice do
+  successes = successes + (redis.call('GET', KEYS[3] .. string.format(':%d', each)) or 0)
+end
+return {{in_a_row, redis.call('ZCARD', KEYS[2]), successes}}
+"""
+# Each counter has two keys, and two arguments: its window and its successes.
+_COUNT_SUCCESSES = f"""{NOW}
+for i = 1, #KEYS, 2 do
+  local key = KEYS[i + 1] .. string.format(':%d', math.floor(now * {WINDOW_SLICES} / ARGV[i]))
+  redis.call('DEL', KEYS[i])
+  redis.call('INCRBY', key, ARGV[i + 1])
+  redis.call('PEXPIRE', key, 2 * ARGV[i])
+end
+"""
+_TAKE_SLOTS = f"""{NOW}
+for i, key in ipairs(KEYS) do
+  redis.call('ZREMRANGEBYSCORE', key, '-inf', now)
+  if redis.call('ZCARD', key) >= tonumber(ARGV[i + 2]) and not redis.call('ZSCORE', key, ARGV[2]) then return 0 end
+end
+for _, key in ipairs(KEYS) do
+  redis.call('ZADD', key, now + ARGV[1], ARGV[2])
+  redis.call('PEXPIRE', key, ARGV[1])
+end
+return 1
+"""
+_RENEW_SLOTS = f"""{NOW}
+for i, key in ipairs(KEYS) do
+  redis.call('ZADD', key, now + ARGV[1], ARGV[i + 1])
+  redis.call('PEXPIRE', key, ARGV[1])
+end
+"""
+# For many calls in turn, whose keys follow each other. A call that is sent twice counts once.
+_COUNT_CALLS = f"""{NOW}
+local answers, first = {{}}, 0
+for n, asked in ipairs(cjson.decode(ARGV[1])) do
+  local call, rates, waits = asked[1], asked[2], {{}}
+  local refused = call == ''
+  for i, rate in ipairs(rates) do
+    local key = KEYS[first + i]
+    redis.call('ZREMRANGEBYSCORE', key, '-inf', now)
+    waits[i] = 0
+    if redis.call('ZCARD', key) >= rate.most and not redis.call('ZSCORE', key, call) then
+      waits[i] = redis.call('ZRANGE', key, -rate.most, -rate.most, 'WITHSCORES')[2] - now
+      refused = refused or rate.binding
+    end
+  end
+  for i, rate in ipairs(rates) do
+    if not refused and waits[i] == 0 then
+      redis.call('ZADD', KEYS[first + i], now + rate.ms, call)
+      redis.call('PEXPIRE', KEYS[first + i], rate.ms)
+    end
+  end
+  answers[n], first = waits, first + #rates
+end
+return cjson.encode(answers)
+"""
+_FREE_SLOTS = "for _, key in ipairs(KEYS) do redis.call('ZREM', key, ARGV[1]) end"
+
+
+class _Count(NamedTuple):
+    call: str
+    rates: Sequence[Rate]
+    waits: asyncio.Future[list[float] | None]
+
+
+class RedisStore:
+    def __init__(self, url: str) -> None:
+        # One retry gets past a connection that Redis has closed; more would only keep callers waiting.
+        once: Any = (NoBackoff(), 1, (redis.ConnectionError,))
+        self._blocking = redis.Redis.from_url(url, retry=Retry(*once), **_OPTIONS)
+        self._redis = redis.asyncio.Redis.from_url(url, retry=AsyncRetry(*once), **_OPTIONS)
+        self._without_retries = redis.asyncio.Redis.from_url(url, retry=AsyncRetry(NoBackoff(), 0), **_OPTIONS)
+        self._next_read: asyncio.Task[str | None] | None = None
+        self._reading = asyncio.Lock()
+        self._counts = Batcher(self._count_calls, _COUNTS_AT_ONCE)
+
+    def publish_change(self) -> bool:
+        try:
+            self._blocking.set(_CHANGE_KEY, secrets.token_hex(8))
+        except redis.RedisError:
+            return False
+        return True
+
+    async def change_token(self) -> str | None:
+        # Callers share a read only if it has not been sent yet, so nobody gets a token older than their request.
+        if self._next_read is None:
+            self._next_read = asyncio.create_task(self._read_token())
+        return await asyncio.shield(self._next_read)
+
+    async def _read_token(self) -> str | None:
+        async with self._reading:
+            self._next_read = None
+            try:
+                if (token := await self._redis.get(_CHANGE_KEY)) is None:
+                    await self._redis.set(_CHANGE_KEY, secrets.token_hex(8), nx=True)
+                    token = await self._redis.get(_CHANGE_KEY)
+            except redis.RedisError:
+                return None
+            return token
+
+    async def announce(self, call_ids: list[str]) -> None:
+        with contextlib.suppress(redis.RedisError):
+            await self._redis.publish(_ENDED_CHANNEL, " ".join(call_ids))
+
+    async def listen(self, on_ended: Callable[[str], None]) -> None:
+        def on_message(call_ids: str) -> None:
+            for call_id in call_ids.split():
+                on_ended(call_id)
+
+        await self.subscribe(_ENDED_CHANNEL, on_message, lambda: None)
+
+    async def subscribe(self, channel: str, on_message: Callable[[str], None], on_ready: Callable[[], None]) -> None:
+        while True:
+            with contextlib.suppress(redis.RedisError, OSError):
+                async with self._redis.pubsub() as subscription:
+                    await subscription.subscribe(channel)
+                    while True:
+                        if (message := await subscription.get_message(timeout=30)) is not None:
+                            on_ready() if message["type"] == "subscribe" else on_message(message["data"])
+            await asyncio.sleep(0.5)
+
+    async def publish_once(self, channel: str, message: str) -> int:
+        """With no retry, which could deliver it twice. Returns how many heard it."""
+        return int(await self._without_retries.publish(channel, message))
+
+    async def run_script(self, script: str, keys: list[str], *arguments: str | int) -> Any:
+        """None when Redis is away."""
+        with contextlib.suppress(redis.RedisError):
+            return await self._redis.register_script(script)(keys, arguments)
+        return None
+
+    async def count_failure(self, counter: str, window_seconds: float) -> Outcomes:
+        keys = [_IN_A_ROW + counter, _FAILED_AT + counter, _SUCCEEDED + counter]
+        counts = await self.run_script(_COUNT_FAILURE, keys, round(window_seconds * 1000), secrets.token_hex(8))
+        return Outcomes(*counts or (0, 0, 0))
+
+    async def count_successes(self, counters: list[tuple[str, float]]) -> None:
+        counts = Counter(counters)
+        keys = [prefix + counter for counter, _ in counts for prefix in (_IN_A_ROW, _SUCCEEDED)]
+        arguments = [each for (_, window), count in counts.items() for each in (round(window * 1000), count)]
+        await self.run_script(_COUNT_SUCCESSES, keys, *arguments)
+
+    async def take_slots(self, holder: str, limits: Mapping[str, int], seconds: float) -> bool | None:
+        keys = [_SLOTS + name for name in limits]
+        taken = await self.run_script(_TAKE_SLOTS, keys, round(seconds * 1000), holder, *limits.values())
+        return None if taken is None else bool(taken)
+
+    async def renew_slots(self, held: Collection[tuple[str, str]], seconds: float) -> None:
+        keys, holders = [_SLOTS + name for _, name in held], [holder for holder, _ in held]
+        await self.run_script(_RENEW_SLOTS, keys, round(seconds * 1000), *holders)
+
+    async def free_slots(self, holder: str, names: Collection[str]) -> None:
+        await self.run_script(_FREE_SLOTS, [_SLOTS + name for name in names], holder)
+
+    async def count_call(self, call: str | None, rates: Sequence[Rate]) -> list[float] | None:
+        # Calls share a round trip, which would cost each of them more than all its rules do.
+        self._counts.add(asked := _Count(call or "", rates, asyncio.get_running_loop().create_future()))
+        return await asyncio.shield(asked.waits)
+
+    async def _count_calls(self, batch: list[_Count]) -> None:
+        # Hashed, since a counter's name holds a user's id.
+        keys = [_RATE + hashlib.sha256(rate.counter.encode()).hexdigest() for each in batch for rate in each.rates]
+        asked = [
+            [each.call, [{"most": r.most, "ms": round(r.seconds * 1000), "binding": r.binding} for r in each.rates]]
+            for each in batch
+        ]
+        answers = None
+        try:
+            answers = json.loads(await self.run_script(_COUNT_CALLS, keys, json.dumps(asked)) or "null")
+        finally:
+            for index, each in enumerate(batch):
+                each.waits.set_result(answers and [wait / 1000 for wait in answers[index]])
+
+    async def close(self) -> None:
+        await self._redis.aclose()
+        await self._without_retries.aclose()
+        self._blocking.close()

@@ -1,0 +1,115 @@
+"""Makes a restored database safe to use, and says what it has forgotten."""
+
+import sqlite3
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from django.db import DatabaseError, connection
+from django.db.models import Max
+from django.utils import timezone
+
+from policies.models import HOST, Account, ApiKey, AuditEvent, Consent, UserSource
+from policies.roles import ROLE_NAMES
+from skills_app.access.actions.accounts import members_of, revoke_key, save_group, update_account
+from skills_app.access.actions.consents import revoke
+from skills_app.access.actions.end_users import erase_rows, set_user_active
+from skills_app.access.actions.grants import revoke_right
+from skills_app.access.grants import grants_on
+from skills_app.alerts.raising import HOME, raise_alert
+from skills_app.calls.workers.sweeper import doubt_restored_writes
+from skills_app.changes.transaction import Change, change
+from skills_app.installation import replaced_database
+from skills_app.messages import joined, msg
+from skills_app.models import AlertKind, Call, Skill, Status, Version
+from skills_app.releases.actions.statuses import set_enabled
+from skills_app.releases.actions.transitions import move
+
+_REASON = msg("It is carried over from the data that a restore replaced.")
+
+
+@dataclass(frozen=True)
+class Restore:
+    # For people: from when things are forgotten, and what was carried over.
+    summary: str
+    writes_in_doubt: int
+    has_erased: bool
+
+
+def record_restore(earlier: Path | None) -> Restore:
+    """`earlier` is the SQLite database that this one replaces, if any."""
+    last_event = AuditEvent.objects.aggregate(at=Max("at"))["at"] or timezone.now()
+    since = max(last_event, Call.objects.values_list("created_at", flat=True).first() or last_event)
+    carried = _carry_over(earlier, last_event) if earlier else None
+    title = msg("A backup was restored. Whatever came after {time} is forgotten.", time=_spelled(since))
+    if carried is None:
+        detail = msg(
+            "Nothing could be carried over: revoke, switch off and erase again whatever was since, "
+            "and do not let agents retry writes from that time."
+        )
+    else:
+        detail = msg(
+            "Revocations, erasures, deactivations, kill switches, rollbacks and sent writes were carried over. "
+            "Check rules, breakers, destinations and the env file."
+        )
+    with change(HOST) as current:
+        in_doubt = doubt_restored_writes()
+        facts = {"forgotten_since": since, "carried_over": carried, "writes_in_doubt": in_doubt}
+        current.record("installation.restored", "installation", after=facts, reason=joined((title, detail)))
+        raise_alert(AlertKind.RESTORE, title, detail, f"{HOME}policies/auditevent/")
+    return Restore(joined((title, detail)), in_doubt, bool(carried and carried.get("end_user.erased")))
+
+
+def _spelled(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _carry_over(earlier: Path, since: datetime) -> dict[str, int] | None:
+    """How many of each thing. None when that database is another installation's, or is too damaged to read."""
+    try:
+        with replaced_database.attached(earlier), change(HOST) as current:
+            if not replaced_database.is_the_same_installation():
+                return None
+            first, writes = AuditEvent.objects.aggregate(last=Max("pk"))["last"], replaced_database.copy_writes()
+            doubt_restored_writes()  # Before an erasure could cancel one, and so say that it was never sent.
+            _withdraw(current, replaced_database.read_withdrawals(str(connection.ops.adapt_datetimefield_value(since))))
+            actions = Counter(AuditEvent.objects.filter(pk__gt=first).values_list("action", flat=True))
+            return {**actions, "calls": writes}
+    except (DatabaseError, sqlite3.Error):
+        return None
+
+
+def _withdraw(current: Change, taken: replaced_database.Withdrawals) -> None:
+    """Through the usual actions, so that each leaves its own event."""
+    for key in ApiKey.objects.in_bulk(taken.key_hashes, field_name="hash").values():
+        revoke_key(actor=HOST, key=key)
+    for consent in Consent.objects.in_bulk(taken.consent_ids).values():
+        revoke(current, consent, _REASON)
+    for user_id in taken.erased_users:
+        erase_rows(current, user_id, _REASON)
+    for name, account in Account.objects.in_bulk(taken.accounts, field_name="name").items():
+        _restrict(account, taken.accounts[name])
+    for name in Account.objects.in_bulk(taken.inactive_accounts, field_name="name"):
+        update_account(actor=HOST, name=name, active=False)
+    for user_id in taken.inactive_users:
+        set_user_active(current, user_id, active=False)
+    for name in Skill.objects.in_bulk(taken.skills_off, field_name="name"):
+        set_enabled(actor=HOST, name=name, enabled=False, reason=_REASON)
+    for version in Version.objects.exclude(status__in=(Status.DEV, Status.INACTIVE)).select_related("skill"):
+        if str(version) in taken.inactive_versions:
+            move(current, version, Status.INACTIVE, _REASON, "version.moved")
+    skills = Skill.objects.in_bulk({name for name, _ in taken.removed_grants}, field_name="name")
+    for grant in grants_on(*skills.values()):
+        if (grant.skill.name, grant.as_dict()) in taken.removed_grants:
+            revoke_right(actor=HOST, skill=grant.skill, holder=grant.holder, right=grant.right)
+
+
+def _restrict(account: Account, latest: replaced_database.LatestAccount) -> None:
+    """If it has lost a role or may name fewer users, it becomes as it last was. It leaves the groups that it left."""
+    for group in account.groups.exclude(name__in={*ROLE_NAMES, *latest.groups}):
+        save_group(actor=HOST, name=group.name, members=set(members_of(group)) - {account.name}, create=False)
+    has_other_user = (latest.user_source, latest.user_id) != (account.user_source, account.user_id)
+    if not latest.groups.issuperset(account.roles) or (has_other_user and latest.user_source != UserSource.HEADER):
+        roles = latest.groups & ROLE_NAMES
+        update_account(actor=HOST, name=account.name, roles=roles, user_source=latest.user_source, user=latest.user_id)

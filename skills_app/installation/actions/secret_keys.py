@@ -1,0 +1,29 @@
+"""Replaces the installation's secret key."""
+
+from django.conf import settings
+
+from policies.models import HOST
+from skills_app.audit.chain import head_signature, lock_head, to_continue_from
+from skills_app.changes.refusals import invalid, stale
+from skills_app.changes.transaction import change
+from skills_app.infra.encryption import RetiredKey, every_key, key_fingerprint, retired_keys, seal_retired_keys
+from skills_app.messages import msg
+from skills_app.models import Installation
+
+
+def rotate_secret_key(*, new_key: str) -> None:
+    """Nothing is encrypted or signed again: the old key is kept under the new one, to read what it made."""
+    if new_key in every_key():
+        raise invalid("key", msg("This installation has had that key."), msg("Make one with: openssl rand -hex 32"))
+    with change(HOST) as current:
+        if (head := lock_head()) is None:
+            raise stale(msg("The key has just been rotated by someone else."))
+        head = to_continue_from(head)
+        retired = [*retired_keys, RetiredKey(settings.SECRET_KEY, head.position)]
+        Installation.objects.update(
+            key_fingerprint=key_fingerprint(new_key), retired_keys=seal_retired_keys(retired, new_key)
+        )
+        head.signature = head_signature(head, new_key)
+        head.save()
+        before, after = ({"fingerprint": key_fingerprint(key)[:12]} for key in (settings.SECRET_KEY, new_key))
+        current.record("secret_key.rotated", "installation", before, after)

@@ -1,0 +1,1 @@
+"""The file that describes a version of a skill: how it is read, checked and compared. Nothing here imports Django."""

@@ -1,0 +1,1 @@
+"""The checks that a manifest passes when it is loaded."""

@@ -1,0 +1,180 @@
+"""Checks an HTTP or MCP skill's endpoint, auth and request bindings when it is loaded."""
+
+import re
+from collections.abc import Iterator
+
+from skills_app.formats.jsontext import Path, as_text
+from skills_app.formats.mcp import STDIO
+from skills_app.manifests.documents import Document
+from skills_app.manifests.endpoints import parse_endpoint
+from skills_app.manifests.findings import Finding
+from skills_app.manifests.manifest import Execution, Manifest
+from skills_app.manifests.placement import CONTROL_CHARACTER, PROVIDED, bindable_sources
+from skills_app.messages import either, msg
+from skills_app.schemas.schema import properties_of, required_of
+
+_HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
+_PLATFORM_HEADERS = {
+    *("host", "content-length", "transfer-encoding", "connection", "upgrade", "expect", "te"),
+    *("idempotency-key", "x-skill-context-id"),
+}
+_ONLY_MCP = ("tool", "tool_digest", "param_headers", "session")
+_PLACES = ("path", "query", "header", "body")
+_AUTH_HEADERS = {"authorization", "proxy-authorization", "cookie"}
+# For each type: groups of keys of which exactly one is needed, and then the optional keys.
+_AUTH_KEYS: dict[str, tuple[list[tuple[str, ...]], list[str]]] = {
+    "bearer_token": ([("token_source",)], ["header_name"]),
+    "api_key": ([("token_source",), ("header_name", "query_name")], []),
+    "basic": ([("username", "username_source"), ("password_source",)], []),
+    "oauth2": (
+        [("token_url",), ("client_id", "client_id_source"), ("client_secret_source",)],
+        ["scopes", "client_auth"],
+    ),
+}
+
+
+def check_http(source: Document, manifest: Manifest) -> Iterator[Finding]:
+    execution = manifest.execution
+    if not execution.has_upstream:
+        return
+    at = source.at("execution")
+    if not execution.endpoint:
+        fix = msg("Add the URL to call, such as ${{API_URL}}/v1/items.")
+        yield at.finding("missing_key", ("endpoint",), msg("execution.endpoint is missing."), fix)
+        return
+    nodes = manifest.input_schema.at()
+    inputs = {*properties_of(nodes), *required_of(nodes)}
+    yield from _check_keys_of_method(source, manifest)
+    if execution.is_http:
+        yield from _check_url(at, ("endpoint",), execution.endpoint, inputs | set(execution.request.get("path", ())))
+        yield from _check_body(at, execution, inputs)
+    elif not STDIO.fullmatch(execution.endpoint):
+        yield from _check_url(at, ("endpoint",), execution.endpoint, set())
+    if execution.health_check:
+        yield from _check_url(at, ("health_check",), execution.health_check, set())
+    if execution.auth:
+        yield from _check_auth(at, execution)
+    yield from _check_bindings(at, execution, bindable_sources(manifest.input_schema))
+
+
+def _check_keys_of_method(source: Document, manifest: Manifest) -> Iterator[Finding]:
+    execution, written = manifest.execution, manifest.document["execution"]
+    unused: list[Path] = [("execution", key) for key in _ONLY_MCP if execution.is_http and key in written]
+    if execution.method == "mcp":
+        if not execution.tool:
+            fix = msg("Add the tool's name, as its server lists it.")
+            yield source.finding("missing_key", ("execution", "tool"), msg("execution.tool is missing."), fix)
+        keys, places = ["reply_format"], ["body"]
+        if execution.speaks_http:
+            places.append("header")
+        else:
+            keys += ["auth", "health_check"]
+        unused += [("execution", key) for key in keys if key in written]
+        unused += [("execution", "request", key) for key in execution.request if key not in places]
+        unused += [("response",)] if "response" in manifest.document else []
+    for path in unused:
+        cause = msg("{key} has no use with this method and endpoint.", key=".".join(map(str, path)))
+        yield source.finding("unknown_key", path, cause, msg("Remove it."))
+
+
+def _check_body(at: Document, execution: Execution, inputs: set[str]) -> Iterator[Finding]:
+    request = execution.request
+    whole, body_format = request.get("whole_body"), request.get("body_format", "json")
+    bound = {source for place in _PLACES for source in request.get(place, {}).values() if isinstance(source, str)}
+    problems = {
+        "whole_body": whole is not None
+        and (
+            whole not in {f"input.{name}" for name in inputs}
+            or "body" in request
+            or body_format not in ("json", "text")
+        )
+        and msg("whole_body must be input.FIELD, with no body bindings, and in the format json or text."),
+        "body_format": ((body_format == "text" and not whole) or (body_format == "none" and "body" in request))
+        and msg("The format text needs whole_body, and none takes no body bindings."),
+        "styles": any(f"input.{name}" not in bound for name in request.get("styles", ()))
+        and msg("A style is for an input that path, query, header or body binds."),
+    }
+    for key, cause in problems.items():
+        if cause:
+            yield at.finding("bad_binding", ("request", key), cause, msg("Correct or remove it."))
+
+
+def _check_url(at: Document, path: Path, url: str, inputs: set[str]) -> Iterator[Finding]:
+    def finding(cause: str, fix: str) -> Finding:
+        return at.finding("bad_endpoint", path, cause, fix)
+
+    parts = parse_endpoint(url)
+    text = "".join(part.value for part in parts if part.kind == "text")
+    if not re.match(r"https?://[^/?]|\$\{", url, re.IGNORECASE):
+        yield finding(msg("The URL has no http or https origin."), msg("Start it with https://HOST or ${{VARIABLE}}."))
+    elif re.search(r"[{}#\\\x00-\x1f]", text):
+        cause = msg("The URL holds a stray brace, #, backslash or line break.")
+        yield finding(cause, msg("Write inputs as {{name}} and variables as ${{NAME}}, and percent-encode the rest."))
+    elif re.match(r"https?://[^/?]*@", url, re.IGNORECASE):
+        yield finding(msg("The URL holds a user name or password."), msg("Use execution.auth with type basic."))
+    for part in parts:
+        if part.kind == "input" and part.place == "origin":
+            cause = msg("The input {name} would set the host.", name=part.value)
+            yield finding(cause, msg('Put inputs after the "/" that follows the host.'))
+        elif part.kind == "input" and part.value not in inputs:
+            cause = msg("{{{name}}} is not an input that can be used here.", name=part.value)
+            yield finding(cause, msg("Declare it in input_schema, or write a variable as ${{NAME}}."))
+
+
+def _check_auth(at: Document, execution: Execution) -> Iterator[Finding]:
+    auth = execution.auth
+    needed, optional = _AUTH_KEYS[auth["type"]]
+    for group in needed:
+        if sum(key in auth for key in group) != 1:
+            keys = either(group)
+            cause = msg("Auth of type {type} needs exactly one {keys}.", type=auth["type"], keys=keys)
+            yield at.finding("bad_auth", ("auth",), cause, msg("Set {keys}.", keys=keys))
+    for key in auth.keys() - {"type", "also", *optional, *(key for group in needed for key in group)}:
+        cause = msg("Auth of type {type} does not use {key}.", type=auth["type"], key=key)
+        yield at.finding("bad_auth", ("auth", key), cause, msg("Remove it."))
+    for key in auth.get("also", ()):
+        if ("header_name" in key) == ("query_name" in key):
+            cause = msg("Each further key needs exactly one header_name or query_name.")
+            yield at.finding("bad_auth", ("auth", "also"), cause, msg("Set one of the two."))
+    for header in _credential_names(execution, "header_name"):
+        if not _HEADER_NAME.fullmatch(header) or header.lower() in _PLATFORM_HEADERS:
+            cause = msg("{name!r} cannot carry a credential.", name=header)
+            yield at.finding("bad_auth", ("auth", "header_name"), cause, msg("Use a header such as X-API-Key."))
+    if "token_url" in auth:
+        yield from _check_url(at, ("auth", "token_url"), auth["token_url"], set())
+
+
+def _credential_names(execution: Execution, key: str) -> list[str]:
+    return [part[key] for part in (execution.auth, *execution.auth.get("also", ())) if key in part]
+
+
+def is_reserved(execution: Execution, place: str, name: str) -> bool:
+    """Whether the platform itself sets this header or query parameter."""
+    if place == "header":
+        return name.lower() in {
+            *_PLATFORM_HEADERS,
+            *_AUTH_HEADERS,
+            *map(str.lower, _credential_names(execution, "header_name")),
+        }
+    return place == "query" and name in _credential_names(execution, "query_name")
+
+
+def _check_bindings(at: Document, execution: Execution, sources: set[str]) -> Iterator[Finding]:
+    in_endpoint = {part.value for part in parse_endpoint(execution.endpoint) if part.kind == "input"}
+    for place in _PLACES:
+        for name, bound in execution.request.get(place, {}).items():
+            if isinstance(bound, str) and bound not in sources and not bound.startswith(PROVIDED):
+                cause = msg("{bound} is not a declared input or a context field.", bound=bound)
+                fix = msg("Use {{value: CONSTANT}} or one of: {sources}.", sources=", ".join(sorted(sources)))
+            elif place == "header" and (is_reserved(execution, place, name) or not _HEADER_NAME.fullmatch(name)):
+                cause = msg("The header {name!r} cannot be set by a binding.", name=name)
+                fix = msg("Choose another header. Credentials go in execution.auth.")
+            elif place == "header" and isinstance(bound, dict) and CONTROL_CHARACTER.search(as_text(bound["value"])):
+                cause, fix = msg("The header {name!r} holds a line break.", name=name), msg("Write it on one line.")
+            elif place == "path" and name not in in_endpoint:
+                cause, fix = msg("The endpoint has no {{{name}}}.", name=name), msg("Add it there, or remove it here.")
+            elif place == "query" and is_reserved(execution, place, name):
+                cause, fix = msg("{name} carries the credential.", name=name), msg("Remove the binding.")
+            else:
+                continue
+            yield at.finding("bad_binding", ("request", place, name), cause, fix)

@@ -1,0 +1,143 @@
+"""What follows for a skill from the skills that it calls, in a catalog or among an author's files."""
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import or_
+from typing import Any
+
+from skills_app.formats.jsontext import pointer
+from skills_app.manifests.findings import Finding, Severity
+from skills_app.manifests.footprints import Footprint
+from skills_app.manifests.manifest import UNDECLARED, Manifest
+from skills_app.manifests.steps import Step, caret_range, scope_of
+from skills_app.manifests.templates import fill, is_one_placeholder, placeholders
+from skills_app.messages import msg, shorten
+from skills_app.schemas.paths import doubt_about, follow
+from skills_app.schemas.redaction import Secrets
+from skills_app.schemas.schema import required_of, types_of
+from skills_app.schemas.violations import find_violations
+
+# Given a skill's name and a range: the versions that a call could reach.
+Find = Callable[[str, str], list[Manifest]]
+
+
+def inherited_by(manifest: Manifest, find: Find) -> dict[str, Any] | None:
+    """For `Manifest`. A skill that it needs, and that is not there, is taken to write."""
+    if not manifest.calls_others:
+        return None
+    reached, unknown, ranges = [], Footprint(), {}
+    # As they were written, without the ranges that it was given before.
+    for needed in manifest.document["dependencies"]:
+        reached += (found := find(needed["name"], wanted := needed.get("version", "*")))
+        if found and wanted == "*":
+            ranges[needed["name"]] = caret_range([other.version for other in found])
+        if not found and needed.get("required", True):
+            unknown = Footprint(frozenset({UNDECLARED}))
+    retention = min((other.retention_seconds for other in reached), default=None)
+    return reduce(or_, map(Footprint.of, reached), unknown).as_stored() | {
+        "retention_seconds": retention,
+        "ranges": ranges,
+    }
+
+
+def cycle_through(manifest: Manifest, find: Find) -> list[str] | None:
+    """A chain of skills that leads from this version back to its own skill."""
+    seen, pending = set(), [([manifest.name], manifest)]
+    for chain, current in pending:
+        for needed in current.dependencies:
+            if needed["name"] == manifest.name:
+                return [*chain, manifest.name]
+            for other in find(needed["name"], needed.get("version", "*")):
+                if str(other) not in seen:
+                    seen.add(str(other))
+                    pending.append(([*chain, other.name], other))
+    return None
+
+
+def check_composition(manifest: Manifest, find: Find) -> Iterator[Finding]:
+    if cycle := cycle_through(manifest, find):
+        cause = msg("Its dependencies form a cycle: {chain}.", chain=" → ".join(cycle))
+        severity = Severity.ERROR if manifest.steps else Severity.BLOCKER
+        yield Finding(severity, "dependency_cycle", "/dependencies", cause, msg("Remove one of them."))
+    targets = {step.key: find(step.skill, step.range) for step in manifest.steps}
+    for step in manifest.steps:
+        place = ("execution", "steps", step.number - 1, "input")
+        yield from _check_paths(step.input, place, targets)
+        for target in targets[step.key]:
+            for field, why, fix in _misfits(step, target, manifest, targets):
+                cause = msg("The input of {step} does not fit {target}: {why}.", step=step, target=target, why=why)
+                yield Finding(Severity.ERROR, "bad_step_input", pointer((*place, *field)), cause, fix)
+    yield from _check_paths(manifest.execution.output, ("execution", "output"), targets)
+
+
+def _check_paths(template: Any, base: tuple[Any, ...], targets: dict[str, list[Manifest]]) -> Iterator[Finding]:
+    for place, text, path in placeholders(template, base):
+        for source in targets.get(path[0], ()) if path else ():
+            if doubt := doubt_about(source.output_schema, (path or [])[1:]):
+                facts = {"text": shorten(text, 80), "source": source, "doubt": doubt.cause}
+                cause = msg("{text} reads the output of {source}, {doubt}.", **facts)
+                severity = Severity.ERROR if doubt.certain else Severity.ADVICE
+                yield Finding(severity, "bad_path", pointer(place), cause, doubt.fix)
+
+
+def _misfits(
+    step: Step, target: Manifest, workflow: Manifest, targets: dict[str, list[Manifest]]
+) -> Iterator[tuple[tuple[str, ...], str, str]]:
+    """Only those that no input could avoid."""
+    if not isinstance(step.input, dict):
+        return
+    schema = target.input_schema
+    for name in required_of(schema.at(certain=True)):
+        if name not in step.input:
+            yield (), msg("{name} is required", name=name), msg("Add {name} to the step's input.", name=name)
+    constants = {name: value for name, value in step.input.items() if not any(placeholders(value))}
+    for name, value in step.input.items():
+        wanted = types_of(follow(schema, [name]))
+        if (doubt := doubt_about(schema, [name])) and doubt.certain:
+            yield (name,), msg("it takes no {name}", name=name), doubt.fix
+        elif name in constants:
+            if not all(schema.part_accepts(node, value) for node in follow(schema, [name])):
+                found = find_violations(schema, {name: value}, {name: value}, Secrets())
+                yield from (((name,), str(each), each.suggestion) for each in found if each.path[:1] == (name,))
+        elif wanted and (given := _types_given(value, workflow, targets)) and not _overlap(given, wanted):
+            cause = msg("{name} must be {wanted}, and is {given}", name=name, wanted=wanted[0], given=given[0])
+            yield (name,), cause, msg("Give it a value of that type. A template keeps its type only on its own.")
+
+
+def _types_given(template: Any, workflow: Manifest, targets: dict[str, list[Manifest]]) -> list[str]:
+    """Empty when they are not known."""
+    if not isinstance(template, str):
+        return ["object" if isinstance(template, dict) else "array"]
+    if not is_one_placeholder(template):
+        return ["string"]
+    key, *path = next(placeholders(template))[2] or [""]
+    schemas = [source.output_schema for source in targets[key]] if key in targets else [workflow.input_schema]
+    kinds = [types_of(follow(schema, path)) if schema else [] for schema in schemas]
+    return [kind for each in kinds for kind in each] if all(kinds) else []
+
+
+def _overlap(given: list[str], wanted: list[str]) -> bool:
+    return bool(
+        {kind.replace("integer", "number") for kind in given} & {k.replace("integer", "number") for k in wanted}
+    )
+
+
+def workflow_result(manifest: Manifest, given: Any, outputs: dict[str, Any], *, strict: bool = False) -> Any:
+    template = manifest.execution.output
+    return outputs if template is None else fill(template, scope_of(given, outputs), strict=strict)
+
+
+def has_own_example(manifest: Manifest) -> bool:
+    """A workflow that says nothing of its own result has one made from its steps' examples."""
+    return not manifest.steps or bool(manifest.output_schema) or any("output" in each for each in manifest.examples)
+
+
+def made_up_output(manifest: Manifest, given: Any, find: Find, levels: int) -> Any:
+    if has_own_example(manifest) or not levels:
+        return manifest.example_output(given)
+    outputs: dict[str, Any] = {}
+    for step in manifest.steps:
+        sent = fill(step.input, scope_of(given, outputs), strict=False)
+        found = find(step.skill, step.range)
+        outputs[step.key] = made_up_output(found[0], sent, find, levels - 1) if found else {}
+    return workflow_result(manifest, given, outputs)

@@ -1,0 +1,201 @@
+"""How one version differs from another, in sentences. No part of a manifest changes without one."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from typing import Any
+
+from skills_app.formats.durations import spoken_duration
+from skills_app.manifests.endpoints import origin_of, variables_in
+from skills_app.manifests.manifest import Execution, Manifest
+from skills_app.messages import msg, phrase
+from skills_app.schemas.diff import SchemaDiff
+from skills_app.schemas.differences import Difference, Kind, quoted
+from skills_app.schemas.schema import Schema
+
+_LABELS = {
+    "/title": msg("The title"),
+    "/description": msg("The description"),
+    "/intent": msg("The intent"),
+    "/tier": msg("The tier"),
+    "/category": msg("The category"),
+    "/execution/method": msg("The method"),
+    "/execution/endpoint": msg("The endpoint"),
+    "/execution/tool": msg("The upstream's tool"),
+    "/execution/tool_digest": msg("The digest of the upstream's definition"),
+    "/execution/param_headers": msg("The inputs that headers repeat"),
+    "/execution/session": msg("The scope of a session"),
+    "/execution/reply_format": msg("The format of the reply"),
+    "/execution/function": msg("The function"),
+    "/execution/estimate": msg("The function for estimates"),
+    "/execution/memory_mb": msg("The memory cap in MiB"),
+    "/execution/statement": msg("The statement"),
+    "/execution/parameters": msg("The binding of parameters"),
+    "/execution/max_rows": msg("The most rows"),
+    "/execution/steps": msg("The list of steps"),
+    "/execution/output": msg("The template for the result"),
+    "/execution/timeout_ms": msg("The timeout in milliseconds"),
+    "/execution/max_retries": msg("The number of retries"),
+    "/execution/backoff_factor": msg("The backoff factor"),
+    "/execution/retry_on": msg("The list of errors to retry"),
+    "/execution/max_concurrency": msg("The most calls at once"),
+    "/execution/fallback_strategy": msg("The fallback"),
+    "/execution/circuit_breaker": msg("The circuit breaker"),
+    "/execution/health_check": msg("The health check"),
+    "/execution/request": msg("The placement of inputs in the request"),
+    "/response/success_template": msg("The template for results"),
+    "/response/error_template": msg("The template for errors"),
+}
+_WHAT_IT_RUNS = tuple(f"/execution/{key}" for key in ("function", "estimate", "statement", "parameters", "steps"))
+
+
+def diff_manifests(old: Manifest, new: Manifest) -> list[Difference]:
+    """Worst first."""
+    found = [
+        *SchemaDiff(old.input_schema, new.input_schema, is_input=True).differences(),
+        *SchemaDiff(old.output_schema or Schema({}), new.output_schema or Schema({}), is_input=False).differences(),
+        *_of_reach(old.execution, new.execution),
+        *_of_effects(old.execution, new.execution),
+        *_of_requirements(old, new),
+        *_of_the_rest(old, new),
+    ]
+    return sorted(found, key=lambda difference: list(Kind).index(difference.kind))
+
+
+def _of_members(
+    path: str, old: Iterable[str], new: Iterable[str], added: tuple[Kind, str], dropped: tuple[Kind, str]
+) -> Iterator[Difference]:
+    old, new = dict.fromkeys(old), dict.fromkeys(new)
+    for (kind, template), these, others in ((added, new, old), (dropped, old, new)):
+        yield from (Difference(path, kind, msg(template, name=name)) for name in these if name not in others)
+
+
+def _urls(execution: Execution) -> list[str]:
+    return list(filter(None, (execution.endpoint, execution.auth.get("token_url"), execution.health_check)))
+
+
+def _variables(execution: Execution) -> list[str]:
+    in_urls = (name for url in _urls(execution) for name in variables_in(url))
+    return [*in_urls, *execution.auth_variables, *execution.env, *execution.optional_env]
+
+
+def _of_reach(old: Execution, new: Execution) -> Iterator[Difference]:
+    yield from _of_members(
+        "/execution/endpoint",
+        *(map(origin_of, _urls(old)), map(origin_of, _urls(new))),
+        added=(Kind.PRIVILEGE, phrase("It reaches a new destination: {name}.")),
+        dropped=(Kind.OTHER, phrase("It no longer reaches {name}.")),
+    )
+    yield from _of_members(
+        "/execution/auth",
+        *(_variables(old), _variables(new)),
+        added=(Kind.PRIVILEGE, phrase("It reads a new variable or credential: {name}.")),
+        dropped=(Kind.OTHER, phrase("It no longer reads {name}.")),
+    )
+    yield from _of_members(
+        "/execution/request",
+        *(old.context_sent, new.context_sent),
+        added=(Kind.PRIVILEGE, phrase("It now sends {name} to the upstream.")),
+        dropped=(Kind.OTHER, phrase("It no longer sends {name} to the upstream.")),
+    )
+    if new.auth and new.auth != old.auth:
+        how = ", ".join(f"{key} {quoted(value)}" for key, value in new.auth.items() if old.auth.get(key) != value)
+        text = msg("It signs in differently: {how}.", how=how or quoted(new.auth))
+        yield Difference("/execution/auth", Kind.PRIVILEGE, text)
+    elif old.auth and not new.auth:
+        yield Difference("/execution/auth", Kind.OTHER, msg("It no longer signs in to the upstream."))
+
+
+def _effects(execution: Execution) -> list[str]:
+    return [effect for effect in execution.side_effects if effect != "none"]
+
+
+def _of_effects(old: Execution, new: Execution) -> Iterator[Difference]:
+    path = "/execution/side_effects"
+    yield from _of_members(
+        path,
+        *(_effects(old), _effects(new)),
+        added=(Kind.PRIVILEGE, phrase("It has a new side effect: {name}.")),
+        dropped=(Kind.OTHER, phrase("It no longer declares the side effect {name}.")),
+    )
+    if new.read_only and not old.read_only:
+        yield Difference(path, Kind.PRIVILEGE, msg("It now claims to be read-only, so a call may be sent twice."))
+    elif old.read_only and not new.read_only:
+        yield Difference(path, Kind.PRIVILEGE, msg("It was read-only, and now writes."))
+    if new.idempotent and not old.idempotent:
+        text = msg("It now claims to be idempotent, so a call may be sent twice.")
+        yield Difference("/execution/idempotent", Kind.PRIVILEGE, text)
+    elif old.idempotent and not new.idempotent:
+        yield Difference("/execution/idempotent", Kind.OTHER, msg("It no longer claims to be idempotent."))
+
+
+def _declared(manifest: Manifest) -> list[str]:
+    pairs = (pair for requirement in manifest.security_requirements for pair in requirement.items())
+    return [f"{key}: {quoted(value)}" for key, value in pairs if key not in ("user_consent", "data_retention")]
+
+
+def _dependencies(manifest: Manifest) -> list[str]:
+    return [
+        f"{needed['name']} {needed.get('version', '*')}{'' if needed.get('required', True) else ' (optional)'}"
+        for needed in manifest.dependencies
+    ]
+
+
+def _of_requirements(old: Manifest, new: Manifest) -> Iterator[Difference]:
+    path = "/security_requirements"
+    yield from _of_members(
+        path,
+        *(old.consents, new.consents),
+        added=(Kind.OTHER, phrase("It now needs the user's consent to {name}.")),
+        dropped=(Kind.PRIVILEGE, phrase("It no longer needs the user's consent to {name}.")),
+    )
+    if old.retention_seconds != new.retention_seconds:
+        kind = Kind.PRIVILEGE if new.retention_seconds > old.retention_seconds else Kind.OTHER
+        spans = {"old": spoken_duration(old.retention_seconds), "new": spoken_duration(new.retention_seconds)}
+        yield Difference(path, kind, msg("Inputs and outputs are kept for {new} instead of {old}.", **spans))
+    yield from _of_members(
+        path,
+        *(_declared(old), _declared(new)),
+        added=(Kind.OTHER, phrase("It now declares {name}.")),
+        dropped=(Kind.PRIVILEGE, phrase("It no longer declares {name}.")),
+    )
+    yield from _of_members(
+        "/tags",
+        *(old.tags, new.tags),
+        added=(Kind.OTHER, phrase("It gains the tag {name}.")),
+        dropped=(Kind.PRIVILEGE, phrase("It loses the tag {name}, and with it whatever is set for that tag.")),
+    )
+    yield from _of_members(
+        "/dependencies",
+        *(_dependencies(old), _dependencies(new)),
+        added=(Kind.OTHER, phrase("It now depends on {name}.")),
+        dropped=(Kind.OTHER, phrase("It no longer depends on {name}.")),
+    )
+
+
+def _plain_values(manifest: Manifest) -> dict[str, Any]:
+    told_elsewhere = ("auth", "side_effects", "idempotent")
+    return {
+        **{f"/{key}": getattr(manifest, key) for key in ("title", "description", "tier", "category")},
+        "/intent": manifest.document.get("intent"),
+        **{f"/execution/{k}": v for k, v in asdict(manifest.execution).items() if k not in told_elsewhere},
+        **{f"/response/{key}": getattr(manifest, key) for key in ("success_template", "error_template")},
+    }
+
+
+def _of_the_rest(old: Manifest, new: Manifest) -> Iterator[Difference]:
+    def said(value: Any) -> str:
+        return msg("not set") if value in (None, "", {}) else quoted(value)
+
+    before = _plain_values(old)
+    for path, value in _plain_values(new).items():
+        if value != before[path]:
+            facts = {"label": _LABELS.get(path, path), "old": said(before[path]), "new": said(value)}
+            new_skill = path == "/execution/fallback_strategy" and new.execution.fallback_skill
+            is_shared = path == "/execution/session" and value == "shared"
+            yield Difference(
+                path,
+                Kind.PRIVILEGE if new_skill or is_shared or (value and path in _WHAT_IT_RUNS) else Kind.OTHER,
+                msg("{label} was {old}, and is now {new}.", **facts),
+            )
+    if old.examples != new.examples:
+        yield Difference("/examples", Kind.OTHER, msg("The examples are different."))

@@ -1,0 +1,221 @@
+"""A checked manifest. Whatever form it was written in, its document is in the main form with schemas inline."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+from skills_app.formats.durations import DURATION, parse_duration
+from skills_app.formats.jsontext import as_text
+from skills_app.manifests.endpoints import source_variable
+from skills_app.manifests.requirements import DATA_RETENTION, USER_CONSENT, meant_requirement
+from skills_app.manifests.steps import hands_on_its_input, read_steps, with_ranges
+from skills_app.schemas.inputs import InputSchema
+from skills_app.schemas.samples import sample
+from skills_app.schemas.schema import Schema
+
+DEFAULT_RETENTION = "30d"
+# Stands for the side effects of a skill that declares none.
+UNDECLARED = "(undeclared)"
+_BREAKER_DEFAULTS = {"failures": 100, "window": "5m", "consecutive": 10, "probe_every": "2m", "open_for": "10m"}
+
+
+@dataclass(frozen=True)
+class BreakerPolicy:
+    """Its spans are in seconds."""
+
+    failures: int
+    window: int
+    consecutive: int
+    probe_every: int
+    open_for: int
+    # The share of the window's calls that `failures` must also be.
+    min_failure_share: float
+
+
+@dataclass(frozen=True)
+class Execution:
+    method: str = "mock"
+    endpoint: str = ""
+    auth: dict[str, Any] = field(default_factory=dict)
+    # For MCP: the tool's name, the digest of its definition when it was imported, and inputs that headers repeat.
+    tool: str = ""
+    tool_digest: str = ""
+    param_headers: dict[str, list[str]] = field(default_factory=dict)
+    reply_format: str = "auto"
+    # For MCP and Python: which calls share a session or a process.
+    session: str = "user"
+    request: dict[str, Any] = field(default_factory=dict)
+    # For Python.
+    function: str = ""
+    estimate: str = ""
+    env: list[str] = field(default_factory=list)
+    optional_env: list[str] = field(default_factory=list)
+    memory_mb: int = 512
+    # For SQL.
+    statement: str = ""
+    parameters: dict[str, Any] = field(default_factory=dict)
+    max_rows: int = 1000
+    # For workflows.
+    steps: list[dict[str, Any]] = field(default_factory=list)
+    output: Any = None
+    timeout_ms: int = 10_000
+    max_retries: int = 0
+    backoff_factor: float = 1.5
+    retry_on: list[str] = field(
+        default_factory=lambda: ["NETWORK_ERROR", "TIMEOUT", "RATE_LIMIT_EXCEEDED", "UPSTREAM_ERROR"]
+    )
+    side_effects: list[str] = field(default_factory=list)
+    idempotent: bool = False
+    max_concurrency: int | None = None
+    fallback_strategy: str | dict[str, str] = "return_error"
+    circuit_breaker: dict[str, Any] = field(default_factory=dict)
+    health_check: str = ""
+
+    @cached_property
+    def auth_variables(self) -> list[str]:
+        parts = [self.auth, *self.auth.get("also", ())]
+        return [source_variable(source) for part in parts for key, source in part.items() if key.endswith("_source")]
+
+    @cached_property
+    def is_http(self) -> bool:
+        return self.method.startswith("http_")
+
+    @cached_property
+    def has_upstream(self) -> bool:
+        return self.is_http or self.method == "mcp"
+
+    @cached_property
+    def has_destination(self) -> bool:
+        return self.method not in ("mock", "workflow")
+
+    @cached_property
+    def speaks_http(self) -> bool:
+        return self.has_upstream and not self.endpoint.startswith("stdio:")
+
+    @cached_property
+    def constant_headers(self) -> dict[str, str]:
+        bound = self.request.get("header", {}).items()
+        return {name: as_text(source["value"]) for name, source in bound if isinstance(source, dict)}
+
+    @property
+    def address(self) -> str:
+        """For people."""
+        verb = self.method.removeprefix("http_").upper()
+        return f"{verb} {self.tool} @ {self.endpoint}" if self.tool else f"{verb} {self.endpoint or self.function}"
+
+    @cached_property
+    def read_only(self) -> bool:
+        return bool(self.side_effects) and all(map(is_harmless, self.side_effects))
+
+    @cached_property
+    def repeatable(self) -> bool:
+        """Whether sending a call twice does no more than sending it once."""
+        return self.read_only or self.idempotent
+
+    @cached_property
+    def breaker(self) -> BreakerPolicy:
+        given: dict[str, Any] = _BREAKER_DEFAULTS | self.circuit_breaker
+        limits = {k: max(parse_duration(v), 1) if isinstance(v, str) else int(v) for k, v in given.items()}
+        return BreakerPolicy(**limits, min_failure_share=0 if "failures" in self.circuit_breaker else 0.5)
+
+    @cached_property
+    def context_sent(self) -> list[str]:
+        """The parts of the context that its bindings name, such as context.user_id."""
+        places = (*self.request.values(), self.parameters)
+        bindings = (bound for place in places if isinstance(place, dict) for bound in place.values())
+        return [bound for bound in bindings if isinstance(bound, str) and bound.startswith("context.")]
+
+    @property
+    def fallback_skill(self) -> str | None:
+        return self.fallback_strategy["skill"] if isinstance(self.fallback_strategy, dict) else None
+
+
+def is_harmless(side_effect: str) -> bool:
+    return side_effect in ("none", "writes_cache") or side_effect.startswith("reads_")
+
+
+class Manifest:
+    def __init__(self, document: dict[str, Any], inherited: dict[str, Any] | None = None) -> None:
+        """`inherited` has the side effects, consents, retention and default ranges of the skills that it calls."""
+        self.document, self._inherited = document, inherited or {}
+        self.name: str = document["name"]
+        self.version: str = document["version"]
+        self.title: str = document.get("title", self.name)
+        self.description: str = document["description"]
+        self.intent: str = document.get("intent", self.description)
+        self.tier: str = document.get("tier", "domain")
+        self.category: str = document.get("category", "")
+        self.tags: list[str] = document.get("tags", [])
+        self.security_requirements: list[dict[str, Any]] = document.get("security_requirements", [])
+        contract, response = document["contract"], document.get("response", {})
+        self.output_schema = Schema(contract["output_schema"]) if "output_schema" in contract else None
+        self.examples: list[dict[str, Any]] = contract.get("examples", [])
+        self.execution = Execution(**document["execution"])
+        ranges = self._inherited.get("ranges", {})
+        self.steps = read_steps(self.execution.steps, ranges) if self.execution.method == "workflow" else []
+        self.dependencies = with_ranges(document.get("dependencies", []), self.execution.steps, ranges)
+        given = contract["input_schema"]
+        self.input_schema = InputSchema(given, is_open=hands_on_its_input(self.steps, self.execution.output, given))
+        self.calls_others = self.execution.method in ("workflow", "python") and bool(self.dependencies)
+        if inherited:
+            own = self.execution.side_effects or ([] if self.steps else [UNDECLARED])
+            effects = [effect for effect in dict.fromkeys([*own, *inherited["side_effects"]]) if effect != "none"]
+            self.execution = replace(self.execution, side_effects=effects or ["none"])
+        self.success_template: dict[str, Any] = response.get("success_template", {})
+        self.error_template: dict[str, Any] = response.get("error_template", {})
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    @cached_property
+    def digest(self) -> str:
+        canonical = json.dumps(self.document, sort_keys=True, separators=(",", ":"))
+        return hashlib.sha256(canonical.encode()).hexdigest()
+
+    @cached_property
+    def text_for_models(self) -> str:
+        text = self.description if self.intent in self.description else f"{self.intent}\n\n{self.description}"
+        return f"This is a mock: it does nothing, and its results are made up.\n\n{text}" if self.is_mock else text
+
+    @property
+    def is_mock(self) -> bool:
+        return self.execution.method == "mock"
+
+    def _required(self, known: str) -> list[str]:
+        """A slip for the key is refused at registration. In a manifest that is stored with one, it counts as meant."""
+        pairs = (pair for requirement in self.security_requirements for pair in requirement.items())
+        return [value for key, value in pairs if isinstance(value, str) and meant_requirement(key) == known]
+
+    @cached_property
+    def consents(self) -> list[str]:
+        return list(dict.fromkeys([*self._required(USER_CONSENT), *self._inherited.get("consents", ())]))
+
+    @cached_property
+    def retention_seconds(self) -> int:
+        written = filter(DURATION.fullmatch, self._required(DATA_RETENTION))
+        spans = [*map(parse_duration, written), self._inherited.get("retention_seconds")]
+        return min((span for span in spans if span is not None), default=parse_duration(DEFAULT_RETENTION))
+
+    @property
+    def probe(self) -> Literal["health_check", "example"] | None:
+        """How an open breaker finds out that the upstream is back, short of a real call."""
+        if self.execution.health_check and self.execution.speaks_http:
+            return "health_check"
+        return "example" if self.execution.read_only and self.examples and not self.calls_others else None
+
+    def example_input(self) -> Any:
+        return self.examples[0]["input"] if self.examples else sample(self.input_schema)
+
+    def example_output(self, given: Any) -> Any:
+        """The output of the example with this input, else of the first example, else one made from the schema."""
+        examples = [example for example in self.examples if "output" in example]
+        for example in examples:
+            if self.input_schema.with_defaults(example["input"]) == given:
+                return example["output"]
+        return examples[0]["output"] if examples else self._sample_output
+
+    @cached_property
+    def _sample_output(self) -> Any:
+        return sample(self.output_schema) if self.output_schema else {}

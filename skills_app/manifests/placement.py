@@ -1,0 +1,154 @@
+"""Decides where in an HTTP request each input goes."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+from urllib.parse import parse_qsl, quote
+
+from skills_app.errors import Code, SkillwardError
+from skills_app.formats.jsontext import as_text
+from skills_app.manifests.encoding import encode_body, in_style
+from skills_app.manifests.endpoints import parse_endpoint
+from skills_app.manifests.manifest import Execution, Manifest
+from skills_app.messages import msg
+from skills_app.schemas.schema import Schema, properties_of, required_of
+from skills_app.schemas.violations import Violation, invalid_input
+
+CONTEXT_FIELDS = ("user_id", "agent", "context_id", "call_id", "policy_rules")
+# Followed by the name of one value that rules provide.
+PROVIDED = "context.policy_rules."
+CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
+
+
+@dataclass(frozen=True)
+class Placement:
+    segments: dict[str, str]
+    query: dict[str, Any]
+    headers: dict[str, str]
+    # Those of the body, before it is encoded.
+    fields: dict[str, Any]
+    body: bytes | None
+    content_type: str | None
+
+
+def bindable_sources(schema: Schema) -> set[str]:
+    inputs = {*properties_of(schema.at()), *required_of(schema.at())}
+    return {f"input.{name}" for name in inputs} | {f"context.{name}" for name in CONTEXT_FIELDS}
+
+
+def bound_values(given: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
+    sources = {f"input.{name}": value for name, value in given.items()}
+    sources |= {f"context.{name}": value for name, value in context.items() if value is not None}
+    return sources | {PROVIDED + name: value for name, value in context["policy_rules"].items()}
+
+
+def no_user() -> SkillwardError:
+    return SkillwardError(Code.BAD_REQUEST, msg("This skill acts for an end user."), msg("Name the user in X-User-ID."))
+
+
+class Layout:
+    """Where a manifest's inputs go, whatever their values."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        execution, request = manifest.execution, manifest.execution.request
+        parts = parse_endpoint(execution.endpoint)
+        self.in_endpoint = {part.value: part.place for part in parts if part.kind == "input"}
+        self.bindings: dict[str, dict[str, Any]] = {
+            place: request.get(place, {}) for place in ("query", "header", "body")
+        }
+        self.bindings["path"] = {name: f"input.{name}" for name in self.in_endpoint} | request.get("path", {})
+        self.styles: dict[str, str] = request.get("styles", {})
+        self.whole: str = request.get("whole_body", "").removeprefix("input.")
+        self.body_format: str = request.get("body_format", "json")
+        has_body = execution.method not in ("http_get", "http_delete") and self.body_format != "none" and not self.whole
+        # Where the inputs go that no binding names.
+        self.rest = "body" if has_body else "query"
+        # For each input that a binding names: its places, each with its name there.
+        self.places: dict[str, list[tuple[str, str]]] = {self.whole: []} if self.whole else {}
+        # The names that the platform gives a value, each with its place and its source.
+        self.fixed: dict[str, tuple[str, Any]] = dict.fromkeys(_names_in_url(execution), ("query", None))
+        for place, bound in self.bindings.items():
+            for name, source in bound.items():
+                if isinstance(source, str) and source.startswith("input."):
+                    self.places.setdefault(source.removeprefix("input."), []).append((place, name))
+                else:
+                    self.fixed[name] = place, source
+        self._taken = {place: set(map(str.casefold, bound)) for place, bound in self.bindings.items()}
+        self._fixed_anywhere = {_spelling(name) for name, (place, _) in self.fixed.items() if place != "header"}
+
+    def is_bound(self, name: str, place: str) -> bool:
+        """Whether an input of this name, sent there, could be taken for a bound value. Many servers ignore case."""
+        if name in self.fixed or name.casefold() in self._taken[place]:
+            return True
+        # To many of them, owner[] is owner too.
+        return bool(self._fixed_anywhere) and not self._fixed_anywhere.isdisjoint(
+            map(_spelling, (name, name.partition("[")[0]))
+        )
+
+
+def _spelling(name: str) -> str:
+    """The same for owner_id and ownerId, which many servers take for one name."""
+    return (name[:1] + name[1:].replace("_", "").replace("-", "")).casefold()
+
+
+layout_of = lru_cache(maxsize=4096)(Layout)
+
+
+def _names_in_url(execution: Execution) -> list[str]:
+    keys = (execution.auth, *execution.auth.get("also", ()))
+    written = parse_qsl(execution.endpoint.partition("?")[2], keep_blank_values=True)
+    return [*(name for name, _ in written), *(key["query_name"] for key in keys if "query_name" in key)]
+
+
+def place_input(manifest: Manifest, given: dict[str, Any], context: dict[str, Any]) -> Placement:
+    """What would replace a bound name is left out. A write that has any was refused by `exact_inputs`."""
+    execution, layout, sources = manifest.execution, layout_of(manifest), bound_values(given, context)
+    in_endpoint, bindings, whole, body_format = layout.in_endpoint, layout.bindings, layout.whole, layout.body_format
+    placed: dict[str, dict[str, Any]] = {place: {} for place in bindings}
+    for place, bound in bindings.items():
+        for name, source in bound.items():
+            if isinstance(source, dict):
+                placed[place][name] = source["value"]
+            elif source in sources:
+                spelled = in_style(name, sources[source], layout.styles.get(source.removeprefix("input.")))
+                placed[place] |= {
+                    k: value for k, value in spelled.items() if k == name or not layout.is_bound(k, place)
+                }
+            elif source == "context.user_id":
+                raise no_user()
+    unplaced = (name for name in given if name not in layout.places and not layout.is_bound(name, layout.rest))
+    placed[layout.rest] |= {name: given[name] for name in unplaced}
+
+    headers = {name: as_text(value) for name, value in placed["header"].items() if value is not None}
+    segments = {name: as_text(value) for name, value in placed["path"].items() if value is not None}
+    _check(bindings, {name for name, place in in_endpoint.items() if place == "path"}, segments, headers)
+
+    body, content_type = None, None
+    if whole and whole in given:
+        body, content_type = encode_body(given[whole], body_format)
+    elif execution.is_http and (
+        placed["body"] or (layout.rest == "body" and not execution.request.get("omit_empty_body"))
+    ):
+        body, content_type = encode_body(placed["body"], body_format)
+    encoded = {name: quote(segments.get(name, ""), safe="") for name in in_endpoint}
+    return Placement(encoded, placed["query"], headers, placed["body"], body, content_type)
+
+
+def _check(bindings: dict[str, Any], in_path: set[str], segments: dict[str, str], headers: dict[str, str]) -> None:
+    violations = []
+    for name in sorted(in_path):
+        if segments.get(name, "") in ("", ".", ".."):
+            field = str(bindings["path"][name]).removeprefix("input.")
+            suggestion = msg("Set {field} to the name or id of one item.", field=field)
+            problem = msg('is part of a URL path, so it cannot be missing, empty, "." or ".."')
+            violations.append(Violation((field,), problem, suggestion))
+    for name, value in headers.items():
+        if CONTROL_CHARACTER.search(value):
+            field = str(bindings["header"][name]).removeprefix("input.")
+            suggestion = msg("Write {field} on one line.", field=field)
+            violations.append(
+                Violation((field,), msg("is sent as a header, so it cannot hold line breaks"), suggestion)
+            )
+    if violations:
+        raise invalid_input(violations)

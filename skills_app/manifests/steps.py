@@ -1,0 +1,103 @@
+"""A workflow's steps, and what each of them reads."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from semantic_version import NpmSpec, Version
+
+from skills_app.manifests.templates import has_default, placeholders
+from skills_app.messages import msg
+
+# Both name the workflow's own input.
+INPUT_KEYS = ("input", "user")
+
+
+@dataclass(frozen=True)
+class Step:
+    """Also a Python skill's call to a dependency. Numbers start at 1."""
+
+    number: int
+    skill: str
+    range: str = "*"
+    input: Any = None
+    key: str = ""
+
+    def __str__(self) -> str:
+        return msg("step {number} ({skill})", number=self.number, skill=self.skill)
+
+    @cached_property
+    def reads(self) -> frozenset[str]:
+        """The keys of the outputs that its input is made from."""
+        return frozenset(path[0] for _, _, path in placeholders(self.input) if path) - set(INPUT_KEYS)
+
+
+def in_range(number: str, wanted: str) -> bool:
+    return wanted == "*" or Version(number) in NpmSpec(wanted)
+
+
+def read_steps(written: list[dict[str, Any]], ranges: Mapping[str, str] = {}) -> list[Step]:
+    """A step with no output_key has its skill's name for one, with its number added if that is taken."""
+    steps, taken = [], {*INPUT_KEYS, *(step.get("output_key") for step in written)}
+    for number, step in enumerate(written, 1):
+        skill = step["skill_id"]
+        taken.add(key := step.get("output_key") or (f"{skill}_{number}" if skill in taken else skill))
+        steps.append(Step(number, skill, step.get("version", ranges.get(skill, "*")), step.get("input", {}), key))
+    return steps
+
+
+def with_ranges(
+    dependencies: list[dict[str, Any]], steps: list[dict[str, Any]], ranges: Mapping[str, str]
+) -> list[dict[str, Any]]:
+    """Gives its default range to each dependency whose author wrote none. A step's is listed with * then."""
+    unversioned = {step["skill_id"] for step in steps if "version" not in step}
+
+    def lacks_range(needed: dict[str, Any]) -> bool:
+        return "version" not in needed or (needed["version"] == "*" and needed["name"] in unversioned)
+
+    return [
+        needed | {"version": ranges[needed["name"]]} if needed["name"] in ranges and lacks_range(needed) else needed
+        for needed in dependencies
+    ]
+
+
+def caret_range(numbers: list[str]) -> str:
+    """Takes these versions, and later ones that promise to break no caller of theirs."""
+    ranges: list[str] = []
+    for number in sorted(numbers, key=Version):
+        if not any(in_range(number, each) for each in ranges):
+            ranges.append(f"^{number}")
+    return " || ".join(ranges)
+
+
+def scope_of(given: Any, outputs: dict[str, Any]) -> dict[str, Any]:
+    return dict.fromkeys(INPUT_KEYS, given) | outputs
+
+
+def implied_input_schema(steps: list[Step], output: Any) -> dict[str, Any]:
+    """For a workflow that has none. An input is required if any step reads it with no default."""
+    properties: dict[str, Any] = {}
+    required = []
+    for step in steps:
+        for place, text, name in _inputs_read(step.input):
+            use = f"For {'.'.join(map(str, place)) or 'the input'} of {step.skill}."
+            properties.setdefault(name, {"description": use})
+            required += [] if has_default(text) else [name]
+    for _, _, name in _inputs_read(output):
+        properties.setdefault(name, {"description": "For the result."})
+    return {"type": "object", "required": list(dict.fromkeys(required)), "properties": properties}
+
+
+def hands_on_its_input(steps: list[Step], output: Any, schema: dict[str, Any]) -> bool:
+    """Whether its author wrote no input schema, and leaves it to a step to say which fields there are."""
+    paths = (path for step in steps for _, _, path in placeholders(step.input))
+    return any(path and path[0] in INPUT_KEYS and not path[1:] for path in paths) and schema == implied_input_schema(
+        steps, output
+    )
+
+
+def _inputs_read(template: Any) -> Iterator[tuple[Any, str, str]]:
+    for place, text, path in placeholders(template):
+        if path and len(path) > 1 and path[0] in INPUT_KEYS:
+            yield place, text, path[1]

@@ -1,0 +1,83 @@
+"""Prometheus metrics. They are read from the database, so every process gives the same, whole figures."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+
+from django.db.models import Count
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from skills_app.errors import Code
+from skills_app.metrics.chart_totals import EVER
+from skills_app.metrics.roll_up import unsealed_calls
+from skills_app.models import Call, CallState, Status, Tally, Version
+from skills_app.stats.detailed_totals import Figures
+
+# Each is the edge of one of the totals' own buckets, so their counts are exact.
+_BUCKETS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 90_000)
+# These start at zero, since Prometheus sees no increase in a series that first appears at its count.
+_USUAL_STATUSES = ("200", "500", "502", "504")
+_LABELS = ("skill", "version")
+_NO_VERSION = ("", "")
+
+
+class _Catalog(Collector):
+    def __init__(self, now: datetime) -> None:
+        self._now = now
+        rows = Version.objects.values_list("skill__name", "number", "status", "breaker__is_open")
+        self._in_use = {
+            (name, number): bool(is_open) for name, number, status, is_open in rows if status != Status.INACTIVE
+        }
+        known = {_NO_VERSION, *(row[:2] for row in rows), *((row[0], "") for row in rows)}
+        tallies = Tally.objects.filter(span=EVER).values_list("skill_name", "skill_version", "figures")
+        self._figures = {version: Figures() for version in self._in_use}
+        self._figures |= {row[:2]: Figures.from_stored(row[2]) for row in tallies if row[:2] in known}
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._counters()
+        yield self._durations()
+        yield from self._gauges()
+
+    def _counters(self) -> Iterator[Metric]:
+        calls = CounterMetricFamily("skill_calls", "Calls that have ended.", labels=[*_LABELS, "status_code"])
+        errors = CounterMetricFamily("skill_errors", "Those that failed or fell back.", labels=[*_LABELS, "error_type"])
+        retries = CounterMetricFamily("skill_retries", "Attempts after a call's first.", labels=_LABELS)
+        for version, figures in self._figures.items():
+            statuses, types = Counter(dict.fromkeys(_USUAL_STATUSES, 0)), {Code.VALIDATION_FAILED.value: 0}
+            for key, count in figures.outcomes.items():
+                statuses[key[:3]] += count
+            for family, counts in ((calls, statuses), (errors, types | figures.error_types)):
+                for label, count in counts.items():
+                    family.add_metric([*version, label], count)
+            retries.add_metric(version, figures.retries)
+        return iter((calls, errors, retries))
+
+    def _durations(self) -> Metric:
+        about = "From a call's arrival to its end, for successes and the version's own failures."
+        durations = HistogramMetricFamily("skill_duration_seconds", about, labels=_LABELS)
+        for version, figures in self._figures.items():
+            counts = figures.latencies
+            buckets = [(str(most / 1000), sum(counts[ms] for ms in counts if ms <= most)) for most in _BUCKETS_MS]
+            durations.add_metric(version, [*buckets, ("+Inf", counts.total())], figures.milliseconds / 1000)
+        return durations
+
+    def _gauges(self) -> Iterator[Metric]:
+        queue = GaugeMetricFamily("skill_queue_length", "Calls that wait for a worker.", labels=_LABELS)
+        circuit = GaugeMetricFamily("skill_circuit_open", "1 while the breaker is open.", labels=_LABELS)
+        queued = Call.objects.filter(lease_until__isnull=False, state=CallState.QUEUED).order_by()
+        lengths = {row[:2]: row[2] for row in queued.values_list("skill_name", "skill_version").annotate(Count("pk"))}
+        for version, is_open in self._in_use.items():
+            queue.add_metric(version, lengths.get(version, 0))
+            circuit.add_metric(version, is_open)
+        oldest = unsealed_calls().values_list("ended_at", flat=True).first() or self._now
+        about = "How long the oldest ended call has waited to be counted."
+        lag = GaugeMetricFamily("skillward_counting_lag_seconds", about, max((self._now - oldest).total_seconds(), 0))
+        return iter((queue, circuit, lag))
+
+
+def exposition(now: datetime) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Catalog(now))
+    return generate_latest(registry)

@@ -1,0 +1,105 @@
+"""Registering and deleting versions."""
+
+from dataclasses import dataclass
+
+from django.conf import settings
+from django.utils import timezone
+
+from policies.models import Account, Actor
+from policies.roles import Power, Right
+from skills_app.access.actions.grants import add_grant
+from skills_app.access.grants import Grant
+from skills_app.calls.breakers import set_breaker
+from skills_app.changes.lookups import find_version
+from skills_app.changes.transaction import Change, change
+from skills_app.errors import Code, SkillwardError
+from skills_app.formats.jsontext import to_json
+from skills_app.manifests.composition import check_composition, inherited_by
+from skills_app.manifests.documents import SourceFile
+from skills_app.manifests.findings import ManifestError, Severity
+from skills_app.manifests.loading import Loaded, load_manifest, uploaded_schemas
+from skills_app.messages import msg
+from skills_app.models import Rollout, Skill, Tag, Version
+from skills_app.registry.actions.inheritance import refresh_callers
+from skills_app.registry.dependencies import in_catalog
+from skills_app.rights import require, require_developer
+
+
+@dataclass(frozen=True)
+class Registration:
+    version: Version
+    changed: bool
+
+
+def register_version(*, actor: Account, file: SourceFile, schemas: dict[str, SourceFile]) -> Registration:
+    require(actor, Power.REGISTER)
+    return register_loaded(actor, load_manifest(file, uploaded_schemas(schemas), settings.LIMITS))
+
+
+def register_loaded(actor: Actor, loaded: Loaded, reason: str = "") -> Registration:
+    manifest = loaded.manifest
+    with change(actor) as current:
+        skill = Skill.objects.filter(name=manifest.name).first() or _create_skill(current, actor, manifest.name)
+        require_developer(actor, skill)
+        version = skill.versions.filter(number=manifest.version).first()
+        if version and version.digest == manifest.digest:
+            return Registration(version, changed=False)
+        if version and version.left_dev:
+            raise SkillwardError(
+                Code.VERSION_EXISTS,
+                msg("{version} has been released, so it can no longer change.", version=version),
+                msg("Raise the version number in the manifest and register it again."),
+            )
+        if errors := [each for each in check_composition(manifest, in_catalog) if each.severity is Severity.ERROR]:
+            raise ManifestError(list(map(loaded.placed, errors)))
+        before = {"digest": version.digest} if version else None
+        version = version or Version(skill=skill, number=manifest.version)
+        version.status_period = current.begin_period(skill)
+        _store(version, loaded, actor)
+        refresh_callers(current, skill)
+        current.record("version.registered", version, before, {"digest": version.digest}, reason)
+        if version.health == "degraded":
+            set_breaker(current, version, False, msg("It was registered again."))
+    return Registration(version, changed=True)
+
+
+def _create_skill(current: Change, author: Actor, name: str) -> Skill:
+    skill = Skill.objects.create(name=name)
+    Rollout.objects.create(skill=skill)
+    if isinstance(author, Account):
+        add_grant(current, Grant(skill, author, Right.DEVELOP))
+    return skill
+
+
+def _store(version: Version, loaded: Loaded, author: Actor) -> None:
+    manifest = loaded.manifest
+    version.document, version.digest = to_json(manifest.document), manifest.digest
+    version.title, version.description, version.tier = manifest.title, manifest.description, manifest.tier
+    version.findings = [finding.as_dict() for finding in loaded.findings]
+    version.registered_at = timezone.now()
+    version.review_requested_at, version.probed_at, version.probe_problem = None, None, ""
+    version.reviewed_footprint, version.first_tool_digest, version.approved_tool = None, "", ""
+    version.inherited = inherited_by(manifest, in_catalog)
+    version.save()
+    version.reviews.update(void=True)
+    if isinstance(author, Account):
+        version.authors.add(author)
+    version.tags.set(Tag.objects.get_or_create(name=name)[0] for name in manifest.tags)
+
+
+def delete_version(*, actor: Actor, name: str, number: str) -> None:
+    """A skill goes with its last version, which frees its name."""
+    require(actor, Power.REGISTER)
+    with change(actor) as current:
+        version = find_version(name, number)
+        skill = version.skill
+        require_developer(actor, skill)
+        if version.left_dev:
+            cause = msg("{version} has been released, so it is kept.", version=version)
+            raise SkillwardError(Code.RELEASE_BLOCKED, cause, msg("Make it inactive instead."))
+        current.record("version.deleted", version, before={"digest": version.digest})
+        version.delete()
+        current.touch_skill(skill)
+        refresh_callers(current, skill)
+        if not skill.versions.exists():
+            skill.delete()

@@ -1,0 +1,56 @@
+"""Whether the released skills that need this one would go on working with a version of it."""
+
+from dataclasses import dataclass
+
+from skills_app.manifests.composition import check_composition
+from skills_app.manifests.diff import diff_manifests
+from skills_app.manifests.footprints import Footprint
+from skills_app.manifests.manifest import Manifest
+from skills_app.manifests.steps import in_range
+from skills_app.messages import msg
+from skills_app.models import Version
+from skills_app.registry.dependencies import Need, dependents_of, in_catalog
+from skills_app.schemas.differences import Kind
+
+
+@dataclass(frozen=True)
+class Fit:
+    dependent: str
+    range: str
+    # False when its range keeps it on other versions.
+    would_use_it: bool
+    problems: list[str]
+
+
+def fits_of(version: Version) -> list[Fit]:
+    return [
+        Fit(
+            str(need.version),
+            need.range,
+            uses := need.accepts(version.number),
+            _problems(need, version) if uses else [],
+        )
+        for need in dependents_of(version.skill)
+    ]
+
+
+def _problems(need: Need, version: Version) -> list[str]:
+    caller, new = need.version.manifest, version.manifest
+
+    def with_it(name: str, wanted: str) -> list[Manifest]:
+        return [new] if name == new.name and in_range(new.version, wanted) else in_catalog(name, wanted)
+
+    in_use = [other for other in in_catalog(new.name, need.range) if other.version != new.version]
+    problems: list[str] = []
+    if caller.calls_others and (more := Footprint.of(new).beyond(Footprint.of(caller))):
+        problems.append(msg("It has {more}, so calls to it would end as STALE.", more=", ".join(more)))
+    if not caller.steps:
+        # Nothing says which fields it uses.
+        changes = (change for other in in_use for change in diff_manifests(other, new))
+        return problems + list(dict.fromkeys(change.message for change in changes if change.kind is Kind.BREAKING))
+
+    def without_it(name: str, wanted: str) -> list[Manifest]:
+        return in_use if name == new.name else in_catalog(name, wanted)
+
+    before = {(finding.severity, finding.path) for finding in check_composition(caller, without_it)}
+    return problems + [f.message for f in check_composition(caller, with_it) if (f.severity, f.path) not in before]

@@ -1,0 +1,121 @@
+"""What a version changes against another, and whom that touches."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from skills_app.formats.jsontext import from_json, to_json
+from skills_app.manifests.diff import diff_manifests
+from skills_app.messages import joined, msg
+from skills_app.metrics.roll_up import RECENT
+from skills_app.models import Call, CallKind, CallPayload, Status, Version
+from skills_app.registry.dependencies import Need, dependents_of
+from skills_app.schemas.diff import has_same_rules
+from skills_app.schemas.differences import Difference, Kind
+from skills_app.schemas.redaction import MASK
+from skills_app.schemas.schema import Schema
+
+CALLS_REPLAYED = 500
+_CALLS_LOOKED_AT = 5000
+_CHARACTERS_REPLAYED = 20_000_000
+
+
+@dataclass
+class Replay:
+    calls: int = 0
+    refused: int = 0
+    # Refused only where a value is masked, so the real one may well pass.
+    masked: int = 0
+    erased: int = 0
+
+    def __str__(self) -> str:
+        if not self.calls:
+            return msg("There are no recent calls to try on it.")
+        parts = [msg("{refused} of the last {calls} calls would be refused.", refused=self.refused, calls=self.calls)]
+        if self.calls == 1 and not (self.masked or self.erased):
+            return (
+                msg("Its one recent call would be refused.") if self.refused else msg("Its one recent call would pass.")
+            )
+        if self.masked:
+            parts.append(msg("{count} could not be judged, because a value in question is masked.", count=self.masked))
+        if self.erased:
+            parts.append(msg("{count} could not be tried, because the input is no longer kept.", count=self.erased))
+        return joined(parts)
+
+
+@dataclass
+class Impact:
+    against: Version | None
+    changes: list[Difference] = field(default_factory=list)
+    dependents: list[Need] = field(default_factory=list)
+    # By name, with their numbers of calls.
+    agents: list[tuple[str, int]] = field(default_factory=list)
+    replay: Replay = field(default_factory=Replay)
+
+    @property
+    def breaking(self) -> bool:
+        return any(change.kind is Kind.BREAKING for change in self.changes)
+
+
+def live_version(version: Version) -> Version | None:
+    """What users have apart from this version: of two, the older until the newer has everyone."""
+    others = [other for other in version.skill.active_versions() if other != version]
+    if len(others) == 2 and others[0].traffic_ratio < 1:
+        return others[1]
+    released_before = version.skill.versions.exclude(pk=version.pk).exclude(activation=None)
+    if version.status == Status.ACTIVE:
+        released_before = released_before.filter(activation__lt=version.activation or 0)
+    return others[0] if others else released_before.filter(status=Status.DEPRECATED).order_by("-activation").first()
+
+
+def impact_of(version: Version, against: Version | None, now: datetime) -> Impact:
+    if against is None:
+        return Impact(None, dependents=dependents_of(version.skill))
+    columns = ("id", "kind", "created_at", "agent_name", "skill_version", "error_code")
+    latest = Call.objects.filter(skill_name=version.skill.name).values_list(*columns, named=True)[:_CALLS_LOOKED_AT]
+    calls: list[Any] = [call for call in latest if call.kind == CallKind.CALL and call.skill_version == against.number]
+    accepted = [call.id for call in calls if call.error_code not in ("VALIDATION_FAILED", "BAD_REQUEST")]
+    return Impact(
+        against,
+        diff_manifests(against.manifest, version.manifest),
+        dependents_of(version.skill),
+        Counter(call.agent_name for call in calls if now - call.created_at < RECENT).most_common(),
+        _replay(accepted[:CALLS_REPLAYED], against.manifest.input_schema, version.manifest.input_schema, now),
+    )
+
+
+def _replay(call_ids: list[Any], old: Schema, new: Schema, now: datetime) -> Replay:
+    kept = CallPayload.objects.filter(pk__in=call_ids).exclude(input="").exclude(erase_at__lte=now)
+    replay, characters = Replay(erased=len(call_ids) - kept.count()), 0
+    replay.calls = replay.erased
+    for text in kept.order_by("-pk").values_list("input", flat=True).iterator(20):
+        replay.calls += 1
+        given = from_json(text)
+        errors = [e for e in new.validator.iter_errors(given) if not _is_only_the_mask(e, old, new)]
+        if not all(map(_may_be_the_mask, errors)) or any(new.unlisted_fields(given)):
+            replay.refused += 1
+        elif errors or _hides_a_changed_field(given, (), old, new):
+            replay.masked += 1
+        if (characters := characters + len(text)) > _CHARACTERS_REPLAYED:
+            break
+    return replay
+
+
+def _is_only_the_mask(error: Any, old: Schema, new: Schema) -> bool:
+    """The real value passed this same rule."""
+    is_masked = isinstance(error.instance, str) and MASK in error.instance
+    return is_masked and has_same_rules(old, new, tuple(error.instance_path))
+
+
+def _may_be_the_mask(error: Any) -> bool:
+    about_keys = error.kind.name in ("required", "additionalProperties", "unevaluatedProperties")
+    return not about_keys and MASK in to_json(error.instance)
+
+
+def _hides_a_changed_field(value: Any, path: tuple[str | int, ...], old: Schema, new: Schema) -> bool:
+    """The mask may pass a new rule that the real value would fail."""
+    if isinstance(value, str):
+        return MASK in value and not has_same_rules(old, new, path)
+    parts = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    return any(_hides_a_changed_field(item, (*path, step), old, new) for step, item in parts)

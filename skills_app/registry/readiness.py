@@ -1,0 +1,172 @@
+"""A version's checklist: what was found in its manifest, and what depends on the catalog as it is now."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import semantic_version
+from django.conf import settings
+
+from skills_app.calls.snapshot.entries import read_destinations
+from skills_app.errors import SkillwardError
+from skills_app.manifests.composition import check_composition
+from skills_app.manifests.diff import diff_manifests
+from skills_app.manifests.findings import Finding, Severity
+from skills_app.messages import msg
+from skills_app.metrics.roll_up import totals_of
+from skills_app.models import Status, Version
+from skills_app.registry.dependencies import in_catalog, needs_of
+from skills_app.registry.fallbacks import fallbacks_of
+from skills_app.registry.impact import live_version
+from skills_app.runners.targets import Reach, Target, resolve_execution, resolve_target
+from skills_app.schemas.differences import Kind
+
+TIMEOUT_MARGIN = 1.5
+_FEWEST_CALLS_FOR_A_P99 = 10
+_CHECKS = {
+    "mock": msg("It really runs, and is not a mock"),
+    "not_configured": msg("Its destination and variables are set up"),
+    "unreachable": msg("Its upstream answers"),
+    "missing_dependency": msg("The skills that it needs are released"),
+    "dependency_cycle": msg("No skill that it needs leads back to it"),
+    "bad_path": msg("Its steps read only what is there"),
+    "bad_step_input": msg("Each step's input fits its skill"),
+    "bad_statement": msg("Its statement suits its side effects"),
+    "bad_fallback": msg("Its fallback, if it has one, can serve it"),
+    "undeclared_write": msg("If it writes, it states its security requirements"),
+    "undescribed_input": msg("Each required input is described"),
+    "breaking_change": msg("It breaks no caller, or has a new major version"),
+    "undeclared": msg("It declares its requirements and side effects"),
+    "no_required": msg("It says which inputs are required"),
+    "free_string": msg("Its text inputs are constrained"),
+    "vague_output": msg("Each output has a type and an example"),
+    "no_examples": msg("It has examples"),
+    "weak_retries": msg("It retries reads, and backs off"),
+    "short_timeout": msg("Its timeout leaves room for slow calls"),
+    "partial_error_template": msg("Its error template is complete"),
+    "fixed_host": msg("Its host comes from a variable"),
+    "suspect_wording": msg("Its descriptions give no orders and hide nothing"),
+    "": msg("The rest of its manifest is sound"),
+}
+
+
+@dataclass(frozen=True)
+class Check:
+    title: str
+    # blocker, advice, pending or passed.
+    state: str
+    findings: list[Finding]
+
+
+def _targets(version: Version) -> list[Target]:
+    execution, reach = version.manifest.execution, Reach(read_destinations())
+    if not execution.has_destination:
+        return []
+    targets = list(filter(None, resolve_execution(execution, reach)))
+    return [*targets, resolve_target(execution.health_check, (), reach)] if execution.health_check else targets
+
+
+def configuration_problem(version: Version) -> SkillwardError | None:
+    try:
+        _targets(version)
+    except SkillwardError as error:
+        return error
+    return None
+
+
+def origins_reached(version: Version) -> list[str]:
+    """What its variables stand for now. Empty until that is a listed destination."""
+    try:
+        return list(dict.fromkeys(target.destination.origin for target in _targets(version)))
+    except SkillwardError:
+        return []
+
+
+def findings_of(version: Version) -> list[Finding]:
+    """Blockers first."""
+    stored = (Finding(**finding | {"severity": Severity(finding["severity"])}) for finding in version.findings)
+    found = [*stored, *_of_upstream(version), *_of_dependencies(version), *_of_contract(version), *_of_calls(version)]
+    found += _of_fallback(version)
+    if settings.STRICT:
+        found = [replace(finding, severity=Severity.BLOCKER) for finding in found]
+    return sorted(found, key=lambda finding: finding.severity is not Severity.BLOCKER)
+
+
+def blockers_of(version: Version) -> list[Finding]:
+    return [finding for finding in findings_of(version) if finding.severity is Severity.BLOCKER]
+
+
+def checklist(version: Version) -> list[Check]:
+    findings, checks = findings_of(version), []
+    manifest = version.manifest
+    applies = dict.fromkeys(("bad_path", "bad_step_input"), bool(manifest.steps))
+    applies |= {"unreachable": manifest.execution.has_upstream, "bad_statement": manifest.execution.method == "sql"}
+    for code, title in _CHECKS.items():
+        own = [finding for finding in findings if (finding.code if finding.code in _CHECKS else "") == code]
+        if not own and not applies.get(code, True):
+            continue
+        untried = code == "unreachable" and version.probed_at is None
+        checks.append(Check(title, own[0].severity.value if own else "pending" if untried else "passed", own))
+    return sorted(checks, key=lambda check: ("blocker", "pending", "advice", "passed").index(check.state))
+
+
+def _of_upstream(version: Version) -> Iterator[Finding]:
+    if problem := configuration_problem(version):
+        yield Finding(Severity.BLOCKER, "not_configured", "/execution/endpoint", problem.message, problem.suggestion)
+    elif version.probe_problem:
+        path = "/execution/health_check" if version.manifest.execution.health_check else "/execution/endpoint"
+        fix = msg("Bring the upstream up or correct its address, then run the checks again.")
+        yield Finding(Severity.BLOCKER, "unreachable", path, version.probe_problem, fix)
+
+
+def _of_dependencies(version: Version) -> Iterator[Finding]:
+    for need in needs_of(version):
+        if need.required and not need.met_by():
+            cause = msg("It needs {name} {range}, and no such version is released.", name=need.name, range=need.range)
+            fix = msg("Release one first, change the range, or mark it required: false.")
+            yield Finding(Severity.BLOCKER, "missing_dependency", f"/dependencies/{need.index}", cause, fix)
+    for finding in check_composition(version.manifest, in_catalog):
+        # The skills that it calls have changed since it was registered.
+        yield replace(finding, severity=Severity.BLOCKER) if finding.severity is Severity.ERROR else finding
+
+
+def _of_fallback(version: Version) -> Iterator[Finding]:
+    def finding(severity: Severity, cause: str, fix: str) -> Finding:
+        return Finding(severity, "bad_fallback", "/execution/fallback_strategy", cause, fix)
+
+    execution, fallbacks = version.manifest.execution, fallbacks_of(version)
+    name = execution.fallback_skill
+    if name and name != version.skill.name and not any(other.status == Status.ACTIVE for other in fallbacks):
+        cause = msg("Its fallback {name} has no active version.", name=name)
+        yield finding(Severity.ADVICE, cause, msg("Release that first, so that the review covers what it does."))
+    for other in fallbacks:
+        if execution.read_only and not other.manifest.execution.read_only and other.manifest.execution.method != "mock":
+            cause = msg("It says that it is read-only, but its fallback {other} writes.", other=other)
+            yield finding(Severity.BLOCKER, cause, msg("Declare those side effects here too, or choose another."))
+
+
+def _major(version: Version) -> int:
+    return int(semantic_version.Version(version.number).major)
+
+
+def _of_contract(version: Version) -> Iterator[Finding]:
+    if version.activation is not None:
+        return  # It has been released, and what came after it is not its to keep.
+    live = live_version(version)
+    same_major = [other for other in version.skill.active_versions() if _major(other) == _major(version)]
+    for other in same_major or ([live] if live and _major(live) >= _major(version) else []):
+        if breaking := [c for c in diff_manifests(other.manifest, version.manifest) if c.kind is Kind.BREAKING]:
+            cause = msg("It breaks callers of {old}: {first}", old=other.number, first=breaking[0].message)
+            fix = msg("Keep it compatible, or register it as {major}.0.0.", major=_major(other) + 1)
+            yield Finding(Severity.BLOCKER, "breaking_change", "/version", cause, fix)
+            return
+
+
+def _of_calls(version: Version) -> Iterator[Finding]:
+    totals = totals_of(version, version.status_period, recent=True)
+    if totals.judged < _FEWEST_CALLS_FOR_A_P99 and (live := live_version(version)):
+        totals = totals_of(live, 0, recent=True)
+    p99, timeout = totals.percentile(99) or 0, version.execution.timeout_ms
+    if totals.judged >= _FEWEST_CALLS_FOR_A_P99 and timeout < TIMEOUT_MARGIN * p99:
+        cause = msg("The timeout is {timeout:,} ms, and the observed p99 is {p99:,} ms.", timeout=timeout, p99=p99)
+        fix = msg("Raise timeout_ms to {least} or more.", least=round(TIMEOUT_MARGIN * p99))
+        yield Finding(Severity.ADVICE, "short_timeout", "/execution/timeout_ms", cause, fix)

@@ -1,0 +1,1 @@
+"""Taking a version to its users: reviews, statuses, rollouts and ramps."""

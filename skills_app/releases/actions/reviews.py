@@ -1,0 +1,80 @@
+"""Asking for reviews, and giving them."""
+
+from django.utils import timezone
+
+from policies.models import Account
+from policies.roles import Power
+from skills_app.alerts.raising import alert_about
+from skills_app.changes.lookups import find_version
+from skills_app.changes.refusals import blocked, invalid
+from skills_app.changes.transaction import change
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import msg
+from skills_app.models import AlertKind, Decision, Review, ReviewRole, Status, Version
+from skills_app.registry.fallbacks import fallback_footprint
+from skills_app.releases.actions.upstream_checks import probe_upstream
+from skills_app.releases.review_state import REVIEWABLE, Reviews, conflict_of_interest, rejection_sentence, reviews_of
+from skills_app.rights import require, require_developer, require_owner
+
+
+def refuse_if_rejected(reviews: Reviews) -> None:
+    if reviews.rejection:
+        raise blocked(rejection_sentence(reviews.rejection), msg("Its author must register corrected content."))
+
+
+def request_review(*, actor: Account, name: str, number: str) -> Version:
+    """Blockers do not stop this: security may be the one to clear them, by listing a destination."""
+    require(actor, Power.REGISTER)
+    with change(actor) as current:
+        version = find_version(name, number)
+        require_developer(actor, version.skill)
+        if version.status != Status.DEV:
+            cause = msg("{version} has left dev.", version=version)
+            raise blocked(cause, msg("A staging version is in its owners' inbox without asking."))
+        refuse_if_rejected(reviews_of(version))
+        if version.review_requested_at is None:
+            version.review_requested_at = timezone.now()
+            version.save(update_fields=["review_requested_at"])
+            current.record("review.requested", version, after={"digest": version.digest})
+            title = msg("{version} waits for security's review", version=version)
+            alert_about(version, AlertKind.REVIEW, title)
+    probe_upstream(actor, version)
+    return find_version(name, number)
+
+
+def review_version(
+    *, actor: Account, name: str, number: str, role: str, decision: str, digest: str, comment: str = ""
+) -> tuple[Review, bool]:
+    """Also says whether the review is new."""
+    require(actor, Power.REVIEW_SECURITY if role == ReviewRole.SECURITY else Power.RELEASE)
+    if decision == Decision.REJECT and not comment.strip():
+        raise invalid("comment", msg("A rejection needs a reason."), msg("Say what the author must change."))
+    with change(actor) as current:
+        version = find_version(name, number)
+        if role == ReviewRole.OWNER:
+            require_owner(actor, version.skill)
+        reviews = reviews_of(version)
+        # Having approved in one role never stops a person from rejecting in another.
+        if conflict := conflict_of_interest(
+            actor, version, role, reviews if decision == Decision.APPROVE else Reviews([])
+        ):
+            raise SkillwardError(Code.FORBIDDEN, conflict, msg("Ask another person with the role {role}.", role=role))
+        if digest != version.digest:
+            cause = msg("{version} is no longer the content that you read.", version=version)
+            raise SkillwardError(Code.STALE, cause, msg("Read it again, and review it with its present digest."))
+        if version.status not in REVIEWABLE:
+            cause = msg("{version} is {status}, so it is past review.", version=version, status=msg(version.status))
+            raise blocked(cause, msg("To stop it, roll it back or make it inactive."))
+        if decision == Decision.APPROVE:
+            refuse_if_rejected(reviews)
+        if same := [r for r in reviews.all if (r.reviewer_id, r.role, r.decision) == (actor.pk, role, decision)]:
+            return same[0], False
+        facts = {"role": str(role), "decision": str(decision), "digest": digest}
+        review = Review.objects.create(version=version, reviewer=actor, comment=comment, **facts)
+        if (role, decision) == (ReviewRole.SECURITY, Decision.APPROVE):
+            version.reviewed_footprint = fallback_footprint(version)
+            version.save(update_fields=["reviewed_footprint"])
+            current.touch_skill(version.skill)
+        action = "review.approved" if decision == Decision.APPROVE else "review.rejected"
+        current.record(action, version, after=facts, reason=comment)
+    return review, True

@@ -1,0 +1,180 @@
+"""Moving versions between statuses, rolling back, and the kill switch."""
+
+from django.utils import timezone
+
+from policies.models import Actor
+from policies.roles import Power
+from skills_app.alerts.raising import alert_about
+from skills_app.changes.lookups import find_skill, find_version
+from skills_app.changes.refusals import blocked, invalid, stale
+from skills_app.changes.transaction import Change, change
+from skills_app.messages import joined, msg
+from skills_app.metrics.roll_up import roll_up
+from skills_app.models import AlertKind, Skill, Status, Version
+from skills_app.registry.readiness import blockers_of
+from skills_app.releases.actions.reviews import refuse_if_rejected
+from skills_app.releases.actions.transitions import move, set_ratio_by_hand, start_ramp
+from skills_app.releases.actions.upstream_checks import probe_upstream
+from skills_app.releases.ramp_decision import DEFAULT_HOLD, DEFAULT_STEPS
+from skills_app.releases.review_state import gate_standing, reviews_of
+from skills_app.rights import require, require_developer_or_owner, require_owner, require_owner_or_security
+
+
+def set_status(
+    *,
+    actor: Actor,
+    name: str,
+    number: str,
+    status: str,
+    traffic_ratio: float | None = None,
+    ramp: bool = False,
+    waive_traffic: bool = False,
+    force: bool = False,
+    reason: str = "",
+) -> Version:
+    """`ramp` starts the default ramp as the version becomes active, so that no moment has more users than its step."""
+    require(actor, Power.FORCE if force else Power.RELEASE if waive_traffic else Power.READ_CATALOG)
+    if (force or waive_traffic) and not reason.strip():
+        problem = msg("Forcing needs a reason.") if force else msg("A waiver needs a reason.")
+        raise invalid("reason", problem, msg("Say why the usual steps are being skipped."))
+    if status != Status.ACTIVE and (traffic_ratio is not None or waive_traffic):
+        field = "waive_traffic" if waive_traffic else "traffic_ratio"
+        problem = msg("{field} applies only to becoming active.", field=field)
+        raise invalid(field, problem, msg("Leave it out, or set the status to active."))
+    if not force:
+        _gather_evidence(actor, find_version(name, number), status)
+    with change(actor) as current:
+        version = find_version(name, number)
+        _require_right(actor, version, status)
+        if version.status == status and not force:
+            raise stale(msg("{version} is already {status}.", version=version, status=msg(status)))
+        if version.status == status:
+            if traffic_ratio is not None:
+                set_ratio_by_hand(current, version, traffic_ratio, reason)
+            return version
+        if force:
+            version.forced_reason = reason
+        else:
+            _check_step(current, version, status, reason if waive_traffic else None)
+        _make_room(current, version, status)
+        if status == Status.ACTIVE:
+            alone = not version.skill.active_versions()
+            version.traffic_ratio = float(alone and not ramp) if traffic_ratio is None else traffic_ratio
+        move(current, version, status, reason, "version.forced" if force else "version.moved")
+        if force:
+            title = msg("{name} forced {version} to {status}", name=actor.name, version=version, status=msg(status))
+            alert_about(version, AlertKind.FORCED, title, reason)
+        elif status == Status.STAGING and not reviews_of(version).owner:
+            title = msg("{version} waits for an owner's review", version=version)
+            alert_about(version, AlertKind.REVIEW, title)
+        if ramp and status == Status.ACTIVE:
+            start_ramp(current, version, DEFAULT_STEPS, DEFAULT_HOLD, reason)
+    return version
+
+
+def _require_right(actor: Actor, version: Version, status: str) -> None:
+    required = {Status.INACTIVE: require_owner_or_security, Status.STAGING: require_developer_or_owner}
+    required.get(Status(status), require_owner)(actor, version.skill)
+
+
+def _gather_evidence(actor: Actor, version: Version, status: str) -> None:
+    """The slow part of the checks, done before actions take turns."""
+    _require_right(actor, version, status)
+    if (version.status, status) == (Status.DEV, Status.STAGING):
+        probe_upstream(actor, version)
+    elif (version.status, status) == (Status.STAGING, Status.ACTIVE):
+        roll_up()
+
+
+def _check_step(current: Change, version: Version, status: str, waiver: str | None) -> None:
+    old = version.status
+    if (old, status) == (Status.DEV, Status.STAGING):
+        _check_staging(version)
+    elif (old, status) == (Status.STAGING, Status.ACTIVE):
+        _check_activation(current, version, waiver)
+    elif status == Status.ACTIVE and old != Status.DEV and version.activation is not None:
+        refuse_if_rejected(reviews_of(version))
+    elif (old, status) != (Status.ACTIVE, Status.DEPRECATED) and (status != Status.INACTIVE or old == Status.DEV):
+        raise blocked(
+            msg("{version} cannot go from {old} to {new}.", version=version, old=msg(old), new=msg(status)),
+            msg("A version goes from dev to staging to active. One that has left dev never goes back."),
+        )
+
+
+def _check_staging(version: Version) -> None:
+    reviews, blockers = reviews_of(version), blockers_of(version)
+    refuse_if_rejected(reviews)
+    reasons = [finding.as_dict() for finding in blockers]
+    if not reviews.security:
+        fix = msg("Ask for review on its page in the admin.")
+        reasons.insert(0, {"code": "no_approval", "message": msg("Security has not approved it."), "fix": fix})
+    elif not blockers and version.manifest.execution.has_upstream and version.probed_at is None:
+        raise stale(msg("{version} changed while its upstream was being checked.", version=version))
+    if reasons:
+        cause = joined(reason["message"] for reason in reasons[:5])
+        raise blocked(
+            msg("{version} cannot enter staging. {cause}", version=version, cause=cause), reasons[0]["fix"], reasons
+        )
+
+
+def _check_activation(current: Change, version: Version, waiver: str | None) -> None:
+    reviews, standing = reviews_of(version), gate_standing(version, timezone.now())
+    refuse_if_rejected(reviews)
+    unmet = (
+        ("no_approval", [] if reviews.owner else [msg("No owner has approved it.")], msg("An owner must review it.")),
+        ("gate_failed", standing.failures, msg("That cannot be waived: correct the version, or change the gate.")),
+        (
+            "gate_not_met",
+            [] if waiver else standing.shortfalls,
+            msg("Wait for it, or have an owner waive the hold and the count, with a reason."),
+        ),
+    )
+    if reasons := [{"code": code, "message": text, "fix": fix} for code, texts, fix in unmet for text in texts]:
+        cause = joined(reason["message"] for reason in reasons)
+        raise blocked(
+            msg("{version} cannot become active. {cause}", version=version, cause=cause), reasons[0]["fix"], reasons
+        )
+    if waiver and standing.shortfalls:
+        current.record("gate.waived", version, after={"waived": standing.shortfalls}, reason=waiver)
+
+
+def displaced_by(version: Version, status: str) -> Version | None:
+    """A skill has at most one staging version and two active ones."""
+    if status == Status.STAGING:
+        return version.skill.staging_version()
+    if status == Status.ACTIVE and len(active := version.skill.active_versions()) == 2:
+        newer, older = active
+        return older if newer.traffic_ratio == 1 else newer
+    return None
+
+
+def _make_room(current: Change, version: Version, status: str) -> None:
+    if other := displaced_by(version, status):
+        fate = Status.INACTIVE if status == Status.STAGING else Status.DEPRECATED
+        move(current, other, fate, msg("Replaced by {number}.", number=version.number), "version.replaced")
+
+
+def roll_back(*, actor: Actor, name: str, number: str, reason: str = "") -> Version:
+    require(actor, Power.RELEASE)
+    with change(actor) as current:
+        skill = find_skill(name)
+        require_owner(actor, skill)
+        newer = next(iter(skill.active_versions()), None)
+        if newer is None or newer.number != number:
+            raise stale(msg("{number} is not the newer active version of {name}.", number=number, name=name))
+        move(current, newer, Status.INACTIVE, reason, "version.rolled_back")
+    return newer
+
+
+def set_enabled(*, actor: Actor, name: str, enabled: bool, reason: str = "") -> Skill:
+    require(actor, Power.READ_CATALOG)
+    with change(actor) as current:
+        skill = find_skill(name)
+        require_owner_or_security(actor, skill)
+        if skill.enabled != enabled:
+            skill.enabled = enabled
+            skill.save()
+            action = "skill.enabled" if enabled else "skill.killed"
+            current.record(action, skill, {"enabled": not enabled}, {"enabled": enabled}, reason)
+            current.touch_skill(skill)
+    return skill

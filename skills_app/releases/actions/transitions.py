@@ -1,0 +1,77 @@
+"""The writes behind every change of status or ratio. Whoever calls them has made the checks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.utils import timezone
+
+from skills_app.changes.refusals import blocked
+from skills_app.changes.transaction import Change
+from skills_app.formats.durations import parse_duration
+from skills_app.messages import msg
+from skills_app.models import Ramp, Skill, Status, Version
+from skills_app.registry.actions.inheritance import refresh_callers
+from skills_app.registry.fallbacks import fallback_footprint
+from skills_app.stats.gates import as_percent
+
+
+def _facts(version: Version) -> dict[str, Any]:
+    ratio = {"traffic_ratio": version.traffic_ratio} if version.status == Status.ACTIVE else {}
+    return {"status": str(version.status), **ratio}
+
+
+def move(current: Change, version: Version, status: str, reason: str, action: str) -> None:
+    before = _facts(version)
+    if status == Status.ACTIVE or Ramp.objects.filter(version=version).exists():
+        stop_ramp(current, version.skill, msg("{version} became {status}.", version=version, status=msg(status)))
+    version.status, version.status_since, version.left_dev = status, timezone.now(), True
+    version.status_by, version.status_reason = current.actor.name, reason
+    version.status_period = current.begin_period(version.skill)
+    if status == Status.ACTIVE:
+        version.activation = current.revision
+    version.reviewed_footprint = version.reviewed_footprint or fallback_footprint(version)
+    version.save()
+    refresh_callers(current, version.skill)
+    current.record(action, version, before, _facts(version), reason)
+
+
+def set_ratio(current: Change, version: Version, ratio: float, reason: str) -> None:
+    if ratio != version.traffic_ratio:
+        before = _facts(version)
+        version.traffic_ratio = ratio
+        version.save(update_fields=["traffic_ratio"])
+        current.record("version.ratio_set", version, before, _facts(version), reason)
+        current.begin_period(version.skill)
+        refresh_callers(current, version.skill)
+
+
+def set_ratio_by_hand(current: Change, version: Version, ratio: float, reason: str) -> None:
+    if Ramp.objects.filter(version=version).exists():
+        stop_ramp(current, version.skill, msg("Its share was set by hand."))
+    set_ratio(current, version, ratio, reason)
+
+
+def start_ramp(current: Change, version: Version, steps: Sequence[float], hold: str, reason: str) -> None:
+    """A share that is already given is the first step, so a ramp never takes the version from a user."""
+    if version.traffic_ratio >= steps[-1]:
+        raise blocked(
+            msg("{version} already has {ratio} of users.", version=version, ratio=as_percent(version.traffic_ratio)),
+            msg("A ramp raises the newer active version's share. Activate the new version first, or lower this one."),
+        )
+    stop_ramp(current, version.skill, msg("Another ramp replaced it."))
+    ramp = Ramp(skill=version.skill, version=version, steps=list(steps), hold_seconds=parse_duration(hold))
+    current.record("ramp.started", version, after={"steps": ramp.steps, "hold": hold}, reason=reason)
+    begin_step(current, ramp, version.traffic_ratio or steps[0], reason)
+
+
+def begin_step(current: Change, ramp: Ramp, ratio: float, reason: str) -> None:
+    set_ratio(current, ramp.version, ratio, reason)
+    ramp.step_since, ramp.step_period, ramp.asks_owner = timezone.now(), current.begin_period(ramp.skill), False
+    ramp.save()
+
+
+def stop_ramp(current: Change, skill: Skill, reason: str, action: str = "ramp.stopped") -> None:
+    if ramp := Ramp.objects.filter(skill=skill).first():
+        before = {"steps": ramp.steps, "hold": ramp.hold}
+        current.record(action, ramp.version, before, reason=reason)
+        ramp.delete()

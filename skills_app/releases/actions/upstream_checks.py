@@ -1,0 +1,82 @@
+"""Running the one readiness check that contacts the upstream."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+from django.utils import timezone
+
+from policies.models import Account, Actor
+from policies.roles import Power
+from skills_app.calls.runtime import Runtime, current_runtime
+from skills_app.calls.snapshot.entries import read_destinations
+from skills_app.calls.workers.tool_lists import list_tools
+from skills_app.changes.lookups import find_version
+from skills_app.errors import SkillwardError
+from skills_app.manifests.manifest import Execution
+from skills_app.models import Status, Version
+from skills_app.releases.review_state import reviews_of
+from skills_app.rights import may_develop, may_stop, require, require_developer_or_owner
+from skills_app.runners.health import probe
+from skills_app.runners.targets import Reach, resolve_execution
+
+_known: ContextVar[dict[tuple[str, str], str | None]] = ContextVar("probes")
+
+
+def may_run_checks(actor: Actor, version: Version) -> bool:
+    return may_develop(actor, version.skill) or may_stop(actor, version.skill)
+
+
+def run_checks(*, actor: Actor, name: str, number: str) -> Version:
+    require(actor, Power.READ_CATALOG)
+    version = find_version(name, number)
+    if not may_run_checks(actor, version):
+        require_developer_or_owner(actor, version.skill)
+    probe_upstream(actor, version)
+    return find_version(name, number)
+
+
+def probe_upstream(actor: Actor, version: Version) -> None:
+    """Outside any transaction. Unreviewed content reaches a destination no more by a probe than by a call."""
+    if not version.manifest.execution.has_upstream:
+        return
+    reviews = reviews_of(version)
+    trusted = actor.is_admin or (not reviews.rejection and (version.status != Status.DEV or reviews.security))
+    developer = (actor.pk, actor.name) if isinstance(actor, Account) and not trusted else None
+    try:
+        problem = _problem_of(version.execution, Reach(read_destinations(), developer))
+    except SkillwardError:
+        return
+    same_content = Version.objects.filter(pk=version.pk, digest=version.digest)
+    same_content.update(probed_at=timezone.now(), probe_problem=problem or "")
+
+
+@contextlib.contextmanager
+def probing_once() -> Iterator[None]:
+    """Within it, versions that have the same upstream share one probe."""
+    token = _known.set({})
+    try:
+        yield
+    finally:
+        _known.reset(token)
+
+
+def _problem_of(execution: Execution, reach: Reach) -> str | None:
+    runtime, known = current_runtime(), _known.get({})
+    key = resolve_execution(execution, reach)[0].destination.origin, execution.health_check
+    if key not in known:
+        asking = (
+            probe(execution, reach, runtime.connections.outbound)
+            if execution.speaks_http
+            else _start(runtime, execution, reach)
+        )
+        known[key] = runtime.submit(asking).result()
+    return known[key]
+
+
+async def _start(runtime: Runtime, execution: Execution, reach: Reach) -> str | None:
+    try:
+        await list_tools(runtime, execution, reach)
+    except SkillwardError as error:
+        return error.message
+    return None

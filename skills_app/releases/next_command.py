@@ -1,0 +1,45 @@
+"""What still stands between a version and an agent calling it, with the command that moves it on."""
+
+import shlex
+
+from django.utils import timezone
+
+from policies.roles import Right
+from skills_app.formats.jsontext import to_json
+from skills_app.messages import joined, msg
+from skills_app.models import Ramp, Status, Version
+from skills_app.registry.readiness import configuration_problem
+from skills_app.releases.next_step import outlook
+from skills_app.releases.review_state import reviews_of
+from skills_app.rights import is_granted
+
+
+def next_step(version: Version) -> str:
+    name, said = version.skill.name, outlook(version, timezone.now())
+    if problem := configuration_problem(version):
+        return problem.in_full
+    if not version.skill.enabled or Ramp.objects.filter(version=version).exists():
+        return said
+    if version.status != Status.ACTIVE:
+        return joined((said, _command(version)))
+    if version.traffic_ratio == 0:
+        return msg(
+            "No user is routed to it yet. Raise its share: skillward release {version} --ratio 1", version=version
+        )
+    if not is_granted(Right.CALL, version.skill):
+        return msg("Let an agent call it: skillward grant {name} ACCOUNT", name=name)
+    example = shlex.quote(to_json(version.manifest.example_input()))
+    return msg("Call it with an agent's key: skillward call {name} {example}", name=name, example=example)
+
+
+def _command(version: Version) -> str:
+    reviews = reviews_of(version)
+    if reviews.rejection or version.status not in (Status.DEV, Status.STAGING):
+        return ""
+    if version.status == Status.STAGING or reviews.security or version.review_requested_at:
+        return msg("Then: skillward release {version}", version=version)
+    return msg(
+        "Ask for it with: skillward release {version}\n"
+        'Working alone, an admin can skip the reviews: skillward release {version} --force --reason "WHY"',
+        version=version,
+    )

@@ -1,0 +1,82 @@
+"""What happens next to a version, and why, in words for someone with no terminal."""
+
+from datetime import datetime
+
+from policies.models import RAMP
+from skills_app.messages import as_sentence, joined, msg, phrase
+from skills_app.models import Ramp, Status, Version
+from skills_app.registry.readiness import blockers_of
+from skills_app.releases.ramp_totals import ramp_verdict
+from skills_app.releases.review_state import gate_standing, rejection_sentence, reviews_of
+from skills_app.stats.gates import as_percent
+
+
+def outlook(version: Version, now: datetime) -> str:
+    if not version.skill.enabled:
+        return msg(
+            "{name} is switched off, so nothing moves until an owner or security switches it on.", name=version.skill
+        )
+    if version.status == Status.ACTIVE:
+        return _of_active(version, now)
+    if rejection := reviews_of(version).rejection:
+        return msg("{rejection} Its author must register corrected content.", rejection=rejection_sentence(rejection))
+    if version.status == Status.DEV:
+        return _of_dev(version)
+    return _of_staging(version, now) if version.status == Status.STAGING else _of_retired(version)
+
+
+def _of_dev(version: Version) -> str:
+    blockers = blockers_of(version)
+    if not reviews_of(version).security:
+        unasked = phrase("{number} needs security's approval, which its author can ask for.")
+        text = phrase("{number} waits for security's review.") if version.review_requested_at else unasked
+    elif blockers:
+        text = phrase("Security has approved {number}.")
+    else:
+        text = phrase("{number} is ready: a developer or an owner can move it to staging.")
+    said = [msg(text, number=version.number)]
+    if len(blockers) == 1:
+        said.append(msg("A blocker keeps it in dev: {first}", first=blockers[0].message))
+    elif blockers:
+        facts = {"count": len(blockers), "first": blockers[0].message}
+        said.append(msg("{count} blockers keep it in dev. The first: {first}", **facts))
+    return joined(said)
+
+
+def _of_staging(version: Version, now: datetime) -> str:
+    standing, approved = gate_standing(version, now), reviews_of(version).owner
+    if standing.failures:
+        text = phrase("{number} is failing its gate, so it cannot become active.")
+    elif not approved and standing.unmet:
+        text = phrase("{number} waits for an owner's review and for its gate.")
+    elif not approved:
+        text = phrase("{number} waits for an owner's review, and has met its gate.")
+    elif standing.shortfalls:
+        text = phrase("{number} is approved and waits for its gate, unless an owner waives the wait.")
+    else:
+        text = phrase("{number} is approved and has met its gate, so an owner can activate it.")
+    return joined([msg(text, number=version.number), *(standing.failures or standing.shortfalls)])
+
+
+def _of_active(version: Version, now: datetime) -> str:
+    newer = version.skill.active_versions()[0]
+    if version != newer:
+        text = (
+            phrase("{number} is kept for rolling back {newer}.")
+            if newer.traffic_ratio == 1
+            else phrase("{number} serves the users whom {newer} does not.")
+        )
+        return msg(text, number=version.number, newer=newer.number)
+    if ramp := Ramp.objects.filter(version=version).first():
+        return ramp_verdict(ramp, now).reason
+    if version.traffic_ratio == 1:
+        return msg("{number} serves every user, so its release is complete.", number=version.number)
+    text = phrase("{number} stays at {ratio} of users until an owner changes its share or starts a ramp.")
+    return msg(text, number=version.number, ratio=as_percent(version.traffic_ratio))
+
+
+def _of_retired(version: Version) -> str:
+    name = msg("Its ramp") if version.status_by == RAMP.name else version.status_by
+    made = msg("{name} made {number} {status}.", name=name, number=version.number, status=msg(version.status))
+    way_back = "" if version.activation is None else msg("An owner can restore it.")
+    return joined((made, version.status_reason and as_sentence(version.status_reason), way_back))

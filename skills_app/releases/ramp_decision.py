@@ -1,0 +1,98 @@
+"""What a ramp does next: a pure function of its state, the totals and the time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from skills_app.formats.durations import rough_duration
+from skills_app.messages import joined, msg, phrase
+from skills_app.stats.comparison import Z_999
+from skills_app.stats.gates import Gate, as_percent, is_more_common
+from skills_app.stats.totals import Totals
+
+DEFAULT_STEPS = (0.01, 0.05, 0.2, 1.0)
+DEFAULT_HOLD = "15m"
+MOST_STEPS = 100
+PATIENCE_SECONDS = 86_400
+
+
+class Move(Enum):
+    WAIT = auto()
+    ASK_OWNER = auto()
+    ADVANCE = auto()
+    ROLL_BACK = auto()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    move: Move
+    reason: str
+
+
+@dataclass(frozen=True)
+class Step:
+    ratio: float
+    next_ratio: float | None
+    hold_seconds: int
+    seconds_held: float
+    # The calls routed to the version since the step began, and the older version's to compare them with.
+    totals: Totals
+    baseline: Totals
+
+
+def next_ratio(steps: Sequence[float], ratio: float) -> float | None:
+    return next((step for step in steps if step > ratio), None)
+
+
+def judge_step(step: Step, gate: Gate, may_be_skipped: Callable[[], bool]) -> Verdict:
+    """1. Roll back on evidence. 2. Wait out the hold. 3. Advance on evidence. 4. Skip or wait without any."""
+    totals, needed = step.totals, max(gate.min_calls, 1)
+    onward = msg("finishes") if step.next_ratio is None else msg("goes to {ratio}", ratio=as_percent(step.next_ratio))
+    facts = {"ratio": as_percent(step.ratio), "onward": onward, "good": totals.successes, "needed": needed}
+    left = step.hold_seconds - step.seconds_held
+    # During the hold it is judged every second, so it takes more evidence, or chance would roll a good version back.
+    if reasons := _reasons_to_roll_back(step, gate, Z_999 if left > 0 else 0):
+        return Verdict(Move.ROLL_BACK, joined(reasons))
+    if left > 0:
+        text = phrase(
+            "The ramp holds {ratio} for {left} more, then {onward} if its calls meet the gate, or rolls back if not."
+        )
+        return Verdict(Move.WAIT, msg(text, left=rough_duration(left), **facts))
+    if totals.successes >= needed:
+        return Verdict(
+            Move.ADVANCE, msg("At {ratio}, {good} successful calls met the gate, so the ramp {onward}.", **facts)
+        )
+    if not totals.calls and may_be_skipped():
+        return Verdict(Move.ADVANCE, msg("{ratio} of users includes no recent caller, so the ramp {onward}.", **facts))
+    if step.seconds_held - step.hold_seconds >= PATIENCE_SECONDS:
+        text = phrase(
+            "The ramp has waited a day at {ratio} with {good} of the {needed} successful calls that it needs. "
+            "Set the share yourself, lower the gate, or leave it waiting."
+        )
+        return Verdict(Move.ASK_OWNER, msg(text, **facts))
+    text = phrase(
+        "The ramp waits at {ratio} for more calls: it has {good} of the {needed} successful ones that it needs."
+    )
+    return Verdict(Move.WAIT, msg(text, **facts))
+
+
+def _reasons_to_roll_back(step: Step, gate: Gate, z: float) -> list[str]:
+    totals, baseline = step.totals, step.baseline
+    if totals.answered >= max(gate.min_calls, 1) and (failures := gate.failures(totals, baseline, z)):
+        return failures
+    # Real callers' invalid input counts too: the new contract, or its description, may be misleading them.
+    if is_more_common((totals.refused, totals.attempted), (baseline.refused, baseline.attempted), z):
+        text = phrase(
+            "{refused} of {calls} calls had invalid input or an upstream 4xx, "
+            "against {old} of {all} on the older version."
+        )
+        return [msg(text, refused=totals.refused, calls=totals.attempted, old=baseline.refused, all=baseline.attempted)]
+    # Denials are mostly their callers' doing, so they count only when they are most of what its callers get.
+    (denied, calls), (old, old_calls) = totals.denials, baseline.denials
+    is_most = 2 * denied > calls >= gate.min_calls and old_calls >= gate.min_calls
+    if is_most and is_more_common(totals.denials, baseline.denials, z):
+        text = phrase(
+            "{denied} of {calls} calls were denied or throttled, against {old} of {all} on the older version."
+        )
+        return [msg(text, denied=denied, calls=calls, old=old, all=old_calls)]
+    return []

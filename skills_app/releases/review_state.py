@@ -1,0 +1,99 @@
+"""Where a version stands with its reviewers and its gate."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import Q
+
+from policies.models import Account
+from policies.roles import Power
+from skills_app.messages import msg
+from skills_app.metrics.roll_up import recent_totals_of_active, totals_in_status
+from skills_app.models import Decision, Review, ReviewRole, Status, Version
+from skills_app.rights import may_release
+from skills_app.stats.gates import Gate
+from skills_app.stats.totals import Totals
+
+REVIEWABLE = (Status.DEV, Status.STAGING)
+
+
+@dataclass(frozen=True)
+class Reviews:
+    """Those that count for a version's present content."""
+
+    all: list[Review]
+
+    def approval(self, role: str) -> Review | None:
+        return next((r for r in self.all if r.role == role and r.decision == Decision.APPROVE), None)
+
+    @property
+    def security(self) -> Review | None:
+        return self.approval(ReviewRole.SECURITY)
+
+    @property
+    def owner(self) -> Review | None:
+        return self.approval(ReviewRole.OWNER)
+
+    @property
+    def rejection(self) -> Review | None:
+        return next((review for review in self.all if review.decision == Decision.REJECT), None)
+
+    def approved_otherwise(self, account: Account, role: str) -> bool:
+        return any(r.reviewer_id == account.pk and r.role != role and r.decision == Decision.APPROVE for r in self.all)
+
+
+def reviews_of_each(versions: list[Version]) -> dict[Version, Reviews]:
+    counted = Q(decision=Decision.REJECT) | Q(void=False, version__isnull=False)
+    by_digest: dict[str, list[Review]] = {version.digest: [] for version in versions}
+    for review in Review.objects.filter(counted, digest__in=by_digest).select_related("reviewer"):
+        by_digest[review.digest].append(review)
+    return {version: Reviews(by_digest[version.digest]) for version in versions}
+
+
+def reviews_of(version: Version) -> Reviews:
+    return reviews_of_each([version])[version]
+
+
+def has_review_role(account: Account, version: Version, role: str) -> bool:
+    return account.may(Power.REVIEW_SECURITY) if role == ReviewRole.SECURITY else may_release(account, version.skill)
+
+
+def conflict_of_interest(account: Account, version: Version, role: str, reviews: Reviews) -> str | None:
+    if account in version.authors.all():
+        return msg("{name} registered {version}, so someone else must review it.", name=account, version=version)
+    if reviews.approved_otherwise(account, role):
+        return msg("{name} has approved {version} in one role, and cannot act in both.", name=account, version=version)
+    return None
+
+
+def rejection_sentence(rejection: Review) -> str:
+    facts = {"name": rejection.reviewer.name, "role": msg(rejection.role), "comment": rejection.comment}
+    return msg("{name} ({role}) rejected it: “{comment}”", **facts)
+
+
+@dataclass(frozen=True)
+class GateStanding:
+    gate: Gate
+    totals: Totals
+    failures: list[str]
+    shortfalls: list[str]
+
+    @property
+    def unmet(self) -> list[str]:
+        return self.failures + self.shortfalls
+
+
+def gate_standings(versions: list[Version], now: datetime) -> dict[Version, GateStanding]:
+    """Of staging versions, on all their calls since they entered staging."""
+    standings, every = {}, totals_in_status(versions)
+    baselines = recent_totals_of_active([version.skill for version in versions if every[version].upstream_4xx])
+    for version, totals in every.items():
+        gate, held = version.skill.rollout.gate, max((now - version.status_since).total_seconds(), 0)
+        standings[version] = GateStanding(
+            gate, totals, gate.failures(totals, baselines[version.skill_id]), gate.shortfalls(totals, held)
+        )
+    return standings
+
+
+def gate_standing(version: Version, now: datetime) -> GateStanding:
+    return gate_standings([version], now)[version]

@@ -1,0 +1,104 @@
+"""A skill's release as a whole: its versions by stage, their calls side by side, and who gets which."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+from policies.models import Account
+from skills_app.calls.checks.routing import Audience, routed_version
+from skills_app.calls.snapshot.cache import read_profile
+from skills_app.calls.snapshot.entries import Caller, Snapshot
+from skills_app.messages import joined, msg
+from skills_app.metrics.roll_up import totals_of
+from skills_app.models import Ramp, Skill, Status, Version
+from skills_app.releases.next_step import outlook
+from skills_app.stats.buckets import BUCKETS, bucket
+from skills_app.stats.comparison import Measure, compare
+from skills_app.stats.gates import as_percent
+from skills_app.stats.totals import Totals
+
+_NO_AGENT = Caller(0, "", is_admin=False, group_ids=frozenset())
+
+
+@dataclass(frozen=True)
+class Column:
+    version: Version
+    # older, newer, live (the only active one) or staging.
+    role: str
+    # Of all users. None for staging.
+    share: float | None
+    totals: Totals
+
+
+class Release:
+    def __init__(self, skill: Skill, now: datetime) -> None:
+        self.skill, self.rollout, self._now = skill, skill.rollout, now
+        self.versions = list(skill.versions.all())
+        self.active = sorted(self._in(Status.ACTIVE), key=lambda version: -(version.activation or 0))
+        self.newer, self.older = (*self.active, None, None)[:2]
+        self.staging = next(iter(self._in(Status.STAGING)), None)
+        self.drafts = self._in(Status.DEV)
+        self.retired = sorted(self._in(Status.DEPRECATED, Status.INACTIVE), key=lambda v: -v.status_period)
+        self.ramp = Ramp.objects.filter(skill=skill).first()
+
+    def _in(self, *statuses: Status) -> list[Version]:
+        return [version for version in self.versions if version.status in statuses]
+
+    @property
+    def focus(self) -> Version:
+        """The version that there is most to say about."""
+        if self.newer and (self.ramp or self.newer.traffic_ratio < 1):
+            return self.newer
+        if self.staging:
+            return self.staging
+        news = [*self.active[:1], *self.drafts, *(v for v in self.retired if v.status == Status.INACTIVE)]
+        return max(news or self.retired, key=lambda version: version.status_period)
+
+    @property
+    def next_step(self) -> str:
+        return outlook(self.focus, self._now)
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        """Active versions' routed calls since the newer was activated, and all of staging's, as the gate sees them."""
+        columns = []
+        if newer := self.newer:
+            shares = [(newer, "newer" if self.older else "live", newer.traffic_ratio)]
+            if self.older:
+                shares.insert(0, (self.older, "older", (1 - newer.traffic_ratio) * self.older.traffic_ratio))
+            for version, role, share in shares:
+                totals = totals_of(version, newer.status_period, routed_only=True, recent=True)
+                columns.append(Column(version, role, share, totals))
+        if self.staging:
+            columns.append(Column(self.staging, "staging", None, totals_of(self.staging, self.staging.status_period)))
+        return columns
+
+    @property
+    def comparison(self) -> list[Measure] | None:
+        return compare(self.columns[0].totals, self.columns[1].totals) if self.older else None
+
+
+def explain_route(snapshot: Snapshot, skill: Skill, user_id: str, agent: Account | None) -> str:
+    """From the same snapshot and the same function as a call."""
+    entry, caller = snapshot.skills[skill.name], snapshot.callers.get(agent.pk) if agent else None
+    if not entry.enabled:
+        return msg("Nobody gets any version: the skill is switched off.")
+    if agent and not (caller and entry.is_open_to(caller)):
+        return msg("{agent} may not call this skill, so its users get no version.", agent=agent.name)
+    audience = Audience(caller or _NO_AGENT, user_id, read_profile(user_id)["internal"])
+    version, who = routed_version(entry, audience), audience.bucketed_as
+    if version and version is entry.staging:
+        is_tester = user_id in entry.tester_users or audience.caller.name in entry.tester_agents
+        why = msg("as a tester") if is_tester else msg("as one of the internal users whom staging covers")
+        return msg("{who} gets {number} from staging, {why}.", who=who, number=version.number, why=why)
+    said = [
+        msg("{who} gets {number}.", who=who, number=version.number)
+        if version
+        else msg("{who} gets no version.", who=who)
+    ]
+    if entry.active:
+        newer = entry.active[0]
+        needed = as_percent((bucket(skill.name, newer.number, who) + 1) / BUCKETS)
+        facts = {"number": newer.number, "needed": needed, "ratio": as_percent(newer.traffic_ratio)}
+        said.append(msg("{number} covers them from a share of {needed}, and is at {ratio}.", **facts))
+    return joined(said)

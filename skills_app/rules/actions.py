@@ -1,0 +1,90 @@
+"""Saves, deletes and loads policy rules."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.db import transaction
+
+from policies.models import Actor, Rule
+from policies.roles import Power
+from skills_app.changes.lookups import find_row
+from skills_app.changes.refusals import invalid
+from skills_app.changes.transaction import Change, change
+from skills_app.manifests.documents import SourceFile
+from skills_app.messages import msg
+from skills_app.rights import require
+from skills_app.rules.files import read_rules
+from skills_app.rules.validation import checked_rule
+
+
+def _store(current: Change, document: dict[str, Any], earlier: Rule | None, reason: str, recipe: Any = None) -> Rule:
+    rule = Rule(pk=earlier.pk if earlier else None, changed_by=current.actor.name, recipe=recipe, **document)
+    if earlier and earlier.document == rule.document:
+        return earlier
+    if earlier and (earlier.when, earlier.effect, earlier.limit) == (rule.when, rule.effect, rule.limit):
+        rule.recipe = recipe or earlier.recipe
+    rule.revision = current.revision
+    rule.save()
+    before = earlier.document if earlier else None
+    current.record("rule.updated" if earlier else "rule.created", rule, before, rule.document, reason)
+    current.touch_rules()
+    return rule
+
+
+def _remove(current: Change, rule: Rule, reason: str) -> None:
+    current.record("rule.deleted", rule, before=rule.document, reason=reason)
+    rule.delete()
+    current.touch_rules()
+
+
+def save_rule(
+    *,
+    actor: Actor,
+    given: Any,
+    replacing: Rule | None = None,
+    merge: bool = False,
+    reason: str = "",
+    recipe: Any = None,
+) -> Rule:
+    """With `merge`, what is not given stays as it is. An edited budget keeps what has been spent."""
+    require(actor, Power.EDIT_RULES)
+    with change(actor) as current:
+        earlier = replacing and find_row(Rule.objects.all(), pk=replacing.pk)
+        document = checked_rule(earlier.document | given if earlier and merge and isinstance(given, dict) else given)
+        if Rule.objects.filter(name=document["name"]).exclude(pk=earlier.pk if earlier else 0).exists():
+            problem = msg("The rule {name} exists.", name=document["name"])
+            raise invalid("name", problem, msg("Choose another name, or edit that rule."))
+        return _store(current, document, earlier, reason, recipe)
+
+
+def delete_rule(*, actor: Actor, rule: Rule, reason: str = "") -> None:
+    require(actor, Power.EDIT_RULES)
+    with change(actor) as current:
+        _remove(current, find_row(Rule.objects.all(), pk=rule.pk), reason)
+
+
+@dataclass
+class Loaded:
+    created: list[str] = field(default_factory=list)
+    updated: list[str] = field(default_factory=list)
+    unchanged: list[str] = field(default_factory=list)
+    deleted: list[str] = field(default_factory=list)
+    # Not in the file, and left as they are.
+    others: list[str] = field(default_factory=list)
+
+
+def load_rules(*, actor: Actor, file: SourceFile, prune: bool, dry_run: bool, reason: str = "") -> Loaded:
+    """All of the file or none of it. Rules are matched by name."""
+    require(actor, Power.EDIT_RULES)
+    documents, loaded = read_rules(file), Loaded()
+    with change(actor) as current:
+        stored = {rule.name: rule for rule in Rule.objects.all()}
+        for document in documents:
+            earlier = stored.pop(document["name"], None)
+            rule = _store(current, document, earlier, reason)
+            (loaded.unchanged if rule is earlier else loaded.updated if earlier else loaded.created).append(rule.name)
+        (loaded.deleted if prune else loaded.others).extend(stored)
+        for rule in stored.values() if prune else ():
+            _remove(current, rule, reason)
+        transaction.set_rollback(dry_run)
+    return loaded

@@ -1,0 +1,179 @@
+"""What one rule would have done to recorded calls, had it been the only one."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from django.utils import timezone
+
+from policies.consents import consent_facts
+from policies.expressions import bind
+from policies.rules import Policy, Ruling, Verdict
+from skills_app.calls.checks.rule_variables import History, agent_facts, for_rules, skill_facts
+from skills_app.calls.ownership import calls_in_context
+from skills_app.calls.snapshot.cache import read_permits, read_profile
+from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
+from skills_app.calls.storage.budgets import had_no_effect
+from skills_app.formats.jsontext import from_json, to_json
+from skills_app.messages import msg
+from skills_app.models import Call, CallKind, CallPayload, CallState
+from skills_app.rules.simulation import NOT_MET
+from skills_app.schemas.redaction import MASK
+
+MOST_CALLS = 5000
+REPLAY_DAYS = 7
+_MOST_EXAMPLES = 20
+_PAYLOADS_AT_ONCE = 100
+_STOPPING = (Verdict.DENIED, Verdict.FAILED, Verdict.HELD, Verdict.THROTTLED, Verdict.OVER_BUDGET)
+
+
+class _CannotJudgeError(Exception):
+    pass
+
+
+@dataclass
+class Replay:
+    # True when there were more, and only the latest were read.
+    is_cut_short: bool
+    verdicts: Counter[str] = field(default_factory=Counter)
+    # By the reason.
+    unjudged: Counter[str] = field(default_factory=Counter)
+    # Calls that it would have stopped.
+    examples: list[tuple[Call, str]] = field(default_factory=list)
+
+    @property
+    def calls(self) -> int:
+        return self.verdicts.total() + self.unjudged.total()
+
+    @property
+    def verdict_counts(self) -> list[tuple[str, int]]:
+        return self.verdicts.most_common()
+
+    @property
+    def unjudged_counts(self) -> list[tuple[str, int]]:
+        return self.unjudged.most_common()
+
+
+def replay(snapshot: Snapshot, policy: Policy, days: int) -> Replay:
+    covered = [
+        name
+        for name, skill in snapshot.skills.items()
+        if any(policy.covers_skill(name, version.manifest.tags) for version in skill.versions.values())
+    ]
+    since = timezone.now() - timedelta(days=days)
+    calls = Call.objects.filter(kind=CallKind.CALL, skill_name__in=covered, created_at__gte=since).exclude(digest="")
+    latest = list((calls.filter(agent_name__in=policy.agents) if policy.agents else calls)[: MOST_CALLS + 1])
+    result, judge = Replay(len(latest) > MOST_CALLS), _Judge(snapshot, policy)
+    for call, given in _with_inputs([call for call in reversed(latest[:MOST_CALLS]) if _reached_the_rules(call)]):
+        try:
+            verdict = judge.verdict(call, given)
+        except _CannotJudgeError as reason:
+            result.unjudged[str(reason)] += 1
+            continue
+        if verdict:
+            result.verdicts[verdict] += 1
+        if verdict and verdict in _STOPPING:
+            result.examples = [(call, verdict), *result.examples[: _MOST_EXAMPLES - 1]]
+    return result
+
+
+def _reached_the_rules(call: Call) -> bool:
+    return any((stage["step"], stage["status"]) == ("check_consent", "ok") for stage in call.audit_trail)
+
+
+def _with_inputs(calls: list[Call]) -> Iterator[tuple[Call, str]]:
+    for start in range(0, len(calls), _PAYLOADS_AT_ONCE):
+        batch = calls[start : start + _PAYLOADS_AT_ONCE]
+        kept = CallPayload.objects.filter(call__in=batch).exclude(erase_at__lte=timezone.now())
+        inputs = dict(kept.values_list("call_id", "input"))
+        yield from ((call, inputs.get(call.pk, "")) for call in batch)
+
+
+class _Judge:
+    """It is given calls oldest first, and keeps a limit's count as they go."""
+
+    def __init__(self, snapshot: Snapshot, policy: Policy) -> None:
+        self._snapshot, self._policy = snapshot, policy
+        self._profiles: dict[str, dict[str, Any]] = {}
+        self._contexts: dict[tuple[int, str, str], tuple[History, list[tuple[UUID, str, str, str, datetime]]]] = {}
+        self._spent: defaultdict[Any, Decimal] = defaultdict(Decimal)
+        self._counted: defaultdict[Any, list[datetime]] = defaultdict(list)
+
+    def verdict(self, call: Call, given: str) -> str | None:
+        """None for a call that the rule does not cover."""
+        version = self._snapshot.version(call.skill_name, call.skill_version)
+        if version is None or version.digest != call.digest:
+            raise _CannotJudgeError(msg("Its version has been replaced or deleted."))
+        if not self._policy.covers_skill(call.skill_name, version.manifest.tags):
+            return None
+        ruling = self._policy.judge(bind(self._facts(call, version, given)))
+        return NOT_MET if ruling is None else self._within_limit(call, ruling).value
+
+    def _facts(self, call: Call, version: VersionEntry, given: str) -> dict[str, Any]:
+        readers = {
+            "input": lambda: self._input(given),
+            "skill": lambda: skill_facts(version),
+            "agent": lambda: self._agent(call),
+            "user": lambda: self._user(call.user_id),
+            "consent": lambda: self._consent(call),
+            "history": lambda: self._history(call),
+            "now": lambda: call.created_at,
+        }
+        return {name: read() for name, read in readers.items() if name in self._policy.variables}
+
+    def _input(self, text: str) -> Any:
+        if not text:
+            raise _CannotJudgeError(msg("Its input is no longer kept."))
+        given = from_json(text)
+        for _, *steps in (path for path in self._policy.paths if path[0] == "input"):
+            part = given
+            for step in steps:
+                part = part.get(step) if isinstance(part, dict) else part
+            if MASK in to_json(part):
+                raise _CannotJudgeError(msg("The rule reads a value that is masked in its record."))
+        return for_rules(given)
+
+    def _agent(self, call: Call) -> dict[str, Any]:
+        if call.agent_id not in self._snapshot.callers:
+            raise _CannotJudgeError(msg("Its agent has been deactivated."))
+        return agent_facts(self._snapshot.callers[call.agent_id])
+
+    def _user(self, user_id: str) -> dict[str, Any]:
+        if user_id not in self._profiles:
+            self._profiles[user_id] = read_profile(user_id)
+        return self._profiles[user_id]
+
+    def _consent(self, call: Call) -> dict[str, Any] | None:
+        if len(permits := read_permits(*call.consent_ids)) < len(call.consent_ids):
+            raise _CannotJudgeError(msg("Its consent has been erased."))
+        return consent_facts(permits)
+
+    def _history(self, call: Call) -> list[dict[str, Any]]:
+        if (key := (call.agent_id, call.context_id, call.user_id)) not in self._contexts:
+            rows = calls_in_context(call).values_list("id", "skill_name", "skill_version", "state", "created_at")
+            self._contexts[key] = History(self._snapshot), list(rows)
+        history, newest_first = self._contexts[key]
+        while newest_first and newest_first[-1][0] < call.pk:
+            history.add(*newest_first.pop()[1:])
+        return history.summaries()
+
+    def _within_limit(self, call: Call, ruling: Ruling) -> Verdict:
+        limit, at = self._policy.limit, call.created_at
+        subject = limit.subject(call.agent_name, call.user_id, call.context_id)
+        if ruling.verdict is Verdict.COUNTED:
+            times = self._counted[subject]
+            if len(times) - bisect_right(times, at - timedelta(seconds=limit.seconds)) >= limit.most:
+                return Verdict.THROTTLED
+            times.append(at)
+        elif ruling.verdict is Verdict.CHARGED:
+            key = subject, limit.window_end(at, timezone.get_default_timezone())
+            if self._spent[key] + ruling.amount > limit.most:
+                return Verdict.OVER_BUDGET
+            if call.state != CallState.FAILED or not had_no_effect(call):
+                self._spent[key] += ruling.amount
+        return ruling.verdict

@@ -1,0 +1,170 @@
+"""Finds the mistakes in a rule before it is saved or tried."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from django.conf import settings
+
+from policies.expressions import VARIABLES, Expression, compiled
+from policies.models import Account, Effect, Mode, Rule
+from policies.models.rules import RULE_FIELDS
+from policies.rules import Policy
+from skills_app.calls.checks.rule_variables import FIELDS
+from skills_app.calls.snapshot.entries import Snapshot, compile_rule
+from skills_app.formats.jsontext import JsonError, Path, check_value, to_json
+from skills_app.messages import either, msg, nearest
+from skills_app.schemas.redaction import Secrets, redact
+from skills_app.schemas.schema import Schema, properties_of
+from skills_app.schemas.violations import Violation, find_violations, invalid_input
+
+MOST_CALLS_IN_A_RATE = 1_000_000
+MOST_VALUES_BYTES = 16_384
+# They are routes beside /policies/{name}.
+_RESERVED = ("export", "load", "replay", "simulate")
+
+_NAMES = {"type": "array", "maxItems": 1000, "items": {"type": "string", "minLength": 1, "maxLength": 150}}
+_CEL = {"type": "string", "maxLength": 20_000}
+_SENTENCE = {"type": "string", "maxLength": 1000}
+_LIMIT = {
+    "type": "object",
+    "required": ["per", "window", "max"],
+    "additionalProperties": False,
+    "properties": {
+        "per": {"enum": ["user", "agent", "context", "all"]},
+        "window": {
+            "type": "string",
+            "pattern": "^[1-9][0-9]{0,3}[smhd]$",
+            "x-suggestion": "Write a window such as 30s, 1m, 2h or 1d.",
+        },
+        "max": {"type": "number", "minimum": 0, "maximum": 1e15},
+        "amount": _CEL | {"minLength": 1, "x-suggestion": 'Write CEL as text, such as "input.price" or "1".'},
+    },
+}
+RULE_SCHEMA = Schema(
+    {
+        "type": "object",
+        "required": ["name", "effect"],
+        "additionalProperties": False,
+        "properties": {
+            "name": {"type": "string", "minLength": 1, "maxLength": 100},
+            **dict.fromkeys(("skills", "tags", "agents"), _NAMES),
+            "mode": {"enum": Mode.values},
+            "when": _CEL,
+            "effect": {"enum": Effect.values},
+            "limit": _LIMIT,
+            "values": {"type": "object"},
+            "message": _SENTENCE,
+            "suggestion": _SENTENCE,
+        },
+    }
+)
+
+
+def checked_rule(given: Any) -> dict[str, Any]:
+    document, mistakes = read_rule(given)
+    if mistakes:
+        raise invalid_input(mistakes)
+    return document
+
+
+def draft_policy(given: Any) -> Policy:
+    """It shares what has been spent or counted with the saved rule of its name."""
+    document = checked_rule(given)
+    return compile_rule(Rule.objects.filter(name=document["name"]).values_list("pk", flat=True).first() or 0, document)
+
+
+def read_rule(given: Any) -> tuple[dict[str, Any], list[Violation]]:
+    """The rule as it would be stored, and its mistakes. A field that is null or empty takes its default."""
+    if not isinstance(given, dict):
+        return {}, [Violation((), msg("A rule must be an object."), msg("Give it a name and an effect."))]
+    try:
+        check_value(given, settings.LIMITS.nesting)
+        given = json.loads(to_json(given))  # The validator takes no subclass of str, such as a message.
+    except (JsonError, ValueError):
+        return {}, [Violation((), msg("The rule is not plain JSON."), msg("Remove NUL characters and NaN from it."))]
+    document = {"mode": Mode.ENFORCE.value, "when": "true"}
+    document |= {
+        key: value for key, value in given.items() if key not in RULE_FIELDS or value not in (None, "", [], {})
+    }
+    if isinstance(document["when"], bool):
+        document["when"] = to_json(document["when"])
+    return document, find_violations(RULE_SCHEMA, document, document, Secrets()) or list(_mistakes(document))
+
+
+def _mistakes(rule: dict[str, Any]) -> Iterator[Violation]:
+    name, effect = rule["name"], rule["effect"]
+    if name.isdecimal() or name in _RESERVED or "/" in name or not name.isprintable() or name != name.strip(" ."):
+        fix = msg(
+            "Use a name such as daily-spend: with no slash, no mere number, none of {words}.",
+            words=", ".join(_RESERVED),
+        )
+        yield Violation(("name",), msg("cannot be a rule's name"), fix)
+    when = compiled(rule["when"])
+    yield from _expression_mistakes(("when",), when)
+    if not when.problem and not when.may_be_condition:
+        yield Violation(("when",), msg("is not true or false"), msg("Write a condition, such as input.price > 100."))
+    for key, effects in (("limit", (Effect.RATE_LIMIT, Effect.BUDGET)), ("values", (Effect.PROVIDE,))):
+        if key not in rule and effect in effects:
+            yield Violation((key,), msg("is needed by the effect {effect}", effect=effect), msg("Add {key}.", key=key))
+        elif key in rule and effect not in effects:
+            fix = msg("Remove {key}, or choose the effect {effects}.", key=key, effects=either(effects))
+            yield Violation((key,), msg("has no meaning for the effect {effect}", effect=effect), fix)
+    yield from _limit_mistakes(effect, rule["limit"]) if "limit" in rule else ()
+    yield from _values_mistakes(rule.get("values", {}))
+
+
+def _expression_mistakes(at: Path, expression: Expression) -> Iterator[Violation]:
+    if expression.problem:
+        fix = msg("Write CEL over {names}, with && || ! == and straight quotes.", names=", ".join(VARIABLES))
+        yield Violation(at, expression.problem, fix)
+        return
+    for variable, field, *_ in (path for path in expression.paths if len(path) > 1):
+        if variable in FIELDS and variable not in expression.rebound and field not in FIELDS[variable]:
+            known = nearest(field, FIELDS[variable]) or FIELDS[variable]
+            fix = msg("Use {names}.", names=either(f"{variable}.{name}" for name in known))
+            yield Violation(at, msg("{variable} has no field {field}", variable=variable, field=field), fix)
+
+
+def _limit_mistakes(effect: str, limit: dict[str, Any]) -> Iterator[Violation]:
+    if effect == Effect.RATE_LIMIT:
+        if limit["max"] % 1 or not 1 <= limit["max"] <= MOST_CALLS_IN_A_RATE:
+            problem = msg("is not a whole number from 1 to {most:,}", most=MOST_CALLS_IN_A_RATE)
+            yield Violation(("limit", "max"), problem, msg("Use a budget for other amounts, or deny for none."))
+        if limit.get("amount", "1") != "1":
+            fix = msg("Remove amount, or choose the effect budget.")
+            yield Violation(("limit", "amount"), msg("has no meaning for a rate limit, which counts calls"), fix)
+    elif "amount" in limit:
+        amount = compiled(limit["amount"])
+        yield from _expression_mistakes(("limit", "amount"), amount)
+        if not amount.problem and not amount.may_be_amount:
+            yield Violation(("limit", "amount"), msg("is not a number"), msg("Write an amount such as input.price."))
+
+
+def _values_mistakes(values: dict[str, Any]) -> Iterator[Violation]:
+    if len(to_json(values).encode()) > MOST_VALUES_BYTES:
+        problem = msg("is larger than {most:,} bytes", most=MOST_VALUES_BYTES)
+        yield Violation(("values",), problem, msg("Provide less: each call's record holds them."))
+    elif redact(values, None, Secrets(), for_caller=True) != values:
+        problem = msg("holds something named like a credential, and is stored as plain text")
+        yield Violation(("values",), problem, msg("Give a skill its credentials through execution.auth."))
+
+
+def warnings_for(policy: Policy, snapshot: Snapshot) -> list[str]:
+    """None of them stops a save, since a rule may be written before what it covers."""
+    manifests = [version.manifest for skill in snapshot.skills.values() for version in skill.versions.values()]
+    accounts = set(Account.objects.filter(name__in=policy.agents).values_list("name", flat=True))
+    tags = {tag for manifest in manifests for tag in manifest.tags}
+    warnings: list[str] = [
+        *(msg("No skill is named {name}.", name=name) for name in sorted(policy.skills.difference(snapshot.skills))),
+        *(msg("No skill has the tag {name}.", name=name) for name in sorted(policy.tags - tags)),
+        *(msg("No account is named {name}.", name=name) for name in sorted(policy.agents - accounts)),
+    ]
+    covered = [manifest for manifest in manifests if policy.covers_skill(manifest.name, manifest.tags)]
+    if not covered:
+        return warnings or [msg("It covers no skill.")]
+    for field in dict.fromkeys(path[1] for path in policy.paths if path[0] == "input" and len(path) > 1):
+        if lacking := sorted({m.name for m in covered if field not in properties_of(m.input_schema.at())}):
+            names = ", ".join(lacking[:10]) + ("…" if lacking[10:] else "")
+            warnings.append(msg("It reads input.{field}, which is not declared by: {names}.", field=field, names=names))
+    return warnings

@@ -1,0 +1,1 @@
+"""JSON Schema: validation, readable errors, sample values, diffs and redaction. Nothing here imports Django."""

@@ -1,0 +1,27 @@
+"""One difference between two versions."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from skills_app.formats.jsontext import to_json
+from skills_app.messages import shorten
+
+
+class Kind(StrEnum):
+    """Worst first."""
+
+    BREAKING = "breaking"
+    PRIVILEGE = "privilege"
+    OTHER = "other"
+
+
+@dataclass(frozen=True)
+class Difference:
+    path: str
+    kind: Kind
+    message: str
+
+
+def quoted(value: Any) -> str:
+    return shorten(to_json(value), 600)

@@ -1,0 +1,1 @@
+"""Arithmetic on calls and users: totals, gates, comparisons and rollout buckets. Nothing here imports Django."""

@@ -1,0 +1,77 @@
+"""What dashboards and metrics count of calls, beyond what a gate does."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from skills_app.errors import Code
+from skills_app.formats.jsontext import to_json
+from skills_app.stats.totals import DEGRADED, Totals
+
+# Of resources and fields. Upstreams and callers choose those names.
+_MOST_NAMES = 50
+_BOUNDED = ("consumed", "invalid_fields")
+_BY_NAME = ("agents", *_BOUNDED)
+
+
+def outcome_code(call: Mapping[str, Any]) -> str:
+    return DEGRADED if call["fallback"] else str(call["error_code"])
+
+
+@dataclass
+class Figures(Totals):
+    # Of the calls in `latencies`.
+    milliseconds: int = 0
+    retries: int = 0
+    agents: Counter[str] = field(default_factory=Counter)
+    consumed: Counter[str] = field(default_factory=Counter)
+    invalid_fields: Counter[str] = field(default_factory=Counter)
+
+    def count_call(self, call: Mapping[str, Any]) -> None:
+        if self.count(call["status_code"], outcome_code(call), call["duration_ms"]):
+            self.milliseconds += call["duration_ms"]
+        self.retries += call["retry_count"]
+        self.agents[call["agent_name"]] += 1
+        if call["consumed_resources"]:
+            self.consumed.update({name: n for name, n in call["consumed_resources"].items() if not isinstance(n, str)})
+        if call["invalid_fields"]:
+            self.invalid_fields.update(call["invalid_fields"])
+
+    def include(self, other: "Figures") -> None:
+        self.milliseconds += other.milliseconds
+        self.retries += other.retries
+        for name in ("outcomes", "latencies", *_BY_NAME):
+            if more := getattr(other, name):
+                getattr(self, name).update(more)
+
+    @classmethod
+    def sum_of(cls, parts: Iterable["Figures"]) -> "Figures":
+        total = cls()
+        for part in parts:
+            total.include(part)
+        return total
+
+    @classmethod
+    def from_stored(cls, text: str) -> "Figures":
+        stored = json.loads(text)
+        figures = cls(milliseconds=stored["milliseconds"], retries=stored["retries"])
+        figures.add(stored["outcomes"], stored["latencies"])
+        for name in _BY_NAME:
+            getattr(figures, name).update(stored[name])
+        return figures
+
+    def as_stored(self) -> str:
+        return to_json(vars(self) | {name: dict(getattr(self, name).most_common(_MOST_NAMES)) for name in _BOUNDED})
+
+    @property
+    def failed_validation(self) -> int:
+        return self._with_code((Code.VALIDATION_FAILED,))
+
+    @property
+    def error_types(self) -> Counter[str]:
+        types = Counter[str]()
+        for key, count in self.errors:
+            types[key.partition(" ")[2]] += count
+        return types
