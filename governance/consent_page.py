@@ -12,8 +12,8 @@ from django.utils.translation import gettext_lazy as _
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
+from governance.admin.base import signed_in
 from governance.admin.forms import NamesField
-from governance.admin.screen import signed_in
 from policies.models import Account, Consent
 from skills_app.access.actions.consents import give_consent, revoke_consent
 from skills_app.access.consents import limits_recipients, scopes_on_offer

@@ -1,20 +1,10 @@
-"""The admin: a module for each screen. Pages only read; every change is a form that calls one action."""
+"""The admin, by feature. Its pages only read, and every change is a form that calls one action."""
 
-from governance.admin import (  # noqa: F401  Importing a screen registers it.
-    accounts,
-    calls,
-    channels,
-    consents,
-    destinations,
-    end_users,
-    events,
-    grants,
-    groups,
-    imports,
-    keys,
-    rollouts,
-    rules,
-    skills,
-    tags,
-    versions,
-)
+# ruff: noqa: F401  Importing a module registers its pages.
+from governance.admin import alerts, audit
+from governance.admin.access import accounts, consents, destinations, end_users, grants, groups, keys
+from governance.admin.calls import pages as call_pages
+from governance.admin.imports import pages as import_pages
+from governance.admin.registry import skills, tags, versions
+from governance.admin.releases import rollouts
+from governance.admin.rules import pages as rule_pages

@@ -14,8 +14,8 @@ from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_safe
 
 from governance.addresses import public_url
+from governance.admin.base import signed_in
 from governance.admin.forms import NamesField
-from governance.admin.screen import signed_in
 from policies.models import Account, UserSource
 from policies.roles import Power
 from skills_app.access.grants import agents

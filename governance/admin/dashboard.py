@@ -8,8 +8,8 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from governance.admin.base import signed_in
 from governance.admin.charts import Charts
-from governance.admin.screen import signed_in
 from governance.templatetags.skillward import form_url, page_url
 from policies.roles import Power
 from skills_app.calls.history.visibility import held_payloads, unknown_writes

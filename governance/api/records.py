@@ -28,7 +28,8 @@ from skills_app.changes.lookups import find_row
 from skills_app.formats.jsontext import checked_to_json
 from skills_app.gateway.requests import read_user
 from skills_app.inbox.actions.approvals import decide_call
-from skills_app.models import Call, Decision
+from skills_app.inbox.actions.settlements import settle_call
+from skills_app.models import Call, Decision, Settlement
 from skills_app.models.calls import UNSETTLED
 
 
@@ -213,3 +214,17 @@ class EventsExport(_Export):
 class CallsExport(_Export):
     filterset_class = CallFilter
     queryset = Call.objects.all()
+
+
+class SettlementSerializer(Body):
+    outcome = serializers.ChoiceField(Settlement.values)
+    comment = reason()
+
+
+class CallSettlement(Endpoint):
+    serializer_class = CallSerializer
+
+    @extend_schema(request=SettlementSerializer)
+    def post(self, request: Request, id: str) -> Response:
+        """Say what became of a call whose outcome was unknown."""
+        return self.answer(settle_call(actor=self.actor, call_id=id, **self.body(SettlementSerializer)))

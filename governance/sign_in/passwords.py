@@ -14,7 +14,7 @@ from django.shortcuts import redirect, render
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext_lazy
 
-from governance.admin.screen import signed_in
+from governance.admin.base import signed_in
 from policies.models import Account
 from skills_app.access.actions.accounts import change_own_password, name_in_attempts
 

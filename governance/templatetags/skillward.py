@@ -9,7 +9,7 @@ from django import template
 from django.db.models import Model
 from django.urls import reverse
 from django.utils import timezone
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 
 from policies.models import Account, ApiKey, Consent
@@ -18,7 +18,7 @@ from skills_app.access.grants import Grant
 from skills_app.formats.durations import spoken_duration
 from skills_app.formats.exact_numbers import dumps
 from skills_app.messages import phrase
-from skills_app.models import Call, DeliveryState, Status, Version
+from skills_app.models import Call, DeliveryState, Skill, Status, Version
 from skills_app.rules.simulation import NOT_COVERED, NOT_MET
 from skills_app.schemas.fields import fields_of, leaves_of
 from skills_app.stats.comparison import Estimate, Measure
@@ -230,3 +230,9 @@ def current_page(changelist: Any) -> Any:
 def delivery_badge(state: str) -> str:
     tones = {DeliveryState.SENT: "good", DeliveryState.PENDING: "info", DeliveryState.FAILED: "bad"}
     return badge(DeliveryState(state).label, tones[DeliveryState(state)])
+
+
+def current_versions(skill: Skill) -> str:
+    current = [v for v in skill.versions.all() if v.status in (Status.DEV, Status.STAGING, Status.ACTIVE)]
+    rows = ((version.number, status_badge(version)) for version in current or [skill.leading_version])
+    return format_html_join("", '<div class="sw-line">{} {}</div>', rows)

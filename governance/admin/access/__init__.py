@@ -1,0 +1,1 @@
+"""The pages for accounts, groups, keys, grants, consents, end users and destinations."""

@@ -1,0 +1,93 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from governance.admin.base import Screen
+from governance.admin.forms import ActionForm, Done, NamesField, Shown, SpanField, reason_field
+from governance.templatetags.skillward import moment, validity_badge
+from policies.models import Account, Consent
+from policies.roles import Power
+from skills_app.access.actions.consents import give_consent, revoke_consent
+from skills_app.calls.checks.consents import token_for
+from skills_app.formats.durations import parse_duration
+
+
+class NewConsentForm(ActionForm):
+    title = _("Record a consent")
+    intro = _("Record only what the end user has agreed to.")
+    power = Power.RECORD_CONSENTS
+
+    user = forms.CharField(label=_("End user"), max_length=200)
+    agent = forms.ModelChoiceField(Account.objects.filter(is_active=True), to_field_name="name", label=_("Agent"))
+    scopes = NamesField(label=_("Scopes"), help_text=_("As skills name them in user_consent."), required=False)
+    expires_in = SpanField(label=_("For"), initial="30d")
+    constraints = forms.JSONField(
+        label=_("Constraints"),
+        help_text=_('JSON for rules to read, such as {"recipients": ["a@example.com"]}.'),
+        required=False,
+        widget=forms.Textarea(attrs={"rows": 3}),
+    )
+
+    def perform(self) -> Shown:
+        given = self.cleaned_data
+        consent = give_consent(
+            actor=self.actor,
+            user_id=given["user"],
+            agent=given["agent"].name,
+            scopes=given["scopes"],
+            expires_in=parse_duration(given["expires_in"]),
+            constraints=given["constraints"],
+        )
+        return Shown(
+            "admin/skillward/access/new_consent.html", {"consent": consent, "token": token_for(consent.as_permit())}
+        )
+
+
+class RevokeConsentForm(ActionForm):
+    title = submit = _("Revoke")
+    intro = _("The agent's next call under it is refused, and so are its calls that have not started.")
+    tone = "bad"
+    power = Power.REVOKE_CONSENTS
+
+    reason = reason_field(required=False)
+
+    @classmethod
+    def applies_to(cls, subject: Consent) -> bool:
+        return subject.state_at(timezone.now()) == "valid"
+
+    def perform(self) -> Done:
+        revoke_consent(actor=self.actor, consent_id=self.subject.pk, **self.cleaned_data)
+        return Done(_("The consent is revoked."))
+
+
+@admin.register(Consent)
+class ConsentScreen(Screen):
+    row_template = "admin/skillward/access/consent.html"
+    power = Power.READ_END_USERS
+    empty_hint = _("End users give consents at /consents, or your application records them through the API.")
+    list_display = ["user_id", "agent", "scope_names", "state", "expiry", "given_by"]
+    linked_filters = ("user_id",)
+    search_fields = ["user_id", "agent__name"]
+    add_form = NewConsentForm
+    forms = {"revoke": RevokeConsentForm}
+    buttons = ("revoke",)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        return Consent.objects.select_related("agent")
+
+    @admin.display(description=_("scopes"))
+    def scope_names(self, consent: Consent) -> str:
+        return ", ".join(consent.scopes)
+
+    @admin.display(description=_("state"))
+    def state(self, consent: Consent) -> str:
+        return validity_badge(consent)
+
+    @admin.display(description=_("expires"), ordering="expires_at")
+    def expiry(self, consent: Consent) -> str:
+        return moment(consent.expires_at)

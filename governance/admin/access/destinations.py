@@ -1,0 +1,105 @@
+import shlex
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.translation import gettext_lazy as _
+
+from governance.admin.base import Screen
+from governance.admin.forms import ActionForm, Done, NamesField, accounts_field
+from policies.models import Account, Destination
+from policies.roles import Power
+from skills_app.access.actions.destinations import checked_origin, delete_destination, save_destination
+from skills_app.changes.refusals import invalid
+from skills_app.infra.variables import read_variable
+from skills_app.messages import msg
+
+
+class DestinationForm(ActionForm):
+    title = _("Edit")
+    power = Power.EDIT_DESTINATIONS
+
+    env = NamesField(
+        label=_("Variables"),
+        help_text=_("The names, one a line, of those that skills may send there. Their values stay on the server."),
+        required=False,
+    )
+    developers = accounts_field(_("Developers"), _("They may run unreviewed versions against it."))
+    max_concurrency = forms.IntegerField(
+        label=_("Most calls at once"),
+        help_text=_("Across all its skills. Empty for no limit."),
+        min_value=1,
+        max_value=100_000,
+        required=False,
+    )
+    ca_certificates = forms.CharField(
+        label=_("CA certificates"),
+        help_text=_("PEM text, for a private CA. If empty, the system's are trusted."),
+        required=False,
+        widget=forms.Textarea(attrs={"rows": 3}),
+    )
+
+    def prepare(self) -> None:
+        if row := self.subject:
+            developers = [account.name for account in row.developers.all()]
+            self.initial = {name: getattr(row, name) for name in self.fields} | {"developers": developers}
+
+    def perform(self) -> Done:
+        given = {"origin": str(self.subject), **self.cleaned_data}
+        given["developers"] = [account.name for account in given["developers"]]
+        return Done(_("The destination is saved."), save_destination(actor=self.actor, **given)[0])
+
+
+class NewDestinationForm(DestinationForm):
+    title = _("Add a destination")
+    intro = _("Skills reach only the origins that are listed here.")
+    field_order = ["origin"]
+
+    origin = forms.CharField(
+        label=_("Origin"), help_text=_("Such as https://api.example.com, or sql:NAME for a database"), max_length=300
+    )
+
+    def perform(self) -> Done:
+        if Destination.objects.filter(origin=checked_origin(self.cleaned_data["origin"])).exists():
+            raise invalid("origin", msg("That origin is listed already."), msg("Edit it instead."))
+        return super().perform()
+
+
+class DeleteDestinationForm(ActionForm):
+    title = submit = _("Delete")
+    intro = _("Every skill that reaches this origin stops working at once.")
+    tone = "bad"
+    power = Power.EDIT_DESTINATIONS
+
+    def perform(self) -> Done:
+        delete_destination(actor=self.actor, destination=self.subject)
+        return Done(_("The destination is deleted."), reverse("admin:policies_destination_changelist"))
+
+
+@admin.register(Destination)
+class DestinationScreen(Screen):
+    row_template = "admin/skillward/access/destination.html"
+    empty_hint = _("A skill reaches only the origins that security lists here.")
+    list_display = ["origin", "variables", "developer_names"]
+    search_fields = ["origin"]
+    add_form = NewDestinationForm
+    forms = {"edit": DestinationForm, "delete": DeleteDestinationForm}
+    buttons = ("edit", "delete")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Destination]:
+        return Destination.objects.prefetch_related("developers")
+
+    @admin.display(description=_("variables"))
+    def variables(self, destination: Destination) -> str:
+        return ", ".join(destination.env)
+
+    @admin.display(description=_("developers"))
+    def developer_names(self, destination: Destination) -> str:
+        return ", ".join(account.name for account in destination.developers.all())
+
+    def details(self, actor: Account, row: Destination) -> dict[str, Any]:
+        variables = [(name, bool(read_variable(name))) for name in row.env]
+        return {"variables": variables, "command": shlex.join(row.command)}

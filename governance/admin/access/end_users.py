@@ -1,0 +1,93 @@
+from django import forms
+from django.contrib import admin
+from django.urls import reverse
+from django.utils.translation import gettext_lazy as _
+
+from governance.admin.base import Screen
+from governance.admin.forms import ActionForm, Done, reason_field
+from policies.models import EndUser
+from policies.models.end_users import PROFILE_FIELDS
+from policies.roles import Power
+from skills_app.access.actions.end_users import erase_end_user, save_end_user
+from skills_app.changes.refusals import invalid
+from skills_app.messages import msg
+
+
+class ProfileForm(ActionForm):
+    title = _("Edit")
+    power = Power.EDIT_END_USERS
+
+    active = forms.BooleanField(
+        label=_("Enabled"),
+        help_text=_("If not, every call for this user is refused, also those that wait."),
+        required=False,
+    )
+    internal = forms.BooleanField(
+        label=_("Internal"), help_text=_("May be routed to staging versions."), required=False
+    )
+    timezone = forms.CharField(label=_("Time zone"), help_text=_("Such as Asia/Shanghai"), max_length=64)
+    language = forms.CharField(label=_("Language"), max_length=35)
+    access_level = forms.CharField(label=_("Access level"), max_length=64)
+    attributes = forms.JSONField(label=_("Attributes"), required=False, widget=forms.Textarea(attrs={"rows": 3}))
+
+    def prepare(self) -> None:
+        self.initial = {name: getattr(self.subject or EndUser(), name) for name in ("active", *PROFILE_FIELDS)}
+
+    def perform(self) -> Done:
+        given = {"user_id": str(self.subject), **self.cleaned_data}
+        given["attributes"] = given["attributes"] or {}
+        return Done(_("The profile is saved."), save_end_user(actor=self.actor, **given)[0])
+
+
+class NewProfileForm(ProfileForm):
+    title = _("Add an end user")
+    intro = _("A user with no profile is treated as external, with these defaults.")
+    field_order = ["user_id"]
+
+    user_id = forms.CharField(label=_("Id"), help_text=_("As agents send it in X-User-ID."), max_length=200)
+
+    def perform(self) -> Done:
+        if EndUser.objects.filter(user_id=self.cleaned_data["user_id"]).exists():
+            raise invalid("user_id", msg("That user has a profile."), msg("Edit it instead."))
+        return super().perform()
+
+
+class EraseForm(ActionForm):
+    title = submit = _("Erase")
+    intro = _(
+        "Erases the user's profile, their consents, and the inputs and outputs of their calls, and cancels those that "
+        "have not started. Calls' records and the audit log stay, under the user's id. It cannot be undone."
+    )
+    tone = "bad"
+    power = Power.ERASE_END_USERS
+
+    reason = reason_field(required=False)
+
+    def perform(self) -> Done:
+        erased = erase_end_user(actor=self.actor, **{"user_id": str(self.subject), **self.cleaned_data})
+        message = _("Erased. Profiles: %(profiles)s. Consents: %(consents)s. Calls' payloads: %(payloads)s.")
+        return Done(message % erased, reverse("admin:policies_enduser_changelist"))
+
+
+class EraseByIdForm(EraseForm):
+    title = _("Erase a user by id")
+    field_order = ["user_id"]
+
+    user_id = forms.CharField(label=_("Id"), help_text=_("They need have no profile."), max_length=200)
+
+
+@admin.register(EndUser)
+class EndUserScreen(Screen):
+    row_template = "admin/skillward/access/enduser.html"
+    power = Power.READ_END_USERS
+    empty_hint = _(
+        "Record an end user to give them a language, a time zone or an access level. Calls work without that."
+    )
+    list_display = ["user_id", "active", "internal", "timezone", "language", "access_level"]
+    list_filter = ["active", "internal", "access_level"]
+    search_fields = ["user_id"]
+    add_form = NewProfileForm
+    forms = {"edit": ProfileForm, "erase": EraseForm}
+    buttons = ("edit", "erase")
+    list_forms = {"erase": EraseByIdForm}
+    list_buttons = ("erase",)

@@ -1,0 +1,78 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.contrib.auth import admin as _registers_groups  # noqa: F401
+from django.contrib.auth.models import Group
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.urls import reverse
+from django.utils.translation import gettext_lazy as _
+
+from governance.admin.base import Screen
+from governance.admin.forms import ActionForm, Done, accounts_field
+from policies.models import Account
+from policies.roles import ROLE_NAMES, Power
+from skills_app.access.actions.accounts import delete_group, members_of, save_group
+from skills_app.access.grants import grants_to
+
+
+class MembersForm(ActionForm):
+    title = _("Edit")
+    power = Power.EDIT_ACCOUNTS
+
+    members = accounts_field(_("Members"))
+
+    def prepare(self) -> None:
+        self.initial = {"members": members_of(self.subject)} if self.subject else {}
+
+    def perform(self) -> Done:
+        name = self.subject.name if self.subject else self.cleaned_data["name"]
+        members = [account.name for account in self.cleaned_data["members"]]
+        return Done(
+            _("The group is saved."), save_group(actor=self.actor, name=name, members=members, create=not self.subject)
+        )
+
+
+class NewGroupForm(MembersForm):
+    title = _("Add a group")
+    intro = _("A right that is granted to a group is held by each of its members.")
+    field_order = ["name"]
+
+    name = forms.CharField(label=_("Name"), max_length=150)
+
+
+class DeleteGroupForm(ActionForm):
+    title = submit = _("Delete")
+    intro = _("Its members lose the rights that the group gave them.")
+    tone = "bad"
+    power = Power.EDIT_ACCOUNTS
+
+    def perform(self) -> Done:
+        delete_group(actor=self.actor, group=self.subject)
+        return Done(_("The group is deleted."), reverse("admin:auth_group_changelist"))
+
+
+admin.site.unregister(Group)
+
+
+@admin.register(Group)
+class GroupScreen(Screen):
+    row_template = "admin/skillward/access/group.html"
+    power = Power.READ_ACCOUNTS
+    empty_hint = _("An admin gathers accounts in a group, so that security can grant rights to all of them at once.")
+    list_display = ["name", "members"]
+    search_fields = ["name"]
+    add_form = NewGroupForm
+    forms = {"edit": MembersForm, "delete": DeleteGroupForm}
+    buttons = ("edit", "delete")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Group]:
+        return Group.objects.exclude(name__in=ROLE_NAMES).order_by("name").prefetch_related("user_set")
+
+    @admin.display(description=_("members"))
+    def members(self, group: Group) -> int:
+        return len(group.user_set.all())
+
+    def details(self, actor: Account, row: Group) -> dict[str, Any]:
+        return {"grants": grants_to(row)}

@@ -1,0 +1,59 @@
+from functools import cached_property
+from typing import Any
+
+from django.contrib import admin
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponseBase
+from django.utils.translation import gettext_lazy as _
+
+from governance.admin.base import Screen
+from governance.downloads import records_download
+from governance.templatetags.skillward import moment
+from policies.models import AuditEvent
+from policies.roles import Power
+
+_MOST_PAGES = 2000
+
+
+class _Uncounted(Paginator):
+    """Counts only far enough to know whether another page follows."""
+
+    is_uncounted = True
+    wanted_page = 1
+
+    @cached_property
+    def count(self) -> int:
+        rows: Any = self.object_list
+        return len(rows.values_list("pk")[: self.wanted_page * self.per_page + 1])
+
+
+class ExportingScreen(Screen):
+    """For records, of which there are millions."""
+
+    list_max_show_all = 0
+    downloads = {"csv": _("Export all as CSV"), "jsonl": _("Export all as JSON Lines")}
+    download_power = Power.READ_AUDIT_LOG
+
+    def get_paginator(
+        self, request: HttpRequest, queryset: Any, per_page: int, *more: Any, **options: Any
+    ) -> _Uncounted:
+        paginator, page = _Uncounted(queryset, per_page), request.GET.get("p", "")
+        paginator.wanted_page = min(int(page), _MOST_PAGES) if page.isdecimal() and len(page) < 9 else 1
+        return paginator
+
+    def download(self, request: HttpRequest, form: str) -> HttpResponseBase:
+        return records_download(self.get_queryset(request), form)
+
+
+@admin.register(AuditEvent)
+class EventScreen(ExportingScreen):
+    row_template = "admin/skillward/auditevent.html"
+    power = Power.READ_AUDIT_LOG
+    empty_hint = _("Every change that a person makes is recorded here.")
+    list_display = ["time", "actor", "action", "target", "reason"]
+    list_filter = ["at", "action"]
+    search_fields = ["actor", "target", "reason"]
+
+    @admin.display(description=_("time"), ordering="id")
+    def time(self, event: AuditEvent) -> str:
+        return moment(event.at)

@@ -1,0 +1,1 @@
+"""The list of calls, the page of one call, and the forms for circuit breakers."""

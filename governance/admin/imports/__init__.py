@@ -1,0 +1,1 @@
+"""The pages for importing an API or an MCP server."""

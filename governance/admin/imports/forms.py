@@ -1,0 +1,181 @@
+"""The forms that start an import, and those that act on the ticked skills of one."""
+
+from collections import defaultdict
+from typing import Any
+
+from django import forms
+from django.utils.translation import gettext_lazy as _
+from django.utils.translation import ngettext
+
+from governance.admin.access.grant_forms import GrantForm
+from governance.admin.forms import ActionForm, Done, PercentField, file_field, reason_field
+from governance.admin.releases.reviews import ReviewForm
+from policies.models import Account
+from policies.reach import VARIABLE_NAME
+from policies.roles import Power
+from skills_app.changes.refusals import invalid
+from skills_app.imports.actions import batches
+from skills_app.imports.actions.batches import Tally
+from skills_app.imports.actions.importing import apply_import, check_preview, read_mcp_server, read_openapi
+from skills_app.messages import msg, shorten, translated
+from skills_app.models import Import, ReviewRole, Status
+
+_MOST_REASONS = 5
+
+
+class SourceForm(ActionForm):
+    submit = _("Preview")
+    tone = "primary"
+    power = Power.REGISTER
+    use_required_attribute = False
+
+    name_prefix = forms.CharField(
+        label=_("Prefix"), help_text=_("What each name begins with. It also becomes their tag."), required=False
+    )
+    token = forms.RegexField(
+        f"^{VARIABLE_NAME.pattern}$",
+        label=_("Variable that holds a bearer token"),
+        help_text=_("Optional. Its name, and never the token."),
+        error_messages={"invalid": _("Give the name alone, such as API_TOKEN.")},
+        strip=True,
+        required=False,
+    )
+
+    def read(self, **given: Any) -> Import:
+        raise NotImplementedError
+
+    def perform(self) -> Done:
+        given = dict(self.cleaned_data)
+        given["prefix"] = given.pop("name_prefix")
+        if variable := given.pop("token"):
+            given["auth"] = {"type": "bearer_token", "token_source": f"env:{variable}"}
+        check_preview(batch := self.read(**given))
+        return Done(_("This is a preview. Nothing is registered yet."), batch)
+
+
+class OpenApiForm(SourceForm):
+    title = _("Import from OpenAPI")
+    field_order = ["document", "base_url"]
+
+    document = file_field(label=_("Document"), help_text=_("OpenAPI 3.0 or 3.1, or Swagger 2.0, in JSON or YAML."))
+    base_url = forms.CharField(
+        label=_("Base URL"), help_text=_("Optional. It replaces the server that the document names."), required=False
+    )
+
+    def read(self, **given: Any) -> Import:
+        return read_openapi(actor=self.actor, **given | {"document": given["document"].read()})
+
+
+class McpServerForm(SourceForm):
+    title = _("Import from an MCP server")
+    intro = _("The server must be a destination, and you one of its developers.")
+    field_order = ["url"]
+
+    url = forms.CharField(label=_("Address"), help_text=_("Such as https://tools.example.com/mcp, or stdio:NAME."))
+
+    def read(self, **given: Any) -> Import:
+        return read_mcp_server(actor=self.actor, **given)
+
+
+class BatchForm(ActionForm):
+    inline = True
+
+    def digests(self) -> dict[str, str]:
+        """Each tick carries the digest that its row showed."""
+        ticks = self.data.getlist("chosen")  # type: ignore[attr-defined]
+        if not ticks:
+            raise invalid("chosen", msg("No skill is ticked."), msg("Tick those that this is for."))
+        return dict(tick.partition(":")[::2] for tick in ticks)
+
+    def act(self, **given: Any) -> Tally:
+        raise NotImplementedError
+
+    def perform(self) -> Done:
+        imported = {name: digest for name, digest in self.digests().items() if digest}
+        tally = self.act(actor=self.actor, batch=self.subject, digests=imported)
+        message = ngettext("Done for %(count)s skill.", "Done for %(count)s skills.", len(tally.done))
+        reasons = defaultdict(list)
+        for version, error in tally.refused:
+            reasons[translated(error.message).replace(str(version), str(_("It")))].append(version.skill.name)
+        refusals = [f"{shorten(', '.join(names), 300)}: {reason}" for reason, names in reasons.items()]
+        warning = _("Not done for %(count)s.") % {"count": len(tally.refused)} if refusals else ""
+        return Done(
+            message % {"count": len(tally.done)}, warning=" ".join([warning, *refusals[:_MOST_REASONS]]).strip()
+        )
+
+
+class ApplyForm(BatchForm):
+    title = _("Import")
+
+    @classmethod
+    def is_allowed(cls, actor: Account, subject: Import) -> bool:
+        return actor.is_admin or (actor.may(Power.REGISTER) and actor.name == subject.author)
+
+    def perform(self) -> Done:
+        apply_import(actor=self.actor, batch=self.subject, names=self.digests())
+        return Done(_("They are in dev, where no agent is routed to them."))
+
+
+class AskForm(BatchForm):
+    title = _("Ask for review")
+    power = Power.REGISTER
+
+    def act(self, **given: Any) -> Tally:
+        return batches.request_import_review(**given)
+
+
+class DecideForm(BatchForm):
+    title = _("Review")
+
+    role, comment, decision = (ReviewForm.base_fields[name] for name in ("role", "comment", "decision"))
+
+    @classmethod
+    def is_allowed(cls, actor: Account, subject: Import) -> bool:
+        return actor.may(Power.REVIEW_SECURITY) or actor.may(Power.RELEASE)
+
+    def prepare(self) -> None:
+        powers = {ReviewRole.SECURITY: Power.REVIEW_SECURITY, ReviewRole.OWNER: Power.RELEASE}
+        held = [role.value for role, power in powers.items() if self.actor.may(power)]
+        self.initial["role"] = held[0]
+        if len(held) == 1:
+            self.fields["role"].widget = forms.HiddenInput()
+
+    def act(self, **given: Any) -> Tally:
+        return batches.review_import(**given, **self.cleaned_data)
+
+
+class StageForm(BatchForm):
+    title = _("Move to staging")
+
+    @classmethod
+    def is_allowed(cls, actor: Account, subject: Import) -> bool:
+        return actor.may(Power.REGISTER) or actor.may(Power.RELEASE)
+
+    def act(self, **given: Any) -> Tally:
+        return batches.move_import(**given, status=Status.STAGING)
+
+
+class ActivateForm(BatchForm):
+    title = _("Activate")
+    power = Power.RELEASE
+
+    traffic_ratio = PercentField(
+        label=_("Share of users (%)"),
+        help_text=_("If empty: everyone where no other version is active, else nobody yet."),
+        required=False,
+    )
+    waive_traffic = forms.BooleanField(label=_("Do not wait for the gate's time and number of calls"), required=False)
+    force = forms.BooleanField(label=_("Force it, skipping reviews, blockers and the gate"), required=False)
+    reason = reason_field(required=False)
+
+    def prepare(self) -> None:
+        if not self.actor.may(Power.FORCE):
+            del self.fields["force"]
+
+    def act(self, **given: Any) -> Tally:
+        return batches.move_import(**given, status=Status.ACTIVE, **self.cleaned_data)
+
+
+class GrantAllForm(BatchForm, GrantForm):
+    def act(self, **given: Any) -> Tally:
+        return batches.grant_import(**given, holder=self.holder(), right=self.cleaned_data["right"])

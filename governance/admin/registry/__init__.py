@@ -1,0 +1,1 @@
+"""The pages for skills, versions and tags."""

@@ -1,0 +1,31 @@
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest
+from django.utils.translation import gettext_lazy as _
+
+from governance.admin.base import Screen
+from policies.models import Account
+from skills_app.models import Tag
+
+
+@admin.register(Tag)
+class TagScreen(Screen):
+    """Tags come from manifests, so there is nothing to edit here."""
+
+    row_template = "admin/skillward/registry/tag.html"
+    empty_hint = _("Tags come from the skills' manifests.")
+    list_display = ["name", "skills"]
+    search_fields = ["name"]
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Tag]:
+        counted = Tag.objects.annotate(skill_count=Count("versions__skill", distinct=True))
+        return counted.filter(skill_count__gt=0).order_by("name")
+
+    @admin.display(description=_("skills"), ordering="skill_count")
+    def skills(self, tag: Any) -> int:
+        return int(tag.skill_count)
+
+    def details(self, actor: Account, row: Tag) -> dict[str, Any]:
+        return {"versions": row.versions.select_related("skill")}

@@ -1,0 +1,77 @@
+"""Calls a version from a form, as the person who is signed in."""
+
+from typing import Any
+
+from django import forms
+from django.utils.translation import gettext_lazy as _
+
+from governance.admin.forms import ActionForm, Shown
+from governance.admin.registry.schema_form import boxes_for
+from policies.roles import Power, Right
+from skills_app.calls.admission.direct import call_as
+from skills_app.calls.requests import CallRequest
+from skills_app.calls.runtime import current_runtime
+from skills_app.formats.jsontext import to_json
+from skills_app.models import Status, Version
+from skills_app.rights import holds
+
+
+class TryForm(ActionForm):
+    title = _("Try it")
+    template = "admin/skillward/registry/try.html"
+    power = Power.READ_CATALOG
+
+    user = forms.CharField(label=_("For end user"), help_text=_("Their id. Optional."), max_length=200, required=False)
+    consent_token = forms.CharField(
+        label=_("Consent token"), help_text=_("Of a consent that was given to your account."), required=False
+    )
+    dry_run = forms.BooleanField(label=_("Dry run: make every check, and contact no upstream"), required=False)
+    whole_input = forms.CharField(
+        label=_("The whole input"),
+        help_text=_("If this is filled in, the boxes above are ignored."),
+        required=False,
+        widget=forms.Textarea(attrs={"rows": 4}),
+    )
+
+    @classmethod
+    def applies_to(cls, subject: Version) -> bool:
+        return subject.status != Status.INACTIVE
+
+    def prepare(self) -> None:
+        manifest = self.subject.manifest
+        example = manifest.example_input()
+        self._boxes = {f"input_{index}": box for index, box in enumerate(boxes_for(manifest.input_schema))}
+        self.fields |= {name: box.form_field(example) for name, box in self._boxes.items()}
+        self.initial = {"dry_run": not manifest.execution.read_only}
+
+    def inputs(self) -> list[forms.BoundField]:
+        return [self[name] for name in self._boxes]
+
+    def warnings(self) -> list[Any]:
+        version, warnings = self.subject, []
+        if not holds(self.actor, Right.DEVELOP, version.skill):
+            if version.status == Status.DEV:
+                warnings.append(_("A dev version answers only its developers. Security can grant you develop."))
+            elif not holds(self.actor, Right.CALL, version.skill):
+                warnings.append(_("You hold no right to call this skill, so it will refuse. Security can grant one."))
+            elif version.status == Status.STAGING:
+                warnings.append(_("A staging version answers only for its testers. Name one as the end user."))
+        if not version.manifest.execution.read_only:
+            warnings.append(_("This skill writes. Unless it is a dry run, the call really takes effect."))
+        return warnings
+
+    def perform(self) -> Shown:
+        typed, given = self.cleaned_data, dict[str, Any]()
+        for name, box in self._boxes.items():
+            box.put(typed[name], given)
+        request = CallRequest(
+            self.subject.skill.name,
+            self.subject.number,
+            (typed["whole_input"] or to_json(given)).encode(),
+            context_id=f"try-it:{self.actor.name}",
+            user_id=typed["user"],
+            consent_token=typed["consent_token"],
+            dry_run=typed["dry_run"],
+        )
+        runtime = current_runtime()
+        return Shown(self.template, {"reply": runtime.submit(call_as(runtime, self.actor.pk, request)).result()})

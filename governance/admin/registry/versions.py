@@ -1,0 +1,120 @@
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern, path, reverse
+from django.utils.translation import gettext_lazy as _
+from django.views.decorators.http import require_safe
+
+from governance.admin.base import Screen, word_filter
+from governance.admin.calls import breaker_forms
+from governance.admin.forms import ActionForm, Done, reason_field
+from governance.admin.registry.try_it import TryForm
+from governance.admin.registry.upload import UploadForm
+from governance.admin.releases import reviews, status_forms
+from governance.admin.releases.buttons import ADVANCING_FORMS, version_buttons
+from governance.downloads import manifest_download
+from governance.templatetags.skillward import status_badge
+from policies.models import Account
+from skills_app.manifests.checks.structure import override_bounds
+from skills_app.models import Status, Version
+from skills_app.registry.actions.registration import delete_version
+from skills_app.releases.actions.rollouts import set_overrides
+from skills_app.rights import may_develop, may_release
+
+
+def _override(name: str) -> dict[str, Any]:
+    return {**override_bounds(name), "required": False}
+
+
+class OverridesForm(ActionForm):
+    title = _("Override settings")
+    intro = _("These apply from the next call, with no new version. An empty box keeps the manifest's value.")
+
+    timeout_ms = forms.IntegerField(label=_("Timeout for each attempt (ms)"), **_override("timeout_ms"))
+    max_retries = forms.IntegerField(label=_("Retries"), **_override("max_retries"))
+    backoff_factor = forms.FloatField(label=_("Backoff factor"), **_override("backoff_factor"))
+    max_concurrency = forms.IntegerField(label=_("Most calls at once"), **_override("max_concurrency"))
+    reason = reason_field(required=False)
+
+    @classmethod
+    def is_allowed(cls, actor: Account, subject: Version) -> bool:
+        return may_release(actor, subject.skill)
+
+    @classmethod
+    def applies_to(cls, subject: Version) -> bool:
+        return subject.status not in (Status.DEV, Status.INACTIVE)
+
+    def prepare(self) -> None:
+        self.initial = self.subject.overrides
+        for name in self.fields.keys() - {"reason"}:
+            if (own := getattr(self.subject.manifest.execution, name)) is not None:
+                self.fields[name].help_text = _("The manifest's value is %(value)s.") % {"value": own}
+
+    def perform(self) -> Done:
+        set_overrides(actor=self.actor, name=self.subject.skill.name, number=self.subject.number, **self.cleaned_data)
+        return Done(_("The overrides are saved."))
+
+
+class DeleteForm(ActionForm):
+    title = submit = _("Delete")
+    intro = _("This version never left dev, so it can be deleted. A skill goes with its last version.")
+    tone = "bad"
+
+    @classmethod
+    def is_allowed(cls, actor: Account, subject: Version) -> bool:
+        return may_develop(actor, subject.skill)
+
+    @classmethod
+    def applies_to(cls, subject: Version) -> bool:
+        return not subject.left_dev
+
+    def perform(self) -> Done:
+        delete_version(actor=self.actor, name=self.subject.skill.name, number=self.subject.number)
+        message = _("%(version)s is deleted.") % {"version": self.subject}
+        return Done(message, reverse("admin:skills_app_version_changelist"))
+
+
+_FORMS: dict[str, type[ActionForm]] = {
+    **ADVANCING_FORMS,
+    "restore": status_forms.RestoreForm,
+    "try": TryForm,
+    "overrides": OverridesForm,
+    "deprecate": status_forms.DeprecateForm,
+    "deactivate": status_forms.DeactivateForm,
+    "open_breaker": breaker_forms.OpenBreakerForm,
+    "close_breaker": breaker_forms.CloseBreakerForm,
+    "force": status_forms.ForceForm,
+    "delete": DeleteForm,
+}
+
+
+@admin.register(Version)
+class VersionScreen(Screen):
+    row_template = "admin/skillward/registry/version.html"
+    empty_hint = _("An author registers a manifest here, or imports an API under Imports.")
+    list_display = ["__str__", "title", "standing", "registered_at"]
+    list_filter = ["status", word_filter("tier", _("tier"), ("foundation", "domain", "composite"))]
+    list_select_related = ["skill", "breaker"]
+    search_fields = ["skill__name", "title", "digest"]
+    add_form = UploadForm
+    forms = _FORMS
+    buttons = tuple(name for name in _FORMS if name not in ("checks", "open_breaker", "close_breaker"))
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(require_safe(self.manifest_file))
+        return [path("<str:pk>/manifest/", view, name="skills_app_version_manifest"), *super().get_urls()]
+
+    def manifest_file(self, request: HttpRequest, pk: str) -> HttpResponse:
+        return manifest_download(self.find(request, pk))
+
+    def offered(self, actor: Account, row: Version) -> dict[str, dict[str, Any]]:
+        return version_buttons(_FORMS, actor, row)
+
+    @admin.display(description=_("status"), ordering="status")
+    def standing(self, version: Version) -> str:
+        return status_badge(version)
+
+    def details(self, actor: Account, row: Version) -> dict[str, Any]:
+        return reviews.dossier(row)

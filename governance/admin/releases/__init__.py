@@ -1,0 +1,1 @@
+"""The rollout page, and the forms that review a version and change its status."""

@@ -1,0 +1,1 @@
+"""The pages for writing, simulating and replaying rules."""

@@ -1,0 +1,147 @@
+"""Writing a rule: what every form for one shares, and the form for CEL."""
+
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from django import forms
+from django.utils.translation import gettext_lazy as _
+
+from governance.admin.forms import ActionForm, Done, NamesField, Shown, SpanField, reason_field
+from policies.models import Effect, Mode
+from policies.roles import Power
+from skills_app.calls.runtime import current_snapshot
+from skills_app.errors import SkillwardError
+from skills_app.messages import as_sentence, joined, translated
+from skills_app.rules.actions import save_rule
+from skills_app.rules.replay import REPLAY_DAYS, replay
+from skills_app.rules.validation import draft_policy, warnings_for
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
+
+_SHARED = ("name", "skills", "tags", "agents", "mode", "message", "suggestion")
+
+
+def names_field(label: "StrOrPromise", help_text: "StrOrPromise" = "", **options: Any) -> NamesField:
+    return NamesField(label=label, help_text=help_text, widget=forms.Textarea(attrs={"rows": 2}), **options)
+
+
+def per_field(**options: Any) -> forms.ChoiceField:
+    choices = {
+        "user": _("Each end user"),
+        "agent": _("Each agent"),
+        "context": _("Each context"),
+        "all": _("Everyone together"),
+    }
+    return forms.ChoiceField(label=_("Counted for"), choices=choices, initial="user", **options)
+
+
+def amount_field(label: "StrOrPromise", **options: Any) -> forms.DecimalField:
+    return forms.DecimalField(label=label, min_value=0, max_digits=15, **options)
+
+
+def as_number(amount: Decimal) -> int | float:
+    return float(amount) if amount % 1 else int(amount)
+
+
+class RuleForm(ActionForm):
+    """A subclass adds the fields that make its condition and effect, and they are shown after the name."""
+
+    power = Power.EDIT_RULES
+    template = "admin/skillward/rules/rule_form.html"
+
+    name = forms.CharField(label=_("Name"), help_text=_("Agents see it when it refuses a call."), max_length=100)
+    skills = names_field(_("Skills"), _("Empty for all."), required=False)
+    tags = names_field(_("Only skills with one of these tags"), required=False)
+    agents = names_field(_("Agents"), _("Empty for all."), required=False)
+    mode = forms.ChoiceField(
+        label=_("Mode"),
+        help_text=_("An observed rule is recorded on each call, and stops none."),
+        choices=Mode.choices,
+        initial=Mode.ENFORCE.value,
+    )
+    message = forms.CharField(
+        label=_("Message"), help_text=_("Why a call is refused."), max_length=1000, required=False
+    )
+    suggestion = forms.CharField(
+        label=_("Suggestion"), help_text=_("What the model should do then."), max_length=1000, required=False
+    )
+    reason = reason_field(required=False)
+
+    def prepare(self) -> None:
+        self.own = [name for name in self.fields if name not in RuleForm.base_fields]
+        self.order_fields(["name", *self.own])
+        if rule := self.subject:
+            self.initial = {name: getattr(rule, name) for name in _SHARED} | self.own_initial()
+
+    def own_initial(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def own_part(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The rule's condition and effect, and perhaps words for its message and suggestion."""
+        raise NotImplementedError
+
+    def recipe(self) -> dict[str, Any] | None:
+        return None
+
+    def perform(self) -> Done | Shown:
+        given = self.cleaned_data
+        document = self.own_part(given) | {name: given[name] for name in _SHARED if given[name]}
+        if "replay" in self.data:
+            policy, snapshot = draft_policy(document), current_snapshot()
+            found = {"replay": replay(snapshot, policy, REPLAY_DAYS), "rule_warnings": warnings_for(policy, snapshot)}
+            return Shown(self.template, found | {"days": REPLAY_DAYS, "when": document.get("when")})
+        rule = save_rule(
+            actor=self.actor, given=document, replacing=self.subject, reason=given["reason"], recipe=self.recipe()
+        )
+        return Done(_("The rule is saved."), rule)
+
+    def refuse(self, error: SkillwardError) -> None:
+        if not error.details or "suggestion" not in error.details[0]:
+            return super().refuse(error)
+        for detail in error.details:
+            name = detail["path"].rpartition("/")[2]
+            self.add_error(
+                name if name in self.fields else None,
+                translated(joined((f"{name}:", as_sentence(detail["message"]), detail["suggestion"]))),
+            )
+        return None
+
+
+class CelRuleForm(RuleForm):
+    title = _("Write a rule in CEL")
+
+    when = forms.CharField(
+        label=_("When"),
+        help_text=_("CEL over input, skill, agent, user, consent, history and now. Empty for always."),
+        required=False,
+        widget=forms.Textarea(attrs={"rows": 3, "spellcheck": "false", "placeholder": "input.price > 100"}),
+    )
+    effect = forms.ChoiceField(label=_("Effect"), choices=Effect.choices)
+    max = amount_field(_("At most"), required=False)
+    window = SpanField(label=_("In"), initial="1d", required=False)
+    per = per_field(required=False)
+    amount = forms.CharField(label=_("Amount"), help_text=_("CEL, such as input.price. Empty for 1."), required=False)
+    values = forms.JSONField(
+        label=_("Values"),
+        help_text=_("A JSON object, which the skill gets as context.policy_rules."),
+        required=False,
+        widget=forms.Textarea(attrs={"rows": 3}),
+    )
+
+    def own_initial(self) -> dict[str, Any]:
+        rule = self.subject
+        return {"when": rule.when, "effect": rule.effect, "values": rule.values, **(rule.limit or {})}
+
+    def own_part(self, given: dict[str, Any]) -> dict[str, Any]:
+        effect = given["effect"]
+        part = {"when": given["when"].replace("\r\n", "\n"), "effect": effect}
+        if effect in (Effect.RATE_LIMIT, Effect.BUDGET):
+            limit = {
+                "per": given["per"],
+                "window": given["window"],
+                "amount": effect == Effect.BUDGET and given["amount"],
+            }
+            part["limit"] = {key: value for key, value in limit.items() if value}
+            part["limit"] |= {} if given["max"] is None else {"max": as_number(given["max"])}
+        return part | ({"values": given["values"]} if effect == Effect.PROVIDE else {})

@@ -1,0 +1,159 @@
+from dataclasses import asdict
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.urls import reverse
+from django.utils.translation import gettext_lazy as _
+
+from governance.admin.base import Screen, signed_in
+from governance.admin.forms import ActionForm, Done, Shown, file_field, reason_field
+from governance.admin.rules.forms import CelRuleForm
+from governance.admin.rules.recipes import RECIPES
+from governance.admin.rules.simulator import SimulatorForm
+from governance.downloads import rules_download
+from governance.templatetags.skillward import badge
+from policies.models import Account, Mode, Rule
+from policies.roles import Power
+from skills_app.calls.rule_errors import limit_in_words
+from skills_app.calls.runtime import current_snapshot
+from skills_app.calls.snapshot.entries import compile_rule
+from skills_app.manifests.documents import SourceFile
+from skills_app.rules.actions import delete_rule, load_rules, save_rule
+from skills_app.rules.replay import REPLAY_DAYS, replay
+from skills_app.rules.validation import warnings_for
+
+_LIST = "admin:policies_rule_changelist"
+
+
+class EditRuleForm(CelRuleForm):
+    title = _("Edit as CEL")
+
+
+class EnforceForm(ActionForm):
+    title = submit = _("Enforce")
+    intro = _("From the next call on, it has its effect.")
+    tone = "primary"
+    power = Power.EDIT_RULES
+    mode = Mode.ENFORCE
+
+    reason = reason_field(required=False)
+
+    @classmethod
+    def applies_to(cls, subject: Rule) -> bool:
+        return subject.mode != cls.mode
+
+    def perform(self) -> Done:
+        given = {"mode": self.mode.value}
+        save_rule(actor=self.actor, given=given, replacing=self.subject, merge=True, **self.cleaned_data)
+        return Done(_("The rule is saved."))
+
+
+class ObserveForm(EnforceForm):
+    title = submit = _("Only observe")
+    intro = _("Its verdicts are still recorded, and it stops no call.")
+    tone = "plain"
+    mode = Mode.OBSERVE
+
+
+class ReplayForm(ActionForm):
+    title = submit = _("Replay")
+    intro = _("Shows what this rule would have done to recorded calls. Nothing is changed.")
+    template = "admin/skillward/rules/rule_form.html"
+    power = Power.TRY_RULES
+
+    days = forms.IntegerField(label=_("Days to look back"), min_value=1, max_value=365, initial=REPLAY_DAYS)
+
+    def context(self) -> dict[str, Any]:
+        return {"only_replays": True}
+
+    def perform(self) -> Shown:
+        policy, days = compile_rule(self.subject.pk, self.subject.document), self.cleaned_data["days"]
+        return Shown(
+            self.template, {"replay": replay(current_snapshot(), policy, days), "days": days, **self.context()}
+        )
+
+
+class DeleteRuleForm(ActionForm):
+    title = submit = _("Delete")
+    intro = _("What was spent or counted under it is forgotten. Calls that it holds still wait for their decision.")
+    tone = "bad"
+    power = Power.EDIT_RULES
+
+    reason = reason_field(required=False)
+
+    def perform(self) -> Done:
+        delete_rule(actor=self.actor, rule=self.subject, **self.cleaned_data)
+        return Done(_("The rule is deleted."), reverse(_LIST))
+
+
+class LoadForm(ActionForm):
+    title, submit = _("Load YAML"), _("Load")
+    intro = _("Rules are matched by name. All of the file takes effect, or none.")
+    template = "admin/skillward/rules/rules_load.html"
+    power = Power.EDIT_RULES
+    use_required_attribute = False
+
+    file = file_field(label=_("File"))
+    prune = forms.BooleanField(label=_("Delete the rules that the file does not hold"), required=False)
+    dry_run = forms.BooleanField(label=_("Only show what would change"), required=False)
+    reason = reason_field(required=False)
+
+    def perform(self) -> Shown:
+        upload = self.cleaned_data.pop("file")
+        loaded = load_rules(actor=self.actor, file=SourceFile(upload.name, upload.read()), **self.cleaned_data)
+        return Shown(self.template, {"loaded": asdict(loaded), "dry_run": self.cleaned_data["dry_run"]})
+
+
+@admin.register(Rule)
+class RuleScreen(Screen):
+    row_template = "admin/skillward/rules/rule.html"
+    empty_hint = _("With no rules, an agent may make any call that it has a grant for. Security adds them here.")
+    list_display = ["name", "effect", "mode_badge", "covers", "changed_by"]
+    list_filter = ["effect", "mode"]
+    search_fields = ["name", "when", "message"]
+    list_before_template = "admin/skillward/rules/recipes.html"
+    add_form = CelRuleForm
+    list_forms = {"simulate": SimulatorForm, "load": LoadForm, **RECIPES}
+    list_buttons = ("simulate", "load")
+    downloads = {"yaml": _("Export YAML")}
+    forms = {
+        "edit": EditRuleForm,
+        "enforce": EnforceForm,
+        "observe": ObserveForm,
+        "replay": ReplayForm,
+        "delete": DeleteRuleForm,
+    }
+    buttons = ("enforce", "observe", "refill", "edit", "replay", "delete")
+
+    def forms_for(self, row: Rule) -> dict[str, type[ActionForm]]:
+        return {**self.forms, **({"refill": RECIPES[row.recipe["kind"]]} if row.recipe else {})}
+
+    def offered(self, actor: Account, row: Rule) -> dict[str, dict[str, Any]]:
+        offered = super().offered(actor, row)
+        return offered | ({"refill": offered["refill"] | {"title": _("Edit")}} if "refill" in offered else {})
+
+    def download(self, request: HttpRequest, form: str) -> HttpResponseBase:
+        return rules_download()
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        may_edit = signed_in(request).may(Power.EDIT_RULES)
+        recipes = [(self.list_form_url(kind), form.title, form.intro) for kind, form in RECIPES.items() if may_edit]
+        return super().changelist_view(request, {"recipes": recipes})
+
+    @admin.display(description=_("mode"), ordering="mode")
+    def mode_badge(self, rule: Rule) -> str:
+        return badge(rule.get_mode_display(), "good" if rule.mode == Mode.ENFORCE else "info")
+
+    @admin.display(description=_("covers"))
+    def covers(self, rule: Rule) -> str:
+        return ", ".join([*rule.skills, *(f"#{tag}" for tag in rule.tags), *rule.agents]) or str(_("every call"))
+
+    def details(self, actor: Account, row: Rule) -> dict[str, Any]:
+        policy = compile_rule(row.pk, row.document)
+        return {
+            "mode_badge": self.mode_badge(row),
+            "limit": row.limit and limit_in_words(policy),
+            "rule_warnings": warnings_for(policy, current_snapshot()),
+        }

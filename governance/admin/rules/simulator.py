@@ -1,0 +1,63 @@
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.utils.translation import gettext_lazy as _
+
+from governance.admin.forms import ActionForm, Shown
+from governance.admin.rules.forms import names_field
+from policies.models import Account
+from policies.roles import Power
+from skills_app.calls.runtime import current_runtime, current_snapshot
+from skills_app.changes.refusals import invalid
+from skills_app.formats.jsontext import JsonError, as_floats, parse_json
+from skills_app.messages import msg
+from skills_app.models import Skill
+from skills_app.rules.simulated_calls import make_up_call
+from skills_app.rules.simulation import simulate
+
+
+def _json_box(label: Any, help_text: Any = "") -> forms.CharField:
+    return forms.CharField(label=label, help_text=help_text, required=False, widget=forms.Textarea(attrs={"rows": 3}))
+
+
+class SimulatorForm(ActionForm):
+    title, submit = _("Simulator"), _("Simulate")
+    template = "admin/skillward/rules/simulator.html"
+    power = Power.TRY_RULES
+
+    skill = forms.ModelChoiceField(Skill.objects.all(), to_field_name="name", label=_("Skill"))
+    agent = forms.ModelChoiceField(Account.objects.filter(is_active=True), to_field_name="name", label=_("Agent"))
+    input = _json_box(_("Input"), _("JSON. Empty for the skill's first example."))
+    user = forms.CharField(label=_("End user"), help_text=_("Their profile is read."), max_length=200, required=False)
+    at = forms.DateTimeField(
+        label=_("Time"),
+        help_text=_("In your time zone. Empty for now."),
+        required=False,
+        widget=forms.DateTimeInput(attrs={"type": "datetime-local"}),
+    )
+    scopes = names_field(_("The consent's scopes"), required=False)
+    constraints = _json_box(_("The consent's constraints"), _("JSON."))
+    history = names_field(_("Skills already called in this context"), required=False)
+
+    def _object(self, name: str) -> dict[str, Any]:
+        try:
+            value = as_floats(parse_json(self.cleaned_data[name] or "{}", settings.LIMITS.nesting))
+        except JsonError as error:
+            raise invalid(name, msg("It is not JSON: {why}.", why=error.message), msg("Correct that.")) from None
+        if not isinstance(value, dict):
+            raise invalid(name, msg("It is not a JSON object."), msg('Write {{"name": "value"}}.'))
+        return value
+
+    def perform(self) -> Shown:
+        given, snapshot = self.cleaned_data, current_snapshot()
+        has_consent = given["scopes"] or given["constraints"]
+        call = make_up_call(
+            snapshot,
+            skill=given["skill"].name,
+            agent=given["agent"].name,
+            input=self._object("input") if given["input"] else given["skill"].leading_version.manifest.example_input(),
+            consent={"scopes": given["scopes"], "constraints": self._object("constraints")} if has_consent else None,
+            **{name: given[name] for name in ("user", "history", "at")},
+        )
+        return Shown(self.template, {"simulation": simulate(current_runtime(), snapshot, call), "call": call})
