@@ -33,12 +33,12 @@ lint: .venv/installed-dev
 # Needs Node 22 on PATH.
 conformance: .venv/installed-dev
 	npm install --silent --no-save --prefix .venv/conformance @modelcontextprotocol/conformance@0.2.0-alpha.12
-	MCP_CONFORMANCE=$(CURDIR)/.venv/conformance/node_modules/.bin/conformance $(BIN)/pytest tests/test_conformance.py
+	MCP_CONFORMANCE=$(CURDIR)/.venv/conformance/node_modules/.bin/conformance $(BIN)/pytest tests/gateway/test_conformance.py
 
 # In a venv of its own, since it needs another release of jsonschema-rs.
 fuzz: .venv/installed-dev
 	$(BIN)/python -m venv .venv/fuzz && .venv/fuzz/bin/python -m pip install -q schemathesis==4.32.5
-	SCHEMATHESIS=$(CURDIR)/.venv/fuzz/bin/schemathesis $(BIN)/pytest tests/test_fuzzing.py $(ARGS)
+	SCHEMATHESIS=$(CURDIR)/.venv/fuzz/bin/schemathesis $(BIN)/pytest tests/gateway/test_fuzzing.py $(ARGS)
 
 # Both sides run on the same interpreter, and the peer needs 3.12 or 3.13.
 bench: .venv/bench/installed .venv/peer/installed

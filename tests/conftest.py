@@ -3,13 +3,12 @@
 import contextlib
 import functools
 import shutil
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from tests.harness.clients import Server
-from tests.harness.commands import LAUNCHER
+from tests.harness.commands import LAUNCHER, ROOT
 from tests.harness.deployment import Deployment
 from tests.harness.services import Postgres
 from tests.harness.upstream import Upstream
@@ -17,7 +16,7 @@ from tests.harness.upstream import Upstream
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 
-MANIFESTS = Path(__file__).with_name("manifests")
+MANIFESTS = ROOT / "tests/manifests/samples"
 SCALED = pytest.param("scaled", marks=pytest.mark.slow)
 # These files take longest. They begin first, so that no process is left with one at the end.
 _LONGEST = ("test_installing", "test_upgrades", "test_every_page", "test_roles", "test_browser")

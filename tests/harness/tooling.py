@@ -15,7 +15,7 @@ from tests.harness.commands import done
 from tests.harness.upstream import Reply
 
 DATA = Path(os.environ.get("TEST_DATA", Path(__file__).parents[3] / "shared/data"))
-SDK_SERVER = [sys.executable, str(Path(__file__).with_name("sdk_server.py"))]
+SDK_SERVER = [sys.executable, str(Path(__file__).with_name("mcp_servers") / "sdk_server.py")]
 STATELESS = "2026-07-28"
 
 

@@ -1,16 +1,15 @@
 """Workflows that stop for an approval, lose their worker, or fill it."""
 
-from pathlib import Path
-
 import pytest
 
 from tests.harness import eventually
 from tests.harness.clients import PATIENT, expect, id_of
+from tests.harness.commands import ROOT
 from tests.harness.upstream import Held, Reply
 from tests.harness.workflows import flow, reader, step, steps_in, writer
-from tests.test_approvals import decide
+from tests.inbox.test_approvals import decide
 
-DEMO = Path(__file__).parents[1] / "governance/demo/skills"
+DEMO = ROOT / "governance/demo/skills"
 
 
 def waiting(server, part):

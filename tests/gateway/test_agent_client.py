@@ -2,17 +2,16 @@
 
 import json
 import sys
-from pathlib import Path
 
 import pytest
 import requests
 
 from skills_app.client import Agent, RefusedError, UnreachableError
 from tests.harness.clients import PATIENT, reading, writing
-from tests.harness.commands import run, stdout_of
+from tests.harness.commands import ROOT, run, stdout_of
 from tests.harness.upstream import Held, Reply, hang_up
 
-EXAMPLE = Path(__file__).parents[1] / "docs/examples/agent_loop.py"
+EXAMPLE = ROOT / "docs/examples/agent_loop.py"
 CITY = {"type": "object", "required": ["city"], "properties": {"city": {"type": "string"}}}
 
 

@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 import yaml
@@ -13,11 +12,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.harness import eventually, unique
 from tests.harness.clients import DRY_RUN, PATIENT, expect, id_of, reading
+from tests.harness.commands import ROOT
 from tests.harness.tooling import rpc
 from tests.harness.upstream import Held, Reply
 from tests.harness.workflows import flow, reader
 
-DEPLOY = Path(__file__).parents[1] / "deploy"
+DEPLOY = ROOT / "deploy"
 TRACE, CALLER = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 TRACEPARENT = {"traceparent": f"00-{TRACE}-{CALLER}-01", "tracestate": "vendor=1"}
 NEEDS_CITY = {"type": "object", "required": ["city"], "properties": {"city": {"type": "string"}}}

@@ -9,13 +9,14 @@ import pytest
 
 from tests.harness import eventually, unique
 from tests.harness.clients import PATIENT, Account, expect, manifest
+from tests.harness.commands import ROOT
 from tests.harness.tooling import STATELESS, sdk_server, stdio
 from tests.harness.upstream import Held, Reply
 from tests.harness.workflows import reader
 
-HARNESS = Path(__file__).with_name("harness")
-CART_SERVER = [sys.executable, "-P", str(HARNESS / "cart_server.py")]
-SMALL_CART_SERVER = [sys.executable, "-IS", str(HARNESS / "small_cart_server.py")]
+MCP_SERVERS = ROOT / "tests/harness/mcp_servers"
+CART_SERVER = [sys.executable, "-P", str(MCP_SERVERS / "cart_server.py")]
+SMALL_CART_SERVER = [sys.executable, "-IS", str(MCP_SERVERS / "small_cart_server.py")]
 
 
 def adding(endpoint, **execution):

@@ -3,12 +3,11 @@
 import contextlib
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from tests.harness import eventually, free_port
-from tests.harness.commands import clean_environment
+from tests.harness.commands import ROOT, clean_environment
 from tests.harness.deployment import Deployment
 
 _BLOCK = re.compile(r"(?:`(?P<file>[\w.]+)`:\n\n)?```(?P<kind>\w+)\n(?P<text>.*?)```", re.DOTALL)
@@ -16,7 +15,7 @@ _BLOCK = re.compile(r"(?:`(?P<file>[\w.]+)`:\n\n)?```(?P<kind>\w+)\n(?P<text>.*?
 
 @pytest.mark.slow
 def test_the_tutorial_works_command_for_command(tmp_path):
-    page = (Path(__file__).parents[1] / "docs/tutorial.md").read_text().replace("8001", str(free_port()))
+    page = (ROOT / "docs/tutorial.md").read_text().replace("8001", str(free_port()))
     (folder := tmp_path / "empty").mkdir()
     with contextlib.ExitStack() as stack:
         demo = stack.enter_context(contextlib.closing(Deployment(tmp_path)))

@@ -11,12 +11,11 @@ import pytest
 from skills_app.messages import CATALOGS
 from tests.harness import unique
 from tests.harness.clients import expect, reading
-from tests.harness.commands import run
+from tests.harness.commands import ROOT, run
 from tests.harness.forms import Session
 from tests.harness.tooling import call_tool
 from tests.harness.upstream import Reply
 
-ROOT = Path(__file__).parents[1]
 CHINESE = re.compile("[一-鿿]")
 
 

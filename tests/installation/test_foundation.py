@@ -1,10 +1,9 @@
 """The skills that every installation has."""
 
-from pathlib import Path
-
 import pytest
 
 from tests.harness.clients import expect
+from tests.harness.commands import ROOT
 from tests.harness.upstream import Reply
 
 NAMES = ("calculate", "parse_json", "summarize_text")
@@ -31,7 +30,7 @@ def test_they_are_active_granted_to_nobody_and_their_files_are_what_is_stored(se
     for name in NAMES:
         expect(stranger.call(name), 404, "SKILL_NOT_FOUND")
         server.grant(name, server.admin)
-    folder = Path(__file__).parents[1] / "skills_app/foundation"
+    folder = ROOT / "skills_app/foundation"
     assert server.cli(server.admin, "validate", folder, "--strict").returncode == 0
     registered = server.cli(server.admin, "register", folder).stdout
     assert registered.splitlines() == [f"Unchanged: {name}@1.0.0 (active)." for name in NAMES]

@@ -9,10 +9,11 @@ import pytest
 
 from tests.harness import eventually, unique
 from tests.harness.clients import DRY_RUN, PATIENT, expect, id_of, manifest, reading, writing
+from tests.harness.commands import ROOT
 from tests.harness.tooling import call_tool
 from tests.harness.upstream import Reply
 
-PACKAGES = Path(__file__).with_name("packages")
+PACKAGES = ROOT / "tests/packages"
 
 
 def python(function, **execution):

@@ -3,13 +3,13 @@
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import requests
 
 from tests.harness import eventually
 from tests.harness.clients import PATIENT, expect, reading, writing
+from tests.harness.commands import ROOT
 from tests.harness.freezing import write_through_a_freeze
 from tests.harness.upstream import Held, Reply
 
@@ -170,11 +170,11 @@ def test_a_call_whose_message_was_lost_is_offered_again(own_server, upstream):
 
 
 def test_each_test_that_the_page_on_failures_names_exists():
-    tests = Path(__file__).parent
+    tests = ROOT / "tests"
     table = (tests.parent / "docs" / "failures.md").read_text().partition("\n## ")[0]
     named = [name for cell in re.findall(r"\| ([^|]+) \|$", table, re.M) for name in re.findall(r"`(\w+)`", cell)]
     defined = " ".join(
-        name for file in tests.glob("test_*.py") for name in re.findall(r"def test_\w+", file.read_text())
+        name for file in tests.rglob("test_*.py") for name in re.findall(r"def test_\w+", file.read_text())
     )
     assert named
     assert [name for name in named if name not in defined] == []
