@@ -24,7 +24,7 @@ from tests.harness.clients import Server, writing
 from tests.harness.deployment import Deployment
 from tests.harness.services import Postgres
 
-LEAST_SUCCESS_RATE = 0.95
+MIN_SUCCESS_RATE = 0.95
 _SHORT = {"writes": 1500, "rounds": 1, "lease": 3}
 _FULL = {"writes": 5000, "rounds": 2, "lease": 15}
 
@@ -111,7 +111,7 @@ async def _run(
     promises = {
         "no call is lost": not tally["lost"],
         "no call is sent twice": not tally["sent twice"],
-        f"at least {LEAST_SUCCESS_RATE:.0%} succeed": tally["succeeded"] >= LEAST_SUCCESS_RATE * writes,
+        f"at least {MIN_SUCCESS_RATE:.0%} succeed": tally["succeeded"] >= MIN_SUCCESS_RATE * writes,
         "unknowns do not exceed the calls in flight at the faults": tally["unknown"] <= in_flight,
         "each unknown waits to be settled": tally["unknown"] == _recorded(server, unsettled=True),
     }

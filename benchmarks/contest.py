@@ -9,7 +9,7 @@ import click
 
 from benchmarks import load
 from benchmarks.peer import Peer
-from benchmarks.stage import Stage, cpu_ms, leaders_of, recorded_calls, scaled_option, until_sealed
+from benchmarks.stage import Stage, cpu_ms, leaders_of, recorded_calls, scaled_option, until_chained
 from tests.harness.clients import Server
 
 _PEER, _QUEUED, _INLINE, _BARE = "ContextForge", "through Celery", "SKILLWARD_INLINE_READS=true", "bare upstream"
@@ -44,7 +44,7 @@ class Contest:
         leaders = leaders_of(server) if server else [self.peer.process.pid] if name == _PEER else []
         before, result = cpu_ms(leaders), load.run(work, concurrency, seconds)
         if server:
-            until_sealed(server)
+            until_chained(server)
         return result, (cpu_ms(leaders) - before) / len(result.latencies)
 
 

@@ -10,7 +10,7 @@ import click
 import uvloop
 
 from benchmarks import load
-from benchmarks.stage import Stage, cpu_ms, leaders_of, scaled_option, until_sealed
+from benchmarks.stage import Stage, cpu_ms, leaders_of, scaled_option, until_chained
 from tests.harness.clients import Server
 
 _CALLS_A_ROUND, _CHANGES = 2000, 10
@@ -23,7 +23,7 @@ def _calls(server: Server) -> load.Work:
 def _cpu_a_call(server: Server) -> float:
     before = cpu_ms(leaders_of(server))
     load.run(_calls(server), 16, requests=_CALLS_A_ROUND)
-    until_sealed(server)
+    until_chained(server)
     return (cpu_ms(leaders_of(server)) - before) / _CALLS_A_ROUND
 
 

@@ -75,13 +75,13 @@ def load_rules(server: Server, matching: list[dict[str, Any]], total: int) -> No
         raise click.ClickException("A call was not judged by the rules that were loaded.")
 
 
-def until_sealed(server: Server) -> None:
+def until_chained(server: Server) -> None:
     eventually(lambda: not server.deployment.sql("SELECT 1 FROM skills_app_call WHERE sequence IS NULL LIMIT 1"), 120)
 
 
 def recorded_calls(server: Server) -> tuple[int, int, int]:
     """The successes: sealed in the database, counted in the metrics, and logged."""
-    until_sealed(server)
+    until_chained(server)
     ((sealed,),) = server.deployment.sql(
         "SELECT COUNT(*) FROM skills_app_call WHERE status_code = 200 AND sequence > 0"
     )
@@ -116,7 +116,7 @@ def cpu_ms_a_call(servers: dict[Server, load.Work]) -> list[float]:
         for work in servers.values():
             load.run(work, 16, requests=_CALLS_A_BURST)
     for server in servers:
-        until_sealed(server)
+        until_chained(server)
     return [(cpu_ms(leaders_of(each)) - before[each]) / (_CALLS_A_BURST * _BURSTS_A_ROUND) for each in servers]
 
 

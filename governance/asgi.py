@@ -13,7 +13,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from skills_app.calls.checks.identity import authenticate
-from skills_app.calls.errors import DATABASE_AWAY, as_refusal
+from skills_app.calls.errors import DATABASE_UNAVAILABLE, as_refusal
 from skills_app.calls.runtime import current_runtime
 from skills_app.errors import Code, SkillwardError
 from skills_app.gateway import rest
@@ -41,7 +41,7 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
         _check_url(scope)
         # Django would copy a body of any size to disk before looking at it.
         body = await read_body(request, await _body_limit(request))
-        if root != "static" and current_runtime().catalog.database_away:
+        if root != "static" and current_runtime().catalog.database_unavailable:
             raise as_refusal(OperationalError())
     except SkillwardError as error:
         return await envelope_response(error.as_body(), closing_headers(request))(scope, receive, send)
@@ -71,7 +71,7 @@ async def _body_limit(request: Request) -> int:
         if request.scope["path"] == "/admin/skills_app/import/do/openapi/":
             session = Session.objects.filter(pk=request.cookies.get(settings.SESSION_COOKIE_NAME, ""))
             return _MAX_IMPORT_BYTES if await runtime.database.run(session.exists) else _MAX_BODY_BYTES
-    except DATABASE_AWAY as error:
+    except DATABASE_UNAVAILABLE as error:
         raise as_refusal(error) from None
     return _MAX_BODY_BYTES
 

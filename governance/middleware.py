@@ -10,7 +10,7 @@ from django.utils.cache import patch_vary_headers
 
 from skills_app.messages import ENGLISH, reader_language
 
-View = Callable[[HttpRequest], HttpResponse]
+ViewFunction = Callable[[HttpRequest], HttpResponse]
 
 # Unfold's Alpine evaluates attributes, and its pages have inline styles. No inline script runs.
 _CONTENT_POLICY = (
@@ -19,7 +19,7 @@ _CONTENT_POLICY = (
 )
 
 
-def content_policy(view: View) -> View:
+def content_policy(view: ViewFunction) -> ViewFunction:
     def serve(request: HttpRequest) -> HttpResponse:
         response = view(request)
         response.headers["Content-Security-Policy"] = _CONTENT_POLICY
@@ -28,7 +28,7 @@ def content_policy(view: View) -> View:
     return serve
 
 
-def reader(view: View) -> View:
+def reader(view: ViewFunction) -> ViewFunction:
     def serve(request: HttpRequest) -> HttpResponse:
         # Programs read the API, so it says the same to all of them.
         is_page = not request.path.startswith("/api/")

@@ -31,7 +31,7 @@ from skills_app.gateway import rest
 from skills_app.gateway.requests import closing_headers, read_body, read_id
 from skills_app.gateway.responses import envelope_response
 from skills_app.manifests.documents import Document
-from skills_app.manifests.loading import Loaded
+from skills_app.manifests.loading import LoadedManifest
 from skills_app.manifests.manifest import Manifest
 from skills_app.models import Status
 from skills_app.registry.actions.registration import register_loaded
@@ -55,7 +55,7 @@ class Mock:
         agent = create_account(actor=HOST, name=_AGENT, roles=[Role.AGENT], password=None)
         save_destination(actor=HOST, origin=origin)
         for document in self._fakes.documents(origin):
-            version = register_loaded(HOST, Loaded(Manifest(document), [], Document(None, document))).version
+            version = register_loaded(HOST, LoadedManifest(Manifest(document), [], Document(None, document))).version
             move: dict[str, Any] = {"status": Status.ACTIVE, "traffic_ratio": 1, "force": True, "reason": "A mock."}
             set_status(actor=HOST, name=version.skill.name, number=version.number, **move)
             grant_right(actor=HOST, skills=[version.skill], holder=agent, right=Right.CALL)
@@ -85,7 +85,7 @@ class Mock:
     async def _token(self, user: str) -> str:
         def consent() -> str:
             return token_for(
-                give_consent(actor=self._issuer, user_id=user, agent=_AGENT, scopes=self._scopes).as_permit()
+                give_consent(actor=self._issuer, user_id=user, agent=_AGENT, scopes=self._scopes).as_entry()
             )
 
         if user not in self._tokens:

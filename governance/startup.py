@@ -10,7 +10,7 @@ from django.db.migrations.executor import MigrationExecutor
 from governance import environment
 from governance.home import Home, StartupError
 
-SHORTEST_KEY = 32
+MIN_KEY_LENGTH = 32
 
 
 def create_home() -> Home:
@@ -24,9 +24,9 @@ def create_home() -> Home:
 
 def _given_key() -> str:
     key = environment.text("SKILLWARD_SECRET_KEY")
-    if len(key) < SHORTEST_KEY and (key or environment.database_url() or environment.redis_url()):
+    if len(key) < MIN_KEY_LENGTH and (key or environment.database_url() or environment.redis_url()):
         raise StartupError(
-            f"SKILLWARD_SECRET_KEY must be set to at least {SHORTEST_KEY} characters, the same for every process. "
+            f"SKILLWARD_SECRET_KEY must be set to at least {MIN_KEY_LENGTH} characters, the same for every process. "
             "Make one with: openssl rand -hex 32"
         )
     return key

@@ -7,7 +7,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Permit:
+class ConsentEntry:
     id: str
     user_id: str
     agent_id: int
@@ -22,25 +22,25 @@ class Permit:
         return "expired" if self.expires_at <= now else "valid"
 
 
-def missing_scopes(permits: Sequence[Permit], needed: Sequence[str]) -> list[str]:
-    return [scope for scope in needed if not any(scope in permit.scopes for permit in permits)]
+def missing_scopes(consents: Sequence[ConsentEntry], needed: Sequence[str]) -> list[str]:
+    return [scope for scope in needed if not any(scope in consent.scopes for consent in consents)]
 
 
-def those_that_apply(newest_first: Sequence[Permit], needed: Collection[str]) -> list[Permit]:
+def applicable_consents(newest_first: Sequence[ConsentEntry], needed: Collection[str]) -> list[ConsentEntry]:
     """The newest for each scope, or all of them for a skill that needs none."""
-    chosen = [next((permit for permit in newest_first if scope in permit.scopes), None) for scope in needed]
-    return [permit for permit in newest_first if not needed or permit in chosen]
+    chosen = [next((consent for consent in newest_first if scope in consent.scopes), None) for scope in needed]
+    return [consent for consent in newest_first if not needed or consent in chosen]
 
 
-def consent_facts(permits: Sequence[Permit]) -> dict[str, Any] | None:
+def consent_facts(consents: Sequence[ConsentEntry]) -> dict[str, Any] | None:
     """What rules see. A constraint on which consents disagree is left out, so that a rule that reads it denies."""
-    if not permits:
+    if not consents:
         return None
     return {
-        "id": permits[0].id,
-        "scopes": sorted({scope for permit in permits for scope in permit.scopes}),
-        "constraints": permits[0].constraints if len(permits) == 1 else _agreed([p.constraints for p in permits]),
-        "expires_at": min(permit.expires_at for permit in permits).isoformat(),
+        "id": consents[0].id,
+        "scopes": sorted({scope for consent in consents for scope in consent.scopes}),
+        "constraints": consents[0].constraints if len(consents) == 1 else _agreed([p.constraints for p in consents]),
+        "expires_at": min(consent.expires_at for consent in consents).isoformat(),
     }
 
 

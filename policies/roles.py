@@ -30,7 +30,7 @@ ROLE_NAMES = frozenset(role.value for role in Role)
 ROLES_OF_PEOPLE = (Role.AUTHOR, Role.SECURITY, Role.OWNER, Role.AUDITOR, Role.ADMIN)
 
 
-class Power(Enum):
+class RolePermission(Enum):
     """What it allows, and the roles that have it besides admin."""
 
     READ_CATALOG = phrase("read the catalog"), (Role.AUTHOR, Role.SECURITY, Role.OWNER, Role.AUDITOR)

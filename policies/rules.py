@@ -14,7 +14,7 @@ from policies.models import Effect, Mode
 _A_MONDAY = datetime(2001, 1, 1)  # noqa: DTZ001  A time on the wall clock.
 OBSERVED = "observed:"
 # Their joint condition is compiled during a call.
-_MOST_CLEARED_AT_ONCE = 16
+_MAX_CLEARED_AT_ONCE = 16
 
 
 class Verdict(StrEnum):
@@ -62,7 +62,7 @@ class Limit:
         return (_A_MONDAY + (passed + 1) * length).replace(tzinfo=zone)
 
 
-class Policy:
+class CompiledRule:
     """A compiled rule. `window_seconds` is its limit's window, if it has one."""
 
     def __init__(self, rule_id: int, document: Mapping[str, Any], window_seconds: int) -> None:
@@ -87,56 +87,56 @@ class Policy:
     def covers_agent(self, name: str) -> bool:
         return not self.agents or name in self.agents
 
-    def judge(self, facts: Facts) -> "Ruling | None":
+    def judge(self, facts: Facts) -> "Decision | None":
         """None when its condition is false. Whether a limit has room is for whoever keeps its count to say."""
         try:
             if not self.when.holds(facts):
                 return None
             if self._verdict is Verdict.CHARGED:
-                return Ruling(self, self._verdict, self.limit.amount.amount(facts))
+                return Decision(self, self._verdict, self.limit.amount.amount(facts))
         except ExpressionError as error:
-            return Ruling(self, Verdict.FAILED, cause=str(error))
-        return Ruling(self, self._verdict)
+            return Decision(self, Verdict.FAILED, cause=str(error))
+        return Decision(self, self._verdict)
 
 
 @dataclass(slots=True)
-class Ruling:
-    policy: Policy
+class Decision:
+    rule: CompiledRule
     verdict: Verdict
     amount: Decimal = Decimal(1)
     cause: str = ""
 
     @property
     def denies(self) -> bool:
-        return self.policy.enforced and self.verdict in (Verdict.DENIED, Verdict.FAILED)
+        return self.rule.enforced and self.verdict in (Verdict.DENIED, Verdict.FAILED)
 
     @property
     def holds_the_call(self) -> bool:
-        return self.policy.enforced and self.verdict is Verdict.HELD
+        return self.rule.enforced and self.verdict is Verdict.HELD
 
     def recorded(self, verdict: Verdict | None = None) -> str:
-        return ("" if self.policy.enforced else OBSERVED) + (verdict or self.verdict)
+        return ("" if self.rule.enforced else OBSERVED) + (verdict or self.verdict)
 
 
-class Panel:
+class RuleSet:
     """Rules that judge together. Those that stop calls seldom apply, so one evaluation clears them all at once."""
 
-    def __init__(self, policies: Sequence[Policy]) -> None:
-        seldom = [p for p in policies if p.effect in (Effect.DENY, Effect.REQUIRE_APPROVAL)][:_MOST_CLEARED_AT_ONCE]
-        self._any_seldom = any_of([policy.when for policy in seldom])
-        self._all, self._rest = policies, [policy for policy in policies if policy not in seldom]
-        self._rest_reads = any(policy.paths for policy in self._rest)
+    def __init__(self, rules: Sequence[CompiledRule]) -> None:
+        seldom = [p for p in rules if p.effect in (Effect.DENY, Effect.REQUIRE_APPROVAL)][:_MAX_CLEARED_AT_ONCE]
+        self._any_seldom = any_of([rule.when for rule in seldom])
+        self._all, self._rest = rules, [rule for rule in rules if rule not in seldom]
+        self._rest_reads = any(rule.paths for rule in self._rest)
 
-    def judge(self, facts: dict[str, Any]) -> list[Ruling]:
+    def judge(self, facts: dict[str, Any]) -> list[Decision]:
         try:
             asked = self._all if self._any_seldom.holds(facts) else self._rest
         except ExpressionError:
             asked = self._all
         bound = bind(facts) if self._rest_reads or asked is self._all else facts
-        return [ruling for policy in asked if (ruling := policy.judge(bound))]
+        return [decision for rule in asked if (decision := rule.judge(bound))]
 
 
-def provided_values(rulings: Iterable[Ruling]) -> dict[str, Any]:
+def provided_values(decisions: Iterable[Decision]) -> dict[str, Any]:
     """Where two rules give the same name, the later in the order of their own names wins."""
-    given = (each.policy.values for each in rulings if each.verdict is Verdict.PROVIDED and each.policy.enforced)
+    given = (each.rule.values for each in decisions if each.verdict is Verdict.PROVIDED and each.rule.enforced)
     return {name: value for values in given for name, value in values.items()}

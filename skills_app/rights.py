@@ -1,7 +1,7 @@
 """Who may do what to one skill: a role, narrowed by the skill's grants."""
 
 from policies.models import Account, Actor
-from policies.roles import Power, Right
+from policies.roles import Right, RolePermission
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import either, msg
 from skills_app.models import AccountGrant, GroupGrant, Skill
@@ -24,17 +24,17 @@ def is_granted(right: Right, skill: Skill) -> bool:
 
 
 def may_develop(actor: Actor, skill: Skill) -> bool:
-    return actor.is_admin or (actor.may(Power.REGISTER) and holds(actor, Right.DEVELOP, skill))
+    return actor.is_admin or (actor.may(RolePermission.REGISTER) and holds(actor, Right.DEVELOP, skill))
 
 
 def may_release(actor: Actor, skill: Skill) -> bool:
-    if actor.is_admin or not actor.may(Power.RELEASE):
+    if actor.is_admin or not actor.may(RolePermission.RELEASE):
         return actor.is_admin
     return not is_granted(Right.RELEASE, skill) or holds(actor, Right.RELEASE, skill)
 
 
 def may_stop(actor: Actor, skill: Skill) -> bool:
-    return actor.may(Power.STOP_ANY_SKILL) or may_release(actor, skill)
+    return actor.may(RolePermission.STOP_ANY_SKILL) or may_release(actor, skill)
 
 
 def require_developer(actor: Actor, skill: Skill) -> None:
@@ -76,7 +76,7 @@ def _skills_granted(right: Right, account: Account | None = None) -> set[int]:
 
 def owned_skills(account: Account) -> set[int]:
     """The ids of all the skills for which `may_release` is true."""
-    if not account.may(Power.RELEASE):
+    if not account.may(RolePermission.RELEASE):
         return set()
     every = set(Skill.objects.values_list("pk", flat=True))
     return (
@@ -87,7 +87,7 @@ def owned_skills(account: Account) -> set[int]:
 
 
 def developed_skills(account: Account) -> set[int]:
-    return _skills_granted(Right.DEVELOP, account) if account.may(Power.REGISTER) else set()
+    return _skills_granted(Right.DEVELOP, account) if account.may(RolePermission.REGISTER) else set()
 
 
 def require_developer_or_owner(actor: Actor, skill: Skill) -> None:
@@ -96,10 +96,10 @@ def require_developer_or_owner(actor: Actor, skill: Skill) -> None:
         raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask one of the skill's developers or owners."))
 
 
-def require(actor: Actor, power: Power) -> None:
-    if not actor.may(power):
+def require_permission(actor: Actor, permission: RolePermission) -> None:
+    if not actor.may(permission):
         raise SkillwardError(
             Code.FORBIDDEN,
-            msg("{name} may not {do}.", name=actor.name, do=msg(power.label)),
-            msg("Use an account with the role {roles}.", roles=either(power.roles)),
+            msg("{name} may not {do}.", name=actor.name, do=msg(permission.label)),
+            msg("Use an account with the role {roles}.", roles=either(permission.roles)),
         )

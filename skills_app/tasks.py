@@ -13,8 +13,8 @@ from django.utils import timezone
 
 from skills_app.alerts.deliveries import deliver_alerts
 from skills_app.alerts.raising import erase_old_alerts, look_for_alerts
-from skills_app.calls.errors import DATABASE_AWAY, unexpected
-from skills_app.calls.live import Offer
+from skills_app.calls.errors import DATABASE_UNAVAILABLE, unexpected
+from skills_app.calls.live import QueuedCall
 from skills_app.calls.queue.broker import EXECUTE_TASK, SWEEP_TASK
 from skills_app.calls.runtime import Runtime, current_runtime
 from skills_app.calls.workers.breaker_probes import start_due_probes
@@ -22,7 +22,7 @@ from skills_app.calls.workers.dispatch import Dispatcher
 from skills_app.calls.workers.sweeper import sweep
 from skills_app.calls.workers.tool_lists import LIST_TOOLS_TASK, answer_listing
 from skills_app.imports.actions.drift import check_for_drift
-from skills_app.metrics.chart_totals import erase_old_tallies
+from skills_app.metrics.chart_totals import erase_old_chart_totals
 from skills_app.metrics.roll_up import roll_up
 from skills_app.releases.actions.ramps import advance_ramps
 
@@ -52,7 +52,7 @@ def _then(release: Callable[[], None]) -> Callable[[Future[None]], None]:
     def done(future: Future[None]) -> None:
         release()
         error = None if future.cancelled() else future.exception()
-        if error and not isinstance(error, DATABASE_AWAY):
+        if error and not isinstance(error, DATABASE_UNAVAILABLE):
             unexpected(error)
 
     return done
@@ -60,7 +60,7 @@ def _then(release: Callable[[], None]) -> Callable[[Future[None]], None]:
 
 @shared_task(name=EXECUTE_TASK)
 def execute_calls(offers: list[list[str]]) -> None:
-    offering = dispatcher().offer([Offer(*offer) for offer in offers])
+    offering = dispatcher().offer([QueuedCall(*offer) for offer in offers])
     current_runtime().submit(offering).add_done_callback(_then(lambda: None))
 
 
@@ -117,6 +117,6 @@ def erase_what_is_old() -> None:
 
 
 async def _erase_what_is_old(runtime: Runtime) -> None:
-    await runtime.database.run(erase_old_tallies, timezone.now())
+    await runtime.database.run(erase_old_chart_totals, timezone.now())
     await runtime.database.run(erase_old_alerts, timezone.now())
     await runtime.database.run(SessionStore.clear_expired)

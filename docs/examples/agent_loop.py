@@ -16,7 +16,7 @@ from urllib.request import Request, urlopen
 from skills_app.client import Agent, Client
 
 SERVER = os.environ.get("SKILLWARD_URL", "http://127.0.0.1:8000")
-MOST_TURNS = 10
+MAX_TURNS = 10
 
 Message = dict[str, Any]
 
@@ -43,7 +43,7 @@ def main(question: str) -> None:
     tools = agent.tools("openai", query=question, limit=10)
     ask = ask_model if os.environ.get("MODEL") else ask_stand_in
     messages: list[Message] = [{"role": "user", "content": question}]
-    for _ in range(MOST_TURNS):
+    for _ in range(MAX_TURNS):
         messages.append(answer := ask(messages, tools))
         if not answer.get("tool_calls"):
             print(answer["content"])
@@ -54,7 +54,7 @@ def main(question: str) -> None:
             print(f"{name} {arguments} -> {reply.code or reply.body['status_code']}", file=sys.stderr)
             # A failure goes back too: its suggestion is how the model corrects itself.
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": reply.text})
-    sys.exit(f"The model gave no answer in {MOST_TURNS} turns.")
+    sys.exit(f"The model gave no answer in {MAX_TURNS} turns.")
 
 
 if __name__ == "__main__":

@@ -12,11 +12,11 @@ from django.urls import reverse
 from django.utils.translation import get_language
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.base import Screen
+from governance.admin.base import PageAdmin
 from governance.admin.forms import ActionForm, Done, NamesField, Shown
 from governance.templatetags.skillward import badge, delivery_badge, moment
 from policies.models import Account
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.alerts.actions import delete_channel, save_channel, test_channel
 from skills_app.alerts.channels import SECONDS_TO_SEND
 from skills_app.changes.refusals import invalid
@@ -24,12 +24,12 @@ from skills_app.messages import msg, translated
 from skills_app.models import Alert, AlertKind, Channel, ChannelKind, Delivery, DeliveryState
 
 _KINDS = {kind.value: kind.label for kind in AlertKind if kind != AlertKind.TEST}
-_MOST_DELIVERIES = 20
+_MAX_DELIVERIES = 20
 
 
 class ChannelForm(ActionForm):
     title = _("Add an alert channel")
-    power = Power.EDIT_CHANNELS
+    permission = RolePermission.EDIT_CHANNELS
 
     name = forms.CharField(label=_("Name"), max_length=100)
     kind = forms.ChoiceField(label=_("Kind"), choices=ChannelKind.choices)
@@ -71,7 +71,7 @@ class SendTestForm(ActionForm):
     title = _("Send a test")
     tone = "primary"
     inline = True
-    power = Power.EDIT_CHANNELS
+    permission = RolePermission.EDIT_CHANNELS
 
     def perform(self) -> Done:
         delivery = test_channel(actor=self.actor, channel=self.subject)
@@ -89,7 +89,7 @@ class DeleteChannelForm(ActionForm):
     title = submit = _("Delete")
     intro = _("Alerts that it has not been sent yet are dropped.")
     tone = "bad"
-    power = Power.EDIT_CHANNELS
+    permission = RolePermission.EDIT_CHANNELS
 
     def perform(self) -> Done:
         delete_channel(actor=self.actor, channel=self.subject)
@@ -97,9 +97,9 @@ class DeleteChannelForm(ActionForm):
 
 
 @admin.register(Channel)
-class ChannelScreen(Screen):
+class ChannelAdmin(PageAdmin):
     row_template = "admin/skillward/alerts/channel.html"
-    power = Power.READ_CHANNELS
+    permission = RolePermission.READ_CHANNELS
     empty_hint = _("An admin adds a WeCom or Slack robot, an email list or a webhook here, and alerts are sent there.")
     list_display = ["name", "kind", "host", "switch", "last_delivery"]
     add_form = ChannelForm
@@ -122,12 +122,12 @@ class ChannelScreen(Screen):
         return {
             "kinds": [_KINDS[kind] for kind in row.alert_kinds],
             "language": dict(settings.LANGUAGES)[row.language],
-            "deliveries": row.deliveries.select_related("alert").order_by("-alert_id")[:_MOST_DELIVERIES],
+            "deliveries": row.deliveries.select_related("alert").order_by("-alert_id")[:_MAX_DELIVERIES],
         }
 
 
 @admin.register(Alert)
-class AlertScreen(Screen):
+class AlertAdmin(PageAdmin):
     row_template = "admin/skillward/alerts/alert.html"
     empty_hint = _(
         "Breakers, rollbacks, forced releases and whatever waits for a person show here, and go to the alert channels."
@@ -145,4 +145,6 @@ class AlertScreen(Screen):
         return translated(alert.title)
 
     def details(self, actor: Account, row: Alert) -> dict[str, Any]:
-        return {"deliveries": row.deliveries.select_related("channel") if actor.may(Power.READ_CHANNELS) else None}
+        return {
+            "deliveries": row.deliveries.select_related("channel") if actor.may(RolePermission.READ_CHANNELS) else None
+        }

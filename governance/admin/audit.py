@@ -6,13 +6,13 @@ from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponseBase
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.base import Screen
+from governance.admin.base import PageAdmin
 from governance.downloads import records_download
 from governance.templatetags.skillward import moment
 from policies.models import AuditEvent
-from policies.roles import Power
+from policies.roles import RolePermission
 
-_MOST_PAGES = 2000
+_MAX_PAGES = 2000
 
 
 class _Uncounted(Paginator):
@@ -27,18 +27,18 @@ class _Uncounted(Paginator):
         return len(rows.values_list("pk")[: self.wanted_page * self.per_page + 1])
 
 
-class ExportingScreen(Screen):
+class ExportingAdmin(PageAdmin):
     """For records, of which there are millions."""
 
     list_max_show_all = 0
     downloads = {"csv": _("Export all as CSV"), "jsonl": _("Export all as JSON Lines")}
-    download_power = Power.READ_AUDIT_LOG
+    download_permission = RolePermission.READ_AUDIT_LOG
 
     def get_paginator(
         self, request: HttpRequest, queryset: Any, per_page: int, *more: Any, **options: Any
     ) -> _Uncounted:
         paginator, page = _Uncounted(queryset, per_page), request.GET.get("p", "")
-        paginator.wanted_page = min(int(page), _MOST_PAGES) if page.isdecimal() and len(page) < 9 else 1
+        paginator.wanted_page = min(int(page), _MAX_PAGES) if page.isdecimal() and len(page) < 9 else 1
         return paginator
 
     def download(self, request: HttpRequest, form: str) -> HttpResponseBase:
@@ -46,9 +46,9 @@ class ExportingScreen(Screen):
 
 
 @admin.register(AuditEvent)
-class EventScreen(ExportingScreen):
+class AuditEventAdmin(ExportingAdmin):
     row_template = "admin/skillward/auditevent.html"
-    power = Power.READ_AUDIT_LOG
+    permission = RolePermission.READ_AUDIT_LOG
     empty_hint = _("Every change that a person makes is recorded here.")
     list_display = ["time", "actor", "action", "target", "reason"]
     list_filter = ["at", "action"]

@@ -19,7 +19,7 @@ from governance.addresses import public_url
 from governance.admin.forms import ActionForm, Done, Shown
 from governance.templatetags.skillward import form_url, page_url, word
 from policies.models import Account
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.errors import SkillwardError
 from skills_app.messages import translated
 
@@ -52,8 +52,8 @@ def word_filter(lookup: str, label: Any, values: Iterable[str]) -> type[admin.Si
     return Filter
 
 
-class Screen(ModelAdmin):
-    power = Power.READ_CATALOG
+class PageAdmin(ModelAdmin):
+    permission = RolePermission.READ_CATALOG
     row_template: str
     # By the last part of their URL. `buttons` names those that are offered at the top of a row's page.
     forms: Mapping[str, type[ActionForm]] = {}
@@ -63,7 +63,7 @@ class Screen(ModelAdmin):
     list_forms: Mapping[str, type[ActionForm]] = {}
     list_buttons: tuple[str, ...] = ()
     downloads: Mapping[str, Any] = {}
-    download_power = Power.READ_CATALOG
+    download_permission = RolePermission.READ_CATALOG
     list_before_template = "admin/skillward/parts/list_buttons.html"
     change_list_template = "admin/skillward/list.html"
     # What to do next, when there are no rows.
@@ -93,7 +93,7 @@ class Screen(ModelAdmin):
         return self.has_view_permission(request)
 
     def has_view_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
-        return isinstance(request.user, Account) and request.user.may(self.power)
+        return isinstance(request.user, Account) and request.user.may(self.permission)
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return bool(
@@ -167,7 +167,7 @@ class Screen(ModelAdmin):
             title = _("Add %(name)s") % {"name": self.opts.verbose_name}
             url = reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_add")
             buttons.insert(0, {"title": title, "tone": "primary", "url": url})
-        if actor.may(self.download_power):
+        if actor.may(self.download_permission):
             buttons += [
                 {"title": title, "url": self.list_form_url(form, "download")} for form, title in self.downloads.items()
             ]
@@ -185,7 +185,7 @@ class Screen(ModelAdmin):
     def download_page(self, request: HttpRequest, form: str) -> HttpResponseBase:
         if form not in self.downloads:
             raise Http404
-        if not self.has_view_permission(request) or not signed_in(request).may(self.download_power):
+        if not self.has_view_permission(request) or not signed_in(request).may(self.download_permission):
             raise PermissionDenied
         return self.download(request, form)
 

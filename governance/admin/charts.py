@@ -1,4 +1,4 @@
-"""What the charts draw. Each mark links to the calls behind it."""
+"""What the charts draw. Each point links to the calls behind it."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -11,20 +11,20 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext_lazy as _
 
 from skills_app.metrics.chart_totals import ALL_SKILLS
-from skills_app.metrics.trends import RANGES, Column, Trends, fitting_range
+from skills_app.metrics.trends import RANGES, ChartColumn, Trends, fitting_range
 from skills_app.models import CallKind
-from skills_app.stats.detailed_totals import Figures
+from skills_app.stats.detailed_totals import DetailedTotals
 
 _RANGE_NAMES = {"1h": _("1 hour"), "24h": _("24 hours"), "7d": _("7 days"), "30d": _("30 days")}
 _SKILLS_IN_THE_MAP = 12
-_MOST_BARS = 8
+_MAX_BARS = 8
 # The lowest success rate of each shade.
 _SHADES = {"full": 0.999, "high": 0.95, "middling": 0.8, "low": 0.0}
 
 
 @dataclass(frozen=True)
-class Mark:
-    column: Column
+class DataPoint:
+    column: ChartColumn
     url: str
     # In hundredths of the plot, from its left and from its bottom.
     x: float = 0
@@ -32,14 +32,14 @@ class Mark:
 
     @property
     def shade(self) -> str:
-        rate = self.column.figures.success_rate
+        rate = self.column.totals.success_rate
         return "refused" if rate is None else next(name for name, least in _SHADES.items() if rate >= least)
 
     @property
     def whole_percent(self) -> int:
         """Rounded down, so that 100 means all."""
-        figures = self.column.figures
-        return 100 * figures.successes // (figures.answered or 1)
+        totals = self.column.totals
+        return 100 * totals.successes // (totals.answered or 1)
 
 
 class Bar(NamedTuple):
@@ -49,11 +49,11 @@ class Bar(NamedTuple):
     url: str
 
 
-class Row(NamedTuple):
+class BarRow(NamedTuple):
     skill: str
     url: str
-    total: Figures
-    marks: list[Mark]
+    total: DetailedTotals
+    points: list[DataPoint]
 
 
 class Charts:
@@ -66,11 +66,11 @@ class Charts:
         self._trends, self._list = Trends(self.range, now), reverse("admin:skills_app_call_changelist")
         self._mapped = [skill] if skill else self._trends.worst_and_busiest(_SKILLS_IN_THE_MAP)
         self._columns = self._trends.columns_of(*{skill, *self._mapped})
-        self.total = Figures.sum_of(column.figures for column in self._columns[skill])
+        self.total = DetailedTotals.sum_of(column.totals for column in self._columns[skill])
         self.is_cut_short = len(self._mapped) == _SKILLS_IN_THE_MAP
         self.url = self._url(skill)
 
-    def _url(self, skill: str, column: Column | None = None, **more: str) -> str:
+    def _url(self, skill: str, column: ChartColumn | None = None, **more: str) -> str:
         times = {"since": column.since, "until": column.until} if column else {"since": self._trends.since}
         query: dict[str, Any] = {
             "kind": CallKind.CALL,
@@ -88,13 +88,13 @@ class Charts:
         return [timezone.localtime(column.since + later).strftime(form) for column in shown]
 
     @cached_property
-    def heat_map(self) -> list[Row]:
+    def heat_map(self) -> list[BarRow]:
         return [
-            Row(
+            BarRow(
                 name,
                 self._url(name),
-                Figures.sum_of(column.figures for column in self._columns[name]),
-                [Mark(column, self._url(name, column)) for column in self._columns[name]],
+                DetailedTotals.sum_of(column.totals for column in self._columns[name]),
+                [DataPoint(column, self._url(name, column)) for column in self._columns[name]],
             )
             for name in self._mapped
         ]
@@ -107,16 +107,16 @@ class Charts:
 
     @cached_property
     def error_types(self) -> list[Bar]:
-        return self._bars(self.total.error_types.most_common(_MOST_BARS), "error_type")
+        return self._bars(self.total.error_types.most_common(_MAX_BARS), "error_type")
 
     @cached_property
     def callers(self) -> list[Bar]:
-        return self._bars(self.total.agents.most_common(_MOST_BARS), "agent_name")
+        return self._bars(self.total.agents.most_common(_MAX_BARS), "agent_name")
 
     @cached_property
     def invalid_fields(self) -> list[Bar]:
         url = self._url(self.skill, None, error_type="VALIDATION_FAILED")
-        return [bar._replace(url=url) for bar in self._bars(self.total.invalid_fields.most_common(_MOST_BARS), "field")]
+        return [bar._replace(url=url) for bar in self._bars(self.total.invalid_fields.most_common(_MAX_BARS), "field")]
 
     @cached_property
     def consumed(self) -> list[tuple[str, int]]:
@@ -124,22 +124,22 @@ class Charts:
 
     @cached_property
     def highest_p95(self) -> int:
-        return max(1, *(column.figures.p95_ms or 0 for column in self._columns[self.skill]))
+        return max(1, *(column.totals.p95_ms or 0 for column in self._columns[self.skill]))
 
     @cached_property
-    def p95_marks(self) -> list[Mark]:
-        columns, marks = self._columns[self.skill], []
+    def p95_points(self) -> list[DataPoint]:
+        columns, points = self._columns[self.skill], []
         for index, column in enumerate(columns):
-            height = None if (p95 := column.figures.p95_ms) is None else 100 * p95 / self.highest_p95
-            marks.append(Mark(column, self._url(self.skill, column), 100 * (index + 0.5) / len(columns), height))
-        return marks
+            height = None if (p95 := column.totals.p95_ms) is None else 100 * p95 / self.highest_p95
+            points.append(DataPoint(column, self._url(self.skill, column), 100 * (index + 0.5) / len(columns), height))
+        return points
 
     @property
     def p95_path(self) -> str:
         """For an SVG, broken where there were no calls."""
         moves, command = [], "M"
-        for mark in self.p95_marks:
-            if mark.y is not None:
-                moves.append(f"{command}{mark.x:.1f} {100 - mark.y:.1f}")
-            command = "M" if mark.y is None else "L"
+        for point in self.p95_points:
+            if point.y is not None:
+                moves.append(f"{command}{point.x:.1f} {100 - point.y:.1f}")
+            command = "M" if point.y is None else "L"
         return "".join(moves)

@@ -17,7 +17,7 @@ from governance.addresses import public_url
 from governance.admin.base import signed_in
 from governance.admin.forms import NamesField
 from policies.models import Account, UserSource
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.access.grants import agents
 from skills_app.calls.runtime import current_snapshot
 from skills_app.discovery.cards import card
@@ -26,7 +26,7 @@ from skills_app.formats.jsontext import to_json
 from skills_app.models import Status, Version
 
 _KEY = "YOUR_API_KEY"
-_MOST_CARDS = 200
+_MAX_CARDS = 200
 # Past this many, some clients drop tools, and models choose worse.
 _MANY_TOOLS = 40
 
@@ -89,7 +89,7 @@ def curl_line(server: str, version: Version, key: str = _KEY) -> str:
 
 @require_safe
 def connect(request: HttpRequest) -> HttpResponse:
-    if not signed_in(request).may(Power.READ_CATALOG):
+    if not signed_in(request).may(RolePermission.READ_CATALOG):
         raise PermissionDenied
     form = ConnectForm(data=request.GET)
     given = form.cleaned_data if form.is_valid() else {}
@@ -105,7 +105,7 @@ def connect(request: HttpRequest) -> HttpResponse:
         context |= {
             "agent": agent,
             "count": len(versions),
-            "cards": [card(version.manifest) for version in versions[:_MOST_CARDS]],
+            "cards": [card(version.manifest) for version in versions[:_MAX_CARDS]],
             "reasons": reasons,
             "is_long": len(versions) > _MANY_TOOLS and not given["search"],
         }

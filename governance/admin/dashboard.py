@@ -11,11 +11,11 @@ from django.utils.translation import gettext as _
 from governance.admin.base import signed_in
 from governance.admin.charts import Charts
 from governance.templatetags.skillward import form_url, page_url
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.calls.history.visibility import held_payloads, unknown_writes
 from skills_app.inbox.first_steps import first_steps
 from skills_app.inbox.items import (
-    Item,
+    InboxItem,
     calls_to_approve,
     calls_to_settle,
     degraded_versions,
@@ -26,13 +26,13 @@ from skills_app.inbox.items import (
     waiting_for,
 )
 
-_MOST_ROWS = 20
-_MOST_VERSIONS = 10
-_MOST_WHEN_ALL = 1000
+_MAX_ROWS = 20
+_MAX_VERSIONS = 10
+_MAX_WHEN_ALL = 1000
 
 
 class Inbox(NamedTuple):
-    items: list[Item]
+    items: list[InboxItem]
     held: int
     unsettled: int
 
@@ -56,7 +56,7 @@ def _shortlist(rows: QuerySet[Any], most: int) -> Shortlist:
     return Shortlist(list(rows[:most]), max(rows.count() - most, 0))
 
 
-def _url(item: Item) -> str:
+def _url(item: InboxItem) -> str:
     if item.batch:
         return page_url(item.batch)
     if item.page == "review":
@@ -66,7 +66,7 @@ def _url(item: Item) -> str:
 
 def dashboard(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
     account, now, inbox = signed_in(request), timezone.now(), inbox_of(request)
-    rows, versions = (_MOST_WHEN_ALL,) * 2 if "all" in request.GET else (_MOST_ROWS, _MOST_VERSIONS)
+    rows, versions = (_MAX_WHEN_ALL,) * 2 if "all" in request.GET else (_MAX_ROWS, _MAX_VERSIONS)
     unsettled = unknown_writes(list(calls_to_settle(account)[:rows]))
     return context | {
         "title": _("Dashboard"),
@@ -80,5 +80,5 @@ def dashboard(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
         "rolled_back": _shortlist(rolled_back_lately(now), versions),
         "charts": Charts(request.GET.get("range", ""), now),
         "first_steps": first_steps(),
-        "may_add_agents": account.may(Power.EDIT_ACCOUNTS),
+        "may_add_agents": account.may(RolePermission.EDIT_ACCOUNTS),
     }

@@ -12,7 +12,7 @@ from django.utils.translation import gettext_lazy as _
 from unfold.widgets import UnfoldAdminFileFieldWidget
 
 from policies.models import Account
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.errors import SkillwardError
 from skills_app.manifests.findings import Finding, ManifestError
 from skills_app.messages import translated
@@ -43,7 +43,7 @@ class ActionForm(forms.Form):
     submit: "StrOrPromise" = _("Save")
     intro: "StrOrPromise" = ""
     tone = "plain"
-    power: Power
+    permission: RolePermission
     template = "admin/skillward/form.html"
     # True for a form that stands on its subject's page, and has none of its own.
     inline = False
@@ -58,7 +58,7 @@ class ActionForm(forms.Form):
 
     @classmethod
     def is_allowed(cls, actor: Account, subject: Any) -> bool:
-        return actor.may(cls.power)
+        return actor.may(cls.permission)
 
     @classmethod
     def applies_to(cls, subject: Any) -> bool:
@@ -116,12 +116,12 @@ class PercentField(forms.DecimalField):
         return None if percent is None else float(percent / 100)
 
 
-class _SpanWidget(forms.MultiWidget):
+class _DurationWidget(forms.MultiWidget):
     def decompress(self, value: str | None) -> list[str]:
         return [value[:-1], value[-1]] if value else []
 
 
-class SpanField(forms.MultiValueField):
+class DurationField(forms.MultiValueField):
     """A number and a unit, cleaned to a duration such as 15m."""
 
     def __init__(self, **options: Any) -> None:
@@ -129,7 +129,7 @@ class SpanField(forms.MultiValueField):
         units = [("s", _("seconds")), ("m", _("minutes")), ("h", _("hours")), ("d", _("days"))]
         unit = forms.ChoiceField(choices=units)
         count.widget.attrs["aria-label"], unit.widget.attrs["aria-label"] = _("How many"), _("Unit")
-        super().__init__([count, unit], widget=_SpanWidget([count.widget, unit.widget]), **options)
+        super().__init__([count, unit], widget=_DurationWidget([count.widget, unit.widget]), **options)
 
     def compress(self, data_list: list[Any]) -> str:
         return "".join(map(str, data_list))

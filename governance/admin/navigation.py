@@ -53,12 +53,12 @@ def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
     if isinstance(request.user, Account) and request.user.is_staff:
         inbox = inbox_of(request)
         home["badge"] = len(inbox.items) + inbox.held + inbox.unsettled
-    groups = [{"title": title, "items": _screens(request, icons)} for title, icons in _GROUPS]
+    groups = [{"title": title, "items": _pages(request, icons)} for title, icons in _GROUPS]
     connect = {"title": _("Connect"), "icon": "cable", "link": reverse("connect")}
     return [{"items": [home, connect]}, *groups]
 
 
-def _screens(request: HttpRequest, icons: dict[str, str]) -> list[dict[str, Any]]:
+def _pages(request: HttpRequest, icons: dict[str, str]) -> list[dict[str, Any]]:
     models = {label: apps.get_model(label) for label in icons}
     return [
         {

@@ -9,9 +9,9 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import Body, Endpoint, names
+from governance.api.base import BodySerializer, ManagementView, names
 from policies.models import Account, ApiKey, UserSource
-from policies.roles import ROLE_NAMES, Power, Role
+from policies.roles import ROLE_NAMES, Role, RolePermission
 from skills_app.access.actions import accounts
 from skills_app.changes.lookups import find_account, find_group, find_row
 
@@ -34,7 +34,7 @@ class AccountSerializer(serializers.ModelSerializer):
         fields = ["name", "roles", "active", "user_source", "user", "created_at"]
 
 
-class _UserFields(Body):
+class _UserFields(BodySerializer):
     user_source = serializers.ChoiceField(UserSource.values, required=False)
     user = serializers.CharField(
         max_length=200,
@@ -75,7 +75,7 @@ class IssuedKeySerializer(KeySerializer):
         fields = ["key", *KeySerializer.Meta.fields]
 
 
-class NewKeySerializer(Body):
+class NewKeySerializer(BodySerializer):
     label: Any = serializers.CharField(max_length=100, allow_blank=True, default="")
     expires_at = serializers.DateTimeField(allow_null=True, default=None)
 
@@ -88,18 +88,18 @@ class GroupSerializer(serializers.ModelSerializer):
         fields = ["name", "members"]
 
 
-class MembersSerializer(Body):
+class MembersSerializer(BodySerializer):
     members = names()
 
 
-class NewGroupSerializer(Body):
+class NewGroupSerializer(BodySerializer):
     name = serializers.CharField(max_length=150)
     members = names(default=list)
 
 
-class Accounts(Endpoint):
+class AccountListView(ManagementView):
     serializer_class = AccountSerializer
-    power = Power.READ_ACCOUNTS
+    permission = RolePermission.READ_ACCOUNTS
     order = "name"
 
     @extend_schema(operation_id="accounts_list", responses=AccountSerializer(many=True))
@@ -113,9 +113,9 @@ class Accounts(Endpoint):
         return self.answer(accounts.create_account(actor=self.actor, **self.body(NewAccountSerializer)), 201)
 
 
-class OneAccount(Endpoint):
+class AccountDetailView(ManagementView):
     serializer_class = AccountSerializer
-    power = Power.READ_ACCOUNTS
+    permission = RolePermission.READ_ACCOUNTS
 
     def get(self, request: Request, name: str) -> Response:
         """Read an account."""
@@ -127,9 +127,9 @@ class OneAccount(Endpoint):
         return self.answer(accounts.update_account(actor=self.actor, name=name, **self.body(AccountChangeSerializer)))
 
 
-class Keys(Endpoint):
+class KeyListView(ManagementView):
     serializer_class = KeySerializer
-    power = Power.READ_ACCOUNTS
+    permission = RolePermission.READ_ACCOUNTS
 
     @extend_schema(responses=KeySerializer(many=True))
     def get(self, request: Request, name: str) -> Response:
@@ -143,9 +143,9 @@ class Keys(Endpoint):
         return Response({"key": secret, **KeySerializer(key).data}, 201, headers={"Cache-Control": "no-store"})
 
 
-class OneKey(Endpoint):
+class KeyDetailView(ManagementView):
     serializer_class = KeySerializer
-    power = Power.EDIT_ACCOUNTS
+    permission = RolePermission.EDIT_ACCOUNTS
 
     def delete(self, request: Request, name: str, id: int) -> Response:
         """Revoke a key."""
@@ -153,9 +153,9 @@ class OneKey(Endpoint):
         return Response(status=204)
 
 
-class Groups(Endpoint):
+class GroupListView(ManagementView):
     serializer_class = GroupSerializer
-    power = Power.READ_ACCOUNTS
+    permission = RolePermission.READ_ACCOUNTS
     order = "name"
 
     @extend_schema(operation_id="groups_list", responses=GroupSerializer(many=True))
@@ -169,9 +169,9 @@ class Groups(Endpoint):
         return self.answer(accounts.save_group(actor=self.actor, create=True, **self.body(NewGroupSerializer)), 201)
 
 
-class OneGroup(Endpoint):
+class GroupDetailView(ManagementView):
     serializer_class = GroupSerializer
-    power = Power.READ_ACCOUNTS
+    permission = RolePermission.READ_ACCOUNTS
 
     def get(self, request: Request, name: str) -> Response:
         """Read a group."""

@@ -8,7 +8,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import Endpoint
+from governance.api.base import ManagementView
 from governance.downloads import manifest_download
 from skills_app.calls.runtime import current_snapshot
 from skills_app.changes.lookups import find_account, find_version
@@ -25,7 +25,7 @@ def manifest_schema(request: HttpRequest) -> HttpResponse:
     return HttpResponse(schema_text(), "application/schema+json", headers={"Access-Control-Allow-Origin": "*"})
 
 
-class ManifestDownload(Endpoint):
+class ManifestDownloadView(ManagementView):
     @extend_schema(responses={(200, "application/yaml"): OpenApiTypes.OBJECT})
     def get(self, request: Request, name: str, version: str) -> HttpResponse:
         """Download a version as a manifest that registers unchanged."""
@@ -44,7 +44,7 @@ class FitListSerializer(serializers.Serializer):
     next = serializers.CharField(allow_null=True, help_text="Always null: they come in one page.")
 
 
-class Dependents(Endpoint):
+class DependentsView(ManagementView):
     serializer_class = FitListSerializer
 
     def get(self, request: Request, name: str, version: str) -> Response:
@@ -69,7 +69,7 @@ class DiagnosisSerializer(serializers.Serializer):
     problems = ProblemSerializer(many=True)
 
 
-class Diagnosis(Endpoint):
+class DiagnosisView(ManagementView):
     serializer_class = DiagnosisSerializer
 
     @extend_schema(parameters=[DiagnosisQuery])

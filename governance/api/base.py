@@ -20,13 +20,13 @@ from rest_framework.response import Response
 
 from policies.keys import bearer_key, hash_key
 from policies.models import Account, ApiKey
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.calls.errors import unauthenticated
 from skills_app.changes.refusals import invalid
 from skills_app.formats.durations import parse_duration
 from skills_app.formats.jsontext import as_floats, parse_request_body
 from skills_app.messages import msg, nearest
-from skills_app.rights import require
+from skills_app.rights import require_permission
 
 
 class KeyAuthentication(BaseAuthentication):
@@ -63,7 +63,7 @@ class _AlwaysJson(DefaultContentNegotiation):
         return renderers[0], renderers[0].media_type
 
 
-class Body(serializers.Serializer):
+class BodySerializer(serializers.Serializer):
     """A request's body, in which an unknown field is an error."""
 
     def to_internal_value(self, data: Any) -> Any:
@@ -77,7 +77,7 @@ class Body(serializers.Serializer):
         return msg("Not a known field; the fields are {names}.", names=", ".join(self.fields))
 
 
-class Number(serializers.FloatField):
+class NumberField(serializers.FloatField):
     def to_internal_value(self, data: Any) -> float:
         # float() would also take true, and "nan", which passes any range.
         if type(data) not in (int, float):
@@ -85,12 +85,12 @@ class Number(serializers.FloatField):
         return super().to_internal_value(data)
 
 
-class Share(Number):
+class ShareField(NumberField):
     def __init__(self, **options: Any) -> None:
         super().__init__(min_value=0, max_value=1, **options)
 
 
-class Duration(serializers.CharField):
+class DurationStringField(serializers.CharField):
     def to_internal_value(self, data: Any) -> str:
         try:
             parse_duration(text := super().to_internal_value(data))
@@ -107,7 +107,7 @@ def reason() -> serializers.CharField:
     return serializers.CharField(max_length=2000, allow_blank=True, default="", help_text="For the audit log.")
 
 
-class WhySerializer(Body):
+class WhySerializer(BodySerializer):
     reason = reason()
 
 
@@ -116,7 +116,7 @@ class _PageQuery(serializers.Serializer):
     cursor = serializers.CharField(max_length=300, default="", allow_blank=True)
 
 
-class Pages(BasePagination):
+class CursorPagination(BasePagination):
     """The cursor is the last row's value of the view's `order`, a unique column."""
 
     def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any]:
@@ -151,16 +151,16 @@ def _validated(form: type[serializers.Serializer], data: Any) -> dict[str, Any]:
     return dict(given.validated_data)
 
 
-class Endpoint(GenericAPIView):
+class ManagementView(GenericAPIView):
     authentication_classes = [KeyAuthentication]
     parser_classes: Sequence[type[BaseParser]] = [StrictJsonParser]
     renderer_classes = [JSONRenderer]
     content_negotiation_class = _AlwaysJson
-    pagination_class = Pages
+    pagination_class = CursorPagination
     metadata_class = None
     order = "-id"
     # What every request needs before anything is looked up. An action then makes its own checks.
-    power: Power | None = Power.READ_CATALOG
+    permission: RolePermission | None = RolePermission.READ_CATALOG
 
     @property
     def actor(self) -> Account:
@@ -168,10 +168,10 @@ class Endpoint(GenericAPIView):
         return self.request.user
 
     def check_permissions(self, request: Request) -> None:
-        if self.power:
-            require(self.actor, self.power)
+        if self.permission:
+            require_permission(self.actor, self.permission)
 
-    def body(self, form: type[Body]) -> dict[str, Any]:
+    def body(self, form: type[BodySerializer]) -> dict[str, Any]:
         return _validated(form, self.request.data)
 
     def query(self, form: type[serializers.Serializer]) -> dict[str, Any]:

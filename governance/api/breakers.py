@@ -7,7 +7,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import Body, Endpoint, reason
+from governance.api.base import BodySerializer, ManagementView, reason
 from skills_app.calls.breakers import switch_breaker
 from skills_app.changes.lookups import find_version
 from skills_app.models import Breaker, Version
@@ -26,7 +26,7 @@ class BreakerSerializer(serializers.ModelSerializer):
         ]
 
 
-class SwitchSerializer(Body):
+class SwitchSerializer(BodySerializer):
     state = serializers.ChoiceField(["open", "closed"])
     reason = reason()
 
@@ -35,7 +35,7 @@ def _breaker_of(version: Version) -> Any:
     return getattr(version, "breaker", Breaker())
 
 
-class VersionBreaker(Endpoint):
+class VersionBreakerView(ManagementView):
     serializer_class = BreakerSerializer
 
     def get(self, request: Request, name: str, version: str) -> Response:

@@ -7,9 +7,9 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import Body, Endpoint, names
+from governance.api.base import BodySerializer, ManagementView, names
 from policies.models import Consent
-from skills_app.access.actions.consents import DEFAULT_SECONDS, LONGEST_SECONDS, give_consent, revoke_consent
+from skills_app.access.actions.consents import DEFAULT_SECONDS, MAX_SECONDS, give_consent, revoke_consent
 from skills_app.access.consents import collect_token, visible_consents
 from skills_app.calls.checks.consents import token_for
 from skills_app.changes.lookups import find_row
@@ -42,12 +42,12 @@ class ConsentWithTokenSerializer(ConsentSerializer):
         fields = ["token", *ConsentSerializer.Meta.fields]
 
 
-class NewConsentSerializer(Body):
+class NewConsentSerializer(BodySerializer):
     user = serializers.CharField(max_length=200, source="user_id")
     agent = serializers.CharField(max_length=150)
     scopes = names()
     expires_in = serializers.IntegerField(
-        min_value=1, max_value=LONGEST_SECONDS, default=DEFAULT_SECONDS, help_text="Seconds."
+        min_value=1, max_value=MAX_SECONDS, default=DEFAULT_SECONDS, help_text="Seconds."
     )
     constraints = serializers.JSONField(allow_null=True, required=False, help_text="For rules to read.")
 
@@ -62,13 +62,13 @@ class ConsentFilter(django_filters.FilterSet):
         return consents.filter(live if wanted else ~live)
 
 
-class _ConsentEndpoint(Endpoint):
+class _ConsentView(ManagementView):
     serializer_class = ConsentSerializer
     # An agent and an end user reach their own.
-    power = None
+    permission = None
 
 
-class Consents(_ConsentEndpoint):
+class ConsentListView(_ConsentView):
     filter_backends = [DjangoFilterBackend]
     filterset_class = ConsentFilter
     queryset = Consent.objects.none()
@@ -83,11 +83,11 @@ class Consents(_ConsentEndpoint):
         """Record an end user's consent."""
         consent = give_consent(actor=self.actor, **self.body(NewConsentSerializer))
         return Response(
-            {"token": token_for(consent.as_permit()), **ConsentSerializer(consent).data}, 201, headers=_UNCACHED
+            {"token": token_for(consent.as_entry()), **ConsentSerializer(consent).data}, 201, headers=_UNCACHED
         )
 
 
-class OneConsent(_ConsentEndpoint):
+class ConsentDetailView(_ConsentView):
     def get(self, request: Request, id: str) -> Response:
         """Read a consent."""
         return self.answer(find_row(visible_consents(self.actor), pk=id))
@@ -98,7 +98,7 @@ class OneConsent(_ConsentEndpoint):
         return Response(status=204)
 
 
-class ConsentToken(_ConsentEndpoint):
+class ConsentTokenView(_ConsentView):
     @extend_schema(responses=ConsentWithTokenSerializer)
     def get(self, request: Request, id: str) -> Response:
         """Collect the token of a consent. Only the agent that it names may."""

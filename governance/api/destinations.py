@@ -5,7 +5,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import Body, Endpoint, names
+from governance.api.base import BodySerializer, ManagementView, names
 from policies.models import Destination
 from skills_app.access.actions.destinations import delete_destination, save_destination
 from skills_app.changes.lookups import find_row
@@ -23,7 +23,7 @@ class DestinationSerializer(serializers.ModelSerializer):
         fields = ["id", "origin", "env", "developers", "max_concurrency", "ca_certificates", "command", "path"]
 
 
-class DestinationChangeSerializer(Body):
+class DestinationChangeSerializer(BodySerializer):
     env = names(required=False, help_text="The variables that skills may send there.")
     developers = names(required=False, help_text="Who may run unreviewed versions against it.")
     max_concurrency = serializers.IntegerField(min_value=1, max_value=100_000, allow_null=True, required=False)
@@ -34,7 +34,7 @@ class NewDestinationSerializer(DestinationChangeSerializer):
     origin = serializers.CharField(max_length=300)
 
 
-class Destinations(Endpoint):
+class DestinationListView(ManagementView):
     serializer_class = DestinationSerializer
     order = "origin"
 
@@ -50,7 +50,7 @@ class Destinations(Endpoint):
         return self.answer(destination, 201 if created else 200)
 
 
-class OneDestination(Endpoint):
+class DestinationDetailView(ManagementView):
     serializer_class = DestinationSerializer
 
     def get(self, request: Request, id: int) -> Response:

@@ -3,10 +3,10 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import Body, Endpoint, WhySerializer
+from governance.api.base import BodySerializer, ManagementView, WhySerializer
 from policies.models import EndUser
 from policies.models.end_users import PROFILE_FIELDS
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.access.actions.end_users import erase_end_user, save_end_user
 from skills_app.changes.lookups import find_row
 from skills_app.changes.refusals import invalid
@@ -21,7 +21,7 @@ class EndUserSerializer(serializers.ModelSerializer):
         fields = ["id", "active", *PROFILE_FIELDS]
 
 
-class ProfileSerializer(Body):
+class ProfileSerializer(BodySerializer):
     id = serializers.CharField(required=False, trim_whitespace=False, help_text="If given, the id in the path.")
     active = serializers.BooleanField(
         required=False, help_text="False refuses every call for them. Left out, it stays."
@@ -39,9 +39,9 @@ class ErasedSerializer(serializers.Serializer):
     profiles = serializers.IntegerField()
 
 
-class EndUsers(Endpoint):
+class EndUserListView(ManagementView):
     serializer_class = EndUserSerializer
-    power = Power.READ_END_USERS
+    permission = RolePermission.READ_END_USERS
     order = "user_id"
 
     @extend_schema(operation_id="users_list", responses=EndUserSerializer(many=True))
@@ -50,9 +50,9 @@ class EndUsers(Endpoint):
         return self.page(EndUser.objects.all())
 
 
-class OneEndUser(Endpoint):
+class EndUserDetailView(ManagementView):
     serializer_class = EndUserSerializer
-    power = Power.READ_END_USERS
+    permission = RolePermission.READ_END_USERS
 
     def get(self, request: Request, id: str) -> Response:
         """Read a profile."""

@@ -7,16 +7,16 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import Body, Endpoint, names
-from policies.roles import Power, Right
+from governance.api.base import BodySerializer, ManagementView, names
+from policies.roles import Right, RolePermission
 from skills_app.access.actions.grants import grant_right, revoke_right
 from skills_app.access.grants import Grant, grants_on
 from skills_app.changes.lookups import find_holder, find_skill, find_skills
-from skills_app.releases.next_command import next_step
-from skills_app.rights import require
+from skills_app.releases.next_command import next_command
+from skills_app.rights import require_permission
 
 
-class GrantSerializer(Body):
+class GrantSerializer(BodySerializer):
     account = serializers.CharField(max_length=150, required=False)
     group = serializers.CharField(max_length=150, required=False)
     right = serializers.ChoiceField([right.value for right in Right], default=Right.CALL.value)
@@ -45,7 +45,7 @@ def _holder_and_right(given: dict[str, Any]) -> dict[str, Any]:
     return {"holder": find_holder(given.get("account"), given.get("group")), "right": given["right"]}
 
 
-class SkillGrants(Endpoint):
+class SkillGrantsView(ManagementView):
     @extend_schema(responses=GrantListSerializer)
     def get(self, request: Request, name: str) -> Response:
         """List who holds which right on a skill."""
@@ -54,24 +54,24 @@ class SkillGrants(Endpoint):
     @extend_schema(request=GrantSerializer, responses={200: GrantedSerializer, 201: GrantedSerializer})
     def post(self, request: Request, name: str) -> Response:
         """Give a right to an account or a group."""
-        require(self.actor, Power.EDIT_GRANTS)
+        require_permission(self.actor, RolePermission.EDIT_GRANTS)
         skill, given = find_skill(name), _holder_and_right(self.body(GrantSerializer))
         added = grant_right(actor=self.actor, skills=[skill], **given)
-        granted = Grant(skill, **given).as_dict() | {"next_step": next_step(skill.leading_version)}
+        granted = Grant(skill, **given).as_dict() | {"next_step": next_command(skill.leading_version)}
         return Response(granted, 201 if added else 200)
 
     @extend_schema(parameters=[GrantSerializer], responses={204: None})
     def delete(self, request: Request, name: str) -> Response:
         """Take a right away. The fields may be in the query or in a JSON body."""
-        require(self.actor, Power.EDIT_GRANTS)
+        require_permission(self.actor, RolePermission.EDIT_GRANTS)
         given = GrantSerializer(data=request.data or request.query_params.dict())
         given.is_valid(raise_exception=True)
         revoke_right(actor=self.actor, skill=find_skill(name), **_holder_and_right(given.validated_data))
         return Response(status=204)
 
 
-class BulkGrants(Endpoint):
-    power = Power.EDIT_GRANTS
+class BulkGrantsView(ManagementView):
+    permission = RolePermission.EDIT_GRANTS
 
     @extend_schema(request=BulkGrantSerializer, responses={200: BulkGrantedSerializer, 201: BulkGrantedSerializer})
     def post(self, request: Request) -> Response:

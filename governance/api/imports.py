@@ -9,19 +9,19 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import Body, Endpoint
+from governance.api.base import BodySerializer, ManagementView
 from governance.api.grants import GrantSerializer
 from governance.api.releases import MoveSerializer
 from governance.api.reviews import DecisionSerializer
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.changes.lookups import find_holder, find_row
 from skills_app.changes.refusals import invalid
 from skills_app.imports.actions import batches
-from skills_app.imports.actions.importing import MOST_ITEMS, apply_import, check_preview, read_mcp_server, read_openapi
+from skills_app.imports.actions.importing import MAX_ITEMS, apply_import, check_preview, read_mcp_server, read_openapi
 from skills_app.imports.items import entries_of, setup_needed, variables_of
 from skills_app.messages import msg
 from skills_app.models import PLANNED, Import, ImportKind, ItemState
-from skills_app.rights import require
+from skills_app.rights import require_permission
 
 _FIELDS_OF = {ImportKind.OPENAPI.value: ("document", "base_url"), ImportKind.MCP.value: ("url",)}
 
@@ -37,7 +37,7 @@ class _DocumentField(serializers.JSONField):
         return (data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)).encode()
 
 
-class NewImportSerializer(Body):
+class NewImportSerializer(BodySerializer):
     kind = serializers.ChoiceField(ImportKind.values)
     document = _DocumentField(required=False, help_text="For openapi: its text, in JSON or YAML.")
     base_url = serializers.CharField(
@@ -98,7 +98,7 @@ def _shown(batch: Import, status: int = 200) -> Response:
     return Response({**ImportSummarySerializer(batch).data, **ImportDetailsSerializer(details).data}, status)
 
 
-class Imports(Endpoint):
+class ImportListView(ManagementView):
     serializer_class = ImportSummarySerializer
 
     @extend_schema(operation_id="imports_list", responses=ImportSummarySerializer(many=True))
@@ -109,7 +109,7 @@ class Imports(Endpoint):
     @extend_schema(request=NewImportSerializer, responses={201: ImportSerializer})
     def post(self, request: Request) -> Response:
         """Import an OpenAPI document's operations or an MCP server's tools, as dev versions."""
-        require(self.actor, Power.REGISTER)
+        require_permission(self.actor, RolePermission.REGISTER)
         given = self.body(NewImportSerializer)
         kind, is_preview = given.pop("kind"), given.pop("preview")
         for field in given.keys() - {*_FIELDS_OF[kind], "prefix", "auth"}:
@@ -121,7 +121,7 @@ class Imports(Endpoint):
         return _shown(batch, 201)
 
 
-class OneImport(Endpoint):
+class ImportDetailView(ManagementView):
     serializer_class = ImportSerializer
 
     def get(self, request: Request, id: int) -> Response:
@@ -129,11 +129,11 @@ class OneImport(Endpoint):
         return _shown(find_row(Import.objects.all(), pk=id))
 
 
-class ApplySerializer(Body):
-    skills = serializers.ListField(child=serializers.CharField(), max_length=MOST_ITEMS, required=False)
+class ApplySerializer(BodySerializer):
+    skills = serializers.ListField(child=serializers.CharField(), max_length=MAX_ITEMS, required=False)
 
 
-class ApplyImport(Endpoint):
+class ApplyImportView(ManagementView):
     @extend_schema(request=ApplySerializer, responses=ImportSerializer)
     def post(self, request: Request, id: int) -> Response:
         """Register what a preview planned: all of it, or the named skills."""
@@ -141,7 +141,7 @@ class ApplyImport(Endpoint):
         return _shown(apply_import(actor=self.actor, batch=batch, names=names))
 
 
-class ChosenSerializer(Body):
+class ChosenSerializer(BodySerializer):
     digests = _digests(required=False)
 
 
@@ -169,7 +169,7 @@ class TallySerializer(serializers.Serializer):
     refused = RefusedSerializer(many=True)
 
 
-class _BatchEndpoint(Endpoint):
+class _BatchView(ManagementView):
     def tally(self, action: Any, id: int, given: dict[str, Any]) -> Response:
         tally = action(actor=self.actor, batch=find_row(Import.objects.all(), pk=id), **given)
         refused = [
@@ -178,29 +178,29 @@ class _BatchEndpoint(Endpoint):
         return Response(TallySerializer({"done": tally.done, "refused": refused}).data)
 
 
-class ImportReviewRequest(_BatchEndpoint):
+class ImportReviewRequestView(_BatchView):
     @extend_schema(request=ChosenSerializer, responses=TallySerializer)
     def post(self, request: Request, id: int) -> Response:
         """Ask security to review an import's versions."""
         return self.tally(batches.request_import_review, id, self.body(ChosenSerializer))
 
 
-class ImportReviews(_BatchEndpoint):
+class ImportReviewsView(_BatchView):
     @extend_schema(request=ImportDecisionSerializer, responses=TallySerializer)
     def post(self, request: Request, id: int) -> Response:
         """Review an import's versions. Each gets a review of its own, with its own digest."""
         return self.tally(batches.review_import, id, self.body(ImportDecisionSerializer))
 
 
-class ImportStatus(_BatchEndpoint):
+class ImportStatusView(_BatchView):
     @extend_schema(request=ImportMoveSerializer, responses=TallySerializer)
     def post(self, request: Request, id: int) -> Response:
         """Move an import's versions to another status."""
         return self.tally(batches.move_import, id, self.body(ImportMoveSerializer))
 
 
-class ImportGrants(_BatchEndpoint):
-    power = Power.EDIT_GRANTS
+class ImportGrantsView(_BatchView):
+    permission = RolePermission.EDIT_GRANTS
 
     @extend_schema(request=ImportGrantSerializer, responses=TallySerializer)
     def post(self, request: Request, id: int) -> Response:

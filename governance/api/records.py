@@ -17,10 +17,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from starlette.datastructures import Headers
 
-from governance.api.base import Body, Endpoint, reason
+from governance.api.base import BodySerializer, ManagementView, reason
 from governance.downloads import records_download
 from policies.models import Account, AuditEvent
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.audit.exports import MEDIA_TYPES
 from skills_app.calls.history import filters
 from skills_app.calls.history.visibility import unknown_writes, visible_calls, visible_payload
@@ -29,7 +29,7 @@ from skills_app.formats.jsontext import checked_to_json
 from skills_app.gateway.requests import read_user
 from skills_app.inbox.actions.approvals import decide_call
 from skills_app.inbox.actions.settlements import settle_call
-from skills_app.models import Call, Decision, Settlement
+from skills_app.models import Call, ReviewDecision, Settlement
 from skills_app.models.calls import UNSETTLED
 
 
@@ -113,12 +113,12 @@ def _visible(actor: Account, request: Request) -> QuerySet[Call]:
     return visible_calls(actor, *read_user(headers))
 
 
-class Calls(Endpoint):
+class CallListView(ManagementView):
     serializer_class = CallSerializer
     filter_backends = [DjangoFilterBackend]
     filterset_class = CallFilter
     queryset = Call.objects.none()
-    power = Power.READ_CALLS
+    permission = RolePermission.READ_CALLS
 
     @extend_schema(operation_id="calls_list", responses=CallSerializer(many=True))
     def get(self, request: Request) -> Response:
@@ -133,9 +133,9 @@ class _ExactRenderer(JSONRenderer):
         return checked_to_json(data)
 
 
-class OneCall(Endpoint):
+class CallDetailView(ManagementView):
     renderer_classes = [_ExactRenderer]
-    power = Power.READ_CALLS
+    permission = RolePermission.READ_CALLS
 
     @extend_schema(responses=CallWithPayloadSerializer)
     def get(self, request: Request, id: str) -> Response:
@@ -147,12 +147,12 @@ class OneCall(Endpoint):
         return Response({**CallSerializer(call).data, **shown, "error_message": outcome.get("error_message")})
 
 
-class CallDecisionSerializer(Body):
-    decision = serializers.ChoiceField(Decision.values)
+class CallDecisionSerializer(BodySerializer):
+    decision = serializers.ChoiceField(ReviewDecision.values)
     comment = reason()
 
 
-class CallDecision(Endpoint):
+class CallDecisionView(ManagementView):
     serializer_class = CallSerializer
 
     @extend_schema(request=CallDecisionSerializer)
@@ -175,12 +175,12 @@ class EventFilter(django_filters.FilterSet):
     until = _TimeFilter("at", "lt")
 
 
-class Events(Endpoint):
+class EventListView(ManagementView):
     serializer_class = EventSerializer
     filter_backends = [DjangoFilterBackend]
     filterset_class = EventFilter
     queryset = AuditEvent.objects.none()
-    power = Power.READ_AUDIT_LOG
+    permission = RolePermission.READ_AUDIT_LOG
 
     @extend_schema(responses=EventSerializer(many=True))
     def get(self, request: Request) -> Response:
@@ -192,9 +192,9 @@ class FormatSerializer(serializers.Serializer):
     format = serializers.ChoiceField(list(MEDIA_TYPES), default="jsonl")
 
 
-class _Export(Endpoint):
+class _ExportView(ManagementView):
     filter_backends = [DjangoFilterBackend]
-    power = Power.READ_AUDIT_LOG
+    permission = RolePermission.READ_AUDIT_LOG
 
     @extend_schema(
         parameters=[FormatSerializer],
@@ -206,22 +206,22 @@ class _Export(Endpoint):
         return records_download(self.filter_queryset(self.get_queryset()), self.query(FormatSerializer)["format"])
 
 
-class EventsExport(_Export):
+class EventsExportView(_ExportView):
     filterset_class = EventFilter
     queryset = AuditEvent.objects.all()
 
 
-class CallsExport(_Export):
+class CallsExportView(_ExportView):
     filterset_class = CallFilter
     queryset = Call.objects.all()
 
 
-class SettlementSerializer(Body):
+class SettlementSerializer(BodySerializer):
     outcome = serializers.ChoiceField(Settlement.values)
     comment = reason()
 
 
-class CallSettlement(Endpoint):
+class CallSettlementView(ManagementView):
     serializer_class = CallSerializer
 
     @extend_schema(request=SettlementSerializer)

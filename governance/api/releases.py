@@ -7,7 +7,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import Body, Endpoint, Number, Share, reason
+from governance.api.base import BodySerializer, ManagementView, NumberField, ShareField, reason
 from governance.api.skills import VersionSerializer
 from skills_app.manifests.checks.structure import override_bounds
 from skills_app.models import Status
@@ -19,9 +19,9 @@ def _override(name: str) -> dict[str, Any]:
     return {**override_bounds(name), "required": False, "allow_null": True}
 
 
-class MoveSerializer(Body):
+class MoveSerializer(BodySerializer):
     status = serializers.ChoiceField(Status.values)
-    traffic_ratio = Share(required=False, allow_null=True)
+    traffic_ratio = ShareField(required=False, allow_null=True)
     waive_traffic = serializers.BooleanField(
         default=False, help_text="For an owner, with a reason: skips the gate's hold and its count of calls."
     )
@@ -29,15 +29,15 @@ class MoveSerializer(Body):
     reason = reason()
 
 
-class OverridesSerializer(Body):
+class OverridesSerializer(BodySerializer):
     timeout_ms = serializers.IntegerField(**_override("timeout_ms"))
     max_retries = serializers.IntegerField(**_override("max_retries"))
-    backoff_factor = Number(**_override("backoff_factor"))
+    backoff_factor = NumberField(**_override("backoff_factor"))
     max_concurrency = serializers.IntegerField(**_override("max_concurrency"))
     reason = reason()
 
 
-class VersionStatus(Endpoint):
+class VersionStatusView(ManagementView):
     serializer_class = VersionSerializer
 
     @extend_schema(request=MoveSerializer)
@@ -46,7 +46,7 @@ class VersionStatus(Endpoint):
         return self.answer(set_status(actor=self.actor, name=name, number=version, **self.body(MoveSerializer)))
 
 
-class Overrides(Endpoint):
+class OverridesView(ManagementView):
     serializer_class = VersionSerializer
 
     @extend_schema(request=OverridesSerializer)

@@ -6,15 +6,15 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import Body, Endpoint
+from governance.api.base import BodySerializer, ManagementView
 from governance.api.skills import ReviewSerializer, VersionSerializer
 from skills_app.changes.lookups import find_version
-from skills_app.models import Decision, ReviewRole
+from skills_app.models import ReviewDecision, ReviewRole
 from skills_app.registry.impact import Impact, impact_of, live_version
 from skills_app.releases.actions.reviews import request_review, review_version
 from skills_app.releases.actions.upstream_checks import run_checks
 from skills_app.releases.review_state import reviews_of
-from skills_app.schemas.differences import Kind
+from skills_app.schemas.differences import DifferenceKind
 
 
 class DiffQuery(serializers.Serializer):
@@ -23,7 +23,7 @@ class DiffQuery(serializers.Serializer):
 
 class ChangeSerializer(serializers.Serializer):
     path = serializers.CharField()
-    kind = serializers.ChoiceField([kind.value for kind in Kind])
+    kind = serializers.ChoiceField([kind.value for kind in DifferenceKind])
     message = serializers.CharField()
 
 
@@ -53,9 +53,9 @@ class DiffSerializer(serializers.Serializer):
         return dict(impact.agents)
 
 
-class DecisionSerializer(Body):
+class DecisionSerializer(BodySerializer):
     role = serializers.ChoiceField(ReviewRole.values)
-    decision = serializers.ChoiceField(Decision.values)
+    decision = serializers.ChoiceField(ReviewDecision.values)
     digest = serializers.CharField(max_length=100, help_text="Of the content that was read.")
     comment = serializers.CharField(max_length=2000, allow_blank=True, default="", help_text="A rejection needs one.")
 
@@ -65,7 +65,7 @@ class ReviewListSerializer(serializers.Serializer):
     next = serializers.CharField(allow_null=True, help_text="Always null: a version's reviews come in one page.")
 
 
-class Diff(Endpoint):
+class DiffView(ManagementView):
     serializer_class = DiffSerializer
 
     @extend_schema(parameters=[DiffQuery])
@@ -79,7 +79,7 @@ class Diff(Endpoint):
         )
 
 
-class Checks(Endpoint):
+class ChecksView(ManagementView):
     serializer_class = VersionSerializer
 
     @extend_schema(request=None)
@@ -88,7 +88,7 @@ class Checks(Endpoint):
         return self.answer(run_checks(actor=self.actor, name=name, number=version))
 
 
-class ReviewRequest(Endpoint):
+class ReviewRequestView(ManagementView):
     serializer_class = VersionSerializer
 
     @extend_schema(request=None)
@@ -97,7 +97,7 @@ class ReviewRequest(Endpoint):
         return self.answer(request_review(actor=self.actor, name=name, number=version))
 
 
-class Reviews(Endpoint):
+class ReviewListView(ManagementView):
     serializer_class = ReviewSerializer
 
     @extend_schema(responses=ReviewListSerializer)

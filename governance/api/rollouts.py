@@ -6,43 +6,43 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import Body, Duration, Endpoint, Share, names, reason
+from governance.api.base import BodySerializer, DurationStringField, ManagementView, ShareField, names, reason
 from governance.api.skills import VersionSerializer
 from skills_app.changes.lookups import find_skill
 from skills_app.releases.actions.rollouts import update_rollout
 from skills_app.releases.actions.statuses import roll_back
-from skills_app.releases.ramp_decision import MOST_STEPS
-from skills_app.releases.rollouts import Column, Release
+from skills_app.releases.ramp_decision import MAX_STEPS
+from skills_app.releases.rollouts import Release, VersionColumn
 from skills_app.stats.comparison import Conclusion
-from skills_app.stats.gates import MOST_CALLS, MOST_MILLISECONDS
+from skills_app.stats.gates import MAX_CALLS, MAX_MILLISECONDS
 
 
-class TestersSerializer(Body):
+class TestersSerializer(BodySerializer):
     users = names(required=False)
     agents = names(required=False)
 
 
-class GateSerializer(Body):
-    hold = Duration(required=False)
-    min_calls = serializers.IntegerField(min_value=0, max_value=MOST_CALLS, required=False)
-    success_rate = Share(required=False)
-    p95_ms = serializers.IntegerField(min_value=1, max_value=MOST_MILLISECONDS, required=False, allow_null=True)
+class GateSerializer(BodySerializer):
+    hold = DurationStringField(required=False)
+    min_calls = serializers.IntegerField(min_value=0, max_value=MAX_CALLS, required=False)
+    success_rate = ShareField(required=False)
+    p95_ms = serializers.IntegerField(min_value=1, max_value=MAX_MILLISECONDS, required=False, allow_null=True)
 
 
-class RampSerializer(Body):
-    steps = serializers.ListField(child=Share(), max_length=MOST_STEPS, required=False)
-    hold = Duration(required=False)
+class RampSerializer(BodySerializer):
+    steps = serializers.ListField(child=ShareField(), max_length=MAX_STEPS, required=False)
+    hold = DurationStringField(required=False)
 
 
-class RolloutChangeSerializer(Body):
-    traffic_ratio = Share(required=False, help_text="Of the newer active version. Setting it stops a ramp.")
-    staging_ratio = Share(required=False)
+class RolloutChangeSerializer(BodySerializer):
+    traffic_ratio = ShareField(required=False, help_text="Of the newer active version. Setting it stops a ramp.")
+    staging_ratio = ShareField(required=False)
     testers = TestersSerializer(required=False)
     gate = GateSerializer(required=False)
     pause_on_drift = serializers.BooleanField(required=False, help_text="Switch it off on any change to its MCP tool.")
     ramp = RampSerializer(required=False, allow_null=True, help_text="Null stops it.")
     version = serializers.CharField(max_length=64, required=False, help_text="STALE unless it is the newer active one.")
-    expected_ratio = Share(required=False, help_text="STALE unless it is the present traffic_ratio.")
+    expected_ratio = ShareField(required=False, help_text="STALE unless it is the present traffic_ratio.")
     reason = reason()
 
 
@@ -55,7 +55,7 @@ class TrafficSerializer(serializers.Serializer):
     p95_ms = serializers.IntegerField(source="totals.p95_ms", allow_null=True)
     error_types = serializers.SerializerMethodField()
 
-    def get_error_types(self, column: Column) -> dict[str, int]:
+    def get_error_types(self, column: VersionColumn) -> dict[str, int]:
         return dict(column.totals.errors)
 
 
@@ -87,12 +87,12 @@ class RolloutSerializer(serializers.Serializer):
     comparison = MeasureSerializer(many=True, allow_null=True, help_text="Null unless two versions are active.")
 
 
-class RollbackSerializer(Body):
+class RollbackSerializer(BodySerializer):
     version = serializers.CharField(max_length=64, help_text="STALE unless it is the newer active version.")
     reason = reason()
 
 
-class SkillRollout(Endpoint):
+class SkillRolloutView(ManagementView):
     serializer_class = RolloutSerializer
 
     def get(self, request: Request, name: str) -> Response:
@@ -106,7 +106,7 @@ class SkillRollout(Endpoint):
         return self.answer(Release(skill, timezone.now()))
 
 
-class Rollback(Endpoint):
+class RollbackView(ManagementView):
     serializer_class = VersionSerializer
 
     @extend_schema(request=RollbackSerializer)

@@ -8,22 +8,22 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import Body, Endpoint, names
+from governance.api.base import BodySerializer, ManagementView, names
 from governance.api.rules import editable_part
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.calls.runtime import current_runtime, current_snapshot
 from skills_app.rules.replay import REPLAY_DAYS, replay
-from skills_app.rules.simulated_calls import make_up_call
+from skills_app.rules.simulated_calls import build_simulated_call
 from skills_app.rules.simulation import simulate
-from skills_app.rules.validation import draft_policy
+from skills_app.rules.validation import draft_rule
 
 
-class MadeUpConsentSerializer(Body):
+class MadeUpConsentSerializer(BodySerializer):
     scopes = names(required=False)
     constraints = serializers.JSONField(required=False)
 
 
-class MadeUpCallSerializer(Body):
+class MadeUpCallSerializer(BodySerializer):
     skill = serializers.CharField(max_length=200, help_text="NAME or NAME@VERSION.")
     agent = serializers.CharField(max_length=150)
     input = serializers.DictField(default=dict)
@@ -48,7 +48,7 @@ class SimulationSerializer(serializers.Serializer):
     rules = ExplainedSerializer(many=True)
 
 
-class DraftSerializer(Body):
+class DraftSerializer(BodySerializer):
     rule = serializers.DictField(help_text="A draft.")
     days = serializers.IntegerField(min_value=1, max_value=365, default=REPLAY_DAYS)
 
@@ -62,25 +62,25 @@ class RuleReplaySerializer(serializers.Serializer):
     examples = names(help_text="The ids of the latest calls that it would have stopped.")
 
 
-class Simulate(Endpoint):
-    power = Power.TRY_RULES
+class SimulateView(ManagementView):
+    permission = RolePermission.TRY_RULES
 
     @extend_schema(request=MadeUpCallSerializer, responses=SimulationSerializer)
     def post(self, request: Request) -> Response:
         """Explain each rule's verdict on a made-up call."""
         given, snapshot = self.body(MadeUpCallSerializer), current_snapshot()
-        draft = draft_policy(editable_part(given.pop("rule"))) if "rule" in given else None
-        return Response(asdict(simulate(current_runtime(), snapshot, make_up_call(snapshot, **given), draft)))
+        draft = draft_rule(editable_part(given.pop("rule"))) if "rule" in given else None
+        return Response(asdict(simulate(current_runtime(), snapshot, build_simulated_call(snapshot, **given), draft)))
 
 
-class Replay(Endpoint):
-    power = Power.TRY_RULES
+class ReplayView(ManagementView):
+    permission = RolePermission.TRY_RULES
 
     @extend_schema(request=DraftSerializer, responses=RuleReplaySerializer)
     def post(self, request: Request) -> Response:
         """Count what a draft rule would have done to recorded calls."""
         given = self.body(DraftSerializer)
-        found = replay(current_snapshot(), draft_policy(editable_part(given["rule"])), given["days"])
+        found = replay(current_snapshot(), draft_rule(editable_part(given["rule"])), given["days"])
         counts: dict[str, Any] = {"calls": found.calls, "cut_short": found.is_cut_short, "verdicts": found.verdicts}
         unjudged = {"cannot_judge": found.unjudged.total(), "reasons": found.unjudged}
         return Response(counts | unjudged | {"examples": [call.pk for call, _ in found.examples]})

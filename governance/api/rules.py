@@ -10,16 +10,16 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import Endpoint, WhySerializer, names
+from governance.api.base import ManagementView, WhySerializer, names
 from governance.downloads import rules_download
 from policies.models import Rule
 from policies.models.rules import RULE_FIELDS
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.calls.runtime import current_snapshot
 from skills_app.calls.snapshot.entries import compile_rule
 from skills_app.changes.lookups import find_rule
 from skills_app.manifests.documents import SourceFile
-from skills_app.rights import require
+from skills_app.rights import require_permission
 from skills_app.rules.actions import delete_rule, load_rules, save_rule
 from skills_app.rules.validation import RULE_SCHEMA, warnings_for
 
@@ -73,18 +73,18 @@ def editable_part(given: Any) -> Any:
     return {key: value for key, value in given.items() if key not in _READ_ONLY} if isinstance(given, dict) else given
 
 
-class _RuleEndpoint(Endpoint):
+class _RuleView(ManagementView):
     serializer_class = CheckedRuleSerializer
 
     def save(self, name: str | None = None, *, merge: bool = False) -> Rule:
-        require(self.actor, Power.EDIT_RULES)
+        require_permission(self.actor, RolePermission.EDIT_RULES)
         given, earlier = editable_part(self.request.data), None if name is None else find_rule(name)
         if earlier and isinstance(given, dict):
             given.setdefault("name", earlier.name)
         return save_rule(actor=self.actor, given=given, replacing=earlier, merge=merge, **self.query(WhySerializer))
 
 
-class Rules(_RuleEndpoint):
+class RuleListView(_RuleView):
     order = "name"
 
     def get_serializer_class(self) -> type[RuleSerializer]:
@@ -101,7 +101,7 @@ class Rules(_RuleEndpoint):
         return self.answer(self.save(), 201)
 
 
-class OneRule(_RuleEndpoint):
+class RuleDetailView(_RuleView):
     def get(self, request: Request, name: str) -> Response:
         """Read a rule. Its id may stand for its name, here and below."""
         return self.answer(find_rule(name))
@@ -123,15 +123,15 @@ class OneRule(_RuleEndpoint):
         return Response(status=204)
 
 
-class RulesExport(Endpoint):
+class RulesExportView(ManagementView):
     @extend_schema(responses={(200, "application/yaml"): OpenApiTypes.OBJECT})
     def get(self, request: Request) -> HttpResponse:
         """Download all rules as YAML."""
         return rules_download()
 
 
-class RulesLoad(Endpoint):
-    power = Power.EDIT_RULES
+class RulesLoadView(ManagementView):
+    permission = RolePermission.EDIT_RULES
 
     @extend_schema(
         request={"application/yaml": OpenApiTypes.STR}, parameters=[LoadOptionsSerializer], responses=LoadedSerializer

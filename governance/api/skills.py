@@ -10,8 +10,8 @@ from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import Body, Endpoint, StrictJsonParser, names, reason
-from policies.roles import Power
+from governance.api.base import BodySerializer, ManagementView, StrictJsonParser, names, reason
+from policies.roles import RolePermission
 from skills_app.changes.lookups import find_skill, find_version
 from skills_app.changes.refusals import invalid
 from skills_app.manifests.documents import SourceFile
@@ -23,9 +23,9 @@ from skills_app.registry.actions.registration import delete_version, register_ve
 from skills_app.registry.dependencies import stranded_without
 from skills_app.registry.readiness import findings_of
 from skills_app.releases.actions.statuses import set_enabled
-from skills_app.releases.next_command import next_step
+from skills_app.releases.next_command import next_command
 from skills_app.releases.review_state import reviews_of
-from skills_app.rights import require
+from skills_app.rights import require_permission
 
 _HEALTH = ["ok", "degraded"]
 
@@ -90,7 +90,7 @@ class VersionSerializer(VersionSummarySerializer):
         return [str(other) for other in stranded_without(version.skill, version)]
 
     def get_next_step(self, version: Version) -> str:
-        return next_step(version)
+        return next_command(version)
 
 
 class SkillSerializer(serializers.ModelSerializer):
@@ -123,12 +123,12 @@ class UploadSerializer(serializers.Serializer):
     output_schema = serializers.FileField(required=False)
 
 
-class KillSwitchSerializer(Body):
+class KillSwitchSerializer(BodySerializer):
     enabled = serializers.BooleanField()
     reason = reason()
 
 
-class Skills(Endpoint):
+class SkillListView(ManagementView):
     serializer_class = SkillSerializer
     parser_classes = [StrictJsonParser, MultiPartParser]
     order = "name"
@@ -148,7 +148,7 @@ class Skills(Endpoint):
     )
     def post(self, request: Request) -> Response:
         """Register a manifest as a dev version. The answer is 200 when nothing changed."""
-        require(self.actor, Power.REGISTER)
+        require_permission(self.actor, RolePermission.REGISTER)
         files = _uploaded_files(request)
         registration = register_version(actor=self.actor, file=files.pop("yaml"), schemas=files)
         return Response(VersionSerializer(registration.version).data, 201 if registration.changed else 200)
@@ -171,7 +171,7 @@ def _uploaded_files(request: Request) -> dict[str, SourceFile]:
     return files
 
 
-class OneSkill(Endpoint):
+class SkillDetailView(ManagementView):
     serializer_class = SkillDetailSerializer
 
     def get(self, request: Request, name: str) -> Response:
@@ -184,7 +184,7 @@ class OneSkill(Endpoint):
         return self.answer(set_enabled(actor=self.actor, name=name, **self.body(KillSwitchSerializer)))
 
 
-class OneVersion(Endpoint):
+class VersionDetailView(ManagementView):
     serializer_class = VersionSerializer
 
     def get(self, request: Request, name: str, version: str) -> Response:

@@ -57,16 +57,16 @@ def export(form: str, calls: bool) -> None:
 def rotate_key() -> None:
     """Replace the secret key, with SKILLWARD_NEW_SECRET_KEY or a generated one. Stop every process first."""
     from governance import environment
-    from governance.startup import SHORTEST_KEY, open_database
+    from governance.startup import MIN_KEY_LENGTH, open_database
 
     open_database()
     from skills_app.installation.actions.secret_keys import rotate_secret_key
 
     home, is_given = Home(), bool(environment.text("SKILLWARD_SECRET_KEY"))
     new_key = environment.text("SKILLWARD_NEW_SECRET_KEY") or ("" if is_given else secrets.token_urlsafe(48))
-    if len(new_key) < SHORTEST_KEY:
+    if len(new_key) < MIN_KEY_LENGTH:
         raise StartupError(
-            f"Set SKILLWARD_NEW_SECRET_KEY to at least {SHORTEST_KEY} characters. Make one with: openssl rand -hex 32"
+            f"Set SKILLWARD_NEW_SECRET_KEY to at least {MIN_KEY_LENGTH} characters. Make one with: openssl rand -hex 32"
         )
     if not environment.database_url():
         home.lock()

@@ -11,14 +11,14 @@ from governance.cli.authoring import load_local, local_limits, manifest_paths, s
 from governance.cli.output import show, tell
 from governance.cli.servers import host_option, port_option, web_part
 
-_LONGEST_LATENCY_MS = 3_600_000
+_MAX_LATENCY_MS = 3_600_000
 _RATE = click.FloatRange(0, 1)
 
 
 def _milliseconds(context: click.Context, option: click.Parameter, text: str) -> tuple[int, int]:
     if found := re.fullmatch(r"([0-9]{1,7})(?:-([0-9]{1,7}))?(?:ms)?", text.strip()):
         least, most = int(found[1]), int(found[2] or found[1])
-        if least <= most <= _LONGEST_LATENCY_MS:
+        if least <= most <= _MAX_LATENCY_MS:
             return least, most
     raise click.BadParameter("Give milliseconds, such as 200, or a range, such as 100-500.")
 

@@ -66,16 +66,16 @@ class _Watcher:
         if missing := [path for path in self._paths if not path.exists()]:
             raise click.ClickException(f"{missing[0]} is not there.")
         tell("Watching for changes. Press Ctrl-C to stop.")
-        handled, last, is_away = None, None, False
+        handled, last, is_unavailable = None, None, False
         while True:
             # Only once two looks agree, so that a file is not read while it is being saved.
             if (stamps := stamps_of([*self._paths, *self._schemas])) == last and stamps != handled:
                 try:
-                    handled, is_away = stamps if self._send_changes() else None, False
+                    handled, is_unavailable = stamps if self._send_changes() else None, False
                 except UnreachableError as error:
-                    if not is_away:
+                    if not is_unavailable:
                         tell(f"No server answers at {self._client.url}: {error}. It is tried again until one does.")
-                    is_away = True
+                    is_unavailable = True
                 time.sleep(0 if handled == stamps else _RETRY_SECONDS)
             last = stamps
             time.sleep(_LOOK_SECONDS)

@@ -11,11 +11,11 @@ from governance.home import write_private
 from policies.models import HOST, Account
 from policies.roles import ROLES_OF_PEOPLE, Role
 from skills_app.access.actions.accounts import create_account, issue_key, update_account
-from skills_app.infra.encryption import seal, unseal
+from skills_app.infra.encryption import decrypt, encrypt
 
 
 @dataclass
-class SignIn:
+class DemoAccount:
     name: str
     key: str
     password: str | None
@@ -26,21 +26,21 @@ class SignIn:
         return Account.objects.get(name=self.name)
 
 
-def ensure_accounts() -> dict[Role, SignIn]:
+def ensure_accounts() -> dict[Role, DemoAccount]:
     path = settings.HOME.path / "demo_accounts"
     try:
-        known = {Role(role): SignIn(**fields) for role, fields in json.loads(unseal(path.read_text())).items()}
+        known = {Role(role): DemoAccount(**fields) for role, fields in json.loads(decrypt(path.read_text())).items()}
     except (FileNotFoundError, InvalidToken):
         known = {}
     for role in Role:
         if role not in known or not Account.objects.filter(name=known[role].name).exists():
             known[role] = _create(role)
-            write_private(path, seal(json.dumps({role: asdict(sign_in) for role, sign_in in known.items()})))
+            write_private(path, encrypt(json.dumps({role: asdict(sign_in) for role, sign_in in known.items()})))
     return known
 
 
-def _create(role: Role) -> SignIn:
+def _create(role: Role) -> DemoAccount:
     name, password = f"demo-{role}", secrets.token_hex(8) if role in ROLES_OF_PEOPLE else None
     save = update_account if Account.objects.filter(name=name).exists() else create_account
     account = save(actor=HOST, name=name, roles=[role], password=password)
-    return SignIn(name, issue_key(actor=HOST, name=name, label="demo")[1], password, account.password)
+    return DemoAccount(name, issue_key(actor=HOST, name=name, label="demo")[1], password, account.password)

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from django.db.models import Q
 
-from governance.demo.accounts import SignIn
+from governance.demo.accounts import DemoAccount
 from policies.models import HOST, Account
 from policies.roles import Right, Role
 from skills_app.access.actions.accounts import create_account
 from skills_app.access.actions.grants import grant_right
 from skills_app.manifests.documents import SourceFile
-from skills_app.models import Decision, ReviewRole, Skill, Status, Version
+from skills_app.models import ReviewDecision, ReviewRole, Skill, Status, Version
 from skills_app.registry.actions.registration import register_version
 from skills_app.releases.actions.reviews import request_review, review_version
 from skills_app.releases.actions.rollouts import update_rollout
@@ -20,7 +20,7 @@ _MANIFESTS = Path(__file__).with_name("skills")
 CALLER = "demo-traffic"
 
 
-def ensure_skills(sign_ins: dict[Role, SignIn]) -> tuple[int, bool]:
+def ensure_skills(sign_ins: dict[Role, DemoAccount]) -> tuple[int, bool]:
     """Returns the id of the agent that makes the demo's own calls, and whether this is the first start."""
     if caller := Account.objects.filter(name=CALLER).first():
         return caller.pk, False
@@ -55,7 +55,7 @@ def _release(people: dict[Role, Account], version: Version) -> Version:
     name, number, owner = version.skill.name, version.number, people[Role.OWNER]
     for role, reviewer in ((ReviewRole.SECURITY, people[Role.SECURITY]), (ReviewRole.OWNER, owner)):
         review_version(
-            actor=reviewer, name=name, number=number, role=role, decision=Decision.APPROVE, digest=version.digest
+            actor=reviewer, name=name, number=number, role=role, decision=ReviewDecision.APPROVE, digest=version.digest
         )
     set_status(actor=owner, name=name, number=number, status=Status.STAGING)
     reason = "The demo has no testers."

@@ -6,13 +6,13 @@ import random
 from typing import Any
 
 from skills_app.calls.admission.direct import call_as
-from skills_app.calls.errors import DATABASE_AWAY
+from skills_app.calls.errors import DATABASE_UNAVAILABLE
 from skills_app.calls.requests import CallRequest
 from skills_app.calls.runtime import Runtime
 from skills_app.errors import SkillwardError
 from skills_app.formats.jsontext import to_json
 
-_FIRST_CALLS, _MOST_CALLS = 200, 3600
+_FIRST_CALLS, _MAX_CALLS = 200, 3600
 _SUBJECTS = ("Your parcel", "您的快递已发出", "A receipt", "Your parcel has left our warehouse, and arrives on Friday")
 
 
@@ -27,13 +27,13 @@ async def send_traffic(runtime: Runtime, agent_id: int, *, with_history: bool) -
         is_mistyped = random.random() < 0.03
         await call("track_parcel", {"number": f"{'sf-' if is_mistyped else 'SF'}{random.randrange(10**6, 10**7)}"})
 
-    with contextlib.suppress(SkillwardError, *DATABASE_AWAY):
+    with contextlib.suppress(SkillwardError, *DATABASE_UNAVAILABLE):
         if with_history:
             for subject in _SUBJECTS * 3:
                 await call("send_email", {"to": "someone@example.com", "subject": subject, "text": "An example."})
             for _ in range(_FIRST_CALLS):
                 await track()
-        for _ in range(_MOST_CALLS):
+        for _ in range(_MAX_CALLS):
             await asyncio.sleep(1)
             skill = (await runtime.catalog.current()).skills.get("track_parcel")
             if skill and skill.enabled and len(skill.active) == 2:

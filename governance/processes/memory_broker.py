@@ -6,7 +6,7 @@ from typing import Any
 from kombu.transport import memory
 
 
-class _Channel(memory.Channel):
+class _WakingChannel(memory.Channel):
     def _get_many(self, queues: Iterable[str], timeout: float | None = None) -> None:
         (queue,) = queues  # Each has a consumer of its own.
         channel: Any = self
@@ -14,4 +14,4 @@ class _Channel(memory.Channel):
 
 
 class Transport(memory.Transport):
-    Channel = _Channel
+    Channel = _WakingChannel

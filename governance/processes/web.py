@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from governance.home import StartupError
 
-_MOST_CONNECTIONS = 4096
+_MAX_CONNECTIONS = 4096
 _SECONDS_TO_FINISH_REPLIES = 5
 
 
@@ -61,7 +61,7 @@ async def listening(address: Address, application: ASGIApp, lost: Callable[[str]
         interface=Interfaces.ASGINL,
         http=HTTPModes.http1,
         websockets=False,
-        backlog=_MOST_CONNECTIONS,
+        backlog=_MAX_CONNECTIONS,
         log_level=LogLevels.error,
         log_dictconfig={"handlers": {}, "loggers": {"_granian": {"level": "ERROR"}}},
     )

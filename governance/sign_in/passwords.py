@@ -39,21 +39,21 @@ class AdminSignInForm(SignInForm):
             raise ValidationError(_("This account has no role in the admin. End users sign in at /consents."))
 
 
-class SignIn(LoginView):
+class SignInView(LoginView):
     template_name = "plain/sign_in.html"
     form_class = SignInForm
     extra_context = {"heading": _("Sign in to see your consents"), "has_sso": bool(settings.OIDC)}
 
 
-class AdminSignIn(SignIn):
+class AdminSignInView(SignInView):
     form_class = AdminSignInForm
-    extra_context = SignIn.extra_context | {"heading": _("Sign in to Skillward")}
+    extra_context = SignInView.extra_context | {"heading": _("Sign in to Skillward")}
 
     def get_context_data(self, **options: Any) -> dict[str, Any]:
         return super().get_context_data(**options, has_no_accounts=not Account.objects.exists())
 
 
-class ChangePassword(PasswordChangeView):
+class ChangePasswordView(PasswordChangeView):
     template_name = "plain/password.html"
     back_to = "admin:index"
 

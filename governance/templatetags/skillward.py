@@ -206,9 +206,9 @@ def share_of_space(hundredths: float) -> str:
 
 
 @register.filter
-def mark_title(mark: Any) -> str:
-    figures, since = mark.column.figures, timezone.localtime(mark.column.since)
-    facts = {"calls": f"{figures.calls:,}", "rate": percent(figures.success_rate), "p95": milliseconds(figures.p95_ms)}
+def data_point_title(point: Any) -> str:
+    totals, since = point.column.totals, timezone.localtime(point.column.since)
+    facts = {"calls": f"{totals.calls:,}", "rate": percent(totals.success_rate), "p95": milliseconds(totals.p95_ms)}
     return f"{since:%m-%d %H:%M} · " + _("Calls: %(calls)s. Success rate: %(rate)s. p95: %(p95)s.") % facts
 
 

@@ -6,7 +6,7 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from policies.roles import ROLE_NAMES, ROLES_OF_PEOPLE, Power, Role
+from policies.roles import ROLE_NAMES, ROLES_OF_PEOPLE, Role, RolePermission
 
 
 class UserSource(models.TextChoices):
@@ -56,8 +56,8 @@ class Account(AbstractBaseUser, PermissionsMixin):
         """An agent that acts for a user is not that user."""
         return bool(self.user_id) and Role.AGENT not in self.roles
 
-    def may(self, power: Power) -> bool:
-        return self.is_active and power.is_held_by(self.roles)
+    def may(self, permission: RolePermission) -> bool:
+        return self.is_active and permission.is_held_by(self.roles)
 
 
 class Host:
@@ -69,7 +69,7 @@ class Host:
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def may(self, power: Power) -> bool:
+    def may(self, permission: RolePermission) -> bool:
         return True
 
 

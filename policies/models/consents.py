@@ -4,7 +4,7 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from policies.consents import Permit
+from policies.consents import ConsentEntry
 from policies.models.accounts import Account
 
 
@@ -29,10 +29,10 @@ class Consent(models.Model):
     def __str__(self) -> str:
         return f"{self.user_id} → {self.agent}"
 
-    def as_permit(self) -> Permit:
-        return Permit(
+    def as_entry(self) -> ConsentEntry:
+        return ConsentEntry(
             str(self.id), self.user_id, self.agent_id, self.scopes, self.constraints, self.expires_at, self.revoked_at
         )
 
     def state_at(self, now: datetime) -> str:
-        return self.as_permit().state_at(now)
+        return self.as_entry().state_at(now)

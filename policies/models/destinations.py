@@ -1,8 +1,8 @@
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
+from policies.destinations import DestinationEntry
 from policies.models.accounts import Account
-from policies.reach import Reachable
 
 
 class Destination(models.Model):
@@ -25,9 +25,9 @@ class Destination(models.Model):
     def __str__(self) -> str:
         return self.origin
 
-    def as_reachable(self) -> Reachable:
+    def as_entry(self) -> DestinationEntry:
         developer_ids = frozenset(account.pk for account in self.developers.all())
         variables, command = frozenset(self.env), tuple(self.command)
-        return Reachable(
+        return DestinationEntry(
             self.origin, variables, developer_ids, self.ca_certificates, self.max_concurrency, command, self.path
         )

@@ -6,7 +6,7 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from policies.models import Account, Consent, UserSource
-from policies.roles import Power, Role
+from policies.roles import Role, RolePermission
 from skills_app.calls.checks.consents import consent_required, token_for
 from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.errors import Code, SkillwardError
@@ -16,7 +16,7 @@ from skills_app.models import Status
 
 def visible_consents(account: Account) -> QuerySet[Consent]:
     consents = Consent.objects.select_related("agent")
-    if account.may(Power.READ_END_USERS):
+    if account.may(RolePermission.READ_END_USERS):
         return consents
     if account.is_end_user:
         return consents.filter(Q(agent=account) | Q(user_id=account.user_id))
@@ -34,11 +34,11 @@ def collect_token(account: Account, consent: Consent) -> str:
         raise SkillwardError(Code.FORBIDDEN, cause, msg("Use that agent's key."))
     if consent.state_at(timezone.now()) != "valid":
         raise consent_required(msg("The consent has expired or been revoked."), account.name, consent.scopes)
-    return token_for(consent.as_permit())
+    return token_for(consent.as_entry())
 
 
 def may_revoke(account: Account, consent: Consent) -> bool:
-    return account.may(Power.REVOKE_CONSENTS) or (account.is_end_user and account.user_id == consent.user_id)
+    return account.may(RolePermission.REVOKE_CONSENTS) or (account.is_end_user and account.user_id == consent.user_id)
 
 
 def scopes_on_offer(snapshot: Snapshot, person: Account) -> dict[str, dict[str, list[str]]]:
@@ -61,9 +61,9 @@ def scopes_on_offer(snapshot: Snapshot, person: Account) -> dict[str, dict[str, 
 def limits_recipients(snapshot: Snapshot, agent: str) -> bool:
     """Whether a rule holds this agent to a consent's list. Without one, asking for the list would promise too much."""
     rules = [
-        policy
-        for policy in snapshot.policies
-        if policy.enforced and policy.covers_agent(agent) and ("consent", "constraints", "recipients") in policy.paths
+        rule
+        for rule in snapshot.rules
+        if rule.enforced and rule.covers_agent(agent) and ("consent", "constraints", "recipients") in rule.paths
     ]
     callers = [caller for caller in snapshot.callers.values() if caller.name == agent] if rules else []
     skills = (skill for skill in snapshot.skills.values() if any(map(skill.is_open_to, callers)))

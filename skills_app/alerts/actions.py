@@ -11,15 +11,15 @@ from django.utils import timezone
 from yarl import URL
 
 from policies.models import Actor
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.alerts.channels import MAIL_PORTS, SECRET_PREFIX
 from skills_app.alerts.raising import HOME
 from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import change
-from skills_app.infra.encryption import seal
+from skills_app.infra.encryption import encrypt
 from skills_app.messages import msg, shorten
 from skills_app.models import Alert, AlertKind, Channel, ChannelKind, Delivery, DeliveryState
-from skills_app.rights import require
+from skills_app.rights import require_permission
 
 _SHOWN = ("name", "kind", "enabled", "alert_kinds", "language", "host", "sender", "recipients")
 
@@ -56,18 +56,18 @@ def _check_addresses(field: str, addresses: Sequence[str]) -> None:
 
 def save_channel(*, actor: Actor, channel: Channel, url: str, **fields: Any) -> str | None:
     """An empty `url` keeps the one that it has. A new webhook's signing secret is returned this once."""
-    require(actor, Power.EDIT_CHANNELS)
+    require_permission(actor, RolePermission.EDIT_CHANNELS)
     before, secret = _facts(channel) if channel.pk else None, None
     for name, value in fields.items():
         setattr(channel, name, value)
     if url or not channel.pk:
-        channel.host, channel.sealed_url = _host_of(channel.kind, url), seal(url)
+        channel.host, channel.sealed_url = _host_of(channel.kind, url), encrypt(url)
     if channel.kind == ChannelKind.EMAIL:
         _check_addresses("sender", [channel.sender])
         _check_addresses("recipients", channel.recipients)
     elif channel.kind == ChannelKind.WEBHOOK and not channel.pk:
         secret = SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
-        channel.sealed_signing_secret = seal(secret)
+        channel.sealed_signing_secret = encrypt(secret)
     with change(actor) as current:
         if Channel.objects.filter(name=channel.name).exclude(pk=channel.pk).exists():
             raise invalid("name", msg("Another channel has that name."), msg("Choose another name."))
@@ -82,7 +82,7 @@ def save_channel(*, actor: Actor, channel: Channel, url: str, **fields: Any) -> 
 
 
 def delete_channel(*, actor: Actor, channel: Channel) -> None:
-    require(actor, Power.EDIT_CHANNELS)
+    require_permission(actor, RolePermission.EDIT_CHANNELS)
     with change(actor) as current:
         current.record("channel.deleted", channel, _facts(channel))
         channel.delete()
@@ -90,7 +90,7 @@ def delete_channel(*, actor: Actor, channel: Channel) -> None:
 
 def test_channel(*, actor: Actor, channel: Channel) -> Delivery:
     """It goes the way of any alert, by a worker, and is tried once."""
-    require(actor, Power.EDIT_CHANNELS)
+    require_permission(actor, RolePermission.EDIT_CHANNELS)
     title = msg("{name} is testing the channel {channel}", name=actor.name, channel=channel.name)
     with change(actor) as current:
         current.record("channel.tested", channel)

@@ -19,9 +19,9 @@ from django.core.mail.backends.smtp import EmailBackend
 from django.utils import timezone
 from yarl import URL
 
-from policies.reach import is_link_local
+from policies.destinations import is_link_local
 from skills_app.formats.jsontext import to_json
-from skills_app.infra.encryption import unseal
+from skills_app.infra.encryption import decrypt
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, Outbound, ReplyTooLargeError
 from skills_app.messages import msg, shorten
 from skills_app.models import Channel, ChannelKind
@@ -30,8 +30,8 @@ SECONDS_TO_SEND = 10
 SECRET_PREFIX = "whsec_"
 MAIL_PORTS = {"smtp": 25, "smtp+tls": 587, "smtps": 465}
 # WeCom takes 2,048 bytes, and a Chinese character has three.
-_LONGEST_TITLE, _LONGEST_DETAIL = 160, 380
-_LONGEST_REPLY = 100_000
+_MAX_TITLE_LENGTH, _MAX_DETAIL_LENGTH = 160, 380
+_MAX_REPLY_LENGTH = 100_000
 _FULL_WIDTH_BRACKETS = str.maketrans("<>", "＜＞")
 
 
@@ -54,7 +54,7 @@ class Notice:
         """With its time, since it may have waited for another try."""
         when = f"{timezone.localtime(self.at):%Y-%m-%d %H:%M:%S %Z}"
         return "\n".join(
-            filter(None, (shorten(self.title, _LONGEST_TITLE), shorten(self.detail, _LONGEST_DETAIL), when))
+            filter(None, (shorten(self.title, _MAX_TITLE_LENGTH), shorten(self.detail, _MAX_DETAIL_LENGTH), when))
         )
 
 
@@ -64,8 +64,8 @@ async def send(channel: Channel, notice: Notice, outbound: Outbound) -> None:
     body = to_json(_BODIES[ChannelKind(channel.kind)](notice)).encode()
     headers = {"Content-Type": "application/json"}
     if channel.kind == ChannelKind.WEBHOOK:
-        headers |= _signature(notice.id, body, unseal(channel.sealed_signing_secret))
-    answer = await _post(outbound, unseal(channel.sealed_url), headers, body)
+        headers |= _signature(notice.id, body, decrypt(channel.sealed_signing_secret))
+    answer = await _post(outbound, decrypt(channel.sealed_url), headers, body)
     if channel.kind == ChannelKind.WECOM:
         _check_wecom(answer)
     return None
@@ -98,7 +98,7 @@ def _signature(notice_id: str, body: bytes, secret: str) -> dict[str, str]:
 
 
 async def _post(outbound: Outbound, url: str, headers: dict[str, str], body: bytes) -> bytes:
-    limits: dict[str, Any] = {"connect_seconds": SECONDS_TO_SEND, "max_bytes": _LONGEST_REPLY, "ca_certificates": ""}
+    limits: dict[str, Any] = {"connect_seconds": SECONDS_TO_SEND, "max_bytes": _MAX_REPLY_LENGTH, "ca_certificates": ""}
     try:
         async with asyncio.timeout(SECONDS_TO_SEND):
             reply = await outbound.request("POST", str(URL(url)), headers=headers, body=body, **limits)
@@ -123,7 +123,7 @@ def _check_wecom(answer: bytes) -> None:
 
 
 def _mail(channel: Channel, notice: Notice) -> None:
-    server = urlsplit(unseal(channel.sealed_url))
+    server = urlsplit(decrypt(channel.sealed_url))
     connection = EmailBackend(
         server.hostname,
         server.port or MAIL_PORTS[server.scheme],

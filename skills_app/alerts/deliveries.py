@@ -22,9 +22,9 @@ logger = logging.getLogger(__name__)
 
 _SECONDS_UNTIL_RETRY = (2, 10, 60, 300, 1800, 7200)
 _CLAIM = timedelta(seconds=6 * SECONDS_TO_SEND)
-_MOST_AT_ONCE = 500
+_MAX_AT_ONCE = 500
 # More of one kind than this go to people as one message. An import may ask for hundreds of reviews at once.
-_MOST_SENT_SINGLY, _TITLES_IN_A_DIGEST = 3, 10
+_MAX_SENT_SINGLY, _TITLES_IN_A_DIGEST = 3, 10
 _REQUESTS_AT_ONCE = 50
 
 
@@ -56,7 +56,7 @@ def _claim_due() -> list[list[Delivery]]:
     with transaction.atomic():
         Delivery.objects.filter(Exists(waiting_behind), due_at__gt=now + 2 * _CLAIM).update(due_at=now)
         free = due.exclude(Exists(waiting_ahead)).select_for_update(skip_locked=True, of=["self"])
-        groups = list(_messages(free[:_MOST_AT_ONCE]))[:_REQUESTS_AT_ONCE]
+        groups = list(_messages(free[:_MAX_AT_ONCE]))[:_REQUESTS_AT_ONCE]
         Delivery.objects.filter(pk__in=[each.pk for group in groups for each in group]).update(due_at=now + _CLAIM)
     return groups
 
@@ -66,7 +66,7 @@ def _messages(deliveries: Iterable[Delivery]) -> Iterator[list[Delivery]]:
     for delivery in deliveries:
         by_kind[delivery.channel, delivery.alert.kind].append(delivery)
     for (channel, kind), found in by_kind.items():
-        if len(found) > _MOST_SENT_SINGLY and channel.kind != ChannelKind.WEBHOOK:
+        if len(found) > _MAX_SENT_SINGLY and channel.kind != ChannelKind.WEBHOOK:
             yield found
         elif kind == AlertKind.BREAKER:  # Each skill's first, since a round's messages race.
             yield from {each.alert.skill_name: [each] for each in reversed(found)}.values()

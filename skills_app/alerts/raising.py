@@ -9,14 +9,14 @@ from django.db import transaction
 
 from skills_app.messages import joined, msg
 from skills_app.metrics.chart_totals import ALL_SKILLS, MINUTE
-from skills_app.models import Alert, AlertKind, Call, Channel, Delivery, Tally, Version
+from skills_app.models import Alert, AlertKind, Call, Channel, ChartTotals, Delivery, Version
 from skills_app.models.calls import AWAITING, UNSETTLED, has_steps
 
 HOME = "/admin/"
 _KEPT = timedelta(days=90)
 _WINDOW = 5 * MINUTE
 # Up 300%. Below the fewest, a handful of slips would count as a jump.
-_JUMP, _FEWEST_INVALID = 4, 10
+_JUMP, _MIN_INVALID = 4, 10
 _BETWEEN_ALERTS_OF_CALLS = timedelta(minutes=1)
 
 
@@ -45,13 +45,13 @@ def erase_old_alerts(now: datetime) -> None:
 
 def _invalid_input(now: datetime) -> None:
     moment = int(now.timestamp())
-    rows = Tally.objects.filter(span=MINUTE, start__gt=moment - 2 * _WINDOW, invalid__gt=0)
+    rows = ChartTotals.objects.filter(span=MINUTE, start__gt=moment - 2 * _WINDOW, invalid__gt=0)
     lately, before = Counter[str](), Counter[str]()
     for name, start, count in rows.exclude(skill_name=ALL_SKILLS).values_list("skill_name", "start", "invalid"):
         (lately if start > moment - _WINDOW else before)[name] += count
     told = Alert.objects.filter(kind=AlertKind.INVALID_INPUT, at__gt=now - timedelta(seconds=2 * _WINDOW))
     for name, count in lately.items():
-        if count >= max(_JUMP * before[name], _FEWEST_INVALID) and not told.filter(skill_name=name).exists():
+        if count >= max(_JUMP * before[name], _MIN_INVALID) and not told.filter(skill_name=name).exists():
             raise_alert(
                 AlertKind.INVALID_INPUT,
                 msg("Validation failures of {name} have jumped", name=name),

@@ -60,7 +60,7 @@ def to_continue_from(head: ChainHead) -> ChainHead:
     return ChainHead(1, Link.objects.aggregate(last=Max("position"))["last"] or 0, AFTER_A_BREAK)
 
 
-class Extension:
+class ChainExtension:
     """New links, worked out before the head is locked, since in SQLite that lock holds up every call."""
 
     def __init__(self) -> None:

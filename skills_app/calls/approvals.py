@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.storage.records import Stored, end_unheld, next_lease
+from skills_app.calls.storage.records import StoredCall, end_unheld, next_lease
 from skills_app.calls.storage.step_records import wake_workflows
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.durations import spoken_duration
@@ -29,7 +29,7 @@ def waiting_steps(workflow: Call) -> list[Call]:
     return [each for step in steps_of(workflow.pk).filter(AWAITING) for each in waiting_steps(step) or [step]]
 
 
-def decide(call: LiveCall, decider: str, *, approve: bool, comment: str) -> Stored | None:
+def decide(call: LiveCall, decider: str, *, approve: bool, comment: str) -> StoredCall | None:
     """None if it no longer waits. Call it in a transaction, and `pass_on` after the commit."""
     waited = (now() - call.created_at).total_seconds()
     call.decided_at, call.decided_by = now(), decider
@@ -42,10 +42,10 @@ def decide(call: LiveCall, decider: str, *, approve: bool, comment: str) -> Stor
         return end_unheld(call, error.as_body(), Call.objects.all())
     call.state, call.lease_until = CallState.QUEUED.value, next_lease()
     Call.objects.filter(pk=call.id).update(**call.columns("state", "lease_until"), alerted=False)
-    return Stored(call, None)
+    return StoredCall(call, None)
 
 
-async def pass_on(runtime: Runtime, stored: Stored) -> None:
+async def pass_on(runtime: Runtime, stored: StoredCall) -> None:
     """Only for speed: the sweeper would find an approved call, and a waiting caller a rejected one."""
     if stored.outcome is not None:
         runtime.waiters.ended(stored)

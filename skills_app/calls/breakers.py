@@ -8,9 +8,9 @@ from typing import Any
 from django.db.models import QuerySet
 
 from policies.models import BREAKER, Actor
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.alerts.raising import alert_about
-from skills_app.calls.errors import DATABASE_AWAY
+from skills_app.calls.errors import DATABASE_UNAVAILABLE
 from skills_app.calls.live import now
 from skills_app.calls.snapshot.entries import VersionEntry
 from skills_app.changes.lookups import find_version
@@ -22,7 +22,7 @@ from skills_app.infra.database import Database
 from skills_app.infra.store.base import Store
 from skills_app.messages import msg, phrase
 from skills_app.models import AlertKind, Breaker, Status, Version
-from skills_app.rights import require, require_owner_or_security
+from skills_app.rights import require_owner_or_security, require_permission
 
 _SUCCESSES_AT_ONCE = 500
 
@@ -52,14 +52,14 @@ class Breakers:
     async def succeeded(self, version: VersionEntry) -> None:
         """`version` is as the call found it, so an open breaker means that this was its trial."""
         if version.breaker.is_open:
-            with contextlib.suppress(*DATABASE_AWAY):
+            with contextlib.suppress(*DATABASE_UNAVAILABLE):
                 await self._database.run(close_if_unchanged, version, msg("A trial call succeeded."))
         else:
             self._successes.add((_counter(version), version.manifest.execution.breaker.window))
 
     async def failed(self, version: VersionEntry, code: Code, caller_id: int | None) -> None:
         """Returns once the breaker is open, if this opens it, so that the caller's next call is already spared."""
-        with contextlib.suppress(*DATABASE_AWAY):
+        with contextlib.suppress(*DATABASE_UNAVAILABLE):
             if version.breaker.is_open:
                 await self._database.run(_fail_trial, version, code)
             elif reason := await self._count(version, code):
@@ -152,7 +152,7 @@ def _after(seconds: float) -> datetime:
 
 def switch_breaker(*, actor: Actor, name: str, number: str, is_open: bool, reason: str = "") -> Version:
     """Opening one that has opened by itself takes it over: probes and trials then leave it open."""
-    require(actor, Power.READ_CATALOG)
+    require_permission(actor, RolePermission.READ_CATALOG)
     with change(actor) as current:
         version = find_version(name, number)
         require_owner_or_security(actor, version.skill)

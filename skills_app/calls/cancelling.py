@@ -4,7 +4,7 @@ from uuid import UUID
 
 from skills_app.calls.live import LiveCall
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.storage.records import Stored, end_unheld, read_calls
+from skills_app.calls.storage.records import StoredCall, end_unheld, read_calls
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 from skills_app.models import Call, CallState
@@ -12,7 +12,7 @@ from skills_app.models import Call, CallState
 UNSTARTED = (CallState.QUEUED, CallState.AWAITING_APPROVAL)
 
 
-async def cancel(runtime: Runtime, call_id: UUID) -> Stored:
+async def cancel(runtime: Runtime, call_id: UUID) -> StoredCall:
     """The call as it is afterwards, whether or not it could be cancelled."""
     stored = await runtime.database.run(cancel_if_unstarted, call_id)
     if stored.call.error_code == Code.CANCELLED:
@@ -20,7 +20,7 @@ async def cancel(runtime: Runtime, call_id: UUID) -> Stored:
     return stored
 
 
-def cancel_if_unstarted(call_id: UUID, reason: SkillwardError | None = None) -> Stored:
+def cancel_if_unstarted(call_id: UUID, reason: SkillwardError | None = None) -> StoredCall:
     call = read_calls([call_id])[call_id].call
     call.note("cancel", "ok")
     cancelled = reason or SkillwardError(

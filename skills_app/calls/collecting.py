@@ -9,10 +9,10 @@ from django.db import Error as DatabaseError
 from skills_app.calls.checks.identity import Identity
 from skills_app.calls.errors import user_inactive
 from skills_app.calls.live import LiveCall
-from skills_app.calls.ownership import calls_in_reach, consents_hold
-from skills_app.calls.requests import Answer
+from skills_app.calls.ownership import consents_hold, own_calls_filter
+from skills_app.calls.requests import CallResponse
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.storage.records import Stored, read_calls
+from skills_app.calls.storage.records import StoredCall, read_calls
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 
@@ -28,9 +28,9 @@ def _as_id(text: str) -> UUID:
         return UUID(int=0)
 
 
-async def own_call(runtime: Runtime, identity: Identity, user_id: str, call_id: str) -> Stored:
+async def own_call(runtime: Runtime, identity: Identity, user_id: str, call_id: str) -> StoredCall:
     stored = (await runtime.database.run(read_calls, [_as_id(call_id)])).get(_as_id(call_id))
-    own = {"agent_id": identity.caller.id, **calls_in_reach(identity.caller.user_source, user_id)}
+    own = {"agent_id": identity.caller.id, **own_calls_filter(identity.caller.user_source, user_id)}
     if stored is None or stored.call.columns(*own) != own:
         cause = msg("You made no call with that id for this user.")
         suggestion = msg("Use the call_id from the reply to your call, and name its user as that call did.")
@@ -38,27 +38,27 @@ async def own_call(runtime: Runtime, identity: Identity, user_id: str, call_id: 
     return stored
 
 
-async def collect(runtime: Runtime, identity: Identity, user_id: str, call_id: str, seconds: float) -> Answer:
+async def collect(runtime: Runtime, identity: Identity, user_id: str, call_id: str, seconds: float) -> CallResponse:
     with runtime.waiters.expecting(_as_id(call_id), seconds) as ended:
         stored = await own_call(runtime, identity, user_id, call_id)
         if stored.outcome is not None or not seconds:
-            return Answer(await reply_again(runtime, stored))
+            return CallResponse(await reply_again(runtime, stored))
         if not runtime.waiting.has_room(stored.call.skill_name):
-            return Answer(stored.reply(), {"Retry-After": "1"})
+            return CallResponse(stored.reply(), {"Retry-After": "1"})
         with runtime.waiting.holding(stored.call.skill_name):
             await ended
-    return Answer(await latest_reply(runtime, stored.call))
+    return CallResponse(await latest_reply(runtime, stored.call))
 
 
 async def latest_reply(runtime: Runtime, call: LiveCall) -> dict[str, Any]:
     """An accepted call is never answered with an error that is not its own: that would invite sending it again."""
-    if not runtime.catalog.database_away:
+    if not runtime.catalog.database_unavailable:
         with contextlib.suppress(DatabaseError):
             return await reply_again(runtime, (await runtime.database.run(read_calls, [call.id]))[call.id])
     return call.pending_reply()
 
 
-async def reply_again(runtime: Runtime, stored: Stored) -> dict[str, Any]:
+async def reply_again(runtime: Runtime, stored: StoredCall) -> dict[str, Any]:
     """A stored reply, unless its user has since been deactivated, or its consent no longer holds."""
     call, error = stored.call, stored.outcome and stored.outcome["error"]
     if stored.outcome is None or not call.user_id or (error and (not call.ran or error["code"] in _NEVER_WITHHELD)):

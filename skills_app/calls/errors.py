@@ -13,7 +13,7 @@ from skills_app.messages import msg
 
 logger = logging.getLogger(__name__)
 
-DATABASE_AWAY = (OperationalError, InterfaceError)
+DATABASE_UNAVAILABLE = (OperationalError, InterfaceError)
 
 T = TypeVar("T")
 
@@ -22,12 +22,12 @@ class LeaseLostError(Exception):
     """What becomes of the call is now the sweeper's to decide."""
 
 
-async def patiently(step: Callable[[], Awaitable[T]]) -> T:
+async def with_retry(step: Callable[[], Awaitable[T]]) -> T:
     """Waits out an outage of the database, for a call that has been accepted."""
     while True:
         try:
             return await step()
-        except DATABASE_AWAY:
+        except DATABASE_UNAVAILABLE:
             await asyncio.sleep(0.5)
 
 
@@ -71,6 +71,6 @@ def as_refusal(error: Exception) -> SkillwardError:
     """For an error met before anything could be sent."""
     if isinstance(error, SkillwardError):
         return error
-    if isinstance(error, DATABASE_AWAY):
+    if isinstance(error, DATABASE_UNAVAILABLE):
         return unavailable(msg("The database cannot be reached."))
     return unexpected(error)

@@ -30,7 +30,7 @@ def success(data: Any, status: int = 200) -> Outcome:
 
 
 @dataclass(frozen=True)
-class Ending:
+class CallResult:
     """The caller's outcome, and the record's, in which sensitive input is also masked where it recurs."""
 
     outcome: Outcome
@@ -44,7 +44,7 @@ class Ending:
         return list(self.outcome.get("execution_metadata", ()))
 
     @classmethod
-    def plain(cls, outcome: Outcome) -> "Ending":
+    def plain(cls, outcome: Outcome) -> "CallResult":
         return cls(outcome, outcome, outcome["data"])
 
 
@@ -187,7 +187,7 @@ class _Stage:
 COLUMNS = tuple(column.name for column in fields(LiveCall))
 
 
-class Offer(NamedTuple):
+class QueuedCall(NamedTuple):
     call_id: str
     skill_name: str
     skill_version: str

@@ -12,7 +12,7 @@ from django.db.models import Q, QuerySet
 
 from policies.models import UserSource
 from skills_app.calls.live import LiveCall, now
-from skills_app.calls.snapshot.cache import read_permits
+from skills_app.calls.snapshot.cache import read_consents
 from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.infra.encryption import first_key, sign
 from skills_app.infra.ids import first_id_at
@@ -34,7 +34,7 @@ def has_default_context(call: LiveCall | Call) -> bool:
     return call.context_id.startswith("mcp:") and call.context_id == default_context(call.agent_id, call.user_id)
 
 
-def calls_in_reach(user_source: str, user_id: str) -> dict[str, str]:
+def own_calls_filter(user_source: str, user_id: str) -> dict[str, str]:
     """Which of its agent's calls a request for this user may collect, cancel or list, as a filter."""
     return {} if user_source == UserSource.HEADER and not user_id else {"user_id": user_id}
 
@@ -89,5 +89,5 @@ def is_another_visitors(snapshot: Snapshot, earlier: LiveCall, call: LiveCall) -
 
 def consents_hold(consent_ids: Sequence[str]) -> bool:
     """What was given under a consent is given no more once that has been revoked, has expired or is erased."""
-    permits = read_permits(*consent_ids) if consent_ids else []
-    return sum(permit.state_at(now()) == "valid" for permit in permits) == len(consent_ids)
+    consents = read_consents(*consent_ids) if consent_ids else []
+    return sum(consent.state_at(now()) == "valid" for consent in consents) == len(consent_ids)

@@ -27,7 +27,7 @@ class CallRequest:
     trace: Trace | None = None
     wait_seconds: int | None = None
     # For clients that cannot send a key: a write joins an identical one of its context that has not ended.
-    joins_twin: bool = False
+    joins_duplicate: bool = False
     # When there are any, a version that has none of them is not found.
     tags: frozenset[str] = frozenset()
     # What the transport found wrong with the request. It is recorded like any other refusal.
@@ -35,7 +35,7 @@ class CallRequest:
 
 
 @dataclass
-class Answer:
+class CallResponse:
     reply: dict[str, Any]
     headers: dict[str, str] = field(default_factory=dict)
     # True when it is about an identical call that was under way, and no new one was made.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
-from policies.rules import Policy, Ruling, Verdict
+from policies.rules import CompiledRule, Decision, Verdict
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.durations import rough_duration, spoken_duration
 from skills_app.messages import msg
@@ -17,60 +17,60 @@ def plain(amount: Decimal) -> str:
     return f"{amount.normalize():f}"
 
 
-def limit_in_words(policy: Policy) -> str:
-    limit = policy.limit
+def limit_in_words(rule: CompiledRule) -> str:
+    limit = rule.limit
     per = _PER.get(limit.per, msg("in all"))
     return msg("{most} in {window} {per}", most=plain(limit.most), window=spoken_duration(limit.seconds), per=per)
 
 
-def _refusal(code: Code, policy: Policy, cause: str, suggestion: str, **options: Any) -> SkillwardError:
-    cause = policy.message or cause
-    details = [{"rule": policy.name, "message": cause}]
-    named = msg("The rule {rule} refuses this call. {cause}", rule=policy.name, cause=cause)
-    return SkillwardError(code, named, policy.suggestion or suggestion, details=details, **options)
+def _refusal(code: Code, rule: CompiledRule, cause: str, suggestion: str, **options: Any) -> SkillwardError:
+    cause = rule.message or cause
+    details = [{"rule": rule.name, "message": cause}]
+    named = msg("The rule {rule} refuses this call. {cause}", rule=rule.name, cause=cause)
+    return SkillwardError(code, named, rule.suggestion or suggestion, details=details, **options)
 
 
-def _denied_by(ruling: Ruling) -> SkillwardError:
-    policy = ruling.policy
-    if ruling.verdict is Verdict.DENIED:
+def _denied_by(decision: Decision) -> SkillwardError:
+    rule = decision.rule
+    if decision.verdict is Verdict.DENIED:
         suggestion = msg("Do not send the same call again. Tell the user that a policy does not allow it.")
-        return _refusal(Code.POLICY_DENIED, policy, msg("It is not allowed."), suggestion)
-    cause = msg("The rule {rule} could not be evaluated, so it denies: {why}.", rule=policy.name, why=ruling.cause)
+        return _refusal(Code.POLICY_DENIED, rule, msg("It is not allowed."), suggestion)
+    cause = msg("The rule {rule} could not be evaluated, so it denies: {why}.", rule=rule.name, why=decision.cause)
     suggestion = msg(
         "If the input is the cause, correct it. Otherwise tell the user that security must check the rule."
     )
-    return SkillwardError(Code.POLICY_DENIED, cause, suggestion, details=[{"rule": policy.name, "message": cause}])
+    return SkillwardError(Code.POLICY_DENIED, cause, suggestion, details=[{"rule": rule.name, "message": cause}])
 
 
-def denied(rulings: Sequence[Ruling]) -> SkillwardError:
+def denied(decisions: Sequence[Decision]) -> SkillwardError:
     """It speaks for the first rule that meant to deny, and lists them all."""
-    errors = [_denied_by(ruling) for ruling in sorted(rulings, key=lambda each: each.verdict is Verdict.FAILED)]
+    errors = [_denied_by(decision) for decision in sorted(decisions, key=lambda each: each.verdict is Verdict.FAILED)]
     errors[0].details = [detail for error in errors for detail in error.details]
     return errors[0]
 
 
-def throttled(wait: float, policy: Policy) -> SkillwardError:
-    cause = msg("Calls are limited to {limit}.", limit=limit_in_words(policy))
+def throttled(wait: float, rule: CompiledRule) -> SkillwardError:
+    cause = msg("Calls are limited to {limit}.", limit=limit_in_words(rule))
     suggestion = msg("Try again in {wait}.", wait=rough_duration(wait))
-    return _refusal(Code.THROTTLED, policy, cause, suggestion, retryable=True, retry_after=math.ceil(wait))
+    return _refusal(Code.THROTTLED, rule, cause, suggestion, retryable=True, retry_after=math.ceil(wait))
 
 
-def over_budget(wait: float, policy: Policy, amount: Decimal, spent: Decimal) -> SkillwardError:
-    left, fits_later = max(policy.limit.most - spent, Decimal(0)), amount <= policy.limit.most
-    cause = msg("The budget is {limit}, and {left} is left.", limit=limit_in_words(policy), left=plain(left))
+def over_budget(wait: float, rule: CompiledRule, amount: Decimal, spent: Decimal) -> SkillwardError:
+    left, fits_later = max(rule.limit.most - spent, Decimal(0)), amount <= rule.limit.most
+    cause = msg("The budget is {limit}, and {left} is left.", limit=limit_in_words(rule), left=plain(left))
     if fits_later:
         suggestion = msg("Spend less, or try again in {wait}.", wait=rough_duration(wait))
     else:
         suggestion = msg("Spend less: this is more than the whole budget.")
     retry = {"retryable": fits_later, "retry_after": max(math.ceil(wait), 1)}
-    return _refusal(Code.BUDGET_EXCEEDED, policy, cause, suggestion, **retry)
+    return _refusal(Code.BUDGET_EXCEEDED, rule, cause, suggestion, **retry)
 
 
-def has_begun(policy: Policy) -> SkillwardError:
+def has_begun(rule: CompiledRule) -> SkillwardError:
     cause = msg("It now needs approval, which a call that has begun cannot wait for.")
-    return _refusal(Code.POLICY_DENIED, policy, cause, msg("Tell the user. A new call would wait for approval."))
+    return _refusal(Code.POLICY_DENIED, rule, cause, msg("Tell the user. A new call would wait for approval."))
 
 
-def cannot_wait(policy: Policy) -> SkillwardError:
+def cannot_wait(rule: CompiledRule) -> SkillwardError:
     cause = msg("It needs approval, which a fallback or a Python skill cannot wait for.")
-    return _refusal(Code.POLICY_DENIED, policy, cause, msg("Call that skill directly."))
+    return _refusal(Code.POLICY_DENIED, rule, cause, msg("Call that skill directly."))

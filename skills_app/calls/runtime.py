@@ -13,7 +13,7 @@ from django.db import Error as DatabaseError
 from skills_app.calls.breakers import Breakers
 from skills_app.calls.live import Outcome
 from skills_app.calls.queue.broker import CallQueue
-from skills_app.calls.queue.capacity import Backlog, Places
+from skills_app.calls.queue.capacity import Backlog, Capacity
 from skills_app.calls.queue.leases import Leases
 from skills_app.calls.queue.slots import Slots
 from skills_app.calls.queue.waiters import Waiters
@@ -54,9 +54,9 @@ class Runtime:
         self.slots = Slots(self.store)
         self.breakers = Breakers(self.database, self.store)
         self.backlog = Backlog(self.database, settings.MAX_BACKLOG)
-        self.waiting = Places(settings.MAX_WAITING)
+        self.waiting = Capacity(settings.MAX_WAITING)
         # Long polls of the list of skills, shared out by agent.
-        self.watching = Places(settings.MAX_WAITING)
+        self.watching = Capacity(settings.MAX_WAITING)
         # A worker's own steps. A process that has none waits instead for the calls that others run for it.
         self.when_draining: list[Callable[[], Awaitable[None]]] = []
         self.connections = _connections(self.store)
@@ -81,7 +81,7 @@ class Runtime:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     async def for_user(self, user_id: str, outcome: Outcome) -> Outcome:
-        if self.catalog.database_away:
+        if self.catalog.database_unavailable:
             return outcome
         return await for_user(self.database, self.catalog.latest, user_id, outcome)
 

@@ -2,9 +2,9 @@
 
 import contextlib
 
-from skills_app.calls.errors import DATABASE_AWAY
+from skills_app.calls.errors import DATABASE_UNAVAILABLE
 from skills_app.calls.live import Outcome
-from skills_app.calls.snapshot.cache import read_profile, recall
+from skills_app.calls.snapshot.cache import cached_read, read_profile
 from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.infra.database import Database
 from skills_app.messages import language_of, translated
@@ -12,8 +12,8 @@ from skills_app.messages import language_of, translated
 
 async def for_user(database: Database, snapshot: Snapshot, user_id: str, outcome: Outcome) -> Outcome:
     if outcome["error"] and user_id:
-        with contextlib.suppress(*DATABASE_AWAY):
-            return _in_language(outcome, (await recall(database, snapshot, read_profile, user_id))["language"])
+        with contextlib.suppress(*DATABASE_UNAVAILABLE):
+            return _in_language(outcome, (await cached_read(database, snapshot, read_profile, user_id))["language"])
     return outcome
 
 

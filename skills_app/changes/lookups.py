@@ -13,7 +13,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.messages import either, msg, nearest, shorten
 from skills_app.models import Skill, Version
 
-Row = TypeVar("Row", bound=Model)
+ModelT = TypeVar("ModelT", bound=Model)
 
 
 def _missing(code: Code, cause: str, name: str, known: Iterable[str], otherwise: str) -> SkillwardError:
@@ -78,7 +78,7 @@ def find_skills(names: Collection[str], tags: Collection[str]) -> list[Skill]:
     return list(dict.fromkeys(skills))
 
 
-def find_row(rows: QuerySet[Row], **key: Any) -> Row:
+def find_row(rows: QuerySet[ModelT], **key: Any) -> ModelT:
     try:
         return rows.get(**key)
     except (ObjectDoesNotExist, ValidationError, ValueError):

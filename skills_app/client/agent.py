@@ -12,7 +12,7 @@ from skills_app.client.http import Client, Response, UnreachableError, route
 from skills_app.formats.exact_numbers import dumps
 
 _FIRST_PAUSE_SECONDS = 0.5
-_LONGEST_PAUSE_SECONDS = 30
+_MAX_PAUSE_SECONDS = 30
 _POLL_SECONDS = 30
 # By the key of the metadata that says how a result differs from the real and whole one.
 _NOTES = {
@@ -146,12 +146,12 @@ class Agent:
                 in_doubt = lost
             else:
                 error, metadata = response.body.get("error") or {}, response.body.get("execution_metadata") or {}
-                is_away = error.get("code") == "UNAVAILABLE" and not metadata.get("skill_version")
+                is_unavailable = error.get("code") == "UNAVAILABLE" and not metadata.get("skill_version")
                 is_passing = error.get("code") == "UNAVAILABLE" or (response.status == 429 and error["retryable"])
                 pause = max(pause, error.get("retry_after", 0))
-                if not is_away:
+                if not is_unavailable:
                     in_doubt = None  # The server has looked the key up.
-                    if is_accepted or not is_passing or pause > _LONGEST_PAUSE_SECONDS:
+                    if is_accepted or not is_passing or pause > _MAX_PAUSE_SECONDS:
                         return response
             time.sleep(pause if attempt < self._attempts else 0)
         if in_doubt:

@@ -8,9 +8,9 @@ from skills_app.messages import shorten
 from skills_app.schemas.schema import Node, Schema, first_of, properties_of, required_of, types_of
 
 MAX_INTENT = 80
-_MOST_INPUTS = 8
-_MOST_OUTPUTS = 6
-_LONGEST_CHOICES = 40
+_MAX_INPUTS = 8
+_MAX_OUTPUTS = 6
+_MAX_CHOICES_LENGTH = 40
 
 
 @lru_cache(maxsize=8192)
@@ -30,21 +30,21 @@ def _inputs(schema: Schema) -> str:
         name + ("" if name in required else "?") + (f": {kind}" if (kind := _kind(schema.at([name]))) else "")
         for name in required + optional
     ]
-    return _first(shown, max(len(required), _MOST_INPUTS))
+    return _first(shown, max(len(required), _MAX_INPUTS))
 
 
 def _kind(nodes: list[Node]) -> str:
     choices = "|".join(map(as_text, first_of(nodes, "enum", ())))
-    if 0 < len(choices) <= _LONGEST_CHOICES:
+    if 0 < len(choices) <= _MAX_CHOICES_LENGTH:
         return choices
     return "|".join(kind for kind in types_of(nodes) if kind != "null")
 
 
 def _result(schema: Schema) -> str:
     if names := properties_of(schema.at()):
-        return _first(names, _MOST_OUTPUTS)
+        return _first(names, _MAX_OUTPUTS)
     if names := properties_of(schema.at([0])):
-        return f"[{_first(names, _MOST_OUTPUTS)}]"
+        return f"[{_first(names, _MAX_OUTPUTS)}]"
     return _kind(schema.at())
 
 

@@ -7,11 +7,11 @@ from skills_app.calls.checks.routing import Audience, routed_version
 from skills_app.calls.ownership import default_context
 from skills_app.calls.snapshot.cache import read_profile
 from skills_app.calls.snapshot.entries import SkillEntry, Snapshot, VersionEntry
-from skills_app.discovery.skills import Query, callable_versions
+from skills_app.discovery.skills import SkillQuery, callable_versions
 from skills_app.messages import msg, shorten
 
 
-def _why_left_out(skill: SkillEntry, audience: Audience, query: Query) -> str | None:
+def _why_left_out(skill: SkillEntry, audience: Audience, query: SkillQuery) -> str | None:
     if not skill.enabled:
         return msg("Switched off")
     if version := routed_version(skill, audience):
@@ -37,7 +37,7 @@ def explain_list(
     if user_id in snapshot.inactive_users:
         return [], [msg("{name} is deactivated.", name=user_id)]
     internal = bool(user_id) and read_profile(user_id)["internal"]
-    audience, query = Audience(caller, user_id, internal, default_context(caller.id, user_id)), Query(tags)
+    audience, query = Audience(caller, user_id, internal, default_context(caller.id, user_id)), SkillQuery(tags)
 
     granted, left_out = [skill for skill in snapshot.skills_by_name if skill.is_open_to(caller)], defaultdict(list)
     if not snapshot.skills:

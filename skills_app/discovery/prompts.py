@@ -13,8 +13,8 @@ from skills_app.schemas.schema import properties_of, required_of
 from skills_app.schemas.violations import find_violations, invalid_input
 
 _VALID_EXAMPLES = 3
-_LONGEST_INPUT = 400
-_LONGEST_RESULT = 300
+_MAX_INPUT_LENGTH = 400
+_MAX_RESULT_LENGTH = 300
 _OPENING = "You can call these skills. Each line is name: purpose (inputs) -> result. ? marks an optional input."
 _INSTRUCTION = (
     "Use only these skills, by exactly these names, and invent no other skill or input. If none fits, say so. "
@@ -40,7 +40,7 @@ def _short_input(manifest: Manifest) -> dict[str, Any] | None:
         return None
     needed = {name: given[name] for name in required_of(schema.at(certain=True)) if name in given}
     choices = (given, needed) if manifest.examples else (needed, given)
-    return next((c for c in choices if len(to_json(c)) <= _LONGEST_INPUT and schema.accepts(c)), None)
+    return next((c for c in choices if len(to_json(c)) <= _MAX_INPUT_LENGTH and schema.accepts(c)), None)
 
 
 def _call(manifest: Manifest, given: dict[str, Any]) -> str:
@@ -53,7 +53,7 @@ def _valid_call(manifest: Manifest, given: dict[str, Any]) -> str:
     lines.append(_call(manifest, given))
     if "output" in example:
         result = redact(example["output"], manifest.output_schema, Secrets(), for_caller=True)
-        lines.append(f"Result: {shorten(to_json(result), _LONGEST_RESULT)}")
+        lines.append(f"Result: {shorten(to_json(result), _MAX_RESULT_LENGTH)}")
     return "\n".join(lines)
 
 

@@ -26,7 +26,7 @@ _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _RUN = re.compile(rf"([{_UNSPACED}]+)|([^\W\d_{_UNSPACED}]+|\d+)")
 _FRAGMENT = 4
-_LONGEST_TEXT = 8000
+_MAX_TEXT_LENGTH = 8000
 
 Terms = tuple[list[str], list[str]]
 
@@ -54,7 +54,7 @@ def _texts(manifest: Manifest) -> Iterator[Any]:
 
 @lru_cache(maxsize=8192)
 def _terms_of(manifest: Manifest) -> Terms:
-    return _terms(" ".join(text for text in _texts(manifest) if isinstance(text, str))[:_LONGEST_TEXT])
+    return _terms(" ".join(text for text in _texts(manifest) if isinstance(text, str))[:_MAX_TEXT_LENGTH])
 
 
 @lru_cache(maxsize=16)

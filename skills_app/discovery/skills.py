@@ -19,13 +19,13 @@ from skills_app.messages import msg
 
 DEFAULT_LIMIT = 200
 MAX_LIMIT = 1000
-LONGEST_SENTENCE = 4000
+MAX_SENTENCE_LENGTH = 4000
 FORMS = ("cards", "prompt", *VENDORS)
-_MOST_PAGES_KEPT = 2000
+_MAX_PAGES_KEPT = 2000
 
 
 @dataclass(frozen=True)
-class Query:
+class SkillQuery:
     tags: frozenset[str] = frozenset()
     status: str = ""
     sentence: str = ""
@@ -47,11 +47,11 @@ class Page:
 
 def _open_to(snapshot: Snapshot, caller: Caller) -> tuple[list[SkillEntry], list[SkillEntry]]:
     """The caller's skills by name, and those of them whose version depends on the user."""
-    if (key := (_open_to, caller.id)) not in snapshot.recalled:
+    if (key := (_open_to, caller.id)) not in snapshot.cache:
         skills = [skill for skill in snapshot.skills_by_name if skill.enabled and skill.is_open_to(caller)]
         varying = [skill for skill in skills if skill.staging or (skill.active and skill.active[0].traffic_ratio < 1)]
-        snapshot.recalled[key] = skills, varying
-    return snapshot.recalled[key]
+        snapshot.cache[key] = skills, varying
+    return snapshot.cache[key]
 
 
 def callable_versions(snapshot: Snapshot, audience: Audience, pins: Mapping[str, str] = {}) -> list[VersionEntry]:
@@ -67,21 +67,21 @@ def callable_versions(snapshot: Snapshot, audience: Audience, pins: Mapping[str,
     return list(filter(None, map(version_of, _open_to(snapshot, audience.caller)[0])))
 
 
-async def find_page(snapshot: Snapshot, audience: Audience, query: Query, pins: Mapping[str, str] = {}) -> Page:
+async def find_page(snapshot: Snapshot, audience: Audience, query: SkillQuery, pins: Mapping[str, str] = {}) -> Page:
     """Users who get the same versions share the work, so waking many polls costs little more than waking one."""
     if pins:
         return await _page_of(callable_versions(snapshot, audience, pins), query)
     _, varying = _open_to(snapshot, audience.caller)
     routes = tuple(version and version.id for version in (routed_version(skill, audience) for skill in varying))
-    if (key := (find_page, audience.caller.id, routes, query)) in snapshot.recalled:
-        return snapshot.recalled[key]
+    if (key := (find_page, audience.caller.id, routes, query)) in snapshot.cache:
+        return snapshot.cache[key]
     page = await _page_of(callable_versions(snapshot, audience), query)
-    if len(snapshot.recalled) < _MOST_PAGES_KEPT:
-        snapshot.recalled[key] = page
+    if len(snapshot.cache) < _MAX_PAGES_KEPT:
+        snapshot.cache[key] = page
     return page
 
 
-async def _page_of(versions: list[VersionEntry], query: Query) -> Page:
+async def _page_of(versions: list[VersionEntry], query: SkillQuery) -> Page:
     """A cursor is the last name given or, in a search, how many were."""
     found = list(filter(query.admits, versions)) if query.tags or query.status else versions
     if query.sentence:

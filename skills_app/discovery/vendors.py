@@ -11,7 +11,7 @@ from skills_app.schemas.exporting import drop_keywords, plain_object
 from skills_app.schemas.schema import Node, subschemas, types_of
 
 # The tightest limit, which is that of OpenAI's API on Azure.
-_LONGEST_DESCRIPTION = 1024
+_MAX_DESCRIPTION_LENGTH = 1024
 _ANTHROPIC_PROPERTY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
@@ -41,7 +41,7 @@ def _for_anthropic(schema: Node) -> Node:
 
 
 def _tool(manifest: Manifest, key: str, adapt: Callable[[Node], Node] = dict) -> dict[str, Any]:
-    description = shorten(manifest.text_for_models, _LONGEST_DESCRIPTION)
+    description = shorten(manifest.text_for_models, _MAX_DESCRIPTION_LENGTH)
     return {"name": manifest.name, "description": description, key: adapt(_parameters(manifest))}
 
 

@@ -8,6 +8,8 @@ from typing import Any
 from skills_app.formats.jsontext import parse_json
 
 # It has no handshake: each request says what it speaks.
+RpcMessage = dict[str, Any]
+
 STATELESS_REVISION = "2026-07-28"
 HANDSHAKE_REVISIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 REVISION_KEY = "io.modelcontextprotocol/protocolVersion"

@@ -10,7 +10,7 @@ from typing import Any
 
 _LARGEST = 10**300
 # Past this a fraction is rounded to a double, so that no sum of fractions grows without bound.
-_MOST_BITS = 4096
+_MAX_BITS = 4096
 _MAX_EXACT_DIGITS = 30
 _OPERATORS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -33,14 +33,14 @@ _TWO_MEANINGS = (
 _TOO_LARGE = "A number in it is too large.", "Keep every number, and every part of the result, within 1e300."
 
 
-class _RefusedError(Exception):
+class _ExpressionRefusedError(Exception):
     """With a message and a suggestion."""
 
 
 def calculate(input_data: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
     try:
         result = _evaluate(input_data["expression"])
-    except _RefusedError as refusal:
+    except _ExpressionRefusedError as refusal:
         context["refuse"](*refusal.args)
     except ZeroDivisionError:
         context["refuse"]("It divides by zero.", "Change the divisor.")
@@ -62,10 +62,10 @@ def _evaluate(expression: str) -> Fraction:
     """Python's parser sees only operators and the numbers' places, so it never meets anything of the caller's."""
     numbers, words = list[Fraction](), []
     if _MAY_BE_PERCENT.search(text := expression.translate(_AS_TYPED)):
-        raise _RefusedError(*_TWO_MEANINGS)
+        raise _ExpressionRefusedError(*_TWO_MEANINGS)
     for token in _TOKEN.finditer(text):
         if token["other"]:
-            raise _RefusedError(f"{token['other'][:40]!r} is not arithmetic.", _ONLY_ARITHMETIC)
+            raise _ExpressionRefusedError(f"{token['other'][:40]!r} is not arithmetic.", _ONLY_ARITHMETIC)
         words.append(str(len(numbers)) if token["number"] else token[0])
         numbers += [_number(token["number"])] if token["number"] else []
     return _value(ast.parse(" ".join(words), mode="eval").body, numbers)
@@ -73,7 +73,9 @@ def _evaluate(expression: str) -> Fraction:
 
 def _number(text: str) -> Fraction:
     if len(text.lower().partition("e")[2]) > 5 or abs(Decimal(text).adjusted()) > 300:
-        raise _RefusedError("A number in it is too large or too small.", "Keep every number from 1e-300 to 1e300.")
+        raise _ExpressionRefusedError(
+            "A number in it is too large or too small.", "Keep every number from 1e-300 to 1e300."
+        )
     return _bounded(Fraction(Decimal(text)))
 
 
@@ -84,16 +86,16 @@ def _value(node: ast.expr, numbers: list[Fraction]) -> Fraction:
         case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
             return _value(operand, numbers) * (-1 if isinstance(sign, ast.USub) else 1)
         case ast.BinOp(left=left, op=sign, right=right):
-            apply = _power if isinstance(sign, ast.Pow) else _OPERATORS[type(sign)]
+            apply = _permission if isinstance(sign, ast.Pow) else _OPERATORS[type(sign)]
             return _bounded(Fraction(apply(_value(left, numbers), _value(right, numbers))))
-    raise _RefusedError("It is not a whole expression.", f"Write * for each product. {_ONLY_ARITHMETIC}")
+    raise _ExpressionRefusedError("It is not a whole expression.", f"Write * for each product. {_ONLY_ARITHMETIC}")
 
 
-def _power(base: Fraction, exponent: Fraction) -> Fraction:
-    if exponent.denominator == 1 and _bits(base) * abs(exponent) <= _MOST_BITS:
+def _permission(base: Fraction, exponent: Fraction) -> Fraction:
+    if exponent.denominator == 1 and _bits(base) * abs(exponent) <= _MAX_BITS:
         return base ** int(exponent)
     if base < 0 and exponent.denominator != 1:
-        raise _RefusedError("Its result is not a real number.", "Take no root of a negative number.")
+        raise _ExpressionRefusedError("Its result is not a real number.", "Take no root of a negative number.")
     # By its shortest digits, so that a rounded root does not pass for an exact number of thirty.
     return Fraction(repr(float(abs(base)) ** float(exponent))) * (-1 if base < 0 and exponent % 2 else 1)
 
@@ -104,5 +106,5 @@ def _bits(number: Fraction) -> int:
 
 def _bounded(number: Fraction) -> Fraction:
     if abs(number) > _LARGEST:
-        raise _RefusedError(*_TOO_LARGE)
-    return number if _bits(number) <= _MOST_BITS else Fraction(float(number))
+        raise _ExpressionRefusedError(*_TOO_LARGE)
+    return number if _bits(number) <= _MAX_BITS else Fraction(float(number))

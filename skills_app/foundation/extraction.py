@@ -19,7 +19,7 @@ _COMMON = frozenset(
 )
 # A text tends to open with its point.
 _FIRST_SENTENCE_WEIGHT = 1.5
-_MOST_CANDIDATES = 500
+_MAX_CANDIDATES = 500
 
 
 def sentences_of(text: str) -> list[str]:
@@ -50,7 +50,7 @@ def extract(text: str, most: int) -> str:
         covered = sum(weights[term] for term in sorted(terms[index])) / math.sqrt(len(terms[index]) + 1)
         return covered * (1 if index else _FIRST_SENTENCE_WEIGHT)
 
-    ranked = sorted(range(len(sentences)), key=score, reverse=True)[:_MOST_CANDIDATES]
+    ranked = sorted(range(len(sentences)), key=score, reverse=True)[:_MAX_CANDIDATES]
     if len(sentences[ranked[0]]) > most:
         return cut(sentences[ranked[0]], most)
     chosen, room = list[int](), most + 1

@@ -23,14 +23,14 @@ _CACHING = {
 
 
 def _checked_sentence(text: str) -> str:
-    if len(text) > discovery.LONGEST_SENTENCE:
-        cause = msg("The search is longer than {limit:,} characters.", limit=discovery.LONGEST_SENTENCE)
+    if len(text) > discovery.MAX_SENTENCE_LENGTH:
+        cause = msg("The search is longer than {limit:,} characters.", limit=discovery.MAX_SENTENCE_LENGTH)
         raise SkillwardError(Code.BAD_REQUEST, cause, msg("Search with one or two sentences."))
     return text.strip()
 
 
-def _read_query(request: Request) -> discovery.Query:
-    return discovery.Query(
+def _read_query(request: Request) -> discovery.SkillQuery:
+    return discovery.SkillQuery(
         tags=frozenset(read_list(request, "tags")),
         status=read_choice(request, "status", Status.values),
         sentence=_checked_sentence(request.query_params.get("q", "")),
@@ -44,7 +44,7 @@ async def _audience(runtime: Runtime, identity: Identity, request: Request, name
     return await audience_for(runtime, identity, user_id, read_id(request.headers, "X-Skill-Context-ID"), name)
 
 
-async def _page(runtime: Runtime, identity: Identity, request: Request, query: discovery.Query) -> discovery.Page:
+async def _page(runtime: Runtime, identity: Identity, request: Request, query: discovery.SkillQuery) -> discovery.Page:
     return await discovery.find_page(identity.snapshot, await _audience(runtime, identity, request), query)
 
 

@@ -5,11 +5,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from policies.models import Account
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.calls.checks.identity import authenticate
 from skills_app.calls.runtime import current_runtime
 from skills_app.gateway.requests import read_key
-from skills_app.rights import require
+from skills_app.rights import require_permission
 
 
 async def serve_metrics(request: Request) -> Response:
@@ -22,5 +22,5 @@ async def serve_metrics(request: Request) -> Response:
 def _metrics_for(account_id: int) -> bytes:
     from skills_app.metrics.prometheus import exposition
 
-    require(Account.objects.get(pk=account_id), Power.READ_METRICS)
+    require_permission(Account.objects.get(pk=account_id), RolePermission.READ_METRICS)
     return exposition(timezone.now())

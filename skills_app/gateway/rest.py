@@ -76,7 +76,7 @@ async def readiness(request: Request) -> Response:
     return json_response({"status": "ok" if ready else "unavailable", "checks": checks}, 200 if ready else 503)
 
 
-class _Methods:
+class _MethodRouter:
     """Picks the handler for the request's method, and answers every failure with the envelope."""
 
     def __init__(self, **handlers: Handler) -> None:
@@ -104,17 +104,17 @@ class _Methods:
 
 router = Router(
     [
-        Route("/mcp", _Methods(POST=serve_mcp)),
-        Route("/skills/{name}", _Methods(POST=call_skill, GET=read_contract)),
-        Route("/skills/{name}/{version}", _Methods(POST=call_skill, GET=read_contract)),
-        Route("/skills", _Methods(GET=list_skills)),
-        Route("/calls/{id}", _Methods(GET=collect_call)),
-        Route("/calls/{id}/cancel", _Methods(POST=cancel_call)),
-        Route("/mcp/", _Methods(POST=serve_mcp)),
-        Route("/metrics", _Methods(GET=serve_metrics)),
-        Route("/healthz", _Methods(GET=liveness)),
-        Route("/readyz", _Methods(GET=readiness)),
+        Route("/mcp", _MethodRouter(POST=serve_mcp)),
+        Route("/skills/{name}", _MethodRouter(POST=call_skill, GET=read_contract)),
+        Route("/skills/{name}/{version}", _MethodRouter(POST=call_skill, GET=read_contract)),
+        Route("/skills", _MethodRouter(GET=list_skills)),
+        Route("/calls/{id}", _MethodRouter(GET=collect_call)),
+        Route("/calls/{id}/cancel", _MethodRouter(POST=cancel_call)),
+        Route("/mcp/", _MethodRouter(POST=serve_mcp)),
+        Route("/metrics", _MethodRouter(GET=serve_metrics)),
+        Route("/healthz", _MethodRouter(GET=liveness)),
+        Route("/readyz", _MethodRouter(GET=readiness)),
     ],
     redirect_slashes=False,
-    default=_Methods(),
+    default=_MethodRouter(),
 )

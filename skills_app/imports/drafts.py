@@ -10,11 +10,11 @@ from skills_app.formats.jsontext import JsonError, check_value, to_json
 from skills_app.limits import Limits
 from skills_app.manifests.documents import Document
 from skills_app.manifests.findings import ManifestError
-from skills_app.manifests.loading import Loaded, load_document
+from skills_app.manifests.loading import LoadedManifest, load_document
 from skills_app.messages import msg, shorten
 from skills_app.schemas.schema import Node, Schema, first_of, required_of, subschemas
 
-LONGEST_NAME = 64
+MAX_NAME_LENGTH = 64
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 
@@ -63,9 +63,9 @@ def name_drafts(drafts: list[Draft], prefix: str) -> None:
     uses, sources = Counter(draft.name for draft in drafts), Counter(draft.source for draft in drafts)
     for draft in drafts:
         is_exact = draft.name == head + draft.source and sources[draft.source] == 1
-        if len(draft.name) > LONGEST_NAME or (not is_exact and (uses[draft.name] > 1 or not draft.stem.isascii())):
+        if len(draft.name) > MAX_NAME_LENGTH or (not is_exact and (uses[draft.name] > 1 or not draft.stem.isascii())):
             whose = draft.source if sources[draft.source] == 1 else draft.key
-            draft.name = f"{draft.name[: LONGEST_NAME - 9]}_{hashlib.sha256(whose.encode()).hexdigest()[:8]}"
+            draft.name = f"{draft.name[: MAX_NAME_LENGTH - 9]}_{hashlib.sha256(whose.encode()).hexdigest()[:8]}"
             draft.notes.append(msg("Its name ends in a hash, to be distinct and at most 64 characters."))
 
 
@@ -87,7 +87,7 @@ def describe_required(root: Node) -> list[str]:
     )
 
 
-def load_draft(document: dict[str, Any], limits: Limits) -> Loaded:
+def load_draft(document: dict[str, Any], limits: Limits) -> LoadedManifest:
     """Through the same checks as a written manifest. Examples that they refuse are left out."""
     try:
         check_value(document, limits.nesting)

@@ -15,9 +15,9 @@ from skills_app.manifests.endpoints import origin_of, variables_in
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg
 from skills_app.models import PLANNED, Import, ImportItem, ItemState, Skill, Status, Version
-from skills_app.releases.review_state import Reviews, reviews_of_each
+from skills_app.releases.review_state import ReviewState, reviews_of_each
 from skills_app.rights import may_develop
-from skills_app.runners.targets import Reach, resolve_execution
+from skills_app.runners.targets import DestinationAccess, resolve_execution
 
 
 def highest_version(skill: Skill) -> Version:
@@ -43,13 +43,13 @@ def predecessor(actor: Actor, item: ImportItem) -> ImportItem | None:
 
 
 @dataclass(frozen=True)
-class Entry:
+class ItemSummary:
     """An item, with what a reader needs to decide on it."""
 
     item: ImportItem
     document: dict[str, Any]
     execution: Execution
-    reviews: Reviews
+    reviews: ReviewState
 
     @property
     def concerns(self) -> list[dict[str, Any]]:
@@ -67,28 +67,28 @@ class Entry:
         return not self.reviews.rejection and (version is None or version.status != Status.INACTIVE)
 
 
-def entries_of(batch: Import) -> list[Entry]:
+def entries_of(batch: Import) -> list[ItemSummary]:
     """Of all but those that were skipped, or whose version has been deleted."""
     items = list(batch.items.exclude(state=ItemState.SKIPPED).select_related("version__skill", "version__breaker"))
     reviews, entries = reviews_of_each([item.version for item in items if item.version]), []
     for item in items:
         if item.version or item.state in PLANNED:
             document = json.loads(item.version.document if item.version else item.generated)
-            standing = reviews[item.version] if item.version else Reviews([])
-            entries.append(Entry(item, document, Execution(**document["execution"]), standing))
+            standing = reviews[item.version] if item.version else ReviewState([])
+            entries.append(ItemSummary(item, document, Execution(**document["execution"]), standing))
     return entries
 
 
-def variables_of(entries: list[Entry]) -> list[str]:
+def variables_of(entries: list[ItemSummary]) -> list[str]:
     executions = (entry.execution for entry in entries)
     return sorted({name for each in executions for name in (*variables_in(each.endpoint), *each.auth_variables)})
 
 
-def setup_needed(entries: list[Entry]) -> Iterator[str]:
+def setup_needed(entries: list[ItemSummary]) -> Iterator[str]:
     """What must be done on the server before these can be called: one step for each origin and credential."""
-    reach = Reach(read_destinations())
+    access = DestinationAccess(read_destinations())
     for execution in {(origin_of(e.execution.endpoint), repr(e.execution.auth)): e.execution for e in entries}.values():
         try:
-            resolve_execution(execution, reach)
+            resolve_execution(execution, access)
         except SkillwardError as error:
             yield error.in_full

@@ -13,7 +13,7 @@ from skills_app.manifests.endpoints import origin_of
 from skills_app.manifests.findings import Severity
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
-from skills_app.schemas.differences import Kind
+from skills_app.schemas.differences import DifferenceKind
 from skills_app.schemas.exporting import copied, drop_keywords
 from skills_app.schemas.schema import Node
 
@@ -45,7 +45,7 @@ def unsafe_change(approved: Manifest, was: dict[str, Any] | None, tool: dict[str
     ):
         return msg("Its annotations have changed.")
     changes = diff_manifests(_listing_its_inputs(old), _listing_its_inputs(new))
-    return next((change.message for change in changes if change.kind is Kind.BREAKING), None)
+    return next((change.message for change in changes if change.kind is DifferenceKind.BREAKING), None)
 
 
 def _listing_its_inputs(manifest: Manifest) -> Manifest:

@@ -7,7 +7,7 @@ from semantic_version import Version
 
 from skills_app.manifests.diff import diff_manifests
 from skills_app.manifests.manifest import Manifest
-from skills_app.schemas.differences import Kind
+from skills_app.schemas.differences import DifferenceKind
 from skills_app.schemas.exporting import copied
 from skills_app.schemas.schema import subschemas
 
@@ -41,5 +41,5 @@ def _merged(current: Any, before: Any, after: Any) -> Any:
 
 def next_number(new: Manifest, taken: Iterable[str], compared_with: Iterable[Manifest]) -> str:
     highest = max(map(Version, taken))
-    breaks = any(change.kind is Kind.BREAKING for old in compared_with for change in diff_manifests(old, new))
+    breaks = any(change.kind is DifferenceKind.BREAKING for old in compared_with for change in diff_manifests(old, new))
     return f"{highest.major + 1}.0.0" if breaks else f"{highest.major}.{highest.minor + 1}.0"

@@ -9,9 +9,9 @@ from typing import Any
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from policies.models import RAMP, Account
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.messages import joined, msg
-from skills_app.metrics.roll_up import RECENT
+from skills_app.metrics.gate_totals import RECENT
 from skills_app.models import (
     Alert,
     AlertKind,
@@ -29,10 +29,10 @@ from skills_app.models import (
 from skills_app.models.calls import AWAITING, UNSETTLED, has_steps
 from skills_app.releases.review_state import (
     REVIEWABLE,
-    GateStanding,
-    Reviews,
+    GateState,
+    ReviewState,
     conflict_of_interest,
-    gate_standings,
+    gate_states,
     rejection_sentence,
     reviews_of_each,
 )
@@ -41,7 +41,7 @@ from skills_app.stats.gates import as_percent
 
 
 @dataclass(frozen=True)
-class Item:
+class InboxItem:
     version: Version
     # Which page settles it: review, version or rollout.
     page: str
@@ -63,7 +63,7 @@ def _is_the_newer() -> Q:
     return Q(~Exists(later), status=Status.ACTIVE)
 
 
-def waiting_for(account: Account, now: datetime) -> list[Item]:
+def waiting_for(account: Account, now: datetime) -> list[InboxItem]:
     """Longest waiting first."""
     owned, developed = owned_skills(account), developed_skills(account)
     begun = Q(review_requested_at__isnull=False) | Q(reviews__void=False)
@@ -71,7 +71,7 @@ def waiting_for(account: Account, now: datetime) -> list[Item]:
     later = Exists(Version.objects.filter(skill=OuterRef("skill"), pk__gt=OuterRef("pk")))
     every = reviews_of_each(list(_listed(candidates).annotate(is_superseded=later).prefetch_related("authors")))
     approved = [version for version in every if version.status == Status.STAGING and every[version].owner]
-    standings, items = gate_standings([version for version in approved if version.skill_id in owned], now), []
+    standings, items = gate_states([version for version in approved if version.skill_id in owned], now), []
     for version, reviews in every.items():
         rights = {"owns": version.skill_id in owned, "develops": version.skill_id in developed}
         if item := _before_release(account, version, reviews, standings.get(version), **rights):
@@ -80,7 +80,7 @@ def waiting_for(account: Account, now: datetime) -> list[Item]:
     return sorted(found, key=lambda item: item.since)
 
 
-def _by_import(items: list[Item]) -> Iterator[Item]:
+def _by_import(items: list[InboxItem]) -> Iterator[InboxItem]:
     """Two hundred rows for one import would bury everything else."""
     rows = ImportItem.objects.filter(state=ItemState.IMPORTED, version__status__in=REVIEWABLE).defer("generated")
     batches = {row.version_id: row.batch for row in rows.select_related("batch")} if len(items) > 1 else {}
@@ -96,45 +96,51 @@ def _by_import(items: list[Item]) -> Iterator[Item]:
         )
 
 
-def _drifted(skill_ids: set[int]) -> Iterator[Item]:
+def _drifted(skill_ids: set[int]) -> Iterator[InboxItem]:
     for drift in Drift.objects.select_related("approved__skill", "approved__breaker", "draft__skill", "draft__breaker"):
         if drift.skill_id in skill_ids and not (drift.draft and drift.draft.status in (Status.STAGING, Status.ACTIVE)):
             detail = drift.detail + ("" if drift.approved.skill.enabled else " " + msg("The skill is switched off."))
-            yield Item(drift.draft or drift.approved, "version", msg("Look at its changed tool"), detail, drift.since)
+            yield InboxItem(
+                drift.draft or drift.approved, "version", msg("Look at its changed tool"), detail, drift.since
+            )
 
 
 def _before_release(
-    account: Account, version: Any, reviews: Reviews, standing: GateStanding | None, *, owns: bool, develops: bool
-) -> Item | None:
+    account: Account, version: Any, reviews: ReviewState, standing: GateState | None, *, owns: bool, develops: bool
+) -> InboxItem | None:
     def may_review(role: str) -> bool:
         return not reviews.approval(role) and not conflict_of_interest(account, version, role, reviews)
 
     if rejection := reviews.rejection:
         if version.status == Status.STAGING and owns:
-            return Item(version, "version", msg("Take it out of staging"), rejection_sentence(rejection), rejection.at)
+            return InboxItem(
+                version, "version", msg("Take it out of staging"), rejection_sentence(rejection), rejection.at
+            )
         if account in version.authors.all() and not version.is_superseded:
-            return Item(version, "version", msg("Correct it"), rejection_sentence(rejection), rejection.at)
+            return InboxItem(version, "version", msg("Correct it"), rejection_sentence(rejection), rejection.at)
     elif version.status == Status.DEV:
         if reviews.security and (owns or develops):
-            return Item(
+            return InboxItem(
                 version, "version", msg("Move it to staging"), msg("Security approved it."), reviews.security.at
             )
-        if account.may(Power.REVIEW_SECURITY) and may_review(ReviewRole.SECURITY):
+        if account.may(RolePermission.REVIEW_SECURITY) and may_review(ReviewRole.SECURITY):
             since = version.review_requested_at or version.registered_at
-            return Item(version, "review", msg("Give the security review"), version.title, since)
+            return InboxItem(version, "review", msg("Give the security review"), version.title, since)
     elif owns and may_review(ReviewRole.OWNER):
-        return Item(version, "review", msg("Give the owner's review"), version.title, version.status_since)
+        return InboxItem(version, "review", msg("Give the owner's review"), version.title, version.status_since)
     elif standing and reviews.owner:
         if standing.failures and standing.totals.answered >= standing.gate.min_calls:
-            return Item(version, "rollout", msg("Decide on a failed gate"), joined(standing.failures), reviews.owner.at)
+            return InboxItem(
+                version, "rollout", msg("Decide on a failed gate"), joined(standing.failures), reviews.owner.at
+            )
         if not standing.unmet:
-            return Item(
+            return InboxItem(
                 version, "rollout", msg("Activate it"), msg("It is approved, and met its gate."), reviews.owner.at
             )
     return None
 
 
-def _after_release(owned: set[int]) -> Iterator[Item]:
+def _after_release(owned: set[int]) -> Iterator[InboxItem]:
     if not owned:
         return
     for ramp in Ramp.objects.filter(asks_owner=True).select_related("version__skill__rollout", "version__breaker"):
@@ -142,15 +148,15 @@ def _after_release(owned: set[int]) -> Iterator[Item]:
             detail = msg(
                 "It has waited a day at {ratio} with too few calls.", ratio=as_percent(ramp.version.traffic_ratio)
             )
-            yield Item(ramp.version, "rollout", msg("Decide on a quiet ramp"), detail, ramp.step_since)
+            yield InboxItem(ramp.version, "rollout", msg("Decide on a quiet ramp"), detail, ramp.step_since)
     for version in _listed(Version.objects.filter(_is_the_newer(), traffic_ratio=0)):
         if version.skill_id in owned:
             detail = msg("It is active, but no user gets it.")
-            yield Item(version, "rollout", msg("Give it a share of users"), detail, version.status_since)
+            yield InboxItem(version, "rollout", msg("Give it a share of users"), detail, version.status_since)
 
 
 def _to_decide(account: Account, calls: QuerySet[Call]) -> QuerySet[Call]:
-    if not account.may(Power.STOP_ANY_SKILL):
+    if not account.may(RolePermission.STOP_ANY_SKILL):
         calls = calls.filter(skill_name__in=Skill.objects.filter(pk__in=owned_skills(account)).values("name"))
     return calls.order_by("id")
 
@@ -174,7 +180,7 @@ def degraded_versions() -> QuerySet[Version]:
 
 def unrequested_drafts(account: Account) -> QuerySet[Version]:
     """Dev versions that this account could review, though nobody has asked."""
-    if not account.may(Power.REVIEW_SECURITY):
+    if not account.may(RolePermission.REVIEW_SECURITY):
         return Version.objects.none()
     drafts = Version.objects.filter(status=Status.DEV, review_requested_at=None).exclude(reviews__void=False)
     return _listed(drafts.exclude(authors=account)).order_by("-registered_at")
@@ -187,7 +193,7 @@ def rolled_back_lately(now: datetime) -> QuerySet[Version]:
 
 def restored_lately(account: Account, now: datetime) -> list[Alert]:
     """Security must know from when revocations and erasures may have been forgotten."""
-    if not account.may(Power.READ_AUDIT_LOG):
+    if not account.may(RolePermission.READ_AUDIT_LOG):
         return []
     return list(Alert.objects.filter(kind=AlertKind.RESTORE, at__gte=now - RECENT)[:3])
 

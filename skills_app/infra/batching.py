@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 # Turns of the loop with nothing added. An idle loop takes them in microseconds.
 _QUIET_TURNS = 8
-_LONGEST_GATHERING_SECONDS = 0.02
+_MAX_GATHERING_SECONDS = 0.02
 
 
 class Batcher(Generic[T]):
@@ -33,7 +33,7 @@ class Batcher(Generic[T]):
             await self._handle(batch)
 
     async def _gather(self) -> None:
-        quiet, until = 0, time.monotonic() + _LONGEST_GATHERING_SECONDS
+        quiet, until = 0, time.monotonic() + _MAX_GATHERING_SECONDS
         while quiet < _QUIET_TURNS and (count := len(self._pending)) < self._most and time.monotonic() < until:
             await asyncio.sleep(0)
             quiet = quiet + 1 if len(self._pending) == count else 0

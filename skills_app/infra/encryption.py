@@ -23,10 +23,10 @@ retired_keys: list[RetiredKey] = []
 
 
 def load_retired_keys(sealed: str) -> None:
-    retired_keys[:] = [RetiredKey(*key) for key in json.loads(unseal(sealed))] if sealed else []
+    retired_keys[:] = [RetiredKey(*key) for key in json.loads(decrypt(sealed))] if sealed else []
 
 
-def seal_retired_keys(keys: Sequence[RetiredKey], new_key: str) -> str:
+def encrypt_retired_keys(keys: Sequence[RetiredKey], new_key: str) -> str:
     return _fernet(new_key).encrypt(json.dumps(keys).encode()).decode()
 
 
@@ -83,9 +83,9 @@ def _cipher(keys: tuple[str, ...]) -> MultiFernet:
     return MultiFernet(map(_fernet, keys))
 
 
-def seal(text: str) -> str:
+def encrypt(text: str) -> str:
     return _cipher(every_key()).encrypt(text.encode()).decode()
 
 
-def unseal(token: str) -> str:
+def decrypt(token: str) -> str:
     return _cipher(every_key()).decrypt(token).decode()

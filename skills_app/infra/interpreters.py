@@ -24,7 +24,7 @@ class ProcessEndedError(Exception):
 
 
 @dataclass(frozen=True)
-class Launch:
+class InterpreterConfig:
     """Calls share a process only when all of this is the same."""
 
     # So that what one skill leaves behind, such as a thread, cannot harm another.
@@ -37,7 +37,7 @@ class Launch:
 
 
 class Interpreter:
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: InterpreterConfig) -> None:
         self.launch = launch
         # Whoever has it sets this once it has said its last word. Otherwise it is killed.
         self.reusable = False
@@ -85,14 +85,14 @@ class Interpreters:
         self._idle: defaultdict[str, dict[Interpreter, asyncio.TimerHandle]] = defaultdict(dict)
 
     @contextlib.contextmanager
-    def one_for(self, launch: Launch) -> Iterator[Interpreter]:
+    def one_for(self, launch: InterpreterConfig) -> Iterator[Interpreter]:
         interpreter = self._take(launch)
         try:
             yield interpreter
         finally:
             self._put_back(interpreter)
 
-    def _take(self, launch: Launch) -> Interpreter:
+    def _take(self, launch: InterpreterConfig) -> Interpreter:
         idle = self._idle[launch.function]
         if (interpreter := next((each for each in reversed(idle) if each.launch == launch), None)) is None:
             return Interpreter(launch)

@@ -14,7 +14,7 @@ import aiohttp
 from aiohttp.connector import Connection
 from yarl import URL
 
-from policies.reach import is_link_local
+from policies.destinations import is_link_local
 from skills_app.messages import msg
 
 # Below the five seconds after which many servers drop a connection: a write that meets a dropped one is in doubt.
@@ -43,7 +43,7 @@ class LinkLocalError(OSError):
 
 
 @dataclass(frozen=True)
-class Reply:
+class HttpReply:
     status: int
     headers: Mapping[str, str]
     content_type: str
@@ -107,7 +107,7 @@ class Outbound:
         max_bytes: int,
         on_event: OnEvent | None = None,
         when_connected: Callable[[], Awaitable[None]] | None = None,
-    ) -> Reply:
+    ) -> HttpReply:
         """Its errors never quote the URL, which may hold a credential. Nothing is sent if `when_connected` raises."""
         _when_connected.set(when_connected)
         try:
@@ -124,7 +124,7 @@ class Outbound:
                     content = await _read_events(response, max_bytes, on_event)
                 else:
                     content = await _read(response, max_bytes)
-                return Reply(response.status, response.headers, response.content_type, response.charset, content)
+                return HttpReply(response.status, response.headers, response.content_type, response.charset, content)
         except aiohttp.ConnectionTimeoutError:
             raise NotConnectedError(msg("no connection was made in time")) from None
         except aiohttp.ClientConnectorError as error:

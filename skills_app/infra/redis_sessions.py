@@ -6,7 +6,7 @@ from collections.abc import Callable
 import redis
 from django.conf import settings
 
-from skills_app.infra.sessions import MAX_EVICTED, Found
+from skills_app.infra.sessions import MAX_EVICTED, SessionLookup
 from skills_app.infra.store.redis import NOW, RedisStore
 
 _SESSIONS, _USED_AT, _WORKER = "skillward:sessions:", "skillward:sessions-used:", "skillward:worker:"
@@ -44,10 +44,10 @@ class RedisSessions:
     def __init__(self, store: RedisStore) -> None:
         self._store = store
 
-    async def use(self, server: str, key: str, offered: str = "") -> Found | None:
+    async def use(self, server: str, key: str, offered: str = "") -> SessionLookup | None:
         limits = settings.MCP_SESSIONS, settings.MCP_IDLE_SECONDS * 1000
         found = await self._store.run_script(_USE, [_SESSIONS + server, _USED_AT + server], key, offered, *limits)
-        return found and Found(*found)
+        return found and SessionLookup(*found)
 
     async def forget(self, server: str, key: str, session: str) -> None:
         await self._store.run_script(_FORGET, [_SESSIONS + server, _USED_AT + server], key, session)

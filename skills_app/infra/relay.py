@@ -13,18 +13,21 @@ from typing import TYPE_CHECKING, Any
 from django.conf import settings
 
 from skills_app.formats.jsontext import from_json, to_json
-from skills_app.infra.encryption import seal, unseal
+from skills_app.formats.mcp import RpcMessage
+from skills_app.infra.encryption import decrypt, encrypt
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
-from skills_app.infra.sessions import store_is_away
-from skills_app.infra.stdio import Message, NoRoomError
+from skills_app.infra.sessions import store_unavailable
+from skills_app.infra.stdio import NoFreeProcessError
 
 if TYPE_CHECKING:
     from skills_app.infra.redis_sessions import RedisSessions
 
 # Given a request, the seconds that it may wait for room, and what to await just before sending.
-Serve = Callable[[dict[str, Any], float, Callable[[], Awaitable[None]]], Awaitable[Message]]
+Serve = Callable[[dict[str, Any], float, Callable[[], Awaitable[None]]], Awaitable[RpcMessage]]
 
-_ERRORS = {error.__name__: error for error in (NotConnectedError, BrokenExchangeError, ReplyTooLargeError, NoRoomError)}
+_ERRORS = {
+    error.__name__: error for error in (NotConnectedError, BrokenExchangeError, ReplyTooLargeError, NoFreeProcessError)
+}
 # The rest of the time is for saying that there was no room.
 _WAITING_SHARE = 0.8
 
@@ -43,16 +46,18 @@ class Relay:
             self._receiving = asyncio.create_task(self._sessions.receive(self._address, self._take, self._ready.set))
         await self._ready.wait()
         if (found := await self._sessions.use(server, key, self._address)) is None:
-            raise store_is_away()
+            raise store_unavailable()
         return None if found.session == self._address else found.session
 
-    async def ask(self, worker: str, server: str, key: str, request: dict[str, Any], seconds: float) -> Message | None:
+    async def ask(
+        self, worker: str, server: str, key: str, request: dict[str, Any], seconds: float
+    ) -> RpcMessage | None:
         """None when that worker is gone, so nothing was sent."""
         number = secrets.token_hex(8)
         asked = {"id": number, "from": self._address, "until": time.time() + seconds, "request": request}
         self._awaited[number], answer = asyncio.get_running_loop().create_future(), None
         try:
-            if (was_heard := await self._sessions.send(worker, seal(to_json(asked)))) is None:
+            if (was_heard := await self._sessions.send(worker, encrypt(to_json(asked)))) is None:
                 raise BrokenExchangeError
             answer = await self._awaited[number] if was_heard else None
         finally:
@@ -64,7 +69,7 @@ class Relay:
         return answer and answer["response"]
 
     def _take(self, sealed: str) -> None:
-        if "request" in (message := from_json(unseal(sealed))):
+        if "request" in (message := from_json(decrypt(sealed))):
             self._serving.add(task := asyncio.create_task(self._answer(message)))
             task.add_done_callback(self._serving.remove)
         elif (awaited := self._awaited.get(message["id"])) and not awaited.done():
@@ -80,13 +85,13 @@ class Relay:
         with contextlib.suppress(TimeoutError):
             try:
                 async with asyncio.timeout(seconds):
-                    answer: Message = {
+                    answer: RpcMessage = {
                         "response": await self._serve(asked["request"], seconds * _WAITING_SHARE, check_time)
                     }
             except tuple(_ERRORS.values()) as error:
                 kind = next(name for name, each in _ERRORS.items() if isinstance(error, each))
                 answer = {"error": kind, "cause": str(error)}
-            await self._sessions.send(asked["from"], seal(to_json(answer | {"id": asked["id"]})))
+            await self._sessions.send(asked["from"], encrypt(to_json(answer | {"id": asked["id"]})))
 
     async def close(self) -> None:
         """Other workers then open new sessions. What it has been asked already is still answered."""

@@ -13,7 +13,7 @@ from skills_app.messages import msg
 MAX_EVICTED = 8
 
 
-class Found(NamedTuple):
+class SessionLookup(NamedTuple):
     # Empty when the key has none, and none was offered.
     session: str
     # Those that have been idle for too long or must make room. Whoever asked should close them.
@@ -21,7 +21,7 @@ class Found(NamedTuple):
 
 
 class Sessions(Protocol):
-    async def use(self, server: str, key: str, offered: str = "") -> Found | None:
+    async def use(self, server: str, key: str, offered: str = "") -> SessionLookup | None:
         """The key's session, which becomes `offered` if it had none. None when the store cannot say."""
 
     async def forget(self, server: str, key: str, session: str) -> None:
@@ -33,7 +33,7 @@ class MemorySessions:
         # For each server: each key's session and when it was used, the least recently used first.
         self._servers: defaultdict[str, dict[str, tuple[str, float]]] = defaultdict(dict)
 
-    async def use(self, server: str, key: str, offered: str = "") -> Found:
+    async def use(self, server: str, key: str, offered: str = "") -> SessionLookup:
         sessions, now, evicted = self._servers[server], time.monotonic(), []
         session, used_at = sessions.pop(key, ("", now))
         if now - used_at > settings.MCP_IDLE_SECONDS:
@@ -45,13 +45,13 @@ class MemorySessions:
             if len(sessions) <= settings.MCP_SESSIONS and now - used_at <= settings.MCP_IDLE_SECONDS:
                 break
             evicted.append(sessions.pop(oldest)[0])
-        return Found(session, evicted)
+        return SessionLookup(session, evicted)
 
     async def forget(self, server: str, key: str, session: str) -> None:
         if self._servers[server].get(key, ("", 0))[0] == session:
             del self._servers[server][key]
 
 
-def store_is_away() -> NotConnectedError:
+def store_unavailable() -> NotConnectedError:
     """Opening another session instead would lose the caller's state without a word."""
     return NotConnectedError(msg("Redis, which knows its sessions, does not answer"))

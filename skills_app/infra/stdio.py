@@ -12,12 +12,10 @@ from typing import Any, NamedTuple
 from django.conf import settings
 
 from skills_app.formats.jsontext import JsonError, to_json
-from skills_app.formats.mcp import answer_to, parse_message
+from skills_app.formats.mcp import RpcMessage, answer_to, parse_message
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.infra.processes import kill_process, start_process
 from skills_app.messages import msg
-
-Message = dict[str, Any]
 
 # A package runner may have to download the server first.
 _SECONDS_TO_START = 120
@@ -28,22 +26,22 @@ class _EndedError(NotConnectedError):
     pass
 
 
-class NoRoomError(Exception):
+class NoFreeProcessError(Exception):
     """Every process that a server may have stayed busy. Its text is the server's name."""
 
 
-class Launch(NamedTuple):
+class ServerCommand(NamedTuple):
     name: str
     command: list[str]
     variables: dict[str, str]
 
 
-class Child:
-    def __init__(self, launch: Launch) -> None:
+class StdioProcess:
+    def __init__(self, launch: ServerCommand) -> None:
         self.launch = launch
         self.usable = True
         self._ids = itertools.count(1)
-        self._pending: dict[int, asyncio.Future[Message]] = {}
+        self._pending: dict[int, asyncio.Future[RpcMessage]] = {}
         self._heard_at = 0.0
         self._started: asyncio.Future[asyncio.subprocess.Process] = asyncio.get_running_loop().create_future()
         self._finished = asyncio.Event()
@@ -96,11 +94,11 @@ class Child:
             if not waiting.done():
                 waiting.set_exception(error())
 
-    def notify(self, message: Message) -> None:
+    def notify(self, message: RpcMessage) -> None:
         if (stdin := self._started.result().stdin) and not stdin.is_closing():
             stdin.write(to_json(message).encode() + b"\n")
 
-    async def request(self, message: Message) -> Message:
+    async def request(self, message: RpcMessage) -> RpcMessage:
         await asyncio.shield(self._started)
         if self._finished.is_set():
             raise _EndedError(msg("its process has ended"))
@@ -134,12 +132,12 @@ async def _stop(process: asyncio.subprocess.Process) -> None:
     kill_process(process)
 
 
-Greet = Callable[[Child], Awaitable[str]]
+Greet = Callable[[StdioProcess], Awaitable[str]]
 
 
 @dataclass
 class _Session:
-    child: Child
+    child: StdioProcess
     greeting: asyncio.Task[str]
     calls: int = 0
     expiry: asyncio.TimerHandle | None = None
@@ -157,14 +155,14 @@ class _Pool:
         self._waiting = 0
         self._changed = asyncio.Event()
 
-    async def take(self, key: str, launch: Launch, greet: Greet, seconds: float) -> _Session:
+    async def take(self, key: str, launch: ServerCommand, greet: Greet, seconds: float) -> _Session:
         self._waiting += 1
         try:
             async with asyncio.timeout(seconds):
                 while not (session := self._usable(key, launch) or self._start(key, launch, greet)):
                     await self._changed.wait()
         except TimeoutError:
-            raise NoRoomError(self._name) from None
+            raise NoFreeProcessError(self._name) from None
         finally:
             self._waiting -= 1
         if session.expiry:
@@ -179,19 +177,19 @@ class _Pool:
             session.expiry = asyncio.get_running_loop().call_later(settings.MCP_IDLE_SECONDS, self.retire, key)
         self._wake()
 
-    def _usable(self, key: str, launch: Launch) -> _Session | None:
+    def _usable(self, key: str, launch: ServerCommand) -> _Session | None:
         if (known := self.sessions.get(key)) and not (known.child.usable and known.child.launch == launch):
             self.retire(key)
         return self.sessions.get(key)
 
-    def _start(self, key: str, launch: Launch, greet: Greet) -> _Session | None:
+    def _start(self, key: str, launch: ServerCommand, greet: Greet) -> _Session | None:
         """When there is no room, it evicts an idle one, unless enough are stopping for all who wait."""
         if len(self.alive) >= settings.STDIO_PROCESSES:
             idle = next((other for other, session in self.sessions.items() if not session.calls), None)
             if idle is not None and len(self.alive) - len(self.sessions) < self._waiting:
                 self.retire(idle)
             return None
-        child = Child(launch)
+        child = StdioProcess(launch)
         self.alive.add(child.life)
         session = self.sessions[key] = _Session(child, asyncio.create_task(_greeted(child, greet)))
         session.greeting.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -215,12 +213,14 @@ class _Pool:
         self._changed.clear()
 
 
-class Children:
+class StdioProcesses:
     def __init__(self) -> None:
         self._pools: dict[str, _Pool] = {}
 
     @contextlib.asynccontextmanager
-    async def using(self, launch: Launch, key: str, greet: Greet, seconds: float) -> AsyncIterator[tuple[Child, str]]:
+    async def using(
+        self, launch: ServerCommand, key: str, greet: Greet, seconds: float
+    ) -> AsyncIterator[tuple[StdioProcess, str]]:
         """With what `greet` returned for it. It waits `seconds` for room. A start goes on if its call times out."""
         if (pool := self._pools.get(launch.name)) is None:
             pool = self._pools[launch.name] = _Pool(launch.name)
@@ -242,7 +242,7 @@ class Children:
         await asyncio.gather(*alive, return_exceptions=True)
 
 
-async def _greeted(child: Child, greet: Greet) -> str:
+async def _greeted(child: StdioProcess, greet: Greet) -> str:
     try:
         return await asyncio.wait_for(greet(child), _SECONDS_TO_START)
     except BaseException as error:

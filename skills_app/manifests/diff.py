@@ -9,7 +9,7 @@ from skills_app.manifests.endpoints import origin_of, variables_in
 from skills_app.manifests.manifest import Execution, Manifest
 from skills_app.messages import msg, phrase
 from skills_app.schemas.diff import SchemaDiff
-from skills_app.schemas.differences import Difference, Kind, quoted
+from skills_app.schemas.differences import Difference, DifferenceKind, quoted
 from skills_app.schemas.schema import Schema
 
 _LABELS = {
@@ -58,11 +58,15 @@ def diff_manifests(old: Manifest, new: Manifest) -> list[Difference]:
         *_of_requirements(old, new),
         *_of_the_rest(old, new),
     ]
-    return sorted(found, key=lambda difference: list(Kind).index(difference.kind))
+    return sorted(found, key=lambda difference: list(DifferenceKind).index(difference.kind))
 
 
 def _of_members(
-    path: str, old: Iterable[str], new: Iterable[str], added: tuple[Kind, str], dropped: tuple[Kind, str]
+    path: str,
+    old: Iterable[str],
+    new: Iterable[str],
+    added: tuple[DifferenceKind, str],
+    dropped: tuple[DifferenceKind, str],
 ) -> Iterator[Difference]:
     old, new = dict.fromkeys(old), dict.fromkeys(new)
     for (kind, template), these, others in ((added, new, old), (dropped, old, new)):
@@ -82,27 +86,27 @@ def _of_reach(old: Execution, new: Execution) -> Iterator[Difference]:
     yield from _of_members(
         "/execution/endpoint",
         *(map(origin_of, _urls(old)), map(origin_of, _urls(new))),
-        added=(Kind.PRIVILEGE, phrase("It reaches a new destination: {name}.")),
-        dropped=(Kind.OTHER, phrase("It no longer reaches {name}.")),
+        added=(DifferenceKind.PRIVILEGE, phrase("It reaches a new destination: {name}.")),
+        dropped=(DifferenceKind.OTHER, phrase("It no longer reaches {name}.")),
     )
     yield from _of_members(
         "/execution/auth",
         *(_variables(old), _variables(new)),
-        added=(Kind.PRIVILEGE, phrase("It reads a new variable or credential: {name}.")),
-        dropped=(Kind.OTHER, phrase("It no longer reads {name}.")),
+        added=(DifferenceKind.PRIVILEGE, phrase("It reads a new variable or credential: {name}.")),
+        dropped=(DifferenceKind.OTHER, phrase("It no longer reads {name}.")),
     )
     yield from _of_members(
         "/execution/request",
         *(old.context_sent, new.context_sent),
-        added=(Kind.PRIVILEGE, phrase("It now sends {name} to the upstream.")),
-        dropped=(Kind.OTHER, phrase("It no longer sends {name} to the upstream.")),
+        added=(DifferenceKind.PRIVILEGE, phrase("It now sends {name} to the upstream.")),
+        dropped=(DifferenceKind.OTHER, phrase("It no longer sends {name} to the upstream.")),
     )
     if new.auth and new.auth != old.auth:
         how = ", ".join(f"{key} {quoted(value)}" for key, value in new.auth.items() if old.auth.get(key) != value)
         text = msg("It signs in differently: {how}.", how=how or quoted(new.auth))
-        yield Difference("/execution/auth", Kind.PRIVILEGE, text)
+        yield Difference("/execution/auth", DifferenceKind.PRIVILEGE, text)
     elif old.auth and not new.auth:
-        yield Difference("/execution/auth", Kind.OTHER, msg("It no longer signs in to the upstream."))
+        yield Difference("/execution/auth", DifferenceKind.OTHER, msg("It no longer signs in to the upstream."))
 
 
 def _effects(execution: Execution) -> list[str]:
@@ -114,18 +118,20 @@ def _of_effects(old: Execution, new: Execution) -> Iterator[Difference]:
     yield from _of_members(
         path,
         *(_effects(old), _effects(new)),
-        added=(Kind.PRIVILEGE, phrase("It has a new side effect: {name}.")),
-        dropped=(Kind.OTHER, phrase("It no longer declares the side effect {name}.")),
+        added=(DifferenceKind.PRIVILEGE, phrase("It has a new side effect: {name}.")),
+        dropped=(DifferenceKind.OTHER, phrase("It no longer declares the side effect {name}.")),
     )
     if new.read_only and not old.read_only:
-        yield Difference(path, Kind.PRIVILEGE, msg("It now claims to be read-only, so a call may be sent twice."))
+        yield Difference(
+            path, DifferenceKind.PRIVILEGE, msg("It now claims to be read-only, so a call may be sent twice.")
+        )
     elif old.read_only and not new.read_only:
-        yield Difference(path, Kind.PRIVILEGE, msg("It was read-only, and now writes."))
+        yield Difference(path, DifferenceKind.PRIVILEGE, msg("It was read-only, and now writes."))
     if new.idempotent and not old.idempotent:
         text = msg("It now claims to be idempotent, so a call may be sent twice.")
-        yield Difference("/execution/idempotent", Kind.PRIVILEGE, text)
+        yield Difference("/execution/idempotent", DifferenceKind.PRIVILEGE, text)
     elif old.idempotent and not new.idempotent:
-        yield Difference("/execution/idempotent", Kind.OTHER, msg("It no longer claims to be idempotent."))
+        yield Difference("/execution/idempotent", DifferenceKind.OTHER, msg("It no longer claims to be idempotent."))
 
 
 def _declared(manifest: Manifest) -> list[str]:
@@ -145,30 +151,33 @@ def _of_requirements(old: Manifest, new: Manifest) -> Iterator[Difference]:
     yield from _of_members(
         path,
         *(old.consents, new.consents),
-        added=(Kind.OTHER, phrase("It now needs the user's consent to {name}.")),
-        dropped=(Kind.PRIVILEGE, phrase("It no longer needs the user's consent to {name}.")),
+        added=(DifferenceKind.OTHER, phrase("It now needs the user's consent to {name}.")),
+        dropped=(DifferenceKind.PRIVILEGE, phrase("It no longer needs the user's consent to {name}.")),
     )
     if old.retention_seconds != new.retention_seconds:
-        kind = Kind.PRIVILEGE if new.retention_seconds > old.retention_seconds else Kind.OTHER
+        kind = DifferenceKind.PRIVILEGE if new.retention_seconds > old.retention_seconds else DifferenceKind.OTHER
         spans = {"old": spoken_duration(old.retention_seconds), "new": spoken_duration(new.retention_seconds)}
         yield Difference(path, kind, msg("Inputs and outputs are kept for {new} instead of {old}.", **spans))
     yield from _of_members(
         path,
         *(_declared(old), _declared(new)),
-        added=(Kind.OTHER, phrase("It now declares {name}.")),
-        dropped=(Kind.PRIVILEGE, phrase("It no longer declares {name}.")),
+        added=(DifferenceKind.OTHER, phrase("It now declares {name}.")),
+        dropped=(DifferenceKind.PRIVILEGE, phrase("It no longer declares {name}.")),
     )
     yield from _of_members(
         "/tags",
         *(old.tags, new.tags),
-        added=(Kind.OTHER, phrase("It gains the tag {name}.")),
-        dropped=(Kind.PRIVILEGE, phrase("It loses the tag {name}, and with it whatever is set for that tag.")),
+        added=(DifferenceKind.OTHER, phrase("It gains the tag {name}.")),
+        dropped=(
+            DifferenceKind.PRIVILEGE,
+            phrase("It loses the tag {name}, and with it whatever is set for that tag."),
+        ),
     )
     yield from _of_members(
         "/dependencies",
         *(_dependencies(old), _dependencies(new)),
-        added=(Kind.OTHER, phrase("It now depends on {name}.")),
-        dropped=(Kind.OTHER, phrase("It no longer depends on {name}.")),
+        added=(DifferenceKind.OTHER, phrase("It now depends on {name}.")),
+        dropped=(DifferenceKind.OTHER, phrase("It no longer depends on {name}.")),
     )
 
 
@@ -194,8 +203,10 @@ def _of_the_rest(old: Manifest, new: Manifest) -> Iterator[Difference]:
             is_shared = path == "/execution/session" and value == "shared"
             yield Difference(
                 path,
-                Kind.PRIVILEGE if new_skill or is_shared or (value and path in _WHAT_IT_RUNS) else Kind.OTHER,
+                DifferenceKind.PRIVILEGE
+                if new_skill or is_shared or (value and path in _WHAT_IT_RUNS)
+                else DifferenceKind.OTHER,
                 msg("{label} was {old}, and is now {new}.", **facts),
             )
     if old.examples != new.examples:
-        yield Difference("/examples", Kind.OTHER, msg("The examples are different."))
+        yield Difference("/examples", DifferenceKind.OTHER, msg("The examples are different."))

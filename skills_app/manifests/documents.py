@@ -16,7 +16,7 @@ from skills_app.limits import Limits
 from skills_app.manifests.findings import Finding, ManifestError, Severity
 from skills_app.messages import msg, shorten
 
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_YamlLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})")
 _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -145,7 +145,7 @@ class _Builder:
 
     def __init__(self, source: SourceFile, limits: Limits) -> None:
         self.source, self.limits = source, limits
-        self.events: Iterator[Any] = yaml.parse(source.content, Loader=_Loader)
+        self.events: Iterator[Any] = yaml.parse(source.content, Loader=_YamlLoader)
         self.lines: dict[Path, int] = {}
         self.anchors: dict[str, tuple[Any, int]] = {}
         self.size = 0

@@ -9,24 +9,26 @@ _PLACEHOLDER = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}|(?<!\$)\{([^{}/]+)\}"
 
 
 @dataclass(frozen=True)
-class Part:
+class EndpointPart:
     kind: Literal["text", "variable", "input"]
     value: str
     place: Literal["origin", "path", "query"]
 
 
 @lru_cache(maxsize=4096)
-def parse_endpoint(endpoint: str) -> tuple[Part, ...]:
+def parse_endpoint(endpoint: str) -> tuple[EndpointPart, ...]:
     parts, position = [], 0
     for match in _PLACEHOLDER.finditer(endpoint):
         if text := endpoint[position : match.start()]:
-            parts.append(Part("text", text, _place_after(endpoint[:position])))
+            parts.append(EndpointPart("text", text, _place_after(endpoint[:position])))
         parts.append(
-            Part("variable" if match[1] else "input", match[1] or match[2], _place_after(endpoint[: match.start()]))
+            EndpointPart(
+                "variable" if match[1] else "input", match[1] or match[2], _place_after(endpoint[: match.start()])
+            )
         )
         position = match.end()
     if text := endpoint[position:]:
-        parts.append(Part("text", text, _place_after(endpoint[:position])))
+        parts.append(EndpointPart("text", text, _place_after(endpoint[:position])))
     return tuple(parts)
 
 

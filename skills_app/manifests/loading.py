@@ -26,7 +26,7 @@ FindSchema = Callable[[str, str | None], SourceFile | None]
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedManifest:
     manifest: Manifest
     findings: list[Finding]
     source: Document
@@ -39,12 +39,12 @@ class Loaded:
         return replace(finding, file=at.file, line=at.finding("", written, "", "").line)
 
 
-def load_manifest(file: SourceFile, find_schema: FindSchema, limits: Limits) -> Loaded:
+def load_manifest(file: SourceFile, find_schema: FindSchema, limits: Limits) -> LoadedManifest:
     """Raises ManifestError with every error that can be found before another gets in the way."""
     return load_document(read_document(file, limits), find_schema, limits)
 
 
-def load_document(source: Document, find_schema: FindSchema, limits: Limits) -> Loaded:
+def load_document(source: Document, find_schema: FindSchema, limits: Limits) -> LoadedManifest:
     _without_errors(check_structure(source))
 
     contract: dict[str, Any] = {}
@@ -74,7 +74,7 @@ def load_document(source: Document, find_schema: FindSchema, limits: Limits) -> 
         cause = msg("{name} is one of the gateway's own MCP tools.", name=manifest.name)
         findings.append(source.finding("bad_value", ("name",), cause, msg("Choose another name.")))
     _without_errors(findings)
-    return Loaded(manifest, findings + check_readiness(source, schemas, manifest), source)
+    return LoadedManifest(manifest, findings + check_readiness(source, schemas, manifest), source)
 
 
 def uploaded_schemas(uploads: dict[str, SourceFile]) -> FindSchema:

@@ -6,15 +6,15 @@ from datetime import datetime
 from typing import NamedTuple
 
 from skills_app.infra.rows import Row, select_rows
-from skills_app.models import Skill, Tally
-from skills_app.stats.detailed_totals import Figures
+from skills_app.models import ChartTotals, Skill
+from skills_app.stats.detailed_totals import DetailedTotals
 
 EVER, MINUTE, HOUR, DAY = 0, 60, 3600, 86_400
 ALL_SKILLS = ""
 _SECONDS_KEPT = {MINUTE: 2 * HOUR, HOUR: 2 * DAY, DAY: 32 * DAY}
 
 
-class Place(NamedTuple):
+class ChartKey(NamedTuple):
     span: int
     start: int
     skill_name: str
@@ -25,29 +25,29 @@ class Place(NamedTuple):
         return f"{self.span} {self.start} {self.skill_name}@{self.skill_version}"
 
 
-def read_tallies(places: Iterable[Place]) -> dict[Place, Figures]:
+def read_chart_totals(places: Iterable[ChartKey]) -> dict[ChartKey, DetailedTotals]:
     by_key = {place.key: place for place in places}
-    rows = select_rows(Tally, ("key", "figures"), list(by_key))
-    return {by_key[row["key"]]: Figures.from_stored(row["figures"]) for row in rows}
+    rows = select_rows(ChartTotals, ("key", "figures"), list(by_key))
+    return {by_key[row["key"]]: DetailedTotals.from_stored(row["figures"]) for row in rows}
 
 
-def tallies_with(calls: list[Row]) -> list[Row]:
+def updated_chart_rows(calls: list[Row]) -> list[Row]:
     """The rows to save. A name that no skill has is left out, since a caller could send any."""
-    groups = defaultdict[tuple[int, str, str], Figures](Figures)
+    groups = defaultdict[tuple[int, str, str], DetailedTotals](DetailedTotals)
     unrouted = {call["skill_name"] for call in calls if not call["skill_version"]}
     registered = set(Skill.objects.filter(name__in=unrouted).values_list("name", flat=True))
     for call in calls:
         name = call["skill_name"] if call["skill_version"] or call["skill_name"] in registered else ALL_SKILLS
         groups[int(call["created_at"].timestamp()) // MINUTE * MINUTE, name, call["skill_version"]].count_call(call)
-    parts = defaultdict[Place, list[Figures]](list)
+    parts = defaultdict[ChartKey, list[DetailedTotals]](list)
     for (minute, name, version), figures in groups.items():
-        parts[Place(EVER, 0, name, version)].append(figures)
+        parts[ChartKey(EVER, 0, name, version)].append(figures)
         for span in _SECONDS_KEPT:
             for scope in {name, ALL_SKILLS}:
-                parts[Place(span, minute // span * span, scope)].append(figures)
-    stored, rows = read_tallies(parts), []
+                parts[ChartKey(span, minute // span * span, scope)].append(figures)
+    stored, rows = read_chart_totals(parts), []
     for place, added in parts.items():
-        total = stored.get(place) or Figures()
+        total = stored.get(place) or DetailedTotals()
         for figures in added:
             total.include(figures)
         counts = {
@@ -59,6 +59,6 @@ def tallies_with(calls: list[Row]) -> list[Row]:
     return rows
 
 
-def erase_old_tallies(now: datetime) -> None:
+def erase_old_chart_totals(now: datetime) -> None:
     for span, seconds in _SECONDS_KEPT.items():
-        Tally.objects.filter(span=span, start__lt=now.timestamp() - seconds).delete()
+        ChartTotals.objects.filter(span=span, start__lt=now.timestamp() - seconds).delete()

@@ -11,9 +11,9 @@ from prometheus_client.registry import Collector
 
 from skills_app.errors import Code
 from skills_app.metrics.chart_totals import EVER
-from skills_app.metrics.roll_up import unsealed_calls
-from skills_app.models import Call, CallState, Status, Tally, Version
-from skills_app.stats.detailed_totals import Figures
+from skills_app.metrics.roll_up import unchained_calls
+from skills_app.models import Call, CallState, ChartTotals, Status, Version
+from skills_app.stats.detailed_totals import DetailedTotals
 
 # Each is the edge of one of the totals' own buckets, so their counts are exact.
 _BUCKETS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 90_000)
@@ -23,7 +23,7 @@ _LABELS = ("skill", "version")
 _NO_VERSION = ("", "")
 
 
-class _Catalog(Collector):
+class _CatalogCollector(Collector):
     def __init__(self, now: datetime) -> None:
         self._now = now
         rows = Version.objects.values_list("skill__name", "number", "status", "breaker__is_open")
@@ -31,9 +31,9 @@ class _Catalog(Collector):
             (name, number): bool(is_open) for name, number, status, is_open in rows if status != Status.INACTIVE
         }
         known = {_NO_VERSION, *(row[:2] for row in rows), *((row[0], "") for row in rows)}
-        tallies = Tally.objects.filter(span=EVER).values_list("skill_name", "skill_version", "figures")
-        self._figures = {version: Figures() for version in self._in_use}
-        self._figures |= {row[:2]: Figures.from_stored(row[2]) for row in tallies if row[:2] in known}
+        tallies = ChartTotals.objects.filter(span=EVER).values_list("skill_name", "skill_version", "figures")
+        self._figures = {version: DetailedTotals() for version in self._in_use}
+        self._figures |= {row[:2]: DetailedTotals.from_stored(row[2]) for row in tallies if row[:2] in known}
 
     def collect(self) -> Iterator[Metric]:
         yield from self._counters()
@@ -71,7 +71,7 @@ class _Catalog(Collector):
         for version, is_open in self._in_use.items():
             queue.add_metric(version, lengths.get(version, 0))
             circuit.add_metric(version, is_open)
-        oldest = unsealed_calls().values_list("ended_at", flat=True).first() or self._now
+        oldest = unchained_calls().values_list("ended_at", flat=True).first() or self._now
         about = "How long the oldest ended call has waited to be counted."
         lag = GaugeMetricFamily("skillward_counting_lag_seconds", about, max((self._now - oldest).total_seconds(), 0))
         return iter((queue, circuit, lag))
@@ -79,5 +79,5 @@ class _Catalog(Collector):
 
 def exposition(now: datetime) -> bytes:
     registry = CollectorRegistry()
-    registry.register(_Catalog(now))
+    registry.register(_CatalogCollector(now))
     return generate_latest(registry)

@@ -17,13 +17,13 @@ from skills_app.stats.detailed_totals import outcome_code
 
 _CALL = "call"
 _WAITS = {"claim": "queue", "approval": "approval"}
-_MOST_QUEUED = 20_000
+_MAX_QUEUED = 20_000
 _SCOPE = InstrumentationScope("skillward")
 
 
 @cache
 def _processor() -> BatchSpanProcessor:
-    return BatchSpanProcessor(OTLPSpanExporter(), max_queue_size=_MOST_QUEUED, schedule_delay_millis=1000)
+    return BatchSpanProcessor(OTLPSpanExporter(), max_queue_size=_MAX_QUEUED, schedule_delay_millis=1000)
 
 
 @cache

@@ -6,32 +6,37 @@ from typing import NamedTuple
 
 from django.db.models import QuerySet, Sum
 
-from skills_app.metrics.chart_totals import ALL_SKILLS, DAY, HOUR, MINUTE, Place, read_tallies
-from skills_app.models import Tally
-from skills_app.stats.detailed_totals import Figures
+from skills_app.metrics.chart_totals import ALL_SKILLS, DAY, HOUR, MINUTE, ChartKey, read_chart_totals
+from skills_app.models import ChartTotals
+from skills_app.stats.detailed_totals import DetailedTotals
 
 
-class Range(NamedTuple):
+class TimeRange(NamedTuple):
     span: int
     spans_a_column: int
     columns: int
 
 
-RANGES = {"1h": Range(MINUTE, 2, 30), "24h": Range(HOUR, 1, 24), "7d": Range(DAY, 1, 7), "30d": Range(DAY, 1, 30)}
+RANGES = {
+    "1h": TimeRange(MINUTE, 2, 30),
+    "24h": TimeRange(HOUR, 1, 24),
+    "7d": TimeRange(DAY, 1, 7),
+    "30d": TimeRange(DAY, 1, 30),
+}
 
 
 @dataclass(frozen=True)
-class Column:
+class ChartColumn:
     since: datetime
     until: datetime
-    figures: Figures
+    totals: DetailedTotals
 
 
 def fitting_range(now: datetime) -> str:
     """A day, unless all its calls would stand in the last column or two."""
     moment = now.timestamp()
-    earlier = Tally.objects.filter(span=HOUR, start__range=(moment - DAY, moment - 2 * HOUR))
-    lately = Tally.objects.filter(span=MINUTE, start__gt=moment - HOUR)
+    earlier = ChartTotals.objects.filter(span=HOUR, start__range=(moment - DAY, moment - 2 * HOUR))
+    lately = ChartTotals.objects.filter(span=MINUTE, start__gt=moment - HOUR)
     return "1h" if not earlier.exists() and lately.exists() else "24h"
 
 
@@ -45,21 +50,27 @@ class Trends:
         self._starts = range(end - self._range.columns * self._width, end, self._width)
         self.since = datetime.fromtimestamp(self._starts[0], UTC)
 
-    def columns_of(self, *skills: str) -> dict[str, list[Column]]:
-        found = read_tallies(place for name in skills for start in self._starts for place in self._places(name, start))
+    def columns_of(self, *skills: str) -> dict[str, list[ChartColumn]]:
+        found = read_chart_totals(
+            place for name in skills for start in self._starts for place in self._places(name, start)
+        )
         return {name: [self._column(name, start, found) for start in self._starts] for name in skills}
 
-    def _places(self, skill: str, start: int) -> list[Place]:
-        return [Place(self._range.span, each, skill) for each in range(start, start + self._width, self._range.span)]
+    def _places(self, skill: str, start: int) -> list[ChartKey]:
+        return [ChartKey(self._range.span, each, skill) for each in range(start, start + self._width, self._range.span)]
 
-    def _column(self, skill: str, start: int, found: dict[Place, Figures]) -> Column:
+    def _column(self, skill: str, start: int, found: dict[ChartKey, DetailedTotals]) -> ChartColumn:
         since, until = (datetime.fromtimestamp(moment, UTC) for moment in (start, start + self._width))
-        return Column(since, until, Figures.sum_of(filter(None, map(found.get, self._places(skill, start)))))
+        return ChartColumn(
+            since, until, DetailedTotals.sum_of(filter(None, map(found.get, self._places(skill, start))))
+        )
 
     def worst_and_busiest(self, most: int) -> list[str]:
         """The skills with the most failures, and then those with the most calls."""
         totals = self._rows().values("skill_name").annotate(failed=Sum("failures"), called=Sum("calls"))
         return list(totals.order_by("-failed", "-called", "skill_name").values_list("skill_name", flat=True)[:most])
 
-    def _rows(self) -> QuerySet[Tally]:
-        return Tally.objects.filter(span=self._range.span, start__gte=self._starts[0]).exclude(skill_name=ALL_SKILLS)
+    def _rows(self) -> QuerySet[ChartTotals]:
+        return ChartTotals.objects.filter(span=self._range.span, start__gte=self._starts[0]).exclude(
+            skill_name=ALL_SKILLS
+        )

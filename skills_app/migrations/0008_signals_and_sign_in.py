@@ -39,8 +39,8 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("skill_name", models.CharField(blank=True, max_length=64, verbose_name="skill")),
-                ("title", skills_app.models.wording.WordingField(verbose_name="title")),
-                ("detail", skills_app.models.wording.WordingField(blank=True)),
+                ("title", skills_app.models.wording.MessageField(verbose_name="title")),
+                ("detail", skills_app.models.wording.MessageField(blank=True)),
                 ("path", models.CharField(max_length=400)),
             ],
             options={
@@ -97,7 +97,7 @@ class Migration(migrations.Migration):
                 ),
                 ("attempts", models.PositiveSmallIntegerField(default=0)),
                 ("due_at", models.DateTimeField(db_index=True, default=django.utils.timezone.now, null=True)),
-                ("problem", skills_app.models.wording.WordingField(blank=True)),
+                ("problem", skills_app.models.wording.MessageField(blank=True)),
             ],
         ),
         migrations.CreateModel(
@@ -140,42 +140,42 @@ class Migration(migrations.Migration):
         migrations.AlterField(
             model_name="breaker",
             name="probe_problem",
-            field=skills_app.models.wording.WordingField(blank=True),
+            field=skills_app.models.wording.MessageField(blank=True),
         ),
         migrations.AlterField(
             model_name="breaker",
             name="reason",
-            field=skills_app.models.wording.WordingField(blank=True, verbose_name="reason"),
+            field=skills_app.models.wording.MessageField(blank=True, verbose_name="reason"),
         ),
         migrations.AlterField(
             model_name="drift",
             name="detail",
-            field=skills_app.models.wording.WordingField(),
+            field=skills_app.models.wording.MessageField(),
         ),
         migrations.AlterField(
             model_name="importitem",
             name="notes",
-            field=skills_app.models.wording.WordingListField(default=list),
+            field=skills_app.models.wording.MessageListField(default=list),
         ),
         migrations.AlterField(
             model_name="importitem",
             name="reason",
-            field=skills_app.models.wording.WordingField(blank=True),
+            field=skills_app.models.wording.MessageField(blank=True),
         ),
         migrations.AlterField(
             model_name="version",
             name="findings",
-            field=skills_app.models.wording.WordingListField(default=list, verbose_name="findings"),
+            field=skills_app.models.wording.MessageListField(default=list, verbose_name="findings"),
         ),
         migrations.AlterField(
             model_name="version",
             name="probe_problem",
-            field=skills_app.models.wording.WordingField(blank=True),
+            field=skills_app.models.wording.MessageField(blank=True),
         ),
         migrations.AlterField(
             model_name="version",
             name="status_reason",
-            field=skills_app.models.wording.WordingField(blank=True),
+            field=skills_app.models.wording.MessageField(blank=True),
         ),
         migrations.AddIndex(
             model_name="call",

@@ -3,14 +3,14 @@ from skills_app.models.breakers import Breaker
 from skills_app.models.budgets import Reservation, Spending
 from skills_app.models.calls import Call, CallKind, CallPayload, CallState, IdempotencyKey, Settlement, StepResult
 from skills_app.models.chain import ChainHead, Link
+from skills_app.models.chart_totals import ChartTotals
+from skills_app.models.gate_totals import GateTotals
 from skills_app.models.grants import AccountGrant, GroupGrant
 from skills_app.models.imports import PLANNED, Drift, Import, ImportItem, ImportKind, ItemState, ToolListing
 from skills_app.models.installation import Installation
-from skills_app.models.reviews import Decision, Review, ReviewRole
+from skills_app.models.reviews import Review, ReviewDecision, ReviewRole
 from skills_app.models.rollouts import Ramp, Rollout
-from skills_app.models.rollups import Rollup
 from skills_app.models.skills import Skill, Status, Tag, Version
-from skills_app.models.tallies import Tally
 
 __all__ = [
     "PLANNED",
@@ -25,10 +25,11 @@ __all__ = [
     "ChainHead",
     "Channel",
     "ChannelKind",
-    "Decision",
+    "ChartTotals",
     "Delivery",
     "DeliveryState",
     "Drift",
+    "GateTotals",
     "GroupGrant",
     "IdempotencyKey",
     "Import",
@@ -40,16 +41,15 @@ __all__ = [
     "Ramp",
     "Reservation",
     "Review",
+    "ReviewDecision",
     "ReviewRole",
     "Rollout",
-    "Rollup",
     "Settlement",
     "Skill",
     "Spending",
     "Status",
     "StepResult",
     "Tag",
-    "Tally",
     "ToolListing",
     "Version",
 ]

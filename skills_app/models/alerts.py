@@ -5,7 +5,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from skills_app.messages import translated
-from skills_app.models.wording import WordingField
+from skills_app.models.wording import MessageField
 
 
 class AlertKind(models.TextChoices):
@@ -63,8 +63,8 @@ class Alert(models.Model):
     at = models.DateTimeField(_("time"), default=timezone.now, db_index=True)
     kind = models.CharField(_("kind"), max_length=16, choices=AlertKind)
     skill_name = models.CharField(_("skill"), max_length=64, blank=True)
-    title = WordingField(_("title"))
-    detail = WordingField(blank=True)
+    title = MessageField(_("title"))
+    detail = MessageField(blank=True)
     # Of the admin's page.
     path = models.CharField(max_length=400)
 
@@ -85,7 +85,7 @@ class Delivery(models.Model):
     attempts = models.PositiveSmallIntegerField(default=0)
     # Null once it has been sent, or given up.
     due_at = models.DateTimeField(null=True, default=timezone.now, db_index=True)
-    problem = WordingField(blank=True)
+    problem = MessageField(blank=True)
 
     def __str__(self) -> str:
         return str(self.id)

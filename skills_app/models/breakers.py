@@ -2,7 +2,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from skills_app.models.skills import Version
-from skills_app.models.wording import WordingField
+from skills_app.models.wording import MessageField
 
 
 class Breaker(models.Model):
@@ -16,14 +16,14 @@ class Breaker(models.Model):
     epoch = models.BigIntegerField()
     since = models.DateTimeField(_("since"))
     changed_by = models.CharField(max_length=150)
-    reason = WordingField(_("reason"), blank=True)
+    reason = MessageField(_("reason"), blank=True)
     # Whose call opened it. An unreviewed version is probed with that account's reach.
     caller_id = models.BigIntegerField(null=True)
     # When one real call may try, and when the next probe is due. Null unless it opened by itself.
     trial_at = models.DateTimeField(null=True)
     probe_at = models.DateTimeField(null=True, db_index=True)
     probed_at = models.DateTimeField(null=True)
-    probe_problem = WordingField(blank=True)
+    probe_problem = MessageField(blank=True)
 
     class Meta:
         verbose_name = _("circuit breaker")

@@ -7,7 +7,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from skills_app.models.skills import Skill, Version
-from skills_app.models.wording import WordingField, WordingListField
+from skills_app.models.wording import MessageField, MessageListField
 
 
 class ImportKind(models.TextChoices):
@@ -51,8 +51,8 @@ class ImportItem(models.Model):
     source = models.CharField(max_length=300)
     name = models.CharField(max_length=64, db_index=True)
     state = models.CharField(max_length=16, choices=ItemState)
-    reason = WordingField(blank=True)
-    notes = WordingListField(default=list)
+    reason = MessageField(blank=True)
+    notes = MessageListField(default=list)
     # The manifest as the importer made it. The next import compares with this, and not with an author's edits.
     generated = models.TextField(blank=True)
     version = models.ForeignKey(Version, models.SET_NULL, null=True, related_name="+")
@@ -80,7 +80,7 @@ class Drift(models.Model):
     # Empty when the server no longer has the tool.
     tool_digest = models.CharField(max_length=64, blank=True)
     draft = models.ForeignKey(Version, models.SET_NULL, null=True, related_name="+")
-    detail = WordingField()
+    detail = MessageField()
     since = models.DateTimeField(default=timezone.now)
 
     def __str__(self) -> str:

@@ -11,7 +11,7 @@ class ReviewRole(models.TextChoices):
     OWNER = "owner", _("owner")
 
 
-class Decision(models.TextChoices):
+class ReviewDecision(models.TextChoices):
     APPROVE = "approve", _("approved")
     REJECT = "reject", _("rejected")
 
@@ -21,7 +21,7 @@ class Review(models.Model):
     version = models.ForeignKey(Version, models.SET_NULL, null=True, related_name="reviews")
     digest = models.CharField(_("digest"), max_length=64, db_index=True)
     role = models.CharField(_("role"), max_length=16, choices=ReviewRole)
-    decision = models.CharField(_("decision"), max_length=16, choices=Decision)
+    decision = models.CharField(_("decision"), max_length=16, choices=ReviewDecision)
     reviewer = models.ForeignKey(Account, models.PROTECT, related_name="+", verbose_name=_("reviewer"))
     comment = models.TextField(_("comment"), blank=True)
     at = models.DateTimeField(_("time"), default=timezone.now)

@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from policies.models import Account
 from skills_app.manifests.manifest import Execution, Manifest
-from skills_app.models.wording import WordingField, WordingListField
+from skills_app.models.wording import MessageField, MessageListField
 
 
 class Status(models.TextChoices):
@@ -79,13 +79,13 @@ class Version(models.Model):
     description = models.TextField(_("description"))
     tier = models.CharField(_("tier"), max_length=16)
     tags = models.ManyToManyField(Tag, related_name="versions", verbose_name=_("tags"))
-    findings = WordingListField(_("findings"), default=list)
+    findings = MessageListField(_("findings"), default=list)
     authors = models.ManyToManyField(Account, related_name="+", verbose_name=_("registered by"))
     registered_at = models.DateTimeField(_("registered"), default=timezone.now)
     review_requested_at = models.DateTimeField(_("review requested"), null=True)
     # The last attempt to reach its upstream, and what was wrong, if anything.
     probed_at = models.DateTimeField(null=True)
-    probe_problem = WordingField(blank=True)
+    probe_problem = MessageField(blank=True)
     # Of its MCP tool as first seen after its release, if its manifest names none.
     first_tool_digest = models.CharField(max_length=64, blank=True)
     # That tool's definition as last seen while it was the approved one, to tell how it has changed.
@@ -100,7 +100,7 @@ class Version(models.Model):
     # The rollout's period when the status began or, in dev, when the content was registered.
     status_period = models.BigIntegerField(default=0)
     status_by = models.CharField(max_length=150, blank=True)
-    status_reason = WordingField(blank=True)
+    status_reason = MessageField(blank=True)
     left_dev = models.BooleanField(default=False)
     # The revision at which it last became active. It orders two active versions whatever the hosts' clocks say.
     activation = models.BigIntegerField(null=True)

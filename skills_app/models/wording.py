@@ -11,7 +11,7 @@ from skills_app.messages import packed, unpacked
 _PACKED = "\x1e"
 
 
-class WordingField(models.TextField):
+class MessageField(models.TextField):
     """A person's own words are stored as they are."""
 
     def get_prep_value(self, value: Any) -> Any:
@@ -22,7 +22,7 @@ class WordingField(models.TextField):
         return unpacked(json.loads(value[1:])) if value and value.startswith(_PACKED) else value
 
 
-class WordingListField(models.JSONField):
+class MessageListField(models.JSONField):
     def get_prep_value(self, value: Any) -> Any:
         return super().get_prep_value(packed(value))
 

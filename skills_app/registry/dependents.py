@@ -10,7 +10,7 @@ from skills_app.manifests.steps import in_range
 from skills_app.messages import msg
 from skills_app.models import Version
 from skills_app.registry.dependencies import Need, dependents_of, in_catalog
-from skills_app.schemas.differences import Kind
+from skills_app.schemas.differences import DifferenceKind
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ def _problems(need: Need, version: Version) -> list[str]:
     if not caller.steps:
         # Nothing says which fields it uses.
         changes = (change for other in in_use for change in diff_manifests(other, new))
-        return problems + list(dict.fromkeys(change.message for change in changes if change.kind is Kind.BREAKING))
+        return problems + list(
+            dict.fromkeys(change.message for change in changes if change.kind is DifferenceKind.BREAKING)
+        )
 
     def without_it(name: str, wanted: str) -> list[Manifest]:
         return in_use if name == new.name else in_catalog(name, wanted)

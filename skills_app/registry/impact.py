@@ -8,11 +8,11 @@ from typing import Any
 from skills_app.formats.jsontext import from_json, to_json
 from skills_app.manifests.diff import diff_manifests
 from skills_app.messages import joined, msg
-from skills_app.metrics.roll_up import RECENT
+from skills_app.metrics.gate_totals import RECENT
 from skills_app.models import Call, CallKind, CallPayload, Status, Version
 from skills_app.registry.dependencies import Need, dependents_of
 from skills_app.schemas.diff import has_same_rules
-from skills_app.schemas.differences import Difference, Kind
+from skills_app.schemas.differences import Difference, DifferenceKind
 from skills_app.schemas.redaction import MASK
 from skills_app.schemas.schema import Schema
 
@@ -22,7 +22,7 @@ _CHARACTERS_REPLAYED = 20_000_000
 
 
 @dataclass
-class Replay:
+class InputReplay:
     calls: int = 0
     refused: int = 0
     # Refused only where a value is masked, so the real one may well pass.
@@ -51,11 +51,11 @@ class Impact:
     dependents: list[Need] = field(default_factory=list)
     # By name, with their numbers of calls.
     agents: list[tuple[str, int]] = field(default_factory=list)
-    replay: Replay = field(default_factory=Replay)
+    replay: InputReplay = field(default_factory=InputReplay)
 
     @property
     def breaking(self) -> bool:
-        return any(change.kind is Kind.BREAKING for change in self.changes)
+        return any(change.kind is DifferenceKind.BREAKING for change in self.changes)
 
 
 def live_version(version: Version) -> Version | None:
@@ -85,9 +85,9 @@ def impact_of(version: Version, against: Version | None, now: datetime) -> Impac
     )
 
 
-def _replay(call_ids: list[Any], old: Schema, new: Schema, now: datetime) -> Replay:
+def _replay(call_ids: list[Any], old: Schema, new: Schema, now: datetime) -> InputReplay:
     kept = CallPayload.objects.filter(pk__in=call_ids).exclude(input="").exclude(erase_at__lte=now)
-    replay, characters = Replay(erased=len(call_ids) - kept.count()), 0
+    replay, characters = InputReplay(erased=len(call_ids) - kept.count()), 0
     replay.calls = replay.erased
     for text in kept.order_by("-pk").values_list("input", flat=True).iterator(20):
         replay.calls += 1

@@ -12,16 +12,16 @@ from skills_app.manifests.composition import check_composition
 from skills_app.manifests.diff import diff_manifests
 from skills_app.manifests.findings import Finding, Severity
 from skills_app.messages import msg
-from skills_app.metrics.roll_up import totals_of
+from skills_app.metrics.gate_totals import totals_of
 from skills_app.models import Status, Version
 from skills_app.registry.dependencies import in_catalog, needs_of
 from skills_app.registry.fallbacks import fallbacks_of
 from skills_app.registry.impact import live_version
-from skills_app.runners.targets import Reach, Target, resolve_execution, resolve_target
-from skills_app.schemas.differences import Kind
+from skills_app.runners.targets import DestinationAccess, Target, resolve_execution, resolve_target
+from skills_app.schemas.differences import DifferenceKind
 
 TIMEOUT_MARGIN = 1.5
-_FEWEST_CALLS_FOR_A_P99 = 10
+_MIN_CALLS_FOR_A_P99 = 10
 _CHECKS = {
     "mock": msg("It really runs, and is not a mock"),
     "not_configured": msg("Its destination and variables are set up"),
@@ -58,11 +58,11 @@ class Check:
 
 
 def _targets(version: Version) -> list[Target]:
-    execution, reach = version.manifest.execution, Reach(read_destinations())
+    execution, access = version.manifest.execution, DestinationAccess(read_destinations())
     if not execution.has_destination:
         return []
-    targets = list(filter(None, resolve_execution(execution, reach)))
-    return [*targets, resolve_target(execution.health_check, (), reach)] if execution.health_check else targets
+    targets = list(filter(None, resolve_execution(execution, access)))
+    return [*targets, resolve_target(execution.health_check, (), access)] if execution.health_check else targets
 
 
 def configuration_problem(version: Version) -> SkillwardError | None:
@@ -154,7 +154,9 @@ def _of_contract(version: Version) -> Iterator[Finding]:
     live = live_version(version)
     same_major = [other for other in version.skill.active_versions() if _major(other) == _major(version)]
     for other in same_major or ([live] if live and _major(live) >= _major(version) else []):
-        if breaking := [c for c in diff_manifests(other.manifest, version.manifest) if c.kind is Kind.BREAKING]:
+        if breaking := [
+            c for c in diff_manifests(other.manifest, version.manifest) if c.kind is DifferenceKind.BREAKING
+        ]:
             cause = msg("It breaks callers of {old}: {first}", old=other.number, first=breaking[0].message)
             fix = msg("Keep it compatible, or register it as {major}.0.0.", major=_major(other) + 1)
             yield Finding(Severity.BLOCKER, "breaking_change", "/version", cause, fix)
@@ -163,10 +165,10 @@ def _of_contract(version: Version) -> Iterator[Finding]:
 
 def _of_calls(version: Version) -> Iterator[Finding]:
     totals = totals_of(version, version.status_period, recent=True)
-    if totals.judged < _FEWEST_CALLS_FOR_A_P99 and (live := live_version(version)):
+    if totals.judged < _MIN_CALLS_FOR_A_P99 and (live := live_version(version)):
         totals = totals_of(live, 0, recent=True)
     p99, timeout = totals.percentile(99) or 0, version.execution.timeout_ms
-    if totals.judged >= _FEWEST_CALLS_FOR_A_P99 and timeout < TIMEOUT_MARGIN * p99:
+    if totals.judged >= _MIN_CALLS_FOR_A_P99 and timeout < TIMEOUT_MARGIN * p99:
         cause = msg("The timeout is {timeout:,} ms, and the observed p99 is {p99:,} ms.", timeout=timeout, p99=p99)
         fix = msg("Raise timeout_ms to {least} or more.", least=round(TIMEOUT_MARGIN * p99))
         yield Finding(Severity.ADVICE, "short_timeout", "/execution/timeout_ms", cause, fix)

@@ -9,13 +9,13 @@ from skills_app.formats.jsontext import to_json
 from skills_app.messages import joined, msg
 from skills_app.models import Ramp, Status, Version
 from skills_app.registry.readiness import configuration_problem
-from skills_app.releases.next_step import outlook
+from skills_app.releases.next_step import next_step
 from skills_app.releases.review_state import reviews_of
 from skills_app.rights import is_granted
 
 
-def next_step(version: Version) -> str:
-    name, said = version.skill.name, outlook(version, timezone.now())
+def next_command(version: Version) -> str:
+    name, said = version.skill.name, next_step(version, timezone.now())
     if problem := configuration_problem(version):
         return problem.in_full
     if not version.skill.enabled or Ramp.objects.filter(version=version).exists():

@@ -6,12 +6,12 @@ from policies.models import RAMP
 from skills_app.messages import as_sentence, joined, msg, phrase
 from skills_app.models import Ramp, Status, Version
 from skills_app.registry.readiness import blockers_of
-from skills_app.releases.ramp_totals import ramp_verdict
-from skills_app.releases.review_state import gate_standing, rejection_sentence, reviews_of
+from skills_app.releases.ramp_totals import decide_ramp
+from skills_app.releases.review_state import gate_state, rejection_sentence, reviews_of
 from skills_app.stats.gates import as_percent
 
 
-def outlook(version: Version, now: datetime) -> str:
+def next_step(version: Version, now: datetime) -> str:
     if not version.skill.enabled:
         return msg(
             "{name} is switched off, so nothing moves until an owner or security switches it on.", name=version.skill
@@ -44,7 +44,7 @@ def _of_dev(version: Version) -> str:
 
 
 def _of_staging(version: Version, now: datetime) -> str:
-    standing, approved = gate_standing(version, now), reviews_of(version).owner
+    standing, approved = gate_state(version, now), reviews_of(version).owner
     if standing.failures:
         text = phrase("{number} is failing its gate, so it cannot become active.")
     elif not approved and standing.unmet:
@@ -68,7 +68,7 @@ def _of_active(version: Version, now: datetime) -> str:
         )
         return msg(text, number=version.number, newer=newer.number)
     if ramp := Ramp.objects.filter(version=version).first():
-        return ramp_verdict(ramp, now).reason
+        return decide_ramp(ramp, now).reason
     if version.traffic_ratio == 1:
         return msg("{number} serves every user, so its release is complete.", number=version.number)
     text = phrase("{number} stays at {ratio} of users until an owner changes its share or starts a ramp.")

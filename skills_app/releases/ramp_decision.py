@@ -12,11 +12,11 @@ from skills_app.stats.totals import Totals
 
 DEFAULT_STEPS = (0.01, 0.05, 0.2, 1.0)
 DEFAULT_HOLD = "15m"
-MOST_STEPS = 100
+MAX_STEPS = 100
 PATIENCE_SECONDS = 86_400
 
 
-class Move(Enum):
+class RampAction(Enum):
     WAIT = auto()
     ASK_OWNER = auto()
     ADVANCE = auto()
@@ -24,13 +24,13 @@ class Move(Enum):
 
 
 @dataclass(frozen=True)
-class Verdict:
-    move: Move
+class RampDecision:
+    move: RampAction
     reason: str
 
 
 @dataclass(frozen=True)
-class Step:
+class RampStep:
     ratio: float
     next_ratio: float | None
     hold_seconds: int
@@ -44,7 +44,7 @@ def next_ratio(steps: Sequence[float], ratio: float) -> float | None:
     return next((step for step in steps if step > ratio), None)
 
 
-def judge_step(step: Step, gate: Gate, may_be_skipped: Callable[[], bool]) -> Verdict:
+def decide_step(step: RampStep, gate: Gate, may_be_skipped: Callable[[], bool]) -> RampDecision:
     """1. Roll back on evidence. 2. Wait out the hold. 3. Advance on evidence. 4. Skip or wait without any."""
     totals, needed = step.totals, max(gate.min_calls, 1)
     onward = msg("finishes") if step.next_ratio is None else msg("goes to {ratio}", ratio=as_percent(step.next_ratio))
@@ -52,31 +52,33 @@ def judge_step(step: Step, gate: Gate, may_be_skipped: Callable[[], bool]) -> Ve
     left = step.hold_seconds - step.seconds_held
     # During the hold it is judged every second, so it takes more evidence, or chance would roll a good version back.
     if reasons := _reasons_to_roll_back(step, gate, Z_999 if left > 0 else 0):
-        return Verdict(Move.ROLL_BACK, joined(reasons))
+        return RampDecision(RampAction.ROLL_BACK, joined(reasons))
     if left > 0:
         text = phrase(
             "The ramp holds {ratio} for {left} more, then {onward} if its calls meet the gate, or rolls back if not."
         )
-        return Verdict(Move.WAIT, msg(text, left=rough_duration(left), **facts))
+        return RampDecision(RampAction.WAIT, msg(text, left=rough_duration(left), **facts))
     if totals.successes >= needed:
-        return Verdict(
-            Move.ADVANCE, msg("At {ratio}, {good} successful calls met the gate, so the ramp {onward}.", **facts)
+        return RampDecision(
+            RampAction.ADVANCE, msg("At {ratio}, {good} successful calls met the gate, so the ramp {onward}.", **facts)
         )
     if not totals.calls and may_be_skipped():
-        return Verdict(Move.ADVANCE, msg("{ratio} of users includes no recent caller, so the ramp {onward}.", **facts))
+        return RampDecision(
+            RampAction.ADVANCE, msg("{ratio} of users includes no recent caller, so the ramp {onward}.", **facts)
+        )
     if step.seconds_held - step.hold_seconds >= PATIENCE_SECONDS:
         text = phrase(
             "The ramp has waited a day at {ratio} with {good} of the {needed} successful calls that it needs. "
             "Set the share yourself, lower the gate, or leave it waiting."
         )
-        return Verdict(Move.ASK_OWNER, msg(text, **facts))
+        return RampDecision(RampAction.ASK_OWNER, msg(text, **facts))
     text = phrase(
         "The ramp waits at {ratio} for more calls: it has {good} of the {needed} successful ones that it needs."
     )
-    return Verdict(Move.WAIT, msg(text, **facts))
+    return RampDecision(RampAction.WAIT, msg(text, **facts))
 
 
-def _reasons_to_roll_back(step: Step, gate: Gate, z: float) -> list[str]:
+def _reasons_to_roll_back(step: RampStep, gate: Gate, z: float) -> list[str]:
     totals, baseline = step.totals, step.baseline
     if totals.answered >= max(gate.min_calls, 1) and (failures := gate.failures(totals, baseline, z)):
         return failures

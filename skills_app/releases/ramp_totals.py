@@ -2,18 +2,18 @@
 
 from datetime import datetime
 
-from skills_app.metrics.roll_up import RECENT, totals_of
+from skills_app.metrics.gate_totals import RECENT, totals_of
 from skills_app.models import Call, CallKind, Ramp, Version
-from skills_app.releases.ramp_decision import Step, Verdict, judge_step, next_ratio
+from skills_app.releases.ramp_decision import RampDecision, RampStep, decide_step, next_ratio
 from skills_app.stats.buckets import bucket_name, is_covered
 from skills_app.stats.totals import Totals
 
 _CALLS_LOOKED_AT = 1000
 
 
-def ramp_verdict(ramp: Ramp, now: datetime) -> Verdict:
+def decide_ramp(ramp: Ramp, now: datetime) -> RampDecision:
     version, gate = ramp.version, ramp.skill.rollout.gate
-    step = Step(
+    step = RampStep(
         ratio=version.traffic_ratio,
         next_ratio=next_ratio(ramp.steps, version.traffic_ratio),
         hold_seconds=ramp.hold_seconds,
@@ -21,7 +21,7 @@ def ramp_verdict(ramp: Ramp, now: datetime) -> Verdict:
         totals=totals_of(version, ramp.step_period, routed_only=True),
         baseline=_baseline(ramp, max(gate.min_calls, 1)),
     )
-    return judge_step(step, gate, lambda: _may_be_skipped(ramp) and _misses_recent_callers(version, now))
+    return decide_step(step, gate, lambda: _may_be_skipped(ramp) and _misses_recent_callers(version, now))
 
 
 def _baseline(ramp: Ramp, fewest: int) -> Totals:

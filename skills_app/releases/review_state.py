@@ -6,10 +6,10 @@ from datetime import datetime
 from django.db.models import Q
 
 from policies.models import Account
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.messages import msg
-from skills_app.metrics.roll_up import recent_totals_of_active, totals_in_status
-from skills_app.models import Decision, Review, ReviewRole, Status, Version
+from skills_app.metrics.gate_totals import recent_totals_of_active, totals_in_status
+from skills_app.models import Review, ReviewDecision, ReviewRole, Status, Version
 from skills_app.rights import may_release
 from skills_app.stats.gates import Gate
 from skills_app.stats.totals import Totals
@@ -18,13 +18,13 @@ REVIEWABLE = (Status.DEV, Status.STAGING)
 
 
 @dataclass(frozen=True)
-class Reviews:
+class ReviewState:
     """Those that count for a version's present content."""
 
     all: list[Review]
 
     def approval(self, role: str) -> Review | None:
-        return next((r for r in self.all if r.role == role and r.decision == Decision.APPROVE), None)
+        return next((r for r in self.all if r.role == role and r.decision == ReviewDecision.APPROVE), None)
 
     @property
     def security(self) -> Review | None:
@@ -36,29 +36,35 @@ class Reviews:
 
     @property
     def rejection(self) -> Review | None:
-        return next((review for review in self.all if review.decision == Decision.REJECT), None)
+        return next((review for review in self.all if review.decision == ReviewDecision.REJECT), None)
 
     def approved_otherwise(self, account: Account, role: str) -> bool:
-        return any(r.reviewer_id == account.pk and r.role != role and r.decision == Decision.APPROVE for r in self.all)
+        return any(
+            r.reviewer_id == account.pk and r.role != role and r.decision == ReviewDecision.APPROVE for r in self.all
+        )
 
 
-def reviews_of_each(versions: list[Version]) -> dict[Version, Reviews]:
-    counted = Q(decision=Decision.REJECT) | Q(void=False, version__isnull=False)
+def reviews_of_each(versions: list[Version]) -> dict[Version, ReviewState]:
+    counted = Q(decision=ReviewDecision.REJECT) | Q(void=False, version__isnull=False)
     by_digest: dict[str, list[Review]] = {version.digest: [] for version in versions}
     for review in Review.objects.filter(counted, digest__in=by_digest).select_related("reviewer"):
         by_digest[review.digest].append(review)
-    return {version: Reviews(by_digest[version.digest]) for version in versions}
+    return {version: ReviewState(by_digest[version.digest]) for version in versions}
 
 
-def reviews_of(version: Version) -> Reviews:
+def reviews_of(version: Version) -> ReviewState:
     return reviews_of_each([version])[version]
 
 
 def has_review_role(account: Account, version: Version, role: str) -> bool:
-    return account.may(Power.REVIEW_SECURITY) if role == ReviewRole.SECURITY else may_release(account, version.skill)
+    return (
+        account.may(RolePermission.REVIEW_SECURITY)
+        if role == ReviewRole.SECURITY
+        else may_release(account, version.skill)
+    )
 
 
-def conflict_of_interest(account: Account, version: Version, role: str, reviews: Reviews) -> str | None:
+def conflict_of_interest(account: Account, version: Version, role: str, reviews: ReviewState) -> str | None:
     if account in version.authors.all():
         return msg("{name} registered {version}, so someone else must review it.", name=account, version=version)
     if reviews.approved_otherwise(account, role):
@@ -72,7 +78,7 @@ def rejection_sentence(rejection: Review) -> str:
 
 
 @dataclass(frozen=True)
-class GateStanding:
+class GateState:
     gate: Gate
     totals: Totals
     failures: list[str]
@@ -83,17 +89,17 @@ class GateStanding:
         return self.failures + self.shortfalls
 
 
-def gate_standings(versions: list[Version], now: datetime) -> dict[Version, GateStanding]:
+def gate_states(versions: list[Version], now: datetime) -> dict[Version, GateState]:
     """Of staging versions, on all their calls since they entered staging."""
     standings, every = {}, totals_in_status(versions)
     baselines = recent_totals_of_active([version.skill for version in versions if every[version].upstream_4xx])
     for version, totals in every.items():
         gate, held = version.skill.rollout.gate, max((now - version.status_since).total_seconds(), 0)
-        standings[version] = GateStanding(
+        standings[version] = GateState(
             gate, totals, gate.failures(totals, baselines[version.skill_id]), gate.shortfalls(totals, held)
         )
     return standings
 
 
-def gate_standing(version: Version, now: datetime) -> GateStanding:
-    return gate_standings([version], now)[version]
+def gate_state(version: Version, now: datetime) -> GateState:
+    return gate_states([version], now)[version]

@@ -9,9 +9,9 @@ from skills_app.calls.checks.routing import Audience, routed_version
 from skills_app.calls.snapshot.cache import read_profile
 from skills_app.calls.snapshot.entries import Caller, Snapshot
 from skills_app.messages import joined, msg
-from skills_app.metrics.roll_up import totals_of
+from skills_app.metrics.gate_totals import totals_of
 from skills_app.models import Ramp, Skill, Status, Version
-from skills_app.releases.next_step import outlook
+from skills_app.releases.next_step import next_step
 from skills_app.stats.buckets import BUCKETS, bucket
 from skills_app.stats.comparison import Measure, compare
 from skills_app.stats.gates import as_percent
@@ -21,7 +21,7 @@ _NO_AGENT = Caller(0, "", is_admin=False, group_ids=frozenset())
 
 
 @dataclass(frozen=True)
-class Column:
+class VersionColumn:
     version: Version
     # older, newer, live (the only active one) or staging.
     role: str
@@ -56,10 +56,10 @@ class Release:
 
     @property
     def next_step(self) -> str:
-        return outlook(self.focus, self._now)
+        return next_step(self.focus, self._now)
 
     @cached_property
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[VersionColumn]:
         """Active versions' routed calls since the newer was activated, and all of staging's, as the gate sees them."""
         columns = []
         if newer := self.newer:
@@ -68,9 +68,11 @@ class Release:
                 shares.insert(0, (self.older, "older", (1 - newer.traffic_ratio) * self.older.traffic_ratio))
             for version, role, share in shares:
                 totals = totals_of(version, newer.status_period, routed_only=True, recent=True)
-                columns.append(Column(version, role, share, totals))
+                columns.append(VersionColumn(version, role, share, totals))
         if self.staging:
-            columns.append(Column(self.staging, "staging", None, totals_of(self.staging, self.staging.status_period)))
+            columns.append(
+                VersionColumn(self.staging, "staging", None, totals_of(self.staging, self.staging.status_period))
+            )
         return columns
 
     @property

@@ -6,13 +6,13 @@ from typing import Any
 from django.db import transaction
 
 from policies.models import Actor, Rule
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.changes.lookups import find_row
 from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import Change, change
 from skills_app.manifests.documents import SourceFile
 from skills_app.messages import msg
-from skills_app.rights import require
+from skills_app.rights import require_permission
 from skills_app.rules.files import read_rules
 from skills_app.rules.validation import checked_rule
 
@@ -47,7 +47,7 @@ def save_rule(
     recipe: Any = None,
 ) -> Rule:
     """With `merge`, what is not given stays as it is. An edited budget keeps what has been spent."""
-    require(actor, Power.EDIT_RULES)
+    require_permission(actor, RolePermission.EDIT_RULES)
     with change(actor) as current:
         earlier = replacing and find_row(Rule.objects.all(), pk=replacing.pk)
         document = checked_rule(earlier.document | given if earlier and merge and isinstance(given, dict) else given)
@@ -58,13 +58,13 @@ def save_rule(
 
 
 def delete_rule(*, actor: Actor, rule: Rule, reason: str = "") -> None:
-    require(actor, Power.EDIT_RULES)
+    require_permission(actor, RolePermission.EDIT_RULES)
     with change(actor) as current:
         _remove(current, find_row(Rule.objects.all(), pk=rule.pk), reason)
 
 
 @dataclass
-class Loaded:
+class LoadedRules:
     created: list[str] = field(default_factory=list)
     updated: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)
@@ -73,10 +73,10 @@ class Loaded:
     others: list[str] = field(default_factory=list)
 
 
-def load_rules(*, actor: Actor, file: SourceFile, prune: bool, dry_run: bool, reason: str = "") -> Loaded:
+def load_rules(*, actor: Actor, file: SourceFile, prune: bool, dry_run: bool, reason: str = "") -> LoadedRules:
     """All of the file or none of it. Rules are matched by name."""
-    require(actor, Power.EDIT_RULES)
-    documents, loaded = read_rules(file), Loaded()
+    require_permission(actor, RolePermission.EDIT_RULES)
+    documents, loaded = read_rules(file), LoadedRules()
     with change(actor) as current:
         stored = {rule.name: rule for rule in Rule.objects.all()}
         for document in documents:

@@ -13,10 +13,10 @@ from django.utils import timezone
 
 from policies.consents import consent_facts
 from policies.expressions import bind
-from policies.rules import Policy, Ruling, Verdict
+from policies.rules import CompiledRule, Decision, Verdict
 from skills_app.calls.checks.rule_variables import History, agent_facts, for_rules, skill_facts
 from skills_app.calls.ownership import calls_in_context
-from skills_app.calls.snapshot.cache import read_permits, read_profile
+from skills_app.calls.snapshot.cache import read_consents, read_profile
 from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
 from skills_app.calls.storage.budgets import had_no_effect
 from skills_app.formats.jsontext import from_json, to_json
@@ -25,9 +25,9 @@ from skills_app.models import Call, CallKind, CallPayload, CallState
 from skills_app.rules.simulation import NOT_MET
 from skills_app.schemas.redaction import MASK
 
-MOST_CALLS = 5000
+MAX_CALLS = 5000
 REPLAY_DAYS = 7
-_MOST_EXAMPLES = 20
+_MAX_EXAMPLES = 20
 _PAYLOADS_AT_ONCE = 100
 _STOPPING = (Verdict.DENIED, Verdict.FAILED, Verdict.HELD, Verdict.THROTTLED, Verdict.OVER_BUDGET)
 
@@ -37,7 +37,7 @@ class _CannotJudgeError(Exception):
 
 
 @dataclass
-class Replay:
+class RuleReplay:
     # True when there were more, and only the latest were read.
     is_cut_short: bool
     verdicts: Counter[str] = field(default_factory=Counter)
@@ -59,17 +59,17 @@ class Replay:
         return self.unjudged.most_common()
 
 
-def replay(snapshot: Snapshot, policy: Policy, days: int) -> Replay:
+def replay(snapshot: Snapshot, rule: CompiledRule, days: int) -> RuleReplay:
     covered = [
         name
         for name, skill in snapshot.skills.items()
-        if any(policy.covers_skill(name, version.manifest.tags) for version in skill.versions.values())
+        if any(rule.covers_skill(name, version.manifest.tags) for version in skill.versions.values())
     ]
     since = timezone.now() - timedelta(days=days)
     calls = Call.objects.filter(kind=CallKind.CALL, skill_name__in=covered, created_at__gte=since).exclude(digest="")
-    latest = list((calls.filter(agent_name__in=policy.agents) if policy.agents else calls)[: MOST_CALLS + 1])
-    result, judge = Replay(len(latest) > MOST_CALLS), _Judge(snapshot, policy)
-    for call, given in _with_inputs([call for call in reversed(latest[:MOST_CALLS]) if _reached_the_rules(call)]):
+    latest = list((calls.filter(agent_name__in=rule.agents) if rule.agents else calls)[: MAX_CALLS + 1])
+    result, judge = RuleReplay(len(latest) > MAX_CALLS), _Judge(snapshot, rule)
+    for call, given in _with_inputs([call for call in reversed(latest[:MAX_CALLS]) if _reached_the_rules(call)]):
         try:
             verdict = judge.verdict(call, given)
         except _CannotJudgeError as reason:
@@ -78,7 +78,7 @@ def replay(snapshot: Snapshot, policy: Policy, days: int) -> Replay:
         if verdict:
             result.verdicts[verdict] += 1
         if verdict and verdict in _STOPPING:
-            result.examples = [(call, verdict), *result.examples[: _MOST_EXAMPLES - 1]]
+            result.examples = [(call, verdict), *result.examples[: _MAX_EXAMPLES - 1]]
     return result
 
 
@@ -97,8 +97,8 @@ def _with_inputs(calls: list[Call]) -> Iterator[tuple[Call, str]]:
 class _Judge:
     """It is given calls oldest first, and keeps a limit's count as they go."""
 
-    def __init__(self, snapshot: Snapshot, policy: Policy) -> None:
-        self._snapshot, self._policy = snapshot, policy
+    def __init__(self, snapshot: Snapshot, rule: CompiledRule) -> None:
+        self._snapshot, self._rule = snapshot, rule
         self._profiles: dict[str, dict[str, Any]] = {}
         self._contexts: dict[tuple[int, str, str], tuple[History, list[tuple[UUID, str, str, str, datetime]]]] = {}
         self._spent: defaultdict[Any, Decimal] = defaultdict(Decimal)
@@ -109,10 +109,10 @@ class _Judge:
         version = self._snapshot.version(call.skill_name, call.skill_version)
         if version is None or version.digest != call.digest:
             raise _CannotJudgeError(msg("Its version has been replaced or deleted."))
-        if not self._policy.covers_skill(call.skill_name, version.manifest.tags):
+        if not self._rule.covers_skill(call.skill_name, version.manifest.tags):
             return None
-        ruling = self._policy.judge(bind(self._facts(call, version, given)))
-        return NOT_MET if ruling is None else self._within_limit(call, ruling).value
+        decision = self._rule.judge(bind(self._facts(call, version, given)))
+        return NOT_MET if decision is None else self._within_limit(call, decision).value
 
     def _facts(self, call: Call, version: VersionEntry, given: str) -> dict[str, Any]:
         readers = {
@@ -124,13 +124,13 @@ class _Judge:
             "history": lambda: self._history(call),
             "now": lambda: call.created_at,
         }
-        return {name: read() for name, read in readers.items() if name in self._policy.variables}
+        return {name: read() for name, read in readers.items() if name in self._rule.variables}
 
     def _input(self, text: str) -> Any:
         if not text:
             raise _CannotJudgeError(msg("Its input is no longer kept."))
         given = from_json(text)
-        for _, *steps in (path for path in self._policy.paths if path[0] == "input"):
+        for _, *steps in (path for path in self._rule.paths if path[0] == "input"):
             part = given
             for step in steps:
                 part = part.get(step) if isinstance(part, dict) else part
@@ -149,9 +149,9 @@ class _Judge:
         return self._profiles[user_id]
 
     def _consent(self, call: Call) -> dict[str, Any] | None:
-        if len(permits := read_permits(*call.consent_ids)) < len(call.consent_ids):
+        if len(consents := read_consents(*call.consent_ids)) < len(call.consent_ids):
             raise _CannotJudgeError(msg("Its consent has been erased."))
-        return consent_facts(permits)
+        return consent_facts(consents)
 
     def _history(self, call: Call) -> list[dict[str, Any]]:
         if (key := (call.agent_id, call.context_id, call.user_id)) not in self._contexts:
@@ -162,18 +162,18 @@ class _Judge:
             history.add(*newest_first.pop()[1:])
         return history.summaries()
 
-    def _within_limit(self, call: Call, ruling: Ruling) -> Verdict:
-        limit, at = self._policy.limit, call.created_at
+    def _within_limit(self, call: Call, decision: Decision) -> Verdict:
+        limit, at = self._rule.limit, call.created_at
         subject = limit.subject(call.agent_name, call.user_id, call.context_id)
-        if ruling.verdict is Verdict.COUNTED:
+        if decision.verdict is Verdict.COUNTED:
             times = self._counted[subject]
             if len(times) - bisect_right(times, at - timedelta(seconds=limit.seconds)) >= limit.most:
                 return Verdict.THROTTLED
             times.append(at)
-        elif ruling.verdict is Verdict.CHARGED:
+        elif decision.verdict is Verdict.CHARGED:
             key = subject, limit.window_end(at, timezone.get_default_timezone())
-            if self._spent[key] + ruling.amount > limit.most:
+            if self._spent[key] + decision.amount > limit.most:
                 return Verdict.OVER_BUDGET
             if call.state != CallState.FAILED or not had_no_effect(call):
-                self._spent[key] += ruling.amount
-        return ruling.verdict
+                self._spent[key] += decision.amount
+        return decision.verdict

@@ -15,7 +15,7 @@ from skills_app.schemas.violations import Violation, find_violations, invalid_in
 
 
 @dataclass(frozen=True)
-class MadeUpCall:
+class SimulatedCall:
     version: VersionEntry
     agent: Caller
     input: dict[str, Any]
@@ -41,7 +41,7 @@ def _version(snapshot: Snapshot, audience: Audience, field: str, wanted: str) ->
     return skill.versions.get(number) or routed_version(skill, audience) or [*skill.active, *skill.versions.values()][0]
 
 
-def make_up_call(
+def build_simulated_call(
     snapshot: Snapshot,
     *,
     skill: str,
@@ -52,7 +52,7 @@ def make_up_call(
     consent: dict[str, Any] | None = None,
     history: Sequence[str] = (),
     at: datetime | None = None,
-) -> MadeUpCall:
+) -> SimulatedCall:
     caller = next((caller for caller in snapshot.callers.values() if caller.name == agent), None)
     if caller is None:
         raise _unknown("agent", agent)
@@ -62,4 +62,4 @@ def make_up_call(
     if violations := find_violations(schema, input, redact(input, schema, hidden), hidden):
         raise invalid_input([Violation(("input", *each.path), each.problem, each.suggestion) for each in violations])
     earlier = [_version(snapshot, audience, "history", name) for name in history]
-    return MadeUpCall(version, caller, schema.with_defaults(input), user, context_id, consent, earlier, at or now())
+    return SimulatedCall(version, caller, schema.with_defaults(input), user, context_id, consent, earlier, at or now())

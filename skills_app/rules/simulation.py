@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from policies.expressions import ExpressionError, Facts, bind, compiled
 from policies.models import Effect
-from policies.rules import Policy, Ruling, Verdict
+from policies.rules import CompiledRule, Decision, Verdict
 from skills_app.calls.checks.rule_variables import History, agent_facts, skill_facts
 from skills_app.calls.checks.rules import rate_of
 from skills_app.calls.live import LiveCall
@@ -19,7 +19,7 @@ from skills_app.errors import Code
 from skills_app.formats.jsontext import to_json
 from skills_app.messages import joined, msg, shorten
 from skills_app.models import CallState
-from skills_app.rules.simulated_calls import MadeUpCall
+from skills_app.rules.simulated_calls import SimulatedCall
 from skills_app.schemas.redaction import Secrets, redact
 
 NOT_COVERED, NOT_MET = "not_covered", "not_met"
@@ -31,7 +31,7 @@ _DECISIONS = {
     Verdict.OVER_BUDGET: Code.BUDGET_EXCEEDED.value,
     Verdict.HELD: CallState.AWAITING_APPROVAL.value,
 }
-_MOST_VALUES_SHOWN = 8
+_MAX_VALUES_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,12 @@ class Simulation:
     rules: list[Explained]
 
 
-def simulate(runtime: Runtime, snapshot: Snapshot, call: MadeUpCall, draft: Policy | None = None) -> Simulation:
+def simulate(
+    runtime: Runtime, snapshot: Snapshot, call: SimulatedCall, draft: CompiledRule | None = None
+) -> Simulation:
     """A draft stands in for the saved rule of its name."""
-    policies = {policy.name: policy for policy in (*snapshot.policies, *filter(None, [draft]))}
-    explained = list(map(_Simulator(runtime, snapshot, call).explain, policies.values()))
+    rules = {rule.name: rule for rule in (*snapshot.rules, *filter(None, [draft]))}
+    explained = list(map(_Simulator(runtime, snapshot, call).explain, rules.values()))
     verdicts = {each.verdict for each in explained if each.enforced}
     decision = next((decision for verdict, decision in _DECISIONS.items() if verdict in verdicts), "allowed")
     return Simulation(
@@ -62,7 +64,7 @@ def simulate(runtime: Runtime, snapshot: Snapshot, call: MadeUpCall, draft: Poli
 
 
 class _Simulator:
-    def __init__(self, runtime: Runtime, snapshot: Snapshot, call: MadeUpCall) -> None:
+    def __init__(self, runtime: Runtime, snapshot: Snapshot, call: SimulatedCall) -> None:
         self._runtime, self._made_up, schema = runtime, call, call.version.manifest.input_schema
         self._call = LiveCall(agent_name=call.agent.name, user_id=call.user_id, context_id=call.context_id)
         hidden = Secrets()
@@ -82,42 +84,42 @@ class _Simulator:
         self._facts: Facts = bind(facts)
         self._shown: Facts = bind(facts | {"input": hidden.scrub(redact(call.input, schema, hidden))})
 
-    def explain(self, policy: Policy) -> Explained:
-        return Explained(policy.name, policy.effect, policy.enforced, *self._verdict(policy))
+    def explain(self, rule: CompiledRule) -> Explained:
+        return Explained(rule.name, rule.effect, rule.enforced, *self._verdict(rule))
 
-    def _verdict(self, policy: Policy) -> tuple[str, str]:
+    def _verdict(self, rule: CompiledRule) -> tuple[str, str]:
         manifest = self._made_up.version.manifest
-        if not policy.covers_skill(manifest.name, manifest.tags):
+        if not rule.covers_skill(manifest.name, manifest.tags):
             return NOT_COVERED, msg("It covers other skills.")
-        if not policy.covers_agent(self._call.agent_name):
+        if not rule.covers_agent(self._call.agent_name):
             return NOT_COVERED, msg("It covers other agents.")
-        if (ruling := policy.judge(self._facts)) is None:
-            return NOT_MET, joined((msg("Its condition is false."), self._values(policy)))
-        verdict, outcome = self._outcome(ruling)
-        return verdict.value, joined((outcome, self._values(policy)))
+        if (decision := rule.judge(self._facts)) is None:
+            return NOT_MET, joined((msg("Its condition is false."), self._values(rule)))
+        verdict, outcome = self._outcome(decision)
+        return verdict.value, joined((outcome, self._values(rule)))
 
-    def _outcome(self, ruling: Ruling) -> tuple[Verdict, str]:
-        policy = ruling.policy
-        if ruling.verdict is Verdict.FAILED:
-            return ruling.verdict, msg("It could not be evaluated, so it denies: {why}.", why=ruling.cause)
-        if policy.effect == Effect.BUDGET:
-            (charge,) = charges = charges_for(self._call, [ruling], self._made_up.at)
+    def _outcome(self, decision: Decision) -> tuple[Verdict, str]:
+        rule = decision.rule
+        if decision.verdict is Verdict.FAILED:
+            return decision.verdict, msg("It could not be evaluated, so it denies: {why}.", why=decision.cause)
+        if rule.effect == Effect.BUDGET:
+            (charge,) = charges = charges_for(self._call, [decision], self._made_up.at)
             spent = read_spent(charges)[charge.spending_id]
-            figures = {"limit": limit_in_words(policy), "spent": plain(spent), "amount": plain(ruling.amount)}
+            figures = {"limit": limit_in_words(rule), "spent": plain(spent), "amount": plain(decision.amount)}
             words = msg("Of {limit}, {spent} is spent, and this call asks for {amount}.", **figures)
             return Verdict.CHARGED if charge.fits(spent) else Verdict.OVER_BUDGET, words
-        if policy.effect == Effect.RATE_LIMIT:
-            waits = self._runtime.submit(self._runtime.store.count_call(None, [rate_of(policy, self._call)])).result()
+        if rule.effect == Effect.RATE_LIMIT:
+            waits = self._runtime.submit(self._runtime.store.count_call(None, [rate_of(rule, self._call)])).result()
             if waits == [0]:
-                return Verdict.COUNTED, msg("The limit of {limit} has room now.", limit=limit_in_words(policy))
-            return Verdict.THROTTLED, msg("The limit of {limit} has no room now.", limit=limit_in_words(policy))
-        if policy.effect == Effect.PROVIDE:
-            return ruling.verdict, msg("It provides {values}.", values=shorten(to_json(policy.values), 200))
-        return ruling.verdict, msg("Its condition is true.")
+                return Verdict.COUNTED, msg("The limit of {limit} has room now.", limit=limit_in_words(rule))
+            return Verdict.THROTTLED, msg("The limit of {limit} has no room now.", limit=limit_in_words(rule))
+        if rule.effect == Effect.PROVIDE:
+            return decision.verdict, msg("It provides {values}.", values=shorten(to_json(rule.values), 200))
+        return decision.verdict, msg("Its condition is true.")
 
-    def _values(self, policy: Policy) -> str:
+    def _values(self, rule: CompiledRule) -> str:
         values = []
-        for name in [".".join(path) for path in policy.paths if len(path) > 1][:_MOST_VALUES_SHOWN]:
+        for name in [".".join(path) for path in rule.paths if len(path) > 1][:_MAX_VALUES_SHOWN]:
             with contextlib.suppress(ExpressionError, TypeError):
                 values.append(f"{name} = {shorten(to_json(compiled(name).value(self._shown)), 100)}")
         return msg("Here {values}.", values="; ".join(values)) if values else ""

@@ -9,7 +9,7 @@ from django.conf import settings
 from policies.expressions import VARIABLES, Expression, compiled
 from policies.models import Account, Effect, Mode, Rule
 from policies.models.rules import RULE_FIELDS
-from policies.rules import Policy
+from policies.rules import CompiledRule
 from skills_app.calls.checks.rule_variables import FIELDS
 from skills_app.calls.snapshot.entries import Snapshot, compile_rule
 from skills_app.formats.jsontext import JsonError, Path, check_value, to_json
@@ -18,8 +18,8 @@ from skills_app.schemas.redaction import Secrets, redact
 from skills_app.schemas.schema import Schema, properties_of
 from skills_app.schemas.violations import Violation, find_violations, invalid_input
 
-MOST_CALLS_IN_A_RATE = 1_000_000
-MOST_VALUES_BYTES = 16_384
+MAX_CALLS_IN_A_RATE = 1_000_000
+MAX_VALUES_BYTES = 16_384
 # They are routes beside /policies/{name}.
 _RESERVED = ("export", "load", "replay", "simulate")
 
@@ -68,7 +68,7 @@ def checked_rule(given: Any) -> dict[str, Any]:
     return document
 
 
-def draft_policy(given: Any) -> Policy:
+def draft_rule(given: Any) -> CompiledRule:
     """It shares what has been spent or counted with the saved rule of its name."""
     document = checked_rule(given)
     return compile_rule(Rule.objects.filter(name=document["name"]).values_list("pk", flat=True).first() or 0, document)
@@ -128,8 +128,8 @@ def _expression_mistakes(at: Path, expression: Expression) -> Iterator[Violation
 
 def _limit_mistakes(effect: str, limit: dict[str, Any]) -> Iterator[Violation]:
     if effect == Effect.RATE_LIMIT:
-        if limit["max"] % 1 or not 1 <= limit["max"] <= MOST_CALLS_IN_A_RATE:
-            problem = msg("is not a whole number from 1 to {most:,}", most=MOST_CALLS_IN_A_RATE)
+        if limit["max"] % 1 or not 1 <= limit["max"] <= MAX_CALLS_IN_A_RATE:
+            problem = msg("is not a whole number from 1 to {most:,}", most=MAX_CALLS_IN_A_RATE)
             yield Violation(("limit", "max"), problem, msg("Use a budget for other amounts, or deny for none."))
         if limit.get("amount", "1") != "1":
             fix = msg("Remove amount, or choose the effect budget.")
@@ -142,28 +142,28 @@ def _limit_mistakes(effect: str, limit: dict[str, Any]) -> Iterator[Violation]:
 
 
 def _values_mistakes(values: dict[str, Any]) -> Iterator[Violation]:
-    if len(to_json(values).encode()) > MOST_VALUES_BYTES:
-        problem = msg("is larger than {most:,} bytes", most=MOST_VALUES_BYTES)
+    if len(to_json(values).encode()) > MAX_VALUES_BYTES:
+        problem = msg("is larger than {most:,} bytes", most=MAX_VALUES_BYTES)
         yield Violation(("values",), problem, msg("Provide less: each call's record holds them."))
     elif redact(values, None, Secrets(), for_caller=True) != values:
         problem = msg("holds something named like a credential, and is stored as plain text")
         yield Violation(("values",), problem, msg("Give a skill its credentials through execution.auth."))
 
 
-def warnings_for(policy: Policy, snapshot: Snapshot) -> list[str]:
+def warnings_for(rule: CompiledRule, snapshot: Snapshot) -> list[str]:
     """None of them stops a save, since a rule may be written before what it covers."""
     manifests = [version.manifest for skill in snapshot.skills.values() for version in skill.versions.values()]
-    accounts = set(Account.objects.filter(name__in=policy.agents).values_list("name", flat=True))
+    accounts = set(Account.objects.filter(name__in=rule.agents).values_list("name", flat=True))
     tags = {tag for manifest in manifests for tag in manifest.tags}
     warnings: list[str] = [
-        *(msg("No skill is named {name}.", name=name) for name in sorted(policy.skills.difference(snapshot.skills))),
-        *(msg("No skill has the tag {name}.", name=name) for name in sorted(policy.tags - tags)),
-        *(msg("No account is named {name}.", name=name) for name in sorted(policy.agents - accounts)),
+        *(msg("No skill is named {name}.", name=name) for name in sorted(rule.skills.difference(snapshot.skills))),
+        *(msg("No skill has the tag {name}.", name=name) for name in sorted(rule.tags - tags)),
+        *(msg("No account is named {name}.", name=name) for name in sorted(rule.agents - accounts)),
     ]
-    covered = [manifest for manifest in manifests if policy.covers_skill(manifest.name, manifest.tags)]
+    covered = [manifest for manifest in manifests if rule.covers_skill(manifest.name, manifest.tags)]
     if not covered:
         return warnings or [msg("It covers no skill.")]
-    for field in dict.fromkeys(path[1] for path in policy.paths if path[0] == "input" and len(path) > 1):
+    for field in dict.fromkeys(path[1] for path in rule.paths if path[0] == "input" and len(path) > 1):
         if lacking := sorted({m.name for m in covered if field not in properties_of(m.input_schema.at())}):
             names = ", ".join(lacking[:10]) + ("…" if lacking[10:] else "")
             warnings.append(msg("It reads input.{field}, which is not declared by: {names}.", field=field, names=names))

@@ -7,11 +7,11 @@ from skills_app.runners.mcp.runner import McpRunner
 from skills_app.runners.mock import MockRunner
 from skills_app.runners.python.runner import PythonRunner
 from skills_app.runners.sql.runner import SqlRunner
-from skills_app.runners.targets import Reach
+from skills_app.runners.targets import DestinationAccess
 from skills_app.runners.workflow import WorkflowRunner
 
 
-def prepare_runner(manifest: Manifest, job: Job, reach: Reach) -> Runner:
+def prepare_runner(manifest: Manifest, job: Job, access: DestinationAccess) -> Runner:
     """Makes every check that needs no upstream, and raises SkillwardError when one fails."""
     match manifest.execution.method:
         case "mock":
@@ -19,9 +19,9 @@ def prepare_runner(manifest: Manifest, job: Job, reach: Reach) -> Runner:
         case "workflow":
             return WorkflowRunner(manifest, job)
         case "python":
-            return PythonRunner(manifest, job, reach)
+            return PythonRunner(manifest, job, access)
         case "sql":
-            return SqlRunner(manifest, job, reach)
+            return SqlRunner(manifest, job, access)
         case "mcp":
-            return McpRunner(manifest, job, reach)
-    return HttpRunner(manifest, job, reach)
+            return McpRunner(manifest, job, access)
+    return HttpRunner(manifest, job, access)

@@ -16,17 +16,17 @@ from skills_app.infra.interpreters import Interpreters
 from skills_app.infra.outbound import Outbound
 from skills_app.infra.relay import Relay
 from skills_app.infra.sessions import Sessions
-from skills_app.infra.stdio import Children
+from skills_app.infra.stdio import StdioProcesses
 from skills_app.manifests.steps import Step
 from skills_app.messages import msg
 from skills_app.runners.oauth import TokenCache
 from skills_app.schemas.redaction import Secrets
 
-_MOST_RESOURCES = 20
+_MAX_RESOURCES = 20
 SHARED_SESSION = "shared"
 
 
-class Flag(StrEnum):
+class ResultFlag(StrEnum):
     """How a result differs from the real and whole one. Each is a key of the reply's metadata."""
 
     MOCK = "mock"
@@ -54,7 +54,7 @@ class Platform(Protocol):
     # How many calls this one is made under.
     level: int
 
-    async def surroundings(self) -> dict[str, Any]:
+    async def skill_context(self) -> dict[str, Any]:
         """`user_profile` and `task_history`."""
 
     async def call_dependency(self, name: str, given: Any) -> tuple[Step, dict[str, Any]]:
@@ -80,7 +80,7 @@ def usable_amounts(reported: Any) -> dict[str, float]:
     """Only named amounts are kept, because they stay in the record after its payloads are erased."""
     amounts = as_floats(reported).items() if isinstance(reported, dict) else ()
     usable = [(name, n) for name, n in amounts if len(name) <= 64 and type(n) in (int, float) and abs(n) < 1e18]
-    return dict([(name, n) for name, n in usable if name.isprintable()][:_MOST_RESOURCES])
+    return dict([(name, n) for name, n in usable if name.isprintable()][:_MAX_RESOURCES])
 
 
 @dataclass
@@ -127,7 +127,7 @@ class Connections:
     sessions: Sessions
     # Only where there may be other workers.
     relay: Relay | None = None
-    children: Children = field(default_factory=Children)
+    children: StdioProcesses = field(default_factory=StdioProcesses)
     # The MCP servers that keep no session, each with its revision, and those that are known to keep one.
     stateless_servers: dict[str, str] = field(default_factory=dict)
     stateful_servers: set[str] = field(default_factory=set)
@@ -143,7 +143,7 @@ class Connections:
             async with asyncio.timeout(None if job.must_wait else settings.SLOT_WAIT_SECONDS + timeout_ms / 1000):
                 await turns.acquire()
         except TimeoutError:
-            raise AttemptError(too_busy(destination), Effect.NONE, is_own=False) from None
+            raise AttemptError(too_busy(destination), UpstreamEffect.NONE, is_own=False) from None
         try:
             yield
         finally:
@@ -160,7 +160,7 @@ def too_busy(name: str) -> SkillwardError:
     )
 
 
-class Effect(Enum):
+class UpstreamEffect(Enum):
     """What a failed attempt did at the upstream."""
 
     NONE = auto()
@@ -170,7 +170,7 @@ class Effect(Enum):
 
 
 class AttemptError(Exception):
-    def __init__(self, error: SkillwardError, effect: Effect, *, is_own: bool = True) -> None:
+    def __init__(self, error: SkillwardError, effect: UpstreamEffect, *, is_own: bool = True) -> None:
         """One that is not the version's own, such as a step's, is neither retried nor counted by its breaker."""
         super().__init__(error.code)
         self.error, self.effect, self.is_own = error, effect, is_own

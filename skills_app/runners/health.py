@@ -7,18 +7,18 @@ from django.conf import settings
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, Outbound, ReplyTooLargeError
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg
-from skills_app.runners.targets import Reach, resolve_execution, resolve_target
+from skills_app.runners.targets import DestinationAccess, resolve_execution, resolve_target
 
-LONGEST_PROBE_SECONDS = 10
+MAX_PROBE_SECONDS = 10
 
 
-async def probe(execution: Execution, reach: Reach, outbound: Outbound) -> str | None:
+async def probe(execution: Execution, access: DestinationAccess, outbound: Outbound) -> str | None:
     """What is wrong, if anything. Raises SkillwardError when the upstream may not be contacted."""
-    target, _ = resolve_execution(execution, reach)
+    target, _ = resolve_execution(execution, access)
     if execution.health_check:
-        target = resolve_target(execution.health_check, (), reach)
+        target = resolve_target(execution.health_check, (), access)
     what = msg("The health check") if execution.health_check else msg("A HEAD request to its origin")
-    seconds = min(execution.timeout_ms / 1000, LONGEST_PROBE_SECONDS)
+    seconds = min(execution.timeout_ms / 1000, MAX_PROBE_SECONDS)
     try:
         async with asyncio.timeout(seconds):
             reply = await outbound.request(

@@ -5,22 +5,22 @@ from typing import Any
 
 from django.conf import settings
 
-from skills_app.infra.outbound import Reply
+from skills_app.infra.outbound import HttpReply
 from skills_app.manifests.encoding import with_query
 from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.placement import place_input
 from skills_app.runners.base import Connections, Job
 from skills_app.runners.http_auth import Authenticator
 from skills_app.runners.http_replies import read_reply
-from skills_app.runners.targets import Reach, resolve_execution
+from skills_app.runners.targets import DestinationAccess, resolve_execution
 from skills_app.runners.timing import Attempt, timed
 
 
 class HttpRunner:
-    def __init__(self, manifest: Manifest, job: Job, reach: Reach) -> None:
+    def __init__(self, manifest: Manifest, job: Job, access: DestinationAccess) -> None:
         self._manifest, self._job = manifest, job
         self._placement = place_input(manifest, job.input, job.context)
-        self._target, token_url = resolve_execution(manifest.execution, reach)
+        self._target, token_url = resolve_execution(manifest.execution, access)
         job.credentials.add(*self._target.credentials, *(token_url.credentials if token_url else ()))
         self._auth = Authenticator(manifest.execution.auth, self._target, token_url, job.credentials)
 
@@ -32,7 +32,7 @@ class HttpRunner:
                 reply = await self._exchange(connections, attempt)
         return read_reply(reply, self._manifest, self._job)
 
-    async def _exchange(self, connections: Connections, attempt: Attempt) -> Reply:
+    async def _exchange(self, connections: Connections, attempt: Attempt) -> HttpReply:
         headers = self._headers() | await self._auth.headers(connections, attempt.seconds_to_connect())
         await attempt.begin_sending()
         return await connections.outbound.request(

@@ -11,7 +11,7 @@ from skills_app.formats.jsontext import JsonError, parse_json
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.manifests.endpoints import source_variable
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, Connections, Effect
+from skills_app.runners.base import AttemptError, Connections, UpstreamEffect
 from skills_app.runners.targets import Target
 from skills_app.schemas.redaction import Secrets
 
@@ -126,4 +126,4 @@ def _read_token(body: bytes) -> tuple[str, float]:
 def _no_token(code: Code, cause: str, *, passing: bool) -> AttemptError:
     suggestion = msg("Try again shortly.") if passing else msg("An operator must check the skill's OAuth2 client.")
     message = msg("No token came from the upstream's OAuth2 server: {cause}.", cause=cause)
-    return AttemptError(SkillwardError(code, message, suggestion, retryable=passing), Effect.NONE)
+    return AttemptError(SkillwardError(code, message, suggestion, retryable=passing), UpstreamEffect.NONE)

@@ -12,11 +12,11 @@ from django.conf import settings
 
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import JsonError, as_text, check_value, parse_json
-from skills_app.infra.outbound import Reply
+from skills_app.infra.outbound import HttpReply
 from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.templates import MissingValueError, fill, lacks_value, placeholders, render
 from skills_app.messages import msg, phrase, shorten
-from skills_app.runners.base import AttemptError, Effect, Flag, Job
+from skills_app.runners.base import AttemptError, Job, ResultFlag, UpstreamEffect
 from skills_app.schemas.redaction import Redaction, Secrets, redact
 from skills_app.schemas.schema import types_of
 
@@ -27,20 +27,20 @@ _MAX_REASON = 500
 _MAX_RETRY_AFTER = 86_400
 
 
-def read_reply(reply: Reply, manifest: Manifest, job: Job) -> Any:
+def read_reply(reply: HttpReply, manifest: Manifest, job: Job) -> Any:
     if reported := reply.headers.get("X-Consumed-Resources"):
         with contextlib.suppress(JsonError):
             job.consume(parse_json(reported, 4))
     if not 200 <= reply.status < 300:
         raise _failure(reply, manifest, job)
     if _is_partial(reply, manifest):
-        job.flags.add(Flag.PARTIAL)
+        job.flags.add(ResultFlag.PARTIAL)
     try:
         return _data(reply, manifest, job)
     except JsonError as error:
         cause = msg("The upstream's reply cannot be used: {cause}.", cause=error.message)
         suggestion = msg("Tell the user that the skill failed. Its author must correct the upstream or the contract.")
-        raise AttemptError(SkillwardError(Code.OUTPUT_INVALID, cause, suggestion), Effect.ANSWERED) from None
+        raise AttemptError(SkillwardError(Code.OUTPUT_INVALID, cause, suggestion), UpstreamEffect.ANSWERED) from None
 
 
 @lru_cache(maxsize=1024)
@@ -52,7 +52,7 @@ def _expected_body(manifest: Manifest) -> tuple[bool, list[str] | None]:
     return reads_fields, types_of(manifest.output_schema.at()) if manifest.output_schema and is_the_data else None
 
 
-def _data(reply: Reply, manifest: Manifest, job: Job) -> Any:
+def _data(reply: HttpReply, manifest: Manifest, job: Job) -> Any:
     if manifest.execution.reply_format == "base64":
         return {"media_type": reply.content_type, "base64": base64.b64encode(reply.body).decode()}
     reads_fields, promised = _expected_body(manifest)
@@ -82,16 +82,16 @@ def _data(reply: Reply, manifest: Manifest, job: Job) -> Any:
     return data
 
 
-def _is_partial(reply: Reply, manifest: Manifest) -> bool:
+def _is_partial(reply: HttpReply, manifest: Manifest) -> bool:
     """As when a server has a limit on rows. A skill that asks for a range gets all that it asked for."""
     return reply.status == 206 and "range" not in map(str.lower, manifest.execution.request.get("header", ()))
 
 
-def _claims_json(reply: Reply) -> bool:
+def _claims_json(reply: HttpReply) -> bool:
     return reply.content_type.endswith(("/json", "+json"))
 
 
-def _text(reply: Reply) -> str:
+def _text(reply: HttpReply) -> str:
     try:
         text = reply.body.decode(reply.charset or "utf-8").removeprefix("\ufeff")
     except (ValueError, LookupError):
@@ -100,7 +100,7 @@ def _text(reply: Reply) -> str:
     return text
 
 
-def _scope(reply: Reply, body: Any, given: Any) -> dict[str, Any]:
+def _scope(reply: HttpReply, body: Any, given: Any) -> dict[str, Any]:
     headers = {
         spelling: value.encode(errors="replace").decode()
         for name, value in reply.headers.items()
@@ -110,7 +110,7 @@ def _scope(reply: Reply, body: Any, given: Any) -> dict[str, Any]:
     return {"response": {"body": body, "status_code": reply.status, "headers": headers}, "input": given}
 
 
-def _masked_response(reply: Reply, hidden: Secrets) -> dict[str, Any]:
+def _masked_response(reply: HttpReply, hidden: Secrets) -> dict[str, Any]:
     """Masked before anything is cut short, or half of a secret would escape."""
     body = None
     with contextlib.suppress(JsonError):
@@ -119,12 +119,12 @@ def _masked_response(reply: Reply, hidden: Secrets) -> dict[str, Any]:
     return hidden.scrub(Redaction(None, hidden, is_error=True).of(_scope(reply, body, None)["response"]))
 
 
-def plain_failure(reply: Reply, hidden: Secrets) -> AttemptError:
+def plain_failure(reply: HttpReply, hidden: Secrets) -> AttemptError:
     error = _classify(reply, _reason(_masked_response(reply, hidden).get("body")))
-    return AttemptError(error, Effect.NONE if reply.status in _NOT_PROCESSED else Effect.ANSWERED)
+    return AttemptError(error, UpstreamEffect.NONE if reply.status in _NOT_PROCESSED else UpstreamEffect.ANSWERED)
 
 
-def _failure(reply: Reply, manifest: Manifest, job: Job) -> AttemptError:
+def _failure(reply: HttpReply, manifest: Manifest, job: Job) -> AttemptError:
     hidden = Secrets(job.sensitive.values | job.credentials.values)
     given = redact(job.input, manifest.input_schema, hidden)
     failure = plain_failure(reply, hidden)
@@ -146,7 +146,7 @@ def _reason(body: Any) -> str:
     return "" if body is None else shorten(" ".join(as_text(body)[: 20 * _MAX_REASON].split()), _MAX_REASON)
 
 
-def _classify(reply: Reply, reason: str) -> SkillwardError:
+def _classify(reply: HttpReply, reason: str) -> SkillwardError:
     status = reply.status
     answered = msg(
         phrase("The upstream answered {status}: {reason}") if reason else phrase("The upstream answered {status}."),
@@ -172,7 +172,7 @@ def _classify(reply: Reply, reason: str) -> SkillwardError:
     return SkillwardError(Code.UPSTREAM_ERROR, cause, msg("The skill's author must point it at the final URL."))
 
 
-def _retry_after(reply: Reply) -> int | None:
+def _retry_after(reply: HttpReply) -> int | None:
     text = reply.headers.get("Retry-After", "").strip()
     try:
         seconds = int(text) if text.isdecimal() else math.ceil(parsedate_to_datetime(text).timestamp() - time.time())

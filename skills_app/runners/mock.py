@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from skills_app.manifests.manifest import Manifest
-from skills_app.runners.base import Connections, Flag, Job
+from skills_app.runners.base import Connections, Job, ResultFlag
 
 
 class MockRunner:
@@ -12,5 +12,5 @@ class MockRunner:
         self._manifest, self._job = manifest, job
 
     async def run(self, connections: Connections, before_send: Callable[[], Awaitable[None]]) -> Any:
-        self._job.flags.add(Flag.MOCK)
+        self._job.flags.add(ResultFlag.MOCK)
         return self._manifest.example_output(self._job.input)

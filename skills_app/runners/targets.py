@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from urllib.parse import quote, unquote, unquote_plus
 
-from policies.reach import Reachable, is_platform_variable, split_origin
+from policies.destinations import DestinationEntry, is_platform_variable, split_origin
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.variables import read_variable, variables_token
-from skills_app.manifests.endpoints import Part, parse_endpoint, variables_in
+from skills_app.manifests.endpoints import EndpointPart, parse_endpoint, variables_in
 from skills_app.manifests.manifest import Execution
 from skills_app.manifests.placement import CONTROL_CHARACTER
 from skills_app.messages import msg, phrase
@@ -21,10 +21,10 @@ _KEPT_IN_URLS = "%/:?=&@!$'()*+,;[]~"
 
 @dataclass(frozen=True)
 class Target:
-    destination: Reachable
+    destination: DestinationEntry
     values: dict[str, str]
     # What follows the origin, with variables filled in and text encoded.
-    rest: tuple[Part, ...]
+    rest: tuple[EndpointPart, ...]
     credentials: tuple[str, ...]
 
     def url(self, segments: Mapping[str, str]) -> str:
@@ -38,17 +38,17 @@ class Target:
         return {unquote_plus(pair.partition("=")[0]).casefold() for pair in query.split("&") if pair}
 
 
-class Destinations(dict[str, Reachable]):
+class Destinations(dict[str, DestinationEntry]):
     """By origin. It is replaced when a destination changes, so what was resolved against it can be kept on it."""
 
-    def __init__(self, listed: Iterable[Reachable] = ()) -> None:
+    def __init__(self, listed: Iterable[DestinationEntry] = ()) -> None:
         super().__init__((destination.origin, destination) for destination in listed)
         self.has_limits = any(destination.max_concurrency for destination in self.values())
         self.resolved: dict[tuple[str, ...], tuple[object, Target]] = {}
 
 
 @dataclass(frozen=True)
-class Reach:
+class DestinationAccess:
     destinations: Destinations
     # For an unreviewed version: the id and name of the caller, who must be one of the destination's developers.
     developer: tuple[int, str] | None = None
@@ -56,49 +56,49 @@ class Reach:
     names_a_user: bool = False
 
 
-def resolve_execution(execution: Execution, reach: Reach) -> tuple[Target, Target | None]:
+def resolve_execution(execution: Execution, access: DestinationAccess) -> tuple[Target, Target | None]:
     """The endpoint's target and, for OAuth2, that of the token URL, which is sent the client's secret too."""
     if execution.method == "python":
-        return _resolve_package(execution, reach), None
-    endpoint = resolve_target(execution.endpoint, execution.auth_variables, reach)
+        return _resolve_package(execution, access), None
+    endpoint = resolve_target(execution.endpoint, execution.auth_variables, access)
     token_url = execution.auth.get("token_url")
-    return endpoint, resolve_target(token_url, execution.auth_variables, reach) if token_url else None
+    return endpoint, resolve_target(token_url, execution.auth_variables, access) if token_url else None
 
 
-def resolve_target(url: str, also_sent: Sequence[str], reach: Reach) -> Target:
+def resolve_target(url: str, also_sent: Sequence[str], access: DestinationAccess) -> Target:
     key, token = (url, *also_sent), variables_token()
-    known = reach.destinations.resolved.get(key)
+    known = access.destinations.resolved.get(key)
     if known is None or known[0] != token:
-        known = reach.destinations.resolved[key] = token, _resolve(url, also_sent, reach)
-    _check_developer(known[1].destination, reach)
+        known = access.destinations.resolved[key] = token, _resolve(url, also_sent, access)
+    _check_developer(known[1].destination, access)
     return known[1]
 
 
-def _check_developer(destination: Reachable, reach: Reach) -> None:
-    if reach.developer and reach.developer[0] not in destination.developer_ids:
+def _check_developer(destination: DestinationEntry, access: DestinationAccess) -> None:
+    if access.developer and access.developer[0] not in destination.developer_ids:
         raise SkillwardError(
             Code.FORBIDDEN,
             msg("The right develop lets only its destination's developers call a skill for another user.")
-            if reach.names_a_user
+            if access.names_a_user
             else msg("A dev version is unreviewed, so only its destination's developers may run it."),
             msg(
                 "Send X-Execution-Mode: dry-run, or have this run on the server: "
                 "skillward allow {origin} --developer {account}",
                 origin=destination.origin,
-                account=reach.developer[1],
+                account=access.developer[1],
             ),
         )
 
 
-def _resolve(url: str, also_sent: Sequence[str], reach: Reach) -> Target:
+def _resolve(url: str, also_sent: Sequence[str], access: DestinationAccess) -> Target:
     if url.startswith("stdio:"):
-        return _resolve_stdio(url, reach)
+        return _resolve_stdio(url, access)
     if url.startswith("sql:"):
-        return _resolve_connection(url, reach)
+        return _resolve_connection(url, access)
     parts = parse_endpoint(url)
     names = list(dict.fromkeys([*variables_in(url), *also_sent]))
     _refuse_platform_variables(names)
-    destination = _find_destination(parts, names, reach)
+    destination = _find_destination(parts, names, access)
     _require_listed(names, destination)
     values = {name: _value_of(name) for name in names}
     head, *rest = _fill(parts, values)
@@ -106,20 +106,20 @@ def _resolve(url: str, also_sent: Sequence[str], reach: Reach) -> Target:
     hidden = (values[name] for name in variables_in(url) if holds_a_credential(name, values[name]))
     encoded = (
         replace(part, value=quote(part.value, safe=_KEPT_IN_URLS)) if part.kind == "text" else part
-        for part in (Part("text", path, "path"), *rest)
+        for part in (EndpointPart("text", path, "path"), *rest)
     )
     return Target(destination, values, tuple(encoded), tuple(hidden))
 
 
-def _resolve_stdio(name: str, reach: Reach) -> Target:
+def _resolve_stdio(name: str, access: DestinationAccess) -> Target:
     """Its process gets all the variables of its destination, and no manifest has a say in them."""
-    if (destination := reach.destinations.get(name)) is None:
+    if (destination := access.destinations.get(name)) is None:
         fix = msg('An admin must run on the server: skillward allow {name} --command "COMMAND"', name=name)
         raise SkillwardError(Code.NOT_CONFIGURED, msg("No command is set for {name}.", name=name), fix)
     return _with_variables(destination, sorted(destination.variables))
 
 
-def _with_variables(destination: Reachable, names: Iterable[str]) -> Target:
+def _with_variables(destination: DestinationEntry, names: Iterable[str]) -> Target:
     values = {name: _value_of(name) for name in names}
     hidden = [text for name, text in values.items() if holds_a_credential(name, text)]
     for text in values.values():
@@ -129,13 +129,13 @@ def _with_variables(destination: Reachable, names: Iterable[str]) -> Target:
     return Target(destination, values, (), tuple(hidden))
 
 
-def _resolve_package(execution: Execution, reach: Reach) -> Target:
+def _resolve_package(execution: Execution, access: DestinationAccess) -> Target:
     """The longest listed package that holds its functions."""
     functions = list(filter(None, (execution.function, execution.estimate)))
     first, *others = (name.partition(":")[0].split(".") for name in functions)
     shared = (first[:size] for size in range(len(first), 0, -1) if all(each[:size] == first[:size] for each in others))
     names = (f"python:{'.'.join(package)}" for package in shared)
-    if (destination := next(filter(None, map(reach.destinations.get, names)), None)) is None:
+    if (destination := next(filter(None, map(access.destinations.get, names)), None)) is None:
         command = " ".join([f"python:{first[0]} --path FOLDER", *(f"--env {name}" for name in execution.env)])
         cause = msg(
             "No listed package holds {function}.",
@@ -144,13 +144,13 @@ def _resolve_package(execution: Execution, reach: Reach) -> Target:
         fix = msg("An admin must run on the server: skillward allow {command}", command=command)
         raise SkillwardError(Code.NOT_CONFIGURED, cause, fix)
     _require_listed(execution.env, destination)
-    _check_developer(destination, reach)
+    _check_developer(destination, access)
     present = (name for name in execution.optional_env if name in destination.variables and read_variable(name))
     return _with_variables(destination, [*execution.env, *present])
 
 
-def _resolve_connection(name: str, reach: Reach) -> Target:
-    destination = reach.destinations.get(name)
+def _resolve_connection(name: str, access: DestinationAccess) -> Target:
+    destination = access.destinations.get(name)
     if destination is None or len(destination.variables) != 1:
         raise _not_allowed(msg("{name} is not a listed connection.", name=name), name, ["VARIABLE"])
     target = _with_variables(destination, destination.variables)
@@ -162,7 +162,7 @@ def _resolve_connection(name: str, reach: Reach) -> Target:
     return target
 
 
-def _require_listed(names: Sequence[str], destination: Reachable) -> None:
+def _require_listed(names: Sequence[str], destination: DestinationEntry) -> None:
     _refuse_platform_variables(names)
     if unlisted := [name for name in names if name not in destination.variables]:
         cause = msg("The skill's destination does not list {names}.", names=", ".join(unlisted))
@@ -175,20 +175,20 @@ def _refuse_platform_variables(names: Sequence[str]) -> None:
         raise SkillwardError(Code.NOT_CONFIGURED, cause, msg("The skill's author must use another variable."))
 
 
-def _find_destination(parts: tuple[Part, ...], names: list[str], reach: Reach) -> Reachable:
+def _find_destination(parts: tuple[EndpointPart, ...], names: list[str], access: DestinationAccess) -> DestinationEntry:
     leading = [part for part in parts if part.place == "origin"]
     in_origin = [part.value for part in leading if part.kind == "variable"]
     # An origin made from a variable is never shown unless it is listed: the variable might hold a secret.
     placeholder = "ORIGIN" if in_origin else None
     for name in in_origin:
-        if not any(name in destination.variables for destination in reach.destinations.values()):
+        if not any(name in destination.variables for destination in access.destinations.values()):
             raise _not_allowed(msg("No destination lists the variable {name}.", name=name), "ORIGIN", names)
     split = split_origin(_fill(leading, {name: _value_of(name) for name in in_origin})[0].value)
     if split is None:
         cause = msg("The skill's endpoint is not an http or https URL with a host and no password.")
         fix = msg("An operator must correct {where}.", where=", ".join(in_origin) or msg("the endpoint"))
         raise SkillwardError(Code.NOT_CONFIGURED, cause, fix)
-    destination = reach.destinations.get(split[0])
+    destination = access.destinations.get(split[0])
     if destination is None or not destination.variables.issuperset(in_origin):
         origin = msg("The origin in {names}", names=", ".join(in_origin)) if in_origin else split[0]
         cause = msg("{origin} is not a destination that this skill may reach.", origin=origin)
@@ -196,9 +196,9 @@ def _find_destination(parts: tuple[Part, ...], names: list[str], reach: Reach) -
     return destination
 
 
-def _fill(parts: Sequence[Part], values: Mapping[str, str]) -> list[Part]:
+def _fill(parts: Sequence[EndpointPart], values: Mapping[str, str]) -> list[EndpointPart]:
     """Fills in the variables and joins neighbouring text, so that the first part holds the whole origin."""
-    filled: list[Part] = []
+    filled: list[EndpointPart] = []
     for index, part in enumerate(parts):
         text = values[part.value] if part.kind == "variable" else part.value
         if part.kind == "variable" and part.place == "query":
@@ -208,9 +208,9 @@ def _fill(parts: Sequence[Part], values: Mapping[str, str]) -> list[Part]:
         if part.kind == "input":
             filled.append(part)
         elif filled and filled[-1].kind == "text":
-            filled[-1] = Part("text", filled[-1].value + text, filled[-1].place)
+            filled[-1] = EndpointPart("text", filled[-1].value + text, filled[-1].place)
         else:
-            filled.append(Part("text", text, part.place))
+            filled.append(EndpointPart("text", text, part.place))
     return filled
 
 

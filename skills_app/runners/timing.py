@@ -8,9 +8,9 @@ from django.conf import settings
 
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
-from skills_app.infra.stdio import NoRoomError
+from skills_app.infra.stdio import NoFreeProcessError
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, Effect, too_busy
+from skills_app.runners.base import AttemptError, UpstreamEffect, too_busy
 
 # Connecting gives up just before the attempt does, so that it is known that nothing was sent.
 _CONNECT_SHARE = 0.9
@@ -42,8 +42,8 @@ class Attempt:
             self._clock.reschedule(self._now() + left)
         self.sending = True
 
-    def effect(self, once_sent: Effect) -> Effect:
-        return once_sent if self.sending else Effect.NONE
+    def effect(self, once_sent: UpstreamEffect) -> UpstreamEffect:
+        return once_sent if self.sending else UpstreamEffect.NONE
 
 
 @contextlib.asynccontextmanager
@@ -55,23 +55,23 @@ async def timed(
             yield (attempt := Attempt(clock, before_send))
     except TimeoutError:
         cause = msg("{what} did not finish its reply within {ms} ms.", what=what, ms=timeout_ms)
-        raise passing(Code.TIMEOUT, cause, attempt.effect(Effect.UNKNOWN)) from None
+        raise passing(Code.TIMEOUT, cause, attempt.effect(UpstreamEffect.UNKNOWN)) from None
     except NotConnectedError as error:
         cause = msg("{what} cannot be reached: {cause}.", what=what, cause=error)
-        raise passing(Code.NETWORK_ERROR, cause, Effect.NONE) from None
-    except NoRoomError as error:
-        raise AttemptError(too_busy(str(error)), Effect.NONE, is_own=False) from None
+        raise passing(Code.NETWORK_ERROR, cause, UpstreamEffect.NONE) from None
+    except NoFreeProcessError as error:
+        raise AttemptError(too_busy(str(error)), UpstreamEffect.NONE, is_own=False) from None
     except BrokenExchangeError:
         cause = msg("The connection to the upstream broke before it had replied.")
-        raise passing(Code.NETWORK_ERROR, cause, attempt.effect(Effect.UNKNOWN)) from None
+        raise passing(Code.NETWORK_ERROR, cause, attempt.effect(UpstreamEffect.UNKNOWN)) from None
     except ReplyTooLargeError:
         cause = msg(
             "{what}'s reply is over the limit of {limit:,} bytes.", what=what, limit=settings.LIMITS.reply_bytes
         )
         too_large = SkillwardError(Code.OUTPUT_INVALID, cause, msg("Ask for less, if the skill's inputs allow it."))
-        raise AttemptError(too_large, attempt.effect(Effect.ANSWERED)) from None
+        raise AttemptError(too_large, attempt.effect(UpstreamEffect.ANSWERED)) from None
 
 
-def passing(code: Code, cause: str, effect: Effect) -> AttemptError:
+def passing(code: Code, cause: str, effect: UpstreamEffect) -> AttemptError:
     suggestion = msg("Try again shortly. If it keeps failing, tell the user that the service is unavailable.")
     return AttemptError(SkillwardError(code, cause, suggestion, retryable=True), effect)

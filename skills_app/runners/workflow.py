@@ -15,10 +15,10 @@ from skills_app.messages import as_sentence, msg, shorten
 from skills_app.runners.base import (
     AttemptError,
     Connections,
-    Effect,
-    Flag,
     Job,
+    ResultFlag,
     StepOutput,
+    UpstreamEffect,
     WaitsForApprovalError,
     at_step,
 )
@@ -100,7 +100,7 @@ class WorkflowRunner:
             job.sensitive.add(*output.sensitive)
             job.flags.update(output.flags)
         if self._failures:
-            effect = Effect.ANSWERED if job.step_maker.any_step_ran else Effect.NONE
+            effect = UpstreamEffect.ANSWERED if job.step_maker.any_step_ran else UpstreamEffect.NONE
             raise AttemptError(self._failures[min(self._failures)], effect, is_own=False)
         if len(self._outputs) < len(steps):
             raise WaitsForApprovalError
@@ -110,7 +110,7 @@ class WorkflowRunner:
         try:
             return workflow_result(self._manifest, job.input, real, strict=True)
         except MissingValueError as missing:
-            raise AttemptError(_gap(missing), Effect.ANSWERED, is_own=False) from None
+            raise AttemptError(_gap(missing), UpstreamEffect.ANSWERED, is_own=False) from None
 
     async def _run_steps(self) -> None:
         tasks: dict[str, asyncio.Task[None]] = {}
@@ -140,11 +140,11 @@ class WorkflowRunner:
             self._failures[step.number] = at_step(step, error)
             return maker.note(step, "failed")
         try:
-            is_partial = any(Flag.PARTIAL in self._outputs[key].flags for key in step.reads)
+            is_partial = any(ResultFlag.PARTIAL in self._outputs[key].flags for key in step.reads)
             withheld = self._withheld(step)
             if output := await maker.run_step(step, given, withheld, as_a_read=only_reads, is_partial=is_partial):
                 # What is worked out from part of the rows is incomplete too.
-                self._outputs[step.key] = replace(output, flags=output.flags + [Flag.PARTIAL] * is_partial)
+                self._outputs[step.key] = replace(output, flags=output.flags + [ResultFlag.PARTIAL] * is_partial)
         except SkillwardError as error:
             self._failures[step.number] = _blamed(step, error)
         return None

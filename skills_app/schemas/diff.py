@@ -9,7 +9,7 @@ import jsonschema_rs
 
 from skills_app.formats.jsontext import Path, pointer
 from skills_app.messages import msg, phrase
-from skills_app.schemas.differences import Difference, Kind, quoted
+from skills_app.schemas.differences import Difference, DifferenceKind, quoted
 from skills_app.schemas.fields import Field, fields_of
 from skills_app.schemas.inputs import InputSchema
 from skills_app.schemas.schema import SHARED_KEYWORDS, Node, Schema, first_of, subschemas
@@ -75,8 +75,8 @@ class SchemaDiff:
         if closed := list(self._of_closing()):
             found = list(dict.fromkeys([*closed, *found]))
         elif self._keeps_promise(self._old.root, self._new.root):
-            found = [replace(d, kind=Kind.OTHER) if d.kind is Kind.BREAKING else d for d in found]
-        elif all(d.kind is not Kind.BREAKING for d in found) and not self._keeps_promise(
+            found = [replace(d, kind=DifferenceKind.OTHER) if d.kind is DifferenceKind.BREAKING else d for d in found]
+        elif all(d.kind is not DifferenceKind.BREAKING for d in found) and not self._keeps_promise(
             self._old.root, self._without_new_options()
         ):
             text = (
@@ -84,8 +84,10 @@ class SchemaDiff:
                 if self._is_input
                 else phrase("Results may take new forms.")
             )
-            found.append(self._note((), Kind.BREAKING, text))
-        return found or [self._note((), Kind.OTHER, phrase("The {side} schema changes in ways that break no caller."))]
+            found.append(self._note((), DifferenceKind.BREAKING, text))
+        return found or [
+            self._note((), DifferenceKind.OTHER, phrase("The {side} schema changes in ways that break no caller."))
+        ]
 
     def _of_closing(self) -> Iterator[Difference]:
         """Containment goes by JSON Schema, to which an input that only lists its properties is open."""
@@ -96,7 +98,7 @@ class SchemaDiff:
                 if path[:-1] in self._now and new.lists_all_fields(path[:-1]):
                     yield self._removed(path)
             elif new.lists_all_fields(path) and not self._old.is_closed(path):
-                yield self._note(path, Kind.BREAKING, phrase("{field} may no longer hold unlisted fields."))
+                yield self._note(path, DifferenceKind.BREAKING, phrase("{field} may no longer hold unlisted fields."))
 
     def _keeps_promise(self, old: Node, new: Node) -> bool:
         return covers(new, old) if self._is_input else covers(old, new)
@@ -111,7 +113,7 @@ class SchemaDiff:
                     node["properties"][path[-1]] = True
         return copy.root
 
-    def _note(self, path: Path, kind: Kind, template: str, **facts: Any) -> Difference:
+    def _note(self, path: Path, kind: DifferenceKind, template: str, **facts: Any) -> Difference:
         name = (self._now.get(path) or self._was[path]).name
         subject = msg('The {side} "{name}"', side=self._side, name=name) if path else msg("The {side}", side=self._side)
         place = "/input_schema" if self._is_input else "/output_schema"
@@ -133,28 +135,30 @@ class SchemaDiff:
         if not self._is_input:
             if self._old.is_closed(field.path[:-1]):
                 return self._note(
-                    field.path, Kind.BREAKING, phrase("{field} is new, where no other fields were promised.")
+                    field.path, DifferenceKind.BREAKING, phrase("{field} is new, where no other fields were promised.")
                 )
-            return self._note(field.path, Kind.OTHER, phrase("{field} is new, as {wanted}.{said}"), **facts)
+            return self._note(field.path, DifferenceKind.OTHER, phrase("{field} is new, as {wanted}.{said}"), **facts)
         if field.required:
             return self._note(
-                field.path, Kind.BREAKING, phrase("{field} is new and required, as {wanted}.{said}"), **facts
+                field.path, DifferenceKind.BREAKING, phrase("{field} is new and required, as {wanted}.{said}"), **facts
             )
         if isinstance(field.path[-1], int):
-            return self._note(field.path, Kind.BREAKING, phrase("{field} must now be {wanted}."), **facts)
-        return self._note(field.path, Kind.OTHER, phrase("{field} is new and optional, as {wanted}.{said}"), **facts)
+            return self._note(field.path, DifferenceKind.BREAKING, phrase("{field} must now be {wanted}."), **facts)
+        return self._note(
+            field.path, DifferenceKind.OTHER, phrase("{field} is new and optional, as {wanted}.{said}"), **facts
+        )
 
     def _removed(self, path: Path) -> Difference:
         if not self._is_input:
-            return self._note(path, Kind.BREAKING, phrase("{field} is gone."))
+            return self._note(path, DifferenceKind.BREAKING, phrase("{field} is gone."))
         if self._new.is_closed(path[:-1]):
-            return self._note(path, Kind.BREAKING, phrase("{field} is no longer accepted."))
-        return self._note(path, Kind.OTHER, phrase("{field} is no longer described, but is still accepted."))
+            return self._note(path, DifferenceKind.BREAKING, phrase("{field} is no longer accepted."))
+        return self._note(path, DifferenceKind.OTHER, phrase("{field} is no longer described, but is still accepted."))
 
     def _of_rules(self, was: Field, now: Field) -> Iterator[Difference]:
         path = now.path
         if was.required != now.required:
-            kind = Kind.BREAKING if now.required == self._is_input else Kind.OTHER
+            kind = DifferenceKind.BREAKING if now.required == self._is_input else DifferenceKind.OTHER
             if self._is_input:
                 yield self._note(
                     path,
@@ -171,7 +175,7 @@ class SchemaDiff:
         if old == new:
             return
         kept = self._keeps_promise(_standalone(self._old, old), _standalone(self._new, new))
-        kind, closed = Kind.OTHER if kept else Kind.BREAKING, self._new.is_closed(path)
+        kind, closed = DifferenceKind.OTHER if kept else DifferenceKind.BREAKING, self._new.is_closed(path)
         if closed != self._old.is_closed(path):
             text = (
                 phrase("{field} may no longer hold unlisted fields.")
@@ -193,7 +197,7 @@ class SchemaDiff:
                     if new is None
                     else phrase("{field} now has the {keyword} {new}.")
                 )
-                yield self._note(now.path, Kind.OTHER, text, keyword=keyword, new=quoted(new))
+                yield self._note(now.path, DifferenceKind.OTHER, text, keyword=keyword, new=quoted(new))
 
     def _of_masking(self) -> list[Difference]:
         found = []
@@ -201,15 +205,19 @@ class SchemaDiff:
             old, new = _marks(self._old.at(path)), _marks(self._new.at(path))
             may_occur = path in self._now or not self._new.is_closed(path[:-1])
             if True in old and True not in new and may_occur:
-                found.append(self._note(path, Kind.PRIVILEGE, phrase("{field} is no longer masked as sensitive.")))
+                found.append(
+                    self._note(path, DifferenceKind.PRIVILEGE, phrase("{field} is no longer masked as sensitive."))
+                )
             elif False in new and False not in old:
-                found.append(self._note(path, Kind.PRIVILEGE, phrase("{field} is exempted from masking.")))
+                found.append(self._note(path, DifferenceKind.PRIVILEGE, phrase("{field} is exempted from masking.")))
             elif True in new and True not in old:
-                found.append(self._note(path, Kind.OTHER, phrase("{field} is now masked as sensitive.")))
+                found.append(self._note(path, DifferenceKind.OTHER, phrase("{field} is now masked as sensitive.")))
         fewer = _count_marks(self._new, True) < _count_marks(self._old, True)
         unmasked = fewer or _count_marks(self._new, False) > _count_marks(self._old, False)
-        if unmasked and all(difference.kind is not Kind.PRIVILEGE for difference in found):
+        if unmasked and all(difference.kind is not DifferenceKind.PRIVILEGE for difference in found):
             found.append(
-                self._note((), Kind.PRIVILEGE, phrase("{field} has fewer parts that are masked as sensitive."))
+                self._note(
+                    (), DifferenceKind.PRIVILEGE, phrase("{field} has fewer parts that are masked as sensitive.")
+                )
             )
         return found

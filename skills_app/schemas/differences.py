@@ -8,7 +8,7 @@ from skills_app.formats.jsontext import to_json
 from skills_app.messages import shorten
 
 
-class Kind(StrEnum):
+class DifferenceKind(StrEnum):
     """Worst first."""
 
     BREAKING = "breaking"
@@ -19,7 +19,7 @@ class Kind(StrEnum):
 @dataclass(frozen=True)
 class Difference:
     path: str
-    kind: Kind
+    kind: DifferenceKind
     message: str
 
 

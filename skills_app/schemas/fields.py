@@ -10,7 +10,7 @@ from skills_app.formats.jsontext import Path, as_text
 from skills_app.schemas.schema import Node, Schema, first_of, properties_of, required_of, types_of
 from skills_app.schemas.violations import describe, field_name
 
-MOST_FIELDS = 500
+MAX_FIELDS = 500
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Field:
         return any(node.get("x-sensitive") for node in self.nodes)
 
 
-def fields_of(schema: Schema | None, most: int = MOST_FIELDS) -> list[Field]:
+def fields_of(schema: Schema | None, most: int = MAX_FIELDS) -> list[Field]:
     """Each field after its parent. A recursive schema is followed once, and the deepest fields are cut first."""
     if schema is None:
         return []
@@ -84,4 +84,4 @@ def leaves_of(value: Any) -> list[tuple[str, str]]:
         for step, item in part.items() if isinstance(part, dict) else enumerate(part):
             yield from walk(item, (*path, step))
 
-    return list(islice(walk(value, ()), MOST_FIELDS))
+    return list(islice(walk(value, ()), MAX_FIELDS))

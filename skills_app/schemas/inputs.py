@@ -10,14 +10,14 @@ from skills_app.schemas.schema import CLOSERS, Node, Schema, properties_of, requ
 
 
 @dataclass
-class _Part:
+class _ObjectRules:
     """What the schema says of one place in the input. It is kept, so that a call only compares sets of names."""
 
     nodes: list[Node]
     names: frozenset[str]
     # False when it takes other fields, or the validator itself refuses them.
     lists_all: bool
-    below: dict[str | int, "_Part"] = field(default_factory=dict)
+    below: dict[str | int, "_ObjectRules"] = field(default_factory=dict)
 
 
 class InputSchema(Schema):
@@ -25,7 +25,7 @@ class InputSchema(Schema):
         """`is_open` lets the input itself have any field."""
         super().__init__(root)
         self._is_open = is_open
-        self._parts: dict[tuple[int, ...], _Part] = {}
+        self._parts: dict[tuple[int, ...], _ObjectRules] = {}
 
     def is_closed(self, path: Path) -> bool:
         return super().is_closed(path) or self.lists_all_fields(path)
@@ -38,7 +38,7 @@ class InputSchema(Schema):
         return self._unlisted(value, self._top, ()) if isinstance(value, dict | list) else iter(())
 
     @cached_property
-    def _top(self) -> _Part:
+    def _top(self) -> _ObjectRules:
         return self._part(self.at())
 
     @cached_property
@@ -47,7 +47,7 @@ class InputSchema(Schema):
         lists = (node.get(key) for _, node in subschemas(self.root) for key in ("prefixItems", "items"))
         return max((len(each) for each in lists if isinstance(each, list)), default=0)
 
-    def _unlisted(self, value: Any, part: _Part, path: Path) -> Iterator[Path]:
+    def _unlisted(self, value: Any, part: _ObjectRules, path: Path) -> Iterator[Path]:
         if isinstance(value, dict) and (part.names or part.lists_all) and not part.names.issuperset(value):
             # Many servers ignore letter case, so even an open object must not have To beside the to that a rule read.
             folded = set(map(str.casefold, part.names))
@@ -60,7 +60,7 @@ class InputSchema(Schema):
             if isinstance(item, dict | list) and (inner := self._below(part, step)).nodes:
                 yield from self._unlisted(item, inner, (*path, step))
 
-    def _below(self, part: _Part, step: str | int) -> _Part:
+    def _below(self, part: _ObjectRules, step: str | int) -> _ObjectRules:
         step = min(step, self._leading_items) if isinstance(step, int) else step
         if (found := part.below.get(step)) is None:
             found = self._part(self.below(part.nodes, step))
@@ -69,9 +69,9 @@ class InputSchema(Schema):
                 part.below[step] = found
         return found
 
-    def _part(self, nodes: list[Node]) -> _Part:
+    def _part(self, nodes: list[Node]) -> _ObjectRules:
         if (key := tuple(map(id, nodes))) not in self._parts:
-            self._parts[key] = _Part(nodes, self._listed_names(nodes), self._lists_all(nodes))
+            self._parts[key] = _ObjectRules(nodes, self._listed_names(nodes), self._lists_all(nodes))
         return self._parts[key]
 
     def _lists_all(self, nodes: list[Node]) -> bool:

@@ -25,8 +25,8 @@ MASK = "[REDACTED]"
 _NUMBERS = (int, float, Decimal)
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.~-]+")
 # Masking a shorter value inside other text would garble that text and hide nothing.
-_SHORTEST_SOUGHT = 4
-_SHORTEST_IN_KEYS = 9
+_MIN_SOUGHT_LENGTH = 4
+_MIN_IN_KEYS_LENGTH = 9
 # Past this many, one pass for all of them is quicker than a pass for each.
 _MAX_SOUGHT_IN_TURN = 32
 # Each has one group, which is the secret.
@@ -103,21 +103,21 @@ class Secrets:
             return {self.scrub_key(key): self.scrub(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.scrub(item) for item in value]
-        if type(value) in _NUMBERS and len(text := str(value)) >= _SHORTEST_SOUGHT and text in self.values:
+        if type(value) in _NUMBERS and len(text := str(value)) >= _MIN_SOUGHT_LENGTH and text in self.values:
             return MASK
         return value
 
     def scrub_key(self, key: str) -> str:
         """Masks only secrets too long to be a word: a password such as "name" must not rename fields."""
-        if len(key) < _SHORTEST_IN_KEYS:
+        if len(key) < _MIN_IN_KEYS_LENGTH:
             return key
         if self._in_keys is None:
-            self._in_keys = _Sought([value for value in self.values if len(value) >= _SHORTEST_IN_KEYS])
+            self._in_keys = _Sought([value for value in self.values if len(value) >= _MIN_IN_KEYS_LENGTH])
         return self._in_keys.masked_in(key)
 
 
 def _spellings(value: str) -> set[str]:
-    if len(value) < _SHORTEST_SOUGHT:
+    if len(value) < _MIN_SOUGHT_LENGTH:
         return set()
     if _NEVER_ESCAPED.fullmatch(value):
         return {value}
@@ -181,7 +181,7 @@ class Redaction:
             return match[0]
         start, end = match.span(match.lastindex or 0)
         # A short password is often also a name, such as postgres, and masking that elsewhere would garble the record.
-        if end - start >= _SHORTEST_IN_KEYS:
+        if end - start >= _MIN_IN_KEYS_LENGTH:
             self._found.add(match.string[start:end])
         return match.string[match.start() : start] + MASK + match.string[end : match.end()]
 
@@ -222,7 +222,7 @@ def credentials_among(given: Any, sensitive: Secrets) -> Secrets:
     named = Secrets()
     if sensitive.values:
         redact(given, None, named, for_caller=True)
-    return Secrets(value for value in named.values & sensitive.values if len(value) >= _SHORTEST_IN_KEYS)
+    return Secrets(value for value in named.values & sensitive.values if len(value) >= _MIN_IN_KEYS_LENGTH)
 
 
 def leaves(value: Any) -> list[str]:

@@ -51,7 +51,7 @@ _IDENTIFYING_KEY = re.compile(
     r"(^|_)(PROJECT|ISSUE|SPACE|BOARD|REPO|TEAM|TENANT|ORG|PARTITION|SORT|PRIMARY|FOREIGN|ROW|CACHE|OBJECT|ROUTING)_KEY$"
 )
 _CURRENCY = re.compile("[A-Z]{3,5}")
-_LONGEST_WORD, _LONGEST_IDENTIFIER = 8, 19
+_MAX_WORD_LENGTH, _MAX_IDENTIFIER_LENGTH = 8, 19
 
 
 def _words(name: str) -> list[str]:
@@ -77,7 +77,7 @@ def sensitivity_of(name: str) -> Sensitivity | None:
 def is_no_access_token(name: str, value: str) -> bool:
     """A token may also be a currency, such as USDC, a count, or a word of a text."""
     if name == "tokens":
-        return len(value) <= _LONGEST_WORD
+        return len(value) <= _MAX_WORD_LENGTH
     return _words(name)[-1:] == ["token"] and bool(_CURRENCY.fullmatch(value))
 
 
@@ -99,6 +99,6 @@ def holds_a_credential(variable: str, value: str) -> bool:
     if sensitivity_of(variable) in (Sensitivity.PASSWORD, Sensitivity.CREDENTIAL):
         return True
     name = variable.upper()
-    is_a_word = value.isalpha() and len(value) <= _LONGEST_WORD and value in (value.upper(), value.lower())
-    identifies = _IDENTIFYING_KEY.search(name) and len(value) <= _LONGEST_IDENTIFIER
+    is_a_word = value.isalpha() and len(value) <= _MAX_WORD_LENGTH and value in (value.upper(), value.lower())
+    identifies = _IDENTIFYING_KEY.search(name) and len(value) <= _MAX_IDENTIFIER_LENGTH
     return bool(_VARIABLE_ENDING.search(name)) and not (name.endswith("KEY") and (is_a_word or identifies))

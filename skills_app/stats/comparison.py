@@ -8,7 +8,7 @@ from skills_app.messages import phrase
 from skills_app.stats.totals import Totals, bucket_floor
 
 Z_95, Z_99, Z_999 = 1.96, 2.576, 3.291
-FEWEST_CALLS = 30
+MIN_CALLS = 30
 # Differences smaller than these are not worth a decision.
 _SAME_RATE = 0.02
 _SAME_LATENCY_FACTOR, _SAME_LATENCY_MS = 1.25, 10
@@ -64,7 +64,7 @@ def compare(older: Totals, newer: Totals) -> list[Measure]:
 
 def _rates(name: str, older: tuple[int, int], newer: tuple[int, int], more_is_better: bool = False) -> Measure:
     conclusion = Conclusion.TOO_EARLY
-    if min(older[1], newer[1]) >= FEWEST_CALLS:
+    if min(older[1], newer[1]) >= MIN_CALLS:
         low, high = difference_interval(newer, older, Z_95)
         if low > 0 or high < 0:
             conclusion = Conclusion.BETTER if (low > 0) == more_is_better else Conclusion.WORSE
@@ -86,7 +86,7 @@ def _quantile(totals: Totals, percent: int) -> Estimate | None:
 
 def _latencies(name: str, older: Totals, newer: Totals, percent: int) -> Measure:
     old, new, conclusion = _quantile(older, percent), _quantile(newer, percent), Conclusion.TOO_EARLY
-    if old and new and min(older.judged, newer.judged) >= FEWEST_CALLS:
+    if old and new and min(older.judged, newer.judged) >= MIN_CALLS:
         old_high, new_high = (math.inf if estimate.high is None else estimate.high for estimate in (old, new))
         least = min(old.low, new.low)
         if max(old_high, new_high) <= max(least * _SAME_LATENCY_FACTOR, least + _SAME_LATENCY_MS):

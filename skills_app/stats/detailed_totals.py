@@ -11,7 +11,7 @@ from skills_app.formats.jsontext import to_json
 from skills_app.stats.totals import DEGRADED, Totals
 
 # Of resources and fields. Upstreams and callers choose those names.
-_MOST_NAMES = 50
+_MAX_NAMES = 50
 _BOUNDED = ("consumed", "invalid_fields")
 _BY_NAME = ("agents", *_BOUNDED)
 
@@ -21,7 +21,7 @@ def outcome_code(call: Mapping[str, Any]) -> str:
 
 
 @dataclass
-class Figures(Totals):
+class DetailedTotals(Totals):
     # Of the calls in `latencies`.
     milliseconds: int = 0
     retries: int = 0
@@ -39,7 +39,7 @@ class Figures(Totals):
         if call["invalid_fields"]:
             self.invalid_fields.update(call["invalid_fields"])
 
-    def include(self, other: "Figures") -> None:
+    def include(self, other: "DetailedTotals") -> None:
         self.milliseconds += other.milliseconds
         self.retries += other.retries
         for name in ("outcomes", "latencies", *_BY_NAME):
@@ -47,14 +47,14 @@ class Figures(Totals):
                 getattr(self, name).update(more)
 
     @classmethod
-    def sum_of(cls, parts: Iterable["Figures"]) -> "Figures":
+    def sum_of(cls, parts: Iterable["DetailedTotals"]) -> "DetailedTotals":
         total = cls()
         for part in parts:
             total.include(part)
         return total
 
     @classmethod
-    def from_stored(cls, text: str) -> "Figures":
+    def from_stored(cls, text: str) -> "DetailedTotals":
         stored = json.loads(text)
         figures = cls(milliseconds=stored["milliseconds"], retries=stored["retries"])
         figures.add(stored["outcomes"], stored["latencies"])
@@ -63,7 +63,7 @@ class Figures(Totals):
         return figures
 
     def as_stored(self) -> str:
-        return to_json(vars(self) | {name: dict(getattr(self, name).most_common(_MOST_NAMES)) for name in _BOUNDED})
+        return to_json(vars(self) | {name: dict(getattr(self, name).most_common(_MAX_NAMES)) for name in _BOUNDED})
 
     @property
     def failed_validation(self) -> int:

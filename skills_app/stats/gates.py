@@ -9,8 +9,8 @@ from skills_app.messages import msg, phrase
 from skills_app.stats.comparison import Z_99, difference_interval, wilson
 from skills_app.stats.totals import Totals
 
-MOST_CALLS, MOST_MILLISECONDS = 1_000_000_000, 86_400_000
-_FEWEST_REFUSALS, _FEWEST_TO_COMPARE = 5, 20
+MAX_CALLS, MAX_MILLISECONDS = 1_000_000_000, 86_400_000
+_MIN_REFUSALS, _MIN_TO_COMPARE = 5, 20
 
 
 def as_percent(ratio: float) -> str:
@@ -71,7 +71,7 @@ def _highest(hits: int, trials: int, z: float) -> float:
 
 def is_more_common(own: tuple[int, int], other: tuple[int, int], z: float) -> bool:
     """Each is given as hits and trials. It takes 99% confidence at least."""
-    return own[0] >= _FEWEST_REFUSALS and other[1] > 0 and difference_interval(own, other, max(z, Z_99))[0] > 0
+    return own[0] >= _MIN_REFUSALS and other[1] > 0 and difference_interval(own, other, max(z, Z_99))[0] > 0
 
 
 def _too_many_refusals(totals: Totals, baseline: Totals, z: float) -> list[str]:
@@ -80,7 +80,7 @@ def _too_many_refusals(totals: Totals, baseline: Totals, z: float) -> list[str]:
     if is_more_common(own, (baseline.upstream_4xx, baseline.answered), z):
         text = phrase("The upstream refused {refused} of {calls} calls, against {old} of {all} on the older version.")
         return [msg(text, refused=refused, calls=calls, old=baseline.upstream_4xx, all=baseline.answered)]
-    can_compare = baseline.answered >= _FEWEST_TO_COMPARE or 2 * baseline.upstream_4xx > baseline.answered
+    can_compare = baseline.answered >= _MIN_TO_COMPARE or 2 * baseline.upstream_4xx > baseline.answered
     if refused and _highest(calls - refused, calls, z) < 0.5 and not (can_compare and totals.successes):
         return [msg("The upstream refused {refused} of {calls} calls.", refused=refused, calls=calls)]
     return []

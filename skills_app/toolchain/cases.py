@@ -15,7 +15,7 @@ from skills_app.schemas.fields import Field, fields_of
 from skills_app.schemas.samples import sample
 from skills_app.schemas.schema import SHARED_KEYWORDS, Node, Schema, first_of
 
-_LONGEST = 250_000
+_MAX_LENGTH = 250_000
 _LEFT_OUT = object()
 
 
@@ -68,7 +68,7 @@ def _edges(schema: Schema, field: Field, usual: Any) -> Iterator[tuple[str, Any]
     for unit, low, high in (("characters", "minLength", "maxLength"), ("items", "minItems", "maxItems")):
         for keyword, outwards in ((low, -1), (high, 1)):
             if (bound := first_of(nodes, keyword)) is not None:
-                for size in filter(range(_LONGEST).__contains__, (int(bound), int(bound) + outwards)):
+                for size in filter(range(_MAX_LENGTH).__contains__, (int(bound), int(bound) + outwards)):
                     yield f"has {size} {unit}, by its {keyword}", _of_size(schema, nodes, usual, size, (low, high))
 
 

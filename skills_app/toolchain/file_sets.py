@@ -68,7 +68,7 @@ class FileSet:
 
     def clashes(self, local: LocalManifest) -> list[Finding]:
         manifest = local.manifest
-        twins = (other for other in self._loaded if other.manifest and str(other.manifest) == str(manifest))
+        duplicates = (other for other in self._loaded if other.manifest and str(other.manifest) == str(manifest))
         return [
             Finding(
                 Severity.ERROR,
@@ -78,7 +78,7 @@ class FileSet:
                 msg("Give one of the two another name or version."),
                 str(local.path),
             )
-            for other in twins
+            for other in duplicates
             if manifest and other.manifest and other.manifest.digest != manifest.digest
         ]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from skills_app.limits import Limits
 from skills_app.manifests.documents import SourceFile
 from skills_app.manifests.findings import Finding, ManifestError, Severity
-from skills_app.manifests.loading import Loaded, load_manifest
+from skills_app.manifests.loading import LoadedManifest, load_manifest
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 
@@ -20,7 +20,7 @@ _SKIPPED = ("schemas", "node_modules")
 @dataclass
 class LocalManifest:
     path: Path
-    loaded: Loaded | None = None
+    loaded: LoadedManifest | None = None
     findings: list[Finding] = field(default_factory=list)
     # By the name of their part in an upload: yaml, input_schema, output_schema.
     files: dict[str, SourceFile] = field(default_factory=dict)

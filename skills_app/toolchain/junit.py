@@ -3,12 +3,12 @@
 import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from skills_app.toolchain.trials import Result
+from skills_app.toolchain.trials import CaseResult
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def as_junit(suite_name: str, results: list[Result]) -> bytes:
+def as_junit(suite_name: str, results: list[CaseResult]) -> bytes:
     verdicts = [result.verdict for result in results]
     counts = {"tests": len(results), "failures": verdicts.count("failed"), "skipped": verdicts.count("skipped")}
     totals = {key: str(count) for key, count in counts.items()} | {"errors": "0"}

@@ -15,10 +15,10 @@ from skills_app.messages import shorten
 from skills_app.schemas.redaction import MASK
 from skills_app.toolchain.cases import Case
 
-Verdict = Literal["passed", "failed", "skipped"]
+CaseStatus = Literal["passed", "failed", "skipped"]
 
 # Fewer than open a breaker by default, so that a test does not take a skill from its users.
-_MOST_BREAKDOWNS = 3
+_MAX_BREAKDOWNS = 3
 # These say nothing of one case: no other would fare better.
 _OF_THE_SET_UP = (
     Code.UNAUTHENTICATED,
@@ -31,9 +31,9 @@ _OF_RULES = (Code.POLICY_DENIED, Code.THROTTLED, Code.BUDGET_EXCEEDED)
 
 
 @dataclass(frozen=True)
-class Result:
+class CaseResult:
     name: str
-    verdict: Verdict
+    verdict: CaseStatus
     detail: str = ""
     seconds: float = 0
 
@@ -47,25 +47,25 @@ class Trial:
     dry_run: bool
     exact: bool
 
-    def run(self, cases: list[Case]) -> Iterator[Result]:
+    def run(self, cases: list[Case]) -> Iterator[CaseResult]:
         context, breakdowns, stopped = f"test-{secrets.token_hex(4)}", 0, ""
         statuses = []
         for case in cases:
             if stopped:
-                yield Result(case.name, "skipped", stopped)
+                yield CaseResult(case.name, "skipped", stopped)
                 continue
             began, reply = time.monotonic(), self._call(case, context)
             verdict, detail = self._judge(case, reply)
             shown = f"{detail}\nInput: {shorten(to_json(case.input), 300)}" if verdict == "failed" else detail
-            yield Result(case.name, verdict, shown, time.monotonic() - began)
+            yield CaseResult(case.name, verdict, shown, time.monotonic() - began)
             statuses += [reply["status_code"]] if case.is_valid and verdict == "passed" else []
             breakdowns += reply["status_code"] >= 500
             if verdict == "failed" and reply["error"] and reply["error"]["code"] in _OF_THE_SET_UP:
                 stopped = "No call can succeed until that is put right."
-            elif breakdowns == _MOST_BREAKDOWNS:
+            elif breakdowns == _MAX_BREAKDOWNS:
                 stopped = "More failures could open its circuit breaker."
         if statuses and 200 not in statuses:
-            yield Result("some input succeeds", "failed", "Every one was turned down. Add an example that works.")
+            yield CaseResult("some input succeeds", "failed", "Every one was turned down. Add an example that works.")
 
     def _call(self, case: Case, context: str) -> dict[str, Any]:
         mode = "dry-run" if self.dry_run else "execute"
@@ -80,7 +80,7 @@ class Trial:
             reply = self.client.send("GET", f"{call}?wait=5").body
         return reply
 
-    def _judge(self, case: Case, reply: dict[str, Any]) -> tuple[Verdict, str]:
+    def _judge(self, case: Case, reply: dict[str, Any]) -> tuple[CaseStatus, str]:
         code = reply["error"] and reply["error"]["code"]
         said = f"{code}: {reply['error_message']} {reply['suggestion']}"
         if reply["status_code"] == 202:
@@ -99,7 +99,7 @@ class Trial:
             return "failed", "The skill failed, and its fallback answered."
         return self._judge_output(case, reply["data"])
 
-    def _judge_output(self, case: Case, data: Any) -> tuple[Verdict, str]:
+    def _judge_output(self, case: Case, data: Any) -> tuple[CaseStatus, str]:
         """The server has held it to the output schema, before masking it."""
         if self.dry_run:
             return "passed", "dry run"
@@ -120,10 +120,10 @@ def _shows(data: Any, wanted: Any) -> bool:
     return data == MASK or (data == wanted and isinstance(data, bool) == isinstance(wanted, bool))
 
 
-def results_for_dependents(fits: list[dict[str, Any]]) -> Iterator[Result]:
+def results_for_dependents(fits: list[dict[str, Any]]) -> Iterator[CaseResult]:
     for fit in fits:
         name = f"{fit['dependent']} still fits"
         if fit["problems"]:
-            yield Result(name, "failed", "\n".join(fit["problems"]))
+            yield CaseResult(name, "failed", "\n".join(fit["problems"]))
         else:
-            yield Result(name, "passed", "" if fit["would_use_it"] else f"it stays on {fit['range']}")
+            yield CaseResult(name, "passed", "" if fit["would_use_it"] else f"it stays on {fit['range']}")

@@ -28,7 +28,7 @@ def test_each_chart_leads_to_the_calls_behind_it(own_server, upstream):
     for given in [{"city": "a"}] * 4 + [{}] * 2:
         server.agent.call(name, given)
     server.agent.call(name, headers=DRY_RUN)
-    server.until_sealed()
+    server.until_chained()
     page, every = visit(server.owner), ["200 succeeded"] * 3 + ["400 VALIDATION_FAILED"] * 2 + ["502 UPSTREAM_ERROR"]
     for label in ("1 hour", "24 hours", "7 days", "30 days"):
         page.goto("/admin/")
@@ -58,7 +58,7 @@ def test_a_caller_who_comes_after_fifty_others_is_counted(own_server):
         for _ in range(calls):
             expect(agent.call(name), 200)
             if calls == 3:
-                server.until_sealed()
+                server.until_chained()
     page = visit(server.owner)
     page.open_row("skill", name)
     assert re.search(rf"{agent.name}\s*3", page.text("#callers"))
@@ -72,7 +72,7 @@ def test_a_skills_page_has_its_contract_neighbours_rules_use_and_a_curl_line_tha
     workflow, rule = server.publish(execution=flow(step(name, city="a"))), server.rule(name, when="input.city == 'x'")
     for given in ({"city": "a"}, {"city": "b"}, {"city": 1}, {}):
         server.agent.call(name, given)
-    server.until_sealed()
+    server.until_chained()
     page = visit(server.author)
     page.open_row("skill", name)
     wanted = {"contract": "城市名", "dependencies": f"calculate.*{workflow}", "rules": rule, "consumed": r"tokens\s*14"}

@@ -38,7 +38,7 @@ def test_verify_names_a_row_that_was_altered_deleted_or_inserted(own_server, ups
     name, sql = server.publish(execution=writing(upstream.route(Reply(), hang_up, Reply()).url)), server.deployment.sql
     call, unknown, _ = (id_of(server.agent.call(name, {"n": 0.1}, user=f"u{n}").json()) for n in range(3))
     server.owner.do("POST", f"/calls/{unknown}/settlement", {"outcome": "no_effect"})
-    server.until_sealed()
+    server.until_chained()
     event = server.admin.get("/events")["results"][3]
     head_of(server)
     stop(server)
@@ -74,14 +74,14 @@ def test_verify_names_a_row_that_was_altered_deleted_or_inserted(own_server, ups
 def test_the_job_seals_no_row_that_was_inserted_by_sql(own_server):
     server, columns = own_server(), "at, actor, action, target, reason, mark"
     server.deployment.sql(f"INSERT INTO {EVENTS} ({columns}) SELECT {columns} FROM {EVENTS} WHERE id = 1")
-    server.until_sealed()
+    server.until_chained()
     assert f"Inserted: event {server.admin.get('/events')['results'][0]['id']} " in fault_in(server)
 
 
 @pytest.mark.slow
 def test_a_chain_that_was_cut_short_stays_broken(own_server):
     server = own_server()
-    server.until_sealed()
+    server.until_chained()
     sql, last = server.deployment.sql, int(head_of(server).partition(":")[0])
     sql(f"DELETE FROM {EVENTS} WHERE sequence = {last}")
     sql(f"DELETE FROM {LINKS} WHERE position = {last}")
@@ -90,18 +90,18 @@ def test_a_chain_that_was_cut_short_stays_broken(own_server):
     sql(f"UPDATE skills_app_chainhead SET (position, hash) = ({earlier})")
     assert "the chain's head" in fault_in(server)
     server.account("agent")
-    server.until_sealed()
+    server.until_chained()
     assert f"the chain's head, before link {last}" in fault_in(server)
 
 
 @pytest.mark.slow
 def test_a_head_kept_elsewhere_shows_a_return_to_an_older_copy(own_server, tmp_path):
     server = own_server(on=None)
-    server.until_sealed()
+    server.until_chained()
     early = head_of(server)
     assert server.deployment.run("backup", tmp_path / "early.zip").returncode == 0
     server.account("agent")
-    server.until_sealed()
+    server.until_chained()
     late = head_of(server, "--head", early)
     stop(server)
     assert server.deployment.run("restore", tmp_path / "early.zip", "--replace").returncode == 0
@@ -109,7 +109,7 @@ def test_a_head_kept_elsewhere_shows_a_return_to_an_older_copy(own_server, tmp_p
     assert "Missing" in fault_in(server, "--head", late)
     server.deployment.start()
     server.account("auditor")
-    server.until_sealed()
+    server.until_chained()
     assert "Rewritten" in fault_in(server, "--head", late)
     assert server.deployment.run("audit", "verify", "--head", "12").returncode == 2
 
@@ -121,7 +121,7 @@ def test_retention_erases_payloads_and_keeps_the_record_and_the_chain(own_server
     url = upstream.route(Reply({"text": marker})).url
     brief = server.publish(security_requirements=[{"data_retention": "2s"}], execution=writing(url))
     gone, kept = server.agent.call(brief, {"text": marker}, key="k"), server.agent.call(server.publish(), {"a": 1})
-    server.until_sealed()
+    server.until_chained()
     server.deployment.sql("UPDATE skills_app_callpayload SET sealed_until = %s WHERE sealed != ''", datetime.now(UTC))
     eventually(lambda: server.deployment.sql("SELECT count(*) FROM skills_app_callpayload") == [(1,)])
     record = server.record(gone)
@@ -141,7 +141,7 @@ def test_one_action_erases_a_users_payloads_profile_and_consents(own_server, ups
     ended, others = server.agent.call(name, {"text": marker}, token=token), server.agent.call(name, {"a": 1}, user="u2")
     running, queued = (server.agent.call_async(name, {"text": marker}, user=user) for _ in range(2))
     eventually(lambda: len(route.heard) == 3)
-    server.until_sealed()
+    server.until_chained()
     assert server.issuer.do("DELETE", f"/users/{user}?reason=Asked.") == {"payloads": 3, "consents": 1, "profiles": 1}
     held.release()
     server.agent.collect(running)
@@ -153,7 +153,7 @@ def test_one_action_erases_a_users_payloads_profile_and_consents(own_server, ups
     ]
     assert (server.record(others)["input"], len(route.heard)) == ({"a": 1}, 3)
     expect(server.agent.call(name, token=token), 403, "CONSENT_REQUIRED")
-    server.until_sealed()
+    server.until_chained()
     head_of(server)
     if not server.deployment.postgres:
         server.deployment.sql("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -205,7 +205,7 @@ def test_rotating_the_key_leaves_data_tokens_and_the_chain_readable(own_server, 
     first = expect(server.agent.call(name, {"n": 1}, token=token, key="first"), 200)
     server.rule(name, "require_approval", when="input.n == 2")
     waiting = id_of(expect(server.agent.call(name, {"n": 2, "password": "hunter2"}, token=token), 202))
-    server.until_sealed()
+    server.until_chained()
     head, old_key = (
         head_of(server),
         deployment.env.get("SKILLWARD_SECRET_KEY") or (deployment.home / "secret_key").read_text(),
@@ -221,11 +221,11 @@ def test_rotating_the_key_leaves_data_tokens_and_the_chain_readable(own_server, 
         deployment.start()
         assert expect(server.agent.call(name, {"n": 1}, token=token, key="first"), 200) == first
         expect(server.agent.call(name, {"n": 3}, token=token), 200)
-        server.until_sealed()
+        server.until_chained()
     server.owner.do("POST", f"/calls/{waiting}/decision", {"decision": "approve"})
     expect(server.agent.collect(waiting), 200)
     assert route.heard[-1].json == {"n": 2, "password": "hunter2"}
-    server.until_sealed()
+    server.until_chained()
     head_of(server, "--head", head)
     assert "secret key" in deployment.run("audit", "verify", env={"SKILLWARD_SECRET_KEY": old_key}).stderr
     assert old_key.strip().encode() not in deployment.stored_bytes()
@@ -240,5 +240,5 @@ def test_a_process_left_running_with_a_retired_key_serves_and_seals_nothing(own_
     deployment.env["SKILLWARD_SECRET_KEY"] = new_key
     deployment.kill_and_restart()
     expect(server.agent.call(name), 200)
-    server.until_sealed()
+    server.until_chained()
     head_of(server)

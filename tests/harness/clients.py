@@ -149,7 +149,7 @@ class Server:
     def record(self, response):
         return self.security.get(f"/calls/{id_of(response.json())}")
 
-    def until_sealed(self):
+    def until_chained(self):
         unsealed = (
             "SELECT 1 FROM policies_auditevent WHERE sequence IS NULL"
             " UNION SELECT 1 FROM skills_app_call WHERE sequence IS NULL AND ended_at IS NOT NULL"

@@ -18,8 +18,8 @@ from skills_app.changes.transaction import change
 from skills_app.infra.ids import first_id_at
 from skills_app.infra.rows import insert_rows
 from skills_app.manifests.manifest import Manifest
-from skills_app.metrics.chart_totals import erase_old_tallies, tallies_with
-from skills_app.models import AccountGrant, Breaker, Call, Ramp, Skill, Tally
+from skills_app.metrics.chart_totals import erase_old_chart_totals, updated_chart_rows
+from skills_app.models import AccountGrant, Breaker, Call, ChartTotals, Ramp, Skill
 
 
 def forms_with_pages():
@@ -95,7 +95,7 @@ def copy_calls(count, days):
             calls.append(chance.choice(ended) | own | {"skill_name": chance.choices(names, cum_weights=weights)[0]})
         with transaction.atomic():
             insert_rows(Call, calls)
-            insert_rows(Tally, tallies_with(calls), replacing=("calls", "failures", "invalid", "figures"))
-            erase_old_tallies(now)
+            insert_rows(ChartTotals, updated_chart_rows(calls), replacing=("calls", "failures", "invalid", "figures"))
+            erase_old_chart_totals(now)
     if connection.vendor == "postgresql":
         connection.cursor().execute("VACUUM ANALYZE")

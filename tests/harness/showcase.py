@@ -33,7 +33,7 @@ class Showcase:
         self._failures()
         self._policies()
         self._imports()
-        server.until_sealed()
+        server.until_chained()
 
     def _draft(self, name, *replies, how=reading, version="1.0.0", **fields):
         url = self.upstream.route(*replies).url

@@ -34,7 +34,7 @@ def a_retired_secret_key(server, upstream):
     """It is first, because a rotation signs everyone out."""
     deployment, name, token = server.deployment, server.publish(), server.consent("u0")["token"]
     reply = expect(server.agent.call(name, token=token, key=name), 200)
-    server.until_sealed()
+    server.until_chained()
     deployment.stop()
     new_key = secrets.token_hex(32) if deployment.postgres else ""
     done(deployment.run("rotate-key", env={"SKILLWARD_NEW_SECRET_KEY": new_key}))

@@ -135,7 +135,7 @@ def test_a_restore_undoes_no_revocation_erasure_or_write_and_tells_security(own_
     files = [path for path in server.deployment.home.rglob("*") if path.is_file()]
     assert [path for path in files if b"ada-private-words" in path.read_bytes()] == []
     visit(security).shows("A backup was restored", "is forgotten")
-    server.until_sealed()
+    server.until_chained()
     done(server.deployment.run("audit", "verify"))
 
 
@@ -186,7 +186,7 @@ def test_data_from_before_the_last_migration_opens_whole(own_server, upstream):
     deployment.start()
     assert expect(server.agent.collect(id_of(reply)), 200) == reply
     expect(server.agent.call(name, key="new"), 200)
-    server.until_sealed()
+    server.until_chained()
     done(deployment.run("audit", "verify"))
 
 

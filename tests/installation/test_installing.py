@@ -86,7 +86,7 @@ def test_the_package_holds_the_pages_files_and_jobs(deployment):
     server.grant("calculate")
     assert expect(server.agent.call("calculate", {"expression": "1 + 1"}), 200)["data"] == {"result": 2}
     assert server.agent.request("GET", "/skills?q=arithmetic").json()["skills"][0]["name"] == "calculate"
-    server.until_sealed()
+    server.until_chained()
     done(deployment.run("audit", "verify"))
     assert 'skill="calculate"' in server.admin.request("GET", "/metrics").text
 

@@ -64,7 +64,7 @@ def fill(deployment, upstream):
     checks = [kind(server, upstream) for table, kind in KINDS if table in tables]
     for check in checks:
         next(check)
-    server.until_sealed()
+    server.until_chained()
     empty = {table for table in tables if not deployment.sql(f"SELECT 1 FROM {table} LIMIT 1")}
     assert empty - ALWAYS_EMPTY == set(), "Store something in these, in tests/harness/stored_things.py."
     return server, checks
@@ -129,7 +129,7 @@ def test_what_a_release_stored_opens_whole(releases, commit, postgres, upstream,
         assert lost(before, {path: server.admin.get(path, limit=1000) for path in before}) == []
         for check in checks:
             assert list(check) == []
-        server.until_sealed()
+        server.until_chained()
         done(deployment.run("audit", "verify", "--head", head))
         assert "Traceback" not in deployment.logs()
 

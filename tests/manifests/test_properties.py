@@ -12,7 +12,7 @@ from skills_app.manifests.diff import diff_manifests
 from skills_app.manifests.documents import SourceFile, write_yaml
 from skills_app.manifests.loading import load_manifest
 from skills_app.manifests.templates import render
-from skills_app.schemas.differences import Kind
+from skills_app.schemas.differences import DifferenceKind
 from skills_app.schemas.redaction import MASK, Secrets, redact
 from skills_app.stats.buckets import is_covered
 from tests.harness.clients import manifest
@@ -72,7 +72,7 @@ def test_a_diff_with_no_breaking_change_breaks_no_value(old_field, new_field, wa
     makes, takes = (getattr(each, side).validator for each in ((old, new) if side == "input_schema" else (new, old)))
     values = [{}, *({"a": value} for value in FIELD_VALUES)]
     if any(makes.is_valid(value) and not takes.is_valid(value) for value in values):
-        assert Kind.BREAKING in {change.kind for change in diff_manifests(old, new)}
+        assert DifferenceKind.BREAKING in {change.kind for change in diff_manifests(old, new)}
 
 
 @given(

@@ -50,7 +50,7 @@ def test_metrics_count_each_call_once_whichever_process_is_asked(server, upstrea
         server.agent.call(name, given)
     server.agent.call(name, {"city": "d"}, headers=DRY_RUN)
     server.breaker(name, "open")
-    server.until_sealed()
+    server.until_chained()
     found = samples(server, name)
     assert {key: value for key, value in found.items() if value and not re.search("bucket|sum", key[0])} == {
         ("skill_calls_total", "200"): 2,
@@ -83,7 +83,7 @@ def test_a_caller_cannot_add_labels(server):
     name = server.publish()
     for path in (unknown := unique("nowhere"), f"{name}/9.9.9"):
         expect(server.agent.call(path), 404)
-    server.until_sealed()
+    server.until_chained()
     assert samples(server, name)["skill_errors_total", "SKILL_NOT_FOUND"] == 1
     assert not re.search(rf"{unknown}|9\.9\.9", server.admin.request("GET", "/metrics").text)
 
@@ -128,7 +128,9 @@ def test_the_alert_rules_fire_on_what_they_name(tmp_path):
 
 def test_the_grafana_dashboard_asks_valid_questions_of_metrics_that_exist(server, tmp_path):
     panels = json.loads((DEPLOY / "grafana-dashboard.json").read_text())["panels"]
-    queries = [target["expr"].replace("$__rate_interval", "5m") for panel in panels for target in panel["targets"]]
+    queries = [
+        target["expr"].replace("$__rate_interval", "5m") for rule_set in panels for target in rule_set["targets"]
+    ]
     rules = [{"record": f"panel:{number}", "expr": query} for number, query in enumerate(queries)]
     (path := tmp_path / "panels.yml").write_text(yaml.dump({"groups": [{"name": "panels", "rules": rules}]}))
     promtool("check", "rules", path)
@@ -181,7 +183,7 @@ def test_a_receiver_sees_one_trace_from_the_caller_through_the_worker_to_the_ups
     rpc(server.agent, "tools/call", {"name": part.name, "_meta": {"traceparent": TRACEPARENT["traceparent"]}})
     for unsampled in ({}, {"traceparent": f"00-{'1' * 32}-{CALLER}-00"}):
         expect(server.agent.call(part.name, headers=unsampled), 200)
-    server.until_sealed()
+    server.until_chained()
     eventually(lambda: sum(span.name.startswith("call ") for span in spans_heard(receiver)) >= 4)
 
     spans, sent = spans_heard(receiver), [heard.headers.get("traceparent", "").split("-") for heard in part.heard]

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from skills_app.releases.ramp_decision import Move, Step, judge_step
+from skills_app.releases.ramp_decision import RampAction, RampStep, decide_step
 from skills_app.stats.comparison import Z_95, Conclusion, compare, difference_interval, wilson
 from skills_app.stats.gates import Gate
 from skills_app.stats.totals import Totals
@@ -25,34 +25,34 @@ def totals(ms=10, **counts):
 @pytest.mark.parametrize(
     ("held", "newer", "older", "move"),
     [
-        (899, totals(ok=500), totals(), Move.WAIT),
-        (900, totals(ok=20), totals(), Move.ADVANCE),
-        (900, totals(ok=19), totals(), Move.WAIT),
-        (900, totals(ok=1, failed=1), totals(), Move.WAIT),
-        (900, totals(ok=38, failed=2), totals(), Move.ADVANCE),
-        (900, totals(ok=37, failed=3), totals(), Move.ROLL_BACK),
-        (900, totals(1200, ok=20), totals(), Move.ADVANCE),
-        (900, totals(1201, ok=20), totals(), Move.ROLL_BACK),
-        (900, totals(ok=20, unavailable=50, denied=15), totals(ok=100), Move.ADVANCE),
-        (900, totals(ok=20, denied=50), totals(ok=200, denied=500), Move.ADVANCE),
-        (900, totals(ok=20, denied=50), totals(), Move.ADVANCE),
-        (900, totals(ok=20, denied=50), totals(ok=100), Move.ROLL_BACK),
-        (900, totals(ok=30, invalid=12), totals(ok=700, invalid=300), Move.ADVANCE),
-        (900, totals(ok=30, invalid=12), totals(ok=990, invalid=10), Move.ROLL_BACK),
-        (900, totals(missing=20), totals(), Move.ROLL_BACK),
-        (900, totals(ok=22, missing=73), totals(), Move.ROLL_BACK),
-        (900, totals(ok=22, missing=73), totals(ok=220, missing=730), Move.ADVANCE),
-        (900, totals(ok=70, missing=30), totals(), Move.ADVANCE),
-        (900, totals(ok=70, missing=30), totals(ok=990, missing=10), Move.ROLL_BACK),
-        (1, totals(failed=20), totals(), Move.ROLL_BACK),
-        (1, totals(missing=20), totals(ok=100), Move.ROLL_BACK),
-        (1, totals(ok=37, failed=3), totals(), Move.WAIT),
-        (900 + 86_399, totals(ok=3), totals(), Move.WAIT),
-        (900 + 86_400, totals(ok=3), totals(), Move.ASK_OWNER),
+        (899, totals(ok=500), totals(), RampAction.WAIT),
+        (900, totals(ok=20), totals(), RampAction.ADVANCE),
+        (900, totals(ok=19), totals(), RampAction.WAIT),
+        (900, totals(ok=1, failed=1), totals(), RampAction.WAIT),
+        (900, totals(ok=38, failed=2), totals(), RampAction.ADVANCE),
+        (900, totals(ok=37, failed=3), totals(), RampAction.ROLL_BACK),
+        (900, totals(1200, ok=20), totals(), RampAction.ADVANCE),
+        (900, totals(1201, ok=20), totals(), RampAction.ROLL_BACK),
+        (900, totals(ok=20, unavailable=50, denied=15), totals(ok=100), RampAction.ADVANCE),
+        (900, totals(ok=20, denied=50), totals(ok=200, denied=500), RampAction.ADVANCE),
+        (900, totals(ok=20, denied=50), totals(), RampAction.ADVANCE),
+        (900, totals(ok=20, denied=50), totals(ok=100), RampAction.ROLL_BACK),
+        (900, totals(ok=30, invalid=12), totals(ok=700, invalid=300), RampAction.ADVANCE),
+        (900, totals(ok=30, invalid=12), totals(ok=990, invalid=10), RampAction.ROLL_BACK),
+        (900, totals(missing=20), totals(), RampAction.ROLL_BACK),
+        (900, totals(ok=22, missing=73), totals(), RampAction.ROLL_BACK),
+        (900, totals(ok=22, missing=73), totals(ok=220, missing=730), RampAction.ADVANCE),
+        (900, totals(ok=70, missing=30), totals(), RampAction.ADVANCE),
+        (900, totals(ok=70, missing=30), totals(ok=990, missing=10), RampAction.ROLL_BACK),
+        (1, totals(failed=20), totals(), RampAction.ROLL_BACK),
+        (1, totals(missing=20), totals(ok=100), RampAction.ROLL_BACK),
+        (1, totals(ok=37, failed=3), totals(), RampAction.WAIT),
+        (900 + 86_399, totals(ok=3), totals(), RampAction.WAIT),
+        (900 + 86_400, totals(ok=3), totals(), RampAction.ASK_OWNER),
     ],
 )
 def test_a_step_is_judged_on_its_own_evidence(held, newer, older, move):
-    assert judge_step(Step(0.05, 0.2, 900, held, newer, older), GATE, lambda: False).move is move
+    assert decide_step(RampStep(0.05, 0.2, 900, held, newer, older), GATE, lambda: False).move is move
 
 
 def test_intervals_match_published_values():

@@ -129,7 +129,7 @@ def test_a_gate_fails_a_version_whose_upstream_mostly_refuses(server, upstream, 
     version.rollout(testers={"agents": [server.agent.name]}, gate={"min_calls": 5, "hold": "0s", "p95_ms": None})
     for _ in range(25):
         server.agent.call(version.name)
-    server.until_sealed()
+    server.until_chained()
     refusal = version.move(server.owner, "active", waive_traffic=waived, reason="Quiet.")
     assert f"refused {25 - successes} of 25" in expect(refusal, 409, "RELEASE_BLOCKED")["error_message"]
 

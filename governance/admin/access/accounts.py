@@ -8,12 +8,12 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.base import Screen, word_filter
+from governance.admin.base import PageAdmin, word_filter
 from governance.admin.connect import curl_line
 from governance.admin.forms import ActionForm, Done, Shown
 from governance.templatetags.skillward import role_names
 from policies.models import Account, UserSource
-from policies.roles import ROLE_NAMES, Power, Role
+from policies.roles import ROLE_NAMES, Role, RolePermission
 from skills_app.access.actions.accounts import create_account, issue_key, update_account
 from skills_app.access.grants import grants_to
 from skills_app.installation.actions.foundation_skills import set_up_agent
@@ -31,7 +31,7 @@ _ROLES = {
 
 
 class _AccountFields(ActionForm):
-    power = Power.EDIT_ACCOUNTS
+    permission = RolePermission.EDIT_ACCOUNTS
 
     roles = forms.MultipleChoiceField(
         label=_("Roles"),
@@ -92,7 +92,7 @@ class EditAccountForm(_AccountFields):
 
 class IssueKeyForm(ActionForm):
     title = submit = _("Issue a key")
-    power = Power.EDIT_ACCOUNTS
+    permission = RolePermission.EDIT_ACCOUNTS
 
     label = forms.CharField(label=_("Label"), help_text=_("Where it will be used."), max_length=100, required=False)
     days = forms.IntegerField(
@@ -110,7 +110,7 @@ class IssueKeyForm(ActionForm):
 class NewAgentForm(ActionForm):
     title = submit = _("Add an agent")
     intro = _("This creates its account, lets it call the built-in skill calculate, and issues its key.")
-    power = Power.EDIT_ACCOUNTS
+    permission = RolePermission.EDIT_ACCOUNTS
 
     name = forms.CharField(label=_("Name"), max_length=150, initial="my-agent")
 
@@ -121,9 +121,9 @@ class NewAgentForm(ActionForm):
 
 
 @admin.register(Account)
-class AccountScreen(Screen):
+class AccountAdmin(PageAdmin):
     row_template = "admin/skillward/access/account.html"
-    power = Power.READ_ACCOUNTS
+    permission = RolePermission.READ_ACCOUNTS
     list_display = ["name", "role_list", "is_active", "last_login", "created_at"]
     list_filter = ["is_active", word_filter("groups__name", _("role"), Role)]
     search_fields = ["name"]

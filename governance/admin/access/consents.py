@@ -7,11 +7,11 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.base import Screen
-from governance.admin.forms import ActionForm, Done, NamesField, Shown, SpanField, reason_field
+from governance.admin.base import PageAdmin
+from governance.admin.forms import ActionForm, Done, DurationField, NamesField, Shown, reason_field
 from governance.templatetags.skillward import moment, validity_badge
 from policies.models import Account, Consent
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.access.actions.consents import give_consent, revoke_consent
 from skills_app.calls.checks.consents import token_for
 from skills_app.formats.durations import parse_duration
@@ -20,12 +20,12 @@ from skills_app.formats.durations import parse_duration
 class NewConsentForm(ActionForm):
     title = _("Record a consent")
     intro = _("Record only what the end user has agreed to.")
-    power = Power.RECORD_CONSENTS
+    permission = RolePermission.RECORD_CONSENTS
 
     user = forms.CharField(label=_("End user"), max_length=200)
     agent = forms.ModelChoiceField(Account.objects.filter(is_active=True), to_field_name="name", label=_("Agent"))
     scopes = NamesField(label=_("Scopes"), help_text=_("As skills name them in user_consent."), required=False)
-    expires_in = SpanField(label=_("For"), initial="30d")
+    expires_in = DurationField(label=_("For"), initial="30d")
     constraints = forms.JSONField(
         label=_("Constraints"),
         help_text=_('JSON for rules to read, such as {"recipients": ["a@example.com"]}.'),
@@ -44,7 +44,7 @@ class NewConsentForm(ActionForm):
             constraints=given["constraints"],
         )
         return Shown(
-            "admin/skillward/access/new_consent.html", {"consent": consent, "token": token_for(consent.as_permit())}
+            "admin/skillward/access/new_consent.html", {"consent": consent, "token": token_for(consent.as_entry())}
         )
 
 
@@ -52,7 +52,7 @@ class RevokeConsentForm(ActionForm):
     title = submit = _("Revoke")
     intro = _("The agent's next call under it is refused, and so are its calls that have not started.")
     tone = "bad"
-    power = Power.REVOKE_CONSENTS
+    permission = RolePermission.REVOKE_CONSENTS
 
     reason = reason_field(required=False)
 
@@ -66,9 +66,9 @@ class RevokeConsentForm(ActionForm):
 
 
 @admin.register(Consent)
-class ConsentScreen(Screen):
+class ConsentAdmin(PageAdmin):
     row_template = "admin/skillward/access/consent.html"
-    power = Power.READ_END_USERS
+    permission = RolePermission.READ_END_USERS
     empty_hint = _("End users give consents at /consents, or your application records them through the API.")
     list_display = ["user_id", "agent", "scope_names", "state", "expiry", "given_by"]
     linked_filters = ("user_id",)

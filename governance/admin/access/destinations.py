@@ -8,10 +8,10 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.base import Screen
+from governance.admin.base import PageAdmin
 from governance.admin.forms import ActionForm, Done, NamesField, accounts_field
 from policies.models import Account, Destination
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.access.actions.destinations import checked_origin, delete_destination, save_destination
 from skills_app.changes.refusals import invalid
 from skills_app.infra.variables import read_variable
@@ -20,7 +20,7 @@ from skills_app.messages import msg
 
 class DestinationForm(ActionForm):
     title = _("Edit")
-    power = Power.EDIT_DESTINATIONS
+    permission = RolePermission.EDIT_DESTINATIONS
 
     env = NamesField(
         label=_("Variables"),
@@ -72,7 +72,7 @@ class DeleteDestinationForm(ActionForm):
     title = submit = _("Delete")
     intro = _("Every skill that reaches this origin stops working at once.")
     tone = "bad"
-    power = Power.EDIT_DESTINATIONS
+    permission = RolePermission.EDIT_DESTINATIONS
 
     def perform(self) -> Done:
         delete_destination(actor=self.actor, destination=self.subject)
@@ -80,7 +80,7 @@ class DeleteDestinationForm(ActionForm):
 
 
 @admin.register(Destination)
-class DestinationScreen(Screen):
+class DestinationAdmin(PageAdmin):
     row_template = "admin/skillward/access/destination.html"
     empty_hint = _("A skill reaches only the origins that security lists here.")
     list_display = ["origin", "variables", "developer_names"]

@@ -3,11 +3,11 @@ from django.contrib import admin
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.base import Screen
+from governance.admin.base import PageAdmin
 from governance.admin.forms import ActionForm, Done, reason_field
 from policies.models import EndUser
 from policies.models.end_users import PROFILE_FIELDS
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.access.actions.end_users import erase_end_user, save_end_user
 from skills_app.changes.refusals import invalid
 from skills_app.messages import msg
@@ -15,7 +15,7 @@ from skills_app.messages import msg
 
 class ProfileForm(ActionForm):
     title = _("Edit")
-    power = Power.EDIT_END_USERS
+    permission = RolePermission.EDIT_END_USERS
 
     active = forms.BooleanField(
         label=_("Enabled"),
@@ -59,7 +59,7 @@ class EraseForm(ActionForm):
         "have not started. Calls' records and the audit log stay, under the user's id. It cannot be undone."
     )
     tone = "bad"
-    power = Power.ERASE_END_USERS
+    permission = RolePermission.ERASE_END_USERS
 
     reason = reason_field(required=False)
 
@@ -77,9 +77,9 @@ class EraseByIdForm(EraseForm):
 
 
 @admin.register(EndUser)
-class EndUserScreen(Screen):
+class EndUserAdmin(PageAdmin):
     row_template = "admin/skillward/access/enduser.html"
-    power = Power.READ_END_USERS
+    permission = RolePermission.READ_END_USERS
     empty_hint = _(
         "Record an end user to give them a language, a time zone or an access level. Calls work without that."
     )

@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 from governance.admin.forms import ActionForm, Done
 from governance.templatetags.skillward import word
 from policies.models import Account
-from policies.roles import ROLE_NAMES, Power, Right
+from policies.roles import ROLE_NAMES, Right, RolePermission
 from skills_app.access.actions.grants import grant_right, revoke_right
 from skills_app.changes.lookups import find_holder
 
@@ -21,7 +21,7 @@ class _GroupField(forms.ModelChoiceField):
 
 class GrantForm(ActionForm):
     title = submit = _("Grant a right")
-    power = Power.EDIT_GRANTS
+    permission = RolePermission.EDIT_GRANTS
 
     account = forms.ModelChoiceField(Account.objects.all(), to_field_name="name", label=_("Account"), required=False)
     group = _GroupField(Group.objects.order_by("name"), to_field_name="name", label=_("Or group"), required=False)

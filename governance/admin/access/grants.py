@@ -13,9 +13,9 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
 from governance.admin.access.grant_forms import GrantForm
-from governance.admin.base import Screen, signed_in
+from governance.admin.base import PageAdmin, signed_in
 from governance.admin.forms import Done
-from policies.roles import Power, Right
+from policies.roles import Right, RolePermission
 from skills_app.access.actions.grants import grant_right
 from skills_app.access.grants import agents, call_matrix, grants_on, skills_matching
 from skills_app.changes.lookups import find_skills
@@ -48,8 +48,8 @@ class BulkGrantForm(GrantForm):
 
 
 @admin.register(AccountGrant)
-class GrantScreen(Screen):
-    power = Power.READ_ACCOUNTS
+class GrantAdmin(PageAdmin):
+    permission = RolePermission.READ_ACCOUNTS
     add_form = BulkGrantForm
 
     def get_urls(self) -> list[URLPattern]:
@@ -57,7 +57,7 @@ class GrantScreen(Screen):
         return [listing, adding, path("matrix/", self.admin_site.admin_view(self.matrix), name="call_matrix")]
 
     def _page(self, request: HttpRequest, template: str, **context: Any) -> HttpResponse:
-        may_edit = signed_in(request).may(Power.EDIT_GRANTS)
+        may_edit = signed_in(request).may(RolePermission.EDIT_GRANTS)
         return self.render(request, f"admin/skillward/access/{template}.html", None, may_edit=may_edit, **context)
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:

@@ -9,17 +9,17 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.base import Screen
+from governance.admin.base import PageAdmin
 from governance.admin.forms import ActionForm, Done, accounts_field
 from policies.models import Account
-from policies.roles import ROLE_NAMES, Power
+from policies.roles import ROLE_NAMES, RolePermission
 from skills_app.access.actions.accounts import delete_group, members_of, save_group
 from skills_app.access.grants import grants_to
 
 
 class MembersForm(ActionForm):
     title = _("Edit")
-    power = Power.EDIT_ACCOUNTS
+    permission = RolePermission.EDIT_ACCOUNTS
 
     members = accounts_field(_("Members"))
 
@@ -46,7 +46,7 @@ class DeleteGroupForm(ActionForm):
     title = submit = _("Delete")
     intro = _("Its members lose the rights that the group gave them.")
     tone = "bad"
-    power = Power.EDIT_ACCOUNTS
+    permission = RolePermission.EDIT_ACCOUNTS
 
     def perform(self) -> Done:
         delete_group(actor=self.actor, group=self.subject)
@@ -57,9 +57,9 @@ admin.site.unregister(Group)
 
 
 @admin.register(Group)
-class GroupScreen(Screen):
+class GroupAdmin(PageAdmin):
     row_template = "admin/skillward/access/group.html"
-    power = Power.READ_ACCOUNTS
+    permission = RolePermission.READ_ACCOUNTS
     empty_hint = _("An admin gathers accounts in a group, so that security can grant rights to all of them at once.")
     list_display = ["name", "members"]
     search_fields = ["name"]

@@ -3,11 +3,11 @@ from django.contrib import admin
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.access.accounts import IssueKeyForm
-from governance.admin.base import Screen
+from governance.admin.base import PageAdmin
 from governance.admin.forms import ActionForm, Done
 from governance.templatetags.skillward import validity_badge
 from policies.models import Account, ApiKey
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.access.actions.accounts import revoke_key
 
 
@@ -21,7 +21,7 @@ class RevokeKeyForm(ActionForm):
     title = submit = _("Revoke")
     intro = _("The key stops working at once, also for calls that are still queued. This cannot be undone.")
     tone = "bad"
-    power = Power.EDIT_ACCOUNTS
+    permission = RolePermission.EDIT_ACCOUNTS
 
     @classmethod
     def applies_to(cls, subject: ApiKey) -> bool:
@@ -33,9 +33,9 @@ class RevokeKeyForm(ActionForm):
 
 
 @admin.register(ApiKey)
-class KeyScreen(Screen):
+class KeyAdmin(PageAdmin):
     row_template = "admin/skillward/access/apikey.html"
-    power = Power.READ_ACCOUNTS
+    permission = RolePermission.READ_ACCOUNTS
     empty_hint = _("A program needs a key to call Skillward. An admin issues one here.")
     list_display = ["prefix", "account", "label", "state", "created_at", "expires_at"]
     list_select_related = ["account"]

@@ -72,7 +72,7 @@ class _Since(_Until):
         return filters.since(_time(value))
 
 
-class _Rule(_Filter):
+class _RuleFilter(_Filter):
     title, parameter_name = _("rule"), "rule"
 
     def choices_offered(self) -> dict[str, Any]:
@@ -100,5 +100,5 @@ FILTERS = [
     _filter("user_id", _("end user")),
     _filter("context_id", _("context")),
     _filter("error_type", _("error"), filters.with_error_type),
-    _Rule,
+    _RuleFilter,
 ]

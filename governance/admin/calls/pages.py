@@ -6,7 +6,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.audit import ExportingScreen
+from governance.admin.audit import ExportingAdmin
 from governance.admin.base import signed_in
 from governance.admin.calls.filters import FILTERS
 from governance.admin.calls.timeline import context_spans, stage_spans, verdict_of
@@ -26,7 +26,7 @@ from skills_app.calls.history.visibility import (
 )
 from skills_app.inbox.actions.approvals import decide_call
 from skills_app.inbox.actions.settlements import settle_call
-from skills_app.models import Call, CallKind, Decision, Settlement, Version
+from skills_app.models import Call, CallKind, ReviewDecision, Settlement, Version
 from skills_app.models.calls import steps_of
 
 _NEIGHBOURS = 15
@@ -61,7 +61,7 @@ class SettleForm(ActionForm):
         return Done(_("The call is settled."))
 
 
-class DecideForm(ActionForm):
+class DecideCallForm(ActionForm):
     title, submit = _("Approve or reject"), _("Decide")
     intro = _(
         "Once approved it runs once, with exactly these arguments, if its consent, grant and rules still allow it."
@@ -71,7 +71,7 @@ class DecideForm(ActionForm):
 
     decision = forms.ChoiceField(
         label=_("Decision"),
-        choices={Decision.APPROVE.value: _("Approve"), Decision.REJECT.value: _("Reject")},
+        choices={ReviewDecision.APPROVE.value: _("Approve"), ReviewDecision.REJECT.value: _("Reject")},
         widget=forms.RadioSelect,
     )
     comment = forms.CharField(
@@ -97,7 +97,7 @@ class DecideForm(ActionForm):
 
     def perform(self) -> Done:
         call = decide_call(actor=self.actor, call_id=self.subject.pk, **self.cleaned_data)
-        is_approved = self.cleaned_data["decision"] == Decision.APPROVE
+        is_approved = self.cleaned_data["decision"] == ReviewDecision.APPROVE
         message = _("The call to %(skill)s is approved.") if is_approved else _("The call to %(skill)s is rejected.")
         return Done(message % {"skill": call.skill_name})
 
@@ -119,7 +119,7 @@ def _deciding_rules(call: Call) -> list[tuple[str, str, Rule | None]]:
 
 
 @admin.register(Call)
-class CallScreen(ExportingScreen):
+class CallAdmin(ExportingAdmin):
     row_template = "admin/skillward/calls/call.html"
     list_display = ["time", "skill", "verdict", "kind", "agent_name", "user_id", "context_id", "duration_ms"]
     list_filter = FILTERS
@@ -127,7 +127,7 @@ class CallScreen(ExportingScreen):
     search_fields = ["context_id"]
     search_help_text = _("A whole call id, context, user, agent, skill or error code")
     sortable_by = ()
-    forms = {"settle": SettleForm, "decide": DecideForm}
+    forms = {"settle": SettleForm, "decide": DecideCallForm}
     buttons = ("settle", "decide")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Call]:
@@ -160,7 +160,7 @@ class CallScreen(ExportingScreen):
             "steps": _steps(row, version),
             "unknown_writes": unknown_writes([row])[row],
             "settled": row.settlement and AuditEvent.objects.filter(target=str(row), action="call.settled").first(),
-            "rulings": sorted(row.rules.items()),
+            "verdicts": sorted(row.rules.items()),
             "consumed": row.consumed_resources.items(),
             "may_read_payload": may_read_payload(actor, row),
             "payload": visible_payload(actor, row),

@@ -10,23 +10,23 @@ from django.utils.translation import ngettext
 from governance.admin.access.grant_forms import GrantForm
 from governance.admin.forms import ActionForm, Done, PercentField, file_field, reason_field
 from governance.admin.releases.reviews import ReviewForm
+from policies.destinations import VARIABLE_NAME
 from policies.models import Account
-from policies.reach import VARIABLE_NAME
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.changes.refusals import invalid
 from skills_app.imports.actions import batches
-from skills_app.imports.actions.batches import Tally
+from skills_app.imports.actions.batches import BatchResult
 from skills_app.imports.actions.importing import apply_import, check_preview, read_mcp_server, read_openapi
 from skills_app.messages import msg, shorten, translated
 from skills_app.models import Import, ReviewRole, Status
 
-_MOST_REASONS = 5
+_MAX_REASONS = 5
 
 
 class SourceForm(ActionForm):
     submit = _("Preview")
     tone = "primary"
-    power = Power.REGISTER
+    permission = RolePermission.REGISTER
     use_required_attribute = False
 
     name_prefix = forms.CharField(
@@ -87,7 +87,7 @@ class BatchForm(ActionForm):
             raise invalid("chosen", msg("No skill is ticked."), msg("Tick those that this is for."))
         return dict(tick.partition(":")[::2] for tick in ticks)
 
-    def act(self, **given: Any) -> Tally:
+    def act(self, **given: Any) -> BatchResult:
         raise NotImplementedError
 
     def perform(self) -> Done:
@@ -99,9 +99,7 @@ class BatchForm(ActionForm):
             reasons[translated(error.message).replace(str(version), str(_("It")))].append(version.skill.name)
         refusals = [f"{shorten(', '.join(names), 300)}: {reason}" for reason, names in reasons.items()]
         warning = _("Not done for %(count)s.") % {"count": len(tally.refused)} if refusals else ""
-        return Done(
-            message % {"count": len(tally.done)}, warning=" ".join([warning, *refusals[:_MOST_REASONS]]).strip()
-        )
+        return Done(message % {"count": len(tally.done)}, warning=" ".join([warning, *refusals[:_MAX_REASONS]]).strip())
 
 
 class ApplyForm(BatchForm):
@@ -109,55 +107,55 @@ class ApplyForm(BatchForm):
 
     @classmethod
     def is_allowed(cls, actor: Account, subject: Import) -> bool:
-        return actor.is_admin or (actor.may(Power.REGISTER) and actor.name == subject.author)
+        return actor.is_admin or (actor.may(RolePermission.REGISTER) and actor.name == subject.author)
 
     def perform(self) -> Done:
         apply_import(actor=self.actor, batch=self.subject, names=self.digests())
         return Done(_("They are in dev, where no agent is routed to them."))
 
 
-class AskForm(BatchForm):
+class RequestImportReviewForm(BatchForm):
     title = _("Ask for review")
-    power = Power.REGISTER
+    permission = RolePermission.REGISTER
 
-    def act(self, **given: Any) -> Tally:
+    def act(self, **given: Any) -> BatchResult:
         return batches.request_import_review(**given)
 
 
-class DecideForm(BatchForm):
+class ReviewImportForm(BatchForm):
     title = _("Review")
 
     role, comment, decision = (ReviewForm.base_fields[name] for name in ("role", "comment", "decision"))
 
     @classmethod
     def is_allowed(cls, actor: Account, subject: Import) -> bool:
-        return actor.may(Power.REVIEW_SECURITY) or actor.may(Power.RELEASE)
+        return actor.may(RolePermission.REVIEW_SECURITY) or actor.may(RolePermission.RELEASE)
 
     def prepare(self) -> None:
-        powers = {ReviewRole.SECURITY: Power.REVIEW_SECURITY, ReviewRole.OWNER: Power.RELEASE}
-        held = [role.value for role, power in powers.items() if self.actor.may(power)]
+        permissions = {ReviewRole.SECURITY: RolePermission.REVIEW_SECURITY, ReviewRole.OWNER: RolePermission.RELEASE}
+        held = [role.value for role, permission in permissions.items() if self.actor.may(permission)]
         self.initial["role"] = held[0]
         if len(held) == 1:
             self.fields["role"].widget = forms.HiddenInput()
 
-    def act(self, **given: Any) -> Tally:
+    def act(self, **given: Any) -> BatchResult:
         return batches.review_import(**given, **self.cleaned_data)
 
 
-class StageForm(BatchForm):
+class StageImportForm(BatchForm):
     title = _("Move to staging")
 
     @classmethod
     def is_allowed(cls, actor: Account, subject: Import) -> bool:
-        return actor.may(Power.REGISTER) or actor.may(Power.RELEASE)
+        return actor.may(RolePermission.REGISTER) or actor.may(RolePermission.RELEASE)
 
-    def act(self, **given: Any) -> Tally:
+    def act(self, **given: Any) -> BatchResult:
         return batches.move_import(**given, status=Status.STAGING)
 
 
-class ActivateForm(BatchForm):
+class ActivateImportForm(BatchForm):
     title = _("Activate")
-    power = Power.RELEASE
+    permission = RolePermission.RELEASE
 
     traffic_ratio = PercentField(
         label=_("Share of users (%)"),
@@ -169,13 +167,13 @@ class ActivateForm(BatchForm):
     reason = reason_field(required=False)
 
     def prepare(self) -> None:
-        if not self.actor.may(Power.FORCE):
+        if not self.actor.may(RolePermission.FORCE):
             del self.fields["force"]
 
-    def act(self, **given: Any) -> Tally:
+    def act(self, **given: Any) -> BatchResult:
         return batches.move_import(**given, status=Status.ACTIVE, **self.cleaned_data)
 
 
 class GrantAllForm(BatchForm, GrantForm):
-    def act(self, **given: Any) -> Tally:
+    def act(self, **given: Any) -> BatchResult:
         return batches.grant_import(**given, holder=self.holder(), right=self.cleaned_data["right"])

@@ -11,15 +11,15 @@ from django.urls import URLPattern, path
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_safe
 
-from governance.admin.base import Screen, signed_in
+from governance.admin.base import PageAdmin, signed_in
 from governance.admin.imports import forms as import_forms
-from governance.admin.releases.reviews import dossier
-from skills_app.imports.items import Entry, entries_of, setup_needed, variables_of
+from governance.admin.releases.reviews import review_summary
+from skills_app.imports.items import ItemSummary, entries_of, setup_needed, variables_of
 from skills_app.manifests.manifest import Manifest
 from skills_app.models import PLANNED, Import, ItemState, Status
 
 
-def _steps_open(entries: list[Entry]) -> set[str]:
+def _steps_open(entries: list[ItemSummary]) -> set[str]:
     """The forms that have something to act on."""
     steps = {"apply"} if any(entry.item.state in PLANNED for entry in entries) else set()
     for version, reviews in ((entry.item.version, entry.reviews) for entry in entries if entry.is_open):
@@ -34,7 +34,7 @@ def _steps_open(entries: list[Entry]) -> set[str]:
 
 
 @admin.register(Import)
-class ImportScreen(Screen):
+class ImportAdmin(PageAdmin):
     empty_hint = _("An author turns an OpenAPI document or an MCP server into skills here, many at once.")
     list_display = ["title", "kind", "prefix", "imported", "skipped", "author", "created_at"]
     search_fields = ["title", "prefix"]
@@ -42,10 +42,10 @@ class ImportScreen(Screen):
     list_buttons = ("openapi", "mcp")
     forms = {
         "apply": import_forms.ApplyForm,
-        "ask": import_forms.AskForm,
-        "review": import_forms.DecideForm,
-        "stage": import_forms.StageForm,
-        "activate": import_forms.ActivateForm,
+        "ask": import_forms.RequestImportReviewForm,
+        "review": import_forms.ReviewImportForm,
+        "stage": import_forms.StageImportForm,
+        "activate": import_forms.ActivateImportForm,
         "grant": import_forms.GrantAllForm,
     }
 
@@ -96,7 +96,7 @@ class ImportScreen(Screen):
     def item_part(self, request: HttpRequest, pk: int, item: int) -> HttpResponse:
         found = get_object_or_404(self.find(request, str(pk)).items.exclude(state=ItemState.SKIPPED), pk=item)
         if found.version:
-            context = dossier(found.version) | {"row": found.version}
+            context = review_summary(found.version) | {"row": found.version}
         else:
             context = {"manifest": Manifest({"name": found.name, "version": "", **found.document})}
         return render(request, "admin/skillward/imports/import_item.html", context)

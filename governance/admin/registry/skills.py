@@ -8,11 +8,11 @@ from django.utils.translation import gettext_lazy as _
 
 from governance.addresses import public_url
 from governance.admin.access.grant_forms import GrantForm, RevokeForm
-from governance.admin.base import Screen
+from governance.admin.base import PageAdmin
 from governance.admin.charts import Charts
 from governance.admin.connect import curl_line
 from governance.admin.registry.upload import UploadForm
-from governance.admin.releases.kill_switch import KillForm, ReviveForm
+from governance.admin.releases.kill_switch import SwitchOffForm, SwitchOnForm
 from governance.templatetags.skillward import badge, current_versions
 from policies.models import Rule
 from skills_app.access.grants import grants_on
@@ -22,14 +22,14 @@ from skills_app.registry.dependencies import dependents_of, needs_of
 
 
 @admin.register(Skill)
-class SkillScreen(Screen):
+class SkillAdmin(PageAdmin):
     row_template = "admin/skillward/registry/skill.html"
     empty_hint = _("An author registers a manifest here, or imports an API under Imports.")
     list_display = ["name", "title", "versions_now", "tags", "switch"]
     list_filter = ["enabled", "versions__status", "versions__tags__name"]
     search_fields = ["name", "versions__title", "versions__description"]
     add_form = UploadForm
-    forms = {"grant": GrantForm, "revoke": RevokeForm, "kill": KillForm, "revive": ReviveForm}
+    forms = {"grant": GrantForm, "revoke": RevokeForm, "kill": SwitchOffForm, "revive": SwitchOnForm}
     buttons = ("grant", "kill", "revive")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Skill]:
@@ -53,7 +53,7 @@ class SkillScreen(Screen):
 
     def details_for(self, request: HttpRequest, row: Skill) -> dict[str, Any]:
         version = row.leading_version
-        policies = [p for p in current_snapshot().policies if p.covers_skill(row.name, version.manifest.tags)]
+        rules = [p for p in current_snapshot().rules if p.covers_skill(row.name, version.manifest.tags)]
         needs = list(needs_of(version))
         needed = Skill.objects.in_bulk([need.name for need in needs], field_name="name")
         return {
@@ -62,7 +62,7 @@ class SkillScreen(Screen):
             "charts": Charts(request.GET.get("range", ""), timezone.now(), row.name),
             "needs": [(need, needed.get(need.name)) for need in needs],
             "dependents": dependents_of(row),
-            "rules": Rule.objects.filter(name__in=[policy.name for policy in policies]),
+            "rules": Rule.objects.filter(name__in=[rule.name for rule in rules]),
             "grants": grants_on(row),
             "calls": Call.objects.filter(skill_name=row.name)[:10],
         }

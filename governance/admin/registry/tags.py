@@ -5,13 +5,13 @@ from django.db.models import Count, QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.base import Screen
+from governance.admin.base import PageAdmin
 from policies.models import Account
 from skills_app.models import Tag
 
 
 @admin.register(Tag)
-class TagScreen(Screen):
+class TagAdmin(PageAdmin):
     """Tags come from manifests, so there is nothing to edit here."""
 
     row_template = "admin/skillward/registry/tag.html"

@@ -7,7 +7,7 @@ from django.utils.translation import gettext_lazy as _
 
 from governance.admin.forms import ActionForm, Shown
 from governance.admin.registry.schema_form import boxes_for
-from policies.roles import Power, Right
+from policies.roles import Right, RolePermission
 from skills_app.calls.admission.direct import call_as
 from skills_app.calls.requests import CallRequest
 from skills_app.calls.runtime import current_runtime
@@ -19,7 +19,7 @@ from skills_app.rights import holds
 class TryForm(ActionForm):
     title = _("Try it")
     template = "admin/skillward/registry/try.html"
-    power = Power.READ_CATALOG
+    permission = RolePermission.READ_CATALOG
 
     user = forms.CharField(label=_("For end user"), help_text=_("Their id. Optional."), max_length=200, required=False)
     consent_token = forms.CharField(

@@ -1,7 +1,7 @@
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.forms import ActionForm, Done, file_field
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.manifests.documents import SourceFile
 from skills_app.registry.actions.registration import register_version
 
@@ -12,7 +12,7 @@ class UploadForm(ActionForm):
     title = _("Register a version")
     submit = _("Register")
     intro = _("It starts in dev, where no agent is routed to it. Registering a dev version again replaces it.")
-    power = Power.REGISTER
+    permission = RolePermission.REGISTER
     use_required_attribute = False
 
     yaml = file_field(label=_("Manifest"), help_text=_("A YAML or JSON file."))

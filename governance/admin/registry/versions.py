@@ -7,7 +7,7 @@ from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_safe
 
-from governance.admin.base import Screen, word_filter
+from governance.admin.base import PageAdmin, word_filter
 from governance.admin.calls import breaker_forms
 from governance.admin.forms import ActionForm, Done, reason_field
 from governance.admin.registry.try_it import TryForm
@@ -91,7 +91,7 @@ _FORMS: dict[str, type[ActionForm]] = {
 
 
 @admin.register(Version)
-class VersionScreen(Screen):
+class VersionAdmin(PageAdmin):
     row_template = "admin/skillward/registry/version.html"
     empty_hint = _("An author registers a manifest here, or imports an API under Imports.")
     list_display = ["__str__", "title", "standing", "registered_at"]
@@ -117,4 +117,4 @@ class VersionScreen(Screen):
         return status_badge(version)
 
     def details(self, actor: Account, row: Version) -> dict[str, Any]:
-        return reviews.dossier(row)
+        return reviews.review_summary(row)

@@ -12,7 +12,7 @@ from skills_app.releases.actions.statuses import set_enabled
 from skills_app.rights import may_stop
 
 
-class KillForm(ActionForm):
+class SwitchOffForm(ActionForm):
     title = submit = _("Switch off")
     intro = _("Every version stops answering at once, for every user, until the skill is switched on again.")
     tone = "bad"
@@ -37,7 +37,7 @@ class KillForm(ActionForm):
         return Done(message % {"skill": self.subject})
 
 
-class ReviveForm(KillForm):
+class SwitchOnForm(SwitchOffForm):
     title = submit = _("Switch on")
     intro = _("Its versions answer again, each for the users that it had.")
     tone = "primary"

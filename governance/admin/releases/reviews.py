@@ -9,31 +9,31 @@ from django.utils.translation import gettext_lazy as _
 from governance.admin.forms import ActionForm, Done
 from policies.models import Account
 from skills_app.errors import Code, SkillwardError
-from skills_app.models import Decision, ReviewRole, Status, Version
+from skills_app.models import ReviewDecision, ReviewRole, Status, Version
 from skills_app.registry.dependencies import reachable_versions
 from skills_app.registry.fallbacks import fallbacks_of
 from skills_app.registry.impact import impact_of, live_version
 from skills_app.registry.readiness import checklist, origins_reached
 from skills_app.releases.actions.reviews import request_review, review_version
 from skills_app.releases.actions.upstream_checks import may_run_checks, run_checks
-from skills_app.releases.next_step import outlook
+from skills_app.releases.next_step import next_step
 from skills_app.releases.review_state import (
     REVIEWABLE,
     conflict_of_interest,
-    gate_standing,
+    gate_state,
     has_review_role,
     reviews_of,
 )
 from skills_app.rights import may_develop
 
 
-def dossier(version: Version) -> dict[str, Any]:
+def review_summary(version: Version) -> dict[str, Any]:
     now, checks = timezone.now(), checklist(version)
     return {
         "manifest": version.manifest,
-        "outlook": outlook(version, now),
+        "next_step": next_step(version, now),
         "reviews": reviews_of(version),
-        "standing": gate_standing(version, now) if version.status == Status.STAGING else None,
+        "gate_state": gate_state(version, now) if version.status == Status.STAGING else None,
         "impact": impact_of(version, live_version(version), now),
         "fallbacks": fallbacks_of(version),
         "steps": [(step, reachable_versions(step.skill, step.range)) for step in version.manifest.steps],
@@ -99,7 +99,7 @@ class ReviewForm(ActionForm):
         widget=forms.Textarea(attrs={"rows": 2}),
     )
     digest = forms.CharField(widget=forms.HiddenInput)
-    decision = forms.ChoiceField(choices=Decision.choices)
+    decision = forms.ChoiceField(choices=ReviewDecision.choices)
 
     @classmethod
     def is_allowed(cls, actor: Account, subject: Version) -> bool:
@@ -115,12 +115,12 @@ class ReviewForm(ActionForm):
             self.fields["role"].widget = forms.HiddenInput()
 
     def context(self) -> dict[str, Any]:
-        return dossier(self.subject) | {"may_decide": may_decide(self.actor, self.subject)}
+        return review_summary(self.subject) | {"may_decide": may_decide(self.actor, self.subject)}
 
     def perform(self) -> Done:
         version = self.subject
         review_version(actor=self.actor, name=version.skill.name, number=version.number, **self.cleaned_data)
-        approved = self.cleaned_data["decision"] == Decision.APPROVE
+        approved = self.cleaned_data["decision"] == ReviewDecision.APPROVE
         return Done(
             (_("You approved %(version)s.") if approved else _("You rejected %(version)s.")) % {"version": version}
         )

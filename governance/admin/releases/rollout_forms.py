@@ -10,9 +10,9 @@ from django.utils.translation import gettext_lazy as _
 from governance.admin.forms import (
     ActionForm,
     Done,
+    DurationField,
     NamesField,
     PercentField,
-    SpanField,
     accounts_field,
     needed_warning,
     reason_field,
@@ -23,11 +23,11 @@ from skills_app.models import Ramp, Rollout
 from skills_app.registry.dependencies import stranded_without
 from skills_app.releases.actions.rollouts import update_rollout
 from skills_app.releases.actions.statuses import roll_back
-from skills_app.releases.ramp_decision import DEFAULT_HOLD, DEFAULT_STEPS, MOST_STEPS
+from skills_app.releases.ramp_decision import DEFAULT_HOLD, DEFAULT_STEPS, MAX_STEPS
 from skills_app.rights import may_release
-from skills_app.stats.gates import MOST_CALLS, MOST_MILLISECONDS, as_percent
+from skills_app.stats.gates import MAX_CALLS, MAX_MILLISECONDS, as_percent
 
-_MOST_TESTERS, _LONGEST_ID = 1000, 200
+_MAX_TESTERS, _MAX_ID_LENGTH = 1000, 200
 
 
 class RolloutForm(ActionForm):
@@ -108,7 +108,7 @@ class RampForm(NewerVersionForm):
         help_text=_("It begins at the present share, if there is one, and never lowers it."),
         initial=", ".join(f"{step * 100:g}" for step in DEFAULT_STEPS),
     )
-    hold = SpanField(label=_("Time at each step"), initial=DEFAULT_HOLD)
+    hold = DurationField(label=_("Time at each step"), initial=DEFAULT_HOLD)
 
     @classmethod
     def applies_to(cls, subject: Rollout) -> bool:
@@ -117,8 +117,8 @@ class RampForm(NewerVersionForm):
 
     def clean_steps(self) -> list[float | None]:
         steps = re.findall(r"[^\s,;、%]+", unicodedata.normalize("NFKC", self.cleaned_data["steps"]))
-        if len(steps) > MOST_STEPS:
-            raise forms.ValidationError(_("A ramp has at most %(most)s steps.") % {"most": MOST_STEPS})
+        if len(steps) > MAX_STEPS:
+            raise forms.ValidationError(_("A ramp has at most %(most)s steps.") % {"most": MAX_STEPS})
         return [PercentField().clean(step) for step in steps]
 
     def perform(self) -> Done:
@@ -158,9 +158,9 @@ class TestersForm(RolloutForm):
 
     def clean_users(self) -> list[str]:
         users: list[str] = self.cleaned_data["users"]
-        if len(users) > _MOST_TESTERS or any(len(user) > _LONGEST_ID for user in users):
+        if len(users) > _MAX_TESTERS or any(len(user) > _MAX_ID_LENGTH for user in users):
             text = _("List at most %(most)s ids, each of at most %(longest)s characters.")
-            raise forms.ValidationError(text % {"most": _MOST_TESTERS, "longest": _LONGEST_ID})
+            raise forms.ValidationError(text % {"most": _MAX_TESTERS, "longest": _MAX_ID_LENGTH})
         return users
 
     def perform(self) -> Done:
@@ -173,8 +173,8 @@ class GateForm(RolloutForm):
     title = _("Change the gate")
     intro = _("What a version must show to leave staging, and at each step of a ramp. Every change is audited.")
 
-    hold = SpanField(label=_("Time in staging"))
-    min_calls = forms.IntegerField(label=_("Successful calls"), min_value=0, max_value=MOST_CALLS)
+    hold = DurationField(label=_("Time in staging"))
+    min_calls = forms.IntegerField(label=_("Successful calls"), min_value=0, max_value=MAX_CALLS)
     success_rate = PercentField(
         label=_("Lowest success rate (%)"), help_text=_("Bad input and denials do not count against a version.")
     )
@@ -182,7 +182,7 @@ class GateForm(RolloutForm):
         label=_("Highest p95 (ms)"),
         help_text=_("95 calls in 100 must be at least this fast. Leave it empty for no limit."),
         min_value=1,
-        max_value=MOST_MILLISECONDS,
+        max_value=MAX_MILLISECONDS,
         required=False,
     )
     reason = reason_field(required=False)

@@ -13,20 +13,20 @@ from django.utils.html import escape
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_safe
 
-from governance.admin.base import Screen, offered_forms, signed_in
+from governance.admin.base import PageAdmin, offered_forms, signed_in
 from governance.admin.releases import rollout_forms
 from governance.admin.releases.buttons import next_button
-from governance.admin.releases.kill_switch import KillForm, ReviveForm
+from governance.admin.releases.kill_switch import SwitchOffForm, SwitchOnForm
 from governance.templatetags.skillward import badge, current_versions
 from policies.models import Account
 from skills_app.access.grants import agents_that_may_call
 from skills_app.calls.runtime import current_runtime
 from skills_app.messages import translated
 from skills_app.models import Ramp, Rollout
-from skills_app.releases.next_step import outlook
+from skills_app.releases.next_step import next_step
 from skills_app.releases.rollouts import Release, explain_route
 
-_MOST_DRAFTS = 3
+_MAX_DRAFTS = 3
 
 
 class LookupForm(forms.Form):
@@ -50,7 +50,7 @@ class LookupForm(forms.Form):
 
 
 @admin.register(Rollout)
-class RolloutScreen(Screen):
+class RolloutAdmin(PageAdmin):
     row_template = "admin/skillward/releases/rollout.html"
     empty_hint = _("Each skill gets a rollout once an author has registered it.")
     list_display = ["name", "versions_now", "ramp"]
@@ -93,7 +93,7 @@ class RolloutScreen(Screen):
         return [path("<str:pk>/live/", view(self.live)), path("<str:pk>/route/", view(self.route)), *super().get_urls()]
 
     def details(self, actor: Account, row: Rollout) -> dict[str, Any]:
-        switches = offered_forms({"kill": KillForm, "revive": ReviveForm}, actor, row.skill)
+        switches = offered_forms({"kill": SwitchOffForm, "revive": SwitchOnForm}, actor, row.skill)
         return {**_live_parts(actor, row), "switches": switches.values(), "lookup": LookupForm(row)}
 
     def live(self, request: HttpRequest, pk: str) -> HttpResponse:
@@ -118,7 +118,7 @@ def _live_parts(actor: Account, rollout: Rollout) -> dict[str, Any]:
         "release": release,
         "now": now,
         "state": f"{rollout.skill.enabled} {bool(release.ramp)} {newer and (newer.number, newer.traffic_ratio)}",
-        "drafts": [(draft, next_button(actor, draft)) for draft in release.drafts[:_MOST_DRAFTS]],
+        "drafts": [(draft, next_button(actor, draft)) for draft in release.drafts[:_MAX_DRAFTS]],
         "staging_button": staging and next_button(actor, staging),
-        "staging_outlook": staging and staging != release.focus and outlook(staging, now),
+        "staging_next_step": staging and staging != release.focus and next_step(staging, now),
     }

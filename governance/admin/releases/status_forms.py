@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from governance.admin.forms import ActionForm, Done, PercentField, needed_warning, reason_field
 from policies.models import Account
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.formats.durations import parse_duration, spoken_duration
 from skills_app.messages import joined, translated
 from skills_app.models import Status, Version
@@ -16,7 +16,7 @@ from skills_app.registry.dependencies import stranded_without
 from skills_app.registry.readiness import blockers_of
 from skills_app.releases.actions.statuses import displaced_by, set_status
 from skills_app.releases.ramp_decision import DEFAULT_HOLD, DEFAULT_STEPS
-from skills_app.releases.review_state import gate_standing, reviews_of
+from skills_app.releases.review_state import gate_state, reviews_of
 from skills_app.rights import may_develop, may_release, may_stop
 from skills_app.stats.gates import as_percent
 
@@ -116,7 +116,7 @@ class ActivateForm(RestoreForm):
 
     def prepare(self) -> None:
         super().prepare()
-        self._standing = gate_standing(self.subject, timezone.now())
+        self._standing = gate_state(self.subject, timezone.now())
         if not self._standing.shortfalls and "waive_traffic" not in self.data:
             del self.fields["waive_traffic"]
 
@@ -155,7 +155,7 @@ class DeactivateForm(DeprecateForm):
 class ForceForm(ActionForm):
     title = submit = _("Force a status")
     intro = _("This skips the usual steps. The version is marked as forced wherever it is shown.")
-    power = Power.FORCE
+    permission = RolePermission.FORCE
 
     status = forms.ChoiceField(label=_("Status"), choices=Status.choices, initial=Status.ACTIVE)
     traffic_ratio = PercentField(

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.forms import ActionForm, Done, NamesField, Shown, SpanField, reason_field
+from governance.admin.forms import ActionForm, Done, DurationField, NamesField, Shown, reason_field
 from policies.models import Effect, Mode
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.calls.runtime import current_snapshot
 from skills_app.errors import SkillwardError
 from skills_app.messages import as_sentence, joined, translated
 from skills_app.rules.actions import save_rule
 from skills_app.rules.replay import REPLAY_DAYS, replay
-from skills_app.rules.validation import draft_policy, warnings_for
+from skills_app.rules.validation import draft_rule, warnings_for
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
@@ -47,7 +47,7 @@ def as_number(amount: Decimal) -> int | float:
 class RuleForm(ActionForm):
     """A subclass adds the fields that make its condition and effect, and they are shown after the name."""
 
-    power = Power.EDIT_RULES
+    permission = RolePermission.EDIT_RULES
     template = "admin/skillward/rules/rule_form.html"
 
     name = forms.CharField(label=_("Name"), help_text=_("Agents see it when it refuses a call."), max_length=100)
@@ -88,13 +88,13 @@ class RuleForm(ActionForm):
         given = self.cleaned_data
         document = self.own_part(given) | {name: given[name] for name in _SHARED if given[name]}
         if "replay" in self.data:
-            policy, snapshot = draft_policy(document), current_snapshot()
-            found = {"replay": replay(snapshot, policy, REPLAY_DAYS), "rule_warnings": warnings_for(policy, snapshot)}
+            rule, snapshot = draft_rule(document), current_snapshot()
+            found = {"replay": replay(snapshot, rule, REPLAY_DAYS), "rule_warnings": warnings_for(rule, snapshot)}
             return Shown(self.template, found | {"days": REPLAY_DAYS, "when": document.get("when")})
-        rule = save_rule(
+        saved = save_rule(
             actor=self.actor, given=document, replacing=self.subject, reason=given["reason"], recipe=self.recipe()
         )
-        return Done(_("The rule is saved."), rule)
+        return Done(_("The rule is saved."), saved)
 
     def refuse(self, error: SkillwardError) -> None:
         if not error.details or "suggestion" not in error.details[0]:
@@ -119,7 +119,7 @@ class CelRuleForm(RuleForm):
     )
     effect = forms.ChoiceField(label=_("Effect"), choices=Effect.choices)
     max = amount_field(_("At most"), required=False)
-    window = SpanField(label=_("In"), initial="1d", required=False)
+    window = DurationField(label=_("In"), initial="1d", required=False)
     per = per_field(required=False)
     amount = forms.CharField(label=_("Amount"), help_text=_("CEL, such as input.price. Empty for 1."), required=False)
     values = forms.JSONField(

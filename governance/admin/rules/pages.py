@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.base import Screen, signed_in
+from governance.admin.base import PageAdmin, signed_in
 from governance.admin.forms import ActionForm, Done, Shown, file_field, reason_field
 from governance.admin.rules.forms import CelRuleForm
 from governance.admin.rules.recipes import RECIPES
@@ -15,7 +15,7 @@ from governance.admin.rules.simulator import SimulatorForm
 from governance.downloads import rules_download
 from governance.templatetags.skillward import badge
 from policies.models import Account, Mode, Rule
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.calls.rule_errors import limit_in_words
 from skills_app.calls.runtime import current_snapshot
 from skills_app.calls.snapshot.entries import compile_rule
@@ -35,7 +35,7 @@ class EnforceForm(ActionForm):
     title = submit = _("Enforce")
     intro = _("From the next call on, it has its effect.")
     tone = "primary"
-    power = Power.EDIT_RULES
+    permission = RolePermission.EDIT_RULES
     mode = Mode.ENFORCE
 
     reason = reason_field(required=False)
@@ -61,7 +61,7 @@ class ReplayForm(ActionForm):
     title = submit = _("Replay")
     intro = _("Shows what this rule would have done to recorded calls. Nothing is changed.")
     template = "admin/skillward/rules/rule_form.html"
-    power = Power.TRY_RULES
+    permission = RolePermission.TRY_RULES
 
     days = forms.IntegerField(label=_("Days to look back"), min_value=1, max_value=365, initial=REPLAY_DAYS)
 
@@ -69,17 +69,15 @@ class ReplayForm(ActionForm):
         return {"only_replays": True}
 
     def perform(self) -> Shown:
-        policy, days = compile_rule(self.subject.pk, self.subject.document), self.cleaned_data["days"]
-        return Shown(
-            self.template, {"replay": replay(current_snapshot(), policy, days), "days": days, **self.context()}
-        )
+        rule, days = compile_rule(self.subject.pk, self.subject.document), self.cleaned_data["days"]
+        return Shown(self.template, {"replay": replay(current_snapshot(), rule, days), "days": days, **self.context()})
 
 
 class DeleteRuleForm(ActionForm):
     title = submit = _("Delete")
     intro = _("What was spent or counted under it is forgotten. Calls that it holds still wait for their decision.")
     tone = "bad"
-    power = Power.EDIT_RULES
+    permission = RolePermission.EDIT_RULES
 
     reason = reason_field(required=False)
 
@@ -92,7 +90,7 @@ class LoadForm(ActionForm):
     title, submit = _("Load YAML"), _("Load")
     intro = _("Rules are matched by name. All of the file takes effect, or none.")
     template = "admin/skillward/rules/rules_load.html"
-    power = Power.EDIT_RULES
+    permission = RolePermission.EDIT_RULES
     use_required_attribute = False
 
     file = file_field(label=_("File"))
@@ -107,7 +105,7 @@ class LoadForm(ActionForm):
 
 
 @admin.register(Rule)
-class RuleScreen(Screen):
+class RuleAdmin(PageAdmin):
     row_template = "admin/skillward/rules/rule.html"
     empty_hint = _("With no rules, an agent may make any call that it has a grant for. Security adds them here.")
     list_display = ["name", "effect", "mode_badge", "covers", "changed_by"]
@@ -138,7 +136,7 @@ class RuleScreen(Screen):
         return rules_download()
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
-        may_edit = signed_in(request).may(Power.EDIT_RULES)
+        may_edit = signed_in(request).may(RolePermission.EDIT_RULES)
         recipes = [(self.list_form_url(kind), form.title, form.intro) for kind, form in RECIPES.items() if may_edit]
         return super().changelist_view(request, {"recipes": recipes})
 
@@ -151,9 +149,9 @@ class RuleScreen(Screen):
         return ", ".join([*rule.skills, *(f"#{tag}" for tag in rule.tags), *rule.agents]) or str(_("every call"))
 
     def details(self, actor: Account, row: Rule) -> dict[str, Any]:
-        policy = compile_rule(row.pk, row.document)
+        rule = compile_rule(row.pk, row.document)
         return {
             "mode_badge": self.mode_badge(row),
-            "limit": row.limit and limit_in_words(policy),
-            "rule_warnings": warnings_for(policy, current_snapshot()),
+            "limit": row.limit and limit_in_words(rule),
+            "rule_warnings": warnings_for(rule, current_snapshot()),
         }

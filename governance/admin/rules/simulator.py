@@ -7,13 +7,13 @@ from django.utils.translation import gettext_lazy as _
 from governance.admin.forms import ActionForm, Shown
 from governance.admin.rules.forms import names_field
 from policies.models import Account
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.calls.runtime import current_runtime, current_snapshot
 from skills_app.changes.refusals import invalid
 from skills_app.formats.jsontext import JsonError, as_floats, parse_json
 from skills_app.messages import msg
 from skills_app.models import Skill
-from skills_app.rules.simulated_calls import make_up_call
+from skills_app.rules.simulated_calls import build_simulated_call
 from skills_app.rules.simulation import simulate
 
 
@@ -24,7 +24,7 @@ def _json_box(label: Any, help_text: Any = "") -> forms.CharField:
 class SimulatorForm(ActionForm):
     title, submit = _("Simulator"), _("Simulate")
     template = "admin/skillward/rules/simulator.html"
-    power = Power.TRY_RULES
+    permission = RolePermission.TRY_RULES
 
     skill = forms.ModelChoiceField(Skill.objects.all(), to_field_name="name", label=_("Skill"))
     agent = forms.ModelChoiceField(Account.objects.filter(is_active=True), to_field_name="name", label=_("Agent"))
@@ -52,7 +52,7 @@ class SimulatorForm(ActionForm):
     def perform(self) -> Shown:
         given, snapshot = self.cleaned_data, current_snapshot()
         has_consent = given["scopes"] or given["constraints"]
-        call = make_up_call(
+        call = build_simulated_call(
             snapshot,
             skill=given["skill"].name,
             agent=given["agent"].name,

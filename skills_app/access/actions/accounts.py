@@ -16,14 +16,14 @@ from django.utils import timezone
 
 from policies.keys import SHOWN_CHARACTERS, generate_key, hash_key
 from policies.models import HOST, Account, Actor, ApiKey, UserSource
-from policies.roles import ROLE_NAMES, Power, Role
+from policies.roles import ROLE_NAMES, Role, RolePermission
 from skills_app.access.actions.end_users import check_user_id, set_user_active
 from skills_app.changes.lookups import find_account
 from skills_app.changes.refusals import invalid, stale
 from skills_app.changes.transaction import Change, change
 from skills_app.infra.encryption import sign
 from skills_app.messages import msg, shorten
-from skills_app.rights import require
+from skills_app.rights import require_permission
 
 _NAME = re.compile(r"\w[\w.@+-]{0,149}")
 
@@ -97,7 +97,7 @@ def create_account(
     user_source: str | None = None,
     user: str | None = None,
 ) -> Account:
-    require(actor, Power.EDIT_ACCOUNTS)
+    require_permission(actor, RolePermission.EDIT_ACCOUNTS)
     name = Account.normalize_username(name)
     _check_roles(roles, user or "")
     hashed = make_password(None) if password is None else _hashed(password)
@@ -137,7 +137,7 @@ def update_account(
     user_source: str | None = None,
     user: str | None = None,
 ) -> Account:
-    require(actor, Power.EDIT_ACCOUNTS)
+    require_permission(actor, RolePermission.EDIT_ACCOUNTS)
     hashed = None if password is None else _hashed(password)
     with change(actor) as current:
         account = find_account(name)
@@ -159,7 +159,7 @@ def update_account(
         account.save()
         if hashed:
             AccessAttempt.objects.filter(username=name_in_attempts(account.name)).delete()
-        if account.pk == actor.pk and not account.may(Power.EDIT_ACCOUNTS):
+        if account.pk == actor.pk and not account.may(RolePermission.EDIT_ACCOUNTS):
             raise invalid("roles", msg("You cannot take away your own admin access."), msg("Ask another admin."))
         if after != before:
             current.record("account.updated", account, before, after)
@@ -185,7 +185,7 @@ def _follow_with_end_user(current: Change, account: Account) -> None:
 
 def issue_key(*, actor: Actor, name: str, label: str = "", expires_at: datetime | None = None) -> tuple[ApiKey, str]:
     """The key itself is returned this once, and kept nowhere."""
-    require(actor, Power.EDIT_ACCOUNTS)
+    require_permission(actor, RolePermission.EDIT_ACCOUNTS)
     if expires_at and expires_at <= timezone.now():
         raise invalid("expires_at", msg("The expiry is in the past."), msg("Choose a later time, or none."))
     secret = generate_key()
@@ -202,7 +202,7 @@ def issue_key(*, actor: Actor, name: str, label: str = "", expires_at: datetime 
 
 
 def revoke_key(*, actor: Actor, key: ApiKey) -> None:
-    require(actor, Power.EDIT_ACCOUNTS)
+    require_permission(actor, RolePermission.EDIT_ACCOUNTS)
     with change(actor) as current:
         if ApiKey.objects.filter(pk=key.pk, revoked_at=None).update(revoked_at=timezone.now()):
             current.record("key.revoked", key.account, before={"prefix": key.prefix, "label": key.label})
@@ -219,7 +219,7 @@ def _refuse_role(name: str) -> None:
 
 
 def save_group(*, actor: Actor, name: str, members: Collection[str], create: bool) -> Group:
-    require(actor, Power.EDIT_ACCOUNTS)
+    require_permission(actor, RolePermission.EDIT_ACCOUNTS)
     _check_name(name)
     _refuse_role(name)
     with change(actor) as current:
@@ -234,7 +234,7 @@ def save_group(*, actor: Actor, name: str, members: Collection[str], create: boo
 
 
 def delete_group(*, actor: Actor, group: Group) -> None:
-    require(actor, Power.EDIT_ACCOUNTS)
+    require_permission(actor, RolePermission.EDIT_ACCOUNTS)
     _refuse_role(group.name)
     with change(actor) as current:
         current.record("group.deleted", group, before={"members": members_of(group)})

@@ -7,7 +7,7 @@ from typing import Any
 from django.utils import timezone
 
 from policies.models import Account, Consent, UserSource
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.access.actions.end_users import check_plain_json, check_user_id
 from skills_app.access.consents import may_revoke, visible_consents
 from skills_app.changes.lookups import find_account, find_row
@@ -19,8 +19,8 @@ from skills_app.infra.ids import uuid7
 from skills_app.messages import msg
 
 DEFAULT_SECONDS = 30 * 86_400
-LONGEST_SECONDS = 3650 * 86_400
-MOST_CONSTRAINT_BYTES = 16_384
+MAX_SECONDS = 3650 * 86_400
+MAX_CONSTRAINT_BYTES = 16_384
 
 
 def _facts(consent: Consent) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def _facts(consent: Consent) -> dict[str, Any]:
 
 
 def _require_giver(actor: Account, user_id: str, agent: str) -> None:
-    speaks_for_user = actor.may(Power.RECORD_CONSENTS) or (actor.is_end_user and actor.user_id == user_id)
+    speaks_for_user = actor.may(RolePermission.RECORD_CONSENTS) or (actor.is_end_user and actor.user_id == user_id)
     if not speaks_for_user or (agent == actor.name and not actor.is_admin):
         raise SkillwardError(
             Code.FORBIDDEN,
@@ -51,12 +51,12 @@ def give_consent(
 ) -> Consent:
     _require_giver(actor, user_id, agent)
     check_user_id("user", user_id)
-    if not 0 < expires_in <= LONGEST_SECONDS:
+    if not 0 < expires_in <= MAX_SECONDS:
         raise invalid("expires_in", msg("A consent lasts from a second to ten years."), msg("Choose another span."))
     constraints = {} if constraints is None else constraints
     check_plain_json("constraints", constraints)
-    if len(to_json(constraints).encode()) > MOST_CONSTRAINT_BYTES:
-        problem = msg("The constraints are larger than {most:,} bytes.", most=MOST_CONSTRAINT_BYTES)
+    if len(to_json(constraints).encode()) > MAX_CONSTRAINT_BYTES:
+        problem = msg("The constraints are larger than {most:,} bytes.", most=MAX_CONSTRAINT_BYTES)
         raise invalid("constraints", problem, msg("Keep only what rules read."))
     with change(actor) as current:
         account = find_account(agent)

@@ -7,9 +7,9 @@ from typing import Any
 
 from yarl import URL
 
+from policies.destinations import PACKAGE, VARIABLE_NAME, is_link_local, is_platform_variable, split_origin
 from policies.models import HOST, Actor, Destination
-from policies.reach import PACKAGE, VARIABLE_NAME, is_link_local, is_platform_variable, split_origin
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.changes.lookups import find_account
 from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import change
@@ -18,7 +18,7 @@ from skills_app.formats.mcp import STDIO
 from skills_app.infra.outbound import tls_context
 from skills_app.manifests.sql_statements import CONNECTION
 from skills_app.messages import msg
-from skills_app.rights import require
+from skills_app.rights import require_permission
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 
@@ -110,7 +110,7 @@ def _facts(destination: Destination) -> dict[str, Any]:
 
 def save_destination(*, actor: Actor, origin: str, extend: bool = False, **given: Any) -> tuple[Destination, bool]:
     """Sets the fields that are given. `extend` adds to the variables and developers."""
-    require(actor, Power.EDIT_DESTINATIONS)
+    require_permission(actor, RolePermission.EDIT_DESTINATIONS)
     with change(actor) as current:
         destination, created = Destination.objects.get_or_create(origin=checked_origin(origin))
         before = _facts(destination)
@@ -135,7 +135,7 @@ def save_destination(*, actor: Actor, origin: str, extend: bool = False, **given
 
 
 def delete_destination(*, actor: Actor, destination: Destination) -> None:
-    require(actor, Power.EDIT_DESTINATIONS)
+    require_permission(actor, RolePermission.EDIT_DESTINATIONS)
     with change(actor) as current:
         current.record("destination.deleted", destination, before=_facts(destination))
         destination.delete()

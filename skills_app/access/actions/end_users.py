@@ -6,7 +6,7 @@ from django.conf import settings
 
 from policies.models import Actor, Consent, EndUser
 from policies.models.end_users import PROFILE_FIELDS
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.calls.cancelling import UNSTARTED, cancel_if_unstarted
 from skills_app.calls.errors import user_inactive
 from skills_app.changes.refusals import invalid
@@ -17,7 +17,7 @@ from skills_app.infra.erasure import erase_from_files
 from skills_app.manifests.placement import CONTROL_CHARACTER
 from skills_app.messages import msg, shorten
 from skills_app.models import Call, CallPayload, StepResult
-from skills_app.rights import require
+from skills_app.rights import require_permission
 from skills_app.schemas.redaction import Secrets, redact
 
 _time_zones = cache(available_timezones)
@@ -61,7 +61,7 @@ def _check(user: EndUser) -> None:
 
 def save_end_user(*, actor: Actor, user_id: str, active: bool | None = None, **profile: Any) -> tuple[EndUser, bool]:
     """Replaces the whole profile: what is not given goes back to its default. Only `active` stays as it is."""
-    require(actor, Power.EDIT_END_USERS)
+    require_permission(actor, RolePermission.EDIT_END_USERS)
     user = EndUser(user_id=user_id, **profile)
     _check(user)
     with change(actor) as current:
@@ -94,7 +94,7 @@ def _end_unstarted_calls(user_id: str, reason: SkillwardError | None = None) -> 
 
 def erase_end_user(*, actor: Actor, user_id: str, reason: str = "") -> dict[str, int]:
     """Returns how many of each thing went. Calls' records, the audit log and spending stay, under the bare id."""
-    require(actor, Power.ERASE_END_USERS)
+    require_permission(actor, RolePermission.ERASE_END_USERS)
     check_user_id("id", user_id)
     with change(actor) as current:
         erased = erase_rows(current, user_id, reason)

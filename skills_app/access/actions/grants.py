@@ -3,14 +3,14 @@ from collections.abc import Iterable
 from django.contrib.auth.models import Permission
 
 from policies.models import Account, Actor
-from policies.roles import Power, Right
+from policies.roles import Right, RolePermission
 from skills_app.access.grants import Grant, Holder, table_for
 from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import Change, change
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 from skills_app.models import Skill
-from skills_app.rights import require
+from skills_app.rights import require_permission
 
 
 def add_grant(current: Change, grant: Grant) -> bool:
@@ -25,10 +25,10 @@ def add_grant(current: Change, grant: Grant) -> bool:
 
 def grant_right(*, actor: Actor, skills: Iterable[Skill], holder: Holder, right: str) -> int:
     """Returns how many of the grants are new."""
-    require(actor, Power.EDIT_GRANTS)
+    require_permission(actor, RolePermission.EDIT_GRANTS)
     if isinstance(holder, Account):
         is_own = holder.pk == actor.pk
-        if right == Right.RELEASE and not holder.may(Power.RELEASE):
+        if right == Right.RELEASE and not holder.may(RolePermission.RELEASE):
             problem = msg("{name} is not an owner, so cannot hold release.", name=holder.name)
             raise invalid("right", problem, msg("Have an admin give them the role owner first."))
     else:
@@ -41,7 +41,7 @@ def grant_right(*, actor: Actor, skills: Iterable[Skill], holder: Holder, right:
 
 
 def revoke_right(*, actor: Actor, skill: Skill, holder: Holder, right: str) -> None:
-    require(actor, Power.EDIT_GRANTS)
+    require_permission(actor, RolePermission.EDIT_GRANTS)
     table, key = table_for(holder)
     with change(actor) as current:
         deleted, _ = table.objects.filter(content_object=skill, permission__codename=right, **key).delete()

@@ -9,15 +9,15 @@ from django.conf import settings
 from skills_app.calls.approvals import approval_deadline
 from skills_app.calls.breakers import circuit_open
 from skills_app.calls.checks.identity import Identity
-from skills_app.calls.checks.pipeline import Checked, Checks
+from skills_app.calls.checks.pipeline import CallChecks, CheckedCall
 from skills_app.calls.collecting import latest_reply, reply_again
-from skills_app.calls.errors import DATABASE_AWAY, as_refusal, unavailable
+from skills_app.calls.errors import DATABASE_UNAVAILABLE, as_refusal, unavailable
 from skills_app.calls.execution.dry_runs import asks_its_own_code, check_budgets, dry_outcome
 from skills_app.calls.execution.execute import execute
-from skills_app.calls.execution.static_fallbacks import recorded_copy, stand_in
+from skills_app.calls.execution.static_fallbacks import recorded_copy, static_fallback
 from skills_app.calls.live import LiveCall, Outcome, now
 from skills_app.calls.ownership import is_another_visitors
-from skills_app.calls.requests import Answer, CallRequest
+from skills_app.calls.requests import CallRequest, CallResponse
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.storage.acceptance import Acceptance, accept_calls
 from skills_app.calls.storage.budgets import charges_for
@@ -35,17 +35,17 @@ from skills_app.schemas.redaction import Secrets
 class Admission:
     def __init__(self, runtime: Runtime, identity: Identity, request: CallRequest, call: LiveCall) -> None:
         self._runtime, self._request, self._call = runtime, request, call
-        self._checks = Checks(runtime, identity, request, call, Secrets())
+        self._checks = CallChecks(runtime, identity, request, call, Secrets())
         self._key: KeyClaim | None = None
         self._agent_id = identity.caller.id
         self._headers: dict[str, str] = {}
         self._has_joined = False
 
-    async def answer(self) -> Answer:
+    async def answer(self) -> CallResponse:
         try:
-            return Answer(await self._admit(), self._headers, self._has_joined)
+            return CallResponse(await self._admit(), self._headers, self._has_joined)
         except Exception as error:
-            return Answer(self._call.error_reply(as_refusal(error)))
+            return CallResponse(self._call.error_reply(as_refusal(error)))
 
     async def _admit(self) -> dict[str, Any]:
         call = self._call
@@ -59,8 +59,13 @@ class Admission:
             if self._key and (earlier := await self._earlier_reply(self._key)):
                 return earlier
             version = await self._checks.resolve()
-            if self._request.joins_twin and is_proven and not self._key and not version.manifest.execution.read_only:
-                self._key = claim_for(self._agent_id, self._request, for_twins=True)
+            if (
+                self._request.joins_duplicate
+                and is_proven
+                and not self._key
+                and not version.manifest.execution.read_only
+            ):
+                self._key = claim_for(self._agent_id, self._request, for_duplicates=True)
                 if self._key and (earlier := await self._earlier_reply(self._key)):
                     return earlier
             if version.status == Status.DEPRECATED:
@@ -96,19 +101,19 @@ class Admission:
         error = SkillwardError(Code.IN_PROGRESS, cause, suggestion, retryable=True, retry_after=1)
         return holder.call.reply(await self._runtime.for_user(holder.call.user_id, error.as_body()))
 
-    async def _check_breaker(self, checked: Checked) -> Outcome | None:
+    async def _check_breaker(self, checked: CheckedCall) -> Outcome | None:
         """A fallback skill or a trial needs a worker, and not even a cached result is given before an approval."""
         version, held = checked.version, self._checks.holding_rules
         if not version.breaker.blocks_at(now()) or version.manifest.execution.fallback_skill or held:
             return None
-        if outcome := await stand_in(self._runtime.database, self._call, checked):
+        if outcome := await static_fallback(self._runtime.database, self._call, checked):
             return outcome
         raise circuit_open(version)
 
-    async def _dry_run(self, checked: Checked) -> dict[str, Any]:
+    async def _dry_run(self, checked: CheckedCall) -> dict[str, Any]:
         await check_budgets(self._runtime, self._call, self._checks)
         if asks_its_own_code(self._call, checked):
-            self._checks.rulings = []  # So that nothing is held or charged.
+            self._checks.decisions = []  # So that nothing is held or charged.
             return await self._accept(checked)
         return await self._end_here(await dry_outcome(self._runtime, self._call, checked))
 
@@ -123,7 +128,7 @@ class Admission:
         suits = manifest.execution.speaks_http and manifest.execution.read_only
         return settings.INLINE_READS and suits and not self._request.respond_async
 
-    async def _accept(self, checked: Checked) -> dict[str, Any]:
+    async def _accept(self, checked: CheckedCall) -> dict[str, Any]:
         runtime, call, held = self._runtime, self._call, self._checks.holding_rules
         waits, inline = not (self._request.respond_async or held), self._runs_inline(checked.version.manifest)
         with contextlib.ExitStack() as places:
@@ -156,7 +161,7 @@ class Admission:
 
     async def _check_capacity(self, waits: bool) -> None:
         runtime, name = self._runtime, self._call.skill_name
-        if runtime.catalog.store_away:
+        if runtime.catalog.store_unavailable:
             raise unavailable(msg("Redis cannot be reached."))
         if not await runtime.backlog.has_room(name):
             raise unavailable(msg("Too many calls to {name} are waiting to be run.", name=name))
@@ -165,11 +170,11 @@ class Admission:
         if runtime.stopping:
             raise unavailable(msg("This server is stopping."))
 
-    async def _record_acceptance(self, checked: Checked) -> dict[str, Any] | None:
+    async def _record_acceptance(self, checked: CheckedCall) -> dict[str, Any] | None:
         """The reply to give instead, if the call is not known to be accepted."""
         call = self._call
         payload = accepted_payload(call, checked.job.input, self._checks.redacted)
-        acceptance = Acceptance(call, payload, self._key, charges_for(call, self._checks.rulings, now()))
+        acceptance = Acceptance(call, payload, self._key, charges_for(call, self._checks.decisions, now()))
         accepted: bool | SkillwardError | None
         try:
             accepted = await self._runtime.journal.write_promptly(accept_calls, acceptance)
@@ -194,7 +199,7 @@ class Admission:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(settings.LEASE_SECONDS):
                 while True:
-                    with contextlib.suppress(*DATABASE_AWAY):
+                    with contextlib.suppress(*DATABASE_UNAVAILABLE):
                         return await self._runtime.journal.write_promptly(accept_calls, acceptance)
                     await asyncio.sleep(0.25)
         return None

@@ -9,10 +9,10 @@ from uuid import UUID
 
 from django.conf import settings
 
-from policies.consents import Permit, missing_scopes, those_that_apply
+from policies.consents import ConsentEntry, applicable_consents, missing_scopes
 from policies.models import Consent, UserSource
 from skills_app.calls.live import now
-from skills_app.calls.snapshot.cache import read_permits, recall
+from skills_app.calls.snapshot.cache import cached_read, read_consents
 from skills_app.calls.snapshot.entries import Caller, Snapshot
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.database import Database
@@ -21,20 +21,20 @@ from skills_app.messages import msg
 
 CONSENT_PAGE = "/consents"
 _TOKEN = re.compile(r"swc_([0-9a-f]{32})\.([0-9a-f]{64})")
-_MOST_LIVE = 500
+_MAX_LIVE = 500
 
 
-def _signed_facts(permit: Permit) -> tuple[Any, ...]:
-    return permit.id, permit.user_id, permit.agent_id, permit.scopes, permit.expires_at.timestamp()
+def _signed_facts(consent: ConsentEntry) -> tuple[Any, ...]:
+    return consent.id, consent.user_id, consent.agent_id, consent.scopes, consent.expires_at.timestamp()
 
 
-def token_for(permit: Permit) -> str:
-    return f"swc_{UUID(permit.id).hex}.{sign('consent', *_signed_facts(permit))}"
+def token_for(consent: ConsentEntry) -> str:
+    return f"swc_{UUID(consent.id).hex}.{sign('consent', *_signed_facts(consent))}"
 
 
-def _live_permits(agent_id: int, user_id: str) -> list[Permit]:
+def _valid_consents(agent_id: int, user_id: str) -> list[ConsentEntry]:
     live = Consent.objects.filter(agent_id=agent_id, user_id=user_id, revoked_at=None, expires_at__gt=now())
-    return [consent.as_permit() for consent in live[:_MOST_LIVE]]
+    return [consent.as_entry() for consent in live[:_MAX_LIVE]]
 
 
 def consent_required(cause: str, agent: str, scopes: Sequence[str]) -> SkillwardError:
@@ -56,58 +56,58 @@ class UnprovenUserError(Exception):
 
 
 @dataclass(frozen=True)
-class Consents:
+class ConsentChecker:
     """One caller's, as one snapshot knows them."""
 
     database: Database
     snapshot: Snapshot
     caller: Caller
 
-    async def identify(self, named: str, token: str) -> tuple[str, list[Permit]]:
+    async def identify(self, named: str, token: str) -> tuple[str, list[ConsentEntry]]:
         """The user, and the token's consent. Whether that is still live is for `check` to say."""
-        caller, permits = self.caller, await self._open(token) if token else []
-        proven = permits[0].user_id if permits else ""
+        caller, consents = self.caller, await self._open(token) if token else []
+        proven = consents[0].user_id if consents else ""
         if caller.user_source == UserSource.FIXED:
             if not {named, proven} <= {"", caller.user_id}:
                 cause = msg("This key always acts for its own end user, and another was named.")
                 raise SkillwardError(Code.FORBIDDEN, cause, msg("Leave out X-User-ID and X-User-Consent-Token."))
-            return caller.user_id, permits
-        if named and permits and named != proven:
+            return caller.user_id, consents
+        if named and consents and named != proven:
             raise UnprovenUserError(msg("The consent token is for another user than X-User-ID names."))
-        if named and not permits and caller.user_source == UserSource.TOKEN:
+        if named and not consents and caller.user_source == UserSource.TOKEN:
             raise UnprovenUserError(msg("This agent may name a user only by a consent token."))
-        return proven or named, permits
+        return proven or named, consents
 
-    async def _open(self, token: str) -> list[Permit]:
+    async def _open(self, token: str) -> list[ConsentEntry]:
         if parts := _TOKEN.fullmatch(token):
-            for permit in await self.by_id([parts[1]]):
-                if permit.agent_id == self.caller.id and is_signed(parts[2], "consent", *_signed_facts(permit)):
-                    return [permit]
+            for consent in await self.by_id([parts[1]]):
+                if consent.agent_id == self.caller.id and is_signed(parts[2], "consent", *_signed_facts(consent)):
+                    return [consent]
         raise UnprovenUserError(msg("The consent token is not one that was given to this agent."))
 
-    async def by_id(self, ids: Sequence[str]) -> list[Permit]:
-        return await recall(self.database, self.snapshot, read_permits, *ids) if ids else []
+    async def by_id(self, ids: Sequence[str]) -> list[ConsentEntry]:
+        return await cached_read(self.database, self.snapshot, read_consents, *ids) if ids else []
 
-    async def check(self, presented: list[Permit], needed: Sequence[str]) -> list[Permit]:
+    async def check(self, presented: list[ConsentEntry], needed: Sequence[str]) -> list[ConsentEntry]:
         """The consents that the call goes ahead under."""
-        caller, permits = self.caller, presented
+        caller, consents = self.caller, presented
         if not presented and caller.user_source == UserSource.FIXED:
-            given = await recall(self.database, self.snapshot, _live_permits, caller.id, caller.user_id)
-            permits = those_that_apply([permit for permit in given if permit.state_at(now()) == "valid"], needed)
-        self._require_live(permits, needed)
-        if missing := missing_scopes(permits, needed):
-            cause = msg("The consent does not cover this skill.") if permits else msg("This call has no consent.")
+            given = await cached_read(self.database, self.snapshot, _valid_consents, caller.id, caller.user_id)
+            consents = applicable_consents([consent for consent in given if consent.state_at(now()) == "valid"], needed)
+        self._require_live(consents, needed)
+        if missing := missing_scopes(consents, needed):
+            cause = msg("The consent does not cover this skill.") if consents else msg("This call has no consent.")
             raise consent_required(cause, caller.name, missing)
-        return permits
+        return consents
 
-    async def check_again(self, ids: Sequence[str], needed: Sequence[str]) -> list[Permit]:
-        if len(permits := await self.by_id(ids)) < len(ids):
+    async def check_again(self, ids: Sequence[str], needed: Sequence[str]) -> list[ConsentEntry]:
+        if len(consents := await self.by_id(ids)) < len(ids):
             raise consent_required(msg("The consent has been erased."), self.caller.name, needed)
-        self._require_live(permits, needed)
-        return permits
+        self._require_live(consents, needed)
+        return consents
 
-    def _require_live(self, permits: Sequence[Permit], needed: Sequence[str]) -> None:
-        for permit in permits:
-            if permit.state_at(now()) != "valid":
-                cause = msg("The consent has been revoked.") if permit.revoked_at else msg("The consent has expired.")
+    def _require_live(self, consents: Sequence[ConsentEntry], needed: Sequence[str]) -> None:
+        for consent in consents:
+            if consent.state_at(now()) != "valid":
+                cause = msg("The consent has been revoked.") if consent.revoked_at else msg("The consent has expired.")
                 raise consent_required(cause, self.caller.name, needed)

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from policies.keys import hash_key
-from skills_app.calls.checks.consents import Consents, UnprovenUserError, consent_required
+from skills_app.calls.checks.consents import ConsentChecker, UnprovenUserError, consent_required
 from skills_app.calls.checks.routing import Audience
 from skills_app.calls.errors import unauthenticated, user_inactive
 from skills_app.calls.live import now
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.snapshot.cache import read_profile, recall
+from skills_app.calls.snapshot.cache import cached_read, read_profile
 from skills_app.calls.snapshot.entries import Caller, KeyEntry, Snapshot
 
 
@@ -39,12 +39,12 @@ async def audience_for(
     skills = identity.snapshot.skills
     staged = identity.snapshot.has_staging if name is None else name in skills and bool(skills[name].staging)
     matters = staged and bool(user_id)
-    internal = matters and (await recall(runtime.database, identity.snapshot, read_profile, user_id))["internal"]
+    internal = matters and (await cached_read(runtime.database, identity.snapshot, read_profile, user_id))["internal"]
     return Audience(identity.caller, user_id, internal, context_id)
 
 
-def consents_of(runtime: Runtime, identity: Identity) -> Consents:
-    return Consents(runtime.database, identity.snapshot, identity.caller)
+def consents_of(runtime: Runtime, identity: Identity) -> ConsentChecker:
+    return ConsentChecker(runtime.database, identity.snapshot, identity.caller)
 
 
 def require_active(snapshot: Snapshot, user_id: str) -> None:
@@ -54,12 +54,12 @@ def require_active(snapshot: Snapshot, user_id: str) -> None:
 
 async def user_for_reading(runtime: Runtime, identity: Identity, named: str, token: str) -> str:
     """Whom a request that makes no call is for, by the same rules as a call."""
-    consents = consents_of(runtime, identity)
+    checker = consents_of(runtime, identity)
     try:
-        user_id, permits = await consents.identify(named, token)
+        user_id, consents = await checker.identify(named, token)
     except UnprovenUserError as error:
         raise consent_required(str(error), identity.caller.name, ()) from None
     require_active(identity.snapshot, user_id)
-    if permits:
-        await consents.check(permits, ())
+    if consents:
+        await checker.check(consents, ())
     return user_id

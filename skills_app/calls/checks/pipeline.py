@@ -6,10 +6,10 @@ from typing import Any, NoReturn
 
 from django.conf import settings
 
-from policies.consents import Permit
+from policies.consents import ConsentEntry
 from policies.models import UserSource
 from policies.roles import Right
-from policies.rules import Policy, Ruling, Verdict
+from policies.rules import CompiledRule, Decision, Verdict
 from skills_app.calls.approvals import approval_deadline
 from skills_app.calls.checks.consents import UnprovenUserError, consent_required
 from skills_app.calls.checks.identity import Identity, audience_for, consents_of, require_active
@@ -31,14 +31,14 @@ from skills_app.messages import msg
 from skills_app.models import CallKind, CallState, Status
 from skills_app.runners import prepare_runner
 from skills_app.runners.base import Job, Runner, WaitsForApprovalError
-from skills_app.runners.targets import Reach
+from skills_app.runners.targets import DestinationAccess
 from skills_app.schemas.fields import declared_name
 from skills_app.schemas.redaction import Secrets, redact
 from skills_app.schemas.violations import Violation, find_violations, invalid_input
 
 
 @dataclass(frozen=True)
-class Checked:
+class CheckedCall:
     """A runner, and what it was checked against."""
 
     identity: Identity
@@ -47,7 +47,7 @@ class Checked:
     runner: Runner
 
 
-class Checks:
+class CallChecks:
     def __init__(
         self, runtime: Runtime, identity: Identity, request: CallRequest, call: LiveCall, sensitive: Secrets
     ) -> None:
@@ -57,9 +57,9 @@ class Checks:
         # The input for the record, as soon as it has been read.
         self.redacted: Any = None
         self._consents = consents_of(runtime, identity)
-        self._presented: list[Permit] = []
+        self._presented: list[ConsentEntry] = []
         self._unproven = ""
-        self.rulings: list[Ruling] = []
+        self.decisions: list[Decision] = []
 
     async def identify_user(self) -> bool:
         """False when the user could not be proven. `verify` then refuses, as it knows which scopes to ask for."""
@@ -99,7 +99,7 @@ class Checks:
         call.retention_seconds = version.manifest.retention_seconds
         return version
 
-    async def verify(self, version: VersionEntry, already_passed: Collection[str] = ()) -> Checked:
+    async def verify(self, version: VersionEntry, already_passed: Collection[str] = ()) -> CheckedCall:
         """`already_passed` names the rules that have counted, charged or approved the same action."""
         runtime, call, identity, manifest = self._runtime, self._call, self._identity, version.manifest
         with call.stage("validate_input"):
@@ -107,11 +107,11 @@ class Checks:
         with call.stage("check_consent"):
             if self._unproven:
                 raise consent_required(self._unproven, identity.caller.name, manifest.consents)
-            permits = await self._consents.check(self._presented, manifest.consents)
-            call.consent_ids = [permit.id for permit in permits]
+            consents = await self._consents.check(self._presented, manifest.consents)
+            call.consent_ids = [consent.id for consent in consents]
         with call.stage("check_rules"):
-            rulings = await apply_rules(runtime, identity, call, version, given, permits)
-            self.rulings = [ruling for ruling in rulings if ruling.policy.name not in already_passed]
+            decisions = await apply_rules(runtime, identity, call, version, given, consents)
+            self.decisions = [decision for decision in decisions if decision.rule.name not in already_passed]
             require_provided(manifest, call.provided)
         if manifest.steps:
             with call.stage("check_steps"):
@@ -121,16 +121,18 @@ class Checks:
         with call.stage("check_destination"):
             job = Job(given, call.context(), self._sensitive)
             job.session_key = session_key(identity.snapshot, call, manifest.execution)
-            reach = reach_of(identity.snapshot, None if self._request.dry_run else identity.caller, version, call)
-            runner = prepare_runner(manifest, job, reach)
-        if counted := [ruling for ruling in self.rulings if ruling.verdict is Verdict.COUNTED]:
+            access = destination_access(
+                identity.snapshot, None if self._request.dry_run else identity.caller, version, call
+            )
+            runner = prepare_runner(manifest, job, access)
+        if counted := [decision for decision in self.decisions if decision.verdict is Verdict.COUNTED]:
             with call.stage("check_rates"):
                 await count_rates(runtime, call, counted, dry_run=self._request.dry_run)
-        return Checked(identity, version, job, runner)
+        return CheckedCall(identity, version, job, runner)
 
     @property
-    def holding_rules(self) -> list[Policy]:
-        return [ruling.policy for ruling in self.rulings if ruling.holds_the_call]
+    def holding_rules(self) -> list[CompiledRule]:
+        return [decision.rule for decision in self.decisions if decision.holds_the_call]
 
     def _validate_input(self, manifest: Manifest) -> dict[str, Any]:
         given = parse_request_body(self._request.body, settings.LIMITS.nesting)
@@ -152,22 +154,24 @@ class Checks:
         return given
 
 
-def reach_of(snapshot: Snapshot, caller: Caller | None, version: VersionEntry, call: LiveCall | None = None) -> Reach:
+def destination_access(
+    snapshot: Snapshot, caller: Caller | None, version: VersionEntry, call: LiveCall | None = None
+) -> DestinationAccess:
     """With no caller nothing will be sent, so it does not matter who the destination's developers are."""
     if caller is None or caller.is_admin:
-        return Reach(snapshot.destinations)
+        return DestinationAccess(snapshot.destinations)
     if version.status == Status.DEV:
-        return Reach(snapshot.destinations, (caller.id, caller.name))
+        return DestinationAccess(snapshot.destinations, (caller.id, caller.name))
     # An author gets develop by registering a name, and that must not open every user's data to them.
     names_a_user = call and call.user_id not in ("", caller.user_id) and not call.consent_ids
     if names_a_user and not snapshot.skills[version.manifest.name].grants(caller, Right.CALL):
-        return Reach(snapshot.destinations, (caller.id, caller.name), names_a_user=True)
-    return Reach(snapshot.destinations)
+        return DestinationAccess(snapshot.destinations, (caller.id, caller.name), names_a_user=True)
+    return DestinationAccess(snapshot.destinations)
 
 
 async def check_again(
     runtime: Runtime, snapshot: Snapshot, call: LiveCall, job: Job, *, may_wait: bool = False
-) -> Checked:
+) -> CheckedCall:
     """Key, user, grant, status, kill switch, consent, rules and destination may all have changed while it waited."""
     caller = snapshot.callers.get(call.agent_id or 0)
     key = snapshot.keys_by_id.get(call.key_id or 0)
@@ -185,9 +189,9 @@ async def check_again(
         raise SkillwardError(Code.STALE, cause, msg("Read the skill's contract again, then call it again."))
     refuse_if_inactive(skill, version)
     identity = Identity(snapshot, caller, call.key_id)
-    permits = await consents_of(runtime, identity).check_again(call.consent_ids, version.manifest.consents)
+    consents = await consents_of(runtime, identity).check_again(call.consent_ids, version.manifest.consents)
     if snapshot.rules_revision > call.rules_revision and call.kind == CallKind.CALL:
-        if holding := await apply_changed_rules(runtime, identity, call, version, job.input, permits):
+        if holding := await apply_changed_rules(runtime, identity, call, version, job.input, consents):
             # A workflow that has made steps is decided on through them, and never itself.
             has_steps = version.manifest.calls_others and (call.attempt or call.resumed_at)
             _hold(call, holding, may_wait=may_wait and not has_steps)
@@ -196,11 +200,11 @@ async def check_again(
     redact(job.input, version.manifest.input_schema, job.sensitive)
     if version.manifest.steps:
         find_sensitive(snapshot, version.manifest, job.input, job.sensitive)
-    runner = prepare_runner(version.manifest, job, reach_of(snapshot, caller, version, call))
-    return Checked(identity, version, job, runner)
+    runner = prepare_runner(version.manifest, job, destination_access(snapshot, caller, version, call))
+    return CheckedCall(identity, version, job, runner)
 
 
-def _hold(call: LiveCall, rules: list[Policy], *, may_wait: bool) -> NoReturn:
+def _hold(call: LiveCall, rules: list[CompiledRule], *, may_wait: bool) -> NoReturn:
     if not may_wait:
         raise has_begun(rules[0])
     call.rules |= {rule.name: Verdict.HELD.value for rule in rules}

@@ -11,12 +11,12 @@ from typing import Any
 from django.conf import settings
 
 from skills_app.calls.breakers import circuit_open
-from skills_app.calls.checks.pipeline import Checked, check_again
-from skills_app.calls.errors import LeaseLostError, outcome_unknown, patiently
-from skills_app.calls.execution.children import Parents, Role
+from skills_app.calls.checks.pipeline import CheckedCall, check_again
+from skills_app.calls.errors import LeaseLostError, outcome_unknown, with_retry
+from skills_app.calls.execution.children import ChildKind, Parents
 from skills_app.calls.execution.steps import Steps
-from skills_app.calls.live import Ending, LiveCall, now, success
-from skills_app.calls.queue.slots import SlotLimits, Ticket, limits_of, no_free_slot
+from skills_app.calls.live import CallResult, LiveCall, now, success
+from skills_app.calls.queue.slots import Permit, SlotLimits, limits_of, no_free_slot
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import VersionEntry
 from skills_app.calls.storage.records import mark_sent, unmark_sent
@@ -24,12 +24,12 @@ from skills_app.calls.tracing import headers_for_next_attempt
 from skills_app.errors import Code, SkillwardError
 from skills_app.manifests.manifest import Execution, Manifest
 from skills_app.messages import msg, shorten
-from skills_app.runners.base import AttemptError, Effect, Job
+from skills_app.runners.base import AttemptError, Job, UpstreamEffect
 from skills_app.schemas.redaction import Redaction, Secrets, credentials_among, redact
 from skills_app.schemas.violations import find_violations
 
 FIRST_BACKOFF_SECONDS = 0.5
-LONGEST_BACKOFF_SECONDS = 60
+MAX_BACKOFF_SECONDS = 60
 # An attempt that outlasts its timeout by this much was held up here, which says nothing of the upstream.
 _STALL_SECONDS = 1
 
@@ -37,29 +37,29 @@ _STALL_SECONDS = 1
 class VersionFailedError(Exception):
     """The version could not serve the call, though nothing was wrong with the call. A fallback may."""
 
-    def __init__(self, error: SkillwardError, checked: Checked) -> None:
+    def __init__(self, error: SkillwardError, checked: CheckedCall) -> None:
         super().__init__(error.code)
         self.error, self.checked = error, checked
 
 
 def backoff_seconds(execution: Execution, retries_so_far: int) -> float:
     wait = FIRST_BACKOFF_SECONDS * execution.backoff_factor**retries_so_far
-    return min(wait * random.uniform(0.8, 1.2), LONGEST_BACKOFF_SECONDS)
+    return min(wait * random.uniform(0.8, 1.2), MAX_BACKOFF_SECONDS)
 
 
 class Attempts:
-    def __init__(self, runtime: Runtime, call: LiveCall, job: Job, ticket: Ticket, parents: Parents) -> None:
-        self._runtime, self._call, self._job, self._ticket, self._parents = runtime, call, job, ticket, parents
+    def __init__(self, runtime: Runtime, call: LiveCall, job: Job, permit: Permit, parents: Parents) -> None:
+        self._runtime, self._call, self._job, self._permit, self._parents = runtime, call, job, permit, parents
         self._attempt_began = 0.0
         # By the wall clock, which also counts the time for which a machine is suspended.
         self._marked_at = -math.inf
-        self.checked: Checked
+        self.checked: CheckedCall
 
     @property
     def _manifest(self) -> Manifest:
         return self.checked.version.manifest
 
-    async def run(self, admitted: Checked | None, steps_for: Callable[[Checked], Steps]) -> Ending:
+    async def run(self, admitted: CheckedCall | None, steps_for: Callable[[CheckedCall], Steps]) -> CallResult:
         """`admitted` is for a call that starts at once: it needs no second check if nothing has changed."""
         await self._check_again(admitted)
         if self._manifest.execution.method in ("python", "workflow"):
@@ -77,24 +77,24 @@ class Attempts:
         await self._report(version, None)
         return ending
 
-    async def _check_again(self, admitted: Checked | None = None) -> None:
+    async def _check_again(self, admitted: CheckedCall | None = None) -> None:
         runtime, call = self._runtime, self._call
-        self._job.must_wait = any(each.call.sent_at for each in self._parents if each.role is not Role.FALLBACK)
+        self._job.must_wait = any(each.call.sent_at for each in self._parents if each.role is not ChildKind.FALLBACK)
         with call.stage("check_again"):
             while True:
-                snapshot = await patiently(runtime.catalog.current)
+                snapshot = await with_retry(runtime.catalog.current)
                 if admitted and admitted.identity.snapshot is snapshot:
                     self.checked = admitted
                 else:
-                    may_wait = not call.ran and all(parent.role is Role.STEP for parent in self._parents)
+                    may_wait = not call.ran and all(parent.role is ChildKind.STEP for parent in self._parents)
                     again = partial(check_again, runtime, snapshot, call, self._job, may_wait=may_wait)
-                    self.checked = await patiently(again)
-                if self._ticket.covers(self._limits()):
+                    self.checked = await with_retry(again)
+                if self._permit.covers(self._limits()):
                     return
                 # It has begun, and its own lost worker may hold the slot; or a refusal would waste an approval.
                 if call.ran or call.attempt or call.decided_at or call.resumed_at or self._job.must_wait:
-                    self._ticket.deadline = math.inf
-                if not await runtime.slots.take(self._ticket, str(self._manifest), self._limits):
+                    self._permit.deadline = math.inf
+                if not await runtime.slots.take(self._permit, str(self._manifest), self._limits):
                     raise no_free_slot(call.skill_name)
                 admitted = None
 
@@ -104,7 +104,7 @@ class Attempts:
             return {}
         limits = limits_of(snapshot, version)
         for parent in self._parents:
-            if parent.role is Role.DEPENDENCY:  # It waits for this call, and so lends it the slots that it holds.
+            if parent.role is ChildKind.DEPENDENCY:  # It waits for this call, and so lends it the slots that it holds.
                 lent = limits_of(snapshot, parent.checked.version)
                 limits = {name: most for name, most in limits.items() if name not in lent}
         return limits
@@ -117,7 +117,7 @@ class Attempts:
         if self._call.ran:
             return None  # A lost worker has sent it. A 503 would deny that, and a fallback would do it twice.
         with self._call.stage("check_breaker"):
-            if not await patiently(partial(self._runtime.breakers.take_trial, version)):
+            if not await with_retry(partial(self._runtime.breakers.take_trial, version)):
                 raise VersionFailedError(circuit_open(version), self.checked)
         return version
 
@@ -139,13 +139,13 @@ class Attempts:
                 with call.stage("run"):
                     return await self.checked.runner.run(self._runtime.connections, self._before_send)
             except AttemptError as failure:
-                call.ran = ran_before or failure.effect is not Effect.NONE
+                call.ran = ran_before or failure.effect is not UpstreamEffect.NONE
                 wait = self._wait_before_retry(failure)
                 if wait is None:
                     raise
                 if call.sent_at and not call.ran:
                     # Or losing this worker while it waits would put in doubt a call that did nothing.
-                    await patiently(partial(self._runtime.journal.write, unmark_sent, call))
+                    await with_retry(partial(self._runtime.journal.write, unmark_sent, call))
                 await asyncio.sleep(wait)
                 await self._check_again()
                 if self.checked.version.breaker.is_open:
@@ -158,7 +158,7 @@ class Attempts:
             return
         for parent in self._parents:
             # Run again, any but a workflow would come here anew, under another Idempotency-Key.
-            parent.call.repeatable &= parent.role is Role.STEP
+            parent.call.repeatable &= parent.role is ChildKind.STEP
         if self._marked_at == -math.inf:  # The first time in this attempt.
             for parent in self._parents:
                 await self._mark_sent(parent.call)
@@ -169,19 +169,19 @@ class Attempts:
             self._marked_at = asked
 
     async def _mark_sent(self, call: LiveCall) -> None:
-        if not await patiently(partial(self._runtime.journal.write, mark_sent, call)):
+        if not await with_retry(partial(self._runtime.journal.write, mark_sent, call)):
             raise LeaseLostError
         call.sent_at = now()
 
     def _wait_before_retry(self, failure: AttemptError) -> float | None:
         execution, error = self._manifest.execution, failure.error
         allowed = (
-            (self._call.repeatable or failure.effect is Effect.NONE)
+            (self._call.repeatable or failure.effect is UpstreamEffect.NONE)
             and (failure.is_own and error.retryable and error.code in execution.retry_on)
             and self._call.retry_count < execution.max_retries
             and not self.checked.version.breaker.is_open
         )
-        if not allowed or (error.retry_after or 0) > LONGEST_BACKOFF_SECONDS:
+        if not allowed or (error.retry_after or 0) > MAX_BACKOFF_SECONDS:
             return None
         return backoff_seconds(execution, self._call.retry_count) if error.retry_after is None else error.retry_after
 
@@ -191,16 +191,16 @@ class Attempts:
             error.retry_after = error.retry_after or 1
         if self._call.repeatable or not self._call.sent_at:
             return error
-        if failure.effect is Effect.UNKNOWN:
+        if failure.effect is UpstreamEffect.UNKNOWN:
             return outcome_unknown(error.message)
-        if failure.effect is Effect.ANSWERED and (
+        if failure.effect is UpstreamEffect.ANSWERED and (
             error.retryable or error.code in (Code.OUTPUT_INVALID, Code.UPSTREAM_ERROR)
         ):
             error.suggestion = msg("Do not send it again before finding out whether it took effect.")
         error.retryable = False
         return error
 
-    def _shown(self, data: Any) -> Ending:
+    def _shown(self, data: Any) -> CallResult:
         job, schema = self._job, self._manifest.output_schema
         redaction = Redaction(schema, job.sensitive, for_caller=True)
         masked = redaction.of(job.masked_results[0] if job.masked_results else data)
@@ -224,7 +224,7 @@ class Attempts:
         job.sensitive.add(*hidden.values)
         if hidden.values or redaction.left_private:
             recorded = recorded | {"data": hidden.scrub(kept)}
-        return Ending(outcome, recorded, job.credentials.scrub(data) if self._parents else None)
+        return CallResult(outcome, recorded, job.credentials.scrub(data) if self._parents else None)
 
     def _validate_output(self, data: Any, shown: Any) -> None:
         schema, sensitive = self._manifest.output_schema, self._job.sensitive
@@ -248,7 +248,7 @@ class Attempts:
             suggestion,
             details=[{"path": v.as_detail()["path"], "message": v.problem} for v in violations],
         )
-        raise AttemptError(error, Effect.DONE)
+        raise AttemptError(error, UpstreamEffect.DONE)
 
 
 def _masked_block(block: dict[str, Any], sensitive: Secrets) -> dict[str, Any]:

@@ -15,9 +15,9 @@ from django.conf import settings
 
 from skills_app.calls.approvals import approval_deadline
 from skills_app.calls.checks.identity import Identity
-from skills_app.calls.checks.pipeline import Checked, Checks, check_again
-from skills_app.calls.errors import LeaseLostError, patiently
-from skills_app.calls.live import Ending, LiveCall, now
+from skills_app.calls.checks.pipeline import CallChecks, CheckedCall, check_again
+from skills_app.calls.errors import LeaseLostError, with_retry
+from skills_app.calls.live import CallResult, LiveCall, now
 from skills_app.calls.requests import CallRequest, new_call
 from skills_app.calls.rule_errors import cannot_wait
 from skills_app.calls.runtime import Runtime
@@ -34,10 +34,10 @@ from skills_app.models import CallState
 from skills_app.runners.base import Job
 from skills_app.schemas.redaction import Secrets, redact
 
-Execute = Callable[..., Coroutine[Any, Any, Ending | None]]
+Execute = Callable[..., Coroutine[Any, Any, CallResult | None]]
 
 
-class Role(Enum):
+class ChildKind(Enum):
     """What a child is to its parent."""
 
     FALLBACK = auto()
@@ -48,10 +48,10 @@ class Role(Enum):
 @dataclass(frozen=True)
 class Parent:
     call: LiveCall
-    checked: Checked
-    role: Role
+    checked: CheckedCall
+    role: ChildKind
 
-    def masked(self, ending: Ending) -> Ending:
+    def masked(self, ending: CallResult) -> CallResult:
         """What its output schema marks as sensitive is so in a fallback's result too."""
         schema = self.checked.version.manifest.output_schema
         outcome, recorded = (
@@ -67,7 +67,7 @@ Parents = tuple[Parent, ...]
 
 def falling_back(parents: Parents) -> Parents:
     """Those that the call under them stands in for."""
-    return tuple(takewhile(lambda parent: parent.role is Role.FALLBACK, reversed(parents)))[::-1]
+    return tuple(takewhile(lambda parent: parent.role is ChildKind.FALLBACK, reversed(parents)))[::-1]
 
 
 class ChildCall:
@@ -80,32 +80,32 @@ class ChildCall:
         self.call.trace = trace_for_a_child(self._parent)
         self.withheld = self._from.job.withheld
 
-    async def _resolve(self, checks: Checks) -> VersionEntry:
+    async def _resolve(self, checks: CallChecks) -> VersionEntry:
         raise NotImplementedError
 
-    async def start(self) -> Ending | None:
+    async def start(self) -> CallResult | None:
         """None when it has not ended: it awaits approval, or its lease was lost."""
         call, checks = self.call, self._checks(self._from.identity)
         try:
             with call.stage("check_parents"):
-                checks = self._checks(await patiently(self._check_parents))
-            version = await patiently(partial(self._resolve, checks))
+                checks = self._checks(await with_retry(self._check_parents))
+            version = await with_retry(partial(self._resolve, checks))
             call.retention_seconds = min(call.retention_seconds, self._parent.retention_seconds)
             if len(self._request.body) > settings.LIMITS.input_bytes:
                 raise request_too_large(settings.LIMITS.input_bytes)
-            await patiently(partial(checks.inherit_consent, self._parent))
+            await with_retry(partial(checks.inherit_consent, self._parent))
             # A call and its fallbacks are one action, which one rule counts, charges or holds once.
             passed = {name for parent in falling_back(self._parents) for name in parent.call.rules}
-            checked = await patiently(partial(checks.verify, version, passed))
+            checked = await with_retry(partial(checks.verify, version, passed))
             await self._accept(checks, checked)
         except SkillwardError as refusal:
             call.retention_seconds = min(call.retention_seconds, self._parent.retention_seconds)
             call.end(outcome := await self._runtime.for_user(call.user_id, refusal.as_body()))
             await self._record(Acceptance(call, unqueued_payload(call, self._masked(checks), outcome), None, ()))
-            return Ending.plain(outcome)
+            return CallResult.plain(outcome)
         return None if call.state == CallState.AWAITING_APPROVAL else await self.run(checked.job, checked)
 
-    async def run(self, job: Job, admitted: Checked | None = None) -> Ending | None:
+    async def run(self, job: Job, admitted: CheckedCall | None = None) -> CallResult | None:
         """It goes on under its own lease if the parent stops, since its write may be under way."""
         job.withheld = self.withheld
         job.sensitive.add(*self._secrets().values)
@@ -116,8 +116,8 @@ class ChildCall:
     def _secrets(self) -> Secrets:
         return Secrets(self._from.job.sensitive.values | self.withheld.values)
 
-    def _checks(self, identity: Identity) -> Checks:
-        return Checks(self._runtime, identity, self._request, self.call, self._secrets())
+    def _checks(self, identity: Identity) -> CallChecks:
+        return CallChecks(self._runtime, identity, self._request, self.call, self._secrets())
 
     async def _check_parents(self) -> Identity:
         """A kill switch, a revoked key or grant, or a new rule, stops a workflow between two steps."""
@@ -125,16 +125,16 @@ class ChildCall:
         checked = [await check_again(self._runtime, snapshot, p.call, p.checked.job) for p in self._parents]
         return checked[-1].identity
 
-    async def _accept(self, checks: Checks, checked: Checked) -> None:
+    async def _accept(self, checks: CallChecks, checked: CheckedCall) -> None:
         call = self.call
         call.state, call.lease_until = CallState.RUNNING.value, next_lease()
         if checks.holding_rules:
-            if any(parent.role is not Role.STEP for parent in self._parents):
+            if any(parent.role is not ChildKind.STEP for parent in self._parents):
                 raise cannot_wait(checks.holding_rules[0])
             call.state, call.lease_until = CallState.AWAITING_APPROVAL.value, approval_deadline()
         call.note("accept", "ok")
         payload = accepted_payload(call, checked.job.input, self._masked(checks))
-        refusal = await self._record(Acceptance(call, payload, None, charges_for(call, checks.rulings, now())))
+        refusal = await self._record(Acceptance(call, payload, None, charges_for(call, checks.decisions, now())))
         if isinstance(refusal, SkillwardError):
             call.audit_trail.pop()
             call.note("check_budgets", "failed")
@@ -142,11 +142,11 @@ class ChildCall:
 
     async def _record(self, acceptance: Acceptance) -> bool | SkillwardError:
         item = self._parent, acceptance
-        if (accepted := await patiently(partial(self._runtime.journal.write, accept_children, item))) is None:
+        if (accepted := await with_retry(partial(self._runtime.journal.write, accept_children, item))) is None:
             raise LeaseLostError
         return accepted
 
-    def _masked(self, checks: Checks) -> Any:
+    def _masked(self, checks: CallChecks) -> Any:
         """What the schema of a call that it stands in for marks as sensitive is so in this record too."""
         redacted = checks.redacted
         for parent in falling_back(self._parents):

@@ -5,11 +5,11 @@ from typing import Any
 
 from policies.rules import Verdict
 from skills_app.calls.breakers import circuit_open
-from skills_app.calls.checks.pipeline import Checked, Checks, check_again, reach_of
+from skills_app.calls.checks.pipeline import CallChecks, CheckedCall, check_again, destination_access
 from skills_app.calls.checks.workflow_steps import resolve_step
-from skills_app.calls.errors import patiently
-from skills_app.calls.execution.skill_context import Unconnected
-from skills_app.calls.live import Ending, LiveCall, Outcome, now, success
+from skills_app.calls.errors import with_retry
+from skills_app.calls.execution.skill_context import ReadOnlyPlatform
+from skills_app.calls.live import CallResult, LiveCall, Outcome, now, success
 from skills_app.calls.requests import CallRequest, new_call
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import VersionEntry
@@ -30,28 +30,28 @@ from skills_app.schemas.redaction import Secrets, redact
 _OF_MADE_UP_INPUT = (Code.VALIDATION_FAILED, Code.OUTPUT_INVALID)
 
 
-async def check_budgets(runtime: Runtime, call: LiveCall, checks: Checks) -> None:
-    if charges := charges_for(call, checks.rulings, now()):
+async def check_budgets(runtime: Runtime, call: LiveCall, checks: CallChecks) -> None:
+    if charges := charges_for(call, checks.decisions, now()):
         with call.stage("check_budgets"):
             if refusal := judge_charges(call, charges, await runtime.database.run(read_spent, charges)):
                 raise refusal
 
 
-async def dry_outcome(runtime: Runtime, call: LiveCall, checked: Checked) -> Outcome:
-    manifest, rehearsal = checked.version.manifest, _Rehearsal(runtime)
+async def dry_outcome(runtime: Runtime, call: LiveCall, checked: CheckedCall) -> Outcome:
+    manifest, rehearsal = checked.version.manifest, _WorkflowDryRun(runtime)
     with call.stage("dry_run"):
         example = await rehearsal.example(call, checked)
         expected = await runtime.database.run(estimate, manifest.name, manifest.version)
     return success(example) | {"execution_metadata": {"estimate": expected, "needs_approval": rehearsal.needs_approval}}
 
 
-class _Rehearsal:
+class _WorkflowDryRun:
     """Takes a workflow's steps through their checks, each with the examples of those before it. None is recorded."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self.needs_approval = runtime, False
 
-    async def example(self, call: LiveCall, checked: Checked) -> Any:
+    async def example(self, call: LiveCall, checked: CheckedCall) -> Any:
         manifest, given, outputs = checked.version.manifest, checked.job.input, dict[str, Any]()
         self.needs_approval |= Verdict.HELD in call.rules.values()
         for step in manifest.steps:
@@ -70,10 +70,10 @@ class _Rehearsal:
             for_caller=True,
         )
 
-    async def _step(self, parent: LiveCall, workflow: Checked, step: Step, outputs: dict[str, Any]) -> Any:
+    async def _step(self, parent: LiveCall, workflow: CheckedCall, step: Step, outputs: dict[str, Any]) -> Any:
         request = CallRequest(step.skill, None, b"", parent.context_id, parent.user_id, dry_run=True)
         call = new_call(request)
-        checks = Checks(self._runtime, workflow.identity, request, call, Secrets(workflow.job.sensitive.values))
+        checks = CallChecks(self._runtime, workflow.identity, request, call, Secrets(workflow.job.sensitive.values))
         version = await checks.resolve(partial(resolve_step, caller=workflow.version, step=step))
         if version.breaker.blocks_at(now()) and version.manifest.execution.fallback_strategy == "return_error":
             raise circuit_open(version)
@@ -89,7 +89,7 @@ class _Rehearsal:
         await check_budgets(self._runtime, call, checks)
         return await self.example(call, checked)
 
-    async def _with_its_own_example(self, call: LiveCall, checks: Checks, version: VersionEntry) -> Any:
+    async def _with_its_own_example(self, call: LiveCall, checks: CallChecks, version: VersionEntry) -> Any:
         try:
             return await self.example(call, await checks.verify(version))
         except SkillwardError as error:
@@ -100,23 +100,23 @@ class _Rehearsal:
             )
 
 
-def asks_its_own_code(call: LiveCall, checked: Checked) -> bool:
+def asks_its_own_code(call: LiveCall, checked: CheckedCall) -> bool:
     """Whether a worker must work out the estimate. Unreviewed code runs no more for that than for a call."""
     execution, identity = checked.version.manifest.execution, checked.identity
     if not (execution.method == "python" and execution.estimate):
         return False
     try:
-        resolve_execution(execution, reach_of(identity.snapshot, identity.caller, checked.version, call))
+        resolve_execution(execution, destination_access(identity.snapshot, identity.caller, checked.version, call))
     except SkillwardError:
         return False
     return True
 
 
-async def estimate_by_its_code(runtime: Runtime, call: LiveCall, job: Job) -> Ending:
-    snapshot = await patiently(runtime.catalog.current)
-    checked = await patiently(partial(check_again, runtime, snapshot, call, job))
+async def estimate_by_its_code(runtime: Runtime, call: LiveCall, job: Job) -> CallResult:
+    snapshot = await with_retry(runtime.catalog.current)
+    checked = await with_retry(partial(check_again, runtime, snapshot, call, job))
     assert isinstance(checked.runner, PythonRunner)
-    job.platform = Unconnected(runtime, snapshot, call)
+    job.platform = ReadOnlyPlatform(runtime, snapshot, call)
     try:
         with call.stage("estimate"):
             said = await checked.runner.estimate(runtime.connections)
@@ -125,9 +125,9 @@ async def estimate_by_its_code(runtime: Runtime, call: LiveCall, job: Job) -> En
     if not isinstance(said, dict) or not said.keys() <= {"duration_ms", "consumed_resources"}:
         cause = msg("Its estimate is not an object of duration_ms and consumed_resources.")
         raise SkillwardError(Code.OUTPUT_INVALID, cause, msg("Its author must correct its code."))
-    outcome = await patiently(partial(dry_outcome, runtime, call, checked))
+    outcome = await with_retry(partial(dry_outcome, runtime, call, checked))
     expected = outcome["execution_metadata"]["estimate"]
     expected |= usable_amounts({"duration_ms": said.get("duration_ms")})
     expected["consumed_resources"] |= usable_amounts(said.get("consumed_resources"))
     job.consumed_resources.clear()
-    return Ending.plain(outcome)
+    return CallResult.plain(outcome)

@@ -3,17 +3,17 @@
 from dataclasses import replace
 from functools import partial
 
-from skills_app.calls.checks.pipeline import Checked
-from skills_app.calls.errors import DATABASE_AWAY, LeaseLostError, unexpected
+from skills_app.calls.checks.pipeline import CheckedCall
+from skills_app.calls.errors import DATABASE_UNAVAILABLE, LeaseLostError, unexpected
 from skills_app.calls.execution.attempts import Attempts, VersionFailedError
-from skills_app.calls.execution.children import Parent, Parents, Role, falling_back
+from skills_app.calls.execution.children import ChildKind, Parent, Parents, falling_back
 from skills_app.calls.execution.dry_runs import estimate_by_its_code
 from skills_app.calls.execution.fallbacks import fall_back
-from skills_app.calls.execution.results import record_ending, record_waiting
+from skills_app.calls.execution.results import record_result, record_waiting
 from skills_app.calls.execution.static_fallbacks import cache_key
 from skills_app.calls.execution.steps import Steps
-from skills_app.calls.live import Ending, LiveCall
-from skills_app.calls.queue.slots import Ticket, slot_deadline
+from skills_app.calls.live import CallResult, LiveCall
+from skills_app.calls.queue.slots import Permit, slot_deadline
 from skills_app.calls.runtime import Runtime
 from skills_app.errors import SkillwardError
 from skills_app.models import CallKind
@@ -25,29 +25,29 @@ async def execute(
     call: LiveCall,
     job: Job,
     *,
-    admitted: Checked | None = None,
-    ticket: Ticket | None = None,
+    admitted: CheckedCall | None = None,
+    permit: Permit | None = None,
     parents: Parents = (),
-) -> Ending | None:
+) -> CallResult | None:
     """None when it has not ended: the lease was lost, or it or one of its steps awaits approval."""
     try:
         try:
-            ending = await _attempt(runtime, call, job, admitted, ticket or Ticket(slot_deadline()), parents)
+            ending = await _attempt(runtime, call, job, admitted, permit or Permit(slot_deadline()), parents)
         except VersionFailedError as failure:
-            parent = Parent(call, failure.checked, Role.FALLBACK)
+            parent = Parent(call, failure.checked, ChildKind.FALLBACK)
             ending = await fall_back(runtime, (*parents, parent), failure.error, execute)
-    except (LeaseLostError, *DATABASE_AWAY):
+    except (LeaseLostError, *DATABASE_UNAVAILABLE):
         return None
     except WaitsForApprovalError:
         await record_waiting(runtime, call)
         return None
     except SkillwardError as error:
-        ending = Ending.plain(error.as_body())
+        ending = CallResult.plain(error.as_body())
     except Exception as error:
-        ending = Ending.plain(unexpected(error).as_body())
+        ending = CallResult.plain(unexpected(error).as_body())
     for parent in falling_back(parents):
         ending = parent.masked(ending)
-    if parents and parents[-1].role is Role.STEP and not ending.outcome["error"]:
+    if parents and parents[-1].role is ChildKind.STEP and not ending.outcome["error"]:
         real, shown = ending.real, ending.outcome["data"]
         ending = replace(
             ending,
@@ -56,19 +56,19 @@ async def execute(
             ),
         )
     call.consumed_resources = job.sensitive.scrub(job.credentials.scrub(job.consumed_resources))
-    return await record_ending(runtime, call, ending)
+    return await record_result(runtime, call, ending)
 
 
 async def _attempt(
-    runtime: Runtime, call: LiveCall, job: Job, admitted: Checked | None, ticket: Ticket, parents: Parents
-) -> Ending:
+    runtime: Runtime, call: LiveCall, job: Job, admitted: CheckedCall | None, permit: Permit, parents: Parents
+) -> CallResult:
     if call.kind == CallKind.DRY_RUN:
         return await estimate_by_its_code(runtime, call, job)
-    attempts = Attempts(runtime, call, job, ticket, parents)
+    attempts = Attempts(runtime, call, job, permit, parents)
     try:
         ending = await attempts.run(admitted, partial(Steps, runtime, call, parents, execute))
     finally:
         # Before any fallback, which may need the same destination's slot.
-        await runtime.slots.free(ticket)
+        await runtime.slots.free(permit)
     call.cache_key = cache_key(call, attempts.checked)
     return ending

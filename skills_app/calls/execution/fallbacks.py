@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from skills_app.calls.checks.pipeline import Checks
-from skills_app.calls.errors import LeaseLostError, patiently
+from skills_app.calls.checks.pipeline import CallChecks
+from skills_app.calls.errors import LeaseLostError, with_retry
 from skills_app.calls.execution.children import ChildCall, Execute, Parents, falling_back
-from skills_app.calls.execution.static_fallbacks import recorded_copy, stand_in
-from skills_app.calls.live import Ending
+from skills_app.calls.execution.static_fallbacks import recorded_copy, static_fallback
+from skills_app.calls.live import CallResult
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import VersionEntry
 from skills_app.errors import Code, SkillwardError
@@ -14,29 +14,29 @@ from skills_app.manifests.footprints import Footprint
 from skills_app.messages import msg
 from skills_app.models import Status
 
-MOST_LEVELS = 5
+MAX_LEVELS = 5
 
 
-async def fall_back(runtime: Runtime, parents: Parents, error: SkillwardError, execute: Execute) -> Ending:
+async def fall_back(runtime: Runtime, parents: Parents, error: SkillwardError, execute: Execute) -> CallResult:
     """For the last of `parents`."""
     call, checked, chain = parents[-1].call, parents[-1].checked, falling_back(parents)
     manifest = checked.version.manifest
     name = manifest.execution.fallback_skill
     if name is None and all(parent.checked.version.manifest.execution.read_only for parent in chain):
-        if outcome := await patiently(partial(stand_in, runtime.database, call, checked)):
+        if outcome := await with_retry(partial(static_fallback, runtime.database, call, checked)):
             call.note("fall_back", "ok")
-            return Ending(outcome, recorded_copy(outcome, checked), outcome["data"])
+            return CallResult(outcome, recorded_copy(outcome, checked), outcome["data"])
     elif name and (manifest.execution.read_only or not call.ran):
-        if name in (parent.call.skill_name for parent in parents) or len(chain) == MOST_LEVELS:
+        if name in (parent.call.skill_name for parent in parents) or len(chain) == MAX_LEVELS:
             why = msg("The fallback {name} was not tried: it would loop, or the chain is too long.", name=name)
             error.details.append({"fallback": name, "message": why})
         else:
             return await _FallbackCall(runtime, parents, name, checked.job.input, execute).instead_of(error)
-    return Ending.plain(error.as_body())
+    return CallResult.plain(error.as_body())
 
 
 class _FallbackCall(ChildCall):
-    async def instead_of(self, error: SkillwardError) -> Ending:
+    async def instead_of(self, error: SkillwardError) -> CallResult:
         call, parent = self.call, self._parent
         if (ending := await self.start()) is None:
             raise LeaseLostError
@@ -46,7 +46,7 @@ class _FallbackCall(ChildCall):
             # Its refusal is about a skill that the agent did not ask for, and may not even know of.
             why = msg("The fallback could not serve it either: {code}.", code=problem["code"])
             error.details.append({"call_id": str(call.id), "message": why})
-            return Ending.plain(error.as_body())
+            return CallResult.plain(error.as_body())
         parent.ran |= call.ran
         parent.retention_seconds = min(parent.retention_seconds, call.retention_seconds)
         parent.fallback = call.fallback | {
@@ -57,7 +57,7 @@ class _FallbackCall(ChildCall):
         }
         return ending
 
-    async def _resolve(self, checks: Checks) -> VersionEntry:
+    async def _resolve(self, checks: CallChecks) -> VersionEntry:
         version = await checks.resolve()
         with self.call.stage("check_review"):
             self._check_review(version)

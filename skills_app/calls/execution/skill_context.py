@@ -3,41 +3,41 @@
 from functools import cache, partial
 from typing import Any
 
-from skills_app.calls.errors import patiently
+from skills_app.calls.errors import with_retry
 from skills_app.calls.live import LiveCall, Outcome, now
 from skills_app.calls.ownership import calls_in_task, consents_hold
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.snapshot.cache import read_profile, recall
+from skills_app.calls.snapshot.cache import cached_read, read_profile
 from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import from_json, to_json
 from skills_app.manifests.steps import Step
 from skills_app.messages import msg, shorten
 
-_MOST_CALLS = 20
-_LONGEST_INPUT = 10_000
-_LONGEST_SUMMARY = 200
+_MAX_CALLS = 20
+_MAX_INPUT_LENGTH = 10_000
+_MAX_SUMMARY_LENGTH = 200
 
 
-class Unconnected:
+class ReadOnlyPlatform:
     """The `Platform` of an estimate or a probe, on which nothing can be called."""
 
     level = 0
 
     def __init__(self, runtime: Runtime, snapshot: Snapshot, call: LiveCall) -> None:
-        self._read = partial(surroundings_of, runtime, snapshot, call)
+        self._read = partial(read_skill_context, runtime, snapshot, call)
 
-    async def surroundings(self) -> dict[str, Any]:
-        return await patiently(self._read)
+    async def skill_context(self) -> dict[str, Any]:
+        return await with_retry(self._read)
 
     async def call_dependency(self, name: str, given: Any) -> tuple[Step, Outcome]:
         cause, fix = msg("An estimate cannot call other skills."), msg("Its author must take that call out.")
         return Step(1, "a dependency"), SkillwardError(Code.EXECUTION_FAILED, cause, fix).as_body()
 
 
-async def surroundings_of(runtime: Runtime, snapshot: Snapshot, call: LiveCall) -> dict[str, Any]:
+async def read_skill_context(runtime: Runtime, snapshot: Snapshot, call: LiveCall) -> dict[str, Any]:
     return {
-        "user_profile": await recall(runtime.database, snapshot, read_profile, call.user_id),
+        "user_profile": await cached_read(runtime.database, snapshot, read_profile, call.user_id),
         "task_history": await runtime.database.run(_history, call),
     }
 
@@ -47,14 +47,14 @@ def _history(call: LiveCall) -> list[dict[str, Any]]:
     ended, hold = calls_in_task(call).filter(ended_at__isnull=False).order_by("-id"), cache(consents_hold)
     columns = ("skill_name", "state", "consent_ids", "payload__input", "payload__outcome", "payload__erase_at")
     history = []
-    for name, state, consent_ids, given, outcome, erase_at in reversed(ended.values_list(*columns)[:_MOST_CALLS]):
+    for name, state, consent_ids, given, outcome, erase_at in reversed(ended.values_list(*columns)[:_MAX_CALLS]):
         is_kept = bool(erase_at and erase_at > now() and outcome) and hold(tuple(consent_ids))
         ending = from_json(outcome) if is_kept else None
         history.append(
             {
                 "skill_name": name,
-                "input": from_json(given) if is_kept and 0 < len(given) <= _LONGEST_INPUT else None,
-                "output": ending and shorten(ending["error_message"] or to_json(ending["data"]), _LONGEST_SUMMARY),
+                "input": from_json(given) if is_kept and 0 < len(given) <= _MAX_INPUT_LENGTH else None,
+                "output": ending and shorten(ending["error_message"] or to_json(ending["data"]), _MAX_SUMMARY_LENGTH),
                 "status": state,
             }
         )

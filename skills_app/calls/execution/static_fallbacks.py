@@ -2,42 +2,42 @@
 
 from datetime import datetime, timedelta
 
-from skills_app.calls.checks.pipeline import Checked
+from skills_app.calls.checks.pipeline import CheckedCall
 from skills_app.calls.live import LiveCall, Outcome, now, success, timestamp
 from skills_app.calls.ownership import consents_hold, sent_beside_input
-from skills_app.calls.storage.records import Stored, read_calls
+from skills_app.calls.storage.records import StoredCall, read_calls
 from skills_app.errors import SkillwardError
 from skills_app.infra.database import Database
 from skills_app.infra.encryption import sign
 from skills_app.models import Call
-from skills_app.runners.targets import Reach, resolve_execution
+from skills_app.runners.targets import DestinationAccess, resolve_execution
 from skills_app.schemas.redaction import Secrets, redact
 
-LONGEST_CACHED = timedelta(days=1)
+MAX_CACHE_AGE = timedelta(days=1)
 
 
-def cache_key(call: LiveCall, checked: Checked) -> str | None:
+def cache_key(call: LiveCall, checked: CheckedCall) -> str | None:
     """The same only for the same outgoing request, by the same agent for the same user."""
     execution = checked.version.manifest.execution
     if execution.fallback_strategy != "return_cached" or not execution.read_only:
         return None
-    reach = Reach(checked.identity.snapshot.destinations)
+    access = DestinationAccess(checked.identity.snapshot.destinations)
     try:
-        variables = resolve_execution(execution, reach)[0].values if execution.has_destination else {}
+        variables = resolve_execution(execution, access)[0].values if execution.has_destination else {}
     except SkillwardError:
         return None  # A variable was taken out while the call ran.
     request = checked.job.input, sent_beside_input(checked.identity.snapshot, call, execution), variables
     return sign("cache", call.digest, call.agent_id, call.user_id, *request)
 
 
-async def stand_in(database: Database, call: LiveCall, checked: Checked) -> Outcome | None:
+async def static_fallback(database: Database, call: LiveCall, checked: CheckedCall) -> Outcome | None:
     """A write gets none, since a success would say that it was done."""
     manifest = checked.version.manifest
     if manifest.execution.fallback_strategy == "return_empty" and manifest.execution.read_only:
         call.fallback = {"strategy": "return_empty"}
         return success(None)
     if key := cache_key(call, checked):
-        oldest = now() - min(LONGEST_CACHED, timedelta(seconds=manifest.retention_seconds))
+        oldest = now() - min(MAX_CACHE_AGE, timedelta(seconds=manifest.retention_seconds))
         cached = await database.run(_last_success, key, oldest)
         if cached and cached.call.ended_at and cached.outcome and not cached.outcome["error"]:
             call.fallback = {"strategy": "return_cached", "cached_at": timestamp(cached.call.ended_at)}
@@ -45,13 +45,13 @@ async def stand_in(database: Database, call: LiveCall, checked: Checked) -> Outc
     return None
 
 
-def recorded_copy(outcome: Outcome, checked: Checked) -> Outcome:
+def recorded_copy(outcome: Outcome, checked: CheckedCall) -> Outcome:
     """A cached result is what its first caller got, so it is masked again for this call's record."""
     hidden = Secrets(checked.job.sensitive.values)
     return outcome | {"data": hidden.scrub(redact(outcome["data"], checked.version.manifest.output_schema, hidden))}
 
 
-def _last_success(key: str, oldest: datetime) -> Stored | None:
+def _last_success(key: str, oldest: datetime) -> StoredCall | None:
     """The records are the cache, so it keeps nothing that retention has erased."""
     latest = Call.objects.filter(cache_key=key).order_by("-id").values_list("id", "ended_at", "consent_ids").first()
     if latest and latest[1] and latest[1] > oldest and consents_hold(latest[2]):

@@ -6,24 +6,24 @@ from typing import Any
 
 from skills_app.calls.cancelling import input_erased
 from skills_app.calls.checks.identity import Identity, audience_for
-from skills_app.calls.checks.pipeline import Checked, Checks
+from skills_app.calls.checks.pipeline import CallChecks, CheckedCall
 from skills_app.calls.checks.workflow_steps import check_size, resolve_step
-from skills_app.calls.errors import LeaseLostError, patiently
-from skills_app.calls.execution.children import ChildCall, Execute, Parent, Parents, Role
+from skills_app.calls.errors import LeaseLostError, with_retry
+from skills_app.calls.execution.children import ChildCall, ChildKind, Execute, Parent, Parents
 from skills_app.calls.execution.results import record_erased
-from skills_app.calls.execution.skill_context import surroundings_of
-from skills_app.calls.live import Ending, LiveCall, success
+from skills_app.calls.execution.skill_context import read_skill_context
+from skills_app.calls.live import CallResult, LiveCall, success
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import VersionEntry
 from skills_app.calls.storage.records import claim_calls
 from skills_app.calls.storage.step_records import find_step
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import from_json
-from skills_app.infra.encryption import unseal
+from skills_app.infra.encryption import decrypt
 from skills_app.manifests.steps import Step
 from skills_app.messages import msg, shorten
 from skills_app.models import CallState
-from skills_app.runners.base import Flag, Job, StepOutput, at_step
+from skills_app.runners.base import Job, ResultFlag, StepOutput, at_step
 from skills_app.schemas.redaction import Secrets, leaves
 
 _POLL_SECONDS = 0.25
@@ -35,7 +35,7 @@ class _StepCall(ChildCall):
         self._step, self.call.step = step, step.number
         self.as_a_read = self.is_partial = False
 
-    async def _resolve(self, checks: Checks) -> VersionEntry:
+    async def _resolve(self, checks: CallChecks) -> VersionEntry:
         version = await checks.resolve(partial(resolve_step, caller=self._from.version, step=self._step))
         if self.as_a_read and not version.manifest.execution.read_only:
             cause = msg("{version} writes, and was released while this call ran.", version=version.manifest)
@@ -51,16 +51,18 @@ class _StepCall(ChildCall):
 class Steps:
     """The runners' `Platform` and `StepMaker`."""
 
-    def __init__(self, runtime: Runtime, call: LiveCall, parents: Parents, execute: Execute, checked: Checked) -> None:
+    def __init__(
+        self, runtime: Runtime, call: LiveCall, parents: Parents, execute: Execute, checked: CheckedCall
+    ) -> None:
         self._runtime, self._call, self._checked, self._execute = runtime, call, checked, execute
-        role = Role.STEP if checked.version.manifest.steps else Role.DEPENDENCY
+        role = ChildKind.STEP if checked.version.manifest.steps else ChildKind.DEPENDENCY
         self._parents = (*parents, Parent(call, checked, role))
         self._dependency_calls = 0
-        self.level = sum(parent.role is not Role.FALLBACK for parent in parents)
+        self.level = sum(parent.role is not ChildKind.FALLBACK for parent in parents)
         self.any_step_ran = False
 
-    async def surroundings(self) -> dict[str, Any]:
-        return await patiently(partial(surroundings_of, self._runtime, self._checked.identity.snapshot, self._call))
+    async def skill_context(self) -> dict[str, Any]:
+        return await with_retry(partial(read_skill_context, self._runtime, self._checked.identity.snapshot, self._call))
 
     async def call_dependency(self, name: str, given: Any) -> tuple[Step, dict[str, Any]]:
         manifest, self._dependency_calls = self._checked.version.manifest, self._dependency_calls + 1
@@ -74,7 +76,7 @@ class Steps:
         except SkillwardError as refusal:
             return step, refusal.as_body()
         child = _StepCall(self._runtime, self._parents, step, given, self._execute)
-        child.is_partial = Flag.PARTIAL in self._checked.job.flags
+        child.is_partial = ResultFlag.PARTIAL in self._checked.job.flags
         if (ending := await child.start()) is None:
             raise LeaseLostError
         self._gather(step, child.call)
@@ -95,7 +97,7 @@ class Steps:
             return resolve_step(snapshot, audience, self._checked.version, step)
 
         try:
-            return (await patiently(resolve)).manifest.execution.read_only
+            return (await with_retry(resolve)).manifest.execution.read_only
         except SkillwardError:
             return False  # It is refused in its turn, unless it has run already.
 
@@ -118,27 +120,29 @@ class Steps:
             raise at_step(step, SkillwardError.from_body(ending.outcome), call_id=str(child.call.id))
         return ending.output
 
-    async def _take_up(self, child: ChildCall, step: Step) -> Ending | None:
+    async def _take_up(self, child: ChildCall, step: Step) -> CallResult | None:
         """From wherever its record says that it stands. None while it awaits approval."""
         runtime, ending = self._runtime, None
         while ending is None:
-            if (found := await patiently(partial(runtime.database.run, find_step, self._call.id, step.number))) is None:
+            if (
+                found := await with_retry(partial(runtime.database.run, find_step, self._call.id, step.number))
+            ) is None:
                 ending = await child.start()
                 continue
             stored, output = found
             child.call = call = stored.call
             if output:
-                return Ending(success(output.shown), success(None), output=output)
+                return CallResult(success(output.shown), success(None), output=output)
             if stored.outcome is not None:
-                return Ending.plain(stored.outcome if call.error_code else input_erased().as_body())
+                return CallResult.plain(stored.outcome if call.error_code else input_erased().as_body())
             if call.state == CallState.AWAITING_APPROVAL:
                 return None
-            if claimed := await patiently(partial(runtime.journal.write, claim_calls, call.id)):
+            if claimed := await with_retry(partial(runtime.journal.write, claim_calls, call.id)):
                 child.call, sealed = claimed
                 if sealed is None:
                     ending = await record_erased(runtime, child.call)
                 else:
-                    ending = await child.run(Job(from_json(unseal(sealed)), child.call.context(), Secrets()))
+                    ending = await child.run(Job(from_json(decrypt(sealed)), child.call.context(), Secrets()))
             else:
                 await asyncio.sleep(_POLL_SECONDS)  # A lost worker's lease on it has yet to run out.
         return ending
@@ -160,7 +164,7 @@ class Steps:
 
     def note(self, step: Step, status: str, child: LiveCall | None = None) -> None:
         trail, name = self._call.audit_trail, str(step)
-        if self._parents[-1].role is Role.STEP:  # A workflow that resumes comes by its steps again.
+        if self._parents[-1].role is ChildKind.STEP:  # A workflow that resumes comes by its steps again.
             trail[:] = [stage for stage in trail if stage["step"] != name]
         self._call.note(name, status)
         if child:

@@ -8,13 +8,13 @@ from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from policies.models import Account, EndUser
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.calls.checks.identity import Identity, user_for_reading
 from skills_app.calls.errors import unauthenticated
-from skills_app.calls.ownership import calls_in_reach, consents_hold
+from skills_app.calls.ownership import consents_hold, own_calls_filter
 from skills_app.calls.runtime import Runtime, current_runtime
 from skills_app.formats.jsontext import from_json
-from skills_app.infra.encryption import unseal
+from skills_app.infra.encryption import decrypt
 from skills_app.models import Call, CallPayload, Skill, Version
 from skills_app.models.calls import UNSETTLED
 from skills_app.rights import may_release
@@ -23,11 +23,11 @@ from skills_app.schemas.redaction import Secrets, redact
 
 def visible_calls(account: Account, named: str = "", token: str = "") -> QuerySet[Call]:
     """An agent names its user as it does in a call."""
-    if account.may(Power.READ_CATALOG):
+    if account.may(RolePermission.READ_CATALOG):
         return Call.objects.all()
     runtime = current_runtime()
     user_id = runtime.submit(_user_of(runtime, account.pk, named, token)).result()
-    return Call.objects.filter(agent=account, **calls_in_reach(account.user_source, user_id))
+    return Call.objects.filter(agent=account, **own_calls_filter(account.user_source, user_id))
 
 
 async def _user_of(runtime: Runtime, account_id: int, named: str, token: str) -> str:
@@ -38,7 +38,7 @@ async def _user_of(runtime: Runtime, account_id: int, named: str, token: str) ->
 
 
 def may_read_payload(account: Account, call: Call) -> bool:
-    if account.may(Power.READ_PAYLOADS):
+    if account.may(RolePermission.READ_PAYLOADS):
         return True
     inactive = EndUser.objects.filter(user_id=call.user_id, active=False)
     return call.agent_id == account.pk and consents_hold(call.consent_ids) and not inactive.exists()
@@ -50,7 +50,7 @@ def is_own_call(account: Account, call: Call) -> bool:
 
 def may_decide(account: Account, call: Call) -> bool:
     """Approve, reject or settle."""
-    if account.may(Power.STOP_ANY_SKILL):
+    if account.may(RolePermission.STOP_ANY_SKILL):
         return True
     return any(may_release(account, skill) for skill in Skill.objects.filter(name=call.skill_name))
 
@@ -89,7 +89,7 @@ def _from_working_copy(call: Call, sealed: str) -> dict[str, Any] | None:
     if version is None:
         return None
     return {
-        "input": hidden.scrub(redact(from_json(unseal(sealed)), version.manifest.input_schema, hidden)),
+        "input": hidden.scrub(redact(from_json(decrypt(sealed)), version.manifest.input_schema, hidden)),
         "outcome": None,
     }
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from celery import current_app
 
-from skills_app.calls.live import LiveCall, Offer
+from skills_app.calls.live import LiveCall, QueuedCall
 from skills_app.infra.batching import Batcher
 
 logger = logging.getLogger(__name__)
@@ -15,21 +15,21 @@ EXECUTE_TASK = "skillward.execute"
 SWEEP_TASK = "skillward.sweep"
 CALLS_QUEUE = "calls"
 JOBS_QUEUE = "jobs"
-OFFERS_PER_MESSAGE = 32
+CALLS_PER_MESSAGE = 32
 
 
 class CallQueue:
     def __init__(self) -> None:
         self._publisher = ThreadPoolExecutor(1, thread_name_prefix="publisher")
-        self._batches = Batcher(self._publish, OFFERS_PER_MESSAGE)
+        self._batches = Batcher(self._publish, CALLS_PER_MESSAGE)
 
     def enqueue(self, call: LiveCall) -> None:
-        self.offer(Offer(str(call.id), call.skill_name, call.skill_version))
+        self.offer(QueuedCall(str(call.id), call.skill_name, call.skill_version))
 
-    def offer(self, offer: Offer) -> None:
+    def offer(self, offer: QueuedCall) -> None:
         self._batches.add(offer)
 
-    async def _publish(self, offers: list[Offer]) -> None:
+    async def _publish(self, offers: list[QueuedCall]) -> None:
         try:
             await asyncio.get_running_loop().run_in_executor(self._publisher, _send, offers)
         except Exception as error:
@@ -40,7 +40,7 @@ class CallQueue:
         self._publisher.shutdown(wait=False)
 
 
-def _send(offers: list[Offer]) -> None:
+def _send(offers: list[QueuedCall]) -> None:
     # The worker declares the queue. Doing so again for each message would be a quarter of its cost.
     current_app.send_task(
         EXECUTE_TASK, (offers,), queue=CALLS_QUEUE, declare=(), ignore_result=True, argsrepr="", kwargsrepr=""

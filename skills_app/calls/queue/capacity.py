@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from skills_app.calls.errors import DATABASE_AWAY
+from skills_app.calls.errors import DATABASE_UNAVAILABLE
 from skills_app.infra.database import Database
 from skills_app.models import Call
 
@@ -23,7 +23,7 @@ def _has_room(own: int, total: int, capacity: int) -> bool:
     return own < capacity - total
 
 
-class Places:
+class Capacity:
     """Of one process."""
 
     def __init__(self, capacity: int) -> None:
@@ -34,7 +34,7 @@ class Places:
     def has_room(self, skill: str) -> bool:
         return _has_room(self._held[skill], self._total, self._capacity)
 
-    async def until_room(self, skill: str) -> None:
+    async def wait_for_room(self, skill: str) -> None:
         while not self.has_room(skill):
             await self._freed.wait()
 
@@ -90,7 +90,7 @@ class Backlog:
     async def _count(self) -> None:
         self._being_added, self._just_added = +self._being_added, Counter()
         try:
-            with contextlib.suppress(*DATABASE_AWAY):
+            with contextlib.suppress(*DATABASE_UNAVAILABLE):
                 self._estimate = await self._database.run(_unfinished) + self._being_added + self._just_added
         finally:
             self._counted_at, self._counting = time.monotonic(), None

@@ -15,7 +15,7 @@ from skills_app.errors import SkillwardError
 from skills_app.infra.store.base import Store
 from skills_app.messages import msg
 from skills_app.runners.base import too_busy
-from skills_app.runners.targets import Reach, resolve_execution
+from skills_app.runners.targets import DestinationAccess, resolve_execution
 
 # A slot that another process frees is noticed this late at most.
 _POLL_SECONDS = 0.05
@@ -28,7 +28,7 @@ def limits_of(snapshot: Snapshot, version: VersionEntry) -> SlotLimits:
     limits = {str(version.manifest): execution.max_concurrency} if execution.max_concurrency else {}
     if execution.has_destination and snapshot.destinations.has_limits:
         with contextlib.suppress(SkillwardError):  # The call's own check will refuse it.
-            destination = resolve_execution(execution, Reach(snapshot.destinations))[0].destination
+            destination = resolve_execution(execution, DestinationAccess(snapshot.destinations))[0].destination
             if destination.max_concurrency:
                 limits[destination.origin] = destination.max_concurrency
     return limits
@@ -42,7 +42,7 @@ def no_free_slot(name: str) -> SkillwardError:
     return too_busy(msg("{name}, or its destination,", name=name))
 
 
-class Ticket:
+class Permit:
     """The slots that one call holds, and until when it waits for them."""
 
     def __init__(self, deadline: float) -> None:
@@ -57,55 +57,55 @@ class Ticket:
 class Slots:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._held: set[Ticket] = set()
+        self._held: set[Permit] = set()
         self._freed = asyncio.Event()
         # An outage of the store is no part of a call's wait.
-        self._patient_until = -math.inf
+        self._outage_deadline = -math.inf
         self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def take(self, ticket: Ticket, line: str, limits_now: Callable[[], SlotLimits]) -> bool:
+    async def take(self, permit: Permit, line: str, limits_now: Callable[[], SlotLimits]) -> bool:
         """False if the ticket's deadline comes first. Only the first of a line asks the store."""
-        if ticket.covers(limits_now()):
+        if permit.covers(limits_now()):
             return True
-        await self.free(ticket)
+        await self.free(permit)
         turn = self._lines.setdefault(line, asyncio.Lock())
         try:
-            async with asyncio.timeout(None if ticket.deadline == math.inf else ticket.deadline - time.monotonic()):
+            async with asyncio.timeout(None if permit.deadline == math.inf else permit.deadline - time.monotonic()):
                 await turn.acquire()
         except TimeoutError:
             return False
         try:
-            return await self._take_in_turn(ticket, limits_now)
+            return await self._take_in_turn(permit, limits_now)
         finally:
             turn.release()
 
-    async def _take_in_turn(self, ticket: Ticket, limits_now: Callable[[], SlotLimits]) -> bool:
-        ticket.holder = secrets.token_hex(8)
+    async def _take_in_turn(self, permit: Permit, limits_now: Callable[[], SlotLimits]) -> bool:
+        permit.holder = secrets.token_hex(8)
         while limits := limits_now():
-            taken = await self._store.take_slots(ticket.holder, limits, settings.LEASE_SECONDS)
+            taken = await self._store.take_slots(permit.holder, limits, settings.LEASE_SECONDS)
             if taken:
-                ticket.names = set(limits)
-                self._held.add(ticket)
+                permit.names = set(limits)
+                self._held.add(permit)
                 return True
             if taken is None:
-                self._patient_until = slot_deadline()
-            elif time.monotonic() >= max(ticket.deadline, self._patient_until):
+                self._outage_deadline = slot_deadline()
+            elif time.monotonic() >= max(permit.deadline, self._outage_deadline):
                 return False
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_SECONDS):
                     await self._freed.wait()
         return True
 
-    async def free(self, ticket: Ticket) -> None:
-        if ticket.names:
-            names, ticket.names = ticket.names, set()
-            self._held.remove(ticket)
-            await self._store.free_slots(ticket.holder, names)
+    async def free(self, permit: Permit) -> None:
+        if permit.names:
+            names, permit.names = permit.names, set()
+            self._held.remove(permit)
+            await self._store.free_slots(permit.holder, names)
             self._freed.set()
             self._freed.clear()
 
     async def renew_forever(self) -> None:
         while True:
             await asyncio.sleep(settings.LEASE_SECONDS / 3)
-            if held := [(ticket.holder, name) for ticket in self._held for name in ticket.names]:
+            if held := [(permit.holder, name) for permit in self._held for name in permit.names]:
                 await self._store.renew_slots(held, settings.LEASE_SECONDS)

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from django.db import Error as DatabaseError
 
-from skills_app.calls.storage.records import Stored, read_calls
+from skills_app.calls.storage.records import StoredCall, read_calls
 from skills_app.infra.batching import Batcher
 from skills_app.infra.database import Database
 from skills_app.infra.store.base import Store
@@ -20,19 +20,19 @@ _BATCH = 200
 class Waiters:
     def __init__(self, database: Database, store: Store) -> None:
         self._database, self._store = database, store
-        self._waiting: dict[str, set[asyncio.Future[Stored | None]]] = {}
+        self._waiting: dict[str, set[asyncio.Future[StoredCall | None]]] = {}
         self._lookups = Batcher(self._look_up, _BATCH)
         self._announcements = Batcher(store.announce, _BATCH)
-        self._worth_draining: set[asyncio.Future[Stored | None]] = set()
+        self._worth_draining: set[asyncio.Future[StoredCall | None]] = set()
         self._closed = False
 
     @contextlib.contextmanager
     def expecting(
         self, call_id: UUID, seconds: float, *, worth_draining: bool = False
-    ) -> Iterator[asyncio.Future[Stored | None]]:
+    ) -> Iterator[asyncio.Future[StoredCall | None]]:
         """A future for the ended call, or for None when the time is up or this process stops."""
         loop = asyncio.get_running_loop()
-        future: asyncio.Future[Stored | None] = loop.create_future()
+        future: asyncio.Future[StoredCall | None] = loop.create_future()
         timer = loop.call_later(0 if self._closed else seconds, _settle, future, None)
         key = str(call_id)
         self._waiting.setdefault(key, set()).add(future)
@@ -47,12 +47,12 @@ class Waiters:
             if not self._waiting[key]:
                 del self._waiting[key]
 
-    def ended(self, stored: Stored) -> None:
+    def ended(self, stored: StoredCall) -> None:
         """A caller that waits here needs no message; a second one elsewhere is served by the backstop."""
         if not self._deliver(stored):
             self._announcements.add(str(stored.call.id))
 
-    def _deliver(self, stored: Stored) -> bool:
+    def _deliver(self, stored: StoredCall) -> bool:
         futures = self._waiting.get(str(stored.call.id), set())
         if stored.outcome is None:  # Its caller is told that a step awaits approval. Those who poll wait on.
             futures = futures & self._worth_draining
@@ -95,6 +95,6 @@ class Waiters:
         await self._announcements.flush(2)
 
 
-def _settle(future: asyncio.Future[Stored | None], stored: Stored | None) -> None:
+def _settle(future: asyncio.Future[StoredCall | None], stored: StoredCall | None) -> None:
     if not future.done():
         future.set_result(stored)

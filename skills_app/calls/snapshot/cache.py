@@ -6,7 +6,7 @@ A change to either raises the revision. What was read therefore holds for as lon
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from policies.consents import Permit
+from policies.consents import ConsentEntry
 from policies.models import Consent, EndUser
 from policies.models.end_users import PROFILE_FIELDS
 from skills_app.calls.snapshot.entries import Snapshot
@@ -14,14 +14,14 @@ from skills_app.infra.database import Database
 
 T = TypeVar("T")
 
-_MOST_RECALLED = 5000
+_MAX_CACHED_READS = 5000
 
 
-async def recall(database: Database, snapshot: Snapshot, read: Callable[..., T], *arguments: Hashable) -> T:
-    key, known = (read, *arguments), snapshot.recalled
+async def cached_read(database: Database, snapshot: Snapshot, read: Callable[..., T], *arguments: Hashable) -> T:
+    key, known = (read, *arguments), snapshot.cache
     if key not in known:
         found = await database.run(read, *arguments)
-        if len(known) >= _MOST_RECALLED:
+        if len(known) >= _MAX_CACHED_READS:
             known.clear()
         known[key] = found
     return known[key]
@@ -32,5 +32,5 @@ def read_profile(user_id: str) -> dict[str, Any]:
     return {"id": user_id} | {name: getattr(user, name) for name in PROFILE_FIELDS}
 
 
-def read_permits(*ids: str) -> list[Permit]:
-    return [consent.as_permit() for consent in Consent.objects.filter(pk__in=ids)]
+def read_consents(*ids: str) -> list[ConsentEntry]:
+    return [consent.as_entry() for consent in Consent.objects.filter(pk__in=ids)]

@@ -16,7 +16,7 @@ from skills_app.infra.store.base import Store
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
-_SECONDS_UNTIL_AWAY = 3
+_SECONDS_UNTIL_UNAVAILABLE = 3
 
 
 class Catalog:
@@ -25,7 +25,7 @@ class Catalog:
     def __init__(self, store: Store) -> None:
         self._database, self._store = Database(1, keeps_connections=True), store
         self.latest = Snapshot()
-        self.store_away = False
+        self.store_unavailable = False
         self.database_back_at = -math.inf
         self._token: str | None = None
         self._read_started = 0.0
@@ -35,22 +35,22 @@ class Catalog:
         self._changed = asyncio.Event()
 
     @property
-    def database_away(self) -> bool:
-        return self._failing or time.monotonic() - self._reading_since > _SECONDS_UNTIL_AWAY
+    def database_unavailable(self) -> bool:
+        return self._failing or time.monotonic() - self._reading_since > _SECONDS_UNTIL_UNAVAILABLE
 
     async def current(self) -> Snapshot:
         """Raises at once while the database is away: nobody can say that the snapshot still holds."""
         token = await self._store.change_token()
-        self.store_away = token is None
-        if token is None or token != self._token or self.database_away:
+        self.store_unavailable = token is None
+        if token is None or token != self._token or self.database_unavailable:
             await self.reread()
             self._token = token
         return self.latest
 
     async def reread(self) -> Snapshot:
-        if not self.database_away:
+        if not self.database_unavailable:
             with contextlib.suppress(TimeoutError):
-                if await asyncio.wait_for(asyncio.shield(self.read()), _SECONDS_UNTIL_AWAY):
+                if await asyncio.wait_for(asyncio.shield(self.read()), _SECONDS_UNTIL_UNAVAILABLE):
                     return self.latest
         raise OperationalError
 
@@ -71,7 +71,7 @@ class Catalog:
                 logger.warning("The database cannot be read: %s", " ".join(str(error).split()))
             self._failing = True
         else:
-            if self.database_away:
+            if self.database_unavailable:
                 self.database_back_at = time.monotonic()
             self._failing = False
         finally:

@@ -11,7 +11,7 @@ from django.db import OperationalError
 
 from policies.models import Account, ApiKey, AuditEvent, Destination, EndUser, Rule, UserSource
 from policies.roles import Right, Role
-from policies.rules import Policy
+from policies.rules import CompiledRule
 from skills_app.formats.durations import parse_duration
 from skills_app.infra.encryption import key_fingerprint
 from skills_app.manifests.manifest import Manifest
@@ -41,7 +41,7 @@ class KeyEntry:
         return self.expires_at is None or now < self.expires_at
 
 
-class Content:
+class LazyManifest:
     """A manifest that is parsed and compiled on first use, and kept for as long as all that it is made from stays."""
 
     def __init__(self, document: str, overrides: dict[str, Any], inherited: dict[str, Any] | None) -> None:
@@ -74,7 +74,7 @@ class VersionEntry:
     status_since: datetime
     traffic_ratio: float
     forced: bool
-    content: Content
+    content: LazyManifest
     breaker: BreakerEntry
     reviewed_footprint: dict[str, list[str]] | None
 
@@ -126,13 +126,13 @@ class Snapshot:
     destinations: Destinations = field(default_factory=Destinations)
     skills: dict[str, SkillEntry] = field(default_factory=dict)
     # By each rule's id and the time of its last change.
-    compiled_rules: dict[tuple[int, datetime], Policy] = field(default_factory=dict)
+    compiled_rules: dict[tuple[int, datetime], CompiledRule] = field(default_factory=dict)
     # What calls have read or worked out beside it. Each new snapshot starts with none.
-    recalled: dict[Any, Any] = field(default_factory=dict, init=False)
+    cache: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @cached_property
-    def policies(self) -> list[Policy]:
-        return sorted(self.compiled_rules.values(), key=lambda policy: policy.name)
+    def rules(self) -> list[CompiledRule]:
+        return sorted(self.compiled_rules.values(), key=lambda rule: rule.name)
 
     @cached_property
     def skills_by_name(self) -> list[SkillEntry]:
@@ -162,19 +162,19 @@ def refreshed(old: Snapshot) -> Snapshot:
     return new if access_revision == old.access_revision else _with_access(new)
 
 
-def compile_rule(rule_id: int, document: dict[str, Any]) -> Policy:
-    return Policy(rule_id, document, parse_duration(document["limit"]["window"]) if "limit" in document else 0)
+def compile_rule(rule_id: int, document: dict[str, Any]) -> CompiledRule:
+    return CompiledRule(rule_id, document, parse_duration(document["limit"]["window"]) if "limit" in document else 0)
 
 
-def _rules(old: Snapshot) -> dict[tuple[int, datetime], Policy]:
+def _rules(old: Snapshot) -> dict[tuple[int, datetime], CompiledRule]:
     present = set(Rule.objects.order_by().values_list("pk", "changed_at"))
-    compiled = {key: policy for key, policy in old.compiled_rules.items() if key in present}
-    for rule in Rule.objects.in_bulk([pk for pk, _ in present - compiled.keys()]).values():
-        policy = compiled[rule.pk, rule.changed_at] = compile_rule(rule.pk, rule.document)
-        policy.revision = rule.revision
+    compiled = {key: rule for key, rule in old.compiled_rules.items() if key in present}
+    for row in Rule.objects.in_bulk([pk for pk, _ in present - compiled.keys()]).values():
+        rule = compiled[row.pk, row.changed_at] = compile_rule(row.pk, row.document)
+        rule.revision = row.revision
         # Words that a ready-made form wrote are ours, and so can be in each end user's language.
-        if (worded := unpacked((rule.recipe or {}).get("suggestion"))) == policy.suggestion:
-            policy.suggestion = worded
+        if (worded := unpacked((row.recipe or {}).get("suggestion"))) == rule.suggestion:
+            rule.suggestion = worded
     return compiled
 
 
@@ -204,7 +204,7 @@ def _with_access(snapshot: Snapshot) -> Snapshot:
 
 
 def read_destinations() -> Destinations:
-    return Destinations(row.as_reachable() for row in Destination.objects.prefetch_related("developers"))
+    return Destinations(row.as_entry() for row in Destination.objects.prefetch_related("developers"))
 
 
 def _skills(old: Snapshot) -> dict[str, SkillEntry]:
@@ -243,7 +243,7 @@ def _add_version(skill: SkillEntry, row: Version, before: SkillEntry | None) -> 
         row.overrides,
         row.inherited,
     )
-    content = known.content if known and same else Content(row.document, row.overrides, row.inherited)
+    content = known.content if known and same else LazyManifest(row.document, row.overrides, row.inherited)
     stored = getattr(row, "breaker", None)
     entry = VersionEntry(
         id=row.pk,

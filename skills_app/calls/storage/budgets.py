@@ -11,7 +11,7 @@ from uuid import UUID
 from django.db.models import Model
 from django.utils import timezone
 
-from policies.rules import Ruling, Verdict
+from policies.rules import Decision, Verdict
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.rule_errors import over_budget
 from skills_app.calls.storage.effects import effects_of
@@ -26,23 +26,23 @@ _KEPT_AFTER_ITS_WINDOW = timedelta(days=1)
 
 @dataclass(frozen=True)
 class Charge:
-    ruling: Ruling
+    decision: Decision
     spending_id: str
     window_ends: datetime
 
     def fits(self, spent: Decimal) -> bool:
-        return spent + self.ruling.amount <= self.ruling.policy.limit.most
+        return spent + self.decision.amount <= self.decision.rule.limit.most
 
 
-def charges_for(call: LiveCall, rulings: Iterable[Ruling], at: datetime) -> list[Charge]:
+def charges_for(call: LiveCall, decisions: Iterable[Decision], at: datetime) -> list[Charge]:
     charges = []
-    for ruling in rulings:
-        if ruling.verdict is Verdict.CHARGED:
-            limit = ruling.policy.limit
+    for decision in decisions:
+        if decision.verdict is Verdict.CHARGED:
+            limit = decision.rule.limit
             ends = limit.window_end(at, timezone.get_default_timezone())
             subject = limit.subject(call.agent_name, call.user_id, call.context_id)
-            key = to_json([ruling.policy.id, limit.seconds, ends.timestamp(), subject])
-            charges.append(Charge(ruling, hashlib.sha256(key.encode()).hexdigest(), ends))
+            key = to_json([decision.rule.id, limit.seconds, ends.timestamp(), subject])
+            charges.append(Charge(decision, hashlib.sha256(key.encode()).hexdigest(), ends))
     return charges
 
 
@@ -54,12 +54,12 @@ def read_spent(charges: Sequence[Charge]) -> dict[str, Decimal]:
 def judge_charges(call: LiveCall, charges: Sequence[Charge], spent: dict[str, Decimal]) -> SkillwardError | None:
     """Records each budget's verdict on the call, and gives the refusal if one refuses."""
     over = [charge for charge in charges if not charge.fits(spent[charge.spending_id])]
-    call.rules |= {charge.ruling.policy.name: charge.ruling.recorded(Verdict.OVER_BUDGET) for charge in over}
-    if binding := [charge for charge in over if charge.ruling.policy.enforced]:
+    call.rules |= {charge.decision.rule.name: charge.decision.recorded(Verdict.OVER_BUDGET) for charge in over}
+    if binding := [charge for charge in over if charge.decision.rule.enforced]:
         last = max(binding, key=lambda charge: charge.window_ends)
         wait = (last.window_ends - now()).total_seconds()
-        return over_budget(wait, last.ruling.policy, last.ruling.amount, spent[last.spending_id])
-    call.rules |= {charge.ruling.policy.name: charge.ruling.recorded() for charge in charges if charge not in over}
+        return over_budget(wait, last.decision.rule, last.decision.amount, spent[last.spending_id])
+    call.rules |= {charge.decision.rule.name: charge.decision.recorded() for charge in charges if charge not in over}
     return None
 
 
@@ -97,8 +97,8 @@ def reserve(
             continue
         done.add(call.id)
         for charge in charges:
-            spent[charge.spending_id] += charge.ruling.amount
-            reserved = {"call_id": call.id, "spending_id": charge.spending_id, "amount": str(charge.ruling.amount)}
+            spent[charge.spending_id] += charge.decision.amount
+            reserved = {"call_id": call.id, "spending_id": charge.spending_id, "amount": str(charge.decision.amount)}
             reservations.append(reserved | {"window_ends": charge.window_ends})
     _save(spent)
     insert_rows(Reservation, reservations)

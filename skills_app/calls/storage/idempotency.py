@@ -10,7 +10,7 @@ from django.conf import settings
 
 from skills_app.calls.live import now
 from skills_app.calls.requests import CallRequest
-from skills_app.calls.storage.records import Stored, read_calls
+from skills_app.calls.storage.records import StoredCall, read_calls
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import parse_request_body
 from skills_app.infra.encryption import is_signed, sign
@@ -34,12 +34,12 @@ class KeyClaim:
     life: timedelta = KEY_LIFE
 
 
-def claim_for(agent_id: int, request: CallRequest, *, for_twins: bool = False) -> KeyClaim | None:
+def claim_for(agent_id: int, request: CallRequest, *, for_duplicates: bool = False) -> KeyClaim | None:
     """The version is no part of what must match: a rollout may move between a call and its retry.
 
-    `for_twins` makes a key from the action and its context, which is free again as soon as its call has ended.
+    `for_duplicates` makes a key from the action and its context, which is free again as soon as its call has ended.
     """
-    if not (request.idempotency_key or for_twins) or request.dry_run:
+    if not (request.idempotency_key or for_duplicates) or request.dry_run:
         return None
     try:
         given = parse_request_body(request.body, settings.LIMITS.nesting)
@@ -47,12 +47,12 @@ def claim_for(agent_id: int, request: CallRequest, *, for_twins: bool = False) -
         return None  # Validation will refuse it.
     action = request.name, request.user_id, given
     claim = KeyClaim(agent_id, request.user_id, request.idempotency_key, action, sign("hash", *action))
-    if for_twins:  # No caller's own key can hold a control character.
+    if for_duplicates:  # No caller's own key can hold a control character.
         claim.key, claim.life = "\t" + sign("hash", claim.fingerprint, request.context_id), timedelta.min
     return claim
 
 
-def find_holder(claim: KeyClaim) -> Stored | None:
+def find_holder(claim: KeyClaim) -> StoredCall | None:
     """The call that holds the key. Raises when that call was for something else."""
     rows = IdempotencyKey.objects.filter(agent_id=claim.agent_id, user_id=claim.user_id, key=claim.key)
     for call_id, fingerprint in rows.values_list("call_id", "fingerprint"):
@@ -70,7 +70,7 @@ def find_holder(claim: KeyClaim) -> Stored | None:
     return None
 
 
-def _may_run_again(ended: Stored) -> bool:
+def _may_run_again(ended: StoredCall) -> bool:
     """A call that was not approved keeps its key, or an agent that resumes would ask for the same approval again."""
     if not ended.call.ran:
         return ended.call.error_code != Code.APPROVAL_DENIED

@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 
 from django.db import OperationalError, connection, transaction
 
-from skills_app.calls.errors import DATABASE_AWAY
+from skills_app.calls.errors import DATABASE_UNAVAILABLE
 from skills_app.infra.batching import Batcher
 from skills_app.infra.database import drop_broken_connections
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+ItemT = TypeVar("ItemT")
+ResultT = TypeVar("ResultT")
 
-_MOST_IN_A_GROUP = 200
+_MAX_IN_A_GROUP = 200
 _PROMPT_SECONDS = 4
 
 # Makes withdrawing an entry and beginning its commit exclude each other.
@@ -33,7 +33,7 @@ class _WithdrawnError(Exception):
 
 
 @dataclass(slots=True)
-class _Entry:
+class _PendingWrite:
     write: Callable[[list[Any]], list[Any]]
     item: Any
     future: asyncio.Future[Any]
@@ -47,28 +47,28 @@ class Journal:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="journal")
-        self._groups = Batcher(self._commit_group, _MOST_IN_A_GROUP, gathers=True)
+        self._groups = Batcher(self._commit_group, _MAX_IN_A_GROUP, gathers=True)
 
-    def write(self, write: Callable[[list[Item]], list[Result]], item: Item) -> asyncio.Future[Result]:
+    def write(self, write: Callable[[list[ItemT]], list[ResultT]], item: ItemT) -> asyncio.Future[ResultT]:
         """`write` takes all of a group's items of its kind at once, and gives a result for each.
 
         It must do no harm when run twice, since a commit whose fate is unknown is tried again.
         """
-        self._groups.add(entry := _Entry(write, item, self._loop.create_future()))
+        self._groups.add(entry := _PendingWrite(write, item, self._loop.create_future()))
         return entry.future
 
-    async def write_promptly(self, write: Callable[[list[Item]], list[Result]], item: Item) -> Result:
+    async def write_promptly(self, write: Callable[[list[ItemT]], list[ResultT]], item: ItemT) -> ResultT:
         """For a caller who is waiting. After any error but InDoubtError, the write is never made."""
-        self._groups.add(entry := _Entry(write, item, self._loop.create_future()))
+        self._groups.add(entry := _PendingWrite(write, item, self._loop.create_future()))
         timer = self._loop.call_later(_PROMPT_SECONDS, _withdraw, entry)
         try:
             return await entry.future
-        except DATABASE_AWAY as error:
+        except DATABASE_UNAVAILABLE as error:
             raise InDoubtError if entry.maybe_committed else error from None
         finally:
             timer.cancel()
 
-    async def _commit_group(self, group: list[_Entry]) -> None:
+    async def _commit_group(self, group: list[_PendingWrite]) -> None:
         await self._loop.run_in_executor(self._writer, _commit_or_blame, group)
         _release(group)
 
@@ -78,25 +78,25 @@ class Journal:
         self._writer.shutdown(wait=False)
 
 
-def _withdraw(entry: _Entry) -> None:
+def _withdraw(entry: _PendingWrite) -> None:
     with _deciding:
         entry.withdrawn = True
     if not entry.future.done():
         entry.future.set_exception(OperationalError())
 
 
-def _commit_or_blame(group: list[_Entry]) -> None:
+def _commit_or_blame(group: list[_PendingWrite]) -> None:
     if _commit(group) is None:
         return
     # One by one, so that a bad entry fails alone. If the database itself is away, the rest need not wait to hear it.
     outage = None
     for entry in group:
         entry.error = outage or _commit([entry])
-        if isinstance(entry.error, DATABASE_AWAY):
+        if isinstance(entry.error, DATABASE_UNAVAILABLE):
             outage = entry.error
 
 
-def _commit(group: list[_Entry]) -> Exception | None:
+def _commit(group: list[_PendingWrite]) -> Exception | None:
     wanted = [entry for entry in group if not entry.withdrawn]
     by_kind = defaultdict(list)
     for entry in wanted:
@@ -120,7 +120,7 @@ def _commit(group: list[_Entry]) -> Exception | None:
     return None
 
 
-def _begin_commit(entries: list[_Entry]) -> None:
+def _begin_commit(entries: list[_PendingWrite]) -> None:
     with _deciding:
         if any(entry.withdrawn for entry in entries):
             raise _WithdrawnError
@@ -128,7 +128,7 @@ def _begin_commit(entries: list[_Entry]) -> None:
             entry.maybe_committed = True
 
 
-def _release(group: list[_Entry]) -> None:
+def _release(group: list[_PendingWrite]) -> None:
     for entry in group:
         if entry.future.done():
             continue

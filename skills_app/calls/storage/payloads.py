@@ -6,12 +6,12 @@ from typing import Any
 from skills_app.calls.live import LiveCall, Outcome
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import from_json, to_json
-from skills_app.infra.encryption import seal, sign, unseal
+from skills_app.infra.encryption import decrypt, encrypt, sign
 from skills_app.infra.rows import Row
 from skills_app.messages import msg
 
 # A reply is kept for as long as its key and the cache may give it, if retention allows. It can always be collected.
-_SHORTEST_KEPT, _LONGEST_KEPT = timedelta(minutes=10), timedelta(hours=24)
+_MIN_TIME_KEPT, _MAX_TIME_KEPT = timedelta(minutes=10), timedelta(hours=24)
 
 
 def _kept(call: LiveCall, value: Any) -> tuple[str, str]:
@@ -27,7 +27,7 @@ def accepted_payload(call: LiveCall, given: dict[str, Any], redacted: Any) -> Ro
         "input": kept,
         "outcome": "",
         "erase_at": None,
-        "sealed": seal(to_json(given)),
+        "sealed": encrypt(to_json(given)),
         "sealed_until": None,
         "masks_more": False,
     }
@@ -38,14 +38,16 @@ def ended_payload(call: LiveCall, outcome: Outcome, recorded: Outcome) -> Row:
     assert call.ended_at
     retention = timedelta(seconds=call.retention_seconds)
     masks_more = recorded is not outcome and recorded != outcome
-    needs_seal = retention < _SHORTEST_KEPT or masks_more
+    needs_encrypted_copy = retention < _MIN_TIME_KEPT or masks_more
     kept, call.outcome_hash = _kept(call, recorded)
     return {
         "call_id": call.id,
         "outcome": kept,
         "erase_at": call.ended_at + retention,
-        "sealed": seal(to_json(outcome)) if needs_seal else "",
-        "sealed_until": call.ended_at + min(max(retention, _SHORTEST_KEPT), _LONGEST_KEPT) if needs_seal else None,
+        "sealed": encrypt(to_json(outcome)) if needs_encrypted_copy else "",
+        "sealed_until": call.ended_at + min(max(retention, _MIN_TIME_KEPT), _MAX_TIME_KEPT)
+        if needs_encrypted_copy
+        else None,
         "masks_more": masks_more,
     }
 
@@ -58,7 +60,7 @@ def unqueued_payload(call: LiveCall, redacted: Any, outcome: Outcome, recorded: 
 
 def stored_outcome(call: LiveCall, sealed: str | None, recorded: str | None) -> Outcome:
     """What the first caller got, or RESULT_EXPIRED. `recorded` is given only if it is the same as that."""
-    if text := unseal(sealed) if sealed else recorded:
+    if text := decrypt(sealed) if sealed else recorded:
         return from_json(text)
     if call.error_code:
         cause = msg("This call ended with {code}, and its reply is no longer kept.", code=call.error_code)

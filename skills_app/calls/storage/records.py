@@ -30,7 +30,7 @@ _CALLS_IN_AN_ESTIMATE = 50
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredCall:
     call: LiveCall
     outcome: Outcome | None
 
@@ -98,7 +98,7 @@ def give_up_leases(calls: list[LiveCall]) -> list[bool]:
     return _update_held(calls, lease_until=now())
 
 
-def record_rulings(items: list[tuple[LiveCall, list[Charge]]]) -> list[SkillwardError | None]:
+def record_decisions(items: list[tuple[LiveCall, list[Charge]]]) -> list[SkillwardError | None]:
     """For running calls that changed rules have judged. Gives a budget's refusal, if there is one."""
     held = _update_held([call for call, _ in items], lease_until=next_lease())
     refusals = reserve([item for item, is_held in zip(items, held, strict=True) if is_held], is_accepted=True)
@@ -119,7 +119,7 @@ def finish_calls(items: list[tuple[LiveCall, Row]]) -> list[bool]:
     return [call.id in held for call, _ in items]
 
 
-def end_unheld(call: LiveCall, outcome: Outcome, unchanged: QuerySet[Call]) -> Stored | None:
+def end_unheld(call: LiveCall, outcome: Outcome, unchanged: QuerySet[Call]) -> StoredCall | None:
     """Ends a call that no worker holds, on condition that it is still among `unchanged`."""
     call.ran = call.sent_at is not None
     outcome = for_user_off_the_loop(call.user_id, with_effects(call.id, outcome) if call.ran else outcome)
@@ -130,7 +130,7 @@ def end_unheld(call: LiveCall, outcome: Outcome, unchanged: QuerySet[Call]) -> S
             return None
         CallPayload.objects.filter(pk=call.id).update(**payload)
         _refund_unrun([call])
-    return Stored(call, outcome)
+    return StoredCall(call, outcome)
 
 
 def prove_writable(items: list[None]) -> list[None]:
@@ -139,14 +139,14 @@ def prove_writable(items: list[None]) -> list[None]:
     return items
 
 
-def read_calls(call_ids: list[UUID]) -> dict[UUID, Stored]:
+def read_calls(call_ids: list[UUID]) -> dict[UUID, StoredCall]:
     payload = ("payload__sealed", "payload__outcome", "payload__erase_at", "payload__masks_more")
     found = {}
     for row in select_rows(Call, (*COLUMNS, *payload), call_ids):
         sealed, outcome, erase_at, masks_more = (row.pop(column) for column in payload)
         call = LiveCall(**row)
         kept = None if masks_more or not erase_at or erase_at <= now() else outcome
-        found[call.id] = Stored(call, stored_outcome(call, sealed, kept) if call.ended_at else None)
+        found[call.id] = StoredCall(call, stored_outcome(call, sealed, kept) if call.ended_at else None)
     return found
 
 

@@ -6,10 +6,10 @@ from uuid import UUID
 from django.conf import settings
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from skills_app.calls.live import LiveCall, Offer, now
-from skills_app.calls.storage.records import Stored, finish_calls, next_lease, read_calls, update_running
+from skills_app.calls.live import LiveCall, QueuedCall, now
+from skills_app.calls.storage.records import StoredCall, finish_calls, next_lease, read_calls, update_running
 from skills_app.formats.jsontext import from_json, to_json
-from skills_app.infra.encryption import seal, unseal
+from skills_app.infra.encryption import decrypt, encrypt
 from skills_app.infra.rows import Row, insert_rows
 from skills_app.models import Call, CallState, StepResult
 from skills_app.models.calls import AWAITING, steps_of
@@ -19,8 +19,8 @@ from skills_app.runners.base import StepOutput
 _LONGER_THAN_ITS_STEP = timedelta(minutes=5)
 
 
-def sealed_output(call: LiveCall, output: StepOutput) -> Row:
-    return {"call_id": call.id, "sealed": seal(to_json(vars(output)))}
+def encrypted_output(call: LiveCall, output: StepOutput) -> Row:
+    return {"call_id": call.id, "sealed": encrypt(to_json(vars(output)))}
 
 
 def finish_steps(items: list[tuple[LiveCall, Row, Row]]) -> list[bool]:
@@ -30,11 +30,11 @@ def finish_steps(items: list[tuple[LiveCall, Row, Row]]) -> list[bool]:
     return held
 
 
-def find_step(parent_id: UUID, number: int) -> tuple[Stored, StepOutput | None] | None:
+def find_step(parent_id: UUID, number: int) -> tuple[StoredCall, StepOutput | None] | None:
     if (call_id := Call.objects.filter(parent_id=parent_id, step=number).values_list("pk", flat=True).first()) is None:
         return None
     stored, kept = read_calls([call_id])[call_id], StepResult.objects.filter(pk=call_id).first()
-    return stored, StepOutput(**from_json(unseal(kept.sealed))) if kept else None
+    return stored, StepOutput(**from_json(decrypt(kept.sealed))) if kept else None
 
 
 def park_calls(calls: list[LiveCall]) -> list[bool]:
@@ -48,7 +48,7 @@ def park_calls(calls: list[LiveCall]) -> list[bool]:
     return [call.id in held for call in calls]
 
 
-def wake_workflows() -> list[Offer]:
+def wake_workflows() -> list[QueuedCall]:
     """Queues those whose step has been decided, innermost first. Each is run by the one that it is a step of."""
     decided = steps_of(OuterRef("pk")).filter(state__in=(CallState.QUEUED, CallState.FAILED))
     due, offers = Call.objects.filter(AWAITING, Exists(decided)).order_by(), []
@@ -56,7 +56,7 @@ def wake_workflows() -> list[Offer]:
         for pk, step, *version in rows:
             queued = {"state": CallState.QUEUED, "lease_until": next_lease(), "resumed_at": now()}
             if Call.objects.filter(AWAITING, pk=pk).update(**queued) and step is None:
-                offers.append(Offer(str(pk), *version))
+                offers.append(QueuedCall(str(pk), *version))
     return offers
 
 

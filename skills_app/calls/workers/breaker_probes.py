@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from skills_app.calls.breakers import close_if_unchanged
-from skills_app.calls.checks.pipeline import reach_of
-from skills_app.calls.errors import DATABASE_AWAY, unexpected
-from skills_app.calls.execution.skill_context import Unconnected
+from skills_app.calls.checks.pipeline import destination_access
+from skills_app.calls.errors import DATABASE_UNAVAILABLE, unexpected
+from skills_app.calls.execution.skill_context import ReadOnlyPlatform
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
@@ -19,7 +19,7 @@ from skills_app.models import Breaker, Status
 from skills_app.runners import prepare_runner
 from skills_app.runners.base import AttemptError, Job
 from skills_app.runners.health import probe
-from skills_app.runners.targets import Reach
+from skills_app.runners.targets import DestinationAccess
 from skills_app.schemas.redaction import Secrets
 
 _PROBES_A_ROUND = 100
@@ -58,13 +58,13 @@ def _claim_due() -> list[_Due]:
 
 
 async def _probe_and_report(runtime: Runtime, due: _Due) -> None:
-    with contextlib.suppress(*DATABASE_AWAY):
+    with contextlib.suppress(*DATABASE_UNAVAILABLE):
         snapshot = await runtime.catalog.reread()
         version = snapshot.version(due.name, due.number)
         if version is None or version.breaker.epoch != due.epoch:
             return
         try:
-            problem = await _probe(runtime, snapshot, version.manifest, _reach(snapshot, version, due.caller_id))
+            problem = await _probe(runtime, snapshot, version.manifest, _access(snapshot, version, due.caller_id))
         except SkillwardError as error:
             problem = error.message
         except Exception as error:
@@ -75,15 +75,15 @@ async def _probe_and_report(runtime: Runtime, due: _Due) -> None:
             await runtime.database.run(close_if_unchanged, version, msg("A probe succeeded."))
 
 
-def _reach(snapshot: Snapshot, version: VersionEntry, caller_id: int | None) -> Reach:
+def _access(snapshot: Snapshot, version: VersionEntry, caller_id: int | None) -> DestinationAccess:
     if caller := snapshot.callers.get(caller_id or 0):
-        return reach_of(snapshot, caller, version)
-    return Reach(snapshot.destinations, (0, "ACCOUNT") if version.status == Status.DEV else None)
+        return destination_access(snapshot, caller, version)
+    return DestinationAccess(snapshot.destinations, (0, "ACCOUNT") if version.status == Status.DEV else None)
 
 
-async def _probe(runtime: Runtime, snapshot: Snapshot, manifest: Manifest, reach: Reach) -> str | None:
+async def _probe(runtime: Runtime, snapshot: Snapshot, manifest: Manifest, access: DestinationAccess) -> str | None:
     if manifest.probe == "health_check":
-        return await probe(manifest.execution, reach, runtime.connections.outbound)
+        return await probe(manifest.execution, access, runtime.connections.outbound)
     call = LiveCall(agent_name="(probe)", context_id="skillward-probe")
     job = Job(
         manifest.input_schema.with_defaults(manifest.examples[0]["input"]),
@@ -91,9 +91,9 @@ async def _probe(runtime: Runtime, snapshot: Snapshot, manifest: Manifest, reach
         Secrets(),
         session_key="probe",
     )
-    job.platform = Unconnected(runtime, snapshot, call)
+    job.platform = ReadOnlyPlatform(runtime, snapshot, call)
     try:
-        data = await prepare_runner(manifest, job, reach).run(runtime.connections, _nothing_to_mark)
+        data = await prepare_runner(manifest, job, access).run(runtime.connections, _nothing_to_mark)
     except AttemptError as failure:
         # The code alone: the upstream's words could be a payload, and this is shown to anyone who reads the catalog.
         return msg("The first example ended with {code}.", code=failure.error.code)

@@ -13,11 +13,11 @@ from django.db.models import F, Q
 
 from skills_app.calls.approvals import never_decided
 from skills_app.calls.errors import outcome_unknown, unavailable
-from skills_app.calls.live import COLUMNS, LiveCall, Offer, now
+from skills_app.calls.live import COLUMNS, LiveCall, QueuedCall, now
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.storage.budgets import erase_old_windows
 from skills_app.calls.storage.idempotency import erase_keys
-from skills_app.calls.storage.records import Stored, end_unheld, next_lease
+from skills_app.calls.storage.records import StoredCall, end_unheld, next_lease
 from skills_app.calls.storage.step_records import abandoned_steps, erase_step_results, wake_workflows
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.erasure import finish_emptying_log
@@ -25,7 +25,7 @@ from skills_app.messages import msg
 from skills_app.models import Call, CallPayload, CallState, Version
 from skills_app.models.calls import steps_of
 
-MOST_WORKERS_LOST = 3
+MAX_WORKERS_LOST = 3
 _SECONDS_TO_RECONNECT = 3
 _CALLS_A_SWEEP = 2000
 _ROWS_A_SWEEP = 5000
@@ -34,7 +34,7 @@ _ROWS_A_SWEEP = 5000
 async def sweep(runtime: Runtime) -> None:
     # While the database was away nobody could renew a lease, so workers get the time to do that first.
     back_for = time.monotonic() - runtime.catalog.database_back_at
-    if runtime.catalog.database_away or back_for < settings.LEASE_SECONDS / 3 + _SECONDS_TO_RECONNECT:
+    if runtime.catalog.database_unavailable or back_for < settings.LEASE_SECONDS / 3 + _SECONDS_TO_RECONNECT:
         return
     for stored in await runtime.database.run(_take_back_calls, now()):
         runtime.waiters.ended(stored)
@@ -49,7 +49,7 @@ async def sweep(runtime: Runtime) -> None:
     await runtime.database.run(finish_emptying_log)
 
 
-def _take_back_calls(at: datetime) -> list[Stored]:
+def _take_back_calls(at: datetime) -> list[StoredCall]:
     """Queues each silent worker's calls again, and returns those that had to end instead."""
     overdue = Call.objects.filter(lease_until__lte=at).order_by("lease_until")
     ended = []
@@ -67,7 +67,7 @@ def _take_back_calls(at: datetime) -> list[Stored]:
     return list(filter(None, ended))
 
 
-def _end_abandoned_steps() -> list[Stored]:
+def _end_abandoned_steps() -> list[StoredCall]:
     cause = msg("The call that this was a step of has ended.")
     error, ended = SkillwardError(Code.CANCELLED, cause, msg("See how that call ended.")), []
     for row in list(abandoned_steps().values(*COLUMNS)[:_CALLS_A_SWEEP]):
@@ -84,7 +84,7 @@ def _may_wait_on(at: datetime) -> Q:
     )
 
 
-def _still_queued(at: datetime) -> list[Offer]:
+def _still_queued(at: datetime) -> list[QueuedCall]:
     """Their messages may be lost, or with a worker that is gone. A step is taken up by its workflow instead."""
     overdue = Call.objects.filter(_may_wait_on(at), lease_until__lte=at, step=None).order_by("lease_until")
     rows = list(overdue.values_list("id", "skill_name", "skill_version")[:_CALLS_A_SWEEP])
@@ -93,7 +93,7 @@ def _still_queued(at: datetime) -> list[Offer]:
         with transaction.atomic():
             free = overdue.filter(pk__in=[row[0] for row in rows]).select_for_update(skip_locked=True)
             Call.objects.filter(pk__in=list(free.values_list("pk", flat=True))).update(lease_until=next_lease())
-    return [Offer(str(call_id), name, number) for call_id, name, number in rows]
+    return [QueuedCall(str(call_id), name, number) for call_id, name, number in rows]
 
 
 def _reason_to_end(call: LiveCall, at: datetime) -> SkillwardError | None:
@@ -104,11 +104,7 @@ def _reason_to_end(call: LiveCall, at: datetime) -> SkillwardError | None:
         return outcome_unknown(msg("The worker was lost after it had begun to send this call."))
     waited_too_long = at - call.released_at > timedelta(seconds=settings.QUEUE_SECONDS)
     # A fallback is not run again by itself: its parent is, or is in doubt with it.
-    if (
-        (call.parent_id and call.step is None)
-        or call.attempt >= MOST_WORKERS_LOST
-        or (waited_too_long and call.attempt)
-    ):
+    if (call.parent_id and call.step is None) or call.attempt >= MAX_WORKERS_LOST or (waited_too_long and call.attempt):
         cause = msg("The workers that ran this call were lost before it ended.")
         return SkillwardError(Code.EXECUTION_FAILED, cause, msg("It is safe to call again."), retryable=True)
     if waited_too_long:

@@ -21,7 +21,7 @@ from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg
 from skills_app.models import ToolListing
 from skills_app.runners.mcp.server import McpServer
-from skills_app.runners.targets import Reach
+from skills_app.runners.targets import DestinationAccess
 from skills_app.schemas.redaction import Secrets
 
 LIST_TOOLS_TASK = "skillward.list_tools"
@@ -30,11 +30,11 @@ _POLL_SECONDS = 0.05
 
 
 async def list_tools(
-    runtime: Runtime, execution: Execution, reach: Reach, *, on_a_worker: bool = False
+    runtime: Runtime, execution: Execution, access: DestinationAccess, *, on_a_worker: bool = False
 ) -> list[dict[str, Any]]:
     """Raises SkillwardError."""
     execution = replace(execution, timeout_ms=(LISTING_SECONDS - 5) * 1000)
-    server = McpServer(execution, reach, Secrets())
+    server = McpServer(execution, access, Secrets())
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(LISTING_SECONDS):
             if execution.speaks_http or on_a_worker:
@@ -75,9 +75,9 @@ async def answer_listing(runtime: Runtime, asked: str) -> None:
     if (listing := await runtime.database.run(row.first)) is None:
         return
     try:
-        reach = Reach((await runtime.catalog.reread()).destinations)
+        access = DestinationAccess((await runtime.catalog.reread()).destinations)
         answer: dict[str, Any] = {
-            "tools": await list_tools(runtime, Execution("mcp", listing.endpoint), reach, on_a_worker=True)
+            "tools": await list_tools(runtime, Execution("mcp", listing.endpoint), access, on_a_worker=True)
         }
     except SkillwardError as error:
         answer = error.as_body()

@@ -16,8 +16,8 @@ from skills_app.discovery import skills as discovery
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats import mcp
 from skills_app.formats.jsontext import to_json
-from skills_app.gateway.mcp.options import View, read_options
-from skills_app.gateway.mcp.results import Result, failure, result_of, text_block
+from skills_app.gateway.mcp.options import ToolScope, read_options
+from skills_app.gateway.mcp.results import ToolResult, failure, result_of, text_block
 from skills_app.gateway.mcp.tools import BUILT_IN, DEFAULT_FINDS, encoded_tools, tool_for
 from skills_app.gateway.mcp.wire import Rpc, RpcError
 from skills_app.limits import request_too_large
@@ -35,11 +35,11 @@ _NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
 _BUILT_IN_INPUTS = {name: Schema(tool["inputSchema"]) for name, tool in BUILT_IN.items()}
 
 
-class Methods:
-    def __init__(self, runtime: Runtime, identity: Identity, request: Request, view: View, rpc: Rpc) -> None:
+class McpMethods:
+    def __init__(self, runtime: Runtime, identity: Identity, request: Request, view: ToolScope, rpc: Rpc) -> None:
         self._runtime, self._identity, self._request, self._view, self._rpc = runtime, identity, request, view, rpc
 
-    async def answer(self) -> Result:
+    async def answer(self) -> ToolResult:
         rpc = self._rpc
         match rpc.method, rpc.is_stateless:
             case "tools/call", _:
@@ -62,21 +62,21 @@ class Methods:
         user_id = await user_for_reading(self._runtime, self._identity, options.user_id, options.consent_token)
         return user_id, options.context_id or default_context(self._identity.caller.id, user_id)
 
-    async def _page(self, query: discovery.Query) -> discovery.Page:
+    async def _page(self, query: discovery.SkillQuery) -> discovery.Page:
         audience = await audience_for(self._runtime, self._identity, *await self._user_and_context())
         return await discovery.find_page(self._identity.snapshot, audience, query, self._view.pins)
 
-    async def _list_tools(self) -> Result:
+    async def _list_tools(self) -> ToolResult:
         if self._view.searches:
             return {"tools": list(BUILT_IN.values())}
         cursor = self._rpc.params.get("cursor") or ""
         if not isinstance(cursor, str):
             raise RpcError(mcp.INVALID_PARAMS, msg("cursor must be the nextCursor of the last page."))
         # Large pages, because many clients read only the first.
-        page = await self._page(discovery.Query(self._view.tags, limit=discovery.MAX_LIMIT, cursor=cursor))
+        page = await self._page(discovery.SkillQuery(self._view.tags, limit=discovery.MAX_LIMIT, cursor=cursor))
         return {"tools": encoded_tools(page, is_first=not cursor)} | ({"nextCursor": page.next} if page.next else {})
 
-    async def _call_tool(self) -> Result:
+    async def _call_tool(self) -> ToolResult:
         name, given = self._rpc.params.get("name"), self._rpc.params.get("arguments")
         given = {} if given is None else given
         if not isinstance(name, str) or not isinstance(given, dict):
@@ -94,7 +94,7 @@ class Methods:
             raise RpcError(mcp.INVALID_PARAMS, f"{reply['error_message']} {self._reworded(reply)}", data=reply["error"])
         return self._result(reply)
 
-    async def _call_built_in(self, name: str, given: dict[str, Any]) -> Result:
+    async def _call_built_in(self, name: str, given: dict[str, Any]) -> ToolResult:
         if violations := find_violations(_BUILT_IN_INPUTS[name], given, given, Secrets()):
             raise invalid_input(violations)
         if name == mcp.CALL_TOOL:
@@ -103,7 +103,7 @@ class Methods:
             user_id, _ = await self._user_and_context()
             return self._result(await self._collect(user_id, given["call_id"]))
         limit = int(given.get("limit", DEFAULT_FINDS))
-        page = await self._page(discovery.Query(self._view.tags, sentence=given["query"].strip(), limit=limit))
+        page = await self._page(discovery.SkillQuery(self._view.tags, sentence=given["query"].strip(), limit=limit))
         found = {"skills": [_found(version) for version in page.versions]}
         text = to_json(found) if page.versions else msg("No skill matches. Try other words, or tell the user.")
         return {"content": [text_block(text)], "structuredContent": found, "isError": False}
@@ -137,7 +137,7 @@ class Methods:
         listing = mcp.FIND_TOOL if self._view.searches else "tools/list"
         return str(reply["suggestion"]).replace("GET /skills", listing).replace("GET /calls/", f"{mcp.RESULT_TOOL} ")
 
-    def _result(self, reply: dict[str, Any]) -> Result:
+    def _result(self, reply: dict[str, Any]) -> ToolResult:
         metadata = reply["execution_metadata"]
         version = self._identity.snapshot.version(metadata["skill_name"], metadata["skill_version"])
         reply = reply | {"suggestion": self._reworded(reply)} if reply["error"] else reply

@@ -28,7 +28,7 @@ _BINDING_HEADERS = ("X-User-ID", "X-Execution-Mode")
 
 
 @dataclass(frozen=True)
-class View:
+class ToolScope:
     """The part of a caller's skills that one URL offers."""
 
     tags: frozenset[str]
@@ -36,10 +36,10 @@ class View:
     searches: bool
 
 
-_WHOLE = View(frozenset(), {}, searches=False)
+_WHOLE = ToolScope(frozenset(), {}, searches=False)
 
 
-def read_view(request: Request) -> View:
+def read_scope(request: Request) -> ToolScope:
     if not request.scope["query_string"]:
         return _WHOLE
     pins: dict[str, str] = {}
@@ -49,11 +49,11 @@ def read_view(request: Request) -> View:
             cause = msg("pin cannot be {pin!r}.", pin=shorten(pin, 80))
             raise SkillwardError(Code.BAD_REQUEST, cause, msg("Pin each skill once, as in pin=air_quality@1.0.0."))
     mode = read_choice(request, "mode", ("list", "search"), "list")
-    return View(frozenset(read_list(request, "tags")), pins, mode == "search")
+    return ToolScope(frozenset(read_list(request, "tags")), pins, mode == "search")
 
 
 def read_options(request: Request, meta: dict[str, Any], call: CallRequest) -> None:
-    call.wait_seconds, call.joins_twin = settings.MCP_WAIT_SECONDS, True
+    call.wait_seconds, call.joins_duplicate = settings.MCP_WAIT_SECONDS, True
     headers = request.headers.mutablecopy()
     for key, value in meta.items():
         # Some clients, such as the OpenAI Agents SDK, send a tool's own `_meta` back with each call.

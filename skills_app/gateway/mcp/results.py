@@ -8,7 +8,7 @@ from skills_app.gateway.mcp.tools import promises_structure, wraps_result
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 
-Result = dict[str, Any]
+ToolResult = dict[str, Any]
 
 # By the key of the metadata that says how a result differs from the real and whole one.
 _NOTES = {
@@ -24,12 +24,12 @@ def text_block(text: str) -> dict[str, str]:
     return {"type": "text", "text": text}
 
 
-def failure(text: str) -> Result:
+def failure(text: str) -> ToolResult:
     """It has no structured content, which some clients would check against the output schema even here."""
     return {"content": [text_block(text)], "isError": True}
 
 
-def result_of(reply: dict[str, Any], manifest: Manifest | None) -> Result:
+def result_of(reply: dict[str, Any], manifest: Manifest | None) -> ToolResult:
     metadata = reply["execution_metadata"]
     if reply["status_code"] == 202:
         result = failure(_pending(metadata))
@@ -61,7 +61,7 @@ def _failed(reply: dict[str, Any]) -> str:
     return text
 
 
-def _succeeded(reply: dict[str, Any], manifest: Manifest | None) -> Result:
+def _succeeded(reply: dict[str, Any], manifest: Manifest | None) -> ToolResult:
     data, metadata = reply["data"], reply["execution_metadata"]
     notes = [text_block(note) for key, note in _NOTES.items() if metadata.get(key)]
     if manifest and manifest.execution.method == "mcp" and not manifest.output_schema and _holds_blocks(data):

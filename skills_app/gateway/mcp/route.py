@@ -15,8 +15,8 @@ from skills_app.calls.runtime import current_runtime
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats import mcp
 from skills_app.formats.jsontext import JsonError, parse_json
-from skills_app.gateway.mcp.methods import Methods
-from skills_app.gateway.mcp.options import View, read_view
+from skills_app.gateway.mcp.methods import McpMethods
+from skills_app.gateway.mcp.options import ToolScope, read_scope
 from skills_app.gateway.mcp.wire import RpcError, id_of, read_message
 from skills_app.gateway.requests import read_body, read_key
 from skills_app.gateway.responses import json_response
@@ -30,7 +30,7 @@ _LARGEST_BATCH = 20
 async def serve_mcp(request: Request) -> Response:
     try:
         _check_origin(request)
-        identity, view = await authenticate(current_runtime(), read_key(request)), read_view(request)
+        identity, view = await authenticate(current_runtime(), read_key(request)), read_scope(request)
         body = await read_body(request, settings.LIMITS.input_bytes + _ENVELOPE_BYTES)
         message = parse_json(body, settings.LIMITS.nesting + _ENVELOPE_LEVELS, allow_nul=True)
     except JsonError as error:
@@ -65,12 +65,12 @@ def _check_origin(request: Request) -> None:
         raise SkillwardError(Code.FORBIDDEN, msg("Requests from that Origin are refused."), suggestion)
 
 
-async def _answer(request: Request, identity: Identity, view: View, message: Any) -> tuple[Any, int]:
+async def _answer(request: Request, identity: Identity, view: ToolScope, message: Any) -> tuple[Any, int]:
     rpc = None
     try:
         if (rpc := read_message(message, request.headers)) is None:
             return None, 202
-        return rpc.reply(await Methods(current_runtime(), identity, request, view, rpc).answer()), 200
+        return rpc.reply(await McpMethods(current_runtime(), identity, request, view, rpc).answer()), 200
     except RpcError as error:
         return error.reply(id_of(message)), error.status if rpc is None or rpc.is_stateless else 200
     except Exception as error:

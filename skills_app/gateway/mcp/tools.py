@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from skills_app.discovery.skills import LONGEST_SENTENCE, Page
+from skills_app.discovery.skills import MAX_SENTENCE_LENGTH, Page
 from skills_app.formats import mcp
 from skills_app.formats.jsontext import checked_to_json
 from skills_app.manifests.manifest import Execution, Manifest
@@ -33,7 +33,7 @@ BUILT_IN = {
             "Find a skill",
             f"Finds the skills that can do a task, with their input schemas. Then call one with {mcp.CALL_TOOL}.",
             _READS,
-            query={"type": "string", "maxLength": LONGEST_SENTENCE, "description": "The task, in a sentence."},
+            query={"type": "string", "maxLength": MAX_SENTENCE_LENGTH, "description": "The task, in a sentence."},
             limit={"type": "integer", "minimum": 1, "maximum": 50, "default": DEFAULT_FINDS},
         ),
         _built_in(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from policies.models import Account
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.access.actions.grants import Holder, grant_right
 from skills_app.changes.refusals import invalid, stale
 from skills_app.errors import SkillwardError
@@ -14,14 +14,14 @@ from skills_app.models import Import, Status, Version
 from skills_app.releases.actions.reviews import request_review, review_version
 from skills_app.releases.actions.statuses import set_status
 from skills_app.releases.actions.upstream_checks import probing_once
-from skills_app.rights import require
+from skills_app.rights import require_permission
 
 # For each chosen skill, the digest that was read. None chooses all, as they are now.
 Digests = Mapping[str, str] | None
 
 
 @dataclass
-class Tally:
+class BatchResult:
     done: list[Version] = field(default_factory=list)
     refused: list[tuple[Version, SkillwardError]] = field(default_factory=list)
 
@@ -37,9 +37,9 @@ def _chosen(batch: Import, digests: Digests) -> list[Version]:
     return chosen
 
 
-def _for_each(batch: Import, digests: Digests, act: Callable[[Version], object]) -> Tally:
+def _for_each(batch: Import, digests: Digests, act: Callable[[Version], object]) -> BatchResult:
     """One refusal does not stop the rest. If there is nothing but refusals, the first is raised."""
-    tally = Tally()
+    tally = BatchResult()
     with probing_once():
         for version in _chosen(batch, digests):
             try:
@@ -59,18 +59,18 @@ def _named(version: Version) -> dict[str, Any]:
     return {"name": version.skill.name, "number": version.number}
 
 
-def request_import_review(*, actor: Account, batch: Import, digests: Digests = None) -> Tally:
-    require(actor, Power.REGISTER)
+def request_import_review(*, actor: Account, batch: Import, digests: Digests = None) -> BatchResult:
+    require_permission(actor, RolePermission.REGISTER)
     return _for_each(batch, digests, lambda version: request_review(actor=actor, **_named(version)))
 
 
-def review_import(*, actor: Account, batch: Import, digests: Mapping[str, str], **review: str) -> Tally:
+def review_import(*, actor: Account, batch: Import, digests: Mapping[str, str], **review: str) -> BatchResult:
     return _for_each(
         batch, digests, lambda version: review_version(actor=actor, **_named(version), digest=version.digest, **review)
     )
 
 
-def move_import(*, actor: Account, batch: Import, digests: Digests = None, **move: Any) -> Tally:
+def move_import(*, actor: Account, batch: Import, digests: Digests = None, **move: Any) -> BatchResult:
     def move_one(version: Version) -> None:
         if (version.status, move["status"]) == (Status.ACTIVE, Status.STAGING):
             raise stale(msg("{version} is already active.", version=version))
@@ -79,8 +79,8 @@ def move_import(*, actor: Account, batch: Import, digests: Digests = None, **mov
     return _for_each(batch, digests, move_one)
 
 
-def grant_import(*, actor: Account, batch: Import, holder: Holder, right: str, digests: Digests = None) -> Tally:
-    require(actor, Power.EDIT_GRANTS)
+def grant_import(*, actor: Account, batch: Import, holder: Holder, right: str, digests: Digests = None) -> BatchResult:
+    require_permission(actor, RolePermission.EDIT_GRANTS)
     versions = _chosen(batch, digests)
     grant_right(actor=actor, skills=[version.skill for version in versions], holder=holder, right=right)
-    return Tally(versions)
+    return BatchResult(versions)

@@ -26,7 +26,7 @@ from skills_app.imports.mcp_tools import definition_of, draft_of, tool_digest, u
 from skills_app.messages import joined, msg
 from skills_app.models import AlertKind, Drift, Import, ImportItem, ImportKind, Installation, Skill, Status, Version
 from skills_app.releases.actions.statuses import set_enabled
-from skills_app.runners.targets import Reach
+from skills_app.runners.targets import DestinationAccess
 
 Tool = dict[str, Any]
 
@@ -59,7 +59,7 @@ async def check_for_drift(runtime: Runtime) -> None:
         execution = versions[0].manifest.execution
         # A server that cannot be reached has not changed. That is its breaker's concern.
         with contextlib.suppress(SkillwardError):
-            tools = await list_tools(runtime, execution, Reach(snapshot.destinations), on_a_worker=True)
+            tools = await list_tools(runtime, execution, DestinationAccess(snapshot.destinations), on_a_worker=True)
             await runtime.database.run(_compare, execution.endpoint, [version.id for version in versions], tools)
 
     await asyncio.gather(*map(check, servers))

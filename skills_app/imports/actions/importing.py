@@ -11,7 +11,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from policies.models import Account, Actor
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.calls.runtime import current_runtime
 from skills_app.calls.snapshot.entries import read_destinations
 from skills_app.calls.workers.tool_lists import list_tools
@@ -25,15 +25,15 @@ from skills_app.imports.mcp_tools import draft_of
 from skills_app.imports.openapi.document import Api
 from skills_app.imports.openapi.operations import Operations
 from skills_app.imports.revisions import next_number, revised
-from skills_app.manifests.loading import Loaded
+from skills_app.manifests.loading import LoadedManifest
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg
 from skills_app.models import PLANNED, Import, ImportItem, ImportKind, ItemState, Skill, Status
 from skills_app.registry.actions.registration import register_loaded
-from skills_app.rights import require
-from skills_app.runners.targets import Reach
+from skills_app.rights import require_permission
+from skills_app.runners.targets import DestinationAccess
 
-MOST_ITEMS = 5000
+MAX_ITEMS = 5000
 _PREVIEW_LIFE = timedelta(days=1)
 _FIRST_VERSION = "1.0.0"
 
@@ -42,23 +42,26 @@ def read_openapi(
     *, actor: Account, document: bytes, base_url: str = "", prefix: str = "", auth: dict[str, Any] | None = None
 ) -> Import:
     """A preview: nothing is registered, and nothing is contacted."""
-    require(actor, Power.REGISTER)
+    require_permission(actor, RolePermission.REGISTER)
     _check_options(prefix, "base_url", {"method": "http_get", "endpoint": base_url or "${URL}"}, auth)
     if "?" in base_url:
         raise invalid("base_url", msg("A base URL has no query."), msg("Put a key in auth, with query_name."))
     api = Api(document, settings.LIMITS)
     operations = Operations(api, base_url, prefix, auth)
-    drafts = [operations.draft(*each) for each in _within_limit(list(islice(api.operations(), MOST_ITEMS + 1)))]
+    drafts = [operations.draft(*each) for each in _within_limit(list(islice(api.operations(), MAX_ITEMS + 1)))]
     return _save_preview(actor, ImportKind.OPENAPI, api.title, prefix, drafts)
 
 
 def read_mcp_server(*, actor: Account, url: str, prefix: str = "", auth: dict[str, Any] | None = None) -> Import:
     """A preview. Nobody has reviewed the address, so it is reached only as a dev version could reach it."""
-    require(actor, Power.REGISTER)
+    require_permission(actor, RolePermission.REGISTER)
     _check_options(prefix, "url", {"method": "mcp", "endpoint": url, "tool": "any"}, auth)
-    runtime, reach = current_runtime(), Reach(read_destinations(), None if actor.is_admin else (actor.pk, actor.name))
+    runtime, access = (
+        current_runtime(),
+        DestinationAccess(read_destinations(), None if actor.is_admin else (actor.pk, actor.name)),
+    )
     try:
-        tools = runtime.submit(list_tools(runtime, Execution("mcp", url, auth or {}), reach)).result()
+        tools = runtime.submit(list_tools(runtime, Execution("mcp", url, auth or {}), access)).result()
     except SkillwardError as error:
         if error.code is Code.FORBIDDEN:
             error.message = msg("Only an admin or one of its destination's developers may import from a server.")
@@ -69,8 +72,8 @@ def read_mcp_server(*, actor: Account, url: str, prefix: str = "", auth: dict[st
 
 
 def _within_limit(found: list[Any]) -> list[Any]:
-    if len(found) > MOST_ITEMS:
-        cause = msg("It has more than {most:,} operations or tools.", most=MOST_ITEMS)
+    if len(found) > MAX_ITEMS:
+        cause = msg("It has more than {most:,} operations or tools.", most=MAX_ITEMS)
         raise SkillwardError(Code.TOO_LARGE, cause, msg("Split it, and import each part."))
     return found
 
@@ -125,7 +128,7 @@ def _compare(actor: Actor, item: ImportItem) -> ImportItem | None:
     return earlier
 
 
-def _first_version(item: ImportItem) -> Loaded:
+def _first_version(item: ImportItem) -> LoadedManifest:
     return load_draft({"name": item.name, "version": _FIRST_VERSION, **item.document}, settings.LIMITS)
 
 
@@ -141,7 +144,7 @@ def check_preview(batch: Import) -> None:
 
 def apply_import(*, actor: Account, batch: Import, names: Collection[str] | None = None) -> Import:
     """Each skill is a change of its own, so one that is cut short is finished by applying it again."""
-    require(actor, Power.REGISTER)
+    require_permission(actor, RolePermission.REGISTER)
     if batch.author != actor.name and not actor.is_admin:
         cause = msg("This preview is {name}'s.", name=batch.author)
         raise SkillwardError(Code.FORBIDDEN, cause, msg("Make an import of your own."))
@@ -168,7 +171,7 @@ def _apply_item(actor: Account, item: ImportItem) -> None:
     return None
 
 
-def revision_of(skill: Skill, before: dict[str, Any], item: ImportItem, number: str | None = None) -> Loaded:
+def revision_of(skill: Skill, before: dict[str, Any], item: ImportItem, number: str | None = None) -> LoadedManifest:
     """The skill's highest version, with what its source has changed since `before`. Raises SkipError."""
     current, versions = highest_version(skill), list(skill.versions.all())
     document = load_draft(revised(current.manifest.document, before, item.document), settings.LIMITS)
@@ -177,7 +180,7 @@ def revision_of(skill: Skill, before: dict[str, Any], item: ImportItem, number: 
     return load_draft(document.manifest.document | {"version": number}, settings.LIMITS)
 
 
-def register_item(actor: Actor, item: ImportItem, loaded: Loaded) -> None:
+def register_item(actor: Actor, item: ImportItem, loaded: LoadedManifest) -> None:
     with change(actor):
         skill = Skill.objects.filter(name=item.name).first()
         source = highest_version(skill) if skill else None

@@ -4,14 +4,14 @@ import hashlib
 from typing import Any
 
 from skills_app.imports.drafts import SkipError, snake
-from skills_app.imports.openapi.document import Api, Part, listed, mapping
+from skills_app.imports.openapi.document import Api, ApiObject, listed, mapping
 from skills_app.manifests.endpoints import origin_of
 from skills_app.messages import msg
 
 _OWN_PREFIXES = ("SKILLWARD", "DJANGO", "CELERY", "GRANIAN", "POSTGRES", "REDIS", "DATABASE")
 
 
-def auth_of(api: Api, operation: Part, family: str, server: str) -> dict[str, Any]:
+def auth_of(api: Api, operation: ApiObject, family: str, server: str) -> dict[str, Any]:
     """The first of its alternatives that can be met. Variables' names begin with `family`."""
     schemes = mapping(api.root.get("securityDefinitions") or mapping(api.root.get("components")).get("securitySchemes"))
     alternatives = list(map(mapping, listed(operation.get("security", api.root.get("security")))))
@@ -53,7 +53,7 @@ def _absolute(url: str, server: str) -> str:
     return origin_of(server) + url if url.startswith("/") else f"{server}/{url}"
 
 
-def _scheme(scheme: Part, variable: str, scopes: list[Any], server: str) -> dict[str, Any]:
+def _scheme(scheme: ApiObject, variable: str, scopes: list[Any], server: str) -> dict[str, Any]:
     """Empty when it is not supported."""
     kind = str(scheme.get("scheme") if scheme.get("type") == "http" else scheme.get("type")).lower()
     if kind == "basic":

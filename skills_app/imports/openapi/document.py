@@ -12,12 +12,12 @@ from skills_app.limits import Limits
 from skills_app.manifests.documents import SourceFile, read_value
 from skills_app.messages import msg, shorten
 
-Part = dict[str, Any]
+ApiObject = dict[str, Any]
 
 _METHODS = ("get", "post", "put", "patch", "delete", "head", "options", "trace", "query")
 
 
-def mapping(value: Any) -> Part:
+def mapping(value: Any) -> ApiObject:
     return value if isinstance(value, dict) else {}
 
 
@@ -49,7 +49,7 @@ class Api:
         except LookupError:
             raise SkipError(msg("It refers to {ref}, which is missing.", ref=shorten(reference, 100))) from None
 
-    def followed(self, node: Any) -> Part:
+    def followed(self, node: Any) -> ApiObject:
         """What it refers to, under whatever is written beside the reference."""
         part, seen = mapping(node), set()
         while isinstance(reference := part.get("$ref"), str):
@@ -59,7 +59,7 @@ class Api:
             part = mapping(self.target(reference)) | {key: value for key, value in part.items() if key != "$ref"}
         return part
 
-    def operations(self) -> Iterator[tuple[str, str, Part | SkipError]]:
+    def operations(self) -> Iterator[tuple[str, str, ApiObject | SkipError]]:
         """Each method and path, with its path item."""
         for path, written in self.root["paths"].items():
             if path.startswith("x-"):
@@ -71,7 +71,7 @@ class Api:
             else:
                 yield from ((method, path, item) for method in item if method in _METHODS)
 
-    def server_of(self, item: Part, operation: Part) -> str:
+    def server_of(self, item: ApiObject, operation: ApiObject) -> str:
         """Perhaps a relative URL, or none."""
         if self.is_swagger:
             schemes = listed(operation.get("schemes")) or listed(self.root.get("schemes")) or ["https"]

@@ -8,7 +8,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import to_json
 from skills_app.imports.drafts import Draft, SkipError, describe_required, tags_of, text_of
 from skills_app.imports.openapi.auth import auth_of
-from skills_app.imports.openapi.document import Api, Part, listed, mapping
+from skills_app.imports.openapi.document import Api, ApiObject, listed, mapping
 from skills_app.imports.openapi.requests import Request, examples_in, is_json, is_text, unquoted
 from skills_app.imports.openapi.schemas import Schemas
 from skills_app.manifests.endpoints import origin_of
@@ -26,13 +26,13 @@ _SIDE_EFFECTS = {
 }
 # Of a schema's definitions. In some APIs each leads to all the others.
 _INPUT_BYTES, _OUTPUT_BYTES = 200_000, 16_000
-_MOST_EXAMPLES, _LONGEST_EXAMPLE = 3, 20_000
+_MAX_EXAMPLES, _MAX_EXAMPLE_LENGTH = 3, 20_000
 _TEXT = {"type": "string"}
 _FILE_SCHEMA = {"type": "object", "properties": {"media_type": _TEXT, "base64": _TEXT}}
 
 
 @dataclass
-class _Result:
+class _ResponseShape:
     schema: Node | None = None
     examples: list[Any] | None = None
     is_file: bool = False
@@ -44,7 +44,7 @@ class Operations:
         self._api, self._base_url, self._prefix, self._auth = api, base_url, prefix.strip("_-"), auth
         self._inputs, self._outputs = Schemas(api, for_input=True), Schemas(api, for_input=False)
 
-    def draft(self, method: str, path: str, item: Part | SkipError) -> Draft:
+    def draft(self, method: str, path: str, item: ApiObject | SkipError) -> Draft:
         key = text_of(f"{method.upper()} {path}", 300)
         if isinstance(item, SkipError):
             return Draft(key, key, key, reason=str(item))
@@ -59,7 +59,7 @@ class Operations:
             draft.reason = msg("A part of it is not of the type that OpenAPI prescribes, or refers to itself.")
         return draft
 
-    def _server(self, item: Part, operation: Part) -> str:
+    def _server(self, item: ApiObject, operation: ApiObject) -> str:
         server = self._base_url or self._api.server_of(item, operation)
         if not re.match(r"https?://|\$\{", server, re.IGNORECASE):
             cause = msg("The document names no server by a full URL.")
@@ -67,7 +67,9 @@ class Operations:
             raise SkillwardError(Code.VALIDATION_FAILED, cause, fix, details=[{"path": "/base_url", "message": cause}])
         return server.rstrip("/")
 
-    def _document(self, method: str, path: str, item: Part, operation: Part, notes: list[str]) -> dict[str, Any]:
+    def _document(
+        self, method: str, path: str, item: ApiObject, operation: ApiObject, notes: list[str]
+    ) -> dict[str, Any]:
         if method not in _SIDE_EFFECTS:
             raise SkipError(msg("Skills do not send {method}.", method=method.upper()))
         if "${" in path:
@@ -110,7 +112,7 @@ class Operations:
             "execution": {key: value for key, value in execution.items() if value},
         }
 
-    def _result(self, operation: Part, notes: list[str]) -> _Result:
+    def _result(self, operation: ApiObject, notes: list[str]) -> _ResponseShape:
         """It has a schema only if every successful reply is JSON that has one."""
         responses = mapping(operation.get("responses"))
         try:
@@ -120,24 +122,24 @@ class Operations:
             media = [next((mapping(m) for kind, m in content.items() if is_json(kind)), None) for content in contents]
             offered = [(kind, mapping(m)) for content in contents for kind, m in content.items()]
             if offered and all(self._is_file(kind, m) for kind, m in offered):
-                return _Result(_FILE_SCHEMA, is_file=True)
+                return _ResponseShape(_FILE_SCHEMA, is_file=True)
             examples = [unquoted(value) for m in filter(None, media) for _, value in examples_in(self._api, m)]
             written = [self._outputs.opened(self._outputs.convert(m and m.get("schema"))) for m in media]
             if not written or not all(each.keys() - {"description"} for each in written):
-                return _Result(None, examples)
+                return _ResponseShape(None, examples)
             distinct = list({to_json(each): each for each in written}.values())
             root = distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
-            return _Result(self._outputs.standing_alone(root, _OUTPUT_BYTES)[0], examples)
+            return _ResponseShape(self._outputs.standing_alone(root, _OUTPUT_BYTES)[0], examples)
         except SkipError as skip:
             notes.append(msg("Its results are not checked. {why}", why=skip))
-            return _Result()
+            return _ResponseShape()
 
-    def _is_file(self, media_type: str, media: Part) -> bool:
+    def _is_file(self, media_type: str, media: ApiObject) -> bool:
         schema = self._api.followed(media.get("schema"))
         is_binary = schema.get("format") == "binary" or schema.get("type") == "file"
         return not is_text(media_type) and (is_binary or not is_json(media_type))
 
-    def _content(self, operation: Part, written: Any) -> Part:
+    def _content(self, operation: ApiObject, written: Any) -> ApiObject:
         reply = self._api.followed(written)
         if not self._api.is_swagger or not {"schema", "examples"} & reply.keys():
             return mapping(reply.get("content"))
@@ -154,7 +156,7 @@ def _in_words(identifier: str) -> str:
     return words.capitalize()
 
 
-def _examples(request: Request, given: Node, result: _Result) -> list[dict[str, Any]]:
+def _examples(request: Request, given: Node, result: _ResponseShape) -> list[dict[str, Any]]:
     """Only where the document has one. Required inputs that it leaves out are made up."""
     if not (request.example or request.body_examples or result.examples):
         return []
@@ -171,10 +173,10 @@ def _examples(request: Request, given: Node, result: _Result) -> list[dict[str, 
         )
     except ValueError:
         return []  # The schema's own check will say what is wrong with it.
-    outcome = {"output": fitting[0]} if fitting and len(to_json(fitting[0])) <= _LONGEST_EXAMPLE else {}
+    outcome = {"output": fitting[0]} if fitting and len(to_json(fitting[0])) <= _MAX_EXAMPLE_LENGTH else {}
     examples = [
         ({"query": summary} if summary else {}) | {"input": made_up | own | body} | outcome
         for summary, body in request.body_examples or [("", {})]
     ]
     usable = (each for each in examples if inputs.accepts(each["input"]))
-    return [each for each in usable if "\\u0000" not in to_json(each)][:_MOST_EXAMPLES]
+    return [each for each in usable if "\\u0000" not in to_json(each)][:_MAX_EXAMPLES]

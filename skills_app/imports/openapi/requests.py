@@ -6,7 +6,7 @@ from typing import Any
 
 from skills_app.formats.jsontext import JsonError, as_floats, parse_json
 from skills_app.imports.drafts import SkipError, text_of
-from skills_app.imports.openapi.document import Api, Part, listed, mapping
+from skills_app.imports.openapi.document import Api, ApiObject, listed, mapping
 from skills_app.imports.openapi.schemas import Schemas, Shape
 from skills_app.limits import Limits
 from skills_app.manifests.checks.http import is_reserved
@@ -28,7 +28,7 @@ def is_text(media_type: str) -> bool:
     return bool(re.search(r"^text/|[/+-](xml|yaml|graphql|sql|ndjson|javascript)\b", media_type))
 
 
-def examples_in(api: Api, holder: Part) -> list[tuple[str, Any]]:
+def examples_in(api: Api, holder: ApiObject) -> list[tuple[str, Any]]:
     """Each with its summary."""
     found = [("", holder[key]) for key in ("example", "x-example") if key in holder]
     for example in map(api.followed, mapping(holder.get("examples")).values()):
@@ -54,7 +54,7 @@ class Request:
         self.example: dict[str, Any] = {}
         self.body_examples: list[tuple[str, dict[str, Any]]] = []
 
-    def read(self, method: str, path: str, item: Part, operation: Part) -> None:
+    def read(self, method: str, path: str, item: ApiObject, operation: ApiObject) -> None:
         written = map(self._api.followed, [*listed(item.get("parameters")), *listed(operation.get("parameters"))])
         implied = [
             {"name": name, "in": "path", "schema": {"type": "string"}} for name in re.findall(r"{([^{}/]+)}", path)
@@ -93,7 +93,7 @@ class Request:
             self.bindings.setdefault("styles", {})[field] = style
         return field
 
-    def _read_parameter(self, place: str, parameter: Part) -> None:
+    def _read_parameter(self, place: str, parameter: ApiObject) -> None:
         name, is_required = parameter.get("name"), place == "path" or parameter.get("required") in (True, "true")
         if not isinstance(name, str) or not name:
             raise SkipError(msg("One of its parameters has no name."))
@@ -121,7 +121,7 @@ class Request:
         if examples or (is_required and "examples" in node):
             self.example[field] = node["examples"][0]
 
-    def _style(self, written: Part, node: Node, usual: str) -> str | None:
+    def _style(self, written: ApiObject, node: Node, usual: str) -> str | None:
         branches = [node, *map(self._schemas.opened, [*node.get("anyOf", ()), *node.get("allOf", ())])]
         kinds = {*types_of(branches), *("object" for branch in branches if "properties" in branch)}
         if kinds.isdisjoint(("array", "object")):
@@ -137,7 +137,7 @@ class Request:
             return "comma"
         return "spread" if "object" in kinds else None
 
-    def _swagger_body(self, parameters: list[Part], operation: Part) -> Part:
+    def _swagger_body(self, parameters: list[ApiObject], operation: ApiObject) -> ApiObject:
         """As OpenAPI 3 would have written it."""
         consumes = [str(each) for each in listed(operation.get("consumes", self._api.root.get("consumes")))]
         if body := next((each for each in parameters if each.get("in") == "body"), None):
@@ -151,7 +151,7 @@ class Request:
         media_type = _MULTIPART if has_file or (_MULTIPART in consumes and _FORM not in consumes) else _FORM
         return {"required": True, "content": {media_type: {"schema": {"properties": fields}, "encoding": fields}}}
 
-    def _read_body(self, body: Part, *, fields_may_spill: bool) -> None:
+    def _read_body(self, body: ApiObject, *, fields_may_spill: bool) -> None:
         media_type, body_format = _best_media_type(list(body["content"]))
         media = mapping(body["content"][media_type])
         node = self._schemas.convert(media.get("schema"))
@@ -194,7 +194,7 @@ class Request:
         parts = [*node.get("anyOf", ()), *node.get("allOf", ()), node.get("items", {})] if depth < 3 else []
         return node.get("format") == "binary" or any(self._is_file(part, depth + 1) for part in parts)
 
-    def _read_fields(self, shape: Shape, body_format: str, encodings: Part, is_required: bool) -> dict[str, str]:
+    def _read_fields(self, shape: Shape, body_format: str, encodings: ApiObject, is_required: bool) -> dict[str, str]:
         """The input for each field of the body."""
         fields, files = {}, []
         for name in dict.fromkeys([*shape.properties, *shape.required]):

@@ -18,7 +18,7 @@ _TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _STRUCTURE = ("properties", "items", "allOf", "anyOf", "oneOf", "$ref", "additionalProperties", "prefixItems", "not")
-_LONGEST_INLINE_LIST = 30
+_MAX_INLINE_LIST_LENGTH = 30
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?")
 _DEEPEST_EXTENSION = 4
 _DEFS = "#/$defs/"
@@ -59,7 +59,7 @@ class Schemas:
 
     @staticmethod
     def _is_small(given: Node) -> bool:
-        return len(listed(given.get("enum"))) <= _LONGEST_INLINE_LIST and not any(key in given for key in _STRUCTURE)
+        return len(listed(given.get("enum"))) <= _MAX_INLINE_LIST_LENGTH and not any(key in given for key in _STRUCTURE)
 
     def _annotations(self, given: Node) -> Node:
         description = text_of(given.get("description"), 1000) or text_of(given.get("title"), 200)

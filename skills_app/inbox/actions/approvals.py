@@ -1,7 +1,7 @@
 """Approves or rejects a call that waits for a person."""
 
 from policies.models import Account
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.calls.approvals import decide, pass_on, waiting_steps
 from skills_app.calls.history.visibility import is_own_call, may_decide
 from skills_app.calls.runtime import current_runtime
@@ -11,14 +11,14 @@ from skills_app.changes.refusals import stale
 from skills_app.changes.transaction import change
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
-from skills_app.models import Call, CallState, Decision
+from skills_app.models import Call, CallState, ReviewDecision
 from skills_app.models.calls import steps_of
-from skills_app.rights import require
+from skills_app.rights import require_permission
 
 
 def decide_call(*, actor: Account, call_id: str, decision: str, comment: str = "") -> Call:
-    require(actor, Power.READ_CATALOG)
-    approve = decision == Decision.APPROVE
+    require_permission(actor, RolePermission.READ_CATALOG)
+    approve = decision == ReviewDecision.APPROVE
     with change(actor) as current:
         call = _call_to_decide(asked := find_row(Call.objects.all(), pk=call_id), approve)
         if not may_decide(actor, call):

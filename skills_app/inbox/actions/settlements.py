@@ -7,7 +7,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from policies.models import Account
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.calls.history.visibility import may_decide
 from skills_app.calls.storage.budgets import refund
 from skills_app.calls.storage.effects import effects_of
@@ -19,12 +19,12 @@ from skills_app.formats.durations import rough_duration
 from skills_app.messages import msg
 from skills_app.models import Call, Settlement, Version
 from skills_app.models.calls import UNSETTLED
-from skills_app.rights import require
+from skills_app.rights import require_permission
 
 
 def settle_call(*, actor: Account, call_id: str, outcome: str, comment: str = "") -> Call:
     """A call and the fallbacks or steps that are in doubt with it were one action, so they are settled together."""
-    require(actor, Power.READ_CATALOG)
+    require_permission(actor, RolePermission.READ_CATALOG)
     with change(actor) as current:
         asked = first = find_row(Call.objects.all(), pk=call_id)
         if not may_decide(actor, asked):

@@ -15,7 +15,7 @@ class Rate(NamedTuple):
     binding: bool
 
 
-class Outcomes(NamedTuple):
+class BreakerCounts(NamedTuple):
     failures_in_a_row: int
     # Within the window.
     failures: int
@@ -35,7 +35,7 @@ class Store(Protocol):
     async def listen(self, on_ended: Callable[[str], None]) -> None:
         """Runs until it is cancelled."""
 
-    async def count_failure(self, counter: str, window_seconds: float) -> Outcomes:
+    async def count_failure(self, counter: str, window_seconds: float) -> BreakerCounts:
         """With this one. Zeros when the store cannot say."""
 
     async def count_successes(self, counters: list[tuple[str, float]]) -> None:

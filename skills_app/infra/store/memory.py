@@ -6,7 +6,7 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from skills_app.infra.store.base import WINDOW_SLICES, Outcomes, Rate
+from skills_app.infra.store.base import WINDOW_SLICES, BreakerCounts, Rate
 
 _COUNTERS_BEFORE_TIDYING = 1000
 
@@ -43,13 +43,13 @@ class MemoryStore:
         finally:
             self._listeners.remove(on_ended)
 
-    async def count_failure(self, counter: str, window_seconds: float) -> Outcomes:
+    async def count_failure(self, counter: str, window_seconds: float) -> BreakerCounts:
         now, times = time.monotonic(), self._failed_at[counter]
         times.append(now)
         while times[0] < now - window_seconds:
             times.popleft()
         self._in_a_row[counter] += 1
-        return Outcomes(self._in_a_row[counter], len(times), self._add_successes(counter, window_seconds, 0))
+        return BreakerCounts(self._in_a_row[counter], len(times), self._add_successes(counter, window_seconds, 0))
 
     async def count_successes(self, counters: list[tuple[str, float]]) -> None:
         for (counter, window_seconds), count in Counter(counters).items():

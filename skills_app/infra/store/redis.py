@@ -16,7 +16,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from skills_app.infra.batching import Batcher
-from skills_app.infra.store.base import WINDOW_SLICES, Outcomes, Rate
+from skills_app.infra.store.base import WINDOW_SLICES, BreakerCounts, Rate
 
 _CHANGE_KEY = "skillward:change"
 _ENDED_CHANNEL = "skillward:ended"
@@ -166,10 +166,10 @@ class RedisStore:
             return await self._redis.register_script(script)(keys, arguments)
         return None
 
-    async def count_failure(self, counter: str, window_seconds: float) -> Outcomes:
+    async def count_failure(self, counter: str, window_seconds: float) -> BreakerCounts:
         keys = [_IN_A_ROW + counter, _FAILED_AT + counter, _SUCCEEDED + counter]
         counts = await self.run_script(_COUNT_FAILURE, keys, round(window_seconds * 1000), secrets.token_hex(8))
-        return Outcomes(*counts or (0, 0, 0))
+        return BreakerCounts(*counts or (0, 0, 0))
 
     async def count_successes(self, counters: list[tuple[str, float]]) -> None:
         counts = Counter(counters)

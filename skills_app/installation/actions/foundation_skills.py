@@ -10,7 +10,7 @@ from skills_app.access.actions.grants import grant_right
 from skills_app.changes.transaction import change
 from skills_app.limits import Limits
 from skills_app.manifests.documents import SourceFile, read_document
-from skills_app.manifests.loading import Loaded
+from skills_app.manifests.loading import LoadedManifest
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 from skills_app.models import Skill, Status
@@ -32,7 +32,7 @@ def add_foundation_skills() -> None:
             source = read_document(SourceFile(shipped[name].name, shipped[name].read_bytes()), Limits())
             manifest = Manifest(source.value)
             save_destination(actor=HOST, origin=f"python:{_PACKAGE}", extend=True, env=manifest.execution.optional_env)
-            version = register_loaded(HOST, Loaded(manifest, [], source), reason).version
+            version = register_loaded(HOST, LoadedManifest(manifest, [], source), reason).version
             version.traffic_ratio = 1
             move(current, version, Status.ACTIVE, reason, "version.moved")
 

@@ -6,7 +6,7 @@ from policies.models import HOST
 from skills_app.audit.chain import head_signature, lock_head, to_continue_from
 from skills_app.changes.refusals import invalid, stale
 from skills_app.changes.transaction import change
-from skills_app.infra.encryption import RetiredKey, every_key, key_fingerprint, retired_keys, seal_retired_keys
+from skills_app.infra.encryption import RetiredKey, encrypt_retired_keys, every_key, key_fingerprint, retired_keys
 from skills_app.messages import msg
 from skills_app.models import Installation
 
@@ -21,7 +21,7 @@ def rotate_secret_key(*, new_key: str) -> None:
         head = to_continue_from(head)
         retired = [*retired_keys, RetiredKey(settings.SECRET_KEY, head.position)]
         Installation.objects.update(
-            key_fingerprint=key_fingerprint(new_key), retired_keys=seal_retired_keys(retired, new_key)
+            key_fingerprint=key_fingerprint(new_key), retired_keys=encrypt_retired_keys(retired, new_key)
         )
         head.signature = head_signature(head, new_key)
         head.save()

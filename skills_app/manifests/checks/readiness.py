@@ -11,13 +11,13 @@ from skills_app.manifests.endpoints import origin_of, variables_in
 from skills_app.manifests.findings import Finding, Severity
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
-from skills_app.schemas.fields import MOST_FIELDS, Field, fields_of
+from skills_app.schemas.fields import MAX_FIELDS, Field, fields_of
 from skills_app.schemas.schema import Schema, properties_of, required_of, subschemas
 
-LEAST_BACKOFF_FACTOR = 1.2
-_MOST_OF_A_KIND = 20
+MIN_BACKOFF_FACTOR = 1.2
+_MAX_OF_A_KIND = 20
 # These get only advice, and a real API has thousands.
-_MOST_OUTPUTS = 100
+_MAX_OUTPUTS = 100
 _BLOCKER, _ADVICE = Severity.BLOCKER, Severity.ADVICE
 
 
@@ -32,13 +32,13 @@ def check_readiness(source: Document, schemas: dict[str, Document], manifest: Ma
         _fallback(source, manifest),
         _wording(source, schemas),
     )
-    return [finding for check in checks for finding in islice(check, _MOST_OF_A_KIND)]
+    return [finding for check in checks for finding in islice(check, _MAX_OF_A_KIND)]
 
 
 class _Fields:
     """A schema's fields, with the lines on which they were written."""
 
-    def __init__(self, document: Document, schema: Schema, most: int = MOST_FIELDS) -> None:
+    def __init__(self, document: Document, schema: Schema, most: int = MAX_FIELDS) -> None:
         self.document, self.all = document, fields_of(schema, most)
         self._paths = {id(node): path for path, node in subschemas(schema.root)}
 
@@ -94,7 +94,7 @@ def _vague_outputs(source: Document, schemas: dict[str, Document], manifest: Man
         cause, fix = msg("There is no output schema."), msg("Add output_schema, so that results are checked.")
         yield source.finding("vague_output", ("contract", "output_schema"), cause, fix, _ADVICE)
         return
-    outputs = _Fields(schemas["output_schema"], manifest.output_schema, _MOST_OUTPUTS)
+    outputs = _Fields(schemas["output_schema"], manifest.output_schema, _MAX_OUTPUTS)
     examples = [example["output"] for example in manifest.examples if "output" in example]
     for field in outputs.all:
         if not _has(field, "type", "enum", "const"):
@@ -135,9 +135,9 @@ def _execution(source: Document, manifest: Manifest) -> Iterator[Finding]:
     if execution.read_only and not execution.max_retries and execution.side_effects != ["none"]:
         cause, fix = msg("The skill only reads, and never retries."), msg("Set max_retries to 1 or 2.")
         yield source.finding("weak_retries", _policy_path(source, "max_retries"), cause, fix, _ADVICE)
-    if execution.backoff_factor < LEAST_BACKOFF_FACTOR:
+    if execution.backoff_factor < MIN_BACKOFF_FACTOR:
         cause = msg("With a backoff_factor of {factor}, retries hardly slow down.", factor=execution.backoff_factor)
-        fix = msg("Set it to {least} or more.", least=LEAST_BACKOFF_FACTOR)
+        fix = msg("Set it to {least} or more.", least=MIN_BACKOFF_FACTOR)
         yield source.finding("weak_retries", _policy_path(source, "backoff_factor"), cause, fix, _ADVICE)
     if execution.speaks_http and not variables_in(origin := origin_of(execution.endpoint)):
         cause = msg("The host is written into the endpoint, so moving it takes a new version.")

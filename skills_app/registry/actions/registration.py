@@ -6,7 +6,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from policies.models import Account, Actor
-from policies.roles import Power, Right
+from policies.roles import Right, RolePermission
 from skills_app.access.actions.grants import add_grant
 from skills_app.access.grants import Grant
 from skills_app.calls.breakers import set_breaker
@@ -17,12 +17,12 @@ from skills_app.formats.jsontext import to_json
 from skills_app.manifests.composition import check_composition, inherited_by
 from skills_app.manifests.documents import SourceFile
 from skills_app.manifests.findings import ManifestError, Severity
-from skills_app.manifests.loading import Loaded, load_manifest, uploaded_schemas
+from skills_app.manifests.loading import LoadedManifest, load_manifest, uploaded_schemas
 from skills_app.messages import msg
 from skills_app.models import Rollout, Skill, Tag, Version
 from skills_app.registry.actions.inheritance import refresh_callers
 from skills_app.registry.dependencies import in_catalog
-from skills_app.rights import require, require_developer
+from skills_app.rights import require_developer, require_permission
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ class Registration:
 
 
 def register_version(*, actor: Account, file: SourceFile, schemas: dict[str, SourceFile]) -> Registration:
-    require(actor, Power.REGISTER)
+    require_permission(actor, RolePermission.REGISTER)
     return register_loaded(actor, load_manifest(file, uploaded_schemas(schemas), settings.LIMITS))
 
 
-def register_loaded(actor: Actor, loaded: Loaded, reason: str = "") -> Registration:
+def register_loaded(actor: Actor, loaded: LoadedManifest, reason: str = "") -> Registration:
     manifest = loaded.manifest
     with change(actor) as current:
         skill = Skill.objects.filter(name=manifest.name).first() or _create_skill(current, actor, manifest.name)
@@ -71,7 +71,7 @@ def _create_skill(current: Change, author: Actor, name: str) -> Skill:
     return skill
 
 
-def _store(version: Version, loaded: Loaded, author: Actor) -> None:
+def _store(version: Version, loaded: LoadedManifest, author: Actor) -> None:
     manifest = loaded.manifest
     version.document, version.digest = to_json(manifest.document), manifest.digest
     version.title, version.description, version.tier = manifest.title, manifest.description, manifest.tier
@@ -89,7 +89,7 @@ def _store(version: Version, loaded: Loaded, author: Actor) -> None:
 
 def delete_version(*, actor: Actor, name: str, number: str) -> None:
     """A skill goes with its last version, which frees its name."""
-    require(actor, Power.REGISTER)
+    require_permission(actor, RolePermission.REGISTER)
     with change(actor) as current:
         version = find_version(name, number)
         skill = version.skill

@@ -9,8 +9,8 @@ from skills_app.changes.transaction import change
 from skills_app.messages import msg
 from skills_app.models import AlertKind, Ramp, Status
 from skills_app.releases.actions.transitions import begin_step, move, stop_ramp
-from skills_app.releases.ramp_decision import Move, Verdict, next_ratio
-from skills_app.releases.ramp_totals import ramp_verdict
+from skills_app.releases.ramp_decision import RampAction, RampDecision, next_ratio
+from skills_app.releases.ramp_totals import decide_ramp
 
 
 def _running() -> QuerySet[Ramp]:
@@ -18,9 +18,13 @@ def _running() -> QuerySet[Ramp]:
     return Ramp.objects.filter(skill__enabled=True).select_related("version__skill", "skill__rollout")
 
 
-def _news(ramp: Ramp) -> Verdict | None:
-    verdict = ramp_verdict(ramp, timezone.now())
-    return None if verdict.move is Move.WAIT or (verdict.move is Move.ASK_OWNER and ramp.asks_owner) else verdict
+def _news(ramp: Ramp) -> RampDecision | None:
+    verdict = decide_ramp(ramp, timezone.now())
+    return (
+        None
+        if verdict.move is RampAction.WAIT or (verdict.move is RampAction.ASK_OWNER and ramp.asks_owner)
+        else verdict
+    )
 
 
 def advance_ramps() -> None:
@@ -30,12 +34,12 @@ def advance_ramps() -> None:
             ramp = _running().filter(pk=seen.pk, step_period=seen.step_period).first()
             if ramp is None or (verdict := _news(ramp)) is None:
                 continue
-            if verdict.move is Move.ROLL_BACK:
+            if verdict.move is RampAction.ROLL_BACK:
                 stop_ramp(current, ramp.skill, verdict.reason, "ramp.failed")
                 move(current, ramp.version, Status.INACTIVE, verdict.reason, "version.rolled_back")
                 title = msg("{version} was rolled back by its ramp", version=ramp.version)
                 alert_about(ramp.version, AlertKind.ROLLBACK, title, verdict.reason)
-            elif verdict.move is Move.ASK_OWNER:
+            elif verdict.move is RampAction.ASK_OWNER:
                 _running().filter(pk=ramp.pk).update(asks_owner=True)
                 current.record("ramp.stalled", ramp.version, reason=verdict.reason)
             elif (ratio := next_ratio(ramp.steps, ramp.version.traffic_ratio)) is None:

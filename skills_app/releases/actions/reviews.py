@@ -3,28 +3,34 @@
 from django.utils import timezone
 
 from policies.models import Account
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.alerts.raising import alert_about
 from skills_app.changes.lookups import find_version
 from skills_app.changes.refusals import blocked, invalid
 from skills_app.changes.transaction import change
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
-from skills_app.models import AlertKind, Decision, Review, ReviewRole, Status, Version
+from skills_app.models import AlertKind, Review, ReviewDecision, ReviewRole, Status, Version
 from skills_app.registry.fallbacks import fallback_footprint
 from skills_app.releases.actions.upstream_checks import probe_upstream
-from skills_app.releases.review_state import REVIEWABLE, Reviews, conflict_of_interest, rejection_sentence, reviews_of
-from skills_app.rights import require, require_developer, require_owner
+from skills_app.releases.review_state import (
+    REVIEWABLE,
+    ReviewState,
+    conflict_of_interest,
+    rejection_sentence,
+    reviews_of,
+)
+from skills_app.rights import require_developer, require_owner, require_permission
 
 
-def refuse_if_rejected(reviews: Reviews) -> None:
+def refuse_if_rejected(reviews: ReviewState) -> None:
     if reviews.rejection:
         raise blocked(rejection_sentence(reviews.rejection), msg("Its author must register corrected content."))
 
 
 def request_review(*, actor: Account, name: str, number: str) -> Version:
     """Blockers do not stop this: security may be the one to clear them, by listing a destination."""
-    require(actor, Power.REGISTER)
+    require_permission(actor, RolePermission.REGISTER)
     with change(actor) as current:
         version = find_version(name, number)
         require_developer(actor, version.skill)
@@ -46,8 +52,8 @@ def review_version(
     *, actor: Account, name: str, number: str, role: str, decision: str, digest: str, comment: str = ""
 ) -> tuple[Review, bool]:
     """Also says whether the review is new."""
-    require(actor, Power.REVIEW_SECURITY if role == ReviewRole.SECURITY else Power.RELEASE)
-    if decision == Decision.REJECT and not comment.strip():
+    require_permission(actor, RolePermission.REVIEW_SECURITY if role == ReviewRole.SECURITY else RolePermission.RELEASE)
+    if decision == ReviewDecision.REJECT and not comment.strip():
         raise invalid("comment", msg("A rejection needs a reason."), msg("Say what the author must change."))
     with change(actor) as current:
         version = find_version(name, number)
@@ -56,7 +62,7 @@ def review_version(
         reviews = reviews_of(version)
         # Having approved in one role never stops a person from rejecting in another.
         if conflict := conflict_of_interest(
-            actor, version, role, reviews if decision == Decision.APPROVE else Reviews([])
+            actor, version, role, reviews if decision == ReviewDecision.APPROVE else ReviewState([])
         ):
             raise SkillwardError(Code.FORBIDDEN, conflict, msg("Ask another person with the role {role}.", role=role))
         if digest != version.digest:
@@ -65,16 +71,16 @@ def review_version(
         if version.status not in REVIEWABLE:
             cause = msg("{version} is {status}, so it is past review.", version=version, status=msg(version.status))
             raise blocked(cause, msg("To stop it, roll it back or make it inactive."))
-        if decision == Decision.APPROVE:
+        if decision == ReviewDecision.APPROVE:
             refuse_if_rejected(reviews)
         if same := [r for r in reviews.all if (r.reviewer_id, r.role, r.decision) == (actor.pk, role, decision)]:
             return same[0], False
         facts = {"role": str(role), "decision": str(decision), "digest": digest}
         review = Review.objects.create(version=version, reviewer=actor, comment=comment, **facts)
-        if (role, decision) == (ReviewRole.SECURITY, Decision.APPROVE):
+        if (role, decision) == (ReviewRole.SECURITY, ReviewDecision.APPROVE):
             version.reviewed_footprint = fallback_footprint(version)
             version.save(update_fields=["reviewed_footprint"])
             current.touch_skill(version.skill)
-        action = "review.approved" if decision == Decision.APPROVE else "review.rejected"
+        action = "review.approved" if decision == ReviewDecision.APPROVE else "review.rejected"
         current.record(action, version, after=facts, reason=comment)
     return review, True

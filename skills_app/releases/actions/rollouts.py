@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import Any
 
 from policies.models import Account, Actor
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.changes.lookups import find_skill, find_version
 from skills_app.changes.refusals import blocked, invalid, stale
 from skills_app.changes.transaction import Change, change
@@ -13,7 +13,7 @@ from skills_app.messages import msg, shorten
 from skills_app.models import Rollout, Skill, Status, Version
 from skills_app.releases.actions.transitions import set_ratio_by_hand, start_ramp, stop_ramp
 from skills_app.releases.ramp_decision import DEFAULT_HOLD, DEFAULT_STEPS
-from skills_app.rights import require, require_owner
+from skills_app.rights import require_owner, require_permission
 from skills_app.stats.gates import as_percent
 
 
@@ -22,7 +22,7 @@ def update_rollout(*, actor: Actor, name: str, reason: str = "", **given: Any) -
 
     `version` and `expected_ratio` say what the person saw. If that has changed since, nothing is set.
     """
-    require(actor, Power.RELEASE)
+    require_permission(actor, RolePermission.RELEASE)
     with change(actor) as current:
         skill = find_skill(name)
         require_owner(actor, skill)
@@ -98,7 +98,7 @@ def _set_gate(current: Change, rollout: Rollout, given: dict[str, Any], reason: 
 
 def set_overrides(*, actor: Actor, name: str, number: str, reason: str = "", **given: float | None) -> Version:
     """None brings back the manifest's own value."""
-    require(actor, Power.RELEASE)
+    require_permission(actor, RolePermission.RELEASE)
     with change(actor) as current:
         version = find_version(name, number)
         require_owner(actor, version.skill)

@@ -3,7 +3,7 @@
 from django.utils import timezone
 
 from policies.models import Actor
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.alerts.raising import alert_about
 from skills_app.changes.lookups import find_skill, find_version
 from skills_app.changes.refusals import blocked, invalid, stale
@@ -16,8 +16,8 @@ from skills_app.releases.actions.reviews import refuse_if_rejected
 from skills_app.releases.actions.transitions import move, set_ratio_by_hand, start_ramp
 from skills_app.releases.actions.upstream_checks import probe_upstream
 from skills_app.releases.ramp_decision import DEFAULT_HOLD, DEFAULT_STEPS
-from skills_app.releases.review_state import gate_standing, reviews_of
-from skills_app.rights import require, require_developer_or_owner, require_owner, require_owner_or_security
+from skills_app.releases.review_state import gate_state, reviews_of
+from skills_app.rights import require_developer_or_owner, require_owner, require_owner_or_security, require_permission
 
 
 def set_status(
@@ -33,7 +33,10 @@ def set_status(
     reason: str = "",
 ) -> Version:
     """`ramp` starts the default ramp as the version becomes active, so that no moment has more users than its step."""
-    require(actor, Power.FORCE if force else Power.RELEASE if waive_traffic else Power.READ_CATALOG)
+    require_permission(
+        actor,
+        RolePermission.FORCE if force else RolePermission.RELEASE if waive_traffic else RolePermission.READ_CATALOG,
+    )
     if (force or waive_traffic) and not reason.strip():
         problem = msg("Forcing needs a reason.") if force else msg("A waiver needs a reason.")
         raise invalid("reason", problem, msg("Say why the usual steps are being skipped."))
@@ -118,7 +121,7 @@ def _check_staging(version: Version) -> None:
 
 
 def _check_activation(current: Change, version: Version, waiver: str | None) -> None:
-    reviews, standing = reviews_of(version), gate_standing(version, timezone.now())
+    reviews, standing = reviews_of(version), gate_state(version, timezone.now())
     refuse_if_rejected(reviews)
     unmet = (
         ("no_approval", [] if reviews.owner else [msg("No owner has approved it.")], msg("An owner must review it.")),
@@ -155,7 +158,7 @@ def _make_room(current: Change, version: Version, status: str) -> None:
 
 
 def roll_back(*, actor: Actor, name: str, number: str, reason: str = "") -> Version:
-    require(actor, Power.RELEASE)
+    require_permission(actor, RolePermission.RELEASE)
     with change(actor) as current:
         skill = find_skill(name)
         require_owner(actor, skill)
@@ -167,7 +170,7 @@ def roll_back(*, actor: Actor, name: str, number: str, reason: str = "") -> Vers
 
 
 def set_enabled(*, actor: Actor, name: str, enabled: bool, reason: str = "") -> Skill:
-    require(actor, Power.READ_CATALOG)
+    require_permission(actor, RolePermission.READ_CATALOG)
     with change(actor) as current:
         skill = find_skill(name)
         require_owner_or_security(actor, skill)

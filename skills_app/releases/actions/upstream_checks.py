@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from django.utils import timezone
 
 from policies.models import Account, Actor
-from policies.roles import Power
+from policies.roles import RolePermission
 from skills_app.calls.runtime import Runtime, current_runtime
 from skills_app.calls.snapshot.entries import read_destinations
 from skills_app.calls.workers.tool_lists import list_tools
@@ -16,9 +16,9 @@ from skills_app.errors import SkillwardError
 from skills_app.manifests.manifest import Execution
 from skills_app.models import Status, Version
 from skills_app.releases.review_state import reviews_of
-from skills_app.rights import may_develop, may_stop, require, require_developer_or_owner
+from skills_app.rights import may_develop, may_stop, require_developer_or_owner, require_permission
 from skills_app.runners.health import probe
-from skills_app.runners.targets import Reach, resolve_execution
+from skills_app.runners.targets import DestinationAccess, resolve_execution
 
 _known: ContextVar[dict[tuple[str, str], str | None]] = ContextVar("probes")
 
@@ -28,7 +28,7 @@ def may_run_checks(actor: Actor, version: Version) -> bool:
 
 
 def run_checks(*, actor: Actor, name: str, number: str) -> Version:
-    require(actor, Power.READ_CATALOG)
+    require_permission(actor, RolePermission.READ_CATALOG)
     version = find_version(name, number)
     if not may_run_checks(actor, version):
         require_developer_or_owner(actor, version.skill)
@@ -44,7 +44,7 @@ def probe_upstream(actor: Actor, version: Version) -> None:
     trusted = actor.is_admin or (not reviews.rejection and (version.status != Status.DEV or reviews.security))
     developer = (actor.pk, actor.name) if isinstance(actor, Account) and not trusted else None
     try:
-        problem = _problem_of(version.execution, Reach(read_destinations(), developer))
+        problem = _problem_of(version.execution, DestinationAccess(read_destinations(), developer))
     except SkillwardError:
         return
     same_content = Version.objects.filter(pk=version.pk, digest=version.digest)
@@ -61,22 +61,22 @@ def probing_once() -> Iterator[None]:
         _known.reset(token)
 
 
-def _problem_of(execution: Execution, reach: Reach) -> str | None:
+def _problem_of(execution: Execution, access: DestinationAccess) -> str | None:
     runtime, known = current_runtime(), _known.get({})
-    key = resolve_execution(execution, reach)[0].destination.origin, execution.health_check
+    key = resolve_execution(execution, access)[0].destination.origin, execution.health_check
     if key not in known:
         asking = (
-            probe(execution, reach, runtime.connections.outbound)
+            probe(execution, access, runtime.connections.outbound)
             if execution.speaks_http
-            else _start(runtime, execution, reach)
+            else _start(runtime, execution, access)
         )
         known[key] = runtime.submit(asking).result()
     return known[key]
 
 
-async def _start(runtime: Runtime, execution: Execution, reach: Reach) -> str | None:
+async def _start(runtime: Runtime, execution: Execution, access: DestinationAccess) -> str | None:
     try:
-        await list_tools(runtime, execution, reach)
+        await list_tools(runtime, execution, access)
     except SkillwardError as error:
         return error.message
     return None

@@ -5,17 +5,17 @@ from typing import Any
 
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats import mcp
+from skills_app.formats.mcp import RpcMessage
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, Effect
+from skills_app.runners.base import AttemptError, UpstreamEffect
 
-Message = dict[str, Any]
 # Sends one request under a revision, and returns the response.
-Send = Callable[[Message, str], Awaitable[Message]]
+Send = Callable[[RpcMessage, str], Awaitable[RpcMessage]]
 
 INITIALIZED = {"jsonrpc": "2.0", "method": "notifications/initialized"}
 
 
-def request(method: str, params: dict[str, Any], revision: str) -> Message:
+def request(method: str, params: dict[str, Any], revision: str) -> RpcMessage:
     if revision == mcp.STATELESS_REVISION:
         client = {"io.modelcontextprotocol/clientInfo": mcp.IMPLEMENTATION}
         meta = params.get("_meta", {}) | {mcp.REVISION_KEY: revision, mcp.CAPABILITIES_KEY: {}, **client}
@@ -23,7 +23,7 @@ def request(method: str, params: dict[str, Any], revision: str) -> Message:
     return {"jsonrpc": "2.0", "method": method, "params": params}
 
 
-def result_in(response: Message) -> dict[str, Any]:
+def result_in(response: RpcMessage) -> dict[str, Any]:
     return response["result"] if isinstance(response.get("result"), dict) else {}
 
 
@@ -41,7 +41,7 @@ async def initialize(send: Send) -> str | None:
     return revision if revision in mcp.HANDSHAKE_REVISIONS else None
 
 
-def not_mcp(cause: str, effect: Effect = Effect.NONE) -> AttemptError:
+def not_mcp(cause: str, effect: UpstreamEffect = UpstreamEffect.NONE) -> AttemptError:
     message = msg("The upstream does not answer as an MCP server: {cause}.", cause=cause)
     suggestion = msg("The skill's author must check its endpoint. It needs Streamable HTTP or stdio, and not SSE.")
     return AttemptError(SkillwardError(Code.UPSTREAM_ERROR, message, suggestion), effect)

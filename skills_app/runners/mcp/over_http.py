@@ -11,15 +11,15 @@ from django.conf import settings
 
 from skills_app.formats import mcp
 from skills_app.formats.jsontext import JsonError, to_json
+from skills_app.formats.mcp import RpcMessage
 from skills_app.infra.encryption import sign
-from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, OnEvent, Reply
-from skills_app.infra.sessions import store_is_away
+from skills_app.infra.outbound import BrokenExchangeError, HttpReply, NotConnectedError, OnEvent
+from skills_app.infra.sessions import store_unavailable
 from skills_app.manifests.encoding import with_query
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, Connections, Effect
+from skills_app.runners.base import AttemptError, Connections, UpstreamEffect
 from skills_app.runners.http_auth import Authenticator
 from skills_app.runners.mcp import messages
-from skills_app.runners.mcp.messages import Message
 from skills_app.runners.targets import Target
 from skills_app.runners.timing import Attempt
 
@@ -29,11 +29,11 @@ _PLAIN_FAILURES = (401, 403, 407, 429)
 
 
 class HttpStatusError(Exception):
-    def __init__(self, reply: Reply) -> None:
+    def __init__(self, reply: HttpReply) -> None:
         self.reply = reply
 
 
-class HttpLink:
+class HttpTransport:
     def __init__(
         self,
         connections: Connections,
@@ -66,7 +66,7 @@ class HttpLink:
     async def _use_session(self, offered: str = "") -> str:
         """A session is written as its revision, a space and its id."""
         if (found := await self._connections.sessions.use(self._server, self._key, offered)) is None:
-            raise store_is_away()
+            raise store_unavailable()
         # Another worker may have opened one for the same key at the same moment.
         if unwanted := {*found.evicted, offered} - {found.session, ""}:
             with contextlib.suppress(TimeoutError):
@@ -103,7 +103,7 @@ class HttpLink:
             raise messages.not_mcp(msg("it answered {status}", status=self._status))
         raise messages.no_common_revision()
 
-    async def _probe(self, message: Message, revision: str) -> Message:
+    async def _probe(self, message: RpcMessage, revision: str) -> RpcMessage:
         response, reply = await self._exchange(message, revision, {})
         self._session_id, self._status = reply.headers.get("Mcp-Session-Id", ""), reply.status
         # Some older servers answer a method that they do not know with a 500.
@@ -112,7 +112,7 @@ class HttpLink:
             raise HttpStatusError(reply)
         return response or {}
 
-    async def ask(self, method: str, params: dict[str, Any], headers: Mapping[str, str]) -> Message:
+    async def ask(self, method: str, params: dict[str, Any], headers: Mapping[str, str]) -> RpcMessage:
         response, reply = await self._ask(method, params, headers)
         if reply.status in (400, 404) and self._session_id and response is None:
             # How servers refuse a session that they no longer know, before running anything.
@@ -126,11 +126,13 @@ class HttpLink:
             return response
         if reply.status == 200 and reply.content_type == "text/event-stream":
             raise BrokenExchangeError
-        raise messages.not_mcp(msg("it answered {status} with no response", status=reply.status), Effect.ANSWERED)
+        raise messages.not_mcp(
+            msg("it answered {status} with no response", status=reply.status), UpstreamEffect.ANSWERED
+        )
 
     async def _ask(
         self, method: str, params: dict[str, Any], headers: Mapping[str, str]
-    ) -> tuple[Message | None, Reply]:
+    ) -> tuple[RpcMessage | None, HttpReply]:
         revision = await self._open()
         await self._auth.headers(self._connections, self._attempt.seconds_to_connect())
         await self._attempt.begin_sending()
@@ -142,8 +144,8 @@ class HttpLink:
         return response, reply
 
     async def _exchange(
-        self, message: Message, revision: str, headers: Mapping[str, str]
-    ) -> tuple[Message | None, Reply]:
+        self, message: RpcMessage, revision: str, headers: Mapping[str, str]
+    ) -> tuple[RpcMessage | None, HttpReply]:
         # Workers share a session, and a server sends its response to whichever request last had that id.
         message, found = message | {"id": secrets.token_hex(8)}, []
 
@@ -163,8 +165,8 @@ class HttpLink:
         return found[0] if found else None, reply
 
     async def _post(
-        self, message: Message, revision: str, extra: Mapping[str, str], on_event: OnEvent | None = None
-    ) -> Reply:
+        self, message: RpcMessage, revision: str, extra: Mapping[str, str], on_event: OnEvent | None = None
+    ) -> HttpReply:
         headers = {"MCP-Protocol-Version": revision, "Mcp-Session-Id": self._session_id}
         if revision == mcp.STATELESS_REVISION and "method" in message:
             headers |= {
@@ -183,7 +185,7 @@ class HttpLink:
         body: bytes | None = None,
         on_event: OnEvent | None = None,
         when_connected: Callable[[], Awaitable[None]] | None = None,
-    ) -> Reply:
+    ) -> HttpReply:
         credentials = await self._auth.headers(self._connections, self._attempt.seconds_to_connect())
         return await self._connections.outbound.request(
             method,

@@ -4,22 +4,22 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from skills_app.formats import mcp
+from skills_app.formats.mcp import RpcMessage
 from skills_app.infra.outbound import NotConnectedError
-from skills_app.infra.stdio import Child, Launch
+from skills_app.infra.stdio import ServerCommand, StdioProcess
 from skills_app.messages import msg
 from skills_app.runners.base import SHARED_SESSION, Connections
 from skills_app.runners.mcp import messages
-from skills_app.runners.mcp.messages import Message
 from skills_app.runners.targets import Target
 from skills_app.runners.timing import Attempt
 
 
-class StdioLink:
+class StdioTransport:
     def __init__(self, connections: Connections, target: Target, attempt: Attempt, session_key: str) -> None:
         self._connections, self._attempt, self._key = connections, attempt, session_key
-        self._launch = Launch(target.destination.origin, list(target.destination.command), target.values)
+        self._launch = ServerCommand(target.destination.origin, list(target.destination.command), target.values)
 
-    async def ask(self, method: str, params: dict[str, Any], headers: Mapping[str, str]) -> Message:
+    async def ask(self, method: str, params: dict[str, Any], headers: Mapping[str, str]) -> RpcMessage:
         connections, launch, attempt = self._connections, self._launch, self._attempt
         key = SHARED_SESSION if repr(launch) in connections.stateless_servers else self._key
         request = {"launch": launch, "key": key, "method": method, "params": params}
@@ -34,9 +34,9 @@ class StdioLink:
 
 async def ask_here(
     connections: Connections, request: dict[str, Any], seconds: float, before_send: Callable[[], Awaitable[None]]
-) -> Message:
+) -> RpcMessage:
     """It waits `seconds` for room among this worker's processes."""
-    launch = Launch(*request["launch"])
+    launch = ServerCommand(*request["launch"])
     async with connections.children.using(launch, request["key"], _greet, seconds) as (child, revision):
         if revision == mcp.STATELESS_REVISION:
             connections.stateless_servers[repr(launch)] = revision
@@ -44,8 +44,8 @@ async def ask_here(
         return await child.request(messages.request(request["method"], request["params"], revision))
 
 
-async def _greet(child: Child) -> str:
-    async def send(message: Message, revision: str) -> Message:
+async def _greet(child: StdioProcess) -> str:
+    async def send(message: RpcMessage, revision: str) -> RpcMessage:
         return await child.request(message)
 
     # The handshake first: an older server may hang or die on a method that it does not know.

@@ -12,18 +12,18 @@ from skills_app.formats.jsontext import JsonError, as_text, parse_json
 from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.placement import place_input
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, Connections, Effect, Job
+from skills_app.runners.base import AttemptError, Connections, Job, UpstreamEffect
 from skills_app.runners.mcp.server import McpServer, refusal
-from skills_app.runners.targets import Reach
+from skills_app.runners.targets import DestinationAccess
 from skills_app.schemas.redaction import Secrets, redact
 from skills_app.schemas.schema import types_of
 
 
 class McpRunner:
-    def __init__(self, manifest: Manifest, job: Job, reach: Reach) -> None:
+    def __init__(self, manifest: Manifest, job: Job, access: DestinationAccess) -> None:
         self._manifest, self._job = manifest, job
         self._placement = place_input(manifest, job.input, job.context)
-        self._server = McpServer(manifest.execution, reach, job.credentials, job.session_key)
+        self._server = McpServer(manifest.execution, access, job.credentials, job.session_key)
 
     async def run(self, connections: Connections, before_send: Callable[[], Awaitable[None]]) -> Any:
         job = self._job
@@ -119,4 +119,4 @@ def _repeats(block: dict[str, Any], structured: Any) -> bool:
 def _unusable(cause: str) -> AttemptError:
     suggestion = msg("Tell the user that the skill failed. Its author must correct the upstream or the contract.")
     message = msg("The tool's result cannot be used: {cause}.", cause=cause)
-    return AttemptError(SkillwardError(Code.OUTPUT_INVALID, message, suggestion), Effect.ANSWERED)
+    return AttemptError(SkillwardError(Code.OUTPUT_INVALID, message, suggestion), UpstreamEffect.ANSWERED)

@@ -10,33 +10,35 @@ from skills_app.formats import mcp
 from skills_app.formats.jsontext import as_floats, as_text, to_json
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg, shorten
-from skills_app.runners.base import SHARED_SESSION, AttemptError, Connections, Effect
+from skills_app.runners.base import SHARED_SESSION, AttemptError, Connections, UpstreamEffect
 from skills_app.runners.http_auth import Authenticator
 from skills_app.runners.http_replies import plain_failure
 from skills_app.runners.mcp import messages
-from skills_app.runners.mcp.over_http import HttpLink, HttpStatusError
-from skills_app.runners.mcp.over_stdio import StdioLink
-from skills_app.runners.targets import Reach, resolve_execution
+from skills_app.runners.mcp.over_http import HttpStatusError, HttpTransport
+from skills_app.runners.mcp.over_stdio import StdioTransport
+from skills_app.runners.targets import DestinationAccess, resolve_execution
 from skills_app.runners.timing import passing, timed
 from skills_app.schemas.redaction import Secrets
 
-LONGEST_REASON = 1000
-_MOST_PAGES = 500
+MAX_REASON_LENGTH = 1000
+_MAX_PAGES = 500
 
 
 def refusal(reason: str) -> AttemptError:
-    message = msg("The tool refused: {reason}", reason=shorten(reason, LONGEST_REASON))
+    message = msg("The tool refused: {reason}", reason=shorten(reason, MAX_REASON_LENGTH))
     suggestion = msg("Change the input as the reason says, or tell the user.")
-    return AttemptError(SkillwardError(Code.UPSTREAM_REJECTED, message, suggestion, status=422), Effect.ANSWERED)
+    return AttemptError(
+        SkillwardError(Code.UPSTREAM_REJECTED, message, suggestion, status=422), UpstreamEffect.ANSWERED
+    )
 
 
 class McpServer:
     def __init__(
-        self, execution: Execution, reach: Reach, credentials: Secrets, session_key: str = SHARED_SESSION
+        self, execution: Execution, access: DestinationAccess, credentials: Secrets, session_key: str = SHARED_SESSION
     ) -> None:
         """Raises SkillwardError when it may not be reached. What is sent to sign in is added to `credentials`."""
         self._execution, self._credentials, self._key = execution, credentials, session_key
-        self._target, token_url = resolve_execution(execution, reach)
+        self._target, token_url = resolve_execution(execution, access)
         credentials.add(*self._target.credentials, *(token_url.credentials if token_url else ()))
         self._auth = Authenticator(execution.auth, self._target, token_url, credentials)
 
@@ -59,7 +61,7 @@ class McpServer:
         try:
             async with timed(self._execution.timeout_ms, before_send) as attempt:
                 link = (
-                    HttpLink(
+                    HttpTransport(
                         connections,
                         self._target,
                         self._auth,
@@ -69,19 +71,21 @@ class McpServer:
                         wants_session=wants_session,
                     )
                     if self._execution.speaks_http
-                    else StdioLink(connections, self._target, attempt, self._key)
+                    else StdioTransport(connections, self._target, attempt, self._key)
                 )
                 response = await link.ask(method, params, headers)
         except HttpStatusError as error:
             failure = plain_failure(error.reply, hidden())
             raise AttemptError(failure.error, attempt.effect(failure.effect)) from None
         if isinstance(problem := response.get("error"), dict):
-            reason = shorten(hidden().scrub_text(as_text(problem.get("message"))), LONGEST_REASON)
+            reason = shorten(hidden().scrub_text(as_text(problem.get("message"))), MAX_REASON_LENGTH)
             if problem.get("code") == mcp.INVALID_PARAMS:
                 raise refusal(reason)
-            raise passing(Code.UPSTREAM_ERROR, msg("The upstream failed: {reason}", reason=reason), Effect.ANSWERED)
+            raise passing(
+                Code.UPSTREAM_ERROR, msg("The upstream failed: {reason}", reason=reason), UpstreamEffect.ANSWERED
+            )
         if not isinstance(result := response.get("result"), dict):
-            raise messages.not_mcp(msg("its response has no result"), Effect.ANSWERED)
+            raise messages.not_mcp(msg("its response has no result"), UpstreamEffect.ANSWERED)
         return result
 
     async def list_tools(self, connections: Connections) -> list[dict[str, Any]]:
@@ -90,7 +94,7 @@ class McpServer:
         cursors: list[Any] = [None]
         size = 0
         try:
-            while len(cursors) <= _MOST_PAGES and size <= settings.LIMITS.document_bytes:
+            while len(cursors) <= _MAX_PAGES and size <= settings.LIMITS.document_bytes:
                 page = await self.ask(connections, "tools/list", {"cursor": cursors[-1]} if cursors[-1] else {})
                 if not isinstance(page.get("tools"), list):
                     raise messages.not_mcp(msg("it gave no list of tools"))

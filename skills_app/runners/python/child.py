@@ -14,15 +14,15 @@ import traceback
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-Message = dict[str, Any]
+Json = dict[str, Any]
 
-_LONGEST_TEXT = 20_000
+_MAX_TEXT_LENGTH = 20_000
 
 
 class CallError(Exception):
     """A dependency's refusal or failure."""
 
-    def __init__(self, outcome: Message, number: int) -> None:
+    def __init__(self, outcome: Json, number: int) -> None:
         super().__init__(outcome["error_message"])
         self.number, self.code, self.status_code = number, outcome["error"]["code"], outcome["status_code"]
         self.message, self.suggestion = outcome["error_message"], outcome["suggestion"]
@@ -32,7 +32,7 @@ class _Refusal(BaseException):
     """No Exception, so that a skill's own `except Exception` lets it pass."""
 
 
-class _Channel:
+class _WorkerPipe:
     def __init__(self) -> None:
         self._in, self._out = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         self.lock = threading.Lock()
@@ -41,31 +41,31 @@ class _Channel:
         for standard in (0, 1):
             os.dup2(os.open(os.devnull, os.O_RDWR), standard)
 
-    def receive(self) -> Message:
+    def receive(self) -> Json:
         if not (line := self._in.readline()):
             os._exit(0)
         return self._json.loads(line)
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Json) -> None:
         self._out.write(self._json.dumps(message, ensure_ascii=False, allow_nan=False).encode() + b"\n")
         self._out.flush()
 
 
 def _text(value: object) -> str:
-    return str(value)[:_LONGEST_TEXT].encode(errors="replace").decode()
+    return str(value)[:_MAX_TEXT_LENGTH].encode(errors="replace").decode()
 
 
 def _is_in(module: str, package: str) -> bool:
     return f"{module}.".startswith(f"{package}.")
 
 
-def _described(error: BaseException, package: str) -> Message:
+def _described(error: BaseException, package: str) -> Json:
     frames = [(frame.f_globals.get("__name__", ""), line) for frame, line in traceback.walk_tb(error.__traceback__)]
     own = [f"{module}, line {line}" for module, line in frames if _is_in(module, package)]
     return {"kind": type(error).__name__, "text": _text(error), "place": own[-1] if own else ""}
 
 
-class _Loader:
+class _PackageLoader:
     def __init__(self, package: str) -> None:
         self._package, self._stamps = package, dict[str, tuple[int, int]]()
 
@@ -96,7 +96,7 @@ def _stamp(path: str) -> tuple[int, int]:
 
 
 class _Run:
-    def __init__(self, channel: _Channel, package: str) -> None:
+    def __init__(self, channel: _WorkerPipe, package: str) -> None:
         self._channel, self._package = channel, package
         self._consumed: dict[str, float] = {}
         self._is_over = False
@@ -118,7 +118,7 @@ class _Run:
     def refuse(self, message: str, suggestion: str = "") -> None:
         raise _Refusal(_text(message), _text(suggestion))
 
-    def answer(self, function: Callable[..., Any], order: Message) -> None:
+    def answer(self, function: Callable[..., Any], order: Json) -> None:
         helpers = {"call": self.call, "consume": self.consume, "refuse": self.refuse, "CallError": CallError}
         ending = self._ending(function, order["input"], order["context"] | helpers)
         with self._channel.lock:
@@ -128,7 +128,7 @@ class _Run:
             except (TypeError, ValueError, RecursionError, MemoryError) as error:
                 self._channel.send({"unusable": _described(error, self._package)})
 
-    def _ending(self, function: Callable[..., Any], given: Any, context: Message) -> Message:
+    def _ending(self, function: Callable[..., Any], given: Any, context: Json) -> Json:
         try:
             if isinstance(data := function(given, context), Coroutine):
                 data = importlib.import_module("asyncio").run(data)
@@ -143,7 +143,7 @@ class _Run:
 
 def main(package: str, memory_mb: str, *paths: str) -> None:
     sys.path[:] = dict.fromkeys([*paths, *sys.path])
-    channel, loader, own_id = _Channel(), _Loader(package), os.getpid()
+    channel, loader, own_id = _WorkerPipe(), _PackageLoader(package), os.getpid()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(ValueError, OSError):  # The host's own limit is lower, or it has none to set.
         resource.setrlimit(resource.RLIMIT_DATA, (int(memory_mb) << 20,) * 2)

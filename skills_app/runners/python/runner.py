@@ -14,12 +14,12 @@ from django.conf import settings
 from skills_app import foundation
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import JsonError
-from skills_app.infra.interpreters import Interpreter, Launch, ProcessEndedError
+from skills_app.infra.interpreters import Interpreter, InterpreterConfig, ProcessEndedError
 from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.steps import Step
 from skills_app.messages import msg, shorten
-from skills_app.runners.base import SHARED_SESSION, AttemptError, Connections, Effect, Job, at_step
-from skills_app.runners.targets import Reach, resolve_execution
+from skills_app.runners.base import SHARED_SESSION, AttemptError, Connections, Job, UpstreamEffect, at_step
+from skills_app.runners.targets import DestinationAccess, resolve_execution
 from skills_app.runners.timing import timed
 from skills_app.schemas.redaction import Secrets
 
@@ -27,21 +27,21 @@ _PROGRAM = str(Path(__file__).with_name("child.py"))
 _SECONDS_TO_IMPORT = 60
 # After which the process ends itself. A worker that is alive has killed it by then.
 _GRACE_SECONDS = 5
-_LONGEST_REASON = 500
+_MAX_REASON_LENGTH = 500
 _AUTHOR_MUST_CORRECT = msg("Tell the user that the skill failed. Its author must correct its code.")
 
 
 class PythonRunner:
-    def __init__(self, manifest: Manifest, job: Job, reach: Reach) -> None:
+    def __init__(self, manifest: Manifest, job: Job, access: DestinationAccess) -> None:
         self._execution, self._job = manifest.execution, job
-        target = resolve_execution(manifest.execution, reach)[0]
+        target = resolve_execution(manifest.execution, access)[0]
         job.credentials.add(*target.credentials)
         package = target.destination.origin.removeprefix("python:")
         paths = map(os.path.abspath, filter(None, [target.destination.path, *sys.path]))
         arguments = (_PROGRAM, package, str(manifest.execution.memory_mb), *paths)
         # The foundation skills keep nothing between calls.
         key = SHARED_SESSION if package == foundation.__name__ else job.session_key
-        self._launch = Launch(
+        self._launch = InterpreterConfig(
             manifest.execution.function, package, arguments, tuple(sorted(target.values.items())), key
         )
 
@@ -55,7 +55,7 @@ class PythonRunner:
         self, function: str, connections: Connections, before_send: Callable[[], Awaitable[None]] | None
     ) -> Any:
         job, timeout_ms = self._job, self._execution.timeout_ms
-        context = job.context | await job.platform.surroundings()
+        context = job.context | await job.platform.skill_context()
         seconds = math.ceil(timeout_ms / 1000) + _GRACE_SECONDS
         order = {"run": function, "input": job.input, "context": context, "seconds": seconds}
         # Each level of calls has its own turns, so a caller never holds the one that its dependency waits for.
@@ -69,9 +69,9 @@ class PythonRunner:
                         return await self._converse(interpreter, order)
         except ProcessEndedError:
             cause = msg("The function's process ended before it had answered.")
-            raise _failure(Code.EXECUTION_FAILED, cause, Effect.UNKNOWN) from None
+            raise _failure(Code.EXECUTION_FAILED, cause, UpstreamEffect.UNKNOWN) from None
         except JsonError as error:
-            raise _unusable(error.message, Effect.UNKNOWN) from None
+            raise _unusable(error.message, UpstreamEffect.UNKNOWN) from None
 
     async def _load(self, interpreter: Interpreter, function: str) -> None:
         """Importing is not on the call's clock, and has no effect of the call's."""
@@ -96,7 +96,7 @@ class PythonRunner:
             package=self._launch.package,
         )
         cause = msg("{function} cannot be loaded: {why}.", function=function, why=why)
-        raise AttemptError(SkillwardError(Code.NOT_CONFIGURED, cause, fix), Effect.NONE)
+        raise AttemptError(SkillwardError(Code.NOT_CONFIGURED, cause, fix), UpstreamEffect.NONE)
 
     async def _converse(self, interpreter: Interpreter, order: dict[str, Any]) -> Any:
         calls: dict[int, tuple[Step, dict[str, Any]]] = {}
@@ -112,7 +112,7 @@ class PythonRunner:
             return said["data"]
         if said.get("failed_call") in calls:
             step, outcome = calls[said["failed_call"]]
-            raise AttemptError(at_step(step, SkillwardError.from_body(outcome)), Effect.ANSWERED, is_own=False)
+            raise AttemptError(at_step(step, SkillwardError.from_body(outcome)), UpstreamEffect.ANSWERED, is_own=False)
         raise self._failure_of(said)
 
     def _failure_of(self, said: dict[str, Any]) -> AttemptError:
@@ -120,12 +120,12 @@ class PythonRunner:
             cause, suggestion = map(self._fit_to_show, said["refusal"])
             suggestion = suggestion or msg("Change the input as the reason says.")
             refusal = SkillwardError(Code.UPSTREAM_REJECTED, cause or msg("It refused."), suggestion, status=422)
-            return AttemptError(refusal, Effect.ANSWERED)
+            return AttemptError(refusal, UpstreamEffect.ANSWERED)
         if "unusable" in said:
-            return _unusable(self._described(said["unusable"]), Effect.DONE)
+            return _unusable(self._described(said["unusable"]), UpstreamEffect.DONE)
         raised = said.get("raised", {"kind": "CallError", "text": "", "place": ""})
         return _failure(
-            Code.EXECUTION_FAILED, msg("The function raised {it}.", it=self._described(raised)), Effect.ANSWERED
+            Code.EXECUTION_FAILED, msg("The function raised {it}.", it=self._described(raised)), UpstreamEffect.ANSWERED
         )
 
     def _described(self, raised: dict[str, str]) -> str:
@@ -136,12 +136,12 @@ class PythonRunner:
 
     def _fit_to_show(self, text: str) -> str:
         hidden = Secrets(self._job.sensitive.values | self._job.credentials.values)
-        return shorten(hidden.scrub_text(text).replace("\0", ""), _LONGEST_REASON)
+        return shorten(hidden.scrub_text(text).replace("\0", ""), _MAX_REASON_LENGTH)
 
 
-def _failure(code: Code, cause: str, effect: Effect) -> AttemptError:
+def _failure(code: Code, cause: str, effect: UpstreamEffect) -> AttemptError:
     return AttemptError(SkillwardError(code, cause, _AUTHOR_MUST_CORRECT), effect)
 
 
-def _unusable(why: str, effect: Effect) -> AttemptError:
+def _unusable(why: str, effect: UpstreamEffect) -> AttemptError:
     return _failure(Code.OUTPUT_INVALID, msg("What the function gave is not plain JSON: {why}.", why=why), effect)

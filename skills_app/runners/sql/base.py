@@ -16,7 +16,7 @@ from skills_app.formats.jsontext import JsonError, check_value, to_json
 from skills_app.infra.outbound import ReplyTooLargeError
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg, shorten
-from skills_app.runners.base import AttemptError, Effect
+from skills_app.runners.base import AttemptError, UpstreamEffect
 from skills_app.runners.timing import passing
 from skills_app.schemas.redaction import Secrets
 
@@ -25,7 +25,7 @@ OWN_TABLE = "skills_app_installation"
 
 
 @dataclass(frozen=True)
-class Query:
+class SqlQuery:
     url: str
     execution: Execution
     values: dict[str, Any]
@@ -37,16 +37,18 @@ class Query:
     def rejected(self, error: object) -> AttemptError:
         cause = msg("The database refused the values: {reason}.", reason=self._reason(error))
         suggestion = msg("Change the input as the reason says. Nothing was changed.")
-        return AttemptError(SkillwardError(Code.UPSTREAM_REJECTED, cause, suggestion, status=422), Effect.ANSWERED)
+        return AttemptError(
+            SkillwardError(Code.UPSTREAM_REJECTED, cause, suggestion, status=422), UpstreamEffect.ANSWERED
+        )
 
     def faulty(self, error: object) -> AttemptError:
         cause = msg("The database refused the statement: {reason}.", reason=self._reason(error))
         suggestion = msg("Tell the user that the skill failed. Its author must correct its statement or side effects.")
-        return AttemptError(SkillwardError(Code.UPSTREAM_ERROR, cause, suggestion), Effect.ANSWERED)
+        return AttemptError(SkillwardError(Code.UPSTREAM_ERROR, cause, suggestion), UpstreamEffect.ANSWERED)
 
     def rolled_back(self, code: Code, cause: str) -> AttemptError:
         """A write that never reached its commit certainly had no effect."""
-        return passing(code, cause, Effect.ANSWERED if self.execution.read_only else Effect.NONE)
+        return passing(code, cause, UpstreamEffect.ANSWERED if self.execution.read_only else UpstreamEffect.NONE)
 
     def timed_out(self) -> AttemptError:
         return self.rolled_back(
@@ -59,7 +61,7 @@ class Query:
 
 def not_configured(cause: str) -> AttemptError:
     fix = msg("An operator must set its destination's variable to postgresql://USER@HOST/NAME or sqlite:////PATH.")
-    return AttemptError(SkillwardError(Code.NOT_CONFIGURED, cause, fix), Effect.NONE)
+    return AttemptError(SkillwardError(Code.NOT_CONFIGURED, cause, fix), UpstreamEffect.NONE)
 
 
 def own_database() -> AttemptError:
@@ -69,7 +71,7 @@ def own_database() -> AttemptError:
 class Rows:
     """Keeps the first `most` rows."""
 
-    def __init__(self, query: Query) -> None:
+    def __init__(self, query: SqlQuery) -> None:
         self._query, self._size = query, 0
         self._rows: list[dict[str, Any]] = []
         self.truncated = False

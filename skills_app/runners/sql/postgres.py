@@ -14,13 +14,13 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.json import Jsonb, set_json_loads
 from psycopg.types.numeric import Int4
 
-from policies.reach import is_link_local
+from policies.destinations import is_link_local
 from skills_app.formats.exact_numbers import loads
 from skills_app.formats.jsontext import to_json
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError
 from skills_app.manifests.sql_statements import Statement, read_statement
 from skills_app.messages import msg
-from skills_app.runners.sql.base import OWN_TABLE, Query, Rows, not_configured, own_database
+from skills_app.runners.sql.base import OWN_TABLE, Rows, SqlQuery, not_configured, own_database
 from skills_app.runners.timing import Attempt
 
 # For what a URL leaves out, libpq would read the platform's own variables and password file.
@@ -30,7 +30,7 @@ _ABOUT_THE_VALUES = ("22", "23", "P0001")
 _PASSING = ("08", "40", "53", "55", "57")
 
 
-async def run_on_postgres(query: Query, attempt: Attempt) -> dict[str, Any]:
+async def run_on_postgres(query: SqlQuery, attempt: Attempt) -> dict[str, Any]:
     connection = await _connect(query)
     try:
         result = await _run(connection, query, attempt)
@@ -58,7 +58,7 @@ async def run_on_postgres(query: Query, attempt: Attempt) -> dict[str, Any]:
         await connection.close()
 
 
-async def _connect(query: Query) -> psycopg.AsyncConnection[Any]:
+async def _connect(query: SqlQuery) -> psycopg.AsyncConnection[Any]:
     try:
         given: dict[str, Any] = conninfo_to_dict(query.url)
     except psycopg.Error:
@@ -78,7 +78,7 @@ async def _connect(query: Query) -> psycopg.AsyncConnection[Any]:
         raise NotConnectedError(msg("the database is down, or refused the sign-in")) from None
 
 
-async def _run(connection: psycopg.AsyncConnection[Any], query: Query, attempt: Attempt) -> dict[str, Any]:
+async def _run(connection: psycopg.AsyncConnection[Any], query: SqlQuery, attempt: Attempt) -> dict[str, Any]:
     execution, statement, rows = query.execution, read_statement(query.execution.statement), Rows(query)
     await connection.set_read_only(execution.read_only)
     cursor = await connection.execute(
@@ -131,7 +131,7 @@ def _adapted(value: Any, is_json: bool) -> Any:
     return Decimal(repr(value)) if isinstance(value, float) else value
 
 
-def _of_unknown_type(query: Query, reason: str) -> str:
+def _of_unknown_type(query: SqlQuery, reason: str) -> str:
     names, number = read_statement(query.execution.statement).parameters, re.search(r"\$(\d+)", reason)
     if number is None:
         return reason

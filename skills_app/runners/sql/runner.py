@@ -9,10 +9,10 @@ from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.placement import bound_values, no_user
 from skills_app.manifests.sql_statements import read_statement
 from skills_app.messages import msg
-from skills_app.runners.base import Connections, Flag, Job
-from skills_app.runners.sql.base import Query
+from skills_app.runners.base import Connections, Job, ResultFlag
+from skills_app.runners.sql.base import SqlQuery
 from skills_app.runners.sql.sqlite import run_on_sqlite
-from skills_app.runners.targets import Reach, resolve_execution
+from skills_app.runners.targets import DestinationAccess, resolve_execution
 from skills_app.runners.timing import timed
 from skills_app.schemas.redaction import Secrets
 
@@ -21,7 +21,7 @@ _GRACE_MS = 2000
 
 
 class SqlRunner:
-    def __init__(self, manifest: Manifest, job: Job, reach: Reach) -> None:
+    def __init__(self, manifest: Manifest, job: Job, access: DestinationAccess) -> None:
         self._execution, self._job = manifest.execution, job
         sources, self._values = bound_values(job.input, job.context), {}
         for name in read_statement(self._execution.statement).parameters:
@@ -29,13 +29,13 @@ class SqlRunner:
             if source == "context.user_id" and source not in sources:
                 raise no_user()
             self._values[name] = source["value"] if isinstance(source, dict) else sources.get(source)
-        target = resolve_execution(self._execution, reach)[0]
+        target = resolve_execution(self._execution, access)[0]
         (self._url,) = target.values.values()
         job.credentials.add(*target.credentials)
 
     async def run(self, connections: Connections, before_send: Callable[[], Awaitable[None]]) -> Any:
         execution, job = self._execution, self._job
-        query = Query(self._url, execution, self._values, Secrets(job.sensitive.values | job.credentials.values))
+        query = SqlQuery(self._url, execution, self._values, Secrets(job.sensitive.values | job.credentials.values))
         async with (
             connections.turn(execution.endpoint, settings.SQL_CONNECTIONS, job, execution.timeout_ms),
             timed(execution.timeout_ms + _GRACE_MS, before_send, what=msg("The database")) as attempt,
@@ -48,5 +48,5 @@ class SqlRunner:
 
                 result = await run_on_postgres(query, attempt)
         if result["truncated"]:
-            job.flags.add(Flag.PARTIAL)
+            job.flags.add(ResultFlag.PARTIAL)
         return result

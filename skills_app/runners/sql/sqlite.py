@@ -15,7 +15,7 @@ from django.conf import settings
 from skills_app.formats.jsontext import to_json
 from skills_app.infra.outbound import NotConnectedError, ReplyTooLargeError
 from skills_app.messages import msg
-from skills_app.runners.sql.base import OWN_TABLE, Query, Rows, not_configured, own_database
+from skills_app.runners.sql.base import OWN_TABLE, Rows, SqlQuery, not_configured, own_database
 from skills_app.runners.timing import Attempt
 
 _INSTRUCTIONS_BETWEEN_LOOKS = 10_000
@@ -27,7 +27,7 @@ _ALLOWED = {
 _HARMLESS_PRAGMAS = ("data_version", "page_size")
 
 
-async def run_on_sqlite(query: Query, attempt: Attempt) -> dict[str, Any]:
+async def run_on_sqlite(query: SqlQuery, attempt: Attempt) -> dict[str, Any]:
     # Both sqlite:////data/file and sqlite:///data/file are seen, and a worker has no folder to be relative to.
     path = Path("/", unquote(query.url.removeprefix("sqlite:")).lstrip("/"))
     for name, value in query.values.items():
@@ -41,7 +41,7 @@ async def run_on_sqlite(query: Query, attempt: Attempt) -> dict[str, Any]:
         thread.shutdown(wait=False)
 
 
-def _run(path: Path, query: Query) -> dict[str, Any]:
+def _run(path: Path, query: SqlQuery) -> dict[str, Any]:
     execution = query.execution
     seconds, mode = execution.timeout_ms / 1000, "ro" if execution.read_only else "rw"
     deadline = time.monotonic() + seconds
@@ -59,7 +59,7 @@ def _run(path: Path, query: Query) -> dict[str, Any]:
             raise _failure(query, error) from None
 
 
-def _transact(connection: sqlite3.Connection, query: Query, deadline: float) -> dict[str, Any]:
+def _transact(connection: sqlite3.Connection, query: SqlQuery, deadline: float) -> dict[str, Any]:
     if connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (OWN_TABLE,)).fetchall():
         raise own_database()
     rows, writes = Rows(query), not query.execution.read_only
@@ -94,7 +94,7 @@ def _authorize(action: int, subject: str | None, *_: str | None) -> int:
     return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
 
 
-def _failure(query: Query, error: sqlite3.Error) -> Exception:
+def _failure(query: SqlQuery, error: sqlite3.Error) -> Exception:
     match getattr(error, "sqlite_errorcode", 0) & 0xFF:
         case sqlite3.SQLITE_INTERRUPT:
             return query.timed_out()

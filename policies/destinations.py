@@ -20,7 +20,7 @@ _METADATA_NETWORK = ipaddress.ip_network("fd00:ec2::/32")
 
 
 @dataclass(frozen=True)
-class Reachable:
+class DestinationEntry:
     """A destination as plain values."""
 
     origin: str

@@ -1,7 +1,7 @@
 from django.db import models
 
 
-class Rollup(models.Model):
+class GateTotals(models.Model):
     """The totals of one version's calls in one period and hour."""
 
     skill_name = models.CharField(max_length=64)
@@ -13,6 +13,7 @@ class Rollup(models.Model):
     latencies = models.JSONField(default=dict)
 
     class Meta:
+        db_table = "skills_app_rollup"
         constraints = [
             models.UniqueConstraint(
                 fields=["skill_name", "skill_version", "period", "pinned", "hour"], name="one_rollup_an_hour"

@@ -1,7 +1,7 @@
 from django.db import models
 
 
-class Tally(models.Model):
+class ChartTotals(models.Model):
     """Calls that began in one minute, hour or day: of one skill or of all. With no span, all of a version's calls."""
 
     key = models.CharField(primary_key=True, max_length=160)
@@ -17,6 +17,7 @@ class Tally(models.Model):
     figures = models.TextField()
 
     class Meta:
+        db_table = "skills_app_tally"
         indexes = [models.Index(fields=["span", "start"], name="tally_by_time")]
 
     def __str__(self) -> str:

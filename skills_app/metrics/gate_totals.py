@@ -1,0 +1,73 @@
+"""The hourly totals of each version, which gates and ramps read."""
+
+from collections import defaultdict
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from skills_app.infra.rows import Row
+from skills_app.models import GateTotals, Skill, Status, Version
+from skills_app.stats.detailed_totals import outcome_code
+from skills_app.stats.totals import Totals
+
+RECENT = timedelta(days=7)
+
+
+_GROUPED_BY = ("skill_name", "skill_version", "period", "pinned")
+
+
+def group_gate_totals(calls: list[Row]) -> dict[tuple[Any, ...], Totals]:
+    groups: defaultdict[tuple[Any, ...], Totals] = defaultdict(Totals)
+    for call in calls:
+        if call["skill_version"]:
+            hour = call["ended_at"].replace(minute=0, second=0, microsecond=0)
+            code = outcome_code(call)
+            groups[hour, *(call[name] for name in _GROUPED_BY)].count(call["status_code"], code, call["duration_ms"])
+    return groups
+
+
+def save_gate_totals(groups: dict[tuple[Any, ...], Totals]) -> None:
+    for key, totals in groups.items():
+        row, _ = GateTotals.objects.get_or_create(**dict(zip(("hour", *_GROUPED_BY), key, strict=True)))
+        totals.add(row.outcomes, row.latencies)
+        row.outcomes, row.latencies = totals.outcomes, totals.latencies
+        row.save(update_fields=["outcomes", "latencies"])
+
+
+def totals_in_status(versions: list[Version]) -> dict[Version, Totals]:
+    """Of all of each version's calls since its present status began."""
+    by_name = {(version.skill.name, version.number): version for version in versions}
+    totals = {version: Totals() for version in versions}
+    rows = GateTotals.objects.filter(
+        skill_name__in={name for name, _ in by_name}, skill_version__in={n for _, n in by_name}
+    )
+    for row in rows:
+        if (version := by_name.get((row.skill_name, row.skill_version))) and row.period >= version.status_period:
+            totals[version].add(row.outcomes, row.latencies)
+    return totals
+
+
+def recent_totals_of_active(skills: list[Skill]) -> defaultdict[int, Totals]:
+    """By the skill's id: the calls that were routed to its active versions in the last week."""
+    active = Version.objects.filter(skill__in=skills, status=Status.ACTIVE).values_list(
+        "skill__name", "number", "skill"
+    )
+    skill_ids, totals = {(name, number): pk for name, number, pk in active}, defaultdict[int, Totals](Totals)
+    rows = GateTotals.objects.filter(skill_name__in=[name for name, _ in skill_ids], hour__gte=timezone.now() - RECENT)
+    for row in rows.filter(pinned=False):
+        if skill_id := skill_ids.get((row.skill_name, row.skill_version)):
+            totals[skill_id].add(row.outcomes, row.latencies)
+    return totals
+
+
+def totals_of(version: Version, since_period: int, *, routed_only: bool = False, recent: bool = False) -> Totals:
+    rows = GateTotals.objects.filter(
+        skill_name=version.skill.name, skill_version=version.number, period__gte=since_period
+    )
+    rows = rows.filter(pinned=False) if routed_only else rows
+    rows = rows.filter(hour__gte=timezone.now() - RECENT) if recent else rows
+    totals = Totals()
+    for outcomes, latencies in rows.values_list("outcomes", "latencies"):
+        totals.add(outcomes, latencies)
+    return totals
