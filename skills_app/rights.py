@@ -1,4 +1,17 @@
-"""Who may do what to one skill: a role, narrowed by the skill's grants."""
+"""Who may do what to a skill. This is the only module that reads or writes grants.
+
+An account needs a role permission, such as "release skills", and for some actions also a right on that one skill.
+Rights are django-guardian's object permissions, and an account also holds those of its groups.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from django.contrib.auth.models import Group
+from django.db.models import Q, QuerySet
+from guardian.shortcuts import assign_perm, get_objects_for_user, get_users_with_perms, remove_perm
 
 from policies.models import Account, Actor
 from policies.roles import Right, RolePermission
@@ -6,21 +19,99 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.messages import either, msg
 from skills_app.models import AccountGrant, GroupGrant, Skill
 
+Holder = Account | Group
+# A holder's kind and id, such as ("group", 7). The snapshot keeps these in place of model instances.
+HolderKey = tuple[str, int]
+
+CALLING_RIGHTS = (Right.CALL, Right.DEVELOP)
+_TABLES: dict[str, tuple[Any, str]] = {"account": (AccountGrant, "user"), "group": (GroupGrant, "group")}
+
+
+@dataclass(frozen=True)
+class Grant:
+    skill: Skill
+    holder: Holder
+    right: str
+
+    @property
+    def kind(self) -> str:
+        return _kind_of(self.holder)
+
+    def as_dict(self) -> dict[str, str]:
+        return {self.kind: self.holder.name, "right": str(self.right)}
+
+    def applies_to(self, account: Account) -> bool:
+        return (self.kind, self.holder.pk) in holder_keys(account.pk, (group.pk for group in account.groups.all()))
+
+    def save(self) -> bool:
+        """Stores the grant, and returns whether it is new."""
+        is_new = self not in _grants([self.kind], self.holder, content_object=self.skill)
+        assign_perm(self.right, self.holder, self.skill)
+        return is_new
+
+    def delete(self) -> bool:
+        """Removes the grant, and returns whether it existed."""
+        deleted = remove_perm(self.right, self.holder, self.skill)
+        return bool(deleted and deleted[0])
+
+
+def _kind_of(holder: Holder) -> str:
+    return "account" if isinstance(holder, Account) else "group"
+
+
+def _grants(kinds: Iterable[str], holder: Holder | None = None, **filters: Any) -> Iterator[Grant]:
+    for table, column in map(_TABLES.__getitem__, kinds):
+        rows = table.objects.filter(**filters, **({column: holder} if holder else {}))
+        for row in rows.select_related("content_object", column, "permission").order_by("content_object__name"):
+            yield Grant(row.content_object, getattr(row, column), row.permission.codename)
+
+
+def grants_on(*skills: Skill) -> list[Grant]:
+    grants = _grants(_TABLES, content_object__in=skills)
+    return sorted(grants, key=lambda grant: (grant.skill.name, grant.right, grant.holder.name))
+
+
+def grants_to(holder: Holder) -> list[Grant]:
+    return list(_grants([_kind_of(holder)], holder))
+
+
+def granted_to_name(text: str) -> Q:
+    """Returns a filter for the skills with a grant to an account or a group whose name contains the text."""
+    rows = (table.objects.filter(**{f"{column}__name__icontains": text}) for table, column in _TABLES.values())
+    return Q(*(("pk__in", each.values("content_object")) for each in rows), _connector=Q.OR)
+
+
+def holder_keys(account_id: int, group_ids: Iterable[int]) -> frozenset[HolderKey]:
+    """Returns the holders whose grants count for an account: the account itself, and its groups."""
+    return frozenset([("account", account_id), *(("group", pk) for pk in group_ids)])
+
+
+def holders_by_skill(skills: QuerySet[Skill]) -> dict[int, dict[str, set[HolderKey]]]:
+    """Returns who holds each right on each skill. Guardian's shortcuts would need a query for each skill or account."""
+    found: dict[int, dict[str, set[HolderKey]]] = defaultdict(lambda: defaultdict(set))
+    for kind, (table, column) in _TABLES.items():
+        rows = table.objects.filter(content_object__in=skills)
+        for skill_id, right, holder_id in rows.values_list("content_object", "permission__codename", column):
+            found[skill_id][right].add((kind, holder_id))
+    return found
+
+
+def skills_held(account: Account, right: Right) -> QuerySet[Skill]:
+    # Only a grant gives a right. Django's superuser flag and its model-wide permissions give none.
+    return get_objects_for_user(account, right, Skill, with_superuser=False, accept_global_perms=False)
+
+
+def accounts_holding(skill: Skill, *rights: Right) -> QuerySet[Account]:
+    return get_users_with_perms(skill, only_with_perms_in=list(rights))  # type: ignore[return-value]
+
 
 def holds(actor: Actor, right: Right, skill: Skill) -> bool:
-    if not isinstance(actor, Account):
-        return False
-    grant = {"content_object": skill, "permission__codename": right}
-    return (
-        AccountGrant.objects.filter(user=actor, **grant).exists()
-        or GroupGrant.objects.filter(group__in=actor.groups.all(), **grant).exists()
-    )
+    return isinstance(actor, Account) and skills_held(actor, right).filter(pk=skill.pk).exists()
 
 
 def is_granted(right: Right, skill: Skill) -> bool:
-    """To anyone."""
-    grant = {"content_object": skill, "permission__codename": right}
-    return any(grants.objects.filter(**grant).exists() for grants in (AccountGrant, GroupGrant))
+    """Returns whether any account or group holds the right, even a group that has no members."""
+    return any(_grants(_TABLES, content_object=skill, permission__codename=right))
 
 
 def may_develop(actor: Actor, skill: Skill) -> bool:
@@ -35,6 +126,32 @@ def may_release(actor: Actor, skill: Skill) -> bool:
 
 def may_stop(actor: Actor, skill: Skill) -> bool:
     return actor.may(RolePermission.STOP_ANY_SKILL) or may_release(actor, skill)
+
+
+def owned_skills(account: Account) -> set[int]:
+    """Returns the ids of all the skills for which `may_release` is true."""
+    if not account.may(RolePermission.RELEASE):
+        return set()
+    every = set(Skill.objects.values_list("pk", flat=True))
+    if account.is_admin:
+        return every
+    with_named_owners = {grant.skill.pk for grant in _grants(_TABLES, permission__codename=Right.RELEASE)}
+    return (every - with_named_owners) | set(skills_held(account, Right.RELEASE).values_list("pk", flat=True))
+
+
+def developed_skills(account: Account) -> set[int]:
+    if not account.may(RolePermission.REGISTER):
+        return set()
+    return set(skills_held(account, Right.DEVELOP).values_list("pk", flat=True))
+
+
+def require_permission(actor: Actor, permission: RolePermission) -> None:
+    if not actor.may(permission):
+        raise SkillwardError(
+            Code.FORBIDDEN,
+            msg("{name} may not {do}.", name=actor.name, do=msg(permission.label)),
+            msg("Use an account with the role {roles}.", roles=either(permission.roles)),
+        )
 
 
 def require_developer(actor: Actor, skill: Skill) -> None:
@@ -65,41 +182,7 @@ def require_owner_or_security(actor: Actor, skill: Skill) -> None:
         raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask security, or one of the skill's owners."))
 
 
-def _skills_granted(right: Right, account: Account | None = None) -> set[int]:
-    """Those on which the account holds the right or, with no account, on which anyone does."""
-    own = AccountGrant.objects.filter(permission__codename=right)
-    shared = GroupGrant.objects.filter(permission__codename=right)
-    if account:
-        own, shared = own.filter(user=account), shared.filter(group__in=account.groups.all())
-    return {*own.values_list("content_object", flat=True), *shared.values_list("content_object", flat=True)}
-
-
-def owned_skills(account: Account) -> set[int]:
-    """The ids of all the skills for which `may_release` is true."""
-    if not account.may(RolePermission.RELEASE):
-        return set()
-    every = set(Skill.objects.values_list("pk", flat=True))
-    return (
-        every
-        if account.is_admin
-        else (every - _skills_granted(Right.RELEASE)) | _skills_granted(Right.RELEASE, account)
-    )
-
-
-def developed_skills(account: Account) -> set[int]:
-    return _skills_granted(Right.DEVELOP, account) if account.may(RolePermission.REGISTER) else set()
-
-
 def require_developer_or_owner(actor: Actor, skill: Skill) -> None:
     if not may_develop(actor, skill) and not may_release(actor, skill):
         cause = msg("{account} neither develops nor owns {skill}.", account=actor.name, skill=skill.name)
         raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask one of the skill's developers or owners."))
-
-
-def require_permission(actor: Actor, permission: RolePermission) -> None:
-    if not actor.may(permission):
-        raise SkillwardError(
-            Code.FORBIDDEN,
-            msg("{name} may not {do}.", name=actor.name, do=msg(permission.label)),
-            msg("Use an account with the role {roles}.", roles=either(permission.roles)),
-        )

@@ -10,10 +10,9 @@ from rest_framework.response import Response
 from governance.api.base import BodySerializer, ManagementView, names
 from policies.roles import Right, RolePermission
 from skills_app.access.actions.grants import grant_right, revoke_right
-from skills_app.access.grants import Grant, grants_on
 from skills_app.changes.lookups import find_holder, find_skill, find_skills
 from skills_app.releases.next_command import next_command
-from skills_app.rights import require_permission
+from skills_app.rights import Grant, grants_on, require_permission
 
 
 class GrantSerializer(BodySerializer):

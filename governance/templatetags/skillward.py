@@ -14,11 +14,11 @@ from django.utils.translation import gettext as _
 
 from policies.models import Account, ApiKey, Consent
 from policies.rules import OBSERVED, Verdict
-from skills_app.access.grants import Grant
 from skills_app.formats.durations import spoken_duration
 from skills_app.formats.exact_numbers import dumps
 from skills_app.messages import phrase
 from skills_app.models import Call, DeliveryState, Skill, Status, Version
+from skills_app.rights import Grant
 from skills_app.rules.simulation import NOT_COVERED, NOT_MET
 from skills_app.schemas.fields import fields_of, leaves_of
 from skills_app.stats.comparison import Estimate, Measure

@@ -17,7 +17,7 @@ from skills_app.stats.comparison import Measure, compare
 from skills_app.stats.gates import as_percent
 from skills_app.stats.totals import Totals
 
-_NO_AGENT = Caller(0, "", is_admin=False, group_ids=frozenset())
+_NO_AGENT = Caller(0, "", is_admin=False, holder_keys=frozenset())
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,20 @@ def test_a_groups_grant_follows_its_members(server):
 
 
 @pytest.mark.both_modes
+def test_calls_and_pages_agree_with_guardian_on_who_holds_a_right(server):
+    name, group = server.publish(), unique("team")
+    direct, member, both, superuser = accounts = [server.account("owner") for _ in range(4)]
+    server.admin.do("POST", "/groups", {"name": group, "members": [member.name, both.name]})
+    server.admin.do("POST", f"/skills/{name}/grants", {"group": group, "right": "develop"})
+    server.grant(name, direct)
+    server.grant(name, both, "release")
+    server.grant(server.publish(), superuser)
+    server.deployment.sql("UPDATE policies_account SET is_superuser = %s WHERE name = %s", True, superuser.name)
+    answers = server.deployment.inside("rights_held", name, [account.name for account in accounts])
+    assert answers == [[["call"], ["develop"], ["develop", "release"], []]] * 4
+
+
+@pytest.mark.both_modes
 def test_many_skills_are_granted_by_their_released_tags(server):
     tag, agent = unique("tag"), server.account("agent")
     tagged, other = [server.publish(tags=[tag]) for _ in range(2)], server.publish()

@@ -14,6 +14,9 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from policies.models import HOST, Account
+from policies.roles import Right
+from skills_app import rights
+from skills_app.calls.snapshot.entries import Snapshot, refreshed
 from skills_app.changes.transaction import change
 from skills_app.infra.ids import first_id_at
 from skills_app.infra.rows import insert_rows
@@ -42,6 +45,19 @@ def query_counts(account, paths):
             assert client.get(path).status_code == 200, path
         counts[path] = len(queries)
     return counts
+
+
+def rights_held(skill_name, account_names):
+    """Each account's rights on the skill: by guardian, by the snapshot that calls read, and by the admin's lists."""
+    skill, snapshot = Skill.objects.get(name=skill_name), refreshed(Snapshot())
+    readers = (
+        lambda account, right: rights.holds(account, right, skill),
+        lambda account, right: account in rights.accounts_holding(skill, right),
+        lambda account, right: snapshot.skills[skill_name].grants(snapshot.callers[account.pk], right),
+        lambda account, right: any(g.right == right and g.applies_to(account) for g in rights.grants_on(skill)),
+    )
+    accounts = [Account.objects.get(name=name) for name in account_names]
+    return [[[right for right in Right if holds(account, right)] for account in accounts] for holds in readers]
 
 
 def _copy(row, **changes):

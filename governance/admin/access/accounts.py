@@ -15,8 +15,8 @@ from governance.templatetags.skillward import role_names
 from policies.models import Account, UserSource
 from policies.roles import ROLE_NAMES, Role, RolePermission
 from skills_app.access.actions.accounts import create_account, issue_key, update_account
-from skills_app.access.grants import grants_to
 from skills_app.installation.actions.foundation_skills import set_up_agent
+from skills_app.rights import grants_to
 
 _ROLES = {
     Role.AUTHOR: _("author: registers skills"),

@@ -17,9 +17,10 @@ from governance.admin.base import PageAdmin, signed_in
 from governance.admin.forms import Done
 from policies.roles import Right, RolePermission
 from skills_app.access.actions.grants import grant_right
-from skills_app.access.grants import agents, call_matrix, grants_on, skills_matching
+from skills_app.access.grants import agents, call_matrix, skills_matching
 from skills_app.changes.lookups import find_skills
 from skills_app.models import AccountGrant, Skill, Tag
+from skills_app.rights import grants_on
 
 _SKILLS_A_PAGE, _AGENTS_A_PAGE = 50, 12
 

@@ -14,7 +14,7 @@ from governance.admin.forms import ActionForm, Done, accounts_field
 from policies.models import Account
 from policies.roles import ROLE_NAMES, RolePermission
 from skills_app.access.actions.accounts import delete_group, members_of, save_group
-from skills_app.access.grants import grants_to
+from skills_app.rights import grants_to
 
 
 class MembersForm(ActionForm):

@@ -15,10 +15,10 @@ from governance.admin.registry.upload import UploadForm
 from governance.admin.releases.kill_switch import SwitchOffForm, SwitchOnForm
 from governance.templatetags.skillward import badge, current_versions
 from policies.models import Rule
-from skills_app.access.grants import grants_on
 from skills_app.calls.runtime import current_snapshot
 from skills_app.models import Call, Skill
 from skills_app.registry.dependencies import dependents_of, needs_of
+from skills_app.rights import grants_on
 
 
 @admin.register(Skill)

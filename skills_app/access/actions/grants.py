@@ -1,23 +1,17 @@
 from collections.abc import Iterable
 
-from django.contrib.auth.models import Permission
-
 from policies.models import Account, Actor
 from policies.roles import Right, RolePermission
-from skills_app.access.grants import Grant, Holder, table_for
 from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import Change, change
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 from skills_app.models import Skill
-from skills_app.rights import require_permission
+from skills_app.rights import Grant, Holder, require_permission
 
 
 def add_grant(current: Change, grant: Grant) -> bool:
-    table, key = table_for(grant.holder)
-    permission = Permission.objects.get(content_type__app_label="skills_app", codename=grant.right)
-    _, created = table.objects.get_or_create(content_object=grant.skill, permission=permission, **key)
-    if created:
+    if created := grant.save():
         current.record("grant.added", grant.skill, after=grant.as_dict())
         current.touch_skill(grant.skill)
     return created
@@ -42,11 +36,10 @@ def grant_right(*, actor: Actor, skills: Iterable[Skill], holder: Holder, right:
 
 def revoke_right(*, actor: Actor, skill: Skill, holder: Holder, right: str) -> None:
     require_permission(actor, RolePermission.EDIT_GRANTS)
-    table, key = table_for(holder)
+    grant = Grant(skill, holder, right)
     with change(actor) as current:
-        deleted, _ = table.objects.filter(content_object=skill, permission__codename=right, **key).delete()
-        if not deleted:
+        if not grant.delete():
             cause = msg("{name} does not hold {right} on {skill}.", name=holder.name, right=right, skill=skill.name)
             raise SkillwardError(Code.NOT_FOUND, cause, msg("Check the skill's grants: a group may hold the right."))
-        current.record("grant.removed", skill, before=Grant(skill, holder, right).as_dict())
+        current.record("grant.removed", skill, before=grant.as_dict())
         current.touch_skill(skill)

@@ -16,7 +16,8 @@ from skills_app.formats.durations import parse_duration
 from skills_app.infra.encryption import key_fingerprint
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import unpacked
-from skills_app.models import AccountGrant, GroupGrant, Installation, Skill, Status, Version
+from skills_app.models import Installation, Skill, Status, Version
+from skills_app.rights import CALLING_RIGHTS, HolderKey, holder_keys, holders_by_skill
 from skills_app.runners.targets import Destinations
 
 
@@ -25,7 +26,7 @@ class Caller:
     id: int
     name: str
     is_admin: bool
-    group_ids: frozenset[int]
+    holder_keys: frozenset[HolderKey]
     group_names: tuple[str, ...] = ()
     user_source: str = UserSource.HEADER.value
     user_id: str = ""
@@ -100,16 +101,14 @@ class SkillEntry:
     # The newer first.
     active: list[VersionEntry] = field(default_factory=list)
     staging: VersionEntry | None = None
-    account_rights: set[tuple[int, str]] = field(default_factory=set)
-    group_rights: set[tuple[int, str]] = field(default_factory=set)
+    # For each right, the accounts and groups that hold it.
+    holders: dict[str, set[HolderKey]] = field(default_factory=dict)
 
     def grants(self, caller: Caller, right: Right) -> bool:
-        if (caller.id, right) in self.account_rights:
-            return True
-        return any((group_id, right) in self.group_rights for group_id in caller.group_ids)
+        return not caller.holder_keys.isdisjoint(self.holders.get(right, ()))
 
     def is_open_to(self, caller: Caller) -> bool:
-        return self.grants(caller, Right.CALL) or self.grants(caller, Right.DEVELOP)
+        return any(self.grants(caller, right) for right in CALLING_RIGHTS)
 
 
 @dataclass(frozen=True)
@@ -184,7 +183,7 @@ def _with_access(snapshot: Snapshot) -> Snapshot:
         groups[account_id][name] = group_id
     accounts = Account.objects.filter(is_active=True).values_list("pk", "name", "user_source", "user_id")
     callers = {
-        pk: Caller(pk, name, Role.ADMIN in groups[pk], frozenset(groups[pk].values()), tuple(groups[pk]), *user)
+        pk: Caller(pk, name, Role.ADMIN in groups[pk], holder_keys(pk, groups[pk].values()), tuple(groups[pk]), *user)
         for pk, name, *user in accounts
     }
     keys = {
@@ -223,12 +222,9 @@ def _skills(old: Snapshot) -> dict[str, SkillEntry]:
     for version in versions.order_by("-activation", "-id"):
         if skill := changed.get(version.skill_id):
             _add_version(skill, version, old.skills.get(skill.name))
-    for grants, holder, rights in ((AccountGrant, "user", "account_rights"), (GroupGrant, "group", "group_rights")):
-        rows = grants.objects.filter(content_object__revision__gt=old.revision)
-        for skill_id, holder_id, right in rows.values_list("content_object", holder, "permission__codename"):
-            if skill_id in changed:
-                getattr(changed[skill_id], rights).add((holder_id, right))
-
+    for skill_id, holders in holders_by_skill(Skill.objects.filter(revision__gt=old.revision)).items():
+        if skill_id in changed:
+            changed[skill_id].holders = holders
     skills = old.skills | {skill.name: skill for skill in changed.values()}
     if len(skills) != Skill.objects.count():
         remaining = set(Skill.objects.values_list("name", flat=True))

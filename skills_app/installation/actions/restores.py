@@ -16,7 +16,6 @@ from skills_app.access.actions.accounts import members_of, revoke_key, save_grou
 from skills_app.access.actions.consents import revoke
 from skills_app.access.actions.end_users import erase_rows, set_user_active
 from skills_app.access.actions.grants import revoke_right
-from skills_app.access.grants import grants_on
 from skills_app.alerts.raising import HOME, raise_alert
 from skills_app.calls.workers.sweeper import doubt_restored_writes
 from skills_app.changes.transaction import Change, change
@@ -25,6 +24,7 @@ from skills_app.messages import joined, msg
 from skills_app.models import AlertKind, Call, Skill, Status, Version
 from skills_app.releases.actions.statuses import set_enabled
 from skills_app.releases.actions.transitions import move
+from skills_app.rights import grants_on
 
 _REASON = msg("It is carried over from the data that a restore replaced.")
 

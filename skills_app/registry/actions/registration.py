@@ -8,7 +8,6 @@ from django.utils import timezone
 from policies.models import Account, Actor
 from policies.roles import Right, RolePermission
 from skills_app.access.actions.grants import add_grant
-from skills_app.access.grants import Grant
 from skills_app.calls.breakers import set_breaker
 from skills_app.changes.lookups import find_version
 from skills_app.changes.transaction import Change, change
@@ -22,7 +21,7 @@ from skills_app.messages import msg
 from skills_app.models import Rollout, Skill, Tag, Version
 from skills_app.registry.actions.inheritance import refresh_callers
 from skills_app.registry.dependencies import in_catalog
-from skills_app.rights import require_developer, require_permission
+from skills_app.rights import Grant, require_developer, require_permission
 
 
 @dataclass(frozen=True)
