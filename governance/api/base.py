@@ -14,6 +14,7 @@ from rest_framework.generics import GenericAPIView
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.pagination import BasePagination
 from rest_framework.parsers import BaseParser
+from rest_framework.permissions import IsAuthenticated
 from rest_framework.renderers import JSONRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -151,8 +152,16 @@ def _validated(form: type[serializers.Serializer], data: Any) -> dict[str, Any]:
     return dict(given.validated_data)
 
 
+class HasRolePermission(IsAuthenticated):
+    def has_permission(self, request: Request, view: Any) -> bool:
+        if (is_authenticated := super().has_permission(request, view)) and view.permission:
+            require_permission(view.actor, view.permission)  # It raises an error that names the roles that would do.
+        return is_authenticated
+
+
 class ManagementView(GenericAPIView):
     authentication_classes = [KeyAuthentication]
+    permission_classes = [HasRolePermission]
     parser_classes: Sequence[type[BaseParser]] = [StrictJsonParser]
     renderer_classes = [JSONRenderer]
     content_negotiation_class = _AlwaysJson
@@ -166,10 +175,6 @@ class ManagementView(GenericAPIView):
     def actor(self) -> Account:
         assert isinstance(self.request.user, Account)
         return self.request.user
-
-    def check_permissions(self, request: Request) -> None:
-        if self.permission:
-            require_permission(self.actor, self.permission)
 
     def body(self, form: type[BodySerializer]) -> dict[str, Any]:
         return _validated(form, self.request.data)

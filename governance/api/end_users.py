@@ -21,16 +21,14 @@ class EndUserSerializer(serializers.ModelSerializer):
         fields = ["id", "active", *PROFILE_FIELDS]
 
 
-class ProfileSerializer(BodySerializer):
+class ProfileSerializer(BodySerializer, serializers.ModelSerializer):
     id = serializers.CharField(required=False, trim_whitespace=False, help_text="If given, the id in the path.")
-    active = serializers.BooleanField(
-        required=False, help_text="False refuses every call for them. Left out, it stays."
-    )
-    internal = serializers.BooleanField(required=False)
-    timezone = serializers.CharField(max_length=64, required=False)
-    language = serializers.CharField(max_length=35, required=False)
-    access_level = serializers.CharField(max_length=64, required=False)
     attributes = serializers.DictField(required=False)
+
+    class Meta(EndUserSerializer.Meta):
+        extra_kwargs = {name: {"label": ""} for name in PROFILE_FIELDS} | {
+            "active": {"label": "", "help_text": "False refuses every call for them. Left out, it stays."}
+        }
 
 
 class ErasedSerializer(serializers.Serializer):

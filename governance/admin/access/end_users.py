@@ -17,21 +17,15 @@ class ProfileForm(ActionForm):
     title = _("Edit")
     permission = RolePermission.EDIT_END_USERS
 
-    active = forms.BooleanField(
-        label=_("Enabled"),
-        help_text=_("If not, every call for this user is refused, also those that wait."),
-        required=False,
-    )
-    internal = forms.BooleanField(
-        label=_("Internal"), help_text=_("May be routed to staging versions."), required=False
-    )
-    timezone = forms.CharField(label=_("Time zone"), help_text=_("Such as Asia/Shanghai"), max_length=64)
-    language = forms.CharField(label=_("Language"), max_length=35)
-    access_level = forms.CharField(label=_("Access level"), max_length=64)
-    attributes = forms.JSONField(label=_("Attributes"), required=False, widget=forms.Textarea(attrs={"rows": 3}))
-
     def prepare(self) -> None:
-        self.initial = {name: getattr(self.subject or EndUser(), name) for name in ("active", *PROFILE_FIELDS)}
+        names, widgets = ["active", *PROFILE_FIELDS], {"attributes": forms.Textarea(attrs={"rows": 3})}
+        help_texts = {
+            "active": _("If not, every call for this user is refused, also those that wait."),
+            "internal": _("May be routed to staging versions."),
+            "timezone": _("Such as Asia/Shanghai"),
+        }
+        self.fields |= forms.fields_for_model(EndUser, names, widgets=widgets, help_texts=help_texts)
+        self.initial = forms.model_to_dict(self.subject or EndUser(), names)
 
     def perform(self) -> Done:
         given = {"user_id": str(self.subject), **self.cleaned_data}
