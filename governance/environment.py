@@ -6,11 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from environ import Env
-
 from governance.home import Home, StartupError
 from policies.roles import ROLES_OF_PEOPLE
 from skills_app.formats.durations import parse_duration
+from skills_app.limits import Limits
 from skills_app.stats.gates import Gate
 
 T = TypeVar("T")
@@ -63,6 +62,10 @@ def choice(name: str, default: str, *others: str) -> str:
     if (value := text(name, default).lower()) not in (default, *others):
         raise StartupError(f"{name} must be one of {', '.join((default, *others))}, not {text(name)!r}.")
     return value
+
+
+def limits() -> Limits:
+    return Limits(**{name: count(f"SKILLWARD_MAX_{name.upper()}", default) for name, default in vars(Limits()).items()})
 
 
 def gate() -> Gate:
@@ -132,6 +135,8 @@ def database(home: Home) -> dict[str, Any]:
         pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON"
         options = {"transaction_mode": "IMMEDIATE", "timeout": 20, "init_command": pragmas}
         return {"ENGINE": "django.db.backends.sqlite3", "NAME": home.database, "OPTIONS": options}
+    from environ import Env  # It imports Django, which the commands that need no database start without.
+
     try:
         config = Env.db_url_config(database_url())
     except ValueError:

@@ -6,7 +6,6 @@ from urllib.parse import urlsplit
 
 from governance import environment
 from governance.home import Home
-from skills_app.limits import Limits
 from skills_app.messages import CATALOGS, CHINESE, ENGLISH
 
 _PACKAGE = Path(__file__).parent
@@ -17,7 +16,7 @@ REDIS_URL = environment.redis_url()
 DATABASES = {"default": environment.database(HOME)}
 SECRET_KEY = environment.text("SKILLWARD_SECRET_KEY") or HOME.read_key()
 
-LIMITS = Limits.from_environment()
+LIMITS = environment.limits()
 INLINE_READS = environment.switch("SKILLWARD_INLINE_READS")
 WAIT_SECONDS = environment.count("SKILLWARD_WAIT_SECONDS", 120)
 MCP_WAIT_SECONDS = environment.count("SKILLWARD_MCP_WAIT_SECONDS", 25)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from governance import environment
 from governance.cli.connection import server_url
 from governance.cli.output import save, show, show_finding, tell
-from skills_app.limits import Limits
 from skills_app.toolchain import starters
 
 if TYPE_CHECKING:
@@ -20,17 +20,10 @@ if TYPE_CHECKING:
 manifest_paths = click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path))
 
 
-def local_limits() -> Limits:
-    try:
-        return Limits.from_environment()
-    except ValueError as error:
-        raise click.ClickException(str(error)) from None
-
-
 def load_local(paths: Iterable[Path]) -> "list[LocalManifest]":
     from skills_app.toolchain.files import load_paths
 
-    if loaded := load_paths(paths, local_limits()):
+    if loaded := load_paths(paths, environment.limits()):
         return loaded
     raise click.ClickException("No .yaml, .yml or .json manifest is there. Write one with: skillward new NAME")
 

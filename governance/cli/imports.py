@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
+from governance import environment
 from governance.cli.connection import body_of, with_client
 from governance.cli.output import show, tell
 from skills_app.client import Client
-from skills_app.limits import Limits
 
 _SKILLS_A_STEP = 25
 
@@ -20,7 +20,7 @@ def _source(text: str, base_url: str) -> dict[str, Any]:
             raise click.UsageError("An address is taken for an MCP server. Download a document, and give its path.")
         return {"kind": "mcp", "url": text}
     try:
-        if Path(text).stat().st_size > (limit := Limits.from_environment().document_bytes):
+        if Path(text).stat().st_size > (limit := environment.limits().document_bytes):
             raise click.ClickException(f"{text} is larger than the limit of {limit:,} bytes.")
         return {"kind": "openapi", "document": Path(text).read_text(encoding="utf-8-sig"), "base_url": base_url}
     except OSError as error:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from governance.cli.authoring import load_local, local_limits, manifest_paths, show_errors
+from governance import environment
+from governance.cli.authoring import load_local, manifest_paths, show_errors
 from governance.cli.output import show, tell
 from governance.cli.servers import host_option, port_option, web_part
 
@@ -47,7 +48,7 @@ def mock(
 
     if show_errors(loaded := load_local(paths)):
         raise click.ClickException("Correct the errors, and start it again.")
-    fakes, address = Fakes(loaded, local_limits(), latency, failure_rate, seed), free_address(host, port)
+    fakes, address = Fakes(loaded, environment.limits(), latency, failure_rate, seed), free_address(host, port)
     for manifest in fakes.without_valid_data():
         tell(f"Note: no valid output can be made up for {manifest}. Give it an example that has one.")
     with tempfile.TemporaryDirectory(prefix="skillward-mock-") as home:

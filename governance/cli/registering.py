@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from governance.cli.authoring import load_local, local_limits, manifest_paths, show_errors
+from governance import environment
+from governance.cli.authoring import load_local, manifest_paths, show_errors
 from governance.cli.connection import body_of, name_and_version, tell_failure, with_client
 from governance.cli.output import save, show, show_finding, tell
 from skills_app.client import Client, UnreachableError
@@ -85,7 +86,7 @@ class _Watcher:
         from skills_app.toolchain.file_sets import FileSet
         from skills_app.toolchain.files import load_paths
 
-        files = FileSet(loaded := load_paths(self._paths, local_limits()))
+        files = FileSet(loaded := load_paths(self._paths, environment.limits()))
         self._schemas = [path for local in loaded for path in local.schema_paths]
         show_errors(loaded)
         statuses = [200]

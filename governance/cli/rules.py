@@ -6,10 +6,10 @@ from urllib.parse import urlencode
 
 import click
 
+from governance import environment
 from governance.cli.connection import body_of, with_client
 from governance.cli.output import show, show_finding, tell
 from skills_app.client import Client
-from skills_app.limits import Limits
 
 
 @click.group()
@@ -34,7 +34,7 @@ def export(client: Client) -> None:
 def load(client: Client, file: IO[bytes], prune: bool, dry_run: bool, reason: str) -> None:
     """Create and update rules by name. All of the file takes effect, or none."""
     query = urlencode({"prune": prune, "dry_run": dry_run, "reason": reason}, errors="replace")
-    content = file.read(Limits.from_environment().manifest_bytes + 1)
+    content = file.read(environment.limits().manifest_bytes + 1)
     kind = "application/json" if file.name.lower().endswith(".json") else "application/yaml"
     response = client.send("POST", f"/api/v1/policies/load?{query}", content, {"Content-Type": kind})
     if findings := [] if response.ok else [each for each in response.body["error"]["details"] if "fix" in each]:

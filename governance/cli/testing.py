@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from governance.cli.authoring import local_limits
+from governance import environment
 from governance.cli.connection import body_of, name_and_version, with_client
 from governance.cli.output import save, show, tell
 from governance.cli.remote import end_user_options
@@ -41,7 +41,7 @@ def test(
     # A skill that touches nothing gives the same each time.
     trial = Trial(client, manifest, headers, dry_run, exact or version["side_effects"] == ["none"])
     results = []
-    for result in chain(trial.run(cases_for(manifest, local_limits().input_bytes)), results_for_dependents(fits)):
+    for result in chain(trial.run(cases_for(manifest, environment.limits().input_bytes)), results_for_dependents(fits)):
         results.append(result)
         detail = result.detail.replace("\n", "\n      ")
         show(f"{_MARKS[result.verdict]}  {result.name}" + (f": {detail}" if detail else ""))

@@ -1,6 +1,5 @@
 """Spells values as a query, a header or a body."""
 
-import secrets
 from collections.abc import Iterator
 from typing import Any, Literal
 from urllib.parse import quote, urlencode
@@ -70,11 +69,9 @@ def encode_body(value: Any, body_format: str) -> tuple[bytes, str]:
     if body_format == "form":
         return urlencode(_pairs(value)).encode(), "application/x-www-form-urlencoded"
     if body_format == "multipart":
-        boundary = secrets.token_hex(16)
-        head = '--{}\r\nContent-Disposition: form-data; name="{}"\r\n\r\n'
-        escapes = {ord(char): quote(char) for char in '"\\\r\n'}
-        parts = [f"{head.format(boundary, name.translate(escapes))}{text}\r\n" for name, text in _pairs(value)]
-        return f"{''.join(parts)}--{boundary}--\r\n".encode(), f"multipart/form-data; boundary={boundary}"
+        from urllib3 import encode_multipart_formdata  # It is slow to import, and few skills need it.
+
+        return encode_multipart_formdata(_pairs(value))
     if body_format == "text":
         return as_text(value).encode(), "text/plain; charset=utf-8"
     return to_json(value).encode(), "application/json"
