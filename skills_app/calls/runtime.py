@@ -30,7 +30,7 @@ from skills_app.infra.store import shared_store
 from skills_app.infra.store.base import Store
 from skills_app.runners.base import Connections
 from skills_app.runners.mcp.over_stdio import ask_here
-from skills_app.runners.oauth import TokenCache
+from skills_app.runners.token_cache import TokenCache
 
 T = TypeVar("T")
 

@@ -15,6 +15,7 @@ from skills_app.discovery.prompts import prompt
 from skills_app.discovery.vendors import VENDORS
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import to_json
+from skills_app.manifests.manifest import SkillKind
 from skills_app.messages import msg
 
 DEFAULT_LIMIT = 200
@@ -31,10 +32,11 @@ class SkillQuery:
     sentence: str = ""
     limit: int = DEFAULT_LIMIT
     cursor: str = ""
+    kind: SkillKind = SkillKind.TOOL
 
     def admits(self, version: VersionEntry) -> bool:
         tagged = not self.tags or not self.tags.isdisjoint(version.manifest.tags)
-        return tagged and self.status in ("", version.status)
+        return tagged and version.manifest.kind is self.kind and self.status in ("", version.status)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from skills_app.infra.sessions import Sessions
 from skills_app.infra.stdio import StdioProcesses
 from skills_app.manifests.steps import Step
 from skills_app.messages import msg
-from skills_app.runners.oauth import TokenCache
+from skills_app.runners.token_cache import TokenCache
 from skills_app.schemas.redaction import Secrets
 
 _MAX_RESOURCES = 20

@@ -10,7 +10,7 @@ from skills_app.manifests.encoding import with_query
 from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.placement import place_input
 from skills_app.runners.base import Connections, Job
-from skills_app.runners.http_auth import Authenticator
+from skills_app.runners.credentials import credential_provider
 from skills_app.runners.http_replies import read_reply
 from skills_app.runners.targets import DestinationAccess, resolve_execution
 from skills_app.runners.timing import Attempt, timed
@@ -22,7 +22,7 @@ class HttpRunner:
         self._placement = place_input(manifest, job.input, job.context)
         self._target, token_url = resolve_execution(manifest.execution, access)
         job.credentials.add(*self._target.credentials, *(token_url.credentials if token_url else ()))
-        self._auth = Authenticator(manifest.execution.auth, self._target, token_url, job.credentials)
+        self._auth = credential_provider(manifest.execution.auth, self._target, token_url, job.credentials)
 
     async def run(self, connections: Connections, before_send: Callable[[], Awaitable[None]]) -> Any:
         execution = self._manifest.execution

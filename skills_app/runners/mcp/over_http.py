@@ -18,7 +18,7 @@ from skills_app.infra.sessions import store_unavailable
 from skills_app.manifests.encoding import with_query
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, Connections, UpstreamEffect
-from skills_app.runners.http_auth import Authenticator
+from skills_app.runners.credentials import CredentialProvider
 from skills_app.runners.mcp import messages
 from skills_app.runners.targets import Target
 from skills_app.runners.timing import Attempt
@@ -38,7 +38,7 @@ class HttpTransport:
         self,
         connections: Connections,
         target: Target,
-        auth: Authenticator,
+        auth: CredentialProvider,
         attempt: Attempt,
         constants: dict[str, str],
         session_key: str,

@@ -11,7 +11,7 @@ from skills_app.formats.jsontext import as_floats, as_text, to_json
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg, shorten
 from skills_app.runners.base import SHARED_SESSION, AttemptError, Connections, UpstreamEffect
-from skills_app.runners.http_auth import Authenticator
+from skills_app.runners.credentials import credential_provider
 from skills_app.runners.http_replies import plain_failure
 from skills_app.runners.mcp import messages
 from skills_app.runners.mcp.over_http import HttpStatusError, HttpTransport
@@ -40,7 +40,7 @@ class McpServer:
         self._execution, self._credentials, self._key = execution, credentials, session_key
         self._target, token_url = resolve_execution(execution, access)
         credentials.add(*self._target.credentials, *(token_url.credentials if token_url else ()))
-        self._auth = Authenticator(execution.auth, self._target, token_url, credentials)
+        self._auth = credential_provider(execution.auth, self._target, token_url, credentials)
 
     async def ask(
         self,

@@ -1,6 +1,7 @@
-"""The four kinds of credential that an HTTP skill can send."""
+"""Where the HTTP and MCP runners get the credentials that they send to an upstream."""
 
 import base64
+from abc import ABC, abstractmethod
 from typing import Any
 from urllib.parse import quote_plus, urlencode
 
@@ -19,26 +20,29 @@ _ASSUMED_TOKEN_SECONDS = 300
 _MAX_TOKEN_REPLY_BYTES = 256 * 1024
 
 
-class Authenticator:
-    def __init__(self, auth: dict[str, Any], endpoint: Target, token_url: Target | None, sent: Secrets) -> None:
-        self._auth, self._token_url, self._sent = auth, token_url, sent
+def credential_provider(
+    auth: dict[str, Any], endpoint: Target, token_url: Target | None, sent: Secrets
+) -> "CredentialProvider":
+    """Picks the provider for a manifest's `auth`. It adds each secret that it sends to `sent`, to be masked."""
+    return ClientCredentials(auth, endpoint, sent, token_url) if token_url else StaticCredentials(auth, endpoint, sent)
+
+
+class CredentialProvider(ABC):
+    def __init__(self, auth: dict[str, Any], endpoint: Target, sent: Secrets) -> None:
+        self._auth, self._sent = auth, sent
         self._values = {
             key.removesuffix("_source"): endpoint.values[source_variable(value)] if key.endswith("_source") else value
             for key, value in auth.items()
         }
-        self._access_token = ""
-        # For an API that takes more than one key at once.
+        # Some APIs take more than one key at once.
         self._others = [(key, endpoint.values[source_variable(key["token_source"])]) for key in auth.get("also", ())]
         sent.add(*(self._values.get(key, "") for key in ("token", "password", "client_secret")))
         sent.add(*(token for _, token in self._others))
 
     @property
     def identity(self) -> tuple[str, ...]:
-        """The same for two skills only if they sign in alike."""
+        """This is the same for two skills only if they sign in with the same credentials."""
         return repr(self._values), *(token for _, token in self._others)
-
-    def _others_by(self, place: str) -> dict[str, str]:
-        return {key[place]: token for key, token in self._others if place in key}
 
     @property
     def query(self) -> dict[str, str]:
@@ -46,44 +50,62 @@ class Authenticator:
         return self._others_by("query_name") | own
 
     async def headers(self, connections: Connections, connect_seconds: float) -> dict[str, str]:
-        return self._others_by("header_name") | await self._own_header(connections, connect_seconds)
-
-    async def _own_header(self, connections: Connections, connect_seconds: float) -> dict[str, str]:
-        name = self._auth.get("header_name", "Authorization")
-        match self._auth.get("type"):
-            case "bearer_token":
-                return {name: f"Bearer {self._values['token']}"}
-            case "api_key" if "header_name" in self._auth:
-                return {name: self._values["token"]}
-            case "basic":
-                return {name: self._basic(self._values["username"], self._values["password"])}
-            case "oauth2":
-                self._access_token = await connections.tokens.get(
-                    self._client, lambda: self._fetch_token(connections, connect_seconds)
-                )
-                self._sent.add(self._access_token)
-                return {name: f"Bearer {self._access_token}"}
-        return {}
+        value = await self._header_value(connections, connect_seconds)
+        own = {} if value is None else {self._auth.get("header_name", "Authorization"): value}
+        return self._others_by("header_name") | own
 
     def forget_token(self, connections: Connections) -> bool:
-        """Drops a cached token that the upstream refused. False when there is none to renew."""
-        if self._access_token:
-            connections.tokens.forget(self._client, self._access_token)
-        return bool(self._access_token)
+        """Drops a token that the upstream refused, and returns whether the next request will get a new one."""
+        return False
 
-    @property
-    def _client(self) -> tuple[str, ...]:
-        assert self._token_url
-        values = self._values
-        return self._token_url.url({}), values["client_id"], values["client_secret"], *values.get("scopes", ())
+    @abstractmethod
+    async def _header_value(self, connections: Connections, connect_seconds: float) -> str | None: ...
+
+    def _others_by(self, place: str) -> dict[str, str]:
+        return {key[place]: token for key, token in self._others if place in key}
 
     def _basic(self, user: str, password: str) -> str:
         encoded = base64.b64encode(f"{user}:{password}".encode()).decode()
         self._sent.add(encoded)
         return f"Basic {encoded}"
 
+
+class StaticCredentials(CredentialProvider):
+    """A bearer token, an API key or a password from the destination's variables, or no credential at all."""
+
+    async def _header_value(self, connections: Connections, connect_seconds: float) -> str | None:
+        match self._auth.get("type"):
+            case "bearer_token":
+                return f"Bearer {self._values['token']}"
+            case "api_key" if "header_name" in self._auth:
+                return self._values["token"]
+            case "basic":
+                return self._basic(self._values["username"], self._values["password"])
+        return None
+
+
+class ClientCredentials(CredentialProvider):
+    """An access token from OAuth2's client credentials grant."""
+
+    def __init__(self, auth: dict[str, Any], endpoint: Target, sent: Secrets, token_url: Target) -> None:
+        super().__init__(auth, endpoint, sent)
+        self._token_url, self._token = token_url, ""
+        client = self._values["client_id"], self._values["client_secret"]
+        self._cache_key = token_url.url({}), *client, *auth.get("scopes", ())
+
+    async def _header_value(self, connections: Connections, connect_seconds: float) -> str:
+        self._token = await connections.tokens.get(
+            self._cache_key, lambda: self._fetch_token(connections, connect_seconds)
+        )
+        self._sent.add(self._token)
+        return f"Bearer {self._token}"
+
+    def forget_token(self, connections: Connections) -> bool:
+        if self._token:
+            connections.tokens.forget(self._cache_key, self._token)
+        return bool(self._token)
+
     async def _fetch_token(self, connections: Connections, connect_seconds: float) -> tuple[str, float]:
-        assert self._token_url
         client_id, secret = self._values["client_id"], self._values["client_secret"]
         form = {"grant_type": "client_credentials"}
         if scopes := self._auth.get("scopes"):
