@@ -51,12 +51,12 @@ bench-%: .venv/bench/installed
 chaos: .venv/installed-dev
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
 
-# Needs GNU gettext.
+# Needs GNU gettext. Sentences that the source no longer has are compiled too, because stored rows may still hold them.
 messages: .venv/installed-dev
 	export SKILLWARD_HOME=$$(mktemp -d) && trap 'rm -r "$$SKILLWARD_HOME"' EXIT && $(BIN)/python manage.py makemessages \
-		-l zh_Hans --no-location --no-wrap --no-obsolete -i tests -i docs -i benchmarks -i build
+		-l zh_Hans --no-location --no-wrap -i tests -i docs -i benchmarks -i build
 	sed -i.bak '/^"POT-Creation-Date/d' $(CATALOG).po && rm $(CATALOG).po.bak
-	msgfmt --statistics -o $(CATALOG).mo $(CATALOG).po
+	msgattrib --clear-obsolete $(CATALOG).po | msgfmt --statistics -o $(CATALOG).mo -
 
 lock:
 	$(COMPILE) -o requirements.txt

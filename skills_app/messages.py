@@ -15,8 +15,6 @@ CATALOGS = Path(__file__).with_name("locale")
 # Of whoever reads the page that is being rendered.
 reader_language: ContextVar[str] = ContextVar("reader_language", default=ENGLISH)
 
-_SPACE_AFTER_A_FULL_STOP = re.compile("(?<=[。！？；：]) ")
-
 
 class Message(str):
     """Reads as its English text, which is what records and the API hold. A page shows it in its reader's language."""
@@ -46,6 +44,10 @@ def phrase(template: str) -> str:
     return template
 
 
+# Translators: The punctuation marks that end a sentence or a clause.
+_STOPS = phrase(".!?;:")
+
+
 def joined(parts: Iterable[object], separator: str = " ") -> Message:
     """Those that are empty are left out."""
     texts = list(filter(None, map(_text_of, parts)))
@@ -63,7 +65,7 @@ def either(parts: Iterable[object]) -> Message:
 
 
 def as_sentence(text: str) -> str:
-    return text if text.endswith((*".!?。！？",)) else text + msg(".")
+    return text if text.endswith((*_STOPS, *_chinese_stops())) else text + msg(".")
 
 
 def _text_of(value: object) -> str:
@@ -81,6 +83,10 @@ def _chinese() -> gettext.NullTranslations:
     return gettext.translation("django", CATALOGS, ["zh_Hans"])
 
 
+def _chinese_stops() -> str:
+    return _chinese().gettext(_STOPS)
+
+
 def translated(text: object, language: str = "") -> str:
     """By default for the page's reader. What is no Message, such as a user's own words, stays as it is."""
     message = _text_of(text)
@@ -88,7 +94,8 @@ def translated(text: object, language: str = "") -> str:
         return message
     if not message.template:
         parts = [translated(part, CHINESE) for part in message.params["parts"]]
-        return _SPACE_AFTER_A_FULL_STOP.sub("", translated(message.params["separator"], CHINESE).join(parts))
+        # Chinese puts no space after its punctuation.
+        return re.sub(f"(?<=[{_chinese_stops()}]) ", "", translated(message.params["separator"], CHINESE).join(parts))
     params = {
         name: translated(value, CHINESE) if isinstance(_text_of(value), Message) else value
         for name, value in message.params.items()

@@ -15,8 +15,8 @@ from skills_app.discovery.prompts import prompt
 from skills_app.discovery.vendors import VENDORS
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import to_json
-from skills_app.manifests.manifest import SkillKind
 from skills_app.messages import msg
+from skills_app.models import SkillKind
 
 DEFAULT_LIMIT = 200
 MAX_LIMIT = 1000
@@ -32,11 +32,10 @@ class SkillQuery:
     sentence: str = ""
     limit: int = DEFAULT_LIMIT
     cursor: str = ""
-    kind: SkillKind = SkillKind.TOOL
 
     def admits(self, version: VersionEntry) -> bool:
         tagged = not self.tags or not self.tags.isdisjoint(version.manifest.tags)
-        return tagged and version.manifest.kind is self.kind and self.status in ("", version.status)
+        return tagged and self.status in ("", version.status)
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,8 @@ class Page:
 def _open_to(snapshot: Snapshot, caller: Caller) -> tuple[list[SkillEntry], list[SkillEntry]]:
     """The caller's skills by name, and those of them whose version depends on the user."""
     if (key := (_open_to, caller.id)) not in snapshot.cache:
-        skills = [skill for skill in snapshot.skills_by_name if skill.enabled and skill.is_open_to(caller)]
+        tools = (skill for skill in snapshot.skills_by_name if skill.kind is SkillKind.TOOL)
+        skills = [skill for skill in tools if skill.enabled and skill.is_open_to(caller)]
         varying = [skill for skill in skills if skill.staging or (skill.active and skill.active[0].traffic_ratio < 1)]
         snapshot.cache[key] = skills, varying
     return snapshot.cache[key]

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 from functools import cached_property
 from typing import Any, Literal
 
@@ -137,15 +136,7 @@ def is_harmless(side_effect: str) -> bool:
     return side_effect in ("none", "writes_cache") or side_effect.startswith("reads_")
 
 
-class SkillKind(StrEnum):
-    """What a skill is to an agent. Lists of skills each hold one kind."""
-
-    TOOL = "tool"
-
-
 class Manifest:
-    kind = SkillKind.TOOL
-
     def __init__(self, document: dict[str, Any], inherited: dict[str, Any] | None = None) -> None:
         """`inherited` has the side effects, consents, retention and default ranges of the skills that it calls."""
         self.document, self._inherited = document, inherited or {}

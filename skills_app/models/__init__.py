@@ -10,7 +10,7 @@ from skills_app.models.imports import PLANNED, Drift, Import, ImportItem, Import
 from skills_app.models.installation import Installation
 from skills_app.models.reviews import Review, ReviewDecision, ReviewRole
 from skills_app.models.rollouts import Ramp, Rollout
-from skills_app.models.skills import Skill, Status, Tag, Version
+from skills_app.models.skills import Skill, SkillKind, Status, Tag, Version
 
 __all__ = [
     "PLANNED",
@@ -46,6 +46,7 @@ __all__ = [
     "Rollout",
     "Settlement",
     "Skill",
+    "SkillKind",
     "Spending",
     "Status",
     "StepResult",

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from enum import StrEnum
 from functools import cached_property
 
 from django.db import models
@@ -22,6 +23,12 @@ class Status(models.TextChoices):
 _PROMINENCE = [Status.INACTIVE, Status.DEV, Status.DEPRECATED, Status.STAGING, Status.ACTIVE]
 
 
+class SkillKind(StrEnum):
+    """What a skill is to an agent. Code that serves only one kind checks for it."""
+
+    TOOL = "tool"
+
+
 class Tag(models.Model):
     name = models.CharField(_("name"), max_length=64, unique=True)
 
@@ -35,6 +42,7 @@ class Tag(models.Model):
 
 
 class Skill(models.Model):
+    kind = SkillKind.TOOL
     name = models.CharField(_("name"), max_length=64, unique=True)
     enabled = models.BooleanField(_("enabled"), default=True)
     created_at = models.DateTimeField(_("created"), default=timezone.now)

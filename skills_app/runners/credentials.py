@@ -24,7 +24,9 @@ def credential_provider(
     auth: dict[str, Any], endpoint: Target, token_url: Target | None, sent: Secrets
 ) -> "CredentialProvider":
     """Picks the provider for a manifest's `auth`. It adds each secret that it sends to `sent`, to be masked."""
-    return ClientCredentials(auth, endpoint, sent, token_url) if token_url else StaticCredentials(auth, endpoint, sent)
+    if auth.get("type") == "oauth2" and token_url:
+        return ClientCredentials(auth, endpoint, sent, token_url)
+    return StaticCredentials(auth, endpoint, sent)
 
 
 class CredentialProvider(ABC):

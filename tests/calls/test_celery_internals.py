@@ -1,4 +1,4 @@
-"""The private parts of Celery and Kombu that Skillward overrides. These tests must pass before their pins are raised."""
+"""The private parts of Celery and Kombu that Skillward overrides. Run these before raising their pins."""
 
 import threading
 

@@ -1,13 +1,14 @@
 """The two promises: what a release stored opens whole, and programs that were written for it keep working."""
 
 import contextlib
+import gettext
 import json
 
 import pytest
 
 from tests.harness import unique
 from tests.harness.clients import Account, Server, expect
-from tests.harness.commands import SKILLWARD, done, run, source_at, stdout_of
+from tests.harness.commands import ROOT, SKILLWARD, done, run, source_at, stdout_of
 from tests.harness.deployment import Deployment
 from tests.harness.installing import Environment
 from tests.harness.openapi import document, operation
@@ -138,6 +139,13 @@ def test_something_is_stored_in_each_of_todays_tables(upstream, tmp_path):
     """So a new kind of stored thing is covered before it is released, and adding that release takes one line."""
     with contextlib.closing(Deployment(tmp_path, **SETTINGS)) as deployment:
         assert len(fill(deployment, upstream)[1]) == len(KINDS)
+
+
+@pytest.mark.parametrize("commit", RELEASES)
+def test_each_sentence_that_a_release_could_store_still_has_its_chinese(commit, tmp_path):
+    folders = source_at(commit, tmp_path), ROOT
+    old, new = (gettext.translation("django", each / "skills_app/locale", ["zh_Hans"])._catalog for each in folders)
+    assert old.keys() - new.keys() == set(), "Keep a reworded sentence in django.po, as an obsolete (#~) entry."
 
 
 @pytest.mark.parametrize("commit", RELEASES)

@@ -1,3 +1,5 @@
+from typing import Any
+
 from django import forms
 from django.contrib import admin
 from django.urls import reverse
@@ -18,8 +20,9 @@ class ProfileForm(ActionForm):
     permission = RolePermission.EDIT_END_USERS
 
     def prepare(self) -> None:
-        names, widgets = ["active", *PROFILE_FIELDS], {"attributes": forms.Textarea(attrs={"rows": 3})}
-        help_texts = {
+        names = ["active", *PROFILE_FIELDS]
+        widgets: dict[str, Any] = {"attributes": forms.Textarea(attrs={"rows": 3})}
+        help_texts: dict[str, Any] = {
             "active": _("If not, every call for this user is refused, also those that wait."),
             "internal": _("May be routed to staging versions."),
             "timezone": _("Such as Asia/Shanghai"),

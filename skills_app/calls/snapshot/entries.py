@@ -16,7 +16,7 @@ from skills_app.formats.durations import parse_duration
 from skills_app.infra.encryption import key_fingerprint
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import unpacked
-from skills_app.models import Installation, Skill, Status, Version
+from skills_app.models import Installation, Skill, SkillKind, Status, Version
 from skills_app.rights import CALLING_RIGHTS, HolderKey, holder_keys, holders_by_skill
 from skills_app.runners.targets import Destinations
 
@@ -92,6 +92,7 @@ class VersionEntry:
 @dataclass
 class SkillEntry:
     name: str
+    kind: SkillKind
     enabled: bool
     staging_ratio: float
     tester_users: frozenset[str]
@@ -210,6 +211,7 @@ def _skills(old: Snapshot) -> dict[str, SkillEntry]:
     changed = {
         skill.pk: SkillEntry(
             skill.name,
+            skill.kind,
             skill.enabled,
             skill.rollout.staging_ratio,
             frozenset(skill.rollout.tester_users),
