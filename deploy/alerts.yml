@@ -18,7 +18,7 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: Calls are not being sealed or counted. Is the scheduler running, and a worker?
+          summary: Calls are not being added to the audit chain or counted. Is the scheduler running, and a worker?
       - alert: SkillCircuitOpen
         expr: max by (skill, version) (skill_circuit_open) == 1
         for: 1m

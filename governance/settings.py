@@ -1,4 +1,4 @@
-"""Django's settings. Those that an operator may set are listed in docs/settings.md."""
+"""Django's settings. Those that an operator may set are listed in docs/reference/settings.md."""
 
 from datetime import timedelta
 from pathlib import Path

@@ -14,7 +14,7 @@ from skills_app.client import Client
 
 @click.group()
 def policies() -> None:
-    """Keep policy rules in a YAML file."""
+    """Keep rules in a YAML file."""
 
 
 @policies.command()

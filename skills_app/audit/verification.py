@@ -82,18 +82,18 @@ def _gap(position: int, last: str) -> BrokenChainError:
 def _check_link(link: Link, row: Row | None, previous: str) -> None:
     facts = {"row": link, "n": link.position}
     if row is None:
-        raise BrokenChainError(msg("Missing: {row}, sealed as link {n}.", **facts))
+        raise BrokenChainError(msg("Missing: {row}, chained as link {n}.", **facts))
     model = Call if link.call_id else AuditEvent
     covered = {name: row[name] for name in COVERED[model]}
     holds = link_hash(previous, link.position, covered) == link.hash
     if not holds and link_hash(AFTER_A_BREAK, link.position, covered) == link.hash:
         raise BrokenChainError(msg("Altered: the chain's head, before link {n}. Rows may be missing there.", **facts))
     if not holds or row["sequence"] != link.position:
-        raise BrokenChainError(msg("Altered: {row}, sealed as link {n}.", **facts))
+        raise BrokenChainError(msg("Altered: {row}, chained as link {n}.", **facts))
     if model is Call and not _payloads_hold(row):
-        raise BrokenChainError(msg("Altered: the input or outcome of {row}, sealed as link {n}.", **facts))
+        raise BrokenChainError(msg("Altered: the input or outcome of {row}, chained as link {n}.", **facts))
     if model is Call and not _settlement_holds(row):
-        raise BrokenChainError(msg("Altered: the settlement of {row}, sealed as link {n}.", **facts))
+        raise BrokenChainError(msg("Altered: the settlement of {row}, chained as link {n}.", **facts))
 
 
 def _payloads_hold(call: Row) -> bool:

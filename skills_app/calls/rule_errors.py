@@ -33,7 +33,7 @@ def _refusal(code: Code, rule: CompiledRule, cause: str, suggestion: str, **opti
 def _denied_by(decision: Decision) -> SkillwardError:
     rule = decision.rule
     if decision.verdict is Verdict.DENIED:
-        suggestion = msg("Do not send the same call again. Tell the user that a policy does not allow it.")
+        suggestion = msg("Do not send the same call again. Tell the user that a rule does not allow it.")
         return _refusal(Code.POLICY_DENIED, rule, msg("It is not allowed."), suggestion)
     cause = msg("The rule {rule} could not be evaluated, so it denies: {why}.", rule=rule.name, why=decision.cause)
     suggestion = msg(

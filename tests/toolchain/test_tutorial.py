@@ -1,4 +1,4 @@
-"""Follows docs/tutorial.md: it saves each file, runs each command, and looks for each line of output."""
+"""Follows docs/guides/tutorial.md: it saves each file, runs each command, and looks for each line of output."""
 
 import contextlib
 import re
@@ -15,7 +15,7 @@ _BLOCK = re.compile(r"(?:`(?P<file>[\w.]+)`:\n\n)?```(?P<kind>\w+)\n(?P<text>.*?
 
 @pytest.mark.slow
 def test_the_tutorial_works_command_for_command(tmp_path):
-    page = (ROOT / "docs/tutorial.md").read_text().replace("8001", str(free_port()))
+    page = (ROOT / "docs/guides/tutorial.md").read_text().replace("8001", str(free_port()))
     (folder := tmp_path / "empty").mkdir()
     with contextlib.ExitStack() as stack:
         demo = stack.enter_context(contextlib.closing(Deployment(tmp_path)))
