@@ -22,9 +22,8 @@ def visible_consents(account: Account) -> QuerySet[Consent]:
         return consents.filter(Q(agent=account) | Q(user_id=account.user_id))
     if Role.AGENT not in account.roles and not consents.filter(agent=account).exists():
         cause = msg("{name} may not read consents.", name=account.name)
-        raise SkillwardError(
-            Code.FORBIDDEN, cause, msg("Use the agent's key, or an issuer's, security's or an auditor's.")
-        )
+        fix = msg("Use the agent's key, or an issuer's, security's or an auditor's.")
+        raise SkillwardError(Code.FORBIDDEN, cause, fix)
     return consents.filter(agent=account)
 
 

@@ -89,20 +89,18 @@ def _by_import(items: list[InboxItem]) -> Iterator[InboxItem]:
         groups[batches.get(item.version.pk) or item.version, item.task].append(item)
     for (batch, _), group in groups.items():
         first = min(group, key=lambda item: item.since)
-        yield (
-            replace(first, detail=batch.title, batch=batch, others=len(group) - 1)
-            if len(group) > 1 and isinstance(batch, Import)
-            else first
-        )
+        if len(group) > 1 and isinstance(batch, Import):
+            yield replace(first, detail=batch.title, batch=batch, others=len(group) - 1)
+        else:
+            yield first
 
 
 def _drifted(skill_ids: set[int]) -> Iterator[InboxItem]:
     for drift in Drift.objects.select_related("approved__skill", "approved__breaker", "draft__skill", "draft__breaker"):
         if drift.skill_id in skill_ids and not (drift.draft and drift.draft.status in (Status.STAGING, Status.ACTIVE)):
             detail = drift.detail + ("" if drift.approved.skill.enabled else " " + msg("The skill is switched off."))
-            yield InboxItem(
-                drift.draft or drift.approved, "version", msg("Look at its changed tool"), detail, drift.since
-            )
+            version = drift.draft or drift.approved
+            yield InboxItem(version, "version", msg("Look at its changed tool"), detail, drift.since)
 
 
 def _before_release(
@@ -112,31 +110,26 @@ def _before_release(
         return not reviews.approval(role) and not conflict_of_interest(account, version, role, reviews)
 
     if rejection := reviews.rejection:
+        detail = rejection_sentence(rejection)
         if version.status == Status.STAGING and owns:
-            return InboxItem(
-                version, "version", msg("Take it out of staging"), rejection_sentence(rejection), rejection.at
-            )
+            return InboxItem(version, "version", msg("Take it out of staging"), detail, rejection.at)
         if account in version.authors.all() and not version.is_superseded:
-            return InboxItem(version, "version", msg("Correct it"), rejection_sentence(rejection), rejection.at)
+            return InboxItem(version, "version", msg("Correct it"), detail, rejection.at)
     elif version.status == Status.DEV:
         if reviews.security and (owns or develops):
-            return InboxItem(
-                version, "version", msg("Move it to staging"), msg("Security approved it."), reviews.security.at
-            )
+            detail = msg("Security approved it.")
+            return InboxItem(version, "version", msg("Move it to staging"), detail, reviews.security.at)
         if account.may(RolePermission.REVIEW_SECURITY) and may_review(ReviewRole.SECURITY):
             since = version.review_requested_at or version.registered_at
             return InboxItem(version, "review", msg("Give the security review"), version.title, since)
     elif owns and may_review(ReviewRole.OWNER):
         return InboxItem(version, "review", msg("Give the owner's review"), version.title, version.status_since)
     elif standing and reviews.owner:
+        since = reviews.owner.at
         if standing.failures and standing.totals.answered >= standing.gate.min_calls:
-            return InboxItem(
-                version, "rollout", msg("Decide on a failed gate"), joined(standing.failures), reviews.owner.at
-            )
+            return InboxItem(version, "rollout", msg("Decide on a failed gate"), joined(standing.failures), since)
         if not standing.unmet:
-            return InboxItem(
-                version, "rollout", msg("Activate it"), msg("It is approved, and met its gate."), reviews.owner.at
-            )
+            return InboxItem(version, "rollout", msg("Activate it"), msg("It is approved, and met its gate."), since)
     return None
 
 
@@ -145,9 +138,8 @@ def _after_release(owned: set[int]) -> Iterator[InboxItem]:
         return
     for ramp in Ramp.objects.filter(asks_owner=True).select_related("version__skill__rollout", "version__breaker"):
         if ramp.skill_id in owned:
-            detail = msg(
-                "It has waited a day at {ratio} with too few calls.", ratio=as_percent(ramp.version.traffic_ratio)
-            )
+            ratio = as_percent(ramp.version.traffic_ratio)
+            detail = msg("It has waited a day at {ratio} with too few calls.", ratio=ratio)
             yield InboxItem(ramp.version, "rollout", msg("Decide on a quiet ramp"), detail, ramp.step_since)
     for version in _listed(Version.objects.filter(_is_the_newer(), traffic_ratio=0)):
         if version.skill_id in owned:

@@ -88,9 +88,8 @@ def read_withdrawals(since: str) -> Withdrawals:
     events = _rows(
         'SELECT action, target, "before", "after" FROM replaced.policies_auditevent WHERE at > %s ORDER BY id', since
     )
-    state: dict[str, dict[Any, bool]] = {
-        kind: {} for kind in ("erased", "user", "account", "skill", "version", "grant")
-    }
+    kinds = ("erased", "user", "account", "skill", "version", "grant")
+    state: dict[str, dict[Any, bool]] = {kind: {} for kind in kinds}
     for action, target, *texts in events:
         before, after = (json.loads(text or "{}") or {} for text in texts)
         kind = action.partition(".")[0]

@@ -1,3 +1,6 @@
+"""Every model of the app. Other modules import them from here."""
+
+# ruff: noqa: F401
 from skills_app.models.alerts import Alert, AlertKind, Channel, ChannelKind, Delivery, DeliveryState
 from skills_app.models.breakers import Breaker
 from skills_app.models.budgets import Reservation, Spending
@@ -11,46 +14,3 @@ from skills_app.models.installation import Installation
 from skills_app.models.reviews import Review, ReviewDecision, ReviewRole
 from skills_app.models.rollouts import Ramp, Rollout
 from skills_app.models.skills import Skill, SkillKind, Status, Tag, Version
-
-__all__ = [
-    "PLANNED",
-    "AccountGrant",
-    "Alert",
-    "AlertKind",
-    "Breaker",
-    "Call",
-    "CallKind",
-    "CallPayload",
-    "CallState",
-    "ChainHead",
-    "Channel",
-    "ChannelKind",
-    "ChartTotals",
-    "Delivery",
-    "DeliveryState",
-    "Drift",
-    "GateTotals",
-    "GroupGrant",
-    "IdempotencyKey",
-    "Import",
-    "ImportItem",
-    "ImportKind",
-    "Installation",
-    "ItemState",
-    "Link",
-    "Ramp",
-    "Reservation",
-    "Review",
-    "ReviewDecision",
-    "ReviewRole",
-    "Rollout",
-    "Settlement",
-    "Skill",
-    "SkillKind",
-    "Spending",
-    "Status",
-    "StepResult",
-    "Tag",
-    "ToolListing",
-    "Version",
-]

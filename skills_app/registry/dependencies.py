@@ -37,10 +37,9 @@ def needs_of(version: Version) -> Iterator[Need]:
 
 def dependents_of(skill: Skill) -> list[Need]:
     """What other skills' versions in use need of this one."""
-    naming_it = Version.objects.filter(status__in=_IN_USE, document__contains=f'"{skill.name}"').exclude(skill=skill)
-    return [
-        need for version in naming_it.select_related("skill") for need in needs_of(version) if need.name == skill.name
-    ]
+    others = Version.objects.filter(status__in=_IN_USE).exclude(skill=skill).select_related("skill")
+    candidates = others.filter(document__contains=f'"{skill.name}"')
+    return [need for version in candidates for need in needs_of(version) if need.name == skill.name]
 
 
 def stranded_without(skill: Skill, version: Version | None = None) -> list[Version]:

@@ -23,15 +23,11 @@ class Fit:
 
 
 def fits_of(version: Version) -> list[Fit]:
-    return [
-        Fit(
-            str(need.version),
-            need.range,
-            uses := need.accepts(version.number),
-            _problems(need, version) if uses else [],
-        )
-        for need in dependents_of(version.skill)
-    ]
+    fits = []
+    for need in dependents_of(version.skill):
+        would_use_it = need.accepts(version.number)
+        fits.append(Fit(str(need.version), need.range, would_use_it, _problems(need, version) if would_use_it else []))
+    return fits
 
 
 def _problems(need: Need, version: Version) -> list[str]:
@@ -47,9 +43,8 @@ def _problems(need: Need, version: Version) -> list[str]:
     if not caller.steps:
         # Nothing says which fields it uses.
         changes = (change for other in in_use for change in diff_manifests(other, new))
-        return problems + list(
-            dict.fromkeys(change.message for change in changes if change.kind is DifferenceKind.BREAKING)
-        )
+        breaking = [change.message for change in changes if change.kind is DifferenceKind.BREAKING]
+        return problems + list(dict.fromkeys(breaking))
 
     def without_it(name: str, wanted: str) -> list[Manifest]:
         return in_use if name == new.name else in_catalog(name, wanted)

@@ -34,9 +34,9 @@ class InputReplay:
             return msg("There are no recent calls to try on it.")
         parts = [msg("{refused} of the last {calls} calls would be refused.", refused=self.refused, calls=self.calls)]
         if self.calls == 1 and not (self.masked or self.erased):
-            return (
-                msg("Its one recent call would be refused.") if self.refused else msg("Its one recent call would pass.")
-            )
+            if self.refused:
+                return msg("Its one recent call would be refused.")
+            return msg("Its one recent call would pass.")
         if self.masked:
             parts.append(msg("{count} could not be judged, because a value in question is masked.", count=self.masked))
         if self.erased:

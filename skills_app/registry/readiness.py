@@ -154,9 +154,8 @@ def _of_contract(version: Version) -> Iterator[Finding]:
     live = live_version(version)
     same_major = [other for other in version.skill.active_versions() if _major(other) == _major(version)]
     for other in same_major or ([live] if live and _major(live) >= _major(version) else []):
-        if breaking := [
-            c for c in diff_manifests(other.manifest, version.manifest) if c.kind is DifferenceKind.BREAKING
-        ]:
+        changes = diff_manifests(other.manifest, version.manifest)
+        if breaking := [change for change in changes if change.kind is DifferenceKind.BREAKING]:
             cause = msg("It breaks callers of {old}: {first}", old=other.number, first=breaking[0].message)
             fix = msg("Keep it compatible, or register it as {major}.0.0.", major=_major(other) + 1)
             yield Finding(Severity.BLOCKER, "breaking_change", "/version", cause, fix)

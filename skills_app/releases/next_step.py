@@ -13,9 +13,8 @@ from skills_app.stats.gates import as_percent
 
 def next_step(version: Version, now: datetime) -> str:
     if not version.skill.enabled:
-        return msg(
-            "{name} is switched off, so nothing moves until an owner or security switches it on.", name=version.skill
-        )
+        text = phrase("{name} is switched off, so nothing moves until an owner or security switches it on.")
+        return msg(text, name=version.skill)
     if version.status == Status.ACTIVE:
         return _of_active(version, now)
     if rejection := reviews_of(version).rejection:
@@ -61,12 +60,9 @@ def _of_staging(version: Version, now: datetime) -> str:
 def _of_active(version: Version, now: datetime) -> str:
     newer = version.skill.active_versions()[0]
     if version != newer:
-        text = (
-            phrase("{number} is kept for rolling back {newer}.")
-            if newer.traffic_ratio == 1
-            else phrase("{number} serves the users whom {newer} does not.")
-        )
-        return msg(text, number=version.number, newer=newer.number)
+        if newer.traffic_ratio == 1:
+            return msg("{number} is kept for rolling back {newer}.", number=version.number, newer=newer.number)
+        return msg("{number} serves the users whom {newer} does not.", number=version.number, newer=newer.number)
     if ramp := Ramp.objects.filter(version=version).first():
         return decide_ramp(ramp, now).reason
     if version.traffic_ratio == 1:

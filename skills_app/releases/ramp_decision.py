@@ -59,13 +59,11 @@ def decide_step(step: RampStep, gate: Gate, may_be_skipped: Callable[[], bool]) 
         )
         return RampDecision(RampAction.WAIT, msg(text, left=rough_duration(left), **facts))
     if totals.successes >= needed:
-        return RampDecision(
-            RampAction.ADVANCE, msg("At {ratio}, {good} successful calls met the gate, so the ramp {onward}.", **facts)
-        )
+        text = phrase("At {ratio}, {good} successful calls met the gate, so the ramp {onward}.")
+        return RampDecision(RampAction.ADVANCE, msg(text, **facts))
     if not totals.calls and may_be_skipped():
-        return RampDecision(
-            RampAction.ADVANCE, msg("{ratio} of users includes no recent caller, so the ramp {onward}.", **facts)
-        )
+        text = phrase("{ratio} of users includes no recent caller, so the ramp {onward}.")
+        return RampDecision(RampAction.ADVANCE, msg(text, **facts))
     if step.seconds_held - step.hold_seconds >= PATIENCE_SECONDS:
         text = phrase(
             "The ramp has waited a day at {ratio} with {good} of the {needed} successful calls that it needs. "

@@ -39,9 +39,8 @@ class ReviewState:
         return next((review for review in self.all if review.decision == ReviewDecision.REJECT), None)
 
     def approved_otherwise(self, account: Account, role: str) -> bool:
-        return any(
-            r.reviewer_id == account.pk and r.role != role and r.decision == ReviewDecision.APPROVE for r in self.all
-        )
+        approvals = [review for review in self.all if review.decision == ReviewDecision.APPROVE]
+        return any(review.reviewer_id == account.pk and review.role != role for review in approvals)
 
 
 def reviews_of_each(versions: list[Version]) -> dict[Version, ReviewState]:
@@ -57,11 +56,9 @@ def reviews_of(version: Version) -> ReviewState:
 
 
 def has_review_role(account: Account, version: Version, role: str) -> bool:
-    return (
-        account.may(RolePermission.REVIEW_SECURITY)
-        if role == ReviewRole.SECURITY
-        else may_release(account, version.skill)
-    )
+    if role == ReviewRole.SECURITY:
+        return account.may(RolePermission.REVIEW_SECURITY)
+    return may_release(account, version.skill)
 
 
 def conflict_of_interest(account: Account, version: Version, role: str, reviews: ReviewState) -> str | None:
@@ -95,9 +92,8 @@ def gate_states(versions: list[Version], now: datetime) -> dict[Version, GateSta
     baselines = recent_totals_of_active([version.skill for version in versions if every[version].upstream_4xx])
     for version, totals in every.items():
         gate, held = version.skill.rollout.gate, max((now - version.status_since).total_seconds(), 0)
-        standings[version] = GateState(
-            gate, totals, gate.failures(totals, baselines[version.skill_id]), gate.shortfalls(totals, held)
-        )
+        failures = gate.failures(totals, baselines[version.skill_id])
+        standings[version] = GateState(gate, totals, failures, gate.shortfalls(totals, held))
     return standings
 
 

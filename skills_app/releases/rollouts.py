@@ -70,9 +70,8 @@ class Release:
                 totals = totals_of(version, newer.status_period, routed_only=True, recent=True)
                 columns.append(VersionColumn(version, role, share, totals))
         if self.staging:
-            columns.append(
-                VersionColumn(self.staging, "staging", None, totals_of(self.staging, self.staging.status_period))
-            )
+            totals = totals_of(self.staging, self.staging.status_period)
+            columns.append(VersionColumn(self.staging, "staging", None, totals))
         return columns
 
     @property
@@ -93,11 +92,10 @@ def explain_route(snapshot: Snapshot, skill: Skill, user_id: str, agent: Account
         is_tester = user_id in entry.tester_users or audience.caller.name in entry.tester_agents
         why = msg("as a tester") if is_tester else msg("as one of the internal users whom staging covers")
         return msg("{who} gets {number} from staging, {why}.", who=who, number=version.number, why=why)
-    said = [
-        msg("{who} gets {number}.", who=who, number=version.number)
-        if version
-        else msg("{who} gets no version.", who=who)
-    ]
+    if version:
+        said = [msg("{who} gets {number}.", who=who, number=version.number)]
+    else:
+        said = [msg("{who} gets no version.", who=who)]
     if entry.active:
         newer = entry.active[0]
         needed = as_percent((bucket(skill.name, newer.number, who) + 1) / BUCKETS)

@@ -58,9 +58,8 @@ def simulate(
     explained = list(map(_Simulator(runtime, snapshot, call).explain, rules.values()))
     verdicts = {each.verdict for each in explained if each.enforced}
     decision = next((decision for verdict, decision in _DECISIONS.items() if verdict in verdicts), "allowed")
-    return Simulation(
-        decision, sorted(explained, key=lambda each: (each.verdict == NOT_COVERED, each.verdict == NOT_MET))
-    )
+    explained.sort(key=lambda each: (each.verdict == NOT_COVERED, each.verdict == NOT_MET))
+    return Simulation(decision, explained)
 
 
 class _Simulator:

@@ -95,10 +95,8 @@ def read_rule(given: Any) -> tuple[dict[str, Any], list[Violation]]:
 def _mistakes(rule: dict[str, Any]) -> Iterator[Violation]:
     name, effect = rule["name"], rule["effect"]
     if name.isdecimal() or name in _RESERVED or "/" in name or not name.isprintable() or name != name.strip(" ."):
-        fix = msg(
-            "Use a name such as daily-spend: with no slash, no mere number, none of {words}.",
-            words=", ".join(_RESERVED),
-        )
+        words = ", ".join(_RESERVED)
+        fix = msg("Use a name such as daily-spend: with no slash, no mere number, none of {words}.", words=words)
         yield Violation(("name",), msg("cannot be a rule's name"), fix)
     when = compiled(rule["when"])
     yield from _expression_mistakes(("when",), when)

@@ -143,9 +143,8 @@ def update_account(
         account = find_account(name)
         if hashed and account.oidc_subject:
             problem = msg("{name} signs in at the identity provider.", name=account)
-            raise invalid(
-                "password", problem, msg("A password would let them in after the provider has shut them out.")
-            )
+            suggestion = msg("A password would let them in after the provider has shut them out.")
+            raise invalid("password", problem, suggestion)
         before = _facts(account)
         account.user_source = user_source or account.user_source
         account.user_id = account.user_id if user is None else user

@@ -44,9 +44,8 @@ def settle_call(*, actor: Account, call_id: str, outcome: str, comment: str = ""
             ran = outcome == Settlement.TOOK_EFFECT or any(effects_of(call.pk))
             if Call.objects.filter(UNSETTLED, pk=call.pk).update(settlement=outcome, ran=ran):
                 refund([] if ran else [call.pk])
-                current.record(
-                    "call.settled", call, after={"outcome": outcome, "skill": call.skill_name}, reason=comment
-                )
+                facts = {"outcome": outcome, "skill": call.skill_name}
+                current.record("call.settled", call, after=facts, reason=comment)
     asked.refresh_from_db()
     return asked
 

@@ -44,11 +44,9 @@ def register_loaded(actor: Actor, loaded: LoadedManifest, reason: str = "") -> R
         if version and version.digest == manifest.digest:
             return Registration(version, changed=False)
         if version and version.left_dev:
-            raise SkillwardError(
-                Code.VERSION_EXISTS,
-                msg("{version} has been released, so it can no longer change.", version=version),
-                msg("Raise the version number in the manifest and register it again."),
-            )
+            cause = msg("{version} has been released, so it can no longer change.", version=version)
+            fix = msg("Raise the version number in the manifest and register it again.")
+            raise SkillwardError(Code.VERSION_EXISTS, cause, fix)
         if errors := [each for each in check_composition(manifest, in_catalog) if each.severity is Severity.ERROR]:
             raise ManifestError(list(map(loaded.placed, errors)))
         before = {"digest": version.digest} if version else None

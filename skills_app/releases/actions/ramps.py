@@ -20,11 +20,8 @@ def _running() -> QuerySet[Ramp]:
 
 def _news(ramp: Ramp) -> RampDecision | None:
     verdict = decide_ramp(ramp, timezone.now())
-    return (
-        None
-        if verdict.move is RampAction.WAIT or (verdict.move is RampAction.ASK_OWNER and ramp.asks_owner)
-        else verdict
-    )
+    already_asked = verdict.move is RampAction.ASK_OWNER and ramp.asks_owner
+    return None if verdict.move is RampAction.WAIT or already_asked else verdict
 
 
 def advance_ramps() -> None:

@@ -61,9 +61,8 @@ def review_version(
             require_owner(actor, version.skill)
         reviews = reviews_of(version)
         # Having approved in one role never stops a person from rejecting in another.
-        if conflict := conflict_of_interest(
-            actor, version, role, reviews if decision == ReviewDecision.APPROVE else ReviewState([])
-        ):
+        counted = reviews if decision == ReviewDecision.APPROVE else ReviewState([])
+        if conflict := conflict_of_interest(actor, version, role, counted):
             raise SkillwardError(Code.FORBIDDEN, conflict, msg("Ask another person with the role {role}.", role=role))
         if digest != version.digest:
             cause = msg("{version} is no longer the content that you read.", version=version)

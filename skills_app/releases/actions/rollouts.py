@@ -103,9 +103,8 @@ def set_overrides(*, actor: Actor, name: str, number: str, reason: str = "", **g
         version = find_version(name, number)
         require_owner(actor, version.skill)
         if version.status == Status.DEV:
-            raise blocked(
-                msg("{version} is in dev.", version=version), msg("Change its manifest, and register it again.")
-            )
+            cause = msg("{version} is in dev.", version=version)
+            raise blocked(cause, msg("Change its manifest, and register it again."))
         before = version.overrides
         version.overrides = {key: value for key, value in (before | given).items() if value is not None}
         if version.overrides != before:

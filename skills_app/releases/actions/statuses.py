@@ -33,10 +33,8 @@ def set_status(
     reason: str = "",
 ) -> Version:
     """`ramp` starts the default ramp as the version becomes active, so that no moment has more users than its step."""
-    require_permission(
-        actor,
-        RolePermission.FORCE if force else RolePermission.RELEASE if waive_traffic else RolePermission.READ_CATALOG,
-    )
+    unforced_permission = RolePermission.RELEASE if waive_traffic else RolePermission.READ_CATALOG
+    require_permission(actor, RolePermission.FORCE if force else unforced_permission)
     if (force or waive_traffic) and not reason.strip():
         problem = msg("Forcing needs a reason.") if force else msg("A waiver needs a reason.")
         raise invalid("reason", problem, msg("Say why the usual steps are being skipped."))
@@ -114,29 +112,22 @@ def _check_staging(version: Version) -> None:
     elif not blockers and version.manifest.execution.has_upstream and version.probed_at is None:
         raise stale(msg("{version} changed while its upstream was being checked.", version=version))
     if reasons:
-        cause = joined(reason["message"] for reason in reasons[:5])
-        raise blocked(
-            msg("{version} cannot enter staging. {cause}", version=version, cause=cause), reasons[0]["fix"], reasons
-        )
+        cause, fix = joined(reason["message"] for reason in reasons[:5]), reasons[0]["fix"]
+        raise blocked(msg("{version} cannot enter staging. {cause}", version=version, cause=cause), fix, reasons)
 
 
 def _check_activation(current: Change, version: Version, waiver: str | None) -> None:
     reviews, standing = reviews_of(version), gate_state(version, timezone.now())
     refuse_if_rejected(reviews)
+    wait_or_waive = msg("Wait for it, or have an owner waive the hold and the count, with a reason.")
     unmet = (
         ("no_approval", [] if reviews.owner else [msg("No owner has approved it.")], msg("An owner must review it.")),
         ("gate_failed", standing.failures, msg("That cannot be waived: correct the version, or change the gate.")),
-        (
-            "gate_not_met",
-            [] if waiver else standing.shortfalls,
-            msg("Wait for it, or have an owner waive the hold and the count, with a reason."),
-        ),
+        ("gate_not_met", [] if waiver else standing.shortfalls, wait_or_waive),
     )
     if reasons := [{"code": code, "message": text, "fix": fix} for code, texts, fix in unmet for text in texts]:
-        cause = joined(reason["message"] for reason in reasons)
-        raise blocked(
-            msg("{version} cannot become active. {cause}", version=version, cause=cause), reasons[0]["fix"], reasons
-        )
+        cause, fix = joined(reason["message"] for reason in reasons), reasons[0]["fix"]
+        raise blocked(msg("{version} cannot become active. {cause}", version=version, cause=cause), fix, reasons)
     if waiver and standing.shortfalls:
         current.record("gate.waived", version, after={"waived": standing.shortfalls}, reason=waiver)
 

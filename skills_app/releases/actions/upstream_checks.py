@@ -65,11 +65,10 @@ def _problem_of(execution: Execution, access: DestinationAccess) -> str | None:
     runtime, known = current_runtime(), _known.get({})
     key = resolve_execution(execution, access)[0].destination.origin, execution.health_check
     if key not in known:
-        asking = (
-            probe(execution, access, runtime.connections.outbound)
-            if execution.speaks_http
-            else _start(runtime, execution, access)
-        )
+        if execution.speaks_http:
+            asking = probe(execution, access, runtime.connections.outbound)
+        else:
+            asking = _start(runtime, execution, access)
         known[key] = runtime.submit(asking).result()
     return known[key]
 
