@@ -52,8 +52,7 @@ async def pass_on(runtime: Runtime, stored: StoredCall) -> None:
     elif stored.call.step is None:
         runtime.queue.enqueue(stored.call)
     if stored.call.step is not None:
-        for offer in await runtime.database.run(wake_workflows):
-            runtime.queue.offer(offer)
+        runtime.queue.enqueue_all(await runtime.database.run(wake_workflows))
 
 
 def never_decided() -> SkillwardError:

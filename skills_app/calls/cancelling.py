@@ -23,9 +23,8 @@ async def cancel(runtime: Runtime, call_id: UUID) -> StoredCall:
 def cancel_if_unstarted(call_id: UUID, reason: SkillwardError | None = None) -> StoredCall:
     call = read_calls([call_id])[call_id].call
     call.note("cancel", "ok")
-    cancelled = reason or SkillwardError(
-        Code.CANCELLED, msg("The call was cancelled before it started."), msg("Call again if it is still wanted.")
-    )
+    cause = msg("The call was cancelled before it started.")
+    cancelled = reason or SkillwardError(Code.CANCELLED, cause, msg("Call again if it is still wanted."))
     unstarted = Call.objects.filter(state__in=UNSTARTED, attempt=call.attempt, sent_at=None)
     return end_unheld(call, cancelled.as_body(), unstarted) or read_calls([call_id])[call_id]
 

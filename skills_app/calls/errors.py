@@ -49,22 +49,18 @@ def unavailable(cause: str) -> SkillwardError:
 
 
 def outcome_unknown(cause: str) -> SkillwardError:
-    return SkillwardError(
-        Code.OUTCOME_UNKNOWN,
-        msg("{cause} The action may or may not have taken effect.", cause=cause),
-        msg("Do not send it again. Find out whether it took effect, or tell the user that this is uncertain."),
-    )
+    message = msg("{cause} The action may or may not have taken effect.", cause=cause)
+    suggestion = msg("Do not send it again. Find out whether it took effect, or tell the user that this is uncertain.")
+    return SkillwardError(Code.OUTCOME_UNKNOWN, message, suggestion)
 
 
 def unexpected(error: BaseException) -> SkillwardError:
     # The exception's own text is left out of the log, since it may quote a payload.
     frames = "".join(traceback.format_tb(error.__traceback__))
     logger.error("Unexpected %s\n%s", type(error).__name__, frames)
-    return SkillwardError(
-        Code.EXECUTION_FAILED,
-        msg("The platform met an unexpected error."),
-        msg("Tell the user that this failed. An operator can find the cause in the server's log."),
-    )
+    cause = msg("The platform met an unexpected error.")
+    suggestion = msg("Tell the user that this failed. An operator can find the cause in the server's log.")
+    return SkillwardError(Code.EXECUTION_FAILED, cause, suggestion)
 
 
 def as_refusal(error: Exception) -> SkillwardError:

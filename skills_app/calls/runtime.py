@@ -66,13 +66,9 @@ class Runtime:
         global _started
         runtime = cls()
         await runtime.catalog.read()
-        loops = (
-            runtime.catalog.poll(),
-            runtime.waiters.watch(),
-            runtime.leases.renew_forever(),
-            runtime.slots.renew_forever(),
-        )
-        runtime._background = [asyncio.create_task(loop) for loop in loops]
+        watchers = runtime.catalog.poll(), runtime.waiters.watch()
+        renewals = runtime.leases.renew_forever(), runtime.slots.renew_forever()
+        runtime._background = [asyncio.create_task(loop) for loop in (*watchers, *renewals)]
         _started = runtime
         return runtime
 
@@ -120,18 +116,11 @@ class Runtime:
         await asyncio.gather(*self._background, return_exceptions=True)
         if self.connections.relay:
             await self.connections.relay.close()
-        for part in (
-            self.queue,
-            self.waiters,
-            self.breakers,
-            self.journal,
-            self.catalog,
-            self.connections.children,
-            self.connections.interpreters,
-            self.connections.outbound,
-            self.store,
-        ):
+        for part in (self.queue, self.waiters, self.breakers, self.journal, self.catalog):
             await part.close()
+        for pool in (self.connections.children, self.connections.interpreters, self.connections.outbound):
+            await pool.close()
+        await self.store.close()
         self.database.close()
         if settings.EXPORTS_SPANS:
             from skills_app.metrics.spans import flush_spans

@@ -33,23 +33,17 @@ def find_version(name: str, number: str) -> Version:
     skill = find_skill(name)
     if version := skill.versions.filter(number=number).first():
         return version
-    raise SkillwardError(
-        Code.SKILL_NOT_FOUND,
-        msg("{name} has no version {number!r}.", name=name, number=shorten(number, 64)),
-        msg("Use one of: {versions}.", versions=", ".join(skill.versions.values_list("number", flat=True)[:20])),
-    )
+    cause = msg("{name} has no version {number!r}.", name=name, number=shorten(number, 64))
+    numbers = ", ".join(skill.versions.values_list("number", flat=True)[:20])
+    raise SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("Use one of: {versions}.", versions=numbers))
 
 
 def find_account(name: str) -> Account:
     if account := Account.objects.filter(name=name).first():
         return account
-    raise SkillwardError(
-        Code.NOT_FOUND,
-        msg("There is no account named {name!r}.", name=shorten(name, 150)),
-        msg(
-            "Check the name, or create it on the server: skillward account {name} --role agent", name=shorten(name, 150)
-        ),
-    )
+    shown = shorten(name, 150)
+    suggestion = msg("Check the name, or create it on the server: skillward account {name} --role agent", name=shown)
+    raise SkillwardError(Code.NOT_FOUND, msg("There is no account named {name!r}.", name=shown), suggestion)
 
 
 def find_group(name: str) -> Group:
@@ -69,10 +63,8 @@ def find_holder(account: str | None, group: str | None) -> Account | Group:
 def find_skills(names: Collection[str], tags: Collection[str]) -> list[Skill]:
     """A dev version's tags count only while its skill has nothing further along, so registering widens no grant."""
     tagged = Skill.objects.filter(versions__tags__name__in=tags).distinct().prefetch_related("versions")
-    skills = [
-        *map(find_skill, names),
-        *(s for s in tagged if not set(tags).isdisjoint(s.leading_version.manifest.tags)),
-    ]
+    skills = [find_skill(name) for name in names]
+    skills += [skill for skill in tagged if not set(tags).isdisjoint(skill.leading_version.manifest.tags)]
     if not skills:
         raise invalid("skills", msg("No skill was named, and none has those tags."), msg("Name skills, or their tags."))
     return list(dict.fromkeys(skills))

@@ -59,12 +59,8 @@ class Admission:
             if self._key and (earlier := await self._earlier_reply(self._key)):
                 return earlier
             version = await self._checks.resolve()
-            if (
-                self._request.joins_duplicate
-                and is_proven
-                and not self._key
-                and not version.manifest.execution.read_only
-            ):
+            may_join_duplicate = self._request.joins_duplicate and is_proven and not self._key
+            if may_join_duplicate and not version.manifest.execution.read_only:
                 self._key = claim_for(self._agent_id, self._request, for_duplicates=True)
                 if self._key and (earlier := await self._earlier_reply(self._key)):
                     return earlier
@@ -87,11 +83,9 @@ class Admission:
         if holder is None:
             return None
         if is_another_visitors(self._runtime.catalog.latest, holder.call, self._call):
-            raise SkillwardError(
-                Code.IDEMPOTENCY_MISMATCH,
-                msg("This Idempotency-Key was used in another context."),
-                msg("Send a new key for a new action, and a retry in the context of its first call."),
-            )
+            cause = msg("This Idempotency-Key was used in another context.")
+            suggestion = msg("Send a new key for a new action, and a retry in the context of its first call.")
+            raise SkillwardError(Code.IDEMPOTENCY_MISMATCH, cause, suggestion)
         self._has_joined = not self._request.idempotency_key
         if holder.outcome is not None:
             self._headers["Idempotent-Replayed"] = "true"

@@ -115,16 +115,13 @@ class CallChecks:
             require_provided(manifest, call.provided)
         if manifest.steps:
             with call.stage("check_steps"):
-                check_steps(
-                    identity.snapshot, await audience_for(runtime, identity, call.user_id, call.context_id), version
-                )
+                audience = await audience_for(runtime, identity, call.user_id, call.context_id)
+                check_steps(identity.snapshot, audience, version)
         with call.stage("check_destination"):
             job = Job(given, call.context(), self._sensitive)
             job.session_key = session_key(identity.snapshot, call, manifest.execution)
-            access = destination_access(
-                identity.snapshot, None if self._request.dry_run else identity.caller, version, call
-            )
-            runner = prepare_runner(manifest, job, access)
+            caller = None if self._request.dry_run else identity.caller
+            runner = prepare_runner(manifest, job, destination_access(identity.snapshot, caller, version, call))
         if counted := [decision for decision in self.decisions if decision.verdict is Verdict.COUNTED]:
             with call.stage("check_rates"):
                 await count_rates(runtime, call, counted, dry_run=self._request.dry_run)

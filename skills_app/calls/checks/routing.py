@@ -95,9 +95,8 @@ def refuse_if_inactive(skill: SkillEntry, version: VersionEntry) -> None:
     if version.status == Status.INACTIVE:
         cause = msg("{name}@{version} is inactive.", name=skill.name, version=version.number)
         if skill.active:
-            raise SkillwardError(
-                Code.SKILL_DISABLED, cause, msg("Call /skills/{name} with no version.", name=skill.name)
-            )
+            suggestion = msg("Call /skills/{name} with no version.", name=skill.name)
+            raise SkillwardError(Code.SKILL_DISABLED, cause, suggestion)
         raise _disabled(cause)
 
 
@@ -155,6 +154,5 @@ def _why_not_routed(version: VersionEntry) -> str:
         return msg("{version} covers {ratio:.2%} of users.", version=version.number, ratio=version.traffic_ratio)
     if version.status == Status.STAGING:
         return msg("{version} is in staging, for testers and a share of internal users.", version=version.number)
-    return msg(
-        "{version} is {status}, so it is only reached by pinning.", version=version.number, status=msg(version.status)
-    )
+    status = msg(version.status)
+    return msg("{version} is {status}, so it is only reached by pinning.", version=version.number, status=status)

@@ -19,11 +19,9 @@ def resolve_step(snapshot: Snapshot, audience: Audience, caller: VersionEntry, s
     version = resolve_in_range(snapshot, audience, step.skill, step.range, may_be_dev=caller.status == Status.DEV)
     if more := Footprint.of(version.manifest).beyond(Footprint.of(caller.manifest)):
         facts = {"caller": caller.manifest, "version": version.manifest, "more": ", ".join(more)}
-        raise SkillwardError(
-            Code.STALE,
-            msg("{version} has {more}, which {caller} did not have when it was reviewed.", **facts),
-            msg("Tell the user that it cannot run. Its author must register a new version, to be reviewed."),
-        )
+        cause = msg("{version} has {more}, which {caller} did not have when it was reviewed.", **facts)
+        suggestion = msg("Tell the user that it cannot run. Its author must register a new version, to be reviewed.")
+        raise SkillwardError(Code.STALE, cause, suggestion)
     return version
 
 
@@ -36,9 +34,8 @@ def check_size(level: int, calls: int) -> None:
         cause = msg("It makes more than {limit} calls in all.", limit=limits.workflow_calls)
     else:
         return
-    raise SkillwardError(
-        Code.TOO_LARGE, cause, msg("Tell the user that it cannot run. Its author must make it smaller.")
-    )
+    suggestion = msg("Tell the user that it cannot run. Its author must make it smaller.")
+    raise SkillwardError(Code.TOO_LARGE, cause, suggestion)
 
 
 def check_steps(snapshot: Snapshot, audience: Audience, workflow: VersionEntry, level: int = 1, calls: int = 0) -> int:
@@ -46,9 +43,8 @@ def check_steps(snapshot: Snapshot, audience: Audience, workflow: VersionEntry, 
     for step in workflow.manifest.steps:
         try:
             check_size(level, calls + 1)
-            calls = check_steps(
-                snapshot, audience, resolve_step(snapshot, audience, workflow, step), level + 1, calls + 1
-            )
+            version = resolve_step(snapshot, audience, workflow, step)
+            calls = check_steps(snapshot, audience, version, level + 1, calls + 1)
         except SkillwardError as error:
             raise at_step(step, error) from None
     return calls

@@ -218,9 +218,8 @@ class Attempts:
         if job.content:
             # What was masked in the data may recur in the text beside it.
             outcome["content"] = job.credentials.scrub([_masked_block(block, job.sensitive) for block in job.content])
-            recorded = outcome | {
-                "content": [_masked_block(each, hidden) for each in redact(outcome["content"], None, hidden)]
-            }
+            blocks = redact(outcome["content"], None, hidden)
+            recorded = outcome | {"content": [_masked_block(block, hidden) for block in blocks]}
         job.sensitive.add(*hidden.values)
         if hidden.values or redaction.left_private:
             recorded = recorded | {"data": hidden.scrub(kept)}
@@ -240,15 +239,10 @@ class Attempts:
             )
         else:
             suggestion = msg("Do not send it again: the upstream accepted it, and only its reply is unusable.")
-        error = SkillwardError(
-            Code.OUTPUT_INVALID,
-            msg(
-                "The result does not match the output schema: {why}", why=shorten("; ".join(map(str, violations)), 1000)
-            ),
-            suggestion,
-            details=[{"path": v.as_detail()["path"], "message": v.problem} for v in violations],
-        )
-        raise AttemptError(error, UpstreamEffect.DONE)
+        why = shorten("; ".join(map(str, violations)), 1000)
+        cause = msg("The result does not match the output schema: {why}", why=why)
+        details = [{"path": v.as_detail()["path"], "message": v.problem} for v in violations]
+        raise AttemptError(SkillwardError(Code.OUTPUT_INVALID, cause, suggestion, details=details), UpstreamEffect.DONE)
 
 
 def _masked_block(block: dict[str, Any], sensitive: Secrets) -> dict[str, Any]:

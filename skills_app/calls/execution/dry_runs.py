@@ -60,15 +60,12 @@ class _WorkflowDryRun:
                     outputs[step.key] = await self._step(call, checked, step, outputs)
             except SkillwardError as error:
                 raise at_step(step, error) from None
-        made = (
-            manifest.example_output(given) if has_own_example(manifest) else workflow_result(manifest, given, outputs)
-        )
-        return redact(
-            checked.job.sensitive.scrub(made) if manifest.steps else made,
-            manifest.output_schema,
-            Secrets(),
-            for_caller=True,
-        )
+        if has_own_example(manifest):
+            example = manifest.example_output(given)
+        else:
+            example = workflow_result(manifest, given, outputs)
+        scrubbed = checked.job.sensitive.scrub(example) if manifest.steps else example
+        return redact(scrubbed, manifest.output_schema, Secrets(), for_caller=True)
 
     async def _step(self, parent: LiveCall, workflow: CheckedCall, step: Step, outputs: dict[str, Any]) -> Any:
         request = CallRequest(step.skill, None, b"", parent.context_id, parent.user_id, dry_run=True)
@@ -95,9 +92,8 @@ class _WorkflowDryRun:
         except SkillwardError as error:
             if error.code not in _OF_MADE_UP_INPUT:
                 raise
-            return redact(
-                version.manifest.example_output(None), version.manifest.output_schema, Secrets(), for_caller=True
-            )
+            example = version.manifest.example_output(None)
+            return redact(example, version.manifest.output_schema, Secrets(), for_caller=True)
 
 
 def asks_its_own_code(call: LiveCall, checked: CheckedCall) -> bool:

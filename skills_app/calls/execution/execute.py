@@ -49,12 +49,8 @@ async def execute(
         ending = parent.masked(ending)
     if parents and parents[-1].role is ChildKind.STEP and not ending.outcome["error"]:
         real, shown = ending.real, ending.outcome["data"]
-        ending = replace(
-            ending,
-            output=StepOutput(
-                real, shown, sorted(job.sensitive.values), ending.flags, job.credentials.scrub(job.without_gaps)
-            ),
-        )
+        sensitive, without_gaps = sorted(job.sensitive.values), job.credentials.scrub(job.without_gaps)
+        ending = replace(ending, output=StepOutput(real, shown, sensitive, ending.flags, without_gaps))
     call.consumed_resources = job.sensitive.scrub(job.credentials.scrub(job.consumed_resources))
     return await record_result(runtime, call, ending)
 

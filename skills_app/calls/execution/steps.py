@@ -42,9 +42,8 @@ class _StepCall(ChildCall):
             raise SkillwardError(Code.STALE, cause, msg("Call it again."))
         if self.is_partial and not version.manifest.execution.read_only:
             cause = msg("It writes, and its input comes from an incomplete result, such as one cut at max_rows.")
-            raise SkillwardError(
-                Code.TOO_LARGE, cause, msg("Nothing was sent. Narrow the query, or do the work in parts.")
-            )
+            suggestion = msg("Nothing was sent. Narrow the query, or do the work in parts.")
+            raise SkillwardError(Code.TOO_LARGE, cause, suggestion)
         return version
 
 
@@ -91,9 +90,8 @@ class Steps:
         async def resolve() -> VersionEntry:
             snapshot, known = await self._runtime.catalog.current(), self._checked.identity
             identity = Identity(snapshot, known.caller, known.key_id)
-            audience = await audience_for(
-                self._runtime, identity, self._call.user_id, self._call.context_id, step.skill
-            )
+            call = self._call
+            audience = await audience_for(self._runtime, identity, call.user_id, call.context_id, step.skill)
             return resolve_step(snapshot, audience, self._checked.version, step)
 
         try:
@@ -124,9 +122,8 @@ class Steps:
         """From wherever its record says that it stands. None while it awaits approval."""
         runtime, ending = self._runtime, None
         while ending is None:
-            if (
-                found := await with_retry(partial(runtime.database.run, find_step, self._call.id, step.number))
-            ) is None:
+            found = await with_retry(partial(runtime.database.run, find_step, self._call.id, step.number))
+            if found is None:
                 ending = await child.start()
                 continue
             stored, output = found

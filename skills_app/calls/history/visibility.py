@@ -58,9 +58,8 @@ def may_decide(account: Account, call: Call) -> bool:
 def visible_payload(account: Account, call: Call) -> dict[str, Any] | None:
     """The redacted input and outcome. None when the account may not read them, or they are no longer kept."""
     # Nobody could decide or settle a call without knowing what it asked for. Such a call has no output.
-    may_read = may_read_payload(account, call) or (
-        (call.is_unsettled or call.is_awaiting) and may_decide(account, call)
-    )
+    needs_decision = call.is_unsettled or call.is_awaiting
+    may_read = may_read_payload(account, call) or (needs_decision and may_decide(account, call))
     return _payload_of(call) if may_read else None
 
 
@@ -88,10 +87,8 @@ def _from_working_copy(call: Call, sealed: str) -> dict[str, Any] | None:
     version, hidden = Version.objects.filter(skill__name=call.skill_name, digest=call.digest).first(), Secrets()
     if version is None:
         return None
-    return {
-        "input": hidden.scrub(redact(from_json(decrypt(sealed)), version.manifest.input_schema, hidden)),
-        "outcome": None,
-    }
+    redacted = redact(from_json(decrypt(sealed)), version.manifest.input_schema, hidden)
+    return {"input": hidden.scrub(redacted), "outcome": None}
 
 
 def unknown_writes(calls: Sequence[Call]) -> dict[Call, list[Call]]:

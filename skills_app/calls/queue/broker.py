@@ -24,10 +24,11 @@ class CallQueue:
         self._batches = Batcher(self._publish, CALLS_PER_MESSAGE)
 
     def enqueue(self, call: LiveCall) -> None:
-        self.offer(QueuedCall(str(call.id), call.skill_name, call.skill_version))
+        self._batches.add(QueuedCall(str(call.id), call.skill_name, call.skill_version))
 
-    def offer(self, offer: QueuedCall) -> None:
-        self._batches.add(offer)
+    def enqueue_all(self, queued_calls: list[QueuedCall]) -> None:
+        for queued_call in queued_calls:
+            self._batches.add(queued_call)
 
     async def _publish(self, offers: list[QueuedCall]) -> None:
         try:

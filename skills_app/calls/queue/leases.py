@@ -31,9 +31,8 @@ class Leases:
             await asyncio.sleep(settings.LEASE_SECONDS / 3)
             running = list(self._running.items())
             renewals = (self._journal.write(renew_leases, call) for _, call in running)
-            for (task, call), held in zip(
-                running, await asyncio.gather(*renewals, return_exceptions=True), strict=True
-            ):
+            results = await asyncio.gather(*renewals, return_exceptions=True)
+            for (task, call), held in zip(running, results, strict=True):
                 if held is False and call.ended_at is None:
                     task.cancel()
 

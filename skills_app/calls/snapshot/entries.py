@@ -236,11 +236,8 @@ def _skills(old: Snapshot) -> dict[str, SkillEntry]:
 
 def _add_version(skill: SkillEntry, row: Version, before: SkillEntry | None) -> None:
     known = before.versions.get(row.number) if before else None
-    same = known and (known.digest, known.content.overrides, known.content.inherited) == (
-        row.digest,
-        row.overrides,
-        row.inherited,
-    )
+    sources = row.digest, row.overrides, row.inherited
+    same = known and (known.digest, known.content.overrides, known.content.inherited) == sources
     content = known.content if known and same else LazyManifest(row.document, row.overrides, row.inherited)
     stored = getattr(row, "breaker", None)
     entry = VersionEntry(

@@ -62,11 +62,9 @@ def find_holder(claim: KeyClaim) -> StoredCall | None:
         elif is_signed(fingerprint, "hash", *claim.action):
             return stored
         else:
-            raise SkillwardError(
-                Code.IDEMPOTENCY_MISMATCH,
-                msg("This Idempotency-Key was used for another skill or input."),
-                msg("Send a new key for a new action. To get the earlier outcome: GET /calls/{id}", id=call_id),
-            )
+            cause = msg("This Idempotency-Key was used for another skill or input.")
+            suggestion = msg("Send a new key for a new action. To get the earlier outcome: GET /calls/{id}", id=call_id)
+            raise SkillwardError(Code.IDEMPOTENCY_MISMATCH, cause, suggestion)
     return None
 
 

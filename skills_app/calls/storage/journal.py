@@ -70,7 +70,13 @@ class Journal:
 
     async def _commit_group(self, group: list[_PendingWrite]) -> None:
         await self._loop.run_in_executor(self._writer, _commit_or_blame, group)
-        _release(group)
+        for entry in group:
+            if entry.future.done():
+                continue
+            if entry.error:
+                entry.future.set_exception(entry.error)
+            else:
+                entry.future.set_result(entry.result)
 
     async def close(self) -> None:
         await self._groups.flush(5)
@@ -126,13 +132,3 @@ def _begin_commit(entries: list[_PendingWrite]) -> None:
             raise _WithdrawnError
         for entry in entries:
             entry.maybe_committed = True
-
-
-def _release(group: list[_PendingWrite]) -> None:
-    for entry in group:
-        if entry.future.done():
-            continue
-        if entry.error:
-            entry.future.set_exception(entry.error)
-        else:
-            entry.future.set_result(entry.result)

@@ -39,15 +39,14 @@ def ended_payload(call: LiveCall, outcome: Outcome, recorded: Outcome) -> Row:
     retention = timedelta(seconds=call.retention_seconds)
     masks_more = recorded is not outcome and recorded != outcome
     needs_encrypted_copy = retention < _MIN_TIME_KEPT or masks_more
+    encrypted_until = call.ended_at + min(max(retention, _MIN_TIME_KEPT), _MAX_TIME_KEPT)
     kept, call.outcome_hash = _kept(call, recorded)
     return {
         "call_id": call.id,
         "outcome": kept,
         "erase_at": call.ended_at + retention,
         "sealed": encrypt(to_json(outcome)) if needs_encrypted_copy else "",
-        "sealed_until": call.ended_at + min(max(retention, _MIN_TIME_KEPT), _MAX_TIME_KEPT)
-        if needs_encrypted_copy
-        else None,
+        "sealed_until": encrypted_until if needs_encrypted_copy else None,
         "masks_more": masks_more,
     }
 

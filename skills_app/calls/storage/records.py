@@ -66,43 +66,38 @@ def claim_calls(call_ids: list[UUID]) -> list[tuple[LiveCall, str | None] | None
     return [claimed.pop(pk, None) for pk in call_ids]
 
 
-def update_running(rows: list[Row]) -> set[UUID]:
-    return _update_while(CallState.RUNNING, rows)
-
-
 def _update_while(state: CallState, rows: list[Row]) -> set[UUID]:
     return update_rows_if(Call, rows, match=("id", "attempt"), condition=f"{Call._meta.db_table}.state = '{state}'")
 
 
-def _update_held(calls: list[LiveCall], **changes: Any) -> list[bool]:
-    held = update_running([call.columns("id", "attempt") | changes for call in calls])
+def update_held(calls: list[LiveCall], *columns: str, **changes: Any) -> list[bool]:
+    """Saves `columns` and `changes` for each call whose lease this worker still holds, and returns which those are."""
+    held = _update_while(CallState.RUNNING, [call.columns("id", "attempt", *columns) | changes for call in calls])
     return [call.id in held for call in calls]
 
 
 def renew_leases(calls: list[LiveCall]) -> list[bool]:
-    return _update_held(calls, lease_until=next_lease())
+    return update_held(calls, lease_until=next_lease())
 
 
 def mark_sent(calls: list[LiveCall]) -> list[bool]:
     """Also stores whether each can be repeated, which a fallback may change."""
-    mark = {"sent_at": now(), "lease_until": next_lease()}
-    held = update_running([call.columns("id", "attempt", "repeatable") | mark for call in calls])
-    return [call.id in held for call in calls]
+    return update_held(calls, "repeatable", sent_at=now(), lease_until=next_lease())
 
 
 def unmark_sent(calls: list[LiveCall]) -> list[bool]:
-    return _update_held(calls, sent_at=None)
+    return update_held(calls, sent_at=None)
 
 
 def give_up_leases(calls: list[LiveCall]) -> list[bool]:
-    return _update_held(calls, lease_until=now())
+    return update_held(calls, lease_until=now())
 
 
 def record_decisions(items: list[tuple[LiveCall, list[Charge]]]) -> list[SkillwardError | None]:
     """For running calls that changed rules have judged. Gives a budget's refusal, if there is one."""
-    held = _update_held([call for call, _ in items], lease_until=next_lease())
+    held = update_held([call for call, _ in items], lease_until=next_lease())
     refusals = reserve([item for item, is_held in zip(items, held, strict=True) if is_held], is_accepted=True)
-    update_running([call.columns("id", "attempt", "rules", "provided") for call, _ in items])
+    update_held([call for call, _ in items], "rules", "provided")
     return [refusals.get(call.id) for call, _ in items]
 
 
@@ -112,11 +107,11 @@ def _refund_unrun(calls: Iterable[LiveCall]) -> None:
 
 
 def finish_calls(items: list[tuple[LiveCall, Row]]) -> list[bool]:
-    rows = [call.columns("id", "attempt", *OUTCOME_COLUMNS) for call, _ in items]
-    held = update_running(rows)
-    update_rows(CallPayload, [payload for call, payload in items if call.id in held])
-    _refund_unrun(call for call, _ in items if call.id in held)
-    return [call.id in held for call, _ in items]
+    held = update_held([call for call, _ in items], *OUTCOME_COLUMNS)
+    finished = [item for item, is_held in zip(items, held, strict=True) if is_held]
+    update_rows(CallPayload, [payload for _, payload in finished])
+    _refund_unrun(call for call, _ in finished)
+    return held
 
 
 def end_unheld(call: LiveCall, outcome: Outcome, unchanged: QuerySet[Call]) -> StoredCall | None:

@@ -7,7 +7,7 @@ from django.conf import settings
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from skills_app.calls.live import LiveCall, QueuedCall, now
-from skills_app.calls.storage.records import StoredCall, finish_calls, next_lease, read_calls, update_running
+from skills_app.calls.storage.records import StoredCall, finish_calls, next_lease, read_calls, update_held
 from skills_app.formats.jsontext import from_json, to_json
 from skills_app.infra.encryption import decrypt, encrypt
 from skills_app.infra.rows import Row, insert_rows
@@ -43,9 +43,7 @@ def park_calls(calls: list[LiveCall]) -> list[bool]:
         if call.state != CallState.AWAITING_APPROVAL:
             call.state = CallState.AWAITING_APPROVAL.value
             call.lease_until = now() + timedelta(seconds=settings.APPROVAL_SECONDS) + _LONGER_THAN_ITS_STEP
-    columns = ("id", "attempt", "state", "lease_until", "audit_trail", "rules")
-    held = update_running([call.columns(*columns) for call in calls])
-    return [call.id in held for call in calls]
+    return update_held(calls, "state", "lease_until", "audit_trail", "rules")
 
 
 def wake_workflows() -> list[QueuedCall]:

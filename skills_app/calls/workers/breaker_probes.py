@@ -46,11 +46,9 @@ def _claim_due() -> list[_Due]:
     waiting = Breaker.objects.filter(probe_at__lte=now(), version__skill__enabled=True)
     claimed = []
     for breaker in waiting.exclude(version__status=Status.INACTIVE).select_related("version__skill")[:_PROBES_A_ROUND]:
-        version = breaker.version
+        version, execution = breaker.version, breaker.version.execution
         # Should this worker die, another may probe once this probe must be over.
-        again = now() + timedelta(
-            seconds=version.execution.breaker.probe_every, milliseconds=version.execution.timeout_ms
-        )
+        again = now() + timedelta(seconds=execution.breaker.probe_every, milliseconds=execution.timeout_ms)
         mine = Breaker.objects.filter(pk=breaker.pk, probe_at=breaker.probe_at)
         if mine.update(probe_at=again if version.manifest.probe else None) and version.manifest.probe:
             claimed.append(_Due(version.skill.name, version.number, breaker.epoch, breaker.caller_id))
@@ -85,12 +83,8 @@ async def _probe(runtime: Runtime, snapshot: Snapshot, manifest: Manifest, acces
     if manifest.probe == "health_check":
         return await probe(manifest.execution, access, runtime.connections.outbound)
     call = LiveCall(agent_name="(probe)", context_id="skillward-probe")
-    job = Job(
-        manifest.input_schema.with_defaults(manifest.examples[0]["input"]),
-        call.context(),
-        Secrets(),
-        session_key="probe",
-    )
+    given = manifest.input_schema.with_defaults(manifest.examples[0]["input"])
+    job = Job(given, call.context(), Secrets(), session_key="probe")
     job.platform = ReadOnlyPlatform(runtime, snapshot, call)
     try:
         data = await prepare_runner(manifest, job, access).run(runtime.connections, _nothing_to_mark)

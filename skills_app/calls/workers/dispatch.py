@@ -64,8 +64,7 @@ class Dispatcher:
         self._empty_queues()
         if self._unstarted:
             await consumer_stopped()  # Or it could take them again, and drop them as it stops.
-            for offer in self._unstarted:
-                self._runtime.queue.offer(offer)
+            self._runtime.queue.enqueue_all(self._unstarted)
         if self._tasks:
             await asyncio.wait(self._tasks)
 

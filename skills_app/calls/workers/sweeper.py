@@ -40,8 +40,8 @@ async def sweep(runtime: Runtime) -> None:
         runtime.waiters.ended(stored)
     for stored in await runtime.database.run(_end_abandoned_steps):
         runtime.waiters.ended(stored)
-    for offer in [*await runtime.database.run(wake_workflows), *await runtime.database.run(_still_queued, now())]:
-        runtime.queue.offer(offer)
+    woken = await runtime.database.run(wake_workflows)
+    runtime.queue.enqueue_all(woken + await runtime.database.run(_still_queued, now()))
     await runtime.database.run(erase_step_results, _ROWS_A_SWEEP)
     await runtime.database.run(_erase_payloads, now())
     await runtime.database.run(erase_keys, now(), _ROWS_A_SWEEP)

@@ -76,9 +76,8 @@ async def answer_listing(runtime: Runtime, asked: str) -> None:
         return
     try:
         access = DestinationAccess((await runtime.catalog.reread()).destinations)
-        answer: dict[str, Any] = {
-            "tools": await list_tools(runtime, Execution("mcp", listing.endpoint), access, on_a_worker=True)
-        }
+        tools = await list_tools(runtime, Execution("mcp", listing.endpoint), access, on_a_worker=True)
+        answer: dict[str, Any] = {"tools": tools}
     except SkillwardError as error:
         answer = error.as_body()
     await runtime.database.run(lambda: row.update(answer=to_json(answer)))
