@@ -1,6 +1,5 @@
 """Narrows the record of calls, each time in the way that an index serves."""
 
-from collections.abc import Callable
 from datetime import datetime, timedelta
 from uuid import UUID
 
@@ -57,17 +56,9 @@ def _with_id(term: str) -> Q:
         return Q(pk__in=[])
 
 
-_SEARCHED: tuple[Callable[[str], Q], ...] = (
-    _with_id,
-    lambda term: Q(context_id=term),
-    lambda term: Q(user_id=term),
-    lambda term: Q(skill_name=term),
-    of_agent,
-    with_error,
-)
-
-
 def named_by(calls: QuerySet[Call], term: str) -> QuerySet[Call]:
     """Asks each index first, since an OR of them all would be read in full before it is sorted."""
-    found = [wanted for wanted in (of(term) for of in _SEARCHED) if Call.objects.filter(wanted).exists()]
+    by_column = Q(context_id=term), Q(user_id=term), Q(skill_name=term)
+    searches = _with_id(term), *by_column, of_agent(term), with_error(term)
+    found = [search for search in searches if Call.objects.filter(search).exists()]
     return calls.filter(Q(*found, _connector=Q.OR)) if found else calls.none()

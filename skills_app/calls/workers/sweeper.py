@@ -79,9 +79,8 @@ def _end_abandoned_steps() -> list[StoredCall]:
 
 def _may_wait_on(at: datetime) -> Q:
     earliest = at - timedelta(seconds=settings.QUEUE_SECONDS)
-    return Q(state=CallState.QUEUED) & (
-        Q(created_at__gte=earliest) | Q(decided_at__gte=earliest) | Q(resumed_at__gte=earliest)
-    )
+    recent = Q(created_at__gte=earliest) | Q(decided_at__gte=earliest) | Q(resumed_at__gte=earliest)
+    return Q(state=CallState.QUEUED) & recent
 
 
 def _still_queued(at: datetime) -> list[QueuedCall]:
