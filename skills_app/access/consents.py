@@ -1,4 +1,4 @@
-"""Which consents an account may see, and what an end user may be asked for."""
+"""Queries about consents: who may see, collect or revoke one, and which scopes an end user can be asked for."""
 
 from collections import defaultdict
 
@@ -41,8 +41,8 @@ def may_revoke(account: Account, consent: Consent) -> bool:
 
 
 def scopes_on_offer(snapshot: Snapshot, person: Account) -> dict[str, dict[str, list[str]]]:
-    """For each agent that could act for this person: its scopes, and the titles of the skills that each opens."""
-    offers: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    """Returns {agent: {scope: titles of the skills that need it}} for each agent that could act for this person."""
+    titles: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     agents = [
         caller
         for caller in snapshot.callers.values()
@@ -53,12 +53,15 @@ def scopes_on_offer(snapshot: Snapshot, person: Account) -> dict[str, dict[str, 
         manifests = [v.manifest for v in skill.versions.values() if v.status not in (Status.DEV, Status.INACTIVE)]
         for scope, title in {(scope, manifest.title) for manifest in manifests for scope in manifest.consents}:
             for agent in filter(skill.is_open_to, agents):
-                offers[agent.name][scope].add(title)
-    return {name: {scope: sorted(offers[name][scope]) for scope in sorted(offers[name])} for name in sorted(offers)}
+                titles[agent.name][scope].add(title)
+    return {name: {scope: sorted(titles[name][scope]) for scope in sorted(titles[name])} for name in sorted(titles)}
 
 
 def limits_recipients(snapshot: Snapshot, agent: str) -> bool:
-    """Whether a rule holds this agent to a consent's list. Without one, asking for the list would promise too much."""
+    """Returns whether an enforced rule checks this agent's calls against a consent's list of recipients.
+
+    Without such a rule, asking the end user for that list would promise a limit that nothing enforces.
+    """
     rules = [
         rule
         for rule in snapshot.rules

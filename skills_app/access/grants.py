@@ -1,4 +1,4 @@
-"""What the admin's lists of grants show."""
+"""Queries for the admin's pages about grants: which agents may call which skills."""
 
 from collections import defaultdict
 

@@ -1,4 +1,4 @@
-"""How far a new installation has come."""
+"""Progress through the first steps that the dashboard suggests on a fresh installation."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from skills_app.models import Call, Version
 class FirstSteps:
     has_agent: bool
     last_call: Call | None
-    # One that a person registered.
+    # Whether an account has registered a version. The foundation skills have no author, so they do not count.
     has_own_skill: bool
 
     @property

@@ -1,4 +1,4 @@
-"""What waits for one person."""
+"""Queries for the dashboard: the versions and calls that wait for a person, and recent or ongoing releases."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ from skills_app.releases.review_state import (
     ReviewState,
     conflict_of_interest,
     gate_states,
-    rejection_sentence,
+    rejection_text,
     reviews_of_each,
 )
 from skills_app.rights import developed_skills, owned_skills
@@ -43,45 +43,46 @@ from skills_app.stats.gates import as_percent
 @dataclass(frozen=True)
 class InboxItem:
     version: Version
-    # Which page settles it: review, version or rollout.
+    # The admin page on which the task is done: "review", "version" or "rollout".
     page: str
     task: str
     detail: str
     since: datetime
-    # Set when it stands for the same task on several versions of one import.
+    # An item may stand for the same task on several versions of one import. `others` counts the rest of them.
     batch: Import | None = None
     others: int = 0
 
 
-def _listed(versions: QuerySet[Version]) -> QuerySet[Version]:
-    """With all that a row of the dashboard shows, and without the manifest."""
+def _for_dashboard(versions: QuerySet[Version]) -> QuerySet[Version]:
+    """Loads the related rows that the dashboard shows, and defers the large manifest and findings."""
     return versions.select_related("skill__rollout", "breaker").defer("document", "findings")
 
 
-def _is_the_newer() -> Q:
+def _is_newer_active() -> Q:
     later = Version.objects.filter(skill=OuterRef("skill"), status=Status.ACTIVE, activation__gt=OuterRef("activation"))
     return Q(~Exists(later), status=Status.ACTIVE)
 
 
 def waiting_for(account: Account, now: datetime) -> list[InboxItem]:
-    """Longest waiting first."""
+    """Returns the account's tasks on versions, the longest waiting first."""
     owned, developed = owned_skills(account), developed_skills(account)
     begun = Q(review_requested_at__isnull=False) | Q(reviews__void=False)
     candidates = Version.objects.filter(Q(status=Status.STAGING) | (Q(status=Status.DEV) & begun)).distinct()
     later = Exists(Version.objects.filter(skill=OuterRef("skill"), pk__gt=OuterRef("pk")))
-    every = reviews_of_each(list(_listed(candidates).annotate(is_superseded=later).prefetch_related("authors")))
-    approved = [version for version in every if version.status == Status.STAGING and every[version].owner]
-    standings, items = gate_states([version for version in approved if version.skill_id in owned], now), []
-    for version, reviews in every.items():
+    versions = _for_dashboard(candidates).annotate(is_superseded=later).prefetch_related("authors")
+    reviews_by_version = reviews_of_each(list(versions))
+    approved = [each for each in versions if each.status == Status.STAGING and reviews_by_version[each].owner]
+    states, items = gate_states([version for version in approved if version.skill_id in owned], now), []
+    for version, reviews in reviews_by_version.items():
         rights = {"owns": version.skill_id in owned, "develops": version.skill_id in developed}
-        if item := _before_release(account, version, reviews, standings.get(version), **rights):
+        if item := _item_before_release(account, version, reviews, states.get(version), **rights):
             items.append(item)
-    found = [*_by_import(items), *_after_release(owned), *_drifted(owned | developed)]
+    found = [*_grouped_by_import(items), *_items_after_release(owned), *_drift_items(owned | developed)]
     return sorted(found, key=lambda item: item.since)
 
 
-def _by_import(items: list[InboxItem]) -> Iterator[InboxItem]:
-    """Two hundred rows for one import would bury everything else."""
+def _grouped_by_import(items: list[InboxItem]) -> Iterator[InboxItem]:
+    """Merges items with the same task and import, since 200 rows for one import would hide everything else."""
     rows = ImportItem.objects.filter(state=ItemState.IMPORTED, version__status__in=REVIEWABLE).defer("generated")
     batches = {row.version_id: row.batch for row in rows.select_related("batch")} if len(items) > 1 else {}
     groups = defaultdict(list)
@@ -95,7 +96,7 @@ def _by_import(items: list[InboxItem]) -> Iterator[InboxItem]:
             yield first
 
 
-def _drifted(skill_ids: set[int]) -> Iterator[InboxItem]:
+def _drift_items(skill_ids: set[int]) -> Iterator[InboxItem]:
     for drift in Drift.objects.select_related("approved__skill", "approved__breaker", "draft__skill", "draft__breaker"):
         if drift.skill_id in skill_ids and not (drift.draft and drift.draft.status in (Status.STAGING, Status.ACTIVE)):
             detail = drift.detail + ("" if drift.approved.skill.enabled else " " + msg("The skill is switched off."))
@@ -103,14 +104,14 @@ def _drifted(skill_ids: set[int]) -> Iterator[InboxItem]:
             yield InboxItem(version, "version", msg("Look at its changed tool"), detail, drift.since)
 
 
-def _before_release(
-    account: Account, version: Any, reviews: ReviewState, standing: GateState | None, *, owns: bool, develops: bool
+def _item_before_release(
+    account: Account, version: Any, reviews: ReviewState, state: GateState | None, *, owns: bool, develops: bool
 ) -> InboxItem | None:
     def may_review(role: str) -> bool:
         return not reviews.approval(role) and not conflict_of_interest(account, version, role, reviews)
 
     if rejection := reviews.rejection:
-        detail = rejection_sentence(rejection)
+        detail = rejection_text(rejection)
         if version.status == Status.STAGING and owns:
             return InboxItem(version, "version", msg("Take it out of staging"), detail, rejection.at)
         if account in version.authors.all() and not version.is_superseded:
@@ -124,16 +125,16 @@ def _before_release(
             return InboxItem(version, "review", msg("Give the security review"), version.title, since)
     elif owns and may_review(ReviewRole.OWNER):
         return InboxItem(version, "review", msg("Give the owner's review"), version.title, version.status_since)
-    elif standing and reviews.owner:
+    elif state and reviews.owner:
         since = reviews.owner.at
-        if standing.failures and standing.totals.answered >= standing.gate.min_calls:
-            return InboxItem(version, "rollout", msg("Decide on a failed gate"), joined(standing.failures), since)
-        if not standing.unmet:
+        if state.failures and state.totals.answered >= state.gate.min_calls:
+            return InboxItem(version, "rollout", msg("Decide on a failed gate"), joined(state.failures), since)
+        if not state.unmet:
             return InboxItem(version, "rollout", msg("Activate it"), msg("It is approved, and met its gate."), since)
     return None
 
 
-def _after_release(owned: set[int]) -> Iterator[InboxItem]:
+def _items_after_release(owned: set[int]) -> Iterator[InboxItem]:
     if not owned:
         return
     for ramp in Ramp.objects.filter(asks_owner=True).select_related("version__skill__rollout", "version__breaker"):
@@ -141,56 +142,56 @@ def _after_release(owned: set[int]) -> Iterator[InboxItem]:
             ratio = as_percent(ramp.version.traffic_ratio)
             detail = msg("It has waited a day at {ratio} with too few calls.", ratio=ratio)
             yield InboxItem(ramp.version, "rollout", msg("Decide on a quiet ramp"), detail, ramp.step_since)
-    for version in _listed(Version.objects.filter(_is_the_newer(), traffic_ratio=0)):
+    for version in _for_dashboard(Version.objects.filter(_is_newer_active(), traffic_ratio=0)):
         if version.skill_id in owned:
             detail = msg("It is active, but no user gets it.")
             yield InboxItem(version, "rollout", msg("Give it a share of users"), detail, version.status_since)
 
 
-def _to_decide(account: Account, calls: QuerySet[Call]) -> QuerySet[Call]:
+def _decidable(account: Account, calls: QuerySet[Call]) -> QuerySet[Call]:
     if not account.may(RolePermission.STOP_ANY_SKILL):
         calls = calls.filter(skill_name__in=Skill.objects.filter(pk__in=owned_skills(account)).values("name"))
     return calls.order_by("id")
 
 
 def calls_to_settle(account: Account) -> QuerySet[Call]:
-    """Oldest first. A fallback or a step is settled with its parent, so it is listed only for those who lack that."""
-    with_its_parent = Exists(_to_decide(account, Call.objects.filter(UNSETTLED, pk=OuterRef("parent_id"))))
-    return _to_decide(account, Call.objects.filter(UNSETTLED, ~with_its_parent))
+    """Returns unsettled calls, oldest first. A step or fallback is left out if the account can settle its parent."""
+    with_its_parent = Exists(_decidable(account, Call.objects.filter(UNSETTLED, pk=OuterRef("parent_id"))))
+    return _decidable(account, Call.objects.filter(UNSETTLED, ~with_its_parent))
 
 
 def calls_to_approve(account: Account) -> QuerySet[Call]:
-    """Oldest first, without the account's own."""
+    """Returns the calls that the account may approve, oldest first. Calls made by or for the account are left out."""
     calls = Call.objects.filter(AWAITING, ~has_steps()).exclude(agent=account)
-    return _to_decide(account, calls.exclude(user_id=account.user_id) if account.user_id else calls)
+    return _decidable(account, calls.exclude(user_id=account.user_id) if account.user_id else calls)
 
 
 def degraded_versions() -> QuerySet[Version]:
     versions = Version.objects.filter(breaker__is_open=True).exclude(status__in=(Status.DEV, Status.INACTIVE))
-    return _listed(versions).order_by("breaker__since")
+    return _for_dashboard(versions).order_by("breaker__since")
 
 
 def unrequested_drafts(account: Account) -> QuerySet[Version]:
-    """Dev versions that this account could review, though nobody has asked."""
+    """Returns the dev versions that this account could review, though nobody has asked for a review."""
     if not account.may(RolePermission.REVIEW_SECURITY):
         return Version.objects.none()
     drafts = Version.objects.filter(status=Status.DEV, review_requested_at=None).exclude(reviews__void=False)
-    return _listed(drafts.exclude(authors=account)).order_by("-registered_at")
+    return _for_dashboard(drafts.exclude(authors=account)).order_by("-registered_at")
 
 
 def rolled_back_lately(now: datetime) -> QuerySet[Version]:
     versions = Version.objects.filter(status=Status.INACTIVE, status_by=RAMP.name, status_since__gte=now - RECENT)
-    return _listed(versions).order_by("-status_since")
+    return _for_dashboard(versions).order_by("-status_since")
 
 
 def restored_lately(account: Account, now: datetime) -> list[Alert]:
-    """Security must know from when revocations and erasures may have been forgotten."""
+    """Returns recent restores' alerts, which tell security since when revocations and erasures may be missing."""
     if not account.may(RolePermission.READ_AUDIT_LOG):
         return []
     return list(Alert.objects.filter(kind=AlertKind.RESTORE, at__gte=now - RECENT)[:3])
 
 
 def under_way() -> QuerySet[Version]:
-    """Newer active versions that have some of the users, or whose ramp is still judging its last step."""
+    """Returns the newer active versions that serve only some users, or whose ramp is still judging its last step."""
     moving = Q(traffic_ratio__gt=0, traffic_ratio__lt=1) | Q(pk__in=Ramp.objects.values("version"))
-    return _listed(Version.objects.filter(moving, _is_the_newer())).order_by("-status_since")
+    return _for_dashboard(Version.objects.filter(moving, _is_newer_active())).order_by("-status_since")

@@ -1,6 +1,6 @@
-"""Reads the SQLite database that a restore replaces, and copies its writes into the restored one.
+"""Reads the SQLite database that a restore replaces, and copies the calls that must survive into the restored one.
 
-It is read in plain SQL, because its tables may be of another release than this one's models.
+In the SQL, `main` is the restored database. Models are not used, as `replaced` may have another release's tables.
 """
 
 import contextlib
@@ -15,8 +15,9 @@ from django.db import connection
 
 from skills_app.infra.encryption import sign
 
-# A call is copied if the backup has it but not its end, or lacks it and it was a write or was not approved.
-# Its agent must be the same account in both. Its ended steps come too, or its page would say that they never ran.
+# A call is copied if it is unfinished in the backup and has ended since, or was a sent write, or was denied approval.
+# Its agent must be the same account in both databases. Its ended steps are copied too, or they would seem not to have
+# run. A call that had already ended in the backup is never copied.
 _CHOOSE_CALLS = """
 CREATE TEMP TABLE carried AS WITH RECURSIVE chosen(id) AS (
   SELECT old.id FROM replaced.skills_app_call old
@@ -36,7 +37,7 @@ _CARRIED = "IN (SELECT id FROM carried)"
 
 
 class LatestAccount(NamedTuple):
-    # Its roles are among them.
+    # Roles are groups, so this includes the account's roles.
     groups: set[str]
     user_source: str
     user_id: str
@@ -44,7 +45,7 @@ class LatestAccount(NamedTuple):
 
 @dataclass(frozen=True)
 class Withdrawals:
-    """What has been taken away since the backup."""
+    """What was revoked, erased, deactivated or switched off after the backup was made."""
 
     key_hashes: list[str]
     consent_ids: list[str]
@@ -53,9 +54,9 @@ class Withdrawals:
     inactive_accounts: list[str]
     skills_off: list[str]
     inactive_versions: list[str]
-    # Each skill's name with a grant, as the audit log writes it.
+    # Pairs of a skill's name and a grant, in the form that the audit log uses.
     removed_grants: list[tuple[str, dict[str, str]]]
-    # By name, the accounts as they last were. Empty when none has changed since the backup.
+    # The latest state of each account, by name. Empty if no account or group has changed since the backup.
     accounts: dict[str, LatestAccount]
 
 
@@ -84,7 +85,7 @@ def is_the_same_installation() -> bool:
 
 
 def read_withdrawals(since: str) -> Withdrawals:
-    """Each is in the log after `since`. What was given back later, such as a skill switched on again, is left out."""
+    """Reads the audit log after `since`. Anything undone later, such as a skill switched on again, is left out."""
     events = _rows(
         'SELECT action, target, "before", "after" FROM replaced.policies_auditevent WHERE at > %s ORDER BY id', since
     )
@@ -118,16 +119,19 @@ def read_withdrawals(since: str) -> Withdrawals:
 
 
 def copy_writes() -> int:
-    """With their keys and what they spent, so that none is sent twice. They join the audit chain as new rows."""
+    """Copies the chosen calls, with idempotency keys and spending, so that no write is sent twice. Returns how many.
+
+    Their `sequence` is cleared, so that they are added to the restored database's audit chain.
+    """
     _rows(_CHOOSE_CALLS)
     _rows(f"DELETE FROM main.skills_app_callpayload WHERE call_id {_CARRIED}")
-    # Its event is not carried, so a call that was settled is settled again.
+    # A settlement's audit event is not copied, so a settled call has to be settled again.
     _copy("skills_app_call", f"id {_CARRIED}", sequence="NULL", settlement="''", rules_revision="-1")
     own_user = "(SELECT user_id FROM replaced.skills_app_call WHERE id = call_id)"
     _copy("skills_app_idempotencykey", f"call_id {_CARRIED}", id="NULL", user_id=own_user)
     fingerprint = "SELECT key_fingerprint FROM {}.skills_app_installation"
     if _rows(fingerprint.format("main")) == _rows(fingerprint.format("replaced")):
-        # Without the column, a record that has a mask cannot be told from its caller's reply.
+        # An older release has no such column, so any outcome with a mask is assumed to differ from the caller's reply.
         has_column = "masks_more" in _columns("replaced", "skills_app_callpayload")
         masks_more = "masks_more" if has_column else "instr(outcome, '[REDACTED]') > 0"
         _copy("skills_app_callpayload", f"call_id {_CARRIED}", masks_more=masks_more)
@@ -143,9 +147,9 @@ def _columns(schema: str, table: str) -> list[str]:
     return _column("SELECT name FROM pragma_table_info(%s, %s)", table, schema)
 
 
-def _copy(table: str, condition: str, **instead: str) -> None:
-    """The columns that both have, and those for which `instead` gives an expression."""
+def _copy(table: str, condition: str, **overrides: str) -> None:
+    """Copies the matching rows' columns that both databases have. `overrides` gives SQL expressions for columns."""
     shared = set(_columns("main", table)).intersection(_columns("replaced", table))
-    values = {name: f'"{name}"' for name in shared} | instead
+    values = {name: f'"{name}"' for name in shared} | overrides
     names, given = ", ".join(f'"{name}"' for name in values), ", ".join(values.values())
     _rows(f"INSERT OR REPLACE INTO main.{table} ({names}) SELECT {given} FROM replaced.{table} WHERE {condition}")

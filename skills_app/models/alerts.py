@@ -39,13 +39,13 @@ class Channel(models.Model):
     enabled = models.BooleanField(_("enabled"), default=True)
     alert_kinds = models.JSONField(_("alerts"), default=list)
     language = models.CharField(_("language"), max_length=16)
-    # Both encrypted. The URL of a chat robot or a mail server holds its credential.
+    # Both are encrypted. The URL of a chat bot or a mail server holds its credential.
     sealed_url = models.TextField()
     sealed_signing_secret = models.TextField(blank=True)
     host = models.CharField(_("host"), max_length=300)
     sender = models.CharField(max_length=254, blank=True)
     recipients = models.JSONField(default=list)
-    # Where its admin reached this server. Links begin with it unless a public URL is set.
+    # The server's URL as used by the admin who saved the channel. Links begin with it unless a public URL is set.
     admin_url = models.CharField(max_length=300)
 
     class Meta:
@@ -58,14 +58,14 @@ class Channel(models.Model):
 
 
 class Alert(models.Model):
-    # Names the occasion, so that no second alert is raised for it.
+    # Identifies the event, so that one event never raises two alerts.
     key = models.CharField(max_length=200, unique=True, default=uuid4)
     at = models.DateTimeField(_("time"), default=timezone.now, db_index=True)
     kind = models.CharField(_("kind"), max_length=16, choices=AlertKind)
     skill_name = models.CharField(_("skill"), max_length=64, blank=True)
     title = MessageField(_("title"))
     detail = MessageField(blank=True)
-    # Of the admin's page.
+    # The path of the admin page that the alert links to.
     path = models.CharField(max_length=400)
 
     class Meta:
@@ -83,7 +83,7 @@ class Delivery(models.Model):
     channel = models.ForeignKey(Channel, models.CASCADE, related_name="deliveries")
     state = models.CharField(max_length=16, choices=DeliveryState, default=DeliveryState.PENDING.value)
     attempts = models.PositiveSmallIntegerField(default=0)
-    # Null once it has been sent, or given up.
+    # When the next attempt is due. Null once the alert has been sent, or its delivery has failed for good.
     due_at = models.DateTimeField(null=True, default=timezone.now, db_index=True)
     problem = MessageField(blank=True)
 

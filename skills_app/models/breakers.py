@@ -6,20 +6,20 @@ from skills_app.models.wording import MessageField
 
 
 class Breaker(models.Model):
-    """Made when a version's breaker first opens. Its counters live in the store."""
+    """A version's circuit breaker. The row is created when it first opens, and its counters are kept in the store."""
 
     version = models.OneToOneField(Version, models.CASCADE, primary_key=True, related_name="breaker")
     is_open = models.BooleanField(_("open"), default=False)
-    # A person opened it, so only a person closes it.
+    # Whether a person opened the breaker, in which case only a person can close it.
     held = models.BooleanField(default=False)
-    # The revision at which it last opened or closed. What was counted or probed in an earlier epoch is void.
+    # The revision at which the breaker last opened or closed. Counts and probes from an earlier epoch are ignored.
     epoch = models.BigIntegerField()
     since = models.DateTimeField(_("since"))
     changed_by = models.CharField(max_length=150)
     reason = MessageField(_("reason"), blank=True)
-    # Whose call opened it. An unreviewed version is probed with that account's reach.
+    # The account whose call opened the breaker. An unreviewed version is probed with its destination access.
     caller_id = models.BigIntegerField(null=True)
-    # When one real call may try, and when the next probe is due. Null unless it opened by itself.
+    # When the next trial is allowed, and when the next probe is due. Null unless the breaker opened automatically.
     trial_at = models.DateTimeField(null=True)
     probe_at = models.DateTimeField(null=True, db_index=True)
     probed_at = models.DateTimeField(null=True)

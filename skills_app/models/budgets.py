@@ -1,4 +1,4 @@
-"""Amounts are decimals kept as text, since SQLite would keep a decimal column as a float."""
+"""What budget rules have charged. Amounts are decimals kept as text, since SQLite would store them as floats."""
 
 from django.db import models
 
@@ -15,7 +15,7 @@ class Spending(models.Model):
 
 
 class Reservation(models.Model):
-    """One call's part of a spending. A refund deletes it, and so happens once."""
+    """The amount that one call added to a `Spending`. A refund deletes the row, so it cannot be refunded twice."""
 
     call_id = models.UUIDField(db_index=True)
     spending_id = models.CharField(max_length=64)

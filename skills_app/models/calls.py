@@ -33,16 +33,16 @@ AWAITING = models.Q(state="awaiting_approval")
 
 
 class Call(models.Model):
-    """The record of a call, with no payload. Names are frozen, so it outlives the version that it ran."""
+    """The record of a call, with no payload. It holds copies of names, so it stays valid if its version is deleted."""
 
     id = models.UUIDField(primary_key=True)
     kind = models.CharField(_("kind"), max_length=16, choices=CallKind)
     state = models.CharField(_("state"), max_length=24, choices=CallState)
     parent = models.ForeignKey("self", models.DO_NOTHING, null=True, db_constraint=False, db_index=False)
-    # Its number among the calls that a workflow or a Python skill makes. A fallback has a parent and no number.
+    # The call's number among those of its parent workflow or Python skill. A fallback has a parent but no number.
     step = models.PositiveSmallIntegerField(null=True)
 
-    # No constraint: checking it would make every call of one agent lock the same row.
+    # There is no database constraint, because checking it would make all of one agent's calls lock the same row.
     agent = models.ForeignKey(Account, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+")
     agent_name = models.CharField(_("agent"), max_length=150)
     key_id = models.BigIntegerField(null=True)
@@ -57,18 +57,18 @@ class Call(models.Model):
     retention_seconds = models.BigIntegerField()
 
     consent_ids = models.JSONField(default=list)
-    # The verdict of each rule that applied, by its name.
+    # The verdict of each rule that applied, by the rule's name.
     rules = models.JSONField(_("rules"), default=dict)
-    # The values of `provide` rules.
+    # The values that rules with the effect `provide` gave to the call.
     provided = models.JSONField(default=dict)
-    # The revision of the rules that have judged it. Those that changed later judge it again before it is sent.
+    # The revision of the rules that judged the call. Rules changed after that judge it again before it is sent.
     rules_revision = models.BigIntegerField(null=True)
     decided_at = models.DateTimeField(_("decided"), null=True)
     decided_by = models.CharField(_("decided by"), max_length=150, blank=True)
     # When a workflow was last queued again, after a decision on a step.
     resumed_at = models.DateTimeField(null=True)
 
-    # Raised when the call is taken from a worker. Its later writes name the old number, and so change nothing.
+    # Goes up when the call is taken from a worker. That worker's updates name the old number, so they match no row.
     attempt = models.PositiveIntegerField()
     # When the sweeper next looks at the call. Null once it has ended.
     lease_until = models.DateTimeField(null=True)
@@ -82,26 +82,26 @@ class Call(models.Model):
     retry_count = models.PositiveSmallIntegerField(_("retries"))
     consumed_resources = models.JSONField(_("consumed resources"))
     audit_trail = models.JSONField(_("stages"))
-    # False when it is certain that the ended call did nothing.
+    # Whether the ended call may have done something. It is False only if the call certainly did nothing.
     ran = models.BooleanField(default=False)
     # Which fallback gave the outcome, if one did.
     fallback = models.JSONField(_("fallback"), default=dict)
-    # On a success that `return_cached` may give again.
+    # Set on a successful call whose result the fallback `return_cached` may reuse.
     cache_key = models.CharField(max_length=64, null=True)  # noqa: DJ001  Null keeps other calls out of its index.
     settlement = models.CharField(_("settled as"), max_length=16, choices=Settlement, blank=True)
     # The declared fields that failed validation.
     invalid_fields = models.JSONField(default=list)
-    # Its W3C trace context, as `Trace` writes it.
+    # The call's W3C trace context, as `Trace` writes it.
     trace = models.TextField(blank=True)
-    # Whether people have been told that it waits for them.
+    # Whether an alert has been raised to say that the call waits for a person.
     alerted = models.BooleanField(db_default=False)
 
-    # Keyed hashes of the redacted payloads, which outlast them.
+    # Keyed hashes of the redacted input and outcome. They are kept after the payload is erased.
     input_hash = models.CharField(max_length=64, blank=True)
     outcome_hash = models.CharField(max_length=64, blank=True)
-    # Its id, signed, which shows that Skillward wrote it.
+    # A signature of the call's id, which shows that Skillward wrote the row.
     mark = models.CharField(max_length=64, default="")
-    # Its link in the audit chain, given when the ended call is sealed and added to the totals.
+    # The call's position in the audit chain. Null until the ended call is added to the chain and to the totals.
     sequence = models.BigIntegerField(null=True)
 
     class Meta:
@@ -134,7 +134,7 @@ class Call(models.Model):
 
     @property
     def is_awaiting(self) -> bool:
-        """For a decision on itself, and not on one of its steps."""
+        """Returns whether the call itself waits for approval. A workflow that waits for one of its steps does not."""
         return self.state == CallState.AWAITING_APPROVAL and not steps_of(self.pk).exists()
 
     @property
@@ -166,10 +166,10 @@ class CallPayload(models.Model):
     input = models.TextField(blank=True)
     outcome = models.TextField(blank=True)
     erase_at = models.DateTimeField(null=True, db_index=True)
-    # Encrypted: the real input until the call ends, then its reply until `sealed_until`.
+    # The real input until the call ends, and then the reply until `sealed_until`. Both are encrypted.
     sealed = models.TextField(blank=True)
     sealed_until = models.DateTimeField(null=True)
-    # True when `outcome` masks more than its caller's reply did, and so can never be given in its place.
+    # Whether `outcome` masks more than the caller's reply did. If so, it must never be returned as that reply.
     masks_more = models.BooleanField(null=True)
 
     class Meta:
@@ -187,7 +187,7 @@ class IdempotencyKey(models.Model):
     key = models.CharField(max_length=255)
     fingerprint = models.CharField(max_length=64)
     call = models.OneToOneField(Call, models.CASCADE, db_constraint=False, related_name="+")
-    # When the sweeper next looks at it. Whether the key is still taken follows from its call.
+    # When the sweeper next looks at the key. The state of its call decides whether the key is still taken.
     expires_at = models.DateTimeField(null=True, db_index=True)
 
     class Meta:

@@ -2,7 +2,7 @@ from django.db import models
 
 
 class Link(models.Model):
-    """One audit event or ended call in the hash chain. It is apart from its row, to name one that is gone."""
+    """One audit event or ended call in the audit chain. It has its own table, so that a deleted row can be named."""
 
     position = models.BigIntegerField(primary_key=True)
     event_id = models.BigIntegerField(null=True)
@@ -14,7 +14,7 @@ class Link(models.Model):
 
 
 class ChainHead(models.Model):
-    """The last link, signed so that the chain cannot be cut short. Its lock lets one job seal at a time."""
+    """The last link, signed so that the chain cannot be cut short. Its lock lets one job at a time add links."""
 
     position = models.BigIntegerField(default=0)
     hash = models.CharField(max_length=64)

@@ -2,11 +2,12 @@ from django.db import models
 
 
 class ChartTotals(models.Model):
-    """Calls that began in one minute, hour or day: of one skill or of all. With no span, all of a version's calls."""
+    """The totals of the calls that began in one minute, hour or day, for one skill or for all skills."""
 
     key = models.CharField(primary_key=True, max_length=160)
+    # The length of the interval. A row with no span holds the totals of all of one version's calls.
     span = models.IntegerField()
-    # In seconds since 1970.
+    # When the span begins, in seconds since 1970.
     start = models.BigIntegerField()
     skill_name = models.CharField(max_length=64, blank=True)
     skill_version = models.CharField(max_length=64, blank=True)

@@ -2,7 +2,7 @@ from django.db import models
 
 
 class GateTotals(models.Model):
-    """The totals of one version's calls in one period and hour."""
+    """The totals of one version's calls in one hour and one period. See `Rollout.period`."""
 
     skill_name = models.CharField(max_length=64)
     skill_version = models.CharField(max_length=64)

@@ -1,4 +1,4 @@
-"""Guardian's object permissions on skills, with direct foreign keys."""
+"""Grants, stored as django-guardian's object permissions with direct foreign keys to skills."""
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _

@@ -23,12 +23,12 @@ class ItemState(models.TextChoices):
     SKIPPED = "skipped", _("skipped")
 
 
-# The states of what a preview has found, and nobody has imported yet.
+# The states of the items that a preview has found and nobody has imported yet.
 PLANNED = (ItemState.NEW, ItemState.CHANGED)
 
 
 class Import(models.Model):
-    """One reading of a document or of an MCP server."""
+    """One reading of an OpenAPI document or of an MCP server."""
 
     kind = models.CharField(_("kind"), max_length=16, choices=ImportKind)
     # The API's title, or the server's address.
@@ -73,11 +73,11 @@ class ImportItem(models.Model):
 
 
 class Drift(models.Model):
-    """Exists while a skill's MCP tool differs from the one that was approved."""
+    """A difference between a skill's MCP tool and the approved one. The row exists only while they differ."""
 
     skill = models.OneToOneField(Skill, models.CASCADE, primary_key=True, related_name="drift")
     approved = models.ForeignKey(Version, models.CASCADE, related_name="+")
-    # Empty when the server no longer has the tool.
+    # The digest of the tool as the server lists it. Empty if the server has dropped the tool.
     tool_digest = models.CharField(max_length=64, blank=True)
     draft = models.ForeignKey(Version, models.SET_NULL, null=True, related_name="+")
     detail = MessageField()
@@ -88,7 +88,7 @@ class Drift(models.Model):
 
 
 class ToolListing(models.Model):
-    """A web process's question to a worker about a stdio server, which only workers start, and then its answer."""
+    """A request for a stdio server's tools, and its answer. A web process asks, as only workers start such servers."""
 
     id = models.UUIDField(primary_key=True, default=uuid4)
     endpoint = models.CharField(max_length=100)

@@ -2,7 +2,7 @@ from django.db import models
 
 
 class Installation(models.Model):
-    """The one row that every action raises. Its lock also makes actions take turns."""
+    """The single row whose revision every action raises. Its lock also makes actions run one at a time."""
 
     revision = models.BigIntegerField(default=0)
     # The revision at which accounts, keys, groups, destinations, inactive users or erasures last changed.
@@ -10,7 +10,7 @@ class Installation(models.Model):
     rules_revision = models.BigIntegerField(default=0)
     drift_checked_at = models.DateTimeField(null=True)
     key_fingerprint = models.CharField(max_length=64)
-    # The secret keys that it had before, encrypted with the present one.
+    # The installation's earlier secret keys, encrypted with the current one.
     retired_keys = models.TextField(blank=True)
 
     class Meta:

@@ -17,7 +17,7 @@ class ReviewDecision(models.TextChoices):
 
 
 class Review(models.Model):
-    # A rejection outlives its version, or deleting and registering again would undo it.
+    # A review is kept when its version is deleted, or deleting and registering again would undo a rejection.
     version = models.ForeignKey(Version, models.SET_NULL, null=True, related_name="reviews")
     digest = models.CharField(_("digest"), max_length=64, db_index=True)
     role = models.CharField(_("role"), max_length=16, choices=ReviewRole)
@@ -25,7 +25,7 @@ class Review(models.Model):
     reviewer = models.ForeignKey(Account, models.PROTECT, related_name="+", verbose_name=_("reviewer"))
     comment = models.TextField(_("comment"), blank=True)
     at = models.DateTimeField(_("time"), default=timezone.now)
-    # Set when the version is registered again.
+    # Set when the version is registered again. A void approval does not count, but a void rejection does.
     void = models.BooleanField(default=False)
 
     class Meta:

@@ -10,7 +10,7 @@ from skills_app.stats.gates import Gate
 
 
 class Rollout(models.Model):
-    """How a skill's versions reach users: who gets staging, and the gate."""
+    """A skill's release settings: which users get its staging version, and its gate."""
 
     skill = models.OneToOneField(Skill, models.CASCADE, primary_key=True, related_name="rollout")
     staging_ratio = models.FloatField(_("share of internal users"), default=0.01)
@@ -19,8 +19,8 @@ class Rollout(models.Model):
     pause_on_drift = models.BooleanField(_("pause on drift"), default=False)
     # The fields of the gate that differ from the server's defaults.
     own_gate = models.JSONField(default=dict)
-    # The revision at which a status, a ratio or a ramp's step last changed. Each call is stamped with it, so
-    # "the calls since then" needs no clock.
+    # The revision at which a status, a share or a ramp's step last changed. Each call records the current period, so
+    # the calls made since a change can be found without comparing clocks.
     period = models.BigIntegerField(default=0)
 
     class Meta:
@@ -43,7 +43,7 @@ class Rollout(models.Model):
 
 
 class Ramp(models.Model):
-    """Exists while it runs. Its current step is its version's traffic ratio."""
+    """A running ramp. The row is deleted when it stops. The current step is the version's `traffic_ratio`."""
 
     skill = models.OneToOneField(Skill, models.CASCADE, primary_key=True, related_name="+")
     version = models.ForeignKey(Version, models.CASCADE, related_name="+")

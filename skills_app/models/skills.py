@@ -20,7 +20,7 @@ class Status(models.TextChoices):
     INACTIVE = "inactive", _("inactive")
 
 
-_PROMINENCE = [Status.INACTIVE, Status.DEV, Status.DEPRECATED, Status.STAGING, Status.ACTIVE]
+_STATUS_RANKING = [Status.INACTIVE, Status.DEV, Status.DEPRECATED, Status.STAGING, Status.ACTIVE]
 
 
 class SkillKind(StrEnum):
@@ -60,17 +60,17 @@ class Skill(models.Model):
 
     @cached_property
     def leading_version(self) -> "Version":
-        """The version whose title, tier and tags stand for the skill: the one furthest along."""
-        return max(self.versions.all(), key=lambda v: (_PROMINENCE.index(Status(v.status)), v.status_since))
+        """Returns the version with the highest-ranked status, whose title, tier and tags represent the skill."""
+        return max(self.versions.all(), key=lambda v: (_STATUS_RANKING.index(Status(v.status)), v.status_since))
 
     @property
     def health(self) -> str:
-        """A draft's or a retired version's breaker says nothing about what users get."""
+        """Returns "degraded" or "ok". Dev and inactive versions serve no users, so they count only as a last resort."""
         in_use = [v for v in self.versions.all() if v.status not in (Status.DEV, Status.INACTIVE)]
         return "degraded" if any(v.health == "degraded" for v in in_use or [self.leading_version]) else "ok"
 
     def active_versions(self) -> list["Version"]:
-        """The newer first."""
+        """Returns the active versions, the most recently activated first."""
         return list(self.versions.filter(status=Status.ACTIVE).order_by("-activation"))
 
     def staging_version(self) -> "Version | None":
@@ -80,7 +80,7 @@ class Skill(models.Model):
 class Version(models.Model):
     skill = models.ForeignKey(Skill, models.CASCADE, related_name="versions", verbose_name=_("skill"))
     number = models.CharField(_("version"), max_length=64)
-    # Text, because jsonb would reorder a schema's properties.
+    # The manifest is stored as text, because jsonb would reorder a schema's properties.
     document = models.TextField(_("manifest"))
     digest = models.CharField(_("digest"), max_length=64)
     title = models.CharField(_("title"), max_length=200)
@@ -91,16 +91,16 @@ class Version(models.Model):
     authors = models.ManyToManyField(Account, related_name="+", verbose_name=_("registered by"))
     registered_at = models.DateTimeField(_("registered"), default=timezone.now)
     review_requested_at = models.DateTimeField(_("review requested"), null=True)
-    # The last attempt to reach its upstream, and what was wrong, if anything.
+    # When the upstream was last probed, and the problem that the probe found, if any.
     probed_at = models.DateTimeField(null=True)
     probe_problem = MessageField(blank=True)
-    # Of its MCP tool as first seen after its release, if its manifest names none.
+    # The digest of the MCP tool as first seen after release. It is used if the manifest gives no digest.
     first_tool_digest = models.CharField(max_length=64, blank=True)
-    # That tool's definition as last seen while it was the approved one, to tell how it has changed.
+    # The approved MCP tool's definition, kept to show how the tool has drifted.
     approved_tool = models.TextField(blank=True)
-    # The side effects and consents of its fallbacks when security approved it, or when it left dev without that.
+    # The fallbacks' side effects and consents when security approved the version, or when it left dev unapproved.
     reviewed_footprint = models.JSONField(null=True)
-    # The side effects, consents, retention and ranges of the skills that it calls. It follows them until that moment.
+    # The side effects, consents, retention and ranges of the skills that it calls. Frozen with `reviewed_footprint`.
     inherited = models.JSONField(null=True)
 
     status = models.CharField(_("status"), max_length=16, choices=Status, default=Status.DEV)
@@ -110,7 +110,7 @@ class Version(models.Model):
     status_by = models.CharField(max_length=150, blank=True)
     status_reason = MessageField(blank=True)
     left_dev = models.BooleanField(default=False)
-    # The revision at which it last became active. It orders two active versions whatever the hosts' clocks say.
+    # The revision at which the version last became active. It orders two active versions without relying on clocks.
     activation = models.BigIntegerField(null=True)
     traffic_ratio = models.FloatField(_("traffic ratio"), default=0)
     forced_reason = models.TextField(_("reason for forcing"), blank=True)
@@ -139,7 +139,7 @@ class Version(models.Model):
 
     @property
     def execution(self) -> Execution:
-        """With the owner's overrides."""
+        """Returns the manifest's execution with the owner's overrides applied."""
         return replace(self.manifest.execution, **self.overrides)
 
     @property

@@ -1,4 +1,4 @@
-"""Columns for the platform's own sentences, which can be translated after they have been stored."""
+"""Model fields that store a message as its template and parameters, so that it can be translated when it is read."""
 
 import json
 from typing import Any
@@ -12,7 +12,7 @@ _PACKED = "\x1e"
 
 
 class MessageField(models.TextField):
-    """A person's own words are stored as they are."""
+    """A text column for a message. A plain string, such as a person's comment, is stored as it is."""
 
     def get_prep_value(self, value: Any) -> Any:
         is_plain = value is None or (type(value) is str and not value.startswith(_PACKED))

@@ -1,4 +1,4 @@
-"""Which skills need which."""
+"""Dependencies between skills, and the versions that satisfy them."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,13 +10,14 @@ from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.steps import in_range
 from skills_app.models import Skill, Status, Version
 
-# Reachable by anyone who may call the skill.
+# Anyone who may call a skill can reach its versions in these statuses.
 RELEASED = (Status.ACTIVE, Status.DEPRECATED)
 _IN_USE = (Status.STAGING, *RELEASED)
 
 
 @dataclass(frozen=True)
-class Need:
+class Dependency:
+    # The version that declares the dependency, and the entry's position in its manifest's `dependencies`.
     version: Version
     index: int
     name: str
@@ -30,31 +31,31 @@ class Need:
         return [v for v in Version.objects.filter(skill__name=self.name, status__in=RELEASED) if self.accepts(v.number)]
 
 
-def needs_of(version: Version) -> Iterator[Need]:
-    for index, needed in enumerate(version.manifest.dependencies):
-        yield Need(version, index, needed["name"], needed.get("version", "*"), needed.get("required", True))
+def needs_of(version: Version) -> Iterator[Dependency]:
+    for index, entry in enumerate(version.manifest.dependencies):
+        yield Dependency(version, index, entry["name"], entry.get("version", "*"), entry.get("required", True))
 
 
-def dependents_of(skill: Skill) -> list[Need]:
-    """What other skills' versions in use need of this one."""
+def dependents_of(skill: Skill) -> list[Dependency]:
+    """Returns the dependencies on this skill that other skills' staging, active and deprecated versions declare."""
     others = Version.objects.filter(status__in=_IN_USE).exclude(skill=skill).select_related("skill")
     candidates = others.filter(document__contains=f'"{skill.name}"')
-    return [need for version in candidates for need in needs_of(version) if need.name == skill.name]
+    return [dependency for version in candidates for dependency in needs_of(version) if dependency.name == skill.name]
 
 
 def stranded_without(skill: Skill, version: Version | None = None) -> list[Version]:
-    """The versions that lack a required dependency without this version or, with none, without the whole skill."""
+    """Returns the versions that would lose a required dependency without `version` or, if it is None, the skill."""
     if version and version.activation is None:
         return []
     stranded = []
-    for need in dependents_of(skill):
-        if need.required and (version is None or (need.accepts(version.number) and need.met_by() in ([], [version]))):
-            stranded.append(need.version)
+    for each in dependents_of(skill):
+        if each.required and (version is None or (each.accepts(version.number) and each.met_by() in ([], [version]))):
+            stranded.append(each.version)
     return list(dict.fromkeys(stranded))
 
 
 def reachable_versions(name: str, wanted: str) -> list[Version]:
-    """Those that a step could resolve to. Someone's draft counts only while nothing further along could be meant."""
+    """Returns the versions in the range that a step could resolve to. A dev version counts only as a last resort."""
     versions = Version.objects.filter(skill__name=name).select_related("skill").order_by("-activation")
     by_status = defaultdict(list)
     for version in versions:
@@ -70,6 +71,6 @@ def _highest(versions: list[Version]) -> list[Version]:
     return sorted(versions, key=lambda version: semantic_version.Version(version.number))[-1:]
 
 
-def in_catalog(name: str, wanted: str) -> list[Manifest]:
-    """A `Find`."""
+def find_manifests(name: str, wanted: str) -> list[Manifest]:
+    """Looks up manifests in the database. It is the `Find` function that `check_composition` is given."""
     return [version.manifest for version in reachable_versions(name, wanted)]

@@ -1,4 +1,4 @@
-"""Whether the released skills that need this one would go on working with a version of it."""
+"""Checks whether the skills that depend on a skill would keep working with a given version of it."""
 
 from dataclasses import dataclass
 
@@ -9,45 +9,46 @@ from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.steps import in_range
 from skills_app.messages import msg
 from skills_app.models import Version
-from skills_app.registry.dependencies import Need, dependents_of, in_catalog
+from skills_app.registry.dependencies import Dependency, dependents_of, find_manifests
 from skills_app.schemas.differences import DifferenceKind
 
 
 @dataclass(frozen=True)
-class Fit:
+class Compatibility:
     dependent: str
     range: str
-    # False when its range keeps it on other versions.
+    # Whether the dependent's range includes the version.
     would_use_it: bool
     problems: list[str]
 
 
-def fits_of(version: Version) -> list[Fit]:
-    fits = []
-    for need in dependents_of(version.skill):
-        would_use_it = need.accepts(version.number)
-        fits.append(Fit(str(need.version), need.range, would_use_it, _problems(need, version) if would_use_it else []))
-    return fits
+def fits_of(version: Version) -> list[Compatibility]:
+    results = []
+    for dependency in dependents_of(version.skill):
+        would_use_it = dependency.accepts(version.number)
+        problems = _problems(dependency, version) if would_use_it else []
+        results.append(Compatibility(str(dependency.version), dependency.range, would_use_it, problems))
+    return results
 
 
-def _problems(need: Need, version: Version) -> list[str]:
-    caller, new = need.version.manifest, version.manifest
+def _problems(dependency: Dependency, version: Version) -> list[str]:
+    caller, new = dependency.version.manifest, version.manifest
 
-    def with_it(name: str, wanted: str) -> list[Manifest]:
-        return [new] if name == new.name and in_range(new.version, wanted) else in_catalog(name, wanted)
+    def find_after(name: str, wanted: str) -> list[Manifest]:
+        return [new] if name == new.name and in_range(new.version, wanted) else find_manifests(name, wanted)
 
-    in_use = [other for other in in_catalog(new.name, need.range) if other.version != new.version]
+    in_use = [other for other in find_manifests(new.name, dependency.range) if other.version != new.version]
     problems: list[str] = []
     if caller.calls_others and (more := Footprint.of(new).beyond(Footprint.of(caller))):
         problems.append(msg("It has {more}, so calls to it would end as STALE.", more=", ".join(more)))
     if not caller.steps:
-        # Nothing says which fields it uses.
+        # Only a workflow's steps show which fields are used, so for any other skill every breaking change counts.
         changes = (change for other in in_use for change in diff_manifests(other, new))
         breaking = [change.message for change in changes if change.kind is DifferenceKind.BREAKING]
         return problems + list(dict.fromkeys(breaking))
 
-    def without_it(name: str, wanted: str) -> list[Manifest]:
-        return in_use if name == new.name else in_catalog(name, wanted)
+    def find_before(name: str, wanted: str) -> list[Manifest]:
+        return in_use if name == new.name else find_manifests(name, wanted)
 
-    before = {(finding.severity, finding.path) for finding in check_composition(caller, without_it)}
-    return problems + [f.message for f in check_composition(caller, with_it) if (f.severity, f.path) not in before]
+    before = {(finding.severity, finding.path) for finding in check_composition(caller, find_before)}
+    return problems + [f.message for f in check_composition(caller, find_after) if (f.severity, f.path) not in before]

@@ -1,4 +1,4 @@
-"""Why one account's call would find no skill. It tells more than a call's own 404 may, so it is for catalog readers."""
+"""Explains why an account's call would reach no version. It reveals more than a 404, so it is for catalog readers."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -53,16 +53,16 @@ def _problems(snapshot: Snapshot, audience: Audience, name: str, number: str | N
     if not skill.enabled:
         yield Problem("switched_off", msg("{name} is switched off.", name=name), msg("An owner can switch it on."))
     if number is None:
-        yield from _not_routed(skill, audience)
+        yield from _routing_problems(skill, audience)
         return
     if number not in skill.versions:
         problems, number = misspelt_version(number, list(skill.versions))
         yield from problems
     if number:
-        yield from _not_pinnable(skill, skill.versions[number], audience)
+        yield from _pinning_problems(skill, skill.versions[number], audience)
 
 
-def _not_pinnable(skill: SkillEntry, version: VersionEntry, audience: Audience) -> Iterator[Problem]:
+def _pinning_problems(skill: SkillEntry, version: VersionEntry, audience: Audience) -> Iterator[Problem]:
     facts = {"version": version.manifest, "account": audience.caller.name}
     if version.status == Status.INACTIVE:
         yield Problem("status", msg("{version} is inactive.", **facts), msg("Call it with no version in the URL."))
@@ -76,7 +76,7 @@ def _not_pinnable(skill: SkillEntry, version: VersionEntry, audience: Audience) 
         yield Problem("status", cause, msg("Move it on with: skillward release {version}", **facts))
 
 
-def _not_routed(skill: SkillEntry, audience: Audience) -> Iterator[Problem]:
+def _routing_problems(skill: SkillEntry, audience: Audience) -> Iterator[Problem]:
     if routed_version(skill, audience):
         return
     for version in skill.active:

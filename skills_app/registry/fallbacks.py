@@ -1,4 +1,4 @@
-"""The skills that a version may hand its calls to, as the catalog stands now."""
+"""Finds the versions in the catalog that a version may fall back to."""
 
 from functools import reduce
 from operator import or_
@@ -8,7 +8,7 @@ from skills_app.models import Skill, Status, Version
 
 
 def fallbacks_of(version: Version) -> list[Version]:
-    """Its fallback's versions that users are routed to, or else the one furthest along; then theirs."""
+    """Follows the chain of fallback skills. Each gives its staging and active versions, or else its leading one."""
     reached, seen = [version], {version.skill.name}
     for current in reached:
         if (name := current.manifest.execution.fallback_skill) and name not in seen:

@@ -1,4 +1,4 @@
-"""What a version changes against another, and whom that touches."""
+"""The impact of replacing one version with another: what changes, and which skills, agents and calls it affects."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -10,22 +10,22 @@ from skills_app.manifests.diff import diff_manifests
 from skills_app.messages import joined, msg
 from skills_app.metrics.gate_totals import RECENT
 from skills_app.models import Call, CallKind, CallPayload, Status, Version
-from skills_app.registry.dependencies import Need, dependents_of
+from skills_app.registry.dependencies import Dependency, dependents_of
 from skills_app.schemas.diff import has_same_rules
 from skills_app.schemas.differences import Difference, DifferenceKind
 from skills_app.schemas.redaction import MASK
 from skills_app.schemas.schema import Schema
 
-CALLS_REPLAYED = 500
-_CALLS_LOOKED_AT = 5000
-_CHARACTERS_REPLAYED = 20_000_000
+_MAX_CALLS_REPLAYED = 500
+_MAX_CALLS_READ = 5000
+_MAX_CHARACTERS_REPLAYED = 20_000_000
 
 
 @dataclass
 class InputReplay:
     calls: int = 0
     refused: int = 0
-    # Refused only where a value is masked, so the real one may well pass.
+    # Calls that cannot be judged, because the result depends on a value that was redacted.
     masked: int = 0
     erased: int = 0
 
@@ -48,8 +48,8 @@ class InputReplay:
 class Impact:
     against: Version | None
     changes: list[Difference] = field(default_factory=list)
-    dependents: list[Need] = field(default_factory=list)
-    # By name, with their numbers of calls.
+    dependents: list[Dependency] = field(default_factory=list)
+    # The name of each agent that called recently, with its number of calls.
     agents: list[tuple[str, int]] = field(default_factory=list)
     replay: InputReplay = field(default_factory=InputReplay)
 
@@ -59,7 +59,7 @@ class Impact:
 
 
 def live_version(version: Version) -> Version | None:
-    """What users have apart from this version: of two, the older until the newer has everyone."""
+    """Returns the version that this one replaces. Of two active ones, that is the older until the newer has 100%."""
     others = [other for other in version.skill.active_versions() if other != version]
     if len(others) == 2 and others[0].traffic_ratio < 1:
         return others[1]
@@ -73,7 +73,7 @@ def impact_of(version: Version, against: Version | None, now: datetime) -> Impac
     if against is None:
         return Impact(None, dependents=dependents_of(version.skill))
     columns = ("id", "kind", "created_at", "agent_name", "skill_version", "error_code")
-    latest = Call.objects.filter(skill_name=version.skill.name).values_list(*columns, named=True)[:_CALLS_LOOKED_AT]
+    latest = Call.objects.filter(skill_name=version.skill.name).values_list(*columns, named=True)[:_MAX_CALLS_READ]
     calls: list[Any] = [call for call in latest if call.kind == CallKind.CALL and call.skill_version == against.number]
     accepted = [call.id for call in calls if call.error_code not in ("VALIDATION_FAILED", "BAD_REQUEST")]
     return Impact(
@@ -81,7 +81,7 @@ def impact_of(version: Version, against: Version | None, now: datetime) -> Impac
         diff_manifests(against.manifest, version.manifest),
         dependents_of(version.skill),
         Counter(call.agent_name for call in calls if now - call.created_at < RECENT).most_common(),
-        _replay(accepted[:CALLS_REPLAYED], against.manifest.input_schema, version.manifest.input_schema, now),
+        _replay(accepted[:_MAX_CALLS_REPLAYED], against.manifest.input_schema, version.manifest.input_schema, now),
     )
 
 
@@ -92,30 +92,30 @@ def _replay(call_ids: list[Any], old: Schema, new: Schema, now: datetime) -> Inp
     for text in kept.order_by("-pk").values_list("input", flat=True).iterator(20):
         replay.calls += 1
         given = from_json(text)
-        errors = [e for e in new.validator.iter_errors(given) if not _is_only_the_mask(e, old, new)]
-        if not all(map(_may_be_the_mask, errors)) or any(new.unlisted_fields(given)):
+        errors = [e for e in new.validator.iter_errors(given) if not _is_due_to_mask(e, old, new)]
+        if not all(map(_may_be_due_to_mask, errors)) or any(new.unlisted_fields(given)):
             replay.refused += 1
-        elif errors or _hides_a_changed_field(given, (), old, new):
+        elif errors or _masks_changed_field(given, (), old, new):
             replay.masked += 1
-        if (characters := characters + len(text)) > _CHARACTERS_REPLAYED:
+        if (characters := characters + len(text)) > _MAX_CHARACTERS_REPLAYED:
             break
     return replay
 
 
-def _is_only_the_mask(error: Any, old: Schema, new: Schema) -> bool:
-    """The real value passed this same rule."""
+def _is_due_to_mask(error: Any, old: Schema, new: Schema) -> bool:
+    """Returns whether the error is on a masked value whose schema is unchanged, so that the real value would pass."""
     is_masked = isinstance(error.instance, str) and MASK in error.instance
     return is_masked and has_same_rules(old, new, tuple(error.instance_path))
 
 
-def _may_be_the_mask(error: Any) -> bool:
+def _may_be_due_to_mask(error: Any) -> bool:
     about_keys = error.kind.name in ("required", "additionalProperties", "unevaluatedProperties")
     return not about_keys and MASK in to_json(error.instance)
 
 
-def _hides_a_changed_field(value: Any, path: tuple[str | int, ...], old: Schema, new: Schema) -> bool:
-    """The mask may pass a new rule that the real value would fail."""
+def _masks_changed_field(value: Any, path: tuple[str | int, ...], old: Schema, new: Schema) -> bool:
+    """Returns whether a masked value's schema changed. The mask may then pass where the real value would fail."""
     if isinstance(value, str):
         return MASK in value and not has_same_rules(old, new, path)
     parts = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    return any(_hides_a_changed_field(item, (*path, step), old, new) for step, item in parts)
+    return any(_masks_changed_field(item, (*path, step), old, new) for step, item in parts)

@@ -1,4 +1,4 @@
-"""A version's checklist: what was found in its manifest, and what depends on the catalog as it is now."""
+"""A version's readiness checklist: the findings stored with its manifest, and those that depend on current data."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from skills_app.manifests.findings import Finding, Severity
 from skills_app.messages import msg
 from skills_app.metrics.gate_totals import totals_of
 from skills_app.models import Status, Version
-from skills_app.registry.dependencies import in_catalog, needs_of
+from skills_app.registry.dependencies import find_manifests, needs_of
 from skills_app.registry.fallbacks import fallbacks_of
 from skills_app.registry.impact import live_version
 from skills_app.runners.targets import DestinationAccess, Target, resolve_execution, resolve_target
@@ -22,7 +22,7 @@ from skills_app.schemas.differences import DifferenceKind
 
 TIMEOUT_MARGIN = 1.5
 _MIN_CALLS_FOR_A_P99 = 10
-_CHECKS = {
+_TITLES = {
     "mock": msg("It really runs, and is not a mock"),
     "not_configured": msg("Its destination and variables are set up"),
     "unreachable": msg("Its upstream answers"),
@@ -74,7 +74,7 @@ def configuration_problem(version: Version) -> SkillwardError | None:
 
 
 def origins_reached(version: Version) -> list[str]:
-    """What its variables stand for now. Empty until that is a listed destination."""
+    """Returns the origins that the version's endpoints resolve to, or [] if any of them cannot be resolved."""
     try:
         return list(dict.fromkeys(target.destination.origin for target in _targets(version)))
     except SkillwardError:
@@ -82,10 +82,10 @@ def origins_reached(version: Version) -> list[str]:
 
 
 def findings_of(version: Version) -> list[Finding]:
-    """Blockers first."""
+    """Returns all of the version's findings, blockers first."""
     stored = (Finding(**finding | {"severity": Severity(finding["severity"])}) for finding in version.findings)
-    found = [*stored, *_of_upstream(version), *_of_dependencies(version), *_of_contract(version), *_of_calls(version)]
-    found += _of_fallback(version)
+    found = [*stored, *_upstream_findings(version), *_dependency_findings(version), *_contract_findings(version)]
+    found += [*_timeout_findings(version), *_fallback_findings(version)]
     if settings.STRICT:
         found = [replace(finding, severity=Severity.BLOCKER) for finding in found]
     return sorted(found, key=lambda finding: finding.severity is not Severity.BLOCKER)
@@ -100,8 +100,8 @@ def checklist(version: Version) -> list[Check]:
     manifest = version.manifest
     applies = dict.fromkeys(("bad_path", "bad_step_input"), bool(manifest.steps))
     applies |= {"unreachable": manifest.execution.has_upstream, "bad_statement": manifest.execution.method == "sql"}
-    for code, title in _CHECKS.items():
-        own = [finding for finding in findings if (finding.code if finding.code in _CHECKS else "") == code]
+    for code, title in _TITLES.items():
+        own = [finding for finding in findings if (finding.code if finding.code in _TITLES else "") == code]
         if not own and not applies.get(code, True):
             continue
         untried = code == "unreachable" and version.probed_at is None
@@ -109,7 +109,7 @@ def checklist(version: Version) -> list[Check]:
     return sorted(checks, key=lambda check: ("blocker", "pending", "advice", "passed").index(check.state))
 
 
-def _of_upstream(version: Version) -> Iterator[Finding]:
+def _upstream_findings(version: Version) -> Iterator[Finding]:
     if problem := configuration_problem(version):
         yield Finding(Severity.BLOCKER, "not_configured", "/execution/endpoint", problem.message, problem.suggestion)
     elif version.probe_problem:
@@ -118,18 +118,18 @@ def _of_upstream(version: Version) -> Iterator[Finding]:
         yield Finding(Severity.BLOCKER, "unreachable", path, version.probe_problem, fix)
 
 
-def _of_dependencies(version: Version) -> Iterator[Finding]:
-    for need in needs_of(version):
-        if need.required and not need.met_by():
-            cause = msg("It needs {name} {range}, and no such version is released.", name=need.name, range=need.range)
+def _dependency_findings(version: Version) -> Iterator[Finding]:
+    for each in needs_of(version):
+        if each.required and not each.met_by():
+            cause = msg("It needs {name} {range}, and no such version is released.", name=each.name, range=each.range)
             fix = msg("Release one first, change the range, or mark it required: false.")
-            yield Finding(Severity.BLOCKER, "missing_dependency", f"/dependencies/{need.index}", cause, fix)
-    for finding in check_composition(version.manifest, in_catalog):
-        # The skills that it calls have changed since it was registered.
+            yield Finding(Severity.BLOCKER, "missing_dependency", f"/dependencies/{each.index}", cause, fix)
+    for finding in check_composition(version.manifest, find_manifests):
+        # Registration refuses errors, so an error here means that a called skill has changed since then.
         yield replace(finding, severity=Severity.BLOCKER) if finding.severity is Severity.ERROR else finding
 
 
-def _of_fallback(version: Version) -> Iterator[Finding]:
+def _fallback_findings(version: Version) -> Iterator[Finding]:
     def finding(severity: Severity, cause: str, fix: str) -> Finding:
         return Finding(severity, "bad_fallback", "/execution/fallback_strategy", cause, fix)
 
@@ -148,9 +148,9 @@ def _major(version: Version) -> int:
     return int(semantic_version.Version(version.number).major)
 
 
-def _of_contract(version: Version) -> Iterator[Finding]:
+def _contract_findings(version: Version) -> Iterator[Finding]:
     if version.activation is not None:
-        return  # It has been released, and what came after it is not its to keep.
+        return  # A version that has been active need not be compatible with the versions released after it.
     live = live_version(version)
     same_major = [other for other in version.skill.active_versions() if _major(other) == _major(version)]
     for other in same_major or ([live] if live and _major(live) >= _major(version) else []):
@@ -162,7 +162,7 @@ def _of_contract(version: Version) -> Iterator[Finding]:
             return
 
 
-def _of_calls(version: Version) -> Iterator[Finding]:
+def _timeout_findings(version: Version) -> Iterator[Finding]:
     totals = totals_of(version, version.status_period, recent=True)
     if totals.judged < _MIN_CALLS_FOR_A_P99 and (live := live_version(version)):
         totals = totals_of(live, 0, recent=True)

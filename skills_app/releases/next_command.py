@@ -1,4 +1,4 @@
-"""What still stands between a version and an agent calling it, with the command that moves it on."""
+"""Describes a version's next step for the command line, with the command to run."""
 
 import shlex
 
@@ -15,13 +15,13 @@ from skills_app.rights import is_granted
 
 
 def next_command(version: Version) -> str:
-    name, said = version.skill.name, next_step(version, timezone.now())
+    name, description = version.skill.name, next_step(version, timezone.now())
     if problem := configuration_problem(version):
         return problem.in_full
     if not version.skill.enabled or Ramp.objects.filter(version=version).exists():
-        return said
+        return description
     if version.status != Status.ACTIVE:
-        return joined((said, _command(version)))
+        return joined((description, _command(version)))
     if version.traffic_ratio == 0:
         return msg(
             "No user is routed to it yet. Raise its share: skillward release {version} --ratio 1", version=version

@@ -1,4 +1,4 @@
-"""What happens next to a version, and why, in words for someone with no terminal."""
+"""Describes what happens next to a version, and why. The text is for the admin, so it names no commands."""
 
 from datetime import datetime
 
@@ -7,7 +7,7 @@ from skills_app.messages import as_sentence, joined, msg, phrase
 from skills_app.models import Ramp, Status, Version
 from skills_app.registry.readiness import blockers_of
 from skills_app.releases.ramp_totals import decide_ramp
-from skills_app.releases.review_state import gate_state, rejection_sentence, reviews_of
+from skills_app.releases.review_state import gate_state, rejection_text, reviews_of
 from skills_app.stats.gates import as_percent
 
 
@@ -16,15 +16,15 @@ def next_step(version: Version, now: datetime) -> str:
         text = phrase("{name} is switched off, so nothing moves until an owner or security switches it on.")
         return msg(text, name=version.skill)
     if version.status == Status.ACTIVE:
-        return _of_active(version, now)
+        return _next_for_active(version, now)
     if rejection := reviews_of(version).rejection:
-        return msg("{rejection} Its author must register corrected content.", rejection=rejection_sentence(rejection))
+        return msg("{rejection} Its author must register corrected content.", rejection=rejection_text(rejection))
     if version.status == Status.DEV:
-        return _of_dev(version)
-    return _of_staging(version, now) if version.status == Status.STAGING else _of_retired(version)
+        return _next_for_dev(version)
+    return _next_for_staging(version, now) if version.status == Status.STAGING else _next_for_retired(version)
 
 
-def _of_dev(version: Version) -> str:
+def _next_for_dev(version: Version) -> str:
     blockers = blockers_of(version)
     if not reviews_of(version).security:
         unasked = phrase("{number} needs security's approval, which its author can ask for.")
@@ -33,31 +33,31 @@ def _of_dev(version: Version) -> str:
         text = phrase("Security has approved {number}.")
     else:
         text = phrase("{number} is ready: a developer or an owner can move it to staging.")
-    said = [msg(text, number=version.number)]
+    sentences = [msg(text, number=version.number)]
     if len(blockers) == 1:
-        said.append(msg("A blocker keeps it in dev: {first}", first=blockers[0].message))
+        sentences.append(msg("A blocker keeps it in dev: {first}", first=blockers[0].message))
     elif blockers:
         facts = {"count": len(blockers), "first": blockers[0].message}
-        said.append(msg("{count} blockers keep it in dev. The first: {first}", **facts))
-    return joined(said)
+        sentences.append(msg("{count} blockers keep it in dev. The first: {first}", **facts))
+    return joined(sentences)
 
 
-def _of_staging(version: Version, now: datetime) -> str:
-    standing, approved = gate_state(version, now), reviews_of(version).owner
-    if standing.failures:
+def _next_for_staging(version: Version, now: datetime) -> str:
+    state, approved = gate_state(version, now), reviews_of(version).owner
+    if state.failures:
         text = phrase("{number} is failing its gate, so it cannot become active.")
-    elif not approved and standing.unmet:
+    elif not approved and state.unmet:
         text = phrase("{number} waits for an owner's review and for its gate.")
     elif not approved:
         text = phrase("{number} waits for an owner's review, and has met its gate.")
-    elif standing.shortfalls:
+    elif state.shortfalls:
         text = phrase("{number} is approved and waits for its gate, unless an owner waives the wait.")
     else:
         text = phrase("{number} is approved and has met its gate, so an owner can activate it.")
-    return joined([msg(text, number=version.number), *(standing.failures or standing.shortfalls)])
+    return joined([msg(text, number=version.number), *(state.failures or state.shortfalls)])
 
 
-def _of_active(version: Version, now: datetime) -> str:
+def _next_for_active(version: Version, now: datetime) -> str:
     newer = version.skill.active_versions()[0]
     if version != newer:
         if newer.traffic_ratio == 1:
@@ -71,7 +71,7 @@ def _of_active(version: Version, now: datetime) -> str:
     return msg(text, number=version.number, ratio=as_percent(version.traffic_ratio))
 
 
-def _of_retired(version: Version) -> str:
+def _next_for_retired(version: Version) -> str:
     name = msg("Its ramp") if version.status_by == RAMP.name else version.status_by
     made = msg("{name} made {number} {status}.", name=name, number=version.number, status=msg(version.status))
     way_back = "" if version.activation is None else msg("An owner can restore it.")

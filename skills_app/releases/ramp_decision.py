@@ -13,7 +13,7 @@ from skills_app.stats.totals import Totals
 DEFAULT_STEPS = (0.01, 0.05, 0.2, 1.0)
 DEFAULT_HOLD = "15m"
 MAX_STEPS = 100
-PATIENCE_SECONDS = 86_400
+_SECONDS_UNTIL_OWNER_IS_ASKED = 86_400
 
 
 class RampAction(Enum):
@@ -35,7 +35,7 @@ class RampStep:
     next_ratio: float | None
     hold_seconds: int
     seconds_held: float
-    # The calls routed to the version since the step began, and the older version's to compare them with.
+    # The calls routed to the version since the step began, and the older version's calls for comparison.
     totals: Totals
     baseline: Totals
 
@@ -45,12 +45,15 @@ def next_ratio(steps: Sequence[float], ratio: float) -> float | None:
 
 
 def decide_step(step: RampStep, gate: Gate, may_be_skipped: Callable[[], bool]) -> RampDecision:
-    """1. Roll back on evidence. 2. Wait out the hold. 3. Advance on evidence. 4. Skip or wait without any."""
+    """Rolls back if the calls are bad, waits until the hold ends, and then advances if enough calls succeeded.
+
+    With too few calls, it skips the step if that is allowed. Otherwise it waits, and asks an owner after a day.
+    """
     totals, needed = step.totals, max(gate.min_calls, 1)
     onward = msg("finishes") if step.next_ratio is None else msg("goes to {ratio}", ratio=as_percent(step.next_ratio))
     facts = {"ratio": as_percent(step.ratio), "onward": onward, "good": totals.successes, "needed": needed}
     left = step.hold_seconds - step.seconds_held
-    # During the hold it is judged every second, so it takes more evidence, or chance would roll a good version back.
+    # A step is judged every second of its hold, so it takes 99.9% confidence, or chance would fail a good version.
     if reasons := _reasons_to_roll_back(step, gate, Z_999 if left > 0 else 0):
         return RampDecision(RampAction.ROLL_BACK, joined(reasons))
     if left > 0:
@@ -64,7 +67,7 @@ def decide_step(step: RampStep, gate: Gate, may_be_skipped: Callable[[], bool]) 
     if not totals.calls and may_be_skipped():
         text = phrase("{ratio} of users includes no recent caller, so the ramp {onward}.")
         return RampDecision(RampAction.ADVANCE, msg(text, **facts))
-    if step.seconds_held - step.hold_seconds >= PATIENCE_SECONDS:
+    if step.seconds_held - step.hold_seconds >= _SECONDS_UNTIL_OWNER_IS_ASKED:
         text = phrase(
             "The ramp has waited a day at {ratio} with {good} of the {needed} successful calls that it needs. "
             "Set the share yourself, lower the gate, or leave it waiting."
@@ -80,17 +83,17 @@ def _reasons_to_roll_back(step: RampStep, gate: Gate, z: float) -> list[str]:
     totals, baseline = step.totals, step.baseline
     if totals.answered >= max(gate.min_calls, 1) and (failures := gate.failures(totals, baseline, z)):
         return failures
-    # Real callers' invalid input counts too: the new contract, or its description, may be misleading them.
+    # Invalid input counts too, because this version's contract or description may be misleading its callers.
     if is_more_common((totals.refused, totals.attempted), (baseline.refused, baseline.attempted), z):
         text = phrase(
             "{refused} of {calls} calls had invalid input or an upstream 4xx, "
             "against {old} of {all} on the older version."
         )
         return [msg(text, refused=totals.refused, calls=totals.attempted, old=baseline.refused, all=baseline.attempted)]
-    # Denials are mostly their callers' doing, so they count only when they are most of what its callers get.
+    # Denials are usually the callers' fault, so they count only when more than half of the calls are denied.
     (denied, calls), (old, old_calls) = totals.denials, baseline.denials
-    is_most = 2 * denied > calls >= gate.min_calls and old_calls >= gate.min_calls
-    if is_most and is_more_common(totals.denials, baseline.denials, z):
+    is_majority = 2 * denied > calls >= gate.min_calls and old_calls >= gate.min_calls
+    if is_majority and is_more_common(totals.denials, baseline.denials, z):
         text = phrase(
             "{denied} of {calls} calls were denied or throttled, against {old} of {all} on the older version."
         )

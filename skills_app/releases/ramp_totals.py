@@ -1,4 +1,4 @@
-"""Gathers what a ramp is judged on."""
+"""Reads the totals and recent calls that a ramp is judged on, and passes them to `decide_step`."""
 
 from datetime import datetime
 
@@ -8,7 +8,7 @@ from skills_app.releases.ramp_decision import RampDecision, RampStep, decide_ste
 from skills_app.stats.buckets import bucket_name, is_covered
 from skills_app.stats.totals import Totals
 
-_CALLS_LOOKED_AT = 1000
+_MAX_CALLS_READ = 1000
 
 
 def decide_ramp(ramp: Ramp, now: datetime) -> RampDecision:
@@ -24,17 +24,17 @@ def decide_ramp(ramp: Ramp, now: datetime) -> RampDecision:
     return decide_step(step, gate, lambda: _may_be_skipped(ramp) and _misses_recent_callers(version, now))
 
 
-def _baseline(ramp: Ramp, fewest: int) -> Totals:
-    """The older version over the same time or, where the step leaves it too few calls, over the last week."""
+def _baseline(ramp: Ramp, min_calls: int) -> Totals:
+    """Returns the older version's totals during this step or, if those have too few calls, during the last week."""
     older = next((version for version in ramp.skill.active_versions() if version != ramp.version), None)
     if older is None:
         return Totals()
     alongside = totals_of(older, ramp.step_period, routed_only=True)
-    return alongside if alongside.attempted >= fewest else totals_of(older, 0, routed_only=True, recent=True)
+    return alongside if alongside.attempted >= min_calls else totals_of(older, 0, routed_only=True, recent=True)
 
 
 def _may_be_skipped(ramp: Ramp) -> bool:
-    """False for the last step, and for the one before it until the version has had a success."""
+    """Returns whether the step may be skipped. The last never may, and the one before it only after a success."""
     version = ramp.version
     if len(later := [step for step in ramp.steps if step > version.traffic_ratio]) != 1:
         return bool(later)
@@ -42,12 +42,12 @@ def _may_be_skipped(ramp: Ramp) -> bool:
 
 
 def _misses_recent_callers(version: Version, now: datetime) -> bool:
-    """False when nobody has called lately: silence is no reason to move on."""
+    """Returns whether the skill has recent callers, all outside the share. With none, the ramp must keep waiting."""
     name = version.skill.name
     columns = ("kind", "pinned", "created_at", "agent_name", "user_id", "context_id")
     callers = {
         bucket_name(*who)
-        for kind, pinned, at, *who in Call.objects.filter(skill_name=name).values_list(*columns)[:_CALLS_LOOKED_AT]
+        for kind, pinned, at, *who in Call.objects.filter(skill_name=name).values_list(*columns)[:_MAX_CALLS_READ]
         if kind == CallKind.CALL and not pinned and now - at < RECENT
     }
     return bool(callers) and not any(is_covered(name, version.number, c, version.traffic_ratio) for c in callers)

@@ -1,4 +1,4 @@
-"""Where a version stands with its reviewers and its gate."""
+"""A version's review state (its approvals and rejection) and gate state (what its calls have yet to show)."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -19,7 +19,7 @@ REVIEWABLE = (Status.DEV, Status.STAGING)
 
 @dataclass(frozen=True)
 class ReviewState:
-    """Those that count for a version's present content."""
+    """The reviews that count for a version's current content."""
 
     all: list[Review]
 
@@ -38,7 +38,7 @@ class ReviewState:
     def rejection(self) -> Review | None:
         return next((review for review in self.all if review.decision == ReviewDecision.REJECT), None)
 
-    def approved_otherwise(self, account: Account, role: str) -> bool:
+    def approved_in_other_role(self, account: Account, role: str) -> bool:
         approvals = [review for review in self.all if review.decision == ReviewDecision.APPROVE]
         return any(review.reviewer_id == account.pk and review.role != role for review in approvals)
 
@@ -64,12 +64,12 @@ def has_review_role(account: Account, version: Version, role: str) -> bool:
 def conflict_of_interest(account: Account, version: Version, role: str, reviews: ReviewState) -> str | None:
     if account in version.authors.all():
         return msg("{name} registered {version}, so someone else must review it.", name=account, version=version)
-    if reviews.approved_otherwise(account, role):
+    if reviews.approved_in_other_role(account, role):
         return msg("{name} has approved {version} in one role, and cannot act in both.", name=account, version=version)
     return None
 
 
-def rejection_sentence(rejection: Review) -> str:
+def rejection_text(rejection: Review) -> str:
     facts = {"name": rejection.reviewer.name, "role": msg(rejection.role), "comment": rejection.comment}
     return msg("{name} ({role}) rejected it: “{comment}”", **facts)
 
@@ -87,14 +87,16 @@ class GateState:
 
 
 def gate_states(versions: list[Version], now: datetime) -> dict[Version, GateState]:
-    """Of staging versions, on all their calls since they entered staging."""
-    standings, every = {}, totals_in_status(versions)
-    baselines = recent_totals_of_active([version.skill for version in versions if every[version].upstream_4xx])
-    for version, totals in every.items():
+    """Judges each staging version against its gate, on all of its calls since it entered staging."""
+    states, totals_by_version = {}, totals_in_status(versions)
+    baselines = recent_totals_of_active(
+        [version.skill for version in versions if totals_by_version[version].upstream_4xx]
+    )
+    for version, totals in totals_by_version.items():
         gate, held = version.skill.rollout.gate, max((now - version.status_since).total_seconds(), 0)
         failures = gate.failures(totals, baselines[version.skill_id])
-        standings[version] = GateState(gate, totals, failures, gate.shortfalls(totals, held))
-    return standings
+        states[version] = GateState(gate, totals, failures, gate.shortfalls(totals, held))
+    return states
 
 
 def gate_state(version: Version, now: datetime) -> GateState:

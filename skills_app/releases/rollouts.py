@@ -1,4 +1,4 @@
-"""A skill's release as a whole: its versions by stage, their calls side by side, and who gets which."""
+"""Queries for a skill's rollout page: its versions by status, their totals, and which version a user gets."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -23,9 +23,9 @@ _NO_AGENT = Caller(0, "", is_admin=False, holder_keys=frozenset())
 @dataclass(frozen=True)
 class VersionColumn:
     version: Version
-    # older, newer, live (the only active one) or staging.
+    # One of "older", "newer", "live" (the only active version) and "staging".
     role: str
-    # Of all users. None for staging.
+    # The part of all users that the version serves, or None for a staging version.
     share: float | None
     totals: Totals
 
@@ -34,25 +34,25 @@ class Release:
     def __init__(self, skill: Skill, now: datetime) -> None:
         self.skill, self.rollout, self._now = skill, skill.rollout, now
         self.versions = list(skill.versions.all())
-        self.active = sorted(self._in(Status.ACTIVE), key=lambda version: -(version.activation or 0))
+        self.active = sorted(self._with_status(Status.ACTIVE), key=lambda version: -(version.activation or 0))
         self.newer, self.older = (*self.active, None, None)[:2]
-        self.staging = next(iter(self._in(Status.STAGING)), None)
-        self.drafts = self._in(Status.DEV)
-        self.retired = sorted(self._in(Status.DEPRECATED, Status.INACTIVE), key=lambda v: -v.status_period)
+        self.staging = next(iter(self._with_status(Status.STAGING)), None)
+        self.drafts = self._with_status(Status.DEV)
+        self.retired = sorted(self._with_status(Status.DEPRECATED, Status.INACTIVE), key=lambda v: -v.status_period)
         self.ramp = Ramp.objects.filter(skill=skill).first()
 
-    def _in(self, *statuses: Status) -> list[Version]:
+    def _with_status(self, *statuses: Status) -> list[Version]:
         return [version for version in self.versions if version.status in statuses]
 
     @property
     def focus(self) -> Version:
-        """The version that there is most to say about."""
+        """Returns the version whose next step the page shows: one in mid-release, or else the last to change status."""
         if self.newer and (self.ramp or self.newer.traffic_ratio < 1):
             return self.newer
         if self.staging:
             return self.staging
-        news = [*self.active[:1], *self.drafts, *(v for v in self.retired if v.status == Status.INACTIVE)]
-        return max(news or self.retired, key=lambda version: version.status_period)
+        candidates = [*self.active[:1], *self.drafts, *(v for v in self.retired if v.status == Status.INACTIVE)]
+        return max(candidates or self.retired, key=lambda version: version.status_period)
 
     @property
     def next_step(self) -> str:
@@ -60,7 +60,10 @@ class Release:
 
     @cached_property
     def columns(self) -> list[VersionColumn]:
-        """Active versions' routed calls since the newer was activated, and all of staging's, as the gate sees them."""
+        """Returns a column for each active version, then one for the staging version.
+
+        Active versions count recent routed calls since the newer was activated. Staging counts all, as the gate does.
+        """
         columns = []
         if newer := self.newer:
             shares = [(newer, "newer" if self.older else "live", newer.traffic_ratio)]
@@ -80,7 +83,7 @@ class Release:
 
 
 def explain_route(snapshot: Snapshot, skill: Skill, user_id: str, agent: Account | None) -> str:
-    """From the same snapshot and the same function as a call."""
+    """Says which version the user gets and why, using the same snapshot and routing function as a real call."""
     entry, caller = snapshot.skills[skill.name], snapshot.callers.get(agent.pk) if agent else None
     if not entry.enabled:
         return msg("Nobody gets any version: the skill is switched off.")
@@ -93,12 +96,12 @@ def explain_route(snapshot: Snapshot, skill: Skill, user_id: str, agent: Account
         why = msg("as a tester") if is_tester else msg("as one of the internal users whom staging covers")
         return msg("{who} gets {number} from staging, {why}.", who=who, number=version.number, why=why)
     if version:
-        said = [msg("{who} gets {number}.", who=who, number=version.number)]
+        sentences = [msg("{who} gets {number}.", who=who, number=version.number)]
     else:
-        said = [msg("{who} gets no version.", who=who)]
+        sentences = [msg("{who} gets no version.", who=who)]
     if entry.active:
         newer = entry.active[0]
         needed = as_percent((bucket(skill.name, newer.number, who) + 1) / BUCKETS)
         facts = {"number": newer.number, "needed": needed, "ratio": as_percent(newer.traffic_ratio)}
-        said.append(msg("{number} covers them from a share of {needed}, and is at {ratio}.", **facts))
-    return joined(said)
+        sentences.append(msg("{number} covers them from a share of {needed}, and is at {ratio}.", **facts))
+    return joined(sentences)

@@ -1,4 +1,4 @@
-"""Saves, deletes and loads policy rules."""
+"""Saves and deletes rules, singly or from a file."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -46,7 +46,7 @@ def save_rule(
     reason: str = "",
     recipe: Any = None,
 ) -> Rule:
-    """With `merge`, what is not given stays as it is. An edited budget keeps what has been spent."""
+    """Creates or replaces a rule. With `merge`, omitted fields keep their values. A budget keeps its spending."""
     require_permission(actor, RolePermission.EDIT_RULES)
     with change(actor) as current:
         earlier = replacing and find_row(Rule.objects.all(), pk=replacing.pk)
@@ -69,12 +69,12 @@ class LoadedRules:
     updated: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list)
     deleted: list[str] = field(default_factory=list)
-    # Not in the file, and left as they are.
+    # The stored rules that the file lacks, and that were kept because `prune` was off.
     others: list[str] = field(default_factory=list)
 
 
 def load_rules(*, actor: Actor, file: SourceFile, prune: bool, dry_run: bool, reason: str = "") -> LoadedRules:
-    """All of the file or none of it. Rules are matched by name."""
+    """Saves all of the file's rules, or none if any is invalid. They are matched to stored rules by name."""
     require_permission(actor, RolePermission.EDIT_RULES)
     documents, loaded = read_rules(file), LoadedRules()
     with change(actor) as current:

@@ -1,4 +1,4 @@
-"""Rules as one YAML file, to keep in version control."""
+"""Writes and reads all rules as one YAML file, which can be kept in version control."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,11 +16,11 @@ from skills_app.rules.validation import read_rule
 def write_rules() -> str:
     # Sorted here, so that the file is the same whatever the database's collation and order of keys.
     rules = sorted(Rule.objects.all(), key=lambda rule: rule.name)
-    return write_yaml({"rules": [{key: _in_order(value) for key, value in rule.document.items()} for rule in rules]})
+    return write_yaml({"rules": [{key: _sorted_keys(value) for key, value in rule.document.items()} for rule in rules]})
 
 
-def _in_order(value: Any) -> Any:
-    return {key: _in_order(value[key]) for key in sorted(value)} if isinstance(value, dict) else value
+def _sorted_keys(value: Any) -> Any:
+    return {key: _sorted_keys(value[key]) for key in sorted(value)} if isinstance(value, dict) else value
 
 
 class RuleFileError(ManifestError):

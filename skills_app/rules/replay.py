@@ -1,4 +1,4 @@
-"""What one rule would have done to recorded calls, had it been the only one."""
+"""Replays recorded calls against one rule, to show what it would have decided had it been the only rule."""
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -28,8 +28,8 @@ from skills_app.schemas.redaction import MASK
 MAX_CALLS = 5000
 REPLAY_DAYS = 7
 _MAX_EXAMPLES = 20
-_PAYLOADS_AT_ONCE = 100
-_STOPPING = (Verdict.DENIED, Verdict.FAILED, Verdict.HELD, Verdict.THROTTLED, Verdict.OVER_BUDGET)
+_PAYLOAD_BATCH_SIZE = 100
+_STOPPING_VERDICTS = (Verdict.DENIED, Verdict.FAILED, Verdict.HELD, Verdict.THROTTLED, Verdict.OVER_BUDGET)
 
 
 class _CannotJudgeError(Exception):
@@ -38,12 +38,12 @@ class _CannotJudgeError(Exception):
 
 @dataclass
 class RuleReplay:
-    # True when there were more, and only the latest were read.
+    # Whether there were more than MAX_CALLS calls, of which only the latest were read.
     is_cut_short: bool
     verdicts: Counter[str] = field(default_factory=Counter)
-    # By the reason.
+    # The number of calls that could not be judged, for each reason.
     unjudged: Counter[str] = field(default_factory=Counter)
-    # Calls that it would have stopped.
+    # The latest calls that the rule would have stopped, each with its verdict.
     examples: list[tuple[Call, str]] = field(default_factory=list)
 
     @property
@@ -68,16 +68,16 @@ def replay(snapshot: Snapshot, rule: CompiledRule, days: int) -> RuleReplay:
     since = timezone.now() - timedelta(days=days)
     calls = Call.objects.filter(kind=CallKind.CALL, skill_name__in=covered, created_at__gte=since).exclude(digest="")
     latest = list((calls.filter(agent_name__in=rule.agents) if rule.agents else calls)[: MAX_CALLS + 1])
-    result, judge = RuleReplay(len(latest) > MAX_CALLS), _Judge(snapshot, rule)
+    result, replayer = RuleReplay(len(latest) > MAX_CALLS), _Replayer(snapshot, rule)
     for call, given in _with_inputs([call for call in reversed(latest[:MAX_CALLS]) if _reached_the_rules(call)]):
         try:
-            verdict = judge.verdict(call, given)
+            verdict = replayer.verdict(call, given)
         except _CannotJudgeError as reason:
             result.unjudged[str(reason)] += 1
             continue
         if verdict:
             result.verdicts[verdict] += 1
-        if verdict and verdict in _STOPPING:
+        if verdict and verdict in _STOPPING_VERDICTS:
             result.examples = [(call, verdict), *result.examples[: _MAX_EXAMPLES - 1]]
     return result
 
@@ -87,15 +87,15 @@ def _reached_the_rules(call: Call) -> bool:
 
 
 def _with_inputs(calls: list[Call]) -> Iterator[tuple[Call, str]]:
-    for start in range(0, len(calls), _PAYLOADS_AT_ONCE):
-        batch = calls[start : start + _PAYLOADS_AT_ONCE]
+    for start in range(0, len(calls), _PAYLOAD_BATCH_SIZE):
+        batch = calls[start : start + _PAYLOAD_BATCH_SIZE]
         kept = CallPayload.objects.filter(call__in=batch).exclude(erase_at__lte=timezone.now())
         inputs = dict(kept.values_list("call_id", "input"))
         yield from ((call, inputs.get(call.pk, "")) for call in batch)
 
 
-class _Judge:
-    """It is given calls oldest first, and keeps a limit's count as they go."""
+class _Replayer:
+    """Judges calls, which must be given oldest first, and keeps its own counts for a rate limit or a budget."""
 
     def __init__(self, snapshot: Snapshot, rule: CompiledRule) -> None:
         self._snapshot, self._rule = snapshot, rule
@@ -105,14 +105,14 @@ class _Judge:
         self._counted: defaultdict[Any, list[datetime]] = defaultdict(list)
 
     def verdict(self, call: Call, given: str) -> str | None:
-        """None for a call that the rule does not cover."""
+        """Returns the rule's verdict on the call, or None if the rule does not cover it."""
         version = self._snapshot.version(call.skill_name, call.skill_version)
         if version is None or version.digest != call.digest:
             raise _CannotJudgeError(msg("Its version has been replaced or deleted."))
         if not self._rule.covers_skill(call.skill_name, version.manifest.tags):
             return None
         decision = self._rule.judge(bind(self._facts(call, version, given)))
-        return NOT_MET if decision is None else self._within_limit(call, decision).value
+        return NOT_MET if decision is None else self._apply_limit(call, decision).value
 
     def _facts(self, call: Call, version: VersionEntry, given: str) -> dict[str, Any]:
         readers = {
@@ -162,7 +162,7 @@ class _Judge:
             history.add(*newest_first.pop()[1:])
         return history.summaries()
 
-    def _within_limit(self, call: Call, decision: Decision) -> Verdict:
+    def _apply_limit(self, call: Call, decision: Decision) -> Verdict:
         limit, at = self._rule.limit, call.created_at
         subject = limit.subject(call.agent_name, call.user_id, call.context_id)
         if decision.verdict is Verdict.COUNTED:

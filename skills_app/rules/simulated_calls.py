@@ -1,4 +1,4 @@
-"""A call that nobody made, for the simulator."""
+"""Builds and validates the simulated call that `simulation.py` judges."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class SimulatedCall:
     input: dict[str, Any]
     user_id: str
     context_id: str
-    # Its scopes and constraints.
+    # The consent's scopes and constraints, or None for a call without a consent.
     consent: dict[str, Any] | None
     earlier: list[VersionEntry]
     at: datetime
@@ -33,7 +33,7 @@ def _unknown(field: str, name: str) -> SkillwardError:
 
 
 def _version(snapshot: Snapshot, audience: Audience, field: str, wanted: str) -> VersionEntry:
-    """NAME@VERSION, or for a bare name the version that the user is routed to, if any is."""
+    """Finds NAME@VERSION. A bare name gives the version that the user is routed to, or else any, active ones first."""
     name, _, number = wanted.partition("@")
     skill = snapshot.skills.get(name)
     if skill is None or (number and number not in skill.versions):
@@ -56,10 +56,10 @@ def build_simulated_call(
     caller = next((caller for caller in snapshot.callers.values() if caller.name == agent), None)
     if caller is None:
         raise _unknown("agent", agent)
-    audience, hidden = Audience(caller, user, context_id=context_id), Secrets()
+    audience, secrets = Audience(caller, user, context_id=context_id), Secrets()
     version = _version(snapshot, audience, "skill", skill)
     schema = version.manifest.input_schema
-    if violations := find_violations(schema, input, redact(input, schema, hidden), hidden):
+    if violations := find_violations(schema, input, redact(input, schema, secrets), secrets):
         raise invalid_input([Violation(("input", *each.path), each.problem, each.suggestion) for each in violations])
     earlier = [_version(snapshot, audience, "history", name) for name in history]
     return SimulatedCall(version, caller, schema.with_defaults(input), user, context_id, consent, earlier, at or now())

@@ -1,4 +1,4 @@
-"""What each rule would say of a made-up call, and why. Nothing is counted, spent or recorded."""
+"""Works out each rule's verdict on a simulated call, and explains it. Nothing is counted, spent or recorded."""
 
 import contextlib
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from skills_app.rules.simulated_calls import SimulatedCall
 from skills_app.schemas.redaction import Secrets, redact
 
 NOT_COVERED, NOT_MET = "not_covered", "not_met"
-# The first that any enforced rule gives decides, as on the path of a call.
+# In order of precedence, as in a real call: the first of these verdicts that an enforced rule gives is the result.
 _DECISIONS = {
     Verdict.DENIED: Code.POLICY_DENIED.value,
     Verdict.FAILED: Code.POLICY_DENIED.value,
@@ -35,7 +35,7 @@ _MAX_VALUES_SHOWN = 8
 
 
 @dataclass(frozen=True)
-class Explained:
+class RuleExplanation:
     rule: str
     effect: str
     enforced: bool
@@ -45,15 +45,15 @@ class Explained:
 
 @dataclass(frozen=True)
 class Simulation:
-    # allowed, awaiting_approval, or an error code.
+    # Either "allowed", "awaiting_approval" or an error code.
     decision: str
-    rules: list[Explained]
+    rules: list[RuleExplanation]
 
 
 def simulate(
     runtime: Runtime, snapshot: Snapshot, call: SimulatedCall, draft: CompiledRule | None = None
 ) -> Simulation:
-    """A draft stands in for the saved rule of its name."""
+    """Judges the call by every rule. `draft` is an unsaved rule, which replaces any saved rule of the same name."""
     rules = {rule.name: rule for rule in (*snapshot.rules, *filter(None, [draft]))}
     explained = list(map(_Simulator(runtime, snapshot, call).explain, rules.values()))
     verdicts = {each.verdict for each in explained if each.enforced}
@@ -64,9 +64,9 @@ def simulate(
 
 class _Simulator:
     def __init__(self, runtime: Runtime, snapshot: Snapshot, call: SimulatedCall) -> None:
-        self._runtime, self._made_up, schema = runtime, call, call.version.manifest.input_schema
+        self._runtime, self._simulated, schema = runtime, call, call.version.manifest.input_schema
         self._call = LiveCall(agent_name=call.agent.name, user_id=call.user_id, context_id=call.context_id)
-        hidden = Secrets()
+        secrets = Secrets()
         history = History(snapshot)
         for version in call.earlier:
             history.add(version.manifest.name, version.number, CallState.SUCCEEDED, call.at)
@@ -81,13 +81,13 @@ class _Simulator:
             "now": call.at,
         }
         self._facts: Facts = bind(facts)
-        self._shown: Facts = bind(facts | {"input": hidden.scrub(redact(call.input, schema, hidden))})
+        self._redacted_facts: Facts = bind(facts | {"input": secrets.scrub(redact(call.input, schema, secrets))})
 
-    def explain(self, rule: CompiledRule) -> Explained:
-        return Explained(rule.name, rule.effect, rule.enforced, *self._verdict(rule))
+    def explain(self, rule: CompiledRule) -> RuleExplanation:
+        return RuleExplanation(rule.name, rule.effect, rule.enforced, *self._verdict(rule))
 
     def _verdict(self, rule: CompiledRule) -> tuple[str, str]:
-        manifest = self._made_up.version.manifest
+        manifest = self._simulated.version.manifest
         if not rule.covers_skill(manifest.name, manifest.tags):
             return NOT_COVERED, msg("It covers other skills.")
         if not rule.covers_agent(self._call.agent_name):
@@ -102,11 +102,11 @@ class _Simulator:
         if decision.verdict is Verdict.FAILED:
             return decision.verdict, msg("It could not be evaluated, so it denies: {why}.", why=decision.cause)
         if rule.effect == Effect.BUDGET:
-            (charge,) = charges = charges_for(self._call, [decision], self._made_up.at)
+            (charge,) = charges = charges_for(self._call, [decision], self._simulated.at)
             spent = read_spent(charges)[charge.spending_id]
-            figures = {"limit": limit_in_words(rule), "spent": plain(spent), "amount": plain(decision.amount)}
-            words = msg("Of {limit}, {spent} is spent, and this call asks for {amount}.", **figures)
-            return Verdict.CHARGED if charge.fits(spent) else Verdict.OVER_BUDGET, words
+            amounts = {"limit": limit_in_words(rule), "spent": plain(spent), "amount": plain(decision.amount)}
+            explanation = msg("Of {limit}, {spent} is spent, and this call asks for {amount}.", **amounts)
+            return Verdict.CHARGED if charge.fits(spent) else Verdict.OVER_BUDGET, explanation
         if rule.effect == Effect.RATE_LIMIT:
             waits = self._runtime.submit(self._runtime.store.count_call(None, [rate_of(rule, self._call)])).result()
             if waits == [0]:
@@ -120,5 +120,5 @@ class _Simulator:
         values = []
         for name in [".".join(path) for path in rule.paths if len(path) > 1][:_MAX_VALUES_SHOWN]:
             with contextlib.suppress(ExpressionError, TypeError):
-                values.append(f"{name} = {shorten(to_json(compiled(name).value(self._shown)), 100)}")
+                values.append(f"{name} = {shorten(to_json(compiled(name).value(self._redacted_facts)), 100)}")
         return msg("Here {values}.", values="; ".join(values)) if values else ""

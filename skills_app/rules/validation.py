@@ -18,9 +18,9 @@ from skills_app.schemas.redaction import Secrets, redact
 from skills_app.schemas.schema import Schema, properties_of
 from skills_app.schemas.violations import Violation, find_violations, invalid_input
 
-MAX_CALLS_IN_A_RATE = 1_000_000
+MAX_RATE_LIMIT = 1_000_000
 MAX_VALUES_BYTES = 16_384
-# They are routes beside /policies/{name}.
+# A rule cannot have these names, because /policies/export and the like are routes.
 _RESERVED = ("export", "load", "replay", "simulate")
 
 _NAMES = {"type": "array", "maxItems": 1000, "items": {"type": "string", "minLength": 1, "maxLength": 150}}
@@ -69,18 +69,18 @@ def checked_rule(given: Any) -> dict[str, Any]:
 
 
 def draft_rule(given: Any) -> CompiledRule:
-    """It shares what has been spent or counted with the saved rule of its name."""
+    """Compiles an unsaved rule. It takes the id, and so the spending and counts, of a saved rule of the same name."""
     document = checked_rule(given)
     return compile_rule(Rule.objects.filter(name=document["name"]).values_list("pk", flat=True).first() or 0, document)
 
 
 def read_rule(given: Any) -> tuple[dict[str, Any], list[Violation]]:
-    """The rule as it would be stored, and its mistakes. A field that is null or empty takes its default."""
+    """Returns the rule as it would be stored, and its mistakes. A field that is null or empty takes its default."""
     if not isinstance(given, dict):
         return {}, [Violation((), msg("A rule must be an object."), msg("Give it a name and an effect."))]
     try:
         check_value(given, settings.LIMITS.nesting)
-        given = json.loads(to_json(given))  # The validator takes no subclass of str, such as a message.
+        given = json.loads(to_json(given))  # The validator rejects subclasses of str, such as Message.
     except (JsonError, ValueError):
         return {}, [Violation((), msg("The rule is not plain JSON."), msg("Remove NUL characters and NaN from it."))]
     document = {"mode": Mode.ENFORCE.value, "when": "true"}
@@ -126,8 +126,8 @@ def _expression_mistakes(at: Path, expression: Expression) -> Iterator[Violation
 
 def _limit_mistakes(effect: str, limit: dict[str, Any]) -> Iterator[Violation]:
     if effect == Effect.RATE_LIMIT:
-        if limit["max"] % 1 or not 1 <= limit["max"] <= MAX_CALLS_IN_A_RATE:
-            problem = msg("is not a whole number from 1 to {most:,}", most=MAX_CALLS_IN_A_RATE)
+        if limit["max"] % 1 or not 1 <= limit["max"] <= MAX_RATE_LIMIT:
+            problem = msg("is not a whole number from 1 to {most:,}", most=MAX_RATE_LIMIT)
             yield Violation(("limit", "max"), problem, msg("Use a budget for other amounts, or deny for none."))
         if limit.get("amount", "1") != "1":
             fix = msg("Remove amount, or choose the effect budget.")
@@ -149,7 +149,7 @@ def _values_mistakes(values: dict[str, Any]) -> Iterator[Violation]:
 
 
 def warnings_for(rule: CompiledRule, snapshot: Snapshot) -> list[str]:
-    """None of them stops a save, since a rule may be written before what it covers."""
+    """Returns likely mistakes. They never prevent saving, since a rule may be written before the skills it covers."""
     manifests = [version.manifest for skill in snapshot.skills.values() for version in skill.versions.values()]
     accounts = set(Account.objects.filter(name__in=rule.agents).values_list("name", flat=True))
     tags = {tag for manifest in manifests for tag in manifest.tags}

@@ -1,4 +1,4 @@
-"""Accounts, their keys, and groups."""
+"""Actions that create and change accounts, their API keys, and groups."""
 
 import re
 from collections.abc import Collection
@@ -69,17 +69,17 @@ def strong_password(password: str) -> str:
     return password
 
 
-def _hashed(password: str) -> str:
+def _hash_password(password: str) -> str:
     return make_password(strong_password(password))
 
 
 def name_in_attempts(typed: str) -> str:
-    """Hashed, since people type their password into the wrong box."""
+    """Hashes a typed name for the table of failed sign-ins, because people sometimes type a password there."""
     return sign("sign-in", typed)
 
 
 def _facts(account: Account) -> dict[str, Any]:
-    account.__dict__.pop("roles", None)
+    account.__dict__.pop("roles", None)  # Clears the cached property.
     user = {"user_source": account.user_source, "user": account.user_id}
     return {"roles": account.roles, "active": account.is_active, **user}
 
@@ -100,7 +100,7 @@ def create_account(
     require_permission(actor, RolePermission.EDIT_ACCOUNTS)
     name = Account.normalize_username(name)
     _check_roles(roles, user or "")
-    hashed = make_password(None) if password is None else _hashed(password)
+    hashed = make_password(None) if password is None else _hash_password(password)
     with change(actor) as current:
         check_new_account_name(name)
         account = Account.objects.create(
@@ -121,7 +121,7 @@ def create_first_admin(*, name: str, password: str) -> Account:
 
 
 def change_own_password(*, actor: Account, password: str) -> None:
-    actor.password = _hashed(password)
+    actor.password = _hash_password(password)
     with change(actor) as current:
         actor.save(update_fields=["password"])
         current.record("account.updated", actor, after={"password_changed": True})
@@ -138,7 +138,7 @@ def update_account(
     user: str | None = None,
 ) -> Account:
     require_permission(actor, RolePermission.EDIT_ACCOUNTS)
-    hashed = None if password is None else _hashed(password)
+    hashed = None if password is None else _hash_password(password)
     with change(actor) as current:
         account = find_account(name)
         if hashed and account.oidc_subject:
@@ -164,26 +164,26 @@ def update_account(
             current.record("account.updated", account, before, after)
         if account.is_active != before["active"]:
             _end_sessions(account)
-            _follow_with_end_user(current, account)
+            _sync_end_user(current, account)
         current.touch_access()
     return account
 
 
 def _end_sessions(account: Account) -> None:
-    """Or they would work again when the account is activated. Django keeps no index of whose each one is."""
+    """Deletes the sessions, which reactivation would revive. Django has no index by account, so all are read."""
     own = [each.pk for each in Session.objects.iterator() if each.get_decoded().get(SESSION_KEY) == str(account.pk)]
     Session.objects.filter(pk__in=own).delete()
 
 
-def _follow_with_end_user(current: Change, account: Account) -> None:
-    """A person's end user is active only while all of that person's accounts are."""
+def _sync_end_user(current: Change, account: Account) -> None:
+    """Keeps a person's end user active only while all of that person's accounts are active."""
     if account.is_end_user:
         inactive = Account.objects.filter(user_id=account.user_id, is_active=False).exclude(groups__name=Role.AGENT)
         set_user_active(current, account.user_id, active=not inactive.exists())
 
 
 def issue_key(*, actor: Actor, name: str, label: str = "", expires_at: datetime | None = None) -> tuple[ApiKey, str]:
-    """The key itself is returned this once, and kept nowhere."""
+    """Returns the key's row and its secret. The secret is not stored, so it cannot be shown again."""
     require_permission(actor, RolePermission.EDIT_ACCOUNTS)
     if expires_at and expires_at <= timezone.now():
         raise invalid("expires_at", msg("The expiry is in the past."), msg("Choose a later time, or none."))

@@ -24,13 +24,13 @@ MAX_CONSTRAINT_BYTES = 16_384
 
 
 def _facts(consent: Consent) -> dict[str, Any]:
-    # The log outlives an erased user, so it names the constraints without their values.
-    named = sorted(consent.constraints) if isinstance(consent.constraints, dict) else []
+    # Erasing a user does not erase the audit log, so the log gets the constraints' names without their values.
+    names = sorted(consent.constraints) if isinstance(consent.constraints, dict) else []
     who = {"id": consent.pk, "agent": consent.agent.name}
-    return who | {"scopes": consent.scopes, "expires_at": consent.expires_at, "constraints": named}
+    return who | {"scopes": consent.scopes, "expires_at": consent.expires_at, "constraints": names}
 
 
-def _require_giver(actor: Account, user_id: str, agent: str) -> None:
+def _require_may_give(actor: Account, user_id: str, agent: str) -> None:
     speaks_for_user = actor.may(RolePermission.RECORD_CONSENTS) or (actor.is_end_user and actor.user_id == user_id)
     if not speaks_for_user or (agent == actor.name and not actor.is_admin):
         fix = msg("An issuer, an admin or the end user gives one, and never the agent that it is for.")
@@ -46,7 +46,7 @@ def give_consent(
     expires_in: int = DEFAULT_SECONDS,
     constraints: Any = None,
 ) -> Consent:
-    _require_giver(actor, user_id, agent)
+    _require_may_give(actor, user_id, agent)
     check_user_id("user", user_id)
     if not 0 < expires_in <= MAX_SECONDS:
         raise invalid("expires_in", msg("A consent lasts from a second to ten years."), msg("Choose another span."))

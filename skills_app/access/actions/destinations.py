@@ -45,7 +45,7 @@ def checked_origin(text: str) -> str:
 def _checked_variables(names: Collection[str]) -> list[str]:
     for name in names:
         if not VARIABLE_NAME.fullmatch(name):
-            # The text is not repeated, because NAME=secret is the likely mistake.
+            # The error does not quote the text, because the likely mistake is NAME=secret.
             suggestion = msg("Give the name alone, such as API_TOKEN. Its value goes in the server's env file.")
             raise invalid("env", msg("A variable's name holds only letters, digits and _."), suggestion)
         if is_platform_variable(name):
@@ -55,7 +55,7 @@ def _checked_variables(names: Collection[str]) -> list[str]:
 
 
 def _checked_certificates(text: str) -> str:
-    """Keeps the certificates alone, since a PEM file may hold a private key beside them."""
+    """Returns only the certificates in the PEM text, which may also hold a private key."""
     if not text.strip():
         return ""
     certificates = "\n".join(_CERTIFICATE.findall(text)).replace("\r", "")
@@ -109,7 +109,7 @@ def _facts(destination: Destination) -> dict[str, Any]:
 
 
 def save_destination(*, actor: Actor, origin: str, extend: bool = False, **given: Any) -> tuple[Destination, bool]:
-    """Sets the fields that are given. `extend` adds to the variables and developers."""
+    """Sets the given fields. With `extend`, the variables and developers are added to the existing lists."""
     require_permission(actor, RolePermission.EDIT_DESTINATIONS)
     with change(actor) as current:
         destination, created = Destination.objects.get_or_create(origin=checked_origin(origin))

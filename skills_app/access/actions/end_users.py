@@ -24,7 +24,7 @@ _time_zones = cache(available_timezones)
 
 
 def _facts(user: EndUser) -> dict[str, Any]:
-    # The log outlives a profile, so it names the attributes without their values.
+    # Erasing a user does not erase the audit log, so the log gets the attributes' names without their values.
     return {name: getattr(user, name) for name in PROFILE_FIELDS} | {"attributes": sorted(user.attributes)}
 
 
@@ -60,7 +60,7 @@ def _check(user: EndUser) -> None:
 
 
 def save_end_user(*, actor: Actor, user_id: str, active: bool | None = None, **profile: Any) -> tuple[EndUser, bool]:
-    """Replaces the whole profile: what is not given goes back to its default. Only `active` stays as it is."""
+    """Replaces the whole profile and says if it was created. An omitted field is reset, except for `active`."""
     require_permission(actor, RolePermission.EDIT_END_USERS)
     user = EndUser(user_id=user_id, **profile)
     _check(user)
@@ -81,19 +81,19 @@ def set_user_active(current: Change, user_id: str, *, active: bool) -> None:
         return
     EndUser.objects.update_or_create(user_id=user_id, defaults={"active": active})
     if not active:
-        _end_unstarted_calls(user_id, user_inactive())
+        _cancel_unstarted_calls(user_id, user_inactive())
     action = "end_user.activated" if active else "end_user.deactivated"
     current.record(action, user_id, {"active": not active}, {"active": active})
     current.touch_access()
 
 
-def _end_unstarted_calls(user_id: str, reason: SkillwardError | None = None) -> None:
+def _cancel_unstarted_calls(user_id: str, reason: SkillwardError | None = None) -> None:
     for call_id in list(Call.objects.filter(user_id=user_id, state__in=UNSTARTED).values_list("pk", flat=True)):
         cancel_if_unstarted(call_id, reason)
 
 
 def erase_end_user(*, actor: Actor, user_id: str, reason: str = "") -> dict[str, int]:
-    """Returns how many of each thing went. Calls' records, the audit log and spending stay, under the bare id."""
+    """Returns the numbers of rows erased. Call records, the audit log and spending are kept, with the user's id."""
     require_permission(actor, RolePermission.ERASE_END_USERS)
     check_user_id("id", user_id)
     with change(actor) as current:
@@ -105,15 +105,15 @@ def erase_end_user(*, actor: Actor, user_id: str, reason: str = "") -> dict[str,
 def erase_rows(current: Change, user_id: str, reason: str) -> dict[str, int]:
     calls = Call.objects.filter(user_id=user_id)
     was_inactive = EndUser.objects.filter(user_id=user_id, active=False).exists()
-    _end_unstarted_calls(user_id)
+    _cancel_unstarted_calls(user_id)
     StepResult.objects.filter(call__in=calls.values("pk")).delete()
-    # A running call finds no row to store its outcome in.
+    # With its payload row deleted, a call that is still running cannot store its outcome.
     erased = {
         "payloads": CallPayload.objects.filter(call__in=calls.values("pk")).delete()[0],
         "consents": Consent.objects.filter(user_id=user_id).delete()[0],
         "profiles": EndUser.objects.filter(user_id=user_id).delete()[0],
     }
-    if was_inactive:  # Or erasing them would let agents call for them again.
+    if was_inactive:  # Without this row, agents could call for the deactivated user again.
         EndUser.objects.create(user_id=user_id, active=False)
     current.record("end_user.erased", user_id, before=erased, reason=reason)
     current.touch_access()

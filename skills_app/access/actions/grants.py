@@ -18,7 +18,7 @@ def add_grant(current: Change, grant: Grant) -> bool:
 
 
 def grant_right(*, actor: Actor, skills: Iterable[Skill], holder: Holder, right: str) -> int:
-    """Returns how many of the grants are new."""
+    """Grants the right on each skill, and returns how many of the grants did not exist before."""
     require_permission(actor, RolePermission.EDIT_GRANTS)
     if isinstance(holder, Account):
         is_own = holder.pk == actor.pk

@@ -1,4 +1,4 @@
-"""The account of a person whom the identity provider vouches for."""
+"""Finds or creates the account of a person who has signed in at the identity provider."""
 
 import itertools
 import re
@@ -14,7 +14,7 @@ from skills_app.messages import msg
 
 
 def account_for(*, subject: str, name: str, user_id: str, groups: Collection[str]) -> Account:
-    """Found by its subject alone: a name or an email address may be anyone's to choose. Its roles follow its groups."""
+    """Matches by subject only, as anyone may choose a name or an email address. The groups decide the roles."""
     assert settings.OIDC
     roles = sorted({role for group, role in settings.OIDC.roles if group in groups})
     known = Account.objects.filter(oidc_subject=f"{settings.OIDC.issuer} {subject}")
@@ -26,13 +26,13 @@ def account_for(*, subject: str, name: str, user_id: str, groups: Collection[str
     with change(SINGLE_SIGN_ON):
         if account := known.first():
             return update_account(actor=SINGLE_SIGN_ON, name=account.name, roles=roles, user=user_id)
-        account = create_account(actor=SINGLE_SIGN_ON, name=_free_name(name), roles=roles, user=user_id)
+        account = create_account(actor=SINGLE_SIGN_ON, name=_unused_name(name), roles=roles, user=user_id)
         account.oidc_subject = f"{settings.OIDC.issuer} {subject}"
         account.save()
         return account
 
 
-def _free_name(wanted: str) -> str:
+def _unused_name(wanted: str) -> str:
     name = re.sub(r"[^\w.@+-]+", "_", Account.normalize_username(wanted)).lstrip(".@+-")[:140] or "person"
     choices = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
     return next(choice for choice in choices if not Account.objects.filter(name__iexact=choice).exists())

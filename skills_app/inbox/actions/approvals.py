@@ -40,7 +40,10 @@ def decide_call(*, actor: Account, call_id: str, decision: str, comment: str = "
 
 
 def _call_to_decide(asked: Call, approve: bool) -> Call:
-    """A workflow's id stands for its waiting step, unless a repeated request could so approve a step unseen."""
+    """Returns the call itself or, for a workflow, the step that waits for approval.
+
+    If several steps have waited, approving by the workflow's id is refused: a repeat could approve an unseen step.
+    """
     if asked.state != CallState.AWAITING_APPROVAL or not (steps := waiting_steps(asked)):
         return asked
     if approve and (len(steps) > 1 or asked.decided_at or _has_decided_steps(asked)):

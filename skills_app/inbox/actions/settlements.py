@@ -1,4 +1,4 @@
-"""What people do when things break: open or close a breaker, and settle a call whose outcome is unknown."""
+"""Settles a call whose outcome is unknown, by recording a person's statement of whether it took effect."""
 
 import math
 from datetime import timedelta
@@ -23,24 +23,24 @@ from skills_app.rights import require_permission
 
 
 def settle_call(*, actor: Account, call_id: str, outcome: str, comment: str = "") -> Call:
-    """A call and the fallbacks or steps that are in doubt with it were one action, so they are settled together."""
+    """Settles the call with its unsettled parents, steps and fallbacks, because together they were one operation."""
     require_permission(actor, RolePermission.READ_CATALOG)
     with change(actor) as current:
-        asked = first = find_row(Call.objects.all(), pk=call_id)
+        asked = root = find_row(Call.objects.all(), pk=call_id)
         if not may_decide(actor, asked):
             cause = msg("{account} may not settle calls of {skill}.", account=actor.name, skill=asked.skill_name)
             raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask security, or one of the skill's owners."))
         if not asked.is_unsettled:
             raise stale(msg("It has been settled already.") if asked.settlement else msg("Its outcome is not unknown."))
-        while first.parent and first.parent.is_unsettled:
-            first = first.parent
-        family = [first]
-        for call in family:
-            family += Call.objects.filter(parent=call)
+        while root.parent and root.parent.is_unsettled:
+            root = root.parent
+        related = [root]
+        for call in related:
+            related += Call.objects.filter(parent=call)
         if outcome == Settlement.NO_EFFECT:
-            _refuse_if_too_soon(family)
-        for call in reversed(family):
-            # With no effect, the call's Idempotency-Key is free again, so that the agent can send it once more.
+            _refuse_if_too_soon(related)
+        for call in reversed(related):
+            # Setting `ran` to False frees the call's Idempotency-Key, so that the agent can send the call again.
             ran = outcome == Settlement.TOOK_EFFECT or any(effects_of(call.pk))
             if Call.objects.filter(UNSETTLED, pk=call.pk).update(settlement=outcome, ran=ran):
                 refund([] if ran else [call.pk])
@@ -50,10 +50,10 @@ def settle_call(*, actor: Account, call_id: str, outcome: str, comment: str = ""
     return asked
 
 
-def _refuse_if_too_soon(family: list[Call]) -> None:
-    """A worker that was taken for lost may only be slow, and its request still on the way."""
+def _refuse_if_too_soon(related: list[Call]) -> None:
+    """Raises while a request may still be in flight. A worker whose lease ran out may only be slow."""
     now = latest = timezone.now()
-    for call in family:
+    for call in related:
         if call.sent_at and not call.ended_at:
             raise _too_soon(settings.LEASE_SECONDS)
         was_lost = any(stage["step"] == "lease" for stage in call.audit_trail)

@@ -21,14 +21,14 @@ _PACKAGE = "skills_app.foundation"
 
 
 def add_foundation_skills() -> None:
-    """Each once: what people then do to it stays, and so does a skill of their own that has its name."""
+    """Adds each foundation skill whose name is free. An existing skill is left as it is, whoever made or changed it."""
     shipped = {file.name.partition(".")[0]: file for file in files(_PACKAGE).iterdir() if file.name.endswith(".yaml")}
     if Skill.objects.filter(name__in=shipped).count() == len(shipped):
         return
     reason = msg("It comes with Skillward.")
     with change(HOST) as current:
         for name in sorted(shipped.keys() - set(Skill.objects.filter(name__in=shipped).values_list("name", flat=True))):
-            # They are in the main form, and a test has checked them, which would add a second to a first start.
+            # These manifests are in the main form and a test checks them. Checking here would slow the first start.
             source = read_document(SourceFile(shipped[name].name, shipped[name].read_bytes()), Limits())
             manifest = Manifest(source.value)
             save_destination(actor=HOST, origin=f"python:{_PACKAGE}", extend=True, env=manifest.execution.optional_env)
@@ -38,7 +38,7 @@ def add_foundation_skills() -> None:
 
 
 def set_up_agent(*, actor: Actor, name: str) -> tuple[ApiKey, str, Skill | None]:
-    """Its key and secret, and the skill that it may call, unless a skill of someone's own has taken that name."""
+    """Creates an agent. Returns its key, its secret, and the foundation skill `calculate` if that could be granted."""
     with change(actor):
         agent = create_account(actor=actor, name=name, roles=[Role.AGENT])
         if starter := Skill.objects.filter(name="calculate", enabled=True, versions__authors=None).first():

@@ -1,4 +1,4 @@
-"""Makes a restored database safe to use, and says what it has forgotten."""
+"""Makes a restored database safe to use, and reports what was lost since the backup."""
 
 import sqlite3
 from collections import Counter
@@ -31,18 +31,18 @@ _REASON = msg("It is carried over from the data that a restore replaced.")
 
 @dataclass(frozen=True)
 class Restore:
-    # For people: from when things are forgotten, and what was carried over.
+    # A message that says since when data is lost, and what was carried over.
     summary: str
     writes_in_doubt: int
     has_erased: bool
 
 
 def record_restore(earlier: Path | None) -> Restore:
-    """`earlier` is the SQLite database that this one replaces, if any."""
+    """Audits a restore and raises its alert. `earlier` is the replaced SQLite database to carry changes over from."""
     last_event = AuditEvent.objects.aggregate(at=Max("at"))["at"] or timezone.now()
     since = max(last_event, Call.objects.values_list("created_at", flat=True).first() or last_event)
     carried = _carry_over(earlier, last_event) if earlier else None
-    title = msg("A backup was restored. Whatever came after {time} is forgotten.", time=_spelled(since))
+    title = msg("A backup was restored. Whatever came after {time} is forgotten.", time=_format_time(since))
     if carried is None:
         detail = msg(
             "Nothing could be carried over: revoke, switch off and erase again whatever was since, "
@@ -61,18 +61,19 @@ def record_restore(earlier: Path | None) -> Restore:
     return Restore(joined((title, detail)), in_doubt, bool(carried and carried.get("end_user.erased")))
 
 
-def _spelled(moment: datetime) -> str:
+def _format_time(moment: datetime) -> str:
     return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _carry_over(earlier: Path, since: datetime) -> dict[str, int] | None:
-    """How many of each thing. None when that database is another installation's, or is too damaged to read."""
+    """Returns counts of what was carried over, or None if that database is another installation's or is damaged."""
     try:
         with replaced_database.attached(earlier), change(HOST) as current:
             if not replaced_database.is_the_same_installation():
                 return None
             first, writes = AuditEvent.objects.aggregate(last=Max("pk"))["last"], replaced_database.copy_writes()
-            doubt_restored_writes()  # Before an erasure could cancel one, and so say that it was never sent.
+            # This comes first, or an erasure could cancel an unfinished write and so record it as never sent.
+            doubt_restored_writes()
             _withdraw(current, replaced_database.read_withdrawals(str(connection.ops.adapt_datetimefield_value(since))))
             actions = Counter(AuditEvent.objects.filter(pk__gt=first).values_list("action", flat=True))
             return {**actions, "calls": writes}
@@ -80,33 +81,36 @@ def _carry_over(earlier: Path, since: datetime) -> dict[str, int] | None:
         return None
 
 
-def _withdraw(current: Change, taken: replaced_database.Withdrawals) -> None:
-    """Through the usual actions, so that each leaves its own event."""
-    for key in ApiKey.objects.in_bulk(taken.key_hashes, field_name="hash").values():
+def _withdraw(current: Change, withdrawals: replaced_database.Withdrawals) -> None:
+    """Repeats the withdrawals through the usual actions, so that each leaves an audit event."""
+    for key in ApiKey.objects.in_bulk(withdrawals.key_hashes, field_name="hash").values():
         revoke_key(actor=HOST, key=key)
-    for consent in Consent.objects.in_bulk(taken.consent_ids).values():
+    for consent in Consent.objects.in_bulk(withdrawals.consent_ids).values():
         revoke(current, consent, _REASON)
-    for user_id in taken.erased_users:
+    for user_id in withdrawals.erased_users:
         erase_rows(current, user_id, _REASON)
-    for name, account in Account.objects.in_bulk(taken.accounts, field_name="name").items():
-        _restrict(account, taken.accounts[name])
-    for name in Account.objects.in_bulk(taken.inactive_accounts, field_name="name"):
+    for name, account in Account.objects.in_bulk(withdrawals.accounts, field_name="name").items():
+        _restrict(account, withdrawals.accounts[name])
+    for name in Account.objects.in_bulk(withdrawals.inactive_accounts, field_name="name"):
         update_account(actor=HOST, name=name, active=False)
-    for user_id in taken.inactive_users:
+    for user_id in withdrawals.inactive_users:
         set_user_active(current, user_id, active=False)
-    for name in Skill.objects.in_bulk(taken.skills_off, field_name="name"):
+    for name in Skill.objects.in_bulk(withdrawals.skills_off, field_name="name"):
         set_enabled(actor=HOST, name=name, enabled=False, reason=_REASON)
     for version in Version.objects.exclude(status__in=(Status.DEV, Status.INACTIVE)).select_related("skill"):
-        if str(version) in taken.inactive_versions:
+        if str(version) in withdrawals.inactive_versions:
             move(current, version, Status.INACTIVE, _REASON, "version.moved")
-    skills = Skill.objects.in_bulk({name for name, _ in taken.removed_grants}, field_name="name")
+    skills = Skill.objects.in_bulk({name for name, _ in withdrawals.removed_grants}, field_name="name")
     for grant in grants_on(*skills.values()):
-        if (grant.skill.name, grant.as_dict()) in taken.removed_grants:
+        if (grant.skill.name, grant.as_dict()) in withdrawals.removed_grants:
             revoke_right(actor=HOST, skill=grant.skill, holder=grant.holder, right=grant.right)
 
 
 def _restrict(account: Account, latest: replaced_database.LatestAccount) -> None:
-    """If it has lost a role or may name fewer users, it becomes as it last was. It leaves the groups that it left."""
+    """Removes the account from the groups that it left after the backup.
+
+    If it also lost a role, or was restricted in which users it may name, it gets its latest roles and user settings.
+    """
     for group in account.groups.exclude(name__in={*ROLE_NAMES, *latest.groups}):
         save_group(actor=HOST, name=group.name, members=set(members_of(group)) - {account.name}, create=False)
     has_other_user = (latest.user_source, latest.user_id) != (account.user_source, account.user_id)

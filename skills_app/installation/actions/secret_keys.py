@@ -12,7 +12,7 @@ from skills_app.models import Installation
 
 
 def rotate_secret_key(*, new_key: str) -> None:
-    """Nothing is encrypted or signed again: the old key is kept under the new one, to read what it made."""
+    """Stores the old key encrypted with `new_key`, so that old data stays readable without being encrypted again."""
     if new_key in every_key():
         raise invalid("key", msg("This installation has had that key."), msg("Make one with: openssl rand -hex 32"))
     with change(HOST) as current:

@@ -20,7 +20,7 @@ from skills_app.manifests.loading import LoadedManifest, load_manifest, uploaded
 from skills_app.messages import msg
 from skills_app.models import Rollout, Skill, Tag, Version
 from skills_app.registry.actions.inheritance import refresh_callers
-from skills_app.registry.dependencies import in_catalog
+from skills_app.registry.dependencies import find_manifests
 from skills_app.rights import Grant, require_developer, require_permission
 
 
@@ -47,7 +47,7 @@ def register_loaded(actor: Actor, loaded: LoadedManifest, reason: str = "") -> R
             cause = msg("{version} has been released, so it can no longer change.", version=version)
             fix = msg("Raise the version number in the manifest and register it again.")
             raise SkillwardError(Code.VERSION_EXISTS, cause, fix)
-        if errors := [each for each in check_composition(manifest, in_catalog) if each.severity is Severity.ERROR]:
+        if errors := [each for each in check_composition(manifest, find_manifests) if each.severity is Severity.ERROR]:
             raise ManifestError(list(map(loaded.placed, errors)))
         before = {"digest": version.digest} if version else None
         version = version or Version(skill=skill, number=manifest.version)
@@ -76,7 +76,7 @@ def _store(version: Version, loaded: LoadedManifest, author: Actor) -> None:
     version.registered_at = timezone.now()
     version.review_requested_at, version.probed_at, version.probe_problem = None, None, ""
     version.reviewed_footprint, version.first_tool_digest, version.approved_tool = None, "", ""
-    version.inherited = inherited_by(manifest, in_catalog)
+    version.inherited = inherited_by(manifest, find_manifests)
     version.save()
     version.reviews.update(void=True)
     if isinstance(author, Account):
@@ -85,7 +85,7 @@ def _store(version: Version, loaded: LoadedManifest, author: Actor) -> None:
 
 
 def delete_version(*, actor: Actor, name: str, number: str) -> None:
-    """A skill goes with its last version, which frees its name."""
+    """Deletes a dev version. Deleting a skill's last version deletes the skill too, which frees its name."""
     require_permission(actor, RolePermission.REGISTER)
     with change(actor) as current:
         version = find_version(name, number)

@@ -13,33 +13,33 @@ from skills_app.releases.ramp_decision import RampAction, RampDecision, next_rat
 from skills_app.releases.ramp_totals import decide_ramp
 
 
-def _running() -> QuerySet[Ramp]:
-    """The kill switch pauses a ramp."""
+def _running_ramps() -> QuerySet[Ramp]:
+    """Returns the running ramps. A ramp is paused while its skill is switched off."""
     return Ramp.objects.filter(skill__enabled=True).select_related("version__skill", "skill__rollout")
 
 
-def _news(ramp: Ramp) -> RampDecision | None:
-    verdict = decide_ramp(ramp, timezone.now())
-    already_asked = verdict.move is RampAction.ASK_OWNER and ramp.asks_owner
-    return None if verdict.move is RampAction.WAIT or already_asked else verdict
+def _due_decision(ramp: Ramp) -> RampDecision | None:
+    decision = decide_ramp(ramp, timezone.now())
+    already_asked = decision.move is RampAction.ASK_OWNER and ramp.asks_owner
+    return None if decision.move is RampAction.WAIT or already_asked else decision
 
 
 def advance_ramps() -> None:
-    for seen in filter(_news, list(_running())):
-        # Judged again in turn with other actions, so a second scheduler or a person's move is never overridden.
+    for seen in filter(_due_decision, list(_running_ramps())):
+        # The ramp is judged again under the lock, so that a change by a person or another scheduler is not overridden.
         with change(RAMP) as current:
-            ramp = _running().filter(pk=seen.pk, step_period=seen.step_period).first()
-            if ramp is None or (verdict := _news(ramp)) is None:
+            ramp = _running_ramps().filter(pk=seen.pk, step_period=seen.step_period).first()
+            if ramp is None or (decision := _due_decision(ramp)) is None:
                 continue
-            if verdict.move is RampAction.ROLL_BACK:
-                stop_ramp(current, ramp.skill, verdict.reason, "ramp.failed")
-                move(current, ramp.version, Status.INACTIVE, verdict.reason, "version.rolled_back")
+            if decision.move is RampAction.ROLL_BACK:
+                stop_ramp(current, ramp.skill, decision.reason, "ramp.failed")
+                move(current, ramp.version, Status.INACTIVE, decision.reason, "version.rolled_back")
                 title = msg("{version} was rolled back by its ramp", version=ramp.version)
-                alert_about(ramp.version, AlertKind.ROLLBACK, title, verdict.reason)
-            elif verdict.move is RampAction.ASK_OWNER:
-                _running().filter(pk=ramp.pk).update(asks_owner=True)
-                current.record("ramp.stalled", ramp.version, reason=verdict.reason)
+                alert_about(ramp.version, AlertKind.ROLLBACK, title, decision.reason)
+            elif decision.move is RampAction.ASK_OWNER:
+                _running_ramps().filter(pk=ramp.pk).update(asks_owner=True)
+                current.record("ramp.stalled", ramp.version, reason=decision.reason)
             elif (ratio := next_ratio(ramp.steps, ramp.version.traffic_ratio)) is None:
-                stop_ramp(current, ramp.skill, verdict.reason, "ramp.finished")
+                stop_ramp(current, ramp.skill, decision.reason, "ramp.finished")
             else:
-                begin_step(current, ramp, ratio, verdict.reason)
+                begin_step(current, ramp, ratio, decision.reason)

@@ -13,23 +13,17 @@ from skills_app.messages import msg
 from skills_app.models import AlertKind, Review, ReviewDecision, ReviewRole, Status, Version
 from skills_app.registry.fallbacks import fallback_footprint
 from skills_app.releases.actions.upstream_checks import probe_upstream
-from skills_app.releases.review_state import (
-    REVIEWABLE,
-    ReviewState,
-    conflict_of_interest,
-    rejection_sentence,
-    reviews_of,
-)
+from skills_app.releases.review_state import REVIEWABLE, ReviewState, conflict_of_interest, rejection_text, reviews_of
 from skills_app.rights import require_developer, require_owner, require_permission
 
 
 def refuse_if_rejected(reviews: ReviewState) -> None:
     if reviews.rejection:
-        raise blocked(rejection_sentence(reviews.rejection), msg("Its author must register corrected content."))
+        raise blocked(rejection_text(reviews.rejection), msg("Its author must register corrected content."))
 
 
 def request_review(*, actor: Account, name: str, number: str) -> Version:
-    """Blockers do not stop this: security may be the one to clear them, by listing a destination."""
+    """Asks for security's review, even with blockers: security may be who clears them, by allowing a destination."""
     require_permission(actor, RolePermission.REGISTER)
     with change(actor) as current:
         version = find_version(name, number)
@@ -51,7 +45,7 @@ def request_review(*, actor: Account, name: str, number: str) -> Version:
 def review_version(
     *, actor: Account, name: str, number: str, role: str, decision: str, digest: str, comment: str = ""
 ) -> tuple[Review, bool]:
-    """Also says whether the review is new."""
+    """Returns the review, and whether it was created. Repeating a review returns the existing one."""
     require_permission(actor, RolePermission.REVIEW_SECURITY if role == ReviewRole.SECURITY else RolePermission.RELEASE)
     if decision == ReviewDecision.REJECT and not comment.strip():
         raise invalid("comment", msg("A rejection needs a reason."), msg("Say what the author must change."))

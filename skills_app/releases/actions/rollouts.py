@@ -1,4 +1,4 @@
-"""An owner's settings for a release: shares, testers, the gate, the ramp and overrides."""
+"""Actions by which an owner sets a skill's shares, testers, gate and ramp, and a version's overrides."""
 
 from itertools import pairwise
 from typing import Any
@@ -18,9 +18,9 @@ from skills_app.stats.gates import as_percent
 
 
 def update_rollout(*, actor: Actor, name: str, reason: str = "", **given: Any) -> Skill:
-    """Sets those of traffic_ratio, staging_ratio, testers, gate, pause_on_drift and ramp that are given, or none.
+    """Sets whichever of traffic_ratio, staging_ratio, testers, gate, pause_on_drift and ramp are given, atomically.
 
-    `version` and `expected_ratio` say what the person saw. If that has changed since, nothing is set.
+    `version` and `expected_ratio` say what the person saw. If either has changed since, nothing is set.
     """
     require_permission(actor, RolePermission.RELEASE)
     with change(actor) as current:
@@ -33,16 +33,16 @@ def update_rollout(*, actor: Actor, name: str, reason: str = "", **given: Any) -
             Rollout.objects.filter(skill=skill).update(pause_on_drift=pause)
             current.record("rollout.drift_set", skill, {"pause_on_drift": not pause}, {"pause_on_drift": pause}, reason)
         if "traffic_ratio" in given:
-            set_ratio_by_hand(current, _newer(skill), given["traffic_ratio"], reason)
+            set_ratio_by_hand(current, _newer_active_version(skill), given["traffic_ratio"], reason)
         if (ramp := given.get("ramp")) is not None:
             steps = _checked_steps(ramp.get("steps", DEFAULT_STEPS))
-            start_ramp(current, _newer(skill), steps, ramp.get("hold", DEFAULT_HOLD), reason)
+            start_ramp(current, _newer_active_version(skill), steps, ramp.get("hold", DEFAULT_HOLD), reason)
         elif "ramp" in given:
             stop_ramp(current, skill, reason)
     return find_skill(name)
 
 
-def _newer(skill: Skill) -> Version:
+def _newer_active_version(skill: Skill) -> Version:
     if active := skill.active_versions():
         return active[0]
     raise blocked(msg("{name} has no active version.", name=skill.name), msg("Activate a version first."))
@@ -97,7 +97,7 @@ def _set_gate(current: Change, rollout: Rollout, given: dict[str, Any], reason: 
 
 
 def set_overrides(*, actor: Actor, name: str, number: str, reason: str = "", **given: float | None) -> Version:
-    """None brings back the manifest's own value."""
+    """Overrides settings of the manifest's execution. A value of None removes that override."""
     require_permission(actor, RolePermission.RELEASE)
     with change(actor) as current:
         version = find_version(name, number)

@@ -32,7 +32,7 @@ def set_status(
     force: bool = False,
     reason: str = "",
 ) -> Version:
-    """`ramp` starts the default ramp as the version becomes active, so that no moment has more users than its step."""
+    """Moves a version. With `ramp`, the default ramp starts in the same transaction, so the share never overshoots."""
     unforced_permission = RolePermission.RELEASE if waive_traffic else RolePermission.READ_CATALOG
     require_permission(actor, RolePermission.FORCE if force else unforced_permission)
     if (force or waive_traffic) and not reason.strip():
@@ -43,7 +43,7 @@ def set_status(
         problem = msg("{field} applies only to becoming active.", field=field)
         raise invalid(field, problem, msg("Leave it out, or set the status to active."))
     if not force:
-        _gather_evidence(actor, find_version(name, number), status)
+        _prepare_checks(actor, find_version(name, number), status)
     with change(actor) as current:
         version = find_version(name, number)
         _require_right(actor, version, status)
@@ -56,8 +56,8 @@ def set_status(
         if force:
             version.forced_reason = reason
         else:
-            _check_step(current, version, status, reason if waive_traffic else None)
-        _make_room(current, version, status)
+            _check_transition(current, version, status, reason if waive_traffic else None)
+        _retire_displaced(current, version, status)
         if status == Status.ACTIVE:
             alone = not version.skill.active_versions()
             version.traffic_ratio = float(alone and not ramp) if traffic_ratio is None else traffic_ratio
@@ -78,8 +78,8 @@ def _require_right(actor: Actor, version: Version, status: str) -> None:
     required.get(Status(status), require_owner)(actor, version.skill)
 
 
-def _gather_evidence(actor: Actor, version: Version, status: str) -> None:
-    """The slow part of the checks, done before actions take turns."""
+def _prepare_checks(actor: Actor, version: Version, status: str) -> None:
+    """Does the slow part of the checks before the transaction, whose lock makes every other action wait."""
     _require_right(actor, version, status)
     if (version.status, status) == (Status.DEV, Status.STAGING):
         probe_upstream(actor, version)
@@ -87,7 +87,7 @@ def _gather_evidence(actor: Actor, version: Version, status: str) -> None:
         roll_up()
 
 
-def _check_step(current: Change, version: Version, status: str, waiver: str | None) -> None:
+def _check_transition(current: Change, version: Version, status: str, waiver: str | None) -> None:
     old = version.status
     if (old, status) == (Status.DEV, Status.STAGING):
         _check_staging(version)
@@ -117,23 +117,23 @@ def _check_staging(version: Version) -> None:
 
 
 def _check_activation(current: Change, version: Version, waiver: str | None) -> None:
-    reviews, standing = reviews_of(version), gate_state(version, timezone.now())
+    reviews, state = reviews_of(version), gate_state(version, timezone.now())
     refuse_if_rejected(reviews)
     wait_or_waive = msg("Wait for it, or have an owner waive the hold and the count, with a reason.")
     unmet = (
         ("no_approval", [] if reviews.owner else [msg("No owner has approved it.")], msg("An owner must review it.")),
-        ("gate_failed", standing.failures, msg("That cannot be waived: correct the version, or change the gate.")),
-        ("gate_not_met", [] if waiver else standing.shortfalls, wait_or_waive),
+        ("gate_failed", state.failures, msg("That cannot be waived: correct the version, or change the gate.")),
+        ("gate_not_met", [] if waiver else state.shortfalls, wait_or_waive),
     )
     if reasons := [{"code": code, "message": text, "fix": fix} for code, texts, fix in unmet for text in texts]:
         cause, fix = joined(reason["message"] for reason in reasons), reasons[0]["fix"]
         raise blocked(msg("{version} cannot become active. {cause}", version=version, cause=cause), fix, reasons)
-    if waiver and standing.shortfalls:
-        current.record("gate.waived", version, after={"waived": standing.shortfalls}, reason=waiver)
+    if waiver and state.shortfalls:
+        current.record("gate.waived", version, after={"waived": state.shortfalls}, reason=waiver)
 
 
 def displaced_by(version: Version, status: str) -> Version | None:
-    """A skill has at most one staging version and two active ones."""
+    """Returns the version that must give way, as a skill has at most one staging version and two active ones."""
     if status == Status.STAGING:
         return version.skill.staging_version()
     if status == Status.ACTIVE and len(active := version.skill.active_versions()) == 2:
@@ -142,10 +142,10 @@ def displaced_by(version: Version, status: str) -> Version | None:
     return None
 
 
-def _make_room(current: Change, version: Version, status: str) -> None:
+def _retire_displaced(current: Change, version: Version, status: str) -> None:
     if other := displaced_by(version, status):
-        fate = Status.INACTIVE if status == Status.STAGING else Status.DEPRECATED
-        move(current, other, fate, msg("Replaced by {number}.", number=version.number), "version.replaced")
+        other_status = Status.INACTIVE if status == Status.STAGING else Status.DEPRECATED
+        move(current, other, other_status, msg("Replaced by {number}.", number=version.number), "version.replaced")
 
 
 def roll_back(*, actor: Actor, name: str, number: str, reason: str = "") -> Version:

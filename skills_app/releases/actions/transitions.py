@@ -1,4 +1,4 @@
-"""The writes behind every change of status or ratio. Whoever calls them has made the checks."""
+"""The writes that change a version's status, share or ramp. The calling action checks rights and readiness first."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -52,7 +52,7 @@ def set_ratio_by_hand(current: Change, version: Version, ratio: float, reason: s
 
 
 def start_ramp(current: Change, version: Version, steps: Sequence[float], hold: str, reason: str) -> None:
-    """A share that is already given is the first step, so a ramp never takes the version from a user."""
+    """Starts a ramp. If the version already has a share, the ramp begins there, so that no user loses the version."""
     if version.traffic_ratio >= steps[-1]:
         raise blocked(
             msg("{version} already has {ratio} of users.", version=version, ratio=as_percent(version.traffic_ratio)),

@@ -20,7 +20,7 @@ from skills_app.rights import may_develop, may_stop, require_developer_or_owner,
 from skills_app.runners.health import probe
 from skills_app.runners.targets import DestinationAccess, resolve_execution
 
-_known: ContextVar[dict[tuple[str, str], str | None]] = ContextVar("probes")
+_probe_results: ContextVar[dict[tuple[str, str], str | None]] = ContextVar("probes")
 
 
 def may_run_checks(actor: Actor, version: Version) -> bool:
@@ -37,14 +37,15 @@ def run_checks(*, actor: Actor, name: str, number: str) -> Version:
 
 
 def probe_upstream(actor: Actor, version: Version) -> None:
-    """Outside any transaction. Unreviewed content reaches a destination no more by a probe than by a call."""
+    """Probes the upstream and stores the result. Call it outside any transaction."""
     if not version.manifest.execution.has_upstream:
         return
     reviews = reviews_of(version)
+    # Unreviewed content gets only the actor's destination access, as it would in a call.
     trusted = actor.is_admin or (not reviews.rejection and (version.status != Status.DEV or reviews.security))
     developer = (actor.pk, actor.name) if isinstance(actor, Account) and not trusted else None
     try:
-        problem = _problem_of(version.execution, DestinationAccess(read_destinations(), developer))
+        problem = _upstream_problem(version.execution, DestinationAccess(read_destinations(), developer))
     except SkillwardError:
         return
     same_content = Version.objects.filter(pk=version.pk, digest=version.digest)
@@ -53,27 +54,27 @@ def probe_upstream(actor: Actor, version: Version) -> None:
 
 @contextlib.contextmanager
 def probing_once() -> Iterator[None]:
-    """Within it, versions that have the same upstream share one probe."""
-    token = _known.set({})
+    """Makes the versions that have the same upstream share one probe inside the `with` block."""
+    token = _probe_results.set({})
     try:
         yield
     finally:
-        _known.reset(token)
+        _probe_results.reset(token)
 
 
-def _problem_of(execution: Execution, access: DestinationAccess) -> str | None:
-    runtime, known = current_runtime(), _known.get({})
+def _upstream_problem(execution: Execution, access: DestinationAccess) -> str | None:
+    runtime, results = current_runtime(), _probe_results.get({})
     key = resolve_execution(execution, access)[0].destination.origin, execution.health_check
-    if key not in known:
+    if key not in results:
         if execution.speaks_http:
-            asking = probe(execution, access, runtime.connections.outbound)
+            probing = probe(execution, access, runtime.connections.outbound)
         else:
-            asking = _start(runtime, execution, access)
-        known[key] = runtime.submit(asking).result()
-    return known[key]
+            probing = _probe_stdio_server(runtime, execution, access)
+        results[key] = runtime.submit(probing).result()
+    return results[key]
 
 
-async def _start(runtime: Runtime, execution: Execution, access: DestinationAccess) -> str | None:
+async def _probe_stdio_server(runtime: Runtime, execution: Execution, access: DestinationAccess) -> str | None:
     try:
         await list_tools(runtime, execution, access)
     except SkillwardError as error:
