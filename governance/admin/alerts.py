@@ -145,6 +145,5 @@ class AlertAdmin(PageAdmin):
         return translated(alert.title)
 
     def details(self, actor: Account, row: Alert) -> dict[str, Any]:
-        return {
-            "deliveries": row.deliveries.select_related("channel") if actor.may(RolePermission.READ_CHANNELS) else None
-        }
+        may_read_channels = actor.may(RolePermission.READ_CHANNELS)
+        return {"deliveries": row.deliveries.select_related("channel") if may_read_channels else None}

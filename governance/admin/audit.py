@@ -34,9 +34,7 @@ class ExportingAdmin(PageAdmin):
     downloads = {"csv": _("Export all as CSV"), "jsonl": _("Export all as JSON Lines")}
     download_permission = RolePermission.READ_AUDIT_LOG
 
-    def get_paginator(
-        self, request: HttpRequest, queryset: Any, per_page: int, *more: Any, **options: Any
-    ) -> _Uncounted:
+    def get_paginator(self, request: HttpRequest, queryset: Any, per_page: int, *args: Any, **kwargs: Any) -> Paginator:
         paginator, page = _Uncounted(queryset, per_page), request.GET.get("p", "")
         paginator.wanted_page = min(int(page), _MAX_PAGES) if page.isdecimal() and len(page) < 9 else 1
         return paginator

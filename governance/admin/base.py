@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from django.contrib import admin, messages
-from django.contrib.admin import ShowFacets
 from django.core.exceptions import PermissionDenied
 from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
@@ -73,7 +72,7 @@ class PageAdmin(ModelAdmin):
 
     actions = None
     show_full_result_count = False
-    show_facets = ShowFacets.NEVER
+    show_facets = admin.ShowFacets.NEVER
     list_per_page = 50
 
     def details(self, actor: Account, row: Any) -> dict[str, Any]:
@@ -210,9 +209,8 @@ class PageAdmin(ModelAdmin):
         if kind.inline:
             messages.error(request, " ".join(str(error) for errors in form.errors.values() for error in errors))
             return self.row_page(request, str(row.pk), status)
-        return self.render(
-            request, form.template, row, status, form=form, title=form.title, back=back, **form.context()
-        )
+        context = {"form": form, "title": form.title, "back": back, **form.context()}
+        return self.render(request, form.template, row, status, **context)
 
     def _way_back(self, request: HttpRequest, row: Any) -> str:
         """A link from another page of the admin names that page in `next`."""

@@ -72,11 +72,8 @@ class Charts:
 
     def _url(self, skill: str, column: ChartColumn | None = None, **more: str) -> str:
         times = {"since": column.since, "until": column.until} if column else {"since": self._trends.since}
-        query: dict[str, Any] = {
-            "kind": CallKind.CALL,
-            **{name: int(at.timestamp()) for name, at in times.items()},
-            **more,
-        }
+        timestamps = {name: int(at.timestamp()) for name, at in times.items()}
+        query: dict[str, Any] = {"kind": CallKind.CALL, **timestamps, **more}
         return f"{self._list}?{urlencode({'skill_name': skill, **query} if skill else query)}"
 
     @cached_property

@@ -80,11 +80,9 @@ def curl_line(server: str, version: Version, key: str = _KEY) -> str:
         headers |= {"X-User-ID": "THE_USER", "X-User-Consent-Token": "THEIR_CONSENT_TOKEN"}
     if not manifest.execution.read_only:
         headers["X-Execution-Mode"] = "dry-run"
-    options = [
-        *(("-H", f"{name}: {value}") for name, value in headers.items()),
-        ("-d", to_json(manifest.example_input())),
-    ]
-    return " \\\n  ".join(map(shlex.join, [("curl", "-s", url), *options]))
+    header_options = [("-H", f"{name}: {value}") for name, value in headers.items()]
+    lines = [("curl", "-s", url), *header_options, ("-d", to_json(manifest.example_input()))]
+    return " \\\n  ".join(map(shlex.join, lines))
 
 
 @require_safe

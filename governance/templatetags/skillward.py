@@ -33,14 +33,8 @@ _STATUS_TONES = {Status.DEV: "plain", Status.STAGING: "info", Status.ACTIVE: "go
 _WORDS = (
     *(phrase("error"), phrase("blocker"), phrase("advice"), phrase("pending"), phrase("passed")),
     *(phrase("breaking"), phrase("privilege"), phrase("other"), phrase("older"), phrase("newer"), phrase("live")),
-    *(
-        phrase("call"),
-        phrase("develop"),
-        phrase("release"),
-        phrase("foundation"),
-        phrase("domain"),
-        phrase("composite"),
-    ),
+    *(phrase("call"), phrase("develop"), phrase("release")),
+    *(phrase("foundation"), phrase("domain"), phrase("composite")),
     *(phrase("author"), phrase("security"), phrase("owner"), phrase("auditor"), phrase("issuer"), phrase("agent")),
     *(phrase("metrics"), phrase("admin"), phrase("True"), phrase("False"), phrase("Choose file to upload")),
 )

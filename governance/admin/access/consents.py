@@ -1,9 +1,5 @@
-from typing import Any
-
 from django import forms
 from django.contrib import admin
-from django.db.models import QuerySet
-from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
@@ -43,9 +39,8 @@ class NewConsentForm(ActionForm):
             expires_in=parse_duration(given["expires_in"]),
             constraints=given["constraints"],
         )
-        return Shown(
-            "admin/skillward/access/new_consent.html", {"consent": consent, "token": token_for(consent.as_entry())}
-        )
+        token = token_for(consent.as_entry())
+        return Shown("admin/skillward/access/new_consent.html", {"consent": consent, "token": token})
 
 
 class RevokeConsentForm(ActionForm):
@@ -71,14 +66,12 @@ class ConsentAdmin(PageAdmin):
     permission = RolePermission.READ_END_USERS
     empty_hint = _("End users give consents at /consents, or your application records them through the API.")
     list_display = ["user_id", "agent", "scope_names", "state", "expiry", "given_by"]
+    list_select_related = ["agent"]
     linked_filters = ("user_id",)
     search_fields = ["user_id", "agent__name"]
     add_form = NewConsentForm
     forms = {"revoke": RevokeConsentForm}
     buttons = ("revoke",)
-
-    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
-        return Consent.objects.select_related("agent")
 
     @admin.display(description=_("scopes"))
     def scope_names(self, consent: Consent) -> str:

@@ -29,9 +29,8 @@ class MembersForm(ActionForm):
     def perform(self) -> Done:
         name = self.subject.name if self.subject else self.cleaned_data["name"]
         members = [account.name for account in self.cleaned_data["members"]]
-        return Done(
-            _("The group is saved."), save_group(actor=self.actor, name=name, members=members, create=not self.subject)
-        )
+        group = save_group(actor=self.actor, name=name, members=members, create=not self.subject)
+        return Done(_("The group is saved."), group)
 
 
 class NewGroupForm(MembersForm):

@@ -14,16 +14,8 @@ from governance.admin.forms import ActionForm, Done
 from governance.templatetags.skillward import moment, verdict_badge
 from policies.models import Account, AuditEvent, Rule
 from policies.rules import Verdict
+from skills_app.calls.history import visibility
 from skills_app.calls.history.filters import named_by
-from skills_app.calls.history.visibility import (
-    context_around,
-    is_own_call,
-    may_decide,
-    may_read_payload,
-    unknown_writes,
-    visible_calls,
-    visible_payload,
-)
 from skills_app.inbox.actions.approvals import decide_call
 from skills_app.inbox.actions.settlements import settle_call
 from skills_app.models import Call, CallKind, ReviewDecision, Settlement, Version
@@ -47,14 +39,14 @@ class SettleForm(ActionForm):
 
     @classmethod
     def is_allowed(cls, actor: Account, subject: Call) -> bool:
-        return may_decide(actor, subject)
+        return visibility.may_decide(actor, subject)
 
     @classmethod
     def applies_to(cls, subject: Call) -> bool:
         return subject.is_unsettled
 
     def context(self) -> dict[str, Any]:
-        return {"unknown_writes": unknown_writes([self.subject])[self.subject]}
+        return {"unknown_writes": visibility.unknown_writes([self.subject])[self.subject]}
 
     def perform(self) -> Done:
         settle_call(actor=self.actor, call_id=self.subject.pk, **self.cleaned_data)
@@ -80,19 +72,20 @@ class DecideCallForm(ActionForm):
 
     @classmethod
     def is_allowed(cls, actor: Account, subject: Call) -> bool:
-        return may_decide(actor, subject)
+        return visibility.may_decide(actor, subject)
 
     @classmethod
     def applies_to(cls, subject: Call) -> bool:
         return subject.is_awaiting
 
     def warnings(self) -> list[Any]:
-        return [_("This is your own call, so you can only reject it.")] if is_own_call(self.actor, self.subject) else []
+        is_own_call = visibility.is_own_call(self.actor, self.subject)
+        return [_("This is your own call, so you can only reject it.")] if is_own_call else []
 
     def context(self) -> dict[str, Any]:
         names = [name for name, verdict in self.subject.rules.items() if verdict == Verdict.HELD]
         said = dict(Rule.objects.filter(name__in=names).values_list("name", "message"))
-        payload = visible_payload(self.actor, self.subject) if self.subject.is_awaiting else None
+        payload = visibility.visible_payload(self.actor, self.subject) if self.subject.is_awaiting else None
         return {"payload": payload, "held_by": [(name, said.get(name)) for name in names]}
 
     def perform(self) -> Done:
@@ -131,7 +124,7 @@ class CallAdmin(ExportingAdmin):
     buttons = ("settle", "decide")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Call]:
-        return visible_calls(signed_in(request))
+        return visibility.visible_calls(signed_in(request))
 
     def get_search_results(self, request: HttpRequest, queryset: QuerySet[Call], search_term: str) -> tuple[Any, bool]:
         return named_by(queryset, term) if (term := search_term.strip()) else queryset, False
@@ -155,13 +148,13 @@ class CallAdmin(ExportingAdmin):
             "verdict": verdict_of(row),
             "deciding_rules": _deciding_rules(row),
             "stages": stage_spans(row),
-            "neighbours": context_spans(context_around(row, _NEIGHBOURS)),
+            "neighbours": context_spans(visibility.context_around(row, _NEIGHBOURS)),
             "fallback_calls": Call.objects.filter(parent=row, step=None),
             "steps": _steps(row, version),
-            "unknown_writes": unknown_writes([row])[row],
+            "unknown_writes": visibility.unknown_writes([row])[row],
             "settled": row.settlement and AuditEvent.objects.filter(target=str(row), action="call.settled").first(),
             "verdicts": sorted(row.rules.items()),
             "consumed": row.consumed_resources.items(),
-            "may_read_payload": may_read_payload(actor, row),
-            "payload": visible_payload(actor, row),
+            "may_read_payload": visibility.may_read_payload(actor, row),
+            "payload": visibility.visible_payload(actor, row),
         }

@@ -17,13 +17,7 @@ from skills_app.registry.readiness import checklist, origins_reached
 from skills_app.releases.actions.reviews import request_review, review_version
 from skills_app.releases.actions.upstream_checks import may_run_checks, run_checks
 from skills_app.releases.next_step import next_step
-from skills_app.releases.review_state import (
-    REVIEWABLE,
-    conflict_of_interest,
-    gate_state,
-    has_review_role,
-    reviews_of,
-)
+from skills_app.releases.review_state import REVIEWABLE, conflict_of_interest, gate_state, has_review_role, reviews_of
 from skills_app.rights import may_develop
 
 
@@ -121,9 +115,8 @@ class ReviewForm(ActionForm):
         version = self.subject
         review_version(actor=self.actor, name=version.skill.name, number=version.number, **self.cleaned_data)
         approved = self.cleaned_data["decision"] == ReviewDecision.APPROVE
-        return Done(
-            (_("You approved %(version)s.") if approved else _("You rejected %(version)s.")) % {"version": version}
-        )
+        message = _("You approved %(version)s.") if approved else _("You rejected %(version)s.")
+        return Done(message % {"version": version})
 
     def refuse(self, error: SkillwardError) -> None:
         super().refuse(error)

@@ -68,9 +68,8 @@ class RolloutAdmin(PageAdmin):
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Rollout]:
         ramps = Exists(Ramp.objects.filter(skill=OuterRef("skill")))
-        return (
-            Rollout.objects.select_related("skill").prefetch_related("skill__versions__breaker").annotate(ramps=ramps)
-        )
+        rollouts = Rollout.objects.select_related("skill").prefetch_related("skill__versions__breaker")
+        return rollouts.annotate(ramps=ramps)
 
     @admin.display(description=_("skill"), ordering="skill__name")
     def name(self, rollout: Rollout) -> str:
@@ -87,10 +86,9 @@ class RolloutAdmin(PageAdmin):
         return badge(_("ramp running"), "info") if rollout.ramps else ""
 
     def get_urls(self) -> list[URLPattern]:
-        def view(page: Any) -> Any:
-            return self.admin_site.admin_view(require_safe(page))
-
-        return [path("<str:pk>/live/", view(self.live)), path("<str:pk>/route/", view(self.route)), *super().get_urls()]
+        live = path("<str:pk>/live/", self.admin_site.admin_view(require_safe(self.live)))
+        route = path("<str:pk>/route/", self.admin_site.admin_view(require_safe(self.route)))
+        return [live, route, *super().get_urls()]
 
     def details(self, actor: Account, row: Rollout) -> dict[str, Any]:
         switches = offered_forms({"kill": SwitchOffForm, "revive": SwitchOnForm}, actor, row.skill)
@@ -100,10 +98,8 @@ class RolloutAdmin(PageAdmin):
         """The parts of the page that change by themselves. `seen` is the state that its controls were drawn for."""
         row = self.find(request, pk)
         context = _live_parts(signed_in(request), row)
-        outdated = request.GET.get("seen") != context["state"]
-        return render(
-            request, "admin/skillward/releases/rollout/live.html", {**context, "row": row, "outdated": outdated}
-        )
+        context |= {"row": row, "outdated": request.GET.get("seen") != context["state"]}
+        return render(request, "admin/skillward/releases/rollout/live.html", context)
 
     def route(self, request: HttpRequest, pk: str) -> HttpResponse:
         row = self.find(request, pk)

@@ -90,7 +90,7 @@ class RuleForm(ActionForm):
         if "replay" in self.data:
             rule, snapshot = draft_rule(document), current_snapshot()
             found = {"replay": replay(snapshot, rule, REPLAY_DAYS), "rule_warnings": warnings_for(rule, snapshot)}
-            return Shown(self.template, found | {"days": REPLAY_DAYS, "when": document.get("when")})
+            return Shown(self.template, found | {"days": REPLAY_DAYS})
         saved = save_rule(
             actor=self.actor, given=document, replacing=self.subject, reason=given["reason"], recipe=self.recipe()
         )
@@ -101,10 +101,8 @@ class RuleForm(ActionForm):
             return super().refuse(error)
         for detail in error.details:
             name = detail["path"].rpartition("/")[2]
-            self.add_error(
-                name if name in self.fields else None,
-                translated(joined((f"{name}:", as_sentence(detail["message"]), detail["suggestion"]))),
-            )
+            message = joined((f"{name}:", as_sentence(detail["message"]), detail["suggestion"]))
+            self.add_error(name if name in self.fields else None, translated(message))
         return None
 
 
@@ -137,11 +135,8 @@ class CelRuleForm(RuleForm):
         effect = given["effect"]
         part = {"when": given["when"].replace("\r\n", "\n"), "effect": effect}
         if effect in (Effect.RATE_LIMIT, Effect.BUDGET):
-            limit = {
-                "per": given["per"],
-                "window": given["window"],
-                "amount": effect == Effect.BUDGET and given["amount"],
-            }
+            amount = given["amount"] if effect == Effect.BUDGET else None
+            limit = {"per": given["per"], "window": given["window"], "amount": amount}
             part["limit"] = {key: value for key, value in limit.items() if value}
             part["limit"] |= {} if given["max"] is None else {"max": as_number(given["max"])}
         return part | ({"values": given["values"]} if effect == Effect.PROVIDE else {})
