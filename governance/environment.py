@@ -141,13 +141,9 @@ def database(home: Home) -> dict[str, Any]:
         config = Env.db_url_config(database_url())
     except ValueError:
         raise StartupError("DATABASE_URL cannot be read. Percent-encode any / : or @ in its password.") from None
+    max_size = count("SKILLWARD_DATABASE_CONNECTIONS", 16, least=4)
     # Left to keep reconnecting, the pool would back off for minutes. Once it gives up, the next query tries afresh.
-    pool = {
-        "min_size": 3,
-        "max_size": count("SKILLWARD_DATABASE_CONNECTIONS", 16, least=4),
-        "timeout": 2,
-        "reconnect_timeout": 1,
-    }
+    pool = {"min_size": 3, "max_size": max_size, "timeout": 2, "reconnect_timeout": 1}
     # A host that vanishes closes no connection, so silence must end one.
     silence = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
     # A process that freezes inside a transaction would keep others from its calls' rows.

@@ -83,13 +83,12 @@ class Mock:
         return await rest.router(scope, receive, send)
 
     async def _token(self, user: str) -> str:
-        def consent() -> str:
-            return token_for(
-                give_consent(actor=self._issuer, user_id=user, agent=_AGENT, scopes=self._scopes).as_entry()
-            )
+        def issue_token() -> str:
+            consent = give_consent(actor=self._issuer, user_id=user, agent=_AGENT, scopes=self._scopes)
+            return token_for(consent.as_entry())
 
         if user not in self._tokens:
-            self._tokens[user] = await current_runtime().database.run(consent)
+            self._tokens[user] = await current_runtime().database.run(issue_token)
         return self._tokens[user]
 
     def banner(self, url: str) -> str:

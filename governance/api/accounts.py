@@ -70,8 +70,7 @@ class KeySerializer(serializers.ModelSerializer):
 class IssuedKeySerializer(KeySerializer):
     key = serializers.CharField(help_text="Shown this once.")
 
-    class Meta:
-        model = ApiKey
+    class Meta(KeySerializer.Meta):
         fields = ["key", *KeySerializer.Meta.fields]
 
 

@@ -121,9 +121,8 @@ class CursorPagination(BasePagination):
     """The cursor is the last row's value of the view's `order`, a unique column."""
 
     def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any]:
-        query = _PageQuery(data=request.query_params)
-        query.is_valid(raise_exception=True)
-        limit, cursor, column = query.validated_data["limit"], query.validated_data["cursor"], view.order.lstrip("-")
+        query = validated_data(_PageQuery, request.query_params)
+        limit, cursor, column = query["limit"], query["cursor"], view.order.lstrip("-")
         try:
             after = {f"{column}__{'lt' if view.order.startswith('-') else 'gt'}": cursor} if cursor else {}
             rows = list(queryset.filter(**after).order_by(view.order)[: limit + 1])
@@ -146,7 +145,7 @@ class CursorPagination(BasePagination):
         ]
 
 
-def _validated(form: type[serializers.Serializer], data: Any) -> dict[str, Any]:
+def validated_data(form: type[serializers.Serializer], data: Any) -> dict[str, Any]:
     given = form(data=data)
     given.is_valid(raise_exception=True)
     return dict(given.validated_data)
@@ -177,10 +176,10 @@ class ManagementView(GenericAPIView):
         return self.request.user
 
     def body(self, form: type[BodySerializer]) -> dict[str, Any]:
-        return _validated(form, self.request.data)
+        return validated_data(form, self.request.data)
 
     def query(self, form: type[serializers.Serializer]) -> dict[str, Any]:
-        return _validated(form, self.request.query_params.dict())
+        return validated_data(form, self.request.query_params.dict())
 
     def answer(self, subject: Any, status: int = 200) -> Response:
         return Response(self.get_serializer(subject).data, status)

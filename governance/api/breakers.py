@@ -47,6 +47,5 @@ class VersionBreakerView(ManagementView):
         """Open or close a version's circuit breaker by hand."""
         given = self.body(SwitchSerializer)
         is_open = given.pop("state") == "open"
-        return self.answer(
-            _breaker_of(switch_breaker(actor=self.actor, name=name, number=version, is_open=is_open, **given))
-        )
+        switched = switch_breaker(actor=self.actor, name=name, number=version, is_open=is_open, **given)
+        return self.answer(_breaker_of(switched))

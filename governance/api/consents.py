@@ -37,8 +37,7 @@ class ConsentSerializer(serializers.ModelSerializer):
 class ConsentWithTokenSerializer(ConsentSerializer):
     token = serializers.CharField(help_text="For X-User-Consent-Token.")
 
-    class Meta:
-        model = Consent
+    class Meta(ConsentSerializer.Meta):
         fields = ["token", *ConsentSerializer.Meta.fields]
 
 
@@ -82,9 +81,8 @@ class ConsentListView(_ConsentView):
     def post(self, request: Request) -> Response:
         """Record an end user's consent."""
         consent = give_consent(actor=self.actor, **self.body(NewConsentSerializer))
-        return Response(
-            {"token": token_for(consent.as_entry()), **ConsentSerializer(consent).data}, 201, headers=_UNCACHED
-        )
+        token = token_for(consent.as_entry())
+        return Response({"token": token, **ConsentSerializer(consent).data}, 201, headers=_UNCACHED)
 
 
 class ConsentDetailView(_ConsentView):

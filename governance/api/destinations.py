@@ -61,9 +61,8 @@ class DestinationDetailView(ManagementView):
     def patch(self, request: Request, id: int) -> Response:
         """Replace the given fields."""
         origin = find_row(Destination.objects.all(), pk=id).origin
-        return self.answer(
-            save_destination(actor=self.actor, origin=origin, **self.body(DestinationChangeSerializer))[0]
-        )
+        destination, _ = save_destination(actor=self.actor, origin=origin, **self.body(DestinationChangeSerializer))
+        return self.answer(destination)
 
     def delete(self, request: Request, id: int) -> Response:
         """Remove a destination. Skills that reach it stop at once."""

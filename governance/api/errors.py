@@ -54,9 +54,8 @@ def _flattened(detail: Any, path: Path) -> Iterator[tuple[Path, str]]:
 @csrf_exempt
 def no_such_route(request: HttpRequest) -> JsonResponse:
     suggestion = msg("Routes have no slash at the end. {see}", see=_SEE_DOCS)
-    return JsonResponse(
-        SkillwardError(Code.NOT_FOUND, msg("There is no such route."), suggestion).as_body(), status=404
-    )
+    error = SkillwardError(Code.NOT_FOUND, msg("There is no such route."), suggestion)
+    return JsonResponse(error.as_body(), status=404)
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> JsonResponse:

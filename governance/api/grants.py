@@ -7,7 +7,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import BodySerializer, ManagementView, names
+from governance.api.base import BodySerializer, ManagementView, names, validated_data
 from policies.roles import Right, RolePermission
 from skills_app.access.actions.grants import grant_right, revoke_right
 from skills_app.changes.lookups import find_holder, find_skill, find_skills
@@ -63,9 +63,8 @@ class SkillGrantsView(ManagementView):
     def delete(self, request: Request, name: str) -> Response:
         """Take a right away. The fields may be in the query or in a JSON body."""
         require_permission(self.actor, RolePermission.EDIT_GRANTS)
-        given = GrantSerializer(data=request.data or request.query_params.dict())
-        given.is_valid(raise_exception=True)
-        revoke_right(actor=self.actor, skill=find_skill(name), **_holder_and_right(given.validated_data))
+        given = validated_data(GrantSerializer, request.data or request.query_params.dict())
+        revoke_right(actor=self.actor, skill=find_skill(name), **_holder_and_right(given))
         return Response(status=204)
 
 

@@ -80,8 +80,7 @@ class ImportDetailsSerializer(serializers.Serializer):
 
 
 class ImportSerializer(ImportSummarySerializer, ImportDetailsSerializer):
-    class Meta:
-        model = Import
+    class Meta(ImportSummarySerializer.Meta):
         fields = [*ImportSummarySerializer.Meta.fields, *ImportDetailsSerializer().fields]
 
 

@@ -71,8 +71,7 @@ class CallWithPayloadSerializer(CallSerializer):
     output = serializers.JSONField(allow_null=True)
     error_message = serializers.CharField(allow_null=True)
 
-    class Meta:
-        model = Call
+    class Meta(CallSerializer.Meta):
         fields = [*CallSerializer.Meta.fields, "input", "output", "error_message"]
 
 

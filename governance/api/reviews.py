@@ -6,7 +6,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import BodySerializer, ManagementView
+from governance.api.base import BodySerializer, ManagementView, validated_data
 from governance.api.skills import ReviewSerializer, VersionSerializer
 from skills_app.changes.lookups import find_version
 from skills_app.models import ReviewDecision, ReviewRole
@@ -71,12 +71,10 @@ class DiffView(ManagementView):
     @extend_schema(parameters=[DiffQuery])
     def get(self, request: Request, name: str, version: str) -> Response:
         """Compare a version with another, and see whom the changes touch."""
-        query = DiffQuery(data=request.query_params)
-        query.is_valid(raise_exception=True)
-        found, other = find_version(name, version), query.validated_data.get("against")
-        return self.answer(
-            impact_of(found, find_version(name, other) if other else live_version(found), timezone.now())
-        )
+        against = validated_data(DiffQuery, request.query_params).get("against")
+        found = find_version(name, version)
+        other = find_version(name, against) if against else live_version(found)
+        return self.answer(impact_of(found, other, timezone.now()))
 
 
 class ChecksView(ManagementView):

@@ -47,8 +47,7 @@ class RuleSerializer(serializers.ModelSerializer):
 class CheckedRuleSerializer(RuleSerializer):
     warnings = serializers.SerializerMethodField(help_text="What may be a slip, such as a skill that does not exist.")
 
-    class Meta:
-        model = Rule
+    class Meta(RuleSerializer.Meta):
         fields = [*RuleSerializer.Meta.fields, "warnings"]
 
     def get_warnings(self, rule: Rule) -> list[str]:

@@ -70,8 +70,7 @@ class VersionSerializer(VersionSummarySerializer):
     needed_by = serializers.SerializerMethodField(help_text="The versions that need it, and accept no other.")
     next_step = serializers.SerializerMethodField()
 
-    class Meta:
-        model = Version
+    class Meta(VersionSummarySerializer.Meta):
         fields = [
             *("name", *VersionSummarySerializer.Meta.fields, "forced_reason", "findings", "next_step", "reviews"),
             *("review_requested_at", "overrides", "needed_by", "authors", "registered_at", "status_since"),
@@ -109,8 +108,7 @@ class SkillSerializer(serializers.ModelSerializer):
 class SkillDetailSerializer(SkillSerializer):
     needed_by = serializers.SerializerMethodField(help_text="The versions of other skills that fail without it.")
 
-    class Meta:
-        model = Skill
+    class Meta(SkillSerializer.Meta):
         fields = [*SkillSerializer.Meta.fields, "needed_by"]
 
     def get_needed_by(self, skill: Skill) -> list[str]:

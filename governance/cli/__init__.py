@@ -22,6 +22,13 @@ from governance.cli.output import printable
 from governance.home import StartupError
 from skills_app.errors import SkillwardError
 
+_COMMANDS = [
+    *(servers.up, servers.migrate, servers.serve, servers.worker, servers.scheduler),
+    *(host.account, host.allow, backups.backup, backups.restore, audit.audit, audit.rotate_key),
+    *(authoring.new, authoring.validate, authoring.schema, mock.mock, registering.register, registering.download),
+    *(testing.test, doctor.doctor, remote.call, remote.grant, remote.release, imports.import_, rules.policies),
+]
+
 
 class _Skillward(click.Group):
     def invoke(self, context: click.Context) -> Any:
@@ -33,12 +40,7 @@ class _Skillward(click.Group):
             raise click.ClickException(printable(f"{error.message}\nNext: {error.suggestion}")) from None
 
 
-@click.group(cls=_Skillward, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Skillward, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="skillward")
 def main() -> None:
     """Govern what AI agents may do. Start with: skillward up --demo"""
-
-
-for _module in (servers, backups, host, audit, authoring, registering, testing, mock, doctor, remote, imports, rules):
-    for _command in _module.COMMANDS:
-        main.add_command(_command)

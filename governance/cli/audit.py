@@ -76,9 +76,5 @@ def rotate_key() -> None:
     if not is_given:
         home.next_key.replace(home.key)
     show("The secret key is replaced. Stored data, consent tokens and the audit chain stay readable.")
-    tell(
-        "Next: set SKILLWARD_SECRET_KEY to the new key, and start every process." if is_given else "Next: skillward up"
-    )
-
-
-COMMANDS = [audit, rotate_key]
+    next_step = "set SKILLWARD_SECRET_KEY to the new key, and start every process." if is_given else "skillward up"
+    tell(f"Next: {next_step}")

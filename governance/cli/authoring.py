@@ -90,11 +90,8 @@ def validate(paths: tuple[Path, ...], strict: bool, report: Path | None) -> None
         facts = {key: getattr(manifest, key, None) for key in ("name", "version", "digest")}
         results.append({"file": str(local.path), **facts, "valid": valid, "findings": findings})
     failed = sum(not result["valid"] for result in results)
-    show(
-        "{} of {} valid. Errors: {error}, blockers: {blocker}, advice: {advice}.".format(
-            len(results) - failed, len(results), **counts
-        )
-    )
+    summary = "Errors: {error}, blockers: {blocker}, advice: {advice}.".format_map(counts)
+    show(f"{len(results) - failed} of {len(results)} valid. {summary}")
     if report:
         text = json.dumps({"valid": not failed, "counts": counts, "manifests": results}, indent=2, ensure_ascii=False)
         save(report, f"{text}\n".encode(errors="replace"))
@@ -109,6 +106,3 @@ def schema() -> None:
     from skills_app.manifests.checks.structure import schema_text
 
     click.echo(schema_text(), nl=False)
-
-
-COMMANDS = [new, validate, schema]

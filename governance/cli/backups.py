@@ -39,6 +39,3 @@ def restore(file: Path, replace: bool) -> None:
     show(f"{file} is restored." + (f" What it replaced is in {aside}." if aside else ""))
     tell_of_restore(restored)
     tell("Next: skillward up")
-
-
-COMMANDS = [backup, restore]

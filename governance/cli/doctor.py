@@ -111,6 +111,3 @@ def _as_the_agent_sees_it(client: Client, name: str, number: str, user: str) -> 
     tell("An agent is not told whether the cause is a grant, a status or a ratio. Use an author's key, with --agent.")
     said = {"code": "not_found", "message": response.body["error_message"], "fix": response.body["suggestion"]}
     return {"reaches": None, "problems": [said]}
-
-
-COMMANDS = [doctor]

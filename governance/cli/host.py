@@ -27,14 +27,11 @@ def account(name: str, roles: tuple[str, ...], password_stdin: bool, user_source
     from skills_app.access.actions.accounts import create_account, issue_key, update_account
 
     name, password = Account.normalize_username(name), _read_password() if password_stdin else None
+    fields: dict[str, Any] = {"name": name, "password": password, "user_source": user_source, "user": user}
     if Account.objects.filter(name=name).exists():
-        saved = update_account(
-            actor=HOST, name=name, roles=roles or None, password=password, user_source=user_source, user=user
-        )
+        saved = update_account(actor=HOST, roles=roles or None, **fields)
     else:
-        saved = create_account(
-            actor=HOST, name=name, roles=roles, password=password, user_source=user_source, user=user
-        )
+        saved = create_account(actor=HOST, roles=roles, **fields)
     show(issue_key(actor=HOST, name=name, label="made on the host")[1])
     tell(f"{name} is {' and '.join(saved.roles) or 'an end user'}. That key is shown only this once.")
     if Role.AGENT in saved.roles:
@@ -108,6 +105,3 @@ def _split_command(line: str) -> list[str]:
     if words and not shutil.which(words[0]):
         tell(f"Note: {words[0]} is no program on this host. It must be one on every worker.")
     return [os.path.abspath(words[0]), *words[1:]] if words and os.sep in words[0] else words
-
-
-COMMANDS = [account, allow]

@@ -60,6 +60,3 @@ def import_(client: Client, source: str, prefix: str, base_url: str, token_env: 
     tell(f"Next: {'import them' if preview else 'review, release and grant them'} at {client.url}{batch['page']}")
     if not any(batch[kind] for kind in kinds[:2]):
         sys.exit(1)
-
-
-COMMANDS = [import_]

@@ -67,6 +67,3 @@ def mock(
         banner = served.banner(address.url)
         parts = (served.upstream, call_runtime, workers, scheduler, web_part(address, served.application))
         run(*parts, when_ready=lambda: show(banner))
-
-
-COMMANDS = [mock]

@@ -31,13 +31,13 @@ def register(client: Client, paths: tuple[Path, ...], watch: bool) -> None:
     if watch:
         with contextlib.suppress(KeyboardInterrupt):
             _Watcher(client, paths).run()
-        return tell("Next: skillward test NAME@VERSION")
+        tell("Next: skillward test NAME@VERSION")
+        return
     if show_errors(loaded := load_local(paths)):
         raise click.ClickException("Nothing was registered. Correct the errors and register again.")
     statuses = [_register(client, local) for local in FileSet(loaded).dependencies_first()]
     if max(statuses) >= 300:
         raise click.exceptions.Exit(1)
-    return None
 
 
 def _register(client: Client, local: "LocalManifest") -> int:
@@ -117,6 +117,3 @@ def download(client: Client, skill: str, output: Path | None) -> None:
     else:
         click.echo(content, nl=False)
     tell(f"Next: edit it, raise its version, then: skillward register {output or 'FILE'}")
-
-
-COMMANDS = [register, download]

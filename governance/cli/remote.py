@@ -39,9 +39,8 @@ def call(client: Client, skill: str, given: str, user: str, consent_token: str, 
         "X-Execution-Mode": "dry-run" if dry_run else "execute",
     }
     body = sys.stdin.buffer.read() if given == "-" else os.fsencode(given)
-    response = client.call(
-        name, version, body, headers, partial(tell, "It waits for an owner or security to approve it.")
-    )
+    on_waiting = partial(tell, "It waits for an owner or security to approve it.")
+    response = client.call(name, version, body, headers, on_waiting)
     show(dumps(response.body, indent=2, ensure_ascii=False))
     call_id = body_of(response)["execution_metadata"]["call_id"]
     tell(f"Next: see its record at {client.url}/admin/skills_app/call/{call_id}/change/")
@@ -80,9 +79,8 @@ def release(client: Client, skill: str, ratio: float | None, force: bool, waive_
         share = {"version": number, "traffic_ratio": ratio, "reason": reason}
         body_of(client.manage("PATCH", "skills", name, "rollout", body=share))
         version = body_of(client.manage("GET", *path))
-    where = (
-        f"active for {version['traffic_ratio'] * 100:g}% of users" if version["status"] == "active" else "in staging"
-    )
+    is_active = version["status"] == "active"
+    where = f"active for {version['traffic_ratio'] * 100:g}% of users" if is_active else "in staging"
     show(f"{skill} is {where}{' (forced)' if version['forced'] else ''}.")
     tell(f"Next: {version['next_step']}")
 
@@ -95,6 +93,3 @@ def _leave_dev(client: Client, path: tuple[str, ...], version: dict[str, Any], r
             tell(f"It stays in dev, and is now in security's inbox.\nNext: {asked.body['next_step']}")
             raise click.exceptions.Exit(1)
     return body_of(client.manage("POST", *path, "status", body={"status": "staging", "reason": reason}))
-
-
-COMMANDS = [call, grant, release]

@@ -48,6 +48,3 @@ def load(client: Client, file: IO[bytes], prune: bool, dry_run: bool, reason: st
         tell("Nothing was changed. Next: load it without --dry-run.")
     else:
         tell(f"Next: try them on a made-up call at {client.url}/admin/policies/rule/do/simulate/")
-
-
-COMMANDS = [policies]

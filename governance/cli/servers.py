@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from governance import environment
 from governance.cli.backups import tell_of_restore
 from governance.cli.output import show
 from governance.dependencies import check_dependencies
@@ -48,11 +49,10 @@ def run_all_parts(host: str, port: int, *, demo: bool = False, first_parts: Sequ
     from governance.processes.lifecycle import call_runtime, run
 
     parts: list[Part] = [call_runtime, workers, scheduler, web_part(address)]
-    banner = (
-        f"Skillward is ready at {address.url}\n\n  Admin     {address.url}/admin/\n  API docs  {address.url}/api/docs\n"
-    )
+    url = address.url
+    banner = f"Skillward is ready at {url}\n\n  Admin     {url}/admin/\n  API docs  {url}/api/docs\n"
     if demo:
-        example = Demo(address.url)
+        example = Demo(url)
         parts = [example.upstream, *parts[:-1], example.activity, parts[-1]]
         banner += example.banner
     else:
@@ -131,14 +131,11 @@ def _first_admin_hint(address: "Address") -> str:
 
 
 def _check_installation() -> None:
-    from governance import environment
-
     check_dependencies(with_redis=bool(environment.redis_url()))
 
 
 def _open_shared_database() -> None:
     _check_installation()
-    from governance import environment
     from governance.startup import open_database
 
     if not environment.redis_url():
@@ -162,6 +159,3 @@ def web_part(address: "Address", application: "ASGIApp | None" = None) -> "Part"
     settings.OWN_URL = address.url
     settings.ALLOWED_HOSTS.append(address.url.removeprefix("http://").rpartition(":")[0])
     return lambda process: listening(address, application or asgi.application, process.lost)
-
-
-COMMANDS = [up, migrate, serve, worker, scheduler]

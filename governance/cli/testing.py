@@ -53,6 +53,3 @@ def test(
         tell("Next: put that right, register it again if it changed, and test it again.")
         raise click.exceptions.Exit(1)
     tell(f"Next: {version['next_step']}")
-
-
-COMMANDS = [test]

@@ -65,7 +65,7 @@ async def call_runtime(process: Process) -> AsyncIterator[None]:
         await process.runtime.stop()
 
 
-def run(*parts: Part, when_ready: Callable[[], None] = lambda: None) -> None:
+def run(*parts: Part, when_ready: Callable[[], None]) -> None:
     import governance.celery  # noqa: F401  Every process sends or takes tasks.
 
     _allow_many_sockets()

@@ -39,16 +39,13 @@ def _client() -> Any:
     from authlib.integrations.django_client import OAuth
 
     provider = _provider()
+    options = {"scope": provider.scopes, "code_challenge_method": "S256", "default_timeout": _SECONDS_TO_ANSWER}
     return OAuth().register(
         "oidc",
         client_id=provider.client_id,
         client_secret=provider.client_secret or None,
         server_metadata_url=f"{provider.issuer.rstrip('/')}/.well-known/openid-configuration",
-        client_kwargs={
-            "scope": provider.scopes,
-            "code_challenge_method": "S256",
-            "default_timeout": _SECONDS_TO_ANSWER,
-        },
+        client_kwargs=options,
     )
 
 

@@ -15,13 +15,8 @@ class Command(AccountCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         parser.add_argument("--name", "--username", help="By default, DJANGO_SUPERUSER_NAME or _USERNAME.")
         parser.add_argument("--email", help="It is not kept, since accounts have no email address.")
-        parser.add_argument(
-            "--noinput",
-            "--no-input",
-            action="store_false",
-            dest="interactive",
-            help="Ask nothing. The password is DJANGO_SUPERUSER_PASSWORD; without it, the account has none.",
-        )
+        no_input_help = "Ask nothing. The password is DJANGO_SUPERUSER_PASSWORD; without it, the account has none."
+        parser.add_argument("--noinput", "--no-input", action="store_false", dest="interactive", help=no_input_help)
 
     def handle(self, *args: Any, name: str | None, interactive: bool, **options: Any) -> str:
         name = name or os.environ.get("DJANGO_SUPERUSER_NAME") or os.environ.get("DJANGO_SUPERUSER_USERNAME")
