@@ -123,21 +123,16 @@ class Agent:
         while True:
             asked = time.monotonic()
             poll = math.ceil(min(max(until - asked, 0), _POLL_SECONDS))
-            response = self._send("GET", f"{route('calls', call_id)}?wait={poll}", is_accepted=True)
+            response = self._send("GET", f"{route('calls', call_id)}?wait={poll}", accepted=True)
             if response.status != 202 or time.monotonic() >= until:
                 return Reply(response.body)
             time.sleep(max(asked + 1 - time.monotonic(), 0))  # A full server answers at once.
 
     def _send(
-        self,
-        method: str,
-        path: str,
-        body: bytes | None = None,
-        headers: Mapping[str, str] = {},
-        is_accepted: bool = False,
+        self, method: str, path: str, body: bytes | None = None, headers: Mapping[str, str] = {}, accepted: bool = False
     ) -> Response:
         """Once a call may have been accepted, "try again" is never passed on: a model would, under a new key."""
-        in_doubt = UnreachableError("it could not say how the call ended") if is_accepted else None
+        in_doubt = UnreachableError("it could not say how the call ended") if accepted else None
         for attempt in range(1, self._attempts + 1):
             pause = _FIRST_PAUSE_SECONDS * 2 ** (attempt - 1)
             try:
@@ -151,7 +146,7 @@ class Agent:
                 pause = max(pause, error.get("retry_after", 0))
                 if not is_unavailable:
                     in_doubt = None  # The server has looked the key up.
-                    if is_accepted or not is_passing or pause > _MAX_PAUSE_SECONDS:
+                    if accepted or not is_passing or pause > _MAX_PAUSE_SECONDS:
                         return response
             time.sleep(pause if attempt < self._attempts else 0)
         if in_doubt:

@@ -31,6 +31,7 @@ _TWO_MEANINGS = (
     "Write a percentage as (10 / 100), and a remainder with a space on each side, as in 7 % 3.",
 )
 _TOO_LARGE = "A number in it is too large.", "Keep every number, and every part of the result, within 1e300."
+_OUT_OF_RANGE = "A number in it is too large or too small.", "Keep every number from 1e-300 to 1e300."
 
 
 class _ExpressionRefusedError(Exception):
@@ -73,9 +74,7 @@ def _evaluate(expression: str) -> Fraction:
 
 def _number(text: str) -> Fraction:
     if len(text.lower().partition("e")[2]) > 5 or abs(Decimal(text).adjusted()) > 300:
-        raise _ExpressionRefusedError(
-            "A number in it is too large or too small.", "Keep every number from 1e-300 to 1e300."
-        )
+        raise _ExpressionRefusedError(*_OUT_OF_RANGE)
     return _bounded(Fraction(Decimal(text)))
 
 

@@ -32,11 +32,8 @@ def sentences_of(text: str) -> list[str]:
 
 
 def _terms(sentence: str) -> set[str]:
-    return {
-        pair or word.removesuffix("s")
-        for pair, word in _TERM.findall(sentence.lower())
-        if (pair or word) not in _COMMON
-    }
+    matches = _TERM.findall(sentence.lower())
+    return {pair or word.removesuffix("s") for pair, word in matches if (pair or word) not in _COMMON}
 
 
 def extract(text: str, most: int) -> str:

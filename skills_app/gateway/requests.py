@@ -32,11 +32,9 @@ def read_id(headers: Headers, header: str, limit: int = MAX_ID_LENGTH) -> str:
     except UnicodeDecodeError:
         text = "\0"
     if values or len(text) > limit or CONTROL_CHARACTER.search(text):
-        raise SkillwardError(
-            Code.BAD_REQUEST,
-            msg("The header {header} is repeated, too long or not UTF-8 text.", header=header),
-            msg("Send it once, as at most {limit} characters of UTF-8.", limit=limit),
-        )
+        cause = msg("The header {header} is repeated, too long or not UTF-8 text.", header=header)
+        suggestion = msg("Send it once, as at most {limit} characters of UTF-8.", limit=limit)
+        raise SkillwardError(Code.BAD_REQUEST, cause, suggestion)
     return text
 
 
@@ -48,11 +46,9 @@ def read_user(headers: Headers) -> tuple[str, str]:
 def read_number(request: Request, name: str, default: int, least: int, most: int) -> int:
     text = request.query_params.get(name, str(default))
     if not (text.isdecimal() and len(text) < 10 and least <= int(text) <= most):
-        raise SkillwardError(
-            Code.BAD_REQUEST,
-            msg("{name} cannot be {text!r}.", name=name, text=shorten(text, 20)),
-            msg("Set {name} to a whole number from {least} to {most}.", name=name, least=least, most=most),
-        )
+        cause = msg("{name} cannot be {text!r}.", name=name, text=shorten(text, 20))
+        suggestion = msg("Set {name} to a whole number from {least} to {most}.", name=name, least=least, most=most)
+        raise SkillwardError(Code.BAD_REQUEST, cause, suggestion)
     return int(text)
 
 
@@ -69,11 +65,9 @@ def read_list(request: Request, name: str) -> list[str]:
 def read_choice(request: Request, name: str, choices: Sequence[str], default: str = "") -> str:
     text = request.query_params.get(name) or default
     if text != default and text not in choices:
-        raise SkillwardError(
-            Code.BAD_REQUEST,
-            msg("{name} cannot be {text!r}.", name=name, text=shorten(text, 20)),
-            msg("Set {name} to one of: {choices}.", name=name, choices=", ".join(choices)),
-        )
+        cause = msg("{name} cannot be {text!r}.", name=name, text=shorten(text, 20))
+        suggestion = msg("Set {name} to one of: {choices}.", name=name, choices=", ".join(choices))
+        raise SkillwardError(Code.BAD_REQUEST, cause, suggestion)
     return text
 
 
@@ -109,11 +103,8 @@ def read_call_headers(request: Request) -> CallRequest:
     try:
         read_call_options(request.headers, call)
         if not call.context_id:
-            raise SkillwardError(
-                Code.BAD_REQUEST,
-                msg("The header X-Skill-Context-ID is missing."),
-                msg("Send X-Skill-Context-ID with an id for your task, the same on each of its calls."),
-            )
+            suggestion = msg("Send X-Skill-Context-ID with an id for your task, the same on each of its calls.")
+            raise SkillwardError(Code.BAD_REQUEST, msg("The header X-Skill-Context-ID is missing."), suggestion)
     except SkillwardError as error:
         call.malformed = error
     return call
@@ -131,20 +122,15 @@ def read_call_options(headers: Headers, call: CallRequest) -> None:
 def _idempotency_key(headers: Headers) -> str:
     key = read_id(headers, "Idempotency-Key", MAX_KEY_LENGTH)
     if not key and "idempotency-key" in headers:
-        raise SkillwardError(
-            Code.BAD_REQUEST,
-            msg("The header Idempotency-Key is empty, so it would protect nothing."),
-            msg("Send a new random value for each action, and the same one on its retries."),
-        )
+        cause = msg("The header Idempotency-Key is empty, so it would protect nothing.")
+        suggestion = msg("Send a new random value for each action, and the same one on its retries.")
+        raise SkillwardError(Code.BAD_REQUEST, cause, suggestion)
     return key
 
 
 def _is_dry_run(headers: Headers) -> bool:
     mode = ", ".join(headers.getlist("x-execution-mode") or ["execute"])
     if mode not in ("execute", "dry-run"):
-        raise SkillwardError(
-            Code.BAD_REQUEST,
-            msg("X-Execution-Mode cannot be {mode!r}.", mode=shorten(mode, 40)),
-            msg("Set X-Execution-Mode to execute or dry-run."),
-        )
+        cause = msg("X-Execution-Mode cannot be {mode!r}.", mode=shorten(mode, 40))
+        raise SkillwardError(Code.BAD_REQUEST, cause, msg("Set X-Execution-Mode to execute or dry-run."))
     return mode == "dry-run"

@@ -85,9 +85,8 @@ class Relay:
         with contextlib.suppress(TimeoutError):
             try:
                 async with asyncio.timeout(seconds):
-                    answer: RpcMessage = {
-                        "response": await self._serve(asked["request"], seconds * _WAITING_SHARE, check_time)
-                    }
+                    response = await self._serve(asked["request"], seconds * _WAITING_SHARE, check_time)
+                answer: RpcMessage = {"response": response}
             except tuple(_ERRORS.values()) as error:
                 kind = next(name for name, each in _ERRORS.items() if isinstance(error, each))
                 answer = {"error": kind, "cause": str(error)}

@@ -25,6 +25,9 @@ from skills_app.schemas.redaction import Secrets
 _MAX_RESOURCES = 20
 SHARED_SESSION = "shared"
 
+# Records that a write is about to be sent. It raises if this worker has lost the call's lease.
+BeforeSend = Callable[[], Awaitable[None]]
+
 
 class ResultFlag(StrEnum):
     """How a result differs from the real and whole one. Each is a key of the reply's metadata."""
@@ -151,13 +154,9 @@ class Connections:
 
 
 def too_busy(name: str) -> SkillwardError:
-    return SkillwardError(
-        Code.THROTTLED,
-        msg("{name} is running as many calls at once as it may.", name=name),
-        msg("Nothing was sent. Try again in a moment, with fewer calls at once."),
-        retryable=True,
-        retry_after=1,
-    )
+    cause = msg("{name} is running as many calls at once as it may.", name=name)
+    suggestion = msg("Nothing was sent. Try again in a moment, with fewer calls at once.")
+    return SkillwardError(Code.THROTTLED, cause, suggestion, retryable=True, retry_after=1)
 
 
 class UpstreamEffect(Enum):
@@ -188,5 +187,5 @@ def at_step(step: Step, error: SkillwardError, **facts: str) -> SkillwardError:
 
 
 class Runner(Protocol):
-    async def run(self, connections: Connections, before_send: Callable[[], Awaitable[None]]) -> Any:
+    async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
         """One attempt: returns the data or raises AttemptError. It awaits `before_send` before it can have effect."""

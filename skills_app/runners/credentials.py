@@ -24,6 +24,7 @@ def credential_provider(
     auth: dict[str, Any], endpoint: Target, token_url: Target | None, sent: Secrets
 ) -> "CredentialProvider":
     """Picks the provider for a manifest's `auth`. It adds each secret that it sends to `sent`, to be masked."""
+    sent.add(*endpoint.credentials, *(token_url.credentials if token_url else ()))
     if auth.get("type") == "oauth2" and token_url:
         return ClientCredentials(auth, endpoint, sent, token_url)
     return StaticCredentials(auth, endpoint, sent)

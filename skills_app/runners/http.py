@@ -1,6 +1,5 @@
 """Runs a skill as one HTTP request."""
 
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from django.conf import settings
@@ -9,7 +8,7 @@ from skills_app.infra.outbound import HttpReply
 from skills_app.manifests.encoding import with_query
 from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.placement import place_input
-from skills_app.runners.base import Connections, Job
+from skills_app.runners.base import BeforeSend, Connections, Job
 from skills_app.runners.credentials import credential_provider
 from skills_app.runners.http_replies import read_reply
 from skills_app.runners.targets import DestinationAccess, resolve_execution
@@ -21,10 +20,9 @@ class HttpRunner:
         self._manifest, self._job = manifest, job
         self._placement = place_input(manifest, job.input, job.context)
         self._target, token_url = resolve_execution(manifest.execution, access)
-        job.credentials.add(*self._target.credentials, *(token_url.credentials if token_url else ()))
         self._auth = credential_provider(manifest.execution.auth, self._target, token_url, job.credentials)
 
-    async def run(self, connections: Connections, before_send: Callable[[], Awaitable[None]]) -> Any:
+    async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
         execution = self._manifest.execution
         async with timed(execution.timeout_ms, None if execution.read_only else before_send) as attempt:
             reply = await self._exchange(connections, attempt)

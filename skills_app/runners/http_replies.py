@@ -148,11 +148,8 @@ def _reason(body: Any) -> str:
 
 def _classify(reply: HttpReply, reason: str) -> SkillwardError:
     status = reply.status
-    answered = msg(
-        phrase("The upstream answered {status}: {reason}") if reason else phrase("The upstream answered {status}."),
-        status=status,
-        reason=reason,
-    )
+    text = phrase("The upstream answered {status}: {reason}") if reason else phrase("The upstream answered {status}.")
+    answered = msg(text, status=status, reason=reason)
     if status == 429:
         wait = _retry_after(reply)
         suggestion = msg("Wait {seconds} seconds before calling again.", seconds=wait or 1)
@@ -165,9 +162,8 @@ def _classify(reply: HttpReply, reason: str) -> SkillwardError:
         return SkillwardError(Code.UPSTREAM_REJECTED, answered, suggestion, status=status)
     if status >= 500:
         suggestion = msg("Try again shortly. If it keeps failing, tell the user that the service is unavailable.")
-        return SkillwardError(
-            Code.UPSTREAM_ERROR, answered, suggestion, retryable=True, retry_after=_retry_after(reply)
-        )
+        wait = _retry_after(reply)
+        return SkillwardError(Code.UPSTREAM_ERROR, answered, suggestion, retryable=True, retry_after=wait)
     cause = msg("The upstream answered {status}, and redirects are not followed.", status=status)
     return SkillwardError(Code.UPSTREAM_ERROR, cause, msg("The skill's author must point it at the final URL."))
 

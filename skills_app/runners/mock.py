@@ -1,16 +1,15 @@
 """Answers from the manifest alone, so that an agent can be built before the skill is."""
 
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from skills_app.manifests.manifest import Manifest
-from skills_app.runners.base import Connections, Job, ResultFlag
+from skills_app.runners.base import BeforeSend, Connections, Job, ResultFlag
 
 
 class MockRunner:
     def __init__(self, manifest: Manifest, job: Job) -> None:
         self._manifest, self._job = manifest, job
 
-    async def run(self, connections: Connections, before_send: Callable[[], Awaitable[None]]) -> Any:
+    async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
         self._job.flags.add(ResultFlag.MOCK)
         return self._manifest.example_output(self._job.input)

@@ -28,9 +28,8 @@ class Target:
     credentials: tuple[str, ...]
 
     def url(self, segments: Mapping[str, str]) -> str:
-        return self.destination.origin + "".join(
-            [segments[p.value] if p.kind == "input" else p.value for p in self.rest]
-        )
+        parts = [segments[part.value] if part.kind == "input" else part.value for part in self.rest]
+        return self.destination.origin + "".join(parts)
 
     @cached_property
     def query_names(self) -> set[str]:
@@ -137,10 +136,7 @@ def _resolve_package(execution: Execution, access: DestinationAccess) -> Target:
     names = (f"python:{'.'.join(package)}" for package in shared)
     if (destination := next(filter(None, map(access.destinations.get, names)), None)) is None:
         command = " ".join([f"python:{first[0]} --path FOLDER", *(f"--env {name}" for name in execution.env)])
-        cause = msg(
-            "No listed package holds {function}.",
-            function=" and ".join(functions),
-        )
+        cause = msg("No listed package holds {function}.", function=" and ".join(functions))
         fix = msg("An admin must run on the server: skillward allow {command}", command=command)
         raise SkillwardError(Code.NOT_CONFIGURED, cause, fix)
     _require_listed(execution.env, destination)
@@ -178,8 +174,6 @@ def _refuse_platform_variables(names: Sequence[str]) -> None:
 def _find_destination(parts: tuple[EndpointPart, ...], names: list[str], access: DestinationAccess) -> DestinationEntry:
     leading = [part for part in parts if part.place == "origin"]
     in_origin = [part.value for part in leading if part.kind == "variable"]
-    # An origin made from a variable is never shown unless it is listed: the variable might hold a secret.
-    placeholder = "ORIGIN" if in_origin else None
     for name in in_origin:
         if not any(name in destination.variables for destination in access.destinations.values()):
             raise _not_allowed(msg("No destination lists the variable {name}.", name=name), "ORIGIN", names)
@@ -190,9 +184,10 @@ def _find_destination(parts: tuple[EndpointPart, ...], names: list[str], access:
         raise SkillwardError(Code.NOT_CONFIGURED, cause, fix)
     destination = access.destinations.get(split[0])
     if destination is None or not destination.variables.issuperset(in_origin):
+        # An origin that comes from a variable is not shown, because the variable might hold a secret.
         origin = msg("The origin in {names}", names=", ".join(in_origin)) if in_origin else split[0]
         cause = msg("{origin} is not a destination that this skill may reach.", origin=origin)
-        raise _not_allowed(cause, placeholder or split[0], names)
+        raise _not_allowed(cause, "ORIGIN" if in_origin else split[0], names)
     return destination
 
 
@@ -218,20 +213,12 @@ def _value_of(name: str) -> str:
     value = (read_variable(name) or "").strip()
     if value and not CONTROL_CHARACTER.search(value):
         return value
-    raise SkillwardError(
-        Code.NOT_CONFIGURED,
-        msg(
-            phrase("The variable {name} holds a line break.") if value else phrase("The variable {name} is not set."),
-            name=name,
-        ),
-        msg("An operator must add the line {name}=VALUE to the file env in the server's SKILLWARD_HOME.", name=name),
-    )
+    cause = phrase("The variable {name} holds a line break.") if value else phrase("The variable {name} is not set.")
+    fix = msg("An operator must add the line {name}=VALUE to the file env in the server's SKILLWARD_HOME.", name=name)
+    raise SkillwardError(Code.NOT_CONFIGURED, msg(cause, name=name), fix)
 
 
 def _not_allowed(cause: str, origin: str, names: Sequence[str]) -> SkillwardError:
     command = " ".join(["skillward allow", origin, *(f"--env {name}" for name in names)])
-    return SkillwardError(
-        Code.NOT_CONFIGURED,
-        cause,
-        msg("Security must allow it, under Destinations in the admin or on the server: {command}", command=command),
-    )
+    fix = msg("Security must allow it, under Destinations in the admin or on the server: {command}", command=command)
+    return SkillwardError(Code.NOT_CONFIGURED, cause, fix)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 
 from django.conf import settings
 
@@ -10,7 +10,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.infra.stdio import NoFreeProcessError
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, UpstreamEffect, too_busy
+from skills_app.runners.base import AttemptError, BeforeSend, UpstreamEffect, too_busy
 
 # Connecting gives up just before the attempt does, so that it is known that nothing was sent.
 _CONNECT_SHARE = 0.9
@@ -18,7 +18,7 @@ _UPSTREAM = msg("The upstream")
 
 
 class Attempt:
-    def __init__(self, clock: asyncio.Timeout, before_send: Callable[[], Awaitable[None]] | None) -> None:
+    def __init__(self, clock: asyncio.Timeout, before_send: BeforeSend | None) -> None:
         self._clock, self._before_send, self._now = clock, before_send, asyncio.get_running_loop().time
         self.sending = False
 
@@ -29,7 +29,7 @@ class Attempt:
         return max(self.seconds_left() * _CONNECT_SHARE, 0.001)
 
     @property
-    def last_check(self) -> Callable[[], Awaitable[None]] | None:
+    def last_check(self) -> BeforeSend | None:
         """For just before the first byte, since connecting may have taken longer than the lease."""
         return self.begin_sending if self._before_send else None
 
@@ -48,7 +48,7 @@ class Attempt:
 
 @contextlib.asynccontextmanager
 async def timed(
-    timeout_ms: int, before_send: Callable[[], Awaitable[None]] | None = None, *, what: str = _UPSTREAM
+    timeout_ms: int, before_send: BeforeSend | None = None, *, what: str = _UPSTREAM
 ) -> AsyncIterator[Attempt]:
     try:
         async with asyncio.timeout(timeout_ms / 1000) as clock:
@@ -65,9 +65,8 @@ async def timed(
         cause = msg("The connection to the upstream broke before it had replied.")
         raise passing(Code.NETWORK_ERROR, cause, attempt.effect(UpstreamEffect.UNKNOWN)) from None
     except ReplyTooLargeError:
-        cause = msg(
-            "{what}'s reply is over the limit of {limit:,} bytes.", what=what, limit=settings.LIMITS.reply_bytes
-        )
+        limit = settings.LIMITS.reply_bytes
+        cause = msg("{what}'s reply is over the limit of {limit:,} bytes.", what=what, limit=limit)
         too_large = SkillwardError(Code.OUTPUT_INVALID, cause, msg("Ask for less, if the skill's inputs allow it."))
         raise AttemptError(too_large, attempt.effect(UpstreamEffect.ANSWERED)) from None
 

@@ -1,7 +1,6 @@
 """Runs a workflow's steps: reads side by side, and each write alone, after all that comes before it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +13,7 @@ from skills_app.manifests.templates import MissingValueError, fill, lacks_value,
 from skills_app.messages import as_sentence, msg, shorten
 from skills_app.runners.base import (
     AttemptError,
+    BeforeSend,
     Connections,
     Job,
     ResultFlag,
@@ -77,9 +77,8 @@ def _blamed(step: Step, error: SkillwardError) -> SkillwardError:
     invalid = [f"{detail['path']}/" for detail in error.details if "path" in detail]
     for place, text, path in placeholders(step.input):
         if path and path[0] in step.reads and any(field.startswith(f"{pointer(place)}/") for field in invalid):
-            cause = msg(
-                "{cause} That is from {template}.", cause=as_sentence(error.message), template=shorten(text, 100)
-            )
+            reason = as_sentence(error.message)
+            cause = msg("{cause} That is from {template}.", cause=reason, template=shorten(text, 100))
             suggestion = msg("Tell the user that an earlier step did not find what this one needs.")
             return SkillwardError(Code.OUTPUT_INVALID, cause, suggestion, details=error.details)
     return error
@@ -93,7 +92,7 @@ class WorkflowRunner:
         self._outputs: dict[str, StepOutput] = {}
         self._failures: dict[int, SkillwardError] = {}
 
-    async def run(self, connections: Connections, before_send: Callable[[], Awaitable[None]]) -> Any:
+    async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
         job, steps = self._job, self._manifest.steps
         await self._run_steps()
         for output in self._outputs.values():
@@ -133,9 +132,8 @@ class WorkflowRunner:
         if self._failures or not before.keys() <= self._outputs.keys():
             return maker.note(step, "skipped")
         try:
-            given = step_input(
-                self._manifest, step, self._job.input, {key: self._outputs[key].for_steps for key in step.reads}
-            )
+            earlier = {key: self._outputs[key].for_steps for key in step.reads}
+            given = step_input(self._manifest, step, self._job.input, earlier)
         except SkillwardError as error:
             self._failures[step.number] = at_step(step, error)
             return maker.note(step, "failed")

@@ -46,10 +46,8 @@ def _variations(schema: Schema, base: Any) -> Iterator[tuple[str, Any]]:
         with contextlib.suppress(LookupError, TypeError):  # Another of its alternatives is what the base has there.
             whole = _reaching(schema, base, field.path)
             if not isinstance(field.path[-1], int):
-                yield (
-                    f"{field.name} is missing",
-                    _with(base if _has(base, field.path) else whole, field.path, _LEFT_OUT),
-                )
+                containing = base if _has(base, field.path) else whole
+                yield f"{field.name} is missing", _with(containing, field.path, _LEFT_OUT)
             for what, value in _edges(schema, field, _at(whole, field.path)):
                 yield f"{field.name} {what}", _with(whole, field.path, value)
 

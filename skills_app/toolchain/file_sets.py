@@ -67,20 +67,14 @@ class FileSet:
         return [*local.findings, *map(local.loaded.placed, found)]
 
     def clashes(self, local: LocalManifest) -> list[Finding]:
-        manifest = local.manifest
+        manifest, found = local.manifest, []
         duplicates = (other for other in self._loaded if other.manifest and str(other.manifest) == str(manifest))
-        return [
-            Finding(
-                Severity.ERROR,
-                "given_twice",
-                "/version",
-                msg("{other} is also {version}, with other content.", other=other.path, version=manifest),
-                msg("Give one of the two another name or version."),
-                str(local.path),
-            )
-            for other in duplicates
-            if manifest and other.manifest and other.manifest.digest != manifest.digest
-        ]
+        for other in duplicates:
+            if manifest and other.manifest and other.manifest.digest != manifest.digest:
+                cause = msg("{other} is also {version}, with other content.", other=other.path, version=manifest)
+                fix = msg("Give one of the two another name or version.")
+                found.append(Finding(Severity.ERROR, "given_twice", "/version", cause, fix, str(local.path)))
+        return found
 
     def _unmet(self, manifest: Manifest) -> list[Finding]:
         found = []
@@ -91,9 +85,8 @@ class FileSet:
             step = next((step for step in manifest.steps if (step.skill, step.range) == (name, wanted)), None)
             path = f"/execution/steps/{step.number - 1}" if step else f"/dependencies/{index}"
             cause = msg("It needs {name} {range}, which is not among these files.", name=name, range=wanted)
-            finding = Finding(
-                Severity.ADVICE, "missing_dependency", path, cause, msg("Add its file, or check the server.")
-            )
+            fix = msg("Add its file, or check the server.")
+            finding = Finding(Severity.ADVICE, "missing_dependency", path, cause, fix)
             if versions := self._by_name.get(name):
                 fix = msg("They have {versions}. Change the range, or add that version.", versions=", ".join(versions))
                 finding = replace(finding, severity=Severity.BLOCKER, fix=fix)

@@ -20,13 +20,7 @@ CaseStatus = Literal["passed", "failed", "skipped"]
 # Fewer than open a breaker by default, so that a test does not take a skill from its users.
 _MAX_BREAKDOWNS = 3
 # These say nothing of one case: no other would fare better.
-_OF_THE_SET_UP = (
-    Code.UNAUTHENTICATED,
-    Code.FORBIDDEN,
-    Code.CONSENT_REQUIRED,
-    Code.SKILL_NOT_FOUND,
-    Code.NOT_CONFIGURED,
-)
+_SETUP_ERRORS = Code.UNAUTHENTICATED, Code.FORBIDDEN, Code.CONSENT_REQUIRED, Code.SKILL_NOT_FOUND, Code.NOT_CONFIGURED
 _OF_RULES = (Code.POLICY_DENIED, Code.THROTTLED, Code.BUDGET_EXCEEDED)
 
 
@@ -60,7 +54,7 @@ class Trial:
             yield CaseResult(case.name, verdict, shown, time.monotonic() - began)
             statuses += [reply["status_code"]] if case.is_valid and verdict == "passed" else []
             breakdowns += reply["status_code"] >= 500
-            if verdict == "failed" and reply["error"] and reply["error"]["code"] in _OF_THE_SET_UP:
+            if verdict == "failed" and reply["error"] and reply["error"]["code"] in _SETUP_ERRORS:
                 stopped = "No call can succeed until that is put right."
             elif breakdowns == _MAX_BREAKDOWNS:
                 stopped = "More failures could open its circuit breaker."

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from skills_app.calls.requests import CallRequest
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.traces import Trace
-from skills_app.gateway.mcp.tools import TOOL_META
+from skills_app.gateway.mcp.tools import VERSION_META_KEY
 from skills_app.gateway.requests import MAX_ID_LENGTH, MAX_KEY_LENGTH, read_call_options, read_choice, read_list
 from skills_app.manifests.placement import CONTROL_CHARACTER
 from skills_app.messages import either, msg, nearest, shorten
@@ -57,7 +57,7 @@ def read_options(request: Request, meta: dict[str, Any], call: CallRequest) -> N
     headers = request.headers.mutablecopy()
     for key, value in meta.items():
         # Some clients, such as the OpenAI Agents SDK, send a tool's own `_meta` back with each call.
-        if key.startswith(_PREFIX) and key not in TOOL_META and value is not None:
+        if key.startswith(_PREFIX) and key != VERSION_META_KEY and value is not None:
             header, text = _as_header(key, value)
             if header in _BINDING_HEADERS and headers.get(header, text).strip() not in (text, ""):
                 cause = msg("{key} differs from the header {header}.", key=key, header=header)

@@ -1,7 +1,6 @@
 """Skills, and the three tools of the gateway's own, as MCP describes tools."""
 
 from functools import lru_cache
-from operator import attrgetter
 from typing import Any
 
 from msgspec import Raw
@@ -15,8 +14,7 @@ from skills_app.schemas.schema import Node, types_of
 
 _READS = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True, "openWorldHint": False}
 DEFAULT_FINDS = 5
-# The keys of each tool's `_meta`, and how to get their values from its manifest.
-TOOL_META = {"skillward/version": attrgetter("version")}
+VERSION_META_KEY = "skillward/version"
 
 
 def _built_in(name: str, title: str, description: str, hints: dict[str, bool], /, **inputs: Node) -> dict[str, Any]:
@@ -63,9 +61,8 @@ def wraps_result(manifest: Manifest) -> bool:
 def promises_structure(manifest: Manifest) -> bool:
     """Not if a fallback may answer with something else, which a client would refuse."""
     execution = manifest.execution
-    return bool(manifest.output_schema) and not (
-        execution.fallback_skill or execution.fallback_strategy == "return_empty"
-    )
+    may_differ = execution.fallback_skill or execution.fallback_strategy == "return_empty"
+    return bool(manifest.output_schema) and not may_differ
 
 
 def _as_object(schema: Node) -> Node:
@@ -97,7 +94,7 @@ def tool_for(manifest: Manifest) -> dict[str, Any]:
         "description": manifest.text_for_models,
         "inputSchema": _as_object(manifest.input_schema.root),
         "annotations": _annotations(manifest.execution),
-        "_meta": {key: value_of(manifest) for key, value_of in TOOL_META.items()},
+        "_meta": {VERSION_META_KEY: manifest.version},
     }
     if manifest.output_schema and promises_structure(manifest):
         schema = manifest.output_schema.root

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -17,7 +17,7 @@ from skills_app.infra.outbound import BrokenExchangeError, HttpReply, NotConnect
 from skills_app.infra.sessions import store_unavailable
 from skills_app.manifests.encoding import with_query
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, Connections, UpstreamEffect
+from skills_app.runners.base import AttemptError, BeforeSend, Connections, UpstreamEffect
 from skills_app.runners.credentials import CredentialProvider
 from skills_app.runners.mcp import messages
 from skills_app.runners.targets import Target
@@ -42,7 +42,6 @@ class HttpTransport:
         attempt: Attempt,
         constants: dict[str, str],
         session_key: str,
-        *,
         wants_session: bool,
     ) -> None:
         """`wants_session` chooses for a server that offers both a session and the stateless revision."""
@@ -126,9 +125,8 @@ class HttpTransport:
             return response
         if reply.status == 200 and reply.content_type == "text/event-stream":
             raise BrokenExchangeError
-        raise messages.not_mcp(
-            msg("it answered {status} with no response", status=reply.status), UpstreamEffect.ANSWERED
-        )
+        cause = msg("it answered {status} with no response", status=reply.status)
+        raise messages.not_mcp(cause, UpstreamEffect.ANSWERED)
 
     async def _ask(
         self, method: str, params: dict[str, Any], headers: Mapping[str, str]
@@ -169,10 +167,8 @@ class HttpTransport:
     ) -> HttpReply:
         headers = {"MCP-Protocol-Version": revision, "Mcp-Session-Id": self._session_id}
         if revision == mcp.STATELESS_REVISION and "method" in message:
-            headers |= {
-                "Mcp-Method": message["method"],
-                "Mcp-Name": mcp.header_value(message["params"].get("name", "")),
-            }
+            headers["Mcp-Method"] = message["method"]
+            headers["Mcp-Name"] = mcp.header_value(message["params"].get("name", ""))
         headers |= {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
         headers = {**extra, **{name: value for name, value in headers.items() if value}}
         last_check = self._attempt.last_check if message.get("method") == "tools/call" else None
@@ -184,7 +180,7 @@ class HttpTransport:
         headers: dict[str, str],
         body: bytes | None = None,
         on_event: OnEvent | None = None,
-        when_connected: Callable[[], Awaitable[None]] | None = None,
+        when_connected: BeforeSend | None = None,
     ) -> HttpReply:
         credentials = await self._auth.headers(self._connections, self._attempt.seconds_to_connect())
         return await self._connections.outbound.request(

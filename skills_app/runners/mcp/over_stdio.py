@@ -1,6 +1,6 @@
 """A server that workers start, with the command and the variables of its destination. A session is a process."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from skills_app.formats import mcp
@@ -8,7 +8,7 @@ from skills_app.formats.mcp import RpcMessage
 from skills_app.infra.outbound import NotConnectedError
 from skills_app.infra.stdio import ServerCommand, StdioProcess
 from skills_app.messages import msg
-from skills_app.runners.base import SHARED_SESSION, Connections
+from skills_app.runners.base import SHARED_SESSION, BeforeSend, Connections
 from skills_app.runners.mcp import messages
 from skills_app.runners.targets import Target
 from skills_app.runners.timing import Attempt
@@ -33,7 +33,7 @@ class StdioTransport:
 
 
 async def ask_here(
-    connections: Connections, request: dict[str, Any], seconds: float, before_send: Callable[[], Awaitable[None]]
+    connections: Connections, request: dict[str, Any], seconds: float, before_send: BeforeSend
 ) -> RpcMessage:
     """It waits `seconds` for room among this worker's processes."""
     launch = ServerCommand(*request["launch"])

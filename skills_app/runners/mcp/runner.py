@@ -1,7 +1,6 @@
 """Runs a skill as one call of a tool."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from django.conf import settings
@@ -12,7 +11,7 @@ from skills_app.formats.jsontext import JsonError, as_text, parse_json
 from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.placement import place_input
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, Connections, Job, UpstreamEffect
+from skills_app.runners.base import AttemptError, BeforeSend, Connections, Job, UpstreamEffect
 from skills_app.runners.mcp.server import McpServer, refusal
 from skills_app.runners.targets import DestinationAccess
 from skills_app.schemas.redaction import Secrets, redact
@@ -25,7 +24,7 @@ class McpRunner:
         self._placement = place_input(manifest, job.input, job.context)
         self._server = McpServer(manifest.execution, access, job.credentials, job.session_key)
 
-    async def run(self, connections: Connections, before_send: Callable[[], Awaitable[None]]) -> Any:
+    async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
         job = self._job
         context_id, call_id = str(job.context["context_id"]), str(job.context["call_id"])
         params = {

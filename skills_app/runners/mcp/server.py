@@ -1,6 +1,6 @@
 """One MCP server, as a skill or an import may reach it."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from django.conf import settings
@@ -10,7 +10,7 @@ from skills_app.formats import mcp
 from skills_app.formats.jsontext import as_floats, as_text, to_json
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg, shorten
-from skills_app.runners.base import SHARED_SESSION, AttemptError, Connections, UpstreamEffect
+from skills_app.runners.base import SHARED_SESSION, AttemptError, BeforeSend, Connections, UpstreamEffect
 from skills_app.runners.credentials import credential_provider
 from skills_app.runners.http_replies import plain_failure
 from skills_app.runners.mcp import messages
@@ -27,9 +27,8 @@ _MAX_PAGES = 500
 def refusal(reason: str) -> AttemptError:
     message = msg("The tool refused: {reason}", reason=shorten(reason, MAX_REASON_LENGTH))
     suggestion = msg("Change the input as the reason says, or tell the user.")
-    return AttemptError(
-        SkillwardError(Code.UPSTREAM_REJECTED, message, suggestion, status=422), UpstreamEffect.ANSWERED
-    )
+    error = SkillwardError(Code.UPSTREAM_REJECTED, message, suggestion, status=422)
+    return AttemptError(error, UpstreamEffect.ANSWERED)
 
 
 class McpServer:
@@ -39,7 +38,6 @@ class McpServer:
         """Raises SkillwardError when it may not be reached. What is sent to sign in is added to `credentials`."""
         self._execution, self._credentials, self._key = execution, credentials, session_key
         self._target, token_url = resolve_execution(execution, access)
-        credentials.add(*self._target.credentials, *(token_url.credentials if token_url else ()))
         self._auth = credential_provider(execution.auth, self._target, token_url, credentials)
 
     async def ask(
@@ -50,7 +48,7 @@ class McpServer:
         *,
         sensitive: Secrets | None = None,
         headers: Mapping[str, str] = {},
-        before_send: Callable[[], Awaitable[None]] | None = None,
+        before_send: BeforeSend | None = None,
         wants_session: bool = False,
     ) -> dict[str, Any]:
         """The result of one attempt. Raises AttemptError."""
@@ -60,20 +58,15 @@ class McpServer:
 
         try:
             async with timed(self._execution.timeout_ms, before_send) as attempt:
-                link = (
-                    HttpTransport(
-                        connections,
-                        self._target,
-                        self._auth,
-                        attempt,
-                        self._execution.constant_headers,
-                        self._key,
-                        wants_session=wants_session,
+                transport: HttpTransport | StdioTransport
+                if self._execution.speaks_http:
+                    constants = self._execution.constant_headers
+                    transport = HttpTransport(
+                        connections, self._target, self._auth, attempt, constants, self._key, wants_session
                     )
-                    if self._execution.speaks_http
-                    else StdioTransport(connections, self._target, attempt, self._key)
-                )
-                response = await link.ask(method, params, headers)
+                else:
+                    transport = StdioTransport(connections, self._target, attempt, self._key)
+                response = await transport.ask(method, params, headers)
         except HttpStatusError as error:
             failure = plain_failure(error.reply, hidden())
             raise AttemptError(failure.error, attempt.effect(failure.effect)) from None
@@ -81,9 +74,8 @@ class McpServer:
             reason = shorten(hidden().scrub_text(as_text(problem.get("message"))), MAX_REASON_LENGTH)
             if problem.get("code") == mcp.INVALID_PARAMS:
                 raise refusal(reason)
-            raise passing(
-                Code.UPSTREAM_ERROR, msg("The upstream failed: {reason}", reason=reason), UpstreamEffect.ANSWERED
-            )
+            cause = msg("The upstream failed: {reason}", reason=reason)
+            raise passing(Code.UPSTREAM_ERROR, cause, UpstreamEffect.ANSWERED)
         if not isinstance(result := response.get("result"), dict):
             raise messages.not_mcp(msg("its response has no result"), UpstreamEffect.ANSWERED)
         return result

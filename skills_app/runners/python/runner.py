@@ -5,7 +5,6 @@ import contextlib
 import math
 import os
 import sys
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from skills_app.infra.interpreters import Interpreter, InterpreterConfig, Proces
 from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.steps import Step
 from skills_app.messages import msg, shorten
-from skills_app.runners.base import SHARED_SESSION, AttemptError, Connections, Job, UpstreamEffect, at_step
+from skills_app.runners.base import SHARED_SESSION, AttemptError, BeforeSend, Connections, Job, UpstreamEffect, at_step
 from skills_app.runners.targets import DestinationAccess, resolve_execution
 from skills_app.runners.timing import timed
 from skills_app.schemas.redaction import Secrets
@@ -41,19 +40,16 @@ class PythonRunner:
         arguments = (_PROGRAM, package, str(manifest.execution.memory_mb), *paths)
         # The foundation skills keep nothing between calls.
         key = SHARED_SESSION if package == foundation.__name__ else job.session_key
-        self._launch = InterpreterConfig(
-            manifest.execution.function, package, arguments, tuple(sorted(target.values.items())), key
-        )
+        variables = tuple(sorted(target.values.items()))
+        self._launch = InterpreterConfig(manifest.execution.function, package, arguments, variables, key)
 
-    async def run(self, connections: Connections, before_send: Callable[[], Awaitable[None]]) -> Any:
+    async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
         return await self._invoke(self._execution.function, connections, before_send)
 
     async def estimate(self, connections: Connections) -> Any:
         return await self._invoke(self._execution.estimate, connections, None)
 
-    async def _invoke(
-        self, function: str, connections: Connections, before_send: Callable[[], Awaitable[None]] | None
-    ) -> Any:
+    async def _invoke(self, function: str, connections: Connections, before_send: BeforeSend | None) -> Any:
         job, timeout_ms = self._job, self._execution.timeout_ms
         context = job.context | await job.platform.skill_context()
         seconds = math.ceil(timeout_ms / 1000) + _GRACE_SECONDS
@@ -124,9 +120,8 @@ class PythonRunner:
         if "unusable" in said:
             return _unusable(self._described(said["unusable"]), UpstreamEffect.DONE)
         raised = said.get("raised", {"kind": "CallError", "text": "", "place": ""})
-        return _failure(
-            Code.EXECUTION_FAILED, msg("The function raised {it}.", it=self._described(raised)), UpstreamEffect.ANSWERED
-        )
+        cause = msg("The function raised {it}.", it=self._described(raised))
+        return _failure(Code.EXECUTION_FAILED, cause, UpstreamEffect.ANSWERED)
 
     def _described(self, raised: dict[str, str]) -> str:
         text = self._fit_to_show(raised["text"]).rstrip(".")

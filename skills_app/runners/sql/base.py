@@ -37,9 +37,8 @@ class SqlQuery:
     def rejected(self, error: object) -> AttemptError:
         cause = msg("The database refused the values: {reason}.", reason=self._reason(error))
         suggestion = msg("Change the input as the reason says. Nothing was changed.")
-        return AttemptError(
-            SkillwardError(Code.UPSTREAM_REJECTED, cause, suggestion, status=422), UpstreamEffect.ANSWERED
-        )
+        refusal = SkillwardError(Code.UPSTREAM_REJECTED, cause, suggestion, status=422)
+        return AttemptError(refusal, UpstreamEffect.ANSWERED)
 
     def faulty(self, error: object) -> AttemptError:
         cause = msg("The database refused the statement: {reason}.", reason=self._reason(error))
@@ -51,9 +50,8 @@ class SqlQuery:
         return passing(code, cause, UpstreamEffect.ANSWERED if self.execution.read_only else UpstreamEffect.NONE)
 
     def timed_out(self) -> AttemptError:
-        return self.rolled_back(
-            Code.TIMEOUT, msg("The statement was stopped after {ms} ms.", ms=self.execution.timeout_ms)
-        )
+        cause = msg("The statement was stopped after {ms} ms.", ms=self.execution.timeout_ms)
+        return self.rolled_back(Code.TIMEOUT, cause)
 
     def busy(self, error: object) -> AttemptError:
         return self.rolled_back(Code.UPSTREAM_ERROR, msg("The database failed: {reason}.", reason=self._reason(error)))

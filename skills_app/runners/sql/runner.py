@@ -1,6 +1,5 @@
 """Binds a statement's parameters, and hands it to the database that its destination's variable names."""
 
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from django.conf import settings
@@ -9,7 +8,7 @@ from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.placement import bound_values, no_user
 from skills_app.manifests.sql_statements import read_statement
 from skills_app.messages import msg
-from skills_app.runners.base import Connections, Job, ResultFlag
+from skills_app.runners.base import BeforeSend, Connections, Job, ResultFlag
 from skills_app.runners.sql.base import SqlQuery
 from skills_app.runners.sql.sqlite import run_on_sqlite
 from skills_app.runners.targets import DestinationAccess, resolve_execution
@@ -33,7 +32,7 @@ class SqlRunner:
         (self._url,) = target.values.values()
         job.credentials.add(*target.credentials)
 
-    async def run(self, connections: Connections, before_send: Callable[[], Awaitable[None]]) -> Any:
+    async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
         execution, job = self._execution, self._job
         query = SqlQuery(self._url, execution, self._values, Secrets(job.sensitive.values | job.credentials.values))
         async with (
