@@ -39,9 +39,8 @@ def _host_of(kind: str, url: str) -> str:
     if not parsed.host or parsed.scheme not in (MAIL_PORTS if is_mail else ("http", "https")) or len(url.split()) > 1:
         raise refusal
     if is_mail and (parsed.path not in ("", "/") or parsed.query or parsed.fragment):
-        raise invalid(
-            "url", msg("A mail server's URL ends at its port."), msg("Percent-encode any / ? # in a password.")
-        )
+        fix = msg("Percent-encode any / ? # in a password.")
+        raise invalid("url", msg("A mail server's URL ends at its port."), fix)
     return parsed.host
 
 

@@ -53,9 +53,8 @@ class Notice:
     def text(self) -> str:
         """With its time, since it may have waited for another try."""
         when = f"{timezone.localtime(self.at):%Y-%m-%d %H:%M:%S %Z}"
-        return "\n".join(
-            filter(None, (shorten(self.title, _MAX_TITLE_LENGTH), shorten(self.detail, _MAX_DETAIL_LENGTH), when))
-        )
+        lines = (shorten(self.title, _MAX_TITLE_LENGTH), shorten(self.detail, _MAX_DETAIL_LENGTH), when)
+        return "\n".join(filter(None, lines))
 
 
 async def send(channel: Channel, notice: Notice, outbound: Outbound) -> None:

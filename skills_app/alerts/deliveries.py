@@ -81,9 +81,8 @@ def _notice(group: list[Delivery]) -> Notice:
         title, path = msg("{first}, and {more} more", first=alert.title, more=len(group) - 1), HOME
         detail = "\n".join(translated(each.alert.title, channel.language) for each in group[1:_TITLES_IN_A_DIGEST])
     url = (settings.PUBLIC_URL or channel.admin_url) + path
-    return Notice(
-        str(group[0].pk), alert.kind, alert.skill_name, alert.at, translated(title, channel.language), detail, url
-    )
+    title = translated(title, channel.language)
+    return Notice(str(group[0].pk), alert.kind, alert.skill_name, alert.at, title, detail, url)
 
 
 def _record(group: list[Delivery], problem: str) -> None:

@@ -65,10 +65,8 @@ def _invalid_input(now: datetime) -> None:
 def _waiting_calls(now: datetime) -> None:
     """A skill's are gathered, so that a busy agent does not flood a channel."""
     waiting = defaultdict[str, list[tuple[UUID, bool]]](list)
-    for calls, is_held in (
-        (Call.objects.filter(AWAITING, ~has_steps()), True),
-        (Call.objects.filter(UNSETTLED), False),
-    ):
+    held, unsettled = Call.objects.filter(AWAITING, ~has_steps()), Call.objects.filter(UNSETTLED)
+    for calls, is_held in ((held, True), (unsettled, False)):
         for call_id, name in calls.filter(alerted=False).values_list("pk", "skill_name")[:5000]:
             waiting[name].append((call_id, is_held))
     told = Alert.objects.filter(kind=AlertKind.CALL, at__gt=now - _BETWEEN_ALERTS_OF_CALLS)

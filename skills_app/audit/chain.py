@@ -76,9 +76,8 @@ class ChainExtension:
             if ours := is_ours(row["id"], row["mark"]):
                 head.position += 1
                 head.hash = link_hash(head.hash, head.position, row)
-                self._links.append(
-                    blank | {"position": head.position, LINK_COLUMN[model]: row["id"], "hash": head.hash}
-                )
+                link = {"position": head.position, LINK_COLUMN[model]: row["id"], "hash": head.hash}
+                self._links.append(blank | link)
                 sealed.append(row)
             numbered = {"id": row["id"], "sequence": head.position if ours else REFUSED}
             self._numbers.setdefault(model, []).append(numbered)

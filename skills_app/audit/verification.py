@@ -44,9 +44,8 @@ def verify_chain(kept: Head | None = None) -> Head:
         _check_link(link, row, reached.hash)
         reached, last = Head(link.position, link.hash), str(link)
         if kept and kept.position == reached.position and kept != reached:
-            raise BrokenChainError(
-                msg("Rewritten: link {n}, {row}, is not the head that was kept.", n=link.position, row=link)
-            )
+            problem = msg("Rewritten: link {n}, {row}, is not the head that was kept.", n=link.position, row=link)
+            raise BrokenChainError(problem)
     if reached.position < max(stored.position, kept.position if kept else 0):
         raise _gap(reached.position + 1, last)
     if not is_trusted or stored.hash != reached.hash:

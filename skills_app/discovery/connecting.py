@@ -47,7 +47,6 @@ def explain_list(
     for skill in granted:
         if why := _why_left_out(skill, audience, query):
             left_out[why].append(skill.name)
-    reasons += [
-        msg("{why}: {names}.", why=why, names=shorten(", ".join(names), 300)) for why, names in left_out.items()
-    ]
+    for why, names in left_out.items():
+        reasons.append(msg("{why}: {names}.", why=why, names=shorten(", ".join(names), 300)))
     return list(filter(query.admits, callable_versions(snapshot, audience))), reasons

@@ -82,9 +82,8 @@ def describe_required(root: Node) -> list[str]:
                     properties[name] = own | {"description": f"The {words or name}."}
                     named.add(name)
     names = shorten(", ".join(sorted(named)), 200)
-    return [msg("These inputs had no description, and are described by their names: {names}.", names=names)] * bool(
-        named
-    )
+    note = msg("These inputs had no description, and are described by their names: {names}.", names=names)
+    return [note] if named else []
 
 
 def load_draft(document: dict[str, Any], limits: Limits) -> LoadedManifest:

@@ -40,9 +40,8 @@ def unsafe_change(approved: Manifest, was: dict[str, Any] | None, tool: dict[str
     if new is None:
         return msg("Its schema can no longer be used.")
     claims = [(each.execution.side_effects, each.execution.repeatable) for each in (old, new)]
-    if claims[0] != claims[1] or (
-        was is not None and (was.get("annotations") or {}) != (tool.get("annotations") or {})
-    ):
+    annotations_differ = was is not None and (was.get("annotations") or {}) != (tool.get("annotations") or {})
+    if claims[0] != claims[1] or annotations_differ:
         return msg("Its annotations have changed.")
     changes = diff_manifests(_listing_its_inputs(old), _listing_its_inputs(new))
     return next((change.message for change in changes if change.kind is DifferenceKind.BREAKING), None)

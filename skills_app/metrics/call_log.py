@@ -11,10 +11,9 @@ logger = logging.getLogger("skillward.calls")
 def log_calls(calls: list[Row]) -> None:
     if logger.isEnabledFor(logging.INFO):
         for call in calls:
+            extra = {"facts": _facts(call)}
             # Made by hand, because looking for the line of code that logs would double the cost.
-            record = logger.makeRecord(
-                logger.name, logging.INFO, "", 0, "call", (), None, extra={"facts": _facts(call)}
-            )
+            record = logger.makeRecord(logger.name, logging.INFO, "", 0, "call", (), None, extra=extra)
             record.created = call["ended_at"].timestamp()
             logger.handle(record)
 

@@ -50,11 +50,8 @@ def updated_chart_rows(calls: list[Row]) -> list[Row]:
         total = stored.get(place) or DetailedTotals()
         for figures in added:
             total.include(figures)
-        counts = {
-            "calls": total.calls,
-            "failures": total.answered - total.successes,
-            "invalid": total.failed_validation,
-        }
+        failures = total.answered - total.successes
+        counts = {"calls": total.calls, "failures": failures, "invalid": total.failed_validation}
         rows.append({"key": place.key, **place._asdict(), **counts, "figures": total.as_stored()})
     return rows
 

@@ -12,8 +12,6 @@ from skills_app.stats.detailed_totals import outcome_code
 from skills_app.stats.totals import Totals
 
 RECENT = timedelta(days=7)
-
-
 _GROUPED_BY = ("skill_name", "skill_version", "period", "pinned")
 
 
@@ -39,10 +37,8 @@ def totals_in_status(versions: list[Version]) -> dict[Version, Totals]:
     """Of all of each version's calls since its present status began."""
     by_name = {(version.skill.name, version.number): version for version in versions}
     totals = {version: Totals() for version in versions}
-    rows = GateTotals.objects.filter(
-        skill_name__in={name for name, _ in by_name}, skill_version__in={n for _, n in by_name}
-    )
-    for row in rows:
+    names, numbers = {name for name, _ in by_name}, {number for _, number in by_name}
+    for row in GateTotals.objects.filter(skill_name__in=names, skill_version__in=numbers):
         if (version := by_name.get((row.skill_name, row.skill_version))) and row.period >= version.status_period:
             totals[version].add(row.outcomes, row.latencies)
     return totals
@@ -50,10 +46,9 @@ def totals_in_status(versions: list[Version]) -> dict[Version, Totals]:
 
 def recent_totals_of_active(skills: list[Skill]) -> defaultdict[int, Totals]:
     """By the skill's id: the calls that were routed to its active versions in the last week."""
-    active = Version.objects.filter(skill__in=skills, status=Status.ACTIVE).values_list(
-        "skill__name", "number", "skill"
-    )
-    skill_ids, totals = {(name, number): pk for name, number, pk in active}, defaultdict[int, Totals](Totals)
+    active = Version.objects.filter(skill__in=skills, status=Status.ACTIVE)
+    skill_ids = {(name, number): pk for name, number, pk in active.values_list("skill__name", "number", "skill")}
+    totals = defaultdict[int, Totals](Totals)
     rows = GateTotals.objects.filter(skill_name__in=[name for name, _ in skill_ids], hour__gte=timezone.now() - RECENT)
     for row in rows.filter(pinned=False):
         if skill_id := skill_ids.get((row.skill_name, row.skill_version)):
@@ -62,9 +57,8 @@ def recent_totals_of_active(skills: list[Skill]) -> defaultdict[int, Totals]:
 
 
 def totals_of(version: Version, since_period: int, *, routed_only: bool = False, recent: bool = False) -> Totals:
-    rows = GateTotals.objects.filter(
-        skill_name=version.skill.name, skill_version=version.number, period__gte=since_period
-    )
+    rows = GateTotals.objects.filter(skill_name=version.skill.name, skill_version=version.number)
+    rows = rows.filter(period__gte=since_period)
     rows = rows.filter(pinned=False) if routed_only else rows
     rows = rows.filter(hour__gte=timezone.now() - RECENT) if recent else rows
     totals = Totals()

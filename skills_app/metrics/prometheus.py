@@ -27,9 +27,8 @@ class _CatalogCollector(Collector):
     def __init__(self, now: datetime) -> None:
         self._now = now
         rows = Version.objects.values_list("skill__name", "number", "status", "breaker__is_open")
-        self._in_use = {
-            (name, number): bool(is_open) for name, number, status, is_open in rows if status != Status.INACTIVE
-        }
+        in_use = (row for row in rows if row[2] != Status.INACTIVE)
+        self._in_use = {(name, number): bool(is_open) for name, number, _, is_open in in_use}
         known = {_NO_VERSION, *(row[:2] for row in rows), *((row[0], "") for row in rows)}
         tallies = ChartTotals.objects.filter(span=EVER).values_list("skill_name", "skill_version", "figures")
         self._figures = {version: DetailedTotals() for version in self._in_use}

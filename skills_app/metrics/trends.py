@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from django.db.models import QuerySet, Sum
+from django.db.models import Sum
 
 from skills_app.metrics.chart_totals import ALL_SKILLS, DAY, HOUR, MINUTE, ChartKey, read_chart_totals
 from skills_app.models import ChartTotals
@@ -51,9 +51,8 @@ class Trends:
         self.since = datetime.fromtimestamp(self._starts[0], UTC)
 
     def columns_of(self, *skills: str) -> dict[str, list[ChartColumn]]:
-        found = read_chart_totals(
-            place for name in skills for start in self._starts for place in self._places(name, start)
-        )
+        keys = (key for name in skills for start in self._starts for key in self._places(name, start))
+        found = read_chart_totals(keys)
         return {name: [self._column(name, start, found) for start in self._starts] for name in skills}
 
     def _places(self, skill: str, start: int) -> list[ChartKey]:
@@ -61,16 +60,12 @@ class Trends:
 
     def _column(self, skill: str, start: int, found: dict[ChartKey, DetailedTotals]) -> ChartColumn:
         since, until = (datetime.fromtimestamp(moment, UTC) for moment in (start, start + self._width))
-        return ChartColumn(
-            since, until, DetailedTotals.sum_of(filter(None, map(found.get, self._places(skill, start))))
-        )
+        parts = filter(None, map(found.get, self._places(skill, start)))
+        return ChartColumn(since, until, DetailedTotals.sum_of(parts))
 
     def worst_and_busiest(self, most: int) -> list[str]:
         """The skills with the most failures, and then those with the most calls."""
-        totals = self._rows().values("skill_name").annotate(failed=Sum("failures"), called=Sum("calls"))
+        in_range = ChartTotals.objects.filter(span=self._range.span, start__gte=self._starts[0])
+        by_skill = in_range.exclude(skill_name=ALL_SKILLS).values("skill_name")
+        totals = by_skill.annotate(failed=Sum("failures"), called=Sum("calls"))
         return list(totals.order_by("-failed", "-called", "skill_name").values_list("skill_name", flat=True)[:most])
-
-    def _rows(self) -> QuerySet[ChartTotals]:
-        return ChartTotals.objects.filter(span=self._range.span, start__gte=self._starts[0]).exclude(
-            skill_name=ALL_SKILLS
-        )

@@ -65,9 +65,10 @@ def request_import_review(*, actor: Account, batch: Import, digests: Digests = N
 
 
 def review_import(*, actor: Account, batch: Import, digests: Mapping[str, str], **review: str) -> BatchResult:
-    return _for_each(
-        batch, digests, lambda version: review_version(actor=actor, **_named(version), digest=version.digest, **review)
-    )
+    def review_one(version: Version) -> None:
+        review_version(actor=actor, **_named(version), digest=version.digest, **review)
+
+    return _for_each(batch, digests, review_one)
 
 
 def move_import(*, actor: Account, batch: Import, digests: Digests = None, **move: Any) -> BatchResult:

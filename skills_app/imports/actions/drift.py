@@ -69,9 +69,8 @@ async def check_for_drift(runtime: Runtime) -> None:
 def _claim_turn() -> bool:
     now = timezone.now()
     due = Q(drift_checked_at=None) | Q(drift_checked_at__lte=now - timedelta(seconds=settings.DRIFT_SECONDS))
-    return Installation.objects.filter(due).exists() and bool(
-        Installation.objects.filter(due).update(drift_checked_at=now)
-    )
+    installation = Installation.objects.filter(due)
+    return installation.exists() and bool(installation.update(drift_checked_at=now))
 
 
 def _forget_all_but(names: list[str]) -> None:
@@ -95,10 +94,8 @@ def _approved_digest(version: Version, seen: str) -> str:
 
 
 def _compare(endpoint: str, version_ids: list[int], listed: list[Tool]) -> None:
-    tools, batch = (
-        {tool["name"]: tool for tool in listed},
-        Import(kind=ImportKind.MCP, title=endpoint, author=DRIFT.name),
-    )
+    tools = {tool["name"]: tool for tool in listed}
+    batch = Import(kind=ImportKind.MCP, title=endpoint, author=DRIFT.name)
     for version in Version.objects.filter(pk__in=version_ids).select_related("skill__rollout"):
         tool, known = tools.get(version.manifest.execution.tool), Drift.objects.filter(skill=version.skill).first()
         seen = tool_digest(tool) if tool else ""
@@ -125,9 +122,8 @@ def _report(current: Change, version: Version, tool: Tool | None, batch: Import)
     facts = {"approved": version, "tool_digest": seen, "draft": draft, "detail": detail}
     Drift.objects.update_or_create(skill=skill, defaults=facts)
     current.record("drift.found", version, after={"tool_digest": seen}, reason=detail)
-    alert_about(
-        draft or version, AlertKind.DRIFT, msg("The MCP tool behind {name} has changed", name=skill.name), detail
-    )
+    title = msg("The MCP tool behind {name} has changed", name=skill.name)
+    alert_about(draft or version, AlertKind.DRIFT, title, detail)
     danger = tool and unsafe_change(version.manifest, json.loads(version.approved_tool or "null"), tool)
     if danger or skill.rollout.pause_on_drift:
         set_enabled(actor=DRIFT, name=skill.name, enabled=False, reason=joined((detail, danger or "")))
@@ -145,9 +141,8 @@ def _draft(version: Version, tool: Tool, batch: Import) -> Version:
     if made.reason:
         raise SkipError(made.reason)
     made.document["tags"] = before["tags"] if before else []
-    item = ImportItem(
-        batch=batch, source=made.source, name=skill.name, notes=made.notes, generated=to_json(made.document)
-    )
+    generated = to_json(made.document)
+    item = ImportItem(batch=batch, source=made.source, name=skill.name, notes=made.notes, generated=generated)
     # A server that keeps changing gets one draft, and not one for each check.
     replaces = earlier if earlier and earlier.version == highest and _is_own_draft(earlier, highest) else None
     loaded = revision_of(skill, before or _authors_own(made.document), item, highest.number if replaces else None)

@@ -56,10 +56,8 @@ def read_mcp_server(*, actor: Account, url: str, prefix: str = "", auth: dict[st
     """A preview. Nobody has reviewed the address, so it is reached only as a dev version could reach it."""
     require_permission(actor, RolePermission.REGISTER)
     _check_options(prefix, "url", {"method": "mcp", "endpoint": url, "tool": "any"}, auth)
-    runtime, access = (
-        current_runtime(),
-        DestinationAccess(read_destinations(), None if actor.is_admin else (actor.pk, actor.name)),
-    )
+    runtime = current_runtime()
+    access = DestinationAccess(read_destinations(), None if actor.is_admin else (actor.pk, actor.name))
     try:
         tools = runtime.submit(list_tools(runtime, Execution("mcp", url, auth or {}), access)).result()
     except SkillwardError as error:

@@ -29,9 +29,8 @@ def auth_of(api: Api, operation: ApiObject, family: str, server: str) -> dict[st
         return first | ({"also": also} if also else {})
     if alternatives:
         names = ", ".join(dict.fromkeys(name for alternative in alternatives for name in alternative))
-        raise SkipError(
-            msg("It signs in by {names}, which is not supported. Give the import its own auth.", names=names)
-        )
+        cause = msg("It signs in by {names}, which is not supported. Give the import its own auth.", names=names)
+        raise SkipError(cause)
     return {}
 
 
@@ -57,10 +56,8 @@ def _scheme(scheme: ApiObject, variable: str, scopes: list[Any], server: str) ->
     """Empty when it is not supported."""
     kind = str(scheme.get("scheme") if scheme.get("type") == "http" else scheme.get("type")).lower()
     if kind == "basic":
-        return {
-            "type": "basic",
-            **{f"{part}_source": f"env:{variable}_{part.upper()}" for part in ("username", "password")},
-        }
+        sources = {"username_source": f"env:{variable}_USERNAME", "password_source": f"env:{variable}_PASSWORD"}
+        return {"type": "basic", **sources}
     if kind == "apikey" and scheme.get("in") in ("header", "query"):
         return {"type": "api_key", "token_source": f"env:{variable}", f"{scheme['in']}_name": scheme.get("name")}
     flows = {"clientCredentials": scheme} if scheme.get("flow") == "application" else mapping(scheme.get("flows"))
@@ -74,8 +71,6 @@ def _scheme(scheme: ApiObject, variable: str, scopes: list[Any], server: str) ->
             **({"scopes": scopes} if scopes else {}),
         }
     # The other flows need a person, who can fetch a token and put it in the variable.
-    return (
-        {"type": "bearer_token", "token_source": f"env:{variable}"}
-        if kind in ("bearer", "oauth2", "openidconnect")
-        else {}
-    )
+    if kind in ("bearer", "oauth2", "openidconnect"):
+        return {"type": "bearer_token", "token_source": f"env:{variable}"}
+    return {}

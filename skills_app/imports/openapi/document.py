@@ -39,15 +39,13 @@ class Api:
         self.title = text_of(mapping(self.root.get("info")).get("title"), 200) or "API"
 
     def target(self, reference: str) -> Any:
+        shown = shorten(reference, 100)
         if not reference.startswith("#/"):
-            cause = msg(
-                "It refers to {ref}, outside the document. Bundle it into one file.", ref=shorten(reference, 100)
-            )
-            raise SkipError(cause)
+            raise SkipError(msg("It refers to {ref}, outside the document. Bundle it into one file.", ref=shown))
         try:
             return at_pointer(self.root, unquote(reference))
         except LookupError:
-            raise SkipError(msg("It refers to {ref}, which is missing.", ref=shorten(reference, 100))) from None
+            raise SkipError(msg("It refers to {ref}, which is missing.", ref=shown)) from None
 
     def followed(self, node: Any) -> ApiObject:
         """What it refers to, under whatever is written beside the reference."""
@@ -77,9 +75,8 @@ class Api:
             schemes = listed(operation.get("schemes")) or listed(self.root.get("schemes")) or ["https"]
             host, base = text_of(self.root.get("host"), 300), text_of(self.root.get("basePath"), 1000)
             return f"{'https' if 'https' in schemes else 'http'}://{host}/{base.lstrip('/')}" if host else base
-        servers: list[Any] = next(
-            filter(None, (listed(part.get("servers")) for part in (operation, item, self.root))), [{}]
-        )
+        nearest_first = (listed(part.get("servers")) for part in (operation, item, self.root))
+        servers: list[Any] = next(filter(None, nearest_first), [{}])
         url = text_of(mapping(servers[0]).get("url"), 2000)
         for name, variable in mapping(mapping(servers[0]).get("variables")).items():
             url = url.replace(f"{{{name}}}", str(mapping(variable).get("default", f"{{{name}}}")))

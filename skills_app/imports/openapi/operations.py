@@ -85,11 +85,8 @@ class Operations:
         given, is_whole = self._inputs.standing_alone(request.schema, _INPUT_BYTES)
         notes += [msg("Its deepest inputs are not checked: their schemas are too large.")] * (not is_whole)
         notes += describe_required(given)
-        contract = {
-            "input_schema": given,
-            "output_schema": result.schema,
-            "examples": _examples(request, given, result),
-        }
+        examples = _examples(request, given, result)
+        contract = {"input_schema": given, "output_schema": result.schema, "examples": examples}
         execution = {
             "method": f"http_{method}",
             "endpoint": server + path,
@@ -114,11 +111,9 @@ class Operations:
 
     def _result(self, operation: ApiObject, notes: list[str]) -> _ResponseShape:
         """It has a schema only if every successful reply is JSON that has one."""
-        responses = mapping(operation.get("responses"))
+        successes = (reply for status, reply in mapping(operation.get("responses")).items() if status.startswith("2"))
         try:
-            contents = [
-                self._content(operation, reply) for status, reply in responses.items() if status.startswith("2")
-            ]
+            contents = [self._content(operation, reply) for reply in successes]
             media = [next((mapping(m) for kind, m in content.items() if is_json(kind)), None) for content in contents]
             offered = [(kind, mapping(m)) for content in contents for kind, m in content.items()]
             if offered and all(self._is_file(kind, m) for kind, m in offered):
@@ -152,8 +147,7 @@ class Operations:
 
 
 def _in_words(identifier: str) -> str:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_.-]+", " ", identifier).strip()
-    return words.capitalize()
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[_.-]+", " ", identifier).strip().capitalize()
 
 
 def _examples(request: Request, given: Node, result: _ResponseShape) -> list[dict[str, Any]]:
@@ -163,14 +157,10 @@ def _examples(request: Request, given: Node, result: _ResponseShape) -> list[dic
     try:
         inputs, outputs = InputSchema(given), Schema(result.schema or {})
         fitting = [value for value in result.examples or () if outputs.validator.is_valid(value)]
-        own = {
-            name: value
-            for name, value in request.example.items()
-            if inputs.part_accepts(given["properties"][name], value)
-        }
-        made_up = mapping(
-            sample(Schema(given | {"properties": {name: given["properties"][name] for name in given["required"]}}))
-        )
+        properties = given["properties"]
+        own = {name: value for name, value in request.example.items() if inputs.part_accepts(properties[name], value)}
+        required = {name: properties[name] for name in given["required"]}
+        made_up = mapping(sample(Schema(given | {"properties": required})))
     except ValueError:
         return []  # The schema's own check will say what is wrong with it.
     outcome = {"output": fitting[0]} if fitting and len(to_json(fitting[0])) <= _MAX_EXAMPLE_LENGTH else {}

@@ -56,9 +56,8 @@ class Request:
 
     def read(self, method: str, path: str, item: ApiObject, operation: ApiObject) -> None:
         written = map(self._api.followed, [*listed(item.get("parameters")), *listed(operation.get("parameters"))])
-        implied = [
-            {"name": name, "in": "path", "schema": {"type": "string"}} for name in re.findall(r"{([^{}/]+)}", path)
-        ]
+        placeholders = re.findall(r"{([^{}/]+)}", path)
+        implied = [{"name": name, "in": "path", "schema": {"type": "string"}} for name in placeholders]
         # The later wins a clash, and that is the operation's own.
         by_key = {
             (each.get("in"), str(each.get("name")).lower() if each.get("in") == "header" else each.get("name")): each
@@ -68,11 +67,10 @@ class Request:
             for parameter in by_key.values():
                 if parameter.get("in") == place and (place != "path" or f"{{{parameter.get('name')}}}" in path):
                     self._read_parameter(place, parameter)
-        body = (
-            self._swagger_body(list(by_key.values()), operation)
-            if self._api.is_swagger
-            else self._api.followed(operation.get("requestBody"))
-        )
+        if self._api.is_swagger:
+            body = self._swagger_body(list(by_key.values()), operation)
+        else:
+            body = self._api.followed(operation.get("requestBody"))
         if mapping(body.get("content")):
             self._read_body(body, fields_may_spill=method not in ("get", "delete"))
         elif method not in ("get", "delete"):
@@ -97,9 +95,8 @@ class Request:
         name, is_required = parameter.get("name"), place == "path" or parameter.get("required") in (True, "true")
         if not isinstance(name, str) or not name:
             raise SkipError(msg("One of its parameters has no name."))
-        if is_reserved(self._signed_in, place, name) or (
-            place == "header" and name.lower() in ("accept", "content-type")
-        ):
+        sets_media_type = place == "header" and name.lower() in ("accept", "content-type")
+        if is_reserved(self._signed_in, place, name) or sets_media_type:
             if name.lower() == "authorization" and not self._signed_in.auth:
                 self._notes.append(msg("No input may set its Authorization header. Give the import its own auth."))
             return
@@ -141,10 +138,8 @@ class Request:
         """As OpenAPI 3 would have written it."""
         consumes = [str(each) for each in listed(operation.get("consumes", self._api.root.get("consumes")))]
         if body := next((each for each in parameters if each.get("in") == "body"), None):
-            media_types = [each for each in consumes if not each.startswith((_FORM, _MULTIPART))] or [
-                "application/json"
-            ]
-            return body | {"content": dict.fromkeys(media_types, body)}
+            media_types = [each for each in consumes if not each.startswith((_FORM, _MULTIPART))]
+            return body | {"content": dict.fromkeys(media_types or ["application/json"], body)}
         if not (fields := {str(each.get("name")): each for each in parameters if each.get("in") == "formData"}):
             return {}
         has_file = any(each.get("type") == "file" for each in fields.values())
@@ -169,14 +164,10 @@ class Request:
             is_required = body.get("required") is not False
             self.bindings |= {"omit_empty_body": True} if shape.required and not is_required else {}
             fields = self._read_fields(shape, body_format, mapping(media.get("encoding")), is_required)
-            self.body_examples = [
-                (
-                    summary,
-                    {str(fields.get(name, name)): v for name, v in value.items() if name in fields or is_free_form},
-                )
-                for summary, value in examples
-                if isinstance(value, dict)
-            ]
+            for summary, value in examples:
+                if isinstance(value, dict):
+                    names = [name for name in value if name in fields or is_free_form]
+                    self.body_examples.append((summary, {str(fields.get(name, name)): value[name] for name in names}))
         elif body_format == "json" and self._is_file(node):
             raise SkipError(msg("Its body is a file, and skills send only text."))
         elif body_format in ("json", "text"):
@@ -211,9 +202,8 @@ class Request:
         if files:
             self._notes.append(msg("Its optional files are left out: {names}.", names=shorten(", ".join(files), 200)))
         if shape.has_alternatives:
-            self._notes.append(
-                msg("Its body has several forms. The skill takes the fields of all; the upstream judges.")
-            )
+            note = msg("Its body has several forms. The skill takes the fields of all; the upstream judges.")
+            self._notes.append(note)
         if shape.others is not None or not shape.properties:
             self.schema["additionalProperties"] = shape.others or True
         return fields

@@ -40,6 +40,7 @@ class Schemas:
 
     def __init__(self, api: Api, *, for_input: bool) -> None:
         self._api, self._for_input = api, for_input
+        self._hiding_keyword = "readOnly" if for_input else "writeOnly"
         self._references: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._definitions: dict[str, tuple[Node, int, list[str]]] = {}
@@ -76,10 +77,8 @@ class Schemas:
         return ({"description": description} if description else {}) | node
 
     def _type(self, given: Node) -> Node:
-        names = (
-            "null" if name is None else str(name).lower()
-            for name in listed(given.get("type")) or [given.get("type", "")]
-        )
+        written = listed(given.get("type")) or [given.get("type", "")]
+        names = ("null" if name is None else str(name).lower() for name in written)
         kinds = list(dict.fromkeys(name for name in names if name in _TYPES))
         if given.get("type") == "file" or given.get("format") == "binary" or "contentMediaType" in given:
             return {"type": "string"} | ({"format": "binary"} if _is_binary(given) else {})
@@ -112,17 +111,14 @@ class Schemas:
 
     def _hidden_in(self, given: Node, depth: int = 0) -> set[str]:
         """The fields that only the other direction has, in it and in all that it extends."""
-        given, mark = self._api.followed(given), "readOnly" if self._for_input else "writeOnly"
-        own = {
-            name
-            for name, part in mapping(given.get("properties")).items()
-            if self._api.followed(part).get(mark) is True
-        }
+        given = self._api.followed(given)
+        written = mapping(given.get("properties"))
+        own = {name for name, part in written.items() if self._api.followed(part).get(self._hiding_keyword) is True}
         parts = listed(given.get("allOf")) if depth < _DEEPEST_EXTENSION else []
         return own.union(*(self._hidden_in(part, depth + 1) for part in parts))
 
     def _properties(self, given: Node) -> Node:
-        written, hidden = mapping(given.get("properties")), "readOnly" if self._for_input else "writeOnly"
+        written, hidden = mapping(given.get("properties")), self._hiding_keyword
         shown = {name: part for name, part in written.items() if self._api.followed(part).get(hidden) is not True}
         required = [name for name in listed(given.get("required")) if isinstance(name, str)]
         required += [name for name, part in shown.items() if mapping(part).get("required") is True]
@@ -136,9 +132,8 @@ class Schemas:
         if reference not in self._names:
             name = stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", reference.rpartition("/")[2]) or "_"
             # One that is not a component has a name from its whole place, whatever order they are met in.
-            if name in self._references or not re.fullmatch(
-                r"#/(components/schemas|definitions)/[\w.-]+", reference, re.A
-            ):
+            is_component = re.fullmatch(r"#/(components/schemas|definitions)/[\w.-]+", reference, re.A)
+            if name in self._references or not is_component:
                 name = f"{stem}_{hashlib.sha256(reference.encode()).hexdigest()[:6]}"
             self._names[reference], self._references[name] = name, reference
         return self._names[reference]
