@@ -3,6 +3,7 @@
 import ast
 import re
 from collections import Counter, defaultdict
+
 import pytest
 
 from tests.harness.commands import ROOT
