@@ -11,7 +11,7 @@ def create_installation(apps: Any = None, **_: Any) -> None:
     try:
         installation = apps.get_model("skills_app", "Installation")
     except (AttributeError, LookupError):
-        return  # Migrated to a point before the table exists.
+        return  # The database was migrated to a point before this table exists.
     installation.objects.get_or_create(pk=1, defaults={"key_fingerprint": key_fingerprint()})
 
 

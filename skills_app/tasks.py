@@ -1,4 +1,4 @@
-"""Celery tasks. Each hands its work to the runtime's loop and returns, so that waiting holds no thread."""
+"""Celery tasks. Each task submits its work to the event loop and returns at once, so waiting holds no thread."""
 
 import threading
 from collections.abc import Callable, Coroutine
@@ -48,7 +48,7 @@ def dispatcher() -> Dispatcher:
     return Dispatcher(current_runtime())
 
 
-def _then(release: Callable[[], None]) -> Callable[[Future[None]], None]:
+def _done_callback(release: Callable[[], None]) -> Callable[[Future[None]], None]:
     def done(future: Future[None]) -> None:
         release()
         error = None if future.cancelled() else future.exception()
@@ -59,16 +59,16 @@ def _then(release: Callable[[], None]) -> Callable[[Future[None]], None]:
 
 
 @shared_task(name=EXECUTE_TASK)
-def execute_calls(offers: list[list[str]]) -> None:
-    offering = dispatcher().offer([QueuedCall(*offer) for offer in offers])
-    current_runtime().submit(offering).add_done_callback(_then(lambda: None))
+def execute_calls(queued_calls: list[list[str]]) -> None:
+    enqueueing = dispatcher().enqueue([QueuedCall(*fields) for fields in queued_calls])
+    current_runtime().submit(enqueueing).add_done_callback(_done_callback(lambda: None))
 
 
 def _start_job(task: str, job: Callable[[Runtime], Coroutine[Any, Any, None]]) -> None:
-    """Unless this process is still running the last one."""
+    """Starts a periodic job, unless this process is stopping or is still running the same job."""
     runtime = current_runtime()
     if not runtime.stopping and _running[task].acquire(blocking=False):
-        runtime.submit(job(runtime)).add_done_callback(_then(_running[task].release))
+        runtime.submit(job(runtime)).add_done_callback(_done_callback(_running[task].release))
 
 
 @shared_task(name=SWEEP_TASK)
@@ -87,8 +87,9 @@ def look_for_drift() -> None:
 
 
 @shared_task(name=LIST_TOOLS_TASK)
-def list_stdio_tools(asked: str) -> None:
-    current_runtime().submit(answer_listing(current_runtime(), asked)).add_done_callback(_then(lambda: None))
+def list_stdio_tools(listing_id: str) -> None:
+    runtime = current_runtime()
+    runtime.submit(answer_listing(runtime, listing_id)).add_done_callback(_done_callback(lambda: None))
 
 
 @shared_task(name=ROLL_UP_TASK)
@@ -112,11 +113,11 @@ async def _send_alerts(runtime: Runtime) -> None:
 
 
 @shared_task(name=TIDY_TASK)
-def erase_what_is_old() -> None:
-    _start_job(TIDY_TASK, _erase_what_is_old)
+def erase_old_rows() -> None:
+    _start_job(TIDY_TASK, _erase_old_rows)
 
 
-async def _erase_what_is_old(runtime: Runtime) -> None:
+async def _erase_old_rows(runtime: Runtime) -> None:
     await runtime.database.run(erase_old_chart_totals, timezone.now())
     await runtime.database.run(erase_old_alerts, timezone.now())
     await runtime.database.run(SessionStore.clear_expired)

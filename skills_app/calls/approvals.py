@@ -1,4 +1,4 @@
-"""Calls that wait for a person: how they go on, or end, once that person has decided or the time is up."""
+"""Calls that await approval, and what happens when a person decides or the deadline passes."""
 
 from datetime import datetime, timedelta
 
@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.storage.records import StoredCall, end_unheld, next_lease
+from skills_app.calls.storage.records import StoredCall, end_unclaimed, next_lease
 from skills_app.calls.storage.step_records import wake_workflows
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.durations import spoken_duration
@@ -25,12 +25,12 @@ def undecided() -> QuerySet[Call]:
 
 
 def waiting_steps(workflow: Call) -> list[Call]:
-    """Those that a person must decide on, at any level."""
+    """Returns the workflow's steps that need a person's decision, including the steps of nested workflows."""
     return [each for step in steps_of(workflow.pk).filter(AWAITING) for each in waiting_steps(step) or [step]]
 
 
 def decide(call: LiveCall, decider: str, *, approve: bool, comment: str) -> StoredCall | None:
-    """None if it no longer waits. Call it in a transaction, and `pass_on` after the commit."""
+    """Approves or rejects a call, or returns None if it is not waiting. Call this inside a transaction."""
     waited = (now() - call.created_at).total_seconds()
     call.decided_at, call.decided_by = now(), decider
     call.note("approval", "ok" if approve else "failed", waited)
@@ -39,14 +39,14 @@ def decide(call: LiveCall, decider: str, *, approve: bool, comment: str) -> Stor
     if not approve:
         cause = joined((msg("A person rejected this call."), comment))
         error = SkillwardError(Code.APPROVAL_DENIED, cause, msg("Do not send it again. Tell the user why."))
-        return end_unheld(call, error.as_body(), Call.objects.all())
+        return end_unclaimed(call, error.as_body(), Call.objects.all())
     call.state, call.lease_until = CallState.QUEUED.value, next_lease()
     Call.objects.filter(pk=call.id).update(**call.columns("state", "lease_until"), alerted=False)
     return StoredCall(call, None)
 
 
 async def pass_on(runtime: Runtime, stored: StoredCall) -> None:
-    """Only for speed: the sweeper would find an approved call, and a waiting caller a rejected one."""
+    """Wakes the worker or the caller once a decision is committed. Otherwise they would find it later, by polling."""
     if stored.outcome is not None:
         runtime.waiters.ended(stored)
     elif stored.call.step is None:
@@ -55,6 +55,6 @@ async def pass_on(runtime: Runtime, stored: StoredCall) -> None:
         runtime.queue.enqueue_all(await runtime.database.run(wake_workflows))
 
 
-def never_decided() -> SkillwardError:
+def approval_expired() -> SkillwardError:
     cause = msg("Nobody approved this call within {time}.", time=spoken_duration(settings.APPROVAL_SECONDS))
     return SkillwardError(Code.APPROVAL_DENIED, cause, msg("Tell the user. Send it again only if they still want it."))

@@ -1,4 +1,4 @@
-"""A version's circuit breaker: what opens and closes it, and what callers are told meanwhile."""
+"""Each version's circuit breaker: what opens and closes it, and what callers are told while it is open."""
 
 import contextlib
 import math
@@ -24,7 +24,7 @@ from skills_app.messages import msg, phrase
 from skills_app.models import AlertKind, Breaker, Status, Version
 from skills_app.rights import require_owner_or_security, require_permission
 
-_SUCCESSES_AT_ONCE = 500
+_MAX_SUCCESSES_PER_BATCH = 500
 
 
 def circuit_open(version: VersionEntry) -> SkillwardError:
@@ -39,18 +39,18 @@ def circuit_open(version: VersionEntry) -> SkillwardError:
 
 
 class Breakers:
-    """One process's reports. The counters are in the store and the state is in the database, so all share both."""
+    """Reports results to the breakers. All processes share the store's counters and the database's state."""
 
     def __init__(self, database: Database, store: Store) -> None:
         self._database, self._store = database, store
-        self._successes = Batcher(store.count_successes, _SUCCESSES_AT_ONCE)
+        self._successes = Batcher(store.count_successes, _MAX_SUCCESSES_PER_BATCH)
 
     async def take_trial(self, version: VersionEntry) -> bool:
-        """True for one caller alone, once the breaker has been open for long enough."""
+        """Returns True for exactly one call, the trial, once the breaker has been open for long enough."""
         return not version.breaker.blocks_at(now()) and await self._database.run(_take_trial, version)
 
     async def succeeded(self, version: VersionEntry) -> None:
-        """`version` is as the call found it, so an open breaker means that this was its trial."""
+        """Reports a success. If the breaker was open when the call began, the call was the trial, and closes it."""
         if version.breaker.is_open:
             with contextlib.suppress(*DATABASE_UNAVAILABLE):
                 await self._database.run(close_if_unchanged, version, msg("A trial call succeeded."))
@@ -58,7 +58,7 @@ class Breakers:
             self._successes.add((_counter(version), version.manifest.execution.breaker.window))
 
     async def failed(self, version: VersionEntry, code: Code, caller_id: int | None) -> None:
-        """Returns once the breaker is open, if this opens it, so that the caller's next call is already spared."""
+        """Reports a failure. If that opens the breaker, waits until it is open, so that the next call is stopped."""
         with contextlib.suppress(*DATABASE_UNAVAILABLE):
             if version.breaker.is_open:
                 await self._database.run(_fail_trial, version, code)
@@ -100,7 +100,7 @@ def set_breaker(current: Change, version: Version, is_open: bool, reason: str, *
 
 
 def _unchanged(seen: VersionEntry) -> QuerySet[Version]:
-    """The version, unless its content or its breaker's state has changed since a call or a probe saw it."""
+    """Selects the version, unless its content or its breaker's state has changed since a call or a probe saw it."""
     same_epoch = {"breaker__epoch": seen.breaker.epoch} if seen.breaker.epoch else {"breaker__isnull": True}
     return Version.objects.filter(pk=seen.id, digest=seen.digest, **same_epoch).select_related("skill", "breaker")
 
@@ -110,7 +110,7 @@ def _trip(seen: VersionEntry, reason: str, caller_id: int | None) -> None:
     if _unchanged(seen).exists():
         with change(BREAKER) as current:
             for version in _unchanged(seen):
-                due = {"trial_at": _after(policy.open_for), "probe_at": _after(policy.probe_every)}
+                due = {"trial_at": _from_now(policy.open_for), "probe_at": _from_now(policy.probe_every)}
                 set_breaker(current, version, True, reason, caller_id=caller_id, **due)
 
 
@@ -126,9 +126,9 @@ def _take_trial(seen: VersionEntry) -> bool:
         return False
     with change(BREAKER) as current:
         if version := due.first():
-            # Should this trial never report, another may try once it must be over.
+            # If this trial never reports a result, another call may try after this call's timeout has passed.
             seconds = execution.breaker.open_for + execution.timeout_ms / 1000
-            _put_off_trial(current, version, seconds)
+            _postpone_trial(current, version, seconds)
             current.record("breaker.trial_started", version, {"state": "open"}, {"state": "half_open"})
     return version is not None
 
@@ -136,22 +136,22 @@ def _take_trial(seen: VersionEntry) -> bool:
 def _fail_trial(seen: VersionEntry, code: Code) -> None:
     with change(BREAKER) as current:
         for version in _unchanged(seen):
-            _put_off_trial(current, version, seen.manifest.execution.breaker.open_for)
+            _postpone_trial(current, version, seen.manifest.execution.breaker.open_for)
             reason = msg("The trial call ended with {code}.", code=code)
             current.record("breaker.trial_failed", version, {"state": "half_open"}, {"state": "open"}, reason)
 
 
-def _put_off_trial(current: Change, version: Version, seconds: float) -> None:
-    Breaker.objects.filter(version=version).update(trial_at=_after(seconds))
+def _postpone_trial(current: Change, version: Version, seconds: float) -> None:
+    Breaker.objects.filter(version=version).update(trial_at=_from_now(seconds))
     current.touch_skill(version.skill)
 
 
-def _after(seconds: float) -> datetime:
+def _from_now(seconds: float) -> datetime:
     return now() + timedelta(seconds=seconds)
 
 
 def switch_breaker(*, actor: Actor, name: str, number: str, is_open: bool, reason: str = "") -> Version:
-    """Opening one that has opened by itself takes it over: probes and trials then leave it open."""
+    """Opens or closes a breaker by hand. Once a person has opened it, probes and trials do not close it."""
     require_permission(actor, RolePermission.READ_CATALOG)
     with change(actor) as current:
         version = find_version(name, number)

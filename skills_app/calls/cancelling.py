@@ -1,10 +1,8 @@
-"""Cancels a call that has not started."""
-
 from uuid import UUID
 
 from skills_app.calls.live import LiveCall
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.storage.records import StoredCall, end_unheld, read_calls
+from skills_app.calls.storage.records import StoredCall, end_unclaimed, read_calls
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 from skills_app.models import Call, CallState
@@ -13,7 +11,7 @@ UNSTARTED = (CallState.QUEUED, CallState.AWAITING_APPROVAL)
 
 
 async def cancel(runtime: Runtime, call_id: UUID) -> StoredCall:
-    """The call as it is afterwards, whether or not it could be cancelled."""
+    """Cancels the call if it has not started. Returns the call as it is afterwards, cancelled or not."""
     stored = await runtime.database.run(cancel_if_unstarted, call_id)
     if stored.call.error_code == Code.CANCELLED:
         runtime.waiters.ended(stored)
@@ -26,7 +24,7 @@ def cancel_if_unstarted(call_id: UUID, reason: SkillwardError | None = None) -> 
     cause = msg("The call was cancelled before it started.")
     cancelled = reason or SkillwardError(Code.CANCELLED, cause, msg("Call again if it is still wanted."))
     unstarted = Call.objects.filter(state__in=UNSTARTED, attempt=call.attempt, sent_at=None)
-    return end_unheld(call, cancelled.as_body(), unstarted) or read_calls([call_id])[call_id]
+    return end_unclaimed(call, cancelled.as_body(), unstarted) or read_calls([call_id])[call_id]
 
 
 def input_erased() -> SkillwardError:

@@ -1,4 +1,4 @@
-"""An agent comes back for a call that it made."""
+"""Lets an agent fetch, or wait for, the outcome of a call that it made earlier."""
 
 import contextlib
 from typing import Any
@@ -9,19 +9,19 @@ from django.db import Error as DatabaseError
 from skills_app.calls.checks.identity import Identity
 from skills_app.calls.errors import user_inactive
 from skills_app.calls.live import LiveCall
-from skills_app.calls.ownership import consents_hold, own_calls_filter
+from skills_app.calls.ownership import consents_valid, own_calls_filter
 from skills_app.calls.requests import CallResponse
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.storage.records import StoredCall, read_calls
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 
-# These hold nothing of the upstream's, and the agent must not be kept from knowing them.
+# These errors contain no upstream data, and the agent must always be able to see them.
 _NEVER_WITHHELD = (Code.OUTCOME_UNKNOWN, Code.RESULT_EXPIRED)
 
 
 def _as_id(text: str) -> UUID:
-    """What is no id at all reads as one that no call has."""
+    """Parses a call's id. Text that is not a UUID gives an id that no call has."""
     try:
         return UUID(text)
     except ValueError:
@@ -42,7 +42,7 @@ async def collect(runtime: Runtime, identity: Identity, user_id: str, call_id: s
     with runtime.waiters.expecting(_as_id(call_id), seconds) as ended:
         stored = await own_call(runtime, identity, user_id, call_id)
         if stored.outcome is not None or not seconds:
-            return CallResponse(await reply_again(runtime, stored))
+            return CallResponse(await stored_reply(runtime, stored))
         if not runtime.waiting.has_room(stored.call.skill_name):
             return CallResponse(stored.reply(), {"Retry-After": "1"})
         with runtime.waiting.holding(stored.call.skill_name):
@@ -51,21 +51,21 @@ async def collect(runtime: Runtime, identity: Identity, user_id: str, call_id: s
 
 
 async def latest_reply(runtime: Runtime, call: LiveCall) -> dict[str, Any]:
-    """An accepted call is never answered with an error that is not its own: that would invite sending it again."""
+    """Returns an accepted call's reply. A database error gives 202, since an error would invite a second call."""
     if not runtime.catalog.database_unavailable:
         with contextlib.suppress(DatabaseError):
-            return await reply_again(runtime, (await runtime.database.run(read_calls, [call.id]))[call.id])
+            return await stored_reply(runtime, (await runtime.database.run(read_calls, [call.id]))[call.id])
     return call.pending_reply()
 
 
-async def reply_again(runtime: Runtime, stored: StoredCall) -> dict[str, Any]:
-    """A stored reply, unless its user has since been deactivated, or its consent no longer holds."""
+async def stored_reply(runtime: Runtime, stored: StoredCall) -> dict[str, Any]:
+    """Returns the stored reply, or a refusal if the end user was deactivated or the consent is not valid any more."""
     call, error = stored.call, stored.outcome and stored.outcome["error"]
     if stored.outcome is None or not call.user_id or (error and (not call.ran or error["code"] in _NEVER_WITHHELD)):
         return stored.reply()
     if call.user_id in runtime.catalog.latest.inactive_users:
         refusal = user_inactive()
-    elif call.consent_ids and not await runtime.database.run(consents_hold, call.consent_ids):
+    elif call.consent_ids and not await runtime.database.run(consents_valid, call.consent_ids):
         cause = msg(
             "The call was made, but its consent has since been revoked or has expired, so its result is withheld."
         )
@@ -73,4 +73,4 @@ async def reply_again(runtime: Runtime, stored: StoredCall) -> dict[str, Any]:
         refusal = SkillwardError(Code.CONSENT_REQUIRED, cause, suggestion)
     else:
         return stored.reply()
-    return call.reply(await runtime.for_user(call.user_id, refusal.as_body()))
+    return call.reply(await runtime.translate(call.user_id, refusal.as_body()))

@@ -1,4 +1,4 @@
-"""Errors that the platform itself causes, or that more than one stage gives."""
+"""Errors that the platform itself causes, or that more than one stage raises."""
 
 import asyncio
 import logging
@@ -19,11 +19,11 @@ T = TypeVar("T")
 
 
 class LeaseLostError(Exception):
-    """What becomes of the call is now the sweeper's to decide."""
+    """This worker has lost the call's lease, so the sweeper decides what happens to the call."""
 
 
 async def with_retry(step: Callable[[], Awaitable[T]]) -> T:
-    """Waits out an outage of the database, for a call that has been accepted."""
+    """Runs `step`, and retries for as long as the database is unavailable. Use it only for accepted calls."""
     while True:
         try:
             return await step()
@@ -64,7 +64,7 @@ def unexpected(error: BaseException) -> SkillwardError:
 
 
 def as_refusal(error: Exception) -> SkillwardError:
-    """For an error met before anything could be sent."""
+    """Converts an exception into the error to reply with. Use it only when nothing can have been sent yet."""
     if isinstance(error, SkillwardError):
         return error
     if isinstance(error, DATABASE_UNAVAILABLE):

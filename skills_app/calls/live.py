@@ -13,7 +13,7 @@ from skills_app.manifests.manifest import DEFAULT_RETENTION
 from skills_app.models import CallKind, CallState
 from skills_app.runners.base import StepOutput, WaitsForApprovalError
 
-# A reply without its metadata: status_code, data, error_message, suggestion and error. Some add to its metadata.
+# A reply without its metadata: status_code, data, error_message, suggestion and error. It may hold extra metadata.
 Outcome = dict[str, Any]
 
 
@@ -31,11 +31,11 @@ def success(data: Any, status: int = 200) -> Outcome:
 
 @dataclass(frozen=True)
 class CallResult:
-    """The caller's outcome, and the record's, in which sensitive input is also masked where it recurs."""
+    """A call's `outcome` for its caller, and the `recorded` copy, which also masks sensitive input that recurs."""
 
     outcome: Outcome
     recorded: Outcome
-    # The data with nothing masked but the platform's own credentials, and for a step what its workflow is given.
+    # `real` is the data with only the platform's credentials masked. `output` is what a step gives its workflow.
     real: Any = None
     output: StepOutput | None = None
 
@@ -50,7 +50,7 @@ class CallResult:
 
 @dataclass(slots=True, kw_only=True)
 class LiveCall:
-    """Its fields are the columns of `Call`."""
+    """A call in memory. Its fields are columns of the `Call` model."""
 
     id: UUID = field(default_factory=uuid7)
     kind: str = CallKind.CALL.value
@@ -98,7 +98,7 @@ class LiveCall:
 
     @property
     def released_at(self) -> datetime:
-        """Waiting for a person is no part of a call's duration, or of its time in the queue."""
+        """Returns when the call became free to run. A wait for approval counts as neither duration nor queue time."""
         return self.resumed_at or self.decided_at or self.created_at
 
     def columns(self, *names: str) -> dict[str, Any]:
@@ -108,7 +108,7 @@ class LiveCall:
         return _Stage(self, step)
 
     def note(self, step: str, status: str, seconds: float = 0) -> None:
-        """For a stage that ends now."""
+        """Adds a stage to the audit trail. The stage took `seconds` and has just ended."""
         took, began = int(seconds * 1000 + 0.5), int((time.time() - seconds - self.created_at.timestamp()) * 1000 + 0.5)
         took, began = took if took > 0 else 0, began if began > 0 else 0
         self.audit_trail.append({"step": step, "status": status, "duration_ms": took, "start_ms": began})
@@ -169,7 +169,7 @@ class LiveCall:
 
 
 class _Stage:
-    """Leaves a line in the call's audit trail. A class, because a generator would cost each call ten times over."""
+    """Times a stage for the audit trail. It is a class, as `@contextmanager` would slow down every stage."""
 
     __slots__ = ("_call", "_started", "_step")
 

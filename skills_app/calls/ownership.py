@@ -1,6 +1,6 @@
-"""Whatever is kept between calls belongs to one agent and one user. This says whose each kind of thing is.
+"""Decides which agent and end user own each thing that is kept between calls, such as history and sessions.
 
-An idempotency key's row has both in its unique constraint.
+Idempotency keys are not covered here: the agent and the user are part of that table's unique constraint.
 """
 
 from collections.abc import Sequence
@@ -21,12 +21,12 @@ from skills_app.manifests.placement import bound_values
 from skills_app.models import Call, CallKind, CallState
 from skills_app.runners.base import SHARED_SESSION
 
-# A default context never ends, so its history is that of the last day.
+# A default context never ends, so only its last day counts as its history.
 _DEFAULT_HISTORY = timedelta(hours=24)
 
 
 def default_context(agent_id: int | None, user_id: str) -> str:
-    """For a client that names no task. It goes to upstreams and logs, so it says nothing of the user."""
+    """Returns a context id for a client that sends none. It is hashed, since upstreams and logs see it."""
     return "mcp:" + sign("context", agent_id, user_id, key=first_key())[:32]
 
 
@@ -35,15 +35,15 @@ def has_default_context(call: LiveCall | Call) -> bool:
 
 
 def own_calls_filter(user_source: str, user_id: str) -> dict[str, str]:
-    """Which of its agent's calls a request for this user may collect, cancel or list, as a filter."""
+    """Returns the filter that limits which of an agent's calls a request for this user may collect, cancel or list."""
     return {} if user_source == UserSource.HEADER and not user_id else {"user_id": user_id}
 
 
 def calls_in_context(call: LiveCall | Call) -> QuerySet[Call]:
-    """Its history: the calls that ran, gave a result, or still may. A refusal or a dry run told the agent nothing.
+    """Returns the calls in the same context that ran, gave a result, or still may. Refusals and dry runs are left out.
 
-    A call that names no user counts for every user of its context, and sees theirs, so that leaving the user out is
-    no way round a rule.
+    A call with no user counts in every user's history and sees every user's calls. Otherwise an agent could avoid a
+    rule by leaving the user out.
     """
     counted = Q(ran=True) | ~Q(state=CallState.FAILED)
     calls = Call.objects.filter(counted, context_id=call.context_id, agent_id=call.agent_id, kind=CallKind.CALL)
@@ -53,14 +53,14 @@ def calls_in_context(call: LiveCall | Call) -> QuerySet[Call]:
 
 
 def calls_in_task(call: LiveCall) -> QuerySet[Call]:
-    """Those whose payloads it may be shown. With neither a user nor a context of its own, they could be anyone's."""
+    """Returns the calls whose payloads `call` may see. A call with no user and a default context sees none."""
     if has_default_context(call) and not call.user_id:
         return Call.objects.none()
     return calls_in_context(call).filter(user_id=call.user_id)
 
 
 def session_key(snapshot: Snapshot, call: LiveCall, execution: Execution) -> str:
-    """Hashed, since it is kept in Redis. It changes when its user is erased. Empty for a method with no session."""
+    """Returns the key of the call's MCP or Python session. It is hashed for Redis, and erasing the user changes it."""
     if execution.method not in ("mcp", "python"):
         return ""
     if execution.session == "shared":
@@ -70,8 +70,8 @@ def session_key(snapshot: Snapshot, call: LiveCall, execution: Execution) -> str
     return sha256(repr(owner).encode()).hexdigest()
 
 
-def sent_beside_input(snapshot: Snapshot, call: LiveCall, execution: Execution) -> Any:
-    """All else that could make one call's result differ from another's. Each call's own id could not."""
+def context_sent_upstream(snapshot: Snapshot, call: LiveCall, execution: Execution) -> Any:
+    """Returns everything besides the input that could change the result. The call's id is left out, as it cannot."""
     context = call.context() | {"call_id": ""}
     if execution.method in ("python", "workflow"):
         return context
@@ -79,15 +79,15 @@ def sent_beside_input(snapshot: Snapshot, call: LiveCall, execution: Execution) 
     return [session_key(snapshot, call, execution), *map(sources.get, execution.context_sent)]
 
 
-def is_another_visitors(snapshot: Snapshot, earlier: LiveCall, call: LiveCall) -> bool:
-    """With no user, a skill that binds the context's id tells its visitors apart by that."""
+def is_for_another_person(snapshot: Snapshot, earlier: LiveCall, call: LiveCall) -> bool:
+    """Returns whether two calls with no user are for different people, whom the skill tells apart by context id."""
     if call.user_id or earlier.context_id == call.context_id:
         return False
     version = snapshot.version(earlier.skill_name, earlier.skill_version)
     return version is not None and "context.context_id" in version.manifest.execution.context_sent
 
 
-def consents_hold(consent_ids: Sequence[str]) -> bool:
-    """What was given under a consent is given no more once that has been revoked, has expired or is erased."""
+def consents_valid(consent_ids: Sequence[str]) -> bool:
+    """Returns whether all the consents are still valid. If not, results obtained under them must not be given again."""
     consents = read_consents(*consent_ids) if consent_ids else []
     return sum(consent.state_at(now()) == "valid" for consent in consents) == len(consent_ids)

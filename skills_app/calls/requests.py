@@ -1,4 +1,4 @@
-"""A request for a call and the answer to it, whether it came by REST, by MCP or from the admin."""
+"""The request for a call and its response, whether it came by REST, by MCP or from the admin."""
 
 import re
 from dataclasses import dataclass, field
@@ -26,9 +26,9 @@ class CallRequest:
     idempotency_key: str = ""
     trace: Trace | None = None
     wait_seconds: int | None = None
-    # For clients that cannot send a key: a write joins an identical one of its context that has not ended.
+    # For clients that cannot send an Idempotency-Key: a write joins an identical, unfinished call in its context.
     joins_duplicate: bool = False
-    # When there are any, a version that has none of them is not found.
+    # If tags are given, a version that has none of them is treated as not found.
     tags: frozenset[str] = frozenset()
     # What the transport found wrong with the request. It is recorded like any other refusal.
     malformed: SkillwardError | None = None
@@ -38,7 +38,7 @@ class CallRequest:
 class CallResponse:
     reply: dict[str, Any]
     headers: dict[str, str] = field(default_factory=dict)
-    # True when it is about an identical call that was under way, and no new one was made.
+    # True if the reply is that of an identical call that was already under way, so that no call was made.
     has_joined: bool = False
 
 

@@ -1,4 +1,4 @@
-"""What an agent is told when a rule stops its call: the rule's own words, or else ours."""
+"""The errors for a call that a rule stops. They use the rule's own message and suggestion if it has them."""
 
 import math
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ def _denied_by(decision: Decision) -> SkillwardError:
 
 
 def denied(decisions: Sequence[Decision]) -> SkillwardError:
-    """It speaks for the first rule that meant to deny, and lists them all."""
+    """Returns one error that lists every denial. Its message prefers a rule that denied to a rule that failed."""
     errors = [_denied_by(decision) for decision in sorted(decisions, key=lambda each: each.verdict is Verdict.FAILED)]
     errors[0].details = [detail for error in errors for detail in error.details]
     return errors[0]
@@ -66,11 +66,11 @@ def over_budget(wait: float, rule: CompiledRule, amount: Decimal, spent: Decimal
     return _refusal(Code.BUDGET_EXCEEDED, rule, cause, suggestion, **retry)
 
 
-def has_begun(rule: CompiledRule) -> SkillwardError:
+def approval_too_late(rule: CompiledRule) -> SkillwardError:
     cause = msg("It now needs approval, which a call that has begun cannot wait for.")
     return _refusal(Code.POLICY_DENIED, rule, cause, msg("Tell the user. A new call would wait for approval."))
 
 
-def cannot_wait(rule: CompiledRule) -> SkillwardError:
+def approval_not_possible(rule: CompiledRule) -> SkillwardError:
     cause = msg("It needs approval, which a fallback or a Python skill cannot wait for.")
     return _refusal(Code.POLICY_DENIED, rule, cause, msg("Call that skill directly."))

@@ -20,8 +20,8 @@ from skills_app.calls.queue.waiters import Waiters
 from skills_app.calls.snapshot.catalog import Catalog
 from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.calls.storage.journal import Journal
-from skills_app.calls.storage.records import prove_writable
-from skills_app.calls.translation import for_user
+from skills_app.calls.storage.records import check_writable
+from skills_app.calls.translation import translate
 from skills_app.infra.database import Database
 from skills_app.infra.outbound import Outbound
 from skills_app.infra.relay import Relay
@@ -35,7 +35,7 @@ from skills_app.runners.token_cache import TokenCache
 T = TypeVar("T")
 
 _DATABASE_THREADS = 4
-_SECONDS_FOR_LAST_SPANS = 2
+_SPAN_FLUSH_SECONDS = 2
 _started: "Runtime | None" = None
 
 
@@ -55,9 +55,9 @@ class Runtime:
         self.breakers = Breakers(self.database, self.store)
         self.backlog = Backlog(self.database, settings.MAX_BACKLOG)
         self.waiting = Capacity(settings.MAX_WAITING)
-        # Long polls of the list of skills, shared out by agent.
+        # Limits the long polls of the list of skills. It is shared between agents, not between skills.
         self.watching = Capacity(settings.MAX_WAITING)
-        # A worker's own steps. A process that has none waits instead for the calls that others run for it.
+        # What a worker does when it drains. If this is empty, the process waits for its callers' answers instead.
         self.when_draining: list[Callable[[], Awaitable[None]]] = []
         self.connections = _connections(self.store)
 
@@ -73,29 +73,29 @@ class Runtime:
         return runtime
 
     def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        """For code on other threads. Never wait for the result inside a transaction: the journal would wait too."""
+        """Runs `work` from another thread. Never wait for it inside a transaction, which would block the journal."""
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
-    async def for_user(self, user_id: str, outcome: Outcome) -> Outcome:
+    async def translate(self, user_id: str, outcome: Outcome) -> Outcome:
         if self.catalog.database_unavailable:
             return outcome
-        return await for_user(self.database, self.catalog.latest, user_id, outcome)
+        return await translate(self.database, self.catalog.latest, user_id, outcome)
 
     async def checks(self) -> dict[str, bool]:
-        """All are true when this process can serve calls."""
+        """Runs the readiness checks. This process can serve calls if all of them are True."""
         store, database = await asyncio.gather(self.store.change_token(), self._can_write())
         return {"running": not self.stopping, "store": store is not None, "database": database}
 
     async def _can_write(self) -> bool:
         try:
             await self.catalog.reread()
-            await self.journal.write_promptly(prove_writable, None)
+            await self.journal.write_or_time_out(check_writable, None)
         except DatabaseError:
             return False
         return True
 
     async def drain(self) -> None:
-        """Takes no new calls and lets running ones end. Callers who still wait then get 202."""
+        """Stops taking calls and gives the running calls time to end. Callers who are still waiting then get 202."""
         if self.stopping:
             return
         self.stopping = True
@@ -125,7 +125,7 @@ class Runtime:
         if settings.EXPORTS_SPANS:
             from skills_app.metrics.spans import flush_spans
 
-            await asyncio.to_thread(flush_spans, _SECONDS_FOR_LAST_SPANS)
+            await asyncio.to_thread(flush_spans, _SPAN_FLUSH_SECONDS)
 
 
 def _connections(store: Store) -> Connections:
@@ -146,6 +146,6 @@ def current_runtime() -> Runtime:
 
 
 def current_snapshot() -> Snapshot:
-    """For code on other threads."""
+    """Returns the up-to-date snapshot to code that is not on the event loop's thread."""
     runtime = current_runtime()
     return runtime.submit(runtime.catalog.current()).result()

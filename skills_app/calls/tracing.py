@@ -1,4 +1,4 @@
-"""Carries a call's trace to its upstream and its children. Its spans are made later, from its record."""
+"""Passes a call's trace on to its upstream and its child calls. The spans are made later, from the call's record."""
 
 import random
 
@@ -15,7 +15,7 @@ def trace_to_store(given: Trace | None) -> str:
 
 
 def _onward(call: LiveCall, span: str) -> Trace:
-    """With no spans of ours in between, the caller's span stays the parent."""
+    """Returns the trace to pass on. If this server exports no spans, the caller's span stays the parent."""
     trace = Trace.from_stored(call.trace)
     return trace.under(call.id, span) if settings.EXPORTS_SPANS or trace.parent_id == NO_PARENT else trace
 

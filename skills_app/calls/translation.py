@@ -1,4 +1,4 @@
-"""A suggestion is in the end user's language, since the model may pass it on to them."""
+"""Translates an error's suggestion into the end user's language, since the agent may pass it on to them."""
 
 import contextlib
 
@@ -10,19 +10,20 @@ from skills_app.infra.database import Database
 from skills_app.messages import language_of, translated
 
 
-async def for_user(database: Database, snapshot: Snapshot, user_id: str, outcome: Outcome) -> Outcome:
+async def translate(database: Database, snapshot: Snapshot, user_id: str, outcome: Outcome) -> Outcome:
     if outcome["error"] and user_id:
         with contextlib.suppress(*DATABASE_UNAVAILABLE):
             return _in_language(outcome, (await cached_read(database, snapshot, read_profile, user_id))["language"])
     return outcome
 
 
-def for_user_off_the_loop(user_id: str, outcome: Outcome) -> Outcome:
+def translate_sync(user_id: str, outcome: Outcome) -> Outcome:
     return _in_language(outcome, read_profile(user_id)["language"]) if outcome["error"] and user_id else outcome
 
 
 def _in_language(outcome: Outcome, tag: str) -> Outcome:
-    def worded(part: Outcome) -> Outcome:
+    def with_translation(part: Outcome) -> Outcome:
         return part | {"suggestion": translated(part["suggestion"], language_of(tag))} if "suggestion" in part else part
 
-    return worded(outcome) | {"error": outcome["error"] | {"details": list(map(worded, outcome["error"]["details"]))}}
+    details = [with_translation(detail) for detail in outcome["error"]["details"]]
+    return with_translation(outcome) | {"error": outcome["error"] | {"details": details}}

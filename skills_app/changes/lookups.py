@@ -1,4 +1,4 @@
-"""Finds what a person named, or says what they may have meant."""
+"""Finds rows by the name that a person typed. If there is none, the error suggests what they may have meant."""
 
 from collections.abc import Collection, Iterable
 from typing import Any, TypeVar
@@ -61,7 +61,7 @@ def find_holder(account: str | None, group: str | None) -> Account | Group:
 
 
 def find_skills(names: Collection[str], tags: Collection[str]) -> list[Skill]:
-    """A dev version's tags count only while its skill has nothing further along, so registering widens no grant."""
+    """Finds skills by name or tag. Only the leading version's tags count, so a later dev version widens no grant."""
     tagged = Skill.objects.filter(versions__tags__name__in=tags).distinct().prefetch_related("versions")
     skills = [find_skill(name) for name in names]
     skills += [skill for skill in tagged if not set(tags).isdisjoint(skill.leading_version.manifest.tags)]
@@ -80,5 +80,5 @@ def find_row(rows: QuerySet[ModelT], **key: Any) -> ModelT:
 
 
 def find_rule(key: str) -> Rule:
-    """By its name or its id. No name is a mere number."""
+    """Finds a rule by its name or its id. A name is never all digits, so the two cannot be confused."""
     return find_row(Rule.objects.all(), **{"pk" if key.isdecimal() else "name": key})

@@ -1,5 +1,3 @@
-"""The refusals that actions share."""
-
 from collections.abc import Sequence
 from typing import Any
 

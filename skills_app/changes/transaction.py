@@ -1,4 +1,4 @@
-"""A change to the catalog: its transaction, its audit event, and the revision that tells processes of it."""
+"""The transaction in which an action runs. It raises the revision, which makes each process refresh its snapshot."""
 
 import time
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ class Change:
         Skill.objects.filter(pk=skill.pk).update(revision=self.revision)
 
     def begin_period(self, skill: Skill) -> int:
-        """Calls from here on are totalled apart from earlier ones."""
+        """Starts a period of the rollout, so that later calls are totalled separately from earlier ones."""
         Rollout.objects.filter(skill=skill).update(period=self.revision)
         self.touch_skill(skill)
         return self.revision
@@ -46,7 +46,7 @@ class Change:
 
 @contextmanager
 def change(actor: Actor) -> Iterator[Change]:
-    """Actions take turns from here, so each reads its rows again inside and decides on what it finds."""
+    """Opens a transaction and locks out other actions. Read rows inside it, as an earlier read may be out of date."""
     with transaction.atomic():
         Installation.objects.update(revision=F("revision") + 1)
         yield Change(actor, Installation.objects.get().revision)

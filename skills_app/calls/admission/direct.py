@@ -1,4 +1,4 @@
-"""Calls for an account that is already known, such as a person signed in to the admin."""
+"""Makes a call for an account that is already authenticated, such as a person signed in to the admin."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The stages that a call passes before it is accepted. Any of them may refuse it."""
+"""The stages that a call passes before it is accepted. Any stage may refuse the call."""
 
 import asyncio
 import contextlib
@@ -10,18 +10,18 @@ from skills_app.calls.approvals import approval_deadline
 from skills_app.calls.breakers import circuit_open
 from skills_app.calls.checks.identity import Identity
 from skills_app.calls.checks.pipeline import CallChecks, CheckedCall
-from skills_app.calls.collecting import latest_reply, reply_again
+from skills_app.calls.collecting import latest_reply, stored_reply
 from skills_app.calls.errors import DATABASE_UNAVAILABLE, as_refusal, unavailable
-from skills_app.calls.execution.dry_runs import asks_its_own_code, check_budgets, dry_outcome
+from skills_app.calls.execution.dry_runs import check_budgets, dry_run_outcome, has_python_estimate
 from skills_app.calls.execution.execute import execute
 from skills_app.calls.execution.static_fallbacks import recorded_copy, static_fallback
 from skills_app.calls.live import LiveCall, Outcome, now
-from skills_app.calls.ownership import is_another_visitors
+from skills_app.calls.ownership import is_for_another_person
 from skills_app.calls.requests import CallRequest, CallResponse
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.storage.acceptance import Acceptance, accept_calls
 from skills_app.calls.storage.budgets import charges_for
-from skills_app.calls.storage.idempotency import KEY_LIFE, KeyClaim, claim_for, find_holder
+from skills_app.calls.storage.idempotency import KEY_LIFETIME, KeyClaim, claim_for, find_key_holder
 from skills_app.calls.storage.journal import InDoubtError
 from skills_app.calls.storage.payloads import accepted_payload, unqueued_payload
 from skills_app.calls.storage.records import insert_calls, next_lease
@@ -55,7 +55,7 @@ class Admission:
                     raise self._request.malformed
             if is_proven := await self._checks.identify_user():
                 self._key = claim_for(self._agent_id, self._request)
-            # Before the other checks: a refusal would tell someone who is retrying that nothing was sent.
+            # This comes before the other checks, since a refusal would wrongly tell a retry that nothing was sent.
             if self._key and (earlier := await self._earlier_reply(self._key)):
                 return earlier
             version = await self._checks.resolve()
@@ -72,31 +72,34 @@ class Admission:
             if self._request.dry_run:
                 return await self._dry_run(checked)
             if degraded:
-                return await self._end_here(degraded, recorded_copy(degraded, checked))
+                return await self._end_unqueued(degraded, recorded_copy(degraded, checked))
             return await self._accept(checked)
         except SkillwardError as refusal:
-            return await self._end_here(refusal.as_body())
+            return await self._end_unqueued(refusal.as_body())
 
     async def _earlier_reply(self, key: KeyClaim) -> dict[str, Any] | None:
         with self._call.stage("check_idempotency"):
-            holder = await self._runtime.database.run(find_holder, key)
+            holder = await self._runtime.database.run(find_key_holder, key)
         if holder is None:
             return None
-        if is_another_visitors(self._runtime.catalog.latest, holder.call, self._call):
+        if is_for_another_person(self._runtime.catalog.latest, holder.call, self._call):
             cause = msg("This Idempotency-Key was used in another context.")
             suggestion = msg("Send a new key for a new action, and a retry in the context of its first call.")
             raise SkillwardError(Code.IDEMPOTENCY_MISMATCH, cause, suggestion)
         self._has_joined = not self._request.idempotency_key
         if holder.outcome is not None:
             self._headers["Idempotent-Replayed"] = "true"
-            return await reply_again(self._runtime, holder)
+            return await stored_reply(self._runtime, holder)
         cause = msg("The call with this Idempotency-Key has not ended.")
         suggestion = msg("Collect it with GET /calls/{id}?wait=30.", id=holder.call.id)
         error = SkillwardError(Code.IN_PROGRESS, cause, suggestion, retryable=True, retry_after=1)
-        return holder.call.reply(await self._runtime.for_user(holder.call.user_id, error.as_body()))
+        return holder.call.reply(await self._runtime.translate(holder.call.user_id, error.as_body()))
 
     async def _check_breaker(self, checked: CheckedCall) -> Outcome | None:
-        """A fallback skill or a trial needs a worker, and not even a cached result is given before an approval."""
+        """Returns a static fallback, or raises, if the circuit breaker is open. Returns None if the call goes on.
+
+        A trial or a fallback skill needs a worker, and a call that needs approval may not get even a cached result.
+        """
         version, held = checked.version, self._checks.holding_rules
         if not version.breaker.blocks_at(now()) or version.manifest.execution.fallback_skill or held:
             return None
@@ -106,46 +109,46 @@ class Admission:
 
     async def _dry_run(self, checked: CheckedCall) -> dict[str, Any]:
         await check_budgets(self._runtime, self._call, self._checks)
-        if asks_its_own_code(self._call, checked):
-            self._checks.decisions = []  # So that nothing is held or charged.
+        if has_python_estimate(self._call, checked):
+            self._checks.decisions = []  # A dry run must not wait for approval or charge a budget.
             return await self._accept(checked)
-        return await self._end_here(await dry_outcome(self._runtime, self._call, checked))
+        return await self._end_unqueued(await dry_run_outcome(self._runtime, self._call, checked))
 
-    async def _end_here(self, outcome: Outcome, recorded: Outcome | None = None) -> dict[str, Any]:
+    async def _end_unqueued(self, outcome: Outcome, recorded: Outcome | None = None) -> dict[str, Any]:
         call = self._call
-        call.end(outcome := await self._runtime.for_user(call.user_id, outcome))
+        call.end(outcome := await self._runtime.translate(call.user_id, outcome))
         payload = unqueued_payload(call, self._checks.redacted, outcome, recorded)
-        await self._runtime.journal.write_promptly(insert_calls, (call, payload))
+        await self._runtime.journal.write_or_time_out(insert_calls, (call, payload))
         return call.reply(outcome)
 
     def _runs_inline(self, manifest: Manifest) -> bool:
-        suits = manifest.execution.speaks_http and manifest.execution.read_only
-        return settings.INLINE_READS and suits and not self._request.respond_async
+        is_http_read = manifest.execution.speaks_http and manifest.execution.read_only
+        return settings.INLINE_READS and is_http_read and not self._request.respond_async
 
     async def _accept(self, checked: CheckedCall) -> dict[str, Any]:
         runtime, call, held = self._runtime, self._call, self._checks.holding_rules
         waits, inline = not (self._request.respond_async or held), self._runs_inline(checked.version.manifest)
-        with contextlib.ExitStack() as places:
+        with contextlib.ExitStack() as stack:
             with call.stage("check_capacity"):
                 await self._check_capacity(waits)
             if waits:
-                places.enter_context(runtime.waiting.holding(call.skill_name))
+                stack.enter_context(runtime.waiting.holding(call.skill_name))
             if held:
                 call.state, call.lease_until = CallState.AWAITING_APPROVAL.value, approval_deadline()
             else:
                 call.state, call.lease_until = (CallState.RUNNING if inline else CallState.QUEUED).value, next_lease()
             call.note("accept", "ok")
             with runtime.backlog.adding(call.skill_name):
-                instead = await self._record_acceptance(checked)
-            if instead:
-                return instead
+                early_reply = await self._record_acceptance(checked)
+            if early_reply:
+                return early_reply
             if held:
                 return call.pending_reply()
             if not waits:
                 runtime.queue.enqueue(call)
                 return call.pending_reply()
             seconds = self._request.wait_seconds or settings.WAIT_SECONDS
-            with runtime.waiters.expecting(call.id, seconds, worth_draining=True) as ended:
+            with runtime.waiters.expecting(call.id, seconds, is_submitter=True) as ended:
                 if inline:
                     runtime.leases.hold(call, execute(runtime, call, checked.job, admitted=checked))
                 else:
@@ -165,13 +168,13 @@ class Admission:
             raise unavailable(msg("This server is stopping."))
 
     async def _record_acceptance(self, checked: CheckedCall) -> dict[str, Any] | None:
-        """The reply to give instead, if the call is not known to be accepted."""
+        """Stores the call and returns None. If the call may not have been accepted, returns the reply to give."""
         call = self._call
         payload = accepted_payload(call, checked.job.input, self._checks.redacted)
         acceptance = Acceptance(call, payload, self._key, charges_for(call, self._checks.decisions, now()))
         accepted: bool | SkillwardError | None
         try:
-            accepted = await self._runtime.journal.write_promptly(accept_calls, acceptance)
+            accepted = await self._runtime.journal.write_or_time_out(accept_calls, acceptance)
         except InDoubtError:
             accepted = await self._resolve_doubt(acceptance)
         if accepted is None:
@@ -183,18 +186,18 @@ class Admission:
             call.note("check_budgets", "failed")
             raise accepted
         assert self._key
-        self._key.life = KEY_LIFE  # The twin that won the race is this call's outcome, even if it has ended since.
+        self._key.lifetime = KEY_LIFETIME  # A duplicate took the key first. Use its outcome, even if it has ended.
         if earlier := await self._earlier_reply(self._key):
             return earlier
         raise unavailable(msg("Another call with this Idempotency-Key ended a moment ago, without running."))
 
     async def _resolve_doubt(self, acceptance: Acceptance) -> bool | SkillwardError | None:
-        """A 503 would promise that the call never runs, so the same write is made until its fate is known."""
+        """Repeats a write whose commit is in doubt, since a 503 would promise that the call will never run."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(settings.LEASE_SECONDS):
                 while True:
                     with contextlib.suppress(*DATABASE_UNAVAILABLE):
-                        return await self._runtime.journal.write_promptly(accept_calls, acceptance)
+                        return await self._runtime.journal.write_or_time_out(accept_calls, acceptance)
                     await asyncio.sleep(0.25)
         return None
 

@@ -1,1 +1,1 @@
-"""The checks that a call passes when it is admitted, and again just before it runs."""
+"""The checks that a call passes when it is admitted. Some are made again just before it runs."""

@@ -1,4 +1,4 @@
-"""Whom a call is for, and whether that person has consented to it."""
+"""Works out which end user a call is for, and whether that user has consented to it."""
 
 import re
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from skills_app.messages import msg
 
 CONSENT_PAGE = "/consents"
 _TOKEN = re.compile(r"swc_([0-9a-f]{32})\.([0-9a-f]{64})")
-_MAX_LIVE = 500
+_MAX_VALID_CONSENTS = 500
 
 
 def _signed_facts(consent: ConsentEntry) -> tuple[Any, ...]:
@@ -33,8 +33,8 @@ def token_for(consent: ConsentEntry) -> str:
 
 
 def _valid_consents(agent_id: int, user_id: str) -> list[ConsentEntry]:
-    live = Consent.objects.filter(agent_id=agent_id, user_id=user_id, revoked_at=None, expires_at__gt=now())
-    return [consent.as_entry() for consent in live[:_MAX_LIVE]]
+    valid = Consent.objects.filter(agent_id=agent_id, user_id=user_id, revoked_at=None, expires_at__gt=now())
+    return [consent.as_entry() for consent in valid[:_MAX_VALID_CONSENTS]]
 
 
 def consent_required(cause: str, agent: str, scopes: Sequence[str]) -> SkillwardError:
@@ -52,20 +52,20 @@ def consent_required(cause: str, agent: str, scopes: Sequence[str]) -> Skillward
 
 
 class UnprovenUserError(Exception):
-    """Its text is the cause. The refusal is made by whoever knows which scopes to ask for."""
+    """The end user is not proven. Code that knows which scopes to ask for turns this message into a refusal."""
 
 
 @dataclass(frozen=True)
 class ConsentChecker:
-    """One caller's, as one snapshot knows them."""
+    """Checks the consents of one caller's end users against one snapshot."""
 
     database: Database
     snapshot: Snapshot
     caller: Caller
 
     async def identify(self, named: str, token: str) -> tuple[str, list[ConsentEntry]]:
-        """The user, and the token's consent. Whether that is still live is for `check` to say."""
-        caller, consents = self.caller, await self._open(token) if token else []
+        """Returns the user's id and the token's consent. `check` decides whether that consent is still valid."""
+        caller, consents = self.caller, await self._read_token(token) if token else []
         proven = consents[0].user_id if consents else ""
         if caller.user_source == UserSource.FIXED:
             if not {named, proven} <= {"", caller.user_id}:
@@ -78,7 +78,7 @@ class ConsentChecker:
             raise UnprovenUserError(msg("This agent may name a user only by a consent token."))
         return proven or named, consents
 
-    async def _open(self, token: str) -> list[ConsentEntry]:
+    async def _read_token(self, token: str) -> list[ConsentEntry]:
         if parts := _TOKEN.fullmatch(token):
             for consent in await self.by_id([parts[1]]):
                 if consent.agent_id == self.caller.id and is_signed(parts[2], "consent", *_signed_facts(consent)):
@@ -89,12 +89,12 @@ class ConsentChecker:
         return await cached_read(self.database, self.snapshot, read_consents, *ids) if ids else []
 
     async def check(self, presented: list[ConsentEntry], needed: Sequence[str]) -> list[ConsentEntry]:
-        """The consents that the call goes ahead under."""
+        """Returns the consents that the call runs under. Raises if one is not valid or a scope is missing."""
         caller, consents = self.caller, presented
         if not presented and caller.user_source == UserSource.FIXED:
             given = await cached_read(self.database, self.snapshot, _valid_consents, caller.id, caller.user_id)
             consents = applicable_consents([consent for consent in given if consent.state_at(now()) == "valid"], needed)
-        self._require_live(consents, needed)
+        self._require_valid(consents, needed)
         if missing := missing_scopes(consents, needed):
             cause = msg("The consent does not cover this skill.") if consents else msg("This call has no consent.")
             raise consent_required(cause, caller.name, missing)
@@ -103,10 +103,10 @@ class ConsentChecker:
     async def check_again(self, ids: Sequence[str], needed: Sequence[str]) -> list[ConsentEntry]:
         if len(consents := await self.by_id(ids)) < len(ids):
             raise consent_required(msg("The consent has been erased."), self.caller.name, needed)
-        self._require_live(consents, needed)
+        self._require_valid(consents, needed)
         return consents
 
-    def _require_live(self, consents: Sequence[ConsentEntry], needed: Sequence[str]) -> None:
+    def _require_valid(self, consents: Sequence[ConsentEntry], needed: Sequence[str]) -> None:
         for consent in consents:
             if consent.state_at(now()) != "valid":
                 cause = msg("The consent has been revoked.") if consent.revoked_at else msg("The consent has expired.")

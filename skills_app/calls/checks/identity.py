@@ -1,4 +1,4 @@
-"""A request for a call, whatever transport brought it, and who made it."""
+"""Authenticates a caller, and identifies the end user that it acts for."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ from skills_app.calls.snapshot.entries import Caller, KeyEntry, Snapshot
 class Identity:
     snapshot: Snapshot
     caller: Caller
-    # None for a person signed in to the admin.
+    # This is None for a person signed in to the admin, who has no API key.
     key_id: int | None
 
 
@@ -25,7 +25,7 @@ async def authenticate(runtime: Runtime, key: str, snapshot: Snapshot | None = N
         raise unauthenticated()
     snapshot, hashed = snapshot or await runtime.catalog.current(), hash_key(key)
     if hashed not in snapshot.keys_by_hash:
-        snapshot = await runtime.catalog.reread()  # A key made on the host a moment ago works at once.
+        snapshot = await runtime.catalog.reread()  # The key may have been made on the host a moment ago.
     entry: KeyEntry | None = snapshot.keys_by_hash.get(hashed)
     if entry is None or not entry.is_valid_at(now()):
         raise unauthenticated()
@@ -35,7 +35,7 @@ async def authenticate(runtime: Runtime, key: str, snapshot: Snapshot | None = N
 async def audience_for(
     runtime: Runtime, identity: Identity, user_id: str, context_id: str, name: str | None = None
 ) -> Audience:
-    """Reads the end user only when a staging version makes it matter."""
+    """Returns whom to route for. It reads the end user's profile only if a staging version makes that matter."""
     skills = identity.snapshot.skills
     staged = identity.snapshot.has_staging if name is None else name in skills and bool(skills[name].staging)
     matters = staged and bool(user_id)
@@ -53,7 +53,7 @@ def require_active(snapshot: Snapshot, user_id: str) -> None:
 
 
 async def user_for_reading(runtime: Runtime, identity: Identity, named: str, token: str) -> str:
-    """Whom a request that makes no call is for, by the same rules as a call."""
+    """Returns the end user of a request that only reads, identified in the same way as for a call."""
     checker = consents_of(runtime, identity)
     try:
         user_id, consents = await checker.identify(named, token)

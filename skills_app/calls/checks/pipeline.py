@@ -1,4 +1,8 @@
-"""The checks that every call passes, an agent's or another call's, and passes again when it starts."""
+"""The checks that every call passes before it is accepted, whether an agent or another call made it.
+
+`check_again` repeats only some of them when the call starts: the key, the end user, the grant, the kill switch, the
+version's status and content, the consents' validity, the destination, and any rules that have changed.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -13,14 +17,14 @@ from policies.rules import CompiledRule, Decision, Verdict
 from skills_app.calls.approvals import approval_deadline
 from skills_app.calls.checks.consents import UnprovenUserError, consent_required
 from skills_app.calls.checks.identity import Identity, audience_for, consents_of, require_active
-from skills_app.calls.checks.routing import Audience, open_skill, refuse_if_inactive, resolve_version, routed_version
+from skills_app.calls.checks.routing import Audience, refuse_if_inactive, resolve_version, routed_version, usable_skill
 from skills_app.calls.checks.rules import apply_changed_rules, apply_rules, count_rates
 from skills_app.calls.checks.workflow_steps import check_steps, find_sensitive
 from skills_app.calls.errors import unauthenticated
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.ownership import default_context, session_key
 from skills_app.calls.requests import CallRequest
-from skills_app.calls.rule_errors import has_begun
+from skills_app.calls.rule_errors import approval_too_late
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import Caller, Snapshot, VersionEntry
 from skills_app.errors import Code, SkillwardError
@@ -39,7 +43,7 @@ from skills_app.schemas.violations import Violation, find_violations, invalid_in
 
 @dataclass(frozen=True)
 class CheckedCall:
-    """A runner, and what it was checked against."""
+    """A call that has passed its checks: its runner, and the identity and version that it was checked with."""
 
     identity: Identity
     version: VersionEntry
@@ -54,7 +58,7 @@ class CallChecks:
         self._runtime, self._identity, self._request, self._call = runtime, identity, request, call
         call.agent_id, call.agent_name, call.key_id = identity.caller.id, identity.caller.name, identity.key_id
         self._sensitive = sensitive
-        # The input for the record, as soon as it has been read.
+        # The redacted input for the record. It is set as soon as the input has been parsed.
         self.redacted: Any = None
         self._consents = consents_of(runtime, identity)
         self._presented: list[ConsentEntry] = []
@@ -62,7 +66,7 @@ class CallChecks:
         self.decisions: list[Decision] = []
 
     async def identify_user(self) -> bool:
-        """False when the user could not be proven. `verify` then refuses, as it knows which scopes to ask for."""
+        """Returns whether the end user is proven. If not, `verify` refuses, since it knows which scopes to ask for."""
         request, call = self._request, self._call
         if self._identity.caller.user_source != UserSource.HEADER:
             call.user_id = ""
@@ -94,13 +98,13 @@ class CallChecks:
                 raise SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("GET /skills lists what you can call."))
         call.skill_version, call.digest = version.number, version.digest
         call.period = snapshot.skills[request.name].period
-        # A workflow that is run again goes on from where it was.
+        # A workflow is always safe to run again, because it resumes after its finished steps.
         call.repeatable = version.manifest.execution.repeatable or bool(version.manifest.steps)
         call.retention_seconds = version.manifest.retention_seconds
         return version
 
     async def verify(self, version: VersionEntry, already_passed: Collection[str] = ()) -> CheckedCall:
-        """`already_passed` names the rules that have counted, charged or approved the same action."""
+        """Runs the remaining checks. Rules in `already_passed` have counted, charged or approved this action before."""
         runtime, call, identity, manifest = self._runtime, self._call, self._identity, version.manifest
         with call.stage("validate_input"):
             given = self._validate_input(manifest)
@@ -154,12 +158,12 @@ class CallChecks:
 def destination_access(
     snapshot: Snapshot, caller: Caller | None, version: VersionEntry, call: LiveCall | None = None
 ) -> DestinationAccess:
-    """With no caller nothing will be sent, so it does not matter who the destination's developers are."""
+    """Returns the destinations that the call may use. A `caller` of None sends nothing, so it may use any."""
     if caller is None or caller.is_admin:
         return DestinationAccess(snapshot.destinations)
     if version.status == Status.DEV:
         return DestinationAccess(snapshot.destinations, (caller.id, caller.name))
-    # An author gets develop by registering a name, and that must not open every user's data to them.
+    # Anyone who registers a skill gets the develop right, so that right must not give access to every user's data.
     names_a_user = call and call.user_id not in ("", caller.user_id) and not call.consent_ids
     if names_a_user and not snapshot.skills[version.manifest.name].grants(caller, Right.CALL):
         return DestinationAccess(snapshot.destinations, (caller.id, caller.name), names_a_user=True)
@@ -169,13 +173,13 @@ def destination_access(
 async def check_again(
     runtime: Runtime, snapshot: Snapshot, call: LiveCall, job: Job, *, may_wait: bool = False
 ) -> CheckedCall:
-    """Key, user, grant, status, kill switch, consent, rules and destination may all have changed while it waited."""
+    """Repeats the checks whose result may have changed while the call waited. The module's docstring lists them."""
     caller = snapshot.callers.get(call.agent_id or 0)
     key = snapshot.keys_by_id.get(call.key_id or 0)
     if caller is None or (call.key_id and not (key and key.is_valid_at(now()))):
         raise unauthenticated()
     require_active(snapshot, call.user_id)
-    skill = open_skill(snapshot, caller, call.skill_name)
+    skill = usable_skill(snapshot, caller, call.skill_name)
     version = skill.versions.get(call.skill_version)
     if (
         version is None
@@ -189,7 +193,7 @@ async def check_again(
     consents = await consents_of(runtime, identity).check_again(call.consent_ids, version.manifest.consents)
     if snapshot.rules_revision > call.rules_revision and call.kind == CallKind.CALL:
         if holding := await apply_changed_rules(runtime, identity, call, version, job.input, consents):
-            # A workflow that has made steps is decided on through them, and never itself.
+            # Once a workflow has started its steps, only a step can await approval, never the workflow itself.
             has_steps = version.manifest.calls_others and (call.attempt or call.resumed_at)
             _hold(call, holding, may_wait=may_wait and not has_steps)
         job.context = call.context()
@@ -203,7 +207,7 @@ async def check_again(
 
 def _hold(call: LiveCall, rules: list[CompiledRule], *, may_wait: bool) -> NoReturn:
     if not may_wait:
-        raise has_begun(rules[0])
+        raise approval_too_late(rules[0])
     call.rules |= {rule.name: Verdict.HELD.value for rule in rules}
     call.state, call.lease_until = CallState.AWAITING_APPROVAL.value, approval_deadline()
     raise WaitsForApprovalError

@@ -12,7 +12,7 @@ from skills_app.messages import either, joined, msg, nearest, shorten
 from skills_app.models import Status
 from skills_app.stats.buckets import bucket_name, is_covered
 
-# The last is preferred.
+# The statuses from which a version range may choose, from least to most preferred.
 _PREFERRED: list[str] = [Status.DEV, Status.STAGING, Status.DEPRECATED, Status.ACTIVE]
 
 
@@ -50,7 +50,7 @@ def _may_pin(skill: SkillEntry, version: VersionEntry, audience: Audience) -> bo
 
 
 def resolve_version(snapshot: Snapshot, audience: Audience, name: str, pinned: str | None) -> VersionEntry:
-    skill = open_skill(snapshot, audience.caller, name)
+    skill = usable_skill(snapshot, audience.caller, name)
     version = routed_version(skill, audience) if pinned is None else skill.versions.get(pinned)
     if version is None or not _may_pin(skill, version, audience):
         raise _not_routed(skill, audience) if pinned is None else _no_such_version(skill, pinned, audience)
@@ -61,8 +61,8 @@ def resolve_version(snapshot: Snapshot, audience: Audience, name: str, pinned: s
 def resolve_in_range(
     snapshot: Snapshot, audience: Audience, name: str, wanted: str, *, may_be_dev: bool
 ) -> VersionEntry:
-    """The user's own version if that is in the range, or else the one furthest along that could be pinned."""
-    skill = open_skill(snapshot, audience.caller, name)
+    """Returns the user's routed version if it is in the range, or else the most preferred version they may pin."""
+    skill = usable_skill(snapshot, audience.caller, name)
     routed = routed_version(skill, audience)
     if routed and in_range(routed.number, wanted):
         return routed
@@ -72,7 +72,7 @@ def resolve_in_range(
         if in_range(version.number, wanted) and version.status in _PREFERRED and _may_pin(skill, version, audience)
         if may_be_dev or version.status != Status.DEV
     ]
-    # A range is no way round a rollout that has not reached this user.
+    # A version range must not bypass a rollout that has not reached this user.
     left_out = not routed and wanted not in skill.versions and (wanted == "*" or skill.active)
     if left_out and not may_be_dev:
         raise _not_routed(skill, audience)
@@ -82,7 +82,7 @@ def resolve_in_range(
     return max(choices, key=lambda version: (_PREFERRED.index(version.status), Version(version.number)))
 
 
-def open_skill(snapshot: Snapshot, caller: Caller, name: str) -> SkillEntry:
+def usable_skill(snapshot: Snapshot, caller: Caller, name: str) -> SkillEntry:
     skill = snapshot.skills.get(name)
     if skill is None or not skill.is_open_to(caller):
         raise _no_such_skill(snapshot, caller, name)
@@ -106,7 +106,7 @@ def _disabled(cause: str) -> SkillwardError:
 
 
 def _no_such_skill(snapshot: Snapshot, caller: Caller, name: str) -> SkillwardError:
-    """The same whether the skill is missing or closed to the caller."""
+    """Returns the same error whether the skill does not exist or the caller has no right to it."""
     visible = (
         skill.name
         for skill in snapshot.skills.values()

@@ -1,4 +1,4 @@
-"""What rules can read of a call."""
+"""Builds the variables that a rule's condition can read, such as `skill`, `agent` and `history`."""
 
 import math
 from datetime import datetime
@@ -14,7 +14,7 @@ from skills_app.calls.snapshot.entries import Caller, Snapshot, VersionEntry
 from skills_app.formats.jsontext import as_floats
 from skills_app.models import CallState
 
-# For telling a slip of the pen, when a rule is saved.
+# The fields of each variable, used to catch misspellings when a rule is saved.
 FIELDS = {
     "skill": (
         *("name", "version", "status", "title", "tier", "category", "tags"),
@@ -47,16 +47,16 @@ def agent_facts(caller: Caller) -> dict[str, Any]:
 
 
 def for_rules(given: dict[str, Any]) -> dict[str, Any]:
-    """CEL has only doubles. A number that would be rounded to 100 is moved off it, so that `> 100` stays right."""
+    """Converts numbers to CEL's doubles. A number just over 100 is not rounded to 100, so `> 100` stays true."""
 
-    def beside(exact: Decimal) -> float:
+    def nudged(exact: Decimal) -> float:
         return math.nextafter(nearest := float(exact), math.inf if exact > Decimal(repr(nearest)) else -math.inf)
 
-    return as_floats(given, beside)
+    return as_floats(given, nudged)
 
 
 class History:
-    """One summary for each skill called in a context, with nothing of its payloads."""
+    """The `history` variable: one summary for each skill that was called in a context, without any payloads."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot

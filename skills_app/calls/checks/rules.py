@@ -1,4 +1,4 @@
-"""Asks the rules about a call, and counts it against their rate limits."""
+"""Evaluates the rules for a call, and counts the call against their rate limits."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -19,8 +19,8 @@ from skills_app.errors import SkillwardError
 from skills_app.infra.store.base import Rate
 from skills_app.messages import msg
 
-_UNCOUNTED = (Verdict.COUNTED, Verdict.CHARGED)
-_ONCE = (*_UNCOUNTED, Verdict.HELD)
+_LIMITS = (Verdict.COUNTED, Verdict.CHARGED)
+_APPLIED_ONCE = (*_LIMITS, Verdict.HELD)
 
 
 class _ApplicableRules:
@@ -28,9 +28,9 @@ class _ApplicableRules:
 
     def __init__(self, snapshot: Snapshot, caller: Caller, version: VersionEntry) -> None:
         name, tags = version.manifest.name, version.manifest.tags
-        self.rules = [p for p in snapshot.rules if p.covers_skill(name, tags) and p.covers_agent(caller.name)]
+        self.rules = [r for r in snapshot.rules if r.covers_skill(name, tags) and r.covers_agent(caller.name)]
         self.rule_set = RuleSet(self.rules)
-        # For each variable that they read, the fields. None among them stands for all of it.
+        # The fields that the rules read of each variable. None in a set means the whole variable.
         self.reads: dict[str, set[str | None]] = {}
         for variable, *steps in (path for rule in self.rules for path in rule.paths):
             self.reads.setdefault(variable, set()).add(steps[0] if steps else None)
@@ -38,12 +38,12 @@ class _ApplicableRules:
         self.facts: dict[str, Any] = {name: self.part(name, facts[name]) for name in facts if name in self.reads}
 
     def part(self, variable: str, whole: dict[str, Any]) -> dict[str, Any]:
-        """CEL converts all of a variable to read any of it."""
+        """Keeps only the fields that the rules read, since CEL converts a whole variable to read any part of it."""
         fields = self.reads[variable]
         return whole if None in fields else {name: whole[name] for name in fields if name in whole}
 
 
-async def _judge(
+async def _evaluate(
     runtime: Runtime,
     identity: Identity,
     call: LiveCall,
@@ -52,26 +52,27 @@ async def _judge(
     consents: Sequence[ConsentEntry],
 ) -> list[Decision]:
     snapshot, caller = identity.snapshot, identity.caller
-    if (covering := snapshot.cache.get(key := (_ApplicableRules, caller.id, version.id))) is None:
-        covering = snapshot.cache[key] = _ApplicableRules(snapshot, caller, version)
-    if not covering.rules:
+    if (applicable := snapshot.cache.get(key := (_ApplicableRules, caller.id, version.id))) is None:
+        applicable = snapshot.cache[key] = _ApplicableRules(snapshot, caller, version)
+    if not applicable.rules:
         return []
-    facts, read = covering.facts | {"now": now()}, covering.reads
+    facts, read = applicable.facts | {"now": now()}, applicable.reads
     if "input" in read:
         facts["input"] = for_rules(given)
     if "consent" in read:
         facts["consent"] = consent_facts(consents)
     if "user" in read:
-        facts["user"] = covering.part("user", await cached_read(runtime.database, snapshot, read_profile, call.user_id))
+        profile = await cached_read(runtime.database, snapshot, read_profile, call.user_id)
+        facts["user"] = applicable.part("user", profile)
     if "history" in read:
         facts["history"] = await runtime.database.run(read_history, snapshot, call)
-    return covering.rule_set.judge(facts)
+    return applicable.rule_set.judge(facts)
 
 
-def _obey(call: LiveCall, decisions: list[Decision]) -> None:
+def _enforce(call: LiveCall, decisions: list[Decision]) -> None:
     for decision in decisions:
         # A limit's verdict is recorded once it has been counted.
-        if decision.verdict not in _UNCOUNTED:
+        if decision.verdict not in _LIMITS:
             call.rules[decision.rule.name] = decision.recorded()
     if denials := [decision for decision in decisions if decision.denies]:
         raise denied(denials)
@@ -86,10 +87,10 @@ async def apply_rules(
     given: dict[str, Any],
     consents: Sequence[ConsentEntry],
 ) -> list[Decision]:
-    """The rulings of the rules that apply. Raises if one denies."""
+    """Returns the decisions of the rules that apply to the call. Raises if a rule denies it."""
     call.rules_revision = identity.snapshot.rules_revision
-    if decisions := await _judge(runtime, identity, call, version, given, consents):
-        _obey(call, decisions)
+    if decisions := await _evaluate(runtime, identity, call, version, given, consents):
+        _enforce(call, decisions)
     return decisions
 
 
@@ -101,18 +102,18 @@ async def apply_changed_rules(
     given: dict[str, Any],
     consents: Sequence[ConsentEntry],
 ) -> list[CompiledRule]:
-    """For a call that was accepted under earlier rules. Raises if one refuses, and returns those that now hold it.
+    """Applies the rules that changed since the call was accepted. Raises on a refusal, and returns those that hold it.
 
-    A rule that has held, counted or charged the call does not do so again.
+    A rule that has already held, counted or charged the call does not do so again.
     """
     before, revision = dict(call.rules), identity.snapshot.rules_revision
-    judged = await _judge(runtime, identity, call, version, given, consents)
-    changed = [decision for decision in judged if decision.rule.revision > call.rules_revision]
-    decisions = [each for each in changed if each.verdict not in _ONCE or not _has_passed(before, each)]
+    evaluated = await _evaluate(runtime, identity, call, version, given, consents)
+    changed = [decision for decision in evaluated if decision.rule.revision > call.rules_revision]
+    decisions = [each for each in changed if each.verdict not in _APPLIED_ONCE or not _has_passed(before, each)]
     holding = [decision for decision in decisions if decision.holds_the_call]
     try:
-        # A hold is recorded only in the write that parks the call. Or losing the worker first would pass for approval.
-        _obey(call, [decision for decision in decisions if decision not in holding])
+        # Only the write that parks the call records a hold. After a crash, an earlier record would look like approval.
+        _enforce(call, [decision for decision in decisions if decision not in holding])
         if counted := [decision for decision in decisions if decision.verdict is Verdict.COUNTED]:
             await count_rates(runtime, call, counted, dry_run=False)
     except SkillwardError:
@@ -128,9 +129,9 @@ async def apply_changed_rules(
 
 
 def _has_passed(verdicts: dict[str, str], decision: Decision) -> bool:
-    """An observed limit has counted the call, but an observed rule has not held it."""
+    """Returns whether the rule was already applied. A rule that only observes does count a call, but never holds it."""
     earlier = verdicts.get(decision.rule.name, "")
-    return earlier == decision.verdict or (decision.verdict in _UNCOUNTED and earlier == OBSERVED + decision.verdict)
+    return earlier == decision.verdict or (decision.verdict in _LIMITS and earlier == OBSERVED + decision.verdict)
 
 
 def rate_of(rule: CompiledRule, call: LiveCall) -> Rate:
@@ -146,6 +147,6 @@ async def count_rates(runtime: Runtime, call: LiveCall, counted: Sequence[Decisi
         raise unavailable(msg("Redis cannot be reached."))
     full = [(wait, decision) for wait, decision in zip(waits, counted, strict=True) if wait]
     call.rules |= {decision.rule.name: decision.recorded(Verdict.THROTTLED) for _, decision in full}
-    if binding := [(wait, decision.rule) for wait, decision in full if decision.rule.enforced]:
-        raise throttled(*max(binding, key=lambda pair: pair[0]))
+    if enforced := [(wait, decision.rule) for wait, decision in full if decision.rule.enforced]:
+        raise throttled(*max(enforced, key=lambda pair: pair[0]))
     call.rules = {decision.rule.name: decision.recorded() for decision in counted} | call.rules

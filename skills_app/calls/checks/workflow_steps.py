@@ -1,4 +1,4 @@
-"""What can be known of a workflow's steps before any of them runs."""
+"""The checks on a workflow's steps that can be made before any step runs."""
 
 from django.conf import settings
 
@@ -26,7 +26,7 @@ def resolve_step(snapshot: Snapshot, audience: Audience, caller: VersionEntry, s
 
 
 def check_size(level: int, calls: int) -> None:
-    """For the call that is `level` deep, and makes `calls` in all."""
+    """Raises if calls are nested too deeply (`level`), or if there are too many in all (`calls`)."""
     limits = settings.LIMITS
     if level > limits.workflow_levels:
         cause = msg("Skills call each other more than {limit} levels deep.", limit=limits.workflow_levels)
@@ -39,7 +39,7 @@ def check_size(level: int, calls: int) -> None:
 
 
 def check_steps(snapshot: Snapshot, audience: Audience, workflow: VersionEntry, level: int = 1, calls: int = 0) -> int:
-    """So that a missing grant does not stop it half done. Returns the calls counted so far."""
+    """Checks all steps first, so that a missing grant cannot stop a workflow halfway. Returns the count of calls."""
     for step in workflow.manifest.steps:
         try:
             check_size(level, calls + 1)
@@ -51,11 +51,11 @@ def check_steps(snapshot: Snapshot, audience: Audience, workflow: VersionEntry, 
 
 
 def find_sensitive(snapshot: Snapshot, manifest: Manifest, given: object, found: Secrets) -> None:
-    """An input that a step takes for sensitive is so in the workflow's record too."""
+    """Adds to `found` the input values that any step treats as sensitive, so the workflow's record masks them too."""
     pending, seen = [(manifest, given)], 0
-    for workflow, its_input in pending:
+    for workflow, workflow_input in pending:
         for step in workflow.steps:
-            sent, skill = fill(step.input, scope_of(its_input, {}), strict=False), snapshot.skills.get(step.skill)
+            sent, skill = fill(step.input, scope_of(workflow_input, {}), strict=False), snapshot.skills.get(step.skill)
             versions = [v for v in skill.versions.values() if in_range(v.number, step.range)] if skill else []
             for version in versions:
                 if version.status != Status.INACTIVE:

@@ -1,4 +1,4 @@
-"""One version's tries at a call: check again, run with retries, validate the output, redact."""
+"""Runs a call on one version: checks it again, runs it with retries, then validates and redacts the output."""
 
 import asyncio
 import math
@@ -30,12 +30,12 @@ from skills_app.schemas.violations import find_violations
 
 FIRST_BACKOFF_SECONDS = 0.5
 MAX_BACKOFF_SECONDS = 60
-# An attempt that outlasts its timeout by this much was held up here, which says nothing of the upstream.
+# If an attempt outlasts its timeout by this much, this process stalled, so the breaker does not count the failure.
 _STALL_SECONDS = 1
 
 
 class VersionFailedError(Exception):
-    """The version could not serve the call, though nothing was wrong with the call. A fallback may."""
+    """The version failed although nothing was wrong with the call, so a fallback may serve the call."""
 
     def __init__(self, error: SkillwardError, checked: CheckedCall) -> None:
         super().__init__(error.code)
@@ -51,7 +51,7 @@ class Attempts:
     def __init__(self, runtime: Runtime, call: LiveCall, job: Job, permit: Permit, parents: Parents) -> None:
         self._runtime, self._call, self._job, self._permit, self._parents = runtime, call, job, permit, parents
         self._attempt_began = 0.0
-        # By the wall clock, which also counts the time for which a machine is suspended.
+        # When the call was marked as sent. It is wall-clock time, which keeps running while a machine is suspended.
         self._marked_at = -math.inf
         self.checked: CheckedCall
 
@@ -60,13 +60,13 @@ class Attempts:
         return self.checked.version.manifest
 
     async def run(self, admitted: CheckedCall | None, steps_for: Callable[[CheckedCall], Steps]) -> CallResult:
-        """`admitted` is for a call that starts at once: it needs no second check if nothing has changed."""
+        """Runs the call. Pass `admitted` if it starts at once, to skip the second check when nothing has changed."""
         await self._check_again(admitted)
         if self._manifest.execution.method in ("python", "workflow"):
             self._job.platform = self._job.step_maker = steps_for(self.checked)
         version = await self._pass_breaker()
         try:
-            ending = self._shown(await self._run_with_retries())
+            result = self._validate_and_redact(await self._run_with_retries())
         except AttemptError as failure:
             error = self._final_error(failure)
             if failure.is_own:
@@ -75,7 +75,7 @@ class Attempts:
                 raise error from None
             raise VersionFailedError(error, self.checked) from None
         await self._report(version, None)
-        return ending
+        return result
 
     async def _check_again(self, admitted: CheckedCall | None = None) -> None:
         runtime, call = self._runtime, self._call
@@ -91,7 +91,8 @@ class Attempts:
                     self.checked = await with_retry(again)
                 if self._permit.covers(self._limits()):
                     return
-                # It has begun, and its own lost worker may hold the slot; or a refusal would waste an approval.
+                # Wait without a deadline if the call has begun, since its own lost worker may still hold the slot,
+                # or if it was approved, since a refusal would waste the approval.
                 if call.ran or call.attempt or call.decided_at or call.resumed_at or self._job.must_wait:
                     self._permit.deadline = math.inf
                 if not await runtime.slots.take(self._permit, str(self._manifest), self._limits):
@@ -104,18 +105,18 @@ class Attempts:
             return {}
         limits = limits_of(snapshot, version)
         for parent in self._parents:
-            if parent.role is ChildKind.DEPENDENCY:  # It waits for this call, and so lends it the slots that it holds.
-                lent = limits_of(snapshot, parent.checked.version)
-                limits = {name: most for name, most in limits.items() if name not in lent}
+            if parent.role is ChildKind.DEPENDENCY:  # A Python skill's dependency shares the skill's slots.
+                parent_limits = limits_of(snapshot, parent.checked.version)
+                limits = {name: limit for name, limit in limits.items() if name not in parent_limits}
         return limits
 
     async def _pass_breaker(self) -> VersionEntry | None:
-        """The version as its breaker is to hear of it, if at all."""
+        """Raises if the breaker stops the call. Returns the version to report the result for, or None for no report."""
         version = self.checked.version
         if not version.breaker.is_open:
             return version
         if self._call.ran:
-            return None  # A lost worker has sent it. A 503 would deny that, and a fallback would do it twice.
+            return None  # A lost worker sent the call. A 503 would deny that, and a fallback would repeat it.
         with self._call.stage("check_breaker"):
             if not await with_retry(partial(self._runtime.breakers.take_trial, version)):
                 raise VersionFailedError(circuit_open(version), self.checked)
@@ -144,7 +145,7 @@ class Attempts:
                 if wait is None:
                     raise
                 if call.sent_at and not call.ran:
-                    # Or losing this worker while it waits would put in doubt a call that did nothing.
+                    # Nothing was sent, so a worker that dies during the backoff must not leave the outcome unknown.
                     await with_retry(partial(self._runtime.journal.write, unmark_sent, call))
                 await asyncio.sleep(wait)
                 await self._check_again()
@@ -153,16 +154,16 @@ class Attempts:
             call.retry_count += 1
 
     async def _before_send(self) -> None:
-        """A runner asks before it connects, and again just before the first byte."""
+        """Marks a write as sent. A runner calls this before it connects, and again just before the first byte."""
         if self._manifest.execution.read_only:
             return
         for parent in self._parents:
-            # Run again, any but a workflow would come here anew, under another Idempotency-Key.
+            # A rerun of any parent but a workflow would make this write again, with another Idempotency-Key.
             parent.call.repeatable &= parent.role is ChildKind.STEP
-        if self._marked_at == -math.inf:  # The first time in this attempt.
+        if self._marked_at == -math.inf:  # Parents are marked only once in each attempt.
             for parent in self._parents:
                 await self._mark_sent(parent.call)
-        # An answer that a pause has made old no longer proves that the lease is held.
+        # Marking also proves that the lease is held. Repeat it if a pause has made that proof too old.
         while abs(time.time() - self._marked_at) > settings.LEASE_SECONDS / 2:
             asked = time.time()
             await self._mark_sent(self._call)
@@ -200,7 +201,7 @@ class Attempts:
         error.retryable = False
         return error
 
-    def _shown(self, data: Any) -> CallResult:
+    def _validate_and_redact(self, data: Any) -> CallResult:
         job, schema = self._job, self._manifest.output_schema
         redaction = Redaction(schema, job.sensitive, for_caller=True)
         masked = redaction.of(job.masked_results[0] if job.masked_results else data)
@@ -216,7 +217,7 @@ class Attempts:
             outcome["execution_metadata"] = dict.fromkeys(sorted(map(str, job.flags)), True)
         recorded = outcome
         if job.content:
-            # What was masked in the data may recur in the text beside it.
+            # A value that was masked in the data may also appear in the content blocks.
             outcome["content"] = job.credentials.scrub([_masked_block(block, job.sensitive) for block in job.content])
             blocks = redact(outcome["content"], None, hidden)
             recorded = outcome | {"content": [_masked_block(block, hidden) for block in blocks]}
@@ -246,7 +247,7 @@ class Attempts:
 
 
 def _masked_block(block: dict[str, Any], sensitive: Secrets) -> dict[str, Any]:
-    """A client would refuse the whole result over a masked type."""
+    """Masks an MCP content block but keeps its type, without which a client would refuse the whole result."""
     if "data" in block:
         return block
     kept = {"type": block["type"]} if block.get("type") in ("text", "resource", "resource_link") else {}

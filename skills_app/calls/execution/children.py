@@ -1,6 +1,6 @@
-"""A call that another makes: a fallback, a workflow's step, or a Python skill's call to a dependency.
+"""Child calls: a fallback, a workflow's step, or a Python skill's call to a dependency.
 
-It is a call of its own, by the same agent for the same user, and it runs in its parent's worker.
+A child has its own record, is made by the same agent for the same user, and runs in its parent's worker.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ from skills_app.calls.checks.pipeline import CallChecks, CheckedCall, check_agai
 from skills_app.calls.errors import LeaseLostError, with_retry
 from skills_app.calls.live import CallResult, LiveCall, now
 from skills_app.calls.requests import CallRequest, new_call
-from skills_app.calls.rule_errors import cannot_wait
+from skills_app.calls.rule_errors import approval_not_possible
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import VersionEntry
 from skills_app.calls.storage.acceptance import Acceptance, accept_children
@@ -51,41 +51,41 @@ class Parent:
     checked: CheckedCall
     role: ChildKind
 
-    def masked(self, ending: CallResult) -> CallResult:
-        """What its output schema marks as sensitive is so in a fallback's result too."""
+    def masked(self, result: CallResult) -> CallResult:
+        """Masks in a fallback's result whatever this parent's output schema marks as sensitive."""
         schema = self.checked.version.manifest.output_schema
         outcome, recorded = (
             each | {"data": redact(each["data"], schema, Secrets(), for_caller=True)}
-            for each in (ending.outcome, ending.recorded)
+            for each in (result.outcome, result.recorded)
         )
-        return replace(ending, outcome=outcome, recorded=recorded)
+        return replace(result, outcome=outcome, recorded=recorded)
 
 
-# The outermost first.
+# The calls above a child call, with the outermost first.
 Parents = tuple[Parent, ...]
 
 
-def falling_back(parents: Parents) -> Parents:
-    """Those that the call under them stands in for."""
+def replaced_calls(parents: Parents) -> Parents:
+    """Returns the failed calls that the child replaces. If A fell back to B and B to the child, these are A and B."""
     return tuple(takewhile(lambda parent: parent.role is ChildKind.FALLBACK, reversed(parents)))[::-1]
 
 
 class ChildCall:
     def __init__(self, runtime: Runtime, parents: Parents, name: str, given: Any, execute: Execute) -> None:
         self._runtime, self._parents, self._execute = runtime, parents, execute
-        self._parent, self._from = parents[-1].call, parents[-1].checked
+        self._parent, self._parent_checked = parents[-1].call, parents[-1].checked
         self._request = CallRequest(name, None, to_json(given).encode(), self._parent.context_id, self._parent.user_id)
         self.call = new_call(self._request)
         self.call.parent_id, self.call.retention_seconds = self._parent.id, self._parent.retention_seconds
         self.call.trace = trace_for_a_child(self._parent)
-        self.withheld = self._from.job.withheld
+        self.withheld = self._parent_checked.job.withheld
 
     async def _resolve(self, checks: CallChecks) -> VersionEntry:
         raise NotImplementedError
 
     async def start(self) -> CallResult | None:
-        """None when it has not ended: it awaits approval, or its lease was lost."""
-        call, checks = self.call, self._checks(self._from.identity)
+        """Checks, accepts and runs the call. Returns None if it awaits approval or its lease was lost."""
+        call, checks = self.call, self._checks(self._parent_checked.identity)
         try:
             with call.stage("check_parents"):
                 checks = self._checks(await with_retry(self._check_parents))
@@ -94,19 +94,19 @@ class ChildCall:
             if len(self._request.body) > settings.LIMITS.input_bytes:
                 raise request_too_large(settings.LIMITS.input_bytes)
             await with_retry(partial(checks.inherit_consent, self._parent))
-            # A call and its fallbacks are one action, which one rule counts, charges or holds once.
-            passed = {name for parent in falling_back(self._parents) for name in parent.call.rules}
+            # A call and its fallbacks are one action, so each rule counts, charges or holds them only once.
+            passed = {name for parent in replaced_calls(self._parents) for name in parent.call.rules}
             checked = await with_retry(partial(checks.verify, version, passed))
             await self._accept(checks, checked)
         except SkillwardError as refusal:
             call.retention_seconds = min(call.retention_seconds, self._parent.retention_seconds)
-            call.end(outcome := await self._runtime.for_user(call.user_id, refusal.as_body()))
+            call.end(outcome := await self._runtime.translate(call.user_id, refusal.as_body()))
             await self._record(Acceptance(call, unqueued_payload(call, self._masked(checks), outcome), None, ()))
             return CallResult.plain(outcome)
         return None if call.state == CallState.AWAITING_APPROVAL else await self.run(checked.job, checked)
 
     async def run(self, job: Job, admitted: CheckedCall | None = None) -> CallResult | None:
-        """It goes on under its own lease if the parent stops, since its write may be under way."""
+        """Runs the call under its own lease. It goes on if the parent stops, since its write may be under way."""
         job.withheld = self.withheld
         job.sensitive.add(*self._secrets().values)
         work = self._execute(self._runtime, self.call, job, admitted=admitted, parents=self._parents)
@@ -114,13 +114,13 @@ class ChildCall:
         return None if task.cancelled() else task.result()
 
     def _secrets(self) -> Secrets:
-        return Secrets(self._from.job.sensitive.values | self.withheld.values)
+        return Secrets(self._parent_checked.job.sensitive.values | self.withheld.values)
 
     def _checks(self, identity: Identity) -> CallChecks:
         return CallChecks(self._runtime, identity, self._request, self.call, self._secrets())
 
     async def _check_parents(self) -> Identity:
-        """A kill switch, a revoked key or grant, or a new rule, stops a workflow between two steps."""
+        """Checks the parents again, so that a kill switch, a revocation or a rule can stop a workflow between steps."""
         snapshot = await self._runtime.catalog.current()
         checked = [await check_again(self._runtime, snapshot, p.call, p.checked.job) for p in self._parents]
         return checked[-1].identity
@@ -130,7 +130,7 @@ class ChildCall:
         call.state, call.lease_until = CallState.RUNNING.value, next_lease()
         if checks.holding_rules:
             if any(parent.role is not ChildKind.STEP for parent in self._parents):
-                raise cannot_wait(checks.holding_rules[0])
+                raise approval_not_possible(checks.holding_rules[0])
             call.state, call.lease_until = CallState.AWAITING_APPROVAL.value, approval_deadline()
         call.note("accept", "ok")
         payload = accepted_payload(call, checked.job.input, self._masked(checks))
@@ -147,8 +147,8 @@ class ChildCall:
         return accepted
 
     def _masked(self, checks: CallChecks) -> Any:
-        """What the schema of a call that it stands in for marks as sensitive is so in this record too."""
+        """Returns the input for the record, also masked by the schemas of the calls that this fallback replaces."""
         redacted = checks.redacted
-        for parent in falling_back(self._parents):
+        for parent in replaced_calls(self._parents):
             redacted = redact(redacted, parent.checked.version.manifest.input_schema, Secrets())
         return redacted

@@ -26,8 +26,8 @@ from skills_app.runners.targets import resolve_execution
 from skills_app.runners.workflow import step_input
 from skills_app.schemas.redaction import Secrets, redact
 
-# What a step may be refused for only because an earlier one's output was made up.
-_OF_MADE_UP_INPUT = (Code.VALIDATION_FAILED, Code.OUTPUT_INVALID)
+# A step may fail with these only because its input came from an earlier step's example, not from real output.
+_EXAMPLE_INPUT_ERRORS = (Code.VALIDATION_FAILED, Code.OUTPUT_INVALID)
 
 
 async def check_budgets(runtime: Runtime, call: LiveCall, checks: CallChecks) -> None:
@@ -37,16 +37,16 @@ async def check_budgets(runtime: Runtime, call: LiveCall, checks: CallChecks) ->
                 raise refusal
 
 
-async def dry_outcome(runtime: Runtime, call: LiveCall, checked: CheckedCall) -> Outcome:
-    manifest, rehearsal = checked.version.manifest, _WorkflowDryRun(runtime)
+async def dry_run_outcome(runtime: Runtime, call: LiveCall, checked: CheckedCall) -> Outcome:
+    manifest, dry_run = checked.version.manifest, _WorkflowDryRun(runtime)
     with call.stage("dry_run"):
-        example = await rehearsal.example(call, checked)
+        example = await dry_run.example(call, checked)
         expected = await runtime.database.run(estimate, manifest.name, manifest.version)
-    return success(example) | {"execution_metadata": {"estimate": expected, "needs_approval": rehearsal.needs_approval}}
+    return success(example) | {"execution_metadata": {"estimate": expected, "needs_approval": dry_run.needs_approval}}
 
 
 class _WorkflowDryRun:
-    """Takes a workflow's steps through their checks, each with the examples of those before it. None is recorded."""
+    """Checks a workflow's steps, giving each the example outputs of the earlier steps. No step is recorded."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self.needs_approval = runtime, False
@@ -79,25 +79,25 @@ class _WorkflowDryRun:
             request.body = to_json(step_input(workflow.version.manifest, step, workflow.job.input, outputs)).encode()
             checked = await checks.verify(version)
         except SkillwardError as error:
-            if step.reads and error.code in _OF_MADE_UP_INPUT:
+            if step.reads and error.code in _EXAMPLE_INPUT_ERRORS:
                 request.body = to_json(version.manifest.example_input()).encode()
-                return await self._with_its_own_example(call, checks, version)
+                return await self._with_example_input(call, checks, version)
             raise
         await check_budgets(self._runtime, call, checks)
         return await self.example(call, checked)
 
-    async def _with_its_own_example(self, call: LiveCall, checks: CallChecks, version: VersionEntry) -> Any:
+    async def _with_example_input(self, call: LiveCall, checks: CallChecks, version: VersionEntry) -> Any:
         try:
             return await self.example(call, await checks.verify(version))
         except SkillwardError as error:
-            if error.code not in _OF_MADE_UP_INPUT:
+            if error.code not in _EXAMPLE_INPUT_ERRORS:
                 raise
             example = version.manifest.example_output(None)
             return redact(example, version.manifest.output_schema, Secrets(), for_caller=True)
 
 
-def asks_its_own_code(call: LiveCall, checked: CheckedCall) -> bool:
-    """Whether a worker must work out the estimate. Unreviewed code runs no more for that than for a call."""
+def has_python_estimate(call: LiveCall, checked: CheckedCall) -> bool:
+    """Returns whether a worker must run the skill's estimate function. That needs the same access as a real call."""
     execution, identity = checked.version.manifest.execution, checked.identity
     if not (execution.method == "python" and execution.estimate):
         return False
@@ -108,22 +108,22 @@ def asks_its_own_code(call: LiveCall, checked: CheckedCall) -> bool:
     return True
 
 
-async def estimate_by_its_code(runtime: Runtime, call: LiveCall, job: Job) -> CallResult:
+async def run_python_estimate(runtime: Runtime, call: LiveCall, job: Job) -> CallResult:
     snapshot = await with_retry(runtime.catalog.current)
     checked = await with_retry(partial(check_again, runtime, snapshot, call, job))
     assert isinstance(checked.runner, PythonRunner)
     job.platform = ReadOnlyPlatform(runtime, snapshot, call)
     try:
         with call.stage("estimate"):
-            said = await checked.runner.estimate(runtime.connections)
+            reported = await checked.runner.estimate(runtime.connections)
     except AttemptError as failure:
         raise failure.error from None
-    if not isinstance(said, dict) or not said.keys() <= {"duration_ms", "consumed_resources"}:
+    if not isinstance(reported, dict) or not reported.keys() <= {"duration_ms", "consumed_resources"}:
         cause = msg("Its estimate is not an object of duration_ms and consumed_resources.")
         raise SkillwardError(Code.OUTPUT_INVALID, cause, msg("Its author must correct its code."))
-    outcome = await with_retry(partial(dry_outcome, runtime, call, checked))
+    outcome = await with_retry(partial(dry_run_outcome, runtime, call, checked))
     expected = outcome["execution_metadata"]["estimate"]
-    expected |= usable_amounts({"duration_ms": said.get("duration_ms")})
-    expected["consumed_resources"] |= usable_amounts(said.get("consumed_resources"))
+    expected |= usable_amounts({"duration_ms": reported.get("duration_ms")})
+    expected["consumed_resources"] |= usable_amounts(reported.get("consumed_resources"))
     job.consumed_resources.clear()
     return CallResult.plain(outcome)

@@ -1,4 +1,4 @@
-"""Runs a call that this process holds the lease of, falls back if need be, and records how it ended."""
+"""Runs a call whose lease this process holds, falls back if necessary, and records the outcome."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,8 +6,8 @@ from functools import partial
 from skills_app.calls.checks.pipeline import CheckedCall
 from skills_app.calls.errors import DATABASE_UNAVAILABLE, LeaseLostError, unexpected
 from skills_app.calls.execution.attempts import Attempts, VersionFailedError
-from skills_app.calls.execution.children import ChildKind, Parent, Parents, falling_back
-from skills_app.calls.execution.dry_runs import estimate_by_its_code
+from skills_app.calls.execution.children import ChildKind, Parent, Parents, replaced_calls
+from skills_app.calls.execution.dry_runs import run_python_estimate
 from skills_app.calls.execution.fallbacks import fall_back
 from skills_app.calls.execution.results import record_result, record_waiting
 from skills_app.calls.execution.static_fallbacks import cache_key
@@ -29,42 +29,42 @@ async def execute(
     permit: Permit | None = None,
     parents: Parents = (),
 ) -> CallResult | None:
-    """None when it has not ended: the lease was lost, or it or one of its steps awaits approval."""
+    """Returns the call's result, or None if the lease was lost, or the call or one of its steps awaits approval."""
     try:
         try:
-            ending = await _attempt(runtime, call, job, admitted, permit or Permit(slot_deadline()), parents)
+            result = await _attempt(runtime, call, job, admitted, permit or Permit(slot_deadline()), parents)
         except VersionFailedError as failure:
             parent = Parent(call, failure.checked, ChildKind.FALLBACK)
-            ending = await fall_back(runtime, (*parents, parent), failure.error, execute)
+            result = await fall_back(runtime, (*parents, parent), failure.error, execute)
     except (LeaseLostError, *DATABASE_UNAVAILABLE):
         return None
     except WaitsForApprovalError:
         await record_waiting(runtime, call)
         return None
     except SkillwardError as error:
-        ending = CallResult.plain(error.as_body())
+        result = CallResult.plain(error.as_body())
     except Exception as error:
-        ending = CallResult.plain(unexpected(error).as_body())
-    for parent in falling_back(parents):
-        ending = parent.masked(ending)
-    if parents and parents[-1].role is ChildKind.STEP and not ending.outcome["error"]:
-        real, shown = ending.real, ending.outcome["data"]
+        result = CallResult.plain(unexpected(error).as_body())
+    for parent in replaced_calls(parents):
+        result = parent.masked(result)
+    if parents and parents[-1].role is ChildKind.STEP and not result.outcome["error"]:
+        real, shown = result.real, result.outcome["data"]
         sensitive, without_gaps = sorted(job.sensitive.values), job.credentials.scrub(job.without_gaps)
-        ending = replace(ending, output=StepOutput(real, shown, sensitive, ending.flags, without_gaps))
+        result = replace(result, output=StepOutput(real, shown, sensitive, result.flags, without_gaps))
     call.consumed_resources = job.sensitive.scrub(job.credentials.scrub(job.consumed_resources))
-    return await record_result(runtime, call, ending)
+    return await record_result(runtime, call, result)
 
 
 async def _attempt(
     runtime: Runtime, call: LiveCall, job: Job, admitted: CheckedCall | None, permit: Permit, parents: Parents
 ) -> CallResult:
     if call.kind == CallKind.DRY_RUN:
-        return await estimate_by_its_code(runtime, call, job)
+        return await run_python_estimate(runtime, call, job)
     attempts = Attempts(runtime, call, job, permit, parents)
     try:
-        ending = await attempts.run(admitted, partial(Steps, runtime, call, parents, execute))
+        result = await attempts.run(admitted, partial(Steps, runtime, call, parents, execute))
     finally:
-        # Before any fallback, which may need the same destination's slot.
+        # Free the slots before any fallback runs, since the fallback may need a slot of the same destination.
         await runtime.slots.free(permit)
     call.cache_key = cache_key(call, attempts.checked)
-    return ending
+    return result

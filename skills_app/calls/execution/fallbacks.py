@@ -4,7 +4,7 @@ from functools import partial
 
 from skills_app.calls.checks.pipeline import CallChecks
 from skills_app.calls.errors import LeaseLostError, with_retry
-from skills_app.calls.execution.children import ChildCall, Execute, Parents, falling_back
+from skills_app.calls.execution.children import ChildCall, Execute, Parents, replaced_calls
 from skills_app.calls.execution.static_fallbacks import recorded_copy, static_fallback
 from skills_app.calls.live import CallResult
 from skills_app.calls.runtime import Runtime
@@ -18,8 +18,8 @@ MAX_LEVELS = 5
 
 
 async def fall_back(runtime: Runtime, parents: Parents, error: SkillwardError, execute: Execute) -> CallResult:
-    """For the last of `parents`."""
-    call, checked, chain = parents[-1].call, parents[-1].checked, falling_back(parents)
+    """Runs the fallback of the call that failed, which is the last of `parents`. Without one, returns `error`."""
+    call, checked, chain = parents[-1].call, parents[-1].checked, replaced_calls(parents)
     manifest = checked.version.manifest
     name = manifest.execution.fallback_skill
     if name is None and all(parent.checked.version.manifest.execution.read_only for parent in chain):
@@ -38,12 +38,12 @@ async def fall_back(runtime: Runtime, parents: Parents, error: SkillwardError, e
 class _FallbackCall(ChildCall):
     async def instead_of(self, error: SkillwardError) -> CallResult:
         call, parent = self.call, self._parent
-        if (ending := await self.start()) is None:
+        if (result := await self.start()) is None:
             raise LeaseLostError
-        problem = ending.outcome["error"]
+        problem = result.outcome["error"]
         parent.note("fall_back", "failed" if problem else "ok", (call.duration_ms or 0) / 1000)
         if problem and not call.ran and problem["code"] != Code.STALE:
-            # Its refusal is about a skill that the agent did not ask for, and may not even know of.
+            # Return the original error. The agent did not ask for the fallback skill, and may not know of it.
             why = msg("The fallback could not serve it either: {code}.", code=problem["code"])
             error.details.append({"call_id": str(call.id), "message": why})
             return CallResult.plain(error.as_body())
@@ -55,7 +55,7 @@ class _FallbackCall(ChildCall):
             "skill_version": call.skill_version,
             "call_id": str(call.id),
         }
-        return ending
+        return result
 
     async def _resolve(self, checks: CallChecks) -> VersionEntry:
         version = await checks.resolve()
@@ -64,7 +64,7 @@ class _FallbackCall(ChildCall):
         return version
 
     def _check_review(self, version: VersionEntry) -> None:
-        for reviewed in (parent.checked.version for parent in falling_back(self._parents)):
+        for reviewed in (parent.checked.version for parent in replaced_calls(self._parents)):
             allowed = Footprint.of(reviewed.manifest)
             if reviewed.reviewed_footprint:
                 allowed |= Footprint.from_stored(reviewed.reviewed_footprint)

@@ -1,4 +1,4 @@
-"""Records how a call that this process holds has ended, or that it waits."""
+"""Records the outcome of a call that this process is running, or records that the call awaits approval."""
 
 from dataclasses import replace
 from functools import partial
@@ -13,25 +13,25 @@ from skills_app.calls.storage.records import StoredCall, finish_calls
 from skills_app.calls.storage.step_records import encrypted_output, finish_steps, park_calls
 
 
-async def record_result(runtime: Runtime, call: LiveCall, ending: CallResult) -> CallResult | None:
-    """None when the lease was lost."""
-    if (outcome := ending.outcome)["error"]:
+async def record_result(runtime: Runtime, call: LiveCall, result: CallResult) -> CallResult | None:
+    """Stores the result and wakes the caller. Returns the result as stored, or None if the lease was lost."""
+    if (outcome := result.outcome)["error"]:
         if call.sent_at:
             outcome = await with_retry(partial(runtime.database.run, with_effects, call.id, outcome))
-        outcome = await runtime.for_user(call.user_id, outcome)
-        ending = replace(ending, outcome=outcome, recorded=outcome)
+        outcome = await runtime.translate(call.user_id, outcome)
+        result = replace(result, outcome=outcome, recorded=outcome)
     call.note("record", "ok")
-    call.end(ending.outcome)
-    payload = ended_payload(call, ending.outcome, ending.recorded)
-    if ending.output:
-        write = partial(runtime.journal.write, finish_steps, (call, payload, encrypted_output(call, ending.output)))
+    call.end(result.outcome)
+    payload = ended_payload(call, result.outcome, result.recorded)
+    if result.output:
+        write = partial(runtime.journal.write, finish_steps, (call, payload, encrypted_output(call, result.output)))
     else:
         write = partial(runtime.journal.write, finish_calls, (call, payload))
-    # The outcome exists only here, so it is worth waiting out an outage of the database.
+    # The outcome exists only in this process's memory, so retry for as long as the database is unavailable.
     if not await with_retry(write):
         return None
-    runtime.waiters.ended(StoredCall(call, ending.outcome))
-    return ending
+    runtime.waiters.ended(StoredCall(call, result.outcome))
+    return result
 
 
 async def record_erased(runtime: Runtime, call: LiveCall) -> CallResult | None:

@@ -1,11 +1,11 @@
-"""What a Python skill is told of its end user, and of the task so far."""
+"""The context that a Python skill is given: its end user's profile, and the earlier calls of the task."""
 
 from functools import cache, partial
 from typing import Any
 
 from skills_app.calls.errors import with_retry
 from skills_app.calls.live import LiveCall, Outcome, now
-from skills_app.calls.ownership import calls_in_task, consents_hold
+from skills_app.calls.ownership import calls_in_task, consents_valid
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.cache import cached_read, read_profile
 from skills_app.calls.snapshot.entries import Snapshot
@@ -20,7 +20,7 @@ _MAX_SUMMARY_LENGTH = 200
 
 
 class ReadOnlyPlatform:
-    """The `Platform` of an estimate or a probe, on which nothing can be called."""
+    """The `Platform` for an estimate or a probe, which may not call other skills."""
 
     level = 0
 
@@ -43,18 +43,18 @@ async def read_skill_context(runtime: Runtime, snapshot: Snapshot, call: LiveCal
 
 
 def _history(call: LiveCall) -> list[dict[str, Any]]:
-    """Oldest first."""
-    ended, hold = calls_in_task(call).filter(ended_at__isnull=False).order_by("-id"), cache(consents_hold)
+    """Returns the most recent ended calls of the task, oldest first."""
+    ended, are_valid = calls_in_task(call).filter(ended_at__isnull=False).order_by("-id"), cache(consents_valid)
     columns = ("skill_name", "state", "consent_ids", "payload__input", "payload__outcome", "payload__erase_at")
     history = []
     for name, state, consent_ids, given, outcome, erase_at in reversed(ended.values_list(*columns)[:_MAX_CALLS]):
-        is_kept = bool(erase_at and erase_at > now() and outcome) and hold(tuple(consent_ids))
-        ending = from_json(outcome) if is_kept else None
+        is_kept = bool(erase_at and erase_at > now() and outcome) and are_valid(tuple(consent_ids))
+        stored = from_json(outcome) if is_kept else None
         history.append(
             {
                 "skill_name": name,
                 "input": from_json(given) if is_kept and 0 < len(given) <= _MAX_INPUT_LENGTH else None,
-                "output": ending and shorten(ending["error_message"] or to_json(ending["data"]), _MAX_SUMMARY_LENGTH),
+                "output": stored and shorten(stored["error_message"] or to_json(stored["data"]), _MAX_SUMMARY_LENGTH),
                 "status": state,
             }
         )

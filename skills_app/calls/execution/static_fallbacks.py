@@ -1,10 +1,10 @@
-"""The fallbacks that run nothing: an empty result, or an earlier one."""
+"""The fallbacks that run nothing: an empty result, or a cached result of an earlier call."""
 
 from datetime import datetime, timedelta
 
 from skills_app.calls.checks.pipeline import CheckedCall
 from skills_app.calls.live import LiveCall, Outcome, now, success, timestamp
-from skills_app.calls.ownership import consents_hold, sent_beside_input
+from skills_app.calls.ownership import consents_valid, context_sent_upstream
 from skills_app.calls.storage.records import StoredCall, read_calls
 from skills_app.errors import SkillwardError
 from skills_app.infra.database import Database
@@ -17,7 +17,7 @@ MAX_CACHE_AGE = timedelta(days=1)
 
 
 def cache_key(call: LiveCall, checked: CheckedCall) -> str | None:
-    """The same only for the same outgoing request, by the same agent for the same user."""
+    """Returns a key that two calls share only if the same agent sends the same request for the same user."""
     execution = checked.version.manifest.execution
     if execution.fallback_strategy != "return_cached" or not execution.read_only:
         return None
@@ -25,13 +25,13 @@ def cache_key(call: LiveCall, checked: CheckedCall) -> str | None:
     try:
         variables = resolve_execution(execution, access)[0].values if execution.has_destination else {}
     except SkillwardError:
-        return None  # A variable was taken out while the call ran.
-    request = checked.job.input, sent_beside_input(checked.identity.snapshot, call, execution), variables
+        return None  # A variable was removed while the call ran.
+    request = checked.job.input, context_sent_upstream(checked.identity.snapshot, call, execution), variables
     return sign("cache", call.digest, call.agent_id, call.user_id, *request)
 
 
 async def static_fallback(database: Database, call: LiveCall, checked: CheckedCall) -> Outcome | None:
-    """A write gets none, since a success would say that it was done."""
+    """Returns an empty or a cached result, or None. A write gets neither, since a success would say that it ran."""
     manifest = checked.version.manifest
     if manifest.execution.fallback_strategy == "return_empty" and manifest.execution.read_only:
         call.fallback = {"strategy": "return_empty"}
@@ -46,14 +46,14 @@ async def static_fallback(database: Database, call: LiveCall, checked: CheckedCa
 
 
 def recorded_copy(outcome: Outcome, checked: CheckedCall) -> Outcome:
-    """A cached result is what its first caller got, so it is masked again for this call's record."""
+    """Masks a result again for this call's record, since a cached result is the copy that its first caller got."""
     hidden = Secrets(checked.job.sensitive.values)
     return outcome | {"data": hidden.scrub(redact(outcome["data"], checked.version.manifest.output_schema, hidden))}
 
 
 def _last_success(key: str, oldest: datetime) -> StoredCall | None:
-    """The records are the cache, so it keeps nothing that retention has erased."""
+    """Finds the latest cached result. The call records are the cache, so it never outlives their retention."""
     latest = Call.objects.filter(cache_key=key).order_by("-id").values_list("id", "ended_at", "consent_ids").first()
-    if latest and latest[1] and latest[1] > oldest and consents_hold(latest[2]):
+    if latest and latest[1] and latest[1] > oldest and consents_valid(latest[2]):
         return read_calls([latest[0]])[latest[0]]
     return None

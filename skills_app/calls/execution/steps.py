@@ -1,4 +1,4 @@
-"""The calls that a workflow or a Python skill makes, and what its own call gathers from them."""
+"""Runs the child calls of a workflow or a Python skill, and adds what they did to the parent's record."""
 
 import asyncio
 from functools import partial
@@ -36,7 +36,7 @@ class _StepCall(ChildCall):
         self.as_a_read = self.is_partial = False
 
     async def _resolve(self, checks: CallChecks) -> VersionEntry:
-        version = await checks.resolve(partial(resolve_step, caller=self._from.version, step=self._step))
+        version = await checks.resolve(partial(resolve_step, caller=self._parent_checked.version, step=self._step))
         if self.as_a_read and not version.manifest.execution.read_only:
             cause = msg("{version} writes, and was released while this call ran.", version=version.manifest)
             raise SkillwardError(Code.STALE, cause, msg("Call it again."))
@@ -48,7 +48,7 @@ class _StepCall(ChildCall):
 
 
 class Steps:
-    """The runners' `Platform` and `StepMaker`."""
+    """Implements `Platform` for the Python runner and `StepMaker` for the workflow runner."""
 
     def __init__(
         self, runtime: Runtime, call: LiveCall, parents: Parents, execute: Execute, checked: CheckedCall
@@ -76,15 +76,15 @@ class Steps:
             return step, refusal.as_body()
         child = _StepCall(self._runtime, self._parents, step, given, self._execute)
         child.is_partial = ResultFlag.PARTIAL in self._checked.job.flags
-        if (ending := await child.start()) is None:
+        if (result := await child.start()) is None:
             raise LeaseLostError
-        self._gather(step, child.call)
-        self._checked.job.flags.update(ending.flags)
-        # The function is given the real values, and what is masked among them stays so in all that it gives out.
-        masked = set(leaves(ending.real)).difference(leaves(ending.outcome["data"]))
+        self._merge_child(step, child.call)
+        self._checked.job.flags.update(result.flags)
+        # The function gets the real values, so any that the dependency masks must be masked in this call's output too.
+        masked = set(leaves(result.real)).difference(leaves(result.outcome["data"]))
         self._checked.job.withheld.add(*masked)
         self._checked.job.sensitive.add(*masked)
-        return step, ending.outcome | {"data": ending.real}
+        return step, result.outcome | {"data": result.real}
 
     async def only_reads(self, step: Step) -> bool:
         async def resolve() -> VersionEntry:
@@ -97,7 +97,7 @@ class Steps:
         try:
             return (await with_retry(resolve)).manifest.execution.read_only
         except SkillwardError:
-            return False  # It is refused in its turn, unless it has run already.
+            return False  # The step is refused when its turn comes, unless it has already run.
 
     async def run_step(
         self, step: Step, given: Any, withheld: Secrets, *, as_a_read: bool, is_partial: bool
@@ -110,21 +110,21 @@ class Steps:
         child = _StepCall(self._runtime, self._parents, step, given, self._execute)
         child.withheld, child.as_a_read, child.is_partial = withheld, as_a_read, is_partial
         is_first_run = not (self._call.attempt or self._call.resumed_at)
-        ending = (await child.start() if is_first_run else None) or await self._take_up(child, step)
-        self._gather(step, child.call)
-        if ending is None:
+        result = (await child.start() if is_first_run else None) or await self._resume(child, step)
+        self._merge_child(step, child.call)
+        if result is None:
             return None
-        if ending.outcome["error"]:
-            raise at_step(step, SkillwardError.from_body(ending.outcome), call_id=str(child.call.id))
-        return ending.output
+        if result.outcome["error"]:
+            raise at_step(step, SkillwardError.from_body(result.outcome), call_id=str(child.call.id))
+        return result.output
 
-    async def _take_up(self, child: ChildCall, step: Step) -> CallResult | None:
-        """From wherever its record says that it stands. None while it awaits approval."""
-        runtime, ending = self._runtime, None
-        while ending is None:
+    async def _resume(self, child: ChildCall, step: Step) -> CallResult | None:
+        """Continues a step from the state in its record. Returns None while the step awaits approval."""
+        runtime, result = self._runtime, None
+        while result is None:
             found = await with_retry(partial(runtime.database.run, find_step, self._call.id, step.number))
             if found is None:
-                ending = await child.start()
+                result = await child.start()
                 continue
             stored, output = found
             child.call = call = stored.call
@@ -135,21 +135,21 @@ class Steps:
             if call.state == CallState.AWAITING_APPROVAL:
                 return None
             if claimed := await with_retry(partial(runtime.journal.write, claim_calls, call.id)):
-                child.call, sealed = claimed
-                if sealed is None:
-                    ending = await record_erased(runtime, child.call)
+                child.call, encrypted = claimed
+                if encrypted is None:
+                    result = await record_erased(runtime, child.call)
                 else:
-                    ending = await child.run(Job(from_json(decrypt(sealed)), child.call.context(), Secrets()))
+                    result = await child.run(Job(from_json(decrypt(encrypted)), child.call.context(), Secrets()))
             else:
-                await asyncio.sleep(_POLL_SECONDS)  # A lost worker's lease on it has yet to run out.
-        return ending
+                await asyncio.sleep(_POLL_SECONDS)  # A lost worker's lease on the step has not run out yet.
+        return result
 
     def _count_call(self) -> None:
         outermost = self._parents[0].checked.job
         outermost.calls_made += 1
         check_size(self.level + 1, outermost.calls_made)
 
-    def _gather(self, step: Step, child: LiveCall) -> None:
+    def _merge_child(self, step: Step, child: LiveCall) -> None:
         call = self._call
         self.any_step_ran |= child.ran
         self._checked.job.consume(child.consumed_resources)
@@ -161,7 +161,7 @@ class Steps:
 
     def note(self, step: Step, status: str, child: LiveCall | None = None) -> None:
         trail, name = self._call.audit_trail, str(step)
-        if self._parents[-1].role is ChildKind.STEP:  # A workflow that resumes comes by its steps again.
+        if self._parents[-1].role is ChildKind.STEP:  # A resumed workflow notes its steps a second time.
             trail[:] = [stage for stage in trail if stage["step"] != name]
         self._call.note(name, status)
         if child:

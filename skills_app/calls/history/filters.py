@@ -1,4 +1,4 @@
-"""Narrows the record of calls, each time in the way that an index serves."""
+"""Filters for the records of calls. Each is written so that the database can use an index."""
 
 from datetime import datetime, timedelta
 from uuid import UUID
@@ -13,7 +13,7 @@ from skills_app.models import Call, CallState
 from skills_app.models.calls import FAILED, FELL_BACK
 from skills_app.stats.totals import DEGRADED
 
-# A call's id is made a moment apart from its time.
+# A call's id contains a time, which differs slightly from its `created_at`.
 _LEEWAY = timedelta(seconds=1)
 
 
@@ -26,7 +26,7 @@ def with_error(code: str) -> Q:
 
 
 def with_error_type(code: str) -> Q:
-    """As charts and metrics count it: a call that fell back is DEGRADED, whatever came of that."""
+    """Matches errors as charts and metrics count them: any call that used a fallback counts as DEGRADED."""
     return FELL_BACK if code == DEGRADED else with_error(code) & Q(fallback={})
 
 
@@ -45,7 +45,7 @@ def until(moment: datetime) -> Q:
 
 
 def judged_by(calls: QuerySet[Call], rule: str) -> QuerySet[Call]:
-    """As text, since SQLite cannot look for a JSON key that is not ASCII."""
+    """Keeps the calls that a rule decided on. It searches text, since SQLite cannot look up a non-ASCII JSON key."""
     return calls.alias(rules_text=Cast("rules", TextField())).filter(rules_text__contains=f"{to_json(rule)}:")
 
 
@@ -57,7 +57,7 @@ def _with_id(term: str) -> Q:
 
 
 def named_by(calls: QuerySet[Call], term: str) -> QuerySet[Call]:
-    """Asks each index first, since an OR of them all would be read in full before it is sorted."""
+    """Searches several columns. It tries each index first, since an OR of them all is read in full to be sorted."""
     by_column = Q(context_id=term), Q(user_id=term), Q(skill_name=term)
     searches = _with_id(term), *by_column, of_agent(term), with_error(term)
     found = [search for search in searches if Call.objects.filter(search).exists()]

@@ -11,7 +11,7 @@ from policies.models import Account, EndUser
 from policies.roles import RolePermission
 from skills_app.calls.checks.identity import Identity, user_for_reading
 from skills_app.calls.errors import unauthenticated
-from skills_app.calls.ownership import consents_hold, own_calls_filter
+from skills_app.calls.ownership import consents_valid, own_calls_filter
 from skills_app.calls.runtime import Runtime, current_runtime
 from skills_app.formats.jsontext import from_json
 from skills_app.infra.encryption import decrypt
@@ -22,7 +22,7 @@ from skills_app.schemas.redaction import Secrets, redact
 
 
 def visible_calls(account: Account, named: str = "", token: str = "") -> QuerySet[Call]:
-    """An agent names its user as it does in a call."""
+    """Returns the calls that the account may list. An agent identifies its end user as it does in a call."""
     if account.may(RolePermission.READ_CATALOG):
         return Call.objects.all()
     runtime = current_runtime()
@@ -41,7 +41,7 @@ def may_read_payload(account: Account, call: Call) -> bool:
     if account.may(RolePermission.READ_PAYLOADS):
         return True
     inactive = EndUser.objects.filter(user_id=call.user_id, active=False)
-    return call.agent_id == account.pk and consents_hold(call.consent_ids) and not inactive.exists()
+    return call.agent_id == account.pk and consents_valid(call.consent_ids) and not inactive.exists()
 
 
 def is_own_call(account: Account, call: Call) -> bool:
@@ -49,23 +49,23 @@ def is_own_call(account: Account, call: Call) -> bool:
 
 
 def may_decide(account: Account, call: Call) -> bool:
-    """Approve, reject or settle."""
+    """Returns whether the account may approve, reject or settle the call."""
     if account.may(RolePermission.STOP_ANY_SKILL):
         return True
     return any(may_release(account, skill) for skill in Skill.objects.filter(name=call.skill_name))
 
 
 def visible_payload(account: Account, call: Call) -> dict[str, Any] | None:
-    """The redacted input and outcome. None when the account may not read them, or they are no longer kept."""
-    # Nobody could decide or settle a call without knowing what it asked for. Such a call has no output.
+    """Returns the redacted input and outcome, or None if the account may not read them or they have been erased."""
+    # Whoever approves or settles a call must see its input. Such a call has no output to reveal.
     needs_decision = call.is_unsettled or call.is_awaiting
     may_read = may_read_payload(account, call) or (needs_decision and may_decide(account, call))
     return _payload_of(call) if may_read else None
 
 
-def held_payloads(to_decide: QuerySet[Call], most: int) -> list[tuple[Call, dict[str, Any] | None]]:
-    """Of calls that the reader may approve."""
-    return [(call, _payload_of(call)) for call in to_decide.select_related("payload")[:most]]
+def held_payloads(to_decide: QuerySet[Call], max_rows: int) -> list[tuple[Call, dict[str, Any] | None]]:
+    """Returns each call with its payload. It checks no permission, so pass only calls that the reader may approve."""
+    return [(call, _payload_of(call)) for call in to_decide.select_related("payload")[:max_rows]]
 
 
 def _payload_of(call: Call) -> dict[str, Any] | None:
@@ -74,7 +74,7 @@ def _payload_of(call: Call) -> dict[str, Any] | None:
     except CallPayload.DoesNotExist:
         return None
     if not payload.input and call.is_awaiting:
-        return _from_working_copy(call, payload.sealed)
+        return _from_encrypted_input(call, payload.sealed)
     if not (payload.input or payload.outcome):
         return None
     if payload.erase_at and payload.erase_at <= timezone.now():
@@ -82,19 +82,19 @@ def _payload_of(call: Call) -> dict[str, Any] | None:
     return {"input": from_json(payload.input or "null"), "outcome": from_json(payload.outcome or "null")}
 
 
-def _from_working_copy(call: Call, sealed: str) -> dict[str, Any] | None:
-    """For a skill that retains nothing."""
+def _from_encrypted_input(call: Call, encrypted: str) -> dict[str, Any] | None:
+    """Decrypts and redacts the input of a waiting call whose skill retains no payloads."""
     version, hidden = Version.objects.filter(skill__name=call.skill_name, digest=call.digest).first(), Secrets()
     if version is None:
         return None
-    redacted = redact(from_json(decrypt(sealed)), version.manifest.input_schema, hidden)
+    redacted = redact(from_json(decrypt(encrypted)), version.manifest.input_schema, hidden)
     return {"input": hidden.scrub(redacted), "outcome": None}
 
 
 def unknown_writes(calls: Sequence[Call]) -> dict[Call, list[Call]]:
-    """For each unsettled call: the steps or fallbacks that sent what is in doubt, or else the call itself.
+    """Maps each unsettled call to the steps or fallbacks whose writes are in doubt, or to itself if it has none.
 
-    An upstream got the id of the call that sent to it, and never that of its parent.
+    These are the ids to look for at the upstream, which gets the id of the sending call and never that of its parent.
     """
     found: dict[Call, list[Call]] = {call: [] for call in calls}
     level = [(call, call) for call in calls if call.is_unsettled]
@@ -110,7 +110,7 @@ def unknown_writes(calls: Sequence[Call]) -> dict[Call, list[Call]]:
 
 
 def context_around(call: Call, each_way: int) -> list[Call]:
-    """The nearest calls of its context, and itself, oldest first."""
+    """Returns the call and its nearest neighbours in the same context, oldest first."""
     if not call.context_id:
         return []
     others = Call.objects.filter(context_id=call.context_id).defer("audit_trail")

@@ -1,4 +1,4 @@
-"""Wakes workers. A message names calls and holds no payload. Losing one delays a call until the next sweep."""
+"""Tells workers which calls to run. A message holds no payload, and a lost message only delays its calls."""
 
 import asyncio
 import logging
@@ -30,19 +30,19 @@ class CallQueue:
         for queued_call in queued_calls:
             self._batches.add(queued_call)
 
-    async def _publish(self, offers: list[QueuedCall]) -> None:
+    async def _publish(self, queued_calls: list[QueuedCall]) -> None:
         try:
-            await asyncio.get_running_loop().run_in_executor(self._publisher, _send, offers)
+            await asyncio.get_running_loop().run_in_executor(self._publisher, _send, queued_calls)
         except Exception as error:
-            logger.warning("%d accepted calls wait for the broker (%s).", len(offers), type(error).__name__)
+            logger.warning("%d accepted calls wait for the broker (%s).", len(queued_calls), type(error).__name__)
 
     async def close(self) -> None:
         await self._batches.flush(2)
         self._publisher.shutdown(wait=False)
 
 
-def _send(offers: list[QueuedCall]) -> None:
-    # The worker declares the queue. Doing so again for each message would be a quarter of its cost.
+def _send(queued_calls: list[QueuedCall]) -> None:
+    # The worker declares the queue. Declaring it again here would be a quarter of the cost of each message.
     current_app.send_task(
-        EXECUTE_TASK, (offers,), queue=CALLS_QUEUE, declare=(), ignore_result=True, argsrepr="", kwargsrepr=""
+        EXECUTE_TASK, (queued_calls,), queue=CALLS_QUEUE, declare=(), ignore_result=True, argsrepr="", kwargsrepr=""
     )

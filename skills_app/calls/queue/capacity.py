@@ -1,4 +1,4 @@
-"""Bounds on how many calls wait or run, shared out so that one skill cannot take them all."""
+"""Limits on how many calls may wait or run, shared so that one skill cannot use all the capacity."""
 
 import asyncio
 import contextlib
@@ -14,17 +14,17 @@ from skills_app.models import Call
 
 _RECOUNT_SECONDS = 1
 _RECOUNT_SECONDS_WHEN_FULL = 0.1
-# A range, so that any planner reads the index of unfinished calls and not the table.
+# Filtering on a range makes every query planner read the index of unfinished calls, not the whole table.
 _ANY_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 def _has_room(own: int, total: int, capacity: int) -> bool:
-    """A skill gets another place only while it holds fewer than are free: one alone gets half, two a third each."""
+    """A skill may use at most as much as is still free. Of 100, one busy skill gets 50, and two get about 33 each."""
     return own < capacity - total
 
 
 class Capacity:
-    """Of one process."""
+    """Counts how much of one process's capacity each skill is using."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity, self._total = capacity, 0
@@ -52,19 +52,19 @@ class Capacity:
 
 
 class Backlog:
-    """The unfinished calls of all processes: the database's last count, and what this one has accepted since."""
+    """Estimates all unfinished calls: the database's last count, plus the calls this process has accepted since."""
 
     def __init__(self, database: Database, capacity: int) -> None:
         self._database, self._capacity = database, capacity
         self._estimate: Counter[str] = Counter()
-        # Those that a count under way may miss.
+        # The calls that a count in progress may miss.
         self._being_added: Counter[str] = Counter()
         self._just_added: Counter[str] = Counter()
         self._counted_at = -math.inf
         self._counting: asyncio.Task[None] | None = None
 
     async def has_room(self, skill: str) -> bool:
-        """Only a call that would be refused waits for a fresh count."""
+        """Returns whether the skill may add a call. Before it says no, it waits briefly for any recount."""
         fits = self._fits(skill)
         age = time.monotonic() - self._counted_at
         if self._counting is None and age > (_RECOUNT_SECONDS if fits else _RECOUNT_SECONDS_WHEN_FULL):

@@ -1,4 +1,4 @@
-"""The calls that this process is running, and the leases that say so."""
+"""Tracks the calls that this process is running, and renews their leases."""
 
 import asyncio
 import contextlib
@@ -41,9 +41,10 @@ class Leases:
             await asyncio.wait(self._running)
 
     async def give_up(self) -> None:
-        """Leaves what is still running to the sweeper."""
+        """Cancels the calls that are still running and ends their leases, so that the sweeper takes them over."""
         unfinished = dict(self._running)
         for task in unfinished:
             task.cancel()
         with contextlib.suppress(DatabaseError):
-            await asyncio.gather(*(self._journal.write_promptly(give_up_leases, call) for call in unfinished.values()))
+            writes = [self._journal.write_or_time_out(give_up_leases, call) for call in unfinished.values()]
+            await asyncio.gather(*writes)

@@ -1,4 +1,4 @@
-"""`max_concurrency`, of versions and of destinations, across all processes."""
+"""Enforces the `max_concurrency` of versions and of destinations, across all processes."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ from skills_app.messages import msg
 from skills_app.runners.base import too_busy
 from skills_app.runners.targets import DestinationAccess, resolve_execution
 
-# A slot that another process frees is noticed this late at most.
+# How often a waiting call looks for a slot that another process has freed.
 _POLL_SECONDS = 0.05
 
 SlotLimits = dict[str, int]
@@ -27,7 +27,7 @@ def limits_of(snapshot: Snapshot, version: VersionEntry) -> SlotLimits:
     execution = version.manifest.execution
     limits = {str(version.manifest): execution.max_concurrency} if execution.max_concurrency else {}
     if execution.has_destination and snapshot.destinations.has_limits:
-        with contextlib.suppress(SkillwardError):  # The call's own check will refuse it.
+        with contextlib.suppress(SkillwardError):  # The call's destination check will refuse it.
             destination = resolve_execution(execution, DestinationAccess(snapshot.destinations))[0].destination
             if destination.max_concurrency:
                 limits[destination.origin] = destination.max_concurrency
@@ -43,7 +43,7 @@ def no_free_slot(name: str) -> SkillwardError:
 
 
 class Permit:
-    """The slots that one call holds, and until when it waits for them."""
+    """The slots that one call holds, and the deadline of its wait for them."""
 
     def __init__(self, deadline: float) -> None:
         self.deadline = deadline
@@ -59,29 +59,29 @@ class Slots:
         self._store = store
         self._held: set[Permit] = set()
         self._freed = asyncio.Event()
-        # An outage of the store is no part of a call's wait.
+        # A store outage extends each call's wait for a slot until this time.
         self._outage_deadline = -math.inf
-        self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._queue_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def take(self, permit: Permit, line: str, limits_now: Callable[[], SlotLimits]) -> bool:
-        """False if the ticket's deadline comes first. Only the first of a line asks the store."""
-        if permit.covers(limits_now()):
+    async def take(self, permit: Permit, queue_name: str, current_limits: Callable[[], SlotLimits]) -> bool:
+        """Waits for the slots, or returns False at the deadline. Only the first call in each queue polls the store."""
+        if permit.covers(current_limits()):
             return True
         await self.free(permit)
-        turn = self._lines.setdefault(line, asyncio.Lock())
+        lock = self._queue_locks.setdefault(queue_name, asyncio.Lock())
         try:
             async with asyncio.timeout(None if permit.deadline == math.inf else permit.deadline - time.monotonic()):
-                await turn.acquire()
+                await lock.acquire()
         except TimeoutError:
             return False
         try:
-            return await self._take_in_turn(permit, limits_now)
+            return await self._poll_for_slots(permit, current_limits)
         finally:
-            turn.release()
+            lock.release()
 
-    async def _take_in_turn(self, permit: Permit, limits_now: Callable[[], SlotLimits]) -> bool:
+    async def _poll_for_slots(self, permit: Permit, current_limits: Callable[[], SlotLimits]) -> bool:
         permit.holder = secrets.token_hex(8)
-        while limits := limits_now():
+        while limits := current_limits():
             taken = await self._store.take_slots(permit.holder, limits, settings.LEASE_SECONDS)
             if taken:
                 permit.names = set(limits)

@@ -13,51 +13,51 @@ from skills_app.infra.database import Database
 from skills_app.infra.store.base import Store
 from skills_app.models import CallState
 
-_BACKSTOP_SECONDS = 1
-_BATCH = 200
+_POLL_SECONDS = 1
+_MAX_BATCH_SIZE = 200
 
 
 class Waiters:
     def __init__(self, database: Database, store: Store) -> None:
         self._database, self._store = database, store
         self._waiting: dict[str, set[asyncio.Future[StoredCall | None]]] = {}
-        self._lookups = Batcher(self._look_up, _BATCH)
-        self._announcements = Batcher(store.announce, _BATCH)
-        self._worth_draining: set[asyncio.Future[StoredCall | None]] = set()
+        self._lookups = Batcher(self._look_up, _MAX_BATCH_SIZE)
+        self._announcements = Batcher(store.announce, _MAX_BATCH_SIZE)
+        self._submitters: set[asyncio.Future[StoredCall | None]] = set()
         self._closed = False
 
     @contextlib.contextmanager
     def expecting(
-        self, call_id: UUID, seconds: float, *, worth_draining: bool = False
+        self, call_id: UUID, seconds: float, *, is_submitter: bool = False
     ) -> Iterator[asyncio.Future[StoredCall | None]]:
-        """A future for the ended call, or for None when the time is up or this process stops."""
+        """Yields a future that gives the ended call, or None when the time is up or this process stops."""
         loop = asyncio.get_running_loop()
         future: asyncio.Future[StoredCall | None] = loop.create_future()
-        timer = loop.call_later(0 if self._closed else seconds, _settle, future, None)
+        timer = loop.call_later(0 if self._closed else seconds, _resolve, future, None)
         key = str(call_id)
         self._waiting.setdefault(key, set()).add(future)
-        if worth_draining:
-            self._worth_draining.add(future)
+        if is_submitter:
+            self._submitters.add(future)
         try:
             yield future
         finally:
-            self._worth_draining.discard(future)
+            self._submitters.discard(future)
             timer.cancel()
             self._waiting[key].remove(future)
             if not self._waiting[key]:
                 del self._waiting[key]
 
     def ended(self, stored: StoredCall) -> None:
-        """A caller that waits here needs no message; a second one elsewhere is served by the backstop."""
+        """Wakes the call's waiters here, or else announces it. A second waiter elsewhere is woken by `watch`'s poll."""
         if not self._deliver(stored):
             self._announcements.add(str(stored.call.id))
 
     def _deliver(self, stored: StoredCall) -> bool:
         futures = self._waiting.get(str(stored.call.id), set())
-        if stored.outcome is None:  # Its caller is told that a step awaits approval. Those who poll wait on.
-            futures = futures & self._worth_draining
+        if stored.outcome is None:  # The call awaits approval. Tell its submitter, and let pollers keep waiting.
+            futures = futures & self._submitters
         for future in futures:
-            _settle(future, stored)
+            _resolve(future, stored)
         return bool(futures)
 
     def _check(self, call_id: str) -> None:
@@ -75,26 +75,26 @@ class Waiters:
             tasks.create_task(self._store.listen(self._check))
             earlier: set[str] = set()
             while True:
-                await asyncio.sleep(_BACKSTOP_SECONDS)
+                await asyncio.sleep(_POLL_SECONDS)
                 for call_id in earlier:
                     self._check(call_id)
                 earlier = set(self._waiting)
 
     async def until_answered(self) -> None:
-        """Those who made a call here, as opposed to those who are polling and can do so elsewhere."""
-        while unanswered := [future for future in self._worth_draining if not future.done()]:
+        """Waits until the callers who submitted a call here are answered. Pollers can ask another process instead."""
+        while unanswered := [future for future in self._submitters if not future.done()]:
             await asyncio.wait(unanswered)
 
     def release_all(self) -> None:
         self._closed = True
         for futures in self._waiting.values():
             for future in futures:
-                _settle(future, None)
+                _resolve(future, None)
 
     async def close(self) -> None:
         await self._announcements.flush(2)
 
 
-def _settle(future: asyncio.Future[StoredCall | None], stored: StoredCall | None) -> None:
+def _resolve(future: asyncio.Future[StoredCall | None], stored: StoredCall | None) -> None:
     if not future.done():
         future.set_result(stored)

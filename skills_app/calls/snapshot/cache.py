@@ -1,6 +1,6 @@
-"""End users and consents are too many for the snapshot, so each is read when a call first needs it.
+"""Reads end users and consents when a call first needs them, since there are too many to load into the snapshot.
 
-A change to either raises the revision. What was read therefore holds for as long as the snapshot does.
+Changing either raises the revision, so a cached read is valid for as long as its snapshot is.
 """
 
 from collections.abc import Callable, Hashable

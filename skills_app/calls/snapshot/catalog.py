@@ -1,4 +1,4 @@
-"""Keeps one process's snapshot as new as the last change that any process has answered."""
+"""Keeps this process's snapshot up to date with every change that any process has completed."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ _SECONDS_UNTIL_UNAVAILABLE = 3
 
 
 class Catalog:
-    """Since it asks the database and the store all the time, it is also what knows that one is away."""
+    """Holds the snapshot. It polls constantly, so it also knows when the database or the store is unavailable."""
 
     def __init__(self, store: Store) -> None:
         self._database, self._store = Database(1, keeps_connections=True), store
@@ -39,7 +39,7 @@ class Catalog:
         return self._failing or time.monotonic() - self._reading_since > _SECONDS_UNTIL_UNAVAILABLE
 
     async def current(self) -> Snapshot:
-        """Raises at once while the database is away: nobody can say that the snapshot still holds."""
+        """Returns an up-to-date snapshot. Raises at once if the database is unavailable and cannot confirm it."""
         token = await self._store.change_token()
         self.store_unavailable = token is None
         if token is None or token != self._token or self.database_unavailable:
@@ -55,7 +55,7 @@ class Catalog:
         raise OperationalError
 
     async def read(self) -> bool:
-        """Asks the database. Callers that wait together share one read, begun after each of them asked."""
+        """Refreshes the snapshot and returns whether that worked. Callers share a read that began after they asked."""
         asked = time.monotonic()
         async with self._lock:
             if self._read_started <= asked:
@@ -78,13 +78,13 @@ class Catalog:
             self._reading_since = math.inf
 
     async def poll(self) -> None:
-        """The backstop for changes that were made on the host, or never published."""
-        told = self.latest
+        """Picks up the changes that the store did not announce, such as those made by a command on the host."""
+        announced = self.latest
         while True:
             await asyncio.sleep(POLL_SECONDS)
             await self.read()
-            if told is not self.latest:
-                told = self.latest
+            if announced is not self.latest:
+                announced = self.latest
                 self.wake_watchers()
 
     def wake_watchers(self) -> None:
@@ -92,7 +92,7 @@ class Catalog:
         self._changed.clear()
 
     async def watch(self, known: Snapshot, seconds: float) -> Snapshot:
-        """Waits for a newer one. Watchers are woken only by the poll, so a run of changes wakes them a few times."""
+        """Waits for a newer snapshot. Only `poll` wakes watchers, so a burst of changes wakes them just a few times."""
         if known is self.latest:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):

@@ -1,4 +1,4 @@
-"""The catalog as plain values in memory, so that admitting a call needs no query."""
+"""The plain values that a snapshot is made of, and the queries that load them."""
 
 import json
 from collections import defaultdict
@@ -43,7 +43,7 @@ class KeyEntry:
 
 
 class LazyManifest:
-    """A manifest that is parsed and compiled on first use, and kept for as long as all that it is made from stays."""
+    """A manifest that is parsed and compiled on first use. Later snapshots reuse it until its sources change."""
 
     def __init__(self, document: str, overrides: dict[str, Any], inherited: dict[str, Any] | None) -> None:
         self._document, self.overrides, self.inherited = document, overrides, inherited
@@ -62,7 +62,7 @@ class BreakerEntry:
     trial_at: datetime | None = None
 
     def blocks_at(self, now: datetime) -> bool:
-        """False also when it is open and a trial is due."""
+        """Returns whether the breaker stops calls, which it does while it is open and no trial is due."""
         return self.is_open and (self.trial_at is None or now < self.trial_at)
 
 
@@ -85,7 +85,7 @@ class VersionEntry:
 
     @cached_property
     def listed_as(self) -> str:
-        """It differs whenever what an agent's list shows of this version does."""
+        """Returns a string that changes whenever this version's entry in an agent's list of skills does."""
         return f"{self.digest} {self.status} {self.forced} {self.breaker.is_open} {self.content.inherited}"
 
 
@@ -99,7 +99,7 @@ class SkillEntry:
     tester_agents: frozenset[str]
     period: int
     versions: dict[str, VersionEntry] = field(default_factory=dict)
-    # The newer first.
+    # The active versions, with the most recently activated first.
     active: list[VersionEntry] = field(default_factory=list)
     staging: VersionEntry | None = None
     # For each right, the accounts and groups that hold it.
@@ -125,9 +125,9 @@ class Snapshot:
     erasures: dict[str, int] = field(default_factory=dict)
     destinations: Destinations = field(default_factory=Destinations)
     skills: dict[str, SkillEntry] = field(default_factory=dict)
-    # By each rule's id and the time of its last change.
+    # The key is the rule's id and the time of its last change.
     compiled_rules: dict[tuple[int, datetime], CompiledRule] = field(default_factory=dict)
-    # What calls have read or worked out beside it. Each new snapshot starts with none.
+    # What calls have read or computed under this snapshot. Each snapshot starts with an empty cache.
     cache: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -147,7 +147,7 @@ class Snapshot:
 
 
 def refreshed(old: Snapshot) -> Snapshot:
-    """Reads only what changed since `old`. The revision is read first, so a racing change is read again next time."""
+    """Reads what changed since `old`. The revision is read first, so a concurrent change is read again next time."""
     installation = Installation.objects.values_list("revision", "access_revision", "rules_revision", "key_fingerprint")
     revision, access_revision, rules_revision, fingerprint = installation.get()
     if fingerprint != key_fingerprint():
@@ -172,9 +172,9 @@ def _rules(old: Snapshot) -> dict[tuple[int, datetime], CompiledRule]:
     for row in Rule.objects.in_bulk([pk for pk, _ in present - compiled.keys()]).values():
         rule = compiled[row.pk, row.changed_at] = compile_rule(row.pk, row.document)
         rule.revision = row.revision
-        # Words that a ready-made form wrote are ours, and so can be in each end user's language.
-        if (worded := unpacked((row.recipe or {}).get("suggestion"))) == rule.suggestion:
-            rule.suggestion = worded
+        # A suggestion that a ready-made form wrote is one of our own messages, so it can be translated for the user.
+        if (message := unpacked((row.recipe or {}).get("suggestion"))) == rule.suggestion:
+            rule.suggestion = message
     return compiled
 
 

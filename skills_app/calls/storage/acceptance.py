@@ -1,4 +1,4 @@
-"""The transaction that accepts calls. Each gets its key, its budgets and its record together, or none of them."""
+"""The transaction that accepts calls. A call's idempotency key, budget charges and record are stored together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Acceptance:
 
 
 def accept_calls(acceptances: list[Acceptance]) -> list[bool | SkillwardError]:
-    """True, or a budget's refusal, or False where another call has taken the key."""
+    """Returns for each call True if accepted, a budget's refusal, or False if another call has its idempotency key."""
     holders = take_keys({each.call.id: each.key for each in acceptances if each.key})
     keyed = {each.call.id: each for each in acceptances if each.key is None or each.call.id in holders}
     refusals = reserve([(each.call, each.charges) for each in keyed.values() if each.charges])
@@ -30,7 +30,7 @@ def accept_calls(acceptances: list[Acceptance]) -> list[bool | SkillwardError]:
 
 
 def accept_children(items: list[tuple[LiveCall, Acceptance]]) -> list[bool | SkillwardError | None]:
-    """Each with its parent. None where that has lost its lease: another worker may be making the same step."""
+    """Accepts each child call, or gives None if its parent lost its lease and may be running on another worker."""
     held = renew_leases([parent for parent, _ in items])
     results = iter(accept_calls([each for (_, each), is_held in zip(items, held, strict=True) if is_held]))
     return [next(results) if is_held else None for is_held in held]

@@ -1,4 +1,4 @@
-"""Reserves a call's amounts in the transaction that accepts it, and refunds them in the one that ends it undone."""
+"""Charges budgets in the transaction that accepts a call, and refunds them if the call ends without any effect."""
 
 import hashlib
 from collections.abc import Collection, Iterable, Sequence
@@ -20,8 +20,8 @@ from skills_app.formats.jsontext import to_json
 from skills_app.infra.rows import insert_rows, update_rows
 from skills_app.models import Call, Reservation, Spending
 
-# Well past any difference between hosts' clocks, or an hour that a zone repeats.
-_KEPT_AFTER_ITS_WINDOW = timedelta(days=1)
+# A day is well beyond any difference between hosts' clocks, and the hour that daylight saving repeats.
+_KEEP_AFTER_WINDOW = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,11 @@ def read_spent(charges: Sequence[Charge]) -> dict[str, Decimal]:
 
 
 def judge_charges(call: LiveCall, charges: Sequence[Charge], spent: dict[str, Decimal]) -> SkillwardError | None:
-    """Records each budget's verdict on the call, and gives the refusal if one refuses."""
+    """Records each budget's verdict on the call. Returns the refusal if an enforced budget would be exceeded."""
     over = [charge for charge in charges if not charge.fits(spent[charge.spending_id])]
     call.rules |= {charge.decision.rule.name: charge.decision.recorded(Verdict.OVER_BUDGET) for charge in over}
-    if binding := [charge for charge in over if charge.decision.rule.enforced]:
-        last = max(binding, key=lambda charge: charge.window_ends)
+    if enforced := [charge for charge in over if charge.decision.rule.enforced]:
+        last = max(enforced, key=lambda charge: charge.window_ends)
         wait = (last.window_ends - now()).total_seconds()
         return over_budget(wait, last.decision.rule, last.decision.amount, spent[last.spending_id])
     call.rules |= {charge.decision.rule.name: charge.decision.recorded() for charge in charges if charge not in over}
@@ -64,7 +64,7 @@ def judge_charges(call: LiveCall, charges: Sequence[Charge], spent: dict[str, De
 
 
 def _lock(ids: Collection[str]) -> dict[str, Decimal]:
-    """In one order, so that two processes cannot each wait for a row that the other has."""
+    """Locks the rows and returns what each has spent. The fixed order keeps two processes from deadlocking."""
     rows = Spending.objects.filter(pk__in=ids).order_by("pk").select_for_update()
     return {pk: Decimal(text) for pk, text in rows.values_list("pk", "spent")}
 
@@ -76,13 +76,13 @@ def _save(spent: dict[str, Decimal]) -> None:
 def reserve(
     wanted: Sequence[tuple[LiveCall, Sequence[Charge]]], *, is_accepted: bool = False
 ) -> dict[UUID, SkillwardError]:
-    """All of a call's charges or none. Returns the refusals."""
+    """Reserves all of each call's charges or none of them. Returns the refusals by call id."""
     windows = {charge.spending_id: charge.window_ends for _, charges in wanted for charge in charges}
     if not windows:
         return {}
     insert_rows(Spending, [{"id": pk, "spent": "0", "window_ends": windows[pk]} for pk in sorted(windows)])
     spent, refusals, reservations = _lock(windows), {}, []
-    # A commit whose fate was unknown is made again.
+    # The journal repeats a commit whose result was unknown, so skip the calls that were already charged.
     call_ids = [call.id for call, _ in wanted]
     if is_accepted:
         made = set(Reservation.objects.filter(call_id__in=call_ids).values_list("call_id", "spending_id"))
@@ -106,7 +106,7 @@ def reserve(
 
 
 def had_no_effect(call: LiveCall | Call) -> bool:
-    """Whether a failed call certainly did not run, or the upstream turned all of it down."""
+    """Returns whether a failed call certainly did not run, or the upstream rejected all of it."""
     if not call.ran:
         return not (call.attempt and call.repeatable)  # A lost worker may have sent a read without marking it.
     if call.error_code != Code.UPSTREAM_REJECTED or call.status_code == HTTPStatus.REQUEST_TIMEOUT:
@@ -117,7 +117,7 @@ def had_no_effect(call: LiveCall | Call) -> bool:
 
 
 def refund(call_ids: Collection[UUID]) -> None:
-    """Call it in the transaction that ends or settles these calls."""
+    """Gives back what these calls reserved. Call this in the transaction that ends or settles them."""
     reservations = Reservation.objects.filter(call_id__in=call_ids)
     if reserved := list(reservations.values_list("spending_id", "amount")):
         spent = _lock([pk for pk, _ in reserved])
@@ -128,9 +128,9 @@ def refund(call_ids: Collection[UUID]) -> None:
         reservations.delete()
 
 
-def erase_old_windows(at: datetime, most: int) -> None:
+def erase_old_windows(at: datetime, max_rows: int) -> None:
     models: list[type[Model]] = [Reservation, Spending]
     for model in models:
-        over = model._default_manager.filter(window_ends__lte=at - _KEPT_AFTER_ITS_WINDOW)
+        over = model._default_manager.filter(window_ends__lte=at - _KEEP_AFTER_WINDOW)
         if over.exists():
-            over.filter(pk__in=over.values("pk")[:most]).delete()
+            over.filter(pk__in=over.values("pk")[:max_rows]).delete()

@@ -1,4 +1,4 @@
-"""A failed call whose steps have written must say so, and must not invite being sent again."""
+"""Adds to a failed call's error which of its steps have written, so that the agent does not send it again."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,14 +13,14 @@ from skills_app.models.calls import steps_of
 
 
 def effects_of(call_id: UUID) -> Iterator[tuple[Call, bool | None]]:
-    """Its writing steps, each with True if it took effect, or None where that is not known."""
+    """Yields each step that wrote (with True) or may have written (with None), including nested steps."""
     for step in steps_of(call_id).exclude(sent_at=None):
         if step.state == CallState.SUCCEEDED or step.settlement == Settlement.TOOK_EFFECT:
             yield step, True
         elif steps_of(step.pk).exists():
             yield from effects_of(step.pk)
         elif step.error_code == Code.OUTPUT_INVALID:
-            yield step, True  # The upstream accepted it, and only its reply was unusable.
+            yield step, True  # The upstream accepted the write, and only its reply was unusable.
         elif not step.ended_at or (step.ran and (step.status_code or 0) >= 500):
             yield step, None
 
@@ -49,6 +49,6 @@ def with_effects(call_id: UUID, outcome: Outcome) -> Outcome:
         error.suggestion = msg("Do not run it again. Tell the user that it is uncertain what was done.")
     if any(step.is_unsettled or not step.ended_at for step, _ in found):
         error.code, error.status = Code.OUTCOME_UNKNOWN, Code.OUTCOME_UNKNOWN.status
-    elif error.status == 503:  # That would say that nothing was sent.
+    elif error.status == 503:  # A 503 would promise that nothing was sent.
         error.code, error.status = Code.UPSTREAM_ERROR, Code.UPSTREAM_ERROR.status
     return error.as_body()

@@ -1,4 +1,4 @@
-"""One call for each agent, user and Idempotency-Key. A key is taken in the transaction that accepts its call."""
+"""Allows one call for each agent, user and Idempotency-Key. The transaction that accepts a call takes its key."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from skills_app.infra.rows import insert_rows
 from skills_app.messages import msg
 from skills_app.models import IdempotencyKey
 
-KEY_LIFE = timedelta(hours=24)
+KEY_LIFETIME = timedelta(hours=24)
 
 
 @dataclass
@@ -29,15 +29,15 @@ class KeyClaim:
     # The skill, user and input, which a retry must match.
     action: tuple[str, str, Any]
     fingerprint: str
-    # An earlier call that no longer holds the key, and whose row must make way.
+    # An earlier call that has given up the key. Its row must be deleted before the key can be taken.
     released_by: UUID | None = None
-    life: timedelta = KEY_LIFE
+    lifetime: timedelta = KEY_LIFETIME
 
 
 def claim_for(agent_id: int, request: CallRequest, *, for_duplicates: bool = False) -> KeyClaim | None:
-    """The version is no part of what must match: a rollout may move between a call and its retry.
+    """Returns the request's claim on a key. It ignores the version, since a rollout may move before a retry.
 
-    `for_duplicates` makes a key from the action and its context, which is free again as soon as its call has ended.
+    `for_duplicates` derives the key from the action and its context. Such a key is free as soon as its call has ended.
     """
     if not (request.idempotency_key or for_duplicates) or request.dry_run:
         return None
@@ -47,17 +47,17 @@ def claim_for(agent_id: int, request: CallRequest, *, for_duplicates: bool = Fal
         return None  # Validation will refuse it.
     action = request.name, request.user_id, given
     claim = KeyClaim(agent_id, request.user_id, request.idempotency_key, action, sign("hash", *action))
-    if for_duplicates:  # No caller's own key can hold a control character.
-        claim.key, claim.life = "\t" + sign("hash", claim.fingerprint, request.context_id), timedelta.min
+    if for_duplicates:  # A caller's key cannot contain a tab, so the two kinds never collide.
+        claim.key, claim.lifetime = "\t" + sign("hash", claim.fingerprint, request.context_id), timedelta.min
     return claim
 
 
-def find_holder(claim: KeyClaim) -> StoredCall | None:
-    """The call that holds the key. Raises when that call was for something else."""
+def find_key_holder(claim: KeyClaim) -> StoredCall | None:
+    """Returns the call that holds the key, if any. Raises if that call was for another skill or input."""
     rows = IdempotencyKey.objects.filter(agent_id=claim.agent_id, user_id=claim.user_id, key=claim.key)
     for call_id, fingerprint in rows.values_list("call_id", "fingerprint"):
         stored = read_calls([call_id])[call_id]
-        if stored.call.ended_at and (_may_run_again(stored) or now() - stored.call.ended_at >= claim.life):
+        if stored.call.ended_at and (_may_run_again(stored) or now() - stored.call.ended_at >= claim.lifetime):
             claim.released_by = call_id
         elif is_signed(fingerprint, "hash", *claim.action):
             return stored
@@ -69,7 +69,7 @@ def find_holder(claim: KeyClaim) -> StoredCall | None:
 
 
 def _may_run_again(ended: StoredCall) -> bool:
-    """A call that was not approved keeps its key, or an agent that resumes would ask for the same approval again."""
+    """Returns whether the key is free again. A denied approval keeps it, or a retry would ask for approval again."""
     if not ended.call.ran:
         return ended.call.error_code != Code.APPROVAL_DENIED
     error = ended.outcome and ended.outcome["error"]
@@ -82,12 +82,12 @@ def release_keys(call_ids: Collection[UUID]) -> None:
 
 
 def take_keys(claims: dict[UUID, KeyClaim]) -> set[UUID]:
-    """Returns the calls that hold theirs."""
+    """Tries to take each call's key, and returns the ids of the calls that got their key."""
     if not claims:
         return set()
     release_keys([claim.released_by for claim in claims.values() if claim.released_by])
-    expiry = now() + KEY_LIFE
-    # In one order, so that two processes cannot each wait for a key that the other has.
+    expiry = now() + KEY_LIFETIME
+    # A fixed order keeps two processes from deadlocking.
     in_order = sorted(claims.items(), key=lambda item: (item[1].agent_id, item[1].user_id, item[1].key))
     rows = [
         {"agent_id": c.agent_id, "user_id": c.user_id, "key": c.key}
@@ -98,7 +98,7 @@ def take_keys(claims: dict[UUID, KeyClaim]) -> set[UUID]:
     return set(IdempotencyKey.objects.filter(call_id__in=claims).values_list("call_id", flat=True))
 
 
-def erase_keys(at: datetime, most: int) -> None:
-    over = IdempotencyKey.objects.filter(expires_at__lte=at, call__ended_at__lte=at - KEY_LIFE)
-    if ids := list(over.values_list("pk", flat=True)[:most]):
+def erase_expired_keys(at: datetime, max_rows: int) -> None:
+    over = IdempotencyKey.objects.filter(expires_at__lte=at, call__ended_at__lte=at - KEY_LIFETIME)
+    if ids := list(over.values_list("pk", flat=True)[:max_rows]):
         IdempotencyKey.objects.filter(pk__in=ids).delete()

@@ -1,4 +1,4 @@
-"""One writer thread that commits the call path's writes in groups, and releases each caller after the commit."""
+"""One writer thread that commits the writes of many calls together, and wakes each caller after the commit."""
 
 import asyncio
 import threading
@@ -17,11 +17,11 @@ from skills_app.infra.database import drop_broken_connections
 ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
 
-_MAX_IN_A_GROUP = 200
-_PROMPT_SECONDS = 4
+_MAX_GROUP_SIZE = 200
+_TIMEOUT_SECONDS = 4
 
-# Makes withdrawing an entry and beginning its commit exclude each other.
-_deciding = threading.Lock()
+# Keeps the event loop from withdrawing a write at the same moment as the writer thread begins to commit it.
+_withdrawal_lock = threading.Lock()
 
 
 class InDoubtError(OperationalError):
@@ -47,20 +47,20 @@ class Journal:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="journal")
-        self._groups = Batcher(self._commit_group, _MAX_IN_A_GROUP, gathers=True)
+        self._groups = Batcher(self._commit_group, _MAX_GROUP_SIZE, gathers=True)
 
     def write(self, write: Callable[[list[ItemT]], list[ResultT]], item: ItemT) -> asyncio.Future[ResultT]:
-        """`write` takes all of a group's items of its kind at once, and gives a result for each.
+        """Queues `item`. The function `write` gets all the items queued with it, and returns a result for each.
 
-        It must do no harm when run twice, since a commit whose fate is unknown is tried again.
+        `write` must be safe to run twice, since a commit whose result is unknown is tried again.
         """
         self._groups.add(entry := _PendingWrite(write, item, self._loop.create_future()))
         return entry.future
 
-    async def write_promptly(self, write: Callable[[list[ItemT]], list[ResultT]], item: ItemT) -> ResultT:
-        """For a caller who is waiting. After any error but InDoubtError, the write is never made."""
+    async def write_or_time_out(self, write: Callable[[list[ItemT]], list[ResultT]], item: ItemT) -> ResultT:
+        """Writes, but gives up after a few seconds. Any error except InDoubtError means the write is never made."""
         self._groups.add(entry := _PendingWrite(write, item, self._loop.create_future()))
-        timer = self._loop.call_later(_PROMPT_SECONDS, _withdraw, entry)
+        timer = self._loop.call_later(_TIMEOUT_SECONDS, _withdraw, entry)
         try:
             return await entry.future
         except DATABASE_UNAVAILABLE as error:
@@ -69,7 +69,7 @@ class Journal:
             timer.cancel()
 
     async def _commit_group(self, group: list[_PendingWrite]) -> None:
-        await self._loop.run_in_executor(self._writer, _commit_or_blame, group)
+        await self._loop.run_in_executor(self._writer, _commit_or_split, group)
         for entry in group:
             if entry.future.done():
                 continue
@@ -85,16 +85,16 @@ class Journal:
 
 
 def _withdraw(entry: _PendingWrite) -> None:
-    with _deciding:
+    with _withdrawal_lock:
         entry.withdrawn = True
     if not entry.future.done():
         entry.future.set_exception(OperationalError())
 
 
-def _commit_or_blame(group: list[_PendingWrite]) -> None:
+def _commit_or_split(group: list[_PendingWrite]) -> None:
     if _commit(group) is None:
         return
-    # One by one, so that a bad entry fails alone. If the database itself is away, the rest need not wait to hear it.
+    # Retry one by one, so that a bad entry fails alone. If the database is unavailable, the rest fail at once.
     outage = None
     for entry in group:
         entry.error = outage or _commit([entry])
@@ -121,13 +121,13 @@ def _commit(group: list[_PendingWrite]) -> Exception | None:
         drop_broken_connections()
         if connection.vendor == "sqlite":
             for entry in wanted:
-                entry.maybe_committed = False  # With no network in between, a failed commit is known to have failed.
+                entry.maybe_committed = False  # SQLite has no network to lose, so the commit certainly failed.
         return error
     return None
 
 
 def _begin_commit(entries: list[_PendingWrite]) -> None:
-    with _deciding:
+    with _withdrawal_lock:
         if any(entry.withdrawn for entry in entries):
             raise _WithdrawnError
         for entry in entries:

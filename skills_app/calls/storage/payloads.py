@@ -1,4 +1,4 @@
-"""What is stored of a call's input and outcome, and for how long. Making a row also sets its hash on the call."""
+"""Builds the `CallPayload` row for a call's input and outcome. Building a row also sets its hash on the call."""
 
 from datetime import timedelta
 from typing import Any
@@ -10,18 +10,18 @@ from skills_app.infra.encryption import decrypt, encrypt, sign
 from skills_app.infra.rows import Row
 from skills_app.messages import msg
 
-# A reply is kept for as long as its key and the cache may give it, if retention allows. It can always be collected.
+# A reply can always be collected for 10 minutes. Retention extends that up to the life of idempotency keys and caches.
 _MIN_TIME_KEPT, _MAX_TIME_KEPT = timedelta(minutes=10), timedelta(hours=24)
 
 
-def _kept(call: LiveCall, value: Any) -> tuple[str, str]:
-    """The text to store, and the hash that stays on the call's record when the text is gone."""
+def _text_and_hash(call: LiveCall, value: Any) -> tuple[str, str]:
+    """Returns the text to store, and the hash that stays on the call's record after the text is erased."""
     text = to_json(value)
     return text if call.retention_seconds else "", sign("payload", text)
 
 
 def accepted_payload(call: LiveCall, given: dict[str, Any], redacted: Any) -> Row:
-    kept, call.input_hash = _kept(call, redacted)
+    kept, call.input_hash = _text_and_hash(call, redacted)
     return {
         "call_id": call.id,
         "input": kept,
@@ -34,13 +34,13 @@ def accepted_payload(call: LiveCall, given: dict[str, Any], redacted: Any) -> Ro
 
 
 def ended_payload(call: LiveCall, outcome: Outcome, recorded: Outcome) -> Row:
-    """The reply is sealed only where the record could not stand in for it while it may be collected."""
+    """Builds an ended call's row. It adds an encrypted reply if the recorded copy masks more or expires too soon."""
     assert call.ended_at
     retention = timedelta(seconds=call.retention_seconds)
     masks_more = recorded is not outcome and recorded != outcome
     needs_encrypted_copy = retention < _MIN_TIME_KEPT or masks_more
     encrypted_until = call.ended_at + min(max(retention, _MIN_TIME_KEPT), _MAX_TIME_KEPT)
-    kept, call.outcome_hash = _kept(call, recorded)
+    kept, call.outcome_hash = _text_and_hash(call, recorded)
     return {
         "call_id": call.id,
         "outcome": kept,
@@ -52,14 +52,14 @@ def ended_payload(call: LiveCall, outcome: Outcome, recorded: Outcome) -> Row:
 
 
 def unqueued_payload(call: LiveCall, redacted: Any, outcome: Outcome, recorded: Outcome | None = None) -> Row:
-    """For a call that ended at admission: a refusal, a dry run or a cached result."""
-    kept, call.input_hash = ("", "") if redacted is None else _kept(call, redacted)
+    """Builds the row of a call that ended at admission: a refusal, a dry run or a static fallback."""
+    kept, call.input_hash = ("", "") if redacted is None else _text_and_hash(call, redacted)
     return ended_payload(call, outcome, recorded or outcome) | {"input": kept}
 
 
-def stored_outcome(call: LiveCall, sealed: str | None, recorded: str | None) -> Outcome:
-    """What the first caller got, or RESULT_EXPIRED. `recorded` is given only if it is the same as that."""
-    if text := decrypt(sealed) if sealed else recorded:
+def stored_outcome(call: LiveCall, encrypted: str | None, recorded: str | None) -> Outcome:
+    """Returns what the first caller got, or RESULT_EXPIRED. Pass `recorded` only if it equals what that caller got."""
+    if text := decrypt(encrypted) if encrypted else recorded:
         return from_json(text)
     if call.error_code:
         cause = msg("This call ended with {code}, and its reply is no longer kept.", code=call.error_code)

@@ -1,4 +1,4 @@
-"""The call path's reads and writes. Each write takes a whole group from the journal."""
+"""Reads and writes `Call` rows. The writes that take a list are run by the journal, for many calls at once."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from skills_app.calls.live import COLUMNS, LiveCall, Outcome, now
 from skills_app.calls.storage.budgets import Charge, had_no_effect, refund, reserve
 from skills_app.calls.storage.effects import with_effects
 from skills_app.calls.storage.payloads import ended_payload, stored_outcome
-from skills_app.calls.translation import for_user_off_the_loop
+from skills_app.calls.translation import translate_sync
 from skills_app.errors import SkillwardError
 from skills_app.infra.encryption import sign
 from skills_app.infra.rows import Row, insert_rows, select_rows, update_rows, update_rows_if
@@ -49,7 +49,7 @@ def insert_calls(items: list[tuple[LiveCall, Row]]) -> list[None]:
 
 
 def claim_calls(call_ids: list[UUID]) -> list[tuple[LiveCall, str | None] | None]:
-    """Each call with its sealed input, unless erased. None where it was not waiting: a message may come twice."""
+    """Claims each call and gives it with its encrypted input, or None if it is not queued: messages can repeat."""
     rows = select_rows(Call, (*COLUMNS, "payload__sealed"), call_ids)
     found = {row["id"]: (row.pop("payload__sealed"), LiveCall(**row)) for row in rows}
     lease = next_lease()
@@ -60,9 +60,9 @@ def claim_calls(call_ids: list[UUID]) -> list[tuple[LiveCall, str | None] | None
     won = _update_while(CallState.QUEUED, claims)
     claimed = {}
     for pk in won:
-        sealed, call = found[pk]
+        encrypted, call = found[pk]
         call.state, call.lease_until, call.ran = CallState.RUNNING.value, lease, call.sent_at is not None
-        claimed[pk] = call, sealed
+        claimed[pk] = call, encrypted
     return [claimed.pop(pk, None) for pk in call_ids]
 
 
@@ -81,7 +81,7 @@ def renew_leases(calls: list[LiveCall]) -> list[bool]:
 
 
 def mark_sent(calls: list[LiveCall]) -> list[bool]:
-    """Also stores whether each can be repeated, which a fallback may change."""
+    """Records that the calls are about to send a write. It saves `repeatable` too, which a child call may change."""
     return update_held(calls, "repeatable", sent_at=now(), lease_until=next_lease())
 
 
@@ -94,41 +94,41 @@ def give_up_leases(calls: list[LiveCall]) -> list[bool]:
 
 
 def record_decisions(items: list[tuple[LiveCall, list[Charge]]]) -> list[SkillwardError | None]:
-    """For running calls that changed rules have judged. Gives a budget's refusal, if there is one."""
+    """Saves what changed rules decided about running calls. Returns for each call a budget's refusal, or None."""
     held = update_held([call for call, _ in items], lease_until=next_lease())
     refusals = reserve([item for item, is_held in zip(items, held, strict=True) if is_held], is_accepted=True)
     update_held([call for call, _ in items], "rules", "provided")
     return [refusals.get(call.id) for call, _ in items]
 
 
-def _refund_unrun(calls: Iterable[LiveCall]) -> None:
-    if unrun := [call.id for call in calls if call.rules and call.error_code and had_no_effect(call)]:
-        refund(unrun)
+def _refund_if_no_effect(calls: Iterable[LiveCall]) -> None:
+    if call_ids := [call.id for call in calls if call.rules and call.error_code and had_no_effect(call)]:
+        refund(call_ids)
 
 
 def finish_calls(items: list[tuple[LiveCall, Row]]) -> list[bool]:
     held = update_held([call for call, _ in items], *OUTCOME_COLUMNS)
     finished = [item for item, is_held in zip(items, held, strict=True) if is_held]
     update_rows(CallPayload, [payload for _, payload in finished])
-    _refund_unrun(call for call, _ in finished)
+    _refund_if_no_effect(call for call, _ in finished)
     return held
 
 
-def end_unheld(call: LiveCall, outcome: Outcome, unchanged: QuerySet[Call]) -> StoredCall | None:
-    """Ends a call that no worker holds, on condition that it is still among `unchanged`."""
+def end_unclaimed(call: LiveCall, outcome: Outcome, unchanged: QuerySet[Call]) -> StoredCall | None:
+    """Ends a call that no worker is running. Returns None, and changes nothing, if it is not in `unchanged`."""
     call.ran = call.sent_at is not None
-    outcome = for_user_off_the_loop(call.user_id, with_effects(call.id, outcome) if call.ran else outcome)
+    outcome = translate_sync(call.user_id, with_effects(call.id, outcome) if call.ran else outcome)
     call.end(outcome)
     payload = ended_payload(call, outcome, outcome)
     with transaction.atomic():
         if not unchanged.filter(pk=call.id).update(**call.columns("attempt", *OUTCOME_COLUMNS)):
             return None
         CallPayload.objects.filter(pk=call.id).update(**payload)
-        _refund_unrun([call])
+        _refund_if_no_effect([call])
     return StoredCall(call, outcome)
 
 
-def prove_writable(items: list[None]) -> list[None]:
+def check_writable(items: list[None]) -> list[None]:
     """Changes no row, but fails where a real write would: on a locked file, or a read-only replica."""
     Call.objects.filter(pk=UUID(int=0)).update(attempt=0)
     return items
@@ -138,10 +138,10 @@ def read_calls(call_ids: list[UUID]) -> dict[UUID, StoredCall]:
     payload = ("payload__sealed", "payload__outcome", "payload__erase_at", "payload__masks_more")
     found = {}
     for row in select_rows(Call, (*COLUMNS, *payload), call_ids):
-        sealed, outcome, erase_at, masks_more = (row.pop(column) for column in payload)
+        encrypted, outcome, erase_at, masks_more = (row.pop(column) for column in payload)
         call = LiveCall(**row)
         kept = None if masks_more or not erase_at or erase_at <= now() else outcome
-        found[call.id] = StoredCall(call, stored_outcome(call, sealed, kept) if call.ended_at else None)
+        found[call.id] = StoredCall(call, stored_outcome(call, encrypted, kept) if call.ended_at else None)
     return found
 
 

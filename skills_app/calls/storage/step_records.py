@@ -1,4 +1,4 @@
-"""What is stored of a workflow between its steps, so that it can stop for an approval or lose its worker."""
+"""Stores a workflow's progress, so that it can resume after an approval or after losing its worker."""
 
 from datetime import timedelta
 from uuid import UUID
@@ -15,8 +15,8 @@ from skills_app.models import Call, CallState, StepResult
 from skills_app.models.calls import AWAITING, steps_of
 from skills_app.runners.base import StepOutput
 
-# Its step's own time runs out first, and wakes it.
-_LONGER_THAN_ITS_STEP = timedelta(minutes=5)
+# A workflow waits this much longer than its step, so that the step's deadline comes first and wakes the workflow.
+_WORKFLOW_GRACE = timedelta(minutes=5)
 
 
 def encrypted_output(call: LiveCall, output: StepOutput) -> Row:
@@ -24,7 +24,7 @@ def encrypted_output(call: LiveCall, output: StepOutput) -> Row:
 
 
 def finish_steps(items: list[tuple[LiveCall, Row, Row]]) -> list[bool]:
-    """A step's output is kept in the transaction that ends it."""
+    """Ends each step and stores its output in the same transaction."""
     held = finish_calls([(call, payload) for call, payload, _ in items])
     insert_rows(StepResult, [output for (*_, output), is_held in zip(items, held, strict=True) if is_held])
     return held
@@ -38,24 +38,24 @@ def find_step(parent_id: UUID, number: int) -> tuple[StoredCall, StepOutput | No
 
 
 def park_calls(calls: list[LiveCall]) -> list[bool]:
-    """They hold no worker while they await approval. One that is not marked as doing so waits for a step."""
+    """Stores that the calls await approval. A call not already in that state is a workflow, waiting for a step."""
     for call in calls:
         if call.state != CallState.AWAITING_APPROVAL:
             call.state = CallState.AWAITING_APPROVAL.value
-            call.lease_until = now() + timedelta(seconds=settings.APPROVAL_SECONDS) + _LONGER_THAN_ITS_STEP
+            call.lease_until = now() + timedelta(seconds=settings.APPROVAL_SECONDS) + _WORKFLOW_GRACE
     return update_held(calls, "state", "lease_until", "audit_trail", "rules")
 
 
 def wake_workflows() -> list[QueuedCall]:
-    """Queues those whose step has been decided, innermost first. Each is run by the one that it is a step of."""
+    """Marks as queued the workflows whose step was decided. Returns the outermost, which run the nested ones."""
     decided = steps_of(OuterRef("pk")).filter(state__in=(CallState.QUEUED, CallState.FAILED))
-    due, offers = Call.objects.filter(AWAITING, Exists(decided)).order_by(), []
+    due, queued_calls = Call.objects.filter(AWAITING, Exists(decided)).order_by(), []
     while rows := list(due.values_list("pk", "step", "skill_name", "skill_version")):
         for pk, step, *version in rows:
             queued = {"state": CallState.QUEUED, "lease_until": next_lease(), "resumed_at": now()}
             if Call.objects.filter(AWAITING, pk=pk).update(**queued) and step is None:
-                offers.append(QueuedCall(str(pk), *version))
-    return offers
+                queued_calls.append(QueuedCall(str(pk), *version))
+    return queued_calls
 
 
 def abandoned_steps() -> QuerySet[Call]:
@@ -63,7 +63,7 @@ def abandoned_steps() -> QuerySet[Call]:
     return Call.objects.filter(unstarted, step__isnull=False, parent__ended_at__isnull=False).order_by("lease_until")
 
 
-def erase_step_results(most: int) -> None:
+def erase_step_results(max_rows: int) -> None:
     over = StepResult.objects.filter(call__parent__ended_at__isnull=False)
-    if ids := list(over.values_list("pk", flat=True)[:most]):
+    if ids := list(over.values_list("pk", flat=True)[:max_rows]):
         StepResult.objects.filter(pk__in=ids).delete()

@@ -1,4 +1,4 @@
-"""Asks the upstreams behind open breakers whether they are back. No probe is a write."""
+"""Probes the upstreams of open circuit breakers, to see whether they have recovered. A probe never writes."""
 
 import asyncio
 import contextlib
@@ -22,12 +22,12 @@ from skills_app.runners.health import probe
 from skills_app.runners.targets import DestinationAccess
 from skills_app.schemas.redaction import Secrets
 
-_PROBES_A_ROUND = 100
-_under_way: set[asyncio.Task[None]] = set()
+_MAX_PROBES = 100
+_running_probes: set[asyncio.Task[None]] = set()
 
 
 @dataclass(frozen=True)
-class _Due:
+class _DueProbe:
     name: str
     number: str
     epoch: int
@@ -35,27 +35,27 @@ class _Due:
 
 
 async def start_due_probes(runtime: Runtime) -> None:
-    """It does not wait for them, so that one silent upstream delays no other's probe."""
+    """Starts the probes without waiting for them, so that one slow upstream does not delay the other probes."""
     for due in await runtime.database.run(_claim_due):
         task = asyncio.create_task(_probe_and_report(runtime, due))
-        _under_way.add(task)
-        task.add_done_callback(_under_way.remove)
+        _running_probes.add(task)
+        task.add_done_callback(_running_probes.remove)
 
 
-def _claim_due() -> list[_Due]:
+def _claim_due() -> list[_DueProbe]:
     waiting = Breaker.objects.filter(probe_at__lte=now(), version__skill__enabled=True)
     claimed = []
-    for breaker in waiting.exclude(version__status=Status.INACTIVE).select_related("version__skill")[:_PROBES_A_ROUND]:
+    for breaker in waiting.exclude(version__status=Status.INACTIVE).select_related("version__skill")[:_MAX_PROBES]:
         version, execution = breaker.version, breaker.version.execution
-        # Should this worker die, another may probe once this probe must be over.
+        # If this worker dies, another may probe after this probe's timeout has passed.
         again = now() + timedelta(seconds=execution.breaker.probe_every, milliseconds=execution.timeout_ms)
         mine = Breaker.objects.filter(pk=breaker.pk, probe_at=breaker.probe_at)
         if mine.update(probe_at=again if version.manifest.probe else None) and version.manifest.probe:
-            claimed.append(_Due(version.skill.name, version.number, breaker.epoch, breaker.caller_id))
+            claimed.append(_DueProbe(version.skill.name, version.number, breaker.epoch, breaker.caller_id))
     return claimed
 
 
-async def _probe_and_report(runtime: Runtime, due: _Due) -> None:
+async def _probe_and_report(runtime: Runtime, due: _DueProbe) -> None:
     with contextlib.suppress(*DATABASE_UNAVAILABLE):
         snapshot = await runtime.catalog.reread()
         version = snapshot.version(due.name, due.number)
@@ -87,16 +87,16 @@ async def _probe(runtime: Runtime, snapshot: Snapshot, manifest: Manifest, acces
     job = Job(given, call.context(), Secrets(), session_key="probe")
     job.platform = ReadOnlyPlatform(runtime, snapshot, call)
     try:
-        data = await prepare_runner(manifest, job, access).run(runtime.connections, _nothing_to_mark)
+        data = await prepare_runner(manifest, job, access).run(runtime.connections, _do_nothing)
     except AttemptError as failure:
-        # The code alone: the upstream's words could be a payload, and this is shown to anyone who reads the catalog.
+        # Give only the code. The upstream's message could hold a payload, and all readers of the catalog see this.
         return msg("The first example ended with {code}.", code=failure.error.code)
     if manifest.output_schema and not manifest.output_schema.validator.is_valid(data):
         return msg("The first example's result does not match the output schema.")
     return None
 
 
-async def _nothing_to_mark() -> None:
+async def _do_nothing() -> None:
     pass
 
 

@@ -1,6 +1,7 @@
-"""Starts the calls that a worker has been told of. Each version has its own lane, so none waits behind another's.
+"""Starts calls in a worker. Each version has its own queue, so a busy version does not hold up the others.
 
-A call stays queued in the database until its turn has come, so it can still be cancelled, or taken by another worker.
+The worker claims a call when it is under its own limit and the skill's `max_concurrency`. Until then the call stays
+queued in the database, where it can still be cancelled, or claimed by another worker.
 """
 
 import asyncio
@@ -31,53 +32,53 @@ from skills_app.schemas.redaction import Secrets
 @dataclass
 class _VersionQueue:
     # A heap. Ids begin with their time, so the oldest call is first.
-    offers: list[QueuedCall] = field(default_factory=list)
-    # Until when each waits for a slot.
+    calls: list[QueuedCall] = field(default_factory=list)
+    # The time until which each call may wait for a slot.
     deadlines: dict[QueuedCall, float] = field(default_factory=dict)
 
 
 class Dispatcher:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._places = Capacity(settings.WORKER_CONCURRENCY)
+        self._capacity = Capacity(settings.WORKER_CONCURRENCY)
         self._queues: dict[tuple[str, str], _VersionQueue] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._unstarted: list[QueuedCall] = []
 
-    async def offer(self, offers: list[QueuedCall]) -> None:
-        # Its limits may be newer than this process's snapshot.
+    async def enqueue(self, queued_calls: list[QueuedCall]) -> None:
+        # Refresh the snapshot first, since the calls' concurrency limits may have just changed.
         with contextlib.suppress(*DATABASE_UNAVAILABLE):
             await self._runtime.catalog.current()
-        for offer in offers:
-            key = offer.skill_name, offer.skill_version
+        for queued_call in queued_calls:
+            key = queued_call.skill_name, queued_call.skill_version
             if key not in self._queues:
                 self._queues[key] = _VersionQueue()
-                self._keep(asyncio.create_task(self._run_queue(*key)))
-            if offer not in (queue := self._queues[key]).deadlines:
-                queue.deadlines[offer] = slot_deadline()
-                heapq.heappush(queue.offers, offer)
+                self._track(asyncio.create_task(self._run_queue(*key)))
+            if queued_call not in (queue := self._queues[key]).deadlines:
+                queue.deadlines[queued_call] = slot_deadline()
+                heapq.heappush(queue.calls, queued_call)
         if self._runtime.stopping:
             self._empty_queues()
 
     async def drain(self, consumer_stopped: Callable[[], Awaitable[object]]) -> None:
-        """Hands back the calls that it will not start, to spare them the wait for the sweeper."""
+        """Sends the unstarted calls back to the broker, so that they need not wait for the sweeper."""
         self._empty_queues()
         if self._unstarted:
-            await consumer_stopped()  # Or it could take them again, and drop them as it stops.
+            await consumer_stopped()  # Otherwise this worker could receive the calls again, and drop them.
             self._runtime.queue.enqueue_all(self._unstarted)
         if self._tasks:
             await asyncio.wait(self._tasks)
 
     def _empty_queues(self) -> None:
         for queue in self._queues.values():
-            self._unstarted += queue.offers
-            queue.offers.clear()
+            self._unstarted += queue.calls
+            queue.calls.clear()
 
-    def _keep(self, task: asyncio.Task[None]) -> None:
+    def _track(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)
-        task.add_done_callback(self._forget)
+        task.add_done_callback(self._untrack)
 
-    def _forget(self, task: asyncio.Task[None]) -> None:
+    def _untrack(self, task: asyncio.Task[None]) -> None:
         self._tasks.remove(task)
         if not task.cancelled() and (error := task.exception()):
             unexpected(error)
@@ -85,23 +86,23 @@ class Dispatcher:
     async def _run_queue(self, name: str, number: str) -> None:
         queue, runtime = self._queues[name, number], self._runtime
         try:
-            while queue.offers:
-                await self._places.wait_for_room(name)
-                if not queue.offers:
+            while queue.calls:
+                await self._capacity.wait_for_room(name)
+                if not queue.calls:
                     break
                 async with contextlib.AsyncExitStack() as held:
-                    held.enter_context(self._places.holding(name))
-                    held.push_async_callback(runtime.slots.free, permit := Permit(queue.deadlines[queue.offers[0]]))
-                    # One that got no slot starts too, to be refused where any other check would refuse it.
+                    held.enter_context(self._capacity.holding(name))
+                    held.push_async_callback(runtime.slots.free, permit := Permit(queue.deadlines[queue.calls[0]]))
+                    # A call that gets no slot starts too, so that it is refused in the same way as by any other check.
                     await runtime.slots.take(permit, f"{name}@{number}", partial(self._limits, name, number))
-                    if queue.offers:
-                        permit.deadline = queue.deadlines.pop(offer := heapq.heappop(queue.offers))
-                        self._keep(asyncio.create_task(self._start(offer, permit, held.pop_all())))
+                    if queue.calls:
+                        permit.deadline = queue.deadlines.pop(queued_call := heapq.heappop(queue.calls))
+                        self._track(asyncio.create_task(self._start(queued_call, permit, held.pop_all())))
         finally:
             del self._queues[name, number]
 
     def _limits(self, name: str, number: str) -> SlotLimits:
-        """No limit holds back a call that is only going to be refused."""
+        """Returns the version's concurrency limits, or none if its calls are only going to be refused."""
         if self._runtime.stopping:
             return {}
         snapshot = self._runtime.catalog.latest
@@ -110,14 +111,14 @@ class Dispatcher:
             return {}
         return {} if version.breaker.blocks_at(now()) else limits_of(snapshot, version)
 
-    async def _start(self, offer: QueuedCall, permit: Permit, held: contextlib.AsyncExitStack) -> None:
+    async def _start(self, queued_call: QueuedCall, permit: Permit, held: contextlib.AsyncExitStack) -> None:
         runtime = self._runtime
         async with held:
-            if claimed := await with_retry(partial(runtime.journal.write, claim_calls, UUID(offer.call_id))):
-                call, sealed = claimed
+            if claimed := await with_retry(partial(runtime.journal.write, claim_calls, UUID(queued_call.call_id))):
+                call, encrypted = claimed
                 call.note("claim", "ok", (now() - call.released_at).total_seconds())
-                if sealed is None:
+                if encrypted is None:
                     await record_erased(runtime, call)
                     return
-                job = Job(from_json(decrypt(sealed)), call.context(), Secrets())
+                job = Job(from_json(decrypt(encrypted)), call.context(), Secrets())
                 await asyncio.wait([runtime.leases.hold(call, execute(runtime, call, job, permit=permit))])

@@ -1,4 +1,4 @@
-"""Asks an MCP server for its tools, from any process."""
+"""Asks an MCP server for its tools. Only workers start stdio servers, so other processes ask through a worker."""
 
 import asyncio
 import contextlib
@@ -32,7 +32,7 @@ _POLL_SECONDS = 0.05
 async def list_tools(
     runtime: Runtime, execution: Execution, access: DestinationAccess, *, on_a_worker: bool = False
 ) -> list[dict[str, Any]]:
-    """Raises SkillwardError."""
+    """Returns the server's tools. Raises SkillwardError if the server fails or does not answer in time."""
     execution = replace(execution, timeout_ms=(LISTING_SECONDS - 5) * 1000)
     server = McpServer(execution, access, Secrets())
     with contextlib.suppress(TimeoutError):
@@ -45,8 +45,8 @@ async def list_tools(
 
 
 async def _ask_a_worker(runtime: Runtime, endpoint: str) -> list[dict[str, Any]]:
-    asked = await runtime.database.run(_ask, endpoint)
-    while not (text := await runtime.database.run(_take_answer, asked)):  # noqa: ASYNC110  It comes from another process.
+    listing_id = await runtime.database.run(_ask, endpoint)
+    while not (text := await runtime.database.run(_take_answer, listing_id)):  # noqa: ASYNC110
         await asyncio.sleep(_POLL_SECONDS)
     if "tools" in (answer := json.loads(text)):
         return answer["tools"]
@@ -55,23 +55,23 @@ async def _ask_a_worker(runtime: Runtime, endpoint: str) -> list[dict[str, Any]]
 
 def _ask(endpoint: str) -> UUID:
     ToolListing.objects.filter(asked_at__lt=now() - timedelta(hours=1)).delete()
-    asked = ToolListing.objects.create(endpoint=endpoint).pk
+    listing_id = ToolListing.objects.create(endpoint=endpoint).pk
     try:
-        current_app.send_task(LIST_TOOLS_TASK, (str(asked),), queue=JOBS_QUEUE, expires=LISTING_SECONDS)
+        current_app.send_task(LIST_TOOLS_TASK, (str(listing_id),), queue=JOBS_QUEUE, expires=LISTING_SECONDS)
     except BrokerError:
         raise unavailable(msg("Redis cannot be reached.")) from None
-    return asked
+    return listing_id
 
 
-def _take_answer(asked: UUID) -> str:
-    if answer := ToolListing.objects.get(pk=asked).answer:
-        ToolListing.objects.filter(pk=asked).delete()
+def _take_answer(listing_id: UUID) -> str:
+    if answer := ToolListing.objects.get(pk=listing_id).answer:
+        ToolListing.objects.filter(pk=listing_id).delete()
     return answer
 
 
-async def answer_listing(runtime: Runtime, asked: str) -> None:
-    """Whoever asked has checked that the server may be reached."""
-    row = ToolListing.objects.filter(pk=asked)
+async def answer_listing(runtime: Runtime, listing_id: str) -> None:
+    """Lists the tools for another process, which has already checked that the destination is allowed."""
+    row = ToolListing.objects.filter(pk=listing_id)
     if (listing := await runtime.database.run(row.first)) is None:
         return
     try:
