@@ -1,4 +1,4 @@
-"""The admin, by feature. Its pages only read, and every change is a form that calls one action."""
+"""The admin site, by feature. Start with PageAdmin in base.py and ActionForm in forms.py."""
 
 # ruff: noqa: F401  Importing a module registers its pages.
 from governance.admin import alerts, audit

@@ -1,5 +1,3 @@
-"""Alerts, and the channels that they are sent to."""
-
 import time
 from typing import Any
 

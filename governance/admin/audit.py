@@ -15,8 +15,8 @@ from policies.roles import RolePermission
 _MAX_PAGES = 2000
 
 
-class _Uncounted(Paginator):
-    """Counts only far enough to know whether another page follows."""
+class _UncountedPaginator(Paginator):
+    """A paginator that avoids a full COUNT. It counts only far enough to know whether another page follows."""
 
     is_uncounted = True
     wanted_page = 1
@@ -28,14 +28,14 @@ class _Uncounted(Paginator):
 
 
 class ExportingAdmin(PageAdmin):
-    """For records, of which there are millions."""
+    """The base for tables with millions of rows. It adds exports, and never counts or lists all the rows."""
 
     list_max_show_all = 0
     downloads = {"csv": _("Export all as CSV"), "jsonl": _("Export all as JSON Lines")}
     download_permission = RolePermission.READ_AUDIT_LOG
 
     def get_paginator(self, request: HttpRequest, queryset: Any, per_page: int, *args: Any, **kwargs: Any) -> Paginator:
-        paginator, page = _Uncounted(queryset, per_page), request.GET.get("p", "")
+        paginator, page = _UncountedPaginator(queryset, per_page), request.GET.get("p", "")
         paginator.wanted_page = min(int(page), _MAX_PAGES) if page.isdecimal() and len(page) < 9 else 1
         return paginator
 

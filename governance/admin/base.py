@@ -1,5 +1,3 @@
-"""A list, a page for each row, and forms. Django's own editing is off, since it would bypass the actions."""
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -29,6 +27,7 @@ def signed_in(request: HttpRequest) -> Account:
 
 
 def offered_forms(forms: Mapping[str, type[ActionForm]], actor: Account, row: Any) -> dict[str, dict[str, Any]]:
+    """Returns a button for each form that applies to the row and that the actor may use, under the form's key."""
     return {
         name: {"title": form.title, "tone": form.tone, "url": form_url(row, name), "inline": form.inline}
         for name, form in forms.items()
@@ -36,8 +35,8 @@ def offered_forms(forms: Mapping[str, type[ActionForm]], actor: Account, row: An
     }
 
 
-def word_filter(lookup: str, label: Any, values: Iterable[str]) -> type[admin.SimpleListFilter]:
-    """For a column whose few values have no labels of their own."""
+def value_filter(lookup: str, label: Any, values: Iterable[str]) -> type[admin.SimpleListFilter]:
+    """Returns a list filter for a column without `choices`. Each value is translated to make its label."""
 
     class Filter(admin.SimpleListFilter):
         title, parameter_name = label, lookup
@@ -52,22 +51,30 @@ def word_filter(lookup: str, label: Any, values: Iterable[str]) -> type[admin.Si
 
 
 class PageAdmin(ModelAdmin):
+    """A ModelAdmin whose pages only read, and whose changes are all made by ActionForms.
+
+    Django's change and delete views and its bulk actions are off, because they would save rows without the checks
+    and the audit event of an action. The changelist works as usual. Each row has a read-only page, rendered from
+    `row_template` with the context from `details`, and each entry of `forms` is served at `<pk>/<key>/`.
+    Access depends on the account's roles (`permission`), and not on Django's model permissions.
+    """
+
     permission = RolePermission.READ_CATALOG
     row_template: str
-    # By the last part of their URL. `buttons` names those that are offered at the top of a row's page.
+    # The forms that act on one row, by URL slug. `buttons` lists the slugs to show at the top of the row's page.
     forms: Mapping[str, type[ActionForm]] = {}
     buttons: tuple[str, ...] = ()
     add_form: type[ActionForm] | None = None
-    # Forms about no one row, those of them that are offered above the list, and the labels of its downloads.
+    # The same for forms that need no row, with buttons above the list. `downloads` maps a file format to its label.
     list_forms: Mapping[str, type[ActionForm]] = {}
     list_buttons: tuple[str, ...] = ()
     downloads: Mapping[str, Any] = {}
     download_permission = RolePermission.READ_CATALOG
     list_before_template = "admin/skillward/parts/list_buttons.html"
     change_list_template = "admin/skillward/list.html"
-    # What to do next, when there are no rows.
+    # The text that an empty list shows, to say how rows get there.
     empty_hint: Any = ""
-    # Filters that other pages link to.
+    # Lookups that links from other pages may put in the query string, besides those in `list_filter`.
     linked_filters: tuple[str, ...] = ()
 
     actions = None
@@ -79,7 +86,7 @@ class PageAdmin(ModelAdmin):
         return {}
 
     def details_for(self, request: HttpRequest, row: Any) -> dict[str, Any]:
-        """For a page that depends on its URL too."""
+        """Returns extra context for a row's page. Override `details` instead, unless the request is needed."""
         return self.details(signed_in(request), row)
 
     def forms_for(self, row: Any) -> Mapping[str, type[ActionForm]]:
@@ -106,7 +113,7 @@ class PageAdmin(ModelAdmin):
         return False
 
     def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
-        # Django allows a filter on any column, which would let a reader guess a hash a character at a time.
+        # Django allows any lookup on any column, so `?password__startswith=` would reveal a hash piece by piece.
         listed = (*self.linked_filters, *(getattr(each, "parameter_name", each) for each in self.list_filter))
         return any(lookup in (name, *(f"{name}__{how}" for how in ("exact", "gte", "lt"))) for name in listed)
 
@@ -173,7 +180,7 @@ class PageAdmin(ModelAdmin):
         context = {"title": capfirst(self.opts.verbose_name_plural), "list_buttons": buttons, **(extra_context or {})}
         try:
             return super().changelist_view(request, context)
-        except OverflowError:  # A time at the end of the calendar. Django treats other bad filters the same way.
+        except OverflowError:  # A date filter overflowed the year 9999. Django redirects for other bad filters too.
             return HttpResponseRedirect(request.path)
 
     def list_form_page(self, request: HttpRequest, form: str) -> HttpResponse:
@@ -188,37 +195,37 @@ class PageAdmin(ModelAdmin):
             raise PermissionDenied
         return self.download(request, form)
 
-    def _serve_form(self, request: HttpRequest, kind: type[ActionForm], row: Any) -> HttpResponse:
+    def _serve_form(self, request: HttpRequest, form_class: type[ActionForm], row: Any) -> HttpResponse:
         actor, status = signed_in(request), 200
-        if not kind.is_allowed(actor, row):
+        if not form_class.is_allowed(actor, row):
             raise PermissionDenied
-        back = self._way_back(request, row)
+        back = self._back_url(request, row)
         if request.method != "POST":
-            if kind.inline:
+            if form_class.inline:
                 return HttpResponseRedirect(back)
-            form = kind(actor, row, initial=request.GET.dict())
+            form = form_class(actor, row, initial=request.GET.dict())
         else:
-            form, status = kind(actor, row, data=request.POST, files=request.FILES), 400
+            form, status = form_class(actor, row, data=request.POST, files=request.FILES), 400
             try:
                 if form.is_valid():
                     form.server_url = public_url(request)
-                    return self._present(request, form, form.perform(), back)
+                    return self._respond(request, form, form.perform(), back)
             except SkillwardError as error:
                 form.refuse(error)
                 status = error.status
-        if kind.inline:
+        if form_class.inline:
             messages.error(request, " ".join(str(error) for errors in form.errors.values() for error in errors))
             return self.row_page(request, str(row.pk), status)
         context = {"form": form, "title": form.title, "back": back, **form.context()}
         return self.render(request, form.template, row, status, **context)
 
-    def _way_back(self, request: HttpRequest, row: Any) -> str:
-        """A link from another page of the admin names that page in `next`."""
+    def _back_url(self, request: HttpRequest, row: Any) -> str:
+        """Returns the admin page that `?next=` names, or else the row's page, or else the list."""
         if (given := request.GET.get("next", "")).startswith(reverse("admin:index")) and given.isprintable():
             return given
         return page_url(row) if row else reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_changelist")
 
-    def _present(self, request: HttpRequest, form: ActionForm, result: Done | Shown, back: str) -> HttpResponse:
+    def _respond(self, request: HttpRequest, form: ActionForm, result: Done | Shown, back: str) -> HttpResponse:
         if isinstance(result, Shown):
             context = {"form": form, "title": form.title, "back": back, **result.context}
             return self.render(request, result.template, form.subject, **context)

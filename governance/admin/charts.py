@@ -1,4 +1,4 @@
-"""What the charts draw. Each point links to the calls behind it."""
+"""The data for the charts. Each point and bar links to the list of the calls that it counts."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -16,9 +16,9 @@ from skills_app.models import CallKind
 from skills_app.stats.detailed_totals import DetailedTotals
 
 _RANGE_NAMES = {"1h": _("1 hour"), "24h": _("24 hours"), "7d": _("7 days"), "30d": _("30 days")}
-_SKILLS_IN_THE_MAP = 12
+_MAX_HEAT_MAP_ROWS = 12
 _MAX_BARS = 8
-# The lowest success rate of each shade.
+# The minimum success rate for each colour of the heat map.
 _SHADES = {"full": 0.999, "high": 0.95, "middling": 0.8, "low": 0.0}
 
 
@@ -26,18 +26,18 @@ _SHADES = {"full": 0.999, "high": 0.95, "middling": 0.8, "low": 0.0}
 class DataPoint:
     column: ChartColumn
     url: str
-    # In hundredths of the plot, from its left and from its bottom.
+    # The position as percentages of the plot, measured from its bottom left corner.
     x: float = 0
     y: float | None = None
 
     @property
     def shade(self) -> str:
         rate = self.column.totals.success_rate
-        return "refused" if rate is None else next(name for name, least in _SHADES.items() if rate >= least)
+        return "refused" if rate is None else next(name for name, min_rate in _SHADES.items() if rate >= min_rate)
 
     @property
     def whole_percent(self) -> int:
-        """Rounded down, so that 100 means all."""
+        """Returns the success rate rounded down, so that 100 means that every call succeeded."""
         totals = self.column.totals
         return 100 * totals.successes // (totals.answered or 1)
 
@@ -49,7 +49,7 @@ class Bar(NamedTuple):
     url: str
 
 
-class BarRow(NamedTuple):
+class HeatMapRow(NamedTuple):
     skill: str
     url: str
     total: DetailedTotals
@@ -57,43 +57,43 @@ class BarRow(NamedTuple):
 
 
 class Charts:
-    """Of one skill, or of all."""
+    """The charts for one skill, or for all skills, over a time range such as "24h"."""
 
     ranges = tuple(_RANGE_NAMES.items())
 
-    def __init__(self, wanted: str, now: datetime, skill: str = ALL_SKILLS) -> None:
-        self.range, self.skill = wanted if wanted in RANGES else fitting_range(now), skill
-        self._trends, self._list = Trends(self.range, now), reverse("admin:skills_app_call_changelist")
-        self._mapped = [skill] if skill else self._trends.worst_and_busiest(_SKILLS_IN_THE_MAP)
-        self._columns = self._trends.columns_of(*{skill, *self._mapped})
+    def __init__(self, range_name: str, now: datetime, skill: str = ALL_SKILLS) -> None:
+        self.range, self.skill = range_name if range_name in RANGES else fitting_range(now), skill
+        self._trends, self._calls_url = Trends(self.range, now), reverse("admin:skills_app_call_changelist")
+        self._heat_map_skills = [skill] if skill else self._trends.worst_and_busiest(_MAX_HEAT_MAP_ROWS)
+        self._columns = self._trends.columns_of(*{skill, *self._heat_map_skills})
         self.total = DetailedTotals.sum_of(column.totals for column in self._columns[skill])
-        self.is_cut_short = len(self._mapped) == _SKILLS_IN_THE_MAP
+        self.is_cut_short = len(self._heat_map_skills) == _MAX_HEAT_MAP_ROWS
         self.url = self._url(skill)
 
     def _url(self, skill: str, column: ChartColumn | None = None, **more: str) -> str:
         times = {"since": column.since, "until": column.until} if column else {"since": self._trends.since}
         timestamps = {name: int(at.timestamp()) for name, at in times.items()}
         query: dict[str, Any] = {"kind": CallKind.CALL, **timestamps, **more}
-        return f"{self._list}?{urlencode({'skill_name': skill, **query} if skill else query)}"
+        return f"{self._calls_url}?{urlencode({'skill_name': skill, **query} if skill else query)}"
 
     @cached_property
     def axis(self) -> list[str]:
-        columns, form = self._columns[self.skill], "%H:%M" if self.range.endswith("h") else "%m-%d"
+        columns, pattern = self._columns[self.skill], "%H:%M" if self.range.endswith("h") else "%m-%d"
         shown = (columns[0], columns[len(columns) // 2], columns[-1])
-        # A day is one in UTC, so it is named by its middle.
-        later = timedelta(hours=0 if self.range.endswith("h") else 12)
-        return [timezone.localtime(column.since + later).strftime(form) for column in shown]
+        # A daily column covers a UTC day, so its label is the local date at noon UTC.
+        offset = timedelta(hours=0 if self.range.endswith("h") else 12)
+        return [timezone.localtime(column.since + offset).strftime(pattern) for column in shown]
 
     @cached_property
-    def heat_map(self) -> list[BarRow]:
+    def heat_map(self) -> list[HeatMapRow]:
         return [
-            BarRow(
+            HeatMapRow(
                 name,
                 self._url(name),
                 DetailedTotals.sum_of(column.totals for column in self._columns[name]),
                 [DataPoint(column, self._url(name, column)) for column in self._columns[name]],
             )
-            for name in self._mapped
+            for name in self._heat_map_skills
         ]
 
     def _bars(self, counts: list[tuple[str, int]], parameter: str) -> list[Bar]:
@@ -133,7 +133,7 @@ class Charts:
 
     @property
     def p95_path(self) -> str:
-        """For an SVG, broken where there were no calls."""
+        """Returns the SVG path of the p95 line, with a gap at each column that has no p95."""
         moves, command = [], "M"
         for point in self.p95_points:
             if point.y is not None:

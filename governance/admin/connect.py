@@ -1,4 +1,4 @@
-"""The Connect page: what to paste into a client, and what that client will be offered."""
+"""The Connect page, which shows the configuration for each client and the skills that an agent will see."""
 
 import json
 import shlex
@@ -27,7 +27,7 @@ from skills_app.models import Status, Version
 
 _KEY = "YOUR_API_KEY"
 _MAX_CARDS = 200
-# Past this many, some clients drop tools, and models choose worse.
+# With more tools than this, some clients drop tools and models choose less well, so the page warns.
 _MANY_TOOLS = 40
 
 
@@ -72,7 +72,7 @@ def _configurations(server: str, url: str, user: str) -> list[tuple[Any, str]]:
 
 
 def curl_line(server: str, version: Version, key: str = _KEY) -> str:
-    """A write is only tried, so that pasting the line is harmless."""
+    """Returns a curl command that calls the version. A write is sent as a dry run, so pasting it is harmless."""
     manifest = version.manifest
     url = f"{server}/skills/{manifest.name}" + ("" if version.status == Status.ACTIVE else f"/{quote(version.number)}")
     headers = {"Authorization": f"Bearer {key}", "X-Skill-Context-ID": "first-try", "Content-Type": "application/json"}
@@ -96,8 +96,8 @@ def connect(request: HttpRequest) -> HttpResponse:
     query = urlencode({name: value for name, value in options.items() if value}, safe=",", quote_via=quote)
     server = public_url(request)
     url = f"{server}/mcp{'?' * bool(query)}{query}"
-    named = user if agent is None or agent.user_source == UserSource.HEADER else ""
-    context = {"form": form, "url": url, "key": _KEY, "configurations": _configurations(server, url, named)}
+    header_user = user if agent is None or agent.user_source == UserSource.HEADER else ""
+    context = {"form": form, "url": url, "key": _KEY, "configurations": _configurations(server, url, header_user)}
     if agent:
         versions, reasons = explain_list(current_snapshot(), agent, user, frozenset(tags))
         context |= {

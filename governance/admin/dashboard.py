@@ -1,5 +1,3 @@
-"""The admin's first page."""
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -28,17 +26,17 @@ from skills_app.inbox.items import (
 
 _MAX_ROWS = 20
 _MAX_VERSIONS = 10
-_MAX_WHEN_ALL = 1000
+_MAX_EXPANDED = 1000
 
 
 class Inbox(NamedTuple):
     items: list[InboxItem]
-    held: int
-    unsettled: int
+    held: int  # How many calls await approval.
+    unsettled: int  # How many calls have an unknown outcome.
 
 
 def inbox_of(request: Any) -> Inbox:
-    """Once for a request: the sidebar counts what the dashboard lists."""
+    """Returns what is waiting for the account. It is cached on the request, because the sidebar needs it too."""
     if not hasattr(request, "inbox"):
         account = signed_in(request)
         counts = (calls(account).count() for calls in (calls_to_approve, calls_to_settle))
@@ -49,11 +47,11 @@ def inbox_of(request: Any) -> Inbox:
 
 class Shortlist(NamedTuple):
     rows: Sequence[Any]
-    more: int
+    more: int  # How many rows were left out.
 
 
-def _shortlist(rows: QuerySet[Any], most: int) -> Shortlist:
-    return Shortlist(list(rows[:most]), max(rows.count() - most, 0))
+def _shortlist(rows: QuerySet[Any], max_rows: int) -> Shortlist:
+    return Shortlist(list(rows[:max_rows]), max(rows.count() - max_rows, 0))
 
 
 def _url(item: InboxItem) -> str:
@@ -65,8 +63,9 @@ def _url(item: InboxItem) -> str:
 
 
 def dashboard(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
+    """Returns the context for the admin's index page. Unfold calls this as its DASHBOARD_CALLBACK."""
     account, now, inbox = signed_in(request), timezone.now(), inbox_of(request)
-    rows, versions = (_MAX_WHEN_ALL,) * 2 if "all" in request.GET else (_MAX_ROWS, _MAX_VERSIONS)
+    rows, versions = (_MAX_EXPANDED,) * 2 if "all" in request.GET else (_MAX_ROWS, _MAX_VERSIONS)
     unsettled = unknown_writes(list(calls_to_settle(account)[:rows]))
     return context | {
         "title": _("Dashboard"),

@@ -1,5 +1,3 @@
-"""The form behind every button that changes something."""
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -24,30 +22,40 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Done:
+    """A result of `perform` that redirects and shows a success message."""
+
     message: "StrOrPromise"
-    # A row's page or a URL. By default, the page of the form's subject.
+    # The row or the URL to redirect to. The default is `?next=`, or else the subject's page, or else the list.
     go_to: Model | str | None = None
     warning: str = ""
 
 
 @dataclass(frozen=True)
 class Shown:
-    """A result that is rendered at once, because it is kept nowhere that a redirect could fetch it from."""
+    """A result of `perform` that is rendered with no redirect, because it is not stored (a secret, for example)."""
 
     template: str
     context: dict[str, Any] = field(default_factory=dict)
 
 
 class ActionForm(forms.Form):
+    """A Form that makes one change by calling an action, and needs no view or URL, because PageAdmin serves it.
+
+    Unlike a plain Form, it is given the signed-in account (`actor`) and the row to act on (`subject`, or None), and
+    it declares its page's text and who may use it (`permission`, or an override of `is_allowed`). Override `prepare`
+    in place of `__init__`, and call the action in `perform`, which runs after a valid POST. If the action raises a
+    SkillwardError, `refuse` turns that into a form error and the form is shown again.
+    """
+
     title: "StrOrPromise"
     submit: "StrOrPromise" = _("Save")
     intro: "StrOrPromise" = ""
-    tone = "plain"
+    tone = "plain"  # The style of the form's button: "plain", "primary" or "bad".
     permission: RolePermission
     template = "admin/skillward/form.html"
-    # True for a form that stands on its subject's page, and has none of its own.
+    # An inline form has no page. It is posted from its subject's page, where its errors appear as messages.
     inline = False
-    # Where its sender reached this server, by the time of `perform`.
+    # This server's public URL. PageAdmin sets it just before it calls `perform`.
     server_url = ""
 
     def __init__(self, actor: Account, subject: Any, **options: Any) -> None:
@@ -62,17 +70,17 @@ class ActionForm(forms.Form):
 
     @classmethod
     def applies_to(cls, subject: Any) -> bool:
-        """Whether its button is shown. The action decides for itself."""
+        """Returns whether to show the form's button. This is not a guard: the action makes its own checks."""
         return True
 
     def prepare(self) -> None:
-        """Sets what depends on the subject: initial values and choices."""
+        """Sets the initial values and the choices that depend on the subject."""
 
     def warnings(self) -> list["StrOrPromise"]:
         return []
 
     def context(self) -> dict[str, Any]:
-        """For a template of its own."""
+        """Returns extra context for a form that sets its own `template`."""
         return {}
 
     def perform(self) -> Done | Shown:
@@ -87,23 +95,24 @@ class ActionForm(forms.Form):
 
 
 class NamesField(forms.CharField):
-    """Names separated as people type them: by lines, or by commas and semicolons of either width."""
+    """A list of names, separated by line breaks, commas or semicolons, including the Chinese ones."""
 
     widget = forms.Textarea(attrs={"rows": 3})
-    # Names that are already saved. A line that is one of them is not split, whatever it holds.
-    whole: Sequence[str] = ()
+    # A line that equals one of these names is not split, so a saved name such as "Doe, Jane" survives an edit.
+    saved_names: Sequence[str] = ()
 
     def prepare_value(self, value: Any) -> Any:
         return "\n".join(value) if isinstance(value, list) else value
 
     def clean(self, value: Any) -> list[str]:
         lines = map(str.strip, super().clean(value).split("\n"))
-        names = (name for line in lines for name in ([line] if line in self.whole else re.split(r"[,;，；、]", line)))
+        split_lines = ([line] if line in self.saved_names else re.split(r"[,;，；、]", line) for line in lines)
+        names = (name for parts in split_lines for name in parts)
         return list(dict.fromkeys(filter(None, map(str.strip, names))))
 
 
 class PercentField(forms.DecimalField):
-    """Shown as a percentage, and cleaned to a ratio."""
+    """A field that is typed as a percentage and cleaned to a ratio: 20 becomes 0.2."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(min_value=0, max_value=100, decimal_places=2, **options)
@@ -135,7 +144,7 @@ class DurationField(forms.MultiValueField):
         return "".join(map(str, data_list))
 
 
-def needed_warning(versions: Sequence[Version]) -> list["StrOrPromise"]:
+def dependents_warning(versions: Sequence[Version]) -> list["StrOrPromise"]:
     text = _("Other skills need it, and will fail without it: %(versions)s.")
     return [text % {"versions": ", ".join(map(str, versions))}] if versions else []
 

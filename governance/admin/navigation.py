@@ -1,4 +1,4 @@
-"""The sidebar, which shows each person the screens that they may open."""
+"""The sidebar, which lists only the pages that the signed-in account may open."""
 
 from typing import Any
 

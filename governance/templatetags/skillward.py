@@ -1,4 +1,4 @@
-"""How the admin's pages show values."""
+"""The template filters that format values for the admin's pages."""
 
 import json
 from datetime import datetime
@@ -29,7 +29,7 @@ register.filter("duration", spoken_duration)
 register.filter("leaves", leaves_of)
 
 _STATUS_TONES = {Status.DEV: "plain", Status.STAGING: "info", Status.ACTIVE: "good", Status.DEPRECATED: "warn"}
-# For the catalog: the values that `word` is given, and what Unfold's own templates say.
+# Nothing reads this. It puts the values that `word` translates, and some of Unfold's text, in the translation catalog.
 _WORDS = (
     *(phrase("error"), phrase("blocker"), phrase("advice"), phrase("pending"), phrase("passed")),
     *(phrase("breaking"), phrase("privilege"), phrase("other"), phrase("older"), phrase("newer"), phrase("live")),
@@ -73,13 +73,13 @@ def pretty(value: Any) -> str:
 
 @register.filter
 def pairs(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
-    """A template's `.items` would find an author's own key of that name."""
+    """Returns the mapping's items. In a template, `mapping.items` would find a key named "items" first."""
     return list(mapping.items())
 
 
 @register.filter
 def visible(text: str) -> str:
-    """Spells out the characters that cannot be seen, or that turn text around, for someone who must approve it."""
+    """Escapes invisible and text-reversing characters, so that a reviewer sees exactly what they approve."""
     return "".join(char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in text)
 
 
@@ -129,6 +129,7 @@ def role_names(account: Account) -> str:
 
 @register.filter
 def toned(value: str) -> str:
+    """Returns a badge with the translated value, coloured by its meaning: "error" is red and "passed" is green."""
     return badge(word(value), _TONES.get(value, "plain"))
 
 
@@ -195,8 +196,9 @@ def milliseconds(count: float | None) -> str:
 
 
 @register.filter
-def share_of_space(hundredths: float) -> str:
-    return f"{hundredths:.2f}%"
+def share_of_space(percentage: float) -> str:
+    """Formats a number from 0 to 100 as a CSS percentage."""
+    return f"{percentage:.2f}%"
 
 
 @register.filter
@@ -208,7 +210,7 @@ def data_point_title(point: Any) -> str:
 
 @register.filter
 def filter_menus(changelist: Any) -> list[tuple[str, str, list[Any]]]:
-    """Each filter's title, what is chosen unless that is All, and its choices."""
+    """Returns the title, the selected choice ("" for All) and the choices of each list filter."""
     menus = [(spec.title, list(spec.choices(changelist))) for spec in changelist.filter_specs]
     return [
         (title, next((c["display"] for c in choices[1:] if c["selected"]), ""), choices) for title, choices in menus

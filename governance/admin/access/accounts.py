@@ -8,7 +8,7 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.base import PageAdmin, word_filter
+from governance.admin.base import PageAdmin, value_filter
 from governance.admin.connect import curl_line
 from governance.admin.forms import ActionForm, Done, Shown
 from governance.templatetags.skillward import role_names
@@ -125,7 +125,7 @@ class AccountAdmin(PageAdmin):
     row_template = "admin/skillward/access/account.html"
     permission = RolePermission.READ_ACCOUNTS
     list_display = ["name", "role_list", "is_active", "last_login", "created_at"]
-    list_filter = ["is_active", word_filter("groups__name", _("role"), Role)]
+    list_filter = ["is_active", value_filter("groups__name", _("role"), Role)]
     search_fields = ["name"]
     add_form = NewAccountForm
     list_forms = {"agent": NewAgentForm}

@@ -1,5 +1,3 @@
-"""The forms that grant and revoke a right on one skill."""
-
 from typing import Any
 
 from django import forms

@@ -1,4 +1,4 @@
-"""Every grant in one list, and which agent may call what."""
+"""The list of all grants, and the matrix that shows which agent may call which skill."""
 
 from collections import defaultdict
 from typing import Any
@@ -22,7 +22,7 @@ from skills_app.changes.lookups import find_skills
 from skills_app.models import AccountGrant, Skill, Tag
 from skills_app.rights import grants_on
 
-_SKILLS_A_PAGE, _AGENTS_A_PAGE = 50, 12
+_SKILLS_PER_PAGE, _AGENTS_PER_PAGE = 50, 12
 
 
 class BulkGrantForm(GrantForm):
@@ -65,7 +65,7 @@ class GrantAdmin(PageAdmin):
         if not self.has_view_permission(request):
             raise PermissionDenied
         matching = skills_matching(request.GET.get("q", "").strip(), or_holder=True)
-        skills = Paginator(matching, _SKILLS_A_PAGE).get_page(request.GET.get("page"))
+        skills = Paginator(matching, _SKILLS_PER_PAGE).get_page(request.GET.get("page"))
         held = defaultdict(list)
         for grant in grants_on(*skills):
             held[grant.skill, grant.right].append(grant)
@@ -76,8 +76,8 @@ class GrantAdmin(PageAdmin):
         if not self.has_view_permission(request):
             raise PermissionDenied
         query = request.GET
-        skills = Paginator(skills_matching(query.get("q", "").strip()), _SKILLS_A_PAGE).get_page(query.get("page"))
+        skills = Paginator(skills_matching(query.get("q", "").strip()), _SKILLS_PER_PAGE).get_page(query.get("page"))
         named = agents().filter(name__icontains=query.get("agent", "").strip()).prefetch_related("groups")
-        shown = Paginator(named, _AGENTS_A_PAGE).get_page(query.get("agents"))
+        shown = Paginator(named, _AGENTS_PER_PAGE).get_page(query.get("agents"))
         rows = call_matrix(list(skills), list(shown))
         return self._page(request, "matrix", title=_("Who may call what"), skills=skills, agents=shown, rows=rows)

@@ -2,7 +2,7 @@ from typing import Any
 
 from django import forms
 from django.contrib import admin
-from django.contrib.auth import admin as _registers_groups  # noqa: F401
+from django.contrib.auth import admin as _auth_admin  # noqa: F401  This registers Group, which is replaced below.
 from django.contrib.auth.models import Group
 from django.db.models import QuerySet
 from django.http import HttpRequest

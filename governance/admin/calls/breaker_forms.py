@@ -1,5 +1,3 @@
-"""The forms that open and close a version's circuit breaker."""
-
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.forms import ActionForm, Done, reason_field

@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 from governance.admin.audit import ExportingAdmin
 from governance.admin.base import signed_in
 from governance.admin.calls.filters import FILTERS
-from governance.admin.calls.timeline import context_spans, stage_spans, verdict_of
+from governance.admin.calls.timeline import context_spans, stage_spans, summary_of
 from governance.admin.forms import ActionForm, Done
 from governance.templatetags.skillward import moment, verdict_badge
 from policies.models import Account, AuditEvent, Rule
@@ -22,7 +22,7 @@ from skills_app.models import Call, CallKind, ReviewDecision, Settlement, Versio
 from skills_app.models.calls import steps_of
 
 _NEIGHBOURS = 15
-_DECIDING = (Verdict.DENIED, Verdict.FAILED, Verdict.THROTTLED, Verdict.OVER_BUDGET, Verdict.HELD)
+_STOPPING_VERDICTS = (Verdict.DENIED, Verdict.FAILED, Verdict.THROTTLED, Verdict.OVER_BUDGET, Verdict.HELD)
 
 
 class SettleForm(ActionForm):
@@ -84,9 +84,9 @@ class DecideCallForm(ActionForm):
 
     def context(self) -> dict[str, Any]:
         names = [name for name, verdict in self.subject.rules.items() if verdict == Verdict.HELD]
-        said = dict(Rule.objects.filter(name__in=names).values_list("name", "message"))
+        messages = dict(Rule.objects.filter(name__in=names).values_list("name", "message"))
         payload = visibility.visible_payload(self.actor, self.subject) if self.subject.is_awaiting else None
-        return {"payload": payload, "held_by": [(name, said.get(name)) for name in names]}
+        return {"payload": payload, "held_by": [(name, messages.get(name)) for name in names]}
 
     def perform(self) -> Done:
         call = decide_call(actor=self.actor, call_id=self.subject.pk, **self.cleaned_data)
@@ -96,17 +96,17 @@ class DecideCallForm(ActionForm):
 
 
 def _steps(call: Call, version: Version | None) -> list[dict[str, Any]]:
-    """Those that it made, and those of a workflow that it has not come to."""
-    made = [{"number": step.step, "skill": step.skill_name, "call": step} for step in steps_of(call.pk)]
+    """Returns a workflow's steps in order, including those that the call has not reached."""
+    started = [{"number": step.step, "skill": step.skill_name, "call": step} for step in steps_of(call.pk)]
     planned = version.manifest.steps if version and call.kind == CallKind.CALL else []
-    numbers = {step["number"] for step in made}
-    rest = [{"number": step.number, "skill": step.skill} for step in planned if step.number not in numbers]
-    return sorted([*made, *rest], key=lambda step: step["number"])
+    numbers = {step["number"] for step in started}
+    remaining = [{"number": step.number, "skill": step.skill} for step in planned if step.number not in numbers]
+    return sorted([*started, *remaining], key=lambda step: step["number"])
 
 
 def _deciding_rules(call: Call) -> list[tuple[str, str, Rule | None]]:
-    """Those that stopped or held it, each as it is now if it still exists."""
-    deciding = {name: verdict for name, verdict in sorted(call.rules.items()) if verdict in _DECIDING}
+    """Returns the name, verdict and current row (None if deleted) of each rule that stopped or held the call."""
+    deciding = {name: verdict for name, verdict in sorted(call.rules.items()) if verdict in _STOPPING_VERDICTS}
     rules = Rule.objects.in_bulk(deciding, field_name="name")
     return [(name, verdict, rules.get(name)) for name, verdict in deciding.items()]
 
@@ -145,7 +145,7 @@ class CallAdmin(ExportingAdmin):
         version = Version.objects.filter(skill__name=row.skill_name, digest=row.digest).first()
         return {
             "version": version,
-            "verdict": verdict_of(row),
+            "summary": summary_of(row),
             "deciding_rules": _deciding_rules(row),
             "stages": stage_spans(row),
             "neighbours": context_spans(visibility.context_around(row, _NEIGHBOURS)),

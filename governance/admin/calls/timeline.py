@@ -1,4 +1,4 @@
-"""A call in plain words, and its stages and neighbours as bars."""
+"""A one-sentence summary of a call, and the timeline bars for its stages and for the calls in its context."""
 
 import re
 from collections.abc import Sequence
@@ -44,7 +44,7 @@ _STATUSES = {
     "waiting": (_("waiting"), "warn"),
     "skipped": (_("skipped"), "plain"),
 }
-_ENDINGS = {
+_ERROR_SUMMARIES = {
     Code.BAD_REQUEST: _("Refused: the request could not be read."),
     Code.VALIDATION_FAILED: _("Refused: the input does not fit the contract."),
     Code.UPSTREAM_REJECTED: _("The upstream turned the arguments down."),
@@ -74,22 +74,22 @@ _ENDINGS = {
     Code.UNAVAILABLE: _("Skillward could not take it just then."),
     Code.TIMEOUT: _("It ran out of time."),
 }
-_UNDER_WAY = {
+_STATE_SUMMARIES = {
     CallState.AWAITING_APPROVAL.value: _("It waits for a person's approval."),
     CallState.QUEUED.value: _("It waits for a worker."),
     CallState.RUNNING.value: _("It is running."),
 }
 
 
-def verdict_of(call: Call) -> tuple[Any, str]:
-    """A sentence that quotes no payload, so that every reader may see it, and its tone."""
+def summary_of(call: Call) -> tuple[Any, str]:
+    """Returns a sentence about the call, and its tone. The sentence quotes no payload, so anyone may read it."""
     if call.status_code is None:
-        return _UNDER_WAY[call.state], "info"
+        return _STATE_SUMMARIES[call.state], "info"
     made_steps = any(stage["step"].startswith("step ") for stage in call.audit_trail)
     if made_steps and call.sent_at and call.error_code not in ("", Code.OUTCOME_UNKNOWN):
         return _("It stopped part of the way, and a write may have taken effect."), "bad"
     if call.error_code:
-        return _ENDINGS.get(Code(call.error_code), _("It failed.")), "warn" if call.status_code < 500 else "bad"
+        return _ERROR_SUMMARIES.get(Code(call.error_code), _("It failed.")), "warn" if call.status_code < 500 else "bad"
     if call.degraded:
         return _("The skill could not answer, so its fallback did."), "warn"
     return _("The dry run passed. Nothing was sent.") if call.kind == CallKind.DRY_RUN else _("It succeeded."), "good"
@@ -100,31 +100,31 @@ class Span(NamedTuple):
     duration_ms: float | None
     tone: str
     status: Any
-    # In hundredths of the whole.
+    # The bar's position, as percentages of the timeline's width.
     left: float
     width: float
 
 
-def _placed(times: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
-    whole = max((start + length for start, length in times), default=0) or 1
-    return [(100 * start / whole, 100 * length / whole) for start, length in times]
+def _bar_positions(times: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    total = max((start + length for start, length in times), default=0) or 1
+    return [(100 * start / total, 100 * length / total) for start, length in times]
 
 
 def stage_spans(call: Call) -> list[Span]:
-    places = _placed([(stage.get("start_ms", 0), stage["duration_ms"]) for stage in call.audit_trail])
+    positions = _bar_positions([(stage.get("start_ms", 0), stage["duration_ms"]) for stage in call.audit_trail])
     spans, attempts = [], 0
-    for stage, place in zip(call.audit_trail, places, strict=True):
+    for stage, position in zip(call.audit_trail, positions, strict=True):
         label, (status, tone) = _STAGES.get(stage["step"], stage["step"]), _STATUSES[stage["status"]]
         if stage["step"] == "run":
             label = _("Attempt %(number)s") % {"number": (attempts := attempts + 1)}
         elif step := re.fullmatch(r"step (?P<number>\d+) \((?P<skill>.*)\)", stage["step"]):
             label = _("Step %(number)s: %(skill)s") % step.groupdict()
-        spans.append(Span(label, stage["duration_ms"], tone, status, *place))
+        spans.append(Span(label, stage["duration_ms"], tone, status, *position))
     return spans
 
 
 def context_spans(calls: list[Call]) -> list[Span]:
-    """Oldest first."""
+    """Returns a timeline bar for each call. The calls must be sorted oldest first."""
     times = [((call.created_at - calls[0].created_at).total_seconds() * 1000, call.duration_ms or 0) for call in calls]
-    places = zip(calls, _placed(times), strict=True)
-    return [Span(call, call.duration_ms, verdict_of(call)[1], None, *place) for call, place in places]
+    positions = zip(calls, _bar_positions(times), strict=True)
+    return [Span(call, call.duration_ms, summary_of(call)[1], None, *position) for call, position in positions]

@@ -1,4 +1,4 @@
-"""The forms that start an import, and those that act on the ticked skills of one."""
+"""The forms that start an import, and the forms that act on the skills ticked on an import's page."""
 
 from collections import defaultdict
 from typing import Any
@@ -81,7 +81,7 @@ class BatchForm(ActionForm):
     inline = True
 
     def digests(self) -> dict[str, str]:
-        """Each tick carries the digest that its row showed."""
+        """Returns the digest that the page showed for each ticked skill, by name. A checkbox posts "name:digest"."""
         ticks = self.data.getlist("chosen")  # type: ignore[attr-defined]
         if not ticks:
             raise invalid("chosen", msg("No skill is ticked."), msg("Tick those that this is for."))
@@ -92,14 +92,15 @@ class BatchForm(ActionForm):
 
     def perform(self) -> Done:
         imported = {name: digest for name, digest in self.digests().items() if digest}
-        tally = self.act(actor=self.actor, batch=self.subject, digests=imported)
-        message = ngettext("Done for %(count)s skill.", "Done for %(count)s skills.", len(tally.done))
+        result = self.act(actor=self.actor, batch=self.subject, digests=imported)
+        message = ngettext("Done for %(count)s skill.", "Done for %(count)s skills.", len(result.done))
         reasons = defaultdict(list)
-        for version, error in tally.refused:
+        for version, error in result.refused:
             reasons[translated(error.message).replace(str(version), str(_("It")))].append(version.skill.name)
         refusals = [f"{shorten(', '.join(names), 300)}: {reason}" for reason, names in reasons.items()]
-        warning = _("Not done for %(count)s.") % {"count": len(tally.refused)} if refusals else ""
-        return Done(message % {"count": len(tally.done)}, warning=" ".join([warning, *refusals[:_MAX_REASONS]]).strip())
+        summary = _("Not done for %(count)s.") % {"count": len(result.refused)} if refusals else ""
+        warning = " ".join([summary, *refusals[:_MAX_REASONS]]).strip()
+        return Done(message % {"count": len(result.done)}, warning=warning)
 
 
 class ApplyForm(BatchForm):

@@ -1,4 +1,4 @@
-"""One page for a whole import: its preview, its review, its release and its grants."""
+"""The page of an import, where its skills are previewed, reviewed, released and granted together."""
 
 from collections import Counter
 from typing import Any
@@ -19,8 +19,8 @@ from skills_app.manifests.manifest import Manifest
 from skills_app.models import PLANNED, Import, ItemState, Status
 
 
-def _steps_open(entries: list[ItemSummary]) -> set[str]:
-    """The forms that have something to act on."""
+def _applicable_steps(entries: list[ItemSummary]) -> set[str]:
+    """Returns the keys of the forms that apply to at least one of the entries."""
     steps = {"apply"} if any(entry.item.state in PLANNED for entry in entries) else set()
     for version, reviews in ((entry.item.version, entry.reviews) for entry in entries if entry.is_open):
         if version is None:
@@ -62,11 +62,11 @@ class ImportAdmin(PageAdmin):
         return int(batch.skipped_count)
 
     def get_urls(self) -> list[URLPattern]:
-        view = self.admin_site.admin_view(require_safe(self.item_part))
+        view = self.admin_site.admin_view(require_safe(self.item_details))
         return [path("<int:pk>/items/<int:item>/", view, name="import_item"), *super().get_urls()]
 
     def form_page(self, request: HttpRequest, pk: str, form: str) -> HttpResponse:
-        """Ticks last from step to step, so that what was left out of a review is not granted by oversight."""
+        """Remembers the ticked skills, so that a skill left out of a review is not granted later by mistake."""
         if ticks := request.POST.getlist("chosen"):
             request.session["ticks"] = {pk: [tick.partition(":")[0] for tick in ticks]}
         return super().form_page(request, pk, form)
@@ -74,11 +74,11 @@ class ImportAdmin(PageAdmin):
     def row_page(self, request: HttpRequest, pk: str, status: int = 200) -> HttpResponse:
         batch, actor = self.find(request, pk), signed_in(request)
         entries, offered, typed = entries_of(batch), self.offered(actor, batch), request.POST.dict()
-        steps = _steps_open(entries)
+        steps = _applicable_steps(entries)
         steps |= {"activate"} if "force" in steps and actor.is_admin else set()
         open_forms = {
-            name: offer | {"form": self.forms[name](actor, batch, initial=dict(typed))}
-            for name, offer in offered.items()
+            name: button | {"form": self.forms[name](actor, batch, initial=dict(typed))}
+            for name, button in offered.items()
             if name in steps
         }
         ticks = set(request.session.get("ticks", {}).get(pk, ()))
@@ -93,7 +93,7 @@ class ImportAdmin(PageAdmin):
         }
         return self.render(request, "admin/skillward/imports/import.html", batch, status, **context)
 
-    def item_part(self, request: HttpRequest, pk: int, item: int) -> HttpResponse:
+    def item_details(self, request: HttpRequest, pk: int, item: int) -> HttpResponse:
         found = get_object_or_404(self.find(request, str(pk)).items.exclude(state=ItemState.SKIPPED), pk=item)
         if found.version:
             context = review_summary(found.version) | {"row": found.version}

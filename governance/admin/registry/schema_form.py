@@ -1,4 +1,4 @@
-"""Form fields for an input schema. They only read what was typed: the call's own validation judges it."""
+"""Form fields built from an input schema. They only parse what was typed, and the call itself validates it."""
 
 import contextlib
 import unicodedata
@@ -13,11 +13,11 @@ from skills_app.messages import translated
 from skills_app.schemas.fields import Field, fields_of
 from skills_app.schemas.schema import Schema, first_of
 
-_SHORT_TEXT = 200
+_MAX_ONE_LINE = 200
 
 
-class Box:
-    """One value of the input, or one list of plain values. Of a list of objects, the first item has boxes."""
+class SchemaInput:
+    """The form field for one value, or one list of scalars. A list of objects gets fields for its first item only."""
 
     def __init__(self, field: Field, item: Field | None) -> None:
         self._field, self._item = field, item
@@ -27,49 +27,49 @@ class Box:
 
     def form_field(self, example: Any) -> forms.Field:
         field, initial = self._field, _value_at(example, self._field.path)
-        wanted = (
+        hint = (
             _("One on each line.") if self._item else "" if self._options else _("Takes %s.") % translated(field.wanted)
         )
         shared: dict[str, Any] = {
             "label": _("%s (required)") % field.name if field.required else field.name,
-            "help_text": f"{field.description} {wanted}".strip(),
+            "help_text": f"{field.description} {hint}".strip(),
             "required": False,
         }
         if self._options:
             choices = [("", ""), *((to_json(option), as_text(option)) for option in self._options)]
             return forms.ChoiceField(choices=choices, initial=to_json(initial[0]) if initial else "", **shared)
         values = initial[0] if initial and self._item and isinstance(initial[0], list) else initial
-        widget = forms.Textarea(attrs={"rows": 2}) if self._item or self._is_prose() else forms.TextInput()
+        widget = forms.Textarea(attrs={"rows": 2}) if self._item or self._is_long_text() else forms.TextInput()
         return forms.CharField(initial="\n".join(map(as_text, values)), widget=widget, **shared)
 
-    def _is_prose(self) -> bool:
+    def _is_long_text(self) -> bool:
         nodes = self._field.nodes
-        is_shaped = first_of(nodes, "pattern") or first_of(nodes, "format")
-        return "string" in self._field.types and not is_shaped and first_of(nodes, "maxLength", 1e9) > _SHORT_TEXT
+        has_format = first_of(nodes, "pattern") or first_of(nodes, "format")
+        return "string" in self._field.types and not has_format and first_of(nodes, "maxLength", 1e9) > _MAX_ONE_LINE
 
-    def put(self, typed: str, into: dict[str, Any]) -> None:
+    def add_value(self, typed: str, into: dict[str, Any]) -> None:
         if not typed:
             return
         if self._options:
             value = next(option for option in self._options if to_json(option) == typed)
         elif self._item:
-            value = [_read(line.strip(), self._item) for line in typed.split("\n") if line.strip()]
+            value = [_parse(line.strip(), self._item) for line in typed.split("\n") if line.strip()]
         else:
-            value = _read(typed.replace("\r\n", "\n"), self._field)
+            value = _parse(typed.replace("\r\n", "\n"), self._field)
         _merge(into, self._field.path, value)
 
 
-def boxes_for(schema: Schema) -> list[Box]:
+def inputs_for(schema: Schema) -> list[SchemaInput]:
     fields = {field.path: field for field in fields_of(schema)}
     parents = {path[:-1] for path in fields}
     return [
-        Box(fields[path[:-1]], field) if path[-1] == 0 else Box(field, None)
+        SchemaInput(fields[path[:-1]], field) if path[-1] == 0 else SchemaInput(field, None)
         for path, field in fields.items()
         if path not in parents and isinstance(path[0], str)
     ]
 
 
-def _read(text: str, field: Field) -> Any:
+def _parse(text: str, field: Field) -> Any:
     if field.types and "string" not in field.types:
         is_number = not {"number", "integer"}.isdisjoint(field.types)
         with contextlib.suppress(JsonError):
@@ -78,7 +78,7 @@ def _read(text: str, field: Field) -> Any:
 
 
 def _value_at(value: Any, path: Path) -> list[Any]:
-    """The value in a list of one, or an empty list where there is none."""
+    """Returns `[value]` for the value at the path, or `[]` if there is none, because None is a valid value."""
     for step in path:
         if not (step in value if isinstance(value, dict) else step == 0 and isinstance(value, list) and value):
             return []
@@ -86,11 +86,12 @@ def _value_at(value: Any, path: Path) -> list[Any]:
     return [value]
 
 
-def _merge(holder: Any, path: Path, value: Any) -> Any:
+def _merge(container: Any, path: Path, value: Any) -> Any:
+    """Returns `container` with the value set at the path, creating the objects and lists on the way."""
     if not path:
         return value
     if path[0] == 0:
-        return [_merge(holder[0] if isinstance(holder, list) else None, path[1:], value)]
-    holder = holder if isinstance(holder, dict) else {}
-    holder[path[0]] = _merge(holder.get(path[0]), path[1:], value)
-    return holder
+        return [_merge(container[0] if isinstance(container, list) else None, path[1:], value)]
+    container = container if isinstance(container, dict) else {}
+    container[path[0]] = _merge(container.get(path[0]), path[1:], value)
+    return container

@@ -53,7 +53,7 @@ class SkillAdmin(PageAdmin):
 
     def details_for(self, request: HttpRequest, row: Skill) -> dict[str, Any]:
         version = row.leading_version
-        rules = [p for p in current_snapshot().rules if p.covers_skill(row.name, version.manifest.tags)]
+        rules = [rule for rule in current_snapshot().rules if rule.covers_skill(row.name, version.manifest.tags)]
         needs = list(needs_of(version))
         needed = Skill.objects.in_bulk([need.name for need in needs], field_name="name")
         return {

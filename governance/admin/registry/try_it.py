@@ -1,4 +1,4 @@
-"""Calls a version from a form, as the person who is signed in."""
+"""The "Try it" form, which calls a version as the signed-in account."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from django import forms
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.forms import ActionForm, Shown
-from governance.admin.registry.schema_form import boxes_for
+from governance.admin.registry.schema_form import inputs_for
 from policies.roles import Right, RolePermission
 from skills_app.calls.admission.direct import call_as
 from skills_app.calls.requests import CallRequest
@@ -40,12 +40,12 @@ class TryForm(ActionForm):
     def prepare(self) -> None:
         manifest = self.subject.manifest
         example = manifest.example_input()
-        self._boxes = {f"input_{index}": box for index, box in enumerate(boxes_for(manifest.input_schema))}
-        self.fields |= {name: box.form_field(example) for name, box in self._boxes.items()}
+        self._inputs = {f"input_{index}": each for index, each in enumerate(inputs_for(manifest.input_schema))}
+        self.fields |= {name: each.form_field(example) for name, each in self._inputs.items()}
         self.initial = {"dry_run": not manifest.execution.read_only}
 
     def inputs(self) -> list[forms.BoundField]:
-        return [self[name] for name in self._boxes]
+        return [self[name] for name in self._inputs]
 
     def warnings(self) -> list[Any]:
         version, warnings = self.subject, []
@@ -62,8 +62,8 @@ class TryForm(ActionForm):
 
     def perform(self) -> Shown:
         typed, given = self.cleaned_data, dict[str, Any]()
-        for name, box in self._boxes.items():
-            box.put(typed[name], given)
+        for name, each in self._inputs.items():
+            each.add_value(typed[name], given)
         request = CallRequest(
             self.subject.skill.name,
             self.subject.number,

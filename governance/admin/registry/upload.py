@@ -5,7 +5,7 @@ from policies.roles import RolePermission
 from skills_app.manifests.documents import SourceFile
 from skills_app.registry.actions.registration import register_version
 
-_FOR_A_SCHEMA_FILE = _("Only if the manifest names a file for it.")
+_SCHEMA_HELP = _("Only if the manifest names a file for it.")
 
 
 class UploadForm(ActionForm):
@@ -16,8 +16,8 @@ class UploadForm(ActionForm):
     use_required_attribute = False
 
     yaml = file_field(label=_("Manifest"), help_text=_("A YAML or JSON file."))
-    input_schema = file_field(label=_("Input schema"), help_text=_FOR_A_SCHEMA_FILE, required=False)
-    output_schema = file_field(label=_("Output schema"), help_text=_FOR_A_SCHEMA_FILE, required=False)
+    input_schema = file_field(label=_("Input schema"), help_text=_SCHEMA_HELP, required=False)
+    output_schema = file_field(label=_("Output schema"), help_text=_SCHEMA_HELP, required=False)
 
     def perform(self) -> Done:
         files = {part: SourceFile(file.name, file.read()) for part, file in self.cleaned_data.items() if file}

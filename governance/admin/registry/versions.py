@@ -7,7 +7,7 @@ from django.urls import URLPattern, path, reverse
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_safe
 
-from governance.admin.base import PageAdmin, word_filter
+from governance.admin.base import PageAdmin, value_filter
 from governance.admin.calls import breaker_forms
 from governance.admin.forms import ActionForm, Done, reason_field
 from governance.admin.registry.try_it import TryForm
@@ -24,7 +24,7 @@ from skills_app.releases.actions.rollouts import set_overrides
 from skills_app.rights import may_develop, may_release
 
 
-def _override(name: str) -> dict[str, Any]:
+def _override_options(name: str) -> dict[str, Any]:
     return {**override_bounds(name), "required": False}
 
 
@@ -32,10 +32,10 @@ class OverridesForm(ActionForm):
     title = _("Override settings")
     intro = _("These apply from the next call, with no new version. An empty box keeps the manifest's value.")
 
-    timeout_ms = forms.IntegerField(label=_("Timeout for each attempt (ms)"), **_override("timeout_ms"))
-    max_retries = forms.IntegerField(label=_("Retries"), **_override("max_retries"))
-    backoff_factor = forms.FloatField(label=_("Backoff factor"), **_override("backoff_factor"))
-    max_concurrency = forms.IntegerField(label=_("Most calls at once"), **_override("max_concurrency"))
+    timeout_ms = forms.IntegerField(label=_("Timeout for each attempt (ms)"), **_override_options("timeout_ms"))
+    max_retries = forms.IntegerField(label=_("Retries"), **_override_options("max_retries"))
+    backoff_factor = forms.FloatField(label=_("Backoff factor"), **_override_options("backoff_factor"))
+    max_concurrency = forms.IntegerField(label=_("Most calls at once"), **_override_options("max_concurrency"))
     reason = reason_field(required=False)
 
     @classmethod
@@ -49,8 +49,8 @@ class OverridesForm(ActionForm):
     def prepare(self) -> None:
         self.initial = self.subject.overrides
         for name in self.fields.keys() - {"reason"}:
-            if (own := getattr(self.subject.manifest.execution, name)) is not None:
-                self.fields[name].help_text = _("The manifest's value is %(value)s.") % {"value": own}
+            if (declared := getattr(self.subject.manifest.execution, name)) is not None:
+                self.fields[name].help_text = _("The manifest's value is %(value)s.") % {"value": declared}
 
     def perform(self) -> Done:
         set_overrides(actor=self.actor, name=self.subject.skill.name, number=self.subject.number, **self.cleaned_data)
@@ -94,8 +94,8 @@ _FORMS: dict[str, type[ActionForm]] = {
 class VersionAdmin(PageAdmin):
     row_template = "admin/skillward/registry/version.html"
     empty_hint = _("An author registers a manifest here, or imports an API under Imports.")
-    list_display = ["__str__", "title", "standing", "registered_at"]
-    list_filter = ["status", word_filter("tier", _("tier"), ("foundation", "domain", "composite"))]
+    list_display = ["__str__", "title", "current_status", "registered_at"]
+    list_filter = ["status", value_filter("tier", _("tier"), ("foundation", "domain", "composite"))]
     list_select_related = ["skill", "breaker"]
     search_fields = ["skill__name", "title", "digest"]
     add_form = UploadForm
@@ -113,7 +113,7 @@ class VersionAdmin(PageAdmin):
         return version_buttons(_FORMS, actor, row)
 
     @admin.display(description=_("status"), ordering="status")
-    def standing(self, version: Version) -> str:
+    def current_status(self, version: Version) -> str:
         return status_badge(version)
 
     def details(self, actor: Account, row: Version) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Which buttons a person is offered to move a version on."""
+"""Chooses the buttons that move a version towards release."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,7 +20,7 @@ ADVANCING_FORMS: dict[str, type[ActionForm]] = {
 
 def version_buttons(forms: Mapping[str, type[ActionForm]], actor: Account, version: Version) -> dict[str, Any]:
     offered = offered_forms(forms, actor, version)
-    if not reviews.may_decide(actor, version):
+    if not reviews.may_review(actor, version):
         offered.pop("review", None)
     elif reviews.awaits_review_by(actor, version):
         offered["review"]["tone"] = "primary"
@@ -28,6 +28,6 @@ def version_buttons(forms: Mapping[str, type[ActionForm]], actor: Account, versi
 
 
 def next_button(actor: Account, version: Version) -> dict[str, Any] | None:
-    """Returns the button by which this person can move the version on, if there is one."""
+    """Returns the button for the version's next step towards release, or None if the actor cannot take it."""
     buttons = version_buttons(ADVANCING_FORMS, actor, version).values()
     return next((button for button in buttons if button["tone"] == "primary"), None)

@@ -1,4 +1,4 @@
-"""What is read before a version moves on, and the forms for asking and deciding."""
+"""The summary that a reviewer reads, and the forms that run checks, request a review and record a review."""
 
 from typing import Any
 
@@ -38,8 +38,8 @@ def review_summary(version: Version) -> dict[str, Any]:
     }
 
 
-def may_decide(account: Account, version: Version) -> bool:
-    """For an account that holds a reviewer's role. Whoever has approved can still reject."""
+def may_review(account: Account, version: Version) -> bool:
+    """Returns whether the account may review, assuming that it has the role. An approver may still reject."""
     return version.status in REVIEWABLE and not reviews_of(version).rejection and account not in version.authors.all()
 
 
@@ -109,7 +109,7 @@ class ReviewForm(ActionForm):
             self.fields["role"].widget = forms.HiddenInput()
 
     def context(self) -> dict[str, Any]:
-        return review_summary(self.subject) | {"may_decide": may_decide(self.actor, self.subject)}
+        return review_summary(self.subject) | {"may_review": may_review(self.actor, self.subject)}
 
     def perform(self) -> Done:
         version = self.subject
@@ -121,5 +121,5 @@ class ReviewForm(ActionForm):
     def refuse(self, error: SkillwardError) -> None:
         super().refuse(error)
         if error.code is Code.STALE:
-            # The page now shows the new content and says so, which makes that the content being read.
+            # The page is shown again with the changed content and a notice, so the next submit reviews that content.
             self.data = {**dict(self.data.items()), "digest": self.subject.digest}

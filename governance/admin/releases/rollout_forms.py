@@ -1,5 +1,3 @@
-"""An owner's controls on the rollout page."""
-
 import re
 import unicodedata
 from typing import Any
@@ -14,7 +12,7 @@ from governance.admin.forms import (
     NamesField,
     PercentField,
     accounts_field,
-    needed_warning,
+    dependents_warning,
     reason_field,
 )
 from policies.models import Account
@@ -40,7 +38,7 @@ class RolloutForm(ActionForm):
 
 
 class NewerVersionForm(RolloutForm):
-    """Names the version that the person saw, so that it never acts on one that has taken its place."""
+    """A form for the newer active version. It posts the number that the page showed, so it never acts on another."""
 
     version = forms.CharField(label=_("Version"), max_length=64, widget=forms.HiddenInput)
 
@@ -85,7 +83,7 @@ class RollbackForm(NewerVersionForm):
     def warnings(self) -> list[Any]:
         if not self._is_current:
             return [] if self.is_bound else [_("The active versions have changed. Go back and look again.")]
-        warnings = needed_warning(stranded_without(self.subject.skill, self.active[0]))
+        warnings = dependents_warning(stranded_without(self.subject.skill, self.active[0]))
         if len(self.active) == 1:
             warnings.append(_("No older version is active, so users will no longer get this skill."))
         elif (covered := self.active[1].traffic_ratio) < 1:
@@ -152,7 +150,7 @@ class TestersForm(RolloutForm):
         names = [*agents_that_may_call(self.subject.skill).values_list("name", flat=True), *self.subject.tester_agents]
         fields: Any = self.fields
         fields["agents"].queryset = Account.objects.filter(name__in=names)
-        fields["users"].whole = self.subject.tester_users
+        fields["users"].saved_names = self.subject.tester_users
         if not names:
             fields["agents"].help_text = _("No agent may call this skill yet. Security grants that.")
 

@@ -1,4 +1,4 @@
-"""The rollout page: where each version stands, how its calls go, and the controls."""
+"""The rollout page, which shows each version's status and calls, and the owner's controls."""
 
 from typing import Any
 
@@ -29,7 +29,7 @@ from skills_app.releases.rollouts import Release, explain_route
 _MAX_DRAFTS = 3
 
 
-class LookupForm(forms.Form):
+class RouteLookupForm(forms.Form):
     user = forms.CharField(label=_("End user's id"), max_length=200, required=False)
     agent = forms.ModelChoiceField(Account.objects.none(), to_field_name="name", required=False, empty_label=_("any"))
 
@@ -92,21 +92,21 @@ class RolloutAdmin(PageAdmin):
 
     def details(self, actor: Account, row: Rollout) -> dict[str, Any]:
         switches = offered_forms({"kill": SwitchOffForm, "revive": SwitchOnForm}, actor, row.skill)
-        return {**_live_parts(actor, row), "switches": switches.values(), "lookup": LookupForm(row)}
+        return {**_live_context(actor, row), "switches": switches.values(), "lookup": RouteLookupForm(row)}
 
     def live(self, request: HttpRequest, pk: str) -> HttpResponse:
-        """The parts of the page that change by themselves. `seen` is the state that its controls were drawn for."""
+        """Renders the parts that the page polls. `?seen=` is the rollout's state when its controls were drawn."""
         row = self.find(request, pk)
-        context = _live_parts(signed_in(request), row)
+        context = _live_context(signed_in(request), row)
         context |= {"row": row, "outdated": request.GET.get("seen") != context["state"]}
         return render(request, "admin/skillward/releases/rollout/live.html", context)
 
     def route(self, request: HttpRequest, pk: str) -> HttpResponse:
         row = self.find(request, pk)
-        return HttpResponse(escape(translated(LookupForm(row, data=request.GET).answer())))
+        return HttpResponse(escape(translated(RouteLookupForm(row, data=request.GET).answer())))
 
 
-def _live_parts(actor: Account, rollout: Rollout) -> dict[str, Any]:
+def _live_context(actor: Account, rollout: Rollout) -> dict[str, Any]:
     now = timezone.now()
     release = Release(rollout.skill, now)
     newer, staging = release.newer, release.staging

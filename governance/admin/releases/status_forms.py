@@ -1,12 +1,10 @@
-"""The forms that move a version to another status."""
-
 from typing import Any
 
 from django import forms
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.forms import ActionForm, Done, PercentField, needed_warning, reason_field
+from governance.admin.forms import ActionForm, Done, PercentField, dependents_warning, reason_field
 from policies.models import Account
 from policies.roles import RolePermission
 from skills_app.formats.durations import parse_duration, spoken_duration
@@ -21,9 +19,9 @@ from skills_app.rights import may_develop, may_release, may_stop
 from skills_app.stats.gates import as_percent
 
 
-class MoveForm(ActionForm):
+class StatusForm(ActionForm):
     status: Status
-    comes_from: set[Status]
+    from_statuses: set[Status]
 
     @classmethod
     def is_allowed(cls, actor: Account, subject: Version) -> bool:
@@ -31,7 +29,7 @@ class MoveForm(ActionForm):
 
     @classmethod
     def applies_to(cls, subject: Version) -> bool:
-        return subject.status in cls.comes_from
+        return subject.status in cls.from_statuses
 
     def warnings(self) -> list[Any]:
         if (other := displaced_by(self.subject, self.status)) in (None, self.subject):
@@ -49,11 +47,11 @@ class MoveForm(ActionForm):
         return self.move(status=self.status, **self.cleaned_data)
 
 
-class StageForm(MoveForm):
+class StageForm(StatusForm):
     title = submit = _("Move to staging")
     intro = _("Its testers and a share of internal users start to get it. From here on its content never changes.")
     tone = "primary"
-    status, comes_from = Status.STAGING, {Status.DEV}
+    status, from_statuses = Status.STAGING, {Status.DEV}
 
     @classmethod
     def is_allowed(cls, actor: Account, subject: Version) -> bool:
@@ -68,10 +66,10 @@ class StageForm(MoveForm):
         return [*super().warnings(), *(joined((blocker.message, blocker.fix)) for blocker in blockers)]
 
 
-class RestoreForm(MoveForm):
+class RestoreForm(StatusForm):
     title = submit = _("Restore")
     intro = _("It becomes the newer active version. Any agent that may call the skill can then ask for it by number.")
-    status, comes_from = Status.ACTIVE, {Status.DEPRECATED, Status.INACTIVE}
+    status, from_statuses = Status.ACTIVE, {Status.DEPRECATED, Status.INACTIVE}
 
     ramp = forms.TypedChoiceField(
         label=_("How it reaches users"), coerce=lambda way: way == "ramp", initial="share", widget=forms.RadioSelect
@@ -88,8 +86,8 @@ class RestoreForm(MoveForm):
             "steps": ", ".join(map(as_percent, DEFAULT_STEPS)),
             "hold": translated(spoken_duration(parse_duration(DEFAULT_HOLD))),
         }
-        ways: Any = self.fields["ramp"]
-        ways.choices = [("share", _("By hand, from the share below")), ("ramp", ramp)]
+        ramp_field: Any = self.fields["ramp"]
+        ramp_field.choices = [("share", _("By hand, from the share below")), ("ramp", ramp)]
         self.initial["traffic_ratio"] = 0.0 if self.subject.skill.active_versions() else 1.0
 
     def perform(self) -> Done:
@@ -101,7 +99,7 @@ class RestoreForm(MoveForm):
 class ActivateForm(RestoreForm):
     title = submit = _("Activate")
     tone = "primary"
-    comes_from = {Status.STAGING}
+    from_statuses = {Status.STAGING}
     field_order = ["ramp", "traffic_ratio", "waive_traffic", "reason"]
 
     waive_traffic = forms.BooleanField(
@@ -116,19 +114,19 @@ class ActivateForm(RestoreForm):
 
     def prepare(self) -> None:
         super().prepare()
-        self._standing = gate_state(self.subject, timezone.now())
-        if not self._standing.shortfalls and "waive_traffic" not in self.data:
+        self._gate_state = gate_state(self.subject, timezone.now())
+        if not self._gate_state.shortfalls and "waive_traffic" not in self.data:
             del self.fields["waive_traffic"]
 
     def warnings(self) -> list[Any]:
-        unmet = "" if self.non_field_errors() else translated(joined(self._standing.unmet))
+        unmet = "" if self.non_field_errors() else translated(joined(self._gate_state.unmet))
         return [*super().warnings(), *([_("The gate is not met. %(why)s") % {"why": unmet}] if unmet else [])]
 
 
-class DeprecateForm(MoveForm):
+class DeprecateForm(StatusForm):
     title = submit = _("Deprecate")
     intro = _("No user is routed to it any more. Agents that ask for it by number still get it, with a notice.")
-    status, comes_from = Status.DEPRECATED, {Status.ACTIVE}
+    status, from_statuses = Status.DEPRECATED, {Status.ACTIVE}
 
     reason = reason_field(required=False)
 
@@ -142,14 +140,14 @@ class DeactivateForm(DeprecateForm):
     title = submit = _("Deactivate")
     intro = _("It stops answering, even for agents that ask for it by number.")
     tone = "bad"
-    status, comes_from = Status.INACTIVE, {Status.STAGING, Status.ACTIVE, Status.DEPRECATED}
+    status, from_statuses = Status.INACTIVE, {Status.STAGING, Status.ACTIVE, Status.DEPRECATED}
 
     @classmethod
     def is_allowed(cls, actor: Account, subject: Version) -> bool:
         return may_stop(actor, subject.skill)
 
     def warnings(self) -> list[Any]:
-        return [*needed_warning(stranded_without(self.subject.skill, self.subject)), *super().warnings()]
+        return [*dependents_warning(stranded_without(self.subject.skill, self.subject)), *super().warnings()]
 
 
 class ForceForm(ActionForm):
@@ -166,7 +164,7 @@ class ForceForm(ActionForm):
     reason = reason_field(required=True)
 
     def warnings(self) -> list[Any]:
-        return needed_warning(stranded_without(self.subject.skill, self.subject))
+        return dependents_warning(stranded_without(self.subject.skill, self.subject))
 
     def perform(self) -> Done:
         name, number = self.subject.skill.name, self.subject.number

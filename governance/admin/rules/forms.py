@@ -1,4 +1,4 @@
-"""Writing a rule: what every form for one shares, and the form for CEL."""
+"""The base of every form that writes a rule, and the form for writing a rule in CEL."""
 
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,7 @@ from skills_app.rules.validation import draft_rule, warnings_for
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
 
-_SHARED = ("name", "skills", "tags", "agents", "mode", "message", "suggestion")
+_SHARED_FIELDS = ("name", "skills", "tags", "agents", "mode", "message", "suggestion")
 
 
 def names_field(label: "StrOrPromise", help_text: "StrOrPromise" = "", **options: Any) -> NamesField:
@@ -45,7 +45,7 @@ def as_number(amount: Decimal) -> int | float:
 
 
 class RuleForm(ActionForm):
-    """A subclass adds the fields that make its condition and effect, and they are shown after the name."""
+    """The fields that all rules share. A subclass's extra fields define the condition and effect."""
 
     permission = RolePermission.EDIT_RULES
     template = "admin/skillward/rules/rule_form.html"
@@ -69,16 +69,16 @@ class RuleForm(ActionForm):
     reason = reason_field(required=False)
 
     def prepare(self) -> None:
-        self.own = [name for name in self.fields if name not in RuleForm.base_fields]
-        self.order_fields(["name", *self.own])
+        self.extra_fields = [name for name in self.fields if name not in RuleForm.base_fields]
+        self.order_fields(["name", *self.extra_fields])
         if rule := self.subject:
-            self.initial = {name: getattr(rule, name) for name in _SHARED} | self.own_initial()
+            self.initial = {name: getattr(rule, name) for name in _SHARED_FIELDS} | self.extra_initial()
 
-    def own_initial(self) -> dict[str, Any]:
+    def extra_initial(self) -> dict[str, Any]:
         raise NotImplementedError
 
-    def own_part(self, given: dict[str, Any]) -> dict[str, Any]:
-        """The rule's condition and effect, and perhaps words for its message and suggestion."""
+    def definition(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Returns the rule's condition and effect, and optionally a default message and suggestion."""
         raise NotImplementedError
 
     def recipe(self) -> dict[str, Any] | None:
@@ -86,7 +86,7 @@ class RuleForm(ActionForm):
 
     def perform(self) -> Done | Shown:
         given = self.cleaned_data
-        document = self.own_part(given) | {name: given[name] for name in _SHARED if given[name]}
+        document = self.definition(given) | {name: given[name] for name in _SHARED_FIELDS if given[name]}
         if "replay" in self.data:
             rule, snapshot = draft_rule(document), current_snapshot()
             found = {"replay": replay(snapshot, rule, REPLAY_DAYS), "rule_warnings": warnings_for(rule, snapshot)}
@@ -127,11 +127,11 @@ class CelRuleForm(RuleForm):
         widget=forms.Textarea(attrs={"rows": 3}),
     )
 
-    def own_initial(self) -> dict[str, Any]:
+    def extra_initial(self) -> dict[str, Any]:
         rule = self.subject
         return {"when": rule.when, "effect": rule.effect, "values": rule.values, **(rule.limit or {})}
 
-    def own_part(self, given: dict[str, Any]) -> dict[str, Any]:
+    def definition(self, given: dict[str, Any]) -> dict[str, Any]:
         effect = given["effect"]
         part = {"when": given["when"].replace("\r\n", "\n"), "effect": effect}
         if effect in (Effect.RATE_LIMIT, Effect.BUDGET):

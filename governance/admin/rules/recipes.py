@@ -1,4 +1,4 @@
-"""Ready-made rules, which a reviewer fills in without writing CEL."""
+"""Recipes are forms for common rules, which a person fills in without writing CEL."""
 
 import json
 from typing import Any
@@ -40,18 +40,18 @@ def _denial(when: str, message: str, suggestion: str) -> dict[str, Any]:
 
 class Recipe(RuleForm):
     kind: str
-    # Its condition fails on a skill that lacks what it reads, so on all skills it would deny nearly every call.
+    # If true, the rule must name skills or tags: its condition fails, and denies the call, where a field is missing.
     needs_scope = False
 
-    def own_initial(self) -> dict[str, Any]:
+    def extra_initial(self) -> dict[str, Any]:
         return self.subject.recipe["fields"]
 
     def prepare(self) -> None:
         super().prepare()
         if self.subject:
-            # Words that the form wrote are written again, to suit what is changed.
-            for name, words in self.subject.recipe["worded"].items():
-                if self.initial[name] == words:
+            # Clear a message or suggestion that the recipe generated, so that it is generated from the edited values.
+            for name, generated in self.subject.recipe["worded"].items():
+                if self.initial[name] == generated:
                     self.initial[name] = ""
         if self.needs_scope:
             self.fields["skills"].help_text = _("Name them here, or by a tag below.")
@@ -61,11 +61,11 @@ class Recipe(RuleForm):
             self.add_error("skills", _("Name the skills, or a tag, that this is for. It would deny calls to others."))
 
     def recipe(self) -> dict[str, Any]:
-        fields = json.loads(json.dumps({name: self.cleaned_data[name] for name in self.own}, cls=DjangoJSONEncoder))
-        part = self.own_part(self.cleaned_data)
+        values = {name: self.cleaned_data[name] for name in self.extra_fields}
+        part = self.definition(self.cleaned_data)
         return {
             "kind": self.kind,
-            "fields": fields,
+            "fields": json.loads(json.dumps(values, cls=DjangoJSONEncoder)),
             "worded": {k: part[k] for k in ("message", "suggestion") if k in part},
             "suggestion": packed(part.get("suggestion")),
         }
@@ -82,7 +82,7 @@ class WorkingHours(Recipe):
         max_length=64,
         required=False,
     )
-    # CEL counts from Sunday.
+    # CEL numbers the days from Sunday, and Django from Monday.
     days = forms.TypedMultipleChoiceField(
         label=_("Days"),
         choices=[((day + 1) % 7, name) for day, name in WEEKDAYS.items()],
@@ -93,7 +93,7 @@ class WorkingHours(Recipe):
     start = _time_field(_("From"), "09:00")
     end = _time_field(_("Until"), "18:00")
 
-    def own_part(self, given: dict[str, Any]) -> dict[str, Any]:
+    def definition(self, given: dict[str, Any]) -> dict[str, Any]:
         if given["zone"]:
             check_time_zone("zone", given["zone"])
         days = ", ".join(str(WEEKDAYS[(day - 1) % 7]) for day in given["days"])
@@ -112,7 +112,7 @@ class ForbiddenValues(Recipe):
     field = _input_field(_("Field"), "country")
     forbidden = names_field(_("Values"), _("One a line. The case of English letters is ignored."))
 
-    def own_part(self, given: dict[str, Any]) -> dict[str, Any]:
+    def definition(self, given: dict[str, Any]) -> dict[str, Any]:
         return _denial(
             recipes.has_value(given["field"], given["forbidden"]),
             msg("That value of {field} is not allowed.", field=given["field"]),
@@ -130,7 +130,7 @@ class ConsentedRecipients(Recipe):
         label=_("The consent's constraint that lists them"), initial="recipients", max_length=200
     )
 
-    def own_part(self, given: dict[str, Any]) -> dict[str, Any]:
+    def definition(self, given: dict[str, Any]) -> dict[str, Any]:
         return _denial(
             recipes.outside_consent(given["recipient_fields"], given["constraint"]),
             msg("A recipient is not among those that the user has consented to."),
@@ -147,19 +147,19 @@ class DailySpend(Recipe):
     max = amount_field(_("At most, each day"))
     per = per_field()
 
-    def own_part(self, given: dict[str, Any]) -> dict[str, Any]:
+    def definition(self, given: dict[str, Any]) -> dict[str, Any]:
         limit = {"per": given["per"], "window": "1d", "max": as_number(given["max"])}
         return {"effect": Effect.BUDGET.value, "limit": limit | {"amount": recipes.field(given["field"])}}
 
 
-class CallsAMinute(Recipe):
+class CallsPerMinute(Recipe):
     kind, title = "calls-a-minute", _("Calls a minute")
     intro = _("Throttles calls beyond this many in any 60 seconds.")
 
     max = forms.IntegerField(label=_("At most"), min_value=1, initial=60)
     per = per_field()
 
-    def own_part(self, given: dict[str, Any]) -> dict[str, Any]:
+    def definition(self, given: dict[str, Any]) -> dict[str, Any]:
         return {"effect": Effect.RATE_LIMIT.value, "limit": {"per": given["per"], "window": "1m", "max": given["max"]}}
 
 
@@ -170,7 +170,7 @@ class PremiumOnly(Recipe):
     levels = names_field(_("Access levels"), initial="premium")
     field = _input_field(_("Only when this field is given, and not false"), "priority", required=False)
 
-    def own_part(self, given: dict[str, Any]) -> dict[str, Any]:
+    def definition(self, given: dict[str, Any]) -> dict[str, Any]:
         field, levels = given["field"], ", ".join(given["levels"])
         return _denial(
             recipes.not_at_level(given["levels"], field),
@@ -187,7 +187,7 @@ class ApprovalAbove(Recipe):
     field = _input_field(_("Field that holds the amount"), "price")
     threshold = amount_field(_("Needs approval above"))
 
-    def own_part(self, given: dict[str, Any]) -> dict[str, Any]:
+    def definition(self, given: dict[str, Any]) -> dict[str, Any]:
         return {
             "effect": Effect.REQUIRE_APPROVAL.value,
             "when": recipes.above(given["field"], given["threshold"]),
@@ -202,7 +202,7 @@ class NoWriteAfterRead(Recipe):
     sensitive_tags = names_field(_("Tags of the sensitive skills"), required=False)
     sensitive_skills = names_field(_("And these skills"), required=False)
 
-    def own_part(self, given: dict[str, Any]) -> dict[str, Any]:
+    def definition(self, given: dict[str, Any]) -> dict[str, Any]:
         if not given["sensitive_tags"] and not given["sensitive_skills"]:
             raise invalid("sensitive_tags", msg("Nothing is named as sensitive."), msg("Name a tag or a skill."))
         return _denial(

@@ -17,7 +17,7 @@ from skills_app.rules.simulated_calls import build_simulated_call
 from skills_app.rules.simulation import simulate
 
 
-def _json_box(label: Any, help_text: Any = "") -> forms.CharField:
+def _json_field(label: Any, help_text: Any = "") -> forms.CharField:
     return forms.CharField(label=label, help_text=help_text, required=False, widget=forms.Textarea(attrs={"rows": 3}))
 
 
@@ -28,7 +28,7 @@ class SimulatorForm(ActionForm):
 
     skill = forms.ModelChoiceField(Skill.objects.all(), to_field_name="name", label=_("Skill"))
     agent = forms.ModelChoiceField(Account.objects.filter(is_active=True), to_field_name="name", label=_("Agent"))
-    input = _json_box(_("Input"), _("JSON. Empty for the skill's first example."))
+    input = _json_field(_("Input"), _("JSON. Empty for the skill's first example."))
     user = forms.CharField(label=_("End user"), help_text=_("Their profile is read."), max_length=200, required=False)
     at = forms.DateTimeField(
         label=_("Time"),
@@ -37,7 +37,7 @@ class SimulatorForm(ActionForm):
         widget=forms.DateTimeInput(attrs={"type": "datetime-local"}),
     )
     scopes = names_field(_("The consent's scopes"), required=False)
-    constraints = _json_box(_("The consent's constraints"), _("JSON."))
+    constraints = _json_field(_("The consent's constraints"), _("JSON."))
     history = names_field(_("Skills already called in this context"), required=False)
 
     def _object(self, name: str) -> dict[str, Any]:
