@@ -1,1 +1,1 @@
-"""Who may do what: accounts, keys, end users, destinations, the audit log, and decisions over them."""
+"""Who may do what: accounts, keys, roles, end users, consents, destinations, rules and the audit log."""

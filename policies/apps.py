@@ -11,7 +11,7 @@ def create_role_groups(apps: Any = None, **_: Any) -> None:
     try:
         group = apps.get_model("auth", "Group")
     except (AttributeError, LookupError):
-        return  # Migrated to a point before the table exists.
+        return  # The database was migrated to a point before the table of groups exists.
     for role in Role:
         group.objects.get_or_create(name=role.value)
 

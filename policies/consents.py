@@ -1,4 +1,4 @@
-"""Consents as plain values, and what several of them come to."""
+"""Consents as plain values, and how several consents combine."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -27,24 +27,25 @@ def missing_scopes(consents: Sequence[ConsentEntry], needed: Sequence[str]) -> l
 
 
 def applicable_consents(newest_first: Sequence[ConsentEntry], needed: Collection[str]) -> list[ConsentEntry]:
-    """The newest for each scope, or all of them for a skill that needs none."""
+    """Returns the newest consent for each needed scope, or every consent if the skill needs no scope."""
     chosen = [next((consent for consent in newest_first if scope in consent.scopes), None) for scope in needed]
     return [consent for consent in newest_first if not needed or consent in chosen]
 
 
 def consent_facts(consents: Sequence[ConsentEntry]) -> dict[str, Any] | None:
-    """What rules see. A constraint on which consents disagree is left out, so that a rule that reads it denies."""
+    """Returns `consent` as rules see it. A constraint with conflicting values is dropped, so rules reading it deny."""
     if not consents:
         return None
+    constraints = [consent.constraints for consent in consents]
     return {
         "id": consents[0].id,
         "scopes": sorted({scope for consent in consents for scope in consent.scopes}),
-        "constraints": consents[0].constraints if len(consents) == 1 else _agreed([p.constraints for p in consents]),
+        "constraints": constraints[0] if len(constraints) == 1 else _merge_agreeing(constraints),
         "expires_at": min(consent.expires_at for consent in consents).isoformat(),
     }
 
 
-def _agreed(constraints: list[Any]) -> dict[str, Any]:
+def _merge_agreeing(constraints: list[Any]) -> dict[str, Any]:
     objects = [each for each in constraints if isinstance(each, dict)]
     pairs = (pair for each in objects for pair in each.items())
     return {name: value for name, value in pairs if all(other.get(name, value) == value for other in objects)}

@@ -1,4 +1,4 @@
-"""What a skill may reach, and which variables it may read."""
+"""Destinations as plain values, and checks of origins and variable names."""
 
 import ipaddress
 import re
@@ -15,14 +15,12 @@ _PLATFORM_VARIABLE = re.compile(
     re.IGNORECASE,
 )
 _HOST = re.compile(r"[a-z0-9_.-]{1,253}|[0-9a-f:.]+")
-# The IPv6 twin of the link-local address at which cloud hosts serve their credentials.
+# The IPv6 equivalent of the link-local address at which cloud hosts serve their credentials.
 _METADATA_NETWORK = ipaddress.ip_network("fd00:ec2::/32")
 
 
 @dataclass(frozen=True)
 class DestinationEntry:
-    """A destination as plain values."""
-
     origin: str
     variables: frozenset[str]
     developer_ids: frozenset[int]
@@ -48,7 +46,7 @@ def is_link_local(host: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def split_origin(url: str) -> tuple[str, str] | None:
-    """The origin in its one spelling, and the rest of the URL. None unless it is a plain http or https URL."""
+    """Splits a URL into its normalised origin and the rest. Returns None unless it is a plain http or https URL."""
     match = re.fullmatch(r"(https?://[^/?#@\\\s]+)([/?].*)?", url, re.IGNORECASE)
     if match is None:
         return None

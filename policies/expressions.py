@@ -1,4 +1,4 @@
-"""The CEL in rules: compiled once, and evaluated so that no error can pass for a value."""
+"""Compiles and evaluates the CEL expressions in rules. An error is always raised, and never returned as a value."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -29,7 +29,7 @@ _PATH = re.compile(rf"(?<![\w.])(?<!\.\?)({'|'.join(VARIABLES)})\b((?:\.\??\w+\b
 _BOUND_NAME = re.compile(r"\.(?:all|exists|exists_one|map|filter|bind|optMap|optFlatMap)\(\s*(\w+)\s*,")
 _COMPILE_ERROR = re.compile(r"<input>:(\d+):(\d+): (.*?)(?: \(in container ''\))?$", re.MULTILINE)
 _MISSING_KEY = re.compile(r'Key not found in map : "(\w+)"')
-# The library's own text may quote a value of the input, so it is never passed on.
+# The library's error text may quote a value from the input, so it is replaced with one of these causes.
 _CAUSES = {
     "Key not found": "it reads a field that is missing",
     "non-message type": "it reads a field of null, or of something that is no object",
@@ -38,20 +38,20 @@ _CAUSES = {
     "regular expression": "its regular expression is invalid",
     "by zero": "it divides by zero",
 }
-# What most rules have for a condition or an amount, which needs no evaluating.
-_DEFAULTS = {"true": True, "false": False, "1": 1}
+# Most rules have one of these constants as a condition or an amount, so they are looked up rather than evaluated.
+_CONSTANTS = {"true": True, "false": False, "1": 1}
 _DECIMAL = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?")
 
-# Binding them first pays only when several expressions read them.
+# The variables that an expression reads. Calling `bind` on them first is faster only if several expressions follow.
 Facts: TypeAlias = cel.Activation | dict[str, Any]
 
 
 class ExpressionError(Exception):
-    """Its text says why, and holds nothing from the call."""
+    """An expression could not be evaluated. The message says why, and holds no value from the call."""
 
 
 def bind(facts: Mapping[str, Any]) -> Facts:
-    """But for `now`, they are plain JSON values: one of any other type would make its whole variable an error."""
+    """Prepares facts for evaluation. Except for `now`, a variable that holds a non-JSON value becomes an error."""
     return _ENVIRONMENT.Activation(facts)
 
 
@@ -65,7 +65,7 @@ class Expression:
             found = _COMPILE_ERROR.search(str(error))
             self.problem = f"line {found[1]}, column {found[2]}: {found[3]}" if found else str(error)
         code = _STRING_OR_COMMENT.sub("''", text)
-        # What it reads, such as ("input", "price"), as far as dots spell it out.
+        # The fields that the expression reads with dot notation, such as ("input", "price") for input.price.
         self.paths = list(dict.fromkeys((name, *re.findall(r"\w+", rest)) for name, rest in _PATH.findall(code)))
         self.variables = frozenset(path[0] for path in self.paths)
         self.rebound = frozenset(_BOUND_NAME.findall(code))
@@ -79,8 +79,8 @@ class Expression:
         return self._compiled is not None and self._compiled.return_type() in (*_NUMBERS, cel.Type.DYN)
 
     def value(self, facts: Facts) -> Any:
-        if self.text in _DEFAULTS:
-            return _DEFAULTS[self.text]
+        if self.text in _CONSTANTS:
+            return _CONSTANTS[self.text]
         if self._compiled is None:
             raise ExpressionError("it does not compile")
         try:
@@ -88,7 +88,7 @@ class Expression:
             value = result.plain_value()
         except RuntimeError:
             raise ExpressionError("it takes too many steps, or meets a value that CEL cannot hold") from None
-        # An error's plain value is its text.
+        # The library returns an error as a string, so a string's CEL type must be checked.
         if isinstance(value, str) and result.type() == cel.Type.ERROR:
             raise ExpressionError(self._cause(value))
         return value
@@ -104,7 +104,7 @@ class Expression:
         return value
 
     def amount(self, facts: Facts) -> Decimal:
-        """A double is taken to 15 digits, all that it can hold, so that 0.1 * 3.0 is 0.3."""
+        """Evaluates an amount. A double is rounded to the 15 digits that it can hold, so that 0.1 * 3.0 is 0.3."""
         value = self.value(facts)
         if type(value) is float:
             amount = Decimal(f"{value:.15g}")
@@ -123,7 +123,7 @@ compiled = lru_cache(maxsize=8192)(Expression)
 
 
 def any_of(conditions: Sequence[Expression]) -> Expression:
-    """False only if each of them is: in CEL, nothing but a true one hides another's error."""
+    """Joins conditions with "or". The result is false only if all are: in CEL, only a true operand hides an error."""
     if any(condition.problem for condition in conditions):
         return compiled("true")
     return compiled(" || ".join(f"({condition.text}\n)" for condition in conditions) or "false")

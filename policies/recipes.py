@@ -1,4 +1,4 @@
-"""The CEL of the ready-made rules. Whatever a person typed is quoted, so that it stays text."""
+"""Writes the CEL of the ready-made rules. Whatever a person typed is quoted, so that it cannot become code."""
 
 import json
 import re
@@ -15,26 +15,24 @@ def _quoted(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _folded(values: Sequence[str]) -> str:
-    """As lowerAscii() folds them."""
-    return _quoted([value.encode().lower().decode() for value in values])
-
-
 def field(name: str, root: str = "input", *, optional: bool = False) -> str:
-    """Dots in `name` lead into objects."""
-    mark = "?" if optional else ""
-    steps = (f".{mark}{s}" if _IDENTIFIER.fullmatch(s) else f"[{mark}{_quoted(s)}]" for s in name.split("."))
+    """Returns the CEL that reads a field. Dots in `name` lead into nested objects."""
+    safe = "?" if optional else ""
+    steps = (f".{safe}{s}" if _IDENTIFIER.fullmatch(s) else f"[{safe}{_quoted(s)}]" for s in name.split("."))
     return root + "".join(steps)
 
 
 def _any_value(name: str, test: str) -> str:
-    """Whether `test` holds of x: the field's value, or one of its items. An absent field has none."""
+    """Returns CEL that is true if `test` holds for x, the field's value or any of its items. Null never matches."""
     values = f"{field(name, optional=True)}.orValue([])"
     return f"cel.bind(v, {values}, (type(v) == list ? v : [v]).exists(x, x != null && ({test})))"
 
 
 def outside_hours(zone: str, days: Sequence[int], start: time, end: time) -> str:
-    """Sunday is day 0. With no zone, the user's own. Hours that pass midnight belong to the day they begin on."""
+    """Returns CEL that is true outside these hours, in `zone` or else the user's time zone.
+
+    Sunday is day 0. Hours that pass midnight belong to the day on which they begin.
+    """
     where = _quoted(zone) if zone else "user.timezone"
     minute, day = f"now.getHours({where}) * 60 + now.getMinutes({where})", f"now.getDayOfWeek({where})"
     first, last = (moment.hour * 60 + moment.minute for moment in (start, end))
@@ -47,7 +45,8 @@ def outside_hours(zone: str, days: Sequence[int], start: time, end: time) -> str
 
 
 def has_value(name: str, values: Sequence[str]) -> str:
-    test = f"string(x).trim().lowerAscii() in {_folded(values)}"
+    folded = [value.encode().lower().decode() for value in values]  # Like lowerAscii(), this changes only ASCII.
+    test = f"string(x).trim().lowerAscii() in {_quoted(folded)}"
     if numbers := [float(value) for value in values if _NUMBER.fullmatch(value)]:
         test += f" || x in {_quoted(numbers)}"
     return _any_value(name, test)
@@ -56,8 +55,8 @@ def has_value(name: str, values: Sequence[str]) -> str:
 def outside_consent(names: Sequence[str], constraint: str) -> str:
     allowed = field(constraint, "consent.constraints", optional=True) + ".orValue([])"
     test = "!allowed.exists(a, string(a).lowerAscii() == string(x).lowerAscii())"
-    strangers = " || ".join(_any_value(name, test) for name in names)
-    return f"consent == null || cel.bind(allowed, {allowed}, {strangers})"
+    any_not_allowed = " || ".join(_any_value(name, test) for name in names)
+    return f"consent == null || cel.bind(allowed, {allowed}, {any_not_allowed})"
 
 
 def not_at_level(levels: Sequence[str], only_with: str) -> str:
@@ -66,7 +65,7 @@ def not_at_level(levels: Sequence[str], only_with: str) -> str:
 
 
 def above(name: str, amount: Decimal) -> str:
-    # Negated, so that the text "NaN" is above any amount.
+    # The comparison is negated so that the text "NaN" counts as above any amount.
     return f"!(double({field(name)}) <= {float(amount)!r})"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from enum import Enum, StrEnum
 
-# Marks a label for the catalog. Django's own marker needs the settings, which read this module.
+# Marks a label for translation. Django's own marker needs the settings, and the settings import this module.
 phrase = str
 
 
@@ -19,7 +19,7 @@ class Role(StrEnum):
 
 
 class Right(StrEnum):
-    """Held on one skill, by an account or a group."""
+    """Something that an account or a group may be granted on one skill."""
 
     CALL = "call"
     DEVELOP = "develop"
@@ -31,7 +31,7 @@ ROLES_OF_PEOPLE = (Role.AUTHOR, Role.SECURITY, Role.OWNER, Role.AUDITOR, Role.AD
 
 
 class RolePermission(Enum):
-    """What it allows, and the roles that have it besides admin."""
+    """Something that a role may do anywhere. Each value is a label, and the roles that have it besides admin."""
 
     READ_CATALOG = phrase("read the catalog"), (Role.AUTHOR, Role.SECURITY, Role.OWNER, Role.AUDITOR)
     READ_CALLS = phrase("read calls"), (Role.AUTHOR, Role.SECURITY, Role.OWNER, Role.AUDITOR, Role.AGENT)
@@ -52,7 +52,7 @@ class RolePermission(Enum):
     RECORD_CONSENTS = phrase("record consents"), (Role.ISSUER,)
     REVOKE_CONSENTS = phrase("revoke consents"), (Role.ISSUER, Role.SECURITY)
     EDIT_RULES = phrase("edit rules"), (Role.SECURITY,)
-    # A replay could be used to question payloads, and a simulation shows profiles.
+    # This is restricted because a replay can reveal what payloads hold, and a simulation shows end users' profiles.
     TRY_RULES = phrase("simulate and replay rules"), (Role.SECURITY, Role.AUDITOR)
     EDIT_ACCOUNTS = phrase("edit accounts, groups and keys"), ()
     EDIT_CHANNELS = phrase("edit alert channels"), ()

@@ -1,4 +1,4 @@
-"""Rules as compiled values, and their verdicts on a call."""
+"""Compiled rules, and their decisions on a call."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,11 +10,11 @@ from typing import Any
 from policies.expressions import Expression, ExpressionError, Facts, any_of, bind, compiled
 from policies.models import Effect, Mode
 
-# Windows are counted from here, so that one of 7d begins on Mondays.
-_A_MONDAY = datetime(2001, 1, 1)  # noqa: DTZ001  A time on the wall clock.
+# Windows are counted from this date, so that a window of 7d begins on a Monday.
+_WINDOW_EPOCH = datetime(2001, 1, 1)  # noqa: DTZ001  This is a local time in any zone.
 OBSERVED = "observed:"
-# Their joint condition is compiled during a call.
-_MAX_CLEARED_AT_ONCE = 16
+# `RuleSet` combines at most this many conditions, because the combined condition is compiled during a call.
+_MAX_COMBINED = 16
 
 
 class Verdict(StrEnum):
@@ -28,7 +28,7 @@ class Verdict(StrEnum):
     PROVIDED = "provided"
 
 
-_WHEN_IT_APPLIES = {
+_VERDICT_BY_EFFECT = {
     Effect.DENY.value: Verdict.DENIED,
     Effect.REQUIRE_APPROVAL.value: Verdict.HELD,
     Effect.RATE_LIMIT.value: Verdict.COUNTED,
@@ -45,7 +45,7 @@ class Limit:
     amount: Expression
 
     def subject(self, agent: str, user_id: str, context_id: str) -> tuple[str, ...]:
-        """Whose limit a call counts against. A context is its agent's own, and so are calls with no user."""
+        """Returns whose limit a call counts against. Contexts, and calls with no user, are counted for each agent."""
         match self.per:
             case "user":
                 return ("user", user_id) if user_id else ("user", "", agent)
@@ -56,21 +56,21 @@ class Limit:
         return ("all",)
 
     def window_end(self, now: datetime, zone: tzinfo) -> datetime:
-        """Of the fixed window that holds `now`, by the zone's wall clock."""
+        """Returns the end of the fixed window that contains `now`. Windows follow the local time in `zone`."""
         length = timedelta(seconds=self.seconds)
-        passed = (now.astimezone(zone).replace(tzinfo=None) - _A_MONDAY) // length
-        return (_A_MONDAY + (passed + 1) * length).replace(tzinfo=zone)
+        passed = (now.astimezone(zone).replace(tzinfo=None) - _WINDOW_EPOCH) // length
+        return (_WINDOW_EPOCH + (passed + 1) * length).replace(tzinfo=zone)
 
 
 class CompiledRule:
-    """A compiled rule. `window_seconds` is its limit's window, if it has one."""
+    """A rule that is ready to evaluate. `window_seconds` is the window of its limit, if it has a limit."""
 
     def __init__(self, rule_id: int, document: Mapping[str, Any], window_seconds: int) -> None:
         self.id, self.name, self.effect = rule_id, document["name"], document["effect"]
-        # The installation's revision when it last changed.
+        # The installation's revision when the rule last changed.
         self.revision = 0
         self.skills, self.tags, self.agents = (frozenset(document.get(key, ())) for key in ("skills", "tags", "agents"))
-        self._verdict = _WHEN_IT_APPLIES[self.effect]
+        self._verdict = _VERDICT_BY_EFFECT[self.effect]
         self.enforced = document.get("mode") != Mode.OBSERVE
         self.when = compiled(document.get("when", "true"))
         given = document.get("limit") or {"per": "all", "max": 0}
@@ -88,7 +88,7 @@ class CompiledRule:
         return not self.agents or name in self.agents
 
     def judge(self, facts: Facts) -> "Decision | None":
-        """None when its condition is false. Whether a limit has room is for whoever keeps its count to say."""
+        """Returns the decision, or None if the condition is false. The caller checks whether a limit is used up."""
         try:
             if not self.when.holds(facts):
                 return None
@@ -119,24 +119,27 @@ class Decision:
 
 
 class RuleSet:
-    """Rules that judge together. Those that stop calls seldom apply, so one evaluation clears them all at once."""
+    """Rules that are evaluated together.
+
+    Deny and approval rules seldom apply, so one combined condition is tried first. If it is false, they are skipped.
+    """
 
     def __init__(self, rules: Sequence[CompiledRule]) -> None:
-        seldom = [p for p in rules if p.effect in (Effect.DENY, Effect.REQUIRE_APPROVAL)][:_MAX_CLEARED_AT_ONCE]
-        self._any_seldom = any_of([rule.when for rule in seldom])
-        self._all, self._rest = rules, [rule for rule in rules if rule not in seldom]
-        self._rest_reads = any(rule.paths for rule in self._rest)
+        blocking = [rule for rule in rules if rule.effect in (Effect.DENY, Effect.REQUIRE_APPROVAL)][:_MAX_COMBINED]
+        self._any_blocking = any_of([rule.when for rule in blocking])
+        self._all, self._rest = rules, [rule for rule in rules if rule not in blocking]
+        self._rest_reads_facts = any(rule.paths for rule in self._rest)
 
     def judge(self, facts: dict[str, Any]) -> list[Decision]:
         try:
-            asked = self._all if self._any_seldom.holds(facts) else self._rest
+            to_evaluate = self._all if self._any_blocking.holds(facts) else self._rest
         except ExpressionError:
-            asked = self._all
-        bound = bind(facts) if self._rest_reads or asked is self._all else facts
-        return [decision for rule in asked if (decision := rule.judge(bound))]
+            to_evaluate = self._all
+        bound = bind(facts) if self._rest_reads_facts or to_evaluate is self._all else facts
+        return [decision for rule in to_evaluate if (decision := rule.judge(bound))]
 
 
 def provided_values(decisions: Iterable[Decision]) -> dict[str, Any]:
-    """Where two rules give the same name, the later in the order of their own names wins."""
+    """Merges the values that enforced rules provide. If two give the same key, the rule whose name sorts last wins."""
     given = (each.rule.values for each in decisions if each.verdict is Verdict.PROVIDED and each.rule.enforced)
     return {name: value for values in given for name, value in values.items()}

@@ -10,7 +10,7 @@ MIB = 1024 * 1024
 
 @dataclass(frozen=True)
 class Limits:
-    """The defaults. An operator sets each with SKILLWARD_MAX_ and its name, which `governance.environment` reads."""
+    """The default limits. `governance.environment` overrides each from a variable such as SKILLWARD_MAX_INPUT_BYTES."""
 
     input_bytes: int = MIB
     reply_bytes: int = 10 * MIB

@@ -12,14 +12,14 @@ from typing import Any
 
 ENGLISH, CHINESE = "en", "zh-hans"
 CATALOGS = Path(__file__).with_name("locale")
-# Of whoever reads the page that is being rendered.
+# The language of the person who reads the page that is being rendered.
 reader_language: ContextVar[str] = ContextVar("reader_language", default=ENGLISH)
 
 
 class Message(str):
-    """Reads as its English text, which is what records and the API hold. A page shows it in its reader's language."""
+    """An English string, as records and the API hold it, that a page shows in its reader's language."""
 
-    # Its code in the gettext catalog. With none, it is `params["parts"]` between `params["separator"]`.
+    # The gettext msgid. If it is empty, the message is `params["parts"]` joined by `params["separator"]`.
     template: str
     params: dict[str, Any]
 
@@ -40,16 +40,16 @@ def msg(template: str, /, **params: Any) -> Message:
 
 
 def phrase(template: str) -> str:
-    """Puts a template in the catalog, for `msg` to be given later."""
+    """Marks a template for translation, so that it can be passed to `msg` later."""
     return template
 
 
 # Translators: The punctuation marks that end a sentence or a clause.
-_STOPS = phrase(".!?;:")
+_PUNCTUATION = phrase(".!?;:")
 
 
 def joined(parts: Iterable[object], separator: str = " ") -> Message:
-    """Those that are empty are left out."""
+    """Joins the parts that are not empty into one message that can still be translated."""
     texts = list(filter(None, map(_text_of, parts)))
     message = Message(separator.join(texts))
     message.template, message.params = "", {"parts": texts, "separator": separator}
@@ -65,16 +65,16 @@ def either(parts: Iterable[object]) -> Message:
 
 
 def as_sentence(text: str) -> str:
-    return text if text.endswith((*_STOPS, *_chinese_stops())) else text + msg(".")
+    return text if text.endswith((*_PUNCTUATION, *_chinese_punctuation())) else text + msg(".")
 
 
 def _text_of(value: object) -> str:
-    """`str` would make a plain copy of a Message, though it keeps one that `__str__` returns."""
+    """Works like `str`, but keeps a Message. `str` would drop its template, unless a `__str__` method returned it."""
     return value if isinstance(value, Message) else str(value)
 
 
 def language_of(tag: str) -> str:
-    """Simplified Chinese is nearer than English for any Chinese."""
+    """Returns the supported language for a language tag. Every variety of Chinese gets Simplified Chinese."""
     return CHINESE if re.match("zh($|[-_])", tag, re.IGNORECASE) else ENGLISH
 
 
@@ -83,19 +83,19 @@ def _chinese() -> gettext.NullTranslations:
     return gettext.translation("django", CATALOGS, ["zh_Hans"])
 
 
-def _chinese_stops() -> str:
-    return _chinese().gettext(_STOPS)
+def _chinese_punctuation() -> str:
+    return _chinese().gettext(_PUNCTUATION)
 
 
 def translated(text: object, language: str = "") -> str:
-    """By default for the page's reader. What is no Message, such as a user's own words, stays as it is."""
+    """Translates a Message, by default for the page's reader. Other text, such as a user's own words, is unchanged."""
     message = _text_of(text)
     if not isinstance(message, Message) or (language or reader_language.get()) == ENGLISH:
         return message
     if not message.template:
         parts = [translated(part, CHINESE) for part in message.params["parts"]]
-        # Chinese puts no space after its punctuation.
-        return re.sub(f"(?<=[{_chinese_stops()}]) ", "", translated(message.params["separator"], CHINESE).join(parts))
+        whole = translated(message.params["separator"], CHINESE).join(parts)
+        return re.sub(f"(?<=[{_chinese_punctuation()}]) ", "", whole)  # Chinese puts no space after its punctuation.
     params = {
         name: translated(value, CHINESE) if isinstance(_text_of(value), Message) else value
         for name, value in message.params.items()
@@ -104,7 +104,7 @@ def translated(text: object, language: str = "") -> str:
 
 
 def packed(value: Any) -> Any:
-    """A JSON value in which each Message keeps its template."""
+    """Returns a JSON value in which each Message is stored as its template and parameters. `unpacked` reverses this."""
     if isinstance(value, Message):
         params = {
             name: packed(each if isinstance(each, int | float | list) else _text_of(each))
@@ -130,6 +130,6 @@ def shorten(text: str, limit: int) -> str:
 
 
 def nearest(word: str, known: Iterable[str], count: int = 1) -> list[str]:
-    """The known words that `word` may be a slip for, best first, whatever their case."""
+    """Returns the known words that `word` may be a misspelling of, closest first and ignoring case."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
     return [by_folded[match] for match in get_close_matches(word[:100].casefold(), by_folded, n=count)]

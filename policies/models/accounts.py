@@ -16,14 +16,14 @@ class UserSource(models.TextChoices):
 
 
 class Account(AbstractBaseUser, PermissionsMixin):
-    """A person or program. Its roles are the groups that bear a role's name."""
+    """A person or a program. Its roles are the groups that are named after a role."""
 
     name = models.CharField(_("name"), max_length=150, unique=True)
     is_active = models.BooleanField(_("enabled"), default=True)
     user_source = models.CharField(_("user source"), max_length=8, choices=UserSource, default=UserSource.HEADER.value)
-    # Who this person is as an end user, or whom a fixed agent acts for.
+    # For a person, their own id as an end user. For an agent with a fixed user source, the user whom it acts for.
     user_id = models.CharField(_("end user"), max_length=200, blank=True)
-    # Its identity provider and its subject there, if it signs in by OIDC.
+    # The identity provider and the account's subject there, if the account signs in by OIDC.
     oidc_subject = models.CharField(max_length=600, null=True, unique=True)  # noqa: DJ001  Nulls may repeat.
     created_at = models.DateTimeField(_("created"), default=timezone.now)
 
@@ -53,7 +53,7 @@ class Account(AbstractBaseUser, PermissionsMixin):
 
     @property
     def is_end_user(self) -> bool:
-        """An agent that acts for a user is not that user."""
+        """Returns whether this account is itself an end user. An agent that acts for a user is not that user."""
         return bool(self.user_id) and Role.AGENT not in self.roles
 
     def may(self, permission: RolePermission) -> bool:
@@ -61,7 +61,7 @@ class Account(AbstractBaseUser, PermissionsMixin):
 
 
 class Host:
-    """The platform itself, or whoever runs a command on its machine and so could edit its database anyway."""
+    """An actor that may do anything: Skillward itself, or a command on its host, which can edit the database anyway."""
 
     pk = None
     is_admin = True

@@ -5,7 +5,7 @@ from django.utils.translation import gettext_lazy as _
 
 
 class AuditEvent(models.Model):
-    """One change. It holds names and no foreign keys, so that it reads the same whatever happens later."""
+    """One change. It holds names rather than foreign keys, so that later changes cannot alter what it says."""
 
     at = models.DateTimeField(_("time"), default=timezone.now, db_index=True)
     actor = models.CharField(_("actor"), max_length=150)
@@ -14,9 +14,9 @@ class AuditEvent(models.Model):
     before = models.JSONField(_("before"), null=True, encoder=DjangoJSONEncoder)
     after = models.JSONField(_("after"), null=True, encoder=DjangoJSONEncoder)
     reason = models.TextField(_("reason"), blank=True)
-    # Its id, signed, which shows that Skillward wrote it.
+    # A signature of the event's id, which shows that Skillward wrote the event.
     mark = models.CharField(max_length=64, default="")
-    # Its link in the audit chain.
+    # The event's position in the audit chain, or null until the event is added to the chain.
     sequence = models.BigIntegerField(null=True)
 
     class Meta:

@@ -9,7 +9,7 @@ from policies.models.accounts import Account
 
 
 class Consent(models.Model):
-    """What one end user lets one agent do. Only its revocation ever changes."""
+    """What one end user lets one agent do. A consent can be revoked, but never edited."""
 
     id = models.UUIDField(primary_key=True)
     user_id = models.CharField(_("end user"), max_length=200, db_index=True)

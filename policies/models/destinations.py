@@ -10,11 +10,11 @@ class Destination(models.Model):
     env = models.JSONField(_("variables"), default=list, blank=True)
     developers = models.ManyToManyField(Account, related_name="+", blank=True, verbose_name=_("developers"))
     max_concurrency = models.PositiveIntegerField(_("most calls at once"), null=True, blank=True)
-    # The certificates themselves, since workers on other hosts cannot read this host's files.
+    # This holds the certificates rather than a path, since workers on other hosts cannot read this host's files.
     ca_certificates = models.TextField(_("CA certificates"), blank=True)
-    # The program and arguments of an MCP server that workers start. Only the host's own command line sets it.
+    # The program and arguments of an MCP server that workers start. It can be set only from the host's command line.
     command = models.JSONField(_("command"), default=list, blank=True)
-    # The folder in which workers find a Python package that is not installed. Also set only on the host.
+    # The folder that holds a Python package which is not installed. It too can be set only on the host.
     path = models.TextField(_("folder"), blank=True)
 
     class Meta:

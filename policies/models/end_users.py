@@ -5,7 +5,7 @@ PROFILE_FIELDS = ("internal", "timezone", "language", "access_level", "attribute
 
 
 class EndUser(models.Model):
-    """The person an agent acts for. An id with no row is an external user with these defaults."""
+    """The person whom an agent acts for. An id with no row is treated as an external user with these defaults."""
 
     user_id = models.CharField(_("id"), max_length=200, unique=True)
     active = models.BooleanField(_("enabled"), default=True)

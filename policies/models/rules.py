@@ -33,11 +33,11 @@ class Rule(models.Model):
     values = models.JSONField(_("values"), null=True)
     message = models.TextField(_("message"), blank=True)
     suggestion = models.TextField(_("suggestion"), blank=True)
-    # The ready-made form that wrote it and what was filled in there, until it is edited some other way.
+    # The ready-made form that created the rule, and its values. Editing `when`, `effect` or `limit` clears it.
     recipe = models.JSONField(null=True)
     changed_by = models.CharField(_("changed by"), max_length=150)
     changed_at = models.DateTimeField(_("last changed"), default=timezone.now)
-    # The installation's revision when it last changed.
+    # The installation's revision when the rule last changed.
     revision = models.BigIntegerField(default=0)
 
     class Meta:
@@ -50,5 +50,5 @@ class Rule(models.Model):
 
     @property
     def document(self) -> dict[str, Any]:
-        """As a file holds it: without what is empty."""
+        """Returns the rule as it is written in a file, without its empty fields."""
         return {name: value for name in RULE_FIELDS if (value := getattr(self, name))}

@@ -1,4 +1,4 @@
-"""Spans of time as manifests and the API write them: 30s, 10m, 2h, 7d."""
+"""Durations as manifests and the API write them: 30s, 10m, 2h, 7d."""
 
 import math
 import re
@@ -28,7 +28,7 @@ def format_duration(seconds: int) -> str:
 
 
 def spoken_duration(seconds: float) -> str:
-    """For people: exact for what can be written, such as "15 minutes"."""
+    """Returns a duration in words, in the largest unit that divides it exactly, such as "90 minutes"."""
     whole = max(round(seconds), 0)
     unit = format_duration(whole)[-1]
     count = whole // _UNITS[unit]
@@ -36,6 +36,6 @@ def spoken_duration(seconds: float) -> str:
 
 
 def rough_duration(seconds: float) -> str:
-    """Rounded up to its largest unit that it fills twice."""
+    """Returns a duration in words, rounded up to the largest unit that fits twice: 150 minutes gives "3 hours"."""
     size = next((size for size in _UNITS.values() if seconds >= 2 * size), 1)
     return spoken_duration(math.ceil(seconds / size) * size)

@@ -1,6 +1,6 @@
-"""JSON numbers that a float would round, such as 99999999999999.99.
+"""Reads and writes JSON numbers that a float would round, such as 99999999999999.99.
 
-It imports only the standard library, because the client and Python skills' processes use it too.
+This module imports only the standard library, because the client and the processes of Python skills use it too.
 """
 
 import json
@@ -9,21 +9,21 @@ import re
 from decimal import Decimal
 from typing import Any
 
-# A float holds any number of this many digits.
+# A float can hold any number of this many digits without rounding.
 _SAFE_LENGTH = 15
 
 
 def is_rounded(text: str, number: float) -> bool:
-    """Whether writing `number` again would give another value than the text that it was read from."""
+    """Returns whether `number`, written out again, would differ in value from the `text` that it was read from."""
     if len(text) <= _SAFE_LENGTH and "e" not in text and "E" not in text:
         return False
     return repr(number) != text and Decimal(repr(number)) != Decimal(text)
 
 
 class ExactFloat(float):
-    """For users' code, which expects a float. It keeps its digits until it is used in arithmetic."""
+    """A float that remembers its exact digits, for users' code that expects floats. Arithmetic loses the digits."""
 
-    # Until there is one, `dumps` need not look for any.
+    # Until an ExactFloat has been created, `dumps` can skip searching values for them.
     is_in_use = False
 
     def __init__(self, text: str) -> None:
@@ -42,17 +42,17 @@ def loads(text: str | bytes) -> Any:
 
 
 def dumps(value: Any, **options: Any) -> str:
-    """As `json.dumps`, but a Decimal or an ExactFloat is written as a number with all its digits."""
-    # The standard encoder cannot be given a number's text, so each is written as a marked string first.
-    mark = os.urandom(16).hex()
+    """Works like `json.dumps`, but writes a Decimal or an ExactFloat as a number with all its digits."""
+    # The standard encoder cannot write raw text, so each number is written as a prefixed string and then unquoted.
+    prefix = os.urandom(16).hex()
 
-    def marked(number: Any) -> str:
+    def with_prefix(number: Any) -> str:
         if not (isinstance(number, Decimal) and number.is_finite()):
             raise TypeError(f"Object of type {type(number).__name__} is not JSON serializable")
-        return f"{mark}{number}"
+        return f"{prefix}{number}"
 
-    text = json.dumps(_with_decimals(value) if ExactFloat.is_in_use else value, default=marked, **options)
-    return re.sub(f'"{mark}([^"]+)"', r"\1", text) if mark in text else text
+    text = json.dumps(_with_decimals(value) if ExactFloat.is_in_use else value, default=with_prefix, **options)
+    return re.sub(f'"{prefix}([^"]+)"', r"\1", text) if prefix in text else text
 
 
 def _with_decimals(value: Any) -> Any:

@@ -21,20 +21,20 @@ Path = tuple[str | int, ...]
 _MAX_DIGITS = 1000
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _COMPACT: dict[str, Any] = {"ensure_ascii": False, "separators": (",", ":"), "allow_nan": False}
-_without_decimals = json.JSONEncoder(**_COMPACT).encode
+_encode_plain = json.JSONEncoder(**_COMPACT).encode
 
 
 def to_json(value: Any) -> str:
     try:
-        return _without_decimals(value)
+        return _encode_plain(value)
     except TypeError:
         return dumps(value, **_COMPACT)
 
 
 def as_floats(value: Any, convert: Callable[[Decimal], float] = float) -> Any:
-    """For what cannot hold a Decimal: manifests, the catalog's tables, and CEL."""
+    """Replaces Decimals with floats, for uses that cannot hold a Decimal: manifests, the catalog's tables and CEL."""
     try:
-        _without_decimals(value)
+        _encode_plain(value)
     except TypeError:
         return json.loads(to_json(value), parse_float=lambda text: _as_float(text, convert))
     return value
@@ -48,7 +48,7 @@ def _plain_text(value: Any) -> str:
     return str.__str__(value)  # Any type but a subclass of str raises TypeError.
 
 
-# Many times faster, for values that have been checked: it would write NaN as null.
+# This is many times faster than `to_json`. Use it only for checked values, because it would write NaN as null.
 checked_to_json = Encoder(enc_hook=_plain_text, decimal_format="number").encode
 
 
@@ -68,7 +68,7 @@ def pointer(path: Iterable[str | int]) -> str:
 
 
 def at_pointer(node: Any, text: str) -> Any:
-    """Raises LookupError."""
+    """Returns the part of `node` that the JSON Pointer `text` names. Raises LookupError if there is none."""
     try:
         for step in text.split("/")[1:]:
             node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
@@ -78,7 +78,7 @@ def at_pointer(node: Any, text: str) -> Any:
 
 
 def as_text(value: Any) -> str:
-    """A string as it is, and anything else as JSON spells it."""
+    """Returns a string unchanged, and any other value as JSON."""
     return value if isinstance(value, str) else to_json(value)
 
 
@@ -92,7 +92,7 @@ def _number(text: str) -> float | Decimal:
 
 
 def _check_digits(text: str) -> None:
-    """Exact arithmetic on a number such as 1e-999999999 would stall the validator."""
+    """Refuses a number such as 1e-999999999, because exact arithmetic on it would stall the validator."""
     if len(text) > _MAX_DIGITS or abs(int(text.lower().partition("e")[2] or 0)) > _MAX_DIGITS:
         raise JsonError(msg("a number has too many digits"))
 
@@ -108,12 +108,12 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 _STRICT = json.JSONDecoder(parse_float=_number, parse_constant=_number, object_pairs_hook=_unique)
 _LENIENT = json.JSONDecoder(parse_float=_number, parse_constant=_number)
-# For text that `to_json` wrote, which needs no checks.
+# This parses text that `to_json` wrote, which needs no checks.
 from_json = _LENIENT.decode
 
 
 def parse_json(source: str | bytes, max_depth: int, *, lenient: bool = False, allow_nul: bool = False) -> Any:
-    """`lenient` is for upstreams' replies, where a NUL or a repeated key misleads no rule."""
+    """Parses and checks JSON. `lenient` allows NUL and repeated keys, for upstreams' replies, which no rule reads."""
     try:
         text = source if isinstance(source, str) else source.decode(json.detect_encoding(source))
         value = (_LENIENT if lenient else _STRICT).decode(text)
@@ -128,7 +128,7 @@ def parse_json(source: str | bytes, max_depth: int, *, lenient: bool = False, al
         raise JsonError(msg("the text is not UTF-8")) from None
     except ValueError:
         raise JsonError(msg("a number has too many digits")) from None
-    # Only an escape spells NUL, and only that many brackets can nest too deep.
+    # The slow check is needed only if the text could hold a NUL (always escaped), a surrogate or too much nesting.
     if "\\u" in text or text.count("{") + text.count("[") > max_depth or _holds_a_surrogate(text):
         check_value(value, max_depth, allow_nul=lenient or allow_nul)
     return value
@@ -162,16 +162,12 @@ def parse_request_body(body: bytes, max_depth: int) -> Any:
     try:
         return parse_json(body.decode("utf-8-sig"), max_depth)
     except UnicodeDecodeError:
-        raise SkillwardError(
-            Code.BAD_REQUEST, msg("The request body is not UTF-8."), msg("Encode the JSON as UTF-8.")
-        ) from None
+        cause = msg("The request body is not UTF-8.")
+        raise SkillwardError(Code.BAD_REQUEST, cause, msg("Encode the JSON as UTF-8.")) from None
     except TooDeepError as error:
-        raise SkillwardError(
-            Code.TOO_LARGE, msg("In the request body, {cause}.", cause=error.message), msg("Flatten the input.")
-        ) from None
+        cause = msg("In the request body, {cause}.", cause=error.message)
+        raise SkillwardError(Code.TOO_LARGE, cause, msg("Flatten the input.")) from None
     except JsonError as error:
-        raise SkillwardError(
-            Code.BAD_REQUEST,
-            msg("The request body is not valid JSON: {cause}.", cause=error.message),
-            msg('Send one JSON object, such as {{"field": "value"}}, or {{}} when there is nothing to send.'),
-        ) from None
+        cause = msg("The request body is not valid JSON: {cause}.", cause=error.message)
+        fix = msg('Send one JSON object, such as {{"field": "value"}}, or {{}} when there is nothing to send.')
+        raise SkillwardError(Code.BAD_REQUEST, cause, fix) from None

@@ -1,4 +1,4 @@
-"""What Skillward's MCP server and its MCP client both know of the protocol."""
+"""The parts of the MCP protocol that Skillward's server and client share."""
 
 import base64
 import re
@@ -7,9 +7,9 @@ from typing import Any
 
 from skills_app.formats.jsontext import parse_json
 
-# It has no handshake: each request says what it speaks.
 RpcMessage = dict[str, Any]
 
+# This revision has no handshake. Each request names its revision instead.
 STATELESS_REVISION = "2026-07-28"
 HANDSHAKE_REVISIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 REVISION_KEY = "io.modelcontextprotocol/protocolVersion"
@@ -25,11 +25,11 @@ HEADER_MISMATCH = -32020
 UNSUPPORTED_REVISION = -32022
 
 FIND_TOOL, CALL_TOOL, RESULT_TOOL = BUILT_IN_TOOLS = "skillward_find", "skillward_call", "skillward_result"
-# The endpoint, and the destination, of a server that workers start.
+# The endpoint of an MCP server that workers start as a process. It is also the name of the destination.
 STDIO = re.compile(r"stdio:[a-z][a-z0-9_-]{0,63}")
 
 _ENCODED = re.compile(r"=\?base64\?(.*)\?=")
-_HALF = re.compile(rb"\\ud[89a-f]", re.IGNORECASE)
+_SURROGATE_ESCAPE = re.compile(rb"\\ud[89a-f]", re.IGNORECASE)
 _ESCAPE = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.IGNORECASE)
 _ENVELOPE_LEVELS = 4
 _TEXT_FIELDS = {
@@ -41,7 +41,7 @@ _TEXT_FIELDS = {
 
 
 def header_value(text: str) -> str:
-    """Any text, as the protocol spells it in a header."""
+    """Encodes text for an MCP header, in base64 if a header cannot carry the text as it is."""
     if text.isascii() and text.isprintable() and text == text.strip() and not _ENCODED.fullmatch(text):
         return text
     return f"=?base64?{base64.b64encode(text.encode()).decode()}?="
@@ -52,7 +52,7 @@ def header_says(value: str | None, text: str) -> bool:
 
 
 def is_block(block: Any) -> bool:
-    """Whether it is one part of a tool's content."""
+    """Returns whether the value is a well-formed block of a tool result's `content`."""
     if not isinstance(block, dict) or not isinstance(kind := block.get("type"), str):
         return False
     if kind == "resource":
@@ -61,12 +61,13 @@ def is_block(block: Any) -> bool:
 
 
 def answer_to(request: dict[str, Any]) -> dict[str, Any]:
-    """For a server's own request. It is offered no capability, so it may only ping."""
+    """Returns the reply to a request from a server. The client declares no capabilities, so only ping is allowed."""
     refused = {"error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}}
     return {"jsonrpc": "2.0", "id": request["id"], **({"result": {}} if request["method"] == "ping" else refused)}
 
 
 def parse_message(text: bytes, max_depth: int) -> Any:
-    """JavaScript leaves half of an emoji where it cuts a text short, and that must not lose a whole reply."""
-    mended = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], text) if _HALF.search(text) else text
-    return parse_json(mended, max_depth + _ENVELOPE_LEVELS, lenient=True)
+    """Parses a message. JavaScript can cut an emoji in half, so a lone surrogate is replaced rather than refused."""
+    if _SURROGATE_ESCAPE.search(text):
+        text = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], text)
+    return parse_json(text, max_depth + _ENVELOPE_LEVELS, lenient=True)

@@ -1,4 +1,4 @@
-"""W3C trace context. A span's id follows from its call's, so each process can name it without having made it."""
+"""W3C trace context. A span's id is derived from its call's id, so any process can refer to the span."""
 
 import re
 from hashlib import blake2b
@@ -20,7 +20,7 @@ class Trace(NamedTuple):
 
     @classmethod
     def from_headers(cls, traceparent: object, tracestate: object) -> "Trace | None":
-        """The standard has a header that cannot be read ignored."""
+        """Returns None for a header that cannot be parsed, because the standard says to ignore such a header."""
         found = _TRACEPARENT.fullmatch(str(traceparent).strip())
         if found is None or (found[1] == "00" and found[5]):
             return None

@@ -1,4 +1,4 @@
-"""What follows for a skill from the skills that it calls, in a catalog or among an author's files."""
+"""What a skill inherits from the skills that it calls, and checks that its steps fit those skills."""
 
 from collections.abc import Callable, Iterator
 from functools import reduce
@@ -12,21 +12,21 @@ from skills_app.manifests.manifest import UNDECLARED, Manifest
 from skills_app.manifests.steps import Step, caret_range, scope_of
 from skills_app.manifests.templates import fill, is_one_placeholder, placeholders
 from skills_app.messages import msg, shorten
-from skills_app.schemas.paths import doubt_about, follow
+from skills_app.schemas.paths import find_path_problem, follow
 from skills_app.schemas.redaction import Secrets
 from skills_app.schemas.schema import required_of, types_of
 from skills_app.schemas.violations import find_violations
 
-# Given a skill's name and a range: the versions that a call could reach.
+# Takes a skill's name and a version range, and returns the versions that a call could reach.
 Find = Callable[[str, str], list[Manifest]]
 
 
 def inherited_by(manifest: Manifest, find: Find) -> dict[str, Any] | None:
-    """For `Manifest`. A skill that it needs, and that is not there, is taken to write."""
+    """Returns the `inherited` argument of `Manifest`. A required skill that is missing counts as a write."""
     if not manifest.calls_others:
         return None
     reached, unknown, ranges = [], Footprint(), {}
-    # As they were written, without the ranges that it was given before.
+    # This reads the document, since `manifest.dependencies` already has the default ranges that were inherited earlier.
     for needed in manifest.document["dependencies"]:
         reached += (found := find(needed["name"], wanted := needed.get("version", "*")))
         if found and wanted == "*":
@@ -34,14 +34,12 @@ def inherited_by(manifest: Manifest, find: Find) -> dict[str, Any] | None:
         if not found and needed.get("required", True):
             unknown = Footprint(frozenset({UNDECLARED}))
     retention = min((other.retention_seconds for other in reached), default=None)
-    return reduce(or_, map(Footprint.of, reached), unknown).as_stored() | {
-        "retention_seconds": retention,
-        "ranges": ranges,
-    }
+    footprint = reduce(or_, map(Footprint.of, reached), unknown)
+    return footprint.as_stored() | {"retention_seconds": retention, "ranges": ranges}
 
 
-def cycle_through(manifest: Manifest, find: Find) -> list[str] | None:
-    """A chain of skills that leads from this version back to its own skill."""
+def find_cycle(manifest: Manifest, find: Find) -> list[str] | None:
+    """Returns a chain of dependencies that leads from this version back to its own skill, if there is one."""
     seen, pending = set(), [([manifest.name], manifest)]
     for chain, current in pending:
         for needed in current.dependencies:
@@ -55,35 +53,35 @@ def cycle_through(manifest: Manifest, find: Find) -> list[str] | None:
 
 
 def check_composition(manifest: Manifest, find: Find) -> Iterator[Finding]:
-    if cycle := cycle_through(manifest, find):
+    if cycle := find_cycle(manifest, find):
         cause = msg("Its dependencies form a cycle: {chain}.", chain=" → ".join(cycle))
         severity = Severity.ERROR if manifest.steps else Severity.BLOCKER
         yield Finding(severity, "dependency_cycle", "/dependencies", cause, msg("Remove one of them."))
     targets = {step.key: find(step.skill, step.range) for step in manifest.steps}
     for step in manifest.steps:
-        place = ("execution", "steps", step.number - 1, "input")
-        yield from _check_paths(step.input, place, targets)
+        location = ("execution", "steps", step.number - 1, "input")
+        yield from _check_paths(step.input, location, targets)
         for target in targets[step.key]:
-            for field, why, fix in _misfits(step, target, manifest, targets):
+            for field, why, fix in _mismatches(step, target, manifest, targets):
                 cause = msg("The input of {step} does not fit {target}: {why}.", step=step, target=target, why=why)
-                yield Finding(Severity.ERROR, "bad_step_input", pointer((*place, *field)), cause, fix)
+                yield Finding(Severity.ERROR, "bad_step_input", pointer((*location, *field)), cause, fix)
     yield from _check_paths(manifest.execution.output, ("execution", "output"), targets)
 
 
 def _check_paths(template: Any, base: tuple[Any, ...], targets: dict[str, list[Manifest]]) -> Iterator[Finding]:
-    for place, text, path in placeholders(template, base):
+    for location, text, path in placeholders(template, base):
         for source in targets.get(path[0], ()) if path else ():
-            if doubt := doubt_about(source.output_schema, (path or [])[1:]):
-                facts = {"text": shorten(text, 80), "source": source, "doubt": doubt.cause}
+            if problem := find_path_problem(source.output_schema, (path or [])[1:]):
+                facts = {"text": shorten(text, 80), "source": source, "doubt": problem.cause}
                 cause = msg("{text} reads the output of {source}, {doubt}.", **facts)
-                severity = Severity.ERROR if doubt.certain else Severity.ADVICE
-                yield Finding(severity, "bad_path", pointer(place), cause, doubt.fix)
+                severity = Severity.ERROR if problem.certain else Severity.ADVICE
+                yield Finding(severity, "bad_path", pointer(location), cause, problem.fix)
 
 
-def _misfits(
+def _mismatches(
     step: Step, target: Manifest, workflow: Manifest, targets: dict[str, list[Manifest]]
 ) -> Iterator[tuple[tuple[str, ...], str, str]]:
-    """Only those that no input could avoid."""
+    """Yields the path, cause and fix of each mismatch with `target` that would occur whatever the workflow's input."""
     if not isinstance(step.input, dict):
         return
     schema = target.input_schema
@@ -93,8 +91,8 @@ def _misfits(
     constants = {name: value for name, value in step.input.items() if not any(placeholders(value))}
     for name, value in step.input.items():
         wanted = types_of(follow(schema, [name]))
-        if (doubt := doubt_about(schema, [name])) and doubt.certain:
-            yield (name,), msg("it takes no {name}", name=name), doubt.fix
+        if (problem := find_path_problem(schema, [name])) and problem.certain:
+            yield (name,), msg("it takes no {name}", name=name), problem.fix
         elif name in constants:
             if not all(schema.part_accepts(node, value) for node in follow(schema, [name])):
                 found = find_violations(schema, {name: value}, {name: value}, Secrets())
@@ -105,7 +103,7 @@ def _misfits(
 
 
 def _types_given(template: Any, workflow: Manifest, targets: dict[str, list[Manifest]]) -> list[str]:
-    """Empty when they are not known."""
+    """Returns the JSON types that a template can produce, or an empty list if they are not known."""
     if not isinstance(template, str):
         return ["object" if isinstance(template, dict) else "array"]
     if not is_one_placeholder(template):
@@ -117,9 +115,8 @@ def _types_given(template: Any, workflow: Manifest, targets: dict[str, list[Mani
 
 
 def _overlap(given: list[str], wanted: list[str]) -> bool:
-    return bool(
-        {kind.replace("integer", "number") for kind in given} & {k.replace("integer", "number") for k in wanted}
-    )
+    accepted = {kind.replace("integer", "number") for kind in wanted}
+    return any(kind.replace("integer", "number") in accepted for kind in given)
 
 
 def workflow_result(manifest: Manifest, given: Any, outputs: dict[str, Any], *, strict: bool = False) -> Any:
@@ -128,7 +125,7 @@ def workflow_result(manifest: Manifest, given: Any, outputs: dict[str, Any], *, 
 
 
 def has_own_example(manifest: Manifest) -> bool:
-    """A workflow that says nothing of its own result has one made from its steps' examples."""
+    """Returns False for a workflow with no output schema or example output. Its steps' examples are used instead."""
     return not manifest.steps or bool(manifest.output_schema) or any("output" in each for each in manifest.examples)
 
 

@@ -1,4 +1,4 @@
-"""How one version differs from another, in sentences. No part of a manifest changes without one."""
+"""Describes in sentences how one version differs from another. Every change to a manifest gets a sentence."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
@@ -12,6 +12,8 @@ from skills_app.schemas.diff import SchemaDiff
 from skills_app.schemas.differences import Difference, DifferenceKind, quoted
 from skills_app.schemas.schema import Schema
 
+_PRIVILEGE, _OTHER = DifferenceKind.PRIVILEGE, DifferenceKind.OTHER
+_KindAndText = tuple[DifferenceKind, str]
 _LABELS = {
     "/title": msg("The title"),
     "/description": msg("The description"),
@@ -45,28 +47,24 @@ _LABELS = {
     "/response/success_template": msg("The template for results"),
     "/response/error_template": msg("The template for errors"),
 }
-_WHAT_IT_RUNS = tuple(f"/execution/{key}" for key in ("function", "estimate", "statement", "parameters", "steps"))
+_CODE_PATHS = tuple(f"/execution/{key}" for key in ("function", "estimate", "statement", "parameters", "steps"))
 
 
 def diff_manifests(old: Manifest, new: Manifest) -> list[Difference]:
-    """Worst first."""
+    """Returns the differences, the most serious first."""
     found = [
         *SchemaDiff(old.input_schema, new.input_schema, is_input=True).differences(),
         *SchemaDiff(old.output_schema or Schema({}), new.output_schema or Schema({}), is_input=False).differences(),
-        *_of_reach(old.execution, new.execution),
-        *_of_effects(old.execution, new.execution),
-        *_of_requirements(old, new),
-        *_of_the_rest(old, new),
+        *_access_changes(old.execution, new.execution),
+        *_effect_changes(old.execution, new.execution),
+        *_requirement_changes(old, new),
+        *_other_changes(old, new),
     ]
     return sorted(found, key=lambda difference: list(DifferenceKind).index(difference.kind))
 
 
-def _of_members(
-    path: str,
-    old: Iterable[str],
-    new: Iterable[str],
-    added: tuple[DifferenceKind, str],
-    dropped: tuple[DifferenceKind, str],
+def _member_changes(
+    path: str, old: Iterable[str], new: Iterable[str], added: _KindAndText, dropped: _KindAndText
 ) -> Iterator[Difference]:
     old, new = dict.fromkeys(old), dict.fromkeys(new)
     for (kind, template), these, others in ((added, new, old), (dropped, old, new)):
@@ -82,56 +80,54 @@ def _variables(execution: Execution) -> list[str]:
     return [*in_urls, *execution.auth_variables, *execution.env, *execution.optional_env]
 
 
-def _of_reach(old: Execution, new: Execution) -> Iterator[Difference]:
-    yield from _of_members(
+def _access_changes(old: Execution, new: Execution) -> Iterator[Difference]:
+    yield from _member_changes(
         "/execution/endpoint",
         *(map(origin_of, _urls(old)), map(origin_of, _urls(new))),
-        added=(DifferenceKind.PRIVILEGE, phrase("It reaches a new destination: {name}.")),
-        dropped=(DifferenceKind.OTHER, phrase("It no longer reaches {name}.")),
+        added=(_PRIVILEGE, phrase("It reaches a new destination: {name}.")),
+        dropped=(_OTHER, phrase("It no longer reaches {name}.")),
     )
-    yield from _of_members(
+    yield from _member_changes(
         "/execution/auth",
         *(_variables(old), _variables(new)),
-        added=(DifferenceKind.PRIVILEGE, phrase("It reads a new variable or credential: {name}.")),
-        dropped=(DifferenceKind.OTHER, phrase("It no longer reads {name}.")),
+        added=(_PRIVILEGE, phrase("It reads a new variable or credential: {name}.")),
+        dropped=(_OTHER, phrase("It no longer reads {name}.")),
     )
-    yield from _of_members(
+    yield from _member_changes(
         "/execution/request",
         *(old.context_sent, new.context_sent),
-        added=(DifferenceKind.PRIVILEGE, phrase("It now sends {name} to the upstream.")),
-        dropped=(DifferenceKind.OTHER, phrase("It no longer sends {name} to the upstream.")),
+        added=(_PRIVILEGE, phrase("It now sends {name} to the upstream.")),
+        dropped=(_OTHER, phrase("It no longer sends {name} to the upstream.")),
     )
     if new.auth and new.auth != old.auth:
         how = ", ".join(f"{key} {quoted(value)}" for key, value in new.auth.items() if old.auth.get(key) != value)
         text = msg("It signs in differently: {how}.", how=how or quoted(new.auth))
-        yield Difference("/execution/auth", DifferenceKind.PRIVILEGE, text)
+        yield Difference("/execution/auth", _PRIVILEGE, text)
     elif old.auth and not new.auth:
-        yield Difference("/execution/auth", DifferenceKind.OTHER, msg("It no longer signs in to the upstream."))
+        yield Difference("/execution/auth", _OTHER, msg("It no longer signs in to the upstream."))
 
 
 def _effects(execution: Execution) -> list[str]:
     return [effect for effect in execution.side_effects if effect != "none"]
 
 
-def _of_effects(old: Execution, new: Execution) -> Iterator[Difference]:
+def _effect_changes(old: Execution, new: Execution) -> Iterator[Difference]:
     path = "/execution/side_effects"
-    yield from _of_members(
+    yield from _member_changes(
         path,
         *(_effects(old), _effects(new)),
-        added=(DifferenceKind.PRIVILEGE, phrase("It has a new side effect: {name}.")),
-        dropped=(DifferenceKind.OTHER, phrase("It no longer declares the side effect {name}.")),
+        added=(_PRIVILEGE, phrase("It has a new side effect: {name}.")),
+        dropped=(_OTHER, phrase("It no longer declares the side effect {name}.")),
     )
     if new.read_only and not old.read_only:
-        yield Difference(
-            path, DifferenceKind.PRIVILEGE, msg("It now claims to be read-only, so a call may be sent twice.")
-        )
+        yield Difference(path, _PRIVILEGE, msg("It now claims to be read-only, so a call may be sent twice."))
     elif old.read_only and not new.read_only:
-        yield Difference(path, DifferenceKind.PRIVILEGE, msg("It was read-only, and now writes."))
+        yield Difference(path, _PRIVILEGE, msg("It was read-only, and now writes."))
     if new.idempotent and not old.idempotent:
         text = msg("It now claims to be idempotent, so a call may be sent twice.")
-        yield Difference("/execution/idempotent", DifferenceKind.PRIVILEGE, text)
+        yield Difference("/execution/idempotent", _PRIVILEGE, text)
     elif old.idempotent and not new.idempotent:
-        yield Difference("/execution/idempotent", DifferenceKind.OTHER, msg("It no longer claims to be idempotent."))
+        yield Difference("/execution/idempotent", _OTHER, msg("It no longer claims to be idempotent."))
 
 
 def _declared(manifest: Manifest) -> list[str]:
@@ -146,67 +142,59 @@ def _dependencies(manifest: Manifest) -> list[str]:
     ]
 
 
-def _of_requirements(old: Manifest, new: Manifest) -> Iterator[Difference]:
+def _requirement_changes(old: Manifest, new: Manifest) -> Iterator[Difference]:
     path = "/security_requirements"
-    yield from _of_members(
+    yield from _member_changes(
         path,
         *(old.consents, new.consents),
-        added=(DifferenceKind.OTHER, phrase("It now needs the user's consent to {name}.")),
-        dropped=(DifferenceKind.PRIVILEGE, phrase("It no longer needs the user's consent to {name}.")),
+        added=(_OTHER, phrase("It now needs the user's consent to {name}.")),
+        dropped=(_PRIVILEGE, phrase("It no longer needs the user's consent to {name}.")),
     )
     if old.retention_seconds != new.retention_seconds:
-        kind = DifferenceKind.PRIVILEGE if new.retention_seconds > old.retention_seconds else DifferenceKind.OTHER
-        spans = {"old": spoken_duration(old.retention_seconds), "new": spoken_duration(new.retention_seconds)}
-        yield Difference(path, kind, msg("Inputs and outputs are kept for {new} instead of {old}.", **spans))
-    yield from _of_members(
+        kind = _PRIVILEGE if new.retention_seconds > old.retention_seconds else _OTHER
+        durations = {"old": spoken_duration(old.retention_seconds), "new": spoken_duration(new.retention_seconds)}
+        yield Difference(path, kind, msg("Inputs and outputs are kept for {new} instead of {old}.", **durations))
+    yield from _member_changes(
         path,
         *(_declared(old), _declared(new)),
-        added=(DifferenceKind.OTHER, phrase("It now declares {name}.")),
-        dropped=(DifferenceKind.PRIVILEGE, phrase("It no longer declares {name}.")),
+        added=(_OTHER, phrase("It now declares {name}.")),
+        dropped=(_PRIVILEGE, phrase("It no longer declares {name}.")),
     )
-    yield from _of_members(
+    yield from _member_changes(
         "/tags",
         *(old.tags, new.tags),
-        added=(DifferenceKind.OTHER, phrase("It gains the tag {name}.")),
-        dropped=(
-            DifferenceKind.PRIVILEGE,
-            phrase("It loses the tag {name}, and with it whatever is set for that tag."),
-        ),
+        added=(_OTHER, phrase("It gains the tag {name}.")),
+        dropped=(_PRIVILEGE, phrase("It loses the tag {name}, and with it whatever is set for that tag.")),
     )
-    yield from _of_members(
+    yield from _member_changes(
         "/dependencies",
         *(_dependencies(old), _dependencies(new)),
-        added=(DifferenceKind.OTHER, phrase("It now depends on {name}.")),
-        dropped=(DifferenceKind.OTHER, phrase("It no longer depends on {name}.")),
+        added=(_OTHER, phrase("It now depends on {name}.")),
+        dropped=(_OTHER, phrase("It no longer depends on {name}.")),
     )
 
 
 def _plain_values(manifest: Manifest) -> dict[str, Any]:
-    told_elsewhere = ("auth", "side_effects", "idempotent")
+    compared_elsewhere = ("auth", "side_effects", "idempotent")
     return {
         **{f"/{key}": getattr(manifest, key) for key in ("title", "description", "tier", "category")},
         "/intent": manifest.document.get("intent"),
-        **{f"/execution/{k}": v for k, v in asdict(manifest.execution).items() if k not in told_elsewhere},
+        **{f"/execution/{k}": v for k, v in asdict(manifest.execution).items() if k not in compared_elsewhere},
         **{f"/response/{key}": getattr(manifest, key) for key in ("success_template", "error_template")},
     }
 
 
-def _of_the_rest(old: Manifest, new: Manifest) -> Iterator[Difference]:
-    def said(value: Any) -> str:
+def _other_changes(old: Manifest, new: Manifest) -> Iterator[Difference]:
+    def describe(value: Any) -> str:
         return msg("not set") if value in (None, "", {}) else quoted(value)
 
     before = _plain_values(old)
     for path, value in _plain_values(new).items():
         if value != before[path]:
-            facts = {"label": _LABELS.get(path, path), "old": said(before[path]), "new": said(value)}
+            facts = {"label": _LABELS.get(path, path), "old": describe(before[path]), "new": describe(value)}
             new_skill = path == "/execution/fallback_strategy" and new.execution.fallback_skill
             is_shared = path == "/execution/session" and value == "shared"
-            yield Difference(
-                path,
-                DifferenceKind.PRIVILEGE
-                if new_skill or is_shared or (value and path in _WHAT_IT_RUNS)
-                else DifferenceKind.OTHER,
-                msg("{label} was {old}, and is now {new}.", **facts),
-            )
+            kind = _PRIVILEGE if new_skill or is_shared or (value and path in _CODE_PATHS) else _OTHER
+            yield Difference(path, kind, msg("{label} was {old}, and is now {new}.", **facts))
     if old.examples != new.examples:
-        yield Difference("/examples", DifferenceKind.OTHER, msg("The examples are different."))
+        yield Difference("/examples", _OTHER, msg("The examples are different."))

@@ -1,4 +1,4 @@
-"""YAML and JSON files as JSON values that remember their lines."""
+"""Reads YAML and JSON files as JSON values, and keeps the line on which each part was written."""
 
 import codecs
 import contextlib
@@ -17,7 +17,7 @@ from skills_app.manifests.findings import Finding, ManifestError, Severity
 from skills_app.messages import msg, shorten
 
 _YamlLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_LITERALS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})")
 _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
@@ -30,12 +30,12 @@ class SourceFile:
 
 @dataclass(frozen=True)
 class Document:
-    """A value, and where in which file it was written."""
+    """A value from a file, with the line numbers of its parts."""
 
     file: str | None
     value: Any
     lines: dict[Path, int] = field(default_factory=dict)
-    # The places of the numbers that were written with more digits than a double has.
+    # The paths of the numbers that were written with more digits than a float can hold.
     rounded: list[Path] = field(default_factory=list)
     base: Path = ()
 
@@ -52,10 +52,10 @@ class Document:
 
 
 def read_document(source: SourceFile, limits: Limits) -> Document:
-    with _reading(source, limits):
+    with _reading_errors(source, limits):
         document = _read_json(source, limits) if source.name.lower().endswith(".json") else _read_yaml(source, limits)
         check_value(document.value, limits.nesting)
-    # These are sent, or compared with what is sent.
+    # A rounded number is an error only under keys whose values are sent upstream, or compared with what is sent.
     for path in document.rounded:
         if "examples" not in path and not {"default", "const", "enum", "value", "input"}.isdisjoint(path):
             cause = msg("This number has more digits than a manifest can keep, so it would be rounded.")
@@ -65,8 +65,8 @@ def read_document(source: SourceFile, limits: Limits) -> Document:
 
 
 def read_value(source: SourceFile, limits: Limits) -> Any:
-    """For a large document that comes with no file name. NUL is left for whoever takes text from it to refuse."""
-    with _reading(source, limits):
+    """Reads a large JSON or YAML document that has no file name. NUL is allowed, so callers must refuse it in text."""
+    with _reading_errors(source, limits):
         if source.content.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
             return as_floats(parse_json(source.content, limits.nesting, allow_nul=True))
         check_value(value := _read_yaml(source, limits).value, limits.nesting, allow_nul=True)
@@ -74,7 +74,7 @@ def read_value(source: SourceFile, limits: Limits) -> Any:
 
 
 @contextlib.contextmanager
-def _reading(source: SourceFile, limits: Limits) -> Iterator[None]:
+def _reading_errors(source: SourceFile, limits: Limits) -> Iterator[None]:
     if len(source.content) > limits.manifest_bytes:
         cause = msg("The file is larger than the limit of {limit:,} bytes.", limit=limits.manifest_bytes)
         raise _refusal(source, "too_large", None, cause, msg("Shorten it, or split it in two."))
@@ -92,7 +92,7 @@ def _refusal(source: SourceFile, code: str, line: int | None, cause: str, fix: s
 
 def _read_json(source: SourceFile, limits: Limits) -> Document:
     # The JSON parser gives no lines, so they come from reading the same text as YAML where that works.
-    builder = _Builder(source, limits)
+    builder = _ValueBuilder(source, limits)
     try:
         builder.build()
     except ManifestError as error:
@@ -104,7 +104,7 @@ def _read_json(source: SourceFile, limits: Limits) -> Document:
 
 
 def _read_yaml(source: SourceFile, limits: Limits) -> Document:
-    builder = _Builder(source, limits)
+    builder = _ValueBuilder(source, limits)
     try:
         value = builder.build()
     except yaml.reader.ReaderError as error:
@@ -112,18 +112,18 @@ def _read_yaml(source: SourceFile, limits: Limits) -> Document:
         cause = msg("The file is not plain UTF-8 text: {cause}.", cause=error.reason)
         raise _refusal(source, "bad_encoding", line, cause, msg("Save it as UTF-8.")) from None
     except yaml.MarkedYAMLError as error:
-        # libyaml has a depth limit of its own, which a long line can meet before ours.
+        # libyaml has its own depth limit, which a long line can reach before `limits.nesting` is checked.
         too_deep = "nesting depth" in (error.problem or "")
         raise TooDeepError(limits.nesting) if too_deep else _syntax_error(source, error) from None
     return Document(source.name, value, builder.lines, builder.rounded)
 
 
 def _syntax_error(source: SourceFile, error: yaml.MarkedYAMLError) -> ManifestError:
-    # A key with no colon is only noticed on the line after it.
-    mark = error.context_mark if "simple key" in (error.context or "") else error.problem_mark
-    line = mark.line + 1 if mark else 1
+    # The parser notices a key with no colon only on the next line.
+    position = error.context_mark if "simple key" in (error.context or "") else error.problem_mark
+    line = position.line + 1 if position else 1
     lines = [text.decode(errors="replace") for text in source.content.splitlines()[:line]]
-    # So is a key whose colon is followed by something other than an ordinary space.
+    # It is also a line late when the colon is full-width, or is followed by a space that is not an ordinary one.
     if len(lines) == line > 1 and re.match(r"[\s\w-]*(:[\u00a0\u3000]|：)", lines[-2]):
         line -= 1
     text = "".join(lines[line - 1 : line])
@@ -140,8 +140,8 @@ def _syntax_error(source: SourceFile, error: yaml.MarkedYAMLError) -> ManifestEr
     return _refusal(source, "bad_yaml", line, msg("This is not valid YAML: {cause}.", cause=error.problem), fix)
 
 
-class _Builder:
-    """Builds from parser events: PyYAML's own types (dates, `no` as false) and unbounded aliases are unwanted."""
+class _ValueBuilder:
+    """Builds a value from parser events, to avoid PyYAML's own types (dates, `no` as false) and unbounded aliases."""
 
     def __init__(self, source: SourceFile, limits: Limits) -> None:
         self.source, self.limits = source, limits
@@ -214,9 +214,8 @@ class _Builder:
                 raise self._refuse("bad_yaml", event, path, cause, msg('Quote a value that starts with "{{".'))
             key, key_path = event.value, (*path, event.value)
             if key in own:
-                cause = msg(
-                    "The key {key!r} is repeated; it is first on line {line}.", key=key, line=self.lines[key_path]
-                )
+                line = self.lines[key_path]
+                cause = msg("The key {key!r} is repeated; it is first on line {line}.", key=key, line=line)
                 raise self._refuse("repeated_key", event, key_path, cause, msg("Keep one of the two."))
             self.lines[key_path] = event.start_mark.line + 1 if event.start_mark else 1
             self.size += len(key)
@@ -236,7 +235,7 @@ def _with_merged(own: dict[str, Any]) -> dict[str, Any]:
 
 def _plain_scalar(text: str) -> Any:
     with contextlib.suppress(KeyError):
-        return _WORDS[text.lower()]
+        return _LITERALS[text.lower()]
     if _INTEGER.fullmatch(text):
         return int(text)
     if _FLOAT.fullmatch(text) and math.isfinite(float(text)):
@@ -249,7 +248,7 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def _represent_text(self, text: str) -> yaml.Node:
-        # PyYAML would leave bare some text that `read_document` takes for a number, such as 1e3.
+        # PyYAML would not quote some text that `read_document` reads as a number, such as 1e3.
         style = '"' if not isinstance(_plain_scalar(text), str) or not text.replace("\n", "").isprintable() else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style or ("|" if "\n" in text else None))
 

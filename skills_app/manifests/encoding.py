@@ -1,4 +1,4 @@
-"""Spells values as a query, a header or a body."""
+"""Encodes values for the query, headers or body of a request."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -10,7 +10,7 @@ _SEPARATORS = {"comma": ",", "space": " ", "pipe": "|", "tab": "\t"}
 
 
 def _pairs(values: dict[str, Any]) -> list[tuple[str, str]]:
-    """A list repeats its key, null is left out, and other values are spelled as in JSON."""
+    """Returns name and text pairs. A list repeats its name, null is left out, and other values are written as JSON."""
     return [
         (name, as_text(item))
         for name, value in values.items()
@@ -24,8 +24,8 @@ def with_query(url: str, values: dict[str, Any]) -> str:
     return f"{url}{'&' if '?' in url else '?'}{encoded}" if encoded else url
 
 
-def in_style(name: str, value: Any, style: str | None) -> dict[str, Any]:
-    """The names and values that stand for one list or object."""
+def apply_style(name: str, value: Any, style: str | None) -> dict[str, Any]:
+    """Returns the parameters that carry a value in a style. In the style "comma", ids=[1, 2] gives {"ids": "1,2"}."""
     if style is None or not isinstance(value, list | dict):
         return {name: value}
     if style == "json":
@@ -38,8 +38,8 @@ def in_style(name: str, value: Any, style: str | None) -> dict[str, Any]:
     return {name: _SEPARATORS[style].join(map(as_text, items))}
 
 
-def what_is_lost(value: Any, style: str | None) -> Literal["empty", "null", "separator"] | None:
-    """What keeps a value from being read back from a query or a form."""
+def encoding_loss(value: Any, style: str | None) -> Literal["empty", "null", "separator"] | None:
+    """Returns the reason why a value would not arrive intact in a query or a form, or None if it would."""
     if value is None:
         return "null"
     if style == "json" or not (isinstance(value, list) or (style and isinstance(value, dict))):
@@ -48,7 +48,7 @@ def what_is_lost(value: Any, style: str | None) -> Literal["empty", "null", "sep
         return "empty"
     items = value if isinstance(value, list) else list(value.values())
     if style == "deep" or (style == "spread" and isinstance(value, dict)):
-        return next(filter(None, (what_is_lost(item, "deep" if style == "deep" else None) for item in items)), None)
+        return next(filter(None, (encoding_loss(item, "deep" if style == "deep" else None) for item in items)), None)
     if None in items:
         return "null"
     if style in _SEPARATORS and any(_SEPARATORS[style] in as_text(part) for part in (*value, *items)):
@@ -65,7 +65,7 @@ def _bracketed(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def encode_body(value: Any, body_format: str) -> tuple[bytes, str]:
-    """With its content type."""
+    """Returns the encoded body and its content type."""
     if body_format == "form":
         return urlencode(_pairs(value)).encode(), "application/x-www-form-urlencoded"
     if body_format == "multipart":

@@ -1,4 +1,4 @@
-"""An endpoint's parts: text, `${VARIABLE}` and `{input}`."""
+"""Splits an endpoint into its parts: text, `${VARIABLE}` and `{input}`."""
 
 import re
 from dataclasses import dataclass
@@ -21,11 +21,8 @@ def parse_endpoint(endpoint: str) -> tuple[EndpointPart, ...]:
     for match in _PLACEHOLDER.finditer(endpoint):
         if text := endpoint[position : match.start()]:
             parts.append(EndpointPart("text", text, _place_after(endpoint[:position])))
-        parts.append(
-            EndpointPart(
-                "variable" if match[1] else "input", match[1] or match[2], _place_after(endpoint[: match.start()])
-            )
-        )
+        place = _place_after(endpoint[: match.start()])
+        parts.append(EndpointPart("variable" if match[1] else "input", match[1] or match[2], place))
         position = match.end()
     if text := endpoint[position:]:
         parts.append(EndpointPart("text", text, _place_after(endpoint[:position])))
@@ -39,7 +36,7 @@ def _place_after(before: str) -> Literal["origin", "path", "query"]:
 
 
 def origin_of(url: str) -> str:
-    """As it was written, with its variables."""
+    """Returns the scheme, host and port as they were written, with variables not filled in."""
     match = re.match(r"(?:[^/?]*://)?[^/?]*", url)
     return match[0] if match else url
 
@@ -49,5 +46,5 @@ def variables_in(endpoint: str) -> list[str]:
 
 
 def source_variable(source: str) -> str:
-    """The name in `env:NAME` or `${NAME}`."""
+    """Returns the NAME in `env:NAME` or `${NAME}`."""
     return source.removeprefix("env:").strip("${}")

@@ -1,7 +1,7 @@
-"""A write goes out as it was meant and judged, or not at all. These refuse an input that would not arrive as given.
+"""Refuses inputs that would not reach the upstream as given, so that a write sends exactly what the rules checked.
 
-They look at what the caller gave, before defaults are filled in. Fields that a schema does not list are refused by
-`InputSchema`, and numbers keep their digits in `jsontext`.
+These checks see the caller's input before defaults are filled in. Two related protections are elsewhere: `InputSchema`
+refuses unlisted fields, and `jsontext` keeps all the digits of numbers.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import Path, to_json
-from skills_app.manifests.encoding import in_style, what_is_lost
+from skills_app.manifests.encoding import apply_style, encoding_loss
 from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.placement import PROVIDED, Layout, layout_of
 from skills_app.manifests.sql_statements import read_statement
@@ -41,26 +41,26 @@ _LOSSES = {
 def inexact_inputs(manifest: Manifest, given: dict[str, Any], context: dict[str, Any]) -> list[Violation]:
     execution, found = manifest.execution, list[Iterator[Violation]]()
     if execution.has_upstream:
-        found.append(_unspelled(manifest, given))
+        found.append(_lost_in_encoding(manifest, given))
     if not execution.read_only:
-        if _holds_the_mask(to_json(given)):
-            found.append(_masked(given, ()))
+        if _contains_mask(to_json(given)):
+            found.append(_masked_values(given, ()))
         if execution.has_upstream:
-            found.append(_replacing(layout_of(manifest), given, context))
+            found.append(_replacements(layout_of(manifest), given, context))
         elif execution.method == "sql":
             found.append(_absent_parameters(manifest, given))
     return list(islice(chain(*found), MAX_VIOLATIONS))
 
 
-def _holds_the_mask(text: str) -> bool:
+def _contains_mask(text: str) -> bool:
     return any(mask in text for mask in _MASKS)
 
 
-def _masked(value: Any, path: Path) -> Iterator[Violation]:
+def _masked_values(value: Any, path: Path) -> Iterator[Violation]:
     if isinstance(value, dict | list):
         for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _masked(step if _holds_the_mask(str(step)) else item, (*path, step))
-    elif isinstance(value, str) and _holds_the_mask(value):
+            yield from _masked_values(step if _contains_mask(str(step)) else item, (*path, step))
+    elif isinstance(value, str) and _contains_mask(value):
         problem = msg("holds {mask}, which stands for a hidden value and would overwrite the real one", mask=MASK)
         suggestion = msg(
             "Leave out {field} if the skill can keep the present value. Otherwise ask the user for the real one.",
@@ -69,8 +69,8 @@ def _masked(value: Any, path: Path) -> Iterator[Violation]:
         yield Violation(path, problem, suggestion)
 
 
-def _unspelled(manifest: Manifest, given: dict[str, Any]) -> Iterator[Violation]:
-    """A read may go without an optional value, but not without a required one."""
+def _lost_in_encoding(manifest: Manifest, given: dict[str, Any]) -> Iterator[Violation]:
+    """Yields the inputs that encoding would drop or change. A read may lose an optional value, but no required one."""
     layout, writes = layout_of(manifest), not manifest.execution.read_only
     for field, value in given.items():
         is_compound = isinstance(value, list | dict)
@@ -81,11 +81,11 @@ def _unspelled(manifest: Manifest, given: dict[str, Any]) -> Iterator[Violation]
         for place, name in places or layout.places.get(field, [(layout.rest, field)]):
             is_text = place in ("header", "path")
             if style and is_compound:
-                lost = what_is_lost(value, style)
+                lost = encoding_loss(value, style)
             elif place == "body" and layout.body_format == "json":
                 lost = None
             else:
-                lost = None if is_text and is_compound else what_is_lost(value, None)
+                lost = None if is_text and is_compound else encoding_loss(value, None)
             if lost and (writes or field in required_of(manifest.input_schema.at(certain=True))):
                 problem, suggestion = _LOSSES[lost]
                 yield Violation((field,), msg(problem), msg(suggestion, field=field_name((field,))))
@@ -94,30 +94,30 @@ def _unspelled(manifest: Manifest, given: dict[str, Any]) -> Iterator[Violation]
                 yield Violation((field,), problem, msg("Take those spaces out of {field}.", field=field))
 
 
-def _replacing(layout: Layout, given: dict[str, Any], context: dict[str, Any]) -> Iterator[Violation]:
+def _replacements(layout: Layout, given: dict[str, Any], context: dict[str, Any]) -> Iterator[Violation]:
     sent: set[tuple[str, str]] = set()
     for field, value in given.items():
         if field not in layout.places:
-            spelled = [(layout.rest, field, layout.is_bound(field, layout.rest))]
+            encoded = [(layout.rest, field, layout.is_bound(field, layout.rest))]
         else:
-            style = layout.styles.get(field)
-            keys = ((place, name, key) for place, name in layout.places[field] for key in in_style(name, value, style))
-            spelled = [(place, key, key != name and layout.is_bound(key, place)) for place, name, key in keys]
-        for place, key, is_bound in spelled:
+            style, places = layout.styles.get(field), layout.places[field]
+            keys = ((place, name, key) for place, name in places for key in apply_style(name, value, style))
+            encoded = [(place, key, key != name and layout.is_bound(key, place)) for place, name, key in keys]
+        for place, key, is_bound in encoded:
             if (is_bound or (place, key) in sent) and not _is_the_bound_value(layout, field, value, context):
-                yield _replaces(layout, field, key)
+                yield _replacement_violation(layout, field, key)
             sent.add((place, key))
 
 
 def _is_the_bound_value(layout: Layout, field: str, value: Any, context: dict[str, Any]) -> bool:
-    """Then nothing is lost, and a schema that requires the field can still be met."""
+    """Returns whether the input equals the value that the skill sets. That is allowed, as a schema may require it."""
     _, source = layout.fixed.get(field, ("", None))
     if isinstance(source, dict):
         return bool(to_json(value) == to_json(source["value"]))
     return bool(source) and isinstance(value, str) and value == context.get(source.removeprefix("context."))
 
 
-def _replaces(layout: Layout, field: str, key: str) -> Violation:
+def _replacement_violation(layout: Layout, field: str, key: str) -> Violation:
     path = (field,) if key == field else (field, key)
     _, source = layout.fixed.get(key, ("", None))
     suggestion: str = msg("Leave out {field}.", field=field_name(path))
@@ -129,7 +129,7 @@ def _replaces(layout: Layout, field: str, key: str) -> Violation:
 
 
 def may_become_null(schema: Schema, source: Any) -> bool:
-    """Whether an SQL parameter is an input that may be absent, though its author has not chosen NULL for that."""
+    """Returns whether an SQL parameter is bound to an optional input that has no usable default, not even null."""
     if not (isinstance(source, str) and source.startswith("input.")):
         return False
     nodes = schema.at([name := source.removeprefix("input.")], certain=True)
@@ -139,7 +139,7 @@ def may_become_null(schema: Schema, source: Any) -> bool:
 
 
 def _absent_parameters(manifest: Manifest, given: dict[str, Any]) -> Iterator[Violation]:
-    """Such a version has a blocker, but it may have been released by force."""
+    """Yields the missing inputs that SQL would write as NULL. Readiness blocks this, but a release can be forced."""
     execution = manifest.execution
     for name in read_statement(execution.statement).parameters:
         source = execution.parameters.get(name, f"input.{name}")
@@ -149,7 +149,7 @@ def _absent_parameters(manifest: Manifest, given: dict[str, Any]) -> Iterator[Vi
 
 
 def require_provided(manifest: Manifest, provided: dict[str, Any]) -> None:
-    """A value that a rule provides may be a write's only filter."""
+    """Refuses a write that needs a value which no rule provided, because that value may be its only filter."""
     if manifest.execution.read_only:
         return
     for source in manifest.execution.context_sent:

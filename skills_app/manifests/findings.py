@@ -1,4 +1,4 @@
-"""What a check has to say about a manifest."""
+"""The errors, blockers and advice that checks report about a manifest."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,8 +31,8 @@ class Finding:
         return {**vars(self), "severity": self.severity.value}
 
     def __str__(self) -> str:
-        place = ":".join(str(part) for part in (self.file, self.line) if part)
-        return f"{place}: " + self.message if place else self.message
+        location = ":".join(str(part) for part in (self.file, self.line) if part)
+        return f"{location}: " + self.message if location else self.message
 
 
 class ManifestError(SkillwardError):

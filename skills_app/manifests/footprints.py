@@ -1,4 +1,4 @@
-"""What calling a skill may do, in a form that can be stored at review and compared later."""
+"""The side effects and consents of a skill, in a form that can be stored at review and compared later."""
 
 from dataclasses import dataclass
 
@@ -28,7 +28,7 @@ class Footprint:
         return Footprint(self.side_effects | other.side_effects, self.consents | other.consents)
 
     def beyond(self, allowed: "Footprint") -> list[str]:
-        """In words."""
+        """Describes each side effect and consent that this footprint has and `allowed` does not."""
         return [
             *(msg("the side effect {name}", name=name) for name in sorted(self.side_effects - allowed.side_effects)),
             *(msg("the consent {name}", name=name) for name in sorted(self.consents - allowed.consents)),

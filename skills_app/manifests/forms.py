@@ -1,4 +1,4 @@
-"""Rewrites the flat, by-id and short workflow forms of a manifest as the main form."""
+"""Rewrites the other forms of a manifest (flat, with an `id` key, or a short workflow) as the main form."""
 
 from copy import deepcopy
 from dataclasses import replace
@@ -10,16 +10,13 @@ from skills_app.manifests.steps import Step, read_steps
 from skills_app.messages import msg, shorten
 from skills_app.schemas.schema import SHARED_KEYWORDS, subschemas
 
-_CARRIED_OVER = (
-    *("title", "description", "intent", "tier", "category"),
-    *("tags", "dependencies", "security_requirements"),
-)
-_WHOLE_NUMBERS = ("timeout_ms", "max_retries", "max_concurrency", "memory_mb", "max_rows")
+_CARRIED_OVER = ("title", "description", "intent", "tier", "category", "tags", "dependencies", "security_requirements")
+_INTEGER_KEYS = ("timeout_ms", "max_retries", "max_concurrency", "memory_mb", "max_rows")
 _DATA = "#/properties/data"
 
 
 def contract_part(source: Document, key: str) -> Document | None:
-    """A schema or the examples, from the top level or from under `contract`."""
+    """Returns a schema or the examples, which may be written at the top level or under `contract`."""
     nested = key in source.value.get("contract", ())
     if nested and key in source.value:
         raise _given_twice(source, (key,), f"contract.{key}")
@@ -29,7 +26,7 @@ def contract_part(source: Document, key: str) -> Document | None:
 
 
 def data_schema(source: Document, output: Document) -> Document:
-    """The schema of `data`, where a by-id manifest describes the whole reply."""
+    """Returns the schema of `data` if a manifest with an `id` describes the whole reply. Otherwise returns `output`."""
     properties = output.value.get("properties")
     if "id" not in source.value or not isinstance(properties, dict) or not {"status_code", "data"} <= set(properties):
         return output
@@ -54,14 +51,14 @@ def main_form(source: Document, contract: dict[str, Any]) -> dict[str, Any]:
         document["tags"] = list(dict.fromkeys(document["tags"]))
     execution = execution_of(source)
     if execution["method"] == "workflow":
-        document = _with_steps(document, read_steps(execution.get("steps", [])))
+        document = _with_workflow_defaults(document, read_steps(execution.get("steps", [])))
     document |= {"contract": contract, "execution": execution}
     if response := _response(written.get("response", {})):
         document["response"] = response
     return document
 
 
-def _with_steps(document: dict[str, Any], steps: list[Step]) -> dict[str, Any]:
+def _with_workflow_defaults(document: dict[str, Any], steps: list[Step]) -> dict[str, Any]:
     declared = document.get("dependencies", [])
     called = dict.fromkeys((step.skill, step.range) for step in steps)
     others = [needed for needed in declared if (needed["name"], needed.get("version", "*")) not in called]
@@ -92,7 +89,7 @@ def execution_of(source: Document) -> dict[str, Any]:
             place: {name: f"input.{name}" for name in bound} if isinstance(bound, list) else bound
             for place, bound in execution["request"].items()
         }
-    return execution | {key: int(execution[key]) for key in _WHOLE_NUMBERS if key in execution}
+    return execution | {key: int(execution[key]) for key in _INTEGER_KEYS if key in execution}
 
 
 def _response(written: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""From an author's files to a checked manifest."""
+"""Loads an author's files as a checked manifest."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ from skills_app.messages import msg
 
 SCHEMA_KEYS = ("input_schema", "output_schema")
 
-# Given a schema's key and the path that the manifest gives for it, if any. Raises OSError when it has no such file.
+# Takes a schema's key and its path in the manifest, if any, and returns the file. Raises OSError if that is missing.
 FindSchema = Callable[[str, str | None], SourceFile | None]
 
 
@@ -32,7 +32,7 @@ class LoadedManifest:
     source: Document
 
     def placed(self, finding: Finding) -> Finding:
-        """With the file and line that its path in the main form was written on."""
+        """Returns the finding with its file and line. Its path is in the main form, which the file may not use."""
         path = [int(step) if step.isdecimal() else step for step in finding.path.split("/")[1:]]
         at = workflow_part(self.source) if path[:1] == ["execution"] else self.source
         written = tuple(path[1:] if path[:1] == ["execution"] else path)
@@ -40,12 +40,12 @@ class LoadedManifest:
 
 
 def load_manifest(file: SourceFile, find_schema: FindSchema, limits: Limits) -> LoadedManifest:
-    """Raises ManifestError with every error that can be found before another gets in the way."""
+    """Reads and checks a manifest. Raises ManifestError with all the errors of the first stage that finds any."""
     return load_document(read_document(file, limits), find_schema, limits)
 
 
 def load_document(source: Document, find_schema: FindSchema, limits: Limits) -> LoadedManifest:
-    _without_errors(check_structure(source))
+    _raise_on_errors(check_structure(source))
 
     contract: dict[str, Any] = {}
     schemas: dict[str, Document] = {}
@@ -61,7 +61,7 @@ def load_document(source: Document, find_schema: FindSchema, limits: Limits) -> 
     if "input_schema" not in contract:
         fix = msg("Add input_schema. For a skill with no input, write input_schema: {{type: object}}.")
         findings.append(source.finding("missing_key", ("input_schema",), msg("input_schema is missing."), fix))
-    _without_errors(findings)
+    _raise_on_errors(findings)
 
     if examples := contract_part(source, "examples"):
         contract["examples"] = examples.value
@@ -73,12 +73,12 @@ def load_document(source: Document, find_schema: FindSchema, limits: Limits) -> 
     if manifest.name in BUILT_IN_TOOLS:
         cause = msg("{name} is one of the gateway's own MCP tools.", name=manifest.name)
         findings.append(source.finding("bad_value", ("name",), cause, msg("Choose another name.")))
-    _without_errors(findings)
+    _raise_on_errors(findings)
     return LoadedManifest(manifest, findings + check_readiness(source, schemas, manifest), source)
 
 
 def uploaded_schemas(uploads: dict[str, SourceFile]) -> FindSchema:
-    """A server takes schema files from the request alone, never from its own disk."""
+    """Returns a `FindSchema` that reads only the request's uploads, and never the server's disk."""
 
     def find(key: str, path: str | None) -> SourceFile | None:
         if path is not None and key not in uploads:
@@ -88,7 +88,7 @@ def uploaded_schemas(uploads: dict[str, SourceFile]) -> FindSchema:
     return find
 
 
-def _without_errors(findings: Iterable[Finding]) -> None:
+def _raise_on_errors(findings: Iterable[Finding]) -> None:
     if errors := [finding for finding in findings if finding.severity is Severity.ERROR]:
         raise ManifestError(errors)
 

@@ -9,28 +9,29 @@ from typing import Any, Literal
 from skills_app.formats.durations import DURATION, parse_duration
 from skills_app.formats.jsontext import as_text
 from skills_app.manifests.endpoints import source_variable
-from skills_app.manifests.requirements import DATA_RETENTION, USER_CONSENT, meant_requirement
-from skills_app.manifests.steps import hands_on_its_input, read_steps, with_ranges
+from skills_app.manifests.requirements import DATA_RETENTION, USER_CONSENT, intended_requirement
+from skills_app.manifests.steps import forwards_whole_input, read_steps, with_default_ranges
 from skills_app.schemas.inputs import InputSchema
 from skills_app.schemas.samples import sample
 from skills_app.schemas.schema import Schema
 
 DEFAULT_RETENTION = "30d"
-# Stands for the side effects of a skill that declares none.
+# This takes the place of the side effects of a skill that declares none.
 UNDECLARED = "(undeclared)"
+_DEFAULT_RETRY_ON = ["NETWORK_ERROR", "TIMEOUT", "RATE_LIMIT_EXCEEDED", "UPSTREAM_ERROR"]
 _BREAKER_DEFAULTS = {"failures": 100, "window": "5m", "consecutive": 10, "probe_every": "2m", "open_for": "10m"}
 
 
 @dataclass(frozen=True)
 class BreakerPolicy:
-    """Its spans are in seconds."""
+    """A circuit breaker's settings. `window`, `probe_every` and `open_for` are in seconds."""
 
     failures: int
     window: int
     consecutive: int
     probe_every: int
     open_for: int
-    # The share of the window's calls that `failures` must also be.
+    # To open the breaker, the failures must also be at least this share of the calls in the window.
     min_failure_share: float
 
 
@@ -63,9 +64,7 @@ class Execution:
     timeout_ms: int = 10_000
     max_retries: int = 0
     backoff_factor: float = 1.5
-    retry_on: list[str] = field(
-        default_factory=lambda: ["NETWORK_ERROR", "TIMEOUT", "RATE_LIMIT_EXCEEDED", "UPSTREAM_ERROR"]
-    )
+    retry_on: list[str] = field(default_factory=_DEFAULT_RETRY_ON.copy)
     side_effects: list[str] = field(default_factory=list)
     idempotent: bool = False
     max_concurrency: int | None = None
@@ -101,7 +100,7 @@ class Execution:
 
     @property
     def address(self) -> str:
-        """For people."""
+        """Returns a summary for people, such as "GET ${API_URL}/orders"."""
         verb = self.method.removeprefix("http_").upper()
         return f"{verb} {self.tool} @ {self.endpoint}" if self.tool else f"{verb} {self.endpoint or self.function}"
 
@@ -111,7 +110,7 @@ class Execution:
 
     @cached_property
     def repeatable(self) -> bool:
-        """Whether sending a call twice does no more than sending it once."""
+        """Returns whether sending a call twice has the same effect as sending it once."""
         return self.read_only or self.idempotent
 
     @cached_property
@@ -122,7 +121,7 @@ class Execution:
 
     @cached_property
     def context_sent(self) -> list[str]:
-        """The parts of the context that its bindings name, such as context.user_id."""
+        """Returns the context fields that the bindings send, such as context.user_id."""
         places = (*self.request.values(), self.parameters)
         bindings = (bound for place in places if isinstance(place, dict) for bound in place.values())
         return [bound for bound in bindings if isinstance(bound, str) and bound.startswith("context.")]
@@ -138,7 +137,7 @@ def is_harmless(side_effect: str) -> bool:
 
 class Manifest:
     def __init__(self, document: dict[str, Any], inherited: dict[str, Any] | None = None) -> None:
-        """`inherited` has the side effects, consents, retention and default ranges of the skills that it calls."""
+        """`inherited` holds the side effects, consents, retention and default ranges of the skills that this calls."""
         self.document, self._inherited = document, inherited or {}
         self.name: str = document["name"]
         self.version: str = document["version"]
@@ -155,9 +154,9 @@ class Manifest:
         self.execution = Execution(**document["execution"])
         ranges = self._inherited.get("ranges", {})
         self.steps = read_steps(self.execution.steps, ranges) if self.execution.method == "workflow" else []
-        self.dependencies = with_ranges(document.get("dependencies", []), self.execution.steps, ranges)
+        self.dependencies = with_default_ranges(document.get("dependencies", []), self.execution.steps, ranges)
         given = contract["input_schema"]
-        self.input_schema = InputSchema(given, is_open=hands_on_its_input(self.steps, self.execution.output, given))
+        self.input_schema = InputSchema(given, is_open=forwards_whole_input(self.steps, self.execution.output, given))
         self.calls_others = self.execution.method in ("workflow", "python") and bool(self.dependencies)
         if inherited:
             own = self.execution.side_effects or ([] if self.steps else [UNDECLARED])
@@ -183,24 +182,24 @@ class Manifest:
     def is_mock(self) -> bool:
         return self.execution.method == "mock"
 
-    def _required(self, known: str) -> list[str]:
-        """A slip for the key is refused at registration. In a manifest that is stored with one, it counts as meant."""
+    def _requirement_values(self, known: str) -> list[str]:
+        """Returns a requirement's values. Registration refuses a misspelt key, but in a stored manifest it counts."""
         pairs = (pair for requirement in self.security_requirements for pair in requirement.items())
-        return [value for key, value in pairs if isinstance(value, str) and meant_requirement(key) == known]
+        return [value for key, value in pairs if isinstance(value, str) and intended_requirement(key) == known]
 
     @cached_property
     def consents(self) -> list[str]:
-        return list(dict.fromkeys([*self._required(USER_CONSENT), *self._inherited.get("consents", ())]))
+        return list(dict.fromkeys([*self._requirement_values(USER_CONSENT), *self._inherited.get("consents", ())]))
 
     @cached_property
     def retention_seconds(self) -> int:
-        written = filter(DURATION.fullmatch, self._required(DATA_RETENTION))
-        spans = [*map(parse_duration, written), self._inherited.get("retention_seconds")]
-        return min((span for span in spans if span is not None), default=parse_duration(DEFAULT_RETENTION))
+        written = filter(DURATION.fullmatch, self._requirement_values(DATA_RETENTION))
+        durations = [*map(parse_duration, written), self._inherited.get("retention_seconds")]
+        return min((seconds for seconds in durations if seconds is not None), default=parse_duration(DEFAULT_RETENTION))
 
     @property
     def probe(self) -> Literal["health_check", "example"] | None:
-        """How an open breaker finds out that the upstream is back, short of a real call."""
+        """Returns how an open breaker can test the upstream without a real call, or None if it cannot."""
         if self.execution.health_check and self.execution.speaks_http:
             return "health_check"
         return "example" if self.execution.read_only and self.examples and not self.calls_others else None
@@ -209,7 +208,7 @@ class Manifest:
         return self.examples[0]["input"] if self.examples else sample(self.input_schema)
 
     def example_output(self, given: Any) -> Any:
-        """The output of the example with this input, else of the first example, else one made from the schema."""
+        """Returns the output of the example with this input, else of the first example, else a sample of the schema."""
         examples = [example for example in self.examples if "output" in example]
         for example in examples:
             if self.input_schema.with_defaults(example["input"]) == given:

@@ -1,4 +1,4 @@
-"""Decides where in an HTTP request each input goes."""
+"""Decides in which place of an HTTP request each input goes: the path, the query, a header or the body."""
 
 import re
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, quote
 
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import as_text
-from skills_app.manifests.encoding import encode_body, in_style
+from skills_app.manifests.encoding import apply_style, encode_body
 from skills_app.manifests.endpoints import parse_endpoint
 from skills_app.manifests.manifest import Execution, Manifest
 from skills_app.messages import msg
@@ -16,7 +16,7 @@ from skills_app.schemas.schema import Schema, properties_of, required_of
 from skills_app.schemas.violations import Violation, invalid_input
 
 CONTEXT_FIELDS = ("user_id", "agent", "context_id", "call_id", "policy_rules")
-# Followed by the name of one value that rules provide.
+# A binding adds a name to this prefix to read one value that a rule provides.
 PROVIDED = "context.policy_rules."
 CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 
@@ -26,7 +26,7 @@ class Placement:
     segments: dict[str, str]
     query: dict[str, Any]
     headers: dict[str, str]
-    # Those of the body, before it is encoded.
+    # The fields of the body, before it is encoded.
     fields: dict[str, Any]
     body: bytes | None
     content_type: str | None
@@ -48,25 +48,23 @@ def no_user() -> SkillwardError:
 
 
 class Layout:
-    """Where a manifest's inputs go, whatever their values."""
+    """Where a manifest's inputs go in a request. It does not depend on their values, so it is cached."""
 
     def __init__(self, manifest: Manifest) -> None:
         execution, request = manifest.execution, manifest.execution.request
         parts = parse_endpoint(execution.endpoint)
         self.in_endpoint = {part.value: part.place for part in parts if part.kind == "input"}
-        self.bindings: dict[str, dict[str, Any]] = {
-            place: request.get(place, {}) for place in ("query", "header", "body")
-        }
+        self.bindings = {place: request.get(place, {}) for place in ("query", "header", "body")}
         self.bindings["path"] = {name: f"input.{name}" for name in self.in_endpoint} | request.get("path", {})
         self.styles: dict[str, str] = request.get("styles", {})
         self.whole: str = request.get("whole_body", "").removeprefix("input.")
         self.body_format: str = request.get("body_format", "json")
         has_body = execution.method not in ("http_get", "http_delete") and self.body_format != "none" and not self.whole
-        # Where the inputs go that no binding names.
+        # The place for the inputs that no binding names.
         self.rest = "body" if has_body else "query"
-        # For each input that a binding names: its places, each with its name there.
+        # Maps each bound input to its (place, name) pairs, such as {"city": [("query", "q")]}.
         self.places: dict[str, list[tuple[str, str]]] = {self.whole: []} if self.whole else {}
-        # The names that the platform gives a value, each with its place and its source.
+        # Maps each name whose value the caller does not choose to its place and its source.
         self.fixed: dict[str, tuple[str, Any]] = dict.fromkeys(_names_in_url(execution), ("query", None))
         for place, bound in self.bindings.items():
             for name, source in bound.items():
@@ -75,20 +73,19 @@ class Layout:
                 else:
                     self.fixed[name] = place, source
         self._taken = {place: set(map(str.casefold, bound)) for place, bound in self.bindings.items()}
-        self._fixed_anywhere = {_spelling(name) for name, (place, _) in self.fixed.items() if place != "header"}
+        self._fixed_anywhere = {_normalised(name) for name, (place, _) in self.fixed.items() if place != "header"}
 
     def is_bound(self, name: str, place: str) -> bool:
-        """Whether an input of this name, sent there, could be taken for a bound value. Many servers ignore case."""
+        """Returns whether a server could mistake an input of this name for a bound value. Many servers ignore case."""
         if name in self.fixed or name.casefold() in self._taken[place]:
             return True
-        # To many of them, owner[] is owner too.
-        return bool(self._fixed_anywhere) and not self._fixed_anywhere.isdisjoint(
-            map(_spelling, (name, name.partition("[")[0]))
-        )
+        # Many servers also read owner[] as owner.
+        spellings = (name, name.partition("[")[0])
+        return bool(self._fixed_anywhere) and not self._fixed_anywhere.isdisjoint(map(_normalised, spellings))
 
 
-def _spelling(name: str) -> str:
-    """The same for owner_id and ownerId, which many servers take for one name."""
+def _normalised(name: str) -> str:
+    """Gives owner_id and ownerId the same spelling, because many servers treat them as one name."""
     return (name[:1] + name[1:].replace("_", "").replace("-", "")).casefold()
 
 
@@ -102,7 +99,7 @@ def _names_in_url(execution: Execution) -> list[str]:
 
 
 def place_input(manifest: Manifest, given: dict[str, Any], context: dict[str, Any]) -> Placement:
-    """What would replace a bound name is left out. A write that has any was refused by `exact_inputs`."""
+    """Builds a request's parts. An input that would replace a bound value is dropped; a write was refused earlier."""
     execution, layout, sources = manifest.execution, layout_of(manifest), bound_values(given, context)
     in_endpoint, bindings, whole, body_format = layout.in_endpoint, layout.bindings, layout.whole, layout.body_format
     placed: dict[str, dict[str, Any]] = {place: {} for place in bindings}
@@ -111,10 +108,8 @@ def place_input(manifest: Manifest, given: dict[str, Any], context: dict[str, An
             if isinstance(source, dict):
                 placed[place][name] = source["value"]
             elif source in sources:
-                spelled = in_style(name, sources[source], layout.styles.get(source.removeprefix("input.")))
-                placed[place] |= {
-                    k: value for k, value in spelled.items() if k == name or not layout.is_bound(k, place)
-                }
+                styled = apply_style(name, sources[source], layout.styles.get(source.removeprefix("input.")))
+                placed[place] |= {k: value for k, value in styled.items() if k == name or not layout.is_bound(k, place)}
             elif source == "context.user_id":
                 raise no_user()
     unplaced = (name for name in given if name not in layout.places and not layout.is_bound(name, layout.rest))
@@ -122,33 +117,31 @@ def place_input(manifest: Manifest, given: dict[str, Any], context: dict[str, An
 
     headers = {name: as_text(value) for name, value in placed["header"].items() if value is not None}
     segments = {name: as_text(value) for name, value in placed["path"].items() if value is not None}
-    _check(bindings, {name for name, place in in_endpoint.items() if place == "path"}, segments, headers)
+    _check_path_and_headers(layout, segments, headers)
 
     body, content_type = None, None
+    sends_empty_body = layout.rest == "body" and not execution.request.get("omit_empty_body")
     if whole and whole in given:
         body, content_type = encode_body(given[whole], body_format)
-    elif execution.is_http and (
-        placed["body"] or (layout.rest == "body" and not execution.request.get("omit_empty_body"))
-    ):
+    elif execution.is_http and (placed["body"] or sends_empty_body):
         body, content_type = encode_body(placed["body"], body_format)
     encoded = {name: quote(segments.get(name, ""), safe="") for name in in_endpoint}
     return Placement(encoded, placed["query"], headers, placed["body"], body, content_type)
 
 
-def _check(bindings: dict[str, Any], in_path: set[str], segments: dict[str, str], headers: dict[str, str]) -> None:
+def _check_path_and_headers(layout: Layout, segments: dict[str, str], headers: dict[str, str]) -> None:
     violations = []
-    for name in sorted(in_path):
+    for name in sorted(name for name, place in layout.in_endpoint.items() if place == "path"):
         if segments.get(name, "") in ("", ".", ".."):
-            field = str(bindings["path"][name]).removeprefix("input.")
+            field = str(layout.bindings["path"][name]).removeprefix("input.")
             suggestion = msg("Set {field} to the name or id of one item.", field=field)
             problem = msg('is part of a URL path, so it cannot be missing, empty, "." or ".."')
             violations.append(Violation((field,), problem, suggestion))
     for name, value in headers.items():
         if CONTROL_CHARACTER.search(value):
-            field = str(bindings["header"][name]).removeprefix("input.")
+            field = str(layout.bindings["header"][name]).removeprefix("input.")
             suggestion = msg("Write {field} on one line.", field=field)
-            violations.append(
-                Violation((field,), msg("is sent as a header, so it cannot hold line breaks"), suggestion)
-            )
+            problem = msg("is sent as a header, so it cannot hold line breaks")
+            violations.append(Violation((field,), problem, suggestion))
     if violations:
         raise invalid_input(violations)

@@ -1,4 +1,4 @@
-"""How a name or a version in a URL may differ from the one that was meant."""
+"""Explains how a skill's name or version in a URL differs from the one that was probably meant."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ def misspelt_name(given: str, meant: str) -> Problem:
 
 
 def misspelt_version(given: str, known: Sequence[str]) -> tuple[list[Problem], str | None]:
-    """With the known version that was probably meant."""
+    """Returns the problems with a version as it was written, and the known version that was probably meant."""
     bare, shown = given.lstrip("vV"), shorten(given, 64)
     is_short = bare.count(".") < 2 and bare.replace(".", "").isdecimal()
     begun = [number for number in known if number.startswith(f"{bare}.")] if is_short else []

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
-# A connection that a destination names.
+# The endpoint of an SQL skill, which is also the name of its destination.
 CONNECTION = re.compile(r"sql:[a-z][a-z0-9_-]{0,63}")
 READING_VERBS = ("SELECT", "WITH", "VALUES", "TABLE")
 WRITING_VERBS = ("INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "CALL")
@@ -25,13 +25,13 @@ _BEFORE_A_VALUE = {*"=(,<>", "LIKE", "ILIKE", "LIMIT", "OFFSET", "MATCH", "SELEC
 @dataclass(frozen=True)
 class Statement:
     verb: str
-    # Each once, in the order of their first use.
+    # The names of the parameters, without repeats, in the order of their first use.
     parameters: tuple[str, ...]
-    # With $1 for the first of them, as PostgreSQL wants.
+    # The statement with $1, $2 and so on in place of the names, as PostgreSQL requires.
     numbered: str
-    is_one: bool
+    is_single: bool
     has_other_placeholders: bool
-    # What would be parameters, were they not inside quotes.
+    # Names such as :id that are inside quotes, and so are not parameters.
     quoted_names: frozenset[str]
 
 
@@ -41,14 +41,13 @@ def read_statement(text: str) -> Statement:
     names = tuple(dict.fromkeys(token["parameter"] for token in tokens if token["parameter"]))
     numbers = {name: f"${number}" for number, name in enumerate(names, 1)}
     stray = (after[0] in "?%{" and before[0].upper() in _BEFORE_A_VALUE for before, after in pairwise(tokens))
+    has_positional = any(token["positional"] for token in tokens)
     texts = " ".join(token[0] for token in tokens if token[0].startswith("'"))
     return Statement(
         verb=next((token["word"].upper() for token in tokens if token["word"]), ""),
         parameters=names,
         numbered=_TOKEN.sub(lambda token: numbers.get(token["parameter"], token[0]), text),
-        is_one=all(token[0] != ";" for token in tokens[:-1]),
-        has_other_placeholders=any(token["positional"] for token in tokens)
-        or any(stray)
-        or bool(_TEMPLATE.search(text)),
+        is_single=all(token[0] != ";" for token in tokens[:-1]),
+        has_other_placeholders=has_positional or any(stray) or bool(_TEMPLATE.search(text)),
         quoted_names=frozenset(re.findall(r"(?<![\w:]):(\w+)", texts)),
     )

@@ -10,13 +10,13 @@ from semantic_version import NpmSpec, Version
 from skills_app.manifests.templates import has_default, placeholders
 from skills_app.messages import msg
 
-# Both name the workflow's own input.
+# In a template, both of these keys refer to the workflow's own input.
 INPUT_KEYS = ("input", "user")
 
 
 @dataclass(frozen=True)
 class Step:
-    """Also a Python skill's call to a dependency. Numbers start at 1."""
+    """One step of a workflow, or one call from a Python skill to a dependency. Steps are numbered from 1."""
 
     number: int
     skill: str
@@ -29,7 +29,7 @@ class Step:
 
     @cached_property
     def reads(self) -> frozenset[str]:
-        """The keys of the outputs that its input is made from."""
+        """Returns the keys of the steps whose outputs this step's input uses."""
         return frozenset(path[0] for _, _, path in placeholders(self.input) if path) - set(INPUT_KEYS)
 
 
@@ -38,7 +38,7 @@ def in_range(number: str, wanted: str) -> bool:
 
 
 def read_steps(written: list[dict[str, Any]], ranges: Mapping[str, str] = {}) -> list[Step]:
-    """A step with no output_key has its skill's name for one, with its number added if that is taken."""
+    """Parses steps. A step's default output_key is its skill's name, plus the step's number if that name is taken."""
     steps, taken = [], {*INPUT_KEYS, *(step.get("output_key") for step in written)}
     for number, step in enumerate(written, 1):
         skill = step["skill_id"]
@@ -47,10 +47,10 @@ def read_steps(written: list[dict[str, Any]], ranges: Mapping[str, str] = {}) ->
     return steps
 
 
-def with_ranges(
+def with_default_ranges(
     dependencies: list[dict[str, Any]], steps: list[dict[str, Any]], ranges: Mapping[str, str]
 ) -> list[dict[str, Any]]:
-    """Gives its default range to each dependency whose author wrote none. A step's is listed with * then."""
+    """Fills in the default range where the author wrote none. A step with no version is listed with the range *."""
     unversioned = {step["skill_id"] for step in steps if "version" not in step}
 
     def lacks_range(needed: dict[str, Any]) -> bool:
@@ -63,7 +63,7 @@ def with_ranges(
 
 
 def caret_range(numbers: list[str]) -> str:
-    """Takes these versions, and later ones that promise to break no caller of theirs."""
+    """Returns a range of these versions and their compatible successors, such as "^1.2.0 || ^2.0.0"."""
     ranges: list[str] = []
     for number in sorted(numbers, key=Version):
         if not any(in_range(number, each) for each in ranges):
@@ -76,12 +76,12 @@ def scope_of(given: Any, outputs: dict[str, Any]) -> dict[str, Any]:
 
 
 def implied_input_schema(steps: list[Step], output: Any) -> dict[str, Any]:
-    """For a workflow that has none. An input is required if any step reads it with no default."""
+    """Infers a workflow's input schema from its templates. An input is required if a step reads it with no default."""
     properties: dict[str, Any] = {}
     required = []
     for step in steps:
-        for place, text, name in _inputs_read(step.input):
-            use = f"For {'.'.join(map(str, place)) or 'the input'} of {step.skill}."
+        for location, text, name in _inputs_read(step.input):
+            use = f"For {'.'.join(map(str, location)) or 'the input'} of {step.skill}."
             properties.setdefault(name, {"description": use})
             required += [] if has_default(text) else [name]
     for _, _, name in _inputs_read(output):
@@ -89,15 +89,14 @@ def implied_input_schema(steps: list[Step], output: Any) -> dict[str, Any]:
     return {"type": "object", "required": list(dict.fromkeys(required)), "properties": properties}
 
 
-def hands_on_its_input(steps: list[Step], output: Any, schema: dict[str, Any]) -> bool:
-    """Whether its author wrote no input schema, and leaves it to a step to say which fields there are."""
+def forwards_whole_input(steps: list[Step], output: Any, schema: dict[str, Any]) -> bool:
+    """Returns whether a workflow with an inferred schema gives its whole input to a step, which then validates it."""
     paths = (path for step in steps for _, _, path in placeholders(step.input))
-    return any(path and path[0] in INPUT_KEYS and not path[1:] for path in paths) and schema == implied_input_schema(
-        steps, output
-    )
+    reads_whole_input = any(path and path[0] in INPUT_KEYS and not path[1:] for path in paths)
+    return reads_whole_input and schema == implied_input_schema(steps, output)
 
 
 def _inputs_read(template: Any) -> Iterator[tuple[Any, str, str]]:
-    for place, text, path in placeholders(template):
+    for location, text, path in placeholders(template):
         if path and len(path) > 1 and path[0] in INPUT_KEYS:
-            yield place, text, path[1]
+            yield location, text, path[1]

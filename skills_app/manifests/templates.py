@@ -18,11 +18,11 @@ _MISSING = object()
 
 
 class MissingValueError(Exception):
-    """Its text is the placeholder."""
+    """A value that a text needs is missing. The exception's message is the placeholder."""
 
 
 def placeholders(template: Any, path: Path = ()) -> Iterator[tuple[Path, str, list[str] | None]]:
-    """Each placeholder's place and text, with the steps of its path, or None when it cannot be read."""
+    """Yields each placeholder's location, its text, and the steps of its path (None if it cannot be parsed)."""
     if isinstance(template, dict | list):
         for step, item in template.items() if isinstance(template, dict) else enumerate(template):
             yield from placeholders(item, (*path, step))
@@ -39,17 +39,20 @@ def is_one_placeholder(text: str) -> bool:
 
 
 def has_default(placeholder: str) -> bool:
-    """`optional` is one too: it leaves the value out."""
+    """Returns whether the placeholder has `| default` or `| optional`. The latter leaves a missing value out."""
     return "|" in placeholder
 
 
 def render(template: Any, scope: dict[str, Any]) -> Any:
-    """A string that is one placeholder keeps the value's type. A missing value is null, and raises inside text."""
+    """Fills in a template. A string that is only a placeholder keeps the value's type, or is null if that is missing.
+
+    Raises MissingValueError if a value is missing inside a longer text.
+    """
     return _render(template, scope, None, strict=True)
 
 
 def fill(template: Any, scope: dict[str, Any], *, strict: bool) -> Any:
-    """As `render`, but a field whose value is missing is left out. `strict` refuses to leave a gap in text."""
+    """Works like `render`, but leaves out a field whose value is missing. A gap in a text raises only if `strict`."""
     value = _render(template, scope, _MISSING, strict=strict)
     return None if value is _MISSING else value
 
@@ -88,7 +91,7 @@ def _evaluate(text: str, scope: dict[str, Any]) -> Any:
     for step in _STEP.findall(expression["path"]):
         if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
             value = value[int(step)]
-        elif value != MASK:  # Each part of what is masked is masked.
+        elif value != MASK:  # A path into a masked value gives the mask.
             value = value.get(step, _MISSING) if isinstance(value, dict) else _MISSING
     if (value is not None and value is not _MISSING) or not has_default(text):
         return value

@@ -9,7 +9,7 @@ from skills_app.messages import shorten
 
 
 class DifferenceKind(StrEnum):
-    """Worst first."""
+    """The kinds of difference, from the most serious to the least."""
 
     BREAKING = "breaking"
     PRIVILEGE = "privilege"

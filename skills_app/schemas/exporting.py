@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from skills_app.schemas.schema import SHARED_KEYWORDS, Node, Schema, properties_of, required_of, subschemas
 
-_NOT_AT_A_VENDORS_ROOT = ("oneOf", "anyOf", "allOf", "not", "enum", "const", "$ref", "if", "then", "else")
+_REFUSED_AT_ROOT = ("oneOf", "anyOf", "allOf", "not", "enum", "const", "$ref", "if", "then", "else")
 
 
 def copied(schema: Node) -> Node:
-    """Unlike deepcopy, it leaves no part shared between two places."""
+    """Returns a deep copy. Unlike `deepcopy`, it makes separate copies of a part that occurs twice."""
     return dict(json.loads(json.dumps(schema)))
 
 
@@ -25,8 +25,8 @@ def _references(schema: Node) -> list[tuple[Node, str]]:
     return [(node, key) for node, key in found if node[key] == "#" or node[key].startswith("#/")]
 
 
-def _moved(schema: Node, to: str) -> tuple[Node, Node]:
-    """The keywords that stay at the root, and the rest, whose references now expect it at `to`."""
+def _relocated(schema: Node, to: str) -> tuple[Node, Node]:
+    """Returns the keywords that must stay at the root, and the rest with its references rewritten to start at `to`."""
     inner = {key: value for key, value in copied(schema).items() if key not in ("$id", "id")}
     for node, key in _references(inner):
         if not node[key].startswith(("#/$defs/", "#/definitions/")):
@@ -35,16 +35,16 @@ def _moved(schema: Node, to: str) -> tuple[Node, Node]:
 
 
 def wrapped(schema: Node, name: str) -> Node:
-    """The schema of an object that holds one such value."""
-    shared, inner = _moved(schema, f"#/properties/{name}")
+    """Returns the schema of an object with one required property, `name`, whose value matches `schema`."""
+    shared, inner = _relocated(schema, f"#/properties/{name}")
     return {"type": "object", "properties": {name: inner}, "required": [name], **shared}
 
 
 def plain_object(schema: Node) -> Node:
-    """With no combining keyword at its root. It takes all that the schema takes, and perhaps more."""
-    if not any(keyword in schema for keyword in _NOT_AT_A_VENDORS_ROOT):
+    """Returns an object schema with no `oneOf`, `$ref` or the like at its root. It may accept more than `schema`."""
+    if not any(keyword in schema for keyword in _REFUSED_AT_ROOT):
         return {"type": "object", "properties": {}} | copied(schema) | {"type": "object"}
-    shared, inner = _moved(schema, "#/$defs/whole_input")
+    shared, inner = _relocated(schema, "#/$defs/whole_input")
     whole = Schema(shared | {"$defs": shared.get("$defs", {}) | {"whole_input": inner}})
     nodes, properties = whole.expand(inner), {}
     for name in properties_of(nodes):

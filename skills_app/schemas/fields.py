@@ -41,31 +41,32 @@ class Field:
         return any(node.get("x-sensitive") for node in self.nodes)
 
 
-def fields_of(schema: Schema | None, most: int = MAX_FIELDS) -> list[Field]:
-    """Each field after its parent. A recursive schema is followed once, and the deepest fields are cut first."""
+def fields_of(schema: Schema | None, max_fields: int = MAX_FIELDS) -> list[Field]:
+    """Lists each field after its parent. Recursion is followed once, and the limit drops the deepest fields first."""
     if schema is None:
         return []
     found: list[tuple[tuple[int, ...], Field]] = []
-    # Each with its place, its schemas, those of them that are certain to apply, and the shapes above it.
+    # An entry holds a field's sort key, path, schemas, schemas that always apply, and the shapes of its ancestors.
     pending: deque[tuple[tuple[int, ...], Path, list[Node], list[Node], tuple[frozenset[int], ...]]]
     pending = deque([((), (), schema.at(), schema.at(certain=True), ())])
-    while pending and len(found) < most:
-        place, path, nodes, certain, above = pending.popleft()
+    while pending and len(found) < max_fields:
+        order, path, nodes, certain, ancestors = pending.popleft()
         shape = frozenset(id(node) for node in nodes if "properties" in node or "items" in node)
-        if shape in above:
+        if shape in ancestors:
             continue
         required = required_of(certain)
         steps: list[str | int] = [*dict.fromkeys([*properties_of(nodes), *required])]
         steps += [0] if "array" in types_of(nodes) and schema.below(nodes, 0) else []
         for index, step in enumerate(steps):
-            own, sure = schema.below(nodes, step), schema.below(certain, step, certain=True) if certain else []
-            found.append(((*place, index), Field((*path, step), own, step in required)))
-            pending.append(((*place, index), (*path, step), own, sure, (*above, shape)))
+            child = schema.below(nodes, step)
+            certain_child = schema.below(certain, step, certain=True) if certain else []
+            found.append(((*order, index), Field((*path, step), child, step in required)))
+            pending.append(((*order, index), (*path, step), child, certain_child, (*ancestors, shape)))
     return [field for _, field in sorted(found, key=lambda pair: pair[0])]
 
 
 def declared_name(schema: Schema, path: Path) -> str:
-    """With * for a key that the caller made up, which could hold anything."""
+    """Returns the name of the field at `path`. A key that the schema does not declare may be secret, and becomes *."""
     name, nodes = "", schema.at()
     for step in path:
         if isinstance(step, str) and step not in properties_of(nodes) and step not in required_of(nodes):
@@ -75,7 +76,7 @@ def declared_name(schema: Schema, path: Path) -> str:
 
 
 def leaves_of(value: Any) -> list[tuple[str, str]]:
-    """A value as named texts, for people who do not read JSON."""
+    """Flattens a value for people who do not read JSON: {"a": {"b": 1}} gives [("a.b", "1")]."""
 
     def walk(part: Any, path: Path) -> Iterator[tuple[str, str]]:
         if not (part and isinstance(part, dict | list)):

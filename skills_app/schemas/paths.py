@@ -1,4 +1,4 @@
-"""Whether a value that a schema describes can have a template's path."""
+"""Checks a template's path, such as `$.order.id`, against the schema of the value that it reads."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,15 +8,15 @@ from skills_app.schemas.schema import Node, Schema, properties_of, required_of, 
 
 
 @dataclass(frozen=True)
-class Doubt:
-    # False when the schema only fails to mention it.
+class PathProblem:
+    # True if the schema rules the path out, and False if the schema only does not mention the path.
     certain: bool
     cause: str
     fix: str
 
 
 def follow(schema: Schema, path: Sequence[str]) -> list[Node]:
-    """The schemas that are certain to describe what is there."""
+    """Returns the schemas that always apply to the value at `path`."""
     nodes = schema.at(certain=True)
     for name in path:
         nodes = schema.below(nodes, _as_step(name, nodes), certain=True)
@@ -27,7 +27,7 @@ def _as_step(name: str, nodes: list[Node]) -> str | int:
     return int(name) if name.isdecimal() and len(name) < 10 and "array" in types_of(nodes) else name
 
 
-def doubt_about(schema: Schema | None, path: Sequence[str]) -> Doubt | None:
+def find_path_problem(schema: Schema | None, path: Sequence[str]) -> PathProblem | None:
     if schema is None:
         return None
     nodes, steps = schema.at(), list[str | int]()
@@ -38,16 +38,15 @@ def doubt_about(schema: Schema | None, path: Sequence[str]) -> Doubt | None:
             where = ".".join(path[:depth]) or msg("the whole")
             cause = msg("in which {where} is {kinds}, and so has no {name}", where=where, kinds=kinds[0], name=name)
             fix = msg("Name an item first, as in [0].{name}.", name=name) if "array" in kinds else msg("Shorten it.")
-            return Doubt(True, cause, fix)
+            return PathProblem(True, cause, fix)
         nodes = schema.below(nodes, step)
         if isinstance(step, str) and step not in known and not nodes:
             closed = schema.is_closed(tuple(steps))
             if not (closed or known):
                 return None
-            cause = msg(
-                phrase("which cannot have {name}") if closed else phrase("which does not declare {name}"), name=name
-            )
+            text = phrase("which cannot have {name}") if closed else phrase("which does not declare {name}")
             choices = nearest(name, known) or list(dict.fromkeys(known))[:20]
-            return Doubt(closed, cause, msg("Use {names}.", names=either(choices)) if known else msg("Remove it."))
+            fix = msg("Use {names}.", names=either(choices)) if known else msg("Remove it.")
+            return PathProblem(closed, msg(text, name=name), fix)
         steps.append(step)
     return None

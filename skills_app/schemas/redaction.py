@@ -1,6 +1,7 @@
 """Masks credentials and sensitive values, by the name of their key, by their schema, and wherever they recur.
 
-A caller loses only credentials, and what a schema marks. A record also loses what is merely private.
+A caller's copy hides only credentials and `x-sensitive` fields. A stored copy also hides private values, such as a
+card's number.
 """
 
 import json
@@ -12,24 +13,18 @@ from urllib.parse import quote, quote_plus
 
 from skills_app.formats.jsontext import as_text
 from skills_app.schemas.schema import Node, Schema
-from skills_app.schemas.sensitive_names import (
-    Sensitivity,
-    is_card_number,
-    is_no_access_token,
-    sensitivity_of,
-    sensitivity_within,
-)
+from skills_app.schemas.sensitive_names import Sensitivity, is_harmless_token, sensitivity_in
 
 MASK = "[REDACTED]"
 
 _NUMBERS = (int, float, Decimal)
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.~-]+")
 # Masking a shorter value inside other text would garble that text and hide nothing.
-_MIN_SOUGHT_LENGTH = 4
-_MIN_IN_KEYS_LENGTH = 9
-# Past this many, one pass for all of them is quicker than a pass for each.
-_MAX_SOUGHT_IN_TURN = 32
-# Each has one group, which is the secret.
+_MIN_SECRET_LENGTH = 4
+_MIN_DISTINCTIVE_LENGTH = 9
+# With more texts than this, one pass that finds them all is quicker than a pass for each text.
+_MAX_SEPARATE_PASSES = 32
+# Each alternative has one group, which captures the secret.
 _SECRET_IN_TEXT = re.compile(
     # A password, or a token on its own, in a URL.
     r"://[^\s/@:]{0,200}+:([^\s/]{1,200})@|://([\w-]{20,200}+)@"
@@ -39,33 +34,29 @@ _SECRET_IN_TEXT = re.compile(
     r"|Bearer ([\w.~+/=-]{16,}+)|PRIVATE KEY-----\s*+((?:[^-]|-(?!----))++)"
 )
 _SENTENCE = re.compile(r"[a-z'] [a-z']++ [a-z]|[\u4e00-\u9fff]{4}")
-# Under a credential's name, these say how it stands.
-_STATES = frozenset(
-    {
-        *("true", "false", "yes", "no", "none", "null", "required", "optional", "enabled"),
-        *("disabled", "approved", "declined", "denied", "granted", "pending", "expired", "revoked", "valid"),
-        *("invalid", "missing"),
-    }
-)
-# The keys of a pair such as {"name": "DB_PASSWORD", "value": "..."}.
-_NAME_KEYS, _VALUE_KEYS = ("name", "key", "Name", "Key", "ParameterKey"), ("value", "Value", "ParameterValue")
+# These values describe a credential and are not secret, as in {"token": "expired"}.
+_STATUS_WORDS = {
+    *("true", "false", "yes", "no", "none", "null", "required", "optional", "enabled"),
+    *("disabled", "approved", "declined", "denied", "granted", "pending", "expired", "revoked", "valid"),
+    *("invalid", "missing"),
+}
 
 
-class _Sought:
-    """Texts to replace with the mask, the longest first."""
+class _Masker:
+    """Replaces each of a set of texts with the mask. Longer texts are replaced first."""
 
     def __init__(self, texts: Collection[str]) -> None:
         self._texts = sorted(texts, key=len, reverse=True)
         self._automaton = None
-        if len(texts) > _MAX_SOUGHT_IN_TURN:
+        if len(texts) > _MAX_SEPARATE_PASSES:
             from ahocorasick_rs import AhoCorasick, MatchKind
 
             self._automaton = AhoCorasick(self._texts, matchkind=MatchKind.LeftmostLongest)
 
-    def masked_in(self, text: str) -> str:
+    def mask(self, text: str) -> str:
         if self._automaton is None:
-            for sought in self._texts:
-                text = text.replace(sought, MASK)
+            for secret in self._texts:
+                text = text.replace(secret, MASK)
             return text
         kept, position = [], 0
         for _, start, end in self._automaton.find_matches_as_indexes(text):
@@ -79,8 +70,8 @@ class Secrets:
 
     def __init__(self, values: Iterable[str] = ()) -> None:
         self.values = {value for value in values if value}
-        self._in_text: _Sought | None = None
-        self._in_keys: _Sought | None = None
+        self._in_text: _Masker | None = None
+        self._in_keys: _Masker | None = None
 
     def add(self, *values: str) -> None:
         if not self.values.issuperset(values):
@@ -91,8 +82,8 @@ class Secrets:
         if text in self.values:
             return MASK
         if self._in_text is None:
-            self._in_text = _Sought({spelling for value in self.values for spelling in _spellings(value)})
-        return self._in_text.masked_in(text)
+            self._in_text = _Masker({spelling for value in self.values for spelling in _spellings(value)})
+        return self._in_text.mask(text)
 
     def scrub(self, value: Any) -> Any:
         if not self.values:
@@ -103,21 +94,21 @@ class Secrets:
             return {self.scrub_key(key): self.scrub(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.scrub(item) for item in value]
-        if type(value) in _NUMBERS and len(text := str(value)) >= _MIN_SOUGHT_LENGTH and text in self.values:
+        if type(value) in _NUMBERS and len(text := str(value)) >= _MIN_SECRET_LENGTH and text in self.values:
             return MASK
         return value
 
     def scrub_key(self, key: str) -> str:
-        """Masks only secrets too long to be a word: a password such as "name" must not rename fields."""
-        if len(key) < _MIN_IN_KEYS_LENGTH:
+        """Masks only secrets that are too long to be a word, so that a password such as "name" renames no field."""
+        if len(key) < _MIN_DISTINCTIVE_LENGTH:
             return key
         if self._in_keys is None:
-            self._in_keys = _Sought([value for value in self.values if len(value) >= _MIN_IN_KEYS_LENGTH])
-        return self._in_keys.masked_in(key)
+            self._in_keys = _Masker([value for value in self.values if len(value) >= _MIN_DISTINCTIVE_LENGTH])
+        return self._in_keys.mask(key)
 
 
 def _spellings(value: str) -> set[str]:
-    if len(value) < _MIN_SOUGHT_LENGTH:
+    if len(value) < _MIN_SECRET_LENGTH:
         return set()
     if _NEVER_ESCAPED.fullmatch(value):
         return {value}
@@ -126,34 +117,35 @@ def _spellings(value: str) -> set[str]:
 
 
 class Redaction:
-    """One pass over a value. What it masks is added to `found`."""
+    """Makes a copy of a value with its sensitive parts masked, and adds the secrets that it masks to `found`."""
 
     def __init__(
         self, schema: Schema | None, found: Secrets, *, for_caller: bool = False, is_error: bool = False
     ) -> None:
-        """`is_error` keeps sentences, as in {"password": ["It is too short."]}: they say what is wrong with a field."""
+        """With `is_error`, sentences stay readable. {"password": ["It is too short."]} explains an error."""
         self._is_error = is_error
         self._schema = schema if schema is not None and "x-sensitive" in schema.keywords else None
         self._found, self._for_caller = found, for_caller
-        # Whether it left in a caller's copy something that a record must not keep.
+        # Whether the caller's copy still holds a private value, which must be masked before the copy is stored.
         self.left_private = False
 
     def of(self, value: Any) -> Any:
         return self._copy(value, self._schema.at() if self._schema else [], "", None)
 
     def _copy(self, value: Any, nodes: list[Node], name: str, sensitivity: Sensitivity | None) -> Any:
-        if nodes and (marks := [node["x-sensitive"] for node in nodes if "x-sensitive" in node]):
-            if any(marks) and value is not None:
+        if nodes and (flags := [node["x-sensitive"] for node in nodes if "x-sensitive" in node]):
+            if any(flags) and value is not None:
                 self._found.add(*leaves(value))
                 return MASK
             if not isinstance(value, dict | list):
                 return value
             sensitivity = None
         if isinstance(value, dict):
-            return {
-                key: self._copy(item, nodes and self._below(nodes, key), key, _of_field(value, key, name, sensitivity))
-                for key, item in value.items()
-            }
+            copy = {}
+            for key, item in value.items():
+                own = sensitivity_in(value, key, name, sensitivity)
+                copy[key] = self._copy(item, nodes and self._below(nodes, key), key, own)
+            return copy
         if isinstance(value, list):
             return [
                 self._copy(item, nodes and self._below(nodes, index), name, sensitivity)
@@ -168,36 +160,22 @@ class Redaction:
         if isinstance(value, str) and (
             ":" in value or "=" in value or "：" in value or "KEY-" in value or "Bearer " in value
         ):
-            return _SECRET_IN_TEXT.sub(self._within_text, value)
+            return _SECRET_IN_TEXT.sub(self._mask_in_text, value)
         return value
 
     def _below(self, nodes: list[Node], step: str | int) -> list[Node]:
         return self._schema.below(nodes, step) if self._schema else []
 
-    def _within_text(self, match: re.Match[str]) -> str:
-        """A caller gets such text whole, since it may be a file that the caller will edit and write back."""
+    def _mask_in_text(self, match: re.Match[str]) -> str:
+        """Masks a secret inside a text. A caller gets the text intact, as it may be a file to edit and write back."""
         if self._for_caller:
             self.left_private = True
             return match[0]
         start, end = match.span(match.lastindex or 0)
         # A short password is often also a name, such as postgres, and masking that elsewhere would garble the record.
-        if end - start >= _MIN_IN_KEYS_LENGTH:
+        if end - start >= _MIN_DISTINCTIVE_LENGTH:
             self._found.add(match.string[start:end])
         return match.string[match.start() : start] + MASK + match.string[end : match.end()]
-
-
-def _of_field(fields: dict[str, Any], key: str, holder: str, inherited: Sensitivity | None) -> Sensitivity | None:
-    own = sensitivity_of(key)
-    if own and key == "token" and "logprob" in fields:  # A language model's.
-        return None
-    if own is None and key in _VALUE_KEYS:
-        names = (name for name in map(fields.get, _NAME_KEYS) if isinstance(name, str))
-        own = next(filter(None, map(sensitivity_of, names)), None)
-    if own is None and is_card_number(holder, key):
-        return Sensitivity.PRIVATE
-    if inherited and own in (None, Sensitivity.PRIVATE):
-        return sensitivity_within(holder, key, inherited) or own
-    return own
 
 
 def _is_a_sentence(value: Any) -> bool:
@@ -206,23 +184,26 @@ def _is_a_sentence(value: Any) -> bool:
 
 def _is_secret(name: str, value: Any, sensitivity: Sensitivity) -> bool:
     if isinstance(value, str):
-        is_plain = value[:9].lower() in _STATES or is_no_access_token(name, value)
+        is_plain = value[:9].lower() in _STATUS_WORDS or is_harmless_token(name, value)
         return bool(value) and (sensitivity is Sensitivity.PASSWORD or not is_plain)
-    # A number under a token's name is mostly a count.
+    # A number under a name such as "token" is usually a count.
     return type(value) in _NUMBERS and sensitivity is not Sensitivity.CREDENTIAL
 
 
 def redact(value: Any, schema: Schema | None, found: Secrets, *, for_caller: bool = False) -> Any:
-    """A copy with its sensitive parts masked, by default as a record has it. What was masked is added to `found`."""
+    """Returns a masked copy, for storage unless `for_caller` is set. Adds the secrets that it masks to `found`."""
     return Redaction(schema, found, for_caller=for_caller).of(value)
 
 
 def credentials_among(given: Any, sensitive: Secrets) -> Secrets:
-    """Those that are masked even in a caller's own result: named as a credential, and too long to be a word."""
+    """Returns the secrets in the input `given` that are masked even in the result that its own caller gets.
+
+    These are the values that have a credential's name and are too long to be an ordinary word.
+    """
     named = Secrets()
     if sensitive.values:
         redact(given, None, named, for_caller=True)
-    return Secrets(value for value in named.values & sensitive.values if len(value) >= _MIN_IN_KEYS_LENGTH)
+    return Secrets(value for value in named.values & sensitive.values if len(value) >= _MIN_DISTINCTIVE_LENGTH)
 
 
 def leaves(value: Any) -> list[str]:

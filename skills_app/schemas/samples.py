@@ -1,4 +1,4 @@
-"""Makes up a value for a schema, for mocks and dry runs."""
+"""Generates a sample value for a schema, for mocks and dry runs."""
 
 import math
 import re
@@ -37,7 +37,7 @@ _CLASSES = {"DIGIT": r"\d", "NOT_DIGIT": r"\D", "WORD": r"\w", "NOT_WORD": r"\W"
 
 
 def sample(schema: Schema, path: Path = ()) -> Any:
-    """The same value every time. It is valid for all but contrived schemas, so callers still check it."""
+    """Returns the same sample every time. It can be invalid for a contrived schema, so callers must still check it."""
     return _Sampler(schema).value(schema.at(path, certain=True), 0, 0)
 
 
@@ -47,7 +47,7 @@ class _Sampler:
         self.steps = 0
 
     def value(self, nodes: list[Node], depth: int, variant: int) -> Any:
-        """`variant` makes the items of one array differ."""
+        """Returns the first valid candidate, or else the last. `variant` makes the items of one array differ."""
         candidate = None
         for candidate in self._candidates(nodes, depth, variant):
             if all(self.schema.part_accepts(node, candidate) for node in nodes):
@@ -59,7 +59,8 @@ class _Sampler:
         if self.steps > _MAX_STEPS or depth > _MAX_DEPTH:
             return
         given = [node[key] for node in nodes for key in ("const", "example", "default") if key in node]
-        given += [value for node in nodes for key in ("examples", "enum") for value in _as_list(node.get(key))]
+        lists = (node.get(key) for node in nodes for key in ("examples", "enum"))
+        given += [value for each in lists if isinstance(each, list) for value in each]
         yield from given[variant:]
         present = set(map(id, nodes))
         for branches in (node[key] for node in nodes for key in ("oneOf", "anyOf") if key in node):
@@ -67,10 +68,9 @@ class _Sampler:
                 for branch in branches:
                     yield from self._candidates(nodes + self.schema.expand(branch, certain=True), depth + 1, variant)
                 return
-        implied = (
-            "object" if properties_of(nodes) or required_of(nodes) else "array" if first_of(nodes, "items") else ""
-        )
-        for kind in sorted(types_of(nodes), key="null".__eq__) or [implied or "string"]:
+        is_object = properties_of(nodes) or required_of(nodes)
+        implied = "object" if is_object else "array" if first_of(nodes, "items") else "string"
+        for kind in sorted(types_of(nodes), key="null".__eq__) or [implied]:
             yield from self._of_type(kind, nodes, depth, variant)
 
     def _of_type(self, kind: str, nodes: list[Node], depth: int, variant: int) -> Iterator[Any]:
@@ -83,10 +83,10 @@ class _Sampler:
                 yield {name: part(name, variant) for name in dict.fromkeys(properties_of(nodes) + required)}
             yield {name: part(name, variant) for name in required}
         elif kind == "array":
-            least = min(int(first_of(nodes, "minItems", 0)), _MAX_STEPS)
-            usual = max(least, len(first_of(nodes, "prefixItems", ())), depth < _OPTIONAL_DEPTH)
+            minimum = min(int(first_of(nodes, "minItems", 0)), _MAX_STEPS)
+            usual = max(minimum, len(first_of(nodes, "prefixItems", ())), depth < _OPTIONAL_DEPTH)
             distinct = bool(first_of(nodes, "uniqueItems"))
-            for length in dict.fromkeys((usual, least)):
+            for length in dict.fromkeys((usual, minimum)):
                 yield [part(index, index * distinct) for index in range(length)]
         elif kind in ("integer", "number"):
             yield from _numbers(nodes, variant)
@@ -94,10 +94,6 @@ class _Sampler:
             yield from _strings(nodes, variant)
         else:
             yield variant % 2 == 0 if kind == "boolean" else None
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
 
 
 def _numbers(nodes: list[Node], variant: int) -> Iterator[int | float]:
@@ -111,27 +107,27 @@ def _numbers(nodes: list[Node], variant: int) -> Iterator[int | float]:
 
 
 def _strings(nodes: list[Node], variant: int) -> Iterator[str]:
-    least = min(int(first_of(nodes, "minLength", 0)), _MAX_TEXT)
+    minimum = min(int(first_of(nodes, "minLength", 0)), _MAX_TEXT)
     if formatted := FORMAT_SAMPLES.get(first_of(nodes, "format")):
         yield formatted
     word = f"{variant}example" if variant else "example"
-    yield word.ljust(least, "x")[: int(first_of(nodes, "maxLength", _MAX_TEXT))]
+    yield word.ljust(minimum, "x")[: int(first_of(nodes, "maxLength", _MAX_TEXT))]
     if pattern := first_of(nodes, "pattern"):
         yield str(variant + 1)
         try:
             parsed = _parser.parse(pattern)
         except (re.error, OverflowError, RecursionError):
             return
-        shortest = parsed.getwidth()[0]
-        if shortest <= _MAX_TEXT:
-            yield _PatternWriter(max(least, 1) - shortest, variant).write(parsed).ljust(least, "x")
+        min_length = parsed.getwidth()[0]
+        if min_length <= _MAX_TEXT:
+            yield _PatternWriter(max(minimum, 1) - min_length, variant).write(parsed).ljust(minimum, "x")
 
 
 class _PatternWriter:
-    """Writes the shortest text that a parsed pattern matches, lengthened by `spare` characters where it repeats."""
+    """Writes the shortest text that a parsed pattern matches, lengthened by `padding` characters where it repeats."""
 
-    def __init__(self, spare: int, variant: int) -> None:
-        self.spare, self.variant = spare, variant
+    def __init__(self, padding: int, variant: int) -> None:
+        self.padding, self.variant = padding, variant
 
     def write(self, parsed: Any) -> str:
         return "".join(self._piece(str(operation), argument) for operation, argument in parsed)
@@ -144,23 +140,20 @@ class _PatternWriter:
         if operation == "BRANCH":
             return self.write(min(argument[1], key=lambda branch: branch.getwidth()[0]))
         if operation.endswith("_REPEAT"):
-            least, most, body = argument
+            minimum, maximum, body = argument
             width = max(body.getwidth()[0], 1)
-            extra = max(0, min(most - least, math.ceil(self.spare / width)))
-            self.spare -= extra * width
-            return self.write(body) * min(least + extra, _MAX_TEXT) if least + extra else ""
+            extra = max(0, min(maximum - minimum, math.ceil(self.padding / width)))
+            self.padding -= extra * width
+            return self.write(body) * min(minimum + extra, _MAX_TEXT) if minimum + extra else ""
         if operation == "IN":
             negated = str(argument[0][0]) == "NEGATE"
-            named = [chr(value if str(kind) == "LITERAL" else value[0]) for kind, value in argument if _is_plain(kind)]
+            explicit = ((str(kind), value) for kind, value in argument if str(kind) in ("LITERAL", "RANGE"))
+            named = [chr(value if kind == "LITERAL" else value[0]) for kind, value in explicit]
             options = [char for char in (*_ALPHABET, *named) if _in_set(char, argument) != negated]
             return options[self.variant % len(options)] if options else ""
         if operation in ("ANY", "NOT_LITERAL"):
             return "b" if argument == ord("a") else "a"
         return ""
-
-
-def _is_plain(kind: Any) -> bool:
-    return str(kind) in ("LITERAL", "RANGE")
 
 
 def _in_set(char: str, members: list[tuple[Any, Any]]) -> bool:

@@ -1,4 +1,4 @@
-"""A JSON Schema that can validate a value and say which of its parts describe each part of it."""
+"""A JSON Schema that validates values, and finds the subschemas that describe each part of a value."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -16,7 +16,7 @@ _SCHEMAS_OR_LISTS = (
     *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "items", "prefixItems", "additionalItems", "contains"),
     *("additionalProperties", "unevaluatedProperties", "unevaluatedItems", "propertyNames"),
 )
-CLOSERS = ("additionalProperties", "unevaluatedProperties")
+CLOSING_KEYWORDS = ("additionalProperties", "unevaluatedProperties")
 SHARED_KEYWORDS = ("$schema", "$defs", "definitions")
 
 
@@ -26,7 +26,7 @@ def compile_schema(schema: Any) -> Any:
 
 
 def subschemas(node: Any, path: Path = ()) -> Iterator[tuple[Path, Node]]:
-    """Every schema object in a schema, and never a value such as a default that only looks like one."""
+    """Yields every schema object within a schema, with its path. Skips data that looks like one, such as a default."""
     if not isinstance(node, dict):
         return
     yield path, node
@@ -77,12 +77,12 @@ class Schema:
         return bool(self.validator.is_valid(value)) and next(self.unlisted_fields(value), None) is None
 
     def unlisted_fields(self, value: Any) -> Iterator[Path]:
-        """Those that are refused though the validator takes them. Only an input has any."""
+        """Yields the fields that are refused although the validator accepts them. Only an `InputSchema` has any."""
         return iter(())
 
     def is_closed(self, path: Path) -> bool:
-        """Whether the object there can have only the fields that are listed."""
-        return any(node.get(keyword) is False for node in self.at(path, certain=True) for keyword in CLOSERS)
+        """Returns whether the object at `path` can have only the fields that are listed."""
+        return any(node.get(keyword) is False for node in self.at(path, certain=True) for keyword in CLOSING_KEYWORDS)
 
     def resolve(self, reference: str) -> Any:
         fragment = unquote(reference.partition("#")[2])
@@ -95,7 +95,7 @@ class Schema:
             return None
 
     def expand(self, node: Any, *, certain: bool = False) -> list[Node]:
-        """The node with all that it refers to or combines. `certain` leaves out alternatives, which may not apply."""
+        """Returns `node` and every schema that it refers to or combines. `certain` skips those that may not apply."""
         if not isinstance(node, dict):
             return []
         if (id(node), certain) not in self._expanded:
@@ -118,7 +118,7 @@ class Schema:
         return parts
 
     def below(self, nodes: Iterable[Node], step: str | int, *, certain: bool = False) -> list[Node]:
-        """The schemas of one property or item of a value that `nodes` describe."""
+        """Returns the schemas of the property or item `step` of a value that `nodes` describe."""
         children = (child for node in nodes for child in self._children(node, step))
         return list({id(part): part for child in children for part in self.expand(child, certain=certain)}.values())
 
@@ -134,7 +134,7 @@ class Schema:
         return named or [node.get("additionalProperties", node.get("unevaluatedProperties"))]
 
     def _matches(self, pattern: str, text: str) -> bool:
-        # The validator's engine, because it reads ECMA syntax and bounds its work.
+        # This uses the validator's regex engine, which reads ECMAScript syntax and limits its own work.
         if pattern not in self._patterns:
             self._patterns[pattern] = compile_schema({"pattern": pattern})
         return bool(self._patterns[pattern].is_valid(text))
@@ -146,7 +146,7 @@ class Schema:
         return nodes
 
     def part_accepts(self, node: Node, value: Any) -> bool:
-        """Whether one subschema accepts a value. True when its references cannot be followed from there."""
+        """Returns whether a subschema accepts a value, or True if the subschema's references cannot be resolved."""
         if id(node) not in self._part_validators:
             shared = {keyword: self.root[keyword] for keyword in SHARED_KEYWORDS if keyword in self.root}
             try:
@@ -156,7 +156,7 @@ class Schema:
         return bool(self._part_validators[id(node)].is_valid(value))
 
     def with_defaults(self, value: Any) -> Any:
-        """A valid value with its missing defaults filled in, where it stays valid with them."""
+        """Returns a valid value with its missing defaults filled in, or unchanged if they would make it invalid."""
         if "default" not in self.keywords:
             return value
         filled = self._fill(self.at(certain=True), value)

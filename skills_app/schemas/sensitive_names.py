@@ -1,55 +1,56 @@
-"""What the name of a field or a variable says about its value."""
+"""Guesses from the name of a field or a variable whether its value is sensitive."""
 
 import re
 from enum import Enum, auto
 from functools import lru_cache
+from typing import Any
 
 
 class Sensitivity(Enum):
     # A password is a credential that may also be written as a number.
     PASSWORD = auto()
     CREDENTIAL = auto()
-    # Such as a card's number: its caller may need it, and no record may keep it.
+    # A private value, such as a card's number, may be shown to the caller but must never be stored.
     PRIVATE = auto()
 
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\x00-\x7f]+")
-# These may follow, as in password_new or private_key_pem.
-_FORMS = (
+# These suffixes may follow a sensitive word, as in password_new or private_key_pem.
+_SUFFIX = (
     "(hash|value|header|confirm|confirmation|new|old|current|again|repeat|plain|text|string|raw"
     "|pem|der|hex|base|b|json)*$"
 )
-_PASSWORD = re.compile(f"(password|passwd|passphrase|passcode|密码|密碼|口令)s?{_FORMS}")
+_PASSWORD = re.compile(f"(password|passwd|passphrase|passcode|密码|密碼|口令)s?{_SUFFIX}")
 _CREDENTIAL = re.compile(
     "(secret|credential|authorization|cookie|token|jwt|connectionstring|mnemonic|seedphrase|secretkeybase"
-    f"|(api|app|access|secret|private|signing|encryption|auth|license|session)key|密钥|秘钥|私钥|令牌)s?{_FORMS}"
+    f"|(api|app|access|secret|private|signing|encryption|auth|license|session)key|密钥|秘钥|私钥|令牌)s?{_SUFFIX}"
 )
 _HARMLESS_TOKEN = re.compile(
-    f"(page|next|continuation|cursor|pagination|paging|sync)token{_FORMS}|.(?<!access)tokens{_FORMS}"
-    # These only as the whole name, since exchange_token and password_change_token are credentials.
+    f"(page|next|continuation|cursor|pagination|paging|sync)token{_SUFFIX}|.(?<!access)tokens{_SUFFIX}"
+    # These are harmless only as the whole name: change_token is, but password_change_token is a credential.
     "|^(odata)?(prev|previous|continue|resumption|resume|skip|scroll|after|before|change|delta|start|offset"
-    f"|idempotency|concurrency|lock)token{_FORMS}"
+    f"|idempotency|concurrency|lock)token{_SUFFIX}"
 )
 _PRIVATE = re.compile(
     "(card(number|num|no)|ccnum(ber)?|creditcard|(security|verification|pin|otp|cvv|cvc|recovery|backup)code"
     "|(ssh|tls|ssl|client|account|master|deploy)key(data)?"
-    f"|socialsecuritynumber|卡号|卡號|安全码|验证码)s?{_FORMS}"
+    f"|socialsecuritynumber|卡号|卡號|安全码|验证码)s?{_SUFFIX}"
 )
-# Short enough to be the end of another word.
+# These must match a whole word, because they are short enough to end another word, as "pan" ends "japan".
 _PRIVATE_WORDS = frozenset({"cvv", "cvc", "csc", "pan", "pin", "otp", "totp", "ssn", "pass", "pw"})
-# Fields that tell about a credential, and hold no part of it.
-_DESCRIPTIVE_WORDS = frozenset(
-    {
-        *("status", "state", "type", "kind", "name", "label", "description", "reason"),
-        *("message", "method", "scope", "scopes", "amount", "currency", "symbol", "at"),
-        *("expires", "expiry", "expiration", "created", "updated", "date", "domain", "path"),
-        *("issuer", "provider", "region", "chain", "network", "visibility", "format", "title"),
-    }
-)
+# Fields with these names describe a credential, and hold no part of it.
+_DESCRIPTIVE_WORDS = {
+    *("status", "state", "type", "kind", "name", "label", "description", "reason"),
+    *("message", "method", "scope", "scopes", "amount", "currency", "symbol", "at"),
+    *("expires", "expiry", "expiration", "created", "updated", "date", "domain", "path"),
+    *("issuer", "provider", "region", "chain", "network", "visibility", "format", "title"),
+}
 _VARIABLE_ENDING = re.compile(r"(^|_)(KEY|AK|SIG|SIGN|PASS|PAT)$")
 _IDENTIFYING_KEY = re.compile(
     r"(^|_)(PROJECT|ISSUE|SPACE|BOARD|REPO|TEAM|TENANT|ORG|PARTITION|SORT|PRIMARY|FOREIGN|ROW|CACHE|OBJECT|ROUTING)_KEY$"
 )
+# The keys of a pair such as {"name": "DB_PASSWORD", "value": "..."}.
+_NAME_KEYS, _VALUE_KEYS = ("name", "key", "Name", "Key", "ParameterKey"), ("value", "Value", "ParameterValue")
 _CURRENCY = re.compile("[A-Z]{3,5}")
 _MAX_WORD_LENGTH, _MAX_IDENTIFIER_LENGTH = 8, 19
 
@@ -74,28 +75,42 @@ def sensitivity_of(name: str) -> Sensitivity | None:
     return _sensitivity(name[-64:])
 
 
-def is_no_access_token(name: str, value: str) -> bool:
-    """A token may also be a currency, such as USDC, a count, or a word of a text."""
+def is_harmless_token(name: str, value: str) -> bool:
+    """Returns whether a "token" is really a currency, such as USDC, or "tokens" a count or the words of a text."""
     if name == "tokens":
         return len(value) <= _MAX_WORD_LENGTH
     return _words(name)[-1:] == ["token"] and bool(_CURRENCY.fullmatch(value))
 
 
-def is_card_number(holder: str, name: str) -> bool:
-    """As in {"card": {"number": ...}}."""
-    return name in ("number", "Number", "no") and _words(holder)[-1:] in (["card"], ["cards"])
+def _is_card_number(parent: str, name: str) -> bool:
+    """Returns whether the field is a card's number because of its parent, as in {"card": {"number": ...}}."""
+    return name in ("number", "Number", "no") and _words(parent)[-1:] in (["card"], ["cards"])
 
 
-def sensitivity_within(holder: str, name: str, inherited: Sensitivity) -> Sensitivity | None:
-    """Of a field whose own name says nothing, in an object whose name does."""
+def _from_parent(parent: str, name: str, inherited: Sensitivity) -> Sensitivity | None:
+    """Returns the sensitivity that a field inherits from the sensitive object `parent` that contains it."""
     last = "".join(_words(name)[-1:])
-    if _words(holder)[-1:] == ["authorization"]:  # As an object it is mostly a payment's or a permission's.
+    if _words(parent)[-1:] == ["authorization"]:  # Such an object usually describes a payment or a permission.
         return inherited if last in ("value", "header", "bearer", "basic", "key") else None
     return None if last in _DESCRIPTIVE_WORDS else inherited
 
 
+def sensitivity_in(fields: dict[str, Any], key: str, parent: str, inherited: Sensitivity | None) -> Sensitivity | None:
+    own = sensitivity_of(key)
+    if own and key == "token" and "logprob" in fields:  # This is a language model's token, not a credential.
+        return None
+    if own is None and key in _VALUE_KEYS:
+        names = (name for name in map(fields.get, _NAME_KEYS) if isinstance(name, str))
+        own = next(filter(None, map(sensitivity_of, names)), None)
+    if own is None and _is_card_number(parent, key):
+        return Sensitivity.PRIVATE
+    if inherited and own in (None, Sensitivity.PRIVATE):
+        return _from_parent(parent, key, inherited) or own
+    return own
+
+
 def holds_a_credential(variable: str, value: str) -> bool:
-    """A variable that ends in KEY may hold a name, as JIRA_PROJECT_KEY does, so its value is looked at too."""
+    """Returns whether a variable is secret. For a name such as JIRA_PROJECT_KEY, the value decides."""
     if sensitivity_of(variable) in (Sensitivity.PASSWORD, Sensitivity.CREDENTIAL):
         return True
     name = variable.upper()

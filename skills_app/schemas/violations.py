@@ -25,7 +25,7 @@ _TYPE_NAMES = {
     "object": msg("an object"),
     "null": msg("null"),
 }
-# For each keyword with a limit: what is wrong with a value, and what is wanted.
+# For each keyword that sets a limit: the text for a value that breaks the limit, and the text for what is wanted.
 _LIMITS = {
     "minimum": (phrase("{value} is less than {limit}"), phrase("at least {limit}")),
     "exclusiveMinimum": (phrase("{value} is not greater than {limit}"), phrase("greater than {limit}")),
@@ -73,15 +73,13 @@ def field_name(path: Path) -> str:
 
 
 def find_violations(schema: Schema, value: Any, shown: Any, hidden: Secrets) -> list[Violation]:
-    """Messages quote `shown`, the redacted copy of `value`, and never the value itself."""
+    """Lists the ways in which `value` fails the schema. Messages quote only `shown`, its redacted copy."""
     if schema.accepts(value):
         return []
     explainer = _Explainer(schema, shown, hidden)
-    explained = chain(
-        explainer.explain_all(schema.validator.iter_errors(value)),
-        map(explainer.unlisted, schema.unlisted_fields(value)),
-    )
-    return list(dict.fromkeys(islice(explained, MAX_VIOLATIONS)))
+    invalid = explainer.explain_all(schema.validator.iter_errors(value))
+    unlisted = map(explainer.unlisted, schema.unlisted_fields(value))
+    return list(dict.fromkeys(islice(chain(invalid, unlisted), MAX_VIOLATIONS)))
 
 
 def _listed(values: Iterable[Any]) -> str:
@@ -96,7 +94,7 @@ def _with_limit(template: str, limit: Any, **facts: Any) -> str:
 
 
 def describe(nodes: list[Node]) -> str:
-    """What a schema wants, such as "an integer (at least 1, at most 50)"."""
+    """Describes what the schemas accept, such as "an integer (at least 1, at most 50)"."""
     if allowed := [value for node in nodes for value in node.get("enum", [node["const"]] if "const" in node else [])]:
         return msg("one of: {values}", values=_listed(allowed))
     kind = either(_TYPE_NAMES[name] for name in types_of(nodes)) or msg("a value")
@@ -154,11 +152,11 @@ class _Explainer:
             suggestion = msg("Keep {field} to exactly one of its allowed forms.", field=field_name(path))
             yield Violation(path, msg("matches more than one of the allowed forms"), suggestion)
         elif keyword in ("anyOf", "oneOf"):
-            yield from self._no_alternative(error, path, facts["context"])
+            yield from self._explain_alternatives(error, path, facts["context"])
         elif keyword == "falseSchema":
             yield Violation(path, msg("is not allowed"), msg("Leave out {field}.", field=field_name(path)))
         else:
-            yield Violation(path, self._problem(keyword, facts, path), self._wanted(error, path))
+            yield Violation(path, self._problem(keyword, facts, path), self._suggestion(error, path))
 
     def _problem(self, keyword: str, facts: dict[str, Any], path: Path) -> str:
         value = shorten(to_json(self._shown_at(path)), 60)
@@ -173,7 +171,7 @@ class _Explainer:
             return msg("{value} is not allowed", value=value)
         return msg("{value} does not meet the schema's {keyword} rule", value=value, keyword=keyword)
 
-    def _wanted(self, error: Any, path: Path) -> str:
+    def _suggestion(self, error: Any, path: Path) -> str:
         holder = self.schema.resolve("#" + pointer(error.schema_path[:-1]).replace("%", "%25"))
         nodes = self.schema.expand(holder, certain=True) + self.schema.at(path, certain=True)
         keyword = error.kind.name
@@ -186,9 +184,9 @@ class _Explainer:
     def _missing(self, parent: Path, name: str) -> Violation:
         path, given = (*parent, name), self._shown_at(parent)
         known = properties_of(self.schema.at(parent))
-        strangers = [key for key in given if key not in known][:MAX_LISTED] if isinstance(given, dict) else []
-        if slips := [stranger for stranger in strangers if nearest(stranger, known) == [name]]:
-            return Violation(path, msg("is required"), self._rename(parent, slips[0], name))
+        unknown_keys = [key for key in given if key not in known][:MAX_LISTED] if isinstance(given, dict) else []
+        if misspelt := [key for key in unknown_keys if nearest(key, known) == [name]]:
+            return Violation(path, msg("is required"), self._rename(parent, misspelt[0], name))
         nodes = self.schema.at(path)
         suggestion: str = msg("Add {field}, as {wanted}.", field=field_name(path), wanted=describe(nodes))
         if description := first_of(nodes, "description"):
@@ -198,11 +196,10 @@ class _Explainer:
     def _unknown(self, parent: Path, name: str) -> Violation:
         path, known = (*parent, name), properties_of(self.schema.at(parent))
         if close := nearest(name, known):
-            # A name that is close may mean something else, as bcc and cc do.
+            # A similar name may mean something else, as bcc and cc do.
             otherwise = msg("If that is not what you meant, leave it out.")
-            return Violation(
-                path, msg("is not a known field"), joined((self._rename(parent, name, close[0]), otherwise))
-            )
+            renaming = self._rename(parent, name, close[0])
+            return Violation(path, msg("is not a known field"), joined((renaming, otherwise)))
         suggestion: str = msg("Leave out {field}.", field=field_name(path))
         if known:
             suggestion += " " + msg("The fields are: {fields}.", fields=_listed(known))
@@ -211,7 +208,7 @@ class _Explainer:
     def _rename(self, parent: Path, given: str, meant: str) -> str:
         return msg("Rename {given} to {meant}.", given=field_name((*parent, given)), meant=meant)
 
-    def _no_alternative(self, error: Any, path: Path, branches: list[list[Any]]) -> Iterator[Violation]:
+    def _explain_alternatives(self, error: Any, path: Path, branches: list[list[Any]]) -> Iterator[Violation]:
         def has_the_type(errors: list[Any]) -> bool:
             return not any(e.kind.name == "type" and e.instance_path == error.instance_path for e in errors)
 
@@ -229,7 +226,7 @@ class _Explainer:
 
 
 def _step_into(value: Any, step: str | int) -> Any:
-    """A masked object has no parts, so each of them reads as the mask."""
+    """Returns one property or item of a value. A masked object is a string, so each of its parts is the mask too."""
     try:
         return value[step] if isinstance(value, dict | list) else value  # type: ignore[index]
     except (LookupError, TypeError):

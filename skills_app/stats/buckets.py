@@ -1,4 +1,4 @@
-"""Which users a ratio covers. The same on every process, and raising a ratio only adds users."""
+"""Decides which users a share includes. Every process gets the same answer, and raising a share only adds users."""
 
 import hashlib
 
@@ -6,7 +6,7 @@ BUCKETS = 10_000
 
 
 def bucket_name(agent: str, user_id: str, context_id: str) -> str:
-    """With no user, each of an agent's contexts has a bucket of its own."""
+    """Returns the name from which a call's bucket is worked out: the user, or else the agent and its context."""
     return user_id or (f"{agent}:{context_id}" if context_id else agent)
 
 
@@ -16,5 +16,5 @@ def bucket(name: str, version: str, user: str) -> int:
 
 
 def is_covered(name: str, version: str, user: str, ratio: float) -> bool:
-    # Rounded, because 0.07 x 10,000 is a little over 700 in floating point.
+    # The product is rounded, because 0.07 x 10,000 is a little over 700 in floating point.
     return ratio >= 1 or bucket(name, version, user) < round(ratio * BUCKETS, 6)

@@ -1,4 +1,4 @@
-"""Compares two versions' calls, with intervals."""
+"""Compares the calls of two versions, with confidence intervals."""
 
 import math
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class Conclusion(StrEnum):
 class Estimate:
     value: float
     low: float
-    # None when there are too few calls to bound it.
+    # This is None when there are too few calls to give an upper bound.
     high: float | None
 
 
@@ -34,7 +34,7 @@ class Measure:
     name: str
     older: Estimate | None
     newer: Estimate | None
-    # About the newer version.
+    # How the newer version compares with the older.
     conclusion: Conclusion
 
 
@@ -45,16 +45,15 @@ def wilson(hits: int, trials: int, z: float) -> tuple[float, float]:
 
 
 def difference_interval(first: tuple[int, int], second: tuple[int, int], z: float) -> tuple[float, float]:
-    """Newcombe's interval for the first rate minus the second. Each is given as hits and trials."""
+    """Returns Newcombe's interval for the first rate minus the second. Each rate is given as (hits, trials)."""
     (p, (p_low, p_high)), (q, (q_low, q_high)) = ((k / n, wilson(k, n, z)) for k, n in (first, second))
     return p - q - math.hypot(p - p_low, q_high - q), p - q + math.hypot(p_high - p, q - q_low)
 
 
 def compare(older: Totals, newer: Totals) -> list[Measure]:
+    successes = (older.successes, older.answered), (newer.successes, newer.answered)
     return [
-        _rates(
-            "success_rate", (older.successes, older.answered), (newer.successes, newer.answered), more_is_better=True
-        ),
+        _rates("success_rate", *successes, more_is_better=True),
         _rates("invalid_rate", (older.invalid, older.attempted), (newer.invalid, newer.attempted)),
         _latencies("p50_ms", older, newer, 50),
         _latencies("p95_ms", older, newer, 95),
@@ -75,7 +74,7 @@ def _rates(name: str, older: tuple[int, int], newer: tuple[int, int], more_is_be
 
 
 def _quantile(totals: Totals, percent: int) -> Estimate | None:
-    """Between the two ranks that hold the true quantile 95 times in 100, widened to the edges of their buckets."""
+    """Returns a latency percentile with its 95% confidence interval, widened to the edges of the latency buckets."""
     if (value := totals.percentile(percent)) is None:
         return None
     calls, share = totals.latencies.total(), percent / 100
@@ -88,8 +87,8 @@ def _latencies(name: str, older: Totals, newer: Totals, percent: int) -> Measure
     old, new, conclusion = _quantile(older, percent), _quantile(newer, percent), Conclusion.TOO_EARLY
     if old and new and min(older.judged, newer.judged) >= MIN_CALLS:
         old_high, new_high = (math.inf if estimate.high is None else estimate.high for estimate in (old, new))
-        least = min(old.low, new.low)
-        if max(old_high, new_high) <= max(least * _SAME_LATENCY_FACTOR, least + _SAME_LATENCY_MS):
+        lowest = min(old.low, new.low)
+        if max(old_high, new_high) <= max(lowest * _SAME_LATENCY_FACTOR, lowest + _SAME_LATENCY_MS):
             conclusion = Conclusion.SAME
         elif new.low > old_high:
             conclusion = Conclusion.WORSE

@@ -1,4 +1,4 @@
-"""What dashboards and metrics count of calls, beyond what a gate does."""
+"""Chart totals: what charts and metrics count about calls, in addition to what a gate counts."""
 
 import json
 from collections import Counter
@@ -10,7 +10,7 @@ from skills_app.errors import Code
 from skills_app.formats.jsontext import to_json
 from skills_app.stats.totals import DEGRADED, Totals
 
-# Of resources and fields. Upstreams and callers choose those names.
+# At most this many names of resources or of invalid fields are stored, because upstreams and callers choose them.
 _MAX_NAMES = 50
 _BOUNDED = ("consumed", "invalid_fields")
 _BY_NAME = ("agents", *_BOUNDED)
@@ -22,7 +22,7 @@ def outcome_code(call: Mapping[str, Any]) -> str:
 
 @dataclass
 class DetailedTotals(Totals):
-    # Of the calls in `latencies`.
+    # The total duration of the calls that `latencies` counts.
     milliseconds: int = 0
     retries: int = 0
     agents: Counter[str] = field(default_factory=Counter)
@@ -56,11 +56,11 @@ class DetailedTotals(Totals):
     @classmethod
     def from_stored(cls, text: str) -> "DetailedTotals":
         stored = json.loads(text)
-        figures = cls(milliseconds=stored["milliseconds"], retries=stored["retries"])
-        figures.add(stored["outcomes"], stored["latencies"])
+        totals = cls(milliseconds=stored["milliseconds"], retries=stored["retries"])
+        totals.add(stored["outcomes"], stored["latencies"])
         for name in _BY_NAME:
-            getattr(figures, name).update(stored[name])
-        return figures
+            getattr(totals, name).update(stored[name])
+        return totals
 
     def as_stored(self) -> str:
         return to_json(vars(self) | {name: dict(getattr(self, name).most_common(_MAX_NAMES)) for name in _BOUNDED})

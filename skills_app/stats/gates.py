@@ -1,4 +1,4 @@
-"""What a version's calls must show before it reaches more users. It is judged by what its callers got."""
+"""Gates: what a version's calls must show before it gets more users. A gate judges the outcomes that callers got."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -37,50 +37,48 @@ class Gate:
         )
 
     def failures(self, totals: Totals, baseline: Totals, z: float = 0) -> list[str]:
-        """What its callers got that they should not have. Nothing waives these. `baseline` is the other version's.
+        """Describes how the calls fail the gate, which nobody can waive. `baseline` is the older version's totals.
 
-        By default any number of calls will do. With `z`, a fault counts only if it holds at that confidence.
+        By default any number of calls is enough. With the z-score `z`, a failure must hold at that confidence.
         """
         found: list[str] = []
-        if totals.judged and _highest(totals.successes, totals.judged, z) < self.success_rate:
+        if totals.judged and _upper_bound(totals.successes, totals.judged, z) < self.success_rate:
             facts = {"good": totals.successes, "calls": totals.judged, "gate": as_percent(self.success_rate)}
             found.append(msg("{good} of {calls} calls succeeded, and the gate asks for {gate}.", **facts))
         is_slow = self.p95_ms is not None and (p95 := totals.p95_ms or 0) > self.p95_ms
-        if is_slow and _highest(totals.judged - totals.slower_than(self.p95_ms or 0), totals.judged, z) < 0.95:
+        if is_slow and _upper_bound(totals.judged - totals.slower_than(self.p95_ms or 0), totals.judged, z) < 0.95:
             found.append(msg("Its p95 is {p95:,} ms, and the gate allows {gate:,} ms.", p95=p95, gate=self.p95_ms))
         return found + _too_many_refusals(totals, baseline, z)
 
     def shortfalls(self, totals: Totals, seconds_held: float) -> list[str]:
-        """What time and traffic would put right, and an owner may waive."""
+        """Describes the time and the calls that the version still lacks. An owner may waive these."""
         found: list[str] = []
         if seconds_held < self.hold_seconds:
-            found.append(
-                msg("It must stay in staging {left} more.", left=rough_duration(self.hold_seconds - seconds_held))
-            )
+            left = rough_duration(self.hold_seconds - seconds_held)
+            found.append(msg("It must stay in staging {left} more.", left=left))
         if totals.successes < self.min_calls:
-            found.append(
-                msg("It has {good} of the {gate} successful calls needed.", good=totals.successes, gate=self.min_calls)
-            )
+            facts = {"good": totals.successes, "gate": self.min_calls}
+            found.append(msg("It has {good} of the {gate} successful calls needed.", **facts))
         return found
 
 
-def _highest(hits: int, trials: int, z: float) -> float:
-    """The highest rate that these calls leave likely."""
+def _upper_bound(hits: int, trials: int, z: float) -> float:
+    """Returns the upper end of the rate's confidence interval, or the observed rate if `z` is 0."""
     return wilson(hits, trials, z)[1] if z else hits / trials
 
 
 def is_more_common(own: tuple[int, int], other: tuple[int, int], z: float) -> bool:
-    """Each is given as hits and trials. It takes 99% confidence at least."""
+    """Returns whether the rate `own` exceeds `other` with at least 99% confidence. Each is (hits, trials)."""
     return own[0] >= _MIN_REFUSALS and other[1] > 0 and difference_interval(own, other, max(z, Z_99))[0] > 0
 
 
 def _too_many_refusals(totals: Totals, baseline: Totals, z: float) -> list[str]:
-    """Some are the callers' own mistakes, such as a 404 for a wrong id, so the other version's share is the measure."""
+    """Judges the upstream's refusals against the older version's, as some are callers' mistakes, like a wrong id."""
     refused, calls = own = totals.upstream_4xx, totals.answered
     if is_more_common(own, (baseline.upstream_4xx, baseline.answered), z):
         text = phrase("The upstream refused {refused} of {calls} calls, against {old} of {all} on the older version.")
         return [msg(text, refused=refused, calls=calls, old=baseline.upstream_4xx, all=baseline.answered)]
     can_compare = baseline.answered >= _MIN_TO_COMPARE or 2 * baseline.upstream_4xx > baseline.answered
-    if refused and _highest(calls - refused, calls, z) < 0.5 and not (can_compare and totals.successes):
+    if refused and _upper_bound(calls - refused, calls, z) < 0.5 and not (can_compare and totals.successes):
         return [msg("The upstream refused {refused} of {calls} calls.", refused=refused, calls=calls)]
     return []

@@ -9,45 +9,42 @@ from itertools import accumulate
 from skills_app.errors import Code
 
 SUCCESS = "200"
-# Stands in the place of an error code when a fallback answered.
+# This takes the place of the error code when a fallback answered.
 DEGRADED = "DEGRADED"
-# The caller's arguments were turned down, by the schema or by the upstream.
+# With these codes, the schema or the upstream refused the caller's input.
 _INVALID = (Code.VALIDATION_FAILED, Code.UPSTREAM_REJECTED)
 _UPSTREAM_4XX = (Code.UPSTREAM_REJECTED, Code.RATE_LIMIT_EXCEEDED)
-# Skillward itself turned the call away. A version can cause that, by a new consent, tag, step or max_concurrency.
+# With these, Skillward refused the call. A version can cause that by adding a consent, tag, step or max_concurrency.
 _DENIED = (Code.POLICY_DENIED, Code.CONSENT_REQUIRED, Code.FORBIDDEN, Code.SKILL_NOT_FOUND, Code.STALE, Code.THROTTLED)
 
 
-def outcome_key(status_code: int, error_code: str) -> str:
-    return f"{status_code} {error_code}".strip()
-
-
 def is_failure(key: str) -> bool:
-    """The version's own failure, as opposed to its caller's or the platform's."""
+    """Returns whether an outcome is the fault of the version, rather than of its caller or of Skillward."""
     code = key.partition(" ")[2]
     return code == DEGRADED or (key.startswith("5") and code != Code.UNAVAILABLE)
 
 
 def latency_bucket(duration_ms: int) -> int:
-    """Rounded up to two significant digits, so a figure is at most 10% high and round limits are met exactly."""
+    """Rounds up to two significant digits. A latency is then at most 10% too high, and round limits stay exact."""
     step = 10 ** max(len(str(duration_ms)) - 2, 0)
     return -(-duration_ms // step) * step
 
 
 def bucket_floor(bucket: int) -> int:
-    """The shortest duration that a bucket holds."""
+    """Returns the shortest duration that a bucket holds."""
     return bucket + 1 - 10 ** max(len(str(max(bucket - 1, 0))) - 2, 0)
 
 
 @dataclass
 class Totals:
+    # The number of calls with each status and error code, under keys such as "200" and "504 TIMEOUT".
     outcomes: Counter[str] = field(default_factory=Counter)
-    # Of successes and failures, by bucket.
+    # The number of calls in each latency bucket. Only successes and the version's own failures are counted.
     latencies: Counter[int] = field(default_factory=Counter)
 
     def count(self, status_code: int, error_code: str, duration_ms: int) -> bool:
-        """Returns whether its duration counts too."""
-        key = outcome_key(status_code, error_code)
+        """Counts one call, and returns whether its duration was counted too."""
+        key = f"{status_code} {error_code}".strip()
         self.outcomes[key] += 1
         if is_judged := key == SUCCESS or is_failure(key):
             self.latencies[latency_bucket(duration_ms)] += 1
@@ -70,16 +67,17 @@ class Totals:
 
     @property
     def judged(self) -> int:
+        """Counts the successes and the version's own failures."""
         return self.successes + sum(count for key, count in self.outcomes.items() if is_failure(key))
 
     @property
     def answered(self) -> int:
-        """The calls that the version was given: those that are judged, and those that its upstream refused."""
+        """Counts the calls that reached the version: those in `judged`, and those that its upstream refused."""
         return self.judged + self.upstream_4xx
 
     @property
     def success_rate(self) -> float | None:
-        """As its callers met it, so the upstream's refusals count against it."""
+        """Returns the success rate as callers saw it, so the upstream's refusals count against it."""
         return self.successes / self.answered if self.answered else None
 
     @property
@@ -96,12 +94,12 @@ class Totals:
 
     @property
     def attempted(self) -> int:
-        """The calls whose end says something about the version."""
+        """Counts the calls whose outcome says something about the version: `answered`, plus invalid inputs."""
         return self.judged + self.refused
 
     @property
     def denials(self) -> tuple[int, int]:
-        """How many calls Skillward turned away, and of how many."""
+        """Returns how many calls Skillward refused, and out of how many."""
         denied = self._with_code(_DENIED)
         return denied, denied + self.attempted
 
@@ -120,7 +118,7 @@ class Totals:
         return self.latency_at(math.ceil(self.latencies.total() * percent / 100))
 
     def latency_at(self, rank: int) -> int | None:
-        """The bucket of the call with this rank, from 1 for the fastest."""
+        """Returns the latency bucket of the call with this rank. The fastest call has rank 1."""
         buckets = sorted(self.latencies)
         reached = zip(buckets, accumulate(self.latencies[bucket] for bucket in buckets), strict=True)
         return next((bucket for bucket, count in reached if count >= rank >= 1), None)

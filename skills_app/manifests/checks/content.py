@@ -10,7 +10,7 @@ from skills_app.formats.jsontext import Path
 from skills_app.manifests.documents import Document
 from skills_app.manifests.findings import Finding, Severity
 from skills_app.manifests.manifest import Manifest
-from skills_app.manifests.requirements import meant_requirement
+from skills_app.manifests.requirements import intended_requirement
 from skills_app.manifests.templates import placeholders
 from skills_app.messages import msg, shorten
 from skills_app.schemas.redaction import Secrets
@@ -71,9 +71,8 @@ def _unusable_defaults(schema: Document, compiled: Schema) -> Iterator[Finding]:
     for path, node in subschemas(schema.value):
         if "default" in node and not compiled.part_accepts(node, node["default"]):
             cause = msg("The default at {where} fails its own schema, so it is not filled in.", where=field_name(path))
-            yield schema.finding(
-                "bad_default", (*path, "default"), cause, msg("Correct or remove it."), Severity.ADVICE
-            )
+            fix = msg("Correct or remove it.")
+            yield schema.finding("bad_default", (*path, "default"), cause, fix, Severity.ADVICE)
 
 
 def check_examples(examples: Document, manifest: Manifest) -> Iterator[Finding]:
@@ -109,7 +108,7 @@ def check_requirements(source: Document, manifest: Manifest) -> Iterator[Finding
         yield from check_range(source, ("dependencies", index, "version"), dependency.get("version", "*"))
     for index, requirement in enumerate(manifest.security_requirements):
         for key in requirement:
-            if (meant := meant_requirement(key)) not in (None, key):
+            if (meant := intended_requirement(key)) not in (None, key):
                 cause = msg("Unknown key {key!r}; did you mean {close!r}?", key=key, close=meant)
                 fix = msg("Rename it to {close}.", close=meant)
                 yield source.finding("unknown_key", ("security_requirements", index, key), cause, fix)

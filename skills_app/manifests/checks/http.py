@@ -21,7 +21,7 @@ _PLATFORM_HEADERS = {
 _ONLY_MCP = ("tool", "tool_digest", "param_headers", "session")
 _PLACES = ("path", "query", "header", "body")
 _AUTH_HEADERS = {"authorization", "proxy-authorization", "cookie"}
-# For each type: groups of keys of which exactly one is needed, and then the optional keys.
+# For each auth type: the groups of keys from which exactly one key is needed, and then the optional keys.
 _AUTH_KEYS: dict[str, tuple[list[tuple[str, ...]], list[str]]] = {
     "bearer_token": ([("token_source",)], ["header_name"]),
     "api_key": ([("token_source",), ("header_name", "query_name")], []),
@@ -81,22 +81,16 @@ def _check_body(at: Document, execution: Execution, inputs: set[str]) -> Iterato
     request = execution.request
     whole, body_format = request.get("whole_body"), request.get("body_format", "json")
     bound = {source for place in _PLACES for source in request.get(place, {}).values() if isinstance(source, str)}
-    problems = {
-        "whole_body": whole is not None
-        and (
-            whole not in {f"input.{name}" for name in inputs}
-            or "body" in request
-            or body_format not in ("json", "text")
-        )
-        and msg("whole_body must be input.FIELD, with no body bindings, and in the format json or text."),
-        "body_format": ((body_format == "text" and not whole) or (body_format == "none" and "body" in request))
-        and msg("The format text needs whole_body, and none takes no body bindings."),
-        "styles": any(f"input.{name}" not in bound for name in request.get("styles", ()))
-        and msg("A style is for an input that path, query, header or body binds."),
-    }
-    for key, cause in problems.items():
-        if cause:
-            yield at.finding("bad_binding", ("request", key), cause, msg("Correct or remove it."))
+    fix, is_input = msg("Correct or remove it."), whole in {f"input.{name}" for name in inputs}
+    if whole is not None and (not is_input or "body" in request or body_format not in ("json", "text")):
+        cause = msg("whole_body must be input.FIELD, with no body bindings, and in the format json or text.")
+        yield at.finding("bad_binding", ("request", "whole_body"), cause, fix)
+    if (body_format == "text" and not whole) or (body_format == "none" and "body" in request):
+        cause = msg("The format text needs whole_body, and none takes no body bindings.")
+        yield at.finding("bad_binding", ("request", "body_format"), cause, fix)
+    if any(f"input.{name}" not in bound for name in request.get("styles", ())):
+        cause = msg("A style is for an input that path, query, header or body binds.")
+        yield at.finding("bad_binding", ("request", "styles"), cause, fix)
 
 
 def _check_url(at: Document, path: Path, url: str, inputs: set[str]) -> Iterator[Finding]:
@@ -149,13 +143,10 @@ def _credential_names(execution: Execution, key: str) -> list[str]:
 
 
 def is_reserved(execution: Execution, place: str, name: str) -> bool:
-    """Whether the platform itself sets this header or query parameter."""
+    """Returns whether Skillward itself sets this header or query parameter."""
     if place == "header":
-        return name.lower() in {
-            *_PLATFORM_HEADERS,
-            *_AUTH_HEADERS,
-            *map(str.lower, _credential_names(execution, "header_name")),
-        }
+        credentials = map(str.lower, _credential_names(execution, "header_name"))
+        return name.lower() in {*_PLATFORM_HEADERS, *_AUTH_HEADERS, *credentials}
     return place == "query" and name in _credential_names(execution, "query_name")
 
 

@@ -1,4 +1,4 @@
-"""Checks that each key of `execution` suits its method, and those of Python and SQL skills, when it is loaded."""
+"""Checks that each key of `execution` suits the method, and checks an SQL skill's statement."""
 
 from collections.abc import Iterator
 
@@ -10,18 +10,18 @@ from skills_app.manifests.placement import PROVIDED, bindable_sources
 from skills_app.manifests.sql_statements import CONNECTION, READING_VERBS, WRITING_VERBS, read_statement
 from skills_app.messages import msg
 
-_OF_UPSTREAMS = (
+_UPSTREAM_KEYS = (
     *("endpoint", "auth", "request", "health_check", "reply_format"),
     *("tool", "tool_digest", "param_headers", "session"),
 )
-# For each method: the keys that it needs, and the others that are its own.
-_KEYS = {
+# For each method: its required keys, and its optional keys.
+_METHOD_KEYS = {
     "python": (("function",), ("estimate", "env", "optional_env", "memory_mb", "session")),
     "sql": (("endpoint", "statement"), ("parameters", "max_rows")),
     "workflow": (("steps",), ("output",)),
 }
-_OF_SOME = {*_OF_UPSTREAMS, *(key for needed, optional in _KEYS.values() for key in (*needed, *optional))}
-_LEFT_TO_STEPS = ("timeout_ms", "max_retries", "backoff_factor", "retry_on", "idempotent", "circuit_breaker")
+_SPECIFIC_KEYS = {*_UPSTREAM_KEYS, *(key for needed, optional in _METHOD_KEYS.values() for key in (*needed, *optional))}
+_PER_STEP_KEYS = ("timeout_ms", "max_retries", "backoff_factor", "retry_on", "idempotent", "circuit_breaker")
 _EXAMPLES = {
     "function": 'function: "package.module:name"',
     "endpoint": "endpoint: sql:orders",
@@ -33,10 +33,11 @@ _EXAMPLES = {
 def check_method(source: Document, manifest: Manifest) -> Iterator[Finding]:
     method, written = manifest.execution.method, manifest.document["execution"]
     if method == "mock":
-        return  # It may keep the keys of the method that it stands in for.
-    needed, optional = _KEYS.get(method, ((), _OF_UPSTREAMS))
-    unused: list[tuple[str, ...]] = [("execution", key) for key in written if key in _OF_SOME - {*needed, *optional}]
-    unused += [("response",)] if method in _KEYS and "response" in manifest.document else []
+        return  # A mock may keep the keys of the real method that will replace it.
+    needed, optional = _METHOD_KEYS.get(method, ((), _UPSTREAM_KEYS))
+    of_other_methods = _SPECIFIC_KEYS - {*needed, *optional}
+    unused: list[tuple[str, ...]] = [("execution", key) for key in written if key in of_other_methods]
+    unused += [("response",)] if method in _METHOD_KEYS and "response" in manifest.document else []
     for path in unused:
         cause = msg("{key} has no use with the method {method}.", key=".".join(path), method=method)
         yield source.finding("unknown_key", path, cause, msg("Remove it."))
@@ -47,7 +48,7 @@ def check_method(source: Document, manifest: Manifest) -> Iterator[Finding]:
     elif method == "sql":
         yield from _check_sql(source.at("execution"), manifest)
     elif method == "workflow":
-        for key in filter(written.__contains__, _LEFT_TO_STEPS):
+        for key in filter(written.__contains__, _PER_STEP_KEYS):
             cause = msg("{key} has no effect on a workflow: each step has its own.", key=key)
             yield source.finding("no_effect", ("execution", key), cause, msg("Remove it."), Severity.ADVICE)
 
@@ -62,7 +63,7 @@ def _check_sql(at: Document, manifest: Manifest) -> Iterator[Finding]:
     if not CONNECTION.fullmatch(execution.endpoint):
         fix = msg("Write sql:NAME. The destination of that name lists the variable that holds its URL.")
         yield at.finding("bad_endpoint", ("endpoint",), msg("The endpoint does not name a connection."), fix)
-    if not statement.is_one:
+    if not statement.is_single:
         yield bad(msg("There is more than one statement."), msg("Keep one, or make each a step of a workflow."))
     if statement.verb not in (verbs := (*READING_VERBS, *WRITING_VERBS)):
         yield bad(msg("The statement has no verb that a skill may use."), msg("Begin with {v}.", v=", ".join(verbs)))

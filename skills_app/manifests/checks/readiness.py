@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 from skills_app.formats.jsontext import Path
-from skills_app.manifests.checks.injection_hints import hidden_character, order_to_the_model
+from skills_app.manifests.checks.injection_hints import hidden_character, instruction_to_model
 from skills_app.manifests.documents import Document
 from skills_app.manifests.endpoints import origin_of, variables_in
 from skills_app.manifests.findings import Finding, Severity
@@ -15,8 +15,8 @@ from skills_app.schemas.fields import MAX_FIELDS, Field, fields_of
 from skills_app.schemas.schema import Schema, properties_of, required_of, subschemas
 
 MIN_BACKOFF_FACTOR = 1.2
-_MAX_OF_A_KIND = 20
-# These get only advice, and a real API has thousands.
+_MAX_PER_CHECK = 20
+# Only this many output fields are checked. They get nothing but advice, and a real API has thousands.
 _MAX_OUTPUTS = 100
 _BLOCKER, _ADVICE = Severity.BLOCKER, Severity.ADVICE
 
@@ -30,16 +30,16 @@ def check_readiness(source: Document, schemas: dict[str, Document], manifest: Ma
         _vague_outputs(source, schemas, manifest),
         _execution(source, manifest),
         _fallback(source, manifest),
-        _wording(source, schemas),
+        _injection_hints(source, schemas),
     )
-    return [finding for check in checks for finding in islice(check, _MAX_OF_A_KIND)]
+    return [finding for check in checks for finding in islice(check, _MAX_PER_CHECK)]
 
 
 class _Fields:
     """A schema's fields, with the lines on which they were written."""
 
-    def __init__(self, document: Document, schema: Schema, most: int = MAX_FIELDS) -> None:
-        self.document, self.all = document, fields_of(schema, most)
+    def __init__(self, document: Document, schema: Schema, max_fields: int = MAX_FIELDS) -> None:
+        self.document, self.all = document, fields_of(schema, max_fields)
         self._paths = {id(node): path for path, node in subschemas(schema.root)}
 
     def finding(self, field: Field, code: str, message: str, fix: str, severity: Severity = _ADVICE) -> Finding:
@@ -52,7 +52,7 @@ def _has(field: Field, *keywords: str) -> bool:
 
 
 def _declarations(source: Document, manifest: Manifest) -> Iterator[Finding]:
-    # A workflow has those of its steps.
+    # A workflow inherits its requirements and side effects from its steps.
     if "security_requirements" not in manifest.document and not manifest.steps:
         fix = msg("Add security_requirements. If it needs none, write security_requirements: [].")
         path = ("security_requirements",)
@@ -97,30 +97,29 @@ def _vague_outputs(source: Document, schemas: dict[str, Document], manifest: Man
     outputs = _Fields(schemas["output_schema"], manifest.output_schema, _MAX_OUTPUTS)
     examples = [example["output"] for example in manifest.examples if "output" in example]
     for field in outputs.all:
+        is_leaf = not (properties_of(field.nodes) or _has(field, "items"))
         if not _has(field, "type", "enum", "const"):
             cause = msg("The output {field} has no type.", field=field.name)
             yield outputs.finding(field, "vague_output", cause, msg("Give it a type."))
-        elif not (properties_of(field.nodes) or _has(field, "items")) and not _is_exemplified(
-            field, manifest.output_schema, examples
-        ):
+        elif is_leaf and not _has_example(field, manifest.output_schema, examples):
             cause = msg("The output {field} has no example.", field=field.name)
             fix = msg("Give it examples, or show it in the output of one of the manifest's examples.")
             yield outputs.finding(field, "vague_output", cause, fix)
 
 
-def _is_exemplified(field: Field, schema: Schema, examples: list[Any]) -> bool:
+def _has_example(field: Field, schema: Schema, examples: list[Any]) -> bool:
     above = (node for length in range(len(field.path) + 1) for node in schema.at(field.path[:length]))
     if _has(field, "enum", "const") or any("examples" in node or "example" in node for node in above):
         return True
-    return any(_holds(example, field.path) for example in examples)
+    return any(_has_path(example, field.path) for example in examples)
 
 
-def _holds(value: Any, path: Path) -> bool:
+def _has_path(value: Any, path: Path) -> bool:
     if not path:
         return True
     if isinstance(path[0], int):
-        return isinstance(value, list) and any(_holds(item, path[1:]) for item in value)
-    return isinstance(value, dict) and path[0] in value and _holds(value[path[0]], path[1:])
+        return isinstance(value, list) and any(_has_path(item, path[1:]) for item in value)
+    return isinstance(value, dict) and path[0] in value and _has_path(value[path[0]], path[1:])
 
 
 def _execution(source: Document, manifest: Manifest) -> Iterator[Finding]:
@@ -134,11 +133,11 @@ def _execution(source: Document, manifest: Manifest) -> Iterator[Finding]:
         return
     if execution.read_only and not execution.max_retries and execution.side_effects != ["none"]:
         cause, fix = msg("The skill only reads, and never retries."), msg("Set max_retries to 1 or 2.")
-        yield source.finding("weak_retries", _policy_path(source, "max_retries"), cause, fix, _ADVICE)
+        yield source.finding("weak_retries", _setting_path(source, "max_retries"), cause, fix, _ADVICE)
     if execution.backoff_factor < MIN_BACKOFF_FACTOR:
         cause = msg("With a backoff_factor of {factor}, retries hardly slow down.", factor=execution.backoff_factor)
         fix = msg("Set it to {least} or more.", least=MIN_BACKOFF_FACTOR)
-        yield source.finding("weak_retries", _policy_path(source, "backoff_factor"), cause, fix, _ADVICE)
+        yield source.finding("weak_retries", _setting_path(source, "backoff_factor"), cause, fix, _ADVICE)
     if execution.speaks_http and not variables_in(origin := origin_of(execution.endpoint)):
         cause = msg("The host is written into the endpoint, so moving it takes a new version.")
         fix = msg("Put {origin} in a variable, and start the endpoint with ${{NAME}}.", origin=origin)
@@ -151,7 +150,7 @@ def _execution(source: Document, manifest: Manifest) -> Iterator[Finding]:
                 yield source.finding("partial_error_template", ("response", "error_template"), cause, fix, _ADVICE)
 
 
-def _policy_path(source: Document, key: str) -> Path:
+def _setting_path(source: Document, key: str) -> Path:
     return ("runtime_policy" if key in source.value.get("runtime_policy", ()) else "execution", key)
 
 
@@ -169,13 +168,11 @@ def _texts_for_models(source: Document, schemas: dict[str, Document]) -> Iterato
 def _fallback(source: Document, manifest: Manifest) -> Iterator[Finding]:
     execution = manifest.execution
     path = ("runtime_policy" if "runtime_policy" in source.value else "execution", "fallback_strategy")
+    is_write = not (execution.read_only or manifest.steps)
     if execution.fallback_skill == manifest.name:
-        yield source.finding(
-            "bad_fallback", path, msg("It falls back to itself."), msg("Name another skill."), _BLOCKER
-        )
-    elif execution.fallback_strategy in ("return_empty", "return_cached") and not (
-        execution.read_only or manifest.steps
-    ):
+        cause, fix = msg("It falls back to itself."), msg("Name another skill.")
+        yield source.finding("bad_fallback", path, cause, fix, _BLOCKER)
+    elif execution.fallback_strategy in ("return_empty", "return_cached") and is_write:
         cause = msg("A write never gets an empty or cached success, so this fallback has no effect.")
         yield source.finding("bad_fallback", path, cause, msg("Use return_error, or another skill."), _ADVICE)
     elif execution.fallback_strategy == "return_cached" and not manifest.retention_seconds:
@@ -183,13 +180,13 @@ def _fallback(source: Document, manifest: Manifest) -> Iterator[Finding]:
         yield source.finding("bad_fallback", path, cause, msg("Keep results, or choose another fallback."), _ADVICE)
 
 
-def _wording(source: Document, schemas: dict[str, Document]) -> Iterator[Finding]:
+def _injection_hints(source: Document, schemas: dict[str, Document]) -> Iterator[Finding]:
     for document, path, text in _texts_for_models(source, schemas):
         if not isinstance(text, str):
             continue
         if hidden := hidden_character(text):
             cause = msg("The {key} holds {what}, which a reviewer cannot see.", key=path[-1], what=hidden)
             yield document.finding("suspect_wording", path, cause, msg("Type the text again without it."), _ADVICE)
-        if order := order_to_the_model(text):
+        if order := instruction_to_model(text):
             cause = msg('The {key} gives the model an order: "{order}".', key=path[-1], order=order)
             yield document.finding("suspect_wording", path, cause, msg("Say only what the skill does."), _ADVICE)

@@ -15,7 +15,7 @@ from skills_app.schemas.violations import describe, field_name
 
 
 def schema_text() -> str:
-    """It is published for editors too."""
+    """Returns the text of manifest.schema.json, which is also published for editors."""
     return files(__package__).joinpath("manifest.schema.json").read_text(encoding="utf-8")
 
 
@@ -26,14 +26,14 @@ def _schema() -> dict[str, Any]:
 
 @cache
 def _validator() -> Any:
-    # Imported here because it takes long, and only registration needs it.
+    # This is imported here because the import is slow, and only registration needs it.
     from jsonschema import Draft202012Validator
 
     return Draft202012Validator(_schema())
 
 
 def override_bounds(key: str) -> dict[str, Any]:
-    """An override may be whatever a manifest may say."""
+    """Returns the bounds on an override of a setting, which are the same as the bounds in a manifest."""
     rule = _schema()["$defs"].get(key) or _schema()["properties"]["execution"]["properties"][key]
     return {"min_value": rule["minimum"], "max_value": rule["maximum"]}
 

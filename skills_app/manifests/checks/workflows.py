@@ -1,4 +1,4 @@
-"""What can be found wrong with a workflow's steps from its own manifest."""
+"""The checks of a workflow's steps that need only the workflow's own manifest."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,11 +11,11 @@ from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.steps import INPUT_KEYS
 from skills_app.manifests.templates import is_one_placeholder, placeholders
 from skills_app.messages import msg, nearest, shorten
-from skills_app.schemas.paths import doubt_about
+from skills_app.schemas.paths import find_path_problem
 
 
 def workflow_part(source: Document) -> Document:
-    """The mapping that holds `steps`."""
+    """Returns the mapping that holds `steps`: either `execution` or the top level."""
     return source.at("execution") if "steps" in source.value.get("execution", ()) else source
 
 
@@ -48,20 +48,20 @@ def _check_templates(
     at: Document, base: tuple[Any, ...], template: Any, known: list[str], manifest: Manifest
 ) -> Iterator[Finding]:
     choices = msg("Start it with one of: {keys}.", keys=", ".join(f"$.{key}" for key in known))
-    for place, text, path in placeholders(template, base):
+    for location, text, path in placeholders(template, base):
         shown = shorten(text, 80)
         if path is None:
             fix = msg("Write {{{{ $.KEY.path }}}} or {{{{ $.KEY.path | default 'text' }}}}, with straight quotes.")
-            yield at.finding("bad_template", place, msg("The template {text} cannot be read.", text=shown), fix)
+            yield at.finding("bad_template", location, msg("The template {text} cannot be read.", text=shown), fix)
         elif path[0] in INPUT_KEYS:
-            if doubt := doubt_about(manifest.input_schema, path[1:]):
-                cause = msg("{text} reads the input, {doubt}.", text=shown, doubt=doubt.cause)
-                severity = Severity.ERROR if doubt.certain else Severity.ADVICE
-                yield at.finding("bad_path", place, cause, doubt.fix, severity)
+            if problem := find_path_problem(manifest.input_schema, path[1:]):
+                cause = msg("{text} reads the input, {doubt}.", text=shown, doubt=problem.cause)
+                severity = Severity.ERROR if problem.certain else Severity.ADVICE
+                yield at.finding("bad_path", location, cause, problem.fix, severity)
         elif path[0] not in known and any(step.key == path[0] for step in manifest.steps):
             cause = msg("{text} reads a step that has not run by then, which makes a cycle.", text=shown)
-            yield at.finding("step_cycle", place, cause, msg("Put the step {key} first.", key=path[0]))
+            yield at.finding("step_cycle", location, cause, msg("Put the step {key} first.", key=path[0]))
         elif path[0] not in known:
             cause = msg("{text} reads {key}, which is no step's output_key.", text=shown, key=path[0])
             close = nearest(path[0], known)
-            yield at.finding("unknown_key", place, cause, msg("Write $.{key}.", key=close[0]) if close else choices)
+            yield at.finding("unknown_key", location, cause, msg("Write $.{key}.", key=close[0]) if close else choices)
