@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
-"""Django's own commands, on the same home and settings as `skillward`."""
+"""Runs Django's management commands, with the same SKILLWARD_HOME and settings as the `skillward` command."""
 
 import os
 import sys
 
-from governance.dependencies import naming_missing_modules
+from governance.dependencies import exit_on_missing_module
 from governance.home import StartupError
 
 
@@ -15,7 +15,7 @@ def main() -> None:
     from governance.startup import check_home, create_home
 
     os.environ["DJANGO_SETTINGS_MODULE"] = "governance.settings"
-    # The home holds the secret key, so it must be there before Django reads the settings.
+    # SKILLWARD_HOME holds the secret key, so the folder must exist before Django reads the settings.
     if sys.argv[1:2] in (["migrate"], ["runserver"]):
         create_home()
     try:
@@ -27,7 +27,7 @@ def main() -> None:
 
 if __name__ == "__main__":
     try:
-        with naming_missing_modules():
+        with exit_on_missing_module():
             main()
     except StartupError as error:
         sys.exit(f"Error: {error}")

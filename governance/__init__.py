@@ -1,1 +1,1 @@
-"""Where people govern, and the wiring of the whole."""
+"""The Django project: its settings and processes, and the admin, management API and command line that people use."""

@@ -1,10 +1,10 @@
 """Starts the `skillward` command."""
 
-from governance.dependencies import naming_missing_modules
+from governance.dependencies import exit_on_missing_module
 
 
 def main() -> None:
-    with naming_missing_modules():
+    with exit_on_missing_module():
         from governance import cli
 
         cli.main(prog_name="skillward")

@@ -3,5 +3,5 @@ from django.http import HttpRequest
 
 
 def public_url(request: HttpRequest) -> str:
-    """Where people and agents reach this server, with no slash at its end."""
+    """Returns the base URL at which people and agents reach this server, without a trailing slash."""
     return settings.PUBLIC_URL or request.build_absolute_uri("/").rstrip("/")

@@ -1,4 +1,4 @@
-"""One ASGI application: agents' routes go to the gateway, files to Starlette, and the rest to Django."""
+"""The ASGI application. It sends agents' routes to the gateway, static files to Starlette, and the rest to Django."""
 
 from typing import cast
 
@@ -21,9 +21,9 @@ from skills_app.gateway.requests import closing_headers, read_body, read_key
 from skills_app.gateway.responses import envelope_response
 from skills_app.messages import msg
 
-# A manifest, its two schema files, and the form around them.
+# Enough for an upload of a manifest and its two schema files, plus the multipart overhead.
 _MAX_BODY_BYTES = 3 * settings.LIMITS.manifest_bytes + 64 * 1024
-# Text takes up to three times its own size as a JSON string.
+# Escaping an imported document as a JSON string can make it three times as large.
 _MAX_IMPORT_BYTES = 3 * settings.LIMITS.document_bytes + _MAX_BODY_BYTES
 
 _django = cast(ASGIApp, ASGIHandler())
@@ -39,30 +39,30 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
     request = Request(scope, receive)
     try:
         _check_url(scope)
-        # Django would copy a body of any size to disk before looking at it.
+        # The size limit is enforced here, because Django would first copy a body of any size to disk.
         body = await read_body(request, await _body_limit(request))
         if root != "static" and current_runtime().catalog.database_unavailable:
             raise as_refusal(OperationalError())
     except SkillwardError as error:
         return await envelope_response(error.as_body(), closing_headers(request))(scope, receive, send)
-    return await (_static if root == "static" else _django)(scope, with_body(scope, receive, body), send)
+    return await (_static if root == "static" else _django)(scope, replay_body(scope, receive, body), send)
 
 
-def with_body(scope: Scope, receive: Receive, body: bytes) -> Receive:
-    """For a request whose body has been read."""
+def replay_body(scope: Scope, receive: Receive, body: bytes) -> Receive:
+    """Returns a `receive` that delivers an already read body again, and sets Content-Length in `scope` to match."""
     unread = [{"type": "http.request", "body": body}]
 
     async def receive_again() -> Message:
         return unread.pop() if unread else await receive()
 
-    # A chunked request has no length, and Django would take its body for empty.
+    # A chunked request has no Content-Length, and Django would treat its body as empty.
     headers = [(name, value) for name, value in scope["headers"] if name != b"content-length"]
     scope["headers"] = [*headers, (b"content-length", b"%d" % len(body))]
     return receive_again
 
 
 async def _body_limit(request: Request) -> int:
-    """Only someone who is known may make this process hold a whole document."""
+    """Returns the maximum body size. Only the import routes allow more, and only with a valid API key or a session."""
     runtime = current_runtime()
     try:
         if request.scope["path"] == "/api/v1/imports":

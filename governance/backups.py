@@ -1,4 +1,4 @@
-"""An embedded server's whole home as one zip file, and back."""
+"""Backs up an embedded server's database, secret key and variables to one zip file, and restores them."""
 
 import contextlib
 import os
@@ -27,7 +27,7 @@ def _embedded_home() -> Home:
 
 
 def write_backup(target: Path) -> None:
-    """Needs no up-to-date tables, so a new release can back up before it migrates."""
+    """Writes the zip file. The tables need not be up to date, so a backup can be made before migrating."""
     home = _embedded_home()
     key = environment.text("SKILLWARD_SECRET_KEY") or home.read_key()
     if not home.database.exists():
@@ -38,46 +38,46 @@ def write_backup(target: Path) -> None:
         with tempfile.TemporaryDirectory(dir=target.absolute().parent, prefix=".backup-") as folder:
             copy, draft = Path(folder, home.database.name), Path(folder, "backup.zip")
             with contextlib.closing(sqlite3.connect(home.database, timeout=20)) as live:
-                # One read transaction: it sees one moment, and holds up no writer.
+                # VACUUM INTO copies in one read transaction, so the copy is consistent and no writer is blocked.
                 live.execute("VACUUM INTO ?", (str(copy),))
-            _check(copy, key)
+            _check_database(copy, key)
             draft.touch(mode=0o600)
             with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
                 copy.chmod(0o600)
                 archive.write(copy, home.database.name)
                 archive.writestr(home.key.name, key + "\n")
                 archive.writestr(home.variables.name, home.variables.read_bytes() if home.variables.exists() else b"")
-            _flush(draft)
+            _fsync(draft)
             draft.rename(target)
     except (OSError, sqlite3.Error) as error:
         raise StartupError(f"{target} cannot be written: {getattr(error, 'strerror', error)}.") from None
 
 
 def restore_backup(source: Path, *, replace: bool) -> tuple["Restore", Path | None]:
-    """Also returns where the data that was replaced has been put."""
+    """Returns a summary of the restore, and the folder that the replaced data was moved to, if there was any."""
     home = _embedded_home()
     if home.database.exists() and not replace:
         raise StartupError(f"{home.path} holds a database. Set SKILLWARD_HOME to a new folder, or add --replace.")
-    with _opened(source) as archive:
+    with _open_archive(source) as archive:
         home.create()
         home.lock()
-        # Everything is checked and made safe beside the home's own files, so a failure changes none of them.
+        # The backup is checked and prepared in a temporary folder, so that a failure leaves the current data as it is.
         with tempfile.TemporaryDirectory(dir=home.path, prefix=".restore-") as folder:
             os.environ["SKILLWARD_HOME"] = folder
             staged = Home()
             for path in (staged.database, staged.key, staged.variables):
                 Path(archive.extract(path.name, folder)).chmod(0o600)
-            _check(staged.database, staged.read_key())
-            restore = _make_safe(home.database if home.database.exists() else None, staged.database)
-            aside = _set_aside(home)
+            _check_database(staged.database, staged.read_key())
+            restore = _migrate_and_record(home.database if home.database.exists() else None, staged.database)
+            old_data = _move_old_data(home)
             for path in (staged.key, staged.variables, staged.database):
-                _flush(path)
+                _fsync(path)
                 path.replace(home.path / path.name)
-    return restore, aside
+    return restore, old_data
 
 
 @contextlib.contextmanager
-def _opened(source: Path) -> Iterator[zipfile.ZipFile]:
+def _open_archive(source: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(source) as archive:
             yield archive
@@ -87,15 +87,15 @@ def _opened(source: Path) -> Iterator[zipfile.ZipFile]:
         raise StartupError(f"{source} cannot be restored: {error.strerror}.") from None
 
 
-def _check(database: Path, key: str) -> None:
+def _check_database(database: Path, key: str) -> None:
     with contextlib.closing(sqlite3.connect(database)) as copy:
-        if (verdict := copy.execute("PRAGMA quick_check").fetchone()[0]) != "ok":
-            raise sqlite3.DatabaseError(verdict)
+        if (result := copy.execute("PRAGMA quick_check").fetchone()[0]) != "ok":
+            raise sqlite3.DatabaseError(result)
         if copy.execute("SELECT key_fingerprint FROM skills_app_installation").fetchone() != (key_fingerprint(key),):
             raise StartupError("The secret key is not the one that this database was made with, or is missing.")
 
 
-def _make_safe(earlier: Path | None, database: Path) -> "Restore":
+def _migrate_and_record(replaced_database: Path | None, database: Path) -> "Restore":
     open_database(migrate=True)
     from django.db import connection
 
@@ -103,22 +103,22 @@ def _make_safe(earlier: Path | None, database: Path) -> "Restore":
     from skills_app.installation.actions.restores import record_restore
 
     with contextlib.closing(connection):
-        restore = record_restore(earlier)
+        restore = record_restore(replaced_database)
     if restore.has_erased:
         compact(database, in_full=True)
     return restore
 
 
-def _set_aside(home: Home) -> Path | None:
+def _move_old_data(home: Home) -> Path | None:
     if not home.database.exists():
         return None
-    aside = Path(tempfile.mkdtemp(dir=home.path, prefix=time.strftime("replaced-%Y%m%d-%H%M%S-")))
+    old_data = Path(tempfile.mkdtemp(dir=home.path, prefix=time.strftime("replaced-%Y%m%d-%H%M%S-")))
     for path in (*sorted(home.path.glob(f"{home.database.name}*")), home.key, home.variables):
         with contextlib.suppress(FileNotFoundError):
-            path.rename(aside / path.name)
-    return aside
+            path.rename(old_data / path.name)
+    return old_data
 
 
-def _flush(path: Path) -> None:
+def _fsync(path: Path) -> None:
     with path.open("rb") as file:
         os.fsync(file.fileno())

@@ -1,4 +1,4 @@
-"""The Celery app. The broker only wakes workers, so it needs no results, acknowledgements or remote control."""
+"""The Celery app. Its messages only wake workers, so results, acknowledgements and remote control are turned off."""
 
 from celery import Celery
 from django.conf import settings
@@ -24,5 +24,5 @@ app.conf.update(
         for task, seconds in JOB_SECONDS.items()
     },
 )
-# Calls are published from threads that have no current app of their own.
+# Calls are enqueued from threads that have no current Celery app, and those threads use the default app.
 app.set_default()

@@ -1,4 +1,4 @@
-"""The one page for end users, where they give and revoke their own consents."""
+"""The page at /consents, where end users give and revoke their own consents."""
 
 from typing import Any
 
@@ -22,14 +22,14 @@ from skills_app.errors import SkillwardError
 from skills_app.messages import translated
 
 _DAY = 86_400
-_SPANS = {3600: _("1 hour"), _DAY: _("1 day"), 30 * _DAY: _("30 days"), 365 * _DAY: _("1 year")}
+_DURATIONS = {3600: _("1 hour"), _DAY: _("1 day"), 30 * _DAY: _("30 days"), 365 * _DAY: _("1 year")}
 
 
 class ConsentForm(forms.Form):
     scopes = forms.MultipleChoiceField(
         label=_("It may use"), widget=forms.CheckboxSelectMultiple, error_messages={"required": _("Tick at least one.")}
     )
-    expires_in = forms.TypedChoiceField(label=_("For"), choices=_SPANS, coerce=int, initial=30 * _DAY)
+    expires_in = forms.TypedChoiceField(label=_("For"), choices=_DURATIONS, coerce=int, initial=30 * _DAY)
     recipients = NamesField(
         label=_("People it may write to"),
         help_text=_("One a line. It applies to the skills for which your organisation limits recipients."),
@@ -57,28 +57,28 @@ class ConsentForm(forms.Form):
         )
 
 
-def _forms(request: HttpRequest, person: Account) -> list[ConsentForm]:
-    """An agent's link narrows the page to that agent, and ticks what it asks for."""
-    offers, asking = scopes_on_offer(current_snapshot(), person), request.GET.get("agent")
-    initial = {"scopes": request.GET.getlist("scope")} if asking in offers else {}
+def _consent_forms(request: HttpRequest, person: Account) -> list[ConsentForm]:
+    """Returns a form for each agent. A link with `?agent=A&scope=S` shows only A's form, with S ticked."""
+    agents, named_agent = scopes_on_offer(current_snapshot(), person), request.GET.get("agent")
+    initial = {"scopes": request.GET.getlist("scope")} if named_agent in agents else {}
     return [
         ConsentForm(name, scopes, data=request.POST if request.POST.get("agent") == name else None, initial=initial)
-        for name, scopes in offers.items()
-        if name == asking or asking not in offers
+        for name, scopes in agents.items()
+        if name == named_agent or named_agent not in agents
     ]
 
 
-def _act(request: HttpRequest, person: Account, offered: list[ConsentForm]) -> bool:
+def _give_or_revoke(request: HttpRequest, person: Account, agent_forms: list[ConsentForm]) -> bool:
     if "revoke" in request.POST:
         revoke_consent(actor=person, consent_id=request.POST["revoke"].replace("\0", ""))
         messages.success(request, _("The consent is revoked."))
         return True
-    for form in offered:
+    for form in agent_forms:
         if form.is_valid():
             form.give(person)
             messages.success(request, _("Consent is given. You can go back to %(agent)s.") % {"agent": form.agent})
             return True
-    if not any(form.is_bound for form in offered):
+    if not any(form.is_bound for form in agent_forms):
         messages.error(request, _("That agent no longer needs any consent."))
     return False
 
@@ -90,16 +90,16 @@ def consents(request: HttpRequest) -> HttpResponse:
     person, status = signed_in(request), 200
     if not person.is_end_user:
         return render(request, "consents/page.html", status=403)
-    offered = _forms(request, person)
+    agent_forms = _consent_forms(request, person)
     if request.method == "POST":
         try:
-            if _act(request, person, offered):
+            if _give_or_revoke(request, person, agent_forms):
                 return redirect("consents")
             status = 400
         except SkillwardError as error:
             messages.error(request, translated(error.in_full))
             status = error.status
     live = Consent.objects.filter(user_id=person.user_id, revoked_at=None, expires_at__gt=timezone.now())
-    is_asked = len(offered) == 1 and offered[0].agent == request.GET.get("agent")
-    context = {"forms": offered, "consents": live.select_related("agent"), "is_asked": is_asked}
+    is_asked = len(agent_forms) == 1 and agent_forms[0].agent == request.GET.get("agent")
+    context = {"forms": agent_forms, "consents": live.select_related("agent"), "is_asked": is_asked}
     return render(request, "consents/page.html", context, status=status)

@@ -1,6 +1,6 @@
 """Stops a process whose installation is incomplete, and says what is missing.
 
-It imports only the standard library at first, because any other package may be the missing one.
+This module imports no third-party package at the top, because any of them may be the one that is missing.
 """
 
 import contextlib
@@ -14,17 +14,17 @@ _REMEDY = "Install Skillward again with pip, without --no-deps."
 
 
 def check_dependencies(*, with_redis: bool) -> None:
-    """Some packages are imported only when first used, which would be after the process has said that it is ready."""
+    """Raises StartupError for a missing package. A lazy import would otherwise fail after the process is ready."""
     if missing := _missing_packages():
         raise StartupError(f"Skillward needs packages that are not installed: {', '.join(missing)}. {_REMEDY}")
     if with_redis:
-        # Celery would import these with its first message, where a failure looks like an outage of Redis.
+        # Celery would import these on sending its first message, where a failure would look like a Redis outage.
         for name in ("redis", "kombu.transport.redis"):
             import_module(name)
 
 
 def _missing_packages() -> list[str]:
-    """Follows the requirements that Skillward declares, and theirs in turn."""
+    """Returns the names of Skillward's direct and indirect requirements that are not installed."""
     try:
         from packaging.requirements import Requirement
     except ModuleNotFoundError:
@@ -49,8 +49,8 @@ def _missing_packages() -> list[str]:
 
 
 @contextlib.contextmanager
-def naming_missing_modules() -> Iterator[None]:
-    """Ends the process with one line, in place of a traceback."""
+def exit_on_missing_module() -> Iterator[None]:
+    """Exits with a one-line message instead of a traceback when an error was caused by a missing module."""
     try:
         yield
     except Exception as error:
@@ -60,7 +60,7 @@ def naming_missing_modules() -> Iterator[None]:
 
 
 def _first_missing_module(error: BaseException | None) -> str | None:
-    """A library may try another module when one is missing, and then raise an error of its own."""
+    """Returns the earliest missing module in the exception chain, since libraries may wrap an import error."""
     if error is None:
         return None
     earlier = _first_missing_module(error.__cause__ or error.__context__)

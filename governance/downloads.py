@@ -1,4 +1,4 @@
-"""Files that both the API and the admin hand out."""
+"""File downloads that both the API and the admin serve."""
 
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
@@ -13,25 +13,25 @@ from skills_app.models import Version
 from skills_app.rules.files import write_rules
 
 
-def _saved_as(name: str) -> dict[str, str]:
+def _attachment(name: str) -> dict[str, str]:
     return {"Content-Disposition": f'attachment; filename="{name}"', "Cache-Control": "no-store"}
 
 
 def rules_download() -> HttpResponse:
-    return HttpResponse(write_rules(), "application/yaml; charset=utf-8", headers=_saved_as("rules.yaml"))
+    return HttpResponse(write_rules(), "application/yaml; charset=utf-8", headers=_attachment("rules.yaml"))
 
 
 def manifest_download(version: Version) -> HttpResponse:
     text, name = write_yaml(version.manifest.document), f"{version.skill.name}.skill.yaml"
-    return HttpResponse(text, "application/yaml; charset=utf-8", headers=_saved_as(name))
+    return HttpResponse(text, "application/yaml; charset=utf-8", headers=_attachment(name))
 
 
-async def _page_by_page(pages: Iterator[bytes]) -> AsyncIterator[bytes]:
-    # Django would read all of a plain iterator into memory before sending any of it.
+async def _stream_pages(pages: Iterator[bytes]) -> AsyncIterator[bytes]:
+    # Under ASGI, Django reads a synchronous iterator wholly into memory before it sends anything.
     while page := await current_runtime().database.run(next, pages, b""):
         yield page
 
 
-def records_download(rows: QuerySet[Any], form: str) -> StreamingHttpResponse:
-    name = f"{rows.model._meta.model_name}s.{form}"
-    return StreamingHttpResponse(_page_by_page(export(rows, form)), MEDIA_TYPES[form], headers=_saved_as(name))
+def records_download(rows: QuerySet[Any], file_format: str) -> StreamingHttpResponse:
+    headers = _attachment(f"{rows.model._meta.model_name}s.{file_format}")
+    return StreamingHttpResponse(_stream_pages(export(rows, file_format)), MEDIA_TYPES[file_format], headers=headers)

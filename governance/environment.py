@@ -1,4 +1,4 @@
-"""Reads settings from environment variables. A value that cannot be used stops the process, naming the variable."""
+"""Reads settings from environment variables. An invalid value raises a StartupError that names the variable."""
 
 import os
 import re
@@ -14,11 +14,11 @@ from skills_app.stats.gates import Gate
 
 T = TypeVar("T")
 
-_SWITCH = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
+_BOOLEANS = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
 
 
 def text(name: str, default: str = "") -> str:
-    """The variable, or the content of the file that NAME_FILE names."""
+    """Returns the content of the file that the variable NAME_FILE names if that is set, or else the variable NAME."""
     if not (path := os.environ.get(f"{name}_FILE")):
         return os.environ.get(name, "").strip() or default
     try:
@@ -27,17 +27,17 @@ def text(name: str, default: str = "") -> str:
         raise StartupError(f"{name}_FILE names {path}, which cannot be read as text.") from None
 
 
-def switch(name: str) -> bool:
+def boolean(name: str) -> bool:
     value = text(name, "false")
-    if value.lower() not in _SWITCH:
+    if value.lower() not in _BOOLEANS:
         raise StartupError(f"{name} must be true or false, not {value!r}.")
-    return _SWITCH[value.lower()]
+    return _BOOLEANS[value.lower()]
 
 
-def count(name: str, default: int, least: int = 1) -> int:
+def count(name: str, default: int, min_value: int = 1) -> int:
     value = text(name, str(default))
-    if not value.isdecimal() or int(value) < least:
-        raise StartupError(f"{name} must be a whole number from {least} up, not {value!r}.")
+    if not value.isdecimal() or int(value) < min_value:
+        raise StartupError(f"{name} must be a whole number from {min_value} up, not {value!r}.")
     return int(value)
 
 
@@ -48,14 +48,14 @@ def _parsed(name: str, default: str, parse: Callable[[str], T], wanted: str) -> 
         raise StartupError(f"{name} must be {wanted}, not {text(name)!r}.") from None
 
 
-def _share(value: str) -> float:
+def _parse_share(value: str) -> float:
     if not 0 <= float(value) <= 1:
         raise ValueError(value)
     return float(value)
 
 
 def share(name: str, default: str) -> float:
-    return _parsed(name, default, _share, "a number from 0 to 1")
+    return _parsed(name, default, _parse_share, "a number from 0 to 1")
 
 
 def choice(name: str, default: str, *others: str) -> str:
@@ -72,7 +72,7 @@ def gate() -> Gate:
     has_p95 = text("SKILLWARD_GATE_P95_MS").lower() not in ("null", "none")
     return Gate(
         _parsed("SKILLWARD_GATE_HOLD", "10m", parse_duration, "a span such as 30s, 10m or 2h"),
-        count("SKILLWARD_GATE_MIN_CALLS", 20, least=0),
+        count("SKILLWARD_GATE_MIN_CALLS", 20, min_value=0),
         share("SKILLWARD_GATE_SUCCESS_RATE", "0.95"),
         count("SKILLWARD_GATE_P95_MS", 1200) if has_p95 else None,
     )
@@ -92,12 +92,12 @@ class IdentityProvider(NamedTuple):
     scopes: str
     groups_claim: str
     user_claim: str
-    # Pairs of one of its groups and a role.
+    # Pairs of a group at the provider and the role that its members get.
     roles: list[tuple[str, str]]
 
 
-def _roles_of_groups(value: str) -> list[tuple[str, str]]:
-    # A group may be an LDAP name, with commas and equals signs of its own.
+def _parse_group_roles(value: str) -> list[tuple[str, str]]:
+    # A group may be an LDAP name that contains commas and equals signs, as in "cn=ops,dc=example=admin".
     found = re.findall(rf"\s*(.+?)\s*=\s*({'|'.join(ROLES_OF_PEOPLE)})\s*(?:[,;\n]|$)|(\S.*)", value)
     for group, _, rest in found:
         if rest or re.search("[,;][^=]*$", group):
@@ -118,7 +118,7 @@ def identity_provider() -> IdentityProvider | None:
         f"openid {text('SKILLWARD_OIDC_SCOPES', 'profile email')}",
         text("SKILLWARD_OIDC_GROUPS_CLAIM", "groups"),
         text("SKILLWARD_OIDC_USER_CLAIM", "sub"),
-        _parsed("SKILLWARD_OIDC_ROLES", "", _roles_of_groups, wanted),
+        _parsed("SKILLWARD_OIDC_ROLES", "", _parse_group_roles, wanted),
     )
 
 
@@ -135,17 +135,17 @@ def database(home: Home) -> dict[str, Any]:
         pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON"
         options = {"transaction_mode": "IMMEDIATE", "timeout": 20, "init_command": pragmas}
         return {"ENGINE": "django.db.backends.sqlite3", "NAME": home.database, "OPTIONS": options}
-    from environ import Env  # It imports Django, which the commands that need no database start without.
+    from environ import Env  # Imported late, because it loads Django, which many commands do not need.
 
     try:
         config = Env.db_url_config(database_url())
     except ValueError:
         raise StartupError("DATABASE_URL cannot be read. Percent-encode any / : or @ in its password.") from None
-    max_size = count("SKILLWARD_DATABASE_CONNECTIONS", 16, least=4)
-    # Left to keep reconnecting, the pool would back off for minutes. Once it gives up, the next query tries afresh.
+    max_size = count("SKILLWARD_DATABASE_CONNECTIONS", 16, min_value=4)
+    # The pool stops reconnecting quickly, or it would back off for minutes. The next query then tries again.
     pool = {"min_size": 3, "max_size": max_size, "timeout": 2, "reconnect_timeout": 1}
-    # A host that vanishes closes no connection, so silence must end one.
-    silence = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
-    # A process that freezes inside a transaction would keep others from its calls' rows.
-    frozen = {"options": "-c idle_in_transaction_session_timeout=10s"}
-    return config | {"OPTIONS": {**silence, **frozen, **config.get("OPTIONS", {}), "pool": pool}}
+    # A host that disappears does not close its connections, so timeouts and keepalives must end them.
+    timeouts = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
+    # A process that freezes inside a transaction would otherwise keep its calls' rows locked against other processes.
+    idle_limit = {"options": "-c idle_in_transaction_session_timeout=10s"}
+    return config | {"OPTIONS": {**timeouts, **idle_limit, **config.get("OPTIONS", {}), "pool": pool}}

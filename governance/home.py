@@ -1,4 +1,4 @@
-"""The folder that holds an embedded server's database, key and variables, private to its user."""
+"""SKILLWARD_HOME: the private folder that holds an embedded server's database, secret key and skills' variables."""
 
 import fcntl
 import os
@@ -9,7 +9,7 @@ _VARIABLES_NOTE = "# Skills' variables, one NAME=VALUE a line. This file is read
 
 
 class StartupError(Exception):
-    """Why this process cannot start, and what to do about it."""
+    """An error that stops a process or a command. Its message gives the cause and the fix."""
 
 
 class Home:
@@ -17,7 +17,7 @@ class Home:
         self.path = Path(os.environ.get("SKILLWARD_HOME") or ".skillward").expanduser().absolute()
         self.database = self.path / "db.sqlite3"
         self.key = self.path / "secret_key"
-        # Only while the key is being rotated.
+        # This file exists only while the secret key is being rotated.
         self.next_key = self.path / "secret_key.next"
         self.variables = self.path / "env"
 
@@ -26,18 +26,18 @@ class Home:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not self.variables.exists():
                 write_private(self.variables, _VARIABLES_NOTE)
-            # By default it is made in the current folder, which is often a repository.
+            # By default the home is created in the current folder, which is often a Git repository.
             if not (ignore := self.path / ".gitignore").exists():
                 write_private(ignore, "*\n")
         except OSError as error:
             raise self._unusable(error) from None
 
     def create_database(self, *, with_key: bool) -> None:
-        """The key comes first, so that no database is ever without one."""
+        """Creates the database file if it is missing. The key is written first, so no database lacks its key."""
         if not self.database.exists():
             if with_key and not self.key.exists():
                 write_private(self.key, secrets.token_urlsafe(48) + "\n")
-            # SQLite gives its journal files the mode of this one.
+            # SQLite gives its journal files the same permissions as the database file.
             self.database.touch(mode=0o600)
 
     def read_key(self) -> str:
@@ -49,7 +49,7 @@ class Home:
             raise self._unusable(error) from None
 
     def lock(self) -> None:
-        """Held until this process ends."""
+        """Locks the home until this process ends. Raises StartupError if another process holds the lock."""
         try:
             fcntl.flock(os.open(self.path / "lock", os.O_CREAT | os.O_RDWR, 0o600), fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -62,6 +62,7 @@ class Home:
 
 
 def write_private(path: Path, text: str) -> None:
+    """Writes a file atomically, so that a crash leaves no partial file. Only its owner can read the file."""
     draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")
     with open(os.open(draft, os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o600), "w") as file:
         file.write(text)

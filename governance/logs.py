@@ -1,4 +1,4 @@
-"""Each log record is one line of JSON, whatever its message holds."""
+"""Formats each log record as one line of JSON, even if its message has line breaks."""
 
 import logging
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""What every page has: its reader's language and time zone, and a limit on what it may load."""
+"""Middleware that sets the Content-Security-Policy header, and activates the reader's language and time zone."""
 
 from collections.abc import Callable
 from urllib.parse import unquote
@@ -12,14 +12,14 @@ from skills_app.messages import ENGLISH, reader_language
 
 ViewFunction = Callable[[HttpRequest], HttpResponse]
 
-# Unfold's Alpine evaluates attributes, and its pages have inline styles. No inline script runs.
+# Unfold needs 'unsafe-eval' for Alpine.js, and 'unsafe-inline' for its styles. Inline scripts stay blocked.
 _CONTENT_POLICY = (
     "default-src 'self'; script-src 'self' 'unsafe-eval'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
     "object-src 'none'; base-uri 'none'; frame-ancestors 'none'"
 )
 
 
-def content_policy(view: ViewFunction) -> ViewFunction:
+def content_security_policy(view: ViewFunction) -> ViewFunction:
     def serve(request: HttpRequest) -> HttpResponse:
         response = view(request)
         response.headers["Content-Security-Policy"] = _CONTENT_POLICY
@@ -28,9 +28,9 @@ def content_policy(view: ViewFunction) -> ViewFunction:
     return serve
 
 
-def reader(view: ViewFunction) -> ViewFunction:
+def reader_locale(view: ViewFunction) -> ViewFunction:
     def serve(request: HttpRequest) -> HttpResponse:
-        # Programs read the API, so it says the same to all of them.
+        # The API always answers in English and in the server's time zone, because programs read it.
         is_page = not request.path.startswith("/api/")
         language = translation.get_language_from_request(request) if is_page else ENGLISH
         reader_language.set(language)
@@ -44,7 +44,7 @@ def reader(view: ViewFunction) -> ViewFunction:
 
 
 def _zone_of(request: HttpRequest) -> ZoneInfo | None:
-    """admin.js keeps the browser's in this cookie."""
+    """Returns the browser's time zone, which admin.js stores in a cookie."""
     try:
         return ZoneInfo(unquote(request.COOKIES["time_zone"]))
     except (KeyError, ValueError, OSError):

@@ -1,4 +1,4 @@
-"""The server behind `skillward mock`: the real gateway, with a doorman who supplies each request's key and consent."""
+"""The server behind `skillward mock`: the real gateway, with an API key and a consent token added to each request."""
 
 import contextlib
 import random
@@ -13,9 +13,9 @@ from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
-from governance.asgi import with_body
+from governance.asgi import replay_body
 from governance.processes.lifecycle import Process
-from governance.processes.upstreams import serving
+from governance.processes.upstreams import serve_upstream
 from policies.models import HOST
 from policies.roles import Right, Role
 from skills_app.access.actions.accounts import create_account, issue_key
@@ -41,17 +41,17 @@ from skills_app.toolchain.fakes import Fakes
 _AGENT, _DEFAULT_USER = "mock-agent", "mock-user"
 
 
-class Mock:
+class MockServer:
     def __init__(self, fakes: Fakes, consent_refusal_rate: float, seed: int) -> None:
-        self._fakes, self._refusal_rate, self._dice = fakes, consent_refusal_rate, random.Random(f"consent {seed}")
+        self._fakes, self._refusal_rate, self._random = fakes, consent_refusal_rate, random.Random(f"consent {seed}")
         self._scopes = sorted({scope for manifest in fakes.manifests for scope in manifest.consents})
         self._tokens: dict[str, str] = {}
         self._socket = socket.create_server(("127.0.0.1", 0))
         self._issuer = create_account(actor=HOST, name="mock-issuer", roles=[Role.ISSUER], password=None)
-        self._key = self._release(f"http://127.0.0.1:{self._socket.getsockname()[1]}")
+        self._key = self._release_skills(f"http://127.0.0.1:{self._socket.getsockname()[1]}")
         connection.close()
 
-    def _release(self, origin: str) -> str:
+    def _release_skills(self, origin: str) -> str:
         agent = create_account(actor=HOST, name=_AGENT, roles=[Role.AGENT], password=None)
         save_destination(actor=HOST, origin=origin)
         for document in self._fakes.documents(origin):
@@ -62,7 +62,7 @@ class Mock:
         return issue_key(actor=HOST, name=_AGENT, label="mock")[1]
 
     def upstream(self, process: Process) -> AbstractAsyncContextManager[None]:
-        return serving(self._fakes.upstream(), self._socket)
+        return serve_upstream(self._fakes.upstream(), self._socket)
 
     async def application(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, request = MutableHeaders(scope=scope), Request(scope, receive)
@@ -75,10 +75,10 @@ class Mock:
                     body, meta = _without_token(await read_body(request, 2 * settings.LIMITS.input_bytes))
                 except SkillwardError as error:
                     return await envelope_response(error.as_body(), closing_headers(request))(scope, receive, send)
-                receive = with_body(scope, receive, body)
-            with contextlib.suppress(SkillwardError):  # The gateway says what is wrong with the user's id.
+                receive = replay_body(scope, receive, body)
+            with contextlib.suppress(SkillwardError):  # The gateway will report an invalid user id.
                 user = str(meta.get("skillward/user-id") or read_id(headers, "X-User-ID") or _DEFAULT_USER)
-                if self._dice.random() >= self._refusal_rate:
+                if self._random.random() >= self._refusal_rate:
                     MutableHeaders(scope=scope)["X-User-Consent-Token"] = await self._token(user)
         return await rest.router(scope, receive, send)
 
@@ -101,7 +101,7 @@ class Mock:
 
 
 def _without_token(body: bytes) -> tuple[bytes, dict[str, Any]]:
-    """An MCP request with no consent token of its own, and its `_meta`."""
+    """Returns an MCP request's body with any consent token removed, and the request's `_meta`."""
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
         message = loads(body)
         if isinstance(meta := message["params"]["_meta"], dict):

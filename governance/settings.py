@@ -1,4 +1,4 @@
-"""Django's settings. Those that an operator may set are listed in docs/reference/settings.md."""
+"""Django's settings. docs/reference/settings.md lists the environment variables that an operator may set."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -17,7 +17,7 @@ DATABASES = {"default": environment.database(HOME)}
 SECRET_KEY = environment.text("SKILLWARD_SECRET_KEY") or HOME.read_key()
 
 LIMITS = environment.limits()
-INLINE_READS = environment.switch("SKILLWARD_INLINE_READS")
+INLINE_READS = environment.boolean("SKILLWARD_INLINE_READS")
 WAIT_SECONDS = environment.count("SKILLWARD_WAIT_SECONDS", 120)
 MCP_WAIT_SECONDS = environment.count("SKILLWARD_MCP_WAIT_SECONDS", 25)
 DRIFT_SECONDS = environment.count("SKILLWARD_DRIFT_SECONDS", 600)
@@ -34,29 +34,29 @@ MCP_IDLE_SECONDS = environment.count("SKILLWARD_MCP_IDLE_SECONDS", 1800)
 SQL_CONNECTIONS = environment.count("SKILLWARD_SQL_CONNECTIONS", 10)
 MAX_BACKLOG = environment.count("SKILLWARD_MAX_BACKLOG", 10_000)
 MAX_WAITING = environment.count("SKILLWARD_MAX_WAITING", 2000)
-STRICT = environment.switch("SKILLWARD_STRICT")
+STRICT = environment.boolean("SKILLWARD_STRICT")
 GATE = environment.gate()
 HEARTBEAT_PATH = environment.text("SKILLWARD_HEARTBEAT_PATH")
 EXPORTS_SPANS = any(environment.url(f"OTEL_EXPORTER_OTLP_{kind}ENDPOINT", "https", "http") for kind in ("", "TRACES_"))
 TRACE_RATIO = environment.share("SKILLWARD_TRACE_RATIO", "1")
 OIDC = environment.identity_provider()
 
-DEBUG = environment.switch("SKILLWARD_DEBUG")
+DEBUG = environment.boolean("SKILLWARD_DEBUG")
 PUBLIC_URL = environment.url("SKILLWARD_PUBLIC_URL", "https", "http").rstrip("/")
-# Where this process listens, once it does.
+# The URL that this process listens on. `web_part` in cli/servers.py sets it at startup.
 OWN_URL = ""
 _OTHER_HOSTS = [urlsplit(PUBLIC_URL).hostname or "", *environment.text("SKILLWARD_ALLOWED_HOSTS").split(",")]
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *filter(None, map(str.strip, _OTHER_HOSTS))]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
 _IS_BEHIND_TLS = PUBLIC_URL.startswith("https:")
-PROXIES = environment.count("SKILLWARD_PROXIES", int(_IS_BEHIND_TLS), least=0)
+PROXIES = environment.count("SKILLWARD_PROXIES", int(_IS_BEHIND_TLS), min_value=0)
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = LANGUAGE_COOKIE_SECURE = SECURE_SSL_REDIRECT = _IS_BEHIND_TLS
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if _IS_BEHIND_TLS else None
 SECURE_SSL_HOST = urlsplit(PUBLIC_URL).netloc
-# Programs beside the server may reach it without the proxy.
+# Programs on the server's network may call the API over plain HTTP, without going through the proxy.
 SECURE_REDIRECT_EXEMPT = ["^api/"]
 SECURE_HSTS_SECONDS = 365 * 86_400 if _IS_BEHIND_TLS else 0
-# These two ask for includeSubDomains and preload, which would bind hosts that are not ours.
+# These checks ask for HSTS includeSubDomains and preload, which would affect hosts that are not ours.
 SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 SESSION_COOKIE_AGE = environment.count("SKILLWARD_SESSION_SECONDS", 12 * 3600)
 CSRF_COOKIE_HTTPONLY = True
@@ -65,7 +65,7 @@ CSRF_FAILURE_VIEW = "governance.sign_in.passwords.form_expired"
 INSTALLED_APPS = [
     "unfold",
     "django.contrib.admin",
-    # Before Django's auth app, two of whose commands it replaces.
+    # Listed before django.contrib.auth, so that our createsuperuser and changepassword replace Django's.
     "governance",
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -80,8 +80,8 @@ INSTALLED_APPS = [
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
-    "governance.middleware.content_policy",
-    "governance.middleware.reader",
+    "governance.middleware.content_security_policy",
+    "governance.middleware.reader_locale",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -95,7 +95,7 @@ STATIC_URL = "/static/"
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        # In a checkout, then in a wheel.
+        # The first folder holds the templates in a Git checkout, and the second holds them in an installed wheel.
         "DIRS": [_PACKAGE.parent / "templates", _PACKAGE / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
@@ -108,14 +108,14 @@ TEMPLATES = [
         },
     }
 ]
-# The ASGI application bounds each body by its route. An import's page has a tick for each of its skills.
+# asgi.py limits the body's size for each route. An import's page can post a checkbox for each of its skills.
 DATA_UPLOAD_MAX_MEMORY_SIZE = None
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 6000
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 LANGUAGE_CODE = ENGLISH
 LANGUAGES = [(ENGLISH, "English"), (CHINESE, "简体中文")]
 LANGUAGE_COOKIE_AGE, LANGUAGE_COOKIE_SAMESITE = 365 * 86_400, "Lax"
-# Named, so that our words come before Django's own.
+# Listing the folder here gives our translations priority over Django's.
 LOCALE_PATHS = [CATALOGS]
 TIME_ZONE = environment.text("SKILLWARD_TIME_ZONE", "UTC")
 
@@ -132,10 +132,10 @@ AUTH_PASSWORD_VALIDATORS = [
 ANONYMOUS_USER_NAME = None
 LOGIN_REDIRECT_URL = LOGOUT_REDIRECT_URL = "admin:index"
 AXES_FAILURE_LIMIT, AXES_COOLOFF_TIME = 10, timedelta(minutes=15)
-# By name alone anyone could lock an admin out, and by address alone one person could lock out an office.
+# Lock out the pair. By name alone anyone could lock out an admin, and by address alone a whole office.
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_USERNAME_FORM_FIELD = "username"
-AXES_USERNAME_CALLABLE = "governance.sign_in.passwords.tried_name"
+AXES_USERNAME_CALLABLE = "governance.sign_in.passwords.attempted_username"
 AXES_CLIENT_IP_CALLABLE = "governance.sign_in.passwords.client_address"
 AXES_LOCKOUT_CALLABLE = "governance.sign_in.passwords.locked_out"
 AXES_RESET_ON_SUCCESS = AXES_DISABLE_ACCESS_LOG = True
@@ -182,7 +182,7 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"json": {"()": "governance.logs.JsonLines"}},
-    # Django would also log a 502 that is the honest answer about an upstream.
+    # Keeps only records with an exception. Django would also log each 502 that reports an upstream's failure.
     "filters": {"raised": {"()": "django.utils.log.CallbackFilter", "callback": lambda record: bool(record.exc_info)}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json", "level": _LOG_LEVEL}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
@@ -190,12 +190,12 @@ LOGGING = {
         "skillward.calls": {"level": _LOG_LEVEL},
         "axes": {"level": "ERROR"},
         "django": {"handlers": [], "level": "ERROR"},
-        # It names the file that made runserver start again.
+        # This logger names the file whose change made runserver restart.
         "django.utils.autoreload": {"level": "INFO"},
         "django.request": {"filters": ["raised"]},
-        # These are the caller's mistakes, and the reply names the cause.
+        # These errors are the caller's mistakes, and the response already gives the cause.
         "django.security": {"level": "CRITICAL"},
-        # An outage is logged once, and not for each attempt to connect.
+        # Skillward logs a database outage once. The pool would log every attempt to connect.
         "psycopg.pool": {"level": "ERROR"},
     },
 }

@@ -1,4 +1,4 @@
-"""What a process checks before it uses the database."""
+"""Sets up Django, and checks the secret key, the connection and the migrations before a process uses the database."""
 
 import os
 
@@ -14,15 +14,15 @@ MIN_KEY_LENGTH = 32
 
 
 def create_home() -> Home:
-    given_key = _given_key()
+    env_key = _key_from_environment()
     home = Home()
     home.create()
     if not environment.database_url():
-        home.create_database(with_key=not given_key)
+        home.create_database(with_key=not env_key)
     return home
 
 
-def _given_key() -> str:
+def _key_from_environment() -> str:
     key = environment.text("SKILLWARD_SECRET_KEY")
     if len(key) < MIN_KEY_LENGTH and (key or environment.database_url() or environment.redis_url()):
         raise StartupError(
@@ -41,8 +41,8 @@ def check_home() -> None:
 
 
 def open_database(*, migrate: bool = False, with_foundation: bool = True) -> None:
-    home, given_key = Home(), _given_key()
-    if not given_key and not home.read_key() and home.database.exists():
+    home, env_key = Home(), _key_from_environment()
+    if not env_key and not home.read_key() and home.database.exists():
         raise StartupError(f"{home.key} is missing. Restore it, or set SKILLWARD_SECRET_KEY to the database's key.")
     check_home()
     os.environ["DJANGO_SETTINGS_MODULE"] = "governance.settings"
@@ -52,7 +52,7 @@ def open_database(*, migrate: bool = False, with_foundation: bool = True) -> Non
         raise StartupError(f"A setting cannot be used: {error}") from None
     try:
         _check_connection()
-        # First, since a migration may sign rows with the key.
+        # The key is checked before migrating, because a migration may sign rows with it.
         _check_key(home)
         _check_migrations(migrate)
         _load_retired_keys()
@@ -66,7 +66,7 @@ def open_database(*, migrate: bool = False, with_foundation: bool = True) -> Non
 
 
 def _check_connection() -> None:
-    # The pool would only time out, without saying why.
+    # Connect directly, because the pool would only time out without giving the cause.
     if connection.vendor == "postgresql":
         with connection.wrap_database_errors:
             connection.Database.connect(**connection.get_connection_params()).close()  # type: ignore[attr-defined]
@@ -79,7 +79,7 @@ def _check_migrations(migrate: bool) -> None:
     ours = (name for name in executor.loader.applied_migrations if name[0] in ("policies", "skills_app"))
     if any(name not in executor.loader.graph.nodes for name in ours):
         raise StartupError("The database is from a later release. Install that, or restore a backup made before it.")
-    # The row is made after the last migration, so a run that was cut short is known by its absence.
+    # The Installation row is created after the last migration, so a missing row means an interrupted migration.
     if executor.migration_plan(executor.loader.graph.leaf_nodes()) or not Installation.objects.exists():
         if not migrate:
             raise StartupError("The database is not up to date. Run: skillward migrate")

@@ -12,7 +12,7 @@ urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
     path("admin/connect/", admin.site.admin_view(connect), name="connect"),
     path("", include("governance.sign_in.urls")),
-    # Django's own lists of each app's models.
+    # Django's index page for each app is not used, and redirects to the dashboard.
     re_path(r"^admin/(?:auth|policies|skills_app)/$", RedirectView.as_view(pattern_name="admin:index")),
     path("admin/", admin.site.urls),
     path("consents", consents, name="consents"),

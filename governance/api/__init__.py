@@ -1,1 +1,1 @@
-"""The management API."""
+"""The management API under /api/v1, built on Django REST framework."""

@@ -1,5 +1,3 @@
-"""Accounts, their keys, and groups."""
-
 from typing import Any
 
 from django.contrib.auth.models import Group
@@ -9,23 +7,23 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import BodySerializer, ManagementView, names
+from governance.api.base import BodySerializer, ManagementView, names_field
 from policies.models import Account, ApiKey, UserSource
 from policies.roles import ROLE_NAMES, Role, RolePermission
 from skills_app.access.actions import accounts
 from skills_app.changes.lookups import find_account, find_group, find_row
 
 
-def _roles(**options: Any) -> serializers.ListField:
+def _roles_field(**options: Any) -> serializers.ListField:
     return serializers.ListField(child=serializers.ChoiceField([role.value for role in Role]), max_length=20, **options)
 
 
-def _password() -> serializers.CharField:
+def _password_field() -> serializers.CharField:
     return serializers.CharField(max_length=1000, required=False, trim_whitespace=False, help_text="For the admin.")
 
 
 class AccountSerializer(serializers.ModelSerializer):
-    roles = _roles()
+    roles = _roles_field()
     active = serializers.BooleanField(source="is_active")
     user = serializers.CharField(source="user_id")
 
@@ -46,14 +44,14 @@ class _UserFields(BodySerializer):
 
 class NewAccountSerializer(_UserFields):
     name = serializers.CharField(max_length=150)
-    roles = _roles()
-    password = _password()
+    roles = _roles_field()
+    password = _password_field()
 
 
 class AccountChangeSerializer(_UserFields):
-    roles = _roles(required=False)
+    roles = _roles_field(required=False)
     active = serializers.BooleanField(required=False)
-    password = _password()
+    password = _password_field()
 
 
 class KeySerializer(serializers.ModelSerializer):
@@ -80,7 +78,7 @@ class NewKeySerializer(BodySerializer):
 
 
 class GroupSerializer(serializers.ModelSerializer):
-    members = names(source="user_set.all")
+    members = names_field(source="user_set.all")
 
     class Meta:
         model = Group
@@ -88,12 +86,12 @@ class GroupSerializer(serializers.ModelSerializer):
 
 
 class MembersSerializer(BodySerializer):
-    members = names()
+    members = names_field()
 
 
 class NewGroupSerializer(BodySerializer):
     name = serializers.CharField(max_length=150)
-    members = names(default=list)
+    members = names_field(default=list)
 
 
 class AccountListView(ManagementView):
@@ -109,7 +107,7 @@ class AccountListView(ManagementView):
     @extend_schema(request=NewAccountSerializer, responses={201: AccountSerializer})
     def post(self, request: Request) -> Response:
         """Create an account."""
-        return self.answer(accounts.create_account(actor=self.actor, **self.body(NewAccountSerializer)), 201)
+        return self.respond(accounts.create_account(actor=self.actor, **self.body(NewAccountSerializer)), 201)
 
 
 class AccountDetailView(ManagementView):
@@ -118,12 +116,12 @@ class AccountDetailView(ManagementView):
 
     def get(self, request: Request, name: str) -> Response:
         """Read an account."""
-        return self.answer(find_account(name))
+        return self.respond(find_account(name))
 
     @extend_schema(request=AccountChangeSerializer)
     def patch(self, request: Request, name: str) -> Response:
         """Change an account's roles or password, or deactivate it. Accounts are never deleted."""
-        return self.answer(accounts.update_account(actor=self.actor, name=name, **self.body(AccountChangeSerializer)))
+        return self.respond(accounts.update_account(actor=self.actor, name=name, **self.body(AccountChangeSerializer)))
 
 
 class KeyListView(ManagementView):
@@ -165,7 +163,7 @@ class GroupListView(ManagementView):
     @extend_schema(request=NewGroupSerializer, responses={201: GroupSerializer})
     def post(self, request: Request) -> Response:
         """Create a group."""
-        return self.answer(accounts.save_group(actor=self.actor, create=True, **self.body(NewGroupSerializer)), 201)
+        return self.respond(accounts.save_group(actor=self.actor, create=True, **self.body(NewGroupSerializer)), 201)
 
 
 class GroupDetailView(ManagementView):
@@ -174,13 +172,13 @@ class GroupDetailView(ManagementView):
 
     def get(self, request: Request, name: str) -> Response:
         """Read a group."""
-        return self.answer(find_group(name))
+        return self.respond(find_group(name))
 
     @extend_schema(request=MembersSerializer)
     def patch(self, request: Request, name: str) -> Response:
         """Replace a group's members."""
         given = self.body(MembersSerializer)
-        return self.answer(accounts.save_group(actor=self.actor, name=find_group(name).name, create=False, **given))
+        return self.respond(accounts.save_group(actor=self.actor, name=find_group(name).name, create=False, **given))
 
     def delete(self, request: Request, name: str) -> Response:
         """Delete a group, and its grants with it."""

@@ -1,4 +1,4 @@
-"""What an author's tools ask of a server."""
+"""Routes for authors' tools: the manifest schema, manifest downloads, dependents, and diagnosing a failed call."""
 
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
@@ -21,7 +21,7 @@ from skills_app.registry.diagnosis import diagnose
 
 @require_safe
 def manifest_schema(request: HttpRequest) -> HttpResponse:
-    """It needs no key, since editors send none."""
+    """Returns the JSON Schema of manifests. The route needs no API key, because editors send none."""
     return HttpResponse(schema_text(), "application/schema+json", headers={"Access-Control-Allow-Origin": "*"})
 
 
@@ -49,7 +49,7 @@ class DependentsView(ManagementView):
 
     def get(self, request: Request, name: str, version: str) -> Response:
         """See whether the released skills that need this one would go on working with this version."""
-        return self.answer({"results": fits_of(find_version(name, version)), "next": None})
+        return self.respond({"results": fits_of(find_version(name, version)), "next": None})
 
 
 class DiagnosisQuery(serializers.Serializer):
@@ -75,9 +75,9 @@ class DiagnosisView(ManagementView):
     @extend_schema(parameters=[DiagnosisQuery])
     def get(self, request: Request, name: str) -> Response:
         """See why an account's call to this name, however it is misspelt, would find no skill."""
-        asked, snapshot = self.query(DiagnosisQuery), current_snapshot()
-        account = find_account(asked["account"]) if "account" in asked else self.actor
+        query, snapshot = self.query(DiagnosisQuery), current_snapshot()
+        account = find_account(query["account"]) if "account" in query else self.actor
         if (caller := snapshot.callers.get(account.pk)) is None:
             cause = msg("{name} is deactivated, so its keys are refused.", name=account.name)
             raise invalid("account", cause, msg("An admin can make it active again."))
-        return self.answer(diagnose(snapshot, caller, asked["user"], name, asked.get("version")))
+        return self.respond(diagnose(snapshot, caller, query["user"], name, query.get("version")))

@@ -1,4 +1,4 @@
-"""What every management route shares: keys, strict JSON, and paging."""
+"""What all management API routes share: authentication by API key, strict JSON, common fields, and pagination."""
 
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
@@ -54,8 +54,8 @@ class StrictJsonParser(BaseParser):
         return as_floats(parse_request_body(stream.read(), settings.LIMITS.nesting))
 
 
-class _AlwaysJson(DefaultContentNegotiation):
-    """`curl -d` labels JSON as a form, and a browser asks for HTML."""
+class _JsonNegotiation(DefaultContentNegotiation):
+    """Ignores Accept and an unknown Content-Type, because browsers ask for HTML and `curl -d` labels JSON as a form."""
 
     def select_parser(self, request: Request, parsers: Any) -> Any:
         return super().select_parser(request, parsers) or parsers[0]
@@ -69,10 +69,10 @@ class BodySerializer(serializers.Serializer):
 
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, Mapping) and (unknown := [name for name in data if name not in self.fields][:20]):
-            raise serializers.ValidationError({name[:80]: [self._not_a_field(name)] for name in unknown})
+            raise serializers.ValidationError({name[:80]: [self._unknown_field_message(name)] for name in unknown})
         return super().to_internal_value(data)
 
-    def _not_a_field(self, name: str) -> str:
+    def _unknown_field_message(self, name: str) -> str:
         if close := nearest(name, self.fields):
             return msg("Not a known field; did you mean {name}?", name=close[0])
         return msg("Not a known field; the fields are {names}.", names=", ".join(self.fields))
@@ -80,7 +80,7 @@ class BodySerializer(serializers.Serializer):
 
 class NumberField(serializers.FloatField):
     def to_internal_value(self, data: Any) -> float:
-        # float() would also take true, and "nan", which passes any range.
+        # float() would also accept true, and the string "nan", which passes any range check.
         if type(data) not in (int, float):
             self.fail("invalid")
         return super().to_internal_value(data)
@@ -91,7 +91,7 @@ class ShareField(NumberField):
         super().__init__(min_value=0, max_value=1, **options)
 
 
-class DurationStringField(serializers.CharField):
+class DurationTextField(serializers.CharField):
     def to_internal_value(self, data: Any) -> str:
         try:
             parse_duration(text := super().to_internal_value(data))
@@ -100,16 +100,16 @@ class DurationStringField(serializers.CharField):
         return text
 
 
-def names(**options: Any) -> serializers.ListField:
+def names_field(**options: Any) -> serializers.ListField:
     return serializers.ListField(child=serializers.CharField(max_length=200), max_length=1000, **options)
 
 
-def reason() -> serializers.CharField:
+def reason_field() -> serializers.CharField:
     return serializers.CharField(max_length=2000, allow_blank=True, default="", help_text="For the audit log.")
 
 
 class WhySerializer(BodySerializer):
-    reason = reason()
+    reason = reason_field()
 
 
 class _PageQuery(serializers.Serializer):
@@ -118,7 +118,7 @@ class _PageQuery(serializers.Serializer):
 
 
 class CursorPagination(BasePagination):
-    """The cursor is the last row's value of the view's `order`, a unique column."""
+    """Pages by a view's `order`, which must be a unique column. The cursor is that column's value in the last row."""
 
     def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any]:
         query = validated_data(_PageQuery, request.query_params)
@@ -135,8 +135,8 @@ class CursorPagination(BasePagination):
         return Response({"results": data, "next": self._next})
 
     def get_paginated_response_schema(self, schema: dict[str, Any]) -> dict[str, Any]:
-        following = {"type": ["string", "null"], "description": "Send it as `cursor` for the next page."}
-        return {"type": "object", "required": ["results", "next"], "properties": {"results": schema, "next": following}}
+        cursor = {"type": ["string", "null"], "description": "Send it as `cursor` for the next page."}
+        return {"type": "object", "required": ["results", "next"], "properties": {"results": schema, "next": cursor}}
 
     def get_schema_operation_parameters(self, view: Any) -> list[dict[str, Any]]:
         return [
@@ -145,16 +145,16 @@ class CursorPagination(BasePagination):
         ]
 
 
-def validated_data(form: type[serializers.Serializer], data: Any) -> dict[str, Any]:
-    given = form(data=data)
-    given.is_valid(raise_exception=True)
-    return dict(given.validated_data)
+def validated_data(serializer_class: type[serializers.Serializer], data: Any) -> dict[str, Any]:
+    serializer = serializer_class(data=data)
+    serializer.is_valid(raise_exception=True)
+    return dict(serializer.validated_data)
 
 
 class HasRolePermission(IsAuthenticated):
     def has_permission(self, request: Request, view: Any) -> bool:
         if (is_authenticated := super().has_permission(request, view)) and view.permission:
-            require_permission(view.actor, view.permission)  # It raises an error that names the roles that would do.
+            require_permission(view.actor, view.permission)  # Its error names the roles that have the permission.
         return is_authenticated
 
 
@@ -163,11 +163,11 @@ class ManagementView(GenericAPIView):
     permission_classes = [HasRolePermission]
     parser_classes: Sequence[type[BaseParser]] = [StrictJsonParser]
     renderer_classes = [JSONRenderer]
-    content_negotiation_class = _AlwaysJson
+    content_negotiation_class = _JsonNegotiation
     pagination_class = CursorPagination
     metadata_class = None
     order = "-id"
-    # What every request needs before anything is looked up. An action then makes its own checks.
+    # The role permission that is checked before anything is looked up. An action then makes its own checks.
     permission: RolePermission | None = RolePermission.READ_CATALOG
 
     @property
@@ -175,14 +175,14 @@ class ManagementView(GenericAPIView):
         assert isinstance(self.request.user, Account)
         return self.request.user
 
-    def body(self, form: type[BodySerializer]) -> dict[str, Any]:
-        return validated_data(form, self.request.data)
+    def body(self, serializer_class: type[BodySerializer]) -> dict[str, Any]:
+        return validated_data(serializer_class, self.request.data)
 
-    def query(self, form: type[serializers.Serializer]) -> dict[str, Any]:
-        return validated_data(form, self.request.query_params.dict())
+    def query(self, serializer_class: type[serializers.Serializer]) -> dict[str, Any]:
+        return validated_data(serializer_class, self.request.query_params.dict())
 
-    def answer(self, subject: Any, status: int = 200) -> Response:
-        return Response(self.get_serializer(subject).data, status)
+    def respond(self, instance: Any, status: int = 200) -> Response:
+        return Response(self.get_serializer(instance).data, status)
 
     def page(self, rows: QuerySet[Any]) -> Response:
         found = self.paginate_queryset(self.filter_queryset(rows))

@@ -1,5 +1,3 @@
-"""A version's circuit breaker."""
-
 from typing import Any
 
 from drf_spectacular.utils import extend_schema
@@ -7,7 +5,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import BodySerializer, ManagementView, reason
+from governance.api.base import BodySerializer, ManagementView, reason_field
 from skills_app.calls.breakers import switch_breaker
 from skills_app.changes.lookups import find_version
 from skills_app.models import Breaker, Version
@@ -28,7 +26,7 @@ class BreakerSerializer(serializers.ModelSerializer):
 
 class SwitchSerializer(BodySerializer):
     state = serializers.ChoiceField(["open", "closed"])
-    reason = reason()
+    reason = reason_field()
 
 
 def _breaker_of(version: Version) -> Any:
@@ -40,7 +38,7 @@ class VersionBreakerView(ManagementView):
 
     def get(self, request: Request, name: str, version: str) -> Response:
         """Read a version's circuit breaker."""
-        return self.answer(_breaker_of(find_version(name, version)))
+        return self.respond(_breaker_of(find_version(name, version)))
 
     @extend_schema(request=SwitchSerializer)
     def post(self, request: Request, name: str, version: str) -> Response:
@@ -48,4 +46,4 @@ class VersionBreakerView(ManagementView):
         given = self.body(SwitchSerializer)
         is_open = given.pop("state") == "open"
         switched = switch_breaker(actor=self.actor, name=name, number=version, is_open=is_open, **given)
-        return self.answer(_breaker_of(switched))
+        return self.respond(_breaker_of(switched))

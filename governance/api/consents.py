@@ -7,7 +7,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import BodySerializer, ManagementView, names
+from governance.api.base import BodySerializer, ManagementView, names_field
 from policies.models import Consent
 from skills_app.access.actions.consents import DEFAULT_SECONDS, MAX_SECONDS, give_consent, revoke_consent
 from skills_app.access.consents import collect_token, visible_consents
@@ -20,7 +20,7 @@ _UNCACHED = {"Cache-Control": "no-store"}
 class ConsentSerializer(serializers.ModelSerializer):
     user = serializers.CharField(source="user_id")
     agent = serializers.CharField(source="agent.name")
-    scopes = names()
+    scopes = names_field()
     state = serializers.SerializerMethodField(help_text="valid, expired or revoked.")
 
     class Meta:
@@ -44,7 +44,7 @@ class ConsentWithTokenSerializer(ConsentSerializer):
 class NewConsentSerializer(BodySerializer):
     user = serializers.CharField(max_length=200, source="user_id")
     agent = serializers.CharField(max_length=150)
-    scopes = names()
+    scopes = names_field()
     expires_in = serializers.IntegerField(
         min_value=1, max_value=MAX_SECONDS, default=DEFAULT_SECONDS, help_text="Seconds."
     )
@@ -63,7 +63,7 @@ class ConsentFilter(django_filters.FilterSet):
 
 class _ConsentView(ManagementView):
     serializer_class = ConsentSerializer
-    # An agent and an end user reach their own.
+    # No role is needed, because agents and end users have access to their own consents.
     permission = None
 
 
@@ -88,7 +88,7 @@ class ConsentListView(_ConsentView):
 class ConsentDetailView(_ConsentView):
     def get(self, request: Request, id: str) -> Response:
         """Read a consent."""
-        return self.answer(find_row(visible_consents(self.actor), pk=id))
+        return self.respond(find_row(visible_consents(self.actor), pk=id))
 
     def delete(self, request: Request, id: str) -> Response:
         """Revoke a consent. The next call under it is refused."""

@@ -5,14 +5,14 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import BodySerializer, ManagementView, names
+from governance.api.base import BodySerializer, ManagementView, names_field
 from policies.models import Destination
 from skills_app.access.actions.destinations import delete_destination, save_destination
 from skills_app.changes.lookups import find_row
 
 
 class DestinationSerializer(serializers.ModelSerializer):
-    env = names()
+    env = names_field()
     command = serializers.ListField(
         child=serializers.CharField(), help_text="Of a stdio server. It is set on the host."
     )
@@ -24,8 +24,8 @@ class DestinationSerializer(serializers.ModelSerializer):
 
 
 class DestinationChangeSerializer(BodySerializer):
-    env = names(required=False, help_text="The variables that skills may send there.")
-    developers = names(required=False, help_text="Who may run unreviewed versions against it.")
+    env = names_field(required=False, help_text="The variables that skills may send there.")
+    developers = names_field(required=False, help_text="Who may run unreviewed versions against it.")
     max_concurrency = serializers.IntegerField(min_value=1, max_value=100_000, allow_null=True, required=False)
     ca_certificates = serializers.CharField(allow_blank=True, required=False, help_text="PEM text.")
 
@@ -47,7 +47,7 @@ class DestinationListView(ManagementView):
     def post(self, request: Request) -> Response:
         """Add a destination, or replace the given fields of the one with this origin."""
         destination, created = save_destination(actor=self.actor, **self.body(NewDestinationSerializer))
-        return self.answer(destination, 201 if created else 200)
+        return self.respond(destination, 201 if created else 200)
 
 
 class DestinationDetailView(ManagementView):
@@ -55,14 +55,14 @@ class DestinationDetailView(ManagementView):
 
     def get(self, request: Request, id: int) -> Response:
         """Read a destination."""
-        return self.answer(find_row(Destination.objects.all(), pk=id))
+        return self.respond(find_row(Destination.objects.all(), pk=id))
 
     @extend_schema(request=DestinationChangeSerializer)
     def patch(self, request: Request, id: int) -> Response:
         """Replace the given fields."""
         origin = find_row(Destination.objects.all(), pk=id).origin
         destination, _ = save_destination(actor=self.actor, origin=origin, **self.body(DestinationChangeSerializer))
-        return self.answer(destination)
+        return self.respond(destination)
 
     def delete(self, request: Request, id: int) -> Response:
         """Remove a destination. Skills that reach it stop at once."""

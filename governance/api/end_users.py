@@ -54,7 +54,7 @@ class EndUserDetailView(ManagementView):
 
     def get(self, request: Request, id: str) -> Response:
         """Read a profile."""
-        return self.answer(find_row(EndUser.objects.all(), user_id=id))
+        return self.respond(find_row(EndUser.objects.all(), user_id=id))
 
     @extend_schema(request=ProfileSerializer, responses={200: EndUserSerializer, 201: EndUserSerializer})
     def put(self, request: Request, id: str) -> Response:
@@ -63,7 +63,7 @@ class EndUserDetailView(ManagementView):
         if profile.pop("id", id) != id:
             raise invalid("id", msg("The id in the body is not the one in the path."), msg("Leave it out."))
         user, created = save_end_user(actor=self.actor, user_id=id, **profile)
-        return self.answer(user, 201 if created else 200)
+        return self.respond(user, 201 if created else 200)
 
     @extend_schema(parameters=[WhySerializer], responses={200: ErasedSerializer})
     def delete(self, request: Request, id: str) -> Response:

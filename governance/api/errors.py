@@ -1,4 +1,4 @@
-"""Gives every failure of the management API the shape that agents' failures have."""
+"""Formats every error of the management API in the same JSON shape as the errors that agents get."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -59,7 +59,7 @@ def no_such_route(request: HttpRequest) -> JsonResponse:
 
 
 def bad_request(request: HttpRequest, exception: Exception) -> JsonResponse:
-    """For what Django refuses before any view runs."""
+    """Answers a request that Django refuses before any view runs, such as one with an unknown Host header."""
     if isinstance(exception, DisallowedHost):
         cause = msg("This server does not answer to the name in the Host header.")
         error = SkillwardError(Code.BAD_REQUEST, cause, msg("An operator can add it to SKILLWARD_ALLOWED_HOSTS."))

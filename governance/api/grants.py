@@ -1,5 +1,3 @@
-"""Rights on skills."""
-
 from typing import Any
 
 from drf_spectacular.utils import extend_schema
@@ -7,7 +5,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import BodySerializer, ManagementView, names, validated_data
+from governance.api.base import BodySerializer, ManagementView, names_field, validated_data
 from policies.roles import Right, RolePermission
 from skills_app.access.actions.grants import grant_right, revoke_right
 from skills_app.changes.lookups import find_holder, find_skill, find_skills
@@ -31,12 +29,12 @@ class GrantListSerializer(serializers.Serializer):
 
 
 class BulkGrantSerializer(GrantSerializer):
-    skills = names(default=list)
-    tags = names(default=list, help_text="The skills that have any of these now. Later ones are not included.")
+    skills = names_field(default=list)
+    tags = names_field(default=list, help_text="The skills that have any of these now. Later ones are not included.")
 
 
 class BulkGrantedSerializer(serializers.Serializer):
-    skills = names()
+    skills = names_field()
     added = serializers.IntegerField(help_text="How many of the grants are new.")
 
 

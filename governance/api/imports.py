@@ -1,10 +1,10 @@
-"""Importing, and deciding on a whole import."""
+"""Routes that import skills, and that review, release or grant all the versions of an import at once."""
 
 import json
 from typing import Any
 
 from django.urls import reverse
-from drf_spectacular.utils import extend_schema, extend_schema_field
+from drf_spectacular.utils import extend_schema, extend_schema_field, extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -23,10 +23,10 @@ from skills_app.messages import msg
 from skills_app.models import PLANNED, Import, ImportKind, ItemState
 from skills_app.rights import require_permission
 
-_FIELDS_OF = {ImportKind.OPENAPI.value: ("document", "base_url"), ImportKind.MCP.value: ("url",)}
+_KIND_FIELDS = {ImportKind.OPENAPI.value: ("document", "base_url"), ImportKind.MCP.value: ("url",)}
 
 
-def _digests(**options: Any) -> serializers.DictField:
+def _digests_field(**options: Any) -> serializers.DictField:
     help_text = "For each chosen skill's name, the digest that was read."
     return serializers.DictField(child=serializers.CharField(max_length=100), help_text=help_text, **options)
 
@@ -84,7 +84,7 @@ class ImportSerializer(ImportSummarySerializer, ImportDetailsSerializer):
         fields = [*ImportSummarySerializer.Meta.fields, *ImportDetailsSerializer().fields]
 
 
-def _shown(batch: Import, status: int = 200) -> Response:
+def _import_response(batch: Import, status: int = 200) -> Response:
     entries = entries_of(batch)
     states = {"imported": [ItemState.IMPORTED], "unchanged": [ItemState.UNCHANGED], "planned": list(PLANNED)}
     details = {
@@ -111,13 +111,13 @@ class ImportListView(ManagementView):
         require_permission(self.actor, RolePermission.REGISTER)
         given = self.body(NewImportSerializer)
         kind, is_preview = given.pop("kind"), given.pop("preview")
-        for field in given.keys() - {*_FIELDS_OF[kind], "prefix", "auth"}:
+        for field in given.keys() - {*_KIND_FIELDS[kind], "prefix", "auth"}:
             raise invalid(field, msg("The kind {kind} takes no {field}.", kind=kind, field=field), msg("Leave it out."))
-        if (needed := _FIELDS_OF[kind][0]) not in given:
+        if (needed := _KIND_FIELDS[kind][0]) not in given:
             raise invalid(needed, msg("The kind {kind} needs {field}.", kind=kind, field=needed), msg("Add it."))
         batch = (read_mcp_server if kind == ImportKind.MCP else read_openapi)(actor=self.actor, **given)
         check_preview(batch) if is_preview else apply_import(actor=self.actor, batch=batch)
-        return _shown(batch, 201)
+        return _import_response(batch, 201)
 
 
 class ImportDetailView(ManagementView):
@@ -125,7 +125,7 @@ class ImportDetailView(ManagementView):
 
     def get(self, request: Request, id: int) -> Response:
         """Read an import, with each version's present digest."""
-        return _shown(find_row(Import.objects.all(), pk=id))
+        return _import_response(find_row(Import.objects.all(), pk=id))
 
 
 class ApplySerializer(BodySerializer):
@@ -137,16 +137,16 @@ class ApplyImportView(ManagementView):
     def post(self, request: Request, id: int) -> Response:
         """Register what a preview planned: all of it, or the named skills."""
         batch, names = find_row(Import.objects.all(), pk=id), self.body(ApplySerializer).get("skills")
-        return _shown(apply_import(actor=self.actor, batch=batch, names=names))
+        return _import_response(apply_import(actor=self.actor, batch=batch, names=names))
 
 
 class ChosenSerializer(BodySerializer):
-    digests = _digests(required=False)
+    digests = _digests_field(required=False)
 
 
 class ImportDecisionSerializer(DecisionSerializer):
     digest = None  # type: ignore[assignment]
-    digests = _digests()
+    digests = _digests_field()
 
 
 class ImportMoveSerializer(MoveSerializer, ChosenSerializer):
@@ -163,47 +163,48 @@ class RefusedSerializer(serializers.Serializer):
     reason = serializers.CharField()
 
 
-class TallySerializer(serializers.Serializer):
+@extend_schema_serializer(component_name="Tally")
+class BatchResultSerializer(serializers.Serializer):
     done = serializers.ListField(child=serializers.CharField(), help_text="Each as name@version.")
     refused = RefusedSerializer(many=True)
 
 
 class _BatchView(ManagementView):
-    def tally(self, action: Any, id: int, given: dict[str, Any]) -> Response:
-        tally = action(actor=self.actor, batch=find_row(Import.objects.all(), pk=id), **given)
+    def run_batch(self, action: Any, id: int, given: dict[str, Any]) -> Response:
+        result = action(actor=self.actor, batch=find_row(Import.objects.all(), pk=id), **given)
         refused = [
-            {"version": version, "code": error.code, "reason": error.message} for version, error in tally.refused
+            {"version": version, "code": error.code, "reason": error.message} for version, error in result.refused
         ]
-        return Response(TallySerializer({"done": tally.done, "refused": refused}).data)
+        return Response(BatchResultSerializer({"done": result.done, "refused": refused}).data)
 
 
 class ImportReviewRequestView(_BatchView):
-    @extend_schema(request=ChosenSerializer, responses=TallySerializer)
+    @extend_schema(request=ChosenSerializer, responses=BatchResultSerializer)
     def post(self, request: Request, id: int) -> Response:
         """Ask security to review an import's versions."""
-        return self.tally(batches.request_import_review, id, self.body(ChosenSerializer))
+        return self.run_batch(batches.request_import_review, id, self.body(ChosenSerializer))
 
 
 class ImportReviewsView(_BatchView):
-    @extend_schema(request=ImportDecisionSerializer, responses=TallySerializer)
+    @extend_schema(request=ImportDecisionSerializer, responses=BatchResultSerializer)
     def post(self, request: Request, id: int) -> Response:
         """Review an import's versions. Each gets a review of its own, with its own digest."""
-        return self.tally(batches.review_import, id, self.body(ImportDecisionSerializer))
+        return self.run_batch(batches.review_import, id, self.body(ImportDecisionSerializer))
 
 
 class ImportStatusView(_BatchView):
-    @extend_schema(request=ImportMoveSerializer, responses=TallySerializer)
+    @extend_schema(request=ImportMoveSerializer, responses=BatchResultSerializer)
     def post(self, request: Request, id: int) -> Response:
         """Move an import's versions to another status."""
-        return self.tally(batches.move_import, id, self.body(ImportMoveSerializer))
+        return self.run_batch(batches.move_import, id, self.body(ImportMoveSerializer))
 
 
 class ImportGrantsView(_BatchView):
     permission = RolePermission.EDIT_GRANTS
 
-    @extend_schema(request=ImportGrantSerializer, responses=TallySerializer)
+    @extend_schema(request=ImportGrantSerializer, responses=BatchResultSerializer)
     def post(self, request: Request, id: int) -> Response:
         """Give a right on an import's skills."""
         given = self.body(ImportGrantSerializer)
         holder = find_holder(given.pop("account", None), given.pop("group", None))
-        return self.tally(batches.grant_import, id, given | {"holder": holder})
+        return self.run_batch(batches.grant_import, id, given | {"holder": holder})

@@ -1,4 +1,4 @@
-"""Adds to DRF's OpenAPI document what it cannot see: the agents' routes and the shape of errors."""
+"""Completes the generated OpenAPI document with the agents' routes and the error shape, which DRF does not know."""
 
 from pathlib import Path
 from typing import Any
@@ -20,13 +20,13 @@ def complete_document(result: dict[str, Any], **_: Any) -> dict[str, Any]:
             operation["summary"] = operation["description"].partition(". ")[0].rstrip(".")
     for schema in result["components"]["schemas"].values():
         for field in schema.get("properties", {}).values():
-            # The generator's "anything or null" refuses null, which is both.
+            # drf-spectacular writes "anything or null" as a oneOf. Null matches both choices, so that rejects null.
             if field.get("oneOf") == [{}, {"type": "null"}]:
                 del field["oneOf"]
     gateway = yaml.safe_load(Path(rest.__file__).with_name("openapi.yaml").read_bytes())
     gateway["components"]["schemas"]["ErrorCode"] = {"type": "string", "enum": [code.value for code in Code]}
     for operations in gateway["paths"].values():
-        # The generator takes every key of a path for an operation.
+        # drf-spectacular treats every key of a path as an operation, so shared parameters move into each operation.
         shared = operations.pop("parameters", [])
         for operation in operations.values():
             operation["parameters"] = [*shared, *operation.get("parameters", [])]

@@ -1,4 +1,4 @@
-"""What happened: calls and the audit log."""
+"""Routes for call records and the audit log, and for approving and settling calls."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -17,7 +17,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from starlette.datastructures import Headers
 
-from governance.api.base import BodySerializer, ManagementView, reason
+from governance.api.base import BodySerializer, ManagementView, reason_field
 from governance.downloads import records_download
 from policies.models import Account, AuditEvent
 from policies.roles import RolePermission
@@ -77,12 +77,12 @@ class CallWithPayloadSerializer(CallSerializer):
 
 class _TimeFilter(django_filters.IsoDateTimeFilter):
     def __init__(self, column: str, lookup: str, **options: Any) -> None:
-        # A time at either end of the calendar overflows when it is moved to UTC.
+        # A time in the year 1 or 9999 can overflow when it is converted to UTC.
         earliest, latest = (datetime(year, 1, 1, tzinfo=UTC) for year in (2, 9999))
         super().__init__(column, lookup, validators=[MinValueValidator(earliest), MaxValueValidator(latest)], **options)
 
 
-def _by(condition: Callable[[Any], Q]) -> Callable[[QuerySet[Call], str, Any], QuerySet[Call]]:
+def _filter_by(condition: Callable[[Any], Q]) -> Callable[[QuerySet[Call], str, Any], QuerySet[Call]]:
     return lambda calls, _name, value: calls.filter(condition(value))
 
 
@@ -91,14 +91,14 @@ class CallFilter(django_filters.FilterSet):
     version = django_filters.CharFilter("skill_version")
     context_id = django_filters.CharFilter()
     user = django_filters.CharFilter("user_id")
-    agent = django_filters.CharFilter(method=_by(filters.of_agent))
-    error_code = django_filters.CharFilter(method=_by(filters.with_error))
-    state = django_filters.CharFilter(method=_by(filters.in_state))
+    agent = django_filters.CharFilter(method=_filter_by(filters.of_agent))
+    error_code = django_filters.CharFilter(method=_filter_by(filters.with_error))
+    state = django_filters.CharFilter(method=_filter_by(filters.in_state))
     parent_id = django_filters.UUIDFilter()
     unsettled = django_filters.BooleanFilter(method="_unsettled", help_text="Its outcome is unknown, and unsettled.")
     rule = django_filters.CharFilter(method="_rule", help_text="A rule that applied to it.")
-    since = _TimeFilter("created_at", "gte", method=_by(filters.since))
-    until = _TimeFilter("created_at", "lt", method=_by(filters.until))
+    since = _TimeFilter("created_at", "gte", method=_filter_by(filters.since))
+    until = _TimeFilter("created_at", "lt", method=_filter_by(filters.until))
 
     def _rule(self, calls: QuerySet[Call], name: str, rule: str) -> QuerySet[Call]:
         return filters.judged_by(calls, rule)
@@ -107,7 +107,7 @@ class CallFilter(django_filters.FilterSet):
         return calls.filter(UNSETTLED if wanted else ~UNSETTLED)
 
 
-def _visible(actor: Account, request: Request) -> QuerySet[Call]:
+def _calls_visible_to(actor: Account, request: Request) -> QuerySet[Call]:
     headers = Headers(raw=[(name.lower().encode(), value.encode("latin-1")) for name, value in request.headers.items()])
     return visible_calls(actor, *read_user(headers))
 
@@ -122,11 +122,11 @@ class CallListView(ManagementView):
     @extend_schema(operation_id="calls_list", responses=CallSerializer(many=True))
     def get(self, request: Request) -> Response:
         """List calls, newest first. An agent sees its own, for the user that it names as in a call."""
-        return self.page(_visible(self.actor, request))
+        return self.page(_calls_visible_to(self.actor, request))
 
 
 class _ExactRenderer(JSONRenderer):
-    """A payload's numbers keep all their digits."""
+    """Renders JSON without rounding the numbers in a payload."""
 
     def render(self, data: Any, accepted_media_type: str | None = None, renderer_context: Any = None) -> bytes:
         return checked_to_json(data)
@@ -139,7 +139,7 @@ class CallDetailView(ManagementView):
     @extend_schema(responses=CallWithPayloadSerializer)
     def get(self, request: Request, id: str) -> Response:
         """Read a call's record. Its payloads are for security, auditors, admins and whoever made it."""
-        call = find_row(_visible(self.actor, request), pk=id)
+        call = find_row(_calls_visible_to(self.actor, request), pk=id)
         payload: dict[str, Any] = visible_payload(self.actor, call) or {}
         outcome = payload.get("outcome") or {}
         shown = {"input": payload.get("input"), "output": outcome.get("data")}
@@ -148,7 +148,7 @@ class CallDetailView(ManagementView):
 
 class CallDecisionSerializer(BodySerializer):
     decision = serializers.ChoiceField(ReviewDecision.values)
-    comment = reason()
+    comment = reason_field()
 
 
 class CallDecisionView(ManagementView):
@@ -157,7 +157,7 @@ class CallDecisionView(ManagementView):
     @extend_schema(request=CallDecisionSerializer)
     def post(self, request: Request, id: str) -> Response:
         """Approve or reject a call that awaits approval. The agent sees a rejection's comment."""
-        return self.answer(decide_call(actor=self.actor, call_id=id, **self.body(CallDecisionSerializer)))
+        return self.respond(decide_call(actor=self.actor, call_id=id, **self.body(CallDecisionSerializer)))
 
 
 class EventSerializer(serializers.ModelSerializer):
@@ -217,7 +217,7 @@ class CallsExportView(_ExportView):
 
 class SettlementSerializer(BodySerializer):
     outcome = serializers.ChoiceField(Settlement.values)
-    comment = reason()
+    comment = reason_field()
 
 
 class CallSettlementView(ManagementView):
@@ -226,4 +226,4 @@ class CallSettlementView(ManagementView):
     @extend_schema(request=SettlementSerializer)
     def post(self, request: Request, id: str) -> Response:
         """Say what became of a call whose outcome was unknown."""
-        return self.answer(settle_call(actor=self.actor, call_id=id, **self.body(SettlementSerializer)))
+        return self.respond(settle_call(actor=self.actor, call_id=id, **self.body(SettlementSerializer)))

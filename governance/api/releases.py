@@ -1,4 +1,4 @@
-"""Moving a version between statuses, and overriding how it runs."""
+"""Routes that change a version's status, and that override its timeout, retries and concurrency."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import BodySerializer, ManagementView, NumberField, ShareField, reason
+from governance.api.base import BodySerializer, ManagementView, NumberField, ShareField, reason_field
 from governance.api.skills import VersionSerializer
 from skills_app.manifests.checks.structure import override_bounds
 from skills_app.models import Status
@@ -15,7 +15,7 @@ from skills_app.releases.actions.rollouts import set_overrides
 from skills_app.releases.actions.statuses import set_status
 
 
-def _override(name: str) -> dict[str, Any]:
+def _override_options(name: str) -> dict[str, Any]:
     return {**override_bounds(name), "required": False, "allow_null": True}
 
 
@@ -26,15 +26,15 @@ class MoveSerializer(BodySerializer):
         default=False, help_text="For an owner, with a reason: skips the gate's hold and its count of calls."
     )
     force = serializers.BooleanField(default=False, help_text="For an admin, with a reason.")
-    reason = reason()
+    reason = reason_field()
 
 
 class OverridesSerializer(BodySerializer):
-    timeout_ms = serializers.IntegerField(**_override("timeout_ms"))
-    max_retries = serializers.IntegerField(**_override("max_retries"))
-    backoff_factor = NumberField(**_override("backoff_factor"))
-    max_concurrency = serializers.IntegerField(**_override("max_concurrency"))
-    reason = reason()
+    timeout_ms = serializers.IntegerField(**_override_options("timeout_ms"))
+    max_retries = serializers.IntegerField(**_override_options("max_retries"))
+    backoff_factor = NumberField(**_override_options("backoff_factor"))
+    max_concurrency = serializers.IntegerField(**_override_options("max_concurrency"))
+    reason = reason_field()
 
 
 class VersionStatusView(ManagementView):
@@ -43,7 +43,7 @@ class VersionStatusView(ManagementView):
     @extend_schema(request=MoveSerializer)
     def post(self, request: Request, name: str, version: str) -> Response:
         """Move a version to another status."""
-        return self.answer(set_status(actor=self.actor, name=name, number=version, **self.body(MoveSerializer)))
+        return self.respond(set_status(actor=self.actor, name=name, number=version, **self.body(MoveSerializer)))
 
 
 class OverridesView(ManagementView):
@@ -52,4 +52,5 @@ class OverridesView(ManagementView):
     @extend_schema(request=OverridesSerializer)
     def patch(self, request: Request, name: str, version: str) -> Response:
         """Change how a released version runs. Null brings back the manifest's own value."""
-        return self.answer(set_overrides(actor=self.actor, name=name, number=version, **self.body(OverridesSerializer)))
+        overrides = self.body(OverridesSerializer)
+        return self.respond(set_overrides(actor=self.actor, name=name, number=version, **overrides))

@@ -1,5 +1,3 @@
-"""What a reviewer reads about a version, and their decision."""
-
 from django.utils import timezone
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
@@ -74,7 +72,7 @@ class DiffView(ManagementView):
         against = validated_data(DiffQuery, request.query_params).get("against")
         found = find_version(name, version)
         other = find_version(name, against) if against else live_version(found)
-        return self.answer(impact_of(found, other, timezone.now()))
+        return self.respond(impact_of(found, other, timezone.now()))
 
 
 class ChecksView(ManagementView):
@@ -83,7 +81,7 @@ class ChecksView(ManagementView):
     @extend_schema(request=None)
     def post(self, request: Request, name: str, version: str) -> Response:
         """Run the readiness checks again, the one that contacts the upstream included."""
-        return self.answer(run_checks(actor=self.actor, name=name, number=version))
+        return self.respond(run_checks(actor=self.actor, name=name, number=version))
 
 
 class ReviewRequestView(ManagementView):
@@ -92,7 +90,7 @@ class ReviewRequestView(ManagementView):
     @extend_schema(request=None)
     def post(self, request: Request, name: str, version: str) -> Response:
         """Ask for review, which puts a dev version in security's inbox."""
-        return self.answer(request_review(actor=self.actor, name=name, number=version))
+        return self.respond(request_review(actor=self.actor, name=name, number=version))
 
 
 class ReviewListView(ManagementView):
@@ -108,4 +106,4 @@ class ReviewListView(ManagementView):
     def post(self, request: Request, name: str, version: str) -> Response:
         """Approve or reject a version. The answer is 200 when you had already said the same."""
         review, is_new = review_version(actor=self.actor, name=name, number=version, **self.body(DecisionSerializer))
-        return self.answer(review, 201 if is_new else 200)
+        return self.respond(review, 201 if is_new else 200)

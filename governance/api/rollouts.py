@@ -1,4 +1,4 @@
-"""A skill's rollout: shares, testers, gate and ramp, with the calls so far."""
+"""Routes for a skill's rollout: its shares, testers, gate and ramp, and each version's totals."""
 
 from django.utils import timezone
 from drf_spectacular.utils import extend_schema
@@ -6,7 +6,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import BodySerializer, DurationStringField, ManagementView, ShareField, names, reason
+from governance.api.base import BodySerializer, DurationTextField, ManagementView, ShareField, names_field, reason_field
 from governance.api.skills import VersionSerializer
 from skills_app.changes.lookups import find_skill
 from skills_app.releases.actions.rollouts import update_rollout
@@ -18,12 +18,12 @@ from skills_app.stats.gates import MAX_CALLS, MAX_MILLISECONDS
 
 
 class TestersSerializer(BodySerializer):
-    users = names(required=False)
-    agents = names(required=False)
+    users = names_field(required=False)
+    agents = names_field(required=False)
 
 
 class GateSerializer(BodySerializer):
-    hold = DurationStringField(required=False)
+    hold = DurationTextField(required=False)
     min_calls = serializers.IntegerField(min_value=0, max_value=MAX_CALLS, required=False)
     success_rate = ShareField(required=False)
     p95_ms = serializers.IntegerField(min_value=1, max_value=MAX_MILLISECONDS, required=False, allow_null=True)
@@ -31,7 +31,7 @@ class GateSerializer(BodySerializer):
 
 class RampSerializer(BodySerializer):
     steps = serializers.ListField(child=ShareField(), max_length=MAX_STEPS, required=False)
-    hold = DurationStringField(required=False)
+    hold = DurationTextField(required=False)
 
 
 class RolloutChangeSerializer(BodySerializer):
@@ -43,7 +43,7 @@ class RolloutChangeSerializer(BodySerializer):
     ramp = RampSerializer(required=False, allow_null=True, help_text="Null stops it.")
     version = serializers.CharField(max_length=64, required=False, help_text="STALE unless it is the newer active one.")
     expected_ratio = ShareField(required=False, help_text="STALE unless it is the present traffic_ratio.")
-    reason = reason()
+    reason = reason_field()
 
 
 class TrafficSerializer(serializers.Serializer):
@@ -89,7 +89,7 @@ class RolloutSerializer(serializers.Serializer):
 
 class RollbackSerializer(BodySerializer):
     version = serializers.CharField(max_length=64, help_text="STALE unless it is the newer active version.")
-    reason = reason()
+    reason = reason_field()
 
 
 class SkillRolloutView(ManagementView):
@@ -97,13 +97,13 @@ class SkillRolloutView(ManagementView):
 
     def get(self, request: Request, name: str) -> Response:
         """Read a skill's rollout."""
-        return self.answer(Release(find_skill(name), timezone.now()))
+        return self.respond(Release(find_skill(name), timezone.now()))
 
     @extend_schema(request=RolloutChangeSerializer)
     def patch(self, request: Request, name: str) -> Response:
         """Change the parts of a rollout that are given, all or none."""
         skill = update_rollout(actor=self.actor, name=name, **self.body(RolloutChangeSerializer))
-        return self.answer(Release(skill, timezone.now()))
+        return self.respond(Release(skill, timezone.now()))
 
 
 class RollbackView(ManagementView):
@@ -113,4 +113,4 @@ class RollbackView(ManagementView):
     def post(self, request: Request, name: str) -> Response:
         """Make the newer active version inactive."""
         given = self.body(RollbackSerializer)
-        return self.answer(roll_back(actor=self.actor, name=name, number=given["version"], reason=given["reason"]))
+        return self.respond(roll_back(actor=self.actor, name=name, number=given["version"], reason=given["reason"]))

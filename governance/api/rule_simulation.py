@@ -1,4 +1,4 @@
-"""Rules tried on a made-up call, or on recorded ones. Neither changes anything."""
+"""Routes that try rules on a simulated call, or a draft rule on recorded calls. They change nothing."""
 
 from dataclasses import asdict
 from typing import Any
@@ -8,7 +8,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import BodySerializer, ManagementView, names
+from governance.api.base import BodySerializer, ManagementView, names_field
 from governance.api.rules import editable_part
 from policies.roles import RolePermission
 from skills_app.calls.runtime import current_runtime, current_snapshot
@@ -19,7 +19,7 @@ from skills_app.rules.validation import draft_rule
 
 
 class MadeUpConsentSerializer(BodySerializer):
-    scopes = names(required=False)
+    scopes = names_field(required=False)
     constraints = serializers.JSONField(required=False)
 
 
@@ -30,7 +30,7 @@ class MadeUpCallSerializer(BodySerializer):
     user = serializers.CharField(max_length=200, allow_blank=True, required=False)
     context_id = serializers.CharField(max_length=200, allow_blank=True, required=False, help_text="For its limits.")
     consent = MadeUpConsentSerializer(allow_null=True, required=False)
-    history = names(required=False, help_text="The skills already called in the context.")
+    history = names_field(required=False, help_text="The skills already called in the context.")
     at = serializers.DateTimeField(allow_null=True, required=False)
     rule = serializers.DictField(required=False, help_text="A draft, in the place of any saved rule of its name.")
 
@@ -59,7 +59,7 @@ class RuleReplaySerializer(serializers.Serializer):
     verdicts = serializers.DictField(child=serializers.IntegerField())
     cannot_judge = serializers.IntegerField()
     reasons = serializers.DictField(child=serializers.IntegerField(), help_text="Why those could not be judged.")
-    examples = names(help_text="The ids of the latest calls that it would have stopped.")
+    examples = names_field(help_text="The ids of the latest calls that it would have stopped.")
 
 
 class SimulateView(ManagementView):

@@ -1,5 +1,3 @@
-"""Policy rules, one at a time and as a file."""
-
 from dataclasses import asdict
 from typing import Any
 
@@ -10,7 +8,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import ManagementView, WhySerializer, names
+from governance.api.base import ManagementView, WhySerializer, names_field
 from governance.downloads import rules_download
 from policies.models import Rule
 from policies.models.rules import RULE_FIELDS
@@ -24,8 +22,8 @@ from skills_app.rules.actions import delete_rule, load_rules, save_rule
 from skills_app.rules.validation import RULE_SCHEMA, warnings_for
 
 _READ_ONLY = ("id", "changed_by", "changed_at", "warnings")
-_RULE = {"application/json": RULE_SCHEMA.root}
-_PART_OF_A_RULE: dict[str, Any] = {"application/json": RULE_SCHEMA.root | {"required": []}}
+_RULE_BODY = {"application/json": RULE_SCHEMA.root}
+_PARTIAL_RULE_BODY: dict[str, Any] = {"application/json": RULE_SCHEMA.root | {"required": []}}
 
 
 @extend_schema_field(RULE_SCHEMA.root["properties"]["limit"] | {"type": ["object", "null"]})
@@ -34,9 +32,9 @@ class _LimitField(serializers.JSONField):
 
 
 class RuleSerializer(serializers.ModelSerializer):
-    skills = names()
-    tags = names()
-    agents = names()
+    skills = names_field()
+    tags = names_field()
+    agents = names_field()
     limit = _LimitField()
 
     class Meta:
@@ -60,15 +58,15 @@ class LoadOptionsSerializer(WhySerializer):
 
 
 class LoadedSerializer(serializers.Serializer):
-    created = names()
-    updated = names()
-    unchanged = names()
-    deleted = names()
-    others = names(help_text="Not in the file, and left as they are.")
+    created = names_field()
+    updated = names_field()
+    unchanged = names_field()
+    deleted = names_field()
+    others = names_field(help_text="Not in the file, and left as they are.")
 
 
 def editable_part(given: Any) -> Any:
-    """So that a rule can be sent back as it was read."""
+    """Drops the read-only fields, so that a client can send a rule back just as it was read."""
     return {key: value for key, value in given.items() if key not in _READ_ONLY} if isinstance(given, dict) else given
 
 
@@ -77,10 +75,10 @@ class _RuleView(ManagementView):
 
     def save(self, name: str | None = None, *, merge: bool = False) -> Rule:
         require_permission(self.actor, RolePermission.EDIT_RULES)
-        given, earlier = editable_part(self.request.data), None if name is None else find_rule(name)
-        if earlier and isinstance(given, dict):
-            given.setdefault("name", earlier.name)
-        return save_rule(actor=self.actor, given=given, replacing=earlier, merge=merge, **self.query(WhySerializer))
+        given, existing = editable_part(self.request.data), None if name is None else find_rule(name)
+        if existing and isinstance(given, dict):
+            given.setdefault("name", existing.name)
+        return save_rule(actor=self.actor, given=given, replacing=existing, merge=merge, **self.query(WhySerializer))
 
 
 class RuleListView(_RuleView):
@@ -94,26 +92,26 @@ class RuleListView(_RuleView):
         """List rules."""
         return self.page(Rule.objects.all())
 
-    @extend_schema(request=_RULE, parameters=[WhySerializer], responses={201: CheckedRuleSerializer})
+    @extend_schema(request=_RULE_BODY, parameters=[WhySerializer], responses={201: CheckedRuleSerializer})
     def post(self, request: Request) -> Response:
         """Add a rule. It is compiled now, and a mistake refuses it."""
-        return self.answer(self.save(), 201)
+        return self.respond(self.save(), 201)
 
 
 class RuleDetailView(_RuleView):
     def get(self, request: Request, name: str) -> Response:
         """Read a rule. Its id may stand for its name, here and below."""
-        return self.answer(find_rule(name))
+        return self.respond(find_rule(name))
 
-    @extend_schema(request=_RULE, parameters=[WhySerializer])
+    @extend_schema(request=_RULE_BODY, parameters=[WhySerializer])
     def put(self, request: Request, name: str) -> Response:
         """Replace a rule. A field that is left out goes back to its default."""
-        return self.answer(self.save(name))
+        return self.respond(self.save(name))
 
-    @extend_schema(request=_PART_OF_A_RULE, parameters=[WhySerializer])
+    @extend_schema(request=_PARTIAL_RULE_BODY, parameters=[WhySerializer])
     def patch(self, request: Request, name: str) -> Response:
         """Replace the given fields of a rule."""
-        return self.answer(self.save(name, merge=True))
+        return self.respond(self.save(name, merge=True))
 
     @extend_schema(parameters=[WhySerializer])
     def delete(self, request: Request, name: str) -> Response:

@@ -1,5 +1,3 @@
-"""Skills and their versions."""
-
 from typing import Any
 
 from django.core.files.uploadedfile import UploadedFile
@@ -10,7 +8,7 @@ from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import BodySerializer, ManagementView, StrictJsonParser, names, reason
+from governance.api.base import BodySerializer, ManagementView, StrictJsonParser, names_field, reason_field
 from policies.roles import RolePermission
 from skills_app.changes.lookups import find_skill, find_version
 from skills_app.changes.refusals import invalid
@@ -62,8 +60,10 @@ class VersionSerializer(VersionSummarySerializer):
     name = serializers.CharField(source="skill.name")
     authors: Any = serializers.SlugRelatedField(slug_field="name", many=True, read_only=True)
     manifest = serializers.JSONField(source="manifest.document", help_text="In the main form, with schemas inline.")
-    side_effects = names(source="manifest.execution.side_effects", help_text="With those of the skills that it calls.")
-    consents = names(source="manifest.consents", help_text="With those of the skills that it calls.")
+    side_effects = names_field(
+        source="manifest.execution.side_effects", help_text="With those of the skills that it calls."
+    )
+    consents = names_field(source="manifest.consents", help_text="With those of the skills that it calls.")
     read_only = serializers.BooleanField(source="manifest.execution.read_only")  # type: ignore[assignment]
     findings = serializers.SerializerMethodField(help_text="As the catalog stands now, blockers first.")
     reviews = serializers.SerializerMethodField(help_text="Those that count for the present digest.")
@@ -123,7 +123,7 @@ class UploadSerializer(serializers.Serializer):
 
 class KillSwitchSerializer(BodySerializer):
     enabled = serializers.BooleanField()
-    reason = reason()
+    reason = reason_field()
 
 
 class SkillListView(ManagementView):
@@ -174,12 +174,12 @@ class SkillDetailView(ManagementView):
 
     def get(self, request: Request, name: str) -> Response:
         """Read a skill."""
-        return self.answer(find_skill(name))
+        return self.respond(find_skill(name))
 
     @extend_schema(request=KillSwitchSerializer)
     def patch(self, request: Request, name: str) -> Response:
         """Switch every version of a skill off, or on again."""
-        return self.answer(set_enabled(actor=self.actor, name=name, **self.body(KillSwitchSerializer)))
+        return self.respond(set_enabled(actor=self.actor, name=name, **self.body(KillSwitchSerializer)))
 
 
 class VersionDetailView(ManagementView):
@@ -187,7 +187,7 @@ class VersionDetailView(ManagementView):
 
     def get(self, request: Request, name: str, version: str) -> Response:
         """Read a version, with its manifest."""
-        return self.answer(find_version(name, version))
+        return self.respond(find_version(name, version))
 
     def delete(self, request: Request, name: str, version: str) -> Response:
         """Delete a version that never left dev."""

@@ -1,4 +1,4 @@
-"""The `skillward` command. Django is imported only by the commands that need it, so the others start quickly."""
+"""The `skillward` command. Only the subcommands that need Django import it, so that the others start quickly."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ _COMMANDS = [
 ]
 
 
-class _Skillward(click.Group):
+class _MainGroup(click.Group):
     def invoke(self, context: click.Context) -> Any:
         try:
             return super().invoke(context)
@@ -40,7 +40,7 @@ class _Skillward(click.Group):
             raise click.ClickException(printable(f"{error.message}\nNext: {error.suggestion}")) from None
 
 
-@click.group(cls=_Skillward, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_MainGroup, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="skillward")
 def main() -> None:
     """Govern what AI agents may do. Start with: skillward up --demo"""

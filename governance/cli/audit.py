@@ -1,4 +1,4 @@
-"""Commands on the host for the audit log and the key that seals it."""
+"""Commands, run on the server's machine, that verify or export the audit log and rotate the secret key."""
 
 import re
 import secrets
@@ -18,7 +18,7 @@ def audit() -> None:
 @audit.command()
 @click.option("--head", default="", help="A head that an earlier check printed. The chain must still pass through it.")
 def verify(head: str) -> None:
-    """Check the chain, and print its head. Exits with 1, naming the first row at fault, if it is broken."""
+    """Verify the audit chain and print its head. If the chain is broken, name the first bad row and exit with 1."""
     from governance.startup import open_database
 
     given = re.fullmatch(r"([1-9][0-9]{0,17}):([0-9a-f]{64})|0:|", head.strip().lower())
@@ -29,8 +29,8 @@ def verify(head: str) -> None:
 
     try:
         reached = verify_chain(Head(int(given[1]), given[2]) if given[1] else None)
-    except BrokenChainError as fault:
-        show(str(fault))
+    except BrokenChainError as error:
+        show(str(error))
         tell("The audit chain is broken. Next: keep a copy of the database, and compare that row with a backup.")
         sys.exit(1)
     show(str(reached))
@@ -39,10 +39,10 @@ def verify(head: str) -> None:
 
 
 @audit.command()
-@click.option("--format", "form", type=click.Choice(["jsonl", "csv"]), default="jsonl", show_default=True)
+@click.option("--format", "file_format", type=click.Choice(["jsonl", "csv"]), default="jsonl", show_default=True)
 @click.option("--calls", is_flag=True, help="Calls' records, without payloads, in the place of events.")
-def export(form: str, calls: bool) -> None:
-    """Write every event to standard output, oldest first."""
+def export(file_format: str, calls: bool) -> None:
+    """Write every audit event to standard output, oldest first."""
     from governance.startup import open_database
 
     open_database()
@@ -50,31 +50,31 @@ def export(form: str, calls: bool) -> None:
     from skills_app.audit import exports
     from skills_app.models import Call
 
-    sys.stdout.buffer.writelines(exports.export(Call.objects.all() if calls else AuditEvent.objects.all(), form))
+    sys.stdout.buffer.writelines(exports.export(Call.objects.all() if calls else AuditEvent.objects.all(), file_format))
 
 
 @click.command("rotate-key")
 def rotate_key() -> None:
-    """Replace the secret key, with SKILLWARD_NEW_SECRET_KEY or a generated one. Stop every process first."""
+    """Replace the secret key with SKILLWARD_NEW_SECRET_KEY, or with a generated key. Stop every process first."""
     from governance import environment
     from governance.startup import MIN_KEY_LENGTH, open_database
 
     open_database()
     from skills_app.installation.actions.secret_keys import rotate_secret_key
 
-    home, is_given = Home(), bool(environment.text("SKILLWARD_SECRET_KEY"))
-    new_key = environment.text("SKILLWARD_NEW_SECRET_KEY") or ("" if is_given else secrets.token_urlsafe(48))
+    home, is_from_env = Home(), bool(environment.text("SKILLWARD_SECRET_KEY"))
+    new_key = environment.text("SKILLWARD_NEW_SECRET_KEY") or ("" if is_from_env else secrets.token_urlsafe(48))
     if len(new_key) < MIN_KEY_LENGTH:
         raise StartupError(
             f"Set SKILLWARD_NEW_SECRET_KEY to at least {MIN_KEY_LENGTH} characters. Make one with: openssl rand -hex 32"
         )
     if not environment.database_url():
         home.lock()
-    if not is_given:
-        write_private(home.next_key, new_key + "\n")  # First, so that no crash leaves a database without its key.
+    if not is_from_env:
+        write_private(home.next_key, new_key + "\n")  # Saved first, so that a crash cannot lose the new key.
     rotate_secret_key(new_key=new_key)
-    if not is_given:
+    if not is_from_env:
         home.next_key.replace(home.key)
     show("The secret key is replaced. Stored data, consent tokens and the audit chain stay readable.")
-    next_step = "set SKILLWARD_SECRET_KEY to the new key, and start every process." if is_given else "skillward up"
+    next_step = "set SKILLWARD_SECRET_KEY to the new key, and start every process." if is_from_env else "skillward up"
     tell(f"Next: {next_step}")

@@ -1,4 +1,4 @@
-"""Commands that need no server and no database."""
+"""Commands for writing manifests. They need no server and no database."""
 
 import json
 import re
@@ -29,7 +29,7 @@ def load_local(paths: Iterable[Path]) -> "list[LocalManifest]":
 
 
 def show_errors(loaded: "list[LocalManifest]") -> bool:
-    """Whether there are any that keep these files from being used together."""
+    """Prints the errors that keep these manifests from being used together, and returns whether there were any."""
     from skills_app.toolchain.file_sets import FileSet
 
     files = FileSet(loaded)
@@ -43,7 +43,7 @@ def show_errors(loaded: "list[LocalManifest]") -> bool:
 @click.argument("name")
 @click.option("--method", type=click.Choice(starters.METHODS), default="mock", show_default=True)
 def new(name: str, method: str) -> None:
-    """Write a starter, NAME.skill.yaml, in this folder."""
+    """Write a starter manifest, NAME.skill.yaml, in the current folder."""
     from skills_app.formats.mcp import BUILT_IN_TOOLS
 
     if not re.fullmatch("[a-z][a-z0-9_-]{0,63}", name) or name in BUILT_IN_TOOLS:
@@ -74,7 +74,7 @@ def new(name: str, method: str) -> None:
 @click.option("--strict", is_flag=True, help="Fail on blockers and advice too.")
 @click.option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Write the findings to this JSON file.")
 def validate(paths: tuple[Path, ...], strict: bool, report: Path | None) -> None:
-    """Check manifests, or folders of them, each alone and against the others."""
+    """Check manifests, or folders of them, both singly and against each other."""
     from skills_app.toolchain.file_sets import FileSet
 
     files, results = FileSet(loaded := load_local(paths)), list[dict[str, Any]]()

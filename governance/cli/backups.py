@@ -1,5 +1,3 @@
-"""Commands that save and bring back an embedded server's data."""
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +9,7 @@ if TYPE_CHECKING:
     from skills_app.installation.actions.restores import Restore
 
 
-def tell_of_restore(restored: "Restore") -> None:
+def report_restore(restored: "Restore") -> None:
     tell(restored.summary)
     if count := restored.writes_in_doubt:
         tell(f"Unfinished writes: {count}. They may have been sent since, so each will go to the inbox.")
@@ -32,10 +30,10 @@ def backup(file: Path) -> None:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--replace", is_flag=True, help="Take the place of the home's data, which is kept in a folder there.")
 def restore(file: Path, replace: bool) -> None:
-    """Make SKILLWARD_HOME what it was at a backup. Stop its server first."""
+    """Restore SKILLWARD_HOME from a backup file. Stop the server first."""
     from governance.backups import restore_backup
 
-    restored, aside = restore_backup(file, replace=replace)
-    show(f"{file} is restored." + (f" What it replaced is in {aside}." if aside else ""))
-    tell_of_restore(restored)
+    restored, old_data = restore_backup(file, replace=replace)
+    show(f"{file} is restored." + (f" What it replaced is in {old_data}." if old_data else ""))
+    report_restore(restored)
     tell("Next: skillward up")

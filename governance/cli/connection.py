@@ -1,4 +1,4 @@
-"""Reaches the server at SKILLWARD_URL, with the key in SKILLWARD_KEY."""
+"""Connects commands to the server at SKILLWARD_URL, with the API key in SKILLWARD_KEY."""
 
 import os
 from collections.abc import Callable
@@ -23,6 +23,8 @@ def name_and_version(skill: str) -> tuple[str, str]:
 
 
 def with_client(command: Callable[..., None]) -> Callable[..., None]:
+    """Decorates a command so that it gets a `Client` as its first argument."""
+
     @wraps(command)
     def run(**options: Any) -> None:
         key = os.environ.get("SKILLWARD_KEY", "").strip()
@@ -44,7 +46,7 @@ def tell_failure(response: Response) -> None:
     tell(f"Error: {response.body['error_message']}\nNext: {response.body['suggestion']}")
 
 
-def body_of(response: Response) -> Any:
+def body_or_exit(response: Response) -> Any:
     if not response.ok:
         tell_failure(response)
         raise click.exceptions.Exit(1)

@@ -1,5 +1,3 @@
-"""`skillward doctor`."""
-
 import os
 import re
 from pathlib import Path
@@ -9,7 +7,7 @@ from urllib.parse import unquote, urlencode
 import click
 
 from governance.cli.authoring import load_local, show_errors
-from governance.cli.connection import body_of, server_url, with_client
+from governance.cli.connection import body_or_exit, server_url, with_client
 from governance.cli.output import show, tell
 from skills_app.client import Client
 from skills_app.client.http import route
@@ -28,7 +26,7 @@ _CALL_URL = re.compile(r"(?P<server>.*?)(?:(?P<api>/api/v1)?(?:^|/)skill(?P<plur
 @click.option("--agent", metavar="ACCOUNT", help="Whose call it is. By default, that of SKILLWARD_KEY.")
 @click.option("--user", default="", help="The end user that it is for.")
 def doctor(path: Path, url: str, agent: str | None, user: str) -> None:
-    """Say why a call to URL, such as http://HOST/skills/NAME/1.0.0, does not find the skill in the manifest at PATH."""
+    """Explain why a call to URL, such as http://HOST/skills/NAME/1.0.0, misses the skill in the manifest at PATH."""
     if show_errors(loaded := load_local([path])):
         raise click.ClickException("A manifest with errors is never registered. Correct them, then register it.")
     manifests = [local.manifest for local in loaded if local.manifest]
@@ -36,39 +34,39 @@ def doctor(path: Path, url: str, agent: str | None, user: str) -> None:
     assert parts
     if parts["rest"] is None and "://" not in url:
         raise click.BadParameter("Give the call's URL, such as http://127.0.0.1:8000/skills/NAME.", param_hint="URL")
-    problems = _of_the_route(parts)
+    problems = _route_problems(parts)
     name, _, number = unquote(parts["rest"] or "").strip("/").replace("@", "/").partition("/")
-    manifest = _meant(manifests, name, number)
+    manifest = _intended_manifest(manifests, name, number)
     if name and name != manifest.name:
         problems.append(misspelt_name(name, manifest.name))
     if number and number != manifest.version:
-        # The server may well have other versions than this one.
-        slips, meant = misspelt_version(number, [manifest.version])
-        problems += [problem for problem in slips if problem.code != "version"]
+        # An unknown version is not reported here, because the server may have versions besides this manifest's.
+        mistakes, meant = misspelt_version(number, [manifest.version])
+        problems += [problem for problem in mistakes if problem.code != "version"]
         number = meant or number.lstrip("vV")
-    _show(problems)
+    _show_problems(problems)
     server = parts["server"].rstrip("/")
     if not os.environ.get("SKILLWARD_KEY", "").strip():
         tell("Set SKILLWARD_KEY to have its status, grant and ratio checked too.")
         raise click.exceptions.Exit(1)
     if "://" in server and server != server_url():
-        # The key goes only to the server that it was set for.
+        # The API key is sent only to SKILLWARD_URL, never to the host in the URL that is being diagnosed.
         tell(f"The URL is for {server}, and the server asked is {server_url()}. SKILLWARD_URL sets that.")
-    _ask(manifest=manifest, number=number, agent=agent, user=user, is_misspelt=bool(problems))
+    _diagnose(manifest=manifest, number=number, agent=agent, user=user, is_misspelt=bool(problems))
 
 
-def _of_the_route(parts: re.Match[str]) -> list[Problem]:
+def _route_problems(parts: re.Match[str]) -> list[Problem]:
     rest, fix = parts["rest"] or "", "Call /skills/NAME or /skills/NAME/VERSION."
-    slips = {
+    mistakes = {
         "/api/v1 is the management API, where nothing is called.": parts["api"],
         "The URL has /skill/, with no s.": parts["plural"] == "",
         "The URL ends with a slash.": rest.endswith("/"),
         "NAME@VERSION is for the command line, and not for a URL.": "@" in unquote(rest),
     }
-    return [Problem("route", cause, fix) for cause, applies in slips.items() if applies]
+    return [Problem("route", cause, fix) for cause, applies in mistakes.items() if applies]
 
 
-def _meant(manifests: "list[Manifest]", name: str, number: str) -> "Manifest":
+def _intended_manifest(manifests: "list[Manifest]", name: str, number: str) -> "Manifest":
     names = {manifest.name for manifest in manifests}
     close = list(names) if len(names) == 1 else nearest(name, names)
     if not close:
@@ -79,20 +77,22 @@ def _meant(manifests: "list[Manifest]", name: str, number: str) -> "Manifest":
     return versions.get(misspelt_version(number, list(versions))[1] or "") or list(versions.values())[-1]
 
 
-def _show(problems: list[Problem]) -> None:
+def _show_problems(problems: list[Problem]) -> None:
     for problem in problems:
         show(f"{problem.code}: {problem.message}\n    Fix: {problem.fix}")
 
 
 @with_client
-def _ask(client: Client, manifest: "Manifest", number: str, agent: str | None, user: str, is_misspelt: bool) -> None:
+def _diagnose(
+    client: Client, manifest: "Manifest", number: str, agent: str | None, user: str, is_misspelt: bool
+) -> None:
     query = urlencode({key: text for key, text in {"version": number, "account": agent, "user": user}.items() if text})
     response = client.send("GET", f"/api/v1{route('skills', manifest.name, 'diagnosis')}?{query}")
-    is_an_agents = response.status == 403 and not agent
-    found = _as_the_agent_sees_it(client, manifest.name, number, user) if is_an_agents else body_of(response)
+    is_agent_key = response.status == 403 and not agent
+    found = _diagnose_as_agent(client, manifest.name, number, user) if is_agent_key else body_or_exit(response)
     problems = [Problem(**problem) for problem in found["problems"]]
-    # The server guesses at a near name, and here the manifest says which is meant.
-    _show([not_registered(manifest.name)] if problems and problems[0].code == "name" else problems)
+    # The server would suggest a similar name, but the manifest's name is right, so report "not registered".
+    _show_problems([not_registered(manifest.name)] if problems and problems[0].code == "name" else problems)
     if found["reaches"]:
         call = "Once that is corrected, the call" if is_misspelt else "The call"
         show(f"{call} reaches {manifest.name}@{found['reaches']}.")
@@ -104,10 +104,10 @@ def _ask(client: Client, manifest: "Manifest", number: str, agent: str | None, u
     tell(f"Next: skillward call {manifest.name}@{found['reaches']} JSON")
 
 
-def _as_the_agent_sees_it(client: Client, name: str, number: str, user: str) -> dict[str, Any]:
+def _diagnose_as_agent(client: Client, name: str, number: str, user: str) -> dict[str, Any]:
     response = client.send("GET", route("skills", name, *filter(None, [number])), None, {"X-User-ID": user})
     if response.ok:
         return {"reaches": response.body["version"], "problems": []}
     tell("An agent is not told whether the cause is a grant, a status or a ratio. Use an author's key, with --agent.")
-    said = {"code": "not_found", "message": response.body["error_message"], "fix": response.body["suggestion"]}
-    return {"reaches": None, "problems": [said]}
+    problem = {"code": "not_found", "message": response.body["error_message"], "fix": response.body["suggestion"]}
+    return {"reaches": None, "problems": [problem]}

@@ -1,4 +1,4 @@
-"""Commands that change the database directly, for whoever is on the server's own machine."""
+"""Commands that change the database directly. They run on the server's machine and need no API key."""
 
 import os
 import shlex
@@ -68,7 +68,7 @@ def allow(
     command: str | None,
     path: str | None,
 ) -> None:
-    """Let skills reach an origin, sql:NAME, python:PACKAGE or stdio:NAME. Variables and developers are added."""
+    """Let skills call an origin, sql:NAME, python:PACKAGE or stdio:NAME. Repeat to add variables or developers."""
     from governance.startup import open_database
 
     open_database()
@@ -97,7 +97,7 @@ def allow(
 
 
 def _split_command(line: str) -> list[str]:
-    """A program given by its path is made absolute, since workers start it in a folder of its own."""
+    """Splits a command line, and makes the program's path absolute because workers start it in another folder."""
     try:
         words = shlex.split(line)
     except ValueError as error:

@@ -1,5 +1,3 @@
-"""`skillward import`."""
-
 import sys
 from pathlib import Path
 from typing import Any
@@ -7,14 +5,14 @@ from typing import Any
 import click
 
 from governance import environment
-from governance.cli.connection import body_of, with_client
+from governance.cli.connection import body_or_exit, with_client
 from governance.cli.output import show, tell
 from skills_app.client import Client
 
-_SKILLS_A_STEP = 25
+_SKILLS_PER_REQUEST = 25
 
 
-def _source(text: str, base_url: str) -> dict[str, Any]:
+def _source_fields(text: str, base_url: str) -> dict[str, Any]:
     if text.lower().startswith(("http://", "https://", "stdio:", "${")):
         if base_url or text.lower().endswith((".json", ".yaml", ".yml")):
             raise click.UsageError("An address is taken for an MCP server. Download a document, and give its path.")
@@ -37,15 +35,15 @@ def _source(text: str, base_url: str) -> dict[str, Any]:
 @click.option("--preview", is_flag=True, help="Say what would be imported, and register nothing.")
 @with_client
 def import_(client: Client, source: str, prefix: str, base_url: str, token_env: str | None, preview: bool) -> None:
-    """Import as dev versions. SOURCE is an OpenAPI file, an MCP server's URL, or stdio:NAME."""
-    body = _source(source, base_url) | {"prefix": prefix, "preview": True}
+    """Import skills as dev versions. SOURCE is an OpenAPI file, an MCP server's URL, or stdio:NAME."""
+    body = _source_fields(source, base_url) | {"prefix": prefix, "preview": True}
     body |= {"auth": {"type": "bearer_token", "token_source": f"env:{token_env}"}} if token_env else {}
     tell(f"Reading {source} ...")
-    batch = body_of(client.manage("POST", "imports", body=body))
+    batch = body_or_exit(client.manage("POST", "imports", body=body))
     names = [] if preview else [item["name"] for item in batch["planned"]]
-    for start in range(0, len(names), _SKILLS_A_STEP):
-        step = {"skills": names[start : start + _SKILLS_A_STEP]}
-        batch = body_of(client.manage("POST", "imports", str(batch["id"]), "apply", body=step))
+    for start in range(0, len(names), _SKILLS_PER_REQUEST):
+        step = {"skills": names[start : start + _SKILLS_PER_REQUEST]}
+        batch = body_or_exit(client.manage("POST", "imports", str(batch["id"]), "apply", body=step))
         tell(f"Registered {start + len(step['skills'])} of {len(names)}.")
 
     for item in (*batch["planned"], *batch["imported"]):

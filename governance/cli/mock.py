@@ -1,5 +1,3 @@
-"""`skillward mock`."""
-
 import os
 import re
 import tempfile
@@ -16,11 +14,11 @@ _MAX_LATENCY_MS = 3_600_000
 _RATE = click.FloatRange(0, 1)
 
 
-def _milliseconds(context: click.Context, option: click.Parameter, text: str) -> tuple[int, int]:
+def _parse_latency(context: click.Context, option: click.Parameter, text: str) -> tuple[int, int]:
     if found := re.fullmatch(r"([0-9]{1,7})(?:-([0-9]{1,7}))?(?:ms)?", text.strip()):
-        least, most = int(found[1]), int(found[2] or found[1])
-        if least <= most <= _MAX_LATENCY_MS:
-            return least, most
+        min_ms, max_ms = int(found[1]), int(found[2] or found[1])
+        if min_ms <= max_ms <= _MAX_LATENCY_MS:
+            return min_ms, max_ms
     raise click.BadParameter("Give milliseconds, such as 200, or a range, such as 100-500.")
 
 
@@ -28,7 +26,7 @@ def _milliseconds(context: click.Context, option: click.Parameter, text: str) ->
 @manifest_paths
 @host_option
 @port_option
-@click.option("--latency", default="0", callback=_milliseconds, metavar="MS[-MS]", help="How long each skill takes.")
+@click.option("--latency", default="0", callback=_parse_latency, metavar="MS[-MS]", help="How long each skill takes.")
 @click.option("--failure-rate", type=_RATE, default=0, help="The share of calls whose upstream fails.")
 @click.option("--consent-refusal-rate", type=_RATE, default=0, help="The share that lack a consent that they need.")
 @click.option("--seed", default=0, show_default=True, help="The same seed and order of calls give the same faults.")
@@ -41,7 +39,7 @@ def mock(
     consent_refusal_rate: float,
     seed: int,
 ) -> None:
-    """Serve these skills on the agents' routes, with made-up data. Any key works, and nothing is kept."""
+    """Serve these skills on the agents' routes, with fake data. Any API key works, and nothing is stored."""
     from governance.processes.web import free_address
     from governance.startup import create_home, open_database
     from skills_app.toolchain.fakes import Fakes
@@ -52,18 +50,18 @@ def mock(
     for manifest in fakes.without_valid_data():
         tell(f"Note: no valid output can be made up for {manifest}. Give it an example that has one.")
     with tempfile.TemporaryDirectory(prefix="skillward-mock-") as home:
-        # This shell may be set up for a real server, whose data must not be touched.
+        # The environment may point at a real server's data, which the mock must not touch.
         for name in [name for name in os.environ if re.match("SKILLWARD_(?!MAX_)|DATABASE_URL|REDIS_URL", name)]:
             del os.environ[name]
         os.environ["SKILLWARD_HOME"] = home
         create_home()
         open_database(migrate=True, with_foundation=False)
 
-        from governance.mocking import Mock
+        from governance.mocking import MockServer
         from governance.processes.celery_parts import scheduler, workers
         from governance.processes.lifecycle import call_runtime, run
 
-        served = Mock(fakes, consent_refusal_rate, seed)
-        banner = served.banner(address.url)
-        parts = (served.upstream, call_runtime, workers, scheduler, web_part(address, served.application))
+        server = MockServer(fakes, consent_refusal_rate, seed)
+        banner = server.banner(address.url)
+        parts = (server.upstream, call_runtime, workers, scheduler, web_part(address, server.application))
         run(*parts, when_ready=lambda: show(banner))

@@ -1,4 +1,4 @@
-"""Results go to standard output, and everything meant only for a person to standard error."""
+"""Terminal output. `show` prints results to standard output, and `tell` prints hints and errors to standard error."""
 
 import re
 from collections.abc import Mapping
@@ -23,8 +23,8 @@ def tell(text: str) -> None:
 
 
 def show_finding(finding: Mapping[str, Any]) -> None:
-    place = ":".join(str(part) for part in (finding.get("file"), finding.get("line")) if part)
-    show(f"{place + ': ' if place else ''}{finding['severity']}: {finding['message']}\n    Fix: {finding['fix']}")
+    location = ":".join(str(part) for part in (finding.get("file"), finding.get("line")) if part)
+    show(f"{location + ': ' if location else ''}{finding['severity']}: {finding['message']}\n    Fix: {finding['fix']}")
 
 
 def save(path: Path, content: bytes) -> None:

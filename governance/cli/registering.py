@@ -1,4 +1,4 @@
-"""Manifests to a server, and back."""
+"""Commands that register manifests with a server, and download them from it."""
 
 import contextlib
 import time
@@ -9,14 +9,14 @@ import click
 
 from governance import environment
 from governance.cli.authoring import load_local, manifest_paths, show_errors
-from governance.cli.connection import body_of, name_and_version, tell_failure, with_client
+from governance.cli.connection import body_or_exit, name_and_version, tell_failure, with_client
 from governance.cli.output import save, show, show_finding, tell
 from skills_app.client import Client, UnreachableError
 
 if TYPE_CHECKING:
     from skills_app.toolchain.files import LocalManifest
 
-_LOOK_SECONDS = 0.3
+_POLL_SECONDS = 0.3
 _RETRY_SECONDS = 2
 
 
@@ -58,8 +58,8 @@ class _Watcher:
     def __init__(self, client: Client, paths: tuple[Path, ...]) -> None:
         self._client, self._paths = client, paths
         self._schemas: list[Path] = []
-        # The digest that the server has of each name and version.
-        self._sent: dict[str, str] = {}
+        # Maps each "name@version" to the digest that the server has accepted.
+        self._sent_digests: dict[str, str] = {}
 
     def run(self) -> None:
         from skills_app.toolchain.files import stamps_of
@@ -69,7 +69,7 @@ class _Watcher:
         tell("Watching for changes. Press Ctrl-C to stop.")
         handled, last, is_unavailable = None, None, False
         while True:
-            # Only once two looks agree, so that a file is not read while it is being saved.
+            # Wait until two polls see the same files, so that a file is not read while it is being saved.
             if (stamps := stamps_of([*self._paths, *self._schemas])) == last and stamps != handled:
                 try:
                     handled, is_unavailable = stamps if self._send_changes() else None, False
@@ -79,10 +79,10 @@ class _Watcher:
                     is_unavailable = True
                 time.sleep(0 if handled == stamps else _RETRY_SECONDS)
             last = stamps
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_POLL_SECONDS)
 
     def _send_changes(self) -> bool:
-        """False if the server failed, so that it is worth trying again."""
+        """Registers the manifests that changed. Returns False after a server error (5xx), which is worth a retry."""
         from skills_app.toolchain.file_sets import FileSet
         from skills_app.toolchain.files import load_paths
 
@@ -91,16 +91,16 @@ class _Watcher:
         show_errors(loaded)
         statuses = [200]
         for local in files.dependencies_first():
-            if (manifest := local.manifest) and self._sent.get(str(manifest)) != manifest.digest:
+            if (manifest := local.manifest) and self._sent_digests.get(str(manifest)) != manifest.digest:
                 statuses.append(409 if files.clashes(local) else _register(self._client, local))
                 if statuses[-1] < 300:
-                    self._sent[str(manifest)] = manifest.digest
+                    self._sent_digests[str(manifest)] = manifest.digest
         if 401 in statuses:
             raise click.exceptions.Exit(1)
         if all(local.manifest for local in loaded):
-            for gone in sorted(self._sent.keys() - {str(local.manifest) for local in loaded}):
-                tell(f"No file holds {gone} any more. It stays on the server until it is deleted there.")
-                del self._sent[gone]
+            for removed in sorted(self._sent_digests.keys() - {str(local.manifest) for local in loaded}):
+                tell(f"No file holds {removed} any more. It stays on the server until it is deleted there.")
+                del self._sent_digests[removed]
         return max(statuses) < 500
 
 
@@ -109,9 +109,9 @@ class _Watcher:
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="By default, standard output.")
 @with_client
 def download(client: Client, skill: str, output: Path | None) -> None:
-    """Get a version as one manifest, which registers unchanged."""
+    """Download a version as a single manifest file, which can be registered again as it is."""
     name, number = name_and_version(skill)
-    content = body_of(client.manage("GET", "skills", name, "versions", number, "manifest"))
+    content = body_or_exit(client.manage("GET", "skills", name, "versions", number, "manifest"))
     if output:
         save(output, content)
     else:

@@ -1,4 +1,4 @@
-"""Commands that are clients of a server, through SKILLWARD_URL and SKILLWARD_KEY."""
+"""Commands that call, grant and release skills on a running server."""
 
 import os
 import secrets
@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from governance.cli.connection import body_of, name_and_version, with_client
+from governance.cli.connection import body_or_exit, name_and_version, with_client
 from governance.cli.output import show, tell
 from skills_app.client import Client
 from skills_app.formats.exact_numbers import dumps
@@ -30,7 +30,7 @@ def end_user_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--dry-run", is_flag=True, help="Make every check, and contact no upstream.")
 @with_client
 def call(client: Client, skill: str, given: str, user: str, consent_token: str, context: str, dry_run: bool) -> None:
-    """Call a skill and print its reply. With - as JSON, the input is read from standard input."""
+    """Call a skill and print its reply. Give - as JSON to read the input from standard input."""
     name, _, version = skill.partition("@")
     headers = {
         "X-Skill-Context-ID": context or f"cli-{secrets.token_hex(4)}",
@@ -42,7 +42,7 @@ def call(client: Client, skill: str, given: str, user: str, consent_token: str, 
     on_waiting = partial(tell, "It waits for an owner or security to approve it.")
     response = client.call(name, version, body, headers, on_waiting)
     show(dumps(response.body, indent=2, ensure_ascii=False))
-    call_id = body_of(response)["execution_metadata"]["call_id"]
+    call_id = body_or_exit(response)["execution_metadata"]["call_id"]
     tell(f"Next: see its record at {client.url}/admin/skills_app/call/{call_id}/change/")
 
 
@@ -53,7 +53,7 @@ def call(client: Client, skill: str, given: str, user: str, consent_token: str, 
 @with_client
 def grant(client: Client, name: str, account: str, right: str) -> None:
     """Give an account a right on a skill."""
-    granted = body_of(client.manage("POST", "skills", name, "grants", body={"account": account, "right": right}))
+    granted = body_or_exit(client.manage("POST", "skills", name, "grants", body={"account": account, "right": right}))
     show(f"{account} may {right} {name}.")
     tell(f"Next: {granted['next_step']}")
 
@@ -66,19 +66,19 @@ def grant(client: Client, name: str, account: str, right: str) -> None:
 @click.option("--reason", default="", help="For the audit log.")
 @with_client
 def release(client: Client, skill: str, ratio: float | None, force: bool, waive_traffic: bool, reason: str) -> None:
-    """Move a version one step on: to review, to staging, to active, or to another share of users."""
+    """Move a version to its next stage: review, staging or active. For an active version, change its share."""
     name, number = name_and_version(skill)
     path = ("skills", name, "versions", number)
-    version = body_of(client.manage("GET", *path))
+    version = body_or_exit(client.manage("GET", *path))
     if force or version["status"] not in ("dev", "active"):
         move = {"traffic_ratio": ratio, "force": force, "waive_traffic": waive_traffic, "reason": reason}
-        version = body_of(client.manage("POST", *path, "status", body={"status": "active", **move}))
+        version = body_or_exit(client.manage("POST", *path, "status", body={"status": "active", **move}))
     elif version["status"] == "dev":
         version = _leave_dev(client, path, version, reason)
     elif ratio is not None:
         share = {"version": number, "traffic_ratio": ratio, "reason": reason}
-        body_of(client.manage("PATCH", "skills", name, "rollout", body=share))
-        version = body_of(client.manage("GET", *path))
+        body_or_exit(client.manage("PATCH", "skills", name, "rollout", body=share))
+        version = body_or_exit(client.manage("GET", *path))
     is_active = version["status"] == "active"
     where = f"active for {version['traffic_ratio'] * 100:g}% of users" if is_active else "in staging"
     show(f"{skill} is {where}{' (forced)' if version['forced'] else ''}.")
@@ -89,7 +89,7 @@ def _leave_dev(client: Client, path: tuple[str, ...], version: dict[str, Any], r
     if not version["review_requested_at"] and all(review["role"] != "security" for review in version["reviews"]):
         asked = client.manage("POST", *path, "review-request")
         if asked.ok:
-            # Scripts take 0 to mean that the version moved.
+            # Exit with 1, because scripts read 0 as meaning that the version changed status.
             tell(f"It stays in dev, and is now in security's inbox.\nNext: {asked.body['next_step']}")
             raise click.exceptions.Exit(1)
-    return body_of(client.manage("POST", *path, "status", body={"status": "staging", "reason": reason}))
+    return body_or_exit(client.manage("POST", *path, "status", body={"status": "staging", "reason": reason}))

@@ -1,5 +1,3 @@
-"""Rules to and from a file, through a server."""
-
 import sys
 from typing import IO
 from urllib.parse import urlencode
@@ -7,21 +5,21 @@ from urllib.parse import urlencode
 import click
 
 from governance import environment
-from governance.cli.connection import body_of, with_client
+from governance.cli.connection import body_or_exit, with_client
 from governance.cli.output import show, show_finding, tell
 from skills_app.client import Client
 
 
 @click.group()
 def policies() -> None:
-    """Keep rules in a YAML file."""
+    """Export rules to a YAML file, or load them from one."""
 
 
 @policies.command()
 @with_client
 def export(client: Client) -> None:
     """Write every rule to standard output."""
-    sys.stdout.buffer.write(body_of(client.manage("GET", "policies", "export")))
+    sys.stdout.buffer.write(body_or_exit(client.manage("GET", "policies", "export")))
     tell("Next: edit them, and apply the file with: skillward policies load FILE")
 
 
@@ -32,7 +30,7 @@ def export(client: Client) -> None:
 @click.option("--reason", default="", help="For the audit log.")
 @with_client
 def load(client: Client, file: IO[bytes], prune: bool, dry_run: bool, reason: str) -> None:
-    """Create and update rules by name. All of the file takes effect, or none."""
+    """Create and update rules from FILE, matching them by name. If any rule has an error, nothing changes."""
     query = urlencode({"prune": prune, "dry_run": dry_run, "reason": reason}, errors="replace")
     content = file.read(environment.limits().manifest_bytes + 1)
     kind = "application/json" if file.name.lower().endswith(".json") else "application/yaml"
@@ -41,7 +39,7 @@ def load(client: Client, file: IO[bytes], prune: bool, dry_run: bool, reason: st
         for finding in findings:
             show_finding(finding | {"file": file.name})
         raise click.ClickException("No rule was changed. Correct the errors and load it again.")
-    for outcome, names in body_of(response).items():
+    for outcome, names in body_or_exit(response).items():
         for name in names:
             show(f"{'kept, though not in the file' if outcome == 'others' else outcome}: {name}")
     if dry_run:

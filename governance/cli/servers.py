@@ -1,4 +1,4 @@
-"""Commands that run the platform."""
+"""Commands that migrate the database and start the server's processes."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from governance import environment
-from governance.cli.backups import tell_of_restore
+from governance.cli.backups import report_restore
 from governance.cli.output import show
 from governance.dependencies import check_dependencies
 from governance.home import StartupError
@@ -29,7 +29,7 @@ port_option = click.option(
 @host_option
 @port_option
 def up(demo: bool, host: str, port: int) -> None:
-    """Migrate, then run web, worker and scheduler until SIGTERM."""
+    """Migrate the database, then run the web server, worker and scheduler in one process until SIGTERM."""
     run_all_parts(host, port, demo=demo)
 
 
@@ -53,7 +53,7 @@ def run_all_parts(host: str, port: int, *, demo: bool = False, first_parts: Sequ
     banner = f"Skillward is ready at {url}\n\n  Admin     {url}/admin/\n  API docs  {url}/api/docs\n"
     if demo:
         example = Demo(url)
-        parts = [example.upstream, *parts[:-1], example.activity, parts[-1]]
+        parts = [example.upstream, *parts[:-1], example.skills_and_traffic, parts[-1]]
         banner += example.banner
     else:
         banner += _first_admin_hint(address)
@@ -72,7 +72,7 @@ def migrate(restored: bool) -> None:
     if restored:
         from skills_app.installation.actions.restores import record_restore
 
-        tell_of_restore(record_restore(None))
+        report_restore(record_restore(None))
     show("The database is up to date.")
 
 
@@ -81,7 +81,7 @@ def migrate(restored: bool) -> None:
 @port_option
 @click.option("--workers", default=1, show_default=True, type=click.IntRange(1, 64), help="Web processes.")
 def serve(host: str, port: int, workers: int) -> None:
-    """Run the web part alone."""
+    """Run only the web server."""
     from governance.processes.web import free_address, supervise
 
     address = free_address(host, port)
@@ -95,7 +95,7 @@ def serve(host: str, port: int, workers: int) -> None:
 
 @click.command()
 def worker() -> None:
-    """Run calls and scheduled jobs."""
+    """Run a worker, which carries out calls and scheduled jobs."""
     _open_shared_database()
     from governance.processes.celery_parts import workers
     from governance.processes.lifecycle import call_runtime, run
@@ -105,7 +105,7 @@ def worker() -> None:
 
 @click.command()
 def scheduler() -> None:
-    """Send the scheduled jobs to workers."""
+    """Run the scheduler, which sends scheduled jobs to the workers."""
     _open_shared_database()
     from governance.processes import celery_parts
     from governance.processes.lifecycle import run
@@ -154,8 +154,8 @@ def web_part(address: "Address", application: "ASGIApp | None" = None) -> "Part"
     from django.conf import settings
 
     from governance import asgi
-    from governance.processes.web import listening
+    from governance.processes.web import serve_http
 
     settings.OWN_URL = address.url
     settings.ALLOWED_HOSTS.append(address.url.removeprefix("http://").rpartition(":")[0])
-    return lambda process: listening(address, application or asgi.application, process.lost)
+    return lambda process: serve_http(address, application or asgi.application, process.part_ended)

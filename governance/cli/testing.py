@@ -1,5 +1,3 @@
-"""`skillward test`."""
-
 from collections import Counter
 from itertools import chain
 from pathlib import Path
@@ -7,12 +5,12 @@ from pathlib import Path
 import click
 
 from governance import environment
-from governance.cli.connection import body_of, name_and_version, with_client
+from governance.cli.connection import body_or_exit, name_and_version, with_client
 from governance.cli.output import save, show, tell
 from governance.cli.remote import end_user_options
 from skills_app.client import Client
 
-_MARKS = {"passed": "ok  ", "failed": "FAIL", "skipped": "skip"}
+_VERDICT_LABELS = {"passed": "ok  ", "failed": "FAIL", "skipped": "skip"}
 
 
 @click.command()
@@ -25,26 +23,26 @@ _MARKS = {"passed": "ok  ", "failed": "FAIL", "skipped": "skip"}
 def test(
     client: Client, skill: str, junit: Path | None, run_writes: bool, exact: bool, user: str, consent_token: str
 ) -> None:
-    """Run a version's examples and the cases at its schema's edges, and check the skills that need it."""
+    """Test a version with its examples and its schema's boundary values, and check the skills that depend on it."""
     from skills_app.manifests.manifest import Manifest
     from skills_app.toolchain.cases import cases_for
     from skills_app.toolchain.junit import as_junit
     from skills_app.toolchain.trials import Trial, results_for_dependents
 
     name, number = name_and_version(skill)
-    version = body_of(client.manage("GET", "skills", name, "versions", number))
-    fits = body_of(client.manage("GET", "skills", name, "versions", number, "dependents"))["results"]
+    version = body_or_exit(client.manage("GET", "skills", name, "versions", number))
+    fits = body_or_exit(client.manage("GET", "skills", name, "versions", number, "dependents"))["results"]
     manifest, dry_run = Manifest(version["manifest"]), not (version["read_only"] or run_writes)
     if dry_run:
         tell(f"{skill} writes, so these are dry runs and no output is checked. --run-writes would really run them.")
     headers = {"X-User-ID": user, "X-User-Consent-Token": consent_token}
-    # A skill that touches nothing gives the same each time.
+    # A skill with no side effects always gives the same output, so its examples are compared exactly.
     trial = Trial(client, manifest, headers, dry_run, exact or version["side_effects"] == ["none"])
     results = []
     for result in chain(trial.run(cases_for(manifest, environment.limits().input_bytes)), results_for_dependents(fits)):
         results.append(result)
         detail = result.detail.replace("\n", "\n      ")
-        show(f"{_MARKS[result.verdict]}  {result.name}" + (f": {detail}" if detail else ""))
+        show(f"{_VERDICT_LABELS[result.verdict]}  {result.name}" + (f": {detail}" if detail else ""))
     counts = Counter(result.verdict for result in results)
     show(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped.")
     if junit:

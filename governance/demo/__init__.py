@@ -1,1 +1,1 @@
-"""Example skills on a small bundled upstream, and one account for each role."""
+"""The demo: example skills that call a small bundled upstream, and one account for each role."""

@@ -1,4 +1,4 @@
-"""The demo's accounts. Their generated secrets are kept encrypted in the home, so that each start can print them."""
+"""The demo's accounts. Their keys and passwords are kept encrypted in SKILLWARD_HOME, so every start can print them."""
 
 import json
 import secrets
@@ -35,7 +35,7 @@ def ensure_accounts() -> dict[Role, DemoAccount]:
     for role in Role:
         if role not in known or not Account.objects.filter(name=known[role].name).exists():
             known[role] = _create(role)
-            write_private(path, encrypt(json.dumps({role: asdict(sign_in) for role, sign_in in known.items()})))
+            write_private(path, encrypt(json.dumps({role: asdict(demo) for role, demo in known.items()})))
     return known
 
 

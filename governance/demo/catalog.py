@@ -1,4 +1,4 @@
-"""The demo's skills. They are added once, by the usual steps, and whatever people then do to them stays."""
+"""Adds the demo's skills through the normal release steps, on the first start only, so that later edits are kept."""
 
 from pathlib import Path
 
@@ -17,35 +17,35 @@ from skills_app.releases.actions.rollouts import update_rollout
 from skills_app.releases.actions.statuses import set_status
 
 _MANIFESTS = Path(__file__).with_name("skills")
-CALLER = "demo-traffic"
+TRAFFIC_AGENT = "demo-traffic"
 
 
-def ensure_skills(sign_ins: dict[Role, DemoAccount]) -> tuple[int, bool]:
-    """Returns the id of the agent that makes the demo's own calls, and whether this is the first start."""
-    if caller := Account.objects.filter(name=CALLER).first():
+def ensure_skills(accounts: dict[Role, DemoAccount]) -> tuple[int, bool]:
+    """Returns the id of the agent that sends the demo's traffic, and whether the skills it calls were just added."""
+    if caller := Account.objects.filter(name=TRAFFIC_AGENT).first():
         return caller.pk, False
-    caller = create_account(actor=HOST, name=CALLER, roles=[Role.AGENT], password=None)
-    people = {role: sign_in.account for role, sign_in in sign_ins.items()}
+    caller = create_account(actor=HOST, name=TRAFFIC_AGENT, roles=[Role.AGENT], password=None)
+    people = {role: demo.account for role, demo in accounts.items()}
     added: set[str] = set()
     callers = (caller, people[Role.AGENT], people[Role.OWNER], people[Role.ADMIN])
     for path in [*sorted(_MANIFESTS.glob("*.skill.yaml")), *_MANIFESTS.glob("workflows/*.skill.yaml")]:
         if path.parent.name == "workflows" and not added >= {"send_email", "track_parcel"}:
-            continue  # Its steps would be someone's own skills.
+            continue  # The workflow's steps would call a user's own skills that have the same names.
         if not Skill.objects.filter(name=path.name.partition(".")[0]).exists():
-            added.add(_release(people, _propose(people, path)).skill.name)
-    # With the foundation skills, which the host itself released.
+            added.add(_release(people, _submit_for_review(people, path)).skill.name)
+    # Grants also cover the foundation skills, which are the ones that HOST released.
     skills = list(Skill.objects.filter(Q(name__in=added) | Q(versions__status_by=HOST.name)).distinct())
     for holder in callers:
         grant_right(actor=people[Role.ADMIN], skills=skills, holder=holder, right=Right.CALL)
     if "send_email" in added:
-        _propose(people, _MANIFESTS / "next/send_email.skill.yaml")
+        _submit_for_review(people, _MANIFESTS / "next/send_email.skill.yaml")
     if "track_parcel" in added:
-        _release(people, _propose(people, _MANIFESTS / "next/track_parcel.skill.yaml"))
+        _release(people, _submit_for_review(people, _MANIFESTS / "next/track_parcel.skill.yaml"))
         update_rollout(actor=people[Role.OWNER], name="track_parcel", ramp={"steps": [0.2, 0.5, 1.0]})
     return caller.pk, added >= {"send_email", "track_parcel"}
 
 
-def _propose(people: dict[Role, Account], path: Path) -> Version:
+def _submit_for_review(people: dict[Role, Account], path: Path) -> Version:
     author = people[Role.AUTHOR]
     version = register_version(actor=author, file=SourceFile(path.name, path.read_bytes()), schemas={}).version
     return request_review(actor=author, name=version.skill.name, number=version.number)

@@ -1,4 +1,4 @@
-"""Real calls with made-up users, so that the demo's review and rollout have something to show."""
+"""Sends real calls for fictional users, so that the demo's review and rollout pages have data to show."""
 
 import asyncio
 import contextlib
@@ -12,12 +12,12 @@ from skills_app.calls.runtime import Runtime
 from skills_app.errors import SkillwardError
 from skills_app.formats.jsontext import to_json
 
-_FIRST_CALLS, _MAX_CALLS = 200, 3600
+_HISTORY_CALLS, _MAX_CALLS = 200, 3600
 _SUBJECTS = ("Your parcel", "您的快递已发出", "A receipt", "Your parcel has left our warehouse, and arrives on Friday")
 
 
 async def send_traffic(runtime: Runtime, agent_id: int, *, with_history: bool) -> None:
-    """One call a second while track_parcel is split between two versions, for an hour at most."""
+    """Sends one call a second while track_parcel has two active versions, and stops after about an hour."""
 
     async def call(name: str, given: dict[str, Any]) -> None:
         request = CallRequest(name, None, to_json(given).encode(), "demo", f"visitor-{random.randrange(2000)}")
@@ -31,7 +31,7 @@ async def send_traffic(runtime: Runtime, agent_id: int, *, with_history: bool) -
         if with_history:
             for subject in _SUBJECTS * 3:
                 await call("send_email", {"to": "someone@example.com", "subject": subject, "text": "An example."})
-            for _ in range(_FIRST_CALLS):
+            for _ in range(_HISTORY_CALLS):
                 await track()
         for _ in range(_MAX_CALLS):
             await asyncio.sleep(1)

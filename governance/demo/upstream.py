@@ -1,4 +1,4 @@
-"""A small API with made-up data, for the example skills to call."""
+"""A small API with fake data, which the demo's skills call."""
 
 import secrets
 import zlib
@@ -40,5 +40,5 @@ async def _track_parcel(request: web.Request) -> web.Response:
 
 
 async def _send_email(request: web.Request) -> web.Response:
-    """Nothing is sent."""
+    """Pretends to send an email."""
     return web.json_response({"message_id": secrets.token_hex(8)}, headers={"X-Consumed-Resources": '{"emails": 1}'})

@@ -1,4 +1,4 @@
-"""What Django's commands for accounts share. Ours replace them, so that each change is checked and audited."""
+"""Shared by createsuperuser and changepassword, which replace Django's so that changes are checked and audited."""
 
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +21,7 @@ class AccountCommand(BaseCommand):
 
 
 def ask(label: str, check: Callable[[str], str], **options: Any) -> str:
-    """Asks until `check` accepts the answer."""
+    """Prompts until `check` accepts the answer, and returns what `check` returns."""
 
     def checked(typed: str) -> str:
         try:

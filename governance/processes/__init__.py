@@ -1,1 +1,1 @@
-"""The long-running processes. Each is some of the same parts on one event loop."""
+"""The long-running processes. Each runs a choice of parts, such as the web server or the workers, on one event loop."""

@@ -1,4 +1,4 @@
-"""Celery's workers and scheduler, as threads beside the event loop."""
+"""Runs Celery's workers and scheduler as threads beside the event loop."""
 
 import asyncio
 import contextlib
@@ -20,20 +20,20 @@ from skills_app.tasks import dispatcher
 logger = logging.getLogger(__name__)
 
 _JOIN_SECONDS = 0.2
-_SECONDS_FOR_A_LAST_READ = 5
+_LAST_READ_SECONDS = 5
 _RECONNECT_SECONDS = 0.5
 
 
 class _Consumer(Consumer):
     def ensure_connected(self, conn: Any) -> Any:
-        """Celery's own backs off to 30 s, for which calls would wait though Redis is back."""
-        waits = {"interval_start": _RECONNECT_SECONDS, "interval_step": 0, "interval_max": _RECONNECT_SECONDS}
+        """Reconnects at a short, fixed interval. Celery's backoff could delay calls for 30 s after Redis is back."""
+        intervals = {"interval_start": _RECONNECT_SECONDS, "interval_step": 0, "interval_max": _RECONNECT_SECONDS}
         self.first_connection_attempt = False
-        return conn.ensure_connection(callback=state.maybe_shutdown, **waits)
+        return conn.ensure_connection(callback=state.maybe_shutdown, **intervals)
 
 
 class _Scheduler(beat.Scheduler):
-    """Skips a tick that cannot be sent, and logs an outage once."""
+    """A scheduler that skips a job when the broker is unavailable, and logs each outage only once."""
 
     producer = None
     _failing = False
@@ -49,12 +49,12 @@ class _Scheduler(beat.Scheduler):
             self._failing = False
 
 
-def _start(process: Process, name: str, work: Callable[[], None]) -> threading.Thread:
+def _start_thread(process: Process, name: str, work: Callable[[], None]) -> threading.Thread:
     def run() -> None:
         try:
             work()
         finally:
-            process.lost(name)
+            process.part_ended(name)
 
     thread = threading.Thread(target=run, name=name, daemon=True)
     thread.start()
@@ -62,25 +62,25 @@ def _start(process: Process, name: str, work: Callable[[], None]) -> threading.T
 
 
 def _stop_consumers() -> None:
-    # A controller's own stop() hangs when it is called from another thread.
+    # WorkController.stop() hangs when called from another thread. This flag takes an exit code, so 0 means stop.
     state.should_stop = 0
 
 
 @contextlib.asynccontextmanager
 async def workers(process: Process) -> AsyncIterator[None]:
-    """A consumer for each queue, so that scheduled jobs never wait behind calls."""
+    """Runs one consumer for each queue, so that scheduled jobs never wait behind calls."""
 
     async def drain() -> None:
         _stop_consumers()
-        await dispatcher().drain(lambda: asyncio.to_thread(threads[0].join, _SECONDS_FOR_A_LAST_READ))
+        await dispatcher().drain(lambda: asyncio.to_thread(threads[0].join, _LAST_READ_SECONDS))
 
     current_runtime().when_draining.append(drain)
     dispatcher()
     threads: list[threading.Thread] = []
     for queue in (CALLS_QUEUE, JOBS_QUEUE):
-        # A consumer takes its queues from its app, so each has its own.
-        own = type(app)(queue, fixups=[], set_as_current=False, changes=dict(app.conf.changes))
-        controller = own.WorkController(
+        # A consumer reads its list of queues from its Celery app, so each consumer needs a separate app.
+        queue_app = type(app)(queue, fixups=[], set_as_current=False, changes=dict(app.conf.changes))
+        controller = queue_app.WorkController(
             pool_cls="solo",
             consumer_cls=_Consumer,
             concurrency=1,
@@ -90,7 +90,7 @@ async def workers(process: Process) -> AsyncIterator[None]:
             without_mingle=True,
             without_gossip=True,
         )
-        threads.append(_start(process, f"worker for {queue}", controller.start))
+        threads.append(_start_thread(process, f"worker for {queue}", controller.start))
     try:
         yield
     finally:
@@ -102,7 +102,7 @@ async def workers(process: Process) -> AsyncIterator[None]:
 @contextlib.asynccontextmanager
 async def scheduler(process: Process) -> AsyncIterator[None]:
     service = beat.Service(app, max_interval=1, scheduler_cls=_Scheduler)
-    _start(process, "scheduler", service.start)
+    _start_thread(process, "scheduler", service.start)
     try:
         yield
     finally:

@@ -1,4 +1,4 @@
-"""Starts a process's parts in order, and stops them in reverse on SIGTERM."""
+"""Starts a process's parts in order, and stops them in reverse on SIGTERM. A part is an async context manager."""
 
 import asyncio
 import contextlib
@@ -31,17 +31,18 @@ class Process:
         self._stopping = False
 
     def stop(self) -> None:
-        """From any thread."""
+        """Asks the process to stop. Any thread may call this."""
         self._stopping = True
         self._loop.call_soon_threadsafe(self._stop.set)
 
-    def lost(self, part: str) -> None:
-        """A process that has lost a part ends, so that its supervisor can start a whole one."""
+    def part_ended(self, part: str) -> None:
+        """Stops the process with a failure if a part ends unexpectedly, so that its supervisor can restart it."""
         if not self._stopping:
             self.failure = f"The {part} stopped unexpectedly."
             self.stop()
 
     async def wait(self) -> None:
+        """Waits for `stop`. Meanwhile touches the heartbeat file, if one is set, while the health checks pass."""
         while not self._stop.is_set():
             if settings.HEARTBEAT_PATH and (self.runtime is None or all((await self.runtime.checks()).values())):
                 try:
@@ -66,15 +67,15 @@ async def call_runtime(process: Process) -> AsyncIterator[None]:
 
 
 def run(*parts: Part, when_ready: Callable[[], None]) -> None:
-    import governance.celery  # noqa: F401  Every process sends or takes tasks.
+    import governance.celery  # noqa: F401  Configures the Celery app, which every process uses.
 
-    _allow_many_sockets()
+    _raise_open_file_limit()
     if failure := uvloop.run(_run(parts, when_ready)):
         raise StartupError(failure)
 
 
-def _allow_many_sockets() -> None:
-    """A login's usual limit on open files is lower than the calls that one process may hold."""
+def _raise_open_file_limit() -> None:
+    """Raises the soft limit, because the usual default allows fewer sockets than one process's calls may need."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
     if 0 <= soft < wanted:
@@ -83,19 +84,19 @@ def _allow_many_sockets() -> None:
 
 async def _run(parts: tuple[Part, ...], when_ready: Callable[[], None]) -> str:
     process, loop = Process(), asyncio.get_running_loop()
-    # Under `manage.py runserver`, Django's reloader has the main thread and its signals.
+    # Under `manage.py runserver`, Django's reloader owns the main thread and handles the signals.
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, process.stop)
     if parent := multiprocessing.parent_process():
-        threading.Thread(target=_stop_after, args=(parent, process), daemon=True).start()
+        threading.Thread(target=_stop_with_parent, args=(parent, process), daemon=True).start()
     async with AsyncExitStack() as stack:
         for part in parts:
             await stack.enter_async_context(part(process))
-        # What was imported lives for ever, and a call's own objects die young, so most collections would find nothing.
+        # Collect garbage less often: imported objects live for ever, and a call's objects are short-lived.
         gc.freeze()
         gc.set_threshold(20_000)
-        # A call needs the GIL some thirty times, and would wait 5 ms for each while a job or a page is at work.
+        # A call takes the GIL about 30 times. By default it would wait 5 ms each time while a job or a page runs.
         sys.setswitchinterval(0.0005)
         when_ready()
         await process.wait()
@@ -104,6 +105,6 @@ async def _run(parts: tuple[Part, ...], when_ready: Callable[[], None]) -> str:
     return process.failure
 
 
-def _stop_after(parent: multiprocessing.process.BaseProcess, process: Process) -> None:
+def _stop_with_parent(parent: multiprocessing.process.BaseProcess, process: Process) -> None:
     parent.join()
     process.stop()

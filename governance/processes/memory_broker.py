@@ -1,4 +1,4 @@
-"""Kombu's in-memory transport, changed so that a consumer is woken by a message instead of polling for one."""
+"""Kombu's in-memory transport, changed so that a consumer blocks until a message arrives instead of polling."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -8,7 +8,7 @@ from kombu.transport import memory
 
 class _WakingChannel(memory.Channel):
     def _get_many(self, queues: Iterable[str], timeout: float | None = None) -> None:
-        (queue,) = queues  # Each has a consumer of its own.
+        (queue,) = queues  # Each consumer reads exactly one queue.
         channel: Any = self
         channel.connection._deliver(channel._queue_for(queue).get(timeout=timeout), queue)
 

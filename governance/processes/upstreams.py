@@ -1,4 +1,4 @@
-"""Serves the made-up upstream of the demo or the mock."""
+"""Serves the fake upstream that the demo's or the mock's skills call."""
 
 import contextlib
 import socket
@@ -8,7 +8,7 @@ from aiohttp import web
 
 
 @contextlib.asynccontextmanager
-async def serving(app: web.Application, listener: socket.socket) -> AsyncIterator[None]:
+async def serve_upstream(app: web.Application, listener: socket.socket) -> AsyncIterator[None]:
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     await web.SockSite(runner, listener).start()

@@ -1,4 +1,4 @@
-"""The HTTP server, and several of them on one port."""
+"""The HTTP server (Granian), and a supervisor that runs several server processes on one port."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from governance.home import StartupError
 
 _MAX_CONNECTIONS = 4096
-_SECONDS_TO_FINISH_REPLIES = 5
+_SHUTDOWN_GRACE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Address:
 
 
 def free_address(host: str, port: int) -> Address:
-    """Granian would share a port that is in use without a word."""
+    """Resolves the address and checks that it is free, because Granian would silently share a port that is in use."""
     try:
         family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM), key=lambda found: found[0])
         with socket.create_server(address[:2], family=family) as probe:
@@ -44,18 +44,18 @@ def free_address(host: str, port: int) -> Address:
 
 
 @contextlib.asynccontextmanager
-async def listening(address: Address, application: ASGIApp, lost: Callable[[str], None]) -> AsyncIterator[None]:
-    answering: set[object] = set()
+async def serve_http(address: Address, application: ASGIApp, on_end: Callable[[str], None]) -> AsyncIterator[None]:
+    in_flight: set[object] = set()
 
-    async def counted(scope: Scope, receive: Receive, send: Send) -> None:
-        answering.add(request := object())
+    async def track_request(scope: Scope, receive: Receive, send: Send) -> None:
+        in_flight.add(request := object())
         try:
             await application(scope, receive, send)
         finally:
-            answering.remove(request)
+            in_flight.remove(request)
 
     server = Server(
-        counted,
+        track_request,
         address=address.ip,
         port=address.port,
         interface=Interfaces.ASGINL,
@@ -66,20 +66,20 @@ async def listening(address: Address, application: ASGIApp, lost: Callable[[str]
         log_dictconfig={"handlers": {}, "loggers": {"_granian": {"level": "ERROR"}}},
     )
     serving = asyncio.create_task(server.serve())
-    serving.add_done_callback(lambda _: lost("web server"))
-    await _until_it_accepts(address, serving)
+    serving.add_done_callback(lambda _: on_end("web server"))
+    await _wait_until_listening(address, serving)
     try:
         yield
     finally:
-        for _ in range(_SECONDS_TO_FINISH_REPLIES * 20):
+        for _ in range(_SHUTDOWN_GRACE_SECONDS * 20):
             await asyncio.sleep(0.05)
-            if not answering:
+            if not in_flight:
                 break
         server.stop()
         await serving
 
 
-async def _until_it_accepts(address: Address, serving: asyncio.Task[None]) -> None:
+async def _wait_until_listening(address: Address, serving: asyncio.Task[None]) -> None:
     while not serving.done():
         await asyncio.sleep(0.01)
         with contextlib.suppress(OSError):
@@ -90,7 +90,7 @@ async def _until_it_accepts(address: Address, serving: asyncio.Task[None]) -> No
 
 
 def supervise(count: int, serve: Callable[[], None]) -> None:
-    """Keeps `count` processes running `serve` until SIGTERM. They stop by themselves if this one is killed."""
+    """Keeps `count` child processes running `serve` until SIGTERM. They stop by themselves if the parent is killed."""
     context, stopping = multiprocessing.get_context("spawn"), []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, _: stopping.append(number))

@@ -1,1 +1,1 @@
-"""How people get a session: by password, by OIDC, or as the first admin."""
+"""Signing in: with a password, with OpenID Connect (OIDC), or by creating the first admin."""

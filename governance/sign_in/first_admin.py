@@ -1,4 +1,4 @@
-"""The page that creates the first admin. Only the server's own output has its link, which works once."""
+"""The page that creates the first admin. The server prints its secret link, which works until an account exists."""
 
 import hmac
 from typing import Any

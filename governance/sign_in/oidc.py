@@ -1,4 +1,4 @@
-"""Signing in at an OpenID Connect provider, by the code flow with PKCE."""
+"""Signing in through an OpenID Connect provider, using the authorization code flow with PKCE."""
 
 import logging
 from functools import cache
@@ -24,7 +24,7 @@ from skills_app.messages import msg, shorten
 
 logger = logging.getLogger(__name__)
 
-_SECONDS_TO_ANSWER = 10
+_TIMEOUT_SECONDS = 10
 _NEXT = "after_oidc"
 
 
@@ -39,7 +39,7 @@ def _client() -> Any:
     from authlib.integrations.django_client import OAuth
 
     provider = _provider()
-    options = {"scope": provider.scopes, "code_challenge_method": "S256", "default_timeout": _SECONDS_TO_ANSWER}
+    options = {"scope": provider.scopes, "code_challenge_method": "S256", "default_timeout": _TIMEOUT_SECONDS}
     return OAuth().register(
         "oidc",
         client_id=provider.client_id,
@@ -54,7 +54,7 @@ def _refuse(request: HttpRequest, cause: str, status: int) -> HttpResponse:
 
 
 def _failed(request: HttpRequest, error: Exception) -> HttpResponse:
-    """Whatever Authlib raises, of the network, the reply or the token, nobody is signed in."""
+    """Logs any error from Authlib and shows the failure page: 502 for a network error, and otherwise 403."""
     logger.warning("A sign-in by OIDC failed: %s", shorten(f"{type(error).__name__}: {error}", 300))
     if isinstance(error, OSError):
         return _refuse(request, msg("The identity provider cannot be reached, or gave no usable answer."), 502)
@@ -76,12 +76,12 @@ def _claims(request: HttpRequest, provider: IdentityProvider) -> dict[str, Any]:
     checked = {"iss": provider.issuer, "aud": provider.client_id}
     options = {name: {"essential": True, "values": [value]} for name, value in checked.items()}
     token = _client().authorize_access_token(request, claims_options=options)
-    # Without an ID token, `userinfo` would be whatever the reply called so, unchecked.
+    # Require an ID token. Without one, `userinfo` would be an unverified field of the provider's reply.
     claims = dict(token["id_token"] and token["userinfo"])
-    is_whole = {provider.groups_claim, provider.user_claim} <= claims.keys()
-    if not is_whole and "userinfo_endpoint" in _client().server_metadata:
-        more = _client().userinfo(token=token)
-        claims = {**more, **claims} if more["sub"] == claims["sub"] else claims
+    has_all_claims = {provider.groups_claim, provider.user_claim} <= claims.keys()
+    if not has_all_claims and "userinfo_endpoint" in _client().server_metadata:
+        userinfo = _client().userinfo(token=token)
+        claims = {**userinfo, **claims} if userinfo["sub"] == claims["sub"] else claims
     return claims
 
 

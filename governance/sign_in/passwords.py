@@ -1,4 +1,4 @@
-"""Signing in by password, and its throttling."""
+"""Signing in with a password, and the callbacks with which django-axes locks out repeated failures."""
 
 import ipaddress
 from typing import Any
@@ -18,7 +18,7 @@ from governance.admin.base import signed_in
 from policies.models import Account
 from skills_app.access.actions.accounts import change_own_password, name_in_attempts
 
-# For the catalog, since Django's own has lost its Chinese.
+# Never read. It puts this message in our translations, because Django's Chinese translations lack it.
 _TOO_SHORT = ngettext_lazy(
     "This password is too short. It must contain at least %d character.",
     "This password is too short. It must contain at least %d characters.",
@@ -68,12 +68,12 @@ class ChangePasswordView(PasswordChangeView):
         return redirect(self.back_to)
 
 
-def tried_name(request: HttpRequest, credentials: dict[str, Any] | None) -> str:
+def attempted_username(request: HttpRequest, credentials: dict[str, Any] | None) -> str:
     return name_in_attempts((credentials or {}).get("username") or "")
 
 
 def client_address(request: HttpRequest) -> str:
-    """Only what our own proxies added to X-Forwarded-For can be believed."""
+    """Returns the client's IP address. Only the X-Forwarded-For entries that our own proxies added are trusted."""
     hops = [*request.headers.get("X-Forwarded-For", "").split(","), request.META.get("REMOTE_ADDR", "")]
     try:
         return str(ipaddress.ip_address(hops[-1 - settings.PROXIES].strip()))

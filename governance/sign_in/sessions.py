@@ -6,6 +6,6 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 
-def fix_expiry(request: HttpRequest, **_: Any) -> None:
-    """Or each write to the session would renew it, and roles would outlive the provider's groups."""
+def set_fixed_expiry(request: HttpRequest, **_: Any) -> None:
+    """Stops writes from extending the session, which would let a person keep roles after leaving an OIDC group."""
     request.session.set_expiry(timezone.now() + timedelta(seconds=settings.SESSION_COOKIE_AGE))

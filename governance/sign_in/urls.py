@@ -8,9 +8,9 @@ from django.views.i18n import set_language
 from governance.sign_in import oidc
 from governance.sign_in.first_admin import PATH, first_admin
 from governance.sign_in.passwords import AdminSignInView, ChangePasswordView, SignInView
-from governance.sign_in.sessions import fix_expiry
+from governance.sign_in.sessions import set_fixed_expiry
 
-user_logged_in.connect(fix_expiry)
+user_logged_in.connect(set_fixed_expiry)
 
 _change_end_users_password = login_required(ChangePasswordView.as_view(back_to="consents"), login_url="consents_login")
 

@@ -24,7 +24,7 @@ class Command(AccountCommand):
         if options["email"]:
             self.stderr.write("Note: accounts have no email address, so --email is not kept.")
         if interactive:
-            name = _free_name(name) if name else ask("Name", _free_name)
+            name = _check_name(name) if name else ask("Name", _check_name)
             password = ask_for_password()
         if not name:
             raise CommandError("With --noinput, give --name.")
@@ -34,6 +34,6 @@ class Command(AccountCommand):
         return f"{account} is an admin, and can sign in at /admin/."
 
 
-def _free_name(typed: str) -> str:
+def _check_name(typed: str) -> str:
     check_new_account_name(name := Account.normalize_username(typed))
     return name

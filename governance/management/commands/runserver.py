@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Command(runserver.Command):
-    """Django's own server speaks WSGI, so it could serve neither the agents' routes nor run their calls."""
+    """Replaces Django's runserver, whose WSGI server can neither serve the agents' routes nor run their calls."""
 
     help = "Runs what `skillward up` does, and starts it again when the code changes."
     addr: str
@@ -27,14 +27,14 @@ class Command(runserver.Command):
         if not options["skip_checks"]:
             self.check()
         try:
-            run_all_parts(self.addr, int(self.port), first_parts=[self._remember])
+            run_all_parts(self.addr, int(self.port), first_parts=[self._track_process])
         except StartupError as error:
             self.stderr.write(f"Error: {error}")
-            # The reloader runs this on a thread, where sys.exit would end only the thread.
+            # The reloader runs this method on a thread, where sys.exit would end only that thread.
             os._exit(1)
 
     @contextlib.asynccontextmanager
-    async def _remember(self, process: "Process") -> AsyncIterator[None]:
+    async def _track_process(self, process: "Process") -> AsyncIterator[None]:
         self._running = process, threading.current_thread()
         try:
             yield
@@ -45,7 +45,7 @@ class Command(runserver.Command):
         try:
             super().run(**options)
         finally:
-            # The reloader is about to exit. Running calls end first, so that no write is left in doubt.
+            # The reloader is about to exit. Let running calls finish, so that no write's outcome is left unknown.
             if self._running:
                 process, thread = self._running
                 process.stop()
