@@ -1,4 +1,4 @@
-"""How long the dashboard and each list take with many skills, in every state, and many calls."""
+"""Measures how long the dashboard and each admin list take to load, with many calls and many skills in every state."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""The API that every benchmark calls, on loopback."""
+"""A fake air-quality API on loopback, which the benchmarks use as their upstream."""
 
 import asyncio
 import contextlib
@@ -45,7 +45,7 @@ def _serve(port: int) -> None:
 
 @contextlib.contextmanager
 def running_upstream() -> Iterator[str]:
-    """Gives its origin."""
+    """Runs the API in another process, and yields its origin."""
     upstream = multiprocessing.Process(target=_serve, args=(port := free_port(),), daemon=True)
     upstream.start()
     try:

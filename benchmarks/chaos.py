@@ -1,4 +1,4 @@
-"""Sends writes that must not be repeated while processes, Redis and PostgreSQL are killed, and counts what came of it.
+"""Sends non-repeatable writes while killing processes, Redis and PostgreSQL, and counts the lost and repeated writes.
 
 Everything that it starts is on loopback, and it signals only what it started.
 """
@@ -30,7 +30,7 @@ _FULL = {"writes": 5000, "rounds": 2, "lease": 15}
 
 
 class CountingUpstream:
-    """It acts on every request that it hears, whatever key comes with it."""
+    """An upstream that counts every request it receives, and ignores idempotency keys."""
 
     def __init__(self, chance: random.Random) -> None:
         self.heard: Counter[int] = Counter()
@@ -51,7 +51,7 @@ class CountingUpstream:
 
 
 async def _inject(faults: list[Fault], client: RetryingClient) -> int:
-    """Spreads the faults over the writes, and returns how many calls were in flight at them."""
+    """Spreads the faults over the writes, and returns the sum of the calls that were in flight at each fault."""
     in_flight, step = 0, client.writes // (len(faults) + 1)
     for index, fault in enumerate(faults, 1):
         await asyncio.to_thread(eventually, partial(client.has_begun, index * step), 600)
@@ -65,20 +65,20 @@ async def _inject(faults: list[Fault], client: RetryingClient) -> int:
     return in_flight
 
 
-def _tally(client: RetryingClient, heard: Counter[int]) -> Counter[str]:
-    tally: Counter[str] = Counter()
+def _count_outcomes(client: RetryingClient, heard: Counter[int]) -> Counter[str]:
+    counts: Counter[str] = Counter()
     for number in range(client.writes):
         reply = client.replies.get(number)
         if reply and reply["error"] and reply["error"]["code"] == "OUTCOME_UNKNOWN":
-            tally["unknown"] += 1
+            counts["unknown"] += 1
         elif reply and reply["status_code"] == 200 and heard[number] and reply["data"] == {"number": number}:
-            tally["succeeded"] += 1
+            counts["succeeded"] += 1
         elif reply and reply["error"] and not heard[number]:
-            tally["failed"] += 1
+            counts["failed"] += 1
         else:
-            tally["lost"] += 1  # It has no answer, or one that the upstream contradicts.
-        tally["sent twice"] += heard[number] > 1
-    return tally
+            counts["lost"] += 1  # The write got no answer, or an answer that the upstream's count contradicts.
+        counts["sent twice"] += heard[number] > 1
+    return counts
 
 
 def _recorded(server: Server, **query: object) -> int:
@@ -90,9 +90,9 @@ def _recorded(server: Server, **query: object) -> int:
 
 
 async def _run(
-    deployment: Deployment, urls: list[str], faults: list[Fault], tally: Counter[str], writes: int, seed: int
+    deployment: Deployment, urls: list[str], faults: list[Fault], counts: Counter[str], writes: int, seed: int
 ) -> list[str]:
-    """Returns the promises that were broken. A fault that makes a write of its own counts it in `tally`."""
+    """Runs the writes and returns the guarantees that were broken. A fault may add its own write to `counts`."""
     upstream, server = CountingUpstream(random.Random(seed)), Server(deployment.start())
     runner = await upstream.start()
     origin = server.allow(f"http://127.0.0.1:{upstream.port}")["origin"]
@@ -100,20 +100,20 @@ async def _run(
     async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {server.agent.key}"}) as session:
         client = RetryingClient(session, urls, skill, writes, random.Random(seed))
         in_flight, _ = await asyncio.gather(_inject(faults, client), client.send_all())
-    # Long enough for a call that was wrongly left behind to be taken up, and counted.
+    # Wait until the sweeper would have picked up any call that was wrongly left behind, so that it is counted.
     await asyncio.sleep(int(deployment.env["SKILLWARD_LEASE_SECONDS"]) + 3)
     await runner.cleanup()
 
-    tally.update(_tally(client, upstream.heard))
-    tally["lost"] += sum(_recorded(server, state=state) for state in ("queued", "running"))
-    figures = ", ".join(f"{name} {tally[name]}" for name in ("succeeded", "failed", "unknown", "lost", "sent twice"))
-    click.echo(f"  {figures} (in flight at the faults: {in_flight})")
+    counts.update(_count_outcomes(client, upstream.heard))
+    counts["lost"] += sum(_recorded(server, state=state) for state in ("queued", "running"))
+    summary = ", ".join(f"{name} {counts[name]}" for name in ("succeeded", "failed", "unknown", "lost", "sent twice"))
+    click.echo(f"  {summary} (in flight at the faults: {in_flight})")
     promises = {
-        "no call is lost": not tally["lost"],
-        "no call is sent twice": not tally["sent twice"],
-        f"at least {MIN_SUCCESS_RATE:.0%} succeed": tally["succeeded"] >= MIN_SUCCESS_RATE * writes,
-        "unknowns do not exceed the calls in flight at the faults": tally["unknown"] <= in_flight,
-        "each unknown waits to be settled": tally["unknown"] == _recorded(server, unsettled=True),
+        "no call is lost": not counts["lost"],
+        "no call is sent twice": not counts["sent twice"],
+        f"at least {MIN_SUCCESS_RATE:.0%} succeed": counts["succeeded"] >= MIN_SUCCESS_RATE * writes,
+        "unknowns do not exceed the calls in flight at the faults": counts["unknown"] <= in_flight,
+        "each unknown waits to be settled": counts["unknown"] == _recorded(server, unsettled=True),
     }
     return [promise for promise, kept in promises.items() if not kept]
 
@@ -123,16 +123,16 @@ def _trial(scaled: bool, seed: int, writes: int, rounds: int, lease: int) -> lis
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         postgres = stack.enter_context(contextlib.closing(Postgres())) if scaled else None
         deployment = stack.enter_context(contextlib.closing(Deployment(folder, postgres, LEASE_SECONDS=lease)))
-        urls, chance, tally = [deployment.url], random.Random(seed), Counter[str]()
+        urls, chance, counts = [deployment.url], random.Random(seed), Counter[str]()
         if scaled:
             deployment.commands += [["serve", "--port", port := free_port()], ["worker"]]
             urls.append(f"http://127.0.0.1:{port}")
         each_once = (
-            scaled_faults(deployment, lease, chance, tally) if scaled else embedded_faults(deployment, lease, chance)
+            scaled_faults(deployment, lease, chance, counts) if scaled else embedded_faults(deployment, lease, chance)
         )
         faults = each_once * rounds
         chance.shuffle(faults)
-        if broken := uvloop.run(_run(deployment, urls, faults, tally, writes, seed)):
+        if broken := uvloop.run(_run(deployment, urls, faults, counts, writes, seed)):
             click.echo(deployment.logs()[-20_000:], err=True)
         return broken
 

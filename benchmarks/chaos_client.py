@@ -1,4 +1,4 @@
-"""An agent that does what the manual says: one key for each write, sent again until it has an answer."""
+"""An agent that follows the docs: it gives each write an idempotency key, and resends it until it gets an answer."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""The faults of the chaos run. Each one ends with what it broke running again."""
+"""The faults that the chaos benchmark injects. Each fault restores what it broke before it returns."""
 
 import random
 import signal
@@ -31,14 +31,14 @@ def _kill(deployment: Deployment, command: str, chance: random.Random) -> None:
 def _pause(deployment: Deployment, command: str, lease: int, chance: random.Random) -> None:
     victim = chance.choice(deployment.running(command))
     victim.signal(signal.SIGSTOP)
-    time.sleep(lease + 4)  # The sweeper comes by every 2 s.
+    time.sleep(lease + 4)  # The sweeper runs every 2 s.
     victim.signal(signal.SIGCONT)
 
 
-def _freeze_while_connecting(deployment: Deployment, tally: Counter[str]) -> None:
-    """It makes a write of its own, to an upstream that can hold up a connection."""
+def _freeze_while_connecting(deployment: Deployment, counts: Counter[str]) -> None:
+    """Sends one extra write, to an upstream that can stall a connection, and counts it if it is lost or repeated."""
     heard = write_through_a_freeze(Server(deployment))
-    tally.update({"lost": heard == 0, "sent twice": heard > 1})
+    counts.update({"lost": heard == 0, "sent twice": heard > 1})
 
 
 def _restart(service: Any) -> None:
@@ -47,12 +47,12 @@ def _restart(service: Any) -> None:
     service.start()
 
 
-def scaled_faults(deployment: Deployment, lease: int, chance: random.Random, tally: Counter[str]) -> list[Fault]:
+def scaled_faults(deployment: Deployment, lease: int, chance: random.Random, counts: Counter[str]) -> list[Fault]:
     return [
         Fault("SIGKILL a worker", partial(_kill, deployment, "worker", chance)),
         Fault("SIGKILL a web server", partial(_kill, deployment, "serve", chance)),
         Fault("pause a worker past its lease", partial(_pause, deployment, "worker", lease, chance)),
-        Fault("freeze a worker while it connects", partial(_freeze_while_connecting, deployment, tally)),
+        Fault("freeze a worker while it connects", partial(_freeze_while_connecting, deployment, counts)),
         Fault("flush Redis", deployment.redis.client.flushall),
         Fault("SIGKILL and restart Redis", partial(_restart, deployment.redis)),
         Fault("restart PostgreSQL", partial(_restart, deployment.postgres)),
@@ -60,6 +60,6 @@ def scaled_faults(deployment: Deployment, lease: int, chance: random.Random, tal
 
 
 def embedded_faults(deployment: Deployment, lease: int, chance: random.Random) -> list[Fault]:
-    """The one process is web server, worker, broker and database at once."""
+    """Returns the faults for the embedded mode, where one process is the web server, worker, broker and database."""
     kill = Fault("SIGKILL the server", partial(_kill, deployment, "up", chance))
     return [kill, kill, Fault("pause the server past its lease", partial(_pause, deployment, "up", lease, chance))]

@@ -1,4 +1,4 @@
-"""Skillward with everything on, ContextForge and the bare upstream, in interleaved rounds."""
+"""Compares Skillward, with all its checks on, against ContextForge and the bare upstream, in interleaved rounds."""
 
 import statistics
 from collections import Counter
@@ -25,7 +25,7 @@ class Contest:
     rounds: int
 
     def calls(self, title: str, tool: str, concurrency: int) -> Counter[str]:
-        """Returns how many calls each answered."""
+        """Measures calls to one tool through each contestant, and returns how many calls each answered."""
         works = {_PEER: load.mcp_calls(self.peer.mcp_url, self.peer.admin.key, tool, may_fail=True)}
         works |= {name: load.mcp_calls(f"{each.url}/mcp", each.agent.key, tool) for name, each in self.ours.items()}
         return self.race(title, works | {_BARE: load.bare_calls(f"{self.stage.origin}/{tool}")}, concurrency)
@@ -39,7 +39,7 @@ class Contest:
         return Counter({name: sum(len(each.latencies) for each, _ in taken) for name, taken in turns.items()})
 
     def _turn(self, name: str, work: load.Work, concurrency: int, seconds: float) -> tuple[load.Round, float]:
-        """With the CPU-ms of each request, in the gateway's own processes."""
+        """Runs one round. Returns it with the CPU milliseconds per request that the gateway's processes used."""
         server = self.ours.get(name)
         leaders = leaders_of(server) if server else [self.peer.process.pid] if name == _PEER else []
         before, result = cpu_ms(leaders), load.run(work, concurrency, seconds)
@@ -71,7 +71,7 @@ def _report(title: str, turns: dict[str, list[tuple[load.Round, float]]]) -> Non
 
 def _check_records(ours: dict[str, Server], answered: Counter[str]) -> None:
     for name, server in ours.items():
-        # One call showed that the rules were loaded.
+        # The extra call is the one with which load_rules checked the rules.
         if set(found := recorded_calls(server)) != {answered[name] + 1}:
             raise click.ClickException(f"{name}: {answered[name] + 1} answered; sealed, counted and logged: {found}.")
         click.echo(f"{name}: all {found[0]:,} calls are sealed, counted and logged.")

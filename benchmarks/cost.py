@@ -1,4 +1,4 @@
-"""The CPU that a plain call costs with this source, against another commit's. Both use the installed libraries."""
+"""Compares the CPU cost of a plain call in this checkout and in another commit. Both use the installed libraries."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""Long polls beside calls; and, where the public test data is at hand, importing and searching."""
+"""Measures calls during many long polls and, if the public test data is present, importing and searching."""
 
 import asyncio
 import time
@@ -19,7 +19,7 @@ _POLLS, _SKILLS, _ROUNDS, _SECONDS = 500, 200, 5, 3
 
 
 async def _round(server: Server, url: str, changed: str, enabled: bool) -> tuple[float, float, float]:
-    """Calls a second without the polls and with them, and the seconds from a change until the last has its list."""
+    """Returns calls per second without and with the polls, and the seconds from a change to the last poll's answer."""
     work, headers = load.rest_calls(url, server.agent.key), {"Authorization": f"Bearer {server.agent.key}"}
     known = server.agent.request("GET", "/skills").headers["ETag"]
 

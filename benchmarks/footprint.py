@@ -1,4 +1,4 @@
-"""An embedded server's start, what it uses when idle, and its memory under long load."""
+"""Measures an embedded server's start-up time, its CPU and memory when idle, and its memory under long load."""
 
 import time
 

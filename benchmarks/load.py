@@ -1,4 +1,4 @@
-"""Clients that keep asking, and check every reply."""
+"""A load generator, whose clients send requests continuously and check every reply."""
 
 import asyncio
 import json
@@ -21,13 +21,13 @@ _HEADERS = {"Accept": "application/json, text/event-stream", "Content-Type": "ap
 
 @dataclass(frozen=True)
 class Work:
-    """`body` and `is_right` are given the request's number. With no body, it is a GET."""
+    """The requests to send. `body` and `is_right` receive the request's number. A request with no body is a GET."""
 
     url: str
     key: str
     body: Callable[[int], Any]
     is_right: Callable[[int, bytes], bool]
-    # The peer's wrong replies are counted. One of ours ends the benchmark.
+    # If true, as for ContextForge, wrong replies are counted. Otherwise a wrong reply ends the benchmark.
     may_fail: bool = False
 
 
@@ -51,7 +51,7 @@ def mcp_calls(url: str, key: str, tool: str, may_fail: bool = False) -> Work:
 
 
 def mcp_lists(url: str, key: str, tools: int) -> Work:
-    """Counted without parsing, which would take the client longer than the reply does."""
+    """Returns tools/list requests. The tools are counted without parsing, which would take longer than the request."""
     return Work(url, key, lambda n: _rpc(n, "tools/list"), lambda _, reply: reply.count(b'"outputSchema"') == tools)
 
 
@@ -61,7 +61,7 @@ def skill_lists(url: str, key: str, skills: int) -> Work:
 
 @dataclass
 class Round:
-    # Of the right replies, in seconds.
+    # The seconds that each correct reply took.
     latencies: list[float] = field(default_factory=list)
     wrong: int = 0
     seconds: float = 0
@@ -76,7 +76,7 @@ class Round:
 
 
 async def keep_asking(work: Work, concurrency: int, seconds: float = math.inf, requests: int = sys.maxsize) -> Round:
-    """It sends no more once either bound is reached, and its time runs until the last reply."""
+    """Sends requests until `seconds` or `requests` is reached. The round's time runs until the last reply arrives."""
     headers = _HEADERS | {"Authorization": f"Bearer {work.key}", "X-Skill-Context-ID": "benchmark", "X-User-ID": "u1"}
     result, began, numbers = Round(), time.perf_counter(), iter(range(requests))
 

@@ -1,4 +1,4 @@
-"""IBM's ContextForge, set up to do the least work that it can and to reach nothing outside."""
+"""Runs IBM's ContextForge for comparison, configured to do as little work as it can and to contact no other host."""
 
 import contextlib
 import os
@@ -34,7 +34,7 @@ class Peer:
     def __init__(self, stage: Stage, installed_in: Path) -> None:
         self._stage, self._bin, self._folder, self._port = stage, installed_in / "bin", stage.folder(), free_port()
         self._env = self._settings()
-        # Two workers would race to make its tables.
+        # The first start has one worker, because two would race to create the tables.
         self._stop(self._start(workers=1))
         self.process = self._start(workers=2)
         stage.callback(self._stop, self.process)
@@ -45,7 +45,7 @@ class Peer:
         self.mcp_url = f"{self.admin.url}/mcp/"
 
     def _settings(self) -> dict[str, str]:
-        # It reads the whole bundle of certificates again for each call, which would double its CPU.
+        # ContextForge rereads the CA bundle for each call. A full bundle would double its CPU, so it gets one CA.
         trustme.CA().cert_pem.write_to_path(bundle := self._folder / "one.pem")
         env = {name: secrets.token_urlsafe(40) for name in _SECRETS} | dict.fromkeys(_ON, "true")
         env |= dict.fromkeys(_OFF, "false") | {"SSL_CERT_FILE": str(bundle), "HOME": str(self._folder)}
@@ -60,7 +60,7 @@ class Peer:
     def _start(self, workers: int) -> subprocess.Popen[bytes]:
         command = [f"{self._bin}/gunicorn", "mcpgateway.main:app", "-k", "uvicorn.workers.UvicornWorker", "--preload"]
         command += ["-w", str(workers), "-b", f"127.0.0.1:{self._port}", "--timeout", "120", "--keep-alive", "60"]
-        # Or one worker would often accept every connection, and the other sit idle.
+        # Without this option, one worker often accepts every connection while the other is idle.
         command += ["--reuse-port"]
         with (log := self._folder / "log").open("ab") as output:
             process = subprocess.Popen(

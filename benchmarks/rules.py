@@ -1,4 +1,4 @@
-"""The CPU that rules add to a call. One server has none, others have 200, and they take turns at short bursts."""
+"""Measures the CPU that rules add to a call. One server has no rules, the others have 200, and they take turns."""
 
 from typing import Any
 

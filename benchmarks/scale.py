@@ -1,4 +1,4 @@
-"""Whether a call costs more beside a large catalog and a long record, and how long a change holds calls up."""
+"""Measures whether a call costs more with a large catalog and call history, and how long a change stalls calls."""
 
 import asyncio
 import itertools
@@ -28,7 +28,7 @@ def _cpu_a_call(server: Server) -> float:
 
 
 async def _longest_wait_ms(server: Server, change: Any) -> float:
-    """Between two replies, to four clients, in a second during which the change is made."""
+    """Returns the longest gap between replies to four clients, during the second in which the change is made."""
     work, times = _calls(server), [time.perf_counter()]
 
     def is_right(number: int, reply: bytes) -> bool:

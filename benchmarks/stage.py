@@ -1,4 +1,4 @@
-"""Skillward's servers for a benchmark, and what they use of the machine. It reads /proc, so it needs Linux."""
+"""Starts Skillward servers for a benchmark, and measures their CPU and memory. It reads /proc, so it needs Linux."""
 
 import contextlib
 import os
@@ -48,14 +48,14 @@ class Stage(contextlib.ExitStack):
         return server
 
     def publish(self, server: Server, name: str = "air") -> str:
-        """A read, with both schemas and a credential. It is `air`, or `slow`."""
+        """Publishes the read skill `air` or `slow`, with both schemas and a credential, and returns its URL."""
         auth = {"type": "bearer_token", "token_source": "env:AIR_TOKEN"}
         execution = reading(f"{self.origin}/{name}", method="http_post", auth=auth)
         server.publish(name, input_schema=air.INPUT, output_schema=air.OUTPUT, execution=execution)
         return f"{server.url}/skills/{name}"
 
     def governed_server(self, rules: int = 0, **settings: Any) -> Server:
-        """With both skills under five rules and a rate limit."""
+        """Starts a server that has both skills, under five rules and a rate limit."""
         server = self.server(**settings)
         for name in ("air", "slow"):
             self.publish(server, name)
@@ -64,7 +64,7 @@ class Stage(contextlib.ExitStack):
 
 
 def load_rules(server: Server, matching: list[dict[str, Any]], total: int) -> None:
-    """The rest of the total are for other skills."""
+    """Loads the `matching` rules for `air` and `slow`, and enough rules for other skills to make `total`."""
     others = [
         {"effect": "deny", "skills": [f"copy_{n}"], "when": f"input.n > {n}"} for n in range(total - len(matching))
     ]
@@ -80,14 +80,14 @@ def until_chained(server: Server) -> None:
 
 
 def recorded_calls(server: Server) -> tuple[int, int, int]:
-    """The successes: sealed in the database, counted in the metrics, and logged."""
+    """Returns how many successful calls are in the audit chain, in the metrics, and in the log."""
     until_chained(server)
-    ((sealed,),) = server.deployment.sql(
+    ((chained,),) = server.deployment.sql(
         "SELECT COUNT(*) FROM skills_app_call WHERE status_code = 200 AND sequence > 0"
     )
     lines = server.admin.request("GET", "/metrics").text.splitlines()
     counted = sum(float(line.split()[-1]) for line in lines if line.startswith("skill_calls") and '"200"' in line)
-    return sealed, int(counted), server.deployment.logs().count('"status_code":200')
+    return chained, int(counted), server.deployment.logs().count('"status_code":200')
 
 
 def leaders_of(server: Server) -> list[int]:
@@ -95,7 +95,7 @@ def leaders_of(server: Server) -> list[int]:
 
 
 def _members(leaders: Iterable[int]) -> dict[Path, list[str]]:
-    """The status of each process in these process groups, by its folder."""
+    """Returns the fields of /proc/PID/stat for each process in these process groups, by its /proc folder."""
     found, wanted = {}, set(map(str, leaders))
     for path in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
@@ -110,7 +110,7 @@ def cpu_ms(leaders: Iterable[int]) -> float:
 
 
 def cpu_ms_a_call(servers: dict[Server, load.Work]) -> list[float]:
-    """For each server, with the sealing that follows a call. They take turns at short bursts."""
+    """Returns each server's CPU per call, including the audit chain's work. The servers take turns at short bursts."""
     before = {server: cpu_ms(leaders_of(server)) for server in servers}
     for _ in range(_BURSTS_A_ROUND):
         for work in servers.values():

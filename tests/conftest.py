@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 
 MANIFESTS = ROOT / "tests/manifests/samples"
 SCALED = pytest.param("scaled", marks=pytest.mark.slow)
-# These files take longest. They begin first, so that no process is left with one at the end.
+# These files take longest. They run first, so that no pytest process is still busy with one at the end.
 _LONGEST = ("test_installing", "test_upgrades", "test_every_page", "test_roles", "test_browser")
 
 
@@ -32,7 +32,7 @@ def pytest_generate_tests(metafunc):
 
 
 def _stage(item):
-    """Tests on shared servers come last and by mode, since an idle server takes CPU time from when it starts."""
+    """Returns a test's rank in the run. Tests on shared servers run last, by mode, since an idle server uses CPU."""
     if item.path.stem in _LONGEST:
         return 0
     if "shared_server" not in item.fixturenames:
@@ -48,7 +48,7 @@ def pytest_collection_modifyitems(items):
         if "chromium" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
     yield
-    # After pytest's own sorting, which would pull a file's later stages forward.
+    # This runs after pytest's own sorting, which would otherwise move a file's later stages forward.
     items.sort(key=lambda item: (_stage(item), item.path))
 
 
@@ -65,7 +65,7 @@ class Servers(contextlib.ExitStack):
         return self.enter_context(contextlib.closing(Postgres()))
 
     def _migrated(self, postgres):
-        """Its data is copied, which saves each server from migrating."""
+        """Returns a migrated deployment. Each server copies its data, which is quicker than migrating."""
         with contextlib.closing(Deployment(self._new_folder("migrated"), postgres, program=LAUNCHER)) as deployment:
             deployment.migrate()
             deployment.add_root()
@@ -73,7 +73,7 @@ class Servers(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def serving(self, postgres, job_speedup=2, **settings):
-        # Tests keep calls queued behind a max_concurrency for as long as they need.
+        # The long wait lets a test keep calls queued behind a max_concurrency for as long as it needs.
         settings = {"SLOT_WAIT_SECONDS": 90} | settings
         original = None if "SECRET_KEY" in settings and not postgres else self._migrated(postgres)
         deployment = Deployment(self._new_folder("server"), postgres, copy_of=original, program=LAUNCHER, **settings)
@@ -84,7 +84,7 @@ class Servers(contextlib.ExitStack):
             yield server
 
     def shared(self, postgres, **settings):
-        """It is idle for much of the session, when quicker jobs would only take the CPU from other tests."""
+        """Returns a server that lasts the session. It is often idle, so faster jobs would only waste CPU."""
         return self.enter_context(self.serving(postgres, job_speedup=1, **settings))
 
 
@@ -102,13 +102,13 @@ def servers(tmp_path_factory, upstream):
 
 @pytest.fixture(scope="module")
 def postgres(request, servers):
-    """None in the embedded mode. The marks `both_modes` and `scaled` choose the mode."""
+    """The PostgreSQL server, or None in the embedded mode. The markers `both_modes` and `scaled` choose the mode."""
     return servers.postgres if getattr(request, "param", None) == "scaled" else None
 
 
 @pytest.fixture(scope="module")
 def shared_server(servers, postgres):
-    """The `server`, for fixtures that outlast a test. When scaled, it has two web processes."""
+    """The same server as `server`, for fixtures that outlast a test. In the scaled mode it has two web processes."""
     return servers.shared(postgres, web_workers=2)
 
 
@@ -122,33 +122,33 @@ def _watched(server):
 
 @pytest.fixture
 def server(shared_server):
-    """Shared between tests. A test fails if the server logs an error during it."""
+    """A server that tests share. A test fails if the server logs an error during it."""
     yield from _watched(shared_server)
 
 
 @pytest.fixture(params=["queued", "inline"])
 def gateway(request, servers, postgres, shared_server):
-    """The shared server, and then one that runs reads inline. It is for tests whose result that could change."""
+    """Runs a test twice: on the shared server, and on one that runs reads inline. Use it where that could matter."""
     yield from _watched(shared_server if request.param == "queued" else servers.shared(postgres, INLINE_READS="true"))
 
 
 @pytest.fixture
 def own_server(servers, postgres):
-    """Starts a server with these settings, for a test that breaks it or needs it empty."""
+    """A function that starts a server with the given settings, for a test that breaks it or needs it empty."""
     with contextlib.ExitStack() as stack:
         yield lambda on=postgres, **settings: stack.enter_context(servers.serving(on, **settings))
 
 
 @pytest.fixture
 def embedded(tmp_path):
-    """An embedded deployment that has no home yet and has not started."""
+    """An embedded deployment that has not started, and whose home folder does not exist yet."""
     with contextlib.closing(Deployment(tmp_path)) as deployment:
         yield deployment
 
 
 @pytest.fixture(scope="module")
 def chromium():
-    """It ends with the file, because Playwright's event loop would be in the way of other files' own."""
+    """A browser that lasts for one test file, as Playwright's event loop would conflict with other files' loops."""
     found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if found is None:
         pytest.skip("It needs Chromium on PATH.")
@@ -160,7 +160,7 @@ def chromium():
 
 @pytest.fixture
 def browse(chromium):
-    """Gives a page on which an account has signed in. A test fails if a page breaks or loads from elsewhere."""
+    """A function that signs an account in and returns the page. A page error or an outside request fails the test."""
     from tests.harness.browser import Browser
 
     browser = Browser(chromium)

@@ -1,4 +1,4 @@
-"""Alert channels. They reach hosts that are no destinations, so only admins set them."""
+"""Changes to alert channels. Only admins may make them, since a channel's host need not be an allowed destination."""
 
 import base64
 import secrets
@@ -21,11 +21,11 @@ from skills_app.messages import msg, shorten
 from skills_app.models import Alert, AlertKind, Channel, ChannelKind, Delivery, DeliveryState
 from skills_app.rights import require_permission
 
-_SHOWN = ("name", "kind", "enabled", "alert_kinds", "language", "host", "sender", "recipients")
+_AUDITED_FIELDS = ("name", "kind", "enabled", "alert_kinds", "language", "host", "sender", "recipients")
 
 
-def _facts(channel: Channel) -> dict[str, Any]:
-    return {name: getattr(channel, name) for name in _SHOWN}
+def _audited_values(channel: Channel) -> dict[str, Any]:
+    return {name: getattr(channel, name) for name in _AUDITED_FIELDS}
 
 
 def _host_of(kind: str, url: str) -> str:
@@ -54,9 +54,9 @@ def _check_addresses(field: str, addresses: Sequence[str]) -> None:
 
 
 def save_channel(*, actor: Actor, channel: Channel, url: str, **fields: Any) -> str | None:
-    """An empty `url` keeps the one that it has. A new webhook's signing secret is returned this once."""
+    """Saves a channel, keeping its URL if `url` is empty. Returns a webhook's signing secret, on creation only."""
     require_permission(actor, RolePermission.EDIT_CHANNELS)
-    before, secret = _facts(channel) if channel.pk else None, None
+    before, secret = _audited_values(channel) if channel.pk else None, None
     for name, value in fields.items():
         setattr(channel, name, value)
     if url or not channel.pk:
@@ -75,7 +75,7 @@ def save_channel(*, actor: Actor, channel: Channel, url: str, **fields: Any) -> 
             channel.deliveries.filter(state=DeliveryState.PENDING).update(state=DeliveryState.FAILED, due_at=None)
         elif url:
             channel.deliveries.filter(state=DeliveryState.PENDING, attempts__gt=0).update(due_at=timezone.now())
-        after = _facts(channel) | ({"url_changed": True} if before and url else {})
+        after = _audited_values(channel) | ({"url_changed": True} if before and url else {})
         current.record("channel.updated" if before else "channel.created", channel, before, after)
     return secret
 
@@ -83,12 +83,12 @@ def save_channel(*, actor: Actor, channel: Channel, url: str, **fields: Any) -> 
 def delete_channel(*, actor: Actor, channel: Channel) -> None:
     require_permission(actor, RolePermission.EDIT_CHANNELS)
     with change(actor) as current:
-        current.record("channel.deleted", channel, _facts(channel))
+        current.record("channel.deleted", channel, _audited_values(channel))
         channel.delete()
 
 
 def test_channel(*, actor: Actor, channel: Channel) -> Delivery:
-    """It goes the way of any alert, by a worker, and is tried once."""
+    """Queues a test alert. A worker sends it like any other alert, but does not retry it."""
     require_permission(actor, RolePermission.EDIT_CHANNELS)
     title = msg("{name} is testing the channel {channel}", name=actor.name, channel=channel.name)
     with change(actor) as current:

@@ -1,4 +1,4 @@
-"""Sends one notice to one channel. Its text is never read as markup or as a mention there."""
+"""Sends one notice to one channel, escaped so that the channel reads none of its text as markup or as a mention."""
 
 import asyncio
 import base64
@@ -29,14 +29,14 @@ from skills_app.models import Channel, ChannelKind
 SECONDS_TO_SEND = 10
 SECRET_PREFIX = "whsec_"
 MAIL_PORTS = {"smtp": 25, "smtp+tls": 587, "smtps": 465}
-# WeCom takes 2,048 bytes, and a Chinese character has three.
+# WeCom accepts at most 2,048 bytes, and a Chinese character takes three.
 _MAX_TITLE_LENGTH, _MAX_DETAIL_LENGTH = 160, 380
 _MAX_REPLY_LENGTH = 100_000
 _FULL_WIDTH_BRACKETS = str.maketrans("<>", "＜＞")
 
 
 class NotSentError(Exception):
-    """Its text never quotes the channel's URL."""
+    """A notice could not be sent. The message never quotes the channel's URL, which may hold a credential."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Notice:
 
     @property
     def text(self) -> str:
-        """With its time, since it may have waited for another try."""
+        """Returns the title, the detail and the alert's time, which matters because a retry can arrive hours later."""
         when = f"{timezone.localtime(self.at):%Y-%m-%d %H:%M:%S %Z}"
         lines = (shorten(self.title, _MAX_TITLE_LENGTH), shorten(self.detail, _MAX_DETAIL_LENGTH), when)
         return "\n".join(filter(None, lines))
@@ -59,38 +59,38 @@ class Notice:
 
 async def send(channel: Channel, notice: Notice, outbound: Outbound) -> None:
     if channel.kind == ChannelKind.EMAIL:
-        return await asyncio.to_thread(_mail, channel, notice)
+        return await asyncio.to_thread(_send_email, channel, notice)
     body = to_json(_BODIES[ChannelKind(channel.kind)](notice)).encode()
     headers = {"Content-Type": "application/json"}
     if channel.kind == ChannelKind.WEBHOOK:
-        headers |= _signature(notice.id, body, decrypt(channel.sealed_signing_secret))
+        headers |= _signature_headers(notice.id, body, decrypt(channel.sealed_signing_secret))
     answer = await _post(outbound, decrypt(channel.sealed_url), headers, body)
     if channel.kind == ChannelKind.WECOM:
-        _check_wecom(answer)
+        _check_wecom_answer(answer)
     return None
 
 
-def _for_wecom(notice: Notice) -> dict[str, Any]:
-    # Even its plain text reads <@name> as a mention, and it has no escape.
+def _wecom_body(notice: Notice) -> dict[str, Any]:
+    # WeCom reads <@name> as a mention even in plain text, and has no way to escape it.
     return {"msgtype": "text", "text": {"content": f"{notice.text.translate(_FULL_WIDTH_BRACKETS)}\n{notice.url}"}}
 
 
-def _for_slack(notice: Notice) -> dict[str, Any]:
+def _slack_body(notice: Notice) -> dict[str, Any]:
     text, link = (html.escape(each, quote=False) for each in (notice.text, notice.url))
     parts = ({"type": "plain_text", "text": text, "emoji": False}, {"type": "mrkdwn", "text": f"<{link}>"})
     return {"text": text, "mrkdwn": False, "blocks": [{"type": "section", "text": part} for part in parts]}
 
 
-def _for_a_webhook(notice: Notice) -> dict[str, Any]:
+def _webhook_body(notice: Notice) -> dict[str, Any]:
     data = {"skill": notice.skill or None, "title": notice.title, "detail": notice.detail, "url": notice.url}
     return {"type": f"alert.{notice.kind}", "timestamp": notice.at.isoformat(), "data": data}
 
 
-_BODIES = {ChannelKind.WECOM: _for_wecom, ChannelKind.SLACK: _for_slack, ChannelKind.WEBHOOK: _for_a_webhook}
+_BODIES = {ChannelKind.WECOM: _wecom_body, ChannelKind.SLACK: _slack_body, ChannelKind.WEBHOOK: _webhook_body}
 
 
-def _signature(notice_id: str, body: bytes, secret: str) -> dict[str, str]:
-    """As Standard Webhooks has it."""
+def _signature_headers(notice_id: str, body: bytes, secret: str) -> dict[str, str]:
+    """Returns the headers that sign the body, as the Standard Webhooks specification defines them."""
     moment, key = str(int(time.time())), base64.b64decode(secret.removeprefix(SECRET_PREFIX))
     signature = base64.b64encode(hmac.digest(key, f"{notice_id}.{moment}.".encode() + body, "sha256")).decode()
     return {"webhook-id": notice_id, "webhook-timestamp": moment, "webhook-signature": f"v1,{signature}"}
@@ -110,8 +110,8 @@ async def _post(outbound: Outbound, url: str, headers: dict[str, str], body: byt
     return reply.body
 
 
-def _check_wecom(answer: bytes) -> None:
-    """It answers 200 to a wrong key too."""
+def _check_wecom_answer(answer: bytes) -> None:
+    """Raises NotSentError unless the body reports success, since WeCom answers 200 even to a wrong key."""
     code = None
     with contextlib.suppress(ValueError, LookupError, TypeError):
         code = int(json.loads(answer)["errcode"])
@@ -121,7 +121,7 @@ def _check_wecom(answer: bytes) -> None:
         raise NotSentError(msg("WeCom refused it with the code {code}.", code=code))
 
 
-def _mail(channel: Channel, notice: Notice) -> None:
+def _send_email(channel: Channel, notice: Notice) -> None:
     server = urlsplit(decrypt(channel.sealed_url))
     connection = EmailBackend(
         server.hostname,

@@ -21,11 +21,11 @@ from skills_app.models import AlertKind, ChannelKind, Delivery, DeliveryState
 logger = logging.getLogger(__name__)
 
 _SECONDS_UNTIL_RETRY = (2, 10, 60, 300, 1800, 7200)
-_CLAIM = timedelta(seconds=6 * SECONDS_TO_SEND)
-_MAX_AT_ONCE = 500
-# More of one kind than this go to people as one message. An import may ask for hundreds of reviews at once.
-_MAX_SENT_SINGLY, _TITLES_IN_A_DIGEST = 3, 10
-_REQUESTS_AT_ONCE = 50
+_CLAIM_DURATION = timedelta(seconds=6 * SECONDS_TO_SEND)
+_MAX_DELIVERIES_AT_ONCE = 500
+# More alerts of one kind than this are sent as one digest, since an import may ask for hundreds of reviews at once.
+_MAX_SENT_SINGLY, _MAX_DIGEST_TITLES = 3, 10
+_MAX_MESSAGES_AT_ONCE = 50
 
 
 async def deliver_alerts(database: Database, outbound: Outbound) -> None:
@@ -35,40 +35,42 @@ async def deliver_alerts(database: Database, outbound: Outbound) -> None:
             await send(group[0].channel, _notice(group), outbound)
         except NotSentError as error:
             problem = error.args[0]
-        except Exception as error:  # Its text may quote the URL.
+        except Exception as error:  # Only the type is recorded, since the message may quote the URL.
             problem = msg("It could not be sent ({why}). Check the channel's URL.", why=type(error).__name__)
-        await database.run(_record, group, problem)
+        await database.run(_record_attempt, group, problem)
 
     await asyncio.gather(*map(deliver, await database.run(_claim_due)))
 
 
 def _claim_due() -> list[list[Delivery]]:
-    """In groups that are each one message. Should this worker die, they come due again."""
+    """Claims the due deliveries, as one list for each message. If this worker dies, they come due again."""
     now = timezone.now()
     due = Delivery.objects.filter(due_at__lte=now).select_related("alert", "channel").order_by("alert_id")
     if not due.exists():
         return []
-    # A breaker's opening must not come after its closing, nor hold that up for hours.
-    alike = {name: OuterRef(name) for name in ("channel", "alert__kind", "alert__skill_name")}
-    of_its_breakers = Delivery.objects.filter(**alike).filter(alert__kind=AlertKind.BREAKER)
-    waiting_behind = of_its_breakers.filter(due_at__lte=now, alert__gt=OuterRef("alert"))
-    waiting_ahead = of_its_breakers.filter(due_at__gt=now, alert__lt=OuterRef("alert"))
+    # A skill's breaker alerts must arrive in order, so a later alert waits for an earlier one that is not yet sent.
+    # To keep that wait short, the earlier alert is retried at once if its next attempt is far off.
+    same_values = {name: OuterRef(name) for name in ("channel", "alert__kind", "alert__skill_name")}
+    breaker_alerts = Delivery.objects.filter(**same_values).filter(alert__kind=AlertKind.BREAKER)
+    later_and_due = breaker_alerts.filter(due_at__lte=now, alert__gt=OuterRef("alert"))
+    earlier_and_not_due = breaker_alerts.filter(due_at__gt=now, alert__lt=OuterRef("alert"))
     with transaction.atomic():
-        Delivery.objects.filter(Exists(waiting_behind), due_at__gt=now + 2 * _CLAIM).update(due_at=now)
-        free = due.exclude(Exists(waiting_ahead)).select_for_update(skip_locked=True, of=["self"])
-        groups = list(_messages(free[:_MAX_AT_ONCE]))[:_REQUESTS_AT_ONCE]
-        Delivery.objects.filter(pk__in=[each.pk for group in groups for each in group]).update(due_at=now + _CLAIM)
+        Delivery.objects.filter(Exists(later_and_due), due_at__gt=now + 2 * _CLAIM_DURATION).update(due_at=now)
+        ready = due.exclude(Exists(earlier_and_not_due)).select_for_update(skip_locked=True, of=["self"])
+        groups = list(_group_by_message(ready[:_MAX_DELIVERIES_AT_ONCE]))[:_MAX_MESSAGES_AT_ONCE]
+        claimed = [each.pk for group in groups for each in group]
+        Delivery.objects.filter(pk__in=claimed).update(due_at=now + _CLAIM_DURATION)
     return groups
 
 
-def _messages(deliveries: Iterable[Delivery]) -> Iterator[list[Delivery]]:
+def _group_by_message(deliveries: Iterable[Delivery]) -> Iterator[list[Delivery]]:
     by_kind = defaultdict(list)
     for delivery in deliveries:
         by_kind[delivery.channel, delivery.alert.kind].append(delivery)
     for (channel, kind), found in by_kind.items():
         if len(found) > _MAX_SENT_SINGLY and channel.kind != ChannelKind.WEBHOOK:
             yield found
-        elif kind == AlertKind.BREAKER:  # Each skill's first, since a round's messages race.
+        elif kind == AlertKind.BREAKER:  # Messages are sent in parallel, so take only each skill's oldest alert.
             yield from {each.alert.skill_name: [each] for each in reversed(found)}.values()
         else:
             yield from ([each] for each in found)
@@ -79,13 +81,13 @@ def _notice(group: list[Delivery]) -> Notice:
     title, detail, path = alert.title, translated(alert.detail, channel.language), alert.path
     if len(group) > 1:
         title, path = msg("{first}, and {more} more", first=alert.title, more=len(group) - 1), HOME
-        detail = "\n".join(translated(each.alert.title, channel.language) for each in group[1:_TITLES_IN_A_DIGEST])
+        detail = "\n".join(translated(each.alert.title, channel.language) for each in group[1:_MAX_DIGEST_TITLES])
     url = (settings.PUBLIC_URL or channel.admin_url) + path
     title = translated(title, channel.language)
     return Notice(str(group[0].pk), alert.kind, alert.skill_name, alert.at, title, detail, url)
 
 
-def _record(group: list[Delivery], problem: str) -> None:
+def _record_attempt(group: list[Delivery], problem: str) -> None:
     now = timezone.now()
     for delivery in group:
         state, due_at = DeliveryState.FAILED if problem else DeliveryState.SENT, None
@@ -94,5 +96,5 @@ def _record(group: list[Delivery], problem: str) -> None:
             due_at = now + timedelta(seconds=_SECONDS_UNTIL_RETRY[delivery.attempts])
         elif problem:
             logger.warning("An alert was not sent to the channel %s. %s", delivery.channel.name, problem)
-        facts = {"state": state, "due_at": due_at, "attempts": delivery.attempts + 1, "problem": problem}
-        Delivery.objects.filter(pk=delivery.pk).update(**facts)
+        changes = {"state": state, "due_at": due_at, "attempts": delivery.attempts + 1, "problem": problem}
+        Delivery.objects.filter(pk=delivery.pk).update(**changes)

@@ -1,4 +1,4 @@
-"""What people are alerted to. An alert about a change is raised in that change's transaction, and so exactly once."""
+"""Creates alerts. An alert about a change is created in that change's transaction, and so exactly once."""
 
 from collections import Counter, defaultdict
 from datetime import datetime, timedelta
@@ -13,17 +13,18 @@ from skills_app.models import Alert, AlertKind, Call, Channel, ChartTotals, Deli
 from skills_app.models.calls import AWAITING, UNSETTLED, has_steps
 
 HOME = "/admin/"
-_KEPT = timedelta(days=90)
+_RETENTION = timedelta(days=90)
 _WINDOW = 5 * MINUTE
-# Up 300%. Below the fewest, a handful of slips would count as a jump.
-_JUMP, _MIN_INVALID = 4, 10
-_BETWEEN_ALERTS_OF_CALLS = timedelta(minutes=1)
+# Validation failures have jumped when a window has at least 4 times as many as the window before, and at least 10.
+_JUMP_FACTOR, _MIN_INVALID = 4, 10
+_MIN_CALL_ALERT_INTERVAL = timedelta(minutes=1)
 
 
 def raise_alert(kind: AlertKind, title: str, detail: str, path: str, skill: str = "", key: str | None = None) -> None:
-    facts = {"kind": kind.value, "skill_name": skill, "title": title, "detail": detail, "path": path}
+    """Creates an alert, unless one has this `key`, and queues it for each enabled channel that wants its kind."""
+    fields = {"kind": kind.value, "skill_name": skill, "title": title, "detail": detail, "path": path}
     with transaction.atomic():
-        alert, is_new = Alert.objects.get_or_create(facts, key=key) if key else (Alert.objects.create(**facts), True)
+        alert, is_new = Alert.objects.get_or_create(fields, key=key) if key else (Alert.objects.create(**fields), True)
         if is_new:
             channels = [channel for channel in Channel.objects.filter(enabled=True) if kind in channel.alert_kinds]
             Delivery.objects.bulk_create(Delivery(alert=alert, channel=channel) for channel in channels)
@@ -35,23 +36,24 @@ def alert_about(version: Version, kind: AlertKind, title: str, detail: str = "")
 
 
 def look_for_alerts(now: datetime) -> None:
-    _invalid_input(now)
-    _waiting_calls(now)
+    _alert_on_invalid_input(now)
+    _alert_on_waiting_calls(now)
 
 
 def erase_old_alerts(now: datetime) -> None:
-    Alert.objects.filter(at__lt=now - _KEPT).delete()
+    Alert.objects.filter(at__lt=now - _RETENTION).delete()
 
 
-def _invalid_input(now: datetime) -> None:
+def _alert_on_invalid_input(now: datetime) -> None:
     moment = int(now.timestamp())
     rows = ChartTotals.objects.filter(span=MINUTE, start__gt=moment - 2 * _WINDOW, invalid__gt=0)
     lately, before = Counter[str](), Counter[str]()
     for name, start, count in rows.exclude(skill_name=ALL_SKILLS).values_list("skill_name", "start", "invalid"):
         (lately if start > moment - _WINDOW else before)[name] += count
-    told = Alert.objects.filter(kind=AlertKind.INVALID_INPUT, at__gt=now - timedelta(seconds=2 * _WINDOW))
+    recent_alerts = Alert.objects.filter(kind=AlertKind.INVALID_INPUT, at__gt=now - timedelta(seconds=2 * _WINDOW))
     for name, count in lately.items():
-        if count >= max(_JUMP * before[name], _MIN_INVALID) and not told.filter(skill_name=name).exists():
+        has_jumped = count >= max(_JUMP_FACTOR * before[name], _MIN_INVALID)
+        if has_jumped and not recent_alerts.filter(skill_name=name).exists():
             raise_alert(
                 AlertKind.INVALID_INPUT,
                 msg("Validation failures of {name} have jumped", name=name),
@@ -62,20 +64,20 @@ def _invalid_input(now: datetime) -> None:
             )
 
 
-def _waiting_calls(now: datetime) -> None:
-    """A skill's are gathered, so that a busy agent does not flood a channel."""
+def _alert_on_waiting_calls(now: datetime) -> None:
+    """Alerts about calls that wait for a person, at most once a minute for each skill, to avoid flooding a channel."""
     waiting = defaultdict[str, list[tuple[UUID, bool]]](list)
     held, unsettled = Call.objects.filter(AWAITING, ~has_steps()), Call.objects.filter(UNSETTLED)
     for calls, is_held in ((held, True), (unsettled, False)):
         for call_id, name in calls.filter(alerted=False).values_list("pk", "skill_name")[:5000]:
             waiting[name].append((call_id, is_held))
-    told = Alert.objects.filter(kind=AlertKind.CALL, at__gt=now - _BETWEEN_ALERTS_OF_CALLS)
+    recent_alerts = Alert.objects.filter(kind=AlertKind.CALL, at__gt=now - _MIN_CALL_ALERT_INTERVAL)
     for name, found in waiting.items():
-        if not told.filter(skill_name=name).exists():
-            _alert_of_calls(name, found)
+        if not recent_alerts.filter(skill_name=name).exists():
+            _raise_call_alert(name, found)
 
 
-def _alert_of_calls(name: str, found: list[tuple[UUID, bool]]) -> None:
+def _raise_call_alert(name: str, found: list[tuple[UUID, bool]]) -> None:
     first, is_held = found[0]
     path = f"{HOME}skills_app/call/{first}/change/"
     if len(found) > 1:

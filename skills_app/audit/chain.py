@@ -13,8 +13,8 @@ from skills_app.models import Call, ChainHead, Installation, Link
 
 logger = logging.getLogger(__name__)
 
-# A column that is empty is left out of the hash, so one may be added here if older rows hold it empty.
-COVERED: dict[type[Model], tuple[str, ...]] = {
+# The columns that a link covers. Empty values are not hashed, so a column that is empty in older rows may be added.
+HASHED_COLUMNS: dict[type[Model], tuple[str, ...]] = {
     AuditEvent: ("id", "mark", "at", "actor", "action", "target", "before", "after", "reason"),
     Call: (
         *("id", "mark", "kind", "state", "parent_id", "step", "agent_id", "agent_name", "key_id", "user_id"),
@@ -26,21 +26,22 @@ COVERED: dict[type[Model], tuple[str, ...]] = {
     ),
 }
 LINK_COLUMN: dict[type[Model], str] = {AuditEvent: "event_id", Call: "call_id"}
-# The sequence of a row that Skillward did not write.
-REFUSED = 0
-AFTER_A_BREAK = "broken"
+# The `sequence` given to a row that Skillward did not write, which gets no link.
+FORGED_SEQUENCE = 0
+BREAK_HASH = "broken"
 
 
-def is_ours(row_id: Any, mark: str) -> bool:
+def is_authentic(row_id: Any, mark: str) -> bool:
+    """Returns whether Skillward wrote the row. It stores a signature of each row's id in the `mark` column."""
     return is_signed(mark, "mark", row_id)
 
 
 def link_hash(previous: str, position: int, row: Row) -> str:
-    facts = {name: value for name, value in row.items() if value or value == 0}
-    if facts.get("error_code") == "OUTCOME_UNKNOWN":
-        facts.pop("ran", None)  # Settling changes it, and is an event of its own.
+    values = {name: value for name, value in row.items() if value or value == 0}
+    if values.get("error_code") == "OUTCOME_UNKNOWN":
+        values.pop("ran", None)  # A later settlement changes this column, and has its own audit event.
     key = next((key.secret for key in retired_keys if position <= key.last_link), "")
-    return sign("link", previous, position, facts, key=key)
+    return sign("link", previous, position, values, key=key)
 
 
 def head_signature(head: ChainHead, key: str = "") -> str:
@@ -48,50 +49,50 @@ def head_signature(head: ChainHead, key: str = "") -> str:
 
 
 def lock_head() -> ChainHead | None:
-    """Call it in a transaction. None in a process whose key has been retired, which must seal nothing."""
+    """Locks the head until the transaction ends. Returns None if this process's key is retired and must not be used."""
     head = ChainHead.objects.select_for_update().get_or_create(pk=1)[0]
     return head if Installation.objects.get().key_fingerprint == key_fingerprint() else None
 
 
 def to_continue_from(head: ChainHead) -> ChainHead:
-    """After a head that was altered, sealing goes on from a hash that no link has, so that the break stays."""
+    """Returns the head to append to. An altered head gets a hash that no link has, so that the break stays visible."""
     if head.signature == head_signature(head):
         return ChainHead(1, head.position, head.hash)
-    return ChainHead(1, Link.objects.aggregate(last=Max("position"))["last"] or 0, AFTER_A_BREAK)
+    return ChainHead(1, Link.objects.aggregate(last=Max("position"))["last"] or 0, BREAK_HASH)
 
 
 class ChainExtension:
-    """New links, worked out before the head is locked, since in SQLite that lock holds up every call."""
+    """Links to append to the chain. They are computed before the head is locked, as SQLite's lock blocks every call."""
 
     def __init__(self) -> None:
-        self._found = ChainHead.objects.first() or ChainHead()
-        self._head = to_continue_from(self._found)
+        self._initial_head = ChainHead.objects.first() or ChainHead()
+        self._head = to_continue_from(self._initial_head)
         self._links: list[Row] = []
-        self._numbers: dict[type[Model], list[Row]] = {}
+        self._sequences: dict[type[Model], list[Row]] = {}
 
     def add(self, model: type[Model], rows: Sequence[Row]) -> list[Row]:
-        """Takes the rows that Skillward wrote, and returns them."""
-        head, sealed, blank = self._head, [], dict.fromkeys(LINK_COLUMN.values())
+        """Makes a link for each row that Skillward wrote, and returns those rows. The others are flagged as forged."""
+        head, chained, blank = self._head, [], dict.fromkeys(LINK_COLUMN.values())
         for row in rows:
-            if ours := is_ours(row["id"], row["mark"]):
+            if authentic := is_authentic(row["id"], row["mark"]):
                 head.position += 1
                 head.hash = link_hash(head.hash, head.position, row)
                 link = {"position": head.position, LINK_COLUMN[model]: row["id"], "hash": head.hash}
                 self._links.append(blank | link)
-                sealed.append(row)
-            numbered = {"id": row["id"], "sequence": head.position if ours else REFUSED}
-            self._numbers.setdefault(model, []).append(numbered)
-        return sealed
+                chained.append(row)
+            numbered = {"id": row["id"], "sequence": head.position if authentic else FORGED_SEQUENCE}
+            self._sequences.setdefault(model, []).append(numbered)
+        return chained
 
     def save(self, locked: ChainHead) -> bool:
-        """False, with nothing saved, if another job has moved the head meanwhile."""
-        if (str(locked), locked.signature) != (str(self._found), self._found.signature):
+        """Saves the links and returns True. Saves nothing and returns False if another job has moved the head."""
+        if (str(locked), locked.signature) != (str(self._initial_head), self._initial_head.signature):
             return False
         if locked.signature != head_signature(locked):
             logger.error("The head of the audit chain was altered. Run: skillward audit verify")
         insert_rows(Link, self._links)
-        for model, numbers in self._numbers.items():
-            update_rows(model, numbers)
+        for model, sequences in self._sequences.items():
+            update_rows(model, sequences)
         if self._links:
             self._head.signature = head_signature(self._head)
             self._head.save()

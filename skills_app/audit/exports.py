@@ -1,4 +1,4 @@
-"""The audit log and calls' records as JSON Lines or CSV, oldest first and a page at a time. No payload is in them."""
+"""Exports audit events or call records as JSON Lines or CSV, oldest first. No call's input or output is included."""
 
 import csv
 import io
@@ -11,19 +11,19 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
-from skills_app.audit.chain import COVERED
+from skills_app.audit.chain import HASHED_COLUMNS
 from skills_app.models import Call
 
 MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv; charset=utf-8"}
-_ROWS_A_PAGE = 1000
-_INTERNAL = ("mark", "lease_until", "cache_key")
-# Spreadsheets for Chinese and Japanese take the full-width signs too.
+_PAGE_SIZE = 1000
+_INTERNAL_COLUMNS = ("mark", "lease_until", "cache_key")
+# Matches a cell that a spreadsheet could run as a formula. Chinese and Japanese editions accept full-width signs too.
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@－＝＋＠]")
-# JSON leaves these as they are, and some readers end a line at them.
+# json.dumps does not escape these characters, and some readers treat them as line breaks.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
-def _plain(value: Any) -> Any:
+def _json_value(value: Any) -> Any:
     return value.isoformat() if isinstance(value, datetime) else str(value) if isinstance(value, UUID) else value
 
 
@@ -39,17 +39,17 @@ def _csv(rows: Iterable[Iterable[Any]]) -> str:
 
 
 def export(rows: QuerySet[Any], form: str) -> Iterator[bytes]:
-    """No query stays open between pages, so each may be asked for from another thread."""
-    columns = ["sequence", *(name for name in COVERED[rows.model] if name not in _INTERNAL)]
+    """Yields the export a page at a time. No query stays open between pages, so any thread may ask for the next."""
+    columns = ["sequence", *(name for name in HASHED_COLUMNS[rows.model] if name not in _INTERNAL_COLUMNS)]
     columns += ["settlement"] if rows.model is Call else []
     if form == "csv":
-        yield _csv([columns]).encode("utf-8-sig")  # Without the mark, Excel garbles Chinese.
+        yield _csv([columns]).encode("utf-8-sig")  # Without a byte order mark, Excel garbles Chinese.
     in_order = rows.order_by("pk").values(*columns)
-    page = list(in_order[:_ROWS_A_PAGE])
+    page = list(in_order[:_PAGE_SIZE])
     while page:
-        plain = [{name: _plain(row[name]) for name in columns} for row in page]
+        plain = [{name: _json_value(row[name]) for name in columns} for row in page]
         if form == "csv":
             yield _csv(row.values() for row in plain).encode()
         else:
             yield "".join(json.dumps(row, ensure_ascii=False).translate(_LINE_BREAKS) + "\n" for row in plain).encode()
-        page = list(in_order.filter(pk__gt=page[-1]["id"])[:_ROWS_A_PAGE])
+        page = list(in_order.filter(pk__gt=page[-1]["id"])[:_PAGE_SIZE])

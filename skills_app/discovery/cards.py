@@ -1,4 +1,4 @@
-"""A skill in one line, for a model's prompt."""
+"""A card describes a skill in one line of a prompt, such as `find_order: Finds an order. (id: string) -> status`."""
 
 from functools import lru_cache
 
@@ -7,7 +7,7 @@ from skills_app.manifests.manifest import Manifest
 from skills_app.messages import shorten
 from skills_app.schemas.schema import Node, Schema, first_of, properties_of, required_of, types_of
 
-MAX_INTENT = 80
+_MAX_INTENT_LENGTH = 80
 _MAX_INPUTS = 8
 _MAX_OUTPUTS = 6
 _MAX_CHOICES_LENGTH = 40
@@ -15,7 +15,7 @@ _MAX_CHOICES_LENGTH = 40
 
 @lru_cache(maxsize=8192)
 def card(manifest: Manifest) -> str:
-    intent = shorten(" ".join(manifest.intent.split()), MAX_INTENT)
+    intent = shorten(" ".join(manifest.intent.split()), _MAX_INTENT_LENGTH)
     line = f"{manifest.name}: {intent} ({_inputs(manifest.input_schema)})"
     if manifest.output_schema and (result := _result(manifest.output_schema)):
         line += f" -> {result}"
@@ -23,17 +23,17 @@ def card(manifest: Manifest) -> str:
 
 
 def _inputs(schema: Schema) -> str:
-    """Every required input, and as many of the others as keep it brief."""
+    """Lists every required input, and then optional inputs until _MAX_INPUTS are shown."""
     required = required_of(schema.at(certain=True))
     optional = [name for name in properties_of(schema.at()) if name not in required]
     shown = [
-        name + ("" if name in required else "?") + (f": {kind}" if (kind := _kind(schema.at([name]))) else "")
+        name + ("" if name in required else "?") + (f": {kind}" if (kind := _type_label(schema.at([name]))) else "")
         for name in required + optional
     ]
-    return _first(shown, max(len(required), _MAX_INPUTS))
+    return _join_first(shown, max(len(required), _MAX_INPUTS))
 
 
-def _kind(nodes: list[Node]) -> str:
+def _type_label(nodes: list[Node]) -> str:
     choices = "|".join(map(as_text, first_of(nodes, "enum", ())))
     if 0 < len(choices) <= _MAX_CHOICES_LENGTH:
         return choices
@@ -42,11 +42,11 @@ def _kind(nodes: list[Node]) -> str:
 
 def _result(schema: Schema) -> str:
     if names := properties_of(schema.at()):
-        return _first(names, _MAX_OUTPUTS)
+        return _join_first(names, _MAX_OUTPUTS)
     if names := properties_of(schema.at([0])):
-        return f"[{_first(names, _MAX_OUTPUTS)}]"
-    return _kind(schema.at())
+        return f"[{_join_first(names, _MAX_OUTPUTS)}]"
+    return _type_label(schema.at())
 
 
-def _first(parts: list[str], most: int) -> str:
-    return ", ".join(parts[:most] + ["…"] * (len(parts) > most))
+def _join_first(parts: list[str], max_parts: int) -> str:
+    return ", ".join(parts[:max_parts] + ["…"] * (len(parts) > max_parts))

@@ -1,4 +1,4 @@
-"""Why an agent's list of skills is empty, or shorter than someone expects."""
+"""Explains why an agent's list of skills is empty, or shorter than someone expects."""
 
 from collections import defaultdict
 
@@ -15,7 +15,7 @@ def _why_left_out(skill: SkillEntry, audience: Audience, query: SkillQuery) -> s
     if not skill.enabled:
         return msg("Switched off")
     if version := routed_version(skill, audience):
-        return None if query.admits(version) else msg("None of the chosen tags")
+        return None if query.matches(version) else msg("None of the chosen tags")
     if skill.active:
         return msg("Released only to a share of users, which this one is not in")
     return msg("Only in staging, for testers") if skill.staging else msg("No version is released")
@@ -24,7 +24,7 @@ def _why_left_out(skill: SkillEntry, audience: Audience, query: SkillQuery) -> s
 def explain_list(
     snapshot: Snapshot, account: Account, user_id: str, tags: frozenset[str]
 ) -> tuple[list[VersionEntry], list[str]]:
-    """What the account is offered, and sentences about all that it is not."""
+    """Returns the versions that the account's list shows, and sentences that say why anything else is missing."""
     if (caller := snapshot.callers.get(account.pk)) is None:
         return [], [msg("{name} is deactivated.", name=account.name)]
     reasons: list[str] = []
@@ -49,4 +49,4 @@ def explain_list(
             left_out[why].append(skill.name)
     for why, names in left_out.items():
         reasons.append(msg("{why}: {names}.", why=why, names=shorten(", ".join(names), 300)))
-    return list(filter(query.admits, callable_versions(snapshot, audience))), reasons
+    return list(filter(query.matches, callable_versions(snapshot, audience))), reasons

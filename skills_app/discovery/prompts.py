@@ -1,4 +1,4 @@
-"""A block for a system prompt: the cards, some calls to learn from, and the order to use nothing else."""
+"""Writes a block for a system prompt: a card for each skill, example calls, and an instruction to use only these."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -12,7 +12,7 @@ from skills_app.schemas.redaction import Secrets, redact
 from skills_app.schemas.schema import properties_of, required_of
 from skills_app.schemas.violations import find_violations, invalid_input
 
-_VALID_EXAMPLES = 3
+_MAX_VALID_EXAMPLES = 3
 _MAX_INPUT_LENGTH = 400
 _MAX_RESULT_LENGTH = 300
 _OPENING = "You can call these skills. Each line is name: purpose (inputs) -> result. ? marks an optional input."
@@ -26,10 +26,10 @@ def prompt(manifests: Sequence[Manifest]) -> str:
     if not manifests:
         return "You have no skills to call. Do not invent one: say that you cannot do what would need one."
     cards = "\n".join(f"- {card(manifest)}" for manifest in manifests)
-    # Those with examples of their own first, since the others' are made up.
+    # Skills whose manifests have examples come first, since the others' inputs must be generated from a schema.
     sources = sorted(manifests, key=lambda manifest: not manifest.examples)[:20]
     usable = [(manifest, given) for manifest in sources if (given := _short_input(manifest)) is not None]
-    examples = [_valid_call(*pair) for pair in usable[:_VALID_EXAMPLES]]
+    examples = [_valid_call(*pair) for pair in usable[:_MAX_VALID_EXAMPLES]]
     examples += islice((text for pair in usable for text in _invalid_calls(*pair)), 1)
     return "\n\n".join([f"{_OPENING}\n{cards}", *(["Examples:", *examples] if examples else []), _INSTRUCTION])
 
@@ -58,11 +58,11 @@ def _valid_call(manifest: Manifest, given: dict[str, Any]) -> str:
 
 
 def _invalid_calls(manifest: Manifest, given: dict[str, Any]) -> Iterator[str]:
-    """Each with the error and suggestion that a real call would get."""
+    """Yields examples of invalid calls, each with the error and the suggestion that a real call would get."""
     schema = manifest.input_schema
-    spoiled = [{key: value for key, value in given.items() if key != name} for name in given]
-    spoiled += [given | {name: wrong} for name in [*properties_of(schema.at()), "other"] for wrong in (0, "?")]
-    for attempt in spoiled:
+    altered = [{key: value for key, value in given.items() if key != name} for name in given]
+    altered += [given | {name: wrong} for name in [*properties_of(schema.at()), "other"] for wrong in (0, "?")]
+    for attempt in altered:
         if violations := find_violations(schema, attempt, attempt, Secrets()):
             error = invalid_input(violations)
             lines = (_call(manifest, attempt), f"Error: {error.message}", f"Suggestion: {error.suggestion}")

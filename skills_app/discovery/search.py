@@ -1,10 +1,10 @@
-"""Ranks skills for a user's own sentence.
+"""Ranks skills by how well they match a sentence from a user.
 
 1. A skill's text is its name, title, intent, description, tags, examples' queries, and its inputs' names, descriptions
    and choices. Names are split at underscores and capitals, and common words are dropped.
-2. BM25 scores it twice: by word stems, and by fragments of words, which catch slips and compounds. Chinese has no
-   spaces, so there a word is each pair of characters, and a fragment each character.
-3. Each score is divided by the best of its kind, and the two are added.
+2. BM25 scores that text twice: by word stems, and by fragments of words, which catch typos and compound words. Chinese
+   has no spaces, so each pair of characters counts as a word, and each character as a fragment.
+3. A skill's two scores are each divided by the best such score of any skill, and then added.
 """
 
 import re
@@ -20,12 +20,12 @@ from Stemmer import Stemmer
 from skills_app.manifests.manifest import Manifest
 from skills_app.schemas.schema import subschemas
 
-_COMMON = frozenset((*STOPWORDS_EN_PLUS, *STOPWORDS_CHINESE))
-_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
-# Thai, kana, Chinese and Hangul.
+_STOPWORDS = frozenset((*STOPWORDS_EN_PLUS, *STOPWORDS_CHINESE))
+_CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+# The scripts that are split into characters rather than at spaces: Thai, kana, Chinese and Hangul.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _RUN = re.compile(rf"([{_UNSPACED}]+)|([^\W\d_{_UNSPACED}]+|\d+)")
-_FRAGMENT = 4
+_FRAGMENT_LENGTH = 4
 _MAX_TEXT_LENGTH = 8000
 
 Terms = tuple[list[str], list[str]]
@@ -33,15 +33,15 @@ Terms = tuple[list[str], list[str]]
 
 def _terms(text: str) -> Terms:
     words, fragments = [], []
-    for unspaced, word in _RUN.findall(_HUMP.sub(" ", unicodedata.normalize("NFKC", text)).casefold()):
+    for unspaced, word in _RUN.findall(_CAMEL_CASE_BOUNDARY.sub(" ", unicodedata.normalize("NFKC", text)).casefold()):
         if unspaced:
             pairs = (unspaced[start : start + 2] for start in range(max(len(unspaced) - 1, 1)))
-            words += [pair for pair in pairs if pair not in _COMMON]
-            fragments += [character for character in unspaced if character not in _COMMON]
-        elif word not in _COMMON:
+            words += [pair for pair in pairs if pair not in _STOPWORDS]
+            fragments += [character for character in unspaced if character not in _STOPWORDS]
+        elif word not in _STOPWORDS:
             words.append(word)
-            starts = range(0 if word.isdigit() else max(len(word) + 3 - _FRAGMENT, 1))
-            fragments += [f" {word} "[start : start + _FRAGMENT] for start in starts]
+            starts = range(0 if word.isdigit() else max(len(word) + 3 - _FRAGMENT_LENGTH, 1))
+            fragments += [f" {word} "[start : start + _FRAGMENT_LENGTH] for start in starts]
     return Stemmer("english").stemWords(words), fragments
 
 
@@ -68,10 +68,11 @@ def _indexes(manifests: tuple[Manifest, ...]) -> list[bm25s.BM25]:
 
 
 def rank(manifests: Sequence[Manifest], sentence: str) -> list[int]:
-    """The places in `manifests` of those that match at all, best first. One that is asked for by name leads."""
+    """Returns the indexes of the manifests that match, best first. A skill whose name is the sentence comes first."""
     scores = [3.0 * (manifest.name == sentence.strip()) for manifest in manifests]
     for index, terms in zip(_indexes(tuple(manifests)), _terms(sentence), strict=False):
         found = index.get_scores(list(dict.fromkeys(terms))).tolist() if terms else [0]
         if (best := max(found)) > 0:
             scores = [score + part / best for score, part in zip(scores, found, strict=True)]
-    return sorted((place for place, score in enumerate(scores) if score > 0), key=lambda place: -scores[place])
+    matching = (position for position, score in enumerate(scores) if score > 0)
+    return sorted(matching, key=lambda position: -scores[position])

@@ -22,7 +22,7 @@ DEFAULT_LIMIT = 200
 MAX_LIMIT = 1000
 MAX_SENTENCE_LENGTH = 4000
 FORMS = ("cards", "prompt", *VENDORS)
-_MAX_PAGES_KEPT = 2000
+_MAX_CACHED_PAGES = 2000
 
 
 @dataclass(frozen=True)
@@ -33,22 +33,22 @@ class SkillQuery:
     limit: int = DEFAULT_LIMIT
     cursor: str = ""
 
-    def admits(self, version: VersionEntry) -> bool:
+    def matches(self, version: VersionEntry) -> bool:
         tagged = not self.tags or not self.tags.isdisjoint(version.manifest.tags)
         return tagged and self.status in ("", version.status)
 
 
 @dataclass(frozen=True)
 class Page:
-    # Of all that any form of it shows.
+    # A hash of everything that the page shows, in any format. Two pages with the same digest are equal.
     digest: str
     versions: list[VersionEntry] = field(compare=False)
     next: str | None = field(compare=False)
 
 
-def _open_to(snapshot: Snapshot, caller: Caller) -> tuple[list[SkillEntry], list[SkillEntry]]:
-    """The caller's skills by name, and those of them whose version depends on the user."""
-    if (key := (_open_to, caller.id)) not in snapshot.cache:
+def _callable_skills(snapshot: Snapshot, caller: Caller) -> tuple[list[SkillEntry], list[SkillEntry]]:
+    """Returns the skills that the caller may call, sorted by name, and the subset whose version depends on the user."""
+    if (key := (_callable_skills, caller.id)) not in snapshot.cache:
         tools = (skill for skill in snapshot.skills_by_name if skill.kind is SkillKind.TOOL)
         skills = [skill for skill in tools if skill.enabled and skill.is_open_to(caller)]
         varying = [skill for skill in skills if skill.staging or (skill.active and skill.active[0].traffic_ratio < 1)]
@@ -57,7 +57,7 @@ def _open_to(snapshot: Snapshot, caller: Caller) -> tuple[list[SkillEntry], list
 
 
 def callable_versions(snapshot: Snapshot, audience: Audience, pins: Mapping[str, str] = {}) -> list[VersionEntry]:
-    """In the order of their names. A skill that is pinned to a version closed to the caller is left out."""
+    """Returns the user's version of each skill, sorted by name. A skill with a pin that is refused is left out."""
 
     def version_of(skill: SkillEntry) -> VersionEntry | None:
         if skill.name not in pins:
@@ -66,40 +66,40 @@ def callable_versions(snapshot: Snapshot, audience: Audience, pins: Mapping[str,
             return resolve_version(snapshot, audience, skill.name, pins[skill.name])
         return None
 
-    return list(filter(None, map(version_of, _open_to(snapshot, audience.caller)[0])))
+    return list(filter(None, map(version_of, _callable_skills(snapshot, audience.caller)[0])))
 
 
 async def find_page(snapshot: Snapshot, audience: Audience, query: SkillQuery, pins: Mapping[str, str] = {}) -> Page:
-    """Users who get the same versions share the work, so waking many polls costs little more than waking one."""
+    """Returns a page of skills. Users who get the same versions share a cached page, which keeps long polls cheap."""
     if pins:
         return await _page_of(callable_versions(snapshot, audience, pins), query)
-    _, varying = _open_to(snapshot, audience.caller)
+    _, varying = _callable_skills(snapshot, audience.caller)
     routes = tuple(version and version.id for version in (routed_version(skill, audience) for skill in varying))
     if (key := (find_page, audience.caller.id, routes, query)) in snapshot.cache:
         return snapshot.cache[key]
     page = await _page_of(callable_versions(snapshot, audience), query)
-    if len(snapshot.cache) < _MAX_PAGES_KEPT:
+    if len(snapshot.cache) < _MAX_CACHED_PAGES:
         snapshot.cache[key] = page
     return page
 
 
 async def _page_of(versions: list[VersionEntry], query: SkillQuery) -> Page:
-    """A cursor is the last name given or, in a search, how many were."""
-    found = list(filter(query.admits, versions)) if query.tags or query.status else versions
+    """Builds a page. The cursor is the previous page's last name or, in a search, the number of results so far."""
+    found = list(filter(query.matches, versions)) if query.tags or query.status else versions
     if query.sentence:
         start = _offset(query.cursor)
         order = await asyncio.to_thread(_rank, found, query.sentence)
-        rest, following = [found[place] for place in order[start:]], str(start + query.limit)
+        rest, next_cursor = [found[index] for index in order[start:]], str(start + query.limit)
     else:
         rest = [version for version in found if version.manifest.name > query.cursor] if query.cursor else found
-        following = rest[query.limit - 1].manifest.name if len(rest) > query.limit else ""
-    shown, cursor = rest[: query.limit], following if len(rest) > query.limit else None
-    facts = "\n".join([*(version.listed_as for version in shown), cursor or ""])
-    return Page(hashlib.sha256(facts.encode()).hexdigest()[:32], shown, cursor)
+        next_cursor = rest[query.limit - 1].manifest.name if len(rest) > query.limit else ""
+    shown, cursor = rest[: query.limit], next_cursor if len(rest) > query.limit else None
+    content = "\n".join([*(version.listed_as for version in shown), cursor or ""])
+    return Page(hashlib.sha256(content.encode()).hexdigest()[:32], shown, cursor)
 
 
 def _rank(versions: list[VersionEntry], sentence: str) -> list[int]:
-    # Imported here, off the loop, because it takes long and only searching needs it.
+    # Imported here, off the event loop, because the import is slow and only a search needs it.
     from skills_app.discovery.search import rank
 
     return rank([version.manifest for version in versions], sentence)
@@ -147,7 +147,7 @@ def summary(version: VersionEntry) -> dict[str, Any]:
 
 
 def contract(version: VersionEntry) -> dict[str, Any]:
-    """Nothing of how the skill runs: no endpoint, variable or timeout."""
+    """Returns what an agent may know about a version. How it runs (endpoint, variables, timeout) is left out."""
     manifest = version.manifest
     return summary(version) | {
         "digest": version.digest,

@@ -1,4 +1,4 @@
-"""Skills as the `tools` argument of each model vendor's API."""
+"""Converts skills to the `tools` argument of each model vendor's API."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -10,7 +10,7 @@ from skills_app.messages import shorten
 from skills_app.schemas.exporting import drop_keywords, plain_object
 from skills_app.schemas.schema import Node, subschemas, types_of
 
-# The tightest limit, which is that of OpenAI's API on Azure.
+# The lowest limit of any vendor, which is that of OpenAI's API on Azure.
 _MAX_DESCRIPTION_LENGTH = 1024
 _ANTHROPIC_PROPERTY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
@@ -19,15 +19,15 @@ _ANTHROPIC_PROPERTY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 def _parameters(manifest: Manifest) -> Node:
     schema = plain_object(manifest.input_schema.root)
     for _, node in subschemas(drop_keywords(schema, lambda keyword: keyword == "$schema" or keyword.startswith("x-"))):
-        if isinstance(node.get("items"), list):  # Draft 7's spelling of a tuple.
+        if isinstance(node.get("items"), list):  # This is how JSON Schema draft 7 writes a tuple.
             node["prefixItems"], node["items"] = node["items"], node.pop("additionalItems", {})
         if "array" in types_of([node]):
-            node.setdefault("items", {})  # OpenAI refuses an array without it.
+            node.setdefault("items", {})  # OpenAI refuses an array that has no `items`.
     return schema
 
 
 def _for_anthropic(schema: Node) -> Node:
-    """It refuses other names as properties, so they become patterns that match only themselves."""
+    """Moves each property whose name Anthropic refuses to patternProperties, with a pattern for exactly that name."""
     properties = schema["properties"]
     plain = {name: part for name, part in properties.items() if _ANTHROPIC_PROPERTY.fullmatch(name)}
     if len(plain) == len(properties):

@@ -1,4 +1,4 @@
-"""What every importer makes, and how it becomes a manifest that can be registered."""
+"""Draft manifests, which both importers produce, and the helpers that name, complete and validate them."""
 
 import hashlib
 import re
@@ -15,26 +15,26 @@ from skills_app.messages import msg, shorten
 from skills_app.schemas.schema import Node, Schema, first_of, required_of, subschemas
 
 MAX_NAME_LENGTH = 64
-_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 
 class SkipError(Exception):
-    """Its text says why one operation or tool cannot become a skill."""
+    """One operation or tool cannot become a skill. The message says why."""
 
     def __str__(self) -> str:
-        """Exception's own would make plain text of a Message."""
+        """Returns the reason itself, since Exception.__str__ would turn a translatable Message into plain text."""
         reason: str = self.args[0]
         return reason
 
 
 @dataclass
 class Draft:
-    # The operation's id or the tool's name, and what tells it from another that has the same.
+    # `source` is the operation's id or the tool's name. `key`, such as "GET /pets", tells equal sources apart.
     source: str
     key: str
-    # What to name it after.
+    # The text that the skill's name is made from.
     stem: str
-    # A manifest with no name or version, unless it is skipped.
+    # The manifest, without a name or version. It is empty if the draft is skipped, and then `reason` says why.
     document: dict[str, Any] = field(default_factory=dict)
     reason: str = ""
     notes: list[str] = field(default_factory=list)
@@ -42,7 +42,7 @@ class Draft:
 
 
 def snake(text: str) -> str:
-    return re.sub(r"[^a-z0-9-]+", "_", _HUMP.sub("_", text).lower()).strip("_-")
+    return re.sub(r"[^a-z0-9-]+", "_", _CAMEL_CASE_BOUNDARY.sub("_", text).lower()).strip("_-")
 
 
 def text_of(value: Any, limit: int) -> str:
@@ -55,7 +55,7 @@ def tags_of(*names: Any) -> list[str]:
 
 
 def name_drafts(drafts: list[Draft], prefix: str) -> None:
-    """A name that is too long or not distinct ends in a hash of its source, whatever the document's order."""
+    """Names each draft. A long or ambiguous name ends in a hash of its source, so the drafts' order does not matter."""
     head = prefix if prefix.endswith(("_", "-")) or not prefix else f"{prefix}_"
     for draft in drafts:
         name = head + (snake(draft.stem) or "tool")
@@ -64,13 +64,13 @@ def name_drafts(drafts: list[Draft], prefix: str) -> None:
     for draft in drafts:
         is_exact = draft.name == head + draft.source and sources[draft.source] == 1
         if len(draft.name) > MAX_NAME_LENGTH or (not is_exact and (uses[draft.name] > 1 or not draft.stem.isascii())):
-            whose = draft.source if sources[draft.source] == 1 else draft.key
-            draft.name = f"{draft.name[: MAX_NAME_LENGTH - 9]}_{hashlib.sha256(whose.encode()).hexdigest()[:8]}"
+            identity = draft.source if sources[draft.source] == 1 else draft.key
+            draft.name = f"{draft.name[: MAX_NAME_LENGTH - 9]}_{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
             draft.notes.append(msg("Its name ends in a hash, to be distinct and at most 64 characters."))
 
 
 def describe_required(root: Node) -> list[str]:
-    """A version cannot leave dev with an undescribed required input, and nobody will edit 200 manifests by hand."""
+    """Describes each undescribed required input by its name, so that it is no blocker. Returns a note that says so."""
     schema, named = Schema(root), set()
     for _, node in list(subschemas(root)):
         for name in required_of([node] if isinstance(node.get("required"), list) else ()):
@@ -87,7 +87,7 @@ def describe_required(root: Node) -> list[str]:
 
 
 def load_draft(document: dict[str, Any], limits: Limits) -> LoadedManifest:
-    """Through the same checks as a written manifest. Examples that they refuse are left out."""
+    """Loads a draft with the same checks as any manifest, dropping the examples that fail them. Raises SkipError."""
     try:
         check_value(document, limits.nesting)
         if len(to_json(document).encode()) > limits.manifest_bytes:

@@ -1,4 +1,4 @@
-"""What importing one item would do to the catalog, and where the skills of an import stand."""
+"""Queries about an import's items: which earlier import each continues, and what each needs before it can be called."""
 
 import json
 from collections.abc import Iterator
@@ -30,21 +30,21 @@ def last_imported(skill: Skill) -> ImportItem | None:
 
 
 def predecessor(actor: Actor, item: ImportItem) -> ImportItem | None:
-    """The earlier import of the same operation or tool. Raises SkipError if the name stands for something else."""
+    """Returns the last import of the same operation or tool, if any. Raises SkipError if another skill has the name."""
     if (skill := Skill.objects.filter(name=item.name).first()) is None:
         return None
     if not may_develop(actor, skill):
         raise SkipError(msg("{name} is another author's skill. Import it with another prefix.", name=item.name))
     earlier = last_imported(skill)
-    is_alike = earlier and (earlier.source, earlier.batch.kind) == (item.source, item.batch.kind)
-    if earlier and is_alike and (earlier.batch.title == item.batch.title or earlier.endpoint == item.endpoint):
+    is_same_source = earlier and (earlier.source, earlier.batch.kind) == (item.source, item.batch.kind)
+    if earlier and is_same_source and (earlier.batch.title == item.batch.title or earlier.endpoint == item.endpoint):
         return earlier
     raise SkipError(msg("{name} is a skill from another source. Import it with another prefix.", name=item.name))
 
 
 @dataclass(frozen=True)
 class ItemSummary:
-    """An item, with what a reader needs to decide on it."""
+    """An import item, with what a reviewer needs in order to decide on it."""
 
     item: ImportItem
     document: dict[str, Any]
@@ -62,20 +62,20 @@ class ItemSummary:
 
     @property
     def is_open(self) -> bool:
-        """Whether anything is left to do with it."""
+        """Returns whether the item can still be acted on: it has not been rejected, and its version is not inactive."""
         version = self.item.version
         return not self.reviews.rejection and (version is None or version.status != Status.INACTIVE)
 
 
 def entries_of(batch: Import) -> list[ItemSummary]:
-    """Of all but those that were skipped, or whose version has been deleted."""
+    """Returns a summary of each item, except the items that were skipped or whose version has been deleted."""
     items = list(batch.items.exclude(state=ItemState.SKIPPED).select_related("version__skill", "version__breaker"))
     reviews, entries = reviews_of_each([item.version for item in items if item.version]), []
     for item in items:
         if item.version or item.state in PLANNED:
             document = json.loads(item.version.document if item.version else item.generated)
-            standing = reviews[item.version] if item.version else ReviewState([])
-            entries.append(ItemSummary(item, document, Execution(**document["execution"]), standing))
+            review_state = reviews[item.version] if item.version else ReviewState([])
+            entries.append(ItemSummary(item, document, Execution(**document["execution"]), review_state))
     return entries
 
 
@@ -85,7 +85,7 @@ def variables_of(entries: list[ItemSummary]) -> list[str]:
 
 
 def setup_needed(entries: list[ItemSummary]) -> Iterator[str]:
-    """What must be done on the server before these can be called: one step for each origin and credential."""
+    """Yields what must be set up on the server before these skills can be called, for each origin and credential."""
     access = DestinationAccess(read_destinations())
     for execution in {(origin_of(e.execution.endpoint), repr(e.execution.auth)): e.execution for e in entries}.values():
         try:

@@ -1,4 +1,4 @@
-"""An MCP server's tools as manifests."""
+"""Converts an MCP server's tools to draft manifests, and judges whether a change to a tool is safe for its callers."""
 
 import hashlib
 import json
@@ -19,11 +19,11 @@ from skills_app.schemas.schema import Node
 
 # Tools tend to do more than one request's worth of work, and a stdio server may have to start first.
 _TIMEOUT_MS = 30_000
-_DEFINING = ("title", "description", "inputSchema", "outputSchema", "annotations")
+_DEFINITION_KEYS = ("title", "description", "inputSchema", "outputSchema", "annotations")
 
 
 def definition_of(tool: dict[str, Any]) -> dict[str, Any]:
-    return {key: tool[key] for key in _DEFINING if tool.get(key) is not None}
+    return {key: tool[key] for key in _DEFINITION_KEYS if tool.get(key) is not None}
 
 
 def tool_digest(tool: dict[str, Any]) -> str:
@@ -31,9 +31,9 @@ def tool_digest(tool: dict[str, Any]) -> str:
 
 
 def unsafe_change(approved: Manifest, was: dict[str, Any] | None, tool: dict[str, Any]) -> str | None:
-    """Why calls that were right for the approved tool may no longer be.
+    """Returns why a call that was right for the approved tool may be wrong for `tool`, or None if the change is safe.
 
-    `was` is that tool's definition. If the tool changed before it was ever seen, the manifest stands for it.
+    `was` is the approved tool's definition. It is None if no check ever saw it, and then the manifest is compared.
     """
     new = _as_manifest(tool)
     old = approved if was is None else _as_manifest(was | {"name": tool["name"]}) or approved
@@ -43,12 +43,12 @@ def unsafe_change(approved: Manifest, was: dict[str, Any] | None, tool: dict[str
     annotations_differ = was is not None and (was.get("annotations") or {}) != (tool.get("annotations") or {})
     if claims[0] != claims[1] or annotations_differ:
         return msg("Its annotations have changed.")
-    changes = diff_manifests(_listing_its_inputs(old), _listing_its_inputs(new))
+    changes = diff_manifests(_with_properties(old), _with_properties(new))
     return next((change.message for change in changes if change.kind is DifferenceKind.BREAKING), None)
 
 
-def _listing_its_inputs(manifest: Manifest) -> Manifest:
-    """So that a tool's first optional input breaks nothing: its server still takes what it took."""
+def _with_properties(manifest: Manifest) -> Manifest:
+    """Gives the input schema a `properties` key, so that a tool's first optional input is not a breaking change."""
     contract = manifest.document["contract"] | {"input_schema": {"properties": {}} | manifest.input_schema.root}
     return Manifest(manifest.document | {"contract": contract})
 
@@ -113,7 +113,7 @@ def _schema(given: Any, *, is_input: bool) -> Node:
 
 
 def _side_effect(hints: dict[str, Any]) -> str:
-    """A hint that is missing counts as the worse answer, as the protocol says."""
+    """Returns the side effect that a tool's hints imply. As MCP prescribes, a missing hint means the riskier answer."""
     if hints.get("readOnlyHint") is True:
         return "reads_local_data" if hints.get("openWorldHint") is False else "reads_external_api"
     verb = "creates" if hints.get("destructiveHint") is False else "changes"
@@ -121,7 +121,7 @@ def _side_effect(hints: dict[str, Any]) -> str:
 
 
 def _param_headers(node: Any, path: list[str]) -> Iterator[tuple[str, list[str]]]:
-    """The server will refuse a call whose headers do not repeat these inputs."""
+    """Yields (header name, path) for each input that the server requires to be repeated in an HTTP header."""
     if isinstance(node, dict):
         if path and isinstance(node.get("x-mcp-header"), str):
             yield node["x-mcp-header"], path

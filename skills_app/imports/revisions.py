@@ -1,4 +1,4 @@
-"""The next version of a skill whose source has changed."""
+"""Works out the manifest and the number of a skill's next version, after the skill's source has changed."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,18 +12,18 @@ from skills_app.schemas.exporting import copied
 from skills_app.schemas.schema import subschemas
 
 _SECTIONS = ("contract", "execution")
-# Lists whose entries stand each on its own.
-_SETS = ("security_requirements", "tags")
+# These lists are merged entry by entry, like sets. Any other list is replaced whole.
+_MERGED_LISTS = ("security_requirements", "tags")
 
 
 def revised(current: dict[str, Any], before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
-    """Takes from `after` only what the source has changed since `before`, so that an author's own edits stay."""
+    """Returns `current` with only the source's changes from `before` to `after` applied, so an author's edits stay."""
     document = copied(_merged(current, {key: {} for key in _SECTIONS} | before, after))
-    for key in _SETS:
+    for key in _MERGED_LISTS:
         own, old = current.get(key, []), before.get(key, [])
         kept = [entry for entry in own if entry not in old or entry in after[key]]
         document[key] = kept + [entry for entry in after[key] if entry not in old and entry not in own]
-    # A schema that was written by hand has no `before`, and is replaced whole.
+    # A hand-written schema has no `before` and is replaced whole, so its x-sensitive flags are copied back.
     for key in ("input_schema", "output_schema"):
         masked = {path for path, node in subschemas(current["contract"].get(key)) if node.get("x-sensitive")}
         for path, node in subschemas(document["contract"].get(key)):

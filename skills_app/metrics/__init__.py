@@ -1,1 +1,1 @@
-"""What ended calls add up to: totals for gates and charts, Prometheus metrics, log lines and traces."""
+"""Reporting on ended calls: totals for gates and charts, Prometheus metrics, log lines and traces."""

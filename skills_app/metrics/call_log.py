@@ -1,4 +1,4 @@
-"""One line for each call, with no payload."""
+"""Logs one line for each ended call, without its input or output."""
 
 import logging
 
@@ -11,14 +11,14 @@ logger = logging.getLogger("skillward.calls")
 def log_calls(calls: list[Row]) -> None:
     if logger.isEnabledFor(logging.INFO):
         for call in calls:
-            extra = {"facts": _facts(call)}
-            # Made by hand, because looking for the line of code that logs would double the cost.
+            extra = {"facts": _log_fields(call)}
+            # logger.info() would look up the calling line of code, which doubles the cost.
             record = logger.makeRecord(logger.name, logging.INFO, "", 0, "call", (), None, extra=extra)
             record.created = call["ended_at"].timestamp()
             logger.handle(record)
 
 
-def _facts(call: Row) -> Row:
+def _log_fields(call: Row) -> Row:
     return {
         "skill_id": call["skill_name"],
         "version": call["skill_version"] or None,

@@ -1,4 +1,4 @@
-"""Adds sealed calls to the tallies, and reads them back."""
+"""The totals of ended calls by minute, hour, day and all time, which charts, alerts and Prometheus read."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -25,14 +25,14 @@ class ChartKey(NamedTuple):
         return f"{self.span} {self.start} {self.skill_name}@{self.skill_version}"
 
 
-def read_chart_totals(places: Iterable[ChartKey]) -> dict[ChartKey, DetailedTotals]:
-    by_key = {place.key: place for place in places}
+def read_chart_totals(chart_keys: Iterable[ChartKey]) -> dict[ChartKey, DetailedTotals]:
+    by_key = {chart_key.key: chart_key for chart_key in chart_keys}
     rows = select_rows(ChartTotals, ("key", "figures"), list(by_key))
     return {by_key[row["key"]]: DetailedTotals.from_stored(row["figures"]) for row in rows}
 
 
 def updated_chart_rows(calls: list[Row]) -> list[Row]:
-    """The rows to save. A name that no skill has is left out, since a caller could send any."""
+    """Returns the rows with these calls added. An unknown skill gets no row, since a caller could send any name."""
     groups = defaultdict[tuple[int, str, str], DetailedTotals](DetailedTotals)
     unrouted = {call["skill_name"] for call in calls if not call["skill_version"]}
     registered = set(Skill.objects.filter(name__in=unrouted).values_list("name", flat=True))
@@ -40,19 +40,19 @@ def updated_chart_rows(calls: list[Row]) -> list[Row]:
         name = call["skill_name"] if call["skill_version"] or call["skill_name"] in registered else ALL_SKILLS
         groups[int(call["created_at"].timestamp()) // MINUTE * MINUTE, name, call["skill_version"]].count_call(call)
     parts = defaultdict[ChartKey, list[DetailedTotals]](list)
-    for (minute, name, version), figures in groups.items():
-        parts[ChartKey(EVER, 0, name, version)].append(figures)
+    for (minute, name, version), totals in groups.items():
+        parts[ChartKey(EVER, 0, name, version)].append(totals)
         for span in _SECONDS_KEPT:
             for scope in {name, ALL_SKILLS}:
-                parts[ChartKey(span, minute // span * span, scope)].append(figures)
+                parts[ChartKey(span, minute // span * span, scope)].append(totals)
     stored, rows = read_chart_totals(parts), []
-    for place, added in parts.items():
-        total = stored.get(place) or DetailedTotals()
-        for figures in added:
-            total.include(figures)
+    for chart_key, added in parts.items():
+        total = stored.get(chart_key) or DetailedTotals()
+        for totals in added:
+            total.include(totals)
         failures = total.answered - total.successes
         counts = {"calls": total.calls, "failures": failures, "invalid": total.failed_validation}
-        rows.append({"key": place.key, **place._asdict(), **counts, "figures": total.as_stored()})
+        rows.append({"key": chart_key.key, **chart_key._asdict(), **counts, "figures": total.as_stored()})
     return rows
 
 

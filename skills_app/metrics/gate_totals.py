@@ -34,7 +34,7 @@ def save_gate_totals(groups: dict[tuple[Any, ...], Totals]) -> None:
 
 
 def totals_in_status(versions: list[Version]) -> dict[Version, Totals]:
-    """Of all of each version's calls since its present status began."""
+    """Returns the totals of each version's calls, pinned or not, since its current status began."""
     by_name = {(version.skill.name, version.number): version for version in versions}
     totals = {version: Totals() for version in versions}
     names, numbers = {name for name, _ in by_name}, {number for _, number in by_name}
@@ -45,7 +45,7 @@ def totals_in_status(versions: list[Version]) -> dict[Version, Totals]:
 
 
 def recent_totals_of_active(skills: list[Skill]) -> defaultdict[int, Totals]:
-    """By the skill's id: the calls that were routed to its active versions in the last week."""
+    """Returns, by skill id, the totals of the last week's unpinned calls to the skill's active versions."""
     active = Version.objects.filter(skill__in=skills, status=Status.ACTIVE)
     skill_ids = {(name, number): pk for name, number, pk in active.values_list("skill__name", "number", "skill")}
     totals = defaultdict[int, Totals](Totals)

@@ -1,4 +1,4 @@
-"""Prometheus metrics. They are read from the database, so every process gives the same, whole figures."""
+"""Prometheus metrics. They are read from the database, so every process reports the whole installation's totals."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -15,9 +15,9 @@ from skills_app.metrics.roll_up import unchained_calls
 from skills_app.models import Call, CallState, ChartTotals, Status, Version
 from skills_app.stats.detailed_totals import DetailedTotals
 
-# Each is the edge of one of the totals' own buckets, so their counts are exact.
+# Each bound is also a bound of the stored latency buckets, so the histogram's counts are exact.
 _BUCKETS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 90_000)
-# These start at zero, since Prometheus sees no increase in a series that first appears at its count.
+# These are reported even at zero, since Prometheus sees no increase in a series that first appears above zero.
 _USUAL_STATUSES = ("200", "500", "502", "504")
 _LABELS = ("skill", "version")
 _NO_VERSION = ("", "")
@@ -30,9 +30,9 @@ class _CatalogCollector(Collector):
         in_use = (row for row in rows if row[2] != Status.INACTIVE)
         self._in_use = {(name, number): bool(is_open) for name, number, _, is_open in in_use}
         known = {_NO_VERSION, *(row[:2] for row in rows), *((row[0], "") for row in rows)}
-        tallies = ChartTotals.objects.filter(span=EVER).values_list("skill_name", "skill_version", "figures")
-        self._figures = {version: DetailedTotals() for version in self._in_use}
-        self._figures |= {row[:2]: DetailedTotals.from_stored(row[2]) for row in tallies if row[:2] in known}
+        stored = ChartTotals.objects.filter(span=EVER).values_list("skill_name", "skill_version", "figures")
+        self._totals = {version: DetailedTotals() for version in self._in_use}
+        self._totals |= {row[:2]: DetailedTotals.from_stored(row[2]) for row in stored if row[:2] in known}
 
     def collect(self) -> Iterator[Metric]:
         yield from self._counters()
@@ -43,23 +43,23 @@ class _CatalogCollector(Collector):
         calls = CounterMetricFamily("skill_calls", "Calls that have ended.", labels=[*_LABELS, "status_code"])
         errors = CounterMetricFamily("skill_errors", "Those that failed or fell back.", labels=[*_LABELS, "error_type"])
         retries = CounterMetricFamily("skill_retries", "Attempts after a call's first.", labels=_LABELS)
-        for version, figures in self._figures.items():
+        for version, totals in self._totals.items():
             statuses, types = Counter(dict.fromkeys(_USUAL_STATUSES, 0)), {Code.VALIDATION_FAILED.value: 0}
-            for key, count in figures.outcomes.items():
+            for key, count in totals.outcomes.items():
                 statuses[key[:3]] += count
-            for family, counts in ((calls, statuses), (errors, types | figures.error_types)):
+            for family, counts in ((calls, statuses), (errors, types | totals.error_types)):
                 for label, count in counts.items():
                     family.add_metric([*version, label], count)
-            retries.add_metric(version, figures.retries)
+            retries.add_metric(version, totals.retries)
         return iter((calls, errors, retries))
 
     def _durations(self) -> Metric:
         about = "From a call's arrival to its end, for successes and the version's own failures."
         durations = HistogramMetricFamily("skill_duration_seconds", about, labels=_LABELS)
-        for version, figures in self._figures.items():
-            counts = figures.latencies
-            buckets = [(str(most / 1000), sum(counts[ms] for ms in counts if ms <= most)) for most in _BUCKETS_MS]
-            durations.add_metric(version, [*buckets, ("+Inf", counts.total())], figures.milliseconds / 1000)
+        for version, totals in self._totals.items():
+            counts = totals.latencies
+            buckets = [(str(max_ms / 1000), sum(counts[ms] for ms in counts if ms <= max_ms)) for max_ms in _BUCKETS_MS]
+            durations.add_metric(version, [*buckets, ("+Inf", counts.total())], totals.milliseconds / 1000)
         return durations
 
     def _gauges(self) -> Iterator[Metric]:

@@ -1,4 +1,4 @@
-"""OpenTelemetry spans, made from ended calls' records. So they cost a call nothing, and outlive a lost worker."""
+"""OpenTelemetry spans. They are built from ended calls' records, so they slow no call and survive a worker's crash."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -34,7 +34,7 @@ def _resource() -> Resource:
 def export_spans(calls: list[Row]) -> None:
     for call in calls:
         if call["trace"] and (trace := Trace.from_stored(call["trace"])).is_sampled:
-            for span in _Spans(call, trace):
+            for span in _CallSpans(call, trace):
                 _processor().on_end(span)
 
 
@@ -42,11 +42,11 @@ def flush_spans(seconds: int) -> None:
     _processor().force_flush(seconds * 1000)
 
 
-class _Spans:
+class _CallSpans:
     def __init__(self, call: Row, trace: Trace) -> None:
         self._call, self._trace = call, trace
-        self._last_ms = max((call["ended_at"] - call["created_at"]).total_seconds() * 1000, 0)
-        self._shared = {
+        self._duration_ms = max((call["ended_at"] - call["created_at"]).total_seconds() * 1000, 0)
+        self._common_attributes = {
             "skillward.skill": call["skill_name"],
             "skillward.version": call["skill_version"],
             "skillward.context_id": call["context_id"],
@@ -55,20 +55,20 @@ class _Spans:
 
     def __iter__(self) -> Iterator[ReadableSpan]:
         call, stages = self._call, self._call["audit_trail"]
-        facts = {f"skillward.{name}": call[name] for name in ("status_code", "retry_count", "agent_name", "kind")}
-        facts |= {"error.type": code} if (code := outcome_code(call)) else {}
-        # A caller may name any skill, and names of spans must be few.
+        attributes = {f"skillward.{name}": call[name] for name in ("status_code", "retry_count", "agent_name", "kind")}
+        attributes |= {"error.type": code} if (code := outcome_code(call)) else {}
+        # Span names must be few, and a caller can send any skill name, so only a routed call's name is used.
         name = f"call {call['skill_name']}" if call["skill_version"] else _CALL
         kind = SpanKind.INTERNAL if call["parent_id"] else SpanKind.SERVER
-        yield self._span(name, _CALL, None, kind, (0, self._last_ms), call["status_code"] >= 500, facts)
+        yield self._span(name, _CALL, None, kind, (0, self._duration_ms), call["status_code"] >= 500, attributes)
         accepted = next((_times(stage)[1] for stage in stages if stage["step"] == "accept"), None)
-        admitted = (0, self._last_ms if accepted is None else accepted)
+        admitted = (0, self._duration_ms if accepted is None else accepted)
         yield self._span("admit", "admit", _CALL, SpanKind.INTERNAL, admitted, False)
         for index, stage in enumerate(stages):
             if wait := _WAITS.get(stage["step"]):
                 yield self._span(wait, f"{wait} {index}", _CALL, SpanKind.INTERNAL, _times(stage), False)
         if started := [_times(stage)[0] for stage in stages if stage["step"] == "check_again"]:
-            yield self._span(EXECUTE, EXECUTE, _CALL, SpanKind.CONSUMER, (started[0], self._last_ms), False)
+            yield self._span(EXECUTE, EXECUTE, _CALL, SpanKind.CONSUMER, (started[0], self._duration_ms), False)
         for number, stage in enumerate((stage for stage in stages if stage["step"] == "run"), 1):
             attempt, failed = attempt_span(number), stage["status"] == "failed"
             yield self._span(attempt, attempt, EXECUTE, SpanKind.CLIENT, _times(stage), failed)
@@ -81,17 +81,17 @@ class _Spans:
         kind: SpanKind,
         times_ms: tuple[float, float],
         failed: bool,
-        facts: dict[str, Any] | None = None,
+        attributes: dict[str, Any] | None = None,
     ) -> ReadableSpan:
         began = round(self._call["created_at"].timestamp() * 1e6) * 1000
-        start, end = (began + round(min(ms, self._last_ms) * 1e6) for ms in times_ms)
+        start, end = (began + round(min(ms, self._duration_ms) * 1e6) for ms in times_ms)
         parent = span_id(self._call["id"], parent_key) if parent_key else self._trace.parent_id
         return ReadableSpan(
             name,
             self._context(span_id(self._call["id"], key)),
             None if parent == NO_PARENT else self._context(parent),
             _resource(),
-            self._shared | (facts or {}),
+            self._common_attributes | (attributes or {}),
             kind=kind,
             status=Status(StatusCode.ERROR if failed else StatusCode.UNSET),
             start_time=start,

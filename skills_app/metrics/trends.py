@@ -1,4 +1,4 @@
-"""Tallies over a range of time, in the columns of a chart."""
+"""Reads the chart totals for a range of time, and divides them into a chart's columns."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,7 +13,7 @@ from skills_app.stats.detailed_totals import DetailedTotals
 
 class TimeRange(NamedTuple):
     span: int
-    spans_a_column: int
+    spans_per_column: int
     columns: int
 
 
@@ -33,7 +33,7 @@ class ChartColumn:
 
 
 def fitting_range(now: datetime) -> str:
-    """A day, unless all its calls would stand in the last column or two."""
+    """Returns the default range: "24h", or "1h" if the day's calls would fill only the last column or two."""
     moment = now.timestamp()
     earlier = ChartTotals.objects.filter(span=HOUR, start__range=(moment - DAY, moment - 2 * HOUR))
     lately = ChartTotals.objects.filter(span=MINUTE, start__gt=moment - HOUR)
@@ -41,31 +41,32 @@ def fitting_range(now: datetime) -> str:
 
 
 class Trends:
-    """The last column is the one that is still filling."""
+    """The chart data for one of RANGES. The last column contains `now`, and so is incomplete."""
 
     def __init__(self, name: str, now: datetime) -> None:
         self.name, self._range = name, RANGES[name]
-        self._width = self._range.span * self._range.spans_a_column
+        self._width = self._range.span * self._range.spans_per_column
         end = (int(now.timestamp()) // self._width + 1) * self._width
         self._starts = range(end - self._range.columns * self._width, end, self._width)
         self.since = datetime.fromtimestamp(self._starts[0], UTC)
 
     def columns_of(self, *skills: str) -> dict[str, list[ChartColumn]]:
-        keys = (key for name in skills for start in self._starts for key in self._places(name, start))
+        keys = (key for name in skills for start in self._starts for key in self._keys(name, start))
         found = read_chart_totals(keys)
         return {name: [self._column(name, start, found) for start in self._starts] for name in skills}
 
-    def _places(self, skill: str, start: int) -> list[ChartKey]:
+    def _keys(self, skill: str, start: int) -> list[ChartKey]:
         return [ChartKey(self._range.span, each, skill) for each in range(start, start + self._width, self._range.span)]
 
     def _column(self, skill: str, start: int, found: dict[ChartKey, DetailedTotals]) -> ChartColumn:
         since, until = (datetime.fromtimestamp(moment, UTC) for moment in (start, start + self._width))
-        parts = filter(None, map(found.get, self._places(skill, start)))
+        parts = filter(None, map(found.get, self._keys(skill, start)))
         return ChartColumn(since, until, DetailedTotals.sum_of(parts))
 
-    def worst_and_busiest(self, most: int) -> list[str]:
-        """The skills with the most failures, and then those with the most calls."""
+    def worst_and_busiest(self, max_skills: int) -> list[str]:
+        """Returns the names of the top skills, ranked by failures and then by calls."""
         in_range = ChartTotals.objects.filter(span=self._range.span, start__gte=self._starts[0])
         by_skill = in_range.exclude(skill_name=ALL_SKILLS).values("skill_name")
         totals = by_skill.annotate(failed=Sum("failures"), called=Sum("calls"))
-        return list(totals.order_by("-failed", "-called", "skill_name").values_list("skill_name", flat=True)[:most])
+        ranked = totals.order_by("-failed", "-called", "skill_name")
+        return list(ranked.values_list("skill_name", flat=True)[:max_skills])

@@ -20,7 +20,7 @@ def _listeners(ports):
 
 
 def _own_ports():
-    """A block of ports, claimed by holding its first. It lies below those that outgoing connections are given."""
+    """Yields free ports from a block below the ephemeral range. Holding its first port keeps other test runs out."""
     with next(_listeners(range(12_000, 32_000, _BLOCK))) as claim:
         first = claim.getsockname()[1]
         for probe in _listeners(itertools.cycle(range(first + 1, first + _BLOCK))):
@@ -37,7 +37,7 @@ def free_port():
 
 
 def eventually(look, seconds=60):
-    """The first true result of `look`. The limit only ends a test that would otherwise hang."""
+    """Calls `look` until its result is true, and returns that result. The time limit only keeps a test from hanging."""
     deadline = time.monotonic() + seconds
     while not (found := look()):
         assert time.monotonic() < deadline, "It never happened."

@@ -1,10 +1,10 @@
-"""An agent made with the OpenAI Agents SDK, whose model says what it is told to."""
+"""An agent built with the OpenAI Agents SDK, whose model follows a script."""
 
 import asyncio
 
 
 def run_agent(account, *calls, query=""):
-    """The names of the tools that the model was offered, and the text that it got for each (tool, arguments)."""
+    """Makes each (tool, arguments) call. Returns the tool names that the model saw, and the text of each result."""
     from agents import Agent, RunConfig, Runner
     from agents.mcp import MCPServerStreamableHttp
     from agents.testing import ScriptedModel, assistant_message, function_call
@@ -16,7 +16,7 @@ def run_agent(account, *calls, query=""):
         params = {"url": f"{account.url}/mcp{query}", "headers": {"Authorization": f"Bearer {account.key}"}}
         async with MCPServerStreamableHttp(params, client_session_timeout_seconds=60) as skillward:
             agent = Agent("test", model=model, mcp_servers=[skillward])
-            # Its traces would go to OpenAI.
+            # Tracing is off, because the SDK would send traces to OpenAI.
             await Runner.run(agent, "Go on.", run_config=RunConfig(tracing_disabled=True))
 
     asyncio.run(run())

@@ -1,4 +1,4 @@
-"""Tools and questions from the Berkeley Function Calling Leaderboard (Apache-2.0), read where they lie."""
+"""Reads tools and questions of the Berkeley Function Calling Leaderboard (Apache-2.0) from the test data folder."""
 
 import json
 
@@ -25,7 +25,7 @@ def as_json_schema(node):
 
 
 def search_scores(server):
-    """How often the right tool is first, and in the top five. Each name's first definition becomes a skill."""
+    """Registers each distinct tool. Returns how often search ranks the right tool first, and in the top five."""
     questions, agent, names = rows(QUESTIONS), server.account("agent"), {}
     for (tool,) in (row["function"] for row in questions):
         if tool["name"] not in names:

@@ -1,4 +1,4 @@
-"""The admin in Chromium. With SCREENSHOTS set to a folder, `snap` saves pages there."""
+"""Drives the admin in Chromium. If SCREENSHOTS names a folder, `snap` saves screenshots there."""
 
 import os
 
@@ -36,7 +36,7 @@ class Browser:
         return page
 
     def _check_console(self, message):
-        # A refusal's status is logged there too, and tests ask for refusals.
+        # Chromium also logs each 4xx response as an error, and tests cause those on purpose.
         if message.type == "error" and "responded with a status of 4" not in message.text:
             self._problems.append(f"{message.text} at {message.location['url']}")
 
@@ -63,9 +63,9 @@ def press(page, name):
         ).first.click()
 
 
-def open_row(page, screen, search, link=None):
-    """Finds a row in one of the skills' lists, and opens its page."""
-    page.goto(f"/admin/skills_app/{screen}/?q={search}")
+def open_row(page, model, search, link=None):
+    """Searches the admin list of a skills_app model, and opens the matching row's page."""
+    page.goto(f"/admin/skills_app/{model}/?q={search}")
     press(page, link or search)
 
 

@@ -1,4 +1,4 @@
-"""A deployment as its users see it."""
+"""HTTP clients for a running deployment, and builders for the manifests that tests register."""
 
 import json
 import threading
@@ -11,13 +11,13 @@ from tests.harness import eventually, unique
 from tests.harness.commands import skillward
 
 PASSWORD = "a long enough password"
-# For a skill whose upstream is held for as long as a test needs.
+# A long timeout, for a skill whose upstream withholds its reply for as long as a test needs.
 PATIENT = {"timeout_ms": 80_000}
 DRY_RUN = {"X-Execution-Mode": "dry-run"}
 
 
 def expect(response, status, code=None):
-    """The body of a response that has this status and, if given, this error code."""
+    """Asserts that the response has this status and, if given, this error code. Returns its JSON body."""
     assert response.status_code == status, response.text
     body = response.json() if response.content else None
     if code:
@@ -65,13 +65,13 @@ class Account:
         return self.request("POST", f"/calls/{call_id}/cancel")
 
     def at_once(self, count, act):
-        """The results of `act(account)` on that many connections."""
+        """Runs `act(account)` on `count` connections at the same moment, and returns the results."""
         ready = threading.Barrier(count)
 
         def one(_):
-            twin = Account(self.url, self.name, self.key)
+            duplicate = Account(self.url, self.name, self.key)
             ready.wait()
-            return act(twin)
+            return act(duplicate)
 
         with ThreadPoolExecutor(count) as pool:
             return list(pool.map(one, range(count)))
@@ -88,7 +88,7 @@ def manifest(name=None, *, input_schema=None, output_schema=None, execution=None
 
 
 def holding(required=(), **properties):
-    """An object's schema."""
+    """Returns the JSON Schema of an object with these properties."""
     return {"type": "object", "required": list(required), "properties": properties}
 
 
@@ -139,7 +139,7 @@ class Server:
         )["name"]
 
     def budget(self, skill, most, per="user", window="9999d", amount="input.price", **fields):
-        """By default its window is too long to end during a test."""
+        """Saves a budget rule and returns its name. The default window is too long to end during a test."""
         return self.rule(skill, "budget", limit={"per": per, "window": window, "max": most, "amount": amount}, **fields)
 
     def consent(self, user, *scopes, agent=None, **fields):
@@ -150,14 +150,14 @@ class Server:
         return self.security.get(f"/calls/{id_of(response.json())}")
 
     def until_chained(self):
-        unsealed = (
+        unchained = (
             "SELECT 1 FROM policies_auditevent WHERE sequence IS NULL"
             " UNION SELECT 1 FROM skills_app_call WHERE sequence IS NULL AND ended_at IS NOT NULL"
         )
-        eventually(lambda: not self.deployment.sql(unsealed))
+        eventually(lambda: not self.deployment.sql(unchained))
 
     def allow(self, origin, **variables):
-        """Lists the origin, and sets and lists these variables on it."""
+        """Adds the origin as a destination, sets these variables, and allows them to be sent to it."""
         listed = self.admin.do("POST", "/destinations", {"origin": origin})
         self.deployment.set_variables(**variables)
         return self.admin.do("PATCH", f"/destinations/{listed['id']}", {"env": [*listed["env"], *variables]})
@@ -180,7 +180,7 @@ class Server:
         self.owner.do("PATCH", f"/skills/{name}/versions/1.0.0/overrides", settings)
 
     def breaker(self, name, state=None, version="1.0.0"):
-        """Reads it, or has an owner open or close it."""
+        """Returns the version's circuit breaker. If `state` is given, an owner first opens or closes it."""
         path = f"/skills/{name}/versions/{version}/breaker"
         return self.owner.do("POST", path, {"state": state}) if state else self.owner.get(path)
 

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from governance.cli import main
 
 ROOT = Path(__file__).parents[2]
-# Each is the start of a command line.
+# Each of these lists is the start of a command line.
 SKILLWARD = [str(Path(sys.executable).with_name("skillward"))]
 LAUNCHER = [sys.executable, "-P", str(Path(__file__).with_name("launcher.py"))]
 MANAGE = [sys.executable, str(ROOT / "manage.py")]
@@ -25,19 +25,19 @@ def clean_environment():
 
 
 def run(*command, env=None, stdin="", cwd=None, timeout=120):
-    """In a process of its own, with no terminal to ask a password from."""
+    """Runs a command in a new process, which has no terminal on which to ask for a password."""
     options = {"env": clean_environment() | (env or {}), "input": stdin, "cwd": cwd, "timeout": timeout}
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, start_new_session=True, **options)
 
 
 def done(result):
-    """All that a command that succeeded said."""
+    """Asserts that a command succeeded, and returns its standard output and standard error."""
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout + result.stderr
 
 
 def stdout_of(result):
-    """The standard output of a command that succeeded."""
+    """Asserts that a command succeeded, and returns its standard output."""
     done(result)
     return result.stdout
 
@@ -50,13 +50,13 @@ def source_at(commit, folder):
 
 
 def refused(result):
-    """The message of a command that failed without a traceback."""
+    """Asserts that a command failed without a traceback, and returns its standard error."""
     assert (result.returncode > 0, "Traceback" in result.stderr) == (True, False), result.stdout + result.stderr
     return result.stderr
 
 
 def skillward(*arguments, env=None, cwd="."):
-    """In this process, which saves a start. It suits the commands that need no database, and so no Django."""
+    """Runs the command in this process, which is quicker. Use it only for commands that need no database or Django."""
     unset = dict.fromkeys(os.environ.keys() - clean_environment().keys())
     with contextlib.chdir(cwd):
         result = CliRunner().invoke(

@@ -1,4 +1,4 @@
-"""Skillward's own processes, embedded or scaled."""
+"""Starts and stops Skillward's processes, in the embedded or the scaled mode."""
 
 import contextlib
 import json
@@ -48,10 +48,10 @@ class Process:
 
 
 class Deployment:
-    """One `up`, or with `postgres` a `serve`, a `worker` and a `scheduler` on a Redis of their own.
+    """An installation: one `up` process or, given `postgres`, a `serve`, a `worker`, a `scheduler` and a private Redis.
 
-    `copy_of` is one that never started, whose data saves this one from migrating. `program` is how the
-    `skillward` command is started.
+    `copy_of` is a migrated deployment that never started. Its data is copied, which is quicker than migrating.
+    `program` is the command line that starts `skillward`.
     """
 
     def __init__(self, folder, postgres=None, web_workers=1, copy_of=None, program=SKILLWARD, **settings):
@@ -89,7 +89,7 @@ class Deployment:
         return run(*MANAGE, *arguments, env=self.env | (env or {}), timeout=1800, **options)
 
     def inside(self, function, *arguments):
-        """The result of a function of `tests.harness.inside`, run with this deployment's settings."""
+        """Runs a function of `tests.harness.inside` with this deployment's settings, and returns its result."""
         code = f"from tests.harness import inside; print(__import__('json').dumps(inside.{function}(*{arguments!r})))"
         return json.loads(stdout_of(self.manage("shell", "--no-imports", "--verbosity", "0", "-c", code)))
 
@@ -108,7 +108,7 @@ class Deployment:
         return [process for process in alive if not commands or process.arguments[0] in commands]
 
     def stop(self):
-        """With SIGTERM, as before an upgrade."""
+        """Stops every process with SIGTERM, as before an upgrade, and asserts that each exits cleanly."""
         running = self.running()
         for process in running:
             process.popen.terminate()
@@ -125,13 +125,13 @@ class Deployment:
         return "".join(process.output() for process in self.processes)
 
     def stored_bytes(self):
-        """All that the database holds, and for SQLite all that it ever left in its files."""
+        """Returns a dump of PostgreSQL, or the raw bytes of SQLite's files, which may include deleted data."""
         if self.postgres:
             return self.postgres.dump(self.env["DATABASE_URL"])
         return b"".join(path.read_bytes() for path in self.home.glob("db.sqlite3*"))
 
     def sql(self, statement, *values):
-        """For what only time or an intruder could do otherwise. Returns the rows, if it gives any."""
+        """Runs SQL directly, such as to age a row or to tamper with one. Returns the rows, if there are any."""
         if self.postgres:
             with psycopg.connect(self.env["DATABASE_URL"]) as connection:
                 cursor = connection.execute(statement, values)

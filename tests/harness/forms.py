@@ -1,4 +1,4 @@
-"""The admin over plain HTTP, for tests that send what its pages do not offer."""
+"""Sends plain HTTP requests to the admin, for tests that submit what its pages would not let a person submit."""
 
 import re
 
@@ -21,7 +21,7 @@ class Session:
         fields = {**fields, "csrfmiddlewaretoken": self.http.cookies["csrftoken"]}
         return self.http.post(f"{self.url}/admin/{path}", data=fields, files=files, allow_redirects=False, timeout=90)
 
-    def row(self, screen, search, label=None):
-        """The path under which the pages and forms of a listed row are."""
-        link = rf'href="/admin/({screen}/[^/]+/)change/[^>]*>\s*{re.escape(label or search)}\s*<'
-        return re.search(link, self.get(f"{screen}/", {"q": search}).text)[1]
+    def row(self, list_path, search, label=None):
+        """Searches an admin list, and returns the path that the matching row's pages and forms start with."""
+        link = rf'href="/admin/({list_path}/[^/]+/)change/[^>]*>\s*{re.escape(label or search)}\s*<'
+        return re.search(link, self.get(f"{list_path}/", {"q": search}).text)[1]

@@ -1,4 +1,4 @@
-"""Freezes workers in the middle of connecting, when a write is marked as sent but none of it has left."""
+"""Freezes a worker while it connects, when its write is recorded as sent but no byte of the request has left."""
 
 import signal
 import threading
@@ -10,7 +10,7 @@ from tests.harness.upstream import Reply, Upstream, certified_as
 
 
 class _SlowHandshakes(Upstream):
-    """It speaks TLS, and begins no handshake until it is let."""
+    """A TLS upstream that starts no handshake until `may_go_on` is set."""
 
     def __init__(self, tls):
         self._tls = tls
@@ -31,12 +31,12 @@ class _SlowHandshakes(Upstream):
 
 
 def write_through_a_freeze(server):
-    """Returns how often the upstream heard one write, whose worker froze while it connected. It is for the scaled mode.
+    """Sends a write whose worker freezes while connecting, and returns how often it arrived. Needs the scaled mode.
 
     A person settles the write as having had no effect as soon as that is allowed, and the agent then sends it again.
     """
     deployment, certificate = server.deployment, server.deployment.folder / "authority.pem"
-    # Long enough that the worker wakes before its own timeout would end the attempt.
+    # The timeout is long enough that the worker resumes before the attempt times out.
     timeout_ms = (int(deployment.env["SKILLWARD_LEASE_SECONDS"]) + 12) * 1000
     with _SlowHandshakes(certified_as("127.0.0.1", certificate)) as upstream:
         done(deployment.run("allow", upstream.origin, "--ca-file", certificate))

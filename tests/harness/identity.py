@@ -9,7 +9,7 @@ from oidc_provider_mock import run_server_in_thread
 from oidc_provider_mock._app import OpenIDCode
 from oidc_provider_mock._storage import storage
 
-# What a test makes it put in its ID tokens. Under "key", what it signs them with.
+# A test puts claims here to override those in the ID tokens. The entry "key" overrides the signing key.
 forged = {}
 
 
@@ -24,9 +24,9 @@ def _key(*_):
 
 @contextlib.contextmanager
 def identity_provider():
-    """Gives its issuer."""
+    """Runs the provider, and yields its issuer URL."""
     with run_server_in_thread() as running, pytest.MonkeyPatch.context() as patch:
-        # It was written for Authlib before 1.10, which moved these.
+        # oidc_provider_mock was written for Authlib before 1.10, which moved these attributes.
         patch.setattr(FlaskOAuth2Request, "__getattr__", lambda request, name: getattr(request.payload, name), False)
         patch.setattr(OpenIDCode, "get_client_claims", _claims)
         patch.setattr(OpenIDCode, "resolve_client_private_key", _key)

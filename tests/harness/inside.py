@@ -1,4 +1,4 @@
-"""Work on a deployment's own models, which `Deployment.inside` runs in a process of its own."""
+"""Functions that use a deployment's Django models directly. `Deployment.inside` runs each in a separate process."""
 
 import itertools
 import json
@@ -26,12 +26,12 @@ from skills_app.models import AccountGrant, Breaker, Call, ChartTotals, Ramp, Sk
 
 
 def forms_with_pages():
-    """The last part of the path of each, after its screen's."""
+    """Returns the path of each admin list, and of each form that has its own page. A * stands for a row's id."""
     found = []
-    for model, screen in admin.site._registry.items():
-        forms = {f"*/{name}/": form for name, form in screen.forms.items()}
-        forms |= {f"do/{name}/": form for name, form in screen.list_forms.items()}
-        forms |= {"add/": screen.add_form} if screen.add_form else {}
+    for model, model_admin in admin.site._registry.items():
+        forms = {f"*/{name}/": form for name, form in model_admin.forms.items()}
+        forms |= {f"do/{name}/": form for name, form in model_admin.list_forms.items()}
+        forms |= {"add/": model_admin.add_form} if model_admin.add_form else {}
         start = f"/admin/{model._meta.app_label}/{model._meta.model_name}/"
         found += [start, *(start + path for path, form in forms.items() if not form.inline)]
     return found
@@ -48,7 +48,7 @@ def query_counts(account, paths):
 
 
 def rights_held(skill_name, account_names):
-    """Each account's rights on the skill: by guardian, by the snapshot that calls read, and by the admin's lists."""
+    """Returns each account's rights on the skill, as seen by guardian, the snapshot and the admin's two lists."""
     skill, snapshot = Skill.objects.get(name=skill_name), refreshed(Snapshot())
     readers = (
         lambda account, right: rights.holds(account, right, skill),
@@ -84,18 +84,18 @@ def _copy_skill(original, name, revision):
 
 
 def copy_skills(total):
-    """Copies the skills that people registered, each in its state, until the catalog has this many."""
+    """Copies the skills that people registered, with their states, until the catalog has `total` skills."""
     originals = itertools.cycle(Skill.objects.exclude(versions__authors=None).exclude(name__startswith="copy"))
     for first in range(Skill.objects.count(), total, 50):
         with change(HOST) as current:
             for number in range(first, min(first + 50, total)):
                 _copy_skill(next(originals), f"copy_{number}", current.revision)
-    # For the servers to notice.
+    # Give the servers time to refresh their snapshots.
     time.sleep(1)
 
 
 def copy_calls(count, days):
-    """Copies ended calls over the last days and all skills, and tallies them. They stand outside the audit chain."""
+    """Spreads copies of ended calls over the last days and all skills. They get chart totals, but no audit links."""
     chance, now = random.Random(count), timezone.now()
     ended = list(Call.objects.filter(ended_at__isnull=False, parent=None, sent_at=None).values()[:1000])
     names = list(Skill.objects.values_list("name", flat=True))

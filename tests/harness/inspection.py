@@ -1,4 +1,4 @@
-"""What is wrong with a page: for a screen reader, or for a reader of Chinese."""
+"""Finds accessibility problems and untranslated English on an admin page."""
 
 import gettext
 import re
@@ -14,7 +14,7 @@ _FINDINGS = """async ([only, part]) => {
     .filter(({impact}) => ["serious", "critical"].includes(impact))
     .map(({id, nodes}) => `${id}: ${nodes[0].html.slice(0, 200)} ${nodes[0].any[0]?.message ?? ""}`);
 }"""
-# Code is not prose, and a record stays as it was written.
+# These elements are never translated: code, icons, and text that is shown as it was recorded.
 _NOT_PROSE = "code, pre, script, style, textarea, body [lang=en], [data-recorded], .material-symbols-outlined"
 _WORDS = re.compile(r"(?<![\w@/.:=-])[A-Za-z][a-z']+(?: [a-z']+)*(?![\w@/:=-]|\.\w)", re.ASCII)
 
@@ -41,7 +41,7 @@ def _texts(root):
 
 
 def untranslated(root, data):
-    """Texts with English words that are neither in `data` nor a part of the Chinese catalog's own sentences."""
+    """Returns the texts with English words, except words in `data` and words that the Chinese translations keep."""
     found, known = [], re.compile(rf"(?<![A-Za-z])({'|'.join(map(re.escape, data))})(?![A-Za-z])")
     for text in _texts(root):
         text = known.sub("", text)

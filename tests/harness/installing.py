@@ -1,4 +1,4 @@
-"""Skillward as its users get it: installed by pip into an empty virtual environment, outside the checkout."""
+"""An empty virtual environment outside the checkout, into which tests install Skillward with pip, as users do."""
 
 import json
 import sys
@@ -13,7 +13,7 @@ class Environment:
         self.folder, self.python, self.program = folder, folder / "bin/python", [folder / "bin/skillward"]
 
     def pip(self, *arguments):
-        """It is run from outside, so that not even pip is in the environment."""
+        """Runs pip on this environment from outside it, so that not even pip is installed there."""
         ran = run(sys.executable, "-m", "pip", "--python", self.python, *arguments, cwd=self.folder, timeout=900)
         return stdout_of(ran)
 
@@ -21,5 +21,5 @@ class Environment:
         return {each["name"]: each["version"] for each in json.loads(self.pip("list", "--format", "json"))}
 
     def script(self, code, *arguments, env=None):
-        """What it printed. It cannot import from the checkout."""
+        """Runs Python code in this environment, where it cannot import from the checkout, and returns its output."""
         return stdout_of(run(self.python, "-I", "-c", code, *arguments, env=env, cwd=self.folder))

@@ -1,4 +1,4 @@
-"""The `skillward` command as tests run it: the same, but for a cheap password hash and jobs that come sooner."""
+"""The `skillward` command as tests run it, with a cheap password hash and periodic jobs that run more often."""
 
 import os
 

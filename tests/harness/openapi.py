@@ -1,4 +1,4 @@
-"""Small OpenAPI documents, and importing them."""
+"""Builds small OpenAPI documents, and imports them."""
 
 import json
 
@@ -29,7 +29,7 @@ def import_document(server, described, base_url, prefix=None, account=None, **fi
 
 
 def released(server, described, route):
-    """The skill that was made from each operation."""
+    """Imports and releases a document, and returns the name of each skill by its operation's id."""
     batch = import_document(server, described, route.url)
     assert batch["skipped"] == []
     if batch["variables"]:

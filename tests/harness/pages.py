@@ -1,6 +1,6 @@
-"""The admin as a person uses it, over HTTP: it follows the links and sends the forms that each page offers.
+"""Uses the admin over HTTP as a person would, by following the links and submitting the forms on each page.
 
-It runs no script and reads no style sheet. What depends on those is tested in Chromium, with `browser.py`.
+It runs no JavaScript and reads no CSS. Whatever depends on those is tested in Chromium, with `browser.py`.
 """
 
 import re
@@ -15,7 +15,7 @@ _INLINE = {"a", "b", "code", "em", "i", "small", "span", "strong", "time"}
 
 
 def text_of(element):
-    """What a reader sees of it, on one line."""
+    """Returns the element's visible text, on one line."""
 
     def parts(node):
         if isinstance(node.tag, str) and node.tag not in ("script", "style") and node.get("hidden") is None:
@@ -30,7 +30,7 @@ def text_of(element):
 
 
 def _name_of(element):
-    """The name that a screen reader gives a link or a button."""
+    """Returns the name that a screen reader gives a link or a button."""
     icons = {text_of(icon) for icon in element.cssselect(".material-symbols-outlined, [aria-hidden=true]")}
     return element.get("aria-label") or " ".join(word for word in text_of(element).split() if word not in icons)
 
@@ -50,7 +50,7 @@ class Page:
         return self
 
     def fetch(self, path):
-        """The reply to a download, or to a page's request for one of its parts. The page stays as it is."""
+        """Returns the response to a GET, such as a download or a page fragment, without leaving the current page."""
         return self.http.get(urljoin(self.url, path), timeout=90)
 
     def goto(self, path):
@@ -75,7 +75,7 @@ class Page:
         assert [text for text in texts if text not in shown] == [], shown
 
     def field(self, name_or_label):
-        """The control with this name, or a box with this value, or else the one whose label begins so."""
+        """Returns the control with this name, the checkbox with this value, or the control whose label starts so."""
         named = "//*[@id='main']//*[@name=$it or @aria-label=$it or (@type='checkbox' and @value=$it)]"
         if found := self.root.xpath(named, it=name_or_label):
             return found[0]
@@ -85,7 +85,7 @@ class Page:
         return label.for_element if label.get("for") else label.cssselect("input")[0]
 
     def fill(self, /, **values):
-        """A list is given the option whose text or value this is."""
+        """Fills in fields by name or label. For a <select>, give the option's text or its value."""
         for name, value in values.items():
             field = self.field(name)
             if field.tag == "select":
@@ -104,7 +104,7 @@ class Page:
         self._files[name] = filename, content
 
     def controls(self, name, within="#main"):
-        """The links and buttons with this name."""
+        """Returns the links and buttons with this name."""
         return [each for each in self.one(within).cssselect("a[href], button") if _name_of(each) == name]
 
     def press(self, name, within="#main"):
@@ -133,9 +133,9 @@ class Page:
         assert response.headers["Content-Disposition"].startswith("attachment")
         return response.content
 
-    def open_row(self, screen, search, link=None):
-        """Finds a row in one of the skills' lists, and opens its page."""
-        self.goto(f"/admin/skills_app/{screen}/?q={search}").press(link or search)
+    def open_row(self, model, search, link=None):
+        """Searches the admin list of a skills_app model, and opens the matching row's page."""
+        self.goto(f"/admin/skills_app/{model}/?q={search}").press(link or search)
 
     def upload(self, text, **schemas):
         self.attach("yaml", "skill.yaml", text.encode())
@@ -145,7 +145,7 @@ class Page:
 
 
 def visit(account, at="/", language="en-US"):
-    """The page that the account comes to after signing in."""
+    """Signs the account in, and returns the page that it lands on."""
     page = Page(account.url, language).goto(at)
     page.fill(username=account.name, password=PASSWORD)
     return page.click("#main button[type=submit]")

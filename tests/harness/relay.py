@@ -1,4 +1,4 @@
-"""A relay in front of PostgreSQL that can fail as a network does."""
+"""A TCP proxy in front of PostgreSQL, which simulates network failures."""
 
 import contextlib
 import socket
@@ -7,17 +7,17 @@ from urllib.parse import urlsplit
 
 
 class Relay:
-    """Stands in for the `Postgres` that it is given."""
+    """Wraps a `Postgres`, and can be passed to a deployment instead of it."""
 
     def __init__(self, postgres):
         self._postgres, self._listener = postgres, socket.create_server(("127.0.0.1", 0))
         self._target = urlsplit(postgres.url("")).port
-        # Cleared, it holds all traffic and closes nothing.
+        # While this event is cleared, all traffic is paused and every connection stays open.
         self.flowing = threading.Event()
         self.flowing.set()
-        # Once: the next commit of a new call reaches the database, and its connection is cut before the answer.
+        # If set, the next new call is committed, but its connection is cut before the answer. It then resets.
         self.cuts_next_acceptance = False
-        # Once: the next claim of a call is never committed, and its connection stays open.
+        # If set, the next claim of a call is never committed, and its connection stays open. It then resets.
         self.freezes_next_claim = False
         threading.Thread(target=self._accept, daemon=True).start()
 

@@ -1,4 +1,4 @@
-"""Takes versions through reviews and statuses by the API, without force."""
+"""Takes versions through reviews and statuses with the API, without forcing a release."""
 
 from dataclasses import dataclass
 
@@ -54,17 +54,17 @@ class Draft:
         return self.server.owner.do("PATCH" if change else "GET", f"/skills/{self.name}/rollout", change or None)
 
     def events(self):
-        """Oldest first."""
+        """Returns the version's audit events, oldest first."""
         return self.server.admin.get("/events", target=str(self))["results"][::-1]
 
 
 def releasable(url, name=None, **fields):
-    """A manifest with no blocker."""
+    """Returns a manifest that has no blocker."""
     return manifest(name, **{"security_requirements": [], "execution": reading(url), **fields})
 
 
 def two_active(server, upstream, *replies, **fields):
-    """The newer of them, which no user gets yet."""
+    """Releases two versions of one skill, and returns the newer version, which no user gets yet."""
     older = draft(server, upstream.route().url).active()
     return draft(server, upstream.route(*replies).url, older.name, version="1.1.0", **fields).active()
 

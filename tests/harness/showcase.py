@@ -1,4 +1,4 @@
-"""An installation with something in every state that a page can show. Its own texts are markup, or Chinese."""
+"""Fills an installation with every state that a page can show. Its free texts are HTML markup or Chinese."""
 
 import itertools
 

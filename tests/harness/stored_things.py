@@ -1,7 +1,7 @@
-"""Every kind of thing that Skillward stores. Each function makes some, yields for the upgrade, and then uses them.
+"""Every kind of data that Skillward stores. Each function creates some, yields for the upgrade, and then checks it.
 
-What comes before `yield` runs on old releases, so it keeps to their documented routes. A function names its table,
-and is left out for a release that lacks that table.
+The code before `yield` runs on old releases, so it uses only their documented routes. `stored_in` names the table that
+a function needs, and the function is skipped for a release that lacks that table.
 """
 
 import re
@@ -21,7 +21,7 @@ from tests.harness.upstream import Held, Reply, hang_up
 from tests.harness.workflows import flow, writer
 
 KINDS = []
-# The settings that they need.
+# The server settings that these functions need.
 SETTINGS = {"DRIFT_SECONDS": 1, "DRAIN_SECONDS": 1, "SLOT_WAIT_SECONDS": 600, "LEASE_SECONDS": 5}
 
 
@@ -31,7 +31,7 @@ def stored_in(table):
 
 @stored_in("skills_app_installation")
 def a_retired_secret_key(server, upstream):
-    """It is first, because a rotation signs everyone out."""
+    """This comes first, because rotating the key signs everyone out."""
     deployment, name, token = server.deployment, server.publish(), server.consent("u0")["token"]
     reply = expect(server.agent.call(name, token=token, key=name), 200)
     server.until_chained()
@@ -168,7 +168,7 @@ def a_deactivated_person(server, upstream):
 
 @stored_in("skills_app_version")
 def a_manifest_that_meant_to_be_strict(server, upstream):
-    """Only an old release takes the misspelled requirement."""
+    """Registers a misspelled requirement if the release is old enough to accept it, and otherwise the right one."""
     fields = {"input_schema": {"properties": {"to": {}}}, "execution": writing(upstream.route().url)}
     misspelled = manifest(security_requirements=[{"consent": "mail"}], **fields)
     if not server.author.api("POST", "/skills", misspelled).ok:
@@ -210,7 +210,7 @@ def an_mcp_tool_that_has_become_destructive(server, upstream):
     import_tools(server, route.url, prefix="files")
     scripted.pages[None]["tools"] = [tool("find", annotations={"destructiveHint": True})]
     eventually(lambda: server.owner.get("/skills/files_find/rollout")["drift"])
-    # Its server is away until what was stored has been compared.
+    # The MCP server fails until the stored data has been compared, so that no drift check changes that data.
     route.replies[:] = [Reply(status=500)]
     yield
     route.replies[:] = [scripted]
@@ -263,7 +263,7 @@ def an_open_breaker_and_a_channel_with_its_secret(server, upstream):
 
 @stored_in("skills_app_callpayload")
 def a_running_write_and_one_that_is_queued_behind_it(server, upstream):
-    """It is last, because its upstream waits for the upgrade."""
+    """This comes last, because its upstream withholds a reply until after the upgrade."""
     route = upstream.route(held := Held(), Reply())
     name = server.publish(execution=writing(route.url, max_concurrency=1, **PATIENT))
     running, queued = (server.agent.call_async(name, {"n": n}) for n in (1, 2))

@@ -1,4 +1,4 @@
-"""Both ends of MCP, for tests: a server that says what it is told to, and ways to ask Skillward's own."""
+"""MCP helpers for tests: upstream MCP servers, and clients for Skillward's own MCP endpoint."""
 
 import asyncio
 import contextlib
@@ -28,11 +28,11 @@ def text(said):
 
 
 class Scripted:
-    """An upstream's reply that speaks revision 2025-06-18, with sessions and server-sent events."""
+    """A scripted MCP server, used as a route's reply. It speaks revision 2025-06-18, with sessions and SSE."""
 
     def __init__(self, *tools, result=None):
         self.pages, self.session = {None: {"tools": list(tools)}}, unique("session")
-        # A tool's result, or what an upstream's route takes as a reply.
+        # Either the result of every tool call, or a callable reply such as `Reply` or `hang_up`.
         self.result = result or {"content": [text("done")]}
         self.asked = []
 
@@ -66,7 +66,7 @@ class Scripted:
 
 @contextlib.contextmanager
 def sdk_server(command=SDK_SERVER):
-    """Gives its origin."""
+    """Runs an MCP server over HTTP in another process, and yields its origin."""
 
     def listens():
         with socket.socket() as probe:
@@ -81,7 +81,7 @@ def sdk_server(command=SDK_SERVER):
 
 
 def stdio(server, command, *options):
-    """Lists a server that workers start, and returns its endpoint."""
+    """Allows a stdio MCP server as a destination, and returns its endpoint."""
     name = unique("stdio:server")
     done(server.deployment.run("allow", name, "--command", shlex.join(command), *options))
     return name
@@ -113,7 +113,7 @@ def call_id_in(result):
 
 
 def with_official_client(account, mode, work):
-    """The result of `await work(client)`."""
+    """Connects the official MCP client to Skillward, and returns the result of `await work(client)`."""
     import httpx2
     from mcp import Client
     from mcp.client.streamable_http import streamable_http_client

@@ -1,4 +1,4 @@
-"""An HTTP server that answers as it is told, and keeps what it heard."""
+"""A fake upstream: an HTTP server that sends scripted replies and records the requests that it receives."""
 
 import contextlib
 import json
@@ -17,7 +17,7 @@ from tests.harness import eventually, unique
 @dataclass
 class Heard:
     method: str
-    # What followed the route's own path, as it was sent.
+    # The rest of the URL after the route's path, exactly as it was sent.
     rest: str
     headers: Any
     body: bytes
@@ -44,7 +44,7 @@ class Reply:
 
 
 class Held:
-    """Answers once it has been released."""
+    """A reply that is withheld until `release` is called."""
 
     def __init__(self, reply=None):
         self._reply, self._released = reply or Reply(), threading.Event()
@@ -58,7 +58,7 @@ class Held:
 
 
 class Counting:
-    """Keeps the most requests that it ever had at once. It answers none until it has had `expected` at once."""
+    """A reply that records the peak number of concurrent requests. It answers none until the peak is `expected`."""
 
     def __init__(self, expected):
         self.most, self._now, self._lock, self._expected = 0, 0, threading.Lock(), expected
@@ -68,7 +68,7 @@ class Counting:
             self._now += 1
             self.most = max(self.most, self._now)
         eventually(lambda: self.most >= self._expected)
-        # Time for one request too many to arrive.
+        # Leave time for a request beyond the limit to arrive, if the limit is broken.
         time.sleep(0.1)
         with self._lock:
             self._now -= 1
@@ -83,7 +83,7 @@ def hang_up(heard, connection):
 class Route:
     url: str
     path: str
-    # Used in turn, and the last one from then on. Each is a Reply, or a function that answers or returns one.
+    # The replies are used in order, and the last repeats. Each is a Reply, or a function that answers or returns one.
     replies: list
     heard: list = field(default_factory=list)
 
@@ -112,7 +112,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def certified_as(name, authority_file):
-    """A server's TLS context, under a new authority whose certificate it writes to that file."""
+    """Returns a server's TLS context for this host name, and writes its new CA's certificate to `authority_file`."""
     authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert(name).configure_cert(tls)
     authority.cert_pem.write_to_path(authority_file)
@@ -136,7 +136,7 @@ class Upstream(ThreadingHTTPServer):
         return self.routes[name]
 
     def handle_error(self, request, client_address):
-        """Tests kill the processes that are connected."""
+        """Ignores connection errors, since tests kill the processes that are connected."""
 
     def __exit__(self, *_):
         self.shutdown()

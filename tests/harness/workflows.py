@@ -1,11 +1,11 @@
-"""Workflows, and skills for their steps."""
+"""Builds workflows, and the skills for their steps."""
 
 from tests.harness.clients import reading, writing
 from tests.harness.upstream import Reply
 
 
 class Part:
-    """A released skill, with its upstream."""
+    """A released skill and its upstream route, for use as a workflow's step."""
 
     def __init__(self, server, upstream, how, *replies, name=None, execution=None, **fields):
         self.route = upstream.route(*(Reply(each) if isinstance(each, dict) else each for each in replies))
@@ -33,6 +33,6 @@ def flow(*steps, **execution):
 
 
 def steps_in(reply):
-    """The status of each step, in the steps' order."""
+    """Returns the status of each step of a workflow's reply, in the steps' order."""
     trail = reply["execution_metadata"]["audit_trail"]
     return [status for _, status in sorted((s["step"], s["status"]) for s in trail if s["step"].startswith("step "))]

@@ -1,4 +1,4 @@
-"""Deciding on many versions of an import at once. Each goes through the same action as it would alone."""
+"""Reviews, moves or grants many versions of an import at once, through the same actions as for a single version."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from skills_app.releases.actions.statuses import set_status
 from skills_app.releases.actions.upstream_checks import probing_once
 from skills_app.rights import require_permission
 
-# For each chosen skill, the digest that was read. None chooses all, as they are now.
+# Maps each chosen skill's name to the digest that the person read. None chooses every skill, whatever its content.
 Digests = Mapping[str, str] | None
 
 
@@ -38,8 +38,8 @@ def _chosen(batch: Import, digests: Digests) -> list[Version]:
 
 
 def _for_each(batch: Import, digests: Digests, act: Callable[[Version], object]) -> BatchResult:
-    """One refusal does not stop the rest. If there is nothing but refusals, the first is raised."""
-    tally = BatchResult()
+    """Runs `act` on each chosen version, and collects the refusals. If every version is refused, raises the first."""
+    result = BatchResult()
     with probing_once():
         for version in _chosen(batch, digests):
             try:
@@ -47,26 +47,26 @@ def _for_each(batch: Import, digests: Digests, act: Callable[[Version], object])
                     raise stale(msg("{version} is no longer the content that you read.", version=version))
                 act(version)
             except SkillwardError as error:
-                tally.refused.append((version, error))
+                result.refused.append((version, error))
             else:
-                tally.done.append(version)
-    if not tally.done:
-        raise tally.refused[0][1]
-    return tally
+                result.done.append(version)
+    if not result.done:
+        raise result.refused[0][1]
+    return result
 
 
-def _named(version: Version) -> dict[str, Any]:
+def _name_and_number(version: Version) -> dict[str, Any]:
     return {"name": version.skill.name, "number": version.number}
 
 
 def request_import_review(*, actor: Account, batch: Import, digests: Digests = None) -> BatchResult:
     require_permission(actor, RolePermission.REGISTER)
-    return _for_each(batch, digests, lambda version: request_review(actor=actor, **_named(version)))
+    return _for_each(batch, digests, lambda version: request_review(actor=actor, **_name_and_number(version)))
 
 
 def review_import(*, actor: Account, batch: Import, digests: Mapping[str, str], **review: str) -> BatchResult:
     def review_one(version: Version) -> None:
-        review_version(actor=actor, **_named(version), digest=version.digest, **review)
+        review_version(actor=actor, **_name_and_number(version), digest=version.digest, **review)
 
     return _for_each(batch, digests, review_one)
 
@@ -75,7 +75,7 @@ def move_import(*, actor: Account, batch: Import, digests: Digests = None, **mov
     def move_one(version: Version) -> None:
         if (version.status, move["status"]) == (Status.ACTIVE, Status.STAGING):
             raise stale(msg("{version} is already active.", version=version))
-        set_status(actor=actor, **_named(version), **move)
+        set_status(actor=actor, **_name_and_number(version), **move)
 
     return _for_each(batch, digests, move_one)
 

@@ -1,4 +1,4 @@
-"""Compares each MCP upstream with what was approved. Agents are only ever shown the approved text."""
+"""The job that compares each MCP server's tools with the approved versions. Agents only ever see the approved text."""
 
 import asyncio
 import contextlib
@@ -30,11 +30,11 @@ from skills_app.runners.targets import DestinationAccess
 
 Tool = dict[str, Any]
 
-# What a manifest that was written by hand keeps as its own, whatever an import would have made of it.
-_AUTHORS_OWN = ("title", "tags", "security_requirements", "timeout_ms", "max_retries")
+# A hand-written manifest keeps its values for these keys, whatever an import would have generated.
+_AUTHOR_KEYS = ("title", "tags", "security_requirements", "timeout_ms", "max_retries")
 
 
-def _watched(skill: SkillEntry) -> VersionEntry | None:
+def _watched_version(skill: SkillEntry) -> VersionEntry | None:
     deprecated = (version for version in skill.versions.values() if version.status == Status.DEPRECATED)
     version = next(iter(skill.active), None) or skill.staging or next(deprecated, None)
     return version if version and version.manifest.execution.method == "mcp" else None
@@ -42,7 +42,7 @@ def _watched(skill: SkillEntry) -> VersionEntry | None:
 
 def _by_server(snapshot: Snapshot) -> list[list[VersionEntry]]:
     servers = defaultdict(list)
-    for version in filter(None, map(_watched, snapshot.skills.values())):
+    for version in filter(None, map(_watched_version, snapshot.skills.values())):
         execution = version.manifest.execution
         servers[to_json([execution.endpoint, execution.auth, execution.constant_headers])].append(version)
     return list(servers.values())
@@ -51,29 +51,30 @@ def _by_server(snapshot: Snapshot) -> list[list[VersionEntry]]:
 async def check_for_drift(runtime: Runtime) -> None:
     snapshot = await runtime.catalog.reread()
     runtime.connections.children.keep_only(snapshot.destinations)
-    if not await runtime.database.run(_claim_turn):
+    if not await runtime.database.run(_claim_check):
         return
     servers = await asyncio.to_thread(_by_server, snapshot)
 
     async def check(versions: list[VersionEntry]) -> None:
         execution = versions[0].manifest.execution
-        # A server that cannot be reached has not changed. That is its breaker's concern.
+        # An unreachable server does not count as drift. The circuit breaker deals with outages.
         with contextlib.suppress(SkillwardError):
             tools = await list_tools(runtime, execution, DestinationAccess(snapshot.destinations), on_a_worker=True)
             await runtime.database.run(_compare, execution.endpoint, [version.id for version in versions], tools)
 
     await asyncio.gather(*map(check, servers))
-    await runtime.database.run(_forget_all_but, [version.manifest.name for each in servers for version in each])
+    await runtime.database.run(_resolve_all_except, [version.manifest.name for each in servers for version in each])
 
 
-def _claim_turn() -> bool:
+def _claim_check() -> bool:
+    """Returns whether a check is due. Only one of the workers that ask at the same time gets True."""
     now = timezone.now()
     due = Q(drift_checked_at=None) | Q(drift_checked_at__lte=now - timedelta(seconds=settings.DRIFT_SECONDS))
     installation = Installation.objects.filter(due)
     return installation.exists() and bool(installation.update(drift_checked_at=now))
 
 
-def _forget_all_but(names: list[str]) -> None:
+def _resolve_all_except(names: list[str]) -> None:
     for drift in Drift.objects.select_related("skill"):
         if drift.skill.name not in names:
             _resolve(drift)
@@ -86,7 +87,7 @@ def _resolve(drift: Drift) -> None:
 
 
 def _approved_digest(version: Version, seen: str) -> str:
-    """A manifest that was written by hand names no digest, so the first that is seen stands for it."""
+    """Returns the approved tool's digest. If the manifest names none, the first digest seen is saved and used."""
     if not (version.manifest.execution.tool_digest or version.first_tool_digest) and seen:
         version.first_tool_digest = seen
         version.save(update_fields=["first_tool_digest"])
@@ -107,15 +108,15 @@ def _compare(endpoint: str, version_ids: list[int], listed: list[Tool]) -> None:
                 _resolve(known)
         elif known is None or known.tool_digest != seen:
             with change(DRIFT) as current:
-                _report(current, version, tool, batch)
+                _report_drift(current, version, tool, batch)
 
 
-def _report(current: Change, version: Version, tool: Tool | None, batch: Import) -> None:
+def _report_drift(current: Change, version: Version, tool: Tool | None, batch: Import) -> None:
     skill, draft, seen = version.skill, None, tool_digest(tool) if tool else ""
     detail = msg("Its server no longer has the tool {tool}.", tool=version.manifest.execution.tool)
     if tool:
         try:
-            draft = _draft(version, tool, batch)
+            draft = _draft_version(version, tool, batch)
             detail = msg("Its server has changed the tool. {draft} holds the change.", draft=draft)
         except SkipError as skip:
             detail = msg("Its server has changed the tool, and no version can be made of it: {why}", why=skip.args[0])
@@ -129,13 +130,14 @@ def _report(current: Change, version: Version, tool: Tool | None, batch: Import)
         set_enabled(actor=DRIFT, name=skill.name, enabled=False, reason=joined((detail, danger or "")))
 
 
-def _draft(version: Version, tool: Tool, batch: Import) -> Version:
+def _draft_version(version: Version, tool: Tool, batch: Import) -> Version:
+    """Returns a version that holds the changed tool, and registers one if there is none. Raises SkipError."""
     skill, execution = version.skill, version.manifest.execution
     if (highest := highest_version(skill)).manifest.execution.tool_digest == tool_digest(tool):
-        return _in_the_inbox(highest)
+        return _with_review_requested(highest)
     earlier = last_imported(skill)
     before = earlier.document if earlier else None
-    # From the same address as before, so that only the tool itself counts as changed.
+    # The draft uses the same endpoint and auth as before, so that only the tool itself counts as changed.
     source: dict[str, Any] = before["execution"] if before else {"endpoint": execution.endpoint, "auth": execution.auth}
     made = draft_of(tool, source["endpoint"], source.get("auth", {}), "")
     if made.reason:
@@ -143,27 +145,27 @@ def _draft(version: Version, tool: Tool, batch: Import) -> Version:
     made.document["tags"] = before["tags"] if before else []
     generated = to_json(made.document)
     item = ImportItem(batch=batch, source=made.source, name=skill.name, notes=made.notes, generated=generated)
-    # A server that keeps changing gets one draft, and not one for each check.
-    replaces = earlier if earlier and earlier.version == highest and _is_own_draft(earlier, highest) else None
-    loaded = revision_of(skill, before or _authors_own(made.document), item, highest.number if replaces else None)
+    # An unedited draft from an earlier check is replaced, so a server that keeps changing leaves only one draft.
+    replaces = earlier if earlier and earlier.version == highest and _is_unedited_draft(earlier, highest) else None
+    loaded = revision_of(skill, before or _only_author_keys(made.document), item, highest.number if replaces else None)
     batch.save()
     register_item(DRIFT, item, loaded)
     if replaces:
         replaces.delete()
         Import.objects.filter(pk=replaces.batch_id, items=None).delete()
-    return _in_the_inbox(Skill.objects.get(pk=skill.pk).versions.get(number=loaded.manifest.version))
+    return _with_review_requested(Skill.objects.get(pk=skill.pk).versions.get(number=loaded.manifest.version))
 
 
-def _is_own_draft(item: ImportItem, version: Version) -> bool:
+def _is_unedited_draft(item: ImportItem, version: Version) -> bool:
     return item.batch.author == DRIFT.name and not version.left_dev and not version.authors.exists()
 
 
-def _authors_own(document: dict[str, Any]) -> dict[str, Any]:
-    own = {key: value for key, value in document.items() if key in _AUTHORS_OWN}
-    return own | {"execution": {key: value for key, value in document["execution"].items() if key in _AUTHORS_OWN}}
+def _only_author_keys(document: dict[str, Any]) -> dict[str, Any]:
+    own = {key: value for key, value in document.items() if key in _AUTHOR_KEYS}
+    return own | {"execution": {key: value for key, value in document["execution"].items() if key in _AUTHOR_KEYS}}
 
 
-def _in_the_inbox(version: Version) -> Version:
+def _with_review_requested(version: Version) -> Version:
     if version.status == Status.DEV and version.review_requested_at is None:
         version.review_requested_at = timezone.now()
         version.save(update_fields=["review_requested_at"])

@@ -1,4 +1,4 @@
-"""Reading a document or an MCP server, and registering what was found as dev versions."""
+"""Reads an OpenAPI document or an MCP server into a preview, and registers the preview's items as dev versions."""
 
 import re
 from collections.abc import Collection
@@ -23,7 +23,7 @@ from skills_app.imports.drafts import Draft, SkipError, load_draft, name_drafts
 from skills_app.imports.items import highest_version, predecessor
 from skills_app.imports.mcp_tools import draft_of
 from skills_app.imports.openapi.document import Api
-from skills_app.imports.openapi.operations import Operations
+from skills_app.imports.openapi.operations import OperationConverter
 from skills_app.imports.revisions import next_number, revised
 from skills_app.manifests.loading import LoadedManifest
 from skills_app.manifests.manifest import Execution
@@ -34,26 +34,26 @@ from skills_app.rights import require_permission
 from skills_app.runners.targets import DestinationAccess
 
 MAX_ITEMS = 5000
-_PREVIEW_LIFE = timedelta(days=1)
+_PREVIEW_RETENTION = timedelta(days=1)
 _FIRST_VERSION = "1.0.0"
 
 
 def read_openapi(
     *, actor: Account, document: bytes, base_url: str = "", prefix: str = "", auth: dict[str, Any] | None = None
 ) -> Import:
-    """A preview: nothing is registered, and nothing is contacted."""
+    """Saves and returns a preview of the document's operations. No skill is registered, and no server is contacted."""
     require_permission(actor, RolePermission.REGISTER)
     _check_options(prefix, "base_url", {"method": "http_get", "endpoint": base_url or "${URL}"}, auth)
     if "?" in base_url:
         raise invalid("base_url", msg("A base URL has no query."), msg("Put a key in auth, with query_name."))
     api = Api(document, settings.LIMITS)
-    operations = Operations(api, base_url, prefix, auth)
+    operations = OperationConverter(api, base_url, prefix, auth)
     drafts = [operations.draft(*each) for each in _within_limit(list(islice(api.operations(), MAX_ITEMS + 1)))]
     return _save_preview(actor, ImportKind.OPENAPI, api.title, prefix, drafts)
 
 
 def read_mcp_server(*, actor: Account, url: str, prefix: str = "", auth: dict[str, Any] | None = None) -> Import:
-    """A preview. Nobody has reviewed the address, so it is reached only as a dev version could reach it."""
+    """Saves and returns a preview of a server's tools. The URL is unreviewed, so a dev version's access rules apply."""
     require_permission(actor, RolePermission.REGISTER)
     _check_options(prefix, "url", {"method": "mcp", "endpoint": url, "tool": "any"}, auth)
     runtime = current_runtime()
@@ -77,13 +77,14 @@ def _within_limit(found: list[Any]) -> list[Any]:
 
 
 def _check_options(prefix: str, field: str, execution: dict[str, Any], auth: dict[str, Any] | None) -> None:
+    """Checks the prefix, and then checks the URL and the auth by loading a minimal manifest that uses them."""
     if not re.fullmatch(r"([a-z][a-z0-9_-]{0,63})?", prefix):
         fix = msg("Use lower-case letters, digits, _ and -, starting with a letter.")
         raise invalid("prefix", msg("That cannot begin a skill's name."), fix)
-    bare = {"name": "any", "version": _FIRST_VERSION, "description": "Any.", "contract": {"input_schema": {}}}
+    minimal = {"name": "any", "version": _FIRST_VERSION, "description": "Any.", "contract": {"input_schema": {}}}
     for name, tried in ((field, execution), *([("auth", execution | {"auth": auth})] if auth else [])):
         try:
-            load_draft(bare | {"execution": tried}, settings.LIMITS)
+            load_draft(minimal | {"execution": tried}, settings.LIMITS)
         except SkipError as skip:
             raise invalid(name, str(skip), msg("Write it as a manifest would.")) from None
 
@@ -96,9 +97,9 @@ def _save_preview(actor: Account, kind: str, title: str, prefix: str, drafts: li
         for d in drafts
     ]
     for item, draft in zip(items, drafts, strict=True):
-        _skip(item, draft.reason) if draft.reason else _compare(actor, item)
+        _skip(item, draft.reason) if draft.reason else _classify(actor, item)
     with transaction.atomic():
-        unused = Import.objects.filter(created_at__lt=timezone.now() - _PREVIEW_LIFE)
+        unused = Import.objects.filter(created_at__lt=timezone.now() - _PREVIEW_RETENTION)
         unused.exclude(items__state=ItemState.IMPORTED).delete()
         batch.save()
         ImportItem.objects.bulk_create(items, batch_size=100)
@@ -109,8 +110,8 @@ def _skip(item: ImportItem, reason: str) -> None:
     item.state, item.reason, item.generated = ItemState.SKIPPED, reason, ""
 
 
-def _compare(actor: Actor, item: ImportItem) -> ImportItem | None:
-    """Sets the item's state, and returns its predecessor."""
+def _classify(actor: Actor, item: ImportItem) -> ImportItem | None:
+    """Sets the item's state to new, changed, unchanged or skipped. Returns the earlier import of it, if any."""
     try:
         earlier = predecessor(actor, item)
     except SkipError as skip:
@@ -131,7 +132,7 @@ def _first_version(item: ImportItem) -> LoadedManifest:
 
 
 def check_preview(batch: Import) -> None:
-    """Finds beforehand what registering would refuse. It takes about as long, so only a preview is worth it."""
+    """Skips the items that registering would refuse. This is as slow as registering, so use it only for a preview."""
     for item in batch.items.filter(state__in=PLANNED):
         try:
             _first_version(item)
@@ -141,7 +142,7 @@ def check_preview(batch: Import) -> None:
 
 
 def apply_import(*, actor: Account, batch: Import, names: Collection[str] | None = None) -> Import:
-    """Each skill is a change of its own, so one that is cut short is finished by applying it again."""
+    """Registers the chosen items, each in its own transaction. To finish an interrupted import, apply it again."""
     require_permission(actor, RolePermission.REGISTER)
     if batch.author != actor.name and not actor.is_admin:
         cause = msg("This preview is {name}'s.", name=batch.author)
@@ -153,7 +154,7 @@ def apply_import(*, actor: Account, batch: Import, names: Collection[str] | None
 
 
 def _apply_item(actor: Account, item: ImportItem) -> None:
-    earlier = _compare(actor, item) if item.state in PLANNED else None
+    earlier = _classify(actor, item) if item.state in PLANNED else None
     try:
         if item.state == ItemState.NEW:
             return register_item(actor, item, _first_version(item))
@@ -163,14 +164,14 @@ def _apply_item(actor: Account, item: ImportItem) -> None:
         _skip(item, str(skip))
     except SkillwardError as error:
         _skip(item, error.message)
-    # Unless someone else has applied it meanwhile.
+    # The filter on the state leaves the item alone if another request has applied it meanwhile.
     waiting = ImportItem.objects.filter(pk=item.pk, state__in=PLANNED)
     waiting.update(state=item.state, reason=item.reason, generated=item.generated, version=item.version)
     return None
 
 
 def revision_of(skill: Skill, before: dict[str, Any], item: ImportItem, number: str | None = None) -> LoadedManifest:
-    """The skill's highest version, with what its source has changed since `before`. Raises SkipError."""
+    """Returns the skill's highest version with the source's changes since `before` applied. Raises SkipError."""
     current, versions = highest_version(skill), list(skill.versions.all())
     document = load_draft(revised(current.manifest.document, before, item.document), settings.LIMITS)
     in_use = [each.manifest for each in versions if each == current or each.status == Status.ACTIVE]
@@ -183,7 +184,8 @@ def register_item(actor: Actor, item: ImportItem, loaded: LoadedManifest) -> Non
         skill = Skill.objects.filter(name=item.name).first()
         source = highest_version(skill) if skill else None
         version = register_loaded(actor, loaded, msg("Imported from {title}.", title=item.batch.title)).version
-        if source and not source.left_dev:  # It carries their unreviewed edits, which they must not review.
+        # The version inherits unreviewed edits from `source`, whose authors must not be able to review them.
+        if source and not source.left_dev:
             version.authors.add(*source.authors.all())
         item.version, item.state = version, ItemState.IMPORTED
         item.save()

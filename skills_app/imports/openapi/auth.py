@@ -1,4 +1,4 @@
-"""An operation's security requirement as a manifest's auth, with names for the variables that will hold the secrets."""
+"""Converts an operation's security requirement to a manifest's `auth`, and names the variables for its secrets."""
 
 import hashlib
 from typing import Any
@@ -8,22 +8,22 @@ from skills_app.imports.openapi.document import Api, ApiObject, listed, mapping
 from skills_app.manifests.endpoints import origin_of
 from skills_app.messages import msg
 
-_OWN_PREFIXES = ("SKILLWARD", "DJANGO", "CELERY", "GRANIAN", "POSTGRES", "REDIS", "DATABASE")
+_RESERVED_PREFIXES = ("SKILLWARD", "DJANGO", "CELERY", "GRANIAN", "POSTGRES", "REDIS", "DATABASE")
 
 
-def auth_of(api: Api, operation: ApiObject, family: str, server: str) -> dict[str, Any]:
-    """The first of its alternatives that can be met. Variables' names begin with `family`."""
+def auth_of(api: Api, operation: ApiObject, prefix: str, server: str) -> dict[str, Any]:
+    """Returns `auth` for the first security alternative that is supported. Its variables' names start with `prefix`."""
     schemes = mapping(api.root.get("securityDefinitions") or mapping(api.root.get("components")).get("securitySchemes"))
     alternatives = list(map(mapping, listed(operation.get("security", api.root.get("security")))))
     for alternative in alternatives:
         parts = [
-            _scheme(api.followed(schemes.get(name)), _variable(family, name), listed(scopes), server)
+            _scheme(api.resolve(schemes.get(name)), _variable(prefix, name), listed(scopes), server)
             for name, scopes in alternative.items()
         ]
         if not all(parts):
             continue
         first, *others = sorted(parts, key=lambda part: part["type"] == "api_key") or [{}]
-        # The other kinds all use the one Authorization header, so where several are listed they are one credential.
+        # Every type but api_key uses the Authorization header, so several of those count as one credential.
         keys = [other for other in others if other["type"] == "api_key"]
         also = [{key: value for key, value in other.items() if key != "type"} for other in keys]
         return first | ({"also": also} if also else {})
@@ -35,15 +35,15 @@ def auth_of(api: Api, operation: ApiObject, family: str, server: str) -> dict[st
 
 
 def _distinct_word(text: str) -> str:
-    """Two APIs that shared a variable would be sent each other's secret."""
+    """Returns the text in snake case. Long or non-ASCII text gets a hash, so that two APIs do not share a secret."""
     if text.isascii() and 0 < len(word := snake(text)) <= 40:
         return word
     return f"{snake(text)[:30]}_{hashlib.sha256(text.encode()).hexdigest()[:6]}".lstrip("_")
 
 
-def _variable(family: str, scheme: str) -> str:
-    name = "_".join(map(_distinct_word, (family, scheme))).replace("-", "_").upper()
-    return name if name[0].isalpha() and not name.startswith(_OWN_PREFIXES) else f"API_{name}"
+def _variable(prefix: str, scheme: str) -> str:
+    name = "_".join(map(_distinct_word, (prefix, scheme))).replace("-", "_").upper()
+    return name if name[0].isalpha() and not name.startswith(_RESERVED_PREFIXES) else f"API_{name}"
 
 
 def _absolute(url: str, server: str) -> str:
@@ -53,7 +53,7 @@ def _absolute(url: str, server: str) -> str:
 
 
 def _scheme(scheme: ApiObject, variable: str, scopes: list[Any], server: str) -> dict[str, Any]:
-    """Empty when it is not supported."""
+    """Returns one security scheme as a manifest's `auth`, or an empty dict if the scheme is not supported."""
     kind = str(scheme.get("scheme") if scheme.get("type") == "http" else scheme.get("type")).lower()
     if kind == "basic":
         sources = {"username_source": f"env:{variable}_USERNAME", "password_source": f"env:{variable}_PASSWORD"}
@@ -70,7 +70,7 @@ def _scheme(scheme: ApiObject, variable: str, scopes: list[Any], server: str) ->
             **{f"{part}_source": f"env:{variable}_{part.upper()}" for part in ("client_id", "client_secret")},
             **({"scopes": scopes} if scopes else {}),
         }
-    # The other flows need a person, who can fetch a token and put it in the variable.
+    # The other OAuth flows need a person, who can fetch a token and put it in the variable.
     if kind in ("bearer", "oauth2", "openidconnect"):
         return {"type": "bearer_token", "token_source": f"env:{variable}"}
     return {}

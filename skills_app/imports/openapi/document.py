@@ -1,4 +1,4 @@
-"""An API's description: its text, its references, and where its operations are."""
+"""Parses an OpenAPI or Swagger document, resolves its references, and finds its operations and servers."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -27,7 +27,7 @@ def listed(value: Any) -> list[Any]:
 
 class Api:
     def __init__(self, content: bytes, limits: Limits) -> None:
-        # A schema lies a dozen levels down in a document, and may itself be as deep as a manifest's.
+        # A schema may start a dozen levels down in a document, and then nest as deeply as a manifest's schema.
         bounds = replace(limits, manifest_bytes=limits.document_bytes, nesting=2 * limits.nesting)
         self.root = mapping(read_value(SourceFile("document", content), bounds))
         self.is_swagger = str(self.root.get("swagger")).startswith("2")
@@ -47,8 +47,8 @@ class Api:
         except LookupError:
             raise SkipError(msg("It refers to {ref}, which is missing.", ref=shown)) from None
 
-    def followed(self, node: Any) -> ApiObject:
-        """What it refers to, under whatever is written beside the reference."""
+    def resolve(self, node: Any) -> ApiObject:
+        """Returns the node with its $ref resolved. Keys written beside the $ref override those of the target."""
         part, seen = mapping(node), set()
         while isinstance(reference := part.get("$ref"), str):
             if reference in seen:
@@ -58,19 +58,19 @@ class Api:
         return part
 
     def operations(self) -> Iterator[tuple[str, str, ApiObject | SkipError]]:
-        """Each method and path, with its path item."""
+        """Yields (method, path, path item) for each operation. A path that cannot be resolved gives its SkipError."""
         for path, written in self.root["paths"].items():
             if path.startswith("x-"):
                 continue
             try:
-                item = self.followed(written)
+                item = self.resolve(written)
             except SkipError as skip:
                 yield "", path, skip
             else:
                 yield from ((method, path, item) for method in item if method in _METHODS)
 
     def server_of(self, item: ApiObject, operation: ApiObject) -> str:
-        """Perhaps a relative URL, or none."""
+        """Returns the URL of the operation's server, which may be relative or empty."""
         if self.is_swagger:
             schemes = listed(operation.get("schemes")) or listed(self.root.get("schemes")) or ["https"]
             host, base = text_of(self.root.get("host"), 300), text_of(self.root.get("basePath"), 1000)

@@ -1,4 +1,4 @@
-"""Each operation of an API as a draft of a manifest."""
+"""Converts each operation of an OpenAPI document to a draft manifest."""
 
 import re
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from skills_app.formats.jsontext import to_json
 from skills_app.imports.drafts import Draft, SkipError, describe_required, tags_of, text_of
 from skills_app.imports.openapi.auth import auth_of
 from skills_app.imports.openapi.document import Api, ApiObject, listed, mapping
-from skills_app.imports.openapi.requests import Request, examples_in, is_json, is_text, unquoted
-from skills_app.imports.openapi.schemas import Schemas
+from skills_app.imports.openapi.requests import RequestMapping, examples_in, is_json, is_text, unquoted
+from skills_app.imports.openapi.schemas import SchemaConverter
 from skills_app.manifests.endpoints import origin_of
 from skills_app.messages import msg
 from skills_app.schemas.inputs import InputSchema
@@ -24,8 +24,8 @@ _SIDE_EFFECTS = {
     "patch": "writes_external_api",
     "delete": "deletes_external_data",
 }
-# Of a schema's definitions. In some APIs each leads to all the others.
-_INPUT_BYTES, _OUTPUT_BYTES = 200_000, 16_000
+# These limit the size of a schema's $defs. In some APIs, every definition refers indirectly to all the others.
+_MAX_INPUT_BYTES, _MAX_OUTPUT_BYTES = 200_000, 16_000
 _MAX_EXAMPLES, _MAX_EXAMPLE_LENGTH = 3, 20_000
 _TEXT = {"type": "string"}
 _FILE_SCHEMA = {"type": "object", "properties": {"media_type": _TEXT, "base64": _TEXT}}
@@ -38,11 +38,11 @@ class _ResponseShape:
     is_file: bool = False
 
 
-class Operations:
+class OperationConverter:
     def __init__(self, api: Api, base_url: str, prefix: str, auth: dict[str, Any] | None) -> None:
-        """`auth`, if given, takes the place of what the document says."""
+        """If `auth` is given, it replaces the document's security requirements."""
         self._api, self._base_url, self._prefix, self._auth = api, base_url, prefix.strip("_-"), auth
-        self._inputs, self._outputs = Schemas(api, for_input=True), Schemas(api, for_input=False)
+        self._inputs, self._outputs = SchemaConverter(api, for_input=True), SchemaConverter(api, for_input=False)
 
     def draft(self, method: str, path: str, item: ApiObject | SkipError) -> Draft:
         key = text_of(f"{method.upper()} {path}", 300)
@@ -78,12 +78,12 @@ class Operations:
         # Some documents tell operations on one path apart by a fragment, which is never sent.
         path = "/" + path.partition("#")[0].removeprefix("/")
         auth = auth_of(api, operation, self._prefix or api.title, server) if self._auth is None else self._auth
-        request = Request(api, self._inputs, auth, notes)
+        request = RequestMapping(api, self._inputs, auth, notes)
         request.read(method, path, item, operation)
         result = self._result(operation, notes)
 
-        given, is_whole = self._inputs.standing_alone(request.schema, _INPUT_BYTES)
-        notes += [msg("Its deepest inputs are not checked: their schemas are too large.")] * (not is_whole)
+        given, is_complete = self._inputs.with_definitions(request.schema, _MAX_INPUT_BYTES)
+        notes += [msg("Its deepest inputs are not checked: their schemas are too large.")] * (not is_complete)
         notes += describe_required(given)
         examples = _examples(request, given, result)
         contract = {"input_schema": given, "output_schema": result.schema, "examples": examples}
@@ -110,32 +110,32 @@ class Operations:
         }
 
     def _result(self, operation: ApiObject, notes: list[str]) -> _ResponseShape:
-        """It has a schema only if every successful reply is JSON that has one."""
+        """Describes the operation's result, which has a schema only if every 2xx response is JSON with a schema."""
         successes = (reply for status, reply in mapping(operation.get("responses")).items() if status.startswith("2"))
         try:
             contents = [self._content(operation, reply) for reply in successes]
             media = [next((mapping(m) for kind, m in content.items() if is_json(kind)), None) for content in contents]
-            offered = [(kind, mapping(m)) for content in contents for kind, m in content.items()]
-            if offered and all(self._is_file(kind, m) for kind, m in offered):
+            all_media = [(kind, mapping(m)) for content in contents for kind, m in content.items()]
+            if all_media and all(self._is_file(kind, m) for kind, m in all_media):
                 return _ResponseShape(_FILE_SCHEMA, is_file=True)
             examples = [unquoted(value) for m in filter(None, media) for _, value in examples_in(self._api, m)]
-            written = [self._outputs.opened(self._outputs.convert(m and m.get("schema"))) for m in media]
+            written = [self._outputs.dereference(self._outputs.convert(m and m.get("schema"))) for m in media]
             if not written or not all(each.keys() - {"description"} for each in written):
                 return _ResponseShape(None, examples)
             distinct = list({to_json(each): each for each in written}.values())
             root = distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
-            return _ResponseShape(self._outputs.standing_alone(root, _OUTPUT_BYTES)[0], examples)
+            return _ResponseShape(self._outputs.with_definitions(root, _MAX_OUTPUT_BYTES)[0], examples)
         except SkipError as skip:
             notes.append(msg("Its results are not checked. {why}", why=skip))
             return _ResponseShape()
 
     def _is_file(self, media_type: str, media: ApiObject) -> bool:
-        schema = self._api.followed(media.get("schema"))
+        schema = self._api.resolve(media.get("schema"))
         is_binary = schema.get("format") == "binary" or schema.get("type") == "file"
         return not is_text(media_type) and (is_binary or not is_json(media_type))
 
     def _content(self, operation: ApiObject, written: Any) -> ApiObject:
-        reply = self._api.followed(written)
+        reply = self._api.resolve(written)
         if not self._api.is_swagger or not {"schema", "examples"} & reply.keys():
             return mapping(reply.get("content"))
         examples = mapping(reply.get("examples"))
@@ -150,8 +150,8 @@ def _in_words(identifier: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[_.-]+", " ", identifier).strip().capitalize()
 
 
-def _examples(request: Request, given: Node, result: _ResponseShape) -> list[dict[str, Any]]:
-    """Only where the document has one. Required inputs that it leaves out are made up."""
+def _examples(request: RequestMapping, given: Node, result: _ResponseShape) -> list[dict[str, Any]]:
+    """Returns manifest examples if the document has any. Required inputs that they lack get generated values."""
     if not (request.example or request.body_examples or result.examples):
         return []
     try:
@@ -160,12 +160,12 @@ def _examples(request: Request, given: Node, result: _ResponseShape) -> list[dic
         properties = given["properties"]
         own = {name: value for name, value in request.example.items() if inputs.part_accepts(properties[name], value)}
         required = {name: properties[name] for name in given["required"]}
-        made_up = mapping(sample(Schema(given | {"properties": required})))
+        generated = mapping(sample(Schema(given | {"properties": required})))
     except ValueError:
         return []  # The schema's own check will say what is wrong with it.
     outcome = {"output": fitting[0]} if fitting and len(to_json(fitting[0])) <= _MAX_EXAMPLE_LENGTH else {}
     examples = [
-        ({"query": summary} if summary else {}) | {"input": made_up | own | body} | outcome
+        ({"query": summary} if summary else {}) | {"input": generated | own | body} | outcome
         for summary, body in request.body_examples or [("", {})]
     ]
     usable = (each for each in examples if inputs.accepts(each["input"]))

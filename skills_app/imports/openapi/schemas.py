@@ -1,4 +1,4 @@
-"""An API's schemas as JSON Schema 2020-12 that stands alone."""
+"""Converts an OpenAPI document's schemas to self-contained JSON Schema 2020-12."""
 
 import hashlib
 import json
@@ -20,23 +20,23 @@ _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _STRUCTURE = ("properties", "items", "allOf", "anyOf", "oneOf", "$ref", "additionalProperties", "prefixItems", "not")
 _MAX_INLINE_LIST_LENGTH = 30
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?")
-_DEEPEST_EXTENSION = 4
+_MAX_ALL_OF_DEPTH = 4
 _DEFS = "#/$defs/"
 
 
 @dataclass
 class Shape:
-    """The fields of an object, through all that it refers to or combines."""
+    """The fields of an object, gathered through its $ref, allOf and anyOf."""
 
     properties: dict[str, Any] = field(default_factory=dict)
     required: list[str] = field(default_factory=list)
-    # The schema of fields that it does not name, if it says that it takes them.
-    others: Any = None
+    # The object's additionalProperties, or None unless it explicitly allows them.
+    additional: Any = None
     has_alternatives: bool = False
 
 
-class Schemas:
-    """A result's schema keeps only types and required fields: real APIs outgrow their enums, formats and lists."""
+class SchemaConverter:
+    """Converts input or output schemas. Outputs keep only types and required fields, as real APIs outgrow the rest."""
 
     def __init__(self, api: Api, *, for_input: bool) -> None:
         self._api, self._for_input = api, for_input
@@ -47,12 +47,12 @@ class Schemas:
 
     def convert(self, written: Any) -> Node:
         given = mapping(written)
-        if isinstance(given.get("$ref"), str) and self._is_small(followed := self._api.followed(given)):
-            given = followed
+        if isinstance(given.get("$ref"), str) and self._is_small(resolved := self._api.resolve(given)):
+            given = resolved
         node = self._annotations(given) | self._type(given) | self._parts(given)
         if self._for_input:
             node |= _constraints(given)
-            if choices := _constants(node.get("anyOf", ())):
+            if choices := _as_enum(node.get("anyOf", ())):
                 node |= choices
                 del node["anyOf"]
         is_nullable = given.get("nullable") is True or given.get("x-nullable") is True
@@ -66,7 +66,7 @@ class Schemas:
         description = text_of(given.get("description"), 1000) or text_of(given.get("title"), 200)
         node: Node = {}
         if self._for_input:
-            # In an API's description a default is what the server assumes. Sent, it would overwrite what is stored.
+            # The default is only described. Sending it as a value could overwrite what the upstream has stored.
             if given.get("default") is not None:
                 description = f"{description} (default: {text_of(as_text(given['default']), 100)})".lstrip()
             examples = [*([given["example"]] if "example" in given else []), *listed(given.get("examples"))]
@@ -92,46 +92,46 @@ class Schemas:
             node["items"] = self.convert(given["items"])
         if leading := listed(given.get("prefixItems")) or listed(given.get("items")):
             node["prefixItems"] = list(map(self.convert, leading))
-        if isinstance(others := given.get("additionalProperties"), dict):
-            node["additionalProperties"] = self.convert(others)
+        if isinstance(additional := given.get("additionalProperties"), dict):
+            node["additionalProperties"] = self.convert(additional)
         elif "patternProperties" in given:
             node["additionalProperties"] = True
-        elif isinstance(others, bool) and self._for_input:
-            node["additionalProperties"] = others
-        # oneOf is taken as anyOf: most that are written have branches that overlap, or rely on a discriminator.
+        elif isinstance(additional, bool) and self._for_input:
+            node["additionalProperties"] = additional
+        # oneOf is read as anyOf, because in most documents its branches overlap or rely on a discriminator.
         branches = listed(given.get("oneOf")) or listed(given.get("anyOf"))
         for key, parts in (("allOf", listed(given.get("allOf"))), ("anyOf", branches)):
             if parts:
                 node[key] = list(map(self.convert, parts))
-        hidden = self._hidden_in(given) if "allOf" in node or "$ref" in node else ()
+        hidden = self._hidden_fields(given) if "allOf" in node or "$ref" in node else ()
         for part in (node, *node.get("allOf", ())):
             if "required" in part:
                 part["required"] = [name for name in part["required"] if name not in hidden]
         return node
 
-    def _hidden_in(self, given: Node, depth: int = 0) -> set[str]:
-        """The fields that only the other direction has, in it and in all that it extends."""
-        given = self._api.followed(given)
+    def _hidden_fields(self, given: Node, depth: int = 0) -> set[str]:
+        """Returns an input's readOnly fields or an output's writeOnly fields, including those from $ref and allOf."""
+        given = self._api.resolve(given)
         written = mapping(given.get("properties"))
-        own = {name for name, part in written.items() if self._api.followed(part).get(self._hiding_keyword) is True}
-        parts = listed(given.get("allOf")) if depth < _DEEPEST_EXTENSION else []
-        return own.union(*(self._hidden_in(part, depth + 1) for part in parts))
+        own = {name for name, part in written.items() if self._api.resolve(part).get(self._hiding_keyword) is True}
+        parts = listed(given.get("allOf")) if depth < _MAX_ALL_OF_DEPTH else []
+        return own.union(*(self._hidden_fields(part, depth + 1) for part in parts))
 
     def _properties(self, given: Node) -> Node:
         written, hidden = mapping(given.get("properties")), self._hiding_keyword
-        shown = {name: part for name, part in written.items() if self._api.followed(part).get(hidden) is not True}
+        shown = {name: part for name, part in written.items() if self._api.resolve(part).get(hidden) is not True}
         required = [name for name in listed(given.get("required")) if isinstance(name, str)]
         required += [name for name, part in shown.items() if mapping(part).get("required") is True]
         required = [name for name in dict.fromkeys(required) if name in shown or name not in written]
         properties = {name: self.convert(part) for name, part in shown.items()}
-        if not self._for_input:  # Many servers send null for what they may leave out.
+        if not self._for_input:  # Many servers send null for an optional field.
             properties = {name: part if name in required else _or_null(part) for name, part in properties.items()}
         return {key: value for key, value in (("properties", properties), ("required", required)) if value}
 
     def _name(self, reference: str) -> str:
         if reference not in self._names:
             name = stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", reference.rpartition("/")[2]) or "_"
-            # One that is not a component has a name from its whole place, whatever order they are met in.
+            # A schema that is not a component gets a hash of its reference, so its name does not depend on order.
             is_component = re.fullmatch(r"#/(components/schemas|definitions)/[\w.-]+", reference, re.A)
             if name in self._references or not is_component:
                 name = f"{stem}_{hashlib.sha256(reference.encode()).hexdigest()[:6]}"
@@ -144,42 +144,42 @@ class Schemas:
             self._definitions[name] = node, len(to_json(node)), _referred_to(node)
         return self._definitions[name]
 
-    def opened(self, node: Node) -> Node:
-        """With its own reference replaced by what that stands for."""
+    def dereference(self, node: Node) -> Node:
+        """Returns the node with its top-level $ref replaced by the definition that it refers to."""
         while "$ref" in node:
             target = self._definition(node["$ref"].removeprefix(_DEFS))[0]
             node = target | {key: value for key, value in node.items() if key != "$ref"}
         return node
 
-    def standing_alone(self, root: Node, most_bytes: int) -> tuple[Node, bool]:
-        """With the definitions that it needs, nearest first. False when some did not fit, and take any value."""
+    def with_definitions(self, root: Node, max_bytes: int) -> tuple[Node, bool]:
+        """Returns the schema with its $defs, and whether all fit. A definition that does not fit accepts anything."""
         definitions: dict[str, Node] = {}
-        pending, is_whole = deque(_referred_to(root)), True
+        pending, is_complete = deque(_referred_to(root)), True
         while pending:
             if (name := pending.popleft()) not in definitions:
                 node, size, further = self._definition(name)
-                if size <= most_bytes:
-                    definitions[name], most_bytes = node, most_bytes - size
+                if size <= max_bytes:
+                    definitions[name], max_bytes = node, max_bytes - size
                     pending += further
                 else:
-                    definitions[name], is_whole = {}, False
-        return copied(root | ({"$defs": definitions} if definitions else {})), is_whole
+                    definitions[name], is_complete = {}, False
+        return copied(root | ({"$defs": definitions} if definitions else {})), is_complete
 
-    def shape_of(self, node: Node, above: frozenset[str] = frozenset()) -> Shape | None:
-        """None unless every value that it takes, null aside, is an object."""
-        if node.get("$ref") in above:
+    def shape_of(self, node: Node, ancestors: frozenset[str] = frozenset()) -> Shape | None:
+        """Returns the schema's fields, or None if it accepts anything other than objects and null."""
+        if node.get("$ref") in ancestors:
             return Shape()
-        above, node = above | ({node["$ref"]} if "$ref" in node else set()), self.opened(node)
+        ancestors, node = ancestors | ({node["$ref"]} if "$ref" in node else set()), self.dereference(node)
         if set(listed(node.get("type")) or [node.get("type", "object")]) - {"null"} != {"object"}:
             return None
         if "items" in node or "enum" in node:
             return None
-        parts = [self.shape_of(part, above) for part in node.get("allOf", ())]
-        branches = [self.shape_of(part, above) for part in node.get("anyOf", ()) if part.get("type") != "null"]
+        parts = [self.shape_of(part, ancestors) for part in node.get("allOf", ())]
+        branches = [self.shape_of(part, ancestors) for part in node.get("anyOf", ()) if part.get("type") != "null"]
         if None in parts or None in branches:
             return None
-        others = node.get("additionalProperties", False)
-        own = Shape(node.get("properties", {}), node.get("required", []), None if others is False else others)
+        additional = node.get("additionalProperties", False)
+        own = Shape(node.get("properties", {}), node.get("required", []), None if additional is False else additional)
         return _all_of([own, *filter(None, parts), _any_of(list(filter(None, branches)))])
 
 
@@ -194,20 +194,21 @@ def _combined(shapes: list[Shape], keyword: str) -> dict[str, Any]:
     }
 
 
-def _first_others(shapes: list[Shape]) -> Any:
-    return next((shape.others for shape in shapes if shape.others is not None), None)
+def _first_additional(shapes: list[Shape]) -> Any:
+    return next((shape.additional for shape in shapes if shape.additional is not None), None)
 
 
 def _all_of(shapes: list[Shape]) -> Shape:
     required = list(dict.fromkeys(name for shape in shapes for name in shape.required))
-    return Shape(_combined(shapes, "allOf"), required, _first_others(shapes), any(s.has_alternatives for s in shapes))
+    has_alternatives = any(shape.has_alternatives for shape in shapes)
+    return Shape(_combined(shapes, "allOf"), required, _first_additional(shapes), has_alternatives)
 
 
 def _any_of(shapes: list[Shape]) -> Shape:
     if len(shapes) < 2:
         return shapes[0] if shapes else Shape()
     required = [name for name in shapes[0].required if all(name in shape.required for shape in shapes)]
-    return Shape(_combined(shapes, "anyOf"), required, _first_others(shapes), True)
+    return Shape(_combined(shapes, "anyOf"), required, _first_additional(shapes), True)
 
 
 def _referred_to(root: Node) -> list[str]:
@@ -229,8 +230,8 @@ def _or_null(node: Node) -> Node:
     return node | {"enum": [*node["enum"], None]} if None not in node.get("enum", [None]) else node
 
 
-def _constants(branches: list[Node]) -> Node | None:
-    """OpenAPI 3.1's way to name each of some choices. As an enum, a refusal can list them."""
+def _as_enum(branches: list[Node]) -> Node | None:
+    """Converts `const` branches, OpenAPI 3.1's labelled choices, to an enum, which a validation error can list."""
     if not branches or not all("const" in branch for branch in branches):
         return None
     named = (f"{as_text(b['const'])}: {text_of(b['description'], 60)}" for b in branches if "description" in b)
@@ -243,7 +244,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _constraints(given: Node) -> Node:
-    """Those that are well formed. The upstream still enforces any that is left out."""
+    """Returns the schema's well-formed constraints. The upstream still enforces any that are left out."""
     quoted = (key for key in (*_BOUNDS, *_COUNTS, "multipleOf") if _NUMBER.fullmatch(str(given.get(key))))
     given = given | {key: json.loads(str(given[key])) for key in quoted}
     node = {key: given[key] for key in _BOUNDS if _is_number(given.get(key))}
@@ -254,9 +255,9 @@ def _constraints(given: Node) -> Node:
     if _is_number(given.get("multipleOf")) and given["multipleOf"] > 0:
         node["multipleOf"] = given["multipleOf"]
     if choices := listed(given.get("enum")):
-        if given.get("type") == "array":  # A common slip for its items' choices.
+        if given.get("type") == "array":  # Documents often put the items' choices on the array by mistake.
             choices = [choice for choice in choices if isinstance(choice, list)]
-        elif given.get("type") == "string":  # YAML reads an unquoted 1 or true as no text.
+        elif given.get("type") == "string":  # YAML reads an unquoted 1 or true as a number or a boolean.
             choices = [choice if choice is None else as_text(choice) for choice in choices]
         elif given.get("type") in ("integer", "number"):
             choices = [json.loads(c) if isinstance(c, str) and _NUMBER.fullmatch(c) else c for c in choices]
@@ -265,16 +266,16 @@ def _constraints(given: Node) -> Node:
     node |= {"uniqueItems": True} if given.get("uniqueItems") is True else {}
     if isinstance(given.get("format"), str) and given["format"] not in ("binary", "password"):
         node["format"] = given["format"]
-    if isinstance(pattern := given.get("pattern"), str) and _compiles(pattern):
+    if isinstance(pattern := given.get("pattern"), str) and _is_usable_pattern(pattern):
         node["pattern"] = pattern
     return node
 
 
 @lru_cache(maxsize=4096)
-def _compiles(pattern: str) -> bool:
+def _is_usable_pattern(pattern: str) -> bool:
     try:
         compile_schema({"pattern": pattern})
     except ValueError:
         return False
-    # Between slashes it is JavaScript's literal, which as a pattern would match nothing that is meant.
+    # A pattern such as /^a$/ is a JavaScript literal. Its slashes would be matched as text, so it is left out.
     return "\0" not in pattern and not re.fullmatch(r"/\^.*/[a-z]*", pattern)

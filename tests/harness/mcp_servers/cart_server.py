@@ -1,4 +1,4 @@
-"""An MCP server made with the official SDK, which keeps a cart in each session. With a port it speaks HTTP."""
+"""An MCP server built with the official SDK, with a cart for each session. Given a port it uses HTTP, else stdio."""
 
 import sys
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""An MCP server made with the official SDK. Run with a port it speaks HTTP, and otherwise stdio."""
+"""An MCP server built with the official SDK. It uses HTTP if it is given a port, and stdio otherwise."""
 
 import os
 import sys

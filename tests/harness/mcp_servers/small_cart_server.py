@@ -1,4 +1,4 @@
-"""The stdio cart server in the standard library alone, which starts quickly enough for a thousand sessions."""
+"""A stdio cart server that uses only the standard library, so that it starts quickly enough for 1,000 sessions."""
 
 import json
 import sys
