@@ -1,4 +1,4 @@
-"""What an agent needs: its tools, a call, and a wait."""
+"""A client for agents. It lists skills as tools, calls them, and waits for their results."""
 
 import math
 import time
@@ -14,7 +14,7 @@ from skills_app.formats.exact_numbers import dumps
 _FIRST_PAUSE_SECONDS = 0.5
 _MAX_PAUSE_SECONDS = 30
 _POLL_SECONDS = 30
-# By the key of the metadata that says how a result differs from the real and whole one.
+# The note to show the model for each metadata flag that marks a result as unreal or incomplete.
 _NOTES = {
     "degraded": "This is a fallback's result.",
     "mock": "A mock answered this call or one of its steps. It did nothing, and its data is made up.",
@@ -23,7 +23,7 @@ _NOTES = {
 
 
 class RefusedError(Exception):
-    """The server would not give a list."""
+    """The server refused to list the skills."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Reply:
 
     @property
     def text(self) -> str:
-        """What to show the model."""
+        """The result or the error, as text to show the model."""
         if self.pending:
             return "The call has not ended, and may be waiting for a person's approval. Do not make it again."
         if not self.ok:
@@ -62,7 +62,7 @@ class Reply:
 
 
 class Agent:
-    """One agent, at one task for one user. It holds no connection, so threads may share it."""
+    """One agent working on one task for one user. It keeps no connection open, so threads may share it."""
 
     def __init__(
         self, url: str, key: str, *, user: str = "", consent_token: str = "", context: str = "", attempts: int = 5
@@ -72,14 +72,14 @@ class Agent:
         self._headers = {"X-Skill-Context-ID": self.context, "X-User-ID": user, "X-User-Consent-Token": consent_token}
 
     def tools(self, vendor: str, *, query: str = "", tags: Iterable[str] = (), limit: int | None = None) -> list[Any]:
-        """The `tools` argument for openai, openai-responses, anthropic or gemini. With `query`, best first."""
+        """Returns the `tools` argument for openai, openai-responses, anthropic or gemini. A `query` ranks the tools."""
         pages = [self._list(vendor, query, tags := list(tags), limit)]
         while pages[-1]["next"] and limit is None:
             pages.append(self._list(vendor, query, tags, limit, pages[-1]["next"]))
         return [tool for page in pages for tool in page["tools"]]
 
     def prompt(self, *, query: str = "", tags: Iterable[str] = (), limit: int | None = None) -> str:
-        """A block for the system prompt of a model that takes no tools."""
+        """Returns text that describes the skills, for the system prompt of a model that does not support tools."""
         return str(self._list("prompt", query, tags, limit)["prompt"])
 
     def _list(self, form: str, query: str, tags: Iterable[str], limit: int | None, cursor: str = "") -> Any:
@@ -99,15 +99,15 @@ class Agent:
         dry_run: bool = False,
         wait: float = 120,
     ) -> Reply:
-        """`given` may be the JSON text that a model wrote. Every try has the same key, so at most one takes effect.
+        """Calls a skill with a mapping or JSON text. Retries share an idempotency key, so at most one takes effect.
 
-        A failed call is a reply, since its suggestion is for the model. UnreachableError means that the outcome is
-        unknown: to ask again later, pass an `idempotency_key` of your own.
+        A failed call is returned as a Reply, because its suggestion is meant for the model. UnreachableError means that
+        the outcome is unknown. To be able to repeat the call safely later, pass your own `idempotency_key`.
         """
         headers = {
             "Idempotency-Key": idempotency_key or str(uuid.uuid4()),
             "X-Execution-Mode": "dry-run" if dry_run else "execute",
-            # Otherwise the server itself waits, for up to two minutes.
+            # Without this header, the server waits up to two minutes before it replies.
             "Prefer": "respond-async" if wait < 120 else "",
         }
         body = (given or "{}" if isinstance(given, str) else dumps(dict(given))).encode(errors="replace")
@@ -118,7 +118,7 @@ class Agent:
         return reply
 
     def wait(self, call_id: str, seconds: float = math.inf) -> Reply:
-        """The call's reply, which is still pending if the time has run out."""
+        """Waits for a call to end, and returns its reply. The reply is still pending if `seconds` run out first."""
         until = time.monotonic() + seconds
         while True:
             asked = time.monotonic()
@@ -126,31 +126,32 @@ class Agent:
             response = self._send("GET", f"{route('calls', call_id)}?wait={poll}", accepted=True)
             if response.status != 202 or time.monotonic() >= until:
                 return Reply(response.body)
-            time.sleep(max(asked + 1 - time.monotonic(), 0))  # A full server answers at once.
+            time.sleep(max(asked + 1 - time.monotonic(), 0))  # A busy server answers without waiting.
 
     def _send(
         self, method: str, path: str, body: bytes | None = None, headers: Mapping[str, str] = {}, accepted: bool = False
     ) -> Response:
-        """Once a call may have been accepted, "try again" is never passed on: a model would, under a new key."""
-        in_doubt = UnreachableError("it could not say how the call ended") if accepted else None
+        """Sends a request, with retries. Raises UnreachableError if the outcome of a call stays unknown."""
+        # If the call may have been accepted, never return "try again": a model would repeat it under another key.
+        unknown_outcome = UnreachableError("it could not say how the call ended") if accepted else None
         for attempt in range(1, self._attempts + 1):
             pause = _FIRST_PAUSE_SECONDS * 2 ** (attempt - 1)
             try:
                 response = self._exchange(method, path, body, headers)
             except UnreachableError as lost:
-                in_doubt = lost
+                unknown_outcome = lost
             else:
                 error, metadata = response.body.get("error") or {}, response.body.get("execution_metadata") or {}
                 is_unavailable = error.get("code") == "UNAVAILABLE" and not metadata.get("skill_version")
-                is_passing = error.get("code") == "UNAVAILABLE" or (response.status == 429 and error["retryable"])
+                is_transient = error.get("code") == "UNAVAILABLE" or (response.status == 429 and error["retryable"])
                 pause = max(pause, error.get("retry_after", 0))
                 if not is_unavailable:
-                    in_doubt = None  # The server has looked the key up.
-                    if accepted or not is_passing or pause > _MAX_PAUSE_SECONDS:
+                    unknown_outcome = None  # The server has checked the idempotency key, so its answer is certain.
+                    if accepted or not is_transient or pause > _MAX_PAUSE_SECONDS:
                         return response
             time.sleep(pause if attempt < self._attempts else 0)
-        if in_doubt:
-            raise in_doubt
+        if unknown_outcome:
+            raise unknown_outcome
         return response
 
     def _exchange(self, method: str, path: str, body: bytes | None, headers: Mapping[str, str]) -> Response:

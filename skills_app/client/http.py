@@ -11,7 +11,7 @@ from skills_app.formats.exact_numbers import loads
 if TYPE_CHECKING:
     from skills_app.manifests.documents import SourceFile
 
-# Longer than a server lets a caller wait before it answers 202.
+# This is longer than the server ever waits before it answers 202.
 _TIMEOUT_SECONDS = 150
 
 
@@ -83,11 +83,11 @@ class Client:
         headers: Mapping[str, str],
         when_held: Callable[[], None] | None = None,
     ) -> Response:
-        """Waits for the call to end, however long that takes."""
+        """Calls a skill and waits until the call ends. Runs `when_held` if the call has to wait for approval."""
         response = self.send("POST", route("skills", name, *filter(None, [version])), given, headers)
         if when_held and response.status == 202 and response.body["execution_metadata"]["state"] == "awaiting_approval":
             when_held()
         while response.status == 202:
             path = route("calls", response.body["execution_metadata"]["call_id"])
-            response = self.send("GET", f"{path}?wait=30", None, headers)  # They name the call's user.
+            response = self.send("GET", f"{path}?wait=30", None, headers)  # The headers name the call's user.
         return response

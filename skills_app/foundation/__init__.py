@@ -1,1 +1,1 @@
-"""The skills that every installation has. They are Python skills, and their manifests are beside them."""
+"""The Python skills that every installation has, with their manifests."""

@@ -1,4 +1,4 @@
-"""`calculate`: exact arithmetic, in which every number on the way is bounded."""
+"""The skill `calculate`: exact arithmetic, with a limit on the size of every intermediate number."""
 
 import ast
 import operator
@@ -8,8 +8,8 @@ from decimal import Context, Decimal
 from fractions import Fraction
 from typing import Any
 
-_LARGEST = 10**300
-# Past this a fraction is rounded to a double, so that no sum of fractions grows without bound.
+_MAX_VALUE = 10**300
+# A fraction with more bits than this is rounded to a float, so that sums of fractions cannot grow without limit.
 _MAX_BITS = 4096
 _MAX_EXACT_DIGITS = 30
 _OPERATORS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
@@ -20,13 +20,13 @@ _OPERATORS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
 }
-# Full-width forms, and the signs that people type. Unicode's own folding would read 2² as 22.
-_AS_TYPED = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans("×÷−", "*/-")
+# Maps full-width characters and math signs to ASCII. Unicode normalization would wrongly read 2² as 22.
+_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans("×÷−", "*/-")
 _TOKEN = re.compile(r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|\*\*|//|[-+*/%()]|(?P<other>\w+|\S)")
 _ONLY_ARITHMETIC = "Use only numbers, parentheses and + - * / // % **, as in (2 + 3) ** 2."
-# A remainder is plain in 7 % 3, 7%3 and 7 % -3. Any other % may have been meant as a percentage.
+# % clearly means a remainder in 7 % 3, 7%3 and 7 % -3. Any other % may have been meant as a percentage.
 _MAY_BE_PERCENT = re.compile(r"%(?![\d.(])(?!(?<=\s%)\s+-?[\d.(])")
-_TWO_MEANINGS = (
+_AMBIGUOUS_PERCENT = (
     "% could mean a percentage or a remainder (modulo) here.",
     "Write a percentage as (10 / 100), and a remainder with a space on each side, as in 7 % 3.",
 )
@@ -35,7 +35,7 @@ _OUT_OF_RANGE = "A number in it is too large or too small.", "Keep every number 
 
 
 class _ExpressionRefusedError(Exception):
-    """With a message and a suggestion."""
+    """The expression is refused. The arguments are a message and a suggestion."""
 
 
 def calculate(input_data: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
@@ -60,10 +60,10 @@ def _as_number(result: Fraction) -> int | float | Decimal:
 
 
 def _evaluate(expression: str) -> Fraction:
-    """Python's parser sees only operators and the numbers' places, so it never meets anything of the caller's."""
+    """Replaces each number by its index before parsing, so Python's parser sees only operators and small integers."""
     numbers, words = list[Fraction](), []
-    if _MAY_BE_PERCENT.search(text := expression.translate(_AS_TYPED)):
-        raise _ExpressionRefusedError(*_TWO_MEANINGS)
+    if _MAY_BE_PERCENT.search(text := expression.translate(_TO_ASCII)):
+        raise _ExpressionRefusedError(*_AMBIGUOUS_PERCENT)
     for token in _TOKEN.finditer(text):
         if token["other"]:
             raise _ExpressionRefusedError(f"{token['other'][:40]!r} is not arithmetic.", _ONLY_ARITHMETIC)
@@ -80,8 +80,8 @@ def _number(text: str) -> Fraction:
 
 def _value(node: ast.expr, numbers: list[Fraction]) -> Fraction:
     match node:
-        case ast.Constant(value=int(place)):
-            return numbers[place]
+        case ast.Constant(value=int(index)):
+            return numbers[index]
         case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
             return _value(operand, numbers) * (-1 if isinstance(sign, ast.USub) else 1)
         case ast.BinOp(left=left, op=sign, right=right):
@@ -91,11 +91,12 @@ def _value(node: ast.expr, numbers: list[Fraction]) -> Fraction:
 
 
 def _permission(base: Fraction, exponent: Fraction) -> Fraction:
+    """Raises `base` to `exponent`, exactly if the exponent is whole and the result is small enough."""
     if exponent.denominator == 1 and _bits(base) * abs(exponent) <= _MAX_BITS:
         return base ** int(exponent)
     if base < 0 and exponent.denominator != 1:
         raise _ExpressionRefusedError("Its result is not a real number.", "Take no root of a negative number.")
-    # By its shortest digits, so that a rounded root does not pass for an exact number of thirty.
+    # repr() gives the float's shortest digits, so that a rounded root does not look like an exact 30-digit number.
     return Fraction(repr(float(abs(base)) ** float(exponent))) * (-1 if base < 0 and exponent % 2 else 1)
 
 
@@ -104,6 +105,6 @@ def _bits(number: Fraction) -> int:
 
 
 def _bounded(number: Fraction) -> Fraction:
-    if abs(number) > _LARGEST:
+    if abs(number) > _MAX_VALUE:
         raise _ExpressionRefusedError(*_TOO_LARGE)
     return number if _bits(number) <= _MAX_BITS else Fraction(float(number))

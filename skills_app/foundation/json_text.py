@@ -1,12 +1,10 @@
-"""`parse_json`."""
-
 import re
 from typing import Any
 
 from skills_app.formats.jsontext import JsonError
 from skills_app.formats.jsontext import parse_json as parse
 
-# The default limit, less the level that the result adds.
+# This is the default nesting limit, minus the level that {"value": ...} adds.
 _MAX_LEVELS = 63
 _FENCED = re.compile(r"\s*```(?:json)?[ \t]*(?=\r?\n)(.*)```\s*", re.DOTALL | re.IGNORECASE)
 

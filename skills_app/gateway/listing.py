@@ -1,4 +1,4 @@
-"""The routes at which an agent finds out what it can call."""
+"""The routes at which an agent lists skills and reads their contracts."""
 
 import asyncio
 import time
@@ -44,21 +44,18 @@ async def _audience(runtime: Runtime, identity: Identity, request: Request, name
     return await audience_for(runtime, identity, user_id, read_id(request.headers, "X-Skill-Context-ID"), name)
 
 
-async def _page(runtime: Runtime, identity: Identity, request: Request, query: discovery.SkillQuery) -> discovery.Page:
-    return await discovery.find_page(identity.snapshot, await _audience(runtime, identity, request), query)
-
-
 async def list_skills(request: Request) -> Response:
     runtime, key = current_runtime(), read_key(request)
     identity = await authenticate(runtime, key)
     query, form = _read_query(request), read_choice(request, "as", discovery.FORMS, "cards")
     until = time.monotonic() + read_wait(request)
-    # A proxy that compresses replies marks their tags as weak.
-    known = {tag.strip().removeprefix("W/") for tag in ",".join(request.headers.getlist("if-none-match")).split(",")}
+    # A proxy that compresses a reply makes its ETag weak, by adding W/.
+    etags = {tag.strip().removeprefix("W/") for tag in ",".join(request.headers.getlist("if-none-match")).split(",")}
     while True:
-        page = await _page(runtime, identity, request, query)
+        audience = await _audience(runtime, identity, request)
+        page = await discovery.find_page(identity.snapshot, audience, query)
         headers = _CACHING | {"ETag": f'"{form}-{page.digest}"'}
-        if known.isdisjoint(("*", headers["ETag"])):
+        if etags.isdisjoint(("*", headers["ETag"])):
             return json_response(await _rendered(page, form), headers=headers)
         if time.monotonic() >= until:
             return Response(None, 304, headers)
@@ -73,7 +70,7 @@ _rendering: dict[tuple[discovery.Page, str], asyncio.Task[bytes]] = {}
 
 
 async def _rendered(page: discovery.Page, form: str) -> bytes:
-    """Off the loop, and once for all the polls that one change wakes."""
+    """Renders a page on a thread. All the long polls that one change wakes share a single rendering."""
     if (key := (page, form)) not in _rendering:
         _rendering[key] = asyncio.create_task(asyncio.to_thread(discovery.rendered, page, form))
         _rendering[key].add_done_callback(lambda _: _rendering.pop(key))

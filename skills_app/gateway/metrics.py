@@ -1,4 +1,4 @@
-"""`GET /metrics`. It is beside Django because Prometheus asks by any host's address."""
+"""`GET /metrics`. It is served outside Django because Prometheus uses addresses that ALLOWED_HOSTS may not list."""
 
 from django.utils import timezone
 from starlette.requests import Request

@@ -1,4 +1,4 @@
-"""Reads what an agent sent."""
+"""Reads and checks the headers, query parameters and body of an agent's request."""
 
 import re
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ def read_key(request: Request) -> str:
 
 
 def read_id(headers: Headers, header: str, limit: int = MAX_ID_LENGTH) -> str:
-    """Header bytes are taken as UTF-8, so that ids may be in any language."""
+    """Reads a header that holds an id. Its bytes are decoded as UTF-8, so that ids may be in any language."""
     values = set(headers.getlist(header))
     try:
         text = values.pop().encode("latin-1").decode().strip() if values else ""
@@ -39,15 +39,15 @@ def read_id(headers: Headers, header: str, limit: int = MAX_ID_LENGTH) -> str:
 
 
 def read_user(headers: Headers) -> tuple[str, str]:
-    """The user as named, and the consent token. Any other text is left for the token's own check to refuse."""
+    """Returns the user id and the consent token. A malformed token is refused later, when the token is checked."""
     return read_id(headers, "X-User-ID"), ", ".join(headers.getlist("x-user-consent-token")).strip()
 
 
-def read_number(request: Request, name: str, default: int, least: int, most: int) -> int:
+def read_number(request: Request, name: str, default: int, minimum: int, maximum: int) -> int:
     text = request.query_params.get(name, str(default))
-    if not (text.isdecimal() and len(text) < 10 and least <= int(text) <= most):
+    if not (text.isdecimal() and len(text) < 10 and minimum <= int(text) <= maximum):
         cause = msg("{name} cannot be {text!r}.", name=name, text=shorten(text, 20))
-        suggestion = msg("Set {name} to a whole number from {least} to {most}.", name=name, least=least, most=most)
+        suggestion = msg("Set {name} to a whole number from {least} to {most}.", name=name, least=minimum, most=maximum)
         raise SkillwardError(Code.BAD_REQUEST, cause, suggestion)
     return int(text)
 
@@ -57,7 +57,7 @@ def read_wait(request: Request) -> int:
 
 
 def read_list(request: Request, name: str) -> list[str]:
-    """A parameter that may be repeated, or hold several values between commas."""
+    """Reads a query parameter that may be repeated, or may hold several values separated by commas."""
     values = re.split("[,，]", ",".join(request.query_params.getlist(name)))
     return list(filter(None, map(str.strip, values)))
 
@@ -89,7 +89,7 @@ async def read_body(request: Request, limit: int) -> bytes:
 
 
 def closing_headers(request: Request) -> dict[str, str]:
-    """The server drops a connection whose body was left unread. Untold, a client would lose its next request on it."""
+    """Tells the client that the connection will close if the body was left unread, so it sends no more on it."""
     if _BODY_READ in request.scope:
         return {}
     has_body = request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers

@@ -1,4 +1,4 @@
-"""The agents' REST routes: a thin async router beside Django, whose middleware would cost more than a call."""
+"""The agents' REST routes. They use a thin async router, because Django's middleware would cost more than a call."""
 
 from collections.abc import Awaitable, Callable
 
@@ -30,22 +30,22 @@ ROOTS = frozenset({"skills", "calls", "mcp", "metrics", "healthz", "readyz"})
 
 
 async def call_skill(request: Request) -> Response:
-    runtime, wanted = current_runtime(), read_call_headers(request)
-    call = new_call(wanted)
+    runtime, call_request = current_runtime(), read_call_headers(request)
+    call = new_call(call_request)
     try:
         with call.stage("authenticate"):
             identity = await authenticate(runtime, read_key(request))
     except Exception as error:
         return envelope_response(call.error_reply(as_refusal(error)))
     try:
-        wanted.body = await read_body(request, settings.LIMITS.input_bytes)
+        call_request.body = await read_body(request, settings.LIMITS.input_bytes)
     except SkillwardError as error:
-        wanted.malformed = error
-    answer = await Admission(runtime, identity, wanted, call).answer()
+        call_request.malformed = error
+    answer = await Admission(runtime, identity, call_request, call).answer()
     return envelope_response(answer.reply, answer.headers)
 
 
-async def _asker(request: Request) -> tuple[Identity, str]:
+async def _identity_and_user(request: Request) -> tuple[Identity, str]:
     runtime = current_runtime()
     identity = await authenticate(runtime, read_key(request))
     return identity, await user_for_reading(runtime, identity, *read_user(request.headers))
@@ -53,13 +53,13 @@ async def _asker(request: Request) -> tuple[Identity, str]:
 
 async def collect_call(request: Request) -> Response:
     runtime, wait = current_runtime(), read_wait(request)
-    answer = await collect(runtime, *await _asker(request), request.path_params["id"], wait)
+    answer = await collect(runtime, *await _identity_and_user(request), request.path_params["id"], wait)
     return envelope_response(answer.reply, answer.headers)
 
 
 async def cancel_call(request: Request) -> Response:
     runtime = current_runtime()
-    stored = await own_call(runtime, *await _asker(request), request.path_params["id"])
+    stored = await own_call(runtime, *await _identity_and_user(request), request.path_params["id"])
     call = (await cancel(runtime, stored.call.id)).call
     if call.error_code != Code.CANCELLED:
         return envelope_response(call.error_reply(too_late(call)))
@@ -77,7 +77,7 @@ async def readiness(request: Request) -> Response:
 
 
 class _MethodRouter:
-    """Picks the handler for the request's method, and answers every failure with the envelope."""
+    """Picks the handler for the request's HTTP method, and turns every failure into the standard error reply."""
 
     def __init__(self, **handlers: Handler) -> None:
         self._handlers = handlers

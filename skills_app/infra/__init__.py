@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of skills."""
+"""Low-level services, such as encryption, outbound HTTP and child processes, that do not depend on the catalog."""

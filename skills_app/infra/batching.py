@@ -6,17 +6,17 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-# Turns of the loop with nothing added. An idle loop takes them in microseconds.
-_QUIET_TURNS = 8
-_MAX_GATHERING_SECONDS = 0.02
+# A batch stops growing after this many event loop iterations with no added item. An idle loop takes microseconds.
+_MAX_IDLE_TICKS = 8
+_MAX_WAIT_SECONDS = 0.02
 
 
 class Batcher(Generic[T]):
-    """Hands items on in batches: each holds what arrived while the one before it was being handled."""
+    """Passes items to `handle` in batches. Each batch holds the items that arrived while the previous one ran."""
 
-    def __init__(self, handle: Callable[[list[T]], Awaitable[None]], most: int, *, gathers: bool = False) -> None:
-        """One that gathers lets a busy loop add more first, for batches that cost much however small they are."""
-        self._handle, self._most, self._gathers = handle, most, gathers
+    def __init__(self, handle: Callable[[list[T]], Awaitable[None]], max_size: int, *, gathers: bool = False) -> None:
+        """Set `gathers` if even a small batch is costly: each batch then waits briefly for a busy loop to add more."""
+        self._handle, self._max_size, self._gathers = handle, max_size, gathers
         self._pending: list[T] = []
         self._task: asyncio.Task[None] | None = None
 
@@ -29,14 +29,14 @@ class Batcher(Generic[T]):
         while self._pending:
             if self._gathers:
                 await self._gather()
-            batch, self._pending = self._pending[: self._most], self._pending[self._most :]
+            batch, self._pending = self._pending[: self._max_size], self._pending[self._max_size :]
             await self._handle(batch)
 
     async def _gather(self) -> None:
-        quiet, until = 0, time.monotonic() + _MAX_GATHERING_SECONDS
-        while quiet < _QUIET_TURNS and (count := len(self._pending)) < self._most and time.monotonic() < until:
+        idle, until = 0, time.monotonic() + _MAX_WAIT_SECONDS
+        while idle < _MAX_IDLE_TICKS and (count := len(self._pending)) < self._max_size and time.monotonic() < until:
             await asyncio.sleep(0)
-            quiet = quiet + 1 if len(self._pending) == count else 0
+            idle = idle + 1 if len(self._pending) == count else 0
 
     async def flush(self, timeout_seconds: float) -> None:
         if self._task:

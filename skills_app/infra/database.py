@@ -1,4 +1,4 @@
-"""The event loop's only way to the ORM, apart from the journal."""
+"""Runs ORM code on threads for the event loop. Apart from the journal, async code reaches the ORM only this way."""
 
 import asyncio
 from collections.abc import Callable
@@ -12,19 +12,19 @@ T = TypeVar("T")
 
 class Database:
     def __init__(self, threads: int, *, keeps_connections: bool = False) -> None:
-        """One that keeps its connections never waits for the pool, however busy the admin is."""
+        """With `keeps_connections`, threads never return their connections, so a busy admin cannot make them wait."""
         self._executor = ThreadPoolExecutor(threads, thread_name_prefix="database")
         self._keeps_connections = keeps_connections
 
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:
-        """`function` returns plain values, since a lazy one would query from the loop."""
+        """Runs `function` on a thread. It must not return a lazy queryset, which would query from the event loop."""
         return await asyncio.get_running_loop().run_in_executor(self._executor, self._run, function, arguments)
 
     def _run(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         try:
             return function(*arguments)
         finally:
-            # Closing returns a pooled connection; SQLite's is kept, because opening one costs more than most queries.
+            # Closing returns a connection to the pool. SQLite's stays open, as opening costs more than most queries.
             if connection.errors_occurred:
                 drop_broken_connections()
             elif connection.vendor != "sqlite" and not self._keeps_connections:
@@ -35,7 +35,7 @@ class Database:
 
 
 def drop_broken_connections() -> None:
-    """After a restart the pool's idle connections are broken too, and each would fail one more caller."""
+    """Closes this connection and checks the pool, whose idle connections are also broken after a database restart."""
     connection.close()
     connection.errors_occurred = False
     if pool := getattr(connection, "pool", None):

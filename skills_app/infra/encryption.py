@@ -1,4 +1,4 @@
-"""Encryption and signatures, under keys derived from the installation's secret key and from those it had before."""
+"""Encryption and signatures, using keys derived from the installation's current and retired secret keys."""
 
 import base64
 import hmac
@@ -14,16 +14,16 @@ from django.conf import settings
 
 class RetiredKey(NamedTuple):
     secret: str
-    # The last link of the audit chain that it sealed.
+    # The position of the last audit chain link that was signed with this key.
     last_link: int
 
 
-# Oldest first. They are stored sealed under the present key, and read when a process starts.
+# Oldest first. The list is stored encrypted with the current key, and is loaded when a process starts.
 retired_keys: list[RetiredKey] = []
 
 
-def load_retired_keys(sealed: str) -> None:
-    retired_keys[:] = [RetiredKey(*key) for key in json.loads(decrypt(sealed))] if sealed else []
+def load_retired_keys(encrypted: str) -> None:
+    retired_keys[:] = [RetiredKey(*key) for key in json.loads(decrypt(encrypted))] if encrypted else []
 
 
 def encrypt_retired_keys(keys: Sequence[RetiredKey], new_key: str) -> str:
@@ -35,7 +35,7 @@ def every_key() -> tuple[str, ...]:
 
 
 def first_key() -> str:
-    """For what must stay the same when the key is rotated."""
+    """Returns the installation's original key, for hashes that must stay the same when the key is rotated."""
     return retired_keys[0].secret if retired_keys else settings.SECRET_KEY
 
 
@@ -57,19 +57,19 @@ _canonical = json.JSONEncoder(sort_keys=True, default=_as_text).encode
 
 @cache
 def _signer(purpose: str, key: str) -> hmac.HMAC:
-    """To be copied: `hmac.digest` would hand the GIL to another thread each time."""
+    """Returns an HMAC to copy for each signature. `hmac.digest` is not used because it releases the GIL every time."""
     return hmac.new(_derive(purpose, key), digestmod="sha256")
 
 
 def sign(purpose: str, *parts: Any, key: str = "") -> str:
-    """A keyed hash of JSON values, whatever the order of their keys. Without the key, a guess cannot be checked."""
+    """Returns a keyed hash of JSON values, ignoring key order. Nobody can test a guess against it without the key."""
     signer = _signer(purpose, key or settings.SECRET_KEY).copy()
     signer.update(_canonical(parts).encode())
     return signer.hexdigest()
 
 
 def is_signed(signature: str, purpose: str, *parts: Any) -> bool:
-    """Under the present key, or a retired one."""
+    """Returns whether the signature was made with the current key or with a retired key."""
     given = signature.encode(errors="replace")
     return any(hmac.compare_digest(given, sign(purpose, *parts, key=key).encode()) for key in every_key())
 

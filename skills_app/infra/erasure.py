@@ -1,7 +1,7 @@
-"""Takes an erased user's text out of SQLite's files.
+"""Removes an erased user's data from SQLite's files.
 
 Deleting a row is not enough, even with `secure_delete`: copies stay in the write-ahead log, and in the unused parts of
-pages that the row was moved from. Only writing the database anew removes those.
+pages that the row was moved from. Only rewriting the database with VACUUM and emptying the log removes those copies.
 """
 
 import contextlib
@@ -14,10 +14,10 @@ from django.db import connection
 
 logger = logging.getLogger(__name__)
 
-# Writing it anew holds up every call, so a larger database waits for the next start.
+# VACUUM blocks every call, so a database larger than this is not vacuumed until the next start.
 _MAX_BYTES_WHILE_SERVING = 256 * 1024 * 1024
 _SECONDS_FOR_READERS = 1
-# Each of these files is in the home for as long as that step is still to be done.
+# These marker files stay beside the database for as long as the step that they name is still to be done.
 _NEEDS_VACUUM, _NEEDS_CHECKPOINT = "erasure-needs-vacuum", "erasure-needs-checkpoint"
 _CALLS = "call_id IN (SELECT id FROM skills_app_call WHERE user_id = ?)"
 _DELETIONS = (
@@ -29,7 +29,7 @@ _DELETIONS = (
 
 
 def erase_from_files(user_id: str) -> None:
-    """Call it once the user's rows are deleted. It also erases them from the databases that restores have set aside."""
+    """Removes the traces of a user whose rows have been deleted, also from the databases that a restore set aside."""
     if connection.vendor != "sqlite":
         return
     database = _own_database()
@@ -49,13 +49,13 @@ def _erase_from_replaced(home: Path, user_id: str) -> None:
 
 
 def finish_erasures(database: Path) -> None:
-    """For a start, when no call can be held up."""
+    """Runs a postponed VACUUM. It is called at startup, when there are no calls to block."""
     if (database.parent / _NEEDS_VACUUM).exists():
         compact(database, in_full=True)
 
 
 def finish_emptying_log() -> None:
-    """Tries again, after a program that was reading the database kept the write-ahead log from being emptied."""
+    """Empties the write-ahead log, if a reader of the database blocked an earlier attempt."""
     if connection.vendor == "sqlite" and (_own_database().parent / _NEEDS_CHECKPOINT).exists():
         _empty_log(_own_database(), _SECONDS_FOR_READERS / 10)
 
@@ -65,16 +65,16 @@ def _own_database() -> Path:
 
 
 def compact(database: Path, *, in_full: bool) -> None:
-    is_written = False
+    is_vacuumed = False
     if in_full:
         try:
-            with contextlib.closing(sqlite3.connect(database, timeout=20, isolation_level=None)) as own:
-                own.execute("VACUUM")
-            is_written = True
+            with contextlib.closing(sqlite3.connect(database, timeout=20, isolation_level=None)) as db:
+                db.execute("VACUUM")
+            is_vacuumed = True
         except sqlite3.Error as error:
             logger.warning("The database could not be written anew: %s", error)
     (database.parent / _NEEDS_CHECKPOINT).touch(mode=0o600)
-    if is_written:
+    if is_vacuumed:
         (database.parent / _NEEDS_VACUUM).unlink(missing_ok=True)
     else:
         logger.warning("Traces of an erased user may stay in the database's files until the next start.")
@@ -82,8 +82,8 @@ def compact(database: Path, *, in_full: bool) -> None:
 
 
 def _empty_log(database: Path, seconds: float) -> None:
-    """It holds up every write while it waits for readers."""
-    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(database, timeout=seconds)) as own:
-        is_busy, *_ = own.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    """Truncates the write-ahead log. All writes are blocked while this waits, up to `seconds`, for readers to end."""
+    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(database, timeout=seconds)) as db:
+        is_busy, *_ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
         if not is_busy:
             (database.parent / _NEEDS_CHECKPOINT).unlink(missing_ok=True)

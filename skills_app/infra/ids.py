@@ -5,7 +5,7 @@ from uuid import UUID
 
 
 def uuid7() -> UUID:
-    """RFC 9562 version 7, with the fraction of the millisecond in `rand_a` so that ids sort by time."""
+    """Returns an RFC 9562 version 7 UUID, with the fraction of the millisecond in `rand_a` so that ids sort by time."""
     milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
     fraction = nanoseconds * 4096 // 1_000_000
     random = getrandbits(62)
@@ -13,5 +13,5 @@ def uuid7() -> UUID:
 
 
 def first_id_at(moment: datetime) -> UUID:
-    """It sorts after every id made in an earlier millisecond, and before all the others."""
+    """Returns the lowest possible id of that millisecond, for comparing ids with a time."""
     return UUID(int=max(int(moment.timestamp() * 1000), 0) << 80)

@@ -1,4 +1,4 @@
-"""Python processes that each run one call at a time, and are kept for the next."""
+"""A pool of Python processes. Each process runs one call at a time, and is kept for later calls."""
 
 import asyncio
 import contextlib
@@ -25,21 +25,21 @@ class ProcessEndedError(Exception):
 
 @dataclass(frozen=True)
 class InterpreterConfig:
-    """Calls share a process only when all of this is the same."""
+    """The settings of a process. Calls share a process only if all of these fields are equal."""
 
-    # So that what one skill leaves behind, such as a thread, cannot harm another.
+    # Each function has its own processes, so that a thread or other state left by one skill cannot harm another.
     function: str
     package: str
     arguments: tuple[str, ...]
     variables: tuple[tuple[str, str], ...]
-    # So that what one user's call leaves in a module or the folder is never seen by another's.
+    # Each session has its own processes, so that one user never sees what another left in a module or in a file.
     session_key: str
 
 
 class Interpreter:
-    def __init__(self, launch: InterpreterConfig) -> None:
-        self.launch = launch
-        # Whoever has it sets this once it has said its last word. Otherwise it is killed.
+    def __init__(self, config: InterpreterConfig) -> None:
+        self.config = config
+        # The runner sets this after the process has given its final answer. Otherwise the process is killed on release.
         self.reusable = False
         self._home = tempfile.TemporaryDirectory(prefix="skillward-python-", ignore_cleanup_errors=True)
         self._process: asyncio.subprocess.Process | None = None
@@ -50,8 +50,8 @@ class Interpreter:
 
     async def ask(self, message: dict[str, Any]) -> dict[str, Any]:
         if self._process is None:
-            command = [sys.executable, "-I", "-X", "utf8", *self.launch.arguments]
-            self._process = await start_process(command, dict(self.launch.variables), self._home.name)
+            command = [sys.executable, "-I", "-X", "utf8", *self.config.arguments]
+            self._process = await start_process(command, dict(self.config.variables), self._home.name)
         stdin, stdout = self._process.stdin, self._process.stdout
         assert stdin
         assert stdout
@@ -69,7 +69,7 @@ class Interpreter:
         return parse_json(line, settings.LIMITS.nesting + _ENVELOPE_LEVELS, lenient=True)
 
     def restart(self) -> None:
-        """The next question goes to a new process."""
+        """Kills the process. The next `ask` starts another."""
         if self._process:
             kill_process(self._process)
         self._process = None
@@ -81,28 +81,28 @@ class Interpreter:
 
 class Interpreters:
     def __init__(self) -> None:
-        # By function, the least recently used first.
+        # The idle interpreters of each function with their expiry timers, least recently used first.
         self._idle: defaultdict[str, dict[Interpreter, asyncio.TimerHandle]] = defaultdict(dict)
 
     @contextlib.contextmanager
-    def one_for(self, launch: InterpreterConfig) -> Iterator[Interpreter]:
-        interpreter = self._take(launch)
+    def acquire(self, config: InterpreterConfig) -> Iterator[Interpreter]:
+        interpreter = self._take(config)
         try:
             yield interpreter
         finally:
-            self._put_back(interpreter)
+            self._release(interpreter)
 
-    def _take(self, launch: InterpreterConfig) -> Interpreter:
-        idle = self._idle[launch.function]
-        if (interpreter := next((each for each in reversed(idle) if each.launch == launch), None)) is None:
-            return Interpreter(launch)
+    def _take(self, config: InterpreterConfig) -> Interpreter:
+        idle = self._idle[config.function]
+        if (interpreter := next((each for each in reversed(idle) if each.config == config), None)) is None:
+            return Interpreter(config)
         idle.pop(interpreter).cancel()
         interpreter.reusable = False
         return interpreter
 
-    def _put_back(self, interpreter: Interpreter) -> None:
+    def _release(self, interpreter: Interpreter) -> None:
         if interpreter.reusable:
-            idle = self._idle[interpreter.launch.function]
+            idle = self._idle[interpreter.config.function]
             idle[interpreter] = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._expire, interpreter)
             if len(idle) > settings.PYTHON_PROCESSES:
                 self._expire(next(iter(idle)))
@@ -110,7 +110,7 @@ class Interpreters:
             interpreter.close()
 
     def _expire(self, interpreter: Interpreter) -> None:
-        self._idle[interpreter.launch.function].pop(interpreter).cancel()
+        self._idle[interpreter.config.function].pop(interpreter).cancel()
         interpreter.close()
 
     async def close(self) -> None:

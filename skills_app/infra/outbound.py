@@ -1,4 +1,4 @@
-"""The one place that makes outbound HTTP requests. It follows no redirect, keeps no cookie and never retries."""
+"""The HTTP client for outbound requests. It follows no redirects, keeps no cookies and never retries."""
 
 import asyncio
 import contextlib
@@ -17,12 +17,12 @@ from yarl import URL
 from policies.destinations import is_link_local
 from skills_app.messages import msg
 
-# Below the five seconds after which many servers drop a connection: a write that meets a dropped one is in doubt.
+# Many servers drop a connection after five idle seconds, and a write sent on a dropped one has an unknown outcome.
 _KEEP_ALIVE_SECONDS = 4
-# Only a stream that is read to its end leaves its connection for the next request.
+# A stream's connection can be reused only if the stream is read to its end, so the end is awaited briefly.
 _SECONDS_FOR_A_STREAM_TO_END = 0.05
 
-# Given the data of a server-sent event. True once no more are wanted.
+# Receives the data of a server-sent event, and returns True when it wants no more events.
 OnEvent = Callable[[bytes], Awaitable[bool]]
 
 
@@ -31,7 +31,7 @@ class NotConnectedError(Exception):
 
 
 class BrokenExchangeError(Exception):
-    """The request may have arrived, and no whole reply did."""
+    """The request may have arrived, but no complete reply came back."""
 
 
 class ReplyTooLargeError(Exception):
@@ -52,7 +52,7 @@ class HttpReply:
 
 
 def open_socket(address: tuple[Any, ...]) -> socket.socket:
-    """Sees the address after DNS, so no name can lead to a link-local one."""
+    """Refuses link-local addresses. It runs after DNS resolution, so a host name cannot get around the check."""
     family, kind, protocol, _, (host, *_) = address
     if is_link_local(host):
         raise LinkLocalError
@@ -69,7 +69,7 @@ _when_connected: ContextVar[Callable[[], Awaitable[None]] | None] = ContextVar("
 
 
 class _Connector(aiohttp.TCPConnector):
-    """Gives a request its last chance to stay unsent. aiohttp's own tracing would slow every request."""
+    """Runs `when_connected` between connecting and sending. aiohttp's tracing hooks would slow every request."""
 
     async def connect(self, *arguments: Any, **options: Any) -> Connection:
         connection = await super().connect(*arguments, **options)
@@ -108,7 +108,7 @@ class Outbound:
         on_event: OnEvent | None = None,
         when_connected: Callable[[], Awaitable[None]] | None = None,
     ) -> HttpReply:
-        """Its errors never quote the URL, which may hold a credential. Nothing is sent if `when_connected` raises."""
+        """Sends a request, unless `when_connected` raises. Errors never quote the URL, which may hold a credential."""
         _when_connected.set(when_connected)
         try:
             async with self._session.request(

@@ -1,4 +1,4 @@
-"""Child processes that get nothing of the platform's environment, and are spoken to a line at a time."""
+"""Starts and kills child processes, which inherit only PATH from the server's environment."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ async def start_process(command: Sequence[str], variables: Mapping[str, str], ho
         cwd=home,
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
-        # It may hold payloads and credentials.
+        # stderr is discarded because it may hold payloads and credentials.
         stderr=asyncio.subprocess.DEVNULL,
         limit=settings.LIMITS.reply_bytes,
         start_new_session=True,
@@ -24,6 +24,6 @@ async def start_process(command: Sequence[str], variables: Mapping[str, str], ho
 
 
 def kill_process(process: asyncio.subprocess.Process) -> None:
-    """With its whole group, since it may have started others."""
+    """Kills the process's whole group, because the process may have started others."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)

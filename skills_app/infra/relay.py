@@ -1,7 +1,4 @@
-"""Takes a request to the worker whose process holds a stdio session, and brings the response back.
-
-Both pass through Redis encrypted, and are not stored there.
-"""
+"""Forwards a request to the worker that holds its stdio session. Redis carries it encrypted, and does not store it."""
 
 import asyncio
 import contextlib
@@ -22,13 +19,13 @@ from skills_app.infra.stdio import NoFreeProcessError
 if TYPE_CHECKING:
     from skills_app.infra.redis_sessions import RedisSessions
 
-# Given a request, the seconds that it may wait for room, and what to await just before sending.
+# Takes a request, the seconds that it may wait for a free process, and a check to await just before sending.
 Serve = Callable[[dict[str, Any], float, Callable[[], Awaitable[None]]], Awaitable[RpcMessage]]
 
 _ERRORS = {
     error.__name__: error for error in (NotConnectedError, BrokenExchangeError, ReplyTooLargeError, NoFreeProcessError)
 }
-# The rest of the time is for saying that there was no room.
+# A request waits for a process for only this part of its time, so that a "no free process" answer can still get back.
 _WAITING_SHARE = 0.8
 
 
@@ -37,13 +34,13 @@ class Relay:
         self._sessions, self._serve, self._address = sessions, serve, secrets.token_hex(16)
         self._receiving: asyncio.Task[None] | None = None
         self._ready = asyncio.Event()
-        self._awaited: dict[str, asyncio.Future[dict[str, Any]]] = {}
+        self._pending: dict[str, asyncio.Future[dict[str, Any]]] = {}
         self._serving: set[asyncio.Task[None]] = set()
 
     async def holder_of(self, server: str, key: str) -> str | None:
-        """The other worker that has this session. None when this one has it, from now on if none did."""
+        """Returns the other worker that holds the session, or None if this worker does. Claims an unheld session."""
         if self._receiving is None:
-            self._receiving = asyncio.create_task(self._sessions.receive(self._address, self._take, self._ready.set))
+            self._receiving = asyncio.create_task(self._sessions.receive(self._address, self._receive, self._ready.set))
         await self._ready.wait()
         if (found := await self._sessions.use(server, key, self._address)) is None:
             raise store_unavailable()
@@ -52,48 +49,48 @@ class Relay:
     async def ask(
         self, worker: str, server: str, key: str, request: dict[str, Any], seconds: float
     ) -> RpcMessage | None:
-        """None when that worker is gone, so nothing was sent."""
-        number = secrets.token_hex(8)
-        asked = {"id": number, "from": self._address, "until": time.time() + seconds, "request": request}
-        self._awaited[number], answer = asyncio.get_running_loop().create_future(), None
+        """Returns the other worker's response, or None if that worker is gone and so nothing was sent."""
+        message_id = secrets.token_hex(8)
+        envelope = {"id": message_id, "from": self._address, "until": time.time() + seconds, "request": request}
+        self._pending[message_id], answer = asyncio.get_running_loop().create_future(), None
         try:
-            if (was_heard := await self._sessions.send(worker, encrypt(to_json(asked)))) is None:
+            if (delivered := await self._sessions.send(worker, encrypt(to_json(envelope)))) is None:
                 raise BrokenExchangeError
-            answer = await self._awaited[number] if was_heard else None
+            answer = await self._pending[message_id] if delivered else None
         finally:
-            del self._awaited[number]
-            if answer is None:  # It is gone, or may be frozen. The next call opens a new session.
+            del self._pending[message_id]
+            if answer is None:  # The worker is gone or frozen, so the next call must open another session.
                 await self._sessions.forget(server, key, worker)
         if answer and "error" in answer:
             raise _ERRORS[answer["error"]](answer["cause"])
         return answer and answer["response"]
 
-    def _take(self, sealed: str) -> None:
-        if "request" in (message := from_json(decrypt(sealed))):
+    def _receive(self, encrypted: str) -> None:
+        if "request" in (message := from_json(decrypt(encrypted))):
             self._serving.add(task := asyncio.create_task(self._answer(message)))
             task.add_done_callback(self._serving.remove)
-        elif (awaited := self._awaited.get(message["id"])) and not awaited.done():
+        elif (awaited := self._pending.get(message["id"])) and not awaited.done():
             awaited.set_result(message)
 
-    async def _answer(self, asked: dict[str, Any]) -> None:
+    async def _answer(self, envelope: dict[str, Any]) -> None:
         async def check_time() -> None:
-            """After a freeze, whoever asked may have given up, and a person may have settled the call."""
-            if time.time() >= asked["until"]:
+            """Stops a late request: if this worker was frozen, a person may have settled the call in the meantime."""
+            if time.time() >= envelope["until"]:
                 raise TimeoutError
 
-        seconds = asked["until"] - time.time()
+        seconds = envelope["until"] - time.time()
         with contextlib.suppress(TimeoutError):
             try:
                 async with asyncio.timeout(seconds):
-                    response = await self._serve(asked["request"], seconds * _WAITING_SHARE, check_time)
+                    response = await self._serve(envelope["request"], seconds * _WAITING_SHARE, check_time)
                 answer: RpcMessage = {"response": response}
             except tuple(_ERRORS.values()) as error:
                 kind = next(name for name, each in _ERRORS.items() if isinstance(error, each))
                 answer = {"error": kind, "cause": str(error)}
-            await self._sessions.send(asked["from"], encrypt(to_json(answer | {"id": asked["id"]})))
+            await self._sessions.send(envelope["from"], encrypt(to_json(answer | {"id": envelope["id"]})))
 
     async def close(self) -> None:
-        """Other workers then open new sessions. What it has been asked already is still answered."""
+        """Stops listening, so that other workers open their own sessions. Requests in progress are still answered."""
         if self._receiving:
             self._receiving.cancel()
             await asyncio.wait([self._receiving, *self._serving], timeout=settings.DRAIN_SECONDS)

@@ -1,6 +1,6 @@
-"""Many-row statements for the call path, where the ORM's cost for each row would halve throughput.
+"""Bulk SQL statements for the call path, where the ORM's cost per row would halve throughput.
 
-Rows are read as one JSON document and, in PostgreSQL, written as one, so that Python handles no single value.
+Rows are read as one JSON document, and on PostgreSQL also written as one, so that Python converts no single values.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +20,7 @@ Row = dict[str, Any]
 
 _ROWS_PER_STATEMENT = 200
 _READ_AS = {"UUIDField": UUID, "DateTimeField": datetime, "BooleanField": bool}
-# How Django keeps each in SQLite, and the SQL that makes JSON of it again.
+# These convert a value to the form that Django stores in SQLite. `_FROM_SQLITE` has the SQL to turn it into JSON.
 _TO_SQLITE: dict[str, Callable[[Any], str]] = {
     "UUIDField": attrgetter("hex"),
     "DateTimeField": lambda moment: moment.astimezone(UTC).isoformat(" ").removesuffix("+00:00"),
@@ -30,31 +30,31 @@ _FROM_SQLITE = {"DateTimeField": "{} || 'Z'", "JSONField": "json({})"}
 
 
 def insert_rows(model: type[Model], rows: Sequence[Row], *, replacing: Sequence[str] = ()) -> None:
-    """The rows have the same keys, which are column names. Of one that is there, only `replacing` is changed."""
+    """Inserts rows that all have the same columns. If a row already exists, only the `replacing` columns change."""
     changes = ", ".join(f'"{name}" = excluded."{name}"' for name in replacing)
     conflict = f'("{model._meta.pk.column}") DO UPDATE SET {changes}' if replacing else "DO NOTHING"
-    for names, given, parameters in _given(model, rows):
-        _run(f"INSERT INTO {model._meta.db_table} ({_listed(names)}) {given} ON CONFLICT {conflict}", parameters)
+    for names, given, parameters in _chunks(model, rows):
+        _run(f"INSERT INTO {model._meta.db_table} ({_column_list(names)}) {given} ON CONFLICT {conflict}", parameters)
 
 
 def update_rows(model: type[Model], rows: Sequence[Row]) -> None:
-    """By primary key."""
-    for names, given, parameters in _given(model, rows):
-        _run(_update(model, names, (str(model._meta.pk.column),)).format(given), parameters)
+    """Updates rows, matching them by primary key."""
+    for names, given, parameters in _chunks(model, rows):
+        _run(_update_sql(model, names, (str(model._meta.pk.column),)).format(given), parameters)
 
 
 def update_rows_if(model: type[Model], rows: Sequence[Row], *, match: tuple[str, ...], condition: str) -> set[Any]:
-    """Sets the other columns where those in `match` are equal, and returns the primary keys of those rows."""
+    """Updates the rows that are equal in the `match` columns and meet the SQL `condition`. Returns their keys."""
     primary_key, updated = model._meta.pk, set[Any]()
     returning = f' AND {condition} RETURNING {model._meta.db_table}."{primary_key.column}"'
-    for names, given, parameters in _given(model, rows):
-        keys = _run(_update(model, names, match).format(given) + returning, parameters)
+    for names, given, parameters in _chunks(model, rows):
+        keys = _run(_update_sql(model, names, match).format(given) + returning, parameters)
         updated.update(primary_key.to_python(key) for (key,) in keys)
     return updated
 
 
 def select_rows(model: type[Model], columns: tuple[str, ...], keys: Sequence[Any]) -> list[Row]:
-    """By primary key. A column of a one-to-one table is named as in the ORM, such as `payload__sealed`."""
+    """Reads rows by primary key. A column of a one-to-one table is named as in the ORM, such as `payload__sealed`."""
     if not keys:
         return []
     key = _field(model, str(model._meta.pk.column))
@@ -66,8 +66,8 @@ def select_rows(model: type[Model], columns: tuple[str, ...], keys: Sequence[Any
 def select_rows_where(
     model: type[Model], columns: tuple[str, ...], where: str, values: Sequence[Any] = ()
 ) -> list[Row]:
-    """`where` may end in ORDER BY and LIMIT, which choose the rows but promise no order."""
-    select, decoder = _select(model, columns)
+    """Reads the rows that meet `where`. It may end in ORDER BY and LIMIT, but the result's order is not guaranteed."""
+    select, decoder = _select_sql(model, columns)
     ((document,),) = _run(select.format(where), values)
     return decoder.decode(document or "[]")
 
@@ -78,23 +78,23 @@ def _run(statement: str, parameters: Sequence[Any]) -> list[tuple[Any, ...]]:
         return cursor.fetchall() if cursor.cursor.description else []
 
 
-def _given(model: type[Model], rows: Sequence[Row]) -> Iterator[tuple[tuple[str, ...], str, list[Any]]]:
-    """For each statement: the columns, a query that gives their values, and its parameters."""
+def _chunks(model: type[Model], rows: Sequence[Row]) -> Iterator[tuple[tuple[str, ...], str, list[Any]]]:
+    """Splits the rows into chunks, and yields for each the column names, SQL that produces the rows, and parameters."""
     for start in range(0, len(rows), _ROWS_PER_STATEMENT):
         chunk, names = rows[start : start + _ROWS_PER_STATEMENT], tuple(rows[0])
         if not _is_sqlite():
-            # The limit tells the planner how few they are, or it would rather scan a small table.
+            # The LIMIT tells the planner how few rows there are. Without it, the planner prefers to scan a small table.
             source = f"json_populate_recordset(NULL::{model._meta.db_table}, %s) LIMIT {len(chunk)}"
-            yield names, f"SELECT {_listed(names)} FROM {source}", [checked_to_json(chunk).decode()]
+            yield names, f"SELECT {_column_list(names)} FROM {source}", [checked_to_json(chunk).decode()]
             continue
         values = [row[name] for row in chunk for name in names]
-        for index, prepare in _preparers(model, names):
+        for index, prepare in _sqlite_converters(model, names):
             values[index :: len(names)] = [None if v is None else prepare(v) for v in values[index :: len(names)]]
         yield names, "VALUES " + ", ".join([f"(?{', ?' * (len(names) - 1)})"] * len(chunk)), values
 
 
 @cache
-def _update(model: type[Model], names: tuple[str, ...], match: tuple[str, ...]) -> str:
+def _update_sql(model: type[Model], names: tuple[str, ...], match: tuple[str, ...]) -> str:
     table = model._meta.db_table
     given = {name: f"given.column{n}" if _is_sqlite() else f'given."{name}"' for n, name in enumerate(names, 1)}
     changes = ", ".join(f'"{name}" = {given[name]}' for name in names if name not in match)
@@ -103,7 +103,7 @@ def _update(model: type[Model], names: tuple[str, ...], match: tuple[str, ...]) 
 
 
 @cache
-def _select(model: type[Model], columns: tuple[str, ...]) -> tuple[str, Decoder[list[Row]]]:
+def _select_sql(model: type[Model], columns: tuple[str, ...]) -> tuple[str, Decoder[list[Row]]]:
     table, fields = model._meta.db_table, {name: _field(model, name) for name in columns}
 
     def source(field: "Field[Any, Any]") -> str:
@@ -120,19 +120,19 @@ def _select(model: type[Model], columns: tuple[str, ...]) -> tuple[str, Decoder[
         whole = f"json_group_array(json_object({', '.join(pairs)}))"
     types = {name: _READ_AS[_kind(f)] | None if _kind(f) in _READ_AS else Any for name, f in fields.items()}
     row = cast(Any, TypedDict)("Row", types)
-    # Not strict, since SQLite's booleans are numbers.
+    # The decoder is not strict, because SQLite stores booleans as numbers.
     decoder = Decoder(cast(Any, list)[row], strict=False)
     return f"SELECT {whole} FROM (SELECT {sources} FROM {table} WHERE {{}}) AS chosen", decoder
 
 
 @cache
-def _preparers(model: type[Model], names: tuple[str, ...]) -> list[tuple[int, Callable[[Any], str]]]:
+def _sqlite_converters(model: type[Model], names: tuple[str, ...]) -> list[tuple[int, Callable[[Any], str]]]:
     kinds = (_kind(_field(model, name)) for name in names)
     return [(index, _TO_SQLITE[kind]) for index, kind in enumerate(kinds) if kind in _TO_SQLITE]
 
 
 @cache
-def _listed(names: tuple[str, ...]) -> str:
+def _column_list(names: tuple[str, ...]) -> str:
     return ", ".join(f'"{name}"' for name in names)
 
 

@@ -1,4 +1,4 @@
-"""Which session each caller has with each MCP server. All processes share it, so any of them can run the next call."""
+"""The table of each caller's session with each MCP server. All processes share it, so any can run the next call."""
 
 import time
 from collections import defaultdict
@@ -9,23 +9,23 @@ from django.conf import settings
 from skills_app.infra.outbound import NotConnectedError
 from skills_app.messages import msg
 
-# By one request, so that none pays for closing a thousand.
+# One request evicts at most this many sessions, so that no request has to wait while a thousand are closed.
 MAX_EVICTED = 8
 
 
 class SessionLookup(NamedTuple):
-    # Empty when the key has none, and none was offered.
+    # The session is empty if the key has none and no candidate was given.
     session: str
-    # Those that have been idle for too long or must make room. Whoever asked should close them.
+    # The sessions that were dropped for being idle, or to make room. The caller should close them.
     evicted: list[str]
 
 
 class Sessions(Protocol):
-    async def use(self, server: str, key: str, offered: str = "") -> SessionLookup | None:
-        """The key's session, which becomes `offered` if it had none. None when the store cannot say."""
+    async def use(self, server: str, key: str, candidate: str = "") -> SessionLookup | None:
+        """Returns the key's session, storing `candidate` if the key has none. Returns None if Redis is unavailable."""
 
     async def forget(self, server: str, key: str, session: str) -> None:
-        """Unless the key has another by now."""
+        """Removes the key's session, unless another session has replaced it."""
 
 
 class MemorySessions:
@@ -33,12 +33,12 @@ class MemorySessions:
         # For each server: each key's session and when it was used, the least recently used first.
         self._servers: defaultdict[str, dict[str, tuple[str, float]]] = defaultdict(dict)
 
-    async def use(self, server: str, key: str, offered: str = "") -> SessionLookup:
+    async def use(self, server: str, key: str, candidate: str = "") -> SessionLookup:
         sessions, now, evicted = self._servers[server], time.monotonic(), []
         session, used_at = sessions.pop(key, ("", now))
         if now - used_at > settings.MCP_IDLE_SECONDS:
             session, evicted = "", [session]
-        if session := session or offered:
+        if session := session or candidate:
             sessions[key] = session, now
         while sessions and len(evicted) < MAX_EVICTED:
             oldest, (_, used_at) = next(iter(sessions.items()))
@@ -53,5 +53,5 @@ class MemorySessions:
 
 
 def store_unavailable() -> NotConnectedError:
-    """Opening another session instead would lose the caller's state without a word."""
+    """Builds the error that fails the call. Opening another session instead would silently lose the caller's state."""
     return NotConnectedError(msg("Redis, which knows its sessions, does not answer"))

@@ -1,4 +1,4 @@
-"""Child processes that speak JSON-RPC, a message a line. Each is started when first needed, and kept while used."""
+"""MCP servers that run as child processes and speak JSON-RPC. Each starts on first use, and stops when idle."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, Re
 from skills_app.infra.processes import kill_process, start_process
 from skills_app.messages import msg
 
-# A package runner may have to download the server first.
+# This is long because a launcher such as npx may have to download the server first.
 _SECONDS_TO_START = 120
 _SECONDS_TO_EXIT = 2
 
@@ -27,7 +27,7 @@ class _EndedError(NotConnectedError):
 
 
 class NoFreeProcessError(Exception):
-    """Every process that a server may have stayed busy. Its text is the server's name."""
+    """A server has as many processes as it may, and all of them stayed busy. The message is the server's name."""
 
 
 class ServerCommand(NamedTuple):
@@ -37,18 +37,18 @@ class ServerCommand(NamedTuple):
 
 
 class StdioProcess:
-    def __init__(self, launch: ServerCommand) -> None:
-        self.launch = launch
+    def __init__(self, server: ServerCommand) -> None:
+        self.server = server
         self.usable = True
         self._ids = itertools.count(1)
         self._pending: dict[int, asyncio.Future[RpcMessage]] = {}
-        self._heard_at = 0.0
+        self._last_output_at = 0.0
         self._started: asyncio.Future[asyncio.subprocess.Process] = asyncio.get_running_loop().create_future()
         self._finished = asyncio.Event()
-        self.life = asyncio.create_task(self._live())
+        self.task = asyncio.create_task(self._run())
 
-    async def _live(self) -> None:
-        _, command, variables = self.launch
+    async def _run(self) -> None:
+        _, command, variables = self.server
         with tempfile.TemporaryDirectory(prefix="skillward-stdio-", ignore_cleanup_errors=True) as home:
             try:
                 process = await start_process(command, variables, home)
@@ -69,17 +69,17 @@ class StdioProcess:
         assert process.stdout
         try:
             while line := await process.stdout.readline():
-                self._heard_at = time.monotonic()
+                self._last_output_at = time.monotonic()
                 # Many servers also print a banner or logs here.
                 with contextlib.suppress(JsonError):
-                    self._take(parse_message(line, settings.LIMITS.nesting))
+                    self._on_message(parse_message(line, settings.LIMITS.nesting))
         except ValueError:
-            # Whose reply it was cannot be told, unless only one was awaited.
+            # A line was too long. Which request it answered is known only if a single request was pending.
             self._fail_all(ReplyTooLargeError if len(self._pending) == 1 else BrokenExchangeError)
         finally:
             self._fail_all(BrokenExchangeError)
 
-    def _take(self, message: Any) -> None:
+    def _on_message(self, message: Any) -> None:
         if not isinstance(message, dict) or "id" not in message:
             return
         if "method" in message:
@@ -109,8 +109,8 @@ class StdioProcess:
             return await self._pending[number]
         except asyncio.CancelledError:
             self.notify({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": number}})
-            # Silent all that time, it may be hung. Later calls get another.
-            self.usable = self.usable and self._heard_at > sent_at
+            # A process that has printed nothing since the request was sent may be hung, so later calls get another.
+            self.usable = self.usable and self._last_output_at > sent_at
             raise
         finally:
             del self._pending[number]
@@ -118,7 +118,7 @@ class StdioProcess:
                 self.retire()
 
     def retire(self) -> None:
-        """It stops once it has answered what it was asked."""
+        """Takes the process out of use. It stops after it has answered its pending requests."""
         self.usable = False
         if not self._pending:
             self._finished.set()
@@ -132,34 +132,34 @@ async def _stop(process: asyncio.subprocess.Process) -> None:
     kill_process(process)
 
 
-Greet = Callable[[StdioProcess], Awaitable[str]]
+Handshake = Callable[[StdioProcess], Awaitable[str]]
 
 
 @dataclass
 class _Session:
     child: StdioProcess
-    greeting: asyncio.Task[str]
+    handshake: asyncio.Task[str]
     calls: int = 0
     expiry: asyncio.TimerHandle | None = None
 
 
 class _Pool:
-    """One server's processes, each under the key of whoever it serves. A process never serves a second key."""
+    """The processes of one server, by session key. A process never serves a second key."""
 
     def __init__(self, name: str) -> None:
         self._name = name
-        # The least recently used first.
+        # The sessions are ordered with the least recently used first.
         self.sessions: dict[str, _Session] = {}
-        # Those that are stopping too.
+        # The tasks of all running processes, including the processes that are stopping.
         self.alive: set[asyncio.Task[None]] = set()
         self._waiting = 0
         self._changed = asyncio.Event()
 
-    async def take(self, key: str, launch: ServerCommand, greet: Greet, seconds: float) -> _Session:
+    async def acquire(self, key: str, server: ServerCommand, handshake: Handshake, seconds: float) -> _Session:
         self._waiting += 1
         try:
             async with asyncio.timeout(seconds):
-                while not (session := self._usable(key, launch) or self._start(key, launch, greet)):
+                while not (session := self._usable(key, server) or self._start(key, server, handshake)):
                     await self._changed.wait()
         except TimeoutError:
             raise NoFreeProcessError(self._name) from None
@@ -171,33 +171,33 @@ class _Pool:
         self.sessions[key] = self.sessions.pop(key)
         return session
 
-    def put_back(self, key: str, session: _Session) -> None:
+    def release(self, key: str, session: _Session) -> None:
         session.calls -= 1
         if not session.calls and self.sessions.get(key) is session:
             session.expiry = asyncio.get_running_loop().call_later(settings.MCP_IDLE_SECONDS, self.retire, key)
         self._wake()
 
-    def _usable(self, key: str, launch: ServerCommand) -> _Session | None:
-        if (known := self.sessions.get(key)) and not (known.child.usable and known.child.launch == launch):
+    def _usable(self, key: str, server: ServerCommand) -> _Session | None:
+        if (known := self.sessions.get(key)) and not (known.child.usable and known.child.server == server):
             self.retire(key)
         return self.sessions.get(key)
 
-    def _start(self, key: str, launch: ServerCommand, greet: Greet) -> _Session | None:
-        """When there is no room, it evicts an idle one, unless enough are stopping for all who wait."""
+    def _start(self, key: str, server: ServerCommand, handshake: Handshake) -> _Session | None:
+        """Starts a process. If the pool is full, returns None and retires an idle process unless enough are exiting."""
         if len(self.alive) >= settings.STDIO_PROCESSES:
             idle = next((other for other, session in self.sessions.items() if not session.calls), None)
             if idle is not None and len(self.alive) - len(self.sessions) < self._waiting:
                 self.retire(idle)
             return None
-        child = StdioProcess(launch)
-        self.alive.add(child.life)
-        session = self.sessions[key] = _Session(child, asyncio.create_task(_greeted(child, greet)))
-        session.greeting.add_done_callback(lambda task: task.cancelled() or task.exception())
-        child.life.add_done_callback(lambda _: self._ended(key, session))
+        child = StdioProcess(server)
+        self.alive.add(child.task)
+        session = self.sessions[key] = _Session(child, asyncio.create_task(_run_handshake(child, handshake)))
+        session.handshake.add_done_callback(lambda task: task.cancelled() or task.exception())
+        child.task.add_done_callback(lambda _: self._ended(key, session))
         return session
 
     def _ended(self, key: str, session: _Session) -> None:
-        self.alive.remove(session.child.life)
+        self.alive.remove(session.child.task)
         if self.sessions.get(key) is session:
             self.retire(key)
         self._wake()
@@ -219,16 +219,17 @@ class StdioProcesses:
 
     @contextlib.asynccontextmanager
     async def using(
-        self, launch: ServerCommand, key: str, greet: Greet, seconds: float
+        self, server: ServerCommand, key: str, handshake: Handshake, seconds: float
     ) -> AsyncIterator[tuple[StdioProcess, str]]:
-        """With what `greet` returned for it. It waits `seconds` for room. A start goes on if its call times out."""
-        if (pool := self._pools.get(launch.name)) is None:
-            pool = self._pools[launch.name] = _Pool(launch.name)
-        session = await pool.take(key, launch, greet, seconds)
+        """Yields the key's process and its protocol revision, waiting up to `seconds` for room in the pool."""
+        if (pool := self._pools.get(server.name)) is None:
+            pool = self._pools[server.name] = _Pool(server.name)
+        session = await pool.acquire(key, server, handshake, seconds)
         try:
-            yield session.child, await asyncio.shield(session.greeting)
+            # The shield lets a slow process finish starting for the next call, even if this call times out.
+            yield session.child, await asyncio.shield(session.handshake)
         finally:
-            pool.put_back(key, session)
+            pool.release(key, session)
 
     def keep_only(self, names: Mapping[str, Any]) -> None:
         for name in self._pools.keys() - names.keys():
@@ -236,15 +237,15 @@ class StdioProcesses:
                 self._pools[name].retire(key)
 
     async def close(self) -> None:
-        alive = [life for pool in self._pools.values() for life in pool.alive]
-        for life in alive:
-            life.cancel()
+        alive = [task for pool in self._pools.values() for task in pool.alive]
+        for task in alive:
+            task.cancel()
         await asyncio.gather(*alive, return_exceptions=True)
 
 
-async def _greeted(child: StdioProcess, greet: Greet) -> str:
+async def _run_handshake(child: StdioProcess, handshake: Handshake) -> str:
     try:
-        return await asyncio.wait_for(greet(child), _SECONDS_TO_START)
+        return await asyncio.wait_for(handshake(child), _SECONDS_TO_START)
     except BaseException as error:
         child.retire()
         if isinstance(error, BrokenExchangeError | _EndedError):

@@ -1,4 +1,4 @@
-"""Skills' variables: the home's `env` file, read again when it changes, over the process's environment."""
+"""Reads skills' variables from the `env` file in SKILLWARD_HOME, or else from the process's environment."""
 
 import logging
 import os
@@ -11,24 +11,24 @@ from dotenv import dotenv_values
 
 logger = logging.getLogger(__name__)
 
-_LOOKS_A_SECOND = 100
+_CHECKS_PER_SECOND = 100
 
 
 def read_variable(name: str) -> str | None:
-    return _read_file(_signature()).get(name, os.environ.get(name))
+    return _read_file(_file_stamp()).get(name, os.environ.get(name))
 
 
 def variables_token() -> object:
-    """Differs once the file has changed. It is cheap enough for every call, and at most 10 ms behind."""
-    return _signature_during(int(time.monotonic() * _LOOKS_A_SECOND))
+    """Returns a value that changes within 10 ms of a change to the file. It is cheap enough for every call."""
+    return _file_stamp_at(int(time.monotonic() * _CHECKS_PER_SECOND))
 
 
 @lru_cache(maxsize=1)
-def _signature_during(tick: int) -> tuple[int, ...]:
-    return _signature()
+def _file_stamp_at(tick: int) -> tuple[int, ...]:
+    return _file_stamp()
 
 
-def _signature() -> tuple[int, ...]:
+def _file_stamp() -> tuple[int, ...]:
     try:
         status = os.stat(settings.VARIABLES_FILE)
     except OSError:
@@ -37,7 +37,7 @@ def _signature() -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=1)
-def _read_file(signature: tuple[int, ...]) -> Mapping[str, str | None]:
+def _read_file(stamp: tuple[int, ...]) -> Mapping[str, str | None]:
     try:
         return dotenv_values(settings.VARIABLES_FILE, encoding="utf-8-sig", interpolate=False)
     except (OSError, UnicodeDecodeError) as error:

@@ -12,7 +12,7 @@ from skills_app.runners.workflow import WorkflowRunner
 
 
 def prepare_runner(manifest: Manifest, job: Job, access: DestinationAccess) -> Runner:
-    """Makes every check that needs no upstream, and raises SkillwardError when one fails."""
+    """Builds the runner for a call. Raises SkillwardError if any check that needs no upstream fails."""
     match manifest.execution.method:
         case "mock":
             return MockRunner(manifest, job)

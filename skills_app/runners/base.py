@@ -1,4 +1,4 @@
-"""What every runner is given and gives back."""
+"""The types that all runners share: the job, the connections and the errors of an attempt."""
 
 import asyncio
 import contextlib
@@ -25,12 +25,12 @@ from skills_app.schemas.redaction import Secrets
 _MAX_RESOURCES = 20
 SHARED_SESSION = "shared"
 
-# Records that a write is about to be sent. It raises if this worker has lost the call's lease.
+# Awaited just before sending. For a write it records the send, and raises if this worker has lost the call's lease.
 BeforeSend = Callable[[], Awaitable[None]]
 
 
 class ResultFlag(StrEnum):
-    """How a result differs from the real and whole one. Each is a key of the reply's metadata."""
+    """The ways in which a result may be unreal or incomplete. Each value is a key of the reply's metadata."""
 
     MOCK = "mock"
     PARTIAL = "partial"
@@ -38,34 +38,36 @@ class ResultFlag(StrEnum):
 
 @dataclass(frozen=True)
 class StepOutput:
+    """The result of a workflow's step. It is stored as JSON, so its fields must keep their names."""
+
     real: Any
-    # As its own caller would have got it.
+    # The result after redaction, as a direct caller of the step's skill would get it.
     shown: Any
     sensitive: list[str]
     flags: list[str] = field(default_factory=list)
-    # What later steps read, if that is not `real`. It is a list, since it may be null.
+    # A copy of `Job.without_gaps`. If it holds a value, later steps read that value instead of `real`.
     without_gaps: list[Any] = field(default_factory=list)
 
     @property
-    def for_steps(self) -> Any:
+    def for_later_steps(self) -> Any:
         return self.without_gaps[0] if self.without_gaps else self.real
 
 
 class Platform(Protocol):
-    """What a Python skill may ask of the call that it runs in."""
+    """The services that a Python skill can use while it runs."""
 
-    # How many calls this one is made under.
+    # How deeply the call is nested in other calls. It is 0 for a call made by an agent.
     level: int
 
     async def skill_context(self) -> dict[str, Any]:
-        """`user_profile` and `task_history`."""
+        """Returns the `user_profile` and `task_history` entries of the skill's context."""
 
     async def call_dependency(self, name: str, given: Any) -> tuple[Step, dict[str, Any]]:
-        """With its outcome."""
+        """Calls another skill, and returns the step that stands for that call together with its outcome."""
 
 
 class StepMaker(Protocol):
-    """And what a workflow may."""
+    """The services that a workflow uses to run its steps."""
 
     any_step_ran: bool
 
@@ -74,13 +76,13 @@ class StepMaker(Protocol):
     async def run_step(
         self, step: Step, given: Any, withheld: Secrets, *, as_a_read: bool, is_partial: bool
     ) -> StepOutput | None:
-        """Once for a call, however often it is asked. None while it awaits approval. Raises SkillwardError."""
+        """Runs a step, or reuses its earlier result. Returns None while it awaits approval. Raises SkillwardError."""
 
     def note(self, step: Step, status: str) -> None: ...
 
 
 def usable_amounts(reported: Any) -> dict[str, float]:
-    """Only named amounts are kept, because they stay in the record after its payloads are erased."""
+    """Keeps only plain numbers with short names, because amounts stay in the record after the payloads are erased."""
     amounts = as_floats(reported).items() if isinstance(reported, dict) else ()
     usable = [(name, n) for name, n in amounts if len(name) <= 64 and type(n) in (int, float) and abs(n) < 1e18]
     return dict([(name, n) for name, n in usable if name.isprintable()][:_MAX_RESOURCES])
@@ -88,31 +90,33 @@ def usable_amounts(reported: Any) -> dict[str, float]:
 
 @dataclass
 class Job:
+    """The input of one call, and what its runner collects while running it."""
+
     input: dict[str, Any]
     context: dict[str, Any]
     # Values from the input that must not show in errors or records.
     sensitive: Secrets
-    # What the runner itself sends, which must not show anywhere.
+    # The secrets that the runner sends to the upstream, which must not show anywhere.
     credentials: Secrets = field(default_factory=Secrets)
     consumed_resources: dict[str, float] = field(default_factory=dict)
     # Blocks, such as images, that an MCP tool gave beside its structured result.
     content: list[dict[str, Any]] = field(default_factory=list)
-    # Values that an earlier step masks. This one is given them, and does not show them either.
+    # Values in this call's input that an earlier step masked. They stay masked in this call's result.
     withheld: Secrets = field(default_factory=Secrets)
-    # A workflow's result, made again from what its steps show.
+    # For a workflow, one item: its result built from the steps' masked outputs.
     masked_results: list[Any] = field(default_factory=list)
-    # Steps and dependencies so far, at all levels. It is counted on the outermost call.
+    # The number of steps and dependencies called so far, at all levels. Only the outermost call counts them.
     calls_made: int = 0
-    # For the upstream of the attempt that is being made.
     trace_headers: dict[str, str] = field(default_factory=dict)
-    # Calls share an MCP session or a Python process only if they have the same.
+    # Calls share an MCP session or a Python process only if their session keys are equal.
     session_key: str = ""
     flags: set[str] = field(default_factory=set)
-    # The result without the nulls that a template put for missing values, if it has any. No step may send those on.
+    # A template gives null for a missing value, and later steps must not send that null on. If the result has such
+    # nulls, this list holds one item: the result without them. It is a list because that item may itself be null.
     without_gaps: list[Any] = field(default_factory=list)
-    # True once giving up for want of a slot would leave a workflow half done.
+    # True if the call must wait for a slot however long it takes, because giving up would leave a workflow half done.
     must_wait: bool = False
-    # Set on the worker, for the method that needs it.
+    # The worker sets these two, for Python skills and workflows only.
     platform: Platform = field(init=False, repr=False)
     step_maker: StepMaker = field(init=False, repr=False)
 
@@ -123,34 +127,36 @@ class Job:
 
 @dataclass
 class Connections:
-    """What one process's runners share."""
+    """The connections, sessions and child processes that all runners in one process share."""
 
     outbound: Outbound
     tokens: TokenCache
     sessions: Sessions
-    # Only where there may be other workers.
+    # The relay exists only in the scaled mode, where another worker may hold a stdio session.
     relay: Relay | None = None
     children: StdioProcesses = field(default_factory=StdioProcesses)
-    # The MCP servers that keep no session, each with its revision, and those that are known to keep one.
+    # The protocol revision of each MCP server that is known to keep no sessions.
     stateless_servers: dict[str, str] = field(default_factory=dict)
     stateful_servers: set[str] = field(default_factory=set)
     session_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)
     interpreters: Interpreters = field(default_factory=Interpreters)
-    turns: dict[tuple[str, int], asyncio.Semaphore] = field(default_factory=dict)
+    semaphores: dict[tuple[str, int], asyncio.Semaphore] = field(default_factory=dict)
 
     @contextlib.asynccontextmanager
-    async def turn(self, destination: str, most: int, job: Job, timeout_ms: int, level: int = 0) -> AsyncIterator[None]:
-        """Bounds the processes or connections that this process has for a destination."""
-        turns = self.turns.setdefault((destination, level), asyncio.Semaphore(most))
+    async def limit(
+        self, destination: str, max_calls: int, job: Job, timeout_ms: int, level: int = 0
+    ) -> AsyncIterator[None]:
+        """Waits until this process runs fewer than `max_calls` calls to the destination at this nesting level."""
+        semaphore = self.semaphores.setdefault((destination, level), asyncio.Semaphore(max_calls))
         try:
             async with asyncio.timeout(None if job.must_wait else settings.SLOT_WAIT_SECONDS + timeout_ms / 1000):
-                await turns.acquire()
+                await semaphore.acquire()
         except TimeoutError:
             raise AttemptError(too_busy(destination), UpstreamEffect.NONE, is_own=False) from None
         try:
             yield
         finally:
-            turns.release()
+            semaphore.release()
 
 
 def too_busy(name: str) -> SkillwardError:
@@ -160,27 +166,27 @@ def too_busy(name: str) -> SkillwardError:
 
 
 class UpstreamEffect(Enum):
-    """What a failed attempt did at the upstream."""
+    """What a failed attempt did at the upstream, which decides whether a write may be sent again."""
 
-    NONE = auto()
-    ANSWERED = auto()
-    UNKNOWN = auto()
-    DONE = auto()
+    NONE = auto()  # The upstream certainly did not act on the request.
+    ANSWERED = auto()  # The upstream replied, with an error or with something unusable.
+    UNKNOWN = auto()  # The request may have arrived, but no reply came.
+    DONE = auto()  # The request succeeded, but its result cannot be used.
 
 
 class AttemptError(Exception):
     def __init__(self, error: SkillwardError, effect: UpstreamEffect, *, is_own: bool = True) -> None:
-        """One that is not the version's own, such as a step's, is neither retried nor counted by its breaker."""
+        """A failure that is not the version's own, such as a step's, is not retried and does not affect its breaker."""
         super().__init__(error.code)
         self.error, self.effect, self.is_own = error, effect, is_own
 
 
 class WaitsForApprovalError(Exception):
-    """A call can go no further until a person has decided on it, or on one of its steps."""
+    """A call cannot continue until a person approves or rejects it, or one of its steps."""
 
 
 def at_step(step: Step, error: SkillwardError, **facts: str) -> SkillwardError:
-    """The same error, as that of the call whose step it stopped."""
+    """Turns a step's error into the parent call's error, by adding which step failed."""
     error.details.insert(0, {"step": step.number, "skill": step.skill, **facts, "message": error.message})
     error.message = msg("It stopped at {step}. {cause}", step=step, cause=error.message)
     return error
@@ -188,4 +194,4 @@ def at_step(step: Step, error: SkillwardError, **facts: str) -> SkillwardError:
 
 class Runner(Protocol):
     async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
-        """One attempt: returns the data or raises AttemptError. It awaits `before_send` before it can have effect."""
+        """Makes one attempt, and returns the data or raises AttemptError. Awaits `before_send` before any effect."""

@@ -23,7 +23,7 @@ _MAX_TOKEN_REPLY_BYTES = 256 * 1024
 def credential_provider(
     auth: dict[str, Any], endpoint: Target, token_url: Target | None, sent: Secrets
 ) -> "CredentialProvider":
-    """Picks the provider for a manifest's `auth`. It adds each secret that it sends to `sent`, to be masked."""
+    """Picks the provider for a manifest's `auth`. Every secret that will be sent is added to `sent`, to be masked."""
     sent.add(*endpoint.credentials, *(token_url.credentials if token_url else ()))
     if auth.get("type") == "oauth2" and token_url:
         return ClientCredentials(auth, endpoint, sent, token_url)
@@ -38,24 +38,24 @@ class CredentialProvider(ABC):
             for key, value in auth.items()
         }
         # Some APIs take more than one key at once.
-        self._others = [(key, endpoint.values[source_variable(key["token_source"])]) for key in auth.get("also", ())]
+        self._extras = [(key, endpoint.values[source_variable(key["token_source"])]) for key in auth.get("also", ())]
         sent.add(*(self._values.get(key, "") for key in ("token", "password", "client_secret")))
-        sent.add(*(token for _, token in self._others))
+        sent.add(*(token for _, token in self._extras))
 
     @property
     def identity(self) -> tuple[str, ...]:
-        """This is the same for two skills only if they sign in with the same credentials."""
-        return repr(self._values), *(token for _, token in self._others)
+        """A value that is equal for two skills only if they sign in with the same credentials."""
+        return repr(self._values), *(token for _, token in self._extras)
 
     @property
     def query(self) -> dict[str, str]:
-        own = {self._auth["query_name"]: self._values["token"]} if "query_name" in self._auth else {}
-        return self._others_by("query_name") | own
+        main = {self._auth["query_name"]: self._values["token"]} if "query_name" in self._auth else {}
+        return self._extras_by("query_name") | main
 
     async def headers(self, connections: Connections, connect_seconds: float) -> dict[str, str]:
         value = await self._header_value(connections, connect_seconds)
-        own = {} if value is None else {self._auth.get("header_name", "Authorization"): value}
-        return self._others_by("header_name") | own
+        main = {} if value is None else {self._auth.get("header_name", "Authorization"): value}
+        return self._extras_by("header_name") | main
 
     def forget_token(self, connections: Connections) -> bool:
         """Drops a token that the upstream refused, and returns whether the next request will get a new one."""
@@ -64,8 +64,8 @@ class CredentialProvider(ABC):
     @abstractmethod
     async def _header_value(self, connections: Connections, connect_seconds: float) -> str | None: ...
 
-    def _others_by(self, place: str) -> dict[str, str]:
-        return {key[place]: token for key, token in self._others if place in key}
+    def _extras_by(self, name_field: str) -> dict[str, str]:
+        return {key[name_field]: token for key, token in self._extras if name_field in key}
 
     def _basic(self, user: str, password: str) -> str:
         encoded = base64.b64encode(f"{user}:{password}".encode()).decode()
@@ -117,7 +117,7 @@ class ClientCredentials(CredentialProvider):
         if self._auth.get("client_auth") == "body":
             form |= {"client_id": client_id, "client_secret": secret}
         else:
-            # RFC 6749, section 2.3.1: both are form-encoded first.
+            # RFC 6749, section 2.3.1, requires the id and the secret to be form-encoded first.
             headers["Authorization"] = self._basic(quote_plus(client_id), quote_plus(secret))
         try:
             reply = await connections.outbound.request(
@@ -130,10 +130,10 @@ class ClientCredentials(CredentialProvider):
                 max_bytes=_MAX_TOKEN_REPLY_BYTES,
             )
         except (NotConnectedError, BrokenExchangeError, ReplyTooLargeError):
-            raise _no_token(Code.NETWORK_ERROR, msg("it gave no usable answer"), passing=True) from None
+            raise _no_token(Code.NETWORK_ERROR, msg("it gave no usable answer"), retryable=True) from None
         if reply.status != 200:
             cause = msg("it answered {status}", status=reply.status)
-            raise _no_token(Code.UPSTREAM_ERROR, cause, passing=reply.status == 429 or reply.status >= 500)
+            raise _no_token(Code.UPSTREAM_ERROR, cause, retryable=reply.status == 429 or reply.status >= 500)
         return _read_token(reply.body)
 
 
@@ -145,10 +145,10 @@ def _read_token(body: bytes) -> tuple[str, float]:
             return token, lifetime
     except (JsonError, LookupError, TypeError, ValueError, OverflowError):
         pass
-    raise _no_token(Code.UPSTREAM_ERROR, msg("its reply holds no access token"), passing=False)
+    raise _no_token(Code.UPSTREAM_ERROR, msg("its reply holds no access token"), retryable=False)
 
 
-def _no_token(code: Code, cause: str, *, passing: bool) -> AttemptError:
-    suggestion = msg("Try again shortly.") if passing else msg("An operator must check the skill's OAuth2 client.")
+def _no_token(code: Code, cause: str, *, retryable: bool) -> AttemptError:
+    suggestion = msg("Try again shortly.") if retryable else msg("An operator must check the skill's OAuth2 client.")
     message = msg("No token came from the upstream's OAuth2 server: {cause}.", cause=cause)
-    return AttemptError(SkillwardError(code, message, suggestion, retryable=passing), UpstreamEffect.NONE)
+    return AttemptError(SkillwardError(code, message, suggestion, retryable=retryable), UpstreamEffect.NONE)

@@ -1,4 +1,4 @@
-"""Asks whether an upstream is there. It sends no input, no credential of the skill's, and never a write."""
+"""Checks whether an upstream is reachable, without sending any input, skill credential or write."""
 
 import asyncio
 
@@ -13,7 +13,7 @@ MAX_PROBE_SECONDS = 10
 
 
 async def probe(execution: Execution, access: DestinationAccess, outbound: Outbound) -> str | None:
-    """What is wrong, if anything. Raises SkillwardError when the upstream may not be contacted."""
+    """Returns what is wrong with the upstream, or None. Raises SkillwardError if it may not be contacted."""
     target, _ = resolve_execution(execution, access)
     if execution.health_check:
         target = resolve_target(execution.health_check, (), access)

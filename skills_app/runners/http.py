@@ -1,5 +1,3 @@
-"""Runs a skill as one HTTP request."""
-
 from typing import Any
 
 from django.conf import settings
@@ -12,7 +10,7 @@ from skills_app.runners.base import BeforeSend, Connections, Job
 from skills_app.runners.credentials import credential_provider
 from skills_app.runners.http_replies import read_reply
 from skills_app.runners.targets import DestinationAccess, resolve_execution
-from skills_app.runners.timing import Attempt, timed
+from skills_app.runners.timing import Attempt, timed_attempt
 
 
 class HttpRunner:
@@ -24,7 +22,7 @@ class HttpRunner:
 
     async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
         execution = self._manifest.execution
-        async with timed(execution.timeout_ms, None if execution.read_only else before_send) as attempt:
+        async with timed_attempt(execution.timeout_ms, None if execution.read_only else before_send) as attempt:
             reply = await self._exchange(connections, attempt)
             if reply.status == 401 and self._auth.forget_token(connections) and execution.repeatable:
                 reply = await self._exchange(connections, attempt)
@@ -41,15 +39,15 @@ class HttpRunner:
             ca_certificates=self._target.destination.ca_certificates,
             connect_seconds=attempt.seconds_to_connect(),
             max_bytes=settings.LIMITS.reply_bytes,
-            when_connected=attempt.last_check,
+            when_connected=attempt.lease_check,
         )
 
     def _headers(self) -> dict[str, str]:
         defaults = {"Accept": "application/json, */*;q=0.8", "Content-Type": self._placement.content_type}
         defaults |= self._job.trace_headers
-        bound = {name.lower() for name in self._placement.headers}
+        from_manifest = {name.lower() for name in self._placement.headers}
         return {
-            **{name: value for name, value in defaults.items() if value and name.lower() not in bound},
+            **{name: value for name, value in defaults.items() if value and name.lower() not in from_manifest},
             **self._placement.headers,
             "X-Skill-Context-ID": str(self._job.context["context_id"]),
             "Idempotency-Key": str(self._job.context["call_id"]),

@@ -21,10 +21,10 @@ from skills_app.schemas.redaction import Redaction, Secrets, redact
 from skills_app.schemas.schema import types_of
 
 _REASON_KEYS = ("error_message", "message", "error_description", "detail", "reason", "errmsg", "msg", "error", "title")
-# The upstream turned the request away at its door.
+# With these statuses, the upstream has refused the request without acting on it.
 _NOT_PROCESSED = (401, 407, 429)
-_MAX_REASON = 500
-_MAX_RETRY_AFTER = 86_400
+_MAX_REASON_LENGTH = 500
+_MAX_RETRY_AFTER_SECONDS = 86_400
 
 
 def read_reply(reply: HttpReply, manifest: Manifest, job: Job) -> Any:
@@ -45,7 +45,7 @@ def read_reply(reply: HttpReply, manifest: Manifest, job: Job) -> Any:
 
 @lru_cache(maxsize=1024)
 def _expected_body(manifest: Manifest) -> tuple[bool, list[str] | None]:
-    """Whether the template reads fields of the body, and the types that the output schema promises of it."""
+    """Returns whether the template reads fields of the body, and the types that the output schema allows the body."""
     paths = [steps or [] for _, _, steps in placeholders(manifest.success_template)]
     reads_fields = any(steps[:2] == ["response", "body"] and len(steps) > 2 for steps in paths)
     is_the_data = not manifest.success_template or manifest.success_template["data"] == "{{ .response.body }}"
@@ -55,14 +55,15 @@ def _expected_body(manifest: Manifest) -> tuple[bool, list[str] | None]:
 def _data(reply: HttpReply, manifest: Manifest, job: Job) -> Any:
     if manifest.execution.reply_format == "base64":
         return {"media_type": reply.content_type, "base64": base64.b64encode(reply.body).decode()}
-    reads_fields, promised = _expected_body(manifest)
+    reads_fields, promised_types = _expected_body(manifest)
+    claims_json = reply.content_type.endswith(("/json", "+json"))
     text = _text(reply)
     body: Any = text
     if not text.strip():
         body = None
-        if promised is not None and "null" not in promised:
+        if promised_types is not None and "null" not in promised_types:
             raise JsonError(msg("it is empty, and the output schema promises a value"))
-    elif _claims_json(reply) or reads_fields or (promised is not None and "string" not in promised):
+    elif claims_json or reads_fields or (promised_types is not None and "string" not in promised_types):
         # The contract decides as well as the content type, since many servers label JSON as text.
         try:
             body = parse_json(text, settings.LIMITS.nesting, lenient=True)
@@ -77,18 +78,14 @@ def _data(reply: HttpReply, manifest: Manifest, job: Job) -> Any:
         raise JsonError(msg("it has no value for {template}", template=shorten(str(missing), 100))) from None
     if any(lacks_value(text, scope) for _, text, _ in placeholders(template)):
         job.without_gaps = [fill(template, scope, strict=True)]
-    # A template may give a secret another name, and the record must not keep it under that one either.
+    # This collects the body's secrets in `job.sensitive`, so they stay masked even if the template renames their keys.
     redact(body, None, job.sensitive, for_caller=True)
     return data
 
 
 def _is_partial(reply: HttpReply, manifest: Manifest) -> bool:
-    """As when a server has a limit on rows. A skill that asks for a range gets all that it asked for."""
+    """A 206 means that the upstream cut the result short, unless the skill itself asked for a range."""
     return reply.status == 206 and "range" not in map(str.lower, manifest.execution.request.get("header", ()))
-
-
-def _claims_json(reply: HttpReply) -> bool:
-    return reply.content_type.endswith(("/json", "+json"))
 
 
 def _text(reply: HttpReply) -> str:
@@ -111,7 +108,7 @@ def _scope(reply: HttpReply, body: Any, given: Any) -> dict[str, Any]:
 
 
 def _masked_response(reply: HttpReply, hidden: Secrets) -> dict[str, Any]:
-    """Masked before anything is cut short, or half of a secret would escape."""
+    """Masks secrets in the reply. This must come before any shortening, or half of a secret could be left unmasked."""
     body = None
     with contextlib.suppress(JsonError):
         body = _text(reply)
@@ -119,7 +116,7 @@ def _masked_response(reply: HttpReply, hidden: Secrets) -> dict[str, Any]:
     return hidden.scrub(Redaction(None, hidden, is_error=True).of(_scope(reply, body, None)["response"]))
 
 
-def plain_failure(reply: HttpReply, hidden: Secrets) -> AttemptError:
+def status_failure(reply: HttpReply, hidden: Secrets) -> AttemptError:
     error = _classify(reply, _reason(_masked_response(reply, hidden).get("body")))
     return AttemptError(error, UpstreamEffect.NONE if reply.status in _NOT_PROCESSED else UpstreamEffect.ANSWERED)
 
@@ -127,23 +124,24 @@ def plain_failure(reply: HttpReply, hidden: Secrets) -> AttemptError:
 def _failure(reply: HttpReply, manifest: Manifest, job: Job) -> AttemptError:
     hidden = Secrets(job.sensitive.values | job.credentials.values)
     given = redact(job.input, manifest.input_schema, hidden)
-    failure = plain_failure(reply, hidden)
+    failure = status_failure(reply, hidden)
     if not manifest.error_template:
         return failure
     scope, error = {"response": _masked_response(reply, hidden), "input": hidden.scrub(given)}, failure.error
     scope, written = scope | {"error_message": error.message, "suggestion": error.suggestion}, {}
     for key, template in manifest.error_template.items():
-        with contextlib.suppress(MissingValueError):  # The usual words are better than a sentence with a gap.
+        with contextlib.suppress(MissingValueError):  # The default message is better than one with a gap.
             written[key] = render(template, scope)
-    error.message = shorten(as_text(written.get("error_message") or error.message), 2 * _MAX_REASON)
-    error.suggestion = shorten(as_text(written.get("suggestion") or error.suggestion), 2 * _MAX_REASON)
+    error.message = shorten(as_text(written.get("error_message") or error.message), 2 * _MAX_REASON_LENGTH)
+    error.suggestion = shorten(as_text(written.get("suggestion") or error.suggestion), 2 * _MAX_REASON_LENGTH)
     return failure
 
 
 def _reason(body: Any) -> str:
     if isinstance(body, dict) and (key := next((key for key in _REASON_KEYS if body.get(key)), None)):
         return _reason(body[key])
-    return "" if body is None else shorten(" ".join(as_text(body)[: 20 * _MAX_REASON].split()), _MAX_REASON)
+    words = [] if body is None else as_text(body)[: 20 * _MAX_REASON_LENGTH].split()
+    return shorten(" ".join(words), _MAX_REASON_LENGTH)
 
 
 def _classify(reply: HttpReply, reason: str) -> SkillwardError:
@@ -174,4 +172,4 @@ def _retry_after(reply: HttpReply) -> int | None:
         seconds = int(text) if text.isdecimal() else math.ceil(parsedate_to_datetime(text).timestamp() - time.time())
     except (ValueError, OverflowError):
         return None
-    return min(max(seconds, 0), _MAX_RETRY_AFTER)
+    return min(max(seconds, 0), _MAX_RETRY_AFTER_SECONDS)

@@ -1,4 +1,4 @@
-"""Answers from the manifest alone, so that an agent can be built before the skill is."""
+"""Answers from the manifest's examples, so that an agent can be built before the real skill exists."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Turns a manifest's URL into a listed destination, reading only the variables that are listed there."""
+"""Resolves a manifest's endpoint to an allowed destination, reading only the variables that the destination lists."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,9 +21,11 @@ _KEPT_IN_URLS = "%/:?=&@!$'()*+,;[]~"
 
 @dataclass(frozen=True)
 class Target:
+    """An allowed destination, with the values of the variables that one endpoint uses."""
+
     destination: DestinationEntry
     values: dict[str, str]
-    # What follows the origin, with variables filled in and text encoded.
+    # The URL after the origin, with variables filled in and text percent-encoded.
     rest: tuple[EndpointPart, ...]
     credentials: tuple[str, ...]
 
@@ -38,7 +40,7 @@ class Target:
 
 
 class Destinations(dict[str, DestinationEntry]):
-    """By origin. It is replaced when a destination changes, so what was resolved against it can be kept on it."""
+    """The destinations by origin. Any change replaces the whole object, so it can safely cache resolved targets."""
 
     def __init__(self, listed: Iterable[DestinationEntry] = ()) -> None:
         super().__init__((destination.origin, destination) for destination in listed)
@@ -49,14 +51,14 @@ class Destinations(dict[str, DestinationEntry]):
 @dataclass(frozen=True)
 class DestinationAccess:
     destinations: Destinations
-    # For an unreviewed version: the id and name of the caller, who must be one of the destination's developers.
+    # The caller's id and name, set when only the destination's developers may make the call, as for a dev version.
     developer: tuple[int, str] | None = None
-    # Set when that is asked only because a developer names another user.
+    # True if that restriction applies only because a developer is calling for another user.
     names_a_user: bool = False
 
 
 def resolve_execution(execution: Execution, access: DestinationAccess) -> tuple[Target, Target | None]:
-    """The endpoint's target and, for OAuth2, that of the token URL, which is sent the client's secret too."""
+    """Returns the endpoint's target and, for OAuth2, the token URL's target, which also receives the client secret."""
     if execution.method == "python":
         return _resolve_package(execution, access), None
     endpoint = resolve_target(execution.endpoint, execution.auth_variables, access)
@@ -64,38 +66,37 @@ def resolve_execution(execution: Execution, access: DestinationAccess) -> tuple[
     return endpoint, resolve_target(token_url, execution.auth_variables, access) if token_url else None
 
 
-def resolve_target(url: str, also_sent: Sequence[str], access: DestinationAccess) -> Target:
-    key, token = (url, *also_sent), variables_token()
-    known = access.destinations.resolved.get(key)
-    if known is None or known[0] != token:
-        known = access.destinations.resolved[key] = token, _resolve(url, also_sent, access)
-    _check_developer(known[1].destination, access)
-    return known[1]
+def resolve_target(url: str, auth_variables: Sequence[str], access: DestinationAccess) -> Target:
+    key, token = (url, *auth_variables), variables_token()
+    cached = access.destinations.resolved.get(key)
+    if cached is None or cached[0] != token:
+        cached = access.destinations.resolved[key] = token, _resolve(url, auth_variables, access)
+    _check_developer(cached[1].destination, access)
+    return cached[1]
 
 
 def _check_developer(destination: DestinationEntry, access: DestinationAccess) -> None:
     if access.developer and access.developer[0] not in destination.developer_ids:
-        raise SkillwardError(
-            Code.FORBIDDEN,
-            msg("The right develop lets only its destination's developers call a skill for another user.")
-            if access.names_a_user
-            else msg("A dev version is unreviewed, so only its destination's developers may run it."),
-            msg(
-                "Send X-Execution-Mode: dry-run, or have this run on the server: "
-                "skillward allow {origin} --developer {account}",
-                origin=destination.origin,
-                account=access.developer[1],
-            ),
+        if access.names_a_user:
+            cause = msg("The right develop lets only its destination's developers call a skill for another user.")
+        else:
+            cause = msg("A dev version is unreviewed, so only its destination's developers may run it.")
+        fix = msg(
+            "Send X-Execution-Mode: dry-run, or have this run on the server: "
+            "skillward allow {origin} --developer {account}",
+            origin=destination.origin,
+            account=access.developer[1],
         )
+        raise SkillwardError(Code.FORBIDDEN, cause, fix)
 
 
-def _resolve(url: str, also_sent: Sequence[str], access: DestinationAccess) -> Target:
+def _resolve(url: str, auth_variables: Sequence[str], access: DestinationAccess) -> Target:
     if url.startswith("stdio:"):
         return _resolve_stdio(url, access)
     if url.startswith("sql:"):
         return _resolve_connection(url, access)
     parts = parse_endpoint(url)
-    names = list(dict.fromkeys([*variables_in(url), *also_sent]))
+    names = list(dict.fromkeys([*variables_in(url), *auth_variables]))
     _refuse_platform_variables(names)
     destination = _find_destination(parts, names, access)
     _require_listed(names, destination)
@@ -111,7 +112,7 @@ def _resolve(url: str, also_sent: Sequence[str], access: DestinationAccess) -> T
 
 
 def _resolve_stdio(name: str, access: DestinationAccess) -> Target:
-    """Its process gets all the variables of its destination, and no manifest has a say in them."""
+    """A stdio server's process gets all the variables of its destination. A manifest cannot choose among them."""
     if (destination := access.destinations.get(name)) is None:
         fix = msg('An admin must run on the server: skillward allow {name} --command "COMMAND"', name=name)
         raise SkillwardError(Code.NOT_CONFIGURED, msg("No command is set for {name}.", name=name), fix)
@@ -123,13 +124,13 @@ def _with_variables(destination: DestinationEntry, names: Iterable[str]) -> Targ
     hidden = [text for name, text in values.items() if holds_a_credential(name, text)]
     for text in values.values():
         if password := _PASSWORD_IN_URL.search(text):
-            # A short one is often also a name, such as postgres, and masking that would garble results.
+            # A short password is often also a name, such as "postgres", and masking it would garble results.
             hidden += [text, *(each for each in (password[1], unquote(password[1])) if len(each) > 8)]
     return Target(destination, values, (), tuple(hidden))
 
 
 def _resolve_package(execution: Execution, access: DestinationAccess) -> Target:
-    """The longest listed package that holds its functions."""
+    """Finds the most specific allowed package that contains both the skill's function and its estimate function."""
     functions = list(filter(None, (execution.function, execution.estimate)))
     first, *others = (name.partition(":")[0].split(".") for name in functions)
     shared = (first[:size] for size in range(len(first), 0, -1) if all(each[:size] == first[:size] for each in others))
@@ -192,7 +193,7 @@ def _find_destination(parts: tuple[EndpointPart, ...], names: list[str], access:
 
 
 def _fill(parts: Sequence[EndpointPart], values: Mapping[str, str]) -> list[EndpointPart]:
-    """Fills in the variables and joins neighbouring text, so that the first part holds the whole origin."""
+    """Fills in the variables and joins adjacent text, so that the first part holds the whole origin."""
     filled: list[EndpointPart] = []
     for index, part in enumerate(parts):
         text = values[part.value] if part.kind == "variable" else part.value

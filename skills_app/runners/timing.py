@@ -1,4 +1,4 @@
-"""The clock of one attempt at an upstream, and what each way of losing the exchange means."""
+"""Times one attempt at an upstream, and turns timeouts and connection failures into AttemptError."""
 
 import asyncio
 import contextlib
@@ -12,58 +12,58 @@ from skills_app.infra.stdio import NoFreeProcessError
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, BeforeSend, UpstreamEffect, too_busy
 
-# Connecting gives up just before the attempt does, so that it is known that nothing was sent.
+# Connecting times out a little before the attempt does, which makes it certain that nothing was sent.
 _CONNECT_SHARE = 0.9
 _UPSTREAM = msg("The upstream")
 
 
 class Attempt:
-    def __init__(self, clock: asyncio.Timeout, before_send: BeforeSend | None) -> None:
-        self._clock, self._before_send, self._now = clock, before_send, asyncio.get_running_loop().time
+    def __init__(self, timeout: asyncio.Timeout, before_send: BeforeSend | None) -> None:
+        self._timeout, self._before_send, self._now = timeout, before_send, asyncio.get_running_loop().time
         self.sending = False
 
     def seconds_left(self) -> float:
-        return (self._clock.when() or 0) - self._now()
+        return (self._timeout.when() or 0) - self._now()
 
     def seconds_to_connect(self) -> float:
         return max(self.seconds_left() * _CONNECT_SHARE, 0.001)
 
     @property
-    def last_check(self) -> BeforeSend | None:
-        """For just before the first byte, since connecting may have taken longer than the lease."""
+    def lease_check(self) -> BeforeSend | None:
+        """The check to run just before the first byte is sent, because the lease may have run out while connecting."""
         return self.begin_sending if self._before_send else None
 
     async def begin_sending(self) -> None:
-        """It stops the clock, since a slow database is not the upstream's timeout."""
+        """Awaits `before_send` with the timeout paused, so that a slow database does not use up the upstream's time."""
         if self._before_send:
             left = self.seconds_left()
-            self._clock.reschedule(None)
+            self._timeout.reschedule(None)
             await self._before_send()
-            self._clock.reschedule(self._now() + left)
+            self._timeout.reschedule(self._now() + left)
         self.sending = True
 
-    def effect(self, once_sent: UpstreamEffect) -> UpstreamEffect:
-        return once_sent if self.sending else UpstreamEffect.NONE
+    def effect(self, if_sent: UpstreamEffect) -> UpstreamEffect:
+        return if_sent if self.sending else UpstreamEffect.NONE
 
 
 @contextlib.asynccontextmanager
-async def timed(
+async def timed_attempt(
     timeout_ms: int, before_send: BeforeSend | None = None, *, what: str = _UPSTREAM
 ) -> AsyncIterator[Attempt]:
     try:
-        async with asyncio.timeout(timeout_ms / 1000) as clock:
-            yield (attempt := Attempt(clock, before_send))
+        async with asyncio.timeout(timeout_ms / 1000) as timeout:
+            yield (attempt := Attempt(timeout, before_send))
     except TimeoutError:
         cause = msg("{what} did not finish its reply within {ms} ms.", what=what, ms=timeout_ms)
-        raise passing(Code.TIMEOUT, cause, attempt.effect(UpstreamEffect.UNKNOWN)) from None
+        raise retryable_error(Code.TIMEOUT, cause, attempt.effect(UpstreamEffect.UNKNOWN)) from None
     except NotConnectedError as error:
         cause = msg("{what} cannot be reached: {cause}.", what=what, cause=error)
-        raise passing(Code.NETWORK_ERROR, cause, UpstreamEffect.NONE) from None
+        raise retryable_error(Code.NETWORK_ERROR, cause, UpstreamEffect.NONE) from None
     except NoFreeProcessError as error:
         raise AttemptError(too_busy(str(error)), UpstreamEffect.NONE, is_own=False) from None
     except BrokenExchangeError:
         cause = msg("The connection to the upstream broke before it had replied.")
-        raise passing(Code.NETWORK_ERROR, cause, attempt.effect(UpstreamEffect.UNKNOWN)) from None
+        raise retryable_error(Code.NETWORK_ERROR, cause, attempt.effect(UpstreamEffect.UNKNOWN)) from None
     except ReplyTooLargeError:
         limit = settings.LIMITS.reply_bytes
         cause = msg("{what}'s reply is over the limit of {limit:,} bytes.", what=what, limit=limit)
@@ -71,6 +71,6 @@ async def timed(
         raise AttemptError(too_large, attempt.effect(UpstreamEffect.ANSWERED)) from None
 
 
-def passing(code: Code, cause: str, effect: UpstreamEffect) -> AttemptError:
+def retryable_error(code: Code, cause: str, effect: UpstreamEffect) -> AttemptError:
     suggestion = msg("Try again shortly. If it keeps failing, tell the user that the service is unavailable.")
     return AttemptError(SkillwardError(code, cause, suggestion, retryable=True), effect)

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable
 
-_EARLY_SECONDS = 30
+_EXPIRY_MARGIN_SECONDS = 30
 
 
 class TokenCache:
@@ -14,12 +14,12 @@ class TokenCache:
         self._locks: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def get(self, client: Hashable, fetch: Callable[[], Awaitable[tuple[str, float]]]) -> str:
-        """`fetch` gives a token and its lifetime in seconds. Calls that race share one fetch."""
+        """Returns a token, calling `fetch` for a token and its lifetime if needed. Concurrent calls share one fetch."""
         async with self._locks[client]:
             token, good_until = self._tokens.get(client, ("", 0))
             if time.monotonic() >= good_until:
                 token, lifetime = await fetch()
-                self._tokens[client] = token, time.monotonic() + lifetime - min(_EARLY_SECONDS, lifetime / 2)
+                self._tokens[client] = token, time.monotonic() + lifetime - min(_EXPIRY_MARGIN_SECONDS, lifetime / 2)
             return token
 
     def forget(self, client: Hashable, token: str) -> None:

@@ -1,4 +1,4 @@
-"""Runs a workflow's steps: reads side by side, and each write alone, after all that comes before it."""
+"""Runs a workflow's steps. Reads run in parallel, and each write runs alone after all earlier steps have ended."""
 
 import asyncio
 from dataclasses import replace
@@ -28,32 +28,33 @@ from skills_app.schemas.schema import Schema, properties_of
 
 
 def step_input(workflow: Manifest, step: Step, given: Any, outputs: dict[str, Any]) -> Any:
-    """An optional input that the caller left out is left out. Any other missing value fails the step."""
-    # An empty result, such as that of return_empty, has no value as a whole either.
+    """Builds a step's input. An optional input that the caller omitted is omitted; other missing values raise."""
+    # A step whose result is null, as with the fallback return_empty, counts as having given no value.
     scope = scope_of(given, {key: output for key, output in outputs.items() if output is not None})
-    for place, text, path in placeholders(step.input):
+    for location, text, path in placeholders(step.input):
         if not (path and lacks_value(text, scope)):
             continue
         if path[0] not in INPUT_KEYS:
             cause = msg("The earlier step gave no value for {template}.", template=shorten(text, 100))
             suggestion = msg("Tell the user that an earlier step did not find what this one needs.")
             raise SkillwardError(Code.OUTPUT_INVALID, cause, suggestion)
-        # Leaving an item out of a list would move those after it.
-        if (place and isinstance(place[-1], int)) or not _is_left_out(workflow.input_schema, given, path[1:]):
+        # A list item cannot be omitted, because the items after it would move.
+        is_list_item = location and isinstance(location[-1], int)
+        if is_list_item or not _is_omitted_optional(workflow.input_schema, given, path[1:]):
             cause = msg("The input has no value for {template}.", template=shorten(text, 100))
             raise SkillwardError(Code.VALIDATION_FAILED, cause, msg("Add {name}.", name=".".join(path[1:])))
     try:
         return fill(step.input, scope, strict=True)
     except MissingValueError as missing:
         key, *path = next(placeholders(str(missing)))[2] or [""]
-        error = _gap(missing)
+        error = _missing_value_error(missing)
         if key in INPUT_KEYS:
             error = SkillwardError(Code.VALIDATION_FAILED, error.message, msg("Add {name}.", name=".".join(path)))
         raise error from None
 
 
-def _is_left_out(schema: Schema, given: Any, path: list[str]) -> bool:
-    """Whether the first thing that the path lacks is an optional field, and not an item or a field nobody listed."""
+def _is_omitted_optional(schema: Schema, given: Any, path: list[str]) -> bool:
+    """Returns whether the first missing part of `path` is an optional field, not a list item or an unknown field."""
     for depth, name in enumerate(path):
         if isinstance(given, list) and name.isdecimal() and int(name) < len(given):
             given = given[int(name)]
@@ -64,19 +65,19 @@ def _is_left_out(schema: Schema, given: Any, path: list[str]) -> bool:
     return False
 
 
-def _gap(missing: MissingValueError) -> SkillwardError:
+def _missing_value_error(missing: MissingValueError) -> SkillwardError:
     cause = msg("{template} has no value, so its text would have a gap.", template=shorten(str(missing), 100))
     suggestion = msg("Tell the user that it failed. Its author can give that template a default.")
     return SkillwardError(Code.OUTPUT_INVALID, cause, suggestion)
 
 
-def _blamed(step: Step, error: SkillwardError) -> SkillwardError:
-    """The caller cannot correct a field that an earlier step's output filled, or left empty."""
+def _blame_earlier_step(step: Step, error: SkillwardError) -> SkillwardError:
+    """Reports an invalid field as OUTPUT_INVALID if an earlier step supplied it, since the caller cannot fix it."""
     if error.code is not Code.VALIDATION_FAILED:
         return error
     invalid = [f"{detail['path']}/" for detail in error.details if "path" in detail]
-    for place, text, path in placeholders(step.input):
-        if path and path[0] in step.reads and any(field.startswith(f"{pointer(place)}/") for field in invalid):
+    for location, text, path in placeholders(step.input):
+        if path and path[0] in step.reads and any(field.startswith(f"{pointer(location)}/") for field in invalid):
             reason = as_sentence(error.message)
             cause = msg("{cause} That is from {template}.", cause=reason, template=shorten(text, 100))
             suggestion = msg("Tell the user that an earlier step did not find what this one needs.")
@@ -85,7 +86,7 @@ def _blamed(step: Step, error: SkillwardError) -> SkillwardError:
 
 
 class WorkflowRunner:
-    """It keeps no state of its own: run again, it is given what its finished steps gave."""
+    """Stores no progress itself. When a workflow runs again, `run_step` returns the results of its finished steps."""
 
     def __init__(self, manifest: Manifest, job: Job) -> None:
         self._manifest, self._job = manifest, job
@@ -109,7 +110,7 @@ class WorkflowRunner:
         try:
             return workflow_result(self._manifest, job.input, real, strict=True)
         except MissingValueError as missing:
-            raise AttemptError(_gap(missing), UpstreamEffect.ANSWERED, is_own=False) from None
+            raise AttemptError(_missing_value_error(missing), UpstreamEffect.ANSWERED, is_own=False) from None
 
     async def _run_steps(self) -> None:
         tasks: dict[str, asyncio.Task[None]] = {}
@@ -117,22 +118,22 @@ class WorkflowRunner:
         try:
             for step in self._manifest.steps:
                 only_reads = await self._job.step_maker.only_reads(step)
-                before = {key: tasks[key] for key in ([*step.reads, *last_write] if only_reads else tasks)}
-                tasks[step.key] = asyncio.create_task(self._run_step(step, before, only_reads))
+                awaited = {key: tasks[key] for key in ([*step.reads, *last_write] if only_reads else tasks)}
+                tasks[step.key] = asyncio.create_task(self._run_step(step, awaited, only_reads))
                 last_write = last_write if only_reads else [step.key]
             await asyncio.gather(*tasks.values())
         finally:
             for task in tasks.values():
                 task.cancel()
 
-    async def _run_step(self, step: Step, before: dict[str, asyncio.Task[None]], only_reads: bool) -> None:
-        if before:
-            await asyncio.wait(before.values())
+    async def _run_step(self, step: Step, awaited: dict[str, asyncio.Task[None]], only_reads: bool) -> None:
+        if awaited:
+            await asyncio.wait(awaited.values())
         maker = self._job.step_maker
-        if self._failures or not before.keys() <= self._outputs.keys():
+        if self._failures or not awaited.keys() <= self._outputs.keys():
             return maker.note(step, "skipped")
         try:
-            earlier = {key: self._outputs[key].for_steps for key in step.reads}
+            earlier = {key: self._outputs[key].for_later_steps for key in step.reads}
             given = step_input(self._manifest, step, self._job.input, earlier)
         except SkillwardError as error:
             self._failures[step.number] = at_step(step, error)
@@ -141,14 +142,14 @@ class WorkflowRunner:
             is_partial = any(ResultFlag.PARTIAL in self._outputs[key].flags for key in step.reads)
             withheld = self._withheld(step)
             if output := await maker.run_step(step, given, withheld, as_a_read=only_reads, is_partial=is_partial):
-                # What is worked out from part of the rows is incomplete too.
+                # A result that is computed from a partial result is partial too.
                 self._outputs[step.key] = replace(output, flags=output.flags + [ResultFlag.PARTIAL] * is_partial)
         except SkillwardError as error:
-            self._failures[step.number] = _blamed(step, error)
+            self._failures[step.number] = _blame_earlier_step(step, error)
         return None
 
     def _withheld(self, step: Step) -> Secrets:
-        """What earlier steps mask, and this one is given."""
+        """Returns the values in this step's input that earlier steps masked."""
         withheld = Secrets(self._job.withheld.values)
         for _, template, path in placeholders(step.input):
             if path and (output := self._outputs.get(path[0])):

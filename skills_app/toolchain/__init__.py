@@ -1,1 +1,1 @@
-"""Tools for authors that need no server."""
+"""The code behind the commands for skill authors: creating, checking, testing and mocking manifests."""

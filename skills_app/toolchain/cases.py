@@ -1,4 +1,4 @@
-"""Inputs to try a skill with: its examples, and those that its schema's edges suggest."""
+"""Generates a skill's test inputs: its examples, and values at the boundaries of its input schema."""
 
 import contextlib
 import math
@@ -16,7 +16,7 @@ from skills_app.schemas.samples import sample
 from skills_app.schemas.schema import SHARED_KEYWORDS, Node, Schema, first_of
 
 _MAX_LENGTH = 250_000
-_LEFT_OUT = object()
+_OMITTED = object()
 
 
 @dataclass(frozen=True)
@@ -27,15 +27,15 @@ class Case:
     example: dict[str, Any] | None = None
 
 
-def cases_for(manifest: Manifest, most_bytes: int) -> list[Case]:
-    """Whether each is valid is the schema's own verdict, so a case is right even where rules combine."""
+def cases_for(manifest: Manifest, max_bytes: int) -> list[Case]:
+    """Returns the test cases. The schema decides whether each is valid, which is right even where keywords interact."""
     schema, seen = manifest.input_schema, set()
     cases = [Case(f"example {n}", each["input"], True, each) for n, each in enumerate(manifest.examples, 1)]
     base = manifest.example_input() or {}
     for name, given in [("a made-up input", base), *_variations(schema, base)]:
         text = to_json(given)
         is_new = text not in seen and all(given != example["input"] for example in manifest.examples)
-        if is_new and len(text.encode()) <= most_bytes:
+        if is_new and len(text.encode()) <= max_bytes:
             seen.add(text)
             cases.append(Case(name, given, schema.accepts(given) and not inexact_inputs(manifest, given, {})))
     return cases
@@ -43,16 +43,16 @@ def cases_for(manifest: Manifest, most_bytes: int) -> list[Case]:
 
 def _variations(schema: Schema, base: Any) -> Iterator[tuple[str, Any]]:
     for field in fields_of(schema):
-        with contextlib.suppress(LookupError, TypeError):  # Another of its alternatives is what the base has there.
-            whole = _reaching(schema, base, field.path)
+        with contextlib.suppress(LookupError, TypeError):  # The base input may use another branch of a union.
+            whole = _with_path(schema, base, field.path)
             if not isinstance(field.path[-1], int):
                 containing = base if _has(base, field.path) else whole
-                yield f"{field.name} is missing", _with(containing, field.path, _LEFT_OUT)
-            for what, value in _edges(schema, field, _at(whole, field.path)):
+                yield f"{field.name} is missing", _with(containing, field.path, _OMITTED)
+            for what, value in _boundary_values(schema, field, _at(whole, field.path)):
                 yield f"{field.name} {what}", _with(whole, field.path, value)
 
 
-def _edges(schema: Schema, field: Field, usual: Any) -> Iterator[tuple[str, Any]]:
+def _boundary_values(schema: Schema, field: Field, usual: Any) -> Iterator[tuple[str, Any]]:
     nodes = field.nodes
     if choices := [each for node in nodes for each in node.get("enum", [node["const"]] if "const" in node else [])]:
         yield from ((f"is {shorten(to_json(choice), 40)}", choice) for choice in choices)
@@ -71,7 +71,7 @@ def _edges(schema: Schema, field: Field, usual: Any) -> Iterator[tuple[str, Any]
 
 
 def _of_size(schema: Schema, nodes: list[Node], usual: Any, size: int, keywords: tuple[str, str]) -> Any:
-    """One that meets the other rules too, if such can be made."""
+    """Returns a string or list of the given size, which also meets the field's other keywords if possible."""
     is_text = keywords[0] == "minLength"
     seed: Any = usual if usual and isinstance(usual, str if is_text else list) else ("x" if is_text else [None])
     stretched = (seed + seed[-1:] * size)[:size]
@@ -98,8 +98,8 @@ def _has(value: Any, path: Path) -> bool:
     return True
 
 
-def _reaching(schema: Schema, base: Any, path: Path) -> Any:
-    """The base, with made-up values for whatever it lacks on the way to `path`."""
+def _with_path(schema: Schema, base: Any, path: Path) -> Any:
+    """Returns the base input, with sample values added wherever it lacks a part of `path`."""
     for length in range(1, len(path) + 1):
         if not _has(base, part := path[:length]):
             base = _with(base, part, sample(schema, part))
@@ -108,11 +108,11 @@ def _reaching(schema: Schema, base: Any, path: Path) -> Any:
 
 def _with(base: Any, path: Path, value: Any) -> Any:
     copy = deepcopy(base)
-    holder = _at(copy, path[:-1])
-    if value is _LEFT_OUT:
-        del holder[path[-1]]
-    elif holder == []:
-        holder.append(value)
+    parent = _at(copy, path[:-1])
+    if value is _OMITTED:
+        del parent[path[-1]]
+    elif parent == []:
+        parent.append(value)
     else:
-        holder[path[-1]] = value
+        parent[path[-1]] = value
     return copy

@@ -1,4 +1,4 @@
-"""An author's skills as HTTP skills with the same contracts, and the upstream that makes up their data."""
+"""Turns an author's skills into HTTP skills with the same contracts, and serves sample data as their upstream."""
 
 import asyncio
 import random
@@ -13,7 +13,7 @@ from skills_app.manifests.manifest import Manifest
 from skills_app.toolchain.file_sets import FileSet
 from skills_app.toolchain.files import LocalManifest
 
-# So that the rate of failures that is asked for is the rate that is seen.
+# The circuit breaker must stay closed, so that callers see exactly the requested failure rate.
 _NEVER_OPENS = {"failures": 1_000_000, "consecutive": 1_000_000}
 
 
@@ -23,9 +23,9 @@ class Fakes:
     ) -> None:
         self._files, self._limits = FileSet(loaded), limits
         manifests = {self._files.with_inherited(local.manifest) for local in loaded if local.manifest}
-        # In the order in which to release them.
+        # Each skill's versions are in ascending order, which is the order in which they must be released.
         self.manifests = sorted(manifests, key=lambda manifest: (manifest.name, Version(manifest.version)))
-        self._latency_ms, self._failure_rate, self._dice = latency_ms, failure_rate, random.Random(seed)
+        self._latency_ms, self._failure_rate, self._random = latency_ms, failure_rate, random.Random(seed)
 
     def _output(self, manifest: Manifest, given: Any) -> Any:
         return made_up_output(manifest, given, self._files.find, self._limits.workflow_levels)
@@ -45,7 +45,7 @@ class Fakes:
 
     async def _answer(self, request: web.Request) -> web.Response:
         manifest, given = self.manifests[int(request.match_info["index"])], await request.json()
-        fails, seconds = self._dice.random() < self._failure_rate, self._dice.uniform(*self._latency_ms) / 1000
+        fails, seconds = self._random.random() < self._failure_rate, self._random.uniform(*self._latency_ms) / 1000
         await asyncio.sleep(seconds)
         if fails:
             return web.json_response({"message": "This failure was asked for with --failure-rate."}, status=503)

@@ -1,4 +1,4 @@
-"""What follows for an author's manifests from each other."""
+"""Checks an author's manifests against each other, and resolves the dependencies between them."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -24,7 +24,7 @@ def _foundation() -> list[Manifest]:
 
 
 class FileSet:
-    """Beside them it knows the foundation skills, which every server has."""
+    """An author's manifests, together with the foundation skills, which every server has."""
 
     def __init__(self, loaded: list[LocalManifest]) -> None:
         self._loaded, self._by_name = loaded, defaultdict[str, dict[str, Manifest]](dict)
@@ -40,7 +40,7 @@ class FileSet:
                 self._by_name[written.name][written.version] = inheriting
 
     def find(self, name: str, wanted: str) -> list[Manifest]:
-        """A `Find`: the highest version in the range."""
+        """Returns the highest version in the range as a list of one, or an empty list. It is passed as a `Find`."""
         numbers = [number for number in self._by_name.get(name, ()) if in_range(number, wanted)]
         return [self._by_name[name][max(numbers, key=Version)]] if numbers else []
 
@@ -53,17 +53,17 @@ class FileSet:
         while pending:
             names = {local.manifest.name for local in pending if local.manifest}
             needs = (local.manifest.dependencies if local.manifest else () for local in pending)
-            is_free = [names.isdisjoint(each["name"] for each in needed) for needed in needs]
-            is_free = is_free if any(is_free) else [True] * len(pending)  # A cycle, which is reported elsewhere.
-            ordered += [local for local, free in zip(pending, is_free, strict=True) if free]
-            pending = [local for local, free in zip(pending, is_free, strict=True) if not free]
+            is_ready = [names.isdisjoint(each["name"] for each in needed) for needed in needs]
+            is_ready = is_ready if any(is_ready) else [True] * len(pending)  # Other checks report a cycle.
+            ordered += [local for local, ready in zip(pending, is_ready, strict=True) if ready]
+            pending = [local for local, ready in zip(pending, is_ready, strict=True) if not ready]
         return ordered
 
     def findings(self, local: LocalManifest) -> list[Finding]:
         if local.loaded is None:
             return local.findings
         manifest = local.loaded.manifest
-        found = [*self.clashes(local), *self._unmet(manifest), *check_composition(manifest, self.find)]
+        found = [*self.clashes(local), *self._missing_dependencies(manifest), *check_composition(manifest, self.find)]
         return [*local.findings, *map(local.loaded.placed, found)]
 
     def clashes(self, local: LocalManifest) -> list[Finding]:
@@ -76,7 +76,7 @@ class FileSet:
                 found.append(Finding(Severity.ERROR, "given_twice", "/version", cause, fix, str(local.path)))
         return found
 
-    def _unmet(self, manifest: Manifest) -> list[Finding]:
+    def _missing_dependencies(self, manifest: Manifest) -> list[Finding]:
         found = []
         for index, needed in enumerate(manifest.dependencies):
             name, wanted = needed["name"], needed.get("version", "*")

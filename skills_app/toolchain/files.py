@@ -22,9 +22,9 @@ class LocalManifest:
     path: Path
     loaded: LoadedManifest | None = None
     findings: list[Finding] = field(default_factory=list)
-    # By the name of their part in an upload: yaml, input_schema, output_schema.
+    # The files by the name of their part in an upload: yaml, input_schema or output_schema.
     files: dict[str, SourceFile] = field(default_factory=dict)
-    # Those that it names, even if they are not there.
+    # The schema files that the manifest names, including any that do not exist.
     schema_paths: list[Path] = field(default_factory=list)
 
     @property
@@ -33,14 +33,14 @@ class LocalManifest:
 
 
 def load_paths(paths: Iterable[Path], limits: Limits) -> list[LocalManifest]:
-    """Loads each file, and each folder's manifests. Files that those use as schemas are not manifests themselves."""
+    """Loads the given files and the manifests in the given folders, except files that a manifest uses as a schema."""
     loaded = [_load(path, limits) for path in dict.fromkeys(_files_in(paths))]
     schemas = {path.resolve() for local in loaded for path in local.schema_paths}
     return [local for local in loaded if local.path.resolve() not in schemas]
 
 
 def stamps_of(paths: Iterable[Path]) -> dict[Path, tuple[int, ...]]:
-    """They differ once one of the files has been saved, added or removed."""
+    """Returns a stamp for each file. The result changes whenever a file is saved, added or removed."""
     stamps: dict[Path, tuple[int, ...]] = {}
     for path in _files_in(paths):
         with contextlib.suppress(OSError):

@@ -1,5 +1,3 @@
-"""A trial's results as JUnit XML."""
-
 import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 

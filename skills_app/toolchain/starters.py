@@ -1,4 +1,4 @@
-"""A first manifest of each kind, which is valid as it is."""
+"""The starter manifests that `skillward new` writes. Each is valid without any edits."""
 
 import re
 from string import Template
@@ -93,7 +93,7 @@ METHODS = tuple(_BODIES)
 
 
 def module_for(name: str) -> str:
-    # The suffix keeps it from hiding a module of Python's own.
+    # The suffix keeps the module from shadowing one in the standard library.
     return f"{name.replace('-', '_')}_skill"
 
 

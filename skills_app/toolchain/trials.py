@@ -1,4 +1,4 @@
-"""Tries a registered version through a server, as an agent would call it."""
+"""Runs test cases against a registered version, calling it through a server as an agent would."""
 
 import secrets
 import time
@@ -17,11 +17,11 @@ from skills_app.toolchain.cases import Case
 
 CaseStatus = Literal["passed", "failed", "skipped"]
 
-# Fewer than open a breaker by default, so that a test does not take a skill from its users.
-_MAX_BREAKDOWNS = 3
-# These say nothing of one case: no other would fare better.
+# This is below a breaker's default threshold, so that a test does not make the skill unavailable to its users.
+_MAX_SERVER_ERRORS = 3
+# These errors do not depend on the input, so every remaining case would fail in the same way.
 _SETUP_ERRORS = Code.UNAUTHENTICATED, Code.FORBIDDEN, Code.CONSENT_REQUIRED, Code.SKILL_NOT_FOUND, Code.NOT_CONFIGURED
-_OF_RULES = (Code.POLICY_DENIED, Code.THROTTLED, Code.BUDGET_EXCEEDED)
+_RULE_ERRORS = (Code.POLICY_DENIED, Code.THROTTLED, Code.BUDGET_EXCEEDED)
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,13 @@ class CaseResult:
 class Trial:
     client: Client
     manifest: Manifest
-    # Who the calls are for.
+    # The headers that say which end user the calls are for.
     headers: dict[str, str]
     dry_run: bool
     exact: bool
 
     def run(self, cases: list[Case]) -> Iterator[CaseResult]:
-        context, breakdowns, stopped = f"test-{secrets.token_hex(4)}", 0, ""
+        context, server_errors, stopped = f"test-{secrets.token_hex(4)}", 0, ""
         statuses = []
         for case in cases:
             if stopped:
@@ -53,10 +53,10 @@ class Trial:
             shown = f"{detail}\nInput: {shorten(to_json(case.input), 300)}" if verdict == "failed" else detail
             yield CaseResult(case.name, verdict, shown, time.monotonic() - began)
             statuses += [reply["status_code"]] if case.is_valid and verdict == "passed" else []
-            breakdowns += reply["status_code"] >= 500
+            server_errors += reply["status_code"] >= 500
             if verdict == "failed" and reply["error"] and reply["error"]["code"] in _SETUP_ERRORS:
                 stopped = "No call can succeed until that is put right."
-            elif breakdowns == _MAX_BREAKDOWNS:
+            elif server_errors == _MAX_SERVER_ERRORS:
                 stopped = "More failures could open its circuit breaker."
         if statuses and 200 not in statuses:
             yield CaseResult("some input succeeds", "failed", "Every one was turned down. Add an example that works.")
@@ -76,28 +76,28 @@ class Trial:
 
     def _judge(self, case: Case, reply: dict[str, Any]) -> tuple[CaseStatus, str]:
         code = reply["error"] and reply["error"]["code"]
-        said = f"{code}: {reply['error_message']} {reply['suggestion']}"
+        error_text = f"{code}: {reply['error_message']} {reply['suggestion']}"
         if reply["status_code"] == 202:
             return "skipped", "It would wait for a person's approval."
         if not case.is_valid:
             if code == Code.VALIDATION_FAILED:
                 return "passed", "refused as invalid"
-            return "failed", said if code else "It is invalid, and was accepted."
-        if code in _OF_RULES and not case.example:
-            return "skipped", said
+            return "failed", error_text if code else "It is invalid, and was accepted."
+        if code in _RULE_ERRORS and not case.example:
+            return "skipped", error_text
         if code == Code.UPSTREAM_REJECTED and not case.example:
             return "passed", f"the made-up value was turned down: {shorten(reply['error_message'], 100)}"
         if code:
-            return "failed", said
+            return "failed", error_text
         if reply["execution_metadata"]["degraded"]:
             return "failed", "The skill failed, and its fallback answered."
         return self._judge_output(case, reply["data"])
 
     def _judge_output(self, case: Case, data: Any) -> tuple[CaseStatus, str]:
-        """The server has held it to the output schema, before masking it."""
+        """Compares the output with the example's. The server has already checked it against the output schema."""
         if self.dry_run:
             return "passed", "dry run"
-        if not case.example or "output" not in case.example or _shows(data, case.example["output"]):
+        if not case.example or "output" not in case.example or _matches_example(data, case.example["output"]):
             return "passed", ""
         if not self.exact:
             return "passed", "the output differs from the example's, which --exact would not allow"
@@ -105,12 +105,12 @@ class Trial:
         return "failed", f"The example's output is {wanted}, and the skill gave {got}."
 
 
-def _shows(data: Any, wanted: Any) -> bool:
-    """Whether it has all that the example shows. It may have more fields."""
+def _matches_example(data: Any, wanted: Any) -> bool:
+    """Returns whether the data has everything in the example. Extra fields and masked values are accepted."""
     if isinstance(wanted, dict) and isinstance(data, dict):
-        return all(key in data and _shows(data[key], item) for key, item in wanted.items())
+        return all(key in data and _matches_example(data[key], item) for key, item in wanted.items())
     if isinstance(wanted, list) and isinstance(data, list):
-        return len(data) == len(wanted) and all(map(_shows, data, wanted))
+        return len(data) == len(wanted) and all(map(_matches_example, data, wanted))
     return data == MASK or (data == wanted and isinstance(data, bool) == isinstance(wanted, bool))
 
 

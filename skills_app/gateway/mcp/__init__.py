@@ -1,1 +1,1 @@
-"""The same skills as MCP tools, over Streamable HTTP. It keeps no session, and always answers with plain JSON."""
+"""Serves the skills as MCP tools over Streamable HTTP. It keeps no sessions, and always answers with plain JSON."""

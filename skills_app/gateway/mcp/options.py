@@ -1,4 +1,4 @@
-"""What a client says besides its message: in the URL, in headers, and in `_meta`."""
+"""Reads the options that an MCP client sends in the URL, in headers and in `_meta`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,7 @@ from skills_app.manifests.placement import CONTROL_CHARACTER
 from skills_app.messages import either, msg, nearest, shorten
 
 _PREFIX = "skillward/"
-# For each key of `_meta`: the header that says the same, and its longest value.
+# For each key of `_meta`: the equivalent header, and the maximum length of its value.
 _KEYS = {
     "context-id": ("X-Skill-Context-ID", MAX_ID_LENGTH),
     "user-id": ("X-User-ID", MAX_ID_LENGTH),
@@ -23,25 +23,25 @@ _KEYS = {
     "idempotency-key": ("Idempotency-Key", MAX_KEY_LENGTH),
     "execution-mode": ("X-Execution-Mode", 40),
 }
-# Whoever set up the client chose these, and a single request cannot undo that.
-_BINDING_HEADERS = ("X-User-ID", "X-Execution-Mode")
+# The person who configured the client chose these headers, so a request's `_meta` may not override them.
+_FIXED_HEADERS = ("X-User-ID", "X-Execution-Mode")
 
 
 @dataclass(frozen=True)
 class ToolScope:
-    """The part of a caller's skills that one URL offers."""
+    """Which of a caller's skills one MCP URL shows, at which versions, and whether they are listed or searched."""
 
     tags: frozenset[str]
     pins: dict[str, str]
-    searches: bool
+    search_mode: bool
 
 
-_WHOLE = ToolScope(frozenset(), {}, searches=False)
+_ALL_SKILLS = ToolScope(frozenset(), {}, search_mode=False)
 
 
 def read_scope(request: Request) -> ToolScope:
     if not request.scope["query_string"]:
-        return _WHOLE
+        return _ALL_SKILLS
     pins: dict[str, str] = {}
     for pin in read_list(request, "pin"):
         name, _, number = pin.partition("@")
@@ -59,7 +59,7 @@ def read_options(request: Request, meta: dict[str, Any], call: CallRequest) -> N
         # Some clients, such as the OpenAI Agents SDK, send a tool's own `_meta` back with each call.
         if key.startswith(_PREFIX) and key != VERSION_META_KEY and value is not None:
             header, text = _as_header(key, value)
-            if header in _BINDING_HEADERS and headers.get(header, text).strip() not in (text, ""):
+            if header in _FIXED_HEADERS and headers.get(header, text).strip() not in (text, ""):
                 cause = msg("{key} differs from the header {header}.", key=key, header=header)
                 raise SkillwardError(Code.BAD_REQUEST, cause, msg("Send only one of the two."))
             headers[header] = text
@@ -69,7 +69,7 @@ def read_options(request: Request, meta: dict[str, Any], call: CallRequest) -> N
 
 
 def _as_header(key: str, value: Any) -> tuple[str, str]:
-    """An unknown key is refused: a slip in execution-mode would otherwise run what was meant as a dry run."""
+    """Converts a `_meta` entry to a header. Unknown keys are refused, or a typo could make a dry run a real call."""
     if (name := key.removeprefix(_PREFIX)) not in _KEYS:
         known = either(_PREFIX + each for each in nearest(name, _KEYS) or _KEYS)
         cause = msg("{key} is not a known key of _meta.", key=shorten(key, 80))

@@ -1,16 +1,16 @@
-"""A call's reply as the result of a tool. Without `isError`, a result always means that the call has succeeded."""
+"""Turns a call's reply into an MCP tool result. `isError` is false only if the call has succeeded."""
 
 from typing import Any
 
 from skills_app.formats import mcp
 from skills_app.formats.jsontext import as_text
-from skills_app.gateway.mcp.tools import promises_structure, wraps_result
+from skills_app.gateway.mcp.tools import declares_output_schema, wraps_result
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 
 ToolResult = dict[str, Any]
 
-# By the key of the metadata that says how a result differs from the real and whole one.
+# The note to show the model for each metadata flag that marks a result as unreal or incomplete.
 _NOTES = {
     "dry_run": msg("This was a dry run: nothing was done, and the result is only an example."),
     "degraded": msg("The skill is failing, so this is a fallback's result: perhaps old, or empty."),
@@ -25,7 +25,7 @@ def text_block(text: str) -> dict[str, str]:
 
 
 def failure(text: str) -> ToolResult:
-    """It has no structured content, which some clients would check against the output schema even here."""
+    """Builds an error result. It has no structured content, which some clients would check against the schema."""
     return {"content": [text_block(text)], "isError": True}
 
 
@@ -44,10 +44,10 @@ def result_of(reply: dict[str, Any], manifest: Manifest | None) -> ToolResult:
 
 
 def _pending(metadata: dict[str, Any]) -> str:
-    held = metadata["state"] == "awaiting_approval"
+    awaits_approval = metadata["state"] == "awaiting_approval"
     return msg(
         'The call is pending: {why}. Do not make it again. Collect it with {tool}, giving {{"call_id": "{id}"}}.',
-        why=msg("it waits for a person's approval") if held else msg("it has not ended yet"),
+        why=msg("it waits for a person's approval") if awaits_approval else msg("it has not ended yet"),
         tool=mcp.RESULT_TOOL,
         id=metadata["call_id"],
     )
@@ -68,9 +68,9 @@ def _succeeded(reply: dict[str, Any], manifest: Manifest | None) -> ToolResult:
         return {"content": [*data["content"], *notes], "isError": False}
 
     result = {"content": [text_block(as_text(data)), *reply.get("content", ()), *notes], "isError": False}
-    if manifest and manifest.output_schema and promises_structure(manifest):
+    if manifest and manifest.output_schema and declares_output_schema(manifest):
         if not manifest.output_schema.validator.is_valid(data):
-            # A client would throw the result away, and leave the model to think that nothing was done.
+            # A client would discard a result that breaks the schema, and the model would think that nothing was done.
             note = msg("The call succeeded, so do not repeat it. Its result is masked, and no longer fits its schema.")
             return {"content": [*(notes or [text_block(note)]), text_block(as_text(data))], "isError": True}
         return result | {"structuredContent": {"result": data} if wraps_result(manifest) else data}

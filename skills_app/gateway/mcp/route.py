@@ -1,5 +1,3 @@
-"""POST /mcp."""
-
 import asyncio
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,15 +20,15 @@ from skills_app.gateway.requests import read_body, read_key
 from skills_app.gateway.responses import json_response
 from skills_app.messages import msg
 
-# What a message may add around a skill's input, which has limits of its own.
+# The size and nesting that a JSON-RPC message may add to the limits on a skill's input.
 _ENVELOPE_BYTES, _ENVELOPE_LEVELS = 64 * 1024, 8
-_LARGEST_BATCH = 20
+_MAX_BATCH_SIZE = 20
 
 
 async def serve_mcp(request: Request) -> Response:
     try:
         _check_origin(request)
-        identity, view = await authenticate(current_runtime(), read_key(request)), read_scope(request)
+        identity, scope = await authenticate(current_runtime(), read_key(request)), read_scope(request)
         body = await read_body(request, settings.LIMITS.input_bytes + _ENVELOPE_BYTES)
         message = parse_json(body, settings.LIMITS.nesting + _ENVELOPE_LEVELS, allow_nul=True)
     except JsonError as error:
@@ -44,16 +42,16 @@ async def serve_mcp(request: Request) -> Response:
     reply: Any
     # Only revision 2025-03-26 has batches, and its clients name no revision in a header.
     may_batch = request.headers.get("mcp-protocol-version", "2025-03-26") == "2025-03-26"
-    if may_batch and isinstance(message, list) and 0 < len(message) <= _LARGEST_BATCH:
-        answers = await asyncio.gather(*(_answer(request, identity, view, each) for each in message))
+    if may_batch and isinstance(message, list) and 0 < len(message) <= _MAX_BATCH_SIZE:
+        answers = await asyncio.gather(*(_answer(request, identity, scope, each) for each in message))
         reply, status = [reply for reply, _ in answers if reply], 200
     else:
-        reply, status = await _answer(request, identity, view, message)
+        reply, status = await _answer(request, identity, scope, message)
     return json_response(reply, status) if reply else Response(None, 202)
 
 
 def _check_origin(request: Request) -> None:
-    """The protocol's guard against a web page that has pointed its own name at this address."""
+    """Refuses requests from unknown web origins, which MCP requires as a guard against DNS rebinding."""
     if (origin := request.headers.get("origin")) is None:
         return
     try:
@@ -65,12 +63,12 @@ def _check_origin(request: Request) -> None:
         raise SkillwardError(Code.FORBIDDEN, msg("Requests from that Origin are refused."), suggestion)
 
 
-async def _answer(request: Request, identity: Identity, view: ToolScope, message: Any) -> tuple[Any, int]:
+async def _answer(request: Request, identity: Identity, scope: ToolScope, message: Any) -> tuple[Any, int]:
     rpc = None
     try:
         if (rpc := read_message(message, request.headers)) is None:
             return None, 202
-        return rpc.reply(await McpMethods(current_runtime(), identity, request, view, rpc).answer()), 200
+        return rpc.reply(await McpMethods(current_runtime(), identity, request, scope, rpc).answer()), 200
     except RpcError as error:
         return error.reply(id_of(message)), error.status if rpc is None or rpc.is_stateless else 200
     except Exception as error:

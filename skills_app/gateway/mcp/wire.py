@@ -1,4 +1,4 @@
-"""JSON-RPC messages, and what each revision of MCP demands of them and of their headers."""
+"""Parses JSON-RPC messages, and checks them and their headers against each revision of MCP."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ _ROUTING_HEADERS = ("mcp-protocol-version", "mcp-method", "mcp-name")
 
 
 class RpcError(Exception):
-    """`status` is the HTTP status under the stateless revision. Clients of earlier ones read only a 200's body."""
+    """A JSON-RPC error. A method's `status` is sent only to stateless clients, as older ones read only a 200's body."""
 
     def __init__(self, code: int, message: str, status: int = 200, data: Any = None) -> None:
         super().__init__(message)
@@ -50,7 +50,7 @@ def id_of(message: Any) -> str | int | None:
 
 
 def read_message(message: Any, headers: Headers) -> Rpc | None:
-    """None for a notification or a response, which needs no answer."""
+    """Returns the request in a message, or None for a notification or a response, which needs no answer."""
     if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":
         raise _invalid()
     if "method" not in message and ("result" in message or "error" in message):
@@ -62,12 +62,12 @@ def read_message(message: Any, headers: Headers) -> Rpc | None:
     if request_id is None:
         return None
     meta = params["_meta"] if isinstance(params.get("_meta"), dict) else {}
-    named = headers.get("mcp-protocol-version")
-    is_stateless = mcp.REVISION_KEY in meta or named == mcp.STATELESS_REVISION or method == "server/discover"
+    header_revision = headers.get("mcp-protocol-version")
+    is_stateless = mcp.REVISION_KEY in meta or header_revision == mcp.STATELESS_REVISION or method == "server/discover"
     if is_stateless:
         _check_stateless(method, params, meta, headers)
-    elif named and named not in mcp.HANDSHAKE_REVISIONS and method != "initialize":
-        raise _unsupported(named)
+    elif header_revision and header_revision not in mcp.HANDSHAKE_REVISIONS and method != "initialize":
+        raise _unsupported(header_revision)
     return Rpc(request_id, method, params, meta, is_stateless)
 
 
@@ -76,8 +76,8 @@ def _check_stateless(method: str, params: dict[str, Any], meta: dict[str, Any], 
     if not isinstance(revision, str) or not isinstance(meta.get(mcp.CAPABILITIES_KEY), dict):
         keys = f"{mcp.REVISION_KEY} and {mcp.CAPABILITIES_KEY}"
         raise RpcError(mcp.INVALID_PARAMS, msg("params._meta must hold {keys}.", keys=keys), 400)
-    said = (revision, method, name if method == "tools/call" else None)
-    for header, text in zip(_ROUTING_HEADERS, said, strict=True):
+    expected = (revision, method, name if method == "tools/call" else None)
+    for header, text in zip(_ROUTING_HEADERS, expected, strict=True):
         values = headers.getlist(header)
         if isinstance(text, str) and not (len(values) == 1 and mcp.header_says(values[0].strip(), text)):
             cause = msg("The header {header} must be sent once, and match the body.", header=header)

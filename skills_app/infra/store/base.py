@@ -3,56 +3,59 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-# Successes are too many to keep one by one, so they are counted in this many slices of their window.
+# Successes are too many to store one by one, so a breaker's window is cut into this many slices, each with a count.
 WINDOW_SLICES = 30
 
 
 class Rate(NamedTuple):
     counter: str
-    most: int
+    max_calls: int
     seconds: float
-    # False for one that is only watched, and stops nothing.
+    # False if the rule is only observed, in which case a full rate refuses no call.
     binding: bool
 
 
 class BreakerCounts(NamedTuple):
     failures_in_a_row: int
-    # Within the window.
+    # These two count only the calls within the breaker's window.
     failures: int
     successes: int
 
 
 class Store(Protocol):
     def publish_change(self) -> bool:
-        """Replaces the change token. False when that could not be done."""
+        """Replaces the change token, so that every process refreshes its snapshot. Returns whether that succeeded."""
 
     async def change_token(self) -> str | None:
-        """Differs from every earlier token once a change has been published. None when the store cannot say."""
+        """Returns a token that differs after every published change, or None if the store is unavailable."""
 
     async def announce(self, call_ids: list[str]) -> None:
-        """Tells listeners, if it can, that these calls have ended."""
+        """Tells the listeners that these calls have ended. Delivery is not guaranteed."""
 
     async def listen(self, on_ended: Callable[[str], None]) -> None:
-        """Runs until it is cancelled."""
+        """Calls `on_ended` with the id of each announced call, until the task is cancelled."""
 
     async def count_failure(self, counter: str, window_seconds: float) -> BreakerCounts:
-        """With this one. Zeros when the store cannot say."""
+        """Counts a failure, and returns the counts including it. Returns zeros if the store is unavailable."""
 
     async def count_successes(self, counters: list[tuple[str, float]]) -> None:
-        """Each with its window. It ends their runs of failures."""
+        """Counts a success for each pair of counter and window in seconds, and resets its failures in a row."""
 
     async def take_slots(self, holder: str, limits: Mapping[str, int], seconds: float) -> bool | None:
-        """One of each name, or none. They come free after `seconds`, in case the holder dies. None: it cannot say."""
+        """Takes a slot under every name or under none, and returns which. Returns None if the store is unavailable.
+
+        The slots expire after `seconds`, in case the holder dies.
+        """
 
     async def renew_slots(self, held: Collection[tuple[str, str]], seconds: float) -> None:
-        """Takes pairs of holder and name. A slot that the store has forgotten is held again."""
+        """Extends the slot of each pair of holder and name. A slot that the store has lost is taken again."""
 
     async def free_slots(self, holder: str, names: Collection[str]) -> None: ...
 
     async def count_call(self, call: str | None, rates: Sequence[Rate]) -> list[float] | None:
-        """The seconds until each rate has room, over a sliding window. None when the store cannot say.
+        """Returns the seconds until each rate's sliding window has room, or None if the store is unavailable.
 
-        Unless a binding rate is full, the call is counted in each that has room. With no call, nothing is.
+        The call is counted in each rate that has room, unless a binding rate is full. If `call` is None, nothing is.
         """
 
     async def close(self) -> None: ...

@@ -1,5 +1,3 @@
-"""The store in memory, for the embedded mode."""
-
 import asyncio
 import secrets
 import time
@@ -8,21 +6,21 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from skills_app.infra.store.base import WINDOW_SLICES, BreakerCounts, Rate
 
-_COUNTERS_BEFORE_TIDYING = 1000
+_PRUNE_THRESHOLD = 1000
 
 
 class MemoryStore:
     def __init__(self) -> None:
         self._token = secrets.token_hex(8)
         self._listeners: list[Callable[[str], None]] = []
-        self._in_a_row: Counter[str] = Counter()
+        self._failures_in_a_row: Counter[str] = Counter()
         self._failed_at: defaultdict[str, deque[float]] = defaultdict(deque)
         self._succeeded: defaultdict[str, Counter[int]] = defaultdict(Counter)
-        # For each name, its holders and when their slots come free.
+        # For each slot name, the time at which each holder's slot expires.
         self._slots: defaultdict[str, dict[str, float]] = defaultdict(dict)
-        # For each counter, when each call that it has counted leaves its window.
+        # For each rate counter, the times at which its counted calls leave the window.
         self._counted: dict[str, deque[float]] = {}
-        self._tidy_at = _COUNTERS_BEFORE_TIDYING
+        self._prune_at = _PRUNE_THRESHOLD
 
     def publish_change(self) -> bool:
         self._token = secrets.token_hex(8)
@@ -48,12 +46,13 @@ class MemoryStore:
         times.append(now)
         while times[0] < now - window_seconds:
             times.popleft()
-        self._in_a_row[counter] += 1
-        return BreakerCounts(self._in_a_row[counter], len(times), self._add_successes(counter, window_seconds, 0))
+        self._failures_in_a_row[counter] += 1
+        successes = self._add_successes(counter, window_seconds, 0)
+        return BreakerCounts(self._failures_in_a_row[counter], len(times), successes)
 
     async def count_successes(self, counters: list[tuple[str, float]]) -> None:
         for (counter, window_seconds), count in Counter(counters).items():
-            del self._in_a_row[counter]
+            del self._failures_in_a_row[counter]
             self._add_successes(counter, window_seconds, count)
 
     def _add_successes(self, counter: str, window_seconds: float, count: int) -> int:
@@ -83,15 +82,15 @@ class MemoryStore:
 
     async def count_call(self, call: str | None, rates: Sequence[Rate]) -> list[float] | None:
         now = time.monotonic()
-        if len(self._counted) > self._tidy_at:
+        if len(self._counted) > self._prune_at:
             self._counted = {name: ends for name, ends in self._counted.items() if ends and ends[-1] > now}
-            self._tidy_at = 2 * len(self._counted) + _COUNTERS_BEFORE_TIDYING
+            self._prune_at = 2 * len(self._counted) + _PRUNE_THRESHOLD
         waits = []
         for rate in rates:
             ends = self._counted.setdefault(rate.counter, deque())
             while ends and ends[0] <= now:
                 ends.popleft()
-            waits.append(ends[-rate.most] - now if len(ends) >= rate.most else 0)
+            waits.append(ends[-rate.max_calls] - now if len(ends) >= rate.max_calls else 0)
         if call and not any(wait and rate.binding for wait, rate in zip(waits, rates, strict=True)):
             for wait, rate in zip(waits, rates, strict=True):
                 if not wait:

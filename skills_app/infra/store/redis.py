@@ -1,5 +1,3 @@
-"""The store on Redis."""
-
 import asyncio
 import contextlib
 import hashlib
@@ -20,15 +18,15 @@ from skills_app.infra.store.base import WINDOW_SLICES, BreakerCounts, Rate
 
 _CHANGE_KEY = "skillward:change"
 _ENDED_CHANNEL = "skillward:ended"
-# A busy host can stall Redis, or this process, for a second. That is no outage.
+# The timeouts allow for a busy host, which can stall Redis or this process for a second without any outage.
 _OPTIONS: dict[str, Any] = {"decode_responses": True, "socket_timeout": 2, "socket_connect_timeout": 2}
 _IN_A_ROW, _FAILED_AT, _SLOTS = "skillward:in-a-row:", "skillward:failed-at:", "skillward:slots:"
 _RATE, _SUCCEEDED = "skillward:rate:", "skillward:succeeded:"
-_COUNTS_AT_ONCE = 500
+_MAX_BATCH_SIZE = 500
 
 # The scripts read Redis's own clock, so the hosts' clocks need not agree.
-NOW = "local time = redis.call('TIME') local now = time[1] * 1000 + math.floor(time[2] / 1000)"
-_COUNT_FAILURE = f"""{NOW}
+LUA_NOW = "local time = redis.call('TIME') local now = time[1] * 1000 + math.floor(time[2] / 1000)"
+_COUNT_FAILURE = f"""{LUA_NOW}
 redis.call('ZREMRANGEBYSCORE', KEYS[2], '-inf', now - ARGV[1])
 redis.call('ZADD', KEYS[2], now, ARGV[2])
 redis.call('PEXPIRE', KEYS[2], ARGV[1])
@@ -40,8 +38,8 @@ for each = slice - {WINDOW_SLICES}, slice do
 end
 return {{in_a_row, redis.call('ZCARD', KEYS[2]), successes}}
 """
-# Each counter has two keys, and two arguments: its window and its successes.
-_COUNT_SUCCESSES = f"""{NOW}
+# Each counter passes two keys (failures in a row, successes) and two arguments (window in ms, number of successes).
+_COUNT_SUCCESSES = f"""{LUA_NOW}
 for i = 1, #KEYS, 2 do
   local key = KEYS[i + 1] .. string.format(':%d', math.floor(now * {WINDOW_SLICES} / ARGV[i]))
   redis.call('DEL', KEYS[i])
@@ -49,7 +47,7 @@ for i = 1, #KEYS, 2 do
   redis.call('PEXPIRE', key, 2 * ARGV[i])
 end
 """
-_TAKE_SLOTS = f"""{NOW}
+_TAKE_SLOTS = f"""{LUA_NOW}
 for i, key in ipairs(KEYS) do
   redis.call('ZREMRANGEBYSCORE', key, '-inf', now)
   if redis.call('ZCARD', key) >= tonumber(ARGV[i + 2]) and not redis.call('ZSCORE', key, ARGV[2]) then return 0 end
@@ -60,14 +58,14 @@ for _, key in ipairs(KEYS) do
 end
 return 1
 """
-_RENEW_SLOTS = f"""{NOW}
+_RENEW_SLOTS = f"""{LUA_NOW}
 for i, key in ipairs(KEYS) do
   redis.call('ZADD', key, now + ARGV[1], ARGV[i + 1])
   redis.call('PEXPIRE', key, ARGV[1])
 end
 """
-# For many calls in turn, whose keys follow each other. A call that is sent twice counts once.
-_COUNT_CALLS = f"""{NOW}
+# Counts a batch of calls. KEYS lists each call's rate keys in order. A call that is sent twice counts once.
+_COUNT_CALLS = f"""{LUA_NOW}
 local answers, first = {{}}, 0
 for n, asked in ipairs(cjson.decode(ARGV[1])) do
   local call, rates, waits = asked[1], asked[2], {{}}
@@ -94,10 +92,14 @@ return cjson.encode(answers)
 _FREE_SLOTS = "for _, key in ipairs(KEYS) do redis.call('ZREM', key, ARGV[1]) end"
 
 
-class _Count(NamedTuple):
+class _PendingCount(NamedTuple):
     call: str
     rates: Sequence[Rate]
     waits: asyncio.Future[list[float] | None]
+
+
+def _as_json(rate: Rate) -> dict[str, Any]:
+    return {"most": rate.max_calls, "ms": round(rate.seconds * 1000), "binding": rate.binding}
 
 
 class RedisStore:
@@ -109,7 +111,7 @@ class RedisStore:
         self._without_retries = redis.asyncio.Redis.from_url(url, retry=AsyncRetry(NoBackoff(), 0), **_OPTIONS)
         self._next_read: asyncio.Task[str | None] | None = None
         self._reading = asyncio.Lock()
-        self._counts = Batcher(self._count_calls, _COUNTS_AT_ONCE)
+        self._counts = Batcher(self._count_calls, _MAX_BATCH_SIZE)
 
     def publish_change(self) -> bool:
         try:
@@ -119,7 +121,7 @@ class RedisStore:
         return True
 
     async def change_token(self) -> str | None:
-        # Callers share a read only if it has not been sent yet, so nobody gets a token older than their request.
+        # Callers share a read only if it has not been sent yet, so no caller gets a token from before it asked.
         if self._next_read is None:
             self._next_read = asyncio.create_task(self._read_token())
         return await asyncio.shield(self._next_read)
@@ -157,11 +159,11 @@ class RedisStore:
             await asyncio.sleep(0.5)
 
     async def publish_once(self, channel: str, message: str) -> int:
-        """With no retry, which could deliver it twice. Returns how many heard it."""
+        """Publishes without a retry, which could deliver the message twice. Returns the number of receivers."""
         return int(await self._without_retries.publish(channel, message))
 
     async def run_script(self, script: str, keys: list[str], *arguments: str | int) -> Any:
-        """None when Redis is away."""
+        """Runs a Lua script and returns its result, or None if Redis is unavailable."""
         with contextlib.suppress(redis.RedisError):
             return await self._redis.register_script(script)(keys, arguments)
         return None
@@ -190,17 +192,14 @@ class RedisStore:
         await self.run_script(_FREE_SLOTS, [_SLOTS + name for name in names], holder)
 
     async def count_call(self, call: str | None, rates: Sequence[Rate]) -> list[float] | None:
-        # Calls share a round trip, which would cost each of them more than all its rules do.
-        self._counts.add(asked := _Count(call or "", rates, asyncio.get_running_loop().create_future()))
+        # Calls are batched, because a round trip for each would cost more than evaluating all of its rules.
+        self._counts.add(asked := _PendingCount(call or "", rates, asyncio.get_running_loop().create_future()))
         return await asyncio.shield(asked.waits)
 
-    async def _count_calls(self, batch: list[_Count]) -> None:
-        # Hashed, since a counter's name holds a user's id.
+    async def _count_calls(self, batch: list[_PendingCount]) -> None:
+        # The keys are hashed because a counter's name can hold a user's id.
         keys = [_RATE + hashlib.sha256(rate.counter.encode()).hexdigest() for each in batch for rate in each.rates]
-        asked = [
-            [each.call, [{"most": r.most, "ms": round(r.seconds * 1000), "binding": r.binding} for r in each.rates]]
-            for each in batch
-        ]
+        asked = [[each.call, [_as_json(rate) for rate in each.rates]] for each in batch]
         answers = None
         try:
             answers = json.loads(await self.run_script(_COUNT_CALLS, keys, json.dumps(asked)) or "null")

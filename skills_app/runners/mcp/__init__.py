@@ -1,1 +1,1 @@
-"""A client of MCP servers. It is our own so that it goes through `Outbound`, and knows just when a call was sent."""
+"""An MCP client. It replaces the SDK's so that requests go through `Outbound`, and the moment of sending is known."""

@@ -1,4 +1,4 @@
-"""What is said to an MCP server, by any transport."""
+"""The MCP messages and errors that the HTTP and stdio transports share."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -9,7 +9,7 @@ from skills_app.formats.mcp import RpcMessage
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, UpstreamEffect
 
-# Sends one request under a revision, and returns the response.
+# Sends one request with the given protocol revision, and returns the response.
 Send = Callable[[RpcMessage, str], Awaitable[RpcMessage]]
 
 INITIALIZED = {"jsonrpc": "2.0", "method": "notifications/initialized"}
@@ -28,14 +28,14 @@ def result_in(response: RpcMessage) -> dict[str, Any]:
 
 
 async def discover(send: Send) -> str | None:
-    """The revision, if the server speaks the stateless one."""
+    """Returns the stateless revision if the server supports it, and otherwise None."""
     revision = mcp.STATELESS_REVISION
-    offered = result_in(await send(request("server/discover", {}, revision), revision)).get("supportedVersions")
-    return revision if isinstance(offered, list) and revision in offered else None
+    supported = result_in(await send(request("server/discover", {}, revision), revision)).get("supportedVersions")
+    return revision if isinstance(supported, list) and revision in supported else None
 
 
 async def initialize(send: Send) -> str | None:
-    """The revision, if the server speaks one that has a handshake."""
+    """Performs the handshake, and returns the agreed revision, or None if the server names no supported revision."""
     params = {"protocolVersion": mcp.HANDSHAKE_REVISIONS[0], "capabilities": {}, "clientInfo": mcp.IMPLEMENTATION}
     revision = result_in(await send(request("initialize", params, ""), "")).get("protocolVersion")
     return revision if revision in mcp.HANDSHAKE_REVISIONS else None
@@ -45,7 +45,3 @@ def not_mcp(cause: str, effect: UpstreamEffect = UpstreamEffect.NONE) -> Attempt
     message = msg("The upstream does not answer as an MCP server: {cause}.", cause=cause)
     suggestion = msg("The skill's author must check its endpoint. It needs Streamable HTTP or stdio, and not SSE.")
     return AttemptError(SkillwardError(Code.UPSTREAM_ERROR, message, suggestion), effect)
-
-
-def no_common_revision() -> AttemptError:
-    return not_mcp(msg("it agreed on no revision of the protocol"))

@@ -1,4 +1,4 @@
-"""Streamable HTTP. A server that keeps sessions has one for each session key, which all processes use."""
+"""MCP's Streamable HTTP transport. Each session key has one session with a server, which all processes share."""
 
 import asyncio
 import contextlib
@@ -24,8 +24,8 @@ from skills_app.runners.targets import Target
 from skills_app.runners.timing import Attempt
 
 _SECONDS_TO_CLOSE = 1
-# These mean the same as from any other upstream.
-_PLAIN_FAILURES = (401, 403, 407, 429)
+# These statuses are handled in the same way as those of any HTTP upstream.
+_HTTP_FAILURES = (401, 403, 407, 429)
 
 
 class HttpStatusError(Exception):
@@ -40,20 +40,20 @@ class HttpTransport:
         target: Target,
         auth: CredentialProvider,
         attempt: Attempt,
-        constants: dict[str, str],
+        constant_headers: dict[str, str],
         session_key: str,
         wants_session: bool,
     ) -> None:
-        """`wants_session` chooses for a server that offers both a session and the stateless revision."""
-        self._constants, self._key, self._wants_session = constants, session_key, wants_session
+        """`wants_session` decides which to use when a server supports both sessions and the stateless revision."""
+        self._constant_headers, self._key, self._wants_session = constant_headers, session_key, wants_session
         self._connections, self._target, self._auth, self._attempt = connections, target, auth, attempt
         self._url = with_query(target.url({}), auth.query)
-        self._server = _server_id(self._url, repr((constants, wants_session)), *auth.identity)
+        self._server = _server_id(self._url, repr((constant_headers, wants_session)), *auth.identity)
         self._session_id = ""
         self._status = 0
 
     async def _open(self) -> str:
-        """Sets the session's id, and returns its revision."""
+        """Finds or opens the session, sets `_session_id`, and returns the protocol revision."""
         connections, self._session_id = self._connections, ""
         if self._server not in connections.stateless_servers:
             async with connections.session_locks.setdefault((self._server, self._key), asyncio.Lock()):
@@ -62,12 +62,12 @@ class HttpTransport:
                     return revision
         return connections.stateless_servers[self._server]
 
-    async def _use_session(self, offered: str = "") -> str:
-        """A session is written as its revision, a space and its id."""
-        if (found := await self._connections.sessions.use(self._server, self._key, offered)) is None:
+    async def _use_session(self, candidate: str = "") -> str:
+        """Returns this key's session as "REVISION ID", storing `candidate` if it has none. Closes evicted sessions."""
+        if (found := await self._connections.sessions.use(self._server, self._key, candidate)) is None:
             raise store_unavailable()
-        # Another worker may have opened one for the same key at the same moment.
-        if unwanted := {*found.evicted, offered} - {found.session, ""}:
+        # The candidate is closed too if another worker stored a session for the same key first.
+        if unwanted := {*found.evicted, candidate} - {found.session, ""}:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(min(_SECONDS_TO_CLOSE, self._attempt.seconds_left() / 4)):
                     await asyncio.gather(*map(self._close, unwanted), return_exceptions=True)
@@ -86,7 +86,7 @@ class HttpTransport:
         return await self._use_session(f"{revision} {self._session_id}")
 
     async def _negotiate(self) -> str:
-        # Some servers open a session for any first request, so one that is known to need a handshake gets only that.
+        # Some servers open a session on any first request, so discovery is skipped if the server is known to keep them.
         is_known = self._server in self._connections.stateful_servers
         stateless = None if is_known else await messages.discover(self._probe)
         self._session_id = ""
@@ -100,13 +100,13 @@ class HttpTransport:
         self._connections.stateful_servers.discard(self._server)
         if self._status >= 300:
             raise messages.not_mcp(msg("it answered {status}", status=self._status))
-        raise messages.no_common_revision()
+        raise messages.not_mcp(msg("it agreed on no revision of the protocol"))
 
     async def _probe(self, message: RpcMessage, revision: str) -> RpcMessage:
         response, reply = await self._exchange(message, revision, {})
         self._session_id, self._status = reply.headers.get("Mcp-Session-Id", ""), reply.status
         # Some older servers answer a method that they do not know with a 500.
-        if reply.status in _PLAIN_FAILURES or (reply.status >= 500 and message["method"] == "initialize"):
+        if reply.status in _HTTP_FAILURES or (reply.status >= 500 and message["method"] == "initialize"):
             self._auth.forget_token(self._connections)
             raise HttpStatusError(reply)
         return response or {}
@@ -114,10 +114,10 @@ class HttpTransport:
     async def ask(self, method: str, params: dict[str, Any], headers: Mapping[str, str]) -> RpcMessage:
         response, reply = await self._ask(method, params, headers)
         if reply.status in (400, 404) and self._session_id and response is None:
-            # How servers refuse a session that they no longer know, before running anything.
+            # This is how servers refuse an unknown session. Nothing has run, so the request can be sent again.
             self._attempt.sending = False
             response, reply = await self._ask(method, params, headers)
-        if reply.status in _PLAIN_FAILURES or (reply.status >= 500 and response is None):
+        if reply.status in _HTTP_FAILURES or (reply.status >= 500 and response is None):
             if reply.status == 401:
                 self._auth.forget_token(self._connections)
             raise HttpStatusError(reply)
@@ -136,7 +136,7 @@ class HttpTransport:
         await self._attempt.begin_sending()
         response, reply = await self._exchange(messages.request(method, params, revision), revision, headers)
         if reply.status in (400, 404) and (response is None or not self._session_id):
-            # It may have been restarted, or replaced by one of another revision.
+            # The server may have been restarted, or replaced by a server that speaks another revision.
             self._connections.stateless_servers.pop(self._server, None)
             await self._connections.sessions.forget(self._server, self._key, f"{revision} {self._session_id}")
         return response, reply
@@ -144,22 +144,22 @@ class HttpTransport:
     async def _exchange(
         self, message: RpcMessage, revision: str, headers: Mapping[str, str]
     ) -> tuple[RpcMessage | None, HttpReply]:
-        # Workers share a session, and a server sends its response to whichever request last had that id.
+        # The id is random because workers share a session, and a server answers the latest request that had an id.
         message, found = message | {"id": secrets.token_hex(8)}, []
 
-        async def take(text: bytes) -> bool:
+        async def on_event(text: bytes) -> bool:
             with contextlib.suppress(JsonError):
-                heard = mcp.parse_message(text, settings.LIMITS.nesting)
-                if isinstance(heard, dict) and "method" in heard and "id" in heard:
-                    # Such a failure would pass for the call's own, which has been sent.
+                received = mcp.parse_message(text, settings.LIMITS.nesting)
+                if isinstance(received, dict) and "method" in received and "id" in received:
+                    # A failure to answer the server must not be reported as if the call itself had not been sent.
                     with contextlib.suppress(NotConnectedError, AttemptError):
-                        await self._post(mcp.answer_to(heard), revision, {})
-                elif isinstance(heard, dict) and "method" not in heard and heard.get("id") == message["id"]:
-                    found.append(heard)
+                        await self._post(mcp.answer_to(received), revision, {})
+                elif isinstance(received, dict) and "method" not in received and received.get("id") == message["id"]:
+                    found.append(received)
             return bool(found)
 
-        reply = await self._post(message, revision, headers, take)
-        await take(reply.body)
+        reply = await self._post(message, revision, headers, on_event)
+        await on_event(reply.body)
         return found[0] if found else None, reply
 
     async def _post(
@@ -171,8 +171,8 @@ class HttpTransport:
             headers["Mcp-Name"] = mcp.header_value(message["params"].get("name", ""))
         headers |= {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
         headers = {**extra, **{name: value for name, value in headers.items() if value}}
-        last_check = self._attempt.last_check if message.get("method") == "tools/call" else None
-        return await self._request("POST", headers, to_json(message).encode(), on_event, last_check)
+        lease_check = self._attempt.lease_check if message.get("method") == "tools/call" else None
+        return await self._request("POST", headers, to_json(message).encode(), on_event, lease_check)
 
     async def _request(
         self,
@@ -186,7 +186,7 @@ class HttpTransport:
         return await self._connections.outbound.request(
             method,
             self._url,
-            headers=self._constants | headers | credentials,
+            headers=self._constant_headers | headers | credentials,
             body=body,
             ca_certificates=self._target.destination.ca_certificates,
             connect_seconds=self._attempt.seconds_to_connect(),
@@ -198,5 +198,5 @@ class HttpTransport:
 
 @lru_cache(maxsize=1024)
 def _server_id(*parts: str) -> str:
-    """Signed, because it is kept in Redis and made from credentials."""
+    """Identifies a server by a keyed hash, because the id is derived from credentials and is stored in Redis."""
     return sign("mcp-server", *parts)

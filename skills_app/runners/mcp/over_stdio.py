@@ -1,4 +1,4 @@
-"""A server that workers start, with the command and the variables of its destination. A session is a process."""
+"""MCP's stdio transport. Workers start the server with its destination's command, one process for each session."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,16 +17,16 @@ from skills_app.runners.timing import Attempt
 class StdioTransport:
     def __init__(self, connections: Connections, target: Target, attempt: Attempt, session_key: str) -> None:
         self._connections, self._attempt, self._key = connections, attempt, session_key
-        self._launch = ServerCommand(target.destination.origin, list(target.destination.command), target.values)
+        self._command = ServerCommand(target.destination.origin, list(target.destination.command), target.values)
 
     async def ask(self, method: str, params: dict[str, Any], headers: Mapping[str, str]) -> RpcMessage:
-        connections, launch, attempt = self._connections, self._launch, self._attempt
-        key = SHARED_SESSION if repr(launch) in connections.stateless_servers else self._key
-        request = {"launch": launch, "key": key, "method": method, "params": params}
+        connections, command, attempt = self._connections, self._command, self._attempt
+        key = SHARED_SESSION if repr(command) in connections.stateless_servers else self._key
+        request = {"launch": command, "key": key, "method": method, "params": params}
         if connections.relay and key != SHARED_SESSION:
-            while worker := await connections.relay.holder_of(launch.name, key):
+            while worker := await connections.relay.holder_of(command.name, key):
                 await attempt.begin_sending()
-                if response := await connections.relay.ask(worker, launch.name, key, request, attempt.seconds_left()):
+                if response := await connections.relay.ask(worker, command.name, key, request, attempt.seconds_left()):
                     return response
                 attempt.sending = False
         return await ask_here(connections, request, attempt.seconds_to_connect(), attempt.begin_sending)
@@ -35,20 +35,20 @@ class StdioTransport:
 async def ask_here(
     connections: Connections, request: dict[str, Any], seconds: float, before_send: BeforeSend
 ) -> RpcMessage:
-    """It waits `seconds` for room among this worker's processes."""
-    launch = ServerCommand(*request["launch"])
-    async with connections.children.using(launch, request["key"], _greet, seconds) as (child, revision):
+    """Sends a request to a server process of this worker, waiting up to `seconds` for a process to be free."""
+    command = ServerCommand(*request["launch"])
+    async with connections.children.using(command, request["key"], _handshake, seconds) as (child, revision):
         if revision == mcp.STATELESS_REVISION:
-            connections.stateless_servers[repr(launch)] = revision
+            connections.stateless_servers[repr(command)] = revision
         await before_send()
         return await child.request(messages.request(request["method"], request["params"], revision))
 
 
-async def _greet(child: StdioProcess) -> str:
+async def _handshake(child: StdioProcess) -> str:
     async def send(message: RpcMessage, revision: str) -> RpcMessage:
         return await child.request(message)
 
-    # The handshake first: an older server may hang or die on a method that it does not know.
+    # Try `initialize` first, because an older server may hang or exit on a method that it does not know.
     if revision := await messages.initialize(send):
         child.notify(messages.INITIALIZED)
         return revision

@@ -1,5 +1,3 @@
-"""Runs a skill as one call of a tool."""
-
 import contextlib
 from typing import Any
 
@@ -46,7 +44,7 @@ class McpRunner:
         return self._data(result)
 
     def _wants_session(self) -> bool:
-        """Without one, a server may mix its callers' state. But only the stateless revision can give a non-object."""
+        """A session keeps callers' state apart, but only the stateless revision allows a non-object result."""
         schema = self._manifest.output_schema
         return schema is None or "object" in (types_of(schema.at(certain=True)) or ["object"])
 
@@ -69,19 +67,19 @@ class McpRunner:
         if result.get("isError"):
             raise refusal(self._reason(blocks, structured))
         if structured is not None:
-            self._job.content = [self._masked(block) for block in blocks if not _repeats(block, structured)]
+            self._job.content = [self._masked(block) for block in blocks if not _is_redundant(block, structured)]
             return structured
         if self._manifest.output_schema:
             raise _unusable(msg("it has no structured content, and the output schema promises some"))
         if len(blocks) == 1 and _is_text(blocks[0]):
-            return _value_of(blocks[0]["text"])
+            return _parse_if_json(blocks[0]["text"])
         return {"content": list(map(self._masked, blocks))} if blocks else None
 
     def _masked(self, block: dict[str, Any]) -> dict[str, Any]:
-        """JSON inside text would slip past redaction, which goes by keys."""
+        """Redacts JSON that is embedded in a block's text. Redaction works by key, and would otherwise miss it."""
         if isinstance(block.get("resource"), dict):
             return block | {"resource": self._masked(block["resource"])}
-        if isinstance(block.get("text"), str) and not isinstance(value := _value_of(block["text"]), str):
+        if isinstance(block.get("text"), str) and not isinstance(value := _parse_if_json(block["text"]), str):
             shown = redact(value, None, self._job.sensitive, for_caller=True)
             return block if shown == value else block | {"text": as_text(shown)}
         return block
@@ -98,21 +96,21 @@ def _is_text(block: dict[str, Any]) -> bool:
     return block.get("type") == "text" and isinstance(block.get("text"), str)
 
 
-def _value_of(text: str) -> Any:
-    """Servers older than structured content send an object or an array as text."""
+def _parse_if_json(text: str) -> Any:
+    """Parses text that holds a JSON object or array, which is how servers without structured content send them."""
     if text.lstrip().startswith(("{", "[")):
         with contextlib.suppress(JsonError):
             return parse_json(text, settings.LIMITS.nesting, lenient=True)
     return text
 
 
-def _repeats(block: dict[str, Any], structured: Any) -> bool:
-    """For older clients, servers put the structured result in text too, whole or an item at a time."""
+def _is_redundant(block: dict[str, Any], structured: Any) -> bool:
+    """Returns whether a block is invalid, or only repeats the structured result (or an item of it) for old clients."""
     if not _is_text(block):
         return not mcp.is_block(block)
     inner = structured["result"] if isinstance(structured, dict) and list(structured) == ["result"] else structured
-    said = _value_of(block["text"])
-    return said in (structured, inner, as_text(inner)) or (isinstance(inner, list) and said in inner[:1000])
+    value = _parse_if_json(block["text"])
+    return value in (structured, inner, as_text(inner)) or (isinstance(inner, list) and value in inner[:1000])
 
 
 def _unusable(cause: str) -> AttemptError:

@@ -1,4 +1,4 @@
-"""One MCP server, as a skill or an import may reach it."""
+"""Sends requests to one MCP server, for a skill or for an import."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,12 +12,12 @@ from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg, shorten
 from skills_app.runners.base import SHARED_SESSION, AttemptError, BeforeSend, Connections, UpstreamEffect
 from skills_app.runners.credentials import credential_provider
-from skills_app.runners.http_replies import plain_failure
+from skills_app.runners.http_replies import status_failure
 from skills_app.runners.mcp import messages
 from skills_app.runners.mcp.over_http import HttpStatusError, HttpTransport
 from skills_app.runners.mcp.over_stdio import StdioTransport
 from skills_app.runners.targets import DestinationAccess, resolve_execution
-from skills_app.runners.timing import passing, timed
+from skills_app.runners.timing import retryable_error, timed_attempt
 from skills_app.schemas.redaction import Secrets
 
 MAX_REASON_LENGTH = 1000
@@ -35,7 +35,7 @@ class McpServer:
     def __init__(
         self, execution: Execution, access: DestinationAccess, credentials: Secrets, session_key: str = SHARED_SESSION
     ) -> None:
-        """Raises SkillwardError when it may not be reached. What is sent to sign in is added to `credentials`."""
+        """Raises SkillwardError if the server is not allowed. Adds the secrets used to sign in to `credentials`."""
         self._execution, self._credentials, self._key = execution, credentials, session_key
         self._target, token_url = resolve_execution(execution, access)
         self._auth = credential_provider(execution.auth, self._target, token_url, credentials)
@@ -51,13 +51,13 @@ class McpServer:
         before_send: BeforeSend | None = None,
         wants_session: bool = False,
     ) -> dict[str, Any]:
-        """The result of one attempt. Raises AttemptError."""
+        """Makes one attempt at a request, and returns its result. Raises AttemptError."""
 
         def hidden() -> Secrets:
             return Secrets(self._credentials.values | (sensitive.values if sensitive else set()))
 
         try:
-            async with timed(self._execution.timeout_ms, before_send) as attempt:
+            async with timed_attempt(self._execution.timeout_ms, before_send) as attempt:
                 transport: HttpTransport | StdioTransport
                 if self._execution.speaks_http:
                     constants = self._execution.constant_headers
@@ -68,20 +68,20 @@ class McpServer:
                     transport = StdioTransport(connections, self._target, attempt, self._key)
                 response = await transport.ask(method, params, headers)
         except HttpStatusError as error:
-            failure = plain_failure(error.reply, hidden())
+            failure = status_failure(error.reply, hidden())
             raise AttemptError(failure.error, attempt.effect(failure.effect)) from None
         if isinstance(problem := response.get("error"), dict):
             reason = shorten(hidden().scrub_text(as_text(problem.get("message"))), MAX_REASON_LENGTH)
             if problem.get("code") == mcp.INVALID_PARAMS:
                 raise refusal(reason)
             cause = msg("The upstream failed: {reason}", reason=reason)
-            raise passing(Code.UPSTREAM_ERROR, cause, UpstreamEffect.ANSWERED)
+            raise retryable_error(Code.UPSTREAM_ERROR, cause, UpstreamEffect.ANSWERED)
         if not isinstance(result := response.get("result"), dict):
             raise messages.not_mcp(msg("its response has no result"), UpstreamEffect.ANSWERED)
         return result
 
     async def list_tools(self, connections: Connections) -> list[dict[str, Any]]:
-        """From every page, and each name once. Raises SkillwardError."""
+        """Returns the tools from all pages, without duplicate names. Raises SkillwardError."""
         tools: dict[str, dict[str, Any]] = {}
         cursors: list[Any] = [None]
         size = 0

@@ -1,6 +1,6 @@
-"""The program of a Python skill's process. It imports only the standard library, and `exact_numbers`.
+"""The program that a Python skill's process runs. It imports only the standard library and `exact_numbers`.
 
-It is asked to load a function, and then to run it. Each message is a line of JSON, and gets one in answer.
+The worker asks it to load a function, and then to run it. Each request and each answer is one line of JSON.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ _MAX_TEXT_LENGTH = 20_000
 
 
 class CallError(Exception):
-    """A dependency's refusal or failure."""
+    """Raised in a skill when a dependency that it called was refused or failed."""
 
     def __init__(self, outcome: Json, number: int) -> None:
         super().__init__(outcome["error_message"])
@@ -29,7 +29,7 @@ class CallError(Exception):
 
 
 class _Refusal(BaseException):
-    """No Exception, so that a skill's own `except Exception` lets it pass."""
+    """Raised by `refuse`. It is a BaseException so that a skill's own `except Exception` does not catch it."""
 
 
 class _WorkerPipe:
@@ -37,7 +37,7 @@ class _WorkerPipe:
         self._in, self._out = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         self.lock = threading.Lock()
         self._json = importlib.import_module("skills_app.formats.exact_numbers")
-        # From here on, what the skill prints is discarded, and it reads nothing.
+        # Redirect stdin and stdout to /dev/null, so that the skill cannot disturb the messages to the worker.
         for standard in (0, 1):
             os.dup2(os.open(os.devnull, os.O_RDWR), standard)
 
@@ -59,7 +59,7 @@ def _is_in(module: str, package: str) -> bool:
     return f"{module}.".startswith(f"{package}.")
 
 
-def _described(error: BaseException, package: str) -> Json:
+def _describe_error(error: BaseException, package: str) -> Json:
     frames = [(frame.f_globals.get("__name__", ""), line) for frame, line in traceback.walk_tb(error.__traceback__)]
     own = [f"{module}, line {line}" for module, line in frames if _is_in(module, package)]
     return {"kind": type(error).__name__, "text": _text(error), "place": own[-1] if own else ""}
@@ -73,12 +73,12 @@ class _PackageLoader:
         module, _, attribute = name.partition(":")
         importlib.invalidate_caches()
         function = getattr(importlib.import_module(module), attribute)
-        # Or a manifest could name whatever that module has imported.
+        # Without this check, a manifest could name anything that the module has imported, such as `system`.
         if not callable(function) or not _is_in(getattr(function, "__module__", None) or "", self._package):
             raise TypeError(f"{attribute} is not a function that {self._package} defines")
         return function
 
-    def note_files(self) -> None:
+    def record_file_stamps(self) -> None:
         for name, module in list(sys.modules.items()):
             if _is_in(name, self._package) and (path := getattr(module, "__file__", None)):
                 self._stamps.setdefault(path, _stamp(path))
@@ -96,17 +96,17 @@ def _stamp(path: str) -> tuple[int, int]:
 
 
 class _Run:
-    def __init__(self, channel: _WorkerPipe, package: str) -> None:
-        self._channel, self._package = channel, package
+    def __init__(self, pipe: _WorkerPipe, package: str) -> None:
+        self._pipe, self._package = pipe, package
         self._consumed: dict[str, float] = {}
         self._is_over = False
 
     def call(self, name: str, input: Any = None) -> Any:
-        with self._channel.lock:
+        with self._pipe.lock:
             if self._is_over:
                 raise RuntimeError("This context's call has ended.")
-            self._channel.send({"call": _text(name), "input": {} if input is None else input})
-            answer = self._channel.receive()
+            self._pipe.send({"call": _text(name), "input": {} if input is None else input})
+            answer = self._pipe.receive()
         if answer["outcome"]["error"]:
             raise CallError(answer["outcome"], answer["number"])
         return answer["outcome"]["data"]
@@ -118,17 +118,17 @@ class _Run:
     def refuse(self, message: str, suggestion: str = "") -> None:
         raise _Refusal(_text(message), _text(suggestion))
 
-    def answer(self, function: Callable[..., Any], order: Json) -> None:
+    def answer(self, function: Callable[..., Any], request: Json) -> None:
         helpers = {"call": self.call, "consume": self.consume, "refuse": self.refuse, "CallError": CallError}
-        ending = self._ending(function, order["input"], order["context"] | helpers)
-        with self._channel.lock:
+        result = self._run_function(function, request["input"], request["context"] | helpers)
+        with self._pipe.lock:
             self._is_over = True
             try:
-                self._channel.send(ending | {"consumed": self._consumed})
+                self._pipe.send(result | {"consumed": self._consumed})
             except (TypeError, ValueError, RecursionError, MemoryError) as error:
-                self._channel.send({"unusable": _described(error, self._package)})
+                self._pipe.send({"unusable": _describe_error(error, self._package)})
 
-    def _ending(self, function: Callable[..., Any], given: Any, context: Json) -> Json:
+    def _run_function(self, function: Callable[..., Any], given: Any, context: Json) -> Json:
         try:
             if isinstance(data := function(given, context), Coroutine):
                 data = importlib.import_module("asyncio").run(data)
@@ -137,33 +137,33 @@ class _Run:
         except CallError as error:
             return {"failed_call": error.number}
         except BaseException as error:
-            return {"raised": _described(error, self._package)}
+            return {"raised": _describe_error(error, self._package)}
         return {"data": data}
 
 
 def main(package: str, memory_mb: str, *paths: str) -> None:
     sys.path[:] = dict.fromkeys([*paths, *sys.path])
-    channel, loader, own_id = _WorkerPipe(), _PackageLoader(package), os.getpid()
+    pipe, loader, main_pid = _WorkerPipe(), _PackageLoader(package), os.getpid()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with contextlib.suppress(ValueError, OSError):  # The host's own limit is lower, or it has none to set.
+    with contextlib.suppress(ValueError, OSError):  # The host may have a lower limit, or not support this one.
         resource.setrlimit(resource.RLIMIT_DATA, (int(memory_mb) << 20,) * 2)
-    while os.getpid() == own_id:
-        order = channel.receive()
-        # Its default action ends a loop that no worker is left to kill, even one that holds the interpreter's lock.
+    while os.getpid() == main_pid:
+        request = pipe.receive()
+        # If the worker dies, SIGALRM's default action still ends a runaway skill, even one that holds the GIL.
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(order["seconds"])
-        if "load" not in order:
-            _Run(channel, package).answer(loader.load(order["run"]), order)
+        signal.alarm(request["seconds"])
+        if "load" not in request:
+            _Run(pipe, package).answer(loader.load(request["run"]), request)
         elif loader.is_outdated():
-            channel.send({"outdated": True})
+            pipe.send({"outdated": True})
         else:
             try:
-                loader.load(order["load"])
+                loader.load(request["load"])
             except BaseException as error:
-                channel.send({"raised": _described(error, package)})
+                pipe.send({"raised": _describe_error(error, package)})
             else:
-                channel.send({})
-        loader.note_files()
+                pipe.send({})
+        loader.record_file_stamps()
         signal.alarm(0)
 
 

@@ -1,4 +1,4 @@
-"""The worker's side of a Python skill."""
+"""The worker's side of a Python skill. It exchanges messages with `child.py`, which runs in another process."""
 
 import asyncio
 import contextlib
@@ -19,12 +19,12 @@ from skills_app.manifests.steps import Step
 from skills_app.messages import msg, shorten
 from skills_app.runners.base import SHARED_SESSION, AttemptError, BeforeSend, Connections, Job, UpstreamEffect, at_step
 from skills_app.runners.targets import DestinationAccess, resolve_execution
-from skills_app.runners.timing import timed
+from skills_app.runners.timing import timed_attempt
 from skills_app.schemas.redaction import Secrets
 
 _PROGRAM = str(Path(__file__).with_name("child.py"))
 _SECONDS_TO_IMPORT = 60
-# After which the process ends itself. A worker that is alive has killed it by then.
+# The child process ends itself this long after the timeout, in case its worker has died and cannot kill it.
 _GRACE_SECONDS = 5
 _MAX_REASON_LENGTH = 500
 _AUTHOR_MUST_CORRECT = msg("Tell the user that the skill failed. Its author must correct its code.")
@@ -38,10 +38,10 @@ class PythonRunner:
         package = target.destination.origin.removeprefix("python:")
         paths = map(os.path.abspath, filter(None, [target.destination.path, *sys.path]))
         arguments = (_PROGRAM, package, str(manifest.execution.memory_mb), *paths)
-        # The foundation skills keep nothing between calls.
+        # The foundation skills keep no state between calls, so all users can share their processes.
         key = SHARED_SESSION if package == foundation.__name__ else job.session_key
         variables = tuple(sorted(target.values.items()))
-        self._launch = InterpreterConfig(manifest.execution.function, package, arguments, variables, key)
+        self._config = InterpreterConfig(manifest.execution.function, package, arguments, variables, key)
 
     async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
         return await self._invoke(self._execution.function, connections, before_send)
@@ -53,16 +53,16 @@ class PythonRunner:
         job, timeout_ms = self._job, self._execution.timeout_ms
         context = job.context | await job.platform.skill_context()
         seconds = math.ceil(timeout_ms / 1000) + _GRACE_SECONDS
-        order = {"run": function, "input": job.input, "context": context, "seconds": seconds}
-        # Each level of calls has its own turns, so a caller never holds the one that its dependency waits for.
-        line = f"python:{self._launch.package}"
+        request = {"run": function, "input": job.input, "context": context, "seconds": seconds}
+        # Each nesting level has its own limit, so that a skill never holds the process that its dependency waits for.
+        destination = f"python:{self._config.package}"
         try:
-            async with connections.turn(line, settings.PYTHON_PROCESSES, job, timeout_ms, job.platform.level):
-                with connections.interpreters.one_for(self._launch) as interpreter:
+            async with connections.limit(destination, settings.PYTHON_PROCESSES, job, timeout_ms, job.platform.level):
+                with connections.interpreters.acquire(self._config) as interpreter:
                     await self._load(interpreter, function)
-                    async with timed(timeout_ms, before_send, what=msg("The function")) as attempt:
+                    async with timed_attempt(timeout_ms, before_send, what=msg("The function")) as attempt:
                         await attempt.begin_sending()
-                        return await self._converse(interpreter, order)
+                        return await self._run_function(interpreter, request)
         except ProcessEndedError:
             cause = msg("The function's process ended before it had answered.")
             raise _failure(Code.EXECUTION_FAILED, cause, UpstreamEffect.UNKNOWN) from None
@@ -70,18 +70,18 @@ class PythonRunner:
             raise _unusable(error.message, UpstreamEffect.UNKNOWN) from None
 
     async def _load(self, interpreter: Interpreter, function: str) -> None:
-        """Importing is not on the call's clock, and has no effect of the call's."""
-        order = {"load": function, "seconds": _SECONDS_TO_IMPORT + _GRACE_SECONDS}
+        """Imports the function. The import does not count towards the call's timeout, nor as an effect of the call."""
+        request = {"load": function, "seconds": _SECONDS_TO_IMPORT + _GRACE_SECONDS}
         try:
             async with asyncio.timeout(_SECONDS_TO_IMPORT):
                 if not interpreter.is_new:
                     with contextlib.suppress(ProcessEndedError):
-                        if not await interpreter.ask(order):
+                        if not await interpreter.ask(request):
                             return
                     interpreter.restart()
-                if not (answer := await interpreter.ask(order)):
+                if not (answer := await interpreter.ask(request)):
                     return
-            why = self._described(answer["raised"])
+            why = self._describe_error(answer["raised"])
         except TimeoutError:
             why = msg("importing it took more than {seconds} s", seconds=_SECONDS_TO_IMPORT)
         except (ProcessEndedError, OSError):
@@ -89,47 +89,47 @@ class PythonRunner:
         fix = msg(
             "Its author must correct it, or an operator must put it on every worker: "
             "skillward allow python:{package} --path FOLDER",
-            package=self._launch.package,
+            package=self._config.package,
         )
         cause = msg("{function} cannot be loaded: {why}.", function=function, why=why)
         raise AttemptError(SkillwardError(Code.NOT_CONFIGURED, cause, fix), UpstreamEffect.NONE)
 
-    async def _converse(self, interpreter: Interpreter, order: dict[str, Any]) -> Any:
-        calls: dict[int, tuple[Step, dict[str, Any]]] = {}
-        said = await interpreter.ask(order)
-        while "call" in said:
-            step, outcome = await self._job.platform.call_dependency(said["call"], said["input"])
+    async def _run_function(self, interpreter: Interpreter, request: dict[str, Any]) -> Any:
+        failed_calls: dict[int, tuple[Step, dict[str, Any]]] = {}
+        answer = await interpreter.ask(request)
+        while "call" in answer:
+            step, outcome = await self._job.platform.call_dependency(answer["call"], answer["input"])
             if outcome["error"]:
-                calls[step.number] = step, outcome
-            said = await interpreter.ask({"outcome": outcome, "number": step.number})
-        interpreter.reusable = said.get("raised", said.get("unusable", {})).get("kind") != "MemoryError"
-        self._job.consume(said.get("consumed"))
-        if "data" in said:
-            return said["data"]
-        if said.get("failed_call") in calls:
-            step, outcome = calls[said["failed_call"]]
+                failed_calls[step.number] = step, outcome
+            answer = await interpreter.ask({"outcome": outcome, "number": step.number})
+        interpreter.reusable = answer.get("raised", answer.get("unusable", {})).get("kind") != "MemoryError"
+        self._job.consume(answer.get("consumed"))
+        if "data" in answer:
+            return answer["data"]
+        if answer.get("failed_call") in failed_calls:
+            step, outcome = failed_calls[answer["failed_call"]]
             raise AttemptError(at_step(step, SkillwardError.from_body(outcome)), UpstreamEffect.ANSWERED, is_own=False)
-        raise self._failure_of(said)
+        raise self._failure_of(answer)
 
-    def _failure_of(self, said: dict[str, Any]) -> AttemptError:
-        if "refusal" in said:
-            cause, suggestion = map(self._fit_to_show, said["refusal"])
+    def _failure_of(self, answer: dict[str, Any]) -> AttemptError:
+        if "refusal" in answer:
+            cause, suggestion = map(self._masked, answer["refusal"])
             suggestion = suggestion or msg("Change the input as the reason says.")
             refusal = SkillwardError(Code.UPSTREAM_REJECTED, cause or msg("It refused."), suggestion, status=422)
             return AttemptError(refusal, UpstreamEffect.ANSWERED)
-        if "unusable" in said:
-            return _unusable(self._described(said["unusable"]), UpstreamEffect.DONE)
-        raised = said.get("raised", {"kind": "CallError", "text": "", "place": ""})
-        cause = msg("The function raised {it}.", it=self._described(raised))
+        if "unusable" in answer:
+            return _unusable(self._describe_error(answer["unusable"]), UpstreamEffect.DONE)
+        raised = answer.get("raised", {"kind": "CallError", "text": "", "place": ""})
+        cause = msg("The function raised {it}.", it=self._describe_error(raised))
         return _failure(Code.EXECUTION_FAILED, cause, UpstreamEffect.ANSWERED)
 
-    def _described(self, raised: dict[str, str]) -> str:
-        text = self._fit_to_show(raised["text"]).rstrip(".")
+    def _describe_error(self, raised: dict[str, str]) -> str:
+        text = self._masked(raised["text"]).rstrip(".")
         if raised["kind"] == "MemoryError":
             text = msg("it needs more than its {cap} MiB", cap=self._execution.memory_mb)
         return raised["kind"] + (f": {text}" if text else "") + (f" ({raised['place']})" if raised["place"] else "")
 
-    def _fit_to_show(self, text: str) -> str:
+    def _masked(self, text: str) -> str:
         hidden = Secrets(self._job.sensitive.values | self._job.credentials.values)
         return shorten(hidden.scrub_text(text).replace("\0", ""), _MAX_REASON_LENGTH)
 

@@ -1,4 +1,4 @@
-"""What both databases are asked, and how their rows and errors become a skill's."""
+"""The code that PostgreSQL and SQLite share: the query, and the conversion of rows and errors for the skill."""
 
 import base64
 import math
@@ -17,10 +17,10 @@ from skills_app.infra.outbound import ReplyTooLargeError
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg, shorten
 from skills_app.runners.base import AttemptError, UpstreamEffect
-from skills_app.runners.timing import passing
+from skills_app.runners.timing import retryable_error
 from skills_app.schemas.redaction import Secrets
 
-# Whatever name or path leads to it, the platform's database has this table.
+# This table identifies Skillward's own database, whatever host name or path was used to reach it.
 OWN_TABLE = "skills_app_installation"
 
 
@@ -34,20 +34,21 @@ class SqlQuery:
     def _reason(self, error: object) -> str:
         return shorten(" ".join(self.hidden.scrub_text(str(error)).split()), 500).rstrip(".")
 
-    def rejected(self, error: object) -> AttemptError:
+    def bad_values(self, error: object) -> AttemptError:
         cause = msg("The database refused the values: {reason}.", reason=self._reason(error))
         suggestion = msg("Change the input as the reason says. Nothing was changed.")
         refusal = SkillwardError(Code.UPSTREAM_REJECTED, cause, suggestion, status=422)
         return AttemptError(refusal, UpstreamEffect.ANSWERED)
 
-    def faulty(self, error: object) -> AttemptError:
+    def bad_statement(self, error: object) -> AttemptError:
         cause = msg("The database refused the statement: {reason}.", reason=self._reason(error))
         suggestion = msg("Tell the user that the skill failed. Its author must correct its statement or side effects.")
         return AttemptError(SkillwardError(Code.UPSTREAM_ERROR, cause, suggestion), UpstreamEffect.ANSWERED)
 
     def rolled_back(self, code: Code, cause: str) -> AttemptError:
-        """A write that never reached its commit certainly had no effect."""
-        return passing(code, cause, UpstreamEffect.ANSWERED if self.execution.read_only else UpstreamEffect.NONE)
+        """Builds the error for a rolled-back statement. A write that did not commit certainly had no effect."""
+        effect = UpstreamEffect.ANSWERED if self.execution.read_only else UpstreamEffect.NONE
+        return retryable_error(code, cause, effect)
 
     def timed_out(self) -> AttemptError:
         cause = msg("The statement was stopped after {ms} ms.", ms=self.execution.timeout_ms)
@@ -62,12 +63,12 @@ def not_configured(cause: str) -> AttemptError:
     return AttemptError(SkillwardError(Code.NOT_CONFIGURED, cause, fix), UpstreamEffect.NONE)
 
 
-def own_database() -> AttemptError:
+def own_database_error() -> AttemptError:
     return not_configured(msg("The connection leads to a database of Skillward's own, which no skill may reach."))
 
 
 class Rows:
-    """Keeps the first `most` rows."""
+    """Collects rows as JSON values, up to the manifest's `max_rows`."""
 
     def __init__(self, query: SqlQuery) -> None:
         self._query, self._size = query, 0
@@ -79,12 +80,12 @@ class Rows:
             self.truncated = True
             return
         if len(set(columns)) < len(columns):
-            raise self._query.faulty(msg("two of its columns have one name; rename one with AS"))
-        row = dict(zip(columns, map(_plain, values), strict=True))
+            raise self._query.bad_statement(msg("two of its columns have one name; rename one with AS"))
+        row = dict(zip(columns, map(_json_value, values), strict=True))
         try:
             check_value(row, settings.LIMITS.nesting, allow_nul=True)
         except JsonError as error:
-            raise self._query.faulty(error.message) from None
+            raise self._query.bad_statement(error.message) from None
         self._size += len(to_json(row).encode())
         if self._size > settings.LIMITS.reply_bytes:
             raise ReplyTooLargeError
@@ -95,22 +96,22 @@ class Rows:
         return {"rows": self._rows, "row_count": count, "truncated": self.truncated}
 
 
-def _plain(value: Any) -> Any:
+def _json_value(value: Any) -> Any:
     if isinstance(value, Decimal) and value.is_finite() and abs(value.adjusted()) < 300:
         if value == value.to_integral_value():
             return int(value)
-        # As text where a double would lose digits.
+        # Return a string if a float would lose digits.
         return float(value) if Decimal(repr(float(value))) == value else str(value)
-    if isinstance(value, ExactFloat):  # From a JSON column.
+    if isinstance(value, ExactFloat):  # It came from a JSON column.
         return Decimal(value.text)
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _json_value(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return list(map(_json_value, value))
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, timedelta):

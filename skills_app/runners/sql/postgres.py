@@ -1,4 +1,4 @@
-"""One transaction on a connection of its own, so that no call leaves a setting or a lock for the next."""
+"""Runs a statement on PostgreSQL. Each call opens its own connection, so it leaves no setting or lock for the next."""
 
 import asyncio
 import contextlib
@@ -20,23 +20,23 @@ from skills_app.formats.jsontext import to_json
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError
 from skills_app.manifests.sql_statements import Statement, read_statement
 from skills_app.messages import msg
-from skills_app.runners.sql.base import OWN_TABLE, Rows, SqlQuery, not_configured, own_database
+from skills_app.runners.sql.base import OWN_TABLE, Rows, SqlQuery, not_configured, own_database_error
 from skills_app.runners.timing import Attempt
 
-# For what a URL leaves out, libpq would read the platform's own variables and password file.
+# Without these defaults, libpq would complete a URL from the server's own environment and password file.
 _NOT_INHERITED: dict[str, Any] = {"password": "", "passfile": "/nonexistent", "port": "5432", "options": ""}
-# Errors in the data, broken constraints, and what a function raises on purpose.
-_ABOUT_THE_VALUES = ("22", "23", "P0001")
-_PASSING = ("08", "40", "53", "55", "57")
+# The SQLSTATE prefixes of bad data, violated constraints, and errors that a function raises on purpose.
+_BAD_VALUE_STATES = ("22", "23", "P0001")
+_TRANSIENT_STATES = ("08", "40", "53", "55", "57")
 
 
 async def run_on_postgres(query: SqlQuery, attempt: Attempt) -> dict[str, Any]:
     connection = await _connect(query)
     try:
         result = await _run(connection, query, attempt)
-        await attempt.begin_sending()  # The commit is what takes effect, so the lease must still hold.
+        await attempt.begin_sending()  # Check the lease again, because the commit is what takes effect.
         try:
-            # A read-only transaction does not stop every function from writing.
+            # Reads are rolled back, because some functions can write even in a read-only transaction.
             await (connection.rollback() if query.execution.read_only else connection.commit())
         except psycopg.Error as error:
             if error.sqlstate is None or error.sqlstate.startswith(("08", "57")):
@@ -46,14 +46,14 @@ async def run_on_postgres(query: SqlQuery, attempt: Attempt) -> dict[str, Any]:
     except errors.QueryCanceled:
         raise query.timed_out() from None
     except (errors.IndeterminateDatatype, errors.AmbiguousParameter) as error:
-        raise query.faulty(_of_unknown_type(query, error.diag.message_primary or "")) from None
+        raise query.bad_statement(_unknown_type_message(query, error.diag.message_primary or "")) from None
     except psycopg.Error as error:
         state, reason = error.sqlstate or "", error.diag.message_primary or error
-        if state.startswith(_ABOUT_THE_VALUES) or isinstance(error, psycopg.DataError):
-            raise query.rejected(reason) from None
-        if state.startswith(_PASSING) or (not state and isinstance(error, psycopg.OperationalError)):
+        if state.startswith(_BAD_VALUE_STATES) or isinstance(error, psycopg.DataError):
+            raise query.bad_values(reason) from None
+        if state.startswith(_TRANSIENT_STATES) or (not state and isinstance(error, psycopg.OperationalError)):
             raise query.busy(error.diag.message_primary or msg("the connection broke")) from None
-        raise query.faulty(reason) from None
+        raise query.bad_statement(reason) from None
     finally:
         await connection.close()
 
@@ -74,7 +74,7 @@ async def _connect(query: SqlQuery) -> psycopg.AsyncConnection[Any]:
         options["client_encoding"] = "utf8"
         return await psycopg.AsyncConnection.connect(cursor_factory=psycopg.AsyncRawCursor, **options)
     except (psycopg.Error, OSError, UnicodeError):
-        # The library's own text names the host and the user.
+        # psycopg's message is not passed on, because it names the host and the user.
         raise NotConnectedError(msg("the database is down, or refused the sign-in")) from None
 
 
@@ -86,15 +86,15 @@ async def _run(connection: psycopg.AsyncConnection[Any], query: SqlQuery, attemp
         (OWN_TABLE, str(execution.timeout_ms)),
     )
     if (await cursor.fetchall())[0][0]:
-        raise own_database()
+        raise own_database_error()
     for kind in ("date", "timestamp", "timestamptz"):
-        connection.adapters.register_loader(kind, _MomentLoader)
+        connection.adapters.register_loader(kind, _DateTextLoader)
     set_json_loads(loads, connection)
     cursor, given = connection.cursor(), [query.values[name] for name in statement.parameters]
-    json_places = await _json_places(connection, statement) if list in map(type, given) else set()
-    values = [_adapted(value, place in json_places) for place, value in enumerate(given)]
+    json_positions = await _json_positions(connection, statement) if list in map(type, given) else set()
+    values = [_adapted(value, index in json_positions) for index, value in enumerate(given)]
     await attempt.begin_sending()
-    # Both ways use the extended protocol, in which the server itself refuses a second statement.
+    # Reads and writes both use the extended protocol, in which the server itself refuses a second statement.
     if not execution.read_only:
         await cursor.execute(statement.numbered, values, prepare=True)
         for row in await cursor.fetchmany(execution.max_rows + 1) if cursor.description else ():
@@ -108,20 +108,20 @@ async def _run(connection: psycopg.AsyncConnection[Any], query: SqlQuery, attemp
     return rows.result(None)
 
 
-async def _json_places(connection: psycopg.AsyncConnection[Any], statement: Statement) -> set[int]:
-    """A list may be meant as an array or as JSON, and only the database knows which."""
+async def _json_positions(connection: psycopg.AsyncConnection[Any], statement: Statement) -> set[int]:
+    """Asks the database which parameters are JSON, because a list could be meant as an array or as JSON."""
     with contextlib.suppress(psycopg.ProgrammingError):
         async with connection.transaction():
             await connection.execute(f"PREPARE described AS {statement.numbered}", binary=True)
             cursor = await connection.execute(
                 "SELECT unnest(parameter_types)::text FROM pg_catalog.pg_prepared_statements WHERE name = 'described'"
             )
-            return {place for place, (kind,) in enumerate(await cursor.fetchall()) if kind in ("json", "jsonb")}
+            return {index for index, (kind,) in enumerate(await cursor.fetchall()) if kind in ("json", "jsonb")}
     return set()
 
 
 def _adapted(value: Any, is_json: bool) -> Any:
-    """A number gets the type that it would have if it were written into the statement."""
+    """Converts a parameter for psycopg. A number gets the type that it would have as a literal in the statement."""
     if isinstance(value, dict) or (isinstance(value, list) and (is_json or dict in map(type, value))):
         return Jsonb(value, to_json)
     if isinstance(value, list) and not {float, Decimal}.isdisjoint(map(type, value)):
@@ -131,15 +131,15 @@ def _adapted(value: Any, is_json: bool) -> Any:
     return Decimal(repr(value)) if isinstance(value, float) else value
 
 
-def _of_unknown_type(query: SqlQuery, reason: str) -> str:
+def _unknown_type_message(query: SqlQuery, reason: str) -> str:
     names, number = read_statement(query.execution.statement).parameters, re.search(r"\$(\d+)", reason)
     if number is None:
         return reason
     return msg("it cannot tell the type of :{name}; give one, as in :{name}::text", name=names[int(number[1]) - 1])
 
 
-class _MomentLoader(Loader):
-    """Python has no infinite dates, and none before the year 1, so those stay as the database writes them."""
+class _DateTextLoader(Loader):
+    """Loads dates and timestamps as text. Those that Python cannot hold, such as infinity, are left unchanged."""
 
     def load(self, data: Any) -> str:
         text = bytes(data).decode()

@@ -1,4 +1,4 @@
-"""Binds a statement's parameters, and hands it to the database that its destination's variable names."""
+"""Binds a statement's parameters, and runs it on the database whose URL is in the destination's variable."""
 
 from typing import Any
 
@@ -12,10 +12,10 @@ from skills_app.runners.base import BeforeSend, Connections, Job, ResultFlag
 from skills_app.runners.sql.base import SqlQuery
 from skills_app.runners.sql.sqlite import run_on_sqlite
 from skills_app.runners.targets import DestinationAccess, resolve_execution
-from skills_app.runners.timing import timed
+from skills_app.runners.timing import timed_attempt
 from skills_app.schemas.redaction import Secrets
 
-# The database stops the statement itself, and so says for certain that it was rolled back. This is for its silence.
+# The database gets extra time to report its own timeout, because that report proves that the statement rolled back.
 _GRACE_MS = 2000
 
 
@@ -36,13 +36,13 @@ class SqlRunner:
         execution, job = self._execution, self._job
         query = SqlQuery(self._url, execution, self._values, Secrets(job.sensitive.values | job.credentials.values))
         async with (
-            connections.turn(execution.endpoint, settings.SQL_CONNECTIONS, job, execution.timeout_ms),
-            timed(execution.timeout_ms + _GRACE_MS, before_send, what=msg("The database")) as attempt,
+            connections.limit(execution.endpoint, settings.SQL_CONNECTIONS, job, execution.timeout_ms),
+            timed_attempt(execution.timeout_ms + _GRACE_MS, before_send, what=msg("The database")) as attempt,
         ):
             if self._url.startswith("sqlite:"):
                 result = await run_on_sqlite(query, attempt)
             else:
-                # Imported here because it takes long, and an embedded server may never need it.
+                # psycopg is slow to import, and an embedded server may never need it.
                 from skills_app.runners.sql.postgres import run_on_postgres
 
                 result = await run_on_postgres(query, attempt)

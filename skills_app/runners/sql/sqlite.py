@@ -1,4 +1,4 @@
-"""One transaction on an SQLite file, on a thread."""
+"""Runs a statement on an SQLite file, in one transaction on a separate thread."""
 
 import asyncio
 import contextlib
@@ -15,24 +15,24 @@ from django.conf import settings
 from skills_app.formats.jsontext import to_json
 from skills_app.infra.outbound import NotConnectedError, ReplyTooLargeError
 from skills_app.messages import msg
-from skills_app.runners.sql.base import OWN_TABLE, Rows, SqlQuery, not_configured, own_database
+from skills_app.runners.sql.base import OWN_TABLE, Rows, SqlQuery, not_configured, own_database_error
 from skills_app.runners.timing import Attempt
 
-_INSTRUCTIONS_BETWEEN_LOOKS = 10_000
+_INSTRUCTIONS_PER_DEADLINE_CHECK = 10_000
 _ALLOWED = {
     *(sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE),
     *(sqlite3.SQLITE_INSERT, sqlite3.SQLITE_UPDATE, sqlite3.SQLITE_DELETE),
 }
-# Full-text tables ask for it themselves.
+# Full-text tables run these pragmas internally.
 _HARMLESS_PRAGMAS = ("data_version", "page_size")
 
 
 async def run_on_sqlite(query: SqlQuery, attempt: Attempt) -> dict[str, Any]:
-    # Both sqlite:////data/file and sqlite:///data/file are seen, and a worker has no folder to be relative to.
+    # Both sqlite:////data/file and sqlite:///data/file mean /data/file, since a worker has no base for relative paths.
     path = Path("/", unquote(query.url.removeprefix("sqlite:")).lstrip("/"))
     for name, value in query.values.items():
         if isinstance(value, Decimal):
-            raise query.rejected(msg("{name} has more digits than SQLite can keep", name=name))
+            raise query.bad_values(msg("{name} has more digits than SQLite can keep", name=name))
     await attempt.begin_sending()
     thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
     try:
@@ -50,25 +50,25 @@ def _run(path: Path, query: SqlQuery) -> dict[str, Any]:
     except (sqlite3.Error, ValueError):
         raise NotConnectedError(msg("its file cannot be opened")) from None
     with contextlib.closing(connection):
-        connection.set_progress_handler(lambda: time.monotonic() > deadline, _INSTRUCTIONS_BETWEEN_LOOKS)
+        connection.set_progress_handler(lambda: time.monotonic() > deadline, _INSTRUCTIONS_PER_DEADLINE_CHECK)
         try:
             return _transact(connection, query, deadline)
         except (sqlite3.IntegrityError, OverflowError) as error:
-            raise query.rejected(error) from None
+            raise query.bad_values(error) from None
         except sqlite3.Error as error:
             raise _failure(query, error) from None
 
 
 def _transact(connection: sqlite3.Connection, query: SqlQuery, deadline: float) -> dict[str, Any]:
     if connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (OWN_TABLE,)).fetchall():
-        raise own_database()
+        raise own_database_error()
     rows, writes = Rows(query), not query.execution.read_only
     connection.execute("PRAGMA foreign_keys = ON")
     connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
     connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(settings.LIMITS.reply_bytes, 2**31 - 1))
     connection.set_authorizer(_authorize)
     values = {name: to_json(each) if isinstance(each, dict | list) else each for name, each in query.values.items()}
-    # SQLite has one code for a wrong statement and for a value that it cannot use. This tells them apart.
+    # SQLite uses one error code for bad statements and bad values. EXPLAIN fails only for a bad statement.
     connection.execute(f"EXPLAIN {query.execution.statement}", values).fetchall()
     try:
         for row in (cursor := connection.execute(query.execution.statement, values)):
@@ -77,13 +77,13 @@ def _transact(connection: sqlite3.Connection, query: SqlQuery, deadline: float) 
                 break
     except sqlite3.OperationalError as error:
         if values and getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_ERROR:
-            raise query.rejected(error) from None
+            raise query.bad_values(error) from None
         raise
     connection.set_authorizer(None)
     if not writes:
         return rows.result(None)
     (changed,) = connection.execute("SELECT changes()").fetchone()
-    if time.monotonic() > deadline:  # This process may have been frozen, and its call settled meanwhile.
+    if time.monotonic() > deadline:  # A person may have settled the call while this process was frozen.
         raise query.timed_out()
     connection.execute("COMMIT")
     return rows.result(changed or None)
@@ -104,4 +104,4 @@ def _failure(query: SqlQuery, error: sqlite3.Error) -> Exception:
             return ReplyTooLargeError()
         case sqlite3.SQLITE_NOTADB:
             return not_configured(msg("The connection's file is not an SQLite database."))
-    return query.faulty(error)
+    return query.bad_statement(error)
