@@ -4,8 +4,8 @@
 import os
 import sys
 
-from governance.dependencies import exit_on_missing_module
 from governance.home import StartupError
+from governance.installed_packages import exit_on_missing_module
 
 
 def main() -> None:

@@ -73,8 +73,8 @@ def _check_records(ours: dict[str, Server], answered: Counter[str]) -> None:
     for name, server in ours.items():
         # The extra call is the one with which load_rules checked the rules.
         if set(found := recorded_calls(server)) != {answered[name] + 1}:
-            raise click.ClickException(f"{name}: {answered[name] + 1} answered; sealed, counted and logged: {found}.")
-        click.echo(f"{name}: all {found[0]:,} calls are sealed, counted and logged.")
+            raise click.ClickException(f"{name}: {answered[name] + 1} answered; chained, counted and logged: {found}.")
+        click.echo(f"{name}: all {found[0]:,} calls are chained, counted and logged.")
 
 
 def _lists(contest: Contest) -> None:

@@ -13,7 +13,7 @@ import trustme
 from benchmarks import air
 from benchmarks.stage import Stage
 from tests.harness import eventually, free_port
-from tests.harness.clients import Account
+from tests.harness.clients import AccountClient
 from tests.harness.services import Redis
 
 _ADMIN = "admin@example.com"
@@ -41,7 +41,7 @@ class Peer:
         command = [f"{self._bin}/python", "-m", "mcpgateway.utils.create_jwt_token"]
         command += ["-u", _ADMIN, "--exp", "600", "--admin"]
         made = subprocess.run(command, env=self._env, cwd=self._folder, capture_output=True, text=True, check=True)
-        self.admin = Account(f"http://127.0.0.1:{self._port}", _ADMIN, made.stdout.split()[-1])
+        self.admin = AccountClient(f"http://127.0.0.1:{self._port}", _ADMIN, made.stdout.split()[-1])
         self.mcp_url = f"{self.admin.url}/mcp/"
 
     def _settings(self) -> dict[str, str]:
@@ -72,7 +72,7 @@ class Peer:
 
     def _is_healthy(self) -> bool:
         with contextlib.suppress(requests.RequestException):
-            return bool(Account(f"http://127.0.0.1:{self._port}", "", "").request("GET", "/health").ok)
+            return bool(AccountClient(f"http://127.0.0.1:{self._port}", "", "").request("GET", "/health").ok)
         return False
 
     def _stop(self, process: subprocess.Popen[bytes]) -> None:

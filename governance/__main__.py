@@ -1,6 +1,6 @@
 """Starts the `skillward` command."""
 
-from governance.dependencies import exit_on_missing_module
+from governance.installed_packages import exit_on_missing_module
 
 
 def main() -> None:

@@ -34,7 +34,7 @@ _static = ExceptionMiddleware(Router([Mount("/static", _files)], redirect_slashe
 
 async def application(scope: Scope, receive: Receive, send: Send) -> None:
     root = scope["path"][1:].partition("/")[0]
-    if root in rest.ROOTS:
+    if root in rest.PATH_ROOTS:
         return await rest.router(scope, receive, send)
     request = Request(scope, receive)
     try:

@@ -4,7 +4,7 @@ from celery import Celery
 from django.conf import settings
 
 from skills_app.calls.queue.broker import JOBS_QUEUE
-from skills_app.tasks import JOB_SECONDS
+from skills_app.tasks import JOB_INTERVAL_SECONDS
 
 _ON_REDIS = {"socket_timeout": 5, "socket_connect_timeout": 2, "ack_emulation": False, "global_keyprefix": "skillward:"}
 
@@ -21,7 +21,7 @@ app.conf.update(
     worker_disable_rate_limits=True,
     beat_schedule={
         task: {"task": task, "schedule": seconds, "options": {"queue": JOBS_QUEUE, "expires": 60}}
-        for task, seconds in JOB_SECONDS.items()
+        for task, seconds in JOB_INTERVAL_SECONDS.items()
     },
 )
 # Calls are enqueued from threads that have no current Celery app, and those threads use the default app.

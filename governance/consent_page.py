@@ -16,7 +16,7 @@ from governance.admin.base import signed_in
 from governance.admin.forms import NamesField
 from policies.models import Account, Consent
 from skills_app.access.actions.consents import give_consent, revoke_consent
-from skills_app.access.consents import limits_recipients, scopes_on_offer
+from skills_app.access.consents import limits_recipients, requestable_scopes
 from skills_app.calls.runtime import current_snapshot
 from skills_app.errors import SkillwardError
 from skills_app.messages import translated
@@ -59,7 +59,7 @@ class ConsentForm(forms.Form):
 
 def _consent_forms(request: HttpRequest, person: Account) -> list[ConsentForm]:
     """Returns a form for each agent. A link with `?agent=A&scope=S` shows only A's form, with S ticked."""
-    agents, named_agent = scopes_on_offer(current_snapshot(), person), request.GET.get("agent")
+    agents, named_agent = requestable_scopes(current_snapshot(), person), request.GET.get("agent")
     initial = {"scopes": request.GET.getlist("scope")} if named_agent in agents else {}
     return [
         ConsentForm(name, scopes, data=request.POST if request.POST.get("agent") == name else None, initial=initial)
@@ -97,7 +97,7 @@ def consents(request: HttpRequest) -> HttpResponse:
                 return redirect("consents")
             status = 400
         except SkillwardError as error:
-            messages.error(request, translated(error.in_full))
+            messages.error(request, translated(error.full_message))
             status = error.status
     live = Consent.objects.filter(user_id=person.user_id, revoked_at=None, expires_at__gt=timezone.now())
     is_asked = len(agent_forms) == 1 and agent_forms[0].agent == request.GET.get("agent")

@@ -68,7 +68,7 @@ class Expression:
         # The fields that the expression reads with dot notation, such as ("input", "price") for input.price.
         self.paths = list(dict.fromkeys((name, *re.findall(r"\w+", rest)) for name, rest in _PATH.findall(code)))
         self.variables = frozenset(path[0] for path in self.paths)
-        self.rebound = frozenset(_BOUND_NAME.findall(code))
+        self.shadowed_names = frozenset(_BOUND_NAME.findall(code))
 
     @property
     def may_be_condition(self) -> bool:

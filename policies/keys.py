@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 
-SHOWN_CHARACTERS = 10
+KEY_PREFIX_LENGTH = 10
 
 
 def generate_key() -> str:

@@ -41,7 +41,7 @@ _VERDICT_BY_EFFECT = {
 class Limit:
     per: str
     seconds: int
-    most: Decimal
+    max_amount: Decimal
     amount: Expression
 
     def subject(self, agent: str, user_id: str, context_id: str) -> tuple[str, ...]:
@@ -111,10 +111,10 @@ class Decision:
         return self.rule.enforced and self.verdict in (Verdict.DENIED, Verdict.FAILED)
 
     @property
-    def holds_the_call(self) -> bool:
+    def needs_approval(self) -> bool:
         return self.rule.enforced and self.verdict is Verdict.HELD
 
-    def recorded(self, verdict: Verdict | None = None) -> str:
+    def recorded_verdict(self, verdict: Verdict | None = None) -> str:
         return ("" if self.rule.enforced else OBSERVED) + (verdict or self.verdict)
 
 

@@ -74,7 +74,7 @@ class SkillwardError(Exception):
         self.retry_after = retry_after
 
     @property
-    def in_full(self) -> str:
+    def full_message(self) -> str:
         return joined((self.message, self.suggestion))
 
     @classmethod

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from skills_app.alerts.deliveries import deliver_alerts
 from skills_app.alerts.raising import erase_old_alerts, look_for_alerts
-from skills_app.calls.errors import DATABASE_UNAVAILABLE, unexpected
+from skills_app.calls.errors import DATABASE_UNAVAILABLE, log_unexpected
 from skills_app.calls.live import QueuedCall
 from skills_app.calls.queue.broker import EXECUTE_TASK, SWEEP_TASK
 from skills_app.calls.runtime import Runtime, current_runtime
@@ -23,24 +23,24 @@ from skills_app.calls.workers.sweeper import sweep
 from skills_app.calls.workers.tool_lists import LIST_TOOLS_TASK, answer_listing
 from skills_app.imports.actions.drift import check_for_drift
 from skills_app.metrics.chart_totals import erase_old_chart_totals
-from skills_app.metrics.roll_up import roll_up
+from skills_app.metrics.ended_calls import process_ended_calls
 from skills_app.releases.actions.ramps import advance_ramps
 
-ROLL_UP_TASK = "skillward.roll_up"
+COUNT_TASK = "skillward.roll_up"
 PROBE_TASK = "skillward.probe"
 DRIFT_TASK = "skillward.drift"
 ALERT_TASK = "skillward.alert"
 TIDY_TASK = "skillward.tidy"
-JOB_SECONDS = {
+JOB_INTERVAL_SECONDS = {
     SWEEP_TASK: 2,
-    ROLL_UP_TASK: 1,
+    COUNT_TASK: 1,
     PROBE_TASK: 1,
     ALERT_TASK: 2,
     DRIFT_TASK: min(settings.DRIFT_SECONDS, 30),
     TIDY_TASK: 300,
 }
 
-_running = {task: threading.Lock() for task in JOB_SECONDS}
+_running = {task: threading.Lock() for task in JOB_INTERVAL_SECONDS}
 
 
 @cache
@@ -53,7 +53,7 @@ def _done_callback(release: Callable[[], None]) -> Callable[[Future[None]], None
         release()
         error = None if future.cancelled() else future.exception()
         if error and not isinstance(error, DATABASE_UNAVAILABLE):
-            unexpected(error)
+            log_unexpected(error)
 
     return done
 
@@ -92,13 +92,13 @@ def list_stdio_tools(listing_id: str) -> None:
     runtime.submit(answer_listing(runtime, listing_id)).add_done_callback(_done_callback(lambda: None))
 
 
-@shared_task(name=ROLL_UP_TASK)
-def roll_up_and_ramp() -> None:
-    _start_job(ROLL_UP_TASK, _roll_up_and_ramp)
+@shared_task(name=COUNT_TASK)
+def count_calls_and_advance_ramps() -> None:
+    _start_job(COUNT_TASK, _count_calls_and_advance_ramps)
 
 
-async def _roll_up_and_ramp(runtime: Runtime) -> None:
-    if await runtime.database.run(roll_up):
+async def _count_calls_and_advance_ramps(runtime: Runtime) -> None:
+    if await runtime.database.run(process_ended_calls):
         await runtime.database.run(advance_ramps)
 
 

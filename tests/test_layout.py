@@ -25,9 +25,9 @@ def test_no_folder_has_over_25_files():
 
 def test_no_two_classes_share_a_name():
     places = defaultdict(list)
-    for path in files_in(*SOURCE):
+    for path in files_in(*SOURCE, "tests", "benchmarks"):
         for node in ast.parse(path.read_text()).body if path.suffix == ".py" else ():
-            if isinstance(node, ast.ClassDef):
+            if isinstance(node, ast.ClassDef) and not node.name.startswith("Test"):
                 places[node.name.lstrip("_")].append(path)
     # Django finds these two by their names.
     assert {name for name, paths in places.items() if len(paths) > 1} == {"Command", "Migration"}

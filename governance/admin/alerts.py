@@ -12,11 +12,11 @@ from django.utils.translation import gettext_lazy as _
 
 from governance.admin.base import PageAdmin
 from governance.admin.forms import ActionForm, Done, NamesField, Shown
-from governance.templatetags.skillward import badge, delivery_badge, moment
+from governance.templatetags.skillward import badge, delivery_badge, local_time
 from policies.models import Account
 from policies.roles import RolePermission
 from skills_app.alerts.actions import delete_channel, save_channel, test_channel
-from skills_app.alerts.channels import SECONDS_TO_SEND
+from skills_app.alerts.channels import SEND_TIMEOUT_SECONDS
 from skills_app.changes.refusals import invalid
 from skills_app.messages import msg, translated
 from skills_app.models import Alert, AlertKind, Channel, ChannelKind, Delivery, DeliveryState
@@ -73,7 +73,7 @@ class SendTestForm(ActionForm):
 
     def perform(self) -> Done:
         delivery = test_channel(actor=self.actor, channel=self.subject)
-        deadline = time.monotonic() + 2 * SECONDS_TO_SEND
+        deadline = time.monotonic() + 2 * SEND_TIMEOUT_SECONDS
         while delivery.state == DeliveryState.PENDING and time.monotonic() < deadline:
             time.sleep(0.2)
             delivery = Delivery.objects.filter(pk=delivery.pk).first() or delivery
@@ -136,7 +136,7 @@ class AlertAdmin(PageAdmin):
 
     @admin.display(description=_("time"), ordering="id")
     def time(self, alert: Alert) -> str:
-        return moment(alert.at)
+        return local_time(alert.at)
 
     @admin.display(description=_("title"))
     def headline(self, alert: Alert) -> str:

@@ -8,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from governance.admin.base import PageAdmin
 from governance.downloads import records_download
-from governance.templatetags.skillward import moment
+from governance.templatetags.skillward import local_time
 from policies.models import AuditEvent
 from policies.roles import RolePermission
 
@@ -54,4 +54,4 @@ class AuditEventAdmin(ExportingAdmin):
 
     @admin.display(description=_("time"), ordering="id")
     def time(self, event: AuditEvent) -> str:
-        return moment(event.at)
+        return local_time(event.at)

@@ -11,7 +11,7 @@ from django.utils.http import urlencode
 from django.utils.translation import gettext_lazy as _
 
 from skills_app.metrics.chart_totals import ALL_SKILLS
-from skills_app.metrics.trends import RANGES, ChartColumn, Trends, fitting_range
+from skills_app.metrics.trends import RANGES, ChartColumn, Trends, default_range
 from skills_app.models import CallKind
 from skills_app.stats.detailed_totals import DetailedTotals
 
@@ -62,7 +62,7 @@ class Charts:
     ranges = tuple(_RANGE_NAMES.items())
 
     def __init__(self, range_name: str, now: datetime, skill: str = ALL_SKILLS) -> None:
-        self.range, self.skill = range_name if range_name in RANGES else fitting_range(now), skill
+        self.range, self.skill = range_name if range_name in RANGES else default_range(now), skill
         self._trends, self._calls_url = Trends(self.range, now), reverse("admin:skills_app_call_changelist")
         self._heat_map_skills = [skill] if skill else self._trends.worst_and_busiest(_MAX_HEAT_MAP_ROWS)
         self._columns = self._trends.columns_of(*{skill, *self._heat_map_skills})

@@ -10,18 +10,18 @@ from governance.admin.base import signed_in
 from governance.admin.charts import Charts
 from governance.templatetags.skillward import form_url, page_url
 from policies.roles import RolePermission
-from skills_app.calls.history.visibility import held_payloads, unknown_writes
+from skills_app.calls.history.visibility import unknown_writes, with_payloads
 from skills_app.inbox.first_steps import first_steps
 from skills_app.inbox.items import (
     InboxItem,
     calls_to_approve,
     calls_to_settle,
     degraded_versions,
-    restored_lately,
-    rolled_back_lately,
+    inbox_items,
+    recent_restores,
+    recent_rollbacks,
     under_way,
     unrequested_drafts,
-    waiting_for,
 )
 
 _MAX_ROWS = 20
@@ -40,7 +40,7 @@ def inbox_of(request: Any) -> Inbox:
     if not hasattr(request, "inbox"):
         account = signed_in(request)
         counts = (calls(account).count() for calls in (calls_to_approve, calls_to_settle))
-        request.inbox = Inbox(waiting_for(account, timezone.now()), *counts)
+        request.inbox = Inbox(inbox_items(account, timezone.now()), *counts)
     inbox: Inbox = request.inbox
     return inbox
 
@@ -70,13 +70,13 @@ def dashboard(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
     return context | {
         "title": _("Dashboard"),
         "waiting": Shortlist([(item, _url(item)) for item in inbox.items[:rows]], max(len(inbox.items) - rows, 0)),
-        "held": Shortlist(held_payloads(calls_to_approve(account), rows), max(inbox.held - rows, 0)),
+        "held": Shortlist(with_payloads(calls_to_approve(account), rows), max(inbox.held - rows, 0)),
         "unsettled": Shortlist(list(unsettled.items()), max(inbox.unsettled - rows, 0)),
-        "restores": restored_lately(account, now),
+        "restores": recent_restores(account, now),
         "degraded": _shortlist(degraded_versions(), versions),
         "drafts": _shortlist(unrequested_drafts(account), versions),
         "under_way": _shortlist(under_way(), versions),
-        "rolled_back": _shortlist(rolled_back_lately(now), versions),
+        "rolled_back": _shortlist(recent_rollbacks(now), versions),
         "charts": Charts(request.GET.get("range", ""), now),
         "first_steps": first_steps(),
         "may_add_agents": account.may(RolePermission.EDIT_ACCOUNTS),

@@ -91,7 +91,7 @@ class ActionForm(forms.Form):
             self.findings = error.findings
             return self.add_error(None, _("Nothing was changed. Correct these and upload it again."))
         name = str(error.details[0].get("path", "")).rpartition("/")[2] if len(error.details) == 1 else ""
-        return self.add_error(name if name in self.fields else None, translated(error.in_full))
+        return self.add_error(name if name in self.fields else None, translated(error.full_message))
 
 
 class NamesField(forms.CharField):

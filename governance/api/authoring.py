@@ -15,7 +15,7 @@ from skills_app.changes.lookups import find_account, find_version
 from skills_app.changes.refusals import invalid
 from skills_app.manifests.checks.structure import schema_text
 from skills_app.messages import msg
-from skills_app.registry.dependents import fits_of
+from skills_app.registry.dependents import compatibility_with_dependents
 from skills_app.registry.diagnosis import diagnose
 
 
@@ -49,7 +49,7 @@ class DependentsView(ManagementView):
 
     def get(self, request: Request, name: str, version: str) -> Response:
         """See whether the released skills that need this one would go on working with this version."""
-        return self.respond({"results": fits_of(find_version(name, version)), "next": None})
+        return self.respond({"results": compatibility_with_dependents(find_version(name, version)), "next": None})
 
 
 class DiagnosisQuery(serializers.Serializer):

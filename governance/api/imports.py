@@ -18,7 +18,7 @@ from skills_app.changes.lookups import find_holder, find_row
 from skills_app.changes.refusals import invalid
 from skills_app.imports.actions import batches
 from skills_app.imports.actions.importing import MAX_ITEMS, apply_import, check_preview, read_mcp_server, read_openapi
-from skills_app.imports.items import entries_of, setup_needed, variables_of
+from skills_app.imports.items import item_summaries, setup_needed, variables_needed
 from skills_app.messages import msg
 from skills_app.models import PLANNED, Import, ImportKind, ItemState
 from skills_app.rights import require_permission
@@ -85,12 +85,12 @@ class ImportSerializer(ImportSummarySerializer, ImportDetailsSerializer):
 
 
 def _import_response(batch: Import, status: int = 200) -> Response:
-    entries = entries_of(batch)
+    entries = item_summaries(batch)
     states = {"imported": [ItemState.IMPORTED], "unchanged": [ItemState.UNCHANGED], "planned": list(PLANNED)}
     details = {
         **{key: [entry.item for entry in entries if entry.item.state in wanted] for key, wanted in states.items()},
         "skipped": batch.items.filter(state=ItemState.SKIPPED),
-        "variables": variables_of(entries),
+        "variables": variables_needed(entries),
         "setup": list(dict.fromkeys(setup_needed(entries))),
         "page": reverse("admin:skills_app_import_change", args=[batch.pk]),
     }

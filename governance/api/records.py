@@ -101,7 +101,7 @@ class CallFilter(django_filters.FilterSet):
     until = _TimeFilter("created_at", "lt", method=_filter_by(filters.until))
 
     def _rule(self, calls: QuerySet[Call], name: str, rule: str) -> QuerySet[Call]:
-        return filters.judged_by(calls, rule)
+        return filters.with_rule_decision(calls, rule)
 
     def _unsettled(self, calls: QuerySet[Call], name: str, wanted: bool) -> QuerySet[Call]:
         return calls.filter(UNSETTLED if wanted else ~UNSETTLED)

@@ -8,7 +8,7 @@ from governance.api.base import BodySerializer, ManagementView, validated_data
 from governance.api.skills import ReviewSerializer, VersionSerializer
 from skills_app.changes.lookups import find_version
 from skills_app.models import ReviewDecision, ReviewRole
-from skills_app.registry.impact import Impact, impact_of, live_version
+from skills_app.registry.impact import Impact, baseline_version, impact_of
 from skills_app.releases.actions.reviews import request_review, review_version
 from skills_app.releases.actions.upstream_checks import run_checks
 from skills_app.releases.review_state import reviews_of
@@ -71,7 +71,7 @@ class DiffView(ManagementView):
         """Compare a version with another, and see whom the changes touch."""
         against = validated_data(DiffQuery, request.query_params).get("against")
         found = find_version(name, version)
-        other = find_version(name, against) if against else live_version(found)
+        other = find_version(name, against) if against else baseline_version(found)
         return self.respond(impact_of(found, other, timezone.now()))
 
 

@@ -18,7 +18,7 @@ from skills_app.manifests.loading import SCHEMA_KEYS
 from skills_app.messages import msg, shorten
 from skills_app.models import Review, Skill, Version
 from skills_app.registry.actions.registration import delete_version, register_version
-from skills_app.registry.dependencies import stranded_without
+from skills_app.registry.dependencies import dependents_broken_without
 from skills_app.registry.readiness import findings_of
 from skills_app.releases.actions.statuses import set_enabled
 from skills_app.releases.next_command import next_command
@@ -86,7 +86,7 @@ class VersionSerializer(VersionSummarySerializer):
         return ReviewSerializer(reviews_of(version).all, many=True).data
 
     def get_needed_by(self, version: Version) -> list[str]:
-        return [str(other) for other in stranded_without(version.skill, version)]
+        return [str(other) for other in dependents_broken_without(version.skill, version)]
 
     def get_next_step(self, version: Version) -> str:
         return next_command(version)
@@ -112,7 +112,7 @@ class SkillDetailSerializer(SkillSerializer):
         fields = [*SkillSerializer.Meta.fields, "needed_by"]
 
     def get_needed_by(self, skill: Skill) -> list[str]:
-        return [str(other) for other in stranded_without(skill)]
+        return [str(other) for other in dependents_broken_without(skill)]
 
 
 class UploadSerializer(serializers.Serializer):

@@ -13,9 +13,9 @@ from governance.cli import (
     imports,
     mock,
     registering,
-    remote,
     rules,
     servers,
+    skills,
     testing,
 )
 from governance.cli.output import printable
@@ -26,7 +26,7 @@ _COMMANDS = [
     *(servers.up, servers.migrate, servers.serve, servers.worker, servers.scheduler),
     *(host.account, host.allow, backups.backup, backups.restore, audit.audit, audit.rotate_key),
     *(authoring.new, authoring.validate, authoring.schema, mock.mock, registering.register, registering.download),
-    *(testing.test, doctor.doctor, remote.call, remote.grant, remote.release, imports.import_, rules.policies),
+    *(testing.test, doctor.doctor, skills.call, skills.grant, skills.release, imports.import_, rules.policies),
 ]
 
 

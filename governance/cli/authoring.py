@@ -33,7 +33,9 @@ def show_errors(loaded: "list[LocalManifest]") -> bool:
     from skills_app.toolchain.file_sets import FileSet
 
     files = FileSet(loaded)
-    errors = [each for local in loaded for each in (files.clashes(local) if local.manifest else local.findings)]
+    errors = [
+        each for local in loaded for each in (files.duplicate_findings(local) if local.manifest else local.findings)
+    ]
     for error in errors:
         show_finding(error.as_dict())
     return bool(errors)

@@ -11,7 +11,7 @@ from governance.cli.connection import body_or_exit, server_url, with_client
 from governance.cli.output import show, tell
 from skills_app.client import Client
 from skills_app.client.http import route
-from skills_app.manifests.spellings import Problem, misspelt_name, misspelt_version, not_registered
+from skills_app.manifests.lookup_problems import LookupProblem, misspelt_name, misspelt_version, not_registered
 from skills_app.messages import nearest
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def doctor(path: Path, url: str, agent: str | None, user: str) -> None:
     _diagnose(manifest=manifest, number=number, agent=agent, user=user, is_misspelt=bool(problems))
 
 
-def _route_problems(parts: re.Match[str]) -> list[Problem]:
+def _route_problems(parts: re.Match[str]) -> list[LookupProblem]:
     rest, fix = parts["rest"] or "", "Call /skills/NAME or /skills/NAME/VERSION."
     mistakes = {
         "/api/v1 is the management API, where nothing is called.": parts["api"],
@@ -63,7 +63,7 @@ def _route_problems(parts: re.Match[str]) -> list[Problem]:
         "The URL ends with a slash.": rest.endswith("/"),
         "NAME@VERSION is for the command line, and not for a URL.": "@" in unquote(rest),
     }
-    return [Problem("route", cause, fix) for cause, applies in mistakes.items() if applies]
+    return [LookupProblem("route", cause, fix) for cause, applies in mistakes.items() if applies]
 
 
 def _intended_manifest(manifests: "list[Manifest]", name: str, number: str) -> "Manifest":
@@ -77,7 +77,7 @@ def _intended_manifest(manifests: "list[Manifest]", name: str, number: str) -> "
     return versions.get(misspelt_version(number, list(versions))[1] or "") or list(versions.values())[-1]
 
 
-def _show_problems(problems: list[Problem]) -> None:
+def _show_problems(problems: list[LookupProblem]) -> None:
     for problem in problems:
         show(f"{problem.code}: {problem.message}\n    Fix: {problem.fix}")
 
@@ -90,7 +90,7 @@ def _diagnose(
     response = client.send("GET", f"/api/v1{route('skills', manifest.name, 'diagnosis')}?{query}")
     is_agent_key = response.status == 403 and not agent
     found = _diagnose_as_agent(client, manifest.name, number, user) if is_agent_key else body_or_exit(response)
-    problems = [Problem(**problem) for problem in found["problems"]]
+    problems = [LookupProblem(**problem) for problem in found["problems"]]
     # The server would suggest a similar name, but the manifest's name is right, so report "not registered".
     _show_problems([not_registered(manifest.name)] if problems and problems[0].code == "name" else problems)
     if found["reaches"]:

@@ -62,7 +62,7 @@ class _Watcher:
         self._sent_digests: dict[str, str] = {}
 
     def run(self) -> None:
-        from skills_app.toolchain.files import stamps_of
+        from skills_app.toolchain.files import file_stamps
 
         if missing := [path for path in self._paths if not path.exists()]:
             raise click.ClickException(f"{missing[0]} is not there.")
@@ -70,7 +70,7 @@ class _Watcher:
         handled, last, is_unavailable = None, None, False
         while True:
             # Wait until two polls see the same files, so that a file is not read while it is being saved.
-            if (stamps := stamps_of([*self._paths, *self._schemas])) == last and stamps != handled:
+            if (stamps := file_stamps([*self._paths, *self._schemas])) == last and stamps != handled:
                 try:
                     handled, is_unavailable = stamps if self._send_changes() else None, False
                 except UnreachableError as error:
@@ -92,7 +92,7 @@ class _Watcher:
         statuses = [200]
         for local in files.dependencies_first():
             if (manifest := local.manifest) and self._sent_digests.get(str(manifest)) != manifest.digest:
-                statuses.append(409 if files.clashes(local) else _register(self._client, local))
+                statuses.append(409 if files.duplicate_findings(local) else _register(self._client, local))
                 if statuses[-1] < 300:
                     self._sent_digests[str(manifest)] = manifest.digest
         if 401 in statuses:

@@ -9,8 +9,8 @@ import click
 from governance import environment
 from governance.cli.backups import report_restore
 from governance.cli.output import show
-from governance.dependencies import check_dependencies
 from governance.home import StartupError
+from governance.installed_packages import check_dependencies
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp

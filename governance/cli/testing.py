@@ -7,7 +7,7 @@ import click
 from governance import environment
 from governance.cli.connection import body_or_exit, name_and_version, with_client
 from governance.cli.output import save, show, tell
-from governance.cli.remote import end_user_options
+from governance.cli.skills import end_user_options
 from skills_app.client import Client
 
 _VERDICT_LABELS = {"passed": "ok  ", "failed": "FAIL", "skipped": "skip"}
@@ -27,7 +27,7 @@ def test(
     from skills_app.manifests.manifest import Manifest
     from skills_app.toolchain.cases import cases_for
     from skills_app.toolchain.junit import as_junit
-    from skills_app.toolchain.trials import Trial, results_for_dependents
+    from skills_app.toolchain.trials import CaseRunner, results_for_dependents
 
     name, number = name_and_version(skill)
     version = body_or_exit(client.manage("GET", "skills", name, "versions", number))
@@ -37,7 +37,7 @@ def test(
         tell(f"{skill} writes, so these are dry runs and no output is checked. --run-writes would really run them.")
     headers = {"X-User-ID": user, "X-User-Consent-Token": consent_token}
     # A skill with no side effects always gives the same output, so its examples are compared exactly.
-    trial = Trial(client, manifest, headers, dry_run, exact or version["side_effects"] == ["none"])
+    trial = CaseRunner(client, manifest, headers, dry_run, exact or version["side_effects"] == ["none"])
     results = []
     for result in chain(trial.run(cases_for(manifest, environment.limits().input_bytes)), results_for_dependents(fits)):
         results.append(result)

@@ -7,7 +7,7 @@ import click
 from django.core.management import BaseCommand, CommandError
 
 from governance.startup import open_database
-from skills_app.access.actions.accounts import strong_password
+from skills_app.access.actions.accounts import checked_password
 from skills_app.errors import SkillwardError
 
 
@@ -36,4 +36,4 @@ def ask(label: str, check: Callable[[str], str], **options: Any) -> str:
 
 
 def ask_for_password() -> str:
-    return ask("Password", strong_password, hide_input=True, confirmation_prompt="Password (again)")
+    return ask("Password", checked_password, hide_input=True, confirmation_prompt="Password (again)")

@@ -74,7 +74,7 @@ async def workers(process: Process) -> AsyncIterator[None]:
         _stop_consumers()
         await dispatcher().drain(lambda: asyncio.to_thread(threads[0].join, _LAST_READ_SECONDS))
 
-    current_runtime().when_draining.append(drain)
+    current_runtime().drain_steps.append(drain)
     dispatcher()
     threads: list[threading.Thread] = []
     for queue in (CALLS_QUEUE, JOBS_QUEUE):

@@ -44,7 +44,9 @@ class Process:
     async def wait(self) -> None:
         """Waits for `stop`. Meanwhile touches the heartbeat file, if one is set, while the health checks pass."""
         while not self._stop.is_set():
-            if settings.HEARTBEAT_PATH and (self.runtime is None or all((await self.runtime.checks()).values())):
+            if settings.HEARTBEAT_PATH and (
+                self.runtime is None or all((await self.runtime.readiness_checks()).values())
+            ):
                 try:
                     await asyncio.to_thread(Path(settings.HEARTBEAT_PATH).touch)
                 except OSError as error:

@@ -18,7 +18,7 @@ from django.views.decorators.http import require_GET
 from governance.addresses import public_url
 from governance.environment import IdentityProvider
 from governance.sign_in.first_admin import BACKEND
-from skills_app.access.actions.single_sign_on import account_for
+from skills_app.access.actions.single_sign_on import get_or_create_sso_account
 from skills_app.errors import SkillwardError
 from skills_app.messages import msg, shorten
 
@@ -99,14 +99,14 @@ def finish(request: HttpRequest) -> HttpResponse:
     if provider.user_claim == "email" and claims.get("email_verified") in (False, "false"):
         return _refuse(request, msg("The identity provider has not verified your email address."), 403)
     try:
-        account = account_for(
+        account = get_or_create_sso_account(
             subject=str(claims["sub"]),
             name=str(claims.get("preferred_username") or claims.get("email") or claims["sub"]),
             user_id=str(user_id),
             groups=groups if isinstance(groups, list) else [groups],
         )
     except SkillwardError as error:
-        return _refuse(request, error.in_full, 403)
+        return _refuse(request, error.full_message, 403)
     wanted = request.session.pop(_NEXT, "")
     login(request, account, BACKEND)
     if not account.is_staff and not wanted.startswith(reverse("consents")):

@@ -16,7 +16,7 @@ from django.utils.translation import ngettext_lazy
 
 from governance.admin.base import signed_in
 from policies.models import Account
-from skills_app.access.actions.accounts import change_own_password, name_in_attempts
+from skills_app.access.actions.accounts import change_own_password, hash_sign_in_name
 
 # Never read. It puts this message in our translations, because Django's Chinese translations lack it.
 _TOO_SHORT = ngettext_lazy(
@@ -69,7 +69,7 @@ class ChangePasswordView(PasswordChangeView):
 
 
 def attempted_username(request: HttpRequest, credentials: dict[str, Any] | None) -> str:
-    return name_in_attempts((credentials or {}).get("username") or "")
+    return hash_sign_in_name((credentials or {}).get("username") or "")
 
 
 def client_address(request: HttpRequest) -> str:

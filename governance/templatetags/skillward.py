@@ -14,19 +14,19 @@ from django.utils.translation import gettext as _
 
 from policies.models import Account, ApiKey, Consent
 from policies.rules import OBSERVED, Verdict
-from skills_app.formats.durations import spoken_duration
+from skills_app.formats.durations import duration_in_words
 from skills_app.formats.exact_numbers import dumps
 from skills_app.messages import phrase
 from skills_app.models import Call, DeliveryState, Skill, Status, Version
 from skills_app.rights import Grant
 from skills_app.rules.simulation import NOT_COVERED, NOT_MET
-from skills_app.schemas.fields import fields_of, leaves_of
+from skills_app.schemas.fields import fields_of, labelled_values
 from skills_app.stats.comparison import Estimate, Measure
 
 register = template.Library()
 register.filter("fields", fields_of)
-register.filter("duration", spoken_duration)
-register.filter("leaves", leaves_of)
+register.filter("duration", duration_in_words)
+register.filter("labelled_values", labelled_values)
 
 _STATUS_TONES = {Status.DEV: "plain", Status.STAGING: "info", Status.ACTIVE: "good", Status.DEPRECATED: "warn"}
 # Nothing reads this. It puts the values that `word` translates, and some of Unfold's text, in the translation catalog.
@@ -78,7 +78,7 @@ def pairs(mapping: dict[str, Any]) -> list[tuple[str, Any]]:
 
 
 @register.filter
-def visible(text: str) -> str:
+def escape_invisible(text: str) -> str:
     """Escapes invisible and text-reversing characters, so that a reviewer sees exactly what they approve."""
     return "".join(char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in text)
 
@@ -128,7 +128,7 @@ def role_names(account: Account) -> str:
 
 
 @register.filter
-def toned(value: str) -> str:
+def value_badge(value: str) -> str:
     """Returns a badge with the translated value, coloured by its meaning: "error" is red and "passed" is green."""
     return badge(word(value), _TONES.get(value, "plain"))
 
@@ -150,7 +150,7 @@ def status_badge(version: Version) -> str:
 
 
 @register.filter
-def verdict_badge(call: Call) -> str:
+def result_badge(call: Call) -> str:
     if call.status_code is None:
         return badge(call.get_state_display(), "info")
     if call.degraded and not call.error_code:
@@ -184,7 +184,7 @@ def validity_badge(row: ApiKey | Consent) -> str:
 
 
 @register.filter
-def moment(at: datetime | None) -> str:
+def local_time(at: datetime | None) -> str:
     return timezone.localtime(at).strftime("%Y-%m-%d %H:%M:%S %Z") if at else "–"
 
 
@@ -196,7 +196,7 @@ def milliseconds(count: float | None) -> str:
 
 
 @register.filter
-def share_of_space(percentage: float) -> str:
+def css_percent(percentage: float) -> str:
     """Formats a number from 0 to 100 as a CSS percentage."""
     return f"{percentage:.2f}%"
 

@@ -40,7 +40,7 @@ def may_revoke(account: Account, consent: Consent) -> bool:
     return account.may(RolePermission.REVOKE_CONSENTS) or (account.is_end_user and account.user_id == consent.user_id)
 
 
-def scopes_on_offer(snapshot: Snapshot, person: Account) -> dict[str, dict[str, list[str]]]:
+def requestable_scopes(snapshot: Snapshot, person: Account) -> dict[str, dict[str, list[str]]]:
     """Returns {agent: {scope: titles of the skills that need it}} for each agent that could act for this person."""
     titles: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     agents = [

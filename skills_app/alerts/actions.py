@@ -13,7 +13,7 @@ from yarl import URL
 from policies.models import Actor
 from policies.roles import RolePermission
 from skills_app.alerts.channels import MAIL_PORTS, SECRET_PREFIX
-from skills_app.alerts.raising import HOME
+from skills_app.alerts.raising import ADMIN_PATH
 from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import change
 from skills_app.infra.encryption import encrypt
@@ -93,5 +93,5 @@ def test_channel(*, actor: Actor, channel: Channel) -> Delivery:
     title = msg("{name} is testing the channel {channel}", name=actor.name, channel=channel.name)
     with change(actor) as current:
         current.record("channel.tested", channel)
-        alert = Alert.objects.create(kind=AlertKind.TEST.value, title=title, path=HOME)
+        alert = Alert.objects.create(kind=AlertKind.TEST.value, title=title, path=ADMIN_PATH)
         return Delivery.objects.create(alert=alert, channel=channel)

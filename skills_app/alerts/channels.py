@@ -26,7 +26,7 @@ from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, Ou
 from skills_app.messages import msg, shorten
 from skills_app.models import Channel, ChannelKind
 
-SECONDS_TO_SEND = 10
+SEND_TIMEOUT_SECONDS = 10
 SECRET_PREFIX = "whsec_"
 MAIL_PORTS = {"smtp": 25, "smtp+tls": 587, "smtps": 465}
 # WeCom accepts at most 2,048 bytes, and a Chinese character takes three.
@@ -97,9 +97,13 @@ def _signature_headers(notice_id: str, body: bytes, secret: str) -> dict[str, st
 
 
 async def _post(outbound: Outbound, url: str, headers: dict[str, str], body: bytes) -> bytes:
-    limits: dict[str, Any] = {"connect_seconds": SECONDS_TO_SEND, "max_bytes": _MAX_REPLY_LENGTH, "ca_certificates": ""}
+    limits: dict[str, Any] = {
+        "connect_seconds": SEND_TIMEOUT_SECONDS,
+        "max_bytes": _MAX_REPLY_LENGTH,
+        "ca_certificates": "",
+    }
     try:
-        async with asyncio.timeout(SECONDS_TO_SEND):
+        async with asyncio.timeout(SEND_TIMEOUT_SECONDS):
             reply = await outbound.request("POST", str(URL(url)), headers=headers, body=body, **limits)
     except NotConnectedError as error:
         raise NotSentError(msg("It cannot be reached: {why}.", why=error.args[0])) from None
@@ -130,7 +134,7 @@ def _send_email(channel: Channel, notice: Notice) -> None:
         unquote(server.password or ""),
         use_tls=server.scheme == "smtp+tls",
         use_ssl=server.scheme == "smtps",
-        timeout=SECONDS_TO_SEND,
+        timeout=SEND_TIMEOUT_SECONDS,
     )
     subject, headers = f"[Skillward] {' '.join(notice.title.split())}", {"Message-ID": f"<{notice.id}@skillward>"}
     body = "\n\n".join(filter(None, (notice.title, notice.detail, notice.url)))

@@ -11,8 +11,8 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
-from skills_app.alerts.channels import SECONDS_TO_SEND, Notice, NotSentError, send
-from skills_app.alerts.raising import HOME
+from skills_app.alerts.channels import SEND_TIMEOUT_SECONDS, Notice, NotSentError, send
+from skills_app.alerts.raising import ADMIN_PATH
 from skills_app.infra.database import Database
 from skills_app.infra.outbound import Outbound
 from skills_app.messages import msg, translated
@@ -21,7 +21,7 @@ from skills_app.models import AlertKind, ChannelKind, Delivery, DeliveryState
 logger = logging.getLogger(__name__)
 
 _SECONDS_UNTIL_RETRY = (2, 10, 60, 300, 1800, 7200)
-_CLAIM_DURATION = timedelta(seconds=6 * SECONDS_TO_SEND)
+_CLAIM_DURATION = timedelta(seconds=6 * SEND_TIMEOUT_SECONDS)
 _MAX_DELIVERIES_AT_ONCE = 500
 # More alerts of one kind than this are sent as one digest, since an import may ask for hundreds of reviews at once.
 _MAX_SENT_SINGLY, _MAX_DIGEST_TITLES = 3, 10
@@ -80,7 +80,7 @@ def _notice(group: list[Delivery]) -> Notice:
     channel, alert = group[0].channel, group[0].alert
     title, detail, path = alert.title, translated(alert.detail, channel.language), alert.path
     if len(group) > 1:
-        title, path = msg("{first}, and {more} more", first=alert.title, more=len(group) - 1), HOME
+        title, path = msg("{first}, and {more} more", first=alert.title, more=len(group) - 1), ADMIN_PATH
         detail = "\n".join(translated(each.alert.title, channel.language) for each in group[1:_MAX_DIGEST_TITLES])
     url = (settings.PUBLIC_URL or channel.admin_url) + path
     title = translated(title, channel.language)

@@ -12,7 +12,7 @@ from skills_app.metrics.chart_totals import ALL_SKILLS, MINUTE
 from skills_app.models import Alert, AlertKind, Call, Channel, ChartTotals, Delivery, Version
 from skills_app.models.calls import AWAITING, UNSETTLED, has_steps
 
-HOME = "/admin/"
+ADMIN_PATH = "/admin/"
 _RETENTION = timedelta(days=90)
 _WINDOW = 5 * MINUTE
 # Validation failures have jumped when a window has at least 4 times as many as the window before, and at least 10.
@@ -30,8 +30,8 @@ def raise_alert(kind: AlertKind, title: str, detail: str, path: str, skill: str 
             Delivery.objects.bulk_create(Delivery(alert=alert, channel=channel) for channel in channels)
 
 
-def alert_about(version: Version, kind: AlertKind, title: str, detail: str = "") -> None:
-    path = f"{HOME}skills_app/version/{version.pk}/change/"
+def raise_version_alert(version: Version, kind: AlertKind, title: str, detail: str = "") -> None:
+    path = f"{ADMIN_PATH}skills_app/version/{version.pk}/change/"
     raise_alert(kind, title, joined((version.title, detail), "\n"), path, version.skill.name)
 
 
@@ -58,7 +58,7 @@ def _alert_on_invalid_input(now: datetime) -> None:
                 AlertKind.INVALID_INPUT,
                 msg("Validation failures of {name} have jumped", name=name),
                 msg("{count} in 5 minutes, against {before} in the 5 before.", count=count, before=before[name]),
-                f"{HOME}skills_app/call/?{urlencode({'skill_name': name, 'error_type': 'VALIDATION_FAILED'})}",
+                f"{ADMIN_PATH}skills_app/call/?{urlencode({'skill_name': name, 'error_type': 'VALIDATION_FAILED'})}",
                 name,
                 f"invalid {name} {moment // _WINDOW}",
             )
@@ -79,9 +79,9 @@ def _alert_on_waiting_calls(now: datetime) -> None:
 
 def _raise_call_alert(name: str, found: list[tuple[UUID, bool]]) -> None:
     first, is_held = found[0]
-    path = f"{HOME}skills_app/call/{first}/change/"
+    path = f"{ADMIN_PATH}skills_app/call/{first}/change/"
     if len(found) > 1:
-        title, path = msg("{count} calls to {name} wait for a person", count=len(found), name=name), HOME
+        title, path = msg("{count} calls to {name} wait for a person", count=len(found), name=name), ADMIN_PATH
     elif is_held:
         title = msg("A call to {name} waits for approval", name=name)
     else:

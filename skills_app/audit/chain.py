@@ -54,7 +54,7 @@ def lock_head() -> ChainHead | None:
     return head if Installation.objects.get().key_fingerprint == key_fingerprint() else None
 
 
-def to_continue_from(head: ChainHead) -> ChainHead:
+def head_to_append_to(head: ChainHead) -> ChainHead:
     """Returns the head to append to. An altered head gets a hash that no link has, so that the break stays visible."""
     if head.signature == head_signature(head):
         return ChainHead(1, head.position, head.hash)
@@ -66,7 +66,7 @@ class ChainExtension:
 
     def __init__(self) -> None:
         self._initial_head = ChainHead.objects.first() or ChainHead()
-        self._head = to_continue_from(self._initial_head)
+        self._head = head_to_append_to(self._initial_head)
         self._links: list[Row] = []
         self._sequences: dict[type[Model], list[Row]] = {}
 

@@ -10,7 +10,7 @@ from skills_app.calls.runtime import Runtime
 from skills_app.calls.storage.records import StoredCall, end_unclaimed, next_lease
 from skills_app.calls.storage.step_records import wake_workflows
 from skills_app.errors import Code, SkillwardError
-from skills_app.formats.durations import spoken_duration
+from skills_app.formats.durations import duration_in_words
 from skills_app.messages import joined, msg
 from skills_app.models import Call, CallState
 from skills_app.models.calls import AWAITING, has_steps, steps_of
@@ -45,7 +45,7 @@ def decide(call: LiveCall, decider: str, *, approve: bool, comment: str) -> Stor
     return StoredCall(call, None)
 
 
-async def pass_on(runtime: Runtime, stored: StoredCall) -> None:
+async def announce_decision(runtime: Runtime, stored: StoredCall) -> None:
     """Wakes the worker or the caller once a decision is committed. Otherwise they would find it later, by polling."""
     if stored.outcome is not None:
         runtime.waiters.ended(stored)
@@ -56,5 +56,5 @@ async def pass_on(runtime: Runtime, stored: StoredCall) -> None:
 
 
 def approval_expired() -> SkillwardError:
-    cause = msg("Nobody approved this call within {time}.", time=spoken_duration(settings.APPROVAL_SECONDS))
+    cause = msg("Nobody approved this call within {time}.", time=duration_in_words(settings.APPROVAL_SECONDS))
     return SkillwardError(Code.APPROVAL_DENIED, cause, msg("Tell the user. Send it again only if they still want it."))

@@ -9,14 +9,14 @@ from django.db.models import QuerySet
 
 from policies.models import BREAKER, Actor
 from policies.roles import RolePermission
-from skills_app.alerts.raising import alert_about
+from skills_app.alerts.raising import raise_version_alert
 from skills_app.calls.errors import DATABASE_UNAVAILABLE
 from skills_app.calls.live import now
 from skills_app.calls.snapshot.entries import VersionEntry
 from skills_app.changes.lookups import find_version
 from skills_app.changes.transaction import Change, change
 from skills_app.errors import Code, SkillwardError
-from skills_app.formats.durations import spoken_duration
+from skills_app.formats.durations import duration_in_words
 from skills_app.infra.batching import Batcher
 from skills_app.infra.database import Database
 from skills_app.infra.store.base import Store
@@ -71,7 +71,7 @@ class Breakers:
         if in_a_row >= policy.consecutive:
             return msg("Failures in a row reached {count}. The last was {code}.", count=in_a_row, code=code)
         if in_window >= max(policy.failures, policy.min_failure_share * (in_window + successes)):
-            facts = {"count": in_window, "span": spoken_duration(policy.window), "code": code}
+            facts = {"count": in_window, "span": duration_in_words(policy.window), "code": code}
             return msg("Failures within {span} reached {count}. The last was {code}.", **facts)
         return None
 
@@ -95,7 +95,7 @@ def set_breaker(current: Change, version: Version, is_open: bool, reason: str, *
     current.record(action, version, before, {"state": "open" if is_open else "closed"}, reason)
     if version.status != Status.DEV and is_open != (before["state"] == "open"):
         title = phrase("The breaker of {version} is open") if is_open else phrase("The breaker of {version} is closed")
-        alert_about(version, AlertKind.BREAKER, msg(title, version=version), reason)
+        raise_version_alert(version, AlertKind.BREAKER, msg(title, version=version), reason)
     current.touch_skill(version.skill)
 
 

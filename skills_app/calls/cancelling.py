@@ -32,7 +32,7 @@ def input_erased() -> SkillwardError:
     return SkillwardError(Code.CANCELLED, cause, msg("Do not call again for this user."))
 
 
-def too_late(call: LiveCall) -> SkillwardError:
+def cannot_cancel(call: LiveCall) -> SkillwardError:
     suggestion = msg("Collect its outcome with GET /calls/{id}?wait=30.", id=call.id)
     if call.ended_at:
         return SkillwardError(Code.STALE, msg("The call has ended, so it cannot be cancelled."), suggestion)

@@ -54,7 +54,7 @@ def outcome_unknown(cause: str) -> SkillwardError:
     return SkillwardError(Code.OUTCOME_UNKNOWN, message, suggestion)
 
 
-def unexpected(error: BaseException) -> SkillwardError:
+def log_unexpected(error: BaseException) -> SkillwardError:
     # The exception's own text is left out of the log, since it may quote a payload.
     frames = "".join(traceback.format_tb(error.__traceback__))
     logger.error("Unexpected %s\n%s", type(error).__name__, frames)
@@ -69,4 +69,4 @@ def as_refusal(error: Exception) -> SkillwardError:
         return error
     if isinstance(error, DATABASE_UNAVAILABLE):
         return unavailable(msg("The database cannot be reached."))
-    return unexpected(error)
+    return log_unexpected(error)

@@ -104,8 +104,8 @@ class LiveCall:
     def columns(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names or COLUMNS}
 
-    def stage(self, step: str) -> "_Stage":
-        return _Stage(self, step)
+    def stage(self, step: str) -> "_StageTimer":
+        return _StageTimer(self, step)
 
     def note(self, step: str, status: str, seconds: float = 0) -> None:
         """Adds a stage to the audit trail. The stage took `seconds` and has just ended."""
@@ -168,7 +168,7 @@ class LiveCall:
         return self.reply(error.as_body())
 
 
-class _Stage:
+class _StageTimer:
     """Times a stage for the audit trail. It is a class, as `@contextmanager` would slow down every stage."""
 
     __slots__ = ("_call", "_started", "_step")

@@ -14,7 +14,7 @@ from policies.models import UserSource
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.snapshot.cache import read_consents
 from skills_app.calls.snapshot.entries import Snapshot
-from skills_app.infra.encryption import first_key, sign
+from skills_app.infra.encryption import original_secret_key, sign
 from skills_app.infra.ids import first_id_at
 from skills_app.manifests.manifest import Execution
 from skills_app.manifests.placement import bound_values
@@ -27,7 +27,7 @@ _DEFAULT_HISTORY = timedelta(hours=24)
 
 def default_context(agent_id: int | None, user_id: str) -> str:
     """Returns a context id for a client that sends none. It is hashed, since upstreams and logs see it."""
-    return "mcp:" + sign("context", agent_id, user_id, key=first_key())[:32]
+    return "mcp:" + sign("context", agent_id, user_id, key=original_secret_key())[:32]
 
 
 def has_default_context(call: LiveCall | Call) -> bool:

@@ -7,20 +7,25 @@ from typing import Any
 
 from policies.rules import CompiledRule, Decision, Verdict
 from skills_app.errors import Code, SkillwardError
-from skills_app.formats.durations import rough_duration, spoken_duration
+from skills_app.formats.durations import duration_in_words, rough_duration
 from skills_app.messages import msg
 
 _PER = {"user": msg("for each user"), "agent": msg("for each agent"), "context": msg("in each context")}
 
 
-def plain(amount: Decimal) -> str:
+def format_amount(amount: Decimal) -> str:
     return f"{amount.normalize():f}"
 
 
-def limit_in_words(rule: CompiledRule) -> str:
+def describe_limit(rule: CompiledRule) -> str:
     limit = rule.limit
     per = _PER.get(limit.per, msg("in all"))
-    return msg("{most} in {window} {per}", most=plain(limit.most), window=spoken_duration(limit.seconds), per=per)
+    return msg(
+        "{most} in {window} {per}",
+        most=format_amount(limit.max_amount),
+        window=duration_in_words(limit.seconds),
+        per=per,
+    )
 
 
 def _refusal(code: Code, rule: CompiledRule, cause: str, suggestion: str, **options: Any) -> SkillwardError:
@@ -50,14 +55,14 @@ def denied(decisions: Sequence[Decision]) -> SkillwardError:
 
 
 def throttled(wait: float, rule: CompiledRule) -> SkillwardError:
-    cause = msg("Calls are limited to {limit}.", limit=limit_in_words(rule))
+    cause = msg("Calls are limited to {limit}.", limit=describe_limit(rule))
     suggestion = msg("Try again in {wait}.", wait=rough_duration(wait))
     return _refusal(Code.THROTTLED, rule, cause, suggestion, retryable=True, retry_after=math.ceil(wait))
 
 
 def over_budget(wait: float, rule: CompiledRule, amount: Decimal, spent: Decimal) -> SkillwardError:
-    left, fits_later = max(rule.limit.most - spent, Decimal(0)), amount <= rule.limit.most
-    cause = msg("The budget is {limit}, and {left} is left.", limit=limit_in_words(rule), left=plain(left))
+    left, fits_later = max(rule.limit.max_amount - spent, Decimal(0)), amount <= rule.limit.max_amount
+    cause = msg("The budget is {limit}, and {left} is left.", limit=describe_limit(rule), left=format_amount(left))
     if fits_later:
         suggestion = msg("Spend less, or try again in {wait}.", wait=rough_duration(wait))
     else:

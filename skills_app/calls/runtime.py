@@ -29,7 +29,7 @@ from skills_app.infra.sessions import MemorySessions
 from skills_app.infra.store import shared_store
 from skills_app.infra.store.base import Store
 from skills_app.runners.base import Connections
-from skills_app.runners.mcp.over_stdio import ask_here
+from skills_app.runners.mcp.over_stdio import ask_local_process
 from skills_app.runners.token_cache import TokenCache
 
 T = TypeVar("T")
@@ -56,9 +56,9 @@ class Runtime:
         self.backlog = Backlog(self.database, settings.MAX_BACKLOG)
         self.waiting = Capacity(settings.MAX_WAITING)
         # Limits the long polls of the list of skills. It is shared between agents, not between skills.
-        self.watching = Capacity(settings.MAX_WAITING)
+        self.watch_capacity = Capacity(settings.MAX_WAITING)
         # What a worker does when it drains. If this is empty, the process waits for its callers' answers instead.
-        self.when_draining: list[Callable[[], Awaitable[None]]] = []
+        self.drain_steps: list[Callable[[], Awaitable[None]]] = []
         self.connections = _connections(self.store)
 
     @classmethod
@@ -81,7 +81,7 @@ class Runtime:
             return outcome
         return await translate(self.database, self.catalog.latest, user_id, outcome)
 
-    async def checks(self) -> dict[str, bool]:
+    async def readiness_checks(self) -> dict[str, bool]:
         """Runs the readiness checks. This process can serve calls if all of them are True."""
         store, database = await asyncio.gather(self.store.change_token(), self._can_write())
         return {"running": not self.stopping, "store": store is not None, "database": database}
@@ -102,7 +102,7 @@ class Runtime:
         self.catalog.wake_watchers()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(settings.DRAIN_SECONDS):
-                for step in self.when_draining or [self.waiters.until_answered]:
+                for step in self.drain_steps or [self.waiters.until_answered]:
                     await step()
                 await self.leases.until_idle()
         await self.leases.give_up()
@@ -118,7 +118,7 @@ class Runtime:
             await self.connections.relay.close()
         for part in (self.queue, self.waiters, self.breakers, self.journal, self.catalog):
             await part.close()
-        for pool in (self.connections.children, self.connections.interpreters, self.connections.outbound):
+        for pool in (self.connections.stdio_processes, self.connections.interpreters, self.connections.outbound):
             await pool.close()
         await self.store.close()
         self.database.close()
@@ -135,7 +135,7 @@ def _connections(store: Store) -> Connections:
         from skills_app.infra.store.redis import RedisStore
 
         connections.sessions = sessions = RedisSessions(cast(RedisStore, store))
-        connections.relay = Relay(sessions, partial(ask_here, connections))
+        connections.relay = Relay(sessions, partial(ask_local_process, connections))
     return connections
 
 

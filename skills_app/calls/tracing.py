@@ -5,7 +5,7 @@ import random
 from django.conf import settings
 
 from skills_app.calls.live import LiveCall
-from skills_app.formats.traces import EXECUTE, NO_PARENT, Trace, attempt_span
+from skills_app.formats.traces import EXECUTE_SPAN, NO_PARENT, Trace, attempt_span
 
 
 def trace_to_store(given: Trace | None) -> str:
@@ -21,7 +21,7 @@ def _onward(call: LiveCall, span: str) -> Trace:
 
 
 def trace_for_a_child(parent: LiveCall) -> str:
-    return parent.trace and str(_onward(parent, EXECUTE))
+    return parent.trace and str(_onward(parent, EXECUTE_SPAN))
 
 
 def headers_for_next_attempt(call: LiveCall) -> dict[str, str]:

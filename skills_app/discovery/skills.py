@@ -21,7 +21,7 @@ from skills_app.models import SkillKind
 DEFAULT_LIMIT = 200
 MAX_LIMIT = 1000
 MAX_SENTENCE_LENGTH = 4000
-FORMS = ("cards", "prompt", *VENDORS)
+FORMATS = ("cards", "prompt", *VENDORS)
 _MAX_CACHED_PAGES = 2000
 
 
@@ -39,7 +39,7 @@ class SkillQuery:
 
 
 @dataclass(frozen=True)
-class Page:
+class SkillPage:
     # A hash of everything that the page shows, in any format. Two pages with the same digest are equal.
     digest: str
     versions: list[VersionEntry] = field(compare=False)
@@ -69,7 +69,9 @@ def callable_versions(snapshot: Snapshot, audience: Audience, pins: Mapping[str,
     return list(filter(None, map(version_of, _callable_skills(snapshot, audience.caller)[0])))
 
 
-async def find_page(snapshot: Snapshot, audience: Audience, query: SkillQuery, pins: Mapping[str, str] = {}) -> Page:
+async def find_page(
+    snapshot: Snapshot, audience: Audience, query: SkillQuery, pins: Mapping[str, str] = {}
+) -> SkillPage:
     """Returns a page of skills. Users who get the same versions share a cached page, which keeps long polls cheap."""
     if pins:
         return await _page_of(callable_versions(snapshot, audience, pins), query)
@@ -83,7 +85,7 @@ async def find_page(snapshot: Snapshot, audience: Audience, query: SkillQuery, p
     return page
 
 
-async def _page_of(versions: list[VersionEntry], query: SkillQuery) -> Page:
+async def _page_of(versions: list[VersionEntry], query: SkillQuery) -> SkillPage:
     """Builds a page. The cursor is the previous page's last name or, in a search, the number of results so far."""
     found = list(filter(query.matches, versions)) if query.tags or query.status else versions
     if query.sentence:
@@ -94,8 +96,8 @@ async def _page_of(versions: list[VersionEntry], query: SkillQuery) -> Page:
         rest = [version for version in found if version.manifest.name > query.cursor] if query.cursor else found
         next_cursor = rest[query.limit - 1].manifest.name if len(rest) > query.limit else ""
     shown, cursor = rest[: query.limit], next_cursor if len(rest) > query.limit else None
-    content = "\n".join([*(version.listed_as for version in shown), cursor or ""])
-    return Page(hashlib.sha256(content.encode()).hexdigest()[:32], shown, cursor)
+    content = "\n".join([*(version.listing_fingerprint for version in shown), cursor or ""])
+    return SkillPage(hashlib.sha256(content.encode()).hexdigest()[:32], shown, cursor)
 
 
 def _rank(versions: list[VersionEntry], sentence: str) -> list[int]:
@@ -113,7 +115,7 @@ def _offset(cursor: str) -> int:
 
 
 @lru_cache(maxsize=32)
-def rendered(page: Page, form: str) -> bytes:
+def render_page(page: SkillPage, form: str) -> bytes:
     manifests = [version.manifest for version in page.versions]
     body: dict[str, Any]
     if form in VENDORS:

@@ -27,7 +27,7 @@ def format_duration(seconds: int) -> str:
     return f"{seconds // _UNITS[unit]}{unit}" if seconds else "0s"
 
 
-def spoken_duration(seconds: float) -> str:
+def duration_in_words(seconds: float) -> str:
     """Returns a duration in words, in the largest unit that divides it exactly, such as "90 minutes"."""
     whole = max(round(seconds), 0)
     unit = format_duration(whole)[-1]
@@ -38,4 +38,4 @@ def spoken_duration(seconds: float) -> str:
 def rough_duration(seconds: float) -> str:
     """Returns a duration in words, rounded up to the largest unit that fits twice: 150 minutes gives "3 hours"."""
     size = next((size for size in _UNITS.values() if seconds >= 2 * size), 1)
-    return spoken_duration(math.ceil(seconds / size) * size)
+    return duration_in_words(math.ceil(seconds / size) * size)

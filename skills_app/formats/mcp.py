@@ -47,11 +47,11 @@ def header_value(text: str) -> str:
     return f"=?base64?{base64.b64encode(text.encode()).decode()}?="
 
 
-def header_says(value: str | None, text: str) -> bool:
+def header_matches(value: str | None, text: str) -> bool:
     return value in (header_value(text), f"=?base64?{base64.b64encode(text.encode()).decode()}?=")
 
 
-def is_block(block: Any) -> bool:
+def is_content_block(block: Any) -> bool:
     """Returns whether the value is a well-formed block of a tool result's `content`."""
     if not isinstance(block, dict) or not isinstance(kind := block.get("type"), str):
         return False
@@ -60,7 +60,7 @@ def is_block(block: Any) -> bool:
     return kind in _TEXT_FIELDS and all(isinstance(block.get(name), str) for name in _TEXT_FIELDS[kind])
 
 
-def answer_to(request: dict[str, Any]) -> dict[str, Any]:
+def reply_to_server(request: dict[str, Any]) -> dict[str, Any]:
     """Returns the reply to a request from a server. The client declares no capabilities, so only ping is allowed."""
     refused = {"error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}}
     return {"jsonrpc": "2.0", "id": request["id"], **({"result": {}} if request["method"] == "ping" else refused)}

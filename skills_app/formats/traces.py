@@ -6,7 +6,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 NO_PARENT = "0" * 16
-EXECUTE = "execute"
+EXECUTE_SPAN = "execute"
 
 _TRACEPARENT = re.compile(r"(?!ff)([0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(-.*)?")
 _TRACESTATE = re.compile(r"[ -~]{0,512}")

@@ -85,12 +85,12 @@ def _value(node: ast.expr, numbers: list[Fraction]) -> Fraction:
         case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
             return _value(operand, numbers) * (-1 if isinstance(sign, ast.USub) else 1)
         case ast.BinOp(left=left, op=sign, right=right):
-            apply = _permission if isinstance(sign, ast.Pow) else _OPERATORS[type(sign)]
+            apply = _power if isinstance(sign, ast.Pow) else _OPERATORS[type(sign)]
             return _bounded(Fraction(apply(_value(left, numbers), _value(right, numbers))))
     raise _ExpressionRefusedError("It is not a whole expression.", f"Write * for each product. {_ONLY_ARITHMETIC}")
 
 
-def _permission(base: Fraction, exponent: Fraction) -> Fraction:
+def _power(base: Fraction, exponent: Fraction) -> Fraction:
     """Raises `base` to `exponent`, exactly if the exponent is whole and the result is small enough."""
     if exponent.denominator == 1 and _bits(base) * abs(exponent) <= _MAX_BITS:
         return base ** int(exponent)

@@ -47,7 +47,7 @@ async def _audience(runtime: Runtime, identity: Identity, request: Request, name
 async def list_skills(request: Request) -> Response:
     runtime, key = current_runtime(), read_key(request)
     identity = await authenticate(runtime, key)
-    query, form = _read_query(request), read_choice(request, "as", discovery.FORMS, "cards")
+    query, form = _read_query(request), read_choice(request, "as", discovery.FORMATS, "cards")
     until = time.monotonic() + read_wait(request)
     # A proxy that compresses a reply makes its ETag weak, by adding W/.
     etags = {tag.strip().removeprefix("W/") for tag in ",".join(request.headers.getlist("if-none-match")).split(",")}
@@ -59,20 +59,20 @@ async def list_skills(request: Request) -> Response:
             return json_response(await _rendered(page, form), headers=headers)
         if time.monotonic() >= until:
             return Response(None, 304, headers)
-        if runtime.stopping or not runtime.watching.has_room(identity.caller.name):
+        if runtime.stopping or not runtime.watch_capacity.has_room(identity.caller.name):
             return Response(None, 304, headers | {"Retry-After": "1"})
-        with runtime.watching.holding(identity.caller.name):
+        with runtime.watch_capacity.holding(identity.caller.name):
             snapshot = await runtime.catalog.watch(identity.snapshot, until - time.monotonic())
         identity = await authenticate(runtime, key, snapshot)
 
 
-_rendering: dict[tuple[discovery.Page, str], asyncio.Task[bytes]] = {}
+_rendering: dict[tuple[discovery.SkillPage, str], asyncio.Task[bytes]] = {}
 
 
-async def _rendered(page: discovery.Page, form: str) -> bytes:
+async def _rendered(page: discovery.SkillPage, form: str) -> bytes:
     """Renders a page on a thread. All the long polls that one change wakes share a single rendering."""
     if (key := (page, form)) not in _rendering:
-        _rendering[key] = asyncio.create_task(asyncio.to_thread(discovery.rendered, page, form))
+        _rendering[key] = asyncio.create_task(asyncio.to_thread(discovery.render_page, page, form))
         _rendering[key].add_done_callback(lambda _: _rendering.pop(key))
     return await asyncio.shield(_rendering[key])
 

@@ -20,7 +20,7 @@ async def serve_metrics(request: Request) -> Response:
 
 
 def _metrics_for(account_id: int) -> bytes:
-    from skills_app.metrics.prometheus import exposition
+    from skills_app.metrics.prometheus import render_metrics
 
     require_permission(Account.objects.get(pk=account_id), RolePermission.READ_METRICS)
-    return exposition(timezone.now())
+    return render_metrics(timezone.now())

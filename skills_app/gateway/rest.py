@@ -9,7 +9,7 @@ from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
 from skills_app.calls.admission.stages import Admission
-from skills_app.calls.cancelling import cancel, too_late
+from skills_app.calls.cancelling import cancel, cannot_cancel
 from skills_app.calls.checks.identity import Identity, authenticate, user_for_reading
 from skills_app.calls.collecting import collect, own_call
 from skills_app.calls.errors import as_refusal
@@ -26,7 +26,7 @@ from skills_app.messages import msg
 
 Handler = Callable[[Request], Awaitable[Response]]
 
-ROOTS = frozenset({"skills", "calls", "mcp", "metrics", "healthz", "readyz"})
+PATH_ROOTS = frozenset({"skills", "calls", "mcp", "metrics", "healthz", "readyz"})
 
 
 async def call_skill(request: Request) -> Response:
@@ -62,7 +62,7 @@ async def cancel_call(request: Request) -> Response:
     stored = await own_call(runtime, *await _identity_and_user(request), request.path_params["id"])
     call = (await cancel(runtime, stored.call.id)).call
     if call.error_code != Code.CANCELLED:
-        return envelope_response(call.error_reply(too_late(call)))
+        return envelope_response(call.error_reply(cannot_cancel(call)))
     return envelope_response(call.reply(success(None), state="cancelled"))
 
 
@@ -71,7 +71,7 @@ async def liveness(request: Request) -> Response:
 
 
 async def readiness(request: Request) -> Response:
-    checks = await current_runtime().checks()
+    checks = await current_runtime().readiness_checks()
     ready = all(checks.values())
     return json_response({"status": "ok" if ready else "unavailable", "checks": checks}, 200 if ready else 503)
 

@@ -41,7 +41,7 @@ class Draft:
     name: str = ""
 
 
-def snake(text: str) -> str:
+def snake_case(text: str) -> str:
     return re.sub(r"[^a-z0-9-]+", "_", _CAMEL_CASE_BOUNDARY.sub("_", text).lower()).strip("_-")
 
 
@@ -58,7 +58,7 @@ def name_drafts(drafts: list[Draft], prefix: str) -> None:
     """Names each draft. A long or ambiguous name ends in a hash of its source, so the drafts' order does not matter."""
     head = prefix if prefix.endswith(("_", "-")) or not prefix else f"{prefix}_"
     for draft in drafts:
-        name = head + (snake(draft.stem) or "tool")
+        name = head + (snake_case(draft.stem) or "tool")
         draft.name = name if name[0].isalpha() else f"op_{name}"
     uses, sources = Counter(draft.name for draft in drafts), Counter(draft.source for draft in drafts)
     for draft in drafts:
@@ -78,7 +78,7 @@ def describe_required(root: Node) -> list[str]:
             if not text_of(first_of(nodes, "description"), 10):
                 properties = node.setdefault("properties", {})
                 if isinstance(own := properties.get(name, {}), dict):
-                    words = snake(name).replace("_", " ").replace("-", " ") if name.isascii() else ""
+                    words = snake_case(name).replace("_", " ").replace("-", " ") if name.isascii() else ""
                     properties[name] = own | {"description": f"The {words or name}."}
                     named.add(name)
     names = shorten(", ".join(sorted(named)), 200)

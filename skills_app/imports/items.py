@@ -67,7 +67,7 @@ class ItemSummary:
         return not self.reviews.rejection and (version is None or version.status != Status.INACTIVE)
 
 
-def entries_of(batch: Import) -> list[ItemSummary]:
+def item_summaries(batch: Import) -> list[ItemSummary]:
     """Returns a summary of each item, except the items that were skipped or whose version has been deleted."""
     items = list(batch.items.exclude(state=ItemState.SKIPPED).select_related("version__skill", "version__breaker"))
     reviews, entries = reviews_of_each([item.version for item in items if item.version]), []
@@ -79,7 +79,7 @@ def entries_of(batch: Import) -> list[ItemSummary]:
     return entries
 
 
-def variables_of(entries: list[ItemSummary]) -> list[str]:
+def variables_needed(entries: list[ItemSummary]) -> list[str]:
     executions = (entry.execution for entry in entries)
     return sorted({name for each in executions for name in (*variables_in(each.endpoint), *each.auth_variables)})
 
@@ -91,4 +91,4 @@ def setup_needed(entries: list[ItemSummary]) -> Iterator[str]:
         try:
             resolve_execution(execution, access)
         except SkillwardError as error:
-            yield error.in_full
+            yield error.full_message

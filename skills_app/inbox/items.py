@@ -11,7 +11,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 from policies.models import RAMP, Account
 from policies.roles import RolePermission
 from skills_app.messages import joined, msg
-from skills_app.metrics.gate_totals import RECENT
+from skills_app.metrics.gate_totals import RECENT_WINDOW
 from skills_app.models import (
     Alert,
     AlertKind,
@@ -63,7 +63,7 @@ def _is_newer_active() -> Q:
     return Q(~Exists(later), status=Status.ACTIVE)
 
 
-def waiting_for(account: Account, now: datetime) -> list[InboxItem]:
+def inbox_items(account: Account, now: datetime) -> list[InboxItem]:
     """Returns the account's tasks on versions, the longest waiting first."""
     owned, developed = owned_skills(account), developed_skills(account)
     begun = Q(review_requested_at__isnull=False) | Q(reviews__void=False)
@@ -179,16 +179,18 @@ def unrequested_drafts(account: Account) -> QuerySet[Version]:
     return _for_dashboard(drafts.exclude(authors=account)).order_by("-registered_at")
 
 
-def rolled_back_lately(now: datetime) -> QuerySet[Version]:
-    versions = Version.objects.filter(status=Status.INACTIVE, status_by=RAMP.name, status_since__gte=now - RECENT)
+def recent_rollbacks(now: datetime) -> QuerySet[Version]:
+    versions = Version.objects.filter(
+        status=Status.INACTIVE, status_by=RAMP.name, status_since__gte=now - RECENT_WINDOW
+    )
     return _for_dashboard(versions).order_by("-status_since")
 
 
-def restored_lately(account: Account, now: datetime) -> list[Alert]:
+def recent_restores(account: Account, now: datetime) -> list[Alert]:
     """Returns recent restores' alerts, which tell security since when revocations and erasures may be missing."""
     if not account.may(RolePermission.READ_AUDIT_LOG):
         return []
-    return list(Alert.objects.filter(kind=AlertKind.RESTORE, at__gte=now - RECENT)[:3])
+    return list(Alert.objects.filter(kind=AlertKind.RESTORE, at__gte=now - RECENT_WINDOW)[:3])
 
 
 def under_way() -> QuerySet[Version]:

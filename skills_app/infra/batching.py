@@ -14,9 +14,11 @@ _MAX_WAIT_SECONDS = 0.02
 class Batcher(Generic[T]):
     """Passes items to `handle` in batches. Each batch holds the items that arrived while the previous one ran."""
 
-    def __init__(self, handle: Callable[[list[T]], Awaitable[None]], max_size: int, *, gathers: bool = False) -> None:
-        """Set `gathers` if even a small batch is costly: each batch then waits briefly for a busy loop to add more."""
-        self._handle, self._max_size, self._gathers = handle, max_size, gathers
+    def __init__(
+        self, handle: Callable[[list[T]], Awaitable[None]], max_size: int, *, waits_for_more: bool = False
+    ) -> None:
+        """With `waits_for_more`, each batch first waits briefly for more items. Use it where any batch is costly."""
+        self._handle, self._max_size, self._waits_for_more = handle, max_size, waits_for_more
         self._pending: list[T] = []
         self._task: asyncio.Task[None] | None = None
 
@@ -27,7 +29,7 @@ class Batcher(Generic[T]):
 
     async def _drain(self) -> None:
         while self._pending:
-            if self._gathers:
+            if self._waits_for_more:
                 await self._gather()
             batch, self._pending = self._pending[: self._max_size], self._pending[self._max_size :]
             await self._handle(batch)

@@ -30,11 +30,11 @@ def encrypt_retired_keys(keys: Sequence[RetiredKey], new_key: str) -> str:
     return _fernet(new_key).encrypt(json.dumps(keys).encode()).decode()
 
 
-def every_key() -> tuple[str, ...]:
+def all_secret_keys() -> tuple[str, ...]:
     return (settings.SECRET_KEY, *(key.secret for key in retired_keys))
 
 
-def first_key() -> str:
+def original_secret_key() -> str:
     """Returns the installation's original key, for hashes that must stay the same when the key is rotated."""
     return retired_keys[0].secret if retired_keys else settings.SECRET_KEY
 
@@ -71,7 +71,7 @@ def sign(purpose: str, *parts: Any, key: str = "") -> str:
 def is_signed(signature: str, purpose: str, *parts: Any) -> bool:
     """Returns whether the signature was made with the current key or with a retired key."""
     given = signature.encode(errors="replace")
-    return any(hmac.compare_digest(given, sign(purpose, *parts, key=key).encode()) for key in every_key())
+    return any(hmac.compare_digest(given, sign(purpose, *parts, key=key).encode()) for key in all_secret_keys())
 
 
 def _fernet(key: str) -> Fernet:
@@ -84,8 +84,8 @@ def _cipher(keys: tuple[str, ...]) -> MultiFernet:
 
 
 def encrypt(text: str) -> str:
-    return _cipher(every_key()).encrypt(text.encode()).decode()
+    return _cipher(all_secret_keys()).encrypt(text.encode()).decode()
 
 
 def decrypt(token: str) -> str:
-    return _cipher(every_key()).decrypt(token).decode()
+    return _cipher(all_secret_keys()).decrypt(token).decode()

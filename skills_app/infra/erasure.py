@@ -54,7 +54,7 @@ def finish_erasures(database: Path) -> None:
         compact(database, in_full=True)
 
 
-def finish_emptying_log() -> None:
+def retry_checkpoint() -> None:
     """Empties the write-ahead log, if a reader of the database blocked an earlier attempt."""
     if connection.vendor == "sqlite" and (_own_database().parent / _NEEDS_CHECKPOINT).exists():
         _empty_log(_own_database(), _SECONDS_FOR_READERS / 10)

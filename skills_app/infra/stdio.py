@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from django.conf import settings
 
 from skills_app.formats.jsontext import JsonError, to_json
-from skills_app.formats.mcp import RpcMessage, answer_to, parse_message
+from skills_app.formats.mcp import RpcMessage, parse_message, reply_to_server
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.infra.processes import kill_process, start_process
 from skills_app.messages import msg
@@ -83,7 +83,7 @@ class StdioProcess:
         if not isinstance(message, dict) or "id" not in message:
             return
         if "method" in message:
-            self.notify(answer_to(message))
+            self.notify(reply_to_server(message))
         elif type(message["id"]) is int and (waiting := self._pending.get(message["id"])) and not waiting.done():
             waiting.set_result(message)
 
@@ -136,7 +136,7 @@ Handshake = Callable[[StdioProcess], Awaitable[str]]
 
 
 @dataclass
-class _Session:
+class _StdioSession:
     child: StdioProcess
     handshake: asyncio.Task[str]
     calls: int = 0
@@ -149,13 +149,13 @@ class _Pool:
     def __init__(self, name: str) -> None:
         self._name = name
         # The sessions are ordered with the least recently used first.
-        self.sessions: dict[str, _Session] = {}
+        self.sessions: dict[str, _StdioSession] = {}
         # The tasks of all running processes, including the processes that are stopping.
         self.alive: set[asyncio.Task[None]] = set()
         self._waiting = 0
         self._changed = asyncio.Event()
 
-    async def acquire(self, key: str, server: ServerCommand, handshake: Handshake, seconds: float) -> _Session:
+    async def acquire(self, key: str, server: ServerCommand, handshake: Handshake, seconds: float) -> _StdioSession:
         self._waiting += 1
         try:
             async with asyncio.timeout(seconds):
@@ -171,18 +171,18 @@ class _Pool:
         self.sessions[key] = self.sessions.pop(key)
         return session
 
-    def release(self, key: str, session: _Session) -> None:
+    def release(self, key: str, session: _StdioSession) -> None:
         session.calls -= 1
         if not session.calls and self.sessions.get(key) is session:
             session.expiry = asyncio.get_running_loop().call_later(settings.MCP_IDLE_SECONDS, self.retire, key)
         self._wake()
 
-    def _usable(self, key: str, server: ServerCommand) -> _Session | None:
+    def _usable(self, key: str, server: ServerCommand) -> _StdioSession | None:
         if (known := self.sessions.get(key)) and not (known.child.usable and known.child.server == server):
             self.retire(key)
         return self.sessions.get(key)
 
-    def _start(self, key: str, server: ServerCommand, handshake: Handshake) -> _Session | None:
+    def _start(self, key: str, server: ServerCommand, handshake: Handshake) -> _StdioSession | None:
         """Starts a process. If the pool is full, returns None and retires an idle process unless enough are exiting."""
         if len(self.alive) >= settings.STDIO_PROCESSES:
             idle = next((other for other, session in self.sessions.items() if not session.calls), None)
@@ -191,12 +191,12 @@ class _Pool:
             return None
         child = StdioProcess(server)
         self.alive.add(child.task)
-        session = self.sessions[key] = _Session(child, asyncio.create_task(_run_handshake(child, handshake)))
+        session = self.sessions[key] = _StdioSession(child, asyncio.create_task(_run_handshake(child, handshake)))
         session.handshake.add_done_callback(lambda task: task.cancelled() or task.exception())
         child.task.add_done_callback(lambda _: self._ended(key, session))
         return session
 
-    def _ended(self, key: str, session: _Session) -> None:
+    def _ended(self, key: str, session: _StdioSession) -> None:
         self.alive.remove(session.child.task)
         if self.sessions.get(key) is session:
             self.retire(key)
@@ -231,7 +231,7 @@ class StdioProcesses:
         finally:
             pool.release(key, session)
 
-    def keep_only(self, names: Mapping[str, Any]) -> None:
+    def retire_unlisted(self, names: Mapping[str, Any]) -> None:
         for name in self._pools.keys() - names.keys():
             for key in list(self._pools[name].sessions):
                 self._pools[name].retire(key)

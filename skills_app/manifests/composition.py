@@ -9,19 +9,19 @@ from skills_app.formats.jsontext import pointer
 from skills_app.manifests.findings import Finding, Severity
 from skills_app.manifests.footprints import Footprint
 from skills_app.manifests.manifest import UNDECLARED, Manifest
-from skills_app.manifests.steps import Step, caret_range, scope_of
+from skills_app.manifests.steps import Step, caret_range, template_scope
 from skills_app.manifests.templates import fill, is_one_placeholder, placeholders
 from skills_app.messages import msg, shorten
-from skills_app.schemas.paths import find_path_problem, follow
+from skills_app.schemas.paths import find_path_problem, schemas_at
 from skills_app.schemas.redaction import Secrets
 from skills_app.schemas.schema import required_of, types_of
 from skills_app.schemas.violations import find_violations
 
 # Takes a skill's name and a version range, and returns the versions that a call could reach.
-Find = Callable[[str, str], list[Manifest]]
+FindVersions = Callable[[str, str], list[Manifest]]
 
 
-def inherited_by(manifest: Manifest, find: Find) -> dict[str, Any] | None:
+def inherited_by(manifest: Manifest, find: FindVersions) -> dict[str, Any] | None:
     """Returns the `inherited` argument of `Manifest`. A required skill that is missing counts as a write."""
     if not manifest.calls_others:
         return None
@@ -38,7 +38,7 @@ def inherited_by(manifest: Manifest, find: Find) -> dict[str, Any] | None:
     return footprint.as_stored() | {"retention_seconds": retention, "ranges": ranges}
 
 
-def find_cycle(manifest: Manifest, find: Find) -> list[str] | None:
+def find_cycle(manifest: Manifest, find: FindVersions) -> list[str] | None:
     """Returns a chain of dependencies that leads from this version back to its own skill, if there is one."""
     seen, pending = set(), [([manifest.name], manifest)]
     for chain, current in pending:
@@ -52,7 +52,7 @@ def find_cycle(manifest: Manifest, find: Find) -> list[str] | None:
     return None
 
 
-def check_composition(manifest: Manifest, find: Find) -> Iterator[Finding]:
+def check_composition(manifest: Manifest, find: FindVersions) -> Iterator[Finding]:
     if cycle := find_cycle(manifest, find):
         cause = msg("Its dependencies form a cycle: {chain}.", chain=" → ".join(cycle))
         severity = Severity.ERROR if manifest.steps else Severity.BLOCKER
@@ -90,11 +90,11 @@ def _mismatches(
             yield (), msg("{name} is required", name=name), msg("Add {name} to the step's input.", name=name)
     constants = {name: value for name, value in step.input.items() if not any(placeholders(value))}
     for name, value in step.input.items():
-        wanted = types_of(follow(schema, [name]))
+        wanted = types_of(schemas_at(schema, [name]))
         if (problem := find_path_problem(schema, [name])) and problem.certain:
             yield (name,), msg("it takes no {name}", name=name), problem.fix
         elif name in constants:
-            if not all(schema.part_accepts(node, value) for node in follow(schema, [name])):
+            if not all(schema.part_accepts(node, value) for node in schemas_at(schema, [name])):
                 found = find_violations(schema, {name: value}, {name: value}, Secrets())
                 yield from (((name,), str(each), each.suggestion) for each in found if each.path[:1] == (name,))
         elif wanted and (given := _types_given(value, workflow, targets)) and not _overlap(given, wanted):
@@ -110,7 +110,7 @@ def _types_given(template: Any, workflow: Manifest, targets: dict[str, list[Mani
         return ["string"]
     key, *path = next(placeholders(template))[2] or [""]
     schemas = [source.output_schema for source in targets[key]] if key in targets else [workflow.input_schema]
-    kinds = [types_of(follow(schema, path)) if schema else [] for schema in schemas]
+    kinds = [types_of(schemas_at(schema, path)) if schema else [] for schema in schemas]
     return [kind for each in kinds for kind in each] if all(kinds) else []
 
 
@@ -121,7 +121,7 @@ def _overlap(given: list[str], wanted: list[str]) -> bool:
 
 def workflow_result(manifest: Manifest, given: Any, outputs: dict[str, Any], *, strict: bool = False) -> Any:
     template = manifest.execution.output
-    return outputs if template is None else fill(template, scope_of(given, outputs), strict=strict)
+    return outputs if template is None else fill(template, template_scope(given, outputs), strict=strict)
 
 
 def has_own_example(manifest: Manifest) -> bool:
@@ -129,12 +129,12 @@ def has_own_example(manifest: Manifest) -> bool:
     return not manifest.steps or bool(manifest.output_schema) or any("output" in each for each in manifest.examples)
 
 
-def made_up_output(manifest: Manifest, given: Any, find: Find, levels: int) -> Any:
+def simulated_output(manifest: Manifest, given: Any, find: FindVersions, levels: int) -> Any:
     if has_own_example(manifest) or not levels:
         return manifest.example_output(given)
     outputs: dict[str, Any] = {}
     for step in manifest.steps:
-        sent = fill(step.input, scope_of(given, outputs), strict=False)
+        sent = fill(step.input, template_scope(given, outputs), strict=False)
         found = find(step.skill, step.range)
-        outputs[step.key] = made_up_output(found[0], sent, find, levels - 1) if found else {}
+        outputs[step.key] = simulated_output(found[0], sent, find, levels - 1) if found else {}
     return workflow_result(manifest, given, outputs)

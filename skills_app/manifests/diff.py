@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
-from skills_app.formats.durations import spoken_duration
+from skills_app.formats.durations import duration_in_words
 from skills_app.manifests.endpoints import origin_of, variables_in
 from skills_app.manifests.manifest import Execution, Manifest
 from skills_app.messages import msg, phrase
@@ -152,7 +152,7 @@ def _requirement_changes(old: Manifest, new: Manifest) -> Iterator[Difference]:
     )
     if old.retention_seconds != new.retention_seconds:
         kind = _PRIVILEGE if new.retention_seconds > old.retention_seconds else _OTHER
-        durations = {"old": spoken_duration(old.retention_seconds), "new": spoken_duration(new.retention_seconds)}
+        durations = {"old": duration_in_words(old.retention_seconds), "new": duration_in_words(new.retention_seconds)}
         yield Difference(path, kind, msg("Inputs and outputs are kept for {new} instead of {old}.", **durations))
     yield from _member_changes(
         path,

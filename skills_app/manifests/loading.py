@@ -31,7 +31,7 @@ class LoadedManifest:
     findings: list[Finding]
     source: Document
 
-    def placed(self, finding: Finding) -> Finding:
+    def with_location(self, finding: Finding) -> Finding:
         """Returns the finding with its file and line. Its path is in the main form, which the file may not use."""
         path = [int(step) if step.isdecimal() else step for step in finding.path.split("/")[1:]]
         at = workflow_part(self.source) if path[:1] == ["execution"] else self.source

@@ -43,7 +43,7 @@ def bound_values(given: dict[str, Any], context: dict[str, Any]) -> dict[str, An
     return sources | {PROVIDED + name: value for name, value in context["policy_rules"].items()}
 
 
-def no_user() -> SkillwardError:
+def user_required_error() -> SkillwardError:
     return SkillwardError(Code.BAD_REQUEST, msg("This skill acts for an end user."), msg("Name the user in X-User-ID."))
 
 
@@ -111,7 +111,7 @@ def place_input(manifest: Manifest, given: dict[str, Any], context: dict[str, An
                 styled = apply_style(name, sources[source], layout.styles.get(source.removeprefix("input.")))
                 placed[place] |= {k: value for k, value in styled.items() if k == name or not layout.is_bound(k, place)}
             elif source == "context.user_id":
-                raise no_user()
+                raise user_required_error()
     unplaced = (name for name in given if name not in layout.places and not layout.is_bound(name, layout.rest))
     placed[layout.rest] |= {name: given[name] for name in unplaced}
 

@@ -71,7 +71,7 @@ def caret_range(numbers: list[str]) -> str:
     return " || ".join(ranges)
 
 
-def scope_of(given: Any, outputs: dict[str, Any]) -> dict[str, Any]:
+def template_scope(given: Any, outputs: dict[str, Any]) -> dict[str, Any]:
     return dict.fromkeys(INPUT_KEYS, given) | outputs
 
 

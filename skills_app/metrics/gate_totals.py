@@ -11,7 +11,7 @@ from skills_app.models import GateTotals, Skill, Status, Version
 from skills_app.stats.detailed_totals import outcome_code
 from skills_app.stats.totals import Totals
 
-RECENT = timedelta(days=7)
+RECENT_WINDOW = timedelta(days=7)
 _GROUPED_BY = ("skill_name", "skill_version", "period", "pinned")
 
 
@@ -49,18 +49,20 @@ def recent_totals_of_active(skills: list[Skill]) -> defaultdict[int, Totals]:
     active = Version.objects.filter(skill__in=skills, status=Status.ACTIVE)
     skill_ids = {(name, number): pk for name, number, pk in active.values_list("skill__name", "number", "skill")}
     totals = defaultdict[int, Totals](Totals)
-    rows = GateTotals.objects.filter(skill_name__in=[name for name, _ in skill_ids], hour__gte=timezone.now() - RECENT)
+    rows = GateTotals.objects.filter(
+        skill_name__in=[name for name, _ in skill_ids], hour__gte=timezone.now() - RECENT_WINDOW
+    )
     for row in rows.filter(pinned=False):
         if skill_id := skill_ids.get((row.skill_name, row.skill_version)):
             totals[skill_id].add(row.outcomes, row.latencies)
     return totals
 
 
-def totals_of(version: Version, since_period: int, *, routed_only: bool = False, recent: bool = False) -> Totals:
+def version_totals(version: Version, since_period: int, *, routed_only: bool = False, recent: bool = False) -> Totals:
     rows = GateTotals.objects.filter(skill_name=version.skill.name, skill_version=version.number)
     rows = rows.filter(period__gte=since_period)
     rows = rows.filter(pinned=False) if routed_only else rows
-    rows = rows.filter(hour__gte=timezone.now() - RECENT) if recent else rows
+    rows = rows.filter(hour__gte=timezone.now() - RECENT_WINDOW) if recent else rows
     totals = Totals()
     for outcomes, latencies in rows.values_list("outcomes", "latencies"):
         totals.add(outcomes, latencies)

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 
 from skills_app.errors import Code
 from skills_app.metrics.chart_totals import EVER
-from skills_app.metrics.roll_up import unchained_calls
+from skills_app.metrics.ended_calls import unchained_calls
 from skills_app.models import Call, CallState, ChartTotals, Status, Version
 from skills_app.stats.detailed_totals import DetailedTotals
 
@@ -76,7 +76,7 @@ class _CatalogCollector(Collector):
         return iter((queue, circuit, lag))
 
 
-def exposition(now: datetime) -> bytes:
+def render_metrics(now: datetime) -> bytes:
     registry = CollectorRegistry()
     registry.register(_CatalogCollector(now))
     return generate_latest(registry)

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from skills_app.formats.traces import EXECUTE, NO_PARENT, Trace, attempt_span, span_id
+from skills_app.formats.traces import EXECUTE_SPAN, NO_PARENT, Trace, attempt_span, span_id
 from skills_app.infra.rows import Row
 from skills_app.stats.detailed_totals import outcome_code
 
@@ -68,10 +68,12 @@ class _CallSpans:
             if wait := _WAITS.get(stage["step"]):
                 yield self._span(wait, f"{wait} {index}", _CALL, SpanKind.INTERNAL, _times(stage), False)
         if started := [_times(stage)[0] for stage in stages if stage["step"] == "check_again"]:
-            yield self._span(EXECUTE, EXECUTE, _CALL, SpanKind.CONSUMER, (started[0], self._duration_ms), False)
+            yield self._span(
+                EXECUTE_SPAN, EXECUTE_SPAN, _CALL, SpanKind.CONSUMER, (started[0], self._duration_ms), False
+            )
         for number, stage in enumerate((stage for stage in stages if stage["step"] == "run"), 1):
             attempt, failed = attempt_span(number), stage["status"] == "failed"
-            yield self._span(attempt, attempt, EXECUTE, SpanKind.CLIENT, _times(stage), failed)
+            yield self._span(attempt, attempt, EXECUTE_SPAN, SpanKind.CLIENT, _times(stage), failed)
 
     def _span(
         self,

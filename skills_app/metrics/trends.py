@@ -32,7 +32,7 @@ class ChartColumn:
     totals: DetailedTotals
 
 
-def fitting_range(now: datetime) -> str:
+def default_range(now: datetime) -> str:
     """Returns the default range: "24h", or "1h" if the day's calls would fill only the last column or two."""
     moment = now.timestamp()
     earlier = ChartTotals.objects.filter(span=HOUR, start__range=(moment - DAY, moment - 2 * HOUR))

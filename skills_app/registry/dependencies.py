@@ -31,7 +31,7 @@ class Dependency:
         return [v for v in Version.objects.filter(skill__name=self.name, status__in=RELEASED) if self.accepts(v.number)]
 
 
-def needs_of(version: Version) -> Iterator[Dependency]:
+def dependencies_of(version: Version) -> Iterator[Dependency]:
     for index, entry in enumerate(version.manifest.dependencies):
         yield Dependency(version, index, entry["name"], entry.get("version", "*"), entry.get("required", True))
 
@@ -40,10 +40,12 @@ def dependents_of(skill: Skill) -> list[Dependency]:
     """Returns the dependencies on this skill that other skills' staging, active and deprecated versions declare."""
     others = Version.objects.filter(status__in=_IN_USE).exclude(skill=skill).select_related("skill")
     candidates = others.filter(document__contains=f'"{skill.name}"')
-    return [dependency for version in candidates for dependency in needs_of(version) if dependency.name == skill.name]
+    return [
+        dependency for version in candidates for dependency in dependencies_of(version) if dependency.name == skill.name
+    ]
 
 
-def stranded_without(skill: Skill, version: Version | None = None) -> list[Version]:
+def dependents_broken_without(skill: Skill, version: Version | None = None) -> list[Version]:
     """Returns the versions that would lose a required dependency without `version` or, if it is None, the skill."""
     if version and version.activation is None:
         return []

@@ -22,7 +22,7 @@ class Compatibility:
     problems: list[str]
 
 
-def fits_of(version: Version) -> list[Compatibility]:
+def compatibility_with_dependents(version: Version) -> list[Compatibility]:
     results = []
     for dependency in dependents_of(version.skill):
         would_use_it = dependency.accepts(version.number)

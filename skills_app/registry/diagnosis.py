@@ -9,7 +9,7 @@ from skills_app.calls.checks.workflow_steps import check_steps
 from skills_app.calls.snapshot.cache import read_profile
 from skills_app.calls.snapshot.entries import Caller, SkillEntry, Snapshot, VersionEntry
 from skills_app.errors import SkillwardError
-from skills_app.manifests.spellings import Problem, misspelt_name, misspelt_version, not_registered
+from skills_app.manifests.lookup_problems import LookupProblem, misspelt_name, misspelt_version, not_registered
 from skills_app.messages import msg, nearest
 from skills_app.models import Status
 from skills_app.stats.buckets import bucket
@@ -20,7 +20,7 @@ from skills_app.stats.gates import as_percent
 class Diagnosis:
     # The version that the call reaches, when nothing is wrong.
     reaches: str | None
-    problems: list[Problem]
+    problems: list[LookupProblem]
 
 
 def diagnose(snapshot: Snapshot, caller: Caller, user_id: str, name: str, number: str | None) -> Diagnosis:
@@ -30,15 +30,15 @@ def diagnose(snapshot: Snapshot, caller: Caller, user_id: str, name: str, number
         version = resolve_version(snapshot, audience, name, number)
     except SkillwardError as error:
         problems = list(_problems(snapshot, audience, name, number))
-        return Diagnosis(None, problems or [Problem("status", error.message, error.suggestion)])
+        return Diagnosis(None, problems or [LookupProblem("status", error.message, error.suggestion)])
     try:
         check_steps(snapshot, audience, version)
     except SkillwardError as error:
-        return Diagnosis(None, [Problem("step", error.message, error.suggestion)])
+        return Diagnosis(None, [LookupProblem("step", error.message, error.suggestion)])
     return Diagnosis(version.number, [])
 
 
-def _problems(snapshot: Snapshot, audience: Audience, name: str, number: str | None) -> Iterator[Problem]:
+def _problems(snapshot: Snapshot, audience: Audience, name: str, number: str | None) -> Iterator[LookupProblem]:
     if name not in snapshot.skills:
         if not (close := nearest(name, snapshot.skills)):
             yield not_registered(name)
@@ -49,9 +49,11 @@ def _problems(snapshot: Snapshot, audience: Audience, name: str, number: str | N
     if not skill.is_open_to(audience.caller):
         facts = {"name": name, "account": audience.caller.name}
         cause = msg("{account} has no grant on {name}.", **facts)
-        yield Problem("grant", cause, msg("Have security run: skillward grant {name} {account}", **facts))
+        yield LookupProblem("grant", cause, msg("Have security run: skillward grant {name} {account}", **facts))
     if not skill.enabled:
-        yield Problem("switched_off", msg("{name} is switched off.", name=name), msg("An owner can switch it on."))
+        yield LookupProblem(
+            "switched_off", msg("{name} is switched off.", name=name), msg("An owner can switch it on.")
+        )
     if number is None:
         yield from _routing_problems(skill, audience)
         return
@@ -62,10 +64,12 @@ def _problems(snapshot: Snapshot, audience: Audience, name: str, number: str | N
         yield from _pinning_problems(skill, skill.versions[number], audience)
 
 
-def _pinning_problems(skill: SkillEntry, version: VersionEntry, audience: Audience) -> Iterator[Problem]:
+def _pinning_problems(skill: SkillEntry, version: VersionEntry, audience: Audience) -> Iterator[LookupProblem]:
     facts = {"version": version.manifest, "account": audience.caller.name}
     if version.status == Status.INACTIVE:
-        yield Problem("status", msg("{version} is inactive.", **facts), msg("Call it with no version in the URL."))
+        yield LookupProblem(
+            "status", msg("{version} is inactive.", **facts), msg("Call it with no version in the URL.")
+        )
     elif version.status in (Status.DEV, Status.STAGING) and not skill.grants(audience.caller, Right.DEVELOP):
         if version.status == Status.DEV:
             cause = msg("{version} is in dev, which only its developers reach, and {account} is not one.", **facts)
@@ -73,10 +77,10 @@ def _pinning_problems(skill: SkillEntry, version: VersionEntry, audience: Audien
             return
         else:
             cause = msg("{version} is in staging, and neither {account} nor this user is a tester of it.", **facts)
-        yield Problem("status", cause, msg("Move it on with: skillward release {version}", **facts))
+        yield LookupProblem("status", cause, msg("Move it on with: skillward release {version}", **facts))
 
 
-def _routing_problems(skill: SkillEntry, audience: Audience) -> Iterator[Problem]:
+def _routing_problems(skill: SkillEntry, audience: Audience) -> Iterator[LookupProblem]:
     if routed_version(skill, audience):
         return
     for version in skill.active:
@@ -84,10 +88,12 @@ def _routing_problems(skill: SkillEntry, audience: Audience) -> Iterator[Problem
             "{version} is active for a traffic ratio of {ratio}, and {who} is at {place} of users, outside it.",
             version=version.manifest,
             ratio=as_percent(version.traffic_ratio),
-            who=audience.bucketed_as,
-            place=as_percent(bucket(skill.name, version.number, audience.bucketed_as) / 10_000),
+            who=audience.bucket_key,
+            place=as_percent(bucket(skill.name, version.number, audience.bucket_key) / 10_000),
         )
-        yield Problem("ratio", cause, msg("Have an owner run: skillward release {it} --ratio 1", it=version.manifest))
+        yield LookupProblem(
+            "ratio", cause, msg("Have an owner run: skillward release {it} --ratio 1", it=version.manifest)
+        )
     if not skill.active:
         versions = list(skill.versions.values())
         statuses = ", ".join(f"{version.number} is {version.status}" for version in versions[:10])
@@ -96,4 +102,4 @@ def _routing_problems(skill: SkillEntry, audience: Audience) -> Iterator[Problem
         )
         newest = max(versions, key=lambda version: version.id)
         fix = msg("Add /{number} to the URL, or run: skillward release {it}", number=newest.number, it=newest.manifest)
-        yield Problem("status", cause, fix)
+        yield LookupProblem("status", cause, fix)

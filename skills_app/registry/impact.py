@@ -8,10 +8,10 @@ from typing import Any
 from skills_app.formats.jsontext import from_json, to_json
 from skills_app.manifests.diff import diff_manifests
 from skills_app.messages import joined, msg
-from skills_app.metrics.gate_totals import RECENT
+from skills_app.metrics.gate_totals import RECENT_WINDOW
 from skills_app.models import Call, CallKind, CallPayload, Status, Version
 from skills_app.registry.dependencies import Dependency, dependents_of
-from skills_app.schemas.diff import has_same_rules
+from skills_app.schemas.diff import has_same_constraints
 from skills_app.schemas.differences import Difference, DifferenceKind
 from skills_app.schemas.redaction import MASK
 from skills_app.schemas.schema import Schema
@@ -58,7 +58,7 @@ class Impact:
         return any(change.kind is DifferenceKind.BREAKING for change in self.changes)
 
 
-def live_version(version: Version) -> Version | None:
+def baseline_version(version: Version) -> Version | None:
     """Returns the version that this one replaces. Of two active ones, that is the older until the newer has 100%."""
     others = [other for other in version.skill.active_versions() if other != version]
     if len(others) == 2 and others[0].traffic_ratio < 1:
@@ -80,7 +80,7 @@ def impact_of(version: Version, against: Version | None, now: datetime) -> Impac
         against,
         diff_manifests(against.manifest, version.manifest),
         dependents_of(version.skill),
-        Counter(call.agent_name for call in calls if now - call.created_at < RECENT).most_common(),
+        Counter(call.agent_name for call in calls if now - call.created_at < RECENT_WINDOW).most_common(),
         _replay(accepted[:_MAX_CALLS_REPLAYED], against.manifest.input_schema, version.manifest.input_schema, now),
     )
 
@@ -105,7 +105,7 @@ def _replay(call_ids: list[Any], old: Schema, new: Schema, now: datetime) -> Inp
 def _is_due_to_mask(error: Any, old: Schema, new: Schema) -> bool:
     """Returns whether the error is on a masked value whose schema is unchanged, so that the real value would pass."""
     is_masked = isinstance(error.instance, str) and MASK in error.instance
-    return is_masked and has_same_rules(old, new, tuple(error.instance_path))
+    return is_masked and has_same_constraints(old, new, tuple(error.instance_path))
 
 
 def _may_be_due_to_mask(error: Any) -> bool:
@@ -116,6 +116,6 @@ def _may_be_due_to_mask(error: Any) -> bool:
 def _masks_changed_field(value: Any, path: tuple[str | int, ...], old: Schema, new: Schema) -> bool:
     """Returns whether a masked value's schema changed. The mask may then pass where the real value would fail."""
     if isinstance(value, str):
-        return MASK in value and not has_same_rules(old, new, path)
+        return MASK in value and not has_same_constraints(old, new, path)
     parts = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     return any(_masks_changed_field(item, (*path, step), old, new) for step, item in parts)

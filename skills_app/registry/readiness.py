@@ -12,11 +12,11 @@ from skills_app.manifests.composition import check_composition
 from skills_app.manifests.diff import diff_manifests
 from skills_app.manifests.findings import Finding, Severity
 from skills_app.messages import msg
-from skills_app.metrics.gate_totals import totals_of
+from skills_app.metrics.gate_totals import version_totals
 from skills_app.models import Status, Version
-from skills_app.registry.dependencies import find_manifests, needs_of
+from skills_app.registry.dependencies import dependencies_of, find_manifests
 from skills_app.registry.fallbacks import fallbacks_of
-from skills_app.registry.impact import live_version
+from skills_app.registry.impact import baseline_version
 from skills_app.runners.targets import DestinationAccess, Target, resolve_execution, resolve_target
 from skills_app.schemas.differences import DifferenceKind
 
@@ -119,7 +119,7 @@ def _upstream_findings(version: Version) -> Iterator[Finding]:
 
 
 def _dependency_findings(version: Version) -> Iterator[Finding]:
-    for each in needs_of(version):
+    for each in dependencies_of(version):
         if each.required and not each.met_by():
             cause = msg("It needs {name} {range}, and no such version is released.", name=each.name, range=each.range)
             fix = msg("Release one first, change the range, or mark it required: false.")
@@ -151,7 +151,7 @@ def _major(version: Version) -> int:
 def _contract_findings(version: Version) -> Iterator[Finding]:
     if version.activation is not None:
         return  # A version that has been active need not be compatible with the versions released after it.
-    live = live_version(version)
+    live = baseline_version(version)
     same_major = [other for other in version.skill.active_versions() if _major(other) == _major(version)]
     for other in same_major or ([live] if live and _major(live) >= _major(version) else []):
         changes = diff_manifests(other.manifest, version.manifest)
@@ -163,9 +163,9 @@ def _contract_findings(version: Version) -> Iterator[Finding]:
 
 
 def _timeout_findings(version: Version) -> Iterator[Finding]:
-    totals = totals_of(version, version.status_period, recent=True)
-    if totals.judged < _MIN_CALLS_FOR_A_P99 and (live := live_version(version)):
-        totals = totals_of(live, 0, recent=True)
+    totals = version_totals(version, version.status_period, recent=True)
+    if totals.judged < _MIN_CALLS_FOR_A_P99 and (live := baseline_version(version)):
+        totals = version_totals(live, 0, recent=True)
     p99, timeout = totals.percentile(99) or 0, version.execution.timeout_ms
     if totals.judged >= _MIN_CALLS_FOR_A_P99 and timeout < TIMEOUT_MARGIN * p99:
         cause = msg("The timeout is {timeout:,} ms, and the observed p99 is {p99:,} ms.", timeout=timeout, p99=p99)

@@ -17,7 +17,7 @@ from skills_app.rights import is_granted
 def next_command(version: Version) -> str:
     name, description = version.skill.name, next_step(version, timezone.now())
     if problem := configuration_problem(version):
-        return problem.in_full
+        return problem.full_message
     if not version.skill.enabled or Ramp.objects.filter(version=version).exists():
         return description
     if version.status != Status.ACTIVE:

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from skills_app.formats.durations import rough_duration
 from skills_app.messages import joined, msg, phrase
 from skills_app.stats.comparison import Z_999
-from skills_app.stats.gates import Gate, as_percent, is_more_common
+from skills_app.stats.gates import Gate, as_percent, is_significantly_higher
 from skills_app.stats.totals import Totals
 
 DEFAULT_STEPS = (0.01, 0.05, 0.2, 1.0)
@@ -25,7 +25,7 @@ class RampAction(Enum):
 
 @dataclass(frozen=True)
 class RampDecision:
-    move: RampAction
+    action: RampAction
     reason: str
 
 
@@ -84,7 +84,7 @@ def _reasons_to_roll_back(step: RampStep, gate: Gate, z: float) -> list[str]:
     if totals.answered >= max(gate.min_calls, 1) and (failures := gate.failures(totals, baseline, z)):
         return failures
     # Invalid input counts too, because this version's contract or description may be misleading its callers.
-    if is_more_common((totals.refused, totals.attempted), (baseline.refused, baseline.attempted), z):
+    if is_significantly_higher((totals.refused, totals.attempted), (baseline.refused, baseline.attempted), z):
         text = phrase(
             "{refused} of {calls} calls had invalid input or an upstream 4xx, "
             "against {old} of {all} on the older version."
@@ -93,7 +93,7 @@ def _reasons_to_roll_back(step: RampStep, gate: Gate, z: float) -> list[str]:
     # Denials are usually the callers' fault, so they count only when more than half of the calls are denied.
     (denied, calls), (old, old_calls) = totals.denials, baseline.denials
     is_majority = 2 * denied > calls >= gate.min_calls and old_calls >= gate.min_calls
-    if is_majority and is_more_common(totals.denials, baseline.denials, z):
+    if is_majority and is_significantly_higher(totals.denials, baseline.denials, z):
         text = phrase(
             "{denied} of {calls} calls were denied or throttled, against {old} of {all} on the older version."
         )

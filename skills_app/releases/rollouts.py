@@ -9,7 +9,7 @@ from skills_app.calls.checks.routing import Audience, routed_version
 from skills_app.calls.snapshot.cache import read_profile
 from skills_app.calls.snapshot.entries import Caller, Snapshot
 from skills_app.messages import joined, msg
-from skills_app.metrics.gate_totals import totals_of
+from skills_app.metrics.gate_totals import version_totals
 from skills_app.models import Ramp, Skill, Status, Version
 from skills_app.releases.next_step import next_step
 from skills_app.stats.buckets import BUCKETS, bucket
@@ -70,10 +70,10 @@ class Release:
             if self.older:
                 shares.insert(0, (self.older, "older", (1 - newer.traffic_ratio) * self.older.traffic_ratio))
             for version, role, share in shares:
-                totals = totals_of(version, newer.status_period, routed_only=True, recent=True)
+                totals = version_totals(version, newer.status_period, routed_only=True, recent=True)
                 columns.append(VersionColumn(version, role, share, totals))
         if self.staging:
-            totals = totals_of(self.staging, self.staging.status_period)
+            totals = version_totals(self.staging, self.staging.status_period)
             columns.append(VersionColumn(self.staging, "staging", None, totals))
         return columns
 
@@ -90,7 +90,7 @@ def explain_route(snapshot: Snapshot, skill: Skill, user_id: str, agent: Account
     if agent and not (caller and entry.is_open_to(caller)):
         return msg("{agent} may not call this skill, so its users get no version.", agent=agent.name)
     audience = Audience(caller or _NO_AGENT, user_id, read_profile(user_id)["internal"])
-    version, who = routed_version(entry, audience), audience.bucketed_as
+    version, who = routed_version(entry, audience), audience.bucket_key
     if version and version is entry.staging:
         is_tester = user_id in entry.tester_users or audience.caller.name in entry.tester_agents
         why = msg("as a tester") if is_tester else msg("as one of the internal users whom staging covers")

@@ -14,7 +14,7 @@ from django.utils import timezone
 from policies.consents import consent_facts
 from policies.expressions import bind
 from policies.rules import CompiledRule, Decision, Verdict
-from skills_app.calls.checks.rule_variables import History, agent_facts, for_rules, skill_facts
+from skills_app.calls.checks.rule_variables import History, agent_facts, input_facts, skill_facts
 from skills_app.calls.ownership import calls_in_context
 from skills_app.calls.snapshot.cache import read_consents, read_profile
 from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
@@ -136,7 +136,7 @@ class _Replayer:
                 part = part.get(step) if isinstance(part, dict) else part
             if MASK in to_json(part):
                 raise _CannotJudgeError(msg("The rule reads a value that is masked in its record."))
-        return for_rules(given)
+        return input_facts(given)
 
     def _agent(self, call: Call) -> dict[str, Any]:
         if call.agent_id not in self._snapshot.callers:
@@ -167,12 +167,12 @@ class _Replayer:
         subject = limit.subject(call.agent_name, call.user_id, call.context_id)
         if decision.verdict is Verdict.COUNTED:
             times = self._counted[subject]
-            if len(times) - bisect_right(times, at - timedelta(seconds=limit.seconds)) >= limit.most:
+            if len(times) - bisect_right(times, at - timedelta(seconds=limit.seconds)) >= limit.max_amount:
                 return Verdict.THROTTLED
             times.append(at)
         elif decision.verdict is Verdict.CHARGED:
             key = subject, limit.window_end(at, timezone.get_default_timezone())
-            if self._spent[key] + decision.amount > limit.most:
+            if self._spent[key] + decision.amount > limit.max_amount:
                 return Verdict.OVER_BUDGET
             if call.state != CallState.FAILED or not had_no_effect(call):
                 self._spent[key] += decision.amount

@@ -10,7 +10,7 @@ from policies.rules import CompiledRule, Decision, Verdict
 from skills_app.calls.checks.rule_variables import History, agent_facts, skill_facts
 from skills_app.calls.checks.rules import rate_of
 from skills_app.calls.live import LiveCall
-from skills_app.calls.rule_errors import limit_in_words, plain
+from skills_app.calls.rule_errors import describe_limit, format_amount
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.cache import read_profile
 from skills_app.calls.snapshot.entries import Snapshot
@@ -104,14 +104,18 @@ class _Simulator:
         if rule.effect == Effect.BUDGET:
             (charge,) = charges = charges_for(self._call, [decision], self._simulated.at)
             spent = read_spent(charges)[charge.spending_id]
-            amounts = {"limit": limit_in_words(rule), "spent": plain(spent), "amount": plain(decision.amount)}
+            amounts = {
+                "limit": describe_limit(rule),
+                "spent": format_amount(spent),
+                "amount": format_amount(decision.amount),
+            }
             explanation = msg("Of {limit}, {spent} is spent, and this call asks for {amount}.", **amounts)
             return Verdict.CHARGED if charge.fits(spent) else Verdict.OVER_BUDGET, explanation
         if rule.effect == Effect.RATE_LIMIT:
             waits = self._runtime.submit(self._runtime.store.count_call(None, [rate_of(rule, self._call)])).result()
             if waits == [0]:
-                return Verdict.COUNTED, msg("The limit of {limit} has room now.", limit=limit_in_words(rule))
-            return Verdict.THROTTLED, msg("The limit of {limit} has no room now.", limit=limit_in_words(rule))
+                return Verdict.COUNTED, msg("The limit of {limit} has room now.", limit=describe_limit(rule))
+            return Verdict.THROTTLED, msg("The limit of {limit} has no room now.", limit=describe_limit(rule))
         if rule.effect == Effect.PROVIDE:
             return decision.verdict, msg("It provides {values}.", values=shorten(to_json(rule.values), 200))
         return decision.verdict, msg("Its condition is true.")

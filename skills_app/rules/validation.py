@@ -10,7 +10,7 @@ from policies.expressions import VARIABLES, Expression, compiled
 from policies.models import Account, Effect, Mode, Rule
 from policies.models.rules import RULE_FIELDS
 from policies.rules import CompiledRule
-from skills_app.calls.checks.rule_variables import FIELDS
+from skills_app.calls.checks.rule_variables import VARIABLE_FIELDS
 from skills_app.calls.snapshot.entries import Snapshot, compile_rule
 from skills_app.formats.jsontext import JsonError, Path, check_value, to_json
 from skills_app.messages import either, msg, nearest
@@ -118,8 +118,12 @@ def _expression_mistakes(at: Path, expression: Expression) -> Iterator[Violation
         yield Violation(at, expression.problem, fix)
         return
     for variable, field, *_ in (path for path in expression.paths if len(path) > 1):
-        if variable in FIELDS and variable not in expression.rebound and field not in FIELDS[variable]:
-            known = nearest(field, FIELDS[variable]) or FIELDS[variable]
+        if (
+            variable in VARIABLE_FIELDS
+            and variable not in expression.shadowed_names
+            and field not in VARIABLE_FIELDS[variable]
+        ):
+            known = nearest(field, VARIABLE_FIELDS[variable]) or VARIABLE_FIELDS[variable]
             fix = msg("Use {names}.", names=either(f"{variable}.{name}" for name in known))
             yield Violation(at, msg("{variable} has no field {field}", variable=variable, field=field), fix)
 

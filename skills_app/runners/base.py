@@ -53,7 +53,7 @@ class StepOutput:
         return self.without_gaps[0] if self.without_gaps else self.real
 
 
-class Platform(Protocol):
+class SkillServices(Protocol):
     """The services that a Python skill can use while it runs."""
 
     # How deeply the call is nested in other calls. It is 0 for a call made by an agent.
@@ -66,7 +66,7 @@ class Platform(Protocol):
         """Calls another skill, and returns the step that stands for that call together with its outcome."""
 
 
-class StepMaker(Protocol):
+class StepExecutor(Protocol):
     """The services that a workflow uses to run its steps."""
 
     any_step_ran: bool
@@ -81,7 +81,7 @@ class StepMaker(Protocol):
     def note(self, step: Step, status: str) -> None: ...
 
 
-def usable_amounts(reported: Any) -> dict[str, float]:
+def recordable_amounts(reported: Any) -> dict[str, float]:
     """Keeps only plain numbers with short names, because amounts stay in the record after the payloads are erased."""
     amounts = as_floats(reported).items() if isinstance(reported, dict) else ()
     usable = [(name, n) for name, n in amounts if len(name) <= 64 and type(n) in (int, float) and abs(n) < 1e18]
@@ -117,11 +117,11 @@ class Job:
     # True if the call must wait for a slot however long it takes, because giving up would leave a workflow half done.
     must_wait: bool = False
     # The worker sets these two, for Python skills and workflows only.
-    platform: Platform = field(init=False, repr=False)
-    step_maker: StepMaker = field(init=False, repr=False)
+    platform: SkillServices = field(init=False, repr=False)
+    step_executor: StepExecutor = field(init=False, repr=False)
 
     def consume(self, reported: Any) -> None:
-        for name, amount in usable_amounts(reported).items():
+        for name, amount in recordable_amounts(reported).items():
             self.consumed_resources[name] = self.consumed_resources.get(name, 0) + amount
 
 
@@ -134,7 +134,7 @@ class Connections:
     sessions: Sessions
     # The relay exists only in the scaled mode, where another worker may hold a stdio session.
     relay: Relay | None = None
-    children: StdioProcesses = field(default_factory=StdioProcesses)
+    stdio_processes: StdioProcesses = field(default_factory=StdioProcesses)
     # The protocol revision of each MCP server that is known to keep no sessions.
     stateless_servers: dict[str, str] = field(default_factory=dict)
     stateful_servers: set[str] = field(default_factory=set)
@@ -152,14 +152,14 @@ class Connections:
             async with asyncio.timeout(None if job.must_wait else settings.SLOT_WAIT_SECONDS + timeout_ms / 1000):
                 await semaphore.acquire()
         except TimeoutError:
-            raise AttemptError(too_busy(destination), UpstreamEffect.NONE, is_own=False) from None
+            raise AttemptError(too_busy_error(destination), UpstreamEffect.NONE, is_version_fault=False) from None
         try:
             yield
         finally:
             semaphore.release()
 
 
-def too_busy(name: str) -> SkillwardError:
+def too_busy_error(name: str) -> SkillwardError:
     cause = msg("{name} is running as many calls at once as it may.", name=name)
     suggestion = msg("Nothing was sent. Try again in a moment, with fewer calls at once.")
     return SkillwardError(Code.THROTTLED, cause, suggestion, retryable=True, retry_after=1)
@@ -175,17 +175,17 @@ class UpstreamEffect(Enum):
 
 
 class AttemptError(Exception):
-    def __init__(self, error: SkillwardError, effect: UpstreamEffect, *, is_own: bool = True) -> None:
+    def __init__(self, error: SkillwardError, effect: UpstreamEffect, *, is_version_fault: bool = True) -> None:
         """A failure that is not the version's own, such as a step's, is not retried and does not affect its breaker."""
         super().__init__(error.code)
-        self.error, self.effect, self.is_own = error, effect, is_own
+        self.error, self.effect, self.is_version_fault = error, effect, is_version_fault
 
 
 class WaitsForApprovalError(Exception):
     """A call cannot continue until a person approves or rejects it, or one of its steps."""
 
 
-def at_step(step: Step, error: SkillwardError, **facts: str) -> SkillwardError:
+def error_at_step(step: Step, error: SkillwardError, **facts: str) -> SkillwardError:
     """Turns a step's error into the parent call's error, by adding which step failed."""
     error.details.insert(0, {"step": step.number, "skill": step.skill, **facts, "message": error.message})
     error.message = msg("It stopped at {step}. {cause}", step=step, cause=error.message)

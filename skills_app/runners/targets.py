@@ -54,7 +54,7 @@ class DestinationAccess:
     # The caller's id and name, set when only the destination's developers may make the call, as for a dev version.
     developer: tuple[int, str] | None = None
     # True if that restriction applies only because a developer is calling for another user.
-    names_a_user: bool = False
+    for_another_user: bool = False
 
 
 def resolve_execution(execution: Execution, access: DestinationAccess) -> tuple[Target, Target | None]:
@@ -77,7 +77,7 @@ def resolve_target(url: str, auth_variables: Sequence[str], access: DestinationA
 
 def _check_developer(destination: DestinationEntry, access: DestinationAccess) -> None:
     if access.developer and access.developer[0] not in destination.developer_ids:
-        if access.names_a_user:
+        if access.for_another_user:
             cause = msg("The right develop lets only its destination's developers call a skill for another user.")
         else:
             cause = msg("A dev version is unreviewed, so only its destination's developers may run it.")

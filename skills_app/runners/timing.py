@@ -10,7 +10,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.infra.stdio import NoFreeProcessError
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, BeforeSend, UpstreamEffect, too_busy
+from skills_app.runners.base import AttemptError, BeforeSend, UpstreamEffect, too_busy_error
 
 # Connecting times out a little before the attempt does, which makes it certain that nothing was sent.
 _CONNECT_SHARE = 0.9
@@ -60,7 +60,7 @@ async def timed_attempt(
         cause = msg("{what} cannot be reached: {cause}.", what=what, cause=error)
         raise retryable_error(Code.NETWORK_ERROR, cause, UpstreamEffect.NONE) from None
     except NoFreeProcessError as error:
-        raise AttemptError(too_busy(str(error)), UpstreamEffect.NONE, is_own=False) from None
+        raise AttemptError(too_busy_error(str(error)), UpstreamEffect.NONE, is_version_fault=False) from None
     except BrokenExchangeError:
         cause = msg("The connection to the upstream broke before it had replied.")
         raise retryable_error(Code.NETWORK_ERROR, cause, attempt.effect(UpstreamEffect.UNKNOWN)) from None

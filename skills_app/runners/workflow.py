@@ -8,7 +8,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import pointer
 from skills_app.manifests.composition import workflow_result
 from skills_app.manifests.manifest import Manifest
-from skills_app.manifests.steps import INPUT_KEYS, Step, scope_of
+from skills_app.manifests.steps import INPUT_KEYS, Step, template_scope
 from skills_app.manifests.templates import MissingValueError, fill, lacks_value, placeholders
 from skills_app.messages import as_sentence, msg, shorten
 from skills_app.runners.base import (
@@ -20,17 +20,17 @@ from skills_app.runners.base import (
     StepOutput,
     UpstreamEffect,
     WaitsForApprovalError,
-    at_step,
+    error_at_step,
 )
-from skills_app.schemas.paths import follow
-from skills_app.schemas.redaction import Secrets, leaves
+from skills_app.schemas.paths import schemas_at
+from skills_app.schemas.redaction import Secrets, leaf_texts
 from skills_app.schemas.schema import Schema, properties_of
 
 
 def step_input(workflow: Manifest, step: Step, given: Any, outputs: dict[str, Any]) -> Any:
     """Builds a step's input. An optional input that the caller omitted is omitted; other missing values raise."""
     # A step whose result is null, as with the fallback return_empty, counts as having given no value.
-    scope = scope_of(given, {key: output for key, output in outputs.items() if output is not None})
+    scope = template_scope(given, {key: output for key, output in outputs.items() if output is not None})
     for location, text, path in placeholders(step.input):
         if not (path and lacks_value(text, scope)):
             continue
@@ -61,7 +61,9 @@ def _is_omitted_optional(schema: Schema, given: Any, path: list[str]) -> bool:
         elif isinstance(given, dict) and name in given:
             given = given[name]
         else:
-            return depth == 0 or (not isinstance(given, list) and name in properties_of(follow(schema, path[:depth])))
+            return depth == 0 or (
+                not isinstance(given, list) and name in properties_of(schemas_at(schema, path[:depth]))
+            )
     return False
 
 
@@ -100,8 +102,8 @@ class WorkflowRunner:
             job.sensitive.add(*output.sensitive)
             job.flags.update(output.flags)
         if self._failures:
-            effect = UpstreamEffect.ANSWERED if job.step_maker.any_step_ran else UpstreamEffect.NONE
-            raise AttemptError(self._failures[min(self._failures)], effect, is_own=False)
+            effect = UpstreamEffect.ANSWERED if job.step_executor.any_step_ran else UpstreamEffect.NONE
+            raise AttemptError(self._failures[min(self._failures)], effect, is_version_fault=False)
         if len(self._outputs) < len(steps):
             raise WaitsForApprovalError
         outputs = {step.key: self._outputs[step.key] for step in steps}
@@ -110,14 +112,14 @@ class WorkflowRunner:
         try:
             return workflow_result(self._manifest, job.input, real, strict=True)
         except MissingValueError as missing:
-            raise AttemptError(_missing_value_error(missing), UpstreamEffect.ANSWERED, is_own=False) from None
+            raise AttemptError(_missing_value_error(missing), UpstreamEffect.ANSWERED, is_version_fault=False) from None
 
     async def _run_steps(self) -> None:
         tasks: dict[str, asyncio.Task[None]] = {}
         last_write: list[str] = []
         try:
             for step in self._manifest.steps:
-                only_reads = await self._job.step_maker.only_reads(step)
+                only_reads = await self._job.step_executor.only_reads(step)
                 awaited = {key: tasks[key] for key in ([*step.reads, *last_write] if only_reads else tasks)}
                 tasks[step.key] = asyncio.create_task(self._run_step(step, awaited, only_reads))
                 last_write = last_write if only_reads else [step.key]
@@ -129,14 +131,14 @@ class WorkflowRunner:
     async def _run_step(self, step: Step, awaited: dict[str, asyncio.Task[None]], only_reads: bool) -> None:
         if awaited:
             await asyncio.wait(awaited.values())
-        maker = self._job.step_maker
+        maker = self._job.step_executor
         if self._failures or not awaited.keys() <= self._outputs.keys():
             return maker.note(step, "skipped")
         try:
             earlier = {key: self._outputs[key].for_later_steps for key in step.reads}
             given = step_input(self._manifest, step, self._job.input, earlier)
         except SkillwardError as error:
-            self._failures[step.number] = at_step(step, error)
+            self._failures[step.number] = error_at_step(step, error)
             return maker.note(step, "failed")
         try:
             is_partial = any(ResultFlag.PARTIAL in self._outputs[key].flags for key in step.reads)
@@ -154,5 +156,5 @@ class WorkflowRunner:
         for _, template, path in placeholders(step.input):
             if path and (output := self._outputs.get(path[0])):
                 real, shown = (fill(template, {path[0]: each}, strict=False) for each in (output.real, output.shown))
-                withheld.add(*set(leaves(real)).difference(leaves(shown)))
+                withheld.add(*set(leaf_texts(real)).difference(leaf_texts(shown)))
         return withheld

@@ -47,7 +47,7 @@ def _own_constraints(schema: Schema, path: Path) -> list[Node]:
     return [node for node in map(_without_annotations, nodes) if node]
 
 
-def has_same_rules(old: Schema, new: Schema, path: Path) -> bool:
+def has_same_constraints(old: Schema, new: Schema, path: Path) -> bool:
     return list(map(_without_annotations, old.at(path))) == list(map(_without_annotations, new.at(path)))
 
 

@@ -75,7 +75,7 @@ def declared_name(schema: Schema, path: Path) -> str:
     return name.removeprefix(".") or "*"
 
 
-def leaves_of(value: Any) -> list[tuple[str, str]]:
+def labelled_values(value: Any) -> list[tuple[str, str]]:
     """Flattens a value for people who do not read JSON: {"a": {"b": 1}} gives [("a.b", "1")]."""
 
     def walk(part: Any, path: Path) -> Iterator[tuple[str, str]]:

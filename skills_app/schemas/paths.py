@@ -15,7 +15,7 @@ class PathProblem:
     fix: str
 
 
-def follow(schema: Schema, path: Sequence[str]) -> list[Node]:
+def schemas_at(schema: Schema, path: Sequence[str]) -> list[Node]:
     """Returns the schemas that always apply to the value at `path`."""
     nodes = schema.at(certain=True)
     for name in path:
@@ -32,7 +32,7 @@ def find_path_problem(schema: Schema | None, path: Sequence[str]) -> PathProblem
         return None
     nodes, steps = schema.at(), list[str | int]()
     for depth, name in enumerate(path):
-        step, certain = _as_step(name, nodes), follow(schema, path[:depth])
+        step, certain = _as_step(name, nodes), schemas_at(schema, path[:depth])
         kinds, known = types_of(certain), [*properties_of(nodes), *required_of(nodes)]
         if kinds and ("array" if isinstance(step, int) else "object") not in kinds:
             where = ".".join(path[:depth]) or msg("the whole")

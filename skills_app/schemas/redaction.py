@@ -127,7 +127,7 @@ class Redaction:
         self._schema = schema if schema is not None and "x-sensitive" in schema.keywords else None
         self._found, self._for_caller = found, for_caller
         # Whether the caller's copy still holds a private value, which must be masked before the copy is stored.
-        self.left_private = False
+        self.has_private_values = False
 
     def of(self, value: Any) -> Any:
         return self._copy(value, self._schema.at() if self._schema else [], "", None)
@@ -135,7 +135,7 @@ class Redaction:
     def _copy(self, value: Any, nodes: list[Node], name: str, sensitivity: Sensitivity | None) -> Any:
         if nodes and (flags := [node["x-sensitive"] for node in nodes if "x-sensitive" in node]):
             if any(flags) and value is not None:
-                self._found.add(*leaves(value))
+                self._found.add(*leaf_texts(value))
                 return MASK
             if not isinstance(value, dict | list):
                 return value
@@ -153,7 +153,7 @@ class Redaction:
             ]
         if sensitivity and _is_secret(name, value, sensitivity) and not (self._is_error and _is_a_sentence(value)):
             if sensitivity is Sensitivity.PRIVATE and self._for_caller:
-                self.left_private = True
+                self.has_private_values = True
                 return value
             self._found.add(as_text(value))
             return MASK
@@ -169,7 +169,7 @@ class Redaction:
     def _mask_in_text(self, match: re.Match[str]) -> str:
         """Masks a secret inside a text. A caller gets the text intact, as it may be a file to edit and write back."""
         if self._for_caller:
-            self.left_private = True
+            self.has_private_values = True
             return match[0]
         start, end = match.span(match.lastindex or 0)
         # A short password is often also a name, such as postgres, and masking that elsewhere would garble the record.
@@ -195,7 +195,7 @@ def redact(value: Any, schema: Schema | None, found: Secrets, *, for_caller: boo
     return Redaction(schema, found, for_caller=for_caller).of(value)
 
 
-def credentials_among(given: Any, sensitive: Secrets) -> Secrets:
+def input_credentials(given: Any, sensitive: Secrets) -> Secrets:
     """Returns the secrets in the input `given` that are masked even in the result that its own caller gets.
 
     These are the values that have a credential's name and are too long to be an ordinary word.
@@ -206,7 +206,7 @@ def credentials_among(given: Any, sensitive: Secrets) -> Secrets:
     return Secrets(value for value in named.values & sensitive.values if len(value) >= _MIN_DISTINCTIVE_LENGTH)
 
 
-def leaves(value: Any) -> list[str]:
+def leaf_texts(value: Any) -> list[str]:
     if isinstance(value, dict | list):
-        return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in leaves(item)]
+        return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in leaf_texts(item)]
     return [] if value is None or isinstance(value, bool) else [as_text(value)]

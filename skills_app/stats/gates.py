@@ -67,7 +67,7 @@ def _upper_bound(hits: int, trials: int, z: float) -> float:
     return wilson(hits, trials, z)[1] if z else hits / trials
 
 
-def is_more_common(own: tuple[int, int], other: tuple[int, int], z: float) -> bool:
+def is_significantly_higher(own: tuple[int, int], other: tuple[int, int], z: float) -> bool:
     """Returns whether the rate `own` exceeds `other` with at least 99% confidence. Each is (hits, trials)."""
     return own[0] >= _MIN_REFUSALS and other[1] > 0 and difference_interval(own, other, max(z, Z_99))[0] > 0
 
@@ -75,7 +75,7 @@ def is_more_common(own: tuple[int, int], other: tuple[int, int], z: float) -> bo
 def _too_many_refusals(totals: Totals, baseline: Totals, z: float) -> list[str]:
     """Judges the upstream's refusals against the older version's, as some are callers' mistakes, like a wrong id."""
     refused, calls = own = totals.upstream_4xx, totals.answered
-    if is_more_common(own, (baseline.upstream_4xx, baseline.answered), z):
+    if is_significantly_higher(own, (baseline.upstream_4xx, baseline.answered), z):
         text = phrase("The upstream refused {refused} of {calls} calls, against {old} of {all} on the older version.")
         return [msg(text, refused=refused, calls=calls, old=baseline.upstream_4xx, all=baseline.answered)]
     can_compare = baseline.answered >= _MIN_TO_COMPARE or 2 * baseline.upstream_4xx > baseline.answered

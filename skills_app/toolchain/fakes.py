@@ -8,7 +8,7 @@ from aiohttp import web
 from semantic_version import Version
 
 from skills_app.limits import Limits
-from skills_app.manifests.composition import made_up_output
+from skills_app.manifests.composition import simulated_output
 from skills_app.manifests.manifest import Manifest
 from skills_app.toolchain.file_sets import FileSet
 from skills_app.toolchain.files import LocalManifest
@@ -28,7 +28,7 @@ class Fakes:
         self._latency_ms, self._failure_rate, self._random = latency_ms, failure_rate, random.Random(seed)
 
     def _output(self, manifest: Manifest, given: Any) -> Any:
-        return made_up_output(manifest, given, self._files.find, self._limits.workflow_levels)
+        return simulated_output(manifest, given, self._files.find, self._limits.workflow_levels)
 
     def without_valid_data(self) -> list[Manifest]:
         return [

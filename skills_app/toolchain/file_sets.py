@@ -63,10 +63,14 @@ class FileSet:
         if local.loaded is None:
             return local.findings
         manifest = local.loaded.manifest
-        found = [*self.clashes(local), *self._missing_dependencies(manifest), *check_composition(manifest, self.find)]
-        return [*local.findings, *map(local.loaded.placed, found)]
+        found = [
+            *self.duplicate_findings(local),
+            *self._missing_dependencies(manifest),
+            *check_composition(manifest, self.find),
+        ]
+        return [*local.findings, *map(local.loaded.with_location, found)]
 
-    def clashes(self, local: LocalManifest) -> list[Finding]:
+    def duplicate_findings(self, local: LocalManifest) -> list[Finding]:
         manifest, found = local.manifest, []
         duplicates = (other for other in self._loaded if other.manifest and str(other.manifest) == str(manifest))
         for other in duplicates:

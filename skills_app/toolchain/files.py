@@ -39,7 +39,7 @@ def load_paths(paths: Iterable[Path], limits: Limits) -> list[LocalManifest]:
     return [local for local in loaded if local.path.resolve() not in schemas]
 
 
-def stamps_of(paths: Iterable[Path]) -> dict[Path, tuple[int, ...]]:
+def file_stamps(paths: Iterable[Path]) -> dict[Path, tuple[int, ...]]:
     """Returns a stamp for each file. The result changes whenever a file is saved, added or removed."""
     stamps: dict[Path, tuple[int, ...]] = {}
     for path in _files_in(paths):

@@ -33,7 +33,7 @@ class CaseResult:
 
 
 @dataclass(frozen=True)
-class Trial:
+class CaseRunner:
     client: Client
     manifest: Manifest
     # The headers that say which end user the calls are for.

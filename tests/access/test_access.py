@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.harness import eventually, unique
-from tests.harness.clients import Account, expect
+from tests.harness.clients import AccountClient, expect
 
 
 @pytest.mark.both_modes
@@ -14,7 +14,7 @@ def test_a_key_works_until_it_expires_or_is_revoked_or_its_account_is_deactivate
     expiring, revoked = (server.admin.do("POST", f"/accounts/{agent.name}/keys", k) for k in ({"expires_at": soon}, {}))
 
     def statuses(key):
-        holder = Account(server.url, agent.name, key)
+        holder = AccountClient(server.url, agent.name, key)
         return {holder.call(name).status_code, holder.api("GET", "/calls").status_code}
 
     assert statuses(revoked["key"]) == statuses(expiring["key"]) == {200}

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.harness import eventually, unique
-from tests.harness.clients import DRY_RUN, PATIENT, expect, reading, writing
-from tests.harness.upstream import Held, Reply
+from tests.harness.clients import DRY_RUN, LONG_TIMEOUT, expect, reading, writing
+from tests.harness.upstream import Held, UpstreamReply
 
 NEEDS_MAIL = [{"user_consent": "mail"}]
 
@@ -114,7 +114,9 @@ def test_a_malformed_consent_is_refused(server, wrong):
 def test_revoking_stops_a_queued_call_and_withholds_the_result_of_a_running_one(server, upstream):
     held, consent = Held(), server.consent("u1", "mail")
     route, token = upstream.route(held), consent["token"]
-    name = server.publish(security_requirements=NEEDS_MAIL, execution=writing(route.url, max_concurrency=1, **PATIENT))
+    name = server.publish(
+        security_requirements=NEEDS_MAIL, execution=writing(route.url, max_concurrency=1, **LONG_TIMEOUT)
+    )
     running, queued = (server.agent.call_async(name, token=token, key=f"{name}-{n}") for n in range(2))
     eventually(lambda: route.heard)
     server.issuer.do("DELETE", f"/consents/{consent['id']}")
@@ -126,7 +128,7 @@ def test_revoking_stops_a_queued_call_and_withholds_the_result_of_a_running_one(
 
 def test_a_fallback_goes_ahead_under_its_parents_consent(server, upstream, route):
     spare = {"skill": server.publish(security_requirements=NEEDS_MAIL, execution=reading(route.url))}
-    name = server.publish(execution=reading(upstream.route(Reply(status=500)).url, fallback_strategy=spare))
+    name = server.publish(execution=reading(upstream.route(UpstreamReply(status=500)).url, fallback_strategy=spare))
     assert [
         server.agent.call(name, token=server.consent("u1", scope)["token"]).status_code for scope in ("mail", "other")
     ] == [200, 502]

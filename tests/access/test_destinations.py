@@ -7,7 +7,7 @@ import pytest
 from skills_app.infra.outbound import LinkLocalError, open_socket
 from tests.harness import eventually, unique
 from tests.harness.clients import expect, manifest, reading
-from tests.harness.upstream import Reply, Upstream, certified_as
+from tests.harness.upstream import Upstream, UpstreamReply, certified_as
 
 
 def bearer(variable):
@@ -41,8 +41,8 @@ def test_input_cannot_replace_a_key_in_the_query(server, upstream):
 
 
 def test_an_oauth2_token_is_cached_and_renewed_when_it_is_refused(server, upstream):
-    tokens = upstream.route(*(Reply({"access_token": f"token-{n}", "expires_in": 3600}) for n in (1, 2)))
-    route = upstream.route(Reply(), Reply(), Reply(status=401), Reply())
+    tokens = upstream.route(*(UpstreamReply({"access_token": f"token-{n}", "expires_in": 3600}) for n in (1, 2)))
+    route = upstream.route(UpstreamReply(), UpstreamReply(), UpstreamReply(status=401), UpstreamReply())
     server.allow(upstream.origin, CLIENT_SECRET="client-secret")
     auth = {"type": "oauth2", "token_url": tokens.url, "client_id": "me", "client_secret_source": "env:CLIENT_SECRET"}
     name = server.publish(execution=reading(route.url, auth=auth | {"scopes": ["a", "b"]}))

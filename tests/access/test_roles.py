@@ -12,7 +12,7 @@ from tests.harness import unique
 from tests.harness.clients import expect, id_of, writing
 from tests.harness.forms import Session
 from tests.harness.openapi import document, operation
-from tests.harness.releasing import Draft, draft, releasable
+from tests.harness.releasing import ReleaseHelper, draft, releasable
 from tests.harness.upstream import hang_up
 
 ROLES = ["author", "security", "owner", "auditor", "issuer", "agent", "metrics", "admin"]
@@ -291,7 +291,7 @@ class Scene:
         self.preview()
         (item,) = self.server.author.do("POST", f"/imports/{self.facts['id']}/apply", {})["imported"]
         self.facts["account"] = self.cast.accounts["agent"].name
-        return self._about(Draft(self.server, item["name"], item["version"], item["digest"]))
+        return self._about(ReleaseHelper(self.server, item["name"], item["version"], item["digest"]))
 
     def import_secured(self):
         self.imported().secured()

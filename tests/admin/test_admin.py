@@ -1,6 +1,6 @@
 from tests.conftest import MANIFESTS
 from tests.harness import unique
-from tests.harness.clients import Account, expect
+from tests.harness.clients import AccountClient, expect
 from tests.harness.pages import visit
 
 
@@ -32,7 +32,7 @@ def test_an_admin_goes_from_an_upload_to_a_recorded_call(server):
     page.press("Grant a right")
     page.fill(account=agent)
     page.press("Grant a right")
-    caller = Account(server.url, agent, key)
+    caller = AccountClient(server.url, agent, key)
     given = {"queue": "billing", "since": "2026-01-05"}
     expect(caller.call(name, given, token=server.consent("u1", "ticket_access", agent=caller)["token"]), 200)
     page.goto(f"/admin/skills_app/call/?q={agent}")

@@ -11,7 +11,7 @@ from tests.harness.commands import run
 from tests.harness.forms import Session
 from tests.harness.pages import text_of, visit
 from tests.harness.showcase import Showcase
-from tests.harness.upstream import Reply
+from tests.harness.upstream import UpstreamReply
 from tests.harness.workflows import flow, step
 
 NEEDS_CITY = {"required": ["city"], "properties": {"city": {"type": "string", "description": "城市名"}}}
@@ -23,7 +23,10 @@ def listed_results(page):
 
 @pytest.mark.both_modes
 def test_each_chart_leads_to_the_calls_behind_it(own_server, upstream):
-    server, route = own_server(), upstream.route(Reply(), Reply(), Reply(), Reply(status=500))
+    server, route = (
+        own_server(),
+        upstream.route(UpstreamReply(), UpstreamReply(), UpstreamReply(), UpstreamReply(status=500)),
+    )
     name = server.publish(input_schema=NEEDS_CITY, execution=reading(route.url, max_retries=0))
     for given in [{"city": "a"}] * 4 + [{}] * 2:
         server.agent.call(name, given)
@@ -66,7 +69,7 @@ def test_a_caller_who_comes_after_fifty_others_is_counted(own_server):
 
 @pytest.mark.both_modes
 def test_a_skills_page_has_its_contract_neighbours_rules_use_and_a_curl_line_that_works(server, upstream):
-    route = upstream.route(Reply(headers={"X-Consumed-Resources": '{"tokens": 7}'}))
+    route = upstream.route(UpstreamReply(headers={"X-Consumed-Resources": '{"tokens": 7}'}))
     execution = reading(route.url)
     name = server.publish(input_schema=NEEDS_CITY, execution=execution, dependencies=[{"name": "calculate"}])
     workflow, rule = server.publish(execution=flow(step(name, city="a"))), server.rule(name, when="input.city == 'x'")
@@ -86,7 +89,7 @@ def test_a_skills_page_has_its_contract_neighbours_rules_use_and_a_curl_line_tha
 
 @pytest.mark.both_modes
 def test_a_calls_page_gives_the_verdict_attempts_deciding_rule_and_context(server, upstream):
-    route, context, user = upstream.route(Reply(status=503), Reply()), unique("task"), unique("用户")
+    route, context, user = upstream.route(UpstreamReply(status=503), UpstreamReply()), unique("task"), unique("用户")
     name = server.publish(execution=reading(route.url, max_retries=1))
     rule = server.rule(name, when="has(input.bad)")
     calls = [

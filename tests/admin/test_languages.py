@@ -14,7 +14,7 @@ from tests.harness.clients import expect, reading
 from tests.harness.commands import ROOT, run
 from tests.harness.forms import Session
 from tests.harness.tooling import call_tool
-from tests.harness.upstream import Reply
+from tests.harness.upstream import UpstreamReply
 
 CHINESE = re.compile("[一-鿿]")
 
@@ -46,7 +46,9 @@ def test_a_translation_has_only_the_placeholders_of_its_message():
 @pytest.mark.both_modes
 def test_suggestions_follow_the_end_users_language_and_nothing_else_does(gateway, upstream):
     schema = {"required": ["city"], "properties": {"city": {"type": "string", "minLength": 2}}}
-    name = gateway.publish(input_schema=schema, execution=reading(upstream.route(Reply(status=500)).url, max_retries=0))
+    name = gateway.publish(
+        input_schema=schema, execution=reading(upstream.route(UpstreamReply(status=500)).url, max_retries=0)
+    )
     gateway.admin.do("PUT", f"/users/{(user := unique('user'))}", {"language": "zh-CN"})
     asking = {"Accept-Language": "zh-CN"}
     for given, status in (({"city": "a"}, 400), ({"city": "ab"}, 502)):

@@ -18,11 +18,11 @@ from tests.harness.pages import visit
 from tests.harness.releasing import draft, two_active
 from tests.harness.showcase import MARKUP
 from tests.harness.tooling import Scripted, import_tools, tool
-from tests.harness.upstream import Reply, hang_up
+from tests.harness.upstream import UpstreamReply, hang_up
 
 KINDS = ["invalid_input", "breaker", "rollback", "drift", "forced", "review", "call"]
 CHANNELS = "skills_app/channel"
-WECOM_OK = Reply({"errcode": 0, "errmsg": "ok"})
+WECOM_OK = UpstreamReply({"errcode": 0, "errmsg": "ok"})
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +57,7 @@ class Hook:
 
 @pytest.mark.both_modes
 def test_a_breaker_that_opens_and_closes_is_told_once_each_with_a_link_to_its_page(server, upstream):
-    hook, route = Hook(server, upstream, "breaker"), upstream.route(Reply(status=500))
+    hook, route = Hook(server, upstream, "breaker"), upstream.route(UpstreamReply(status=500))
     name = server.publish(execution=reading(route.url, max_retries=0))
     server.agent.at_once(12, lambda twin: twin.call(name))
     hook.about(name)
@@ -108,7 +108,7 @@ def test_a_jump_in_validation_failures_is_told_and_a_handful_is_not(server, upst
 
 @pytest.mark.slow
 def test_an_automatic_rollback_and_drift_are_told(server, upstream):
-    hook, version = Hook(server, upstream, "rollback", "drift"), two_active(server, upstream, Reply(status=404))
+    hook, version = Hook(server, upstream, "rollback", "drift"), two_active(server, upstream, UpstreamReply(status=404))
     version.rollout(ramp={"steps": [0.5, 1], "hold": "1s"})
     eventually(
         lambda: server.agent.call(version.name, user=unique("user")) is None or version.rollout()["ramp"] is None
@@ -127,7 +127,7 @@ def test_an_automatic_rollback_and_drift_are_told(server, upstream):
 @pytest.mark.both_modes
 @pytest.mark.slow
 def test_a_channel_that_fails_is_tried_again_in_order_under_the_same_id_and_holds_up_no_other(server, upstream):
-    failing = Hook(server, upstream, "breaker", replies=[Reply(status=500), Reply()])
+    failing = Hook(server, upstream, "breaker", replies=[UpstreamReply(status=500), UpstreamReply()])
     working, name = Hook(server, upstream, "breaker"), server.publish()
     server.breaker(name, "open")
     failing.about(name)
@@ -139,7 +139,7 @@ def test_a_channel_that_fails_is_tried_again_in_order_under_the_same_id_and_hold
 
 @pytest.mark.slow
 def test_a_breakers_alert_is_neither_held_up_nor_overtaken_by_one_that_waits_to_be_tried_again(server, upstream):
-    replies = [Reply(status=500)] * 2 + [Reply()]
+    replies = [UpstreamReply(status=500)] * 2 + [UpstreamReply()]
     hook, name = Hook(server, upstream, "breaker", replies=replies), server.publish()
     server.breaker(name, "open")
     retried = "UPDATE skills_app_delivery SET due_at = %s WHERE attempts = 2 AND due_at IS NOT NULL RETURNING 1"
@@ -150,7 +150,7 @@ def test_a_breakers_alert_is_neither_held_up_nor_overtaken_by_one_that_waits_to_
 
 @pytest.mark.slow
 def test_a_digest_that_failed_is_sent_again_as_one_message(own_server, upstream):
-    server, slack = own_server(), upstream.route(Reply(status=500), Reply())
+    server, slack = own_server(), upstream.route(UpstreamReply(status=500), UpstreamReply())
     server.session, name = Session(server.admin), server.publish()
     add_channel(server, "slack", slack.url, "breaker")
     server.breaker(name, "open")
@@ -248,7 +248,7 @@ def test_a_channel_that_could_not_work_is_refused_with_the_cause(server, kind, u
 
 
 def test_an_admin_adds_a_channel_and_its_test_button_says_what_happened(server, upstream):
-    route, page = upstream.route(Reply({"errcode": 93000}), WECOM_OK), visit(server.admin)
+    route, page = upstream.route(UpstreamReply({"errcode": 93000}), WECOM_OK), visit(server.admin)
     page.goto(f"/admin/{CHANNELS}/add/")
     page.fill(name="值班群", url=f"{route.url}?key=robot-secret")
     for kind in KINDS[1:]:

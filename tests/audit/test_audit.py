@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.harness import eventually, unique
-from tests.harness.clients import PATIENT, expect, id_of, writing
-from tests.harness.upstream import Held, Reply, hang_up
+from tests.harness.clients import LONG_TIMEOUT, expect, id_of, writing
+from tests.harness.upstream import Held, UpstreamReply, hang_up
 
 EVENTS, CALLS, LINKS = "policies_auditevent", "skills_app_call", "skills_app_link"
 
@@ -35,7 +35,10 @@ def stop(server):
 @pytest.mark.slow
 def test_verify_names_a_row_that_was_altered_deleted_or_inserted(own_server, upstream):
     server = own_server()
-    name, sql = server.publish(execution=writing(upstream.route(Reply(), hang_up, Reply()).url)), server.deployment.sql
+    name, sql = (
+        server.publish(execution=writing(upstream.route(UpstreamReply(), hang_up, UpstreamReply()).url)),
+        server.deployment.sql,
+    )
     call, unknown, _ = (id_of(server.agent.call(name, {"n": 0.1}, user=f"u{n}").json()) for n in range(3))
     server.owner.do("POST", f"/calls/{unknown}/settlement", {"outcome": "no_effect"})
     server.until_chained()
@@ -118,7 +121,7 @@ def test_a_head_kept_elsewhere_shows_a_return_to_an_older_copy(own_server, tmp_p
 @pytest.mark.slow
 def test_retention_erases_payloads_and_keeps_the_record_and_the_chain(own_server, upstream):
     server, marker = own_server(), secrets.token_hex(8)
-    url = upstream.route(Reply({"text": marker})).url
+    url = upstream.route(UpstreamReply({"text": marker})).url
     brief = server.publish(security_requirements=[{"data_retention": "2s"}], execution=writing(url))
     gone, kept = server.agent.call(brief, {"text": marker}, key="k"), server.agent.call(server.publish(), {"a": 1})
     server.until_chained()
@@ -133,9 +136,9 @@ def test_retention_erases_payloads_and_keeps_the_record_and_the_chain(own_server
 
 @pytest.mark.both_modes
 def test_one_action_erases_a_users_payloads_profile_and_consents(own_server, upstream):
-    server, held, marker, user = own_server(), Held(Reply({"late": "marker"})), secrets.token_hex(8), "李雷/1"
-    route = upstream.route(Reply({"text": marker}), Reply(), held)
-    name = server.publish(execution=writing(route.url, max_concurrency=1, **PATIENT))
+    server, held, marker, user = own_server(), Held(UpstreamReply({"late": "marker"})), secrets.token_hex(8), "李雷/1"
+    route = upstream.route(UpstreamReply({"text": marker}), UpstreamReply(), held)
+    name = server.publish(execution=writing(route.url, max_concurrency=1, **LONG_TIMEOUT))
     server.issuer.do("PUT", f"/users/{user}", {"attributes": {"city": marker}})
     token = server.consent(user, constraints={"recipients": [marker]})["token"]
     ended, others = server.agent.call(name, {"text": marker}, token=token), server.agent.call(name, {"a": 1}, user="u2")
@@ -164,7 +167,7 @@ def test_one_action_erases_a_users_payloads_profile_and_consents(own_server, ups
 def test_an_erased_users_call_is_not_run_again_after_its_worker_dies(own_server, upstream):
     server, route = own_server(LEASE_SECONDS=2), upstream.route(Held())
     call_id = server.agent.call_async(
-        server.publish(execution=writing(route.url, idempotent=True, **PATIENT)), user="u1"
+        server.publish(execution=writing(route.url, idempotent=True, **LONG_TIMEOUT)), user="u1"
     )
     eventually(lambda: route.heard)
     server.security.do("DELETE", "/users/u1")

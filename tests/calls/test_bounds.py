@@ -12,7 +12,7 @@ import pytest
 from tests.harness import unique
 from tests.harness.clients import manifest, reading
 from tests.harness.openapi import document
-from tests.harness.upstream import Reply
+from tests.harness.upstream import UpstreamReply
 from tests.harness.workflows import flow, step
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="It needs prlimit.")]
@@ -44,7 +44,7 @@ def nested(depth):
 def reply_of(server, size):
     # Compressed, in members that a reader must join, so that a small reply unpacks to all of it.
     body = gzip.compress(b"{}".ljust(MIB + size % MIB)) + gzip.compress(b" " * MIB) * (size // MIB - 1)
-    route = server.upstream.route(Reply(body, headers={"Content-Encoding": "gzip"}))
+    route = server.upstream.route(UpstreamReply(body, headers={"Content-Encoding": "gzip"}))
     return server.agent.call(server.publish(execution=reading(route.url, max_retries=0)))
 
 

@@ -7,10 +7,10 @@ import time
 import pytest
 
 from tests.harness import eventually, free_port, unique
-from tests.harness.clients import PATIENT, expect, manifest, reading, writing
-from tests.harness.upstream import Held, Reply, Upstream, hang_up
+from tests.harness.clients import LONG_TIMEOUT, expect, manifest, reading, writing
+from tests.harness.upstream import Held, Upstream, UpstreamReply, hang_up
 
-DOWN = Reply(status=500)
+DOWN = UpstreamReply(status=500)
 EXAMPLES = [{"query": "Oslo?", "input": {"city": "Oslo"}}]
 
 
@@ -53,7 +53,7 @@ def test_it_opens_while_the_upstream_is_down_and_a_probe_alone_closes_it(gateway
         for reply in gateway.agent.at_once(8, lambda agent: expect(agent.call(name), 200)):
             assert (reply["data"], reply["execution_metadata"]["degraded"]) == (None, True)
         eventually(lambda: "500" in gateway.breaker(name)["probe_problem"])
-        check.replies = [Reply()]
+        check.replies = [UpstreamReply()]
         eventually(lambda: health(gateway, name) == {"ok"})
         assert route.heard == []
         assert expect(gateway.agent.call(name), 200)["execution_metadata"]["degraded"] is False
@@ -73,7 +73,7 @@ def test_with_no_fallback_an_open_breaker_answers_503_and_says_when_to_try(gatew
 
 @pytest.mark.both_modes
 def test_a_success_ends_a_run_of_failures_but_not_the_count_in_the_window(server, upstream):
-    route = upstream.route(DOWN, Reply(), DOWN, Reply(), DOWN, Reply())
+    route = upstream.route(DOWN, UpstreamReply(), DOWN, UpstreamReply(), DOWN, UpstreamReply())
     name = server.publish(execution=reading(route.url, **breaker(failures=3)))
     assert statuses(server, name, 6) == [502, 200, 502, 200, 502, 503]
     assert "within 5 minutes reached 3" in server.breaker(name)["reason"]
@@ -88,12 +88,15 @@ def test_by_default_100_failures_open_it_only_when_they_are_half_of_the_calls(se
         statuses(server, name, 105 * len(pattern) // pattern.count(DOWN))
         return server.breaker(name)["state"]
 
-    assert (after_105_failures(DOWN, Reply(), Reply()), after_105_failures(DOWN, DOWN, Reply())) == ("closed", "open")
+    assert (
+        after_105_failures(DOWN, UpstreamReply(), UpstreamReply()),
+        after_105_failures(DOWN, DOWN, UpstreamReply()),
+    ) == ("closed", "open")
 
 
 @pytest.mark.parametrize(
     ("reply", "code"),
-    [(DOWN, "UPSTREAM_ERROR"), (hang_up, "NETWORK_ERROR"), (Held(), "TIMEOUT"), (Reply([]), "OUTPUT_INVALID")],
+    [(DOWN, "UPSTREAM_ERROR"), (hang_up, "NETWORK_ERROR"), (Held(), "TIMEOUT"), (UpstreamReply([]), "OUTPUT_INVALID")],
 )
 def test_each_of_the_versions_own_failures_counts(server, upstream, reply, code):
     execution = reading(upstream.route(reply).url, timeout_ms=500 if code == "TIMEOUT" else 30_000, **breaker())
@@ -104,7 +107,7 @@ def test_each_of_the_versions_own_failures_counts(server, upstream, reply, code)
 @pytest.mark.both_modes
 def test_bad_input_denials_and_an_upstreams_4xx_never_open_it(gateway, upstream):
     refusals = [400, 403, 404, 409, 422, 429, 429]
-    route = upstream.route(*(Reply(status=status) for status in refusals), Reply())
+    route = upstream.route(*(UpstreamReply(status=status) for status in refusals), UpstreamReply())
     schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
     name = gateway.publish(input_schema=schema, execution=reading(route.url, **breaker(consecutive=1, failures=1)))
     expect(gateway.agent.call(name, {"n": "x"}), 400, "VALIDATION_FAILED")
@@ -115,7 +118,7 @@ def test_bad_input_denials_and_an_upstreams_4xx_never_open_it(gateway, upstream)
 
 
 def test_a_read_with_no_health_check_is_probed_with_its_first_example(server, upstream):
-    route = upstream.route(DOWN, DOWN, DOWN, Reply([]), Reply())
+    route = upstream.route(DOWN, DOWN, DOWN, UpstreamReply([]), UpstreamReply())
     name = server.publish(
         examples=EXAMPLES, output_schema={"type": "object"}, execution=reading(route.url, **breaker())
     )
@@ -127,7 +130,7 @@ def test_a_read_with_no_health_check_is_probed_with_its_first_example(server, up
 
 @pytest.mark.slow
 def test_no_probe_ever_sends_a_write(server, upstream):
-    route, check = upstream.route(DOWN), upstream.route(DOWN, DOWN, DOWN, Reply())
+    route, check = upstream.route(DOWN), upstream.route(DOWN, DOWN, DOWN, UpstreamReply())
     writes = [
         writing(route.url),
         writing(route.url, idempotent=True),
@@ -147,7 +150,7 @@ def test_no_probe_ever_sends_a_write(server, upstream):
 def test_after_open_for_one_real_call_may_try(gateway, upstream):
     held = Held()
     route = upstream.route(DOWN, DOWN, DOWN, held)
-    name = gateway.publish(execution=writing(route.url, **PATIENT, **breaker(open_for="1s")))
+    name = gateway.publish(execution=writing(route.url, **LONG_TIMEOUT, **breaker(open_for="1s")))
     statuses(gateway, name, 2)
     eventually(lambda: gateway.agent.call(name).status_code == 502)
 
@@ -167,7 +170,7 @@ def test_after_open_for_one_real_call_may_try(gateway, upstream):
 
 @pytest.mark.both_modes
 def test_one_opened_by_hand_stays_open_until_it_is_closed_by_hand(server, upstream):
-    route, check, other_check = upstream.route(DOWN, Reply(), DOWN), upstream.route(), upstream.route(DOWN)
+    route, check, other_check = upstream.route(DOWN, UpstreamReply(), DOWN), upstream.route(), upstream.route(DOWN)
     name = server.publish(execution=reading(route.url, health_check=check.url, **breaker(open_for="1s", failures=2)))
     assert statuses(server, name, 2) == [502, 200]
     assert server.breaker(name, "open")["held"] is True
@@ -199,7 +202,7 @@ def test_it_belongs_to_one_version_and_a_drafts_says_nothing_of_the_skill(server
 def test_a_call_that_was_retrying_when_it_opened_is_not_told_that_nothing_was_sent(server, upstream):
     held = Held(DOWN)
     route = upstream.route(held)
-    name = server.publish(execution=reading(route.url, max_retries=5, **PATIENT))
+    name = server.publish(execution=reading(route.url, max_retries=5, **LONG_TIMEOUT))
     call_id = server.agent.call_async(name)
     eventually(lambda: route.heard)
     server.breaker(name, "open")
@@ -222,7 +225,7 @@ def test_an_open_breaker_outlives_every_process_and_redis(own_server, upstream):
 
 @pytest.mark.slow
 def test_a_timeout_that_a_paused_worker_caused_does_not_count(own_server, upstream):
-    server, route = own_server(), upstream.route(Held(), Reply())
+    server, route = own_server(), upstream.route(Held(), UpstreamReply())
     name = server.publish(execution=reading(route.url, timeout_ms=2000, **breaker(consecutive=1)))
     call_id, (worker,) = server.agent.call_async(name), server.deployment.running("up", "worker")
     eventually(lambda: route.heard)

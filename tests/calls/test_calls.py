@@ -4,8 +4,8 @@ from uuid import UUID
 import pytest
 
 from tests.harness import eventually
-from tests.harness.clients import Account, expect, reading, writing
-from tests.harness.upstream import Held, Reply
+from tests.harness.clients import AccountClient, expect, reading, writing
+from tests.harness.upstream import Held, UpstreamReply
 
 AIR = {
     "type": "object",
@@ -28,7 +28,7 @@ def steps(reply):
 
 @pytest.mark.both_modes
 def test_a_call_is_answered_with_the_envelope_and_recorded(gateway, upstream):
-    route = upstream.route(Reply({"aqi": 21}, headers={"X-Consumed-Resources": '{"credits": 2}'}))
+    route = upstream.route(UpstreamReply({"aqi": 21}, headers={"X-Consumed-Resources": '{"credits": 2}'}))
     name = gateway.publish(input_schema=AIR, execution=reading(route.url))
     reply = expect(gateway.agent.call(name, {"city": "北京"}, user="王芳"), 200)
     inline = gateway.deployment.env.get("SKILLWARD_INLINE_READS") == "true"
@@ -82,7 +82,13 @@ def test_a_reference_still_resolves_in_the_schemas_that_agents_read(server):
 
 
 @pytest.mark.parametrize(
-    "reply", [Reply({"aqi": "high"}), Reply(b"all good", content_type="text/plain"), Reply(b""), Reply(b"{oops")]
+    "reply",
+    [
+        UpstreamReply({"aqi": "high"}),
+        UpstreamReply(b"all good", content_type="text/plain"),
+        UpstreamReply(b""),
+        UpstreamReply(b"{oops"),
+    ],
 )
 def test_a_reply_that_breaks_the_output_schema_is_not_passed_on(gateway, upstream, reply):
     schema = {"type": "object", "properties": {"aqi": {"type": "integer"}}}
@@ -92,7 +98,7 @@ def test_a_reply_that_breaks_the_output_schema_is_not_passed_on(gateway, upstrea
 
 @pytest.mark.both_modes
 def test_a_dry_run_makes_every_check_and_contacts_nobody(gateway, upstream):
-    route = upstream.route(Reply(headers={"X-Consumed-Resources": '{"credits": 3}'}))
+    route = upstream.route(UpstreamReply(headers={"X-Consumed-Resources": '{"credits": 3}'}))
     examples = [{"input": {"city": "Oslo"}, "output": {"aqi": 21}}]
     name = gateway.publish(input_schema=AIR, examples=examples, execution=writing(route.url))
     expect(gateway.agent.call(name, {"city": "Oslo"}), 200)
@@ -107,7 +113,7 @@ def test_a_dry_run_makes_every_check_and_contacts_nobody(gateway, upstream):
 
 @pytest.mark.both_modes
 def test_an_async_call_is_collected_by_its_agent_alone(gateway, upstream):
-    held = Held(Reply({"done": True}))
+    held = Held(UpstreamReply({"done": True}))
     route = upstream.route(held)
     accepted = gateway.agent.call(gateway.publish(execution=reading(route.url)), headers={"Prefer": "respond-async"})
     metadata = expect(accepted, 202)["execution_metadata"]
@@ -132,11 +138,11 @@ def test_a_caller_who_has_waited_long_enough_gets_202(own_server, upstream):
 
 @pytest.mark.both_modes
 def test_calls_at_once_each_get_their_own_reply_and_record(gateway, upstream):
-    route = upstream.route(lambda heard, _: Reply(heard.json))
+    route = upstream.route(lambda heard, _: UpstreamReply(heard.json))
     name, agent = gateway.publish(execution=reading(route.url, method="http_post")), gateway.agent
 
     def call(number):
-        return expect(Account(agent.url, agent.name, agent.key).call(name, {"n": number}), 200)["data"]["n"]
+        return expect(AccountClient(agent.url, agent.name, agent.key).call(name, {"n": number}), 200)["data"]["n"]
 
     with ThreadPoolExecutor(20) as pool:
         assert list(pool.map(call, range(100))) == list(range(100))

@@ -9,10 +9,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.harness import eventually, unique
-from tests.harness.clients import PATIENT, expect, holding, id_of, manifest, reading, writing
+from tests.harness.clients import LONG_TIMEOUT, expect, id_of, manifest, object_schema, reading, writing
 from tests.harness.pages import visit
 from tests.harness.tooling import call_id_in, call_tool
-from tests.harness.upstream import Counting, Held, Reply, hang_up
+from tests.harness.upstream import Counting, Held, UpstreamReply, hang_up
 from tests.harness.workflows import flow, reader, writer
 
 DELETE = {"method": "http_delete"}
@@ -34,14 +34,16 @@ class TestInputs:
         expect(server.agent.call(read.name, inside), 200)
 
     def test_an_object_that_lists_its_properties_takes_no_others(self, server, upstream):
-        schema = holding(to={}, dry_run={}, files={"type": "array", "items": holding(name={})}, meta={"type": "object"})
+        schema = object_schema(
+            to={}, dry_run={}, files={"type": "array", "items": object_schema(name={})}, meta={"type": "object"}
+        )
         mail = writer(server, upstream, input_schema=schema)
         extra = {"to": "a", "bcc": "b", "dryRun": True, "files": [{"name": "n", "path": "/"}], "meta": {"any": 1}}
         assert refused_paths(refusal := server.agent.call(mail.name, extra)) == ["/bcc", "/dryRun", "/files/0/path"]
         assert ("dry_run" in refusal.json()["suggestion"], mail.heard) == (True, [])
 
     def test_an_object_that_says_so_takes_others_but_none_that_could_pass_for_a_listed_one(self, server, upstream):
-        mail = writer(server, upstream, input_schema=holding(to={}) | {"additionalProperties": True})
+        mail = writer(server, upstream, input_schema=object_schema(to={}) | {"additionalProperties": True})
         assert refused_paths(server.agent.call(mail.name, {"to": "a", "To": "b"})) == ["/To"]
         expect(server.agent.call(mail.name, {"to": "a", "bcc": "b"}), 200)
         assert [heard.json for heard in mail.heard] == [{"to": "a", "bcc": "b"}]
@@ -61,7 +63,9 @@ class TestInputs:
         self, server, upstream
     ):
         purge = writer(server, upstream, execution=DELETE)
-        needs, may_have = (reader(server, upstream, input_schema=holding(names, ids={})) for names in (["ids"], []))
+        needs, may_have = (
+            reader(server, upstream, input_schema=object_schema(names, ids={})) for names in (["ids"], [])
+        )
         for ids in ([], None, [None]):
             assert refused_paths(server.agent.call(purge.name, {"ids": ids})) == ["/ids"]
         assert "at least one" in expect(server.agent.call(needs.name, {"ids": []}), 400)["suggestion"]
@@ -70,7 +74,7 @@ class TestInputs:
 
     def test_null_is_not_written_as_a_whole_body_of_text(self, server, upstream):
         as_text = {"request": {"whole_body": "input.doc", "body_format": "text"}}
-        note = writer(server, upstream, input_schema=holding(doc={}), execution=as_text)
+        note = writer(server, upstream, input_schema=object_schema(doc={}), execution=as_text)
         assert (refused_paths(server.agent.call(note.name, {"doc": None})), note.heard) == (["/doc"], [])
 
     def test_a_write_is_not_sent_without_the_value_that_a_rule_should_provide(self, server, upstream):
@@ -86,7 +90,7 @@ class TestInputs:
         server.author.do("POST", "/skills", manifest(security_requirements=[{"content_policy": "none"}]))
 
     def test_a_default_that_would_be_rounded_is_an_error(self, server):
-        written = json.dumps(manifest(input_schema=holding(amount={"default": 1}))).replace(
+        written = json.dumps(manifest(input_schema=object_schema(amount={"default": 1}))).replace(
             ": 1}", ": 99999999999999.99}"
         )
         refusal = server.author.request(
@@ -95,7 +99,7 @@ class TestInputs:
         assert "rounded" in expect(refusal, 400, "MANIFEST_INVALID")["error_message"]
 
     def test_a_redirected_write_is_not_to_be_sent_again(self, server, upstream):
-        order = writer(server, upstream, Reply(status=303, headers={"Location": "/orders/1"}))
+        order = writer(server, upstream, UpstreamReply(status=303, headers={"Location": "/orders/1"}))
         assert "whether it took effect" in expect(server.agent.call(order.name), 502, "UPSTREAM_ERROR")["suggestion"]
 
 
@@ -122,7 +126,7 @@ class TestAnyInput:
             "header": {"X-Note": "input.note"},
             "body": {"owner": {"value": "lin"}},
         }
-        schema = holding(["id"], id={}, q={}, joined={}, note={}) | {"additionalProperties": True}
+        schema = object_schema(["id"], id={}, q={}, joined={}, note={}) | {"additionalProperties": True}
         route = upstream.route()
         return server.publish(input_schema=schema, execution=writing(route.url + "/{id}", request=request)), route
 
@@ -171,7 +175,7 @@ class TestAnyInput:
 class TestWorkflows:
     @pytest.mark.parametrize("lack", ["no match", "an empty fallback"])
     def test_a_value_that_an_earlier_step_lacks_fails_the_step(self, server, upstream, lack):
-        reply = {"matches": []} if lack == "no match" else Reply(status=500)
+        reply = {"matches": []} if lack == "no match" else UpstreamReply(status=500)
         find = reader(server, upstream, reply, execution={"fallback_strategy": "return_empty"})
         purge = writer(server, upstream, execution=DELETE)
 
@@ -202,13 +206,19 @@ class TestWorkflows:
         ],
     )
     def test_only_an_optional_input_may_be_missing(self, server, upstream, template, status):
-        purge, schema = writer(server, upstream), holding(ids={}, any={}, absent={}, customer=holding(name={}))
+        purge, schema = (
+            writer(server, upstream),
+            object_schema(ids={}, any={}, absent={}, customer=object_schema(name={})),
+        )
         name = server.publish(input_schema=schema, execution=flow(purge.step(id=template)))
         expect(server.agent.call(name, {"ids": [], "any": {"nmae": "x"}, "customer": {}}), status)
         assert [heard.json for heard in purge.heard] == [{}] * (status == 200)
 
     def test_part_of_an_upstreams_rows_feeds_no_write(self, server, upstream):
-        rows, mail = reader(server, upstream, Reply([1], 206, {"Content-Range": "0-0/900"})), writer(server, upstream)
+        rows, mail = (
+            reader(server, upstream, UpstreamReply([1], 206, {"Content-Range": "0-0/900"})),
+            writer(server, upstream),
+        )
         name = server.publish(execution=flow(rows.step("rows"), mail.step(to="{{ $.rows }}")))
         expect(server.agent.call(name), 413, "TOO_LARGE")
         assert mail.heard == []
@@ -218,7 +228,7 @@ class TestWorkflows:
         name = server.publish(execution=flow(find.step()))
 
         def released(version):
-            route = upstream.route(Reply({"from": version}))
+            route = upstream.route(UpstreamReply({"from": version}))
             server.publish(find.name, version=version, execution=reading(route.url), traffic_ratio=1)
             return server.agent.call(name), route
 
@@ -230,7 +240,7 @@ class TestWorkflows:
         debit, credit = writer(server, upstream), writer(server, upstream, counting, execution={"max_concurrency": 2})
         name = server.publish(execution=flow(debit.step(), credit.step()))
         assert {reply.status_code for reply in server.agent.at_once(30, lambda agent: agent.call(name))} == {200}
-        assert (len(debit.heard), len(credit.heard), counting.most) == (30, 30, 2)
+        assert (len(debit.heard), len(credit.heard), counting.peak) == (30, 30, 2)
 
     def test_an_unknown_outcome_names_the_step_and_its_key_also_to_the_steps_owner(self, server, upstream):
         charge, owners = writer(server, upstream, hang_up), [server.account("owner", signs_in=True) for _ in range(2)]
@@ -256,7 +266,9 @@ class TestCallsThatWait:
     @pytest.fixture
     def queued(self, server, upstream):
         """A skill, a call of it that waits behind another, and what lets that one end."""
-        mail = writer(server, upstream, held := Held(), Reply(), execution={"max_concurrency": 1, **PATIENT})
+        mail = writer(
+            server, upstream, held := Held(), UpstreamReply(), execution={"max_concurrency": 1, **LONG_TIMEOUT}
+        )
         server.agent.call_async(mail.name, {"price": 0})
         eventually(lambda: mail.heard)
         return mail, server.agent.call_async(mail.name, {"price": 400}), held.release

@@ -3,12 +3,15 @@
 from tests.harness import unique
 from tests.harness.clients import expect, id_of, reading, writing
 from tests.harness.pages import visit
-from tests.harness.upstream import Reply, hang_up
+from tests.harness.upstream import UpstreamReply, hang_up
 
 
 def test_an_owner_sees_a_degraded_skill_and_works_its_breaker(server, upstream):
     fallback = server.publish(unique("air_archive"), execution=reading(upstream.route().url))
-    route, check = upstream.route(Reply(status=500), Reply(status=500), Reply()), upstream.route(Reply(status=503))
+    route, check = (
+        upstream.route(UpstreamReply(status=500), UpstreamReply(status=500), UpstreamReply()),
+        upstream.route(UpstreamReply(status=503)),
+    )
     settings = {"fallback_strategy": {"skill": fallback}, "circuit_breaker": {"consecutive": 2, "probe_every": "1s"}}
     name = server.publish(
         unique("air"), title="空气质量", execution=reading(route.url, health_check=check.url, **settings)

@@ -7,9 +7,9 @@ import pytest
 from tests.harness import free_port, unique
 from tests.harness.clients import expect, id_of, manifest, reading, writing
 from tests.harness.releasing import draft
-from tests.harness.upstream import Held, Reply, hang_up
+from tests.harness.upstream import Held, UpstreamReply, hang_up
 
-DOWN = Reply(status=500)
+DOWN = UpstreamReply(status=500)
 CACHED = {"fallback_strategy": "return_cached"}
 
 
@@ -24,7 +24,7 @@ def degraded(response):
 
 
 def test_a_read_falls_back_after_its_last_retry_but_not_after_a_4xx(gateway, upstream):
-    route = upstream.route(Reply(status=404), DOWN)
+    route = upstream.route(UpstreamReply(status=404), DOWN)
     name = gateway.publish(execution=reading(route.url, max_retries=1, fallback_strategy="return_empty"))
     expect(gateway.agent.call(name), 404, "UPSTREAM_REJECTED")
     reply = degraded(gateway.agent.call(name))
@@ -34,7 +34,10 @@ def test_a_read_falls_back_after_its_last_retry_but_not_after_a_4xx(gateway, ups
 
 @pytest.mark.both_modes
 def test_a_cached_result_is_for_the_same_version_input_agent_and_user(gateway, upstream):
-    route, other = upstream.route(Reply({"aqi": 20}), Reply({"aqi": 21}), DOWN), gateway.account("agent")
+    route, other = (
+        upstream.route(UpstreamReply({"aqi": 20}), UpstreamReply({"aqi": 21}), DOWN),
+        gateway.account("agent"),
+    )
     name = gateway.publish(execution=reading(route.url, **CACHED))
     gateway.grant(name, other)
     given = {"city": "北京", "unit": "aqi"}
@@ -59,7 +62,9 @@ def test_a_cached_result_is_for_the_same_version_input_agent_and_user(gateway, u
 @pytest.mark.both_modes
 def test_a_cached_result_lasts_no_longer_than_the_retention(server, upstream, retention):
     kept = [{"data_retention": f"{retention}s"}]
-    name = server.publish(security_requirements=kept, execution=reading(upstream.route(Reply(), DOWN).url, **CACHED))
+    name = server.publish(
+        security_requirements=kept, execution=reading(upstream.route(UpstreamReply(), DOWN).url, **CACHED)
+    )
     expect(server.agent.call(name), 200)
     time.sleep(retention)
     expect(server.agent.call(name), 502, "UPSTREAM_ERROR")
@@ -68,7 +73,7 @@ def test_a_cached_result_lasts_no_longer_than_the_retention(server, upstream, re
 @pytest.mark.parametrize("strategy", ["return_empty", "return_cached"])
 @pytest.mark.parametrize("idempotent", [False, True])
 def test_a_write_never_gets_an_empty_or_cached_success(server, upstream, strategy, idempotent):
-    route = upstream.route(Reply(), DOWN)
+    route = upstream.route(UpstreamReply(), DOWN)
     name = server.publish(execution=writing(route.url, fallback_strategy=strategy, idempotent=idempotent))
     expect(server.agent.call(name), 200)
     expect(server.agent.call(name), 502, "UPSTREAM_ERROR")
@@ -85,7 +90,7 @@ def test_a_write_gets_no_empty_success_through_another_skill_either(server, upst
 
 @pytest.mark.both_modes
 def test_a_fallback_skill_is_a_call_of_its_own_by_the_same_agent_and_user(gateway, upstream):
-    own, spare = upstream.route(DOWN), upstream.route(Reply({"aqi": 7}))
+    own, spare = upstream.route(DOWN), upstream.route(UpstreamReply({"aqi": 7}))
     fallback = gateway.publish(execution=reading(spare.url))
     name = gateway.publish(execution=reading(own.url, circuit_breaker={"consecutive": 1}, **to(fallback)))
     for _ in range(2):
@@ -140,7 +145,7 @@ def test_fallbacks_cannot_loop(server, upstream, length, tried):
 @pytest.mark.parametrize("idempotent", [False, True])
 @pytest.mark.parametrize(
     ("reply", "falls_back"),
-    [(None, True), (Reply(status=429), True), (DOWN, False), (hang_up, False), (Held(), False)],
+    [(None, True), (UpstreamReply(status=429), True), (DOWN, False), (hang_up, False), (Held(), False)],
     ids=["refused", "429", "500", "reset", "timeout"],
 )
 def test_a_write_falls_back_only_when_it_certainly_did_nothing(server, upstream, reply, falls_back, idempotent):
@@ -183,7 +188,7 @@ def test_a_fallback_that_does_more_than_was_reviewed_is_stale(server, upstream, 
 
 
 def test_what_a_skill_marks_as_sensitive_is_so_in_its_fallbacks_record_too(server, upstream):
-    spare = upstream.route(Reply({"echo": "for 13800138000", "note": "a diagnosis"}))
+    spare = upstream.route(UpstreamReply({"echo": "for 13800138000", "note": "a diagnosis"}))
     fallback = server.publish(execution=reading(spare.url))
     marked = {key: {"x-sensitive": True} for key in ("phone", "pin", "note")}
     schemas = {key: {"type": "object", "properties": marked} for key in ("input_schema", "output_schema")}

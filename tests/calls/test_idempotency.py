@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.harness import eventually, free_port, unique
-from tests.harness.clients import PATIENT, expect, id_of, reading, writing
-from tests.harness.upstream import Held, Reply, Upstream, hang_up
+from tests.harness.clients import LONG_TIMEOUT, expect, id_of, reading, writing
+from tests.harness.upstream import Held, Upstream, UpstreamReply, hang_up
 
 pytestmark = pytest.mark.both_modes
 
@@ -25,7 +25,7 @@ def test_fifty_racing_requests_with_one_key_reach_the_upstream_once(gateway, ups
 def test_a_retry_gets_in_progress_and_then_the_same_reply(server, upstream):
     held, key = Held(), unique("订单").encode()
     route = upstream.route(held)
-    name = server.publish(execution=writing(route.url, **PATIENT))
+    name = server.publish(execution=writing(route.url, **LONG_TIMEOUT))
     call_id = server.agent.call_async(name, {"a": 1, "b": "二"}, key=key)
     busy = server.agent.call(name, {"a": 1, "b": "二"}, key=key)
     expect(busy, 409, "IN_PROGRESS")
@@ -54,9 +54,11 @@ def test_a_key_that_cannot_protect_the_call_is_refused(server, key):
     )
 
 
-@pytest.mark.parametrize("reply", [Reply(status=500), Reply(status=400), hang_up], ids=["500", "400", "reset"])
+@pytest.mark.parametrize(
+    "reply", [UpstreamReply(status=500), UpstreamReply(status=400), hang_up], ids=["500", "400", "reset"]
+)
 def test_a_failure_that_reached_the_upstream_is_replayed(server, upstream, reply):
-    route = upstream.route(reply, Reply())
+    route = upstream.route(reply, UpstreamReply())
     name = server.publish(execution=writing(route.url))
     first, again = (server.agent.call(name, key=name) for _ in range(2))
     assert (first.ok, again.json(), len(route.heard)) == (False, first.json(), 1)
@@ -86,7 +88,7 @@ def test_a_dry_run_and_a_call_that_certainly_did_not_run_leave_the_key_free(serv
     server.breaker(name, "closed")
     expect(send(), 502, "NETWORK_ERROR")
     with Upstream(port=port) as back:
-        route = back.route(Reply(status=429), Reply(), name="send")
+        route = back.route(UpstreamReply(status=429), UpstreamReply(), name="send")
         expect(send(), 429, "RATE_LIMIT_EXCEEDED")
         server.agent.at_once(10, lambda agent: agent.call(name, {"to": "a"}, key=name))
         expect(send(), 200)
@@ -115,7 +117,7 @@ def busy(server, upstream):
     """A write skill whose one slot is taken: its name, route, the running call, and what lets that end."""
     held = Held()
     route = upstream.route(held)
-    name = server.publish(execution=writing(route.url, max_concurrency=1, **PATIENT))
+    name = server.publish(execution=writing(route.url, max_concurrency=1, **LONG_TIMEOUT))
     running = server.agent.call_async(name)
     eventually(lambda: route.heard)
     yield name, route, running, held
@@ -164,7 +166,7 @@ def test_the_kill_switch_stops_calls_that_are_already_queued(server, busy):
 
 @pytest.mark.parametrize(("outcome", "status", "sent"), [("took_effect", 502, 1), ("no_effect", 200, 2)])
 def test_settling_decides_whether_the_key_may_send_it_again(server, upstream, outcome, status, sent):
-    route = upstream.route(hang_up, Reply())
+    route = upstream.route(hang_up, UpstreamReply())
     name = server.publish(execution=writing(route.url))
     call_id = id_of(expect(server.agent.call(name, {"to": "a"}, key=name), 502, "OUTCOME_UNKNOWN"))
     path = f"/calls/{call_id}"

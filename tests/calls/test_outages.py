@@ -8,8 +8,8 @@ import time
 import pytest
 
 from tests.harness import eventually
-from tests.harness.clients import PATIENT, expect, id_of, writing
-from tests.harness.relay import Relay
+from tests.harness.clients import LONG_TIMEOUT, expect, id_of, writing
+from tests.harness.relay import PostgresProxy
 from tests.harness.services import Postgres
 from tests.harness.upstream import Held
 
@@ -33,7 +33,7 @@ class Traffic:
     def __init__(self, server, upstream):
         self.server, self.held = server, Held()
         self.route = upstream.route(self.held)
-        self.name = server.publish(execution=writing(self.route.url, max_concurrency=1, **PATIENT))
+        self.name = server.publish(execution=writing(self.route.url, max_concurrency=1, **LONG_TIMEOUT))
         self.accepted = [server.agent.call_async(self.name) for _ in range(3)]
         self.processes = server.deployment.running()
         eventually(lambda: self.route.heard)
@@ -95,7 +95,7 @@ def test_without_postgres_everything_gets_503_and_no_accepted_call_is_lost(own_s
 
 @pytest.fixture
 def relay(postgres):
-    with contextlib.closing(Relay(postgres)) as started:
+    with contextlib.closing(PostgresProxy(postgres)) as started:
         yield started
 
 

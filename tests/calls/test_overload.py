@@ -5,16 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.harness import eventually
-from tests.harness.clients import PATIENT, Account, expect, id_of, reading, writing
-from tests.harness.upstream import Counting, Held, Reply, Upstream
+from tests.harness.clients import LONG_TIMEOUT, AccountClient, expect, id_of, reading, writing
+from tests.harness.upstream import Counting, Held, Upstream, UpstreamReply
 
 
 @pytest.mark.both_modes
 def test_a_version_never_has_more_calls_at_once_than_its_limit(gateway, upstream):
     counting = Counting(2)
-    name = gateway.publish(execution=reading(upstream.route(counting).url, max_concurrency=2, **PATIENT))
+    name = gateway.publish(execution=reading(upstream.route(counting).url, max_concurrency=2, **LONG_TIMEOUT))
     assert gateway.agent.at_once(12, lambda agent: agent.call(name).status_code) == [200] * 12
-    assert counting.most == 2
+    assert counting.peak == 2
 
 
 @pytest.mark.both_modes
@@ -25,17 +25,17 @@ def test_a_destinations_limit_holds_across_skills_and_workers(own_server):
         server.deployment.launch("worker").until_ready()
     with Upstream() as limited:
         server.admin.do("POST", "/destinations", {"origin": limited.origin, "max_concurrency": 3})
-        names = [server.publish(execution=writing(limited.route(counting).url, **PATIENT)) for _ in range(3)]
+        names = [server.publish(execution=writing(limited.route(counting).url, **LONG_TIMEOUT)) for _ in range(3)]
         calls = [server.agent.call_async(name) for name in names * 8]
         assert [server.agent.collect(call_id).status_code for call_id in calls] == [200] * 24
-    assert counting.most == 3
+    assert counting.peak == 3
 
 
 @pytest.mark.both_modes
 def test_raising_the_limit_starts_calls_that_are_waiting(server, upstream):
     held = Held()
     route = upstream.route(held)
-    name = server.publish(execution=writing(route.url, max_concurrency=1, **PATIENT))
+    name = server.publish(execution=writing(route.url, max_concurrency=1, **LONG_TIMEOUT))
     calls = [server.agent.call_async(name) for _ in range(4)]
     server.override(name, max_concurrency=3)
     eventually(lambda: len(route.heard) == 3)
@@ -49,7 +49,7 @@ def test_raising_the_limit_starts_calls_that_are_waiting(server, upstream):
 def test_a_call_that_gets_no_slot_is_throttled_and_never_sent(own_server, upstream, inline):
     server, held = own_server(SLOT_WAIT_SECONDS=1, INLINE_READS=inline), Held()
     route = upstream.route(held)
-    name = server.publish(execution=reading(route.url, max_concurrency=1, **PATIENT))
+    name = server.publish(execution=reading(route.url, max_concurrency=1, **LONG_TIMEOUT))
     running = server.agent.call_async(name)
     eventually(lambda: route.heard)
     for reply in [*server.agent.at_once(5, lambda agent: agent.call(name)), server.agent.call(name, key="again")]:
@@ -64,8 +64,8 @@ def test_a_call_that_gets_no_slot_is_throttled_and_never_sent(own_server, upstre
 @pytest.mark.slow
 @pytest.mark.both_modes
 def test_a_dead_workers_slot_comes_free(own_server, upstream):
-    server, route = own_server(LEASE_SECONDS=2), upstream.route(Held(), Reply())
-    name = server.publish(execution=writing(route.url, max_concurrency=1, **PATIENT))
+    server, route = own_server(LEASE_SECONDS=2), upstream.route(Held(), UpstreamReply())
+    name = server.publish(execution=writing(route.url, max_concurrency=1, **LONG_TIMEOUT))
     _, waiting = (server.agent.call_async(name) for _ in range(2))
     eventually(lambda: route.heard)
     server.deployment.kill_and_restart("up", "worker")
@@ -78,7 +78,7 @@ def test_a_fallback_needs_no_room_that_its_parent_holds(own_server):
     with Upstream() as limited:
         server.admin.do("POST", "/destinations", {"origin": limited.origin, "max_concurrency": 1})
         spare = {"skill": server.publish(execution=reading(limited.route().url))}
-        name = server.publish(execution=reading(limited.route(Reply(status=500)).url, fallback_strategy=spare))
+        name = server.publish(execution=reading(limited.route(UpstreamReply(status=500)).url, fallback_strategy=spare))
         assert server.agent.at_once(4, lambda agent: agent.call(name).status_code) == [200] * 4
 
 
@@ -86,7 +86,7 @@ def test_a_fallback_needs_no_room_that_its_parent_holds(own_server):
 def test_a_slow_skill_fills_its_share_and_starves_no_other(own_server, upstream):
     server, held = own_server(WORKER_CONCURRENCY=8, MAX_BACKLOG=40), Held()
     route = upstream.route(held)
-    slow, quick = (server.publish(execution=writing(each.url, **PATIENT)) for each in (route, upstream.route()))
+    slow, quick = (server.publish(execution=writing(each.url, **LONG_TIMEOUT)) for each in (route, upstream.route()))
     replies = [server.agent.call(slow, key=str(n), headers={"Prefer": "respond-async"}) for n in range(30)]
     accepted = [id_of(reply.json()) for reply in replies if reply.status_code == 202]
     assert len(accepted) == 20
@@ -106,9 +106,9 @@ def test_a_slow_skill_fills_its_share_and_starves_no_other(own_server, upstream)
 def test_only_so_many_callers_wait_for_one_skill(own_server, upstream):
     server, held = own_server(MAX_WAITING=4), Held()
     route = upstream.route(held)
-    slow, quick = server.publish(execution=reading(route.url, **PATIENT)), server.publish()
+    slow, quick = server.publish(execution=reading(route.url, **LONG_TIMEOUT)), server.publish()
     with ThreadPoolExecutor() as pool:
-        waiting = [pool.submit(Account(server.url, "", server.agent.key).call, slow) for _ in range(2)]
+        waiting = [pool.submit(AccountClient(server.url, "", server.agent.key).call, slow) for _ in range(2)]
         eventually(lambda: len(route.heard) == 2)
         expect(server.agent.call(slow), 503, "UNAVAILABLE")
         expect(server.agent.call(quick), 200)

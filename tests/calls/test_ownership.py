@@ -9,18 +9,18 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.harness import eventually, unique
-from tests.harness.clients import PATIENT, expect, id_of, manifest, reading, writing
+from tests.harness.clients import LONG_TIMEOUT, expect, id_of, manifest, reading, writing
 from tests.harness.commands import done
 from tests.harness.pages import visit
 from tests.harness.tooling import call_id_in, call_tool
-from tests.harness.upstream import Held, Reply
+from tests.harness.upstream import Held, UpstreamReply
 from tests.harness.workflows import reader, writer
 
 CACHED = {"fallback_strategy": "return_cached", "circuit_breaker": {"consecutive": 1000}}
 
 
 def echo(heard, connection):
-    return Reply({"request": heard.rest})
+    return UpstreamReply({"request": heard.rest})
 
 
 def reaching(agent, call_id, headers):
@@ -88,7 +88,9 @@ def test_the_command_line_collects_a_held_call_with_its_users_token(server):
 
 def test_a_revoked_consents_results_are_given_no_more(server, upstream):
     needs = [{"user_consent": "location"}]
-    place = reader(server, upstream, {"at": "北京"}, Reply(status=500), execution=CACHED, security_requirements=needs)
+    place = reader(
+        server, upstream, {"at": "北京"}, UpstreamReply(status=500), execution=CACHED, security_requirements=needs
+    )
     consent, key = server.consent(user := unique("user"), "location"), unique("key")
     call_id = id_of(expect(server.agent.call(place.name, token=consent["token"], key=key), 200))
     server.issuer.do("DELETE", f"/consents/{consent['id']}")
@@ -102,7 +104,7 @@ def test_a_revoked_consents_results_are_given_no_more(server, upstream):
 @pytest.mark.parametrize("bound", ["context.context_id", "context.policy_rules.tenant"])
 def test_a_cached_result_answers_only_the_same_outgoing_request(server, upstream, bound):
     request = {"request": {"query": {"visitor": bound}}}
-    cart = reader(server, upstream, echo, Reply(status=500), execution=CACHED | request)
+    cart = reader(server, upstream, echo, UpstreamReply(status=500), execution=CACHED | request)
     rule = server.rule(cart.name, "provide", values={"tenant": "first"})
     expect(server.agent.call(cart.name, context="first"), 200)
     assert expect(server.agent.call(cart.name, context="first"), 200)["data"] == {"request": "?visitor=first"}
@@ -146,7 +148,7 @@ class TestDeactivating:
     @pytest.mark.both_modes
     def test_every_call_for_an_inactive_user_is_refused_also_those_that_wait(self, server, upstream):
         user, held = unique("user"), Held()
-        mail = writer(server, upstream, held, Reply(), execution={"max_concurrency": 1, **PATIENT})
+        mail = writer(server, upstream, held, UpstreamReply(), execution={"max_concurrency": 1, **LONG_TIMEOUT})
         server.rule(mail.name, "require_approval", when="has(input.large)")
         running = server.agent.call_async(mail.name, user="someone else")
         eventually(lambda: mail.heard)
@@ -196,7 +198,7 @@ class TestAnyTwoUsers:
         """Each answers with the name of its user, unless it is told to be down."""
 
         def answer(heard, connection):
-            return Reply(status=500) if state["down"] else Reply({"own": heard.headers["X-For"]})
+            return UpstreamReply(status=500) if state["down"] else UpstreamReply({"own": heard.headers["X-For"]})
 
         state, request = {"down": False}, {"request": {"header": {"X-For": "context.user_id"}}}
         url = upstream.route(answer).url

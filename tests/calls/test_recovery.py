@@ -8,18 +8,18 @@ import pytest
 import requests
 
 from tests.harness import eventually
-from tests.harness.clients import PATIENT, expect, reading, writing
+from tests.harness.clients import LONG_TIMEOUT, expect, reading, writing
 from tests.harness.commands import ROOT
 from tests.harness.freezing import write_through_a_freeze
-from tests.harness.upstream import Held, Reply
+from tests.harness.upstream import Held, UpstreamReply
 
 
 @pytest.mark.both_modes
 def test_after_a_workers_death_a_read_runs_again_and_a_sent_write_does_not(own_server, upstream):
     server = own_server(LEASE_SECONDS=2)
-    read, write = upstream.route(Held(), Reply()), upstream.route(Held(), Reply())
-    read_id = server.agent.call_async(server.publish(execution=reading(read.url, **PATIENT)))
-    write_id = server.agent.call_async(server.publish(execution=writing(write.url, max_retries=3, **PATIENT)))
+    read, write = upstream.route(Held(), UpstreamReply()), upstream.route(Held(), UpstreamReply())
+    read_id = server.agent.call_async(server.publish(execution=reading(read.url, **LONG_TIMEOUT)))
+    write_id = server.agent.call_async(server.publish(execution=writing(write.url, max_retries=3, **LONG_TIMEOUT)))
     eventually(lambda: read.heard and write.heard)
     server.deployment.kill_and_restart("up", "worker")
 
@@ -32,7 +32,10 @@ def test_after_a_workers_death_a_read_runs_again_and_a_sent_write_does_not(own_s
 
 @pytest.mark.slow
 def test_a_write_that_was_only_waiting_to_retry_survives_its_worker(own_server, upstream):
-    server, route = own_server(LEASE_SECONDS=2), upstream.route(Reply(status=429, headers={"Retry-After": 60}), Reply())
+    server, route = (
+        own_server(LEASE_SECONDS=2),
+        upstream.route(UpstreamReply(status=429, headers={"Retry-After": 60}), UpstreamReply()),
+    )
     call_id = server.agent.call_async(server.publish(execution=writing(route.url, max_retries=1)))
     eventually(lambda: route.heard and server.admin.get(f"/calls/{call_id}")["sent_at"] is None)
     server.deployment.kill_and_restart("up", "worker")
@@ -43,7 +46,7 @@ def test_a_write_that_was_only_waiting_to_retry_survives_its_worker(own_server, 
 @pytest.mark.slow
 def test_a_fallback_that_was_sent_is_in_doubt_with_its_parent_and_neither_runs_again(own_server, upstream):
     server, own, spare = own_server(LEASE_SECONDS=2), upstream.route(), upstream.route(Held())
-    fallback = server.publish(execution=writing(spare.url, **PATIENT))
+    fallback = server.publish(execution=writing(spare.url, **LONG_TIMEOUT))
     name = server.publish(execution=writing(own.url, idempotent=True, fallback_strategy={"skill": fallback}))
     server.breaker(name, "open")
     call_id = server.agent.call_async(name)
@@ -60,10 +63,10 @@ def test_a_fallback_that_was_sent_is_in_doubt_with_its_parent_and_neither_runs_a
 
 @pytest.mark.scaled
 def test_a_worker_paused_past_its_lease_changes_nothing_when_it_wakes(own_server, upstream):
-    server, held = own_server(LEASE_SECONDS=2), Held(Reply({"from": "the paused worker"}))
-    read, write = upstream.route(held, Reply({"from": "the other"})), upstream.route(held)
-    read_id = server.agent.call_async(server.publish(execution=reading(read.url, **PATIENT)))
-    write_id = server.agent.call_async(server.publish(execution=writing(write.url, max_retries=3, **PATIENT)))
+    server, held = own_server(LEASE_SECONDS=2), Held(UpstreamReply({"from": "the paused worker"}))
+    read, write = upstream.route(held, UpstreamReply({"from": "the other"})), upstream.route(held)
+    read_id = server.agent.call_async(server.publish(execution=reading(read.url, **LONG_TIMEOUT)))
+    write_id = server.agent.call_async(server.publish(execution=writing(write.url, max_retries=3, **LONG_TIMEOUT)))
     eventually(lambda: read.heard and write.heard)
     (paused,) = server.deployment.running("worker")
     paused.signal(signal.SIGSTOP)
@@ -89,7 +92,7 @@ def test_a_worker_that_froze_while_it_connected_sends_nothing_when_it_wakes(own_
 def test_a_call_that_outlasts_its_lease_keeps_it(own_server, upstream):
     server, held = own_server(LEASE_SECONDS=2), Held()
     route = upstream.route(held)
-    call_id = server.agent.call_async(server.publish(execution=writing(route.url, **PATIENT)))
+    call_id = server.agent.call_async(server.publish(execution=writing(route.url, **LONG_TIMEOUT)))
     expect(server.agent.request("GET", f"/calls/{call_id}?wait=6"), 202)
     held.release()
     expect(server.agent.collect(call_id), 200)
@@ -102,7 +105,7 @@ def test_a_queued_call_is_checked_again_when_it_starts(own_server, upstream):
     killed, revoked, untouched = (server.publish(execution=writing(route.url)) for _ in range(3))
     draft = {"name": "draft", "version": "1.0.0", "description": "First.", "input_schema": {}}
     server.author.do("POST", "/skills", draft)
-    server.agent.call_async(server.publish(execution=reading(blocker.url, **PATIENT)))
+    server.agent.call_async(server.publish(execution=reading(blocker.url, **LONG_TIMEOUT)))
     eventually(lambda: blocker.heard)
     waiting = [server.agent.call_async(name) for name in (killed, revoked, untouched)]
     waiting_draft = server.author.call_async("draft/1.0.0")
@@ -120,7 +123,7 @@ def test_a_queued_call_is_checked_again_when_it_starts(own_server, upstream):
 def test_sigterm_lets_a_running_call_end(servers, own_server, upstream, part):
     server, held = own_server(on=None if part == "up" else servers.postgres), Held()
     route = upstream.route(held)
-    name = server.publish(execution=writing(route.url, **PATIENT))
+    name = server.publish(execution=writing(route.url, **LONG_TIMEOUT))
     (running_it,) = server.deployment.running(part)
     with ThreadPoolExecutor() as pool:
         answer = pool.submit(server.agent.call, name)
@@ -140,8 +143,8 @@ def test_sigterm_lets_a_running_call_end(servers, own_server, upstream, part):
 @pytest.mark.scaled
 def test_a_stopping_worker_hands_back_the_calls_that_it_has_not_started(own_server, upstream):
     server, held = own_server(LEASE_SECONDS=600, DRAIN_SECONDS=90, WORKER_CONCURRENCY=1), Held()
-    route = upstream.route(held, Reply())
-    name = server.publish(execution=writing(route.url, **PATIENT))
+    route = upstream.route(held, UpstreamReply())
+    name = server.publish(execution=writing(route.url, **LONG_TIMEOUT))
     running, *waiting = (server.agent.call_async(name) for _ in range(4))
     eventually(lambda: route.heard)
     (leaving,) = server.deployment.running("worker")

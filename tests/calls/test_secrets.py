@@ -11,7 +11,7 @@ from tests.harness import eventually, unique
 from tests.harness.clients import expect, id_of, reading, writing
 from tests.harness.commands import done, run
 from tests.harness.forms import Session
-from tests.harness.upstream import Held, Reply
+from tests.harness.upstream import Held, UpstreamReply
 
 MASK = "[REDACTED]"
 
@@ -31,7 +31,7 @@ def assert_kept_nowhere(server, marker, *responses):
 @pytest.mark.both_modes
 def test_a_credential_in_the_input_reaches_the_upstream_and_nothing_else(gateway, upstream, marker):
     route = upstream.route(
-        lambda heard, _: Reply(heard.json), lambda heard, _: Reply({"message": f"Bad: {marker}"}, 400)
+        lambda heard, _: UpstreamReply(heard.json), lambda heard, _: UpstreamReply({"message": f"Bad: {marker}"}, 400)
     )
     name = gateway.publish(execution=reading(route.url, method="http_post"))
     given = {"user": {"apiKey": marker, "logins": [{"password": marker}]}, "keyword": "a", "next_page_token": "b"}
@@ -65,8 +65,8 @@ def test_a_waiting_calls_working_copy_is_encrypted(server, upstream, marker):
 
 def test_the_platforms_credential_is_masked_wherever_it_comes_back(gateway, upstream, marker):
     route = upstream.route(
-        lambda heard, _: Reply({"url": heard.rest, "seen": marker}),
-        lambda heard, _: Reply({"message": heard.rest}, 500),
+        lambda heard, _: UpstreamReply({"url": heard.rest, "seen": marker}),
+        lambda heard, _: UpstreamReply({"message": heard.rest}, 500),
     )
     gateway.allow(upstream.origin, ECHOED=marker)
     auth = {"type": "api_key", "token_source": "env:ECHOED", "query_name": "k"}
@@ -77,7 +77,7 @@ def test_the_platforms_credential_is_masked_wherever_it_comes_back(gateway, upst
 
 
 def test_a_schema_decides_what_is_sensitive(server, upstream, marker):
-    route = upstream.route(Reply({"token": "public", "id_number": 123456789, "quote": f"You said {marker}"}))
+    route = upstream.route(UpstreamReply({"token": "public", "id_number": 123456789, "quote": f"You said {marker}"}))
     name = server.publish(
         input_schema={"properties": {"diagnosis": {"x-sensitive": True}}},
         output_schema={"properties": {"token": {"x-sensitive": False}, "id_number": {"x-sensitive": True}}},
@@ -92,7 +92,7 @@ def test_a_schema_decides_what_is_sensitive(server, upstream, marker):
 
 @pytest.mark.both_modes
 def test_no_retention_stores_no_payload_and_the_result_can_still_be_collected(server, upstream, marker):
-    route = upstream.route(Reply({"text": marker}))
+    route = upstream.route(UpstreamReply({"text": marker}))
     name = server.publish(security_requirements=[{"data_retention": "0d"}], execution=reading(route.url))
     call_id = server.agent.call_async(name, {"text": marker})
     assert expect(server.agent.collect(call_id), 200)["data"] == {"text": marker}
@@ -118,7 +118,7 @@ def test_api_keys_are_stored_only_as_hashes(server):
 def test_a_password_and_an_echoed_credential_are_on_no_page_reply_or_export(server, upstream, marker):
     credential = f"{marker}-of-the-platform"
     route = upstream.route(
-        lambda heard, _: Reply({"said": heard.body.decode(), "auth": heard.headers["Authorization"]})
+        lambda heard, _: UpstreamReply({"said": heard.body.decode(), "auth": heard.headers["Authorization"]})
     )
     server.allow(upstream.origin, ECHOED_TOO=credential)
     name = server.publish(execution=writing(route.url, auth={"type": "bearer_token", "token_source": "env:ECHOED_TOO"}))
@@ -163,7 +163,7 @@ def test_git_ignores_the_whole_home(server):
 
 @pytest.mark.parametrize("is_being_read", [False, True])
 def test_an_erased_users_text_is_in_no_file_of_the_home(server, upstream, marker, is_being_read):
-    name, user = server.publish(execution=writing(upstream.route(Reply({"note": marker})).url)), unique("user")
+    name, user = server.publish(execution=writing(upstream.route(UpstreamReply({"note": marker})).url)), unique("user")
     server.issuer.do("PUT", f"/users/{user}", {"attributes": {"note": marker}})
     for size in (1, 10, 1000):
         for each in (user, "someone else"):

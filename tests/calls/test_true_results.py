@@ -8,7 +8,7 @@ import pytest
 from tests.harness import unique
 from tests.harness.clients import expect, id_of, reading
 from tests.harness.tooling import call_tool, rpc
-from tests.harness.upstream import Reply
+from tests.harness.upstream import UpstreamReply
 from tests.harness.workflows import flow, reader, step, writer
 
 LARGE, PRECISE = "99999999999999.99", "1.000000000000000001"
@@ -17,7 +17,7 @@ LARGE, PRECISE = "99999999999999.99", "1.000000000000000001"
 class TestNumbers:
     @pytest.mark.both_modes
     def test_they_keep_their_digits_both_ways_and_when_stored(self, server, upstream):
-        pay, key = writer(server, upstream, Reply(f'{{"rate": {PRECISE}}}'.encode())), unique("key")
+        pay, key = writer(server, upstream, UpstreamReply(f'{{"rate": {PRECISE}}}'.encode())), unique("key")
         server.rule(pay.name, "require_approval")
         call_id = id_of(expect(server.agent.call(pay.name, data=f'{{"amount": {LARGE}}}', key=key), 202))
         assert LARGE in server.security.api("GET", f"/calls/{call_id}").text
@@ -28,7 +28,7 @@ class TestNumbers:
         expect(rounded, 422, "IDEMPOTENCY_MISMATCH")
 
     def test_they_keep_their_digits_through_a_workflow_mcp_and_the_command_line(self, server, upstream):
-        rate, pay = reader(server, upstream, Reply(f'{{"rate": {PRECISE}}}'.encode())), writer(server, upstream)
+        rate, pay = reader(server, upstream, UpstreamReply(f'{{"rate": {PRECISE}}}'.encode())), writer(server, upstream)
         name = server.publish(execution=flow(rate.step("it"), pay.step(rate="{{ $.it.rate }}", n="{{ $.input.n }}")))
         assert rpc(server.agent, "tools/call", {"name": name, "arguments": {"n": 1}}).text.count(PRECISE) == 2
         assert PRECISE in server.cli(server.agent, "call", name, f'{{"n": {LARGE}}}').stdout
@@ -58,7 +58,7 @@ class TestMasks:
         server.allow(upstream.origin, JIRA_PROJECT_KEY="ACME", JIRA_API_KEY="a-real-credential")
         said = {"issue": "ACME-123", "authorization": {"status": "declined"}, "token": {"type": "word"}, "pin": "A7"}
         said |= {"resumptionToken": "abc-123", "from_token": "USDC", "tokens": ["hello"], "has_password": "yes"}
-        route = upstream.route(Reply(said | {"echo": "a-real-credential"}))
+        route = upstream.route(UpstreamReply(said | {"echo": "a-real-credential"}))
         name = server.publish(execution=reading(route.url + "/${JIRA_PROJECT_KEY}?key=${JIRA_API_KEY}"))
         assert expect(server.agent.call(name), 200)["data"] == said | {"echo": "[REDACTED]"}
 
@@ -69,7 +69,9 @@ class TestMasks:
         assert expect(server.agent.call(part.name), 200)["data"] == dict.fromkeys(names, "[REDACTED]") | paging
 
     def test_an_upstreams_reason_for_refusing_a_password_reaches_the_caller(self, server, upstream):
-        part = writer(server, upstream, Reply({"password": ["It is too short.", "密码太短了"], "token": "t-1234"}, 400))
+        part = writer(
+            server, upstream, UpstreamReply({"password": ["It is too short.", "密码太短了"], "token": "t-1234"}, 400)
+        )
         said = expect(server.agent.call(part.name), 400)["error_message"]
         assert '["It is too short.","密码太短了"],"token":"[REDACTED]"' in said
 
@@ -109,7 +111,9 @@ class TestMasks:
     def test_a_later_caller_gets_what_the_first_got_or_result_expired(self, server, upstream):
         schema = {"properties": {"name": {"x-sensitive": True}}}
         cached = {"fallback_strategy": "return_cached"}
-        part = reader(server, upstream, {"hello": "Han Mei"}, Reply(status=500), input_schema=schema, execution=cached)
+        part = reader(
+            server, upstream, {"hello": "Han Mei"}, UpstreamReply(status=500), input_schema=schema, execution=cached
+        )
         given, key = {"name": "Han Mei"}, unique("key")
         first = server.agent.call(part.name, given, key=key)
         call_id, deployment = id_of(first.json()), server.deployment
@@ -152,13 +156,13 @@ def test_a_mock_says_that_it_is_one_also_through_a_workflow(server):
 @pytest.mark.both_modes
 @pytest.mark.parametrize(("status", "next_status"), [(422, 200), (500, 429)])
 def test_a_budget_is_refunded_what_the_upstream_refused(server, upstream, status, next_status):
-    pay = writer(server, upstream, Reply(status=status), Reply())
+    pay = writer(server, upstream, UpstreamReply(status=status), UpstreamReply())
     server.budget(pay.name, 500)
     assert not server.agent.call(pay.name, {"price": 400}).ok
     assert server.agent.call(pay.name, {"price": 400}).status_code == next_status
 
 
 def test_a_read_that_failed_as_retryable_runs_again_under_its_key(server, upstream):
-    part, key = reader(server, upstream, Reply(status=503), {"n": 1}, {"n": 2}), unique("key")
+    part, key = reader(server, upstream, UpstreamReply(status=503), {"n": 1}, {"n": 2}), unique("key")
     assert server.agent.call(part.name, key=key).json()["error"]["retryable"] is True
     assert [expect(server.agent.call(part.name, key=key), 200)["data"] for _ in range(2)] == [{"n": 1}] * 2

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 
 from tests.harness import unique
-from tests.harness.clients import Account, expect, manifest
+from tests.harness.clients import AccountClient, expect, manifest
 
 CITY = {
     "type": "object",
@@ -139,7 +139,7 @@ def test_search_takes_a_sentence_in_english_or_chinese(server, agent):
 def waiting_polls(pool, agent, count):
     """They have all reached a server that lets this many wait: it was sent one more, and has turned one away."""
     known = {"If-None-Match": agent.request("GET", "/skills").headers["ETag"]}
-    twins = [Account(agent.url, "", agent.key) for _ in range(count + 1)]
+    twins = [AccountClient(agent.url, "", agent.key) for _ in range(count + 1)]
     polls = [
         pool.submit(twin.request, "GET", "/skills?wait=80", headers=known | {"X-User-ID": unique("u")})
         for twin in twins

@@ -7,9 +7,9 @@ import pytest
 import requests
 
 from skills_app.client import Agent, RefusedError, UnreachableError
-from tests.harness.clients import PATIENT, reading, writing
+from tests.harness.clients import LONG_TIMEOUT, reading, writing
 from tests.harness.commands import ROOT, run, stdout_of
-from tests.harness.upstream import Held, Reply, hang_up
+from tests.harness.upstream import Held, UpstreamReply, hang_up
 
 EXAMPLE = ROOT / "docs/examples/agent_loop.py"
 CITY = {"type": "object", "required": ["city"], "properties": {"city": {"type": "string"}}}
@@ -22,25 +22,27 @@ def test_it_imports_only_the_standard_library():
 
 
 def test_a_write_whose_reply_is_lost_is_sent_once(server, upstream):
-    route = upstream.route(Reply({"sent": True}))
+    route = upstream.route(UpstreamReply({"sent": True}))
     name = server.publish(execution=writing(route.url))
 
     def relayed(heard, connection):
         reply = requests.request(heard.method, server.url + heard.rest, data=heard.body, headers=dict(heard.headers))
-        return Reply(reply.content, reply.status_code)
+        return UpstreamReply(reply.content, reply.status_code)
 
     def lost(heard, connection):
         relayed(heard, connection)
         return hang_up
 
-    proxy = upstream.route(lost, Reply({"message": "Bad gateway"}, 502), relayed)
+    proxy = upstream.route(lost, UpstreamReply({"message": "Bad gateway"}, 502), relayed)
     reply = Agent(proxy.url, server.agent.key).call(name, {"to": "李雷"})
     assert (reply.ok, reply.data, len(proxy.heard), len(route.heard)) == (True, {"sent": True}, 3, 1)
 
 
-@pytest.mark.parametrize("first", [hang_up, Reply({"status_code": 202, "execution_metadata": {"call_id": "1"}}, 202)])
+@pytest.mark.parametrize(
+    "first", [hang_up, UpstreamReply({"status_code": 202, "execution_metadata": {"call_id": "1"}}, 202)]
+)
 def test_a_call_that_may_have_been_accepted_never_ends_in_try_again(upstream, first):
-    away = Reply({"status_code": 503, "error": {"code": "UNAVAILABLE", "retryable": True}}, 503)
+    away = UpstreamReply({"status_code": 503, "error": {"code": "UNAVAILABLE", "retryable": True}}, 503)
     with pytest.raises(UnreachableError):
         Agent(upstream.route(first, away).url, "key", attempts=2).call("send", {})
     assert Agent(upstream.route(away).url, "key", attempts=2).call("send", {}).code == "UNAVAILABLE"
@@ -48,8 +50,8 @@ def test_a_call_that_may_have_been_accepted_never_ends_in_try_again(upstream, fi
 
 def test_it_retries_only_what_did_not_run_and_waits_for_what_is_pending(server, upstream):
     agent, held = Agent(server.url, server.agent.key, user="李雷"), Held()
-    busy, broken, slow = (upstream.route(*replies) for replies in ([Reply()], [hang_up], [held]))
-    names = [server.publish(execution=writing(route.url, **PATIENT)) for route in (busy, broken, slow)]
+    busy, broken, slow = (upstream.route(*replies) for replies in ([UpstreamReply()], [hang_up], [held]))
+    names = [server.publish(execution=writing(route.url, **LONG_TIMEOUT)) for route in (busy, broken, slow)]
     server.rule(names[0], "rate_limit", limit={"per": "all", "window": "2s", "max": 1})
     replies = []
     while not server.admin.get("/calls", skill=names[0], error_code="THROTTLED")["results"]:
@@ -69,12 +71,12 @@ def test_it_retries_only_what_did_not_run_and_waits_for_what_is_pending(server, 
 
 
 def test_the_example_loop_lets_a_model_correct_itself(server, upstream):
-    agent, air = server.account("agent"), upstream.route(Reply({"aqi": 21}))
+    agent, air = server.account("agent"), upstream.route(UpstreamReply({"aqi": 21}))
     fields = {"description": "Air quality.", "input_schema": CITY, "examples": [{"input": {"city": "Oslo"}}]}
     server.grant(name := server.publish(execution=reading(air.url), **fields), agent)
 
     def saying(**message):
-        return Reply({"choices": [{"message": {"role": "assistant", **message}}]})
+        return UpstreamReply({"choices": [{"message": {"role": "assistant", **message}}]})
 
     def calling(given):
         return saying(tool_calls=[{"id": "1", "function": {"name": name, "arguments": json.dumps(given)}}])

@@ -8,7 +8,7 @@ import pytest
 import requests
 
 from tests.harness.tooling import STATELESS, import_tools, sdk_server
-from tests.harness.upstream import Reply
+from tests.harness.upstream import UpstreamReply
 
 COMMAND = os.environ.get("MCP_CONFORMANCE")
 pytestmark = [
@@ -51,7 +51,7 @@ def url(shared_server, upstream):
         """The suite cannot send one."""
         headers = {**heard.headers, "Authorization": f"Bearer {agent.key}"}
         reply = requests.request(heard.method, f"{server.url}/mcp", data=heard.body, headers=headers, timeout=60)
-        return Reply(reply.content, reply.status_code)
+        return UpstreamReply(reply.content, reply.status_code)
 
     with sdk_server() as origin:
         server.allow(origin)

@@ -8,9 +8,9 @@ import pytest
 
 from tests.harness import eventually, unique
 from tests.harness.agents_sdk import run_agent
-from tests.harness.clients import PATIENT, Account, expect, reading, writing
+from tests.harness.clients import LONG_TIMEOUT, AccountClient, expect, reading, writing
 from tests.harness.tooling import DATA, STATELESS, call_id_in, call_tool, rpc, tool_names, with_official_client
-from tests.harness.upstream import Held, Reply
+from tests.harness.upstream import Held, UpstreamReply
 
 PLACE = {
     "type": "object",
@@ -42,7 +42,7 @@ def said(result):
 
 @pytest.mark.parametrize(("mode", "revision"), [("auto", STATELESS), ("legacy", "2025-11-25")])
 def test_the_official_client_lists_and_calls(server, upstream, agent, offer, mode, revision):
-    air, lists = upstream.route(Reply({"aqi": 21})), upstream.route(Reply([1, [2]]))
+    air, lists = upstream.route(UpstreamReply({"aqi": 21})), upstream.route(UpstreamReply([1, [2]]))
     reads = offer(input_schema=PLACE, output_schema={"required": ["aqi"], "type": "object"}, execution=reading(air.url))
     writes = offer(output_schema=NESTED_LISTS, execution=writing(lists.url))
     hidden = server.publish()
@@ -67,7 +67,7 @@ def test_the_official_client_lists_and_calls(server, upstream, agent, offer, mod
 
 
 def test_the_openai_agents_sdk_lists_and_calls_through_its_own_tool_wrapper(server, upstream, agent, offer):
-    air, mail = upstream.route(Reply({"aqi": 21})), upstream.route(Reply([1, [2]]))
+    air, mail = upstream.route(UpstreamReply({"aqi": 21})), upstream.route(UpstreamReply([1, [2]]))
     reads = offer(input_schema=PLACE, description="Air quality.", execution=reading(air.url))
     writes = offer(output_schema=NESTED_LISTS, execution=writing(mail.url))
     offered, (found, refusal, sent) = run_agent(agent, (reads, OSLO), (reads, {"place": 1}), (writes, {"to": "李雷"}))
@@ -131,8 +131,8 @@ def test_meta_keys_stand_for_headers(server, upstream, agent, offer):
 
 @pytest.mark.both_modes
 def test_a_slow_write_is_pending_and_its_twins_join_it(own_server, upstream):
-    server, route = own_server(MCP_WAIT_SECONDS=1), upstream.route(held := Held(Reply({"sent": 1})))
-    agent, name = server.agent, server.publish(execution=writing(route.url, **PATIENT))
+    server, route = own_server(MCP_WAIT_SECONDS=1), upstream.route(held := Held(UpstreamReply({"sent": 1})))
+    agent, name = server.agent, server.publish(execution=writing(route.url, **LONG_TIMEOUT))
     results = agent.at_once(12, lambda twin: call_tool(twin, name, {"to": "a"}))
     (call_id,) = set(map(call_id_in, results))
     assert all(result["isError"] and "pending" in said(result) and call_id in said(result) for result in results)
@@ -181,7 +181,7 @@ def test_the_url_narrows_pins_and_searches(server, agent, offer):
 
 
 def test_a_result_never_breaks_the_schema_that_was_listed(server, upstream, agent, offer):
-    route, keyed = upstream.route(Reply({"token": "abc"})), {"properties": {"token": {"pattern": "^[a-z]+$"}}}
+    route, keyed = upstream.route(UpstreamReply({"token": "abc"})), {"properties": {"token": {"pattern": "^[a-z]+$"}}}
     masked = offer(output_schema=keyed, execution=reading(route.url))
     empty = offer(output_schema=keyed, execution=reading(route.url, fallback_strategy="return_empty"))
     server.breaker(empty, "open")
@@ -212,7 +212,7 @@ def test_a_result_never_breaks_the_schema_that_was_listed(server, upstream, agen
     ],
 )
 def test_a_bad_message_names_its_cause(server, body, headers, status, code):
-    response = Account(server.url, "", server.agent.key).request("POST", "/mcp", data=body, headers=headers)
+    response = AccountClient(server.url, "", server.agent.key).request("POST", "/mcp", data=body, headers=headers)
     assert (response.status_code, response.json()["error"]["code"]) == (status, code)
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from skills_app.imports.drafts import snake
+from skills_app.imports.drafts import snake_case
 from tests.harness.clients import manifest
 from tests.harness.tooling import DATA
 
@@ -29,7 +29,7 @@ def search_scores(server):
     questions, agent, names = rows(QUESTIONS), server.account("agent"), {}
     for (tool,) in (row["function"] for row in questions):
         if tool["name"] not in names:
-            name = names[tool["name"]] = f"t{len(names)}_{snake(tool['name'])}"[:64]
+            name = names[tool["name"]] = f"t{len(names)}_{snake_case(tool['name'])}"[:64]
             schema = as_json_schema(tool["parameters"])
             server.admin.do("POST", "/skills", manifest(name, description=tool["description"], input_schema=schema))
             server.force(name)

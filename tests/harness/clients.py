@@ -12,7 +12,7 @@ from tests.harness.commands import skillward
 
 PASSWORD = "a long enough password"
 # A long timeout, for a skill whose upstream withholds its reply for as long as a test needs.
-PATIENT = {"timeout_ms": 80_000}
+LONG_TIMEOUT = {"timeout_ms": 80_000}
 DRY_RUN = {"X-Execution-Mode": "dry-run"}
 
 
@@ -31,7 +31,7 @@ def id_of(reply):
     return reply["execution_metadata"]["call_id"]
 
 
-class Account:
+class AccountClient:
     def __init__(self, url, name, key):
         self.url, self.name, self.key = url, name, key
         self.http = requests.Session()
@@ -69,7 +69,7 @@ class Account:
         ready = threading.Barrier(count)
 
         def one(_):
-            duplicate = Account(self.url, self.name, self.key)
+            duplicate = AccountClient(self.url, self.name, self.key)
             ready.wait()
             return act(duplicate)
 
@@ -87,7 +87,7 @@ def manifest(name=None, *, input_schema=None, output_schema=None, execution=None
     return document | {key: value for key, value in optional.items() if value}
 
 
-def holding(required=(), **properties):
+def object_schema(required=(), **properties):
     """Returns the JSON Schema of an object with these properties."""
     return {"type": "object", "required": list(required), "properties": properties}
 
@@ -103,13 +103,13 @@ def writing(url, **execution):
 class Server:
     def __init__(self, deployment):
         self.deployment, self.url = deployment, deployment.url
-        self.admin = Account(self.url, "root", deployment.root_key or deployment.add_root())
+        self.admin = AccountClient(self.url, "root", deployment.root_key or deployment.add_root())
 
     def account(self, *roles, signs_in=False, **fields):
         name = unique(roles[0] if roles else "person")
         fields |= {"password": PASSWORD} if signs_in else {}
         self.admin.do("POST", "/accounts", {"name": name, "roles": roles, **fields})
-        return Account(self.url, name, self.admin.do("POST", f"/accounts/{name}/keys", {})["key"])
+        return AccountClient(self.url, name, self.admin.do("POST", f"/accounts/{name}/keys", {})["key"])
 
     @cached_property
     def agent(self):

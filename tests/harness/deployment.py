@@ -18,7 +18,7 @@ from tests.harness.commands import MANAGE, SKILLWARD, clean_environment, done, r
 from tests.harness.services import Redis
 
 
-class Process:
+class ServerProcess:
     def __init__(self, program, arguments, env, log):
         self.arguments, self.log = arguments, log
         with log.open("wb") as output:
@@ -95,7 +95,7 @@ class Deployment:
 
     def launch(self, *arguments, program=None):
         log = self.folder / f"{unique(arguments[0])}.log"
-        self.processes.append(Process(program or self.program, arguments, clean_environment() | self.env, log))
+        self.processes.append(ServerProcess(program or self.program, arguments, clean_environment() | self.env, log))
         return self.processes[-1]
 
     def start(self):

@@ -6,7 +6,7 @@ import threading
 from tests.harness import eventually
 from tests.harness.clients import expect, writing
 from tests.harness.commands import done
-from tests.harness.upstream import Reply, Upstream, certified_as
+from tests.harness.upstream import Upstream, UpstreamReply, certified_as
 
 
 class _SlowHandshakes(Upstream):
@@ -40,7 +40,7 @@ def write_through_a_freeze(server):
     timeout_ms = (int(deployment.env["SKILLWARD_LEASE_SECONDS"]) + 12) * 1000
     with _SlowHandshakes(certified_as("127.0.0.1", certificate)) as upstream:
         done(deployment.run("allow", upstream.origin, "--ca-file", certificate))
-        route = upstream.route(Reply(headers={"Connection": "close"}))
+        route = upstream.route(UpstreamReply(headers={"Connection": "close"}))
         name = server.publish(execution=writing(route.url, timeout_ms=timeout_ms))
         call_id = server.agent.call_async(name, key=name)
         assert upstream.was_reached.wait(60)

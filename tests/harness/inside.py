@@ -16,7 +16,7 @@ from django.utils import timezone
 from policies.models import HOST, Account
 from policies.roles import Right
 from skills_app import rights
-from skills_app.calls.snapshot.entries import Snapshot, refreshed
+from skills_app.calls.snapshot.entries import Snapshot, refresh_snapshot
 from skills_app.changes.transaction import change
 from skills_app.infra.ids import first_id_at
 from skills_app.infra.rows import insert_rows
@@ -49,7 +49,7 @@ def query_counts(account, paths):
 
 def rights_held(skill_name, account_names):
     """Returns each account's rights on the skill, as seen by guardian, the snapshot and the admin's two lists."""
-    skill, snapshot = Skill.objects.get(name=skill_name), refreshed(Snapshot())
+    skill, snapshot = Skill.objects.get(name=skill_name), refresh_snapshot(Snapshot())
     readers = (
         lambda account, right: rights.holds(account, right, skill),
         lambda account, right: account in rights.accounts_holding(skill, right),

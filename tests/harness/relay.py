@@ -6,7 +6,7 @@ import threading
 from urllib.parse import urlsplit
 
 
-class Relay:
+class PostgresProxy:
     """Wraps a `Postgres`, and can be passed to a deployment instead of it."""
 
     def __init__(self, postgres):

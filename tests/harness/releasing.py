@@ -6,7 +6,7 @@ from tests.harness.clients import manifest, reading
 
 
 @dataclass
-class Draft:
+class ReleaseHelper:
     server: object
     name: str
     number: str
@@ -72,4 +72,4 @@ def two_active(server, upstream, *replies, **fields):
 def draft(server, url, name=None, author=None, **fields):
     registered = (author or server.author).do("POST", "/skills", releasable(url, name, **fields))
     server.grant(registered["name"])
-    return Draft(server, registered["name"], registered["version"], registered["digest"])
+    return ReleaseHelper(server, registered["name"], registered["version"], registered["digest"])

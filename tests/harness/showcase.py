@@ -7,7 +7,7 @@ from tests.harness.clients import expect, id_of, reading, writing
 from tests.harness.openapi import document, import_document, operation, parameter
 from tests.harness.releasing import draft
 from tests.harness.tooling import Scripted, import_tools, tool
-from tests.harness.upstream import Reply, hang_up
+from tests.harness.upstream import UpstreamReply, hang_up
 from tests.harness.workflows import flow, step
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -46,7 +46,7 @@ class Showcase:
         self.calls[label] = id_of(expect(response, status))
 
     def _releases(self):
-        server, turns = self.server, itertools.cycle([Reply()] * 4 + [Reply({"message": MARKUP}, 500)])
+        server, turns = self.server, itertools.cycle([UpstreamReply()] * 4 + [UpstreamReply({"message": MARKUP}, 500)])
         self._draft("weather_1").active()
         self._draft("weather_1", lambda *_: next(turns), version="1.1.0").active(traffic_ratio=0.5)
         self._draft("weather_1", version="1.2.0").staged()
@@ -66,7 +66,7 @@ class Showcase:
         server.owner.do("PATCH", f"/skills/{self._draft('stopped_1').active().name}", {"enabled": False})
 
     def _failures(self):
-        self._draft("refusing_1", Reply({"message": MARKUP}, 400)).active()
+        self._draft("refusing_1", UpstreamReply({"message": MARKUP}, 400)).active()
         self._call("rejected", "refusing_1", 400)
         self.server.owner.do("POST", "/skills/refusing_1/versions/1.0.0/breaker", {"state": "open", "reason": MARKUP})
         self._draft("mail_1", hang_up, how=writing).active()

@@ -10,14 +10,14 @@ import secrets
 from standardwebhooks import Webhook
 
 from tests.harness import eventually, unique
-from tests.harness.clients import PATIENT, Account, expect, id_of, manifest, reading, writing
+from tests.harness.clients import LONG_TIMEOUT, AccountClient, expect, id_of, manifest, reading, writing
 from tests.harness.commands import done
 from tests.harness.forms import Session
 from tests.harness.openapi import document, import_document, operation, parameter
 from tests.harness.pages import Page, visit
 from tests.harness.releasing import draft, two_active
 from tests.harness.tooling import Scripted, import_tools, release_import, tool
-from tests.harness.upstream import Held, Reply, hang_up
+from tests.harness.upstream import Held, UpstreamReply, hang_up
 from tests.harness.workflows import flow, writer
 
 KINDS = []
@@ -52,7 +52,7 @@ def keys_groups_and_grants(server, upstream):
     revoked = server.admin.do("POST", f"/accounts/{member.name}/keys", {})
     server.admin.do("DELETE", f"/accounts/{member.name}/keys/{revoked['id']}")
     yield
-    callers = (member, stranger, Account(server.url, "", revoked["key"]))
+    callers = (member, stranger, AccountClient(server.url, "", revoked["key"]))
     assert [caller.call(name).status_code for caller in callers] == [200, 404, 401]
 
 
@@ -211,7 +211,7 @@ def an_mcp_tool_that_has_become_destructive(server, upstream):
     scripted.pages[None]["tools"] = [tool("find", annotations={"destructiveHint": True})]
     eventually(lambda: server.owner.get("/skills/files_find/rollout")["drift"])
     # The MCP server fails until the stored data has been compared, so that no drift check changes that data.
-    route.replies[:] = [Reply(status=500)]
+    route.replies[:] = [UpstreamReply(status=500)]
     yield
     route.replies[:] = [scripted]
     eventually(lambda: not server.owner.get("/skills/files_find")["enabled"])
@@ -264,8 +264,8 @@ def an_open_breaker_and_a_channel_with_its_secret(server, upstream):
 @stored_in("skills_app_callpayload")
 def a_running_write_and_one_that_is_queued_behind_it(server, upstream):
     """This comes last, because its upstream withholds a reply until after the upgrade."""
-    route = upstream.route(held := Held(), Reply())
-    name = server.publish(execution=writing(route.url, max_concurrency=1, **PATIENT))
+    route = upstream.route(held := Held(), UpstreamReply())
+    name = server.publish(execution=writing(route.url, max_concurrency=1, **LONG_TIMEOUT))
     running, queued = (server.agent.call_async(name, {"n": n}) for n in (1, 2))
     eventually(lambda: route.heard)
     yield

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tests.harness import eventually, free_port, unique
 from tests.harness.commands import done
-from tests.harness.upstream import Reply
+from tests.harness.upstream import UpstreamReply
 
 DATA = Path(os.environ.get("TEST_DATA", Path(__file__).parents[3] / "shared/data"))
 SDK_SERVER = [sys.executable, str(Path(__file__).with_name("mcp_servers") / "sdk_server.py")]
@@ -32,7 +32,7 @@ class Scripted:
 
     def __init__(self, *tools, result=None):
         self.pages, self.session = {None: {"tools": list(tools)}}, unique("session")
-        # Either the result of every tool call, or a callable reply such as `Reply` or `hang_up`.
+        # Either the result of every tool call, or a callable reply such as `UpstreamReply` or `hang_up`.
         self.result = result or {"content": [text("done")]}
         self.asked = []
 
@@ -41,19 +41,19 @@ class Scripted:
 
     def __call__(self, heard, connection):
         if heard.method != "POST":
-            return Reply(b"", 405)
+            return UpstreamReply(b"", 405)
         message = heard.json
         if message.get("method") == "initialize":
             result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {}}
         elif heard.headers.get("Mcp-Session-Id") != self.session:
-            return Reply(b"", 404 if "Mcp-Session-Id" in heard.headers else 400)
+            return UpstreamReply(b"", 404 if "Mcp-Session-Id" in heard.headers else 400)
         elif message.get("method") == "tools/list":
             result = self.pages[message["params"].get("cursor")]
         else:
             result = self.result
         self.asked.append(message)
         if "id" not in message or "method" not in message:
-            return Reply(b"", 202)
+            return UpstreamReply(b"", 202)
         if callable(result):
             return result
         events = [
@@ -61,7 +61,7 @@ class Scripted:
             {"jsonrpc": "2.0", "id": message["id"], **(result if "error" in result else {"result": result})},
         ]
         body = ": hello\r\n\r\n" + "".join(f"event: message\r\ndata: {json.dumps(each)}\r\n\r\n" for each in events)
-        return Reply(body.encode(), headers={"Mcp-Session-Id": self.session}, content_type="text/event-stream")
+        return UpstreamReply(body.encode(), headers={"Mcp-Session-Id": self.session}, content_type="text/event-stream")
 
 
 @contextlib.contextmanager

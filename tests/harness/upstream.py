@@ -15,7 +15,7 @@ from tests.harness import eventually, unique
 
 
 @dataclass
-class Heard:
+class ReceivedRequest:
     method: str
     # The rest of the URL after the route's path, exactly as it was sent.
     rest: str
@@ -28,7 +28,7 @@ class Heard:
 
 
 @dataclass
-class Reply:
+class UpstreamReply:
     body: Any = field(default_factory=lambda: {"ok": True})
     status: int = 200
     headers: dict = field(default_factory=dict)
@@ -47,7 +47,7 @@ class Held:
     """A reply that is withheld until `release` is called."""
 
     def __init__(self, reply=None):
-        self._reply, self._released = reply or Reply(), threading.Event()
+        self._reply, self._released = reply or UpstreamReply(), threading.Event()
 
     def release(self):
         self._released.set()
@@ -61,18 +61,18 @@ class Counting:
     """A reply that records the peak number of concurrent requests. It answers none until the peak is `expected`."""
 
     def __init__(self, expected):
-        self.most, self._now, self._lock, self._expected = 0, 0, threading.Lock(), expected
+        self.peak, self._now, self._lock, self._expected = 0, 0, threading.Lock(), expected
 
     def __call__(self, heard, connection):
         with self._lock:
             self._now += 1
-            self.most = max(self.most, self._now)
-        eventually(lambda: self.most >= self._expected)
+            self.peak = max(self.peak, self._now)
+        eventually(lambda: self.peak >= self._expected)
         # Leave time for a request beyond the limit to arrive, if the limit is broken.
         time.sleep(0.1)
         with self._lock:
             self._now -= 1
-        return Reply()
+        return UpstreamReply()
 
 
 def hang_up(heard, connection):
@@ -96,8 +96,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         route = self.server.routes.get(self.path.partition("?")[0].split("/")[1])
         if route is None:
-            return Reply(b"", 404)(None, self)
-        heard = Heard(self.command, self.path.removeprefix(route.path), self.headers, body)
+            return UpstreamReply(b"", 404)(None, self)
+        heard = ReceivedRequest(self.command, self.path.removeprefix(route.path), self.headers, body)
         route.heard.append(heard)
         reply = route.replies[min(len(route.heard), len(route.replies)) - 1]
         with contextlib.suppress(OSError):
@@ -132,7 +132,7 @@ class Upstream(ThreadingHTTPServer):
 
     def route(self, *replies, name=None):
         name = name or unique("route")
-        self.routes[name] = Route(f"{self.origin}/{name}", f"/{name}", list(replies) or [Reply()])
+        self.routes[name] = Route(f"{self.origin}/{name}", f"/{name}", list(replies) or [UpstreamReply()])
         return self.routes[name]
 
     def handle_error(self, request, client_address):

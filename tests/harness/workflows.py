@@ -1,14 +1,14 @@
 """Builds workflows, and the skills for their steps."""
 
 from tests.harness.clients import reading, writing
-from tests.harness.upstream import Reply
+from tests.harness.upstream import UpstreamReply
 
 
 class Part:
     """A released skill and its upstream route, for use as a workflow's step."""
 
     def __init__(self, server, upstream, how, *replies, name=None, execution=None, **fields):
-        self.route = upstream.route(*(Reply(each) if isinstance(each, dict) else each for each in replies))
+        self.route = upstream.route(*(UpstreamReply(each) if isinstance(each, dict) else each for each in replies))
         self.name = server.publish(name, execution=how(self.route.url, **execution or {}), **fields)
         self.heard = self.route.heard
 

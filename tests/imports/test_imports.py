@@ -8,7 +8,7 @@ from tests.harness import eventually, unique
 from tests.harness.clients import expect
 from tests.harness.openapi import document, import_document, manifest_of, operation, parameter
 from tests.harness.tooling import Scripted, import_tools, release_import, rpc, tool
-from tests.harness.upstream import Reply
+from tests.harness.upstream import UpstreamReply
 
 
 def reads(*names, **fields):
@@ -137,7 +137,7 @@ def test_every_page_of_tools_is_read_and_a_repeated_cursor_ends(server, upstream
     effects = [manifest_of(server, each["name"])["execution"]["side_effects"] for each in batch["imported"][:2]]
     assert effects == [["reads_external_api"], ["changes_external_data"]]
     assert len(server.admin.do("POST", "/imports", given)["unchanged"]) == 3
-    not_mcp = server.admin.api("POST", "/imports", given | {"url": upstream.route(Reply(b"", 404)).url})
+    not_mcp = server.admin.api("POST", "/imports", given | {"url": upstream.route(UpstreamReply(b"", 404)).url})
     assert "answered 404" in expect(not_mcp, 502, "UPSTREAM_ERROR")["error_message"]
 
 

@@ -9,7 +9,7 @@ import pytest
 from tests.harness import unique
 from tests.harness.clients import expect
 from tests.harness.openapi import body, document, import_document, manifest_of, operation, parameter, released
-from tests.harness.upstream import Reply
+from tests.harness.upstream import UpstreamReply
 
 TEXT = {"type": "string"}
 LIST = {"type": "array", "items": TEXT}
@@ -166,7 +166,7 @@ paths:
       operationId: rename
       parameters: [{name: name, in: formData, type: string, required: true}]
 """
-    names = released(server, described, route := upstream.route(Reply([{"name": "a", "age": None, "new": 1}])))
+    names = released(server, described, route := upstream.route(UpstreamReply([{"name": "a", "age": None, "new": 1}])))
     heard = sent(server, route, names["GET /pets"], {"state": ["on", "2026-01-05"]})
     assert heard.rest == "/pets?state=on%2C2026-01-05"
     assert base64.b64decode(heard.headers["Authorization"].split()[1]).endswith(b"_LOGIN_PASSWORD")
@@ -202,7 +202,7 @@ def test_auth_side_effects_and_examples_are_filled_in(server, upstream):
     assert heard.headers["X-App"].endswith("_APP_KEY")
     assert dict(parse_qsl(heard.rest.partition("?")[2]))["key"].endswith("_KEY")
     assert sent(server, route, names["add"], {"n": 1}).headers["Authorization"].endswith("_JWT")
-    route.replies = [Reply(b"\x89PNG", content_type="image/png")]
+    route.replies = [UpstreamReply(b"\x89PNG", content_type="image/png")]
     assert expect(server.agent.call(names["drop"]), 200)["data"] == {"media_type": "image/png", "base64": "iVBORw=="}
     assert "Authorization" not in route.heard[-1].headers
 

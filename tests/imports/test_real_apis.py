@@ -12,7 +12,7 @@ from skills_app.schemas.samples import sample
 from skills_app.schemas.schema import Schema
 from tests.harness.openapi import import_document
 from tests.harness.tooling import DATA, release_import
-from tests.harness.upstream import Reply
+from tests.harness.upstream import UpstreamReply
 
 FILES = sorted(path for path in DATA.glob("openapi/*.*"))
 METHODS = ("get", "post", "put", "patch", "delete")
@@ -70,7 +70,7 @@ def check_request(root, path, method, given, heard):
 def test_nearly_all_import_and_each_sends_what_its_document_says(own_server, upstream):
     server, imported, operations = own_server(), 0, 0
     for file in FILES:
-        text, route = file.read_text(encoding="utf-8"), upstream.route(Reply(b"", 404))
+        text, route = file.read_text(encoding="utf-8"), upstream.route(UpstreamReply(b"", 404))
         root = yaml.load(text, yaml.CSafeLoader)
         places = {item[m]["operationId"]: (p, m) for p, item in root["paths"].items() for m in item if m in METHODS}
         batch = import_document(server, text, route.url)

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.harness import eventually
-from tests.harness.clients import PATIENT, Account, expect, id_of, reading, writing
+from tests.harness.clients import LONG_TIMEOUT, AccountClient, expect, id_of, reading, writing
 from tests.harness.commands import done, refused
 from tests.harness.deployment import Deployment
 from tests.harness.pages import visit
@@ -48,7 +48,7 @@ def test_a_backup_made_under_load_restores_everything(own_server, upstream, else
     modes = {stat.S_IMODE(path.stat().st_mode) for path in (file, *elsewhere.home.iterdir())}
     assert (modes, stat.S_IMODE(elsewhere.home.stat().st_mode)) == ({0o600}, 0o700)
 
-    agent = Account(elsewhere.start().url, server.agent.name, server.agent.key)
+    agent = AccountClient(elsewhere.start().url, server.agent.name, server.agent.key)
     assert expect(agent.call(name, key="before"), 200) == before
     expect(agent.call(name), 200)
     assert [heard.headers["Authorization"] for heard in route.heard] == ["Bearer a-mail-token"] * 2
@@ -59,7 +59,7 @@ def test_a_write_that_was_queued_in_a_backup_is_not_sent_again(own_server, upstr
     server, held, file = own_server(LEASE_SECONDS=2), Held(), tmp_path / "backup"
     deployment, write, read = server.deployment, upstream.route(held), upstream.route(held)
     names = [
-        server.publish(execution=kind(route.url, max_concurrency=1, **PATIENT))
+        server.publish(execution=kind(route.url, max_concurrency=1, **LONG_TIMEOUT))
         for kind, route in ((writing, write), (reading, read))
     ]
     calls = [server.agent.call_async(name) for name in names for _ in range(2)]

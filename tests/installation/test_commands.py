@@ -7,9 +7,9 @@ import socket
 import pytest
 
 from tests.harness import eventually
-from tests.harness.clients import Account
+from tests.harness.clients import AccountClient
 from tests.harness.commands import SKILLWARD, run
-from tests.harness.upstream import Reply
+from tests.harness.upstream import UpstreamReply
 
 OWN_SKILL = """\
 name: my_orders
@@ -47,7 +47,10 @@ def test_the_demos_curl_line_works_and_a_second_start_keeps_the_data(embedded, t
     assert logged["call_id"] == reply["execution_metadata"]["call_id"]
 
     assert start_demo(embedded).output() == banner
-    assert Account(embedded.url, "", key).get(f"/calls/{reply['execution_metadata']['call_id']}")["status_code"] == 200
+    assert (
+        AccountClient(embedded.url, "", key).get(f"/calls/{reply['execution_metadata']['call_id']}")["status_code"]
+        == 200
+    )
     assert json.loads(paste(banner, curl, tmp_path).stdout)["status_code"] == 200
     files = list(embedded.home.iterdir())
     assert {path.stat().st_mode & 0o077 for path in (embedded.home, *files)} == {0}
@@ -56,7 +59,7 @@ def test_the_demos_curl_line_works_and_a_second_start_keeps_the_data(embedded, t
 
 @pytest.mark.slow
 def test_the_demo_has_a_pending_review_and_a_ramp_fed_by_calls(embedded):
-    admin = Account(embedded.url, "", re.search(r"SKILLWARD_KEY=(\S+)", start_demo(embedded).output())[1])
+    admin = AccountClient(embedded.url, "", re.search(r"SKILLWARD_KEY=(\S+)", start_demo(embedded).output())[1])
     assert admin.get("/skills/send_email/versions/2.0.0")["status"] == "dev"
     assert admin.get("/events", action="review.requested", target="send_email@2.0.0")["results"]
     assert admin.get("/skills/track_parcel/rollout")["ramp"]["steps"] == [0.2, 0.5, 1]
@@ -65,7 +68,7 @@ def test_the_demo_has_a_pending_review_and_a_ramp_fed_by_calls(embedded):
 
 @pytest.mark.slow
 def test_each_step_to_calling_ones_own_api_names_the_next(embedded, upstream, tmp_path):
-    banner, route = start_demo(embedded).output(), upstream.route(Reply({"state": "已发货"}))
+    banner, route = start_demo(embedded).output(), upstream.route(UpstreamReply({"state": "已发货"}))
     (tmp_path / "orders.yaml").write_text(OWN_SKILL.format(url=route.url))
 
     def step(command):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness.clients import expect
 from tests.harness.commands import ROOT
-from tests.harness.upstream import Reply
+from tests.harness.upstream import UpstreamReply
 
 NAMES = ("calculate", "parse_json", "summarize_text")
 ENGLISH = (
@@ -109,7 +109,10 @@ def test_a_long_run_of_one_thing_is_summarized_within_the_timeout(call, run):
 @pytest.mark.slow
 def test_a_model_summarizes_once_one_is_set_and_the_result_says_when_it_could_not(own_server, upstream):
     said = {"choices": [{"message": {"content": " 大桥获批。" + "很长" * 99}}], "usage": {"total_tokens": 42}}
-    server, route = own_server(), upstream.route(Reply(said), Reply(status=500), Reply({"choices": []}))
+    server, route = (
+        own_server(),
+        upstream.route(UpstreamReply(said), UpstreamReply(status=500), UpstreamReply({"choices": []})),
+    )
     server.grant("summarize_text")
     server.deployment.set_variables(
         SUMMARY_API_URL=f"{route.url}/v1/", SUMMARY_API_KEY="model-key", SUMMARY_MODEL="small"

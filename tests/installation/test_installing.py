@@ -11,12 +11,12 @@ import sys
 import pytest
 
 from tests.harness.agents_sdk import run_agent
-from tests.harness.clients import Account, Server, expect
+from tests.harness.clients import AccountClient, Server, expect
 from tests.harness.commands import ROOT, done, refused, run
 from tests.harness.deployment import Deployment
 from tests.harness.installing import Environment
 from tests.harness.pages import visit
-from tests.harness.upstream import Reply
+from tests.harness.upstream import UpstreamReply
 
 pytestmark = pytest.mark.slow
 
@@ -63,7 +63,10 @@ def start_with_an_agent(deployment):
 @pytest.mark.both_modes
 def test_the_readmes_example_works_by_rest_and_from_the_agents_sdk(deployment, upstream, tmp_path):
     exports, key = start_with_an_agent(deployment)
-    orders, agent = upstream.route(Reply({"state": "已发货"}), name="orders"), Account(deployment.url, "", key)
+    orders, agent = (
+        upstream.route(UpstreamReply({"state": "已发货"}), name="orders"),
+        AccountClient(deployment.url, "", key),
+    )
     example = (ROOT / "README.md").read_text().partition("## Let an agent call your own API")[2]
     manifest, commands, curl = re.findall(
         r"(?s)```\w+\n(.*?)```", example.replace("https://api.example.com", upstream.origin)

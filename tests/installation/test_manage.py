@@ -8,7 +8,7 @@ import pytest
 import requests
 
 from tests.harness import eventually, unique
-from tests.harness.clients import PASSWORD, PATIENT, Account, Server, expect, writing
+from tests.harness.clients import LONG_TIMEOUT, PASSWORD, AccountClient, Server, expect, writing
 from tests.harness.commands import MANAGE, ROOT, done, refused
 from tests.harness.pages import visit
 from tests.harness.upstream import Held
@@ -26,10 +26,10 @@ def test_after_migrate_and_createsuperuser_runserver_serves_people_and_agents(em
     assert ("cannot be a name" in said, "too short" in said) == (True, True)
     embedded.launch("runserver", embedded.port, "--noreload", program=MANAGE).until_ready()
 
-    page = visit(Account(embedded.url, "管理员", ""))
+    page = visit(AccountClient(embedded.url, "管理员", ""))
     page.press("Add an agent")
     page.press("Add an agent")
-    agent = Account(embedded.url, "", page.text("#new-key"))
+    agent = AccountClient(embedded.url, "", page.text("#new-key"))
     assert expect(agent.call("calculate", {"expression": "1 + 1"}), 200)["data"] == {"result": 2}
     assert "account.created" in page.goto("/admin/policies/auditevent/?q=管理员").text("#result_list")
     assert "already in use" in refused(embedded.manage("runserver", embedded.port))
@@ -53,7 +53,7 @@ def test_changepassword_is_audited(server):
     assert "nothing is changed" in refused(manage("changepassword", name))
     done(manage("changepassword", name, stdin=f"{PASSWORD}\n" * 2))
     assert server.admin.get("/events", target=name)["results"][0]["after"]["password_changed"] is True
-    assert visit(Account(server.url, name, "")).url == f"{server.url}/admin/"
+    assert visit(AccountClient(server.url, name, "")).url == f"{server.url}/admin/"
 
 
 def test_runserver_lets_a_running_write_end_and_starts_again_when_the_code_changes(embedded, upstream, tmp_path):
@@ -64,7 +64,7 @@ def test_runserver_lets_a_running_write_end_and_starts_again_when_the_code_chang
     process = embedded.launch("runserver", embedded.port, program=manage).until_ready()
     server, route = Server(embedded), upstream.route(held := Held())
     server.allow(upstream.origin)
-    name = server.publish(execution=writing(route.url, **PATIENT))
+    name = server.publish(execution=writing(route.url, **LONG_TIMEOUT))
 
     def edit(file, old, new):
         path, reloads = tmp_path / file, process.output().count("changed, reloading")

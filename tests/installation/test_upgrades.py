@@ -7,14 +7,14 @@ import json
 import pytest
 
 from tests.harness import unique
-from tests.harness.clients import Account, Server, expect
+from tests.harness.clients import AccountClient, Server, expect
 from tests.harness.commands import ROOT, SKILLWARD, done, run, source_at, stdout_of
 from tests.harness.deployment import Deployment
 from tests.harness.installing import Environment
 from tests.harness.openapi import document, operation
 from tests.harness.releasing import releasable
 from tests.harness.stored_things import KINDS, SETTINGS
-from tests.harness.upstream import Reply
+from tests.harness.upstream import UpstreamReply
 
 pytestmark = pytest.mark.slow
 
@@ -159,13 +159,13 @@ def test_a_releases_backup_is_restored(releases, commit, tmp_path):
         reply = expect(server.agent.call(name := server.publish(), key="once"), 200)
         done(old.run("backup", tmp_path / "backup.zip"))
         done(new.run("restore", tmp_path / "backup.zip"))
-        assert Account(new.start().url, "", server.agent.key).call(name, key="once").json() == reply
+        assert AccountClient(new.start().url, "", server.agent.key).call(name, key="once").json() == reply
         done(new.run("audit", "verify"))
 
 
 @pytest.mark.parametrize("commit", RELEASES)
 def test_a_releases_command_line_and_client_work_with_todays_server(releases, commit, server, upstream, tmp_path):
-    release, route, agent = releases[commit], upstream.route(Reply({"aqi": 21})), server.account("agent")
+    release, route, agent = releases[commit], upstream.route(UpstreamReply({"aqi": 21})), server.account("agent")
 
     def command(*arguments):
         env = {"SKILLWARD_URL": server.url, "SKILLWARD_KEY": server.admin.key}

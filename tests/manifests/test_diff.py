@@ -1,6 +1,6 @@
 import pytest
 
-from tests.harness.clients import expect, holding, manifest, reading
+from tests.harness.clients import expect, manifest, object_schema, reading
 
 TEXT, NUMBER = {"type": "string"}, {"type": "number"}
 URL = "https://one.example/x"
@@ -13,31 +13,55 @@ def diff(server, old, new):
 
 
 def by_reference(field):
-    return holding(a={"$ref": "#/$defs/a"}) | {"$defs": {"a": field}}
+    return object_schema(a={"$ref": "#/$defs/a"}) | {"$defs": {"a": field}}
 
 
 @pytest.mark.parametrize(
     ("side", "old", "new", "kind", "words"),
     [
-        ("input", holding(a=TEXT), holding("a", a=TEXT), "breaking", '"a" is now required'),
-        ("input", holding("a", a=TEXT), holding(a=TEXT), "other", '"a" is now optional'),
-        ("input", holding(), holding("a", a=TEXT), "breaking", "new and required"),
-        ("input", holding(), holding(a=TEXT), "other", "new and optional"),
-        ("input", holding(a=NUMBER), holding(a={"type": "integer"}), "breaking", "is now an integer"),
-        ("input", holding(a={"type": "integer"}), holding(a=NUMBER), "other", "is now a number"),
-        ("input", holding(a={"enum": [1, 2]}), holding(a={"enum": [1]}), "breaking", "is now one of: 1."),
-        ("input", holding(a=TEXT), holding(a=TEXT | {"minLength": 1}), "breaking", "(at least 1 character)"),
-        ("input", holding() | {"additionalProperties": True}, holding(), "breaking", "unlisted fields"),
-        ("input", holding(a=TEXT, b=TEXT), holding(a=TEXT), "breaking", "no longer accepted"),
+        ("input", object_schema(a=TEXT), object_schema("a", a=TEXT), "breaking", '"a" is now required'),
+        ("input", object_schema("a", a=TEXT), object_schema(a=TEXT), "other", '"a" is now optional'),
+        ("input", object_schema(), object_schema("a", a=TEXT), "breaking", "new and required"),
+        ("input", object_schema(), object_schema(a=TEXT), "other", "new and optional"),
+        ("input", object_schema(a=NUMBER), object_schema(a={"type": "integer"}), "breaking", "is now an integer"),
+        ("input", object_schema(a={"type": "integer"}), object_schema(a=NUMBER), "other", "is now a number"),
+        ("input", object_schema(a={"enum": [1, 2]}), object_schema(a={"enum": [1]}), "breaking", "is now one of: 1."),
+        (
+            "input",
+            object_schema(a=TEXT),
+            object_schema(a=TEXT | {"minLength": 1}),
+            "breaking",
+            "(at least 1 character)",
+        ),
+        ("input", object_schema() | {"additionalProperties": True}, object_schema(), "breaking", "unlisted fields"),
+        ("input", object_schema(a=TEXT, b=TEXT), object_schema(a=TEXT), "breaking", "no longer accepted"),
         ("input", by_reference(TEXT), by_reference(TEXT | {"maxLength": 3}), "breaking", "at most 3 characters"),
-        ("input", holding(a=TEXT), by_reference(TEXT), "other", "break no caller"),
-        ("input", holding(a=holding(b=TEXT)), holding(a=holding("b", b=TEXT)), "breaking", '"a.b" is now required'),
-        ("input", holding(a=TEXT | {"x-sensitive": True}), holding(a=TEXT), "privilege", "no longer masked"),
-        ("output", holding("a", a=TEXT), holding(a=TEXT), "breaking", "may be absent"),
-        ("output", holding("a", a=TEXT), holding(), "breaking", "is gone"),
-        ("output", holding(a=TEXT), holding(a={"type": ["string", "null"]}), "breaking", "a string or null"),
-        ("output", holding(a={"enum": [1]}), holding(a={"enum": [1, 2]}), "breaking", "one of: 1, 2"),
-        ("output", holding(), holding(a=TEXT), "other", "is new"),
+        ("input", object_schema(a=TEXT), by_reference(TEXT), "other", "break no caller"),
+        (
+            "input",
+            object_schema(a=object_schema(b=TEXT)),
+            object_schema(a=object_schema("b", b=TEXT)),
+            "breaking",
+            '"a.b" is now required',
+        ),
+        (
+            "input",
+            object_schema(a=TEXT | {"x-sensitive": True}),
+            object_schema(a=TEXT),
+            "privilege",
+            "no longer masked",
+        ),
+        ("output", object_schema("a", a=TEXT), object_schema(a=TEXT), "breaking", "may be absent"),
+        ("output", object_schema("a", a=TEXT), object_schema(), "breaking", "is gone"),
+        (
+            "output",
+            object_schema(a=TEXT),
+            object_schema(a={"type": ["string", "null"]}),
+            "breaking",
+            "a string or null",
+        ),
+        ("output", object_schema(a={"enum": [1]}), object_schema(a={"enum": [1, 2]}), "breaking", "one of: 1, 2"),
+        ("output", object_schema(), object_schema(a=TEXT), "other", "is new"),
     ],
 )
 def test_a_narrower_input_or_a_wider_output_is_breaking(server, side, old, new, kind, words):
@@ -63,7 +87,11 @@ def test_reaching_or_claiming_more_is_a_privilege(server, old, new, words):
 
 def test_changes_come_worst_first(server):
     old = {"tags": ["money"], "security_requirements": [{"user_consent": "location"}, {"data_retention": "1d"}]}
-    new = {"title": "New", "security_requirements": [{"data_retention": "2d"}], "input_schema": holding("a", a=TEXT)}
+    new = {
+        "title": "New",
+        "security_requirements": [{"data_retention": "2d"}],
+        "input_schema": object_schema("a", a=TEXT),
+    }
     assert [(change["kind"], change["path"]) for change in diff(server, old, new)["changes"]] == [
         ("breaking", "/input_schema"),
         ("breaking", "/input_schema/a"),
@@ -76,7 +104,7 @@ def test_changes_come_worst_first(server):
 @pytest.mark.both_modes
 def test_recent_inputs_are_tried_on_the_new_schema_and_callers_are_named(server):
     secret = TEXT | {"x-sensitive": True}
-    schema = holding(city=TEXT, pin=secret, card=secret | {"pattern": "^[0-9]+$"})
+    schema = object_schema(city=TEXT, pin=secret, card=secret | {"pattern": "^[0-9]+$"})
     name = server.publish(input_schema=schema)
     dependent = server.publish(dependencies=[{"name": name, "version": "^1"}])
     for given in ({"city": "Oslo"}, {"city": "Ouagadougou"}, {"pin": "1234"}, {"card": "4111"}, {"city": 1}):
@@ -94,6 +122,6 @@ def test_inputs_that_are_not_kept_are_counted_apart(server):
     name = server.publish(security_requirements=[{"data_retention": "0d"}])
     assert server.owner.get(f"/skills/{name}/versions/1.0.0/diff")["against"] is None
     expect(server.agent.call(name), 200)
-    server.author.do("POST", "/skills", manifest(name, version="2.0.0", input_schema=holding("a", a=TEXT)))
+    server.author.do("POST", "/skills", manifest(name, version="2.0.0", input_schema=object_schema("a", a=TEXT)))
     replay = server.owner.get(f"/skills/{name}/versions/2.0.0/diff")["replay"]
     assert (replay["calls"], replay["refused"], replay["erased"]) == (1, 0, 1)

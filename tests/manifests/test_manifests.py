@@ -7,7 +7,7 @@ from tests.conftest import MANIFESTS
 from tests.harness import unique
 from tests.harness.clients import expect, manifest
 from tests.harness.commands import skillward
-from tests.harness.upstream import Reply
+from tests.harness.upstream import UpstreamReply
 
 SAVED = """\
 name: {name}
@@ -131,7 +131,7 @@ def test_the_digest_covers_schema_files(server):
 
 
 def test_the_by_id_form_runs_against_an_upstream(server, upstream):
-    route = upstream.route(Reply({"place": "杭州"}), Reply({"message": "运单号不存在"}, 404))
+    route = upstream.route(UpstreamReply({"place": "杭州"}), UpstreamReply({"message": "运单号不存在"}, 404))
     server.allow(upstream.origin, PARCEL_URL=route.url, PARCEL_TOKEN="parcel-token")
     assert server.cli(server.author, "register", MANIFESTS / "by-id.yaml").returncode == 0
     assert server.force("parcel-status-v1")["manifest"]["title"] == "包裹状态查询"

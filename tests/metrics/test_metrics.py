@@ -11,10 +11,10 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.harness import eventually, unique
-from tests.harness.clients import DRY_RUN, PATIENT, expect, id_of, reading
+from tests.harness.clients import DRY_RUN, LONG_TIMEOUT, expect, id_of, reading
 from tests.harness.commands import ROOT
 from tests.harness.tooling import rpc
-from tests.harness.upstream import Held, Reply
+from tests.harness.upstream import Held, UpstreamReply
 from tests.harness.workflows import flow, reader
 
 DEPLOY = ROOT / "deploy"
@@ -43,7 +43,7 @@ def samples(server, skill):
 
 @pytest.mark.both_modes
 def test_metrics_count_each_call_once_whichever_process_is_asked(server, upstream):
-    route = upstream.route(Reply(status=503), Reply(), Reply(), Reply(status=404))
+    route = upstream.route(UpstreamReply(status=503), UpstreamReply(), UpstreamReply(), UpstreamReply(status=404))
     name = server.publish(input_schema=NEEDS_CITY, execution=reading(route.url, max_retries=1))
     assert samples(server, name)["skill_errors_total", "VALIDATION_FAILED"] == 0
     for given in ({"city": "a"}, {"city": "b"}, {"city": "c"}, {}):
@@ -71,7 +71,7 @@ def test_metrics_count_each_call_once_whichever_process_is_asked(server, upstrea
 @pytest.mark.both_modes
 def test_the_queue_length_is_of_calls_that_wait(server, upstream):
     route = upstream.route(held := Held())
-    name = server.publish(execution=reading(route.url, max_concurrency=1, **PATIENT))
+    name = server.publish(execution=reading(route.url, max_concurrency=1, **LONG_TIMEOUT))
     calls = [server.agent.call_async(name) for _ in range(3)]
     eventually(lambda: samples(server, name)["skill_queue_length",] == 2)
     held.release()
@@ -141,7 +141,7 @@ def test_the_grafana_dashboard_asks_valid_questions_of_metrics_that_exist(server
 
 @pytest.mark.both_modes
 def test_each_call_logs_one_json_line_with_no_payload(gateway, upstream):
-    route, marker = upstream.route(Reply({"said": "reply-marker"})), unique("input-marker")
+    route, marker = upstream.route(UpstreamReply({"said": "reply-marker"})), unique("input-marker")
     name, context = gateway.publish(input_schema=NEEDS_CITY, execution=reading(route.url)), 'a"b\\n{c}'
     ids = [id_of(gateway.agent.call(name, given, context=context).json()) for given in ({"city": marker}, {})]
 
@@ -174,9 +174,9 @@ def ancestry(spans, span_id):
 @pytest.mark.both_modes
 @pytest.mark.slow
 def test_a_receiver_sees_one_trace_from_the_caller_through_the_worker_to_the_upstream(own_server, upstream):
-    receiver = upstream.route(Reply(b"", content_type="application/x-protobuf"))
+    receiver = upstream.route(UpstreamReply(b"", content_type="application/x-protobuf"))
     server = own_server(OTEL_EXPORTER_OTLP_ENDPOINT=receiver.url, TRACE_RATIO=0)
-    part = reader(server, upstream, Reply(status=503), {}, execution={"max_retries": 1})
+    part = reader(server, upstream, UpstreamReply(status=503), {}, execution={"max_retries": 1})
     workflow = server.publish(execution=flow(part.step()))
     expect(server.agent.call(part.name, {"secret": "input-marker"}, headers=TRACEPARENT), 200)
     expect(server.agent.call(workflow, headers=TRACEPARENT), 200)

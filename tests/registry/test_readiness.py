@@ -2,8 +2,8 @@ import pytest
 
 from tests.harness import eventually, free_port, unique
 from tests.harness.clients import expect, reading, writing
-from tests.harness.releasing import Draft, draft, releasable
-from tests.harness.upstream import Reply
+from tests.harness.releasing import ReleaseHelper, draft, releasable
+from tests.harness.upstream import UpstreamReply
 
 CITY = {"type": "string", "minLength": 1, "description": "A city."}
 
@@ -29,7 +29,7 @@ def clean(server, upstream):
         document["execution"] = {key: value for key, value in document["execution"].items() if value is not None}
         document = {key: value for key, value in (document | changes).items() if value is not None}
         made = server.author.do("POST", "/skills", document)
-        return Draft(server, made["name"], made["version"], made["digest"])
+        return ReleaseHelper(server, made["name"], made["version"], made["digest"])
 
     return register
 
@@ -105,7 +105,7 @@ def test_a_breaking_change_needs_a_new_major_version(clean):
 
 @pytest.mark.both_modes
 def test_a_failing_health_check_blocks_until_the_checks_are_run_again(server, upstream):
-    health, mail = upstream.route(Reply(status=503), Reply()), upstream.route()
+    health, mail = upstream.route(UpstreamReply(status=503), UpstreamReply()), upstream.route()
     version = draft(server, mail.url, execution=writing(mail.url, health_check=health.url))
     server.author.do("POST", f"{version.path}/checks")
     assert health.heard == [], "Unreviewed content reached a destination."
@@ -124,7 +124,7 @@ def test_an_origin_that_gives_no_answer_blocks(server):
 
 @pytest.mark.both_modes
 def test_a_timeout_close_to_the_live_versions_p99_is_advice(server, upstream):
-    route = upstream.route(Reply(status=500), Reply())
+    route = upstream.route(UpstreamReply(status=500), UpstreamReply())
     live = draft(server, route.url, execution=reading(route.url, max_retries=1)).active()
     hasty = draft(server, route.url, live.name, version="1.1.0", execution=reading(route.url, timeout_ms=500))
     assert "short_timeout" not in hasty.findings()

@@ -52,7 +52,7 @@ def totals(ms=10, **counts):
     ],
 )
 def test_a_step_is_judged_on_its_own_evidence(held, newer, older, move):
-    assert decide_step(RampStep(0.05, 0.2, 900, held, newer, older), GATE, lambda: False).move is move
+    assert decide_step(RampStep(0.05, 0.2, 900, held, newer, older), GATE, lambda: False).action is move
 
 
 def test_intervals_match_published_values():

@@ -8,7 +8,7 @@ from tests.harness import eventually
 from tests.harness.clients import expect, writing
 from tests.harness.pages import text_of, visit
 from tests.harness.releasing import draft, releasable, two_active
-from tests.harness.upstream import Reply
+from tests.harness.upstream import UpstreamReply
 
 CITY = {"type": "string", "description": "城市的名称。", "minLength": 1}
 
@@ -159,7 +159,7 @@ def test_security_grants_and_revokes_in_the_matrix(server):
 
 
 def test_try_it_makes_a_real_call_from_a_form(server, upstream):
-    route = upstream.route(Reply({"booked": {"seat": "12A"}}))
+    route = upstream.route(UpstreamReply({"booked": {"seat": "12A"}}))
     properties = {
         "city": CITY,
         "seats": {"type": "integer", "minimum": 1},

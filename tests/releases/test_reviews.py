@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.harness import eventually, unique
-from tests.harness.clients import Account, expect, reading, writing
+from tests.harness.clients import AccountClient, expect, reading, writing
 from tests.harness.releasing import draft, releasable
-from tests.harness.upstream import Held, Reply
+from tests.harness.upstream import Held, UpstreamReply
 
 NO_WAIT = {"waive_traffic": True, "reason": "Few calls."}
 
@@ -105,11 +105,11 @@ def test_a_waiver_needs_a_reason_and_an_owners_approval(server, url):
 
 
 def test_a_waiver_never_excuses_failed_or_slow_calls(server, upstream):
-    failing = draft(server, upstream.route(Reply(), Reply(status=500)).url).approved()
+    failing = draft(server, upstream.route(UpstreamReply(), UpstreamReply(status=500)).url).approved()
     assert [server.author.call(f"{failing.name}/1.0.0").status_code for _ in range(2)] == [200, 502]
     assert "1 of 2 calls succeeded" in refusal(failing.move(server.owner, "active", **NO_WAIT))
 
-    retried = upstream.route(Reply(status=500), Reply())
+    retried = upstream.route(UpstreamReply(status=500), UpstreamReply())
     slow = draft(server, retried.url, execution=reading(retried.url, max_retries=1)).approved()
     slow.rollout(gate={"p95_ms": 100})
     expect(server.author.call(f"{slow.name}/1.0.0"), 200)
@@ -119,7 +119,9 @@ def test_a_waiver_never_excuses_failed_or_slow_calls(server, upstream):
 
 
 def test_the_gate_leaves_out_dev_calls_dry_runs_and_bad_input(server, upstream):
-    version = draft(server, upstream.route(Reply(status=500), Reply()).url, input_schema={"maxProperties": 0})
+    version = draft(
+        server, upstream.route(UpstreamReply(status=500), UpstreamReply()).url, input_schema={"maxProperties": 0}
+    )
     server.grant(version.name, server.admin, "develop")
     pinned = f"{version.name}/1.0.0"
     expect(server.admin.call(pinned), 502)
@@ -143,7 +145,7 @@ def test_a_version_that_left_dev_never_changes(server, url):
 def test_of_racing_activations_one_wins(server, url):
     older = draft(server, url).active()
     newer = draft(server, url, older.name, version="1.1.0").approved()
-    racers = [Account(server.url, server.owner.name, server.owner.key) for _ in range(8)]
+    racers = [AccountClient(server.url, server.owner.name, server.owner.key) for _ in range(8)]
     with ThreadPoolExecutor(8) as pool:
         replies = list(pool.map(lambda n: newer.move(racers[n], "active", traffic_ratio=n / 10, **NO_WAIT), range(8)))
     (winner,) = (reply.json() for reply in replies if reply.ok)

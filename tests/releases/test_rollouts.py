@@ -6,9 +6,9 @@ import pytest
 
 from skills_app.stats.buckets import is_covered
 from tests.harness import eventually, unique
-from tests.harness.clients import Account, expect
+from tests.harness.clients import AccountClient, expect
 from tests.harness.releasing import draft, two_active
-from tests.harness.upstream import Held, Reply
+from tests.harness.upstream import Held, UpstreamReply
 
 USERS = [f"user-{number}" for number in range(10_000)]
 
@@ -36,7 +36,7 @@ def test_a_share_is_the_same_everywhere_and_only_grows(server, upstream):
         """Each connection may be to another web process."""
 
         def ask(some):
-            agent = Account(server.url, server.agent.name, server.agent.key)
+            agent = AccountClient(server.url, server.agent.name, server.agent.key)
             read = (agent.request("GET", f"/skills/{version.name}", headers={"X-User-ID": user}) for user in some)
             return [user for user, reply in zip(some, read, strict=True) if reply.json()["version"] == "1.1.0"]
 
@@ -52,7 +52,7 @@ def test_a_share_is_the_same_everywhere_and_only_grows(server, upstream):
 
 @pytest.mark.both_modes
 def test_a_ramp_rolls_back_a_version_that_fails_one_call_in_five(server, upstream):
-    turns = itertools.cycle([Reply()] * 4 + [Reply(status=500)])
+    turns = itertools.cycle([UpstreamReply()] * 4 + [UpstreamReply(status=500)])
     version = two_active(server, upstream, lambda *_: next(turns))
     version.rollout(ramp={"steps": [0.5, 1], "hold": "1s"})
     call_until_the_ramp_ends(server, version)
@@ -70,7 +70,9 @@ def test_a_ramp_rolls_back_a_version_that_fails_one_call_in_five(server, upstrea
 def test_a_ramp_rolls_back_a_version_that_turns_calls_down(server, upstream, fault):
     narrowed = {"input_schema": {"maxProperties": 0}} if fault == "refuses the input" else {}
     older = draft(server, upstream.route().url).active()
-    version = draft(server, upstream.route(Reply(status=404)).url, older.name, version="2.0.0", **narrowed).active()
+    version = draft(
+        server, upstream.route(UpstreamReply(status=404)).url, older.name, version="2.0.0", **narrowed
+    ).active()
     version.rollout(ramp={"steps": [0.5, 1], "hold": "1s"})
     call_until_the_ramp_ends(server, version, {"a": 1})
     assert (version.read()["status"], version.read()["status_by"]) == ("inactive", "(ramp)")
@@ -109,7 +111,7 @@ def test_a_quiet_ramp_waits_while_one_that_reaches_no_caller_skips_on(server, up
 
 @pytest.mark.slow
 def test_a_ramp_rolls_a_failing_version_back_long_before_its_hold_ends(server, upstream):
-    version = two_active(server, upstream, Reply(status=500), Reply(), Reply(status=403))
+    version = two_active(server, upstream, UpstreamReply(status=500), UpstreamReply(), UpstreamReply(status=403))
     version.rollout(ramp={"steps": [0.5, 1], "hold": "1h"})
     call_until_the_ramp_ends(server, version)
     assert (version.read()["status"], version.read()["status_by"]) == ("inactive", "(ramp)")
@@ -125,7 +127,7 @@ def test_a_ramp_rolls_back_a_version_that_asks_for_a_consent_which_nobody_has(se
 
 @pytest.mark.parametrize(("successes", "waived"), [(5, False), (0, True)])
 def test_a_gate_fails_a_version_whose_upstream_mostly_refuses(server, upstream, successes, waived):
-    version = draft(server, upstream.route(*[Reply()] * successes, Reply(status=404)).url).approved()
+    version = draft(server, upstream.route(*[UpstreamReply()] * successes, UpstreamReply(status=404)).url).approved()
     version.rollout(testers={"agents": [server.agent.name]}, gate={"min_calls": 5, "hold": "0s", "p95_ms": None})
     for _ in range(25):
         server.agent.call(version.name)
@@ -207,7 +209,7 @@ def test_staging_reaches_testers_and_a_share_of_internal_users(server, upstream)
 
 
 def test_an_override_applies_to_the_next_call_and_null_removes_it(server, upstream):
-    route = upstream.route(Reply(status=500), Reply(), Reply(status=500), held := Held())
+    route = upstream.route(UpstreamReply(status=500), UpstreamReply(), UpstreamReply(status=500), held := Held())
     version = draft(server, route.url).active()
     path = f"{version.path}/overrides"
     assert server.owner.do("PATCH", path, {"max_retries": 1, "reason": "Flaky."})["overrides"] == {"max_retries": 1}
@@ -224,7 +226,7 @@ def test_an_override_applies_to_the_next_call_and_null_removes_it(server, upstre
 @pytest.mark.both_modes
 @pytest.mark.parametrize("error", ["502 UPSTREAM_ERROR", "429 RATE_LIMIT_EXCEEDED"])
 def test_the_report_is_too_early_at_first_and_then_tells_the_versions_apart(server, upstream, error):
-    turns = itertools.cycle([Reply(), Reply(status=int(error[:3]))])
+    turns = itertools.cycle([UpstreamReply(), UpstreamReply(status=int(error[:3]))])
     version = two_active(server, upstream, lambda *_: next(turns))
     assert {measure["conclusion"] for measure in version.rollout(traffic_ratio=0.5)["comparison"]} == {
         "too early to tell"

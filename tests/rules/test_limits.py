@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from tests.harness import eventually, free_port
-from tests.harness.clients import DRY_RUN, PATIENT, Account, expect, id_of, reading, writing
-from tests.harness.upstream import Held, Reply, hang_up
+from tests.harness.clients import DRY_RUN, LONG_TIMEOUT, AccountClient, expect, id_of, reading, writing
+from tests.harness.upstream import Held, UpstreamReply, hang_up
 
 
 def statuses(server, name, *prices, **options):
@@ -27,7 +27,7 @@ def test_200_racing_calls_of_10_run_exactly_50_and_a_restart_forgets_nothing(own
     rule, turns = server.budget(name, 500), urls * 200
 
     def call(agent):
-        return Account(turns.pop(), "", agent.key).call(name, {"price": 10}, user="u1")
+        return AccountClient(turns.pop(), "", agent.key).call(name, {"price": 10}, user="u1")
 
     replies = server.agent.at_once(200, call)
     assert Counter(reply.status_code for reply in replies) == {200: 50, 429: 150}
@@ -106,7 +106,10 @@ def test_a_key_is_charged_once_and_stays_free_when_the_budget_refuses(server):
 @pytest.mark.both_modes
 def test_only_a_call_that_certainly_did_not_run_is_refunded(server, upstream):
     closed = server.allow(f"http://127.0.0.1:{free_port()}")["origin"]
-    urls = [closed, *(upstream.route(reply).url for reply in (Reply(status=429), Reply(status=500), hang_up))]
+    urls = [
+        closed,
+        *(upstream.route(reply).url for reply in (UpstreamReply(status=429), UpstreamReply(status=500), hang_up)),
+    ]
     names, probe = [server.publish(execution=writing(url)) for url in urls], server.publish()
     server.budget([*names, probe], 100)
     replies = [server.agent.call(name, {"price": 30}).json() for name in names]
@@ -122,7 +125,7 @@ def test_only_a_call_that_certainly_did_not_run_is_refunded(server, upstream):
 def test_a_cancelled_call_is_refunded_once(server, upstream):
     held = Held()
     route = upstream.route(held)
-    server.budget(name := server.publish(execution=writing(route.url, max_concurrency=1, **PATIENT)), 20)
+    server.budget(name := server.publish(execution=writing(route.url, max_concurrency=1, **LONG_TIMEOUT)), 20)
     _, queued = (server.agent.call_async(name, {"price": 10}) for _ in range(2))
     eventually(lambda: route.heard)
     assert statuses(server, name, 1) == [429]

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.harness import eventually, unique
-from tests.harness.clients import DRY_RUN, PATIENT, expect, reading, writing
-from tests.harness.upstream import Held, Reply
+from tests.harness.clients import DRY_RUN, LONG_TIMEOUT, expect, reading, writing
+from tests.harness.upstream import Held, UpstreamReply
 
 
 @pytest.fixture
@@ -133,7 +133,9 @@ def test_a_rule_sees_the_call_with_real_values_and_defaults(server):
 def test_history_holds_what_ran_or_is_running_in_the_agents_own_context(server, upstream, skill):
     held, other, context = Held(), server.account("agent"), unique("context")
     route = upstream.route(held)
-    read = server.publish(tags=["secret"], execution=reading(route.url, **PATIENT), input_schema={"required": ["id"]})
+    read = server.publish(
+        tags=["secret"], execution=reading(route.url, **LONG_TIMEOUT), input_schema={"required": ["id"]}
+    )
     server.grant(skill, other)
     rule = server.rule(
         skill, when='history.exists(h, "secret" in h.tags && h.calls == 1 && h.read_only && timestamp(h.last_at) < now)'
@@ -167,7 +169,9 @@ def test_provided_values_reach_the_skill_and_input_cannot_replace_them(gateway, 
 @pytest.mark.both_modes
 def test_a_fallback_passes_its_own_rules_and_shares_its_parents_charge(server, upstream, route):
     spare = server.publish(execution=reading(route.url))
-    name = server.publish(execution=reading(upstream.route(Reply(status=500)).url, fallback_strategy={"skill": spare}))
+    name = server.publish(
+        execution=reading(upstream.route(UpstreamReply(status=500)).url, fallback_strategy={"skill": spare})
+    )
     server.budget([name, spare], 50)
     server.budget(spare, 20)
     server.rule(spare, when="has(input.denied)")

@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness import free_port
 from tests.harness.clients import expect, reading, writing
-from tests.harness.upstream import Held, Reply, hang_up
+from tests.harness.upstream import Held, UpstreamReply, hang_up
 
 
 def fields(*names):
@@ -74,10 +74,10 @@ def test_bindings_place_each_input(server, upstream):
 @pytest.mark.parametrize(
     ("reply", "data"),
     [
-        (Reply(b"pong", content_type="text/plain"), "pong"),
-        (Reply("你好".encode("gbk"), content_type="text/plain; charset=gbk"), "你好"),
-        (Reply(b'\xef\xbb\xbf{"a": 1}'), {"a": 1}),
-        (Reply(b"", 204), None),
+        (UpstreamReply(b"pong", content_type="text/plain"), "pong"),
+        (UpstreamReply("你好".encode("gbk"), content_type="text/plain; charset=gbk"), "你好"),
+        (UpstreamReply(b'\xef\xbb\xbf{"a": 1}'), {"a": 1}),
+        (UpstreamReply(b"", 204), None),
     ],
 )
 def test_without_an_output_schema_any_text_is_a_result(server, upstream, reply, data):
@@ -86,7 +86,9 @@ def test_without_an_output_schema_any_text_is_a_result(server, upstream, reply, 
 
 
 def test_templates_reshape_results_and_errors_and_evaluate_nothing_twice(server, upstream):
-    route = upstream.route(Reply({"result": {"n": 3, "text": "{{ .input }}"}}), Reply({"reason": "No station."}, 404))
+    route = upstream.route(
+        UpstreamReply({"result": {"n": 3, "text": "{{ .input }}"}}), UpstreamReply({"reason": "No station."}, 404)
+    )
     response = {
         "success_template": {
             "data": {"n": "{{ .response.body.result.n }}", "say": "<{{ .response.body.result.text }}>"}
@@ -109,7 +111,7 @@ def test_templates_reshape_results_and_errors_and_evaluate_nothing_twice(server,
     ],
 )
 def test_an_upstreams_failure_keeps_its_reason(gateway, upstream, theirs, ours, code, retryable):
-    route = upstream.route(Reply({"error": {"message": "The reason."}}, theirs, {"Retry-After": "7"}))
+    route = upstream.route(UpstreamReply({"error": {"message": "The reason."}}, theirs, {"Retry-After": "7"}))
     response = gateway.agent.call(gateway.publish(execution=reading(route.url)))
     failure = expect(response, ours, code)
     assert "The reason." in failure["error_message"]
@@ -119,7 +121,7 @@ def test_an_upstreams_failure_keeps_its_reason(gateway, upstream, theirs, ours, 
 
 def test_a_redirect_is_not_followed_and_no_cookie_is_kept(server, upstream):
     elsewhere = upstream.route()
-    route = upstream.route(Reply(b"", 302, {"Location": elsewhere.url, "Set-Cookie": "session=1"}))
+    route = upstream.route(UpstreamReply(b"", 302, {"Location": elsewhere.url, "Set-Cookie": "session=1"}))
     name = server.publish(execution=reading(route.url))
     for _ in range(2):
         expect(server.agent.call(name), 502, "UPSTREAM_ERROR")
@@ -149,13 +151,15 @@ def test_a_reply_past_the_limit_is_cut_off(server, upstream):
 
 @pytest.mark.parametrize("execution", [reading, lambda url, **more: writing(url, idempotent=True, **more)])
 def test_what_is_safe_to_repeat_is_retried(gateway, upstream, execution):
-    route = upstream.route(Reply(status=500), hang_up, Reply())
+    route = upstream.route(UpstreamReply(status=500), hang_up, UpstreamReply())
     name = gateway.publish(execution=execution(route.url, max_retries=2, backoff_factor=1))
     assert expect(gateway.agent.call(name), 200)["execution_metadata"]["retry_count"] == 2
     assert len({heard.headers["Idempotency-Key"] for heard in route.heard}) == 1
 
 
-@pytest.mark.parametrize(("reply", "policy"), [(Reply(status=400), {}), (Reply(status=500), {"retry_on": ["TIMEOUT"]})])
+@pytest.mark.parametrize(
+    ("reply", "policy"), [(UpstreamReply(status=400), {}), (UpstreamReply(status=500), {"retry_on": ["TIMEOUT"]})]
+)
 def test_only_the_listed_failures_are_retried(server, upstream, reply, policy):
     route = upstream.route(reply)
     assert not server.agent.call(server.publish(execution=reading(route.url, max_retries=2, **policy))).ok
@@ -165,10 +169,10 @@ def test_only_the_listed_failures_are_retried(server, upstream, reply, policy):
 @pytest.mark.parametrize("method", ["http_post", "http_put", "http_delete"])
 @pytest.mark.parametrize(
     ("reply", "code"),
-    [(Held(), "OUTCOME_UNKNOWN"), (hang_up, "OUTCOME_UNKNOWN"), (Reply(status=500), "UPSTREAM_ERROR")],
+    [(Held(), "OUTCOME_UNKNOWN"), (hang_up, "OUTCOME_UNKNOWN"), (UpstreamReply(status=500), "UPSTREAM_ERROR")],
 )
 def test_a_write_that_may_have_taken_effect_is_sent_once(server, upstream, method, reply, code):
-    route = upstream.route(Reply(), reply)
+    route = upstream.route(UpstreamReply(), reply)
     name = server.publish(execution=writing(route.url, method=method, max_retries=3))
     expect(server.agent.call(name), 200)  # So that the next one meets a kept connection.
     if isinstance(reply, Held):
@@ -178,7 +182,7 @@ def test_a_write_that_may_have_taken_effect_is_sent_once(server, upstream, metho
 
 
 def test_a_write_is_sent_again_after_a_429_or_a_failure_to_connect(server, upstream):
-    route = upstream.route(Reply(status=429, headers={"Retry-After": "0"}), Reply())
+    route = upstream.route(UpstreamReply(status=429, headers={"Retry-After": "0"}), UpstreamReply())
     expect(server.agent.call(server.publish(execution=writing(route.url, max_retries=1))), 200)
     assert len(route.heard) == 2
 

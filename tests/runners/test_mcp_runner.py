@@ -9,7 +9,7 @@ import pytest
 from tests.harness import eventually, unique
 from tests.harness.clients import expect
 from tests.harness.tooling import SDK_SERVER, Scripted, call_tool, import_tools, sdk_server, stdio, text, tool
-from tests.harness.upstream import Reply, Upstream, hang_up
+from tests.harness.upstream import Upstream, UpstreamReply, hang_up
 
 IMAGE = {"type": "image", "data": "aGk=", "mimeType": "image/png"}
 COUNTED = {"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}}
@@ -20,7 +20,9 @@ def resource(said):
 
 
 def not_found_downstream(heard, connection):
-    return Reply({"jsonrpc": "2.0", "id": heard.json["id"], "error": {"code": 1, "message": "No such order"}}, 404)
+    return UpstreamReply(
+        {"jsonrpc": "2.0", "id": heard.json["id"], "error": {"code": 1, "message": "No such order"}}, 404
+    )
 
 
 def skill_on(server, route, output_schema=None, **execution):
@@ -143,7 +145,9 @@ def test_a_write_is_not_sent_again_because_a_ping_could_not_be_answered(server):
     def ping_and_leave(heard, connection):
         leaving.shutdown()
         leaving.socket.close()
-        return Reply(b'data: {"jsonrpc": "2.0", "id": 1, "method": "ping"}\n\n', 200, closing, "text/event-stream")
+        return UpstreamReply(
+            b'data: {"jsonrpc": "2.0", "id": 1, "method": "ping"}\n\n', 200, closing, "text/event-stream"
+        )
 
     leaving, closing = Upstream(), {"Connection": "close"}
     server.allow(leaving.origin)
@@ -167,9 +171,9 @@ def test_a_write_is_not_sent_again_because_a_ping_could_not_be_answered(server):
         ({"error": {"code": -32602, "message": "Unknown tool"}}, None, 422, "Unknown tool"),
         ({"error": {"code": -32603, "message": "Broken"}}, None, 502, "Broken"),
         ({"resultType": "input_required"}, None, 422, "asks for more input"),
-        (Reply({"message": "Slow down"}, 429), None, 429, "Slow down"),
-        (Reply(b"<html>", content_type="text/html"), None, 502, "does not answer as an MCP server"),
-        (Reply(b": bye\n\n", content_type="text/event-stream"), None, 502, "may or may not have taken effect"),
+        (UpstreamReply({"message": "Slow down"}, 429), None, 429, "Slow down"),
+        (UpstreamReply(b"<html>", content_type="text/html"), None, 502, "does not answer as an MCP server"),
+        (UpstreamReply(b": bye\n\n", content_type="text/event-stream"), None, 502, "may or may not have taken effect"),
         (hang_up, None, 502, "may or may not have taken effect"),
     ],
 )

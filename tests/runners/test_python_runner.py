@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from tests.harness import eventually, unique
-from tests.harness.clients import DRY_RUN, PATIENT, expect, id_of, manifest, reading, writing
+from tests.harness.clients import DRY_RUN, LONG_TIMEOUT, expect, id_of, manifest, reading, writing
 from tests.harness.commands import ROOT
 from tests.harness.tooling import call_tool
-from tests.harness.upstream import Reply
+from tests.harness.upstream import UpstreamReply
 
 PACKAGES = ROOT / "tests/packages"
 
@@ -141,7 +141,7 @@ def test_an_accident_fails_its_own_call_alone(toys, how, status, code, words):
 
 @pytest.mark.parametrize(("effect", "status", "code"), [("none", 504, "TIMEOUT"), ("pays", 502, "OUTCOME_UNKNOWN")])
 def test_an_endless_loop_is_killed_with_what_it_started(toys, tmp_path, effect, status, code):
-    name = toys.publish(execution=python("misbehave", side_effects=[effect], **PATIENT))
+    name = toys.publish(execution=python("misbehave", side_effects=[effect], **LONG_TIMEOUT))
     expect(toys.agent.call(name), 200)  # So that starting a process takes none of the loop's time.
     toys.override(name, timeout_ms=2000)
     expect(toys.agent.call(name, {"how": "loop", "file": str(tmp_path / "pids")}), status, code)
@@ -170,7 +170,7 @@ def test_a_dry_run_asks_its_estimate_on_a_worker_and_spends_nothing(toys):
 
 
 def test_it_makes_governed_calls_to_its_dependencies_alone(toys, upstream):
-    route = upstream.route(Reply({"n": 1, "api_key": "the upstream's"}))
+    route = upstream.route(UpstreamReply({"n": 1, "api_key": "the upstream's"}))
     allowed, denied, undeclared = (toys.publish(execution=reading(route.url)) for _ in range(3))
     toys.rule(denied)
     name = toys.publish(execution=python("relay"), dependencies=[{"name": allowed}, {"name": denied}])
@@ -187,7 +187,7 @@ def test_it_makes_governed_calls_to_its_dependencies_alone(toys, upstream):
 
 def test_it_can_use_a_dependencys_secret_and_cannot_show_it(toys, upstream):
     marker, route = unique("issued-marker"), upstream.route()
-    login = toys.publish(execution=reading(upstream.route(Reply({"access_token": marker})).url))
+    login = toys.publish(execution=reading(upstream.route(UpstreamReply({"access_token": marker})).url))
     send = toys.publish(execution=writing(route.url))
     name = toys.publish(execution=python("pass_on"), dependencies=[{"name": login}, {"name": send}])
     assert expect(toys.agent.call(name, {"from": login, "to": send}), 200)["data"] == {"used": "[REDACTED]"}
@@ -220,8 +220,8 @@ def test_it_is_never_run_again_once_a_dependency_has_written(toys, upstream):
 
 @pytest.mark.both_modes
 def test_callers_that_hold_every_process_do_not_keep_their_dependencies_from_one(toys):
-    inner = toys.publish(execution=python("later", **PATIENT))
-    outer = toys.publish(execution=python("relay", **PATIENT), dependencies=[{"name": inner}])
+    inner = toys.publish(execution=python("later", **LONG_TIMEOUT))
+    outer = toys.publish(execution=python("relay", **LONG_TIMEOUT), dependencies=[{"name": inner}])
     replies = toys.agent.at_once(12, lambda agent: agent.call(outer, {"names": [inner], "input": {"a": 1}}))
     assert [expect(reply, 200)["data"] for reply in replies] == [[{"a": 1}]] * 12
 

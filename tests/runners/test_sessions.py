@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from tests.harness import eventually, unique
-from tests.harness.clients import PATIENT, Account, expect, manifest
+from tests.harness.clients import LONG_TIMEOUT, AccountClient, expect, manifest
 from tests.harness.commands import ROOT
 from tests.harness.tooling import STATELESS, sdk_server, stdio
-from tests.harness.upstream import Held, Reply
+from tests.harness.upstream import Held, UpstreamReply
 from tests.harness.workflows import reader
 
 MCP_SERVERS = ROOT / "tests/harness/mcp_servers"
@@ -76,7 +76,7 @@ def test_a_manifest_may_choose_a_session_for_each_context_or_one_for_all(server,
 def test_a_stateless_server_is_greeted_once_for_all_users(server, upstream, said):
     def answer(heard, connection):
         result = said | {"content": []}
-        return Reply({"jsonrpc": "2.0", "id": heard.json.get("id"), "result": result})
+        return UpstreamReply({"jsonrpc": "2.0", "id": heard.json.get("id"), "result": result})
 
     name = server.publish(execution=adding((route := upstream.route(answer)).url))
     add(server.agent, name, "x", user="first")
@@ -98,7 +98,7 @@ def test_a_session_is_the_same_on_two_workers_and_a_lost_workers_is_handed_to_no
 
     def occupy_a_worker():
         """Each has room for one call, so the other runs whatever comes next."""
-        part = reader(server, upstream, held := Held(), execution=PATIENT)
+        part = reader(server, upstream, held := Held(), execution=LONG_TIMEOUT)
         server.agent.call_async(part.name)
         eventually(lambda: part.heard)
         return held
@@ -163,7 +163,7 @@ def test_1000_users_of_a_stdio_server_share_16_processes_and_no_session(server):
     name = server.publish(execution=adding(stdio(server, command)))
 
     def shop(first):
-        agent, replies = Account(server.url, server.agent.name, server.agent.key), {}
+        agent, replies = AccountClient(server.url, server.agent.name, server.agent.key), {}
         for user in map(str, range(first, 1000, 40)):
             replies[user] = [add(agent, name, user, user=user) for _ in range(2)]
             counts.append(len(processes_of(command)))

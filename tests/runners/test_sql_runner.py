@@ -21,7 +21,7 @@ def connection_to(server, url):
     return server.admin.do("POST", "/destinations", {"origin": f"sql:{unique('db')}", "env": [variable]})["origin"]
 
 
-class Database:
+class SampleDatabase:
     def __init__(self, server, url, connect):
         self.server, self._connect, self.endpoint = server, connect, connection_to(server, url)
         self.is_postgres = url.startswith("postgres")
@@ -45,9 +45,9 @@ class Database:
 def database(request, server, servers, tmp_path):
     if request.param == "sqlite":
         path = tmp_path / "订单 #1.db"
-        return Database(server, f"sqlite:///{path}", lambda: sqlite3.connect(path))
+        return SampleDatabase(server, f"sqlite:///{path}", lambda: sqlite3.connect(path))
     url = servers.postgres.new_database()
-    return Database(server, url, lambda: psycopg.connect(url))
+    return SampleDatabase(server, url, lambda: psycopg.connect(url))
 
 
 def test_parameters_are_bound_and_input_stays_text(database):

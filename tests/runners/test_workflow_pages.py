@@ -4,13 +4,13 @@ import pytest
 
 from tests.harness.clients import expect, id_of, manifest
 from tests.harness.pages import visit
-from tests.harness.upstream import Reply
+from tests.harness.upstream import UpstreamReply
 from tests.harness.workflows import flow, reader, writer
 
 
 def test_security_reads_a_workflows_steps_approves_one_and_sees_where_it_failed(server, upstream):
     first, second = reader(server, upstream, {"place": "杭州"}), writer(server, upstream)
-    third, fourth = reader(server, upstream, Reply(status=500)), writer(server, upstream)
+    third, fourth = reader(server, upstream, UpstreamReply(status=500)), writer(server, upstream)
     server.rule(second.name, "require_approval")
     steps = first.step("parcel"), second.step(text="<b>{{ $.parcel.place }}</b>"), third.step(), fourth.step()
     name = server.publish(execution=flow(*steps))

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.harness import eventually
-from tests.harness.clients import PATIENT, expect, id_of
+from tests.harness.clients import LONG_TIMEOUT, expect, id_of
 from tests.harness.commands import ROOT
-from tests.harness.upstream import Held, Reply
+from tests.harness.upstream import Held, UpstreamReply
 from tests.harness.workflows import flow, reader, step, steps_in, writer
 from tests.inbox.test_approvals import decide
 
@@ -18,15 +18,17 @@ def waiting(server, part):
 
 @pytest.mark.slow
 def test_the_demos_workflow_sends_one_message_though_its_worker_is_killed_between_its_steps(own_server, upstream):
-    server, other_mail = own_server(LEASE_SECONDS=2), Held(Reply({"message_id": "other"}))
-    api = upstream.route(other_mail, Reply({"place": "杭州", "days_left": 2}), Reply({"message_id": "m1"}))
+    server, other_mail = own_server(LEASE_SECONDS=2), Held(UpstreamReply({"message_id": "other"}))
+    api = upstream.route(
+        other_mail, UpstreamReply({"place": "杭州", "days_left": 2}), UpstreamReply({"message_id": "m1"})
+    )
     server.allow(upstream.origin, DEMO_URL=api.url, DEMO_TOKEN="demo-token")
     for path in (DEMO / "track_parcel.skill.yaml", DEMO / "send_email.skill.yaml", *DEMO.glob("workflows/*")):
         assert server.cli(server.author, "register", path).returncode == 0
         server.force(name := path.name.partition(".")[0])
         server.grant(name)
     # Another message holds the only slot, which keeps the workflow between its steps.
-    server.override("send_email", max_concurrency=1, **PATIENT)
+    server.override("send_email", max_concurrency=1, **LONG_TIMEOUT)
     server.agent.call_async("send_email", {"to": "other@example.com", "subject": "Hi", "text": "Hi"})
     eventually(lambda: api.heard)
     call_id = server.agent.call_async("parcel_to_email", {"number": "SF123456", "to": "lin@example.com"}, context="it")
@@ -48,12 +50,12 @@ def test_after_a_workers_death_no_write_is_repeated_whether_it_finished_or_not(o
     server = own_server(LEASE_SECONDS=2)
     sent, slow, last = (
         writer(server, upstream),
-        reader(server, upstream, Held(), {}, execution=PATIENT),
+        reader(server, upstream, Held(), {}, execution=LONG_TIMEOUT),
         writer(server, upstream),
     )
     inner = server.publish(execution=flow(sent.step(), slow.step()))
     finished = server.agent.call_async(server.publish(execution=flow(step(inner), last.step())))
-    in_flight, never = writer(server, upstream, Held(), execution=PATIENT), writer(server, upstream)
+    in_flight, never = writer(server, upstream, Held(), execution=LONG_TIMEOUT), writer(server, upstream)
     in_doubt = server.agent.call_async(server.publish(execution=flow(in_flight.step(), never.step())))
     eventually(lambda: slow.heard and in_flight.heard)
     server.deployment.kill_and_restart("up", "worker")

@@ -7,13 +7,13 @@ import pytest
 
 from tests.conftest import MANIFESTS
 from tests.harness import eventually, unique
-from tests.harness.clients import DRY_RUN, PATIENT, expect, id_of, manifest, reading, writing
-from tests.harness.upstream import Held, Reply, hang_up
+from tests.harness.clients import DRY_RUN, LONG_TIMEOUT, expect, id_of, manifest, reading, writing
+from tests.harness.upstream import Held, UpstreamReply, hang_up
 from tests.harness.workflows import flow, reader, step, steps_in, writer
 
 
 def test_the_short_form_reads_with_one_skill_and_sends_with_another(server, upstream):
-    parcel = upstream.route(Reply({"place": "杭州", "eta": "周五"}))
+    parcel = upstream.route(UpstreamReply({"place": "杭州", "eta": "周五"}))
     server.allow(upstream.origin, PARCEL_URL=parcel.url, PARCEL_TOKEN="parcel-token")
     message = writer(server, upstream, {"id": 7}, name="message-send-v1")
     for path, name in (("by-id.yaml", "parcel-status-v1"), ("workflow.yaml", "parcel-to-message")):
@@ -55,8 +55,11 @@ def test_text_with_a_gap_is_not_sent(server, upstream):
 @pytest.mark.both_modes
 def test_reads_run_side_by_side_and_each_write_waits_for_all_before_it(server, upstream):
     reads, write = Held(), Held()
-    one, two = (reader(server, upstream, reads, execution=PATIENT) for _ in range(2))
-    send, after, last = writer(server, upstream, write, execution=PATIENT), *(reader(server, upstream) for _ in "12")
+    one, two = (reader(server, upstream, reads, execution=LONG_TIMEOUT) for _ in range(2))
+    send, after, last = (
+        writer(server, upstream, write, execution=LONG_TIMEOUT),
+        *(reader(server, upstream) for _ in "12"),
+    )
     steps = (one.step("one"), two.step(), after.step(ok="{{ $.one.ok }}"), send.step(), last.step())
     call_id = server.agent.call_async(server.publish(execution=flow(*steps)))
     eventually(lambda: one.heard and two.heard)
@@ -94,7 +97,7 @@ def test_a_missing_grant_or_consent_stops_it_before_its_first_step(server, upstr
 
 @pytest.mark.parametrize("code", ["CONSENT_REQUIRED", "SKILL_NOT_FOUND", "SKILL_DISABLED"])
 def test_what_is_withdrawn_between_two_steps_stops_the_second(server, upstream, code):
-    first = reader(server, upstream, held := Held(), execution=PATIENT)
+    first = reader(server, upstream, held := Held(), execution=LONG_TIMEOUT)
     second = writer(server, upstream, security_requirements=[{"user_consent": "mail"}])
     name, consent = server.publish(execution=flow(first.step(), second.step())), server.consent("u1", "mail")
     call_id = server.agent.call_async(name, token=consent["token"])
@@ -113,7 +116,7 @@ def test_what_is_withdrawn_between_two_steps_stops_the_second(server, upstream, 
 def test_a_failure_says_which_step_failed_and_which_had_taken_effect(server, upstream):
     sent, broken, never = (
         writer(server, upstream),
-        reader(server, upstream, Reply(status=500)),
+        reader(server, upstream, UpstreamReply(status=500)),
         writer(server, upstream),
     )
     inner = server.publish(execution=flow(sent.step()))
@@ -132,7 +135,8 @@ def test_a_failure_says_which_step_failed_and_which_had_taken_effect(server, ups
 
 
 @pytest.mark.parametrize(
-    ("reply", "code", "known"), [(Reply([]), "OUTPUT_INVALID", True), (Reply(status=500), "UPSTREAM_ERROR", None)]
+    ("reply", "code", "known"),
+    [(UpstreamReply([]), "OUTPUT_INVALID", True), (UpstreamReply(status=500), "UPSTREAM_ERROR", None)],
 )
 def test_a_write_that_fails_after_it_was_sent_is_listed_too(server, upstream, reply, code, known):
     steps = writer(server, upstream).step(), writer(server, upstream, reply, output_schema={"type": "object"}).step()
@@ -191,7 +195,9 @@ def test_steps_see_secrets_and_no_reply_or_record_does(server, upstream):
     marker, pin = unique("issued-marker"), unique("pin-marker")
     first = reader(server, upstream, {"access_token": marker})
     schema = {"type": "object", "properties": {"code": {"type": "string", "x-sensitive": True}, "using": {}}}
-    second = writer(server, upstream, lambda heard, _: Reply({"echo": heard.json["using"]}), input_schema=schema)
+    second = writer(
+        server, upstream, lambda heard, _: UpstreamReply({"echo": heard.json["using"]}), input_schema=schema
+    )
     steps = first.step("first"), second.step(using="{{ $.first.access_token }}", code="{{ $.input.digits }}")
     name = server.publish(execution=flow(*steps, output={"got": "{{ $.first.access_token }}"}))
     answered = server.agent.call(name, {"digits": pin}, context=name)
@@ -271,7 +277,7 @@ class TestRegistration:
 
 
 def test_an_earlier_steps_fallback_does_not_hide_a_failure(server, upstream):
-    first = reader(server, upstream, Reply(status=500), execution={"fallback_strategy": "return_empty"})
-    second = writer(server, upstream, {}, Reply(status=500))
+    first = reader(server, upstream, UpstreamReply(status=500), execution={"fallback_strategy": "return_empty"})
+    second = writer(server, upstream, {}, UpstreamReply(status=500))
     name = server.publish(execution=flow(first.step(), second.step()))
     assert [server.record(server.agent.call(name))["degraded"] for _ in range(2)] == [True, False]

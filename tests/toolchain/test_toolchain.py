@@ -12,11 +12,11 @@ import yaml
 
 from tests.conftest import MANIFESTS
 from tests.harness import eventually, unique
-from tests.harness.clients import Account, expect, manifest, reading, writing
+from tests.harness.clients import AccountClient, expect, manifest, reading, writing
 from tests.harness.commands import SKILLWARD, clean_environment, skillward
 from tests.harness.deployment import Deployment
 from tests.harness.releasing import draft, releasable
-from tests.harness.upstream import Reply
+from tests.harness.upstream import UpstreamReply
 from tests.harness.workflows import flow, step
 
 ORDER = {
@@ -81,7 +81,7 @@ def test_validate_checks_files_against_each_other_and_reports(tmp_path):
 
 
 def test_test_tries_each_edge_and_writes_junit(server, upstream, tmp_path):
-    route = upstream.route(lambda heard, _: Reply({"place": 5 if heard.json["count"] == 5 else "Oslo"}))
+    route = upstream.route(lambda heard, _: UpstreamReply({"place": 5 if heard.json["count"] == 5 else "Oslo"}))
     contract = {"input_schema": ORDER, "output_schema": PLACE}
     contract["examples"] = [{"input": {"count": 2, "size": "S"}, "output": {"place": "Lima"}}]
     name = server.publish(execution=reading(route.url, method="http_post"), **contract)
@@ -105,7 +105,7 @@ def test_test_tries_each_edge_and_writes_junit(server, upstream, tmp_path):
 
 
 def test_test_fails_a_skill_that_turns_everything_down(server, upstream):
-    name = server.publish(execution=reading(upstream.route(Reply(status=404)).url), input_schema=ORDER)
+    name = server.publish(execution=reading(upstream.route(UpstreamReply(status=404)).url), input_schema=ORDER)
     assert "FAIL  some input succeeds" in server.cli(server.author, "test", f"{name}@1.0.0").stdout
 
 
@@ -123,7 +123,7 @@ def test_test_fails_a_version_that_a_released_dependent_would_not_fit(server, up
     loose = server.publish(execution=flow(step(name, "it") | {"version": "*"}, **reads))
     pinned = server.publish(execution=flow(step(name, "it"), **reads))
     renamed = PLACE | {"required": ["city"], "properties": {"city": {"type": "string"}}}
-    draft(server, upstream.route(Reply({"city": "Oslo"})).url, name, version="2.0.0", output_schema=renamed)
+    draft(server, upstream.route(UpstreamReply({"city": "Oslo"})).url, name, version="2.0.0", output_schema=renamed)
     done = server.cli(server.admin, "test", f"{name}@2.0.0")
     assert f"FAIL  {loose}@1.0.0 still fits" in done.stdout
     assert (f"ok    {pinned}@1.0.0 still fits" in done.stdout, done.returncode) == (True, 1)
@@ -203,7 +203,7 @@ class TestMock:
                 for process in deployment.running():
                     assert process.stop() == 0
                 deployment.launch("mock", tmp_path, "--port", deployment.port, *options).until_ready()
-                return Account(deployment.url, "anyone", "any-key")
+                return AccountClient(deployment.url, "anyone", "any-key")
 
             yield started
             assert not deployment.home.exists()

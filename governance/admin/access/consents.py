@@ -5,7 +5,7 @@ from django.utils.translation import gettext_lazy as _
 
 from governance.admin.base import PageAdmin
 from governance.admin.forms import ActionForm, Done, DurationField, NamesField, Shown, reason_field
-from governance.templatetags.skillward import moment, validity_badge
+from governance.templatetags.skillward import local_time, validity_badge
 from policies.models import Account, Consent
 from policies.roles import RolePermission
 from skills_app.access.actions.consents import give_consent, revoke_consent
@@ -83,4 +83,4 @@ class ConsentAdmin(PageAdmin):
 
     @admin.display(description=_("expires"), ordering="expires_at")
     def expiry(self, consent: Consent) -> str:
-        return moment(consent.expires_at)
+        return local_time(consent.expires_at)

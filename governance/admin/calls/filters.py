@@ -9,7 +9,7 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from governance.templatetags.skillward import moment
+from governance.templatetags.skillward import local_time
 from policies.models import Rule
 from skills_app.calls.history import filters
 from skills_app.models import Call, CallKind, CallState
@@ -54,7 +54,7 @@ class _UntilFilter(_Filter):
     title, parameter_name = _("until"), "until"
 
     def label_of(self, value: str) -> str:
-        return moment(_parse_time(value))
+        return local_time(_parse_time(value))
 
     def condition(self, value: str) -> Q:
         return filters.until(_parse_time(value))
@@ -84,7 +84,7 @@ class _RuleFilter(_Filter):
         if too_old:
             note = _("A rule is looked for in the latest %(count)s calls that the other filters leave.")
             messages.info(request, note % {"count": f"{_MAX_CALLS_SEARCHED:,}"})
-        return filters.judged_by(queryset.filter(pk__gt=too_old) if too_old else queryset, rule)
+        return filters.with_rule_decision(queryset.filter(pk__gt=too_old) if too_old else queryset, rule)
 
 
 FILTERS = [

@@ -11,11 +11,11 @@ from governance.admin.base import signed_in
 from governance.admin.calls.filters import FILTERS
 from governance.admin.calls.timeline import context_spans, stage_spans, summary_of
 from governance.admin.forms import ActionForm, Done
-from governance.templatetags.skillward import moment, verdict_badge
+from governance.templatetags.skillward import local_time, result_badge
 from policies.models import Account, AuditEvent, Rule
 from policies.rules import Verdict
 from skills_app.calls.history import visibility
-from skills_app.calls.history.filters import named_by
+from skills_app.calls.history.filters import search_calls
 from skills_app.inbox.actions.approvals import decide_call
 from skills_app.inbox.actions.settlements import settle_call
 from skills_app.models import Call, CallKind, ReviewDecision, Settlement, Version
@@ -127,11 +127,11 @@ class CallAdmin(ExportingAdmin):
         return visibility.visible_calls(signed_in(request))
 
     def get_search_results(self, request: HttpRequest, queryset: QuerySet[Call], search_term: str) -> tuple[Any, bool]:
-        return named_by(queryset, term) if (term := search_term.strip()) else queryset, False
+        return search_calls(queryset, term) if (term := search_term.strip()) else queryset, False
 
     @admin.display(description=_("time"))
     def time(self, call: Call) -> str:
-        return moment(call.created_at)
+        return local_time(call.created_at)
 
     @admin.display(description=_("skill"))
     def skill(self, call: Call) -> str:
@@ -139,7 +139,7 @@ class CallAdmin(ExportingAdmin):
 
     @admin.display(description=_("result"))
     def verdict(self, call: Call) -> str:
-        return verdict_badge(call)
+        return result_badge(call)
 
     def details(self, actor: Account, row: Call) -> dict[str, Any]:
         version = Version.objects.filter(skill__name=row.skill_name, digest=row.digest).first()
@@ -148,7 +148,7 @@ class CallAdmin(ExportingAdmin):
             "summary": summary_of(row),
             "deciding_rules": _deciding_rules(row),
             "stages": stage_spans(row),
-            "neighbours": context_spans(visibility.context_around(row, _NEIGHBOURS)),
+            "neighbours": context_spans(visibility.neighbouring_calls(row, _NEIGHBOURS)),
             "fallback_calls": Call.objects.filter(parent=row, step=None),
             "steps": _steps(row, version),
             "unknown_writes": visibility.unknown_writes([row])[row],

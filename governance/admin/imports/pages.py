@@ -14,7 +14,7 @@ from django.views.decorators.http import require_safe
 from governance.admin.base import PageAdmin, signed_in
 from governance.admin.imports import forms as import_forms
 from governance.admin.releases.reviews import review_summary
-from skills_app.imports.items import ItemSummary, entries_of, setup_needed, variables_of
+from skills_app.imports.items import ItemSummary, item_summaries, setup_needed, variables_needed
 from skills_app.manifests.manifest import Manifest
 from skills_app.models import PLANNED, Import, ItemState, Status
 
@@ -73,7 +73,7 @@ class ImportAdmin(PageAdmin):
 
     def row_page(self, request: HttpRequest, pk: str, status: int = 200) -> HttpResponse:
         batch, actor = self.find(request, pk), signed_in(request)
-        entries, offered, typed = entries_of(batch), self.offered(actor, batch), request.POST.dict()
+        entries, offered, typed = item_summaries(batch), self.offered(actor, batch), request.POST.dict()
         steps = _applicable_steps(entries)
         steps |= {"activate"} if "force" in steps and actor.is_admin else set()
         open_forms = {
@@ -87,7 +87,7 @@ class ImportAdmin(PageAdmin):
             "steps": open_forms,
             "skipped": batch.items.filter(state=ItemState.SKIPPED),
             "setup": dict.fromkeys(setup_needed(entries)),
-            "variables": variables_of(entries),
+            "variables": variables_needed(entries),
             "writes": sum(not entry.execution.read_only for entry in entries),
             "states": Counter(entry.item.get_state_display() for entry in entries).items(),
         }

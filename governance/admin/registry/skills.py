@@ -17,7 +17,7 @@ from governance.templatetags.skillward import badge, current_versions
 from policies.models import Rule
 from skills_app.calls.runtime import current_snapshot
 from skills_app.models import Call, Skill
-from skills_app.registry.dependencies import dependents_of, needs_of
+from skills_app.registry.dependencies import dependencies_of, dependents_of
 from skills_app.rights import grants_on
 
 
@@ -54,7 +54,7 @@ class SkillAdmin(PageAdmin):
     def details_for(self, request: HttpRequest, row: Skill) -> dict[str, Any]:
         version = row.leading_version
         rules = [rule for rule in current_snapshot().rules if rule.covers_skill(row.name, version.manifest.tags)]
-        needs = list(needs_of(version))
+        needs = list(dependencies_of(version))
         needed = Skill.objects.in_bulk([need.name for need in needs], field_name="name")
         return {
             "version": version,

@@ -5,7 +5,7 @@ from django.utils.translation import gettext_lazy as _
 from governance.admin.forms import ActionForm, Done, dependents_warning, reason_field
 from policies.models import Account
 from skills_app.models import Skill
-from skills_app.registry.dependencies import stranded_without
+from skills_app.registry.dependencies import dependents_broken_without
 from skills_app.releases.actions.statuses import set_enabled
 from skills_app.rights import may_stop
 
@@ -27,7 +27,7 @@ class SwitchOffForm(ActionForm):
         return subject.enabled != cls.enables
 
     def warnings(self) -> list[Any]:
-        return [] if self.enables else dependents_warning(stranded_without(self.subject))
+        return [] if self.enables else dependents_warning(dependents_broken_without(self.subject))
 
     def perform(self) -> Done:
         set_enabled(actor=self.actor, name=self.subject.name, enabled=self.enables, **self.cleaned_data)

@@ -12,7 +12,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.models import ReviewDecision, ReviewRole, Status, Version
 from skills_app.registry.dependencies import reachable_versions
 from skills_app.registry.fallbacks import fallbacks_of
-from skills_app.registry.impact import impact_of, live_version
+from skills_app.registry.impact import baseline_version, impact_of
 from skills_app.registry.readiness import checklist, origins_reached
 from skills_app.releases.actions.reviews import request_review, review_version
 from skills_app.releases.actions.upstream_checks import may_run_checks, run_checks
@@ -28,7 +28,7 @@ def review_summary(version: Version) -> dict[str, Any]:
         "next_step": next_step(version, now),
         "reviews": reviews_of(version),
         "gate_state": gate_state(version, now) if version.status == Status.STAGING else None,
-        "impact": impact_of(version, live_version(version), now),
+        "impact": impact_of(version, baseline_version(version), now),
         "fallbacks": fallbacks_of(version),
         "steps": [(step, reachable_versions(step.skill, step.range)) for step in version.manifest.steps],
         "origins": origins_reached(version),

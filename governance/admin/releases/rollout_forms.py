@@ -18,7 +18,7 @@ from governance.admin.forms import (
 from policies.models import Account
 from skills_app.access.grants import agents_that_may_call
 from skills_app.models import Ramp, Rollout
-from skills_app.registry.dependencies import stranded_without
+from skills_app.registry.dependencies import dependents_broken_without
 from skills_app.releases.actions.rollouts import update_rollout
 from skills_app.releases.actions.statuses import roll_back
 from skills_app.releases.ramp_decision import DEFAULT_HOLD, DEFAULT_STEPS, MAX_STEPS
@@ -83,7 +83,7 @@ class RollbackForm(NewerVersionForm):
     def warnings(self) -> list[Any]:
         if not self._is_current:
             return [] if self.is_bound else [_("The active versions have changed. Go back and look again.")]
-        warnings = dependents_warning(stranded_without(self.subject.skill, self.active[0]))
+        warnings = dependents_warning(dependents_broken_without(self.subject.skill, self.active[0]))
         if len(self.active) == 1:
             warnings.append(_("No older version is active, so users will no longer get this skill."))
         elif (covered := self.active[1].traffic_ratio) < 1:

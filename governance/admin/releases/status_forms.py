@@ -7,10 +7,10 @@ from django.utils.translation import gettext_lazy as _
 from governance.admin.forms import ActionForm, Done, PercentField, dependents_warning, reason_field
 from policies.models import Account
 from policies.roles import RolePermission
-from skills_app.formats.durations import parse_duration, spoken_duration
+from skills_app.formats.durations import duration_in_words, parse_duration
 from skills_app.messages import joined, translated
 from skills_app.models import Status, Version
-from skills_app.registry.dependencies import stranded_without
+from skills_app.registry.dependencies import dependents_broken_without
 from skills_app.registry.readiness import blockers_of
 from skills_app.releases.actions.statuses import displaced_by, set_status
 from skills_app.releases.ramp_decision import DEFAULT_HOLD, DEFAULT_STEPS
@@ -84,7 +84,7 @@ class RestoreForm(StatusForm):
     def prepare(self) -> None:
         ramp = _("By a ramp, which rolls back if it fails: %(steps)s, for %(hold)s each") % {
             "steps": ", ".join(map(as_percent, DEFAULT_STEPS)),
-            "hold": translated(spoken_duration(parse_duration(DEFAULT_HOLD))),
+            "hold": translated(duration_in_words(parse_duration(DEFAULT_HOLD))),
         }
         ramp_field: Any = self.fields["ramp"]
         ramp_field.choices = [("share", _("By hand, from the share below")), ("ramp", ramp)]
@@ -147,7 +147,7 @@ class DeactivateForm(DeprecateForm):
         return may_stop(actor, subject.skill)
 
     def warnings(self) -> list[Any]:
-        return [*dependents_warning(stranded_without(self.subject.skill, self.subject)), *super().warnings()]
+        return [*dependents_warning(dependents_broken_without(self.subject.skill, self.subject)), *super().warnings()]
 
 
 class ForceForm(ActionForm):
@@ -164,7 +164,7 @@ class ForceForm(ActionForm):
     reason = reason_field(required=True)
 
     def warnings(self) -> list[Any]:
-        return dependents_warning(stranded_without(self.subject.skill, self.subject))
+        return dependents_warning(dependents_broken_without(self.subject.skill, self.subject))
 
     def perform(self) -> Done:
         name, number = self.subject.skill.name, self.subject.number

@@ -16,7 +16,7 @@ from governance.downloads import rules_download
 from governance.templatetags.skillward import badge
 from policies.models import Account, Mode, Rule
 from policies.roles import RolePermission
-from skills_app.calls.rule_errors import limit_in_words
+from skills_app.calls.rule_errors import describe_limit
 from skills_app.calls.runtime import current_snapshot
 from skills_app.calls.snapshot.entries import compile_rule
 from skills_app.manifests.documents import SourceFile
@@ -152,6 +152,6 @@ class RuleAdmin(PageAdmin):
         rule = compile_rule(row.pk, row.document)
         return {
             "mode_badge": self.mode_badge(row),
-            "limit": row.limit and limit_in_words(rule),
+            "limit": row.limit and describe_limit(rule),
             "rule_warnings": warnings_for(rule, current_snapshot()),
         }

@@ -14,7 +14,7 @@ from django.contrib.sessions.models import Session
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from policies.keys import SHOWN_CHARACTERS, generate_key, hash_key
+from policies.keys import KEY_PREFIX_LENGTH, generate_key, hash_key
 from policies.models import HOST, Account, Actor, ApiKey, UserSource
 from policies.roles import ROLE_NAMES, Role, RolePermission
 from skills_app.access.actions.end_users import check_user_id, set_user_active
@@ -61,7 +61,7 @@ def _check_user(account: Account) -> None:
         raise invalid("user", problem, msg("Choose fixed, or leave the user empty."))
 
 
-def strong_password(password: str) -> str:
+def checked_password(password: str) -> str:
     try:
         validate_password(password)
     except ValidationError as error:
@@ -70,10 +70,10 @@ def strong_password(password: str) -> str:
 
 
 def _hash_password(password: str) -> str:
-    return make_password(strong_password(password))
+    return make_password(checked_password(password))
 
 
-def name_in_attempts(typed: str) -> str:
+def hash_sign_in_name(typed: str) -> str:
     """Hashes a typed name for the table of failed sign-ins, because people sometimes type a password there."""
     return sign("sign-in", typed)
 
@@ -157,7 +157,7 @@ def update_account(
         _check_user(account)
         account.save()
         if hashed:
-            AccessAttempt.objects.filter(username=name_in_attempts(account.name)).delete()
+            AccessAttempt.objects.filter(username=hash_sign_in_name(account.name)).delete()
         if account.pk == actor.pk and not account.may(RolePermission.EDIT_ACCOUNTS):
             raise invalid("roles", msg("You cannot take away your own admin access."), msg("Ask another admin."))
         if after != before:
@@ -193,7 +193,7 @@ def issue_key(*, actor: Actor, name: str, label: str = "", expires_at: datetime 
         if not account.is_active:
             raise invalid("name", msg("{name} is deactivated.", name=name), msg("Activate the account first."))
         key = account.keys.create(
-            label=label, prefix=secret[:SHOWN_CHARACTERS], hash=hash_key(secret), expires_at=expires_at
+            label=label, prefix=secret[:KEY_PREFIX_LENGTH], hash=hash_key(secret), expires_at=expires_at
         )
         current.record("key.issued", account, after={"prefix": key.prefix, "label": label, "expires_at": expires_at})
         current.touch_access()

@@ -13,7 +13,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 
 
-def account_for(*, subject: str, name: str, user_id: str, groups: Collection[str]) -> Account:
+def get_or_create_sso_account(*, subject: str, name: str, user_id: str, groups: Collection[str]) -> Account:
     """Matches by subject only, as anyone may choose a name or an email address. The groups decide the roles."""
     assert settings.OIDC
     roles = sorted({role for group, role in settings.OIDC.roles if group in groups})

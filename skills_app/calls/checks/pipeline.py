@@ -133,7 +133,7 @@ class CallChecks:
 
     @property
     def holding_rules(self) -> list[CompiledRule]:
-        return [decision.rule for decision in self.decisions if decision.holds_the_call]
+        return [decision.rule for decision in self.decisions if decision.needs_approval]
 
     def _validate_input(self, manifest: Manifest) -> dict[str, Any]:
         given = parse_request_body(self._request.body, settings.LIMITS.nesting)
@@ -164,9 +164,9 @@ def destination_access(
     if version.status == Status.DEV:
         return DestinationAccess(snapshot.destinations, (caller.id, caller.name))
     # Anyone who registers a skill gets the develop right, so that right must not give access to every user's data.
-    names_a_user = call and call.user_id not in ("", caller.user_id) and not call.consent_ids
-    if names_a_user and not snapshot.skills[version.manifest.name].grants(caller, Right.CALL):
-        return DestinationAccess(snapshot.destinations, (caller.id, caller.name), names_a_user=True)
+    for_another_user = call and call.user_id not in ("", caller.user_id) and not call.consent_ids
+    if for_another_user and not snapshot.skills[version.manifest.name].grants(caller, Right.CALL):
+        return DestinationAccess(snapshot.destinations, (caller.id, caller.name), for_another_user=True)
     return DestinationAccess(snapshot.destinations)
 
 

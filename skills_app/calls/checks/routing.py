@@ -24,7 +24,7 @@ class Audience:
     context_id: str = ""
 
     @property
-    def bucketed_as(self) -> str:
+    def bucket_key(self) -> str:
         return bucket_name(self.caller.name, self.user_id, self.context_id)
 
 
@@ -32,7 +32,7 @@ def routed_version(skill: SkillEntry, audience: Audience) -> VersionEntry | None
     if skill.staging and reaches_staging(skill, skill.staging, audience):
         return skill.staging
     for version in skill.active:
-        if is_covered(skill.name, version.number, audience.bucketed_as, version.traffic_ratio):
+        if is_covered(skill.name, version.number, audience.bucket_key, version.traffic_ratio):
             return version
     return None
 

@@ -15,7 +15,7 @@ from skills_app.formats.jsontext import as_floats
 from skills_app.models import CallState
 
 # The fields of each variable, used to catch misspellings when a rule is saved.
-FIELDS = {
+VARIABLE_FIELDS = {
     "skill": (
         *("name", "version", "status", "title", "tier", "category", "tags"),
         *("side_effects", "read_only", "consents", "requirements"),
@@ -46,7 +46,7 @@ def agent_facts(caller: Caller) -> dict[str, Any]:
     return {"name": caller.name, "groups": list(caller.group_names), "user_source": caller.user_source}
 
 
-def for_rules(given: dict[str, Any]) -> dict[str, Any]:
+def input_facts(given: dict[str, Any]) -> dict[str, Any]:
     """Converts numbers to CEL's doubles. A number just over 100 is not rounded to 100, so `> 100` stays true."""
 
     def nudged(exact: Decimal) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 from policies.consents import ConsentEntry, consent_facts
 from policies.rules import OBSERVED, CompiledRule, Decision, RuleSet, Verdict, provided_values
 from skills_app.calls.checks.identity import Identity
-from skills_app.calls.checks.rule_variables import agent_facts, for_rules, read_history, skill_facts
+from skills_app.calls.checks.rule_variables import agent_facts, input_facts, read_history, skill_facts
 from skills_app.calls.errors import unavailable
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.rule_errors import denied, throttled
@@ -58,7 +58,7 @@ async def _evaluate(
         return []
     facts, read = applicable.facts | {"now": now()}, applicable.reads
     if "input" in read:
-        facts["input"] = for_rules(given)
+        facts["input"] = input_facts(given)
     if "consent" in read:
         facts["consent"] = consent_facts(consents)
     if "user" in read:
@@ -73,7 +73,7 @@ def _enforce(call: LiveCall, decisions: list[Decision]) -> None:
     for decision in decisions:
         # A limit's verdict is recorded once it has been counted.
         if decision.verdict not in _LIMITS:
-            call.rules[decision.rule.name] = decision.recorded()
+            call.rules[decision.rule.name] = decision.recorded_verdict()
     if denials := [decision for decision in decisions if decision.denies]:
         raise denied(denials)
     call.provided = call.provided | provided_values(decisions)
@@ -110,7 +110,7 @@ async def apply_changed_rules(
     evaluated = await _evaluate(runtime, identity, call, version, given, consents)
     changed = [decision for decision in evaluated if decision.rule.revision > call.rules_revision]
     decisions = [each for each in changed if each.verdict not in _APPLIED_ONCE or not _has_passed(before, each)]
-    holding = [decision for decision in decisions if decision.holds_the_call]
+    holding = [decision for decision in decisions if decision.needs_approval]
     try:
         # Only the write that parks the call records a hold. After a crash, an earlier record would look like approval.
         _enforce(call, [decision for decision in decisions if decision not in holding])
@@ -137,7 +137,7 @@ def _has_passed(verdicts: dict[str, str], decision: Decision) -> bool:
 def rate_of(rule: CompiledRule, call: LiveCall) -> Rate:
     limit = rule.limit
     counter = "\n".join((f"{rule.id}:{limit.seconds}", *limit.subject(call.agent_name, call.user_id, call.context_id)))
-    return Rate(counter, int(limit.most), limit.seconds, rule.enforced)
+    return Rate(counter, int(limit.max_amount), limit.seconds, rule.enforced)
 
 
 async def count_rates(runtime: Runtime, call: LiveCall, counted: Sequence[Decision], *, dry_run: bool) -> None:
@@ -146,7 +146,7 @@ async def count_rates(runtime: Runtime, call: LiveCall, counted: Sequence[Decisi
     if waits is None:
         raise unavailable(msg("Redis cannot be reached."))
     full = [(wait, decision) for wait, decision in zip(waits, counted, strict=True) if wait]
-    call.rules |= {decision.rule.name: decision.recorded(Verdict.THROTTLED) for _, decision in full}
+    call.rules |= {decision.rule.name: decision.recorded_verdict(Verdict.THROTTLED) for _, decision in full}
     if enforced := [(wait, decision.rule) for wait, decision in full if decision.rule.enforced]:
         raise throttled(*max(enforced, key=lambda pair: pair[0]))
-    call.rules = {decision.rule.name: decision.recorded() for decision in counted} | call.rules
+    call.rules = {decision.rule.name: decision.recorded_verdict() for decision in counted} | call.rules

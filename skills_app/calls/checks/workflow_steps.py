@@ -7,11 +7,11 @@ from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
 from skills_app.errors import Code, SkillwardError
 from skills_app.manifests.footprints import Footprint
 from skills_app.manifests.manifest import Manifest
-from skills_app.manifests.steps import Step, in_range, scope_of
+from skills_app.manifests.steps import Step, in_range, template_scope
 from skills_app.manifests.templates import fill
 from skills_app.messages import msg
 from skills_app.models import Status
-from skills_app.runners.base import at_step
+from skills_app.runners.base import error_at_step
 from skills_app.schemas.redaction import Secrets, redact
 
 
@@ -46,7 +46,7 @@ def check_steps(snapshot: Snapshot, audience: Audience, workflow: VersionEntry, 
             version = resolve_step(snapshot, audience, workflow, step)
             calls = check_steps(snapshot, audience, version, level + 1, calls + 1)
         except SkillwardError as error:
-            raise at_step(step, error) from None
+            raise error_at_step(step, error) from None
     return calls
 
 
@@ -55,7 +55,10 @@ def find_sensitive(snapshot: Snapshot, manifest: Manifest, given: object, found:
     pending, seen = [(manifest, given)], 0
     for workflow, workflow_input in pending:
         for step in workflow.steps:
-            sent, skill = fill(step.input, scope_of(workflow_input, {}), strict=False), snapshot.skills.get(step.skill)
+            sent, skill = (
+                fill(step.input, template_scope(workflow_input, {}), strict=False),
+                snapshot.skills.get(step.skill),
+            )
             versions = [v for v in skill.versions.values() if in_range(v.number, step.range)] if skill else []
             for version in versions:
                 if version.status != Status.INACTIVE:

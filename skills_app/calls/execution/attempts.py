@@ -25,7 +25,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.manifests.manifest import Execution, Manifest
 from skills_app.messages import msg, shorten
 from skills_app.runners.base import AttemptError, Job, UpstreamEffect
-from skills_app.schemas.redaction import Redaction, Secrets, credentials_among, redact
+from skills_app.schemas.redaction import Redaction, Secrets, input_credentials, redact
 from skills_app.schemas.violations import find_violations
 
 FIRST_BACKOFF_SECONDS = 0.5
@@ -63,13 +63,13 @@ class Attempts:
         """Runs the call. Pass `admitted` if it starts at once, to skip the second check when nothing has changed."""
         await self._check_again(admitted)
         if self._manifest.execution.method in ("python", "workflow"):
-            self._job.platform = self._job.step_maker = steps_for(self.checked)
+            self._job.platform = self._job.step_executor = steps_for(self.checked)
         version = await self._pass_breaker()
         try:
             result = self._validate_and_redact(await self._run_with_retries())
         except AttemptError as failure:
             error = self._final_error(failure)
-            if failure.is_own:
+            if failure.is_version_fault:
                 await self._report(version, error)
             if error.status < 500 and error.code is not Code.RATE_LIMIT_EXCEEDED:
                 raise error from None
@@ -178,7 +178,7 @@ class Attempts:
         execution, error = self._manifest.execution, failure.error
         allowed = (
             (self._call.repeatable or failure.effect is UpstreamEffect.NONE)
-            and (failure.is_own and error.retryable and error.code in execution.retry_on)
+            and (failure.is_version_fault and error.retryable and error.code in execution.retry_on)
             and self._call.retry_count < execution.max_retries
             and not self.checked.version.breaker.is_open
         )
@@ -207,12 +207,12 @@ class Attempts:
         masked = redaction.of(job.masked_results[0] if job.masked_results else data)
         shown = job.withheld.scrub(job.credentials.scrub(masked))
         hidden, kept = Secrets(job.sensitive.values), shown
-        if redaction.left_private:
+        if redaction.has_private_values:
             kept = redact(shown, schema, hidden)
         with self._call.stage("validate_output"):
             self._validate_output(data, kept)
         self._call.note("redact", "ok")
-        outcome = success(credentials_among(job.input, job.sensitive).scrub(shown))
+        outcome = success(input_credentials(job.input, job.sensitive).scrub(shown))
         if job.flags:
             outcome["execution_metadata"] = dict.fromkeys(sorted(map(str, job.flags)), True)
         recorded = outcome
@@ -222,7 +222,7 @@ class Attempts:
             blocks = redact(outcome["content"], None, hidden)
             recorded = outcome | {"content": [_masked_block(block, hidden) for block in blocks]}
         job.sensitive.add(*hidden.values)
-        if hidden.values or redaction.left_private:
+        if hidden.values or redaction.has_private_values:
             recorded = recorded | {"data": hidden.scrub(kept)}
         return CallResult(outcome, recorded, job.credentials.scrub(data) if self._parents else None)
 

@@ -20,7 +20,7 @@ from skills_app.formats.jsontext import to_json
 from skills_app.manifests.composition import has_own_example, workflow_result
 from skills_app.manifests.steps import Step
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, Job, at_step, usable_amounts
+from skills_app.runners.base import AttemptError, Job, error_at_step, recordable_amounts
 from skills_app.runners.python.runner import PythonRunner
 from skills_app.runners.targets import resolve_execution
 from skills_app.runners.workflow import step_input
@@ -59,7 +59,7 @@ class _WorkflowDryRun:
                 with call.stage(str(step)):
                     outputs[step.key] = await self._step(call, checked, step, outputs)
             except SkillwardError as error:
-                raise at_step(step, error) from None
+                raise error_at_step(step, error) from None
         if has_own_example(manifest):
             example = manifest.example_output(given)
         else:
@@ -123,7 +123,7 @@ async def run_python_estimate(runtime: Runtime, call: LiveCall, job: Job) -> Cal
         raise SkillwardError(Code.OUTPUT_INVALID, cause, msg("Its author must correct its code."))
     outcome = await with_retry(partial(dry_run_outcome, runtime, call, checked))
     expected = outcome["execution_metadata"]["estimate"]
-    expected |= usable_amounts({"duration_ms": reported.get("duration_ms")})
-    expected["consumed_resources"] |= usable_amounts(reported.get("consumed_resources"))
+    expected |= recordable_amounts({"duration_ms": reported.get("duration_ms")})
+    expected["consumed_resources"] |= recordable_amounts(reported.get("consumed_resources"))
     job.consumed_resources.clear()
     return CallResult.plain(outcome)

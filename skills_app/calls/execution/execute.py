@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from skills_app.calls.checks.pipeline import CheckedCall
-from skills_app.calls.errors import DATABASE_UNAVAILABLE, LeaseLostError, unexpected
+from skills_app.calls.errors import DATABASE_UNAVAILABLE, LeaseLostError, log_unexpected
 from skills_app.calls.execution.attempts import Attempts, VersionFailedError
 from skills_app.calls.execution.children import ChildKind, Parent, Parents, replaced_calls
 from skills_app.calls.execution.dry_runs import run_python_estimate
@@ -44,7 +44,7 @@ async def execute(
     except SkillwardError as error:
         result = CallResult.plain(error.as_body())
     except Exception as error:
-        result = CallResult.plain(unexpected(error).as_body())
+        result = CallResult.plain(log_unexpected(error).as_body())
     for parent in replaced_calls(parents):
         result = parent.masked(result)
     if parents and parents[-1].role is ChildKind.STEP and not result.outcome["error"]:

@@ -23,8 +23,8 @@ from skills_app.infra.encryption import decrypt
 from skills_app.manifests.steps import Step
 from skills_app.messages import msg, shorten
 from skills_app.models import CallState
-from skills_app.runners.base import Job, ResultFlag, StepOutput, at_step
-from skills_app.schemas.redaction import Secrets, leaves
+from skills_app.runners.base import Job, ResultFlag, StepOutput, error_at_step
+from skills_app.schemas.redaction import Secrets, leaf_texts
 
 _POLL_SECONDS = 0.25
 
@@ -81,7 +81,7 @@ class Steps:
         self._merge_child(step, child.call)
         self._checked.job.flags.update(result.flags)
         # The function gets the real values, so any that the dependency masks must be masked in this call's output too.
-        masked = set(leaves(result.real)).difference(leaves(result.outcome["data"]))
+        masked = set(leaf_texts(result.real)).difference(leaf_texts(result.outcome["data"]))
         self._checked.job.withheld.add(*masked)
         self._checked.job.sensitive.add(*masked)
         return step, result.outcome | {"data": result.real}
@@ -106,7 +106,7 @@ class Steps:
             self._count_call()
         except SkillwardError as refusal:
             self.note(step, "failed")
-            raise at_step(step, refusal) from None
+            raise error_at_step(step, refusal) from None
         child = _StepCall(self._runtime, self._parents, step, given, self._execute)
         child.withheld, child.as_a_read, child.is_partial = withheld, as_a_read, is_partial
         is_first_run = not (self._call.attempt or self._call.resumed_at)
@@ -115,7 +115,7 @@ class Steps:
         if result is None:
             return None
         if result.outcome["error"]:
-            raise at_step(step, SkillwardError.from_body(result.outcome), call_id=str(child.call.id))
+            raise error_at_step(step, SkillwardError.from_body(result.outcome), call_id=str(child.call.id))
         return result.output
 
     async def _resume(self, child: ChildCall, step: Step) -> CallResult | None:

@@ -44,7 +44,7 @@ def until(moment: datetime) -> Q:
     return Q(pk__lt=first_id_at(moment + _LEEWAY), created_at__lt=moment)
 
 
-def judged_by(calls: QuerySet[Call], rule: str) -> QuerySet[Call]:
+def with_rule_decision(calls: QuerySet[Call], rule: str) -> QuerySet[Call]:
     """Keeps the calls that a rule decided on. It searches text, since SQLite cannot look up a non-ASCII JSON key."""
     return calls.alias(rules_text=Cast("rules", TextField())).filter(rules_text__contains=f"{to_json(rule)}:")
 
@@ -56,7 +56,7 @@ def _with_id(term: str) -> Q:
         return Q(pk__in=[])
 
 
-def named_by(calls: QuerySet[Call], term: str) -> QuerySet[Call]:
+def search_calls(calls: QuerySet[Call], term: str) -> QuerySet[Call]:
     """Searches several columns. It tries each index first, since an OR of them all is read in full to be sorted."""
     by_column = Q(context_id=term), Q(user_id=term), Q(skill_name=term)
     searches = _with_id(term), *by_column, of_agent(term), with_error(term)

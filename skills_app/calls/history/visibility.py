@@ -63,7 +63,7 @@ def visible_payload(account: Account, call: Call) -> dict[str, Any] | None:
     return _payload_of(call) if may_read else None
 
 
-def held_payloads(to_decide: QuerySet[Call], max_rows: int) -> list[tuple[Call, dict[str, Any] | None]]:
+def with_payloads(to_decide: QuerySet[Call], max_rows: int) -> list[tuple[Call, dict[str, Any] | None]]:
     """Returns each call with its payload. It checks no permission, so pass only calls that the reader may approve."""
     return [(call, _payload_of(call)) for call in to_decide.select_related("payload")[:max_rows]]
 
@@ -109,7 +109,7 @@ def unknown_writes(calls: Sequence[Call]) -> dict[Call, list[Call]]:
     return found
 
 
-def context_around(call: Call, each_way: int) -> list[Call]:
+def neighbouring_calls(call: Call, each_way: int) -> list[Call]:
     """Returns the call and its nearest neighbours in the same context, oldest first."""
     if not call.context_id:
         return []

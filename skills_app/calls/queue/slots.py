@@ -14,7 +14,7 @@ from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
 from skills_app.errors import SkillwardError
 from skills_app.infra.store.base import Store
 from skills_app.messages import msg
-from skills_app.runners.base import too_busy
+from skills_app.runners.base import too_busy_error
 from skills_app.runners.targets import DestinationAccess, resolve_execution
 
 # How often a waiting call looks for a slot that another process has freed.
@@ -39,7 +39,7 @@ def slot_deadline() -> float:
 
 
 def no_free_slot(name: str) -> SkillwardError:
-    return too_busy(msg("{name}, or its destination,", name=name))
+    return too_busy_error(msg("{name}, or its destination,", name=name))
 
 
 class Permit:

@@ -9,7 +9,7 @@ import time
 from django.db import Error as DatabaseError
 from django.db import OperationalError
 
-from skills_app.calls.snapshot.entries import Snapshot, refreshed
+from skills_app.calls.snapshot.entries import Snapshot, refresh_snapshot
 from skills_app.infra.database import Database
 from skills_app.infra.store.base import Store
 
@@ -65,7 +65,7 @@ class Catalog:
     async def _read(self) -> None:
         self._read_started = self._reading_since = time.monotonic()
         try:
-            self.latest = await self._database.run(refreshed, self.latest)
+            self.latest = await self._database.run(refresh_snapshot, self.latest)
         except DatabaseError as error:
             if not self._failing:
                 logger.warning("The database cannot be read: %s", " ".join(str(error).split()))

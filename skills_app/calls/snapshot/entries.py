@@ -84,7 +84,7 @@ class VersionEntry:
         return self.content.manifest
 
     @cached_property
-    def listed_as(self) -> str:
+    def listing_fingerprint(self) -> str:
         """Returns a string that changes whenever this version's entry in an agent's list of skills does."""
         return f"{self.digest} {self.status} {self.forced} {self.breaker.is_open} {self.content.inherited}"
 
@@ -146,7 +146,7 @@ class Snapshot:
         return self.skills[name].versions.get(number) if name in self.skills else None
 
 
-def refreshed(old: Snapshot) -> Snapshot:
+def refresh_snapshot(old: Snapshot) -> Snapshot:
     """Reads what changed since `old`. The revision is read first, so a concurrent change is read again next time."""
     installation = Installation.objects.values_list("revision", "access_revision", "rules_revision", "key_fingerprint")
     revision, access_revision, rules_revision, fingerprint = installation.get()

@@ -31,7 +31,7 @@ class Charge:
     window_ends: datetime
 
     def fits(self, spent: Decimal) -> bool:
-        return spent + self.decision.amount <= self.decision.rule.limit.most
+        return spent + self.decision.amount <= self.decision.rule.limit.max_amount
 
 
 def charges_for(call: LiveCall, decisions: Iterable[Decision], at: datetime) -> list[Charge]:
@@ -54,12 +54,14 @@ def read_spent(charges: Sequence[Charge]) -> dict[str, Decimal]:
 def judge_charges(call: LiveCall, charges: Sequence[Charge], spent: dict[str, Decimal]) -> SkillwardError | None:
     """Records each budget's verdict on the call. Returns the refusal if an enforced budget would be exceeded."""
     over = [charge for charge in charges if not charge.fits(spent[charge.spending_id])]
-    call.rules |= {charge.decision.rule.name: charge.decision.recorded(Verdict.OVER_BUDGET) for charge in over}
+    call.rules |= {charge.decision.rule.name: charge.decision.recorded_verdict(Verdict.OVER_BUDGET) for charge in over}
     if enforced := [charge for charge in over if charge.decision.rule.enforced]:
         last = max(enforced, key=lambda charge: charge.window_ends)
         wait = (last.window_ends - now()).total_seconds()
         return over_budget(wait, last.decision.rule, last.decision.amount, spent[last.spending_id])
-    call.rules |= {charge.decision.rule.name: charge.decision.recorded() for charge in charges if charge not in over}
+    call.rules |= {
+        charge.decision.rule.name: charge.decision.recorded_verdict() for charge in charges if charge not in over
+    }
     return None
 
 

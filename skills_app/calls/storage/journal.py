@@ -47,7 +47,7 @@ class Journal:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="journal")
-        self._groups = Batcher(self._commit_group, _MAX_GROUP_SIZE, gathers=True)
+        self._groups = Batcher(self._commit_group, _MAX_GROUP_SIZE, waits_for_more=True)
 
     def write(self, write: Callable[[list[ItemT]], list[ResultT]], item: ItemT) -> asyncio.Future[ResultT]:
         """Queues `item`. The function `write` gets all the items queued with it, and returns a result for each.

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from skills_app.calls.breakers import close_if_unchanged
 from skills_app.calls.checks.pipeline import destination_access
-from skills_app.calls.errors import DATABASE_UNAVAILABLE, unexpected
+from skills_app.calls.errors import DATABASE_UNAVAILABLE, log_unexpected
 from skills_app.calls.execution.skill_context import ReadOnlyPlatform
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.runtime import Runtime
@@ -66,7 +66,7 @@ async def _probe_and_report(runtime: Runtime, due: _DueProbe) -> None:
         except SkillwardError as error:
             problem = error.message
         except Exception as error:
-            problem = unexpected(error).message
+            problem = log_unexpected(error).message
         if problem:
             await runtime.database.run(_note_failure, version, problem)
         else:

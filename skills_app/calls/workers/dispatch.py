@@ -14,7 +14,7 @@ from uuid import UUID
 
 from django.conf import settings
 
-from skills_app.calls.errors import DATABASE_UNAVAILABLE, unexpected, with_retry
+from skills_app.calls.errors import DATABASE_UNAVAILABLE, log_unexpected, with_retry
 from skills_app.calls.execution.execute import execute
 from skills_app.calls.execution.results import record_erased
 from skills_app.calls.live import QueuedCall, now
@@ -81,7 +81,7 @@ class Dispatcher:
     def _untrack(self, task: asyncio.Task[None]) -> None:
         self._tasks.remove(task)
         if not task.cancelled() and (error := task.exception()):
-            unexpected(error)
+            log_unexpected(error)
 
     async def _run_queue(self, name: str, number: str) -> None:
         queue, runtime = self._queues[name, number], self._runtime

@@ -17,7 +17,7 @@ from skills_app.calls.storage.idempotency import erase_expired_keys
 from skills_app.calls.storage.records import StoredCall, end_unclaimed, next_lease
 from skills_app.calls.storage.step_records import abandoned_steps, erase_step_results, wake_workflows
 from skills_app.errors import Code, SkillwardError
-from skills_app.infra.erasure import finish_emptying_log
+from skills_app.infra.erasure import retry_checkpoint
 from skills_app.messages import msg
 from skills_app.models import Call, CallPayload, CallState, Version
 from skills_app.models.calls import steps_of
@@ -44,7 +44,7 @@ async def sweep(runtime: Runtime) -> None:
     await runtime.database.run(_erase_payloads, now())
     await runtime.database.run(erase_expired_keys, now(), _MAX_ROWS)
     await runtime.database.run(erase_old_windows, now(), _MAX_ROWS)
-    await runtime.database.run(finish_emptying_log)
+    await runtime.database.run(retry_checkpoint)
 
 
 def _recover_overdue_calls(at: datetime) -> list[StoredCall]:
@@ -121,7 +121,7 @@ def _erase_payloads(at: datetime) -> None:
         CallPayload.objects.filter(pk__in=expired).update(input="", outcome="", erase_at=F("sealed_until"))
 
 
-def doubt_restored_writes() -> int:
+def mark_restored_writes_sent() -> int:
     """Marks a backup's unfinished writes as sent, since they may have been. The next sweep ends them as unknown."""
     writes = Call.objects.filter(lease_until__isnull=False).exclude(_safe_to_repeat())
     return writes.update(state=CallState.RUNNING, repeatable=False, sent_at=now(), lease_until=now())

@@ -62,7 +62,7 @@ class McpMethods:
         user_id = await user_for_reading(self._runtime, self._identity, options.user_id, options.consent_token)
         return user_id, options.context_id or default_context(self._identity.caller.id, user_id)
 
-    async def _page(self, query: discovery.SkillQuery) -> discovery.Page:
+    async def _page(self, query: discovery.SkillQuery) -> discovery.SkillPage:
         audience = await audience_for(self._runtime, self._identity, *await self._user_and_context())
         return await discovery.find_page(self._identity.snapshot, audience, query, self._scope.pins)
 

@@ -79,4 +79,4 @@ def _succeeded(reply: dict[str, Any], manifest: Manifest | None) -> ToolResult:
 
 def _holds_blocks(data: Any) -> bool:
     is_listed = isinstance(data, dict) and list(data) == ["content"] and isinstance(data["content"], list)
-    return is_listed and all(map(mcp.is_block, data["content"]))
+    return is_listed and all(map(mcp.is_content_block, data["content"]))

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from skills_app.discovery.skills import MAX_SENTENCE_LENGTH, Page
+from skills_app.discovery.skills import MAX_SENTENCE_LENGTH, SkillPage
 from skills_app.formats import mcp
 from skills_app.formats.jsontext import checked_to_json
 from skills_app.manifests.manifest import Execution, Manifest
@@ -101,6 +101,6 @@ def tool_for(manifest: Manifest) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=32)
-def encoded_tools(page: Page, *, is_first: bool) -> Raw:
+def encoded_tools(page: SkillPage, *, is_first: bool) -> Raw:
     tools = [tool_for(version.manifest) for version in page.versions]
     return Raw(checked_to_json([*tools, BUILT_IN[mcp.RESULT_TOOL]] if tools and is_first else tools))

@@ -22,7 +22,7 @@ class RpcError(Exception):
 
     @classmethod
     def of(cls, error: SkillwardError, code: int = _SERVER_ERROR) -> "RpcError":
-        return cls(code, error.in_full, data=error.as_body()["error"])
+        return cls(code, error.full_message, data=error.as_body()["error"])
 
     def reply(self, request_id: Any = None) -> dict[str, Any]:
         error = {"code": self.code, "message": self.message} | ({} if self.data is None else {"data": self.data})
@@ -79,7 +79,7 @@ def _check_stateless(method: str, params: dict[str, Any], meta: dict[str, Any], 
     expected = (revision, method, name if method == "tools/call" else None)
     for header, text in zip(_ROUTING_HEADERS, expected, strict=True):
         values = headers.getlist(header)
-        if isinstance(text, str) and not (len(values) == 1 and mcp.header_says(values[0].strip(), text)):
+        if isinstance(text, str) and not (len(values) == 1 and mcp.header_matches(values[0].strip(), text)):
             cause = msg("The header {header} must be sent once, and match the body.", header=header)
             raise RpcError(mcp.HEADER_MISMATCH, cause, 400)
     if revision != mcp.STATELESS_REVISION:

@@ -13,7 +13,7 @@ from skills_app.messages import msg, shorten
 from skills_app.models import Import, Status, Version
 from skills_app.releases.actions.reviews import request_review, review_version
 from skills_app.releases.actions.statuses import set_status
-from skills_app.releases.actions.upstream_checks import probing_once
+from skills_app.releases.actions.upstream_checks import shared_probes
 from skills_app.rights import require_permission
 
 # Maps each chosen skill's name to the digest that the person read. None chooses every skill, whatever its content.
@@ -40,7 +40,7 @@ def _chosen(batch: Import, digests: Digests) -> list[Version]:
 def _for_each(batch: Import, digests: Digests, act: Callable[[Version], object]) -> BatchResult:
     """Runs `act` on each chosen version, and collects the refusals. If every version is refused, raises the first."""
     result = BatchResult()
-    with probing_once():
+    with shared_probes():
         for version in _chosen(batch, digests):
             try:
                 if digests and digests[version.skill.name] != version.digest:

@@ -12,7 +12,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from policies.models import DRIFT
-from skills_app.alerts.raising import alert_about
+from skills_app.alerts.raising import raise_version_alert
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import SkillEntry, Snapshot, VersionEntry
 from skills_app.calls.workers.tool_lists import list_tools
@@ -50,7 +50,7 @@ def _by_server(snapshot: Snapshot) -> list[list[VersionEntry]]:
 
 async def check_for_drift(runtime: Runtime) -> None:
     snapshot = await runtime.catalog.reread()
-    runtime.connections.children.keep_only(snapshot.destinations)
+    runtime.connections.stdio_processes.retire_unlisted(snapshot.destinations)
     if not await runtime.database.run(_claim_check):
         return
     servers = await asyncio.to_thread(_by_server, snapshot)
@@ -124,7 +124,7 @@ def _report_drift(current: Change, version: Version, tool: Tool | None, batch: I
     Drift.objects.update_or_create(skill=skill, defaults=facts)
     current.record("drift.found", version, after={"tool_digest": seen}, reason=detail)
     title = msg("The MCP tool behind {name} has changed", name=skill.name)
-    alert_about(draft or version, AlertKind.DRIFT, title, detail)
+    raise_version_alert(draft or version, AlertKind.DRIFT, title, detail)
     danger = tool and unsafe_change(version.manifest, json.loads(version.approved_tool or "null"), tool)
     if danger or skill.rollout.pause_on_drift:
         set_enabled(actor=DRIFT, name=skill.name, enabled=False, reason=joined((detail, danger or "")))

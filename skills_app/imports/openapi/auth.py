@@ -3,7 +3,7 @@
 import hashlib
 from typing import Any
 
-from skills_app.imports.drafts import SkipError, snake
+from skills_app.imports.drafts import SkipError, snake_case
 from skills_app.imports.openapi.document import Api, ApiObject, listed, mapping
 from skills_app.manifests.endpoints import origin_of
 from skills_app.messages import msg
@@ -36,9 +36,9 @@ def auth_of(api: Api, operation: ApiObject, prefix: str, server: str) -> dict[st
 
 def _distinct_word(text: str) -> str:
     """Returns the text in snake case. Long or non-ASCII text gets a hash, so that two APIs do not share a secret."""
-    if text.isascii() and 0 < len(word := snake(text)) <= 40:
+    if text.isascii() and 0 < len(word := snake_case(text)) <= 40:
         return word
-    return f"{snake(text)[:30]}_{hashlib.sha256(text.encode()).hexdigest()[:6]}".lstrip("_")
+    return f"{snake_case(text)[:30]}_{hashlib.sha256(text.encode()).hexdigest()[:6]}".lstrip("_")
 
 
 def _variable(prefix: str, scheme: str) -> str:

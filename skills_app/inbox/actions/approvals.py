@@ -2,7 +2,7 @@
 
 from policies.models import Account
 from policies.roles import RolePermission
-from skills_app.calls.approvals import decide, pass_on, waiting_steps
+from skills_app.calls.approvals import announce_decision, decide, waiting_steps
 from skills_app.calls.history.visibility import is_own_call, may_decide
 from skills_app.calls.runtime import current_runtime
 from skills_app.calls.storage.records import read_calls
@@ -34,7 +34,7 @@ def decide_call(*, actor: Account, call_id: str, decision: str, comment: str = "
         before, after = facts | {"state": call.state}, facts | {"state": stored.call.state}
         current.record("call.approved" if approve else "call.rejected", call, before, after, comment)
     runtime = current_runtime()
-    runtime.submit(pass_on(runtime, stored))
+    runtime.submit(announce_decision(runtime, stored))
     asked.refresh_from_db()
     return asked
 

@@ -16,8 +16,8 @@ from skills_app.access.actions.accounts import members_of, revoke_key, save_grou
 from skills_app.access.actions.consents import revoke
 from skills_app.access.actions.end_users import erase_rows, set_user_active
 from skills_app.access.actions.grants import revoke_right
-from skills_app.alerts.raising import HOME, raise_alert
-from skills_app.calls.workers.sweeper import doubt_restored_writes
+from skills_app.alerts.raising import ADMIN_PATH, raise_alert
+from skills_app.calls.workers.sweeper import mark_restored_writes_sent
 from skills_app.changes.transaction import Change, change
 from skills_app.installation import replaced_database
 from skills_app.messages import joined, msg
@@ -54,10 +54,10 @@ def record_restore(earlier: Path | None) -> Restore:
             "Check rules, breakers, destinations and the env file."
         )
     with change(HOST) as current:
-        in_doubt = doubt_restored_writes()
+        in_doubt = mark_restored_writes_sent()
         facts = {"forgotten_since": since, "carried_over": carried, "writes_in_doubt": in_doubt}
         current.record("installation.restored", "installation", after=facts, reason=joined((title, detail)))
-        raise_alert(AlertKind.RESTORE, title, detail, f"{HOME}policies/auditevent/")
+        raise_alert(AlertKind.RESTORE, title, detail, f"{ADMIN_PATH}policies/auditevent/")
     return Restore(joined((title, detail)), in_doubt, bool(carried and carried.get("end_user.erased")))
 
 
@@ -73,7 +73,7 @@ def _carry_over(earlier: Path, since: datetime) -> dict[str, int] | None:
                 return None
             first, writes = AuditEvent.objects.aggregate(last=Max("pk"))["last"], replaced_database.copy_writes()
             # This comes first, or an erasure could cancel an unfinished write and so record it as never sent.
-            doubt_restored_writes()
+            mark_restored_writes_sent()
             _withdraw(current, replaced_database.read_withdrawals(str(connection.ops.adapt_datetimefield_value(since))))
             actions = Counter(AuditEvent.objects.filter(pk__gt=first).values_list("action", flat=True))
             return {**actions, "calls": writes}

@@ -3,22 +3,22 @@
 from django.conf import settings
 
 from policies.models import HOST
-from skills_app.audit.chain import head_signature, lock_head, to_continue_from
+from skills_app.audit.chain import head_signature, head_to_append_to, lock_head
 from skills_app.changes.refusals import invalid, stale
 from skills_app.changes.transaction import change
-from skills_app.infra.encryption import RetiredKey, encrypt_retired_keys, every_key, key_fingerprint, retired_keys
+from skills_app.infra.encryption import RetiredKey, all_secret_keys, encrypt_retired_keys, key_fingerprint, retired_keys
 from skills_app.messages import msg
 from skills_app.models import Installation
 
 
 def rotate_secret_key(*, new_key: str) -> None:
     """Stores the old key encrypted with `new_key`, so that old data stays readable without being encrypted again."""
-    if new_key in every_key():
+    if new_key in all_secret_keys():
         raise invalid("key", msg("This installation has had that key."), msg("Make one with: openssl rand -hex 32"))
     with change(HOST) as current:
         if (head := lock_head()) is None:
             raise stale(msg("The key has just been rotated by someone else."))
-        head = to_continue_from(head)
+        head = head_to_append_to(head)
         retired = [*retired_keys, RetiredKey(settings.SECRET_KEY, head.position)]
         Installation.objects.update(
             key_fingerprint=key_fingerprint(new_key), retired_keys=encrypt_retired_keys(retired, new_key)

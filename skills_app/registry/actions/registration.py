@@ -48,7 +48,7 @@ def register_loaded(actor: Actor, loaded: LoadedManifest, reason: str = "") -> R
             fix = msg("Raise the version number in the manifest and register it again.")
             raise SkillwardError(Code.VERSION_EXISTS, cause, fix)
         if errors := [each for each in check_composition(manifest, find_manifests) if each.severity is Severity.ERROR]:
-            raise ManifestError(list(map(loaded.placed, errors)))
+            raise ManifestError(list(map(loaded.with_location, errors)))
         before = {"digest": version.digest} if version else None
         version = version or Version(skill=skill, number=manifest.version)
         version.status_period = current.begin_period(skill)

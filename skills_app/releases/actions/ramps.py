@@ -4,7 +4,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from policies.models import RAMP
-from skills_app.alerts.raising import alert_about
+from skills_app.alerts.raising import raise_version_alert
 from skills_app.changes.transaction import change
 from skills_app.messages import msg
 from skills_app.models import AlertKind, Ramp, Status
@@ -20,8 +20,8 @@ def _running_ramps() -> QuerySet[Ramp]:
 
 def _due_decision(ramp: Ramp) -> RampDecision | None:
     decision = decide_ramp(ramp, timezone.now())
-    already_asked = decision.move is RampAction.ASK_OWNER and ramp.asks_owner
-    return None if decision.move is RampAction.WAIT or already_asked else decision
+    already_asked = decision.action is RampAction.ASK_OWNER and ramp.asks_owner
+    return None if decision.action is RampAction.WAIT or already_asked else decision
 
 
 def advance_ramps() -> None:
@@ -31,12 +31,12 @@ def advance_ramps() -> None:
             ramp = _running_ramps().filter(pk=seen.pk, step_period=seen.step_period).first()
             if ramp is None or (decision := _due_decision(ramp)) is None:
                 continue
-            if decision.move is RampAction.ROLL_BACK:
+            if decision.action is RampAction.ROLL_BACK:
                 stop_ramp(current, ramp.skill, decision.reason, "ramp.failed")
                 move(current, ramp.version, Status.INACTIVE, decision.reason, "version.rolled_back")
                 title = msg("{version} was rolled back by its ramp", version=ramp.version)
-                alert_about(ramp.version, AlertKind.ROLLBACK, title, decision.reason)
-            elif decision.move is RampAction.ASK_OWNER:
+                raise_version_alert(ramp.version, AlertKind.ROLLBACK, title, decision.reason)
+            elif decision.action is RampAction.ASK_OWNER:
                 _running_ramps().filter(pk=ramp.pk).update(asks_owner=True)
                 current.record("ramp.stalled", ramp.version, reason=decision.reason)
             elif (ratio := next_ratio(ramp.steps, ramp.version.traffic_ratio)) is None:

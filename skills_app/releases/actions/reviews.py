@@ -4,7 +4,7 @@ from django.utils import timezone
 
 from policies.models import Account
 from policies.roles import RolePermission
-from skills_app.alerts.raising import alert_about
+from skills_app.alerts.raising import raise_version_alert
 from skills_app.changes.lookups import find_version
 from skills_app.changes.refusals import blocked, invalid
 from skills_app.changes.transaction import change
@@ -37,7 +37,7 @@ def request_review(*, actor: Account, name: str, number: str) -> Version:
             version.save(update_fields=["review_requested_at"])
             current.record("review.requested", version, after={"digest": version.digest})
             title = msg("{version} waits for security's review", version=version)
-            alert_about(version, AlertKind.REVIEW, title)
+            raise_version_alert(version, AlertKind.REVIEW, title)
     probe_upstream(actor, version)
     return find_version(name, number)
 

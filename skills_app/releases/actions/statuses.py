@@ -4,12 +4,12 @@ from django.utils import timezone
 
 from policies.models import Actor
 from policies.roles import RolePermission
-from skills_app.alerts.raising import alert_about
+from skills_app.alerts.raising import raise_version_alert
 from skills_app.changes.lookups import find_skill, find_version
 from skills_app.changes.refusals import blocked, invalid, stale
 from skills_app.changes.transaction import Change, change
 from skills_app.messages import joined, msg
-from skills_app.metrics.roll_up import roll_up
+from skills_app.metrics.ended_calls import process_ended_calls
 from skills_app.models import AlertKind, Skill, Status, Version
 from skills_app.registry.readiness import blockers_of
 from skills_app.releases.actions.reviews import refuse_if_rejected
@@ -64,10 +64,10 @@ def set_status(
         move(current, version, status, reason, "version.forced" if force else "version.moved")
         if force:
             title = msg("{name} forced {version} to {status}", name=actor.name, version=version, status=msg(status))
-            alert_about(version, AlertKind.FORCED, title, reason)
+            raise_version_alert(version, AlertKind.FORCED, title, reason)
         elif status == Status.STAGING and not reviews_of(version).owner:
             title = msg("{version} waits for an owner's review", version=version)
-            alert_about(version, AlertKind.REVIEW, title)
+            raise_version_alert(version, AlertKind.REVIEW, title)
         if ramp and status == Status.ACTIVE:
             start_ramp(current, version, DEFAULT_STEPS, DEFAULT_HOLD, reason)
     return version
@@ -84,7 +84,7 @@ def _prepare_checks(actor: Actor, version: Version, status: str) -> None:
     if (version.status, status) == (Status.DEV, Status.STAGING):
         probe_upstream(actor, version)
     elif (version.status, status) == (Status.STAGING, Status.ACTIVE):
-        roll_up()
+        process_ended_calls()
 
 
 def _check_transition(current: Change, version: Version, status: str, waiver: str | None) -> None:

@@ -53,7 +53,7 @@ def probe_upstream(actor: Actor, version: Version) -> None:
 
 
 @contextlib.contextmanager
-def probing_once() -> Iterator[None]:
+def shared_probes() -> Iterator[None]:
     """Makes the versions that have the same upstream share one probe inside the `with` block."""
     token = _probe_results.set({})
     try:

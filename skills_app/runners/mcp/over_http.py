@@ -153,7 +153,7 @@ class HttpTransport:
                 if isinstance(received, dict) and "method" in received and "id" in received:
                     # A failure to answer the server must not be reported as if the call itself had not been sent.
                     with contextlib.suppress(NotConnectedError, AttemptError):
-                        await self._post(mcp.answer_to(received), revision, {})
+                        await self._post(mcp.reply_to_server(received), revision, {})
                 elif isinstance(received, dict) and "method" not in received and received.get("id") == message["id"]:
                     found.append(received)
             return bool(found)

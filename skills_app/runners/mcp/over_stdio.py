@@ -29,15 +29,15 @@ class StdioTransport:
                 if response := await connections.relay.ask(worker, command.name, key, request, attempt.seconds_left()):
                     return response
                 attempt.sending = False
-        return await ask_here(connections, request, attempt.seconds_to_connect(), attempt.begin_sending)
+        return await ask_local_process(connections, request, attempt.seconds_to_connect(), attempt.begin_sending)
 
 
-async def ask_here(
+async def ask_local_process(
     connections: Connections, request: dict[str, Any], seconds: float, before_send: BeforeSend
 ) -> RpcMessage:
     """Sends a request to a server process of this worker, waiting up to `seconds` for a process to be free."""
     command = ServerCommand(*request["launch"])
-    async with connections.children.using(command, request["key"], _handshake, seconds) as (child, revision):
+    async with connections.stdio_processes.using(command, request["key"], _handshake, seconds) as (child, revision):
         if revision == mcp.STATELESS_REVISION:
             connections.stateless_servers[repr(command)] = revision
         await before_send()

@@ -107,7 +107,7 @@ def _parse_if_json(text: str) -> Any:
 def _is_redundant(block: dict[str, Any], structured: Any) -> bool:
     """Returns whether a block is invalid, or only repeats the structured result (or an item of it) for old clients."""
     if not _is_text(block):
-        return not mcp.is_block(block)
+        return not mcp.is_content_block(block)
     inner = structured["result"] if isinstance(structured, dict) and list(structured) == ["result"] else structured
     value = _parse_if_json(block["text"])
     return value in (structured, inner, as_text(inner)) or (isinstance(inner, list) and value in inner[:1000])

@@ -17,7 +17,15 @@ from skills_app.infra.interpreters import Interpreter, InterpreterConfig, Proces
 from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.steps import Step
 from skills_app.messages import msg, shorten
-from skills_app.runners.base import SHARED_SESSION, AttemptError, BeforeSend, Connections, Job, UpstreamEffect, at_step
+from skills_app.runners.base import (
+    SHARED_SESSION,
+    AttemptError,
+    BeforeSend,
+    Connections,
+    Job,
+    UpstreamEffect,
+    error_at_step,
+)
 from skills_app.runners.targets import DestinationAccess, resolve_execution
 from skills_app.runners.timing import timed_attempt
 from skills_app.schemas.redaction import Secrets
@@ -108,7 +116,9 @@ class PythonRunner:
             return answer["data"]
         if answer.get("failed_call") in failed_calls:
             step, outcome = failed_calls[answer["failed_call"]]
-            raise AttemptError(at_step(step, SkillwardError.from_body(outcome)), UpstreamEffect.ANSWERED, is_own=False)
+            raise AttemptError(
+                error_at_step(step, SkillwardError.from_body(outcome)), UpstreamEffect.ANSWERED, is_version_fault=False
+            )
         raise self._failure_of(answer)
 
     def _failure_of(self, answer: dict[str, Any]) -> AttemptError:

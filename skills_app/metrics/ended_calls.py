@@ -22,7 +22,7 @@ def unchained_calls() -> QuerySet[Call]:
     return Call.objects.filter(sequence=None, ended_at__isnull=False).order_by("id")
 
 
-def roll_up() -> bool:
+def process_ended_calls() -> bool:
     """Processes the rows that are not yet in the audit chain, in batches. Returns whether it has caught up."""
     events = AuditEvent.objects.filter(sequence=None).order_by("id").values(*HASHED_COLUMNS[AuditEvent])
     if not _first_unchained(("id",), 1) and not events.exists():
