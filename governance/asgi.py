@@ -3,7 +3,8 @@
 from typing import cast
 
 from django.conf import settings
-from django.contrib.sessions.models import Session
+from django.contrib.auth import SESSION_KEY
+from django.contrib.sessions.backends.db import SessionStore
 from django.core.handlers.asgi import ASGIHandler
 from django.db import OperationalError
 from starlette.middleware.exceptions import ExceptionMiddleware
@@ -62,15 +63,15 @@ def replay_body(scope: Scope, receive: Receive, body: bytes) -> Receive:
 
 
 async def _body_limit(request: Request) -> int:
-    """Returns the maximum body size. Only the import routes allow more, and only with a valid API key or a session."""
+    """Returns the maximum body size. Only the import routes allow more, and only for a valid key or someone signed in."""
     runtime = current_runtime()
     try:
         if request.scope["path"] == "/api/v1/imports":
             await authenticate(runtime, read_key(request))
             return _MAX_IMPORT_BYTES
         if request.scope["path"] == "/admin/skills_app/import/do/openapi/":
-            session = Session.objects.filter(pk=request.cookies.get(settings.SESSION_COOKIE_NAME, ""))
-            return _MAX_IMPORT_BYTES if await runtime.database.run(session.exists) else _MAX_BODY_BYTES
+            session = SessionStore(request.cookies.get(settings.SESSION_COOKIE_NAME))
+            return _MAX_IMPORT_BYTES if await runtime.database.run(session.get, SESSION_KEY) else _MAX_BODY_BYTES
     except DATABASE_UNAVAILABLE as error:
         raise as_refusal(error) from None
     return _MAX_BODY_BYTES

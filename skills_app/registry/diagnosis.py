@@ -12,7 +12,7 @@ from skills_app.errors import SkillwardError
 from skills_app.manifests.lookup_problems import LookupProblem, misspelt_name, misspelt_version, not_registered
 from skills_app.messages import msg, nearest
 from skills_app.models import Status
-from skills_app.stats.buckets import bucket
+from skills_app.stats.buckets import BUCKETS, bucket
 from skills_app.stats.gates import as_percent
 
 
@@ -89,7 +89,7 @@ def _routing_problems(skill: SkillEntry, audience: Audience) -> Iterator[LookupP
             version=version.manifest,
             ratio=as_percent(version.traffic_ratio),
             who=audience.bucket_key,
-            place=as_percent(bucket(skill.name, version.number, audience.bucket_key) / 10_000),
+            place=as_percent(bucket(skill.name, version.number, audience.bucket_key) / BUCKETS),
         )
         yield LookupProblem(
             "ratio", cause, msg("Have an owner run: skillward release {it} --ratio 1", it=version.manifest)

@@ -6,6 +6,7 @@ import pytest
 
 from tests.harness import eventually
 from tests.harness.clients import expect
+from tests.harness.forms import Session
 from tests.harness.openapi import body, document, operation, parameter
 from tests.harness.pages import visit
 from tests.harness.tooling import Scripted, import_tools, tool
@@ -116,3 +117,12 @@ def test_connect_says_why_a_list_is_empty_and_its_configuration_works(server):
     server.owner.do("PATCH", f"/skills/{name}", {"enabled": False})
     page.reload()
     page.shows(f"Switched off: {name}.")
+
+
+def test_only_someone_who_is_signed_in_may_send_a_body_as_large_as_a_document(server):
+    person, large = Session(server.account("author", signs_in=True)), {"document": ("api.json", b" " * 4 * 2**20)}
+    session_key = person.http.cookies["sessionid"]
+    assert person.post("skills_app/import/do/openapi/", {}, large).status_code == 400
+    # Beginning a single sign-on gives anyone a session that names no account.
+    server.deployment.sql("UPDATE django_session SET session_data = '' WHERE session_key = %s", session_key)
+    assert person.post("skills_app/import/do/openapi/", {}, large).status_code == 413
