@@ -63,7 +63,7 @@ def replay_body(scope: Scope, receive: Receive, body: bytes) -> Receive:
 
 
 async def _body_limit(request: Request) -> int:
-    """Returns the maximum body size. Only the import routes allow more, and only for a valid key or someone signed in."""
+    """Returns the maximum body size. The import routes allow more, but only for a valid key or a signed-in person."""
     runtime = current_runtime()
     try:
         if request.scope["path"] == "/api/v1/imports":
