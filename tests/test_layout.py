@@ -53,8 +53,12 @@ def test_each_link_between_the_docs_leads_somewhere():
 
 
 @pytest.mark.parametrize("page", ["architecture.md", "development.md"])
-def test_each_path_that_the_developers_pages_name_exists(page):
+def test_each_path_and_identifier_in_the_developers_pages_exists(page):
     named = set(re.findall(r"`((?:\w+/)+[\w.]*)`", (ROOT / "docs" / page).read_text()))
     starts = [ROOT, ROOT / "skills_app", ROOT / "skills_app/calls"]
     in_test_data = {"bfcl/", "openapi/"}
     assert {path for path in named - in_test_data if not any((start / path).exists() for start in starts)} == set()
+
+    code = [path for path in files_in(*SOURCE, "tests", "benchmarks") if path.suffix == ".py"]
+    words = set(re.findall(r"\w+", " ".join(path.read_text() for path in [*code, ROOT / "Makefile"])))
+    assert set(re.findall(r"`(\w+)`", prose_of(ROOT / "docs" / page))) - words == set()
