@@ -39,8 +39,8 @@ class ExportingAdmin(PageAdmin):
         paginator.wanted_page = min(int(page), _MAX_PAGES) if page.isdecimal() and len(page) < 9 else 1
         return paginator
 
-    def download(self, request: HttpRequest, form: str) -> HttpResponseBase:
-        return records_download(self.get_queryset(request), form)
+    def download(self, request: HttpRequest, file_format: str) -> HttpResponseBase:
+        return records_download(self.get_queryset(request), file_format)
 
 
 @admin.register(AuditEvent)

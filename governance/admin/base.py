@@ -92,7 +92,7 @@ class PageAdmin(ModelAdmin):
     def forms_for(self, row: Any) -> Mapping[str, type[ActionForm]]:
         return self.forms
 
-    def download(self, request: HttpRequest, form: str) -> HttpResponseBase:
+    def download(self, request: HttpRequest, file_format: str) -> HttpResponseBase:
         raise NotImplementedError
 
     def has_module_permission(self, request: HttpRequest) -> bool:
@@ -123,7 +123,7 @@ class PageAdmin(ModelAdmin):
             path("", view(self.changelist_view), name=f"{name}_changelist"),
             path("add/", view(self.add_page), name=f"{name}_add"),
             path("do/<slug:form>/", view(self.list_form_page), name=f"{name}_do"),
-            path("download/<slug:form>/", view(require_safe(self.download_page)), name=f"{name}_download"),
+            path("download/<slug:file_format>/", view(require_safe(self.download_page)), name=f"{name}_download"),
             path("<str:pk>/change/", view(require_safe(self.row_page)), name=f"{name}_change"),
             path("<str:pk>/<slug:form>/", view(self.form_page), name=f"{name}_act"),
         ]
@@ -188,12 +188,12 @@ class PageAdmin(ModelAdmin):
             raise Http404
         return self._serve_form(request, self.list_forms[form], None)
 
-    def download_page(self, request: HttpRequest, form: str) -> HttpResponseBase:
-        if form not in self.downloads:
+    def download_page(self, request: HttpRequest, file_format: str) -> HttpResponseBase:
+        if file_format not in self.downloads:
             raise Http404
         if not self.has_view_permission(request) or not signed_in(request).may(self.download_permission):
             raise PermissionDenied
-        return self.download(request, form)
+        return self.download(request, file_format)
 
     def _serve_form(self, request: HttpRequest, form_class: type[ActionForm], row: Any) -> HttpResponse:
         actor, status = signed_in(request), 200

@@ -6,7 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from governance.api.base import BodySerializer, ManagementView, reason_field
-from skills_app.calls.breakers import switch_breaker
+from skills_app.calls.actions import switch_breaker
 from skills_app.changes.lookups import find_version
 from skills_app.models import Breaker, Version
 

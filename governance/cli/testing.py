@@ -25,9 +25,9 @@ def test(
 ) -> None:
     """Test a version with its examples and its schema's boundary values, and check the skills that depend on it."""
     from skills_app.manifests.manifest import Manifest
+    from skills_app.toolchain.case_runner import CaseRunner, results_for_dependents
     from skills_app.toolchain.cases import cases_for
     from skills_app.toolchain.junit import as_junit
-    from skills_app.toolchain.trials import CaseRunner, results_for_dependents
 
     name, number = name_and_version(skill)
     version = body_or_exit(client.manage("GET", "skills", name, "versions", number))
@@ -37,9 +37,11 @@ def test(
         tell(f"{skill} writes, so these are dry runs and no output is checked. --run-writes would really run them.")
     headers = {"X-User-ID": user, "X-User-Consent-Token": consent_token}
     # A skill with no side effects always gives the same output, so its examples are compared exactly.
-    trial = CaseRunner(client, manifest, headers, dry_run, exact or version["side_effects"] == ["none"])
+    runner = CaseRunner(client, manifest, headers, dry_run, exact or version["side_effects"] == ["none"])
     results = []
-    for result in chain(trial.run(cases_for(manifest, environment.limits().input_bytes)), results_for_dependents(fits)):
+    for result in chain(
+        runner.run(cases_for(manifest, environment.limits().input_bytes)), results_for_dependents(fits)
+    ):
         results.append(result)
         detail = result.detail.replace("\n", "\n      ")
         show(f"{_VERDICT_LABELS[result.verdict]}  {result.name}" + (f": {detail}" if detail else ""))

@@ -38,17 +38,17 @@ def _csv(rows: Iterable[Iterable[Any]]) -> str:
     return text.getvalue()
 
 
-def export(rows: QuerySet[Any], form: str) -> Iterator[bytes]:
+def export(rows: QuerySet[Any], file_format: str) -> Iterator[bytes]:
     """Yields the export a page at a time. No query stays open between pages, so any thread may ask for the next."""
     columns = ["sequence", *(name for name in HASHED_COLUMNS[rows.model] if name not in _INTERNAL_COLUMNS)]
     columns += ["settlement"] if rows.model is Call else []
-    if form == "csv":
+    if file_format == "csv":
         yield _csv([columns]).encode("utf-8-sig")  # Without a byte order mark, Excel garbles Chinese.
     in_order = rows.order_by("pk").values(*columns)
     page = list(in_order[:_PAGE_SIZE])
     while page:
         plain = [{name: _json_value(row[name]) for name in columns} for row in page]
-        if form == "csv":
+        if file_format == "csv":
             yield _csv(row.values() for row in plain).encode()
         else:
             yield "".join(json.dumps(row, ensure_ascii=False).translate(_LINE_BREAKS) + "\n" for row in plain).encode()

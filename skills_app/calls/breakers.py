@@ -7,13 +7,11 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from policies.models import BREAKER, Actor
-from policies.roles import RolePermission
+from policies.models import BREAKER
 from skills_app.alerts.raising import raise_version_alert
 from skills_app.calls.errors import DATABASE_UNAVAILABLE
 from skills_app.calls.live import now
 from skills_app.calls.snapshot.entries import VersionEntry
-from skills_app.changes.lookups import find_version
 from skills_app.changes.transaction import Change, change
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.durations import duration_in_words
@@ -22,7 +20,6 @@ from skills_app.infra.database import Database
 from skills_app.infra.store.base import Store
 from skills_app.messages import msg, phrase
 from skills_app.models import AlertKind, Breaker, Status, Version
-from skills_app.rights import require_owner_or_security, require_permission
 
 _MAX_SUCCESSES_PER_BATCH = 500
 
@@ -148,15 +145,3 @@ def _postpone_trial(current: Change, version: Version, seconds: float) -> None:
 
 def _from_now(seconds: float) -> datetime:
     return now() + timedelta(seconds=seconds)
-
-
-def switch_breaker(*, actor: Actor, name: str, number: str, is_open: bool, reason: str = "") -> Version:
-    """Opens or closes a breaker by hand. Once a person has opened it, probes and trials do not close it."""
-    require_permission(actor, RolePermission.READ_CATALOG)
-    with change(actor) as current:
-        version = find_version(name, number)
-        require_owner_or_security(actor, version.skill)
-        was_open = version.health == "degraded"
-        if is_open != was_open or (is_open and not version.breaker.held):
-            set_breaker(current, version, is_open, reason, held=is_open)
-    return version

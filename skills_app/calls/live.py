@@ -31,7 +31,7 @@ def success(data: Any, status: int = 200) -> Outcome:
 
 @dataclass(frozen=True)
 class CallResult:
-    """A call's `outcome` for its caller, and the `recorded` copy, which also masks sensitive input that recurs."""
+    """A call's `outcome` for its caller, and the `recorded` copy, which also masks sensitive input values in it."""
 
     outcome: Outcome
     recorded: Outcome

@@ -1,6 +1,6 @@
 """Decides which agent and end user own each thing that is kept between calls, such as history and sessions.
 
-Idempotency keys are not covered here: the agent and the user are part of that table's unique constraint.
+An idempotency key's owner is also enforced by its table, whose unique constraint has the agent and the user.
 """
 
 from collections.abc import Sequence

@@ -40,12 +40,12 @@ _LOSSES = {
 
 def inexact_inputs(manifest: Manifest, given: dict[str, Any], context: dict[str, Any]) -> list[Violation]:
     execution, found = manifest.execution, list[Iterator[Violation]]()
-    if execution.has_upstream:
+    if execution.is_http_or_mcp:
         found.append(_lost_in_encoding(manifest, given))
     if not execution.read_only:
         if _contains_mask(to_json(given)):
             found.append(_masked_values(given, ()))
-        if execution.has_upstream:
+        if execution.is_http_or_mcp:
             found.append(_replacements(layout_of(manifest), given, context))
         elif execution.method == "sql":
             found.append(_absent_parameters(manifest, given))

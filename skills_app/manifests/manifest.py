@@ -82,7 +82,7 @@ class Execution:
         return self.method.startswith("http_")
 
     @cached_property
-    def has_upstream(self) -> bool:
+    def is_http_or_mcp(self) -> bool:
         return self.is_http or self.method == "mcp"
 
     @cached_property
@@ -91,7 +91,7 @@ class Execution:
 
     @cached_property
     def speaks_http(self) -> bool:
-        return self.has_upstream and not self.endpoint.startswith("stdio:")
+        return self.is_http_or_mcp and not self.endpoint.startswith("stdio:")
 
     @cached_property
     def constant_headers(self) -> dict[str, str]:

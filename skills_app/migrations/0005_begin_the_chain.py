@@ -1,4 +1,4 @@
-"""Marks the rows that are already there as Skillward's own, so that the next run of the job seals them."""
+"""Marks the rows that are already there as Skillward's own, so that the job adds them to the audit chain."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ def _mark_all(model: Any, *payload_parts: str) -> None:
 def begin_the_chain(apps: Any, _: Any) -> None:
     _mark_all(apps.get_model("policies", "AuditEvent"))
     _mark_all(apps.get_model("skills_app", "Call"), "input", "outcome")
-    # Sealing a call also counts it, so the totals are made again.
+    # Adding a call to the chain also counts it, so the totals are made again.
     apps.get_model("skills_app", "Rollup").objects.all().delete()
     apps.get_model("skills_app", "ChainHead").objects.update_or_create(
         pk=1, defaults={"signature": sign("head", 0, "")}

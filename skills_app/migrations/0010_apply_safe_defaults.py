@@ -18,7 +18,7 @@ def give_keys_their_users(apps: Any, _: Any) -> None:
 
 
 def mark_masked_records(apps: Any, _: Any) -> None:
-    """A reply that differed from its record was kept apart for ten minutes. Later, any mask may be one."""
+    """Marks records that may hide more than their reply did. After ten minutes, that is any record with a mask."""
     is_old = Q(call__ended_at__lt=timezone.now() - timedelta(minutes=10))
     may_differ = Q(sealed_until__isnull=False) | is_old
     payloads = apps.get_model("skills_app", "CallPayload").objects
@@ -26,12 +26,12 @@ def mark_masked_records(apps: Any, _: Any) -> None:
 
 
 def judge_waiting_calls_again(apps: Any, _: Any) -> None:
-    """Which rules they have met is not known, so every rule counts as changed."""
+    """Has every rule judge the waiting calls again, since nothing records which rules they have passed."""
     apps.get_model("skills_app", "Call").objects.filter(lease_until__isnull=False).update(rules_revision=-1)
 
 
 def deactivate_end_users(apps: Any, _: Any) -> None:
-    """Those of deactivated people, unless the same person has an account that is in use."""
+    """Deactivates the end user of each deactivated person who has no other active account."""
     people = apps.get_model("policies", "Account").objects.exclude(user_id="").exclude(groups__name="agent")
     gone = people.filter(is_active=False).exclude(user_id__in=people.filter(is_active=True).values("user_id"))
     for user_id in set(gone.values_list("user_id", flat=True)):
@@ -39,7 +39,7 @@ def deactivate_end_users(apps: Any, _: Any) -> None:
 
 
 def look_at_drifts_again(apps: Any, _: Any) -> None:
-    """The next check then reports each once more, and pauses the skill if the change is unsafe."""
+    """Makes the next check report each drift again, and switch the skill off if the change is unsafe."""
     apps.get_model("skills_app", "Drift").objects.exclude(tool_digest="").update(tool_digest="unchecked")
 
 
@@ -51,7 +51,7 @@ def tell_channels_of_restores(apps: Any, _: Any) -> None:
 
 
 def give_steps_their_ranges(apps: Any, _: Any) -> None:
-    """The audit log has the versions that each dependency had when its caller was approved, or left dev."""
+    """Takes each dependency's range from the versions that it had when its caller was approved or left dev."""
     events, versions = apps.get_model("policies", "AuditEvent").objects, apps.get_model("skills_app", "Version").objects
     for version in versions.filter(inherited__isnull=False).select_related("skill"):
         own = events.filter(target=f"{version.skill.name}@{version.number}").order_by("id")
@@ -73,12 +73,12 @@ def _is_its_review(event: Any, digest: str) -> bool:
 
 
 def _in_use(events: Any, name: str, present: set[str]) -> list[str]:
-    """The versions that a step could reach after these events."""
+    """Returns the versions that a step could call after these events."""
     states: dict[str, dict[str, Any]] = {}
     for event in events.filter(target__startswith=f"{name}@", action__startswith="version.").order_by("id"):
         number, after = event.target.partition("@")[2], event.after or {}
         if number in present and ("status" in after or event.action == "version.registered"):
-            # The order is that in which each took its status.
+            # This keeps the versions in the order in which they got their statuses.
             if states.get(number, {}).get("status") != after.get("status"):
                 states.pop(number, None)
             states[number] = after

@@ -17,7 +17,7 @@ class Breaker(models.Model):
     since = models.DateTimeField(_("since"))
     changed_by = models.CharField(max_length=150)
     reason = MessageField(_("reason"), blank=True)
-    # The account whose call opened the breaker. An unreviewed version is probed with its destination access.
+    # The account whose call opened the breaker. An unreviewed version is probed only where that account may call.
     caller_id = models.BigIntegerField(null=True)
     # When the next trial is allowed, and when the next probe is due. Null unless the breaker opened automatically.
     trial_at = models.DateTimeField(null=True)

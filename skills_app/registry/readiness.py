@@ -99,7 +99,7 @@ def checklist(version: Version) -> list[Check]:
     findings, checks = findings_of(version), []
     manifest = version.manifest
     applies = dict.fromkeys(("bad_path", "bad_step_input"), bool(manifest.steps))
-    applies |= {"unreachable": manifest.execution.has_upstream, "bad_statement": manifest.execution.method == "sql"}
+    applies |= {"unreachable": manifest.execution.is_http_or_mcp, "bad_statement": manifest.execution.method == "sql"}
     for code, title in _TITLES.items():
         own = [finding for finding in findings if (finding.code if finding.code in _TITLES else "") == code]
         if not own and not applies.get(code, True):

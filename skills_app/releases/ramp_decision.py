@@ -84,12 +84,13 @@ def _reasons_to_roll_back(step: RampStep, gate: Gate, z: float) -> list[str]:
     if totals.answered >= max(gate.min_calls, 1) and (failures := gate.failures(totals, baseline, z)):
         return failures
     # Invalid input counts too, because this version's contract or description may be misleading its callers.
-    if is_significantly_higher((totals.refused, totals.attempted), (baseline.refused, baseline.attempted), z):
+    refused, old_refused = totals.invalid_or_upstream_4xx, baseline.invalid_or_upstream_4xx
+    if is_significantly_higher((refused, totals.attempted), (old_refused, baseline.attempted), z):
         text = phrase(
             "{refused} of {calls} calls had invalid input or an upstream 4xx, "
             "against {old} of {all} on the older version."
         )
-        return [msg(text, refused=totals.refused, calls=totals.attempted, old=baseline.refused, all=baseline.attempted)]
+        return [msg(text, refused=refused, calls=totals.attempted, old=old_refused, all=baseline.attempted)]
     # Denials are usually the callers' fault, so they count only when more than half of the calls are denied.
     (denied, calls), (old, old_calls) = totals.denials, baseline.denials
     is_majority = 2 * denied > calls >= gate.min_calls and old_calls >= gate.min_calls

@@ -117,7 +117,7 @@ class Job:
     # True if the call must wait for a slot however long it takes, because giving up would leave a workflow half done.
     must_wait: bool = False
     # The worker sets these two, for Python skills and workflows only.
-    platform: SkillServices = field(init=False, repr=False)
+    skill_services: SkillServices = field(init=False, repr=False)
     step_executor: StepExecutor = field(init=False, repr=False)
 
     def consume(self, reported: Any) -> None:

@@ -89,13 +89,13 @@ class Totals:
         return self._with_code(_UPSTREAM_4XX)
 
     @property
-    def refused(self) -> int:
+    def invalid_or_upstream_4xx(self) -> int:
         return self._with_code({*_INVALID, *_UPSTREAM_4XX})
 
     @property
     def attempted(self) -> int:
         """Counts the calls whose outcome says something about the version: `answered`, plus invalid inputs."""
-        return self.judged + self.refused
+        return self.judged + self.invalid_or_upstream_4xx
 
     @property
     def denials(self) -> tuple[int, int]:

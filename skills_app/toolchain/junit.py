@@ -1,7 +1,7 @@
 import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from skills_app.toolchain.trials import CaseResult
+from skills_app.toolchain.case_runner import CaseResult
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 

@@ -24,7 +24,7 @@ OVERSEERS = "security auditor"
 SKILL, VERSION = "/skills/{name}", "/skills/{name}/versions/{version}"
 STATUS, ROLLOUT = f"POST {VERSION}/status", f"PATCH {SKILL}/rollout"
 BREAKER = f"POST {VERSION}/breaker"
-SCREENS = {
+SECTIONS = {
     "skill": "skills_app/skill",
     "version": "skills_app/version",
     "rollout": "skills_app/rollout",
@@ -255,14 +255,14 @@ class Scene:
         return json.loads(re.sub(r"\{(\w+)\}", lambda blank: str(self.facts[blank[1]]), json.dumps(template)))
 
     def page(self, page):
-        screen, _, part = page.partition("/")
+        section, _, part = page.partition("/")
         if part in ("", "add", "matrix") or "/" in part:
-            return f"{SCREENS[screen]}/{part and part + '/'}"
-        if screen in ("call", "consent", "import"):
-            return f"{SCREENS[screen]}/{self.facts['id']}/{part}/"
-        if screen not in self._paths:
-            self._paths[screen] = self.cast.sessions["admin"].row(SCREENS[screen], *self.rows[screen])
-        return f"{self._paths[screen]}{part}/"
+            return f"{SECTIONS[section]}/{part and part + '/'}"
+        if section in ("call", "consent", "import"):
+            return f"{SECTIONS[section]}/{self.facts['id']}/{part}/"
+        if section not in self._paths:
+            self._paths[section] = self.cast.sessions["admin"].row(SECTIONS[section], *self.rows[section])
+        return f"{self._paths[section]}{part}/"
 
     def _about(self, version):
         self.server.grant(version.name, self.server.owner, "release")

@@ -120,7 +120,7 @@ def test_a_token_of_another_issuer_client_time_or_key_signs_nobody_in(sso, monke
 
 
 @pytest.mark.slow
-def test_a_provider_that_is_away_is_named_as_the_cause_and_passwords_still_work(own_server):
+def test_a_provider_that_is_down_is_named_as_the_cause_and_passwords_still_work(own_server):
     server = own_server(OIDC_ISSUER=f"http://127.0.0.1:{free_port()}", OIDC_CLIENT_ID="skillward")
     refused = visitor().get(f"{server.url}/oidc/login")
     assert (refused.status_code, "cannot be reached" in refused.text) == (502, True)
@@ -209,8 +209,8 @@ def test_a_first_start_leads_from_creating_an_admin_to_a_first_call(tmp_path, po
         page.goto(link)
         page.fill(name="管理员", password=PASSWORD, again=PASSWORD)
         page.press("Create and sign in")
-        for screen in ("call", "import", "channel", "alert"):
-            page.goto(f"/admin/skills_app/{screen}/")
+        for section in ("call", "import", "channel", "alert"):
+            page.goto(f"/admin/skills_app/{section}/")
             assert len(page.text(".sw-empty p")) > 40
 
         page.goto("/admin/")

@@ -112,16 +112,16 @@ def test_a_calls_page_gives_the_verdict_attempts_deciding_rule_and_context(serve
 @pytest.mark.both_modes
 def test_calls_are_paged_without_being_counted(server):
     name, session = server.publish(), Session(server.author)
-    server.agent.at_once(6, lambda twin: [twin.call(name) for _ in range(17)])
+    server.agent.at_once(6, lambda client: [client.call(name) for _ in range(17)])
     pages = [session.get("skills_app/call/", {"skill_name": name, "p": number}).text for number in (1, 2, 3)]
     assert [(text.count("200 succeeded"), ">Next<" in text) for text in pages] == [(50, True), (50, True), (2, False)]
     for wrong in ({"p": 4}, {"since": "today"}, {"until": "9" * 30}):
         assert session.get("skills_app/call/", {"skill_name": name, **wrong}).status_code == 302
 
 
-QUERIES = {"admin": 33, "skill": 21, "rollout": 20, "accountgrant": 20}
-QUERIES |= dict.fromkeys(("account", "auditevent", "call", "destination", "enduser", "group"), 19)
-QUERIES |= dict.fromkeys(("alert", "apikey", "channel", "consent", "import", "rule", "tag", "version"), 18)
+QUERIES = {"admin": 33, "skill": 20, "rollout": 19, "accountgrant": 19}
+QUERIES |= dict.fromkeys(("account", "auditevent", "call", "destination", "enduser", "group"), 18)
+QUERIES |= dict.fromkeys(("alert", "apikey", "channel", "consent", "import", "rule", "tag", "version"), 17)
 
 
 @pytest.mark.slow

@@ -59,7 +59,7 @@ class Hook:
 def test_a_breaker_that_opens_and_closes_is_told_once_each_with_a_link_to_its_page(server, upstream):
     hook, route = Hook(server, upstream, "breaker"), upstream.route(UpstreamReply(status=500))
     name = server.publish(execution=reading(route.url, max_retries=0))
-    server.agent.at_once(12, lambda twin: twin.call(name))
+    server.agent.at_once(12, lambda client: client.call(name))
     hook.about(name)
     server.breaker(name, "closed")
     opened, closed = hook.about(name, 2)

@@ -74,7 +74,7 @@ def test_verify_names_a_row_that_was_altered_deleted_or_inserted(own_server, ups
 
 
 @pytest.mark.slow
-def test_the_job_seals_no_row_that_was_inserted_by_sql(own_server):
+def test_the_job_chains_no_row_that_was_inserted_by_sql(own_server):
     server, columns = own_server(), "at, actor, action, target, reason, mark"
     server.deployment.sql(f"INSERT INTO {EVENTS} ({columns}) SELECT {columns} FROM {EVENTS} WHERE id = 1")
     server.until_chained()
@@ -235,7 +235,7 @@ def test_rotating_the_key_leaves_data_tokens_and_the_chain_readable(own_server, 
 
 
 @pytest.mark.scaled
-def test_a_process_left_running_with_a_retired_key_serves_and_seals_nothing(own_server):
+def test_a_process_left_running_with_a_retired_key_serves_and_chains_nothing(own_server):
     server, new_key = own_server(), secrets.token_hex(32)
     name, deployment = server.publish(), server.deployment
     assert deployment.run("rotate-key", env={"SKILLWARD_NEW_SECRET_KEY": new_key}).returncode == 0

@@ -26,8 +26,8 @@ def test_an_owner_sees_a_degraded_skill_and_works_its_breaker(server, upstream):
     page.fill(reason="<b>供应商维护</b>")
     page.press("Hold the breaker open")
     page.shows("Only by hand", "<b>供应商维护</b>")
-    for screen in ("skill", "rollout"):
-        page.goto(f"/admin/skills_app/{screen}/?q={name}")
+    for section in ("skill", "rollout"):
+        page.goto(f"/admin/skills_app/{section}/?q={name}")
         page.shows("degraded")
 
     page.goto(f"/admin/skills_app/call/{id_of(reply)}/change/")

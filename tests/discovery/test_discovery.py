@@ -139,10 +139,10 @@ def test_search_takes_a_sentence_in_english_or_chinese(server, agent):
 def waiting_polls(pool, agent, count):
     """They have all reached a server that lets this many wait: it was sent one more, and has turned one away."""
     known = {"If-None-Match": agent.request("GET", "/skills").headers["ETag"]}
-    twins = [AccountClient(agent.url, "", agent.key) for _ in range(count + 1)]
+    clients = [AccountClient(agent.url, "", agent.key) for _ in range(count + 1)]
     polls = [
-        pool.submit(twin.request, "GET", "/skills?wait=80", headers=known | {"X-User-ID": unique("u")})
-        for twin in twins
+        pool.submit(client.request, "GET", "/skills?wait=80", headers=known | {"X-User-ID": unique("u")})
+        for client in clients
     ]
     (turned_away,), waiting = wait(polls, return_when=FIRST_COMPLETED)
     assert (turned_away.result().status_code, "Retry-After" in turned_away.result().headers) == (304, True)

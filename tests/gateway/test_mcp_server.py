@@ -130,10 +130,10 @@ def test_meta_keys_stand_for_headers(server, upstream, agent, offer):
 
 
 @pytest.mark.both_modes
-def test_a_slow_write_is_pending_and_its_twins_join_it(own_server, upstream):
+def test_a_slow_write_is_pending_and_its_duplicates_join_it(own_server, upstream):
     server, route = own_server(MCP_WAIT_SECONDS=1), upstream.route(held := Held(UpstreamReply({"sent": 1})))
     agent, name = server.agent, server.publish(execution=writing(route.url, **LONG_TIMEOUT))
-    results = agent.at_once(12, lambda twin: call_tool(twin, name, {"to": "a"}))
+    results = agent.at_once(12, lambda client: call_tool(client, name, {"to": "a"}))
     (call_id,) = set(map(call_id_in, results))
     assert all(result["isError"] and "pending" in said(result) and call_id in said(result) for result in results)
     others = [call_tool(agent, name, {"to": "b"}), call_tool(agent, name, {"to": "a"}, meta={"user-id": "u"})]

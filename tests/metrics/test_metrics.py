@@ -63,7 +63,7 @@ def test_metrics_count_each_call_once_whichever_process_is_asked(server, upstrea
         ("skill_circuit_open",): 1,
     }
     assert {"1.0", "10.0", "30.0", "90.0"} < {key[1] for key in found if key[0] == "skill_duration_seconds_bucket"}
-    texts = server.admin.at_once(6, lambda twin: twin.request("GET", "/metrics").text)
+    texts = server.admin.at_once(6, lambda client: client.request("GET", "/metrics").text)
     assert len({tuple(line for line in text.splitlines() if f'"{name}"' in line) for text in texts}) == 1
     promtool("check", "metrics", stdin=texts[0])
 

@@ -84,7 +84,9 @@ def test_a_stdio_server_runs_on_a_worker_with_only_its_own_variables(own_server)
     assert set(variables) == {"PATH", "HOME", "LANG", "NOTES_TOKEN", "NOTES_DIR"}
     assert (variables["NOTES_TOKEN"], variables["NOTES_DIR"]) == ("[REDACTED]", "/notes")
     assert first["parent"] == server.deployment.running("up", "worker")[0].popen.pid
-    assert set(agent.at_once(8, lambda twin: twin.call(f"{prefix}_process").json()["data"]["pid"])) == {first["pid"]}
+    assert set(agent.at_once(8, lambda client: client.call(f"{prefix}_process").json()["data"]["pid"])) == {
+        first["pid"]
+    }
 
     expect(agent.call(f"{prefix}_misbehave", {"how": "die"}), 502, "OUTCOME_UNKNOWN")
     pids = [first["pid"], process()["pid"]]
@@ -130,7 +132,7 @@ def test_a_session_is_kept_and_renewed_without_running_a_write_twice(own_server,
     server.allow(upstream.origin, TOOLS_TOKEN="marker-of-a-token")
     auth, bound = {"type": "bearer_token", "token_source": "env:TOOLS_TOKEN"}, {"body": {"for": "context.user_id"}}
     name = skill_on(server, route, auth=auth, request=bound | {"header": {"X-Tenant": {"value": "acme"}}})
-    assert {r.status_code for r in server.agent.at_once(5, lambda twin: twin.call(name, user="u1"))} == {200}
+    assert {r.status_code for r in server.agent.at_once(5, lambda client: client.call(name, user="u1"))} == {200}
     assert (scripted.count("initialize"), scripted.count("notifications/initialized")) == (1, 1)
     scripted.session = "after a restart"
     expect(server.agent.call(name, {"for": "u2", "a": 1}, user="u1"), 400, "VALIDATION_FAILED")

@@ -2,7 +2,7 @@ from django.utils.translation import gettext_lazy as _
 
 from governance.admin.forms import ActionForm, Done, reason_field
 from policies.models import Account
-from skills_app.calls.breakers import switch_breaker
+from skills_app.calls.actions import switch_breaker
 from skills_app.models import Status, Version
 from skills_app.rights import may_stop
 

@@ -114,7 +114,7 @@ def _deciding_rules(call: Call) -> list[tuple[str, str, Rule | None]]:
 @admin.register(Call)
 class CallAdmin(ExportingAdmin):
     row_template = "admin/skillward/calls/call.html"
-    list_display = ["time", "skill", "verdict", "kind", "agent_name", "user_id", "context_id", "duration_ms"]
+    list_display = ["time", "skill", "result", "kind", "agent_name", "user_id", "context_id", "duration_ms"]
     list_filter = FILTERS
     empty_hint = _("Every call that an agent makes is recorded here. Give an agent a key, and see Connect.")
     search_fields = ["context_id"]
@@ -138,7 +138,7 @@ class CallAdmin(ExportingAdmin):
         return f"{call.skill_name}@{call.skill_version}" if call.skill_version else call.skill_name
 
     @admin.display(description=_("result"))
-    def verdict(self, call: Call) -> str:
+    def result(self, call: Call) -> str:
         return result_badge(call)
 
     def details(self, actor: Account, row: Call) -> dict[str, Any]:

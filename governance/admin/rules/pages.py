@@ -132,7 +132,7 @@ class RuleAdmin(PageAdmin):
         offered = super().offered(actor, row)
         return offered | ({"refill": offered["refill"] | {"title": _("Edit")}} if "refill" in offered else {})
 
-    def download(self, request: HttpRequest, form: str) -> HttpResponseBase:
+    def download(self, request: HttpRequest, file_format: str) -> HttpResponseBase:
         return rules_download()
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:

@@ -98,7 +98,7 @@ class Admission:
     async def _check_breaker(self, checked: CheckedCall) -> Outcome | None:
         """Returns a static fallback, or raises, if the circuit breaker is open. Returns None if the call goes on.
 
-        A trial or a fallback skill needs a worker, and a call that needs approval may not get even a cached result.
+        The call also goes on if a trial is due, if it has a fallback skill, or if it must first be approved.
         """
         version, held = checked.version, self._checks.holding_rules
         if not version.breaker.blocks_at(now()) or version.manifest.execution.fallback_skill or held:

@@ -1,4 +1,4 @@
-"""Builds the variables that a rule's condition can read, such as `skill`, `agent` and `history`."""
+"""Builds the values of a rule's `skill`, `agent`, `input` and `history` variables. `rules.py` gathers them all."""
 
 import math
 from datetime import datetime

@@ -63,7 +63,7 @@ class Attempts:
         """Runs the call. Pass `admitted` if it starts at once, to skip the second check when nothing has changed."""
         await self._check_again(admitted)
         if self._manifest.execution.method in ("python", "workflow"):
-            self._job.platform = self._job.step_executor = steps_for(self.checked)
+            self._job.skill_services = self._job.step_executor = steps_for(self.checked)
         version = await self._pass_breaker()
         try:
             result = self._validate_and_redact(await self._run_with_retries())
@@ -79,14 +79,14 @@ class Attempts:
 
     async def _check_again(self, admitted: CheckedCall | None = None) -> None:
         runtime, call = self._runtime, self._call
-        self._job.must_wait = any(each.call.sent_at for each in self._parents if each.role is not ChildKind.FALLBACK)
+        self._job.must_wait = any(each.call.sent_at for each in self._parents if each.kind is not ChildKind.FALLBACK)
         with call.stage("check_again"):
             while True:
                 snapshot = await with_retry(runtime.catalog.current)
                 if admitted and admitted.identity.snapshot is snapshot:
                     self.checked = admitted
                 else:
-                    may_wait = not call.ran and all(parent.role is ChildKind.STEP for parent in self._parents)
+                    may_wait = not call.ran and all(parent.kind is ChildKind.STEP for parent in self._parents)
                     again = partial(check_again, runtime, snapshot, call, self._job, may_wait=may_wait)
                     self.checked = await with_retry(again)
                 if self._permit.covers(self._limits()):
@@ -105,7 +105,7 @@ class Attempts:
             return {}
         limits = limits_of(snapshot, version)
         for parent in self._parents:
-            if parent.role is ChildKind.DEPENDENCY:  # A Python skill's dependency shares the skill's slots.
+            if parent.kind is ChildKind.DEPENDENCY:  # A Python skill's dependency shares the skill's slots.
                 parent_limits = limits_of(snapshot, parent.checked.version)
                 limits = {name: limit for name, limit in limits.items() if name not in parent_limits}
         return limits
@@ -116,7 +116,8 @@ class Attempts:
         if not version.breaker.is_open:
             return version
         if self._call.ran:
-            return None  # A lost worker sent the call. A 503 would deny that, and a fallback would repeat it.
+            # A lost worker sent the call. A 503 would wrongly say that nothing was sent; a fallback would resend.
+            return None
         with self._call.stage("check_breaker"):
             if not await with_retry(partial(self._runtime.breakers.take_trial, version)):
                 raise VersionFailedError(circuit_open(version), self.checked)
@@ -159,7 +160,7 @@ class Attempts:
             return
         for parent in self._parents:
             # A rerun of any parent but a workflow would make this write again, with another Idempotency-Key.
-            parent.call.repeatable &= parent.role is ChildKind.STEP
+            parent.call.repeatable &= parent.kind is ChildKind.STEP
         if self._marked_at == -math.inf:  # Parents are marked only once in each attempt.
             for parent in self._parents:
                 await self._mark_sent(parent.call)

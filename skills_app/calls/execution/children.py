@@ -49,7 +49,7 @@ class ChildKind(Enum):
 class Parent:
     call: LiveCall
     checked: CheckedCall
-    role: ChildKind
+    kind: ChildKind
 
     def masked(self, result: CallResult) -> CallResult:
         """Masks in a fallback's result whatever this parent's output schema marks as sensitive."""
@@ -67,7 +67,7 @@ Parents = tuple[Parent, ...]
 
 def replaced_calls(parents: Parents) -> Parents:
     """Returns the failed calls that the child replaces. If A fell back to B and B to the child, these are A and B."""
-    return tuple(takewhile(lambda parent: parent.role is ChildKind.FALLBACK, reversed(parents)))[::-1]
+    return tuple(takewhile(lambda parent: parent.kind is ChildKind.FALLBACK, reversed(parents)))[::-1]
 
 
 class ChildCall:
@@ -129,7 +129,7 @@ class ChildCall:
         call = self.call
         call.state, call.lease_until = CallState.RUNNING.value, next_lease()
         if checks.holding_rules:
-            if any(parent.role is not ChildKind.STEP for parent in self._parents):
+            if any(parent.kind is not ChildKind.STEP for parent in self._parents):
                 raise approval_not_possible(checks.holding_rules[0])
             call.state, call.lease_until = CallState.AWAITING_APPROVAL.value, approval_deadline()
         call.note("accept", "ok")

@@ -8,7 +8,7 @@ from skills_app.calls.breakers import circuit_open
 from skills_app.calls.checks.pipeline import CallChecks, CheckedCall, check_again, destination_access
 from skills_app.calls.checks.workflow_steps import resolve_step
 from skills_app.calls.errors import with_retry
-from skills_app.calls.execution.skill_context import ReadOnlyPlatform
+from skills_app.calls.execution.skill_context import ReadOnlySkillServices
 from skills_app.calls.live import CallResult, LiveCall, Outcome, now, success
 from skills_app.calls.requests import CallRequest, new_call
 from skills_app.calls.runtime import Runtime
@@ -112,7 +112,7 @@ async def run_python_estimate(runtime: Runtime, call: LiveCall, job: Job) -> Cal
     snapshot = await with_retry(runtime.catalog.current)
     checked = await with_retry(partial(check_again, runtime, snapshot, call, job))
     assert isinstance(checked.runner, PythonRunner)
-    job.platform = ReadOnlyPlatform(runtime, snapshot, call)
+    job.skill_services = ReadOnlySkillServices(runtime, snapshot, call)
     try:
         with call.stage("estimate"):
             reported = await checked.runner.estimate(runtime.connections)

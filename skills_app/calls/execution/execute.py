@@ -47,7 +47,7 @@ async def execute(
         result = CallResult.plain(log_unexpected(error).as_body())
     for parent in replaced_calls(parents):
         result = parent.masked(result)
-    if parents and parents[-1].role is ChildKind.STEP and not result.outcome["error"]:
+    if parents and parents[-1].kind is ChildKind.STEP and not result.outcome["error"]:
         real, shown = result.real, result.outcome["data"]
         sensitive, without_gaps = sorted(job.sensitive.values), job.credentials.scrub(job.without_gaps)
         result = replace(result, output=StepOutput(real, shown, sensitive, result.flags, without_gaps))

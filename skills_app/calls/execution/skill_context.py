@@ -19,7 +19,7 @@ _MAX_INPUT_LENGTH = 10_000
 _MAX_SUMMARY_LENGTH = 200
 
 
-class ReadOnlyPlatform:
+class ReadOnlySkillServices:
     """The `Platform` for an estimate or a probe, which may not call other skills."""
 
     level = 0

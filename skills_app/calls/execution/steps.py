@@ -54,10 +54,10 @@ class Steps:
         self, runtime: Runtime, call: LiveCall, parents: Parents, execute: Execute, checked: CheckedCall
     ) -> None:
         self._runtime, self._call, self._checked, self._execute = runtime, call, checked, execute
-        role = ChildKind.STEP if checked.version.manifest.steps else ChildKind.DEPENDENCY
-        self._parents = (*parents, Parent(call, checked, role))
+        kind = ChildKind.STEP if checked.version.manifest.steps else ChildKind.DEPENDENCY
+        self._parents = (*parents, Parent(call, checked, kind))
         self._dependency_calls = 0
-        self.level = sum(parent.role is not ChildKind.FALLBACK for parent in parents)
+        self.level = sum(parent.kind is not ChildKind.FALLBACK for parent in parents)
         self.any_step_ran = False
 
     async def skill_context(self) -> dict[str, Any]:
@@ -161,7 +161,7 @@ class Steps:
 
     def note(self, step: Step, status: str, child: LiveCall | None = None) -> None:
         trail, name = self._call.audit_trail, str(step)
-        if self._parents[-1].role is ChildKind.STEP:  # A resumed workflow notes its steps a second time.
+        if self._parents[-1].kind is ChildKind.STEP:  # A resumed workflow notes its steps a second time.
             trail[:] = [stage for stage in trail if stage["step"] != name]
         self._call.note(name, status)
         if child:

@@ -57,10 +57,11 @@ def may_decide(account: Account, call: Call) -> bool:
 
 def visible_payload(account: Account, call: Call) -> dict[str, Any] | None:
     """Returns the redacted input and outcome, or None if the account may not read them or they have been erased."""
+    if may_read_payload(account, call):
+        return _payload_of(call)
     # Whoever approves or settles a call must see its input. Such a call has no output to reveal.
     needs_decision = call.is_unsettled or call.is_awaiting
-    may_read = may_read_payload(account, call) or (needs_decision and may_decide(account, call))
-    return _payload_of(call) if may_read else None
+    return _payload_of(call) if needs_decision and may_decide(account, call) else None
 
 
 def with_payloads(to_decide: QuerySet[Call], max_rows: int) -> list[tuple[Call, dict[str, Any] | None]]:

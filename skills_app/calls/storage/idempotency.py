@@ -27,7 +27,7 @@ class KeyClaim:
     user_id: str
     key: str
     # The skill, user and input, which a retry must match.
-    action: tuple[str, str, Any]
+    identifying_parts: tuple[str, str, Any]
     fingerprint: str
     # An earlier call that has given up the key. Its row must be deleted before the key can be taken.
     released_by: UUID | None = None
@@ -37,7 +37,7 @@ class KeyClaim:
 def claim_for(agent_id: int, request: CallRequest, *, for_duplicates: bool = False) -> KeyClaim | None:
     """Returns the request's claim on a key. It ignores the version, since a rollout may move before a retry.
 
-    `for_duplicates` derives the key from the action and its context. Such a key is free as soon as its call has ended.
+    `for_duplicates` derives the key from the request and its context. Such a key is free as soon as its call has ended.
     """
     if not (request.idempotency_key or for_duplicates) or request.dry_run:
         return None
@@ -45,8 +45,10 @@ def claim_for(agent_id: int, request: CallRequest, *, for_duplicates: bool = Fal
         given = parse_request_body(request.body, settings.LIMITS.nesting)
     except SkillwardError:
         return None  # Validation will refuse it.
-    action = request.name, request.user_id, given
-    claim = KeyClaim(agent_id, request.user_id, request.idempotency_key, action, sign("hash", *action))
+    identifying_parts = request.name, request.user_id, given
+    claim = KeyClaim(
+        agent_id, request.user_id, request.idempotency_key, identifying_parts, sign("hash", *identifying_parts)
+    )
     if for_duplicates:  # A caller's key cannot contain a tab, so the two kinds never collide.
         claim.key, claim.lifetime = "\t" + sign("hash", claim.fingerprint, request.context_id), timedelta.min
     return claim
@@ -59,7 +61,7 @@ def find_key_holder(claim: KeyClaim) -> StoredCall | None:
         stored = read_calls([call_id])[call_id]
         if stored.call.ended_at and (_may_run_again(stored) or now() - stored.call.ended_at >= claim.lifetime):
             claim.released_by = call_id
-        elif is_signed(fingerprint, "hash", *claim.action):
+        elif is_signed(fingerprint, "hash", *claim.identifying_parts):
             return stored
         else:
             cause = msg("This Idempotency-Key was used for another skill or input.")

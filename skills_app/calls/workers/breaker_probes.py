@@ -8,7 +8,7 @@ from datetime import timedelta
 from skills_app.calls.breakers import close_if_unchanged
 from skills_app.calls.checks.pipeline import destination_access
 from skills_app.calls.errors import DATABASE_UNAVAILABLE, log_unexpected
-from skills_app.calls.execution.skill_context import ReadOnlyPlatform
+from skills_app.calls.execution.skill_context import ReadOnlySkillServices
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
@@ -85,7 +85,7 @@ async def _probe(runtime: Runtime, snapshot: Snapshot, manifest: Manifest, acces
     call = LiveCall(agent_name="(probe)", context_id="skillward-probe")
     given = manifest.input_schema.with_defaults(manifest.examples[0]["input"])
     job = Job(given, call.context(), Secrets(), session_key="probe")
-    job.platform = ReadOnlyPlatform(runtime, snapshot, call)
+    job.skill_services = ReadOnlySkillServices(runtime, snapshot, call)
     try:
         data = await prepare_runner(manifest, job, access).run(runtime.connections, _do_nothing)
     except AttemptError as failure:

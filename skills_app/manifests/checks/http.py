@@ -35,7 +35,7 @@ _AUTH_KEYS: dict[str, tuple[list[tuple[str, ...]], list[str]]] = {
 
 def check_http(source: Document, manifest: Manifest) -> Iterator[Finding]:
     execution = manifest.execution
-    if not execution.has_upstream:
+    if not execution.is_http_or_mcp:
         return
     at = source.at("execution")
     if not execution.endpoint:

@@ -109,7 +109,7 @@ def _check_staging(version: Version) -> None:
     if not reviews.security:
         fix = msg("Ask for review on its page in the admin.")
         reasons.insert(0, {"code": "no_approval", "message": msg("Security has not approved it."), "fix": fix})
-    elif not blockers and version.manifest.execution.has_upstream and version.probed_at is None:
+    elif not blockers and version.manifest.execution.is_http_or_mcp and version.probed_at is None:
         raise stale(msg("{version} changed while its upstream was being checked.", version=version))
     if reasons:
         cause, fix = joined(reason["message"] for reason in reasons[:5]), reasons[0]["fix"]

@@ -38,7 +38,7 @@ def run_checks(*, actor: Actor, name: str, number: str) -> Version:
 
 def probe_upstream(actor: Actor, version: Version) -> None:
     """Probes the upstream and stores the result. Call it outside any transaction."""
-    if not version.manifest.execution.has_upstream:
+    if not version.manifest.execution.is_http_or_mcp:
         return
     reviews = reviews_of(version)
     # Unreviewed content gets only the actor's destination access, as it would in a call.

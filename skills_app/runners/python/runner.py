@@ -59,13 +59,15 @@ class PythonRunner:
 
     async def _invoke(self, function: str, connections: Connections, before_send: BeforeSend | None) -> Any:
         job, timeout_ms = self._job, self._execution.timeout_ms
-        context = job.context | await job.platform.skill_context()
+        context = job.context | await job.skill_services.skill_context()
         seconds = math.ceil(timeout_ms / 1000) + _GRACE_SECONDS
         request = {"run": function, "input": job.input, "context": context, "seconds": seconds}
         # Each nesting level has its own limit, so that a skill never holds the process that its dependency waits for.
         destination = f"python:{self._config.package}"
         try:
-            async with connections.limit(destination, settings.PYTHON_PROCESSES, job, timeout_ms, job.platform.level):
+            async with connections.limit(
+                destination, settings.PYTHON_PROCESSES, job, timeout_ms, job.skill_services.level
+            ):
                 with connections.interpreters.acquire(self._config) as interpreter:
                     await self._load(interpreter, function)
                     async with timed_attempt(timeout_ms, before_send, what=msg("The function")) as attempt:
@@ -106,7 +108,7 @@ class PythonRunner:
         failed_calls: dict[int, tuple[Step, dict[str, Any]]] = {}
         answer = await interpreter.ask(request)
         while "call" in answer:
-            step, outcome = await self._job.platform.call_dependency(answer["call"], answer["input"])
+            step, outcome = await self._job.skill_services.call_dependency(answer["call"], answer["input"])
             if outcome["error"]:
                 failed_calls[step.number] = step, outcome
             answer = await interpreter.ask({"outcome": outcome, "number": step.number})
