@@ -126,11 +126,20 @@ class Redaction:
         self._is_error = is_error
         self._schema = schema if schema is not None and "x-sensitive" in schema.keywords else None
         self._found, self._for_caller = found, for_caller
-        # Whether the caller's copy still holds a private value, which must be masked before the copy is stored.
+        # Whether the first pass left a private value, which must be masked before the copy is stored.
         self.has_private_values = False
+        self._known: Secrets | None = None
 
     def of(self, value: Any) -> Any:
-        return self._copy(value, self._schema.at() if self._schema else [], "", None)
+        nodes = self._schema.at() if self._schema else []
+        copy = self._copy(value, nodes, "", None)
+        if self.has_private_values and not self._for_caller:
+            # A pattern may match only the start of a secret, and the rest could then not be recognised. So texts
+            # are masked in a second pass, when every secret that has a name is known and can be masked whole first.
+            # A plain word is never cut in two, and masking it first could hide a label such as "password".
+            self._known = Secrets(secret for secret in self._found.values if not re.fullmatch(r"\w+", secret))
+            return self._copy(value, nodes, "", None)
+        return copy
 
     def _copy(self, value: Any, nodes: list[Node], name: str, sensitivity: Sensitivity | None) -> Any:
         if nodes and (flags := [node["x-sensitive"] for node in nodes if "x-sensitive" in node]):
@@ -160,20 +169,19 @@ class Redaction:
         if isinstance(value, str) and (
             ":" in value or "=" in value or "：" in value or "KEY-" in value or "Bearer " in value
         ):
-            return _SECRET_IN_TEXT.sub(self._mask_in_text, value)
+            if self._known:
+                return _SECRET_IN_TEXT.sub(self._mask_in_text, self._known.scrub_text(value))
+            # A caller gets the text intact, as it may be a file to edit and write back.
+            self.has_private_values |= bool(_SECRET_IN_TEXT.search(value))
         return value
 
     def _below(self, nodes: list[Node], step: str | int) -> list[Node]:
         return self._schema.below(nodes, step) if self._schema else []
 
     def _mask_in_text(self, match: re.Match[str]) -> str:
-        """Masks a secret inside a text. A caller gets the text intact, as it may be a file to edit and write back."""
-        if self._for_caller:
-            self.has_private_values = True
-            return match[0]
         start, end = match.span(match.lastindex or 0)
         # A short password is often also a name, such as postgres, and masking that elsewhere would garble the record.
-        if end - start >= _MIN_DISTINCTIVE_LENGTH:
+        if end - start >= _MIN_DISTINCTIVE_LENGTH and MASK not in match[0]:
             self._found.add(match.string[start:end])
         return match.string[match.start() : start] + MASK + match.string[end : match.end()]
 

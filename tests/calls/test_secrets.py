@@ -76,6 +76,28 @@ def test_the_platforms_credential_is_masked_wherever_it_comes_back(gateway, upst
     assert_kept_nowhere(gateway, marker, echoed, failed)
 
 
+@pytest.mark.parametrize(
+    ("head", "echo"), [("0123456789abcdef:", "Bearer "), ("first ", "password: "), ("first;", "api_key=")]
+)
+def test_a_credential_is_masked_whole_where_only_its_start_looks_like_one(server, upstream, marker, head, echo):
+    server.allow(upstream.origin, **{(variable := unique("TOKEN")): head + marker})
+    route = upstream.route(UpstreamReply({"error": f"Bad {echo}{head}{marker}"}, 400))
+    auth = {"type": "bearer_token", "token_source": f"env:{variable}"}
+    refused = server.agent.call(server.publish(execution=reading(route.url, auth=auth)))
+    assert expect(refused, 400)["error_message"].endswith(f"Bad {echo}{MASK}")
+    assert_kept_nowhere(server, marker, refused)
+
+
+def test_an_inputs_password_is_masked_whole_in_a_text_that_comes_before_it(server, marker):
+    reply = server.agent.call(server.publish(), {"note": f"password=two {marker}", "password": f"two {marker}"})
+    assert server.record(reply)["input"] == {"note": f"password={MASK}", "password": MASK}
+
+
+def test_a_password_that_is_the_word_password_does_not_unmask_another(server, marker):
+    reply = server.agent.call(server.publish(), {"note": f"password={marker}", "password": "password"})
+    assert server.record(reply)["input"] == {"note": f"{MASK}={MASK}", "password": MASK}
+
+
 def test_a_schema_decides_what_is_sensitive(server, upstream, marker):
     route = upstream.route(UpstreamReply({"token": "public", "id_number": 123456789, "quote": f"You said {marker}"}))
     name = server.publish(
