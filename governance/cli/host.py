@@ -8,6 +8,7 @@ from typing import IO, Any
 
 import click
 
+from governance.cli.input_files import read_whole
 from governance.cli.output import show, tell
 
 
@@ -80,7 +81,7 @@ def allow(
 
     given: dict[str, Any] = {"env": env, "developers": developer}
     if ca_file:
-        given["ca_certificates"] = ca_file.read(settings.LIMITS.manifest_bytes).strip() or "empty"
+        given["ca_certificates"] = read_whole(ca_file).strip() or "empty"
     if command is not None:
         given["command"] = _split_command(command)
     if path is not None:

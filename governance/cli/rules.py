@@ -4,8 +4,8 @@ from urllib.parse import urlencode
 
 import click
 
-from governance import environment
 from governance.cli.connection import body_or_exit, with_client
+from governance.cli.input_files import read_whole
 from governance.cli.output import show, show_finding, tell
 from skills_app.client import Client
 
@@ -32,7 +32,7 @@ def export(client: Client) -> None:
 def load(client: Client, file: IO[bytes], prune: bool, dry_run: bool, reason: str) -> None:
     """Create and update rules from FILE, matching them by name. If any rule has an error, nothing changes."""
     query = urlencode({"prune": prune, "dry_run": dry_run, "reason": reason}, errors="replace")
-    content = file.read(environment.limits().manifest_bytes + 1)
+    content = read_whole(file)
     kind = "application/json" if file.name.lower().endswith(".json") else "application/yaml"
     response = client.send("POST", f"/api/v1/policies/load?{query}", content, {"Content-Type": kind})
     if findings := [] if response.ok else [each for each in response.body["error"]["details"] if "fix" in each]:

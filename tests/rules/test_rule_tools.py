@@ -10,6 +10,7 @@ from skills_app.limits import Limits
 from skills_app.manifests.documents import SourceFile, read_document, write_yaml
 from tests.harness import unique
 from tests.harness.clients import expect
+from tests.harness.commands import skillward
 
 FILE = """\
 rules:
@@ -74,6 +75,14 @@ def test_a_file_with_a_mistake_changes_nothing_and_names_the_line(server, tmp_pa
     done = server.cli(server.security, "policies", "load", path)
     assert (done.returncode, f"{path}:{line}:" in done.stdout, words in done.stdout) == (1, True, True), done.stdout
     expect(server.security.api("GET", f"/policies/{name}"), 404)
+
+
+def test_a_file_past_the_commands_own_limit_is_refused_and_never_cut_short(server, tmp_path):
+    first, path = f"rules:\n- {{name: {unique('rule')}, skills: [a], effect: deny}}\n", tmp_path / "rules.yaml"
+    path.write_text(f"{first}\n- {{name: {unique('rule')}, skills: [a], effect: deny}}\n")
+    env = {"SKILLWARD_URL": server.url, "SKILLWARD_KEY": server.security.key}
+    done = skillward("policies", "load", path, "--dry-run", env=env | {"SKILLWARD_MAX_MANIFEST_BYTES": str(len(first))})
+    assert (done.returncode, done.stdout, f"limit of {len(first)} bytes" in done.stderr) == (1, "", True)
 
 
 @pytest.mark.parametrize("content", ["", "rules:\n", "name: a\neffect: deny\n"])
