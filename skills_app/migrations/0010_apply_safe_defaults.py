@@ -50,6 +50,14 @@ def tell_channels_of_restores(apps: Any, _: Any) -> None:
             channel.save(update_fields=["alert_kinds"])
 
 
+def drop_unenforced_findings(apps: Any, _: Any) -> None:
+    """Removes the advice that a misspelled requirement is not enforced, because it is enforced as it was meant."""
+    for version in apps.get_model("skills_app", "Version").objects.only("findings"):
+        if (kept := [finding for finding in version.findings if finding["code"] != "unenforced"]) != version.findings:
+            version.findings = kept
+            version.save(update_fields=["findings"])
+
+
 def give_steps_their_ranges(apps: Any, _: Any) -> None:
     """Takes each dependency's range from the versions that it had when its caller was approved or left dev."""
     events, versions = apps.get_model("policies", "AuditEvent").objects, apps.get_model("skills_app", "Version").objects
@@ -108,6 +116,6 @@ class Migration(migrations.Migration):
         migrations.RunPython(step, migrations.RunPython.noop)
         for step in (
             *(give_keys_their_users, mark_masked_records, judge_waiting_calls_again, deactivate_end_users),
-            *(look_at_drifts_again, tell_channels_of_restores, give_steps_their_ranges),
+            *(look_at_drifts_again, tell_channels_of_restores, drop_unenforced_findings, give_steps_their_ranges),
         )
     ]

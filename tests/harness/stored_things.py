@@ -170,12 +170,13 @@ def a_deactivated_person(server, upstream):
 def a_manifest_that_meant_to_be_strict(server, upstream):
     """Registers a misspelled requirement if the release is old enough to accept it, and otherwise the right one."""
     fields = {"input_schema": {"properties": {"to": {}}}, "execution": writing(upstream.route().url)}
-    misspelled = manifest(security_requirements=[{"consent": "mail"}], **fields)
+    misspelled = manifest(security_requirements=[{"consent": "mail"}, {"data_retension": "7d"}], **fields)
     if not server.author.api("POST", "/skills", misspelled).ok:
         server.author.do("POST", "/skills", misspelled | {"security_requirements": [{"user_consent": "mail"}]})
     server.force(name := misspelled["name"])
     server.grant(name)
     yield
+    assert "unenforced" not in [each["code"] for each in server.admin.get(f"/skills/{name}/versions/1.0.0")["findings"]]
     expect(server.agent.call(name), 403, "CONSENT_REQUIRED")
     token = server.consent("u1", "mail")["token"]
     assert [server.agent.call(name, {field: 1}, token=token).status_code for field in ("to", "bcc")] == [200, 400]
