@@ -5,7 +5,7 @@ Rights are django-guardian's object permissions, and an account also holds those
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,8 +40,9 @@ class Grant:
     def as_dict(self) -> dict[str, str]:
         return {self.kind: self.holder.name, "right": str(self.right)}
 
-    def applies_to(self, account: Account) -> bool:
-        return (self.kind, self.holder.pk) in holder_keys(account.pk, (group.pk for group in account.groups.all()))
+    @property
+    def holder_key(self) -> HolderKey:
+        return self.kind, self.holder.pk
 
     def save(self) -> bool:
         """Stores the grant, and returns whether it is new."""
@@ -75,15 +76,28 @@ def grants_to(holder: Holder) -> list[Grant]:
     return list(_grants([_kind_of(holder)], holder))
 
 
+def _has_grant(filters_for: Callable[[str], dict[str, Any]]) -> Q:
+    """Returns a filter for the skills with a matching grant. `filters_for` is given the name of the holder's column."""
+    to_accounts, to_groups = (table.objects.filter(**filters_for(column)) for table, column in _TABLES.values())
+    return Q(pk__in=to_accounts.values("content_object")) | Q(pk__in=to_groups.values("content_object"))
+
+
 def granted_to_name(text: str) -> Q:
     """Returns a filter for the skills with a grant to an account or a group whose name contains the text."""
-    rows = (table.objects.filter(**{f"{column}__name__icontains": text}) for table, column in _TABLES.values())
-    return Q(*(("pk__in", each.values("content_object")) for each in rows), _connector=Q.OR)
+    return _has_grant(lambda holder: {f"{holder}__name__icontains": text})
+
+
+def _granted_to_anyone(right: Right) -> Q:
+    return _has_grant(lambda _: {"permission__codename": right})
 
 
 def holder_keys(account_id: int, group_ids: Iterable[int]) -> frozenset[HolderKey]:
     """Returns the holders whose grants count for an account: the account itself, and its groups."""
     return frozenset([("account", account_id), *(("group", pk) for pk in group_ids)])
+
+
+def holder_keys_of(account: Account) -> frozenset[HolderKey]:
+    return holder_keys(account.pk, (group.pk for group in account.groups.all()))
 
 
 def holders_by_skill(skills: QuerySet[Skill]) -> dict[int, dict[str, set[HolderKey]]]:
@@ -111,7 +125,7 @@ def holds(actor: Actor, right: Right, skill: Skill) -> bool:
 
 def is_granted(right: Right, skill: Skill) -> bool:
     """Returns whether any account or group holds the right, even a group that has no members."""
-    return any(_grants(_TABLES, content_object=skill, permission__codename=right))
+    return Skill.objects.filter(_granted_to_anyone(right), pk=skill.pk).exists()
 
 
 def may_develop(actor: Actor, skill: Skill) -> bool:
@@ -132,11 +146,10 @@ def owned_skills(account: Account) -> set[int]:
     """Returns the ids of all the skills for which `may_release` is true."""
     if not account.may(RolePermission.RELEASE):
         return set()
-    every = set(Skill.objects.values_list("pk", flat=True))
-    if account.is_admin:
-        return every
-    with_named_owners = {grant.skill.pk for grant in _grants(_TABLES, permission__codename=Right.RELEASE)}
-    return (every - with_named_owners) | set(skills_held(account, Right.RELEASE).values_list("pk", flat=True))
+    skills = Skill.objects.all()
+    if not account.is_admin:
+        skills = skills.filter(~_granted_to_anyone(Right.RELEASE) | Q(pk__in=skills_held(account, Right.RELEASE)))
+    return set(skills.values_list("pk", flat=True))
 
 
 def developed_skills(account: Account) -> set[int]:

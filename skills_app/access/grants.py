@@ -7,7 +7,7 @@ from django.db.models import Q, QuerySet
 from policies.models import Account
 from policies.roles import Role
 from skills_app.models import Skill
-from skills_app.rights import CALLING_RIGHTS, Grant, accounts_holding, granted_to_name, grants_on
+from skills_app.rights import CALLING_RIGHTS, Grant, accounts_holding, granted_to_name, grants_on, holder_keys_of
 
 
 def agents() -> QuerySet[Account]:
@@ -24,8 +24,8 @@ def skills_matching(text: str, *, or_holder: bool = False) -> QuerySet[Skill]:
 
 def call_matrix(skills: list[Skill], accounts: list[Account]) -> list[tuple[Skill, list[tuple[Account, list[Grant]]]]]:
     """Returns, for each skill and account, the grants by which the account may call the skill."""
-    by_skill = defaultdict(list)
+    by_skill, keys = defaultdict(list), {account: holder_keys_of(account) for account in accounts}
     for grant in grants_on(*skills):
         if grant.right in CALLING_RIGHTS:
             by_skill[grant.skill].append(grant)
-    return [(s, [(a, [grant for grant in by_skill[s] if grant.applies_to(a)]) for a in accounts]) for s in skills]
+    return [(s, [(a, [g for g in by_skill[s] if g.holder_key in keys[a]]) for a in accounts]) for s in skills]

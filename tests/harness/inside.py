@@ -54,7 +54,10 @@ def rights_held(skill_name, account_names):
         lambda account, right: rights.holds(account, right, skill),
         lambda account, right: account in rights.accounts_holding(skill, right),
         lambda account, right: snapshot.skills[skill_name].grants(snapshot.callers[account.pk], right),
-        lambda account, right: any(g.right == right and g.applies_to(account) for g in rights.grants_on(skill)),
+        lambda account, right: any(
+            grant.right == right and grant.holder_key in rights.holder_keys_of(account)
+            for grant in rights.grants_on(skill)
+        ),
     )
     accounts = [Account.objects.get(name=name) for name in account_names]
     return [[[right for right in Right if holds(account, right)] for account in accounts] for holds in readers]
