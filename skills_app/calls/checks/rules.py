@@ -23,7 +23,7 @@ _LIMITS = (Verdict.COUNTED, Verdict.CHARGED)
 _APPLIED_ONCE = (*_LIMITS, Verdict.HELD)
 
 
-class _ApplicableRules:
+class _CoveringRules:
     """The rules for one agent's calls to one version, and the facts that are the same for all those calls."""
 
     def __init__(self, snapshot: Snapshot, caller: Caller, version: VersionEntry) -> None:
@@ -52,21 +52,21 @@ async def _evaluate(
     consents: Sequence[ConsentEntry],
 ) -> list[Decision]:
     snapshot, caller = identity.snapshot, identity.caller
-    if (applicable := snapshot.cache.get(key := (_ApplicableRules, caller.id, version.id))) is None:
-        applicable = snapshot.cache[key] = _ApplicableRules(snapshot, caller, version)
-    if not applicable.rules:
+    if (covering := snapshot.cache.get(key := (_CoveringRules, caller.id, version.id))) is None:
+        covering = snapshot.cache[key] = _CoveringRules(snapshot, caller, version)
+    if not covering.rules:
         return []
-    facts, read = applicable.facts | {"now": now()}, applicable.reads
+    facts, read = covering.facts | {"now": now()}, covering.reads
     if "input" in read:
         facts["input"] = input_facts(given)
     if "consent" in read:
         facts["consent"] = consent_facts(consents)
     if "user" in read:
         profile = await cached_read(runtime.database, snapshot, read_profile, call.user_id)
-        facts["user"] = applicable.part("user", profile)
+        facts["user"] = covering.part("user", profile)
     if "history" in read:
         facts["history"] = await runtime.database.run(read_history, snapshot, call)
-    return applicable.rule_set.judge(facts)
+    return covering.rule_set.judge(facts)
 
 
 def _enforce(call: LiveCall, decisions: list[Decision]) -> None:
