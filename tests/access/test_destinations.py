@@ -132,3 +132,10 @@ def test_tls_is_verified_against_the_destinations_own_authority(server, tmp_path
         assert server.deployment.run("allow", secure.origin, "--ca-file", tmp_path / "ca.pem").returncode == 0
         server.allow(secure.origin)  # Once the API has answered a change, every process has the one before it too.
         expect(server.agent.call(name), status)
+
+
+@pytest.mark.slow
+def test_a_file_of_certificates_past_the_limit_is_refused_and_never_cut_short(server, tmp_path):
+    (path := tmp_path / "ca.pem").write_text("x" * (2**20 + 1))
+    refused = server.deployment.run("allow", "https://large.example", "--ca-file", path)
+    assert (refused.returncode, "limit of 1,048,576 bytes" in refused.stderr) == (1, True)
