@@ -16,8 +16,8 @@ from skills_app.calls.snapshot.cache import read_consents
 from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.infra.encryption import original_secret_key, sign
 from skills_app.infra.ids import first_id_at
+from skills_app.manifests.bindings import bound_values
 from skills_app.manifests.manifest import Execution
-from skills_app.manifests.placement import bound_values
 from skills_app.models import Call, CallKind, CallState
 from skills_app.runners.base import SHARED_SESSION
 
@@ -70,9 +70,9 @@ def session_key(snapshot: Snapshot, call: LiveCall, execution: Execution) -> str
     return sha256(repr(owner).encode()).hexdigest()
 
 
-def context_sent_upstream(snapshot: Snapshot, call: LiveCall, execution: Execution) -> Any:
+def context_sent_upstream(snapshot: Snapshot, call: LiveCall, execution: Execution, context: dict[str, Any]) -> Any:
     """Returns everything besides the input that could change the result. The call's id is left out, as it cannot."""
-    context = call.context() | {"call_id": ""}
+    context = context | {"call_id": ""}
     if execution.method in ("python", "workflow"):
         return context
     sources = bound_values({}, context)

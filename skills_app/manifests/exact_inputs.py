@@ -11,9 +11,10 @@ from urllib.parse import quote
 
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import Path, to_json
+from skills_app.manifests.bindings import PROVIDED
 from skills_app.manifests.encoding import apply_style, encoding_loss
 from skills_app.manifests.manifest import Manifest
-from skills_app.manifests.placement import PROVIDED, Layout, layout_of
+from skills_app.manifests.placement import Layout, layout_of
 from skills_app.manifests.sql_statements import read_statement
 from skills_app.messages import msg, phrase
 from skills_app.schemas.redaction import MASK

@@ -126,6 +126,11 @@ class Execution:
         bindings = (bound for place in places if isinstance(place, dict) for bound in place.values())
         return [bound for bound in bindings if isinstance(bound, str) and bound.startswith("context.")]
 
+    @cached_property
+    def stored_context_sent(self) -> set[str]:
+        """Returns which of `user_profile` and `task_history` the bindings read, since each costs a query."""
+        return {source.split(".")[1] for source in self.context_sent} & {"user_profile", "task_history"}
+
     @property
     def fallback_skill(self) -> str | None:
         return self.fallback_strategy["skill"] if isinstance(self.fallback_strategy, dict) else None

@@ -6,18 +6,14 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl, quote
 
-from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import as_text
+from skills_app.manifests.bindings import bound_values, refuse_if_needed
 from skills_app.manifests.encoding import apply_style, encode_body
 from skills_app.manifests.endpoints import parse_endpoint
 from skills_app.manifests.manifest import Execution, Manifest
 from skills_app.messages import msg
-from skills_app.schemas.schema import Schema, properties_of, required_of
 from skills_app.schemas.violations import Violation, invalid_input
 
-CONTEXT_FIELDS = ("user_id", "agent", "context_id", "call_id", "policy_rules")
-# A binding adds a name to this prefix to read one value that a rule provides.
-PROVIDED = "context.policy_rules."
 CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 
 
@@ -30,21 +26,6 @@ class Placement:
     fields: dict[str, Any]
     body: bytes | None
     content_type: str | None
-
-
-def bindable_sources(schema: Schema) -> set[str]:
-    inputs = {*properties_of(schema.at()), *required_of(schema.at())}
-    return {f"input.{name}" for name in inputs} | {f"context.{name}" for name in CONTEXT_FIELDS}
-
-
-def bound_values(given: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
-    sources = {f"input.{name}": value for name, value in given.items()}
-    sources |= {f"context.{name}": value for name, value in context.items() if value is not None}
-    return sources | {PROVIDED + name: value for name, value in context["policy_rules"].items()}
-
-
-def user_required_error() -> SkillwardError:
-    return SkillwardError(Code.BAD_REQUEST, msg("This skill acts for an end user."), msg("Name the user in X-User-ID."))
 
 
 class Layout:
@@ -110,8 +91,8 @@ def place_input(manifest: Manifest, given: dict[str, Any], context: dict[str, An
             elif source in sources:
                 styled = apply_style(name, sources[source], layout.styles.get(source.removeprefix("input.")))
                 placed[place] |= {k: value for k, value in styled.items() if k == name or not layout.is_bound(k, place)}
-            elif source == "context.user_id":
-                raise user_required_error()
+            else:
+                refuse_if_needed(source)
     unplaced = (name for name in given if name not in layout.places and not layout.is_bound(name, layout.rest))
     placed[layout.rest] |= {name: given[name] for name in unplaced}
 

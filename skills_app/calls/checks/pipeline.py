@@ -16,6 +16,7 @@ from policies.roles import Right
 from policies.rules import CompiledRule, Decision, Verdict
 from skills_app.calls.approvals import approval_deadline
 from skills_app.calls.checks.consents import UnprovenUserError, consent_required
+from skills_app.calls.checks.context import job_context
 from skills_app.calls.checks.identity import Identity, audience_for, consents_of, require_active
 from skills_app.calls.checks.routing import Audience, refuse_if_inactive, resolve_version, routed_version, usable_skill
 from skills_app.calls.checks.rules import apply_changed_rules, apply_rules, count_rates
@@ -122,7 +123,7 @@ class CallChecks:
                 audience = await audience_for(runtime, identity, call.user_id, call.context_id)
                 check_steps(identity.snapshot, audience, version)
         with call.stage("check_destination"):
-            job = Job(given, call.context(), self._sensitive)
+            job = Job(given, await job_context(runtime, identity.snapshot, call, manifest.execution), self._sensitive)
             job.session_key = session_key(identity.snapshot, call, manifest.execution)
             caller = None if self._request.dry_run else identity.caller
             runner = prepare_runner(manifest, job, destination_access(identity.snapshot, caller, version, call))
@@ -191,12 +192,12 @@ async def check_again(
     refuse_if_inactive(skill, version)
     identity = Identity(snapshot, caller, call.key_id)
     consents = await consents_of(runtime, identity).check_again(call.consent_ids, version.manifest.consents)
-    if snapshot.rules_revision > call.rules_revision and call.kind == CallKind.CALL:
-        if holding := await apply_changed_rules(runtime, identity, call, version, job.input, consents):
-            # Once a workflow has started its steps, only a step can await approval, never the workflow itself.
-            has_steps = version.manifest.calls_others and (call.attempt or call.resumed_at)
-            _hold(call, holding, may_wait=may_wait and not has_steps)
-        job.context = call.context()
+    rules_changed = snapshot.rules_revision > call.rules_revision and call.kind == CallKind.CALL
+    if rules_changed and (holding := await apply_changed_rules(runtime, identity, call, version, job.input, consents)):
+        # Once a workflow has started its steps, only a step can await approval, never the workflow itself.
+        has_steps = version.manifest.calls_others and (call.attempt or call.resumed_at)
+        _hold(call, holding, may_wait=may_wait and not has_steps)
+    job.context = await job_context(runtime, snapshot, call, version.manifest.execution)
     job.session_key = session_key(snapshot, call, version.manifest.execution)
     redact(job.input, version.manifest.input_schema, job.sensitive)
     if version.manifest.steps:

@@ -26,7 +26,8 @@ def cache_key(call: LiveCall, checked: CheckedCall) -> str | None:
         variables = resolve_execution(execution, access)[0].values if execution.has_destination else {}
     except SkillwardError:
         return None  # A variable was removed while the call ran.
-    request = checked.job.input, context_sent_upstream(checked.identity.snapshot, call, execution), variables
+    context = context_sent_upstream(checked.identity.snapshot, call, execution, checked.job.context)
+    request = checked.job.input, context, variables
     return sign("cache", call.digest, call.agent_id, call.user_id, *request)
 
 

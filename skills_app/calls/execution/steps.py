@@ -5,13 +5,13 @@ from functools import partial
 from typing import Any
 
 from skills_app.calls.cancelling import input_erased
+from skills_app.calls.checks.context import read_stored_context
 from skills_app.calls.checks.identity import Identity, audience_for
 from skills_app.calls.checks.pipeline import CallChecks, CheckedCall
 from skills_app.calls.checks.workflow_steps import check_size, resolve_step
 from skills_app.calls.errors import LeaseLostError, with_retry
 from skills_app.calls.execution.children import ChildCall, ChildKind, Execute, Parent, Parents
 from skills_app.calls.execution.results import record_erased
-from skills_app.calls.execution.skill_context import read_skill_context
 from skills_app.calls.live import CallResult, LiveCall, success
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import VersionEntry
@@ -61,7 +61,9 @@ class Steps:
         self.any_step_ran = False
 
     async def skill_context(self) -> dict[str, Any]:
-        return await with_retry(partial(read_skill_context, self._runtime, self._checked.identity.snapshot, self._call))
+        return await with_retry(
+            partial(read_stored_context, self._runtime, self._checked.identity.snapshot, self._call)
+        )
 
     async def call_dependency(self, name: str, given: Any) -> tuple[Step, dict[str, Any]]:
         manifest, self._dependency_calls = self._checked.version.manifest, self._dependency_calls + 1

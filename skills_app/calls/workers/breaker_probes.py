@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from skills_app.calls.breakers import close_if_unchanged
+from skills_app.calls.checks.context import job_context
 from skills_app.calls.checks.pipeline import destination_access
 from skills_app.calls.errors import DATABASE_UNAVAILABLE, log_unexpected
-from skills_app.calls.execution.skill_context import ReadOnlySkillServices
+from skills_app.calls.execution.read_only_services import ReadOnlySkillServices
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
@@ -84,7 +85,7 @@ async def _probe(runtime: Runtime, snapshot: Snapshot, manifest: Manifest, acces
         return await probe(manifest.execution, access, runtime.connections.outbound)
     call = LiveCall(agent_name="(probe)", context_id="skillward-probe")
     given = manifest.input_schema.with_defaults(manifest.examples[0]["input"])
-    job = Job(given, call.context(), Secrets(), session_key="probe")
+    job = Job(given, await job_context(runtime, snapshot, call, manifest.execution), Secrets(), session_key="probe")
     job.skill_services = ReadOnlySkillServices(runtime, snapshot, call)
     try:
         data = await prepare_runner(manifest, job, access).run(runtime.connections, _do_nothing)

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from skills_app.formats.jsontext import Path, as_text
 from skills_app.formats.mcp import STDIO
+from skills_app.manifests.bindings import bindable_sources, is_bindable
 from skills_app.manifests.documents import Document
 from skills_app.manifests.endpoints import parse_endpoint
 from skills_app.manifests.findings import Finding
 from skills_app.manifests.manifest import Execution, Manifest
-from skills_app.manifests.placement import CONTROL_CHARACTER, PROVIDED, bindable_sources
+from skills_app.manifests.placement import CONTROL_CHARACTER
 from skills_app.messages import either, msg
 from skills_app.schemas.schema import properties_of, required_of
 
@@ -154,7 +155,7 @@ def _check_bindings(at: Document, execution: Execution, sources: set[str]) -> It
     in_endpoint = {part.value for part in parse_endpoint(execution.endpoint) if part.kind == "input"}
     for place in _PLACES:
         for name, bound in execution.request.get(place, {}).items():
-            if isinstance(bound, str) and bound not in sources and not bound.startswith(PROVIDED):
+            if isinstance(bound, str) and not is_bindable(bound, sources):
                 cause = msg("{bound} is not a declared input or a context field.", bound=bound)
                 fix = msg("Use {{value: CONSTANT}} or one of: {sources}.", sources=", ".join(sorted(sources)))
             elif place == "header" and (is_reserved(execution, place, name) or not _HEADER_NAME.fullmatch(name)):

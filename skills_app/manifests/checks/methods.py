@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from skills_app.manifests.bindings import bindable_sources, is_bindable
 from skills_app.manifests.documents import Document
 from skills_app.manifests.exact_inputs import may_become_null
 from skills_app.manifests.findings import Finding, Severity
 from skills_app.manifests.manifest import Manifest
-from skills_app.manifests.placement import PROVIDED, bindable_sources
 from skills_app.manifests.sql_statements import CONNECTION, READING_VERBS, WRITING_VERBS, read_statement
 from skills_app.messages import msg
 
@@ -79,7 +79,7 @@ def _check_sql(at: Document, manifest: Manifest) -> Iterator[Finding]:
             yield bad(msg(":{name} is inside quotes, where it is only text.", name=name), fix)
     for name in statement.parameters:
         bound = execution.parameters.get(name, f"input.{name}")
-        if isinstance(bound, str) and bound not in sources and not bound.startswith(PROVIDED):
+        if isinstance(bound, str) and not is_bindable(bound, sources):
             cause = msg(":{name} is {bound}, which is not a declared input or a context field.", name=name, bound=bound)
             fix = msg("Declare it, or bind it under parameters to one of: {them}.", them=", ".join(sorted(sources)))
             yield bad(cause, fix)

@@ -4,8 +4,8 @@ from typing import Any
 
 from django.conf import settings
 
+from skills_app.manifests.bindings import bound_values, refuse_if_needed
 from skills_app.manifests.manifest import Manifest
-from skills_app.manifests.placement import bound_values, user_required_error
 from skills_app.manifests.sql_statements import read_statement
 from skills_app.messages import msg
 from skills_app.runners.base import BeforeSend, Connections, Job, ResultFlag
@@ -25,8 +25,8 @@ class SqlRunner:
         sources, self._values = bound_values(job.input, job.context), {}
         for name in read_statement(self._execution.statement).parameters:
             source = self._execution.parameters.get(name, f"input.{name}")
-            if source == "context.user_id" and source not in sources:
-                raise user_required_error()
+            if isinstance(source, str) and source not in sources:
+                refuse_if_needed(source)
             self._values[name] = source["value"] if isinstance(source, dict) else sources.get(source)
         target = resolve_execution(self._execution, access)[0]
         (self._url,) = target.values.values()

@@ -1,45 +1,39 @@
-"""The context that a Python skill is given: its end user's profile, and the earlier calls of the task."""
+"""The stored parts of a call's context: its end user's profile, and the earlier calls of the task."""
 
-from functools import cache, partial
+from collections.abc import Collection
+from functools import cache
 from typing import Any
 
-from skills_app.calls.errors import with_retry
-from skills_app.calls.live import LiveCall, Outcome, now
+from skills_app.calls.live import LiveCall, now
 from skills_app.calls.ownership import calls_in_task, consents_valid
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.cache import cached_read, read_profile
 from skills_app.calls.snapshot.entries import Snapshot
-from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import from_json, to_json
-from skills_app.manifests.steps import Step
-from skills_app.messages import msg, shorten
+from skills_app.manifests.manifest import Execution
+from skills_app.messages import shorten
 
 _MAX_CALLS = 20
 _MAX_INPUT_LENGTH = 10_000
 _MAX_SUMMARY_LENGTH = 200
 
 
-class ReadOnlySkillServices:
-    """The `Platform` for an estimate or a probe, which may not call other skills."""
-
-    level = 0
-
-    def __init__(self, runtime: Runtime, snapshot: Snapshot, call: LiveCall) -> None:
-        self._read = partial(read_skill_context, runtime, snapshot, call)
-
-    async def skill_context(self) -> dict[str, Any]:
-        return await with_retry(self._read)
-
-    async def call_dependency(self, name: str, given: Any) -> tuple[Step, Outcome]:
-        cause, fix = msg("An estimate cannot call other skills."), msg("Its author must take that call out.")
-        return Step(1, "a dependency"), SkillwardError(Code.EXECUTION_FAILED, cause, fix).as_body()
+async def job_context(runtime: Runtime, snapshot: Snapshot, call: LiveCall, execution: Execution) -> dict[str, Any]:
+    """Returns the call's context, with the stored parts only if the manifest binds them."""
+    if not execution.stored_context_sent:
+        return call.context()
+    return call.context() | await read_stored_context(runtime, snapshot, call, execution.stored_context_sent)
 
 
-async def read_skill_context(runtime: Runtime, snapshot: Snapshot, call: LiveCall) -> dict[str, Any]:
-    return {
-        "user_profile": await cached_read(runtime.database, snapshot, read_profile, call.user_id),
-        "task_history": await runtime.database.run(_history, call),
-    }
+async def read_stored_context(
+    runtime: Runtime, snapshot: Snapshot, call: LiveCall, parts: Collection[str] = ("user_profile", "task_history")
+) -> dict[str, Any]:
+    context: dict[str, Any] = {}
+    if "user_profile" in parts:
+        context["user_profile"] = await cached_read(runtime.database, snapshot, read_profile, call.user_id)
+    if "task_history" in parts:
+        context["task_history"] = await runtime.database.run(_history, call)
+    return context
 
 
 def _history(call: LiveCall) -> list[dict[str, Any]]:
