@@ -67,8 +67,10 @@ class Backlog:
         """Returns whether the skill may add a call. Before it says no, it waits briefly for any recount."""
         fits = self._fits(skill)
         age = time.monotonic() - self._counted_at
-        if self._counting is None and age > (_RECOUNT_SECONDS if fits else _RECOUNT_SECONDS_WHEN_FULL):
-            self._counting = asyncio.create_task(self._count())
+        # The estimate includes the calls that were added and have already ended, so it is no reason to refuse one.
+        may_be_too_high = not fits and (age > _RECOUNT_SECONDS_WHEN_FULL or self._just_added[skill] > 0)
+        if self._counting is None and (age > _RECOUNT_SECONDS or may_be_too_high):
+            self._counting = asyncio.create_task(self._count(delay=_RECOUNT_SECONDS_WHEN_FULL - age))
         if self._counting and (not fits or self._counted_at == -math.inf):
             await asyncio.wait([self._counting], timeout=1)
             return self._fits(skill)
@@ -87,7 +89,8 @@ class Backlog:
             self._being_added[skill] -= 1
             self._just_added[skill] += 1
 
-    async def _count(self) -> None:
+    async def _count(self, delay: float) -> None:
+        await asyncio.sleep(max(delay, 0))
         self._being_added, self._just_added = +self._being_added, Counter()
         try:
             with contextlib.suppress(*DATABASE_UNAVAILABLE):
