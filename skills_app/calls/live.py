@@ -41,7 +41,7 @@ class CallResult:
 
     @property
     def flags(self) -> list[str]:
-        return list(self.outcome.get("execution_metadata", ()))
+        return [name for name, value in self.outcome.get("execution_metadata", {}).items() if value is True]
 
     @classmethod
     def plain(cls, outcome: Outcome) -> "CallResult":

@@ -82,6 +82,7 @@ def _document(tool: dict[str, Any], url: str, auth: dict[str, Any], prefix: str,
     optional = {
         "auth": auth,
         "param_headers": headers,
+        "on_invalid_output": "pass" * ("output_schema" in contract),
         "max_retries": int(reads),
         "idempotent": not reads and hints.get("idempotentHint") is True,
     }

@@ -1,7 +1,5 @@
 """The HTTP client for outbound requests. It follows no redirects, keeps no cookies and never retries."""
 
-import asyncio
-import contextlib
 import socket
 import ssl
 from collections.abc import Awaitable, Callable, Mapping
@@ -19,11 +17,9 @@ from skills_app.messages import msg
 
 # Many servers drop a connection after five idle seconds, and a write sent on a dropped one has an unknown outcome.
 _KEEP_ALIVE_SECONDS = 4
-# A stream's connection can be reused only if the stream is read to its end, so the end is awaited briefly.
-_SECONDS_FOR_A_STREAM_TO_END = 0.05
 
-# Receives the data of a server-sent event, and returns True when it wants no more events.
-OnEvent = Callable[[bytes], Awaitable[bool]]
+# Reads a reply of server-sent events as it arrives.
+ReadStream = Callable[[aiohttp.ClientResponse], Awaitable[None]]
 
 
 class NotConnectedError(Exception):
@@ -105,7 +101,7 @@ class Outbound:
         ca_certificates: str,
         connect_seconds: float,
         max_bytes: int,
-        on_event: OnEvent | None = None,
+        read_stream: ReadStream | None = None,
         when_connected: Callable[[], Awaitable[None]] | None = None,
     ) -> HttpReply:
         """Sends a request, unless `when_connected` raises. Errors never quote the URL, which may hold a credential."""
@@ -120,8 +116,9 @@ class Outbound:
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(connect=connect_seconds, ceil_threshold=float("inf")),
             ) as response:
-                if on_event and response.content_type == "text/event-stream":
-                    content = await _read_events(response, max_bytes, on_event)
+                if read_stream and response.content_type == "text/event-stream":
+                    await read_stream(response)
+                    content = b""
                 else:
                     content = await _read(response, max_bytes)
                 return HttpReply(response.status, response.headers, response.content_type, response.charset, content)
@@ -146,28 +143,6 @@ async def _read(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:
             raise ReplyTooLargeError
         chunks.append(chunk)
     return b"".join(chunks)
-
-
-async def _read_events(response: aiohttp.ClientResponse, max_bytes: int, on_event: OnEvent) -> bytes:
-    unfinished: list[bytes] = []
-    data: list[bytes] = []
-    size = 0
-    async for chunk in response.content.iter_any():
-        if (size := size + len(chunk)) > max_bytes:
-            raise ReplyTooLargeError
-        *lines, rest = chunk.split(b"\n")
-        for end in lines:
-            line, unfinished = b"".join([*unfinished, end]).removesuffix(b"\r"), []
-            if line.startswith(b"data:"):
-                data.append(line[5:])
-            elif not line and data:
-                event, data = b"\n".join(data), []
-                if await on_event(event):
-                    with contextlib.suppress(TimeoutError, aiohttp.ClientError):
-                        await asyncio.wait_for(response.content.wait_eof(), _SECONDS_FOR_A_STREAM_TO_END)
-                    return b""
-        unfinished.append(rest)
-    return b""
 
 
 def _why_not_connected(error: aiohttp.ClientConnectorError) -> str:

@@ -27,6 +27,10 @@ _LABELS = {
     "/execution/param_headers": msg("The inputs that headers repeat"),
     "/execution/session": msg("The scope of a session"),
     "/execution/reply_format": msg("The format of the reply"),
+    "/execution/response_headers": msg("The list of reply headers that callers get"),
+    "/execution/on_invalid_output": msg("The handling of a result that does not match its schema"),
+    "/execution/mcp_revision": msg("The revision of MCP"),
+    "/execution/max_duration_ms": msg("The longest attempt in milliseconds"),
     "/execution/function": msg("The function"),
     "/execution/estimate": msg("The function for estimates"),
     "/execution/memory_mb": msg("The memory cap in MiB"),
@@ -44,9 +48,12 @@ _LABELS = {
     "/execution/circuit_breaker": msg("The circuit breaker"),
     "/execution/health_check": msg("The health check"),
     "/execution/request": msg("The placement of inputs in the request"),
+    "/response/error_when": msg("The condition for an error in a successful reply"),
+    "/response/error_status": msg("The status of an error in a successful reply"),
     "/response/success_template": msg("The template for results"),
     "/response/error_template": msg("The template for errors"),
 }
+_RESPONSE_KEYS = ("error_when", "error_status", "success_template", "error_template")
 _CODE_PATHS = tuple(f"/execution/{key}" for key in ("function", "estimate", "statement", "parameters", "steps"))
 
 
@@ -180,13 +187,13 @@ def _plain_values(manifest: Manifest) -> dict[str, Any]:
         **{f"/{key}": getattr(manifest, key) for key in ("title", "description", "tier", "category")},
         "/intent": manifest.document.get("intent"),
         **{f"/execution/{k}": v for k, v in asdict(manifest.execution).items() if k not in compared_elsewhere},
-        **{f"/response/{key}": getattr(manifest, key) for key in ("success_template", "error_template")},
+        **{f"/response/{key}": getattr(manifest, key) for key in _RESPONSE_KEYS},
     }
 
 
 def _other_changes(old: Manifest, new: Manifest) -> Iterator[Difference]:
     def describe(value: Any) -> str:
-        return msg("not set") if value in (None, "", {}) else quoted(value)
+        return msg("not set") if value in (None, "", {}, []) else quoted(value)
 
     before = _plain_values(old)
     for path, value in _plain_values(new).items():
@@ -194,7 +201,8 @@ def _other_changes(old: Manifest, new: Manifest) -> Iterator[Difference]:
             facts = {"label": _LABELS.get(path, path), "old": describe(before[path]), "new": describe(value)}
             new_skill = path == "/execution/fallback_strategy" and new.execution.fallback_skill
             is_shared = path == "/execution/session" and value == "shared"
-            kind = _PRIVILEGE if new_skill or is_shared or (value and path in _CODE_PATHS) else _OTHER
+            shows_more = path == "/execution/response_headers" and not set(value) <= set(before[path])
+            kind = _PRIVILEGE if new_skill or is_shared or shows_more or (value and path in _CODE_PATHS) else _OTHER
             yield Difference(path, kind, msg("{label} was {old}, and is now {new}.", **facts))
     if old.examples != new.examples:
         yield Difference("/examples", _OTHER, msg("The examples are different."))

@@ -11,7 +11,7 @@ from skills_app.messages import msg, shorten
 from skills_app.schemas.schema import SHARED_KEYWORDS, subschemas
 
 _CARRIED_OVER = ("title", "description", "intent", "tier", "category", "tags", "dependencies", "security_requirements")
-_INTEGER_KEYS = ("timeout_ms", "max_retries", "max_concurrency", "memory_mb", "max_rows")
+_INTEGER_KEYS = ("timeout_ms", "max_retries", "max_concurrency", "memory_mb", "max_rows", "max_duration_ms")
 _DATA = "#/properties/data"
 
 
@@ -95,8 +95,11 @@ def execution_of(source: Document) -> dict[str, Any]:
 def _response(written: dict[str, Any]) -> dict[str, Any]:
     # A template's status_code is dropped: agents rely on each status meaning the same for every skill.
     kept = {"success_template": ("data",), "error_template": ("error_message", "suggestion")}
-    templates = {name: {key: t[key] for key in kept[name] if key in t} for name, t in written.items()}
-    return {name: template for name, template in templates.items() if template}
+    parts = {
+        name: {key: part[key] for key in kept[name] if key in part} if name in kept else part
+        for name, part in written.items()
+    }
+    return {name: part for name, part in parts.items() if part}
 
 
 def _given_twice(source: Document, path: tuple[str, ...], other: str) -> ManifestError:

@@ -44,7 +44,12 @@ class Execution:
     tool: str = ""
     tool_digest: str = ""
     param_headers: dict[str, list[str]] = field(default_factory=dict)
+    # For MCP: the protocol revision to use, and how long progress can keep an attempt alive.
+    mcp_revision: str = ""
+    max_duration_ms: int | None = None
     reply_format: str = "auto"
+    response_headers: list[str] = field(default_factory=list)
+    on_invalid_output: str = "fail"
     # For MCP and Python: which calls share a session or a process.
     session: str = "user"
     request: dict[str, Any] = field(default_factory=dict)
@@ -141,7 +146,9 @@ def is_harmless(side_effect: str) -> bool:
 
 
 class Manifest:
-    def __init__(self, document: dict[str, Any], inherited: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, document: dict[str, Any], inherited: dict[str, Any] | None = None, *, is_imported: bool = False
+    ) -> None:
         """`inherited` holds the side effects, consents, retention and default ranges of the skills that this calls."""
         self.document, self._inherited = document, inherited or {}
         self.name: str = document["name"]
@@ -156,7 +163,8 @@ class Manifest:
         contract, response = document["contract"], document.get("response", {})
         self.output_schema = Schema(contract["output_schema"]) if "output_schema" in contract else None
         self.examples: list[dict[str, Any]] = contract.get("examples", [])
-        self.execution = Execution(**document["execution"])
+        defaults: dict[str, Any] = {"on_invalid_output": "pass"} if is_imported else {}
+        self.execution = Execution(**defaults | document["execution"])
         ranges = self._inherited.get("ranges", {})
         self.steps = read_steps(self.execution.steps, ranges) if self.execution.method == "workflow" else []
         self.dependencies = with_default_ranges(document.get("dependencies", []), self.execution.steps, ranges)
@@ -169,6 +177,9 @@ class Manifest:
             self.execution = replace(self.execution, side_effects=effects or ["none"])
         self.success_template: dict[str, Any] = response.get("success_template", {})
         self.error_template: dict[str, Any] = response.get("error_template", {})
+        # These two are CEL expressions, or empty.
+        self.error_when: str = response.get("error_when", "")
+        self.error_status: str = str(response.get("error_status", ""))
 
     def __str__(self) -> str:
         return f"{self.name}@{self.version}"

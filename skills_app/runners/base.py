@@ -34,6 +34,8 @@ class ResultFlag(StrEnum):
 
     MOCK = "mock"
     PARTIAL = "partial"
+    # The upstream has taken the request, and will act on it later.
+    ACCEPTED = "accepted"
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,8 @@ class Job:
     consumed_resources: dict[str, float] = field(default_factory=dict)
     # Blocks, such as images, that an MCP tool gave beside its structured result.
     content: list[dict[str, Any]] = field(default_factory=list)
+    # The headers of the upstream's reply that the caller may see.
+    response_headers: dict[str, str] = field(default_factory=dict)
     # Values in this call's input that an earlier step masked. They stay masked in this call's result.
     withheld: Secrets = field(default_factory=Secrets)
     # For a workflow, one item: its result built from the steps' masked outputs.

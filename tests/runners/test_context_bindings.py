@@ -1,6 +1,5 @@
 import pytest
 
-from policies.models.end_users import PROFILE_FIELDS
 from tests.harness import unique
 from tests.harness.clients import expect, manifest, reading, writing
 from tests.harness.upstream import UpstreamReply
@@ -53,7 +52,8 @@ def test_sending_the_profile_is_a_privilege_and_an_unknown_field_is_refused(serv
         return server.author.api("POST", "/skills", manifest(name, version="1.1.0", execution=execution))
 
     refusal = register("context.user_profile.time_zone").text
-    assert all(f"context.user_profile.{field}" in refusal for field in PROFILE_FIELDS)
+    profile = server.admin.get(f"/users/{end_user(server)}")
+    assert all(f"context.user_profile.{field}" in refusal for field in profile.keys() - {"active"})
     expect(register("context.user_profile.timezone"), 201)
     changes = server.author.get(f"/skills/{name}/versions/1.1.0/diff")["changes"]
     privileges = [change["message"] for change in changes if change["kind"] == "privilege"]

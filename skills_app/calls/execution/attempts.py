@@ -14,8 +14,9 @@ from skills_app.calls.breakers import circuit_open
 from skills_app.calls.checks.pipeline import CheckedCall, check_again
 from skills_app.calls.errors import LeaseLostError, outcome_unknown, with_retry
 from skills_app.calls.execution.children import ChildKind, Parents
+from skills_app.calls.execution.outputs import checked_result
 from skills_app.calls.execution.steps import Steps
-from skills_app.calls.live import CallResult, LiveCall, now, success
+from skills_app.calls.live import CallResult, LiveCall, now
 from skills_app.calls.queue.slots import Permit, SlotLimits, limits_of, no_free_slot
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import VersionEntry
@@ -23,10 +24,8 @@ from skills_app.calls.storage.records import mark_sent, unmark_sent
 from skills_app.calls.tracing import headers_for_next_attempt
 from skills_app.errors import Code, SkillwardError
 from skills_app.manifests.manifest import Execution, Manifest
-from skills_app.messages import msg, shorten
+from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, Job, UpstreamEffect
-from skills_app.schemas.redaction import Redaction, Secrets, input_credentials, redact
-from skills_app.schemas.violations import find_violations
 
 FIRST_BACKOFF_SECONDS = 0.5
 MAX_BACKOFF_SECONDS = 60
@@ -66,7 +65,8 @@ class Attempts:
             self._job.skill_services = self._job.step_executor = steps_for(self.checked)
         version = await self._pass_breaker()
         try:
-            result = self._validate_and_redact(await self._run_with_retries())
+            data = await self._run_with_retries()
+            result = checked_result(self._call, self._job, self._manifest, data, has_parents=bool(self._parents))
         except AttemptError as failure:
             error = self._final_error(failure)
             if failure.is_version_fault:
@@ -201,55 +201,3 @@ class Attempts:
             error.suggestion = msg("Do not send it again before finding out whether it took effect.")
         error.retryable = False
         return error
-
-    def _validate_and_redact(self, data: Any) -> CallResult:
-        job, schema = self._job, self._manifest.output_schema
-        redaction = Redaction(schema, job.sensitive, for_caller=True)
-        masked = redaction.of(job.masked_results[0] if job.masked_results else data)
-        shown = job.withheld.scrub(job.credentials.scrub(masked))
-        hidden, kept = Secrets(job.sensitive.values), shown
-        if redaction.has_private_values:
-            kept = redact(shown, schema, hidden)
-        with self._call.stage("validate_output"):
-            self._validate_output(data, kept)
-        self._call.note("redact", "ok")
-        outcome = success(input_credentials(job.input, job.sensitive).scrub(shown))
-        if job.flags:
-            outcome["execution_metadata"] = dict.fromkeys(sorted(map(str, job.flags)), True)
-        recorded = outcome
-        if job.content:
-            # A value that was masked in the data may also appear in the content blocks.
-            outcome["content"] = job.credentials.scrub([_masked_block(block, job.sensitive) for block in job.content])
-            blocks = redact(outcome["content"], None, hidden)
-            recorded = outcome | {"content": [_masked_block(block, hidden) for block in blocks]}
-        job.sensitive.add(*hidden.values)
-        if hidden.values or redaction.has_private_values:
-            recorded = recorded | {"data": hidden.scrub(kept)}
-        return CallResult(outcome, recorded, job.credentials.scrub(data) if self._parents else None)
-
-    def _validate_output(self, data: Any, shown: Any) -> None:
-        schema, sensitive = self._manifest.output_schema, self._job.sensitive
-        if schema is None or schema.validator.is_valid(data):
-            return
-        hidden = Secrets(sensitive.values | self._job.credentials.values)
-        violations = find_violations(schema, data, sensitive.scrub(shown), hidden)
-        if self._manifest.execution.method == "mock":
-            suggestion = msg("The skill's author must add an example with an output: none can be made up.")
-        elif self._call.repeatable:
-            suggestion = msg(
-                "Tell the user that the skill failed. Its author must correct the upstream or the contract."
-            )
-        else:
-            suggestion = msg("Do not send it again: the upstream accepted it, and only its reply is unusable.")
-        why = shorten("; ".join(map(str, violations)), 1000)
-        cause = msg("The result does not match the output schema: {why}", why=why)
-        details = [{"path": v.as_detail()["path"], "message": v.problem} for v in violations]
-        raise AttemptError(SkillwardError(Code.OUTPUT_INVALID, cause, suggestion, details=details), UpstreamEffect.DONE)
-
-
-def _masked_block(block: dict[str, Any], sensitive: Secrets) -> dict[str, Any]:
-    """Masks an MCP content block but keeps its type, without which a client would refuse the whole result."""
-    if "data" in block:
-        return block
-    kept = {"type": block["type"]} if block.get("type") in ("text", "resource", "resource_link") else {}
-    return sensitive.scrub(block) | kept

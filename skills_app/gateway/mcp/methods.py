@@ -16,8 +16,9 @@ from skills_app.discovery import skills as discovery
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats import mcp
 from skills_app.formats.jsontext import to_json
+from skills_app.gateway.mcp.content import ToolResult, text_block
 from skills_app.gateway.mcp.options import ToolScope, read_options
-from skills_app.gateway.mcp.results import ToolResult, failure, result_of, text_block
+from skills_app.gateway.mcp.results import failure, result_of
 from skills_app.gateway.mcp.tools import BUILT_IN, DEFAULT_SEARCH_LIMIT, encoded_tools, tool_for
 from skills_app.gateway.mcp.wire import Rpc, RpcError
 from skills_app.limits import request_too_large

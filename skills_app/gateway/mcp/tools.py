@@ -8,9 +8,10 @@ from msgspec import Raw
 from skills_app.discovery.skills import MAX_SENTENCE_LENGTH, SkillPage
 from skills_app.formats import mcp
 from skills_app.formats.jsontext import checked_to_json
+from skills_app.gateway.mcp.content import declares_output_schema, wraps_result
 from skills_app.manifests.manifest import Execution, Manifest
 from skills_app.schemas.exporting import copied, drop_keywords, wrapped
-from skills_app.schemas.schema import Node, types_of
+from skills_app.schemas.schema import Node
 
 _READ_ONLY_HINTS = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True, "openWorldHint": False}
 DEFAULT_SEARCH_LIMIT = 5
@@ -49,18 +50,6 @@ _BUILT_IN_TOOLS = (
     ),
 )
 BUILT_IN = {tool["name"]: tool for tool in _BUILT_IN_TOOLS}
-
-
-def wraps_result(manifest: Manifest) -> bool:
-    """Returns whether the result goes inside {"result": ...}, since clients before 2026-07-28 accept only objects."""
-    return manifest.output_schema is not None and types_of(manifest.output_schema.at(certain=True)) != ["object"]
-
-
-def declares_output_schema(manifest: Manifest) -> bool:
-    """Returns False if the skill has no output schema, or a fallback could give a result that clients would refuse."""
-    execution = manifest.execution
-    may_differ = execution.fallback_skill or execution.fallback_strategy == "return_empty"
-    return bool(manifest.output_schema) and not may_differ
 
 
 def _as_object(schema: Node) -> Node:

@@ -1,7 +1,6 @@
 """Converts each operation of an OpenAPI document to a draft manifest."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from skills_app.errors import Code, SkillwardError
@@ -9,7 +8,8 @@ from skills_app.formats.jsontext import to_json
 from skills_app.imports.drafts import Draft, SkipError, describe_required, tags_of, text_of
 from skills_app.imports.openapi.auth import auth_of
 from skills_app.imports.openapi.document import Api, ApiObject, listed, mapping
-from skills_app.imports.openapi.requests import RequestMapping, examples_in, is_json, is_text, unquoted
+from skills_app.imports.openapi.requests import RequestMapping
+from skills_app.imports.openapi.responses import ResponseShape, read_responses
 from skills_app.imports.openapi.schemas import SchemaConverter
 from skills_app.manifests.endpoints import origin_of
 from skills_app.messages import msg
@@ -24,18 +24,9 @@ _SIDE_EFFECTS = {
     "patch": "writes_external_api",
     "delete": "deletes_external_data",
 }
-# These limit the size of a schema's $defs. In some APIs, every definition refers indirectly to all the others.
-_MAX_INPUT_BYTES, _MAX_OUTPUT_BYTES = 200_000, 16_000
+# This limits the size of a schema's $defs. In some APIs, every definition refers indirectly to all the others.
+_MAX_INPUT_BYTES = 200_000
 _MAX_EXAMPLES, _MAX_EXAMPLE_LENGTH = 3, 20_000
-_TEXT = {"type": "string"}
-_FILE_SCHEMA = {"type": "object", "properties": {"media_type": _TEXT, "base64": _TEXT}}
-
-
-@dataclass
-class _ResponseShape:
-    schema: Node | None = None
-    examples: list[Any] | None = None
-    is_file: bool = False
 
 
 class OperationConverter:
@@ -80,7 +71,7 @@ class OperationConverter:
         auth = auth_of(api, operation, self._prefix or api.title, server) if self._auth is None else self._auth
         request = RequestMapping(api, self._inputs, auth, notes)
         request.read(method, path, item, operation)
-        result = self._result(operation, notes)
+        result = read_responses(api, self._outputs, operation, notes)
 
         given, is_complete = self._inputs.with_definitions(request.schema, _MAX_INPUT_BYTES)
         notes += [msg("Its deepest inputs are not checked: their schemas are too large.")] * (not is_complete)
@@ -93,6 +84,7 @@ class OperationConverter:
             "auth": auth,
             "request": request.bindings,
             "reply_format": "base64" * result.is_file,
+            "on_invalid_output": "pass" * bool(result.schema),
             "max_retries": int(method == "get"),
             "side_effects": [_SIDE_EFFECTS[method]],
         }
@@ -109,48 +101,12 @@ class OperationConverter:
             "execution": {key: value for key, value in execution.items() if value},
         }
 
-    def _result(self, operation: ApiObject, notes: list[str]) -> _ResponseShape:
-        """Describes the operation's result, which has a schema only if every 2xx response is JSON with a schema."""
-        successes = (reply for status, reply in mapping(operation.get("responses")).items() if status.startswith("2"))
-        try:
-            contents = [self._content(operation, reply) for reply in successes]
-            media = [next((mapping(m) for kind, m in content.items() if is_json(kind)), None) for content in contents]
-            all_media = [(kind, mapping(m)) for content in contents for kind, m in content.items()]
-            if all_media and all(self._is_file(kind, m) for kind, m in all_media):
-                return _ResponseShape(_FILE_SCHEMA, is_file=True)
-            examples = [unquoted(value) for m in filter(None, media) for _, value in examples_in(self._api, m)]
-            written = [self._outputs.dereference(self._outputs.convert(m and m.get("schema"))) for m in media]
-            if not written or not all(each.keys() - {"description"} for each in written):
-                return _ResponseShape(None, examples)
-            distinct = list({to_json(each): each for each in written}.values())
-            root = distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
-            return _ResponseShape(self._outputs.with_definitions(root, _MAX_OUTPUT_BYTES)[0], examples)
-        except SkipError as skip:
-            notes.append(msg("Its results are not checked. {why}", why=skip))
-            return _ResponseShape()
-
-    def _is_file(self, media_type: str, media: ApiObject) -> bool:
-        schema = self._api.resolve(media.get("schema"))
-        is_binary = schema.get("format") == "binary" or schema.get("type") == "file"
-        return not is_text(media_type) and (is_binary or not is_json(media_type))
-
-    def _content(self, operation: ApiObject, written: Any) -> ApiObject:
-        reply = self._api.resolve(written)
-        if not self._api.is_swagger or not {"schema", "examples"} & reply.keys():
-            return mapping(reply.get("content"))
-        examples = mapping(reply.get("examples"))
-        kinds = listed(operation.get("produces", self._api.root.get("produces"))) or ["application/json"]
-        return {
-            kind: {"schema": reply.get("schema")} | ({"example": examples[kind]} if kind in examples else {})
-            for kind in map(str, kinds)
-        }
-
 
 def _in_words(identifier: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[_.-]+", " ", identifier).strip().capitalize()
 
 
-def _examples(request: RequestMapping, given: Node, result: _ResponseShape) -> list[dict[str, Any]]:
+def _examples(request: RequestMapping, given: Node, result: ResponseShape) -> list[dict[str, Any]]:
     """Returns manifest examples if the document has any. Required inputs that they lack get generated values."""
     if not (request.example or request.body_examples or result.examples):
         return []

@@ -19,7 +19,7 @@ _PLATFORM_HEADERS = {
     *("host", "content-length", "transfer-encoding", "connection", "upgrade", "expect", "te"),
     *("idempotency-key", "x-skill-context-id"),
 }
-_ONLY_MCP = ("tool", "tool_digest", "param_headers", "session")
+_ONLY_MCP = ("tool", "tool_digest", "param_headers", "session", "mcp_revision", "max_duration_ms")
 _PLACES = ("path", "query", "header", "body")
 _AUTH_HEADERS = {"authorization", "proxy-authorization", "cookie"}
 # For each auth type: the groups of keys from which exactly one key is needed, and then the optional keys.
@@ -29,7 +29,7 @@ _AUTH_KEYS: dict[str, tuple[list[tuple[str, ...]], list[str]]] = {
     "basic": ([("username", "username_source"), ("password_source",)], []),
     "oauth2": (
         [("token_url",), ("client_id", "client_id_source"), ("client_secret_source",)],
-        ["scopes", "client_auth"],
+        ["scopes", "client_auth", "audience", "resource"],
     ),
 }
 
@@ -65,7 +65,7 @@ def _check_keys_of_method(source: Document, manifest: Manifest) -> Iterator[Find
         if not execution.tool:
             fix = msg("Add the tool's name, as its server lists it.")
             yield source.finding("missing_key", ("execution", "tool"), msg("execution.tool is missing."), fix)
-        keys, places = ["reply_format"], ["body"]
+        keys, places = ["reply_format", "response_headers"], ["body"]
         if execution.speaks_http:
             places.append("header")
         else:

@@ -11,8 +11,8 @@ from skills_app.manifests.sql_statements import CONNECTION, READING_VERBS, WRITI
 from skills_app.messages import msg
 
 _UPSTREAM_KEYS = (
-    *("endpoint", "auth", "request", "health_check", "reply_format"),
-    *("tool", "tool_digest", "param_headers", "session"),
+    *("endpoint", "auth", "request", "health_check", "reply_format", "response_headers"),
+    *("tool", "tool_digest", "param_headers", "session", "mcp_revision", "max_duration_ms"),
 )
 # For each method: its required keys, and its optional keys.
 _METHOD_KEYS = {

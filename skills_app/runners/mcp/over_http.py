@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from django.conf import settings
@@ -13,13 +13,14 @@ from skills_app.formats import mcp
 from skills_app.formats.jsontext import JsonError, to_json
 from skills_app.formats.mcp import RpcMessage
 from skills_app.infra.encryption import sign
-from skills_app.infra.outbound import BrokenExchangeError, HttpReply, NotConnectedError, OnEvent
+from skills_app.infra.outbound import BrokenExchangeError, HttpReply, NotConnectedError
 from skills_app.infra.sessions import store_unavailable
 from skills_app.manifests.encoding import with_query
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, BeforeSend, Connections, UpstreamEffect
 from skills_app.runners.credentials import CredentialProvider
 from skills_app.runners.mcp import messages
+from skills_app.runners.mcp.events import OnEvent, read_events
 from skills_app.runners.targets import Target
 from skills_app.runners.timing import Attempt
 
@@ -191,7 +192,7 @@ class HttpTransport:
             ca_certificates=self._target.destination.ca_certificates,
             connect_seconds=self._attempt.seconds_to_connect(),
             max_bytes=settings.LIMITS.reply_bytes,
-            on_event=on_event,
+            read_stream=on_event and partial(read_events, max_bytes=settings.LIMITS.reply_bytes, on_event=on_event),
             when_connected=when_connected,
         )
 

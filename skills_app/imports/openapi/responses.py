@@ -1,0 +1,62 @@
+"""Describes the result of an operation, from the responses that its document declares."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from skills_app.formats.jsontext import to_json
+from skills_app.imports.drafts import SkipError
+from skills_app.imports.openapi.document import Api, ApiObject, listed, mapping
+from skills_app.imports.openapi.requests import examples_in, is_json, is_text, unquoted
+from skills_app.imports.openapi.schemas import SchemaConverter
+from skills_app.messages import msg
+from skills_app.schemas.schema import Node
+
+_MAX_OUTPUT_BYTES = 16_000
+_TEXT = {"type": "string"}
+_FILE_SCHEMA = {"type": "object", "properties": {"media_type": _TEXT, "base64": _TEXT}}
+
+
+@dataclass
+class ResponseShape:
+    schema: Node | None = None
+    examples: list[Any] | None = None
+    is_file: bool = False
+
+
+def read_responses(api: Api, outputs: SchemaConverter, operation: ApiObject, notes: list[str]) -> ResponseShape:
+    """Describes the operation's result, which has a schema only if every 2xx response is JSON with a schema."""
+    successes = (reply for status, reply in mapping(operation.get("responses")).items() if status.startswith("2"))
+    try:
+        contents = [_content(api, operation, reply) for reply in successes]
+        media = [next((mapping(m) for kind, m in content.items() if is_json(kind)), None) for content in contents]
+        all_media = [(kind, mapping(m)) for content in contents for kind, m in content.items()]
+        if all_media and all(_is_file(api, kind, m) for kind, m in all_media):
+            return ResponseShape(_FILE_SCHEMA, is_file=True)
+        examples = [unquoted(value) for m in filter(None, media) for _, value in examples_in(api, m)]
+        written = [outputs.dereference(outputs.convert(m and m.get("schema"))) for m in media]
+        if not written or not all(each.keys() - {"description"} for each in written):
+            return ResponseShape(None, examples)
+        distinct = list({to_json(each): each for each in written}.values())
+        root = distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
+        return ResponseShape(outputs.with_definitions(root, _MAX_OUTPUT_BYTES)[0], examples)
+    except SkipError as skip:
+        notes.append(msg("Its results are not checked. {why}", why=skip))
+        return ResponseShape()
+
+
+def _is_file(api: Api, media_type: str, media: ApiObject) -> bool:
+    schema = api.resolve(media.get("schema"))
+    is_binary = schema.get("format") == "binary" or schema.get("type") == "file"
+    return not is_text(media_type) and (is_binary or not is_json(media_type))
+
+
+def _content(api: Api, operation: ApiObject, written: Any) -> ApiObject:
+    reply = api.resolve(written)
+    if not api.is_swagger or not {"schema", "examples"} & reply.keys():
+        return mapping(reply.get("content"))
+    examples = mapping(reply.get("examples"))
+    kinds = listed(operation.get("produces", api.root.get("produces"))) or ["application/json"]
+    return {
+        kind: {"schema": reply.get("schema")} | ({"example": examples[kind]} if kind in examples else {})
+        for kind in map(str, kinds)
+    }
