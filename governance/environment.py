@@ -94,6 +94,8 @@ class IdentityProvider(NamedTuple):
     user_claim: str
     # Pairs of a group at the provider and the role that its members get.
     roles: list[tuple[str, str]]
+    # Whether an email address or a phone number counts as verified when the provider does not say.
+    trusts_user_claim: bool
 
 
 def _parse_group_roles(value: str) -> list[tuple[str, str]]:
@@ -119,6 +121,7 @@ def identity_provider() -> IdentityProvider | None:
         text("SKILLWARD_OIDC_GROUPS_CLAIM", "groups"),
         text("SKILLWARD_OIDC_USER_CLAIM", "sub"),
         _parsed("SKILLWARD_OIDC_ROLES", "", _parse_group_roles, wanted),
+        boolean("SKILLWARD_OIDC_TRUST_USER_CLAIM"),
     )
 
 
