@@ -4,12 +4,13 @@ BIN := .venv/bin
 # Three processes keep two cores busy, since tests also wait.
 PYTEST := $(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder
 CATALOG := skills_app/locale/zh_Hans/LC_MESSAGES/django
-COMPILE := uv pip compile -q pyproject.toml --universal --python-version 3.11 --no-header --no-annotate
+PEERS := tests/peers/packages
+COMPILE := uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate
 
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-all lint conformance fuzz bench chaos messages lock
+.PHONY: run test test-all peers lint conformance fuzz bench chaos messages lock
 
 run: .venv/installed
 	@exec $(BIN)/skillward up --demo $(if $(PORT),--port $(PORT))
@@ -17,9 +18,12 @@ run: .venv/installed
 test: .venv/installed-dev
 	$(PYTEST) -m "not slow" $(ARGS)
 
-# Needs PostgreSQL's and Redis's programs, git's history, and pip's index.
-test-all: .venv/installed-dev
+# Needs PostgreSQL's and Redis's programs, Node 20 or later, git's history, and pip's and npm's indexes.
+test-all: .venv/installed-dev peers
 	$(PYTEST) -m slow $(ARGS)
+
+# Other people's clients and servers, for tests/peers.
+peers: .venv/peers/installed .venv/langgraph/installed .venv/npm/installed
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -41,9 +45,9 @@ fuzz: .venv/installed-dev
 	SCHEMATHESIS=$(CURDIR)/.venv/fuzz/bin/schemathesis $(BIN)/pytest tests/gateway/test_fuzzing.py $(ARGS)
 
 # Both sides run on the same interpreter, and the peer needs 3.12 or 3.13.
-bench: .venv/bench/installed .venv/peer/installed
-	.venv/bench/bin/python -m benchmarks.contest --peer .venv/peer $(ARGS)
-	.venv/bench/bin/python -m benchmarks.contest --peer .venv/peer --scaled $(ARGS)
+bench: .venv/bench/installed .venv/contextforge/installed
+	.venv/bench/bin/python -m benchmarks.contest --peer .venv/contextforge $(ARGS)
+	.venv/bench/bin/python -m benchmarks.contest --peer .venv/contextforge --scaled $(ARGS)
 
 bench-%: .venv/bench/installed
 	.venv/bench/bin/python -m benchmarks.$* $(ARGS)
@@ -59,8 +63,11 @@ messages: .venv/installed-dev
 	msgattrib --clear-obsolete $(CATALOG).po | msgfmt --statistics -o $(CATALOG).mo -
 
 lock:
-	$(COMPILE) -o requirements.txt
-	$(COMPILE) --extra dev -c requirements.txt -o requirements-dev.txt
+	$(COMPILE) pyproject.toml -o requirements.txt
+	$(COMPILE) pyproject.toml --extra dev -c requirements.txt -o requirements-dev.txt
+	$(COMPILE) $(PEERS)/peers.in -o $(PEERS)/peers.txt
+	$(COMPILE) $(PEERS)/langgraph.in -o $(PEERS)/langgraph.txt
+	cd $(PEERS) && npm install --silent --package-lock-only --omit-lockfile-registry-resolved
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Skillward needs Python 3.11+: make PYTHON=python3.11")'
@@ -76,13 +83,23 @@ $(BIN)/python:
 	$(BIN)/python -m pip install -q -r requirements-dev.txt
 	@touch $@
 
+.venv/peers/installed .venv/langgraph/installed: .venv/%/installed: $(PEERS)/%.txt | $(BIN)/python
+	$(BIN)/python -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install -q -r $<
+	@touch $@
+
+.venv/npm/installed: $(PEERS)/package.json $(PEERS)/package-lock.json | $(BIN)/python
+	mkdir -p $(@D) && cp $^ $(@D)
+	cd $(@D) && npm ci --silent --ignore-scripts
+	@touch $@
+
 .venv/bench/installed: requirements-dev.txt pyproject.toml
 	$(BENCH_PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install -q -r requirements-dev.txt
 	$(@D)/bin/python -m pip install -q --no-deps -e .
 	@touch $@
 
-.venv/peer/installed:
+.venv/contextforge/installed:
 	$(BENCH_PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install -q mcp-contextforge-gateway==1.1.0 'psycopg[binary]' hiredis
 	@touch $@
