@@ -182,7 +182,7 @@ def _requirement_changes(old: Manifest, new: Manifest) -> Iterator[Difference]:
 
 
 def _plain_values(manifest: Manifest) -> dict[str, Any]:
-    compared_elsewhere = ("auth", "side_effects", "idempotent")
+    compared_elsewhere = ("auth", "side_effects", "idempotent", "send_defaults")
     return {
         **{f"/{key}": getattr(manifest, key) for key in ("title", "description", "tier", "category")},
         "/intent": manifest.document.get("intent"),
@@ -204,5 +204,8 @@ def _other_changes(old: Manifest, new: Manifest) -> Iterator[Difference]:
             shows_more = path == "/execution/response_headers" and not set(value) <= set(before[path])
             kind = _PRIVILEGE if new_skill or is_shared or shows_more or (value and path in _CODE_PATHS) else _OTHER
             yield Difference(path, kind, msg("{label} was {old}, and is now {new}.", **facts))
+    if old.execution.send_defaults != new.execution.send_defaults and "default" in new.input_schema.keywords:
+        sent, described = msg("It now sends its inputs' defaults."), msg("It no longer sends its inputs' defaults.")
+        yield Difference("/execution/send_defaults", _OTHER, sent if new.execution.send_defaults else described)
     if old.examples != new.examples:
         yield Difference("/examples", _OTHER, msg("The examples are different."))

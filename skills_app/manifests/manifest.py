@@ -53,6 +53,7 @@ class Execution:
     # For MCP and Python: which calls share a session or a process.
     session: str = "user"
     request: dict[str, Any] = field(default_factory=dict)
+    send_defaults: bool = True
     # For Python.
     function: str = ""
     estimate: str = ""
@@ -163,13 +164,14 @@ class Manifest:
         contract, response = document["contract"], document.get("response", {})
         self.output_schema = Schema(contract["output_schema"]) if "output_schema" in contract else None
         self.examples: list[dict[str, Any]] = contract.get("examples", [])
-        defaults: dict[str, Any] = {"on_invalid_output": "pass"} if is_imported else {}
+        defaults: dict[str, Any] = {"on_invalid_output": "pass", "send_defaults": False} if is_imported else {}
         self.execution = Execution(**defaults | document["execution"])
         ranges = self._inherited.get("ranges", {})
         self.steps = read_steps(self.execution.steps, ranges) if self.execution.method == "workflow" else []
         self.dependencies = with_default_ranges(document.get("dependencies", []), self.execution.steps, ranges)
         given = contract["input_schema"]
         self.input_schema = InputSchema(given, is_open=forwards_whole_input(self.steps, self.execution.output, given))
+        self.input_schema.fills_defaults = self.execution.send_defaults
         self.calls_others = self.execution.method in ("workflow", "python") and bool(self.dependencies)
         if inherited:
             own = self.execution.side_effects or ([] if self.steps else [UNDECLARED])

@@ -61,6 +61,8 @@ def required_of(nodes: Iterable[Node]) -> list[str]:
 class Schema:
     def __init__(self, root: Node) -> None:
         self.root = root
+        # When this is False, a `default` only tells the caller what the upstream will assume.
+        self.fills_defaults = True
         self._expanded: dict[tuple[int, bool], list[Node]] = {}
         self._part_validators: dict[int, Any] = {}
         self._patterns: dict[str, Any] = {}
@@ -157,7 +159,7 @@ class Schema:
 
     def with_defaults(self, value: Any) -> Any:
         """Returns a valid value with its missing defaults filled in, or unchanged if they would make it invalid."""
-        if "default" not in self.keywords:
+        if not self.fills_defaults or "default" not in self.keywords:
             return value
         filled = self._fill(self.at(certain=True), value)
         return filled if self.validator.is_valid(filled) else value

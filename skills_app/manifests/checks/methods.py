@@ -11,7 +11,7 @@ from skills_app.manifests.sql_statements import CONNECTION, READING_VERBS, WRITI
 from skills_app.messages import msg
 
 _UPSTREAM_KEYS = (
-    *("endpoint", "auth", "request", "health_check", "reply_format", "response_headers"),
+    *("endpoint", "auth", "request", "health_check", "reply_format", "response_headers", "send_defaults"),
     *("tool", "tool_digest", "param_headers", "session", "mcp_revision", "max_duration_ms"),
 )
 # For each method: its required keys, and its optional keys.
