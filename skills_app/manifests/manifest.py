@@ -120,6 +120,13 @@ class Execution:
         return self.read_only or self.idempotent
 
     @cached_property
+    def longest_attempt_ms(self) -> int:
+        """Returns how long one attempt can last. Only an MCP tool's progress can take it past the timeout."""
+        if self.method != "mcp":
+            return self.timeout_ms
+        return max(self.timeout_ms, self.max_duration_ms or min(10 * self.timeout_ms, 3_600_000))
+
+    @cached_property
     def breaker(self) -> BreakerPolicy:
         given: dict[str, Any] = _BREAKER_DEFAULTS | self.circuit_breaker
         limits = {k: max(parse_duration(v), 1) if isinstance(v, str) else int(v) for k, v in given.items()}
@@ -165,6 +172,9 @@ class Manifest:
         self.output_schema = Schema(contract["output_schema"]) if "output_schema" in contract else None
         self.examples: list[dict[str, Any]] = contract.get("examples", [])
         defaults: dict[str, Any] = {"on_invalid_output": "pass", "send_defaults": False} if is_imported else {}
+        if document["execution"].get("tool_digest"):
+            # An imported tool that timed out is probably slow, and would only run as long again.
+            defaults["retry_on"] = [code for code in _DEFAULT_RETRY_ON if code != "TIMEOUT"]
         self.execution = Execution(**defaults | document["execution"])
         ranges = self._inherited.get("ranges", {})
         self.steps = read_steps(self.execution.steps, ranges) if self.execution.method == "workflow" else []
