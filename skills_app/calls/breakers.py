@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 from policies.models import BREAKER
 from skills_app.alerts.raising import raise_version_alert
 from skills_app.calls.errors import DATABASE_UNAVAILABLE
-from skills_app.calls.live import now
+from skills_app.calls.live import LiveCall, now
 from skills_app.calls.snapshot.entries import VersionEntry
 from skills_app.changes.transaction import Change, change
 from skills_app.errors import Code, SkillwardError
@@ -33,6 +33,11 @@ def circuit_open(version: VersionEntry) -> SkillwardError:
         cause = msg("An operator has paused calls to {version}.", version=version.manifest)
     suggestion = msg("Nothing was sent. Try again in {seconds} s, or tell the user that it is down.", seconds=wait)
     return SkillwardError(Code.CIRCUIT_OPEN, cause, suggestion, retryable=True, retry_after=wait)
+
+
+def is_stopped(version: VersionEntry, call: LiveCall, given: Any) -> bool:
+    """Returns whether the breaker stops this call, whose input is `given`."""
+    return version.breaker.blocks_at(now())
 
 
 class Breakers:

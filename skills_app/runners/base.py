@@ -36,6 +36,8 @@ class ResultFlag(StrEnum):
     PARTIAL = "partial"
     # The upstream has taken the request, and will act on it later.
     ACCEPTED = "accepted"
+    # The request was conditional, and the copy that the caller has is still current.
+    NOT_MODIFIED = "not_modified"
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,13 @@ class Job:
     content: list[dict[str, Any]] = field(default_factory=list)
     # The headers of the upstream's reply that the caller may see.
     response_headers: dict[str, str] = field(default_factory=dict)
+    # True if the upstream reported success without giving the result, as a 202 does. The output schema then cannot
+    # fail the call.
+    lacks_result: bool = False
+    # The seconds that an MCP tool's progress has added to the latest attempt's timeout.
+    extra_seconds: float = 0
+    # What a stdio server last printed before it exited, masked. Only the record gets it.
+    server_output: str = ""
     # Values in this call's input that an earlier step masked. They stay masked in this call's result.
     withheld: Secrets = field(default_factory=Secrets)
     # For a workflow, one item: its result built from the steps' masked outputs.
@@ -178,11 +187,26 @@ class UpstreamEffect(Enum):
     DONE = auto()  # The request succeeded, but its result cannot be used.
 
 
+class FailureScope(Enum):
+    """Which calls would fail in the same way, which decides how the circuit breaker counts a failure."""
+
+    THIS_CALL = auto()  # The upstream works, and the failure comes from this call, as when its reply is too large.
+    UNKNOWN = auto()  # The cause could be an outage, or one record or one caller.
+    ALL_CALLS = auto()  # The upstream cannot be reached, or says that it is unavailable.
+
+
 class AttemptError(Exception):
-    def __init__(self, error: SkillwardError, effect: UpstreamEffect, *, is_version_fault: bool = True) -> None:
+    def __init__(
+        self,
+        error: SkillwardError,
+        effect: UpstreamEffect,
+        *,
+        is_version_fault: bool = True,
+        scope: FailureScope = FailureScope.UNKNOWN,
+    ) -> None:
         """A failure that is not the version's own, such as a step's, is not retried and does not affect its breaker."""
         super().__init__(error.code)
-        self.error, self.effect, self.is_version_fault = error, effect, is_version_fault
+        self.error, self.effect, self.is_version_fault, self.scope = error, effect, is_version_fault, scope
 
 
 class WaitsForApprovalError(Exception):

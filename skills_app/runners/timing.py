@@ -10,7 +10,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.infra.stdio import NoFreeProcessError
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, BeforeSend, UpstreamEffect, too_busy_error
+from skills_app.runners.base import AttemptError, BeforeSend, FailureScope, UpstreamEffect, too_busy_error
 
 # Connecting times out a little before the attempt does, which makes it certain that nothing was sent.
 _CONNECT_SHARE = 0.9
@@ -27,6 +27,11 @@ class Attempt:
 
     def seconds_to_connect(self) -> float:
         return max(self.seconds_left() * _CONNECT_SHARE, 0.001)
+
+    def extend(self, seconds: float) -> None:
+        """Moves the deadline later. It does nothing once the time has run out, or while the timeout is paused."""
+        if (deadline := self._timeout.when()) is not None and not self._timeout.expired():
+            self._timeout.reschedule(deadline + seconds)
 
     @property
     def lease_check(self) -> BeforeSend | None:
@@ -58,7 +63,7 @@ async def timed_attempt(
         raise retryable_error(Code.TIMEOUT, cause, attempt.effect(UpstreamEffect.UNKNOWN)) from None
     except NotConnectedError as error:
         cause = msg("{what} cannot be reached: {cause}.", what=what, cause=error)
-        raise retryable_error(Code.NETWORK_ERROR, cause, UpstreamEffect.NONE) from None
+        raise retryable_error(Code.NETWORK_ERROR, cause, UpstreamEffect.NONE, FailureScope.ALL_CALLS) from None
     except NoFreeProcessError as error:
         raise AttemptError(too_busy_error(str(error)), UpstreamEffect.NONE, is_version_fault=False) from None
     except BrokenExchangeError:
@@ -68,9 +73,11 @@ async def timed_attempt(
         limit = settings.LIMITS.reply_bytes
         cause = msg("{what}'s reply is over the limit of {limit:,} bytes.", what=what, limit=limit)
         too_large = SkillwardError(Code.OUTPUT_INVALID, cause, msg("Ask for less, if the skill's inputs allow it."))
-        raise AttemptError(too_large, attempt.effect(UpstreamEffect.ANSWERED)) from None
+        raise AttemptError(too_large, attempt.effect(UpstreamEffect.ANSWERED), scope=FailureScope.THIS_CALL) from None
 
 
-def retryable_error(code: Code, cause: str, effect: UpstreamEffect) -> AttemptError:
+def retryable_error(
+    code: Code, cause: str, effect: UpstreamEffect, scope: FailureScope = FailureScope.UNKNOWN
+) -> AttemptError:
     suggestion = msg("Try again shortly. If it keeps failing, tell the user that the service is unavailable.")
-    return AttemptError(SkillwardError(code, cause, suggestion, retryable=True), effect)
+    return AttemptError(SkillwardError(code, cause, suggestion, retryable=True), effect, scope=scope)

@@ -126,7 +126,8 @@ class Attempts:
     async def _report(self, version: VersionEntry | None, error: SkillwardError | None) -> None:
         if version is None or version.manifest.execution.method == "mock":
             return
-        stalled = time.monotonic() - self._attempt_began > version.manifest.execution.timeout_ms / 1000 + _STALL_SECONDS
+        allowed_seconds = version.manifest.execution.timeout_ms / 1000 + self._job.extra_seconds
+        stalled = time.monotonic() - self._attempt_began > allowed_seconds + _STALL_SECONDS
         if error and error.status >= 500 and not stalled:
             await self._runtime.breakers.failed(version, error.code, self._call.agent_id)
         elif error is None or error.code is Code.UPSTREAM_REJECTED:
