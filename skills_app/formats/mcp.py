@@ -5,7 +5,7 @@ import re
 from importlib.metadata import version
 from typing import Any
 
-from skills_app.formats.jsontext import parse_json
+from skills_app.formats.jsontext import JsonError, parse_json
 
 RpcMessage = dict[str, Any]
 
@@ -64,6 +64,26 @@ def reply_to_server(request: dict[str, Any]) -> dict[str, Any]:
     """Returns the reply to a request from a server. The client declares no capabilities, so only ping is allowed."""
     refused = {"error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}}
     return {"jsonrpc": "2.0", "id": request["id"], **({"result": {}} if request["method"] == "ping" else refused)}
+
+
+def cancellation(request_id: str | int) -> RpcMessage:
+    params = {"requestId": request_id, "reason": "The client has stopped waiting."}
+    return {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params}
+
+
+def is_progress_of(request: RpcMessage, message: RpcMessage) -> bool:
+    token, params = request.get("params", {}).get("_meta", {}).get("progressToken"), message.get("params")
+    is_progress = message.get("method") == "notifications/progress" and isinstance(params, dict)
+    return token is not None and is_progress and message["params"].get("progressToken") == token
+
+
+def parse_messages(text: bytes, max_depth: int) -> list[RpcMessage]:
+    """Returns the messages that a server sent in one piece, which 2025-03-26 allows to be a batch. Skips other text."""
+    try:
+        parsed = parse_message(text, max_depth)
+    except JsonError:
+        return []
+    return [each for each in (parsed if isinstance(parsed, list) else [parsed]) if isinstance(each, dict)]
 
 
 def parse_message(text: bytes, max_depth: int) -> Any:

@@ -13,6 +13,7 @@ from django.conf import settings
 
 from skills_app.formats.jsontext import JsonError, to_json
 from skills_app.formats.mcp import RpcMessage, parse_message, reply_to_server
+from skills_app.infra.channels import NoFreeChannelError
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.infra.processes import kill_process, start_process
 from skills_app.messages import msg
@@ -26,8 +27,7 @@ class _EndedError(NotConnectedError):
     pass
 
 
-class NoFreeProcessError(Exception):
-    """A server has as many processes as it may, and all of them stayed busy. The message is the server's name."""
+NoFreeProcessError = NoFreeChannelError
 
 
 class ServerCommand(NamedTuple):

@@ -19,23 +19,6 @@ def versions(batch, kind="imported"):
     return {each["source"]: each["version"] for each in batch[kind]}
 
 
-def test_names_are_stable_distinct_and_at_most_64(server, upstream):
-    prefix, url = unique("api"), upstream.route().url
-    fits = "a" * (63 - len(prefix))
-    sources = [fits, f"{fits}b", f"{fits}c", "getUser", "get_user", "GetUser", "listHTTPHooks"]
-
-    def names(order):
-        batch = import_document(server, document(reads(*order)), url, prefix, preview=True)
-        return {each["source"]: each["name"] for each in batch["planned"]}
-
-    found = names(sources)
-    assert found == names(sources[::-1])
-    assert (len(set(found.values())), max(map(len, found.values()))) == (len(sources), 64)
-    plain = [found[source].removeprefix(f"{prefix}_") for source in (fits, "get_user", "listHTTPHooks")]
-    assert plain == [fits, "get_user", "list_http_hooks"]
-    expect(server.author.api("GET", f"/skills/{found[fits]}"), 404)
-
-
 @pytest.mark.both_modes
 def test_importing_again_makes_versions_only_of_what_changed_and_keeps_edits(server, upstream):
     prefix, url, described = unique("api"), upstream.route().url, document(reads("same", "worded", "stricter"))

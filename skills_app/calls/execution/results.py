@@ -13,7 +13,9 @@ from skills_app.calls.storage.records import StoredCall, finish_calls
 from skills_app.calls.storage.step_records import encrypted_output, finish_steps, park_calls
 
 
-async def record_result(runtime: Runtime, call: LiveCall, result: CallResult) -> CallResult | None:
+async def record_result(
+    runtime: Runtime, call: LiveCall, result: CallResult, server_output: str = ""
+) -> CallResult | None:
     """Stores the result and wakes the caller. Returns the result as stored, or None if the lease was lost."""
     if (outcome := result.outcome)["error"]:
         if call.sent_at:
@@ -22,7 +24,9 @@ async def record_result(runtime: Runtime, call: LiveCall, result: CallResult) ->
         result = replace(result, outcome=outcome, recorded=outcome)
     call.note("record", "ok")
     call.end(result.outcome)
-    payload = ended_payload(call, result.outcome, result.recorded)
+    # What a stdio server printed is for operators, so it goes in the record and not in the caller's reply.
+    recorded = result.recorded | {"server_output": server_output} if server_output else result.recorded
+    payload = ended_payload(call, result.outcome, recorded)
     if result.output:
         write = partial(runtime.journal.write, finish_steps, (call, payload, encrypted_output(call, result.output)))
     else:

@@ -49,7 +49,7 @@ def _claim_due() -> list[_DueProbe]:
     for breaker in waiting.exclude(version__status=Status.INACTIVE).select_related("version__skill")[:_MAX_PROBES]:
         version, execution = breaker.version, breaker.version.execution
         # If this worker dies, another may probe after this probe's timeout has passed.
-        again = now() + timedelta(seconds=execution.breaker.probe_every, milliseconds=execution.timeout_ms)
+        again = now() + timedelta(seconds=execution.breaker.probe_every, milliseconds=execution.longest_attempt_ms)
         mine = Breaker.objects.filter(pk=breaker.pk, probe_at=breaker.probe_at)
         if mine.update(probe_at=again if version.manifest.probe else None) and version.manifest.probe:
             claimed.append(_DueProbe(version.skill.name, version.number, breaker.epoch, breaker.caller_id))

@@ -60,7 +60,7 @@ def _refuse_if_too_soon(related: list[Call]) -> None:
         if was_lost and call.is_unsettled and call.sent_at and call.ended_at:
             latest = max(latest, call.ended_at + timedelta(seconds=settings.LEASE_SECONDS))
             for version in Version.objects.filter(skill__name=call.skill_name, digest=call.digest):
-                latest = max(latest, call.sent_at + timedelta(milliseconds=version.execution.timeout_ms))
+                latest = max(latest, call.sent_at + timedelta(milliseconds=version.execution.longest_attempt_ms))
     if latest > now:
         raise _too_soon(math.ceil((latest - now).total_seconds()))
 
