@@ -22,7 +22,7 @@ HASHED_COLUMNS: dict[type[Model], tuple[str, ...]] = {
         *("attempt", "lease_until", "created_at", "sent_at", "ended_at", "status_code", "error_code", "duration_ms"),
         *("retry_count", "consumed_resources", "audit_trail", "ran", "fallback", "cache_key", "consent_ids", "rules"),
         *("provided", "decided_at", "decided_by", "resumed_at", "input_hash", "outcome_hash"),
-        *("invalid_fields", "trace"),
+        *("invalid_fields", "trace", "mismatched_fields"),
     ),
 }
 LINK_COLUMN: dict[type[Model], str] = {AuditEvent: "event_id", Call: "call_id"}

@@ -92,6 +92,7 @@ class LiveCall:
     cache_key: str | None = None
     settlement: str = ""
     invalid_fields: list[str] = field(default_factory=list)
+    mismatched_fields: dict[str, str] = field(default_factory=dict)
     trace: str = ""
     input_hash: str = ""
     outcome_hash: str = ""

@@ -19,6 +19,8 @@ class Breaker(models.Model):
     reason = MessageField(_("reason"), blank=True)
     # The account whose call opened the breaker. An unreviewed version is probed only where that account may call.
     caller_id = models.BigIntegerField(null=True)
+    # If one input, user or agent caused most of the failures, its keyed hashes. The breaker then stops only its calls.
+    only_for = models.JSONField(default=list)
     # When the next trial is allowed, and when the next probe is due. Null unless the breaker opened automatically.
     trial_at = models.DateTimeField(null=True)
     probe_at = models.DateTimeField(null=True, db_index=True)

@@ -91,6 +91,8 @@ class Call(models.Model):
     settlement = models.CharField(_("settled as"), max_length=16, choices=Settlement, blank=True)
     # The declared fields that failed validation.
     invalid_fields = models.JSONField(default=list)
+    # The declared fields of the result that did not match the output schema, each with the keyword that it broke.
+    mismatched_fields = models.JSONField(default=dict)
     # The call's W3C trace context, as `Trace` writes it.
     trace = models.TextField(blank=True)
     # Whether an alert has been raised to say that the call waits for a person.

@@ -94,6 +94,8 @@ class Version(models.Model):
     # When the upstream was last probed, and the problem that the probe found, if any.
     probed_at = models.DateTimeField(null=True)
     probe_problem = MessageField(blank=True)
+    # Whether the output schema came from an import. `execution.on_invalid_output` then defaults to `pass`.
+    is_imported = models.BooleanField(default=False)
     # The digest of the MCP tool as first seen after release. It is used if the manifest gives no digest.
     first_tool_digest = models.CharField(max_length=64, blank=True)
     # The approved MCP tool's definition, kept to show how the tool has drifted.
@@ -131,7 +133,7 @@ class Version(models.Model):
 
     @cached_property
     def manifest(self) -> Manifest:
-        return Manifest(json.loads(self.document), self.inherited)
+        return Manifest(json.loads(self.document), self.inherited, is_imported=self.is_imported)
 
     @property
     def forced(self) -> bool:

@@ -45,12 +45,13 @@ class KeyEntry:
 class LazyManifest:
     """A manifest that is parsed and compiled on first use. Later snapshots reuse it until its sources change."""
 
-    def __init__(self, document: str, overrides: dict[str, Any], inherited: dict[str, Any] | None) -> None:
-        self._document, self.overrides, self.inherited = document, overrides, inherited
+    def __init__(self, row: Version) -> None:
+        self._document, self._is_imported = row.document, row.is_imported
+        self.overrides, self.inherited = row.overrides, row.inherited
 
     @cached_property
     def manifest(self) -> Manifest:
-        manifest = Manifest(json.loads(self._document), self.inherited)
+        manifest = Manifest(json.loads(self._document), self.inherited, is_imported=self._is_imported)
         manifest.execution = replace(manifest.execution, **self.overrides)
         return manifest
 
@@ -60,10 +61,11 @@ class BreakerEntry:
     epoch: int = 0
     is_open: bool = False
     trial_at: datetime | None = None
+    only_for: tuple[str, ...] = ()
 
     def blocks_at(self, now: datetime) -> bool:
-        """Returns whether the breaker stops calls, which it does while it is open and no trial is due."""
-        return self.is_open and (self.trial_at is None or now < self.trial_at)
+        """Returns whether the breaker stops all calls, which it does while it is open for all and no trial is due."""
+        return self.is_open and not self.only_for and (self.trial_at is None or now < self.trial_at)
 
 
 @dataclass(frozen=True)
@@ -238,8 +240,10 @@ def _add_version(skill: SkillEntry, row: Version, before: SkillEntry | None) -> 
     known = before.versions.get(row.number) if before else None
     sources = row.digest, row.overrides, row.inherited
     same = known and (known.digest, known.content.overrides, known.content.inherited) == sources
-    content = known.content if known and same else LazyManifest(row.document, row.overrides, row.inherited)
-    stored = getattr(row, "breaker", None)
+    content = known.content if known and same else LazyManifest(row)
+    breaker = BreakerEntry()
+    if stored := getattr(row, "breaker", None):
+        breaker = BreakerEntry(stored.epoch, stored.is_open, stored.trial_at, tuple(stored.only_for))
     entry = VersionEntry(
         id=row.pk,
         number=row.number,
@@ -249,7 +253,7 @@ def _add_version(skill: SkillEntry, row: Version, before: SkillEntry | None) -> 
         traffic_ratio=row.traffic_ratio,
         forced=row.forced,
         content=content,
-        breaker=BreakerEntry(stored.epoch, stored.is_open, stored.trial_at) if stored else BreakerEntry(),
+        breaker=breaker,
         reviewed_footprint=row.reviewed_footprint,
     )
     skill.versions[row.number] = entry

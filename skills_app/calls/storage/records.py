@@ -24,7 +24,7 @@ from skills_app.models import Call, CallKind, CallPayload, CallState
 OUTCOME_COLUMNS = (
     *("state", "lease_until", "ended_at", "status_code", "error_code"),
     *("duration_ms", "retry_count", "consumed_resources", "audit_trail"),
-    *("ran", "fallback", "cache_key", "retention_seconds", "outcome_hash"),
+    *("ran", "fallback", "cache_key", "retention_seconds", "outcome_hash", "mismatched_fields"),
 )
 _CALLS_IN_AN_ESTIMATE = 50
 

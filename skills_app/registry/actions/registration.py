@@ -17,6 +17,7 @@ from skills_app.manifests.composition import check_composition, inherited_by
 from skills_app.manifests.documents import SourceFile
 from skills_app.manifests.findings import ManifestError, Severity
 from skills_app.manifests.loading import LoadedManifest, load_manifest, uploaded_schemas
+from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 from skills_app.models import Rollout, Skill, Tag, Version
 from skills_app.registry.actions.inheritance import refresh_callers
@@ -35,7 +36,9 @@ def register_version(*, actor: Account, file: SourceFile, schemas: dict[str, Sou
     return register_loaded(actor, load_manifest(file, uploaded_schemas(schemas), settings.LIMITS))
 
 
-def register_loaded(actor: Actor, loaded: LoadedManifest, reason: str = "") -> Registration:
+def register_loaded(
+    actor: Actor, loaded: LoadedManifest, reason: str = "", *, is_imported: bool = False
+) -> Registration:
     manifest = loaded.manifest
     with change(actor) as current:
         skill = Skill.objects.filter(name=manifest.name).first() or _create_skill(current, actor, manifest.name)
@@ -52,12 +55,20 @@ def register_loaded(actor: Actor, loaded: LoadedManifest, reason: str = "") -> R
         before = {"digest": version.digest} if version else None
         version = version or Version(skill=skill, number=manifest.version)
         version.status_period = current.begin_period(skill)
+        version.is_imported = is_imported or _keeps_imported_schema(skill, manifest)
         _store(version, loaded, actor)
         refresh_callers(current, skill)
         current.record("version.registered", version, before, {"digest": version.digest}, reason)
         if version.health == "degraded":
             set_breaker(current, version, False, msg("It was registered again."))
     return Registration(version, changed=True)
+
+
+def _keeps_imported_schema(skill: Skill, manifest: Manifest) -> bool:
+    """Returns whether the manifest is a copy of an imported one, perhaps edited, with the same output schema."""
+    schema = manifest.document["contract"].get("output_schema")
+    imported = (version.manifest.document["contract"] for version in skill.versions.filter(is_imported=True))
+    return bool(manifest.execution.tool_digest) or any(each.get("output_schema") == schema for each in imported)
 
 
 def _create_skill(current: Change, author: Actor, name: str) -> Skill:
