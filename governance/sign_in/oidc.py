@@ -17,6 +17,7 @@ from django.views.decorators.http import require_GET
 
 from governance.addresses import public_url
 from governance.environment import IdentityProvider
+from governance.sign_in.claims import is_incomplete, read_groups, read_user_id, with_userinfo
 from governance.sign_in.first_admin import BACKEND
 from skills_app.access.actions.single_sign_on import get_or_create_sso_account
 from skills_app.errors import SkillwardError
@@ -78,10 +79,8 @@ def _claims(request: HttpRequest, provider: IdentityProvider) -> dict[str, Any]:
     token = _client().authorize_access_token(request, claims_options=options)
     # Require an ID token. Without one, `userinfo` would be an unverified field of the provider's reply.
     claims = dict(token["id_token"] and token["userinfo"])
-    has_all_claims = {provider.groups_claim, provider.user_claim} <= claims.keys()
-    if not has_all_claims and "userinfo_endpoint" in _client().server_metadata:
-        userinfo = _client().userinfo(token=token)
-        claims = {**userinfo, **claims} if userinfo["sub"] == claims["sub"] else claims
+    if is_incomplete(claims, provider) and "userinfo_endpoint" in _client().server_metadata:
+        return with_userinfo(claims, _client().userinfo(token=token))
     return claims
 
 
@@ -93,23 +92,23 @@ def finish(request: HttpRequest) -> HttpResponse:
         claims = _claims(request, provider)
     except Exception as error:
         return _failed(request, error)
-    groups, user_id = claims.get(provider.groups_claim) or [], claims.get(provider.user_claim)
-    if not isinstance(user_id, str | int) or user_id == "":
-        return _refuse(request, msg("The identity provider sent no {claim} for you.", claim=provider.user_claim), 403)
-    if provider.user_claim == "email" and claims.get("email_verified") in (False, "false"):
-        return _refuse(request, msg("The identity provider has not verified your email address."), 403)
+    groups = read_groups(claims, provider)
     try:
         account = get_or_create_sso_account(
             subject=str(claims["sub"]),
             name=str(claims.get("preferred_username") or claims.get("email") or claims["sub"]),
-            user_id=str(user_id),
-            groups=groups if isinstance(groups, list) else [groups],
+            user_id=read_user_id(claims, provider),
+            groups=groups,
         )
     except SkillwardError as error:
         return _refuse(request, error.full_message, 403)
     wanted = request.session.pop(_NEXT, "")
     login(request, account, BACKEND)
+    if groups is None:
+        logger.warning("The identity provider left out the groups of %s, whose roles stay as they were.", account.name)
+        messages.warning(request, _("The identity provider left out your groups, so your roles stay as they were."))
     if not account.is_staff and not wanted.startswith(reverse("consents")):
-        messages.info(request, _("None of your groups gives a role in the admin. Ask an admin if you need one."))
+        if groups is not None:
+            messages.info(request, _("None of your groups gives a role in the admin. Ask an admin if you need one."))
         return redirect("consents")
     return HttpResponseRedirect(wanted or reverse("admin:index"))

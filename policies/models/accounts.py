@@ -25,6 +25,11 @@ class Account(AbstractBaseUser, PermissionsMixin):
     user_id = models.CharField(_("end user"), max_length=200, blank=True)
     # The identity provider and the account's subject there, if the account signs in by OIDC.
     oidc_subject = models.CharField(max_length=600, null=True, unique=True)  # noqa: DJ001  Nulls may repeat.
+    # The roles that the provider gave, which are the only ones that it can take away.
+    oidc_roles = models.JSONField(default=list)
+    # The groups that arrived at the last sign-in, and whether the provider said that it had left them out.
+    oidc_groups = models.JSONField(null=True)
+    oidc_groups_withheld = models.BooleanField(default=False)
     created_at = models.DateTimeField(_("created"), default=timezone.now)
 
     objects = BaseUserManager["Account"]()

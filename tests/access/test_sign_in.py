@@ -9,9 +9,12 @@ import pytest
 import requests
 from joserfc.jwk import RSAKey
 
+from governance.environment import IdentityProvider
+from governance.sign_in.claims import read_groups, read_user_id, with_userinfo
+from skills_app.errors import SkillwardError
 from tests.harness import free_port, unique
 from tests.harness.clients import PASSWORD, expect
-from tests.harness.commands import SKILLWARD, run
+from tests.harness.commands import SKILLWARD, done, run
 from tests.harness.deployment import Deployment
 from tests.harness.forms import Session
 from tests.harness.identity import forged, identity_provider
@@ -88,6 +91,114 @@ def test_roles_follow_the_groups_at_each_sign_in_and_a_name_takes_over_no_accoun
     sso.admin.do("PATCH", "/accounts/root-2", {"active": False})
     refused = sign_in(sso, "subject-2")
     assert (refused.status_code, "root-2 is deactivated." in refused.text) == (403, True)
+
+
+def roles_of(sso, name):
+    return sso.admin.get(f"/accounts/{name}")["roles"]
+
+
+def account_page(sso, name):
+    page = visit(sso.admin, at="/admin/policies/account/")
+    page.press(name)
+    return page
+
+
+def test_the_provider_takes_away_only_the_roles_that_it_gave(sso):
+    sign_in(sso, "subject-5", groups=["安全组"])
+    sso.admin.do("PATCH", "/accounts/subject-5", {"roles": ["auditor", "owner", "security"]})
+    sign_in(sso, "subject-5", groups=["安全组", "cn=product,ou=groups"])
+    sso.admin.do("PATCH", "/accounts/subject-5", {"roles": ["owner", "security"]})
+    sso.admin.do("PATCH", "/accounts/subject-5", {"roles": ["auditor", "owner", "security"]})
+    assert sign_in(sso, "subject-5").url.endswith("/admin/")
+    assert roles_of(sso, "subject-5") == ["auditor", "owner"]
+
+
+@pytest.mark.parametrize("marker", [{"_claim_names": {"groups": "src1"}}, {"hasgroups": True}])
+def test_roles_stay_while_the_provider_withholds_the_groups(sso, monkeypatch, marker):
+    sign_in(sso, name := unique("subject"), groups=["安全组"])
+    with monkeypatch.context() as patch:
+        patch.setitem(forged, *next(iter(marker.items())))
+        assert "left out your groups" in sign_in(sso, name).text
+    assert roles_of(sso, name) == ["auditor", "security"]
+    assert f"left out the groups of {name}" in sso.deployment.logs()
+    account_page(sso, name).shows("the provider left out the groups")
+    sign_in(sso, name, groups=[])
+    assert roles_of(sso, name) == []
+
+
+def test_an_accounts_page_shows_the_groups_that_arrived_beside_those_that_give_a_role(sso):
+    sign_in(sso, "subject-6", groups=["/安全组", "<b>"])
+    assert roles_of(sso, "subject-6") == []
+    shown = "Groups at the last sign-in /安全组 <b> Groups that give a role cn=product,ou=groups 安全组"
+    account_page(sso, "subject-6").shows(shown)
+
+
+def configured(groups_claim="groups", user_claim="sub", trusts=False):
+    return IdentityProvider("https://id.example", "a", "", "openid", groups_claim, user_claim, [], trusts)
+
+
+@pytest.mark.parametrize(
+    ("name", "claims", "groups"),
+    [
+        ("realm_access.roles", {"realm_access": {"roles": ["a"]}}, {"a"}),
+        ("https://example.com/groups", {"https://example.com/groups": [7]}, {"7"}),
+        ("roles", {"roles": {"a": {"1": "org"}}}, {"a"}),
+        ("roles", {"_claim_names": {"groups": "src1"}, "hasgroups": True}, set()),
+    ],
+)
+def test_groups_are_read_as_each_provider_sends_them(name, claims, groups):
+    assert read_groups(claims, configured(name)) == groups
+
+
+@pytest.mark.parametrize(
+    ("said", "trusts", "refusal"),
+    [
+        ({"email_verified": True}, False, None),
+        ({"email_verified": "true"}, False, None),
+        ({"xms_edov": True}, False, None),
+        ({}, True, None),
+        ({}, False, "does not say whether"),
+        ({"email_verified": None}, False, "does not say whether"),
+        ({"email_verified": "False"}, True, "has not verified"),
+    ],
+)
+def test_an_email_address_names_a_user_only_if_it_is_verified_or_trusted(said, trusts, refusal):
+    with pytest.raises(SkillwardError, match=refusal) if refusal else contextlib.nullcontext():
+        assert (
+            read_user_id({"email": "a@example.com", **said}, configured("groups", "email", trusts)) == "a@example.com"
+        )
+
+
+def test_the_userinfo_does_not_vouch_for_another_address():
+    userinfo = {"sub": "1", "email": "b@example.com", "email_verified": True, "groups": ["a"]}
+    token = {"sub": "1", "email": "a@example.com"}
+    assert with_userinfo(token, userinfo) == token | {"groups": ["a"]}
+
+
+@pytest.mark.slow
+def test_an_address_that_the_provider_does_not_call_verified_signs_nobody_in(own_server, provider):
+    settings = {"OIDC_ISSUER": provider, "OIDC_CLIENT_ID": "a", "OIDC_CLIENT_SECRET": "b", "OIDC_USER_CLAIM": "email"}
+    server = own_server(**settings)
+    server.provider = provider
+    refused = sign_in(server, "subject-7", email="a@example.com")
+    assert (refused.status_code, "SKILLWARD_OIDC_TRUST_USER_CLAIM" in refused.text) == (403, True)
+    assert sign_in(server, "subject-7", email="a@example.com", email_verified=True).url.endswith("/consents")
+    assert server.admin.get("/accounts/a@example.com")["user"] == "a@example.com"
+
+
+@pytest.mark.slow
+@pytest.mark.both_modes
+def test_an_upgrade_tells_the_providers_roles_from_those_that_an_admin_gave(own_server, provider):
+    server = own_server(OIDC_ISSUER=provider, OIDC_CLIENT_ID="a", OIDC_CLIENT_SECRET="b", OIDC_ROLES="staff=admin")
+    server.provider = provider
+    sign_in(server, "subject-8", groups=["staff"])
+    server.admin.do("PATCH", "/accounts/subject-8", {"roles": ["admin", "author"]})
+    server.deployment.stop()
+    done(server.deployment.manage("migrate", "policies", "0006"))
+    server.deployment.migrate()
+    server.deployment.start()
+    sign_in(server, "subject-8")
+    assert roles_of(server, "subject-8") == ["author"]
 
 
 def test_beginning_another_sign_in_does_not_make_a_session_last_longer(sso):

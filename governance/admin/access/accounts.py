@@ -2,6 +2,7 @@ from datetime import timedelta
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
@@ -11,7 +12,7 @@ from django.utils.translation import gettext_lazy as _
 from governance.admin.base import PageAdmin, value_filter
 from governance.admin.connect import curl_line
 from governance.admin.forms import ActionForm, Done, Shown
-from governance.templatetags.skillward import role_names
+from governance.templatetags.skillward import role_names, word
 from policies.models import Account, UserSource
 from policies.roles import ROLE_NAMES, Role, RolePermission
 from skills_app.access.actions.accounts import create_account, issue_key, update_account
@@ -146,4 +147,6 @@ class AccountAdmin(PageAdmin):
             "groups": [group for group in groups if group.name not in ROLE_NAMES],
             "grants": [*grants_to(row), *(grant for group in groups for grant in grants_to(group))],
             "keys": row.keys.order_by("-id"),
+            "provider_roles": list(map(word, row.oidc_roles)),
+            "mapped_groups": sorted(dict(settings.OIDC.roles)) if settings.OIDC else [],
         }

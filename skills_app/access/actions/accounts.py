@@ -151,6 +151,7 @@ def update_account(
         _check_roles(account.roles if roles is None else roles, account.user_id)
         if roles is not None:
             _set_roles(account, roles)
+            account.oidc_roles = [role for role in account.oidc_roles if role in roles]
         account.is_active = account.is_active if active is None else active
         account.password = hashed or account.password
         after = _facts(account) | ({"password_changed": True} if hashed else {})
