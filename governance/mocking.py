@@ -30,6 +30,7 @@ from skills_app.formats.jsontext import to_json
 from skills_app.gateway import rest
 from skills_app.gateway.requests import closing_headers, read_body, read_id
 from skills_app.gateway.responses import envelope_response
+from skills_app.infra.proxies import bypass_proxy
 from skills_app.manifests.documents import Document
 from skills_app.manifests.loading import LoadedManifest
 from skills_app.manifests.manifest import Manifest
@@ -47,6 +48,7 @@ class MockServer:
         self._scopes = sorted({scope for manifest in fakes.manifests for scope in manifest.consents})
         self._tokens: dict[str, str] = {}
         self._socket = socket.create_server(("127.0.0.1", 0))
+        bypass_proxy("127.0.0.1")
         self._issuer = create_account(actor=HOST, name="mock-issuer", roles=[Role.ISSUER], password=None)
         self._key = self._release_skills(f"http://127.0.0.1:{self._socket.getsockname()[1]}")
         connection.close()

@@ -22,6 +22,7 @@ from governance.processes.upstreams import serve_upstream
 from policies.models import HOST, Destination
 from policies.roles import Role
 from skills_app.access.actions.destinations import delete_destination, save_destination
+from skills_app.infra.proxies import bypass_proxy
 from skills_app.metrics import call_log
 
 _VARIABLES = ["DEMO_TOKEN", "DEMO_URL"]
@@ -48,6 +49,7 @@ class Demo:
             delete_destination(actor=HOST, destination=previous)
         developers = [self._accounts[Role.AUTHOR].name]
         save_destination(actor=HOST, origin=origin, extend=True, env=_VARIABLES, developers=developers)
+        bypass_proxy("127.0.0.1")
         os.environ.update(DEMO_URL=origin, DEMO_TOKEN=secrets.token_hex(16))
         return listener
 

@@ -1,8 +1,9 @@
-"""The HTTP client for outbound requests. It follows no redirects, keeps no cookies and never retries."""
+"""The HTTP client for outbound requests. It keeps no cookies, never retries, and never leaves a request's origin."""
 
 import socket
 import ssl
-from collections.abc import Awaitable, Callable, Mapping
+import time
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,13 +11,18 @@ from typing import Any
 
 import aiohttp
 from aiohttp.connector import Connection
+from multidict import CIMultiDictProxy
 from yarl import URL
 
 from policies.destinations import is_link_local
+from skills_app.infra.proxies import UnusableProxyError, proxy_for, proxy_variables
+from skills_app.infra.redirects import KEEPS_THE_REQUEST, MAX_REDIRECTS, redirect_target
 from skills_app.messages import msg
 
 # Many servers drop a connection after five idle seconds, and a write sent on a dropped one has an unknown outcome.
 _KEEP_ALIVE_SECONDS = 4
+# aiohttp's own limits, of 8 kB and 128 headers, are below what real servers send.
+_MAX_HEADER_BYTES, _MAX_HEADERS = 128 * 1024, 500
 
 # Reads a reply of server-sent events as it arrives.
 ReadStream = Callable[[aiohttp.ClientResponse], Awaitable[None]]
@@ -41,7 +47,7 @@ class LinkLocalError(OSError):
 @dataclass(frozen=True)
 class HttpReply:
     status: int
-    headers: Mapping[str, str]
+    headers: CIMultiDictProxy[str]
     content_type: str
     charset: str | None
     body: bytes
@@ -67,8 +73,13 @@ _when_connected: ContextVar[Callable[[], Awaitable[None]] | None] = ContextVar("
 class _Connector(aiohttp.TCPConnector):
     """Runs `when_connected` between connecting and sending. aiohttp's tracing hooks would slow every request."""
 
-    async def connect(self, *arguments: Any, **options: Any) -> Connection:
-        connection = await super().connect(*arguments, **options)
+    async def connect(self, req: aiohttp.ClientRequest, *arguments: Any, **options: Any) -> Connection:
+        try:
+            connection = await super().connect(req, *arguments, **options)
+        except TimeoutError:
+            raise NotConnectedError(msg("no connection was made in time")) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise NotConnectedError(_why_not_connected(error, req.proxy is not None)) from None
         if check := _when_connected.get():
             try:
                 await check()
@@ -87,7 +98,12 @@ class Outbound:
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": "Skillward"},
             skip_auto_headers=["Content-Type"],
+            max_line_size=_MAX_HEADER_BYTES,
+            max_field_size=_MAX_HEADER_BYTES,
+            max_headers=_MAX_HEADERS,
         )
+        # aiohttp's `trust_env` is not used, because it would send credentials from .netrc and use a thread for each call.
+        self._may_use_proxy = bool(proxy_variables())
         # aiohttp would send a GET, PUT or DELETE again after a dropped connection, and has no public switch for it.
         self._session._retry_connection = False
 
@@ -103,29 +119,38 @@ class Outbound:
         max_bytes: int,
         read_stream: ReadStream | None = None,
         when_connected: Callable[[], Awaitable[None]] | None = None,
+        when_answered: Callable[[HttpReply], None] | None = None,
+        credentials: Collection[str] = (),
     ) -> HttpReply:
-        """Sends a request, unless `when_connected` raises. Errors never quote the URL, which may hold a credential."""
+        """Sends a request, unless `when_connected` raises. Errors never quote the URL, which may hold a credential.
+
+        `when_answered` gets the reply before its body is read. A redirect keeps the `credentials` in the URL's query.
+        """
         _when_connected.set(when_connected)
+        address, redirects, connect_by = URL(url, encoded=True), 0, time.monotonic() + connect_seconds
         try:
-            async with self._session.request(
-                method,
-                URL(url, encoded=True),
-                headers=headers,
-                data=body,
-                ssl=tls_context(ca_certificates) if ca_certificates else True,
-                allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(connect=connect_seconds, ceil_threshold=float("inf")),
-            ) as response:
-                if read_stream and response.content_type == "text/event-stream":
-                    await read_stream(response)
-                    content = b""
-                else:
-                    content = await _read(response, max_bytes)
-                return HttpReply(response.status, response.headers, response.content_type, response.charset, content)
-        except aiohttp.ConnectionTimeoutError:
-            raise NotConnectedError(msg("no connection was made in time")) from None
-        except aiohttp.ClientConnectorError as error:
-            raise NotConnectedError(_why_not_connected(error)) from None
+            proxy = proxy_for(address.origin()) if self._may_use_proxy else None
+            while True:
+                async with self._session.request(
+                    method,
+                    address,
+                    headers=headers,
+                    data=body,
+                    proxy=proxy,
+                    ssl=tls_context(ca_certificates) if ca_certificates else True,
+                    allow_redirects=False,
+                    timeout=aiohttp.ClientTimeout(connect=connect_seconds, ceil_threshold=float("inf")),
+                ) as response:
+                    if response.status == 407 and proxy and address.scheme == "http":
+                        raise NotConnectedError(msg("the proxy answered {status}", status=407))
+                    target = None
+                    if response.status in KEEPS_THE_REQUEST and redirects < MAX_REDIRECTS:
+                        target = redirect_target(address, response.headers.get("Location", ""), credentials)
+                    if target is None:
+                        return await _reply(response, max_bytes, read_stream, when_answered)
+                address, redirects, connect_seconds = target, redirects + 1, max(connect_by - time.monotonic(), 0.001)
+        except UnusableProxyError as error:
+            raise NotConnectedError(*error.args) from None
         except (aiohttp.ClientError, OSError):
             raise BrokenExchangeError from None
 
@@ -133,8 +158,23 @@ class Outbound:
         await self._session.close()
 
 
+async def _reply(
+    response: aiohttp.ClientResponse,
+    max_bytes: int,
+    read_stream: ReadStream | None,
+    when_answered: Callable[[HttpReply], None] | None,
+) -> HttpReply:
+    head = response.status, response.headers, response.content_type, response.charset
+    if when_answered:
+        when_answered(HttpReply(*head, b""))
+    if read_stream and response.content_type == "text/event-stream":
+        await read_stream(response)
+        return HttpReply(*head, b"")
+    return HttpReply(*head, await _read(response, max_bytes))
+
+
 async def _read(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:
-    if response.method != "HEAD" and (response.content_length or 0) > max_bytes:
+    if response.method != "HEAD" and response.status != 304 and (response.content_length or 0) > max_bytes:
         raise ReplyTooLargeError
     chunks, size = [], 0
     async for chunk in response.content.iter_any():
@@ -145,13 +185,19 @@ async def _read(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:
     return b"".join(chunks)
 
 
-def _why_not_connected(error: aiohttp.ClientConnectorError) -> str:
+def _why_not_connected(error: Exception, is_proxied: bool) -> str:
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return msg("the proxy answered {status}", status=error.status)
+    if isinstance(error, aiohttp.ClientProxyConnectionError):
+        return msg("the proxy cannot be reached")
+    if not isinstance(error, aiohttp.ClientConnectorError):
+        return msg("the connection was closed before the request was sent")
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return msg("its TLS certificate is not trusted for that host")
     if isinstance(error, aiohttp.ClientSSLError):
         return msg("the TLS handshake failed")
     if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return msg("its host name does not resolve")
+        return msg("the proxy cannot be reached") if is_proxied else msg("its host name does not resolve")
     if isinstance(error.os_error, LinkLocalError):
         return msg("its address is link-local, which is never reached")
     return msg("the connection was refused")

@@ -6,7 +6,13 @@ from typing import Any
 
 from skills_app.formats.mcp import BUILT_IN_TOOLS
 from skills_app.limits import Limits
-from skills_app.manifests.checks.content import check_examples, check_requirements, check_schema, check_templates
+from skills_app.manifests.checks.content import (
+    check_error_condition,
+    check_examples,
+    check_requirements,
+    check_schema,
+    check_templates,
+)
 from skills_app.manifests.checks.http import check_http
 from skills_app.manifests.checks.methods import check_method
 from skills_app.manifests.checks.readiness import check_readiness
@@ -69,7 +75,7 @@ def load_document(source: Document, find_schema: FindSchema, limits: Limits) -> 
     findings += check_examples(examples, manifest) if examples else ()
     findings += [*check_http(source, manifest), *check_templates(source, manifest)]
     findings += [*check_method(source, manifest), *check_workflow(source, manifest, limits)]
-    findings += check_requirements(source, manifest)
+    findings += [*check_error_condition(source, manifest), *check_requirements(source, manifest)]
     if manifest.name in BUILT_IN_TOOLS:
         cause = msg("{name} is one of the gateway's own MCP tools.", name=manifest.name)
         findings.append(source.finding("bad_value", ("name",), cause, msg("Choose another name.")))

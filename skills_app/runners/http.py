@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, TypeGuard
 
 from django.conf import settings
 
@@ -6,9 +6,9 @@ from skills_app.infra.outbound import HttpReply
 from skills_app.manifests.encoding import with_query
 from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.placement import place_input
-from skills_app.runners.base import BeforeSend, Connections, Job
+from skills_app.runners.base import AttemptError, BeforeSend, Connections, Job
 from skills_app.runners.credentials import credential_provider
-from skills_app.runners.http_replies import read_reply
+from skills_app.runners.http_replies import failure_status, note_lost_body, read_reply
 from skills_app.runners.targets import DestinationAccess, resolve_execution
 from skills_app.runners.timing import Attempt, timed_attempt
 
@@ -19,14 +19,32 @@ class HttpRunner:
         self._placement = place_input(manifest, job.input, job.context)
         self._target, token_url = resolve_execution(manifest.execution, access)
         self._auth = credential_provider(manifest.execution.auth, self._target, token_url, job.credentials)
+        # For a write that cannot be repeated, the status and headers of a reply whose body may still be on its way.
+        self._head: HttpReply | None = None
 
     async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
-        execution = self._manifest.execution
-        async with timed_attempt(execution.timeout_ms, None if execution.read_only else before_send) as attempt:
-            reply = await self._exchange(connections, attempt)
-            if reply.status == 401 and self._auth.forget_token(connections) and execution.repeatable:
+        manifest, execution = self._manifest, self._manifest.execution
+        self._head = None
+        try:
+            async with timed_attempt(execution.timeout_ms, None if execution.read_only else before_send) as attempt:
                 reply = await self._exchange(connections, attempt)
-        return read_reply(reply, self._manifest, self._job)
+                failed_with = failure_status(reply, manifest)
+                if failed_with == 401 and self._auth.forget_token(connections) and execution.repeatable:
+                    reply = await self._exchange(connections, attempt)
+                    failed_with = failure_status(reply, manifest)
+        except AttemptError:
+            if not self._write_succeeded(self._head):
+                raise
+            note_lost_body(self._head, manifest, self._job)
+            return None
+        return read_reply(reply, failed_with, manifest, self._job)
+
+    def _write_succeeded(self, head: HttpReply | None) -> TypeGuard[HttpReply]:
+        """Returns whether the status alone shows it. With `error_when`, only the body could tell."""
+        return head is not None and not self._manifest.error_when and not failure_status(head, self._manifest)
+
+    def _keep_head(self, head: HttpReply) -> None:
+        self._head = head
 
     async def _exchange(self, connections: Connections, attempt: Attempt) -> HttpReply:
         headers = self._headers() | await self._auth.headers(connections, attempt.seconds_to_connect())
@@ -40,6 +58,8 @@ class HttpRunner:
             connect_seconds=attempt.seconds_to_connect(),
             max_bytes=settings.LIMITS.reply_bytes,
             when_connected=attempt.lease_check,
+            when_answered=None if self._manifest.execution.repeatable else self._keep_head,
+            credentials=self._job.credentials.values,
         )
 
     def _headers(self) -> dict[str, str]:

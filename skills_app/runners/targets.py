@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote, unquote_plus
 
 from policies.destinations import DestinationEntry, is_platform_variable, split_origin
 from skills_app.errors import Code, SkillwardError
+from skills_app.infra.proxies import proxy_variables
 from skills_app.infra.variables import read_variable, variables_token
 from skills_app.manifests.endpoints import EndpointPart, parse_endpoint, variables_in
 from skills_app.manifests.manifest import Execution
@@ -15,7 +16,7 @@ from skills_app.manifests.placement import CONTROL_CHARACTER
 from skills_app.messages import msg, phrase
 from skills_app.schemas.sensitive_names import holds_a_credential
 
-_PASSWORD_IN_URL = re.compile(r"://[^/@:]*:([^/@]+)@")
+_PASSWORD_IN_URL = re.compile(r"(?:://|^)[^/@:]*:([^/@]+)@")
 _KEPT_IN_URLS = "%/:?=&@!$'()*+,;[]~"
 
 
@@ -112,15 +113,15 @@ def _resolve(url: str, auth_variables: Sequence[str], access: DestinationAccess)
 
 
 def _resolve_stdio(name: str, access: DestinationAccess) -> Target:
-    """A stdio server's process gets all the variables of its destination. A manifest cannot choose among them."""
+    """A stdio server's process gets the proxy's variables and all of its destination's. A manifest cannot choose."""
     if (destination := access.destinations.get(name)) is None:
         fix = msg('An admin must run on the server: skillward allow {name} --command "COMMAND"', name=name)
         raise SkillwardError(Code.NOT_CONFIGURED, msg("No command is set for {name}.", name=name), fix)
-    return _with_variables(destination, sorted(destination.variables))
+    return _with_variables(destination, sorted(destination.variables), proxy_variables())
 
 
-def _with_variables(destination: DestinationEntry, names: Iterable[str]) -> Target:
-    values = {name: _value_of(name) for name in names}
+def _with_variables(destination: DestinationEntry, names: Iterable[str], inherited: dict[str, str]) -> Target:
+    values = inherited | {name: _value_of(name) for name in names}
     hidden = [text for name, text in values.items() if holds_a_credential(name, text)]
     for text in values.values():
         if password := _PASSWORD_IN_URL.search(text):
@@ -143,14 +144,14 @@ def _resolve_package(execution: Execution, access: DestinationAccess) -> Target:
     _require_listed(execution.env, destination)
     _check_developer(destination, access)
     present = (name for name in execution.optional_env if name in destination.variables and read_variable(name))
-    return _with_variables(destination, [*execution.env, *present])
+    return _with_variables(destination, [*execution.env, *present], proxy_variables())
 
 
 def _resolve_connection(name: str, access: DestinationAccess) -> Target:
     destination = access.destinations.get(name)
     if destination is None or len(destination.variables) != 1:
         raise _not_allowed(msg("{name} is not a listed connection.", name=name), name, ["VARIABLE"])
-    target = _with_variables(destination, destination.variables)
+    target = _with_variables(destination, destination.variables, {})
     for variable, url in target.values.items():
         if not url.startswith(("postgresql://", "postgres://", "sqlite:///")):
             cause = msg("The variable {name} does not hold a database's URL.", name=variable)

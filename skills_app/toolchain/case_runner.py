@@ -91,6 +91,9 @@ class CaseRunner:
             return "failed", error_text
         if reply["execution_metadata"]["degraded"]:
             return "failed", "The skill failed, and its fallback answered."
+        if mismatches := reply["execution_metadata"].get("output_mismatch"):
+            why = "; ".join(f"{each['path'] or 'the result'}: {each['message']}" for each in mismatches)
+            return "failed", f"Callers get the result, but it does not match the output schema: {shorten(why, 500)}"
         return self._judge_output(case, reply["data"])
 
     def _judge_output(self, case: Case, data: Any) -> tuple[CaseStatus, str]:

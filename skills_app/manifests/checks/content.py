@@ -8,6 +8,7 @@ from semantic_version import NpmSpec
 
 from skills_app.formats.jsontext import Path
 from skills_app.manifests.documents import Document
+from skills_app.manifests.error_conditions import condition_problem, status_problem
 from skills_app.manifests.findings import Finding, Severity
 from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.requirements import intended_requirement
@@ -93,6 +94,22 @@ def check_templates(source: Document, manifest: Manifest) -> Iterator[Finding]:
                 starts = ", ".join("." + ".".join(start) for start in known)
                 fix = msg("Write {{{{ PATH }}}}, where PATH starts with one of: {starts}.", starts=starts)
                 yield source.finding("bad_template", ("response", name, *path), cause, fix)
+
+
+def check_error_condition(source: Document, manifest: Manifest) -> Iterator[Finding]:
+    if manifest.error_status and not manifest.error_when:
+        cause, fix = (
+            msg("error_status has no effect without error_when."),
+            msg("Add error_when, or remove error_status."),
+        )
+        yield source.finding("missing_key", ("response", "error_status"), cause, fix)
+    for key, problem_in, fix in (
+        ("error_when", condition_problem, msg("Write a CEL condition, such as response.body.errcode != 0.")),
+        ("error_status", status_problem, msg("Write a status from 400 to 599, or a CEL expression that gives one.")),
+    ):
+        if (text := getattr(manifest, key)) and (problem := problem_in(text)):
+            cause = msg("{key} cannot be used: {cause}.", key=key, cause=problem)
+            yield source.finding("bad_expression", ("response", key), cause, fix)
 
 
 def check_range(at: Document, path: Path, wanted: str) -> Iterator[Finding]:

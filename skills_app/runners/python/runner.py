@@ -40,7 +40,7 @@ _AUTHOR_MUST_CORRECT = msg("Tell the user that the skill failed. Its author must
 
 class PythonRunner:
     def __init__(self, manifest: Manifest, job: Job, access: DestinationAccess) -> None:
-        self._execution, self._job = manifest.execution, job
+        self._execution, self._output_schema, self._job = manifest.execution, manifest.output_schema, job
         target = resolve_execution(manifest.execution, access)[0]
         job.credentials.add(*target.credentials)
         package = target.destination.origin.removeprefix("python:")
@@ -52,7 +52,11 @@ class PythonRunner:
         self._config = InterpreterConfig(manifest.execution.function, package, arguments, variables, key)
 
     async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
-        return await self._invoke(self._execution.function, connections, before_send)
+        data = await self._invoke(self._execution.function, connections, before_send)
+        schema = self._output_schema
+        if schema and (refusal := _error_in(data)) and not schema.validator.is_valid(data):
+            raise self._failure_of({"refusal": refusal})
+        return data
 
     async def estimate(self, connections: Connections) -> Any:
         return await self._invoke(self._execution.estimate, connections, None)
@@ -144,6 +148,19 @@ class PythonRunner:
     def _masked(self, text: str) -> str:
         hidden = Secrets(self._job.sensitive.values | self._job.credentials.values)
         return shorten(hidden.scrub_text(text).replace("\0", ""), _MAX_REASON_LENGTH)
+
+
+def _error_in(data: Any) -> tuple[str, str] | None:
+    """Returns the message and the suggestion of a result such as {"error": "Too long."}."""
+    if not isinstance(data, dict):
+        return None
+    error = data.get("error")
+    fields = error if isinstance(error, dict) else data
+    texts = (error, fields.get("message") if error else None, data.get("error_message"))
+    if message := next((text for text in texts if isinstance(text, str) and text.strip()), None):
+        suggestion = fields.get("suggestion", data.get("suggestion"))
+        return message, suggestion if isinstance(suggestion, str) else ""
+    return None
 
 
 def _failure(code: Code, cause: str, effect: UpstreamEffect) -> AttemptError:
