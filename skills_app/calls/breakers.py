@@ -129,7 +129,7 @@ def _take_trial(seen: VersionEntry) -> bool:
     with change(BREAKER) as current:
         if version := due.first():
             # If this trial never reports a result, another call may try after this call's timeout has passed.
-            seconds = execution.breaker.open_for + execution.timeout_ms / 1000
+            seconds = execution.breaker.open_for + execution.longest_attempt_ms / 1000
             _postpone_trial(current, version, seconds)
             current.record("breaker.trial_started", version, {"state": "open"}, {"state": "half_open"})
     return version is not None

@@ -102,7 +102,7 @@ class Outbound:
             max_field_size=_MAX_HEADER_BYTES,
             max_headers=_MAX_HEADERS,
         )
-        # aiohttp's `trust_env` is not used, because it would send credentials from .netrc and use a thread for each call.
+        # aiohttp's `trust_env` is off, because it would send credentials from .netrc, and use a thread for each call.
         self._may_use_proxy = bool(proxy_variables())
         # aiohttp would send a GET, PUT or DELETE again after a dropped connection, and has no public switch for it.
         self._session._retry_connection = False

@@ -24,9 +24,9 @@ def proxy_variables() -> dict[str, str]:
 
 def bypass_proxy(host: str) -> None:
     """Adds a host to this process's NO_PROXY."""
-    listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")  # noqa: SIM112
+    listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     if proxy_variables() and listed != "*":
-        os.environ["no_proxy"] = f"{listed},{host}".lstrip(",")  # noqa: SIM112
+        os.environ["no_proxy"] = f"{listed},{host}".lstrip(",")
         proxy_variables.cache_clear()
 
 

@@ -12,6 +12,7 @@ from django.conf import settings
 
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import as_floats
+from skills_app.infra.channels import Channels
 from skills_app.infra.interpreters import Interpreters
 from skills_app.infra.outbound import Outbound
 from skills_app.infra.relay import Relay
@@ -103,7 +104,7 @@ class Job:
     # The secrets that the runner sends to the upstream, which must not show anywhere.
     credentials: Secrets = field(default_factory=Secrets)
     consumed_resources: dict[str, float] = field(default_factory=dict)
-    # Blocks, such as images, that an MCP tool gave beside its structured result.
+    # The blocks of an MCP tool's result, as `formats/content_blocks.py` packs them.
     content: list[dict[str, Any]] = field(default_factory=list)
     # The headers of the upstream's reply that the caller may see.
     response_headers: dict[str, str] = field(default_factory=dict)
@@ -114,6 +115,10 @@ class Job:
     extra_seconds: float = 0
     # What a stdio server last printed before it exited, masked. Only the record gets it.
     server_output: str = ""
+    # For a workflow or a Python skill: how its steps' results differed from their output schemas.
+    step_mismatches: list[dict[str, Any]] = field(default_factory=list)
+    # Values that a step's schema shows with `x-sensitive: false`. They are not masked by name in this call's result.
+    revealed: set[str] = field(default_factory=set)
     # Values in this call's input that an earlier step masked. They stay masked in this call's result.
     withheld: Secrets = field(default_factory=Secrets)
     # For a workflow, one item: its result built from the steps' masked outputs.
@@ -151,6 +156,9 @@ class Connections:
     # The protocol revision of each MCP server that is known to keep no sessions.
     stateless_servers: dict[str, str] = field(default_factory=dict)
     stateful_servers: set[str] = field(default_factory=set)
+    # The MCP servers that are known to have only HTTP+SSE.
+    sse_servers: set[str] = field(default_factory=set)
+    channels: Channels = field(default_factory=Channels)
     session_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)
     interpreters: Interpreters = field(default_factory=Interpreters)
     semaphores: dict[tuple[str, int], asyncio.Semaphore] = field(default_factory=dict)

@@ -16,7 +16,7 @@ from skills_app.manifests.placement import CONTROL_CHARACTER
 from skills_app.messages import msg, phrase
 from skills_app.schemas.sensitive_names import holds_a_credential
 
-_PASSWORD_IN_URL = re.compile(r"(?:://|^)[^/@:]*:([^/@]+)@")
+_PASSWORD_IN_URL = re.compile(r"://[^/@:]*:([^/@]+)@")
 _KEPT_IN_URLS = "%/:?=&@!$'()*+,;[]~"
 
 
@@ -120,11 +120,12 @@ def _resolve_stdio(name: str, access: DestinationAccess) -> Target:
     return _with_variables(destination, sorted(destination.variables), proxy_variables())
 
 
-def _with_variables(destination: DestinationEntry, names: Iterable[str], inherited: dict[str, str]) -> Target:
-    values = inherited | {name: _value_of(name) for name in names}
+def _with_variables(destination: DestinationEntry, names: Iterable[str], proxies: dict[str, str]) -> Target:
+    values = proxies | {name: _value_of(name) for name in names}
     hidden = [text for name, text in values.items() if holds_a_credential(name, text)]
-    for text in values.values():
-        if password := _PASSWORD_IN_URL.search(text):
+    for name, text in values.items():
+        # A proxy's URL may be written without its scheme.
+        if password := _PASSWORD_IN_URL.search(f"://{text}" if name in proxies else text):
             # A short password is often also a name, such as "postgres", and masking it would garble results.
             hidden += [text, *(each for each in (password[1], unquote(password[1])) if len(each) > 8)]
     return Target(destination, values, (), tuple(hidden))

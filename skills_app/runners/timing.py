@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 from django.conf import settings
 
 from skills_app.errors import Code, SkillwardError
+from skills_app.infra.channels import NoFreeChannelError
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
-from skills_app.infra.stdio import NoFreeProcessError
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, BeforeSend, FailureScope, UpstreamEffect, too_busy_error
 
@@ -64,7 +64,7 @@ async def timed_attempt(
     except NotConnectedError as error:
         cause = msg("{what} cannot be reached: {cause}.", what=what, cause=error)
         raise retryable_error(Code.NETWORK_ERROR, cause, UpstreamEffect.NONE, FailureScope.ALL_CALLS) from None
-    except NoFreeProcessError as error:
+    except NoFreeChannelError as error:
         raise AttemptError(too_busy_error(str(error)), UpstreamEffect.NONE, is_version_fault=False) from None
     except BrokenExchangeError:
         cause = msg("The connection to the upstream broke before it had replied.")
