@@ -15,6 +15,7 @@ from governance import environment
 from governance.home import Home, StartupError
 from governance.startup import open_database
 from skills_app.infra.encryption import key_fingerprint
+from skills_app.infra.sqlite import durable_connection
 
 if TYPE_CHECKING:
     from skills_app.installation.actions.restores import Restore
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 def _embedded_home() -> Home:
     if environment.database_url():
         raise StartupError("This is for the embedded mode, and DATABASE_URL is set. Use pg_dump and pg_restore.")
+    environment.check_sqlite()
     return Home()
 
 
@@ -37,7 +39,7 @@ def write_backup(target: Path) -> None:
     try:
         with tempfile.TemporaryDirectory(dir=target.absolute().parent, prefix=".backup-") as folder:
             copy, draft = Path(folder, home.database.name), Path(folder, "backup.zip")
-            with contextlib.closing(sqlite3.connect(home.database, timeout=20)) as live:
+            with durable_connection(home.database, timeout=20) as live:
                 # VACUUM INTO copies in one read transaction, so the copy is consistent and no writer is blocked.
                 live.execute("VACUUM INTO ?", (str(copy),))
             _check_database(copy, key)

@@ -1,7 +1,9 @@
 """Reads settings from environment variables. An invalid value raises a StartupError that names the variable."""
 
+import contextlib
 import os
 import re
+import sqlite3
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -9,6 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 from governance.home import Home, StartupError
 from policies.roles import ROLES_OF_PEOPLE
 from skills_app.formats.durations import parse_duration
+from skills_app.formats.redis_urls import RedisUrlError, parse_redis_url
+from skills_app.infra.sqlite import DURABLE_PRAGMAS
 from skills_app.limits import Limits
 from skills_app.stats.gates import Gate
 
@@ -130,12 +134,30 @@ def database_url() -> str:
 
 
 def redis_url() -> str:
-    return url("REDIS_URL", "redis", "rediss")
+    if value := text("REDIS_URL"):
+        try:
+            parse_redis_url(value)
+        except RedisUrlError as error:
+            raise StartupError(f"REDIS_URL {error}") from None
+    return value
+
+
+def check_sqlite() -> None:
+    """Refuses an SQLite that lacks RETURNING or the JSON functions. It would start, and then fail on every call."""
+    fix = "Use a Python with a newer SQLite, or set DATABASE_URL to use PostgreSQL."
+    if sqlite3.sqlite_version_info < (3, 35):
+        raise StartupError(f"Skillward needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}. {fix}")
+    try:
+        with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+            connection.execute("SELECT json('1')")
+    except sqlite3.OperationalError:
+        raise StartupError(f"This Python's SQLite was built without the JSON functions. {fix}") from None
 
 
 def database(home: Home) -> dict[str, Any]:
     if not database_url():
-        pragmas = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON"
+        check_sqlite()
+        pragmas = f"{DURABLE_PRAGMAS}; PRAGMA journal_mode=WAL; PRAGMA secure_delete=ON"
         options = {"transaction_mode": "IMMEDIATE", "timeout": 20, "init_command": pragmas}
         return {"ENGINE": "django.db.backends.sqlite3", "NAME": home.database, "OPTIONS": options}
     from environ import Env  # Imported late, because it loads Django, which many commands do not need.
@@ -149,6 +171,9 @@ def database(home: Home) -> dict[str, Any]:
     pool = {"min_size": 3, "max_size": max_size, "timeout": 2, "reconnect_timeout": 1}
     # A host that disappears does not close its connections, so timeouts and keepalives must end them.
     timeouts = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "keepalives_interval": 2}
-    # A process that freezes inside a transaction would otherwise keep its calls' rows locked against other processes.
-    idle_limit = {"options": "-c idle_in_transaction_session_timeout=10s"}
-    return config | {"OPTIONS": {**timeouts, **idle_limit, **config.get("OPTIONS", {}), "pool": pool}}
+    return config | {
+        "ENGINE": "governance.postgresql",
+        # Such a cursor outlasts its transaction, after which PgBouncer may hand the connection to another client.
+        "DISABLE_SERVER_SIDE_CURSORS": True,
+        "OPTIONS": {**timeouts, **config.get("OPTIONS", {}), "pool": pool},
+    }

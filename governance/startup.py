@@ -9,12 +9,15 @@ from django.db.migrations.executor import MigrationExecutor
 
 from governance import environment
 from governance.home import Home, StartupError
+from skills_app.formats.redis_urls import parse_redis_url
 
 MIN_KEY_LENGTH = 32
 
 
 def create_home() -> Home:
     env_key = _key_from_environment()
+    if not environment.database_url():
+        environment.check_sqlite()
     home = Home()
     home.create()
     if not environment.database_url():
@@ -63,6 +66,25 @@ def open_database(*, migrate: bool = False, with_foundation: bool = True) -> Non
     except DatabaseError as error:
         raise StartupError(f"The database cannot be used: {' '.join(str(error).split())}") from None
     connection.close()
+    if connection.vendor == "postgresql":
+        # The scheduler needs no connection after this, and in PgBouncer's session mode it would keep one from others.
+        connection.close_pool()  # type: ignore[attr-defined]
+
+
+def check_redis() -> None:
+    """Refuses a certificate or a password that does not work. A Redis that is only away is waited for instead."""
+    if not (url := environment.redis_url()):
+        return
+    from skills_app.infra.store.redis_connections import UNTRUSTED, WRONG_PASSWORD, connection_errors, problem_of
+
+    fixes = {
+        UNTRUSTED: "In REDIS_URL, use a host that the certificate names, and add ?ssl_ca_certs=FILE for your own CA.",
+        WRONG_PASSWORD: "Check them in REDIS_URL. The sentinels' own password goes in ?sentinel_password=.",
+    }
+    errors = connection_errors(parse_redis_url(url))
+    if errors and all(problem_of(error) in fixes for error in errors):
+        problem = problem_of(errors[0])
+        raise StartupError(f"{problem} {fixes[problem]} The error was: {errors[0]}")
 
 
 def _check_connection() -> None:

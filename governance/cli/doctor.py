@@ -9,7 +9,7 @@ import click
 from governance.cli.authoring import load_local, show_errors
 from governance.cli.connection import body_or_exit, server_url, with_client
 from governance.cli.output import show, tell
-from skills_app.client import Client
+from skills_app.client import Client, UnreachableError
 from skills_app.client.http import route
 from skills_app.manifests.lookup_problems import LookupProblem, misspelt_name, misspelt_version, not_registered
 from skills_app.messages import nearest
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from skills_app.manifests.manifest import Manifest
 
 _CALL_URL = re.compile(r"(?P<server>.*?)(?:(?P<api>/api/v1)?(?:^|/)skill(?P<plural>s?)/(?P<rest>[^?#]*).*)?", re.DOTALL)
+_FAILED_CHECKS = {"running": "The server is stopping.", "database": "The server cannot write to its database."}
 
 
 @click.command()
@@ -86,6 +87,8 @@ def _show_problems(problems: list[LookupProblem]) -> None:
 def _diagnose(
     client: Client, manifest: "Manifest", number: str, agent: str | None, user: str, is_misspelt: bool
 ) -> None:
+    if outages := _server_problems(client):
+        _show_problems(outages)
     query = urlencode({key: text for key, text in {"version": number, "account": agent, "user": user}.items() if text})
     response = client.send("GET", f"/api/v1{route('skills', manifest.name, 'diagnosis')}?{query}")
     is_agent_key = response.status == 403 and not agent
@@ -93,15 +96,30 @@ def _diagnose(
     problems = [LookupProblem(**problem) for problem in found["problems"]]
     # The server would suggest a similar name, but the manifest's name is right, so report "not registered".
     _show_problems([not_registered(manifest.name)] if problems and problems[0].code == "name" else problems)
+    needs_fix = is_misspelt or bool(outages)
     if found["reaches"]:
-        call = "Once that is corrected, the call" if is_misspelt else "The call"
+        call = "Once that is corrected, the call" if needs_fix else "The call"
         show(f"{call} reaches {manifest.name}@{found['reaches']}.")
         if found["reaches"] != manifest.version:
             show(f"The manifest is {manifest.version}. Put that in the URL, or release it.")
-    if is_misspelt or not found["reaches"]:
+    if needs_fix or not found["reaches"]:
         tell("Next: make those fixes, and run this again.")
         raise click.exceptions.Exit(1)
     tell(f"Next: skillward call {manifest.name}@{found['reaches']} JSON")
+
+
+def _server_problems(client: Client) -> list[LookupProblem]:
+    """Returns the reasons why the server refuses every call."""
+    try:
+        report = client.send("GET", "/readyz").body
+    except UnreachableError:
+        return []  # A proxy may keep this route private.
+    if not isinstance(report, dict):
+        return []
+    causes = _FAILED_CHECKS | report.get("causes", {})
+    failed = [name for name, passed in report.get("checks", {}).items() if not passed]
+    fix = "Tell the server's operator. Calls get 503 until this is corrected."
+    return [LookupProblem("server", causes.get(name, name), fix) for name in failed]
 
 
 def _diagnose_as_agent(client: Client, name: str, number: str, user: str) -> dict[str, Any]:

@@ -36,9 +36,10 @@ def up(demo: bool, host: str, port: int) -> None:
 def run_all_parts(host: str, port: int, *, demo: bool = False, first_parts: Sequence["Part"] = ()) -> None:
     _check_installation()
     from governance.processes.web import free_address
-    from governance.startup import create_home, open_database
+    from governance.startup import check_redis, create_home, open_database
 
     address = free_address(host, port)
+    check_redis()
     (home := create_home()).lock()
     open_database(migrate=True)
     from skills_app.infra.erasure import finish_erasures
@@ -136,10 +137,11 @@ def _check_installation() -> None:
 
 def _open_shared_database() -> None:
     _check_installation()
-    from governance.startup import open_database
+    from governance.startup import check_redis, open_database
 
     if not environment.redis_url():
         raise StartupError("Separate processes need REDIS_URL to reach each other. Set it, or run: skillward up")
+    check_redis()
     open_database()
 
 

@@ -12,6 +12,8 @@ from pathlib import Path
 from django.conf import settings
 from django.db import connection
 
+from skills_app.infra.sqlite import durable_connection
+
 logger = logging.getLogger(__name__)
 
 # VACUUM blocks every call, so a database larger than this is not vacuumed until the next start.
@@ -41,7 +43,7 @@ def erase_from_files(user_id: str) -> None:
 def _erase_from_replaced(home: Path, user_id: str) -> None:
     for path in home.glob("replaced-*/db.sqlite3"):
         try:
-            with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as replaced:
+            with durable_connection(path, timeout=5) as replaced:
                 if sum(replaced.execute(statement, (user_id,)).rowcount for statement in _DELETIONS):
                     replaced.execute("VACUUM")
         except sqlite3.Error as error:
@@ -68,7 +70,7 @@ def compact(database: Path, *, in_full: bool) -> None:
     is_vacuumed = False
     if in_full:
         try:
-            with contextlib.closing(sqlite3.connect(database, timeout=20, isolation_level=None)) as db:
+            with durable_connection(database, timeout=20) as db:
                 db.execute("VACUUM")
             is_vacuumed = True
         except sqlite3.Error as error:
@@ -83,7 +85,7 @@ def compact(database: Path, *, in_full: bool) -> None:
 
 def _empty_log(database: Path, seconds: float) -> None:
     """Truncates the write-ahead log. All writes are blocked while this waits, up to `seconds`, for readers to end."""
-    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(database, timeout=seconds)) as db:
+    with contextlib.suppress(sqlite3.Error), durable_connection(database, timeout=seconds) as db:
         is_busy, *_ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
         if not is_busy:
             (database.parent / _NEEDS_CHECKPOINT).unlink(missing_ok=True)

@@ -1,9 +1,12 @@
 """The impact of replacing one version with another: what changes, and which skills, agents and calls it affects."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
+
+from django.db.models import QuerySet
 
 from skills_app.formats.jsontext import from_json, to_json
 from skills_app.manifests.diff import diff_manifests
@@ -17,6 +20,7 @@ from skills_app.schemas.redaction import MASK
 from skills_app.schemas.schema import Schema
 
 _MAX_CALLS_REPLAYED = 500
+_INPUTS_AT_ONCE = 20
 _MAX_CALLS_READ = 5000
 _MAX_CHARACTERS_REPLAYED = 20_000_000
 
@@ -85,11 +89,19 @@ def impact_of(version: Version, against: Version | None, now: datetime) -> Impac
     )
 
 
+def _newest_inputs(payloads: QuerySet[CallPayload]) -> Iterator[str]:
+    """Reads a few inputs at a time, because each may be large and the replay may stop early."""
+    newest = payloads.order_by("-pk")
+    ids = list(newest.values_list("pk", flat=True))
+    for start in range(0, len(ids), _INPUTS_AT_ONCE):
+        yield from newest.filter(pk__in=ids[start : start + _INPUTS_AT_ONCE]).values_list("input", flat=True)
+
+
 def _replay(call_ids: list[Any], old: Schema, new: Schema, now: datetime) -> InputReplay:
     kept = CallPayload.objects.filter(pk__in=call_ids).exclude(input="").exclude(erase_at__lte=now)
     replay, characters = InputReplay(erased=len(call_ids) - kept.count()), 0
     replay.calls = replay.erased
-    for text in kept.order_by("-pk").values_list("input", flat=True).iterator(20):
+    for text in _newest_inputs(kept):
         replay.calls += 1
         given = from_json(text)
         errors = [e for e in new.validator.iter_errors(given) if not _is_due_to_mask(e, old, new)]

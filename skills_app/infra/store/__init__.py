@@ -1,7 +1,7 @@
 """Short-lived state that processes share: the change token, wake-ups, slots, and rate and breaker counters.
 
 It is in memory in the embedded mode, and on Redis when scaled. Calls are recorded in the database, so none is lost with
-the store. While Redis is down, incoming calls are refused with 503, and accepted calls that need a slot wait for it.
+the store. While Redis is down or refuses writes, new calls get 503, and accepted calls that need a slot wait for it.
 """
 
 from functools import cache

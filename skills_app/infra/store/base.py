@@ -23,6 +23,9 @@ class BreakerCounts(NamedTuple):
 
 
 class Store(Protocol):
+    # A sentence that says why the store was last unavailable. A store that refuses writes counts as unavailable.
+    problem: str
+
     def publish_change(self) -> bool:
         """Replaces the change token, so that every process refreshes its snapshot. Returns whether that succeeded."""
 

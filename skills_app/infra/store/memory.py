@@ -10,6 +10,8 @@ _PRUNE_THRESHOLD = 1000
 
 
 class MemoryStore:
+    problem = ""
+
     def __init__(self) -> None:
         self._token = secrets.token_hex(8)
         self._listeners: list[Callable[[str], None]] = []

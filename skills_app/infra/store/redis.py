@@ -2,28 +2,32 @@ import asyncio
 import contextlib
 import hashlib
 import json
+import logging
 import secrets
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import redis
 import redis.asyncio
-from redis.asyncio.retry import Retry as AsyncRetry
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
+from skills_app.formats.redis_urls import parse_redis_url
 from skills_app.infra.batching import Batcher
 from skills_app.infra.store.base import WINDOW_SLICES, BreakerCounts, Rate
+from skills_app.infra.store.redis_connections import READ_ONLY, UNREACHABLE, connection_pool, problem_of
+
+logger = logging.getLogger(__name__)
 
 _CHANGE_KEY = "skillward:change"
 _ENDED_CHANNEL = "skillward:ended"
-# The timeouts allow for a busy host, which can stall Redis or this process for a second without any outage.
-_OPTIONS: dict[str, Any] = {"decode_responses": True, "socket_timeout": 2, "socket_connect_timeout": 2}
+_HEARTBEAT_CHANNEL, _HEARTBEAT_SECONDS = "skillward:heartbeat:", 2
 _IN_A_ROW, _FAILED_AT, _SLOTS = "skillward:in-a-row:", "skillward:failed-at:", "skillward:slots:"
 _RATE, _SUCCEEDED = "skillward:rate:", "skillward:succeeded:"
 _MAX_BATCH_SIZE = 500
 
+# The SET changes nothing if there is a token. It is there to fail on a Redis that would refuse a call's message.
+_READ_TOKEN = "redis.call('SET', KEYS[1], ARGV[1], 'NX') return redis.call('GET', KEYS[1])"
 # The scripts read Redis's own clock, so the hosts' clocks need not agree.
 LUA_NOW = "local time = redis.call('TIME') local now = time[1] * 1000 + math.floor(time[2] / 1000)"
 _COUNT_FAILURE = f"""{LUA_NOW}
@@ -104,11 +108,15 @@ def _as_json(rate: Rate) -> dict[str, Any]:
 
 class RedisStore:
     def __init__(self, url: str) -> None:
+        address = parse_redis_url(url)
         # One retry gets past a connection that Redis has closed; more would only keep callers waiting.
-        once: Any = (NoBackoff(), 1, (redis.ConnectionError,))
-        self._blocking = redis.Redis.from_url(url, retry=Retry(*once), **_OPTIONS)
-        self._redis = redis.asyncio.Redis.from_url(url, retry=AsyncRetry(*once), **_OPTIONS)
-        self._without_retries = redis.asyncio.Redis.from_url(url, retry=AsyncRetry(NoBackoff(), 0), **_OPTIONS)
+        self._blocking = redis.Redis.from_pool(connection_pool(address, retries=1))
+        self._redis, self._without_retries = (
+            redis.asyncio.Redis.from_pool(connection_pool(address, redis.asyncio, retries=count, decode_responses=True))
+            for count in (1, 0)
+        )
+        self.problem: str = UNREACHABLE
+        self._logged_problem = ""
         self._next_read: asyncio.Task[str | None] | None = None
         self._reading = asyncio.Lock()
         self._counts = Batcher(self._count_calls, _MAX_BATCH_SIZE)
@@ -117,6 +125,8 @@ class RedisStore:
         try:
             self._blocking.set(_CHANGE_KEY, secrets.token_hex(8))
         except redis.RedisError:
+            # A new connection may reach a new master.
+            self._blocking.connection_pool.disconnect(inuse_connections=False)
             return False
         return True
 
@@ -129,12 +139,9 @@ class RedisStore:
     async def _read_token(self) -> str | None:
         async with self._reading:
             self._next_read = None
-            try:
-                if (token := await self._redis.get(_CHANGE_KEY)) is None:
-                    await self._redis.set(_CHANGE_KEY, secrets.token_hex(8), nx=True)
-                    token = await self._redis.get(_CHANGE_KEY)
-            except redis.RedisError:
-                return None
+            token: str | None = await self.run_script(_READ_TOKEN, [_CHANGE_KEY], secrets.token_hex(8))
+            if token is not None:
+                self._logged_problem = ""
             return token
 
     async def announce(self, call_ids: list[str]) -> None:
@@ -151,12 +158,23 @@ class RedisStore:
     async def subscribe(self, channel: str, on_message: Callable[[str], None], on_ready: Callable[[], None]) -> None:
         while True:
             with contextlib.suppress(redis.RedisError, OSError):
-                async with self._redis.pubsub() as subscription:
-                    await subscription.subscribe(channel)
-                    while True:
-                        if (message := await subscription.get_message(timeout=30)) is not None:
-                            on_ready() if message["type"] == "subscribe" else on_message(message["data"])
+                await self._receive(channel, on_message, on_ready)
+            await self._close_idle_connections()
             await asyncio.sleep(0.5)
+
+    async def _receive(self, channel: str, on_message: Callable[[str], None], on_ready: Callable[[], None]) -> None:
+        """Receives until the subscription is no longer on the master. A failover need not close its connection."""
+        heartbeat = _HEARTBEAT_CHANNEL + secrets.token_hex(8)
+        async with self._redis.pubsub() as subscription:
+            await subscription.subscribe(heartbeat, channel)
+            while True:
+                due = time.monotonic() + _HEARTBEAT_SECONDS
+                while (seconds := due - time.monotonic()) > 0:
+                    if (message := await subscription.get_message(timeout=seconds)) and message["channel"] == channel:
+                        on_ready() if message["type"] == "subscribe" else on_message(message["data"])
+                # Reading the token moves the pool to the master, which then counts its own subscribers.
+                if await self.change_token() and not await self._redis.publish(heartbeat, ""):
+                    return
 
     async def publish_once(self, channel: str, message: str) -> int:
         """Publishes without a retry, which could deliver the message twice. Returns the number of receivers."""
@@ -164,9 +182,27 @@ class RedisStore:
 
     async def run_script(self, script: str, keys: list[str], *arguments: str | int) -> Any:
         """Runs a Lua script and returns its result, or None if Redis is unavailable."""
-        with contextlib.suppress(redis.RedisError):
-            return await self._redis.register_script(script)(keys, arguments)
+        for _ in range(2):
+            try:
+                return await self._redis.register_script(script)(keys, arguments)
+            except redis.RedisError as error:
+                self._note_problem(error)
+            if self.problem != READ_ONLY:
+                break
+            # After a failover, the same host name may lead a new connection to the new master.
+            await self._close_idle_connections()
         return None
+
+    def _note_problem(self, error: redis.RedisError) -> None:
+        self.problem = problem_of(error)
+        if self.problem != self._logged_problem:
+            self._logged_problem = self.problem
+            logger.warning("%s The error was: %s", self.problem, error)
+
+    async def _close_idle_connections(self) -> None:
+        for client in (self._redis, self._without_retries):
+            with contextlib.suppress(redis.RedisError, OSError):
+                await client.connection_pool.disconnect(inuse_connections=False)
 
     async def count_failure(self, counter: str, window_seconds: float) -> BreakerCounts:
         keys = [_IN_A_ROW + counter, _FAILED_AT + counter, _SUCCEEDED + counter]
@@ -208,6 +244,9 @@ class RedisStore:
                 each.waits.set_result(answers and [wait / 1000 for wait in answers[index]])
 
     async def close(self) -> None:
-        await self._redis.aclose()
-        await self._without_retries.aclose()
+        for client in (self._redis, self._without_retries):
+            await client.aclose()
+            if isinstance(pool := client.connection_pool, redis.asyncio.SentinelConnectionPool):
+                for sentinel in pool.sentinel_manager.sentinels:
+                    await sentinel.aclose()
         self._blocking.close()

@@ -37,7 +37,10 @@ async def run_on_postgres(query: SqlQuery, attempt: Attempt) -> dict[str, Any]:
         await attempt.begin_sending()  # Check the lease again, because the commit is what takes effect.
         try:
             # Reads are rolled back, because some functions can write even in a read-only transaction.
-            await (connection.rollback() if query.execution.read_only else connection.commit())
+            ending = "ROLLBACK" if query.execution.read_only else "COMMIT"
+            # PgBouncer discards a connection that is closed inside a transaction. Without the BEGIN, it would pass
+            # this one on to its next client, with any setting, lock or prepared statement that the call left on it.
+            await connection.execute(f"{ending}; BEGIN")
         except psycopg.Error as error:
             if error.sqlstate is None or error.sqlstate.startswith(("08", "57")):
                 raise BrokenExchangeError from None
@@ -72,7 +75,8 @@ async def _connect(query: SqlQuery) -> psycopg.AsyncConnection[Any]:
                 raise NotConnectedError(msg("its address is link-local"))
         options = _NOT_INHERITED | given
         options["client_encoding"] = "utf8"
-        return await psycopg.AsyncConnection.connect(cursor_factory=psycopg.AsyncRawCursor, **options)
+        options |= {"cursor_factory": psycopg.AsyncRawCursor, "prepare_threshold": None}
+        return await psycopg.AsyncConnection.connect(**options)
     except (psycopg.Error, OSError, UnicodeError):
         # psycopg's message is not passed on, because it names the host and the user.
         raise NotConnectedError(msg("the database is down, or refused the sign-in")) from None
@@ -96,7 +100,9 @@ async def _run(connection: psycopg.AsyncConnection[Any], query: SqlQuery, attemp
     await attempt.begin_sending()
     # Reads and writes both use the extended protocol, in which the server itself refuses a second statement.
     if not execution.read_only:
-        await cursor.execute(statement.numbered, values, prepare=True)
+        # A pipeline forces that protocol without a named statement, whose name another client of PgBouncer may hold.
+        async with connection.pipeline():
+            await cursor.execute(statement.numbered, values)
         for row in await cursor.fetchmany(execution.max_rows + 1) if cursor.description else ():
             rows.add([column.name for column in cursor.description or ()], row)
         return rows.result(max(cursor.rowcount, 0))
