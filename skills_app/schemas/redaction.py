@@ -6,40 +6,33 @@ card's number.
 
 import json
 import re
-from collections.abc import Collection, Iterable
-from decimal import Decimal
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+from skills_app.formats.embedded_json import map_json
 from skills_app.formats.jsontext import as_text
-from skills_app.schemas.schema import Node, Schema
-from skills_app.schemas.sensitive_names import Sensitivity, is_harmless_token, sensitivity_in
+from skills_app.schemas.marked_fields import marked_fields
+from skills_app.schemas.schema import Node, Schema, types_of
+from skills_app.schemas.sensitive_names import (
+    Sensitivity,
+    may_be_an_id,
+    sensitivity_in,
+    sensitivity_of,
+)
+from skills_app.schemas.sensitive_values import NUMBERS, SECRET_IN_TEXT, is_a_sentence, is_secret
 
 MASK = "[REDACTED]"
 
-_NUMBERS = (int, float, Decimal)
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.~-]+")
 # Masking a shorter value inside other text would garble that text and hide nothing.
 _MIN_SECRET_LENGTH = 4
 _MIN_DISTINCTIVE_LENGTH = 9
+# How many times JSON text may be nested in the strings of other JSON text.
+_MAX_TEXT_LEVELS = 3
 # With more texts than this, one pass that finds them all is quicker than a pass for each text.
 _MAX_SEPARATE_PASSES = 32
-# Each alternative has one group, which captures the secret.
-_SECRET_IN_TEXT = re.compile(
-    # A password, or a token on its own, in a URL.
-    r"://[^\s/@:]{0,200}+:([^\s/]{1,200})@|://([\w-]{20,200}+)@"
-    # A setting in a connection string, a query, JSON or YAML.
-    r"|(?:(?i:passw(?:or)?d|pwd|secret|(?:access|refresh)_?token|(?:api|account)_?key)|[?&]token|密码)"
-    r"[\"']?(?:=|：| ?: ?)[\"']?([^\s;&\"'，。]++)"
-    r"|Bearer ([\w.~+/=-]{16,}+)|PRIVATE KEY-----\s*+((?:[^-]|-(?!----))++)"
-)
-_SENTENCE = re.compile(r"[a-z'] [a-z']++ [a-z]|[\u4e00-\u9fff]{4}")
-# These values describe a credential and are not secret, as in {"token": "expired"}.
-_STATUS_WORDS = {
-    *("true", "false", "yes", "no", "none", "null", "required", "optional", "enabled"),
-    *("disabled", "approved", "declined", "denied", "granted", "pending", "expired", "revoked", "valid"),
-    *("invalid", "missing"),
-}
 
 
 class _Masker:
@@ -94,7 +87,7 @@ class Secrets:
             return {self.scrub_key(key): self.scrub(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self.scrub(item) for item in value]
-        if type(value) in _NUMBERS and len(text := str(value)) >= _MIN_SECRET_LENGTH and text in self.values:
+        if type(value) in NUMBERS and len(text := str(value)) >= _MIN_SECRET_LENGTH and text in self.values:
             return MASK
         return value
 
@@ -113,42 +106,66 @@ def _spellings(value: str) -> set[str]:
     if _NEVER_ESCAPED.fullmatch(value):
         return {value}
     escaped = (json.dumps(value, ensure_ascii=ascii_only)[1:-1] for ascii_only in (True, False))
-    return {value, quote(value, safe=""), quote(value), quote_plus(value), repr(value)[1:-1], *escaped}
+    encoded = quote(value, safe=""), quote(value), quote_plus(value)
+    return {value, value.replace("/", "\\/"), repr(value)[1:-1], *encoded, *escaped}
 
 
 class Redaction:
     """Makes a copy of a value with its sensitive parts masked, and adds the secrets that it masks to `found`."""
 
     def __init__(
-        self, schema: Schema | None, found: Secrets, *, for_caller: bool = False, is_error: bool = False
+        self,
+        schema: Schema | None,
+        found: Secrets,
+        *,
+        for_caller: bool = False,
+        is_error: bool = False,
+        fits_schema: bool = True,
+        revealed: Collection[str] = (),
     ) -> None:
-        """With `is_error`, sentences stay readable. {"password": ["It is too short."]} explains an error."""
-        self._is_error = is_error
+        """With `is_error`, sentences stay readable. {"password": ["It is too short."]} explains an error.
+
+        The values in `revealed` are not masked for their names, because another schema has said to show them.
+        """
+        self._is_error, self._revealed = is_error, revealed
         self._schema = schema if schema is not None and "x-sensitive" in schema.keywords else None
+        self._marked = marked_fields(self._schema) if self._schema and not fits_schema else None
         self._found, self._for_caller = found, for_caller
         # Whether the first pass left a private value, which must be masked before the copy is stored.
         self.has_private_values = False
+        # The masked values that are certainly credentials, and too long to be an ordinary word.
+        self.credentials: set[str] = set()
         self._known: Secrets | None = None
+        self._text_level = 0
 
     def of(self, value: Any) -> Any:
-        nodes = self._schema.at() if self._schema else []
-        copy = self._copy(value, nodes, "", None)
+        return self._in_passes(partial(self._copy, value, self._schema.at() if self._schema else [], "", None))
+
+    def beside(self, other: Any) -> Any:
+        """Masks something that comes with the value, such as a block's text. The schema applies to JSON in a text."""
+        if isinstance(other, str):
+            return self._in_passes(partial(self._copy_text, other, self._schema.at() if self._schema else [], ""))
+        return self._in_passes(partial(self._copy, other, [], "", None))
+
+    def _in_passes(self, make_copy: Callable[[], Any]) -> Any:
+        copy = make_copy()
         if self.has_private_values and not self._for_caller:
             # A pattern may match only the start of a secret, and the rest could then not be recognised. So texts
             # are masked in a second pass, when every secret that has a name is known and can be masked whole first.
             # A plain word is never cut in two, and masking it first could hide a label such as "password".
             self._known = Secrets(secret for secret in self._found.values if not re.fullmatch(r"\w+", secret))
-            return self._copy(value, nodes, "", None)
+            return make_copy()
         return copy
 
     def _copy(self, value: Any, nodes: list[Node], name: str, sensitivity: Sensitivity | None) -> Any:
         if nodes and (flags := [node["x-sensitive"] for node in nodes if "x-sensitive" in node]):
             if any(flags) and value is not None:
-                self._found.add(*leaf_texts(value))
-                return MASK
+                return self._mask(value)
             if not isinstance(value, dict | list):
                 return value
             sensitivity = None
+        if self._marked and self._marked.may_be_marked(value, nodes, name):
+            return self._mask_misplaced(value, nodes, name)
         if isinstance(value, dict):
             copy = {}
             for key, item in value.items():
@@ -160,20 +177,54 @@ class Redaction:
                 self._copy(item, nodes and self._below(nodes, index), name, sensitivity)
                 for index, item in enumerate(value)
             ]
-        if sensitivity and _is_secret(name, value, sensitivity) and not (self._is_error and _is_a_sentence(value)):
-            if sensitivity is Sensitivity.PRIVATE and self._for_caller:
-                self.has_private_values = True
-                return value
-            self._found.add(as_text(value))
-            return MASK
+        if sensitivity and is_secret(name, value, sensitivity) and not (self._is_error and is_a_sentence(value)):
+            return self._mask_by_name(value, name, sensitivity)
         if isinstance(value, str) and (
             ":" in value or "=" in value or "：" in value or "KEY-" in value or "Bearer " in value
         ):
-            if self._known:
-                return _SECRET_IN_TEXT.sub(self._mask_in_text, self._known.scrub_text(value))
-            # A caller gets the text intact, as it may be a file to edit and write back.
-            self.has_private_values |= bool(_SECRET_IN_TEXT.search(value))
+            return self._copy_text(value, nodes, name)
         return value
+
+    def _mask(self, value: Any) -> str:
+        self._found.add(*map(_encodable, leaf_texts(value)))
+        return MASK
+
+    def _mask_by_name(self, value: Any, name: str, sensitivity: Sensitivity) -> Any:
+        if (text := as_text(value)) in self._revealed:
+            return value
+        if sensitivity is Sensitivity.PRIVATE:
+            if self._for_caller:
+                self.has_private_values = True
+                return value
+        elif len(text) >= _MIN_DISTINCTIVE_LENGTH and sensitivity_of(name) and not may_be_an_id(name):
+            self.credentials.add(_encodable(text))
+        return self._mask(value)
+
+    def _mask_misplaced(self, value: Any, nodes: list[Node], name: str) -> str:
+        """Masks a value that may hold a marked one. If it is the JSON text of what was promised, only parts are."""
+        if isinstance(value, str) and types_of(nodes) and value.lstrip().startswith(("{", "[")):
+            text, is_json = self._copy_json(value, nodes, name)
+            if is_json:
+                return text
+        return self._mask(value)
+
+    def _copy_json(self, text: str, nodes: list[Node], name: str) -> tuple[str, bool]:
+        if self._text_level == _MAX_TEXT_LEVELS:
+            return text, False
+        self._text_level += 1
+        copy = map_json(text, lambda value: self._copy(value, nodes, name, None))
+        self._text_level -= 1
+        return copy
+
+    def _copy_text(self, text: str, nodes: list[Node], name: str) -> str:
+        text, is_json = self._copy_json(text, nodes, name) if '"' in text else (text, False)
+        if is_json:
+            return text
+        if self._known:
+            return SECRET_IN_TEXT.sub(self._mask_in_text, self._known.scrub_text(text))
+        # A caller gets other text intact, as it may be a file to edit and write back.
+        self.has_private_values |= bool(SECRET_IN_TEXT.search(text))
+        return text
 
     def _below(self, nodes: list[Node], step: str | int) -> list[Node]:
         return self._schema.below(nodes, step) if self._schema else []
@@ -186,21 +237,16 @@ class Redaction:
         return match.string[match.start() : start] + MASK + match.string[end : match.end()]
 
 
-def _is_a_sentence(value: Any) -> bool:
-    return isinstance(value, str) and not value.startswith("-----") and bool(_SENTENCE.search(value))
+def _encodable(text: str) -> str:
+    """Replaces half of a surrogate pair, which an escape in JSON text can give, and which could not be stored."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def _is_secret(name: str, value: Any, sensitivity: Sensitivity) -> bool:
-    if isinstance(value, str):
-        is_plain = value[:9].lower() in _STATUS_WORDS or is_harmless_token(name, value)
-        return bool(value) and (sensitivity is Sensitivity.PASSWORD or not is_plain)
-    # A number under a name such as "token" is usually a count.
-    return type(value) in _NUMBERS and sensitivity is not Sensitivity.CREDENTIAL
-
-
-def redact(value: Any, schema: Schema | None, found: Secrets, *, for_caller: bool = False) -> Any:
+def redact(
+    value: Any, schema: Schema | None, found: Secrets, *, for_caller: bool = False, fits_schema: bool = True
+) -> Any:
     """Returns a masked copy, for storage unless `for_caller` is set. Adds the secrets that it masks to `found`."""
-    return Redaction(schema, found, for_caller=for_caller).of(value)
+    return Redaction(schema, found, for_caller=for_caller, fits_schema=fits_schema).of(value)
 
 
 def input_credentials(given: Any, sensitive: Secrets) -> Secrets:

@@ -7,9 +7,11 @@ from typing import Any
 
 
 class Sensitivity(Enum):
-    # A password is a credential that may also be written as a number.
+    # A password is secret whatever it looks like. A credential is not, if it is a word such as "expired".
     PASSWORD = auto()
     CREDENTIAL = auto()
+    # Text here is a credential, but a number is a count, as under `tokens`. Only `sensitivity_in` gives this.
+    UNLESS_A_NUMBER = auto()
     # A private value, such as a card's number, may be shown to the caller but must never be stored.
     PRIVATE = auto()
 
@@ -20,7 +22,7 @@ _SUFFIX = (
     "(hash|value|header|confirm|confirmation|new|old|current|again|repeat|plain|text|string|raw"
     "|pem|der|hex|base|b|json)*$"
 )
-_PASSWORD = re.compile(f"(password|passwd|passphrase|passcode|密码|密碼|口令)s?{_SUFFIX}")
+_PASSWORD = re.compile(f"(password|passwd|pwd|passphrase|passcode|密码|密碼|口令)s?{_SUFFIX}")
 _CREDENTIAL = re.compile(
     "(secret|credential|authorization|cookie|token|jwt|connectionstring|mnemonic|seedphrase|secretkeybase"
     f"|(api|app|access|secret|private|signing|encryption|auth|license|session)key|密钥|秘钥|私钥|令牌)s?{_SUFFIX}"
@@ -45,6 +47,14 @@ _DESCRIPTIVE_WORDS = {
     *("expires", "expiry", "expiration", "created", "updated", "date", "domain", "path"),
     *("issuer", "provider", "region", "chain", "network", "visibility", "format", "title"),
 }
+# With one of these words in its name, a number counts or measures something, as in max_token or token.expires_in.
+_MEASURING_WORDS = {
+    *("max", "min", "num", "n", "total", "count", "per", "avg", "used", "remaining", "limit", "length", "size"),
+    *("input", "output", "prompt", "completion", "reasoning", "cached", "cost", "first", "eos", "bos", "pad"),
+    *("expires", "exp", "iat", "ttl", "time", "timestamp", "timeout", "age", "port", "version"),
+}
+# These words make a token a credential for certain. Any other token may be an id, which the caller needs in URLs.
+_TOKEN_KINDS = {"access", "refresh", "auth", "api", "bearer", "id", "session", "secret", "security", "private", "bot"}
 _VARIABLE_ENDING = re.compile(r"(^|_)(KEY|AK|SIG|SIGN|PASS|PAT)$")
 _IDENTIFYING_KEY = re.compile(
     r"(^|_)(PROJECT|ISSUE|SPACE|BOARD|REPO|TEAM|TENANT|ORG|PARTITION|SORT|PRIMARY|FOREIGN|ROW|CACHE|OBJECT|ROUTING)_KEY$"
@@ -52,6 +62,7 @@ _IDENTIFYING_KEY = re.compile(
 # The keys of a pair such as {"name": "DB_PASSWORD", "value": "..."}.
 _NAME_KEYS, _VALUE_KEYS = ("name", "key", "Name", "Key", "ParameterKey"), ("value", "Value", "ParameterValue")
 _CURRENCY = re.compile("[A-Z]{3,5}")
+_VERSION_RANGE = re.compile(r"[~^<>=]{0,2}[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4}")
 _MAX_WORD_LENGTH, _MAX_IDENTIFIER_LENGTH = 8, 19
 
 
@@ -64,7 +75,7 @@ def _sensitivity(name: str) -> Sensitivity | None:
     joined, last = "".join(words := _words(name)), words[-1] if words else ""
     if len(words) > 1 and words[0] in ("has", "is", "requires", "needs"):
         return None
-    if _PASSWORD.search(joined) or last == "pwd":
+    if _PASSWORD.search(joined):
         return Sensitivity.PASSWORD
     if _CREDENTIAL.search(joined) and not _HARMLESS_TOKEN.search(joined):
         return Sensitivity.CREDENTIAL
@@ -76,10 +87,29 @@ def sensitivity_of(name: str) -> Sensitivity | None:
 
 
 def is_harmless_token(name: str, value: str) -> bool:
-    """Returns whether a "token" is really a currency, such as USDC, or "tokens" a count or the words of a text."""
+    """Returns whether a "token" is really a package or a currency, such as USDC, or "tokens" the words of a text."""
+    if _VERSION_RANGE.fullmatch(value):  # A package.json has such lines as "jsonwebtoken": "^9.0.2".
+        return True
     if name == "tokens":
         return len(value) <= _MAX_WORD_LENGTH
     return _words(name)[-1:] == ["token"] and bool(_CURRENCY.fullmatch(value))
+
+
+def may_be_an_id(name: str) -> bool:
+    """Returns whether the name is that of a token of no known kind, such as `token` or `share_token`."""
+    words = _words(name)
+    return words[-1:] == ["token"] and _TOKEN_KINDS.isdisjoint(words[-2:-1])
+
+
+def _for_numbers(name: str, sensitivity: Sensitivity | None) -> Sensitivity | None:
+    if sensitivity is Sensitivity.CREDENTIAL and _is_a_measure(name[-64:]):
+        return Sensitivity.UNLESS_A_NUMBER
+    return sensitivity
+
+
+@lru_cache(maxsize=4096)
+def _is_a_measure(name: str) -> bool:
+    return (words := _words(name)) == ["tokens"] or not _MEASURING_WORDS.isdisjoint(words)
 
 
 def _is_card_number(parent: str, name: str) -> bool:
@@ -92,7 +122,12 @@ def _from_parent(parent: str, name: str, inherited: Sensitivity) -> Sensitivity 
     last = "".join(_words(name)[-1:])
     if _words(parent)[-1:] == ["authorization"]:  # Such an object usually describes a payment or a permission.
         return inherited if last in ("value", "header", "bearer", "basic", "key") else None
-    return None if last in _DESCRIPTIVE_WORDS else inherited
+    if last in _DESCRIPTIVE_WORDS:
+        return None
+    # An object named `token` usually has counts, times or amounts beside the token itself.
+    if inherited is Sensitivity.CREDENTIAL and may_be_an_id(parent) and last not in ("value", "code", "key"):
+        return Sensitivity.UNLESS_A_NUMBER
+    return inherited
 
 
 def sensitivity_in(fields: dict[str, Any], key: str, parent: str, inherited: Sensitivity | None) -> Sensitivity | None:
@@ -101,12 +136,13 @@ def sensitivity_in(fields: dict[str, Any], key: str, parent: str, inherited: Sen
         return None
     if own is None and key in _VALUE_KEYS:
         names = (name for name in map(fields.get, _NAME_KEYS) if isinstance(name, str))
-        own = next(filter(None, map(sensitivity_of, names)), None)
+        own = next(filter(None, (_for_numbers(name, sensitivity_of(name)) for name in names)), None)
     if own is None and _is_card_number(parent, key):
         return Sensitivity.PRIVATE
-    if inherited and own in (None, Sensitivity.PRIVATE):
-        return _from_parent(parent, key, inherited) or own
-    return own
+    if inherited and own in (None, Sensitivity.PRIVATE) and (from_parent := _from_parent(parent, key, inherited)):
+        # A PIN among credentials is secret however few digits it has.
+        return Sensitivity.PASSWORD if own and not isinstance(fields[key], str) else _for_numbers(key, from_parent)
+    return own and _for_numbers(key, own)
 
 
 def holds_a_credential(variable: str, value: str) -> bool:

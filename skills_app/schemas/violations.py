@@ -112,6 +112,29 @@ def describe(nodes: list[Node]) -> str:
     return msg("{kind} ({limits})", kind=kind, limits=listed(limits)) if limits else kind
 
 
+def problem_of(error: Any, value: str) -> str:
+    """Says how a value breaks a keyword that judges it as a whole. `value` is what the sentence calls it."""
+    keyword, facts = error.kind.name, error.kind.as_dict()
+    if keyword in _LIMITS:
+        return _with_limit(_LIMITS[keyword][0], next(iter(facts.values())), value=value)
+    if keyword == "type":
+        return msg("{value} is not {kinds}", value=value, kinds=either(_TYPE_NAMES[name] for name in facts["types"]))
+    if keyword == "uniqueItems":
+        return msg("has the same item twice")
+    if keyword in ("enum", "const", "not", "falseSchema"):
+        return msg("{value} is not allowed", value=value)
+    return msg("{value} does not meet the schema's {keyword} rule", value=value, keyword=keyword)
+
+
+def plausible_branches(error: Any) -> list[list[Any]]:
+    """Returns the errors of each branch of a failed `anyOf` or `oneOf` that at least allows the value's type."""
+
+    def has_the_type(errors: list[Any]) -> bool:
+        return not any(e.kind.name == "type" and e.instance_path == error.instance_path for e in errors)
+
+    return list(filter(has_the_type, error.kind.as_dict()["context"]))
+
+
 class _Explainer:
     def __init__(self, schema: Schema, shown: Any, hidden: Secrets) -> None:
         self.schema, self.shown, self.hidden = schema, shown, hidden
@@ -133,13 +156,13 @@ class _Explainer:
         for step in error.instance_path:
             is_key = isinstance(value, dict) or isinstance(step, str)
             path.append(self.hidden.scrub_key(str(step)) if is_key else step)
-            value = _step_into(value, path[-1])
+            value = step_into(value, path[-1])
         return tuple(path)
 
     def _shown_at(self, path: Path) -> Any:
         value = self.shown
         for step in path:
-            value = _step_into(value, step)
+            value = step_into(value, step)
         return value
 
     def _explain(self, error: Any, path: Path) -> Iterator[Violation]:
@@ -156,20 +179,8 @@ class _Explainer:
         elif keyword == "falseSchema":
             yield Violation(path, msg("is not allowed"), msg("Leave out {field}.", field=field_name(path)))
         else:
-            yield Violation(path, self._problem(keyword, facts, path), self._suggestion(error, path))
-
-    def _problem(self, keyword: str, facts: dict[str, Any], path: Path) -> str:
-        value = shorten(to_json(self._shown_at(path)), 60)
-        if keyword in _LIMITS:
-            return _with_limit(_LIMITS[keyword][0], next(iter(facts.values())), value=value)
-        if keyword == "type":
-            kinds = either(_TYPE_NAMES[name] for name in facts["types"])
-            return msg("{value} is not {kinds}", value=value, kinds=kinds)
-        if keyword == "uniqueItems":
-            return msg("has the same item twice")
-        if keyword in ("enum", "const", "not"):
-            return msg("{value} is not allowed", value=value)
-        return msg("{value} does not meet the schema's {keyword} rule", value=value, keyword=keyword)
+            problem = problem_of(error, shorten(to_json(self._shown_at(path)), 60))
+            yield Violation(path, problem, self._suggestion(error, path))
 
     def _suggestion(self, error: Any, path: Path) -> str:
         holder = self.schema.resolve("#" + pointer(error.schema_path[:-1]).replace("%", "%25"))
@@ -209,10 +220,7 @@ class _Explainer:
         return msg("Rename {given} to {meant}.", given=field_name((*parent, given)), meant=meant)
 
     def _explain_alternatives(self, error: Any, path: Path, branches: list[list[Any]]) -> Iterator[Violation]:
-        def has_the_type(errors: list[Any]) -> bool:
-            return not any(e.kind.name == "type" and e.instance_path == error.instance_path for e in errors)
-
-        plausible = [errors for errors in branches if has_the_type(errors)]
+        plausible = plausible_branches(error)
         if len(plausible) == 1:
             for inner in plausible[0]:
                 yield from self._explain(inner, self._path(inner))
@@ -225,7 +233,7 @@ class _Explainer:
         yield Violation(path, msg("matches none of the allowed forms"), suggestion)
 
 
-def _step_into(value: Any, step: str | int) -> Any:
+def step_into(value: Any, step: str | int) -> Any:
     """Returns one property or item of a value. A masked object is a string, so each of its parts is the mask too."""
     try:
         return value[step] if isinstance(value, dict | list) else value  # type: ignore[index]

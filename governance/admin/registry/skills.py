@@ -18,6 +18,7 @@ from policies.models import Rule
 from skills_app.calls.runtime import current_snapshot
 from skills_app.models import Call, Skill
 from skills_app.registry.dependencies import dependencies_of, dependents_of
+from skills_app.registry.mismatches import CALLS_READ, commonest_mismatches
 from skills_app.rights import grants_on
 
 
@@ -60,6 +61,8 @@ class SkillAdmin(PageAdmin):
             "version": version,
             "curl": curl_line(public_url(request), version),
             "charts": Charts(request.GET.get("range", ""), timezone.now(), row.name),
+            "mismatches": commonest_mismatches(row),
+            "calls_read": CALLS_READ,
             "needs": [(need, needed.get(need.name)) for need in needs],
             "dependents": dependents_of(row),
             "rules": Rule.objects.filter(name__in=[rule.name for rule in rules]),

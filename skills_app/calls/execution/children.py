@@ -17,6 +17,7 @@ from skills_app.calls.approvals import approval_deadline
 from skills_app.calls.checks.identity import Identity
 from skills_app.calls.checks.pipeline import CallChecks, CheckedCall, check_again
 from skills_app.calls.errors import LeaseLostError, with_retry
+from skills_app.calls.execution.masking import masked_again
 from skills_app.calls.live import CallResult, LiveCall, now
 from skills_app.calls.requests import CallRequest, new_call
 from skills_app.calls.rule_errors import approval_not_possible
@@ -54,9 +55,10 @@ class Parent:
     def masked(self, result: CallResult) -> CallResult:
         """Masks in a fallback's result whatever this parent's output schema marks as sensitive."""
         schema = self.checked.version.manifest.output_schema
+        if schema is None or "x-sensitive" not in schema.keywords:
+            return result
         outcome, recorded = (
-            each | {"data": redact(each["data"], schema, Secrets(), for_caller=True)}
-            for each in (result.outcome, result.recorded)
+            masked_again(each, schema, Secrets(), for_caller=True) for each in (result.outcome, result.recorded)
         )
         return replace(result, outcome=outcome, recorded=recorded)
 

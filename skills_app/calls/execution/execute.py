@@ -52,7 +52,7 @@ async def execute(
         sensitive, without_gaps = sorted(job.sensitive.values), job.credentials.scrub(job.without_gaps)
         result = replace(result, output=StepOutput(real, shown, sensitive, result.flags, without_gaps))
     call.consumed_resources = job.sensitive.scrub(job.credentials.scrub(job.consumed_resources))
-    return await record_result(runtime, call, result)
+    return await record_result(runtime, call, result, job.server_output)
 
 
 async def _attempt(

@@ -1,51 +1,74 @@
 """Validates and redacts what a runner returned, for the caller and for the record."""
 
+from operator import itemgetter
 from typing import Any
 
-from skills_app.calls.live import CallResult, LiveCall, success
+from skills_app.calls.execution.masking import masked_beside_data, with_data
+from skills_app.calls.live import CallResult, LiveCall, Outcome, success
 from skills_app.errors import Code, SkillwardError
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg, shorten
 from skills_app.runners.base import AttemptError, Job, UpstreamEffect
-from skills_app.schemas.redaction import Redaction, Secrets, input_credentials, redact
+from skills_app.schemas.mismatches import MAX_MISMATCHES, find_mismatches
+from skills_app.schemas.redaction import Redaction, Secrets, input_credentials
+from skills_app.schemas.schema import Schema
 from skills_app.schemas.violations import find_violations
 
 
 def checked_result(call: LiveCall, job: Job, manifest: Manifest, data: Any, *, has_parents: bool) -> CallResult:
-    schema = manifest.output_schema
-    redaction = Redaction(schema, job.sensitive, for_caller=True)
-    masked = redaction.of(job.masked_results[0] if job.masked_results else data)
-    shown = job.withheld.scrub(job.credentials.scrub(masked))
-    hidden, kept = Secrets(job.sensitive.values), shown
-    if redaction.has_private_values:
-        kept = redact(shown, schema, hidden)
+    schema, mismatches = manifest.output_schema, list[dict[str, Any]]()
     with call.stage("validate_output"):
-        _validate_output(call, job, manifest, data, kept)
+        fits_schema = schema is None or schema.validator.is_valid(data)
+        redaction = Redaction(schema, job.sensitive, for_caller=True, fits_schema=fits_schema, revealed=job.revealed)
+        outcome = _for_caller(job, redaction, job.masked_results[0] if job.masked_results else data)
+        recorded = _for_record(outcome, job, schema, has_private_values=redaction.has_private_values)
+        if schema and not fits_schema and not job.lacks_result:
+            mismatches = _mismatches(call, job, manifest, schema, data, recorded["data"])
     call.note("redact", "ok")
-    outcome = success(input_credentials(job.input, job.sensitive).scrub(shown))
-    if job.flags:
-        outcome["execution_metadata"] = dict.fromkeys(sorted(map(str, job.flags)), True)
-    if job.response_headers:
-        headers = job.sensitive.scrub(job.credentials.scrub(job.response_headers))
-        outcome.setdefault("execution_metadata", {})["response_headers"] = headers
-    recorded = outcome
-    if job.content:
-        # A value that was masked in the data may also appear in the content blocks.
-        outcome["content"] = job.credentials.scrub([_masked_block(block, job.sensitive) for block in job.content])
-        blocks = redact(outcome["content"], None, hidden)
-        recorded = outcome | {"content": [_masked_block(block, hidden) for block in blocks]}
-    job.sensitive.add(*hidden.values)
-    if hidden.values or redaction.has_private_values:
-        recorded = recorded | {"data": hidden.scrub(kept)}
+    if mismatches := [*mismatches, *sorted(job.step_mismatches, key=itemgetter("step"))][:MAX_MISMATCHES]:
+        for each in (outcome, recorded):
+            each["execution_metadata"] = each.get("execution_metadata", {}) | {"output_mismatch": mismatches}
     return CallResult(outcome, recorded, job.credentials.scrub(data) if has_parents else None)
 
 
-def _validate_output(call: LiveCall, job: Job, manifest: Manifest, data: Any, shown: Any) -> None:
-    schema, sensitive = manifest.output_schema, job.sensitive
-    if schema is None or schema.validator.is_valid(data):
-        return
-    hidden = Secrets(sensitive.values | job.credentials.values)
-    violations = find_violations(schema, data, sensitive.scrub(shown), hidden)
+def _for_caller(job: Job, redaction: Redaction, data: Any) -> Outcome:
+    outcome = success(redaction.of(data))
+    if metadata := dict[str, Any].fromkeys(sorted(map(str, job.flags)), True):
+        outcome["execution_metadata"] = metadata
+    if job.response_headers:
+        outcome["execution_metadata"] = metadata | {"response_headers": job.response_headers}
+    if job.content:
+        outcome["blocks"] = job.content
+    outcome = masked_beside_data(outcome, redaction.beside)
+    secrets = job.credentials.values | job.withheld.values | redaction.credentials
+    if not (secrets or job.sensitive.values):
+        return outcome
+    everywhere = Secrets(secrets | input_credentials(job.input, job.sensitive).values)
+    # Blocks and headers have no keys to go by, so every value that is masked elsewhere is masked in them.
+    outcome = masked_beside_data(outcome, Secrets(everywhere.values | job.sensitive.values).scrub)
+    return with_data(outcome, everywhere.scrub(outcome["data"]))
+
+
+def _for_record(outcome: Outcome, job: Job, schema: Schema | None, *, has_private_values: bool) -> Outcome:
+    data = outcome["data"]
+    if has_private_values:
+        redaction = Redaction(schema, job.sensitive, revealed=job.revealed)
+        data, outcome = redaction.of(data), masked_beside_data(outcome, redaction.beside)
+    elif not job.sensitive.values:
+        return outcome
+    return with_data(masked_beside_data(outcome, job.sensitive.scrub), job.sensitive.scrub(data))
+
+
+def _mismatches(
+    call: LiveCall, job: Job, manifest: Manifest, schema: Schema, data: Any, shown: Any
+) -> list[dict[str, Any]]:
+    """Records how the data differs from its schema, and returns that for the caller. Raises if it may not differ."""
+    hidden = Secrets(job.sensitive.values | job.credentials.values | job.withheld.values)
+    mismatches = find_mismatches(schema, data, shown, hidden)
+    call.mismatched_fields = {each.field: each.keyword for each in reversed(mismatches)}
+    if manifest.execution.on_invalid_output == "pass":
+        return [{"path": each.path, "message": each.message} for each in dict.fromkeys(mismatches)]
+    violations = find_violations(schema, data, shown, hidden)
     if manifest.execution.method == "mock":
         suggestion = msg("The skill's author must add an example with an output: none can be made up.")
     elif call.repeatable:
@@ -56,11 +79,3 @@ def _validate_output(call: LiveCall, job: Job, manifest: Manifest, data: Any, sh
     cause = msg("The result does not match the output schema: {why}", why=why)
     details = [{"path": v.as_detail()["path"], "message": v.problem} for v in violations]
     raise AttemptError(SkillwardError(Code.OUTPUT_INVALID, cause, suggestion, details=details), UpstreamEffect.DONE)
-
-
-def _masked_block(block: dict[str, Any], sensitive: Secrets) -> dict[str, Any]:
-    """Masks an MCP content block but keeps its type, without which a client would refuse the whole result."""
-    if "data" in block:
-        return block
-    kept = {"type": block["type"]} if block.get("type") in ("text", "resource", "resource_link") else {}
-    return sensitive.scrub(block) | kept

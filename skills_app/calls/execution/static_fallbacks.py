@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 
 from skills_app.calls.checks.pipeline import CheckedCall
+from skills_app.calls.execution.masking import masked_again
 from skills_app.calls.live import LiveCall, Outcome, now, success, timestamp
 from skills_app.calls.ownership import consents_valid, context_sent_upstream
 from skills_app.calls.storage.records import StoredCall, read_calls
@@ -11,7 +12,7 @@ from skills_app.infra.database import Database
 from skills_app.infra.encryption import sign
 from skills_app.models import Call
 from skills_app.runners.targets import DestinationAccess, resolve_execution
-from skills_app.schemas.redaction import Secrets, redact
+from skills_app.schemas.redaction import Secrets
 
 MAX_CACHE_AGE = timedelta(days=1)
 
@@ -48,8 +49,7 @@ async def static_fallback(database: Database, call: LiveCall, checked: CheckedCa
 
 def recorded_copy(outcome: Outcome, checked: CheckedCall) -> Outcome:
     """Masks a result again for this call's record, since a cached result is the copy that its first caller got."""
-    hidden = Secrets(checked.job.sensitive.values)
-    return outcome | {"data": hidden.scrub(redact(outcome["data"], checked.version.manifest.output_schema, hidden))}
+    return masked_again(outcome, checked.version.manifest.output_schema, Secrets(checked.job.sensitive.values))
 
 
 def _last_success(key: str, oldest: datetime) -> StoredCall | None:

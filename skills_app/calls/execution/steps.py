@@ -11,8 +11,9 @@ from skills_app.calls.checks.pipeline import CallChecks, CheckedCall
 from skills_app.calls.checks.workflow_steps import check_size, resolve_step
 from skills_app.calls.errors import LeaseLostError, with_retry
 from skills_app.calls.execution.children import ChildCall, ChildKind, Execute, Parent, Parents
+from skills_app.calls.execution.masking import revealed_in
 from skills_app.calls.execution.results import record_erased
-from skills_app.calls.live import CallResult, LiveCall, success
+from skills_app.calls.live import CallResult, LiveCall, Outcome, success
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import VersionEntry
 from skills_app.calls.storage.records import claim_calls
@@ -82,6 +83,7 @@ class Steps:
             raise LeaseLostError
         self._merge_child(step, child.call)
         self._checked.job.flags.update(result.flags)
+        self._merge_result(step, child.call, result.outcome)
         # The function gets the real values, so any that the dependency masks must be masked in this call's output too.
         masked = set(leaf_texts(result.real)).difference(leaf_texts(result.outcome["data"]))
         self._checked.job.withheld.add(*masked)
@@ -118,6 +120,7 @@ class Steps:
             return None
         if result.outcome["error"]:
             raise error_at_step(step, SkillwardError.from_body(result.outcome), call_id=str(child.call.id))
+        self._merge_result(step, child.call, result.outcome)
         return result.output
 
     async def _resume(self, child: ChildCall, step: Step) -> CallResult | None:
@@ -131,7 +134,8 @@ class Steps:
             stored, output = found
             child.call = call = stored.call
             if output:
-                return CallResult(success(output.shown), success(None), output=output)
+                metadata = {"execution_metadata": (stored.outcome or {}).get("execution_metadata", {})}
+                return CallResult(success(output.shown) | metadata, success(None), output=output)
             if stored.outcome is not None:
                 return CallResult.plain(stored.outcome if call.error_code else input_erased().as_body())
             if call.state == CallState.AWAITING_APPROVAL:
@@ -160,6 +164,19 @@ class Steps:
         if child.fallback and not child.error_code:
             call.fallback = {"strategy": "step", "skill_name": child.skill_name, "call_id": str(child.id)}
         self.note(step, ("failed" if child.error_code else "ok") if child.ended_at else "waiting", child)
+
+    def _merge_result(self, step: Step, child: LiveCall, outcome: Outcome) -> None:
+        job, mismatches = self._checked.job, outcome.get("execution_metadata", {}).get("output_mismatch", ())
+        job.step_mismatches += [each | {"step": step.number, "skill": step.skill} for each in mismatches]
+        # Only a schema can reveal a value: the step's own, or that of a skill which ran for it.
+        version = self._runtime.catalog.latest.version(child.skill_name, child.skill_version)
+        schema = version and version.manifest.output_schema
+        if (
+            child.fallback
+            or (version and version.manifest.calls_others)
+            or (schema and "x-sensitive" in schema.keywords)
+        ):
+            job.revealed |= revealed_in(outcome["data"])
 
     def note(self, step: Step, status: str, child: LiveCall | None = None) -> None:
         trail, name = self._call.audit_trail, str(step)

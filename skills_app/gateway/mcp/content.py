@@ -1,12 +1,19 @@
 """Turns the reply of a call that succeeded into the content of an MCP tool result."""
 
+from functools import lru_cache
 from typing import Any
+from urllib.parse import quote
 
+from skills_app.calls.live import ReplyWithBlocks
 from skills_app.formats import mcp
+from skills_app.formats.content_blocks import Block
+from skills_app.formats.files import take_files
 from skills_app.formats.jsontext import as_text
+from skills_app.limits import MIB
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
-from skills_app.schemas.schema import types_of
+from skills_app.schemas.redaction import MASK
+from skills_app.schemas.schema import properties_of, required_of, subschemas, types_of
 
 ToolResult = dict[str, Any]
 
@@ -16,7 +23,13 @@ _NOTES = {
     "degraded": msg("The skill is failing, so this is a fallback's result: perhaps old, or empty."),
     "mock": msg("A mock answered this call or one of its steps. It did nothing, and its data is made up."),
     "partial": msg("This result is incomplete: there was more than could be returned."),
+    "accepted": msg("The upstream has only accepted the request, and may not have done it yet. Do not send it again."),
+    "not_modified": msg("Nothing has changed since the copy that you have."),
 }
+# Model vendors refuse a whole request that has an image of another type, such as SVG, or a longer one.
+_IMAGE_TYPES = {f"image/{kind}": f"image/{kind}" for kind in ("png", "jpeg", "gif", "webp")}
+_IMAGE_TYPES["image/jpg"] = "image/jpeg"
+_MAX_IMAGE_LENGTH = 5 * MIB
 
 
 def text_block(text: str) -> dict[str, str]:
@@ -28,27 +41,76 @@ def wraps_result(manifest: Manifest) -> bool:
     return manifest.output_schema is not None and types_of(manifest.output_schema.at(certain=True)) != ["object"]
 
 
+@lru_cache(maxsize=8192)
 def declares_output_schema(manifest: Manifest) -> bool:
-    """Returns False if the skill has no output schema, or a fallback could give a result that clients would refuse."""
-    execution = manifest.execution
-    may_differ = execution.fallback_skill or execution.fallback_strategy == "return_empty"
-    return bool(manifest.output_schema) and not may_differ
+    """Returns whether the skill has an output schema that every result matches, since clients refuse any other."""
+    execution, schema = manifest.execution, manifest.output_schema
+    if schema is None or execution.on_invalid_output == "pass":
+        return False
+    # A file is sent as a block, so the structured content lacks the base64 that such a schema describes.
+    names = (properties_of([node]) + required_of([node]) for _, node in subschemas(schema.root))
+    gives_files = execution.reply_format == "base64" or any({"media_type", "base64"} <= set(each) for each in names)
+    has_fallback = execution.fallback_skill or execution.fallback_strategy == "return_empty"
+    return not (has_fallback or (gives_files and execution.method != "mcp"))
 
 
 def succeeded(reply: dict[str, Any], manifest: Manifest | None) -> ToolResult:
-    data, metadata = reply["data"], reply["execution_metadata"]
-    notes = [text_block(note) for key, note in _NOTES.items() if metadata.get(key)]
-    if manifest and manifest.execution.method == "mcp" and not manifest.output_schema and _holds_blocks(data):
+    data, notes = reply["data"], _notes(reply["execution_metadata"])
+    schema = manifest.output_schema if manifest and declares_output_schema(manifest) else None
+    is_from_mcp = manifest is not None and manifest.execution.method == "mcp"
+    if isinstance(reply, ReplyWithBlocks):
+        blocks = reply.blocks
+    elif is_from_mcp and not schema and _holds_blocks(data):
         return {"content": [*data["content"], *notes], "isError": False}
+    else:
+        text, files = as_text(data), list[dict[str, str]]()
+        rest = take_files(data, files) if '"base64":' in text and not is_from_mcp else data
+        blocks = [text_block(text), *reply.get("content", ())]
+        if files:
+            blocks, data = _with_files(rest, files, reply["execution_metadata"]["call_id"]), rest
+            if not schema:
+                # Some clients show the model only the structured content if there is any, which would hide the files.
+                return {"content": [*blocks, *notes], "isError": False}
 
-    result = {"content": [text_block(as_text(data)), *reply.get("content", ()), *notes], "isError": False}
-    if manifest and manifest.output_schema and declares_output_schema(manifest):
-        if not manifest.output_schema.validator.is_valid(data):
-            # A client would discard a result that breaks the schema, and the model would think that nothing was done.
-            note = msg("The call succeeded, so do not repeat it. Its result is masked, and no longer fits its schema.")
-            return {"content": [*(notes or [text_block(note)]), text_block(as_text(data))], "isError": True}
-        return result | {"structuredContent": {"result": data} if wraps_result(manifest) else data}
-    return result | {"structuredContent": data if isinstance(data, dict) else {"result": data}}
+    if schema and not schema.validator.is_valid(data):
+        # A client would discard a result that breaks the schema, and the model would think that nothing was done.
+        masked = msg("The call succeeded, so do not repeat it. Its result is masked, and no longer fits its schema.")
+        other = msg("The call succeeded, so do not repeat it. It has no result that fits its schema.")
+        is_made_up = any(reply["execution_metadata"].get(key) for key in ("dry_run", "mock"))
+        note = [] if is_made_up else [text_block(masked if MASK in as_text(data) else other)]
+        return {"content": [*note, *notes, *blocks], "isError": True}
+    is_wrapped = wraps_result(manifest) if manifest and schema else not isinstance(data, dict)
+    structured = {"result": data} if is_wrapped else data
+    return {"content": [*blocks, *notes], "isError": False, "structuredContent": structured}
+
+
+def _notes(metadata: dict[str, Any]) -> list[Block]:
+    notes: list[str] = [note for key, note in _NOTES.items() if metadata.get(key)]
+    if headers := metadata.get("response_headers"):
+        location = next((value for name, value in headers.items() if name.lower() == "location"), None)
+        if location and metadata.get("accepted"):
+            notes.append(msg("Its status or its result will be at {location}", location=location))
+        lines = (f"{name}: {value}" for name, value in headers.items())
+        notes.append("\n".join([msg("The upstream's reply had these headers:"), *lines]))
+    return [text_block(note) for note in notes]
+
+
+def _with_files(rest: Any, files: list[dict[str, str]], call_id: str) -> list[Block]:
+    """Returns a block for each file, and then the rest of the data, unless that says no more than an image does."""
+    blocks = [_file_block(file, f"skillward://calls/{call_id}/{number}") for number, file in enumerate(files, 1)]
+    is_only_an_image = blocks[0]["type"] == "image" and rest == {"media_type": files[0]["media_type"]}
+    return blocks if is_only_an_image else [*blocks, text_block(as_text(rest))]
+
+
+def _file_block(file: dict[str, str], uri: str) -> Block:
+    media_type, content = file["media_type"].partition(";")[0].strip().lower(), file["base64"]
+    if media_type in _IMAGE_TYPES and 0 < len(content) <= _MAX_IMAGE_LENGTH:
+        return {"type": "image", "data": content, "mimeType": _IMAGE_TYPES[media_type]}
+    if media_type.startswith("audio/") and content:
+        return {"type": "audio", "data": content, "mimeType": media_type}
+    uri += f"/{quote(file['filename'], safe='')}" if file.get("filename") else ""
+    resource = {"uri": uri, "mimeType": media_type or "application/octet-stream", "blob": content}
+    return {"type": "resource", "resource": resource}
 
 
 def _holds_blocks(data: Any) -> bool:
