@@ -19,11 +19,12 @@ from skills_app.changes.refusals import invalid
 from skills_app.imports.actions import batches
 from skills_app.imports.actions.importing import MAX_ITEMS, apply_import, check_preview, read_mcp_server, read_openapi
 from skills_app.imports.items import item_summaries, setup_needed, variables_needed
+from skills_app.manifests.documents import SourceFile
 from skills_app.messages import msg
 from skills_app.models import PLANNED, Import, ImportKind, ItemState
 from skills_app.rights import require_permission
 
-_KIND_FIELDS = {ImportKind.OPENAPI.value: ("document", "base_url"), ImportKind.MCP.value: ("url",)}
+_OPENAPI_FIELDS = ("document", "files", "base_url")
 
 
 def _digests_field(**options: Any) -> serializers.DictField:
@@ -43,9 +44,22 @@ class NewImportSerializer(BodySerializer):
     base_url = serializers.CharField(
         max_length=1000, required=False, allow_blank=True, help_text="For openapi: replaces the document's server."
     )
-    url = serializers.CharField(max_length=2000, required=False, help_text="For mcp: its address, or stdio:NAME.")
+    files = serializers.DictField(
+        child=_DocumentField(),
+        required=False,
+        help_text="For openapi: the text of each file that the document refers to, by its path from the document.",
+    )
+    url = serializers.CharField(
+        max_length=2000,
+        required=False,
+        help_text="For mcp: its address, or stdio:NAME. For openapi: the document's URL, which is downloaded "
+        "unless `document` is given.",
+    )
     prefix = serializers.CharField(max_length=64, default="", allow_blank=True)
     auth = serializers.DictField(required=False, help_text="As in a manifest. It replaces what a document says.")
+    timeout = serializers.FloatField(required=False, help_text="How many seconds each skill waits for its upstream.")
+    audience = serializers.CharField(max_length=2000, required=False, help_text="For OAuth2: sent to get a token.")
+    resource = serializers.CharField(max_length=2000, required=False, help_text="For OAuth2: sent to get a token.")
     preview = serializers.BooleanField(default=False, help_text="Register nothing until it is applied.")
 
 
@@ -111,9 +125,12 @@ class ImportListView(ManagementView):
         require_permission(self.actor, RolePermission.REGISTER)
         given = self.body(NewImportSerializer)
         kind, is_preview = given.pop("kind"), given.pop("preview")
-        for field in given.keys() - {*_KIND_FIELDS[kind], "prefix", "auth"}:
+        for field in given.keys() & (_OPENAPI_FIELDS if kind == ImportKind.MCP else ()):
             raise invalid(field, msg("The kind {kind} takes no {field}.", kind=kind, field=field), msg("Leave it out."))
-        if (needed := _KIND_FIELDS[kind][0]) not in given:
+        if "document" in given:
+            given["document"] = SourceFile("", given["document"])
+        elif "url" not in given or "files" in given:
+            needed = "url" if kind == ImportKind.MCP else "document"
             raise invalid(needed, msg("The kind {kind} needs {field}.", kind=kind, field=needed), msg("Add it."))
         batch = (read_mcp_server if kind == ImportKind.MCP else read_openapi)(actor=self.actor, **given)
         check_preview(batch) if is_preview else apply_import(actor=self.actor, batch=batch)

@@ -1,45 +1,87 @@
 import sys
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import click
 
-from governance import environment
-from governance.cli.connection import body_or_exit, with_client
+from governance.cli.connection import body_or_exit, tell_failure, with_client
 from governance.cli.output import show, tell
-from skills_app.client import Client
+from skills_app.client import Client, Response
+from skills_app.errors import Code, SkillwardError
+from skills_app.messages import shorten
 
 _SKILLS_PER_REQUEST = 25
+_MAX_NOTES = 20
+
+Preview = Callable[[dict[str, Any]], Response]
 
 
-def _source_fields(text: str, base_url: str) -> dict[str, Any]:
-    if text.lower().startswith(("http://", "https://", "stdio:", "${")):
-        if base_url or text.lower().endswith((".json", ".yaml", ".yml")):
-            raise click.UsageError("An address is taken for an MCP server. Download a document, and give its path.")
-        return {"kind": "mcp", "url": text}
+def _read_source(source: str, preview: Preview, *, is_a_document: bool, has_auth: bool) -> Response:
+    # This is imported late, so that the other commands start without the importer and the HTTP client.
+    from governance.cli.import_sources import file_fields, url_fields
+
+    if not source.lower().startswith(("http://", "https://", "stdio:", "${")):
+        return preview(file_fields(source))
+    if not source.lower().startswith("http"):
+        return preview({"kind": "mcp", "url": source})
+    # A URL such as /v3/api-docs does not show its kind, so it is tried as an MCP server and then as a document.
+    is_a_document |= source.partition("?")[0].lower().endswith((".json", ".yaml", ".yml"))
+    if (as_mcp := None if is_a_document else preview({"kind": "mcp", "url": source})) and as_mcp.ok:
+        return as_mcp
     try:
-        if Path(text).stat().st_size > (limit := environment.limits().document_bytes):
-            raise click.ClickException(f"{text} is larger than the limit of {limit:,} bytes.")
-        return {"kind": "openapi", "document": Path(text).read_text(encoding="utf-8-sig"), "base_url": base_url}
-    except OSError as error:
-        raise click.ClickException(f"{text} cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise click.ClickException(f"{text} is not UTF-8 text. Save it as UTF-8.") from None
+        return preview(url_fields(source))
+    except SkillwardError as error:
+        # The server may reach a host that this machine cannot, and only the server has the credential.
+        if error.code is Code.NETWORK_ERROR or (has_auth and error.code is Code.UPSTREAM_ERROR):
+            if (by_server := preview({"kind": "openapi", "url": source})).ok:
+                return by_server
+            error.suggestion += f" The server could not download it either: {by_server.body['error_message']}"
+        if as_mcp is None:
+            raise
+        tell(f"As an OpenAPI document:\nError: {error.message}\nNext: {error.suggestion}\nAs an MCP server:")
+        tell_failure(as_mcp)
+        raise click.exceptions.Exit(1) from None
+
+
+def _tell_notes(items: list[dict[str, Any]]) -> None:
+    names = defaultdict(list)
+    for item in items:
+        for note in item["notes"]:
+            names[note].append(item["name"])
+    commonest = sorted(names, key=lambda note: -len(names[note]))
+    for note in commonest[:_MAX_NOTES]:
+        tell(f"Note on {shorten(', '.join(names[note]), 100)}: {note}")
+    if len(commonest) > _MAX_NOTES:
+        tell(f"The import's page has {len(commonest) - _MAX_NOTES} more notes.")
 
 
 @click.command("import")
 @click.argument("source")
 @click.option("--prefix", default="", help="What each skill's name begins with. It also becomes their tag.")
-@click.option("--base-url", default="", help="For a document: replaces the server that it names.")
+@click.option("--base-url", help="For a document: replaces the server that it names.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="How long each skill waits for its upstream.")
 @click.option("--token-env", metavar="NAME", help="The server's variable that holds a bearer token for the upstream.")
+@click.option("--no-auth", is_flag=True, help="Send no credential, whatever the document says.")
+@click.option("--audience", help="For OAuth2's client credentials: the audience that a token is asked for.")
+@click.option("--resource", help="For OAuth2's client credentials: the resource that a token is asked for.")
 @click.option("--preview", is_flag=True, help="Say what would be imported, and register nothing.")
 @with_client
-def import_(client: Client, source: str, prefix: str, base_url: str, token_env: str | None, preview: bool) -> None:
-    """Import skills as dev versions. SOURCE is an OpenAPI file, an MCP server's URL, or stdio:NAME."""
-    body = _source_fields(source, base_url) | {"prefix": prefix, "preview": True}
-    body |= {"auth": {"type": "bearer_token", "token_source": f"env:{token_env}"}} if token_env else {}
+def import_(client: Client, source: str, token_env: str | None, no_auth: bool, preview: bool, **options: Any) -> None:
+    """Import skills as dev versions. SOURCE is an OpenAPI file or its URL, an MCP server's URL, or stdio:NAME."""
+    if token_env and no_auth:
+        raise click.UsageError("Give --token-env or --no-auth, and not both.")
+    body = {name: value for name, value in options.items() if value not in (None, "")} | {"preview": True}
+    if token_env or no_auth:
+        body["auth"] = {"type": "bearer_token", "token_source": f"env:{token_env}"} if token_env else {}
     tell(f"Reading {source} ...")
-    batch = body_or_exit(client.manage("POST", "imports", body=body))
+    reply = _read_source(
+        source,
+        lambda fields: client.manage("POST", "imports", body=body | fields),
+        is_a_document="base_url" in body,
+        has_auth=bool(token_env),
+    )
+    batch = body_or_exit(reply)
     names = [] if preview else [item["name"] for item in batch["planned"]]
     for start in range(0, len(names), _SKILLS_PER_REQUEST):
         step = {"skills": names[start : start + _SKILLS_PER_REQUEST]}
@@ -53,6 +95,7 @@ def import_(client: Client, source: str, prefix: str, base_url: str, token_env: 
         show(f"skipped  {item['source']}: {item['reason']}")
     kinds = ("planned" if preview else "imported", "unchanged", "skipped")
     show(", ".join(f"{len(batch[kind])} {kind}" for kind in kinds) + ".")
+    _tell_notes([*batch["planned"], *batch["imported"]])
     for step in batch["setup"]:
         tell(f"Next: {step}")
     tell(f"Next: {'import them' if preview else 'review, release and grant them'} at {client.url}{batch['page']}")

@@ -1,8 +1,6 @@
-"""Draft manifests, which both importers produce, and the helpers that name, complete and validate them."""
+"""Draft manifests, which both importers produce, and the helpers that complete and validate them."""
 
-import hashlib
 import re
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +12,6 @@ from skills_app.manifests.loading import LoadedManifest, load_document
 from skills_app.messages import msg, shorten
 from skills_app.schemas.schema import Node, Schema, first_of, required_of, subschemas
 
-MAX_NAME_LENGTH = 64
 _CAMEL_CASE_BOUNDARY = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 
@@ -52,21 +49,6 @@ def text_of(value: Any, limit: int) -> str:
 def tags_of(*names: Any) -> list[str]:
     tags = (" ".join(re.sub("[,，、]", " ", text_of(name, 64)).split()) for name in names)
     return list(dict.fromkeys(filter(None, tags)))[:50]
-
-
-def name_drafts(drafts: list[Draft], prefix: str) -> None:
-    """Names each draft. A long or ambiguous name ends in a hash of its source, so the drafts' order does not matter."""
-    head = prefix if prefix.endswith(("_", "-")) or not prefix else f"{prefix}_"
-    for draft in drafts:
-        name = head + (snake_case(draft.stem) or "tool")
-        draft.name = name if name[0].isalpha() else f"op_{name}"
-    uses, sources = Counter(draft.name for draft in drafts), Counter(draft.source for draft in drafts)
-    for draft in drafts:
-        is_exact = draft.name == head + draft.source and sources[draft.source] == 1
-        if len(draft.name) > MAX_NAME_LENGTH or (not is_exact and (uses[draft.name] > 1 or not draft.stem.isascii())):
-            identity = draft.source if sources[draft.source] == 1 else draft.key
-            draft.name = f"{draft.name[: MAX_NAME_LENGTH - 9]}_{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
-            draft.notes.append(msg("Its name ends in a hash, to be distinct and at most 64 characters."))
 
 
 def describe_required(root: Node) -> list[str]:

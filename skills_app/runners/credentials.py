@@ -1,6 +1,7 @@
 """Where the HTTP and MCP runners get the credentials that they send to an upstream."""
 
 import base64
+import re
 from abc import ABC, abstractmethod
 from typing import Any
 from urllib.parse import quote_plus, urlencode
@@ -18,6 +19,11 @@ from skills_app.schemas.redaction import Secrets
 
 _ASSUMED_TOKEN_SECONDS = 300
 _MAX_TOKEN_REPLY_BYTES = 256 * 1024
+# Only the standard codes are passed on, since any other text of the reply could hold a secret.
+_ERROR_CODE = re.compile(
+    rb'"error"\s*:\s*"(invalid_(?:request|client|grant|scope|target)|unauthorized_client|unsupported_grant_type'
+    rb'|access_denied)"'
+)
 
 
 def credential_provider(
@@ -55,7 +61,7 @@ class CredentialProvider(ABC):
     async def headers(self, connections: Connections, connect_seconds: float) -> dict[str, str]:
         value = await self._header_value(connections, connect_seconds)
         main = {} if value is None else {self._auth.get("header_name", "Authorization"): value}
-        return self._extras_by("header_name") | main
+        return self._extras_by("header_name") | self._cookie_header() | main
 
     def forget_token(self, connections: Connections) -> bool:
         """Drops a token that the upstream refused, and returns whether the next request will get a new one."""
@@ -66,6 +72,11 @@ class CredentialProvider(ABC):
 
     def _extras_by(self, name_field: str) -> dict[str, str]:
         return {key[name_field]: token for key, token in self._extras if name_field in key}
+
+    def _cookie_header(self) -> dict[str, str]:
+        main = {self._auth["cookie_name"]: self._values["token"]} if "cookie_name" in self._auth else {}
+        cookies = self._extras_by("cookie_name") | main
+        return {"Cookie": "; ".join(f"{name}={value}" for name, value in cookies.items())} if cookies else {}
 
     def _basic(self, user: str, password: str) -> str:
         encoded = base64.b64encode(f"{user}:{password}".encode()).decode()
@@ -94,7 +105,9 @@ class ClientCredentials(CredentialProvider):
         super().__init__(auth, endpoint, sent)
         self._token_url, self._token = token_url, ""
         client = self._values["client_id"], self._values["client_secret"]
-        self._cache_key = token_url.url({}), *client, *auth.get("scopes", ())
+        # These say which API the token is for: `resource` as in RFC 8707, and `audience` as Auth0 and Okta call it.
+        self._recipient = {key: auth[key] for key in ("audience", "resource") if key in auth}
+        self._cache_key = token_url.url({}), *client, *auth.get("scopes", ()), *self._recipient.items()
 
     async def _header_value(self, connections: Connections, connect_seconds: float) -> str:
         self._token = await connections.tokens.get(
@@ -110,7 +123,7 @@ class ClientCredentials(CredentialProvider):
 
     async def _fetch_token(self, connections: Connections, connect_seconds: float) -> tuple[str, float]:
         client_id, secret = self._values["client_id"], self._values["client_secret"]
-        form = {"grant_type": "client_credentials"}
+        form = {"grant_type": "client_credentials", **self._recipient}
         if scopes := self._auth.get("scopes"):
             form["scope"] = " ".join(scopes)
         headers = {"Accept": "application/json", "Content-Type": "application/x-www-form-urlencoded"}
@@ -132,7 +145,8 @@ class ClientCredentials(CredentialProvider):
         except (NotConnectedError, BrokenExchangeError, ReplyTooLargeError):
             raise _no_token(Code.NETWORK_ERROR, msg("it gave no usable answer"), retryable=True) from None
         if reply.status != 200:
-            cause = msg("it answered {status}", status=reply.status)
+            code = _ERROR_CODE.search(reply.body)
+            cause = msg("it answered {status}", status=f"{reply.status} {code[1].decode()}" if code else reply.status)
             raise _no_token(Code.UPSTREAM_ERROR, cause, retryable=reply.status == 429 or reply.status >= 500)
         return _read_token(reply.body)
 

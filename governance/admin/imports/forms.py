@@ -1,4 +1,4 @@
-"""The forms that start an import, and the forms that act on the skills ticked on an import's page."""
+"""The forms that act on the skills ticked on an import's page."""
 
 from collections import defaultdict
 from typing import Any
@@ -8,73 +8,18 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
 from governance.admin.access.grant_forms import GrantForm
-from governance.admin.forms import ActionForm, Done, PercentField, file_field, reason_field
+from governance.admin.forms import ActionForm, Done, PercentField, reason_field
 from governance.admin.releases.reviews import ReviewForm
-from policies.destinations import VARIABLE_NAME
 from policies.models import Account
 from policies.roles import RolePermission
 from skills_app.changes.refusals import invalid
 from skills_app.imports.actions import batches
 from skills_app.imports.actions.batches import BatchResult
-from skills_app.imports.actions.importing import apply_import, check_preview, read_mcp_server, read_openapi
+from skills_app.imports.actions.importing import apply_import
 from skills_app.messages import msg, shorten, translated
 from skills_app.models import Import, ReviewRole, Status
 
 _MAX_REASONS = 5
-
-
-class SourceForm(ActionForm):
-    submit = _("Preview")
-    tone = "primary"
-    permission = RolePermission.REGISTER
-    use_required_attribute = False
-
-    name_prefix = forms.CharField(
-        label=_("Prefix"), help_text=_("What each name begins with. It also becomes their tag."), required=False
-    )
-    token = forms.RegexField(
-        f"^{VARIABLE_NAME.pattern}$",
-        label=_("Variable that holds a bearer token"),
-        help_text=_("Optional. Its name, and never the token."),
-        error_messages={"invalid": _("Give the name alone, such as API_TOKEN.")},
-        strip=True,
-        required=False,
-    )
-
-    def read(self, **given: Any) -> Import:
-        raise NotImplementedError
-
-    def perform(self) -> Done:
-        given = dict(self.cleaned_data)
-        given["prefix"] = given.pop("name_prefix")
-        if variable := given.pop("token"):
-            given["auth"] = {"type": "bearer_token", "token_source": f"env:{variable}"}
-        check_preview(batch := self.read(**given))
-        return Done(_("This is a preview. Nothing is registered yet."), batch)
-
-
-class OpenApiForm(SourceForm):
-    title = _("Import from OpenAPI")
-    field_order = ["document", "base_url"]
-
-    document = file_field(label=_("Document"), help_text=_("OpenAPI 3.0 or 3.1, or Swagger 2.0, in JSON or YAML."))
-    base_url = forms.CharField(
-        label=_("Base URL"), help_text=_("Optional. It replaces the server that the document names."), required=False
-    )
-
-    def read(self, **given: Any) -> Import:
-        return read_openapi(actor=self.actor, **given | {"document": given["document"].read()})
-
-
-class McpServerForm(SourceForm):
-    title = _("Import from an MCP server")
-    intro = _("The server must be a destination, and you one of its developers.")
-    field_order = ["url"]
-
-    url = forms.CharField(label=_("Address"), help_text=_("Such as https://tools.example.com/mcp, or stdio:NAME."))
-
-    def read(self, **given: Any) -> Import:
-        return read_mcp_server(actor=self.actor, **given)
 
 
 class BatchForm(ActionForm):

@@ -13,6 +13,7 @@ from django.views.decorators.http import require_safe
 
 from governance.admin.base import PageAdmin, signed_in
 from governance.admin.imports import forms as import_forms
+from governance.admin.imports.source_forms import McpServerForm, OpenApiForm
 from governance.admin.releases.reviews import review_summary
 from skills_app.imports.items import ItemSummary, item_summaries, setup_needed, variables_needed
 from skills_app.manifests.manifest import Manifest
@@ -38,7 +39,7 @@ class ImportAdmin(PageAdmin):
     empty_hint = _("An author turns an OpenAPI document or an MCP server into skills here, many at once.")
     list_display = ["title", "kind", "prefix", "imported", "skipped", "author", "created_at"]
     search_fields = ["title", "prefix"]
-    list_forms = {"openapi": import_forms.OpenApiForm, "mcp": import_forms.McpServerForm}
+    list_forms = {"openapi": OpenApiForm, "mcp": McpServerForm}
     list_buttons = ("openapi", "mcp")
     forms = {
         "apply": import_forms.ApplyForm,

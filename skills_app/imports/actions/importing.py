@@ -1,7 +1,7 @@
 """Reads an OpenAPI document or an MCP server into a preview, and registers the preview's items as dev versions."""
 
-import re
-from collections.abc import Collection
+import contextlib
+from collections.abc import Collection, Iterator, Mapping
 from datetime import timedelta
 from itertools import islice
 from typing import Any
@@ -10,6 +10,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
+from policies.destinations import split_origin
 from policies.models import Account, Actor
 from policies.roles import RolePermission
 from skills_app.calls.runtime import current_runtime
@@ -19,12 +20,17 @@ from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import change
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import to_json
-from skills_app.imports.drafts import Draft, SkipError, load_draft, name_drafts
+from skills_app.imports.drafts import Draft, SkipError, load_draft
+from skills_app.imports.earlier import keep_names, with_earlier_options
 from skills_app.imports.items import highest_version, predecessor
 from skills_app.imports.mcp_tools import draft_of
-from skills_app.imports.openapi.document import Api
-from skills_app.imports.openapi.operations import OperationConverter
+from skills_app.imports.names import name_drafts
+from skills_app.imports.openapi.drafting import draft_operations
+from skills_app.imports.options import ImportOptions
 from skills_app.imports.revisions import next_number, revised
+from skills_app.imports.sources.destinations import download_api
+from skills_app.imports.sources.uploads import uploaded_api
+from skills_app.manifests.documents import SourceFile
 from skills_app.manifests.loading import LoadedManifest
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg
@@ -39,34 +45,57 @@ _FIRST_VERSION = "1.0.0"
 
 
 def read_openapi(
-    *, actor: Account, document: bytes, base_url: str = "", prefix: str = "", auth: dict[str, Any] | None = None
+    *,
+    actor: Account,
+    document: SourceFile | None = None,
+    files: Mapping[str, bytes] = {},
+    url: str = "",
+    base_url: str = "",
+    **given: Any,
 ) -> Import:
-    """Saves and returns a preview of the document's operations. No skill is registered, and no server is contacted."""
+    """Saves and returns a preview of a document's operations. `given` has the fields of ImportOptions.
+
+    Without `document`, it is downloaded from `url`. Otherwise no server is contacted, and `url` says where it was.
+    """
     require_permission(actor, RolePermission.REGISTER)
-    _check_options(prefix, "base_url", {"method": "http_get", "endpoint": base_url or "${URL}"}, auth)
+    options = ImportOptions(**given)
+    options.check("base_url", {"method": "http_get", "endpoint": base_url or "${URL}"})
     if "?" in base_url:
         raise invalid("base_url", msg("A base URL has no query."), msg("Put a key in auth, with query_name."))
-    api = Api(document, settings.LIMITS)
-    operations = OperationConverter(api, base_url, prefix, auth)
-    drafts = [operations.draft(*each) for each in _within_limit(list(islice(api.operations(), MAX_ITEMS + 1)))]
-    return _save_preview(actor, ImportKind.OPENAPI, api.title, prefix, drafts)
+    if url and not split_origin(url := url.partition("#")[0]):
+        raise invalid("url", msg("That is not an http or https URL."), msg("Write it whole, and with no password."))
+    if document:
+        api = uploaded_api(document, files, settings.LIMITS, url)
+    else:
+        with _developer_access(actor) as access:
+            api = download_api(url, options.auth or {}, access)
+    operations = _within_limit(list(islice(api.operations(), MAX_ITEMS + 1)))
+    drafts = draft_operations(api, operations, base_url, options.prefix, options.auth)
+    return _save_preview(actor, ImportKind.OPENAPI, api.title, options, drafts)
 
 
-def read_mcp_server(*, actor: Account, url: str, prefix: str = "", auth: dict[str, Any] | None = None) -> Import:
-    """Saves and returns a preview of a server's tools. The URL is unreviewed, so a dev version's access rules apply."""
+def read_mcp_server(*, actor: Account, url: str, **given: Any) -> Import:
+    """Saves and returns a preview of a server's tools. `given` has the fields of ImportOptions."""
     require_permission(actor, RolePermission.REGISTER)
-    _check_options(prefix, "url", {"method": "mcp", "endpoint": url, "tool": "any"}, auth)
-    runtime = current_runtime()
-    access = DestinationAccess(read_destinations(), None if actor.is_admin else (actor.pk, actor.name))
+    options = ImportOptions(**given)
+    options.check("url", {"method": "mcp", "endpoint": url, "tool": "any"})
+    runtime, auth = current_runtime(), options.auth or {}
+    with _developer_access(actor) as access:
+        tools = runtime.submit(list_tools(runtime, Execution("mcp", url, auth), access)).result()
+    drafts = [draft_of(tool, url, auth, options.prefix) for tool in _within_limit(tools)]
+    return _save_preview(actor, ImportKind.MCP, url, options, drafts)
+
+
+@contextlib.contextmanager
+def _developer_access(actor: Account) -> Iterator[DestinationAccess]:
+    """Nobody has reviewed the URL of an import, so the access rules of a dev version apply."""
     try:
-        tools = runtime.submit(list_tools(runtime, Execution("mcp", url, auth or {}), access)).result()
+        yield DestinationAccess(read_destinations(), None if actor.is_admin else (actor.pk, actor.name))
     except SkillwardError as error:
         if error.code is Code.FORBIDDEN:
             error.message = msg("Only an admin or one of its destination's developers may import from a server.")
             error.suggestion = msg("Ask security to add you to them, under Destinations.")
         raise
-    drafts = [draft_of(tool, url, auth or {}, prefix) for tool in _within_limit(tools)]
-    return _save_preview(actor, ImportKind.MCP, url, prefix, drafts)
 
 
 def _within_limit(found: list[Any]) -> list[Any]:
@@ -76,28 +105,16 @@ def _within_limit(found: list[Any]) -> list[Any]:
     return found
 
 
-def _check_options(prefix: str, field: str, execution: dict[str, Any], auth: dict[str, Any] | None) -> None:
-    """Checks the prefix, and then checks the URL and the auth by loading a minimal manifest that uses them."""
-    if not re.fullmatch(r"([a-z][a-z0-9_-]{0,63})?", prefix):
-        fix = msg("Use lower-case letters, digits, _ and -, starting with a letter.")
-        raise invalid("prefix", msg("That cannot begin a skill's name."), fix)
-    minimal = {"name": "any", "version": _FIRST_VERSION, "description": "Any.", "contract": {"input_schema": {}}}
-    for name, tried in ((field, execution), *([("auth", execution | {"auth": auth})] if auth else [])):
-        try:
-            load_draft(minimal | {"execution": tried}, settings.LIMITS)
-        except SkipError as skip:
-            raise invalid(name, str(skip), msg("Write it as a manifest would.")) from None
-
-
-def _save_preview(actor: Account, kind: str, title: str, prefix: str, drafts: list[Draft]) -> Import:
-    name_drafts(drafts, prefix)
-    batch = Import(kind=kind, title=title, prefix=prefix, author=actor.name)
+def _save_preview(actor: Account, kind: str, title: str, options: ImportOptions, drafts: list[Draft]) -> Import:
+    batch = Import(kind=kind, title=title, prefix=options.prefix, author=actor.name)
+    options.apply_to(drafts)
+    name_drafts(drafts, options.prefix, keep_names(drafts, batch))
     items = [
         ImportItem(batch=batch, source=d.source, name=d.name, notes=d.notes, generated=to_json(d.document))
         for d in drafts
     ]
     for item, draft in zip(items, drafts, strict=True):
-        _skip(item, draft.reason) if draft.reason else _classify(actor, item)
+        _skip(item, draft.reason) if draft.reason else _classify(actor, item, keep_timeout=options.timeout is None)
     with transaction.atomic():
         unused = Import.objects.filter(created_at__lt=timezone.now() - _PREVIEW_RETENTION)
         unused.exclude(items__state=ItemState.IMPORTED).delete()
@@ -110,13 +127,15 @@ def _skip(item: ImportItem, reason: str) -> None:
     item.state, item.reason, item.generated = ItemState.SKIPPED, reason, ""
 
 
-def _classify(actor: Actor, item: ImportItem) -> ImportItem | None:
+def _classify(actor: Actor, item: ImportItem, *, keep_timeout: bool = False) -> ImportItem | None:
     """Sets the item's state to new, changed, unchanged or skipped. Returns the earlier import of it, if any."""
     try:
         earlier = predecessor(actor, item)
     except SkipError as skip:
         _skip(item, str(skip))
         return None
+    if earlier:
+        item.generated = to_json(with_earlier_options(item.document, earlier.document, keep_timeout=keep_timeout))
     if earlier and earlier.version and earlier.document == item.document:
         item.state, item.generated, item.version = ItemState.UNCHANGED, "", highest_version(earlier.version.skill)
     else:
@@ -183,7 +202,8 @@ def register_item(actor: Actor, item: ImportItem, loaded: LoadedManifest) -> Non
     with change(actor):
         skill = Skill.objects.filter(name=item.name).first()
         source = highest_version(skill) if skill else None
-        version = register_loaded(actor, loaded, msg("Imported from {title}.", title=item.batch.title)).version
+        reason = msg("Imported from {title}.", title=item.batch.title)
+        version = register_loaded(actor, loaded, reason, is_imported=True).version
         # The version inherits unreviewed edits from `source`, whose authors must not be able to review them.
         if source and not source.left_dev:
             version.authors.add(*source.authors.all())

@@ -1,49 +1,56 @@
-"""Parses an OpenAPI or Swagger document, resolves its references, and finds its operations and servers."""
+"""An OpenAPI or Swagger document: resolves its references, and finds its operations and servers."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import cached_property
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urljoin
 
-from skills_app.errors import Code, SkillwardError
-from skills_app.formats.jsontext import at_pointer
+from skills_app.formats.jsontext import at_pointer, to_json
 from skills_app.imports.drafts import SkipError, text_of
+from skills_app.imports.openapi.parsing import METHODS, ApiObject, bad_document, listed, mapping, parse_document
+from skills_app.imports.openapi.references import UNREAD, ReadFile, bundled
 from skills_app.limits import Limits
-from skills_app.manifests.documents import SourceFile, read_value
-from skills_app.messages import msg, shorten
+from skills_app.manifests.documents import SourceFile
+from skills_app.manifests.endpoints import origin_of
+from skills_app.messages import Message, msg, shorten
 
-ApiObject = dict[str, Any]
-
-_METHODS = ("get", "post", "put", "patch", "delete", "head", "options", "trace", "query")
-
-
-def mapping(value: Any) -> ApiObject:
-    return value if isinstance(value, dict) else {}
+__all__ = ["Api", "ApiObject", "listed", "mapping"]
 
 
-def listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
+def _no_other_files(location: str) -> bytes:
+    raise SkipError(msg("That file was not sent with the document."))
 
 
 class Api:
-    def __init__(self, content: bytes, limits: Limits) -> None:
-        # A schema may start a dozen levels down in a document, and then nest as deeply as a manifest's schema.
-        bounds = replace(limits, manifest_bytes=limits.document_bytes, nesting=2 * limits.nesting)
-        self.root = mapping(read_value(SourceFile("document", content), bounds))
+    def __init__(
+        self, content: bytes, limits: Limits, *, name: str = "", read: ReadFile = _no_other_files, url: str = ""
+    ) -> None:
+        """`read` gives the files that the document refers to. Relative servers are resolved against `url`."""
+        self.root = bundled(parse_document(SourceFile(name or "document", content), limits), name, read, limits)
         self.is_swagger = str(self.root.get("swagger")).startswith("2")
-        if not self.is_swagger and not str(self.root.get("openapi")).startswith("3"):
-            cause = msg("The document is neither OpenAPI 3 nor Swagger 2.0: it has no such openapi or swagger key.")
-            raise _invalid(cause, msg("Send the text of the description itself, as JSON or YAML."))
-        if not mapping(self.root.get("paths")):
-            raise _invalid(msg("The document has no paths."), msg("Send one that describes operations."))
+        self._url = url.partition("?")[0]
+        try:
+            self._paths = self.resolve(self.root.get("paths"))
+        except SkipError as skip:
+            raise bad_document(str(skip), msg("Send one that describes operations.")) from None
+        if not self._paths:
+            raise bad_document(msg("The document has no paths."), msg("Send one that describes operations."))
         self.title = text_of(mapping(self.root.get("info")).get("title"), 200) or "API"
 
+    @cached_property
+    def may_guide_masking(self) -> bool:
+        """Returns whether the document marks any field as sensitive or not, or has a token in a path."""
+        return any(re.search(r"(?i)token}", path) for path in self._paths) or '"x-sensitive"' in to_json(self.root)
+
     def target(self, reference: str) -> Any:
-        shown = shorten(reference, 100)
-        if not reference.startswith("#/"):
-            raise SkipError(msg("It refers to {ref}, outside the document. Bundle it into one file.", ref=shown))
+        shown = shorten(unquote(reference).replace("\0", ""), 100)
+        if not reference.startswith("#"):
+            why = mapping(self.root.get(UNREAD)).get(reference)
+            why = why if isinstance(why, Message) else text_of(why, 500)
+            raise SkipError(msg("It refers to {ref}, outside the document. {why}", ref=shown, why=why))
         try:
-            return at_pointer(self.root, unquote(reference))
+            return at_pointer(self.root, unquote(reference) if reference.startswith("#/") else "/#")
         except LookupError:
             raise SkipError(msg("It refers to {ref}, which is missing.", ref=shown)) from None
 
@@ -58,8 +65,8 @@ class Api:
         return part
 
     def operations(self) -> Iterator[tuple[str, str, ApiObject | SkipError]]:
-        """Yields (method, path, path item) for each operation. A path that cannot be resolved gives its SkipError."""
-        for path, written in self.root["paths"].items():
+        """Yields (method, path, path item) for each operation. One that cannot be resolved gives its SkipError."""
+        for path, written in self._paths.items():
             if path.startswith("x-"):
                 continue
             try:
@@ -67,21 +74,46 @@ class Api:
             except SkipError as skip:
                 yield "", path, skip
             else:
-                yield from ((method, path, item) for method in item if method in _METHODS)
+                yield from ((method, path, self._checked(item, method)) for method in item if method in METHODS)
+
+    def _checked(self, item: ApiObject, method: str) -> ApiObject | SkipError:
+        """Returns the path item, or the SkipError of a file that should have held the operation or a part of it."""
+        try:
+            operation = self.resolve(item[method])
+            for part in (item, operation):
+                for key in ("parameters", "servers", "security"):
+                    self.resolve(part.get(key))
+        except SkipError as skip:
+            return skip
+        return item | {method: operation}
 
     def server_of(self, item: ApiObject, operation: ApiObject) -> str:
-        """Returns the URL of the operation's server, which may be relative or empty."""
-        if self.is_swagger:
-            schemes = listed(operation.get("schemes")) or listed(self.root.get("schemes")) or ["https"]
-            host, base = text_of(self.root.get("host"), 300), text_of(self.root.get("basePath"), 1000)
-            return f"{'https' if 'https' in schemes else 'http'}://{host}/{base.lstrip('/')}" if host else base
+        """Returns the URL of the operation's server. It may be relative or empty if the document's URL is unknown."""
+        url = self._swagger_server(operation) if self.is_swagger else self._first_server(item, operation)
+        if url.startswith("//"):
+            # Credentials go to another host over HTTPS, even if the document came over plain HTTP.
+            return f"{'http' if origin_of(f'http:{url}') == origin_of(self._url) else 'https'}:{url}"
+        # A server that begins with a variable or a host's name is not a relative URL, and needs a base URL.
+        if self._url and not re.match(r"\$?\{|[\w-]+(\.[\w-]+)*(:|\.[a-z]{2,}(/|$))", url):
+            return urljoin(self._url, url or "/")
+        return url
+
+    def _first_server(self, item: ApiObject, operation: ApiObject) -> str:
         nearest_first = (listed(part.get("servers")) for part in (operation, item, self.root))
         servers: list[Any] = next(filter(None, nearest_first), [{}])
-        url = text_of(mapping(servers[0]).get("url"), 2000)
-        for name, variable in mapping(mapping(servers[0]).get("variables")).items():
+        server = self.resolve(servers[0])
+        url = text_of(server.get("url"), 2000)
+        for name, variable in mapping(server.get("variables")).items():
             url = url.replace(f"{{{name}}}", str(mapping(variable).get("default", f"{{{name}}}")))
-        return f"https:{url}" if url.startswith("//") else url
+        return url
 
-
-def _invalid(cause: str, suggestion: str) -> SkillwardError:
-    return SkillwardError(Code.MANIFEST_INVALID, cause, suggestion, details=[{"path": "/document", "message": cause}])
+    def _swagger_server(self, operation: ApiObject) -> str:
+        schemes = listed(operation.get("schemes")) or listed(self.root.get("schemes"))
+        host, base = text_of(self.root.get("host"), 300), text_of(self.root.get("basePath"), 1000)
+        own_scheme, _, own_host = origin_of(self._url).partition("://")
+        if not host and not own_host:
+            return base
+        rest = f"//{host or own_host}/{base.lstrip('/')}"
+        if host in ("", own_host) and (own_scheme == "https" or own_scheme in schemes):
+            return f"{own_scheme}:{rest}"
+        return f"{'https' if 'https' in schemes else 'http'}:{rest}" if schemes else rest

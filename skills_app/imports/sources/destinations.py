@@ -1,0 +1,64 @@
+"""How the server downloads a document: only from destinations, as a dev version would call them."""
+
+from http import HTTPStatus
+from typing import Any
+
+from django.conf import settings
+from yarl import URL
+
+from skills_app.calls.runtime import Runtime, current_runtime
+from skills_app.errors import Code, SkillwardError
+from skills_app.imports.openapi.document import Api
+from skills_app.imports.sources import web
+from skills_app.infra.outbound import HttpReply
+from skills_app.manifests.manifest import Execution
+from skills_app.messages import msg
+from skills_app.runners.base import AttemptError
+from skills_app.runners.credentials import credential_provider
+from skills_app.runners.targets import DestinationAccess, Target, resolve_execution, resolve_target
+from skills_app.schemas.redaction import Secrets
+
+
+def download_api(url: str, auth: dict[str, Any], access: DestinationAccess) -> Api:
+    runtime = current_runtime()
+
+    def get(address: str, seconds: float) -> HttpReply:
+        origin = str(URL(address).origin())
+        target = _destination(origin, access)
+        certificates = target.destination.ca_certificates
+        plain = web.get(runtime.connections.outbound, address, seconds, settings.LIMITS, ca_certificates=certificates)
+        reply: HttpReply = runtime.submit(plain).result()
+        # Most documents are public, and are often kept away from their API, so a credential is sent only on demand.
+        if auth and reply.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) and _origin_of(url) == origin:
+            targets = resolve_execution(Execution("http_get", origin, auth), access)
+            reply = runtime.submit(_get_signed_in(runtime, address, seconds, auth, *targets)).result()
+        return reply
+
+    return web.Download(get, settings.LIMITS).api(url)
+
+
+def _origin_of(url: str) -> str:
+    return str(URL(url).origin())
+
+
+def _destination(origin: str, access: DestinationAccess) -> Target:
+    try:
+        return resolve_target(origin, (), access)
+    except SkillwardError as error:
+        if error.code is Code.NOT_CONFIGURED:
+            error.message = msg("The server downloads only from destinations, and {origin} is none.", origin=origin)
+            error.suggestion += " " + msg("Or give the URL to skillward import, which downloads it on your machine.")
+        raise
+
+
+async def _get_signed_in(
+    runtime: Runtime, address: str, seconds: float, auth: dict[str, Any], target: Target, token_url: Target | None
+) -> HttpReply:
+    provider = credential_provider(auth, target, token_url, Secrets())
+    try:
+        headers = await provider.headers(runtime.connections, seconds)
+    except AttemptError as failure:
+        raise failure.error from None
+    url, certificates = str(URL(address).update_query(provider.query)), target.destination.ca_certificates
+    outbound = runtime.connections.outbound
+    return await web.get(outbound, url, seconds, settings.LIMITS, ca_certificates=certificates, headers=headers)
