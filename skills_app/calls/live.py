@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from skills_app.errors import SkillwardError
-from skills_app.formats.content_blocks import Block, unpack
+from skills_app.formats.content_blocks import ReplyWithBlocks
 from skills_app.formats.durations import parse_duration
 from skills_app.infra.ids import uuid7
 from skills_app.manifests.manifest import DEFAULT_RETENTION
@@ -17,17 +17,6 @@ from skills_app.runners.base import StepOutput, WaitsForApprovalError
 # A reply without its metadata: status_code, data, error_message, suggestion and error. It may hold extra metadata,
 # and an MCP tool's packed `blocks`.
 Outcome = dict[str, Any]
-
-
-class ReplyWithBlocks(dict[str, Any]):
-    """The reply of an MCP tool. All its blocks are in an attribute, because only MCP clients are sent them."""
-
-    def __init__(self, reply: dict[str, Any]) -> None:
-        super().__init__(reply)
-        packed = self.pop("blocks")
-        self.blocks: list[Block] = [unpack(each, reply["data"]) for each in packed]
-        if content := [block for block, each in zip(self.blocks, packed, strict=True) if each["in_content"]]:
-            self["content"] = content
 
 
 def now() -> datetime:

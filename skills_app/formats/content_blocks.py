@@ -81,3 +81,14 @@ def unpack(packed: PackedBlock, data: Any) -> Block:
         return packed["block"]
     part = _part_at(data, packed["path"])
     return packed["block"] | {"text": _as_json(part, packed["indent"]) if "indent" in packed else as_text(part)}
+
+
+class ReplyWithBlocks(dict[str, Any]):
+    """The reply of an MCP tool. All its blocks are in an attribute, because only MCP clients are sent them."""
+
+    def __init__(self, reply: dict[str, Any]) -> None:
+        super().__init__(reply)
+        packed = self.pop("blocks")
+        self.blocks: list[Block] = [unpack(each, reply["data"]) for each in packed]
+        if content := [block for block, each in zip(self.blocks, packed, strict=True) if each["in_content"]]:
+            self["content"] = content

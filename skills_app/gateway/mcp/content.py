@@ -4,9 +4,8 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
-from skills_app.calls.live import ReplyWithBlocks
 from skills_app.formats import mcp
-from skills_app.formats.content_blocks import Block
+from skills_app.formats.content_blocks import Block, ReplyWithBlocks
 from skills_app.formats.files import take_files
 from skills_app.formats.jsontext import as_text
 from skills_app.limits import MIB
