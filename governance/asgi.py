@@ -34,6 +34,8 @@ _static = ExceptionMiddleware(Router([Mount("/static", _files)], redirect_slashe
 
 
 async def application(scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["path"] == "/skills" and scope["method"] == "POST":
+        scope = {**scope, "path": "/api/v1/skills"}  # Registering a manifest is the management API's work.
     root = scope["path"][1:].partition("/")[0]
     if root in rest.PATH_ROOTS:
         return await rest.router(scope, receive, send)

@@ -49,6 +49,7 @@ class DependentsView(ManagementView):
 
     def get(self, request: Request, name: str, version: str) -> Response:
         """See whether the released skills that need this one would go on working with this version."""
+        self.check_list_parameters()
         return self.respond({"results": compatibility_with_dependents(find_version(name, version)), "next": None})
 
 

@@ -7,6 +7,7 @@ from django.conf import settings
 from django.core.exceptions import ValidationError as DjangoValidationError
 from django.db.models import QuerySet
 from django.utils import timezone
+from django_filters import BooleanFilter
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework import serializers
 from rest_framework.authentication import BaseAuthentication
@@ -26,8 +27,11 @@ from skills_app.calls.errors import unauthenticated
 from skills_app.changes.refusals import invalid
 from skills_app.formats.durations import parse_duration
 from skills_app.formats.jsontext import as_floats, parse_request_body
+from skills_app.gateway.requests import refuse_repeated_parameters, refuse_unknown_parameters
 from skills_app.messages import msg, nearest
 from skills_app.rights import require_permission
+
+_BOOLEANS = ("true", "false", "1", "0", "")
 
 
 class KeyAuthentication(BaseAuthentication):
@@ -167,6 +171,9 @@ class ManagementView(GenericAPIView):
     pagination_class = CursorPagination
     metadata_class = None
     order = "-id"
+    filterset_class: Any = None
+    # The query parameters that a list takes besides its filters.
+    list_parameters: Sequence[str] = ("limit", "cursor", "format")
     # The role permission that is checked before anything is looked up. An action then makes its own checks.
     permission: RolePermission | None = RolePermission.READ_CATALOG
 
@@ -180,6 +187,20 @@ class ManagementView(GenericAPIView):
 
     def query(self, serializer_class: type[serializers.Serializer]) -> dict[str, Any]:
         return validated_data(serializer_class, self.request.query_params.dict())
+
+    def filter_queryset(self, queryset: Any) -> Any:
+        self.check_list_parameters()
+        return super().filter_queryset(queryset)
+
+    def check_list_parameters(self) -> None:
+        """Refuses the parameters that django-filter would ignore, since the list would look filtered and not be."""
+        given = self.request.query_params
+        filters = self.filterset_class.base_filters if self.filterset_class else {}
+        refuse_unknown_parameters(given, [*filters, *self.list_parameters])
+        refuse_repeated_parameters(name for name, values in given.lists() for _ in values)
+        for name in given:
+            if isinstance(filters.get(name), BooleanFilter) and given[name].lower() not in _BOOLEANS:
+                raise invalid(name, msg("That is neither true nor false."), msg("Send true or false."))
 
     def respond(self, instance: Any, status: int = 200) -> Response:
         return Response(self.get_serializer(instance).data, status)

@@ -46,6 +46,7 @@ class SkillGrantsView(ManagementView):
     @extend_schema(responses=GrantListSerializer)
     def get(self, request: Request, name: str) -> Response:
         """List who holds which right on a skill."""
+        self.check_list_parameters()
         return Response({"results": [grant.as_dict() for grant in grants_on(find_skill(name))], "next": None})
 
     @extend_schema(request=GrantSerializer, responses={200: GrantedSerializer, 201: GrantedSerializer})

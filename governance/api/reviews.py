@@ -99,6 +99,7 @@ class ReviewListView(ManagementView):
     @extend_schema(responses=ReviewListSerializer)
     def get(self, request: Request, name: str, version: str) -> Response:
         """List the reviews that count for a version's present content."""
+        self.check_list_parameters()
         reviews = reviews_of(find_version(name, version)).all
         return Response({"results": self.get_serializer(reviews, many=True).data, "next": None})
 

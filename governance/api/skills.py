@@ -1,6 +1,9 @@
 from typing import Any
 
+import django_filters
 from django.core.files.uploadedfile import UploadedFile
+from django.db.models import QuerySet
+from django_filters.rest_framework import DjangoFilterBackend
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
@@ -12,6 +15,7 @@ from governance.api.base import BodySerializer, ManagementView, StrictJsonParser
 from policies.roles import RolePermission
 from skills_app.changes.lookups import find_skill, find_version
 from skills_app.changes.refusals import invalid
+from skills_app.discovery.skills import TIERS
 from skills_app.manifests.documents import SourceFile
 from skills_app.manifests.findings import Severity
 from skills_app.manifests.loading import SCHEMA_KEYS
@@ -96,13 +100,17 @@ class SkillSerializer(serializers.ModelSerializer):
     title = serializers.CharField(source="leading_version.title")
     description = serializers.CharField(source="leading_version.description")
     tier = serializers.CharField(source="leading_version.tier")
+    category = serializers.CharField(source="leading_version.manifest.category")
     tags = serializers.ListField(source="leading_version.manifest.tags", child=serializers.CharField())
     health = serializers.ChoiceField(_HEALTH, help_text="Degraded while the breaker of a version in use is open.")
     versions = VersionSummarySerializer(many=True)
 
     class Meta:
         model = Skill
-        fields = ["name", "title", "description", "tier", "tags", "enabled", "health", "created_at", "versions"]
+        fields = [
+            *("name", "title", "description", "tier", "category", "tags"),
+            *("enabled", "health", "created_at", "versions"),
+        ]
 
 
 class SkillDetailSerializer(SkillSerializer):
@@ -126,8 +134,21 @@ class KillSwitchSerializer(BodySerializer):
     reason = reason_field()
 
 
+class SkillFilter(django_filters.FilterSet):
+    category = django_filters.CharFilter(method="_by_manifest")
+    tier = django_filters.ChoiceFilter(method="_by_manifest", choices=[(tier, tier) for tier in TIERS])
+
+    def _by_manifest(self, skills: QuerySet[Skill], name: str, wanted: str) -> QuerySet[Skill]:
+        """Filters by the version that represents each skill in the list, which no column identifies."""
+        found = [skill.pk for skill in skills if getattr(skill.leading_version.manifest, name) == wanted]
+        return skills.filter(pk__in=found)
+
+
 class SkillListView(ManagementView):
     serializer_class = SkillSerializer
+    filter_backends = [DjangoFilterBackend]
+    filterset_class = SkillFilter
+    queryset = Skill.objects.none()
     parser_classes = [StrictJsonParser, MultiPartParser]
     order = "name"
 

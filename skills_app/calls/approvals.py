@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from django.conf import settings
 from django.db.models import QuerySet
 
+from policies.rules import Verdict
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.storage.records import StoredCall, end_unclaimed, next_lease
@@ -27,6 +28,12 @@ def undecided() -> QuerySet[Call]:
 def waiting_steps(workflow: Call) -> list[Call]:
     """Returns the workflow's steps that need a person's decision, including the steps of nested workflows."""
     return [each for step in steps_of(workflow.pk).filter(AWAITING) for each in waiting_steps(step) or [step]]
+
+
+def holding_rule_names(call_id: str) -> set[str]:
+    """Returns the names of the rules that hold a call or, for a workflow, its steps."""
+    held = (each for call in Call.objects.filter(AWAITING, pk=call_id) for each in waiting_steps(call) or [call])
+    return {name for call in held for name, verdict in call.rules.items() if verdict == Verdict.HELD}
 
 
 def decide(call: LiveCall, decider: str, *, approve: bool, comment: str) -> StoredCall | None:

@@ -39,6 +39,11 @@ def unauthenticated() -> SkillwardError:
     )
 
 
+def key_withdrawn(cause: str) -> SkillwardError:
+    """Returns the error of an accepted call. It is no 401, since the key that collects the error may well be valid."""
+    return SkillwardError(Code.FORBIDDEN, cause, msg("If the user still wants it, make a new call with a valid key."))
+
+
 def user_inactive() -> SkillwardError:
     suggestion = msg("Do not call again for this user. An admin or an issuer can activate them.")
     return SkillwardError(Code.USER_INACTIVE, msg("The end user has been deactivated."), suggestion)

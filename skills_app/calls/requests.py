@@ -28,6 +28,10 @@ class CallRequest:
     wait_seconds: int | None = None
     # For clients that cannot send an Idempotency-Key: a write joins an identical, unfinished call in its context.
     joins_duplicate: bool = False
+    # For clients that send lists, objects, numbers and booleans as JSON text.
+    parses_text: bool = False
+    # For clients whose headers are fixed: a consent that has ended stops only the skills that need it.
+    skips_ended_consents: bool = False
     # If tags are given, a version that has none of them is treated as not found.
     tags: frozenset[str] = frozenset()
     # What the transport found wrong with the request. It is recorded like any other refusal.

@@ -21,6 +21,7 @@ from skills_app.models import SkillKind
 DEFAULT_LIMIT = 200
 MAX_LIMIT = 1000
 MAX_SENTENCE_LENGTH = 4000
+TIERS = ("foundation", "domain", "composite")
 FORMATS = ("cards", "prompt", *VENDORS)
 _MAX_CACHED_PAGES = 2000
 
@@ -32,10 +33,20 @@ class SkillQuery:
     sentence: str = ""
     limit: int = DEFAULT_LIMIT
     cursor: str = ""
+    category: str = ""
+    tier: str = ""
+    # A skill that needs the user's consent to one of these scopes is left out.
+    lost_scopes: frozenset[str] = frozenset()
 
     def matches(self, version: VersionEntry) -> bool:
-        tagged = not self.tags or not self.tags.isdisjoint(version.manifest.tags)
-        return tagged and self.status in ("", version.status)
+        if self.status not in ("", version.status):
+            return False
+        if not (self.tags or self.category or self.tier or self.lost_scopes):
+            return True  # The manifest is not read, since that would parse those of every other page too.
+        manifest = version.manifest
+        tagged = not self.tags or not self.tags.isdisjoint(manifest.tags)
+        is_of_kind = self.category in ("", manifest.category) and self.tier in ("", manifest.tier)
+        return tagged and is_of_kind and self.lost_scopes.isdisjoint(manifest.consents)
 
 
 @dataclass(frozen=True)
@@ -87,7 +98,7 @@ async def find_page(
 
 async def _page_of(versions: list[VersionEntry], query: SkillQuery) -> SkillPage:
     """Builds a page. The cursor is the previous page's last name or, in a search, the number of results so far."""
-    found = list(filter(query.matches, versions)) if query.tags or query.status else versions
+    found = list(filter(query.matches, versions))
     if query.sentence:
         start = _offset(query.cursor)
         order = await asyncio.to_thread(_rank, found, query.sentence)
@@ -139,6 +150,7 @@ def summary(version: VersionEntry) -> dict[str, Any]:
         "title": manifest.title,
         "description": manifest.description,
         "tier": manifest.tier,
+        "category": manifest.category,
         "tags": manifest.tags,
         "card": card(manifest),
         "input_schema": manifest.input_schema.root,

@@ -11,11 +11,22 @@ from skills_app.calls.checks.routing import Audience, resolve_version
 from skills_app.calls.runtime import Runtime, current_runtime
 from skills_app.discovery import skills as discovery
 from skills_app.errors import Code, SkillwardError
-from skills_app.gateway.requests import read_choice, read_id, read_key, read_list, read_number, read_user, read_wait
+from skills_app.gateway.requests import (
+    read_choice,
+    read_id,
+    read_key,
+    read_list,
+    read_number,
+    read_user,
+    read_wait,
+    refuse_repeated_parameters,
+    refuse_unknown_parameters,
+)
 from skills_app.gateway.responses import json_response
 from skills_app.messages import msg
 from skills_app.models import Status
 
+_PARAMETERS = ("tags", "category", "tier", "status", "q", "as", "limit", "cursor", "wait")
 _CACHING = {
     "Cache-Control": "private, no-cache",
     "Vary": "Authorization, X-User-ID, X-User-Consent-Token, X-Skill-Context-ID",
@@ -30,7 +41,11 @@ def _checked_sentence(text: str) -> str:
 
 
 def _read_query(request: Request) -> discovery.SkillQuery:
+    refuse_unknown_parameters(request.query_params, _PARAMETERS)
+    refuse_repeated_parameters(name for name, _ in request.query_params.multi_items() if name != "tags")
     return discovery.SkillQuery(
+        category=request.query_params.get("category", ""),
+        tier=read_choice(request, "tier", discovery.TIERS),
         tags=frozenset(read_list(request, "tags")),
         status=read_choice(request, "status", Status.values),
         sentence=_checked_sentence(request.query_params.get("q", "")),

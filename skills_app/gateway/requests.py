@@ -1,7 +1,8 @@
 """Reads and checks the headers, query parameters and body of an agent's request."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
@@ -12,7 +13,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.formats.traces import Trace
 from skills_app.limits import request_too_large
 from skills_app.manifests.placement import CONTROL_CHARACTER
-from skills_app.messages import msg, shorten
+from skills_app.messages import either, msg, nearest, shorten
 
 MAX_ID_LENGTH = 200
 MAX_KEY_LENGTH = 255
@@ -39,8 +40,24 @@ def read_id(headers: Headers, header: str, limit: int = MAX_ID_LENGTH) -> str:
 
 
 def read_user(headers: Headers) -> tuple[str, str]:
-    """Returns the user id and the consent token. A malformed token is refused later, when the token is checked."""
+    """Returns the user id and the consent tokens. A malformed token is refused later, when it is checked."""
     return read_id(headers, "X-User-ID"), ", ".join(headers.getlist("x-user-consent-token")).strip()
+
+
+def refuse_unknown_parameters(given: Iterable[str], known: Collection[str]) -> None:
+    """Refuses a query parameter that a list does not have, since ignoring a filter would give a wrong list."""
+    for name in given:
+        if name not in known:
+            cause = msg("There is no parameter named {name!r} here.", name=shorten(name, 40))
+            suggestion = msg("Use {known}.", known=either(nearest(name, known) or known))
+            raise SkillwardError(Code.BAD_REQUEST, cause, suggestion)
+
+
+def refuse_repeated_parameters(given: Iterable[str]) -> None:
+    for name, count in Counter(given).items():
+        if count > 1:
+            cause = msg("The parameter {name!r} is repeated.", name=shorten(name, 40))
+            raise SkillwardError(Code.BAD_REQUEST, cause, msg("Send it once."))
 
 
 def read_number(request: Request, name: str, default: int, minimum: int, maximum: int) -> int:

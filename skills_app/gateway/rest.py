@@ -71,16 +71,18 @@ async def liveness(request: Request) -> Response:
 
 
 async def readiness(request: Request) -> Response:
-    checks = await current_runtime().readiness_checks()
-    ready = all(checks.values())
-    return json_response({"status": "ok" if ready else "unavailable", "checks": checks}, 200 if ready else 503)
+    runtime = current_runtime()
+    checks = await runtime.readiness_checks()
+    ready, causes = all(checks.values()), {} if checks["store"] else {"store": runtime.store.problem}
+    body = {"status": "ok" if ready else "unavailable", "checks": checks, "causes": causes}
+    return json_response(body, 200 if ready else 503)
 
 
 class _MethodRouter:
     """Picks the handler for the request's HTTP method, and turns every failure into the standard error reply."""
 
-    def __init__(self, **handlers: Handler) -> None:
-        self._handlers = handlers
+    def __init__(self, *served_elsewhere: str, **handlers: Handler) -> None:
+        self._handlers, self._methods = handlers, (*handlers, *served_elsewhere)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         handler = self._handlers.get("GET" if scope["method"] == "HEAD" else scope["method"])
@@ -93,7 +95,7 @@ class _MethodRouter:
         await response(scope, receive, send)
 
     def _refusal(self) -> Response:
-        allowed = ", ".join(self._handlers)
+        allowed = ", ".join(self._methods)
         if not allowed:
             suggestion = msg("Call POST /skills/NAME or /skills/NAME/VERSION, with no slash at the end.")
             raise SkillwardError(Code.NOT_FOUND, msg("There is no such route."), suggestion)
@@ -107,7 +109,7 @@ router = Router(
         Route("/mcp", _MethodRouter(POST=serve_mcp)),
         Route("/skills/{name}", _MethodRouter(POST=call_skill, GET=read_contract)),
         Route("/skills/{name}/{version}", _MethodRouter(POST=call_skill, GET=read_contract)),
-        Route("/skills", _MethodRouter(GET=list_skills)),
+        Route("/skills", _MethodRouter("POST", GET=list_skills)),
         Route("/calls/{id}", _MethodRouter(GET=collect_call)),
         Route("/calls/{id}/cancel", _MethodRouter(POST=cancel_call)),
         Route("/mcp/", _MethodRouter(POST=serve_mcp)),

@@ -37,12 +37,16 @@ class InputSchema(Schema):
     def unlisted_fields(self, value: Any) -> Iterator[Path]:
         return self._unlisted(value, self._top_rules, ()) if isinstance(value, dict | list) else iter(())
 
+    def declarations(self, nodes: list[Node], step: str | int) -> list[Any]:
+        """Returns what `nodes` say of a property or item, as written. Unlike `below`, it keeps boolean schemas."""
+        return [part for node in nodes for part in self._children(node, step) if part is not None]
+
     @cached_property
     def _top_rules(self) -> _ObjectRules:
         return self._rules_for(self.at())
 
     @cached_property
-    def _leading_items(self) -> int:
+    def leading_items(self) -> int:
         """Returns the index from which all the items of any list in this schema have the same schema."""
         lists = (node.get(key) for _, node in subschemas(self.root) for key in ("prefixItems", "items"))
         return max((len(each) for each in lists if isinstance(each, list)), default=0)
@@ -61,7 +65,7 @@ class InputSchema(Schema):
                 yield from self._unlisted(item, inner, (*path, step))
 
     def _child_rules(self, rules: _ObjectRules, step: str | int) -> _ObjectRules:
-        step = min(step, self._leading_items) if isinstance(step, int) else step
+        step = min(step, self.leading_items) if isinstance(step, int) else step
         if (found := rules.below.get(step)) is None:
             found = self._rules_for(self.below(rules.nodes, step))
             # Only listed names are cached. Callers choose the other names, and could fill the memory with them.
@@ -71,7 +75,7 @@ class InputSchema(Schema):
 
     def _rules_for(self, nodes: list[Node]) -> _ObjectRules:
         if (key := tuple(map(id, nodes))) not in self._rules_cache:
-            self._rules_cache[key] = _ObjectRules(nodes, self._listed_names(nodes), self._lists_all(nodes))
+            self._rules_cache[key] = _ObjectRules(nodes, self.names_in(nodes), self._lists_all(nodes))
         return self._rules_cache[key]
 
     def _lists_all(self, nodes: list[Node]) -> bool:
@@ -83,7 +87,8 @@ class InputSchema(Schema):
         is_open = takes_others or (is_top and self._is_open)
         return bool(lists_fields) and not (is_open or validator_refuses or self._allows_any_object(nodes))
 
-    def _listed_names(self, nodes: list[Node]) -> frozenset[str]:
+    def names_in(self, nodes: list[Node]) -> frozenset[str]:
+        """Returns the names of the fields that the schemas of an object mention."""
         named = [*nodes, *(each for node in nodes for each in self.expand(node.get("if")))]
         dependencies = (node.get(key, {}) for node in nodes for key in ("dependentRequired", "dependencies"))
         needs = (pair for each in dependencies for pair in each.items())

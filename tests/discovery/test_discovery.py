@@ -106,10 +106,11 @@ def test_each_vendors_form_has_a_plain_root_whose_references_resolve(server, age
     jsonschema.Draft202012Validator.check_schema(schema)
     assert (schema["type"], schema["required"], schema["properties"]["any"]["items"]) == ("object", ["name"], {})
     assert not {"oneOf", "anyOf", "allOf", "$schema"} & set(schema)
-    assert vendor != "anthropic" or all(re.fullmatch(r"[\w.-]{1,64}", key, re.A) for key in schema["properties"])
+    assert all(re.fullmatch(r"[\w.-]{1,64}", key, re.A) for key in schema["properties"])
+    (city,) = (key for key, part in schema["properties"].items() if part.get("description") == "(城市[0])")
     accepts = jsonschema.Draft202012Validator(schema).is_valid
-    assert accepts({"name": "a", "城市[0]": 1, "parent": {"name": "b", "top": {"zip": 1}}})
-    wrong = ({"top": {"zip": "x"}}, {"parent": {"name": 1}}, {"城市[0]": "x"})
+    assert accepts({"name": "a", city: 1, "parent": {"name": "b", "top": {"zip": 1}}})
+    wrong = ({"top": {"zip": "x"}}, {"parent": {"name": 1}}, {city: "x"})
     assert [each for each in wrong if accepts({"name": "a", **each})] == []
 
 

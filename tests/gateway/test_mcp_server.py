@@ -58,11 +58,10 @@ def test_the_official_client_lists_and_calls(server, upstream, agent, offer, mod
         refused = await client.call_tool(reads, {})
         assert (refused.is_error, refused.structured_content) == (True, None)
         assert expect(agent.call(reads), 400)["suggestion"] in refused.content[0].text
-        with pytest.raises(Exception, match="no skill named") as unknown:
-            await client.call_tool(hidden, {})
-        return unknown.value.code
+        return await client.call_tool(hidden, {})
 
-    assert with_official_client(agent, mode, work) == -32602
+    unknown = with_official_client(agent, mode, work)
+    assert (unknown.is_error, "no skill named" in unknown.content[0].text) == (True, True)
     assert len(air.heard) == 1
 
 
@@ -138,7 +137,9 @@ def test_a_slow_write_is_pending_and_its_duplicates_join_it(own_server, upstream
     assert all(result["isError"] and "pending" in said(result) and call_id in said(result) for result in results)
     others = [call_tool(agent, name, {"to": "b"}), call_tool(agent, name, {"to": "a"}, meta={"user-id": "u"})]
     assert len({call_id, *map(call_id_in, others)}) == 3
-    assert "pending" in said(call_tool(agent, "skillward_result", {"call_id": call_id}))
+    for _ in range(2):
+        waiting = call_tool(agent, "skillward_result", {"call_id": call_id})
+        assert (waiting["isError"], "pending" in said(waiting)) == (False, True)
     assert "NOT_FOUND" in said(call_tool(server.account("agent"), "skillward_result", {"call_id": call_id}))
     held.release()
     collected = eventually(lambda: call_tool(agent, "skillward_result", {"call_id": call_id}).get("structuredContent"))
@@ -150,12 +151,14 @@ def test_a_slow_write_is_pending_and_its_duplicates_join_it(own_server, upstream
 @pytest.mark.both_modes
 def test_a_held_call_is_pending_at_once_and_asked_for_once(server, upstream, agent, offer):
     route = upstream.route()
-    server.rule(name := offer(execution=writing(route.url)), "require_approval")
+    name = offer(execution=writing(route.url))
+    server.rule(name, "require_approval", message="A manager checks mail to customers", suggestion="Ask 李雷.")
+    server.rule(name, "require_approval", message="Only observed.", mode="observe")
     first, second = call_tool(agent, name), call_tool(agent, name)
-    assert "approval" in said(first)
+    assert "approval. A manager checks mail to customers. Ask 李雷. Tell the user" in said(first)
     assert call_id_in(first) == call_id_in(second)
     server.owner.do("POST", f"/calls/{call_id_in(first)}/decision", {"decision": "approve"})
-    assert not call_tool(agent, "skillward_result", {"call_id": call_id_in(first)})["isError"]
+    assert "structuredContent" in call_tool(agent, "skillward_result", {"call_id": call_id_in(first)})
     assert len(route.heard) == 1
 
 
@@ -165,18 +168,18 @@ def test_the_url_narrows_pins_and_searches(server, agent, offer):
     offer(air, version="2.0.0", tags=["air"], description="空气质量", traffic_ratio=1)
     mail = offer(tags=["mail"])
     assert tool_names(agent, query="?tags=air") == [air, "skillward_result"]
-    assert rpc(agent, "tools/call", {"name": mail}, query="?tags=air").json()["error"]["code"] == -32602
+    assert "SKILL_NOT_FOUND" in said(call_tool(agent, mail, query="?tags=air"))
     assert call_tool(agent, air, query=f"?pin={air}@1.0.0")["structuredContent"] == {"v": 1}
     assert air not in tool_names(agent, query=f"?pin={air}@3.0.0")
 
     search = {"query": "?mode=search"}
     assert tool_names(agent, **search) == ["skillward_find", "skillward_call", "skillward_result"]
     (found,) = call_tool(agent, "skillward_find", {"query": "空气好吗"}, **search)["structuredContent"]["skills"]
-    assert (found["name"], found["input_schema"]) == (air, {"type": "object"})
+    assert (found["name"], found["input_schema"]) == (air, {"type": "object", "properties": {}})
     assert not call_tool(agent, "skillward_call", {"name": air}, **search)["isError"]
     assert "skillward_find lists" in said(call_tool(agent, "skillward_call", {"name": "zzz"}, **search))
     assert "Suggestion" in said(call_tool(agent, "skillward_find", {"q": "air"}, **search))
-    for query in ("?mode=find", "?pin=air", "?pin=a@1.0.0,a@2.0.0"):
+    for query in ("?mode=find", "?tag=air", "?pin=air", "?pin=a@1.0.0,a@2.0.0"):
         assert rpc(agent, "tools/list", query=query).status_code == 400
 
 
@@ -202,12 +205,11 @@ def test_a_result_never_breaks_the_schema_that_was_listed(server, upstream, agen
         ("{", {}, 400, -32700),
         ("[]", {}, 400, -32600),
         ('{"jsonrpc": "2.0", "id": true, "method": "ping"}', {}, 400, -32600),
-        ('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', {"Origin": "http://evil.example"}, 403, -32000),
-        ('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', {"Authorization": "Bearer no"}, 401, -32000),
+        ('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', {"Origin": "http://evil.example"}, 403, 403),
+        ('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', {"Authorization": "Bearer no"}, 401, 401),
         ('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', {"MCP-Protocol-Version": "1999-01-01"}, 400, -32022),
         ('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', {"MCP-Protocol-Version": STATELESS}, 400, -32602),
         ('{"jsonrpc": "2.0", "id": 1, "method": "prompts/list"}', {}, 200, -32601),
-        ('{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "a\\u0000"}}', {}, 200, -32602),
         ('{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": 1}}', {}, 200, -32602),
     ],
 )
@@ -219,6 +221,7 @@ def test_a_bad_message_names_its_cause(server, body, headers, status, code):
 def test_headers_must_match_the_body_and_batches_are_answered(server, agent, offer):
     name = offer()
     assert rpc(agent, "tools/call", {"name": name}, headers={"Mcp-Name": "other"}).json()["error"]["code"] == -32020
+    assert "SKILL_NOT_FOUND" in said(call_tool(agent, "a\0", revision="2025-11-25"))
     assert "NUL" in said(call_tool(agent, name, {"a": "\0"}))
     assert "TOO_LARGE" in said(call_tool(agent, name, {"a": "x" * 1024 * 1024}))
     note, ping = (

@@ -7,7 +7,7 @@ from typing import Any
 from django.conf import settings
 
 from skills_app.calls.approvals import approval_deadline
-from skills_app.calls.breakers import circuit_open
+from skills_app.calls.breakers import circuit_open, is_stopped
 from skills_app.calls.checks.identity import Identity
 from skills_app.calls.checks.pipeline import CallChecks, CheckedCall
 from skills_app.calls.collecting import latest_reply, stored_reply
@@ -19,16 +19,19 @@ from skills_app.calls.live import LiveCall, Outcome, now
 from skills_app.calls.ownership import is_for_another_person
 from skills_app.calls.requests import CallRequest, CallResponse
 from skills_app.calls.runtime import Runtime
+from skills_app.calls.snapshot.entries import VersionEntry
 from skills_app.calls.storage.acceptance import Acceptance, accept_calls
 from skills_app.calls.storage.budgets import charges_for
-from skills_app.calls.storage.idempotency import KEY_LIFETIME, KeyClaim, claim_for, find_key_holder
+from skills_app.calls.storage.idempotency import KEY_LIFETIME, KeyClaim, claim_for, find_key_holder, key_mismatch
 from skills_app.calls.storage.journal import InDoubtError
 from skills_app.calls.storage.payloads import accepted_payload, unqueued_payload
 from skills_app.calls.storage.records import insert_calls, next_lease
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats.jsontext import parse_request_body
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 from skills_app.models import CallState, Status
+from skills_app.schemas.input_reading import reader_of
 from skills_app.schemas.redaction import Secrets
 
 
@@ -37,7 +40,7 @@ class Admission:
         self._runtime, self._request, self._call = runtime, request, call
         self._checks = CallChecks(runtime, identity, request, call, Secrets())
         self._key: KeyClaim | None = None
-        self._agent_id = identity.caller.id
+        self._agent_id, self._snapshot = identity.caller.id, identity.snapshot
         self._headers: dict[str, str] = {}
         self._has_joined = False
 
@@ -53,20 +56,25 @@ class Admission:
             if self._request.malformed:
                 with call.stage("read_request"):
                     raise self._request.malformed
-            if is_proven := await self._checks.identify_user():
-                self._key = claim_for(self._agent_id, self._request)
+            may_claim = await self._checks.identify_user() and not self._request.dry_run
+            if may_claim and self._request.idempotency_key:
+                with contextlib.suppress(SkillwardError):  # Validation will refuse the input.
+                    given = parse_request_body(self._request.body, settings.LIMITS.nesting)
+                    self._key = claim_for(self._agent_id, self._request, given)
             # This comes before the other checks, since a refusal would wrongly tell a retry that nothing was sent.
             if self._key and (earlier := await self._earlier_reply(self._key)):
                 return earlier
             version = await self._checks.resolve()
-            may_join_duplicate = self._request.joins_duplicate and is_proven and not self._key
+            may_join_duplicate = self._request.joins_duplicate and may_claim and not self._key
             if may_join_duplicate and not version.manifest.execution.read_only:
-                self._key = claim_for(self._agent_id, self._request, for_duplicates=True)
+                with contextlib.suppress(SkillwardError):
+                    given, _ = self._checks.read_input(version.manifest)
+                    self._key = claim_for(self._agent_id, self._request, given, for_duplicates=True)
                 if self._key and (earlier := await self._earlier_reply(self._key)):
                     return earlier
             if version.status == Status.DEPRECATED:
                 self._headers["Deprecation"] = f"@{int(version.status_since.timestamp())}"
-            checked = await self._checks.verify(version)
+            checked = await self._verify(version)
             with call.stage("check_breaker"):
                 degraded = await self._check_breaker(checked)
             if self._request.dry_run:
@@ -77,11 +85,32 @@ class Admission:
         except SkillwardError as refusal:
             return await self._end_unqueued(refusal.as_body())
 
+    async def _verify(self, version: VersionEntry) -> CheckedCall:
+        try:
+            checked = await self._checks.verify(version)
+        except SkillwardError as refusal:
+            reader_of(version.manifest.input_schema).explain_names(refusal)
+            raise
+        if self._key:
+            self._key.input, _ = self._checks.read_input(version.manifest)
+        return checked
+
+    def _repeats(self, earlier: LiveCall, key: KeyClaim, fingerprint: str) -> bool:
+        """Returns whether the request is the earlier one, as it stands or as the earlier call's version reads it."""
+        if key.matches(fingerprint, key.input):
+            return True
+        version = self._snapshot.version(earlier.skill_name, earlier.skill_version)
+        with contextlib.suppress(SkillwardError):
+            return version is not None and key.matches(fingerprint, self._checks.read_input(version.manifest)[0])
+        return False
+
     async def _earlier_reply(self, key: KeyClaim) -> dict[str, Any] | None:
         with self._call.stage("check_idempotency"):
-            holder = await self._runtime.database.run(find_key_holder, key)
-        if holder is None:
-            return None
+            if (found := await self._runtime.database.run(find_key_holder, key)) is None:
+                return None
+            holder, fingerprint = found
+            if not self._repeats(holder.call, key, fingerprint):
+                raise key_mismatch(holder.call.id)
         if is_for_another_person(self._runtime.catalog.latest, holder.call, self._call):
             cause = msg("This Idempotency-Key was used in another context.")
             suggestion = msg("Send a new key for a new action, and a retry in the context of its first call.")
@@ -101,7 +130,7 @@ class Admission:
         The call also goes on if a trial is due, if it has a fallback skill, or if it must first be approved.
         """
         version, held = checked.version, self._checks.holding_rules
-        if not version.breaker.blocks_at(now()) or version.manifest.execution.fallback_skill or held:
+        if not is_stopped(version, self._call, checked.job.input) or version.manifest.execution.fallback_skill or held:
             return None
         if outcome := await static_fallback(self._runtime.database, self._call, checked):
             return outcome
@@ -159,7 +188,7 @@ class Admission:
     async def _check_capacity(self, waits: bool) -> None:
         runtime, name = self._runtime, self._call.skill_name
         if runtime.catalog.store_unavailable:
-            raise unavailable(msg("Redis cannot be reached."))
+            raise unavailable(runtime.store.problem)
         if not await runtime.backlog.has_room(name):
             raise unavailable(msg("Too many calls to {name} are waiting to be run.", name=name))
         if waits and not runtime.waiting.has_room(name):

@@ -22,6 +22,7 @@ from skills_app.messages import msg
 CONSENT_PAGE = "/consents"
 _TOKEN = re.compile(r"swc_([0-9a-f]{32})\.([0-9a-f]{64})")
 _MAX_VALID_CONSENTS = 500
+MAX_TOKENS = 50
 
 
 def _signed_facts(consent: ConsentEntry) -> tuple[Any, ...]:
@@ -35,6 +36,10 @@ def token_for(consent: ConsentEntry) -> str:
 def _valid_consents(agent_id: int, user_id: str) -> list[ConsentEntry]:
     valid = Consent.objects.filter(agent_id=agent_id, user_id=user_id, revoked_at=None, expires_at__gt=now())
     return [consent.as_entry() for consent in valid[:_MAX_VALID_CONSENTS]]
+
+
+def _still_valid(consents: Sequence[ConsentEntry]) -> list[ConsentEntry]:
+    return [consent for consent in consents if consent.state_at(now()) == "valid"]
 
 
 def consent_required(cause: str, agent: str, scopes: Sequence[str]) -> SkillwardError:
@@ -64,8 +69,8 @@ class ConsentChecker:
     caller: Caller
 
     async def identify(self, named: str, token: str) -> tuple[str, list[ConsentEntry]]:
-        """Returns the user's id and the token's consent. `check` decides whether that consent is still valid."""
-        caller, consents = self.caller, await self._read_token(token) if token else []
+        """Returns the user's id and the tokens' consents. `check` decides whether those are still valid."""
+        caller, consents = self.caller, await self._read_tokens(token) if token else []
         proven = consents[0].user_id if consents else ""
         if caller.user_source == UserSource.FIXED:
             if not {named, proven} <= {"", caller.user_id}:
@@ -78,27 +83,61 @@ class ConsentChecker:
             raise UnprovenUserError(msg("This agent may name a user only by a consent token."))
         return proven or named, consents
 
-    async def _read_token(self, token: str) -> list[ConsentEntry]:
-        if parts := _TOKEN.fullmatch(token):
-            for consent in await self.by_id([parts[1]]):
-                if consent.agent_id == self.caller.id and is_signed(parts[2], "consent", *_signed_facts(consent)):
-                    return [consent]
-        raise UnprovenUserError(msg("The consent token is not one that was given to this agent."))
+    async def _read_tokens(self, header: str) -> list[ConsentEntry]:
+        """Returns the consents of the comma-separated tokens, in their order. One bad token refuses them all."""
+        tokens = list(dict.fromkeys(filter(None, map(str.strip, header.split(",")))))
+        if len(tokens) > MAX_TOKENS:
+            raise UnprovenUserError(msg("A request may have at most {limit} consent tokens.", limit=MAX_TOKENS))
+        parsed = [_TOKEN.fullmatch(token) for token in tokens]
+        found = {UUID(each.id).hex: each for each in await self.by_id([parts[1] for parts in parsed if parts])}
+        consents = []
+        for position, parts in enumerate(parsed, 1):
+            if parts and (consent := found.get(parts[1])) and self._was_given(consent, parts[2]):
+                consents.append(consent)
+            elif len(tokens) == 1:
+                raise UnprovenUserError(msg("The consent token is not one that was given to this agent."))
+            else:
+                cause = msg("Consent token number {number} is not one that was given to this agent.", number=position)
+                raise UnprovenUserError(cause)
+        if len({consent.user_id for consent in consents}) > 1:
+            raise UnprovenUserError(msg("The consent tokens are for different users."))
+        return consents
+
+    def _was_given(self, consent: ConsentEntry, signature: str) -> bool:
+        return consent.agent_id == self.caller.id and is_signed(signature, "consent", *_signed_facts(consent))
 
     async def by_id(self, ids: Sequence[str]) -> list[ConsentEntry]:
         return await cached_read(self.database, self.snapshot, read_consents, *ids) if ids else []
 
-    async def check(self, presented: list[ConsentEntry], needed: Sequence[str]) -> list[ConsentEntry]:
-        """Returns the consents that the call runs under. Raises if one is not valid or a scope is missing."""
-        caller, consents = self.caller, presented
-        if not presented and caller.user_source == UserSource.FIXED:
-            given = await cached_read(self.database, self.snapshot, _valid_consents, caller.id, caller.user_id)
-            consents = applicable_consents([consent for consent in given if consent.state_at(now()) == "valid"], needed)
-        self._require_valid(consents, needed)
-        if missing := missing_scopes(consents, needed):
-            cause = msg("The consent does not cover this skill.") if consents else msg("This call has no consent.")
-            raise consent_required(cause, caller.name, missing)
-        return consents
+    async def check(
+        self, presented: list[ConsentEntry], needed: Sequence[str], *, skips_ended: bool = False
+    ) -> list[ConsentEntry]:
+        """Returns the consents that the call runs under. Raises if a scope is missing, or all of them have ended.
+
+        With `skips_ended`, they may all have ended, unless the caller needs a consent to name its user.
+        """
+        caller, valid = self.caller, _still_valid(presented)
+        if not valid and not (skips_ended and caller.user_source != UserSource.TOKEN):
+            self._require_valid(presented, needed)
+        if not valid and caller.user_source == UserSource.FIXED:
+            valid = await self._own_consents()
+        if not (missing := missing_scopes(valid, needed)):
+            return applicable_consents(valid, needed)
+        self._require_valid([each for each in presented if not set(missing).isdisjoint(each.scopes)], missing)
+        covers_others = presented or applicable_consents(valid, needed)
+        cause = msg("The consent does not cover this skill.") if covers_others else msg("This call has no consent.")
+        raise consent_required(cause, caller.name, missing)
+
+    async def _own_consents(self) -> list[ConsentEntry]:
+        caller = self.caller
+        return _still_valid(await cached_read(self.database, self.snapshot, _valid_consents, caller.id, caller.user_id))
+
+    async def lost_scopes(self, presented: list[ConsentEntry]) -> frozenset[str]:
+        """Returns the scopes that only consents which have ended would give."""
+        valid = _still_valid(presented)
+        if presented and not valid and self.caller.user_source == UserSource.FIXED:
+            valid = await self._own_consents()
+        return frozenset(missing_scopes(valid, [scope for consent in presented for scope in consent.scopes]))
 
     async def check_again(self, ids: Sequence[str], needed: Sequence[str]) -> list[ConsentEntry]:
         if len(consents := await self.by_id(ids)) < len(ids):

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+from policies.consents import ConsentEntry
 from policies.keys import hash_key
+from policies.models import UserSource
 from skills_app.calls.checks.consents import ConsentChecker, UnprovenUserError, consent_required
 from skills_app.calls.checks.routing import Audience
 from skills_app.calls.errors import unauthenticated, user_inactive
@@ -52,14 +54,29 @@ def require_active(snapshot: Snapshot, user_id: str) -> None:
         raise user_inactive()
 
 
-async def user_for_reading(runtime: Runtime, identity: Identity, named: str, token: str) -> str:
+async def user_for_reading(
+    runtime: Runtime, identity: Identity, named: str, token: str, *, skips_ended: bool = False
+) -> str:
     """Returns the end user of a request that only reads, identified in the same way as for a call."""
-    checker = consents_of(runtime, identity)
+    user_id, consents = await _identify(runtime, identity, named, token)
+    if consents:
+        await consents_of(runtime, identity).check(consents, (), skips_ended=skips_ended)
+    return user_id
+
+
+async def user_for_tool_list(
+    runtime: Runtime, identity: Identity, named: str, token: str
+) -> tuple[str, frozenset[str]]:
+    """Returns the end user, and the scopes lost with consents that have ended. Those never refuse a list of tools."""
+    user_id, consents = await _identify(runtime, identity, named, token)
+    is_proven = identity.caller.user_source != UserSource.TOKEN or any(c.state_at(now()) == "valid" for c in consents)
+    return user_id if is_proven else "", await consents_of(runtime, identity).lost_scopes(consents)
+
+
+async def _identify(runtime: Runtime, identity: Identity, named: str, token: str) -> tuple[str, list[ConsentEntry]]:
     try:
-        user_id, consents = await checker.identify(named, token)
+        user_id, consents = await consents_of(runtime, identity).identify(named, token)
     except UnprovenUserError as error:
         raise consent_required(str(error), identity.caller.name, ()) from None
     require_active(identity.snapshot, user_id)
-    if consents:
-        await checker.check(consents, ())
-    return user_id
+    return user_id, consents

@@ -21,7 +21,7 @@ from skills_app.calls.checks.identity import Identity, audience_for, consents_of
 from skills_app.calls.checks.routing import Audience, refuse_if_inactive, resolve_version, routed_version, usable_skill
 from skills_app.calls.checks.rules import apply_changed_rules, apply_rules, count_rates
 from skills_app.calls.checks.workflow_steps import check_steps, find_sensitive
-from skills_app.calls.errors import unauthenticated
+from skills_app.calls.errors import key_withdrawn
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.ownership import default_context, session_key
 from skills_app.calls.requests import CallRequest
@@ -38,6 +38,7 @@ from skills_app.runners import prepare_runner
 from skills_app.runners.base import Job, Runner, WaitsForApprovalError
 from skills_app.runners.targets import DestinationAccess
 from skills_app.schemas.fields import declared_name
+from skills_app.schemas.input_reading import reader_of
 from skills_app.schemas.redaction import Secrets, redact
 from skills_app.schemas.violations import Violation, find_violations, invalid_input
 
@@ -64,6 +65,7 @@ class CallChecks:
         self._consents = consents_of(runtime, identity)
         self._presented: list[ConsentEntry] = []
         self._unproven = ""
+        self._inputs: dict[Manifest, tuple[Any, bool]] = {}
         self.decisions: list[Decision] = []
 
     async def identify_user(self) -> bool:
@@ -112,7 +114,8 @@ class CallChecks:
         with call.stage("check_consent"):
             if self._unproven:
                 raise consent_required(self._unproven, identity.caller.name, manifest.consents)
-            consents = await self._consents.check(self._presented, manifest.consents)
+            skips_ended = self._request.skips_ended_consents
+            consents = await self._consents.check(self._presented, manifest.consents, skips_ended=skips_ended)
             call.consent_ids = [consent.id for consent in consents]
         with call.stage("check_rules"):
             decisions = await apply_rules(runtime, identity, call, version, given, consents)
@@ -136,13 +139,24 @@ class CallChecks:
     def holding_rules(self) -> list[CompiledRule]:
         return [decision.rule for decision in self.decisions if decision.needs_approval]
 
+    def read_input(self, manifest: Manifest) -> tuple[Any, bool]:
+        """Returns the input as this version reads it, without its defaults, and whether it is valid."""
+        if manifest not in self._inputs:
+            schema, depth = manifest.input_schema, settings.LIMITS.nesting
+            given = parse_request_body(self._request.body, depth)
+            if self._call.parent_id:
+                # A null here comes from an earlier result, and dropping it could take the filter out of a write.
+                self._inputs[manifest] = given, schema.accepts(given)
+            else:
+                self._inputs[manifest] = reader_of(schema).read(given, depth, parses_text=self._request.parses_text)
+        return self._inputs[manifest]
+
     def _validate_input(self, manifest: Manifest) -> dict[str, Any]:
-        given = parse_request_body(self._request.body, settings.LIMITS.nesting)
+        given, valid = self.read_input(manifest)
         if not isinstance(given, dict):
             suggestion = msg('Send the input as one JSON object, such as {{"field": "value"}}.')
             raise invalid_input([Violation((), msg("The input is not a JSON object."), suggestion)])
         schema = manifest.input_schema
-        valid = schema.accepts(given)
         violations = inexact_inputs(manifest, given, self._call.context()) if valid else []
         given = schema.with_defaults(given) if valid else given
         if manifest.steps:
@@ -175,10 +189,7 @@ async def check_again(
     runtime: Runtime, snapshot: Snapshot, call: LiveCall, job: Job, *, may_wait: bool = False
 ) -> CheckedCall:
     """Repeats the checks whose result may have changed while the call waited. The module's docstring lists them."""
-    caller = snapshot.callers.get(call.agent_id or 0)
-    key = snapshot.keys_by_id.get(call.key_id or 0)
-    if caller is None or (call.key_id and not (key and key.is_valid_at(now()))):
-        raise unauthenticated()
+    caller = _original_caller(snapshot, call)
     require_active(snapshot, call.user_id)
     skill = usable_skill(snapshot, caller, call.skill_name)
     version = skill.versions.get(call.skill_version)
@@ -204,6 +215,17 @@ async def check_again(
         find_sensitive(snapshot, version.manifest, job.input, job.sensitive)
     runner = prepare_runner(version.manifest, job, destination_access(snapshot, caller, version, call))
     return CheckedCall(identity, version, job, runner)
+
+
+def _original_caller(snapshot: Snapshot, call: LiveCall) -> Caller:
+    caller, key = snapshot.callers.get(call.agent_id or 0), snapshot.keys_by_id.get(call.key_id or 0)
+    if caller is None:
+        raise key_withdrawn(msg("The account that made this call was deactivated before the call could finish."))
+    if call.key_id and key is None:
+        raise key_withdrawn(msg("The API key that made this call was revoked before the call could finish."))
+    if key and not key.is_valid_at(now()):
+        raise key_withdrawn(msg("The API key that made this call expired before the call could finish."))
+    return caller
 
 
 def _hold(call: LiveCall, rules: list[CompiledRule], *, may_wait: bool) -> NoReturn:

@@ -17,7 +17,6 @@ from skills_app.calls.storage.budgets import Charge, charges_for
 from skills_app.calls.storage.records import record_decisions
 from skills_app.errors import SkillwardError
 from skills_app.infra.store.base import Rate
-from skills_app.messages import msg
 
 _LIMITS = (Verdict.COUNTED, Verdict.CHARGED)
 _APPLIED_ONCE = (*_LIMITS, Verdict.HELD)
@@ -144,7 +143,7 @@ async def count_rates(runtime: Runtime, call: LiveCall, counted: Sequence[Decisi
     rates = [rate_of(decision.rule, call) for decision in counted]
     waits = await runtime.store.count_call(None if dry_run else call.id.hex, rates)
     if waits is None:
-        raise unavailable(msg("Redis cannot be reached."))
+        raise unavailable(runtime.store.problem)
     full = [(wait, decision) for wait, decision in zip(waits, counted, strict=True) if wait]
     call.rules |= {decision.rule.name: decision.recorded_verdict(Verdict.THROTTLED) for _, decision in full}
     if enforced := [(wait, decision.rule) for wait, decision in full if decision.rule.enforced]:

@@ -6,13 +6,10 @@ from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
-from django.conf import settings
-
 from skills_app.calls.live import now
 from skills_app.calls.requests import CallRequest
 from skills_app.calls.storage.records import StoredCall, read_calls
 from skills_app.errors import Code, SkillwardError
-from skills_app.formats.jsontext import parse_request_body
 from skills_app.infra.encryption import is_signed, sign
 from skills_app.infra.rows import insert_rows
 from skills_app.messages import msg
@@ -26,48 +23,48 @@ class KeyClaim:
     agent_id: int
     user_id: str
     key: str
-    # The skill, user and input, which a retry must match.
-    identifying_parts: tuple[str, str, Any]
-    fingerprint: str
+    skill_name: str
+    input: Any
     # An earlier call that has given up the key. Its row must be deleted before the key can be taken.
     released_by: UUID | None = None
     lifetime: timedelta = KEY_LIFETIME
 
+    @property
+    def fingerprint(self) -> str:
+        """Returns a hash of the skill, the user and the input, which a retry must match."""
+        return sign("hash", self.skill_name, self.user_id, self.input)
 
-def claim_for(agent_id: int, request: CallRequest, *, for_duplicates: bool = False) -> KeyClaim | None:
+    def matches(self, fingerprint: str, given: Any) -> bool:
+        return is_signed(fingerprint, "hash", self.skill_name, self.user_id, given)
+
+
+def claim_for(agent_id: int, request: CallRequest, given: Any, *, for_duplicates: bool = False) -> KeyClaim:
     """Returns the request's claim on a key. It ignores the version, since a rollout may move before a retry.
 
     `for_duplicates` derives the key from the request and its context. Such a key is free as soon as its call has ended.
     """
-    if not (request.idempotency_key or for_duplicates) or request.dry_run:
-        return None
-    try:
-        given = parse_request_body(request.body, settings.LIMITS.nesting)
-    except SkillwardError:
-        return None  # Validation will refuse it.
-    identifying_parts = request.name, request.user_id, given
-    claim = KeyClaim(
-        agent_id, request.user_id, request.idempotency_key, identifying_parts, sign("hash", *identifying_parts)
-    )
+    claim = KeyClaim(agent_id, request.user_id, request.idempotency_key, request.name, given)
     if for_duplicates:  # A caller's key cannot contain a tab, so the two kinds never collide.
         claim.key, claim.lifetime = "\t" + sign("hash", claim.fingerprint, request.context_id), timedelta.min
     return claim
 
 
-def find_key_holder(claim: KeyClaim) -> StoredCall | None:
-    """Returns the call that holds the key, if any. Raises if that call was for another skill or input."""
+def find_key_holder(claim: KeyClaim) -> tuple[StoredCall, str] | None:
+    """Returns the call that holds the key, if any, and the fingerprint of its request."""
     rows = IdempotencyKey.objects.filter(agent_id=claim.agent_id, user_id=claim.user_id, key=claim.key)
     for call_id, fingerprint in rows.values_list("call_id", "fingerprint"):
         stored = read_calls([call_id])[call_id]
         if stored.call.ended_at and (_may_run_again(stored) or now() - stored.call.ended_at >= claim.lifetime):
             claim.released_by = call_id
-        elif is_signed(fingerprint, "hash", *claim.identifying_parts):
-            return stored
         else:
-            cause = msg("This Idempotency-Key was used for another skill or input.")
-            suggestion = msg("Send a new key for a new action. To get the earlier outcome: GET /calls/{id}", id=call_id)
-            raise SkillwardError(Code.IDEMPOTENCY_MISMATCH, cause, suggestion)
+            return stored, fingerprint
     return None
+
+
+def key_mismatch(call_id: UUID) -> SkillwardError:
+    cause = msg("This Idempotency-Key was used for another skill or input.")
+    suggestion = msg("Send a new key for a new action. To get the earlier outcome: GET /calls/{id}", id=call_id)
+    return SkillwardError(Code.IDEMPOTENCY_MISMATCH, cause, suggestion)
 
 
 def _may_run_again(ended: StoredCall) -> bool:

@@ -1,13 +1,20 @@
 """The MCP methods. Tool calls go through the same admission as REST calls."""
 
+import contextlib
+from dataclasses import replace
 from typing import Any
 
 from django.conf import settings
+from django.db import Error as DatabaseError
 from starlette.requests import Request
 
+from policies.models import UserSource
+from policies.rules import CompiledRule
 from skills_app.calls.admission.stages import Admission
-from skills_app.calls.checks.identity import Identity, audience_for, user_for_reading
+from skills_app.calls.approvals import holding_rule_names
+from skills_app.calls.checks.identity import Identity, audience_for, user_for_reading, user_for_tool_list
 from skills_app.calls.collecting import collect
+from skills_app.calls.errors import as_refusal
 from skills_app.calls.ownership import default_context
 from skills_app.calls.requests import CallRequest, new_call
 from skills_app.calls.runtime import Runtime
@@ -16,15 +23,18 @@ from skills_app.discovery import skills as discovery
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats import mcp
 from skills_app.formats.jsontext import to_json
+from skills_app.gateway.mcp import results
 from skills_app.gateway.mcp.content import ToolResult, text_block
 from skills_app.gateway.mcp.options import ToolScope, read_options
-from skills_app.gateway.mcp.results import failure, result_of
+from skills_app.gateway.mcp.suggestions import suggestion_for_tools
 from skills_app.gateway.mcp.tools import BUILT_IN, DEFAULT_SEARCH_LIMIT, encoded_tools, tool_for
 from skills_app.gateway.mcp.wire import Rpc, RpcError
 from skills_app.limits import request_too_large
 from skills_app.messages import msg, shorten
+from skills_app.models import CallState
+from skills_app.schemas.input_reading import reader_of
+from skills_app.schemas.inputs import InputSchema
 from skills_app.schemas.redaction import Secrets
-from skills_app.schemas.schema import Schema
 from skills_app.schemas.violations import find_violations, invalid_input
 
 _SERVER = {
@@ -33,7 +43,7 @@ _SERVER = {
 }
 # Clients must not cache tool lists, which depend on the key and the user, and must reflect a kill switch at once.
 _NOT_CACHED = {"ttlMs": 0, "cacheScope": "private"}
-_BUILT_IN_INPUTS = {name: Schema(tool["inputSchema"]) for name, tool in BUILT_IN.items()}
+_BUILT_IN_INPUTS = {name: InputSchema(tool["inputSchema"]) for name, tool in BUILT_IN.items()}
 
 
 class McpMethods:
@@ -58,14 +68,17 @@ class McpMethods:
         cause = msg("There is no method {method!r}: this server has only tools.", method=shorten(rpc.method, 80))
         raise RpcError(mcp.METHOD_NOT_FOUND, cause, 404)
 
-    async def _user_and_context(self) -> tuple[str, str]:
+    def _options(self) -> CallRequest:
         read_options(self._request, self._rpc.meta, options := CallRequest("", None))
-        user_id = await user_for_reading(self._runtime, self._identity, options.user_id, options.consent_token)
-        return user_id, options.context_id or default_context(self._identity.caller.id, user_id)
+        return options
 
     async def _page(self, query: discovery.SkillQuery) -> discovery.SkillPage:
-        audience = await audience_for(self._runtime, self._identity, *await self._user_and_context())
-        return await discovery.find_page(self._identity.snapshot, audience, query, self._scope.pins)
+        runtime, identity, options = self._runtime, self._identity, self._options()
+        user_id, lost_scopes = await user_for_tool_list(runtime, identity, options.user_id, options.consent_token)
+        context_id = options.context_id or default_context(identity.caller.id, user_id)
+        audience = await audience_for(runtime, identity, user_id, context_id)
+        query = replace(query, lost_scopes=lost_scopes)
+        return await discovery.find_page(identity.snapshot, audience, query, self._scope.pins)
 
     async def _list_tools(self) -> ToolResult:
         if self._scope.search_mode:
@@ -75,42 +88,46 @@ class McpMethods:
             raise RpcError(mcp.INVALID_PARAMS, msg("cursor must be the nextCursor of the last page."))
         # Pages are as large as possible, because many clients read only the first.
         page = await self._page(discovery.SkillQuery(self._scope.tags, limit=discovery.MAX_LIMIT, cursor=cursor))
-        return {"tools": encoded_tools(page, is_first=not cursor)} | ({"nextCursor": page.next} if page.next else {})
+        tools = encoded_tools(page, is_first=not cursor, is_stateless=self._rpc.is_stateless)
+        return {"tools": tools} | ({"nextCursor": page.next} if page.next else {})
 
     async def _call_tool(self) -> ToolResult:
         name, given = self._rpc.params.get("name"), self._rpc.params.get("arguments")
         given = {} if given is None else given
         if not isinstance(name, str) or not isinstance(given, dict):
             raise RpcError(mcp.INVALID_PARAMS, msg("params must hold a tool's name, and its arguments as an object."))
-        if name == mcp.RESULT_TOOL or (self._scope.search_mode and name in BUILT_IN):
-            try:
+        try:
+            if name == mcp.RESULT_TOOL or (self._scope.search_mode and name in BUILT_IN):
                 return await self._call_built_in(name, given)
-            except SkillwardError as error:
-                return failure(f"{error.code}: {error.message}\nSuggestion: {error.suggestion}")
-        if self._scope.search_mode:
-            cause = msg("There is no tool named {name!r}. Use {tool}.", name=shorten(name, 64), tool=mcp.CALL_TOOL)
-            raise RpcError(mcp.INVALID_PARAMS, cause)
-        reply = await self._call_skill(name, given)
-        if reply["error"] and reply["error"]["code"] == Code.SKILL_NOT_FOUND:
-            message = f"{reply['error_message']} {self._mcp_suggestion(reply)}"
-            raise RpcError(mcp.INVALID_PARAMS, message, data=reply["error"])
-        return self._result(reply)
+            if not self._scope.search_mode:
+                return await self._call_skill(name, given)
+            cause = msg("There is no tool named {name!r}.", name=shorten(name, 64))
+            raise SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("Use {known}.", known=mcp.CALL_TOOL))
+        except Exception as error:
+            # Even an unknown tool gives a result. A grant can be revoked in mid-run, and a protocol error ends the run.
+            refusal = as_refusal(error)
+            refusal.suggestion = self._suggestion(refusal.as_body())
+            return results.refused(refusal)
 
     async def _call_built_in(self, name: str, given: dict[str, Any]) -> ToolResult:
-        if violations := find_violations(_BUILT_IN_INPUTS[name], given, given, Secrets()):
-            raise invalid_input(violations)
+        schema = _BUILT_IN_INPUTS[name]
+        given, is_valid = reader_of(schema).read(given, settings.LIMITS.nesting + 1, parses_text=True)
+        if not is_valid:
+            raise invalid_input(find_violations(schema, given, given, Secrets()))
         if name == mcp.CALL_TOOL:
-            return self._result(await self._call_skill(given["name"], given.get("arguments", {})))
+            return await self._call_skill(given["name"], given.get("arguments", {}))
         if name == mcp.RESULT_TOOL:
-            user_id, _ = await self._user_and_context()
-            return self._result(await self._collect(user_id, given["call_id"]))
+            options = self._options()
+            named = options.user_id, options.consent_token
+            user_id = await user_for_reading(self._runtime, self._identity, *named, skips_ended=True)
+            return await self._result(await self._collect(user_id, given["call_id"]), user_id, is_collecting=True)
         limit = int(given.get("limit", DEFAULT_SEARCH_LIMIT))
         page = await self._page(discovery.SkillQuery(self._scope.tags, sentence=given["query"].strip(), limit=limit))
         found = {"skills": [_search_result(version) for version in page.versions]}
         text = to_json(found) if page.versions else msg("No skill matches. Try other words, or tell the user.")
         return {"content": [text_block(text)], "structuredContent": found, "isError": False}
 
-    async def _call_skill(self, name: str, given: dict[str, Any]) -> dict[str, Any]:
+    async def _call_skill(self, name: str, given: dict[str, Any]) -> ToolResult:
         call_request = CallRequest(name, self._scope.pins.get(name), to_json(given).encode(), tags=self._scope.tags)
         try:
             read_options(self._request, self._rpc.meta, call_request)
@@ -125,7 +142,7 @@ class McpMethods:
             reply = await self._collect(call.user_id, reply["execution_metadata"]["call_id"], unless_held=True)
         if answer.has_joined:
             reply["execution_metadata"]["joined"] = True
-        return reply
+        return await self._result(reply, call.user_id)
 
     async def _collect(self, user_id: str, call_id: str, *, unless_held: bool = False) -> dict[str, Any]:
         if unless_held:
@@ -134,16 +151,26 @@ class McpMethods:
                 return reply
         return (await collect(self._runtime, self._identity, user_id, call_id, settings.MCP_WAIT_SECONDS)).reply
 
-    def _mcp_suggestion(self, reply: dict[str, Any]) -> str:
-        """Returns the reply's suggestion with REST routes replaced by the MCP equivalents that a model can use."""
-        listing = mcp.FIND_TOOL if self._scope.search_mode else "tools/list"
-        return str(reply["suggestion"]).replace("GET /skills", listing).replace("GET /calls/", f"{mcp.RESULT_TOOL} ")
+    def _suggestion(self, reply: dict[str, Any]) -> str:
+        needs_tokens = self._identity.caller.user_source != UserSource.FIXED
+        return suggestion_for_tools(reply, search_mode=self._scope.search_mode, needs_tokens=needs_tokens)
 
-    def _result(self, reply: dict[str, Any]) -> ToolResult:
+    async def _result(self, reply: dict[str, Any], user_id: str, *, is_collecting: bool = False) -> ToolResult:
         metadata = reply["execution_metadata"]
+        if reply["status_code"] == 202:
+            return results.pending(reply, await self._holding_rules(metadata), is_collecting=is_collecting)
+        if reply["error"] and (suggestion := self._suggestion(reply)) != reply["suggestion"]:
+            reply = await self._runtime.translate(user_id, reply | {"suggestion": suggestion})
         version = self._identity.snapshot.version(metadata["skill_name"], metadata["skill_version"])
-        reply = reply | {"suggestion": self._mcp_suggestion(reply)} if reply["error"] else reply
-        return result_of(reply, version.manifest if version else None)
+        return results.ended(reply, version.manifest if version else None)
+
+    async def _holding_rules(self, metadata: dict[str, Any]) -> list[CompiledRule]:
+        if metadata["state"] == CallState.AWAITING_APPROVAL:
+            # The call has been accepted, so an error here would invite a second one.
+            with contextlib.suppress(DatabaseError):
+                names = await self._runtime.database.run(holding_rule_names, metadata["call_id"])
+                return [rule for rule in self._runtime.catalog.latest.rules if rule.name in names]
+        return []
 
 
 def _search_result(version: VersionEntry) -> dict[str, Any]:

@@ -10,10 +10,18 @@ from skills_app.calls.requests import CallRequest
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.traces import Trace
 from skills_app.gateway.mcp.tools import VERSION_META_KEY
-from skills_app.gateway.requests import MAX_ID_LENGTH, MAX_KEY_LENGTH, read_call_options, read_choice, read_list
+from skills_app.gateway.requests import (
+    MAX_ID_LENGTH,
+    MAX_KEY_LENGTH,
+    read_call_options,
+    read_choice,
+    read_list,
+    refuse_unknown_parameters,
+)
 from skills_app.manifests.placement import CONTROL_CHARACTER
-from skills_app.messages import either, msg, nearest, shorten
+from skills_app.messages import either, joined, msg, nearest, shorten
 
+_PARAMETERS = ("tags", "pin", "mode")
 _PREFIX = "skillward/"
 # For each key of `_meta`: the equivalent header, and the maximum length of its value.
 _KEYS = {
@@ -42,6 +50,8 @@ _ALL_SKILLS = ToolScope(frozenset(), {}, search_mode=False)
 def read_scope(request: Request) -> ToolScope:
     if not request.scope["query_string"]:
         return _ALL_SKILLS
+    # Some clients add parameters of their own. A misspelt one of ours is refused, as it would offer every skill.
+    refuse_unknown_parameters([name for name in request.query_params if nearest(name, _PARAMETERS)], _PARAMETERS)
     pins: dict[str, str] = {}
     for pin in read_list(request, "pin"):
         name, _, number = pin.partition("@")
@@ -53,7 +63,17 @@ def read_scope(request: Request) -> ToolScope:
 
 
 def read_options(request: Request, meta: dict[str, Any], call: CallRequest) -> None:
-    call.wait_seconds, call.joins_duplicate = settings.MCP_WAIT_SECONDS, True
+    call.wait_seconds = settings.MCP_WAIT_SECONDS
+    call.joins_duplicate = call.parses_text = call.skips_ended_consents = True
+    try:
+        _read_headers_and_meta(request, meta, call)
+    except SkillwardError as error:
+        advice = msg("You cannot correct this. Tell the user that this client's settings need this change:")
+        error.suggestion = joined((advice, error.suggestion))
+        raise
+
+
+def _read_headers_and_meta(request: Request, meta: dict[str, Any], call: CallRequest) -> None:
     headers = request.headers.mutablecopy()
     for key, value in meta.items():
         # Some clients, such as the OpenAI Agents SDK, send a tool's own `_meta` back with each call.

@@ -1,47 +1,60 @@
-"""Turns a call's reply into an MCP tool result. `isError` is false only if the call has succeeded."""
+"""Turns a call's reply into an MCP tool result."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from policies.rules import CompiledRule
+from skills_app.errors import SkillwardError
 from skills_app.formats import mcp
 from skills_app.gateway.mcp.content import ToolResult, succeeded, text_block
 from skills_app.manifests.manifest import Manifest
-from skills_app.messages import msg
+from skills_app.messages import as_sentence, joined, msg
 
 _JOINED = msg("An identical call was already under way, so this one joined it. No second call was made.")
 
 
-def failure(text: str) -> ToolResult:
-    """Builds an error result. It has no structured content, which some clients would check against the schema."""
-    return {"content": [text_block(text)], "isError": True}
+def refused(error: SkillwardError) -> ToolResult:
+    """Builds the result of a request that was refused before it became a call."""
+    return _failure(error.as_body())
 
 
-def result_of(reply: dict[str, Any], manifest: Manifest | None) -> ToolResult:
+def ended(reply: dict[str, Any], manifest: Manifest | None) -> ToolResult:
+    return _with_facts(_failure(reply) if reply["error"] else succeeded(reply, manifest), reply)
+
+
+def pending(reply: dict[str, Any], holding: Sequence[CompiledRule], *, is_collecting: bool) -> ToolResult:
+    """Builds the result of a call that has not ended.
+
+    A skill's own tool gives an error, since clients refuse a success that lacks the tool's output. Collecting gives
+    none, since some clients stop an agent whose tool fails twice.
+    """
     metadata = reply["execution_metadata"]
-    if reply["status_code"] == 202:
-        result = failure(_pending(metadata))
-    elif reply["error"]:
-        result = failure(_failed(reply))
+    if metadata["state"] == "awaiting_approval":
+        status = msg("The call is pending: it waits for a person's approval.")
+        reasons = (as_sentence(text) for rule in holding for text in (rule.message, rule.suggestion) if text)
+        status = joined((status, *dict.fromkeys(reasons), msg("Tell the user so.")))
     else:
-        result = succeeded(reply, manifest)
+        status = msg("The call is pending: it has not ended yet.")
+    advice = msg(
+        'Do not make it again. Collect it with {tool}, giving {{"call_id": "{id}"}}.',
+        tool=mcp.RESULT_TOOL,
+        id=metadata["call_id"],
+    )
+    return _with_facts({"content": [text_block(joined((status, advice)))], "isError": not is_collecting}, reply)
+
+
+def _with_facts(result: ToolResult, reply: dict[str, Any]) -> ToolResult:
+    metadata = reply["execution_metadata"]
     if metadata.get("joined"):
         result["content"].append(text_block(_JOINED))
     facts = {"status_code": reply["status_code"], "error": reply["error"], "execution_metadata": metadata}
     return result | {"_meta": {"skillward/reply": facts}}
 
 
-def _pending(metadata: dict[str, Any]) -> str:
-    awaits_approval = metadata["state"] == "awaiting_approval"
-    return msg(
-        'The call is pending: {why}. Do not make it again. Collect it with {tool}, giving {{"call_id": "{id}"}}.',
-        why=msg("it waits for a person's approval") if awaits_approval else msg("it has not ended yet"),
-        tool=mcp.RESULT_TOOL,
-        id=metadata["call_id"],
-    )
-
-
-def _failed(reply: dict[str, Any]) -> str:
+def _failure(reply: dict[str, Any]) -> ToolResult:
+    """Builds an error result. It has no structured content, which some clients would check against the schema."""
     error = reply["error"]
     text = f"{error['code']}: {reply['error_message']}\nSuggestion: {reply['suggestion']}"
     if "retry_after" in error:
         text += "\n" + msg("It may be tried again in {seconds} seconds.", seconds=error["retry_after"])
-    return text
+    return {"content": [text_block(text)], "isError": True}

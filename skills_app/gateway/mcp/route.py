@@ -22,32 +22,46 @@ from skills_app.messages import msg
 
 # The size and nesting that a JSON-RPC message may add to the limits on a skill's input.
 _ENVELOPE_BYTES, _ENVELOPE_LEVELS = 64 * 1024, 8
-_MAX_BATCH_SIZE = 20
+_BATCH_REVISION, _MAX_BATCH_SIZE = "2025-03-26", 20
 
 
 async def serve_mcp(request: Request) -> Response:
+    revision = request.headers.get("mcp-protocol-version")
     try:
         _check_origin(request)
         identity, scope = await authenticate(current_runtime(), read_key(request)), read_scope(request)
+    except Exception as error:
+        return _refusal(as_refusal(error), await _id_of_refused(request), revision)
+    try:
         body = await read_body(request, settings.LIMITS.input_bytes + _ENVELOPE_BYTES)
         message = parse_json(body, settings.LIMITS.nesting + _ENVELOPE_LEVELS, allow_nul=True)
     except JsonError as error:
         cause = msg("The request body is not valid JSON: {cause}.", cause=error.message)
-        return json_response(RpcError(mcp.PARSE_ERROR, cause).reply(), 400)
+        return json_response(RpcError(mcp.PARSE_ERROR, cause).reply(None, revision), 400)
     except Exception as error:
-        refusal = as_refusal(error)
-        headers = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else {}
-        return json_response(RpcError.of(refusal).reply(), refusal.status, headers)
+        return _refusal(as_refusal(error), None, revision)
 
     reply: Any
     # Only revision 2025-03-26 has batches, and its clients name no revision in a header.
-    may_batch = request.headers.get("mcp-protocol-version", "2025-03-26") == "2025-03-26"
-    if may_batch and isinstance(message, list) and 0 < len(message) <= _MAX_BATCH_SIZE:
-        answers = await asyncio.gather(*(_answer(request, identity, scope, each) for each in message))
+    if revision in (None, _BATCH_REVISION) and isinstance(message, list) and 0 < len(message) <= _MAX_BATCH_SIZE:
+        answers = await asyncio.gather(*(_answer(request, identity, scope, each, _BATCH_REVISION) for each in message))
         reply, status = [reply for reply, _ in answers if reply], 200
     else:
-        reply, status = await _answer(request, identity, scope, message)
+        reply, status = await _answer(request, identity, scope, message, revision)
     return json_response(reply, status) if reply else Response(None, 202)
+
+
+def _refusal(error: SkillwardError, request_id: str | int | None, revision: str | None) -> Response:
+    headers = {"WWW-Authenticate": "Bearer"} if error.status == 401 else {}
+    return json_response(RpcError.of(error, mcp.INVALID_REQUEST).reply(request_id, revision), error.status, headers)
+
+
+async def _id_of_refused(request: Request) -> str | int | None:
+    """Reads the id of a small request, because some clients discard the message of an error that has no id."""
+    try:
+        return id_of(parse_json(await read_body(request, _ENVELOPE_BYTES), settings.LIMITS.nesting, allow_nul=True))
+    except (SkillwardError, JsonError):
+        return None
 
 
 def _check_origin(request: Request) -> None:
@@ -63,15 +77,15 @@ def _check_origin(request: Request) -> None:
         raise SkillwardError(Code.FORBIDDEN, msg("Requests from that Origin are refused."), suggestion)
 
 
-async def _answer(request: Request, identity: Identity, scope: ToolScope, message: Any) -> tuple[Any, int]:
+async def _answer(
+    request: Request, identity: Identity, scope: ToolScope, message: Any, revision: str | None
+) -> tuple[Any, int]:
     rpc = None
     try:
         if (rpc := read_message(message, request.headers)) is None:
             return None, 202
         return rpc.reply(await McpMethods(current_runtime(), identity, request, scope, rpc).answer()), 200
     except RpcError as error:
-        return error.reply(id_of(message)), error.status if rpc is None or rpc.is_stateless else 200
+        return error.reply(id_of(message), revision), error.status if rpc is None or rpc.is_stateless else 200
     except Exception as error:
-        refusal = as_refusal(error)
-        code = mcp.INTERNAL_ERROR if refusal.status >= 500 else mcp.INVALID_PARAMS
-        return RpcError.of(refusal, code).reply(id_of(message)), 200
+        return RpcError.of(as_refusal(error), mcp.INVALID_PARAMS).reply(id_of(message), revision), 200

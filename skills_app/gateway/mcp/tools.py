@@ -10,7 +10,7 @@ from skills_app.formats import mcp
 from skills_app.formats.jsontext import checked_to_json
 from skills_app.gateway.mcp.content import declares_output_schema, wraps_result
 from skills_app.manifests.manifest import Execution, Manifest
-from skills_app.schemas.exporting import copied, drop_keywords, wrapped
+from skills_app.schemas.exporting import listed_input, listed_output, wrapped
 from skills_app.schemas.schema import Node
 
 _READ_ONLY_HINTS = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True, "openWorldHint": False}
@@ -39,7 +39,7 @@ _BUILT_IN_TOOLS = (
         f"Calls a skill that {mcp.FIND_TOOL} has found.",
         {hint: not value for hint, value in _READ_ONLY_HINTS.items()},
         name={"type": "string", "description": "The skill's name."},
-        arguments={"type": "object", "description": "Its input, as its input_schema describes."},
+        arguments={"type": "object", "additionalProperties": True, "description": "Its input, as input_schema says."},
     ),
     _built_in(
         mcp.RESULT_TOOL,
@@ -50,15 +50,6 @@ _BUILT_IN_TOOLS = (
     ),
 )
 BUILT_IN = {tool["name"]: tool for tool in _BUILT_IN_TOOLS}
-
-
-def _as_object(schema: Node) -> Node:
-    """Exports a schema for clients. x-mcp-header is dropped, since it demands headers that the gateway ignores."""
-    exported: Node = drop_keywords(copied(schema), "x-mcp-header".__eq__) | {"type": "object"}
-    for name, part in exported.get("properties", {}).items():
-        if isinstance(part, bool):  # Older clients refuse the whole list if any schema is a boolean.
-            exported["properties"][name] = {} if part else {"not": {}}
-    return exported
 
 
 def _annotations(execution: Execution) -> dict[str, bool]:
@@ -74,22 +65,24 @@ def _annotations(execution: Execution) -> dict[str, bool]:
 
 
 @lru_cache(maxsize=8192)
-def tool_for(manifest: Manifest) -> dict[str, Any]:
+def tool_for(manifest: Manifest, *, is_stateless: bool = False) -> dict[str, Any]:
+    """Describes a skill. The stateless revision requires that a 2020-12 schema keep its conditions."""
     tool = {
         "name": manifest.name,
         "title": manifest.title,
         "description": manifest.text_for_models,
-        "inputSchema": _as_object(manifest.input_schema.root),
+        "inputSchema": listed_input(manifest.input_schema.root, may_keep_conditions=is_stateless),
         "annotations": _annotations(manifest.execution),
         "_meta": {VERSION_META_KEY: manifest.version},
     }
     if manifest.output_schema and declares_output_schema(manifest):
         schema = manifest.output_schema.root
-        tool["outputSchema"] = _as_object(wrapped(schema, "result") if wraps_result(manifest) else schema)
+        if listed := listed_output(wrapped(schema, "result") if wraps_result(manifest) else schema):
+            tool["outputSchema"] = listed
     return tool
 
 
 @lru_cache(maxsize=32)
-def encoded_tools(page: SkillPage, *, is_first: bool) -> Raw:
-    tools = [tool_for(version.manifest) for version in page.versions]
+def encoded_tools(page: SkillPage, *, is_first: bool, is_stateless: bool) -> Raw:
+    tools = [tool_for(version.manifest, is_stateless=is_stateless) for version in page.versions]
     return Raw(checked_to_json([*tools, BUILT_IN[mcp.RESULT_TOOL]] if tools and is_first else tools))

@@ -9,7 +9,8 @@ from skills_app.errors import SkillwardError
 from skills_app.formats import mcp
 from skills_app.messages import msg
 
-_SERVER_ERROR = -32000
+# In these revisions an error whose request has no readable id has a null id, as in JSON-RPC. Later ones leave it out.
+_NULL_ID_REVISIONS = ("2025-06-18", "2025-03-26", "2024-11-05")
 _ROUTING_HEADERS = ("mcp-protocol-version", "mcp-method", "mcp-name")
 
 
@@ -21,12 +22,15 @@ class RpcError(Exception):
         self.code, self.message, self.status, self.data = code, message, status, data
 
     @classmethod
-    def of(cls, error: SkillwardError, code: int = _SERVER_ERROR) -> "RpcError":
+    def of(cls, error: SkillwardError, bad_request_code: int) -> "RpcError":
+        """Converts a refusal. MCP reserves JSON-RPC's own range, so one that has no code there gets its HTTP status."""
+        code = mcp.INTERNAL_ERROR if error.status >= 500 else bad_request_code if error.status == 400 else error.status
         return cls(code, error.full_message, data=error.as_body()["error"])
 
-    def reply(self, request_id: Any = None) -> dict[str, Any]:
+    def reply(self, request_id: str | int | None, revision: str | None) -> dict[str, Any]:
         error = {"code": self.code, "message": self.message} | ({} if self.data is None else {"data": self.data})
-        return {"jsonrpc": "2.0", "id": request_id, "error": error}
+        has_id = request_id is not None or revision in _NULL_ID_REVISIONS
+        return {"jsonrpc": "2.0", **({"id": request_id} if has_id else {}), "error": error}
 
 
 @dataclass(frozen=True)
