@@ -23,6 +23,7 @@ from skills_app.messages import msg, shorten
 from skills_app.models import Review, Skill, Version
 from skills_app.registry.actions.registration import delete_version, register_version
 from skills_app.registry.dependencies import dependents_broken_without
+from skills_app.registry.mismatches import commonest_mismatches
 from skills_app.registry.readiness import findings_of
 from skills_app.releases.actions.statuses import set_enabled
 from skills_app.releases.next_command import next_command
@@ -113,11 +114,23 @@ class SkillSerializer(serializers.ModelSerializer):
         ]
 
 
+class MismatchSerializer(serializers.Serializer):
+    version = serializers.CharField()
+    path = serializers.CharField(help_text="The field's name in the schema, such as items[].owner. $ is the whole.")
+    keyword = serializers.CharField(help_text="The schema's keyword that it broke, or null if the value was null.")
+    calls = serializers.IntegerField()
+
+
 class SkillDetailSerializer(SkillSerializer):
+    output_mismatches = serializers.SerializerMethodField(help_text="The commonest, in its latest 1,000 calls.")
     needed_by = serializers.SerializerMethodField(help_text="The versions of other skills that fail without it.")
 
     class Meta(SkillSerializer.Meta):
-        fields = [*SkillSerializer.Meta.fields, "needed_by"]
+        fields = [*SkillSerializer.Meta.fields, "needed_by", "output_mismatches"]
+
+    @extend_schema_field(MismatchSerializer(many=True))
+    def get_output_mismatches(self, skill: Skill) -> Any:
+        return MismatchSerializer(commonest_mismatches(skill), many=True).data
 
     def get_needed_by(self, skill: Skill) -> list[str]:
         return [str(other) for other in dependents_broken_without(skill)]

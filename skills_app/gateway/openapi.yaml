@@ -9,6 +9,8 @@ paths:
         - $ref: "#/components/parameters/User"
         - $ref: "#/components/parameters/Consent"
         - {name: tags, in: query, description: Any of these comma-separated tags., schema: {type: string}}
+        - {name: category, in: query, schema: {type: string}}
+        - {name: tier, in: query, schema: {type: string, enum: [foundation, domain, composite]}}
         - {name: status, in: query, schema: {type: string, enum: [staging, active]}}
         - {name: q, in: query, description: A sentence. The best match comes first., schema: {type: string, maxLength: 4000}}
         - name: as
@@ -37,6 +39,26 @@ paths:
                   next: {type: [string, "null"]}
         "304": {description: The list has not changed.}
         default: {$ref: "#/components/responses/Failed"}
+    post:
+      operationId: register_manifest
+      summary: Register a manifest as a dev version, exactly as POST /api/v1/skills does
+      tags: [skills]
+      security: [{key: []}]
+      requestBody:
+        content:
+          application/yaml: {schema: {type: string}}
+          application/json: {schema: {type: object}}
+          multipart/form-data: {schema: {$ref: "#/components/schemas/UploadRequest"}}
+      responses:
+        "200":
+          description: Nothing changed.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Version"}}}
+        "201":
+          description: It is registered.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Version"}}}
+        default:
+          description: A refusal or failure.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Outcome"}}}
   /skills/{name}:
     parameters:
       - $ref: "#/components/parameters/Name"
@@ -164,11 +186,15 @@ paths:
       tags: [health]
       responses:
         "200": {description: They can.}
-        "503": {description: They cannot. `checks` says why.}
+        "503": {description: "They cannot. `checks` says which part failed, and `causes` what is wrong with Redis."}
 components:
   parameters:
     Name: {name: name, in: path, required: true, schema: {type: string}}
-    Consent: {name: X-User-Consent-Token, in: header, description: It names the user and their consent., schema: {type: string}}
+    Consent:
+      name: X-User-Consent-Token
+      in: header
+      description: Up to 50 tokens of one user, with commas between. They name the user and their consents.
+      schema: {type: string}
     User: {name: X-User-ID, in: header, description: The end user., schema: {type: string, maxLength: 200}}
   responses:
     Failed:
@@ -213,6 +239,23 @@ components:
                 fallback: {type: object, description: "When degraded: its strategy and, for a skill, which call."}
                 mock: {type: boolean, description: A mock made up this result or a part of it.}
                 partial: {type: boolean, description: A query or an upstream behind this result gave only part of its data.}
+                accepted: {type: boolean, description: "The upstream only accepted the request, and may not have done the work yet."}
+                not_modified: {type: boolean, description: "The upstream answered 304, and so gave no data."}
+                response_headers:
+                  type: object
+                  description: The upstream's reply headers that the skill passes on.
+                  additionalProperties: {type: string}
+                output_mismatch:
+                  type: array
+                  description: Where `data` does not fit the output schema.
+                  items:
+                    type: object
+                    required: [path, message]
+                    properties:
+                      path: {type: string}
+                      message: {type: string}
+                      step: {type: integer, description: "In a workflow: the step whose result it was."}
+                      skill: {type: string, description: That step's skill.}
                 cached_at: {type: string, format: date-time}
                 settlement: {type: string, enum: [took_effect, no_effect], description: Of an unknown outcome.}
                 consumed_resources: {type: object, additionalProperties: {type: number}}
@@ -243,6 +286,7 @@ components:
         title: {type: string}
         description: {type: string}
         tier: {type: string}
+        category: {type: string}
         tags: {type: array, items: {type: string}}
         card: {type: string, description: The skill in one line for a prompt.}
         input_schema: {type: object}

@@ -53,7 +53,7 @@ SCHEMAS = {
         {"id": 0},
     ),
     "a root reference": (
-        {"$schema": DRAFT_7, "$ref": "#/definitions/a b", "definitions": {"a b": object_schema(["a"], a=INTEGER)}},
+        {"$schema": DRAFT_7, "$ref": "#/definitions/a%20b", "definitions": {"a b": object_schema(["a"], a=INTEGER)}},
         {"a": 1},
         {},
     ),

@@ -1,5 +1,7 @@
 """What an agent meets when its user's consents, its grants or its key change while it runs."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from tests.harness import eventually, unique
@@ -90,7 +92,8 @@ def test_a_held_call_whose_key_has_ended_says_so_to_the_next_key(server, upstrea
     server.rule(name := server.publish(execution=writing(route.url)), "require_approval")
     agent = agent_for(server, [name])
     account = f"/accounts/{agent.name}"
-    key = server.admin.do("POST", f"{account}/keys", {"expires_in": 3} if change == "expired" else {})
+    soon = {"expires_at": (datetime.now(UTC) + timedelta(seconds=5)).isoformat()}
+    key = server.admin.do("POST", f"{account}/keys", soon if change == "expired" else {})
     old = AccountClient(server.url, agent.name, key["key"])
     call_id = id_of(expect(old.call(name), 202))
     if change == "revoked":
@@ -110,7 +113,7 @@ def test_a_workflow_gives_its_held_steps_reason_and_stops_when_its_key_is_revoke
     route = upstream.route()
     step = server.publish(execution=writing(route.url))
     server.rule(step, "require_approval", message="Finance checks each refund.")
-    name = server.publish(execution={"method": "workflow", "steps": [{"skill": step, "input": {}}]})
+    name = server.publish(execution={"method": "workflow", "steps": [{"skill_id": step}]})
     agent = agent_for(server, [name, step])
     key = server.admin.do("POST", f"/accounts/{agent.name}/keys", {})
     held = call_tool(AccountClient(server.url, agent.name, key["key"]), name)

@@ -161,7 +161,7 @@ class CallChecks:
         given = schema.with_defaults(given) if valid else given
         if manifest.steps:
             find_sensitive(self._identity.snapshot, manifest, given, self._sensitive)
-        self.redacted = self._sensitive.scrub(redact(given, schema, self._sensitive))
+        self.redacted = self._sensitive.scrub(redact(given, schema, self._sensitive, fits_schema=valid))
         if not valid:
             violations = find_violations(schema, given, self.redacted, self._sensitive)
         if violations or not valid:
