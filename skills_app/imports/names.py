@@ -18,11 +18,11 @@ def name_drafts(drafts: list[Draft], prefix: str, taken: Collection[str] = ()) -
     """Names each draft that has no name yet. `taken` holds the names that earlier imports of this source gave."""
     head = prefix if prefix.endswith(("_", "-")) or not prefix else f"{prefix}_"
     unnamed, sources = [draft for draft in drafts if not draft.name], Counter(draft.source for draft in drafts)
-    shorter = [_name(head, _without_generated_words(draft)) for draft in drafts]
-    full = [_name(head, draft.stem) for draft in drafts]
-    wanted = Counter(name for names in zip(shorter, full, strict=True) for name in set(names))
-    for draft, short, long in zip(drafts, shorter, full, strict=True):
-        draft.name = draft.name or (short if wanted[short] == 1 and short not in taken else long)
+    wanted = Counter(name for d in drafts for name in {_name(head, d.stem), _name(head, _without_generated_words(d))})
+    for draft in unnamed:
+        short = _name(head, stem := _without_generated_words(draft))
+        draft.stem = stem if wanted[short] == 1 and short not in taken else draft.stem
+        draft.name = _name(head, draft.stem)
     uses = Counter(draft.name for draft in unnamed)
     # Among drafts that want one name, the one whose source is spelled exactly so keeps it.
     exact = {head + draft.source for draft in unnamed if draft.name == head + draft.source}

@@ -1,16 +1,19 @@
 """The names of imported skills, and what a later import keeps."""
 
+import contextlib
 import json
 
 import pytest
 
 from skills_app.imports.drafts import Draft
 from skills_app.imports.names import name_drafts
-from tests.harness import unique
-from tests.harness.clients import expect
+from tests.harness import eventually, unique
+from tests.harness.clients import Server, expect
+from tests.harness.commands import SKILLWARD, source_at
+from tests.harness.deployment import Deployment
 from tests.harness.openapi import document, import_document, manifest_of, operation
 from tests.harness.pages import visit
-from tests.harness.tooling import Scripted, tool
+from tests.harness.tooling import Scripted, release_import, tool
 
 
 def named(prefix, *sources):
@@ -78,10 +81,44 @@ def test_a_skill_keeps_its_name_when_another_would_now_be_chosen(server):
     assert manifest_of(server, first[0], names[first[0]])["execution"]["endpoint"] == "https://moved.example/a"
 
 
+@pytest.mark.slow
+def test_skills_that_the_last_release_imported_keep_their_names_on_an_import_and_in_drift(upstream, tmp_path):
+    scripted = Scripted(tool("git_status"), tool("a" * 55), tool("b" * 70))
+    described = document({"/tickets": {"get": operation("list_tickets_tickets_get")}})
+    url = upstream.route(scripted).url
+    sources = [{"kind": "mcp", "url": url}, {"kind": "openapi", "document": described, "base_url": url}]
+
+    def import_all():
+        return [server.admin.do("POST", "/imports", source | {"prefix": "git"}) for source in sources]
+
+    def names(batches, kind):
+        return [each["name"] for batch in batches for each in batch[kind]]
+
+    program = ["env", f"PYTHONPATH={source_at('890ccef', tmp_path)}", *SKILLWARD]
+    with contextlib.closing(Deployment(tmp_path, program=program, DRIFT_SECONDS=1)) as deployment:
+        deployment.migrate()
+        server = Server(deployment.start())
+        server.allow(upstream.origin)
+        old = names(batches := import_all(), "imported")
+        assert (old[0], [len(name) for name in old[1:3]]) == ("git_git_status", [59, 64])
+        assert old[3] == "git_list_tickets_tickets_get"
+        release_import(server, batches[0])
+        deployment.stop()
+
+        deployment.program = SKILLWARD
+        deployment.start()
+        scripted.pages[None]["tools"][0]["description"] = "New words."
+        assert "git_git_status@1.1.0" in eventually(lambda: server.admin.get("/skills/git_git_status/rollout")["drift"])
+        scripted.pages[None]["tools"].append(tool("git_log"))
+        batches = import_all()
+        assert sorted(names(batches, "imported") + names(batches, "unchanged")) == sorted([*old, "git_log"])
+
+
 def timeouts(server, batch):
     return [manifest_of(server, e["name"], e["version"])["execution"]["timeout_ms"] for e in batch["imported"]]
 
 
+@pytest.mark.slow
 def test_a_timeout_is_set_for_either_kind_and_outlasts_the_next_import(server, upstream, tmp_path):
     scripted, described = Scripted(tool("a")), document({"/": {"get": operation("a")}})
     url, file = upstream.route(scripted).url, tmp_path / "api.json"

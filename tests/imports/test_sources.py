@@ -18,12 +18,13 @@ from skills_app.imports.sources.uploads import sort_uploads, uploaded_api
 from skills_app.limits import Limits
 from skills_app.manifests.documents import SourceFile
 from tests.harness import unique
+from tests.harness.browser import press, shows, snap
 from tests.harness.clients import expect
 from tests.harness.openapi import body, document, manifest_of, operation, parameter
 from tests.harness.pages import visit
 from tests.harness.tooling import Scripted, release_import, tool
 from tests.harness.upstream import UpstreamReply
-from tests.imports.drafting import drafts_from
+from tests.imports.drafting import drafts_from, replying
 
 TEXT = {"type": "string"}
 NAMES = ["get_pet", "add_pet", "list_tags"]
@@ -124,6 +125,24 @@ def test_a_split_document_gives_the_same_skills_by_every_way_in(server, upstream
     page.fill(name_prefix=prefix)
     page.press("Preview")
     page.shows("3 unchanged, 1 skipped", "That file was not sent with the document.")
+
+
+def test_a_browser_sends_a_document_with_the_files_beside_it(server, browse, tmp_path):
+    reply = {"properties": {"errcode": {"type": "integer"}, "errmsg": TEXT, "doc_token": TEXT}}
+    paths = {
+        "/docs": {"post": operation("add_doc_docs_post", responses=replying(to("reply.json")))},
+        "/docs/{doc_token}": {"put": operation("edit", requestBody=body(to("lost.json")))},
+        "/docs/{doc_token}/text": {"get": operation("read")},
+    }
+    save(tmp_path, {"reply.json": json.dumps(reply).encode(), "api.json": json.dumps(document(paths)).encode()})
+    page = browse(server.author, at="/admin/skills_app/import/do/openapi/")
+    page.set_input_files("[name=document]", [tmp_path / "reply.json", tmp_path / "api.json"])
+    page.fill("[name=base_url]", "https://a.example")
+    page.fill("[name=name_prefix]", unique("api"))
+    snap(page, "import-form")
+    press(page, "Preview")
+    shows(page, "2 new, 1 skipped", "counts as an error when", "are not masked: doc_token", "lost.json")
+    snap(page, "import-preview")
 
 
 def read_from(file):
