@@ -12,13 +12,14 @@ from skills_app.alerts.raising import raise_version_alert
 from skills_app.calls.errors import DATABASE_UNAVAILABLE
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.snapshot.entries import VersionEntry
+from skills_app.calls.storage.failure_sources import repeated_sources, scope_in_words, sources_of
 from skills_app.changes.transaction import Change, change
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.durations import duration_in_words
 from skills_app.infra.batching import Batcher
 from skills_app.infra.database import Database
 from skills_app.infra.store.base import Store
-from skills_app.messages import msg, phrase
+from skills_app.messages import joined, msg, phrase
 from skills_app.models import AlertKind, Breaker, Status, Version
 
 _MAX_SUCCESSES_PER_BATCH = 500
@@ -29,15 +30,23 @@ def circuit_open(version: VersionEntry) -> SkillwardError:
     if trial_at:
         wait = max(min(wait, math.ceil((trial_at - now()).total_seconds())), 1)
         cause = msg("{version} has been failing, so it is not being called for now.", version=version.manifest)
+        cause = joined((cause, scope_in_words(version.breaker.only_for)))
     else:
         cause = msg("An operator has paused calls to {version}.", version=version.manifest)
     suggestion = msg("Nothing was sent. Try again in {seconds} s, or tell the user that it is down.", seconds=wait)
     return SkillwardError(Code.CIRCUIT_OPEN, cause, suggestion, retryable=True, retry_after=wait)
 
 
+def is_open_for(version: VersionEntry, call: LiveCall, given: Any) -> bool:
+    """Returns whether the breaker is open for this call, whose input is `given`."""
+    breaker = version.breaker
+    return breaker.is_open and (not breaker.only_for or breaker.only_for[0] in sources_of(version, call, given))
+
+
 def is_stopped(version: VersionEntry, call: LiveCall, given: Any) -> bool:
-    """Returns whether the breaker stops this call, whose input is `given`."""
-    return version.breaker.blocks_at(now())
+    """Returns whether the breaker is open for this call, and no trial is due."""
+    trial_at = version.breaker.trial_at
+    return is_open_for(version, call, given) and (trial_at is None or now() < trial_at)
 
 
 class Breakers:
@@ -49,23 +58,32 @@ class Breakers:
 
     async def take_trial(self, version: VersionEntry) -> bool:
         """Returns True for exactly one call, the trial, once the breaker has been open for long enough."""
-        return not version.breaker.blocks_at(now()) and await self._database.run(_take_trial, version)
+        trial_at = version.breaker.trial_at
+        return trial_at is not None and trial_at <= now() and await self._database.run(_take_trial, version)
 
     async def succeeded(self, version: VersionEntry) -> None:
-        """Reports a success. If the breaker was open when the call began, the call was the trial, and closes it."""
+        """Reports a success. If the breaker was open when the call began, the success closes it."""
         if version.breaker.is_open:
             with contextlib.suppress(*DATABASE_UNAVAILABLE):
                 await self._database.run(close_if_unchanged, version, msg("A trial call succeeded."))
         else:
             self._successes.add((_counter(version), version.manifest.execution.breaker.window))
 
-    async def failed(self, version: VersionEntry, code: Code, caller_id: int | None) -> None:
-        """Reports a failure. If that opens the breaker, waits until it is open, so that the next call is stopped."""
+    async def failed(self, version: VersionEntry, code: Code, caller_id: int | None, sources: list[str]) -> None:
+        """Reports a failure. If that opens the breaker, waits until it is open, so that the next call is stopped.
+
+        `sources` comes from `sources_of`. It is empty if the failure is certain to affect every call.
+        """
+        breaker = version.breaker
         with contextlib.suppress(*DATABASE_UNAVAILABLE):
-            if version.breaker.is_open:
+            if breaker.only_for and breaker.only_for[0] not in sources:
+                await self._database.run(_widen, version, code, sources)
+            elif breaker.is_open:
                 await self._database.run(_fail_trial, version, code)
-            elif reason := await self._count(version, code):
-                await self._database.run(_trip, version, reason, caller_id)
+            else:
+                only_for = await repeated_sources(self._store, _counter(version), version, sources)
+                if reason := await self._count(version, code):
+                    await self._database.run(_trip, version, reason, caller_id, only_for)
 
     async def _count(self, version: VersionEntry, code: Code) -> str | None:
         policy = version.manifest.execution.breaker
@@ -88,7 +106,7 @@ def _counter(version: VersionEntry) -> str:
 def set_breaker(current: Change, version: Version, is_open: bool, reason: str, **fields: Any) -> None:
     state = {
         **{"is_open": is_open, "held": False, "epoch": current.revision, "since": now()},
-        **{"changed_by": current.actor.name, "reason": reason, "caller_id": None},
+        **{"changed_by": current.actor.name, "reason": reason, "caller_id": None, "only_for": []},
         **{"trial_at": None, "probe_at": None, "probed_at": None, "probe_problem": ""},
     }
     before = {"state": "open" if version.health == "degraded" else "closed"}
@@ -107,13 +125,31 @@ def _unchanged(seen: VersionEntry) -> QuerySet[Version]:
     return Version.objects.filter(pk=seen.id, digest=seen.digest, **same_epoch).select_related("skill", "breaker")
 
 
-def _trip(seen: VersionEntry, reason: str, caller_id: int | None) -> None:
+def _trip(seen: VersionEntry, reason: str, caller_id: int | None, only_for: list[str]) -> None:
     policy = seen.manifest.execution.breaker
     if _unchanged(seen).exists():
         with change(BREAKER) as current:
             for version in _unchanged(seen):
                 due = {"trial_at": _from_now(policy.open_for), "probe_at": _from_now(policy.probe_every)}
-                set_breaker(current, version, True, reason, caller_id=caller_id, **due)
+                why = joined((reason, scope_in_words(only_for)))
+                set_breaker(current, version, True, why, caller_id=caller_id, only_for=only_for, **due)
+
+
+def _widen(seen: VersionEntry, code: Code, sources: list[str]) -> None:
+    """Makes the breaker stop the calls that have whatever the earlier failures share with this one."""
+    with change(BREAKER) as current:
+        for version in _unchanged(seen):
+            only_for = [source for source in version.breaker.only_for if source in sources]
+            if only_for != version.breaker.only_for:
+                reason = joined(
+                    (
+                        msg("Another call ended with {code}.", code=code),
+                        scope_in_words(only_for) or msg("The breaker now stops all calls."),
+                    )
+                )
+                Breaker.objects.filter(version=version).update(only_for=only_for, reason=reason)
+                current.record("breaker.widened", version, {"state": "open"}, {"state": "open"}, reason)
+                current.touch_skill(version.skill)
 
 
 def close_if_unchanged(seen: VersionEntry, reason: str) -> None:

@@ -158,6 +158,8 @@ class Connections:
     stateful_servers: set[str] = field(default_factory=set)
     # The MCP servers that are known to have only HTTP+SSE.
     sse_servers: set[str] = field(default_factory=set)
+    # Whether each MCP server wraps a result that is not an object, so that such a tool can be called in a session.
+    wraps_results: dict[str, bool] = field(default_factory=dict)
     channels: Channels = field(default_factory=Channels)
     session_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)
     interpreters: Interpreters = field(default_factory=Interpreters)

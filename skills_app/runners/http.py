@@ -47,7 +47,9 @@ class HttpRunner:
         self._head = head
 
     async def _exchange(self, connections: Connections, attempt: Attempt) -> HttpReply:
-        headers = self._headers() | await self._auth.headers(connections, attempt.seconds_to_connect())
+        headers = _with_credentials(
+            self._headers(), await self._auth.headers(connections, attempt.seconds_to_connect())
+        )
         await attempt.begin_sending()
         return await connections.outbound.request(
             self._manifest.execution.method.removeprefix("http_").upper(),
@@ -79,3 +81,12 @@ class HttpRunner:
             fixed = self._target.query_names
             query = {name: value for name, value in query.items() if name.casefold() not in fixed}
         return with_query(url, query | self._auth.query)
+
+
+def _with_credentials(headers: dict[str, str], credentials: dict[str, str]) -> dict[str, str]:
+    """A credential replaces a header of the same name, except that a request's cookies are joined in one header."""
+    cookies = [value for each in (credentials, headers) for name, value in each.items() if name.lower() == "cookie"]
+    if len(cookies) < 2:
+        return headers | credentials
+    others = {name: value for name, value in (headers | credentials).items() if name.lower() != "cookie"}
+    return others | {"Cookie": "; ".join(cookies)}

@@ -27,8 +27,9 @@ _DETAIL_KEYS = (
 )
 # Some APIs put the whole error under one of these keys.
 _WRAPPER_KEYS = ("error", "response", "errorresponse", "odataerror", "fault", "detail")
-# Under these keys, a map from fields to messages has the messages about no field.
-_NO_FIELD = ("non_field_errors", "__all__", "base", "_schema")
+_MORE_TEXT_KEYS = ("errors", "detail", "details")
+# In a map from fields to messages, these keys do not name a field.
+_NO_FIELD = ("non_field_errors", "__all__", "base", "_schema", "errors", "messages", "fieldViolations", "violations")
 
 Detail = dict[str, str]
 
@@ -110,10 +111,12 @@ def _details_in(fields: dict[str, Any]) -> Iterator[Detail]:
         yield _detail(fields["param"], _message(fields), _code(fields))
     for key in _DETAIL_KEYS:
         value = fields.get(key)
-        is_wrapper = key in _WRAPPER_KEYS and isinstance(value, dict) and not _is_field_map(value)
-        is_more_text = isinstance(value, str) and key in ("errors", "detail", "details") and value != _message(fields)
-        if is_more_text or (isinstance(value, list | dict) and not is_wrapper):
+        if isinstance(value, list) or (key in _MORE_TEXT_KEYS and isinstance(value, str) and value != _message(fields)):
             yield from _details(value, "")
+        elif isinstance(value, dict) and (key not in (*_WRAPPER_KEYS, "message") or _is_field_map(value)):
+            # Here "title" and "description" are the names of fields, and not of an error's parts.
+            is_one_error = any(isinstance(value.get(each), str) for each in ("message", "msg", "detail"))
+            yield from _details(value, "") if is_one_error else _details_by_field(value, "")
 
 
 def _details(value: Any, field: str) -> Iterator[Detail]:
@@ -129,16 +132,14 @@ def _details(value: Any, field: str) -> Iterator[Detail]:
         if message or code:
             yield _detail(_field(fields) or field, message or code, code if message else "")
             yield from _details([fields[key] for key in _DETAIL_KEYS if isinstance(fields.get(key), list)], field)
-            return
-        for key, item in value.items():
-            if not key.startswith("@"):
-                is_named = key not in _NO_FIELD and key.lower() not in (
-                    "errors",
-                    "messages",
-                    "fieldviolations",
-                    "violations",
-                )
-                yield from _details(item, f"{field}.{key}".lstrip(".") if is_named else field)
+        else:
+            yield from _details_by_field(value, field)
+
+
+def _details_by_field(fields: dict[str, Any], parent: str) -> Iterator[Detail]:
+    for key, item in fields.items():
+        if not key.startswith("@"):
+            yield from _details(item, parent if key in _NO_FIELD else f"{parent}.{key}".lstrip("."))
 
 
 def _detail(field: str, message: str, code: str) -> Detail:
@@ -155,7 +156,7 @@ def _first(details: Iterator[Detail]) -> list[Detail]:
 
 
 def _adds_to(headline: str, detail: Detail) -> bool:
-    return not headline or any(detail.get(key, "") not in headline for key in ("field", "message"))
+    return "field" in detail or detail.get("message") != headline
 
 
 def _in_words(detail: Detail) -> str:

@@ -32,7 +32,7 @@ def failure_status(reply: HttpReply, manifest: Manifest) -> int | None:
         response = json_or_text(reply), reply.status, all_headers(reply)
         return status_of_error(manifest.error_when, manifest.error_status, *response)
     # A 302 after a POST is not a success, because servers also use it to send a client to their sign-in page.
-    if reply.status == 303 and execution.method != "http_get":
+    if reply.status == 303 and execution.method not in ("http_get", "http_head", "http_options"):
         return None
     if reply.status == 304 and _sends_header(execution, "if-none-match", "if-modified-since"):
         return None
@@ -107,7 +107,9 @@ def _data(reply: HttpReply, manifest: Manifest, job: Job) -> Any:
     passes = manifest.execution.on_invalid_output == "pass"
     if manifest.execution.reply_format == "base64":
         return _declared_file(reply) if passes else file_of(reply)
-    passes |= job.lacks_result
+    # A write has taken effect, so its reply is refused only if it breaks a promise that the manifest made.
+    promises_nothing = not manifest.output_schema and not manifest.success_template
+    passes |= job.lacks_result or (promises_nothing and not manifest.execution.repeatable)
     try:
         body = _body(reply, manifest)
     except JsonError:

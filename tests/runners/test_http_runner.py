@@ -119,7 +119,7 @@ def test_an_upstreams_failure_keeps_its_reason(gateway, upstream, theirs, ours, 
     assert response.headers.get("Retry-After") == ("7" if retryable else None)
 
 
-def test_a_redirect_is_not_followed_and_no_cookie_is_kept(server, upstream):
+def test_a_302_is_not_followed_and_no_cookie_is_kept(server, upstream):
     elsewhere = upstream.route()
     route = upstream.route(UpstreamReply(b"", 302, {"Location": elsewhere.url, "Set-Cookie": "session=1"}))
     name = server.publish(execution=reading(route.url))

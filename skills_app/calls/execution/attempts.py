@@ -10,7 +10,7 @@ from typing import Any
 
 from django.conf import settings
 
-from skills_app.calls.breakers import circuit_open
+from skills_app.calls.breakers import circuit_open, is_open_for, is_stopped
 from skills_app.calls.checks.pipeline import CheckedCall, check_again
 from skills_app.calls.errors import LeaseLostError, outcome_unknown, with_retry
 from skills_app.calls.execution.children import ChildKind, Parents
@@ -20,12 +20,13 @@ from skills_app.calls.live import CallResult, LiveCall, now
 from skills_app.calls.queue.slots import Permit, SlotLimits, limits_of, no_free_slot
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import VersionEntry
+from skills_app.calls.storage.failure_sources import sources_of
 from skills_app.calls.storage.records import mark_sent, unmark_sent
 from skills_app.calls.tracing import headers_for_next_attempt
 from skills_app.errors import Code, SkillwardError
 from skills_app.manifests.manifest import Execution, Manifest
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, Job, UpstreamEffect
+from skills_app.runners.base import AttemptError, FailureScope, Job, UpstreamEffect
 
 FIRST_BACKOFF_SECONDS = 0.5
 MAX_BACKOFF_SECONDS = 60
@@ -70,7 +71,7 @@ class Attempts:
         except AttemptError as failure:
             error = self._final_error(failure)
             if failure.is_version_fault:
-                await self._report(version, error)
+                await self._report(version, error, failure.scope)
             if error.status < 500 and error.code is not Code.RATE_LIMIT_EXCEEDED:
                 raise error from None
             raise VersionFailedError(error, self.checked) from None
@@ -101,7 +102,7 @@ class Attempts:
 
     def _limits(self) -> SlotLimits:
         version, snapshot = self.checked.version, self.checked.identity.snapshot
-        if version.breaker.blocks_at(now()) and not self._call.ran:
+        if is_stopped(version, self._call, self._job.input) and not self._call.ran:
             return {}
         limits = limits_of(snapshot, version)
         for parent in self._parents:
@@ -110,10 +111,13 @@ class Attempts:
                 limits = {name: limit for name, limit in limits.items() if name not in parent_limits}
         return limits
 
+    def _breaker_is_open(self) -> bool:
+        return is_open_for(self.checked.version, self._call, self._job.input)
+
     async def _pass_breaker(self) -> VersionEntry | None:
         """Raises if the breaker stops the call. Returns the version to report the result for, or None for no report."""
         version = self.checked.version
-        if not version.breaker.is_open:
+        if not self._breaker_is_open():
             return version
         if self._call.ran:
             # A lost worker sent the call. A 503 would wrongly say that nothing was sent; a fallback would resend.
@@ -123,13 +127,16 @@ class Attempts:
                 raise VersionFailedError(circuit_open(version), self.checked)
         return version
 
-    async def _report(self, version: VersionEntry | None, error: SkillwardError | None) -> None:
+    async def _report(
+        self, version: VersionEntry | None, error: SkillwardError | None, scope: FailureScope = FailureScope.UNKNOWN
+    ) -> None:
         if version is None or version.manifest.execution.method == "mock":
             return
         allowed_seconds = version.manifest.execution.timeout_ms / 1000 + self._job.extra_seconds
         stalled = time.monotonic() - self._attempt_began > allowed_seconds + _STALL_SECONDS
-        if error and error.status >= 500 and not stalled:
-            await self._runtime.breakers.failed(version, error.code, self._call.agent_id)
+        if error and error.status >= 500 and not stalled and scope is not FailureScope.THIS_CALL:
+            sources = [] if scope is FailureScope.ALL_CALLS else sources_of(version, self._call, self._job.input)
+            await self._runtime.breakers.failed(version, error.code, self._call.agent_id, sources)
         elif error is None or error.code is Code.UPSTREAM_REJECTED:
             await self._runtime.breakers.succeeded(version)
 
@@ -151,7 +158,7 @@ class Attempts:
                     await with_retry(partial(self._runtime.journal.write, unmark_sent, call))
                 await asyncio.sleep(wait)
                 await self._check_again()
-                if self.checked.version.breaker.is_open:
+                if self._breaker_is_open():
                     raise
             call.retry_count += 1
 
@@ -182,7 +189,7 @@ class Attempts:
             (self._call.repeatable or failure.effect is UpstreamEffect.NONE)
             and (failure.is_version_fault and error.retryable and error.code in execution.retry_on)
             and self._call.retry_count < execution.max_retries
-            and not self.checked.version.breaker.is_open
+            and not self._breaker_is_open()
         )
         if not allowed or (error.retry_after or 0) > MAX_BACKOFF_SECONDS:
             return None
