@@ -15,7 +15,8 @@ from skills_app.formats.jsontext import JsonError, from_json, parse_json, to_jso
 
 _MAX_DEPTH = 64
 _STRING = r'"(?:[^"\\\n]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"'
-_START = re.compile(r'\A\s*+(?=["\[{])|(?=\{\s*+"|\[\s*+["{])')
+# JSON may be the whole text. Within other text, only an object has names to judge, or a string that holds an object.
+_START = re.compile(r'\A\s*+(?=["\[{])|(?=\{\s*+(?:"|//)|"\[?\{\\")')
 _GAP = re.compile(r"(?:[\s,]++|//[^\n]*+)*+")
 _KEY = re.compile(rf"({_STRING})\s*+:\s*+")
 _SCALAR = re.compile(rf"{_STRING}|-?(?:[0-9][0-9.eE+-]*+|Infinity)|true|false|null|NaN")

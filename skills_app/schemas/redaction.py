@@ -29,7 +29,7 @@ _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.~-]+")
 # Masking a shorter value inside other text would garble that text and hide nothing.
 _MIN_SECRET_LENGTH = 4
 _MIN_DISTINCTIVE_LENGTH = 9
-# How many times JSON text may be nested in the strings of other JSON text.
+# How many times JSON text may be nested in the strings of other JSON text. Any that is deeper is masked whole.
 _MAX_TEXT_LEVELS = 3
 # With more texts than this, one pass that finds them all is quicker than a pass for each text.
 _MAX_SEPARATE_PASSES = 32
@@ -210,7 +210,7 @@ class Redaction:
 
     def _copy_json(self, text: str, nodes: list[Node], name: str) -> tuple[str, bool]:
         if self._text_level == _MAX_TEXT_LEVELS:
-            return text, False
+            return map_json(text, lambda _: MASK)
         self._text_level += 1
         copy = map_json(text, lambda value: self._copy(value, nodes, name, None))
         self._text_level -= 1

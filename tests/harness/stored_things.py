@@ -10,13 +10,13 @@ import secrets
 from standardwebhooks import Webhook
 
 from tests.harness import eventually, unique
-from tests.harness.clients import LONG_TIMEOUT, AccountClient, expect, id_of, manifest, reading, writing
+from tests.harness.clients import LONG_TIMEOUT, AccountClient, expect, id_of, manifest, object_schema, reading, writing
 from tests.harness.commands import done
 from tests.harness.forms import Session
-from tests.harness.openapi import document, import_document, operation, parameter
+from tests.harness.openapi import document, import_document, manifest_of, operation, parameter, released
 from tests.harness.pages import Page, visit
 from tests.harness.releasing import draft, two_active
-from tests.harness.tooling import Scripted, import_tools, release_import, tool
+from tests.harness.tooling import Scripted, call_tool, import_tools, release_import, text, tool
 from tests.harness.upstream import Held, UpstreamReply, hang_up
 from tests.harness.workflows import flow, writer
 
@@ -236,6 +236,38 @@ def an_import(server, upstream):
     expect(server.agent.call("pets_list", {"kind": "cat"}), 200)
     assert route.heard[-1].rest == "/pets?kind=cat"
     assert import_document(server, described, route.url, "pets")["skipped"] == []
+
+
+@stored_in("skills_app_importitem")
+def imported_schemas_that_their_upstreams_do_not_keep_to(server, upstream):
+    """The imported versions, and an edited copy of one, pass the result. One that a person wrote still fails it."""
+    schema, data = object_schema(["owner"], owner={"type": "string"}), {"owner": None}
+    replies = {"200": {"description": "Done.", "content": {"application/json": {"schema": schema}}}}
+    route = upstream.route(UpstreamReply(data))
+    name = released(server, document({"/": {"get": operation("list", responses=replies)}}), route)["list"]
+    server.author.do("POST", "/skills", manifest_of(server, name) | {"version": "1.1.0", "title": "Edited"})
+    server.force(name, "1.1.0")
+    scripted = Scripted(tool("find", outputSchema=schema), result={"content": [], "structuredContent": data})
+    prefix = import_tools(server, upstream.route(scripted).url)
+    written = server.publish(execution=reading(route.url), output_schema=schema)
+    yield
+    for each in (f"{name}/1.0.0", f"{name}/1.1.0", f"{prefix}_find"):
+        reply = expect(server.agent.call(each), 200)
+        assert (reply["data"], reply["execution_metadata"]["output_mismatch"][0]["path"]) == (data, "/owner")
+    expect(server.agent.call(written), 502, "OUTPUT_INVALID")
+
+
+@stored_in("skills_app_callpayload")
+def an_mcp_result_with_a_block_beside_its_data(server, upstream):
+    result = {"content": [text("Found one.")], "structuredContent": {"n": 1}}
+    name = server.publish(
+        execution={"method": "mcp", "endpoint": upstream.route(Scripted(result=result)).url, "tool": "do"}
+    )
+    reply = expect(server.agent.call(name), 200)
+    yield
+    assert expect(server.agent.collect(id_of(reply)), 200) == reply
+    collected = call_tool(server.agent, "skillward_result", {"call_id": id_of(reply)})
+    assert (collected["content"][-1], collected["structuredContent"]) == (text("Found one."), {"n": 1})
 
 
 @stored_in("skills_app_drift")
