@@ -43,14 +43,14 @@ def main(question: str) -> None:
     tools = agent.tools("openai", query=question, limit=10)
     ask = ask_model if os.environ.get("MODEL") else ask_stand_in
     messages: list[Message] = [{"role": "user", "content": question}]
-    for _ in range(MAX_TURNS):
+    for turn in range(MAX_TURNS):
         messages.append(answer := ask(messages, tools))
         if not answer.get("tool_calls"):
             print(answer["content"])
             return
         for call in answer["tool_calls"]:
             name, arguments = call["function"]["name"], call["function"]["arguments"]
-            reply = agent.call(name, arguments)
+            reply = agent.call(name, arguments, tool_call_id=f"{turn}/{call['id']}")
             print(f"{name} {arguments} -> {reply.code or reply.body['status_code']}", file=sys.stderr)
             # A failure goes back too: its suggestion is how the model corrects itself.
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": reply.text})

@@ -6,7 +6,7 @@ import sys
 import pytest
 import requests
 
-from skills_app.client import Agent, RefusedError, UnreachableError
+from skills_app.client import Agent, RefusedError, Reply, UnreachableError
 from tests.harness.clients import LONG_TIMEOUT, reading, writing
 from tests.harness.commands import ROOT, run, stdout_of
 from tests.harness.upstream import Held, UpstreamReply, hang_up
@@ -46,6 +46,42 @@ def test_a_call_that_may_have_been_accepted_never_ends_in_try_again(upstream, fi
     with pytest.raises(UnreachableError):
         Agent(upstream.route(first, away).url, "key", attempts=2).call("send", {})
     assert Agent(upstream.route(away).url, "key", attempts=2).call("send", {}).code == "UNAVAILABLE"
+
+
+def test_a_tool_call_is_made_once_however_often_its_program_runs(server, upstream):
+    route = upstream.route()
+    name = server.publish(execution=writing(route.url))
+
+    def call(context, tool_call_id, **given):
+        return Agent(server.url, server.agent.key, context=context).call(name, given, tool_call_id=tool_call_id).call_id
+
+    assert call("chat", "1", to="li", text="Hi") == call("chat", "1", text="Hi", to="li")
+    call("chat", "2", to="li", text="Hi")
+    call("another chat", "1", to="li", text="Hi")
+    call("chat", "1", to="ada", text="Hi")
+    assert len(route.heard) == 4
+
+
+def test_a_tool_call_that_an_earlier_run_may_have_made_never_ends_in_try_again(upstream):
+    away = UpstreamReply({"status_code": 503, "error": {"code": "UNAVAILABLE", "retryable": True}}, 503)
+    with pytest.raises(UnreachableError):
+        Agent(upstream.route(away).url, "key", attempts=1).call("send", {}, tool_call_id="1")
+
+
+def test_the_text_has_the_metadata_that_a_model_needs_and_no_files_content():
+    file = {"media_type": "application/pdf", "filename": "a.pdf", "base64": "JVBERg=="}
+    other = {"media_type": "text", "base64": "no", "more": 1}
+    metadata = {"accepted": True, "response_headers": {"Location": "/jobs/7"}}
+    reply = Reply({"status_code": 200, "data": {"found": [file, other]}, "execution_metadata": metadata})
+    data, _, headers, note = reply.text.splitlines()
+    assert json.loads(data) == {"found": [{"media_type": "application/pdf", "filename": "a.pdf", "bytes": 4}, other]}
+    assert (reply.files, "/jobs/7" in headers, "only accepted" in note) == ([file], True, True)
+
+
+def test_a_missing_consent_does_not_hide_that_a_workflow_has_already_written():
+    details = [{"scope": "mail", "url": "https://example.com/consents"}, {"step": "pay", "took_effect": True}]
+    body = {"status_code": 403, "error_message": "Revoked.", "suggestion": "Do not run it again."}
+    assert Reply(body | {"error": {"code": "CONSENT_REQUIRED", "details": details}}).text.endswith(body["suggestion"])
 
 
 def test_it_retries_only_what_did_not_run_and_waits_for_what_is_pending(server, upstream):

@@ -26,7 +26,9 @@ os.environ["DJANGO_SETTINGS_MODULE"] = "governance.settings"
 django.setup()
 for package in ("governance", "policies", "skills_app"):
     for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
-        print(importlib.import_module(module.name).__name__)
+        # These two need LangChain, which only agents install.
+        if module.name not in ("skills_app.client.graph_runs", "skills_app.client.langchain"):
+            print(importlib.import_module(module.name).__name__)
 """
 
 
@@ -104,6 +106,17 @@ def test_the_package_holds_the_pages_files_and_jobs(deployment):
 
 def test_every_module_of_the_package_can_be_imported(installed):
     assert "skills_app.metrics.spans" in installed.script(IMPORT_EVERYTHING, env={"SKILLWARD_SECRET_KEY": "k" * 40})
+
+
+def test_the_client_can_be_installed_and_removed_beside_the_server(installed):
+    def files():
+        return {path for path in installed.folder.rglob("*") if "__pycache__" not in path.parts}
+
+    before = files()
+    installed.pip("install", ROOT / "client")
+    assert "skillward_client" not in installed.script("import skills_app.client as c, skills_app.errors; print(c)")
+    installed.pip("uninstall", "--yes", "skillward-client")
+    assert files() == before
 
 
 @pytest.mark.skipif("INSTALL_FROM" in os.environ, reason="That install takes the newest versions.")

@@ -1,0 +1,107 @@
+"""A call's reply, and the words in which a model is told of it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from skills_app.formats.exact_numbers import dumps
+
+# The note to show the model for each metadata flag that marks a result as unreal or incomplete.
+_NOTES = {
+    "degraded": "This is a fallback's result.",
+    "mock": "A mock answered this call or one of its steps. It did nothing, and its data is made up.",
+    "partial": "This result is incomplete: there was more than could be returned.",
+    "accepted": "The request was only accepted. The work may not be done yet. Do not make the call again.",
+}
+_FILE_KEYS = frozenset({"media_type", "base64", "filename"})
+
+
+@dataclass(frozen=True)
+class Reply:
+    body: dict[str, Any]
+
+    @property
+    def ok(self) -> bool:
+        return bool(self.body["status_code"] == 200)
+
+    @property
+    def pending(self) -> bool:
+        return bool(self.body["status_code"] == 202)
+
+    @property
+    def held(self) -> bool:
+        """Whether the call is waiting for a person's approval."""
+        return self.pending and self.body["execution_metadata"].get("state") == "awaiting_approval"
+
+    @property
+    def data(self) -> Any:
+        return self.body["data"]
+
+    @property
+    def code(self) -> str | None:
+        return self.body["error"] and self.body["error"]["code"]
+
+    @property
+    def call_id(self) -> str:
+        return str(self.body["execution_metadata"]["call_id"])
+
+    @property
+    def consent_url(self) -> str | None:
+        """The page on which the user can give the consent that the call lacks."""
+        details = self.body["error"].get("details", []) if self.code == "CONSENT_REQUIRED" else []
+        return next((detail["url"] for detail in details if "url" in detail), None)
+
+    @property
+    def took_effect_in_part(self) -> bool:
+        """Whether this is a workflow that failed after a write had, or may have, taken effect."""
+        return bool(self.code) and any("took_effect" in detail for detail in self.body["error"].get("details", []))
+
+    @property
+    def files(self) -> list[dict[str, str]]:
+        """The files in the data. Each has `media_type`, `base64` and, if it is known, `filename`."""
+        files: list[dict[str, str]] = []
+        _without_contents(self.data, files)
+        return files
+
+    @property
+    def text(self) -> str:
+        """The result or the error, as text to show the model."""
+        if self.held:
+            return "The call is waiting for a person's approval, and will run once it is given. Do not make it again."
+        if self.pending:
+            return "The call has not ended. Do not make it again."
+        if not self.ok:
+            return f"{self.code}: {self.body['error_message']}\nSuggestion: {self._suggestion()}"
+        metadata = self.body["execution_metadata"]
+        files: list[dict[str, str]] = []
+        lines = [dumps(_without_contents(self.data, files), ensure_ascii=False)]
+        if files:
+            lines.append("A file's content is left out of this text. The application has it.")
+        if headers := metadata.get("response_headers"):
+            lines.append(f"Response headers: {dumps(headers, ensure_ascii=False)}")
+        return "\n".join([*lines, *(note for key, note in _NOTES.items() if metadata.get(key))])
+
+    def _suggestion(self) -> str:
+        # The server's suggestion tells a program how to fetch a token, which a model cannot do. After a workflow
+        # has taken effect in part, it says instead not to run the workflow again.
+        if self.consent_url and not self.took_effect_in_part:
+            return f"Ask the user to give their consent at {self.consent_url} or in their application."
+        if seconds := self.body["error"].get("retry_after"):
+            return f"{self.body['suggestion']}\nIt may be tried again in {seconds} seconds."
+        return str(self.body["suggestion"])
+
+
+def _is_file(value: dict[str, Any]) -> bool:
+    return value.keys() <= _FILE_KEYS and all(isinstance(value.get(key), str) for key in ("media_type", "base64"))
+
+
+def _without_contents(value: Any, files: list[dict[str, str]]) -> Any:
+    """Returns a copy in which each file has its size in place of its content. Adds the whole files to `files`."""
+    if isinstance(value, list):
+        return [_without_contents(item, files) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if not _is_file(value):
+        return {key: _without_contents(item, files) for key, item in value.items()}
+    files.append(value)
+    size = len(value["base64"].rstrip("=")) * 3 // 4
+    return {key: item for key, item in value.items() if key != "base64"} | {"bytes": size}
