@@ -96,7 +96,9 @@ class Agent:
             # An earlier run may have made this tool call, so the model must not be told to make it again.
             raise UnreachableError("it could not say whether the call had been made")
         reply = Reply(response.body)
-        if reply.code == "IN_PROGRESS" or (reply.pending and (wait_for_approval or not reply.held)):
+        if reply.held and not wait_for_approval:
+            return reply
+        if reply.pending or reply.code == "IN_PROGRESS":
             return self.wait(reply.call_id, wait - (time.monotonic() - started), wait_for_approval=wait_for_approval)
         return reply
 
