@@ -91,21 +91,28 @@ class _Connector(aiohttp.TCPConnector):
         return connection
 
 
+def _new_session(**connection_options: Any) -> aiohttp.ClientSession:
+    # `trust_env` stays off, because it would send credentials from .netrc, and use a thread for each call.
+    session = aiohttp.ClientSession(
+        connector=_Connector(limit=0, socket_factory=open_socket, **connection_options),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"User-Agent": "Skillward"},
+        skip_auto_headers=["Content-Type"],
+        max_line_size=_MAX_HEADER_BYTES,
+        max_field_size=_MAX_HEADER_BYTES,
+        max_headers=_MAX_HEADERS,
+    )
+    # aiohttp would send a GET, PUT or DELETE again after a dropped connection, and has no public switch for it.
+    session._retry_connection = False
+    return session
+
+
 class Outbound:
     def __init__(self) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=_Connector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, socket_factory=open_socket),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": "Skillward"},
-            skip_auto_headers=["Content-Type"],
-            max_line_size=_MAX_HEADER_BYTES,
-            max_field_size=_MAX_HEADER_BYTES,
-            max_headers=_MAX_HEADERS,
-        )
-        # aiohttp's `trust_env` is off, because it would send credentials from .netrc, and use a thread for each call.
-        self._may_use_proxy = bool(proxy_variables())
-        # aiohttp would send a GET, PUT or DELETE again after a dropped connection, and has no public switch for it.
-        self._session._retry_connection = False
+        self._session = _new_session(keepalive_timeout=_KEEP_ALIVE_SECONDS)
+        # This is for plain HTTP through a proxy. Some proxies close a connection after one reply without saying so,
+        # and a request that reused it would be lost.
+        self._forwarding = _new_session(force_close=True) if proxy_variables() else None
 
     async def request(
         self,
@@ -121,6 +128,7 @@ class Outbound:
         when_connected: Callable[[], Awaitable[None]] | None = None,
         when_answered: Callable[[HttpReply], None] | None = None,
         credentials: Collection[str] = (),
+        follows_redirects: bool = True,
     ) -> HttpReply:
         """Sends a request, unless `when_connected` raises. Errors never quote the URL, which may hold a credential.
 
@@ -129,9 +137,10 @@ class Outbound:
         _when_connected.set(when_connected)
         address, redirects, connect_by = URL(url, encoded=True), 0, time.monotonic() + connect_seconds
         try:
-            proxy = proxy_for(address.origin()) if self._may_use_proxy else None
+            proxy = proxy_for(address.origin()) if self._forwarding else None
+            forwarding = self._forwarding if proxy and address.scheme == "http" else None
             while True:
-                async with self._session.request(
+                async with (forwarding or self._session).request(
                     method,
                     address,
                     headers=headers,
@@ -141,10 +150,10 @@ class Outbound:
                     allow_redirects=False,
                     timeout=aiohttp.ClientTimeout(connect=connect_seconds, ceil_threshold=float("inf")),
                 ) as response:
-                    if response.status == 407 and proxy and address.scheme == "http":
+                    if response.status == 407 and forwarding:
                         raise NotConnectedError(msg("the proxy answered {status}", status=407))
                     target = None
-                    if response.status in KEEPS_THE_REQUEST and redirects < MAX_REDIRECTS:
+                    if follows_redirects and response.status in KEEPS_THE_REQUEST and redirects < MAX_REDIRECTS:
                         target = redirect_target(address, response.headers.get("Location", ""), credentials)
                     if target is None:
                         return await _reply(response, max_bytes, read_stream, when_answered)
@@ -156,6 +165,8 @@ class Outbound:
 
     async def close(self) -> None:
         await self._session.close()
+        if self._forwarding:
+            await self._forwarding.close()
 
 
 async def _reply(

@@ -138,7 +138,7 @@ def test_the_test_command_fails_on_such_an_error_and_on_a_mismatch_that_callers_
     document = manifest(execution=execution, examples=[{"query": "Who?", "input": {}}], **fields)
     (path := tmp_path / "skill.json").write_text(json.dumps(document))
     result = server.cli(server.author, "test", path)
-    assert (result.exit_code, said in result.output) == (1, True), result.output
+    assert (result.returncode, said in result.stdout) == (1, True), result.stdout + result.stderr
 
 
 @pytest.mark.slow
