@@ -30,7 +30,8 @@ def showcase(servers, postgres, upstream):
         showcase = Showcase(server, upstream)
         rows = [admin.row("skills_app/version", version.name, str(version)) for version in showcase.versions]
         rows += [admin.row("skills_app/rollout", name) for name in ("weather_1", "ramping_1", "mcp_1_tool_1")]
-        rows += [admin.row("skills_app/skill", name) for name in ("weather_1", "flow_1", "refusing_1", "stopped_1")]
+        skills = ("weather_1", "flow_1", "refusing_1", "stopped_1", "loose_1")
+        rows += [admin.row("skills_app/skill", name) for name in skills]
         rows += [admin.row("policies/rule", name) for name in (showcase.rule, showcase.observing)]
         rows += [f"skills_app/call/{call_id}/" for call_id in showcase.calls.values()]
         rows += [f"skills_app/import/{batch}/" for batch in showcase.imports]

@@ -70,8 +70,8 @@ class Showcase:
         self._draft("refusing_1", UpstreamReply({"message": MARKUP}, 400)).active()
         self._call("rejected", "refusing_1", 400)
         self.server.owner.do("POST", "/skills/refusing_1/versions/1.0.0/breaker", {"state": "open", "reason": MARKUP})
-        loose = {"required": ["wind", MARKUP], "properties": {"ok": {"enum": ["晴"]}, "city": {"type": "string"}}}
-        passing, reply = partial(reading, on_invalid_output="pass"), UpstreamReply({"ok": True, "city": None})
+        loose = {"required": ["zip", MARKUP], "properties": {"first": {"enum": ["晴"]}, "city": {"type": "string"}}}
+        passing, reply = partial(reading, on_invalid_output="pass"), UpstreamReply({"first": True, "city": None})
         self._draft("loose_1", reply, how=passing, output_schema=loose, examples=[]).active()
         self._call("mismatched", "loose_1", 200)
         self._draft("mail_1", hang_up, how=writing).active()
