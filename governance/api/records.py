@@ -50,6 +50,9 @@ class CallSerializer(serializers.ModelSerializer):
     degraded = serializers.BooleanField()
     consent_ids = serializers.ListField(child=serializers.UUIDField())
     rules = serializers.DictField(child=serializers.CharField(), help_text="The verdict of each rule that applied.")
+    mismatched_fields = serializers.DictField(
+        child=serializers.CharField(), help_text="Where its result did not match the output schema, and how."
+    )
     unknown_writes = serializers.SerializerMethodField(help_text="Until it is settled: what to look for upstream.")
 
     @extend_schema_field(UnknownWriteSerializer(many=True))
@@ -62,7 +65,7 @@ class CallSerializer(serializers.ModelSerializer):
             *("id", "kind", "state", "skill", "version", "digest", "pinned", "agent", "user", "context_id"),
             *("status_code", "error_code", "created_at", "sent_at", "ended_at", "duration_ms", "retry_count"),
             *("consumed_resources", "audit_trail", "parent_id", "step", "degraded", "fallback", "settlement"),
-            *("consent_ids", "rules", "decided_by", "decided_at", "sequence", "unknown_writes"),
+            *("consent_ids", "rules", "decided_by", "decided_at", "sequence", "unknown_writes", "mismatched_fields"),
         ]
 
 
@@ -70,9 +73,12 @@ class CallWithPayloadSerializer(CallSerializer):
     input = serializers.JSONField(allow_null=True, help_text="Redacted. Null when erased, or not yours to read.")
     output = serializers.JSONField(allow_null=True)
     error_message = serializers.CharField(allow_null=True)
+    server_output = serializers.CharField(
+        allow_null=True, help_text="What a stdio server printed before it exited. For security, auditors and admins."
+    )
 
     class Meta(CallSerializer.Meta):
-        fields = [*CallSerializer.Meta.fields, "input", "output", "error_message"]
+        fields = [*CallSerializer.Meta.fields, "input", "output", "error_message", "server_output"]
 
 
 class _TimeFilter(django_filters.IsoDateTimeFilter):
@@ -143,7 +149,8 @@ class CallDetailView(ManagementView):
         payload: dict[str, Any] = visible_payload(self.actor, call) or {}
         outcome = payload.get("outcome") or {}
         shown = {"input": payload.get("input"), "output": outcome.get("data")}
-        return Response({**CallSerializer(call).data, **shown, "error_message": outcome.get("error_message")})
+        shown |= {key: outcome.get(key) for key in ("error_message", "server_output")}
+        return Response({**CallSerializer(call).data, **shown})
 
 
 class CallDecisionSerializer(BodySerializer):
@@ -192,6 +199,7 @@ class FormatSerializer(serializers.Serializer):
 
 
 class _ExportView(ManagementView):
+    list_parameters = ("format",)
     filter_backends = [DjangoFilterBackend]
     permission = RolePermission.READ_AUDIT_LOG
 

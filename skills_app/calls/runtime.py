@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
-from functools import partial
 from typing import Any, TypeVar, cast
 
 from django.conf import settings
@@ -24,12 +23,11 @@ from skills_app.calls.storage.records import check_writable
 from skills_app.calls.translation import translate
 from skills_app.infra.database import Database
 from skills_app.infra.outbound import Outbound
-from skills_app.infra.relay import Relay
 from skills_app.infra.sessions import MemorySessions
 from skills_app.infra.store import shared_store
 from skills_app.infra.store.base import Store
 from skills_app.runners.base import Connections
-from skills_app.runners.mcp.over_stdio import ask_local_process
+from skills_app.runners.mcp.over_channel import new_relay
 from skills_app.runners.token_cache import TokenCache
 
 T = TypeVar("T")
@@ -118,7 +116,7 @@ class Runtime:
             await self.connections.relay.close()
         for part in (self.queue, self.waiters, self.breakers, self.journal, self.catalog):
             await part.close()
-        for pool in (self.connections.stdio_processes, self.connections.interpreters, self.connections.outbound):
+        for pool in (self.connections.channels, self.connections.interpreters, self.connections.outbound):
             await pool.close()
         await self.store.close()
         self.database.close()
@@ -135,7 +133,7 @@ def _connections(store: Store) -> Connections:
         from skills_app.infra.store.redis import RedisStore
 
         connections.sessions = sessions = RedisSessions(cast(RedisStore, store))
-        connections.relay = Relay(sessions, partial(ask_local_process, connections))
+        connections.relay = new_relay(sessions, connections)
     return connections
 
 

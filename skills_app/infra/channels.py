@@ -106,8 +106,8 @@ class Channel(ABC):
                 if pending.on_progress and mcp.is_progress_of(pending.message, message):
                     pending.on_progress()
         elif type(number := message.get("id")) is int and number in self._pending:
-            if not (outcome := self._pending[number].outcome).done():
-                outcome.set_result(message)
+            with contextlib.suppress(asyncio.InvalidStateError):  # The request has been answered or given up.
+                self._pending[number].outcome.set_result(message)
 
     def _fail_all(self, error: Exception | None = None) -> None:
         self.usable = False
@@ -127,8 +127,9 @@ class Channel(ABC):
 class ChannelPlan:
     """How to open channels to one server."""
 
-    # Names the server's pool.
+    # `server` identifies the server's pool, and `title` is what errors call it.
     server: str
+    title: str
     destination: str
     max_channels: int
     # A channel that was opened with another configuration is replaced.
@@ -166,7 +167,7 @@ class _Pool:
                 while not (session := self._usable(key, plan) or self._open(key, plan)):
                     await self._changed.wait()
         except TimeoutError:
-            raise NoFreeChannelError(self.destination) from None
+            raise NoFreeChannelError(plan.title) from None
         finally:
             self._waiting -= 1
         if session.expiry:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import redis
 from django.conf import settings
 
-from skills_app.infra.sessions import MAX_EVICTED, SessionLookup
+from skills_app.infra.sessions import DETAILS_SEPARATOR, MAX_EVICTED, SessionLookup
 from skills_app.infra.store.redis import LUA_NOW, RedisStore
 
 _SESSIONS, _USED_AT, _WORKER = "skillward:sessions:", "skillward:sessions-used:", "skillward:worker:"
@@ -32,12 +32,15 @@ end
 for _, each in ipairs(KEYS) do redis.call('PEXPIRE', each, 2 * idle) end
 return {{session, evicted}}
 """
-_FORGET = """
-if redis.call('HGET', KEYS[1], ARGV[1]) == ARGV[2] then
-  redis.call('HDEL', KEYS[1], ARGV[1])
-  redis.call('ZREM', KEYS[2], ARGV[1])
-end
+_UNLESS_REPLACED = """
+local name = '^[^' .. ARGV[3] .. ']*'
+if string.match(redis.call('HGET', KEYS[1], ARGV[1]) or '', name) ~= string.match(ARGV[2], name) then return end
 """
+_FORGET = f"""{_UNLESS_REPLACED}
+redis.call('HDEL', KEYS[1], ARGV[1])
+redis.call('ZREM', KEYS[2], ARGV[1])
+"""
+_UPDATE = f"{_UNLESS_REPLACED} redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])"
 
 
 class RedisSessions:
@@ -50,7 +53,10 @@ class RedisSessions:
         return found and SessionLookup(*found)
 
     async def forget(self, server: str, key: str, session: str) -> None:
-        await self._store.run_script(_FORGET, [_SESSIONS + server, _USED_AT + server], key, session)
+        await self._store.run_script(_FORGET, [_SESSIONS + server, _USED_AT + server], key, session, DETAILS_SEPARATOR)
+
+    async def update(self, server: str, key: str, session: str) -> None:
+        await self._store.run_script(_UPDATE, [_SESSIONS + server], key, session, DETAILS_SEPARATOR)
 
     async def send(self, worker: str, message: str) -> bool | None:
         """Returns whether the worker was listening, or None if Redis failed and the message may have arrived or not."""

@@ -11,6 +11,8 @@ from skills_app.messages import msg
 
 # One request evicts at most this many sessions, so that no request has to wait while a thousand are closed.
 MAX_EVICTED = 8
+# A stored session is its name, and may go on after this separator with details that can change, such as cookies.
+DETAILS_SEPARATOR = "\n"
 
 
 class SessionLookup(NamedTuple):
@@ -26,6 +28,9 @@ class Sessions(Protocol):
 
     async def forget(self, server: str, key: str, session: str) -> None:
         """Removes the key's session, unless another session has replaced it."""
+
+    async def update(self, server: str, key: str, session: str) -> None:
+        """Stores new details for the key's session, unless another session has replaced it."""
 
 
 class MemorySessions:
@@ -48,8 +53,16 @@ class MemorySessions:
         return SessionLookup(session, evicted)
 
     async def forget(self, server: str, key: str, session: str) -> None:
-        if self._servers[server].get(key, ("", 0))[0] == session:
+        if self._holds(server, key, session):
             del self._servers[server][key]
+
+    async def update(self, server: str, key: str, session: str) -> None:
+        if self._holds(server, key, session):
+            self._servers[server][key] = session, self._servers[server][key][1]
+
+    def _holds(self, server: str, key: str, session: str) -> bool:
+        stored, _ = self._servers[server].get(key, ("", 0))
+        return stored.partition(DETAILS_SEPARATOR)[0] == session.partition(DETAILS_SEPARATOR)[0]
 
 
 def store_unavailable() -> NotConnectedError:

@@ -1,33 +1,36 @@
-"""MCP servers that run as child processes and speak JSON-RPC. Each starts on first use, and stops when idle."""
+"""An MCP server that runs as a child process, and speaks JSON-RPC on its standard input and output."""
 
 import asyncio
 import contextlib
-import itertools
+import signal
 import tempfile
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.conf import settings
 
-from skills_app.formats.jsontext import JsonError, to_json
-from skills_app.formats.mcp import RpcMessage, parse_message, reply_to_server
-from skills_app.infra.channels import NoFreeChannelError
+from skills_app.formats.jsontext import to_json
+from skills_app.formats.mcp import RpcMessage, parse_messages
+from skills_app.infra.channels import Channel, Channels, SendCheck
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.infra.processes import kill_process, start_process
 from skills_app.messages import msg
 
-# This is long because a launcher such as npx may have to download the server first.
-_SECONDS_TO_START = 120
 _SECONDS_TO_EXIT = 2
+_SECONDS_FOR_LAST_OUTPUT = 0.5
+_KEPT_OUTPUT_BYTES = 32 * 1024
+_RPC_KEYS = {"jsonrpc", "id"}
 
 
-class _EndedError(NotConnectedError):
-    pass
+class ServerExitedError(Exception):
+    """The process ended without answering. `output` is what it last printed, and has not been masked.
 
+    `stage` is "starting" during the handshake, "idle" if the request had not been sent, and "working" if it had.
+    """
 
-NoFreeProcessError = NoFreeChannelError
+    def __init__(self, output: str, stage: str) -> None:
+        super().__init__(output, stage)
+        self.output, self.stage = output, stage
 
 
 class ServerCommand(NamedTuple):
@@ -36,218 +39,105 @@ class ServerCommand(NamedTuple):
     variables: dict[str, str]
 
 
-class StdioProcess:
+class StdioProcess(Channel):
     def __init__(self, server: ServerCommand) -> None:
-        self.server = server
-        self.usable = True
-        self._ids = itertools.count(1)
-        self._pending: dict[int, asyncio.Future[RpcMessage]] = {}
-        self._last_output_at = 0.0
-        self._started: asyncio.Future[asyncio.subprocess.Process] = asyncio.get_running_loop().create_future()
-        self._finished = asyncio.Event()
-        self.task = asyncio.create_task(self._run())
+        super().__init__()
+        self._server = server
+        self._process: asyncio.subprocess.Process
+        # The end of what the process has printed besides messages. It is kept only in memory.
+        self._output, self._is_output_cut = b"", False
+        self._has_run_tools = False
 
     async def _run(self) -> None:
-        _, command, variables = self.server
+        _, command, variables = self._server
         with tempfile.TemporaryDirectory(prefix="skillward-stdio-", ignore_cleanup_errors=True) as home:
             try:
-                process = await start_process(command, variables, home)
+                self._process = await start_process(command, variables, home, stderr=asyncio.subprocess.PIPE)
             except OSError as error:
                 self.usable = False
                 cause = msg("its command cannot be started ({cause})", cause=error.strerror)
-                return self._started.set_exception(NotConnectedError(cause))
-            self._started.set_result(process)
-            reading = asyncio.create_task(self._read(process))
+                return self._opened.set_exception(NotConnectedError(cause))
+            self._opened.set_result(None)
+            reading_stderr = asyncio.create_task(self._read_stderr())
+            reading = asyncio.create_task(self._read(reading_stderr))
             try:
                 await self._finished.wait()
             finally:
-                await _stop(process)
-                reading.cancel()
-                self._fail_all(BrokenExchangeError)
+                try:
+                    await _stop(self._process)
+                finally:
+                    reading.cancel()
+                    reading_stderr.cancel()
+                    self._fail_all(BrokenExchangeError())
 
-    async def _read(self, process: asyncio.subprocess.Process) -> None:
-        assert process.stdout
+    async def _read(self, reading_stderr: asyncio.Task[None]) -> None:
+        assert self._process.stdout
         try:
-            while line := await process.stdout.readline():
+            while line := await self._process.stdout.readline():
                 self._last_output_at = time.monotonic()
-                # Many servers also print a banner or logs here.
-                with contextlib.suppress(JsonError):
-                    self._on_message(parse_message(line, settings.LIMITS.nesting))
+                received = [each for each in parse_messages(line, settings.LIMITS.nesting) if each.keys() & _RPC_KEYS]
+                for message in received:
+                    self._receive(message)
+                if not received:  # Many servers also print a banner or logs here.
+                    self._keep_output(line)
+            self.usable = False
+            await asyncio.wait([reading_stderr], timeout=_SECONDS_FOR_LAST_OUTPUT)
         except ValueError:
             # A line was too long. Which request it answered is known only if a single request was pending.
-            self._fail_all(ReplyTooLargeError if len(self._pending) == 1 else BrokenExchangeError)
+            self._fail_all(ReplyTooLargeError() if len(self._pending) == 1 else BrokenExchangeError())
         finally:
-            self._fail_all(BrokenExchangeError)
+            self._fail_all()
 
-    def _on_message(self, message: Any) -> None:
-        if not isinstance(message, dict) or "id" not in message:
-            return
-        if "method" in message:
-            self.notify(reply_to_server(message))
-        elif type(message["id"]) is int and (waiting := self._pending.get(message["id"])) and not waiting.done():
-            waiting.set_result(message)
+    async def _read_stderr(self) -> None:
+        assert self._process.stderr
+        while chunk := await self._process.stderr.read(_KEPT_OUTPUT_BYTES):
+            self._keep_output(chunk)
 
-    def _fail_all(self, error: type[Exception]) -> None:
-        self.usable = False
-        self._finished.set()
-        for waiting in self._pending.values():
-            if not waiting.done():
-                waiting.set_exception(error())
+    def _keep_output(self, printed: bytes) -> None:
+        whole = self._output + printed
+        self._output = whole[-_KEPT_OUTPUT_BYTES:]
+        self._is_output_cut |= len(whole) > _KEPT_OUTPUT_BYTES
+
+    async def send(self, message: RpcMessage, headers: dict[str, str], check: SendCheck | None = None) -> None:
+        if message["method"] == "tools/call":
+            # What earlier calls printed may hold their inputs, which this call would not know to mask.
+            if self._has_run_tools and len(self._pending) == 1:
+                self._output, self._is_output_cut = b"", False
+            self._has_run_tools = True
+        self.notify(message)
 
     def notify(self, message: RpcMessage) -> None:
-        if (stdin := self._started.result().stdin) and not stdin.is_closing():
+        if (stdin := self._process.stdin) and not stdin.is_closing():
             stdin.write(to_json(message).encode() + b"\n")
 
-    async def request(self, message: RpcMessage) -> RpcMessage:
-        await asyncio.shield(self._started)
-        if self._finished.is_set():
-            raise _EndedError(msg("its process has ended"))
-        number, sent_at = next(self._ids), time.monotonic()
-        self._pending[number] = asyncio.get_running_loop().create_future()
-        try:
-            self.notify(message | {"id": number})
-            return await self._pending[number]
-        except asyncio.CancelledError:
-            self.notify({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": number}})
-            # A process that has printed nothing since the request was sent may be hung, so later calls get another.
-            self.usable = self.usable and self._last_output_at > sent_at
-            raise
-        finally:
-            del self._pending[number]
-            if not self.usable:
-                self.retire()
+    def _closed_error(self, message: RpcMessage, *, was_sent: bool) -> Exception:
+        # A line that was cut may begin with half of a secret, which masking would not recognise.
+        output = self._output.partition(b"\n")[2] if self._is_output_cut else self._output
+        if self._has_run_tools and message["method"] != "tools/call":
+            output = b""  # Whoever lists the tools may have no right to read what calls have printed.
+        return ServerExitedError(output.decode(errors="replace"), "working" if was_sent else "idle")
 
-    def retire(self) -> None:
-        """Takes the process out of use. It stops after it has answered its pending requests."""
-        self.usable = False
-        if not self._pending:
-            self._finished.set()
+    def _on_silence(self) -> None:
+        self.usable = False  # The process may be hung, so later calls get another.
 
 
 async def _stop(process: asyncio.subprocess.Process) -> None:
-    if process.stdin:
-        process.stdin.close()
+    """Stops the process as MCP prescribes: it closes its input, then sends SIGTERM, and then SIGKILL."""
+    try:
+        if process.stdin:
+            process.stdin.close()
+        if not await _exits(process):
+            kill_process(process, signal.SIGTERM)
+            await _exits(process)
+    finally:
+        kill_process(process)
+
+
+async def _exits(process: asyncio.subprocess.Process) -> bool:
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(process.wait(), _SECONDS_TO_EXIT)
-    kill_process(process)
+        return True
+    return False
 
 
-Handshake = Callable[[StdioProcess], Awaitable[str]]
-
-
-@dataclass
-class _StdioSession:
-    child: StdioProcess
-    handshake: asyncio.Task[str]
-    calls: int = 0
-    expiry: asyncio.TimerHandle | None = None
-
-
-class _Pool:
-    """The processes of one server, by session key. A process never serves a second key."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        # The sessions are ordered with the least recently used first.
-        self.sessions: dict[str, _StdioSession] = {}
-        # The tasks of all running processes, including the processes that are stopping.
-        self.alive: set[asyncio.Task[None]] = set()
-        self._waiting = 0
-        self._changed = asyncio.Event()
-
-    async def acquire(self, key: str, server: ServerCommand, handshake: Handshake, seconds: float) -> _StdioSession:
-        self._waiting += 1
-        try:
-            async with asyncio.timeout(seconds):
-                while not (session := self._usable(key, server) or self._start(key, server, handshake)):
-                    await self._changed.wait()
-        except TimeoutError:
-            raise NoFreeProcessError(self._name) from None
-        finally:
-            self._waiting -= 1
-        if session.expiry:
-            session.expiry.cancel()
-        session.calls += 1
-        self.sessions[key] = self.sessions.pop(key)
-        return session
-
-    def release(self, key: str, session: _StdioSession) -> None:
-        session.calls -= 1
-        if not session.calls and self.sessions.get(key) is session:
-            session.expiry = asyncio.get_running_loop().call_later(settings.MCP_IDLE_SECONDS, self.retire, key)
-        self._wake()
-
-    def _usable(self, key: str, server: ServerCommand) -> _StdioSession | None:
-        if (known := self.sessions.get(key)) and not (known.child.usable and known.child.server == server):
-            self.retire(key)
-        return self.sessions.get(key)
-
-    def _start(self, key: str, server: ServerCommand, handshake: Handshake) -> _StdioSession | None:
-        """Starts a process. If the pool is full, returns None and retires an idle process unless enough are exiting."""
-        if len(self.alive) >= settings.STDIO_PROCESSES:
-            idle = next((other for other, session in self.sessions.items() if not session.calls), None)
-            if idle is not None and len(self.alive) - len(self.sessions) < self._waiting:
-                self.retire(idle)
-            return None
-        child = StdioProcess(server)
-        self.alive.add(child.task)
-        session = self.sessions[key] = _StdioSession(child, asyncio.create_task(_run_handshake(child, handshake)))
-        session.handshake.add_done_callback(lambda task: task.cancelled() or task.exception())
-        child.task.add_done_callback(lambda _: self._ended(key, session))
-        return session
-
-    def _ended(self, key: str, session: _StdioSession) -> None:
-        self.alive.remove(session.child.task)
-        if self.sessions.get(key) is session:
-            self.retire(key)
-        self._wake()
-
-    def retire(self, key: str) -> None:
-        session = self.sessions.pop(key)
-        if session.expiry:
-            session.expiry.cancel()
-        session.child.retire()
-
-    def _wake(self) -> None:
-        self._changed.set()
-        self._changed.clear()
-
-
-class StdioProcesses:
-    def __init__(self) -> None:
-        self._pools: dict[str, _Pool] = {}
-
-    @contextlib.asynccontextmanager
-    async def using(
-        self, server: ServerCommand, key: str, handshake: Handshake, seconds: float
-    ) -> AsyncIterator[tuple[StdioProcess, str]]:
-        """Yields the key's process and its protocol revision, waiting up to `seconds` for room in the pool."""
-        if (pool := self._pools.get(server.name)) is None:
-            pool = self._pools[server.name] = _Pool(server.name)
-        session = await pool.acquire(key, server, handshake, seconds)
-        try:
-            # The shield lets a slow process finish starting for the next call, even if this call times out.
-            yield session.child, await asyncio.shield(session.handshake)
-        finally:
-            pool.release(key, session)
-
-    def retire_unlisted(self, names: Mapping[str, Any]) -> None:
-        for name in self._pools.keys() - names.keys():
-            for key in list(self._pools[name].sessions):
-                self._pools[name].retire(key)
-
-    async def close(self) -> None:
-        alive = [task for pool in self._pools.values() for task in pool.alive]
-        for task in alive:
-            task.cancel()
-        await asyncio.gather(*alive, return_exceptions=True)
-
-
-async def _run_handshake(child: StdioProcess, handshake: Handshake) -> str:
-    try:
-        return await asyncio.wait_for(handshake(child), _SECONDS_TO_START)
-    except BaseException as error:
-        child.retire()
-        if isinstance(error, BrokenExchangeError | _EndedError):
-            raise NotConnectedError(msg("its command ended without speaking MCP; try it by hand")) from None
-        raise
+StdioProcesses = Channels

@@ -163,7 +163,7 @@ def test_a_write_is_not_sent_again_because_a_ping_could_not_be_answered(server):
         ({"content": [text('{"n": 1, "password": "p"}')]}, None, 200, {"n": 1, "password": "[REDACTED]"}),
         ({"content": [text("😀 \\ud83d cut \ud83d")]}, None, 200, "😀 \\ud83d cut \ufffd"),
         ({"content": [resource('{"password":"p"}')]}, None, 200, {"content": [resource('{"password":"[REDACTED]"}')]}),
-        (not_found_downstream, None, 502, "No such order"),
+        (not_found_downstream, None, 422, "No such order"),
         ({"content": []}, None, 200, None),
         ({"content": [IMAGE]}, None, 200, {"content": [IMAGE]}),
         ({"content": [text('{"n": 1}')]}, COUNTED, 502, "no structured content"),
@@ -171,7 +171,7 @@ def test_a_write_is_not_sent_again_because_a_ping_could_not_be_answered(server):
         ({"content": [text("No such city: hunter2222")], "isError": True}, COUNTED, 422, "No such city: [REDACTED]"),
         ({"content": "text"}, None, 502, "not a list of blocks"),
         ({"error": {"code": -32602, "message": "Unknown tool"}}, None, 422, "Unknown tool"),
-        ({"error": {"code": -32603, "message": "Broken"}}, None, 502, "Broken"),
+        ({"error": {"code": -32603, "message": "Broken"}}, None, 422, "Broken"),
         ({"resultType": "input_required"}, None, 422, "asks for more input"),
         (UpstreamReply({"message": "Slow down"}, 429), None, 429, "Slow down"),
         (UpstreamReply(b"<html>", content_type="text/html"), None, 502, "does not answer as an MCP server"),
@@ -200,5 +200,5 @@ def test_blocks_beside_a_structured_result_pass_through_masked(server, upstream)
     name, beside = skill_on(server, route, COUNTED), [text("Your key: [REDACTED]"), IMAGE]
     response = server.agent.call(name)
     assert response.json()["content"] == beside
-    assert call_tool(server.agent, name)["content"] == [text('{"n":1,"apiKey":"[REDACTED]"}'), *beside]
+    assert call_tool(server.agent, name)["content"] == [text('{"n": 1, "apiKey": "[REDACTED]"}'), *beside]
     assert "marker-of-a-key" not in str(server.record(response))

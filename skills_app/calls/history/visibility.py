@@ -58,7 +58,7 @@ def may_decide(account: Account, call: Call) -> bool:
 def visible_payload(account: Account, call: Call) -> dict[str, Any] | None:
     """Returns the redacted input and outcome, or None if the account may not read them or they have been erased."""
     if may_read_payload(account, call):
-        return _payload_of(call)
+        return _payload_of(call, with_server_output=account.may(RolePermission.READ_PAYLOADS))
     # Whoever approves or settles a call must see its input. Such a call has no output to reveal.
     needs_decision = call.is_unsettled or call.is_awaiting
     return _payload_of(call) if needs_decision and may_decide(account, call) else None
@@ -69,7 +69,7 @@ def with_payloads(to_decide: QuerySet[Call], max_rows: int) -> list[tuple[Call, 
     return [(call, _payload_of(call)) for call in to_decide.select_related("payload")[:max_rows]]
 
 
-def _payload_of(call: Call) -> dict[str, Any] | None:
+def _payload_of(call: Call, *, with_server_output: bool = False) -> dict[str, Any] | None:
     try:
         payload = call.payload
     except CallPayload.DoesNotExist:
@@ -80,7 +80,11 @@ def _payload_of(call: Call) -> dict[str, Any] | None:
         return None
     if payload.erase_at and payload.erase_at <= timezone.now():
         return None
-    return {"input": from_json(payload.input or "null"), "outcome": from_json(payload.outcome or "null")}
+    outcome = from_json(payload.outcome or "null")
+    if outcome and not with_server_output:
+        # A stdio server may serve other callers too, so what it printed is not even for the call's own agent.
+        outcome.pop("server_output", None)
+    return {"input": from_json(payload.input or "null"), "outcome": outcome}
 
 
 def _from_encrypted_input(call: Call, encrypted: str) -> dict[str, Any] | None:

@@ -92,7 +92,8 @@ async def _probe(runtime: Runtime, snapshot: Snapshot, manifest: Manifest, acces
     except AttemptError as failure:
         # Give only the code. The upstream's message could hold a payload, and all readers of the catalog see this.
         return msg("The first example ended with {code}.", code=failure.error.code)
-    if manifest.output_schema and not manifest.output_schema.validator.is_valid(data):
+    must_match = manifest.execution.on_invalid_output == "fail" and not job.lacks_result
+    if must_match and manifest.output_schema and not manifest.output_schema.validator.is_valid(data):
         return msg("The first example's result does not match the output schema.")
     return None
 

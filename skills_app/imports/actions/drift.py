@@ -50,7 +50,7 @@ def _by_server(snapshot: Snapshot) -> list[list[VersionEntry]]:
 
 async def check_for_drift(runtime: Runtime) -> None:
     snapshot = await runtime.catalog.reread()
-    runtime.connections.stdio_processes.retire_unlisted(snapshot.destinations)
+    runtime.connections.channels.retire_unlisted(snapshot.destinations)
     if not await runtime.database.run(_claim_check):
         return
     servers = await asyncio.to_thread(_by_server, snapshot)

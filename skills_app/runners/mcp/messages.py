@@ -1,11 +1,13 @@
-"""The MCP messages and errors that the HTTP and stdio transports share."""
+"""The MCP messages and errors that all transports share."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
+from skills_app.infra.channels import OnProgress
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, UpstreamEffect
 
@@ -13,6 +15,21 @@ from skills_app.runners.base import AttemptError, UpstreamEffect
 Send = Callable[[RpcMessage, str], Awaitable[RpcMessage]]
 
 INITIALIZED = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+
+
+@dataclass
+class McpRequest:
+    method: str
+    params: dict[str, Any]
+    session_key: str
+    # The revision that the manifest names. If it is empty, the revision is negotiated.
+    revision: str
+    # How long the request can last if the server keeps reporting progress.
+    longest_seconds: float
+    headers: Mapping[str, str] = field(default_factory=dict)
+    # Decides which to use when a server supports both sessions and the stateless revision.
+    wants_session: bool = False
+    on_progress: OnProgress | None = None
 
 
 def request(method: str, params: dict[str, Any], revision: str) -> RpcMessage:
@@ -27,6 +44,10 @@ def result_in(response: RpcMessage) -> dict[str, Any]:
     return response["result"] if isinstance(response.get("result"), dict) else {}
 
 
+def error_in(response: RpcMessage) -> dict[str, Any]:
+    return response["error"] if isinstance(response.get("error"), dict) else {}
+
+
 async def discover(send: Send) -> str | None:
     """Returns the stateless revision if the server supports it, and otherwise None."""
     revision = mcp.STATELESS_REVISION
@@ -34,14 +55,21 @@ async def discover(send: Send) -> str | None:
     return revision if isinstance(supported, list) and revision in supported else None
 
 
-async def initialize(send: Send) -> str | None:
-    """Performs the handshake, and returns the agreed revision, or None if the server names no supported revision."""
-    params = {"protocolVersion": mcp.HANDSHAKE_REVISIONS[0], "capabilities": {}, "clientInfo": mcp.IMPLEMENTATION}
+async def initialize(send: Send, named: str = "") -> str | None:
+    """Performs the handshake, and returns the agreed revision or None. If a revision is `named`, only that will do."""
+    allowed = (named,) if named else mcp.HANDSHAKE_REVISIONS
+    params = {"protocolVersion": allowed[0], "capabilities": {}, "clientInfo": mcp.IMPLEMENTATION}
     revision = result_in(await send(request("initialize", params, ""), "")).get("protocolVersion")
-    return revision if revision in mcp.HANDSHAKE_REVISIONS else None
+    return revision if revision in allowed and revision != mcp.STATELESS_REVISION else None
+
+
+def no_revision(named: str) -> str:
+    if named:
+        return msg("it does not speak revision {revision}, which execution.mcp_revision names", revision=named)
+    return msg("it agreed on no revision of the protocol")
 
 
 def not_mcp(cause: str, effect: UpstreamEffect = UpstreamEffect.NONE) -> AttemptError:
     message = msg("The upstream does not answer as an MCP server: {cause}.", cause=cause)
-    suggestion = msg("The skill's author must check its endpoint. It needs Streamable HTTP or stdio, and not SSE.")
+    suggestion = msg("The skill's author must check its endpoint. Its path commonly ends in /mcp or /sse.")
     return AttemptError(SkillwardError(Code.UPSTREAM_ERROR, message, suggestion), effect)

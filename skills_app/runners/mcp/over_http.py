@@ -2,70 +2,93 @@
 
 import asyncio
 import contextlib
-import secrets
-from collections.abc import Mapping
-from functools import lru_cache, partial
-from typing import Any
-
-from django.conf import settings
+import re
 
 from skills_app.formats import mcp
-from skills_app.formats.jsontext import JsonError, to_json
 from skills_app.formats.mcp import RpcMessage
-from skills_app.infra.encryption import sign
-from skills_app.infra.outbound import BrokenExchangeError, HttpReply, NotConnectedError
+from skills_app.infra.outbound import BrokenExchangeError, HttpReply
 from skills_app.infra.sessions import store_unavailable
-from skills_app.manifests.encoding import with_query
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, BeforeSend, Connections, UpstreamEffect
-from skills_app.runners.credentials import CredentialProvider
+from skills_app.runners.base import Connections, UpstreamEffect
 from skills_app.runners.mcp import messages
-from skills_app.runners.mcp.events import OnEvent, read_events
-from skills_app.runners.targets import Target
+from skills_app.runners.mcp.exchanges import Exchange, GetHeaders
+from skills_app.runners.mcp.http_client import EVENT_STREAM, HttpClient, HttpStatusError, ServerAddress
+from skills_app.runners.mcp.http_sessions import HttpSession
+from skills_app.runners.mcp.messages import McpRequest
 from skills_app.runners.timing import Attempt
 
 _SECONDS_TO_CLOSE = 1
-# These statuses are handled in the same way as those of any HTTP upstream.
-_HTTP_FAILURES = (401, 403, 407, 429)
+_SECONDS_TO_STORE_COOKIES = 10
+# A server that has only HTTP+SSE answers a POST with one of these, and so does one that does not know a session.
+_NOT_UNDERSTOOD = (400, 404, 405)
+_UNKNOWN_SESSION = re.compile(r"(?i)(session (not found|expired|terminated)|(invalid|unknown) session( id)?)\.?")
 
 
-class HttpStatusError(Exception):
-    def __init__(self, reply: HttpReply) -> None:
-        self.reply = reply
+class NotStreamableError(Exception):
+    """The server refused the handshake as one that has only HTTP+SSE would. The argument is its status."""
 
 
 class HttpTransport:
     def __init__(
-        self,
-        connections: Connections,
-        target: Target,
-        auth: CredentialProvider,
-        attempt: Attempt,
-        constant_headers: dict[str, str],
-        session_key: str,
-        wants_session: bool,
+        self, connections: Connections, server: str, address: ServerAddress, get_headers: GetHeaders, attempt: Attempt
     ) -> None:
-        """`wants_session` decides which to use when a server supports both sessions and the stateless revision."""
-        self._constant_headers, self._key, self._wants_session = constant_headers, session_key, wants_session
-        self._connections, self._target, self._auth, self._attempt = connections, target, auth, attempt
-        self._url = with_query(target.url({}), auth.query)
-        self._server = _server_id(self._url, repr((constant_headers, wants_session)), *auth.identity)
-        self._session_id = ""
-        self._status = 0
+        """`server` is the id under which the server's sessions are kept."""
+        self._connections, self._server, self._address = connections, server, address
+        self._get_headers, self._attempt = get_headers, attempt
 
-    async def _open(self) -> str:
-        """Finds or opens the session, sets `_session_id`, and returns the protocol revision."""
-        connections, self._session_id = self._connections, ""
+    def _client(self, session: HttpSession) -> HttpClient:
+        return HttpClient(self._connections.outbound, self._address, session)
+
+    async def ask(self, request: McpRequest) -> tuple[RpcMessage, str]:
+        """Returns the response, and the protocol revision that was used."""
+        response, reply, session = await self._ask(request)
+        if reply.status in (400, 404) and session.id and response is None:
+            # This is how servers refuse an unknown session. Nothing has run, so the request can be sent again.
+            self._attempt.sending = False
+            response, reply, session = await self._ask(request)
+        # Some servers put a tool's error in a 500. A higher status comes from a proxy, or a server that is down.
+        if _is_http_failure(reply) or reply.status > 500 or (reply.status == 500 and response is None):
+            raise HttpStatusError.of(reply)
+        if response is not None:
+            return response, session.revision
+        if reply.status == 200 and reply.content_type == EVENT_STREAM:
+            raise BrokenExchangeError
+        cause = msg("it answered {status} with no response", status=reply.status)
+        raise messages.not_mcp(cause, UpstreamEffect.ANSWERED)
+
+    async def _ask(self, request: McpRequest) -> tuple[RpcMessage | None, HttpReply, HttpSession]:
+        connections, session = self._connections, await self._open(request)
+        cookies_before = dict(session.cookies)
+        # The token is fetched first, so that a failure to get one is not taken for a failure of the request.
+        await self._get_headers(False)
+        await self._attempt.begin_sending()
+        message = messages.request(request.method, request.params, session.revision)
+        exchange = Exchange(self._client(session), self._get_headers, self._attempt, message, request.on_progress)
+        reply, response = await exchange.run(request.headers), exchange.response
+        if reply.status in (400, 404) and session.id and response and _is_about_the_session(response):
+            response = None
+        if reply.status in _NOT_UNDERSTOOD and (response is None or not session.id):
+            # The server may have been restarted, or replaced by a server that speaks another revision.
+            connections.stateless_servers.pop(self._server, None)
+            await connections.sessions.forget(self._server, request.session_key, session.as_stored())
+        elif session.cookies != cookies_before and self._server not in connections.stateless_servers:
+            # The response has come, and a slow Redis must not turn it into a timeout.
+            self._attempt.extend(_SECONDS_TO_STORE_COOKIES)
+            await connections.sessions.update(self._server, request.session_key, session.as_stored())
+        return response, reply, session
+
+    async def _open(self, request: McpRequest) -> HttpSession:
+        """Finds or opens the request's session."""
+        connections, key = self._connections, request.session_key
         if self._server not in connections.stateless_servers:
-            async with connections.session_locks.setdefault((self._server, self._key), asyncio.Lock()):
+            async with connections.session_locks.setdefault((self._server, key), asyncio.Lock()):
                 if self._server not in connections.stateless_servers:
-                    revision, self._session_id = (await self._use_session() or await self._new_session()).split(" ", 1)
-                    return revision
-        return connections.stateless_servers[self._server]
+                    return HttpSession.from_stored(await self._use_session(key) or await self._new_session(request))
+        return HttpSession(connections.stateless_servers[self._server])
 
-    async def _use_session(self, candidate: str = "") -> str:
-        """Returns this key's session as "REVISION ID", storing `candidate` if it has none. Closes evicted sessions."""
-        if (found := await self._connections.sessions.use(self._server, self._key, candidate)) is None:
+    async def _use_session(self, key: str, candidate: str = "") -> str:
+        """Returns this key's stored session, storing `candidate` if it has none. Closes evicted sessions."""
+        if (found := await self._connections.sessions.use(self._server, key, candidate)) is None:
             raise store_unavailable()
         # The candidate is closed too if another worker stored a session for the same key first.
         if unwanted := {*found.evicted, candidate} - {found.session, ""}:
@@ -74,130 +97,60 @@ class HttpTransport:
                     await asyncio.gather(*map(self._close, unwanted), return_exceptions=True)
         return found.session
 
-    async def _close(self, session: str) -> None:
-        revision, session_id = session.split(" ", 1)
-        await self._request("DELETE", {"MCP-Protocol-Version": revision, "Mcp-Session-Id": session_id})
+    async def _close(self, stored: str) -> None:
+        if (session := HttpSession.from_stored(stored)).id:
+            await self._client(session).request("DELETE", await self._get_headers(False), _SECONDS_TO_CLOSE)
 
-    async def _new_session(self) -> str:
-        revision = await self._negotiate()
-        if not self._session_id:
-            self._connections.stateless_servers[self._server] = revision
-            return f"{revision} "
+    async def _new_session(self, request: McpRequest) -> str:
+        session = await self._negotiate(request)
+        if not (session.id or session.cookies):
+            self._connections.stateless_servers[self._server] = session.revision
+            return session.as_stored()
         self._connections.stateful_servers.add(self._server)
-        return await self._use_session(f"{revision} {self._session_id}")
+        return await self._use_session(request.session_key, session.as_stored())
 
-    async def _negotiate(self) -> str:
+    async def _negotiate(self, request: McpRequest) -> HttpSession:
+        client, named = self._client(session := HttpSession()), request.revision
+        status, may_have_only_sse = 0, False
+
+        async def probe(message: RpcMessage, revision: str) -> RpcMessage:
+            nonlocal status, may_have_only_sse
+            session.revision, is_handshake = revision, message["method"] == "initialize"
+            exchange = Exchange(client, self._get_headers, self._attempt, message)
+            reply = await exchange.run()
+            # Some older servers answer a method that they do not know with a 500.
+            if _is_http_failure(reply) or (reply.status >= 500 and (is_handshake or named)):
+                raise HttpStatusError.of(reply)
+            if is_handshake:
+                session.id = reply.headers.get("Mcp-Session-Id", "")
+                may_have_only_sse = exchange.got_endpoint or (reply.status in _NOT_UNDERSTOOD and not exchange.response)
+            status = reply.status
+            return exchange.response or {}
+
         # Some servers open a session on any first request, so discovery is skipped if the server is known to keep them.
-        is_known = self._server in self._connections.stateful_servers
-        stateless = None if is_known else await messages.discover(self._probe)
-        self._session_id = ""
-        revision = None if stateless and not self._wants_session else await messages.initialize(self._probe)
-        if stateless and not (revision and self._session_id):
-            self._session_id = ""
-            return stateless
+        keeps_sessions = named in mcp.HANDSHAKE_REVISIONS or self._server in self._connections.stateful_servers
+        stateless = None if keeps_sessions else await messages.discover(probe)
+        skips_handshake = named == mcp.STATELESS_REVISION or (stateless and not request.wants_session)
+        revision = None if skips_handshake else await messages.initialize(probe, named)
+        if stateless and not (revision and session.id):
+            return HttpSession(stateless)
         if revision:
-            await self._post(messages.INITIALIZED, revision, {})
-            return revision
+            session.revision = revision
+            await client.post(messages.INITIALIZED, await self._get_headers(False), self._attempt.seconds_to_connect())
+            return session
         self._connections.stateful_servers.discard(self._server)
-        if self._status >= 300:
-            raise messages.not_mcp(msg("it answered {status}", status=self._status))
-        raise messages.not_mcp(msg("it agreed on no revision of the protocol"))
-
-    async def _probe(self, message: RpcMessage, revision: str) -> RpcMessage:
-        response, reply = await self._exchange(message, revision, {})
-        self._session_id, self._status = reply.headers.get("Mcp-Session-Id", ""), reply.status
-        # Some older servers answer a method that they do not know with a 500.
-        if reply.status in _HTTP_FAILURES or (reply.status >= 500 and message["method"] == "initialize"):
-            self._auth.forget_token(self._connections)
-            raise HttpStatusError(reply)
-        return response or {}
-
-    async def ask(self, method: str, params: dict[str, Any], headers: Mapping[str, str]) -> RpcMessage:
-        response, reply = await self._ask(method, params, headers)
-        if reply.status in (400, 404) and self._session_id and response is None:
-            # This is how servers refuse an unknown session. Nothing has run, so the request can be sent again.
-            self._attempt.sending = False
-            response, reply = await self._ask(method, params, headers)
-        if reply.status in _HTTP_FAILURES or (reply.status >= 500 and response is None):
-            if reply.status == 401:
-                self._auth.forget_token(self._connections)
-            raise HttpStatusError(reply)
-        if response is not None:
-            return response
-        if reply.status == 200 and reply.content_type == "text/event-stream":
-            raise BrokenExchangeError
-        cause = msg("it answered {status} with no response", status=reply.status)
-        raise messages.not_mcp(cause, UpstreamEffect.ANSWERED)
-
-    async def _ask(
-        self, method: str, params: dict[str, Any], headers: Mapping[str, str]
-    ) -> tuple[RpcMessage | None, HttpReply]:
-        revision = await self._open()
-        await self._auth.headers(self._connections, self._attempt.seconds_to_connect())
-        await self._attempt.begin_sending()
-        response, reply = await self._exchange(messages.request(method, params, revision), revision, headers)
-        if reply.status in (400, 404) and (response is None or not self._session_id):
-            # The server may have been restarted, or replaced by a server that speaks another revision.
-            self._connections.stateless_servers.pop(self._server, None)
-            await self._connections.sessions.forget(self._server, self._key, f"{revision} {self._session_id}")
-        return response, reply
-
-    async def _exchange(
-        self, message: RpcMessage, revision: str, headers: Mapping[str, str]
-    ) -> tuple[RpcMessage | None, HttpReply]:
-        # The id is random because workers share a session, and a server answers the latest request that had an id.
-        message, found = message | {"id": secrets.token_hex(8)}, []
-
-        async def on_event(text: bytes) -> bool:
-            with contextlib.suppress(JsonError):
-                received = mcp.parse_message(text, settings.LIMITS.nesting)
-                if isinstance(received, dict) and "method" in received and "id" in received:
-                    # A failure to answer the server must not be reported as if the call itself had not been sent.
-                    with contextlib.suppress(NotConnectedError, AttemptError):
-                        await self._post(mcp.reply_to_server(received), revision, {})
-                elif isinstance(received, dict) and "method" not in received and received.get("id") == message["id"]:
-                    found.append(received)
-            return bool(found)
-
-        reply = await self._post(message, revision, headers, on_event)
-        await on_event(reply.body)
-        return found[0] if found else None, reply
-
-    async def _post(
-        self, message: RpcMessage, revision: str, extra: Mapping[str, str], on_event: OnEvent | None = None
-    ) -> HttpReply:
-        headers = {"MCP-Protocol-Version": revision, "Mcp-Session-Id": self._session_id}
-        if revision == mcp.STATELESS_REVISION and "method" in message:
-            headers["Mcp-Method"] = message["method"]
-            headers["Mcp-Name"] = mcp.header_value(message["params"].get("name", ""))
-        headers |= {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
-        headers = {**extra, **{name: value for name, value in headers.items() if value}}
-        lease_check = self._attempt.lease_check if message.get("method") == "tools/call" else None
-        return await self._request("POST", headers, to_json(message).encode(), on_event, lease_check)
-
-    async def _request(
-        self,
-        method: str,
-        headers: dict[str, str],
-        body: bytes | None = None,
-        on_event: OnEvent | None = None,
-        when_connected: BeforeSend | None = None,
-    ) -> HttpReply:
-        credentials = await self._auth.headers(self._connections, self._attempt.seconds_to_connect())
-        return await self._connections.outbound.request(
-            method,
-            self._url,
-            headers=self._constant_headers | headers | credentials,
-            body=body,
-            ca_certificates=self._target.destination.ca_certificates,
-            connect_seconds=self._attempt.seconds_to_connect(),
-            max_bytes=settings.LIMITS.reply_bytes,
-            read_stream=on_event and partial(read_events, max_bytes=settings.LIMITS.reply_bytes, on_event=on_event),
-            when_connected=when_connected,
-        )
+        if may_have_only_sse:
+            raise NotStreamableError(status)
+        if status >= 300 and not named:
+            raise messages.not_mcp(msg("it answered {status}", status=status))
+        raise messages.not_mcp(messages.no_revision(named))
 
 
-@lru_cache(maxsize=1024)
-def _server_id(*parts: str) -> str:
-    """Identifies a server by a keyed hash, because the id is derived from credentials and is stored in Redis."""
-    return sign("mcp-server", *parts)
+def _is_http_failure(reply: HttpReply) -> bool:
+    """These statuses are handled in the same way as those of any HTTP upstream."""
+    return reply.status in (401, 403, 407, 408, 413, 429) or 300 <= reply.status < 400
+
+
+def _is_about_the_session(response: RpcMessage) -> bool:
+    """Some servers refuse an unknown session with an error that has the request's id, as a tool's own error does."""
+    return bool(_UNKNOWN_SESSION.fullmatch(str(messages.error_in(response).get("message"))))

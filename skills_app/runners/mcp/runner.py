@@ -1,3 +1,4 @@
+import secrets
 from typing import Any
 
 from skills_app.formats import mcp
@@ -8,40 +9,46 @@ from skills_app.runners.base import BeforeSend, Connections, Job
 from skills_app.runners.mcp.server import McpServer
 from skills_app.runners.mcp.tool_results import read_result
 from skills_app.runners.targets import DestinationAccess
-from skills_app.schemas.schema import types_of
+from skills_app.schemas.schema import properties_of, types_of
 
 
 class McpRunner:
     def __init__(self, manifest: Manifest, job: Job, access: DestinationAccess) -> None:
         self._manifest, self._job = manifest, job
         self._placement = place_input(manifest, job.input, job.context)
-        self._server = McpServer(manifest.execution, access, job.credentials, job.session_key)
+        self._server = McpServer(manifest.execution, access, job.credentials, job.session_key, job.sensitive)
 
     async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
         job = self._job
         context_id, call_id = str(job.context["context_id"]), str(job.context["call_id"])
-        params = {
-            "name": self._manifest.execution.tool,
-            "arguments": self._placement.fields,
-            "_meta": {"skillward/context-id": context_id, "skillward/idempotency-key": call_id, **job.trace_headers},
-        }
+        meta = {"skillward/context-id": context_id, "skillward/idempotency-key": call_id, **job.trace_headers}
+        # The token is new for each attempt, since an earlier one may still be running.
+        meta["progressToken"] = secrets.token_hex(8)
+        params = {"name": self._manifest.execution.tool, "arguments": self._placement.fields, "_meta": meta}
         headers = job.trace_headers | self._placement.headers | self._param_headers()
         headers |= {"X-Skill-Context-ID": context_id, "Idempotency-Key": call_id}
-        result = await self._server.ask(
-            connections,
-            "tools/call",
-            params,
-            sensitive=job.sensitive,
-            headers=headers,
-            before_send=before_send,
-            wants_session=self._wants_session(),
-        )
-        return read_result(result, self._manifest, job)
+        try:
+            result = await self._server.call_tool(
+                connections, params, headers, before_send, gives_an_object=self._gives_an_object()
+            )
+        finally:
+            job.extra_seconds = self._server.extra_seconds
+            job.server_output = self._server.output or job.server_output
+        return read_result(self._unwrapped(result), self._manifest, job)
 
-    def _wants_session(self) -> bool:
-        """A session keeps callers' state apart, but only the stateless revision allows a non-object result."""
+    def _gives_an_object(self) -> bool:
         schema = self._manifest.output_schema
         return schema is None or "object" in (types_of(schema.at(certain=True)) or ["object"])
+
+    def _unwrapped(self, result: dict[str, Any]) -> dict[str, Any]:
+        """Before the stateless revision, a server had to send any value but an object as {"result": VALUE}."""
+        schema, given = self._manifest.output_schema, result.get("structuredContent")
+        if schema is None or schema.root.get("type") == "object" or not isinstance(given, dict):
+            return result
+        is_wrapper = list(given) == ["result"] and "result" not in properties_of(schema.at())
+        if is_wrapper and not schema.accepts(given):
+            return result | {"structuredContent": given["result"]}
+        return result
 
     def _param_headers(self) -> dict[str, str]:
         headers = {}

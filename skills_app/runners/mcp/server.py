@@ -1,103 +1,242 @@
-"""Sends requests to one MCP server, for a skill or for an import."""
+"""Sends requests to one MCP server, for a skill or for an import, over whichever transport it has."""
 
+import contextlib
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from django.conf import settings
 
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats import mcp
-from skills_app.formats.jsontext import as_floats, as_text, to_json
+from skills_app.formats.jsontext import as_floats, to_json
+from skills_app.formats.mcp import RpcMessage
+from skills_app.infra.encryption import sign
+from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError
+from skills_app.infra.stdio import ServerCommand, ServerExitedError
+from skills_app.manifests.encoding import with_query
 from skills_app.manifests.manifest import Execution
-from skills_app.messages import msg, shorten
+from skills_app.messages import joined, msg
 from skills_app.runners.base import SHARED_SESSION, AttemptError, BeforeSend, Connections, UpstreamEffect
 from skills_app.runners.credentials import credential_provider
-from skills_app.runners.http_replies import status_failure
+from skills_app.runners.http_errors import status_failure
 from skills_app.runners.mcp import messages
-from skills_app.runners.mcp.over_http import HttpStatusError, HttpTransport
-from skills_app.runners.mcp.over_stdio import StdioTransport
+from skills_app.runners.mcp.failures import last_lines, refusal, rpc_failure
+from skills_app.runners.mcp.http_client import HttpStatusError, ServerAddress
+from skills_app.runners.mcp.messages import McpRequest
+from skills_app.runners.mcp.over_channel import ask_over_sse, ask_over_stdio
+from skills_app.runners.mcp.over_http import HttpTransport, NotStreamableError
+from skills_app.runners.mcp.over_sse import ForeignEndpointError, NoEventStreamError
 from skills_app.runners.targets import DestinationAccess, resolve_execution
-from skills_app.runners.timing import retryable_error, timed_attempt
+from skills_app.runners.timing import Attempt, timed_attempt
 from skills_app.schemas.redaction import Secrets
 
-MAX_REASON_LENGTH = 1000
+__all__ = ["McpServer", "refusal"]
+
 _MAX_PAGES = 500
-
-
-def refusal(reason: str) -> AttemptError:
-    message = msg("The tool refused: {reason}", reason=shorten(reason, MAX_REASON_LENGTH))
-    suggestion = msg("Change the input as the reason says, or tell the user.")
-    error = SkillwardError(Code.UPSTREAM_REJECTED, message, suggestion, status=422)
-    return AttemptError(error, UpstreamEffect.ANSWERED)
 
 
 class McpServer:
     def __init__(
-        self, execution: Execution, access: DestinationAccess, credentials: Secrets, session_key: str = SHARED_SESSION
+        self,
+        execution: Execution,
+        access: DestinationAccess,
+        credentials: Secrets,
+        session_key: str = SHARED_SESSION,
+        sensitive: Secrets | None = None,
     ) -> None:
         """Raises SkillwardError if the server is not allowed. Adds the secrets used to sign in to `credentials`."""
         self._execution, self._credentials, self._key = execution, credentials, session_key
+        self._sensitive = sensitive or Secrets()
         self._target, token_url = resolve_execution(execution, access)
         self._auth = credential_provider(execution.auth, self._target, token_url, credentials)
+        # These describe the latest attempt: the time that progress added, and what a process printed as it exited.
+        self.extra_seconds, self.output = 0.0, ""
 
-    async def ask(
+    def _hidden(self) -> Secrets:
+        return Secrets(self._credentials.values | self._sensitive.values)
+
+    async def call_tool(
         self,
         connections: Connections,
-        method: str,
         params: dict[str, Any],
+        headers: Mapping[str, str],
+        before_send: BeforeSend,
         *,
-        sensitive: Secrets | None = None,
-        headers: Mapping[str, str] = {},
-        before_send: BeforeSend | None = None,
-        wants_session: bool = False,
+        gives_an_object: bool,
     ) -> dict[str, Any]:
-        """Makes one attempt at a request, and returns its result. Raises AttemptError."""
+        """Makes one attempt at a call, and returns its result. Raises AttemptError."""
+        # A session keeps a tool's state, so it is preferred when the server also speaks the stateless revision.
+        wants_session = gives_an_object or await self._wraps_results(connections)
+        request = self._request("tools/call", params, headers=headers, wants_session=wants_session)
+        return self._result_of(request, (await self._attempt(connections, request, before_send))[0])
 
-        def hidden() -> Secrets:
-            return Secrets(self._credentials.values | (sensitive.values if sensitive else set()))
+    async def _wraps_results(self, connections: Connections) -> bool:
+        """Returns whether a tool whose result is not an object can be called in a session.
 
-        try:
-            async with timed_attempt(self._execution.timeout_ms, before_send) as attempt:
-                transport: HttpTransport | StdioTransport
-                if self._execution.speaks_http:
-                    constants = self._execution.constant_headers
-                    transport = HttpTransport(
-                        connections, self._target, self._auth, attempt, constants, self._key, wants_session
-                    )
-                else:
-                    transport = StdioTransport(connections, self._target, attempt, self._key)
-                response = await transport.ask(method, params, headers)
-        except HttpStatusError as error:
-            failure = status_failure(error.reply, hidden())
-            raise AttemptError(failure.error, attempt.effect(failure.effect)) from None
-        if isinstance(problem := response.get("error"), dict):
-            reason = shorten(hidden().scrub_text(as_text(problem.get("message"))), MAX_REASON_LENGTH)
-            if problem.get("code") == mcp.INVALID_PARAMS:
-                raise refusal(reason)
-            cause = msg("The upstream failed: {reason}", reason=reason)
-            raise retryable_error(Code.UPSTREAM_ERROR, cause, UpstreamEffect.ANSWERED)
-        if not isinstance(result := response.get("result"), dict):
-            raise messages.not_mcp(msg("its response has no result"), UpstreamEffect.ANSWERED)
-        return result
+        The revisions that have sessions allow only objects. Most servers then wrap the result, and the others cannot
+        even list such a tool.
+        """
+        if not self._execution.speaks_http or self._execution.mcp_revision:
+            return True
+        if (server := self._server_id(wants_session=True)) not in connections.wraps_results:
+            try:
+                response, _ = await self._attempt(connections, self._request("tools/list", {}, wants_session=True))
+            except AttemptError as failure:
+                failure.effect = UpstreamEffect.NONE
+                raise
+            connections.wraps_results[server] = "error" not in response
+        return connections.wraps_results[server]
 
     async def list_tools(self, connections: Connections) -> list[dict[str, Any]]:
         """Returns the tools from all pages, without duplicate names. Raises SkillwardError."""
         tools: dict[str, dict[str, Any]] = {}
         cursors: list[Any] = [None]
         size = 0
-        try:
-            while len(cursors) <= _MAX_PAGES and size <= settings.LIMITS.document_bytes:
-                page = await self.ask(connections, "tools/list", {"cursor": cursors[-1]} if cursors[-1] else {})
-                if not isinstance(page.get("tools"), list):
-                    raise messages.not_mcp(msg("it gave no list of tools"))
-                for tool in page["tools"]:
-                    if isinstance(tool, dict) and isinstance(tool.get("name"), str):
-                        tools.setdefault(tool["name"], tool)
-                if not page.get("nextCursor") or page["nextCursor"] in cursors:
-                    return as_floats(self._credentials.scrub(list(tools.values())))
-                cursors.append(page["nextCursor"])
-                size += len(to_json(page))
-        except AttemptError as failure:
-            raise failure.error from None
+        while len(cursors) <= _MAX_PAGES and size <= settings.LIMITS.document_bytes:
+            page, revision = await self._page_of_tools(connections, cursors[-1])
+            for tool in page["tools"]:
+                if isinstance(tool, dict) and isinstance(tool.get("name"), str):
+                    tools.setdefault(tool["name"], tool)
+            # An empty cursor is valid under the stateless revision. Older servers send one on their last page.
+            cursor = page.get("nextCursor")
+            if cursor in cursors or (not cursor and revision != mcp.STATELESS_REVISION):
+                return as_floats(self._credentials.scrub(list(tools.values())))
+            cursors.append(cursor)
+            size += len(to_json(page))
         cause = msg("The server's list of tools does not end, or is larger than a document may be.")
         raise SkillwardError(Code.TOO_LARGE, cause, msg("Have the server offer fewer tools at this address."))
+
+    async def _page_of_tools(self, connections: Connections, cursor: Any) -> tuple[dict[str, Any], str]:
+        request = self._request("tools/list", {} if cursor is None else {"cursor": cursor})
+        try:
+            response, revision = await self._attempt(connections, request)
+            # A server that calls its own empty cursor invalid meant it as the end of the list.
+            if cursor == "" and messages.error_in(response).get("code") == mcp.INVALID_PARAMS:
+                return {"tools": []}, revision
+            if not isinstance((page := self._result_of(request, response)).get("tools"), list):
+                raise messages.not_mcp(msg("it gave no list of tools"))
+        except AttemptError as failure:
+            if self.output:
+                printed = msg("It last printed:\n{lines}", lines=self.output)
+                failure.error.message = joined((failure.error.message, printed))
+                failure.error.suggestion = msg("An operator must correct the server's command or its variables.")
+            raise failure.error from None
+        return page, revision
+
+    def _request(self, method: str, params: dict[str, Any], **options: Any) -> McpRequest:
+        longest = self._execution.longest_attempt_ms / 1000
+        return McpRequest(method, params, self._key, self._execution.mcp_revision, longest, **options)
+
+    def _result_of(self, request: McpRequest, response: RpcMessage) -> dict[str, Any]:
+        if response.get("error") is not None:
+            raise rpc_failure(request.method, response["error"], self._hidden())
+        if not isinstance(result := response.get("result"), dict):
+            raise messages.not_mcp(msg("its response has no result"), UpstreamEffect.ANSWERED)
+        return result
+
+    async def _attempt(
+        self, connections: Connections, request: McpRequest, before_send: BeforeSend | None = None
+    ) -> tuple[RpcMessage, str]:
+        """Returns the response, and the protocol revision that was used. Raises AttemptError."""
+        timeout = self._execution.timeout_ms / 1000
+        self.extra_seconds, self.output = 0.0, ""
+
+        def restart_timeout() -> None:
+            gained = min(timeout - attempt.seconds_left(), request.longest_seconds - timeout - self.extra_seconds)
+            if gained > 0:
+                attempt.extend(gained)
+                self.extra_seconds += gained
+
+        request.on_progress = restart_timeout
+        try:
+            async with timed_attempt(self._execution.timeout_ms, before_send) as attempt:
+                if self._execution.speaks_http:
+                    return await self._ask_with_a_valid_token(connections, request, attempt)
+                return await self._ask_over_stdio(connections, request, attempt)
+        except HttpStatusError as error:
+            refused = status_failure(error.reply, self._hidden())
+            refused.effect = attempt.effect(refused.effect)
+            raise refused from None
+        except AttemptError as failure:
+            if failure.error.code is Code.TIMEOUT and self.extra_seconds:
+                ms = round((timeout + self.extra_seconds) * 1000)
+                failure.error.message = msg("The tool reported progress, but did not finish within {ms} ms.", ms=ms)
+            raise
+
+    async def _ask_over_stdio(
+        self, connections: Connections, request: McpRequest, attempt: Attempt
+    ) -> tuple[RpcMessage, str]:
+        destination = self._target.destination
+        command = ServerCommand(destination.origin, list(destination.command), self._target.values)
+        try:
+            return await ask_over_stdio(connections, command, request, attempt)
+        except ServerExitedError as error:
+            self.output = last_lines(error.output, command.command, self._hidden())
+            if error.stage == "working":
+                raise BrokenExchangeError from None
+            if error.stage == "starting":
+                raise NotConnectedError(msg("its command ended without speaking MCP; try it by hand")) from None
+            raise NotConnectedError(msg("its process has ended")) from None
+
+    async def _ask_with_a_valid_token(
+        self, connections: Connections, request: McpRequest, attempt: Attempt
+    ) -> tuple[RpcMessage, str]:
+        """If the server refuses the token, sends the request once more with a new one, where that is safe."""
+        try:
+            return await self._ask_over_http(connections, request, attempt)
+        except HttpStatusError as error:
+            is_safe = self._execution.repeatable or request.method != "tools/call" or not attempt.sending
+            if not (error.reply.status == 401 and self._auth.forget_token(connections) and is_safe):
+                raise
+        return await self._ask_over_http(connections, request, attempt)
+
+    def _server_id(self, *, wants_session: bool) -> str:
+        choices = self._execution.constant_headers, wants_session
+        named = filter(None, [self._execution.mcp_revision])
+        return _signed_id(self._url(), repr(choices), *self._auth.identity, *named)
+
+    def _url(self) -> str:
+        return with_query(self._target.url({}), self._auth.query)
+
+    async def _ask_over_http(
+        self, connections: Connections, request: McpRequest, attempt: Attempt
+    ) -> tuple[RpcMessage, str]:
+        """Tries Streamable HTTP and then HTTP+SSE, as MCP prescribes. A server that has only the latter is remembered."""
+
+        async def get_headers(is_token_refused: bool) -> dict[str, str]:
+            if is_token_refused:
+                self._auth.forget_token(connections)
+            credentials = await self._auth.headers(connections, attempt.seconds_to_connect())
+            return self._execution.constant_headers | credentials
+
+        server, target, query = self._server_id(wants_session=request.wants_session), self._target, self._auth.query
+        origin, certificates = target.destination.origin, target.destination.ca_certificates
+        address = ServerAddress(self._url(), origin, certificates, query, [*query.values(), *target.credentials])
+
+        async def over_sse() -> tuple[RpcMessage, str]:
+            connections.sse_servers.add(server)
+            try:
+                return await ask_over_sse(connections, server, address, await get_headers(False), request, attempt)
+            except NoEventStreamError:
+                connections.sse_servers.discard(server)
+                attempt.sending = False
+                raise
+            except ForeignEndpointError:
+                raise messages.not_mcp(msg("its event stream names an endpoint on another origin")) from None
+
+        if server in connections.sse_servers:
+            with contextlib.suppress(NoEventStreamError):
+                return await over_sse()
+        try:
+            return await HttpTransport(connections, server, address, get_headers, attempt).ask(request)
+        except NotStreamableError as error:
+            with contextlib.suppress(NoEventStreamError):
+                return await over_sse()
+            raise messages.not_mcp(msg("it answered {status}", status=error.args[0])) from None
+
+
+@lru_cache(maxsize=1024)
+def _signed_id(*parts: str) -> str:
+    """Identifies a server by a keyed hash, because the id is derived from credentials and is stored in Redis."""
+    return sign("mcp-server", *parts)

@@ -1,0 +1,68 @@
+"""Turns an MCP server's errors, and what a stdio server printed before it exited, into text that is safe to show."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from django.conf import settings
+
+from skills_app.errors import Code, SkillwardError
+from skills_app.formats import mcp
+from skills_app.formats.jsontext import JsonError, as_text, parse_json
+from skills_app.messages import msg, shorten
+from skills_app.runners.base import AttemptError, UpstreamEffect
+from skills_app.runners.timing import retryable_error
+from skills_app.schemas.redaction import Redaction, Secrets, redact
+from skills_app.schemas.sensitive_names import holds_a_credential
+
+MAX_REASON_LENGTH = 1000
+_MAX_OUTPUT_LINES, _MAX_LINE_LENGTH = 20, 300
+_COLOR_OR_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
+# The SDKs give this error when a server that only forwards calls has lost the server behind it.
+_CONNECTION_CLOSED = re.compile(r"(MCP error -32000: )*Connection closed")
+
+
+def refusal(reason: str) -> AttemptError:
+    message = msg("The tool refused: {reason}", reason=shorten(reason, MAX_REASON_LENGTH))
+    suggestion = msg("Change the input as the reason says, or tell the user.")
+    error = SkillwardError(Code.UPSTREAM_REJECTED, message, suggestion, status=422)
+    return AttemptError(error, UpstreamEffect.ANSWERED)
+
+
+def rpc_failure(method: str, problem: Any, hidden: Secrets) -> AttemptError:
+    """Classifies a JSON-RPC error. Servers use any code for a tool that throws, so only a few mean something else."""
+    problem = problem if isinstance(problem, dict) else {"message": problem}
+    shown = hidden.scrub(Redaction(None, hidden, is_error=True).of(problem))
+    code, reason = problem.get("code"), as_text(shown.get("message") or "")
+    if code == -32000 and _CONNECTION_CLOSED.fullmatch(reason):
+        return retryable_error(Code.NETWORK_ERROR, _failed(reason), UpstreamEffect.UNKNOWN)
+    if (data := as_text(shown.get("data") or "")) and not (reason and reason in data):
+        reason = f"{reason} {data}".lstrip()
+    reason = reason or msg("it gave no reason.")
+    if method == "tools/call" and code not in (mcp.PARSE_ERROR, mcp.UNSUPPORTED_REVISION):
+        return refusal(reason)
+    return retryable_error(Code.UPSTREAM_ERROR, _failed(reason), UpstreamEffect.ANSWERED)
+
+
+def _failed(reason: str) -> str:
+    return msg("The upstream failed: {reason}", reason=shorten(reason, MAX_REASON_LENGTH))
+
+
+def last_lines(output: str, command: Sequence[str], hidden: Secrets) -> str:
+    """Returns the end of a process's output, masked. Masking comes first, or half of a secret could be left."""
+    # A usage error often repeats the command, which may have an option such as `--api-key VALUE`.
+    options = [*itertools.pairwise(command), *(each.partition("=")[::2] for each in command)]
+    in_command = (value for name, value in options if holds_a_credential(name.lstrip("-").replace("-", "_"), value))
+    hidden = Secrets({*hidden.values, *in_command})
+    lines = [_masked_if_json(line, hidden) for line in _COLOR_OR_CONTROL.sub("", output).split("\n") if line.strip()]
+    masked = hidden.scrub_text(redact("\n".join(lines), None, hidden))
+    return "\n".join(shorten(line, _MAX_LINE_LENGTH) for line in masked.split("\n")[-_MAX_OUTPUT_LINES:])
+
+
+def _masked_if_json(line: str, hidden: Secrets) -> str:
+    if line.startswith("{"):
+        with contextlib.suppress(JsonError):
+            return as_text(redact(parse_json(line, settings.LIMITS.nesting, lenient=True), None, hidden))
+    return line
