@@ -15,11 +15,18 @@ from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 from skills_app.schemas.differences import DifferenceKind
 from skills_app.schemas.exporting import copied, drop_keywords
-from skills_app.schemas.schema import Node
+from skills_app.schemas.schema import Node, Schema, subschemas
 
 # Tools tend to do more than one request's worth of work, and a stdio server may have to start first.
 _TIMEOUT_MS = 30_000
 _DEFINITION_KEYS = ("title", "description", "inputSchema", "outputSchema", "annotations")
+# MCP's default is 2020-12, but many servers use an older draft without naming it.
+_DRAFTS = (
+    "https://json-schema.org/draft/2020-12/schema",
+    "http://json-schema.org/draft-07/schema#",
+    "http://json-schema.org/draft-04/schema#",
+)
+_MAY_BE_EMPTY = ("properties", "required", "items", "additionalProperties")
 
 
 def definition_of(tool: dict[str, Any]) -> dict[str, Any]:
@@ -71,12 +78,15 @@ def _document(tool: dict[str, Any], url: str, auth: dict[str, Any], prefix: str,
     hints = tool["annotations"] if isinstance(tool.get("annotations"), dict) else {}
     if isinstance(tool.get("execution"), dict) and tool["execution"].get("taskSupport") == "required":
         raise SkipError(msg("It runs only as an MCP task, which is not supported."))
-    given = _schema(tool.get("inputSchema") or {"type": "object"}, is_input=True)
+    given = _schema(tool.get("inputSchema") or {"type": "object"}, notes, is_input=True)
     headers = dict(_param_headers(given, []))
     contract = {"input_schema": drop_keywords(given, "x-mcp-header".__eq__)}
     notes += describe_required(given)
     if tool.get("outputSchema") is not None:
-        contract["output_schema"] = _schema(tool["outputSchema"], is_input=False)
+        try:
+            contract["output_schema"] = _schema(tool["outputSchema"], notes, is_input=False)
+        except SkipError as unusable:
+            notes.append(msg("Its output schema cannot be used, and is left out. {why}", why=str(unusable)))
     title = text_of(tool.get("title"), 200) or text_of(hints.get("title"), 200) or text_of(tool["name"], 200)
     reads = hints.get("readOnlyHint") is True
     optional = {
@@ -100,17 +110,39 @@ def _document(tool: dict[str, Any], url: str, auth: dict[str, Any], prefix: str,
             "timeout_ms": _TIMEOUT_MS,
             "side_effects": [_side_effect(hints)],
             **{key: value for key, value in optional.items() if value},
+            # The server fills in its own defaults.
+            **({"send_defaults": False} if "default" in Schema(given).keywords else {}),
         },
     }
 
 
-def _schema(given: Any, *, is_input: bool) -> Node:
+def _schema(given: Any, notes: list[str], *, is_input: bool) -> Node:
+    """Returns a copy of a usable schema. If it is invalid as written, it is read as its server probably meant it."""
     if not isinstance(given, dict):
         raise SkipError(msg("Its schema is not an object."))
-    for finding in check_schema(Document(None, given), is_input=is_input):
-        if finding.severity is Severity.ERROR:
-            raise SkipError(finding.message)
-    return copied(given)
+    if (problem := _problem_in(given, is_input)) is None:
+        return copied(given)
+    tidied = _without_empty_keywords({key: value for key, value in copied(given).items() if key != "$schema"})
+    for draft in _DRAFTS:
+        if _problem_in(schema := {"$schema": draft} | tidied, is_input) is None:
+            note = msg("A schema was invalid as written, and is read as {draft}. {why}", draft=draft, why=problem)
+            notes.append(note)
+            return schema
+    raise SkipError(problem)
+
+
+def _problem_in(schema: Node, is_input: bool) -> str | None:
+    findings = check_schema(Document(None, schema), is_input=is_input)
+    return next((finding.message for finding in findings if finding.severity is Severity.ERROR), None)
+
+
+def _without_empty_keywords(schema: Node) -> Node:
+    """Go and Java write a keyword that is not set as null, and PHP writes an empty object as []."""
+    for _, node in list(subschemas(schema)):
+        for keyword, value in list(node.items()):
+            if (value is None and keyword not in ("const", "default")) or (value == [] and keyword in _MAY_BE_EMPTY):
+                del node[keyword]
+    return schema
 
 
 def _side_effect(hints: dict[str, Any]) -> str:

@@ -1,45 +1,96 @@
 """Works out the manifest and the number of a skill's next version, after the skill's source has changed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from semantic_version import Version
+import semantic_version
 
 from skills_app.manifests.diff import diff_manifests
 from skills_app.manifests.manifest import Manifest
+from skills_app.models import Status, Version
 from skills_app.schemas.differences import DifferenceKind
 from skills_app.schemas.exporting import copied
 from skills_app.schemas.schema import subschemas
 
-_SECTIONS = ("contract", "execution")
-# These lists are merged entry by entry, like sets. Any other list is replaced whole.
+_SECTIONS = ("contract", "execution", "response")
+# These lists are merged entry by entry, like sets. Any other list but a schema's `required` is replaced whole.
 _MERGED_LISTS = ("security_requirements", "tags")
+# An import only proposes these keys, so a value that the author has chosen stays.
+_PROPOSED_KEYS = {"execution": ("on_invalid_output", "send_defaults"), "response": ("error_when", "error_status")}
 
 
 def revised(current: dict[str, Any], before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
     """Returns `current` with only the source's changes from `before` to `after` applied, so an author's edits stay."""
-    document = copied(_merged(current, {key: {} for key in _SECTIONS} | before, after))
+    empty: dict[str, Any] = {key: {} for key in _SECTIONS}
+    current, before, after = empty | current, empty | before, empty | after
+    document = copied(_merged(current, before, after))
     for key in _MERGED_LISTS:
-        own, old = current.get(key, []), before.get(key, [])
-        kept = [entry for entry in own if entry not in old or entry in after[key]]
-        document[key] = kept + [entry for entry in after[key] if entry not in old and entry not in own]
+        document[key] = _merged_entries(current.get(key, []), before.get(key, []), after[key])
+    for section, keys in _PROPOSED_KEYS.items():
+        for key in keys:
+            if key in current[section] and current[section][key] != before[section].get(key):
+                document[section][key] = current[section][key]
+    if not document["response"]:
+        del document["response"]
     # A hand-written schema has no `before` and is replaced whole, so its x-sensitive flags are copied back.
     for key in ("input_schema", "output_schema"):
         masked = {path for path, node in subschemas(current["contract"].get(key)) if node.get("x-sensitive")}
         for path, node in subschemas(document["contract"].get(key)):
             node.update({"x-sensitive": True} if path in masked else {})
+    # An OpenAPI import writes no `default`, so one that remains is the author's own and must go on being sent.
+    has_defaults = any("default" in node for _, node in subschemas(document["contract"]["input_schema"]))
+    if has_defaults and document["execution"]["method"] != "mcp":
+        document["execution"].setdefault("send_defaults", True)
     return document
 
 
-def _merged(current: Any, before: Any, after: Any) -> Any:
+def _merged(current: Any, before: Any, after: Any, name: str = "") -> Any:
     if not all(isinstance(each, dict) for each in (current, before, after)):
         return after
-    kept = {key: value for key, value in current.items() if key in after or key not in before}
-    changed = (key for key in after if key not in before or before[key] != after[key])
-    return kept | {key: _merged(current.get(key), before.get(key), after[key]) for key in changed}
+    merged = {key: value for key, value in current.items() if key in after or key not in before}
+    for key, value in after.items():
+        # A field that the author has removed, as when binding it to a fixed value, stays removed.
+        was_removed = name == "properties" and key in before and key not in current
+        if (key not in before or before[key] != value) and not was_removed:
+            merged[key] = _merged(current.get(key), before.get(key), value, key if name != "properties" else "")
+    own, old, new = (each.get("required", []) for each in (current, before, after))
+    if name != "properties" and old != new and all(isinstance(each, list) for each in (own, old, new)):
+        removed = set(before.get("properties", ())) - set(current.get("properties", ()))
+        dropped = set(before.get("properties", ())) - set(after.get("properties", ()))
+        required = [each for each in _merged_entries(own, old, new) if each not in removed | dropped]
+        merged = {key: value for key, value in (merged | {"required": required}).items() if key != "required" or value}
+    return merged
+
+
+def _merged_entries(own: list[Any], old: list[Any], new: list[Any]) -> list[Any]:
+    kept = [entry for entry in own if entry not in old or entry in new]
+    return kept + [entry for entry in new if entry not in old and entry not in own]
+
+
+def number_after(versions: Sequence[Version], new: Manifest) -> str:
+    """Returns the number for `new`. It begins a new major version only if `new` breaks callers of the highest one.
+
+    A reviewer sees the diff against the released version, so that version decides if it has the same major number.
+    """
+    numbers = {version: semantic_version.Version(version.number) for version in versions}
+    highest = max(versions, key=numbers.__getitem__)
+    major, minor = numbers[highest].major, numbers[highest].minor
+    deprecated = [each for each in versions if each.status == Status.DEPRECATED and each.activation is not None]
+    released = [each for each in versions if each.status == Status.ACTIVE]
+    released = released or sorted(deprecated, key=lambda each: each.activation or 0)[-1:]
+    if same_major := [each for each in released if numbers[each].major == major]:
+        breaks = _breaks(new, same_major)
+    else:
+        breaks = _breaks(new, [highest]) and (not released or _breaks(new, released))
+    return f"{major + 1}.0.0" if breaks else f"{major}.{minor + 1}.0"
+
+
+def _breaks(new: Manifest, versions: Iterable[Version]) -> bool:
+    changes = (change for old in versions for change in diff_manifests(old.manifest, new))
+    return any(change.kind is DifferenceKind.BREAKING for change in changes)
 
 
 def next_number(new: Manifest, taken: Iterable[str], compared_with: Iterable[Manifest]) -> str:
-    highest = max(map(Version, taken))
+    highest = max(map(semantic_version.Version, taken))
     breaks = any(change.kind is DifferenceKind.BREAKING for old in compared_with for change in diff_manifests(old, new))
     return f"{highest.major + 1}.0.0" if breaks else f"{highest.major}.{highest.minor + 1}.0"

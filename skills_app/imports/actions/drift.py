@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 from collections import defaultdict
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -23,8 +24,11 @@ from skills_app.imports.actions.importing import register_item, revision_of
 from skills_app.imports.drafts import SkipError
 from skills_app.imports.items import highest_version, last_imported
 from skills_app.imports.mcp_tools import definition_of, draft_of, tool_digest, unsafe_change
+from skills_app.imports.revisions import number_after
+from skills_app.manifests.manifest import Execution
 from skills_app.messages import joined, msg
 from skills_app.models import AlertKind, Drift, Import, ImportItem, ImportKind, Installation, Skill, Status, Version
+from skills_app.registry.actions.registration import delete_version
 from skills_app.releases.actions.statuses import set_enabled
 from skills_app.runners.targets import DestinationAccess
 
@@ -44,7 +48,8 @@ def _by_server(snapshot: Snapshot) -> list[list[VersionEntry]]:
     servers = defaultdict(list)
     for version in filter(None, map(_watched_version, snapshot.skills.values())):
         execution = version.manifest.execution
-        servers[to_json([execution.endpoint, execution.auth, execution.constant_headers])].append(version)
+        server = execution.endpoint, execution.auth, execution.constant_headers, execution.mcp_revision
+        servers[to_json(server)].append(version)
     return list(servers.values())
 
 
@@ -59,11 +64,19 @@ async def check_for_drift(runtime: Runtime) -> None:
         execution = versions[0].manifest.execution
         # An unreachable server does not count as drift. The circuit breaker deals with outages.
         with contextlib.suppress(SkillwardError):
-            tools = await list_tools(runtime, execution, DestinationAccess(snapshot.destinations), on_a_worker=True)
+            tools = await _tools_of(runtime, execution, DestinationAccess(snapshot.destinations))
             await runtime.database.run(_compare, execution.endpoint, [version.id for version in versions], tools)
 
     await asyncio.gather(*map(check, servers))
     await runtime.database.run(_resolve_all_except, [version.manifest.name for each in servers for version in each])
+
+
+async def _tools_of(runtime: Runtime, execution: Execution, access: DestinationAccess) -> list[Tool]:
+    """Lists the tools as an import does if it can, since a server may define a tool differently in each revision."""
+    if execution.mcp_revision:
+        with contextlib.suppress(SkillwardError):
+            return await list_tools(runtime, replace(execution, mcp_revision=""), access, on_a_worker=True)
+    return await list_tools(runtime, execution, access, on_a_worker=True)
 
 
 def _claim_check() -> bool:
@@ -143,16 +156,23 @@ def _draft_version(version: Version, tool: Tool, batch: Import) -> Version:
     if made.reason:
         raise SkipError(made.reason)
     made.document["tags"] = before["tags"] if before else []
+    if before:
+        made.document["execution"]["timeout_ms"] = before["execution"]["timeout_ms"]
     generated = to_json(made.document)
     item = ImportItem(batch=batch, source=made.source, name=skill.name, notes=made.notes, generated=generated)
+    before = before or _as_if_imported(version, made.document)
+    loaded = revision_of(skill, before, item)
     # An unedited draft from an earlier check is replaced, so a server that keeps changing leaves only one draft.
     replaces = earlier if earlier and earlier.version == highest and _is_unedited_draft(earlier, highest) else None
-    loaded = revision_of(skill, before or _only_author_keys(made.document), item, highest.number if replaces else None)
+    if replaces and (others := list(skill.versions.exclude(pk=highest.pk))):
+        loaded = revision_of(skill, before, item, number_after(others, loaded.manifest))
     batch.save()
     register_item(DRIFT, item, loaded)
     if replaces:
         replaces.delete()
         Import.objects.filter(pk=replaces.batch_id, items=None).delete()
+        if loaded.manifest.version != highest.number:
+            delete_version(actor=DRIFT, name=skill.name, number=highest.number)
     return _with_review_requested(Skill.objects.get(pk=skill.pk).versions.get(number=loaded.manifest.version))
 
 
@@ -160,9 +180,16 @@ def _is_unedited_draft(item: ImportItem, version: Version) -> bool:
     return item.batch.author == DRIFT.name and not version.left_dev and not version.authors.exists()
 
 
-def _only_author_keys(document: dict[str, Any]) -> dict[str, Any]:
-    own = {key: value for key, value in document.items() if key in _AUTHOR_KEYS}
-    return own | {"execution": {key: value for key, value in document["execution"].items() if key in _AUTHOR_KEYS}}
+def _as_if_imported(version: Version, after: dict[str, Any]) -> dict[str, Any]:
+    """Returns what an import of a hand-written version's tool would have given, so that only changes are applied."""
+    execution = version.manifest.execution
+    before: dict[str, Any] = {}
+    if version.approved_tool:
+        tool = json.loads(version.approved_tool) | {"name": execution.tool}
+        before = draft_of(tool, execution.endpoint, execution.auth, "").document
+    own = {key: value for key, value in after["execution"].items() if key in _AUTHOR_KEYS}
+    before |= {key: value for key, value in after.items() if key in _AUTHOR_KEYS}
+    return before | {"execution": before.get("execution", {}) | own}
 
 
 def _with_review_requested(version: Version) -> Version:

@@ -32,7 +32,9 @@ class HttpStatusError(Exception):
     @property
     def reply(self) -> HttpReply:
         status, headers, content_type, charset, body = self.args
-        return HttpReply(status, CIMultiDictProxy(CIMultiDict(map(tuple, headers))), content_type, charset, body.encode("latin-1"))
+        return HttpReply(
+            status, CIMultiDictProxy(CIMultiDict(map(tuple, headers))), content_type, charset, body.encode("latin-1")
+        )
 
 
 class ServerAddress(NamedTuple):

@@ -70,7 +70,9 @@ class EventStream(Channel):
     async def _listen(self) -> None:
         client = HttpClient(self._outbound, self._address, self._session)
         try:
-            reply = await client.request("GET", self._headers | {"Accept": EVENT_STREAM}, _SECONDS_TO_CONNECT, self._read)
+            reply = await client.request(
+                "GET", self._headers | {"Accept": EVENT_STREAM}, _SECONDS_TO_CONNECT, self._read
+            )
             if reply.status >= 300 and reply.status not in (400, 404, 405, 406):
                 self._fail_to_open(HttpStatusError.of(reply))
         except ReplyTooLargeError as error:
