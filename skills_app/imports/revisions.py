@@ -32,6 +32,7 @@ def revised(current: dict[str, Any], before: dict[str, Any], after: dict[str, An
                 document[section][key] = current[section][key]
     if not document["response"]:
         del document["response"]
+    _restore_required_inputs(document, before, after)
     # A hand-written schema has no `before` and is replaced whole, so its x-sensitive flags are copied back.
     for key in ("input_schema", "output_schema"):
         masked = {path for path, node in subschemas(current["contract"].get(key)) if node.get("x-sensitive")}
@@ -65,6 +66,17 @@ def _merged(current: Any, before: Any, after: Any, name: str = "") -> Any:
 def _merged_entries(own: list[Any], old: list[Any], new: list[Any]) -> list[Any]:
     kept = [entry for entry in own if entry not in old or entry in new]
     return kept + [entry for entry in new if entry not in old and entry not in own]
+
+
+def _restore_required_inputs(document: dict[str, Any], before: dict[str, Any], after: dict[str, Any]) -> None:
+    """Brings back an input that the author removed, if the source now requires it and nothing else supplies it."""
+    own, old, new = (each["contract"].get("input_schema", {}) for each in (document, before, after))
+    places = (each for each in document["execution"].get("request", {}).values() if isinstance(each, dict))
+    known = {*own.get("properties", ()), *old.get("required", ()), *(name for place in places for name in place)}
+    for name in new.get("required", ()):
+        if name not in known and name in new.get("properties", ()):
+            own.setdefault("properties", {})[name] = new["properties"][name]
+            own["required"] = list(dict.fromkeys([*own.get("required", ()), name]))
 
 
 def number_after(versions: Sequence[Version], new: Manifest) -> str:

@@ -36,6 +36,8 @@ Tool = dict[str, Any]
 
 # A hand-written manifest keeps its values for these keys, whatever an import would have generated.
 _AUTHOR_KEYS = ("title", "tags", "security_requirements", "timeout_ms", "max_retries")
+# These keys have other defaults in an imported version, and a change of the tool is no reason to change them.
+_STRICTNESS_KEYS = ("on_invalid_output", "send_defaults")
 
 
 def _watched_version(skill: SkillEntry) -> VersionEntry | None:
@@ -157,7 +159,9 @@ def _draft_version(version: Version, tool: Tool, batch: Import) -> Version:
         raise SkipError(made.reason)
     made.document["tags"] = before["tags"] if before else []
     if before:
-        made.document["execution"]["timeout_ms"] = before["execution"]["timeout_ms"]
+        made.document["execution"] |= {key: source[key] for key in ("timeout_ms", *_STRICTNESS_KEYS) if key in source}
+    elif not highest.is_imported:
+        made.document["execution"] |= {key: getattr(highest.manifest.execution, key) for key in _STRICTNESS_KEYS}
     generated = to_json(made.document)
     item = ImportItem(batch=batch, source=made.source, name=skill.name, notes=made.notes, generated=generated)
     before = before or _as_if_imported(version, made.document)

@@ -202,7 +202,7 @@ class McpServer:
     async def _ask_over_http(
         self, connections: Connections, request: McpRequest, attempt: Attempt
     ) -> tuple[RpcMessage, str]:
-        """Tries Streamable HTTP and then HTTP+SSE, as MCP prescribes. A server that has only the latter is remembered."""
+        """Tries Streamable HTTP and then HTTP+SSE, as MCP prescribes. It remembers who has only the latter."""
 
         async def get_headers(is_token_refused: bool) -> dict[str, str]:
             if is_token_refused:

@@ -1,0 +1,109 @@
+"""Progress, timeouts, cancellation and HTTP+SSE, against a server made with the official SDK."""
+
+import sys
+
+import pytest
+
+from tests.harness import eventually, unique
+from tests.harness.clients import LONG_TIMEOUT, expect
+from tests.harness.commands import ROOT
+from tests.harness.tooling import STATELESS, import_tools, sdk_server, stdio
+from tests.harness.upstream import Held
+from tests.harness.workflows import reader
+
+pytestmark = pytest.mark.slow
+
+SLOW_SERVER = [sys.executable, "-P", str(ROOT / "tests/harness/mcp_servers/slow_server.py")]
+
+
+@pytest.fixture(scope="module")
+def origins():
+    with sdk_server([*SLOW_SERVER, "http"]) as streamable, sdk_server([*SLOW_SERVER, "sse"]) as sse:
+        yield {"http": streamable, "sse": sse}
+
+
+def endpoint_of(server, origins, transport):
+    if transport == "stdio":
+        return stdio(server, [*SLOW_SERVER, "stdio"])
+    return server.allow(origins[transport])["origin"] + ("/sse" if transport == "sse" else "/mcp")
+
+
+def skill_for(server, endpoint, tool, **execution):
+    run = {"method": "mcp", "endpoint": endpoint, "tool": tool, "side_effects": ["none"], **LONG_TIMEOUT}
+    return server.publish(execution=run | execution)
+
+
+def work(label, seconds, *, reports=True):
+    return {"label": label, "seconds": seconds, "reports": reports}
+
+
+@pytest.mark.parametrize(
+    ("transport", "named"), [("http", {}), ("http", {"mcp_revision": STATELESS}), ("sse", {}), ("stdio", {})]
+)
+def test_progress_keeps_an_attempt_alive_up_to_its_bound_and_then_it_is_cancelled(server, origins, transport, named):
+    endpoint, label, agent = endpoint_of(server, origins, transport), unique("work"), server.agent
+    count = skill_for(server, endpoint, "count", **named)
+    assert expect(agent.call(count, {"label": label}, user="lin"), 200)["data"] == {}
+    patient = skill_for(server, endpoint, "work", timeout_ms=1500, **named)
+    assert expect(agent.call(patient, work("other", 2), user="lin"), 200)["data"] == {"done": True}
+
+    breaker = {"consecutive": 1}
+    bounded = skill_for(server, endpoint, "work", timeout_ms=1500, max_duration_ms=2000, circuit_breaker=breaker, **named)
+    failed = expect(agent.call(bounded, work(label, 60), user="lin"), 504, "TIMEOUT")
+    assert "reported progress, but did not finish within 2000 ms" in failed["error_message"]
+    eventually(lambda: agent.call(count, {"label": label}, user="lin").json()["data"] == {"started": 1, "cancelled": 1})
+
+
+@pytest.mark.parametrize("transport", ["http", "sse"])
+def test_an_imported_read_that_times_out_runs_once_and_is_cancelled(server, origins, transport):
+    prefix, label, agent = import_tools(server, endpoint_of(server, origins, transport)), unique("work"), server.agent
+    expect(agent.call(f"{prefix}_count", {"label": label}, user="lin"), 200)
+    server.override(f"{prefix}_work", timeout_ms=1000)
+    failed = expect(agent.call(f"{prefix}_work", work(label, 60, reports=False), user="lin"), 504, "TIMEOUT")
+    assert failed["execution_metadata"]["retry_count"] == 0
+    once = {"started": 1, "cancelled": 1}
+    eventually(lambda: agent.call(f"{prefix}_count", {"label": label}, user="lin").json()["data"] == once)
+
+
+def test_a_stream_that_the_sdk_closes_is_resumed(server, origins):
+    name = skill_for(server, endpoint_of(server, origins, "http"), "hang_up", side_effects=["sends_email"])
+    assert expect(server.agent.call(name, {"label": unique("work")}), 200)["data"] == {"started": 1}
+
+
+def test_sessions_over_sse_are_kept_apart_and_bounded_in_number(own_server, origins):
+    server = own_server(MCP_SESSIONS=2)
+    name = skill_for(server, endpoint_of(server, origins, "sse"), "add")
+    carts = [expect(server.agent.call(name, {"item": user}, user=user), 200)["data"]["cart"] for user in "abacab"]
+    assert list(map("".join, carts)) == ["a", "b", "aa", "c", "aaa", "b"]
+    assert server.deployment.running("up")[0].stop() == 0
+    assert "Traceback" not in server.deployment.logs()
+
+
+@pytest.mark.scaled
+def test_another_worker_reaches_a_stream_with_its_state_progress_and_cancellation(own_server, upstream, origins):
+    server = own_server(WORKER_CONCURRENCY=1)
+    server.deployment.launch("worker").until_ready()
+    endpoint, label = endpoint_of(server, origins, "sse"), unique("work")
+    add, count = (skill_for(server, endpoint, tool) for tool in ("add", "count"))
+    slow = skill_for(server, endpoint, "work", timeout_ms=1500)
+
+    def occupy_a_worker():
+        """Each has room for one call, so the other runs whatever comes next."""
+        part = reader(server, upstream, held := Held(), execution=LONG_TIMEOUT)
+        server.agent.call_async(part.name)
+        eventually(lambda: part.heard)
+        return held
+
+    def call(name, given):
+        return server.agent.call(name, given, user="lin")
+
+    first = occupy_a_worker()
+    expect(call(add, {"item": "one"}), 200)
+    second = occupy_a_worker()
+    first.release()
+    assert expect(call(slow, work("other", 2)), 200)["data"] == {"done": True}
+    expect(call(slow, work(label, 60, reports=False)), 504, "TIMEOUT")
+    eventually(lambda: call(count, {"label": label}).json()["data"] == {"started": 1, "cancelled": 1})
+    assert expect(call(add, {"item": "two"}), 200)["data"] == {"cart": ["one", "two"]}
+    second.release()
+    assert "Traceback" not in server.deployment.logs()
