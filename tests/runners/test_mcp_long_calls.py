@@ -8,8 +8,7 @@ from tests.harness import eventually, unique
 from tests.harness.clients import LONG_TIMEOUT, expect
 from tests.harness.commands import ROOT
 from tests.harness.tooling import STATELESS, import_tools, sdk_server, stdio
-from tests.harness.upstream import Held
-from tests.harness.workflows import reader
+from tests.runners.two_workers import TwoWorkers
 
 pytestmark = pytest.mark.slow
 
@@ -47,8 +46,7 @@ def test_progress_keeps_an_attempt_alive_up_to_its_bound_and_then_it_is_cancelle
     patient = skill_for(server, endpoint, "work", timeout_ms=1500, **named)
     assert expect(agent.call(patient, work("other", 2), user="lin"), 200)["data"] == {"done": True}
 
-    breaker = {"consecutive": 1}
-    bounded = skill_for(server, endpoint, "work", timeout_ms=1500, max_duration_ms=2000, circuit_breaker=breaker, **named)
+    bounded = skill_for(server, endpoint, "work", timeout_ms=1500, max_duration_ms=2000, **named)
     failed = expect(agent.call(bounded, work(label, 60), user="lin"), 504, "TIMEOUT")
     assert "reported progress, but did not finish within 2000 ms" in failed["error_message"]
     eventually(lambda: agent.call(count, {"label": label}, user="lin").json()["data"] == {"started": 1, "cancelled": 1})
@@ -82,28 +80,20 @@ def test_sessions_over_sse_are_kept_apart_and_bounded_in_number(own_server, orig
 @pytest.mark.scaled
 def test_another_worker_reaches_a_stream_with_its_state_progress_and_cancellation(own_server, upstream, origins):
     server = own_server(WORKER_CONCURRENCY=1)
-    server.deployment.launch("worker").until_ready()
+    workers = TwoWorkers(server, upstream)
     endpoint, label = endpoint_of(server, origins, "sse"), unique("work")
     add, count = (skill_for(server, endpoint, tool) for tool in ("add", "count"))
     slow = skill_for(server, endpoint, "work", timeout_ms=1500)
 
-    def occupy_a_worker():
-        """Each has room for one call, so the other runs whatever comes next."""
-        part = reader(server, upstream, held := Held(), execution=LONG_TIMEOUT)
-        server.agent.call_async(part.name)
-        eventually(lambda: part.heard)
-        return held
-
     def call(name, given):
         return server.agent.call(name, given, user="lin")
 
-    first = occupy_a_worker()
+    workers.switch()
     expect(call(add, {"item": "one"}), 200)
-    second = occupy_a_worker()
-    first.release()
+    workers.switch()
     assert expect(call(slow, work("other", 2)), 200)["data"] == {"done": True}
     expect(call(slow, work(label, 60, reports=False)), 504, "TIMEOUT")
     eventually(lambda: call(count, {"label": label}).json()["data"] == {"started": 1, "cancelled": 1})
     assert expect(call(add, {"item": "two"}), 200)["data"] == {"cart": ["one", "two"]}
-    second.release()
+    workers.release()
     assert "Traceback" not in server.deployment.logs()

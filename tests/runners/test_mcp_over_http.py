@@ -11,8 +11,8 @@ from skills_app.runners.mcp.events import EventParser
 from tests.harness import eventually, unique
 from tests.harness.clients import LONG_TIMEOUT, expect
 from tests.harness.tooling import STATELESS, Scripted, import_tools, text, tool
-from tests.harness.upstream import Held, Upstream, UpstreamReply, hang_up
-from tests.harness.workflows import reader
+from tests.harness.upstream import Upstream, UpstreamReply, hang_up
+from tests.runners.two_workers import TwoWorkers
 
 READS = {"side_effects": ["reads_external_api"]}
 DONE = {"content": [text("done")]}
@@ -38,7 +38,18 @@ def methods_heard(route):
 @pytest.mark.parametrize("end", ["\n", "\r", "\r\n"])
 @pytest.mark.parametrize("size", [1, 2, 1000])
 def test_events_are_parsed_alike_whatever_their_line_ends_and_chunks(end, size):
-    lines = ["\ufeffdata:a", ": note", "data", "data:  b\u2028", "", "event: ping", "id: 7", "retry: 250", "data: c", ""]
+    lines = [
+        "\ufeffdata:a",
+        ": note",
+        "data",
+        "data:  b\u2028",
+        "",
+        "event: ping",
+        "id: 7",
+        "retry: 250",
+        "data: c",
+        "",
+    ]
     lines += ["retry: soon", "event: lost", "", "id: 8\0", "data: d", "", "id: 9", "data: unfinished", ""]
     whole, parser = end.join(lines).encode(), EventParser(100)
     events = [event for at in range(0, len(whole), size) for event in parser.feed(whole[at : at + size])]
@@ -76,26 +87,19 @@ def test_each_session_keeps_its_own_cookies(server, upstream):
     name = import_tools(server, (route := upstream.route(Balancer())).url) + "_do"
     for user in "abab":
         expect(server.agent.call(name, user=user), 200)
-    assert cookies_of_calls(route) == [f"client={client}; turn={turn}" for turn in (2, 3) for client in (1, 2)]
+    # The import was client 0. Only the first session asks whether the server speaks the stateless revision.
+    assert cookies_of_calls(route) == [f"client={each[0]}; turn={each[1]}" for each in ("12", "21", "13", "22")]
 
 
 @pytest.mark.scaled
 def test_cookies_follow_a_session_to_another_worker_and_to_its_end(own_server, upstream):
     server, route = own_server(WORKER_CONCURRENCY=1, MCP_SESSIONS=1), upstream.route(Balancer())
     server.allow(upstream.origin)
-    server.deployment.launch("worker").until_ready()
-    name, held = skill_at(server, route.url), None
-    for _ in range(3):
-        # Each worker has room for one call, so the two take turns.
-        part = reader(server, upstream, next_held := Held(), execution=LONG_TIMEOUT)
-        server.agent.call_async(part.name)
-        eventually(lambda part=part: part.heard)
-        if held:
-            held.release()
-        held = next_held
-        expect(server.agent.call(name, user="a"), 200)
-    expect(server.agent.call(name, user="b"), 200)
-    held.release()
+    name, workers = skill_at(server, route.url), TwoWorkers(server, upstream)
+    for user in "aaab":
+        workers.switch()
+        expect(server.agent.call(name, user=user), 200)
+    workers.release()
     assert cookies_of_calls(route)[:3] == [f"client=0; turn={turn}" for turn in (2, 3, 4)]
     assert [heard.headers["Cookie"] for heard in route.heard if heard.method == "DELETE"] == ["client=0; turn=5"]
 
@@ -273,7 +277,9 @@ class OnlySse:
         if heard.json.get("params", {}).get("arguments"):
             self.events.put(None)
         elif "id" in heard.json:
-            self.events.put(f"data: {json.dumps(response_to(heard, result=DONE | {'protocolVersion': '2024-11-05'}))}\n\n")
+            self.events.put(
+                f"data: {json.dumps(response_to(heard, result=DONE | {'protocolVersion': '2024-11-05'}))}\n\n"
+            )
         return UpstreamReply(b"Accepted", 202)
 
 

@@ -8,6 +8,7 @@ import pytest
 from tests.harness import eventually
 from tests.harness.clients import LONG_TIMEOUT, expect, id_of
 from tests.harness.commands import ROOT
+from tests.harness.pages import visit
 from tests.harness.tooling import stdio
 
 pytestmark = pytest.mark.slow
@@ -22,7 +23,9 @@ def skill_on(server, endpoint, **execution):
 @pytest.mark.both_modes
 def test_the_person_importing_is_told_why_a_server_did_not_start(server):
     server.deployment.set_variables(FAILING_TOKEN="marker-of-a-token")
-    endpoint = stdio(server, [*FAILING_SERVER, "unconfigured", "--api-key", "sk-in-the-command"], "--env", "FAILING_TOKEN")
+    endpoint = stdio(
+        server, [*FAILING_SERVER, "unconfigured", "--api-key", "sk-in-the-command"], "--env", "FAILING_TOKEN"
+    )
     told = expect(server.admin.api("POST", "/imports", {"kind": "mcp", "url": endpoint}), 502)["error_message"]
     reason = "No such folder: [REDACTED] [REDACTED] postgres://a:[REDACTED]@db"
     assert told.endswith("It last printed:\n" + "noise\n" * 19 + reason)
@@ -31,7 +34,7 @@ def test_the_person_importing_is_told_why_a_server_did_not_start(server):
     assert server.record(response)["server_output"].endswith(reason)
 
 
-def test_the_last_lines_of_a_server_that_dies_are_only_for_those_who_read_payloads(server, visit):
+def test_the_last_lines_of_a_server_that_dies_are_only_for_those_who_read_payloads(server):
     name = skill_on(server, stdio(server, [*FAILING_SERVER, "dies"]))
     expect(server.agent.call(name, {"note": "from an earlier call"}, user="lin"), 200)
     response = server.agent.call(name, {"how": "die", "password": "hunter2222"}, user="lin")
@@ -40,9 +43,9 @@ def test_the_last_lines_of_a_server_that_dies_are_only_for_those_who_read_payloa
         '{"got":{"how":"die","password":"[REDACTED]"},"accessToken":"[REDACTED]"}',
         "The disk is full.",
     ]
-    page = f"/admin/skills_app/call/{call_id}/change/"
-    assert "The disk is full." in visit(server.security).open(page).text
-    others = [response.text, server.agent.collect(call_id, user="lin").text, visit(server.owner).open(page).text]
+    page = f"/skills_app/call/{call_id}/change/"
+    assert "The disk is full." in visit(server.security, page).text()
+    others = [response.text, server.agent.collect(call_id).text, visit(server.owner, page).text()]
     others += [str(account.get(f"/calls/{call_id}")) for account in (server.agent, server.owner)]
     assert not any("disk" in each for each in [*others, server.deployment.logs()])
 
