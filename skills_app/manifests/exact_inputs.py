@@ -81,9 +81,9 @@ def _lost_in_encoding(manifest: Manifest, given: dict[str, Any]) -> Iterator[Vio
         places = [("body", field)] if field == layout.whole and value is None else []
         for place, name in places or layout.places.get(field, [(layout.rest, field)]):
             is_text = place in ("header", "path")
-            if style and is_compound:
+            if style and (is_compound or style == "strict_json"):
                 lost = encoding_loss(value, style)
-            elif place == "body" and layout.body_format == "json":
+            elif place == "body" and layout.format_for(given) == "json":
                 lost = None
             else:
                 lost = None if is_text and is_compound else encoding_loss(value, None)

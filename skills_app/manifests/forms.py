@@ -6,6 +6,7 @@ from typing import Any
 
 from skills_app.manifests.documents import Document
 from skills_app.manifests.findings import ManifestError
+from skills_app.manifests.manifest import PLACES
 from skills_app.manifests.steps import Step, read_steps
 from skills_app.messages import msg, shorten
 from skills_app.schemas.schema import SHARED_KEYWORDS, subschemas
@@ -86,7 +87,7 @@ def execution_of(source: Document) -> dict[str, Any]:
         execution[key] = round(value * 1000) if key == "timeout_ms" else value
     if "request" in execution:
         execution["request"] = {
-            place: {name: f"input.{name}" for name in bound} if isinstance(bound, list) else bound
+            place: {name: f"input.{name}" for name in bound} if place in PLACES and isinstance(bound, list) else bound
             for place, bound in execution["request"].items()
         }
     return execution | {key: int(execution[key]) for key in _INTEGER_KEYS if key in execution}

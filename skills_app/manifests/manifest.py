@@ -18,6 +18,9 @@ from skills_app.schemas.schema import Schema
 DEFAULT_RETENTION = "30d"
 # This takes the place of the side effects of a skill that declares none.
 UNDECLARED = "(undeclared)"
+# The places in an HTTP request to which a manifest can bind a value.
+PLACES = ("path", "query", "header", "cookie", "body")
+METHODS_WITH_BODY = ("http_post", "http_put", "http_patch")
 _DEFAULT_RETRY_ON = ["NETWORK_ERROR", "TIMEOUT", "RATE_LIMIT_EXCEEDED", "UPSTREAM_ERROR"]
 _BREAKER_DEFAULTS = {"failures": 100, "window": "5m", "consecutive": 10, "probe_every": "2m", "open_for": "10m"}
 

@@ -1,16 +1,18 @@
-"""Decides in which place of an HTTP request each input goes: the path, the query, a header or the body."""
+"""Decides in which place of an HTTP request each input goes: the path, query, headers, cookies or body."""
 
 import re
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
-from urllib.parse import parse_qsl, quote
+from urllib.parse import parse_qsl, unquote
 
 from skills_app.formats.jsontext import as_text
 from skills_app.manifests.bindings import bound_values, refuse_if_needed
-from skills_app.manifests.encoding import apply_style, encode_body
+from skills_app.manifests.bodies import EncodedBody, encode_fields, encode_multipart, encode_whole
+from skills_app.manifests.encoding import apply_style, as_reserved, cookie_header, encode_segment
 from skills_app.manifests.endpoints import parse_endpoint
-from skills_app.manifests.manifest import Execution, Manifest
+from skills_app.manifests.files import holds_file
+from skills_app.manifests.manifest import METHODS_WITH_BODY, PLACES, Execution, Manifest
 from skills_app.messages import msg
 from skills_app.schemas.violations import Violation, invalid_input
 
@@ -35,12 +37,16 @@ class Layout:
         execution, request = manifest.execution, manifest.execution.request
         parts = parse_endpoint(execution.endpoint)
         self.in_endpoint = {part.value: part.place for part in parts if part.kind == "input"}
-        self.bindings = {place: request.get(place, {}) for place in ("query", "header", "body")}
+        self.bindings = {place: request.get(place, {}) for place in PLACES if place != "path"}
         self.bindings["path"] = {name: f"input.{name}" for name in self.in_endpoint} | request.get("path", {})
         self.styles: dict[str, str] = request.get("styles", {})
         self.whole: str = request.get("whole_body", "").removeprefix("input.")
         self.body_format: str = request.get("body_format", "json")
-        has_body = execution.method not in ("http_get", "http_delete") and self.body_format != "none" and not self.whole
+        self.allow_reserved = frozenset(request.get("allow_reserved", ()))
+        self.allow_empty = frozenset(request.get("allow_empty", ()))
+        self._multipart_for: list[str] = request.get("multipart_for", [])
+        usually_has_body = not execution.is_http or execution.method in METHODS_WITH_BODY
+        has_body = usually_has_body and self.body_format != "none" and not self.whole
         # The place for the inputs that no binding names.
         self.rest = "body" if has_body else "query"
         # Maps each bound input to its (place, name) pairs, such as {"city": [("query", "q")]}.
@@ -54,7 +60,14 @@ class Layout:
                 else:
                     self.fixed[name] = place, source
         self._taken = {place: set(map(str.casefold, bound)) for place, bound in self.bindings.items()}
+        keys = (execution.auth, *execution.auth.get("also", ()))
+        self._taken["cookie"] |= {key["cookie_name"].casefold() for key in keys if "cookie_name" in key}
         self._fixed_anywhere = {_normalised(name) for name, (place, _) in self.fixed.items() if place != "header"}
+
+    def format_for(self, given: dict[str, Any]) -> str:
+        """Returns the format of this input's body, which may depend on whether it has a file."""
+        has_file = self._multipart_for and any(holds_file(given.get(name)) for name in self._multipart_for)
+        return "multipart" if has_file else self.body_format
 
     def is_bound(self, name: str, place: str) -> bool:
         """Returns whether a server could mistake an input of this name for a bound value. Many servers ignore case."""
@@ -82,47 +95,74 @@ def _names_in_url(execution: Execution) -> list[str]:
 def place_input(manifest: Manifest, given: dict[str, Any], context: dict[str, Any]) -> Placement:
     """Builds a request's parts. An input that would replace a bound value is dropped; a write was refused earlier."""
     execution, layout, sources = manifest.execution, layout_of(manifest), bound_values(given, context)
-    in_endpoint, bindings, whole, body_format = layout.in_endpoint, layout.bindings, layout.whole, layout.body_format
-    placed: dict[str, dict[str, Any]] = {place: {} for place in bindings}
-    for place, bound in bindings.items():
+    placed: dict[str, dict[str, Any]] = {place: {} for place in layout.bindings}
+    for place, bound in layout.bindings.items():
         for name, source in bound.items():
             if isinstance(source, dict):
                 placed[place][name] = source["value"]
             elif source in sources:
-                styled = apply_style(name, sources[source], layout.styles.get(source.removeprefix("input.")))
+                field = source.removeprefix("input.")
+                # A path's style is applied as the value is percent-encoded.
+                styled = apply_style(name, sources[source], None if place == "path" else layout.styles.get(field))
+                styled = as_reserved(styled) if place == "query" and field in layout.allow_reserved else styled
                 placed[place] |= {k: value for k, value in styled.items() if k == name or not layout.is_bound(k, place)}
             else:
                 refuse_if_needed(source)
     unplaced = (name for name in given if name not in layout.places and not layout.is_bound(name, layout.rest))
     placed[layout.rest] |= {name: given[name] for name in unplaced}
 
+    violations: list[Violation] = []
+    segments = {name: _segment(layout, name, placed["path"].get(name), violations) for name in layout.in_endpoint}
+    headers = _headers(layout, placed, violations)
+    if violations:
+        raise invalid_input(violations)
+    if (accept := execution.request.get("accept")) and "accept" not in map(str.lower, headers):
+        headers["Accept"] = accept
+    encoded = _body(layout, execution.request, given, placed["body"]) if execution.is_http else None
+    body, content_type = encoded or (None, None)
+    return Placement(segments, placed["query"], headers, placed["body"], body, content_type)
+
+
+def _segment(layout: Layout, name: str, value: Any, violations: list[Violation]) -> str:
+    field = str(layout.bindings["path"][name]).removeprefix("input.")
+    style, keeps_slashes = layout.styles.get(field), field in layout.allow_reserved
+    if layout.in_endpoint[name] != "path":
+        return encode_segment(name, value, style, allow_reserved=False)
+    text = encode_segment(name, value, style, allow_reserved=keeps_slashes)
+    parts = re.split(r"[/\\]", unquote(text)) if keeps_slashes or style == "file_path" else [text]
+    # Without its value, the URL would name the whole collection.
+    is_missing = value is None or (not any(parts) and field not in layout.allow_empty)
+    if is_missing or "." in parts or ".." in parts:
+        suggestion = msg("Set {field} to the name or id of one item.", field=field)
+        problem = msg('is part of a URL path, so it cannot be missing, empty, "." or ".."')
+        if not is_missing and (len(parts) > 1 or field in layout.allow_empty):
+            suggestion = msg("Give {field} as a path from the top folder.", field=field)
+            problem = msg('is part of a URL path, so none of its parts can be "." or ".."')
+        violations.append(Violation((field,), problem, suggestion))
+    return text
+
+
+def _headers(layout: Layout, placed: dict[str, dict[str, Any]], violations: list[Violation]) -> dict[str, str]:
     headers = {name: as_text(value) for name, value in placed["header"].items() if value is not None}
-    segments = {name: as_text(value) for name, value in placed["path"].items() if value is not None}
-    _check_path_and_headers(layout, segments, headers)
-
-    body, content_type = None, None
-    sends_empty_body = layout.rest == "body" and not execution.request.get("omit_empty_body")
-    if whole and whole in given:
-        body, content_type = encode_body(given[whole], body_format)
-    elif execution.is_http and (placed["body"] or sends_empty_body):
-        body, content_type = encode_body(placed["body"], body_format)
-    encoded = {name: quote(segments.get(name, ""), safe="") for name in in_endpoint}
-    return Placement(encoded, placed["query"], headers, placed["body"], body, content_type)
-
-
-def _check_path_and_headers(layout: Layout, segments: dict[str, str], headers: dict[str, str]) -> None:
-    violations = []
-    for name in sorted(name for name, place in layout.in_endpoint.items() if place == "path"):
-        if segments.get(name, "") in ("", ".", ".."):
-            field = str(layout.bindings["path"][name]).removeprefix("input.")
-            suggestion = msg("Set {field} to the name or id of one item.", field=field)
-            problem = msg('is part of a URL path, so it cannot be missing, empty, "." or ".."')
-            violations.append(Violation((field,), problem, suggestion))
     for name, value in headers.items():
         if CONTROL_CHARACTER.search(value):
-            field = str(layout.bindings["header"][name]).removeprefix("input.")
+            field = str(layout.bindings["header"].get(name, name)).removeprefix("input.")
             suggestion = msg("Write {field} on one line.", field=field)
             problem = msg("is sent as a header, so it cannot hold line breaks")
             violations.append(Violation((field,), problem, suggestion))
-    if violations:
-        raise invalid_input(violations)
+    if placed["cookie"] and (cookies := cookie_header(placed["cookie"])):
+        headers["Cookie"] = cookies
+    return headers
+
+
+def _body(layout: Layout, request: dict[str, Any], given: dict[str, Any], fields: dict[str, Any]) -> EncodedBody | None:
+    body_format = layout.format_for(given)
+    content_type = request.get("content_type", "") if body_format == layout.body_format else ""
+    if layout.whole and layout.whole in given:
+        return encode_whole(layout.whole, given[layout.whole], body_format, content_type)
+    if not fields and (layout.whole or body_format == "none" or request.get("omit_empty_body", layout.rest != "body")):
+        return None
+    if body_format == "multipart":
+        inputs = {name: field for field, places in layout.places.items() for place, name in places if place == "body"}
+        return encode_multipart(fields, inputs, request.get("part_types", {}), content_type)
+    return encode_fields(fields, body_format, content_type)

@@ -225,9 +225,9 @@ def test_what_cannot_be_a_skill_is_skipped_with_its_reason(server, upstream):
         "outside the document": {"post": operation("a", requestBody=body({"$ref": f"{route.url}/pet.json"}))},
         "which is missing": {"post": operation("b", requestBody=body(ref("Nothing")))},
         "only to itself": {"post": operation("c", requestBody=body(ref("Loop")))},
-        "send only text": {"post": operation("d", requestBody=body({}, "application/octet-stream"))},
-        "needs the cookie": {"get": operation("e", parameters=[parameter("s", "cookie", required=True)])},
-        "do not send HEAD": {"head": operation("f")},
+        "not made of fields": {"post": operation("d", requestBody=body(LIST, "multipart/mixed"))},
+        "the whole query": {"get": operation("e", parameters=[parameter("s", "querystring", required=True)])},
+        "do not send TRACE": {"trace": operation("f")},
         "not of the type": {"get": operation("g", parameters=[{"name": ["x"], "in": "query"}])},
     }
     paths = {f"/{n}": item for n, item in enumerate([*reasons.values(), {"get": operation("fine")}])}
@@ -240,7 +240,7 @@ def test_what_cannot_be_a_skill_is_skipped_with_its_reason(server, upstream):
 @pytest.mark.parametrize(
     ("given", "status", "cause"),
     [
-        ({"document": "<html>"}, 400, "neither OpenAPI 3 nor Swagger"),
+        ({"document": "name: x"}, 400, "neither OpenAPI 3 nor Swagger"),
         ({"document": '{"openapi": '}, 400, "line 1"),
         ({"document": "openapi: 3.0.0\npaths: {}"}, 400, "no paths"),
         ({"document": "#" * (20 * 1024 * 1024 + 1)}, 413, "20,971,520 bytes"),
@@ -248,7 +248,6 @@ def test_what_cannot_be_a_skill_is_skipped_with_its_reason(server, upstream):
         ({"base_url": "ftp://a"}, 400, "no http or https origin"),
         ({"prefix": "Pets"}, 400, "cannot begin"),
         ({"auth": {"type": "bearer_token", "token_source": "a secret"}}, 400, "does not name a variable"),
-        ({"url": "http://a"}, 400, "takes no url"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

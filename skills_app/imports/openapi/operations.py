@@ -8,7 +8,8 @@ from skills_app.formats.jsontext import to_json
 from skills_app.imports.drafts import Draft, SkipError, describe_required, tags_of, text_of
 from skills_app.imports.openapi.auth import auth_of
 from skills_app.imports.openapi.document import Api, ApiObject, listed, mapping
-from skills_app.imports.openapi.requests import RequestMapping
+from skills_app.imports.openapi.inputs import RequestInputs
+from skills_app.imports.openapi.requests import read_request
 from skills_app.imports.openapi.responses import ResponseShape, read_responses
 from skills_app.imports.openapi.schemas import SchemaConverter
 from skills_app.manifests.endpoints import origin_of
@@ -19,6 +20,8 @@ from skills_app.schemas.schema import Node, Schema
 
 _SIDE_EFFECTS = {
     "get": "reads_external_api",
+    "head": "reads_external_api",
+    "options": "reads_external_api",
     "post": "writes_external_api",
     "put": "writes_external_api",
     "patch": "writes_external_api",
@@ -69,9 +72,10 @@ class OperationConverter:
         # Some documents tell operations on one path apart by a fragment, which is never sent.
         path = "/" + path.partition("#")[0].removeprefix("/")
         auth = auth_of(api, operation, self._prefix or api.title, server) if self._auth is None else self._auth
-        request = RequestMapping(api, self._inputs, auth, notes)
-        request.read(method, path, item, operation)
-        result = read_responses(api, self._outputs, operation, notes)
+        request = RequestInputs(api, self._inputs, method, notes)
+        path = read_request(request, path, item, operation, auth)
+        # A reply to HEAD has no body, although documents often repeat that of GET.
+        result = ResponseShape() if method == "head" else read_responses(api, self._outputs, operation, notes)
 
         given, is_complete = self._inputs.with_definitions(request.schema, _MAX_INPUT_BYTES)
         notes += [msg("Its deepest inputs are not checked: their schemas are too large.")] * (not is_complete)
@@ -85,7 +89,7 @@ class OperationConverter:
             "request": request.bindings,
             "reply_format": "base64" * result.is_file,
             "on_invalid_output": "pass" * bool(result.schema),
-            "max_retries": int(method == "get"),
+            "max_retries": int(not request.writes),
             "side_effects": [_SIDE_EFFECTS[method]],
         }
         summary, details = (text_of(operation.get(key) or item.get(key), 4000) for key in ("summary", "description"))
@@ -106,7 +110,7 @@ def _in_words(identifier: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[_.-]+", " ", identifier).strip().capitalize()
 
 
-def _examples(request: RequestMapping, given: Node, result: ResponseShape) -> list[dict[str, Any]]:
+def _examples(request: RequestInputs, given: Node, result: ResponseShape) -> list[dict[str, Any]]:
     """Returns manifest examples if the document has any. Required inputs that they lack get generated values."""
     if not (request.example or request.body_examples or result.examples):
         return []

@@ -1,38 +1,28 @@
 """Converts an OpenAPI document's schemas to self-contained JSON Schema 2020-12."""
 
 import hashlib
-import json
 import re
 from collections import deque
-from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
 from skills_app.formats.jsontext import as_text, to_json
 from skills_app.imports.drafts import text_of
+from skills_app.imports.openapi.conditions import Subtypes, conditional_parts
+from skills_app.imports.openapi.constraints import constraints_of, is_usable_pattern
 from skills_app.imports.openapi.document import Api, listed, mapping
+from skills_app.imports.openapi.media import JSON
+from skills_app.imports.openapi.shapes import described_only
 from skills_app.schemas.exporting import copied
-from skills_app.schemas.schema import Node, compile_schema, subschemas
+from skills_app.schemas.schema import Node, subschemas
 
 _TYPES = ("object", "array", "string", "integer", "number", "boolean", "null")
-_COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
-_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
-_STRUCTURE = ("properties", "items", "allOf", "anyOf", "oneOf", "$ref", "additionalProperties", "prefixItems", "not")
+_STRUCTURE = (
+    *("properties", "items", "allOf", "anyOf", "oneOf", "$ref", "additionalProperties", "prefixItems", "not"),
+    *("patternProperties", "unevaluatedProperties", "discriminator", "if", "dependentSchemas", "dependencies"),
+)
 _MAX_INLINE_LIST_LENGTH = 30
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?")
 _MAX_ALL_OF_DEPTH = 4
 _DEFS = "#/$defs/"
-
-
-@dataclass
-class Shape:
-    """The fields of an object, gathered through its $ref, allOf and anyOf."""
-
-    properties: dict[str, Any] = field(default_factory=dict)
-    required: list[str] = field(default_factory=list)
-    # The object's additionalProperties, or None unless it explicitly allows them.
-    additional: Any = None
-    has_alternatives: bool = False
 
 
 class SchemaConverter:
@@ -41,20 +31,27 @@ class SchemaConverter:
     def __init__(self, api: Api, *, for_input: bool) -> None:
         self._api, self._for_input = api, for_input
         self._hiding_keyword = "readOnly" if for_input else "writeOnly"
+        self._subtypes = Subtypes(api)
         self._references: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._definitions: dict[str, tuple[Node, int, list[str]]] = {}
 
-    def convert(self, written: Any) -> Node:
+    def convert(self, written: Any, *, is_definition: bool = False, with_subtypes: bool = True) -> Node:
         given = mapping(written)
         if isinstance(given.get("$ref"), str) and self._is_small(resolved := self._api.resolve(given)):
             given = resolved
-        node = self._annotations(given) | self._type(given) | self._parts(given)
+        node = self._annotations(given) | self._type(given) | self._parts(given, is_definition)
         if self._for_input:
-            node |= _constraints(given)
+            # Subtypes are added where their parent is used. In its definition, each would inherit the others' fields.
+            offers_subtypes = with_subtypes and ("$ref" in given or not is_definition)
+            node = self._with_conditional_fields(node, given, self._subtypes.of(given) if offers_subtypes else [])
+            node |= constraints_of(given)
             if choices := _as_enum(node.get("anyOf", ())):
                 node |= choices
                 del node["anyOf"]
+        # `dereference` would let these keywords replace those of the definition, and both must apply.
+        if "$ref" in node and any(key in node for key in ("required", *_STRUCTURE) if key != "$ref"):
+            node["allOf"] = [{"$ref": node.pop("$ref")}, *node.get("allOf", ())]
         is_nullable = given.get("nullable") is True or given.get("x-nullable") is True
         return _or_null(node) if is_nullable else node
 
@@ -67,59 +64,85 @@ class SchemaConverter:
         node: Node = {}
         if self._for_input:
             # The default is only described. Sending it as a value could overwrite what the upstream has stored.
-            if given.get("default") is not None:
-                description = f"{description} (default: {text_of(as_text(given['default']), 100)})".lstrip()
+            description = with_default(description, given.get("default"))
             examples = [*([given["example"]] if "example" in given else []), *listed(given.get("examples"))]
             if examples := [each for each in examples if len(text := to_json(each)) < 2000 and "\\u0000" not in text]:
                 node["examples"] = examples[:3]
-        if given.get("format") == "password" or given.get("x-sensitive") is True:
-            node["x-sensitive"] = True
+        if isinstance(given.get("x-sensitive"), bool) or given.get("format") == "password":
+            node["x-sensitive"] = given.get("x-sensitive") is not False
         return ({"description": description} if description else {}) | node
 
     def _type(self, given: Node) -> Node:
         written = listed(given.get("type")) or [given.get("type", "")]
         names = ("null" if name is None else str(name).lower() for name in written)
         kinds = list(dict.fromkeys(name for name in names if name in _TYPES))
-        if given.get("type") == "file" or given.get("format") == "binary" or "contentMediaType" in given:
-            return {"type": "string"} | ({"format": "binary"} if _is_binary(given) else {})
+        is_content = "contentMediaType" in given or given.get("contentEncoding") == "binary"
+        if given.get("type") == "file" or given.get("format") == "binary" or is_content:
+            node: Node = {"type": ["string", "null"] if "null" in kinds else "string"}
+            if self._for_input and isinstance(given.get("contentMediaType"), str) and "contentEncoding" not in given:
+                node["contentMediaType"] = given["contentMediaType"]
+            return node | ({"format": "binary"} if _is_binary(given) else {})
         return {"type": kinds if len(kinds) > 1 else kinds[0]} if kinds else {}
 
-    def _parts(self, given: Node) -> Node:
-        node = self._properties(given)
+    def _parts(self, given: Node, is_definition: bool) -> Node:
+        node = self._properties(given) | self._other_properties(given)
         if isinstance(reference := given.get("$ref"), str):
             node["$ref"] = _DEFS + self._name(reference)
         if isinstance(given.get("items"), dict):
             node["items"] = self.convert(given["items"])
         if leading := listed(given.get("prefixItems")) or listed(given.get("items")):
             node["prefixItems"] = list(map(self.convert, leading))
-        if isinstance(additional := given.get("additionalProperties"), dict):
-            node["additionalProperties"] = self.convert(additional)
-        elif "patternProperties" in given:
-            node["additionalProperties"] = True
-        elif isinstance(additional, bool) and self._for_input:
-            node["additionalProperties"] = additional
+        parts = [self.convert(part, with_subtypes=not is_definition) for part in listed(given.get("allOf"))]
         # oneOf is read as anyOf, because in most documents its branches overlap or rely on a discriminator.
-        branches = listed(given.get("oneOf")) or listed(given.get("anyOf"))
-        for key, parts in (("allOf", listed(given.get("allOf"))), ("anyOf", branches)):
-            if parts:
-                node[key] = list(map(self.convert, parts))
-        hidden = self._hidden_fields(given) if "allOf" in node or "$ref" in node else ()
-        for part in (node, *node.get("allOf", ())):
+        choices = [list(map(self.convert, listed(given.get(key)))) for key in ("oneOf", "anyOf")]
+        parts += [{"anyOf": choices[1]}] if all(choices) else []
+        node |= {key: value for key, value in (("allOf", parts), ("anyOf", choices[0] or choices[1])) if value}
+        hidden = self._hidden_fields(given) if node.keys() & {"allOf", "anyOf", "$ref"} else ()
+        for part in (node, *node.get("allOf", ()), *node.get("anyOf", ())):
             if "required" in part:
                 part["required"] = [name for name in part["required"] if name not in hidden]
+        return node
+
+    def _other_properties(self, given: Node) -> Node:
+        """Converts what the schema says about the fields that it does not name."""
+        node: Node = {}
+        if patterns := mapping(given.get("patternProperties")):
+            if not (self._for_input and all(map(is_usable_pattern, patterns))):
+                return {"additionalProperties": True}
+            node["patternProperties"] = {key: self.convert(part) for key, part in patterns.items() if part is not False}
+        if isinstance(additional := given.get("additionalProperties"), dict):
+            node["additionalProperties"] = self.convert(additional)
+        elif isinstance(additional, bool) and self._for_input:
+            node["additionalProperties"] = additional
+        elif given.get("unevaluatedProperties", False) is not False and self._for_input:
+            node["additionalProperties"] = True
+        return node
+
+    def _with_conditional_fields(self, node: Node, given: Node, subtypes: list[str]) -> Node:
+        parts = [*conditional_parts(self._api, given), *({"$ref": reference} for reference in subtypes)]
+        converted = (self.convert(part, with_subtypes=False) for part in parts)
+        # A branch that is only `type: object` would let the object have any field.
+        branches = [{key: value for key, value in each.items() if key != "type"} for each in converted]
+        if branches := [each for each in branches if any(key in each for key in ("required", *_STRUCTURE))]:
+            return node | {"allOf": [*node.get("allOf", ()), described_only(branches)]}
         return node
 
     def _hidden_fields(self, given: Node, depth: int = 0) -> set[str]:
         """Returns an input's readOnly fields or an output's writeOnly fields, including those from $ref and allOf."""
         given = self._api.resolve(given)
         written = mapping(given.get("properties"))
-        own = {name for name, part in written.items() if self._api.resolve(part).get(self._hiding_keyword) is True}
+        own = {name for name, part in written.items() if self._is_hidden(part)}
         parts = listed(given.get("allOf")) if depth < _MAX_ALL_OF_DEPTH else []
         return own.union(*(self._hidden_fields(part, depth + 1) for part in parts))
 
+    def _is_hidden(self, written: Any) -> bool:
+        given = self._api.resolve(written)
+        parts = (given, *map(self._api.resolve, listed(given.get("allOf"))))
+        return written is False or any(part.get(self._hiding_keyword) is True for part in parts)
+
     def _properties(self, given: Node) -> Node:
-        written, hidden = mapping(given.get("properties")), self._hiding_keyword
-        shown = {name: part for name, part in written.items() if self._api.resolve(part).get(hidden) is not True}
+        written = mapping(given.get("properties"))
+        shown = {name: part for name, part in written.items() if not self._is_hidden(part)}
         required = [name for name in listed(given.get("required")) if isinstance(name, str)]
         required += [name for name, part in shown.items() if mapping(part).get("required") is True]
         required = [name for name in dict.fromkeys(required) if name in shown or name not in written]
@@ -140,7 +163,7 @@ class SchemaConverter:
 
     def _definition(self, name: str) -> tuple[Node, int, list[str]]:
         if name not in self._definitions:
-            node = self.convert(self._api.target(self._references[name]))
+            node = self.convert(self._api.target(self._references[name]), is_definition=True)
             self._definitions[name] = node, len(to_json(node)), _referred_to(node)
         return self._definitions[name]
 
@@ -165,50 +188,9 @@ class SchemaConverter:
                     definitions[name], is_complete = {}, False
         return copied(root | ({"$defs": definitions} if definitions else {})), is_complete
 
-    def shape_of(self, node: Node, ancestors: frozenset[str] = frozenset()) -> Shape | None:
-        """Returns the schema's fields, or None if it accepts anything other than objects and null."""
-        if node.get("$ref") in ancestors:
-            return Shape()
-        ancestors, node = ancestors | ({node["$ref"]} if "$ref" in node else set()), self.dereference(node)
-        if set(listed(node.get("type")) or [node.get("type", "object")]) - {"null"} != {"object"}:
-            return None
-        if "items" in node or "enum" in node:
-            return None
-        parts = [self.shape_of(part, ancestors) for part in node.get("allOf", ())]
-        branches = [self.shape_of(part, ancestors) for part in node.get("anyOf", ()) if part.get("type") != "null"]
-        if None in parts or None in branches:
-            return None
-        additional = node.get("additionalProperties", False)
-        own = Shape(node.get("properties", {}), node.get("required", []), None if additional is False else additional)
-        return _all_of([own, *filter(None, parts), _any_of(list(filter(None, branches)))])
 
-
-def _combined(shapes: list[Shape], keyword: str) -> dict[str, Any]:
-    variants: dict[str, dict[str, Node]] = {}
-    for shape in shapes:
-        for name, part in shape.properties.items():
-            variants.setdefault(name, {})[to_json(part)] = part
-    return {
-        name: {keyword: list(parts.values())} if len(parts) > 1 else parts.popitem()[1]
-        for name, parts in variants.items()
-    }
-
-
-def _first_additional(shapes: list[Shape]) -> Any:
-    return next((shape.additional for shape in shapes if shape.additional is not None), None)
-
-
-def _all_of(shapes: list[Shape]) -> Shape:
-    required = list(dict.fromkeys(name for shape in shapes for name in shape.required))
-    has_alternatives = any(shape.has_alternatives for shape in shapes)
-    return Shape(_combined(shapes, "allOf"), required, _first_additional(shapes), has_alternatives)
-
-
-def _any_of(shapes: list[Shape]) -> Shape:
-    if len(shapes) < 2:
-        return shapes[0] if shapes else Shape()
-    required = [name for name in shapes[0].required if all(name in shape.required for shape in shapes)]
-    return Shape(_combined(shapes, "anyOf"), required, _first_additional(shapes), True)
+def with_default(description: str, default: Any) -> str:
+    return description if default is None else f"{description} (default: {text_of(as_text(default), 100)})".lstrip()
 
 
 def _referred_to(root: Node) -> list[str]:
@@ -218,7 +200,7 @@ def _referred_to(root: Node) -> list[str]:
 def _is_binary(given: Node) -> bool:
     if "contentEncoding" in given and given["contentEncoding"] != "binary":
         return False
-    return not str(given.get("contentMediaType")).startswith(("text/", "application/json"))
+    return given.get("format") == "binary" or not str(given.get("contentMediaType")).startswith(("text/", JSON))
 
 
 def _or_null(node: Node) -> Node:
@@ -237,45 +219,3 @@ def _as_enum(branches: list[Node]) -> Node | None:
     named = (f"{as_text(b['const'])}: {text_of(b['description'], 60)}" for b in branches if "description" in b)
     meanings = text_of("; ".join(named), 1000)
     return {"enum": [branch["const"] for branch in branches]} | ({"description": meanings} if meanings else {})
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float)
-
-
-def _constraints(given: Node) -> Node:
-    """Returns the schema's well-formed constraints. The upstream still enforces any that are left out."""
-    quoted = (key for key in (*_BOUNDS, *_COUNTS, "multipleOf") if _NUMBER.fullmatch(str(given.get(key))))
-    given = given | {key: json.loads(str(given[key])) for key in quoted}
-    node = {key: given[key] for key in _BOUNDS if _is_number(given.get(key))}
-    node |= {key: int(given[key]) for key in _COUNTS if _is_number(given.get(key)) and given[key] >= 0}
-    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
-        if given.get(exclusive) is True and bound in node:
-            node[exclusive] = node.pop(bound)
-    if _is_number(given.get("multipleOf")) and given["multipleOf"] > 0:
-        node["multipleOf"] = given["multipleOf"]
-    if choices := listed(given.get("enum")):
-        if given.get("type") == "array":  # Documents often put the items' choices on the array by mistake.
-            choices = [choice for choice in choices if isinstance(choice, list)]
-        elif given.get("type") == "string":  # YAML reads an unquoted 1 or true as a number or a boolean.
-            choices = [choice if choice is None else as_text(choice) for choice in choices]
-        elif given.get("type") in ("integer", "number"):
-            choices = [json.loads(c) if isinstance(c, str) and _NUMBER.fullmatch(c) else c for c in choices]
-        node |= {"enum": choices} if choices else {}
-    node |= {"const": given["const"]} if "const" in given else {}
-    node |= {"uniqueItems": True} if given.get("uniqueItems") is True else {}
-    if isinstance(given.get("format"), str) and given["format"] not in ("binary", "password"):
-        node["format"] = given["format"]
-    if isinstance(pattern := given.get("pattern"), str) and _is_usable_pattern(pattern):
-        node["pattern"] = pattern
-    return node
-
-
-@lru_cache(maxsize=4096)
-def _is_usable_pattern(pattern: str) -> bool:
-    try:
-        compile_schema({"pattern": pattern})
-    except ValueError:
-        return False
-    # A pattern such as /^a$/ is a JavaScript literal. Its slashes would be matched as text, so it is left out.
-    return "\0" not in pattern and not re.fullmatch(r"/\^.*/[a-z]*", pattern)

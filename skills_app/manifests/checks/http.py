@@ -7,10 +7,11 @@ from skills_app.formats.jsontext import Path, as_text
 from skills_app.formats.mcp import STDIO
 from skills_app.manifests.bindings import bindable_sources, is_bindable
 from skills_app.manifests.documents import Document
+from skills_app.manifests.encoding import PATH_STYLES
 from skills_app.manifests.endpoints import parse_endpoint
 from skills_app.manifests.findings import Finding
-from skills_app.manifests.manifest import Execution, Manifest
-from skills_app.manifests.placement import CONTROL_CHARACTER
+from skills_app.manifests.manifest import PLACES, Execution, Manifest
+from skills_app.manifests.placement import CONTROL_CHARACTER, Layout
 from skills_app.messages import either, msg
 from skills_app.schemas.schema import properties_of, required_of
 
@@ -20,12 +21,13 @@ _PLATFORM_HEADERS = {
     *("idempotency-key", "x-skill-context-id"),
 }
 _ONLY_MCP = ("tool", "tool_digest", "param_headers", "session", "mcp_revision", "max_duration_ms")
-_PLACES = ("path", "query", "header", "body")
+_WHOLE_FORMATS = ("text", "ndjson", "binary")
 _AUTH_HEADERS = {"authorization", "proxy-authorization", "cookie"}
+_KEY_PLACES = ("header_name", "query_name", "cookie_name")
 # For each auth type: the groups of keys from which exactly one key is needed, and then the optional keys.
 _AUTH_KEYS: dict[str, tuple[list[tuple[str, ...]], list[str]]] = {
     "bearer_token": ([("token_source",)], ["header_name"]),
-    "api_key": ([("token_source",), ("header_name", "query_name")], []),
+    "api_key": ([("token_source",), _KEY_PLACES], []),
     "basic": ([("username", "username_source"), ("password_source",)], []),
     "oauth2": (
         [("token_url",), ("client_id", "client_id_source"), ("client_secret_source",)],
@@ -49,6 +51,7 @@ def check_http(source: Document, manifest: Manifest) -> Iterator[Finding]:
     if execution.is_http:
         yield from _check_url(at, ("endpoint",), execution.endpoint, inputs | set(execution.request.get("path", ())))
         yield from _check_body(at, execution, inputs)
+        yield from _check_styles(at, manifest)
     elif not STDIO.fullmatch(execution.endpoint):
         yield from _check_url(at, ("endpoint",), execution.endpoint, set())
     if execution.health_check:
@@ -81,17 +84,35 @@ def _check_keys_of_method(source: Document, manifest: Manifest) -> Iterator[Find
 def _check_body(at: Document, execution: Execution, inputs: set[str]) -> Iterator[Finding]:
     request = execution.request
     whole, body_format = request.get("whole_body"), request.get("body_format", "json")
-    bound = {source for place in _PLACES for source in request.get(place, {}).values() if isinstance(source, str)}
     fix, is_input = msg("Correct or remove it."), whole in {f"input.{name}" for name in inputs}
-    if whole is not None and (not is_input or "body" in request or body_format not in ("json", "text")):
-        cause = msg("whole_body must be input.FIELD, with no body bindings, and in the format json or text.")
+    if whole is not None and (not is_input or "body" in request or body_format not in ("json", *_WHOLE_FORMATS)):
+        cause = msg("whole_body must be input.FIELD, with no body bindings, and not in a form or multipart format.")
         yield at.finding("bad_binding", ("request", "whole_body"), cause, fix)
-    if (body_format == "text" and not whole) or (body_format == "none" and "body" in request):
-        cause = msg("The format text needs whole_body, and none takes no body bindings.")
+    if (body_format in _WHOLE_FORMATS and not whole) or (body_format == "none" and "body" in request):
+        cause = msg("The formats text, ndjson and binary need whole_body, and none takes no body bindings.")
         yield at.finding("bad_binding", ("request", "body_format"), cause, fix)
-    if any(f"input.{name}" not in bound for name in request.get("styles", ())):
+    if (files := request.get("multipart_for")) and (whole or body_format == "none" or not inputs.issuperset(files)):
+        cause = msg("multipart_for lists inputs that are fields of the body.")
+        yield at.finding("bad_binding", ("request", "multipart_for"), cause, fix)
+    if "part_types" in request and body_format != "multipart" and not files:
+        yield at.finding("bad_binding", ("request", "part_types"), msg("part_types is for a multipart body."), fix)
+
+
+def _check_styles(at: Document, manifest: Manifest) -> Iterator[Finding]:
+    layout, fix = Layout(manifest), msg("Correct or remove it.")
+    places = {field: {place for place, _ in pairs} for field, pairs in layout.places.items()}
+    if not all(map(places.get, layout.styles)):
         cause = msg("A style is for an input that path, query, header or body binds.")
         yield at.finding("bad_binding", ("request", "styles"), cause, fix)
+    for key, fields, suited in (
+        ("styles", [field for field, style in layout.styles.items() if style in PATH_STYLES], ["path"]),
+        ("allow_empty", layout.allow_empty, ["path"]),
+        ("allow_reserved", layout.allow_reserved, ["path", "query"]),
+    ):
+        for field in sorted(fields):
+            if not places.get(field) or not places[field].issubset(suited):
+                cause = msg("This setting for {name} needs an input in the {place}.", name=field, place=either(suited))
+                yield at.finding("bad_binding", ("request", key), cause, fix)
 
 
 def _check_url(at: Document, path: Path, url: str, inputs: set[str]) -> Iterator[Finding]:
@@ -128,9 +149,13 @@ def _check_auth(at: Document, execution: Execution) -> Iterator[Finding]:
         cause = msg("Auth of type {type} does not use {key}.", type=auth["type"], key=key)
         yield at.finding("bad_auth", ("auth", key), cause, msg("Remove it."))
     for key in auth.get("also", ()):
-        if ("header_name" in key) == ("query_name" in key):
-            cause = msg("Each further key needs exactly one header_name or query_name.")
-            yield at.finding("bad_auth", ("auth", "also"), cause, msg("Set one of the two."))
+        if sum(place in key for place in _KEY_PLACES) != 1:
+            cause = msg("Each further key needs exactly one {keys}.", keys=either(_KEY_PLACES))
+            yield at.finding("bad_auth", ("auth", "also"), cause, msg("Set {keys}.", keys=either(_KEY_PLACES)))
+    for cookie in _credential_names(execution, "cookie_name"):
+        if not _HEADER_NAME.fullmatch(cookie):
+            cause = msg("{name!r} cannot carry a credential.", name=cookie)
+            yield at.finding("bad_auth", ("auth", "cookie_name"), cause, msg("Write the cookie's name alone."))
     for header in _credential_names(execution, "header_name"):
         if not _HEADER_NAME.fullmatch(header) or header.lower() in _PLATFORM_HEADERS:
             cause = msg("{name!r} cannot carry a credential.", name=header)
@@ -148,12 +173,14 @@ def is_reserved(execution: Execution, place: str, name: str) -> bool:
     if place == "header":
         credentials = map(str.lower, _credential_names(execution, "header_name"))
         return name.lower() in {*_PLATFORM_HEADERS, *_AUTH_HEADERS, *credentials}
+    if place == "cookie":
+        return name.lower() in map(str.lower, _credential_names(execution, "cookie_name"))
     return place == "query" and name in _credential_names(execution, "query_name")
 
 
 def _check_bindings(at: Document, execution: Execution, sources: set[str]) -> Iterator[Finding]:
     in_endpoint = {part.value for part in parse_endpoint(execution.endpoint) if part.kind == "input"}
-    for place in _PLACES:
+    for place in PLACES:
         for name, bound in execution.request.get(place, {}).items():
             if isinstance(bound, str) and not is_bindable(bound, sources):
                 cause = msg("{bound} is not a declared input or a context field.", bound=bound)
@@ -165,7 +192,7 @@ def _check_bindings(at: Document, execution: Execution, sources: set[str]) -> It
                 cause, fix = msg("The header {name!r} holds a line break.", name=name), msg("Write it on one line.")
             elif place == "path" and name not in in_endpoint:
                 cause, fix = msg("The endpoint has no {{{name}}}.", name=name), msg("Add it there, or remove it here.")
-            elif place == "query" and is_reserved(execution, place, name):
+            elif place in ("query", "cookie") and is_reserved(execution, place, name):
                 cause, fix = msg("{name} carries the credential.", name=name), msg("Remove the binding.")
             else:
                 continue
