@@ -27,6 +27,7 @@ from skills_app.schemas.schema import Node, compile_schema
 
 # These are in the order of preference.
 _FORMATS = ("json", "form", "multipart", "ndjson", "text", "binary")
+_USUAL_TYPES = {"json": JSON, "form": FORM, "multipart": MULTIPART}
 
 
 def format_of(media_type: str) -> str:
@@ -59,7 +60,7 @@ class BodyReader:
             self._inputs.bindings["body_format"] = self.format
         if self.format == "binary":
             self._inputs.bindings["content_type"] = ", ".join(self._sent_types)
-        elif "*" not in self.media_type and self.media_type not in (JSON, FORM, MULTIPART):
+        elif "*" not in self.media_type and self.media_type != _USUAL_TYPES.get(self.format):
             # Text is always sent as UTF-8, and the encoder chooses the boundary between parts.
             declared = bare_type(self.media_type) if self.format == "multipart" else self.media_type
             self._inputs.bindings["content_type"] = re.sub(r'(?i)(charset=)(?!"?utf-8)[^;]+', r"\1utf-8", declared)
@@ -181,7 +182,7 @@ class BodyReader:
         for name, node in shape.fields.items():
             written = mapping(encodings.get(name)).get("contentType")
             types = str(written) if is_sendable(written) else declared_type(self._schemas, node)
-            if types:
+            if types := types or JSON * self._looks_like_file(node):
                 self._inputs.bindings.setdefault("part_types", {})[name] = types
             # OpenAPI 3.1 gives raw bytes no type at all.
             if types and format_of(types) == "binary" and node.keys() <= {"description"}:
@@ -194,9 +195,12 @@ class BodyReader:
         if self._inputs.api.is_swagger or encoding.keys() & {"style", "explode", "allowReserved"}:
             return self._inputs.style_of(encoding, node, "form")
         is_compound = not self._inputs.kinds_of(node).isdisjoint(("object", "array"))
-        # An object with the field base64 would otherwise be taken for a file.
-        looks_like_file = "base64" in self._schemas.dereference(node).get("properties", ())
-        return "json" if looks_like_file or (is_compound and is_json(str(encoding.get("contentType")))) else None
+        is_one_value = is_compound and is_json(str(encoding.get("contentType")))
+        return "json" if is_one_value or self._looks_like_file(node) else None
+
+    def _looks_like_file(self, node: Node) -> bool:
+        """Returns whether an object that is meant as JSON has the field by which the runner knows a file."""
+        return "base64" in self._schemas.dereference(node).get("properties", ())
 
     def _allow_other_fields(self, shape: Shape) -> bool:
         """Lets the input have the fields that the body allows without naming them. Returns whether there are any."""
