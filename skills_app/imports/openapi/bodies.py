@@ -5,7 +5,7 @@ from typing import Any
 
 from skills_app.imports.drafts import SkipError, text_of
 from skills_app.imports.openapi.document import ApiObject, mapping
-from skills_app.imports.openapi.inputs import RequestInputs
+from skills_app.imports.openapi.inputs import RequestInputs, as_files, declared_type, file_schema
 from skills_app.imports.openapi.media import (
     FORM,
     JSON,
@@ -19,7 +19,6 @@ from skills_app.imports.openapi.media import (
     unquoted,
 )
 from skills_app.imports.openapi.shapes import Shape, shape_of
-from skills_app.imports.openapi.uploads import as_files, declared_type, file_schema
 from skills_app.manifests.files import bare_type
 from skills_app.manifests.manifest import METHODS_WITH_BODY
 from skills_app.messages import msg, shorten
