@@ -1,6 +1,7 @@
 """The parts of the MCP protocol that Skillward's server and client share."""
 
 import base64
+import contextlib
 import re
 from importlib.metadata import version
 from typing import Any
@@ -32,6 +33,7 @@ _ENCODED = re.compile(r"=\?base64\?(.*)\?=")
 _SURROGATE_ESCAPE = re.compile(rb"\\ud[89a-f]", re.IGNORECASE)
 _ESCAPE = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.IGNORECASE)
 _ENVELOPE_LEVELS = 4
+_MAX_LIST_LEVELS = 200
 _TEXT_FIELDS = {
     "text": ("text",),
     "image": ("data", "mimeType"),
@@ -82,8 +84,18 @@ def parse_messages(text: bytes, max_depth: int) -> list[RpcMessage]:
     try:
         parsed = parse_message(text, max_depth)
     except JsonError:
-        return []
+        return _deep_list_of_tools(text)
     return [each for each in (parsed if isinstance(parsed, list) else [parsed]) if isinstance(each, dict)]
+
+
+def _deep_list_of_tools(text: bytes) -> list[RpcMessage]:
+    """Reads a list of tools past the usual limit on nesting, so that an import skips only the tool that is over it."""
+    with contextlib.suppress(JsonError, LookupError, TypeError):
+        message = parse_message(text, _MAX_LIST_LEVELS)
+        result = message["result"]
+        if isinstance(result["tools"], list) and "content" not in result and "structuredContent" not in result:
+            return [message]
+    return []
 
 
 def parse_message(text: bytes, max_depth: int) -> Any:

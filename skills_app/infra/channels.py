@@ -36,7 +36,7 @@ class PendingRequest(NamedTuple):
     outcome: asyncio.Future[RpcMessage | Exception]
 
 
-class Channel(ABC):
+class McpChannel(ABC):
     """Carries many requests at once, and matches responses to them by id."""
 
     def __init__(self) -> None:
@@ -134,14 +134,14 @@ class ChannelPlan:
     max_channels: int
     # A channel that was opened with another configuration is replaced.
     configuration: Any
-    open: Callable[[], Channel]
+    open: Callable[[], McpChannel]
     # Makes the handshake on a new channel, and returns the protocol revision.
-    handshake: Callable[[Channel], Awaitable[str]]
+    handshake: Callable[[McpChannel], Awaitable[str]]
 
 
 @dataclass
 class _PooledChannel:
-    channel: Channel
+    channel: McpChannel
     configuration: Any
     handshake: asyncio.Task[str]
     calls: int = 0
@@ -225,7 +225,7 @@ class Channels:
         self._pools: dict[str, _Pool] = {}
 
     @contextlib.asynccontextmanager
-    async def using(self, plan: ChannelPlan, key: str, seconds: float) -> AsyncIterator[tuple[Channel, str]]:
+    async def using(self, plan: ChannelPlan, key: str, seconds: float) -> AsyncIterator[tuple[McpChannel, str]]:
         """Yields the key's channel and its protocol revision, waiting up to `seconds` for room in the pool."""
         if (pool := self._pools.get(plan.server)) is None:
             pool = self._pools[plan.server] = _Pool(plan.destination)
@@ -249,7 +249,7 @@ class Channels:
         await asyncio.gather(*alive, return_exceptions=True)
 
 
-async def _run_handshake(channel: Channel, plan: ChannelPlan) -> str:
+async def _run_handshake(channel: McpChannel, plan: ChannelPlan) -> str:
     try:
         return await asyncio.wait_for(plan.handshake(channel), _SECONDS_TO_OPEN)
     except BaseException:

@@ -11,7 +11,7 @@ from django.conf import settings
 
 from skills_app.formats.jsontext import to_json
 from skills_app.formats.mcp import RpcMessage, parse_messages
-from skills_app.infra.channels import Channel, Channels, SendCheck
+from skills_app.infra.channels import Channels, McpChannel, SendCheck
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.infra.processes import kill_process, start_process
 from skills_app.messages import msg
@@ -39,7 +39,7 @@ class ServerCommand(NamedTuple):
     variables: dict[str, str]
 
 
-class StdioProcess(Channel):
+class StdioProcess(McpChannel):
     def __init__(self, server: ServerCommand) -> None:
         super().__init__()
         self._server = server

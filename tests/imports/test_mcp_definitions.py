@@ -117,7 +117,7 @@ def test_a_drift_draft_keeps_the_timeout_and_the_authors_edits_and_is_renumbered
     server, route = own_server(DRIFT_SECONDS=1), upstream.route(scripted := Scripted())
     server.allow(upstream.origin)
     offer("q", "team")
-    import_tools(server, route.url, prefix="t", timeout_ms=90_000)
+    import_tools(server, route.url, prefix="t", timeout=90)
     edited = manifest_of(server, "t_find") | {"version": "2.0.0"}
     del edited["contract"]["input_schema"]["properties"]["team"], edited["contract"]["input_schema"]["required"]
     edited["execution"]["request"] = {"body": {"team": {"value": "ours"}}}

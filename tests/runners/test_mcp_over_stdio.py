@@ -43,7 +43,7 @@ def test_the_last_lines_of_a_server_that_dies_are_only_for_those_who_read_payloa
         '{"got":{"how":"die","password":"[REDACTED]"},"accessToken":"[REDACTED]"}',
         "The disk is full.",
     ]
-    page = f"/skills_app/call/{call_id}/change/"
+    page = f"/admin/skills_app/call/{call_id}/change/"
     assert "The disk is full." in visit(server.security, page).text()
     others = [response.text, server.agent.collect(call_id).text, visit(server.owner, page).text()]
     others += [str(account.get(f"/calls/{call_id}")) for account in (server.agent, server.owner)]

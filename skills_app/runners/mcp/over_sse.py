@@ -11,7 +11,7 @@ from yarl import URL
 
 from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
-from skills_app.infra.channels import Channel, ChannelPlan, SendCheck
+from skills_app.infra.channels import ChannelPlan, McpChannel, SendCheck
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, Outbound, ReplyTooLargeError
 from skills_app.manifests.encoding import with_query
 from skills_app.messages import msg
@@ -37,7 +37,7 @@ class ForeignEndpointError(Exception):
 def sse_plan(
     outbound: Outbound, server: str, address: ServerAddress, headers: dict[str, str], revision: str
 ) -> ChannelPlan:
-    async def handshake(channel: Channel) -> str:
+    async def handshake(channel: McpChannel) -> str:
         if agreed := await messages.initialize(lambda message, _: channel.request(message, headers), revision):
             await channel.send(messages.INITIALIZED, headers)
             return agreed
@@ -47,7 +47,7 @@ def sse_plan(
     return ChannelPlan(server, msg("The MCP server"), address.destination, max_streams, None, opener, handshake)
 
 
-class EventStream(Channel):
+class EventStream(McpChannel):
     def __init__(self, outbound: Outbound, address: ServerAddress, headers: dict[str, str]) -> None:
         super().__init__()
         self._outbound, self._address, self._session = outbound, address, HttpSession()

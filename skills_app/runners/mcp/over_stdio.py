@@ -6,7 +6,7 @@ from django.conf import settings
 
 from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
-from skills_app.infra.channels import Channel, ChannelPlan
+from skills_app.infra.channels import ChannelPlan, McpChannel
 from skills_app.infra.outbound import NotConnectedError
 from skills_app.infra.stdio import ServerCommand, ServerExitedError, StdioProcess
 from skills_app.runners.mcp import messages
@@ -17,7 +17,7 @@ def stdio_plan(command: ServerCommand, revision: str) -> ChannelPlan:
     return ChannelPlan(name, name, name, settings.STDIO_PROCESSES, command, opener, handshake)
 
 
-async def _handshake(child: Channel, named: str) -> str:
+async def _handshake(child: McpChannel, named: str) -> str:
     async def send(message: RpcMessage, revision: str) -> RpcMessage:
         return await child.request(message)
 
