@@ -17,7 +17,6 @@ from skills_app.infra.interpreters import Interpreters
 from skills_app.infra.outbound import Outbound
 from skills_app.infra.relay import Relay
 from skills_app.infra.sessions import Sessions
-from skills_app.infra.stdio import StdioProcesses
 from skills_app.manifests.steps import Step
 from skills_app.messages import msg
 from skills_app.runners.token_cache import TokenCache
@@ -152,7 +151,6 @@ class Connections:
     sessions: Sessions
     # The relay exists only in the scaled mode, where another worker may hold a stdio session.
     relay: Relay | None = None
-    stdio_processes: StdioProcesses = field(default_factory=StdioProcesses)
     # The protocol revision of each MCP server that is known to keep no sessions.
     stateless_servers: dict[str, str] = field(default_factory=dict)
     stateful_servers: set[str] = field(default_factory=set)

@@ -14,7 +14,6 @@ from skills_app.messages import msg, shorten
 from skills_app.runners.base import AttemptError, Job, ResultFlag, UpstreamEffect
 from skills_app.runners.http_bodies import claims_json, file_of, is_attachment, is_empty, json_of, json_or_text, text_of
 from skills_app.runners.http_errors import skill_failure
-from skills_app.runners.http_errors import status_failure as status_failure
 from skills_app.runners.http_headers import all_headers, headers_for_caller
 from skills_app.schemas.redaction import redact
 from skills_app.schemas.schema import types_of

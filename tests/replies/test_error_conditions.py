@@ -96,6 +96,16 @@ def test_it_is_worded_by_the_template_and_treated_as_its_status(server, upstream
         assert expect(server.agent.call(part.name), *error)["error_message"] == f"WeCom: {code}"
 
 
+def test_an_error_that_stands_for_a_401_gets_a_new_token(server, upstream):
+    server.allow(upstream.origin, ENVELOPE_SECRET="envelope-secret-value")
+    tokens = upstream.route(*(UpstreamReply({"access_token": f"token-{n}"}) for n in (1, 2)))
+    auth = {"type": "oauth2", "token_url": tokens.url, "client_id": "a", "client_secret_source": "env:ENVELOPE_SECRET"}
+    response = {"error_when": ERRCODE, "error_status": 401}
+    part = reader(server, upstream, REFUSAL, {"errcode": 0}, execution={"auth": auth}, response=response)
+    expect(server.agent.call(part.name), 200)
+    assert [heard.headers["Authorization"] for heard in part.heard] == ["Bearer token-1", "Bearer token-2"]
+
+
 @pytest.mark.slow
 def test_a_ramp_rolls_back_a_version_that_only_answers_so(server, upstream):
     version = two_active(server, upstream, REFUSAL, response={"error_when": ERRCODE})
@@ -127,17 +137,11 @@ def test_the_gate_and_the_dashboard_count_it(own_server, upstream):
         ({"output_schema": object_schema(["name"])}, "does not match the output schema"),
     ],
 )
-def test_the_test_command_fails_on_such_an_error_and_on_a_mismatch_that_callers_get(
-    server, upstream, tmp_path, fields, said
-):
-    listed = server.allow(upstream.origin)
-    server.admin.do(
-        "PATCH", f"/destinations/{listed['id']}", {"developers": [*listed["developers"], server.author.name]}
-    )
-    execution = reading(upstream.route(REFUSAL).url, on_invalid_output="pass")
-    document = manifest(execution=execution, examples=[{"query": "Who?", "input": {}}], **fields)
-    (path := tmp_path / "skill.json").write_text(json.dumps(document))
-    result = server.cli(server.author, "test", path)
+def test_the_test_command_fails_on_such_an_error_and_on_a_mismatch_that_callers_get(server, upstream, fields, said):
+    execution = reading(upstream.route(REFUSAL, UpstreamReply({"errcode": 0})).url, on_invalid_output="pass")
+    name = server.publish(execution=execution, examples=[{"query": "Who?", "input": {}}], **fields)
+    server.grant(name, server.author)
+    result = server.cli(server.author, "test", f"{name}@1.0.0")
     assert (result.returncode, said in result.stdout) == (1, True), result.stdout + result.stderr
 
 
