@@ -81,10 +81,9 @@ def check_redis() -> None:
         UNTRUSTED: "In REDIS_URL, use a host that the certificate names, and add ?ssl_ca_certs=FILE for your own CA.",
         WRONG_PASSWORD: "Check them in REDIS_URL. The sentinels' own password goes in ?sentinel_password=.",
     }
-    errors = connection_errors(parse_redis_url(url))
-    if errors and all(problem_of(error) in fixes for error in errors):
-        problem = problem_of(errors[0])
-        raise StartupError(f"{problem} {fixes[problem]} The error was: {errors[0]}")
+    for error in connection_errors(parse_redis_url(url)):
+        if (problem := problem_of(error)) in fixes:
+            raise StartupError(f"{problem} {fixes[problem]} The error was: {error}")
 
 
 def _check_connection() -> None:

@@ -51,13 +51,13 @@ class Deployment:
     """An installation: one `up` process or, given `postgres`, a `serve`, a `worker`, a `scheduler` and a private Redis.
 
     `copy_of` is a migrated deployment that never started. Its data is copied, which is quicker than migrating.
-    `program` is the command line that starts `skillward`.
+    `program` is the command line that starts `skillward`. `redis` takes the place of the private Redis.
     """
 
-    def __init__(self, folder, postgres=None, web_workers=1, copy_of=None, program=SKILLWARD, **settings):
+    def __init__(self, folder, postgres=None, web_workers=1, copy_of=None, program=SKILLWARD, redis=None, **settings):
         self.folder, self.home, self.port = folder, folder / "home", free_port()
         self.url, self.program = f"http://127.0.0.1:{self.port}", program
-        self.postgres, self.redis = postgres, Redis() if postgres else None
+        self.postgres, self.redis = postgres, (redis or Redis()) if postgres else None
         self.env = {"SKILLWARD_HOME": str(self.home)} | {
             name if name.startswith("OTEL_") else f"SKILLWARD_{name}": str(value) for name, value in settings.items()
         }

@@ -73,15 +73,18 @@ class Postgres:
 
 
 class Redis:
-    def __init__(self):
-        self._port = free_port()
-        self.url = f"redis://127.0.0.1:{self._port}/0"
-        self.client = redis.Redis(port=self._port, host="127.0.0.1", retry=None)
+    """`arguments` are added to redis-server's own, and `options` to those of `client`."""
+
+    def __init__(self, *arguments, **options):
+        self.port, self._arguments = free_port(), arguments
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.client = redis.Redis(port=self.port, host="127.0.0.1", retry=None, **options)
+        self._ports = ["--port", 0, "--tls-port", self.port] if options.get("ssl") else ["--port", self.port]
         self.start()
 
     def start(self):
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self._port), "--save", ""]
-        self._process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        command = ["redis-server", *self._arguments, "--bind", "127.0.0.1", *self._ports, "--save", ""]
+        self._process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
         eventually(self._answers)
 
     def _answers(self):

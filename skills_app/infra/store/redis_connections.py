@@ -78,12 +78,13 @@ def problem_of(error: redis.RedisError) -> str:
 
 
 def connection_errors(address: RedisAddress) -> list[redis.RedisError]:
-    """Connects once. Returns no error if that works, or else the server's error or that of every sentinel."""
+    """Connects once. Returns the server's error or, if no sentinel answers, the error of each."""
     pool = connection_pool(address)
     error = _ping(redis.Redis.from_pool(pool))
     if isinstance(error, redis.sentinel.MasterNotFoundError):
         # This error does not say why each sentinel failed.
-        return [_ping(sentinel) or error for sentinel in pool.sentinel_manager.sentinels]
+        errors = list(filter(None, map(_ping, pool.sentinel_manager.sentinels)))
+        return errors if len(errors) == len(address.hosts) else []
     return [error] if error else []
 
 
