@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import sqlite3
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -12,7 +11,6 @@ from governance.home import Home, StartupError
 from policies.roles import ROLES_OF_PEOPLE
 from skills_app.formats.durations import parse_duration
 from skills_app.formats.redis_urls import RedisUrlError, parse_redis_url
-from skills_app.infra.sqlite import DURABLE_PRAGMAS
 from skills_app.limits import Limits
 from skills_app.stats.gates import Gate
 
@@ -144,6 +142,8 @@ def redis_url() -> str:
 
 def check_sqlite() -> None:
     """Refuses an SQLite that lacks RETURNING or the JSON functions. It would start, and then fail on every call."""
+    import sqlite3  # Imported late, because an author's commands also run on a Python that has no SQLite.
+
     fix = "Use a Python with a newer SQLite, or set DATABASE_URL to use PostgreSQL."
     if sqlite3.sqlite_version_info < (3, 35):
         raise StartupError(f"Skillward needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}. {fix}")
@@ -156,6 +156,8 @@ def check_sqlite() -> None:
 
 def database(home: Home) -> dict[str, Any]:
     if not database_url():
+        from skills_app.infra.sqlite import DURABLE_PRAGMAS
+
         check_sqlite()
         pragmas = f"{DURABLE_PRAGMAS}; PRAGMA journal_mode=WAL; PRAGMA secure_delete=ON"
         options = {"transaction_mode": "IMMEDIATE", "timeout": 20, "init_command": pragmas}

@@ -8,6 +8,7 @@ from celery.exceptions import WorkerShutdown
 from celery.worker import state
 from celery.worker.consumer import Consumer
 from kombu import Connection
+from kombu.transport import redis
 
 from governance.processes.memory_broker import Transport
 
@@ -39,6 +40,9 @@ def test_a_consumer_stops_on_the_workers_flag(monkeypatch):
         (Consumer.ensure_connected, "first_connection_attempt"),
         (beat.Scheduler.tick, "apply_entry"),
         (beat.Scheduler.tick, "producer"),
+        (redis.Channel.pool.fget, "_get_pool"),
+        (redis.Channel._get_pool, "_connparams"),
+        (redis.Channel._connparams, "connection_class"),
     ],
 )
 def test_celery_still_uses_what_is_overridden(caller, overridden):

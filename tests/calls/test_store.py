@@ -8,6 +8,7 @@ import pytest
 from skills_app.infra.store.base import Rate
 from skills_app.infra.store.memory import MemoryStore
 from skills_app.infra.store.redis import RedisStore
+from tests.harness import free_port
 from tests.harness.services import Redis
 
 
@@ -111,5 +112,20 @@ def test_a_call_leaves_its_rates_window(store):
         assert await store.count_call("first", rates) == [0]
         await asyncio.sleep(0.1)
         assert await store.count_call("second", rates) == [0]
+
+    run(store, steps)
+
+
+@pytest.mark.slow
+def test_many_callers_at_once_all_learn_that_redis_is_a_replica(request):
+    request.addfinalizer((redis := Redis("--replicaof", "127.0.0.1", free_port())).stop)
+    store = RedisStore(redis.url)
+
+    async def ask_often():
+        return {await store.take_slots("holder", {"name": 1}, 1) for _ in range(20)}
+
+    async def steps():
+        assert await asyncio.gather(*(ask_often() for _ in range(20))) == [{None}] * 20
+        assert "replica" in store.problem
 
     run(store, steps)

@@ -119,6 +119,7 @@ class MovableRedis:
         with contextlib.suppress(OSError), source:
             while data := source.recv(65536):
                 sink.sendall(data)
+        with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
 
     def stop(self):

@@ -197,7 +197,8 @@ class RedisStore:
         self.problem = problem_of(error)
         if self.problem != self._logged_problem:
             self._logged_problem = self.problem
-            logger.warning("%s The error was: %s", self.problem, error)
+            # An error about sentinels goes on to list every argument of their connections.
+            logger.warning("%s The error was: %s", self.problem, str(error).partition(" : <")[0])
 
     async def _close_idle_connections(self) -> None:
         for client in (self._redis, self._without_retries):
@@ -244,9 +245,6 @@ class RedisStore:
                 each.waits.set_result(answers and [wait / 1000 for wait in answers[index]])
 
     async def close(self) -> None:
-        for client in (self._redis, self._without_retries):
-            await client.aclose()
-            if isinstance(pool := client.connection_pool, redis.asyncio.SentinelConnectionPool):
-                for sentinel in pool.sentinel_manager.sentinels:
-                    await sentinel.aclose()
+        await self._redis.aclose()
+        await self._without_retries.aclose()
         self._blocking.close()

@@ -30,6 +30,26 @@ UNTRUSTED = msg("Redis's TLS certificate is not trusted.")
 WRONG_PASSWORD = msg("Redis refuses the user name or password.")
 
 
+class _AsyncPool(redis.asyncio.ConnectionPool):
+    async def disconnect(self, inuse_connections: bool = True) -> None:
+        """Takes idle connections out of the pool to close them. redis-py would lend out one that it is closing."""
+        if inuse_connections:
+            await super().disconnect()
+            return
+        idle, self._available_connections = self._available_connections, []
+        for connection in idle:
+            await connection.disconnect(nowait=True)
+        self._available_connections += idle
+
+
+class _AsyncSentinelPool(redis.asyncio.SentinelConnectionPool, _AsyncPool):
+    async def disconnect(self, inuse_connections: bool = True) -> None:
+        await super().disconnect(inuse_connections)
+        if inuse_connections:
+            for sentinel in self.sentinel_manager.sentinels:
+                await sentinel.aclose()
+
+
 def connection_class(address: RedisAddress, library: Any = redis) -> Any:
     """`library` is `redis` or `redis.asyncio`, which have the same names."""
     if address.master_name:
@@ -42,10 +62,12 @@ def connection_pool(address: RedisAddress, library: Any = redis, *, retries: int
     retry = library.retry.Retry(NoBackoff(), retries, (redis.ConnectionError,))
     options = {"connection_class": connection_class(address, library), "retry": retry, **_TIMEOUTS, **defaults}
     options |= address.options
+    plain: Any = redis.ConnectionPool if library is redis else _AsyncPool
+    managed: Any = redis.SentinelConnectionPool if library is redis else _AsyncSentinelPool
     if address.master_name:
-        return library.sentinel.SentinelConnectionPool(address.master_name, _sentinels(address, library), **options)
+        return managed(address.master_name, _sentinels(address, library), **options)
     ((host, port),) = address.hosts
-    return library.ConnectionPool(host=host, port=port, **options)
+    return plain(host=host, port=port, **options)
 
 
 def _sentinels(address: RedisAddress, library: Any) -> Any:
