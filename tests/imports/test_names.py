@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sys
 
 import pytest
 
@@ -94,7 +95,8 @@ def test_skills_that_the_last_release_imported_keep_their_names_on_an_import_and
     def names(batches, kind):
         return [each["name"] for batch in batches for each in batch[kind]]
 
-    program = ["env", f"PYTHONPATH={source_at('890ccef', tmp_path)}", *SKILLWARD]
+    python = ["env", f"PYTHONPATH={source_at('890ccef', tmp_path)}", sys.executable]
+    program = [*python, "-P", "-c", "from governance.cli import main; main()"]
     with contextlib.closing(Deployment(tmp_path, program=program, DRIFT_SECONDS=1)) as deployment:
         deployment.migrate()
         server = Server(deployment.start())

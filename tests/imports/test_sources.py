@@ -139,6 +139,7 @@ def test_a_browser_sends_a_document_with_the_files_beside_it(server, browse, tmp
     page.set_input_files("[name=document]", [tmp_path / "reply.json", tmp_path / "api.json"])
     page.fill("[name=base_url]", "https://a.example")
     page.fill("[name=name_prefix]", unique("api"))
+    assert page.get_by_label("Choose file to upload").first.input_value() == "reply.json, api.json"
     snap(page, "import-form")
     press(page, "Preview")
     shows(page, "2 new, 1 skipped", "counts as an error when", "are not masked: doc_token", "lost.json")

@@ -17,6 +17,9 @@ from skills_app.manifests.documents import SourceFile
 from skills_app.messages import msg
 from skills_app.models import Import
 
+# Unfold shows only the first of the chosen files.
+_SHOW_EVERY_NAME = "$el.closest('label').querySelector('input').value = [...$el.files].map(f => f.name).join(', ')"
+
 
 class SourceForm(ActionForm):
     submit = _("Preview")
@@ -58,7 +61,7 @@ class _MultipleFileWidget(UnfoldAdminFileFieldWidget):
 
 
 class _MultipleFileField(forms.FileField):
-    widget = _MultipleFileWidget
+    widget = _MultipleFileWidget(attrs={"x-data": "", "x-on:change": _SHOW_EVERY_NAME})
 
     def clean(self, data: Any, initial: Any = None) -> list[SourceFile]:
         clean_one = super().clean

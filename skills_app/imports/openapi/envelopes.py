@@ -153,7 +153,8 @@ def _success_codes(code: _ReplyField) -> list[Any]:
 
 def _is_none_of(code: _ReplyField, successes: list[Any]) -> str:
     """A code may arrive as a number or as text, whatever the document says. A null or a missing one is no error."""
-    return f"!(string({code.path}) in {json.dumps([*map(str, successes), *[''] * ('string' in code.types)])})"
+    texts = [*map(str, successes), *[""] * ("string" in code.types)]
+    return f"!(string({code.path}) in {json.dumps(texts)})" if texts[1:] else f'string({code.path}) != "{texts[0]}"'
 
 
 def _first(fields: _Fields, names: tuple[str, ...]) -> _ReplyField | None:
