@@ -98,6 +98,6 @@ def import_(client: Client, source: str, token_env: str | None, no_auth: bool, p
     _tell_notes([*batch["planned"], *batch["imported"]])
     for step in batch["setup"]:
         tell(f"Next: {step}")
-    tell(f"Next: {'import them' if preview else 'review, release and grant them'} at {client.url}{batch['page']}")
     if not any(batch[kind] for kind in kinds[:2]):
         sys.exit(1)
+    tell(f"Next: {'import them' if preview else 'review, release and grant them'} at {client.url}{batch['page']}")

@@ -67,7 +67,7 @@ def read_document(source: SourceFile, limits: Limits) -> Document:
 def read_value(source: SourceFile, limits: Limits) -> Any:
     """Reads a large JSON or YAML document that has no file name. NUL is allowed, so callers must refuse it in text."""
     with _reading_errors(source, limits):
-        if source.content.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+        if source.content.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"//", b"/*")):
             return as_floats(parse_json(source.content, limits.nesting, allow_nul=True))
         check_value(value := _read_yaml(source, limits).value, limits.nesting, allow_nul=True)
     return value
@@ -83,7 +83,20 @@ def _reading_errors(source: SourceFile, limits: Limits) -> Iterator[None]:
     except JsonError as error:
         code = "too_large" if isinstance(error, TooDeepError) else "bad_json"
         cause = msg("The file cannot be read: {cause}.", cause=error.message)
-        raise _refusal(source, code, error.line, cause, msg("Correct that, and save the file as UTF-8.")) from None
+        raise _refusal(source, code, error.line, cause, _json_fix(source, error)) from None
+
+
+def _json_fix(source: SourceFile, error: JsonError) -> str:
+    lines = source.content.removeprefix(codecs.BOM_UTF8).split(b"\n")[: error.line or 0] or [b""]
+    if not source.content.strip():
+        return msg("The file is empty.")
+    if lines[-1].startswith(b"```"):
+        return msg("Remove the ``` lines, which are Markdown's and not part of the file.")
+    if re.search(rb"(^|\s)/[/*]", lines[-1]):
+        return msg("Remove the comment: JSON allows none.")
+    if re.search(rb",\s*[]}]", b"".join(lines[-2:])):
+        return msg("Remove the comma after the last item.")
+    return msg("Correct that, and save the file as UTF-8.")
 
 
 def _refusal(source: SourceFile, code: str, line: int | None, cause: str, fix: str, path: Path = ()) -> ManifestError:

@@ -111,7 +111,8 @@ def test_a_split_document_gives_the_same_skills_by_every_way_in(server, upstream
     expect(server.agent.call(f"{prefix}_list_tags", {"page": 2}), 200)
     assert api.heard[-1].rest == "/tags?page=2"
 
-    url = f"{upstream.route(serving(files)).url}/api/openapi.yaml"
+    final = f"{upstream.route(serving(files)).url}/api/openapi.yaml"
+    url = upstream.route(UpstreamReply(b"", 307, {"Location": final})).url
     assert "0 imported, 3 unchanged, 1 skipped" in server.cli(server.author, "import", url, "--prefix", prefix).stdout
     texts = {os.path.relpath(path, "api"): content.decode() for path, content in files.items()}
     for source in ({"url": url}, {"document": texts["openapi.yaml"], "files": texts}):
@@ -241,6 +242,20 @@ def test_an_upload_that_is_not_one_document_names_its_cause(names, cause):
     content = json.dumps(document({"/": {"get": {}}})).encode()
     with pytest.raises(SkillwardError, match=cause):
         sort_uploads([SourceFile(name, content) for name in names], Limits())
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('// Exported.\n{"openapi": "3.0.0"}', "Remove the comment"),
+        ('{"openapi": "3.0.0",\n}', "Remove the comma"),
+        ("\n", "is empty"),
+    ],
+)
+def test_a_file_that_is_not_quite_json_names_its_cause(text, cause):
+    with pytest.raises(SkillwardError) as refused:
+        Api(text.encode(), Limits())
+    assert cause in refused.value.full_message
 
 
 @pytest.mark.parametrize(

@@ -27,14 +27,14 @@ from skills_app.imports.mcp_tools import draft_of
 from skills_app.imports.names import name_drafts
 from skills_app.imports.openapi.drafting import draft_operations
 from skills_app.imports.options import ImportOptions
-from skills_app.imports.revisions import next_number, revised
+from skills_app.imports.revisions import number_after, revised
 from skills_app.imports.sources.destinations import download_api
 from skills_app.imports.sources.uploads import uploaded_api
 from skills_app.manifests.documents import SourceFile
 from skills_app.manifests.loading import LoadedManifest
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg
-from skills_app.models import PLANNED, Import, ImportItem, ImportKind, ItemState, Skill, Status
+from skills_app.models import PLANNED, Import, ImportItem, ImportKind, ItemState, Skill
 from skills_app.registry.actions.registration import register_loaded
 from skills_app.rights import require_permission
 from skills_app.runners.targets import DestinationAccess
@@ -193,8 +193,7 @@ def revision_of(skill: Skill, before: dict[str, Any], item: ImportItem, number: 
     """Returns the skill's highest version with the source's changes since `before` applied. Raises SkipError."""
     current, versions = highest_version(skill), list(skill.versions.all())
     document = load_draft(revised(current.manifest.document, before, item.document), settings.LIMITS)
-    in_use = [each.manifest for each in versions if each == current or each.status == Status.ACTIVE]
-    number = number or next_number(document.manifest, (each.number for each in versions), in_use)
+    number = number or number_after(versions, document.manifest)
     return load_draft(document.manifest.document | {"version": number}, settings.LIMITS)
 
 

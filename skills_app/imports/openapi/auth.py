@@ -4,7 +4,7 @@ import hashlib
 from enum import IntEnum
 from typing import Any
 
-from skills_app.imports.drafts import SkipError, snake_case
+from skills_app.imports.drafts import SkipError, snake_case, text_of
 from skills_app.imports.openapi.document import Api, ApiObject, listed, mapping
 from skills_app.manifests.endpoints import origin_of
 from skills_app.messages import msg
@@ -52,6 +52,7 @@ def _alternatives(api: Api, operation: ApiObject) -> list[ApiObject]:
 
 def _choice(api: Api, operation: ApiObject, prefix: str, server: str) -> tuple[_Upkeep, dict[str, Any]]:
     alternatives, usable, failure = _alternatives(api, operation), [], None
+    unsupported: dict[str, None] = {}
     for alternative in filter(None, alternatives):
         try:
             schemes = {name: api.resolve(security_schemes(api).get(name)) for name in alternative}
@@ -59,6 +60,8 @@ def _choice(api: Api, operation: ApiObject, prefix: str, server: str) -> tuple[_
             failure = skip
             continue
         parts = [_scheme(schemes[name], _variable(prefix, name), listed(alternative[name]), server) for name in schemes]
+        for (name, scheme), part in zip(schemes.items(), parts, strict=True):
+            unsupported |= {} if part else {f"{name} ({scheme.get('scheme', scheme.get('type'))!r})": None}
         if all(parts):
             usable.append((max(map(_upkeep, schemes.values(), parts)), _combined(parts)))
     if usable:
@@ -67,7 +70,7 @@ def _choice(api: Api, operation: ApiObject, prefix: str, server: str) -> tuple[_
         return min(usable, key=lambda each: each[0] if renews else each[0] is _Upkeep.A_PERSON)
     if not alternatives or {} in alternatives:
         return _Upkeep.NONE, {}
-    names = ", ".join(dict.fromkeys(name for alternative in alternatives for name in alternative))
+    names = text_of(", ".join(unsupported), 200)
     cause = msg("It signs in by {names}, which is not supported. Give the import its own auth.", names=names)
     raise failure or SkipError(cause)
 

@@ -63,6 +63,8 @@ def is_openapi_object(node: Any) -> bool:
 
 
 def parse_document(file: SourceFile, limits: Limits) -> ApiObject:
+    if not file.content.strip():
+        raise bad_document(msg("The file is empty."), msg("Send the text of the description itself, as JSON or YAML."))
     if not is_document(root := parse_file(file, limits)):
         cause = msg("The document is neither OpenAPI 3 nor Swagger 2.0: it has no such openapi or swagger key.")
         raise bad_document(cause, msg("Send the text of the description itself, as JSON or YAML."))

@@ -7,7 +7,7 @@ from skills_app.formats.jsontext import to_json
 from skills_app.imports.drafts import SkipError
 from skills_app.imports.openapi.document import Api, ApiObject, listed, mapping
 from skills_app.imports.openapi.identifiers import masking_hints
-from skills_app.imports.openapi.requests import examples_in, is_json, is_text, unquoted
+from skills_app.imports.openapi.media import examples_in, is_json, is_text, preferred_json, unquoted
 from skills_app.imports.openapi.schemas import SchemaConverter
 from skills_app.messages import msg
 from skills_app.schemas.schema import Node
@@ -30,12 +30,12 @@ def read_responses(api: Api, outputs: SchemaConverter, operation: ApiObject, not
     successes = (reply for status, reply in mapping(operation.get("responses")).items() if status.startswith("2"))
     try:
         contents = [content_of(api, operation, reply) for reply in successes]
-        media = [next((mapping(m) for kind, m in content.items() if is_json(kind)), None) for content in contents]
+        media = [mapping(content.get(preferred_json(content) or "")) for content in contents]
         all_media = [(kind, mapping(m)) for content in contents for kind, m in content.items()]
         if all_media and all(_is_file(api, kind, m) for kind, m in all_media):
             return ResponseShape(_FILE_SCHEMA, is_file=True)
-        examples = [unquoted(value) for m in filter(None, media) for _, value in examples_in(api, m)]
-        written = [outputs.dereference(outputs.convert(m and m.get("schema"))) for m in media]
+        examples = [unquoted(value) for m in media for _, value in examples_in(api, m)]
+        written = [outputs.dereference(outputs.convert(m.get("schema"))) for m in media]
         described = [each for each in written if each.keys() - {"description"}]
         if not described:
             return ResponseShape(None, examples)

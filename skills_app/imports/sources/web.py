@@ -90,6 +90,7 @@ async def get(
                 connect_seconds=_CONNECT_SECONDS,
                 max_bytes=limits.document_bytes,
                 read_stream=_ignore_stream,
+                follows_redirects=False,
             )
     except ReplyTooLargeError:
         raise too_large(limits) from None
