@@ -121,7 +121,7 @@ def test_a_drift_draft_keeps_the_timeout_and_the_authors_edits_and_is_renumbered
     edited = manifest_of(server, "t_find") | {"version": "2.0.0"}
     del edited["contract"]["input_schema"]["properties"]["team"], edited["contract"]["input_schema"]["required"]
     edited["execution"]["request"] = {"body": {"team": {"value": "ours"}}}
-    server.author.do("POST", "/skills", edited)
+    server.admin.do("POST", "/skills", edited)
     server.force("t_find", "2.0.0", traffic_ratio=1)
     by_hand = {key: value for key, value in edited["execution"].items() if key != "tool_digest"}
     server.publish("own", version="2.0.0", input_schema=edited["contract"]["input_schema"], execution=by_hand)

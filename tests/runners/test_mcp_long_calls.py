@@ -79,7 +79,7 @@ def test_sessions_over_sse_are_kept_apart_and_bounded_in_number(own_server, orig
 
 @pytest.mark.scaled
 def test_another_worker_reaches_a_stream_with_its_state_progress_and_cancellation(own_server, upstream, origins):
-    server = own_server(WORKER_CONCURRENCY=1)
+    server = own_server(WORKER_CONCURRENCY=1, LEASE_SECONDS=2)
     workers = TwoWorkers(server, upstream)
     endpoint, label = endpoint_of(server, origins, "sse"), unique("work")
     add, count = (skill_for(server, endpoint, tool) for tool in ("add", "count"))

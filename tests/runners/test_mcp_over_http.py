@@ -93,7 +93,7 @@ def test_each_session_keeps_its_own_cookies(server, upstream):
 
 @pytest.mark.scaled
 def test_cookies_follow_a_session_to_another_worker_and_to_its_end(own_server, upstream):
-    server, route = own_server(WORKER_CONCURRENCY=1, MCP_SESSIONS=1), upstream.route(Balancer())
+    server, route = own_server(WORKER_CONCURRENCY=1, LEASE_SECONDS=2, MCP_SESSIONS=1), upstream.route(Balancer())
     server.allow(upstream.origin)
     name, workers = skill_at(server, route.url), TwoWorkers(server, upstream)
     for user in "aaab":

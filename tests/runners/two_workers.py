@@ -1,4 +1,7 @@
-"""Makes two workers take turns at running calls. Each must have room for one call only."""
+"""Makes two workers take turns at running calls.
+
+Each must have room for one call only. The lease must be short, since a call that the busy worker receives waits for it.
+"""
 
 from tests.harness import eventually
 from tests.harness.clients import LONG_TIMEOUT
