@@ -147,3 +147,11 @@ def test_headers_and_where_an_accepted_request_ends_reach_the_model(server, upst
     assert (accepted["isError"], "only accepted" in said) == (False, True)
     assert f"will be at https://example.com/jobs/7?token={token}" in said
     assert token not in stored_outcome(server, accepted)
+
+
+def test_a_tool_that_lists_a_schema_says_that_an_accepted_request_succeeded(server, upstream):
+    part = writer(server, upstream, UpstreamReply(b"", 202, {"Location": "/jobs/7"}), output_schema=object_schema())
+    result = call_tool(server.agent, part.name)
+    assert ("structuredContent" in result, result["_meta"]["skillward/reply"]["status_code"]) == (False, 200)
+    assert result["content"][0]["text"].startswith("The call succeeded")
+    assert text("Its status or its result will be at /jobs/7") in result["content"]

@@ -12,7 +12,7 @@ from skills_app.formats.jsontext import JsonError, as_text, parse_json
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, Job, UpstreamEffect
-from skills_app.runners.mcp.server import refusal
+from skills_app.runners.mcp.failures import refusal
 from skills_app.schemas.redaction import Redaction, Secrets, redact
 
 
