@@ -5,7 +5,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-_SOURCE = ("__init__.py", "client", "formats/__init__.py", "formats/exact_numbers.py")
+_SOURCE = ("__init__.py", "client", "formats/__init__.py", "formats/exact_numbers.py", "formats/files.py")
 
 
 class ClientSourceHook(BuildHookInterface):

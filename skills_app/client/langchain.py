@@ -13,8 +13,9 @@ from skills_app.client.agent import Agent
 from skills_app.client.graph_runs import SavedCall, identity_of
 from skills_app.client.replies import Reply
 
-# Every vendor that takes images takes these.
+# Model vendors refuse a whole request that has an image of another type, or a longer one.
 _IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
+_MAX_IMAGE_LENGTH = 5 * 1024 * 1024
 
 
 def langchain_tools(
@@ -89,7 +90,7 @@ class SkillTool(BaseTool):
         images = [
             {"type": "image", "base64": file["base64"], "mime_type": file["media_type"]}
             for file in files
-            if self.images and file["media_type"] in _IMAGE_TYPES
+            if self.images and file["media_type"] in _IMAGE_TYPES and 0 < len(file["base64"]) <= _MAX_IMAGE_LENGTH
         ]
         return ToolMessage(
             [{"type": "text", "text": reply.text}, *images] if images else reply.text,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from skills_app.formats.exact_numbers import dumps
+from skills_app.formats.files import take_files
 
 # The note to show the model for each metadata flag that marks a result as unreal or incomplete.
 _NOTES = {
@@ -11,8 +12,8 @@ _NOTES = {
     "mock": "A mock answered this call or one of its steps. It did nothing, and its data is made up.",
     "partial": "This result is incomplete: there was more than could be returned.",
     "accepted": "The request was only accepted. The work may not be done yet. Do not make the call again.",
+    "not_modified": "Nothing has changed since the copy that you have.",
 }
-_FILE_KEYS = frozenset({"media_type", "base64", "filename"})
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Reply:
     def files(self) -> list[dict[str, str]]:
         """The files in the data. Each has `media_type`, `base64` and, if it is known, `filename`."""
         files: list[dict[str, str]] = []
-        _without_contents(self.data, files)
+        _take_files(self.data, files)
         return files
 
     @property
@@ -73,7 +74,7 @@ class Reply:
             return f"{self.code}: {self.body['error_message']}\nSuggestion: {self._suggestion()}"
         metadata = self.body["execution_metadata"]
         files: list[dict[str, str]] = []
-        lines = [dumps(_without_contents(self.data, files), ensure_ascii=False)]
+        lines = [dumps(_take_files(self.data, files), ensure_ascii=False)]
         if files:
             lines.append("A file's content is left out of this text. The application has it.")
         if headers := metadata.get("response_headers"):
@@ -90,18 +91,18 @@ class Reply:
         return str(self.body["suggestion"])
 
 
-def _is_file(value: dict[str, Any]) -> bool:
-    return value.keys() <= _FILE_KEYS and all(isinstance(value.get(key), str) for key in ("media_type", "base64"))
+def _take_files(data: Any, files: list[dict[str, str]]) -> Any:
+    """Works like `take_files`, and also takes the files among the content blocks that an MCP tool gave."""
+    if isinstance(data, dict) and list(data) == ["content"] and isinstance(data["content"], list):
+        data = {"content": list(map(_block_as_file, data["content"]))}
+    return take_files(data, files)
 
 
-def _without_contents(value: Any, files: list[dict[str, str]]) -> Any:
-    """Returns a copy in which each file has its size in place of its content. Adds the whole files to `files`."""
-    if isinstance(value, list):
-        return [_without_contents(item, files) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if not _is_file(value):
-        return {key: _without_contents(item, files) for key, item in value.items()}
-    files.append(value)
-    size = len(value["base64"].rstrip("=")) * 3 // 4
-    return {key: item for key, item in value.items() if key != "base64"} | {"bytes": size}
+def _block_as_file(block: Any) -> Any:
+    match block:
+        case {"type": "image" | "audio", "mimeType": media_type, "data": content}:
+            return {"media_type": media_type, "base64": content}
+        case {"type": "resource", "resource": {"uri": uri, "blob": content} as resource}:
+            media_type = resource.get("mimeType", "application/octet-stream")
+            return {"media_type": media_type, "base64": content, "filename": uri}
+    return block

@@ -74,8 +74,17 @@ def test_the_text_has_the_metadata_that_a_model_needs_and_no_files_content():
     metadata = {"accepted": True, "response_headers": {"Location": "/jobs/7"}}
     reply = Reply({"status_code": 200, "data": {"found": [file, other]}, "execution_metadata": metadata})
     data, _, headers, note = reply.text.splitlines()
-    assert json.loads(data) == {"found": [{"media_type": "application/pdf", "filename": "a.pdf", "bytes": 4}, other]}
+    assert json.loads(data) == {"found": [{"media_type": "application/pdf", "filename": "a.pdf"}, other]}
     assert (reply.files, "/jobs/7" in headers, "only accepted" in note) == ([file], True, True)
+
+
+def test_the_files_among_an_mcp_tools_blocks_are_left_out_of_the_text_too():
+    image = {"type": "image", "mimeType": "image/png", "data": "iVBORw=="}
+    document = {"type": "resource", "resource": {"uri": "file:///a.pdf", "blob": "JVBERg=="}}
+    data = {"content": [{"type": "text", "text": "Here."}, image, document]}
+    reply = Reply({"status_code": 200, "data": data, "execution_metadata": {}})
+    assert [file["base64"] for file in reply.files] == ["iVBORw==", "JVBERg=="]
+    assert [part in reply.text for part in ("Here.", "a.pdf", "iVBORw", "JVBERg")] == [True, True, False, False]
 
 
 def test_a_missing_consent_does_not_hide_that_a_workflow_has_already_written():

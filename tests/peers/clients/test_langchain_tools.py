@@ -160,7 +160,7 @@ def test_a_file_is_never_text_for_the_model(server, upstream, graph, media_type,
     if is_shown:
         assert text[1:] == [{"type": "image", "base64": encoded.decode(), "mime_type": media_type}]
         text = text[0]["text"]
-    assert json.loads(text.splitlines()[0]) == {"media_type": media_type, "bytes": 256}
+    assert json.loads(text.splitlines()[0]) == {"media_type": media_type}
 
 
 def test_the_example_serves_one_user_while_another_waits_for_approval(server, upstream):
