@@ -75,6 +75,7 @@ class _Rewriter:
         if not isinstance(given, dict):
             return {} if given else {"not": {}}
         node = {key: value for key, value in given.items() if key not in _IDENTIFIERS and not key.startswith("x-")}
+        node.pop("nullable", None)  # Our validator ignores it, and Ajv refuses a schema that has it without a type.
         if self._is_old and "$ref" in node and given is not self._schema.root:
             node = {key: node[key] for key in ("$ref", *_ANNOTATIONS) if key in node}  # Those drafts ignore the rest.
         for reference in [node.pop(keyword) for keyword in _REFERENCE_KEYWORDS if keyword in node]:
