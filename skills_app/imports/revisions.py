@@ -102,9 +102,3 @@ def number_after(versions: Sequence["Version"], new: Manifest) -> str:
 def _breaks(new: Manifest, versions: Iterable["Version"]) -> bool:
     changes = (change for old in versions for change in diff_manifests(old.manifest, new))
     return any(change.kind is DifferenceKind.BREAKING for change in changes)
-
-
-def next_number(new: Manifest, taken: Iterable[str], compared_with: Iterable[Manifest]) -> str:
-    highest = max(map(semantic_version.Version, taken))
-    breaks = any(change.kind is DifferenceKind.BREAKING for old in compared_with for change in diff_manifests(old, new))
-    return f"{highest.major + 1}.0.0" if breaks else f"{highest.major}.{highest.minor + 1}.0"

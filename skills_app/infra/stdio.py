@@ -11,7 +11,7 @@ from django.conf import settings
 
 from skills_app.formats.jsontext import to_json
 from skills_app.formats.mcp import RpcMessage, parse_messages
-from skills_app.infra.channels import Channels, McpChannel, SendCheck
+from skills_app.infra.channels import McpChannel, SendCheck
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.infra.processes import kill_process, start_process
 from skills_app.messages import msg
@@ -138,6 +138,3 @@ async def _exits(process: asyncio.subprocess.Process) -> bool:
         await asyncio.wait_for(process.wait(), _SECONDS_TO_EXIT)
         return True
     return False
-
-
-StdioProcesses = Channels
