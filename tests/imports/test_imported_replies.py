@@ -93,6 +93,7 @@ def test_an_error_with_status_200_is_a_failure_where_the_document_shows_an_envel
         fields(build=NUMBER, success=FLAG, message=TEXT),
         fields(success=NUMBER, errors=NUMBER),
         fields(code=TEXT, message=TEXT),
+        fields(code=TEXT | {"enum": ["ok", "accepted", "error"]}, message=TEXT),
         fields(code=NUMBER, message=TEXT),
         fields(code=NUMBER, msg=TEXT, discount=NUMBER),
         fields(imported=NUMBER, data=LIST, errors=LIST),

@@ -34,6 +34,7 @@ _NAMED_SUCCESS = re.compile(
     re.IGNORECASE | re.ASCII,
 )
 _NONZERO_FAILS = re.compile(r"non-? ?(zero|0)|非 ?[0零]", re.IGNORECASE)
+_FAILURE_CODE = re.compile(r"\d|err|fail|invalid|denied|forbidden|unauthori|not.?found", re.IGNORECASE)
 _MAX_DEPTH = 4
 
 
@@ -145,7 +146,9 @@ def _success_codes(code: _ReplyField) -> list[Any]:
     named = named or ["0"] * bool(_NONZERO_FAILS.search(description))
     shown = [str(value) for value in code.values if re.fullmatch(r"0+|200+|ok|success", str(value), re.IGNORECASE)]
     if "string" in code.types:
-        return list(dict.fromkeys(named or shown))
+        # A word such as "accepted" among the choices may be a success too.
+        others = (str(each) for each in listed(code.schema.get("enum")) if each not in (*named, *shown))
+        return list(dict.fromkeys(named or shown)) if all(map(_FAILURE_CODE.search, others)) else []
     # A generator writes 0 as the example of any integer, so 0 in an example does not rule out 200.
     numbers = list(map(int, named)) or [*(int(each) for each in shown if each.isdigit()), *[200] * ("0" in shown)]
     return list(dict.fromkeys([*numbers, *_HTTP_SUCCESSES * (200 in numbers)]))
