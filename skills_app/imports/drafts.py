@@ -63,7 +63,7 @@ def describe_required(root: Node) -> list[str]:
                     words = snake_case(name).replace("_", " ").replace("-", " ") if name.isascii() else ""
                     properties[name] = own | {"description": f"The {words or name}."}
                     named.add(name)
-    names = shorten(", ".join(sorted(named)), 200)
+    names = text_of(", ".join(sorted(named)), 200)
     note = msg("These inputs had no description, and are described by their names: {names}.", names=names)
     return [note] if named else []
 

@@ -105,8 +105,8 @@ class ClientCredentials(CredentialProvider):
         super().__init__(auth, endpoint, sent)
         self._token_url, self._token = token_url, ""
         client = self._values["client_id"], self._values["client_secret"]
-        # These say which API the token is for: `resource` as in RFC 8707, and `audience` as Auth0 and Okta call it.
-        self._recipient = {key: auth[key] for key in ("audience", "resource") if key in auth}
+        # These say which API the token is for: `resource` as in RFC 8707, and `audience` as Auth0 calls it.
+        self._recipient: dict[str, str] = {key: auth[key] for key in ("audience", "resource") if key in auth}
         self._cache_key = token_url.url({}), *client, *auth.get("scopes", ()), *self._recipient.items()
 
     async def _header_value(self, connections: Connections, connect_seconds: float) -> str:
@@ -123,7 +123,7 @@ class ClientCredentials(CredentialProvider):
 
     async def _fetch_token(self, connections: Connections, connect_seconds: float) -> tuple[str, float]:
         client_id, secret = self._values["client_id"], self._values["client_secret"]
-        form = {"grant_type": "client_credentials", **self._recipient}
+        form = {"grant_type": "client_credentials"} | self._recipient
         if scopes := self._auth.get("scopes"):
             form["scope"] = " ".join(scopes)
         headers = {"Accept": "application/json", "Content-Type": "application/x-www-form-urlencoded"}
