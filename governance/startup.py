@@ -77,7 +77,7 @@ def check_redis() -> None:
         return
     from skills_app.infra.store.redis_connections import UNTRUSTED, WRONG_PASSWORD, connection_errors, problem_of
 
-    fixes = {
+    fixes: dict[str, str] = {
         UNTRUSTED: "In REDIS_URL, use a host that the certificate names, and add ?ssl_ca_certs=FILE for your own CA.",
         WRONG_PASSWORD: "Check them in REDIS_URL. The sentinels' own password goes in ?sentinel_password=.",
     }

@@ -8,7 +8,7 @@ import pytest
 from skills_app.infra.store.base import Rate
 from skills_app.infra.store.memory import MemoryStore
 from skills_app.infra.store.redis import RedisStore
-from tests.harness import free_port
+from tests.harness import eventually, free_port
 from tests.harness.services import Redis
 
 
@@ -129,3 +129,20 @@ def test_many_callers_at_once_all_learn_that_redis_is_a_replica(request):
         assert "replica" in store.problem
 
     run(store, steps)
+
+
+@pytest.mark.slow
+def test_a_message_that_is_reported_as_unheard_reaches_no_subscriber_on_a_replica(request, tmp_path):
+    request.addfinalizer((master := Redis("--dir", tmp_path, "--repl-diskless-sync-delay", 0)).stop)
+    request.addfinalizer((replica := Redis("--dir", tmp_path, "--replicaof", "127.0.0.1", master.port)).stop)
+    eventually(lambda: replica.client.info("replication")["master_link_status"] == "up")
+    store, subscription = RedisStore(master.url), replica.client.pubsub()
+    subscription.subscribe("worker")
+    assert subscription.get_message(timeout=60)["type"] == "subscribe"
+
+    async def steps():
+        assert await store.publish_once("worker", "a write") == 0
+
+    run(store, steps)
+    master.client.publish("worker", "a later message")
+    assert subscription.get_message(timeout=60)["data"] == b"a later message"

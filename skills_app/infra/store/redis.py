@@ -93,6 +93,11 @@ for n, asked in ipairs(cjson.decode(ARGV[1])) do
 end
 return cjson.encode(answers)
 """
+# PUBLISH alone also reaches a subscriber on a replica, without counting it. The sender would then send again.
+_PUBLISH_IF_HEARD = """
+if redis.call('PUBSUB', 'NUMSUB', ARGV[1])[2] == 0 then return 0 end
+return redis.call('PUBLISH', ARGV[1], ARGV[2])
+"""
 _FREE_SLOTS = "for _, key in ipairs(KEYS) do redis.call('ZREM', key, ARGV[1]) end"
 
 
@@ -178,7 +183,7 @@ class RedisStore:
 
     async def publish_once(self, channel: str, message: str) -> int:
         """Publishes without a retry, which could deliver the message twice. Returns the number of receivers."""
-        return int(await self._without_retries.publish(channel, message))
+        return int(await self._without_retries.register_script(_PUBLISH_IF_HEARD)([], [channel, message]))
 
     async def run_script(self, script: str, keys: list[str], *arguments: str | int) -> Any:
         """Runs a Lua script and returns its result, or None if Redis is unavailable."""
