@@ -173,7 +173,7 @@ class ManagementView(GenericAPIView):
     order = "-id"
     filterset_class: Any = None
     # The query parameters that a list takes besides its filters.
-    list_parameters: Sequence[str] = ("limit", "cursor", "format")
+    list_parameters: Sequence[str] = ("limit", "cursor")
     # The role permission that is checked before anything is looked up. An action then makes its own checks.
     permission: RolePermission | None = RolePermission.READ_CATALOG
 

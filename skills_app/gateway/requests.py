@@ -47,7 +47,8 @@ def read_user(headers: Headers) -> tuple[str, str]:
 def refuse_unknown_parameters(given: Iterable[str], known: Collection[str]) -> None:
     """Refuses a query parameter that a list does not have, since ignoring a filter would give a wrong list."""
     for name in given:
-        if name not in known:
+        # Libraries add names such as `_`, to get past caches. No filter begins in that way.
+        if name not in known and not name.startswith("_"):
             cause = msg("There is no parameter named {name!r} here.", name=shorten(name, 40))
             suggestion = msg("Use {known}.", known=either(nearest(name, known) or known))
             raise SkillwardError(Code.BAD_REQUEST, cause, suggestion)

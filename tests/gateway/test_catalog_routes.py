@@ -56,6 +56,7 @@ def test_every_list_refuses_a_filter_that_it_would_ignore(server):
         )
     for path in ("/skills", "/api/v1/skills"):
         assert expect(server.admin.request("GET", f"{path}?catgory=a"), 400)["suggestion"] == "Use category."
+        expect(server.admin.request("GET", f"{path}?limit=1&_=123"), 200)
         for query in ("tier=gold", "category=a&category=b"):
             expect(server.admin.request("GET", f"{path}?{query}"), 400)
     expect(server.admin.api("GET", "/consents?valid=yes"), 400, "VALIDATION_FAILED")

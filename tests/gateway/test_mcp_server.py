@@ -137,9 +137,8 @@ def test_a_slow_write_is_pending_and_its_duplicates_join_it(own_server, upstream
     assert all(result["isError"] and "pending" in said(result) and call_id in said(result) for result in results)
     others = [call_tool(agent, name, {"to": "b"}), call_tool(agent, name, {"to": "a"}, meta={"user-id": "u"})]
     assert len({call_id, *map(call_id_in, others)}) == 3
-    for _ in range(2):
-        waiting = call_tool(agent, "skillward_result", {"call_id": call_id})
-        assert (waiting["isError"], "pending" in said(waiting)) == (False, True)
+    waiting = call_tool(agent, "skillward_result", {"call_id": call_id})
+    assert (waiting["isError"], "pending" in said(waiting)) == (False, True)
     assert "NOT_FOUND" in said(call_tool(server.account("agent"), "skillward_result", {"call_id": call_id}))
     held.release()
     collected = eventually(lambda: call_tool(agent, "skillward_result", {"call_id": call_id}).get("structuredContent"))
@@ -157,6 +156,8 @@ def test_a_held_call_is_pending_at_once_and_asked_for_once(server, upstream, age
     first, second = call_tool(agent, name), call_tool(agent, name)
     assert "approval. A manager checks mail to customers. Ask 李雷. Tell the user" in said(first)
     assert call_id_in(first) == call_id_in(second)
+    waiting = call_tool(agent, "skillward_result", {"call_id": call_id_in(first), "wait": 0})
+    assert (waiting["isError"], waiting["content"]) == (False, first["content"])
     server.owner.do("POST", f"/calls/{call_id_in(first)}/decision", {"decision": "approve"})
     assert "structuredContent" in call_tool(agent, "skillward_result", {"call_id": call_id_in(first)})
     assert len(route.heard) == 1

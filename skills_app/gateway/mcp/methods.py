@@ -27,7 +27,7 @@ from skills_app.gateway.mcp import results
 from skills_app.gateway.mcp.content import ToolResult, text_block
 from skills_app.gateway.mcp.options import ToolScope, read_options
 from skills_app.gateway.mcp.suggestions import suggestion_for_tools
-from skills_app.gateway.mcp.tools import BUILT_IN, DEFAULT_SEARCH_LIMIT, encoded_tools, tool_for
+from skills_app.gateway.mcp.tools import BUILT_IN, DEFAULT_APPROVAL_WAIT, DEFAULT_SEARCH_LIMIT, encoded_tools, tool_for
 from skills_app.gateway.mcp.wire import Rpc, RpcError
 from skills_app.limits import request_too_large
 from skills_app.messages import msg, shorten
@@ -120,7 +120,8 @@ class McpMethods:
             options = self._options()
             named = options.user_id, options.consent_token
             user_id = await user_for_reading(self._runtime, self._identity, *named, skips_ended=True)
-            return await self._result(await self._collect(user_id, given["call_id"]), user_id, is_collecting=True)
+            reply = await self._collect(user_id, given["call_id"], int(given.get("wait", DEFAULT_APPROVAL_WAIT)))
+            return await self._result(reply, user_id, is_collecting=True)
         limit = int(given.get("limit", DEFAULT_SEARCH_LIMIT))
         page = await self._page(discovery.SkillQuery(self._scope.tags, sentence=given["query"].strip(), limit=limit))
         found = {"skills": [_search_result(version) for version in page.versions]}
@@ -139,17 +140,18 @@ class McpMethods:
         call.note("authenticate", "ok")
         reply = (answer := await Admission(self._runtime, self._identity, call_request, call).answer()).reply
         if reply["error"] and reply["error"]["code"] == Code.IN_PROGRESS:
-            reply = await self._collect(call.user_id, reply["execution_metadata"]["call_id"], unless_held=True)
+            reply = await self._collect(call.user_id, reply["execution_metadata"]["call_id"], seconds_if_held=0)
         if answer.has_joined:
             reply["execution_metadata"]["joined"] = True
         return await self._result(reply, call.user_id)
 
-    async def _collect(self, user_id: str, call_id: str, *, unless_held: bool = False) -> dict[str, Any]:
-        if unless_held:
-            reply = (await collect(self._runtime, self._identity, user_id, call_id, 0)).reply
-            if reply["execution_metadata"].get("state") not in ("queued", "running"):
-                return reply
-        return (await collect(self._runtime, self._identity, user_id, call_id, settings.MCP_WAIT_SECONDS)).reply
+    async def _collect(self, user_id: str, call_id: str, seconds_if_held: int) -> dict[str, Any]:
+        reply = (await collect(self._runtime, self._identity, user_id, call_id, 0)).reply
+        is_held = reply["execution_metadata"].get("state") == CallState.AWAITING_APPROVAL
+        seconds = min(seconds_if_held, settings.MCP_WAIT_SECONDS) if is_held else settings.MCP_WAIT_SECONDS
+        if reply["status_code"] != 202 or not seconds:
+            return reply
+        return (await collect(self._runtime, self._identity, user_id, call_id, seconds)).reply
 
     def _suggestion(self, reply: dict[str, Any]) -> str:
         needs_tokens = self._identity.caller.user_source != UserSource.FIXED

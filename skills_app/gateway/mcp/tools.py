@@ -15,6 +15,8 @@ from skills_app.schemas.schema import Node
 
 _READ_ONLY_HINTS = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True, "openWorldHint": False}
 DEFAULT_SEARCH_LIMIT = 5
+# A person rarely decides within any client's timeout, and the OpenAI Agents SDK gives up after 5 seconds.
+DEFAULT_APPROVAL_WAIT = 3
 VERSION_META_KEY = "skillward/version"
 
 
@@ -47,6 +49,12 @@ _BUILT_IN_TOOLS = (
         "Waits a while for a pending call, and gives its result. Use it again if the call is still pending.",
         _READ_ONLY_HINTS,
         call_id={"type": "string", "description": "From the result that said that the call was pending."},
+        wait={
+            "type": "integer",
+            "minimum": 0,
+            "default": DEFAULT_APPROVAL_WAIT,
+            "description": "The most seconds to wait for a person's approval.",
+        },
     ),
 )
 BUILT_IN = {tool["name"]: tool for tool in _BUILT_IN_TOOLS}
