@@ -115,7 +115,7 @@ def _written_like(model: str, value: str) -> str:
 
 
 def _edited(text: str, edits: Iterable[_Edit]) -> str:
-    pieces, position = [], 0
+    pieces, position = list[str](), 0
     for start, end, replacement in edits:
         pieces += text[position:start], replacement
         position = end

@@ -10,7 +10,7 @@ from typing import Any
 
 from skills_app.schemas.schema import Node, Schema, subschemas, types_of
 
-_TYPES = {dict: {"object"}, list: {"array"}, str: {"string"}}
+_TYPES: dict[type, set[str]] = {dict: {"object"}, list: {"array"}, str: {"string"}}
 _NUMBER_TYPES = {"integer", "number"}
 
 

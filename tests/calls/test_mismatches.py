@@ -77,7 +77,7 @@ def test_an_imported_schema_loses_no_reply_and_its_author_sees_the_mismatches(se
     assert counted == [("1.0.0", "items[].owner", "null", 11), ("1.0.0", "sizes.*", "type", 11)]
     ((skill_id,),) = server.deployment.sql("SELECT id FROM skills_app_skill WHERE name = %s", name)
     page = visit(server.author).goto(f"/admin/skills_app/skill/{skill_id}/change/")
-    assert "items[].owner It was null 1.0.0 11" in page.text
+    assert "items[].owner It was null 1.0.0 11" in page.text()
     assert "a-callers-key" not in page.source
     assert "a-private-value" not in page.source
 
