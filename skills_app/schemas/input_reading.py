@@ -7,6 +7,7 @@
 The last two apply only to an input that is invalid as given.
 """
 
+import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -19,7 +20,7 @@ from skills_app.messages import joined, listed, msg, shorten
 from skills_app.schemas.input_names import listed_names
 from skills_app.schemas.inputs import InputSchema
 from skills_app.schemas.schema import Node, required_of, types_of
-from skills_app.schemas.violations import MAX_LISTED, Violation, invalid_input
+from skills_app.schemas.violations import MAX_LISTED, MAX_VIOLATIONS, Violation, invalid_input
 
 _KINDS: dict[type, str] = {
     **dict.fromkeys((int, float, Decimal), "number"),
@@ -42,11 +43,25 @@ class _Place:
     below: dict[str | int, "_Place"] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Pass:
     drops_nulls: bool = False
     # If this is 0, text stays text. Otherwise it is the depth to which a parsed value may nest the input.
     max_depth: int = 0
+    failures: int = 0
+
+    def parsed(self, text: str, kinds: frozenset[str], depth: int) -> Any:
+        """Returns the value that the text spells, or the text itself if it is not JSON of one of those types."""
+        with contextlib.suppress(JsonError):
+            if _KINDS[type(value := parse_json(text, self.max_depth - depth))] in kinds:
+                return value
+        self.failures += 1
+        if self.failures >= MAX_VIOLATIONS:
+            self.max_depth = 0  # The input will be refused, and its error has no room for more.
+        return text
+
+    def may_change(self, value: Any) -> bool:
+        return self.max_depth > 0 if isinstance(value, str) else isinstance(value, dict | list) and bool(value)
 
 
 class InputReader:
@@ -77,14 +92,14 @@ class InputReader:
 
     def _read(self, value: Any, place: _Place, path: Path, how: _Pass) -> Any:
         if how.max_depth and isinstance(value, str) and "string" not in place.kinds:
-            value = _parsed(value, place.kinds, how.max_depth - len(path))
+            value = how.parsed(value, place.kinds, len(path))
         if not place.nodes:
             return value
         if isinstance(value, dict):
             return self._read_object(value, place, path, how)
         if isinstance(value, list):
             return [
-                self._read(item, self._below(place, index), (*path, index), how) if _may_change(item, how) else item
+                self._read(item, self._below(place, index), (*path, index), how) if how.may_change(item) else item
                 for index, item in enumerate(value)
             ]
         return value
@@ -100,7 +115,7 @@ class InputReader:
             if item is None and how.drops_nulls and is_declared and name not in place.required:
                 if "null" not in self._below(place, name).kinds:
                     continue
-            elif _may_change(item, how):
+            elif how.may_change(item):
                 # A key that the caller chose may be a secret, so no error quotes it.
                 item = self._read(item, self._below(place, name), (*path, name if is_declared else "*"), how)
             result[name] = item
@@ -154,16 +169,3 @@ class InputReader:
 @lru_cache(maxsize=8192)
 def reader_of(schema: InputSchema) -> InputReader:
     return InputReader(schema)
-
-
-def _may_change(value: Any, how: _Pass) -> bool:
-    return isinstance(value, dict | list) or (how.max_depth > 0 and isinstance(value, str))
-
-
-def _parsed(text: str, kinds: frozenset[str], max_depth: int) -> Any:
-    """Returns the value that the text spells, or the text itself if it is not JSON of one of those types."""
-    try:
-        value = parse_json(text, max_depth)
-    except JsonError:
-        return text
-    return value if _KINDS[type(value)] in kinds else text
