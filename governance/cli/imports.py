@@ -33,10 +33,11 @@ def _read_source(source: str, preview: Preview, *, is_a_document: bool, has_auth
         return preview(url_fields(source))
     except SkillwardError as error:
         # The server may reach a host that this machine cannot, and only the server has the credential.
-        if error.code is Code.NETWORK_ERROR or (has_auth and error.code is Code.UPSTREAM_ERROR):
+        if has_auth or error.code is Code.NETWORK_ERROR:
             if (by_server := preview({"kind": "openapi", "url": source})).ok:
                 return by_server
-            error.suggestion += f" The server could not download it either: {by_server.body['error_message']}"
+            failure = by_server.body["error_message"], by_server.body["suggestion"]
+            error.suggestion += "\nThe server could not download it either: " + " ".join(failure)
         if as_mcp is None:
             raise
         tell(f"As an OpenAPI document:\nError: {error.message}\nNext: {error.suggestion}\nAs an MCP server:")

@@ -89,8 +89,8 @@ def test_skills_that_the_last_release_imported_keep_their_names_on_an_import_and
     url = upstream.route(scripted).url
     sources = [{"kind": "mcp", "url": url}, {"kind": "openapi", "document": described, "base_url": url}]
 
-    def import_all():
-        return [server.admin.do("POST", "/imports", source | {"prefix": "git"}) for source in sources]
+    def import_all(**options):
+        return [server.admin.do("POST", "/imports", source | {"prefix": "git", **options}) for source in sources]
 
     def names(batches, kind):
         return [each["name"] for batch in batches for each in batch[kind]]
@@ -109,11 +109,11 @@ def test_skills_that_the_last_release_imported_keep_their_names_on_an_import_and
 
         deployment.program = SKILLWARD
         deployment.start()
-        scripted.pages[None]["tools"][0]["description"] = "New words."
-        assert "git_git_status@1.1.0" in eventually(lambda: server.admin.get("/skills/git_git_status/rollout")["drift"])
         scripted.pages[None]["tools"].append(tool("git_log"))
-        batches = import_all()
-        assert sorted(names(batches, "imported") + names(batches, "unchanged")) == sorted([*old, "git_log"])
+        assert sorted(names(import_all(timeout=90), "imported")) == sorted([*old, "git_log"])
+        scripted.pages[None]["tools"][0]["description"] = "New words."
+        assert "git_git_status@1.2.0" in eventually(lambda: server.admin.get("/skills/git_git_status/rollout")["drift"])
+        assert manifest_of(server, "git_git_status", "1.2.0")["execution"]["timeout_ms"] == 90_000
 
 
 def timeouts(server, batch):

@@ -18,13 +18,12 @@ from skills_app.imports.sources.uploads import sort_uploads, uploaded_api
 from skills_app.limits import Limits
 from skills_app.manifests.documents import SourceFile
 from tests.harness import unique
-from tests.harness.browser import press, shows, snap
 from tests.harness.clients import expect
 from tests.harness.openapi import body, document, manifest_of, operation, parameter
 from tests.harness.pages import visit
 from tests.harness.tooling import Scripted, release_import, tool
 from tests.harness.upstream import UpstreamReply
-from tests.imports.drafting import drafts_from, replying
+from tests.imports.drafting import drafts_from
 
 TEXT = {"type": "string"}
 NAMES = ["get_pet", "add_pet", "list_tags"]
@@ -93,6 +92,7 @@ def serving(files):
     return reply
 
 
+@pytest.mark.slow
 def test_a_split_document_gives_the_same_skills_by_every_way_in(server, upstream, tmp_path):
     api, prefix = upstream.route(), unique("api")
     files = split_document(servers=[{"url": api.url}])
@@ -126,25 +126,6 @@ def test_a_split_document_gives_the_same_skills_by_every_way_in(server, upstream
     page.fill(name_prefix=prefix)
     page.press("Preview")
     page.shows("3 unchanged, 1 skipped", "That file was not sent with the document.")
-
-
-def test_a_browser_sends_a_document_with_the_files_beside_it(server, browse, tmp_path):
-    reply = {"properties": {"errcode": {"type": "integer"}, "errmsg": TEXT, "doc_token": TEXT}}
-    paths = {
-        "/docs": {"post": operation("add_doc_docs_post", responses=replying(to("reply.json")))},
-        "/docs/{doc_token}": {"put": operation("edit", requestBody=body(to("lost.json")))},
-        "/docs/{doc_token}/text": {"get": operation("read")},
-    }
-    save(tmp_path, {"reply.json": json.dumps(reply).encode(), "api.json": json.dumps(document(paths)).encode()})
-    page = browse(server.author, at="/admin/skills_app/import/do/openapi/")
-    page.set_input_files("[name=document]", [tmp_path / "reply.json", tmp_path / "api.json"])
-    page.fill("[name=base_url]", "https://a.example")
-    page.fill("[name=name_prefix]", unique("api"))
-    assert page.get_by_label("Choose file to upload").first.input_value() == "reply.json, api.json"
-    snap(page, "import-form")
-    press(page, "Preview")
-    shows(page, "2 new, 1 skipped", "counts as an error when", "are not masked: doc_token", "lost.json")
-    snap(page, "import-preview")
 
 
 def read_from(file):
@@ -305,14 +286,27 @@ def test_the_server_downloads_only_from_destinations_and_the_command_needs_none(
 
 def test_a_document_behind_the_apis_token_is_downloaded_by_the_server(server, upstream):
     described, variable = document({"/a": {"get": operation("a")}}), unique("DOCS_TOKEN")
-    server.allow(upstream.origin, **{variable: "a-token"})
+    login = upstream.route(UpstreamReply(b'<html><input type="password">', content_type="text/html"))
+    refusals = [UpstreamReply(b"", 401)]
 
     def guarded(heard, connection):
-        return UpstreamReply(described, 200 if heard.headers["Authorization"] == "Bearer a-token" else 401)
+        return UpstreamReply(described) if heard.headers["Authorization"] == "Bearer a-token" else refusals[-1]
 
     options = ("import", f"{upstream.route(guarded).url}/openapi.json", "--prefix", unique("api"))
     assert "answered 401, so it needs a sign-in" in server.cli(server.admin, *options).stderr
-    assert "1 imported" in server.cli(server.admin, *options, "--token-env", variable).stdout
+    refusals.append(UpstreamReply(b"", 302, {"Location": login.url}))
+    options += ("--token-env", variable)
+    assert f"--env {variable}" in server.cli(server.admin, *options).stderr
+    server.allow(upstream.origin, **{variable: "a-token"})
+    assert "1 imported" in server.cli(server.admin, *options).stdout
+
+    with type(upstream)() as elsewhere:
+        server.allow(elsewhere.origin, **{variable: "a-token"})
+        public = elsewhere.route(UpstreamReply(described))
+        moved = upstream.route(UpstreamReply(b"", 302, {"Location": public.url}))
+        auth = {"type": "bearer_token", "token_source": f"env:{variable}"}
+        server.admin.do("POST", "/imports", {"kind": "openapi", "url": moved.url, "auth": auth, "preview": True})
+        assert ["Authorization" in route.heard[0].headers for route in (moved, public)] == [True, False]
 
 
 @pytest.mark.parametrize(

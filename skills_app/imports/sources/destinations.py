@@ -1,6 +1,5 @@
 """How the server downloads a document: only from destinations, as a dev version would call them."""
 
-from http import HTTPStatus
 from typing import Any
 
 from django.conf import settings
@@ -12,7 +11,7 @@ from skills_app.imports.openapi.document import Api
 from skills_app.imports.sources import web
 from skills_app.infra.outbound import HttpReply
 from skills_app.manifests.manifest import Execution
-from skills_app.messages import msg
+from skills_app.messages import joined, msg
 from skills_app.runners.base import AttemptError
 from skills_app.runners.credentials import credential_provider
 from skills_app.runners.targets import DestinationAccess, Target, resolve_execution, resolve_target
@@ -20,21 +19,27 @@ from skills_app.schemas.redaction import Secrets
 
 
 def download_api(url: str, auth: dict[str, Any], access: DestinationAccess) -> Api:
-    runtime = current_runtime()
+    """The import's own `auth` goes only to the URL's origin, and only if that destination lists its variables."""
+    runtime, first, signed_in, why_unsent = current_runtime(), _origin_of(url), None, ""
+    _destination(first, access)
+    try:
+        signed_in = resolve_execution(Execution("http_get", first, auth), access) if auth else None
+    except SkillwardError as error:
+        # The document may be public, and kept away from the API that the credential is for.
+        why_unsent = joined((msg("No credential was sent."), error.full_message))
 
     def get(address: str, seconds: float) -> HttpReply:
-        origin = str(URL(address).origin())
-        target = _destination(origin, access)
-        certificates = target.destination.ca_certificates
+        certificates = _destination(origin := _origin_of(address), access).destination.ca_certificates
+        if signed_in and origin == first:
+            return runtime.submit(_get_signed_in(runtime, address, seconds, auth, *signed_in)).result()
         plain = web.get(runtime.connections.outbound, address, seconds, settings.LIMITS, ca_certificates=certificates)
-        reply: HttpReply = runtime.submit(plain).result()
-        # Most documents are public, and are often kept away from their API, so a credential is sent only on demand.
-        if auth and reply.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) and _origin_of(url) == origin:
-            targets = resolve_execution(Execution("http_get", origin, auth), access)
-            reply = runtime.submit(_get_signed_in(runtime, address, seconds, auth, *targets)).result()
-        return reply
+        return runtime.submit(plain).result()
 
-    return web.Download(get, settings.LIMITS).api(url)
+    try:
+        return web.Download(get, settings.LIMITS).api(url)
+    except SkillwardError as error:
+        error.suggestion = why_unsent or error.suggestion
+        raise
 
 
 def _origin_of(url: str) -> str:
