@@ -9,6 +9,7 @@ from skills_app.schemas.inputs import InputSchema
 from tests.harness import unique
 from tests.harness.clients import expect, id_of, object_schema, writing
 from tests.harness.tooling import call_id_in, call_tool
+from tests.harness.workflows import reader, writer
 
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 LINE = object_schema(["sku"], sku=STRING, count=INTEGER, note={"type": ["string", "null"]}, **{"@type": STRING})
@@ -127,3 +128,12 @@ def test_a_retry_may_spell_its_input_differently_even_after_the_skill_is_switche
     (held,) = {call_id_in(call_tool(agent, name, {"q": "a"} | given)) for given in ({"top": "3"}, {"$top": 3})}
     expect(agent.cancel(held), 200)
     assert len(route.heard) == 1
+
+
+def test_a_null_from_an_earlier_step_never_takes_a_filter_out_of_a_write(server, upstream):
+    finding = reader(server, upstream, {"owner": None})
+    deleting = writer(server, upstream, input_schema=object_schema(owner=STRING))
+    steps = [finding.step("found"), deleting.step(owner="{{$.found.owner}}")]
+    name = server.publish(execution={"method": "workflow", "steps": steps})
+    assert "null is not a string" in expect(server.agent.call(name), 502, "OUTPUT_INVALID")["error_message"]
+    assert deleting.heard == []
