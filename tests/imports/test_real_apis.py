@@ -195,7 +195,8 @@ def check_document(server, upstream, file):
                 request, route.replies = intended_request(requests, item, item[method], share), [reply]
                 given, place = as_input(request, card["input_schema"]["properties"]), (file.name, skill["source"])
                 result = expect(server.agent.call(skill["name"], given), 200)
-                assert (heard := route.heard.pop()).method == method.upper()
+                heard = route.heard.pop()
+                assert heard.method == method.upper()
                 check_values(request, path, heard)
                 if skill["source"] not in BEYOND_OPENAPI_CORE:
                     assert objections(judge, route, heard) == [], place

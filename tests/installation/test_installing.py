@@ -10,6 +10,7 @@ import sys
 
 import pytest
 
+from tests.harness import free_port
 from tests.harness.agents_sdk import run_agent
 from tests.harness.clients import AccountClient, Server, expect
 from tests.harness.commands import ROOT, done, refused, run
@@ -105,12 +106,14 @@ def test_the_package_holds_the_pages_files_and_jobs(deployment):
 
 
 def test_every_module_of_the_package_can_be_imported(installed):
-    assert "skills_app.metrics.spans" in installed.script(IMPORT_EVERYTHING, env={"SKILLWARD_SECRET_KEY": "k" * 40})
+    # The module for Redis reads its URL when it is imported, but does not connect.
+    env = {"SKILLWARD_SECRET_KEY": "k" * 40, "REDIS_URL": f"redis://127.0.0.1:{free_port()}"}
+    assert "skills_app.metrics.spans" in installed.script(IMPORT_EVERYTHING, env=env)
 
 
 def test_the_client_can_be_installed_and_removed_beside_the_server(installed):
     def files():
-        return {path for path in installed.folder.rglob("*") if "__pycache__" not in path.parts}
+        return {path for path in installed.folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts}
 
     before = files()
     installed.pip("install", ROOT / "client")

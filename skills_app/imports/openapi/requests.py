@@ -7,13 +7,12 @@ from skills_app.imports.drafts import SkipError
 from skills_app.imports.openapi.bodies import BodyReader, format_of
 from skills_app.imports.openapi.document import Api, ApiObject, listed, mapping
 from skills_app.imports.openapi.inputs import RequestInputs
-from skills_app.imports.openapi.media import FORM, JSON, MULTIPART, examples_in, is_json, is_text, unquoted
+from skills_app.imports.openapi.media import FORM, JSON, MULTIPART
 from skills_app.imports.openapi.parameters import is_required, leave_out, media_types_in, read_accept, read_parameter
 from skills_app.manifests.checks.http import is_reserved
 from skills_app.manifests.manifest import METHODS_WITH_BODY, Execution
 from skills_app.messages import msg
 
-__all__ = ["examples_in", "is_json", "is_text", "read_request", "unquoted"]
 _LOCATIONS = ("path", "query", "header", "cookie", "querystring")
 # Some documents keep their router's syntax, as in {+name}, {name+}, {name:path} or {name=shelves/*}.
 _PLACEHOLDER = re.compile(r"{([+*]?)([^{}/:=+*]+)([+*]|[:=][^{}]*)?}")
