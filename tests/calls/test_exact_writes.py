@@ -99,7 +99,7 @@ class TestInputs:
         assert "rounded" in expect(refusal, 400, "MANIFEST_INVALID")["error_message"]
 
     def test_a_redirected_write_is_not_to_be_sent_again(self, server, upstream):
-        order = writer(server, upstream, UpstreamReply(status=303, headers={"Location": "/orders/1"}))
+        order = writer(server, upstream, UpstreamReply(status=302, headers={"Location": "/orders/1"}))
         assert "whether it took effect" in expect(server.agent.call(order.name), 502, "UPSTREAM_ERROR")["suggestion"]
 
 

@@ -84,14 +84,14 @@ def test_each_version_of_an_import_gets_its_own_review(server, upstream):
 
 def test_the_command_previews_shows_progress_and_names_the_next_step(server, tmp_path):
     file, prefix = tmp_path / "接口.json", unique("api")
-    paths = reads(*(f"op{n}" for n in range(30)), summary="查询") | {"/x": {"head": {}}}
+    paths = reads(*(f"op{n}" for n in range(30)), summary="查询") | {"/x": {"trace": {}}}
     described = document(paths, servers=[{"url": "https://{host}/v1", "variables": {"host": {"default": "a.example"}}}])
     file.write_text(json.dumps(described, ensure_ascii=False), encoding="utf-8-sig")
     options = ("import", file, "--prefix", prefix, "--token-env", "A_TOKEN")
     assert "30 planned, 0 unchanged, 1 skipped." in server.cli(server.author, *options, "--preview").stdout
     ran = server.cli(server.author, *options)
     assert f"imported {prefix}_op0@1.0.0  from op0" in ran.stdout
-    assert "skipped  HEAD /x: Skills do not send HEAD." in ran.stdout
+    assert "skipped  TRACE /x: Skills do not send TRACE." in ran.stdout
     for said in (
         "25 of 30",
         "30 of 30",

@@ -5,7 +5,8 @@ from enum import IntEnum
 from typing import Any
 
 from skills_app.imports.drafts import SkipError, snake_case, text_of
-from skills_app.imports.openapi.document import Api, ApiObject, listed, mapping
+from skills_app.imports.openapi.document import Api
+from skills_app.imports.openapi.parsing import ApiObject, listed, mapping
 from skills_app.manifests.endpoints import origin_of
 from skills_app.messages import msg
 

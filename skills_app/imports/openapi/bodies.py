@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 from skills_app.imports.drafts import SkipError, text_of
-from skills_app.imports.openapi.document import ApiObject, mapping
 from skills_app.imports.openapi.inputs import RequestInputs, as_files, declared_type, file_schema
 from skills_app.imports.openapi.media import (
     FORM,
@@ -18,6 +17,7 @@ from skills_app.imports.openapi.media import (
     preferred_json,
     unquoted,
 )
+from skills_app.imports.openapi.parsing import ApiObject, mapping
 from skills_app.imports.openapi.shapes import Shape, shape_of
 from skills_app.manifests.files import bare_type
 from skills_app.manifests.manifest import METHODS_WITH_BODY
@@ -83,8 +83,8 @@ class BodyReader:
         """Tells the reviewer of a form of the body that the skill does not offer."""
         own = self._content[self.media_type].get("schema")
         others = [kind for kind, media in self._content.items() if media.get("schema") != own]
-        if others := shorten(", ".join(kind for kind in others if kind not in self._sent_types), 200):
-            note = msg("Its body is sent as {type}, and never as {others}.", type=self.media_type, others=others)
+        if unsent := shorten(", ".join(kind for kind in others if kind not in self._sent_types), 200):
+            note = msg("Its body is sent as {type}, and never as {others}.", type=self.media_type, others=unsent)
             self._inputs.notes.append(note)
 
     def _read_whole(self, shape: Shape | None) -> None:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from skills_app.formats.jsontext import as_text
-from skills_app.imports.openapi.document import listed
+from skills_app.imports.openapi.parsing import listed
 from skills_app.schemas.schema import Node, compile_schema
 
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")

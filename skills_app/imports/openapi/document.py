@@ -15,8 +15,6 @@ from skills_app.manifests.documents import SourceFile
 from skills_app.manifests.endpoints import origin_of
 from skills_app.messages import Message, msg, shorten
 
-__all__ = ["Api", "ApiObject", "listed", "mapping"]
-
 
 def _no_other_files(location: str) -> bytes:
     raise SkipError(msg("That file was not sent with the document."))

@@ -5,10 +5,11 @@ from typing import Any
 
 from skills_app.imports.drafts import Draft, SkipError
 from skills_app.imports.openapi.auth import auth_notes
-from skills_app.imports.openapi.document import Api, ApiObject, mapping
+from skills_app.imports.openapi.document import Api
 from skills_app.imports.openapi.envelopes import propose_error_when
 from skills_app.imports.openapi.identifiers import mark_identifiers
 from skills_app.imports.openapi.operations import OperationConverter
+from skills_app.imports.openapi.parsing import ApiObject, mapping
 from skills_app.imports.openapi.response_headers import useful_headers
 
 

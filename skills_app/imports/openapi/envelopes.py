@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from skills_app.imports.drafts import snake_case
-from skills_app.imports.openapi.document import Api, ApiObject, listed, mapping
+from skills_app.imports.openapi.document import Api
 from skills_app.imports.openapi.media import examples_in, is_json, unquoted
+from skills_app.imports.openapi.parsing import ApiObject, listed, mapping
 from skills_app.imports.openapi.responses import content_of
 from skills_app.messages import msg
 

@@ -11,7 +11,8 @@ from functools import lru_cache
 
 from skills_app.imports.drafts import Draft, snake_case
 from skills_app.imports.openapi.auth import security_schemes
-from skills_app.imports.openapi.document import Api, mapping
+from skills_app.imports.openapi.document import Api
+from skills_app.imports.openapi.parsing import mapping
 from skills_app.messages import msg, shorten
 from skills_app.schemas.schema import Node, Schema, subschemas
 from skills_app.schemas.sensitive_names import sensitivity_of

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from skills_app.imports.openapi.document import Api, ApiObject, listed
+from skills_app.imports.openapi.document import Api
 from skills_app.imports.openapi.media import JSON, is_sendable
+from skills_app.imports.openapi.parsing import ApiObject, listed
 from skills_app.imports.openapi.schemas import SchemaConverter
 from skills_app.manifests.files import ANY_BYTES
 from skills_app.schemas.schema import Node, types_of

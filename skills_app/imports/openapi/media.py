@@ -3,11 +3,12 @@
 import contextlib
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeGuard
 
 from skills_app.formats.jsontext import JsonError, as_floats, parse_json
 from skills_app.imports.drafts import SkipError, text_of
-from skills_app.imports.openapi.document import Api, ApiObject, listed, mapping
+from skills_app.imports.openapi.document import Api
+from skills_app.imports.openapi.parsing import ApiObject, listed, mapping
 from skills_app.limits import Limits
 from skills_app.manifests.files import bare_type
 
@@ -27,7 +28,7 @@ def is_text(media_type: str) -> bool:
     return bool(re.search(pattern, bare_type(media_type))) or is_ndjson(media_type)
 
 
-def is_sendable(media_type: Any) -> bool:
+def is_sendable(media_type: Any) -> TypeGuard[str]:
     """Returns whether this is a media type, or a range of them, that a header can hold."""
     return isinstance(media_type, str) and bool(re.fullmatch(r"[!-~]+/[!-~][ -~]*", media_type))
 

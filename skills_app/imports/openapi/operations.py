@@ -7,8 +7,9 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import to_json
 from skills_app.imports.drafts import Draft, SkipError, describe_required, tags_of, text_of
 from skills_app.imports.openapi.auth import auth_of
-from skills_app.imports.openapi.document import Api, ApiObject, listed, mapping
+from skills_app.imports.openapi.document import Api
 from skills_app.imports.openapi.inputs import RequestInputs
+from skills_app.imports.openapi.parsing import ApiObject, listed, mapping
 from skills_app.imports.openapi.requests import read_request
 from skills_app.imports.openapi.responses import ResponseShape, read_responses
 from skills_app.imports.openapi.schemas import SchemaConverter

@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 from skills_app.imports.drafts import SkipError, snake_case, text_of
-from skills_app.imports.openapi.document import ApiObject, listed, mapping
 from skills_app.imports.openapi.inputs import RequestInputs
 from skills_app.imports.openapi.media import (
     JSON,
@@ -14,6 +13,7 @@ from skills_app.imports.openapi.media import (
     is_sendable,
     reply_types,
 )
+from skills_app.imports.openapi.parsing import ApiObject, listed, mapping
 from skills_app.imports.openapi.schemas import with_default
 from skills_app.messages import msg, shorten
 from skills_app.schemas.schema import Node

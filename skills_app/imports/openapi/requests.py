@@ -5,10 +5,11 @@ from typing import Any
 
 from skills_app.imports.drafts import SkipError
 from skills_app.imports.openapi.bodies import BodyReader, format_of
-from skills_app.imports.openapi.document import Api, ApiObject, listed, mapping
+from skills_app.imports.openapi.document import Api
 from skills_app.imports.openapi.inputs import RequestInputs
 from skills_app.imports.openapi.media import FORM, JSON, MULTIPART
 from skills_app.imports.openapi.parameters import is_required, leave_out, media_types_in, read_accept, read_parameter
+from skills_app.imports.openapi.parsing import ApiObject, listed, mapping
 from skills_app.manifests.checks.http import is_reserved
 from skills_app.manifests.manifest import METHODS_WITH_BODY, Execution
 from skills_app.messages import msg

@@ -4,7 +4,8 @@ import contextlib
 import re
 
 from skills_app.imports.drafts import SkipError, snake_case
-from skills_app.imports.openapi.document import Api, ApiObject, mapping
+from skills_app.imports.openapi.document import Api
+from skills_app.imports.openapi.parsing import ApiObject, mapping
 from skills_app.schemas.sensitive_names import sensitivity_of
 
 _MAX_HEADERS = 50

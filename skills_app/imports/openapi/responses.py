@@ -5,9 +5,10 @@ from typing import Any
 
 from skills_app.formats.jsontext import to_json
 from skills_app.imports.drafts import SkipError
-from skills_app.imports.openapi.document import Api, ApiObject, listed, mapping
+from skills_app.imports.openapi.document import Api
 from skills_app.imports.openapi.identifiers import masking_hints
 from skills_app.imports.openapi.media import examples_in, is_json, is_text, preferred_json, unquoted
+from skills_app.imports.openapi.parsing import ApiObject, listed, mapping
 from skills_app.imports.openapi.schemas import SchemaConverter
 from skills_app.messages import msg
 from skills_app.schemas.schema import Node

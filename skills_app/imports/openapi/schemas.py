@@ -8,8 +8,9 @@ from typing import Any
 from skills_app.formats.jsontext import as_text, to_json
 from skills_app.imports.drafts import text_of
 from skills_app.imports.openapi.constraints import constraints_of, is_usable_pattern
-from skills_app.imports.openapi.document import Api, listed, mapping
+from skills_app.imports.openapi.document import Api
 from skills_app.imports.openapi.media import JSON
+from skills_app.imports.openapi.parsing import listed, mapping
 from skills_app.imports.openapi.shapes import Subtypes, conditional_parts, described_only
 from skills_app.schemas.exporting import copied
 from skills_app.schemas.schema import Node, subschemas

@@ -7,7 +7,8 @@ from typing import Any
 
 from skills_app.formats.jsontext import to_json
 from skills_app.imports.drafts import SkipError
-from skills_app.imports.openapi.document import Api, ApiObject, listed, mapping
+from skills_app.imports.openapi.document import Api
+from skills_app.imports.openapi.parsing import ApiObject, listed, mapping
 from skills_app.schemas.schema import Node
 
 _MAX_DEPTH = 6

@@ -39,7 +39,7 @@ class Exchange:
     ) -> None:
         self._client, self._get_headers, self._attempt, self._on_progress = client, get_headers, attempt, on_progress
         # The id is random because workers share a session, and a server answers the latest request that had an id.
-        self._request = request | {"id": secrets.token_hex(8)}
+        self._request: RpcMessage = request | {"id": secrets.token_hex(8)}
         self._is_stateless = client.session.revision == mcp.STATELESS_REVISION
         self._last_event_id, self._retry_seconds, self._bytes_read = "", 0.0, 0
         self.response: RpcMessage | None = None

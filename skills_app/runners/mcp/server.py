@@ -21,7 +21,7 @@ from skills_app.runners.base import SHARED_SESSION, AttemptError, BeforeSend, Co
 from skills_app.runners.credentials import credential_provider
 from skills_app.runners.http_errors import status_failure
 from skills_app.runners.mcp import messages
-from skills_app.runners.mcp.failures import last_lines, refusal, rpc_failure
+from skills_app.runners.mcp.failures import last_lines, rpc_failure
 from skills_app.runners.mcp.http_client import HttpStatusError, ServerAddress
 from skills_app.runners.mcp.messages import McpRequest
 from skills_app.runners.mcp.over_channel import ask_over_sse, ask_over_stdio
@@ -30,8 +30,6 @@ from skills_app.runners.mcp.over_sse import ForeignEndpointError, NoEventStreamE
 from skills_app.runners.targets import DestinationAccess, resolve_execution
 from skills_app.runners.timing import Attempt, timed_attempt
 from skills_app.schemas.redaction import Secrets
-
-__all__ = ["McpServer", "refusal"]
 
 _MAX_PAGES = 500
 
