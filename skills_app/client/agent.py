@@ -34,8 +34,11 @@ class Agent:
     def __init__(
         self, url: str, key: str, *, user: str = "", consent_token: str = "", context: str = "", attempts: int = 5
     ) -> None:
+        if not url.lower().startswith(("http://", "https://")):
+            raise ValueError("The server's URL must begin with http:// or https://.")
         self.user, self.context, self._consent_token = user, context or str(uuid.uuid4()), consent_token
-        self._client, self._attempts = Client(url, key), max(attempts, 1)
+        # A key that was read from a file often ends in a line break.
+        self._client, self._attempts = Client(url, key.strip()), max(attempts, 1)
         # The scopes that each skill has asked for, so that later calls are not refused first. Lists and polls use "".
         self._scopes: dict[str, frozenset[str]] = {}
 

@@ -66,9 +66,10 @@ class SavedCall:
     checkpointer: BaseCheckpointSaver[Any]
     checkpoint: RunnableConfig
     task_id: str
+    user: str
 
     @classmethod
-    def in_run(cls, config: RunnableConfig, key: str) -> "SavedCall | None":
+    def in_run(cls, config: RunnableConfig, key: str, user: str) -> "SavedCall | None":
         """Returns None unless the tool runs in a graph that has a checkpointer."""
         checkpointer, attempt = config["configurable"].get(_CHECKPOINTER), _node_attempt()
         if not (isinstance(checkpointer, BaseCheckpointSaver) and attempt):
@@ -76,7 +77,7 @@ class SavedCall:
         # The node's namespace is that of its graph, followed by the node's own name.
         place = {"checkpoint_ns": attempt.checkpoint_ns.rpartition("|")[0], "checkpoint_id": attempt.checkpoint_id}
         # The id belongs to none of the graph's tasks, so LangGraph keeps this write and never applies it.
-        return cls(checkpointer, {"configurable": config["configurable"] | place}, str(uuid.UUID(key[:32])))
+        return cls(checkpointer, {"configurable": config["configurable"] | place}, str(uuid.UUID(key[:32])), user)
 
     def read(self) -> str | None:
         return self._found_in(self.checkpointer.get_tuple(self.checkpoint))
@@ -85,11 +86,15 @@ class SavedCall:
         return self._found_in(await self.checkpointer.aget_tuple(self.checkpoint))
 
     def write(self, call_id: str) -> None:
-        self.checkpointer.put_writes(self.checkpoint, [(_CHANNEL, call_id)], self.task_id)
+        self.checkpointer.put_writes(self.checkpoint, [(_CHANNEL, [call_id, self.user])], self.task_id)
 
     async def awrite(self, call_id: str) -> None:
-        await self.checkpointer.aput_writes(self.checkpoint, [(_CHANNEL, call_id)], self.task_id)
+        await self.checkpointer.aput_writes(self.checkpoint, [(_CHANNEL, [call_id, self.user])], self.task_id)
 
     def _found_in(self, saved: CheckpointTuple | None) -> str | None:
         writes = (saved and saved.pending_writes) or []
-        return next((value for task_id, _, value in writes if task_id == self.task_id), None)
+        call_id, user = next((value for task_id, _, value in writes if task_id == self.task_id), (None, self.user))
+        if user != self.user:
+            # Another user cannot collect the call, and the model would be told that it was never made.
+            raise ValueError(f"This thread's call was made for the user_id {user!r}. Resume it with that user_id.")
+        return call_id

@@ -1,3 +1,4 @@
+import contextlib
 import http.client
 import json
 import secrets
@@ -46,7 +47,10 @@ class Client:
             raise UnreachableError("it is not an http or https URL") from None
         sent = {"Authorization": f"Bearer {self._key}", "Content-Type": "application/json", **headers}
         try:
-            connection.request(method, server.path + path, body, {name: text.encode() for name, text in sent.items()})
+            connection.connect()
+            # The server refuses a body that is too large without reading it all, and its reply can still be read.
+            with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+                connection.request(method, server.path + path, body, {name: t.encode() for name, t in sent.items()})
             reply = connection.getresponse()
             content = reply.read()
         except (OSError, http.client.HTTPException) as error:

@@ -73,7 +73,7 @@ class SkillTool(BaseTool):
             context=self.agent.context if thread is None else str(thread),
         )
         identity = identity_of(tool_call_id, agent.key_for(self.name, given, ""), config)
-        return agent, identity, SavedCall.in_run(config, agent.key_for(self.name, given, identity))
+        return agent, identity, SavedCall.in_run(config, agent.key_for(self.name, given, identity), agent.user)
 
     def _reply(self, agent: Agent, given: Any, identity: str, call_id: str | None, can_pause: bool) -> Reply:
         if call_id:

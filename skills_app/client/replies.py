@@ -58,10 +58,16 @@ class Reply:
 
     @property
     def files(self) -> list[dict[str, str]]:
-        """The files in the data. Each has `media_type`, `base64` and, if it is known, `filename`."""
+        """The files in the result. Each has `media_type`, `base64` and, if it is known, `filename`."""
         files: list[dict[str, str]] = []
-        _take_files(self.data, files)
+        self._without_files(files)
         return files
+
+    def _without_files(self, files: list[dict[str, str]]) -> list[Any]:
+        """Returns the data, and then each further block of an MCP tool that does not repeat a part of the data."""
+        parts = list(self.data.values()) if isinstance(self.data, dict) else []
+        blocks = (block.get("text", _block_as_file(block)) for block in self.body.get("content", ()))
+        return [_take_files(self.data, files), *(take_files(block, files) for block in blocks if block not in parts)]
 
     @property
     def text(self) -> str:
@@ -74,7 +80,9 @@ class Reply:
             return f"{self.code}: {self.body['error_message']}\nSuggestion: {self._suggestion()}"
         metadata = self.body["execution_metadata"]
         files: list[dict[str, str]] = []
-        lines = [dumps(_take_files(self.data, files), ensure_ascii=False)]
+        data, *blocks = self._without_files(files)
+        lines = [dumps(data, ensure_ascii=False)]
+        lines += [block if isinstance(block, str) else dumps(block, ensure_ascii=False) for block in blocks]
         if files:
             lines.append("A file's content is left out of this text. The application has it.")
         if headers := metadata.get("response_headers"):

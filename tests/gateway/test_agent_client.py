@@ -136,3 +136,18 @@ def test_the_example_loop_lets_a_model_correct_itself(server, upstream):
     refusal, result = (message["content"] for message in asked["messages"] if message["role"] == "tool")
     assert (asked["tools"][0]["function"]["name"], "Suggestion" in refusal, result) == (name, True, '{"aqi": 21}')
     assert run_example().stdout == '{"aqi": 21}\n'
+
+
+def test_what_can_never_be_sent_is_not_called_an_unknown_outcome(server):
+    agent = Agent(server.url, f"{server.agent.key}\n", attempts=1)
+    assert agent.call(server.publish(), {"text": "x" * 20_000_000}).code == "TOO_LARGE"
+    with pytest.raises(ValueError, match="http://"):
+        Agent("localhost:8000", "key")
+
+
+def test_a_tools_further_blocks_reach_the_model_once():
+    blocks = [{"type": "text", "text": each} for each in ("a", "Only 1 of 900.")]
+    blocks += [{"type": "image", "mimeType": "image/png", "data": "aGk="}, {"type": "resource_link", "uri": "a:b"}]
+    reply = Reply({"status_code": 200, "data": {"row": "a"}, "content": blocks, "execution_metadata": {}})
+    shown = ['{"row": "a"}', "Only 1 of 900.", '{"media_type": "image/png"}', '{"type": "resource_link", "uri": "a:b"}']
+    assert (reply.text.splitlines()[:4], reply.files) == (shown, [{"media_type": "image/png", "base64": "aGk="}])

@@ -90,6 +90,14 @@ def test_a_held_call_that_never_runs_is_not_made_again(server, upstream, graph, 
     assert (held.heard, held_calls(server, held.name)) == ([], [])
 
 
+def test_resuming_as_another_user_raises_and_loses_nothing(server, upstream, graph):
+    held = held_writer(server, upstream)
+    (pause,) = graph((held.name, {}))["pauses"].values()
+    decide(server, pause["call_id"])
+    assert "for the user_id 'ada'" in graph(resume=True, user="eve")["raised"]
+    assert (texts(graph(resume=True)), len(held.heard)) == (['{"sent": true}'], 1)
+
+
 def test_editing_the_state_of_a_paused_graph_repeats_nothing(server, upstream, graph):
     plain, held = writer(server, upstream), held_writer(server, upstream)
     (pause,) = graph((plain.name, {}), (held.name, {}), shape="ToolNode")["pauses"].values()
