@@ -15,8 +15,14 @@ from skills_app.formats.jsontext import JsonError, from_json, parse_json, to_jso
 
 _MAX_DEPTH = 64
 _STRING = r'"(?:[^"\\\n]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"'
-# JSON may be the whole text. Within other text, only an object has names to judge, or a string that holds an object.
-_START = re.compile(r'\A\s*+(?=["\[{])|(?=\{\s*+(?:"|//)|"\[?\{\\")')
+_START = re.compile(
+    # A diff or the end of a file has an object's members without its opening brace.
+    r'(?P<member>(?<![^\s+-])(?="[^"\n]{1,100}+"\s*+:))'
+    # JSON may be the whole text.
+    r'|\A\s*+(?=["\[{])(?!"[^"\n]*+"\s*+:)'
+    # Within other text, only an object has names to judge, or a string that holds an object.
+    r'|(?=\{\s*+(?:"|//)|"\[?\{\\")'
+)
 _GAP = re.compile(r"(?:[\s,]++|//[^\n]*+)*+")
 _KEY = re.compile(rf"({_STRING})\s*+:\s*+")
 _SCALAR = re.compile(rf"{_STRING}|-?(?:[0-9][0-9.eE+-]*+|Infinity)|true|false|null|NaN")
@@ -54,12 +60,14 @@ class _JsonScanner:
         start = self.position
         if self._text.startswith(("{", "["), start) and depth < _MAX_DEPTH:
             self.position += 1
-            is_object = self._text[start] == "{"
-            parts = self._read_parts(is_object, depth)
-            values = {key: part.value for key, part in parts.items()}
-            return _PlacedValue(start, self.position, values if is_object else list(values.values()), parts)
+            return self.read_members(start, self._text[start] == "{", depth)
         scalar = self._take(_SCALAR)
         return _PlacedValue(start, self.position, _scalar_value(scalar[0])) if scalar else None
+
+    def read_members(self, start: int, is_object: bool, depth: int) -> _PlacedValue:
+        parts = self._read_parts(is_object, depth)
+        values = {key: part.value for key, part in parts.items()}
+        return _PlacedValue(start, self.position, values if is_object else list(values.values()), parts)
 
     def _read_parts(self, is_object: bool, depth: int) -> dict[Any, _PlacedValue]:
         parts: dict[Any, _PlacedValue] = {}
@@ -90,7 +98,7 @@ def _values_in(text: str) -> Iterator[_PlacedValue]:
     position = 0
     while start := _START.search(text, position):
         scanner = _JsonScanner(text, start.end())
-        if found := scanner.read():
+        if found := scanner.read() if start["member"] is None else scanner.read_members(start.end(), True, 0):
             yield found
         position = max(scanner.position, start.end() + 1)
 

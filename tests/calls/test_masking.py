@@ -82,6 +82,9 @@ class TestJsonInText:
             'The settings are:\n```json\n{"db": {"password": S}}\n```',
             'Saved: {\n  // A comment.\n  "password": S,\n}',
             '{"users": [{"password": S}, {"name": "cut sh',
+            '  "password": S\n}\n',
+            '"password": S',
+            '@@ -1,3 +1,3 @@\n {\n-  "host": "a",\n+  "host": "b",\n   "password": S,\n-"apiKey": S\n }',
             "[" * 100 + '{"password": S}' + "]" * 100,
         ],
     )
