@@ -18,7 +18,7 @@ _MESSAGE_KEYS = (
 )
 _CODE_KEYS = ("errcode", "errorcode", "subcode", "code", "errno", "retcode")
 _FIELD_KEYS = (
-    *("field", "pointer", "loc", "param", "parameter", "source", "property", "propertypath", "instancepath"),
+    *("field", "pointer", "loc", "param", "parameter", "key", "source", "property", "propertypath", "instancepath"),
     *("attr", "target", "path", "location", "name"),
 )
 _DETAIL_KEYS = (
@@ -117,6 +117,9 @@ def _details_in(fields: dict[str, Any]) -> Iterator[Detail]:
             # Here "title" and "description" are the names of fields, and not of an error's parts.
             is_one_error = any(isinstance(value.get(each), str) for each in ("message", "msg", "detail"))
             yield from _details(value, "") if is_one_error else _details_by_field(value, "")
+    # A list under any other key, such as Litestar's `extra`, counts if its items have messages.
+    for value in (value for key, value in fields.items() if key not in _DETAIL_KEYS and isinstance(value, list)):
+        yield from _details([item for item in value if isinstance(item, dict) and _message(_by_plain_key(item))], "")
 
 
 def _details(value: Any, field: str) -> Iterator[Detail]:

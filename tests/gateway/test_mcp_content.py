@@ -59,6 +59,13 @@ def test_a_tools_own_blocks_reach_the_model_and_are_stored_once(
     assert "blocks" not in reply
 
 
+def test_a_tools_long_error_keeps_its_end_and_its_structured_content(server, scripted_tool):
+    scripted, name = scripted_tool
+    scripted.result = {"content": [text(f"Start {'.' * 20_000} End")], "structuredContent": {"n": 7}, "isError": True}
+    said = expect(server.agent.call(name), 422)["error_message"]
+    assert ("Start" in said, said.endswith('End\n{"n":7}'), len(said) < 9000) == (True, True, True)
+
+
 def test_a_tool_with_only_structured_content_is_given_as_text(server, scripted_tool):
     scripted, name = scripted_tool
     scripted.result = {"content": [], "structuredContent": {"n": 1}}

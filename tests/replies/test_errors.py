@@ -13,6 +13,11 @@ from tests.harness.workflows import writer
 SHORT = "too short"
 SHAPES = {
     "FastAPI": ({"detail": [{"loc": ["body", "name"], "msg": SHORT, "type": "x", "input": "a"}]}, "", "body.name"),
+    "Litestar": (
+        {"detail": "Failed", "extra": [{"message": SHORT, "key": "name", "source": "body"}]},
+        "Failed",
+        "name",
+    ),
     "RFC 9457": ({"title": "Invalid", "errors": [{"detail": SHORT, "pointer": "#/name"}]}, "Invalid", "#/name"),
     "RFC 7807": ({"title": "Invalid", "invalid-params": [{"name": "name", "reason": SHORT}]}, "Invalid", "name"),
     "JSON:API": (

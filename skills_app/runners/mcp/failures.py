@@ -17,15 +17,21 @@ from skills_app.runners.timing import retryable_error
 from skills_app.schemas.redaction import Redaction, Secrets, redact
 from skills_app.schemas.sensitive_names import holds_a_credential
 
-MAX_REASON_LENGTH = 1000
+_MAX_REASON_LENGTH = 8000
 _MAX_OUTPUT_LINES, _MAX_LINE_LENGTH = 20, 300
 _COLOR_OR_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
 # The SDKs give this error when a server that only forwards calls has lost the server behind it.
 _CONNECTION_CLOSED = re.compile(r"(MCP error -32000: )*Connection closed")
 
 
+def _bounded(reason: str) -> str:
+    """Keeps the end of a long text too, because a traceback or a test's output has its cause there."""
+    half = _MAX_REASON_LENGTH // 2
+    return reason if len(reason) <= _MAX_REASON_LENGTH else f"{reason[:half]}…{reason[-half:]}"
+
+
 def refusal(reason: str) -> AttemptError:
-    message = msg("The tool refused: {reason}", reason=shorten(reason, MAX_REASON_LENGTH))
+    message = msg("The tool refused: {reason}", reason=_bounded(reason))
     suggestion = msg("Change the input as the reason says, or tell the user.")
     error = SkillwardError(Code.UPSTREAM_REJECTED, message, suggestion, status=422)
     return AttemptError(error, UpstreamEffect.ANSWERED)
@@ -47,7 +53,7 @@ def rpc_failure(method: str, problem: Any, hidden: Secrets) -> AttemptError:
 
 
 def _failed(reason: str) -> str:
-    return msg("The upstream failed: {reason}", reason=shorten(reason, MAX_REASON_LENGTH))
+    return msg("The upstream failed: {reason}", reason=_bounded(reason))
 
 
 def last_lines(output: str, command: Sequence[str], hidden: Secrets) -> str:

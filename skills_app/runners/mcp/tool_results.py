@@ -37,10 +37,10 @@ def read_result(result: dict[str, Any], manifest: Manifest, job: Job) -> Any:
 def _reason(blocks: list[dict[str, Any]], structured: Any, job: Job) -> str:
     texts = [block["text"] for block in blocks if _is_text(block)]
     hidden = Secrets(job.sensitive.values | job.credentials.values)
-    if texts:
-        texts = Redaction(None, hidden, for_caller=True, is_error=True).of(texts)
-    elif structured is not None:
-        texts = [as_text(redact(structured, None, hidden))]
+    adds_to_texts = structured is not None and structured not in map(_parse_if_json, texts)
+    texts = Redaction(None, hidden, for_caller=True, is_error=True).of(texts)
+    if adds_to_texts:
+        texts.append(as_text(redact(structured, None, hidden)))
     return hidden.scrub_text("\n".join(texts)) or msg("it gave no reason.")
 
 
