@@ -5,7 +5,8 @@ from typing import Any
 
 from policies.models import DRIFT
 from skills_app.imports.drafts import Draft
-from skills_app.imports.options import TOKEN_OPTIONS
+from skills_app.imports.options import TOKEN_OPTIONS, ImportOptions
+from skills_app.manifests.endpoints import origin_of
 from skills_app.models import Import, ImportItem, ItemState
 
 
@@ -44,11 +45,13 @@ def _same_operation(item: ImportItem, draft: Draft) -> bool:
     return item.document["execution"]["method"] == f"http_{method.lower()}" and item.endpoint.endswith(path)
 
 
-def with_earlier_options(document: dict[str, Any], earlier: dict[str, Any], *, keep_timeout: bool) -> dict[str, Any]:
-    """Returns the draft with the timeout, audience and resource of its last import, unless it was given its own."""
+def with_earlier_options(document: dict[str, Any], earlier: dict[str, Any], options: ImportOptions) -> dict[str, Any]:
+    """Returns the draft with the options of its last import, except those for which `options` has a value."""
     execution, before = dict(document["execution"]), earlier["execution"]
-    if keep_timeout and "timeout_ms" in before:
+    if options.timeout is None and "timeout_ms" in before:
         execution["timeout_ms"] = before["timeout_ms"]
+    if options.auth is None and "auth" in before and origin_of(execution["endpoint"]) == origin_of(before["endpoint"]):
+        execution.setdefault("auth", before["auth"])
     auth, old_auth = execution.get("auth", {}), before.get("auth", {})
     if "token_url" in auth and auth["token_url"] == old_auth.get("token_url"):
         execution["auth"] = {key: old_auth[key] for key in TOKEN_OPTIONS if key in old_auth} | auth

@@ -77,10 +77,9 @@ def _lost_in_encoding(manifest: Manifest, given: dict[str, Any]) -> Iterator[Vio
         is_compound = isinstance(value, list | dict)
         if not (writes or is_compound):
             continue
-        style = layout.styles.get(field)
         places = [("body", field)] if field == layout.whole and value is None else []
         for place, name in places or layout.places.get(field, [(layout.rest, field)]):
-            is_text = place in ("header", "path")
+            style, is_text = layout.style_for(field, place, given), place in ("header", "path")
             if style and (is_compound or style == "strict_json"):
                 lost = encoding_loss(value, style)
             elif place == "body" and layout.format_for(given) == "json":

@@ -12,6 +12,7 @@ from skills_app.manifests.endpoints import source_variable
 from skills_app.manifests.requirements import DATA_RETENTION, USER_CONSENT, intended_requirement
 from skills_app.manifests.steps import forwards_whole_input, read_steps, with_default_ranges
 from skills_app.schemas.inputs import InputSchema
+from skills_app.schemas.loose_formats import LOOSE_FORMATS
 from skills_app.schemas.samples import sample
 from skills_app.schemas.schema import Schema
 
@@ -184,7 +185,7 @@ class Manifest:
         self.dependencies = with_default_ranges(document.get("dependencies", []), self.execution.steps, ranges)
         given = contract["input_schema"]
         self.input_schema = InputSchema(given, is_open=forwards_whole_input(self.steps, self.execution.output, given))
-        self.input_schema.fills_defaults = self.execution.send_defaults
+        self.input_schema.formats = LOOSE_FORMATS if is_imported else None
         self.calls_others = self.execution.method in ("workflow", "python") and bool(self.dependencies)
         if inherited:
             own = self.execution.side_effects or ([] if self.steps else [UNDECLARED])
@@ -235,6 +236,15 @@ class Manifest:
             return "health_check"
         return "example" if self.execution.read_only and self.examples and not self.calls_others else None
 
+    def as_sent(self, given: Any) -> Any:
+        """Returns a valid input with its defaults, unless the manifest leaves those to the upstream."""
+        return self.input_schema.with_defaults(given) if self.execution.send_defaults else given
+
+    def as_in_effect(self, sent: Any) -> Any:
+        """Adds the defaults that the upstream applies. Rules read this, or leaving an input out would escape them."""
+        schema = self.input_schema
+        return schema.with_defaults(sent if self.execution.send_defaults else schema.with_defaults(sent), "x-default")
+
     def example_input(self) -> Any:
         return self.examples[0]["input"] if self.examples else sample(self.input_schema)
 
@@ -242,7 +252,7 @@ class Manifest:
         """Returns the output of the example with this input, else of the first example, else a sample of the schema."""
         examples = [example for example in self.examples if "output" in example]
         for example in examples:
-            if self.input_schema.with_defaults(example["input"]) == given:
+            if self.as_sent(example["input"]) == given:
                 return example["output"]
         return examples[0]["output"] if examples else self._sample_output
 

@@ -69,6 +69,15 @@ class Layout:
         has_file = self._multipart_for and any(holds_file(given.get(name)) for name in self._multipart_for)
         return "multipart" if has_file else self.body_format
 
+    def style_for(self, field: str, place: str, given: dict[str, Any]) -> str | None:
+        """Returns an input's style. In a body that may be JSON or multipart, styles are for the parts."""
+        style = self.styles.get(field)
+        if style is None or place != "body":
+            return style
+        if (body_format := self.format_for(given)) == "multipart":
+            return None if style == "json" and holds_file(given.get(field)) else style
+        return None if body_format == "json" and self._multipart_for else style
+
     def is_bound(self, name: str, place: str) -> bool:
         """Returns whether a server could mistake an input of this name for a bound value. Many servers ignore case."""
         if name in self.fixed or name.casefold() in self._taken[place]:
@@ -103,7 +112,8 @@ def place_input(manifest: Manifest, given: dict[str, Any], context: dict[str, An
             elif source in sources:
                 field = source.removeprefix("input.")
                 # A path's style is applied as the value is percent-encoded.
-                styled = apply_style(name, sources[source], None if place == "path" else layout.styles.get(field))
+                style = None if place == "path" else layout.style_for(field, place, given)
+                styled = apply_style(name, sources[source], style)
                 styled = as_reserved(styled) if place == "query" and field in layout.allow_reserved else styled
                 placed[place] |= {k: value for k, value in styled.items() if k == name or not layout.is_bound(k, place)}
             else:

@@ -94,7 +94,7 @@ class Version(models.Model):
     # When the upstream was last probed, and the problem that the probe found, if any.
     probed_at = models.DateTimeField(null=True)
     probe_problem = MessageField(blank=True)
-    # Whether the output schema came from an import. `execution.on_invalid_output` then defaults to `pass`.
+    # Whether the contract came from an import. `Manifest` then leaves more of its checks and defaults to the upstream.
     is_imported = models.BooleanField(default=False)
     # The digest of the MCP tool as first seen after release. It is used if the manifest gives no digest.
     first_tool_digest = models.CharField(max_length=64, blank=True)

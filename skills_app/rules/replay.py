@@ -116,7 +116,7 @@ class _Replayer:
 
     def _facts(self, call: Call, version: VersionEntry, given: str) -> dict[str, Any]:
         readers = {
-            "input": lambda: self._input(given),
+            "input": lambda: self._input(version, given),
             "skill": lambda: skill_facts(version),
             "agent": lambda: self._agent(call),
             "user": lambda: self._user(call.user_id),
@@ -126,7 +126,7 @@ class _Replayer:
         }
         return {name: read() for name, read in readers.items() if name in self._rule.variables}
 
-    def _input(self, text: str) -> Any:
+    def _input(self, version: VersionEntry, text: str) -> Any:
         if not text:
             raise _CannotJudgeError(msg("Its input is no longer kept."))
         given = from_json(text)
@@ -136,7 +136,7 @@ class _Replayer:
                 part = part.get(step) if isinstance(part, dict) else part
             if MASK in to_json(part):
                 raise _CannotJudgeError(msg("The rule reads a value that is masked in its record."))
-        return input_facts(given)
+        return input_facts(version.manifest.as_in_effect(given))
 
     def _agent(self, call: Call) -> dict[str, Any]:
         if call.agent_id not in self._snapshot.callers:

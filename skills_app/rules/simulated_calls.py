@@ -62,4 +62,5 @@ def build_simulated_call(
     if violations := find_violations(schema, input, redact(input, schema, secrets), secrets):
         raise invalid_input([Violation(("input", *each.path), each.problem, each.suggestion) for each in violations])
     earlier = [_version(snapshot, audience, "history", name) for name in history]
-    return SimulatedCall(version, caller, schema.with_defaults(input), user, context_id, consent, earlier, at or now())
+    given = version.manifest.as_in_effect(version.manifest.as_sent(input))
+    return SimulatedCall(version, caller, given, user, context_id, consent, earlier, at or now())

@@ -178,7 +178,7 @@ class SchemaDiff:
             yield self._change(path, kind, phrase("{field} has other rules: {new}."), new=quoted(new))
 
     def _annotation_changes(self, was: Field, now: Field) -> Iterator[Difference]:
-        for keyword in ("default", "description", "x-suggestion"):
+        for keyword in ("default", "x-default", "description", "x-suggestion"):
             old, new = (first_of(field.nodes, keyword) for field in (was, now))
             if old != new:
                 text = phrase("{field} now has the {keyword} {new}.")

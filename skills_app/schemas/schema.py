@@ -1,7 +1,7 @@
 """A JSON Schema that validates values, and finds the subschemas that describe each part of a value."""
 
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -20,9 +20,9 @@ CLOSING_KEYWORDS = ("additionalProperties", "unevaluatedProperties")
 SHARED_KEYWORDS = ("$schema", "$defs", "definitions")
 
 
-def compile_schema(schema: Any) -> Any:
+def compile_schema(schema: Any, formats: dict[str, Callable[[str], bool]] | None = None) -> Any:
     # Without `offline` the library fetches http and file references.
-    return jsonschema_rs.validator_for(schema, offline=True, validate_formats=True)
+    return jsonschema_rs.validator_for(schema, formats, offline=True, validate_formats=True)
 
 
 def subschemas(node: Any, path: Path = ()) -> Iterator[tuple[Path, Node]]:
@@ -61,15 +61,15 @@ def required_of(nodes: Iterable[Node]) -> list[str]:
 class Schema:
     def __init__(self, root: Node) -> None:
         self.root = root
-        # When this is False, a `default` only tells the caller what the upstream will assume.
-        self.fills_defaults = True
+        # These replace the validator's own checks of some formats.
+        self.formats: dict[str, Callable[[str], bool]] | None = None
         self._expanded: dict[tuple[int, bool], list[Node]] = {}
         self._part_validators: dict[int, Any] = {}
         self._patterns: dict[str, Any] = {}
 
     @cached_property
     def validator(self) -> Any:
-        return compile_schema(self.root)
+        return compile_schema(self.root, self.formats)
 
     @cached_property
     def keywords(self) -> frozenset[str]:
@@ -152,29 +152,30 @@ class Schema:
         if id(node) not in self._part_validators:
             shared = {keyword: self.root[keyword] for keyword in SHARED_KEYWORDS if keyword in self.root}
             try:
-                self._part_validators[id(node)] = compile_schema({**node, **shared})
+                self._part_validators[id(node)] = compile_schema({**node, **shared}, self.formats)
             except ValueError:
                 self._part_validators[id(node)] = compile_schema(True)
         return bool(self._part_validators[id(node)].is_valid(value))
 
-    def with_defaults(self, value: Any) -> Any:
+    def with_defaults(self, value: Any, keyword: str = "default") -> Any:
         """Returns a valid value with its missing defaults filled in, or unchanged if they would make it invalid."""
-        if not self.fills_defaults or "default" not in self.keywords:
+        if keyword not in self.keywords:
             return value
-        filled = self._fill(self.at(certain=True), value)
+        filled = self._fill(self.at(certain=True), value, keyword)
         return filled if self.validator.is_valid(filled) else value
 
-    def _fill(self, nodes: list[Node], value: Any) -> Any:
+    def _fill(self, nodes: list[Node], value: Any, keyword: str) -> Any:
         if not nodes or not isinstance(value, dict | list):
             return value
+        below = partial(self.below, nodes, certain=True)
         if isinstance(value, list):
-            return [self._fill(self.below(nodes, index, certain=True), item) for index, item in enumerate(value)]
-        filled = {name: self._fill(self.below(nodes, name, certain=True), item) for name, item in value.items()}
+            return [self._fill(below(index), item, keyword) for index, item in enumerate(value)]
+        filled = {name: self._fill(below(name), item, keyword) for name, item in value.items()}
         for name in properties_of(nodes):
             if name not in filled:
-                for part in self.below(nodes, name, certain=True):
-                    if "default" in part and self.part_accepts(part, part["default"]):
-                        filled[name] = part["default"]
+                for part in below(name):
+                    if keyword in part and self.part_accepts(part, part[keyword]):
+                        filled[name] = part[keyword]
                         break
         return filled
 

@@ -206,7 +206,8 @@ class _Explainer:
 
     def _unknown(self, parent: Path, name: str) -> Violation:
         path, known = (*parent, name), properties_of(self.schema.at(parent))
-        if close := nearest(name, known):
+        given = self._shown_at(parent)
+        if close := nearest(name, [each for each in known if not isinstance(given, dict) or each not in given]):
             # A similar name may mean something else, as bcc and cc do.
             otherwise = msg("If that is not what you meant, leave it out.")
             renaming = self._rename(parent, name, close[0])

@@ -42,7 +42,7 @@ class Converted:
         schema = self.manifest.input_schema
         if violations := find_violations(schema, given, given, Secrets()) or inexact_inputs(self.manifest, given, {}):
             raise invalid_input(violations)
-        return place_input(self.manifest, schema.with_defaults(given), {"policy_rules": {}})
+        return place_input(self.manifest, self.manifest.as_sent(given), {"policy_rules": {}})
 
     def url(self, given):
         placed = self.send(given)

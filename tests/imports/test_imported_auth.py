@@ -4,6 +4,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 
+from tests.harness import unique
 from tests.harness.clients import expect
 from tests.harness.openapi import document, import_document, manifest_of, operation, released
 from tests.harness.tooling import release_import
@@ -88,3 +89,14 @@ def test_each_audience_and_resource_gets_a_token_of_its_own(server, upstream):
     assert options.items() <= manifest_of(server, again["name"], again["version"])["execution"]["auth"].items()
     given = {"kind": "openapi", "document": secured(), "base_url": route.url, "audience": "a"}
     assert "client credentials" in expect(server.author.api("POST", "/imports", given), 400)["error_message"]
+
+
+def test_a_credential_outlasts_the_next_import_unless_that_says_none_or_moves_the_api(server):
+    given = {"kind": "openapi", "document": document({"/": {"get": operation("a")}}), "prefix": unique("api")}
+    auth = {"type": "bearer_token", "token_source": "env:A_TOKEN"}
+
+    def variables(base_url="https://a.example", **options):
+        return server.admin.do("POST", "/imports", given | {"base_url": base_url} | options)["variables"]
+
+    assert [variables(auth=auth), variables(), variables("https://a.example/v2")] == [["A_TOKEN"]] * 3
+    assert [variables(auth={}), variables(auth=auth), variables("https://b.example")] == [[], ["A_TOKEN"], []]

@@ -22,6 +22,8 @@ def test_the_declared_headers_that_a_model_needs_reach_it(server, upstream):
     components = {"responses": {"Page": {"headers": headers}}}
     described = document({"/": {"get": operation("a", responses=responses)}}, components=components)
     assert drafts_from(described)["a"].document["execution"]["response_headers"] == useful
+    paged = document({"/": {"get": operation("a", parameters=[{"name": "per_page", "in": "query"}])}})
+    assert drafts_from(paged)["a"].document["execution"]["response_headers"] == ["Link", "X-Total-Count"]
     route = upstream.route(UpstreamReply([], headers={"X-Total-Count": "42", "X-Session-Id": "s"}))
     metadata = expect(server.agent.call(released(server, described, route)["a"]), 200)["execution_metadata"]
     assert {name.lower(): value for name, value in metadata["response_headers"].items()} == {"x-total-count": "42"}

@@ -138,3 +138,11 @@ def test_a_drift_draft_keeps_the_timeout_and_the_authors_edits_and_is_renumbered
         assert draft["execution"]["timeout_ms"] == 90_000
         assert server.owner.get(f"/skills/{name}/versions/2.1.0/diff")["breaking"] is False
     assert "Traceback" not in server.deployment.logs()
+
+
+def test_a_rule_sees_a_default_that_is_left_to_the_server(server, upstream):
+    scripted = Scripted(tool("send", inputSchema=of_number(default=1) | {"required": []}))
+    name = f"{import_tools(server, upstream.route(scripted).url)}_send"
+    server.rule(name, "deny", when="has(input.n) && input.n == 1")
+    expect(server.agent.call(name, {}), 403, "POLICY_DENIED")
+    expect(server.agent.call(name, {"n": 2}), 200)

@@ -229,8 +229,12 @@ def test_what_cannot_be_a_skill_is_skipped_with_its_reason(server, upstream):
         "the whole query": {"get": operation("e", parameters=[parameter("s", "querystring", required=True)])},
         "do not send TRACE": {"trace": operation("f")},
         "not of the type": {"get": operation("g", parameters=[{"name": ["x"], "in": "query"}])},
+        'its "in" is "Query"': {"get": operation("h", parameters=[parameter("s", "Query", required=True)])},
+        'its "in" is "body"': {"post": operation("i", parameters=[parameter("s", "body", required=True)])},
+        "do not send PSOT": {"psot": {"responses": {}}},
+        "do not send COPY": {"additionalOperations": {"COPY": {"responses": {}}}},
     }
-    paths = {f"/{n}": item for n, item in enumerate([*reasons.values(), {"get": operation("fine")}])}
+    paths = {f"/{n}": item for n, item in enumerate([*reasons.values(), {"GET": operation("fine")}])}
     batch = import_document(server, document(paths, components={"schemas": {"Loop": ref("Loop")}}), route.url)
     assert [each["source"] for each in batch["imported"]] == ["fine"]
     assert [why for why, each in zip(reasons, batch["skipped"], strict=True) if why not in each["reason"]] == []

@@ -5,8 +5,10 @@ import json
 import pytest
 from uritemplate import expand
 
+from skills_app.errors import SkillwardError
 from skills_app.manifests.diff import diff_manifests
 from skills_app.manifests.manifest import Manifest
+from skills_app.schemas.schema import Schema
 from tests.harness.clients import expect, manifest, object_schema, reading
 from tests.harness.openapi import body, document, operation, parameter, released
 from tests.harness.upstream import UpstreamReply
@@ -55,6 +57,7 @@ class TestDefaults:
         skill = Converted("get", parameters=[size], schemas={"Size": NUMBER | {"default": 7}})
         placed = skill.send({})
         assert (placed.query, placed.headers, skill.inputs["size"]["description"]) == ({}, {}, "How many. (default: 7)")
+        assert skill.manifest.as_in_effect({}) == {"size": 7}
 
     def test_nor_is_one_inside_a_value_or_in_swagger(self):
         page = fields(size=NUMBER | {"default": 7}, after=TEXT)
@@ -73,7 +76,7 @@ class TestDefaults:
         stored = {"name": "a", "version": "1.0.0", "description": "A.", "execution": reading("https://a.example")}
         stored["contract"] = {"input_schema": object_schema(kind=TEXT | {"default": "all"})}
         imported, own = Manifest(stored, is_imported=True), Manifest(stored)
-        assert [each.input_schema.with_defaults({}) for each in (imported, own)] == [{}, {"kind": "all"}]
+        assert [each.as_sent({}) for each in (imported, own)] == [{}, {"kind": "all"}]
         assert "It now sends its inputs' defaults." in [each.message for each in diff_manifests(imported, own)]
 
 
@@ -310,6 +313,10 @@ class TestPaths:
         assert skill.url({"v": "a/b c?#%2e"}) == "/a/b%20c%3F%23%252e"
         assert [skill.refuses({"v": each}) for each in ("a/../b", "..\\b", "./a", "", "/")] == [["/v"]] * 5
 
+    def test_fastifys_wildcard_spans_segments(self):
+        skill = Converted("get", "/files/{*}", parameters=[parameter("*", "path")])
+        assert skill.url({"wildcard": "a/b c"}) == "/files/a/b%20c"
+
     def test_a_files_path_may_be_empty_only_where_that_means_the_top_folder(self):
         listing = Converted("get", "/contents/{path}")
         assert [listing.url({"path": each}) for each in ("", "a/b")] == ["/contents/", "/contents/a%2Fb"]
@@ -344,3 +351,23 @@ def test_a_request_that_cannot_be_built_is_refused_at_registration(server, reque
     execution = reading("https://a.example", request=request_keys, auth=auth)
     refusal = server.author.api("POST", "/skills", manifest(input_schema=object_schema(a={}), execution=execution))
     assert cause in expect(refusal, 400, "MANIFEST_INVALID")["error_message"]
+
+
+def test_an_imported_format_takes_what_servers_take_and_an_authors_only_what_its_rfc_does(server, upstream):
+    loose = {"date-time": "2026-01-05 09:00:00", "time": "09:30:00", "duration": "09:30:00", "uri": "https://a/中文"}
+    strict = {"date-time": "2016-12-31t23:59:60.123456789z", "time": "09:30:00Z", "duration": "PT5M", "uri": "urn:a"}
+    schema, route = fields(**{name: TEXT | {"format": name} for name in loose}), upstream.route()
+    imported = released(server, document({"/": {"post": operation("a", requestBody=body(schema))}}), route)["a"]
+    for given in (loose, strict):
+        expect(server.agent.call(imported, given), 200)
+        assert route.heard.pop().json == given
+    assert len(expect(server.agent.call(imported, dict.fromkeys(loose, "soon")), 400)["error"]["details"]) == 4
+    assert [Schema(schema).accepts({name: text}) for name, text in loose.items()] == [False] * 4
+
+
+def test_a_misspelt_input_is_never_renamed_to_one_that_is_already_given():
+    skill = Converted("patch", "/{path}", requestBody=body(fields(path=TEXT)))
+    with pytest.raises(SkillwardError) as refusal:
+        skill.send({"path": "a", "new_path": "b"})
+    assert "body_path" in refusal.value.suggestion
+    assert "to path" not in refusal.value.suggestion

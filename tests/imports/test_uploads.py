@@ -144,6 +144,16 @@ def test_a_body_that_may_be_json_or_multipart_is_multipart_only_with_a_file():
     assert skill.refuses({"tags": [], "files[0]": FILE}) == ["/tags"]
 
 
+def test_a_field_that_takes_any_value_keeps_its_value_beside_a_file():
+    media = {"schema": fields(meta={}, photo=BINARY)}
+    either = Converted(requestBody={"content": {"application/json": media, MULTIPART: media}})
+    for value, text in (([1, 2], b"[1,2]"), ("123", b'"123"'), ([], b"[]"), (None, b"null")):
+        assert parts_of(either, {"meta": value, "photo": FILE})[0][::3] == ("meta", text)
+        assert either.send({"meta": value}).body == b'{"meta":%s}' % text
+    only_parts = Converted(requestBody={"content": {MULTIPART: media}})
+    assert [parts_of(only_parts, {"meta": each})[0][3] for each in ([1, 2], "a", FILE)] == [b"[1,2]", b"a", CONTENT]
+
+
 @pytest.mark.parametrize(
     ("content", "sent_as"),
     [

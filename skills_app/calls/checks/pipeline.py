@@ -158,7 +158,7 @@ class CallChecks:
             raise invalid_input([Violation((), msg("The input is not a JSON object."), suggestion)])
         schema = manifest.input_schema
         violations = inexact_inputs(manifest, given, self._call.context()) if valid else []
-        given = schema.with_defaults(given) if valid else given
+        given = manifest.as_sent(given) if valid else given
         if manifest.steps:
             find_sensitive(self._identity.snapshot, manifest, given, self._sensitive)
         self.redacted = self._sensitive.scrub(redact(given, schema, self._sensitive, fits_schema=valid))

@@ -57,7 +57,7 @@ async def _evaluate(
         return []
     facts, read = covering.facts | {"now": now()}, covering.reads
     if "input" in read:
-        facts["input"] = input_facts(given)
+        facts["input"] = input_facts(version.manifest.as_in_effect(given))
     if "consent" in read:
         facts["consent"] = consent_facts(consents)
     if "user" in read:

@@ -84,7 +84,7 @@ async def _probe(runtime: Runtime, snapshot: Snapshot, manifest: Manifest, acces
     if manifest.probe == "health_check":
         return await probe(manifest.execution, access, runtime.connections.outbound)
     call = LiveCall(agent_name="(probe)", context_id="skillward-probe")
-    given = manifest.input_schema.with_defaults(manifest.examples[0]["input"])
+    given = manifest.as_sent(manifest.examples[0]["input"])
     job = Job(given, await job_context(runtime, snapshot, call, manifest.execution), Secrets(), session_key="probe")
     job.skill_services = ReadOnlySkillServices(runtime, snapshot, call)
     try:

@@ -114,7 +114,7 @@ def _save_preview(actor: Account, kind: str, title: str, options: ImportOptions,
         for d in drafts
     ]
     for item, draft in zip(items, drafts, strict=True):
-        _skip(item, draft.reason) if draft.reason else _classify(actor, item, keep_timeout=options.timeout is None)
+        _skip(item, draft.reason) if draft.reason else _classify(actor, item, options)
     with transaction.atomic():
         unused = Import.objects.filter(created_at__lt=timezone.now() - _PREVIEW_RETENTION)
         unused.exclude(items__state=ItemState.IMPORTED).delete()
@@ -127,15 +127,15 @@ def _skip(item: ImportItem, reason: str) -> None:
     item.state, item.reason, item.generated = ItemState.SKIPPED, reason, ""
 
 
-def _classify(actor: Actor, item: ImportItem, *, keep_timeout: bool = False) -> ImportItem | None:
+def _classify(actor: Actor, item: ImportItem, options: ImportOptions | None = None) -> ImportItem | None:
     """Sets the item's state to new, changed, unchanged or skipped. Returns the earlier import of it, if any."""
     try:
         earlier = predecessor(actor, item)
     except SkipError as skip:
         _skip(item, str(skip))
         return None
-    if earlier:
-        item.generated = to_json(with_earlier_options(item.document, earlier.document, keep_timeout=keep_timeout))
+    if earlier and options:
+        item.generated = to_json(with_earlier_options(item.document, earlier.document, options))
     if earlier and earlier.version and earlier.document == item.document:
         item.state, item.generated, item.version = ItemState.UNCHANGED, "", highest_version(earlier.version.skill)
     else:

@@ -138,8 +138,8 @@ class BodyReader:
         is_required, names = self._is_required(), {}
         for name, node in (nodes | files).items():
             needed = is_required and name in required
-            encoding = mapping(mapping(self._content[self.media_type].get("encoding")).get(name))
-            style = None if name in files or self.format == "json" else self._style(encoding, node)
+            styled_as = multipart if self.format == "json" else self.media_type
+            style = self._style(styled_as, name, node) if styled_as and name not in files else None
             node = node if self.format == "json" and name not in files else inputs.for_text(node, needed)
             names[name] = inputs.bind("body", name, node, needed, style)
             if name in files and self.format != "multipart":
@@ -190,12 +190,17 @@ class BodyReader:
                 files[name] = file
         return files
 
-    def _style(self, encoding: ApiObject, node: Node) -> str | None:
+    def _style(self, media_type: str, name: str, node: Node) -> str | None:
+        encoding = mapping(mapping(self._content[media_type].get("encoding")).get(name))
+        kinds = self._inputs.kinds_of(node)
         if self._inputs.api.is_swagger or encoding.keys() & {"style", "explode", "allowReserved"}:
             return self._inputs.style_of(encoding, node, "form")
-        is_compound = not self._inputs.kinds_of(node).isdisjoint(("object", "array"))
-        is_one_value = is_compound and is_json(str(encoding.get("contentType")))
-        return "json" if is_one_value or self._looks_like_file(node) else None
+        takes_any_value = not (kinds or self._schemas.dereference(node).keys() & {"enum", "const"})
+        # A field that takes any JSON value must be JSON as a part too, or "1" would arrive as a number.
+        if self._looks_like_file(node) or (takes_any_value and self.format == "json"):
+            return "strict_json"
+        is_declared_json = not kinds.isdisjoint(("object", "array")) and is_json(str(encoding.get("contentType")))
+        return "json" if is_declared_json or takes_any_value else None
 
     def _looks_like_file(self, node: Node) -> bool:
         """Returns whether an object that is meant as JSON has the field by which the runner knows a file."""

@@ -71,8 +71,14 @@ class Api:
                 item = self.resolve(written)
             except SkipError as skip:
                 yield "", path, skip
-            else:
-                yield from ((method, path, self._checked(item, method)) for method in item if method in METHODS)
+                continue
+            item = {key.lower() if key.lower() in METHODS else key: value for key, value in item.items()}
+            for method, operation in (mapping(item.get("additionalOperations")) | item).items():
+                if method in METHODS and method in item:
+                    yield method, path, self._checked(item, method)
+                elif "responses" in mapping(operation) and not method.startswith("x-"):
+                    shown = text_of(method, 40).upper()
+                    yield method, path, SkipError(msg("Skills do not send {method}.", method=shown))
 
     def _checked(self, item: ApiObject, method: str) -> ApiObject | SkipError:
         """Returns the path item, or the SkipError of a file that should have held the operation or a part of it."""

@@ -33,7 +33,7 @@ def draft_operations(
 
 def _describe_reply(api: Api, path: str, operation: ApiObject, draft: Draft) -> None:
     execution = draft.document["execution"]
-    if headers := useful_headers(api, operation):
+    if headers := useful_headers(api, operation, execution.get("request", {}).get("query", ())):
         execution["response_headers"] = headers
     if execution["method"] not in ("http_head", "http_options") and execution.get("reply_format") != "base64":
         # The draft already has a note about a response that cannot be read.

@@ -78,7 +78,7 @@ class RequestInputs:
             node = node | {"enum": choices}
         if branches := [part for part in node.get("anyOf", ()) if part.get("type") != "null"]:
             rest = {key: value for key, value in node.items() if key != "anyOf"}
-            is_simple = len(branches) == 1 and rest.keys() <= {"description", "examples", "x-sensitive"}
+            is_simple = len(branches) == 1 and rest.keys() <= {"description", "examples", "x-sensitive", "x-default"}
             node = branches[0] | rest if is_simple else rest | {"anyOf": branches}
         return node
 

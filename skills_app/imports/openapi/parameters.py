@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from skills_app.formats.jsontext import to_json
 from skills_app.imports.drafts import SkipError, snake_case, text_of
 from skills_app.imports.openapi.inputs import RequestInputs
 from skills_app.imports.openapi.media import (
@@ -41,7 +42,7 @@ def read_parameter(inputs: RequestInputs, parameter: ApiObject, path: str) -> No
         style = inputs.style_of(parameter, node, "form" if location in ("query", "cookie") else "simple")
         node = inputs.for_text(node, required)
     if parameter.get("allowEmptyValue") is True and location == "query" and not _takes_any_text(inputs, node):
-        outer = {key: node[key] for key in ("description", "examples", "x-sensitive") if key in node}
+        outer = {key: node[key] for key in ("description", "examples", "x-sensitive", "x-default") if key in node}
         node = outer | {"anyOf": [{key: node[key] for key in node if key not in outer}, {"const": ""}]}
     is_file_path = location == "path" and not style and _FILE_PATH.search(snake_case(name))
     has_root = is_file_path and _takes_any_text(inputs, node) and _may_be_empty(inputs, name, path)
@@ -81,8 +82,11 @@ def _examples_of(inputs: RequestInputs, parameter: ApiObject) -> list[Any]:
 def _schema_of(inputs: RequestInputs, parameter: ApiObject) -> Node:
     written = _written_schema(inputs, parameter)
     node = inputs.schemas.dereference(inputs.schemas.convert(written))
+    default = inputs.api.resolve(written).get("default")
     if description := text_of(parameter.get("description"), 1000):
-        node = node | {"description": with_default(description, inputs.api.resolve(written).get("default"))}
+        node = node | {"description": with_default(description, default)}
+    if default is not None and "\\u0000" not in to_json(default):
+        node = node | {"x-default": default}
     if examples := _examples_of(inputs, parameter):
         node = node | {"examples": examples}
     if isinstance(parameter.get("x-sensitive"), bool):

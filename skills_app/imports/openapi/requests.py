@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from skills_app.formats.jsontext import to_json
 from skills_app.imports.drafts import SkipError
 from skills_app.imports.openapi.bodies import BodyReader, format_of
 from skills_app.imports.openapi.document import Api
@@ -12,7 +13,7 @@ from skills_app.imports.openapi.parameters import is_required, leave_out, media_
 from skills_app.imports.openapi.parsing import ApiObject, listed, mapping
 from skills_app.manifests.checks.http import is_reserved
 from skills_app.manifests.manifest import METHODS_WITH_BODY, Execution
-from skills_app.messages import msg
+from skills_app.messages import msg, shorten
 
 _LOCATIONS = ("path", "query", "header", "cookie", "querystring")
 # Some documents keep their router's syntax, as in {+name}, {name+}, {name:path} or {name=shelves/*}.
@@ -41,6 +42,10 @@ def read_request(inputs: RequestInputs, path: str, item: ApiObject, operation: A
             inputs.notes.append(msg("No input may set its Authorization header. Give the import its own auth."))
         elif name.lower() == "cookie" and not auth:
             leave_out(inputs, parameter, msg("no input may set the whole Cookie header"))
+    known = (*_LOCATIONS, "body", "formData") if api.is_swagger else _LOCATIONS
+    for parameter in (each for each in by_key.values() if each.get("in") not in known):
+        place = shorten(to_json(parameter.get("in")), 40)
+        leave_out(inputs, parameter, msg('its "in" is {place}, which this version of OpenAPI lacks', place=place))
     read_accept(inputs, operation, accept)
 
     parameters = list(by_key.values())
@@ -61,6 +66,8 @@ def read_request(inputs: RequestInputs, path: str, item: ApiObject, operation: A
 def _path_parameters(path: str, written: list[ApiObject]) -> tuple[str, list[ApiObject]]:
     """Returns the path with plain placeholders, and a parameter for each, even if the document declares none."""
     declared, found = {each.get("name"): each for each in written}, []
+    # Fastify names the rest of a path "*".
+    path, declared["wildcard+"] = path.replace("{*}", "{wildcard+}"), declared.get("*", {})
 
     def plain(match: re.Match[str]) -> str:
         before, name, after = match[1], match[2], match[3] or ""

@@ -1,7 +1,8 @@
-"""Chooses which of an operation's declared reply headers reach the caller."""
+"""Chooses which of an operation's reply headers reach the caller."""
 
 import contextlib
 import re
+from collections.abc import Iterable
 
 from skills_app.imports.drafts import SkipError, snake_case
 from skills_app.imports.openapi.document import Api
@@ -21,18 +22,24 @@ _NOT_USEFUL = re.compile(
     r"rate-?limit|quota|session|cookie|auth|[cx]srf|signature|nonce|request|correlation|trace|span|\b(amzn?|cf)-"
     r"(?!continuation|next)|activity|client|transaction"
 )
+_PAGING_PARAMETER = re.compile(r"(^|_)(page|limit|offset|cursor)($|_)")
+# Many APIs page with these headers, and do not declare them.
+_USUAL_FOR_PAGING = ("Link", "X-Total-Count")
 
 
-def useful_headers(api: Api, operation: ApiObject) -> list[str]:
+def useful_headers(api: Api, operation: ApiObject, query_names: Iterable[str]) -> list[str]:
     responses = mapping(operation.get("responses"))
     successes = [reply for status, reply in responses.items() if status.startswith(("2", "3"))]
-    found: dict[str, str] = {}
+    declared: dict[str, str | None] = {}
     for reply in successes or [responses.get("default")]:
         with contextlib.suppress(SkipError):
             for name, header in mapping(api.resolve(reply).get("headers")).items():
-                if _is_useful(name) and not _is_marked_sensitive(api, header):
-                    found.setdefault(name.lower(), name)
-    return list(found.values())[:_MAX_HEADERS]
+                is_shown = _is_useful(name) and not _is_marked_sensitive(api, header)
+                declared.setdefault(name.lower(), name if is_shown else None)
+    if any(_PAGING_PARAMETER.search(snake_case(name)) for name in query_names):
+        for name in _USUAL_FOR_PAGING:
+            declared.setdefault(name.lower(), name)
+    return list(filter(None, declared.values()))[:_MAX_HEADERS]
 
 
 def _is_useful(name: str) -> bool:
