@@ -91,6 +91,8 @@ def finish(request: HttpRequest) -> HttpResponse:
     try:
         claims = _claims(request, provider)
     except Exception as error:
+        if (named := _client().server_metadata.get("issuer", provider.issuer)) != provider.issuer:
+            logger.warning("SKILLWARD_OIDC_ISSUER is %r, and the provider calls itself %r.", provider.issuer, named)
         return _failed(request, error)
     groups = read_groups(claims, provider)
     try:
@@ -101,6 +103,7 @@ def finish(request: HttpRequest) -> HttpResponse:
             groups=groups,
         )
     except SkillwardError as error:
+        logger.warning("A sign-in by OIDC was refused: %s", error.message)
         return _refuse(request, error.full_message, 403)
     wanted = request.session.pop(_NEXT, "")
     login(request, account, BACKEND)

@@ -22,10 +22,13 @@ def proxy_variables() -> dict[str, str]:
     return {name: os.environ[name] for each in _VARIABLES for name in (each, each.upper()) if name in os.environ}
 
 
+def _no_proxy() -> str:
+    return os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+
+
 def bypass_proxy(host: str) -> None:
     """Adds a host to this process's NO_PROXY."""
-    listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
-    if proxy_variables() and listed != "*":
+    if proxy_variables() and (listed := _no_proxy()) != "*":
         os.environ["no_proxy"] = f"{listed},{host}".lstrip(",")
         proxy_variables.cache_clear()
 
@@ -35,7 +38,9 @@ def proxy_for(origin: URL) -> URL | None:
     """Returns the origin's proxy, or None to go direct. It decides as `requests` does for single sign-on."""
     from requests.utils import get_environ_proxies, select_proxy
 
-    if not (written := select_proxy(str(origin), get_environ_proxies(str(origin)))):
+    # `requests` matches no port after an IP address, and no default port.
+    is_exempt = f"{origin.raw_host}:{origin.port}" in map(str.strip, _no_proxy().split(","))
+    if is_exempt or not (written := select_proxy(str(origin), get_environ_proxies(str(origin)))):
         return None
     if is_link_local(_as_address(origin.raw_host or "")):
         raise UnusableProxyError(msg("its address is link-local, which is never reached"))

@@ -142,7 +142,9 @@ class ClientCredentials(CredentialProvider):
                 connect_seconds=connect_seconds,
                 max_bytes=_MAX_TOKEN_REPLY_BYTES,
             )
-        except (NotConnectedError, BrokenExchangeError, ReplyTooLargeError):
+        except NotConnectedError as error:
+            raise _no_token(Code.NETWORK_ERROR, error.args[0], retryable=True) from None
+        except (BrokenExchangeError, ReplyTooLargeError):
             raise _no_token(Code.NETWORK_ERROR, msg("it gave no usable answer"), retryable=True) from None
         if reply.status != 200:
             code = _ERROR_CODE.search(reply.body)

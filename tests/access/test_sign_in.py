@@ -182,6 +182,7 @@ def test_an_address_that_the_provider_does_not_call_verified_signs_nobody_in(own
     server.provider = provider
     refused = sign_in(server, "subject-7", email="a@example.com")
     assert (refused.status_code, "SKILLWARD_OIDC_TRUST_USER_CLAIM" in refused.text) == (403, True)
+    assert "does not say whether it has verified" in server.deployment.logs()
     assert sign_in(server, "subject-7", email="a@example.com", email_verified=True).url.endswith("/consents")
     assert server.admin.get("/accounts/a@example.com")["user"] == "a@example.com"
 

@@ -157,3 +157,9 @@ def test_an_agent_can_pass_an_id_on_and_the_documents_own_marks_hold(server, ups
     )
     assert route.heard[-1].rest == "/docs/value-of-doc_token"
     assert expect(server.agent.call(names["list"]), 200)["data"] is None
+
+
+def test_an_operation_that_declares_json_and_answers_with_a_pdf_gives_the_file(server, upstream):
+    described = document({"/": {"get": operation("a", responses=replying(fields(id=TEXT)))}})
+    name = released(server, described, upstream.route(UpstreamReply(b"%PDF", content_type="application/pdf")))["a"]
+    assert expect(server.agent.call(name), 200)["data"] == {"media_type": "application/pdf", "base64": "JVBERg=="}

@@ -48,6 +48,9 @@ def chosen(monkeypatch):
         ("https://a.corp.test", {"ALL_PROXY": PROXY, "NO_PROXY": "x.test, .corp.test"}, None),
         ("https://notcorp.test", {"ALL_PROXY": PROXY, "no_proxy": "corp.test"}, PROXY),
         ("https://api.test:8443", {"ALL_PROXY": PROXY, "no_proxy": "api.test:8443"}, None),
+        ("https://api.test", {"ALL_PROXY": PROXY, "no_proxy": "api.test:443"}, None),
+        ("http://127.0.0.1:81", {"ALL_PROXY": PROXY, "no_proxy": "a, 127.0.0.1:81"}, None),
+        ("http://127.0.0.1:82", {"ALL_PROXY": PROXY, "no_proxy": "a, 127.0.0.1:81"}, PROXY),
         ("http://127.1.2.3", {"ALL_PROXY": PROXY, "NO_PROXY": "127.0.0.0/8"}, None),
         ("http://api.test", {"ALL_PROXY": PROXY, "NO_PROXY": "*"}, None),
     ],
@@ -168,4 +171,7 @@ def test_every_kind_of_request_goes_through_the_proxy(tmp_path, upstream):
         )
         proxy.close()
         assert "the proxy cannot be reached" in expect(server.agent.call(name), 502, "NETWORK_ERROR")["error_message"]
+        signing_in = server.publish(execution=reading(exempt + direct.path, auth=auth | {"client_id": "b"}))
+        server.allow(exempt, CLIENT_SECRET="client-secret-value")
+        assert "the proxy cannot be reached" in expect(server.agent.call(signing_in), 502)["error_message"]
         assert PASSWORD not in deployment.logs()

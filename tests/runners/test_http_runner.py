@@ -188,4 +188,4 @@ def test_a_write_is_sent_again_after_a_429_or_a_failure_to_connect(server, upstr
 
     closed = server.allow(f"http://127.0.0.1:{free_port()}")["origin"]
     failure = expect(server.agent.call(server.publish(execution=writing(closed, max_retries=1))), 502, "NETWORK_ERROR")
-    assert failure["execution_metadata"]["retry_count"] == 1
+    assert (failure["execution_metadata"]["retry_count"], failure["error"]["retryable"]) == (1, True)

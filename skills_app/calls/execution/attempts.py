@@ -199,7 +199,8 @@ class Attempts:
         error = failure.error
         if error.code is Code.RATE_LIMIT_EXCEEDED:
             error.retry_after = error.retry_after or 1
-        if self._call.repeatable or not self._call.sent_at:
+        did_nothing = not self._call.sent_at or not (self._call.ran or self._manifest.calls_others)
+        if self._call.repeatable or did_nothing:
             return error
         if failure.effect is UpstreamEffect.UNKNOWN:
             return outcome_unknown(error.message)
