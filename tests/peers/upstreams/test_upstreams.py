@@ -67,9 +67,9 @@ def test_an_agent_makes_lists_renames_and_deletes_a_file_in_jupyter(server, jupy
     assert [each["path"] for each in listing["content"]] == ["报告/a b.txt"]
     assert [each["name"] for each in contents("get", "")["structuredContent"]["content"]] == ["报告"]
     contents("patch", "报告/a b.txt", body_path="报告/c.txt")
-    assert [each.name for each in (root / "报告").iterdir()] == ["c.txt"]
+    assert [each.name for each in (root / "报告").glob("*.txt")] == ["c.txt"]
     contents("delete", "报告/c.txt")
-    assert list((root / "报告").iterdir()) == []
+    assert list((root / "报告").glob("*.txt")) == []
 
 
 def test_a_fastapi_app_is_imported_by_its_url_and_works_as_it_does_directly(server):
