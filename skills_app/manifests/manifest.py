@@ -242,8 +242,8 @@ class Manifest:
 
     def as_in_effect(self, sent: Any) -> Any:
         """Adds the defaults that the upstream applies. Rules read this, or leaving an input out would escape them."""
-        schema = self.input_schema
-        return schema.with_defaults(sent if self.execution.send_defaults else schema.with_defaults(sent), "x-default")
+        filled = sent if self.execution.send_defaults else self.input_schema.with_defaults(sent)
+        return self.input_schema.with_defaults(filled, "x-default")
 
     def example_input(self) -> Any:
         return self.examples[0]["input"] if self.examples else sample(self.input_schema)

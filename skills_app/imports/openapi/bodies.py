@@ -136,9 +136,10 @@ class BodyReader:
                 nodes = nodes | {name: node for name, node in parts.fields.items() if name not in nodes}
                 required = [name for name in required if name in parts.required]
         is_required, names = self._is_required(), {}
+        # JSON needs no styles, so a JSON body has them only for its multipart form.
+        styled_as = multipart if self.format == "json" else self.media_type
         for name, node in (nodes | files).items():
             needed = is_required and name in required
-            styled_as = multipart if self.format == "json" else self.media_type
             style = self._style(styled_as, name, node) if styled_as and name not in files else None
             node = node if self.format == "json" and name not in files else inputs.for_text(node, needed)
             names[name] = inputs.bind("body", name, node, needed, style)

@@ -5,7 +5,7 @@ from typing import Any
 from skills_app.imports.openapi.document import Api
 from skills_app.imports.openapi.media import JSON, is_sendable
 from skills_app.imports.openapi.parsing import ApiObject, listed
-from skills_app.imports.openapi.schemas import SchemaConverter
+from skills_app.imports.openapi.schemas import FIELD_ANNOTATIONS, SchemaConverter
 from skills_app.manifests.files import ANY_BYTES
 from skills_app.schemas.schema import Node, types_of
 
@@ -78,7 +78,7 @@ class RequestInputs:
             node = node | {"enum": choices}
         if branches := [part for part in node.get("anyOf", ()) if part.get("type") != "null"]:
             rest = {key: value for key, value in node.items() if key != "anyOf"}
-            is_simple = len(branches) == 1 and rest.keys() <= {"description", "examples", "x-sensitive", "x-default"}
+            is_simple = len(branches) == 1 and rest.keys() <= set(FIELD_ANNOTATIONS)
             node = branches[0] | rest if is_simple else rest | {"anyOf": branches}
         return node
 

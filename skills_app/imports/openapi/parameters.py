@@ -15,7 +15,7 @@ from skills_app.imports.openapi.media import (
     reply_types,
 )
 from skills_app.imports.openapi.parsing import ApiObject, listed, mapping
-from skills_app.imports.openapi.schemas import with_default
+from skills_app.imports.openapi.schemas import with_alternative, with_default
 from skills_app.messages import msg, shorten
 from skills_app.schemas.schema import Node
 
@@ -42,8 +42,7 @@ def read_parameter(inputs: RequestInputs, parameter: ApiObject, path: str) -> No
         style = inputs.style_of(parameter, node, "form" if location in ("query", "cookie") else "simple")
         node = inputs.for_text(node, required)
     if parameter.get("allowEmptyValue") is True and location == "query" and not _takes_any_text(inputs, node):
-        outer = {key: node[key] for key in ("description", "examples", "x-sensitive", "x-default") if key in node}
-        node = outer | {"anyOf": [{key: node[key] for key in node if key not in outer}, {"const": ""}]}
+        node = with_alternative(node, {"const": ""})
     is_file_path = location == "path" and not style and _FILE_PATH.search(snake_case(name))
     has_root = is_file_path and _takes_any_text(inputs, node) and _may_be_empty(inputs, name, path)
     if has_root:

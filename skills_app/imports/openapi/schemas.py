@@ -23,6 +23,8 @@ _STRUCTURE = (
 _MAX_INLINE_LIST_LENGTH = 30
 _MAX_ALL_OF_DEPTH = 4
 _DEFS = "#/$defs/"
+# These describe a field as a whole, so they stay outside its alternatives.
+FIELD_ANNOTATIONS = ("description", "examples", "x-sensitive", "x-default")
 
 
 class SchemaConverter:
@@ -203,10 +205,14 @@ def _is_binary(given: Node) -> bool:
     return given.get("format") == "binary" or not str(given.get("contentMediaType")).startswith(("text/", JSON))
 
 
+def with_alternative(node: Node, alternative: Node) -> Node:
+    outer = {key: node[key] for key in FIELD_ANNOTATIONS if key in node}
+    return outer | {"anyOf": [{key: value for key, value in node.items() if key not in outer}, alternative]}
+
+
 def _or_null(node: Node) -> Node:
     if any(key in node for key in ("$ref", "allOf", "anyOf", "const")):
-        outer = {key: node[key] for key in ("description", "examples", "x-sensitive") if key in node}
-        return outer | {"anyOf": [{key: value for key, value in node.items() if key not in outer}, {"type": "null"}]}
+        return with_alternative(node, {"type": "null"})
     if "type" in node and "null" not in (kinds := listed(node["type"]) or [node["type"]]):
         node = node | {"type": [*kinds, "null"]}
     return node | {"enum": [*node["enum"], None]} if None not in node.get("enum", [None]) else node
