@@ -232,6 +232,14 @@ def test_a_token_of_another_issuer_client_time_or_key_signs_nobody_in(sso, monke
 
 
 @pytest.mark.slow
+def test_an_issuer_that_the_provider_spells_otherwise_is_logged_with_both_spellings(own_server, provider):
+    server = own_server(OIDC_ISSUER=f"{provider}/", OIDC_CLIENT_ID="a", OIDC_CLIENT_SECRET="b")
+    server.provider = provider
+    assert sign_in(server, "subject-10").status_code == 403
+    assert f"is '{provider}/', and the provider calls itself '{provider}'" in server.deployment.logs()
+
+
+@pytest.mark.slow
 def test_a_provider_that_is_down_is_named_as_the_cause_and_passwords_still_work(own_server):
     server = own_server(OIDC_ISSUER=f"http://127.0.0.1:{free_port()}", OIDC_CLIENT_ID="skillward")
     refused = visitor().get(f"{server.url}/oidc/login")
