@@ -46,6 +46,11 @@ def text_of(value: Any, limit: int) -> str:
     return shorten(value.replace("\0", "").strip(), limit) if isinstance(value, str) else ""
 
 
+def holds_nul(value: Any) -> bool:
+    """A manifest cannot hold a NUL character, so an example or a default that has one is left out."""
+    return "\\u0000" in to_json(value)
+
+
 def tags_of(*names: Any) -> list[str]:
     tags = (" ".join(re.sub("[,，、]", " ", text_of(name, 64)).split()) for name in names)
     return list(dict.fromkeys(filter(None, tags)))[:50]

@@ -59,7 +59,11 @@ class TestDefaults:
         assert (placed.query, placed.headers, skill.inputs["size"]["description"]) == ({}, {}, "How many. (default: 7)")
         assert skill.manifest.as_in_effect({}) == {"size": 7}
 
-    def test_nor_is_one_inside_a_value_or_in_swagger(self):
+    def test_a_default_or_an_example_with_a_nul_is_left_out(self):
+        skill = Converted("get", parameters=[parameter("v", schema=TEXT | {"default": "a\0", "example": "b\0"})])
+        assert skill.inputs["v"].keys() & {"x-default", "examples"} == set()
+
+    def test_no_default_is_sent_inside_a_value_or_in_swagger(self):
         page = fields(size=NUMBER | {"default": 7}, after=TEXT)
         skill = Converted(parameters=[parameter("page", schema=page)], requestBody=body(fields(inner=page)))
         placed = skill.send({"page": {"after": "a"}, "inner": {}})

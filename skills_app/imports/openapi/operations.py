@@ -5,7 +5,7 @@ from typing import Any
 
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import to_json
-from skills_app.imports.drafts import Draft, SkipError, describe_required, tags_of, text_of
+from skills_app.imports.drafts import Draft, SkipError, describe_required, holds_nul, tags_of, text_of
 from skills_app.imports.openapi.auth import auth_of
 from skills_app.imports.openapi.document import Api
 from skills_app.imports.openapi.inputs import RequestInputs
@@ -130,4 +130,4 @@ def _examples(request: RequestInputs, given: Node, result: ResponseShape) -> lis
         for summary, body in request.body_examples or [("", {})]
     ]
     usable = (each for each in examples if inputs.accepts(each["input"]))
-    return [each for each in usable if "\\u0000" not in to_json(each)][:_MAX_EXAMPLES]
+    return [each for each in usable if not holds_nul(each)][:_MAX_EXAMPLES]

@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from skills_app.formats.jsontext import to_json
-from skills_app.imports.drafts import SkipError, snake_case, text_of
+from skills_app.imports.drafts import SkipError, holds_nul, snake_case, text_of
 from skills_app.imports.openapi.inputs import RequestInputs
 from skills_app.imports.openapi.media import (
     JSON,
@@ -84,7 +83,7 @@ def _schema_of(inputs: RequestInputs, parameter: ApiObject) -> Node:
     default = inputs.api.resolve(written).get("default")
     if description := text_of(parameter.get("description"), 1000):
         node = node | {"description": with_default(description, default)}
-    if default is not None and "\\u0000" not in to_json(default):
+    if default is not None and not holds_nul(default):
         node = node | {"x-default": default}
     if examples := _examples_of(inputs, parameter):
         node = node | {"examples": examples}

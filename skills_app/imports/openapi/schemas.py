@@ -6,7 +6,7 @@ from collections import deque
 from typing import Any
 
 from skills_app.formats.jsontext import as_text, to_json
-from skills_app.imports.drafts import text_of
+from skills_app.imports.drafts import holds_nul, text_of
 from skills_app.imports.openapi.constraints import constraints_of, is_usable_pattern
 from skills_app.imports.openapi.document import Api
 from skills_app.imports.openapi.media import JSON
@@ -68,7 +68,7 @@ class SchemaConverter:
             # The default is only described. Sending it as a value could overwrite what the upstream has stored.
             description = with_default(description, given.get("default"))
             examples = [*([given["example"]] if "example" in given else []), *listed(given.get("examples"))]
-            if examples := [each for each in examples if len(text := to_json(each)) < 2000 and "\\u0000" not in text]:
+            if examples := [each for each in examples if len(to_json(each)) < 2000 and not holds_nul(each)]:
                 node["examples"] = examples[:3]
         if isinstance(given.get("x-sensitive"), bool) or given.get("format") == "password":
             node["x-sensitive"] = given.get("x-sensitive") is not False
