@@ -1,5 +1,6 @@
-"""Measures how long the dashboard and each admin list take to load, with many calls and many skills in every state."""
+"""Measures how long each page of the admin takes to load, with many calls and many skills in every state."""
 
+import statistics
 import time
 
 import click
@@ -7,18 +8,17 @@ import click
 from benchmarks.load import spread
 from benchmarks.stage import Stage, scaled_option
 from tests.harness.clients import Server
+from tests.harness.crawling import crawlable_showcase, every_page
 from tests.harness.forms import Session
 from tests.harness.showcase import Showcase
 from tests.harness.upstream import Upstream
 
 _ROUNDS, _DAYS = 5, 30
+_MAX_MILLISECONDS = 500
 _CALLS = "skills_app/call/?"
 
 
-def _pages(server: Server, session: Session) -> list[str]:
-    lists = [
-        path.removeprefix("/admin/") for path in server.deployment.inside("forms_with_pages") if path.count("/") == 4
-    ]
+def _pages(server: Server, showcase: Showcase) -> list[str]:
     searches = ["q=task_1000", "q=user_77", "q=copy_500", "q=nothing", f"q={server.agent.name}"]
     filters = ["state=failed", "state=queued", "kind=dry_run", "error_type=TIMEOUT", "error_type=DEGRADED", "p=100"]
     filters += [
@@ -29,9 +29,16 @@ def _pages(server: Server, session: Session) -> list[str]:
     filters += [f"rule={server.admin.get('/policies')['results'][0]['name']}", "rule=never_applied"]
     return [
         *(f"?range={name}" for name in ("1h", "24h", "7d", "30d")),
-        *lists,
-        "skills_app/skill/?q=copy_5",
-        session.row("skills_app/skill", "weather_1") + "change/",
+        *(path.removeprefix("/admin/") for path in every_page(showcase)),
+        *(
+            f"skills_app/skill/?{query}"
+            for query in ("q=copy_5", "versions__status__exact=active&versions__tags__name=api_1")
+        ),
+        *(
+            f"{section}/?q=copy_5"
+            for section in ("skills_app/version", "skills_app/rollout", "skills_app/accountgrant")
+        ),
+        f"policies/auditevent/?q={server.agent.name}",
         *(_CALLS + query for query in (*searches, *filters)),
     ]
 
@@ -45,19 +52,24 @@ def _milliseconds(session: Session, page: str) -> float:
 
 @click.command()
 @scaled_option
-@click.option("--skills", default=1000, show_default=True)
+@click.option("--skills", default=10_000, show_default=True)
 @click.option("--calls", default=1_000_000, show_default=True)
 def main(scaled: bool, skills: int, calls: int) -> None:
     with Stage(scaled) as stage, Upstream() as upstream:
         server = stage.server()
         server.allow(upstream.origin)
-        Showcase(server, upstream)
+        showcase = crawlable_showcase(server, upstream)
         server.deployment.inside("copy_skills", skills)
         server.deployment.inside("copy_calls", calls, _DAYS)
-        session = Session(server.admin)
-        for page in _pages(server, session):
+        session, medians = Session(server.admin), {}
+        for page in _pages(server, showcase):
             _, *times = (_milliseconds(session, page) for _ in range(_ROUNDS + 1))
+            medians[page] = statistics.median(times)
             click.echo(f"{spread(times):<22} ms  /admin/{page}")
+    slowest = max(medians, key=medians.__getitem__)
+    click.echo(f"{len(medians)} pages. The slowest takes {medians[slowest]:.0f} ms: /admin/{slowest}")
+    if medians[slowest] > _MAX_MILLISECONDS:
+        raise click.ClickException(f"No page may take over {_MAX_MILLISECONDS} ms.")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The page at /consents, where end users give and revoke their own consents."""
 
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -13,8 +14,9 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
 from governance.admin.base import signed_in
-from governance.admin.forms import NamesField
-from policies.models import Account, Consent
+from governance.admin.fields import NamesField
+from governance.submissions import submit_once
+from policies.models import Account, Consent, EndUser
 from skills_app.access.actions.consents import give_consent, revoke_consent
 from skills_app.access.consents import limits_recipients, requestable_scopes
 from skills_app.calls.runtime import current_snapshot
@@ -87,18 +89,31 @@ def _give_or_revoke(request: HttpRequest, person: Account, agent_forms: list[Con
 @require_http_methods(["GET", "HEAD", "POST"])
 @login_required(login_url="consents_login")
 def consents(request: HttpRequest) -> HttpResponse:
-    person, status = signed_in(request), 200
+    person = signed_in(request)
     if not person.is_end_user:
         return render(request, "consents/page.html", status=403)
-    agent_forms = _consent_forms(request, person)
+    # Without the browser's own time zone, which a first page does not know yet, the user's profile has the best one.
+    if "time_zone" not in request.COOKIES and (profile := EndUser.objects.filter(user_id=person.user_id).first()):
+        timezone.activate(profile.timezone)
     if request.method == "POST":
-        try:
-            if _give_or_revoke(request, person, agent_forms):
-                return redirect("consents")
-            status = 400
-        except SkillwardError as error:
-            messages.error(request, translated(error.full_message))
-            status = error.status
+        return submit_once(request, partial(_submit, request, person))
+    return _page(request, person, _consent_forms(request, person))
+
+
+def _submit(request: HttpRequest, person: Account, problem: SkillwardError | None) -> HttpResponse:
+    agent_forms = _consent_forms(request, person)
+    try:
+        if problem:
+            raise problem
+        if _give_or_revoke(request, person, agent_forms):
+            return redirect("consents")
+    except SkillwardError as error:
+        messages.error(request, translated(error.full_message))
+        return _page(request, person, agent_forms, error.status)
+    return _page(request, person, agent_forms, 400)
+
+
+def _page(request: HttpRequest, person: Account, agent_forms: list[ConsentForm], status: int = 200) -> HttpResponse:
     live = Consent.objects.filter(user_id=person.user_id, revoked_at=None, expires_at__gt=timezone.now())
     is_asked = len(agent_forms) == 1 and agent_forms[0].agent == request.GET.get("agent")
     context = {"forms": agent_forms, "consents": live.select_related("agent"), "is_asked": is_asked}

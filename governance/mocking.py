@@ -28,7 +28,7 @@ from skills_app.errors import SkillwardError
 from skills_app.formats.exact_numbers import dumps, loads
 from skills_app.formats.jsontext import to_json
 from skills_app.gateway import rest
-from skills_app.gateway.requests import closing_headers, read_body, read_id
+from skills_app.gateway.requests import closing_headers, read_body, read_user
 from skills_app.gateway.responses import envelope_response
 from skills_app.infra.proxies import bypass_proxy
 from skills_app.manifests.documents import Document
@@ -79,7 +79,7 @@ class MockServer:
                     return await envelope_response(error.as_body(), closing_headers(request))(scope, receive, send)
                 receive = replay_body(scope, receive, body)
             with contextlib.suppress(SkillwardError):  # The gateway will report an invalid user id.
-                user = str(meta.get("skillward/user-id") or read_id(headers, "X-User-ID") or _DEFAULT_USER)
+                user = str(meta.get("skillward/user-id") or read_user(headers)[0] or _DEFAULT_USER)
                 if self._random.random() >= self._refusal_rate:
                     MutableHeaders(scope=scope)["X-User-Consent-Token"] = await self._token(user)
         return await rest.router(scope, receive, send)

@@ -17,7 +17,7 @@ from policies.models import Account, Actor
 from policies.roles import Right, RolePermission
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import either, msg
-from skills_app.models import AccountGrant, GroupGrant, Skill
+from skills_app.models import AccountGrant, GroupGrant, Skill, Version
 
 Holder = Account | Group
 # A holder's kind and id, such as ("group", 7). The snapshot keeps these in place of model instances.
@@ -83,8 +83,10 @@ def _has_grant(filters_for: Callable[[str], dict[str, Any]]) -> Q:
 
 
 def granted_to_name(text: str) -> Q:
-    """Returns a filter for the skills with a grant to an account or a group whose name contains the text."""
-    return _has_grant(lambda holder: {f"{holder}__name__icontains": text})
+    """Returns a filter for the skills that a holder whose name contains the text has a right on, also by a group."""
+    groups = Group.objects.filter(user__name__icontains=text)
+    through_groups = Q(pk__in=GroupGrant.objects.filter(group__in=groups).values("content_object"))
+    return _has_grant(lambda holder: {f"{holder}__name__icontains": text}) | through_groups
 
 
 def _granted_to_anyone(right: Right) -> Q:
@@ -142,6 +144,17 @@ def may_stop(actor: Actor, skill: Skill) -> bool:
     return actor.may(RolePermission.STOP_ANY_SKILL) or may_release(actor, skill)
 
 
+def may_revise(actor: Actor, skill: Skill) -> bool:
+    """Returns whether the actor may make a new version. An owner's can change only texts and settings."""
+    return may_develop(actor, skill) or may_release(actor, skill)
+
+
+def may_edit_draft(actor: Actor, version: Version) -> bool:
+    if may_develop(actor, version.skill):
+        return True
+    return may_release(actor, version.skill) and version.authors.filter(pk=actor.pk or 0).exists()
+
+
 def owned_skills(account: Account) -> set[int]:
     """Returns the ids of all the skills for which `may_release` is true."""
     if not account.may(RolePermission.RELEASE):
@@ -180,6 +193,12 @@ def require_developer(actor: Actor, skill: Skill) -> None:
         )
 
 
+def require_draft_editor(actor: Actor, version: Version) -> None:
+    if not may_edit_draft(actor, version):
+        require_permission(actor, RolePermission.REGISTER)
+        require_developer(actor, version.skill)
+
+
 def require_owner(actor: Actor, skill: Skill) -> None:
     if not may_release(actor, skill):
         raise SkillwardError(
@@ -196,6 +215,6 @@ def require_owner_or_security(actor: Actor, skill: Skill) -> None:
 
 
 def require_developer_or_owner(actor: Actor, skill: Skill) -> None:
-    if not may_develop(actor, skill) and not may_release(actor, skill):
+    if not may_revise(actor, skill):
         cause = msg("{account} neither develops nor owns {skill}.", account=actor.name, skill=skill.name)
         raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask one of the skill's developers or owners."))

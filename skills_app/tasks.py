@@ -21,6 +21,7 @@ from skills_app.calls.workers.breaker_probes import start_due_probes
 from skills_app.calls.workers.dispatch import Dispatcher
 from skills_app.calls.workers.sweeper import sweep
 from skills_app.calls.workers.tool_lists import LIST_TOOLS_TASK, answer_listing
+from skills_app.changes.submissions import erase_old_submissions
 from skills_app.imports.actions.drift import check_for_drift
 from skills_app.metrics.chart_totals import erase_old_chart_totals
 from skills_app.metrics.ended_calls import process_ended_calls
@@ -120,4 +121,5 @@ def erase_old_rows() -> None:
 async def _erase_old_rows(runtime: Runtime) -> None:
     await runtime.database.run(erase_old_chart_totals, timezone.now())
     await runtime.database.run(erase_old_alerts, timezone.now())
+    await runtime.database.run(erase_old_submissions, timezone.now())
     await runtime.database.run(SessionStore.clear_expired)

@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 MANIFESTS = ROOT / "tests/manifests/samples"
 SCALED = pytest.param("scaled", marks=pytest.mark.slow)
 # These files take longest. They run first, so that no pytest process is still busy with one at the end.
-_LONGEST = ("test_installing", "test_upgrades", "test_every_page", "test_roles", "test_browser")
+_LONGEST = ("test_installing", "test_upgrades", "test_every_page", "test_roles", "test_every_form", "test_browser")
 
 
 def pytest_generate_tests(metafunc):

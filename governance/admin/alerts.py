@@ -10,15 +10,15 @@ from django.urls import reverse
 from django.utils.translation import get_language
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.base import PageAdmin
-from governance.admin.forms import ActionForm, Done, NamesField, Shown
-from governance.templatetags.skillward import badge, delivery_badge, local_time
+from governance.admin.base import PageAdmin, time_column
+from governance.admin.fields import NamesField
+from governance.admin.forms import ActionForm, Done, Shown
+from governance.templatetags.skillward import badge, delivery_badge
 from policies.models import Account
 from policies.roles import RolePermission
 from skills_app.alerts.actions import delete_channel, save_channel, test_channel
 from skills_app.alerts.channels import SEND_TIMEOUT_SECONDS
-from skills_app.changes.refusals import invalid
-from skills_app.messages import msg, translated
+from skills_app.messages import joined, msg, translated
 from skills_app.models import Alert, AlertKind, Channel, ChannelKind, Delivery, DeliveryState
 
 _KINDS = {kind.value: kind.label for kind in AlertKind if kind != AlertKind.TEST}
@@ -69,6 +69,7 @@ class SendTestForm(ActionForm):
     title = _("Send a test")
     tone = "primary"
     inline = True
+    is_change = False
     permission = RolePermission.EDIT_CHANNELS
 
     def perform(self) -> Done:
@@ -80,7 +81,7 @@ class SendTestForm(ActionForm):
         if delivery.state == DeliveryState.SENT:
             return Done(_("The test is sent."))
         problem = delivery.problem or msg("No worker has taken it yet. Is the scheduler running?")
-        raise invalid("channel", msg("The test is not sent."), problem)
+        return Done("", warning=joined((msg("The test is not sent."), problem)))
 
 
 class DeleteChannelForm(ActionForm):
@@ -130,13 +131,9 @@ class AlertAdmin(PageAdmin):
     empty_hint = _(
         "Breakers, rollbacks, forced releases and whatever waits for a person show here, and go to the alert channels."
     )
-    list_display = ["time", "headline", "kind", "skill_name"]
+    list_display = [time_column("at", _("time")), "headline", "kind", "skill_name"]
     list_filter = ["kind"]
     search_fields = ["skill_name"]
-
-    @admin.display(description=_("time"), ordering="id")
-    def time(self, alert: Alert) -> str:
-        return local_time(alert.at)
 
     @admin.display(description=_("title"))
     def headline(self, alert: Alert) -> str:

@@ -1,24 +1,26 @@
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-from django.contrib import admin, messages
+from django.contrib import admin
 from django.core.exceptions import PermissionDenied
-from django.db.models import Model, QuerySet
+from django.db.models import Model
+from django.forms import model_to_dict
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
+from django.utils.functional import SimpleLazyObject
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_safe
 from unfold.admin import ModelAdmin
 
-from governance.addresses import public_url
-from governance.admin.forms import ActionForm, Done, Shown
-from governance.templatetags.skillward import form_url, page_url, word
+from governance.admin.form_view import FormView
+from governance.admin.forms import ActionForm
+from governance.submissions import submit_once
+from governance.templatetags.skillward import form_url, local_time, page_url
 from policies.models import Account
 from policies.roles import RolePermission
-from skills_app.errors import SkillwardError
-from skills_app.messages import translated
 
 
 def signed_in(request: HttpRequest) -> Account:
@@ -29,25 +31,22 @@ def signed_in(request: HttpRequest) -> Account:
 def offered_forms(forms: Mapping[str, type[ActionForm]], actor: Account, row: Any) -> dict[str, dict[str, Any]]:
     """Returns a button for each form that applies to the row and that the actor may use, under the form's key."""
     return {
-        name: {"title": form.title, "tone": form.tone, "url": form_url(row, name), "inline": form.inline}
+        name: {"title": form.title, "tone": form.tone, "url": form_url(row, name)}
+        # An inline form is drawn on the page, and is built only if the template uses it.
+        | ({"form": SimpleLazyObject(partial(form, actor, row)), "inline": True} if form.inline else {})
         for name, form in forms.items()
         if form.applies_to(row) and form.is_allowed(actor, row)
     }
 
 
-def value_filter(lookup: str, label: Any, values: Iterable[str]) -> type[admin.SimpleListFilter]:
-    """Returns a list filter for a column without `choices`. Each value is translated to make its label."""
+def time_column(name: str, label: Any) -> Callable[[Any], str]:
+    """Returns a list column that writes a time as every page does. Django's own would use another format."""
 
-    class Filter(admin.SimpleListFilter):
-        title, parameter_name = label, lookup
+    @admin.display(description=label, ordering=name)
+    def time(row: Any) -> str:
+        return local_time(getattr(row, name))
 
-        def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
-            return [(value, word(value)) for value in values]
-
-        def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-            return queryset.filter(**{lookup: self.value()}) if self.value() else queryset
-
-    return Filter
+    return time
 
 
 class PageAdmin(ModelAdmin):
@@ -65,6 +64,7 @@ class PageAdmin(ModelAdmin):
     forms: Mapping[str, type[ActionForm]] = {}
     buttons: tuple[str, ...] = ()
     add_form: type[ActionForm] | None = None
+    has_add_button = True
     # The same for forms that need no row, with buttons above the list. `downloads` maps a file format to its label.
     list_forms: Mapping[str, type[ActionForm]] = {}
     list_buttons: tuple[str, ...] = ()
@@ -88,6 +88,10 @@ class PageAdmin(ModelAdmin):
     def details_for(self, request: HttpRequest, row: Any) -> dict[str, Any]:
         """Returns extra context for a row's page. Override `details` instead, unless the request is needed."""
         return self.details(signed_in(request), row)
+
+    def state_of(self, row: Any) -> Any:
+        """Returns what must stay the same while a form for the row is open. Leave out whatever changes by itself."""
+        return model_to_dict(row)
 
     def forms_for(self, row: Any) -> Mapping[str, type[ActionForm]]:
         return self.forms
@@ -142,22 +146,26 @@ class PageAdmin(ModelAdmin):
     def offered(self, actor: Account, row: Any) -> dict[str, dict[str, Any]]:
         return offered_forms(self.forms_for(row), actor, row)
 
-    def row_page(self, request: HttpRequest, pk: str, status: int = 200) -> HttpResponse:
+    def row_page(self, request: HttpRequest, pk: str) -> HttpResponse:
         row, actor = self.find(request, pk), signed_in(request)
         offered = self.offered(actor, row)
-        context = {"offered": offered, "buttons": [offered[name] for name in self.buttons if name in offered]}
-        return self.render(request, self.row_template, row, status, **context, **self.details_for(request, row))
+        buttons = [offered[name] for name in self.buttons if name in offered]
+        return self.render(
+            request, self.row_template, row, offered=offered, buttons=buttons, **self.details_for(request, row)
+        )
 
     def add_page(self, request: HttpRequest) -> HttpResponse:
-        if self.add_form is None:
+        if (form_class := self.add_form) is None:
             raise PermissionDenied
-        return self._serve_form(request, self.add_form, None)
+        return self._serve_form(request, lambda: (form_class, None))
 
     def form_page(self, request: HttpRequest, pk: str, form: str) -> HttpResponse:
-        row = self.find(request, pk)
-        if form not in (forms := self.forms_for(row)):
-            raise Http404
-        return self._serve_form(request, forms[form], row)
+        def find() -> tuple[type[ActionForm], Any]:
+            if form not in (forms := self.forms_for(row := self.find(request, pk))):
+                raise Http404
+            return forms[form], row
+
+        return self._serve_form(request, find)
 
     def list_form_url(self, form: str, route: str = "do") -> str:
         return reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_{route}", args=[form])
@@ -169,14 +177,14 @@ class PageAdmin(ModelAdmin):
             for name, form in forms.items()
             if form.is_allowed(actor, None)
         ]
-        if self.add_form and self.has_add_permission(request):
+        if self.has_add_button and self.has_add_permission(request):
             title = _("Add %(name)s") % {"name": self.opts.verbose_name}
             url = reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_add")
             buttons.insert(0, {"title": title, "tone": "primary", "url": url})
         if actor.may(self.download_permission):
-            buttons += [
-                {"title": title, "url": self.list_form_url(form, "download")} for form, title in self.downloads.items()
-            ]
+            query = f"?{request.GET.urlencode()}" if request.GET else ""
+            urls = {title: self.list_form_url(form, "download") + query for form, title in self.downloads.items()}
+            buttons += [{"title": title, "url": url} for title, url in urls.items()]
         context = {"title": capfirst(self.opts.verbose_name_plural), "list_buttons": buttons, **(extra_context or {})}
         try:
             return super().changelist_view(request, context)
@@ -186,7 +194,7 @@ class PageAdmin(ModelAdmin):
     def list_form_page(self, request: HttpRequest, form: str) -> HttpResponse:
         if form not in self.list_forms:
             raise Http404
-        return self._serve_form(request, self.list_forms[form], None)
+        return self._serve_form(request, lambda: (self.list_forms[form], None))
 
     def download_page(self, request: HttpRequest, file_format: str) -> HttpResponseBase:
         if file_format not in self.downloads:
@@ -195,41 +203,25 @@ class PageAdmin(ModelAdmin):
             raise PermissionDenied
         return self.download(request, file_format)
 
-    def _serve_form(self, request: HttpRequest, form_class: type[ActionForm], row: Any) -> HttpResponse:
-        actor, status = signed_in(request), 200
-        if not form_class.is_allowed(actor, row):
-            raise PermissionDenied
-        back = self._back_url(request, row)
+    def _serve_form(self, request: HttpRequest, find: Callable[[], tuple[type[ActionForm], Any]]) -> HttpResponse:
+        """`find` returns the form's class and its subject. It runs late, as a repeated deletion has no subject left."""
+
+        def view() -> FormView:
+            actor, (form_class, row) = signed_in(request), find()
+            if not form_class.is_allowed(actor, row):
+                raise PermissionDenied
+            return FormView(
+                request, actor, form_class, lambda: find()[1], row, self._back_url(request, row), self.render
+            )
+
         if request.method != "POST":
-            if form_class.inline:
-                return HttpResponseRedirect(back)
-            form = form_class(actor, row, initial=request.GET.dict())
-        else:
-            form, status = form_class(actor, row, data=request.POST, files=request.FILES), 400
-            try:
-                if form.is_valid():
-                    form.server_url = public_url(request)
-                    return self._respond(request, form, form.perform(), back)
-            except SkillwardError as error:
-                form.refuse(error)
-                status = error.status
-        if form_class.inline:
-            messages.error(request, " ".join(str(error) for errors in form.errors.values() for error in errors))
-            return self.row_page(request, str(row.pk), status)
-        context = {"form": form, "title": form.title, "back": back, **form.context()}
-        return self.render(request, form.template, row, status, **context)
+            return view().show()
+        if "HX-Request" in request.headers:
+            return view().show_preview()
+        return submit_once(request, lambda problem: view().submit(problem))
 
     def _back_url(self, request: HttpRequest, row: Any) -> str:
         """Returns the admin page that `?next=` names, or else the row's page, or else the list."""
         if (given := request.GET.get("next", "")).startswith(reverse("admin:index")) and given.isprintable():
             return given
         return page_url(row) if row else reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_changelist")
-
-    def _respond(self, request: HttpRequest, form: ActionForm, result: Done | Shown, back: str) -> HttpResponse:
-        if isinstance(result, Shown):
-            context = {"form": form, "title": form.title, "back": back, **result.context}
-            return self.render(request, result.template, form.subject, **context)
-        messages.success(request, translated(result.message))
-        if result.warning:
-            messages.warning(request, translated(result.warning))
-        return HttpResponseRedirect(page_url(result.go_to) if isinstance(result.go_to, Model) else result.go_to or back)

@@ -10,6 +10,7 @@ from django.utils import timezone
 from django.utils.http import urlencode
 from django.utils.translation import gettext_lazy as _
 
+from skills_app.consequences.sentences import first_few
 from skills_app.metrics.chart_totals import ALL_SKILLS
 from skills_app.metrics.trends import RANGES, ChartColumn, Trends, default_range
 from skills_app.models import CallKind
@@ -47,6 +48,7 @@ class Bar(NamedTuple):
     amount: int
     width: float
     url: str
+    detail: str = ""
 
 
 class HeatMapRow(NamedTuple):
@@ -67,6 +69,7 @@ class Charts:
         self._heat_map_skills = [skill] if skill else self._trends.worst_and_busiest(_MAX_HEAT_MAP_ROWS)
         self._columns = self._trends.columns_of(*{skill, *self._heat_map_skills})
         self.total = DetailedTotals.sum_of(column.totals for column in self._columns[skill])
+        self.failed, self.refused = self.total.answered - self.total.successes, self.total.calls - self.total.answered
         self.is_cut_short = len(self._heat_map_skills) == _MAX_HEAT_MAP_ROWS
         self.url = self._url(skill)
 
@@ -104,7 +107,9 @@ class Charts:
 
     @cached_property
     def error_types(self) -> list[Bar]:
-        return self._bars(self.total.error_types.most_common(_MAX_BARS), "error_type")
+        skills = {code: [name for name, _ in found] for code, found in self.total.skills_by_error().items()}
+        bars = self._bars(self.total.error_types.most_common(), "error_type")
+        return [bar._replace(detail=first_few(skills[bar.label])) if bar.label in skills else bar for bar in bars]
 
     @cached_property
     def callers(self) -> list[Bar]:

@@ -15,7 +15,7 @@ from django.views.decorators.http import require_safe
 
 from governance.addresses import public_url
 from governance.admin.base import signed_in
-from governance.admin.forms import NamesField
+from governance.admin.fields import NamesField
 from policies.models import Account, UserSource
 from policies.roles import RolePermission
 from skills_app.access.grants import agents
@@ -46,7 +46,9 @@ def _configurations(server: str, url: str, user: str) -> list[tuple[Any, str]]:
     def as_json(value: Any) -> str:
         return json.dumps(value, indent=2, ensure_ascii=False)
 
-    headers = {"Authorization": f"Bearer {_KEY}"} | ({"X-User-ID": user} if user else {})
+    # Most clients send only ASCII in a header.
+    named = {"X-User-ID": user} if user.isascii() else {"X-User-ID-Encoded": quote(user, safe="")}
+    headers = {"Authorization": f"Bearer {_KEY}"} | (named if user else {})
     flags = [part for name, value in headers.items() for part in ("--header", f"{name}: {value}")]
     bridge = ["-y", "mcp-remote", url, *(["--allow-http"] if url.startswith("http:") else []), *flags]
     in_toml = ", ".join(f"{as_json(name)} = {as_json(value)}" for name, value in headers.items())

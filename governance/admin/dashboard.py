@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
@@ -11,26 +12,32 @@ from governance.admin.charts import Charts
 from governance.templatetags.skillward import form_url, page_url
 from policies.roles import RolePermission
 from skills_app.calls.history.visibility import unknown_writes, with_payloads
+from skills_app.calls.runtime import current_snapshot
+from skills_app.inbox.failures import failing_skills
 from skills_app.inbox.first_steps import first_steps
 from skills_app.inbox.items import (
-    InboxItem,
     calls_to_approve,
     calls_to_settle,
     degraded_versions,
-    inbox_items,
+    for_dashboard,
     recent_restores,
     recent_rollbacks,
+    switched_off_skills,
     under_way,
     unrequested_drafts,
 )
+from skills_app.inbox.tasks import VersionTask, VersionTasks, version_tasks
+from skills_app.models import Import, Skill, Version
+from skills_app.registry.breakage import broken_by_dependencies
 
 _MAX_ROWS = 20
 _MAX_VERSIONS = 10
 _MAX_EXPANDED = 1000
+_MAX_FAILING = 100
 
 
 class Inbox(NamedTuple):
-    items: list[InboxItem]
+    tasks: VersionTasks
     held: int  # How many calls await approval.
     unsettled: int  # How many calls have an unknown outcome.
 
@@ -40,7 +47,7 @@ def inbox_of(request: Any) -> Inbox:
     if not hasattr(request, "inbox"):
         account = signed_in(request)
         counts = (calls(account).count() for calls in (calls_to_approve, calls_to_settle))
-        request.inbox = Inbox(inbox_items(account, timezone.now()), *counts)
+        request.inbox = Inbox(version_tasks(account, timezone.now()), *counts)
     inbox: Inbox = request.inbox
     return inbox
 
@@ -54,12 +61,31 @@ def _shortlist(rows: QuerySet[Any], max_rows: int) -> Shortlist:
     return Shortlist(list(rows[:max_rows]), max(rows.count() - max_rows, 0))
 
 
-def _url(item: InboxItem) -> str:
-    if item.batch:
-        return page_url(item.batch)
-    if item.page == "review":
-        return form_url(item.version, "review")
-    return page_url(item.version.skill.rollout if item.page == "rollout" else item.version)
+def _url(task: VersionTask, version: Version) -> str:
+    if task.batch_id:
+        return f"{page_url(Import(pk=task.batch_id))}?like={version.pk}"
+    if task.page == "review":
+        return form_url(version, "review")
+    return page_url(version.skill.rollout if task.page == "rollout" else version)
+
+
+def _task_rows(tasks: list[VersionTask], max_rows: int) -> Shortlist:
+    shown = tasks[:max_rows]
+    versions = for_dashboard(Version.objects.all()).in_bulk([task.version_id for task in shown])
+    rows = [(task, version, _url(task, version)) for task in shown if (version := versions.get(task.version_id))]
+    return Shortlist(rows, len(tasks) - len(shown))
+
+
+def _trouble(now: datetime, max_rows: int) -> dict[str, Any]:
+    failing, broken = failing_skills(now, min(max_rows, _MAX_FAILING)), broken_by_dependencies(current_snapshot())
+    names = [*(each.skill_name for each in failing), *(version.manifest.name for version, _ in broken[:max_rows])]
+    skills, switched_off = Skill.objects.in_bulk(names, field_name="name"), _shortlist(switched_off_skills(), max_rows)
+    return {
+        "failing": [(skills[each.skill_name], each) for each in failing],
+        "broken": [(skills[version.manifest.name], version.number, why) for version, why in broken[:max_rows]],
+        "switched_off": switched_off.rows,
+        "more_trouble": Shortlist([], len(broken[max_rows:]) + switched_off.more),
+    }
 
 
 def dashboard(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
@@ -69,7 +95,9 @@ def dashboard(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
     unsettled = unknown_writes(list(calls_to_settle(account)[:rows]))
     return context | {
         "title": _("Dashboard"),
-        "waiting": Shortlist([(item, _url(item)) for item in inbox.items[:rows]], max(len(inbox.items) - rows, 0)),
+        "waiting": _task_rows(inbox.tasks.waiting, rows),
+        "gated": _task_rows(inbox.tasks.gated, versions),
+        **_trouble(now, versions),
         "held": Shortlist(with_payloads(calls_to_approve(account), rows), max(inbox.held - rows, 0)),
         "unsettled": Shortlist(list(unsettled.items()), max(inbox.unsettled - rows, 0)),
         "restores": recent_restores(account, now),

@@ -1,23 +1,33 @@
-import re
-from collections.abc import Sequence
+"""ActionForm, the base of every form in the admin. `form_view.py` serves it."""
+
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from django import forms
+from django.contrib import admin
 from django.db.models import Model
 from django.utils.translation import gettext_lazy as _
-from unfold.widgets import UnfoldAdminFileFieldWidget
 
+from governance.admin.entries import posted_for
 from policies.models import Account
 from policies.roles import RolePermission
-from skills_app.errors import SkillwardError
+from skills_app.errors import Code, SkillwardError
+from skills_app.infra.encryption import sign
 from skills_app.manifests.findings import Finding, ManifestError
-from skills_app.messages import translated
-from skills_app.models import Version
+from skills_app.messages import as_sentence, joined, translated
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
+
+
+# The name of the hidden input that carries a form's `state`.
+SEEN = "seen"
+
+
+def state_hash(value: Any) -> str:
+    return sign("seen", value)[:12]
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,8 @@ class Shown:
 
     template: str
     context: dict[str, Any] = field(default_factory=dict)
+    # True if the form only looked something up, so that sending it again does no harm.
+    is_repeatable: bool = False
 
 
 class ActionForm(forms.Form):
@@ -45,6 +57,9 @@ class ActionForm(forms.Form):
     it declares its page's text and who may use it (`permission`, or an override of `is_allowed`). Override `prepare`
     in place of `__init__`, and call the action in `perform`, which runs after a valid POST. If the action raises a
     SkillwardError, `refuse` turns that into a form error and the form is shown again.
+
+    `perform` also runs for the preview, in which it ends where its action would commit. So it must do nothing else
+    before it calls that action, unless `is_change` is False.
     """
 
     title: "StrOrPromise"
@@ -53,16 +68,31 @@ class ActionForm(forms.Form):
     tone = "plain"  # The style of the form's button: "plain", "primary" or "bad".
     permission: RolePermission
     template = "admin/skillward/form.html"
-    # An inline form has no page. It is posted from its subject's page, where its errors appear as messages.
+    # An inline form is posted from its subject's page. Its own page appears only for an error or a confirmation.
     inline = False
+    # False for a form that calls no action, and so has no preview and no conflicts.
+    is_change = True
+    # False for a form that shows its consequences in a way of its own.
+    has_preview = True
+    # A loss or a warning must be seen before the change is made. With this, so must every other consequence.
+    confirms_everything = False
+    # What the preview takes for the fields that are still empty.
+    preview_defaults: Mapping[str, str] = {"reason": "…"}
+    # The field for each path in an action's errors, where their names differ.
+    error_fields: Mapping[str, str] = {}
     # This server's public URL. PageAdmin sets it just before it calls `perform`.
     server_url = ""
 
     def __init__(self, actor: Account, subject: Any, **options: Any) -> None:
         self.actor, self.subject = actor, subject
         self.findings: list[Finding] = []
+        self.keeps_files = True
         super().__init__(label_suffix="", **options)
         self.prepare()
+        for each in self.fields.values():
+            if isinstance(each.widget, forms.PasswordInput):
+                # An empty box means "keep the old one", so a secret that an error had cleared would be lost unnoticed.
+                each.widget.render_value = True
 
     @classmethod
     def is_allowed(cls, actor: Account, subject: Any) -> bool:
@@ -76,6 +106,22 @@ class ActionForm(forms.Form):
     def prepare(self) -> None:
         """Sets the initial values and the choices that depend on the subject."""
 
+    def also_shown(self) -> Any:
+        """Returns what the form relies on besides its subject and initial values. A change to it is a conflict."""
+        return None
+
+    def state(self) -> dict[str, str]:
+        """Returns hashes of what the unbound form shows: one of its subject, and one of each field's initial value."""
+        if self.subject is None or not self.is_change:
+            return {}
+        model_admin: Any = admin.site.get_model_admin(type(self.subject))
+        shown = {each.name: posted_for(each) for each in self.visible_fields() if each.name in self.initial}
+        shown[""] = {"subject": model_admin.state_of(self.subject), "more": self.also_shown()}
+        return {name: state_hash(value) for name, value in shown.items()}
+
+    def hidden_inputs(self) -> dict[str, str]:
+        return {SEEN: json.dumps(type(self)(self.actor, self.subject).state())} if self.subject else {}
+
     def warnings(self) -> list["StrOrPromise"]:
         return []
 
@@ -86,90 +132,26 @@ class ActionForm(forms.Form):
     def perform(self) -> Done | Shown:
         raise NotImplementedError
 
+    def field_for(self, path: str) -> str | None:
+        """Returns the visible field that an error's path names, such as `steps` for /ramp/steps."""
+        names = (self.error_fields.get(part, part) for part in reversed(path.split("/")))
+        return next((name for name in names if name in self.fields and not self[name].is_hidden), None)
+
     def refuse(self, error: SkillwardError) -> None:
+        self.keeps_files = error.code is not Code.TOO_LARGE
         if isinstance(error, ManifestError):
             self.findings = error.findings
-            return self.add_error(None, _("Nothing was changed. Correct these and upload it again."))
-        name = str(error.details[0].get("path", "")).rpartition("/")[2] if len(error.details) == 1 else ""
-        return self.add_error(name if name in self.fields else None, translated(error.full_message))
+            return self.add_error(None, _("Nothing was changed. Correct these and send it again."))
+        fields = [self.field_for(str(detail.get("path", ""))) for detail in error.details]
+        if not fields or not all("suggestion" in detail for detail in error.details):
+            return self.add_error(fields[0] if len(fields) == 1 else None, translated(error.full_message))
+        for name, detail in zip(fields, error.details, strict=True):
+            key = f"{detail['path'].rpartition('/')[2]}:"
+            self.add_error(name, translated(joined((key, as_sentence(detail["message"]), detail["suggestion"]))))
+        return None
 
-
-class NamesField(forms.CharField):
-    """A list of names, separated by line breaks, commas or semicolons, including the Chinese ones."""
-
-    widget = forms.Textarea(attrs={"rows": 3})
-    # A line that equals one of these names is not split, so a saved name such as "Doe, Jane" survives an edit.
-    saved_names: Sequence[str] = ()
-
-    def prepare_value(self, value: Any) -> Any:
-        return "\n".join(value) if isinstance(value, list) else value
-
-    def clean(self, value: Any) -> list[str]:
-        lines = map(str.strip, super().clean(value).split("\n"))
-        split_lines = ([line] if line in self.saved_names else re.split(r"[,;，；、]", line) for line in lines)
-        names = (name for parts in split_lines for name in parts)
-        return list(dict.fromkeys(filter(None, map(str.strip, names))))
-
-
-class PercentField(forms.DecimalField):
-    """A field that is typed as a percentage and cleaned to a ratio: 20 becomes 0.2."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(min_value=0, max_value=100, decimal_places=2, **options)
-
-    def prepare_value(self, value: Any) -> Any:
-        return f"{round(value * 100, 2):g}" if isinstance(value, float) else value
-
-    def clean(self, value: Any) -> float | None:
-        percent: Decimal | None = super().clean(value)
-        return None if percent is None else float(percent / 100)
-
-
-class _DurationWidget(forms.MultiWidget):
-    def decompress(self, value: str | None) -> list[str]:
-        return [value[:-1], value[-1]] if value else []
-
-
-class DurationField(forms.MultiValueField):
-    """A number and a unit, cleaned to a duration such as 15m."""
-
-    def __init__(self, **options: Any) -> None:
-        count = forms.IntegerField(min_value=0, max_value=9999)
-        units = [("s", _("seconds")), ("m", _("minutes")), ("h", _("hours")), ("d", _("days"))]
-        unit = forms.ChoiceField(choices=units)
-        count.widget.attrs["aria-label"], unit.widget.attrs["aria-label"] = _("How many"), _("Unit")
-        super().__init__([count, unit], widget=_DurationWidget([count.widget, unit.widget]), **options)
-
-    def compress(self, data_list: list[Any]) -> str:
-        return "".join(map(str, data_list))
-
-
-def dependents_warning(versions: Sequence[Version]) -> list["StrOrPromise"]:
-    text = _("Other skills need it, and will fail without it: %(versions)s.")
-    return [text % {"versions": ", ".join(map(str, versions))}] if versions else []
-
-
-def file_field(**options: Any) -> forms.FileField:
-    # Unfold's script expects its own widget around every file input.
-    return forms.FileField(widget=UnfoldAdminFileFieldWidget, **options)
-
-
-def reason_field(*, required: bool) -> forms.CharField:
-    return forms.CharField(
-        label=_("Reason"),
-        help_text=_("It is kept in the audit log."),
-        max_length=2000,
-        required=required,
-        widget=forms.Textarea(attrs={"rows": 2}),
-    )
-
-
-def accounts_field(label: "StrOrPromise", help_text: "StrOrPromise" = "") -> "forms.ModelMultipleChoiceField[Account]":
-    return forms.ModelMultipleChoiceField(
-        Account.objects.all(),
-        to_field_name="name",
-        label=label,
-        help_text=help_text,
-        required=False,
-        widget=forms.CheckboxSelectMultiple,
-    )
+    def focus_first_error(self) -> None:
+        """Makes the browser open the page at the first field with an error. The templates do so for other errors."""
+        invalid = (each for each in self.visible_fields() if each.errors)
+        if not self.non_field_errors() and (first := next(invalid, None)):
+            first.field.widget.attrs["autofocus"] = True

@@ -52,7 +52,7 @@ def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
     home: dict[str, Any] = {"title": _("Dashboard"), "icon": "dashboard", "link": reverse("admin:index")}
     if isinstance(request.user, Account) and request.user.is_staff:
         inbox = inbox_of(request)
-        home["badge"] = len(inbox.items) + inbox.held + inbox.unsettled
+        home["badge"] = len(inbox.tasks.waiting) + inbox.held + inbox.unsettled
     groups = [{"title": title, "items": _pages(request, icons)} for title, icons in _GROUPS]
     connect = {"title": _("Connect"), "icon": "cable", "link": reverse("connect")}
     return [{"items": [home, connect]}, *groups]

@@ -20,6 +20,7 @@ from rest_framework.renderers import JSONRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from governance.api.previews import PREVIEW, WRITING_METHODS, previewed, wants_preview
 from policies.keys import bearer_key, hash_key
 from policies.models import Account, ApiKey
 from policies.roles import RolePermission
@@ -176,6 +177,16 @@ class ManagementView(GenericAPIView):
     list_parameters: Sequence[str] = ("limit", "cursor")
     # The role permission that is checked before anything is looked up. An action then makes its own checks.
     permission: RolePermission | None = RolePermission.READ_CATALOG
+    # A view that does anything outside an action's transaction sets this to False, as a preview could not undo that.
+    has_preview = True
+
+    def initial(self, request: Request, *arguments: Any, **options: Any) -> None:
+        super().initial(request, *arguments, **options)
+        method = str(request.method)
+        if method in WRITING_METHODS and hasattr(self, method.lower()) and wants_preview(request):
+            if not self.has_preview:
+                raise invalid(PREVIEW, msg("This route has no preview of consequences."), msg("Leave it out."))
+            setattr(self, method.lower(), previewed(getattr(self, method.lower())))
 
     @property
     def actor(self) -> Account:
@@ -186,7 +197,10 @@ class ManagementView(GenericAPIView):
         return validated_data(serializer_class, self.request.data)
 
     def query(self, serializer_class: type[serializers.Serializer]) -> dict[str, Any]:
-        return validated_data(serializer_class, self.request.query_params.dict())
+        return validated_data(serializer_class, self.action_parameters())
+
+    def action_parameters(self) -> dict[str, Any]:
+        return {name: value for name, value in self.request.query_params.items() if name != PREVIEW}
 
     def filter_queryset(self, queryset: Any) -> Any:
         self.check_list_parameters()

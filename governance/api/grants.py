@@ -5,10 +5,11 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import BodySerializer, ManagementView, names_field, validated_data
+from governance.api.base import BodySerializer, ManagementView, names_field, reason_field, validated_data
 from policies.roles import Right, RolePermission
 from skills_app.access.actions.grants import grant_right, revoke_right
 from skills_app.changes.lookups import find_holder, find_skill, find_skills
+from skills_app.registry.dependencies import with_steps
 from skills_app.releases.next_command import next_command
 from skills_app.rights import Grant, grants_on, require_permission
 
@@ -17,6 +18,14 @@ class GrantSerializer(BodySerializer):
     account = serializers.CharField(max_length=150, required=False)
     group = serializers.CharField(max_length=150, required=False)
     right = serializers.ChoiceField([right.value for right in Right], default=Right.CALL.value)
+
+
+class NewGrantSerializer(GrantSerializer):
+    with_steps = serializers.BooleanField(default=False, help_text="Also give `call` on the skills that it calls.")
+
+
+class RevocationSerializer(GrantSerializer):
+    reason = reason_field()
 
 
 class GrantedSerializer(GrantSerializer):
@@ -49,21 +58,22 @@ class SkillGrantsView(ManagementView):
         self.check_list_parameters()
         return Response({"results": [grant.as_dict() for grant in grants_on(find_skill(name))], "next": None})
 
-    @extend_schema(request=GrantSerializer, responses={200: GrantedSerializer, 201: GrantedSerializer})
+    @extend_schema(request=NewGrantSerializer, responses={200: GrantedSerializer, 201: GrantedSerializer})
     def post(self, request: Request, name: str) -> Response:
         """Give a right to an account or a group."""
         require_permission(self.actor, RolePermission.EDIT_GRANTS)
-        skill, given = find_skill(name), _holder_and_right(self.body(GrantSerializer))
-        added = grant_right(actor=self.actor, skills=[skill], **given)
+        skill, body = find_skill(name), self.body(NewGrantSerializer)
+        given, steps = _holder_and_right(body), with_steps([skill])[1:] if body["with_steps"] else []
+        added = grant_right(actor=self.actor, skills=[skill], steps=steps, **given)
         granted = Grant(skill, **given).as_dict() | {"next_step": next_command(skill.leading_version)}
         return Response(granted, 201 if added else 200)
 
-    @extend_schema(parameters=[GrantSerializer], responses={204: None})
+    @extend_schema(parameters=[RevocationSerializer], responses={204: None})
     def delete(self, request: Request, name: str) -> Response:
         """Take a right away. The fields may be in the query or in a JSON body."""
         require_permission(self.actor, RolePermission.EDIT_GRANTS)
-        given = validated_data(GrantSerializer, request.data or request.query_params.dict())
-        revoke_right(actor=self.actor, skill=find_skill(name), **_holder_and_right(given))
+        given = validated_data(RevocationSerializer, request.data or self.action_parameters())
+        revoke_right(actor=self.actor, skill=find_skill(name), reason=given["reason"], **_holder_and_right(given))
         return Response(status=204)
 
 

@@ -9,8 +9,8 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import BodySerializer, ManagementView
-from governance.api.grants import GrantSerializer
+from governance.api.base import BodySerializer, ManagementView, ShareField, reason_field, validated_data
+from governance.api.grants import GrantSerializer, RevocationSerializer
 from governance.api.releases import MoveSerializer
 from governance.api.reviews import DecisionSerializer
 from policies.roles import RolePermission
@@ -88,6 +88,7 @@ class ImportDetailsSerializer(serializers.Serializer):
     unchanged = ImportItemSerializer(many=True)
     planned = ImportItemSerializer(many=True, help_text="What applying a preview would register.")
     skipped = SkippedSerializer(many=True)
+    removed = ImportItemSerializer(many=True, help_text="Skills whose operation or tool the source no longer has.")
     variables = serializers.ListField(child=serializers.CharField(), help_text="Those that its skills read.")
     setup = serializers.ListField(child=serializers.CharField(), help_text="What the server still needs.")
     page = serializers.CharField(help_text="The path of its page in the admin.")
@@ -104,6 +105,7 @@ def _import_response(batch: Import, status: int = 200) -> Response:
     details = {
         **{key: [entry.item for entry in entries if entry.item.state in wanted] for key, wanted in states.items()},
         "skipped": batch.items.filter(state=ItemState.SKIPPED),
+        "removed": batch.items.filter(state=ItemState.REMOVED, version__isnull=False).select_related("version"),
         "variables": variables_needed(entries),
         "setup": list(dict.fromkeys(setup_needed(entries))),
         "page": reverse("admin:skills_app_import_change", args=[batch.pk]),
@@ -113,6 +115,7 @@ def _import_response(batch: Import, status: int = 200) -> Response:
 
 class ImportListView(ManagementView):
     serializer_class = ImportSummarySerializer
+    has_preview = False
 
     @extend_schema(operation_id="imports_list", responses=ImportSummarySerializer(many=True))
     def get(self, request: Request) -> Response:
@@ -150,11 +153,14 @@ class ApplySerializer(BodySerializer):
 
 
 class ApplyImportView(ManagementView):
+    has_preview = False
+
     @extend_schema(request=ApplySerializer, responses=ImportSerializer)
     def post(self, request: Request, id: int) -> Response:
         """Register what a preview planned: all of it, or the named skills."""
         batch, names = find_row(Import.objects.all(), pk=id), self.body(ApplySerializer).get("skills")
-        return _import_response(apply_import(actor=self.actor, batch=batch, names=names))
+        apply_import(actor=self.actor, batch=batch, names=names)
+        return _import_response(batch)
 
 
 class ChosenSerializer(BodySerializer):
@@ -172,6 +178,15 @@ class ImportMoveSerializer(MoveSerializer, ChosenSerializer):
 
 class ImportGrantSerializer(GrantSerializer, ChosenSerializer):
     pass
+
+
+class ImportRevocationSerializer(RevocationSerializer, ChosenSerializer):
+    pass
+
+
+class ImportShareSerializer(ChosenSerializer):
+    traffic_ratio = ShareField()
+    reason = reason_field()
 
 
 class RefusedSerializer(serializers.Serializer):
@@ -216,12 +231,28 @@ class ImportStatusView(_BatchView):
         return self.run_batch(batches.move_import, id, self.body(ImportMoveSerializer))
 
 
+class ImportRolloutView(_BatchView):
+    @extend_schema(request=ImportShareSerializer, responses=BatchResultSerializer)
+    def patch(self, request: Request, id: int) -> Response:
+        """Set the share of an import's active versions."""
+        return self.run_batch(batches.set_import_share, id, self.body(ImportShareSerializer))
+
+
 class ImportGrantsView(_BatchView):
     permission = RolePermission.EDIT_GRANTS
 
     @extend_schema(request=ImportGrantSerializer, responses=BatchResultSerializer)
     def post(self, request: Request, id: int) -> Response:
         """Give a right on an import's skills."""
-        given = self.body(ImportGrantSerializer)
-        holder = find_holder(given.pop("account", None), given.pop("group", None))
-        return self.run_batch(batches.grant_import, id, given | {"holder": holder})
+        return self.run_batch(batches.grant_import, id, _with_holder(self.body(ImportGrantSerializer)))
+
+    @extend_schema(parameters=[RevocationSerializer], responses={200: BatchResultSerializer})
+    def delete(self, request: Request, id: int) -> Response:
+        """Take a right on an import's skills away. The fields may be in the query, or in a JSON body with `digests`."""
+        given = validated_data(ImportRevocationSerializer, request.data or self.action_parameters())
+        return self.run_batch(batches.revoke_import, id, _with_holder(given))
+
+
+def _with_holder(given: dict[str, Any]) -> dict[str, Any]:
+    holder = find_holder(given.pop("account", None), given.pop("group", None))
+    return given | {"holder": holder}

@@ -23,6 +23,7 @@ from policies.models import Account, AuditEvent
 from policies.roles import RolePermission
 from skills_app.audit.exports import MEDIA_TYPES
 from skills_app.calls.history import filters
+from skills_app.calls.history.causes import cause_of
 from skills_app.calls.history.visibility import unknown_writes, visible_calls, visible_payload
 from skills_app.changes.lookups import find_row
 from skills_app.formats.jsontext import checked_to_json
@@ -77,8 +78,10 @@ class CallWithPayloadSerializer(CallSerializer):
         allow_null=True, help_text="What a stdio server printed before it exited. For security, auditors and admins."
     )
 
+    cause = serializers.CharField(allow_null=True, help_text="Why it failed or fell back. It quotes no payload.")
+
     class Meta(CallSerializer.Meta):
-        fields = [*CallSerializer.Meta.fields, "input", "output", "error_message", "server_output"]
+        fields = [*CallSerializer.Meta.fields, "input", "output", "error_message", "server_output", "cause"]
 
 
 class _TimeFilter(django_filters.IsoDateTimeFilter):
@@ -102,12 +105,11 @@ class CallFilter(django_filters.FilterSet):
     state = django_filters.CharFilter(method=_filter_by(filters.in_state))
     parent_id = django_filters.UUIDFilter()
     unsettled = django_filters.BooleanFilter(method="_unsettled", help_text="Its outcome is unknown, and unsettled.")
-    rule = django_filters.CharFilter(method="_rule", help_text="A rule that applied to it.")
+    rule = django_filters.CharFilter(
+        method=_filter_by(filters.with_rule_decision), help_text="A rule that applied to it, also under a former name."
+    )
     since = _TimeFilter("created_at", "gte", method=_filter_by(filters.since))
     until = _TimeFilter("created_at", "lt", method=_filter_by(filters.until))
-
-    def _rule(self, calls: QuerySet[Call], name: str, rule: str) -> QuerySet[Call]:
-        return filters.with_rule_decision(calls, rule)
 
     def _unsettled(self, calls: QuerySet[Call], name: str, wanted: bool) -> QuerySet[Call]:
         return calls.filter(UNSETTLED if wanted else ~UNSETTLED)
@@ -148,7 +150,7 @@ class CallDetailView(ManagementView):
         call = find_row(_calls_visible_to(self.actor, request), pk=id)
         payload: dict[str, Any] = visible_payload(self.actor, call) or {}
         outcome = payload.get("outcome") or {}
-        shown = {"input": payload.get("input"), "output": outcome.get("data")}
+        shown = {"input": payload.get("input"), "output": outcome.get("data"), "cause": cause_of(call) or None}
         shown |= {key: outcome.get(key) for key in ("error_message", "server_output")}
         return Response({**CallSerializer(call).data, **shown})
 

@@ -29,6 +29,13 @@ class MoveSerializer(BodySerializer):
     reason = reason_field()
 
 
+class VersionMoveSerializer(MoveSerializer):
+    as_older = serializers.BooleanField(
+        default=False, help_text="Restores it beneath the active version, for the users whom that one does not serve."
+    )
+    close_breaker = serializers.BooleanField(default=False, help_text="Closes its circuit breaker, if that is open.")
+
+
 class OverridesSerializer(BodySerializer):
     timeout_ms = serializers.IntegerField(**_override_options("timeout_ms"))
     max_retries = serializers.IntegerField(**_override_options("max_retries"))
@@ -40,10 +47,10 @@ class OverridesSerializer(BodySerializer):
 class VersionStatusView(ManagementView):
     serializer_class = VersionSerializer
 
-    @extend_schema(request=MoveSerializer)
+    @extend_schema(request=VersionMoveSerializer)
     def post(self, request: Request, name: str, version: str) -> Response:
         """Move a version to another status."""
-        return self.respond(set_status(actor=self.actor, name=name, number=version, **self.body(MoveSerializer)))
+        return self.respond(set_status(actor=self.actor, name=name, number=version, **self.body(VersionMoveSerializer)))
 
 
 class OverridesView(ManagementView):

@@ -77,6 +77,7 @@ class DiffView(ManagementView):
 
 class ChecksView(ManagementView):
     serializer_class = VersionSerializer
+    has_preview = False
 
     @extend_schema(request=None)
     def post(self, request: Request, name: str, version: str) -> Response:

@@ -46,6 +46,12 @@ class ExplainedSerializer(serializers.Serializer):
 class SimulationSerializer(serializers.Serializer):
     decision = serializers.CharField(help_text="allowed, awaiting_approval, or an error code.")
     rules = ExplainedSerializer(many=True)
+    skill = serializers.CharField(help_text="NAME@VERSION.")
+    step = serializers.IntegerField(allow_null=True, help_text="The step at which a workflow is refused or held.")
+    problem = serializers.CharField(allow_blank=True, help_text="Why that step cannot be called at all.")
+    steps = serializers.ListField(
+        child=serializers.DictField(), help_text="A simulation like this for each step reached."
+    )
 
 
 class DraftSerializer(BodySerializer):
@@ -64,6 +70,7 @@ class RuleReplaySerializer(serializers.Serializer):
 
 class SimulateView(ManagementView):
     permission = RolePermission.TRY_RULES
+    has_preview = False
 
     @extend_schema(request=MadeUpCallSerializer, responses=SimulationSerializer)
     def post(self, request: Request) -> Response:
@@ -75,6 +82,7 @@ class SimulateView(ManagementView):
 
 class ReplayView(ManagementView):
     permission = RolePermission.TRY_RULES
+    has_preview = False
 
     @extend_schema(request=DraftSerializer, responses=RuleReplaySerializer)
     def post(self, request: Request) -> Response:

@@ -19,7 +19,8 @@ from skills_app.changes.lookups import find_rule
 from skills_app.manifests.documents import SourceFile
 from skills_app.rights import require_permission
 from skills_app.rules.actions import delete_rule, load_rules, save_rule
-from skills_app.rules.validation import RULE_SCHEMA, warnings_for
+from skills_app.rules.coverage import warnings_for
+from skills_app.rules.validation import RULE_SCHEMA
 
 _READ_ONLY = ("id", "changed_by", "changed_at", "warnings")
 _RULE_BODY = {"application/json": RULE_SCHEMA.root}

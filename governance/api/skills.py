@@ -26,6 +26,7 @@ from skills_app.registry.dependencies import dependents_broken_without
 from skills_app.registry.mismatches import commonest_mismatches
 from skills_app.registry.readiness import findings_of
 from skills_app.releases.actions.statuses import set_enabled
+from skills_app.releases.actions.upstream_checks import with_statement_checked
 from skills_app.releases.next_command import next_command
 from skills_app.releases.review_state import reviews_of
 from skills_app.rights import require_permission
@@ -183,7 +184,8 @@ class SkillListView(ManagementView):
         require_permission(self.actor, RolePermission.REGISTER)
         files = _uploaded_files(request)
         registration = register_version(actor=self.actor, file=files.pop("yaml"), schemas=files)
-        return Response(VersionSerializer(registration.version).data, 201 if registration.changed else 200)
+        version = with_statement_checked(self.actor, registration.version)
+        return Response(VersionSerializer(version).data, 201 if registration.changed else 200)
 
 
 def _uploaded_files(request: Request) -> dict[str, SourceFile]:

@@ -44,6 +44,7 @@ urlpatterns = [
     path("imports/<int:id>/review-request", imports.ImportReviewRequestView.as_view()),
     path("imports/<int:id>/reviews", imports.ImportReviewsView.as_view()),
     path("imports/<int:id>/status", imports.ImportStatusView.as_view()),
+    path("imports/<int:id>/rollout", imports.ImportRolloutView.as_view()),
     path("imports/<int:id>/grants", imports.ImportGrantsView.as_view()),
     path("accounts", accounts.AccountListView.as_view()),
     path("accounts/<str:name>", accounts.AccountDetailView.as_view()),

@@ -94,6 +94,8 @@ def import_(client: Client, source: str, token_env: str | None, no_auth: bool, p
         show(f"{item['state']:<9}{item['name']}{version}  from {item['source']}")
     for item in batch["skipped"]:
         show(f"skipped  {item['source']}: {item['reason']}")
+    for item in batch["removed"]:
+        show(f"removed  {item['name']}: the source no longer has {item['source']}, and the skill stays as it is")
     kinds = ("planned" if preview else "imported", "unchanged", "skipped")
     show(", ".join(f"{len(batch[kind])} {kind}" for kind in kinds) + ".")
     _tell_notes([*batch["planned"], *batch["imported"]])

@@ -1,22 +1,27 @@
 """Signing in with a password, and the callbacks with which django-axes locks out repeated failures."""
 
 import ipaddress
+import math
 from typing import Any
 
+from axes.handlers.proxy import AxesProxyHandler
 from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
-from django.contrib.auth.forms import AuthenticationForm
+from django.contrib.auth.forms import AuthenticationForm, PasswordChangeForm
+from django.contrib.auth.signals import user_login_failed
 from django.contrib.auth.views import LoginView, PasswordChangeView
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext_lazy
 
 from governance.admin.base import signed_in
 from policies.models import Account
-from skills_app.access.actions.accounts import change_own_password, hash_sign_in_name
+from skills_app.access.actions.accounts import change_own_password
+from skills_app.access.lockouts import hash_sign_in_name, lockouts_of, name_for_password_changes
 
 # Never read. It puts this message in our translations, because Django's Chinese translations lack it.
 _TOO_SHORT = ngettext_lazy(
@@ -53,12 +58,33 @@ class AdminSignInView(SignInView):
         return super().get_context_data(**options, has_no_accounts=not Account.objects.exists())
 
 
+class ChangePasswordForm(PasswordChangeForm):
+    """Counts a wrong old password as a failed sign-in, so that an unattended session cannot be used to guess it."""
+
+    def __init__(self, request: HttpRequest, **options: Any) -> None:
+        super().__init__(label_suffix="", **options)
+        self._request = request
+
+    def clean_old_password(self) -> str:
+        credentials = {"username": name_for_password_changes(signed_in(self._request))}
+        if not AxesProxyHandler.is_allowed(self._request, credentials):
+            # django-axes then replaces the response with the lockout page.
+            user_login_failed.send(__name__, credentials=credentials, request=self._request)
+            raise ValidationError(_("Too many wrong passwords"))
+        try:
+            return super().clean_old_password()
+        except ValidationError:
+            user_login_failed.send(__name__, credentials=credentials, request=self._request)
+            raise
+
+
 class ChangePasswordView(PasswordChangeView):
     template_name = "plain/password.html"
+    form_class = ChangePasswordForm
     back_to = "admin:index"
 
     def get_form_kwargs(self) -> dict[str, Any]:
-        return super().get_form_kwargs() | {"label_suffix": ""}
+        return super().get_form_kwargs() | {"request": self.request}
 
     def form_valid(self, form: Any) -> HttpResponse:
         account = signed_in(self.request)
@@ -81,9 +107,13 @@ def client_address(request: HttpRequest) -> str:
         return str(hops[-1])
 
 
-def locked_out(request: HttpRequest, *_: object) -> HttpResponse:
-    seconds = int(settings.AXES_COOLOFF_TIME.total_seconds())
-    response = render(request, "plain/locked_out.html", {"minutes": seconds // 60}, status=429)
+def locked_out(
+    request: HttpRequest, _response: object = None, credentials: dict[str, Any] | None = None
+) -> HttpResponse:
+    ends = lockouts_of(attempted_username(request, credentials)).get(client_address(request))
+    seconds = math.ceil((ends - timezone.now() if ends else settings.AXES_COOLOFF_TIME).total_seconds())
+    context = {"minutes": math.ceil(seconds / 60), "back": request.get_full_path()}
+    response = render(request, "plain/locked_out.html", context, status=429)
     response.headers["Retry-After"] = str(seconds)
     return response
 

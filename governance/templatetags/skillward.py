@@ -1,6 +1,8 @@
 """The template filters that format values for the admin's pages."""
 
 import json
+import re
+from collections import defaultdict
 from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
@@ -12,12 +14,13 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 
-from policies.models import Account, ApiKey, Consent
+from policies.models import BREAKER, DRIFT, HOST, RAMP, SINGLE_SIGN_ON, Account, ApiKey, Consent
 from policies.rules import OBSERVED, Verdict
 from skills_app.formats.durations import duration_in_words
 from skills_app.formats.exact_numbers import dumps
-from skills_app.messages import phrase
+from skills_app.messages import phrase, translated
 from skills_app.models import Call, DeliveryState, Skill, Status, Version
+from skills_app.registry.reach import Reached
 from skills_app.rights import Grant
 from skills_app.rules.simulation import NOT_COVERED, NOT_MET
 from skills_app.schemas.fields import fields_of, labelled_values
@@ -33,15 +36,16 @@ _STATUS_TONES = {Status.DEV: "plain", Status.STAGING: "info", Status.ACTIVE: "go
 _WORDS = (
     *(phrase("error"), phrase("blocker"), phrase("advice"), phrase("pending"), phrase("passed")),
     *(phrase("breaking"), phrase("privilege"), phrase("other"), phrase("older"), phrase("newer"), phrase("live")),
+    *(phrase("loss"), phrase("warning"), phrase("gain"), phrase("change")),
     *(phrase("call"), phrase("develop"), phrase("release")),
     *(phrase("foundation"), phrase("domain"), phrase("composite")),
     *(phrase("author"), phrase("security"), phrase("owner"), phrase("auditor"), phrase("issuer"), phrase("agent")),
     *(phrase("metrics"), phrase("admin"), phrase("True"), phrase("False"), phrase("Choose file to upload")),
 )
 _TONES = {
-    **dict.fromkeys(("error", "breaking", "blocker", "worse"), "bad"),
-    **dict.fromkeys(("privilege", "pending"), "warn"),
-    **dict.fromkeys(("passed", "better"), "good"),
+    **dict.fromkeys(("error", "breaking", "blocker", "worse", "loss"), "bad"),
+    **dict.fromkeys(("privilege", "pending", "warning"), "warn"),
+    **dict.fromkeys(("passed", "better", "gain"), "good"),
     "advice": "info",
 }
 
@@ -160,6 +164,14 @@ def result_badge(call: Call) -> str:
 
 
 @register.filter
+def child_badge(call: Call) -> str:
+    """Marks a call that another call made."""
+    if call.parent_id is None:
+        return ""
+    return badge(_("step %(number)s") % {"number": call.step} if call.step else _("fallback"), "info")
+
+
+@register.filter
 def rule_badge(recorded: str) -> str:
     verdicts = {
         Verdict.DENIED: (_("denied"), "bad"),
@@ -180,7 +192,49 @@ def rule_badge(recorded: str) -> str:
 @register.filter
 def validity_badge(row: ApiKey | Consent) -> str:
     states = {"valid": (_("valid"), "good"), "expired": (_("expired"), "warn"), "revoked": (_("revoked"), "bad")}
-    return badge(*states[row.state_at(timezone.now())])
+    state, account = row.state_at(timezone.now()), row.account if isinstance(row, ApiKey) else row.agent
+    return (
+        badge(_("account deactivated"), "bad") if state == "valid" and not account.is_active else badge(*states[state])
+    )
+
+
+@register.filter
+def actor_name(name: str) -> str:
+    """Returns an account's name as it is, and words for the parts of Skillward that act by themselves."""
+    own = {
+        BREAKER.name: _("the circuit breaker"),
+        RAMP.name: _("the ramp"),
+        DRIFT.name: _("the drift check"),
+        HOST.name: _("a command on the server"),
+        SINGLE_SIGN_ON.name: _("single sign-on"),
+    }
+    return own.get(name, name)
+
+
+@register.filter
+def why_switched_off(skill: Skill) -> str:
+    facts = {"name": actor_name(skill.switched_off_by), "time": local_time(skill.switched_off_at), "skill": skill.name}
+    reason = translated(skill.switched_off_reason) or _("No reason was given.")
+    return _("%(skill)s was switched off by %(name)s at %(time)s.") % facts + f" {reason}"
+
+
+@register.filter
+def origins_in(reach: list[Reached]) -> list[str]:
+    return sorted({origin for each in reach for origin in each.origins})
+
+
+@register.filter
+def credentials_in(reach: list[Reached]) -> list[str]:
+    return sorted({name for each in reach for name in each.credentials})
+
+
+@register.filter
+def values_in_words(value: Any) -> list[tuple[str, str]]:
+    """Works like `labelled_values`, but puts a list's items on one line and leaves out their indexes."""
+    lines = defaultdict(list)
+    for name, text in labelled_values(value):
+        lines[re.sub(r"\[\d+\]", "", name)].append(text)
+    return [(name, ", ".join(texts)) for name, texts in lines.items()]
 
 
 @register.filter
@@ -209,12 +263,10 @@ def data_point_title(point: Any) -> str:
 
 
 @register.filter
-def filter_menus(changelist: Any) -> list[tuple[str, str, list[Any]]]:
-    """Returns the title, the selected choice ("" for All) and the choices of each list filter."""
-    menus = [(spec.title, list(spec.choices(changelist))) for spec in changelist.filter_specs]
-    return [
-        (title, next((c["display"] for c in choices[1:] if c["selected"]), ""), choices) for title, choices in menus
-    ]
+def filter_menus(changelist: Any) -> list[tuple[Any, str, list[Any]]]:
+    """Returns each list filter, with its selected choice ("" for All) and its choices."""
+    menus = [(spec, list(spec.choices(changelist))) for spec in changelist.filter_specs]
+    return [(spec, next((c["display"] for c in choices[1:] if c["selected"]), ""), choices) for spec, choices in menus]
 
 
 @register.filter

@@ -40,6 +40,15 @@ def may_revoke(account: Account, consent: Consent) -> bool:
     return account.may(RolePermission.REVOKE_CONSENTS) or (account.is_end_user and account.user_id == consent.user_id)
 
 
+def scopes_in_use(snapshot: Snapshot) -> dict[str, set[str]]:
+    """Returns the names of the skills that ask for each scope, in any of their versions."""
+    found = defaultdict(set)
+    for skill in snapshot.skills.values():
+        for scope in (scope for version in skill.versions.values() for scope in version.manifest.consents):
+            found[scope].add(skill.name)
+    return dict(found)
+
+
 def requestable_scopes(snapshot: Snapshot, person: Account) -> dict[str, dict[str, list[str]]]:
     """Returns {agent: {scope: titles of the skills that need it}} for each agent that could act for this person."""
     titles: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))

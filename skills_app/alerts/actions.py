@@ -3,6 +3,7 @@
 import base64
 import secrets
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -57,6 +58,7 @@ def save_channel(*, actor: Actor, channel: Channel, url: str, **fields: Any) -> 
     """Saves a channel, keeping its URL if `url` is empty. Returns a webhook's signing secret, on creation only."""
     require_permission(actor, RolePermission.EDIT_CHANNELS)
     before, secret = _audited_values(channel) if channel.pk else None, None
+    channel = copy(channel) if channel.pk else channel  # A refused edit must leave the caller's row as it is stored.
     for name, value in fields.items():
         setattr(channel, name, value)
     if url or not channel.pk:

@@ -1,11 +1,12 @@
 """Explains why an agent's list of skills is empty, or shorter than someone expects."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from policies.models import Account, UserSource
+from skills_app.calls.checks.identity import predicted_audience
 from skills_app.calls.checks.routing import Audience, routed_version
 from skills_app.calls.ownership import default_context
-from skills_app.calls.snapshot.cache import read_profile
 from skills_app.calls.snapshot.entries import SkillEntry, Snapshot, VersionEntry
 from skills_app.discovery.skills import SkillQuery, callable_versions
 from skills_app.messages import msg, shorten
@@ -30,14 +31,13 @@ def explain_list(
     reasons: list[str] = []
     if not any(key.caller.id == caller.id for key in snapshot.keys_by_id.values()):
         reasons.append(msg("{name} has no API key. An admin issues one under API keys.", name=caller.name))
-    if caller.user_source == UserSource.FIXED:
-        user_id = caller.user_id
-    elif caller.user_source == UserSource.TOKEN and user_id:
+    audience = predicted_audience(caller, user_id)
+    user_id = audience.user_id
+    if caller.user_source == UserSource.TOKEN and user_id:
         reasons.append(msg("{name} must name its user by a consent token, and not by X-User-ID.", name=caller.name))
     if user_id in snapshot.inactive_users:
         return [], [msg("{name} is deactivated.", name=user_id)]
-    internal = bool(user_id) and read_profile(user_id)["internal"]
-    audience, query = Audience(caller, user_id, internal, default_context(caller.id, user_id)), SkillQuery(tags)
+    audience, query = replace(audience, context_id=default_context(caller.id, user_id)), SkillQuery(tags)
 
     granted, left_out = [skill for skill in snapshot.skills_by_name if skill.is_open_to(caller)], defaultdict(list)
     if not snapshot.skills:

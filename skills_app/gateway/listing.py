@@ -29,7 +29,7 @@ from skills_app.models import Status
 _PARAMETERS = ("tags", "category", "tier", "status", "q", "as", "limit", "cursor", "wait")
 _CACHING = {
     "Cache-Control": "private, no-cache",
-    "Vary": "Authorization, X-User-ID, X-User-Consent-Token, X-Skill-Context-ID",
+    "Vary": "Authorization, X-User-ID, X-User-ID-Encoded, X-User-Consent-Token, X-Skill-Context-ID",
 }
 
 

@@ -195,7 +195,7 @@ components:
       in: header
       description: Up to 50 tokens of one user, with commas between. They name the user and their consents.
       schema: {type: string}
-    User: {name: X-User-ID, in: header, description: The end user., schema: {type: string, maxLength: 200}}
+    User: {name: X-User-ID, in: header, description: "The end user. X-User-ID-Encoded takes it percent-encoded.", schema: {type: string, maxLength: 200}}
   responses:
     Failed:
       description: A refusal or failure. `suggestion` says what to do.
@@ -269,6 +269,13 @@ components:
                       duration_ms: {type: integer}
                       start_ms: {type: integer, description: From the call's arrival.}
                       call_id: {type: string, format: uuid, description: Of a workflow's step or a dependency.}
+                      error_code: {type: string, description: Why an attempt failed.}
+                      upstream_status: {type: integer, description: The HTTP status that failed an attempt.}
+                      failed_step: {type: integer, description: "The step that failed a workflow, whose skill is in `skill`."}
+                      skill: {type: string}
+                      step_unavailable: {type: boolean, description: "That step was switched off, withdrawn or changed."}
+                      exception: {type: string, description: "The class of what a Python skill raised, at `raised_at`."}
+                      raised_at: {type: string}
                 state: {type: string, description: "On a 202: queued, running or awaiting_approval. On a cancellation: cancelled."}
                 dry_run: {type: boolean}
                 needs_approval: {type: boolean, description: On a dry run.}

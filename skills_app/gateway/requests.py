@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from urllib.parse import unquote_to_bytes
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
@@ -41,7 +42,19 @@ def read_id(headers: Headers, header: str, limit: int = MAX_ID_LENGTH) -> str:
 
 def read_user(headers: Headers) -> tuple[str, str]:
     """Returns the user id and the consent tokens. A malformed token is refused later, when it is checked."""
-    return read_id(headers, "X-User-ID"), ", ".join(headers.getlist("x-user-consent-token")).strip()
+    user_id = read_id(headers, "X-User-ID")
+    if "x-user-id-encoded" in headers:
+        user_id = _read_encoded_user(headers, user_id)
+    return user_id, ", ".join(headers.getlist("x-user-consent-token")).strip()
+
+
+def _read_encoded_user(headers: Headers, plain: str) -> str:
+    """Reads the percent-encoded form of X-User-ID, which is for clients that send only ASCII in a header."""
+    decoded = [(b"x-user-id-encoded", unquote_to_bytes(value)) for value in headers.getlist("x-user-id-encoded")]
+    if (user_id := read_id(Headers(raw=decoded), "X-User-ID-Encoded")) != plain and plain:
+        cause = msg("X-User-ID and X-User-ID-Encoded name different users.")
+        raise SkillwardError(Code.BAD_REQUEST, cause, msg("Send only one of the two."))
+    return user_id
 
 
 def refuse_unknown_parameters(given: Iterable[str], known: Collection[str]) -> None:

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import semantic_version
 
-from policies.models import Actor
+from policies.models import Actor, AuditEvent
 from skills_app.calls.snapshot.entries import read_destinations
 from skills_app.errors import SkillwardError
 from skills_app.imports.drafts import SkipError
@@ -42,6 +42,52 @@ def predecessor(actor: Actor, item: ImportItem) -> ImportItem | None:
     raise SkipError(msg("{name} is a skill from another source. Import it with another prefix.", name=item.name))
 
 
+def standing_version(earlier: ImportItem) -> Version:
+    """Returns the version that stands for an operation which has not changed: the import's own, or a later release."""
+    assert earlier.version
+    later = earlier.version.skill.versions.filter(pk__gt=earlier.version.pk, activation__isnull=False)
+    return later.order_by("-activation").first() or earlier.version
+
+
+def is_chosen_by_default(item: ImportItem) -> bool:
+    """Returns whether an action on the whole import covers the item.
+
+    An unchanged item is covered only while an earlier import's version still waits, just as that import made it.
+    """
+    version = item.version
+    if item.state != ItemState.UNCHANGED or version is None:
+        return True
+    return version.status in (Status.DEV, Status.STAGING) and not item.notes
+
+
+def _is_as_imported(version: Version) -> bool:
+    """Returns whether the version has been registered only once, as an import registers it."""
+    return (
+        AuditEvent.objects.filter(target=str(version), action="version.registered")
+        .values_list("before", flat=True)
+        .first()
+        is None
+    )
+
+
+def notes_on_unchanged(version: Version) -> list[str]:
+    """Describes what was registered by hand since the skill was imported, which "unchanged" would otherwise hide."""
+    drafts = version.skill.versions.filter(pk__gt=version.pk, status__in=(Status.DEV, Status.STAGING))
+    notes: list[str] = [
+        msg("{draft} was registered by hand, and is not part of this import.", draft=draft) for draft in drafts
+    ]
+    if version.status in (Status.DEV, Status.STAGING) and not _is_as_imported(version):
+        notes.append(msg("{version} was edited by hand, so it may differ from the source.", version=version))
+    return notes
+
+
+class ItemProgress(NamedTuple):
+    status: str
+    is_asked: bool
+    has_security_approval: bool
+    has_owner_approval: bool
+
+
 @dataclass(frozen=True)
 class ItemSummary:
     """An import item, with what a reviewer needs in order to decide on it."""
@@ -62,14 +108,23 @@ class ItemSummary:
 
     @property
     def is_open(self) -> bool:
-        """Returns whether the item can still be acted on: it has not been rejected, and its version is not inactive."""
+        """Returns whether the item can still be acted on: it has not been rejected, and its version is not retired."""
         version = self.item.version
-        return not self.reviews.rejection and (version is None or version.status != Status.INACTIVE)
+        return not self.reviews.rejection and (
+            version is None or version.status not in (Status.DEPRECATED, Status.INACTIVE)
+        )
+
+    @property
+    def progress(self) -> ItemProgress:
+        version, reviews = self.item.version, self.reviews
+        is_asked = bool(version and (version.review_requested_at or version.status != Status.DEV or reviews.all))
+        return ItemProgress(version.status if version else "", is_asked, bool(reviews.security), bool(reviews.owner))
 
 
 def item_summaries(batch: Import) -> list[ItemSummary]:
-    """Returns a summary of each item, except the items that were skipped or whose version has been deleted."""
-    items = list(batch.items.exclude(state=ItemState.SKIPPED).select_related("version__skill", "version__breaker"))
+    """Returns a summary of each item, except those that were skipped or removed, or whose version is deleted."""
+    rows = batch.items.exclude(state__in=(ItemState.SKIPPED, ItemState.REMOVED))
+    items = list(rows.select_related("version__skill", "version__breaker"))
     reviews, entries = reviews_of_each([item.version for item in items if item.version]), []
     for item in items:
         if item.version or item.state in PLANNED:

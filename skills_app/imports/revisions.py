@@ -1,18 +1,9 @@
-"""Works out the manifest and the number of a skill's next version, after the skill's source has changed."""
+"""Works out the manifest of a skill's next version, after the skill's source has changed."""
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import semantic_version
-
-from skills_app.manifests.diff import diff_manifests
-from skills_app.manifests.manifest import Manifest
-from skills_app.schemas.differences import DifferenceKind
 from skills_app.schemas.exporting import copied
 from skills_app.schemas.schema import subschemas
-
-if TYPE_CHECKING:
-    from skills_app.models import Version
 
 _SECTIONS = ("contract", "execution", "response")
 # These lists are merged entry by entry, like sets. Any other list but a schema's `required` is replaced whole.
@@ -79,26 +70,3 @@ def _restore_required_inputs(document: dict[str, Any], before: dict[str, Any], a
         if name not in known and name in new.get("properties", ()):
             own.setdefault("properties", {})[name] = new["properties"][name]
             own["required"] = list(dict.fromkeys([*own.get("required", ()), name]))
-
-
-def number_after(versions: Sequence["Version"], new: Manifest) -> str:
-    """Returns the number for `new`. It begins a new major version only if `new` breaks callers of the highest one.
-
-    A reviewer sees the diff against the released version, so that version decides if it has the same major number.
-    """
-    numbers = {version: semantic_version.Version(version.number) for version in versions}
-    highest = max(versions, key=numbers.__getitem__)
-    major, minor = numbers[highest].major, numbers[highest].minor
-    deprecated = [each for each in versions if each.status == "deprecated" and each.activation is not None]
-    released = [each for each in versions if each.status == "active"]
-    released = released or sorted(deprecated, key=lambda each: each.activation or 0)[-1:]
-    if same_major := [each for each in released if numbers[each].major == major]:
-        breaks = _breaks(new, same_major)
-    else:
-        breaks = _breaks(new, [highest]) and (not released or _breaks(new, released))
-    return f"{major + 1}.0.0" if breaks else f"{major}.{minor + 1}.0"
-
-
-def _breaks(new: Manifest, versions: Iterable["Version"]) -> bool:
-    changes = (change for old in versions for change in diff_manifests(old.manifest, new))
-    return any(change.kind is DifferenceKind.BREAKING for change in changes)

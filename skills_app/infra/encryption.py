@@ -89,3 +89,16 @@ def encrypt(text: str) -> str:
 
 def decrypt(token: str) -> str:
     return _cipher(all_secret_keys()).decrypt(token).decode()
+
+
+def _fernet_with(secret: str) -> Fernet:
+    return Fernet(base64.urlsafe_b64encode(bytes.fromhex(sign("second key", secret))))
+
+
+def encrypt_with(secret: str, text: str) -> str:
+    """Encrypts text so that reading it takes `secret` as well as the installation's key."""
+    return _fernet_with(secret).encrypt(text.encode()).decode()
+
+
+def decrypt_with(secret: str, token: str) -> str:
+    return _fernet_with(secret).decrypt(token).decode()

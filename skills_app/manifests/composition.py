@@ -57,6 +57,10 @@ def check_composition(manifest: Manifest, find: FindVersions) -> Iterator[Findin
         cause = msg("Its dependencies form a cycle: {chain}.", chain=" → ".join(cycle))
         severity = Severity.ERROR if manifest.steps else Severity.BLOCKER
         yield Finding(severity, "dependency_cycle", "/dependencies", cause, msg("Remove one of them."))
+    yield from check_steps_fit(manifest, find)
+
+
+def check_steps_fit(manifest: Manifest, find: FindVersions) -> Iterator[Finding]:
     targets = {step.key: find(step.skill, step.range) for step in manifest.steps}
     for step in manifest.steps:
         location = ("execution", "steps", step.number - 1, "input")

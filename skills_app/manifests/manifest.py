@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from skills_app.formats.durations import DURATION, parse_duration
 from skills_app.formats.jsontext import as_text
-from skills_app.manifests.endpoints import source_variable
+from skills_app.manifests.endpoints import origin_of, source_variable, variables_in
 from skills_app.manifests.requirements import DATA_RETENTION, USER_CONSENT, intended_requirement
 from skills_app.manifests.steps import forwards_whole_input, read_steps, with_default_ranges
 from skills_app.schemas.inputs import InputSchema
@@ -95,9 +95,21 @@ class Execution:
     def is_http_or_mcp(self) -> bool:
         return self.is_http or self.method == "mcp"
 
+    @property
+    def is_probed(self) -> bool:
+        """Returns whether the readiness checks contact its upstream."""
+        return self.is_http_or_mcp or self.method == "sql"
+
     @cached_property
     def has_destination(self) -> bool:
         return self.method not in ("mock", "workflow")
+
+    @cached_property
+    def destination_key(self) -> tuple[str, ...]:
+        """Returns a key that two executions share only if they need the same destinations and variables."""
+        urls = self.endpoint, self.auth.get("token_url", "")
+        variables = (name for url in urls for name in variables_in(url))
+        return *map(origin_of, urls), self.function, self.estimate, *variables, *self.auth_variables, *self.env
 
     @cached_property
     def speaks_http(self) -> bool:

@@ -1,6 +1,6 @@
 """A workflow's steps, and what each of them reads."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -45,6 +45,26 @@ def read_steps(written: list[dict[str, Any]], ranges: Mapping[str, str] = {}) ->
         taken.add(key := step.get("output_key") or (f"{skill}_{number}" if skill in taken else skill))
         steps.append(Step(number, skill, step.get("version", ranges.get(skill, "*")), step.get("input", {}), key))
     return steps
+
+
+def step_levels(steps: list[Step], writes: Collection[int]) -> list[list[Step]]:
+    """Groups the steps that can run at the same time, in order. `writes` has the numbers of the steps that write.
+
+    A read waits for the steps that it uses and for the last write, and a write waits for every step before it.
+    """
+    levels: list[list[Step]] = []
+    level_of, after_write = dict[str, int](), 0
+    for step in steps:
+        level = (
+            len(levels)
+            if step.number in writes
+            else max([after_write, *(level_of.get(key, -1) + 1 for key in step.reads)])
+        )
+        after_write = level + 1 if step.number in writes else after_write
+        level_of[step.key] = level
+        levels += [[]] if level == len(levels) else []
+        levels[level].append(step)
+    return levels
 
 
 def with_default_ranges(

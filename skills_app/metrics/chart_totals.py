@@ -1,7 +1,8 @@
 """The totals of ended calls by minute, hour, day and all time, which charts, alerts and Prometheus read."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -33,22 +34,28 @@ def read_chart_totals(chart_keys: Iterable[ChartKey]) -> dict[ChartKey, Detailed
 
 def updated_chart_rows(calls: list[Row]) -> list[Row]:
     """Returns the rows with these calls added. An unknown skill gets no row, since a caller could send any name."""
-    groups = defaultdict[tuple[int, str, str], DetailedTotals](DetailedTotals)
+    groups = defaultdict[tuple[int, str, str, bool], DetailedTotals](DetailedTotals)
     unrouted = {call["skill_name"] for call in calls if not call["skill_version"]}
     registered = set(Skill.objects.filter(name__in=unrouted).values_list("name", flat=True))
     for call in calls:
         name = call["skill_name"] if call["skill_version"] or call["skill_name"] in registered else ALL_SKILLS
-        groups[int(call["created_at"].timestamp()) // MINUTE * MINUTE, name, call["skill_version"]].count_call(call)
+        minute = int(call["created_at"].timestamp()) // MINUTE * MINUTE
+        groups[minute, name, call["skill_version"], call["parent_id"] is None].count_call(call)
     parts = defaultdict[ChartKey, list[DetailedTotals]](list)
-    for (minute, name, version), totals in groups.items():
+    for (minute, name, version, is_by_agent), totals in groups.items():
         parts[ChartKey(EVER, 0, name, version)].append(totals)
+        scopes = {name: totals} if name else {}
+        # The totals of all skills say what callers got, so a step or a fallback is not counted beside its parent.
+        if is_by_agent:
+            errors = Counter({f"{code} {name}": count for code, count in totals.error_types.items() if name})
+            scopes[ALL_SKILLS] = replace(totals, error_skills=errors)
         for span in _SECONDS_KEPT:
-            for scope in {name, ALL_SKILLS}:
-                parts[ChartKey(span, minute // span * span, scope)].append(totals)
+            for scope, added in scopes.items():
+                parts[ChartKey(span, minute // span * span, scope)].append(added)
     stored, rows = read_chart_totals(parts), []
-    for chart_key, added in parts.items():
+    for chart_key, additions in parts.items():
         total = stored.get(chart_key) or DetailedTotals()
-        for totals in added:
+        for totals in additions:
             total.include(totals)
         failures = total.answered - total.successes
         counts = {"calls": total.calls, "failures": failures, "invalid": total.failed_validation}

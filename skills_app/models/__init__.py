@@ -14,3 +14,4 @@ from skills_app.models.installation import Installation
 from skills_app.models.reviews import Review, ReviewDecision, ReviewRole
 from skills_app.models.rollouts import Ramp, Rollout
 from skills_app.models.skills import Skill, SkillKind, Status, Tag, Version
+from skills_app.models.submissions import Submission

@@ -6,6 +6,8 @@ from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from skills_app.messages import msg
+from skills_app.models.reviews import Review, ReviewDecision
 from skills_app.models.skills import Skill, Version
 from skills_app.models.wording import MessageField, MessageListField
 
@@ -21,6 +23,8 @@ class ItemState(models.TextChoices):
     IMPORTED = "imported", _("imported")
     UNCHANGED = "unchanged", _("unchanged")
     SKIPPED = "skipped", _("skipped")
+    # The source no longer has the operation or tool from which a skill was imported.
+    REMOVED = "removed", _("removed")
 
 
 # The states of the items that a preview has found and nobody has imported yet.
@@ -84,6 +88,17 @@ class Drift(models.Model):
     since = models.DateTimeField(default=timezone.now)
 
     def __str__(self) -> str:
+        return self.summary
+
+    @property
+    def summary(self) -> str:
+        """Says what has become of the draft, since `detail` was written when the drift was found."""
+        if not self.tool_digest or getattr(self.detail, "params", {}).get("draft") is None:
+            return self.detail
+        if self.draft is None:
+            return msg("Its server has changed the tool, and the draft that held the change has been deleted.")
+        if Review.objects.filter(digest=self.draft.digest, decision=ReviewDecision.REJECT).exists():
+            return msg("Its server has changed the tool, and the change was rejected as {draft}.", draft=self.draft)
         return self.detail
 
 

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
 
@@ -45,6 +46,10 @@ class Skill(models.Model):
     kind = SkillKind.TOOL
     name = models.CharField(_("name"), max_length=64, unique=True)
     enabled = models.BooleanField(_("enabled"), default=True)
+    # When it was last switched off, by whom and why.
+    switched_off_at = models.DateTimeField(null=True)
+    switched_off_by = models.CharField(max_length=150, blank=True)
+    switched_off_reason = MessageField(blank=True)
     created_at = models.DateTimeField(_("created"), default=timezone.now)
     # The installation's revision when this skill, its versions or its grants last changed.
     revision = models.BigIntegerField(default=0, db_index=True)
@@ -61,7 +66,12 @@ class Skill(models.Model):
     @cached_property
     def leading_version(self) -> "Version":
         """Returns the version with the highest-ranked status, whose title, tier and tags represent the skill."""
-        return max(self.versions.all(), key=lambda v: (_STATUS_RANKING.index(Status(v.status)), v.status_since))
+
+        def rank(version: Version) -> tuple[int, int, datetime]:
+            activation = version.activation if version.status == Status.ACTIVE else None
+            return _STATUS_RANKING.index(Status(version.status)), activation or 0, version.status_since
+
+        return max(self.versions.all(), key=rank)
 
     @property
     def health(self) -> str:

@@ -1,7 +1,7 @@
 """Dependencies between skills, and the versions that satisfy them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import semantic_version
@@ -67,6 +67,21 @@ def reachable_versions(name: str, wanted: str) -> list[Version]:
     if active and active[0].traffic_ratio == 1:
         active = active[:1]
     return [*(active or _highest(by_status[Status.DEPRECATED])), *by_status[Status.STAGING]] or _highest(drafts)
+
+
+def with_steps(skills: Iterable[Skill]) -> list[Skill]:
+    """Returns the skills, followed by those that their versions call as steps or dependencies, at any depth."""
+    found = list(skills)
+    names = {skill.name for skill in found}
+    for skill in found:
+        callers = skill.versions.filter(inherited__isnull=False).exclude(status=Status.INACTIVE)
+        # A draft's steps count only until a version is in use, so that an unreviewed draft widens no grant.
+        if skill.versions.filter(status__in=_IN_USE).exists():
+            callers = callers.filter(status__in=_IN_USE)
+        called = {needed.name for version in callers for needed in dependencies_of(version)} - names
+        found += Skill.objects.filter(name__in=called)
+        names |= called
+    return found
 
 
 def _highest(versions: list[Version]) -> list[Version]:

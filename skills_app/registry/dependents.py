@@ -7,7 +7,7 @@ from skills_app.manifests.diff import diff_manifests
 from skills_app.manifests.footprints import Footprint
 from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.steps import in_range
-from skills_app.messages import msg
+from skills_app.messages import listed, msg
 from skills_app.models import Version
 from skills_app.registry.dependencies import Dependency, dependents_of, find_manifests
 from skills_app.schemas.differences import DifferenceKind
@@ -40,7 +40,7 @@ def _problems(dependency: Dependency, version: Version) -> list[str]:
     in_use = [other for other in find_manifests(new.name, dependency.range) if other.version != new.version]
     problems: list[str] = []
     if caller.calls_others and (more := Footprint.of(new).beyond(Footprint.of(caller))):
-        problems.append(msg("It has {more}, so calls to it would end as STALE.", more=", ".join(more)))
+        problems.append(msg("It has {more}, so calls to it would end as STALE.", more=listed(more)))
     if not caller.steps:
         # Only a workflow's steps show which fields are used, so for any other skill every breaking change counts.
         changes = (change for other in in_use for change in diff_manifests(other, new))

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from policies.roles import Right
+from skills_app.calls.checks.identity import predicted_audience
 from skills_app.calls.checks.routing import Audience, reaches_staging, resolve_version, routed_version
 from skills_app.calls.checks.workflow_steps import check_steps
-from skills_app.calls.snapshot.cache import read_profile
 from skills_app.calls.snapshot.entries import Caller, SkillEntry, Snapshot, VersionEntry
 from skills_app.errors import SkillwardError
 from skills_app.manifests.lookup_problems import LookupProblem, misspelt_name, misspelt_version, not_registered
@@ -24,8 +24,7 @@ class Diagnosis:
 
 
 def diagnose(snapshot: Snapshot, caller: Caller, user_id: str, name: str, number: str | None) -> Diagnosis:
-    user_id = caller.user_id if caller.user_source == "fixed" else user_id
-    audience = Audience(caller, user_id, bool(user_id) and read_profile(user_id)["internal"])
+    audience = predicted_audience(caller, user_id)
     try:
         version = resolve_version(snapshot, audience, name, number)
     except SkillwardError as error:

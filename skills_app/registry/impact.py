@@ -62,9 +62,16 @@ class Impact:
         return any(change.kind is DifferenceKind.BREAKING for change in self.changes)
 
 
+def newer_version(version: Version) -> Version | None:
+    """Returns the newer active version, if this is the older one."""
+    active = version.skill.active_versions() if version.status == Status.ACTIVE else []
+    return active[0] if version in active[1:] else None
+
+
 def baseline_version(version: Version) -> Version | None:
     """Returns the version that this one replaces. Of two active ones, that is the older until the newer has 100%."""
-    others = [other for other in version.skill.active_versions() if other != version]
+    active = version.skill.active_versions()
+    others = active[active.index(version) + 1 :] if version in active else active
     if len(others) == 2 and others[0].traffic_ratio < 1:
         return others[1]
     released_before = version.skill.versions.exclude(pk=version.pk).exclude(activation=None)
@@ -74,17 +81,19 @@ def baseline_version(version: Version) -> Version | None:
 
 
 def impact_of(version: Version, against: Version | None, now: datetime) -> Impact:
-    if against is None:
-        return Impact(None, dependents=dependents_of(version.skill))
     columns = ("id", "kind", "created_at", "agent_name", "skill_version", "error_code")
     latest = Call.objects.filter(skill_name=version.skill.name).values_list(*columns, named=True)[:_MAX_CALLS_READ]
-    calls: list[Any] = [call for call in latest if call.kind == CallKind.CALL and call.skill_version == against.number]
+    number = (against or version).number
+    calls: list[Any] = [call for call in latest if call.kind == CallKind.CALL and call.skill_version == number]
+    agents = Counter(call.agent_name for call in calls if now - call.created_at < RECENT_WINDOW).most_common()
+    if against is None:
+        return Impact(None, dependents=dependents_of(version.skill), agents=agents)
     accepted = [call.id for call in calls if call.error_code not in ("VALIDATION_FAILED", "BAD_REQUEST")]
     return Impact(
         against,
         diff_manifests(against.manifest, version.manifest),
         dependents_of(version.skill),
-        Counter(call.agent_name for call in calls if now - call.created_at < RECENT_WINDOW).most_common(),
+        agents,
         _replay(accepted[:_MAX_CALLS_REPLAYED], against.manifest.input_schema, version.manifest.input_schema, now),
     )
 

@@ -99,7 +99,7 @@ def checklist(version: Version) -> list[Check]:
     findings, checks = findings_of(version), []
     manifest = version.manifest
     applies = dict.fromkeys(("bad_path", "bad_step_input"), bool(manifest.steps))
-    applies |= {"unreachable": manifest.execution.is_http_or_mcp, "bad_statement": manifest.execution.method == "sql"}
+    applies |= {"unreachable": manifest.execution.is_probed, "bad_statement": manifest.execution.method == "sql"}
     for code, title in _TITLES.items():
         own = [finding for finding in findings if (finding.code if finding.code in _TITLES else "") == code]
         if not own and not applies.get(code, True):
@@ -112,6 +112,9 @@ def checklist(version: Version) -> list[Check]:
 def _upstream_findings(version: Version) -> Iterator[Finding]:
     if problem := configuration_problem(version):
         yield Finding(Severity.BLOCKER, "not_configured", "/execution/endpoint", problem.message, problem.suggestion)
+    elif version.probe_problem and version.manifest.execution.method == "sql":
+        fix = msg("Correct the statement or the database, then run the checks again.")
+        yield Finding(Severity.BLOCKER, "unreachable", "/execution/statement", version.probe_problem, fix)
     elif version.probe_problem:
         path = "/execution/health_check" if version.manifest.execution.health_check else "/execution/endpoint"
         fix = msg("Bring the upstream up or correct its address, then run the checks again.")

@@ -3,8 +3,10 @@
 from datetime import datetime
 
 from policies.models import RAMP
+from skills_app.calls.runtime import current_snapshot
 from skills_app.messages import as_sentence, joined, msg, phrase
 from skills_app.models import Ramp, Status, Version
+from skills_app.registry.breakage import broken_versions
 from skills_app.registry.readiness import blockers_of
 from skills_app.releases.ramp_totals import decide_ramp
 from skills_app.releases.review_state import gate_state, rejection_text, reviews_of
@@ -65,6 +67,8 @@ def _next_for_active(version: Version, now: datetime) -> str:
         return msg("{number} serves the users whom {newer} does not.", number=version.number, newer=newer.number)
     if ramp := Ramp.objects.filter(version=version).first():
         return decide_ramp(ramp, now).reason
+    if version.number in dict(broken_versions(current_snapshot(), version.skill.name)):
+        return msg("{number} is broken, so its users' calls fail until that is put right.", number=version.number)
     if version.traffic_ratio == 1:
         return msg("{number} serves every user, so its release is complete.", number=version.number)
     text = phrase("{number} stays at {ratio} of users until an owner changes its share or starts a ramp.")

@@ -15,6 +15,7 @@ from skills_app.stats.gates import Gate
 from skills_app.stats.totals import Totals
 
 REVIEWABLE = (Status.DEV, Status.STAGING)
+COUNTED_REVIEWS = Q(decision=ReviewDecision.REJECT) | Q(void=False, version__isnull=False)
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,8 @@ class ReviewState:
 
 
 def reviews_of_each(versions: list[Version]) -> dict[Version, ReviewState]:
-    counted = Q(decision=ReviewDecision.REJECT) | Q(void=False, version__isnull=False)
     by_digest: dict[str, list[Review]] = {version.digest: [] for version in versions}
-    for review in Review.objects.filter(counted, digest__in=by_digest).select_related("reviewer"):
+    for review in Review.objects.filter(COUNTED_REVIEWS, digest__in=by_digest).select_related("reviewer"):
         by_digest[review.digest].append(review)
     return {version: ReviewState(by_digest[version.digest]) for version in versions}
 

@@ -5,9 +5,9 @@ from datetime import datetime
 from functools import cached_property
 
 from policies.models import Account
-from skills_app.calls.checks.routing import Audience, routed_version
-from skills_app.calls.snapshot.cache import read_profile
-from skills_app.calls.snapshot.entries import Caller, Snapshot
+from skills_app.calls.checks.identity import predicted_audience
+from skills_app.calls.checks.routing import ANYONE, routed_version
+from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.messages import joined, msg
 from skills_app.metrics.gate_totals import version_totals
 from skills_app.models import Ramp, Skill, Status, Version
@@ -16,8 +16,6 @@ from skills_app.stats.buckets import BUCKETS, bucket
 from skills_app.stats.comparison import Measure, compare
 from skills_app.stats.gates import as_percent
 from skills_app.stats.totals import Totals
-
-_NO_AGENT = Caller(0, "", is_admin=False, holder_keys=frozenset())
 
 
 @dataclass(frozen=True)
@@ -89,10 +87,16 @@ def explain_route(snapshot: Snapshot, skill: Skill, user_id: str, agent: Account
         return msg("Nobody gets any version: the skill is switched off.")
     if agent and not (caller and entry.is_open_to(caller)):
         return msg("{agent} may not call this skill, so its users get no version.", agent=agent.name)
-    audience = Audience(caller or _NO_AGENT, user_id, read_profile(user_id)["internal"])
+    audience = predicted_audience(caller or ANYONE.caller, user_id)
+    if user_id and user_id != audience.user_id:
+        return msg(
+            "{agent} always acts for {user}, so a call for anyone else is refused.", agent=agent, user=audience.user_id
+        )
+    if audience.user_id in snapshot.inactive_users:
+        return msg("{name} is deactivated.", name=audience.user_id)
     version, who = routed_version(entry, audience), audience.bucket_key
     if version and version is entry.staging:
-        is_tester = user_id in entry.tester_users or audience.caller.name in entry.tester_agents
+        is_tester = audience.user_id in entry.tester_users or audience.caller.name in entry.tester_agents
         why = msg("as a tester") if is_tester else msg("as one of the internal users whom staging covers")
         return msg("{who} gets {number} from staging, {why}.", who=who, number=version.number, why=why)
     if version:

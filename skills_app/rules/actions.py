@@ -77,14 +77,17 @@ def load_rules(*, actor: Actor, file: SourceFile, prune: bool, dry_run: bool, re
     """Saves all of the file's rules, or none if any is invalid. They are matched to stored rules by name."""
     require_permission(actor, RolePermission.EDIT_RULES)
     documents, loaded = read_rules(file), LoadedRules()
-    with change(actor) as current:
-        stored = {rule.name: rule for rule in Rule.objects.all()}
-        for document in documents:
-            earlier = stored.pop(document["name"], None)
-            rule = _store(current, document, earlier, reason)
-            (loaded.unchanged if rule is earlier else loaded.updated if earlier else loaded.created).append(rule.name)
-        (loaded.deleted if prune else loaded.others).extend(stored)
-        for rule in stored.values() if prune else ():
-            _remove(current, rule, reason)
+    with transaction.atomic():
+        with change(actor) as current:
+            stored = {rule.name: rule for rule in Rule.objects.all()}
+            for document in documents:
+                earlier = stored.pop(document["name"], None)
+                rule = _store(current, document, earlier, reason)
+                (loaded.unchanged if rule is earlier else loaded.updated if earlier else loaded.created).append(
+                    rule.name
+                )
+            (loaded.deleted if prune else loaded.others).extend(stored)
+            for rule in stored.values() if prune else ():
+                _remove(current, rule, reason)
         transaction.set_rollback(dry_run)
     return loaded

@@ -1,26 +1,39 @@
-"""Builds and validates the simulated call that `simulation.py` judges."""
+"""Builds and validates the simulated calls that `simulation.py` judges."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from skills_app.calls.checks.routing import Audience, routed_version
+from django.conf import settings
+
+from skills_app.calls.checks.identity import predicted_audience
+from skills_app.calls.checks.routing import Audience, choose_in_range, routed_version
+from skills_app.calls.checks.workflow_steps import require_reviewed
 from skills_app.calls.live import now
-from skills_app.calls.snapshot.entries import Caller, Snapshot, VersionEntry
-from skills_app.errors import SkillwardError
+from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
+from skills_app.changes.refusals import invalid
+from skills_app.errors import Code, SkillwardError
+from skills_app.manifests.composition import simulated_output
+from skills_app.manifests.manifest import Manifest
+from skills_app.manifests.steps import Step, template_scope
+from skills_app.manifests.templates import fill
 from skills_app.messages import msg, shorten
+from skills_app.models import Status
+from skills_app.runners.base import error_at_step
 from skills_app.schemas.redaction import Secrets, redact
 from skills_app.schemas.violations import Violation, find_violations, invalid_input
+
+# A budget's window can end 27 years after the call, and that must still be a date.
+_MIN_YEAR, _MAX_YEAR = 1970, 9000
 
 
 @dataclass(frozen=True)
 class SimulatedCall:
     version: VersionEntry
-    agent: Caller
+    audience: Audience
     input: dict[str, Any]
-    user_id: str
-    context_id: str
     # The consent's scopes and constraints, or None for a call without a consent.
     consent: dict[str, Any] | None
     earlier: list[VersionEntry]
@@ -46,7 +59,7 @@ def build_simulated_call(
     *,
     skill: str,
     agent: str,
-    input: dict[str, Any],
+    input: dict[str, Any] | None,
     user: str = "",
     context_id: str = "",
     consent: dict[str, Any] | None = None,
@@ -56,11 +69,56 @@ def build_simulated_call(
     caller = next((caller for caller in snapshot.callers.values() if caller.name == agent), None)
     if caller is None:
         raise _unknown("agent", agent)
-    audience, secrets = Audience(caller, user, context_id=context_id), Secrets()
+    audience, secrets = predicted_audience(caller, user, context_id), Secrets()
+    if user and user != audience.user_id:
+        problem = msg(
+            "{agent} always acts for {user}, so a call for anyone else is refused.", agent=agent, user=audience.user_id
+        )
+        raise invalid("user", problem, msg("Leave it out."))
+    if at and not _MIN_YEAR <= at.year <= _MAX_YEAR:
+        fix = msg("Choose a time from {first} to {last}.", first=_MIN_YEAR, last=_MAX_YEAR)
+        raise invalid("at", msg("That time is too far away."), fix)
     version = _version(snapshot, audience, "skill", skill)
-    schema = version.manifest.input_schema
+    schema, input = version.manifest.input_schema, version.manifest.example_input() if input is None else input
     if violations := find_violations(schema, input, redact(input, schema, secrets), secrets):
         raise invalid_input([Violation(("input", *each.path), each.problem, each.suggestion) for each in violations])
     earlier = [_version(snapshot, audience, "history", name) for name in history]
     given = version.manifest.as_in_effect(version.manifest.as_sent(input))
-    return SimulatedCall(version, caller, given, user, context_id, consent, earlier, at or now())
+    return SimulatedCall(version, audience, given, consent, earlier, at or now())
+
+
+def simulated_steps(snapshot: Snapshot, workflow: SimulatedCall) -> Iterator[tuple[Step, SimulatedCall]]:
+    """Yields the call that each step would make, with the examples' outputs in place of the earlier steps' results.
+
+    Raises SkillwardError at a step that has no version to call.
+    """
+
+    def find(name: str, wanted: str) -> list[Manifest]:
+        with contextlib.suppress(SkillwardError):
+            return [_step_version(snapshot, workflow, Step(0, name, wanted)).manifest]
+        return []
+
+    outputs, earlier = dict[str, Any](), list(workflow.earlier)
+    for step in workflow.version.manifest.steps:
+        try:
+            version = require_reviewed(workflow.version, _step_version(snapshot, workflow, step))
+        except SkillwardError as error:
+            raise error_at_step(step, error) from None
+        manifest, sent = (
+            version.manifest,
+            fill(step.input, template_scope(workflow.input, outputs), strict=False),
+        )
+        given = manifest.as_in_effect(manifest.as_sent(sent))
+        yield step, replace(workflow, version=version, input=given, earlier=list(earlier))
+        outputs[step.key] = simulated_output(manifest, sent, find, settings.LIMITS.workflow_levels)
+        earlier.append(version)
+
+
+def _step_version(snapshot: Snapshot, workflow: SimulatedCall, step: Step) -> VersionEntry:
+    audience, skill = workflow.audience, snapshot.skills.get(step.skill)
+    if skill is None:
+        raise SkillwardError(Code.SKILL_NOT_FOUND, msg("There is no skill named {name!r}.", name=step.skill), "")
+    if not skill.enabled:
+        raise SkillwardError(Code.SKILL_DISABLED, msg("{name} has been switched off.", name=step.skill), "")
+    may_be_dev = workflow.version.status == Status.DEV
+    return choose_in_range(skill, routed_version(skill, audience), audience, step.range, may_be_dev=may_be_dev)

@@ -1,7 +1,7 @@
 """Works out each rule's verdict on a simulated call, and explains it. Nothing is counted, spent or recorded."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from policies.expressions import ExpressionError, Facts, bind, compiled
@@ -9,17 +9,19 @@ from policies.models import Effect
 from policies.rules import CompiledRule, Decision, Verdict
 from skills_app.calls.checks.rule_variables import History, agent_facts, skill_facts
 from skills_app.calls.checks.rules import rate_of
+from skills_app.calls.checks.workflow_steps import check_size
 from skills_app.calls.live import LiveCall
 from skills_app.calls.rule_errors import describe_limit, format_amount
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.cache import read_profile
 from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.calls.storage.budgets import charges_for, read_spent
-from skills_app.errors import Code
+from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import to_json
+from skills_app.manifests.steps import Step
 from skills_app.messages import joined, msg, shorten
 from skills_app.models import CallState
-from skills_app.rules.simulated_calls import SimulatedCall
+from skills_app.rules.simulated_calls import SimulatedCall, simulated_steps
 from skills_app.schemas.redaction import Secrets, redact
 
 NOT_COVERED, NOT_MET = "not_covered", "not_met"
@@ -31,6 +33,8 @@ _DECISIONS = {
     Verdict.OVER_BUDGET: Code.BUDGET_EXCEEDED.value,
     Verdict.HELD: CallState.AWAITING_APPROVAL.value,
 }
+_ALLOWED = "allowed"
+_GOES_ON = (_ALLOWED, CallState.AWAITING_APPROVAL.value)
 _MAX_VALUES_SHOWN = 8
 
 
@@ -45,9 +49,14 @@ class RuleExplanation:
 
 @dataclass(frozen=True)
 class Simulation:
-    # Either "allowed", "awaiting_approval" or an error code.
+    # Either "allowed", "awaiting_approval" or an error code. For a workflow it covers the steps too.
     decision: str
     rules: list[RuleExplanation]
+    skill: str
+    # The step at which a workflow is refused or held. `problem` says why, if that step cannot be called at all.
+    step: int | None = None
+    problem: str = ""
+    steps: list["Simulation"] = field(default_factory=list)
 
 
 def simulate(
@@ -55,17 +64,41 @@ def simulate(
 ) -> Simulation:
     """Judges the call by every rule. `draft` is an unsaved rule, which replaces any saved rule of the same name."""
     rules = {rule.name: rule for rule in (*snapshot.rules, *filter(None, [draft]))}
-    explained = list(map(_Simulator(runtime, snapshot, call).explain, rules.values()))
+    return _simulate(runtime, snapshot, call, list(rules.values()), [])
+
+
+def _simulate(
+    runtime: Runtime,
+    snapshot: Snapshot,
+    call: SimulatedCall,
+    rules: list[CompiledRule],
+    made: list[Step],
+    level: int = 1,
+) -> Simulation:
+    explained = list(map(_Simulator(runtime, snapshot, call).explain, rules))
     verdicts = {each.verdict for each in explained if each.enforced}
-    decision = next((decision for verdict, decision in _DECISIONS.items() if verdict in verdicts), "allowed")
+    decision = next((decision for verdict, decision in _DECISIONS.items() if verdict in verdicts), _ALLOWED)
     explained.sort(key=lambda each: (each.verdict == NOT_COVERED, each.verdict == NOT_MET))
-    return Simulation(decision, explained)
+    result = Simulation(decision, explained, str(call.version.manifest))
+    try:
+        for step, child in simulated_steps(snapshot, call) if decision in _GOES_ON else ():
+            made.append(step)
+            check_size(level, len(made))
+            result.steps.append(inner := _simulate(runtime, snapshot, child, rules, made, level + 1))
+            if inner.decision not in _GOES_ON:
+                return replace(result, decision=inner.decision, step=step.number)
+            if inner.decision != _ALLOWED and result.decision == _ALLOWED:
+                result = replace(result, decision=inner.decision, step=step.number)
+    except SkillwardError as error:
+        return replace(result, decision=error.code.value, step=len(result.steps) + 1, problem=error.message)
+    return result
 
 
 class _Simulator:
     def __init__(self, runtime: Runtime, snapshot: Snapshot, call: SimulatedCall) -> None:
         self._runtime, self._simulated, schema = runtime, call, call.version.manifest.input_schema
-        self._call = LiveCall(agent_name=call.agent.name, user_id=call.user_id, context_id=call.context_id)
+        who = call.audience
+        self._call = LiveCall(agent_name=who.caller.name, user_id=who.user_id, context_id=who.context_id)
         secrets = Secrets()
         history = History(snapshot)
         for version in call.earlier:
@@ -74,8 +107,8 @@ class _Simulator:
         facts = {
             "input": call.input,
             "skill": skill_facts(call.version),
-            "agent": agent_facts(call.agent),
-            "user": read_profile(call.user_id),
+            "agent": agent_facts(who.caller),
+            "user": read_profile(who.user_id),
             "consent": None if call.consent is None else consent | call.consent,
             "history": history.summaries(),
             "now": call.at,

@@ -7,15 +7,15 @@ from typing import Any
 from django.conf import settings
 
 from policies.expressions import VARIABLES, Expression, compiled
-from policies.models import Account, Effect, Mode, Rule
+from policies.models import Effect, Mode, Rule
 from policies.models.rules import RULE_FIELDS
 from policies.rules import CompiledRule
 from skills_app.calls.checks.rule_variables import VARIABLE_FIELDS
-from skills_app.calls.snapshot.entries import Snapshot, compile_rule
+from skills_app.calls.snapshot.entries import compile_rule
 from skills_app.formats.jsontext import JsonError, Path, check_value, to_json
 from skills_app.messages import either, msg, nearest
 from skills_app.schemas.redaction import Secrets, redact
-from skills_app.schemas.schema import Schema, properties_of
+from skills_app.schemas.schema import Schema
 from skills_app.schemas.violations import Violation, find_violations, invalid_input
 
 MAX_RATE_LIMIT = 1_000_000
@@ -150,23 +150,3 @@ def _values_mistakes(values: dict[str, Any]) -> Iterator[Violation]:
     elif redact(values, None, Secrets(), for_caller=True) != values:
         problem = msg("holds something named like a credential, and is stored as plain text")
         yield Violation(("values",), problem, msg("Give a skill its credentials through execution.auth."))
-
-
-def warnings_for(rule: CompiledRule, snapshot: Snapshot) -> list[str]:
-    """Returns likely mistakes. They never prevent saving, since a rule may be written before the skills it covers."""
-    manifests = [version.manifest for skill in snapshot.skills.values() for version in skill.versions.values()]
-    accounts = set(Account.objects.filter(name__in=rule.agents).values_list("name", flat=True))
-    tags = {tag for manifest in manifests for tag in manifest.tags}
-    warnings: list[str] = [
-        *(msg("No skill is named {name}.", name=name) for name in sorted(rule.skills.difference(snapshot.skills))),
-        *(msg("No skill has the tag {name}.", name=name) for name in sorted(rule.tags - tags)),
-        *(msg("No account is named {name}.", name=name) for name in sorted(rule.agents - accounts)),
-    ]
-    covered = [manifest for manifest in manifests if rule.covers_skill(manifest.name, manifest.tags)]
-    if not covered:
-        return warnings or [msg("It covers no skill.")]
-    for field in dict.fromkeys(path[1] for path in rule.paths if path[0] == "input" and len(path) > 1):
-        if lacking := sorted({m.name for m in covered if field not in properties_of(m.input_schema.at())}):
-            names = ", ".join(lacking[:10]) + ("…" if lacking[10:] else "")
-            warnings.append(msg("It reads input.{field}, which is not declared by: {names}.", field=field, names=names))
-    return warnings

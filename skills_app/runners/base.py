@@ -215,6 +215,8 @@ class AttemptError(Exception):
         """A failure that is not the version's own, such as a step's, is not retried and does not affect its breaker."""
         super().__init__(error.code)
         self.error, self.effect, self.is_version_fault, self.scope = error, effect, is_version_fault, scope
+        # What the record keeps about the failure. Anyone who may list calls reads it, so it holds nothing of a payload.
+        self.recorded: dict[str, Any] = {"error_code": error.code.value}
 
 
 class WaitsForApprovalError(Exception):

@@ -75,7 +75,14 @@ def masked_location(reply: HttpReply, hidden: Secrets) -> str:
 
 def _failure(reply: HttpReply, status: int, masked_body: Any, hidden: Secrets) -> AttemptError:
     if status < 400:
-        return AttemptError(_not_followed(reply, hidden), UpstreamEffect.ANSWERED)
+        failure = AttemptError(_not_followed(reply, hidden), UpstreamEffect.ANSWERED)
+    else:
+        failure = _refusal(reply, status, masked_body)
+    failure.recorded["upstream_status"] = reply.status
+    return failure
+
+
+def _refusal(reply: HttpReply, status: int, masked_body: Any) -> AttemptError:
     reason = reason_in(masked_body)
     if reply.status < 300:
         text = (

@@ -73,18 +73,25 @@ def _missing_value_error(missing: MissingValueError) -> SkillwardError:
     return SkillwardError(Code.OUTPUT_INVALID, cause, suggestion)
 
 
-def _blame_earlier_step(step: Step, error: SkillwardError) -> SkillwardError:
-    """Reports an invalid field as OUTPUT_INVALID if an earlier step supplied it, since the caller cannot fix it."""
+def _blame_workflow(step: Step, error: SkillwardError) -> SkillwardError:
+    """Reports a step's invalid input as the workflow's own failure, unless the caller supplied it and can fix it."""
     if error.code is not Code.VALIDATION_FAILED:
         return error
-    invalid = [f"{detail['path']}/" for detail in error.details if "path" in detail]
+    invalid, is_from_caller = [f"{detail['path']}/" for detail in error.details if "path" in detail], False
     for location, text, path in placeholders(step.input):
-        if path and path[0] in step.reads and any(field.startswith(f"{pointer(location)}/") for field in invalid):
+        place = f"{pointer(location)}/"
+        if path and path[0] in step.reads and any(field.startswith(place) for field in invalid):
             reason = as_sentence(error.message)
             cause = msg("{cause} That is from {template}.", cause=reason, template=shorten(text, 100))
             suggestion = msg("Tell the user that an earlier step did not find what this one needs.")
             return SkillwardError(Code.OUTPUT_INVALID, cause, suggestion, details=error.details)
-    return error
+        if path and path[0] in INPUT_KEYS:
+            is_from_caller |= any(field.startswith(place) or place.startswith(field) for field in invalid)
+    if is_from_caller or not invalid:
+        return error
+    suggestion = msg("No other input will help. Tell the user that it is broken: its author must correct that step.")
+    details = [detail for detail in error.details if "path" not in detail]
+    return SkillwardError(Code.EXECUTION_FAILED, error.message, suggestion, details=details)
 
 
 class WorkflowRunner:
@@ -103,7 +110,9 @@ class WorkflowRunner:
             job.flags.update(output.flags)
         if self._failures:
             effect = UpstreamEffect.ANSWERED if job.step_executor.any_step_ran else UpstreamEffect.NONE
-            raise AttemptError(self._failures[min(self._failures)], effect, is_version_fault=False)
+            failure = AttemptError(self._failures[first := min(self._failures)], effect, is_version_fault=False)
+            failure.recorded |= {"failed_step": first, "skill": steps[first - 1].skill}
+            raise failure
         if len(self._outputs) < len(steps):
             raise WaitsForApprovalError
         outputs = {step.key: self._outputs[step.key] for step in steps}
@@ -147,7 +156,7 @@ class WorkflowRunner:
                 # A result that is computed from a partial result is partial too.
                 self._outputs[step.key] = replace(output, flags=output.flags + [ResultFlag.PARTIAL] * is_partial)
         except SkillwardError as error:
-            self._failures[step.number] = _blame_earlier_step(step, error)
+            self._failures[step.number] = _blame_workflow(step, error)
         return None
 
     def _withheld(self, step: Step) -> Secrets:

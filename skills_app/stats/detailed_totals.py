@@ -8,16 +8,21 @@ from typing import Any
 
 from skills_app.errors import Code
 from skills_app.formats.jsontext import to_json
-from skills_app.stats.totals import DEGRADED, Totals
+from skills_app.stats.totals import DEGRADED, STEP_UNAVAILABLE, STEP_UNAVAILABLE_KEY, Totals
 
 # At most this many names of resources or of invalid fields are stored, because upstreams and callers choose them.
 _MAX_NAMES = 50
 _BOUNDED = ("consumed", "invalid_fields")
-_BY_NAME = ("agents", *_BOUNDED)
+_BY_NAME = ("agents", "error_skills", *_BOUNDED)
+_MAX_SKILLS_PER_ERROR = 10
 
 
 def outcome_code(call: Mapping[str, Any]) -> str:
-    return DEGRADED if call["fallback"] else str(call["error_code"])
+    if call["fallback"]:
+        return DEGRADED
+    if call["error_code"] and any(STEP_UNAVAILABLE_KEY in stage for stage in call["audit_trail"]):
+        return STEP_UNAVAILABLE
+    return str(call["error_code"])
 
 
 @dataclass
@@ -28,6 +33,8 @@ class DetailedTotals(Totals):
     agents: Counter[str] = field(default_factory=Counter)
     consumed: Counter[str] = field(default_factory=Counter)
     invalid_fields: Counter[str] = field(default_factory=Counter)
+    # In the totals of all skills: the calls of each error type and skill, under keys such as "TIMEOUT find_order".
+    error_skills: Counter[str] = field(default_factory=Counter)
 
     def count_call(self, call: Mapping[str, Any]) -> None:
         if self.count(call["status_code"], outcome_code(call), call["duration_ms"]):
@@ -59,11 +66,24 @@ class DetailedTotals(Totals):
         totals = cls(milliseconds=stored["milliseconds"], retries=stored["retries"])
         totals.add(stored["outcomes"], stored["latencies"])
         for name in _BY_NAME:
-            getattr(totals, name).update(stored[name])
+            getattr(totals, name).update(stored.get(name, ()))
         return totals
 
     def as_stored(self) -> str:
-        return to_json(vars(self) | {name: dict(getattr(self, name).most_common(_MAX_NAMES)) for name in _BOUNDED})
+        bounded = {name: dict(getattr(self, name).most_common(_MAX_NAMES)) for name in _BOUNDED}
+        by_error = self.skills_by_error().items()
+        commonest = {
+            f"{code} {name}": calls for code, skills in by_error for name, calls in skills[:_MAX_SKILLS_PER_ERROR]
+        }
+        return to_json(vars(self) | bounded | {"error_skills": commonest})
+
+    def skills_by_error(self) -> dict[str, list[tuple[str, int]]]:
+        """Returns the skills that had each type of error, with their numbers of calls, the largest first."""
+        found: dict[str, list[tuple[str, int]]] = {}
+        for key, calls in self.error_skills.most_common():
+            code, _, name = key.partition(" ")
+            found.setdefault(code, []).append((name, calls))
+        return found
 
     @property
     def failed_validation(self) -> int:

@@ -11,6 +11,9 @@ from skills_app.errors import Code
 SUCCESS = "200"
 # This takes the place of the error code when a fallback answered.
 DEGRADED = "DEGRADED"
+# This takes its place when a workflow could not start, because a step was switched off, withdrawn or changed. The
+# stage that refused the call then has the key below.
+STEP_UNAVAILABLE, STEP_UNAVAILABLE_KEY = "STEP_UNAVAILABLE", "step_unavailable"
 # With these codes, the schema or the upstream refused the caller's input.
 _INVALID = (Code.VALIDATION_FAILED, Code.UPSTREAM_REJECTED)
 _UPSTREAM_4XX = (Code.UPSTREAM_REJECTED, Code.RATE_LIMIT_EXCEEDED)
@@ -21,7 +24,7 @@ _DENIED = (Code.POLICY_DENIED, Code.CONSENT_REQUIRED, Code.FORBIDDEN, Code.SKILL
 def is_failure(key: str) -> bool:
     """Returns whether an outcome is the fault of the version, rather than of its caller or of Skillward."""
     code = key.partition(" ")[2]
-    return code == DEGRADED or (key.startswith("5") and code != Code.UNAVAILABLE)
+    return code in (DEGRADED, STEP_UNAVAILABLE) or (key.startswith("5") and code != Code.UNAVAILABLE)
 
 
 def latency_bucket(duration_ms: int) -> int:

@@ -63,7 +63,7 @@ def test_a_bad_token_is_refused_before_the_upstream_hears(server, route, skill):
 def test_the_refusal_names_only_the_missing_scopes_and_links_to_the_page(server):
     name = server.publish(security_requirements=[{"user_consent": scope} for scope in ("mail", "位置", "a&b")])
     reply = expect(server.agent.call(name, token=server.consent("u1", "mail")["token"]), 403, "CONSENT_REQUIRED")
-    url = f"{server.url}/consents?agent={server.agent.name}&scope=%E4%BD%8D%E7%BD%AE&scope=a%26b"
+    url = f"{server.url}/consents?agent={server.agent.name}&scope=mail&scope=%E4%BD%8D%E7%BD%AE&scope=a%26b"
     assert reply["error"]["details"] == [{"scope": "位置", "url": url}, {"scope": "a&b", "url": url}]
     assert url in reply["suggestion"]
 

@@ -122,7 +122,8 @@ def test_a_share_that_someone_moved_meanwhile_is_not_overwritten(server, upstrea
     assert page.input_value("[type=range]") == "50"
     press(page, "Apply")
     snap(page, "share-stale")
-    assert (version.rollout()["traffic_ratio"], page.input_value("[name=traffic_ratio]")) == (0.05, "5")
+    assert (version.rollout()["traffic_ratio"], page.input_value("[name=traffic_ratio]")) == (0.05, "50")
+    shows(page, "Someone changed this to “5” meanwhile.")
     page.fill("[name=traffic_ratio]", "12.5")
     press(page, "Apply")
     assert version.rollout()["traffic_ratio"] == 0.125

@@ -1,19 +1,18 @@
 """Each role follows the admin's links to every kind of page, in both languages and both themes."""
 
 import re
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urlsplit
 
 import pytest
 
 from tests.harness.browser import SCREENSHOTS, snap
-from tests.harness.forms import Session
+from tests.harness.crawling import ROLES, crawl, crawlable_showcase, kind_of
 from tests.harness.inspection import axe_findings, untranslated
 from tests.harness.pages import visit
-from tests.harness.showcase import MARKUP, Showcase
+from tests.harness.showcase import MARKUP
 
 pytestmark = pytest.mark.slow
 
-ROLES = ["admin", "security", "owner", "author", "auditor"]
 NAMES = [MARKUP, MARKUP[:20], "Skillward", "root", "ms", "English", "Slack", "Schema", "city", "zip", "first", "Quiet"]
 NAMES += ["Claude Code", "Cursor (.cursor/mcp.json)", "VS Code (.vscode/mcp.json)", "Codex", "Read 1", "standard"]
 # The built-in skills' own texts, and what records hold.
@@ -24,42 +23,9 @@ NAMES += ["A test", "Imported from", "made on the host"]
 @pytest.fixture(scope="module")
 def showcase(servers, postgres, upstream):
     with servers.serving(postgres) as server:
-        admin = Session(server.admin)
-        channel = {"name": MARKUP, "kind": "slack", "url": upstream.route().url, "language": "en", "enabled": "on"}
-        admin.post("skills_app/channel/add/", channel | {"alert_kinds": ["breaker", "review"]})
-        showcase = Showcase(server, upstream)
-        rows = [admin.row("skills_app/version", version.name, str(version)) for version in showcase.versions]
-        rows += [admin.row("skills_app/rollout", name) for name in ("weather_1", "ramping_1", "mcp_1_tool_1")]
-        skills = ("weather_1", "flow_1", "refusing_1", "stopped_1", "loose_1")
-        rows += [admin.row("skills_app/skill", name) for name in skills]
-        rows += [admin.row("policies/rule", name) for name in (showcase.rule, showcase.observing)]
-        rows += [f"skills_app/call/{call_id}/" for call_id in showcase.calls.values()]
-        rows += [f"skills_app/import/{batch}/" for batch in showcase.imports]
-        # Those that the first link of their kind would not lead to.
-        showcase.pages = [f"/admin/{row}change/" for row in rows]
-        showcase.people = {role: getattr(server, role) for role in ROLES[:-1]}
-        showcase.people["auditor"] = server.account("auditor", signs_in=True)
+        showcase = crawlable_showcase(server, upstream)
         yield showcase
         assert "Traceback" not in server.deployment.logs()
-
-
-def kind_of(path):
-    return re.sub(r"/(\d+|[0-9a-f-]{36})/", "/*/", urlsplit(path).path)
-
-
-def crawl(showcase, role, language):
-    """Signs in, and gives one page of each kind that links lead to."""
-    page = visit(showcase.people[role], language=language)
-    queue = [*(showcase.pages if role == "admin" else showcase.pages[:4]), "/admin/"]
-    seen = set(map(kind_of, queue))
-    for path in queue:
-        assert page.goto(path).status == 200, path
-        yield path, page
-        for link in page.root.xpath("//a/@href"):
-            link = urlsplit(urljoin(page.url, link))._replace(scheme="", netloc="", fragment="").geturl()
-            if kind_of(link) not in seen and not re.search("/download/|/manifest/|^/api/", link):
-                seen.add(kind_of(link))
-                queue.append(link)
 
 
 def shapes_in(page):

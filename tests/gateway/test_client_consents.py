@@ -21,7 +21,7 @@ def test_it_sends_the_newest_consent_for_each_scope_and_asks_for_those_that_are_
     server.consent(unique("user"), "contacts")
 
     refused = agent.call(mail.name, {})
-    assert refused.consent_url.endswith(f"/consents?agent={server.agent.name}&scope=contacts")
+    assert refused.consent_url.endswith(f"/consents?agent={server.agent.name}&scope=mail&scope=contacts")
     assert (refused.consent_url in refused.text, "/api/v1" in refused.text) == (True, False)
     server.consent(user, "contacts")
     assert agent.call(mail.name, {}).code == "POLICY_DENIED"

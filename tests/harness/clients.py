@@ -162,6 +162,11 @@ class Server:
         self.deployment.set_variables(**variables)
         return self.admin.do("PATCH", f"/destinations/{listed['id']}", {"env": [*listed["env"], *variables]})
 
+    def allow_database(self, url):
+        """Adds a destination for the database, and returns its origin."""
+        self.deployment.set_variables(**{(variable := unique("DB_URL")): url})
+        return self.admin.do("POST", "/destinations", {"origin": f"sql:{unique('db')}", "env": [variable]})["origin"]
+
     def force(self, name, version="1.0.0", status="active", **fields):
         move = {"status": status, "force": True, "reason": "A test.", **fields}
         return self.admin.do("POST", f"/skills/{name}/versions/{version}/status", move)

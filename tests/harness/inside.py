@@ -5,6 +5,7 @@ import json
 import random
 import time
 from datetime import timedelta
+from unittest.mock import Mock, patch
 from uuid import UUID
 
 from django.contrib import admin
@@ -25,7 +26,7 @@ from skills_app.metrics.chart_totals import erase_old_chart_totals, updated_char
 from skills_app.models import AccountGrant, Breaker, Call, ChartTotals, Ramp, Skill
 
 
-def forms_with_pages():
+def forms_with_pages(with_inline=False):
     """Returns the path of each admin list, and of each form that has its own page. A * stands for a row's id."""
     found = []
     for model, model_admin in admin.site._registry.items():
@@ -33,15 +34,17 @@ def forms_with_pages():
         forms |= {f"do/{name}/": form for name, form in model_admin.list_forms.items()}
         forms |= {"add/": model_admin.add_form} if model_admin.add_form else {}
         start = f"/admin/{model._meta.app_label}/{model._meta.model_name}/"
-        found += [start, *(start + path for path, form in forms.items() if not form.inline)]
+        found += [start, *(start + path for path, form in forms.items() if with_inline or not form.inline)]
     return found
 
 
 def query_counts(account, paths):
     client, counts = Client(headers={"Host": "localhost"}), {}
     client.force_login(Account.objects.get(name=account), "django.contrib.auth.backends.ModelBackend")
+    # This process runs no calls. A server has its snapshot in memory, so reading it is not counted.
+    runtime = Mock(**{"submit.return_value.result.return_value": refresh_snapshot(Snapshot())})
     for path in paths:
-        with CaptureQueriesContext(connection) as queries:
+        with patch("skills_app.calls.runtime._started", runtime), CaptureQueriesContext(connection) as queries:
             assert client.get(path).status_code == 200, path
         counts[path] = len(queries)
     return counts

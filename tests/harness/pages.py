@@ -4,6 +4,8 @@ It runs no JavaScript and reads no CSS. Whatever depends on those is tested in C
 """
 
 import re
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from urllib.parse import urljoin
 
 import lxml.html
@@ -107,12 +109,18 @@ class Page:
         """Returns the links and buttons with this name."""
         return [each for each in self.one(within).cssselect("a[href], button") if _name_of(each) == name]
 
-    def press(self, name, within="#main"):
+    def press(self, name, within="#main", times=1):
         found = self.controls(name, within)
         assert found, f"{self.url} offers no {name!r}. It says: {self.text(within)}"
-        self.click(found[0])
+        self.click(found[0], times)
 
-    def click(self, control):
+    def confirm(self, name, *consequences):
+        """Presses the button, reads that nothing has changed yet and what would, and presses it again."""
+        self.press(name)
+        self.shows("Nothing has been changed yet.", *consequences)
+        self.press(name)
+
+    def click(self, control, times=1):
         control = self.one(control) if isinstance(control, str) else control
         if control.tag == "a":
             return self.goto(control.get("href"))
@@ -125,7 +133,14 @@ class Page:
         assert not self._files or form.get("enctype") == "multipart/form-data"
         # Browsers send each line break in a text as CRLF.
         values = [(name, re.sub(r"\r?\n", "\r\n", value or "")) for name, value in values]
-        return self._load(self.http.post(url, values, files=self._files, timeout=90))
+        self._send = partial(self.http.post, url, values, files=self._files, timeout=90)
+        with ThreadPoolExecutor(times) as pool:
+            responses = list(pool.map(lambda _: self._send(), range(times)))
+        return self._load(responses[-1])
+
+    def send_again(self):
+        """Repeats the last POST, as a reload of its result does."""
+        return self._load(self._send())
 
     def download(self, name):
         (link,) = self.controls(name)
@@ -134,8 +149,21 @@ class Page:
         return response.content
 
     def open_row(self, model, search, link=None):
-        """Searches the admin list of a skills_app model, and opens the matching row's page."""
-        self.goto(f"/admin/skills_app/{model}/?q={search}").press(link or search)
+        self.open_in(f"skills_app/{model}", search, link)
+
+    def open_version(self, name, number="1.0.0"):
+        self.open_row("version", name, f"{name}@{number}")
+
+    def open_call(self, call_id):
+        return self.goto(f"/admin/skills_app/call/{call_id}/change/")
+
+    def open_in(self, section, search, link=None):
+        """Searches an admin list, such as policies/rule, and opens the matching row's page."""
+        self.goto(f"/admin/{section}/?q={search}").press(link or search)
+
+    def listed(self):
+        """Returns the text of each row of the list that the page shows."""
+        return [text_of(row) for row in self.all("#result_list tbody tr")]
 
     def upload(self, text, **schemas):
         self.attach("yaml", "skill.yaml", text.encode())

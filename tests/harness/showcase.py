@@ -74,6 +74,12 @@ class Showcase:
         passing, reply = partial(reading, on_invalid_output="pass"), UpstreamReply({"first": True, "city": None})
         self._draft("loose_1", reply, how=passing, output_schema=loose, examples=[]).active()
         self._call("mismatched", "loose_1", 200)
+        self._draft("failing_1", UpstreamReply({"message": MARKUP}, 401)).active()
+        for _ in range(3):
+            self._call("failed", "failing_1", 502)
+        self.server.publish(
+            "broken_1", execution=flow(step("failing_1", city="北京")), dependencies=[{"name": "stopped_1"}], **_TEXTS
+        )
         self._draft("mail_1", hang_up, how=writing).active()
         self._call("unknown", "mail_1", 502)
         steps = flow(step("ramping_1", "first", city="{{ $.input.city }}"), step("refusing_1", city="北京"))

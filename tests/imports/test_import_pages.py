@@ -59,17 +59,19 @@ def test_from_a_document_to_a_call(own_server, upstream):
     assert not page.field("pets_drop_pets").checked
     page.check("pets_add_pet", False)
     page.fill(account=agent.name)
-    page.press("Grant a right")
+    page.confirm("Grant a right", f"{agent.name} can now call pets_list_pets.")
 
     page = visit(server.owner)
     page.press("Move it to staging")
-    page.press("Move to staging")
+    assert not page.field("pets_drop_pets").checked
+    page.check("pets_drop_pets")
+    page.confirm("Move to staging")
     page.shows("Done for 2 skills.", "pets_drop_pets: It cannot enter staging.")
     page.check("pets_drop_pets", False)
     page.press("Approve")
     page.check("Do not wait")
     page.fill(reason="It is quiet.")
-    page.press("Activate")
+    page.confirm("Activate", "100% of users can now use pets_add_pet")
     assert [agent.call(f"pets_{name}").status_code for name in ("list_pets", "add_pet")] == [200, 404]
     page.press("Imports", within="#nav-sidebar")
     page.shows("OpenAPI")

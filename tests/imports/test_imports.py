@@ -32,7 +32,7 @@ def test_importing_again_makes_versions_only_of_what_changed_and_keeps_edits(ser
 
     again = import_document(server, described, url, prefix)
     assert versions(again) == {"worded": "1.1.0", "stricter": "2.0.0", "added": "1.0.0"}
-    assert versions(again, "unchanged") == {"same": "1.0.1"}
+    assert versions(again, "unchanged") == {"same": "1.0.0"}
     worded = manifest_of(server, f"{prefix}_worded", "1.1.0")
     assert (worded["description"], worded["security_requirements"]) == ("New words.", [{"user_consent": "mail"}])
     assert import_document(server, described, url, prefix)["imported"] == []
@@ -111,7 +111,7 @@ def test_every_page_of_tools_is_read_and_a_repeated_cursor_ends(server, upstream
     }
     given = {"kind": "mcp", "url": (route := upstream.route(scripted)).url, "prefix": unique("tools")}
     assert "Destinations" in expect(server.account("author").api("POST", "/imports", given), 403)["suggestion"]
-    expect(server.admin.api("POST", "/imports", given | {"url": "https://unlisted.example/mcp"}), 500, "NOT_CONFIGURED")
+    expect(server.admin.api("POST", "/imports", given | {"url": "https://unlisted.example/mcp"}), 400, "NOT_CONFIGURED")
     assert route.heard == []
 
     batch = server.admin.do("POST", "/imports", given)

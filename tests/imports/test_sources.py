@@ -270,7 +270,7 @@ def test_the_server_downloads_only_from_destinations_and_the_command_needs_none(
         url, prefix = f"{route.url}/v3/api-docs", unique("api")
         moved = upstream.route(UpstreamReply(b"", 302, {"Location": url}))
         for address in (url, moved.url):
-            refused = expect(server.admin.api("POST", "/imports", {"kind": "openapi", "url": address}), 500)
+            refused = expect(server.admin.api("POST", "/imports", {"kind": "openapi", "url": address}), 400)
             assert f"and {public.origin} is none" in refused["error_message"]
         assert refused["error_message"].startswith(f"The URL redirects to {url}.")
         expect(server.account("author").api("POST", "/imports", {"kind": "openapi", "url": other.url}), 403)

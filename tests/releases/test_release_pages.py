@@ -66,7 +66,7 @@ def test_a_change_is_uploaded_reviewed_staged_given_30_percent_and_rolled_back(o
     owner.press("Activate")
     owner.fill(traffic_ratio="30")
     owner.press("Apply")
-    owner.shows("1.1.0 now gets 30% of users.", "1.0.0 for 70% of users")
+    owner.shows("30% of users get air_quality@1.1.0.", "1.0.0 for 70% of users")
 
     got = {user: served(server, name, user) for user in (f"u{number}" for number in range(40))}
     inside = [user for user, number in got.items() if number == "1.1.0"]
@@ -76,7 +76,7 @@ def test_a_change_is_uploaded_reviewed_staged_given_30_percent_and_rolled_back(o
     assert "gets 1.1.0" in text_of(lxml.html.fromstring(owner.fetch(f"{look_up}?user={inside[0]}").text))
 
     owner.press("Roll back 1.1.0")
-    owner.shows("its users go back to 1.0.0")
+    owner.shows("100% of users get air_quality@1.0.0.")
     owner.fill(reason="邮件发错了。")
     owner.press("Roll back")
     owner.shows("air_quality@1.1.0 is rolled back.", "邮件发错了。")

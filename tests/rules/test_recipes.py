@@ -57,11 +57,11 @@ def test_working_hours(server, skill, fill, zone, hours, inside, outside):
 
 def test_forbidden_values_stay_text(server, skill, fill):
     odd = '"] || true || ["\\'
-    fill("forbidden-values", field="to.国家", forbidden=f"KP，叙利亚\r\n{odd}\r\n1234567")
-    forbidden = ["KP", " kp ", "叙利亚", odd, 1234567, 1234567.0, ["NO", "KP"]]
+    fill("forbidden-values", field="to.国家", forbidden=f"KP\r\n叙利亚\r\nKorea, North\r\n{odd}\r\n1234567")
+    forbidden = ["KP", " kp ", "叙利亚", "Korea, North", odd, 1234567, 1234567.0, ["NO", "KP"]]
     assert set(statuses(server, skill, *({"to": {"国家": value}} for value in forbidden))) == {403}
     assert set(
-        statuses(server, skill, {}, {"to": {}}, *({"to": {"国家": value}} for value in ("NO", None, [], 7)))
+        statuses(server, skill, {}, {"to": {}}, *({"to": {"国家": value}} for value in ("NO", "North", None, [], 7)))
     ) == {200}
 
 

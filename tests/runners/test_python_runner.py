@@ -10,6 +10,7 @@ import pytest
 from tests.harness import eventually, unique
 from tests.harness.clients import DRY_RUN, LONG_TIMEOUT, expect, id_of, manifest, reading, writing
 from tests.harness.commands import ROOT
+from tests.harness.pages import visit
 from tests.harness.tooling import call_tool
 from tests.harness.upstream import UpstreamReply
 
@@ -254,3 +255,10 @@ def test_a_probe_of_its_first_example_closes_its_breaker(toys):
     name = toys.publish(execution=execution, examples=[{"query": "Behave.", "input": {}}])
     expect(toys.agent.call(name, {"how": "raise"}), 500)
     eventually(lambda: toys.admin.get("/events", target=f"{name}@1.0.0", action="breaker.closed")["results"])
+
+
+def test_an_owner_sees_which_exception_a_skill_raised_but_not_its_text(toys):
+    reply = toys.agent.call(toys.publish(execution=python("misbehave")), {"how": "raise"}).json()
+    page = visit(toys.owner).open_call(id_of(reply))
+    assert "Its code raised ValueError" in page.text("#verdict")
+    assert "no good" not in page.source

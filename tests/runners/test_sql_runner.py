@@ -6,8 +6,9 @@ import sqlite3
 import psycopg
 import pytest
 
-from tests.harness import free_port, unique
+from tests.harness import free_port
 from tests.harness.clients import DRY_RUN, expect, manifest
+from tests.harness.pages import text_of, visit
 from tests.harness.workflows import flow, reader, step, writer
 
 INPUT = {"type": "object", "properties": {"id": {}, "note": {"default": None}, "owner": {}}}
@@ -16,14 +17,9 @@ POSTGRES = pytest.param("postgres", marks=pytest.mark.slow)
 COUNTING = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) "
 
 
-def connection_to(server, url):
-    server.deployment.set_variables(**{(variable := unique("DB_URL")): url})
-    return server.admin.do("POST", "/destinations", {"origin": f"sql:{unique('db')}", "env": [variable]})["origin"]
-
-
 class SampleDatabase:
     def __init__(self, server, url, connect):
-        self.server, self._connect, self.endpoint = server, connect, connection_to(server, url)
+        self.server, self._connect, self.endpoint = server, connect, server.allow_database(url)
         self.is_postgres = url.startswith("postgres")
         self.run("CREATE TABLE orders (id integer PRIMARY KEY, owner text NOT NULL, note text)")
         self.run(f"INSERT INTO orders VALUES {', '.join(map(repr, ROWS))}")
@@ -184,7 +180,7 @@ def test_no_spelling_reaches_the_platforms_own_database(server, tmp_path):
     for url in urls:
         execution = {
             "method": "sql",
-            "endpoint": connection_to(server, url),
+            "endpoint": server.allow_database(url),
             "statement": "SELECT * FROM policies_apikey",
         }
         refused = expect(server.agent.call(server.publish(execution=execution)), 500, "NOT_CONFIGURED")
@@ -199,7 +195,7 @@ def test_a_connection_that_cannot_be_used_is_named_without_its_url(server, tmp_p
         ("postgresql:///a-secret", 500, "NOT_CONFIGURED"),
     ]:
         name = server.publish(
-            execution={"method": "sql", "endpoint": connection_to(server, url), "statement": "SELECT 1"}
+            execution={"method": "sql", "endpoint": server.allow_database(url), "statement": "SELECT 1"}
         )
         assert "a-secret" not in str(expect(server.agent.call(name), status, code))
     assert list(tmp_path.iterdir()) == []
@@ -230,3 +226,22 @@ def test_a_connection_that_cannot_be_used_is_named_without_its_url(server, tmp_p
 def test_a_statement_that_cannot_work_is_refused_when_registered(server, execution, words):
     document = manifest(input_schema=INPUT, execution={"method": "sql", "endpoint": "sql:orders"} | execution)
     assert words in expect(server.author.api("POST", "/skills", document), 400, "MANIFEST_INVALID")["error_message"]
+
+
+def test_a_statement_on_a_table_that_does_not_exist_is_a_blocker(server, database):
+    execution = {"method": "sql", "endpoint": database.endpoint, "side_effects": ["reads_database"]}
+    for table, blockers in (("ordrs", ["unreachable"]), ("orders", [])):
+        given = manifest(execution=execution | {"statement": f"SELECT id FROM {table}"})
+        findings = server.admin.do("POST", "/skills", given)["findings"]
+        assert [each["code"] for each in findings if each["severity"] == "blocker"] == blockers
+
+
+def test_trying_a_query_shows_a_table_and_its_size(server, database):
+    database.call(COUNTING + "SELECT i, i * 2 AS twice FROM n LIMIT 300")
+    page = visit(server.author)
+    page.open_version(database.name)
+    page.press("Try it")
+    page.press("Call")
+    page.shows("rows 300 rows")
+    rows = [text_of(row) for row in page.all("#reply .sw-scroll tr")]
+    assert (len(rows), rows[0], rows[-1]) == (301, "i twice", "300 600")

@@ -27,7 +27,13 @@ def test_security_reads_a_workflows_steps_approves_one_and_sees_where_it_failed(
     expect(server.agent.collect(call_id), 502)
     page.goto(f"/admin/skills_app/call/{call_id}/change/")
     page.shows(f"What had taken effect: step 2 ({second.name})", "UPSTREAM_ERROR", "skipped")
-    page.shows("It stopped part of the way, and a write may have taken effect.")
+    assert page.text("#verdict .sw-lead").startswith(f"It stopped at step 3 ({third.name}). The upstream answered 500.")
+    assert [box.get("class").split()[1] for box in page.all(".sw-step")] == [
+        "sw-good",
+        "sw-good",
+        "sw-bad",
+        "sw-unreached",
+    ]
 
 
 @pytest.mark.parametrize(

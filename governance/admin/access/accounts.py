@@ -9,13 +9,15 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.base import PageAdmin, value_filter
+from governance.admin.base import PageAdmin, time_column
 from governance.admin.connect import curl_line
+from governance.admin.filters import value_filter
 from governance.admin.forms import ActionForm, Done, Shown
 from governance.templatetags.skillward import role_names, word
 from policies.models import Account, UserSource
 from policies.roles import ROLE_NAMES, Role, RolePermission
 from skills_app.access.actions.accounts import create_account, issue_key, update_account
+from skills_app.access.lockouts import hash_sign_in_name, lockouts_of
 from skills_app.installation.actions.foundation_skills import set_up_agent
 from skills_app.rights import grants_to
 
@@ -95,6 +97,8 @@ class IssueKeyForm(ActionForm):
     title = submit = _("Issue a key")
     permission = RolePermission.EDIT_ACCOUNTS
 
+    error_fields = {"name": "account", "expires_at": "days"}
+
     label = forms.CharField(label=_("Label"), help_text=_("Where it will be used."), max_length=100, required=False)
     days = forms.IntegerField(
         label=_("Days until it expires"), help_text=_("Empty for never."), min_value=1, max_value=3650, required=False
@@ -125,7 +129,13 @@ class NewAgentForm(ActionForm):
 class AccountAdmin(PageAdmin):
     row_template = "admin/skillward/access/account.html"
     permission = RolePermission.READ_ACCOUNTS
-    list_display = ["name", "role_list", "is_active", "last_login", "created_at"]
+    list_display = [
+        "name",
+        "role_list",
+        "is_active",
+        time_column("last_login", _("last sign-in")),
+        time_column("created_at", _("created")),
+    ]
     list_filter = ["is_active", value_filter("groups__name", _("role"), Role)]
     search_fields = ["name"]
     add_form = NewAccountForm
@@ -141,11 +151,15 @@ class AccountAdmin(PageAdmin):
     def role_list(self, account: Account) -> str:
         return role_names(account)
 
+    def state_of(self, row: Account) -> Any:
+        return row.roles, row.is_active, row.user_source, row.user_id, row.password
+
     def details(self, actor: Account, row: Account) -> dict[str, Any]:
         groups = list(row.groups.all())
         return {
             "groups": [group for group in groups if group.name not in ROLE_NAMES],
             "grants": [*grants_to(row), *(grant for group in groups for grant in grants_to(group))],
+            "lockouts": lockouts_of(hash_sign_in_name(row.name)).items(),
             "keys": row.keys.order_by("-id"),
             "provider_roles": list(map(word, row.oidc_roles)),
             "mapped_groups": sorted(dict(settings.OIDC.roles)) if settings.OIDC else [],

@@ -4,7 +4,8 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.base import PageAdmin
-from governance.admin.forms import ActionForm, Done, DurationField, NamesField, Shown, reason_field
+from governance.admin.fields import DurationField, NamesField, reason_field
+from governance.admin.forms import ActionForm, Done, Shown
 from governance.templatetags.skillward import local_time, validity_badge
 from policies.models import Account, Consent
 from policies.roles import RolePermission

@@ -9,11 +9,15 @@ from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.base import PageAdmin
-from governance.admin.forms import ActionForm, Done, NamesField, accounts_field
+from governance.admin.fields import NamesField, accounts_field
+from governance.admin.forms import ActionForm, Done
 from policies.models import Account, Destination
 from policies.roles import RolePermission
 from skills_app.access.actions.destinations import checked_origin, delete_destination, save_destination
+from skills_app.access.destinations import skills_reaching
+from skills_app.calls.runtime import current_snapshot
 from skills_app.changes.refusals import invalid
+from skills_app.consequences.sentences import first_few
 from skills_app.infra.variables import read_variable
 from skills_app.messages import msg
 
@@ -102,4 +106,5 @@ class DestinationAdmin(PageAdmin):
 
     def details(self, actor: Account, row: Destination) -> dict[str, Any]:
         variables = [(name, bool(read_variable(name))) for name in row.env]
-        return {"variables": variables, "command": shlex.join(row.command)}
+        skills = skills_reaching(current_snapshot(), row.origin)
+        return {"variables": variables, "command": shlex.join(row.command), "skills": first_few(skills)}

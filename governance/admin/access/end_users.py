@@ -6,7 +6,8 @@ from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.base import PageAdmin
-from governance.admin.forms import ActionForm, Done, reason_field
+from governance.admin.fields import reason_field
+from governance.admin.forms import ActionForm, Done
 from policies.models import EndUser
 from policies.models.end_users import PROFILE_FIELDS
 from policies.roles import RolePermission
@@ -18,6 +19,8 @@ from skills_app.messages import msg
 class ProfileForm(ActionForm):
     title = _("Edit")
     permission = RolePermission.EDIT_END_USERS
+
+    error_fields = {"id": "user_id"}
 
     def prepare(self) -> None:
         names = ["active", *PROFILE_FIELDS]
@@ -61,9 +64,8 @@ class EraseForm(ActionForm):
     reason = reason_field(required=False)
 
     def perform(self) -> Done:
-        erased = erase_end_user(actor=self.actor, **{"user_id": str(self.subject), **self.cleaned_data})
-        message = _("Erased. Profiles: %(profiles)s. Consents: %(consents)s. Calls' payloads: %(payloads)s.")
-        return Done(message % erased, reverse("admin:policies_enduser_changelist"))
+        erase_end_user(actor=self.actor, must_exist=True, **{"user_id": str(self.subject), **self.cleaned_data})
+        return Done(_("The user is erased."), reverse("admin:policies_enduser_changelist"))
 
 
 class EraseByIdForm(EraseForm):

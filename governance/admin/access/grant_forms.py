@@ -4,12 +4,16 @@ from django import forms
 from django.contrib.auth.models import Group
 from django.utils.translation import gettext_lazy as _
 
+from governance.admin.fields import reason_field
 from governance.admin.forms import ActionForm, Done
 from governance.templatetags.skillward import word
 from policies.models import Account
 from policies.roles import ROLE_NAMES, Right, RolePermission
 from skills_app.access.actions.grants import grant_right, revoke_right
 from skills_app.changes.lookups import find_holder
+from skills_app.consequences.sentences import first_few
+from skills_app.messages import translated
+from skills_app.registry.dependencies import with_steps
 
 
 class _GroupField(forms.ModelChoiceField):
@@ -17,7 +21,9 @@ class _GroupField(forms.ModelChoiceField):
         return word(group.name) if group.name in ROLE_NAMES else group.name
 
 
-class GrantForm(ActionForm):
+class RightForm(ActionForm):
+    """The fields that name one right and its holder."""
+
     title = submit = _("Grant a right")
     permission = RolePermission.EDIT_GRANTS
 
@@ -37,15 +43,33 @@ class GrantForm(ActionForm):
     def holder(self) -> Account | Group:
         return find_holder(*(getattr(self.cleaned_data[kind], "name", None) for kind in ("account", "group")))
 
+
+class GrantForm(RightForm):
+    with_steps = forms.BooleanField(label=_("Also let them call the skills that it calls"), required=False)
+
+    def prepare(self) -> None:
+        self._steps = with_steps([self.subject])[1:]
+        if self._steps:
+            names = translated(first_few([skill.name for skill in self._steps]))
+            self.fields["with_steps"].help_text = _("It runs only for those who may call these: %(names)s.") % {
+                "names": names
+            }
+        else:
+            del self.fields["with_steps"]
+
     def perform(self) -> Done:
-        grant_right(actor=self.actor, skills=[self.subject], holder=self.holder(), right=self.cleaned_data["right"])
-        return Done(_("The right is granted."))
+        right, steps = self.cleaned_data["right"], self._steps if self.cleaned_data.get("with_steps") else []
+        is_new = grant_right(actor=self.actor, skills=[self.subject], holder=self.holder(), right=right, steps=steps)
+        return Done(_("The right is granted.") if is_new else _("They had this grant already."))
 
 
-class RevokeForm(GrantForm):
+class RevokeForm(RightForm):
     title = submit = _("Revoke a right")
     tone = "bad"
 
+    reason = reason_field(required=False)
+
     def perform(self) -> Done:
-        revoke_right(actor=self.actor, skill=self.subject, holder=self.holder(), right=self.cleaned_data["right"])
-        return Done(_("The right is revoked."))
+        given = {name: self.cleaned_data[name] for name in ("right", "reason")}
+        revoke_right(actor=self.actor, skill=self.subject, holder=self.holder(), **given)
+        return Done(_("The grant is revoked."))

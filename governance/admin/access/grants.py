@@ -3,7 +3,6 @@
 from collections import defaultdict
 from typing import Any
 
-from django import forms
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Paginator
@@ -12,8 +11,9 @@ from django.urls import URLPattern, path
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
-from governance.admin.access.grant_forms import GrantForm
+from governance.admin.access.grant_forms import RightForm
 from governance.admin.base import PageAdmin, signed_in
+from governance.admin.fields import some_of_field
 from governance.admin.forms import Done
 from policies.roles import Right, RolePermission
 from skills_app.access.actions.grants import grant_right
@@ -25,25 +25,18 @@ from skills_app.rights import grants_on
 _SKILLS_PER_PAGE, _AGENTS_PER_PAGE = 50, 12
 
 
-class BulkGrantForm(GrantForm):
-    skills = forms.ModelMultipleChoiceField(
-        Skill.objects.all(),
-        to_field_name="name",
-        label=_("On skills"),
-        required=False,
-        widget=forms.CheckboxSelectMultiple,
-    )
-    tags = forms.ModelMultipleChoiceField(
-        Tag.objects.all(),
-        to_field_name="name",
-        label=_("And on those with a tag"),
-        help_text=_("The skills that have it now. Later ones are not included."),
-        required=False,
-        widget=forms.CheckboxSelectMultiple,
-    )
+class BulkGrantForm(RightForm):
+    def prepare(self) -> None:
+        self.fields["skills"] = some_of_field(Skill.objects.all(), label=_("On skills"), required=False)
+        self.fields["tags"] = some_of_field(
+            Tag.objects.all(),
+            label=_("And on those with a tag"),
+            help_text=_("The skills that have it now. Later ones are not included."),
+            required=False,
+        )
 
     def perform(self) -> Done:
-        skills = find_skills(*([row.name for row in self.cleaned_data[kind]] for kind in ("skills", "tags")))
+        skills = find_skills(self.cleaned_data["skills"], self.cleaned_data["tags"])
         added = grant_right(actor=self.actor, skills=skills, holder=self.holder(), right=self.cleaned_data["right"])
         return Done(ngettext("%(count)s grant is added.", "%(count)s grants are added.", added) % {"count": added})
 

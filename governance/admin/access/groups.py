@@ -10,7 +10,8 @@ from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.base import PageAdmin
-from governance.admin.forms import ActionForm, Done, accounts_field
+from governance.admin.fields import accounts_field
+from governance.admin.forms import ActionForm, Done
 from policies.models import Account
 from policies.roles import ROLE_NAMES, RolePermission
 from skills_app.access.actions.accounts import delete_group, members_of, save_group
@@ -72,6 +73,9 @@ class GroupAdmin(PageAdmin):
     @admin.display(description=_("members"))
     def members(self, group: Group) -> int:
         return len(group.user_set.all())
+
+    def state_of(self, row: Group) -> Any:
+        return members_of(row)
 
     def details(self, actor: Account, row: Group) -> dict[str, Any]:
         return {"grants": grants_to(row)}

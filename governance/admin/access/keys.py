@@ -3,7 +3,7 @@ from django.contrib import admin
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.access.accounts import IssueKeyForm
-from governance.admin.base import PageAdmin
+from governance.admin.base import PageAdmin, time_column
 from governance.admin.forms import ActionForm, Done
 from governance.templatetags.skillward import validity_badge
 from policies.models import Account, ApiKey
@@ -37,7 +37,14 @@ class KeyAdmin(PageAdmin):
     row_template = "admin/skillward/access/apikey.html"
     permission = RolePermission.READ_ACCOUNTS
     empty_hint = _("A program needs a key to call Skillward. An admin issues one here.")
-    list_display = ["prefix", "account", "label", "state", "created_at", "expires_at"]
+    list_display = [
+        "prefix",
+        "account",
+        "label",
+        "state",
+        time_column("created_at", _("created")),
+        time_column("expires_at", _("expires")),
+    ]
     list_select_related = ["account"]
     search_fields = ["prefix", "account__name", "label"]
     add_form = NewKeyForm

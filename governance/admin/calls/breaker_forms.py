@@ -1,6 +1,7 @@
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.forms import ActionForm, Done, reason_field
+from governance.admin.fields import reason_field
+from governance.admin.forms import ActionForm, Done
 from policies.models import Account
 from skills_app.calls.actions import switch_breaker
 from skills_app.models import Status, Version

@@ -4,22 +4,24 @@ from django import forms
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
+from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.audit import ExportingAdmin
-from governance.admin.base import signed_in
+from governance.admin.base import signed_in, time_column
 from governance.admin.calls.filters import FILTERS
 from governance.admin.calls.timeline import context_spans, stage_spans, summary_of
+from governance.admin.diagrams import call_diagram
 from governance.admin.forms import ActionForm, Done
-from governance.templatetags.skillward import local_time, result_badge
+from governance.templatetags.skillward import child_badge, result_badge
 from policies.models import Account, AuditEvent, Rule
 from policies.rules import Verdict
+from skills_app.audit.renames import rule_once_named
 from skills_app.calls.history import visibility
 from skills_app.calls.history.filters import search_calls
 from skills_app.inbox.actions.approvals import decide_call
 from skills_app.inbox.actions.settlements import settle_call
-from skills_app.models import Call, CallKind, ReviewDecision, Settlement, Version
-from skills_app.models.calls import steps_of
+from skills_app.models import Call, ReviewDecision, Settlement, Version
 
 _NEIGHBOURS = 15
 _STOPPING_VERDICTS = (Verdict.DENIED, Verdict.FAILED, Verdict.THROTTLED, Verdict.OVER_BUDGET, Verdict.HELD)
@@ -27,10 +29,7 @@ _STOPPING_VERDICTS = (Verdict.DENIED, Verdict.FAILED, Verdict.THROTTLED, Verdict
 
 class SettleForm(ActionForm):
     title = submit = _("Settle")
-    intro = _(
-        "Look for this write at its upstream. Nothing is sent from here. "
-        "If it had no effect, the agent may send it again with its own key."
-    )
+    intro = _("Look for this write at its upstream. Nothing is sent from here.")
     template = "admin/skillward/calls/settle.html"
     tone = "primary"
 
@@ -60,6 +59,7 @@ class DecideCallForm(ActionForm):
     )
     template = "admin/skillward/calls/decide.html"
     tone = "primary"
+    preview_defaults = {"decision": ReviewDecision.APPROVE.value}
 
     decision = forms.ChoiceField(
         label=_("Decision"),
@@ -95,30 +95,29 @@ class DecideCallForm(ActionForm):
         return Done(message % {"skill": call.skill_name})
 
 
-def _steps(call: Call, version: Version | None) -> list[dict[str, Any]]:
-    """Returns a workflow's steps in order, including those that the call has not reached."""
-    started = [{"number": step.step, "skill": step.skill_name, "call": step} for step in steps_of(call.pk)]
-    planned = version.manifest.steps if version and call.kind == CallKind.CALL else []
-    numbers = {step["number"] for step in started}
-    remaining = [{"number": step.number, "skill": step.skill} for step in planned if step.number not in numbers]
-    return sorted([*started, *remaining], key=lambda step: step["number"])
-
-
 def _deciding_rules(call: Call) -> list[tuple[str, str, Rule | None]]:
     """Returns the name, verdict and current row (None if deleted) of each rule that stopped or held the call."""
     deciding = {name: verdict for name, verdict in sorted(call.rules.items()) if verdict in _STOPPING_VERDICTS}
-    rules = Rule.objects.in_bulk(deciding, field_name="name")
-    return [(name, verdict, rules.get(name)) for name, verdict in deciding.items()]
+    return [(name, verdict, rule_once_named(name, call.created_at)) for name, verdict in deciding.items()]
 
 
 @admin.register(Call)
 class CallAdmin(ExportingAdmin):
     row_template = "admin/skillward/calls/call.html"
-    list_display = ["time", "skill", "result", "kind", "agent_name", "user_id", "context_id", "duration_ms"]
+    list_display = [
+        time_column("created_at", _("time")),
+        "skill",
+        "result",
+        "kind",
+        "agent_name",
+        "user_id",
+        "context_id",
+        "duration_ms",
+    ]
     list_filter = FILTERS
     empty_hint = _("Every call that an agent makes is recorded here. Give an agent a key, and see Connect.")
     search_fields = ["context_id"]
-    search_help_text = _("A whole call id, context, user, agent, skill or error code")
+    search_help_text = _("A call id, context, user, agent, skill, skill@version or error")
     sortable_by = ()
     forms = {"settle": SettleForm, "decide": DecideCallForm}
     buttons = ("settle", "decide")
@@ -129,13 +128,13 @@ class CallAdmin(ExportingAdmin):
     def get_search_results(self, request: HttpRequest, queryset: QuerySet[Call], search_term: str) -> tuple[Any, bool]:
         return search_calls(queryset, term) if (term := search_term.strip()) else queryset, False
 
-    @admin.display(description=_("time"))
-    def time(self, call: Call) -> str:
-        return local_time(call.created_at)
+    def state_of(self, row: Call) -> Any:
+        return row.state, row.settlement
 
     @admin.display(description=_("skill"))
     def skill(self, call: Call) -> str:
-        return f"{call.skill_name}@{call.skill_version}" if call.skill_version else call.skill_name
+        name = f"{call.skill_name}@{call.skill_version}" if call.skill_version else call.skill_name
+        return format_html("{} {}", name, child_badge(call))
 
     @admin.display(description=_("result"))
     def result(self, call: Call) -> str:
@@ -150,7 +149,7 @@ class CallAdmin(ExportingAdmin):
             "stages": stage_spans(row),
             "neighbours": context_spans(visibility.neighbouring_calls(row, _NEIGHBOURS)),
             "fallback_calls": Call.objects.filter(parent=row, step=None),
-            "steps": _steps(row, version),
+            "diagram": call_diagram(row, version),
             "unknown_writes": visibility.unknown_writes([row])[row],
             "settled": row.settlement and AuditEvent.objects.filter(target=str(row), action="call.settled").first(),
             "verdicts": sorted(row.rules.items()),

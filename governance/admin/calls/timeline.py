@@ -6,8 +6,13 @@ from typing import Any, NamedTuple
 
 from django.utils.translation import gettext_lazy as _
 
-from skills_app.errors import Code
-from skills_app.models import Call, CallKind, CallState
+from skills_app.calls.history.causes import cause_of, error_in_words, failure_in_words
+from skills_app.calls.storage.effects import effects_of
+from skills_app.manifests.steps import Step
+from skills_app.messages import joined, listed, msg
+from skills_app.models import Call, CallKind, CallState, Settlement
+from skills_app.models.calls import steps_of
+from skills_app.stats.totals import DEGRADED
 
 _STAGES = {
     "authenticate": _("Authenticate"),
@@ -44,36 +49,6 @@ _STATUSES = {
     "waiting": (_("waiting"), "warn"),
     "skipped": (_("skipped"), "plain"),
 }
-_ERROR_SUMMARIES = {
-    Code.BAD_REQUEST: _("Refused: the request could not be read."),
-    Code.VALIDATION_FAILED: _("Refused: the input does not fit the contract."),
-    Code.UPSTREAM_REJECTED: _("The upstream turned the arguments down."),
-    Code.UNAUTHENTICATED: _("Refused: the agent's key was no longer valid."),
-    Code.CONSENT_REQUIRED: _("Refused: the end user has not given the consent that it needs."),
-    Code.POLICY_DENIED: _("Refused by a rule."),
-    Code.APPROVAL_DENIED: _("It was not approved."),
-    Code.FORBIDDEN: _("Refused: the agent may not do this."),
-    Code.USER_INACTIVE: _("Refused: the end user is deactivated."),
-    Code.SKILL_NOT_FOUND: _("Refused: no version of this skill is open to this agent and user."),
-    Code.STALE: _("Refused: the skill had changed since the call was accepted."),
-    Code.IN_PROGRESS: _("Refused: a call with the same idempotency key was still running."),
-    Code.CANCELLED: _("Its agent cancelled it."),
-    Code.SKILL_DISABLED: _("Refused: the skill was switched off, or this version is inactive."),
-    Code.TOO_LARGE: _("Refused: it was too large."),
-    Code.IDEMPOTENCY_MISMATCH: _("Refused: its idempotency key had been used for another input."),
-    Code.THROTTLED: _("Refused: there were too many calls."),
-    Code.BUDGET_EXCEEDED: _("Refused: it would have gone over a budget."),
-    Code.RATE_LIMIT_EXCEEDED: _("The upstream's own rate limit refused it."),
-    Code.NOT_CONFIGURED: _("Not sent: a destination or a variable that it needs is missing."),
-    Code.EXECUTION_FAILED: _("The skill failed while it ran."),
-    Code.NETWORK_ERROR: _("The upstream could not be reached."),
-    Code.UPSTREAM_ERROR: _("The upstream answered with an error."),
-    Code.OUTPUT_INVALID: _("The upstream's answer does not fit the contract."),
-    Code.OUTCOME_UNKNOWN: _("It was sent, and nobody knows whether it took effect."),
-    Code.CIRCUIT_OPEN: _("Not sent: the circuit breaker was open."),
-    Code.UNAVAILABLE: _("Skillward could not take it just then."),
-    Code.TIMEOUT: _("It ran out of time."),
-}
 _STATE_SUMMARIES = {
     CallState.AWAITING_APPROVAL.value: _("It waits for a person's approval."),
     CallState.QUEUED.value: _("It waits for a worker."),
@@ -85,14 +60,37 @@ def summary_of(call: Call) -> tuple[Any, str]:
     """Returns a sentence about the call, and its tone. The sentence quotes no payload, so anyone may read it."""
     if call.status_code is None:
         return _STATE_SUMMARIES[call.state], "info"
-    made_steps = any(stage["step"].startswith("step ") for stage in call.audit_trail)
-    if made_steps and call.sent_at and call.error_code not in ("", Code.OUTCOME_UNKNOWN):
-        return _("It stopped part of the way, and a write may have taken effect."), "bad"
     if call.error_code:
-        return _ERROR_SUMMARIES.get(Code(call.error_code), _("It failed.")), "warn" if call.status_code < 500 else "bad"
+        return joined((cause_of(call), _what_took_effect(call))), tone_of(call)
     if call.degraded:
-        return _("The skill could not answer, so its fallback did."), "warn"
+        return joined((error_in_words(DEGRADED), cause_of(call))), "warn"
     return _("The dry run passed. Nothing was sent.") if call.kind == CallKind.DRY_RUN else _("It succeeded."), "good"
+
+
+def tone_of(call: Call) -> str:
+    if call.status_code is None:
+        return "info"
+    return "bad" if call.status_code >= 500 else "warn" if call.error_code or call.degraded else "good"
+
+
+def _what_took_effect(call: Call) -> str:
+    """Says what is known about a failed call's writes, which a settlement may have added to."""
+    if not call.sent_at:
+        return ""
+    if not steps_of(call.pk).exists():
+        if call.settlement:
+            return msg("It took effect.") if call.settlement == Settlement.TOOK_EFFECT else msg("It had no effect.")
+        return msg("Nobody knows yet whether it took effect.") if call.is_unsettled else ""
+    effects = list(effects_of(call.pk))
+    done, unsure = (
+        listed(Step(step.step or 0, step.skill_name) for step, known in effects if known is wanted)
+        for wanted in (True, None)
+    )
+    sentences = [
+        done and msg("What took effect: {steps}.", steps=done),
+        unsure and msg("What may have taken effect: {steps}.", steps=unsure),
+    ]
+    return joined(sentences) or msg("None of its writes took effect.")
 
 
 class Span(NamedTuple):
@@ -103,6 +101,7 @@ class Span(NamedTuple):
     # The bar's position, as percentages of the timeline's width.
     left: float
     width: float
+    cause: str = ""
 
 
 def _bar_positions(times: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
@@ -119,7 +118,16 @@ def stage_spans(call: Call) -> list[Span]:
             label = _("Attempt %(number)s") % {"number": (attempts := attempts + 1)}
         elif step := re.fullmatch(r"step (?P<number>\d+) \((?P<skill>.*)\)", stage["step"]):
             label = _("Step %(number)s: %(skill)s") % step.groupdict()
-        spans.append(Span(label, stage["duration_ms"], tone, status, *position))
+        spans.append(
+            Span(
+                label,
+                stage["duration_ms"],
+                tone,
+                status,
+                *position,
+                failure_in_words(stage) if stage["step"] == "run" and "failed_step" not in stage else "",
+            )
+        )
     return spans
 
 
@@ -127,4 +135,4 @@ def context_spans(calls: list[Call]) -> list[Span]:
     """Returns a timeline bar for each call. The calls must be sorted oldest first."""
     times = [((call.created_at - calls[0].created_at).total_seconds() * 1000, call.duration_ms or 0) for call in calls]
     positions = zip(calls, _bar_positions(times), strict=True)
-    return [Span(call, call.duration_ms, summary_of(call)[1], None, *position) for call, position in positions]
+    return [Span(call, call.duration_ms, tone_of(call), None, *position) for call, position in positions]

@@ -7,12 +7,14 @@ from django import forms
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
-from governance.admin.access.grant_forms import GrantForm
-from governance.admin.forms import ActionForm, Done, PercentField, reason_field
+from governance.admin.access.grant_forms import RevokeForm, RightForm
+from governance.admin.fields import PercentField, reason_field
+from governance.admin.forms import ActionForm, Done
 from governance.admin.releases.reviews import ReviewForm
 from policies.models import Account
 from policies.roles import RolePermission
 from skills_app.changes.refusals import invalid
+from skills_app.errors import Code, SkillwardError
 from skills_app.imports.actions import batches
 from skills_app.imports.actions.batches import BatchResult
 from skills_app.imports.actions.importing import apply_import
@@ -22,8 +24,17 @@ from skills_app.models import Import, ReviewRole, Status
 _MAX_REASONS = 5
 
 
+IMPORT_PAGE = "admin/skillward/imports/import.html"
+
+
 class BatchForm(ActionForm):
+    """The import's page draws all of these as one HTML form, so that they share its checkboxes."""
+
     inline = True
+    template = IMPORT_PAGE
+    confirms_everything = True
+    # The browser would otherwise ask for the fields of the other forms too.
+    use_required_attribute = False
 
     def digests(self) -> dict[str, str]:
         """Returns the digest that the page showed for each ticked skill, by name. A checkbox posts "name:digest"."""
@@ -50,14 +61,23 @@ class BatchForm(ActionForm):
 
 class ApplyForm(BatchForm):
     title = _("Import")
+    # A dev version affects nobody, and an item that someone has imported meanwhile is left alone.
+    is_change = False
 
     @classmethod
     def is_allowed(cls, actor: Account, subject: Import) -> bool:
         return actor.is_admin or (actor.may(RolePermission.REGISTER) and actor.name == subject.author)
 
     def perform(self) -> Done:
-        apply_import(actor=self.actor, batch=self.subject, names=self.digests())
-        return Done(_("They are in dev, where no agent is routed to them."))
+        if not (count := len(apply_import(actor=self.actor, batch=self.subject, names=self.digests()))):
+            cause = msg("Nothing was imported: each skill that is ticked has been imported already, or was skipped.")
+            raise SkillwardError(Code.STALE, cause, msg("Tick those that are marked new or changed."))
+        message = ngettext(
+            "%(count)s skill is imported. It is in dev, where no agent is routed to it.",
+            "%(count)s skills are imported. They are in dev, where no agent is routed to them.",
+            count,
+        )
+        return Done(message % {"count": count})
 
 
 class RequestImportReviewForm(BatchForm):
@@ -80,7 +100,7 @@ class ReviewImportForm(BatchForm):
     def prepare(self) -> None:
         permissions = {ReviewRole.SECURITY: RolePermission.REVIEW_SECURITY, ReviewRole.OWNER: RolePermission.RELEASE}
         held = [role.value for role, permission in permissions.items() if self.actor.may(permission)]
-        self.initial["role"] = held[0]
+        self.fields["role"].initial = held[0]
         if len(held) == 1:
             self.fields["role"].widget = forms.HiddenInput()
 
@@ -120,6 +140,25 @@ class ActivateImportForm(BatchForm):
         return batches.move_import(**given, status=Status.ACTIVE, **self.cleaned_data)
 
 
-class GrantAllForm(BatchForm, GrantForm):
+class ShareImportForm(BatchForm):
+    title = _("Set the share")
+    permission = RolePermission.RELEASE
+    prefix = "share"
+
+    traffic_ratio = PercentField(label=_("Share of users (%)"))
+
+    def act(self, **given: Any) -> BatchResult:
+        return batches.set_import_share(**given, **self.cleaned_data)
+
+
+class GrantAllForm(BatchForm, RightForm):
     def act(self, **given: Any) -> BatchResult:
         return batches.grant_import(**given, holder=self.holder(), right=self.cleaned_data["right"])
+
+
+class RevokeAllForm(BatchForm, RevokeForm):
+    prefix = "revoke"
+
+    def act(self, **given: Any) -> BatchResult:
+        right, reason = self.cleaned_data["right"], self.cleaned_data["reason"]
+        return batches.revoke_import(**given, holder=self.holder(), right=right, reason=reason)

@@ -5,20 +5,16 @@ from typing import Any
 from django import forms
 from django.conf import settings
 from django.utils.translation import gettext_lazy as _
-from unfold.widgets import UnfoldAdminFileFieldWidget
 
 from governance.admin.forms import ActionForm, Done
+from governance.admin.uploads import UploadsField
 from policies.destinations import VARIABLE_NAME
 from policies.roles import RolePermission
 from skills_app.changes.refusals import invalid
 from skills_app.imports.actions.importing import check_preview, read_mcp_server, read_openapi
 from skills_app.imports.sources.uploads import sort_uploads
-from skills_app.manifests.documents import SourceFile
 from skills_app.messages import msg
 from skills_app.models import Import
-
-# Unfold shows only the first of the chosen files.
-_SHOW_EVERY_NAME = "$el.closest('label').querySelector('input').value = [...$el.files].map(f => f.name).join(', ')"
 
 
 class SourceForm(ActionForm):
@@ -26,6 +22,8 @@ class SourceForm(ActionForm):
     tone = "primary"
     permission = RolePermission.REGISTER
     use_required_attribute = False
+    is_change = False
+    error_fields = {"prefix": "name_prefix", "auth": "token", "files": "document"}
 
     name_prefix = forms.CharField(
         label=_("Prefix"), help_text=_("What each name begins with. It also becomes their tag."), required=False
@@ -56,28 +54,16 @@ class SourceForm(ActionForm):
         return Done(_("This is a preview. Nothing is registered yet."), batch)
 
 
-class _MultipleFileWidget(UnfoldAdminFileFieldWidget):
-    allow_multiple_selected = True
-
-
-class _MultipleFileField(forms.FileField):
-    widget = _MultipleFileWidget(attrs={"x-data": "", "x-on:change": _SHOW_EVERY_NAME})
-
-    def clean(self, data: Any, initial: Any = None) -> list[SourceFile]:
-        clean_one = super().clean
-        return [SourceFile(file.name, file.read()) for file in map(clean_one, data or ())]
-
-
 class OpenApiForm(SourceForm):
     title = _("Import from OpenAPI")
     intro = _("OpenAPI 3.0 or 3.1, or Swagger 2.0, in JSON or YAML.")
     field_order = ["document", "url", "base_url"]
 
-    document = _MultipleFileField(
+    document = UploadsField(
+        multiple=True,
         label=_("Document"),
         help_text=_("If it refers to other files, choose them too, or choose a ZIP archive of their folder."),
         required=False,
-        allow_empty_file=True,
     )
     url = forms.CharField(
         label=_("Or its URL"),

@@ -6,20 +6,29 @@ from django import forms
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.forms import ActionForm, Shown
-from governance.admin.registry.schema_form import inputs_for
+from governance.admin.registry.results import shown_result
+from governance.admin.schema_form import inputs_for, required_objects
 from policies.roles import Right, RolePermission
 from skills_app.calls.admission.direct import call_as
 from skills_app.calls.requests import CallRequest
 from skills_app.calls.runtime import current_runtime
+from skills_app.errors import Code
 from skills_app.formats.jsontext import to_json
 from skills_app.models import Status, Version
 from skills_app.rights import holds
+
+# A reply's own suggestions are written for a program, and name headers.
+_SUGGESTIONS: dict[str, Any] = {
+    Code.CONSENT_REQUIRED: _("Have the end user give your account the consent, and paste it under “Consent token”."),
+    Code.OUTCOME_UNKNOWN: _("Find out at the upstream whether it took effect, before you call again."),
+}
 
 
 class TryForm(ActionForm):
     title = _("Try it")
     template = "admin/skillward/registry/try.html"
     permission = RolePermission.READ_CATALOG
+    is_change = False
 
     user = forms.CharField(label=_("For end user"), help_text=_("Their id. Optional."), max_length=200, required=False)
     consent_token = forms.CharField(
@@ -61,7 +70,7 @@ class TryForm(ActionForm):
         return warnings
 
     def perform(self) -> Shown:
-        typed, given = self.cleaned_data, dict[str, Any]()
+        typed, given = self.cleaned_data, required_objects(self.subject.manifest.input_schema)
         for name, each in self._inputs.items():
             each.add_value(typed[name], given)
         request = CallRequest(
@@ -74,4 +83,8 @@ class TryForm(ActionForm):
             dry_run=typed["dry_run"],
         )
         runtime = current_runtime()
-        return Shown(self.template, {"reply": runtime.submit(call_as(runtime, self.actor.pk, request)).result()})
+        reply = runtime.submit(call_as(runtime, self.actor.pk, request)).result()
+        suggestion = _SUGGESTIONS.get((reply.get("error") or {}).get("code", ""), reply.get("suggestion"))
+        if "X-User-ID" in str(reply.get("suggestion")):
+            suggestion = _("Type the user's id under “For end user”.")
+        return Shown(self.template, {"reply": reply, "suggestion": suggestion, **shown_result(reply.get("data"))})

@@ -4,12 +4,16 @@ from django import forms
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path, reverse
+from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_safe
 
-from governance.admin.base import PageAdmin, value_filter
+from governance.admin.base import PageAdmin, time_column
 from governance.admin.calls import breaker_forms
-from governance.admin.forms import ActionForm, Done, reason_field
+from governance.admin.editor.forms import ReviseForm, YamlForm, revise_button
+from governance.admin.fields import reason_field
+from governance.admin.filters import value_filter
+from governance.admin.forms import ActionForm, Done
 from governance.admin.registry.try_it import TryForm
 from governance.admin.registry.upload import UploadForm
 from governance.admin.releases import reviews, status_forms
@@ -17,11 +21,12 @@ from governance.admin.releases.buttons import ADVANCING_FORMS, version_buttons
 from governance.downloads import manifest_download
 from governance.templatetags.skillward import status_badge
 from policies.models import Account
+from skills_app.inbox.trouble import trouble_of
 from skills_app.manifests.checks.structure import override_bounds
 from skills_app.models import Status, Version
 from skills_app.registry.actions.registration import delete_version
-from skills_app.releases.actions.rollouts import set_overrides
-from skills_app.rights import may_develop, may_release
+from skills_app.releases.actions.rollouts import overridable_settings, set_overrides
+from skills_app.rights import may_edit_draft, may_release
 
 
 def _override_options(name: str) -> dict[str, Any]:
@@ -47,9 +52,11 @@ class OverridesForm(ActionForm):
         return subject.status not in (Status.DEV, Status.INACTIVE)
 
     def prepare(self) -> None:
-        self.initial = self.subject.overrides
+        self.initial = {name: self.subject.overrides.get(name) for name in overridable_settings(self.subject)}
         for name in self.fields.keys() - {"reason"}:
-            if (declared := getattr(self.subject.manifest.execution, name)) is not None:
+            if name not in overridable_settings(self.subject):
+                del self.fields[name]
+            elif (declared := getattr(self.subject.manifest.execution, name)) is not None:
                 self.fields[name].help_text = _("The manifest's value is %(value)s.") % {"value": declared}
 
     def perform(self) -> Done:
@@ -64,7 +71,7 @@ class DeleteForm(ActionForm):
 
     @classmethod
     def is_allowed(cls, actor: Account, subject: Version) -> bool:
-        return may_develop(actor, subject.skill)
+        return may_edit_draft(actor, subject)
 
     @classmethod
     def applies_to(cls, subject: Version) -> bool:
@@ -78,6 +85,8 @@ class DeleteForm(ActionForm):
 
 _FORMS: dict[str, type[ActionForm]] = {
     **ADVANCING_FORMS,
+    "revise": ReviseForm,
+    "yaml": YamlForm,
     "restore": status_forms.RestoreForm,
     "try": TryForm,
     "overrides": OverridesForm,
@@ -94,13 +103,13 @@ _FORMS: dict[str, type[ActionForm]] = {
 class VersionAdmin(PageAdmin):
     row_template = "admin/skillward/registry/version.html"
     empty_hint = _("An author registers a manifest here, or imports an API under Imports.")
-    list_display = ["__str__", "title", "current_status", "registered_at"]
+    list_display = ["__str__", "title", "current_status", time_column("registered_at", _("registered"))]
     list_filter = ["status", value_filter("tier", _("tier"), ("foundation", "domain", "composite"))]
     list_select_related = ["skill", "breaker"]
     search_fields = ["skill__name", "title", "digest"]
     add_form = UploadForm
     forms = _FORMS
-    buttons = tuple(name for name in _FORMS if name not in ("checks", "open_breaker", "close_breaker"))
+    buttons = tuple(name for name in _FORMS if name not in ("yaml", "checks", "open_breaker", "close_breaker"))
 
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view(require_safe(self.manifest_file))
@@ -110,11 +119,15 @@ class VersionAdmin(PageAdmin):
         return manifest_download(self.find(request, pk))
 
     def offered(self, actor: Account, row: Version) -> dict[str, dict[str, Any]]:
-        return version_buttons(_FORMS, actor, row)
+        offered = version_buttons(_FORMS, actor, row)
+        return offered | ({"revise": revise_button(actor, row)} if "revise" in offered else {})
+
+    def state_of(self, row: Version) -> Any:
+        return row.digest, row.status
 
     @admin.display(description=_("status"), ordering="status")
     def current_status(self, version: Version) -> str:
         return status_badge(version)
 
     def details(self, actor: Account, row: Version) -> dict[str, Any]:
-        return reviews.review_summary(row)
+        return reviews.review_summary(row) | {"trouble": trouble_of(row.skill, timezone.now()).of_version(row)}

@@ -2,10 +2,11 @@ from typing import Any
 
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.forms import ActionForm, Done, dependents_warning, reason_field
+from governance.admin.fields import reason_field
+from governance.admin.forms import ActionForm, Done
+from governance.templatetags.skillward import why_switched_off
 from policies.models import Account
 from skills_app.models import Skill
-from skills_app.registry.dependencies import dependents_broken_without
 from skills_app.releases.actions.statuses import set_enabled
 from skills_app.rights import may_stop
 
@@ -26,9 +27,6 @@ class SwitchOffForm(ActionForm):
     def applies_to(cls, subject: Skill) -> bool:
         return subject.enabled != cls.enables
 
-    def warnings(self) -> list[Any]:
-        return [] if self.enables else dependents_warning(dependents_broken_without(self.subject))
-
     def perform(self) -> Done:
         set_enabled(actor=self.actor, name=self.subject.name, enabled=self.enables, **self.cleaned_data)
         message = _("%(skill)s is switched on.") if self.enables else _("%(skill)s is switched off.")
@@ -40,3 +38,6 @@ class SwitchOnForm(SwitchOffForm):
     intro = _("Its versions answer again, each for the users that it had.")
     tone = "primary"
     enables = True
+
+    def warnings(self) -> list[Any]:
+        return [why_switched_off(self.subject)] if not self.subject.enabled else []

@@ -6,32 +6,44 @@ from django import forms
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from governance.admin.diagrams import planned_diagram
 from governance.admin.forms import ActionForm, Done
 from policies.models import Account
-from skills_app.errors import Code, SkillwardError
 from skills_app.models import ReviewDecision, ReviewRole, Status, Version
-from skills_app.registry.dependencies import reachable_versions
+from skills_app.registry.dependents import compatibility_with_dependents
 from skills_app.registry.fallbacks import fallbacks_of
-from skills_app.registry.impact import baseline_version, impact_of
-from skills_app.registry.readiness import checklist, origins_reached
+from skills_app.registry.impact import baseline_version, impact_of, newer_version
+from skills_app.registry.reach import reach_of
+from skills_app.registry.readiness import Check, checklist, origins_reached
 from skills_app.releases.actions.reviews import request_review, review_version
 from skills_app.releases.actions.upstream_checks import may_run_checks, run_checks
 from skills_app.releases.next_step import next_step
 from skills_app.releases.review_state import REVIEWABLE, conflict_of_interest, gate_state, has_review_role, reviews_of
-from skills_app.rights import may_develop
+from skills_app.rights import may_edit_draft
 
 
 def review_summary(version: Version) -> dict[str, Any]:
-    now, checks = timezone.now(), checklist(version)
+    now, newer = timezone.now(), newer_version(version)
     return {
         "manifest": version.manifest,
         "next_step": next_step(version, now),
         "reviews": reviews_of(version),
         "gate_state": gate_state(version, now) if version.status == Status.STAGING else None,
-        "impact": impact_of(version, baseline_version(version), now),
+        "newer": newer,
+        "incompatible": [each for each in compatibility_with_dependents(version) if each.problems]
+        if version.status in REVIEWABLE
+        else [],
+        "impact": impact_of(newer, version, now) if newer else impact_of(version, baseline_version(version), now),
         "fallbacks": fallbacks_of(version),
-        "steps": [(step, reachable_versions(step.skill, step.range)) for step in version.manifest.steps],
+        "diagram": planned_diagram(version),
+        "reach": reach_of(version),
         "origins": origins_reached(version),
+        **checklist_summary(checklist(version)),
+    }
+
+
+def checklist_summary(checks: list[Check]) -> dict[str, list[Check]]:
+    return {
         "open_checks": [check for check in checks if check.state != "passed"],
         "passed_checks": [check for check in checks if check.state == "passed"],
         "blockers": [check for check in checks if check.state == "blocker"],
@@ -52,6 +64,7 @@ def awaits_review_by(account: Account, version: Version) -> bool:
 class ChecksForm(ActionForm):
     title = _("Run the checks again")
     inline = True
+    is_change = False
 
     @classmethod
     def is_allowed(cls, actor: Account, subject: Version) -> bool:
@@ -69,11 +82,13 @@ class RequestReviewForm(ActionForm):
 
     @classmethod
     def is_allowed(cls, actor: Account, subject: Version) -> bool:
-        return may_develop(actor, subject.skill)
+        return may_edit_draft(actor, subject)
 
     @classmethod
     def applies_to(cls, subject: Version) -> bool:
-        return subject.status == Status.DEV and not subject.review_requested_at and not reviews_of(subject).all
+        if subject.status != Status.DEV or subject.review_requested_at:
+            return False
+        return not ((reviews := reviews_of(subject)).security or reviews.rejection)
 
     def perform(self) -> Done:
         request_review(actor=self.actor, name=self.subject.skill.name, number=self.subject.number)
@@ -92,7 +107,6 @@ class ReviewForm(ActionForm):
         required=False,
         widget=forms.Textarea(attrs={"rows": 2}),
     )
-    digest = forms.CharField(widget=forms.HiddenInput)
     decision = forms.ChoiceField(choices=ReviewDecision.choices)
 
     @classmethod
@@ -103,7 +117,7 @@ class ReviewForm(ActionForm):
         version, reviews = self.subject, reviews_of(self.subject)
         held = [role for role in ReviewRole.values if has_review_role(self.actor, version, role)]
         role = next((role for role in held if not reviews.approval(role)), held[0])
-        self.initial = {"role": role, "digest": version.digest}
+        self.fields["role"].initial = role
         self.conflict = conflict_of_interest(self.actor, version, role, reviews)
         if len(held) == 1:
             self.fields["role"].widget = forms.HiddenInput()
@@ -113,13 +127,9 @@ class ReviewForm(ActionForm):
 
     def perform(self) -> Done:
         version = self.subject
-        review_version(actor=self.actor, name=version.skill.name, number=version.number, **self.cleaned_data)
+        review_version(
+            actor=self.actor, name=version.skill.name, number=version.number, digest=version.digest, **self.cleaned_data
+        )
         approved = self.cleaned_data["decision"] == ReviewDecision.APPROVE
         message = _("You approved %(version)s.") if approved else _("You rejected %(version)s.")
         return Done(message % {"version": version})
-
-    def refuse(self, error: SkillwardError) -> None:
-        super().refuse(error)
-        if error.code is Code.STALE:
-            # The page is shown again with the changed content and a notice, so the next submit reviews that content.
-            self.data = {**dict(self.data.items()), "digest": self.subject.digest}

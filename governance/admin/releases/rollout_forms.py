@@ -5,25 +5,16 @@ from typing import Any
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.forms import (
-    ActionForm,
-    Done,
-    DurationField,
-    NamesField,
-    PercentField,
-    accounts_field,
-    dependents_warning,
-    reason_field,
-)
+from governance.admin.fields import DurationField, NamesField, PercentField, accounts_field, reason_field
+from governance.admin.forms import ActionForm, Done
 from policies.models import Account
 from skills_app.access.grants import agents_that_may_call
 from skills_app.models import Ramp, Rollout
-from skills_app.registry.dependencies import dependents_broken_without
 from skills_app.releases.actions.rollouts import update_rollout
 from skills_app.releases.actions.statuses import roll_back
 from skills_app.releases.ramp_decision import DEFAULT_HOLD, DEFAULT_STEPS, MAX_STEPS
 from skills_app.rights import may_release
-from skills_app.stats.gates import MAX_CALLS, MAX_MILLISECONDS, as_percent
+from skills_app.stats.gates import MAX_CALLS, MAX_MILLISECONDS
 
 _MAX_TESTERS, _MAX_ID_LENGTH = 1000, 200
 
@@ -52,16 +43,18 @@ class NewerVersionForm(RolloutForm):
 
 
 class ShareForm(NewerVersionForm):
-    title = _("Apply")
+    title, submit = _("Set the share"), _("Apply")
     inline = True
 
     traffic_ratio = PercentField(label=_("Share of users (%)"))
-    expected_ratio = forms.FloatField(min_value=0, max_value=1)
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.initial["traffic_ratio"] = float(self.active[0].traffic_ratio) if self.active else None
 
     def perform(self) -> Done:
         self.update(**self.cleaned_data)
-        facts = {"version": self.cleaned_data["version"], "share": as_percent(self.cleaned_data["traffic_ratio"])}
-        return Done(_("%(version)s now gets %(share)s of users.") % facts)
+        return Done(_("The share is set."))
 
 
 class RollbackForm(NewerVersionForm):
@@ -72,24 +65,7 @@ class RollbackForm(NewerVersionForm):
 
     def prepare(self) -> None:
         super().prepare()
-        numbers = [version.number for version in self.active]
-        self._is_current = numbers[:1] == [self["version"].value()]
-        if self._is_current and len(numbers) == 2:
-            text = _("%(newer)s stops answering at once, and its users go back to %(older)s.")
-            self.intro = text % {"newer": numbers[0], "older": numbers[1]}
-        elif self._is_current:
-            self.intro = _("%(newer)s stops answering at once.") % {"newer": numbers[0]}
-
-    def warnings(self) -> list[Any]:
-        if not self._is_current:
-            return [] if self.is_bound else [_("The active versions have changed. Go back and look again.")]
-        warnings = dependents_warning(dependents_broken_without(self.subject.skill, self.active[0]))
-        if len(self.active) == 1:
-            warnings.append(_("No older version is active, so users will no longer get this skill."))
-        elif (covered := self.active[1].traffic_ratio) < 1:
-            text = _("The older version covers only %(share)s of users. The rest will no longer get this skill.")
-            warnings.append(text % {"share": as_percent(covered)})
-        return warnings
+        self.intro = _("%(newer)s stops answering at once.") % {"newer": self["version"].value()}
 
     def perform(self) -> Done:
         number, reason = self.cleaned_data["version"], self.cleaned_data["reason"]
@@ -125,7 +101,7 @@ class RampForm(NewerVersionForm):
 
 
 class StopRampForm(NewerVersionForm):
-    title = _("Stop the ramp")
+    title = submit = _("Stop the ramp")
     inline = True
 
     @classmethod

@@ -12,6 +12,7 @@ from django.utils import timezone
 from django.utils.html import escape
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_safe
+from skills_app.inbox.trouble import trouble_of
 
 from governance.admin.base import PageAdmin, offered_forms, signed_in
 from governance.admin.releases import rollout_forms
@@ -90,6 +91,10 @@ class RolloutAdmin(PageAdmin):
         route = path("<str:pk>/route/", self.admin_site.admin_view(require_safe(self.route)))
         return [live, route, *super().get_urls()]
 
+    def state_of(self, row: Rollout) -> Any:
+        # The settings are left out, so that a colleague's change to the gate does not hold up a rollback.
+        return [version.number for version in row.skill.active_versions()]
+
     def details(self, actor: Account, row: Rollout) -> dict[str, Any]:
         switches = offered_forms({"kill": SwitchOffForm, "revive": SwitchOnForm}, actor, row.skill)
         return {**_live_context(actor, row), "switches": switches.values(), "lookup": RouteLookupForm(row)}
@@ -113,6 +118,7 @@ def _live_context(actor: Account, rollout: Rollout) -> dict[str, Any]:
     return {
         "release": release,
         "now": now,
+        "trouble": trouble_of(rollout.skill, now),
         "state": f"{rollout.skill.enabled} {bool(release.ramp)} {newer and (newer.number, newer.traffic_ratio)}",
         "drafts": [(draft, next_button(actor, draft)) for draft in release.drafts[:_MAX_DRAFTS]],
         "staging_button": staging and next_button(actor, staging),

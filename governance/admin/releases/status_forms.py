@@ -4,15 +4,14 @@ from django import forms
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.forms import ActionForm, Done, PercentField, dependents_warning, reason_field
+from governance.admin.fields import PercentField, reason_field
+from governance.admin.forms import ActionForm, Done
 from policies.models import Account
 from policies.roles import RolePermission
 from skills_app.formats.durations import duration_in_words, parse_duration
-from skills_app.messages import joined, translated
+from skills_app.messages import translated
 from skills_app.models import Status, Version
-from skills_app.registry.dependencies import dependents_broken_without
-from skills_app.registry.readiness import blockers_of
-from skills_app.releases.actions.statuses import displaced_by, set_status
+from skills_app.releases.actions.statuses import may_return_as_older, set_status
 from skills_app.releases.ramp_decision import DEFAULT_HOLD, DEFAULT_STEPS
 from skills_app.releases.review_state import gate_state, reviews_of
 from skills_app.rights import may_develop, may_release, may_stop
@@ -30,13 +29,6 @@ class StatusForm(ActionForm):
     @classmethod
     def applies_to(cls, subject: Version) -> bool:
         return subject.status in cls.from_statuses
-
-    def warnings(self) -> list[Any]:
-        if (other := displaced_by(self.subject, self.status)) in (None, self.subject):
-            return []
-        if self.status == Status.STAGING:
-            return [_("%(other)s is in staging now, and will become inactive.") % {"other": other}]
-        return [_("Two versions are active, so %(other)s will be deprecated and lose its users.") % {"other": other}]
 
     def move(self, **given: Any) -> Done:
         version = set_status(actor=self.actor, name=self.subject.skill.name, number=self.subject.number, **given)
@@ -61,20 +53,15 @@ class StageForm(StatusForm):
     def applies_to(cls, subject: Version) -> bool:
         return super().applies_to(subject) and bool((reviews := reviews_of(subject)).security) and not reviews.rejection
 
-    def warnings(self) -> list[Any]:
-        blockers = [] if self.is_bound else blockers_of(self.subject)
-        return [*super().warnings(), *(joined((blocker.message, blocker.fix)) for blocker in blockers)]
-
 
 class RestoreForm(StatusForm):
     title = submit = _("Restore")
-    intro = _("It becomes the newer active version. Any agent that may call the skill can then ask for it by number.")
+    intro = _("It becomes active. Any agent that may call the skill can then ask for it by number.")
     status, from_statuses = Status.ACTIVE, {Status.DEPRECATED, Status.INACTIVE}
 
-    ramp = forms.TypedChoiceField(
-        label=_("How it reaches users"), coerce=lambda way: way == "ramp", initial="share", widget=forms.RadioSelect
-    )
+    ramp = forms.ChoiceField(label=_("How it reaches users"), widget=forms.RadioSelect)
     traffic_ratio = PercentField(label=_("Share of users to start with (%)"), required=False)
+    close_breaker = forms.BooleanField(label=_("Close its circuit breaker, which is open"), required=False)
     reason = reason_field(required=False)
 
     @classmethod
@@ -86,13 +73,22 @@ class RestoreForm(StatusForm):
             "steps": ", ".join(map(as_percent, DEFAULT_STEPS)),
             "hold": translated(duration_in_words(parse_duration(DEFAULT_HOLD))),
         }
-        ramp_field: Any = self.fields["ramp"]
-        ramp_field.choices = [("share", _("By hand, from the share below")), ("ramp", ramp)]
-        self.initial["traffic_ratio"] = 0.0 if self.subject.skill.active_versions() else 1.0
+        ways, active = {"share": _("By hand, from the share below"), "ramp": ramp}, self.subject.skill.active_versions()
+        self.initial.update(ramp="share", traffic_ratio=0.0 if active else 1.0)
+        if may_return_as_older(self.subject):
+            ways["older"] = _("As the older version, for the users whom %(number)s does not serve") % {
+                "number": active[0].number
+            }
+            self.initial["ramp"] = "older" if active[0].traffic_ratio < 1 else "share"
+        self.fields["ramp"].choices = ways  # type: ignore[attr-defined]
+        if self.subject.health != "degraded":
+            del self.fields["close_breaker"]
 
     def perform(self) -> Done:
-        if self.cleaned_data["ramp"]:
-            del self.cleaned_data["traffic_ratio"]
+        given, way = self.cleaned_data, self.cleaned_data["ramp"]
+        given |= {"ramp": way == "ramp", "as_older": way == "older"} | (
+            {} if way == "share" else {"traffic_ratio": None}
+        )
         return super().perform()
 
 
@@ -100,7 +96,7 @@ class ActivateForm(RestoreForm):
     title = submit = _("Activate")
     tone = "primary"
     from_statuses = {Status.STAGING}
-    field_order = ["ramp", "traffic_ratio", "waive_traffic", "reason"]
+    field_order = ["ramp", "traffic_ratio", "waive_traffic", "close_breaker", "reason"]
 
     waive_traffic = forms.BooleanField(
         label=_("Do not wait for the gate's time and number of calls"),
@@ -114,13 +110,8 @@ class ActivateForm(RestoreForm):
 
     def prepare(self) -> None:
         super().prepare()
-        self._gate_state = gate_state(self.subject, timezone.now())
-        if not self._gate_state.shortfalls and "waive_traffic" not in self.data:
+        if not gate_state(self.subject, timezone.now()).shortfalls and "waive_traffic" not in self.data:
             del self.fields["waive_traffic"]
-
-    def warnings(self) -> list[Any]:
-        unmet = "" if self.non_field_errors() else translated(joined(self._gate_state.unmet))
-        return [*super().warnings(), *([_("The gate is not met. %(why)s") % {"why": unmet}] if unmet else [])]
 
 
 class DeprecateForm(StatusForm):
@@ -129,11 +120,6 @@ class DeprecateForm(StatusForm):
     status, from_statuses = Status.DEPRECATED, {Status.ACTIVE}
 
     reason = reason_field(required=False)
-
-    def warnings(self) -> list[Any]:
-        if self.subject.skill.active_versions() == [self.subject]:
-            return [_("It is the only active version, so users will no longer get this skill.")]
-        return []
 
 
 class DeactivateForm(DeprecateForm):
@@ -145,9 +131,6 @@ class DeactivateForm(DeprecateForm):
     @classmethod
     def is_allowed(cls, actor: Account, subject: Version) -> bool:
         return may_stop(actor, subject.skill)
-
-    def warnings(self) -> list[Any]:
-        return [*dependents_warning(dependents_broken_without(self.subject.skill, self.subject)), *super().warnings()]
 
 
 class ForceForm(ActionForm):
@@ -162,9 +145,6 @@ class ForceForm(ActionForm):
         required=False,
     )
     reason = reason_field(required=True)
-
-    def warnings(self) -> list[Any]:
-        return dependents_warning(dependents_broken_without(self.subject.skill, self.subject))
 
     def perform(self) -> Done:
         name, number = self.subject.skill.name, self.subject.number

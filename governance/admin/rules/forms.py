@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.forms import ActionForm, Done, DurationField, NamesField, Shown, reason_field
+from governance.admin.fields import DurationField, NamesField, reason_field
+from governance.admin.forms import ActionForm, Done, Shown
 from policies.models import Effect, Mode
 from policies.roles import RolePermission
 from skills_app.calls.runtime import current_snapshot
-from skills_app.errors import SkillwardError
-from skills_app.messages import as_sentence, joined, translated
 from skills_app.rules.actions import save_rule
+from skills_app.rules.coverage import warnings_for
 from skills_app.rules.replay import REPLAY_DAYS, replay
-from skills_app.rules.validation import draft_rule, warnings_for
+from skills_app.rules.validation import draft_rule
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
@@ -49,10 +49,15 @@ class RuleForm(ActionForm):
 
     permission = RolePermission.EDIT_RULES
     template = "admin/skillward/rules/rule_form.html"
+    preview_defaults = {"name": "…"}
 
     name = forms.CharField(label=_("Name"), help_text=_("Agents see it when it refuses a call."), max_length=100)
     skills = names_field(_("Skills"), _("Empty for all."), required=False)
-    tags = names_field(_("Only skills with one of these tags"), required=False)
+    tags = names_field(
+        _("Only skills with one of these tags"),
+        _("If skills are named too, only those that have such a tag."),
+        required=False,
+    )
     agents = names_field(_("Agents"), _("Empty for all."), required=False)
     mode = forms.ChoiceField(
         label=_("Mode"),
@@ -69,6 +74,7 @@ class RuleForm(ActionForm):
     reason = reason_field(required=False)
 
     def prepare(self) -> None:
+        self.is_change = "replay" not in self.data
         self.extra_fields = [name for name in self.fields if name not in RuleForm.base_fields]
         self.order_fields(["name", *self.extra_fields])
         if rule := self.subject:
@@ -90,20 +96,11 @@ class RuleForm(ActionForm):
         if "replay" in self.data:
             rule, snapshot = draft_rule(document), current_snapshot()
             found = {"replay": replay(snapshot, rule, REPLAY_DAYS), "rule_warnings": warnings_for(rule, snapshot)}
-            return Shown(self.template, found | {"days": REPLAY_DAYS})
+            return Shown(self.template, found | {"days": REPLAY_DAYS}, is_repeatable=True)
         saved = save_rule(
             actor=self.actor, given=document, replacing=self.subject, reason=given["reason"], recipe=self.recipe()
         )
         return Done(_("The rule is saved."), saved)
-
-    def refuse(self, error: SkillwardError) -> None:
-        if not error.details or "suggestion" not in error.details[0]:
-            return super().refuse(error)
-        for detail in error.details:
-            name = detail["path"].rpartition("/")[2]
-            message = joined((f"{name}:", as_sentence(detail["message"]), detail["suggestion"]))
-            self.add_error(name if name in self.fields else None, translated(message))
-        return None
 
 
 class CelRuleForm(RuleForm):
@@ -129,7 +126,8 @@ class CelRuleForm(RuleForm):
 
     def extra_initial(self) -> dict[str, Any]:
         rule = self.subject
-        return {"when": rule.when, "effect": rule.effect, "values": rule.values, **(rule.limit or {})}
+        limit = {"max": None, "window": "1d", "per": "user", "amount": ""} | (rule.limit or {})
+        return {"when": rule.when, "effect": rule.effect, "values": rule.values, **limit}
 
     def definition(self, given: dict[str, Any]) -> dict[str, Any]:
         effect = given["effect"]

@@ -8,21 +8,24 @@ from django.urls import reverse
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.base import PageAdmin, signed_in
-from governance.admin.forms import ActionForm, Done, Shown, file_field, reason_field
+from governance.admin.fields import reason_field
+from governance.admin.forms import ActionForm, Done, Shown
 from governance.admin.rules.forms import CelRuleForm
 from governance.admin.rules.recipes import RECIPES
 from governance.admin.rules.simulator import SimulatorForm
+from governance.admin.uploads import UploadsField
 from governance.downloads import rules_download
 from governance.templatetags.skillward import badge
 from policies.models import Account, Mode, Rule
 from policies.roles import RolePermission
+from skills_app.audit.renames import former_names
 from skills_app.calls.rule_errors import describe_limit
 from skills_app.calls.runtime import current_snapshot
 from skills_app.calls.snapshot.entries import compile_rule
-from skills_app.manifests.documents import SourceFile
+from skills_app.consequences.sentences import first_few
 from skills_app.rules.actions import delete_rule, load_rules, save_rule
+from skills_app.rules.coverage import covered_skills, warnings_for
 from skills_app.rules.replay import REPLAY_DAYS, replay
-from skills_app.rules.validation import warnings_for
 
 _LIST = "admin:policies_rule_changelist"
 
@@ -62,6 +65,7 @@ class ReplayForm(ActionForm):
     intro = _("Shows what this rule would have done to recorded calls. Nothing is changed.")
     template = "admin/skillward/rules/rule_form.html"
     permission = RolePermission.TRY_RULES
+    is_change = False
 
     days = forms.IntegerField(label=_("Days to look back"), min_value=1, max_value=365, initial=REPLAY_DAYS)
 
@@ -70,7 +74,8 @@ class ReplayForm(ActionForm):
 
     def perform(self) -> Shown:
         rule, days = compile_rule(self.subject.pk, self.subject.document), self.cleaned_data["days"]
-        return Shown(self.template, {"replay": replay(current_snapshot(), rule, days), "days": days, **self.context()})
+        found = {"replay": replay(current_snapshot(), rule, days), "days": days}
+        return Shown(self.template, found | self.context(), is_repeatable=True)
 
 
 class DeleteRuleForm(ActionForm):
@@ -93,15 +98,18 @@ class LoadForm(ActionForm):
     permission = RolePermission.EDIT_RULES
     use_required_attribute = False
 
-    file = file_field(label=_("File"))
+    file = UploadsField(label=_("File"))
     prune = forms.BooleanField(label=_("Delete the rules that the file does not hold"), required=False)
     dry_run = forms.BooleanField(label=_("Only show what would change"), required=False)
     reason = reason_field(required=False)
 
+    def prepare(self) -> None:
+        self.is_change = "dry_run" not in self.data
+
     def perform(self) -> Shown:
-        upload = self.cleaned_data.pop("file")
-        loaded = load_rules(actor=self.actor, file=SourceFile(upload.name, upload.read()), **self.cleaned_data)
-        return Shown(self.template, {"loaded": asdict(loaded), "dry_run": self.cleaned_data["dry_run"]})
+        given = self.cleaned_data | {"file": self.cleaned_data["file"][0]}
+        context = {"loaded": asdict(load_rules(actor=self.actor, **given)), "dry_run": given["dry_run"]}
+        return Shown(self.template, context, is_repeatable=given["dry_run"])
 
 
 @admin.register(Rule)
@@ -148,10 +156,16 @@ class RuleAdmin(PageAdmin):
     def covers(self, rule: Rule) -> str:
         return ", ".join([*rule.skills, *(f"#{tag}" for tag in rule.tags), *rule.agents]) or str(_("every call"))
 
+    def state_of(self, row: Rule) -> Any:
+        return row.document
+
     def details(self, actor: Account, row: Rule) -> dict[str, Any]:
-        rule = compile_rule(row.pk, row.document)
+        rule, snapshot = compile_rule(row.pk, row.document), current_snapshot()
         return {
             "mode_badge": self.mode_badge(row),
             "limit": row.limit and describe_limit(rule),
-            "rule_warnings": warnings_for(rule, current_snapshot()),
+            "rule_warnings": warnings_for(rule, snapshot),
+            "covered": first_few(covered_skills(rule, snapshot)) if row.skills or row.tags else _("Every skill"),
+            "former_names": [former.name for former in former_names(row.name)],
+            "may_read_events": actor.may(RolePermission.READ_AUDIT_LOG),
         }

@@ -1,20 +1,25 @@
 """Recipes are forms for common rules, which a person fills in without writing CEL."""
 
 import json
+import re
+from dataclasses import replace
 from typing import Any
 
 from django import forms
 from django.conf import settings
 from django.core.serializers.json import DjangoJSONEncoder
+from django.utils import translation
 from django.utils.dates import WEEKDAYS
 from django.utils.translation import gettext_lazy as _
 
+from governance.admin.fields import LinesField, NamesField
+from governance.admin.forms import Done, Shown
 from governance.admin.rules.forms import RuleForm, amount_field, as_number, names_field, per_field
 from policies import recipes
 from policies.models import Effect
 from skills_app.access.actions.end_users import check_time_zone
 from skills_app.changes.refusals import invalid
-from skills_app.messages import msg, packed
+from skills_app.messages import ENGLISH, msg, packed
 
 
 def _input_field(label: Any, example: str, **options: Any) -> forms.RegexField:
@@ -54,7 +59,7 @@ class Recipe(RuleForm):
                 if self.initial[name] == generated:
                     self.initial[name] = ""
         if self.needs_scope:
-            self.fields["skills"].help_text = _("Name them here, or by a tag below.")
+            self.fields["skills"].help_text = _("Name them here, or leave this empty and give a tag below.")
 
     def clean(self) -> None:
         if self.needs_scope and not self.cleaned_data.get("skills") and not self.cleaned_data.get("tags"):
@@ -96,7 +101,12 @@ class WorkingHours(Recipe):
     def definition(self, given: dict[str, Any]) -> dict[str, Any]:
         if given["zone"]:
             check_time_zone("zone", given["zone"])
-        days = ", ".join(str(WEEKDAYS[(day - 1) % 7]) for day in given["days"])
+        if given["start"] == given["end"]:
+            problem = msg("It begins and ends at the same time. Do you mean the whole day?")
+            raise invalid("end", problem, msg("For that, write 00:00 to 23:59. Otherwise correct one of the two."))
+        # The message is stored, and agents read it, so it is in English whatever the language of this page.
+        with translation.override(ENGLISH):
+            days = ", ".join(str(WEEKDAYS[(day - 1) % 7]) for day in given["days"])
         hours = {"start": given["start"], "end": given["end"], "zone": given["zone"] or msg("the user's time")}
         return _denial(
             recipes.outside_hours(given["zone"], given["days"], given["start"], given["end"]),
@@ -110,7 +120,7 @@ class ForbiddenValues(Recipe):
     intro = _("Denies a call in which a field, or any item of it, has one of these values.")
 
     field = _input_field(_("Field"), "country")
-    forbidden = names_field(_("Values"), _("One a line. The case of English letters is ignored."))
+    forbidden = LinesField(label=_("Values"), help_text=_("One a line. The case of English letters is ignored."))
 
     def definition(self, given: dict[str, Any]) -> dict[str, Any]:
         return _denial(
@@ -118,6 +128,14 @@ class ForbiddenValues(Recipe):
             msg("That value of {field} is not allowed.", field=given["field"]),
             msg("Tell the user, or choose another value for {field}.", field=given["field"]),
         )
+
+    def perform(self) -> Done | Shown:
+        result = super().perform()
+        lists = [value for value in self.cleaned_data["forbidden"] if re.search(NamesField.separators, value)]
+        if lists and isinstance(result, Done):
+            text = msg("“{value}” is one value. If it is a list, edit the rule and put each on a line.", value=lists[0])
+            return replace(result, warning=text)
+        return result
 
 
 class ConsentedRecipients(Recipe):

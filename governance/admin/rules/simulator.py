@@ -4,6 +4,7 @@ from django import forms
 from django.conf import settings
 from django.utils.translation import gettext_lazy as _
 
+from governance.admin.fields import one_of_field
 from governance.admin.forms import ActionForm, Shown
 from governance.admin.rules.forms import names_field
 from policies.models import Account
@@ -25,8 +26,8 @@ class SimulatorForm(ActionForm):
     title, submit = _("Simulator"), _("Simulate")
     template = "admin/skillward/rules/simulator.html"
     permission = RolePermission.TRY_RULES
+    is_change = False
 
-    skill = forms.ModelChoiceField(Skill.objects.all(), to_field_name="name", label=_("Skill"))
     agent = forms.ModelChoiceField(Account.objects.filter(is_active=True), to_field_name="name", label=_("Agent"))
     input = _json_field(_("Input"), _("JSON. Empty for the skill's first example."))
     user = forms.CharField(label=_("End user"), help_text=_("Their profile is read."), max_length=200, required=False)
@@ -39,6 +40,9 @@ class SimulatorForm(ActionForm):
     scopes = names_field(_("The consent's scopes"), required=False)
     constraints = _json_field(_("The consent's constraints"), _("JSON."))
     history = names_field(_("Skills already called in this context"), required=False)
+
+    def prepare(self) -> None:
+        self.fields = {"skill": one_of_field(Skill.objects.all(), label=_("Skill")), **self.fields}
 
     def _object(self, name: str) -> dict[str, Any]:
         try:
@@ -54,10 +58,12 @@ class SimulatorForm(ActionForm):
         has_consent = given["scopes"] or given["constraints"]
         call = build_simulated_call(
             snapshot,
-            skill=given["skill"].name,
+            skill=given["skill"],
             agent=given["agent"].name,
-            input=self._object("input") if given["input"] else given["skill"].leading_version.manifest.example_input(),
+            input=self._object("input") if given["input"] else None,
             consent={"scopes": given["scopes"], "constraints": self._object("constraints")} if has_consent else None,
             **{name: given[name] for name in ("user", "history", "at")},
         )
-        return Shown(self.template, {"simulation": simulate(current_runtime(), snapshot, call), "call": call})
+        return Shown(
+            self.template, {"simulation": simulate(current_runtime(), snapshot, call), "call": call}, is_repeatable=True
+        )

@@ -18,3 +18,38 @@ document.addEventListener("htmx:oobBeforeSwap", ({ detail }) => {
 function tick(form, selector) {
   form.querySelectorAll("[name=chosen]").forEach((box) => (box.checked = box.matches(selector)));
 }
+
+// When the session has ended, a background request is answered by the sign-in page or by a failed CSRF check.
+document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+  const { responseURL, status } = detail.xhr;
+  const isSignedOut = new URL(responseURL).pathname.endsWith("/login/") || status === 403;
+  detail.shouldSwap &&= !isSignedOut;
+  showNotice("signed-out", isSignedOut);
+  showNotice("offline", status >= 500);
+});
+document.addEventListener("htmx:sendError", () => showNotice("offline", true));
+
+function showNotice(id, isShown) {
+  document.getElementById(id).hidden = !isShown;
+}
+
+// Narrows a filter's menu to the choices that contain what is typed above them.
+function narrowMenu(input) {
+  const typed = input.value.trim().toLowerCase();
+  input.closest("details").querySelectorAll("a").forEach((choice) => (choice.hidden = !choice.textContent.toLowerCase().includes(typed)));
+}
+
+// The browser asks before it leaves the editor with entries that are not saved.
+document.addEventListener("input", ({ target }) => target.closest(".sw-editor")?.setAttribute("data-unsaved", ""));
+document.addEventListener("submit", ({ target }) => target.removeAttribute("data-unsaved"));
+document.addEventListener("click", ({ target }) => target.closest("[data-discards]")?.closest("form").removeAttribute("data-unsaved"));
+window.addEventListener("beforeunload", (event) => document.querySelector("[data-unsaved]") && event.preventDefault());
+
+// Unfold hides the page until Alpine has started, so the browser's own autofocus finds nothing to focus.
+document.addEventListener("alpine:initialized", () =>
+  requestAnimationFrame(() => {
+    const first = document.querySelector("#main [autofocus]");
+    first?.focus({ preventScroll: true });
+    first?.scrollIntoView({ block: first.id === "checked" ? "start" : "center" });
+  }),
+);

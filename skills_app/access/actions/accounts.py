@@ -5,25 +5,25 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
-from axes.models import AccessAttempt
 from django.contrib.auth import SESSION_KEY
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import Group
 from django.contrib.auth.password_validation import validate_password
 from django.contrib.sessions.models import Session
 from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from policies.keys import KEY_PREFIX_LENGTH, generate_key, hash_key
 from policies.models import HOST, Account, Actor, ApiKey, UserSource
 from policies.roles import ROLE_NAMES, Role, RolePermission
 from skills_app.access.actions.end_users import check_user_id, set_user_active
+from skills_app.access.lockouts import end_lockouts
 from skills_app.changes.lookups import find_account
 from skills_app.changes.refusals import invalid, stale
 from skills_app.changes.transaction import Change, change
-from skills_app.infra.encryption import sign
 from skills_app.messages import msg, shorten
-from skills_app.rights import require_permission
+from skills_app.rights import grants_to, require_permission
 
 _NAME = re.compile(r"\w[\w.@+-]{0,149}")
 
@@ -34,10 +34,15 @@ def _check_name(name: str) -> None:
         raise invalid("name", problem, msg("Use up to 150 letters, digits and . @ + - _, with no spaces."))
 
 
+def same_name_in(rows: QuerySet[Any], name: str) -> str | None:
+    """Returns a name among the rows that differs at most in case. SQLite's own comparison knows only ASCII."""
+    return next((each for each in rows.values_list("name", flat=True) if each.casefold() == name.casefold()), None)
+
+
 def check_new_account_name(name: str) -> None:
     _check_name(name)
-    if Account.objects.filter(name=name).exists():
-        problem = msg("The account {name} exists.", name=name)
+    if taken := same_name_in(Account.objects.all(), name):
+        problem = msg("The account {name} exists.", name=taken)
         raise invalid("name", problem, msg("Choose another name, or edit that account."))
 
 
@@ -71,11 +76,6 @@ def checked_password(password: str) -> str:
 
 def _hash_password(password: str) -> str:
     return make_password(checked_password(password))
-
-
-def hash_sign_in_name(typed: str) -> str:
-    """Hashes a typed name for the table of failed sign-ins, because people sometimes type a password there."""
-    return sign("sign-in", typed)
 
 
 def _facts(account: Account) -> dict[str, Any]:
@@ -124,6 +124,7 @@ def change_own_password(*, actor: Account, password: str) -> None:
     actor.password = _hash_password(password)
     with change(actor) as current:
         actor.save(update_fields=["password"])
+        end_lockouts(actor)
         current.record("account.updated", actor, after={"password_changed": True})
 
 
@@ -158,7 +159,7 @@ def update_account(
         _check_user(account)
         account.save()
         if hashed:
-            AccessAttempt.objects.filter(username=hash_sign_in_name(account.name)).delete()
+            end_lockouts(account)
         if account.pk == actor.pk and not account.may(RolePermission.EDIT_ACCOUNTS):
             raise invalid("roles", msg("You cannot take away your own admin access."), msg("Ask another admin."))
         if after != before:
@@ -223,9 +224,9 @@ def save_group(*, actor: Actor, name: str, members: Collection[str], create: boo
     _check_name(name)
     _refuse_role(name)
     with change(actor) as current:
+        if create and (taken := same_name_in(Group.objects.all(), name)):
+            raise invalid("name", msg("The group {name} exists.", name=taken), msg("Edit it, or choose another name."))
         group, created = Group.objects.get_or_create(name=name)
-        if create and not created:
-            raise invalid("name", msg("The group {name} exists.", name=name), msg("Edit it, or choose another name."))
         before = None if created else {"members": members_of(group)}
         group.user_set.set([find_account(member) for member in members])
         current.record("group.created" if created else "group.updated", group, before, {"members": members_of(group)})
@@ -237,6 +238,7 @@ def delete_group(*, actor: Actor, group: Group) -> None:
     require_permission(actor, RolePermission.EDIT_ACCOUNTS)
     _refuse_role(group.name)
     with change(actor) as current:
-        current.record("group.deleted", group, before={"members": members_of(group)})
+        grants = [{"skill": grant.skill.name, "right": grant.right} for grant in grants_to(group)]
+        current.record("group.deleted", group, before={"members": members_of(group), "grants": grants})
         group.delete()
         current.touch_access()

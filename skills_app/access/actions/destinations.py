@@ -10,6 +10,8 @@ from yarl import URL
 from policies.destinations import PACKAGE, VARIABLE_NAME, is_link_local, is_platform_variable, split_origin
 from policies.models import HOST, Actor, Destination
 from policies.roles import RolePermission
+from skills_app.access.destinations import skills_reaching
+from skills_app.calls.runtime import current_snapshot
 from skills_app.changes.lookups import find_account
 from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import change
@@ -136,7 +138,8 @@ def save_destination(*, actor: Actor, origin: str, extend: bool = False, **given
 
 def delete_destination(*, actor: Actor, destination: Destination) -> None:
     require_permission(actor, RolePermission.EDIT_DESTINATIONS)
+    skills = skills_reaching(current_snapshot(), destination.origin)
     with change(actor) as current:
-        current.record("destination.deleted", destination, before=_facts(destination))
+        current.record("destination.deleted", destination, before=_facts(destination) | {"skills": skills})
         destination.delete()
         current.touch_access()

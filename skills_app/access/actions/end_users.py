@@ -92,11 +92,14 @@ def _cancel_unstarted_calls(user_id: str, reason: SkillwardError | None = None) 
         cancel_if_unstarted(call_id, reason)
 
 
-def erase_end_user(*, actor: Actor, user_id: str, reason: str = "") -> dict[str, int]:
+def erase_end_user(*, actor: Actor, user_id: str, reason: str = "", must_exist: bool = False) -> dict[str, int]:
     """Returns the numbers of rows erased. Call records, the audit log and spending are kept, with the user's id."""
     require_permission(actor, RolePermission.ERASE_END_USERS)
     check_user_id("id", user_id)
     with change(actor) as current:
+        if must_exist and not any(model.objects.filter(user_id=user_id).exists() for model in (EndUser, Consent, Call)):
+            problem = msg("There is no such user: no profile, consent or call has this id.")
+            raise invalid("user_id", problem, msg("Check it. Upper and lower case differ."))
         erased = erase_rows(current, user_id, reason)
     erase_from_files(user_id)
     return erased

@@ -17,8 +17,10 @@ def add_grant(current: Change, grant: Grant) -> bool:
     return created
 
 
-def grant_right(*, actor: Actor, skills: Iterable[Skill], holder: Holder, right: str) -> int:
-    """Grants the right on each skill, and returns how many of the grants did not exist before."""
+def grant_right(
+    *, actor: Actor, skills: Iterable[Skill], holder: Holder, right: str, steps: Iterable[Skill] = ()
+) -> int:
+    """Grants the right on each skill, and `call` on each of `steps`. Returns how many of the grants are new."""
     require_permission(actor, RolePermission.EDIT_GRANTS)
     if isinstance(holder, Account):
         is_own = holder.pk == actor.pk
@@ -30,16 +32,17 @@ def grant_right(*, actor: Actor, skills: Iterable[Skill], holder: Holder, right:
     if is_own and not actor.is_admin:
         cause = msg("Only an admin grants rights to themselves, or to a group that they are in.")
         raise SkillwardError(Code.FORBIDDEN, cause, msg("Ask an admin, or someone else in security."))
+    grants = [*(Grant(skill, holder, right) for skill in skills), *(Grant(step, holder, Right.CALL) for step in steps)]
     with change(actor) as current:
-        return sum(add_grant(current, Grant(skill, holder, right)) for skill in skills)
+        return sum(add_grant(current, grant) for grant in grants)
 
 
-def revoke_right(*, actor: Actor, skill: Skill, holder: Holder, right: str) -> None:
+def revoke_right(*, actor: Actor, skill: Skill, holder: Holder, right: str, reason: str = "") -> None:
     require_permission(actor, RolePermission.EDIT_GRANTS)
     grant = Grant(skill, holder, right)
     with change(actor) as current:
         if not grant.delete():
             cause = msg("{name} does not hold {right} on {skill}.", name=holder.name, right=right, skill=skill.name)
             raise SkillwardError(Code.NOT_FOUND, cause, msg("Check the skill's grants: a group may hold the right."))
-        current.record("grant.removed", skill, before=grant.as_dict())
+        current.record("grant.removed", skill, before=grant.as_dict(), reason=reason)
         current.touch_skill(skill)

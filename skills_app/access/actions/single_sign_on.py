@@ -7,7 +7,7 @@ from collections.abc import Collection
 from django.conf import settings
 
 from policies.models import SINGLE_SIGN_ON, Account
-from skills_app.access.actions.accounts import create_account, update_account
+from skills_app.access.actions.accounts import create_account, same_name_in, update_account
 from skills_app.changes.transaction import change
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg, shorten
@@ -53,4 +53,4 @@ def _roles(account: Account | None, groups: Collection[str] | None) -> tuple[lis
 def _unused_name(wanted: str) -> str:
     name = re.sub(r"[^\w.@+-]+", "_", Account.normalize_username(wanted)).lstrip(".@+-")[:140] or "person"
     choices = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-    return next(choice for choice in choices if not Account.objects.filter(name__iexact=choice).exists())
+    return next(choice for choice in choices if not same_name_in(Account.objects.all(), choice))

@@ -42,8 +42,9 @@ def _still_valid(consents: Sequence[ConsentEntry]) -> list[ConsentEntry]:
     return [consent for consent in consents if consent.state_at(now()) == "valid"]
 
 
-def consent_required(cause: str, agent: str, scopes: Sequence[str]) -> SkillwardError:
-    query = urlencode({"agent": agent, "scope": scopes}, doseq=True)
+def consent_required(cause: str, agent: str, scopes: Sequence[str], needed: Sequence[str] = ()) -> SkillwardError:
+    """`scopes` are those that are missing. The link asks for all that are `needed`, so that one token is enough."""
+    query = urlencode({"agent": agent, "scope": needed or scopes}, doseq=True)
     url = f"{settings.PUBLIC_URL or settings.OWN_URL}{CONSENT_PAGE}?{query}"
     if scopes:
         cause = msg("{cause} It needs the user's consent to: {scopes}.", cause=cause, scopes=", ".join(scopes))
@@ -123,10 +124,10 @@ class ConsentChecker:
             valid = await self._own_consents()
         if not (missing := missing_scopes(valid, needed)):
             return applicable_consents(valid, needed)
-        self._require_valid([each for each in presented if not set(missing).isdisjoint(each.scopes)], missing)
+        self._require_valid([each for each in presented if not set(missing).isdisjoint(each.scopes)], missing, needed)
         covers_others = presented or applicable_consents(valid, needed)
         cause = msg("The consent does not cover this skill.") if covers_others else msg("This call has no consent.")
-        raise consent_required(cause, caller.name, missing)
+        raise consent_required(cause, caller.name, missing, needed)
 
     async def _own_consents(self) -> list[ConsentEntry]:
         caller = self.caller
@@ -145,8 +146,10 @@ class ConsentChecker:
         self._require_valid(consents, needed)
         return consents
 
-    def _require_valid(self, consents: Sequence[ConsentEntry], needed: Sequence[str]) -> None:
+    def _require_valid(
+        self, consents: Sequence[ConsentEntry], scopes: Sequence[str], needed: Sequence[str] = ()
+    ) -> None:
         for consent in consents:
             if consent.state_at(now()) != "valid":
                 cause = msg("The consent has been revoked.") if consent.revoked_at else msg("The consent has expired.")
-                raise consent_required(cause, self.caller.name, needed)
+                raise consent_required(cause, self.caller.name, scopes, needed)

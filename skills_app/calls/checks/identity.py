@@ -45,6 +45,12 @@ async def audience_for(
     return Audience(identity.caller, user_id, internal, context_id)
 
 
+def predicted_audience(caller: Caller, user_id: str, context_id: str = "") -> Audience:
+    """Returns whom a real call would be routed for, for a page that predicts one. It may read the database."""
+    user_id = caller.user_id if caller.user_source == UserSource.FIXED else user_id
+    return Audience(caller, user_id, bool(user_id) and read_profile(user_id)["internal"], context_id)
+
+
 def consents_of(runtime: Runtime, identity: Identity) -> ConsentChecker:
     return ConsentChecker(runtime.database, identity.snapshot, identity.caller)
 

@@ -20,7 +20,7 @@ from skills_app.calls.checks.context import job_context
 from skills_app.calls.checks.identity import Identity, audience_for, consents_of, require_active
 from skills_app.calls.checks.routing import Audience, refuse_if_inactive, resolve_version, routed_version, usable_skill
 from skills_app.calls.checks.rules import apply_changed_rules, apply_rules, count_rates
-from skills_app.calls.checks.workflow_steps import check_steps, find_sensitive
+from skills_app.calls.checks.workflow_steps import check_steps, describe_refusal, find_sensitive
 from skills_app.calls.errors import key_withdrawn
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.ownership import default_context, session_key
@@ -122,9 +122,7 @@ class CallChecks:
             self.decisions = [decision for decision in decisions if decision.rule.name not in already_passed]
             require_provided(manifest, call.provided)
         if manifest.steps:
-            with call.stage("check_steps"):
-                audience = await audience_for(runtime, identity, call.user_id, call.context_id)
-                check_steps(identity.snapshot, audience, version)
+            await self._check_steps(version)
         with call.stage("check_destination"):
             job = Job(given, await job_context(runtime, identity.snapshot, call, manifest.execution), self._sensitive)
             job.session_key = session_key(identity.snapshot, call, manifest.execution)
@@ -134,6 +132,16 @@ class CallChecks:
             with call.stage("check_rates"):
                 await count_rates(runtime, call, counted, dry_run=self._request.dry_run)
         return CheckedCall(identity, version, job, runner)
+
+    async def _check_steps(self, workflow: VersionEntry) -> None:
+        call, identity = self._call, self._identity
+        try:
+            with call.stage("check_steps"):
+                audience = await audience_for(self._runtime, identity, call.user_id, call.context_id)
+                check_steps(identity.snapshot, audience, workflow)
+        except SkillwardError as error:
+            call.audit_trail[-1] |= describe_refusal(identity.snapshot, identity.caller, error)
+            raise
 
     @property
     def holding_rules(self) -> list[CompiledRule]:
@@ -189,6 +197,24 @@ async def check_again(
     runtime: Runtime, snapshot: Snapshot, call: LiveCall, job: Job, *, may_wait: bool = False
 ) -> CheckedCall:
     """Repeats the checks whose result may have changed while the call waited. The module's docstring lists them."""
+    identity, version = version_to_run(snapshot, call)
+    consents = await consents_of(runtime, identity).check_again(call.consent_ids, version.manifest.consents)
+    rules_changed = snapshot.rules_revision > call.rules_revision and call.kind == CallKind.CALL
+    if rules_changed and (holding := await apply_changed_rules(runtime, identity, call, version, job.input, consents)):
+        # Once a workflow has started its steps, only a step can await approval, never the workflow itself.
+        has_steps = version.manifest.calls_others and (call.attempt or call.resumed_at)
+        _hold(call, holding, may_wait=may_wait and not has_steps)
+    job.context = await job_context(runtime, snapshot, call, version.manifest.execution)
+    job.session_key = session_key(snapshot, call, version.manifest.execution)
+    redact(job.input, version.manifest.input_schema, job.sensitive)
+    if version.manifest.steps:
+        find_sensitive(snapshot, version.manifest, job.input, job.sensitive)
+    runner = prepare_runner(version.manifest, job, destination_access(snapshot, identity.caller, version, call))
+    return CheckedCall(identity, version, job, runner)
+
+
+def version_to_run(snapshot: Snapshot, call: LiveCall) -> tuple[Identity, VersionEntry]:
+    """Returns an accepted call's identity and version, or raises if either has been withdrawn since."""
     caller = _original_caller(snapshot, call)
     require_active(snapshot, call.user_id)
     skill = usable_skill(snapshot, caller, call.skill_name)
@@ -201,20 +227,7 @@ async def check_again(
         cause = msg("The version was replaced or withdrawn while this call waited.")
         raise SkillwardError(Code.STALE, cause, msg("Read the skill's contract again, then call it again."))
     refuse_if_inactive(skill, version)
-    identity = Identity(snapshot, caller, call.key_id)
-    consents = await consents_of(runtime, identity).check_again(call.consent_ids, version.manifest.consents)
-    rules_changed = snapshot.rules_revision > call.rules_revision and call.kind == CallKind.CALL
-    if rules_changed and (holding := await apply_changed_rules(runtime, identity, call, version, job.input, consents)):
-        # Once a workflow has started its steps, only a step can await approval, never the workflow itself.
-        has_steps = version.manifest.calls_others and (call.attempt or call.resumed_at)
-        _hold(call, holding, may_wait=may_wait and not has_steps)
-    job.context = await job_context(runtime, snapshot, call, version.manifest.execution)
-    job.session_key = session_key(snapshot, call, version.manifest.execution)
-    redact(job.input, version.manifest.input_schema, job.sensitive)
-    if version.manifest.steps:
-        find_sensitive(snapshot, version.manifest, job.input, job.sensitive)
-    runner = prepare_runner(version.manifest, job, destination_access(snapshot, caller, version, call))
-    return CheckedCall(identity, version, job, runner)
+    return Identity(snapshot, caller, call.key_id), version
 
 
 def _original_caller(snapshot: Snapshot, call: LiveCall) -> Caller:

@@ -28,6 +28,10 @@ class Audience:
         return bucket_name(self.caller.name, self.user_id, self.context_id)
 
 
+# An audience that is no tester and holds no right, for asking what any user of a skill would get.
+ANYONE = Audience(Caller(0, "", is_admin=False, holder_keys=frozenset()))
+
+
 def routed_version(skill: SkillEntry, audience: Audience) -> VersionEntry | None:
     if skill.staging and reaches_staging(skill, skill.staging, audience):
         return skill.staging
@@ -35,6 +39,19 @@ def routed_version(skill: SkillEntry, audience: Audience) -> VersionEntry | None
         if is_covered(skill.name, version.number, audience.bucket_key, version.traffic_ratio):
             return version
     return None
+
+
+def served_shares(skill: SkillEntry) -> list[tuple[VersionEntry | None, float]]:
+    """Returns the share of all users for whom `routed_version` gives each active version, or None.
+
+    A user has an independent bucket for each version, so the older version covers its ratio of those who are left.
+    """
+    shares: list[tuple[VersionEntry | None, float]] = []
+    left = 1.0
+    for version in skill.active:
+        shares.append((version, left * version.traffic_ratio))
+        left *= 1 - version.traffic_ratio
+    return [(version, share) for version, share in (*shares, (None, left)) if share > 0]
 
 
 def reaches_staging(skill: SkillEntry, staging: VersionEntry, audience: Audience) -> bool:
@@ -61,9 +78,14 @@ def resolve_version(snapshot: Snapshot, audience: Audience, name: str, pinned: s
 def resolve_in_range(
     snapshot: Snapshot, audience: Audience, name: str, wanted: str, *, may_be_dev: bool
 ) -> VersionEntry:
-    """Returns the user's routed version if it is in the range, or else the most preferred version they may pin."""
     skill = usable_skill(snapshot, audience.caller, name)
-    routed = routed_version(skill, audience)
+    return choose_in_range(skill, routed_version(skill, audience), audience, wanted, may_be_dev=may_be_dev)
+
+
+def choose_in_range(
+    skill: SkillEntry, routed: VersionEntry | None, audience: Audience, wanted: str, *, may_be_dev: bool
+) -> VersionEntry:
+    """Returns the user's routed version if it is in the range, or else the most preferred version they may pin."""
     if routed and in_range(routed.number, wanted):
         return routed
     choices = [
@@ -77,7 +99,9 @@ def resolve_in_range(
     if left_out and not may_be_dev:
         raise _not_routed(skill, audience)
     if not choices:
-        cause = msg("{name} has no version in the range {range} that can be called here.", name=name, range=wanted)
+        cause = msg(
+            "{name} has no version in the range {range} that can be called here.", name=skill.name, range=wanted
+        )
         raise SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("Tell the user. An owner must release such a version."))
     return max(choices, key=lambda version: (_PREFERRED.index(version.status), Version(version.number)))
 

@@ -42,7 +42,7 @@ class _CoveringRules:
         return whole if None in fields else {name: whole[name] for name in fields if name in whole}
 
 
-async def _evaluate(
+async def evaluate_rules(
     runtime: Runtime,
     identity: Identity,
     call: LiveCall,
@@ -88,7 +88,7 @@ async def apply_rules(
 ) -> list[Decision]:
     """Returns the decisions of the rules that apply to the call. Raises if a rule denies it."""
     call.rules_revision = identity.snapshot.rules_revision
-    if decisions := await _evaluate(runtime, identity, call, version, given, consents):
+    if decisions := await evaluate_rules(runtime, identity, call, version, given, consents):
         _enforce(call, decisions)
     return decisions
 
@@ -106,7 +106,7 @@ async def apply_changed_rules(
     A rule that has already held, counted or charged the call does not do so again.
     """
     before, revision = dict(call.rules), identity.snapshot.rules_revision
-    evaluated = await _evaluate(runtime, identity, call, version, given, consents)
+    evaluated = await evaluate_rules(runtime, identity, call, version, given, consents)
     changed = [decision for decision in evaluated if decision.rule.revision > call.rules_revision]
     decisions = [each for each in changed if each.verdict not in _APPLIED_ONCE or not _has_passed(before, each)]
     holding = [decision for decision in decisions if decision.needs_approval]

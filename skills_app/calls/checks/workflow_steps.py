@@ -1,24 +1,32 @@
 """The checks on a workflow's steps that can be made before any step runs."""
 
+from typing import Any
+
 from django.conf import settings
 
 from skills_app.calls.checks.routing import Audience, resolve_in_range
-from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
+from skills_app.calls.snapshot.entries import Caller, Snapshot, VersionEntry
 from skills_app.errors import Code, SkillwardError
 from skills_app.manifests.footprints import Footprint
 from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.steps import Step, in_range, template_scope
 from skills_app.manifests.templates import fill
-from skills_app.messages import msg
+from skills_app.messages import listed, msg
 from skills_app.models import Status
 from skills_app.runners.base import error_at_step
 from skills_app.schemas.redaction import Secrets, redact
+from skills_app.stats.totals import STEP_UNAVAILABLE_KEY
 
 
 def resolve_step(snapshot: Snapshot, audience: Audience, caller: VersionEntry, step: Step) -> VersionEntry:
     version = resolve_in_range(snapshot, audience, step.skill, step.range, may_be_dev=caller.status == Status.DEV)
+    return require_reviewed(caller, version)
+
+
+def require_reviewed(caller: VersionEntry, version: VersionEntry) -> VersionEntry:
+    """Returns `version`, unless it does more than the skills that `caller` called when it was reviewed."""
     if more := Footprint.of(version.manifest).beyond(Footprint.of(caller.manifest)):
-        facts = {"caller": caller.manifest, "version": version.manifest, "more": ", ".join(more)}
+        facts = {"caller": caller.manifest, "version": version.manifest, "more": listed(more)}
         cause = msg("{version} has {more}, which {caller} did not have when it was reviewed.", **facts)
         suggestion = msg("Tell the user that it cannot run. Its author must register a new version, to be reviewed.")
         raise SkillwardError(Code.STALE, cause, suggestion)
@@ -65,3 +73,13 @@ def find_sensitive(snapshot: Snapshot, manifest: Manifest, given: object, found:
                     redact(sent, version.manifest.input_schema, found)
                     if version.manifest.steps and (seen := seen + 1) <= settings.LIMITS.workflow_calls:
                         pending.append((version.manifest, sent))
+
+
+def describe_refusal(snapshot: Snapshot, caller: Caller, error: SkillwardError) -> dict[str, Any]:
+    """Returns what the record keeps about a refusal by `check_steps`. None of it comes from a payload."""
+    steps = [detail for detail in error.details if "step" in detail]
+    skill = snapshot.skills.get(steps[-1]["skill"])
+    # A missing grant is no fault of the workflow, and counting it would let any agent roll a ramp back.
+    is_broken = error.code is Code.TOO_LARGE or bool(skill and skill.is_open_to(caller))
+    facts = {"failed_step": steps[0]["step"], "skill": steps[-1]["skill"], "error_code": error.code.value}
+    return facts | ({STEP_UNAVAILABLE_KEY: True} if is_broken else {})

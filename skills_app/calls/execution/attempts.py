@@ -149,6 +149,7 @@ class Attempts:
                 with call.stage("run"):
                     return await self.checked.runner.run(self._runtime.connections, self._before_send)
             except AttemptError as failure:
+                call.audit_trail[-1] |= failure.recorded
                 call.ran = ran_before or failure.effect is not UpstreamEffect.NONE
                 wait = self._wait_before_retry(failure)
                 if wait is None:

@@ -48,6 +48,8 @@ class LazyManifest:
     def __init__(self, row: Version) -> None:
         self._document, self._is_imported = row.document, row.is_imported
         self.overrides, self.inherited = row.overrides, row.inherited
+        # This lets a search for dependents skip most manifests without parsing them.
+        self.may_have_dependencies = '"dependencies"' in row.document
 
     @cached_property
     def manifest(self) -> Manifest:
@@ -110,6 +112,10 @@ class SkillEntry:
     def grants(self, caller: Caller, right: Right) -> bool:
         return not caller.holder_keys.isdisjoint(self.holders.get(right, ()))
 
+    def versions_in_use(self) -> list[VersionEntry]:
+        """Returns the versions that callers other than developers can reach."""
+        return [version for version in self.versions.values() if version.status not in (Status.DEV, Status.INACTIVE)]
+
     def is_open_to(self, caller: Caller) -> bool:
         return any(self.grants(caller, right) for right in CALLING_RIGHTS)
 
@@ -143,6 +149,16 @@ class Snapshot:
     @cached_property
     def has_staging(self) -> bool:
         return any(skill.staging for skill in self.skills.values())
+
+    @cached_property
+    def dependents(self) -> dict[str, list[VersionEntry]]:
+        """Returns, by a skill's name, the versions in use that depend on it."""
+        found = defaultdict(list)
+        for version in (each for skill in self.skills.values() for each in skill.versions.values()):
+            if version.content.may_have_dependencies and version.status not in (Status.DEV, Status.INACTIVE):
+                for name in {needed["name"] for needed in version.manifest.dependencies}:
+                    found[name].append(version)
+        return dict(found)
 
     def version(self, name: str, number: str) -> VersionEntry | None:
         return self.skills[name].versions.get(number) if name in self.skills else None

@@ -24,11 +24,11 @@ from skills_app.imports.actions.importing import register_item, revision_of
 from skills_app.imports.drafts import SkipError
 from skills_app.imports.items import highest_version, last_imported
 from skills_app.imports.mcp_tools import definition_of, draft_of, tool_digest, unsafe_change
-from skills_app.imports.revisions import number_after
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import joined, msg
 from skills_app.models import AlertKind, Drift, Import, ImportItem, ImportKind, Installation, Skill, Status, Version
 from skills_app.registry.actions.registration import delete_version
+from skills_app.registry.numbering import number_after
 from skills_app.releases.actions.statuses import set_enabled
 from skills_app.runners.targets import DestinationAccess
 
@@ -95,10 +95,33 @@ def _resolve_all_except(names: list[str]) -> None:
             _resolve(drift)
 
 
-def _resolve(drift: Drift) -> None:
+def _resolve(drift: Drift, *, is_as_approved: bool = False) -> None:
     with change(DRIFT) as current:
         current.record("drift.ended", drift.skill, before={"tool_digest": drift.tool_digest})
         drift.delete()
+        if is_as_approved:
+            _withdraw_drafts(current, drift.approved)
+
+
+def _withdraw_drafts(current: Change, approved: Version) -> None:
+    """Takes back the drafts that hold a change which the server has undone. One that a person edited is kept."""
+    skill, digest = approved.skill, _approved_digest(approved, "")
+    made = ImportItem.objects.filter(
+        name=skill.name, batch__author=DRIFT.name, version__skill=skill, version__status=Status.DEV
+    )
+    for item in made.select_related("batch", "version"):
+        if (draft := item.version) is None or draft.manifest.execution.tool_digest == digest:
+            continue
+        if _is_unedited_draft(item, draft):
+            _delete_item(item)
+            delete_version(actor=DRIFT, name=skill.name, number=draft.number)
+        elif Version.objects.filter(pk=draft.pk, review_requested_at__isnull=False).update(review_requested_at=None):
+            current.record("review.withdrawn", draft, reason=msg("Its server has gone back to the approved tool."))
+
+
+def _delete_item(item: ImportItem) -> None:
+    item.delete()
+    Import.objects.filter(pk=item.batch_id, items=None).delete()
 
 
 def _approved_digest(version: Version, seen: str) -> str:
@@ -120,7 +143,7 @@ def _compare(endpoint: str, version_ids: list[int], listed: list[Tool]) -> None:
             if tool and seen == approved[0] and not version.approved_tool:
                 Version.objects.filter(pk=version.pk).update(approved_tool=to_json(definition_of(tool)))
             if known:
-                _resolve(known)
+                _resolve(known, is_as_approved=seen == approved[0])
         elif known is None or known.tool_digest != seen:
             with change(DRIFT) as current:
                 _report_drift(current, version, tool, batch)
@@ -173,8 +196,7 @@ def _draft_version(version: Version, tool: Tool, batch: Import) -> Version:
     batch.save()
     register_item(DRIFT, item, loaded)
     if replaces:
-        replaces.delete()
-        Import.objects.filter(pk=replaces.batch_id, items=None).delete()
+        _delete_item(replaces)
         if loaded.manifest.version != highest.number:
             delete_version(actor=DRIFT, name=skill.name, number=highest.number)
     return _with_review_requested(Skill.objects.get(pk=skill.pk).versions.get(number=loaded.manifest.version))

@@ -22,20 +22,21 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import to_json
 from skills_app.imports.drafts import Draft, SkipError, load_draft
 from skills_app.imports.earlier import keep_names, with_earlier_options
-from skills_app.imports.items import highest_version, predecessor
+from skills_app.imports.items import highest_version, last_imported, notes_on_unchanged, predecessor, standing_version
 from skills_app.imports.mcp_tools import draft_of
 from skills_app.imports.names import name_drafts
 from skills_app.imports.openapi.drafting import draft_operations
 from skills_app.imports.options import ImportOptions
-from skills_app.imports.revisions import number_after, revised
+from skills_app.imports.revisions import revised
 from skills_app.imports.sources.destinations import download_api
 from skills_app.imports.sources.uploads import uploaded_api
 from skills_app.manifests.documents import SourceFile
 from skills_app.manifests.loading import LoadedManifest
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg
-from skills_app.models import PLANNED, Import, ImportItem, ImportKind, ItemState, Skill
+from skills_app.models import PLANNED, Import, ImportItem, ImportKind, ItemState, Skill, Status
 from skills_app.registry.actions.registration import register_loaded
+from skills_app.registry.numbering import number_after
 from skills_app.rights import require_permission
 from skills_app.runners.targets import DestinationAccess
 
@@ -95,6 +96,13 @@ def _developer_access(actor: Account) -> Iterator[DestinationAccess]:
         if error.code is Code.FORBIDDEN:
             error.message = msg("Only an admin or one of its destination's developers may import from a server.")
             error.suggestion = msg("Ask security to add you to them, under Destinations.")
+        elif error.code is Code.NOT_CONFIGURED:
+            error.status = 400
+        elif "tell the user" in error.suggestion.lower():
+            # That suggestion was written for a model, and a person reads this one.
+            error.suggestion = msg(
+                "Check the address and the credential, and that the server is running. Then try again."
+            )
         raise
 
 
@@ -108,19 +116,33 @@ def _within_limit(found: list[Any]) -> list[Any]:
 def _save_preview(actor: Account, kind: str, title: str, options: ImportOptions, drafts: list[Draft]) -> Import:
     batch = Import(kind=kind, title=title, prefix=options.prefix, author=actor.name)
     options.apply_to(drafts)
-    name_drafts(drafts, options.prefix, keep_names(drafts, batch))
+    name_drafts(drafts, options.prefix, known := keep_names(drafts, batch))
     items = [
         ImportItem(batch=batch, source=d.source, name=d.name, notes=d.notes, generated=to_json(d.document))
         for d in drafts
     ]
     for item, draft in zip(items, drafts, strict=True):
         _skip(item, draft.reason) if draft.reason else _classify(actor, item, options)
+    items += _removed_items(batch, known - {draft.name for draft in drafts})
     with transaction.atomic():
         unused = Import.objects.filter(created_at__lt=timezone.now() - _PREVIEW_RETENTION)
         unused.exclude(items__state=ItemState.IMPORTED).delete()
         batch.save()
         ImportItem.objects.bulk_create(items, batch_size=100)
     return batch
+
+
+def _removed_items(batch: Import, names: set[str]) -> Iterator[ImportItem]:
+    """Yields an item for each skill whose operation the source has dropped, unless it has been retired already."""
+    for skill in Skill.objects.filter(name__in=names).prefetch_related("versions"):
+        if (earlier := last_imported(skill)) and skill.leading_version.status != Status.INACTIVE:
+            yield ImportItem(
+                batch=batch,
+                source=earlier.source,
+                name=skill.name,
+                state=ItemState.REMOVED,
+                version=skill.leading_version,
+            )
 
 
 def _skip(item: ImportItem, reason: str) -> None:
@@ -137,7 +159,8 @@ def _classify(actor: Actor, item: ImportItem, options: ImportOptions | None = No
     if earlier and options:
         item.generated = to_json(with_earlier_options(item.document, earlier.document, options))
     if earlier and earlier.version and earlier.document == item.document:
-        item.state, item.generated, item.version = ItemState.UNCHANGED, "", highest_version(earlier.version.skill)
+        item.state, item.generated, item.version = ItemState.UNCHANGED, "", standing_version(earlier)
+        item.notes = notes_on_unchanged(item.version)
     else:
         item.state = ItemState.CHANGED if earlier else ItemState.NEW
         if earlier and (old := earlier.endpoint) != item.endpoint:
@@ -160,19 +183,22 @@ def check_preview(batch: Import) -> None:
             item.save()
 
 
-def apply_import(*, actor: Account, batch: Import, names: Collection[str] | None = None) -> Import:
-    """Registers the chosen items, each in its own transaction. To finish an interrupted import, apply it again."""
+def apply_import(*, actor: Account, batch: Import, names: Collection[str] | None = None) -> list[str]:
+    """Registers the chosen items, each in its own transaction, and returns the names of those that it registered.
+
+    To finish an interrupted import, apply it again.
+    """
     require_permission(actor, RolePermission.REGISTER)
     if batch.author != actor.name and not actor.is_admin:
         cause = msg("This preview is {name}'s.", name=batch.author)
         raise SkillwardError(Code.FORBIDDEN, cause, msg("Make an import of your own."))
-    for pk, name in batch.items.filter(state__in=PLANNED).values_list("pk", "name"):
-        if names is None or name in names:
-            _apply_item(actor, batch.items.get(pk=pk))
-    return batch
+    planned = batch.items.filter(state__in=PLANNED).values_list("pk", "name")
+    return [
+        name for pk, name in planned if (names is None or name in names) and _apply_item(actor, batch.items.get(pk=pk))
+    ]
 
 
-def _apply_item(actor: Account, item: ImportItem) -> None:
+def _apply_item(actor: Account, item: ImportItem) -> bool:
     earlier = _classify(actor, item) if item.state in PLANNED else None
     try:
         if item.state == ItemState.NEW:
@@ -185,8 +211,10 @@ def _apply_item(actor: Account, item: ImportItem) -> None:
         _skip(item, error.message)
     # The filter on the state leaves the item alone if another request has applied it meanwhile.
     waiting = ImportItem.objects.filter(pk=item.pk, state__in=PLANNED)
-    waiting.update(state=item.state, reason=item.reason, generated=item.generated, version=item.version)
-    return None
+    waiting.update(
+        state=item.state, reason=item.reason, generated=item.generated, version=item.version, notes=item.notes
+    )
+    return False
 
 
 def revision_of(skill: Skill, before: dict[str, Any], item: ImportItem, number: str | None = None) -> LoadedManifest:
@@ -197,14 +225,13 @@ def revision_of(skill: Skill, before: dict[str, Any], item: ImportItem, number: 
     return load_draft(document.manifest.document | {"version": number}, settings.LIMITS)
 
 
-def register_item(actor: Actor, item: ImportItem, loaded: LoadedManifest) -> None:
+def register_item(actor: Actor, item: ImportItem, loaded: LoadedManifest) -> bool:
+    """Returns whether it registered the item, and False if someone else has just done so."""
     with change(actor):
         skill = Skill.objects.filter(name=item.name).first()
         source = highest_version(skill) if skill else None
         reason = msg("Imported from {title}.", title=item.batch.title)
-        version = register_loaded(actor, loaded, reason, is_imported=True).version
-        # The version inherits unreviewed edits from `source`, whose authors must not be able to review them.
-        if source and not source.left_dev:
-            version.authors.add(*source.authors.all())
-        item.version, item.state = version, ItemState.IMPORTED
+        registration = register_loaded(actor, loaded, reason, is_imported=True, base=source)
+        item.version, item.state = registration.version, ItemState.IMPORTED
         item.save()
+    return registration.changed

@@ -44,7 +44,7 @@ def settle_call(*, actor: Account, call_id: str, outcome: str, comment: str = ""
             ran = outcome == Settlement.TOOK_EFFECT or any(effects_of(call.pk))
             if Call.objects.filter(UNSETTLED, pk=call.pk).update(settlement=outcome, ran=ran):
                 refund([] if ran else [call.pk])
-                facts = {"outcome": outcome, "skill": call.skill_name}
+                facts = {"outcome": outcome, "skill": call.skill_name, "ran": ran}
                 current.record("call.settled", call, after=facts, reason=comment)
     asked.refresh_from_db()
     return asked

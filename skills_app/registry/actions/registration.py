@@ -15,6 +15,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import to_json
 from skills_app.manifests.composition import check_composition, inherited_by
 from skills_app.manifests.documents import SourceFile
+from skills_app.manifests.editing import has_same_behaviour
 from skills_app.manifests.findings import ManifestError, Severity
 from skills_app.manifests.loading import LoadedManifest, load_manifest, uploaded_schemas
 from skills_app.manifests.manifest import Manifest
@@ -22,7 +23,7 @@ from skills_app.messages import msg
 from skills_app.models import Rollout, Skill, Tag, Version
 from skills_app.registry.actions.inheritance import refresh_callers
 from skills_app.registry.dependencies import find_manifests
-from skills_app.rights import Grant, require_developer, require_permission
+from skills_app.rights import Grant, may_release, require_developer, require_draft_editor, require_permission
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,16 @@ def register_version(*, actor: Account, file: SourceFile, schemas: dict[str, Sou
 
 
 def register_loaded(
-    actor: Actor, loaded: LoadedManifest, reason: str = "", *, is_imported: bool = False
+    actor: Actor, loaded: LoadedManifest, reason: str = "", *, is_imported: bool = False, base: Version | None = None
 ) -> Registration:
+    """Registers a manifest. `base` is the version that it was made from, which lets an owner register it too."""
     manifest = loaded.manifest
     with change(actor) as current:
         skill = Skill.objects.filter(name=manifest.name).first() or _create_skill(current, actor, manifest.name)
-        require_developer(actor, skill)
+        if not (
+            base and base.skill == skill and may_release(actor, skill) and has_same_behaviour(base.manifest, manifest)
+        ):
+            require_developer(actor, skill)
         version = skill.versions.filter(number=manifest.version).first()
         if version and version.digest == manifest.digest:
             return Registration(version, changed=False)
@@ -50,6 +55,8 @@ def register_loaded(
             cause = msg("{version} has been released, so it can no longer change.", version=version)
             fix = msg("Raise the version number in the manifest and register it again.")
             raise SkillwardError(Code.VERSION_EXISTS, cause, fix)
+        if version:
+            require_draft_editor(actor, version)
         if errors := [each for each in check_composition(manifest, find_manifests) if each.severity is Severity.ERROR]:
             raise ManifestError(list(map(loaded.with_location, errors)))
         before = {"digest": version.digest} if version else None
@@ -57,6 +64,9 @@ def register_loaded(
         version.status_period = current.begin_period(skill)
         version.is_imported = is_imported or _keeps_imported_schema(skill, manifest)
         _store(version, loaded, actor)
+        # The version inherits unreviewed content from `base`, whose authors must not be able to review it.
+        if base and not base.left_dev:
+            version.authors.add(*base.authors.all())
         refresh_callers(current, skill)
         current.record("version.registered", version, before, {"digest": version.digest}, reason)
         if version.health == "degraded":
@@ -97,11 +107,11 @@ def _store(version: Version, loaded: LoadedManifest, author: Actor) -> None:
 
 def delete_version(*, actor: Actor, name: str, number: str) -> None:
     """Deletes a dev version. Deleting a skill's last version deletes the skill too, which frees its name."""
-    require_permission(actor, RolePermission.REGISTER)
+    require_permission(actor, RolePermission.READ_CATALOG)
     with change(actor) as current:
         version = find_version(name, number)
         skill = version.skill
-        require_developer(actor, skill)
+        require_draft_editor(actor, version)
         if version.left_dev:
             cause = msg("{version} has been released, so it is kept.", version=version)
             raise SkillwardError(Code.RELEASE_BLOCKED, cause, msg("Make it inactive instead."))

@@ -14,7 +14,7 @@ from skills_app.models import AlertKind, Review, ReviewDecision, ReviewRole, Sta
 from skills_app.registry.fallbacks import fallback_footprint
 from skills_app.releases.actions.upstream_checks import probe_upstream
 from skills_app.releases.review_state import REVIEWABLE, ReviewState, conflict_of_interest, rejection_text, reviews_of
-from skills_app.rights import require_developer, require_owner, require_permission
+from skills_app.rights import require_draft_editor, require_owner, require_permission
 
 
 def refuse_if_rejected(reviews: ReviewState) -> None:
@@ -24,10 +24,10 @@ def refuse_if_rejected(reviews: ReviewState) -> None:
 
 def request_review(*, actor: Account, name: str, number: str) -> Version:
     """Asks for security's review, even with blockers: security may be who clears them, by allowing a destination."""
-    require_permission(actor, RolePermission.REGISTER)
+    require_permission(actor, RolePermission.READ_CATALOG)
     with change(actor) as current:
         version = find_version(name, number)
-        require_developer(actor, version.skill)
+        require_draft_editor(actor, version)
         if version.status != Status.DEV:
             cause = msg("{version} has left dev.", version=version)
             raise blocked(cause, msg("A staging version is in its owners' inbox without asking."))

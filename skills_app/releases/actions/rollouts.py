@@ -96,6 +96,11 @@ def _set_gate(current: Change, rollout: Rollout, given: dict[str, Any], reason: 
         current.record(action, rollout.skill, before.as_dict(), rollout.gate.as_dict(), reason)
 
 
+def overridable_settings(version: Version) -> tuple[str, ...]:
+    per_attempt = () if version.manifest.steps else ("timeout_ms", "max_retries", "backoff_factor")
+    return (*per_attempt, "max_concurrency")
+
+
 def set_overrides(*, actor: Actor, name: str, number: str, reason: str = "", **given: float | None) -> Version:
     """Overrides settings of the manifest's execution. A value of None removes that override."""
     require_permission(actor, RolePermission.RELEASE)
@@ -105,6 +110,10 @@ def set_overrides(*, actor: Actor, name: str, number: str, reason: str = "", **g
         if version.status == Status.DEV:
             cause = msg("{version} is in dev.", version=version)
             raise blocked(cause, msg("Change its manifest, and register it again."))
+        for key in given.keys() - overridable_settings(version):
+            if given[key] is not None:
+                problem = msg("{key} has no effect on a workflow: each step has its own.", key=key)
+                raise invalid(key, problem, msg("Override it on the step's skill."))
         before = version.overrides
         version.overrides = {key: value for key, value in (before | given).items() if value is not None}
         if version.overrides != before:

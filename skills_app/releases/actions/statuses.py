@@ -5,12 +5,13 @@ from django.utils import timezone
 from policies.models import Actor
 from policies.roles import RolePermission
 from skills_app.alerts.raising import raise_version_alert
+from skills_app.calls.breakers import set_breaker
 from skills_app.changes.lookups import find_skill, find_version
 from skills_app.changes.refusals import blocked, invalid, stale
-from skills_app.changes.transaction import Change, change
+from skills_app.changes.transaction import Change, change, is_preview
 from skills_app.messages import joined, msg
 from skills_app.metrics.ended_calls import process_ended_calls
-from skills_app.models import AlertKind, Skill, Status, Version
+from skills_app.models import AlertKind, Ramp, Skill, Status, Version
 from skills_app.registry.readiness import blockers_of
 from skills_app.releases.actions.reviews import refuse_if_rejected
 from skills_app.releases.actions.transitions import move, set_ratio_by_hand, start_ramp
@@ -30,16 +31,21 @@ def set_status(
     ramp: bool = False,
     waive_traffic: bool = False,
     force: bool = False,
+    as_older: bool = False,
+    close_breaker: bool = False,
     reason: str = "",
 ) -> Version:
-    """Moves a version. With `ramp`, the default ramp starts in the same transaction, so the share never overshoots."""
+    """Moves a version. With `ramp`, the default ramp starts in the same transaction, so the share never overshoots.
+
+    With `as_older`, a version is restored beneath the active one, and serves the users whom that one does not.
+    """
     unforced_permission = RolePermission.RELEASE if waive_traffic else RolePermission.READ_CATALOG
     require_permission(actor, RolePermission.FORCE if force else unforced_permission)
     if (force or waive_traffic) and not reason.strip():
         problem = msg("Forcing needs a reason.") if force else msg("A waiver needs a reason.")
         raise invalid("reason", problem, msg("Say why the usual steps are being skipped."))
-    if status != Status.ACTIVE and (traffic_ratio is not None or waive_traffic):
-        field = "waive_traffic" if waive_traffic else "traffic_ratio"
+    options = {"waive_traffic": waive_traffic, "as_older": as_older, "traffic_ratio": traffic_ratio is not None}
+    if status != Status.ACTIVE and (field := next(filter(options.get, options), None)):
         problem = msg("{field} applies only to becoming active.", field=field)
         raise invalid(field, problem, msg("Leave it out, or set the status to active."))
     if not force:
@@ -57,11 +63,18 @@ def set_status(
             version.forced_reason = reason
         else:
             _check_transition(current, version, status, reason if waive_traffic else None)
+        if as_older and not may_return_as_older(version):
+            problem = msg(
+                "Only a version that was active can return as the older one, and only beside one active version."
+            )
+            raise invalid("as_older", problem, msg("Make it the newer active version instead."))
         _retire_displaced(current, version, status)
         if status == Status.ACTIVE:
             alone = not version.skill.active_versions()
-            version.traffic_ratio = float(alone and not ramp) if traffic_ratio is None else traffic_ratio
-        move(current, version, status, reason, "version.forced" if force else "version.moved")
+            version.traffic_ratio = float(as_older or (alone and not ramp)) if traffic_ratio is None else traffic_ratio
+        move(current, version, status, reason, "version.forced" if force else "version.moved", as_older=as_older)
+        if close_breaker and version.health == "degraded":
+            set_breaker(current, version, False, reason)
         if force:
             title = msg("{name} forced {version} to {status}", name=actor.name, version=version, status=msg(status))
             raise_version_alert(version, AlertKind.FORCED, title, reason)
@@ -71,6 +84,11 @@ def set_status(
         if ramp and status == Status.ACTIVE:
             start_ramp(current, version, DEFAULT_STEPS, DEFAULT_HOLD, reason)
     return version
+
+
+def may_return_as_older(version: Version) -> bool:
+    was_active = version.activation is not None and version.status in (Status.DEPRECATED, Status.INACTIVE)
+    return was_active and len(version.skill.active_versions()) == 1
 
 
 def _require_right(actor: Actor, version: Version, status: str) -> None:
@@ -105,11 +123,13 @@ def _check_transition(current: Change, version: Version, status: str, waiver: st
 def _check_staging(version: Version) -> None:
     reviews, blockers = reviews_of(version), blockers_of(version)
     refuse_if_rejected(reviews)
+    # The real move probes the upstream again, and a preview does not, so it cannot know what the probe will find.
+    blockers = [each for each in blockers if each.code != "unreachable"] if is_preview() else blockers
     reasons = [finding.as_dict() for finding in blockers]
     if not reviews.security:
         fix = msg("Ask for review on its page in the admin.")
         reasons.insert(0, {"code": "no_approval", "message": msg("Security has not approved it."), "fix": fix})
-    elif not blockers and version.manifest.execution.is_http_or_mcp and version.probed_at is None:
+    elif not blockers and version.manifest.execution.is_probed and version.probed_at is None and not is_preview():
         raise stale(msg("{version} changed while its upstream was being checked.", version=version))
     if reasons:
         cause, fix = joined(reason["message"] for reason in reasons[:5]), reasons[0]["fix"]
@@ -132,7 +152,7 @@ def _check_activation(current: Change, version: Version, waiver: str | None) -> 
         current.record("gate.waived", version, after={"waived": state.shortfalls}, reason=waiver)
 
 
-def displaced_by(version: Version, status: str) -> Version | None:
+def _displaced_by(version: Version, status: str) -> Version | None:
     """Returns the version that must give way, as a skill has at most one staging version and two active ones."""
     if status == Status.STAGING:
         return version.skill.staging_version()
@@ -143,7 +163,7 @@ def displaced_by(version: Version, status: str) -> Version | None:
 
 
 def _retire_displaced(current: Change, version: Version, status: str) -> None:
-    if other := displaced_by(version, status):
+    if other := _displaced_by(version, status):
         other_status = Status.INACTIVE if status == Status.STAGING else Status.DEPRECATED
         move(current, other, other_status, msg("Replaced by {number}.", number=version.number), "version.replaced")
 
@@ -166,9 +186,22 @@ def set_enabled(*, actor: Actor, name: str, enabled: bool, reason: str = "") -> 
         skill = find_skill(name)
         require_owner_or_security(actor, skill)
         if skill.enabled != enabled:
+            if enabled:
+                _resume_ramp(skill)
+            else:
+                skill.switched_off_at, skill.switched_off_by = timezone.now(), actor.name
+                skill.switched_off_reason = reason
             skill.enabled = enabled
             skill.save()
             action = "skill.enabled" if enabled else "skill.killed"
             current.record(action, skill, {"enabled": not enabled}, {"enabled": enabled}, reason)
             current.touch_skill(skill)
     return skill
+
+
+def _resume_ramp(skill: Skill) -> None:
+    """Leaves the time for which the skill was switched off out of the hold, since no call was judged then."""
+    now = timezone.now()
+    for ramp in Ramp.objects.filter(skill=skill):
+        ramp.step_since += now - max(skill.switched_off_at or now, ramp.step_since)
+        ramp.save()

@@ -20,14 +20,17 @@ def _facts(version: Version) -> dict[str, Any]:
     return {"status": str(version.status), **ratio}
 
 
-def move(current: Change, version: Version, status: str, reason: str, action: str) -> None:
-    before = _facts(version)
-    if status == Status.ACTIVE or Ramp.objects.filter(version=version).exists():
+def move(current: Change, version: Version, status: str, reason: str, action: str, *, as_older: bool = False) -> None:
+    """Changes the status. A version that becomes active is the newer one, unless `as_older` is set."""
+    before, becomes_newer = _facts(version), status == Status.ACTIVE and not as_older
+    if as_older:
+        version.activation = min(version.activation or 0, (version.skill.active_versions()[0].activation or 0) - 1)
+    if becomes_newer or Ramp.objects.filter(version=version).exists():
         stop_ramp(current, version.skill, msg("{version} became {status}.", version=version, status=msg(status)))
     version.status, version.status_since, version.left_dev = status, timezone.now(), True
     version.status_by, version.status_reason = current.actor.name, reason
     version.status_period = current.begin_period(version.skill)
-    if status == Status.ACTIVE:
+    if becomes_newer:
         version.activation = current.revision
     version.reviewed_footprint = version.reviewed_footprint or fallback_footprint(version)
     version.save()

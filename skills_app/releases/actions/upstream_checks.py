@@ -12,12 +12,14 @@ from skills_app.calls.runtime import Runtime, current_runtime
 from skills_app.calls.snapshot.entries import read_destinations
 from skills_app.calls.workers.tool_lists import list_tools
 from skills_app.changes.lookups import find_version
+from skills_app.changes.transaction import is_preview
 from skills_app.errors import SkillwardError
 from skills_app.manifests.manifest import Execution
 from skills_app.models import Status, Version
 from skills_app.releases.review_state import reviews_of
 from skills_app.rights import may_develop, may_stop, require_developer_or_owner, require_permission
 from skills_app.runners.health import probe
+from skills_app.runners.sql.runner import probe_statement
 from skills_app.runners.targets import DestinationAccess, resolve_execution
 
 _probe_results: ContextVar[dict[tuple[str, str], str | None]] = ContextVar("probes")
@@ -36,9 +38,17 @@ def run_checks(*, actor: Actor, name: str, number: str) -> Version:
     return find_version(name, number)
 
 
+def with_statement_checked(actor: Actor, version: Version) -> Version:
+    """Has the database check a new SQL version's statement, so that its author hears of a wrong name at once."""
+    if version.manifest.execution.method == "sql" and version.probed_at is None:
+        probe_upstream(actor, version)
+        version.refresh_from_db()
+    return version
+
+
 def probe_upstream(actor: Actor, version: Version) -> None:
     """Probes the upstream and stores the result. Call it outside any transaction."""
-    if not version.manifest.execution.is_http_or_mcp:
+    if not version.manifest.execution.is_probed or is_preview():
         return
     reviews = reviews_of(version)
     # Unreviewed content gets only the actor's destination access, as it would in a call.
@@ -64,9 +74,11 @@ def shared_probes() -> Iterator[None]:
 
 def _upstream_problem(execution: Execution, access: DestinationAccess) -> str | None:
     runtime, results = current_runtime(), _probe_results.get({})
-    key = resolve_execution(execution, access)[0].destination.origin, execution.health_check
+    key = resolve_execution(execution, access)[0].destination.origin, execution.health_check or execution.statement
     if key not in results:
-        if execution.speaks_http:
+        if execution.method == "sql":
+            probing = probe_statement(execution, access)
+        elif execution.speaks_http:
             probing = probe(execution, access, runtime.connections.outbound)
         else:
             probing = _probe_stdio_server(runtime, execution, access)

@@ -125,9 +125,10 @@ class PythonRunner:
             return answer["data"]
         if answer.get("failed_call") in failed_calls:
             step, outcome = failed_calls[answer["failed_call"]]
-            raise AttemptError(
-                error_at_step(step, SkillwardError.from_body(outcome)), UpstreamEffect.ANSWERED, is_version_fault=False
-            )
+            error = error_at_step(step, SkillwardError.from_body(outcome))
+            failure = AttemptError(error, UpstreamEffect.ANSWERED, is_version_fault=False)
+            failure.recorded |= {"failed_step": step.number, "skill": step.skill}
+            raise failure
         raise self._failure_of(answer)
 
     def _failure_of(self, answer: dict[str, Any]) -> AttemptError:
@@ -140,7 +141,10 @@ class PythonRunner:
             return _unusable(self._describe_error(answer["unusable"]), UpstreamEffect.DONE)
         raised = answer.get("raised", {"kind": "CallError", "text": "", "place": ""})
         cause = msg("The function raised {it}.", it=self._describe_error(raised))
-        return _failure(Code.EXECUTION_FAILED, cause, UpstreamEffect.ANSWERED)
+        failure = _failure(Code.EXECUTION_FAILED, cause, UpstreamEffect.ANSWERED)
+        # The exception's class and place are code. Its text may quote the input, so only the payload has that.
+        failure.recorded |= {"exception": self._masked(raised["kind"]), "raised_at": self._masked(raised["place"])}
+        return failure
 
     def _describe_error(self, raised: dict[str, str]) -> str:
         text = self._masked(raised["text"]).rstrip(".")

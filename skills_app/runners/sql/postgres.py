@@ -28,6 +28,7 @@ _NOT_INHERITED: dict[str, Any] = {"password": "", "passfile": "/nonexistent", "p
 # The SQLSTATE prefixes of bad data, violated constraints, and errors that a function raises on purpose.
 _BAD_VALUE_STATES = ("22", "23", "P0001")
 _TRANSIENT_STATES = ("08", "40", "53", "55", "57")
+_BAD_NAMES = (errors.UndefinedTable, errors.UndefinedColumn, errors.InvalidSchemaName, errors.AmbiguousColumn)
 
 
 async def run_on_postgres(query: SqlQuery, attempt: Attempt) -> dict[str, Any]:
@@ -82,15 +83,35 @@ async def _connect(query: SqlQuery) -> psycopg.AsyncConnection[Any]:
         raise NotConnectedError(msg("the database is down, or refused the sign-in")) from None
 
 
-async def _run(connection: psycopg.AsyncConnection[Any], query: SqlQuery, attempt: Attempt) -> dict[str, Any]:
-    execution, statement, rows = query.execution, read_statement(query.execution.statement), Rows(query)
-    await connection.set_read_only(execution.read_only)
+async def check_on_postgres(query: SqlQuery) -> None:
+    """Raises if the statement names something that is not there. Its parameters' types are left to a real call."""
+    connection = await _connect(query)
+    try:
+        await _begin(connection, query, read_only=True)
+        await _prepare(connection, read_statement(query.execution.statement))
+    except _BAD_NAMES as error:
+        raise query.bad_statement(error.diag.message_primary) from None
+    except (psycopg.ProgrammingError, psycopg.DataError, psycopg.NotSupportedError):
+        pass
+    except psycopg.Error as error:
+        raise query.busy(error.diag.message_primary or msg("the connection broke")) from None
+    finally:
+        await connection.close()
+
+
+async def _begin(connection: psycopg.AsyncConnection[Any], query: SqlQuery, *, read_only: bool) -> None:
+    await connection.set_read_only(read_only)
     cursor = await connection.execute(
         "SELECT EXISTS (SELECT FROM pg_catalog.pg_class WHERE relname = $1), set_config('statement_timeout', $2, true)",
-        (OWN_TABLE, str(execution.timeout_ms)),
+        (OWN_TABLE, str(query.execution.timeout_ms)),
     )
     if (await cursor.fetchall())[0][0]:
         raise own_database_error()
+
+
+async def _run(connection: psycopg.AsyncConnection[Any], query: SqlQuery, attempt: Attempt) -> dict[str, Any]:
+    execution, statement, rows = query.execution, read_statement(query.execution.statement), Rows(query)
+    await _begin(connection, query, read_only=execution.read_only)
     for kind in ("date", "timestamp", "timestamptz"):
         connection.adapters.register_loader(kind, _DateTextLoader)
     set_json_loads(loads, connection)
@@ -114,11 +135,16 @@ async def _run(connection: psycopg.AsyncConnection[Any], query: SqlQuery, attemp
     return rows.result(None)
 
 
+async def _prepare(connection: psycopg.AsyncConnection[Any], statement: Statement) -> None:
+    # Binary results force the extended protocol, in which the server refuses a second statement.
+    await connection.execute(f"PREPARE described AS {statement.numbered}", binary=True)
+
+
 async def _json_positions(connection: psycopg.AsyncConnection[Any], statement: Statement) -> set[int]:
     """Asks the database which parameters are JSON, because a list could be meant as an array or as JSON."""
     with contextlib.suppress(psycopg.ProgrammingError):
         async with connection.transaction():
-            await connection.execute(f"PREPARE described AS {statement.numbered}", binary=True)
+            await _prepare(connection, statement)
             cursor = await connection.execute(
                 "SELECT unnest(parameter_types)::text FROM pg_catalog.pg_prepared_statements WHERE name = 'described'"
             )

@@ -28,28 +28,44 @@ _HARMLESS_PRAGMAS = ("data_version", "page_size")
 
 
 async def run_on_sqlite(query: SqlQuery, attempt: Attempt) -> dict[str, Any]:
-    # Both sqlite:////data/file and sqlite:///data/file mean /data/file, since a worker has no base for relative paths.
-    path = Path("/", unquote(query.url.removeprefix("sqlite:")).lstrip("/"))
     for name, value in query.values.items():
         if isinstance(value, Decimal):
             raise query.bad_values(msg("{name} has more digits than SQLite can keep", name=name))
     await attempt.begin_sending()
     thread = ThreadPoolExecutor(1, thread_name_prefix="sqlite")
     try:
-        return await asyncio.get_running_loop().run_in_executor(thread, _run, path, query)
+        return await asyncio.get_running_loop().run_in_executor(thread, _run, query)
     finally:
         thread.shutdown(wait=False)
 
 
-def _run(path: Path, query: SqlQuery) -> dict[str, Any]:
-    execution = query.execution
-    seconds, mode = execution.timeout_ms / 1000, "ro" if execution.read_only else "rw"
-    deadline = time.monotonic() + seconds
+def check_on_sqlite(query: SqlQuery) -> None:
+    with contextlib.closing(_open(query, "ro")) as connection:
+        try:
+            _refuse_own_database(connection)
+            connection.set_authorizer(_authorize)
+            connection.execute(f"EXPLAIN {query.execution.statement}", query.values).fetchall()
+        except sqlite3.Error as error:
+            raise _failure(query, error) from None
+
+
+def _open(query: SqlQuery, mode: str) -> sqlite3.Connection:
+    # Both sqlite:////data/file and sqlite:///data/file mean /data/file, since a worker has no base for relative paths.
+    path, seconds = Path("/", unquote(query.url.removeprefix("sqlite:")).lstrip("/")), query.execution.timeout_ms / 1000
     try:
-        connection = sqlite3.connect(f"{path.as_uri()}?mode={mode}", seconds, isolation_level=None, uri=True)
+        return sqlite3.connect(f"{path.as_uri()}?mode={mode}", seconds, isolation_level=None, uri=True)
     except (sqlite3.Error, ValueError):
         raise NotConnectedError(msg("its file cannot be opened")) from None
-    with contextlib.closing(connection):
+
+
+def _refuse_own_database(connection: sqlite3.Connection) -> None:
+    if connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (OWN_TABLE,)).fetchall():
+        raise own_database_error()
+
+
+def _run(query: SqlQuery) -> dict[str, Any]:
+    deadline = time.monotonic() + query.execution.timeout_ms / 1000
+    with contextlib.closing(_open(query, "ro" if query.execution.read_only else "rw")) as connection:
         connection.set_progress_handler(lambda: time.monotonic() > deadline, _INSTRUCTIONS_PER_DEADLINE_CHECK)
         try:
             return _transact(connection, query, deadline)
@@ -60,8 +76,7 @@ def _run(path: Path, query: SqlQuery) -> dict[str, Any]:
 
 
 def _transact(connection: sqlite3.Connection, query: SqlQuery, deadline: float) -> dict[str, Any]:
-    if connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (OWN_TABLE,)).fetchall():
-        raise own_database_error()
+    _refuse_own_database(connection)
     rows, writes = Rows(query), not query.execution.read_only
     connection.execute("PRAGMA foreign_keys = ON")
     connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")

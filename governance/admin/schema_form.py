@@ -25,6 +25,10 @@ class SchemaInput:
         if field.types == ["boolean"]:
             self._options = [True, False]
 
+    @property
+    def path(self) -> Path:
+        return self._field.path
+
     def form_field(self, example: Any) -> forms.Field:
         field, initial = self._field, _value_at(example, self._field.path)
         hint = (
@@ -67,6 +71,15 @@ def inputs_for(schema: Schema) -> list[SchemaInput]:
         for path, field in fields.items()
         if path not in parents and isinstance(path[0], str)
     ]
+
+
+def required_objects(schema: Schema) -> dict[str, Any]:
+    """Returns the input with no box filled in. It has each required object, since no box stands for an object."""
+    given: dict[str, Any] = {}
+    for field in fields_of(schema):
+        if field.required and field.types == ["object"] and _value_at(given, field.path[:-1]):
+            _merge(given, field.path, {})
+    return given
 
 
 def _parse(text: str, field: Field) -> Any:

@@ -1,0 +1,76 @@
+"""The consequences that no snapshot shows, which are read from the action's audit events."""
+
+from policies.models import AuditEvent
+from skills_app.access.consents import scopes_in_use
+from skills_app.calls.snapshot.entries import Snapshot
+from skills_app.consequences.held_calls import why_it_will_not_run
+from skills_app.consequences.sentences import About, ConsequenceKind, ConsequenceList
+from skills_app.messages import msg, phrase
+from skills_app.models import Settlement, Status
+
+_LOSS, _WARNING, _CHANGE = ConsequenceKind.LOSS, ConsequenceKind.WARNING, ConsequenceKind.CHANGE
+
+
+def add_event_consequences(found: ConsequenceList, after: Snapshot, events: list[AuditEvent]) -> None:
+    for event in events:
+        match event.action:
+            case "version.replaced" if event.after["status"] == Status.DEPRECATED:
+                text = phrase("{skills} is deprecated, because a skill has at most two active versions.")
+                found.add(About.VERSIONS, _LOSS, text, event.target)
+            case "version.replaced":
+                text = phrase("{skills} is inactive, because a skill has only one version in staging.")
+                found.add(About.VERSIONS, _LOSS, text, event.target)
+            case "ramp.stopped":
+                found.add(About.VERSIONS, _CHANGE, phrase("The ramp of {skills} is stopped."), event.target)
+            case "group.deleted":
+                for grant in event.before["grants"]:
+                    text = phrase("The group's right {right} on {skills} is gone.")
+                    found.add(About.AGENTS, _CHANGE, text, grant["skill"], right=msg(grant["right"]))
+            case "consent.given" | "consent.revoked":
+                _add_consent(found, after, event)
+            case "end_user.erased":
+                counts = msg("Profiles: {profiles}. Consents: {consents}. Calls' payloads: {payloads}.", **event.before)
+                found.add(
+                    About.USERS, _LOSS, phrase("The data of {names} is erased."), names=[event.target], detail=counts
+                )
+            case "call.approved":
+                if why := why_it_will_not_run(after, event.target):
+                    found.add(About.CALLS, _WARNING, phrase("It will not run. {why}"), why=why)
+    # A workflow is settled after its steps, and its key is the one that the agent holds.
+    for event in [each for each in events if each.action == "call.settled"][-1:]:
+        _add_settlement(found, event)
+
+
+def _add_consent(found: ConsequenceList, after: Snapshot, event: AuditEvent) -> None:
+    consent, in_use = event.after or event.before, scopes_in_use(after)
+    facts = {"names": [event.target], "agent": consent["agent"]}
+    for scope in consent["scopes"]:
+        if scope not in in_use and event.after:
+            found.add(About.USERS, _WARNING, phrase("No skill asks for the scope {scope}."), scope=scope)
+        for name in in_use.get(scope, ()):
+            if event.after:
+                found.add(
+                    About.USERS,
+                    ConsequenceKind.GAIN,
+                    phrase("{agent} has the consent of {names} for {skills}."),
+                    name,
+                    **facts,
+                )
+            else:
+                found.add(
+                    About.USERS,
+                    _CHANGE,
+                    phrase("{agent} can no longer use this consent of {names} for {skills}."),
+                    name,
+                    **facts,
+                )
+
+
+def _add_settlement(found: ConsequenceList, event: AuditEvent) -> None:
+    if not event.after["ran"]:
+        found.add(About.CALLS, _CHANGE, phrase("Its idempotency key is free, so the agent may send it again."))
+    elif event.after["outcome"] == Settlement.NO_EFFECT:
+        text = phrase("Its idempotency key stays taken, because an earlier step's write took effect.")
+        found.add(About.CALLS, _WARNING, text)
+    else:
+        found.add(About.CALLS, _CHANGE, phrase("Its idempotency key stays taken, so a retry sends nothing."))

@@ -1,0 +1,237 @@
+"""Sets up something for an action to act on, with one account for each role."""
+
+import itertools
+import json
+import re
+from functools import cached_property
+
+from tests.harness import unique
+from tests.harness.clients import expect, id_of, writing
+from tests.harness.forms import Session
+from tests.harness.openapi import document, operation
+from tests.harness.releasing import ReleaseHelper, draft, releasable
+from tests.harness.tooling import Scripted, tool
+from tests.harness.upstream import hang_up
+
+ROLES = ["author", "security", "owner", "auditor", "issuer", "agent", "metrics", "admin"]
+# The same roles again, held by people with no right on the skill: another developed it, and another is its named owner.
+EVERYONE = [*ROLES, "other_author", "other_owner"]
+RULE = {"name": "{new}", "skills": ["{new}"], "effect": "deny", "mode": "observe"}
+CHANNEL = {
+    "name": "{new}",
+    "kind": "webhook",
+    "url": "{url}",
+    "alert_kinds": ["restore"],
+    "language": "en",
+    "enabled": "on",
+}
+SECTIONS = {
+    "skill": "skills_app/skill",
+    "version": "skills_app/version",
+    "rollout": "skills_app/rollout",
+    "grants": "skills_app/accountgrant",
+    "call": "skills_app/call",
+    "tag": "skills_app/tag",
+    "import": "skills_app/import",
+    "account": "policies/account",
+    "key": "policies/apikey",
+    "group": "auth/group",
+    "destination": "policies/destination",
+    "user": "policies/enduser",
+    "rule": "policies/rule",
+    "consent": "policies/consent",
+    "channel": "skills_app/channel",
+    "event": "policies/auditevent",
+}
+_ports = itertools.count(1024)
+
+
+class Cast:
+    def __init__(self, server):
+        self.server = server
+        self.accounts = {role: getattr(server, role) for role in ("author", "security", "owner", "admin")}
+        for who in set(EVERYONE) - set(self.accounts):
+            self.accounts[who] = server.account(who.removeprefix("other_"), signs_in=True)
+
+    @cached_property
+    def sessions(self):
+        return {who: Session(account) for who, account in self.accounts.items()}
+
+    def last_event(self):
+        event = self.server.admin.get("/events", limit=1)["results"][0]
+        return {"id": event["id"], "actor": event["actor"]}
+
+
+class Scene:
+    """Something to act on. `facts` fill the table's blanks, and `rows` say how the admin's lists show it."""
+
+    def __init__(self, cast, upstream, kind):
+        self.cast, self.server, self.upstream = cast, cast.server, upstream
+        self.facts, self.rows, self.manifest = {"new": unique("new"), "id": unique("user")}, {}, None
+        self.body, self._paths = None, {}
+        getattr(self, kind)()
+
+    def fill(self, template):
+        def fact(blank):
+            return json.dumps(str(self.facts[blank[1]]))[1:-1]
+
+        return json.loads(re.sub(r"\{(\w+)\}", fact, json.dumps(template)))
+
+    def page(self, page):
+        section, _, part = page.partition("/")
+        if part in ("", "add", "matrix") or "/" in part:
+            return f"{SECTIONS[section]}/{part and part + '/'}"
+        if section in ("call", "consent", "import"):
+            return f"{SECTIONS[section]}/{self.facts['id']}/{part}/"
+        if section not in self._paths:
+            self._paths[section] = self.cast.sessions["admin"].row(SECTIONS[section], *self.rows[section])
+        return f"{self._paths[section]}{part}/"
+
+    def _about(self, version):
+        self.server.grant(version.name, self.server.owner, "release")
+        self.facts |= {"name": version.name, "version": version.number, "digest": version.digest}
+        self.rows = {"skill": [version.name], "rollout": [version.name], "version": [version.name, str(version)]}
+        return version
+
+    def nothing(self):
+        pass
+
+    def unregistered(self):
+        self.manifest = releasable(self.upstream.route().url)
+
+    def api(self):
+        paths = {"/": {"get": operation(unique("operation"))}}
+        self.manifest = document(paths, servers=[{"url": self.upstream.route().url}])
+        self.body = {"kind": "openapi", "document": self.manifest}
+
+    def preview(self):
+        self.api()
+        batch = self.server.author.do("POST", "/imports", self.body | {"preview": True})
+        self.manifest = self.body = None
+        self.facts |= {"id": batch["id"], "name": batch["planned"][0]["name"], "digest": ""}
+
+    def imported(self):
+        self.preview()
+        (item,) = self.server.author.do("POST", f"/imports/{self.facts['id']}/apply", {})["imported"]
+        self.facts["account"] = self.cast.accounts["agent"].name
+        return self._about(ReleaseHelper(self.server, item["name"], item["version"], item["digest"]))
+
+    def import_secured(self):
+        self.imported().secured()
+
+    def import_granted(self):
+        self.server.grant(self.imported().name, self.cast.accounts["agent"])
+
+    def import_active(self):
+        self.server.force(self.imported().name)
+
+    def mcp_server(self):
+        self.facts["url"] = self.upstream.route(Scripted(tool("look"))).url
+
+    def unsaved_channel(self):
+        self.facts["url"] = self.upstream.route().url
+
+    def channel(self):
+        self.unsaved_channel()
+        self.cast.sessions["admin"].post(self.page("channel/add"), self.fill(CHANNEL))
+        self.rows["channel"] = [self.facts["new"]]
+
+    def typed_version(self):
+        self.facts["yaml"] = json.dumps(releasable(self.upstream.route().url, self.active().name, version="1.1.0"))
+
+    def typed_skill(self):
+        self.facts["yaml"] = json.dumps(releasable(self.upstream.route().url))
+
+    def next_version(self):
+        self.manifest = releasable(self.upstream.route().url, self.dev().name, version="1.1.0")
+
+    def dev(self):
+        return self._about(draft(self.server, self.upstream.route().url))
+
+    def secured(self):
+        return self.dev().secured()
+
+    def staged(self):
+        return self.dev().staged()
+
+    def approved(self):
+        return self.dev().approved()
+
+    def active(self):
+        # By force, which takes half as many requests as the reviews do.
+        self.server.force((version := self.dev()).name)
+        return version
+
+    def deprecated(self):
+        expect(self.dev().active().move(self.server.owner, "deprecated"), 200)
+
+    def switched_off(self):
+        self.server.owner.do("PATCH", f"/skills/{self.active().name}", {"enabled": False})
+
+    def two_active(self):
+        newer = draft(self.server, self.upstream.route().url, self.server.publish(), version="1.1.0")
+        self.server.force(newer.name, newer.number)
+        return self._about(newer)
+
+    def ramping(self):
+        self.two_active().rollout(ramp={"steps": [1], "hold": "1h"})
+
+    def ungranted(self):
+        self.facts["account"] = self.cast.accounts["agent"].name
+        return self.dev()
+
+    def granted(self):
+        self.server.grant(self.ungranted().name, self.cast.accounts["agent"])
+
+    def call(self):
+        agent, name = self.cast.accounts["agent"], self.active().name
+        self.server.grant(name, agent)
+        self.facts["id"] = expect(agent.call(name), 200)["execution_metadata"]["call_id"]
+
+    def degraded(self):
+        self.server.breaker(self.active().name, "open")
+
+    def unknown_call(self):
+        url = self.upstream.route(hang_up).url
+        name = self._about(draft(self.server, url, execution=writing(url)).active()).name
+        self.facts["id"] = id_of(expect(self.server.agent.call(name), 502, "OUTCOME_UNKNOWN"))
+
+    def held_call(self):
+        self.server.rule(name := self.active().name, "require_approval")
+        self.facts["id"] = id_of(expect(self.server.agent.call(name), 202))
+
+    def consent(self):
+        self.facts["id"] = self.server.consent(unique("user"), agent=self.cast.accounts["agent"])["id"]
+
+    def rule(self):
+        self.facts["name"] = self.server.admin.do("POST", "/policies", self.fill(RULE))["name"]
+        self.rows["rule"] = [self.facts["name"]]
+
+    def enforced_rule(self):
+        self.rule()
+        self.server.admin.do("PATCH", f"/policies/{self.facts['name']}", {"mode": "enforce"})
+
+    def rule_file(self):
+        self.manifest = {"rules": [self.fill(RULE)]}
+
+    def unlisted(self):
+        self.facts["origin"] = f"https://roles.example:{next(_ports)}"
+
+    def destination(self):
+        self.unlisted()
+        self.facts |= self.server.admin.do("POST", "/destinations", {"origin": self.facts["origin"]})
+        self.rows["destination"] = [self.facts["origin"]]
+
+    def account(self):
+        name = self.server.account("author").name
+        (key,) = self.server.admin.get(f"/accounts/{name}/keys")["results"]
+        self.facts |= {"name": name, "id": key["id"]}
+        self.rows = {"account": [name], "key": [name, key["prefix"]]}
+
+    def group(self):
+        self.facts |= self.server.admin.do("POST", "/groups", {"name": unique("group")})
+        self.rows["group"] = [self.facts["name"]]
+
+    def user(self):
+        self.server.admin.do("PUT", f"/users/{self.facts['id']}", {})
+        self.rows["user"] = [self.facts["id"]]
