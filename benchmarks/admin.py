@@ -66,6 +66,12 @@ def main(scaled: bool, skills: int, calls: int) -> None:
             _, *times = (_milliseconds(session, page) for _ in range(_ROUNDS + 1))
             medians[page] = statistics.median(times)
             click.echo(f"{spread(times):<22} ms  /admin/{page}")
+        times = []
+        for _ in range(_ROUNDS):
+            server.account("agent")
+            times.append(_milliseconds(session, ""))
+        medians[" just after a change"] = statistics.median(times)
+        click.echo(f"{spread(times):<22} ms  /admin/ just after a change")
     slowest = max(medians, key=medians.__getitem__)
     click.echo(f"{len(medians)} pages. The slowest takes {medians[slowest]:.0f} ms: /admin/{slowest}")
     if medians[slowest] > _MAX_MILLISECONDS:

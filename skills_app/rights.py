@@ -60,10 +60,12 @@ def _kind_of(holder: Holder) -> str:
     return "account" if isinstance(holder, Account) else "group"
 
 
-def _grants(kinds: Iterable[str], holder: Holder | None = None, **filters: Any) -> Iterator[Grant]:
+def _grants(
+    kinds: Iterable[str], holder: Holder | None = None, limit: int | None = None, **filters: Any
+) -> Iterator[Grant]:
     for table, column in map(_TABLES.__getitem__, kinds):
         rows = table.objects.filter(**filters, **({column: holder} if holder else {}))
-        for row in rows.select_related("content_object", column, "permission").order_by("content_object__name"):
+        for row in rows.select_related("content_object", column, "permission").order_by("content_object__name")[:limit]:
             yield Grant(row.content_object, getattr(row, column), row.permission.codename)
 
 
@@ -72,8 +74,8 @@ def grants_on(*skills: Skill) -> list[Grant]:
     return sorted(grants, key=lambda grant: (grant.skill.name, grant.right, grant.holder.name))
 
 
-def grants_to(holder: Holder) -> list[Grant]:
-    return list(_grants([_kind_of(holder)], holder))
+def grants_to(holder: Holder, limit: int | None = None) -> list[Grant]:
+    return list(_grants([_kind_of(holder)], holder, limit))
 
 
 def _has_grant(filters_for: Callable[[str], dict[str, Any]]) -> Q:

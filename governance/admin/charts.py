@@ -31,7 +31,7 @@ class DataPoint:
     x: float = 0
     y: float | None = None
 
-    @property
+    @cached_property
     def shade(self) -> str:
         rate = self.column.totals.success_rate
         return "refused" if rate is None else next(name for name, min_rate in _SHADES.items() if rate >= min_rate)

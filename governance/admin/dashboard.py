@@ -1,19 +1,22 @@
+import time
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from django.db.models import QuerySet
 from django.http import HttpRequest
+from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from governance.admin.base import signed_in
 from governance.admin.charts import Charts
 from governance.templatetags.skillward import form_url, page_url
+from policies.models import Account
 from policies.roles import RolePermission
 from skills_app.calls.history.visibility import unknown_writes, with_payloads
 from skills_app.calls.runtime import current_snapshot
-from skills_app.inbox.failures import failing_skills
+from skills_app.inbox.failures import failing_skills, latest_causes
 from skills_app.inbox.first_steps import first_steps
 from skills_app.inbox.items import (
     calls_to_approve,
@@ -34,22 +37,23 @@ _MAX_ROWS = 20
 _MAX_VERSIONS = 10
 _MAX_EXPANDED = 1000
 _MAX_FAILING = 100
+_SECONDS_TASKS_ARE_KEPT = 60
 
 
-class Inbox(NamedTuple):
-    tasks: VersionTasks
-    held: int  # How many calls await approval.
-    unsettled: int  # How many calls have an unknown outcome.
+def _tasks_of(account: Account, max_age: float) -> VersionTasks:
+    """Every change begins a new snapshot, so tasks that are kept with one go out of date only as gates are met."""
+    kept = current_snapshot().cache.setdefault(version_tasks, {})
+    read_at, tasks = kept.get(account.pk, (0, None))
+    if tasks is None or time.monotonic() - read_at >= max_age:
+        kept[account.pk] = time.monotonic(), (tasks := version_tasks(account, timezone.now()))
+    return cast(VersionTasks, tasks)
 
 
-def inbox_of(request: Any) -> Inbox:
-    """Returns what is waiting for the account. It is cached on the request, because the sidebar needs it too."""
-    if not hasattr(request, "inbox"):
-        account = signed_in(request)
-        counts = (calls(account).count() for calls in (calls_to_approve, calls_to_settle))
-        request.inbox = Inbox(version_tasks(account, timezone.now()), *counts)
-    inbox: Inbox = request.inbox
-    return inbox
+def waiting_count(request: HttpRequest) -> int:
+    """Returns the number for the sidebar, which every page draws. On the dashboard, this first reads the tasks anew."""
+    account, is_dashboard = signed_in(request), request.path == reverse("admin:index")
+    tasks = _tasks_of(account, 0 if is_dashboard else _SECONDS_TASKS_ARE_KEPT)
+    return len(tasks.waiting) + calls_to_approve(account).count() + calls_to_settle(account).count()
 
 
 class Shortlist(NamedTuple):
@@ -81,7 +85,9 @@ def _trouble(now: datetime, max_rows: int) -> dict[str, Any]:
     names = [*(each.skill_name for each in failing), *(version.manifest.name for version, _ in broken[:max_rows])]
     skills, switched_off = Skill.objects.in_bulk(names, field_name="name"), _shortlist(switched_off_skills(), max_rows)
     return {
-        "failing": [(skills[each.skill_name], each) for each in failing],
+        "failing": [
+            (skills[each.skill_name], each, why) for each, why in zip(failing, latest_causes(failing), strict=True)
+        ],
         "broken": [(skills[version.manifest.name], version.number, why) for version, why in broken[:max_rows]],
         "switched_off": switched_off.rows,
         "more_trouble": Shortlist([], len(broken[max_rows:]) + switched_off.more),
@@ -90,16 +96,21 @@ def _trouble(now: datetime, max_rows: int) -> dict[str, Any]:
 
 def dashboard(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
     """Returns the context for the admin's index page. Unfold calls this as its DASHBOARD_CALLBACK."""
-    account, now, inbox = signed_in(request), timezone.now(), inbox_of(request)
+    account, now = signed_in(request), timezone.now()
+    tasks, held, unknown = (
+        _tasks_of(account, _SECONDS_TASKS_ARE_KEPT),
+        calls_to_approve(account),
+        calls_to_settle(account),
+    )
     rows, versions = (_MAX_EXPANDED,) * 2 if "all" in request.GET else (_MAX_ROWS, _MAX_VERSIONS)
-    unsettled = unknown_writes(list(calls_to_settle(account)[:rows]))
+    unsettled = unknown_writes(list(unknown[:rows]))
     return context | {
         "title": _("Dashboard"),
-        "waiting": _task_rows(inbox.tasks.waiting, rows),
-        "gated": _task_rows(inbox.tasks.gated, versions),
+        "waiting": _task_rows(tasks.waiting, rows),
+        "gated": _task_rows(tasks.gated, versions),
         **_trouble(now, versions),
-        "held": Shortlist(with_payloads(calls_to_approve(account), rows), max(inbox.held - rows, 0)),
-        "unsettled": Shortlist(list(unsettled.items()), max(inbox.unsettled - rows, 0)),
+        "held": Shortlist(with_payloads(held, rows), max(held.count() - rows, 0)),
+        "unsettled": Shortlist(list(unsettled.items()), max(unknown.count() - rows, 0)),
         "restores": recent_restores(account, now),
         "degraded": _shortlist(degraded_versions(), versions),
         "drafts": _shortlist(unrequested_drafts(account), versions),

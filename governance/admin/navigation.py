@@ -9,7 +9,7 @@ from django.urls import reverse
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.dashboard import inbox_of
+from governance.admin.dashboard import waiting_count
 from policies.models import Account
 
 _GROUPS = [
@@ -51,8 +51,7 @@ _GROUPS = [
 def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
     home: dict[str, Any] = {"title": _("Dashboard"), "icon": "dashboard", "link": reverse("admin:index")}
     if isinstance(request.user, Account) and request.user.is_staff:
-        inbox = inbox_of(request)
-        home["badge"] = len(inbox.tasks.waiting) + inbox.held + inbox.unsettled
+        home["badge"] = waiting_count(request)
     groups = [{"title": title, "items": _pages(request, icons)} for title, icons in _GROUPS]
     connect = {"title": _("Connect"), "icon": "cable", "link": reverse("connect")}
     return [{"items": [home, connect]}, *groups]

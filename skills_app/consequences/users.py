@@ -89,7 +89,8 @@ def _add_versions(found: ConsequenceList, old: SkillEntry, new: SkillEntry) -> N
         has_moved = version.status != earlier.status
         if new.enabled and version.status == Status.ACTIVE and (has_moved or share != old_shares.get(number, 0)):
             text = phrase("{share} of users get {skills}.") if share else phrase("No user is routed to {skills}.")
-            found.add(About.VERSIONS, ConsequenceKind.CHANGE, text, label, share=as_percent(share))
+            # With the number among its parameters, the sentence is not merged with that of the other active version.
+            found.add(About.VERSIONS, ConsequenceKind.CHANGE, text, label, share=as_percent(share), number=number)
         elif has_moved and version.status == Status.INACTIVE:
             found.add(
                 About.VERSIONS,

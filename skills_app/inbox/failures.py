@@ -1,21 +1,20 @@
 """Finds the versions whose latest calls have failed, and counts the causes. A cause quotes no payload."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cached_property
 from typing import NamedTuple
+from uuid import UUID
 
-from django.db.models import F, Q, QuerySet, Sum
+from django.db.models import Case, F, Q, Sum, Value, When
 
 from skills_app.calls.history.causes import cause_of
-from skills_app.calls.history.filters import since, until
+from skills_app.calls.history.filters import since, until, with_error_type
 from skills_app.calls.runtime import current_snapshot
 from skills_app.metrics.chart_totals import ALL_SKILLS, DAY, HOUR, MINUTE
 from skills_app.models import Call, CallKind, ChartTotals, Version
-from skills_app.stats.detailed_totals import outcome_code
-from skills_app.stats.totals import Totals
+from skills_app.stats.totals import DEGRADED, STEP_UNAVAILABLE, SUCCESS, Totals, is_answered
 
 _CALLS_READ = 100
 _CALLS_READ_BEFORE_ROLLBACK = 1000
@@ -33,13 +32,6 @@ class Cause(NamedTuple):
     latest: Call
 
 
-def _totals(calls: Iterable[Call]) -> Totals:
-    totals = Totals()
-    for call in calls:
-        totals.count(call.status_code or 0, outcome_code(vars(call)), 0)
-    return totals
-
-
 def _causes(failed: Iterable[Call]) -> list[Cause]:
     by_text = defaultdict(list)
     for call in failed:
@@ -48,55 +40,59 @@ def _causes(failed: Iterable[Call]) -> list[Cause]:
     return [Cause(text, len(calls), calls[0]) for text, calls in commonest]
 
 
-def _has_failed(call: Call) -> bool:
-    return bool(call.error_code or call.fallback)
-
-
 @dataclass(frozen=True)
 class FailingVersion:
     skill_name: str
     number: str
-    # The latest calls that reached the version, the newest first.
-    answered: list[Call]
-
-    @property
-    def calls(self) -> int:
-        return len(self.answered)
+    calls: int
+    # The newest comes first.
+    failed_ids: list[UUID]
 
     @property
     def failed(self) -> int:
-        return sum(map(_has_failed, self.answered))
+        return len(self.failed_ids)
 
-    @cached_property
+    @property
     def causes(self) -> list[Cause]:
-        return _causes(filter(_has_failed, self.answered))
+        return _causes(Call.objects.filter(pk__in=self.failed_ids).only(*_COLUMNS))
 
 
-def _is_failing(answered: list[Call]) -> bool:
-    totals = _totals(answered)
-    failed, own = totals.answered - totals.successes, totals.judged - totals.successes
-    is_frequent = own >= _MIN_FAILED_SHARE * totals.answered or failed >= _MIN_REFUSED_SHARE * totals.answered
-    return failed >= _MIN_FAILURES and is_frequent and any(map(_has_failed, answered[:_SUCCESSES_TO_RECOVER]))
+def latest_causes(failing: list[FailingVersion]) -> list[str]:
+    """Returns why each version's latest failed call failed."""
+    calls = Call.objects.only(*_COLUMNS).in_bulk([each.failed_ids[0] for each in failing])
+    return [cause_of(calls[each.failed_ids[0]], follows_steps=False) for each in failing]
 
 
-def _answered(calls: QuerySet[Call]) -> Iterator[Call]:
-    return (call for call in calls.only(*_COLUMNS) if call.status_code and _totals([call]).answered)
+def _is_failing(outcomes: list[str]) -> bool:
+    totals = Totals(Counter(outcomes))
+    failed, own = len(outcomes) - totals.successes, totals.judged - totals.successes
+    is_frequent = own >= _MIN_FAILED_SHARE * len(outcomes) or failed >= _MIN_REFUSED_SHARE * len(outcomes)
+    return failed >= _MIN_FAILURES and is_frequent and set(outcomes[:_SUCCESSES_TO_RECOVER]) != {SUCCESS}
+
+
+def _latest_outcomes(names: list[str], now: datetime) -> defaultdict[tuple[str, str], dict[UUID, str]]:
+    """Returns, by skill and version, how each recent call that reached the version ended, the newest first."""
+    recent = Call.objects.filter(since(now - timedelta(days=1)), kind=CallKind.CALL)
+    latest = [Q(pk__in=recent.filter(skill_name=name).values("pk")[:_CALLS_READ]) for name in names]
+    special = (When(with_error_type(code), then=Value(code)) for code in (DEGRADED, STEP_UNAVAILABLE))
+    calls = Call.objects.filter(Q(*latest, _connector=Q.OR) or Q(pk__in=[]))
+    rows = calls.values_list("pk", "skill_name", "skill_version", "status_code", Case(*special, default="error_code"))
+    found = defaultdict[tuple[str, str], dict[UUID, str]](dict)
+    for pk, name, number, status, code in rows:
+        if is_answered(outcome := f"{status} {code}".strip()):
+            found[name, number][pk] = outcome
+    return found
 
 
 def failing_versions(names: list[str], now: datetime) -> list[FailingVersion]:
     """Judges the versions in use on each skill's latest calls of the past day."""
-    recent = Call.objects.filter(since(now - timedelta(days=1)), kind=CallKind.CALL)
-    latest = [Q(pk__in=recent.filter(skill_name=name).values("pk")[:_CALLS_READ]) for name in names]
-    by_version = defaultdict(list)
-    for call in _answered(Call.objects.filter(Q(*latest, _connector=Q.OR))) if names else ():
-        by_version[call.skill_name, call.skill_version].append(call)
-    skills = current_snapshot().skills
+    latest, skills = _latest_outcomes(names, now), current_snapshot().skills
     return [
-        FailingVersion(name, version.number, answered)
+        FailingVersion(name, version.number, len(outcomes), [pk for pk in outcomes if outcomes[pk] != SUCCESS])
         for name in names
         if name in skills and skills[name].enabled
         for version in skills[name].versions_in_use()
-        if _is_failing(answered := by_version[name, version.number])
+        if _is_failing(list((outcomes := latest[name, version.number]).values()))
     ]
 
 

@@ -87,5 +87,6 @@ def recent_restores(account: Account, now: datetime) -> list[Alert]:
 
 def under_way() -> QuerySet[Version]:
     """Returns the newer active versions that serve only some users, or whose ramp is still judging its last step."""
-    moving = Q(traffic_ratio__gt=0, traffic_ratio__lt=1) | Q(pk__in=Ramp.objects.values("version"))
+    partial = Version.objects.filter(status=Status.ACTIVE, traffic_ratio__gt=0, traffic_ratio__lt=1)
+    moving = Q(pk__in=partial.order_by().values("pk").union(Ramp.objects.values("version")))
     return for_dashboard(Version.objects.filter(moving, is_newer_active())).order_by("-status_since")

@@ -50,8 +50,13 @@ class VersionTasks:
 
 
 def version_tasks(account: Account, now: datetime) -> VersionTasks:
-    owned, developed, found = owned_skills(account), developed_skills(account), VersionTasks()
-    tasks, approved_at = _review_tasks(account, owned, developed)
+    # Rights and reviews change only by an action, which begins a new snapshot.
+    kept, found = current_snapshot().cache.setdefault(_review_tasks, {}), VersionTasks()
+    if account.pk not in kept:
+        rights = owned_skills(account), developed_skills(account)
+        kept[account.pk] = *rights, *_review_tasks(account, *rights)
+    owned, developed, review_tasks, approved_at = kept[account.pk]
+    tasks = list(review_tasks)
     for task in _gate_tasks(approved_at, now):
         (tasks if task.task else found.gated).append(task)
     others = *_tasks_after_release(owned, now), *_drift_tasks(owned | developed), *_repair_tasks(owned | developed)

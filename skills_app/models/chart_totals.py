@@ -19,7 +19,11 @@ class ChartTotals(models.Model):
 
     class Meta:
         db_table = "skills_app_tally"
-        indexes = [models.Index(fields=["span", "start"], name="tally_by_time")]
+        indexes = [
+            models.Index(fields=["span", "start"], name="tally_by_time"),
+            # Skills are ranked from this alone, with no sorting of a month's rows.
+            models.Index(fields=["span", "skill_name", "start", "failures", "calls"], name="tally_by_skill"),
+        ]
 
     def __str__(self) -> str:
         return self.key

@@ -132,6 +132,12 @@ class Version(models.Model):
         verbose_name = _("version")
         verbose_name_plural = _("versions")
         ordering = ["-id"]
+        # The dashboard looks for versions in these states, and without an index would read every manifest on the way.
+        indexes = [
+            models.Index(fields=["status", "status_by", "status_since"], name="version_by_mover"),
+            models.Index(fields=["status", "traffic_ratio"], name="version_by_share"),
+            models.Index(fields=["status", "review_requested_at"], name="version_by_request"),
+        ]
         constraints = [
             models.UniqueConstraint(fields=["skill", "number"], name="one_row_per_version"),
             models.UniqueConstraint(fields=["skill"], condition=models.Q(status="staging"), name="one_staging_version"),

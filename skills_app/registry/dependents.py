@@ -1,6 +1,8 @@
 """Checks whether the skills that depend on a skill would keep working with a given version of it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 from skills_app.manifests.composition import check_composition
 from skills_app.manifests.diff import diff_manifests
@@ -23,21 +25,21 @@ class Compatibility:
 
 
 def compatibility_with_dependents(version: Version) -> list[Compatibility]:
-    results = []
+    results, find = [], cache(find_manifests)
     for dependency in dependents_of(version.skill):
         would_use_it = dependency.accepts(version.number)
-        problems = _problems(dependency, version) if would_use_it else []
+        problems = _problems(dependency, version, find) if would_use_it else []
         results.append(Compatibility(str(dependency.version), dependency.range, would_use_it, problems))
     return results
 
 
-def _problems(dependency: Dependency, version: Version) -> list[str]:
+def _problems(dependency: Dependency, version: Version, find: Callable[[str, str], list[Manifest]]) -> list[str]:
     caller, new = dependency.version.manifest, version.manifest
 
     def find_after(name: str, wanted: str) -> list[Manifest]:
-        return [new] if name == new.name and in_range(new.version, wanted) else find_manifests(name, wanted)
+        return [new] if name == new.name and in_range(new.version, wanted) else find(name, wanted)
 
-    in_use = [other for other in find_manifests(new.name, dependency.range) if other.version != new.version]
+    in_use = [other for other in find(new.name, dependency.range) if other.version != new.version]
     problems: list[str] = []
     if caller.calls_others and (more := Footprint.of(new).beyond(Footprint.of(caller))):
         problems.append(msg("It has {more}, so calls to it would end as STALE.", more=listed(more)))
@@ -48,7 +50,7 @@ def _problems(dependency: Dependency, version: Version) -> list[str]:
         return problems + list(dict.fromkeys(breaking))
 
     def find_before(name: str, wanted: str) -> list[Manifest]:
-        return in_use if name == new.name else find_manifests(name, wanted)
+        return in_use if name == new.name else find(name, wanted)
 
     before = {(finding.severity, finding.path) for finding in check_composition(caller, find_before)}
     return problems + [f.message for f in check_composition(caller, find_after) if (f.severity, f.path) not in before]

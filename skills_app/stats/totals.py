@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import accumulate
 
 from skills_app.errors import Code
@@ -21,10 +22,17 @@ _UPSTREAM_4XX = (Code.UPSTREAM_REJECTED, Code.RATE_LIMIT_EXCEEDED)
 _DENIED = (Code.POLICY_DENIED, Code.CONSENT_REQUIRED, Code.FORBIDDEN, Code.SKILL_NOT_FOUND, Code.STALE, Code.THROTTLED)
 
 
+@cache
 def is_failure(key: str) -> bool:
     """Returns whether an outcome is the fault of the version, rather than of its caller or of Skillward."""
     code = key.partition(" ")[2]
     return code in (DEGRADED, STEP_UNAVAILABLE) or (key.startswith("5") and code != Code.UNAVAILABLE)
+
+
+@cache
+def is_answered(key: str) -> bool:
+    """Returns whether a call with this outcome reached the version: it was judged, or its upstream refused it."""
+    return key == SUCCESS or is_failure(key) or key.partition(" ")[2] in _UPSTREAM_4XX
 
 
 def latency_bucket(duration_ms: int) -> int:
@@ -75,13 +83,12 @@ class Totals:
 
     @property
     def answered(self) -> int:
-        """Counts the calls that reached the version: those in `judged`, and those that its upstream refused."""
-        return self.judged + self.upstream_4xx
+        return sum(count for key, count in self.outcomes.items() if is_answered(key))
 
     @property
     def success_rate(self) -> float | None:
         """Returns the success rate as callers saw it, so the upstream's refusals count against it."""
-        return self.successes / self.answered if self.answered else None
+        return self.successes / answered if (answered := self.answered) else None
 
     @property
     def invalid(self) -> int:

@@ -7,14 +7,12 @@ import pytest
 from playwright.sync_api import expect as expect_page
 
 from tests.harness import free_port
-from tests.harness.browser import open_row, press, shows, snap
+from tests.harness.browser import PHONE, enter, fits, open_row, press, shows, snap, tab_to
 from tests.harness.clients import PASSWORD, expect, id_of
 from tests.harness.deployment import Deployment
 from tests.harness.inspection import axe_findings
 from tests.harness.openapi import document, import_document, operation, parameter
 from tests.harness.releasing import draft, two_active
-
-PHONE = {"viewport": {"width": 375, "height": 700}, "has_touch": True}
 
 
 @pytest.fixture(scope="module")
@@ -30,24 +28,6 @@ def test_the_docs_page_lists_both_sides_routes(server, browse):
     for path in ("/skills/{name}/{version}", "/api/v1/destinations"):
         expect_page(page.locator(f'[data-path="{path}"]').first).to_be_visible()
     snap(page, "docs")
-
-
-def tab_to(page, selector):
-    for _ in range(120):
-        page.keyboard.press("Tab")
-        if page.evaluate("(selector) => document.activeElement.matches(selector)", selector):
-            return
-    raise AssertionError(f"The keyboard does not reach {selector}.")
-
-
-def enter(page, selector):
-    tab_to(page, selector)
-    with page.expect_navigation():
-        page.keyboard.press("Enter")
-
-
-def fits(page):
-    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 @pytest.mark.parametrize("screen", [{}, PHONE], ids=["desktop", "phone"])

@@ -1,16 +1,15 @@
-"""The dashboard, a skill's and a call's page, and the queries that pages make."""
+"""The dashboard, and a skill's and a call's page."""
 
 import json
 import re
 
 import pytest
 
-from tests.harness import eventually, unique
+from tests.harness import unique
 from tests.harness.clients import DRY_RUN, expect, id_of, reading
 from tests.harness.commands import run
 from tests.harness.forms import Session
 from tests.harness.pages import text_of, visit
-from tests.harness.showcase import Showcase
 from tests.harness.upstream import UpstreamReply
 from tests.harness.workflows import flow, step
 
@@ -117,21 +116,3 @@ def test_calls_are_paged_without_being_counted(server):
     assert [(text.count("200 succeeded"), ">Next<" in text) for text in pages] == [(50, True), (50, True), (2, False)]
     for wrong in ({"p": 4}, {"since": "today"}, {"until": "9" * 30}):
         assert session.get("skills_app/call/", {"skill_name": name, **wrong}).status_code == 302
-
-
-QUERIES = {"admin": 33, "skill": 20, "rollout": 19, "accountgrant": 19}
-QUERIES |= dict.fromkeys(("account", "auditevent", "call", "destination", "enduser", "group"), 18)
-QUERIES |= dict.fromkeys(("alert", "apikey", "channel", "consent", "import", "rule", "tag", "version"), 17)
-
-
-@pytest.mark.slow
-def test_the_dashboard_and_each_list_make_as_many_queries_however_much_there_is(own_server, upstream):
-    server = own_server()
-    Showcase(server, upstream)
-    eventually(lambda: server.deployment.sql("SELECT 1 FROM skills_app_alert WHERE kind = 'call'"))
-    lists = [path for path in server.deployment.inside("forms_with_pages") if path.count("/") == 4]
-    small = server.deployment.inside("query_counts", "root", ["/admin/?range=24h", *lists])
-    server.deployment.inside("copy_skills", 120)
-    server.deployment.inside("copy_calls", 2000, 1)
-    assert server.deployment.inside("query_counts", "root", list(small)) == small
-    assert {path.split("/")[-2]: count for path, count in small.items()} == QUERIES

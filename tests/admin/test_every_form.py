@@ -33,7 +33,6 @@ FORMS = {action.form: (action.scene, action.fields or action.body) for action in
     "rule/do/no-write-after-read": ("dev", _RULE | {"sensitive_skills": "{name}"}),
     "skill/do/new": ("unsaved_channel", _SKILL),
     "skill/do/yaml": ("typed_skill", {"text": "{yaml}", "step": "save"}),
-    "skill/do/upload": ("unregistered", {}),
     "version/revise": ("active", {"title": "Another title", "step": "save"}),
     "version/yaml": ("typed_version", {"text": "{yaml}", "step": "save"}),
     "version/try": ("active", {"user": "{id}"}),

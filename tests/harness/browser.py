@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 from tests.harness.clients import PASSWORD
 
 SCREENSHOTS = os.environ.get("SCREENSHOTS")
+PHONE = {"viewport": {"width": 375, "height": 700}, "has_touch": True}
 
 expect.set_options(timeout=30_000)
 
@@ -77,3 +78,21 @@ def shows(page, *texts):
 def snap(page, name):
     if SCREENSHOTS:
         page.screenshot(path=f"{SCREENSHOTS}/{name}.png", full_page=True)
+
+
+def tab_to(page, selector):
+    for _ in range(120):
+        page.keyboard.press("Tab")
+        if page.evaluate("(selector) => document.activeElement.matches(selector)", selector):
+            return
+    raise AssertionError(f"The keyboard does not reach {selector}.")
+
+
+def enter(page, selector):
+    tab_to(page, selector)
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+
+
+def fits(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")

@@ -42,7 +42,8 @@ def query_counts(account, paths):
     client, counts = Client(headers={"Host": "localhost"}), {}
     client.force_login(Account.objects.get(name=account), "django.contrib.auth.backends.ModelBackend")
     # This process runs no calls. A server has its snapshot in memory, so reading it is not counted.
-    runtime = Mock(**{"submit.return_value.result.return_value": refresh_snapshot(Snapshot())})
+    runtime = Mock(**{"catalog.current.return_value": refresh_snapshot(Snapshot())})
+    runtime.submit = lambda work: Mock(result=lambda: work if isinstance(work, Snapshot) else work.close())
     for path in paths:
         with patch("skills_app.calls.runtime._started", runtime), CaptureQueriesContext(connection) as queries:
             assert client.get(path).status_code == 200, path

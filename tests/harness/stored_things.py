@@ -65,6 +65,26 @@ def passwords_a_session_and_a_wrong_try(server, upstream):
     assert signed_in.reload().url == visit(server.owner).url == f"{server.url}/admin/"
 
 
+@stored_in("skills_app_submission")
+def a_form_that_has_been_sent(server, upstream):
+    page = visit(server.admin).goto("/admin/policies/account/do/agent/")
+    page.fill(name=unique("agent"))
+    page.press("Add an agent")
+    key = page.text("#new-key")
+    yield
+    assert page.send_again().text("#new-key") == key
+
+
+@stored_in("skills_app_skill")
+def why_a_skill_was_switched_off(server, upstream):
+    name = server.publish()
+    server.owner.do("PATCH", f"/skills/{name}", {"enabled": False, "reason": "泄露了数据。"})
+    yield
+    page = visit(server.owner)
+    page.open_row("skill", name)
+    page.shows(f"was switched off by {server.owner.name}", "泄露了数据。")
+
+
 @stored_in("policies_destination")
 def a_destination_with_a_credential_and_a_developer(server, upstream):
     route, listed = upstream.route(), server.allow(upstream.origin, MAIL_TOKEN="a-mail-token")

@@ -9,6 +9,7 @@ from django.http import HttpRequest
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from governance.admin.access.groups import held_grants
 from governance.admin.base import PageAdmin, time_column
 from governance.admin.connect import curl_line
 from governance.admin.filters import value_filter
@@ -19,7 +20,6 @@ from policies.roles import ROLE_NAMES, Role, RolePermission
 from skills_app.access.actions.accounts import create_account, issue_key, update_account
 from skills_app.access.lockouts import hash_sign_in_name, lockouts_of
 from skills_app.installation.actions.foundation_skills import set_up_agent
-from skills_app.rights import grants_to
 
 _ROLES = {
     Role.AUTHOR: _("author: registers skills"),
@@ -158,7 +158,7 @@ class AccountAdmin(PageAdmin):
         groups = list(row.groups.all())
         return {
             "groups": [group for group in groups if group.name not in ROLE_NAMES],
-            "grants": [*grants_to(row), *(grant for group in groups for grant in grants_to(group))],
+            **held_grants(row, *groups),
             "lockouts": lockouts_of(hash_sign_in_name(row.name)).items(),
             "keys": row.keys.order_by("-id"),
             "provider_roles": list(map(word, row.oidc_roles)),

@@ -15,7 +15,15 @@ from governance.admin.forms import ActionForm, Done
 from policies.models import Account
 from policies.roles import ROLE_NAMES, RolePermission
 from skills_app.access.actions.accounts import delete_group, members_of, save_group
-from skills_app.rights import grants_to
+from skills_app.rights import Holder, grants_to
+
+_MAX_GRANTS = 100
+
+
+def held_grants(*holders: Holder) -> dict[str, Any]:
+    """Returns the context for `held_grants.html`."""
+    grants = [grant for holder in holders for grant in grants_to(holder, _MAX_GRANTS + 1)]
+    return {"grants": grants[:_MAX_GRANTS], "has_more_grants": len(grants) > _MAX_GRANTS}
 
 
 class MembersForm(ActionForm):
@@ -78,4 +86,4 @@ class GroupAdmin(PageAdmin):
         return members_of(row)
 
     def details(self, actor: Account, row: Group) -> dict[str, Any]:
-        return {"grants": grants_to(row)}
+        return held_grants(row)

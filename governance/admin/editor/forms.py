@@ -49,8 +49,8 @@ def revise_button(actor: Account, version: Version) -> dict[str, Any]:
 
 
 def new_skill_tabs() -> dict[str, str]:
-    keys = {"form": "new", "yaml": "yaml", "file": "upload"}
-    return {tab: reverse("admin:skills_app_skill_do", args=[key]) for tab, key in keys.items()}
+    typed = {tab: reverse("admin:skills_app_skill_do", args=[key]) for tab, key in (("form", "new"), ("yaml", "yaml"))}
+    return typed | {"file": reverse("admin:skills_app_skill_add")}
 
 
 def _load(text: str) -> LoadedManifest:
@@ -230,7 +230,8 @@ class ReviseForm(EditorForm):
                 name in ("name", "description", "endpoint", "statement", "fallback_skill") and not self[name].data
             )
             text = _("Fill this in.") if is_empty else translated(joined((finding.message, finding.fix)))
-            self.add_error(name, text)
+            if text not in self.errors.get(name or "", ()):
+                self.add_error(name, text)
         return None
 
 

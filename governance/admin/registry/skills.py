@@ -65,8 +65,8 @@ class SkillAdmin(PageAdmin):
     search_fields = ["name", "versions__title", "versions__description", "versions__tags__name"]
     add_form = UploadForm
     has_add_button = False
-    list_forms = {"new": NewSkillForm, "yaml": YamlForm, "upload": UploadForm}
-    list_buttons = ("new", "upload")
+    list_forms = {"new": NewSkillForm, "yaml": YamlForm}
+    list_buttons = ("new",)
     forms = {"grant": GrantForm, "revoke": RevokeForm, "kill": SwitchOffForm, "revive": SwitchOnForm}
     buttons = ("grant", "kill", "revive")
 

@@ -1,12 +1,12 @@
 from typing import Any
 
 from django.contrib import admin
+from django.core.paginator import Paginator
 from django.db.models import Count, QuerySet
 from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.base import PageAdmin
-from policies.models import Account
 from skills_app.models import Tag
 
 
@@ -27,5 +27,6 @@ class TagAdmin(PageAdmin):
     def skills(self, tag: Any) -> int:
         return int(tag.skill_count)
 
-    def details(self, actor: Account, row: Tag) -> dict[str, Any]:
-        return {"versions": row.versions.select_related("skill")}
+    def details_for(self, request: HttpRequest, row: Tag) -> dict[str, Any]:
+        versions = Paginator(row.versions.select_related("skill", "breaker"), self.list_per_page)
+        return {"versions": versions.get_page(request.GET.get("page"))}

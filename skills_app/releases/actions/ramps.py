@@ -1,13 +1,13 @@
 """The scheduled job that moves each ramp by at most one step."""
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from policies.models import RAMP
 from skills_app.alerts.raising import raise_version_alert
 from skills_app.changes.transaction import change
 from skills_app.messages import msg
-from skills_app.models import AlertKind, Ramp, Status
+from skills_app.models import AlertKind, GateTotals, Ramp, Status
 from skills_app.releases.actions.transitions import begin_step, move, stop_ramp
 from skills_app.releases.ramp_decision import RampAction, RampDecision, next_ratio
 from skills_app.releases.ramp_totals import decide_ramp
@@ -24,8 +24,18 @@ def _due_decision(ramp: Ramp) -> RampDecision | None:
     return None if decision.action is RampAction.WAIT or already_asked else decision
 
 
+def _ramps_to_judge() -> list[Ramp]:
+    """Leaves out the ramps that are within their hold and have had no call in it, since those can only wait."""
+    own = {"skill_name": OuterRef("skill__name"), "skill_version": OuterRef("version__number")}
+    called = Exists(GateTotals.objects.filter(**own, period__gte=OuterRef("step_period")))
+    steps = _running_ramps().annotate(called=called).values_list("pk", "called", "step_since", "hold_seconds")
+    now = timezone.now()
+    due = [pk for pk, has_calls, since, hold in steps if has_calls or (now - since).total_seconds() >= hold]
+    return list(_running_ramps().filter(pk__in=due))
+
+
 def advance_ramps() -> None:
-    for seen in filter(_due_decision, list(_running_ramps())):
+    for seen in filter(_due_decision, _ramps_to_judge()):
         # The ramp is judged again under the lock, so that a change by a person or another scheduler is not overridden.
         with change(RAMP) as current:
             ramp = _running_ramps().filter(pk=seen.pk, step_period=seen.step_period).first()

@@ -1,0 +1,56 @@
+"""Each page makes a known number of queries, which does not grow with the number of skills and calls."""
+
+import pytest
+
+from tests.harness import eventually
+from tests.harness.crawling import crawlable_showcase, every_page, kind_of
+
+# By section, each kind of page with the most queries that any such page of the showcase makes. A dot is the section.
+QUERIES = {
+    "": ". 42, connect/ 6, login/ 1, password_change/ 3",
+    "auth/group/": ". 8, */change/ 8, */delete/ 37, */edit/ 40, add/ 6",
+    "policies/account/": ". 8, */change/ 12, */edit/ 34, */issue-key/ 31, add/ 5, do/agent/ 60",
+    "policies/apikey/": ". 7, */change/ 7, */revoke/ 29, add/ 6",
+    "policies/auditevent/": ". 8, */change/ 6",
+    "policies/consent/": ". 7, */change/ 7, */revoke/ 22, add/ 6",
+    "policies/destination/": ". 8, */change/ 7, */delete/ 31, */edit/ 25, add/ 6",
+    "policies/enduser/": ". 8, */change/ 6, */edit/ 22, */erase/ 41, add/ 5, do/erase/ 5",
+    "policies/rule/": (
+        ". 7, */change/ 7, */delete/ 23, */edit/ 19, */enforce/ 25, */observe/ 25, */replay/ 6, add/ 5, "
+        "do/approval-above/ 5, do/calls-a-minute/ 22, do/consented-recipients/ 5, do/daily-spend/ 5, "
+        "do/forbidden-values/ 5, do/load/ 5, do/no-write-after-read/ 5, do/premium-only/ 22, do/simulate/ 7, "
+        "do/working-hours/ 22"
+    ),
+    "skills_app/accountgrant/": ". 9, add/ 11, matrix/ 12",
+    "skills_app/alert/": ". 7, */change/ 7",
+    "skills_app/call/": ". 8, */change/ 18, */decide/ 29, */settle/ 8",
+    "skills_app/channel/": ". 7, */change/ 7, */delete/ 21, */edit/ 21, add/ 5",
+    "skills_app/import/": ". 7, */change/ 17, do/mcp/ 5, do/openapi/ 5",
+    "skills_app/rollout/": (
+        ". 9, */change/ 38, */drift/ 25, */gate/ 26, */live/ 27, */ramp/ 36, */rollback/ 34, */route/ 7, */testers/ 29"
+    ),
+    "skills_app/skill/": (
+        ". 13, */change/ 22, */grant/ 19, */kill/ 27, */revive/ 27, */revoke/ 29, add/ 5, do/new/ 5, do/yaml/ 5"
+    ),
+    "skills_app/tag/": ". 7, */change/ 8",
+    "skills_app/version/": (
+        ". 7, */activate/ 32, */change/ 47, */close_breaker/ 34, */deactivate/ 31, */delete/ 35, */deprecate/ 31, "
+        "*/force/ 21, */open_breaker/ 36, */overrides/ 21, */restore/ 41, */review/ 41, */revise/ 8, */stage/ 46, "
+        "*/try/ 10, */yaml/ 10, add/ 5"
+    ),
+}
+
+
+@pytest.mark.slow
+def test_each_page_makes_its_known_number_of_queries(own_server, upstream):
+    server, most = own_server(job_speedup=1), {}
+    paths = every_page(crawlable_showcase(server, upstream))
+    eventually(lambda: server.deployment.sql("SELECT 1 FROM skills_app_alert WHERE kind = 'call'"))
+    # With this many, a query for each skill or call would stand out.
+    server.deployment.inside("copy_skills", 200)
+    server.deployment.inside("copy_calls", 3000, 1)
+    for path, count in server.deployment.inside("query_counts", "root", paths).items():
+        kind = kind_of(path).removeprefix("/admin/")
+        most[kind] = max(count, most.get(kind, 0))
+    pinned = ((section, *page.split()) for section, pages in QUERIES.items() for page in pages.split(", "))
+    assert most == {section + path.strip("."): int(count) for section, path, count in pinned}
