@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tests.harness.scenes import RULE
+from tests.access.scenes import RULE
 
 PEOPLE = "author other_author security owner other_owner auditor"
 OVERSEERS = "security auditor"

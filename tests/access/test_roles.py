@@ -7,8 +7,8 @@ from functools import cache
 import pytest
 
 from tests.access.actions import ACTIONS, IMPORT, ONE_RULE, OVERSEERS, PEOPLE, SKILL, VERSION
+from tests.access.scenes import EVERYONE, Cast, Scene
 from tests.harness.clients import expect
-from tests.harness.scenes import EVERYONE, Cast, Scene
 
 # Who may read, besides an admin; the scene; the API's routes; the admin's pages.
 READINGS = [

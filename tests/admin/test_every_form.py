@@ -7,8 +7,8 @@ import lxml.html
 import pytest
 
 from tests.access.actions import ACTIONS, TICKED
+from tests.access.scenes import CHANNEL, SECTIONS, Cast, Scene
 from tests.harness.pages import text_of
-from tests.harness.scenes import CHANNEL, SECTIONS, Cast, Scene
 
 pytestmark = pytest.mark.slow
 

@@ -176,7 +176,8 @@ def test_an_approved_call_whose_outcome_is_then_unknown_is_told_again(server, up
 
 def test_a_url_that_cannot_be_used_fails_its_test_with_no_word_of_its_secret(server, upstream):
     add_channel(server, "slack", upstream.route().url.replace("//", "//robot:密码@"), "drift", name="unusable")
-    tested = server.session.post(server.session.row(CHANNELS, "unusable") + "test/", {})
+    server.session.post((row := server.session.row(CHANNELS, "unusable")) + "test/", {})
+    tested = server.session.get(row + "change/")
     assert ("could not be sent" in tested.text, "密码" in tested.text + server.deployment.logs()) == (True, False)
 
 

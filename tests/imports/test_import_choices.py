@@ -11,7 +11,7 @@ from tests.harness.tooling import Scripted, import_tools, release_import, tool
 pytestmark = pytest.mark.slow
 
 
-class Api:
+class ImportedApi:
     """A document with two reads and a DELETE, which is imported under one prefix."""
 
     def __init__(self, server, upstream):
@@ -41,7 +41,7 @@ class Api:
 
 @pytest.fixture
 def api(server, upstream):
-    return Api(server, upstream)
+    return ImportedApi(server, upstream)
 
 
 def ticked(page):
@@ -82,7 +82,7 @@ def test_a_draft_that_was_registered_by_hand_is_marked_and_not_released(server, 
 
 
 def test_security_approves_only_the_skills_whose_review_was_asked_for(own_server, upstream):
-    api = Api(server := own_server(), upstream)
+    api = ImportedApi(server := own_server(), upstream)
     author = api.page(server.author, batch := api.read())
     author.check(api.c, False)
     author.press("Ask for review")

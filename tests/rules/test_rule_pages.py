@@ -129,7 +129,7 @@ def test_an_admin_records_a_consent_and_erases_its_user(server):
     page.goto("/admin/policies/enduser/")
     page.press("Erase a user by id")
     page.fill(user_id=user)
-    page.press("Erase")
+    page.confirm("Erase", f"The data of {user} is erased.")
     page.shows("Consents: 1. Calls' payloads: 1.")
     page.goto("/admin/policies/auditevent/")
     assert f'"end_user.erased","{user}"' in page.download("Export as CSV").decode()
