@@ -90,6 +90,8 @@ class ActionForm(forms.Form):
         super().__init__(label_suffix="", **options)
         self.prepare()
         for each in self.fields.values():
+            # A browser would cut a long pasted text in silence. The field's own error says that it is too long.
+            each.widget.attrs.pop("maxlength", None)
             if isinstance(each.widget, forms.PasswordInput):
                 # An empty box means "keep the old one", so a secret that an error had cleared would be lost unnoticed.
                 each.widget.render_value = True

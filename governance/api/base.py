@@ -179,11 +179,13 @@ class ManagementView(GenericAPIView):
     permission: RolePermission | None = RolePermission.READ_CATALOG
     # A view that does anything outside an action's transaction sets this to False, as a preview could not undo that.
     has_preview = True
+    # Its query parameters that could be taken for a misspelt `preview`.
+    own_parameters: tuple[str, ...] = ()
 
     def initial(self, request: Request, *arguments: Any, **options: Any) -> None:
         super().initial(request, *arguments, **options)
         method = str(request.method)
-        if method in WRITING_METHODS and hasattr(self, method.lower()) and wants_preview(request):
+        if method in WRITING_METHODS and hasattr(self, method.lower()) and wants_preview(request, self.own_parameters):
             if not self.has_preview:
                 raise invalid(PREVIEW, msg("This route has no preview of consequences."), msg("Leave it out."))
             setattr(self, method.lower(), previewed(getattr(self, method.lower())))

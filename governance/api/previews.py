@@ -1,6 +1,6 @@
 """`?preview=true`, with which any route that makes a change says what it would do, and changes nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from drf_spectacular.openapi import AutoSchema
@@ -31,10 +31,11 @@ class PreviewSerializer(serializers.Serializer):
     consequences = ConsequenceSerializer(many=True, help_text="The most serious first.")
 
 
-def wants_preview(request: Request) -> bool:
+def wants_preview(request: Request, own_parameters: Collection[str]) -> bool:
     """Refuses whatever only looks like the parameter, since ignoring it would make the change for real."""
     given = request.query_params
-    refuse_unknown_parameters([name for name in given if name != "prune" and nearest(name, [PREVIEW])], [PREVIEW])
+    others = (name for name in given if name not in own_parameters)
+    refuse_unknown_parameters([name for name in others if nearest(name, [PREVIEW, "dry_run"])], [PREVIEW])
     if (values := {value.lower() for value in given.getlist(PREVIEW)}) <= {"false", "0"}:
         return False
     if values <= {"true", "1"}:

@@ -129,6 +129,7 @@ class RulesExportView(ManagementView):
 
 
 class RulesLoadView(ManagementView):
+    own_parameters = ("prune", "dry_run")
     permission = RolePermission.EDIT_RULES
 
     @extend_schema(

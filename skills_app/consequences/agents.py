@@ -1,19 +1,21 @@
 """What a change means for accounts: the skills that they may call, develop or release, their roles and their keys."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 
 from django.contrib.auth.models import Group
 from django.utils import timezone
 
 from policies.models import AuditEvent
-from policies.roles import ROLE_NAMES, Right
-from skills_app.calls.snapshot.entries import Caller, SkillEntry, Snapshot
+from policies.roles import ROLE_NAMES, Right, Role
+from skills_app.calls.snapshot.entries import Caller, SkillEntry, Snapshot, VersionEntry
 from skills_app.consequences.sentences import About, ConsequenceKind, ConsequenceList
 from skills_app.messages import listed, msg, phrase
 from skills_app.rights import CALLING_RIGHTS
 
 _LOSS, _GAIN, _WARNING = ConsequenceKind.LOSS, ConsequenceKind.GAIN, ConsequenceKind.WARNING
+_LACKS_STEPS = phrase("{names} cannot run {skills} without a grant on its steps: {steps}.")
 _SENTENCES = {
     (Right.CALL, _LOSS): phrase("{names} can no longer call {skills}."),
     (Right.CALL, _GAIN): phrase("{names} can now call {skills}."),
@@ -73,16 +75,24 @@ def _holds(snapshot: Snapshot, account_id: int, name: str, right: Right) -> bool
     return bool(caller and skill and (skill.is_open_to(caller) if right is Right.CALL else skill.grants(caller, right)))
 
 
-def _missing_steps(snapshot: Snapshot, caller: Caller, name: str) -> list[str]:
-    """Returns the skills that this one calls, at any depth, and that the caller has no grant on."""
-    called = [name]
-    for skill in filter(None, map(snapshot.skills.get, called)):
-        for version in skill.versions_in_use() or skill.versions.values():
-            needed = version.manifest.dependencies if version.content.inherited else ()
-            called += {each["name"] for each in needed if each.get("required", True)} - set(called)
-    return sorted(
-        step for step in called[1:] if step in snapshot.skills and not snapshot.skills[step].is_open_to(caller)
-    )
+def _steps_of(snapshot: Snapshot, versions: Iterable[VersionEntry]) -> list[str]:
+    """Returns the skills that these versions call, at any depth."""
+    pending, called = list(versions), dict[str, None]()
+    for version in pending:
+        for needed in version.manifest.dependencies if version.content.inherited else ():
+            if needed.get("required", True) and (name := needed["name"]) not in called and name in snapshot.skills:
+                called[name] = None
+                pending += snapshot.skills[name].versions_in_use()
+    return sorted(called)
+
+
+def _missing_steps(snapshot: Snapshot, account_id: int, name: str) -> list[str]:
+    """Returns the steps that an account which may call this skill has no grant on."""
+    if not _holds(snapshot, account_id, name, Right.CALL):
+        return []
+    skill, caller = snapshot.skills[name], snapshot.callers[account_id]
+    steps = _steps_of(snapshot, skill.versions_in_use() or skill.versions.values())
+    return [step for step in steps if not snapshot.skills[step].is_open_to(caller)]
 
 
 def _add_missing_steps(
@@ -93,19 +103,22 @@ def _add_missing_steps(
     workflows, stranded = [name], defaultdict(list)
     for each in workflows:
         workflows += {version.manifest.name for version in after.dependents.get(each, ())} - set(workflows)
-    for workflow in workflows:
-        for pk in accounts:
-            if _holds(after, pk, workflow, Right.CALL) and (
-                missing := _missing_steps(after, after.callers[pk], workflow)
-            ):
-                was_known = _holds(before, pk, workflow, Right.CALL) and _missing_steps(
-                    before, before.callers[pk], workflow
-                )
-                if not was_known:
-                    stranded[workflow, listed(missing)].append(after.callers[pk].name)
+    for workflow, pk in product(workflows, accounts):
+        if (missing := _missing_steps(after, pk, workflow)) and not _missing_steps(before, pk, workflow):
+            stranded[workflow, listed(missing)].append(after.callers[pk].name)
     for (workflow, steps), names in stranded.items():
-        text = phrase("{names} cannot run {skills} without a grant on its steps: {steps}.")
-        found.add(About.DEPENDENTS, _WARNING, text, workflow, names, steps=steps)
+        found.add(About.DEPENDENTS, _WARNING, _LACKS_STEPS, workflow, names, steps=steps)
+
+
+def add_agents_without_steps(found: ConsequenceList, after: Snapshot, version: VersionEntry) -> None:
+    """Names the agents that may call a version which is being released, but not all the skills that it calls."""
+    skill, steps, stranded = after.skills[version.manifest.name], _steps_of(after, [version]), defaultdict(list)
+    for caller in after.callers.values() if steps else ():
+        missing = [step for step in steps if not after.skills[step].is_open_to(caller)]
+        if missing and skill.grants(caller, Right.CALL):
+            stranded[listed(missing)].append(caller.name)
+    for missing_steps, names in stranded.items():
+        found.add(About.DEPENDENTS, _WARNING, _LACKS_STEPS, version.manifest, names, steps=missing_steps)
 
 
 def _add_ownership(found: ConsequenceList, old: SkillEntry | None, new: SkillEntry | None) -> None:
@@ -147,6 +160,9 @@ def _add_accounts(found: ConsequenceList, before: Snapshot, after: Snapshot) -> 
                 About.AGENTS, _LOSS, phrase("{names} cannot sign in, and its keys do not work."), names=[old.name]
             )
             continue
+        if (old.user_source, old.user_id) != (new.user_source, new.user_id) and Role.AGENT in new.group_names:
+            text = phrase("Calls by {names} are refused unless they name their user in the new way ({source}).")
+            found.add(About.AGENTS, _WARNING, text, names=[new.name], source=new.user_source)
         held, holds = (ROLE_NAMES.intersection(each.group_names) for each in (old, new))
         for role in sorted(held - holds):
             found.add(

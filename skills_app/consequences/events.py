@@ -5,7 +5,7 @@ from skills_app.access.consents import scopes_in_use
 from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.consequences.held_calls import why_it_will_not_run
 from skills_app.consequences.sentences import About, ConsequenceKind, ConsequenceList
-from skills_app.messages import msg, phrase
+from skills_app.messages import listed, msg, phrase
 from skills_app.models import Settlement, Status
 
 _LOSS, _WARNING, _CHANGE = ConsequenceKind.LOSS, ConsequenceKind.WARNING, ConsequenceKind.CHANGE
@@ -26,6 +26,8 @@ def add_event_consequences(found: ConsequenceList, after: Snapshot, events: list
                 for grant in event.before["grants"]:
                     text = phrase("The group's right {right} on {skills} is gone.")
                     found.add(About.AGENTS, _CHANGE, text, grant["skill"], right=msg(grant["right"]))
+            case "destination.created" | "destination.updated":
+                _add_destination(found, event)
             case "consent.given" | "consent.revoked":
                 _add_consent(found, after, event)
             case "end_user.erased":
@@ -39,6 +41,19 @@ def add_event_consequences(found: ConsequenceList, after: Snapshot, events: list
     # A workflow is settled after its steps, and its key is the one that the agent holds.
     for event in [each for each in events if each.action == "call.settled"][-1:]:
         _add_settlement(found, event)
+
+
+def _add_destination(found: ConsequenceList, event: AuditEvent) -> None:
+    old, new, origin = event.before or {"env": [], "developers": []}, event.after, event.target
+    if variables := [name for name in new["env"] if name not in old["env"]]:
+        text = phrase("Skills can now send {variables} to {origin}.")
+        found.add(About.DEPENDENTS, ConsequenceKind.GAIN, text, variables=listed(variables), origin=origin)
+    if added := set(new["developers"]) - set(old["developers"]):
+        text = phrase("{names} can now run unreviewed versions against {origin}, with its variables.")
+        found.add(About.AGENTS, ConsequenceKind.GAIN, text, names=added, origin=origin)
+    if removed := set(old["developers"]) - set(new["developers"]):
+        text = phrase("{names} can no longer run unreviewed versions against {origin}.")
+        found.add(About.AGENTS, _LOSS, text, names=removed, origin=origin)
 
 
 def _add_consent(found: ConsequenceList, after: Snapshot, event: AuditEvent) -> None:

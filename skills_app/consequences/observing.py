@@ -15,6 +15,7 @@ from skills_app.changes.transaction import Change, Observer, PreviewRolledBack, 
 from skills_app.consequences.agents import add_agent_consequences
 from skills_app.consequences.dependents import add_dependent_consequences
 from skills_app.consequences.events import add_event_consequences
+from skills_app.consequences.releases import add_release_consequences
 from skills_app.consequences.rules import add_rule_consequences
 from skills_app.consequences.sentences import Consequence, ConsequenceList
 from skills_app.consequences.users import add_user_consequences
@@ -50,6 +51,7 @@ class _Comparison:
             changed = _changed_skills(before, after)
             add_user_consequences(found, before, after, changed)
             add_agent_consequences(found, before, after, changed, self._events)
+            add_release_consequences(found, before, after, changed)
             add_dependent_consequences(found, before, after, changed)
             add_rule_consequences(found, before, after)
             add_event_consequences(found, after, self._events)

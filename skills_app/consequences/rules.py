@@ -1,6 +1,7 @@
 """What a change to rules means: the skills that each covers, its likely mistakes, and the counts that are lost."""
 
 from policies.models import Effect
+from policies.roles import Right
 from policies.rules import CompiledRule
 from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.consequences.sentences import About, ConsequenceKind, ConsequenceList
@@ -22,11 +23,37 @@ def add_rule_consequences(found: ConsequenceList, before: Snapshot, after: Snaps
                     About.RULES, ConsequenceKind.WARNING, phrase("{rule}: {warning}"), rule=rule.name, warning=warning
                 )
         _add_coverage(found, after, old, new)
+        if new is None:
+            found.add(About.RULES, ConsequenceKind.CHANGE, phrase("The rule {rule} is gone."), rule=rule.name)
+        elif _denies_all(new):
+            _add_denied(found, after, new)
         if old and old.effect == Effect.BUDGET and not (new and _counts_alike(old, new)):
             text = phrase(
                 "What has been spent under {rule} is forgotten, so everyone can spend the whole amount again."
             )
             found.add(About.RULES, ConsequenceKind.WARNING, text, rule=rule.name)
+
+
+def _denies_all(rule: CompiledRule) -> bool:
+    """Returns whether the rule stops every call that it covers. Which calls a condition stops is for replay to say."""
+    is_closed = rule.effect == Effect.DENY or (rule.effect == Effect.BUDGET and not rule.limit.max_amount)
+    return rule.enforced and is_closed and rule.when.text.strip() == "true"
+
+
+def _add_denied(found: ConsequenceList, after: Snapshot, rule: CompiledRule) -> None:
+    names = covered_skills(rule, after)
+    holders = set().union(*(after.skills[name].holders.get(Right.CALL, ()) for name in names))
+    callers = (caller for caller in after.callers.values() if not holders.isdisjoint(caller.holder_keys))
+    if not (agents := tuple(sorted(caller.name for caller in callers if rule.covers_agent(caller.name)))):
+        return
+    covered = set(names)
+    for name in names:  # The list grows, since a workflow fails if one of its steps is denied.
+        workflows = {each.manifest.name for each in after.dependents.get(name, ()) if each.manifest.steps}
+        names += workflows - covered
+        covered |= workflows
+    for name in names:
+        text = phrase("{rule} stops every call by {names} to {skills}.")
+        found.add(About.AGENTS, ConsequenceKind.LOSS, text, name, agents, rule=rule.name)
 
 
 def _counts_alike(old: CompiledRule, new: CompiledRule) -> bool:

@@ -78,6 +78,6 @@ class ConsequenceList:
         for (about, kind, template, names, params), details in self._skills.items():
             skills = sorted(filter(None, details))
             message = msg(template, skills=first_few(skills), names=first_few(names), **dict(params))
-            detail = next(iter(details.values())) if len(details) == 1 else ""
+            detail = next(iter(details.values())) if len(set(details.values())) == 1 else ""
             found.append(Consequence(about, kind, message, skills, list(names), detail))
         return sorted(found, key=lambda each: list(ConsequenceKind).index(each.kind))

@@ -11,13 +11,15 @@ from policies.models import Actor, AuditEvent
 from skills_app.calls.snapshot.entries import read_destinations
 from skills_app.errors import SkillwardError
 from skills_app.imports.drafts import SkipError
+from skills_app.manifests.diff import diff_manifests
 from skills_app.manifests.endpoints import origin_of, variables_in
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg
 from skills_app.models import PLANNED, Import, ImportItem, ItemState, Skill, Status, Version
-from skills_app.releases.review_state import ReviewState, reviews_of_each
+from skills_app.releases.review_state import REVIEWABLE, ReviewState, reviews_of_each
 from skills_app.rights import may_develop
 from skills_app.runners.targets import DestinationAccess, resolve_execution
+from skills_app.schemas.differences import Difference, DifferenceKind
 
 
 def highest_version(skill: Skill) -> Version:
@@ -96,6 +98,15 @@ class ItemSummary:
     document: dict[str, Any]
     execution: Execution
     reviews: ReviewState
+    # The skill's newer active version, if this item's version is on its way to replace it.
+    live: Version | None = None
+
+    @property
+    def serious_changes(self) -> list[Difference]:
+        changes = (
+            diff_manifests(self.live.manifest, self.item.version.manifest) if self.live and self.item.version else []
+        )
+        return [change for change in changes if change.kind is not DifferenceKind.OTHER]
 
     @property
     def concerns(self) -> list[dict[str, Any]]:
@@ -126,11 +137,22 @@ def item_summaries(batch: Import) -> list[ItemSummary]:
     rows = batch.items.exclude(state__in=(ItemState.SKIPPED, ItemState.REMOVED))
     items = list(rows.select_related("version__skill", "version__breaker"))
     reviews, entries = reviews_of_each([item.version for item in items if item.version]), []
+    coming = {item.version.skill_id for item in items if item.version and item.version.status in REVIEWABLE}
+    active = Version.objects.filter(skill__in=coming, status=Status.ACTIVE).order_by("activation")
+    live = {version.skill_id: version for version in active}
     for item in items:
         if item.version or item.state in PLANNED:
             document = json.loads(item.version.document if item.version else item.generated)
             review_state = reviews[item.version] if item.version else ReviewState([])
-            entries.append(ItemSummary(item, document, Execution(**document["execution"]), review_state))
+            entries.append(
+                ItemSummary(
+                    item,
+                    document,
+                    Execution(**document["execution"]),
+                    review_state,
+                    live.get(item.version.skill_id) if item.version else None,
+                )
+            )
     return entries
 
 

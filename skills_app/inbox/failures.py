@@ -9,9 +9,10 @@ from uuid import UUID
 
 from django.db.models import Case, F, Q, Sum, Value, When
 
-from skills_app.calls.history.causes import cause_of
+from skills_app.calls.history.causes import cause_of, error_in_words
 from skills_app.calls.history.filters import since, until, with_error_type
 from skills_app.calls.runtime import current_snapshot
+from skills_app.errors import Code
 from skills_app.metrics.chart_totals import ALL_SKILLS, DAY, HOUR, MINUTE
 from skills_app.models import Call, CallKind, ChartTotals, Version
 from skills_app.stats.totals import DEGRADED, STEP_UNAVAILABLE, SUCCESS, Totals, is_answered
@@ -36,7 +37,9 @@ def _causes(failed: Iterable[Call]) -> list[Cause]:
     by_text = defaultdict(list)
     for call in failed:
         by_text[cause_of(call, follows_steps=False)].append(call)
-    commonest = sorted(by_text.items(), key=lambda pair: -len(pair[1]))[:_MAX_CAUSES]
+    # An open breaker comes last, however many calls it stopped, because the other causes opened it.
+    breaker = error_in_words(Code.CIRCUIT_OPEN)
+    commonest = sorted(by_text.items(), key=lambda pair: (pair[0] == breaker, -len(pair[1])))[:_MAX_CAUSES]
     return [Cause(text, len(calls), calls[0]) for text, calls in commonest]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from skills_app.formats.durations import duration_in_words
 from skills_app.manifests.endpoints import origin_of, variables_in
-from skills_app.manifests.manifest import Execution, Manifest
+from skills_app.manifests.manifest import METHODS_WITH_BODY, Execution, Manifest
 from skills_app.messages import msg, phrase
 from skills_app.schemas.diff import SchemaDiff
 from skills_app.schemas.differences import Difference, DifferenceKind, quoted
@@ -202,7 +202,9 @@ def _other_changes(old: Manifest, new: Manifest) -> Iterator[Difference]:
             new_skill = path == "/execution/fallback_strategy" and new.execution.fallback_skill
             is_shared = path == "/execution/session" and value == "shared"
             shows_more = path == "/execution/response_headers" and not set(value) <= set(before[path])
-            kind = _PRIVILEGE if new_skill or is_shared or shows_more or (value and path in _CODE_PATHS) else _OTHER
+            may_write = path == "/execution/method" and value in (*METHODS_WITH_BODY, "http_delete")
+            does_more = new_skill or is_shared or shows_more or may_write
+            kind = _PRIVILEGE if does_more or (value and path in _CODE_PATHS) else _OTHER
             yield Difference(path, kind, msg("{label} was {old}, and is now {new}.", **facts))
     if old.execution.send_defaults != new.execution.send_defaults and "default" in new.input_schema.keywords:
         sent, described = msg("It now sends its inputs' defaults."), msg("It no longer sends its inputs' defaults.")

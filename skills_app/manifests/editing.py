@@ -3,7 +3,7 @@
 from typing import Any
 
 from skills_app.formats.durations import DURATION, parse_duration
-from skills_app.manifests.manifest import DEFAULT_RETENTION, Manifest
+from skills_app.manifests.manifest import DEFAULT_RETENTION, PLACES, Manifest
 from skills_app.manifests.requirements import DATA_RETENTION, intended_requirement
 from skills_app.schemas.exporting import copied
 from skills_app.schemas.schema import subschemas
@@ -18,6 +18,24 @@ def set_key(mapping: dict[str, Any], key: str, value: Any) -> None:
         mapping.pop(key, None)
     else:
         mapping[key] = value
+
+
+def remove_input(document: dict[str, Any], name: str) -> None:
+    """Removes a top-level input from the schema and the examples, and whatever places it in the request."""
+    contract, execution = document["contract"], document["execution"]
+    del contract["input_schema"]["properties"][name]
+    for example in contract.get("examples", ()):
+        example["input"].pop(name, None)
+    request = execution.get("request", {})
+    for bindings in (*(request.get(place, {}) for place in PLACES), execution.get("parameters", {})):
+        for key in [key for key, source in bindings.items() if source == f"input.{name}"]:
+            del bindings[key]
+    for key in request.keys() & {"styles", "part_types"}:
+        request[key].pop(name, None)
+    for key in request.keys() & {"allow_reserved", "allow_empty", "multipart_for"}:
+        set_key(request, key, [each for each in request[key] if each != name])
+    if request.get("whole_body") == f"input.{name}":
+        del request["whole_body"]
 
 
 def _requirements_but_retention(document: dict[str, Any]) -> list[dict[str, Any]]:

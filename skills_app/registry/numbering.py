@@ -37,12 +37,13 @@ def _breaks(new: Manifest, versions: Iterable[Version]) -> bool:
 
 def proposed_number(versions: Sequence[Version], base: Manifest, new: Manifest) -> tuple[str, str]:
     """Returns the number to propose for `new`, which a person made from `base`, and the reason for it."""
-    number = number_after(versions, new)
-    if number.endswith(".0.0"):
-        return number, msg("It can break callers, so it begins a new major version.")
-    highest = max(semantic_version.Version(version.number) for version in versions)
-    if differs_only_in_texts(base, new) and highest.truncate("minor") == semantic_version.Version(
-        base.version
-    ).truncate("minor"):
+    numbers = {version: semantic_version.Version(version.number) for version in versions}
+    old = semantic_version.Version(base.version)
+    # A change that breaks nobody stays in its major version, even if a later one exists, since dependents ask for that.
+    line = [version for version in versions if numbers[version].major == old.major]
+    if (number := number_after(line, new)).endswith(".0.0"):
+        return f"{max(numbers.values()).major + 1}.0.0", msg("It can break callers, so it begins a new major version.")
+    highest = max(numbers[version] for version in line)
+    if differs_only_in_texts(base, new) and highest.minor == old.minor:
         return f"{highest.major}.{highest.minor}.{highest.patch + 1}", msg("Only texts change, so it is a patch.")
     return number, msg("It breaks no caller, so it is a minor version.")

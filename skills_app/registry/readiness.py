@@ -11,7 +11,7 @@ from skills_app.errors import SkillwardError
 from skills_app.manifests.composition import check_composition
 from skills_app.manifests.diff import diff_manifests
 from skills_app.manifests.findings import Finding, Severity
-from skills_app.messages import msg
+from skills_app.messages import listed, msg
 from skills_app.metrics.gate_totals import version_totals
 from skills_app.models import Status, Version
 from skills_app.registry.dependencies import dependencies_of, find_manifests
@@ -19,6 +19,7 @@ from skills_app.registry.fallbacks import fallbacks_of
 from skills_app.registry.impact import baseline_version
 from skills_app.runners.targets import DestinationAccess, Target, resolve_execution, resolve_target
 from skills_app.schemas.differences import DifferenceKind
+from skills_app.schemas.schema import properties_of, required_of
 
 TIMEOUT_MARGIN = 1.5
 _MIN_CALLS_FOR_A_P99 = 10
@@ -141,7 +142,15 @@ def _fallback_findings(version: Version) -> Iterator[Finding]:
     if name and name != version.skill.name and not any(other.status == Status.ACTIVE for other in fallbacks):
         cause = msg("Its fallback {name} has no active version.", name=name)
         yield finding(Severity.ADVICE, cause, msg("Release that first, so that the review covers what it does."))
+    given = set(properties_of(version.manifest.input_schema.at()))
     for other in fallbacks:
+        if given and (
+            missing := [n for n in required_of(other.manifest.input_schema.at(certain=True)) if n not in given]
+        ):
+            cause = msg(
+                "Its fallback {other} needs {names}, which its callers do not send.", other=other, names=listed(missing)
+            )
+            yield finding(Severity.ADVICE, cause, msg("Choose a skill that takes the same input."))
         if execution.read_only and not other.manifest.execution.read_only and other.manifest.execution.method != "mock":
             cause = msg("It says that it is read-only, but its fallback {other} writes.", other=other)
             yield finding(Severity.BLOCKER, cause, msg("Declare those side effects here too, or choose another."))

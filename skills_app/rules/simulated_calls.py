@@ -87,6 +87,22 @@ def build_simulated_call(
     return SimulatedCall(version, audience, given, consent, earlier, at or now())
 
 
+def refusal_before_rules(snapshot: Snapshot, call: SimulatedCall) -> str:
+    """Returns why a real call would be refused before any rule saw it, or "". A simulation applies only the rules."""
+    caller, name = call.audience.caller, call.version.manifest.name
+    called = [name, *(step.skill for step in call.version.manifest.steps)]
+    if call.audience.user_id in snapshot.inactive_users:
+        return msg("The end user is deactivated.")
+    for skill in filter(None, map(snapshot.skills.get, called)):
+        if not skill.is_open_to(caller):
+            return msg("{account} has no grant on {name}.", account=caller.name, name=skill.name)
+        if not skill.enabled:
+            return msg("{name} is switched off.", name=skill.name)
+    if routed_version(snapshot.skills[name], call.audience) is None:
+        return msg("No version of {name} is released to this user.", name=name)
+    return ""
+
+
 def simulated_steps(snapshot: Snapshot, workflow: SimulatedCall) -> Iterator[tuple[Step, SimulatedCall]]:
     """Yields the call that each step would make, with the examples' outputs in place of the earlier steps' results.
 

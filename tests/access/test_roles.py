@@ -121,7 +121,9 @@ def test_an_action_is_open_to_its_roles(server, cast, upstream, name, attempt):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name, action in ACTIONS.items() if action.leaves_an_event])
+@pytest.mark.parametrize(
+    "name", [name for name, action in ACTIONS.items() if action.leaves_an_event and "/apply" not in action.api]
+)
 def test_an_actions_preview_changes_nothing(server, cast, unchanged_scene, name):
     action = ACTIONS[name]
     scene, (method, path) = unchanged_scene(action.scene), unchanged_scene(action.scene).fill(action.api).split()

@@ -8,6 +8,7 @@ from tests.harness import unique
 from tests.harness.clients import expect, id_of, object_schema
 from tests.harness.pages import visit
 from tests.harness.releasing import draft, two_active
+from tests.harness.workflows import flow, step
 
 USERS = [f"u{number}" for number in range(20)]
 
@@ -166,8 +167,49 @@ def test_a_loss_that_arose_after_the_form_was_shown_must_be_confirmed(server):
     expect(late.call(name), 404)
 
 
-@pytest.mark.parametrize("query", ["preveiw=true", "preview=yes", "preview=true&preview=false"])
+@pytest.mark.parametrize("query", ["preveiw=true", "preview=yes", "dry_run=true", "preview=true&preview=false"])
 def test_what_only_looks_like_a_preview_is_refused_and_changes_nothing(server, query):
     name = server.publish()
     expect(server.owner.api("PATCH", f"/skills/{name}?{query}", {"enabled": False}), 400)
     expect(server.agent.call(name), 200)
+
+
+@pytest.mark.parametrize("demand", ["a consent", "an input", "a step"])
+def test_moving_users_to_a_version_that_asks_for_more_is_a_warning(server, demand):
+    first, second = server.publish(), server.publish()
+    server.security.do("DELETE", f"/skills/{second}/grants", {"account": server.agent.name, "right": "call"})
+    name = server.publish(execution=flow(step(first)))
+    fields, warning = {
+        "a consent": ({"security_requirements": [{"user_consent": "mail"}]}, "refused until they consent to mail"),
+        "an input": ({"input_schema": object_schema(["id"])}, "Calls that are made for 1.0.0 can fail"),
+        "a step": ({"execution": flow(step(first), step(second))}, f"without a grant on its steps: {second}"),
+    }[demand]
+    server.publish(name, version="2.0.0", **{"execution": flow(step(first))} | fields)
+    assert warning in previewed(server.owner, "PATCH", f"/skills/{name}/rollout", {"traffic_ratio": 1})[0]
+    expect(server.agent.call(name), 200)
+
+
+def test_a_rule_that_denies_every_call_names_the_agents_and_the_workflows(server):
+    workflow = server.publish(execution=flow(step(name := server.publish())))
+    loss, *_ = previewed(server.security, "POST", "/policies", {"name": "stop", "effect": "deny", "skills": [name]})
+    assert loss == f"stop stops every call by {server.agent.name} to {', '.join(sorted([name, workflow]))}."
+
+
+def test_loading_rules_says_which_of_a_colleagues_would_go_before_it_changes_any(own_server):
+    server = own_server()
+    theirs, page = server.rule(server.publish()), visit(server.security).goto("/admin/policies/rule/do/load/")
+    page.attach("file", "rules.yaml", b"rules: [{name: mine, effect: deny, mode: observe}]")
+    page.check("Delete the rules")
+    page.confirm("Load", f"The rule {theirs} is gone.")
+    assert [rule["name"] for rule in server.security.get("/policies")["results"]] == ["mine"]
+
+
+def test_a_change_to_an_agents_user_source_or_a_destinations_secrets_is_previewed(server):
+    assert (
+        "are refused" in previewed(server.admin, "PATCH", f"/accounts/{server.agent.name}", {"user_source": "token"})[0]
+    )
+    given = {"origin": "https://new.example", "env": ["A_TOKEN"], "developers": [server.author.name]}
+    assert previewed(server.security, "POST", "/destinations", given) == [
+        "Skills can now send A_TOKEN to https://new.example.",
+        f"{server.author.name} can now run unreviewed versions against https://new.example, with its variables.",
+    ]

@@ -7,7 +7,7 @@ import yaml
 
 from tests.harness import unique
 from tests.harness.clients import expect, object_schema, reading
-from tests.harness.openapi import manifest_of
+from tests.harness.openapi import document, manifest_of, operation, parameter, released
 from tests.harness.pages import visit
 from tests.harness.releasing import ReleaseHelper, draft
 from tests.harness.workflows import flow, reader
@@ -108,7 +108,12 @@ def test_an_error_stands_at_its_field(server, live):
     page = editing(server.author, live, description="", endpoint="", number="v2")
     page.press("Check the changes")
     assert page.text("#id_description_error") == "Fill this in."
-    for field, typed in {"example_0_1": "two", "example_0_output": "{", "endpoint": "ftp://x", "number": "v2"}.items():
+    for field, typed in {
+        "example_0_1": "two",
+        "example_0_output": "{",
+        "endpoint": "http://a.example/｛city｝",
+        "number": "v2",
+    }.items():
         page = editing(server.author, live, **{"title": "新的", field: typed})
         page.press("Check the changes")
         assert page.text(f"#id_{field}_error")
@@ -118,12 +123,14 @@ def test_the_yaml_tab_takes_the_entries_along_and_gives_an_owner_no_more_rights(
     page = editing(server.owner, live, title="新的")
     assert page.all("[name=endpoint]") == []
     page.press("YAML")
-    document = yaml.safe_load(page.field("text").value)
-    assert (document["title"], document["version"]) == ("新的", "1.0.1")
-    page.fill(text=yaml.safe_dump(document | {"execution": reading(upstream.route().url)}))
+    shown = yaml.safe_load(page.field("text").value)
+    assert (shown["title"], shown["version"]) == ("新的", "1.0.1")
+    page.fill(text=yaml.safe_dump(shown | {"execution": reading(upstream.route().url)}))
     page.press("Check the changes")
     page.shows("An owner can change only texts")
-    page.fill(text=yaml.safe_dump(document))
+    page.press("Form")
+    assert page.field("title").value == "新的"
+    page.press("YAML")
     saved(page).shows(f"{live.name}@1.0.1 is saved")
     assert visit(server.security).goto(page.url + "../revise/").status == 403
 
@@ -159,7 +166,54 @@ def test_an_author_makes_an_sql_skill(server, tmp_path):
     with sqlite3.connect(path := tmp_path / "orders.db") as database:
         database.executescript("CREATE TABLE orders (id, state); INSERT INTO orders VALUES (7, '已发货')")
     origin = server.allow_database(f"sqlite:///{path}")
+    page = visit(server.admin).goto("/admin/skills_app/skill/do/new/")
+    page.fill(
+        name=unique("skill"),
+        description="查询。",
+        method="sql",
+        endpoint=origin,
+        statement="SELECT id，state FROM orders",
+    )
+    page.check("It only reads")
+    page.press("Check the changes")
+    assert "no such column" in page.text("#checklist")
     statement = "SELECT state\nFROM orders WHERE id = :id"
     name, _ = new_skill(server, ("id", "integer", "7"), method="sql", endpoint=origin, statement=statement)
     server.force(name)
     assert expect(server.author.call(name, {"id": 7}), 200)["data"]["rows"] == [{"state": "已发货"}]
+
+
+def test_a_change_stays_in_its_major_version_and_is_not_saved_twice(server, upstream, live):
+    draft(server, upstream.route().url, live.name, version="2.0.0")
+    saved(editing(server.owner, live, title="新的")).shows(f"{live.name}@1.0.1 is saved")
+    page = editing(server.owner, live, title="新的")
+    page.press("Check the changes")
+    page.shows("Nothing differs from 1.0.1.")
+    page = editing(server.author, live)
+    page.check("input_1_required")
+    saved(page).shows(f"{live.name}@3.0.0 is saved")
+
+
+def test_removing_an_imported_input_removes_its_binding(server, upstream):
+    route, tags = upstream.route(), parameter("tags", explode=False) | {"schema": {"type": "array", "items": {}}}
+    described = document({"/": {"get": operation("find", parameters=[tags, parameter("q")])}})
+    name = released(server, described, route)["find"]
+    page = editing(server.author, ReleaseHelper(server, name, "1.0.0", ""))
+    page.check("input_0_removed")
+    saved(page).shows(f"{name}@2.0.0 is saved")
+    assert "tags" not in str(manifest_of(server, name, "2.0.0")["execution"])
+
+
+def test_a_method_that_writes_is_no_read_and_is_a_privilege(server, live):
+    page = editing(server.author, live, method="http_delete")
+    page.press("Check the changes")
+    assert "does not only read" in page.text("#id_effect_error")
+    page.check("It changes something")
+    page.press("Check the changes")
+    assert "privilege The method was" in page.text("#diff")
+
+
+def test_the_check_finds_a_fallback_that_needs_another_input(server, live):
+    page = editing(server.owner, live, fallback="skill", fallback_skill="calculate")
+    page.press("Check the changes")
+    assert "needs expression, which its callers do not send" in page.text("#checklist")

@@ -125,7 +125,7 @@ class Page:
         if control.tag == "a":
             return self.goto(control.get("href"))
         assert control.get("disabled") is None
-        form = next(control.iterancestors("form"))
+        form = self.one(f"#{control.get('form')}") if control.get("form") else next(control.iterancestors("form"))
         values = form.form_values() + ([(control.get("name"), control.get("value"))] if control.get("name") else [])
         url = urljoin(self.url, control.get("formaction") or form.get("action"))
         if form.method == "GET":

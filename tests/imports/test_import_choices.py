@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness import eventually, unique
 from tests.harness.clients import expect
-from tests.harness.openapi import document, import_document, manifest_of, operation
+from tests.harness.openapi import document, import_document, manifest_of, operation, parameter
 from tests.harness.pages import visit
 from tests.harness.tooling import Scripted, import_tools, release_import, tool
 
@@ -143,3 +143,8 @@ def test_drafts_are_withdrawn_when_a_server_goes_back_and_a_rejected_one_is_call
     security.fill(comment="No.")
     security.press("Reject")
     owner.reload().shows("the change was rejected as mail_send@1.1.0")
+
+
+def test_a_second_imports_page_shows_each_breaking_change(server, api):
+    api.released().document["paths"]["/a"]["get"]["parameters"] = [parameter("id", required=True)]
+    api.page(server.security, api.read()).shows("breaking The input id")

@@ -117,3 +117,8 @@ def test_the_link_for_one_missing_scope_leads_to_a_consent_with_which_the_call_w
     visit(server.account(user=user, signs_in=True), at=refusal["error"]["details"][0]["url"]).press("Allow")
     newest = server.agent.get("/consents", user=user)["results"][0]
     expect(server.agent.call(name, token=server.agent.get(f"/consents/{newest['id']}/token")["token"]), 200)
+
+
+def test_a_simulation_says_when_a_real_call_would_not_reach_the_rules(server):
+    name, stranger = server.publish(), server.account("agent")
+    simulated(server, skill=name, agent=stranger.name).shows(f"{stranger.name} has no grant on {name}.")

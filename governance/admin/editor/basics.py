@@ -1,5 +1,6 @@
 """The editor's sections for a skill's texts, its upstream and its settings."""
 
+import unicodedata
 from typing import Any
 
 from django import forms
@@ -15,6 +16,8 @@ from skills_app.manifests.manifest import Execution
 _METHODS = {f"http_{verb.lower()}": f"HTTP {verb}" for verb in ("GET", "POST", "PUT", "PATCH", "DELETE")} | {
     "sql": "SQL"
 }
+_WRITING_METHODS = {"http_put", "http_patch", "http_delete"}
+_FULL_WIDTH_MARKS = "｛｝？＆＝／：＄"
 _ANOTHER_SKILL = "skill"
 
 
@@ -98,6 +101,13 @@ class UpstreamSection(Section):
         if not self.rows:
             return
         execution, fields, is_sql = document["execution"], self.rows[0].fields, values["method"] == "sql"
+        if values["method"] in _WRITING_METHODS - {execution["method"]} and values["effect"] == "reads":
+            raise forms.ValidationError(
+                {"effect": _("This method changes something, so the skill does not only read.")}
+            )
+        if mark := next((each for each in _FULL_WIDTH_MARKS if each in values["endpoint"]), None):
+            facts = {"wide": mark, "plain": unicodedata.normalize("NFKC", mark)}
+            raise forms.ValidationError({"endpoint": _("Write %(plain)s in place of the full-width %(wide)s.") % facts})
         execution["method"] = values["method"]
         set_key(execution, "endpoint", values["endpoint"])
         if is_changed(statement := values["statement"] if is_sql else "", execution.get("statement")):

@@ -5,6 +5,7 @@ from typing import Any
 
 from django import forms
 from django.conf import settings
+from django.http import QueryDict
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
@@ -13,8 +14,10 @@ from governance.admin.editor.basics import SettingsSection, TextsSection, Upstre
 from governance.admin.editor.examples import ExamplesSection
 from governance.admin.editor.inputs import InputsSection
 from governance.admin.editor.section import Document, Start, TextField
+from governance.admin.entries import as_posted
 from governance.admin.forms import ActionForm, Done, Shown
 from governance.admin.releases.reviews import checklist_summary
+from governance.submissions import SUBMISSION
 from governance.templatetags.skillward import form_url
 from policies.models import Account
 from policies.roles import RolePermission
@@ -24,13 +27,14 @@ from skills_app.manifests.documents import SourceFile, write_yaml
 from skills_app.manifests.editing import has_same_behaviour
 from skills_app.manifests.findings import ManifestError
 from skills_app.manifests.loading import LoadedManifest, load_manifest, uploaded_schemas
+from skills_app.manifests.manifest import Manifest
 from skills_app.messages import joined, msg, translated
 from skills_app.models import Status, Version
 from skills_app.registry.actions.drafts import check_draft, save_draft
 from skills_app.registry.impact import baseline_version, impact_of
-from skills_app.registry.numbering import number_after, proposed_number
+from skills_app.registry.numbering import proposed_number
 from skills_app.releases.actions.reviews import request_review
-from skills_app.releases.actions.upstream_checks import with_statement_checked
+from skills_app.releases.actions.upstream_checks import probed_problem, with_statement_checked
 from skills_app.releases.review_state import reviews_of
 from skills_app.rights import may_develop, may_edit_draft, may_revise
 from skills_app.schemas.exporting import copied
@@ -90,28 +94,32 @@ class EditorForm(ActionForm):
         else:
             self.tab_urls = new_skill_tabs()
 
+    def _later_drafts(self) -> list[Version]:
+        base, statuses = self.subject, (Status.DEV, Status.STAGING)
+        return list(base.skill.versions.filter(pk__gt=base.pk, status__in=statuses)) if base else []
+
     def warnings(self) -> list[Any]:
         base = self.subject
         if self.is_in_place and (reviews_of(base).all or base.review_requested_at):
             return [_("A change to this version cancels its reviews, so you must ask for review again.")]
-        later = base.skill.versions.filter(pk__gt=base.pk, status__in=(Status.DEV, Status.STAGING)) if base else ()
         text = _("This starts from %(base)s, so it lacks the changes in %(later)s, which is on its way to release.")
-        return [text % {"base": base.number, "later": version.number} for version in later[:3]]
+        return [text % {"base": base.number, "later": version.number} for version in self._later_drafts()[:3]]
 
     def load(self) -> LoadedManifest:
         raise NotImplementedError
 
-    def proposal(self, loaded: LoadedManifest) -> tuple[str, str]:
+    def proposal(self, manifest: Manifest) -> tuple[str, str]:
         """Returns the number to propose, and the reason for it."""
         if self.subject is None or self.is_in_place:
             return self.subject.number if self.subject else _FIRST_NUMBER, ""
-        return proposed_number(list(self.subject.skill.versions.all()), self.subject.manifest, loaded.manifest)
+        return proposed_number(list(self.subject.skill.versions.all()), self.subject.manifest, manifest)
 
     def perform(self) -> Done | Shown:
         loaded, base, step = self.load(), self.subject, self.data.get("step")
-        if base and loaded.manifest.document | {"version": base.number} == base.manifest.document:
-            cause = msg("Nothing differs from {number}.", number=base.number)
-            raise invalid("", cause, msg("Change something, or cancel."))
+        for other in [base, *self._later_drafts()] if base else ():
+            if loaded.manifest.document | {"version": other.number} == other.manifest.document:
+                cause = msg("Nothing differs from {number}.", number=other.number)
+                raise invalid("", cause, msg("Change something, or cancel."))
         if not (self.is_developer or has_same_behaviour(base.manifest, loaded.manifest)):
             cause = msg("An owner can change only texts, examples, tags, retention and settings such as the timeout.")
             raise invalid("", cause, msg("Ask one of the skill's developers for the rest."))
@@ -125,11 +133,13 @@ class EditorForm(ActionForm):
         return Done(_("%(version)s is saved in dev, where no agent is routed to it.") % {"version": version}, version)
 
     def _check(self, loaded: LoadedManifest, *, was_changed: bool) -> Shown:
-        version, checks = check_draft(actor=self.actor, loaded=loaded, base=self.subject)
+        execution = loaded.manifest.execution
+        problem = probed_problem(self.actor, execution) if execution.method == "sql" else None
+        version, checks = check_draft(actor=self.actor, loaded=loaded, base=self.subject, probe_problem=problem)
         if self.tab == "form":
             for check in checks:
                 check.findings[:] = [replace(finding, file=None, line=None) for finding in check.findings]
-        number, reason = self.proposal(loaded)
+        number, reason = self.proposal(loaded.manifest)
         context = {"draft": version, "proposed": number, "reason": reason, "was_changed": was_changed}
         if self.subject and (against := baseline_version(version) or self.subject):
             context["impact"] = impact_of(version, against, timezone.now())
@@ -140,14 +150,19 @@ class YamlForm(EditorForm):
     tab = "yaml"
 
     text = TextField(rows=28, label=_("Manifest"), strip=False)
+    # What the form held when the person came from it, as a query string. Its tab sends that back.
+    entries = forms.CharField(required=False, widget=forms.HiddenInput)
 
     def prepare(self) -> None:
         super().prepare()
         self.fields["text"].widget.attrs["spellcheck"] = "false"
         document = self.subject.manifest.document if self.subject else _new_document()
-        if self.subject and not self.is_in_place:
-            document = document | {"version": number_after(self.subject.skill.versions.all(), self.subject.manifest)}
+        if self.subject:
+            document = document | {"version": self.proposal(self.subject.manifest)[0]}
         self.fields["text"].initial = write_yaml(document)
+
+    def form_entries(self) -> list[tuple[str, str]]:
+        return [(name, value) for name, values in QueryDict(self["entries"].value()).lists() for value in values]
 
     def load(self) -> LoadedManifest:
         return _load(self.cleaned_data["text"])
@@ -195,12 +210,16 @@ class ReviseForm(EditorForm):
 
     def load(self) -> LoadedManifest:
         loaded = _load(write_yaml(self.document))
-        return _load(write_yaml(self.document | {"version": self.cleaned_data["number"] or self.proposal(loaded)[0]}))
+        return _load(
+            write_yaml(self.document | {"version": self.cleaned_data["number"] or self.proposal(loaded.manifest)[0]})
+        )
 
     def perform(self) -> Done | Shown:
         if (step := self.data.get("step")) == "more":
             if last := self.fields.get(f"new_{self.start.new_inputs - 1}_name"):
                 last.widget.attrs["autofocus"] = True
+            return Shown(self.template, is_repeatable=True)
+        if step == "form":
             return Shown(self.template, is_repeatable=True)
         if step == "yaml":
             return Shown(self.template, {"form": self._as_yaml()}, is_repeatable=True)
@@ -212,7 +231,10 @@ class ReviseForm(EditorForm):
             document = self.load().manifest.document
         except ManifestError:
             document = self.document  # Its errors can be corrected in the YAML.
-        form.initial["text"] = write_yaml(document)
+        entries = as_posted(self)
+        for name in ("step", "checked", "csrfmiddlewaretoken", SUBMISSION):
+            entries.pop(name, None)
+        form.initial.update(text=write_yaml(document), entries=entries.urlencode())
         return form
 
     def refuse(self, error: SkillwardError) -> None:

@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 from governance.admin.editor.section import Document, Row, Section, TextField, is_changed
 from governance.admin.schema_form import SchemaInput
 from skills_app.formats.jsontext import pointer
-from skills_app.manifests.editing import set_key
+from skills_app.manifests.editing import remove_input, set_key
 from skills_app.messages import translated
 from skills_app.schemas.fields import Field, fields_of
 from skills_app.schemas.schema import Schema, subschemas
@@ -62,9 +62,7 @@ class InputsSection(Section):
             if is_changed(values[key], old):
                 set_key(field.nodes[0], "description", values[key])
             if values.get(f"{key}_removed"):
-                del schema["properties"][name]
-                for example in contract.get("examples", ()):
-                    example["input"].pop(name, None)
+                remove_input(document, name)
             if f"{key}_required" in values:
                 _set_required(schema, name, values[f"{key}_required"] and not values[f"{key}_removed"])
         for index in range(self.start.new_inputs):

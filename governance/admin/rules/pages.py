@@ -97,6 +97,8 @@ class LoadForm(ActionForm):
     template = "admin/skillward/rules/rules_load.html"
     permission = RolePermission.EDIT_RULES
     use_required_attribute = False
+    # The file may be older than the rules that it would replace.
+    confirms_everything = True
 
     file = UploadsField(label=_("File"))
     prune = forms.BooleanField(label=_("Delete the rules that the file does not hold"), required=False)

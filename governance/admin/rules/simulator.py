@@ -14,7 +14,7 @@ from skills_app.changes.refusals import invalid
 from skills_app.formats.jsontext import JsonError, as_floats, parse_json
 from skills_app.messages import msg
 from skills_app.models import Skill
-from skills_app.rules.simulated_calls import build_simulated_call
+from skills_app.rules.simulated_calls import build_simulated_call, refusal_before_rules
 from skills_app.rules.simulation import simulate
 
 
@@ -64,6 +64,5 @@ class SimulatorForm(ActionForm):
             consent={"scopes": given["scopes"], "constraints": self._object("constraints")} if has_consent else None,
             **{name: given[name] for name in ("user", "history", "at")},
         )
-        return Shown(
-            self.template, {"simulation": simulate(current_runtime(), snapshot, call), "call": call}, is_repeatable=True
-        )
+        found = {"simulation": simulate(current_runtime(), snapshot, call), "call": call}
+        return Shown(self.template, found | {"refusal": refusal_before_rules(snapshot, call)}, is_repeatable=True)

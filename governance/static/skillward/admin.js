@@ -41,9 +41,13 @@ function narrowMenu(input) {
 
 // The browser asks before it leaves the editor with entries that are not saved.
 document.addEventListener("input", ({ target }) => target.closest(".sw-editor")?.setAttribute("data-unsaved", ""));
-document.addEventListener("submit", ({ target }) => target.removeAttribute("data-unsaved"));
-document.addEventListener("click", ({ target }) => target.closest("[data-discards]")?.closest("form").removeAttribute("data-unsaved"));
+document.addEventListener("submit", ({ target }) => (target.matches(".sw-editor") ? allowLeaving() : target.removeAttribute("data-unsaved")));
+document.addEventListener("click", ({ target }) => target.closest("[data-discards]") && allowLeaving());
 window.addEventListener("beforeunload", (event) => document.querySelector("[data-unsaved]") && event.preventDefault());
+
+function allowLeaving() {
+  document.querySelectorAll("[data-unsaved]").forEach((form) => form.removeAttribute("data-unsaved"));
+}
 
 // Unfold hides the page until Alpine has started, so the browser's own autofocus finds nothing to focus.
 document.addEventListener("alpine:initialized", () =>

@@ -43,7 +43,9 @@ _BY_CODE: dict[str, str] = {
     DEGRADED: msg("The skill could not answer, so its fallback did."),
     STEP_UNAVAILABLE: msg("One of its steps could not be called."),
 }
-_CREDENTIAL = msg("Our credential was refused. An operator must renew it.")
+_CREDENTIAL = msg(
+    "Our credential was refused. An operator must renew it, or an author must add one if the skill has none."
+)
 _BY_UPSTREAM_STATUS = {
     401: _CREDENTIAL,
     407: _CREDENTIAL,
@@ -78,7 +80,7 @@ def failure_in_words(stage: dict[str, Any]) -> str:
     elif status >= 500:
         meaning = msg("The fault is at the upstream, so tell its team.")
     elif 300 <= status < 400:
-        meaning = msg("It has moved. An author must correct the skill's address.")
+        meaning = msg("It sent the call elsewhere. It may have moved, or may want a credential to sign in with.")
     else:
         meaning = _BY_UPSTREAM_STATUS.get(status, error_in_words(code))
     return joined((msg("The upstream answered {status}.", status=status), meaning))

@@ -2,6 +2,8 @@
 
 import contextlib
 
+from django.utils import timezone
+
 from policies.models import Account
 from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import Observer, PreviewRolledBack, change, observed_by
@@ -28,10 +30,14 @@ def save_draft(*, actor: Account, loaded: LoadedManifest, base: Version | None) 
         return register_loaded(actor, loaded, base=base).version
 
 
-def check_draft(*, actor: Account, loaded: LoadedManifest, base: Version | None) -> tuple[Version, list[Check]]:
+def check_draft(
+    *, actor: Account, loaded: LoadedManifest, base: Version | None, probe_problem: str | None
+) -> tuple[Version, list[Check]]:
     """Returns the version that `save_draft` would make, and its checklist. Nothing is stored."""
     rolls_back = Observer(lambda _: contextlib.nullcontext(), is_preview=True)
     with observed_by(rolls_back), contextlib.suppress(PreviewRolledBack), change(actor):
         version = save_draft(actor=actor, loaded=loaded, base=base)
+        if probe_problem is not None:
+            version.probed_at, version.probe_problem = timezone.now(), probe_problem
         checks = checklist(version)
     return version, checks

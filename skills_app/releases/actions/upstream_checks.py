@@ -51,15 +51,20 @@ def probe_upstream(actor: Actor, version: Version) -> None:
     if not version.manifest.execution.is_probed or is_preview():
         return
     reviews = reviews_of(version)
+    is_reviewed = not reviews.rejection and bool(version.status != Status.DEV or reviews.security)
+    if (problem := probed_problem(actor, version.execution, is_reviewed=is_reviewed)) is not None:
+        same_content = Version.objects.filter(pk=version.pk, digest=version.digest)
+        same_content.update(probed_at=timezone.now(), probe_problem=problem)
+
+
+def probed_problem(actor: Actor, execution: Execution, *, is_reviewed: bool = False) -> str | None:
+    """Probes the upstream. Returns what is wrong, "" if nothing is, or None if the actor cannot have it probed."""
     # Unreviewed content gets only the actor's destination access, as it would in a call.
-    trusted = actor.is_admin or (not reviews.rejection and (version.status != Status.DEV or reviews.security))
-    developer = (actor.pk, actor.name) if isinstance(actor, Account) and not trusted else None
+    developer = (actor.pk, actor.name) if isinstance(actor, Account) and not (actor.is_admin or is_reviewed) else None
     try:
-        problem = _upstream_problem(version.execution, DestinationAccess(read_destinations(), developer))
+        return _upstream_problem(execution, DestinationAccess(read_destinations(), developer)) or ""
     except SkillwardError:
-        return
-    same_content = Version.objects.filter(pk=version.pk, digest=version.digest)
-    same_content.update(probed_at=timezone.now(), probe_problem=problem or "")
+        return None
 
 
 @contextlib.contextmanager
