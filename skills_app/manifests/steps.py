@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from semantic_version import NpmSpec, Version
@@ -33,6 +33,7 @@ class Step:
         return frozenset(path[0] for _, _, path in placeholders(self.input) if path) - set(INPUT_KEYS)
 
 
+@lru_cache(maxsize=4096)
 def in_range(number: str, wanted: str) -> bool:
     return wanted == "*" or Version(number) in NpmSpec(wanted)
 

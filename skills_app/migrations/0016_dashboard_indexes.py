@@ -9,6 +9,16 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.RemoveIndex(
+            model_name="call",
+            name="call_by_error",
+        ),
+        migrations.AddIndex(
+            model_name="call",
+            index=models.Index(
+                condition=models.Q(("state", "failed")), fields=["error_code", "id", "skill_name"], name="call_by_error"
+            ),
+        ),
         migrations.AddIndex(
             model_name="charttotals",
             index=models.Index(fields=["span", "skill_name", "start", "failures", "calls"], name="tally_by_skill"),

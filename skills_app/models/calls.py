@@ -115,7 +115,8 @@ class Call(models.Model):
             models.Index(fields=["agent", "id"], name="call_by_agent"),
             models.Index(fields=["context_id", "id"], name="call_by_context"),
             models.Index(fields=["user_id", "id"], name="call_by_user"),
-            models.Index(fields=["error_code", "id"], condition=FAILED, name="call_by_error"),
+            # With the skill in the index, a search for one skill's errors does not read the rows of all the others.
+            models.Index(fields=["error_code", "id", "skill_name"], condition=FAILED, name="call_by_error"),
             models.Index(fields=["id"], condition=FAILED, name="call_failed"),
             models.Index(fields=["id"], condition=FELL_BACK, name="call_fell_back"),
             models.Index(fields=["id"], condition=models.Q(kind="dry_run"), name="call_dry"),

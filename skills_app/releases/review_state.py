@@ -94,7 +94,7 @@ def gate_states(versions: list[Version], now: datetime) -> dict[Version, GateSta
     )
     for version, totals in totals_by_version.items():
         gate, held = version.skill.rollout.gate, max((now - version.status_since).total_seconds(), 0)
-        failures = gate.failures(totals, baselines[version.skill_id])
+        failures = gate.failures(totals, baselines[version.skill_id]) if totals.calls else []
         states[version] = GateState(gate, totals, failures, gate.shortfalls(totals, held))
     return states
 
