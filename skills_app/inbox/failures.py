@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 from uuid import UUID
 
-from django.db.models import Case, F, Q, Sum, Value, When
+from django.db.models import Case, F, Sum, Value, When
 
 from skills_app.calls.history.causes import cause_of, error_in_words
 from skills_app.calls.history.filters import since, until, with_error_type
@@ -76,9 +76,11 @@ def _is_failing(outcomes: list[str]) -> bool:
 def _latest_outcomes(names: list[str], now: datetime) -> defaultdict[tuple[str, str], dict[UUID, str]]:
     """Returns, by skill and version, how each recent call that reached the version ended, the newest first."""
     recent = Call.objects.filter(since(now - timedelta(days=1)), kind=CallKind.CALL)
-    latest = [Q(pk__in=recent.filter(skill_name=name).values("pk")[:_CALLS_READ]) for name in names]
+    latest = (recent.filter(skill_name=name).values("pk")[:_CALLS_READ] for name in names)
+    # PostgreSQL would read every call for an OR of these, and SQLite takes no LIMIT directly inside a UNION.
+    ids = [Call.objects.filter(pk__in=each).order_by().values("pk") for each in latest]
     special = (When(with_error_type(code), then=Value(code)) for code in (DEGRADED, STEP_UNAVAILABLE))
-    calls = Call.objects.filter(Q(*latest, _connector=Q.OR) or Q(pk__in=[]))
+    calls = Call.objects.filter(pk__in=ids[0].union(*ids[1:], all=True) if ids else [])
     rows = calls.values_list("pk", "skill_name", "skill_version", "status_code", Case(*special, default="error_code"))
     found = defaultdict[tuple[str, str], dict[UUID, str]](dict)
     for pk, name, number, status, code in rows:
@@ -114,5 +116,6 @@ def failing_skills(now: datetime, max_skills: int, among: Collection[str] | None
 def causes_before_rollback(version: Version) -> list[Cause]:
     earlier = Call.objects.filter(until(version.status_since), skill_name=version.skill.name)
     latest = Call.objects.filter(pk__in=earlier.values("pk")[:_CALLS_READ_BEFORE_ROLLBACK])
-    own = latest.filter(skill_version=version.number, kind=CallKind.CALL).exclude(error_code="", fallback={})
-    return _causes(own.only(*_COLUMNS))
+    # A call that ended later may have been refused because of the rollback.
+    own = latest.filter(skill_version=version.number, kind=CallKind.CALL, ended_at__lte=version.status_since)
+    return _causes(own.exclude(error_code="", fallback={}).only(*_COLUMNS))
