@@ -75,14 +75,16 @@ def _is_failing(outcomes: list[str]) -> bool:
 
 def _latest_outcomes(names: list[str], now: datetime) -> defaultdict[tuple[str, str], dict[UUID, str]]:
     """Returns, by skill and version, how each recent call that reached the version ended, the newest first."""
+    found = defaultdict[tuple[str, str], dict[UUID, str]](dict)
+    if not names:
+        return found
     recent = Call.objects.filter(since(now - timedelta(days=1)), kind=CallKind.CALL)
     latest = (recent.filter(skill_name=name).values("pk")[:_CALLS_READ] for name in names)
     # PostgreSQL would read every call for an OR of these, and SQLite takes no LIMIT directly inside a UNION.
     ids = [Call.objects.filter(pk__in=each).order_by().values("pk") for each in latest]
     special = (When(with_error_type(code), then=Value(code)) for code in (DEGRADED, STEP_UNAVAILABLE))
-    calls = Call.objects.filter(pk__in=ids[0].union(*ids[1:], all=True) if ids else [])
+    calls = Call.objects.filter(pk__in=ids[0].union(*ids[1:], all=True))
     rows = calls.values_list("pk", "skill_name", "skill_version", "status_code", Case(*special, default="error_code"))
-    found = defaultdict[tuple[str, str], dict[UUID, str]](dict)
     for pk, name, number, status, code in rows:
         if is_answered(outcome := f"{status} {code}".strip()):
             found[name, number][pk] = outcome

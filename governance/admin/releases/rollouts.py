@@ -12,7 +12,6 @@ from django.utils import timezone
 from django.utils.html import escape
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_safe
-from skills_app.inbox.trouble import trouble_of
 
 from governance.admin.base import PageAdmin, offered_forms, signed_in
 from governance.admin.releases import rollout_forms
@@ -22,6 +21,7 @@ from governance.templatetags.skillward import badge, current_versions
 from policies.models import Account
 from skills_app.access.grants import agents_that_may_call
 from skills_app.calls.runtime import current_runtime
+from skills_app.inbox.trouble import trouble_of
 from skills_app.messages import translated
 from skills_app.models import Ramp, Rollout
 from skills_app.releases.next_step import next_step
