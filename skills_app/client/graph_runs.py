@@ -3,11 +3,12 @@
 LangGraph gives a tool no public way to reach the graph's state or checkpointer, so this reads two private keys.
 """
 
+import asyncio
 import contextlib
 import itertools
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -54,6 +55,33 @@ def _node_attempt() -> ExecutionInfo | None:
 def _counters(attempt: ExecutionInfo) -> defaultdict[str, Iterator[int]]:
     """Counts the equal requests of one run of a node. Each run has its own start time, so it counts from zero."""
     return defaultdict(itertools.count)
+
+
+@contextlib.asynccontextmanager
+async def raising_after_other_calls() -> AsyncIterator[None]:
+    """Holds back a tool call's pause or error until the other tool calls of its node have ended.
+
+    An async node ends at its first exception. A call that was still running would never save its id, and could be
+    made again when the graph is resumed.
+    """
+    loop, attempt = asyncio.get_running_loop(), _node_attempt()
+    running = _running_calls(attempt, loop) if attempt else set()
+    running.add(ended := loop.create_future())
+    try:
+        try:
+            yield
+        finally:
+            running.remove(ended)
+            ended.set_result(None)
+    except Exception:
+        while running:
+            await asyncio.wait(running)
+        raise
+
+
+@lru_cache(maxsize=4096)
+def _running_calls(attempt: ExecutionInfo, loop: asyncio.AbstractEventLoop) -> set[asyncio.Future[None]]:
+    return set()
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from langchain_core.tools import BaseTool
 from langgraph.types import interrupt
 
 from skills_app.client.agent import Agent
-from skills_app.client.graph_runs import SavedCall, identity_of
+from skills_app.client.graph_runs import SavedCall, identity_of, raising_after_other_calls
 from skills_app.client.replies import Reply
 
 # Model vendors refuse a whole request that has an image of another type, or a longer one.
@@ -57,12 +57,13 @@ class SkillTool(BaseTool):
         return self._finish(reply, agent, tool_call_id, can_pause=bool(saved))
 
     async def _arun(self, given: Any, tool_call_id: str | None) -> Any:
-        agent, identity, saved = self._prepare(given, tool_call_id)
-        call_id = await saved.aread() if saved else None
-        reply = await asyncio.to_thread(self._reply, agent, given, identity, call_id, can_pause=bool(saved))
-        if saved and not call_id and _may_take_effect(reply):
-            await saved.awrite(reply.call_id)
-        return self._finish(reply, agent, tool_call_id, can_pause=bool(saved))
+        async with raising_after_other_calls():
+            agent, identity, saved = self._prepare(given, tool_call_id)
+            call_id = await saved.aread() if saved else None
+            reply = await asyncio.to_thread(self._reply, agent, given, identity, call_id, can_pause=bool(saved))
+            if saved and not call_id and _may_take_effect(reply):
+                await saved.awrite(reply.call_id)
+            return self._finish(reply, agent, tool_call_id, can_pause=bool(saved))
 
     def _prepare(self, given: Any, tool_call_id: str | None) -> tuple[Agent, str, SavedCall | None]:
         config = ensure_config()

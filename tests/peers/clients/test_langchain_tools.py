@@ -3,12 +3,13 @@
 import base64
 import json
 import subprocess
+import time
 
 import pytest
 import requests
 
 from tests.harness import eventually, unique
-from tests.harness.clients import object_schema
+from tests.harness.clients import object_schema, writing
 from tests.harness.commands import ROOT
 from tests.harness.upstream import UpstreamReply
 from tests.harness.workflows import reader, writer
@@ -75,6 +76,21 @@ def test_a_held_call_pauses_the_graph_and_no_resume_repeats_a_write(server, upst
         state = graph(resume=True, **how)
         assert (texts(state), state["pauses"]) == (['{"n": 1}', '{"n": 1}', '{"sent": true}'], {})
     assert (len(plain.heard), len(held.heard), held_calls(server, held.name)) == (2, 1, [])
+
+
+@pytest.mark.parametrize("shape", ["ToolNode", "create_agent"])
+def test_a_write_that_is_still_running_when_another_call_is_held_is_not_repeated(server, upstream, graph, shape):
+    route, held, user = (
+        upstream.route(lambda *_: time.sleep(1) or UpstreamReply()),
+        held_writer(server, upstream),
+        unique("user"),
+    )
+    how = {"shape": shape, "is_async": True, "user": user}
+    (pause,) = graph((server.publish(execution=writing(route.url)), {}), (held.name, {}), **how)["pauses"].values()
+    decide(server, pause["call_id"])
+    assert server.agent.collect(pause["call_id"]).ok
+    expire_keys(server, user)
+    assert (len(texts(graph(resume=True, **how))), len(route.heard), len(held.heard)) == (2, 1, 1)
 
 
 @pytest.mark.parametrize("ending", ["APPROVAL_DENIED", "CANCELLED"])
