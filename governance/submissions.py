@@ -19,7 +19,7 @@ from skills_app.messages import msg
 # The name of the hidden input that carries a form's token.
 SUBMISSION = "submission"
 # A preview that arrives between two clicks changes the second of these.
-_NOT_ENTRIES = ("csrfmiddlewaretoken", "confirmed")
+NOT_ENTRIES = ("csrfmiddlewaretoken", "confirmed")
 _TOKEN = re.compile(r"[\w-]{22,64}")
 
 
@@ -59,7 +59,7 @@ def submit_once(request: HttpRequest, respond: Callable[[SkillwardError | None],
 
 
 def _fingerprint(request: HttpRequest) -> str:
-    entries = {name: values for name, values in request.POST.lists() if name not in _NOT_ENTRIES}
+    entries = {name: values for name, values in request.POST.lists() if name not in NOT_ENTRIES}
     files = {
         name: [sha256(b"".join(file.chunks())).hexdigest() for file in files] for name, files in request.FILES.lists()
     }

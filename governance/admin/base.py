@@ -15,9 +15,10 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_safe
 from unfold.admin import ModelAdmin
 
+from governance.admin.conflicts import entries_to_copy
 from governance.admin.form_view import FormView
 from governance.admin.forms import ActionForm
-from governance.submissions import submit_once
+from governance.submissions import SUBMISSION, submit_once
 from governance.templatetags.skillward import form_url, local_time, page_url
 from policies.models import Account
 from policies.roles import RolePermission
@@ -165,7 +166,14 @@ class PageAdmin(ModelAdmin):
                 raise Http404
             return forms[form], row
 
-        return self._serve_form(request, find)
+        try:
+            return self._serve_form(request, find)
+        except Http404:
+            if SUBMISSION not in request.POST or self.get_object(request, pk) is not None:
+                raise
+            entries = entries_to_copy(request.POST, self.forms.get(form, ActionForm).base_fields)
+            title = _("This was deleted while the form was open")
+            return self.render(request, "admin/skillward/deleted.html", None, 404, title=title, entries=entries)
 
     def list_form_url(self, form: str, route: str = "do") -> str:
         return reverse(f"admin:{self.opts.app_label}_{self.opts.model_name}_{route}", args=[form])

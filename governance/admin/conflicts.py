@@ -1,12 +1,16 @@
 """Notices that a form's subject was changed while the form was open, and merges that change with the entries."""
 
 import json
+from collections.abc import Mapping
 
+from django import forms
+from django.forms.utils import pretty_name
 from django.http import QueryDict
 from django.utils.translation import gettext as _
 
 from governance.admin.entries import as_posted, post_again, posted_for
 from governance.admin.forms import SEEN, ActionForm, state_hash
+from governance.submissions import NOT_ENTRIES, SUBMISSION
 
 
 def read_state(data: QueryDict) -> dict[str, str]:
@@ -45,3 +49,15 @@ def merged(posted: ActionForm, unbound: ActionForm, seen: dict[str, str]) -> Act
     for name, clash in clashes.items():
         form.add_error(name, clash)
     return form
+
+
+def entries_to_copy(data: QueryDict, fields: Mapping[str, forms.Field]) -> list[tuple[str, str]]:
+    """Returns each entry under its label, but no secret. It is for a form that cannot be built without its subject."""
+    hidden = {SEEN, SUBMISSION, *NOT_ENTRIES}
+    hidden |= {name for name, each in fields.items() if isinstance(each.widget, forms.PasswordInput)}
+    labels = {name: each.label for name, each in fields.items()}
+    return [
+        (str(labels.get(name) or pretty_name(name)), "\n".join(values))
+        for name, values in data.lists()
+        if name not in hidden and any(values)
+    ]

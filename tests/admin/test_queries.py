@@ -25,7 +25,7 @@ QUERIES = {
     "skills_app/alert/": ". 7, */change/ 7",
     "skills_app/call/": ". 8, */change/ 18, */decide/ 29, */settle/ 8",
     "skills_app/channel/": ". 7, */change/ 7, */delete/ 21, */edit/ 21, add/ 5",
-    "skills_app/import/": ". 7, */change/ 17, do/mcp/ 5, do/openapi/ 5",
+    "skills_app/import/": ". 7, */change/ 18, do/mcp/ 5, do/openapi/ 5",
     "skills_app/rollout/": (
         ". 9, */change/ 38, */drift/ 25, */gate/ 26, */live/ 27, */ramp/ 36, */rollback/ 34, */route/ 7, */testers/ 29"
     ),

@@ -2,6 +2,7 @@
 
 import json
 import time
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -99,6 +100,21 @@ def test_a_channels_new_url_outlasts_an_error_in_its_name(server, upstream):
     page.press("Send a test")
     eventually(lambda: new.heard)
     assert old.heard == []
+
+
+def test_a_form_whose_subject_was_deleted_lists_its_entries_but_no_secret(server, upstream):
+    first, second, url = visit(server.admin), visit(server.admin), upstream.route().url
+    first.goto("/admin/skills_app/channel/add/")
+    first.fill(name=unique("channel"), kind="slack", url=url)
+    first.check("Enabled", False)
+    first.press("Save")
+    second.goto(urlsplit(first.url).path).press("Delete")
+    first.press("Edit")
+    second.press("Delete")
+    first.fill(name="<b>值班</b>", url=url)
+    first.press("Save")
+    first.shows("Nothing was saved", "Name <b>值班</b>")
+    assert (first.status, url in first.text()) == (404, False)
 
 
 def test_a_wrong_prefix_is_shown_at_its_field_and_the_document_is_kept(server, upstream):
