@@ -164,13 +164,13 @@ def owned_skills(account: Account) -> set[int]:
     skills = Skill.objects.all()
     if not account.is_admin:
         skills = skills.filter(~_granted_to_anyone(Right.RELEASE) | Q(pk__in=skills_held(account, Right.RELEASE)))
-    return set(skills.values_list("pk", flat=True))
+    return set(skills.order_by().values_list("pk", flat=True))
 
 
 def developed_skills(account: Account) -> set[int]:
     if not account.may(RolePermission.REGISTER):
         return set()
-    return set(skills_held(account, Right.DEVELOP).values_list("pk", flat=True))
+    return set(skills_held(account, Right.DEVELOP).order_by().values_list("pk", flat=True))
 
 
 def require_permission(actor: Actor, permission: RolePermission) -> None:

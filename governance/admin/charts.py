@@ -1,13 +1,14 @@
 """The data for the charts. Each point and bar links to the list of the calls that it counts."""
 
+from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 from django.urls import reverse
 from django.utils import timezone
-from django.utils.http import urlencode
 from django.utils.translation import gettext_lazy as _
 
 from skills_app.consequences.sentences import first_few
@@ -15,6 +16,7 @@ from skills_app.metrics.chart_totals import ALL_SKILLS
 from skills_app.metrics.trends import RANGES, ChartColumn, Trends, default_range
 from skills_app.models import CallKind
 from skills_app.stats.detailed_totals import DetailedTotals
+from skills_app.stats.totals import Totals
 
 _RANGE_NAMES = {"1h": _("1 hour"), "24h": _("24 hours"), "7d": _("7 days"), "30d": _("30 days")}
 _MAX_HEAT_MAP_ROWS = 12
@@ -54,7 +56,7 @@ class Bar(NamedTuple):
 class HeatMapRow(NamedTuple):
     skill: str
     url: str
-    total: DetailedTotals
+    total: Totals
     points: list[DataPoint]
 
 
@@ -93,7 +95,7 @@ class Charts:
             HeatMapRow(
                 name,
                 self._url(name),
-                DetailedTotals.sum_of(column.totals for column in self._columns[name]),
+                Totals(sum((column.totals.outcomes for column in self._columns[name]), Counter())),
                 [DataPoint(column, self._url(name, column)) for column in self._columns[name]],
             )
             for name in self._heat_map_skills

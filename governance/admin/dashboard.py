@@ -61,8 +61,14 @@ class Shortlist(NamedTuple):
     more: int  # How many rows were left out.
 
 
-def _shortlist(rows: QuerySet[Any], max_rows: int) -> Shortlist:
-    return Shortlist(list(rows[:max_rows]), max(rows.count() - max_rows, 0))
+def _shortlist(rows: QuerySet[Any], max_rows: int, cache_key: object = None) -> Shortlist:
+    """Give a `cache_key` for rows that change only by an action. Their ids are then kept with the snapshot."""
+    kept = current_snapshot().cache.setdefault(_shortlist, {}) if cache_key else {}
+    if cache_key not in kept:
+        # Finding the rows is what costs, so it is done without the columns and joins that the shown rows need.
+        kept[cache_key] = list(rows.values_list("pk", flat=True))
+    ids = kept[cache_key]
+    return Shortlist(list(rows.filter(pk__in=ids[:max_rows])), len(ids[max_rows:]))
 
 
 def _url(task: VersionTask, version: Version) -> str:
@@ -113,8 +119,8 @@ def dashboard(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
         "unsettled": Shortlist(list(unsettled.items()), max(unknown.count() - rows, 0)),
         "restores": recent_restores(account, now),
         "degraded": _shortlist(degraded_versions(), versions),
-        "drafts": _shortlist(unrequested_drafts(account), versions),
-        "under_way": _shortlist(under_way(), versions),
+        "drafts": _shortlist(unrequested_drafts(account), versions, ("drafts", account.pk)),
+        "under_way": _shortlist(under_way(), versions, "under way"),
         "rolled_back": _shortlist(recent_rollbacks(now), versions),
         "charts": Charts(request.GET.get("range", ""), now),
         "first_steps": first_steps(),

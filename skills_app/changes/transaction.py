@@ -33,6 +33,7 @@ class Change:
         self.events.append(event)
 
     def touch_skill(self, skill: Skill) -> None:
+        """Makes every process read the skill again. Call it on changing its versions, reviews, rollout or grants."""
         Skill.objects.filter(pk=skill.pk).update(revision=self.revision)
 
     def begin_period(self, skill: Skill) -> int:

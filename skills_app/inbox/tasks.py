@@ -7,18 +7,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any
-
-from django.db.models import Exists, OuterRef, Q
 
 from policies.models import Account
 from policies.roles import RolePermission
 from skills_app.calls.runtime import current_snapshot
 from skills_app.inbox.items import is_newer_active, open_rollbacks
+from skills_app.inbox.reviewable import VersionInReview, versions_in_review
 from skills_app.messages import joined, msg
 from skills_app.models import Drift, ImportItem, ItemState, Ramp, Review, ReviewDecision, ReviewRole, Status, Version
 from skills_app.registry.breakage import broken_by_dependencies
-from skills_app.releases.review_state import COUNTED_REVIEWS, REVIEWABLE, gate_states, rejection_text
+from skills_app.releases.review_state import REVIEWABLE, gate_states, rejection_text
 from skills_app.rights import developed_skills, owned_skills
 from skills_app.stats.gates import as_percent
 
@@ -50,49 +48,38 @@ class VersionTasks:
 
 
 def version_tasks(account: Account, now: datetime) -> VersionTasks:
-    # Rights and reviews change only by an action, which begins a new snapshot.
+    # Rights, reviews and gates change only by an action, which begins a new snapshot.
     kept, found = current_snapshot().cache.setdefault(_review_tasks, {}), VersionTasks()
     if account.pk not in kept:
         rights = owned_skills(account), developed_skills(account)
         kept[account.pk] = *rights, *_review_tasks(account, *rights)
-    owned, developed, review_tasks, approved_at = kept[account.pk]
+    owned, developed, review_tasks, approved = kept[account.pk]
     tasks = list(review_tasks)
-    for task in _gate_tasks(approved_at, now):
+    for task in _gate_tasks(approved, now):
         (tasks if task.task else found.gated).append(task)
     others = *_tasks_after_release(owned, now), *_drift_tasks(owned | developed), *_repair_tasks(owned | developed)
+    found.gated.sort(key=lambda task: -task.version_id)
     found.waiting = sorted([*_grouped_by_import(tasks), *others], key=lambda task: (not task.is_urgent, task.since))
     return found
 
 
 def _review_tasks(
     account: Account, owned: set[int], developed: set[int]
-) -> tuple[list[VersionTask], dict[int, datetime]]:
-    """Also returns when each of the account's staging versions got an owner's approval, by the version's id."""
-    reviewed = Exists(Review.objects.filter(version=OuterRef("pk"), void=False))
-    begun = Q(review_requested_at__isnull=False) | Q(reviewed)
-    candidates = Version.objects.filter(Q(status=Status.STAGING) | (Q(status=Status.DEV) & begun)).order_by()
-    reviews = defaultdict(list)
-    counted = Review.objects.filter(COUNTED_REVIEWS, digest__in=candidates.values("digest"))
-    for review in counted.values_list("digest", "role", "decision", "at", "reviewer_id", "id", named=True):
-        reviews[review.digest].append(review)
-    versions = candidates.annotate(
-        is_own=Exists(Version.authors.through.objects.filter(version=OuterRef("pk"), account=account)),
-        is_superseded=Exists(Version.objects.filter(skill=OuterRef("skill"), pk__gt=OuterRef("pk"))),
-    )
-    columns = ("id", "skill_id", "digest", "title", "status", "status_since", "review_requested_at")
+) -> tuple[list[VersionTask], dict[Version, datetime]]:
+    """Also returns the account's staging versions that have an owner's approval, each with its time."""
     is_security, tasks, approved_at, rejected = account.may(RolePermission.REVIEW_SECURITY), [], {}, {}
-    for version in versions.values_list(*columns, "is_own", "is_superseded", named=True):
-        owns, in_dev, own_reviews = version.skill_id in owned, version.status == Status.DEV, reviews[version.digest]
+    for version in versions_in_review(current_snapshot()):
+        owns, in_dev, own_reviews = version.skill_id in owned, version.status == Status.DEV, version.reviews
         role = ReviewRole.SECURITY if in_dev else ReviewRole.OWNER
         if rejection := next((each for each in own_reviews if each.decision == ReviewDecision.REJECT), None):
-            if (owns and not in_dev) or (version.is_own and not version.is_superseded):
+            if (owns and not in_dev) or (account.pk in version.author_ids and not version.is_superseded):
                 rejected[version.id] = (_TAKE_OUT if owns and not in_dev else _CORRECT), rejection.id
         elif approval := next((each for each in own_reviews if each.role == role), None):
             if in_dev and (owns or version.skill_id in developed):
                 tasks.append(VersionTask(version.id, "version", _STAGE, _APPROVED, approval.at))
-            elif owns:
-                approved_at[version.id] = approval.at
-        elif (is_security if in_dev else owns) and not _has_conflict_of_interest(account, version, own_reviews):
+            elif owns and version.for_gate:
+                approved_at[version.for_gate] = approval.at
+        elif (is_security if in_dev else owns) and not _has_conflict_of_interest(account, version):
             since = (version.review_requested_at if in_dev else None) or version.status_since
             task = _SECURITY_REVIEW if in_dev else _OWNER_REVIEW
             tasks.append(VersionTask(version.id, "review", task, version.title, since))
@@ -102,15 +89,14 @@ def _review_tasks(
     return tasks, approved_at
 
 
-def _has_conflict_of_interest(account: Account, version: Any, approvals_in_other_role: list[Any]) -> bool:
-    return version.is_own or any(each.reviewer_id == account.pk for each in approvals_in_other_role)
+def _has_conflict_of_interest(account: Account, version: VersionInReview) -> bool:
+    """It is asked only when the version's reviews are all approvals in the other role."""
+    return account.pk in version.author_ids or any(each.reviewer_id == account.pk for each in version.reviews)
 
 
-def _gate_tasks(approved_at: dict[int, datetime], now: datetime) -> Iterator[VersionTask]:
+def _gate_tasks(approved_at: dict[Version, datetime], now: datetime) -> Iterator[VersionTask]:
     """Yields one for each approved version. Its `task` is empty while the version only has to wait."""
-    approved = Version.objects.filter(pk__in=approved_at).select_related("skill__rollout")
-    needed = approved.only("number", "status_since", "status_period", "skill__name", "skill__rollout")
-    for version, state in gate_states(list(needed), now).items():
+    for version, state in gate_states(list(approved_at), now).items():
         task: str
         if state.failures and state.totals.answered >= state.gate.min_calls:
             task, detail = msg("Decide on a failed gate"), joined(state.failures)
@@ -118,7 +104,7 @@ def _gate_tasks(approved_at: dict[int, datetime], now: datetime) -> Iterator[Ver
             task, detail = "", joined(state.unmet)
         else:
             task, detail = msg("Activate it"), msg("It is approved, and met its gate.")
-        yield VersionTask(version.pk, "rollout", task, detail, approved_at[version.pk])
+        yield VersionTask(version.pk, "rollout", task, detail, approved_at[version])
 
 
 def _grouped_by_import(tasks: list[VersionTask]) -> Iterator[VersionTask]:

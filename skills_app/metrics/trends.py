@@ -60,8 +60,8 @@ class Trends:
 
     def _column(self, skill: str, start: int, found: dict[ChartKey, DetailedTotals]) -> ChartColumn:
         since, until = (datetime.fromtimestamp(moment, UTC) for moment in (start, start + self._width))
-        parts = filter(None, map(found.get, self._keys(skill, start)))
-        return ChartColumn(since, until, DetailedTotals.sum_of(parts))
+        parts = [found[key] for key in self._keys(skill, start) if key in found]
+        return ChartColumn(since, until, parts[0] if len(parts) == 1 else DetailedTotals.sum_of(parts))
 
     def worst_and_busiest(self, max_skills: int) -> list[str]:
         """Returns the names of the top skills, ranked by failures and then by calls."""

@@ -113,6 +113,12 @@ def _first_mismatch(workflow: Manifest, reached: tuple[tuple[tuple[str, str], tu
 
 def broken_by_dependencies(snapshot: Snapshot) -> list[tuple[VersionEntry, str]]:
     """Returns each staging or active version that a dependency has broken, with the cause, in order of name."""
+    if (key := (broken_by_dependencies, variables_token())) not in snapshot.cache:
+        snapshot.cache[key] = _find_broken(snapshot)
+    return list(snapshot.cache[key])
+
+
+def _find_broken(snapshot: Snapshot) -> list[tuple[VersionEntry, str]]:
     dependents = {version.id: version for versions in snapshot.dependents.values() for version in versions}
     serving = (version for version in dependents.values() if version.status != Status.DEPRECATED)
     found = [(version, why) for version in serving if (why := dependency_problem(snapshot, version))]

@@ -63,11 +63,9 @@ class DetailedTotals(Totals):
     @classmethod
     def from_stored(cls, text: str) -> "DetailedTotals":
         stored = json.loads(text)
-        totals = cls(milliseconds=stored["milliseconds"], retries=stored["retries"])
-        totals.add(stored["outcomes"], stored["latencies"])
-        for name in _BY_NAME:
-            getattr(totals, name).update(stored.get(name, ()))
-        return totals
+        stored["latencies"] = dict(zip(map(int, stored["latencies"]), stored["latencies"].values(), strict=True))
+        counters: dict[str, Any] = {name: Counter(stored.get(name)) for name in ("outcomes", "latencies", *_BY_NAME)}
+        return cls(milliseconds=stored["milliseconds"], retries=stored["retries"], **counters)
 
     def as_stored(self) -> str:
         bounded = {name: dict(getattr(self, name).most_common(_MAX_NAMES)) for name in _BOUNDED}

@@ -1,6 +1,7 @@
 """Counts of calls that can be added together: how they ended, and how long they took."""
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -130,5 +131,5 @@ class Totals:
     def latency_at(self, rank: int) -> int | None:
         """Returns the latency bucket of the call with this rank. The fastest call has rank 1."""
         buckets = sorted(self.latencies)
-        reached = zip(buckets, accumulate(self.latencies[bucket] for bucket in buckets), strict=True)
-        return next((bucket for bucket, count in reached if count >= rank >= 1), None)
+        position = bisect_left(list(accumulate(map(self.latencies.__getitem__, buckets))), rank)
+        return buckets[position] if rank >= 1 and position < len(buckets) else None

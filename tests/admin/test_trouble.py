@@ -92,9 +92,27 @@ def test_who_switched_a_skill_off_and_why_shows_wherever_an_owner_looks(server):
     page.shows(*facts)
 
 
-def test_an_approved_version_that_waits_for_its_gate_is_on_its_owners_dashboard(server, upstream):
-    version = draft(server, upstream.route().url).approved()
-    assert str(version) in visit(server.owner).text("#gated")
+def test_the_dashboard_follows_a_version_through_its_reviews_and_its_wait_for_the_gate(server, upstream):
+    version, page = draft(server, upstream.route().url), visit(server.admin)
+
+    def row(section="inbox"):
+        rows = map(text_of, page.goto("/admin/?all").all(f"#{section} tr"))
+        return "".join(text for text in rows if str(version) in text)
+
+    assert row() == ""
+    server.author.do("POST", f"{version.path}/review-request")
+    assert "Give the security review" in row()
+    version.secured()
+    assert "Move it to staging" in row()
+    version.staged()
+    assert "Give the owner's review" in row()
+    version.rollout(gate={"min_calls": 7}, reason="It is quiet.")
+    version.review(server.owner, "owner")
+    assert (row(), "0 of the 7 successful calls" in row("gated")) == ("", True)
+    version.rollout(gate={"min_calls": 0, "hold": "0s"}, reason="It is quiet.")
+    assert ("Activate it" in row(), row("gated")) == (True, "")
+    version.review(server.security, "security", "reject", comment="It leaks.")
+    assert "Take it out of staging" in row()
 
 
 def test_the_rollout_page_says_when_its_session_has_ended(server, upstream, browse):

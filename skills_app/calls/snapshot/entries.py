@@ -108,6 +108,8 @@ class SkillEntry:
     staging: VersionEntry | None = None
     # For each right, the accounts and groups that hold it.
     holders: dict[str, set[HolderKey]] = field(default_factory=dict)
+    # What has been read about this skill. Snapshots share an entry, and so its cache, until the skill changes.
+    cache: dict[Any, Any] = field(default_factory=dict, init=False, compare=False)
 
     def grants(self, caller: Caller, right: Right) -> bool:
         return not caller.holder_keys.isdisjoint(self.holders.get(right, ()))
@@ -115,6 +117,12 @@ class SkillEntry:
     def versions_in_use(self) -> list[VersionEntry]:
         """Returns the versions that callers other than developers can reach."""
         return [version for version in self.versions.values() if version.status not in (Status.DEV, Status.INACTIVE)]
+
+    @cached_property
+    def dependencies(self) -> list[tuple[str, VersionEntry]]:
+        """Returns the name of each skill that a version in use depends on, with that version."""
+        versions = (version for version in self.versions_in_use() if version.content.may_have_dependencies)
+        return [(name, each) for each in versions for name in {needed["name"] for needed in each.manifest.dependencies}]
 
     def is_open_to(self, caller: Caller) -> bool:
         return any(self.grants(caller, right) for right in CALLING_RIGHTS)
@@ -154,10 +162,9 @@ class Snapshot:
     def dependents(self) -> dict[str, list[VersionEntry]]:
         """Returns, by a skill's name, the versions in use that depend on it."""
         found = defaultdict(list)
-        for version in (each for skill in self.skills.values() for each in skill.versions.values()):
-            if version.content.may_have_dependencies and version.status not in (Status.DEV, Status.INACTIVE):
-                for name in {needed["name"] for needed in version.manifest.dependencies}:
-                    found[name].append(version)
+        for skill in self.skills.values():
+            for name, version in skill.dependencies:
+                found[name].append(version)
         return dict(found)
 
     def version(self, name: str, number: str) -> VersionEntry | None:

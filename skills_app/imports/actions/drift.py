@@ -116,6 +116,7 @@ def _withdraw_drafts(current: Change, approved: Version) -> None:
             _delete_item(item)
             delete_version(actor=DRIFT, name=skill.name, number=draft.number)
         elif Version.objects.filter(pk=draft.pk, review_requested_at__isnull=False).update(review_requested_at=None):
+            current.touch_skill(skill)
             current.record("review.withdrawn", draft, reason=msg("Its server has gone back to the approved tool."))
 
 
@@ -160,6 +161,7 @@ def _report_drift(current: Change, version: Version, tool: Tool | None, batch: I
             detail = msg("Its server has changed the tool, and no version can be made of it: {why}", why=skip.args[0])
     facts = {"approved": version, "tool_digest": seen, "draft": draft, "detail": detail}
     Drift.objects.update_or_create(skill=skill, defaults=facts)
+    current.touch_skill(skill)
     current.record("drift.found", version, after={"tool_digest": seen}, reason=detail)
     title = msg("The MCP tool behind {name} has changed", name=skill.name)
     raise_version_alert(draft or version, AlertKind.DRIFT, title, detail)

@@ -35,6 +35,7 @@ def request_review(*, actor: Account, name: str, number: str) -> Version:
         if version.review_requested_at is None:
             version.review_requested_at = timezone.now()
             version.save(update_fields=["review_requested_at"])
+            current.touch_skill(version.skill)
             current.record("review.requested", version, after={"digest": version.digest})
             title = msg("{version} waits for security's review", version=version)
             raise_version_alert(version, AlertKind.REVIEW, title)
@@ -73,7 +74,7 @@ def review_version(
         if (role, decision) == (ReviewRole.SECURITY, ReviewDecision.APPROVE):
             version.reviewed_footprint = fallback_footprint(version)
             version.save(update_fields=["reviewed_footprint"])
-            current.touch_skill(version.skill)
+        current.touch_skill(version.skill)
         action = "review.approved" if decision == ReviewDecision.APPROVE else "review.rejected"
         current.record(action, version, after=facts, reason=comment)
     return review, True

@@ -94,6 +94,7 @@ def _set_gate(current: Change, rollout: Rollout, given: dict[str, Any], reason: 
     if rollout.gate != before:
         action = "gate.loosened" if rollout.gate.is_looser_than(before) else "gate.tightened"
         current.record(action, rollout.skill, before.as_dict(), rollout.gate.as_dict(), reason)
+        current.touch_skill(rollout.skill)
 
 
 def overridable_settings(version: Version) -> tuple[str, ...]:
