@@ -69,12 +69,12 @@ def _review_tasks(
     """Also returns the account's staging versions that have an owner's approval, each with its time."""
     is_security, tasks, approved_at, rejected = account.may(RolePermission.REVIEW_SECURITY), [], {}, {}
     for version in versions_in_review(current_snapshot()):
-        owns, in_dev, own_reviews = version.skill_id in owned, version.status == Status.DEV, version.reviews
+        owns, in_dev = version.skill_id in owned, version.status == Status.DEV
         role = ReviewRole.SECURITY if in_dev else ReviewRole.OWNER
-        if rejection := next((each for each in own_reviews if each.decision == ReviewDecision.REJECT), None):
+        if rejection := next((each for each in version.reviews if each.decision == ReviewDecision.REJECT), None):
             if (owns and not in_dev) or (account.pk in version.author_ids and not version.is_superseded):
                 rejected[version.id] = (_TAKE_OUT if owns and not in_dev else _CORRECT), rejection.id
-        elif approval := next((each for each in own_reviews if each.role == role), None):
+        elif approval := next((each for each in version.reviews if each.role == role), None):
             if in_dev and (owns or version.skill_id in developed):
                 tasks.append(VersionTask(version.id, "version", _STAGE, _APPROVED, approval.at))
             elif owns and version.for_gate:
