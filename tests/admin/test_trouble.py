@@ -109,6 +109,7 @@ def test_the_dashboard_follows_a_version_through_its_reviews_and_its_wait_for_th
     version.rollout(gate={"min_calls": 7}, reason="It is quiet.")
     version.review(server.owner, "owner")
     assert (row(), "0 of the 7 successful calls" in row("gated")) == ("", True)
+    assert str(version) in visit(server.owner).text("#gated")
     version.rollout(gate={"min_calls": 0, "hold": "0s"}, reason="It is quiet.")
     assert ("Activate it" in row(), row("gated")) == (True, "")
     version.review(server.security, "security", "reject", comment="It leaks.")

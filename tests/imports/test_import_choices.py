@@ -147,4 +147,4 @@ def test_drafts_are_withdrawn_when_a_server_goes_back_and_a_rejected_one_is_call
 
 def test_a_second_imports_page_shows_each_breaking_change(server, api):
     api.released().document["paths"]["/a"]["get"]["parameters"] = [parameter("id", required=True)]
-    api.page(server.security, api.read()).shows('The input "id" is new and required')
+    api.page(server.security, api.read()).shows('breaking The input "id" is new and required')
