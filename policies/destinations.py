@@ -7,6 +7,9 @@ from functools import lru_cache
 
 from yarl import URL
 
+# The queue of the calls whose destination names none, and the queue of the scheduled jobs.
+CALLS_QUEUE, JOBS_QUEUE = "calls", "jobs"
+QUEUE_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 PACKAGE = re.compile(r"python:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*")
 _PLATFORM_VARIABLE = re.compile(
@@ -28,6 +31,7 @@ class DestinationEntry:
     max_concurrency: int | None
     command: tuple[str, ...]
     path: str
+    queue: str
 
 
 def is_platform_variable(name: str) -> bool:

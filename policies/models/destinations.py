@@ -10,6 +10,8 @@ class Destination(models.Model):
     env = models.JSONField(_("variables"), default=list, blank=True)
     developers = models.ManyToManyField(Account, related_name="+", blank=True, verbose_name=_("developers"))
     max_concurrency = models.PositiveIntegerField(_("most calls at once"), null=True, blank=True)
+    # Only the workers that serve this Celery queue run the destination's calls. Empty means the default queue.
+    queue = models.CharField(_("queue"), max_length=64, blank=True, default="", db_default="")
     # This holds the certificates rather than a path, since workers on other hosts cannot read this host's files.
     ca_certificates = models.TextField(_("CA certificates"), blank=True)
     # The program and arguments of an MCP server that workers start. It can be set only from the host's command line.
@@ -26,8 +28,13 @@ class Destination(models.Model):
         return self.origin
 
     def as_entry(self) -> DestinationEntry:
-        developer_ids = frozenset(account.pk for account in self.developers.all())
-        variables, command = frozenset(self.env), tuple(self.command)
         return DestinationEntry(
-            self.origin, variables, developer_ids, self.ca_certificates, self.max_concurrency, command, self.path
+            origin=self.origin,
+            variables=frozenset(self.env),
+            developer_ids=frozenset(account.pk for account in self.developers.all()),
+            ca_certificates=self.ca_certificates,
+            max_concurrency=self.max_concurrency,
+            command=tuple(self.command),
+            path=self.path,
+            queue=self.queue,
         )

@@ -20,6 +20,10 @@ _PASSWORD_IN_URL = re.compile(r"://[^/@:]*:([^/@]+)@")
 _KEPT_IN_URLS = "%/:?=&@!$'()*+,;[]~"
 
 
+class MissingVariableError(SkillwardError):
+    """A variable has no usable value in this process. Another process may have one."""
+
+
 @dataclass(frozen=True)
 class Target:
     """An allowed destination, with the values of the variables that one endpoint uses."""
@@ -65,6 +69,32 @@ def resolve_execution(execution: Execution, access: DestinationAccess) -> tuple[
     endpoint = resolve_target(execution.endpoint, execution.auth_variables, access)
     token_url = execution.auth.get("token_url")
     return endpoint, resolve_target(token_url, execution.auth_variables, access) if token_url else None
+
+
+def destination_of(execution: Execution, destinations: Destinations) -> DestinationEntry:
+    """Finds the endpoint's destination, even in a process where its variables are not set."""
+    access = DestinationAccess(destinations)
+    if execution.method == "python":
+        return _find_package(execution, access)
+    if execution.endpoint in destinations:
+        return destinations[execution.endpoint]
+    parts = parse_endpoint(execution.endpoint)
+    try:
+        return _find_destination(parts, [], access)
+    except MissingVariableError:
+        in_origin = {part.value for part in parts if part.place == "origin" and part.kind == "variable"}
+        if listing := [each for each in destinations.values() if each.variables >= in_origin]:
+            return listing[0]
+        raise
+
+
+def required_variables(execution: Execution, destination: DestinationEntry) -> set[str]:
+    if execution.method == "python":
+        return set(execution.env)
+    if execution.endpoint.startswith(("stdio:", "sql:")):
+        return set(destination.variables)
+    urls = execution.endpoint, execution.auth.get("token_url", "")
+    return {*(name for url in urls for name in variables_in(url)), *execution.auth_variables}
 
 
 def resolve_target(url: str, auth_variables: Sequence[str], access: DestinationAccess) -> Target:
@@ -131,7 +161,7 @@ def _with_variables(destination: DestinationEntry, names: Iterable[str], proxies
     return Target(destination, values, (), tuple(hidden))
 
 
-def _resolve_package(execution: Execution, access: DestinationAccess) -> Target:
+def _find_package(execution: Execution, access: DestinationAccess) -> DestinationEntry:
     """Finds the most specific allowed package that contains both the skill's function and its estimate function."""
     functions = list(filter(None, (execution.function, execution.estimate)))
     first, *others = (name.partition(":")[0].split(".") for name in functions)
@@ -142,6 +172,11 @@ def _resolve_package(execution: Execution, access: DestinationAccess) -> Target:
         cause = msg("No listed package holds {function}.", function=" and ".join(functions))
         fix = msg("An admin must run on the server: skillward allow {command}", command=command)
         raise SkillwardError(Code.NOT_CONFIGURED, cause, fix)
+    return destination
+
+
+def _resolve_package(execution: Execution, access: DestinationAccess) -> Target:
+    destination = _find_package(execution, access)
     _require_listed(execution.env, destination)
     _check_developer(destination, access)
     present = (name for name in execution.optional_env if name in destination.variables and read_variable(name))
@@ -212,13 +247,20 @@ def _fill(parts: Sequence[EndpointPart], values: Mapping[str, str]) -> list[Endp
     return filled
 
 
+def is_set(name: str) -> bool:
+    return _is_usable((read_variable(name) or "").strip())
+
+
+def _is_usable(value: str) -> bool:
+    return bool(value) and not CONTROL_CHARACTER.search(value)
+
+
 def _value_of(name: str) -> str:
-    value = (read_variable(name) or "").strip()
-    if value and not CONTROL_CHARACTER.search(value):
+    if _is_usable(value := (read_variable(name) or "").strip()):
         return value
     cause = phrase("The variable {name} holds a line break.") if value else phrase("The variable {name} is not set.")
     fix = msg("An operator must add the line {name}=VALUE to the file env in the server's SKILLWARD_HOME.", name=name)
-    raise SkillwardError(Code.NOT_CONFIGURED, msg(cause, name=name), fix)
+    raise MissingVariableError(Code.NOT_CONFIGURED, msg(cause, name=name), fix)
 
 
 def _not_allowed(cause: str, origin: str, names: Sequence[str]) -> SkillwardError:

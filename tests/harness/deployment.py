@@ -93,9 +93,10 @@ class Deployment:
         code = f"from tests.harness import inside; print(__import__('json').dumps(inside.{function}(*{arguments!r})))"
         return json.loads(stdout_of(self.manage("shell", "--no-imports", "--verbosity", "0", "-c", code)))
 
-    def launch(self, *arguments, program=None):
+    def launch(self, *arguments, program=None, env=None):
         log = self.folder / f"{unique(arguments[0])}.log"
-        self.processes.append(ServerProcess(program or self.program, arguments, clean_environment() | self.env, log))
+        env = clean_environment() | self.env | (env or {})
+        self.processes.append(ServerProcess(program or self.program, arguments, env, log))
         return self.processes[-1]
 
     def start(self):
