@@ -131,6 +131,10 @@ def database_url() -> str:
     return url("DATABASE_URL", "postgresql", "postgres")
 
 
+def worker_concurrency() -> int:
+    return count("SKILLWARD_WORKER_CONCURRENCY", 1000)
+
+
 def redis_url() -> str:
     if value := text("REDIS_URL"):
         try:

@@ -71,6 +71,13 @@ def open_database(*, migrate: bool = False, with_foundation: bool = True) -> Non
         connection.close_pool()  # type: ignore[attr-defined]
 
 
+def open_shared_database() -> None:
+    if not environment.redis_url():
+        raise StartupError("Separate processes need REDIS_URL to reach each other. Set it, or run: skillward up")
+    check_redis()
+    open_database()
+
+
 def check_redis() -> None:
     """Refuses a certificate or a password that does not work. A Redis that is only away is waited for instead."""
     if not (url := environment.redis_url()):

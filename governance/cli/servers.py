@@ -1,6 +1,9 @@
 """Commands that migrate the database and start the server's processes."""
 
+import os
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -9,13 +12,12 @@ import click
 from governance import environment
 from governance.cli.backups import report_restore
 from governance.cli.output import show
-from governance.home import StartupError
 from governance.installed_packages import check_dependencies
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
-    from governance.processes.lifecycle import Part
+    from governance.processes.lifecycle import Part, Process
     from governance.processes.web import Address
 
 host_option = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
@@ -47,6 +49,7 @@ def run_all_parts(host: str, port: int, *, demo: bool = False, first_parts: Sequ
     finish_erasures(home.database)
     from governance.demo.running import Demo
     from governance.processes.celery_parts import scheduler, workers
+    from governance.processes.heartbeats import heartbeats
     from governance.processes.lifecycle import call_runtime, run
 
     parts: list[Part] = [call_runtime, workers, scheduler, web_part(address)]
@@ -58,7 +61,7 @@ def run_all_parts(host: str, port: int, *, demo: bool = False, first_parts: Sequ
         banner += example.banner
     else:
         banner += _first_admin_hint(address)
-    run(*first_parts, *parts, when_ready=lambda: show(banner))
+    run(*first_parts, *parts, heartbeats, when_ready=lambda: show(banner))
 
 
 @click.command()
@@ -94,24 +97,31 @@ def serve(host: str, port: int, workers: int) -> None:
         supervise(workers, partial(_serve, address, announce))
 
 
-@click.command()
-def worker() -> None:
-    """Run a worker, which carries out calls and scheduled jobs."""
-    _open_shared_database()
-    from governance.processes.celery_parts import workers
-    from governance.processes.lifecycle import call_runtime, run
-
-    run(call_runtime, workers, when_ready=lambda: show("The worker is ready."))
+_PASSES_OPTIONS_ON = {"ignore_unknown_options": True}
 
 
-@click.command()
-def scheduler() -> None:
-    """Run the scheduler, which sends scheduled jobs to the workers."""
-    _open_shared_database()
-    from governance.processes import celery_parts
-    from governance.processes.lifecycle import run
+@click.command(context_settings=_PASSES_OPTIONS_ON)
+@click.argument("options", nargs=-1, type=click.UNPROCESSED)
+def worker(options: tuple[str, ...]) -> None:
+    """Run a worker. The same as: celery -A governance worker OPTIONS
 
-    run(celery_parts.scheduler, when_ready=lambda: show("The scheduler is ready."))
+    For example, -Q QUEUE,QUEUE names the queues that it serves, and -c NUMBER how many calls it runs at once.
+    """
+    _run_celery("worker", "--hostname", f"worker-{os.getpid()}@%h", *options)
+
+
+@click.command(context_settings=_PASSES_OPTIONS_ON)
+@click.argument("options", nargs=-1, type=click.UNPROCESSED)
+def scheduler(options: tuple[str, ...]) -> None:
+    """Run the scheduler. The same as: celery -A governance beat OPTIONS"""
+    _run_celery("beat", *options)
+
+
+def _run_celery(*arguments: str) -> None:
+    _check_installation()
+    from governance.celery import app
+
+    sys.exit(app.start(["--quiet", *arguments]))
 
 
 def _first_admin_hint(address: "Address") -> str:
@@ -137,19 +147,17 @@ def _check_installation() -> None:
 
 def _open_shared_database() -> None:
     _check_installation()
-    from governance.startup import check_redis, open_database
+    from governance.startup import open_shared_database
 
-    if not environment.redis_url():
-        raise StartupError("Separate processes need REDIS_URL to reach each other. Set it, or run: skillward up")
-    check_redis()
-    open_database()
+    open_shared_database()
 
 
 def _serve(address: "Address", when_ready: Callable[[], None]) -> None:
     _open_shared_database()
+    from governance.processes.heartbeats import heartbeats
     from governance.processes.lifecycle import call_runtime, run
 
-    run(call_runtime, web_part(address), when_ready=when_ready)
+    run(call_runtime, web_part(address), heartbeats, when_ready=when_ready)
 
 
 def web_part(address: "Address", application: "ASGIApp | None" = None) -> "Part":
@@ -160,4 +168,9 @@ def web_part(address: "Address", application: "ASGIApp | None" = None) -> "Part"
 
     settings.OWN_URL = address.url
     settings.ALLOWED_HOSTS.append(address.url.removeprefix("http://").rpartition(":")[0])
-    return lambda process: serve_http(address, application or asgi.application, process.part_ended)
+
+    def part(process: "Process") -> AbstractAsyncContextManager[None]:
+        process.is_web = True
+        return serve_http(address, application or asgi.application, process.part_ended)
+
+    return part

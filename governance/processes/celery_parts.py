@@ -1,52 +1,33 @@
-"""Runs Celery's workers and scheduler as threads beside the event loop."""
+"""Celery's worker and scheduler as parts of a process. `skillward up` runs each of them on a thread of its own."""
 
 import asyncio
 import contextlib
-import logging
+import os
+import socket
 import threading
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from celery import beat
 from celery.worker import state
-from celery.worker.consumer import Consumer
+from django.conf import settings
 
 from governance.celery import app
+from governance.processes.celery_scheduler import Scheduler
 from governance.processes.lifecycle import Process
-from skills_app.calls.queue.broker import CALLS_QUEUE, JOBS_QUEUE
+from skills_app.calls.queue.capacity import Capacity
+from skills_app.calls.queue.workers import ThisWorker
 from skills_app.calls.runtime import current_runtime
-from skills_app.tasks import dispatcher
+from skills_app.calls.workers.dispatch import Dispatcher
+from skills_app.tasks import run_jobs_unasked
 
-logger = logging.getLogger(__name__)
-
-_JOIN_SECONDS = 0.2
-_LAST_READ_SECONDS = 5
-_RECONNECT_SECONDS = 0.5
+# A consumer's last read from Redis takes up to a second.
+_JOIN_SECONDS = 2
 
 
-class _Consumer(Consumer):
-    def ensure_connected(self, conn: Any) -> Any:
-        """Reconnects at a short, fixed interval. Celery's backoff could delay calls for 30 s after Redis is back."""
-        intervals = {"interval_start": _RECONNECT_SECONDS, "interval_step": 0, "interval_max": _RECONNECT_SECONDS}
-        self.first_connection_attempt = False
-        return conn.ensure_connection(callback=state.maybe_shutdown, **intervals)
-
-
-class _Scheduler(beat.Scheduler):
-    """A scheduler that skips a job when the broker is unavailable, and logs each outage only once."""
-
-    producer = None
-    _failing = False
-
-    def apply_entry(self, entry: Any, producer: Any = None) -> None:
-        try:
-            self.app.send_task(entry.task, ignore_result=True, **entry.options)
-        except Exception as error:
-            if not self._failing:
-                logger.warning("Scheduled jobs wait for the broker (%s).", type(error).__name__)
-            self._failing = True
-        else:
-            self._failing = False
+def node_name(command: str) -> str:
+    """Returns a name that no other process on this host has, as Celery's remote control needs."""
+    return f"{command}-{os.getpid()}@{socket.gethostname()}"
 
 
 def _start_thread(process: Process, name: str, work: Callable[[], None]) -> threading.Thread:
@@ -61,47 +42,47 @@ def _start_thread(process: Process, name: str, work: Callable[[], None]) -> thre
     return thread
 
 
-def _stop_consumers() -> None:
-    # WorkController.stop() hangs when called from another thread. This flag takes an exit code, so 0 means stop.
-    state.should_stop = 0
+def stop_consumer(exit_code: int = 0) -> None:
+    # WorkController.stop() hangs when called from another thread. Celery's own signal handler sets this flag too.
+    state.should_stop = exit_code
+
+
+@contextlib.asynccontextmanager
+async def dispatching(controller: Any, process: Process) -> AsyncIterator[None]:
+    """Lets the tasks of a Celery worker run on this process's event loop."""
+    runtime, queues = current_runtime(), frozenset(app.amqp.queues.consume_from)
+    Dispatcher(runtime, ThisWorker(controller.hostname, queues, Capacity(controller.concurrency)))
+    # Without Redis the scheduler is a thread of the only process, so its ticks cannot stop.
+    jobs = [asyncio.create_task(run_jobs_unasked(runtime))] if settings.REDIS_URL else []
+    try:
+        yield
+    finally:
+        for task in jobs:
+            task.cancel()
 
 
 @contextlib.asynccontextmanager
 async def workers(process: Process) -> AsyncIterator[None]:
-    """Runs one consumer for each queue, so that scheduled jobs never wait behind calls."""
+    # Remote control and events need a broker that other processes can reach.
+    app.conf.worker_enable_remote_control = is_shared = bool(settings.REDIS_URL)
+    controller = app.WorkController(hostname=node_name("up"), without_heartbeat=not is_shared)
+    async with dispatching(controller, process):
+        thread = _start_thread(process, "worker", controller.start)
 
-    async def drain() -> None:
-        _stop_consumers()
-        await dispatcher().drain(lambda: asyncio.to_thread(threads[0].join, _LAST_READ_SECONDS))
+        async def stop_taking_calls() -> None:
+            stop_consumer()
 
-    current_runtime().drain_steps.append(drain)
-    dispatcher()
-    threads: list[threading.Thread] = []
-    for queue in (CALLS_QUEUE, JOBS_QUEUE):
-        # A consumer reads its list of queues from its Celery app, so each consumer needs a separate app.
-        queue_app = type(app)(queue, fixups=[], set_as_current=False, changes=dict(app.conf.changes))
-        controller = queue_app.WorkController(
-            pool_cls="solo",
-            consumer_cls=_Consumer,
-            concurrency=1,
-            queues=[queue],
-            use_eventloop=False,
-            without_heartbeat=True,
-            without_mingle=True,
-            without_gossip=True,
-        )
-        threads.append(_start_thread(process, f"worker for {queue}", controller.start))
-    try:
-        yield
-    finally:
-        _stop_consumers()
-        for thread in threads:
+        current_runtime().drain_steps.insert(0, stop_taking_calls)
+        try:
+            yield
+        finally:
+            stop_consumer()
             await asyncio.to_thread(thread.join, _JOIN_SECONDS)
 
 
 @contextlib.asynccontextmanager
 async def scheduler(process: Process) -> AsyncIterator[None]:
-    service = beat.Service(app, max_interval=1, scheduler_cls=_Scheduler)
+    service, process.is_scheduler = beat.Service(app, scheduler_cls=Scheduler), True
     _start_thread(process, "scheduler", service.start)
     try:
         yield

@@ -26,18 +26,18 @@ class Process:
     def __init__(self) -> None:
         self.runtime: Runtime | None = None
         self.failure = ""
+        self.is_web = self.is_scheduler = self.stopping = False
         self._loop = asyncio.get_running_loop()
         self._stop = asyncio.Event()
-        self._stopping = False
 
     def stop(self) -> None:
         """Asks the process to stop. Any thread may call this."""
-        self._stopping = True
+        self.stopping = True
         self._loop.call_soon_threadsafe(self._stop.set)
 
     def part_ended(self, part: str) -> None:
         """Stops the process with a failure if a part ends unexpectedly, so that its supervisor can restart it."""
-        if not self._stopping:
+        if not self.stopping:
             self.failure = f"The {part} stopped unexpectedly."
             self.stop()
 
@@ -57,6 +57,11 @@ class Process:
 
 
 Part = Callable[[Process], AbstractAsyncContextManager[None]]
+
+
+@contextlib.asynccontextmanager
+async def nothing() -> AsyncIterator[None]:
+    yield
 
 
 @contextlib.asynccontextmanager
@@ -86,7 +91,7 @@ def _raise_open_file_limit() -> None:
 
 async def _run(parts: tuple[Part, ...], when_ready: Callable[[], None]) -> str:
     process, loop = Process(), asyncio.get_running_loop()
-    # Under `manage.py runserver`, Django's reloader owns the main thread and handles the signals.
+    # Under `celery` and `manage.py runserver`, that command owns the main thread and handles the signals.
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, process.stop)

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass, field, fields
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -104,6 +104,20 @@ class LiveCall:
         """Returns when the call became free to run. A wait for approval counts as neither duration nor queue time."""
         return self.resumed_at or self.decided_at or self.created_at
 
+    @property
+    def queued_at(self) -> datetime:
+        """Returns when the call last began to wait for a worker. A lost worker's time counts as waiting."""
+        starts = (
+            [stage["start_ms"] for stage in self.audit_trail if stage["step"] == "hand_over"] if self.attempt else []
+        )
+        return (
+            max(self.released_at, self.created_at + timedelta(milliseconds=starts[-1])) if starts else self.released_at
+        )
+
+    @property
+    def workers_lost(self) -> int:
+        return sum(stage["step"] == "lease" for stage in self.audit_trail)
+
     def columns(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names or COLUMNS}
 
@@ -192,6 +206,12 @@ COLUMNS = tuple(column.name for column in fields(LiveCall))
 
 
 class QueuedCall(NamedTuple):
+    """What a message says of one call."""
+
     call_id: str
     skill_name: str
     skill_version: str
+    # True for a workflow that was handed over. The skill and version are then those of its next step.
+    names_step: bool = False
+    # When a worker first put the call back, in seconds since the epoch.
+    waiting_since: float = 0

@@ -16,6 +16,7 @@ from skills_app.calls.queue.capacity import Backlog, Capacity
 from skills_app.calls.queue.leases import Leases
 from skills_app.calls.queue.slots import Slots
 from skills_app.calls.queue.waiters import Waiters
+from skills_app.calls.queue.workers import WorkerDirectory
 from skills_app.calls.snapshot.catalog import Catalog
 from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.calls.storage.journal import Journal
@@ -46,7 +47,8 @@ class Runtime:
         self.database = Database(_DATABASE_THREADS)
         self.journal = Journal()
         self.catalog = Catalog(self.store)
-        self.queue = CallQueue()
+        self.queue = CallQueue(self.catalog)
+        self.workers = WorkerDirectory(self.database, self.catalog)
         self.waiters = Waiters(self.database, self.store)
         self.leases = Leases(self.journal)
         self.slots = Slots(self.store)

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 
+from policies.destinations import JOBS_QUEUE
 from skills_app.infra.clock import now
 from skills_app.models import Process
 
@@ -30,8 +32,16 @@ class Workers:
     def serving(self, queue: str) -> list[Process]:
         return [row for row in self.available if queue in row.queues]
 
+    def recent(self, queue: str) -> list[Process]:
+        """Returns the workers that serve the queue, or did so a moment ago and may be starting again."""
+        return [row for row in self.rows if queue in row.queues and self.read_at - row.seen_at < SERVED_FOR]
+
     def is_served(self, queue: str) -> bool:
-        return any(queue in row.queues and self.read_at - row.seen_at < SERVED_FOR for row in self.rows)
+        return queue in self._served_queues
+
+    @cached_property
+    def _served_queues(self) -> set[str]:
+        return {queue for row in self.rows if self.read_at - row.seen_at < SERVED_FOR for queue in row.queues}
 
     @property
     def last_tick(self) -> datetime | None:
@@ -44,6 +54,13 @@ class Workers:
             return False
         waiting_since = min(row.started_at for row in self.available)
         return self.read_at - max(waiting_since, self.last_tick or waiting_since) > TICKS_STOPPED_AFTER
+
+    @property
+    def job_runner(self) -> Process | None:
+        """Returns the worker that runs the scheduled jobs because the ticks have stopped, or None if they have not."""
+        if not self.ticks_have_stopped:
+            return None
+        return min(self.serving(JOBS_QUEUE) or self.available, key=lambda row: (row.started_at, row.pk))
 
 
 def read_workers() -> Workers:

@@ -80,7 +80,7 @@ class StepExecutor(Protocol):
     async def run_step(
         self, step: Step, given: Any, withheld: Secrets, *, as_a_read: bool, is_partial: bool
     ) -> StepOutput | None:
-        """Runs a step, or reuses its earlier result. Returns None while it awaits approval. Raises SkillwardError."""
+        """Runs a step, or reuses its earlier result. Returns None if it must wait. Raises SkillwardError."""
 
     def note(self, step: Step, status: str) -> None: ...
 
@@ -124,6 +124,9 @@ class Job:
     masked_results: list[Any] = field(default_factory=list)
     # The number of steps and dependencies called so far, at all levels. Only the outermost call counts them.
     calls_made: int = 0
+    # The steps that another worker must run, as their calls' ids with their skills' names and version numbers. A nested
+    # workflow is listed after its own step. Only the outermost workflow keeps this.
+    handed_over: dict[str, tuple[str, str]] = field(default_factory=dict)
     trace_headers: dict[str, str] = field(default_factory=dict)
     # Calls share an MCP session or a Python process only if their session keys are equal.
     session_key: str = ""
@@ -233,3 +236,13 @@ def error_at_step(step: Step, error: SkillwardError, **facts: str) -> SkillwardE
 class Runner(Protocol):
     async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
         """Makes one attempt, and returns the data or raises AttemptError. Awaits `before_send` before any effect."""
+
+
+class UnconfiguredRunner:
+    """Stands for the runner of a call that another process will run, because this one lacks a variable."""
+
+    def __init__(self, error: SkillwardError) -> None:
+        self._error = error
+
+    async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
+        raise AttemptError(self._error, UpstreamEffect.NONE, is_version_fault=False)

@@ -23,6 +23,16 @@ _KEPT_IN_URLS = "%/:?=&@!$'()*+,;[]~"
 class MissingVariableError(SkillwardError):
     """A variable has no usable value in this process. Another process may have one."""
 
+    @classmethod
+    def for_name(cls, name: str, *, is_set: bool = False) -> "MissingVariableError":
+        cause = (
+            phrase("The variable {name} holds a line break.") if is_set else phrase("The variable {name} is not set.")
+        )
+        fix = msg(
+            "An operator must add the line {name}=VALUE to the file env in the server's SKILLWARD_HOME.", name=name
+        )
+        return cls(Code.NOT_CONFIGURED, msg(cause, name=name), fix)
+
 
 @dataclass(frozen=True)
 class Target:
@@ -258,9 +268,7 @@ def _is_usable(value: str) -> bool:
 def _value_of(name: str) -> str:
     if _is_usable(value := (read_variable(name) or "").strip()):
         return value
-    cause = phrase("The variable {name} holds a line break.") if value else phrase("The variable {name} is not set.")
-    fix = msg("An operator must add the line {name}=VALUE to the file env in the server's SKILLWARD_HOME.", name=name)
-    raise MissingVariableError(Code.NOT_CONFIGURED, msg(cause, name=name), fix)
+    raise MissingVariableError.for_name(name, is_set=bool(value))
 
 
 def _not_allowed(cause: str, origin: str, names: Sequence[str]) -> SkillwardError:

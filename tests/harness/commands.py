@@ -16,6 +16,8 @@ ROOT = Path(__file__).parents[2]
 # Each of these lists is the start of a command line.
 SKILLWARD = [str(Path(sys.executable).with_name("skillward"))]
 LAUNCHER = [sys.executable, "-P", str(Path(__file__).with_name("launcher.py"))]
+CELERY = [str(Path(sys.executable).with_name("celery")), "-A", "governance"]
+CELERY_FOR = {tuple(SKILLWARD): CELERY, tuple(LAUNCHER): [*LAUNCHER, "celery", "-A", "governance"]}
 MANAGE = [sys.executable, str(ROOT / "manage.py")]
 
 

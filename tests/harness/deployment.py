@@ -14,15 +14,15 @@ import psycopg
 
 from tests.harness import eventually, free_port, unique
 from tests.harness.clients import PASSWORD
-from tests.harness.commands import MANAGE, SKILLWARD, clean_environment, done, run, stdout_of
+from tests.harness.commands import CELERY, CELERY_FOR, MANAGE, SKILLWARD, clean_environment, done, run, stdout_of
 from tests.harness.services import Redis
 
 
 class ServerProcess:
-    def __init__(self, program, arguments, env, log):
+    def __init__(self, command, arguments, env, log):
         self.arguments, self.log = arguments, log
         with log.open("wb") as output:
-            command = list(map(str, [*program, *arguments]))
+            command = list(map(str, command))
             self.popen = subprocess.Popen(command, env=env, stdout=output, stderr=output, start_new_session=True)
 
     def output(self):
@@ -96,8 +96,20 @@ class Deployment:
     def launch(self, *arguments, program=None, env=None):
         log = self.folder / f"{unique(arguments[0])}.log"
         env = clean_environment() | self.env | (env or {})
-        self.processes.append(ServerProcess(program or self.program, arguments, env, log))
+        self.processes.append(ServerProcess(self._command(arguments, program), arguments, env, log))
         return self.processes[-1]
+
+    def _command(self, arguments, program):
+        """Workers and schedulers are started with Celery's own command, unless the test names another program."""
+        celery = None if program else CELERY_FOR.get(tuple(self.program))
+        if celery and arguments[0] == "worker":
+            return [*celery, "worker", "--hostname", f"{unique('worker')}@%h", *arguments[1:]]
+        if celery and arguments[0] == "scheduler":
+            return [*celery, "beat", *arguments[1:]]
+        return [*(program or self.program), *arguments]
+
+    def celery(self, *arguments, **options):
+        return run(*CELERY, *arguments, env=self.env, **options)
 
     def start(self):
         for process in [self.launch(*command) for command in self.commands]:

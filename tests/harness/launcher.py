@@ -1,7 +1,9 @@
-"""The `skillward` command as tests run it, with a cheap password hash and periodic jobs that run more often."""
+"""`skillward`, or `celery` if that is the first argument, with a cheap password hash and more frequent jobs."""
 
 import os
+import sys
 
+from celery import __main__ as celery
 from celery.schedules import schedule
 from celery.signals import beat_init
 from django.conf import global_settings
@@ -18,4 +20,8 @@ def _shorten_intervals(sender, **_):
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:2] == ["celery"]:
+        del sys.argv[1]
+        celery.main()
+    else:
+        main()

@@ -39,6 +39,7 @@ _STAGES = {
     "validate_output": _("Validate the output"),
     "redact": _("Redact"),
     "fall_back": _("Fall back"),
+    "hand_over": _("Hand over to another worker"),
     "lease": _("Lose its worker"),
     "cancel": _("Cancel"),
     "record": _("Write the record"),

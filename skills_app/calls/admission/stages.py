@@ -6,6 +6,7 @@ from typing import Any
 
 from django.conf import settings
 
+from policies.destinations import CALLS_QUEUE
 from skills_app.calls.approvals import approval_deadline
 from skills_app.calls.breakers import circuit_open, is_stopped
 from skills_app.calls.checks.identity import Identity
@@ -17,6 +18,7 @@ from skills_app.calls.execution.execute import execute
 from skills_app.calls.execution.static_fallbacks import recorded_copy, static_fallback
 from skills_app.calls.live import LiveCall, Outcome, now
 from skills_app.calls.ownership import is_for_another_person
+from skills_app.calls.queue.routing import needs_of, needs_with_children
 from skills_app.calls.requests import CallRequest, CallResponse
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import VersionEntry
@@ -28,7 +30,6 @@ from skills_app.calls.storage.payloads import accepted_payload, unqueued_payload
 from skills_app.calls.storage.records import insert_calls, next_lease
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import parse_request_body
-from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 from skills_app.models import CallState, Status
 from skills_app.schemas.input_reading import reader_of
@@ -150,16 +151,23 @@ class Admission:
         await self._runtime.journal.write_or_time_out(insert_calls, (call, payload))
         return call.reply(outcome)
 
-    def _runs_inline(self, manifest: Manifest) -> bool:
-        is_http_read = manifest.execution.speaks_http and manifest.execution.read_only
-        return settings.INLINE_READS and is_http_read and not self._request.respond_async
+    def _runs_inline(self, checked: CheckedCall) -> bool:
+        execution = checked.version.manifest.execution
+        is_http_read = execution.speaks_http and execution.read_only
+        if not (settings.INLINE_READS and is_http_read) or self._request.respond_async:
+            return False
+        # Only a worker can run a call that needs a named queue, or a variable that this process lacks.
+        wanted = needs_with_children(self._snapshot, checked.version)
+        return self._runtime.workers.has_all(wanted)
 
     async def _accept(self, checked: CheckedCall) -> dict[str, Any]:
         runtime, call, held = self._runtime, self._call, self._checks.holding_rules
-        waits, inline = not (self._request.respond_async or held), self._runs_inline(checked.version.manifest)
+        waits, inline = not (self._request.respond_async or held), self._runs_inline(checked)
         with contextlib.ExitStack() as stack:
             with call.stage("check_capacity"):
                 await self._check_capacity(waits)
+                if settings.REDIS_URL and not (held or inline):
+                    await self._check_queues(checked.version, waits)
             if waits:
                 stack.enter_context(runtime.waiting.holding(call.skill_name))
             if held:
@@ -195,6 +203,13 @@ class Admission:
             raise unavailable(msg("Too many callers are waiting for {name}.", name=name))
         if runtime.stopping:
             raise unavailable(msg("This server is stopping."))
+
+    async def _check_queues(self, version: VersionEntry, waits: bool) -> None:
+        """Refuses a call that no worker would run. One that nobody waits for may still wait in the default queue."""
+        for each in (version, *self._checks.step_versions):
+            queue = needs_of(self._snapshot, each).queue or CALLS_QUEUE
+            if waits or queue != CALLS_QUEUE:
+                await self._runtime.workers.require_served(queue, each.manifest.name)
 
     async def _record_acceptance(self, checked: CheckedCall) -> dict[str, Any] | None:
         """Stores the call and returns None. If the call may not have been accepted, returns the reply to give."""

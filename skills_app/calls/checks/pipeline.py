@@ -24,6 +24,7 @@ from skills_app.calls.checks.workflow_steps import check_steps, describe_refusal
 from skills_app.calls.errors import key_withdrawn
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.ownership import default_context, session_key
+from skills_app.calls.queue.routing import needs_of
 from skills_app.calls.requests import CallRequest
 from skills_app.calls.rule_errors import approval_too_late
 from skills_app.calls.runtime import Runtime
@@ -35,8 +36,8 @@ from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 from skills_app.models import CallKind, CallState, Status
 from skills_app.runners import prepare_runner
-from skills_app.runners.base import Job, Runner, WaitsForApprovalError
-from skills_app.runners.targets import DestinationAccess
+from skills_app.runners.base import Job, Runner, UnconfiguredRunner, WaitsForApprovalError
+from skills_app.runners.targets import DestinationAccess, MissingVariableError
 from skills_app.schemas.fields import declared_name
 from skills_app.schemas.input_reading import reader_of
 from skills_app.schemas.redaction import Secrets, redact
@@ -67,6 +68,8 @@ class CallChecks:
         self._unproven = ""
         self._inputs: dict[Manifest, tuple[Any, bool]] = {}
         self.decisions: list[Decision] = []
+        # For a workflow, the versions that its steps would run at this moment.
+        self.step_versions: list[VersionEntry] = []
 
     async def identify_user(self) -> bool:
         """Returns whether the end user is proven. If not, `verify` refuses, since it knows which scopes to ask for."""
@@ -127,7 +130,11 @@ class CallChecks:
             job = Job(given, await job_context(runtime, identity.snapshot, call, manifest.execution), self._sensitive)
             job.session_key = session_key(identity.snapshot, call, manifest.execution)
             caller = None if self._request.dry_run else identity.caller
-            runner = prepare_runner(manifest, job, destination_access(identity.snapshot, caller, version, call))
+            try:
+                runner = prepare_runner(manifest, job, destination_access(identity.snapshot, caller, version, call))
+            except MissingVariableError as missing:
+                await runtime.workers.require_variables(needs_of(identity.snapshot, version), missing)
+                runner = UnconfiguredRunner(missing)
         if counted := [decision for decision in self.decisions if decision.verdict is Verdict.COUNTED]:
             with call.stage("check_rates"):
                 await count_rates(runtime, call, counted, dry_run=self._request.dry_run)
@@ -138,7 +145,7 @@ class CallChecks:
         try:
             with call.stage("check_steps"):
                 audience = await audience_for(self._runtime, identity, call.user_id, call.context_id)
-                check_steps(identity.snapshot, audience, workflow)
+                self.step_versions = check_steps(identity.snapshot, audience, workflow)
         except SkillwardError as error:
             call.audit_trail[-1] |= describe_refusal(identity.snapshot, identity.caller, error)
             raise

@@ -46,16 +46,21 @@ def check_size(level: int, calls: int) -> None:
     raise SkillwardError(Code.TOO_LARGE, cause, suggestion)
 
 
-def check_steps(snapshot: Snapshot, audience: Audience, workflow: VersionEntry, level: int = 1, calls: int = 0) -> int:
-    """Checks all steps first, so that a missing grant cannot stop a workflow halfway. Returns the count of calls."""
-    for step in workflow.manifest.steps:
-        try:
-            check_size(level, calls + 1)
-            version = resolve_step(snapshot, audience, workflow, step)
-            calls = check_steps(snapshot, audience, version, level + 1, calls + 1)
-        except SkillwardError as error:
-            raise error_at_step(step, error) from None
-    return calls
+def check_steps(snapshot: Snapshot, audience: Audience, workflow: VersionEntry) -> list[VersionEntry]:
+    """Checks all steps first, so that a missing grant cannot stop a workflow halfway. Returns their versions."""
+    versions: list[VersionEntry] = []
+
+    def check(caller: VersionEntry, level: int) -> None:
+        for step in caller.manifest.steps:
+            try:
+                check_size(level, len(versions) + 1)
+                versions.append(resolve_step(snapshot, audience, caller, step))
+                check(versions[-1], level + 1)
+            except SkillwardError as error:
+                raise error_at_step(step, error) from None
+
+    check(workflow, 1)
+    return versions
 
 
 def find_sensitive(snapshot: Snapshot, manifest: Manifest, given: object, found: Secrets) -> None:

@@ -1,6 +1,7 @@
 """Child calls: a fallback, a workflow's step, or a Python skill's call to a dependency.
 
-A child has its own record, is made by the same agent for the same user, and runs in its parent's worker.
+A child has its own record, is made by the same agent for the same user, and runs in its parent's worker. If
+that worker cannot run a step, it hands the whole workflow over to one that can.
 """
 
 import asyncio
@@ -19,6 +20,7 @@ from skills_app.calls.checks.pipeline import CallChecks, CheckedCall, check_agai
 from skills_app.calls.errors import LeaseLostError, with_retry
 from skills_app.calls.execution.masking import masked_again
 from skills_app.calls.live import CallResult, LiveCall, now
+from skills_app.calls.queue.workers import require_same_worker
 from skills_app.calls.requests import CallRequest, new_call
 from skills_app.calls.rule_errors import approval_not_possible
 from skills_app.calls.runtime import Runtime
@@ -86,7 +88,7 @@ class ChildCall:
         raise NotImplementedError
 
     async def start(self) -> CallResult | None:
-        """Checks, accepts and runs the call. Returns None if it awaits approval or its lease was lost."""
+        """Checks, accepts and runs the call. Returns None if it must wait, or its lease was lost."""
         call, checks = self.call, self._checks(self._parent_checked.identity)
         try:
             with call.stage("check_parents"):
@@ -95,17 +97,29 @@ class ChildCall:
             call.retention_seconds = min(call.retention_seconds, self._parent.retention_seconds)
             if len(self._request.body) > settings.LIMITS.input_bytes:
                 raise request_too_large(settings.LIMITS.input_bytes)
+            is_for_another_worker = await with_retry(partial(self.is_for_another_worker, version))
             await with_retry(partial(checks.inherit_consent, self._parent))
             # A call and its fallbacks are one action, so each rule counts, charges or holds them only once.
             passed = {name for parent in replaced_calls(self._parents) for name in parent.call.rules}
             checked = await with_retry(partial(checks.verify, version, passed))
-            await self._accept(checks, checked)
+            await self._accept(checks, checked, CallState.QUEUED if is_for_another_worker else CallState.RUNNING)
         except SkillwardError as refusal:
             call.retention_seconds = min(call.retention_seconds, self._parent.retention_seconds)
             call.end(outcome := await self._runtime.translate(call.user_id, refusal.as_body()))
             await self._record(Acceptance(call, unqueued_payload(call, self._masked(checks), outcome), None, ()))
             return CallResult.plain(outcome)
-        return None if call.state == CallState.AWAITING_APPROVAL else await self.run(checked.job, checked)
+        return await self.run(checked.job, checked) if call.state == CallState.RUNNING else None
+
+    async def is_for_another_worker(self, version: VersionEntry | None) -> bool:
+        """Only a workflow can be handed over. A fallback or a dependency is refused if this worker cannot run it."""
+        runtime, snapshot = self._runtime, self._runtime.catalog.latest
+        if all(parent.kind is ChildKind.STEP for parent in self._parents):
+            return runtime.stopping or not await runtime.workers.confirm_for_this_worker(
+                snapshot, version, is_child=True
+            )
+        if version:
+            require_same_worker(runtime.workers, snapshot, version)
+        return False
 
     async def run(self, job: Job, admitted: CheckedCall | None = None) -> CallResult | None:
         """Runs the call under its own lease. It goes on if the parent stops, since its write may be under way."""
@@ -127,9 +141,9 @@ class ChildCall:
         checked = [await check_again(self._runtime, snapshot, p.call, p.checked.job) for p in self._parents]
         return checked[-1].identity
 
-    async def _accept(self, checks: CallChecks, checked: CheckedCall) -> None:
+    async def _accept(self, checks: CallChecks, checked: CheckedCall, state: CallState) -> None:
         call = self.call
-        call.state, call.lease_until = CallState.RUNNING.value, next_lease()
+        call.state, call.lease_until = state.value, next_lease()
         if checks.holding_rules:
             if any(parent.kind is not ChildKind.STEP for parent in self._parents):
                 raise approval_not_possible(checks.holding_rules[0])

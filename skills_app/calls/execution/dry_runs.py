@@ -22,7 +22,7 @@ from skills_app.manifests.steps import Step
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, Job, error_at_step, recordable_amounts
 from skills_app.runners.python.runner import PythonRunner
-from skills_app.runners.targets import resolve_execution
+from skills_app.runners.targets import MissingVariableError, resolve_execution
 from skills_app.runners.workflow import step_input
 from skills_app.schemas.redaction import Secrets, redact
 
@@ -103,6 +103,8 @@ def has_python_estimate(call: LiveCall, checked: CheckedCall) -> bool:
         return False
     try:
         resolve_execution(execution, destination_access(identity.snapshot, identity.caller, checked.version, call))
+    except MissingVariableError:
+        return True  # The checks have found that a worker may have it.
     except SkillwardError:
         return False
     return True

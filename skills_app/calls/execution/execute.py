@@ -9,7 +9,7 @@ from skills_app.calls.execution.attempts import Attempts, VersionFailedError
 from skills_app.calls.execution.children import ChildKind, Parent, Parents, replaced_calls
 from skills_app.calls.execution.dry_runs import run_python_estimate
 from skills_app.calls.execution.fallbacks import fall_back
-from skills_app.calls.execution.results import record_result, record_waiting
+from skills_app.calls.execution.results import record_handover, record_result, record_waiting
 from skills_app.calls.execution.static_fallbacks import cache_key
 from skills_app.calls.execution.steps import Steps
 from skills_app.calls.live import CallResult, LiveCall
@@ -29,7 +29,7 @@ async def execute(
     permit: Permit | None = None,
     parents: Parents = (),
 ) -> CallResult | None:
-    """Returns the call's result, or None if the lease was lost, or the call or one of its steps awaits approval."""
+    """Returns the call's result, or None if the lease was lost, or it waits for approval or for another worker."""
     try:
         try:
             result = await _attempt(runtime, call, job, admitted, permit or Permit(slot_deadline()), parents)
@@ -39,10 +39,13 @@ async def execute(
     except (LeaseLostError, *DATABASE_UNAVAILABLE):
         return None
     except WaitsForApprovalError:
-        await record_waiting(runtime, call)
+        if handed_over := (parents[0].checked.job if parents else job).handed_over:
+            await record_handover(runtime, call, handed_over)
+        else:
+            await record_waiting(runtime, call)
         return None
     except SkillwardError as error:
-        result = CallResult.plain(error.as_body())
+        result = CallResult.plain(runtime.workers.naming_this_worker(error).as_body())
     except Exception as error:
         result = CallResult.plain(log_unexpected(error).as_body())
     for parent in replaced_calls(parents):

@@ -1,16 +1,16 @@
-"""Records the outcome of a call that this process is running, or records that the call awaits approval."""
+"""Records the outcome of a call that this process is running, or records that the call must wait."""
 
 from dataclasses import replace
 from functools import partial
 
 from skills_app.calls.cancelling import input_erased
 from skills_app.calls.errors import with_retry
-from skills_app.calls.live import CallResult, LiveCall
+from skills_app.calls.live import CallResult, LiveCall, QueuedCall
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.storage.effects import with_effects
 from skills_app.calls.storage.payloads import ended_payload
 from skills_app.calls.storage.records import StoredCall, finish_calls
-from skills_app.calls.storage.step_records import encrypted_output, finish_steps, park_calls
+from skills_app.calls.storage.step_records import encrypted_output, finish_steps, park_calls, queue_again
 
 
 async def record_result(
@@ -45,3 +45,12 @@ async def record_erased(runtime: Runtime, call: LiveCall) -> CallResult | None:
 async def record_waiting(runtime: Runtime, call: LiveCall) -> None:
     if await with_retry(partial(runtime.journal.write, park_calls, call)):
         runtime.waiters.ended(StoredCall(call, None))
+
+
+async def record_handover(runtime: Runtime, workflow: LiveCall, handed_over: dict[str, tuple[str, str]]) -> None:
+    """Queues a workflow again, for a worker that can run its next step. The outermost workflow runs the nested ones."""
+    workflow.note("hand_over", "ok")
+    is_queued = await with_retry(partial(runtime.journal.write, queue_again, workflow))
+    handed_over[str(workflow.id)] = next_step = next(iter(handed_over.values()))
+    if is_queued and workflow.step is None:
+        runtime.queue.put_back(QueuedCall(str(workflow.id), *next_step, names_step=True))

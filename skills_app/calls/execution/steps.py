@@ -124,7 +124,7 @@ class Steps:
         return result.output
 
     async def _resume(self, child: ChildCall, step: Step) -> CallResult | None:
-        """Continues a step from the state in its record. Returns None while the step awaits approval."""
+        """Continues a step from the state in its record. Returns None if it awaits approval or another worker."""
         runtime, result = self._runtime, None
         while result is None:
             found = await with_retry(partial(runtime.database.run, find_step, self._call.id, step.number))
@@ -140,6 +140,8 @@ class Steps:
                 return CallResult.plain(stored.outcome if call.error_code else input_erased().as_body())
             if call.state == CallState.AWAITING_APPROVAL:
                 return None
+            if await self._hands_over(child):
+                return None
             if claimed := await with_retry(partial(runtime.journal.write, claim_calls, call.id)):
                 child.call, encrypted = claimed
                 if encrypted is None:
@@ -149,6 +151,15 @@ class Steps:
             else:
                 await asyncio.sleep(_POLL_SECONDS)  # A lost worker's lease on the step has not run out yet.
         return result
+
+    async def _hands_over(self, child: ChildCall) -> bool:
+        """Returns whether the workflow must go to another worker for this step, and notes that if so."""
+        call, handed_over = child.call, self._parents[0].checked.job.handed_over
+        if str(call.id) not in handed_over:
+            version = self._runtime.catalog.latest.version(call.skill_name, call.skill_version)
+            if await with_retry(partial(child.is_for_another_worker, version)):
+                handed_over[str(call.id)] = call.skill_name, call.skill_version
+        return str(call.id) in handed_over
 
     def _count_call(self) -> None:
         outermost = self._parents[0].checked.job

@@ -1,48 +1,96 @@
-"""Tells workers which calls to run. A message holds no payload, and a lost message only delays its calls."""
+"""Sends calls to workers as Celery tasks. A message holds no payload, and a lost message only delays its calls.
+
+A call is first sent to its destination's queue. A worker that cannot start it puts it back, into the waiting queue of
+its version. Workers take from a waiting queue only when they have room for that version, so a busy version does not
+hold up the others.
+"""
 
 import asyncio
 import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
+from typing import Any
 
 from celery import current_app
+from kombu import Queue
 
 from skills_app.calls.live import LiveCall, QueuedCall
+from skills_app.calls.queue.routing import queue_of
+from skills_app.calls.snapshot.catalog import Catalog
 from skills_app.infra.batching import Batcher
+from skills_app.infra.clock import timestamp
+from skills_app.infra.waiting_queues import waiting_queue
 
 logger = logging.getLogger(__name__)
 
 EXECUTE_TASK = "skillward.execute"
-SWEEP_TASK = "skillward.sweep"
-CALLS_QUEUE = "calls"
-JOBS_QUEUE = "jobs"
 CALLS_PER_MESSAGE = 32
 
 
 class CallQueue:
-    def __init__(self) -> None:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
         self._publisher = ThreadPoolExecutor(1, thread_name_prefix="publisher")
-        self._batches = Batcher(self._publish, CALLS_PER_MESSAGE)
+        self._new = Batcher(partial(self._publish, self._send_to_destinations), CALLS_PER_MESSAGE)
+        self._put_back = Batcher(partial(self._publish, put_back), CALLS_PER_MESSAGE)
 
     def enqueue(self, call: LiveCall) -> None:
-        self._batches.add(QueuedCall(str(call.id), call.skill_name, call.skill_version))
+        self._new.add(QueuedCall(str(call.id), call.skill_name, call.skill_version))
 
-    def enqueue_all(self, queued_calls: list[QueuedCall]) -> None:
+    def enqueue_all(self, queued_calls: Iterable[QueuedCall]) -> None:
         for queued_call in queued_calls:
-            self._batches.add(queued_call)
+            self._new.add(queued_call)
 
-    async def _publish(self, queued_calls: list[QueuedCall]) -> None:
-        try:
-            await asyncio.get_running_loop().run_in_executor(self._publisher, _send, queued_calls)
-        except Exception as error:
-            logger.warning("%d accepted calls wait for the broker (%s).", len(queued_calls), type(error).__name__)
+    def put_back(self, queued_call: QueuedCall) -> None:
+        self._put_back.add(queued_call)
+
+    async def _publish(self, send: Callable[[list[QueuedCall]], None], queued_calls: list[QueuedCall]) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._publisher, send, queued_calls)
+
+    def _send_to_destinations(self, queued_calls: list[QueuedCall]) -> None:
+        snapshot, by_queue = self._catalog.latest, defaultdict(list)
+        for queued_call in queued_calls:
+            by_queue[queue_of(snapshot, queued_call.skill_name, queued_call.skill_version)].append(queued_call)
+        _send_all(list(by_queue.items()))
 
     async def close(self) -> None:
-        await self._batches.flush(2)
+        await asyncio.gather(self._new.flush(2), self._put_back.flush(2))
         self._publisher.shutdown(wait=False)
 
 
-def _send(queued_calls: list[QueuedCall]) -> None:
-    # The worker declares the queue. Declaring it again here would be a quarter of the cost of each message.
+def put_back(queued_calls: Sequence[QueuedCall]) -> None:
+    """Sends each call to its waiting queue in a message of its own, so that a worker can take one at a time."""
+    stamped = (each._replace(waiting_since=each.waiting_since or round(timestamp(), 3)) for each in queued_calls)
+    _send_all([(waiting_queue(each.skill_name, each.skill_version), [each]) for each in stamped])
+
+
+def _send_all(messages: list[tuple[str, list[QueuedCall]]]) -> None:
+    for sent, (queue, queued_calls) in enumerate(messages):
+        named = ", ".join([f"{each.call_id} {each.skill_name}@{each.skill_version}" for each in queued_calls])
+        try:
+            send_task(EXECUTE_TASK, queue, queued_calls, argsrepr=named)
+        except Exception as error:
+            unsent = sum(len(calls) for _, calls in messages[sent:])
+            logger.warning("%d accepted calls wait for the broker (%s).", unsent, type(error).__name__)
+            return
+
+
+def send_task(name: str, queue: str, *arguments: Any, **options: Any) -> None:
     current_app.send_task(
-        EXECUTE_TASK, (queued_calls,), queue=CALLS_QUEUE, declare=(), ignore_result=True, argsrepr="", kwargsrepr=""
+        name, arguments, queue=_undeclared(queue), declare=(), ignore_result=True, kwargsrepr="", **options
     )
+
+
+@lru_cache(maxsize=1024)
+def _undeclared(name: str) -> Queue:
+    """Given only a name, Celery would add the queue to those that this process consumes when it next connects."""
+    return Queue(name, no_declare=True)
+
+
+def queues_with_messages(names: Iterable[str]) -> set[str]:
+    """Raises if the broker cannot be reached."""
+    with current_app.connection_for_write() as connection:
+        connection.ensure_connection(max_retries=0)
+        return {name for name in names if connection.default_channel.queue_declare(name).message_count}

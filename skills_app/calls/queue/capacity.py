@@ -3,9 +3,10 @@
 import asyncio
 import contextlib
 import math
+import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from skills_app.calls.errors import DATABASE_UNAVAILABLE
@@ -24,31 +25,39 @@ def _has_room(own: int, total: int, capacity: int) -> bool:
 
 
 class Capacity:
-    """Counts how much of one process's capacity each skill is using."""
+    """Counts how much of one process's capacity each skill is using. One thread may take while another frees."""
 
-    def __init__(self, capacity: int) -> None:
-        self._capacity, self._total = capacity, 0
+    def __init__(self, limit: int) -> None:
+        self.limit, self.used = limit, 0
         self._held: Counter[str] = Counter()
-        self._freed = asyncio.Event()
+        self._lock = threading.Lock()
 
     def has_room(self, skill: str) -> bool:
-        return _has_room(self._held[skill], self._total, self._capacity)
+        return _has_room(self._held[skill], self.used, self.limit)
 
-    async def wait_for_room(self, skill: str) -> None:
-        while not self.has_room(skill):
-            await self._freed.wait()
+    def has_room_for_all(self, skills: Sequence[str]) -> bool:
+        return all(
+            _has_room(self._held[skill] + skills[:before].count(skill), self.used + before, self.limit)
+            for before, skill in enumerate(skills)
+        )
+
+    def take(self, skill: str) -> None:
+        with self._lock:
+            self._held[skill] += 1
+            self.used += 1
+
+    def free(self, skill: str) -> None:
+        with self._lock:
+            self._held[skill] -= 1
+            self.used -= 1
 
     @contextlib.contextmanager
     def holding(self, skill: str) -> Iterator[None]:
-        self._held[skill] += 1
-        self._total += 1
+        self.take(skill)
         try:
             yield
         finally:
-            self._held[skill] -= 1
-            self._total -= 1
-            self._freed.set()
-            self._freed.clear()
+            self.free(skill)
 
 
 class Backlog:

@@ -21,10 +21,28 @@ class Needs:
 
 
 def needs_of(snapshot: Snapshot, version: VersionEntry) -> Needs:
-    token, known = variables_token(), snapshot.cache.get(key := (needs_of, version.id))
+    return needs_with_children(snapshot, version)[0]
+
+
+def needs_with_children(snapshot: Snapshot, version: VersionEntry) -> tuple[Needs, ...]:
+    """Returns the version's own needs, and then those of its fallbacks and dependencies, which run in its worker."""
+    token, known = variables_token(), snapshot.cache.get(key := (needs_with_children, version.id))
     if known is None or known[0] != token:
-        known = snapshot.cache[key] = token, execution_needs(version.manifest.execution, snapshot.destinations)
+        executions = (each.manifest.execution for each in _with_children(snapshot, version))
+        known = snapshot.cache[key] = token, tuple(execution_needs(each, snapshot.destinations) for each in executions)
     return known[1]
+
+
+def _with_children(snapshot: Snapshot, version: VersionEntry) -> list[VersionEntry]:
+    versions, seen = [version], {version.manifest.name}
+    for parent in versions:
+        manifest = parent.manifest
+        names = [needed["name"] for needed in manifest.dependencies] if manifest.execution.method == "python" else []
+        for name in filter(None, [*names, manifest.execution.fallback_skill]):
+            if name not in seen and name in snapshot.skills:
+                seen.add(name)
+                versions += snapshot.skills[name].versions_in_use()
+    return versions
 
 
 def execution_needs(execution: Execution, destinations: Destinations) -> Needs:

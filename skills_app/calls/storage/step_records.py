@@ -1,4 +1,4 @@
-"""Stores a workflow's progress, so that it can resume after an approval or after losing its worker."""
+"""Stores a workflow's progress, so that it can resume after an approval, or on another worker."""
 
 from datetime import timedelta
 from uuid import UUID
@@ -46,16 +46,40 @@ def park_calls(calls: list[LiveCall]) -> list[bool]:
     return update_held(calls, "state", "lease_until", "audit_trail", "rules")
 
 
+def queue_again(workflows: list[LiveCall]) -> list[bool]:
+    """Gives up running workflows between their steps. The new attempt number stops any late write by this worker."""
+    queued = []
+    for call in workflows:
+        held = Call.objects.filter(pk=call.id, attempt=call.attempt, state=CallState.RUNNING)
+        changes = {"state": CallState.QUEUED, "attempt": call.attempt + 1, "lease_until": next_lease()}
+        queued.append(bool(held.update(**changes, **call.columns("audit_trail", "rules"))))
+    return queued
+
+
+def at_next_steps(queued_calls: list[QueuedCall]) -> list[QueuedCall]:
+    """Names each workflow's queued step in its message, so that the message goes to a worker that can run the step."""
+    found = {each.call_id: each for each in queued_calls}
+    outermost_of = {UUID(call_id): call_id for call_id in found}
+    while outermost_of:
+        steps = Call.objects.filter(parent_id__in=outermost_of, step__isnull=False, state=CallState.QUEUED)
+        rows = steps.order_by("-step").values_list("pk", "parent_id", "skill_name", "skill_version")
+        parents, outermost_of = outermost_of, {}
+        for pk, parent_id, name, number in rows:
+            outermost_of[pk] = call_id = parents[parent_id]
+            found[call_id] = QueuedCall(call_id, name, number, names_step=True)
+    return list(found.values())
+
+
 def wake_workflows() -> list[QueuedCall]:
     """Marks as queued the workflows whose step was decided. Returns the outermost, which run the nested ones."""
     decided = steps_of(OuterRef("pk")).filter(state__in=(CallState.QUEUED, CallState.FAILED))
     due, queued_calls = Call.objects.filter(AWAITING, Exists(decided)).order_by(), []
     while rows := list(due.values_list("pk", "step", "skill_name", "skill_version")):
-        for pk, step, *version in rows:
+        for pk, step, name, number in rows:
             queued = {"state": CallState.QUEUED, "lease_until": next_lease(), "resumed_at": now()}
             if Call.objects.filter(AWAITING, pk=pk).update(**queued) and step is None:
-                queued_calls.append(QueuedCall(str(pk), *version))
-    return queued_calls
+                queued_calls.append(QueuedCall(str(pk), name, number))
+    return at_next_steps(queued_calls)
 
 
 def abandoned_steps() -> QuerySet[Call]:

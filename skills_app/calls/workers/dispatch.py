@@ -1,14 +1,13 @@
-"""Starts calls in a worker. Each version has its own queue, so a busy version does not hold up the others.
+"""Runs the calls of a Celery task, within this worker's concurrency and each version's `max_concurrency`.
 
-The worker claims a call when it is under its own limit and the skill's `max_concurrency`. Until then the call stays
-queued in the database, where it can still be cancelled, or claimed by another worker.
+Until a call has a slot it stays queued in the database, where it can still be cancelled.
 """
 
 import asyncio
 import contextlib
-import heapq
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from functools import partial
 from uuid import UUID
 
@@ -18,91 +17,82 @@ from skills_app.calls.errors import DATABASE_UNAVAILABLE, log_unexpected, with_r
 from skills_app.calls.execution.execute import execute
 from skills_app.calls.execution.results import record_erased
 from skills_app.calls.live import QueuedCall, now
-from skills_app.calls.queue.capacity import Capacity
-from skills_app.calls.queue.slots import Permit, SlotLimits, limits_of, slot_deadline
+from skills_app.calls.queue.slots import Permit, SlotLimits, limits_of
+from skills_app.calls.queue.workers import ThisWorker
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.storage.records import claim_calls
 from skills_app.formats.jsontext import from_json
+from skills_app.infra.clock import timestamp
 from skills_app.infra.encryption import decrypt
 from skills_app.models import Status
 from skills_app.runners.base import Job
 from skills_app.schemas.redaction import Secrets
 
-
-@dataclass
-class _VersionQueue:
-    # A heap. Ids begin with their time, so the oldest call is first.
-    calls: list[QueuedCall] = field(default_factory=list)
-    # The time until which each call may wait for a slot.
-    deadlines: dict[QueuedCall, float] = field(default_factory=dict)
+# A call that has spent its time waiting for a worker still gets its turn to try for a slot.
+_MIN_SLOT_WAIT_SECONDS = 0.5
+_IDLE_POLL_SECONDS = 0.02
+_started: "Dispatcher | None" = None
 
 
 class Dispatcher:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._capacity = Capacity(settings.WORKER_CONCURRENCY)
-        self._queues: dict[tuple[str, str], _VersionQueue] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._unstarted: list[QueuedCall] = []
+    """`can_start` and `start` are called from Celery's thread. The rest runs on the event loop."""
 
-    async def enqueue(self, queued_calls: list[QueuedCall]) -> None:
-        # Refresh the snapshot first, since the calls' concurrency limits may have just changed.
+    def __init__(self, runtime: Runtime, worker: ThisWorker) -> None:
+        global _started
+        self._runtime, self.worker, _started = runtime, worker, self
+        self.on_call_ended: Callable[[], object] = lambda: None
+        runtime.workers.this = worker
+        runtime.drain_steps.append(self._until_idle)
+
+    def can_start(self, versions: Sequence[tuple[str, str]]) -> bool:
+        """Returns whether this worker should start one call for each of these skill names and version numbers."""
+        runtime, snapshot = self._runtime, self._runtime.catalog.latest
+        if runtime.stopping or not self.worker.capacity.has_room_for_all([name for name, _ in versions]):
+            return False
+        return all(runtime.workers.is_for_this_worker(snapshot, snapshot.version(*each)) for each in set(versions))
+
+    def start(self, queued_calls: list[QueuedCall]) -> Future[None]:
+        for queued_call in queued_calls:
+            self.worker.capacity.take(queued_call.skill_name)
+        return self._runtime.submit(self._run_all(queued_calls))
+
+    async def _until_idle(self) -> None:
+        while self.worker.capacity.used:  # noqa: ASYNC110  Two threads change the count.
+            await asyncio.sleep(_IDLE_POLL_SECONDS)
+
+    async def _run_all(self, queued_calls: list[QueuedCall]) -> None:
+        # The snapshot is refreshed first, since the calls' queues and limits may have just changed.
         with contextlib.suppress(*DATABASE_UNAVAILABLE):
             await self._runtime.catalog.current()
-        for queued_call in queued_calls:
-            key = queued_call.skill_name, queued_call.skill_version
-            if key not in self._queues:
-                self._queues[key] = _VersionQueue()
-                self._track(asyncio.create_task(self._run_queue(*key)))
-            if queued_call not in (queue := self._queues[key]).deadlines:
-                queue.deadlines[queued_call] = slot_deadline()
-                heapq.heappush(queue.calls, queued_call)
-        if self._runtime.stopping:
-            self._empty_queues()
+        if len(queued_calls) == 1:
+            await self._run(queued_calls[0])
+        else:
+            await asyncio.gather(*map(self._run, queued_calls))
 
-    async def drain(self, consumer_stopped: Callable[[], Awaitable[object]]) -> None:
-        """Sends the unstarted calls back to the broker, so that they need not wait for the sweeper."""
-        self._empty_queues()
-        if self._unstarted:
-            await consumer_stopped()  # Otherwise this worker could receive the calls again, and drop them.
-            self._runtime.queue.enqueue_all(self._unstarted)
-        if self._tasks:
-            await asyncio.wait(self._tasks)
-
-    def _empty_queues(self) -> None:
-        for queue in self._queues.values():
-            self._unstarted += queue.calls
-            queue.calls.clear()
-
-    def _track(self, task: asyncio.Task[None]) -> None:
-        self._tasks.add(task)
-        task.add_done_callback(self._untrack)
-
-    def _untrack(self, task: asyncio.Task[None]) -> None:
-        self._tasks.remove(task)
-        if not task.cancelled() and (error := task.exception()):
-            log_unexpected(error)
-
-    async def _run_queue(self, name: str, number: str) -> None:
-        queue, runtime = self._queues[name, number], self._runtime
+    async def _run(self, queued_call: QueuedCall) -> None:
+        runtime, name, number = self._runtime, queued_call.skill_name, queued_call.skill_version
+        waited = timestamp() - queued_call.waiting_since if queued_call.waiting_since else 0
+        permit = Permit(time.monotonic() + max(settings.SLOT_WAIT_SECONDS - waited, _MIN_SLOT_WAIT_SECONDS))
         try:
-            while queue.calls:
-                await self._capacity.wait_for_room(name)
-                if not queue.calls:
-                    break
-                async with contextlib.AsyncExitStack() as held:
-                    held.enter_context(self._capacity.holding(name))
-                    held.push_async_callback(runtime.slots.free, permit := Permit(queue.deadlines[queue.calls[0]]))
-                    # A call that gets no slot starts too, so that it is refused in the same way as by any other check.
-                    await runtime.slots.take(permit, f"{name}@{number}", partial(self._limits, name, number))
-                    if queue.calls:
-                        permit.deadline = queue.deadlines.pop(queued_call := heapq.heappop(queue.calls))
-                        self._track(asyncio.create_task(self._start(queued_call, permit, held.pop_all())))
+            snapshot = runtime.catalog.latest
+            confirm = partial(runtime.workers.confirm_for_this_worker, snapshot, snapshot.version(name, number))
+            is_for_this_worker = await with_retry(confirm)
+            if is_for_this_worker and not queued_call.names_step:
+                # A call that gets no slot starts too, so that it is refused in the same way as by any other check.
+                await runtime.slots.take(permit, f"{name}@{number}", partial(self._limits, name, number))
+            if is_for_this_worker and not runtime.stopping:
+                await self._claim_and_execute(queued_call, permit)
+            else:
+                runtime.queue.put_back(queued_call)
+        except Exception as error:
+            log_unexpected(error)
         finally:
-            del self._queues[name, number]
+            await runtime.slots.free(permit)
+            self.worker.capacity.free(name)
+            self.on_call_ended()
 
     def _limits(self, name: str, number: str) -> SlotLimits:
-        """Returns the version's concurrency limits, or none if its calls are only going to be refused."""
+        """Returns the version's concurrency limits, or none if its calls are only going to be refused or put back."""
         if self._runtime.stopping:
             return {}
         snapshot = self._runtime.catalog.latest
@@ -111,14 +101,19 @@ class Dispatcher:
             return {}
         return {} if version.breaker.blocks_at(now()) else limits_of(snapshot, version)
 
-    async def _start(self, queued_call: QueuedCall, permit: Permit, held: contextlib.AsyncExitStack) -> None:
+    async def _claim_and_execute(self, queued_call: QueuedCall, permit: Permit) -> None:
         runtime = self._runtime
-        async with held:
-            if claimed := await with_retry(partial(runtime.journal.write, claim_calls, UUID(queued_call.call_id))):
-                call, encrypted = claimed
-                call.note("claim", "ok", (now() - call.released_at).total_seconds())
-                if encrypted is None:
-                    await record_erased(runtime, call)
-                    return
-                job = Job(from_json(decrypt(encrypted)), call.context(), Secrets())
-                await asyncio.wait([runtime.leases.hold(call, execute(runtime, call, job, permit=permit))])
+        if claimed := await with_retry(partial(runtime.journal.write, claim_calls, UUID(queued_call.call_id))):
+            call, encrypted = claimed
+            call.note("claim", "ok", (now() - call.queued_at).total_seconds())
+            if encrypted is None:
+                await record_erased(runtime, call)
+                return
+            job = Job(from_json(decrypt(encrypted)), call.context(), Secrets())
+            await asyncio.wait([runtime.leases.hold(call, execute(runtime, call, job, permit=permit))])
+
+
+def current_dispatcher() -> Dispatcher:
+    if _started is None:
+        raise RuntimeError("This process is no worker.")
+    return _started

@@ -11,13 +11,17 @@ from django.db.models import F, Q
 from skills_app.calls.approvals import approval_expired
 from skills_app.calls.errors import outcome_unknown, unavailable
 from skills_app.calls.live import COLUMNS, LiveCall, QueuedCall, now
+from skills_app.calls.queue.broker import queues_with_messages
+from skills_app.calls.queue.routing import queue_of
 from skills_app.calls.runtime import Runtime
+from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.calls.storage.budgets import erase_old_windows
 from skills_app.calls.storage.idempotency import erase_expired_keys
 from skills_app.calls.storage.records import StoredCall, end_unclaimed, next_lease
-from skills_app.calls.storage.step_records import abandoned_steps, erase_step_results, wake_workflows
+from skills_app.calls.storage.step_records import abandoned_steps, at_next_steps, erase_step_results, wake_workflows
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.erasure import retry_checkpoint
+from skills_app.infra.waiting_queues import waiting_queue
 from skills_app.messages import msg
 from skills_app.models import Call, CallPayload, CallState, Version
 from skills_app.models.calls import steps_of
@@ -34,12 +38,13 @@ async def sweep(runtime: Runtime) -> None:
     back_for = time.monotonic() - runtime.catalog.database_back_at
     if runtime.catalog.database_unavailable or back_for < settings.LEASE_SECONDS / 3 + _SECONDS_TO_RECONNECT:
         return
-    for stored in await runtime.database.run(_recover_overdue_calls, now()):
+    snapshot = runtime.catalog.latest
+    for stored in await runtime.database.run(_recover_overdue_calls, snapshot, now()):
         runtime.waiters.ended(stored)
     for stored in await runtime.database.run(_end_abandoned_steps):
         runtime.waiters.ended(stored)
     woken = await runtime.database.run(wake_workflows)
-    runtime.queue.enqueue_all(woken + await runtime.database.run(_still_queued, now()))
+    runtime.queue.enqueue_all(woken + await runtime.database.run(_to_send_again, snapshot, now()))
     await runtime.database.run(erase_step_results, _MAX_ROWS)
     await runtime.database.run(_erase_payloads, now())
     await runtime.database.run(erase_expired_keys, now(), _MAX_ROWS)
@@ -47,7 +52,7 @@ async def sweep(runtime: Runtime) -> None:
     await runtime.database.run(retry_checkpoint)
 
 
-def _recover_overdue_calls(at: datetime) -> list[StoredCall]:
+def _recover_overdue_calls(snapshot: Snapshot, at: datetime) -> list[StoredCall]:
     """Queues again the calls whose lease has run out. Ends those that cannot run again, and returns them."""
     overdue = Call.objects.filter(lease_until__lte=at).order_by("lease_until")
     ended = []
@@ -58,7 +63,7 @@ def _recover_overdue_calls(at: datetime) -> list[StoredCall]:
         if call.state == CallState.RUNNING:
             call.attempt += 1
             call.note("lease", "failed")
-        if error := _reason_to_end(call, at):
+        if error := _reason_to_end(snapshot, call, at):
             ended.append(end_unclaimed(call, error.as_body(), unchanged))
         else:
             unchanged.update(state=CallState.QUEUED, **call.columns("attempt", "audit_trail"))
@@ -81,19 +86,40 @@ def _within_queue_time(at: datetime) -> Q:
     return Q(state=CallState.QUEUED) & recent
 
 
-def _still_queued(at: datetime) -> list[QueuedCall]:
-    """Returns overdue queued calls, whose messages may be lost. Steps are left out, as their workflow runs them."""
+def _to_send_again(snapshot: Snapshot, at: datetime) -> list[QueuedCall]:
+    """Returns overdue queued calls whose messages may be lost. Steps are left out, as their workflow runs them."""
     overdue = Call.objects.filter(_within_queue_time(at), lease_until__lte=at, step=None).order_by("lease_until")
-    rows = list(overdue.values_list("id", "skill_name", "skill_version")[:_MAX_CALLS])
-    if rows:
-        # Skip any call that a worker is claiming at this moment, so that the two never wait for each other.
-        with transaction.atomic():
-            free = overdue.filter(pk__in=[row[0] for row in rows]).select_for_update(skip_locked=True)
-            Call.objects.filter(pk__in=list(free.values_list("pk", flat=True))).update(lease_until=next_lease())
-    return [QueuedCall(str(call_id), name, number) for call_id, name, number in rows]
+    rows = list(overdue.values_list("id", "skill_name", "skill_version", "attempt", "created_at")[:_MAX_CALLS])
+    if not rows:
+        return []
+    queued_calls = at_next_steps([QueuedCall(str(call_id), name, number) for call_id, name, number, *_ in rows])
+    queues = [_queues_of(snapshot, each) for each in queued_calls]
+    try:
+        not_empty = queues_with_messages(set().union(*queues))
+    except Exception:
+        return []  # The broker is away. The calls stay overdue, so they are sent as soon as it is back.
+    # Skip any call that a worker is claiming at this moment, so that the two never wait for each other.
+    with transaction.atomic():
+        free = overdue.filter(pk__in=[row[0] for row in rows]).select_for_update(skip_locked=True)
+        Call.objects.filter(pk__in=list(free.values_list("pk", flat=True))).update(lease_until=next_lease())
+    return [
+        queued_call
+        for queued_call, its_queues, (*_, attempt, created_at) in zip(queued_calls, queues, rows, strict=True)
+        if attempt or not_empty.isdisjoint(its_queues) or _age_has_doubled(at - created_at)
+    ]
 
 
-def _reason_to_end(call: LiveCall, at: datetime) -> SkillwardError | None:
+def _queues_of(snapshot: Snapshot, queued_call: QueuedCall) -> set[str]:
+    version = queued_call.skill_name, queued_call.skill_version
+    return {queue_of(snapshot, *version), waiting_queue(*version)}
+
+
+def _age_has_doubled(age: timedelta) -> bool:
+    """A message in a long queue is probably not lost. Sending it again at every lease would only lengthen the queue."""
+    return int(age.total_seconds() // settings.LEASE_SECONDS).bit_count() == 1
+
+
+def _reason_to_end(snapshot: Snapshot, call: LiveCall, at: datetime) -> SkillwardError | None:
     if call.state == CallState.AWAITING_APPROVAL:
         call.note("approval", "failed", (at - call.created_at).total_seconds())
         return approval_expired()
@@ -101,11 +127,13 @@ def _reason_to_end(call: LiveCall, at: datetime) -> SkillwardError | None:
         return outcome_unknown(msg("The worker was lost after it had begun to send this call."))
     waited_too_long = at - call.released_at > timedelta(seconds=settings.QUEUE_SECONDS)
     # A fallback or a dependency is never rerun alone. Its parent is rerun, or its outcome is unknown too.
-    if (call.parent_id and call.step is None) or call.attempt >= MAX_WORKERS_LOST or (waited_too_long and call.attempt):
+    lost = call.workers_lost
+    if (call.parent_id and call.step is None) or lost >= MAX_WORKERS_LOST or (waited_too_long and lost):
         cause = msg("The workers that ran this call were lost before it ended.")
         return SkillwardError(Code.EXECUTION_FAILED, cause, msg("It is safe to call again."), retryable=True)
     if waited_too_long:
-        return unavailable(msg("No worker took this call within {seconds} seconds.", seconds=settings.QUEUE_SECONDS))
+        facts = {"seconds": settings.QUEUE_SECONDS, "queue": queue_of(snapshot, call.skill_name, call.skill_version)}
+        return unavailable(msg("No worker took this call from the queue {queue} within {seconds} seconds.", **facts))
     return None
 
 

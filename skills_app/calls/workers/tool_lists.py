@@ -11,9 +11,9 @@ from uuid import UUID
 from celery import current_app
 from kombu.exceptions import OperationalError as BrokerError
 
+from policies.destinations import JOBS_QUEUE
 from skills_app.calls.errors import unavailable
 from skills_app.calls.live import now
-from skills_app.calls.queue.broker import JOBS_QUEUE
 from skills_app.calls.runtime import Runtime
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import to_json

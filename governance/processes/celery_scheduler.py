@@ -1,0 +1,39 @@
+"""Celery's scheduler, changed to keep no file and to skip a job that cannot be sent or that no worker is taking."""
+
+import logging
+from typing import Any
+
+from celery import beat
+
+from policies.destinations import JOBS_QUEUE
+from skills_app.calls.queue.broker import send_task
+from skills_app.tasks import SCHEDULED_JOBS
+
+logger = logging.getLogger(__name__)
+
+# This keeps the queue short. Celery's `expires` cannot, because it compares the clocks of two hosts.
+_MAX_WAITING_JOBS = 50
+
+
+class Scheduler(beat.Scheduler):
+    # Celery's own producer would connect before the first tick, and wait for as long as the broker is away.
+    producer = None
+    _failing = False
+
+    def setup_schedule(self) -> None:
+        jobs = SCHEDULED_JOBS.items()
+        self.merge_inplace({name: {"task": name, "schedule": job.interval_seconds} for name, job in jobs})
+
+    def apply_entry(self, entry: Any, producer: Any = None) -> None:
+        try:
+            with self.app.pool.acquire(block=True) as connection:
+                connection.ensure_connection(max_retries=0)
+                waiting = connection.default_channel.queue_declare(JOBS_QUEUE).message_count
+            if waiting < _MAX_WAITING_JOBS:
+                send_task(entry.task, JOBS_QUEUE)
+        except Exception as error:
+            if not self._failing:
+                logger.warning("Scheduled jobs wait for the broker (%s).", type(error).__name__)
+            self._failing = True
+        else:
+            self._failing = False
