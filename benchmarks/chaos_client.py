@@ -3,24 +3,38 @@
 import asyncio
 import contextlib
 import random
+import time
 from typing import Any
 
 import aiohttp
 
-_SECONDS_FOR_A_WRITE = 180
+_SECONDS_FOR_A_CALL = 180
 _SECONDS_FOR_A_REQUEST = aiohttp.ClientTimeout(total=10)
+STEPS_IN_A_WORKFLOW = 3
+_CALLS_FOR_EACH_WORKFLOW = 10
+
+
+def steps_of(number: int) -> list[int]:
+    """Returns the steps in which a call writes. A plain call has the one step 0."""
+    return list(range(1, STEPS_IN_A_WORKFLOW + 1)) if number % _CALLS_FOR_EACH_WORKFLOW == 0 else [0]
 
 
 class RetryingClient:
-    concurrency = 24
-
     def __init__(
-        self, session: aiohttp.ClientSession, urls: list[str], skill: str, writes: int, chance: random.Random
+        self,
+        session: aiohttp.ClientSession,
+        urls: list[str],
+        skills: tuple[str, str],
+        calls: int,
+        concurrency: int,
+        chance: random.Random,
     ) -> None:
-        self._session, self._urls, self._skill, self._chance = session, urls, skill, chance
-        self.writes = self.allowed = writes
+        self._session, self._urls, self._chance, self.concurrency = session, urls, chance, concurrency
+        self._skill, self._workflow = skills
+        self.calls = self.allowed = calls
         self.begun = self.in_flight = 0
         self.replies: dict[int, dict[str, Any]] = {}
+        self.seconds: dict[int, float] = {}
 
     def has_begun(self, count: int) -> bool:
         return self.begun >= count
@@ -29,15 +43,15 @@ class RetryingClient:
         await asyncio.gather(*(self._keep_sending() for _ in range(self.concurrency)))
 
     async def _keep_sending(self) -> None:
-        while self.begun < self.writes:
+        while self.begun < self.calls:
             if self.begun >= self.allowed:
                 await asyncio.sleep(0.01)
                 continue
             number, self.begun = self.begun, self.begun + 1
-            self.in_flight += 1
+            self.in_flight, began = self.in_flight + 1, time.monotonic()
             with contextlib.suppress(TimeoutError):
-                self.replies[number] = await asyncio.wait_for(self._until_answered(number), _SECONDS_FOR_A_WRITE)
-            self.in_flight -= 1
+                self.replies[number] = await asyncio.wait_for(self._until_answered(number), _SECONDS_FOR_A_CALL)
+            self.in_flight, self.seconds[number] = self.in_flight - 1, time.monotonic() - began
 
     async def _until_answered(self, number: int) -> dict[str, Any]:
         headers = {"X-Skill-Context-ID": "chaos", "Idempotency-Key": f"write-{number}"}
@@ -50,7 +64,10 @@ class RetryingClient:
             if location:
                 request = self._session.get(f"{url}{location}?wait=5", timeout=_SECONDS_FOR_A_REQUEST)
             else:
-                path, body = f"{url}/skills/{self._skill}", {"number": number}
+                path, body = (
+                    f"{url}/skills/{self._skill if steps_of(number) == [0] else self._workflow}",
+                    {"number": number},
+                )
                 request = self._session.post(path, json=body, headers=headers, timeout=_SECONDS_FOR_A_REQUEST)
             with contextlib.suppress(aiohttp.ClientError, TimeoutError):
                 async with request as response:

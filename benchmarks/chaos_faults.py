@@ -25,7 +25,19 @@ class Fault:
 def _kill(deployment: Deployment, command: str, chance: random.Random) -> None:
     victim = chance.choice(deployment.running(command))
     victim.kill()
-    deployment.launch(*victim.arguments).until_ready()
+    deployment.launch_like(victim).until_ready()
+
+
+def _replace_workers(deployment: Deployment) -> None:
+    """Replaces one worker at a time, as a deployment does: the new one starts, and then the old one gets SIGTERM."""
+    for old in deployment.running("worker"):
+        deployment.launch_like(old).until_ready()
+        if code := old.stop():
+            raise RuntimeError(f"A worker exited with {code}:\n{old.output()}")
+
+
+def rolling_restart(deployment: Deployment) -> Fault:
+    return Fault("restart the workers in turn", partial(_replace_workers, deployment))
 
 
 def _pause(deployment: Deployment, command: str, lease: int, chance: random.Random) -> None:
@@ -50,6 +62,7 @@ def _restart(service: Any) -> None:
 def scaled_faults(deployment: Deployment, lease: int, chance: random.Random, counts: Counter[str]) -> list[Fault]:
     return [
         Fault("SIGKILL a worker", partial(_kill, deployment, "worker", chance)),
+        rolling_restart(deployment),
         Fault("SIGKILL a web server", partial(_kill, deployment, "serve", chance)),
         Fault("pause a worker past its lease", partial(_pause, deployment, "worker", lease, chance)),
         Fault("freeze a worker while it connects", partial(_freeze_while_connecting, deployment, counts)),

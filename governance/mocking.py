@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.types import Receive, Scope, Send
 
 from governance.asgi import replay_body
-from governance.processes.lifecycle import Process
+from governance.processes.lifecycle import RunningProcess
 from governance.processes.upstreams import serve_upstream
 from policies.models import HOST
 from policies.roles import Right, Role
@@ -63,7 +63,7 @@ class MockServer:
             grant_right(actor=HOST, skills=[version.skill], holder=agent, right=Right.CALL)
         return issue_key(actor=HOST, name=_AGENT, label="mock")[1]
 
-    def upstream(self, process: Process) -> AbstractAsyncContextManager[None]:
+    def upstream(self, process: RunningProcess) -> AbstractAsyncContextManager[None]:
         return serve_upstream(self._fakes.upstream(), self._socket)
 
     async def application(self, scope: Scope, receive: Receive, send: Send) -> None:

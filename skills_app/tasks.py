@@ -22,7 +22,7 @@ from skills_app.calls.runtime import Runtime, current_runtime
 from skills_app.calls.workers.breaker_probes import start_due_probes
 from skills_app.calls.workers.dispatch import current_dispatcher
 from skills_app.calls.workers.sweeper import sweep
-from skills_app.calls.workers.tool_lists import LIST_TOOLS_TASK, answer_listing
+from skills_app.calls.workers.upstream_requests import UPSTREAM_REQUEST_TASK, answer_request
 from skills_app.changes.submissions import erase_old_submissions
 from skills_app.imports.actions.drift import check_for_drift
 from skills_app.infra.clock import now
@@ -37,10 +37,10 @@ def execute_calls(queued_calls: list[list[Any]]) -> Future[None]:
     return current_dispatcher().start([QueuedCall(*fields) for fields in queued_calls])
 
 
-@shared_task(name=LIST_TOOLS_TASK)
-def list_stdio_tools(listing_id: str) -> Future[None]:
+@shared_task(name=UPSTREAM_REQUEST_TASK)
+def ask_upstream(request_id: str) -> Future[None]:
     runtime = current_runtime()
-    return runtime.submit(_logging_errors(answer_listing(runtime, listing_id)))
+    return runtime.submit(_logging_errors(answer_request(runtime, request_id)))
 
 
 async def _logging_errors(work: Coroutine[Any, Any, None]) -> None:
@@ -63,6 +63,10 @@ async def _send_alerts(runtime: Runtime) -> None:
     await deliver_alerts(runtime.database, runtime.connections.outbound)
 
 
+async def _stop_unlisted_servers(runtime: Runtime) -> None:
+    runtime.connections.channels.retire_unlisted(runtime.catalog.latest.destinations)
+
+
 async def _erase_old_rows(runtime: Runtime) -> None:
     for erase in (erase_old_chart_totals, erase_old_alerts, erase_old_submissions, erase_old_processes):
         await runtime.database.run(erase, now())
@@ -82,6 +86,7 @@ SCHEDULED_JOBS = {
     "skillward.probe": ScheduledJob(start_due_probes, 1, on_every_worker=True),
     "skillward.alert": ScheduledJob(_send_alerts, 2),
     "skillward.drift": ScheduledJob(check_for_drift, min(settings.DRIFT_SECONDS, 30)),
+    "skillward.retire": ScheduledJob(_stop_unlisted_servers, min(settings.DRIFT_SECONDS, 30), on_every_worker=True),
     "skillward.tidy": ScheduledJob(_erase_old_rows, 300),
 }
 _running_jobs: set[str] = set()

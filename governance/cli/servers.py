@@ -17,7 +17,7 @@ from governance.installed_packages import check_dependencies
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
-    from governance.processes.lifecycle import Part, Process
+    from governance.processes.lifecycle import Part, RunningProcess
     from governance.processes.web import Address
 
 host_option = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
@@ -169,7 +169,7 @@ def web_part(address: "Address", application: "ASGIApp | None" = None) -> "Part"
     settings.OWN_URL = address.url
     settings.ALLOWED_HOSTS.append(address.url.removeprefix("http://").rpartition(":")[0])
 
-    def part(process: "Process") -> AbstractAsyncContextManager[None]:
+    def part(process: "RunningProcess") -> AbstractAsyncContextManager[None]:
         process.is_web = True
         return serve_http(address, application or asgi.application, process.part_ended)
 

@@ -17,7 +17,7 @@ from governance.demo.accounts import ensure_accounts
 from governance.demo.catalog import TRAFFIC_AGENT, ensure_skills
 from governance.demo.traffic import send_traffic
 from governance.demo.upstream import create_app
-from governance.processes.lifecycle import Process
+from governance.processes.lifecycle import RunningProcess
 from governance.processes.upstreams import serve_upstream
 from policies.models import HOST, Destination
 from policies.roles import Role
@@ -53,11 +53,11 @@ class Demo:
         os.environ.update(DEMO_URL=origin, DEMO_TOKEN=secrets.token_hex(16))
         return listener
 
-    def upstream(self, process: Process) -> contextlib.AbstractAsyncContextManager[None]:
+    def upstream(self, process: RunningProcess) -> contextlib.AbstractAsyncContextManager[None]:
         return serve_upstream(create_app(os.environ["DEMO_TOKEN"]), self._socket)
 
     @contextlib.asynccontextmanager
-    async def skills_and_traffic(self, process: Process) -> AsyncIterator[None]:
+    async def skills_and_traffic(self, process: RunningProcess) -> AsyncIterator[None]:
         """Adds the skills and starts the traffic. Workers must be running, because a release contacts the upstream."""
         assert process.runtime
         caller, is_new = await process.runtime.database.run(ensure_skills, self._accounts)

@@ -30,7 +30,7 @@ class _LoopThread(threading.Thread):
     def __init__(self, *parts: lifecycle.Part, on_failure: Callable[[], None]) -> None:
         super().__init__(name="event loop", daemon=True)
         self._parts, self._on_failure, self._ready = parts, on_failure, threading.Event()
-        self._process: lifecycle.Process | None = None
+        self._process: lifecycle.RunningProcess | None = None
         self.has_failed = False
 
     def run(self) -> None:
@@ -45,7 +45,7 @@ class _LoopThread(threading.Thread):
         finally:
             self._ready.set()
 
-    def _keep_process(self, process: lifecycle.Process) -> Any:
+    def _keep_process(self, process: lifecycle.RunningProcess) -> Any:
         self._process = process
         return lifecycle.nothing()
 
@@ -116,7 +116,7 @@ def _start_scheduler_heartbeats(**_: Any) -> None:
     print("The scheduler is ready.", flush=True)
 
 
-def _only_scheduler(process: lifecycle.Process) -> Any:
+def _only_scheduler(process: lifecycle.RunningProcess) -> Any:
     process.is_scheduler = True
     return lifecycle.nothing()
 

@@ -14,7 +14,7 @@ from django.conf import settings
 
 from governance.celery import app
 from governance.processes.celery_scheduler import Scheduler
-from governance.processes.lifecycle import Process
+from governance.processes.lifecycle import RunningProcess
 from skills_app.calls.queue.capacity import Capacity
 from skills_app.calls.queue.workers import ThisWorker
 from skills_app.calls.runtime import current_runtime
@@ -30,7 +30,7 @@ def node_name(command: str) -> str:
     return f"{command}-{os.getpid()}@{socket.gethostname()}"
 
 
-def _start_thread(process: Process, name: str, work: Callable[[], None]) -> threading.Thread:
+def _start_thread(process: RunningProcess, name: str, work: Callable[[], None]) -> threading.Thread:
     def run() -> None:
         try:
             work()
@@ -48,7 +48,7 @@ def stop_consumer(exit_code: int = 0) -> None:
 
 
 @contextlib.asynccontextmanager
-async def dispatching(controller: Any, process: Process) -> AsyncIterator[None]:
+async def dispatching(controller: Any, process: RunningProcess) -> AsyncIterator[None]:
     """Lets the tasks of a Celery worker run on this process's event loop."""
     runtime, queues = current_runtime(), frozenset(app.amqp.queues.consume_from)
     Dispatcher(runtime, ThisWorker(controller.hostname, queues, Capacity(controller.concurrency)))
@@ -62,7 +62,7 @@ async def dispatching(controller: Any, process: Process) -> AsyncIterator[None]:
 
 
 @contextlib.asynccontextmanager
-async def workers(process: Process) -> AsyncIterator[None]:
+async def workers(process: RunningProcess) -> AsyncIterator[None]:
     # Remote control and events need a broker that other processes can reach.
     app.conf.worker_enable_remote_control = is_shared = bool(settings.REDIS_URL)
     controller = app.WorkController(hostname=node_name("up"), without_heartbeat=not is_shared)
@@ -81,7 +81,7 @@ async def workers(process: Process) -> AsyncIterator[None]:
 
 
 @contextlib.asynccontextmanager
-async def scheduler(process: Process) -> AsyncIterator[None]:
+async def scheduler(process: RunningProcess) -> AsyncIterator[None]:
     service, process.is_scheduler = beat.Service(app, scheduler_cls=Scheduler), True
     _start_thread(process, "scheduler", service.start)
     try:

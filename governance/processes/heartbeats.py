@@ -11,7 +11,7 @@ from uuid import uuid4
 from django.conf import settings
 from django.db import Error as DatabaseError
 
-from governance.processes.lifecycle import Process
+from governance.processes.lifecycle import RunningProcess
 from skills_app import models
 from skills_app.infra import clock
 from skills_app.infra.database import Database
@@ -23,7 +23,7 @@ _LAST_REPORT_SECONDS = 1
 
 
 class _Reporter:
-    def __init__(self, process: Process) -> None:
+    def __init__(self, process: RunningProcess) -> None:
         self._process, self._runtime = process, process.runtime
         self._worker = process.runtime.workers.this if process.runtime else None
         # A thread of its own, so that a busy process is not taken for a lost one.
@@ -68,12 +68,12 @@ class _Reporter:
             await self.report()
 
 
-def _name(process: Process) -> str:
+def _name(process: RunningProcess) -> str:
     return f"{'web' if process.is_web else 'beat'}-{os.getpid()}@{socket.gethostname()}"
 
 
 @contextlib.asynccontextmanager
-async def heartbeats(process: Process) -> AsyncIterator[None]:
+async def heartbeats(process: RunningProcess) -> AsyncIterator[None]:
     """List this part last, so that it knows what the other parts are."""
     reporter = _Reporter(process)
     await reporter.report()

@@ -22,7 +22,7 @@ _HEARTBEAT_SECONDS = 2
 _OPEN_FILES = 10_240
 
 
-class Process:
+class RunningProcess:
     def __init__(self) -> None:
         self.runtime: Runtime | None = None
         self.failure = ""
@@ -56,7 +56,7 @@ class Process:
                 await asyncio.wait_for(self._stop.wait(), _HEARTBEAT_SECONDS)
 
 
-Part = Callable[[Process], AbstractAsyncContextManager[None]]
+Part = Callable[[RunningProcess], AbstractAsyncContextManager[None]]
 
 
 @contextlib.asynccontextmanager
@@ -65,7 +65,7 @@ async def nothing() -> AsyncIterator[None]:
 
 
 @contextlib.asynccontextmanager
-async def call_runtime(process: Process) -> AsyncIterator[None]:
+async def call_runtime(process: RunningProcess) -> AsyncIterator[None]:
     process.runtime = await Runtime.start()
     try:
         yield
@@ -90,7 +90,7 @@ def _raise_open_file_limit() -> None:
 
 
 async def _run(parts: tuple[Part, ...], when_ready: Callable[[], None]) -> str:
-    process, loop = Process(), asyncio.get_running_loop()
+    process, loop = RunningProcess(), asyncio.get_running_loop()
     # Under `celery` and `manage.py runserver`, that command owns the main thread and handles the signals.
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -112,6 +112,6 @@ async def _run(parts: tuple[Part, ...], when_ready: Callable[[], None]) -> str:
     return process.failure
 
 
-def _stop_with_parent(parent: multiprocessing.process.BaseProcess, process: Process) -> None:
+def _stop_with_parent(parent: multiprocessing.process.BaseProcess, process: RunningProcess) -> None:
     parent.join()
     process.stop()

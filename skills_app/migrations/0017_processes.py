@@ -7,6 +7,9 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.RenameModel("ToolListing", "UpstreamRequest"),
+        migrations.RenameField("upstreamrequest", "endpoint", "request"),
+        migrations.AlterField("upstreamrequest", "request", models.TextField()),
         migrations.CreateModel(
             name="Process",
             fields=[

@@ -9,7 +9,7 @@ from skills_app.models.chain import ChainHead, Link
 from skills_app.models.chart_totals import ChartTotals
 from skills_app.models.gate_totals import GateTotals
 from skills_app.models.grants import AccountGrant, GroupGrant
-from skills_app.models.imports import PLANNED, Drift, Import, ImportItem, ImportKind, ItemState, ToolListing
+from skills_app.models.imports import PLANNED, Drift, Import, ImportItem, ImportKind, ItemState, UpstreamRequest
 from skills_app.models.installation import Installation
 from skills_app.models.processes import Process
 from skills_app.models.reviews import Review, ReviewDecision, ReviewRole

@@ -102,13 +102,13 @@ class Drift(models.Model):
         return self.detail
 
 
-class ToolListing(models.Model):
-    """A request for a stdio server's tools, and its answer. A web process asks, as only workers start such servers."""
+class UpstreamRequest(models.Model):
+    """A request that a worker list an upstream's tools or probe it, and the answer. The asker deletes the row."""
 
     id = models.UUIDField(primary_key=True, default=uuid4)
-    endpoint = models.CharField(max_length=100)
+    request = models.TextField()
     answer = models.TextField(blank=True)
     asked_at = models.DateTimeField(default=timezone.now)
 
     def __str__(self) -> str:
-        return self.endpoint
+        return str(self.pk)

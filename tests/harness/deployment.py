@@ -95,9 +95,13 @@ class Deployment:
 
     def launch(self, *arguments, program=None, env=None):
         log = self.folder / f"{unique(arguments[0])}.log"
-        env = clean_environment() | self.env | (env or {})
-        self.processes.append(ServerProcess(self._command(arguments, program), arguments, env, log))
-        return self.processes[-1]
+        command, whole_env = self._command(arguments, program), clean_environment() | self.env | (env or {})
+        self.processes.append(process := ServerProcess(command, arguments, whole_env, log))
+        process.own_env = env
+        return process
+
+    def launch_like(self, process):
+        return self.launch(*process.arguments, env=process.own_env)
 
     def _command(self, arguments, program):
         """Workers and schedulers are started with Celery's own command, unless the test names another program."""
@@ -131,7 +135,7 @@ class Deployment:
         killed = self.running(*commands)
         for process in killed:
             process.kill()
-        for process in [self.launch(*each.arguments) for each in killed]:
+        for process in [self.launch_like(each) for each in killed]:
             process.until_ready()
 
     def logs(self):

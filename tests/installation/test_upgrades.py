@@ -22,12 +22,12 @@ pytestmark = pytest.mark.slow
 RELEASES = {
     "890ccef": ["packaging"],
 }
-# Tables that libraries make and Skillward never writes to, and one whose rows last for a moment.
+# Tables that libraries make and Skillward never writes to, and the old and new names of one whose rows are brief.
 ALWAYS_EMPTY = {
     *("auth_group_permissions", "policies_account_user_permissions", "django_admin_log"),
     *("guardian_groupobjectpermission", "guardian_userobjectpermission"),
     *("axes_accessattemptexpiration", "axes_accessfailurelog", "axes_accesslog"),
-    "skills_app_toollisting",
+    *("skills_app_toollisting", "skills_app_upstreamrequest"),
 }
 # These are worked out for each reply, so a release may word them otherwise.
 NOT_STORED = {"findings", "next_step", "warnings"}

@@ -11,7 +11,7 @@ from governance.cli.servers import run_all_parts
 from governance.home import StartupError
 
 if TYPE_CHECKING:
-    from governance.processes.lifecycle import Process
+    from governance.processes.lifecycle import RunningProcess
 
 
 class Command(runserver.Command):
@@ -20,7 +20,7 @@ class Command(runserver.Command):
     help = "Runs what `skillward up` does, and starts it again when the code changes."
     addr: str
     port: str
-    _running: "tuple[Process, threading.Thread] | None" = None
+    _running: "tuple[RunningProcess, threading.Thread] | None" = None
 
     def inner_run(self, *args: Any, **options: Any) -> None:
         autoreload.raise_last_exception()
@@ -34,7 +34,7 @@ class Command(runserver.Command):
             os._exit(1)
 
     @contextlib.asynccontextmanager
-    async def _track_process(self, process: "Process") -> AsyncIterator[None]:
+    async def _track_process(self, process: "RunningProcess") -> AsyncIterator[None]:
         self._running = process, threading.current_thread()
         try:
             yield

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import islice
 
 from skills_app.calls.breakers import close_if_unchanged
 from skills_app.calls.checks.context import job_context
@@ -24,6 +25,7 @@ from skills_app.runners.targets import DestinationAccess
 from skills_app.schemas.redaction import Secrets
 
 _MAX_PROBES = 100
+_VERSION_COLUMNS = ("pk", "version__skill__name", "version__number")
 _running_probes: set[asyncio.Task[None]] = set()
 
 
@@ -37,21 +39,27 @@ class _DueProbe:
 
 async def start_due_probes(runtime: Runtime) -> None:
     """Starts the probes without waiting for them, so that one slow upstream does not delay the other probes."""
-    for due in await runtime.database.run(_claim_due):
+    for due in await runtime.database.run(_claim_due, runtime):
         task = asyncio.create_task(_probe_and_report(runtime, due))
         _running_probes.add(task)
         task.add_done_callback(_running_probes.remove)
 
 
-def _claim_due() -> list[_DueProbe]:
+def _claim_due(runtime: Runtime) -> list[_DueProbe]:
+    """Claims the due probes of the versions that this worker would run. The other workers claim the rest."""
     waiting = Breaker.objects.filter(probe_at__lte=now(), version__skill__enabled=True)
-    claimed = []
-    for breaker in waiting.exclude(version__status=Status.INACTIVE).select_related("version__skill")[:_MAX_PROBES]:
+    snapshot, claimed = runtime.catalog.latest, []
+    mine = (
+        pk
+        for pk, name, number in waiting.exclude(version__status=Status.INACTIVE).values_list(*_VERSION_COLUMNS)
+        if (entry := snapshot.version(name, number)) and runtime.workers.is_for_this_worker(snapshot, entry)
+    )
+    for breaker in waiting.filter(pk__in=list(islice(mine, _MAX_PROBES))).select_related("version__skill"):
         version, execution = breaker.version, breaker.version.execution
         # If this worker dies, another may probe after this probe's timeout has passed.
         again = now() + timedelta(seconds=execution.breaker.probe_every, milliseconds=execution.longest_attempt_ms)
-        mine = Breaker.objects.filter(pk=breaker.pk, probe_at=breaker.probe_at)
-        if mine.update(probe_at=again if version.manifest.probe else None) and version.manifest.probe:
+        unchanged = Breaker.objects.filter(pk=breaker.pk, probe_at=breaker.probe_at)
+        if unchanged.update(probe_at=again if version.manifest.probe else None) and version.manifest.probe:
             claimed.append(_DueProbe(version.skill.name, version.number, breaker.epoch, breaker.caller_id))
     return claimed
 

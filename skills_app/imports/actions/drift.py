@@ -16,7 +16,7 @@ from policies.models import DRIFT
 from skills_app.alerts.raising import raise_version_alert
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import SkillEntry, Snapshot, VersionEntry
-from skills_app.calls.workers.tool_lists import list_tools
+from skills_app.calls.workers.upstream_requests import list_tools
 from skills_app.changes.transaction import Change, change
 from skills_app.errors import SkillwardError
 from skills_app.formats.jsontext import to_json
@@ -57,7 +57,6 @@ def _by_server(snapshot: Snapshot) -> list[list[VersionEntry]]:
 
 async def check_for_drift(runtime: Runtime) -> None:
     snapshot = await runtime.catalog.reread()
-    runtime.connections.channels.retire_unlisted(snapshot.destinations)
     if not await runtime.database.run(_claim_check):
         return
     servers = await asyncio.to_thread(_by_server, snapshot)
@@ -77,8 +76,8 @@ async def _tools_of(runtime: Runtime, execution: Execution, access: DestinationA
     """Lists the tools as an import does if it can, since a server may define a tool differently in each revision."""
     if execution.mcp_revision:
         with contextlib.suppress(SkillwardError):
-            return await list_tools(runtime, replace(execution, mcp_revision=""), access, on_a_worker=True)
-    return await list_tools(runtime, execution, access, on_a_worker=True)
+            return await list_tools(runtime, replace(execution, mcp_revision=""), access)
+    return await list_tools(runtime, execution, access)
 
 
 def _claim_check() -> bool:

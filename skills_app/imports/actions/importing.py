@@ -15,7 +15,7 @@ from policies.models import Account, Actor
 from policies.roles import RolePermission
 from skills_app.calls.runtime import current_runtime
 from skills_app.calls.snapshot.entries import read_destinations
-from skills_app.calls.workers.tool_lists import list_tools
+from skills_app.calls.workers.upstream_requests import list_tools
 from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import change
 from skills_app.errors import Code, SkillwardError

@@ -8,9 +8,9 @@ from django.utils import timezone
 
 from policies.models import Account, Actor
 from policies.roles import RolePermission
-from skills_app.calls.runtime import Runtime, current_runtime
+from skills_app.calls.runtime import current_runtime
 from skills_app.calls.snapshot.entries import read_destinations
-from skills_app.calls.workers.tool_lists import list_tools
+from skills_app.calls.workers.upstream_requests import find_problem
 from skills_app.changes.lookups import find_version
 from skills_app.changes.transaction import is_preview
 from skills_app.errors import SkillwardError
@@ -18,9 +18,7 @@ from skills_app.manifests.manifest import Execution
 from skills_app.models import Status, Version
 from skills_app.releases.review_state import reviews_of
 from skills_app.rights import may_develop, may_stop, require_developer_or_owner, require_permission
-from skills_app.runners.health import probe
-from skills_app.runners.sql.runner import probe_statement
-from skills_app.runners.targets import DestinationAccess, resolve_execution
+from skills_app.runners.targets import DestinationAccess, MissingVariableError, destination_of, resolve_execution
 
 _probe_results: ContextVar[dict[tuple[str, str], str | None]] = ContextVar("probes")
 
@@ -79,21 +77,9 @@ def shared_probes() -> Iterator[None]:
 
 def _upstream_problem(execution: Execution, access: DestinationAccess) -> str | None:
     runtime, results = current_runtime(), _probe_results.get({})
-    key = resolve_execution(execution, access)[0].destination.origin, execution.health_check or execution.statement
-    if key not in results:
-        if execution.method == "sql":
-            probing = probe_statement(execution, access)
-        elif execution.speaks_http:
-            probing = probe(execution, access, runtime.connections.outbound)
-        else:
-            probing = _probe_stdio_server(runtime, execution, access)
-        results[key] = runtime.submit(probing).result()
+    destination = destination_of(execution, access.destinations)
+    with contextlib.suppress(MissingVariableError):  # A worker may have the variable.
+        resolve_execution(execution, access)
+    if (key := (destination.origin, execution.health_check or execution.statement)) not in results:
+        results[key] = runtime.submit(find_problem(runtime, execution, access)).result()
     return results[key]
-
-
-async def _probe_stdio_server(runtime: Runtime, execution: Execution, access: DestinationAccess) -> str | None:
-    try:
-        await list_tools(runtime, execution, access)
-    except SkillwardError as error:
-        return error.message
-    return None
