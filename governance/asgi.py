@@ -27,12 +27,36 @@ _MAX_BODY_BYTES = 3 * settings.LIMITS.manifest_bytes + 64 * 1024
 # Escaping an imported document as a JSON string can make it three times as large.
 _MAX_IMPORT_BYTES = 3 * settings.LIMITS.document_bytes + _MAX_BODY_BYTES
 
-_django = cast(ASGIApp, ASGIHandler())
+
+def _remove_prefix(app: ASGIApp) -> ASGIApp:
+    """Lets a request come with or without the URL prefix. Some proxies strip it, and health probes never send it."""
+    prefix = settings.URL_PREFIX
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        if f"{scope['path']}/".startswith(f"{prefix}/"):
+            scope = {**scope, "path": scope["path"].removeprefix(prefix) or "/"}
+        await app(scope, receive, send)
+
+    return serve if prefix else app
+
+
+def _add_prefix(app: ASGIApp) -> ASGIApp:
+    """Gives Django the path that the browser sees, since it builds redirects and links from that."""
+    prefix = settings.URL_PREFIX
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        await app({**scope, "path": prefix + scope["path"]}, receive, send)
+
+    return serve if prefix else app
+
+
+_django = _add_prefix(cast(ASGIApp, ASGIHandler()))
 _PACKAGES = ("governance", "unfold", "django.contrib.admin", "drf_spectacular_sidecar")
 _files = StaticFiles(packages=[(package, "static") for package in _PACKAGES])
 _static = ExceptionMiddleware(Router([Mount("/static", _files)], redirect_slashes=False))
 
 
+@_remove_prefix
 async def application(scope: Scope, receive: Receive, send: Send) -> None:
     if scope["path"] == "/skills" and scope["method"] == "POST":
         scope = {**scope, "path": "/api/v1/skills"}  # Registering a manifest is the management API's work.

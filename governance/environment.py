@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import urlsplit
 
 from governance.home import Home, StartupError
 from policies.roles import ROLES_OF_PEOPLE
@@ -17,6 +18,10 @@ from skills_app.stats.gates import Gate
 T = TypeVar("T")
 
 _BOOLEANS = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
+# The first segment of each path that Skillward serves.
+ROUTE_ROOTS = frozenset(
+    {"admin", "api", "calls", "consents", "healthz", "language", "mcp", "metrics", "oidc", "readyz", "skills", "static"}
+)
 
 
 def text(name: str, default: str = "") -> str:
@@ -84,6 +89,34 @@ def url(name: str, *schemes: str) -> str:
     value = text(name)
     if value and not value.startswith(tuple(f"{scheme}://" for scheme in schemes)):
         raise StartupError(f"{name} must start with {schemes[0]}://.")
+    return value
+
+
+def public_url() -> str:
+    """Returns SKILLWARD_PUBLIC_URL without a trailing slash. Its path, if it has one, is the prefix of every route."""
+    name = "SKILLWARD_PUBLIC_URL"
+    if not (value := url(name, "https", "http").rstrip("/")):
+        return ""
+    try:
+        parts = urlsplit(value)
+        is_plain = parts.hostname and parts.port != 0 and not re.search(r"[?#@\s]", value)
+    except ValueError:
+        is_plain = False
+    if not is_plain:
+        raise StartupError(f"{name} must have the form https://HOST[:PORT][/PATH], with no user, query or fragment.")
+    segments = parts.path.split("/")[1:]
+    # Browsers and proxies rewrite other paths, which would then no longer match.
+    if not all(re.fullmatch(r"[\w.~-]+", segment, re.ASCII) and segment.strip(".") for segment in segments):
+        raise StartupError(
+            f"The path of {name} cannot be {parts.path}. "
+            "Use ASCII letters, digits and - _ . ~ between single slashes, and no part that is only dots."
+        )
+    # A request may come with or without the prefix, so the two must not look alike.
+    if segments and segments[0] in ROUTE_ROOTS:
+        raise StartupError(
+            f"The path of {name} cannot start with /{segments[0]}, because Skillward's own routes do. "
+            "Choose another, such as /skillward."
+        )
     return value
 
 

@@ -1,5 +1,6 @@
 """Django's settings. docs/reference/settings.md lists the environment variables that an operator may set."""
 
+import re
 from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -42,25 +43,36 @@ TRACE_RATIO = environment.share("SKILLWARD_TRACE_RATIO", "1")
 OIDC = environment.identity_provider()
 
 DEBUG = environment.boolean("SKILLWARD_DEBUG")
-PUBLIC_URL = environment.url("SKILLWARD_PUBLIC_URL", "https", "http").rstrip("/")
+PUBLIC_URL = environment.public_url()
+_PUBLIC = urlsplit(PUBLIC_URL)
+# The path under which a proxy serves Skillward, such as "/skillward", or else "".
+URL_PREFIX = _PUBLIC.path
+FORCE_SCRIPT_NAME = URL_PREFIX or None
 # The URL that this process listens on. `web_part` in cli/servers.py sets it at startup.
 OWN_URL = ""
-_OTHER_HOSTS = [urlsplit(PUBLIC_URL).hostname or "", *environment.text("SKILLWARD_ALLOWED_HOSTS").split(",")]
+_OTHER_HOSTS = [_PUBLIC.hostname or "", *environment.text("SKILLWARD_ALLOWED_HOSTS").split(",")]
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *filter(None, map(str.strip, _OTHER_HOSTS))]
-CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
+CSRF_TRUSTED_ORIGINS = [f"{_PUBLIC.scheme}://{_PUBLIC.netloc}"] if PUBLIC_URL else []
 _IS_BEHIND_TLS = PUBLIC_URL.startswith("https:")
 PROXIES = environment.count("SKILLWARD_PROXIES", int(_IS_BEHIND_TLS), min_value=0)
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = LANGUAGE_COOKIE_SECURE = SECURE_SSL_REDIRECT = _IS_BEHIND_TLS
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if _IS_BEHIND_TLS else None
-SECURE_SSL_HOST = urlsplit(PUBLIC_URL).netloc
+SECURE_SSL_HOST = _PUBLIC.netloc
 # Programs on the server's network may call the API over plain HTTP, without going through the proxy.
-SECURE_REDIRECT_EXEMPT = ["^api/"]
+SECURE_REDIRECT_EXEMPT = ["^" + re.escape(f"{URL_PREFIX}/api/".lstrip("/"))]
 SECURE_HSTS_SECONDS = 365 * 86_400 if _IS_BEHIND_TLS else 0
 # These checks ask for HSTS includeSubDomains and preload, which would affect hosts that are not ours.
 SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 SESSION_COOKIE_AGE = environment.count("SKILLWARD_SESSION_SECONDS", 12 * 3600)
 CSRF_COOKIE_HTTPONLY = True
 CSRF_FAILURE_VIEW = "governance.sign_in.passwords.form_expired"
+if URL_PREFIX:
+    SESSION_COOKIE_PATH = CSRF_COOKIE_PATH = LANGUAGE_COOKIE_PATH = URL_PREFIX
+    # The browser also sends the cookies of a site at the host's root, and Django would prefer those of the same name.
+    SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "skillward_sessionid", "skillward_csrftoken"
+    LANGUAGE_COOKIE_NAME = "skillward_language"
+    # Django's cookie for messages has no setting for its path or its name.
+    MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
 
 INSTALLED_APPS = [
     "unfold",
@@ -91,7 +103,7 @@ MIDDLEWARE = [
     "axes.middleware.AxesMiddleware",
 ]
 ROOT_URLCONF = "governance.urls"
-STATIC_URL = "/static/"
+STATIC_URL = f"{URL_PREFIX}/static/"
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
@@ -153,6 +165,7 @@ SPECTACULAR_SETTINGS = {
     "DESCRIPTION": "Agents call /skills and /calls. People and their tools manage the catalog under /api/v1.",
     "VERSION": "1",
     "OAS_VERSION": "3.1.0",
+    "SERVERS": [{"url": URL_PREFIX}] if URL_PREFIX else [],
     "SCHEMA_PATH_PREFIX": "/api/v1",
     "COMPONENT_SPLIT_REQUEST": True,
     "COMPONENT_SPLIT_PATCH": False,

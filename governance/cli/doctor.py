@@ -31,7 +31,9 @@ def doctor(path: Path, url: str, agent: str | None, user: str) -> None:
     if show_errors(loaded := load_local([path])):
         raise click.ClickException("A manifest with errors is never registered. Correct them, then register it.")
     manifests = [local.manifest for local in loaded if local.manifest]
-    parts = _CALL_URL.fullmatch(url.strip())
+    url = url.strip()
+    # The server's own URL is skipped, because its path may contain /skills/ too.
+    parts = _CALL_URL.fullmatch(url, len(server_url()) if url.startswith(f"{server_url()}/") else 0)
     assert parts
     if parts["rest"] is None and "://" not in url:
         raise click.BadParameter("Give the call's URL, such as http://127.0.0.1:8000/skills/NAME.", param_hint="URL")
@@ -46,7 +48,7 @@ def doctor(path: Path, url: str, agent: str | None, user: str) -> None:
         problems += [problem for problem in mistakes if problem.code != "version"]
         number = meant or number.lstrip("vV")
     _show_problems(problems)
-    server = parts["server"].rstrip("/")
+    server = url[: parts.end("server")].rstrip("/")
     if not os.environ.get("SKILLWARD_KEY", "").strip():
         tell("Set SKILLWARD_KEY to have its status, grant and ratio checked too.")
         raise click.exceptions.Exit(1)

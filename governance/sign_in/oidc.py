@@ -3,6 +3,7 @@
 import logging
 from functools import cache
 from typing import Any
+from urllib.parse import urljoin
 
 from django.conf import settings
 from django.contrib import messages
@@ -68,7 +69,7 @@ def begin(request: HttpRequest) -> HttpResponse:
     client, wanted = _client(), request.GET.get("next", "")
     request.session[_NEXT] = wanted if wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None) else ""
     try:
-        return client.authorize_redirect(request, public_url(request) + reverse("oidc_callback"))
+        return client.authorize_redirect(request, urljoin(public_url(request), reverse("oidc_callback")))
     except Exception as error:
         return _failed(request, error)
 

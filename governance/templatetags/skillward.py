@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from django import template
+from django.conf import settings
 from django.db.models import Model
 from django.urls import reverse
 from django.utils import timezone
@@ -48,6 +49,12 @@ _TONES = {
     **dict.fromkeys(("passed", "better", "gain"), "good"),
     "advice": "info",
 }
+
+
+@register.filter
+def with_prefix(path: str) -> str:
+    """Makes a link of a stored path. Paths are stored without the URL prefix, so that the prefix can change."""
+    return f"{settings.URL_PREFIX}{path}"
 
 
 @register.filter

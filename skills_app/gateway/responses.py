@@ -1,5 +1,6 @@
 from typing import Any
 
+from django.conf import settings
 from starlette.responses import Response
 
 from skills_app.errors import Code
@@ -17,7 +18,7 @@ def envelope_response(reply: dict[str, Any], headers: dict[str, str] | None = No
     status, headers = reply["status_code"], dict(headers or {})
     error = reply["error"] or {}
     if status == 202 or error.get("code") == Code.IN_PROGRESS:
-        headers["Location"] = f"/calls/{reply['execution_metadata']['call_id']}"
+        headers["Location"] = f"{settings.URL_PREFIX}/calls/{reply['execution_metadata']['call_id']}"
     if status == 401:
         headers["WWW-Authenticate"] = "Bearer"
     if "retry_after" in error:

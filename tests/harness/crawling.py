@@ -11,10 +11,11 @@ ROLES = ["admin", "security", "owner", "author", "auditor"]
 
 
 def crawlable_showcase(server, upstream):
-    admin = Session(server.admin)
-    channel = {"name": MARKUP, "kind": "slack", "url": upstream.route().url, "language": "en", "enabled": "on"}
+    admin, slack = Session(server.admin), upstream.route()
+    channel = {"name": MARKUP, "kind": "slack", "url": slack.url, "language": "en", "enabled": "on"}
     admin.post("skills_app/channel/add/", channel | {"alert_kinds": ["breaker", "review"]})
     showcase = Showcase(server, upstream)
+    showcase.channel = slack
     rows = [admin.row("skills_app/version", version.name, str(version)) for version in showcase.versions]
     rows += [admin.row("skills_app/rollout", name) for name in ("weather_1", "ramping_1", "mcp_1_tool_1")]
     skills = ("weather_1", "flow_1", "refusing_1", "stopped_1", "loose_1", "failing_1", "broken_1")
@@ -39,14 +40,18 @@ def kind_of(path):
 def crawl(showcase, role, language):
     """Signs in, and gives one page of each kind that links lead to."""
     page = visit(showcase.people[role], language=language)
-    queue = [*(showcase.pages if role == "admin" else showcase.pages[:4]), "/admin/"]
+    return follow_links(page, [*(showcase.pages if role == "admin" else showcase.pages[:4]), "/admin/"])
+
+
+def follow_links(page, queue):
+    """Opens the paths in the queue, and then one page of each other kind that links lead to."""
     seen = set(map(kind_of, queue))
     for path in queue:
         assert page.goto(path).status == 200, path
         yield path, page
         for link in page.root.xpath("//a/@href"):
             link = urlsplit(urljoin(page.url, link))._replace(scheme="", netloc="", fragment="").geturl()
-            if kind_of(link) not in seen and not re.search("/download/|/manifest/|^/api/", link):
+            if kind_of(link) not in seen and not re.search("/download/|/manifest/|/api/|/oidc/", link):
                 seen.add(kind_of(link))
                 queue.append(link)
 

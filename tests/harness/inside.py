@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import re
 import time
 from datetime import timedelta
 from unittest.mock import Mock, patch
@@ -12,6 +13,7 @@ from django.contrib import admin
 from django.db import connection, transaction
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
+from django.urls import get_resolver
 from django.utils import timezone
 
 from policies.models import HOST, Account
@@ -19,6 +21,7 @@ from policies.roles import Right
 from skills_app import rights
 from skills_app.calls.snapshot.entries import Snapshot, refresh_snapshot
 from skills_app.changes.transaction import change
+from skills_app.gateway.rest import PATH_ROOTS
 from skills_app.infra.ids import first_id_at
 from skills_app.infra.rows import insert_rows
 from skills_app.manifests.manifest import Manifest
@@ -36,6 +39,17 @@ def forms_with_pages(with_inline=False):
         start = f"/admin/{model._meta.app_label}/{model._meta.model_name}/"
         found += [start, *(start + path for path, form in forms.items() if with_inline or not form.inline)]
     return found
+
+
+def route_roots():
+    """Returns the first segment of each path that Django or the gateway serves."""
+
+    def roots(patterns):
+        for each in patterns:
+            found = re.findall(r"[\w.-]+", str(each.pattern))
+            yield from found[:1] or roots(getattr(each, "url_patterns", []))
+
+    return sorted({*roots(get_resolver().url_patterns), *PATH_ROOTS})
 
 
 def query_counts(account, paths):

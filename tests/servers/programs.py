@@ -1,4 +1,4 @@
-"""PgBouncer, Redis with sentinels or TLS, and an address that can be moved from one Redis to another."""
+"""PgBouncer, nginx, Redis with sentinels or TLS, and an address that can be moved from one Redis to another."""
 
 import contextlib
 import os
@@ -14,7 +14,13 @@ import psycopg
 import trustme
 
 from tests.harness import eventually, free_port
+from tests.harness.commands import ROOT
 from tests.harness.services import Redis
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class PgBouncer:
@@ -34,11 +40,7 @@ class PgBouncer:
         # PgBouncer refuses to run as root.
         user = "postgres" if os.geteuid() == 0 else None
         self._process = subprocess.Popen([program, "ini"], cwd=self._folder, user=user, stderr=subprocess.DEVNULL)
-        eventually(self._listens)
-
-    def _listens(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self._port)) == 0
+        eventually(lambda: _listens(self._port))
 
     def direct(self, url):
         return url.replace(f":{self._port}/", f":{self._target}/")
@@ -72,6 +74,33 @@ class Certificates:
     def start_redis(self, *arguments, **options):
         """Starts a Redis that speaks only TLS, and demands a client certificate."""
         return Redis(*arguments, *self._arguments, "--tls-replication", "yes", ssl=True, **self.options, **options)
+
+
+@contextlib.contextmanager
+def nginx(folder, certificates, port, changes):
+    """Runs deploy/nginx.conf with TLS on this port. Each key of `changes` is a text in the file to be replaced."""
+    program = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
+    assert program, "nginx is not installed."
+    example = (ROOT / "deploy/nginx.conf").read_text()
+    changes = changes | {
+        "listen 80": f"listen 127.0.0.1:{free_port()}",
+        "listen 443": f"listen 127.0.0.1:{port}",
+        "/etc/ssl/certs/example.com.pem": certificates.options["ssl_certfile"],
+        "/etc/ssl/private/example.com.key": certificates.options["ssl_keyfile"],
+    }
+    for old, new in changes.items():
+        assert old in example
+        example = example.replace(old, new)
+    paths = "".join(f"{kind}_temp_path {kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    main = "daemon off; master_process off; pid nginx.pid; error_log stderr; events {}"
+    (folder / "nginx.conf").write_text(f"{main} http {{ access_log off; {paths}\n{example}}}")
+    with subprocess.Popen([program, "-p", folder, "-c", "nginx.conf", "-e", "stderr"]) as process:
+        try:
+            eventually(lambda: process.poll() is not None or _listens(port))
+            assert process.poll() is None
+            yield
+        finally:
+            process.kill()
 
 
 class RedisWithSentinels:

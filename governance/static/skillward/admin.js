@@ -1,5 +1,6 @@
 // The server reads this cookie to show times in the browser's zone, starting with the next page.
-document.cookie = `time_zone=${encodeURIComponent(Intl.DateTimeFormat().resolvedOptions().timeZone)}; path=/; max-age=31536000; samesite=lax`;
+// Its path is Skillward's root, which is two folders above this script.
+document.cookie = `time_zone=${encodeURIComponent(Intl.DateTimeFormat().resolvedOptions().timeZone)}; path=${new URL("../..", document.currentScript.src).pathname}; max-age=31536000; samesite=lax`;
 
 // Pages outside the admin follow the theme that was chosen in the admin.
 if (!document.documentElement.hasAttribute("x-data")) {
