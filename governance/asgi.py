@@ -71,7 +71,7 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
         if root != "static" and current_runtime().catalog.database_unavailable:
             raise as_refusal(OperationalError())
     except SkillwardError as error:
-        return await envelope_response(error.as_body(), closing_headers(request))(scope, receive, send)
+        return await envelope_response(error.as_body(), await closing_headers(request))(scope, receive, send)
     return await (_static if root == "static" else _django)(scope, replay_body(scope, receive, body), send)
 
 

@@ -76,7 +76,8 @@ class MockServer:
                 try:
                     body, meta = _without_token(await read_body(request, 2 * settings.LIMITS.input_bytes))
                 except SkillwardError as error:
-                    return await envelope_response(error.as_body(), closing_headers(request))(scope, receive, send)
+                    refusal = envelope_response(error.as_body(), await closing_headers(request))
+                    return await refusal(scope, receive, send)
                 receive = replay_body(scope, receive, body)
             with contextlib.suppress(SkillwardError):  # The gateway will report an invalid user id.
                 user = str(meta.get("skillward/user-id") or read_user(headers)[0] or _DEFAULT_USER)

@@ -1,5 +1,7 @@
 """Reads and checks the headers, query parameters and body of an agent's request."""
 
+import asyncio
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -20,6 +22,7 @@ MAX_ID_LENGTH = 200
 MAX_KEY_LENGTH = 255
 MAX_WAIT_SECONDS = 120
 _BODY_READ = "skillward.body_read"
+_DISCARD_SECONDS = 2
 
 
 def read_key(request: Request) -> str:
@@ -119,12 +122,22 @@ async def read_body(request: Request, limit: int) -> bytes:
     return b"".join(chunks)
 
 
-def closing_headers(request: Request) -> dict[str, str]:
+async def closing_headers(request: Request) -> dict[str, str]:
     """Tells the client that the connection will close if the body was left unread, so it sends no more on it."""
     if _BODY_READ in request.scope:
         return {}
     has_body = request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
+    if has_body and "x-forwarded-for" in request.headers:
+        await _discard_body(request)
     return {"Connection": "close"} if has_body else {}
+
+
+async def _discard_body(request: Request) -> None:
+    """Lets a proxy finish sending. If the connection closed first, nginx would answer 502 in place of our refusal."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_DISCARD_SECONDS):
+            while (await request.receive()).get("more_body"):
+                pass
 
 
 def read_call_headers(request: Request) -> CallRequest:

@@ -91,7 +91,7 @@ class _MethodRouter:
             response = await handler(request) if handler else self._refusal()
         except Exception as error:
             response = envelope_response(LiveCall().error_reply(as_refusal(error)))
-        response.headers.update(closing_headers(request))
+        response.headers.update(await closing_headers(request))
         await response(scope, receive, send)
 
     def _refusal(self) -> Response:

@@ -139,7 +139,9 @@ def test_programs_call_under_the_prefix(site, upstream, strips, tmp_path, monkey
         assert expect(agent.request("POST", "/mcp", json=message), 200)["result"]["structuredContent"] == {"ok": True}
         assert Agent(site.url, agent.key).call(name, {}).data == {"ok": True}
         assert f"{site.url}/consents?" in agent.call("paying_1", {"city": "上海"}, user="mei").json()["suggestion"]
-        expect(agent.call(name, data=b" " * 2_000_000), 413, "TOO_LARGE")
+        # A refusal that closed the connection while nginx was sending would become a 502, though not every time.
+        for path in (f"/skills/{name}", "/api/v1/skills") * 5:
+            expect(agent.request("POST", path, data=b" " * 10_000_000), 413, "TOO_LARGE")
 
         described = expect(agent.request("GET", "/api/schema"), 200)
         assert described["servers"] == [{"url": PREFIX}]
