@@ -16,7 +16,6 @@ from skills_app.metrics.chart_totals import ALL_SKILLS
 from skills_app.metrics.trends import RANGES, ChartColumn, Trends, default_range
 from skills_app.models import CallKind
 from skills_app.stats.detailed_totals import DetailedTotals
-from skills_app.stats.totals import Totals
 
 _RANGE_NAMES = {"1h": _("1 hour"), "24h": _("24 hours"), "7d": _("7 days"), "30d": _("30 days")}
 _MAX_HEAT_MAP_ROWS = 12
@@ -56,7 +55,7 @@ class Bar(NamedTuple):
 class HeatMapRow(NamedTuple):
     skill: str
     url: str
-    total: Totals
+    total: DetailedTotals
     points: list[DataPoint]
 
 
@@ -95,7 +94,7 @@ class Charts:
             HeatMapRow(
                 name,
                 self._url(name),
-                Totals(sum((column.totals.outcomes for column in self._columns[name]), Counter())),
+                DetailedTotals(sum((column.totals.outcomes for column in self._columns[name]), Counter())),
                 [DataPoint(column, self._url(name, column)) for column in self._columns[name]],
             )
             for name in self._heat_map_skills

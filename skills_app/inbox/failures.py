@@ -15,7 +15,8 @@ from skills_app.calls.runtime import current_snapshot
 from skills_app.errors import Code
 from skills_app.metrics.chart_totals import ALL_SKILLS, DAY, HOUR, MINUTE
 from skills_app.models import Call, CallKind, ChartTotals, Version
-from skills_app.stats.totals import DEGRADED, STEP_UNAVAILABLE, SUCCESS, Totals, is_answered
+from skills_app.stats.detailed_totals import DetailedTotals
+from skills_app.stats.totals import DEGRADED, STEP_UNAVAILABLE, SUCCESS, is_answered
 
 _CALLS_READ = 100
 _CALLS_READ_BEFORE_ROLLBACK = 1000
@@ -67,7 +68,7 @@ def latest_causes(failing: list[FailingVersion]) -> list[str]:
 
 
 def _is_failing(outcomes: list[str]) -> bool:
-    totals = Totals(Counter(outcomes))
+    totals = DetailedTotals(Counter(outcomes))
     failed, own = len(outcomes) - totals.successes, totals.judged - totals.successes
     is_frequent = own >= _MIN_FAILED_SHARE * len(outcomes) or failed >= _MIN_REFUSED_SHARE * len(outcomes)
     return failed >= _MIN_FAILURES and is_frequent and set(outcomes[:_SUCCESSES_TO_RECOVER]) != {SUCCESS}

@@ -6,6 +6,7 @@ from typing import Any
 
 from django.utils import timezone
 
+from skills_app.errors import Code
 from skills_app.infra.rows import Row
 from skills_app.models import GateTotals, Skill, Status, Version
 from skills_app.stats.detailed_totals import outcome_code
@@ -20,9 +21,15 @@ def group_gate_totals(calls: list[Row]) -> dict[tuple[Any, ...], Totals]:
     for call in calls:
         if call["skill_version"]:
             hour = call["ended_at"].replace(minute=0, second=0, microsecond=0)
-            code = outcome_code(call)
-            groups[hour, *(call[name] for name in _GROUPED_BY)].count(call["status_code"], code, call["duration_ms"])
+            groups[hour, *(call[name] for name in _GROUPED_BY)].count(*_outcome(call), call["duration_ms"])
     return groups
+
+
+def _outcome(call: Row) -> tuple[int, str]:
+    """Returns the status and code to count. A fallback must not turn NOT_CONFIGURED into a failure of the version."""
+    if call["fallback"] and any(stage.get("error_code") == Code.NOT_CONFIGURED for stage in call["audit_trail"]):
+        return Code.NOT_CONFIGURED.status, Code.NOT_CONFIGURED
+    return call["status_code"], outcome_code(call)
 
 
 def save_gate_totals(groups: dict[tuple[Any, ...], Totals]) -> None:

@@ -217,7 +217,9 @@ class AttemptError(Exception):
     ) -> None:
         """A failure that is not the version's own, such as a step's, is not retried and does not affect its breaker."""
         super().__init__(error.code)
-        self.error, self.effect, self.is_version_fault, self.scope = error, effect, is_version_fault, scope
+        self.error, self.effect, self.scope = error, effect, scope
+        # NOT_CONFIGURED is a fault of the installation, and perhaps of only one worker.
+        self.is_version_fault = is_version_fault and error.code is not Code.NOT_CONFIGURED
         # What the record keeps about the failure. Anyone who may list calls reads it, so it holds nothing of a payload.
         self.recorded: dict[str, Any] = {"error_code": error.code.value}
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from skills_app.errors import Code
 from skills_app.formats.jsontext import to_json
-from skills_app.stats.totals import DEGRADED, STEP_UNAVAILABLE, STEP_UNAVAILABLE_KEY, Totals
+from skills_app.stats.totals import DEGRADED, STEP_UNAVAILABLE, STEP_UNAVAILABLE_KEY, Totals, is_failure
 
 # At most this many names of resources or of invalid fields are stored, because upstreams and callers choose them.
 _MAX_NAMES = 50
@@ -35,6 +35,9 @@ class DetailedTotals(Totals):
     invalid_fields: Counter[str] = field(default_factory=Counter)
     # In the totals of all skills: the calls of each error type and skill, under keys such as "TIMEOUT find_order".
     error_skills: Counter[str] = field(default_factory=Counter)
+
+    # Unlike a gate, charts and alerts count NOT_CONFIGURED as a failure, because someone has to correct it.
+    _is_failure = staticmethod(is_failure)
 
     def count_call(self, call: Mapping[str, Any]) -> None:
         if self.count(call["status_code"], outcome_code(call), call["duration_ms"]):

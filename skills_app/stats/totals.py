@@ -25,14 +25,20 @@ _DENIED = (Code.POLICY_DENIED, Code.CONSENT_REQUIRED, Code.FORBIDDEN, Code.SKILL
 
 @cache
 def is_failure(key: str) -> bool:
-    """Returns whether an outcome is the fault of the version, rather than of its caller or of Skillward."""
+    """Returns whether an outcome is a failure of the skill, rather than of its caller or of Skillward."""
     code = key.partition(" ")[2]
     return code in (DEGRADED, STEP_UNAVAILABLE) or (key.startswith("5") and code != Code.UNAVAILABLE)
 
 
 @cache
+def is_version_failure(key: str) -> bool:
+    """Leaves out NOT_CONFIGURED, which is a fault of the installation and says nothing about the version."""
+    return is_failure(key) and key.partition(" ")[2] != Code.NOT_CONFIGURED
+
+
+@cache
 def is_answered(key: str) -> bool:
-    """Returns whether a call with this outcome reached the version: it was judged, or its upstream refused it."""
+    """Returns whether a call with this outcome reached the skill: it succeeded, failed or was refused upstream."""
     return key == SUCCESS or is_failure(key) or key.partition(" ")[2] in _UPSTREAM_4XX
 
 
@@ -54,11 +60,13 @@ class Totals:
     # The number of calls in each latency bucket. Only successes and the version's own failures are counted.
     latencies: Counter[int] = field(default_factory=Counter)
 
+    _is_failure = staticmethod(is_version_failure)
+
     def count(self, status_code: int, error_code: str, duration_ms: int) -> bool:
         """Counts one call, and returns whether its duration was counted too."""
         key = f"{status_code} {error_code}".strip()
         self.outcomes[key] += 1
-        if is_judged := key == SUCCESS or is_failure(key):
+        if is_judged := key == SUCCESS or self._is_failure(key):
             self.latencies[latency_bucket(duration_ms)] += 1
         return is_judged
 
@@ -80,11 +88,11 @@ class Totals:
     @property
     def judged(self) -> int:
         """Counts the successes and the version's own failures."""
-        return self.successes + sum(count for key, count in self.outcomes.items() if is_failure(key))
+        return self.successes + sum(count for key, count in self.outcomes.items() if self._is_failure(key))
 
     @property
     def answered(self) -> int:
-        return sum(count for key, count in self.outcomes.items() if is_answered(key))
+        return self.judged + self.upstream_4xx
 
     @property
     def success_rate(self) -> float | None:

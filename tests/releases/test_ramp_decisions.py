@@ -12,6 +12,7 @@ from skills_app.stats.totals import Totals
 GATE = Gate(600, 20, 0.95, 1200)
 ENDS = {"ok": (200, ""), "failed": (502, "UPSTREAM_ERROR"), "missing": (404, "UPSTREAM_REJECTED")}
 ENDS |= {"unavailable": (503, "UNAVAILABLE"), "denied": (403, "POLICY_DENIED"), "invalid": (400, "VALIDATION_FAILED")}
+ENDS |= {"not_configured": (500, "NOT_CONFIGURED")}
 
 
 def totals(ms=10, **counts):
@@ -34,6 +35,8 @@ def totals(ms=10, **counts):
         (900, totals(1200, ok=20), totals(), RampAction.ADVANCE),
         (900, totals(1201, ok=20), totals(), RampAction.ROLL_BACK),
         (900, totals(ok=20, unavailable=50, denied=15), totals(ok=100), RampAction.ADVANCE),
+        (900, totals(ok=20, not_configured=20), totals(ok=100), RampAction.ADVANCE),
+        (900, totals(not_configured=50), totals(ok=100), RampAction.WAIT),
         (900, totals(ok=20, denied=50), totals(ok=200, denied=500), RampAction.ADVANCE),
         (900, totals(ok=20, denied=50), totals(), RampAction.ADVANCE),
         (900, totals(ok=20, denied=50), totals(ok=100), RampAction.ROLL_BACK),

@@ -7,6 +7,7 @@ import pytest
 from skills_app.stats.buckets import is_covered
 from tests.harness import eventually, unique
 from tests.harness.clients import AccountClient, expect
+from tests.harness.pages import visit
 from tests.harness.releasing import draft, two_active
 from tests.harness.upstream import Held, UpstreamReply
 
@@ -240,3 +241,21 @@ def test_the_report_is_too_early_at_first_and_then_tells_the_versions_apart(serv
     assert newer["error_types"] == {error: newer["calls"] // 2}
     assert success["conclusion"] == "worse"
     assert success["newer"]["low"] < 0.5 < success["newer"]["high"] < success["older"]["low"]
+
+
+@pytest.mark.parametrize("fallback", ["return_error", "return_empty"])
+def test_a_fault_of_the_installation_counts_in_charts_but_not_in_the_gate_or_the_breaker(server, tmp_path, fallback):
+    (database := tmp_path / "orders.db").write_text("This is not a database. " * 50)
+    execution = {"method": "sql", "endpoint": server.allow_database(f"sqlite:///{database}"), "statement": "SELECT 1"}
+    execution |= {"side_effects": ["reads_database"], "fallback_strategy": fallback}
+    name = server.publish(execution=execution | {"circuit_breaker": {"consecutive": 1}})
+    for _ in range(3):
+        expect(server.agent.call(name), *((500, "NOT_CONFIGURED") if fallback == "return_error" else (200,)))
+    database.write_text("")
+    assert not expect(server.agent.call(name), 200)["execution_metadata"]["degraded"]
+    server.until_chained()
+    [traffic] = server.owner.get(f"/skills/{name}/rollout")["versions"]
+    assert (traffic["success_rate"], traffic["error_types"]) == (1, {"500 NOT_CONFIGURED": 3})
+    page = visit(server.owner)
+    page.open_row("skill", name)
+    assert "25% Success rate 3 Failed" in page.text("#traffic")

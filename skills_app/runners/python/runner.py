@@ -22,7 +22,6 @@ from skills_app.runners.base import (
     AttemptError,
     BeforeSend,
     Connections,
-    FailureScope,
     Job,
     UpstreamEffect,
     error_at_step,
@@ -107,9 +106,7 @@ class PythonRunner:
             package=self._config.package,
         )
         cause = msg("{function} cannot be loaded: {why}.", function=function, why=why)
-        raise AttemptError(
-            SkillwardError(Code.NOT_CONFIGURED, cause, fix), UpstreamEffect.NONE, scope=FailureScope.ALL_CALLS
-        )
+        raise AttemptError(SkillwardError(Code.NOT_CONFIGURED, cause, fix), UpstreamEffect.NONE)
 
     async def _run_function(self, interpreter: Interpreter, request: dict[str, Any]) -> Any:
         failed_calls: dict[int, tuple[Step, dict[str, Any]]] = {}
