@@ -21,6 +21,7 @@ from skills_app.access.actions.consents import give_consent, revoke_consent
 from skills_app.access.consents import limits_recipients, requestable_scopes
 from skills_app.calls.runtime import current_snapshot
 from skills_app.errors import SkillwardError
+from skills_app.infra import clock
 from skills_app.messages import translated
 
 _DAY = 86_400
@@ -114,7 +115,7 @@ def _submit(request: HttpRequest, person: Account, problem: SkillwardError | Non
 
 
 def _page(request: HttpRequest, person: Account, agent_forms: list[ConsentForm], status: int = 200) -> HttpResponse:
-    live = Consent.objects.filter(user_id=person.user_id, revoked_at=None, expires_at__gt=timezone.now())
+    live = Consent.objects.filter(user_id=person.user_id, revoked_at=None, expires_at__gt=clock.now())
     is_asked = len(agent_forms) == 1 and agent_forms[0].agent == request.GET.get("agent")
     context = {"forms": agent_forms, "consents": live.select_related("agent"), "is_asked": is_asked}
     return render(request, "consents/page.html", context, status=status)

@@ -10,6 +10,7 @@ from django.db.migrations.executor import MigrationExecutor
 from governance import environment
 from governance.home import Home, StartupError
 from skills_app.formats.redis_urls import parse_redis_url
+from skills_app.infra import clock
 
 MIN_KEY_LENGTH = 32
 
@@ -55,6 +56,7 @@ def open_database(*, migrate: bool = False, with_foundation: bool = True) -> Non
         raise StartupError(f"A setting cannot be used: {error}") from None
     try:
         _check_connection()
+        clock.measure()
         # The key is checked before migrating, because a migration may sign rows with it.
         _check_key(home)
         _check_migrations(migrate)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, cast
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
-from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from governance.admin.base import signed_in
@@ -30,6 +29,7 @@ from skills_app.inbox.items import (
     unrequested_drafts,
 )
 from skills_app.inbox.tasks import VersionTask, VersionTasks, version_tasks
+from skills_app.infra import clock
 from skills_app.models import Import, Skill, Version
 from skills_app.registry.breakage import broken_by_dependencies
 
@@ -45,7 +45,7 @@ def _tasks_of(account: Account, max_age: float) -> VersionTasks:
     kept = current_snapshot().cache.setdefault(version_tasks, {})
     read_at, tasks = kept.get(account.pk, (0, None))
     if tasks is None or time.monotonic() - read_at >= max_age:
-        kept[account.pk] = time.monotonic(), (tasks := version_tasks(account, timezone.now()))
+        kept[account.pk] = time.monotonic(), (tasks := version_tasks(account, clock.now()))
     return cast(VersionTasks, tasks)
 
 
@@ -102,7 +102,7 @@ def _trouble(now: datetime, max_rows: int) -> dict[str, Any]:
 
 def dashboard(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
     """Returns the context for the admin's index page. Unfold calls this as its DASHBOARD_CALLBACK."""
-    account, now = signed_in(request), timezone.now()
+    account, now = signed_in(request), clock.now()
     tasks, held, unknown = (
         _tasks_of(account, _SECONDS_TASKS_ARE_KEPT),
         calls_to_approve(account),
@@ -112,6 +112,7 @@ def dashboard(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
     unsettled = unknown_writes(list(unknown[:rows]))
     return context | {
         "title": _("Dashboard"),
+        "now": now,
         "waiting": _task_rows(tasks.waiting, rows),
         "gated": _task_rows(tasks.gated, versions),
         **_trouble(now, versions),

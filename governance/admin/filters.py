@@ -12,6 +12,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from governance.templatetags.skillward import local_time, word
+from skills_app.infra import clock
 
 _RECENT = {1: _("The last hour"), 24: _("The last day"), 7 * 24: _("The last week")}
 
@@ -82,7 +83,7 @@ class SinceFilter(_TimeLimit):
     title, parameter_name = _("since"), "since"
 
     def menu_choices(self) -> dict[str, Any]:
-        return {f"{(timezone.now() - timedelta(hours=hours)).timestamp():.0f}": name for hours, name in _RECENT.items()}
+        return {f"{(clock.now() - timedelta(hours=hours)).timestamp():.0f}": name for hours, name in _RECENT.items()}
 
 
 class UntilFilter(_TimeLimit):

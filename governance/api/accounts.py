@@ -1,7 +1,6 @@
 from typing import Any
 
 from django.contrib.auth.models import Group
-from django.utils import timezone
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -12,6 +11,7 @@ from policies.models import Account, ApiKey, UserSource
 from policies.roles import ROLE_NAMES, Role, RolePermission
 from skills_app.access.actions import accounts
 from skills_app.changes.lookups import find_account, find_group, find_row
+from skills_app.infra import clock
 
 
 def _roles_field(**options: Any) -> serializers.ListField:
@@ -62,7 +62,7 @@ class KeySerializer(serializers.ModelSerializer):
         fields = ["id", "prefix", "label", "state", "created_at", "expires_at", "revoked_at"]
 
     def get_state(self, key: ApiKey) -> str:
-        return key.state_at(timezone.now())
+        return key.state_at(clock.now())
 
 
 class IssuedKeySerializer(KeySerializer):

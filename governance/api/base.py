@@ -6,7 +6,6 @@ from typing import IO, Any
 from django.conf import settings
 from django.core.exceptions import ValidationError as DjangoValidationError
 from django.db.models import QuerySet
-from django.utils import timezone
 from django_filters import BooleanFilter
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework import serializers
@@ -29,6 +28,7 @@ from skills_app.changes.refusals import invalid
 from skills_app.formats.durations import parse_duration
 from skills_app.formats.jsontext import as_floats, parse_request_body
 from skills_app.gateway.requests import refuse_repeated_parameters, refuse_unknown_parameters
+from skills_app.infra import clock
 from skills_app.messages import msg, nearest
 from skills_app.rights import require_permission
 
@@ -39,7 +39,7 @@ class KeyAuthentication(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[Account, ApiKey]:
         hashed = hash_key(bearer_key(request.headers.get("Authorization", "")))
         key = ApiKey.objects.select_related("account").filter(hash=hashed, account__is_active=True).first()
-        if key is None or key.state_at(timezone.now()) != "valid":
+        if key is None or key.state_at(clock.now()) != "valid":
             raise unauthenticated()
         return key.account, key
 

@@ -1,6 +1,5 @@
 import django_filters
 from django.db.models import Q, QuerySet
-from django.utils import timezone
 from django_filters.rest_framework import DjangoFilterBackend
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
@@ -13,6 +12,7 @@ from skills_app.access.actions.consents import DEFAULT_SECONDS, MAX_SECONDS, giv
 from skills_app.access.consents import collect_token, visible_consents
 from skills_app.calls.checks.consents import token_for
 from skills_app.changes.lookups import find_row
+from skills_app.infra import clock
 
 _UNCACHED = {"Cache-Control": "no-store"}
 
@@ -31,7 +31,7 @@ class ConsentSerializer(serializers.ModelSerializer):
         ]
 
     def get_state(self, consent: Consent) -> str:
-        return consent.state_at(timezone.now())
+        return consent.state_at(clock.now())
 
 
 class ConsentWithTokenSerializer(ConsentSerializer):
@@ -57,7 +57,7 @@ class ConsentFilter(django_filters.FilterSet):
     valid = django_filters.BooleanFilter(method="_valid", help_text="Neither expired nor revoked.")
 
     def _valid(self, consents: QuerySet[Consent], name: str, wanted: bool) -> QuerySet[Consent]:
-        live = Q(revoked_at=None, expires_at__gt=timezone.now())
+        live = Q(revoked_at=None, expires_at__gt=clock.now())
         return consents.filter(live if wanted else ~live)
 
 

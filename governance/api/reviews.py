@@ -1,4 +1,3 @@
-from django.utils import timezone
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -7,6 +6,7 @@ from rest_framework.response import Response
 from governance.api.base import BodySerializer, ManagementView, validated_data
 from governance.api.skills import ReviewSerializer, VersionSerializer
 from skills_app.changes.lookups import find_version
+from skills_app.infra import clock
 from skills_app.models import ReviewDecision, ReviewRole
 from skills_app.registry.impact import Impact, baseline_version, impact_of
 from skills_app.releases.actions.reviews import request_review, review_version
@@ -72,7 +72,7 @@ class DiffView(ManagementView):
         against = validated_data(DiffQuery, request.query_params).get("against")
         found = find_version(name, version)
         other = find_version(name, against) if against else baseline_version(found)
-        return self.respond(impact_of(found, other, timezone.now()))
+        return self.respond(impact_of(found, other, clock.now()))
 
 
 class ChecksView(ManagementView):

@@ -1,6 +1,5 @@
 """Routes for a skill's rollout: its shares, testers, gate and ramp, and each version's totals."""
 
-from django.utils import timezone
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -9,6 +8,7 @@ from rest_framework.response import Response
 from governance.api.base import BodySerializer, DurationTextField, ManagementView, ShareField, names_field, reason_field
 from governance.api.skills import VersionSerializer
 from skills_app.changes.lookups import find_skill
+from skills_app.infra import clock
 from skills_app.releases.actions.rollouts import update_rollout
 from skills_app.releases.actions.statuses import roll_back
 from skills_app.releases.ramp_decision import MAX_STEPS
@@ -97,13 +97,13 @@ class SkillRolloutView(ManagementView):
 
     def get(self, request: Request, name: str) -> Response:
         """Read a skill's rollout."""
-        return self.respond(Release(find_skill(name), timezone.now()))
+        return self.respond(Release(find_skill(name), clock.now()))
 
     @extend_schema(request=RolloutChangeSerializer)
     def patch(self, request: Request, name: str) -> Response:
         """Change the parts of a rollout that are given, all or none."""
         skill = update_rollout(actor=self.actor, name=name, **self.body(RolloutChangeSerializer))
-        return self.respond(Release(skill, timezone.now()))
+        return self.respond(Release(skill, clock.now()))
 
 
 class RollbackView(ManagementView):

@@ -111,7 +111,8 @@ def locked_out(
     request: HttpRequest, _response: object = None, credentials: dict[str, Any] | None = None
 ) -> HttpResponse:
     ends = lockouts_of(attempted_username(request, credentials)).get(client_address(request))
-    seconds = math.ceil((ends - timezone.now() if ends else settings.AXES_COOLOFF_TIME).total_seconds())
+    now = timezone.now()  # noqa: TID251 django-axes goes by the host's clock.
+    seconds = math.ceil((ends - now if ends else settings.AXES_COOLOFF_TIME).total_seconds())
     context = {"minutes": math.ceil(seconds / 60), "back": request.get_full_path()}
     response = render(request, "plain/locked_out.html", context, status=429)
     response.headers["Retry-After"] = str(seconds)

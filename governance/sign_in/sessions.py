@@ -8,4 +8,5 @@ from django.utils import timezone
 
 def set_fixed_expiry(request: HttpRequest, **_: Any) -> None:
     """Stops writes from extending the session, which would let a person keep roles after leaving an OIDC group."""
-    request.session.set_expiry(timezone.now() + timedelta(seconds=settings.SESSION_COOKIE_AGE))
+    # Django compares the expiry with the host's clock.
+    request.session.set_expiry(timezone.now() + timedelta(seconds=settings.SESSION_COOKIE_AGE))  # noqa: TID251

@@ -19,6 +19,7 @@ from policies.models import BREAKER, DRIFT, HOST, RAMP, SINGLE_SIGN_ON, Account,
 from policies.rules import OBSERVED, Verdict
 from skills_app.formats.durations import duration_in_words
 from skills_app.formats.exact_numbers import dumps
+from skills_app.infra import clock
 from skills_app.messages import phrase, translated
 from skills_app.models import Call, DeliveryState, Skill, Status, Version
 from skills_app.registry.reach import Reached
@@ -199,7 +200,7 @@ def rule_badge(recorded: str) -> str:
 @register.filter
 def validity_badge(row: ApiKey | Consent) -> str:
     states = {"valid": (_("valid"), "good"), "expired": (_("expired"), "warn"), "revoked": (_("revoked"), "bad")}
-    state, account = row.state_at(timezone.now()), row.account if isinstance(row, ApiKey) else row.agent
+    state, account = row.state_at(clock.now()), row.account if isinstance(row, ApiKey) else row.agent
     return (
         badge(_("account deactivated"), "bad") if state == "valid" and not account.is_active else badge(*states[state])
     )

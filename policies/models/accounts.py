@@ -3,9 +3,9 @@ from functools import cached_property
 
 from django.contrib.auth.models import AbstractBaseUser, BaseUserManager, PermissionsMixin
 from django.db import models
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from policies import clock
 from policies.roles import ROLE_NAMES, ROLES_OF_PEOPLE, Role, RolePermission
 
 
@@ -30,7 +30,7 @@ class Account(AbstractBaseUser, PermissionsMixin):
     # The groups that arrived at the last sign-in, and whether the provider said that it had left them out.
     oidc_groups = models.JSONField(null=True)
     oidc_groups_withheld = models.BooleanField(default=False)
-    created_at = models.DateTimeField(_("created"), default=timezone.now)
+    created_at = models.DateTimeField(_("created"), default=clock.now)
 
     objects = BaseUserManager["Account"]()
 
@@ -91,7 +91,7 @@ class ApiKey(models.Model):
     label = models.CharField(_("label"), max_length=100, blank=True)
     prefix = models.CharField(_("starts with"), max_length=16)
     hash = models.CharField(max_length=64, unique=True)
-    created_at = models.DateTimeField(_("created"), default=timezone.now)
+    created_at = models.DateTimeField(_("created"), default=clock.now)
     expires_at = models.DateTimeField(_("expires"), null=True, blank=True)
     revoked_at = models.DateTimeField(_("revoked"), null=True, blank=True)
 

@@ -1,13 +1,14 @@
 from django.core.serializers.json import DjangoJSONEncoder
 from django.db import models
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+
+from policies import clock
 
 
 class AuditEvent(models.Model):
     """One change. It holds names rather than foreign keys, so that later changes cannot alter what it says."""
 
-    at = models.DateTimeField(_("time"), default=timezone.now, db_index=True)
+    at = models.DateTimeField(_("time"), default=clock.now, db_index=True)
     actor = models.CharField(_("actor"), max_length=150)
     action = models.CharField(_("action"), max_length=64)
     target = models.CharField(_("target"), max_length=400, db_index=True)

@@ -1,9 +1,9 @@
 from datetime import datetime
 
 from django.db import models
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from policies import clock
 from policies.consents import ConsentEntry
 from policies.models.accounts import Account
 
@@ -17,7 +17,7 @@ class Consent(models.Model):
     scopes = models.JSONField(_("scopes"))
     constraints = models.JSONField(_("constraints"), null=True, blank=True)
     given_by = models.CharField(_("recorded by"), max_length=150)
-    created_at = models.DateTimeField(_("given"), default=timezone.now)
+    created_at = models.DateTimeField(_("given"), default=clock.now)
     expires_at = models.DateTimeField(_("expires"))
     revoked_at = models.DateTimeField(_("revoked"), null=True, blank=True)
 

@@ -1,8 +1,9 @@
 from typing import Any
 
 from django.db import models
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
+
+from policies import clock
 
 
 class Effect(models.TextChoices):
@@ -36,7 +37,7 @@ class Rule(models.Model):
     # The ready-made form that created the rule, and its values. Editing `when`, `effect` or `limit` clears it.
     recipe = models.JSONField(null=True)
     changed_by = models.CharField(_("changed by"), max_length=150)
-    changed_at = models.DateTimeField(_("last changed"), default=timezone.now)
+    changed_at = models.DateTimeField(_("last changed"), default=clock.now)
     # The installation's revision when the rule last changed.
     revision = models.BigIntegerField(default=0)
 

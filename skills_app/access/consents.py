@@ -3,13 +3,13 @@
 from collections import defaultdict
 
 from django.db.models import Q, QuerySet
-from django.utils import timezone
 
 from policies.models import Account, Consent, UserSource
 from policies.roles import Role, RolePermission
 from skills_app.calls.checks.consents import consent_required, token_for
 from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.errors import Code, SkillwardError
+from skills_app.infra import clock
 from skills_app.messages import msg
 from skills_app.models import Status
 
@@ -31,7 +31,7 @@ def collect_token(account: Account, consent: Consent) -> str:
     if consent.agent_id != account.pk:
         cause = msg("Only {agent} may collect this token.", agent=consent.agent.name)
         raise SkillwardError(Code.FORBIDDEN, cause, msg("Use that agent's key."))
-    if consent.state_at(timezone.now()) != "valid":
+    if consent.state_at(clock.now()) != "valid":
         raise consent_required(msg("The consent has expired or been revoked."), account.name, consent.scopes)
     return token_for(consent.as_entry())
 

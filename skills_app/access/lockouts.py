@@ -25,9 +25,8 @@ def name_for_password_changes(account: Account) -> str:
 
 def lockouts_of(hashed_name: str) -> dict[str, datetime]:
     """Returns when the lockout ends for each address that is locked out."""
-    failed = AccessAttempt.objects.filter(
-        username=hashed_name, attempt_time__gt=timezone.now() - settings.AXES_COOLOFF_TIME
-    )
+    now = timezone.now()  # noqa: TID251 django-axes goes by the host's clock.
+    failed = AccessAttempt.objects.filter(username=hashed_name, attempt_time__gt=now - settings.AXES_COOLOFF_TIME)
     failures, ends = dict[str, int](), dict[str, datetime]()
     # There is a row for each address and browser. The lockout ends when the rows that remain are under the limit.
     for address, count, at in failed.order_by("-attempt_time").values_list(

@@ -8,7 +8,6 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
-from django.utils import timezone
 from yarl import URL
 
 from policies.models import Actor
@@ -17,6 +16,7 @@ from skills_app.alerts.channels import MAIL_PORTS, SECRET_PREFIX
 from skills_app.alerts.raising import ADMIN_PATH
 from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import change
+from skills_app.infra import clock
 from skills_app.infra.encryption import encrypt
 from skills_app.messages import msg, shorten
 from skills_app.models import Alert, AlertKind, Channel, ChannelKind, Delivery, DeliveryState
@@ -76,7 +76,7 @@ def save_channel(*, actor: Actor, channel: Channel, url: str, **fields: Any) -> 
         if not channel.enabled:
             channel.deliveries.filter(state=DeliveryState.PENDING).update(state=DeliveryState.FAILED, due_at=None)
         elif url:
-            channel.deliveries.filter(state=DeliveryState.PENDING, attempts__gt=0).update(due_at=timezone.now())
+            channel.deliveries.filter(state=DeliveryState.PENDING, attempts__gt=0).update(due_at=clock.now())
         after = _audited_values(channel) | ({"url_changed": True} if before and url else {})
         current.record("channel.updated" if before else "channel.created", channel, before, after)
     return secret

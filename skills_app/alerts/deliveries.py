@@ -9,10 +9,10 @@ from datetime import timedelta
 from django.conf import settings
 from django.db import transaction
 from django.db.models import Exists, OuterRef
-from django.utils import timezone
 
 from skills_app.alerts.channels import SEND_TIMEOUT_SECONDS, Notice, NotSentError, send
 from skills_app.alerts.raising import ADMIN_PATH
+from skills_app.infra import clock
 from skills_app.infra.database import Database
 from skills_app.infra.outbound import Outbound
 from skills_app.messages import msg, translated
@@ -44,7 +44,7 @@ async def deliver_alerts(database: Database, outbound: Outbound) -> None:
 
 def _claim_due() -> list[list[Delivery]]:
     """Claims the due deliveries, as one list for each message. If this worker dies, they come due again."""
-    now = timezone.now()
+    now = clock.now()
     due = Delivery.objects.filter(due_at__lte=now).select_related("alert", "channel").order_by("alert_id")
     if not due.exists():
         return []
@@ -88,7 +88,7 @@ def _notice(group: list[Delivery]) -> Notice:
 
 
 def _record_attempt(group: list[Delivery], problem: str) -> None:
-    now = timezone.now()
+    now = clock.now()
     for delivery in group:
         state, due_at = DeliveryState.FAILED if problem else DeliveryState.SENT, None
         if problem and delivery.attempts < len(_SECONDS_UNTIL_RETRY) and delivery.alert.kind != AlertKind.TEST:

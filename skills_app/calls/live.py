@@ -2,13 +2,15 @@
 
 import time
 from dataclasses import dataclass, field, fields
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 from uuid import UUID
 
 from skills_app.errors import SkillwardError
 from skills_app.formats.content_blocks import ReplyWithBlocks
 from skills_app.formats.durations import parse_duration
+from skills_app.infra import clock
+from skills_app.infra.clock import now
 from skills_app.infra.ids import uuid7
 from skills_app.manifests.manifest import DEFAULT_RETENTION
 from skills_app.models import CallKind, CallState
@@ -17,10 +19,6 @@ from skills_app.runners.base import StepOutput, WaitsForApprovalError
 # A reply without its metadata: status_code, data, error_message, suggestion and error. It may hold extra metadata,
 # and an MCP tool's packed `blocks`.
 Outcome = dict[str, Any]
-
-
-def now() -> datetime:
-    return datetime.now(UTC)
 
 
 def timestamp(moment: datetime) -> str:
@@ -126,7 +124,8 @@ class LiveCall:
 
     def note(self, step: str, status: str, seconds: float = 0) -> None:
         """Adds a stage to the audit trail. The stage took `seconds` and has just ended."""
-        took, began = int(seconds * 1000 + 0.5), int((time.time() - seconds - self.created_at.timestamp()) * 1000 + 0.5)
+        took = int(seconds * 1000 + 0.5)
+        began = int((clock.timestamp() - seconds - self.created_at.timestamp()) * 1000 + 0.5)
         took, began = took if took > 0 else 0, began if began > 0 else 0
         self.audit_trail.append({"step": step, "status": status, "duration_ms": took, "start_ms": began})
 

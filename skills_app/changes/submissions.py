@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 from cryptography.fernet import InvalidToken
 from django.conf import settings
 from django.db import connection
-from django.utils import timezone
 
 from skills_app.errors import Code, SkillwardError
+from skills_app.infra import clock
 from skills_app.infra.encryption import decrypt_with, encrypt_with, sign
 from skills_app.messages import msg
 from skills_app.models import Submission
@@ -36,7 +36,7 @@ def claim_submission(token: str, fingerprint: str) -> str | None:
             break
         connection.close()  # Many clicks must not use up the pool that the first submission needs.
         time.sleep(_POLL_SECONDS)
-    if first.fingerprint == fingerprint and timezone.now() - first.sent_at < _RESPONSE_LIFETIME:
+    if first.fingerprint == fingerprint and clock.now() - first.sent_at < _RESPONSE_LIFETIME:
         with contextlib.suppress(InvalidToken):
             return decrypt_with(token, first.response)
     cause = msg("This form has been sent already, so it was not sent again.")

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
 from django.contrib.auth.models import Group
-from django.utils import timezone
 
 from policies.models import AuditEvent
 from policies.roles import ROLE_NAMES, Right, Role
 from skills_app.calls.snapshot.entries import Caller, SkillEntry, Snapshot, VersionEntry
 from skills_app.consequences.sentences import About, ConsequenceKind, ConsequenceList
+from skills_app.infra import clock
 from skills_app.messages import listed, msg, phrase
 from skills_app.rights import CALLING_RIGHTS
 
@@ -170,7 +170,7 @@ def _add_accounts(found: ConsequenceList, before: Snapshot, after: Snapshot) -> 
             )
         for role in sorted(holds - held):
             found.add(About.AGENTS, _GAIN, phrase("{names} now has the role {role}."), names=[new.name], role=msg(role))
-    now = timezone.now()
+    now = clock.now()
     for caller in {
         key.caller.id: key.caller for pk, key in before.keys_by_id.items() if pk not in after.keys_by_id
     }.values():

@@ -2,12 +2,11 @@
 
 from math import prod
 
-from django.utils import timezone
-
 from policies.roles import Right
 from skills_app.calls.checks.routing import Audience, routed_version, served_shares
 from skills_app.calls.snapshot.entries import SkillEntry, Snapshot, VersionEntry
 from skills_app.consequences.sentences import About, ConsequenceKind, ConsequenceList, first_few
+from skills_app.infra import clock
 from skills_app.messages import joined, msg, phrase
 from skills_app.metrics.gate_totals import RECENT_WINDOW
 from skills_app.models import Call, CallKind, Status
@@ -62,7 +61,7 @@ def _add_reach(found: ConsequenceList, after: Snapshot, old: SkillEntry, new: Sk
 def _recent_losers(after: Snapshot, old: SkillEntry, new: SkillEntry) -> str:
     """Routes the skill's recent users as a call would, and names those who would get no version."""
     latest = Call.objects.filter(skill_name=new.name).values_list("kind", "created_at", "agent_id", "user_id")
-    since = timezone.now() - RECENT_WINDOW
+    since = clock.now() - RECENT_WINDOW
     pairs = {
         (agent, user)
         for kind, at, agent, user in latest[:_MAX_CALLS_READ]

@@ -1,6 +1,5 @@
 """`GET /metrics`. It is served outside Django because Prometheus uses addresses that ALLOWED_HOSTS may not list."""
 
-from django.utils import timezone
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -9,6 +8,7 @@ from policies.roles import RolePermission
 from skills_app.calls.checks.identity import authenticate
 from skills_app.calls.runtime import current_runtime
 from skills_app.gateway.requests import read_key
+from skills_app.infra import clock
 from skills_app.rights import require_permission
 
 
@@ -23,4 +23,4 @@ def _metrics_for(account_id: int) -> bytes:
     from skills_app.metrics.prometheus import render_metrics
 
     require_permission(Account.objects.get(pk=account_id), RolePermission.READ_METRICS)
-    return render_metrics(timezone.now())
+    return render_metrics(clock.now())

@@ -1,13 +1,13 @@
-import time
 from datetime import datetime
 from random import getrandbits
 from uuid import UUID
 
+from skills_app.infra import clock
+
 
 def uuid7() -> UUID:
     """Returns an RFC 9562 version 7 UUID, with the fraction of the millisecond in `rand_a` so that ids sort by time."""
-    milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
-    fraction = nanoseconds * 4096 // 1_000_000
+    milliseconds, fraction = divmod(int(clock.timestamp() * 4_096_000), 4096)
     random = getrandbits(62)
     return UUID(int=milliseconds << 80 | 0x7 << 76 | fraction << 64 | 0b10 << 62 | random)
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import secrets
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from django.conf import settings
 
 from skills_app.formats.jsontext import from_json, to_json
+from skills_app.infra import clock
 from skills_app.infra.channels import OnProgress, SendCheck
 from skills_app.infra.encryption import decrypt, encrypt
 from skills_app.infra.outbound import BrokenExchangeError
@@ -67,7 +67,7 @@ class Relay:
 
         The request must be sent within `seconds`. It runs until this task is cancelled, or for `longest_seconds`.
         """
-        message_id, now = secrets.token_hex(8), time.time()
+        message_id, now = secrets.token_hex(8), clock.timestamp()
         times = {"until": now + seconds, "ends": now + longest_seconds}
         envelope = {"id": message_id, "from": self._address, "request": request, **times}
         pending = self._pending[message_id] = _RelayedRequest(asyncio.get_running_loop().create_future(), on_progress)
@@ -109,13 +109,13 @@ class Relay:
     async def _answer(self, envelope: dict[str, Any]) -> None:
         async def check_time() -> None:
             """Stops a late request: if this worker was frozen, a person may have settled the call in the meantime."""
-            if time.time() >= envelope["until"]:
+            if clock.timestamp() >= envelope["until"]:
                 raise TimeoutError
 
-        seconds, progressed = float(envelope["until"]) - time.time(), asyncio.Event()
+        seconds, progressed = float(envelope["until"]) - clock.timestamp(), asyncio.Event()
         reporting = asyncio.create_task(self._report(envelope, progressed, seconds / 2))
         try:
-            async with asyncio.timeout(float(envelope["ends"]) - time.time()):
+            async with asyncio.timeout(float(envelope["ends"]) - clock.timestamp()):
                 response = await self._serve(envelope["request"], seconds * _WAITING_SHARE, check_time, progressed.set)
             answer: dict[str, Any] = {"response": response}
         except TimeoutError:

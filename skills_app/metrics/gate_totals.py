@@ -4,9 +4,8 @@ from collections import defaultdict
 from datetime import timedelta
 from typing import Any
 
-from django.utils import timezone
-
 from skills_app.errors import Code
+from skills_app.infra import clock
 from skills_app.infra.rows import Row
 from skills_app.models import GateTotals, Skill, Status, Version
 from skills_app.stats.detailed_totals import outcome_code
@@ -57,7 +56,7 @@ def recent_totals_of_active(skills: list[Skill]) -> defaultdict[int, Totals]:
     skill_ids = {(name, number): pk for name, number, pk in active.values_list("skill__name", "number", "skill")}
     totals = defaultdict[int, Totals](Totals)
     rows = GateTotals.objects.filter(
-        skill_name__in=[name for name, _ in skill_ids], hour__gte=timezone.now() - RECENT_WINDOW
+        skill_name__in=[name for name, _ in skill_ids], hour__gte=clock.now() - RECENT_WINDOW
     )
     for row in rows.filter(pinned=False):
         if skill_id := skill_ids.get((row.skill_name, row.skill_version)):
@@ -69,7 +68,7 @@ def version_totals(version: Version, since_period: int, *, routed_only: bool = F
     rows = GateTotals.objects.filter(skill_name=version.skill.name, skill_version=version.number)
     rows = rows.filter(period__gte=since_period)
     rows = rows.filter(pinned=False) if routed_only else rows
-    rows = rows.filter(hour__gte=timezone.now() - RECENT_WINDOW) if recent else rows
+    rows = rows.filter(hour__gte=clock.now() - RECENT_WINDOW) if recent else rows
     totals = Totals()
     for outcomes, latencies in rows.values_list("outcomes", "latencies"):
         totals.add(outcomes, latencies)

@@ -1,9 +1,9 @@
 from uuid import uuid4
 
 from django.db import models
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from skills_app.infra import clock
 from skills_app.messages import translated
 from skills_app.models.wording import MessageField
 
@@ -60,7 +60,7 @@ class Channel(models.Model):
 class Alert(models.Model):
     # Identifies the event, so that one event never raises two alerts.
     key = models.CharField(max_length=200, unique=True, default=uuid4)
-    at = models.DateTimeField(_("time"), default=timezone.now, db_index=True)
+    at = models.DateTimeField(_("time"), default=clock.now, db_index=True)
     kind = models.CharField(_("kind"), max_length=16, choices=AlertKind)
     skill_name = models.CharField(_("skill"), max_length=64, blank=True)
     title = MessageField(_("title"))
@@ -84,7 +84,7 @@ class Delivery(models.Model):
     state = models.CharField(max_length=16, choices=DeliveryState, default=DeliveryState.PENDING.value)
     attempts = models.PositiveSmallIntegerField(default=0)
     # When the next attempt is due. Null once the alert has been sent, or its delivery has failed for good.
-    due_at = models.DateTimeField(null=True, default=timezone.now, db_index=True)
+    due_at = models.DateTimeField(null=True, default=clock.now, db_index=True)
     problem = MessageField(blank=True)
 
     def __str__(self) -> str:

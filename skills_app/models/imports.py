@@ -3,9 +3,9 @@ from typing import Any
 from uuid import uuid4
 
 from django.db import models
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from skills_app.infra import clock
 from skills_app.messages import msg
 from skills_app.models.reviews import Review, ReviewDecision
 from skills_app.models.skills import Skill, Version
@@ -39,7 +39,7 @@ class Import(models.Model):
     title = models.CharField(_("source"), max_length=2000)
     prefix = models.CharField(_("prefix"), max_length=64, blank=True)
     author = models.CharField(_("by"), max_length=150)
-    created_at = models.DateTimeField(_("time"), default=timezone.now)
+    created_at = models.DateTimeField(_("time"), default=clock.now)
 
     class Meta:
         verbose_name = _("import")
@@ -85,7 +85,7 @@ class Drift(models.Model):
     tool_digest = models.CharField(max_length=64, blank=True)
     draft = models.ForeignKey(Version, models.SET_NULL, null=True, related_name="+")
     detail = MessageField()
-    since = models.DateTimeField(default=timezone.now)
+    since = models.DateTimeField(default=clock.now)
 
     def __str__(self) -> str:
         return self.summary
@@ -108,7 +108,7 @@ class UpstreamRequest(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid4)
     request = models.TextField()
     answer = models.TextField(blank=True)
-    asked_at = models.DateTimeField(default=timezone.now)
+    asked_at = models.DateTimeField(default=clock.now)
 
     def __str__(self) -> str:
         return str(self.pk)

@@ -1,8 +1,8 @@
 from django.db import models
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from policies.models import Account
+from skills_app.infra import clock
 from skills_app.models.skills import Version
 
 
@@ -24,7 +24,7 @@ class Review(models.Model):
     decision = models.CharField(_("decision"), max_length=16, choices=ReviewDecision)
     reviewer = models.ForeignKey(Account, models.PROTECT, related_name="+", verbose_name=_("reviewer"))
     comment = models.TextField(_("comment"), blank=True)
-    at = models.DateTimeField(_("time"), default=timezone.now)
+    at = models.DateTimeField(_("time"), default=clock.now)
     # Set when the version is registered again. A void approval does not count, but a void rejection does.
     void = models.BooleanField(default=False)
 

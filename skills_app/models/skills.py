@@ -5,10 +5,10 @@ from enum import StrEnum
 from functools import cached_property
 
 from django.db import models
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from policies.models import Account
+from skills_app.infra import clock
 from skills_app.manifests.manifest import Execution, Manifest
 from skills_app.models.wording import MessageField, MessageListField
 
@@ -50,7 +50,7 @@ class Skill(models.Model):
     switched_off_at = models.DateTimeField(null=True)
     switched_off_by = models.CharField(max_length=150, blank=True)
     switched_off_reason = MessageField(blank=True)
-    created_at = models.DateTimeField(_("created"), default=timezone.now)
+    created_at = models.DateTimeField(_("created"), default=clock.now)
     # The installation's revision when this skill, its versions or its grants last changed.
     revision = models.BigIntegerField(default=0, db_index=True)
 
@@ -99,7 +99,7 @@ class Version(models.Model):
     tags = models.ManyToManyField(Tag, related_name="versions", verbose_name=_("tags"))
     findings = MessageListField(_("findings"), default=list)
     authors = models.ManyToManyField(Account, related_name="+", verbose_name=_("registered by"))
-    registered_at = models.DateTimeField(_("registered"), default=timezone.now)
+    registered_at = models.DateTimeField(_("registered"), default=clock.now)
     review_requested_at = models.DateTimeField(_("review requested"), null=True)
     # When the upstream was last probed, and the problem that the probe found, if any.
     probed_at = models.DateTimeField(null=True)
@@ -116,7 +116,7 @@ class Version(models.Model):
     inherited = models.JSONField(null=True)
 
     status = models.CharField(_("status"), max_length=16, choices=Status, default=Status.DEV)
-    status_since = models.DateTimeField(_("in this status since"), default=timezone.now)
+    status_since = models.DateTimeField(_("in this status since"), default=clock.now)
     # The rollout's period when the status began or, in dev, when the content was registered.
     status_period = models.BigIntegerField(default=0)
     status_by = models.CharField(max_length=150, blank=True)

@@ -1,5 +1,6 @@
 from django.db import models
-from django.utils import timezone
+
+from skills_app.infra import clock
 
 
 class Submission(models.Model):
@@ -9,7 +10,7 @@ class Submission(models.Model):
     id = models.CharField(primary_key=True, max_length=64)
     # A hash of the URL and the entries.
     fingerprint = models.CharField(max_length=64)
-    sent_at = models.DateTimeField(default=timezone.now, db_index=True)
+    sent_at = models.DateTimeField(default=clock.now, db_index=True)
     is_finished = models.BooleanField(default=False)
     # The response may show a secret, so it is encrypted with the token, which only the browser has.
     response = models.TextField(blank=True)

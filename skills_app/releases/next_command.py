@@ -2,10 +2,9 @@
 
 import shlex
 
-from django.utils import timezone
-
 from policies.roles import Right
 from skills_app.formats.jsontext import to_json
+from skills_app.infra import clock
 from skills_app.messages import joined, msg
 from skills_app.models import Ramp, Status, Version
 from skills_app.registry.readiness import configuration_problem
@@ -15,7 +14,7 @@ from skills_app.rights import is_granted
 
 
 def next_command(version: Version) -> str:
-    name, description = version.skill.name, next_step(version, timezone.now())
+    name, description = version.skill.name, next_step(version, clock.now())
     if problem := configuration_problem(version):
         return problem.full_message
     if not version.skill.enabled or Ramp.objects.filter(version=version).exists():

@@ -20,6 +20,7 @@ from skills_app.calls.snapshot.cache import read_consents, read_profile
 from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
 from skills_app.calls.storage.budgets import had_no_effect
 from skills_app.formats.jsontext import from_json, to_json
+from skills_app.infra import clock
 from skills_app.messages import msg
 from skills_app.models import Call, CallKind, CallPayload, CallState
 from skills_app.rules.simulation import NOT_MET
@@ -65,7 +66,7 @@ def replay(snapshot: Snapshot, rule: CompiledRule, days: int) -> RuleReplay:
         for name, skill in snapshot.skills.items()
         if any(rule.covers_skill(name, version.manifest.tags) for version in skill.versions.values())
     ]
-    since = timezone.now() - timedelta(days=days)
+    since = clock.now() - timedelta(days=days)
     calls = Call.objects.filter(kind=CallKind.CALL, skill_name__in=covered, created_at__gte=since).exclude(digest="")
     latest = list((calls.filter(agent_name__in=rule.agents) if rule.agents else calls)[: MAX_CALLS + 1])
     result, replayer = RuleReplay(len(latest) > MAX_CALLS), _Replayer(snapshot, rule)
@@ -89,7 +90,7 @@ def _reached_the_rules(call: Call) -> bool:
 def _with_inputs(calls: list[Call]) -> Iterator[tuple[Call, str]]:
     for start in range(0, len(calls), _PAYLOAD_BATCH_SIZE):
         batch = calls[start : start + _PAYLOAD_BATCH_SIZE]
-        kept = CallPayload.objects.filter(call__in=batch).exclude(erase_at__lte=timezone.now())
+        kept = CallPayload.objects.filter(call__in=batch).exclude(erase_at__lte=clock.now())
         inputs = dict(kept.values_list("call_id", "input"))
         yield from ((call, inputs.get(call.pk, "")) for call in batch)
 

@@ -6,7 +6,6 @@ from django.conf import settings
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.access.groups import held_grants
@@ -19,6 +18,7 @@ from policies.models import Account, UserSource
 from policies.roles import ROLE_NAMES, Role, RolePermission
 from skills_app.access.actions.accounts import create_account, issue_key, update_account
 from skills_app.access.lockouts import hash_sign_in_name, lockouts_of
+from skills_app.infra import clock
 from skills_app.installation.actions.foundation_skills import set_up_agent
 
 _ROLES = {
@@ -106,7 +106,7 @@ class IssueKeyForm(ActionForm):
 
     def perform(self) -> Shown:
         given = self.cleaned_data
-        expires_at = timezone.now() + timedelta(days=given["days"]) if given["days"] else None
+        expires_at = clock.now() + timedelta(days=given["days"]) if given["days"] else None
         name = (self.subject or given["account"]).name
         key, secret = issue_key(actor=self.actor, name=name, label=given["label"], expires_at=expires_at)
         return Shown("admin/skillward/access/new_key.html", {"key": key, "secret": secret})

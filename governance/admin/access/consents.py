@@ -1,6 +1,5 @@
 from django import forms
 from django.contrib import admin
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.base import PageAdmin
@@ -12,6 +11,7 @@ from policies.roles import RolePermission
 from skills_app.access.actions.consents import give_consent, revoke_consent
 from skills_app.calls.checks.consents import token_for
 from skills_app.formats.durations import parse_duration
+from skills_app.infra import clock
 
 
 class NewConsentForm(ActionForm):
@@ -54,7 +54,7 @@ class RevokeConsentForm(ActionForm):
 
     @classmethod
     def applies_to(cls, subject: Consent) -> bool:
-        return subject.state_at(timezone.now()) == "valid"
+        return subject.state_at(clock.now()) == "valid"
 
     def perform(self) -> Done:
         revoke_consent(actor=self.actor, consent_id=self.subject.pk, **self.cleaned_data)

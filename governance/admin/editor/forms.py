@@ -7,7 +7,6 @@ from django import forms
 from django.conf import settings
 from django.http import QueryDict
 from django.urls import reverse
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.editor.basics import SettingsSection, TextsSection, UpstreamSection
@@ -23,6 +22,7 @@ from policies.models import Account
 from policies.roles import RolePermission
 from skills_app.changes.refusals import invalid
 from skills_app.errors import SkillwardError
+from skills_app.infra import clock
 from skills_app.manifests.documents import SourceFile, write_yaml
 from skills_app.manifests.editing import has_same_behaviour
 from skills_app.manifests.findings import ManifestError
@@ -142,7 +142,7 @@ class EditorForm(ActionForm):
         number, reason = self.proposal(loaded.manifest)
         context = {"draft": version, "proposed": number, "reason": reason, "was_changed": was_changed}
         if self.subject and (against := baseline_version(version) or self.subject):
-            context["impact"] = impact_of(version, against, timezone.now())
+            context["impact"] = impact_of(version, against, clock.now())
         return Shown(self.template, context | checklist_summary(checks), is_repeatable=True)
 
 

@@ -3,7 +3,6 @@ from typing import Any
 from django.contrib import admin
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.http import HttpRequest
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from governance.addresses import public_url
@@ -21,6 +20,7 @@ from policies.models import Rule
 from skills_app.calls.runtime import current_snapshot
 from skills_app.inbox.failures import failing_skills
 from skills_app.inbox.trouble import trouble_of
+from skills_app.infra import clock
 from skills_app.models import Call, Skill, Status, Tag, Version
 from skills_app.registry.breakage import broken_versions
 from skills_app.registry.dependencies import dependencies_of, dependents_of
@@ -88,7 +88,7 @@ class SkillAdmin(PageAdmin):
     def get_changelist_instance(self, request: HttpRequest) -> Any:
         changelist = super().get_changelist_instance(request)
         names = [skill.name for skill in changelist.result_list]
-        failing = {each.skill_name for each in failing_skills(timezone.now(), len(names), among=names)}
+        failing = {each.skill_name for each in failing_skills(clock.now(), len(names), among=names)}
         snapshot = current_snapshot()
         for skill in changelist.result_list:
             skill.is_failing, skill.is_broken = skill.name in failing, bool(broken_versions(snapshot, skill.name))
@@ -113,10 +113,10 @@ class SkillAdmin(PageAdmin):
         return {
             "version": version,
             "revise": revise_button(actor, version) if ReviseForm.is_allowed(actor, version) else None,
-            "trouble": trouble_of(row, timezone.now()),
+            "trouble": trouble_of(row, clock.now()),
             "diagram": planned_diagram(version),
             "curl": curl_line(public_url(request), version),
-            "charts": Charts(request.GET.get("range", ""), timezone.now(), row.name),
+            "charts": Charts(request.GET.get("range", ""), clock.now(), row.name),
             "mismatches": commonest_mismatches(row),
             "calls_read": CALLS_READ,
             "needs": [(need, needed.get(need.name)) for need in needs],

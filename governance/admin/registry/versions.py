@@ -4,7 +4,6 @@ from django import forms
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.urls import URLPattern, path, reverse
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_safe
 
@@ -22,6 +21,7 @@ from governance.downloads import manifest_download
 from governance.templatetags.skillward import status_badge
 from policies.models import Account
 from skills_app.inbox.trouble import trouble_of
+from skills_app.infra import clock
 from skills_app.manifests.checks.structure import override_bounds
 from skills_app.models import Status, Version
 from skills_app.registry.actions.registration import delete_version
@@ -130,4 +130,4 @@ class VersionAdmin(PageAdmin):
         return status_badge(version)
 
     def details(self, actor: Account, row: Version) -> dict[str, Any]:
-        return reviews.review_summary(row) | {"trouble": trouble_of(row.skill, timezone.now()).of_version(row)}
+        return reviews.review_summary(row) | {"trouble": trouble_of(row.skill, clock.now()).of_version(row)}

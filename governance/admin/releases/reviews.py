@@ -3,12 +3,12 @@
 from typing import Any
 
 from django import forms
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.diagrams import planned_diagram
 from governance.admin.forms import ActionForm, Done
 from policies.models import Account
+from skills_app.infra import clock
 from skills_app.models import ReviewDecision, ReviewRole, Status, Version
 from skills_app.registry.dependents import compatibility_with_dependents
 from skills_app.registry.fallbacks import fallbacks_of
@@ -23,7 +23,7 @@ from skills_app.rights import may_edit_draft
 
 
 def review_summary(version: Version) -> dict[str, Any]:
-    now, newer = timezone.now(), newer_version(version)
+    now, newer = clock.now(), newer_version(version)
     return {
         "manifest": version.manifest,
         "next_step": next_step(version, now),

@@ -8,7 +8,6 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import URLPattern, path
-from django.utils import timezone
 from django.utils.html import escape
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_safe
@@ -22,6 +21,7 @@ from policies.models import Account
 from skills_app.access.grants import agents_that_may_call
 from skills_app.calls.runtime import current_runtime
 from skills_app.inbox.trouble import trouble_of
+from skills_app.infra import clock
 from skills_app.messages import translated
 from skills_app.models import Ramp, Rollout
 from skills_app.releases.next_step import next_step
@@ -112,7 +112,7 @@ class RolloutAdmin(PageAdmin):
 
 
 def _live_context(actor: Account, rollout: Rollout) -> dict[str, Any]:
-    now = timezone.now()
+    now = clock.now()
     release = Release(rollout.skill, now)
     newer, staging = release.newer, release.staging
     return {

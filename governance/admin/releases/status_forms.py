@@ -1,7 +1,6 @@
 from typing import Any
 
 from django import forms
-from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.fields import PercentField, reason_field
@@ -9,6 +8,7 @@ from governance.admin.forms import ActionForm, Done
 from policies.models import Account
 from policies.roles import RolePermission
 from skills_app.formats.durations import duration_in_words, parse_duration
+from skills_app.infra import clock
 from skills_app.messages import translated
 from skills_app.models import Status, Version
 from skills_app.releases.actions.statuses import may_return_as_older, set_status
@@ -110,7 +110,7 @@ class ActivateForm(RestoreForm):
 
     def prepare(self) -> None:
         super().prepare()
-        if not gate_state(self.subject, timezone.now()).shortfalls and "waive_traffic" not in self.data:
+        if not gate_state(self.subject, clock.now()).shortfalls and "waive_traffic" not in self.data:
             del self.fields["waive_traffic"]
 
 

@@ -12,7 +12,6 @@ from django.contrib.auth.password_validation import validate_password
 from django.contrib.sessions.models import Session
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
-from django.utils import timezone
 
 from policies.keys import KEY_PREFIX_LENGTH, generate_key, hash_key
 from policies.models import HOST, Account, Actor, ApiKey, UserSource
@@ -22,6 +21,7 @@ from skills_app.access.lockouts import end_lockouts
 from skills_app.changes.lookups import find_account
 from skills_app.changes.refusals import invalid, stale
 from skills_app.changes.transaction import Change, change
+from skills_app.infra import clock
 from skills_app.messages import msg, shorten
 from skills_app.rights import grants_to, require_permission
 
@@ -187,7 +187,7 @@ def _sync_end_user(current: Change, account: Account) -> None:
 def issue_key(*, actor: Actor, name: str, label: str = "", expires_at: datetime | None = None) -> tuple[ApiKey, str]:
     """Returns the key's row and its secret. The secret is not stored, so it cannot be shown again."""
     require_permission(actor, RolePermission.EDIT_ACCOUNTS)
-    if expires_at and expires_at <= timezone.now():
+    if expires_at and expires_at <= clock.now():
         raise invalid("expires_at", msg("The expiry is in the past."), msg("Choose a later time, or none."))
     secret = generate_key()
     with change(actor) as current:
@@ -205,7 +205,7 @@ def issue_key(*, actor: Actor, name: str, label: str = "", expires_at: datetime 
 def revoke_key(*, actor: Actor, key: ApiKey) -> None:
     require_permission(actor, RolePermission.EDIT_ACCOUNTS)
     with change(actor) as current:
-        if ApiKey.objects.filter(pk=key.pk, revoked_at=None).update(revoked_at=timezone.now()):
+        if ApiKey.objects.filter(pk=key.pk, revoked_at=None).update(revoked_at=clock.now()):
             current.record("key.revoked", key.account, before={"prefix": key.prefix, "label": key.label})
             current.touch_access()
 

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from django.utils import timezone
-
 from policies.models import Account, Consent, UserSource
 from policies.roles import RolePermission
 from skills_app.access.actions.end_users import check_plain_json, check_user_id
@@ -15,6 +13,7 @@ from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import Change, change
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import to_json
+from skills_app.infra import clock
 from skills_app.infra.ids import uuid7
 from skills_app.messages import msg
 
@@ -67,7 +66,7 @@ def give_consent(
             scopes=list(dict.fromkeys(scopes)),
             constraints=constraints,
             given_by=actor.name,
-            expires_at=timezone.now() + timedelta(seconds=expires_in),
+            expires_at=clock.now() + timedelta(seconds=expires_in),
         )
         current.record("consent.given", user_id, after=_facts(consent))
     return consent
@@ -83,5 +82,5 @@ def revoke_consent(*, actor: Account, consent_id: Any, reason: str = "") -> None
 
 
 def revoke(current: Change, consent: Consent, reason: str) -> None:
-    if Consent.objects.filter(pk=consent.pk, revoked_at=None).update(revoked_at=timezone.now()):
+    if Consent.objects.filter(pk=consent.pk, revoked_at=None).update(revoked_at=clock.now()):
         current.record("consent.revoked", consent.user_id, before=_facts(consent), reason=reason)

@@ -24,6 +24,7 @@ from skills_app.calls.storage.failure_sources import sources_of
 from skills_app.calls.storage.records import mark_sent, unmark_sent
 from skills_app.calls.tracing import headers_for_next_attempt
 from skills_app.errors import Code, SkillwardError
+from skills_app.infra import clock
 from skills_app.manifests.manifest import Execution, Manifest
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, FailureScope, Job, UpstreamEffect
@@ -51,7 +52,7 @@ class Attempts:
     def __init__(self, runtime: Runtime, call: LiveCall, job: Job, permit: Permit, parents: Parents) -> None:
         self._runtime, self._call, self._job, self._permit, self._parents = runtime, call, job, permit, parents
         self._attempt_began = 0.0
-        # When the call was marked as sent. It is wall-clock time, which keeps running while a machine is suspended.
+        # When the call was marked as sent. Unlike time.monotonic, this clock runs while a machine is suspended.
         self._marked_at = -math.inf
         self.checked: CheckedCall
 
@@ -174,8 +175,8 @@ class Attempts:
             for parent in self._parents:
                 await self._mark_sent(parent.call)
         # Marking also proves that the lease is held. Repeat it if a pause has made that proof too old.
-        while abs(time.time() - self._marked_at) > settings.LEASE_SECONDS / 2:
-            asked = time.time()
+        while abs(clock.timestamp() - self._marked_at) > settings.LEASE_SECONDS / 2:
+            asked = clock.timestamp()
             await self._mark_sent(self._call)
             self._marked_at = asked
 

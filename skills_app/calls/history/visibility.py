@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.db.models import Q, QuerySet
-from django.utils import timezone
 
 from policies.models import Account, EndUser
 from policies.roles import RolePermission
@@ -14,6 +13,7 @@ from skills_app.calls.errors import unauthenticated
 from skills_app.calls.ownership import consents_valid, own_calls_filter
 from skills_app.calls.runtime import Runtime, current_runtime
 from skills_app.formats.jsontext import from_json
+from skills_app.infra import clock
 from skills_app.infra.encryption import decrypt
 from skills_app.models import Call, CallPayload, Skill, Version
 from skills_app.models.calls import UNSETTLED
@@ -78,7 +78,7 @@ def _payload_of(call: Call, *, with_server_output: bool = False) -> dict[str, An
         return _from_encrypted_input(call, payload.sealed)
     if not (payload.input or payload.outcome):
         return None
-    if payload.erase_at and payload.erase_at <= timezone.now():
+    if payload.erase_at and payload.erase_at <= clock.now():
         return None
     outcome = from_json(payload.outcome or "null")
     if outcome and not with_server_output:

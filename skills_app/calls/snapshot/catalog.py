@@ -10,6 +10,7 @@ from django.db import Error as DatabaseError
 from django.db import OperationalError
 
 from skills_app.calls.snapshot.entries import Snapshot, refresh_snapshot
+from skills_app.infra import clock
 from skills_app.infra.database import Database
 from skills_app.infra.store.base import Store
 
@@ -26,7 +27,7 @@ class Catalog:
         self._database, self._store = Database(1, keeps_connections=True), store
         self.latest = Snapshot()
         self.store_unavailable = False
-        self.database_back_at = -math.inf
+        self._back_at = -math.inf
         self._token: str | None = None
         self._read_started = 0.0
         self._reading_since = math.inf
@@ -37,6 +38,11 @@ class Catalog:
     @property
     def database_unavailable(self) -> bool:
         return self._failing or time.monotonic() - self._reading_since > _SECONDS_UNTIL_UNAVAILABLE
+
+    @property
+    def database_back_at(self) -> float:
+        """Returns when the last outage ended. A jump of the database's clock counts as one, as it can end any lease."""
+        return max(self._back_at, clock.jumped_at())
 
     async def current(self) -> Snapshot:
         """Returns an up-to-date snapshot. Raises at once if the database is unavailable and cannot confirm it."""
@@ -72,7 +78,7 @@ class Catalog:
             self._failing = True
         else:
             if self.database_unavailable:
-                self.database_back_at = time.monotonic()
+                self._back_at = time.monotonic()
             self._failing = False
         finally:
             self._reading_since = math.inf

@@ -13,6 +13,7 @@ from policies.models import Account, ApiKey, AuditEvent, Destination, EndUser, R
 from policies.roles import Right, Role
 from policies.rules import CompiledRule
 from skills_app.formats.durations import parse_duration
+from skills_app.infra import clock
 from skills_app.infra.encryption import key_fingerprint
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import unpacked
@@ -173,8 +174,8 @@ class Snapshot:
 
 def refresh_snapshot(old: Snapshot) -> Snapshot:
     """Reads what changed since `old`. The revision is read first, so a concurrent change is read again next time."""
-    installation = Installation.objects.values_list("revision", "access_revision", "rules_revision", "key_fingerprint")
-    revision, access_revision, rules_revision, fingerprint = installation.get()
+    columns = "revision", "access_revision", "rules_revision", "key_fingerprint"
+    revision, access_revision, rules_revision, fingerprint = clock.get_and_measure(Installation.objects.all(), *columns)
     if fingerprint != key_fingerprint():
         raise OperationalError("Its secret key has been rotated. Start this process again with the new one.")
     if revision == old.revision:

@@ -10,7 +10,6 @@ from typing import Any
 
 from django.conf import settings
 from django.db.models import Q
-from django.utils import timezone
 
 from policies.models import DRIFT
 from skills_app.alerts.raising import raise_version_alert
@@ -24,6 +23,7 @@ from skills_app.imports.actions.importing import register_item, revision_of
 from skills_app.imports.drafts import SkipError
 from skills_app.imports.items import highest_version, last_imported
 from skills_app.imports.mcp_tools import definition_of, draft_of, tool_digest, unsafe_change
+from skills_app.infra import clock
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import joined, msg
 from skills_app.models import AlertKind, Drift, Import, ImportItem, ImportKind, Installation, Skill, Status, Version
@@ -82,7 +82,7 @@ async def _tools_of(runtime: Runtime, execution: Execution, access: DestinationA
 
 def _claim_check() -> bool:
     """Returns whether a check is due. Only one of the workers that ask at the same time gets True."""
-    now = timezone.now()
+    now = clock.now()
     due = Q(drift_checked_at=None) | Q(drift_checked_at__lte=now - timedelta(seconds=settings.DRIFT_SECONDS))
     installation = Installation.objects.filter(due)
     return installation.exists() and bool(installation.update(drift_checked_at=now))
@@ -221,6 +221,6 @@ def _as_if_imported(version: Version, after: dict[str, Any]) -> dict[str, Any]:
 
 def _with_review_requested(version: Version) -> Version:
     if version.status == Status.DEV and version.review_requested_at is None:
-        version.review_requested_at = timezone.now()
+        version.review_requested_at = clock.now()
         version.save(update_fields=["review_requested_at"])
     return version

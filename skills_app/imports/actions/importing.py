@@ -8,7 +8,6 @@ from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.utils import timezone
 
 from policies.destinations import split_origin
 from policies.models import Account, Actor
@@ -30,6 +29,7 @@ from skills_app.imports.options import ImportOptions
 from skills_app.imports.revisions import revised
 from skills_app.imports.sources.destinations import download_api
 from skills_app.imports.sources.uploads import uploaded_api
+from skills_app.infra import clock
 from skills_app.manifests.documents import SourceFile
 from skills_app.manifests.loading import LoadedManifest
 from skills_app.manifests.manifest import Execution
@@ -125,7 +125,7 @@ def _save_preview(actor: Account, kind: str, title: str, options: ImportOptions,
         _skip(item, draft.reason) if draft.reason else _classify(actor, item, options)
     items += _removed_items(batch, known - {draft.name for draft in drafts})
     with transaction.atomic():
-        unused = Import.objects.filter(created_at__lt=timezone.now() - _PREVIEW_RETENTION)
+        unused = Import.objects.filter(created_at__lt=clock.now() - _PREVIEW_RETENTION)
         unused.exclude(items__state=ItemState.IMPORTED).delete()
         batch.save()
         ImportItem.objects.bulk_create(items, batch_size=100)

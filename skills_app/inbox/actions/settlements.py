@@ -4,7 +4,6 @@ import math
 from datetime import timedelta
 
 from django.conf import settings
-from django.utils import timezone
 
 from policies.models import Account
 from policies.roles import RolePermission
@@ -16,6 +15,7 @@ from skills_app.changes.refusals import stale
 from skills_app.changes.transaction import change
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.durations import rough_duration
+from skills_app.infra import clock
 from skills_app.messages import msg
 from skills_app.models import Call, Settlement, Version
 from skills_app.models.calls import UNSETTLED
@@ -52,7 +52,7 @@ def settle_call(*, actor: Account, call_id: str, outcome: str, comment: str = ""
 
 def _refuse_if_too_soon(related: list[Call]) -> None:
     """Raises while a request may still be in flight. A worker whose lease ran out may only be slow."""
-    now = latest = timezone.now()
+    now = latest = clock.now()
     for call in related:
         if call.sent_at and not call.ended_at:
             raise _too_soon(settings.LEASE_SECONDS)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from django.db import DatabaseError, connection
 from django.db.models import Max
-from django.utils import timezone
 
 from policies.models import HOST, Account, ApiKey, AuditEvent, Consent, UserSource
 from policies.roles import ROLE_NAMES
@@ -19,6 +18,7 @@ from skills_app.access.actions.grants import revoke_right
 from skills_app.alerts.raising import ADMIN_PATH, raise_alert
 from skills_app.calls.workers.sweeper import mark_restored_writes_sent
 from skills_app.changes.transaction import Change, change
+from skills_app.infra import clock
 from skills_app.installation import replaced_database
 from skills_app.messages import joined, msg
 from skills_app.models import AlertKind, Call, Skill, Status, Version
@@ -39,7 +39,7 @@ class Restore:
 
 def record_restore(earlier: Path | None) -> Restore:
     """Audits a restore and raises its alert. `earlier` is the replaced SQLite database to carry changes over from."""
-    last_event = AuditEvent.objects.aggregate(at=Max("at"))["at"] or timezone.now()
+    last_event = AuditEvent.objects.aggregate(at=Max("at"))["at"] or clock.now()
     since = max(last_event, Call.objects.values_list("created_at", flat=True).first() or last_event)
     carried = _carry_over(earlier, last_event) if earlier else None
     title = msg("A backup was restored. Whatever came after {time} is forgotten.", time=_format_time(since))

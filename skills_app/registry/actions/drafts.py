@@ -2,11 +2,10 @@
 
 import contextlib
 
-from django.utils import timezone
-
 from policies.models import Account
 from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import Observer, PreviewRolledBack, change, observed_by
+from skills_app.infra import clock
 from skills_app.manifests.loading import LoadedManifest
 from skills_app.messages import msg
 from skills_app.models import Skill, Version
@@ -38,6 +37,6 @@ def check_draft(
     with observed_by(rolls_back), contextlib.suppress(PreviewRolledBack), change(actor):
         version = save_draft(actor=actor, loaded=loaded, base=base)
         if probe_problem is not None:
-            version.probed_at, version.probe_problem = timezone.now(), probe_problem
+            version.probed_at, version.probe_problem = clock.now(), probe_problem
         checks = checklist(version)
     return version, checks

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from django.conf import settings
-from django.utils import timezone
 
 from policies.models import Account, Actor
 from policies.roles import Right, RolePermission
@@ -13,6 +12,7 @@ from skills_app.changes.lookups import find_version
 from skills_app.changes.transaction import Change, change
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import to_json
+from skills_app.infra import clock
 from skills_app.manifests.composition import check_composition, inherited_by
 from skills_app.manifests.documents import SourceFile
 from skills_app.manifests.editing import has_same_behaviour
@@ -94,7 +94,7 @@ def _store(version: Version, loaded: LoadedManifest, author: Actor) -> None:
     version.document, version.digest = to_json(manifest.document), manifest.digest
     version.title, version.description, version.tier = manifest.title, manifest.description, manifest.tier
     version.findings = [finding.as_dict() for finding in loaded.findings]
-    version.registered_at = timezone.now()
+    version.registered_at = clock.now()
     version.review_requested_at, version.probed_at, version.probe_problem = None, None, ""
     version.reviewed_footprint, version.first_tool_digest, version.approved_tool = None, "", ""
     version.inherited = inherited_by(manifest, find_manifests)

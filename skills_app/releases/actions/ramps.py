@@ -1,11 +1,11 @@
 """The scheduled job that moves each ramp by at most one step."""
 
 from django.db.models import Exists, OuterRef, QuerySet
-from django.utils import timezone
 
 from policies.models import RAMP
 from skills_app.alerts.raising import raise_version_alert
 from skills_app.changes.transaction import change
+from skills_app.infra import clock
 from skills_app.messages import msg
 from skills_app.models import AlertKind, GateTotals, Ramp, Status
 from skills_app.releases.actions.transitions import begin_step, move, stop_ramp
@@ -19,7 +19,7 @@ def _running_ramps() -> QuerySet[Ramp]:
 
 
 def _due_decision(ramp: Ramp) -> RampDecision | None:
-    decision = decide_ramp(ramp, timezone.now())
+    decision = decide_ramp(ramp, clock.now())
     already_asked = decision.action is RampAction.ASK_OWNER and ramp.asks_owner
     return None if decision.action is RampAction.WAIT or already_asked else decision
 
@@ -29,7 +29,7 @@ def _ramps_to_judge() -> list[Ramp]:
     own = {"skill_name": OuterRef("skill__name"), "skill_version": OuterRef("version__number")}
     called = Exists(GateTotals.objects.filter(**own, period__gte=OuterRef("step_period")))
     steps = _running_ramps().annotate(called=called).values_list("pk", "called", "step_since", "hold_seconds")
-    now = timezone.now()
+    now = clock.now()
     due = [pk for pk, has_calls, since, hold in steps if has_calls or (now - since).total_seconds() >= hold]
     return list(_running_ramps().filter(pk__in=due))
 

@@ -1,7 +1,5 @@
 """Asking for reviews, and giving them."""
 
-from django.utils import timezone
-
 from policies.models import Account
 from policies.roles import RolePermission
 from skills_app.alerts.raising import raise_version_alert
@@ -9,6 +7,7 @@ from skills_app.changes.lookups import find_version
 from skills_app.changes.refusals import blocked, invalid
 from skills_app.changes.transaction import change
 from skills_app.errors import Code, SkillwardError
+from skills_app.infra import clock
 from skills_app.messages import msg
 from skills_app.models import AlertKind, Review, ReviewDecision, ReviewRole, Status, Version
 from skills_app.registry.fallbacks import fallback_footprint
@@ -33,7 +32,7 @@ def request_review(*, actor: Account, name: str, number: str) -> Version:
             raise blocked(cause, msg("A staging version is in its owners' inbox without asking."))
         refuse_if_rejected(reviews_of(version))
         if version.review_requested_at is None:
-            version.review_requested_at = timezone.now()
+            version.review_requested_at = clock.now()
             version.save(update_fields=["review_requested_at"])
             current.touch_skill(version.skill)
             current.record("review.requested", version, after={"digest": version.digest})

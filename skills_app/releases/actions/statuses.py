@@ -1,7 +1,5 @@
 """Moving versions between statuses, rolling back, and the kill switch."""
 
-from django.utils import timezone
-
 from policies.models import Actor
 from policies.roles import RolePermission
 from skills_app.alerts.raising import raise_version_alert
@@ -9,6 +7,7 @@ from skills_app.calls.breakers import set_breaker
 from skills_app.changes.lookups import find_skill, find_version
 from skills_app.changes.refusals import blocked, invalid, stale
 from skills_app.changes.transaction import Change, change, is_preview
+from skills_app.infra import clock
 from skills_app.messages import joined, msg
 from skills_app.metrics.ended_calls import process_ended_calls
 from skills_app.models import AlertKind, Ramp, Skill, Status, Version
@@ -137,7 +136,7 @@ def _check_staging(version: Version) -> None:
 
 
 def _check_activation(current: Change, version: Version, waiver: str | None) -> None:
-    reviews, state = reviews_of(version), gate_state(version, timezone.now())
+    reviews, state = reviews_of(version), gate_state(version, clock.now())
     refuse_if_rejected(reviews)
     wait_or_waive = msg("Wait for it, or have an owner waive the hold and the count, with a reason.")
     unmet = (
@@ -189,7 +188,7 @@ def set_enabled(*, actor: Actor, name: str, enabled: bool, reason: str = "") -> 
             if enabled:
                 _resume_ramp(skill)
             else:
-                skill.switched_off_at, skill.switched_off_by = timezone.now(), actor.name
+                skill.switched_off_at, skill.switched_off_by = clock.now(), actor.name
                 skill.switched_off_reason = reason
             skill.enabled = enabled
             skill.save()
@@ -201,7 +200,7 @@ def set_enabled(*, actor: Actor, name: str, enabled: bool, reason: str = "") -> 
 
 def _resume_ramp(skill: Skill) -> None:
     """Leaves the time for which the skill was switched off out of the hold, since no call was judged then."""
-    now = timezone.now()
+    now = clock.now()
     for ramp in Ramp.objects.filter(skill=skill):
         ramp.step_since += now - max(skill.switched_off_at or now, ramp.step_since)
         ramp.save()

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from django.utils import timezone
-
 from skills_app.changes.refusals import blocked
 from skills_app.changes.transaction import Change
 from skills_app.formats.durations import parse_duration
+from skills_app.infra import clock
 from skills_app.messages import msg
 from skills_app.models import Ramp, Skill, Status, Version
 from skills_app.registry.actions.inheritance import refresh_callers
@@ -27,7 +26,7 @@ def move(current: Change, version: Version, status: str, reason: str, action: st
         version.activation = min(version.activation or 0, (version.skill.active_versions()[0].activation or 0) - 1)
     if becomes_newer or Ramp.objects.filter(version=version).exists():
         stop_ramp(current, version.skill, msg("{version} became {status}.", version=version, status=msg(status)))
-    version.status, version.status_since, version.left_dev = status, timezone.now(), True
+    version.status, version.status_since, version.left_dev = status, clock.now(), True
     version.status_by, version.status_reason = current.actor.name, reason
     version.status_period = current.begin_period(version.skill)
     if becomes_newer:
@@ -69,7 +68,7 @@ def start_ramp(current: Change, version: Version, steps: Sequence[float], hold: 
 
 def begin_step(current: Change, ramp: Ramp, ratio: float, reason: str) -> None:
     set_ratio(current, ramp.version, ratio, reason)
-    ramp.step_since, ramp.step_period, ramp.asks_owner = timezone.now(), current.begin_period(ramp.skill), False
+    ramp.step_since, ramp.step_period, ramp.asks_owner = clock.now(), current.begin_period(ramp.skill), False
     ramp.save()
 
 

@@ -4,8 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-from django.utils import timezone
-
 from policies.models import Account, Actor
 from policies.roles import RolePermission
 from skills_app.calls.runtime import current_runtime
@@ -14,6 +12,7 @@ from skills_app.calls.workers.upstream_requests import find_problem
 from skills_app.changes.lookups import find_version
 from skills_app.changes.transaction import is_preview
 from skills_app.errors import SkillwardError
+from skills_app.infra import clock
 from skills_app.manifests.manifest import Execution
 from skills_app.models import Status, Version
 from skills_app.releases.review_state import reviews_of
@@ -52,7 +51,7 @@ def probe_upstream(actor: Actor, version: Version) -> None:
     is_reviewed = not reviews.rejection and bool(version.status != Status.DEV or reviews.security)
     if (problem := probed_problem(actor, version.execution, is_reviewed=is_reviewed)) is not None:
         same_content = Version.objects.filter(pk=version.pk, digest=version.digest)
-        same_content.update(probed_at=timezone.now(), probe_problem=problem)
+        same_content.update(probed_at=clock.now(), probe_problem=problem)
 
 
 def probed_problem(actor: Actor, execution: Execution, *, is_reviewed: bool = False) -> str | None:
