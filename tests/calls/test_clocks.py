@@ -66,3 +66,5 @@ def test_hosts_whose_clocks_are_off_keep_their_leases_and_record_true_times(own_
         times += f" UNION (SELECT {column} FROM {table} ORDER BY id DESC LIMIT 1)"
     stored = [at.timestamp() for (at,) in deployment.sql(times)] + [(UUID(each).int >> 80) / 1000 for each in ids]
     assert began <= min(stored) <= max(stored) <= time.time()
+    skews = deployment.sql("SELECT round(skew_seconds / 10) * 10 FROM skills_app_process WHERE NOT stopped")
+    assert sorted(skew for (skew,) in skews) == [-120, -120, 0, 120]
