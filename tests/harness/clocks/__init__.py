@@ -12,5 +12,7 @@ def skewed(seconds):
         "LD_PRELOAD": found[0],
         "FAKETIME": f"{seconds:+}",
         "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+        # By default, libfaketime cuts timed waits short, so threads that wait for the GIL spin.
+        "FAKETIME_FORCE_MONOTONIC_FIX": "0",
         "PYTHONPATH": str(Path(__file__).parent),
     }
