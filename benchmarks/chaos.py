@@ -18,12 +18,12 @@ import aiohttp
 import click
 import uvloop
 from aiohttp import web
-from tests.harness.clocks import skewed
 
 from benchmarks.chaos_client import STEPS_IN_A_WORKFLOW, RetryingClient, steps_of
 from benchmarks.chaos_faults import Fault, embedded_faults, rolling_restart, scaled_faults
 from tests.harness import eventually, free_port
 from tests.harness.clients import Server, id_of, object_schema, writing
+from tests.harness.clocks import skewed
 from tests.harness.deployment import Deployment
 from tests.harness.services import Postgres
 from tests.harness.workflows import flow, step

@@ -48,7 +48,7 @@ class Migration(migrations.Migration):
                     field=models.DateTimeField(db_index=True, default=policies.clock.now),
                 ),
                 migrations.AlterField(
-                    model_name="toollisting",
+                    model_name="upstreamrequest",
                     name="asked_at",
                     field=models.DateTimeField(default=policies.clock.now),
                 ),
