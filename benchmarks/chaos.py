@@ -109,9 +109,9 @@ def _recorded(server: Server, **query: object) -> list[dict[str, Any]]:
 def _publish(server: Server, upstream: CountingUpstream) -> tuple[str, str]:
     origin = server.allow(f"http://127.0.0.1:{upstream.port}")["origin"]
     skill = server.publish(execution=writing(f"{origin}/send", max_retries=2))
-    steps = [step(skill, f"write{n}", number="{{input.number}}", step=n) for n in range(1, STEPS_IN_A_WORKFLOW + 1)]
+    steps = [step(skill, f"write{n}", number="{{ $.input.number }}", step=n) for n in range(1, STEPS_IN_A_WORKFLOW + 1)]
     given = object_schema(["number"], number={"type": "integer"})
-    return skill, server.publish(input_schema=given, execution=flow(*steps, output={"number": "{{input.number}}"}))
+    return skill, server.publish(input_schema=given, execution=flow(*steps, output={"number": "{{ $.input.number }}"}))
 
 
 async def _run(
@@ -180,7 +180,8 @@ def _trial(mode: str, size: Size, seed: int) -> list[str]:
             faults = embedded_faults(deployment, lease, chance) * size.rounds
         chance.shuffle(faults)
         if broken := uvloop.run(_run(server, urls, faults, counts, size, seed, gentle=mode == "restart")):
-            click.echo(deployment.logs()[-20_000:], err=True)
+            lines = (line for line in deployment.logs().splitlines() if '"logger":"skillward.calls"' not in line)
+            click.echo("\n".join(lines)[-20_000:], err=True)
         return broken
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from celery import Celery
 from celery.loaders.app import AppLoader
-from kombu import Queue
+from kombu import Exchange, Queue
 from kombu.transport import TRANSPORT_ALIASES
 
 from governance import environment
@@ -52,7 +52,7 @@ def _settings() -> dict[str, Any]:
         "broker_channel_error_retry": True,
         "broker_connection_retry_on_startup": True,
         "broker_connection_max_retries": None,
-        "task_queues": [Queue(name, routing_key=name, no_declare=True) for name in (CALLS_QUEUE, JOBS_QUEUE)],
+        "task_queues": [Queue(name, Exchange(name), name, no_declare=True) for name in (CALLS_QUEUE, JOBS_QUEUE)],
         "task_default_queue": CALLS_QUEUE,
         "task_publish_retry_policy": {"max_retries": 1, "interval_start": 0},
         # The database holds each call's outcome.

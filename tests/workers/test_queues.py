@@ -83,7 +83,7 @@ def test_a_workflow_goes_to_the_queue_of_each_step(server, plant, upstream):
     order = server.publish(execution=writing(inside.url, max_concurrency=1, **TOKEN))
     tell = server.publish(execution=writing(outside.url))
     nested = server.publish(execution=flow(step(tell, "before"), step(order, "order")))
-    steps = step(look, "a"), step(look, "b"), step(nested, "nested"), step(tell, "after", part="{{a.part}}")
+    steps = step(look, "a"), step(look, "b"), step(nested, "nested"), step(tell, "after", part="{{ $.a.part }}")
     reply = expect(server.agent.call(server.publish(execution=flow(*steps))), 200)
     assert (len(inside.heard), senders(inside)) == (3, {"from-the-plant"})
     assert [each.json for each in outside.heard] == [{}, {"part": "P-7"}]
