@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def _embedded_home() -> Home:
     if environment.database_url():
-        raise StartupError("This is for the embedded mode, and DATABASE_URL is set. Use pg_dump and pg_restore.")
+        raise StartupError("This is for the embedded mode, and DATABASE_URL is set. Use pg_dump.")
     environment.check_sqlite()
     return Home()
 
@@ -60,16 +60,13 @@ def restore_backup(source: Path, *, replace: bool) -> tuple["Restore", Path | No
     home = _embedded_home()
     if home.database.exists() and not replace:
         raise StartupError(f"{home.path} holds a database. Set SKILLWARD_HOME to a new folder, or add --replace.")
-    with _open_archive(source) as archive:
+    with open_archive(source) as archive:
         home.create()
         home.lock()
         # The backup is checked and prepared in a temporary folder, so that a failure leaves the current data as it is.
         with tempfile.TemporaryDirectory(dir=home.path, prefix=".restore-") as folder:
             os.environ["SKILLWARD_HOME"] = folder
-            staged = Home()
-            for path in (staged.database, staged.key, staged.variables):
-                Path(archive.extract(path.name, folder)).chmod(0o600)
-            _check_database(staged.database, staged.read_key())
+            unpack(archive, staged := Home())
             restore = _migrate_and_record(home.database if home.database.exists() else None, staged.database)
             old_data = _move_old_data(home)
             for path in (staged.key, staged.variables, staged.database):
@@ -79,7 +76,7 @@ def restore_backup(source: Path, *, replace: bool) -> tuple["Restore", Path | No
 
 
 @contextlib.contextmanager
-def _open_archive(source: Path) -> Iterator[zipfile.ZipFile]:
+def open_archive(source: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(source) as archive:
             yield archive
@@ -87,6 +84,13 @@ def _open_archive(source: Path) -> Iterator[zipfile.ZipFile]:
         raise StartupError(f"{source} is damaged, or was not made by skillward backup. Nothing was changed.") from None
     except OSError as error:
         raise StartupError(f"{source} cannot be restored: {error.strerror}.") from None
+
+
+def unpack(archive: zipfile.ZipFile, staged: Home) -> None:
+    """Extracts a backup into an empty folder, and checks it."""
+    for path in (staged.database, staged.key, staged.variables):
+        Path(archive.extract(path.name, staged.path)).chmod(0o600)
+    _check_database(staged.database, staged.read_key())
 
 
 def _check_database(database: Path, key: str) -> None:

@@ -13,8 +13,8 @@ class StartupError(Exception):
 
 
 class Home:
-    def __init__(self) -> None:
-        self.path = Path(os.environ.get("SKILLWARD_HOME") or ".skillward").expanduser().absolute()
+    def __init__(self, path: str = "") -> None:
+        self.path = Path(path or os.environ.get("SKILLWARD_HOME") or ".skillward").expanduser().absolute()
         self.database = self.path / "db.sqlite3"
         self.key = self.path / "secret_key"
         # This file exists only while the secret key is being rotated.

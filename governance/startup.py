@@ -1,6 +1,8 @@
 """Sets up Django, and checks the secret key, the connection and the migrations before a process uses the database."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 
 import django
 from django.core.management import call_command
@@ -49,6 +51,20 @@ def open_database(*, migrate: bool = False, with_foundation: bool = True) -> Non
     if not env_key and not home.read_key() and home.database.exists():
         raise StartupError(f"{home.key} is missing. Restore it, or set SKILLWARD_SECRET_KEY to the database's key.")
     check_home()
+    with connected():
+        # The key is checked before migrating, because a migration may sign rows with it.
+        _check_key(home)
+        check_migrations(migrate)
+        _load_retired_keys()
+        if migrate and with_foundation:
+            from skills_app.installation.actions.foundation_skills import add_foundation_skills
+
+            add_foundation_skills()
+
+
+@contextlib.contextmanager
+def connected() -> Iterator[None]:
+    """Sets up Django and connects, with no check of what the database holds. A database error becomes StartupError."""
     os.environ["DJANGO_SETTINGS_MODULE"] = "governance.settings"
     try:
         django.setup()
@@ -57,14 +73,7 @@ def open_database(*, migrate: bool = False, with_foundation: bool = True) -> Non
     try:
         _check_connection()
         clock.measure()
-        # The key is checked before migrating, because a migration may sign rows with it.
-        _check_key(home)
-        _check_migrations(migrate)
-        _load_retired_keys()
-        if migrate and with_foundation:
-            from skills_app.installation.actions.foundation_skills import add_foundation_skills
-
-            add_foundation_skills()
+        yield
     except DatabaseError as error:
         raise StartupError(f"The database cannot be used: {' '.join(str(error).split())}") from None
     connection.close()
@@ -102,7 +111,7 @@ def _check_connection() -> None:
             connection.Database.connect(**connection.get_connection_params()).close()  # type: ignore[attr-defined]
 
 
-def _check_migrations(migrate: bool) -> None:
+def check_migrations(migrate: bool) -> None:
     from skills_app.models import Installation
 
     executor = MigrationExecutor(connection)

@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from governance import environment
 from governance.cli.output import show, tell
 
 if TYPE_CHECKING:
@@ -29,11 +30,42 @@ def backup(file: Path) -> None:
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--replace", is_flag=True, help="Take the place of the home's data, which is kept in a folder there.")
-def restore(file: Path, replace: bool) -> None:
-    """Restore SKILLWARD_HOME from a backup file. Stop the server first."""
+@click.option(
+    "--resume",
+    is_flag=True,
+    help="For PostgreSQL: let unfinished writes go on. Only if the old server stopped for good before the backup.",
+)
+def restore(file: Path, replace: bool, resume: bool) -> None:
+    """Restore a backup into SKILLWARD_HOME or, with DATABASE_URL, into an empty PostgreSQL. Stop the server first."""
+    if not environment.database_url():
+        if resume:
+            raise click.UsageError("--resume is for moving to PostgreSQL, and DATABASE_URL is not set.")
+        _restore_home(file, replace)
+    elif replace:
+        raise click.UsageError("--replace is for the embedded mode. Point DATABASE_URL at an empty database instead.")
+    else:
+        _restore_postgresql(file, resume)
+
+
+def _restore_home(file: Path, replace: bool) -> None:
     from governance.backups import restore_backup
 
     restored, old_data = restore_backup(file, replace=replace)
     show(f"{file} is restored." + (f" What it replaced is in {old_data}." if old_data else ""))
     report_restore(restored)
     tell("Next: skillward up")
+
+
+def _restore_postgresql(file: Path, resume: bool) -> None:
+    from governance.moving import move_to_postgresql
+
+    moved = move_to_postgresql(file, resume=resume)
+    show(f"{file} is restored into PostgreSQL: {moved.rows:,} rows.")
+    if moved.chain.head:
+        tell(f"The audit chain is whole. The backup's head is {moved.chain.head}.")
+    else:
+        tell(f"The audit chain was already broken in the backup. {moved.chain.problem}")
+    report_restore(moved.restore)
+    if moved.variables:
+        tell(f"Skills' variables are in {moved.variables}. Each web process and worker needs that file in its home.")
+    tell("Next: start skillward serve, celery -A governance worker and celery -A governance beat")

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from tests.harness import unique
+from tests.harness import free_port, unique
 from tests.harness.clients import AccountClient, Server, expect
 from tests.harness.commands import ROOT, SKILLWARD, done, run, source_at, stdout_of
 from tests.harness.deployment import Deployment
@@ -135,10 +135,36 @@ def test_what_a_release_stored_opens_whole(releases, commit, postgres, upstream,
         assert "Traceback" not in deployment.logs()
 
 
-def test_something_is_stored_in_each_of_todays_tables(upstream, tmp_path):
-    """So a new kind of stored thing is covered before it is released, and adding that release takes one line."""
-    with contextlib.closing(Deployment(tmp_path, **SETTINGS)) as deployment:
-        assert len(fill(deployment, upstream)[1]) == len(KINDS)
+@pytest.mark.scaled
+def test_something_in_each_of_todays_tables_moves_to_postgresql(postgres, upstream, tmp_path, monkeypatch):
+    """This also covers a new kind of stored thing before it is released, so that adding that release takes one line."""
+    port = free_port()  # The checks remember the server's address, so both deployments get the same one.
+    monkeypatch.setattr("tests.harness.deployment.free_port", lambda: port)
+    (folder := tmp_path / "scaled").mkdir()
+    with (
+        contextlib.closing(Deployment(tmp_path, **SETTINGS)) as old,
+        contextlib.closing(Deployment(folder, postgres, **SETTINGS)) as new,
+    ):
+        server, checks = fill(old, upstream)
+        assert len(checks) == len(KINDS)
+        before, head = read_everything(server.admin), old.run("audit", "verify").stdout.strip()
+        old.stop()
+        done(old.run("backup", tmp_path / "backup.zip"))
+
+        # The new database was migrated with another key, as after deploy/make-env.
+        new.env["SKILLWARD_SECRET_KEY"] = (old.home / "secret_key").read_text().strip()
+        done(new.run("restore", tmp_path / "backup.zip", "--resume"))
+        count = "SELECT count(*) FROM {}".format
+        added = {table: new.sql(count(table))[0][0] - old.sql(count(table))[0][0] for table in new.tables()}
+        # The restore leaves an event, and an alert that goes to no channel.
+        assert {table: n for table, n in added.items() if n} == {"policies_auditevent": 1, "skills_app_alert": 1}
+        server.deployment = new.start()
+        assert lost(before, {path: server.admin.get(path, limit=1000) for path in before}) == []
+        for check in checks:
+            assert list(check) == []
+        server.until_chained()
+        done(new.run("audit", "verify", "--head", head))
+        assert "Traceback" not in new.logs()
 
 
 @pytest.mark.parametrize("commit", RELEASES)
@@ -148,16 +174,20 @@ def test_each_sentence_that_a_release_could_store_still_has_its_chinese(commit, 
     assert old.keys() - new.keys() == set(), "Keep a reworded sentence in django.po, as an obsolete (#~) entry."
 
 
+@pytest.mark.both_modes
 @pytest.mark.parametrize("commit", RELEASES)
-def test_a_releases_backup_is_restored(releases, commit, tmp_path):
+def test_a_releases_backup_is_restored(releases, commit, postgres, tmp_path):
     (folder := tmp_path / "restored").mkdir()
     with (
         contextlib.closing(Deployment(tmp_path, program=releases[commit].program)) as old,
-        contextlib.closing(Deployment(folder)) as new,
+        contextlib.closing(Deployment(folder, postgres)) as new,
     ):
         server = Server(old.start())
         reply = expect(server.agent.call(name := server.publish(), key="once"), 200)
         done(old.run("backup", tmp_path / "backup.zip"))
+        if postgres:
+            key = (old.home / "secret_key").read_text().strip()
+            new.env |= {"DATABASE_URL": postgres.new_database(), "SKILLWARD_SECRET_KEY": key}
         done(new.run("restore", tmp_path / "backup.zip"))
         assert AccountClient(new.start().url, "", server.agent.key).call(name, key="once").json() == reply
         done(new.run("audit", "verify"))

@@ -18,6 +18,7 @@ from skills_app.registry.actions.registration import register_loaded
 from skills_app.releases.actions.transitions import move
 
 _PACKAGE = "skills_app.foundation"
+FOUNDATION_ORIGIN = f"python:{_PACKAGE}"
 
 
 def add_foundation_skills() -> None:
@@ -31,7 +32,7 @@ def add_foundation_skills() -> None:
             # These manifests are in the main form and a test checks them. Checking here would slow the first start.
             source = read_document(SourceFile(shipped[name].name, shipped[name].read_bytes()), Limits())
             manifest = Manifest(source.value)
-            save_destination(actor=HOST, origin=f"python:{_PACKAGE}", extend=True, env=manifest.execution.optional_env)
+            save_destination(actor=HOST, origin=FOUNDATION_ORIGIN, extend=True, env=manifest.execution.optional_env)
             version = register_loaded(HOST, LoadedManifest(manifest, [], source), reason).version
             version.traffic_ratio = 1
             move(current, version, Status.ACTIVE, reason, "version.moved")

@@ -37,13 +37,18 @@ class Restore:
     has_erased: bool
 
 
-def record_restore(earlier: Path | None) -> Restore:
-    """Audits a restore and raises its alert. `earlier` is the replaced SQLite database to carry changes over from."""
+def record_restore(earlier: Path | None, *, resume: bool = False) -> Restore:
+    """Audits a restore and raises its alert. `earlier` is the replaced SQLite database to carry changes over from.
+
+    `resume` is the operator's word that nothing has run since the backup, so its unfinished writes may go on.
+    """
     last_event = AuditEvent.objects.aggregate(at=Max("at"))["at"] or clock.now()
     since = max(last_event, Call.objects.values_list("created_at", flat=True).first() or last_event)
     carried = _carry_over(earlier, last_event) if earlier else None
     title = msg("A backup was restored. Whatever came after {time} is forgotten.", time=_format_time(since))
-    if carried is None:
+    if resume:
+        detail = msg("The operator stated that the server had stopped before the backup, so unfinished calls go on.")
+    elif carried is None:
         detail = msg(
             "Nothing could be carried over: revoke, switch off and erase again whatever was since, "
             "and do not let agents retry writes from that time."
@@ -54,7 +59,7 @@ def record_restore(earlier: Path | None) -> Restore:
             "Check rules, breakers, destinations and the env file."
         )
     with change(HOST) as current:
-        in_doubt = mark_restored_writes_sent()
+        in_doubt = 0 if resume else mark_restored_writes_sent()
         facts = {"forgotten_since": since, "carried_over": carried, "writes_in_doubt": in_doubt}
         current.record("installation.restored", "installation", after=facts, reason=joined((title, detail)))
         raise_alert(AlertKind.RESTORE, title, detail, f"{ADMIN_PATH}policies/auditevent/")
