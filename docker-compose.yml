@@ -44,11 +44,13 @@ services:
 
   worker:
     <<: *skillward
+    entrypoint: [celery, -A, governance]
     command: [worker]
 
-  scheduler:
+  beat:
     <<: *skillward
-    command: [scheduler]
+    entrypoint: [celery, -A, governance]
+    command: [beat]
 
   postgres:
     image: postgres:15
