@@ -2,24 +2,19 @@
 
 from collections.abc import Iterator
 
+from skills_app.access.setup import setup_of
 from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
-from skills_app.errors import SkillwardError
-from skills_app.runners.targets import DestinationAccess, resolve_execution
+from skills_app.processes.reports import recent_workers
 
 
 def origins_in_use(snapshot: Snapshot) -> Iterator[tuple[VersionEntry, frozenset[str]]]:
     """Yields each version in use that has a destination, with the origins that it reaches: none if it is not set up."""
     known: dict[tuple[str, ...], frozenset[str]] = {}
-    access = DestinationAccess(snapshot.destinations)
+    workers = recent_workers()
     for version in (each for skill in snapshot.skills_by_name for each in skill.versions_in_use()):
         if (execution := version.manifest.execution).has_destination:
             if (key := execution.destination_key) not in known:
-                try:
-                    known[key] = frozenset(
-                        each.destination.origin for each in resolve_execution(execution, access) if each
-                    )
-                except SkillwardError:
-                    known[key] = frozenset()
+                known[key] = frozenset(setup_of(execution, snapshot.destinations, workers).origins)
             yield version, known[key]
 
 

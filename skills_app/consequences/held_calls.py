@@ -29,6 +29,9 @@ def why_it_will_not_run(snapshot: Snapshot, call_id: str) -> str:
         given = next((from_json(decrypt(payload.sealed)) for payload in inputs), None)
         if why := runtime.submit(_refusal(runtime, snapshot, call, given)).result():
             return why
+        version = snapshot.version(call.skill_name, call.skill_version)
+        if version and (why := destination_problem(snapshot, version)):
+            return why
         next_id = call.parent_id
     return ""
 
@@ -44,4 +47,4 @@ async def _refusal(runtime: Runtime, snapshot: Snapshot, call: LiveCall, given: 
     for decision in [] if given is None else await evaluate_rules(runtime, identity, call, version, given, consents):
         if decision.denies and decision.rule.revision > call.rules_revision:
             return msg("The rule {name} now denies it.", name=decision.rule.name)
-    return destination_problem(snapshot, version)
+    return ""

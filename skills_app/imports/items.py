@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import semantic_version
 
 from policies.models import Actor, AuditEvent
+from skills_app.access.setup import setup_of
 from skills_app.calls.snapshot.entries import read_destinations
-from skills_app.errors import SkillwardError
 from skills_app.imports.drafts import SkipError
 from skills_app.manifests.diff import diff_manifests
 from skills_app.manifests.endpoints import origin_of, variables_in
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg
 from skills_app.models import PLANNED, Import, ImportItem, ItemState, Skill, Status, Version
+from skills_app.processes.reports import separate_workers
 from skills_app.releases.review_state import REVIEWABLE, ReviewState, reviews_of_each
 from skills_app.rights import may_develop
-from skills_app.runners.targets import DestinationAccess, resolve_execution
 from skills_app.schemas.differences import Difference, DifferenceKind
 
 
@@ -163,9 +163,8 @@ def variables_needed(entries: list[ItemSummary]) -> list[str]:
 
 def setup_needed(entries: list[ItemSummary]) -> Iterator[str]:
     """Yields what must be set up on the server before these skills can be called, for each origin and credential."""
-    access = DestinationAccess(read_destinations())
+    destinations, workers = read_destinations(), separate_workers()
     for execution in {(origin_of(e.execution.endpoint), repr(e.execution.auth)): e.execution for e in entries}.values():
-        try:
-            resolve_execution(execution, access)
-        except SkillwardError as error:
-            yield error.full_message
+        setup = setup_of(execution, destinations, workers)
+        if problem := setup.error or setup.warning:
+            yield problem.full_message

@@ -4,19 +4,19 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
+from skills_app.access.setup import setup_of, setup_token
 from skills_app.calls.checks.routing import ANYONE, choose_in_range, served_shares
 from skills_app.calls.checks.workflow_steps import require_reviewed
 from skills_app.calls.snapshot.entries import SkillEntry, Snapshot, VersionEntry
 from skills_app.errors import SkillwardError
-from skills_app.infra.variables import variables_token
 from skills_app.manifests.composition import check_steps_fit
 from skills_app.manifests.findings import Severity
 from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.steps import in_range
 from skills_app.messages import msg
 from skills_app.models import Status
+from skills_app.processes.reports import recent_workers
 from skills_app.registry.dependencies import RELEASED
-from skills_app.runners.targets import DestinationAccess, resolve_execution
 from skills_app.stats.gates import as_percent
 
 
@@ -25,12 +25,8 @@ class _BrokenError(Exception):
 
 
 def destination_problem(snapshot: Snapshot, version: VersionEntry) -> str:
-    if (execution := version.manifest.execution).has_destination:
-        try:
-            resolve_execution(execution, DestinationAccess(snapshot.destinations))
-        except SkillwardError as error:
-            return error.message
-    return ""
+    error = setup_of(version.manifest.execution, snapshot.destinations, recent_workers()).error
+    return error.message if error else ""
 
 
 def why_broken(snapshot: Snapshot, version: VersionEntry) -> str:
@@ -41,7 +37,7 @@ def why_broken(snapshot: Snapshot, version: VersionEntry) -> str:
 def dependency_problem(snapshot: Snapshot, version: VersionEntry) -> str:
     if not version.content.may_have_dependencies:
         return ""
-    known: dict[int, str] = snapshot.cache.setdefault((dependency_problem, variables_token()), {})
+    known: dict[int, str] = snapshot.cache.setdefault((dependency_problem, setup_token()), {})
     return _problem(snapshot, version, known, ())
 
 
@@ -113,7 +109,7 @@ def _first_mismatch(workflow: Manifest, reached: tuple[tuple[tuple[str, str], tu
 
 def broken_by_dependencies(snapshot: Snapshot) -> list[tuple[VersionEntry, str]]:
     """Returns each staging or active version that a dependency has broken, with the cause, in order of name."""
-    if (key := (broken_by_dependencies, variables_token())) not in snapshot.cache:
+    if (key := (broken_by_dependencies, setup_token())) not in snapshot.cache:
         snapshot.cache[key] = _find_broken(snapshot)
     return list(snapshot.cache[key])
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import semantic_version
 from django.conf import settings
 
+from skills_app.access.setup import Setup, setup_of
 from skills_app.calls.snapshot.entries import read_destinations
 from skills_app.errors import SkillwardError
 from skills_app.manifests.composition import check_composition
@@ -14,10 +15,13 @@ from skills_app.manifests.findings import Finding, Severity
 from skills_app.messages import listed, msg
 from skills_app.metrics.gate_totals import version_totals
 from skills_app.models import Status, Version
+from skills_app.processes.reports import recent_workers, separate_workers
+from skills_app.processes.status import Workers
 from skills_app.registry.dependencies import dependencies_of, find_manifests
 from skills_app.registry.fallbacks import fallbacks_of
 from skills_app.registry.impact import baseline_version
-from skills_app.runners.targets import DestinationAccess, Target, resolve_execution, resolve_target
+from skills_app.registry.queues import queue_findings
+from skills_app.runners.targets import Destinations
 from skills_app.schemas.differences import DifferenceKind
 from skills_app.schemas.schema import properties_of, required_of
 
@@ -26,6 +30,7 @@ _MIN_CALLS_FOR_A_P99 = 10
 _TITLES = {
     "mock": msg("It really runs, and is not a mock"),
     "not_configured": msg("Its destination and variables are set up"),
+    "unserved_queue": msg("A worker serves its queue"),
     "unreachable": msg("Its upstream answers"),
     "missing_dependency": msg("The skills that it needs are released"),
     "dependency_cycle": msg("No skill that it needs leads back to it"),
@@ -58,34 +63,26 @@ class Check:
     findings: list[Finding]
 
 
-def _targets(version: Version) -> list[Target]:
-    execution, access = version.manifest.execution, DestinationAccess(read_destinations())
-    if not execution.has_destination:
-        return []
-    targets = list(filter(None, resolve_execution(execution, access)))
-    return [*targets, resolve_target(execution.health_check, (), access)] if execution.health_check else targets
+def _setup(version: Version, destinations: Destinations, workers: Workers | None) -> Setup:
+    return setup_of(version.manifest.execution, destinations, workers, with_health_check=True)
 
 
 def configuration_problem(version: Version) -> SkillwardError | None:
-    try:
-        _targets(version)
-    except SkillwardError as error:
-        return error
-    return None
+    return _setup(version, read_destinations(), separate_workers()).error
 
 
 def origins_reached(version: Version) -> list[str]:
     """Returns the origins that the version's endpoints resolve to, or [] if any of them cannot be resolved."""
-    try:
-        return list(dict.fromkeys(target.destination.origin for target in _targets(version)))
-    except SkillwardError:
-        return []
+    return list(_setup(version, read_destinations(), recent_workers()).origins)
 
 
 def findings_of(version: Version) -> list[Finding]:
     """Returns all of the version's findings, blockers first."""
     stored = (Finding(**finding | {"severity": Severity(finding["severity"])}) for finding in version.findings)
-    found = [*stored, *_upstream_findings(version), *_dependency_findings(version), *_contract_findings(version)]
+    destinations, workers = read_destinations(), separate_workers()
+    found = [*stored, *_upstream_findings(version, _setup(version, destinations, workers))]
+    found += queue_findings(version, destinations, workers) if workers else ()
+    found += [*_dependency_findings(version), *_contract_findings(version)]
     found += [*_timeout_findings(version), *_fallback_findings(version)]
     if settings.STRICT:
         found = [replace(finding, severity=Severity.BLOCKER) for finding in found]
@@ -101,6 +98,7 @@ def checklist(version: Version) -> list[Check]:
     manifest = version.manifest
     applies = dict.fromkeys(("bad_path", "bad_step_input"), bool(manifest.steps))
     applies |= {"unreachable": manifest.execution.is_probed, "bad_statement": manifest.execution.method == "sql"}
+    applies["unserved_queue"] = bool(settings.REDIS_URL)
     for code, title in _TITLES.items():
         own = [finding for finding in findings if (finding.code if finding.code in _TITLES else "") == code]
         if not own and not applies.get(code, True):
@@ -110,8 +108,10 @@ def checklist(version: Version) -> list[Check]:
     return sorted(checks, key=lambda check: ("blocker", "pending", "advice", "passed").index(check.state))
 
 
-def _upstream_findings(version: Version) -> Iterator[Finding]:
-    if problem := configuration_problem(version):
+def _upstream_findings(version: Version, setup: Setup) -> Iterator[Finding]:
+    if problem := setup.warning:
+        yield Finding(Severity.ADVICE, "not_configured", "/execution/endpoint", problem.message, problem.suggestion)
+    if problem := setup.error:
         yield Finding(Severity.BLOCKER, "not_configured", "/execution/endpoint", problem.message, problem.suggestion)
     elif version.probe_problem and version.manifest.execution.method == "sql":
         fix = msg("Correct the statement or the database, then run the checks again.")

@@ -1,5 +1,6 @@
 """Resolves a manifest's endpoint to an allowed destination, reading only the variables that the destination lists."""
 
+import contextlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -92,10 +93,45 @@ def destination_of(execution: Execution, destinations: Destinations) -> Destinat
     try:
         return _find_destination(parts, [], access)
     except MissingVariableError:
-        in_origin = {part.value for part in parts if part.place == "origin" and part.kind == "variable"}
-        if listing := [each for each in destinations.values() if each.variables >= in_origin]:
+        if listing := _listing_origin_variables(parts, destinations):
             return listing[0]
         raise
+
+
+def possible_destinations(execution: Execution, destinations: Destinations) -> list[DestinationEntry]:
+    """Makes the checks of `resolve_execution`, but lets variables be unset, since a worker may have them.
+
+    If the origin is in such a variable, it returns every destination that the origin could be.
+    """
+    access = DestinationAccess(destinations)
+    if execution.method == "python":
+        with contextlib.suppress(MissingVariableError):
+            _resolve_package(execution, access)
+        return [_find_package(execution, access)]
+    urls = filter(None, (execution.endpoint, execution.auth.get("token_url")))
+    return [each for url in urls for each in _possible_for_url(url, execution.auth_variables, access)]
+
+
+def _possible_for_url(url: str, auth_variables: Sequence[str], access: DestinationAccess) -> list[DestinationEntry]:
+    with contextlib.suppress(MissingVariableError):
+        return [resolve_target(url, auth_variables, access).destination]
+    if url.startswith(("stdio:", "sql:")):
+        return [access.destinations[url]]
+    parts, names = parse_endpoint(url), list(dict.fromkeys([*variables_in(url), *auth_variables]))
+    with contextlib.suppress(MissingVariableError):
+        return [_find_destination(parts, names, access)]
+    if not (listing := _listing_origin_variables(parts, access.destinations)):
+        raise _not_allowed(
+            msg("The skill's destination does not list {names}.", names=", ".join(names)), "ORIGIN", names
+        )
+    if not (complete := [each for each in listing if each.variables.issuperset(names)]):
+        _require_listed(names, listing[0])
+    return complete
+
+
+def _listing_origin_variables(parts: Sequence[EndpointPart], destinations: Destinations) -> list[DestinationEntry]:
+    in_origin = {part.value for part in parts if part.place == "origin" and part.kind == "variable"}
+    return [each for each in destinations.values() if each.variables >= in_origin]
 
 
 def required_variables(execution: Execution, destination: DestinationEntry) -> set[str]:
