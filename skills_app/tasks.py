@@ -14,6 +14,7 @@ from django.conf import settings
 from django.contrib.sessions.backends.db import SessionStore
 
 from skills_app.alerts.deliveries import deliver_alerts
+from skills_app.alerts.queues import alert_on_unserved_queues
 from skills_app.alerts.raising import erase_old_alerts, look_for_alerts
 from skills_app.calls.errors import DATABASE_UNAVAILABLE, log_unexpected
 from skills_app.calls.live import QueuedCall
@@ -60,6 +61,7 @@ async def _count_calls_and_advance_ramps(runtime: Runtime) -> None:
 
 async def _send_alerts(runtime: Runtime) -> None:
     await runtime.database.run(look_for_alerts, now())
+    await runtime.database.run(alert_on_unserved_queues)
     await deliver_alerts(runtime.database, runtime.connections.outbound)
 
 

@@ -1,7 +1,7 @@
 """Every model of the app. Other modules import them from here."""
 
 # ruff: noqa: F401
-from skills_app.models.alerts import Alert, AlertKind, Channel, ChannelKind, Delivery, DeliveryState
+from skills_app.models.alerts import Alert, AlertKind, Channel, ChannelKind, Delivery, DeliveryState, QueueOutage
 from skills_app.models.breakers import Breaker
 from skills_app.models.budgets import Reservation, Spending
 from skills_app.models.calls import Call, CallKind, CallPayload, CallState, IdempotencyKey, Settlement, StepResult

@@ -16,6 +16,7 @@ class AlertKind(models.TextChoices):
     FORCED = "forced", _("A release is forced")
     REVIEW = "review", _("A review waits")
     CALL = "call", _("A call waits for a person")
+    QUEUE = "queue", _("No worker serves a queue")
     RESTORE = "restore", _("A backup is restored")
     TEST = "test", _("A test")
 
@@ -75,6 +76,19 @@ class Alert(models.Model):
 
     def __str__(self) -> str:
         return translated(self.title)
+
+
+class QueueOutage(models.Model):
+    """A queue that no worker serves. The row lasts until a worker does, so that one outage raises one alert."""
+
+    queue = models.CharField(max_length=64, primary_key=True)
+    # The queue has had no worker at every check between these two times.
+    since = models.DateTimeField()
+    checked_at = models.DateTimeField()
+    alerted = models.BooleanField(default=False)
+
+    def __str__(self) -> str:
+        return self.queue
 
 
 class Delivery(models.Model):

@@ -28,6 +28,7 @@ ALWAYS_EMPTY = {
     *("guardian_groupobjectpermission", "guardian_userobjectpermission"),
     *("axes_accessattemptexpiration", "axes_accessfailurelog", "axes_accesslog"),
     *("skills_app_toollisting", "skills_app_upstreamrequest"),
+    "skills_app_queueoutage",  # It has rows only with Redis, while a queue has no worker.
 }
 # These are worked out for each reply, so a release may word them otherwise.
 NOT_STORED = {"findings", "next_step", "warnings"}
