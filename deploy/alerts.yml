@@ -8,11 +8,47 @@ groups:
         expr: sum by (skill, error_type) (max by (skill, version, error_type) (increase(skill_errors_total[5m])))
 
       - alert: SkillwardDown
-        expr: absent(skillward_counting_lag_seconds)
+        expr: absent(skillward_database_up)
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: No Skillward process gives metrics.
+      - alert: SkillwardDatabaseDown
+        expr: skillward_database_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read the database."
+      - alert: SkillwardQueueUnserved
+        expr: max by (queue) (skillward_queue_workers) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No worker serves the queue {{ $labels.queue }}."
+      - alert: SkillwardQueueSlow
+        expr: max by (queue) (skillward_queue_oldest_seconds) > 30
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "A call has waited for over 30 seconds in the queue {{ $labels.queue }}."
+      - alert: SkillwardSchedulerSilent
+        expr: min(skillward_scheduler_tick_age_seconds) > 30
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: No worker is receiving jobs from a scheduler. Is celery -A governance beat running?
+      - alert: SkillwardClockSkew
+        expr: max by (process) (abs(skillward_process_clock_skew_seconds)) > 3
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The clock of {{ $labels.process }} is over 3 seconds from the database's."
+      - alert: SkillwardVariableMissing
+        expr: max by (process, variable) (skillward_worker_missing_variable) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.variable }} is not set on {{ $labels.process }}."
       - alert: SkillwardNotCounting
         expr: max(skillward_counting_lag_seconds) > 60
         for: 2m

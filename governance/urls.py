@@ -4,6 +4,7 @@ from django.views.generic import RedirectView
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
 from governance.admin.connect import connect
+from governance.admin.workers import workers
 from governance.api.authoring import manifest_schema
 from governance.api.errors import bad_request, no_such_route
 from governance.consent_page import consents
@@ -11,6 +12,7 @@ from governance.consent_page import consents
 urlpatterns = [
     path("", RedirectView.as_view(pattern_name="admin:index")),
     path("admin/connect/", admin.site.admin_view(connect), name="connect"),
+    path("admin/workers/", admin.site.admin_view(workers), name="workers"),
     path("", include("governance.sign_in.urls")),
     # Django's index page for each app is not used, and redirects to the dashboard.
     re_path(r"^admin/(?:auth|policies|skills_app)/$", RedirectView.as_view(pattern_name="admin:index")),

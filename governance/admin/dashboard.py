@@ -31,6 +31,7 @@ from skills_app.inbox.items import (
 from skills_app.inbox.tasks import VersionTask, VersionTasks, version_tasks
 from skills_app.infra import clock
 from skills_app.models import Import, Skill, Version
+from skills_app.monitoring.overview import Overview
 from skills_app.registry.breakage import broken_by_dependencies
 
 _MAX_ROWS = 20
@@ -118,6 +119,7 @@ def dashboard(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
         **_trouble(now, versions),
         "held": Shortlist(with_payloads(held, rows), max(held.count() - rows, 0)),
         "unsettled": Shortlist(list(unsettled.items()), max(unknown.count() - rows, 0)),
+        "process_problems": Overview(current_snapshot()).urgent_problems,
         "restores": recent_restores(account, now),
         "degraded": _shortlist(degraded_versions(), versions),
         "drafts": _shortlist(unrequested_drafts(account), versions, ("drafts", account.pk)),

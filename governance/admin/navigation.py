@@ -54,7 +54,8 @@ def sidebar(request: HttpRequest) -> list[dict[str, Any]]:
         home["badge"] = waiting_count(request)
     groups = [{"title": title, "items": _pages(request, icons)} for title, icons in _GROUPS]
     connect = {"title": _("Connect"), "icon": "cable", "link": reverse("connect")}
-    return [{"items": [home, connect]}, *groups]
+    workers = {"title": _("Workers"), "icon": "dns", "link": reverse("workers")}
+    return [{"items": [home, connect, workers]}, *groups]
 
 
 def _pages(request: HttpRequest, icons: dict[str, str]) -> list[dict[str, Any]]:

@@ -20,13 +20,19 @@ class DestinationSerializer(serializers.ModelSerializer):
 
     class Meta:
         model = Destination
-        fields = ["id", "origin", "env", "developers", "max_concurrency", "ca_certificates", "command", "path"]
+        fields = ["id", "origin", "env", "developers", "max_concurrency", "queue", "ca_certificates", "command", "path"]
 
 
 class DestinationChangeSerializer(BodySerializer):
     env = names_field(required=False, help_text="The variables that skills may send there.")
     developers = names_field(required=False, help_text="Who may run unreviewed versions against it.")
     max_concurrency = serializers.IntegerField(min_value=1, max_value=100_000, allow_null=True, required=False)
+    queue = serializers.CharField(
+        allow_blank=True,
+        required=False,
+        help_text="The Celery queue whose workers run its calls. Empty or `calls` for the default. "
+        "Without Redis, the one process runs every queue.",
+    )
     ca_certificates = serializers.CharField(allow_blank=True, required=False, help_text="PEM text.")
 
 

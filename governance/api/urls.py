@@ -16,6 +16,7 @@ from governance.api import (
     rule_simulation,
     rules,
     skills,
+    workers,
 )
 
 _VERSION = "skills/<str:name>/versions/<str:version>"
@@ -72,4 +73,5 @@ urlpatterns = [
     path("calls/<str:id>/decision", records.CallDecisionView.as_view()),
     path("events", records.EventListView.as_view()),
     path("events/export", records.EventsExportView.as_view()),
+    path("workers", workers.WorkersView.as_view()),
 ]

@@ -56,6 +56,7 @@ def _read_password() -> str:
 @click.argument("origin")
 @click.option("--env", multiple=True, metavar="NAME", help="A variable that skills may send there.")
 @click.option("--developer", multiple=True, metavar="ACCOUNT", help="Who may run unreviewed versions against it.")
+@click.option("--queue", metavar="NAME", help="The Celery queue whose workers run its calls. calls is the default.")
 @click.option("--ca-file", type=click.File(encoding="latin-1"), help="PEM certificates to trust there, and no others.")
 @click.option("--command", help="For stdio:NAME, the command line of the MCP server that workers start.")
 @click.option(
@@ -65,6 +66,7 @@ def allow(
     origin: str,
     env: tuple[str, ...],
     developer: tuple[str, ...],
+    queue: str | None,
     ca_file: IO[str] | None,
     command: str | None,
     path: str | None,
@@ -75,11 +77,16 @@ def allow(
     open_database()
     from django.conf import settings
 
+    from policies.destinations import CALLS_QUEUE
     from policies.models import HOST
     from skills_app.access.actions.destinations import save_destination
-    from skills_app.infra.variables import read_variable
+    from skills_app.access.setup import variable_states
+    from skills_app.processes.problems import ONE_PROCESS, unserved_queue
+    from skills_app.processes.reports import separate_workers
 
     given: dict[str, Any] = {"env": env, "developers": developer}
+    if queue is not None:
+        given["queue"] = queue
     if ca_file:
         given["ca_certificates"] = read_whole(ca_file).strip() or "empty"
     if command is not None:
@@ -88,9 +95,17 @@ def allow(
         given["path"] = os.path.abspath(path)
     destination, _ = save_destination(actor=HOST, origin=origin, extend=True, **given)
     show(f"Skills may reach {destination}" + (f", with {', '.join(destination.env)}." if destination.env else "."))
-    if unset := [name for name in destination.env if not read_variable(name)]:
+    saved_queue, workers = destination.queue or CALLS_QUEUE, separate_workers()
+    if destination.queue or queue is not None:
+        show(f"Its queue is {saved_queue}.")
+    if destination.queue and not workers:
+        tell(f"Note: {ONE_PROCESS}")
+    elif destination.queue and workers and not workers.is_served(saved_queue):
+        tell(f"Note: {unserved_queue(saved_queue).text}")
+    if unset := [each.name for each in variable_states(destination.env, saved_queue, workers) if not each.is_set]:
         lines = " and ".join(f"{name}=VALUE" for name in unset)
-        tell(f"Next: add {lines} to {settings.VARIABLES_FILE}, one a line. Then: skillward register PATH")
+        place = f"the env file of each worker of the queue {saved_queue}" if workers else settings.VARIABLES_FILE
+        tell(f"Next: add {lines} to {place}, one a line. Then: skillward register PATH")
     elif destination.command:
         tell(f"Next: import its tools with: skillward import {destination}")
     else:

@@ -17,7 +17,7 @@ from django.utils.translation import gettext as _
 
 from policies.models import BREAKER, DRIFT, HOST, RAMP, SINGLE_SIGN_ON, Account, ApiKey, Consent
 from policies.rules import OBSERVED, Verdict
-from skills_app.formats.durations import duration_in_words
+from skills_app.formats.durations import duration_in_words, rough_duration
 from skills_app.formats.exact_numbers import dumps
 from skills_app.infra import clock
 from skills_app.messages import phrase, translated
@@ -31,6 +31,7 @@ from skills_app.stats.comparison import Estimate, Measure
 register = template.Library()
 register.filter("fields", fields_of)
 register.filter("duration", duration_in_words)
+register.filter("rough_duration", rough_duration)
 register.filter("labelled_values", labelled_values)
 
 _STATUS_TONES = {Status.DEV: "plain", Status.STAGING: "info", Status.ACTIVE: "good", Status.DEPRECATED: "warn"}
@@ -248,6 +249,11 @@ def values_in_words(value: Any) -> list[tuple[str, str]]:
 @register.filter
 def local_time(at: datetime | None) -> str:
     return timezone.localtime(at).strftime("%Y-%m-%d %H:%M:%S %Z") if at else "–"
+
+
+@register.filter
+def signed_seconds(count: float) -> str:
+    return f"{count:+,.1f} s" if round(count, 1) else "0 s"
 
 
 @register.filter

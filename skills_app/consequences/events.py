@@ -1,5 +1,6 @@
 """The consequences that no snapshot shows, which are read from the action's audit events."""
 
+from policies.destinations import CALLS_QUEUE
 from policies.models import AuditEvent
 from skills_app.access.consents import scopes_in_use
 from skills_app.calls.snapshot.entries import Snapshot
@@ -7,6 +8,8 @@ from skills_app.consequences.held_calls import why_it_will_not_run
 from skills_app.consequences.sentences import About, ConsequenceKind, ConsequenceList
 from skills_app.messages import listed, msg, phrase
 from skills_app.models import Settlement, Status
+from skills_app.processes.problems import ONE_PROCESS, unserved_queue
+from skills_app.processes.reports import separate_workers
 
 _LOSS, _WARNING, _CHANGE = ConsequenceKind.LOSS, ConsequenceKind.WARNING, ConsequenceKind.CHANGE
 
@@ -54,6 +57,19 @@ def _add_destination(found: ConsequenceList, event: AuditEvent) -> None:
     if removed := set(old["developers"]) - set(new["developers"]):
         text = phrase("{names} can no longer run unreviewed versions against {origin}.")
         found.add(About.AGENTS, _LOSS, text, names=removed, origin=origin)
+    if (queue := new.get("queue", CALLS_QUEUE)) != old.get("queue", CALLS_QUEUE):
+        _add_queue(found, origin, queue)
+
+
+def _add_queue(found: ConsequenceList, origin: str, queue: str) -> None:
+    workers, kind, text = separate_workers(), _CHANGE, phrase("The queue of {origin} is {queue}. {why}")
+    if workers is None:
+        why: str = ONE_PROCESS
+    elif workers.is_served(queue):
+        why = msg("Only that queue's workers run its calls.")
+    else:
+        kind, why = _WARNING, unserved_queue(queue).text
+    found.add(About.CALLS, kind, text, origin=origin, queue=queue, why=why)
 
 
 def _add_consent(found: ConsequenceList, after: Snapshot, event: AuditEvent) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from django.db.models import Count
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -23,7 +23,7 @@ _LABELS = ("skill", "version")
 _NO_VERSION = ("", "")
 
 
-class _CatalogCollector(Collector):
+class CatalogCollector(Collector):
     def __init__(self, now: datetime) -> None:
         self._now = now
         rows = Version.objects.values_list("skill__name", "number", "status", "breaker__is_open")
@@ -76,7 +76,10 @@ class _CatalogCollector(Collector):
         return iter((queue, circuit, lag))
 
 
-def render_metrics(now: datetime) -> bytes:
+def render_metrics(*collectors: Collector, database_up: bool = True) -> bytes:
     registry = CollectorRegistry()
-    registry.register(_CatalogCollector(now))
+    about = "1 if this process can read the database. While it is 0, there are no other metrics."
+    Gauge("skillward_database_up", about, registry=registry).set(database_up)
+    for collector in collectors:
+        registry.register(collector)
     return generate_latest(registry)

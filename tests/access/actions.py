@@ -125,7 +125,11 @@ ACTIONS = {
         "security", "unlisted", "POST /destinations", "destination/add", {"origin": "{origin}"}
     ),
     "edit a destination": Action(
-        "security", "destination", "PATCH /destinations/{id}", "destination/edit", {"env": ["A_TOKEN"]}
+        "security",
+        "destination",
+        "PATCH /destinations/{id}",
+        "destination/edit",
+        {"env": ["A_TOKEN"], "queue": "internal"},
     ),
     "delete a destination": Action("security", "destination", "DELETE /destinations/{id}", "destination/delete", {}),
     "add an account": Action("", "nothing", "POST /accounts", "account/add", NEW_ACCOUNT),

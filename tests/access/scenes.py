@@ -42,6 +42,7 @@ SECTIONS = {
     "consent": "policies/consent",
     "channel": "skills_app/channel",
     "event": "policies/auditevent",
+    "workers": "workers",
 }
 _ports = itertools.count(1024)
 

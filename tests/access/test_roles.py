@@ -24,6 +24,7 @@ READINGS = [
     (PEOPLE, "imported", ["/imports", IMPORT], ["import", "import/change"]),
     (f"{PEOPLE} agent", "call", ["/calls", "/calls/{id}"], ["call"]),
     (PEOPLE, "destination", ["/destinations", "/destinations/{id}"], ["destination", "destination/change"]),
+    (PEOPLE, "nothing", ["/workers"], ["workers"]),
     (
         OVERSEERS,
         "account",

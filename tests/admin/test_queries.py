@@ -7,7 +7,7 @@ from tests.harness.crawling import crawlable_showcase, every_page, kind_of
 
 # By section, each kind of page with the most queries that any such page of the showcase makes. A dot is the section.
 QUERIES = {
-    "": ". 40, connect/ 6, login/ 1, password_change/ 3",
+    "": ". 41, connect/ 6, login/ 1, password_change/ 3, workers/ 7",
     "auth/group/": ". 8, */change/ 8, */delete/ 37, */edit/ 40, add/ 6",
     "policies/account/": ". 8, */change/ 12, */edit/ 34, */issue-key/ 31, add/ 5, do/agent/ 60",
     "policies/apikey/": ". 7, */change/ 7, */revoke/ 29, add/ 6",

@@ -85,6 +85,8 @@ def test_without_postgres_everything_gets_503_and_no_accepted_call_is_lost(own_s
         postgres.stop()
         traffic.during("database")
         assert is_refused(server.admin.api("GET", "/skills"))
+        assert server.admin.request("GET", "/metrics").text.endswith("\nskillward_database_up 0.0\n")
+        assert is_refused(server.agent.request("GET", "/metrics"))
         time.sleep(5)  # Past the running call's lease.
         postgres.start()
         traffic.after()

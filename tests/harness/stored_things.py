@@ -96,6 +96,14 @@ def a_destination_with_a_credential_and_a_developer(server, upstream):
     assert route.heard[-1].headers["Authorization"] == "Bearer a-mail-token"
 
 
+@stored_in("skills_app_process")
+def a_destination_with_a_queue(server, upstream):
+    listed = server.admin.do("POST", "/destinations", {"origin": "https://erp.example", "queue": "internal"})
+    yield
+    assert server.admin.get(f"/destinations/{listed['id']}")["queue"] == "internal"
+    assert "running" in [process["state"] for process in server.admin.get("/workers")["processes"]]
+
+
 @stored_in("skills_app_review")
 def a_release_that_is_half_reviewed(server, upstream):
     version = draft(server, upstream.route().url).staged()
@@ -303,7 +311,9 @@ def an_mcp_tool_that_has_drifted(server, upstream):
 def an_open_breaker_and_a_channel_with_its_secret(server, upstream):
     hook, name = upstream.route(), server.publish()
     channel = {"name": "值班", "kind": "webhook", "url": hook.url, "language": "en", "enabled": "on"}
-    shown = Session(server.admin).post("skills_app/channel/add/", channel | {"alert_kinds": "breaker"}).text
+    # A channel of a release that had no alerts about queues gets them with the upgrade.
+    kinds = ["breaker", "queue"] if "skills_app_queueoutage" in server.deployment.tables() else ["breaker"]
+    shown = Session(server.admin).post("skills_app/channel/add/", channel | {"alert_kinds": kinds}).text
     server.breaker(name, "open")
     eventually(lambda: server.deployment.sql("SELECT 1 FROM skills_app_delivery WHERE due_at IS NULL"))
     yield
@@ -312,6 +322,7 @@ def an_open_breaker_and_a_channel_with_its_secret(server, upstream):
     _, closed = eventually(lambda: len(hook.heard) > 1 and hook.heard)
     alert = Webhook(re.search(r"whsec_[\w+/=]+", shown)[0]).verify(closed.body, dict(closed.headers))
     assert alert["data"]["title"].endswith("closed")
+    assert "queue" in str(server.deployment.sql("SELECT alert_kinds FROM skills_app_channel WHERE name = '值班'"))
 
 
 @stored_in("skills_app_callpayload")

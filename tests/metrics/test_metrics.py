@@ -100,7 +100,8 @@ def test_the_alert_rules_fire_on_what_they_name(tmp_path):
         return {"series": f"{name}{{{text}}}", "values": values}
 
     def firing(at, alert, summary, **labels):
-        found = {"exp_labels": {"severity": "warning", "skill": "a", **labels}, "exp_annotations": {"summary": summary}}
+        skill = {} if alert.startswith("Skillward") else {"skill": "a"}
+        found = {"exp_labels": {"severity": "warning", **skill, **labels}, "exp_annotations": {"summary": summary}}
         return {"eval_time": at, "alertname": alert, "exp_alerts": [found] if summary else []}
 
     invalid = {"error_type": "VALIDATION_FAILED"}
@@ -109,14 +110,26 @@ def test_the_alert_rules_fire_on_what_they_name(tmp_path):
         series("skill_calls_total", "0x15 0+10x15", status_code="502"),
         series("skill_errors_total", "0+3x20 90+30x9", **invalid),
         series("skill_circuit_open", "0x5 1x25"),
+        series("skillward_queue_workers", "1x5 0 1x5 0x15", queue="q"),
+        series("skillward_queue_oldest_seconds", "0+10x30", queue="q"),
+        series("skillward_scheduler_tick_age_seconds", "0+60x30"),
+        series("skillward_process_clock_skew_seconds", "-120x30", process="w"),
+        series("skillward_worker_missing_variable", "1x30", process="w", variable="TOKEN"),
     ]
     jump = "Validation failures of a are up 300% in 5 minutes."
+    silent = "No worker is receiving jobs from a scheduler. Is celery -A governance beat running?"
     wanted = [
         firing("14m", "SkillFailing", None),
         firing("28m", "SkillFailing", "Over 5% of the calls to a fail."),
         firing("19m", "SkillValidationFailuresJump", None),
         firing("24m", "SkillValidationFailuresJump", jump, **invalid),
         firing("10m", "SkillCircuitOpen", "The breaker of a@1 is open.", version="1"),
+        firing("7m", "SkillwardQueueUnserved", None),
+        firing("20m", "SkillwardQueueUnserved", "No worker serves the queue q.", queue="q", severity="critical"),
+        firing("20m", "SkillwardQueueSlow", "A call has waited for over 30 seconds in the queue q.", queue="q"),
+        firing("20m", "SkillwardSchedulerSilent", silent),
+        firing("20m", "SkillwardClockSkew", "The clock of w is over 3 seconds from the database's.", process="w"),
+        firing("20m", "SkillwardVariableMissing", "TOKEN is not set on w.", process="w", variable="TOKEN"),
     ]
     cases = {"interval": "1m", "input_series": given, "alert_rule_test": wanted}
     (path := tmp_path / "test.yml").write_text(

@@ -2,24 +2,29 @@ import shlex
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
+from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.base import PageAdmin
 from governance.admin.fields import NamesField, accounts_field
 from governance.admin.forms import ActionForm, Done
+from policies.destinations import CALLS_QUEUE
 from policies.models import Account, Destination
 from policies.roles import RolePermission
 from skills_app.access.actions.destinations import checked_origin, delete_destination, save_destination
 from skills_app.access.destinations import skills_reaching
+from skills_app.access.setup import variable_states
 from skills_app.calls.runtime import current_snapshot
 from skills_app.changes.refusals import invalid
 from skills_app.consequences.sentences import first_few
-from skills_app.infra.variables import read_variable
-from skills_app.messages import msg
+from skills_app.messages import joined, msg
+from skills_app.processes.problems import ONE_PROCESS, unserved_queue
+from skills_app.processes.reports import separate_workers
 
 
 class DestinationForm(ActionForm):
@@ -37,6 +42,16 @@ class DestinationForm(ActionForm):
         help_text=_("Across all its skills. Empty for no limit."),
         min_value=1,
         max_value=100_000,
+        required=False,
+    )
+    queue = forms.CharField(
+        label=_("Queue"),
+        help_text=joined(
+            (
+                msg("Only the workers that serve this Celery queue run its calls. Empty for the default queue."),
+                "" if settings.REDIS_URL else ONE_PROCESS,
+            )
+        ),
         required=False,
     )
     ca_certificates = forms.CharField(
@@ -87,7 +102,7 @@ class DeleteDestinationForm(ActionForm):
 class DestinationAdmin(PageAdmin):
     row_template = "admin/skillward/access/destination.html"
     empty_hint = _("A skill reaches only the origins that security lists here.")
-    list_display = ["origin", "variables", "developer_names"]
+    list_display = ["origin", "variables", "queue_name", "developer_names"]
     search_fields = ["origin"]
     add_form = NewDestinationForm
     forms = {"edit": DestinationForm, "delete": DeleteDestinationForm}
@@ -100,11 +115,21 @@ class DestinationAdmin(PageAdmin):
     def variables(self, destination: Destination) -> str:
         return ", ".join(destination.env)
 
+    @admin.display(description=_("queue"))
+    def queue_name(self, destination: Destination) -> str:
+        return format_html("<code>{}</code>", destination.queue or CALLS_QUEUE)
+
     @admin.display(description=_("developers"))
     def developer_names(self, destination: Destination) -> str:
         return ", ".join(account.name for account in destination.developers.all())
 
     def details(self, actor: Account, row: Destination) -> dict[str, Any]:
-        variables = [(name, bool(read_variable(name))) for name in row.env]
-        skills = skills_reaching(current_snapshot(), row.origin)
-        return {"variables": variables, "command": shlex.join(row.command), "skills": first_few(skills)}
+        queue, workers = row.queue or CALLS_QUEUE, separate_workers()
+        return {
+            "variables": variable_states(row.env, queue, workers),
+            "command": shlex.join(row.command),
+            "skills": first_few(skills_reaching(current_snapshot(), row.origin)),
+            "queue": queue,
+            "one_process": ONE_PROCESS if row.queue and not workers else "",
+            "unserved": unserved_queue(queue) if workers and not workers.is_served(queue) else None,
+        }

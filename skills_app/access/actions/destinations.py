@@ -7,7 +7,16 @@ from typing import Any
 
 from yarl import URL
 
-from policies.destinations import PACKAGE, VARIABLE_NAME, is_link_local, is_platform_variable, split_origin
+from policies.destinations import (
+    CALLS_QUEUE,
+    JOBS_QUEUE,
+    PACKAGE,
+    QUEUE_NAME,
+    VARIABLE_NAME,
+    is_link_local,
+    is_platform_variable,
+    split_origin,
+)
 from policies.models import HOST, Actor, Destination
 from policies.roles import RolePermission
 from skills_app.access.destinations import skills_reaching
@@ -23,6 +32,8 @@ from skills_app.messages import msg
 from skills_app.rights import require_permission
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
+# A queue is the Redis key `skillward:NAME`. These names are Celery's, or those of Skillward's other keys and channels.
+_RESERVED_QUEUES = {JOBS_QUEUE, "celery", "celeryev", "unacked", "unacked_index", "unacked_mutex", "change", "ended"}
 
 
 def checked_origin(text: str) -> str:
@@ -54,6 +65,17 @@ def _checked_variables(names: Collection[str]) -> list[str]:
             problem = msg("{name} is one of the platform's own settings.", name=name)
             raise invalid("env", problem, msg("Use a variable with another name."))
     return sorted(set(names))
+
+
+def _checked_queue(text: str) -> str:
+    """Returns the name to store, which is empty for the default queue."""
+    name, fix = text.strip(), msg("Choose a name such as internal, or calls for the default queue.")
+    if name and not QUEUE_NAME.fullmatch(name):
+        problem = msg("A queue's name has at most 64 lowercase letters, digits, - and _, and begins with neither sign.")
+        raise invalid("queue", problem, fix)
+    if name in _RESERVED_QUEUES:
+        raise invalid("queue", msg("Celery or Skillward uses the name {name} for itself.", name=name), fix)
+    return "" if name == CALLS_QUEUE else name
 
 
 def _checked_certificates(text: str) -> str:
@@ -107,6 +129,7 @@ def _facts(destination: Destination) -> dict[str, Any]:
         "ca_sha256": hashlib.sha256(certificates.encode()).hexdigest() if certificates else None,
         **({"command": shlex.join(destination.command)} if destination.command else {}),
         **({"path": destination.path} if destination.path else {}),
+        **({"queue": destination.queue} if destination.queue else {}),
     }
 
 
@@ -119,6 +142,7 @@ def save_destination(*, actor: Actor, origin: str, extend: bool = False, **given
         lists = {key: [*(before[key] if extend else ()), *given[key]] for key in ("env", "developers") if key in given}
         destination.env = _checked_variables(lists.get("env", destination.env))
         destination.max_concurrency = given.get("max_concurrency", destination.max_concurrency)
+        destination.queue = _checked_queue(given.get("queue", destination.queue))
         destination.ca_certificates = _checked_certificates(given.get("ca_certificates", destination.ca_certificates))
         destination.command = _checked_command(actor, destination, given.get("command"))
         destination.path = _checked_path(actor, destination, given.get("path"), created)

@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
+from django.db.models import QuerySet
+
 from skills_app.calls.errors import DATABASE_UNAVAILABLE
 from skills_app.infra.database import Database
 from skills_app.models import Call
@@ -108,6 +110,9 @@ class Backlog:
             self._counted_at, self._counting = time.monotonic(), None
 
 
+def unfinished_calls() -> QuerySet[Call]:
+    return Call.objects.filter(lease_until__gt=_ANY_TIME).order_by()
+
+
 def _unfinished() -> Counter[str]:
-    calls = Call.objects.filter(lease_until__gt=_ANY_TIME).order_by()
-    return Counter(calls.values_list("skill_name", flat=True))
+    return Counter(unfinished_calls().values_list("skill_name", flat=True))
