@@ -1,5 +1,5 @@
 # Scales the default workers by the number of waiting calls. It needs KEDA, and a Prometheus that reads /metrics.
-# The length of the Redis list would be the wrong measure, because one message holds up to 32 calls.
+# The length of the Redis list would be the wrong measure, because workers move waiting calls to other lists.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:

@@ -22,6 +22,7 @@ from skills_app.infra.database import Database
 from skills_app.infra.variables import variables_token
 from skills_app.messages import listed, msg
 from skills_app.models import Process
+from skills_app.processes.reports import unset_variables
 from skills_app.processes.status import SERVED_FOR, Workers, read_workers
 from skills_app.runners.targets import MissingVariableError, is_set
 
@@ -83,7 +84,7 @@ class WorkerDirectory:
         return not any(self._lacked_here(wanted))
 
     def _lacked_here(self, wanted: Sequence[Needs]) -> tuple[int, int]:
-        return _lacked(wanted, self._queues, partial(_is_set, variables_token()))
+        return _lacked(wanted, self._queues, partial(_any_unset_here, variables_token()))
 
     def _others(self, queue: str) -> list[Process]:
         return [row for row in self.latest.recent(queue) if not (self.this and row.pk == self.this.id)]
@@ -108,8 +109,8 @@ class WorkerDirectory:
         if self.this and self.serves(needs) and not self._another_has(needs):
             raise missing_on([self.this.name, *(other.name for other in others)], missing)
         if others and not self._another_has(needs):
-            name = min(name for name in needs.variables if not _reports_set(others[0], name))
-            lacking = [other.name for other in others if not _reports_set(other, name)]
+            name = unset_variables(others[0], needs.variables)[0]
+            lacking = [other.name for other in others if unset_variables(other, [name])]
             raise missing_on(lacking, MissingVariableError.for_name(name))
 
     def _another_has(self, needs: Needs) -> bool:
@@ -120,28 +121,28 @@ class WorkerDirectory:
         return missing_on([self.this.name], error) if is_shared and self.this else error
 
 
-def _lacked(wanted: Sequence[Needs], queues: Collection[str], has: Callable[[str], bool]) -> tuple[int, int]:
+def _lacked(
+    wanted: Sequence[Needs], queues: Collection[str], unset: Callable[[frozenset[str]], object]
+) -> tuple[int, int]:
     """Counts the needs that a worker does not meet: the version's own, and then those of its children."""
-    unmet = [bool(each.queue) and not (each.queue in queues and all(map(has, each.variables))) for each in wanted]
+    unmet = [bool(each.queue and (each.queue not in queues or unset(each.variables))) for each in wanted]
     return unmet[0], sum(unmet[1:])
 
 
 def _lacked_by(worker: Process, wanted: Sequence[Needs]) -> tuple[int, int]:
-    return _lacked(wanted, worker.queues, partial(_reports_set, worker))
-
-
-def _reports_set(worker: Process, name: str) -> bool:
-    """A variable that a destination has only just listed is not in the worker's report yet, and counts as set."""
-    return worker.variables.get(name, True)
+    return _lacked(wanted, worker.queues, partial(unset_variables, worker))
 
 
 @lru_cache(maxsize=4096)
-def _is_set(token: object, name: str) -> bool:
-    return is_set(name)
+def _any_unset_here(token: object, names: frozenset[str]) -> bool:
+    """`token` changes with the file of variables, and so ends the cached answer."""
+    return not all(map(is_set, names))
 
 
 def missing_on(workers: Sequence[str], missing: SkillwardError) -> SkillwardError:
-    cause = msg("{cause} That is so on {workers}.", cause=missing.message, workers=listed(sorted(set(workers))))
+    cause = msg(
+        "{cause} This concerns the workers: {workers}.", cause=missing.message, workers=listed(sorted(set(workers)))
+    )
     return SkillwardError(missing.code, cause, missing.suggestion)
 
 
