@@ -73,7 +73,7 @@ def test_the_queues_worker_lists_an_mcp_servers_tools(server):
     refused = expect(server.admin.api("POST", "/imports", {"kind": "mcp", "url": origin}), 503)
     assert "No worker serves the queue nobody" in refused["error_message"]
     done(server.deployment.run("allow", origin, "--queue", "plant"))
-    assert server.admin.do("POST", "/imports", {"kind": "mcp", "url": origin})["items"]
+    assert server.admin.do("POST", "/imports", {"kind": "mcp", "url": origin})["imported"]
 
 
 @pytest.mark.scaled
