@@ -4,6 +4,7 @@ The worker's pool keeps a task active until its future is done.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
@@ -31,6 +32,8 @@ from skills_app.metrics.chart_totals import erase_old_chart_totals
 from skills_app.metrics.ended_calls import process_ended_calls
 from skills_app.processes.heartbeats import erase_old_processes
 from skills_app.releases.actions.ramps import advance_ramps
+
+_UNASKED_POLL_SECONDS = 0.5
 
 
 @shared_task(name=EXECUTE_TASK)
@@ -92,6 +95,7 @@ SCHEDULED_JOBS = {
     "skillward.tidy": ScheduledJob(_erase_old_rows, 300),
 }
 _running_jobs: set[str] = set()
+_last_started = dict.fromkeys(SCHEDULED_JOBS, -math.inf)
 
 
 def _run_scheduled_job(task: Task) -> Future[None]:
@@ -108,6 +112,7 @@ async def _run_job(runtime: Runtime, name: str) -> None:
     """Runs a job, unless this process is stopping or is still running the same job."""
     if not runtime.stopping and name not in _running_jobs:
         _running_jobs.add(name)
+        _last_started[name] = time.monotonic()
         try:
             await _logging_errors(SCHEDULED_JOBS[name].run(runtime))
         finally:
@@ -116,12 +121,12 @@ async def _run_job(runtime: Runtime, name: str) -> None:
 
 async def run_jobs_unasked(runtime: Runtime) -> None:
     """Runs the jobs that every worker must run. When the scheduler's ticks stop, one worker runs all the jobs."""
-    due = dict.fromkeys(SCHEDULED_JOBS, 0.0)
     while True:
-        await asyncio.sleep(0.5)
+        await asyncio.sleep(_UNASKED_POLL_SECONDS)
         this, runner = runtime.workers.this, runtime.workers.latest.job_runner
         runs_all = bool(this and runner and runner.pk == this.id)
         for name, job in SCHEDULED_JOBS.items():
-            if (runs_all or job.on_every_worker) and due[name] <= time.monotonic():
-                due[name] = time.monotonic() + job.interval_seconds
+            # While there are ticks, the worker waits a little longer, so that it seldom runs a job twice.
+            seconds = job.interval_seconds + (0 if runs_all else _UNASKED_POLL_SECONDS)
+            if (runs_all or job.on_every_worker) and time.monotonic() - _last_started[name] >= seconds:
                 runtime.submit(_run_job(runtime, name))

@@ -15,7 +15,7 @@ from skills_app.infra.waiting_queues import version_waiting_in, waiting_queue
 
 _RECONNECT_SECONDS = 0.5
 # How often a worker looks for the waiting queues that other workers have filled.
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.25
 
 
 class WaitingQueues(bootsteps.StartStopStep):

@@ -24,6 +24,10 @@ class Scheduler(beat.Scheduler):
         jobs = SCHEDULED_JOBS.items()
         self.merge_inplace({name: {"task": name, "schedule": job.interval_seconds} for name, job in jobs})
 
+    def adjust(self, n: float, drift: float = 0) -> float:
+        """Celery would wake 10 ms before each job, and spin until it is due."""
+        return n
+
     def apply_entry(self, entry: Any, producer: Any = None) -> None:
         try:
             with self.app.pool.acquire(block=True) as connection:

@@ -51,6 +51,10 @@ class _MasterChannel(_RedisChannel):
     def _commands(self) -> Any:
         return self._create_client()
 
+    def conn_or_acquire(self, client: Any = None) -> contextlib.AbstractContextManager[Any]:
+        """Kombu would build a new client for each message that it sends."""
+        return contextlib.nullcontext(client or self._commands)
+
     def _put(self, queue: str, message: Any, **options: Any) -> None:
         super()._put(queue, message, **options)
         if queue.startswith(WAITING_PREFIX):

@@ -53,4 +53,4 @@ async def record_handover(runtime: Runtime, workflow: LiveCall, handed_over: dic
     is_queued = await with_retry(partial(runtime.journal.write, queue_again, workflow))
     handed_over[str(workflow.id)] = next_step = next(iter(handed_over.values()))
     if is_queued and workflow.step is None:
-        runtime.queue.put_back(QueuedCall(str(workflow.id), *next_step, names_step=True))
+        runtime.queue.enqueue_all([QueuedCall(str(workflow.id), *next_step, names_step=True)])
