@@ -13,8 +13,8 @@ from skills_app.infra import clock
 from skills_app.infra.clock import now
 from skills_app.infra.ids import uuid7
 from skills_app.manifests.manifest import DEFAULT_RETENTION
-from skills_app.models import CallKind, CallState
-from skills_app.runners.base import StepOutput, WaitsForApprovalError
+from skills_app.models import Call, CallKind, CallState
+from skills_app.runners.base import MustWaitError, StepOutput
 
 # A reply without its metadata: status_code, data, error_message, suggestion and error. It may hold extra metadata,
 # and an MCP tool's packed `blocks`.
@@ -112,10 +112,6 @@ class LiveCall:
             max(self.released_at, self.created_at + timedelta(milliseconds=starts[-1])) if starts else self.released_at
         )
 
-    @property
-    def workers_lost(self) -> int:
-        return sum(stage["step"] == "lease" for stage in self.audit_trail)
-
     def columns(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names or COLUMNS}
 
@@ -185,6 +181,11 @@ class LiveCall:
         return self.reply(error.as_body())
 
 
+def workers_lost(call: LiveCall | Call) -> int:
+    """Returns how often the call was taken from a worker that had not handed it over."""
+    return call.attempt and call.attempt - sum(stage["step"] == "hand_over" for stage in call.audit_trail)
+
+
 class _StageTimer:
     """Times a stage for the audit trail. It is a class, as `@contextmanager` would slow down every stage."""
 
@@ -197,7 +198,7 @@ class _StageTimer:
         self._started = time.perf_counter()
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        status = "ok" if error is None else "waiting" if error is WaitsForApprovalError else "failed"
+        status = "ok" if error is None else "waiting" if error is MustWaitError else "failed"
         self._call.note(self._step, status, time.perf_counter() - self._started)
 
 

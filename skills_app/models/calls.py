@@ -68,7 +68,7 @@ class Call(models.Model):
     # When a workflow was last queued again, after a decision on a step.
     resumed_at = models.DateTimeField(null=True)
 
-    # Goes up when the call is taken from a worker. That worker's updates name the old number, so they match no row.
+    # Goes up when the call leaves a worker. That worker's updates name the old number, so they match no row.
     attempt = models.PositiveIntegerField()
     # When the sweeper next looks at the call. Null once it has ended.
     lease_until = models.DateTimeField(null=True)

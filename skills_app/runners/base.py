@@ -224,8 +224,8 @@ class AttemptError(Exception):
         self.recorded: dict[str, Any] = {"error_code": error.code.value}
 
 
-class WaitsForApprovalError(Exception):
-    """A call cannot continue until a person approves or rejects it, or one of its steps."""
+class MustWaitError(Exception):
+    """A call cannot continue until a person decides on it or on a step, or until another worker takes it over."""
 
 
 def error_at_step(step: Step, error: SkillwardError, **facts: str) -> SkillwardError:

@@ -16,10 +16,10 @@ from skills_app.runners.base import (
     BeforeSend,
     Connections,
     Job,
+    MustWaitError,
     ResultFlag,
     StepOutput,
     UpstreamEffect,
-    WaitsForApprovalError,
     error_at_step,
 )
 from skills_app.schemas.paths import schemas_at
@@ -114,7 +114,7 @@ class WorkflowRunner:
             failure.recorded |= {"failed_step": first, "skill": steps[first - 1].skill}
             raise failure
         if len(self._outputs) < len(steps):
-            raise WaitsForApprovalError
+            raise MustWaitError
         outputs = {step.key: self._outputs[step.key] for step in steps}
         real, shown = ({key: getattr(each, part) for key, each in outputs.items()} for part in ("real", "shown"))
         job.masked_results = [workflow_result(self._manifest, job.input, shown)]

@@ -6,14 +6,19 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import eventually, unique
+from tests.harness import eventually
 from tests.harness.clients import LONG_TIMEOUT, expect, id_of, manifest, reading, writing
 from tests.harness.commands import done
 from tests.harness.upstream import Held, Upstream, UpstreamReply
 from tests.harness.workflows import flow, step
 
 TOKEN = {"auth": {"type": "bearer_token", "token_source": "env:PLANT_TOKEN"}}
-MCP_SERVER = Path(__file__).parents[1] / "harness/mcp_servers/small_cart_server.py"
+
+
+def stop_for_good(deployment, worker):
+    """The other workers would otherwise wait some seconds for it to start again."""
+    assert worker.stop() == 0
+    deployment.sql("DELETE FROM skills_app_process WHERE stopped")
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +34,7 @@ def server(servers, postgres, plant):
     with servers.serving(postgres, LEASE_SECONDS=600, INLINE_READS="true") as started:
         deployment = started.deployment
         started.admin.do("POST", "/destinations", {"origin": plant.origin, "env": ["PLANT_TOKEN"], "queue": "plant"})
-        deployment.running("worker")[0].stop()
+        stop_for_good(deployment, deployment.running("worker")[0])
         workers = [
             deployment.launch("worker", env={"PLANT_TOKEN": "from-the-default-worker"}),
             deployment.launch("worker", "-Q", "plant", env={"PLANT_TOKEN": "from-the-plant"}),
@@ -68,12 +73,13 @@ def test_only_the_queues_workers_run_its_calls_and_probes(server, plant):
 
 @pytest.mark.scaled
 def test_the_queues_worker_lists_an_mcp_servers_tools(server):
-    origin, command = f"stdio:{unique('cart')}", f"{sys.executable} {MCP_SERVER}"
+    origin, command = "stdio:time", Path(sys.executable).with_name("mcp-server-time")
     done(server.deployment.run("allow", origin, "--command", command, "--queue", "nobody"))
     refused = expect(server.admin.api("POST", "/imports", {"kind": "mcp", "url": origin}), 503)
     assert "No worker serves the queue nobody" in refused["error_message"]
     done(server.deployment.run("allow", origin, "--queue", "plant"))
-    assert server.admin.do("POST", "/imports", {"kind": "mcp", "url": origin})["imported"]
+    imported = server.admin.do("POST", "/imports", {"kind": "mcp", "url": origin})["imported"]
+    assert {each["name"] for each in imported} == {"get_current_time", "convert_time"}
 
 
 @pytest.mark.scaled
@@ -92,6 +98,14 @@ def test_a_workflow_goes_to_the_queue_of_each_step(server, plant, upstream):
 
 
 @pytest.mark.scaled
+def test_a_workflow_that_was_handed_over_and_had_no_effect_is_refunded(server, plant):
+    order = server.publish(execution=writing(plant.route(UpstreamReply(status=400), UpstreamReply()).url, **TOKEN))
+    name = server.publish(execution=flow(step(order, "order")))
+    server.budget(name, 10)
+    assert [server.agent.call(name, {"price": 10}, user="ann").status_code for _ in range(3)] == [400, 200, 429]
+
+
+@pytest.mark.scaled
 def test_a_fallback_on_another_queue_is_not_run_in_the_wrong_network(server, plant, upstream):
     spare_route = plant.route()
     spare = {"skill": server.publish(execution=reading(spare_route.url, **TOKEN))}
@@ -103,8 +117,7 @@ def test_a_fallback_on_another_queue_is_not_run_in_the_wrong_network(server, pla
     both = server.deployment.launch("worker", "-Q", "calls,plant", env={"PLANT_TOKEN": "from-both"}).until_ready()
     assert [server.agent.call(name).status_code for _ in range(6)] == [200] * 6
     assert senders(spare_route) == {"from-both"}
-    both.stop()
-    server.deployment.sql("DELETE FROM skills_app_process WHERE stopped")
+    stop_for_good(server.deployment, both)
 
 
 @pytest.mark.scaled
@@ -132,10 +145,7 @@ def test_a_worker_that_lacks_a_variable_leaves_the_calls_to_one_that_has_it(serv
         server.admin.do("POST", "/destinations", {"origin": shop.origin, "env": ["SHOP_URL", "SHOP_TOKEN"]})
         route, auth = shop.route(), {"type": "bearer_token", "token_source": "env:SHOP_TOKEN"}
         name = server.publish(execution=writing(f"${{SHOP_URL}}{route.path}", auth=auth))
-        ((lacking,),) = server.deployment.sql(
-            "SELECT name FROM skills_app_process WHERE queues ? 'jobs' AND NOT stopped"
-        )
-        # The worker that was stopped at the start counts as starting again for a few seconds.
+        ((lacking,),) = server.deployment.sql("SELECT name FROM skills_app_process WHERE queues ? 'jobs'")
         assert lacking in expect(server.agent.call(name), 500, "NOT_CONFIGURED")["error_message"]
 
         server.deployment.launch("worker", env={"SHOP_URL": shop.origin, "SHOP_TOKEN": "secret"}).until_ready()

@@ -36,7 +36,7 @@ from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 from skills_app.models import CallKind, CallState, Status
 from skills_app.runners import prepare_runner
-from skills_app.runners.base import Job, Runner, UnconfiguredRunner, WaitsForApprovalError
+from skills_app.runners.base import Job, MustWaitError, Runner, UnconfiguredRunner
 from skills_app.runners.targets import DestinationAccess, MissingVariableError
 from skills_app.schemas.fields import declared_name
 from skills_app.schemas.input_reading import reader_of
@@ -253,4 +253,4 @@ def _hold(call: LiveCall, rules: list[CompiledRule], *, may_wait: bool) -> NoRet
         raise approval_too_late(rules[0])
     call.rules |= {rule.name: Verdict.HELD.value for rule in rules}
     call.state, call.lease_until = CallState.AWAITING_APPROVAL.value, approval_deadline()
-    raise WaitsForApprovalError
+    raise MustWaitError

@@ -17,7 +17,7 @@ from skills_app.calls.queue.slots import Permit, slot_deadline
 from skills_app.calls.runtime import Runtime
 from skills_app.errors import SkillwardError
 from skills_app.models import CallKind
-from skills_app.runners.base import Job, StepOutput, WaitsForApprovalError
+from skills_app.runners.base import Job, MustWaitError, StepOutput
 
 
 async def execute(
@@ -38,7 +38,7 @@ async def execute(
             result = await fall_back(runtime, (*parents, parent), failure.error, execute)
     except (LeaseLostError, *DATABASE_UNAVAILABLE):
         return None
-    except WaitsForApprovalError:
+    except MustWaitError:
         if handed_over := (parents[0].checked.job if parents else job).handed_over:
             await record_handover(runtime, call, handed_over)
         else:

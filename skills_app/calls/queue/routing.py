@@ -38,6 +38,8 @@ def _with_children(snapshot: Snapshot, version: VersionEntry) -> list[VersionEnt
     for parent in versions:
         manifest = parent.manifest
         names = [needed["name"] for needed in manifest.dependencies] if manifest.execution.method == "python" else []
+        # A workflow that is itself a fallback or a dependency cannot be handed over.
+        names += [step.skill for step in manifest.steps if parent is not version]
         for name in filter(None, [*names, manifest.execution.fallback_skill]):
             if name not in seen and name in snapshot.skills:
                 seen.add(name)

@@ -12,7 +12,7 @@ from django.db.models import Model
 from django.utils import timezone
 
 from policies.rules import Decision, Verdict
-from skills_app.calls.live import LiveCall, now
+from skills_app.calls.live import LiveCall, now, workers_lost
 from skills_app.calls.rule_errors import over_budget
 from skills_app.calls.storage.effects import effects_of
 from skills_app.errors import Code, SkillwardError
@@ -110,11 +110,11 @@ def reserve(
 def had_no_effect(call: LiveCall | Call) -> bool:
     """Returns whether a failed call certainly did not run, or the upstream rejected all of it."""
     if not call.ran:
-        return not (call.attempt and call.repeatable)  # A lost worker may have sent a read without marking it.
+        return not (workers_lost(call) and call.repeatable)  # A lost worker may have sent a read without marking it.
     if call.error_code != Code.UPSTREAM_REJECTED or call.status_code == HTTPStatus.REQUEST_TIMEOUT:
         return False
     # An idempotent write may be refused only because an earlier attempt took effect.
-    was_repeated = call.repeatable and (call.retry_count or call.attempt)
+    was_repeated = call.repeatable and (call.retry_count or workers_lost(call))
     return not call.sent_at or not (was_repeated or any(effects_of(call.id)))
 
 

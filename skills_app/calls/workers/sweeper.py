@@ -10,7 +10,7 @@ from django.db.models import F, Q
 
 from skills_app.calls.approvals import approval_expired
 from skills_app.calls.errors import outcome_unknown, unavailable
-from skills_app.calls.live import COLUMNS, LiveCall, QueuedCall, now
+from skills_app.calls.live import COLUMNS, LiveCall, QueuedCall, now, workers_lost
 from skills_app.calls.queue.broker import queues_with_messages
 from skills_app.calls.queue.routing import queue_of
 from skills_app.calls.runtime import Runtime
@@ -127,7 +127,7 @@ def _reason_to_end(snapshot: Snapshot, call: LiveCall, at: datetime) -> Skillwar
         return outcome_unknown(msg("The worker was lost after it had begun to send this call."))
     waited_too_long = at - call.released_at > timedelta(seconds=settings.QUEUE_SECONDS)
     # A fallback or a dependency is never rerun alone. Its parent is rerun, or its outcome is unknown too.
-    lost = call.workers_lost
+    lost = workers_lost(call)
     if (call.parent_id and call.step is None) or lost >= MAX_WORKERS_LOST or (waited_too_long and lost):
         cause = msg("The workers that ran this call were lost before it ended.")
         return SkillwardError(Code.EXECUTION_FAILED, cause, msg("It is safe to call again."), retryable=True)
