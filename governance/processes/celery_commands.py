@@ -1,6 +1,5 @@
 """What `celery -A governance worker` and `beat` add to Celery. Its command keeps the main thread and the signals."""
 
-import atexit
 import logging
 import os
 import signal
@@ -105,13 +104,19 @@ def _announce_worker(**_: Any) -> None:
 
 
 @signals.beat_init.connect
-def _start_scheduler_heartbeats(**_: Any) -> None:
+def _start_scheduler_heartbeats(sender: Any, **_: Any) -> None:
     if threading.current_thread() is not threading.main_thread():
         return  # The scheduler is a part of a process that already has heartbeats.
     # The scheduler keeps no connection, since in PgBouncer's session mode that would keep one from the others.
     connection.settings_dict["OPTIONS"].pop("pool", None)
     thread = _LoopThread(_only_scheduler, heartbeats, on_failure=partial(os.kill, os.getpid(), signal.SIGTERM))
-    atexit.register(thread.stop)
+
+    def stop() -> None:
+        thread.stop()
+        if thread.has_failed:
+            sys.exit(1)
+
+    sender.scheduler.on_close = stop
     thread.start_and_wait()
     print("The scheduler is ready.", flush=True)
 

@@ -1,6 +1,7 @@
 """Celery's scheduler, changed to keep no file and to skip a job that cannot be sent or that no worker is taking."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 from celery import beat
@@ -18,11 +19,16 @@ _MAX_WAITING_JOBS = 50
 class Scheduler(beat.Scheduler):
     # Celery's own producer would connect before the first tick, and wait for as long as the broker is away.
     producer = None
+    on_close: Callable[[], None] | None = None
     _failing = False
 
     def setup_schedule(self) -> None:
         jobs = SCHEDULED_JOBS.items()
         self.merge_inplace({name: {"task": name, "schedule": job.interval_seconds} for name, job in jobs})
+
+    def close(self) -> None:
+        if self.on_close:
+            self.on_close()
 
     def adjust(self, n: float, drift: float = 0) -> float:
         """Celery would wake 10 ms before each job, and spin until it is due."""

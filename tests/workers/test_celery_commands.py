@@ -108,6 +108,7 @@ def test_a_worker_runs_the_jobs_when_the_scheduler_stops_and_can_be_the_schedule
     deployment, name = server.deployment, server.publish()
     server.rule(name, "require_approval")
     assert deployment.running("scheduler")[0].stop() == 0
+    assert deployment.sql("SELECT stopped FROM skills_app_process WHERE is_scheduler") == [(True,)]
     expect(server.agent.collect(server.agent.call_async(name)), 403, "APPROVAL_DENIED")
 
     def last_tick():
@@ -119,6 +120,7 @@ def test_a_worker_runs_the_jobs_when_the_scheduler_stops_and_can_be_the_schedule
     assert deployment.sql("SELECT concurrency FROM skills_app_process WHERE is_worker AND is_scheduler") == [(7,)]
     assert both.stop() == 0
 
-    refused = deployment.celery("worker", "--pool", "solo")
-    assert refused.returncode == 1
-    assert "Leave out --pool" in refused.stderr
+    unwritable = {"SKILLWARD_HEARTBEAT_PATH": "/dev/null/beat"}
+    for command, cause in [("worker --pool solo", "Leave out --pool"), ("worker", "HEARTBEAT"), ("beat", "HEARTBEAT")]:
+        refused = run(*CELERY, *command.split(), env=deployment.env | unwritable)
+        assert (refused.returncode, cause in refused.stderr) == (1, True), refused.stderr
