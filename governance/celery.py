@@ -1,11 +1,14 @@
 """The Celery app, for `celery -A governance`. It can be imported before Django is set up, and without a database."""
 
+import contextlib
 import sys
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
+import click
 from celery import Celery
 from celery.loaders.app import AppLoader
+from celery.utils.nodenames import default_nodename, node_format
 from kombu import Exchange, Queue
 from kombu.transport import TRANSPORT_ALIASES
 
@@ -16,6 +19,15 @@ from policies.destinations import CALLS_QUEUE, JOBS_QUEUE
 from skills_app.formats.redis_urls import parse_redis_url
 
 _PARTS = "governance.processes"
+
+
+def refuse_to_start(cause: str) -> NoReturn:
+    """The cause also goes in any --logfile, since a detached process has no standard error."""
+    if (context := click.get_current_context(silent=True)) and (logfile := context.params.get("logfile")):
+        path = node_format(logfile, default_nodename(context.params.get("hostname")))
+        with contextlib.suppress(OSError), open(path, "a", encoding="utf-8") as file:
+            file.write(f"Error: {cause}\n")
+    sys.exit(f"Error: {cause}")
 
 
 class _Loader(AppLoader):
@@ -30,7 +42,7 @@ class _Loader(AppLoader):
 
                 open_shared_database()
             except StartupError as error:
-                sys.exit(f"Error: {error}")
+                refuse_to_start(str(error))
         for name in ("skills_app.tasks", f"{_PARTS}.celery_commands"):
             import_module(name)
 

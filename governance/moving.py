@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import shlex
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,8 @@ class CompletedMove:
     restore: "Restore"
     # The file that holds the backup's variables, if it had any.
     variables: Path | None
+    # The folder in which the embedded database now is, if it was in this home and has been put aside.
+    old_data: Path | None
 
 
 def move_to_postgresql(source: Path, *, resume: bool) -> CompletedMove:
@@ -90,7 +93,16 @@ def _move(staged: Home, home: Home, resume: bool) -> CompletedMove:
             variables = staged.variables.replace(home.variables) if _variables_in(staged) else None
     except MoveError as error:
         raise StartupError(f"{error} Nothing was restored.") from None
-    return CompletedMove(rows, chain, restore, variables)
+    is_old_home = home.database.exists() and home.read_key() in ("", staged.read_key())
+    return CompletedMove(rows, chain, restore, variables, _put_aside(home) if resume and is_old_home else None)
+
+
+def _put_aside(home: Home) -> Path:
+    """Moves the embedded database to a folder. A server on it would send the writes that PostgreSQL now has too."""
+    folder = Path(tempfile.mkdtemp(dir=home.path, prefix=time.strftime("moved-%Y%m%d-%H%M%S-")))
+    for path in (*home.path.glob(f"{home.database.name}*"), *home.path.glob(home.key.name)):
+        path.rename(folder / path.name)
+    return folder
 
 
 def _migrate_backup(folder: Path) -> "ChainState":

@@ -86,6 +86,9 @@ def open_shared_database() -> None:
     if not environment.redis_url():
         raise StartupError("Separate processes need REDIS_URL to reach each other. Set it, or run: skillward up")
     check_redis()
+    if not environment.database_url():
+        # An SQLite file in the home may be a copy from before a move, whose queued writes would be sent again.
+        raise StartupError("Separate processes need DATABASE_URL to share PostgreSQL. Set it, or run: skillward up")
     open_database()
 
 

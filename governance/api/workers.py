@@ -40,7 +40,7 @@ class SchedulerSerializer(serializers.Serializer):
 
 class ProcessProblemSerializer(serializers.Serializer):
     code = serializers.CharField(
-        help_text="`unserved_queue`, `missing_variables`, `no_ticks`, `clock_skew` or `mixed_releases`."
+        help_text="`redis`, `unserved_queue`, `missing_variables`, `no_ticks`, `clock_skew` or `mixed_releases`."
     )
     message = serializers.CharField()
     fix = serializers.CharField()

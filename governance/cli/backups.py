@@ -66,6 +66,8 @@ def _restore_postgresql(file: Path, resume: bool) -> None:
     else:
         tell(f"The audit chain was already broken in the backup. {moved.chain.problem}")
     report_restore(moved.restore)
+    if moved.old_data:
+        tell(f"The embedded database is now in {moved.old_data}, so that no server sends its writes again.")
     if moved.variables:
-        tell(f"Skills' variables are in {moved.variables}. Each web process and worker needs that file in its home.")
+        tell(f"Skills' variables are in {moved.variables}. Each worker needs that file in its home.")
     tell("Next: start skillward serve, celery -A governance worker and celery -A governance beat")

@@ -121,6 +121,9 @@ def _run_celery(*arguments: str) -> None:
     _check_installation()
     from governance.celery import app
 
+    if not {"--detach", "-D"}.isdisjoint(arguments):
+        # To detach, Celery starts `python -m celery` with the arguments of this process.
+        sys.argv[1:] = ["-A", "governance", *arguments]
     sys.exit(app.start(["--quiet", *arguments]))
 
 

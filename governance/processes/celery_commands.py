@@ -7,20 +7,21 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 from celery import bootsteps, signals
 from celery.concurrency import get_implementation
-from celery.utils.nodenames import node_format
 from django.db import connection
 
-from governance.celery import app
+from governance.celery import app, refuse_to_start
 from governance.home import StartupError
 from governance.logs import JsonLines
 from governance.processes import lifecycle
 from governance.processes.celery_parts import dispatching, scheduler, stop_consumer
 from governance.processes.celery_pool import EventLoopPool
 from governance.processes.heartbeats import heartbeats
+from policies.destinations import QUEUE_NAME
 
 
 class _LoopThread(threading.Thread):
@@ -85,12 +86,17 @@ class _EventLoop(bootsteps.StartStopStep):
 def _add_event_loop(**_: Any) -> None:
     # Only Celery's command sends this signal. In `skillward up` the event loop is already running.
     app.steps["worker"].add(_EventLoop)
+    logging.captureWarnings(True)
 
 
 @signals.worker_init.connect
 def _adapt_options(sender: Any, **_: Any) -> None:
     if get_implementation(sender.pool_cls) is not EventLoopPool:
-        sys.exit("Error: Skillward has its own pool, in which waiting holds no thread. Leave out --pool.")
+        refuse_to_start("Skillward has its own pool, in which waiting holds no thread. Leave out --pool.")
+    if not (queues := app.amqp.queues.consume_from):
+        refuse_to_start("This worker would serve no queue. Name one with -Q.")
+    for name in filterfalse(QUEUE_NAME.fullmatch, queues):
+        refuse_to_start(f"No destination can have the queue {name!r}. Use lower-case letters, digits, - and _.")
     # An idle worker costs the same whatever its concurrency, so --autoscale only sets that to its maximum.
     if autoscale := sender.options.pop("autoscale", None):
         sender.concurrency = autoscale[0]
@@ -131,7 +137,10 @@ def _keep_json_logs(loglevel: int, logfile: str | None, **_: Any) -> None:
     """Celery would otherwise replace Django's handlers. Its --loglevel applies to its own messages."""
     logging.getLogger("celery").setLevel(loglevel)
     if logfile:
-        handler = logging.FileHandler(node_format(logfile, app.main), encoding="utf-8")
+        try:
+            handler = logging.FileHandler(logfile, encoding="utf-8")
+        except OSError as error:
+            refuse_to_start(f"The log cannot be written to {logfile}: {error.strerror}.")
         handler.setFormatter(JsonLines())
         handler.setLevel(logging.getLogger().handlers[0].level)
         logging.getLogger().handlers = [handler]

@@ -5,11 +5,13 @@ from typing import Any
 
 from celery import bootsteps
 from celery.worker import consumer, state
+from django.conf import settings
 from kombu import Message
 from kombu.common import ignore_errors
 
 from skills_app.calls.live import QueuedCall
 from skills_app.calls.queue.broker import EXECUTE_TASK, put_back
+from skills_app.calls.runtime import current_runtime
 from skills_app.calls.workers.dispatch import current_dispatcher
 from skills_app.infra.waiting_queues import version_waiting_in, waiting_queue
 
@@ -58,7 +60,9 @@ class WaitingQueues(bootsteps.StartStopStep):
 
     def _receive(self, message: Message) -> None:
         if not (queued_calls := _calls_in(message)):
-            return self._run_task(message)
+            # Without Redis there is no other worker to take a stopping worker's task.
+            is_stopping = current_runtime().stopping
+            return message.reject(requeue=bool(settings.REDIS_URL)) if is_stopping else self._run_task(message)
         versions = [(each.skill_name, each.skill_version) for each in queued_calls]
         # A call must not pass those that are already waiting.
         is_behind_others = self._names and not self._names.isdisjoint(waiting_queue(*each) for each in versions)

@@ -62,9 +62,16 @@ class _Reporter:
         if is_first:
             erase_predecessors(row)
 
+    async def _identify_redis(self) -> None:
+        if self._runtime and settings.REDIS_URL:
+            try:
+                self._row.redis_id = await asyncio.wait_for(self._runtime.store.identify(), HEARTBEAT_SECONDS) or ""
+            except TimeoutError:  # A silent Redis must not hold up the heartbeat.
+                self._row.redis_id = ""
+
     async def report_forever(self) -> None:
         while True:
-            await asyncio.sleep(HEARTBEAT_SECONDS)
+            await asyncio.gather(asyncio.sleep(HEARTBEAT_SECONDS), self._identify_redis())
             await self.report()
 
 

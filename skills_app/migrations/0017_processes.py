@@ -25,6 +25,7 @@ class Migration(migrations.Migration):
                 ("running", models.PositiveIntegerField(default=0)),
                 ("variables", models.JSONField(default=dict)),
                 ("skew_seconds", models.FloatField(default=0)),
+                ("redis_id", models.CharField(max_length=32, null=True)),
                 ("ticked_at", models.DateTimeField(null=True)),
                 ("started_at", models.DateTimeField(verbose_name="started")),
                 ("seen_at", models.DateTimeField(verbose_name="last seen")),

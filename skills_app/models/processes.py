@@ -23,6 +23,8 @@ class Process(models.Model):
     variables = models.JSONField(default=dict)
     # How far the host's clock is ahead of the database's.
     skew_seconds = models.FloatField(default=0)
+    # Equal for processes that use the same Redis database. Empty if Redis does not answer, and null if none is asked.
+    redis_id = models.CharField(max_length=32, null=True)  # noqa: DJ001
     # When a worker last received a job from a scheduler.
     ticked_at = models.DateTimeField(null=True)
 

@@ -17,7 +17,14 @@ from skills_app.infra import clock
 from skills_app.infra.variables import variables_token
 from skills_app.models import Process
 from skills_app.monitoring.waiting_calls import waiting_calls
-from skills_app.processes.problems import ProcessProblem, mixed_releases, no_ticks, skewed_clocks, unserved_queue
+from skills_app.processes.problems import (
+    ProcessProblem,
+    mixed_releases,
+    no_ticks,
+    redis_problems,
+    skewed_clocks,
+    unserved_queue,
+)
 from skills_app.processes.reports import needed_queues, unset_variables
 from skills_app.processes.status import LOST_AFTER, Workers
 
@@ -123,10 +130,14 @@ class Overview:
         """Returns the problems that keep calls or jobs from running as they should, which the dashboard shows too."""
         # Without Redis, the process that answers this is itself the worker of every queue.
         queues = sorted(self._needed_queues) if settings.REDIS_URL else []
+        redis = redis_problems([process.row for process in self.alive])
+        # Ticks go through Redis, so starting a scheduler would not help while that is at fault.
+        lacks_ticks = self.ticks_have_stopped and not redis
         return [
+            *redis,
             *(unserved_queue(queue) for queue in queues if not self._workers.is_served(queue)),
             *variable_problems((process.row, process.missing_variables) for process in self.alive),
-            *([no_ticks(is_jobs_queue_served=self._workers.is_served(JOBS_QUEUE))] if self.ticks_have_stopped else []),
+            *([no_ticks(is_jobs_queue_served=self._workers.is_served(JOBS_QUEUE))] if lacks_ticks else []),
         ]
 
     @property

@@ -8,6 +8,7 @@ from skills_app.messages import joined, listed, msg
 from skills_app.models import Process
 
 ONE_PROCESS = msg("Without Redis, the one process runs every queue.")
+SET_VARIABLES_THERE = msg("An operator must set them there, in the environment or in the file env in SKILLWARD_HOME.")
 _MAX_NAMES = 5
 
 
@@ -37,8 +38,21 @@ def no_ticks(*, is_jobs_queue_served: bool) -> ProcessProblem:
 
 def missing_variables(names: Collection[str], workers: Collection[Process]) -> ProcessProblem:
     cause = msg("Variables are not set on {workers}: {names}.", workers=_names_of(workers), names=listed(names))
-    fix = msg("An operator must set them there, in the environment or in the file env in SKILLWARD_HOME.")
-    return ProcessProblem("missing_variables", cause, fix)
+    return ProcessProblem("missing_variables", cause, SET_VARIABLES_THERE)
+
+
+def redis_problems(processes: Collection[Process]) -> list[ProcessProblem]:
+    """The processes that differ are those that do not share the Redis database of the oldest web process."""
+    problems, fix = [], msg("Check Redis, and that REDIS_URL is the same for every process.")
+    if cut_off := [process for process in processes if process.redis_id == ""]:
+        cause = msg("Redis cannot be used by {processes}.", processes=_names_of(cut_off))
+        problems.append(ProcessProblem("redis", cause, fix))
+    connected = sorted((each for each in processes if each.redis_id), key=lambda row: (not row.is_web, row.started_at))
+    if apart := [process for process in connected if process.redis_id != connected[0].redis_id]:
+        facts = {"processes": _names_of(apart), "other": connected[0].name}
+        cause = msg("The Redis database of {processes} is not that of {other}, so calls do not reach them.", **facts)
+        problems.append(ProcessProblem("redis", cause, fix))
+    return problems
 
 
 def skewed_clocks(processes: Collection[Process]) -> ProcessProblem:

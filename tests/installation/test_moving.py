@@ -90,3 +90,13 @@ def test_a_refused_move_changes_nothing(scaled, tmp_path):
     back_up_with("")
     assert "already broken in the backup. Inserted: event 1" in done(scaled.run("restore", file))
     assert (scaled.home / "env").read_text() == (old.home / "env").read_text()
+
+
+def test_after_a_move_no_process_runs_on_the_embedded_database(scaled, tmp_path):
+    old = Deployment(tmp_path, SECRET_KEY=scaled.env["SKILLWARD_SECRET_KEY"])
+    old.migrate()
+    assert "need DATABASE_URL" in refused(scaled.run("worker", env={"DATABASE_URL": ""}))
+    done(old.run("backup", file := tmp_path / "backup.zip"))
+    assert "The embedded database is now in" in done(scaled.run("restore", file, "--resume"))
+    (kept,) = old.home.rglob("db.sqlite3")
+    assert kept.parent.name.startswith("moved-")

@@ -194,6 +194,13 @@ def test_a_queue_is_judged_by_its_own_workers(own_server, upstream):
         held.release()
         assert [server.agent.collect(call_id).status_code for call_id in calls] == [200] * 3
 
+    astray = start_worker("astray", REDIS_URL=deployment.redis.url.replace("/0", "/5"))
+    eventually(lambda: "The Redis database of astray@test is not that of web-" in problems(server).get("redis", ""))
+    astray.stop()
+
     deployment.running("scheduler")[0].stop()
     eventually(lambda: "no_ticks" in problems(server))
     visit(server.owner).shows("workers are running the scheduled jobs. Start one: celery -A governance beat")
+    deployment.redis.stop()
+    eventually(lambda: "Redis cannot be used by" in problems(server).get("redis", ""))
+    assert "no_ticks" not in problems(server)

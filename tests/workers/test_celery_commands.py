@@ -1,6 +1,7 @@
 """Celery's own commands and tools, against workers that were started with `celery -A governance worker`."""
 
 import json
+import os
 import signal
 
 import pytest
@@ -121,6 +122,27 @@ def test_a_worker_runs_the_jobs_when_the_scheduler_stops_and_can_be_the_schedule
     assert both.stop() == 0
 
     unwritable = {"SKILLWARD_HEARTBEAT_PATH": "/dev/null/beat"}
-    for command, cause in [("worker --pool solo", "Leave out --pool"), ("worker", "HEARTBEAT"), ("beat", "HEARTBEAT")]:
+    for command, cause in {
+        "worker --pool solo": "Leave out --pool",
+        "worker -Q calls,Plant": "No destination can have the queue 'Plant'",
+        "worker -X calls,jobs": "would serve no queue",
+        "worker --logfile /dev/null/log": "The log cannot be written",
+        "worker": "SKILLWARD_HEARTBEAT_PATH",
+        "beat": "SKILLWARD_HEARTBEAT_PATH",
+    }.items():
         refused = run(*CELERY, *command.split(), env=deployment.env | unwritable)
         assert (refused.returncode, cause in refused.stderr) == (1, True), refused.stderr
+
+
+@pytest.mark.scaled
+def test_a_detached_worker_serves_this_installation_or_says_in_its_log_why_not(own_server, tmp_path):
+    deployment, log, pid = own_server().deployment, tmp_path / "far.log", tmp_path / "pid"
+    detach = "worker", "--detach", "-n", "far@test", "--logfile", tmp_path / "%n.log", "--pidfile", pid
+    done(deployment.run(*detach, env={"SKILLWARD_SECRET_KEY": "short"}))
+    eventually(lambda: log.exists() and "Error: SKILLWARD_SECRET_KEY must be set" in log.read_text())
+    done(deployment.run(*detach))
+    try:
+        eventually(lambda: deployment.sql("SELECT 1 FROM skills_app_process WHERE name = 'far@test'"))
+    finally:
+        os.kill(int(eventually(lambda: pid.exists() and pid.read_text())), signal.SIGTERM)
+    eventually(lambda: not pid.exists())

@@ -147,6 +147,13 @@ def test_a_worker_that_lacks_a_variable_leaves_the_calls_to_one_that_has_it(serv
         name = server.publish(execution=writing(f"${{SHOP_URL}}{route.path}", auth=auth))
         ((lacking,),) = server.deployment.sql("SELECT name FROM skills_app_process WHERE queues ? 'jobs'")
         assert lacking in expect(server.agent.call(name), 500, "NOT_CONFIGURED")["error_message"]
+        eventually(lambda: lacking in str(server.owner.get("/workers")["problems"]))
+        first = shop.route()
+        workflow = server.publish(
+            execution=flow(step(server.publish(execution=writing(first.url)), "a"), step(name, "b"))
+        )
+        assert lacking in expect(server.agent.call(workflow), 500, "NOT_CONFIGURED")["error_message"]
+        assert first.heard == []
 
         server.deployment.launch("worker", env={"SHOP_URL": shop.origin, "SHOP_TOKEN": "secret"}).until_ready()
         assert [server.agent.call(name).status_code for _ in range(20)] == [200] * 20

@@ -166,6 +166,8 @@ class Admission:
         with contextlib.ExitStack() as stack:
             with call.stage("check_capacity"):
                 await self._check_capacity(waits)
+                for step in self._checks.step_versions:
+                    await runtime.workers.require_step_variables(needs_of(self._snapshot, step))
                 if settings.REDIS_URL and not (held or inline):
                     await self._check_queues(checked.version, waits)
             if waits:

@@ -22,6 +22,7 @@ from skills_app.infra.database import Database
 from skills_app.infra.variables import variables_token
 from skills_app.messages import listed, msg
 from skills_app.models import Process
+from skills_app.processes.problems import SET_VARIABLES_THERE
 from skills_app.processes.reports import unset_variables
 from skills_app.processes.status import SERVED_FOR, Workers, read_workers
 from skills_app.runners.targets import MissingVariableError, is_set
@@ -113,6 +114,11 @@ class WorkerDirectory:
             lacking = [other.name for other in others if unset_variables(other, [name])]
             raise missing_on(lacking, MissingVariableError.for_name(name))
 
+    async def require_step_variables(self, needs: Needs) -> None:
+        if needs.variables and _any_unset_here(variables_token(), needs.variables):
+            name = min(needs.variables, key=lambda each: (is_set(each), each))
+            await self.require_variables(needs, MissingVariableError.for_name(name))
+
     def _another_has(self, needs: Needs) -> bool:
         return any(not any(_lacked_by(other, [needs])) for other in self._others(needs.queue))
 
@@ -143,7 +149,7 @@ def missing_on(workers: Sequence[str], missing: SkillwardError) -> SkillwardErro
     cause = msg(
         "{cause} This concerns the workers: {workers}.", cause=missing.message, workers=listed(sorted(set(workers)))
     )
-    return SkillwardError(missing.code, cause, missing.suggestion)
+    return SkillwardError(missing.code, cause, SET_VARIABLES_THERE)
 
 
 def unserved_queue(queue: str, name: str) -> SkillwardError:

@@ -32,6 +32,9 @@ class Store(Protocol):
     async def change_token(self) -> str | None:
         """Returns a token that differs after every published change, or None if the store is unavailable."""
 
+    async def identify(self) -> str | None:
+        """Returns a value that only the processes which share this store get, or None if the store is unavailable."""
+
     async def announce(self, call_ids: list[str]) -> None:
         """Tells the listeners that these calls have ended. Delivery is not guaranteed."""
 

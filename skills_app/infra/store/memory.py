@@ -31,6 +31,9 @@ class MemoryStore:
     async def change_token(self) -> str | None:
         return self._token
 
+    async def identify(self) -> str | None:
+        return "memory"
+
     async def announce(self, call_ids: list[str]) -> None:
         for listener in self._listeners:
             for call_id in call_ids:

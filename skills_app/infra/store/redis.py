@@ -20,6 +20,7 @@ from skills_app.infra.store.redis_connections import READ_ONLY, UNREACHABLE, con
 logger = logging.getLogger(__name__)
 
 _CHANGE_KEY = "skillward:change"
+_ID_KEY = "skillward:store:id"
 _ENDED_CHANNEL = "skillward:ended"
 _HEARTBEAT_CHANNEL, _HEARTBEAT_SECONDS = "skillward:heartbeat:", 2
 _IN_A_ROW, _FAILED_AT, _SLOTS = "skillward:in-a-row:", "skillward:failed-at:", "skillward:slots:"
@@ -148,6 +149,10 @@ class RedisStore:
             if token is not None:
                 self._logged_problem = ""
             return token
+
+    async def identify(self) -> str | None:
+        found: str | None = await self.run_script(_READ_TOKEN, [_ID_KEY], secrets.token_hex(8))
+        return found
 
     async def announce(self, call_ids: list[str]) -> None:
         with contextlib.suppress(redis.RedisError):
