@@ -60,9 +60,11 @@ class WaitingQueues(bootsteps.StartStopStep):
 
     def _receive(self, message: Message) -> None:
         if not (queued_calls := _calls_in(message)):
-            # Without Redis there is no other worker to take a stopping worker's task.
-            is_stopping = current_runtime().stopping
-            return message.reject(requeue=bool(settings.REDIS_URL)) if is_stopping else self._run_task(message)
+            if not current_runtime().stopping:
+                return self._run_task(message)
+            # Without Redis there is no other worker to take the task.
+            message.reject(requeue=bool(settings.REDIS_URL))
+            return None
         versions = [(each.skill_name, each.skill_version) for each in queued_calls]
         # A call must not pass those that are already waiting.
         is_behind_others = self._names and not self._names.isdisjoint(waiting_queue(*each) for each in versions)

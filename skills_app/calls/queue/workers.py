@@ -103,7 +103,7 @@ class WorkerDirectory:
         """Raises unless another process may have the variables that this one lacks."""
         if not settings.REDIS_URL:
             raise missing
-        if self._another_has(needs):
+        if any(all(map(other.variables.get, needs.variables)) for other in self._others(needs.queue)):
             return
         await self.reread()
         others = self._others(needs.queue)
