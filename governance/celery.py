@@ -76,6 +76,8 @@ def _settings() -> dict[str, Any]:
         # A worker starts or puts back each message as soon as it reads it, so it never holds any in reserve.
         "worker_prefetch_multiplier": 0,
         "worker_enable_prefetch_count_reduction": False,
+        # This affects only tasks that are acknowledged late. Ours are not, but without it Celery logs a warning.
+        "worker_cancel_long_running_tasks_on_connection_loss": True,
         "worker_disable_rate_limits": True,
         "beat_scheduler": f"{_PARTS}.celery_scheduler:Scheduler",
         "beat_max_loop_interval": 1,

@@ -55,6 +55,10 @@ class _MasterChannel(_RedisChannel):
         """Kombu would build a new client for each message that it sends."""
         return contextlib.nullcontext(client or self._commands)
 
+    def _size(self, queue: str) -> int:
+        """Kombu would use a transaction, which a full Redis refuses even if it only reads."""
+        return self._commands.llen(queue)
+
     def _put(self, queue: str, message: Any, **options: Any) -> None:
         super()._put(queue, message, **options)
         if queue.startswith(WAITING_PREFIX):

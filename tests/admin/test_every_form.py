@@ -41,7 +41,8 @@ FORMS = {action.form: (action.scene, action.fields or action.body) for action in
 _LOOKUPS = {"rule/do/simulate", "rule/replay"}
 # These store nothing that depends on how their subject was shown.
 _WITHOUT_CONFLICTS = {"version/try", "version/checks", "channel/test", "import/apply", *_LOOKUPS}
-_TABLES = ("policies_auditevent", "skills_app_call", "skills_app_import", "skills_app_alert")
+# A scheduled job may raise the other kinds of alert at any moment.
+_TABLES = ("policies_auditevent", "skills_app_call", "skills_app_import", "skills_app_alert WHERE kind = 'test'")
 
 
 @pytest.fixture(scope="module")

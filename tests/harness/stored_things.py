@@ -319,7 +319,8 @@ def an_open_breaker_and_a_channel_with_its_secret(server, upstream):
     yield
     expect(server.agent.call(name), 503, "CIRCUIT_OPEN")
     server.breaker(name, "closed")
-    _, closed = eventually(lambda: len(hook.heard) > 1 and hook.heard)
+    # After a move to the scaled mode, the channel may also hear of a queue that has no worker.
+    (closed,) = eventually(lambda: [each for each in hook.heard[1:] if name.encode() in each.body])
     alert = Webhook(re.search(r"whsec_[\w+/=]+", shown)[0]).verify(closed.body, dict(closed.headers))
     assert alert["data"]["title"].endswith("closed")
     assert "queue" in str(server.deployment.sql("SELECT alert_kinds FROM skills_app_channel WHERE name = '值班'"))

@@ -30,6 +30,7 @@ def test_a_consumer_stops_on_the_workers_flag(monkeypatch):
         (redis.Channel._put, "conn_or_acquire"),
         (redis.Channel.close, "_brpop_read"),
         (virtual.Channel.queue_bind, "_queue_bind"),
+        (virtual.Channel.queue_declare, "_size"),
         (virtual.Channel.basic_get, "_get"),
         (virtual.Channel.basic_consume, "_active_queues"),
     ],
