@@ -112,8 +112,9 @@ def cpu_ms(leaders: Iterable[int]) -> float:
 def cpu_ms_a_call(servers: dict[Server, load.Work]) -> list[float]:
     """Returns each server's CPU per call, including the audit chain's work. The servers take turns at short bursts."""
     before = {server: cpu_ms(leaders_of(server)) for server in servers}
-    for _ in range(_BURSTS_A_ROUND):
-        for work in servers.values():
+    for burst in range(_BURSTS_A_ROUND):
+        # The order alternates, so that no server is always the first.
+        for work in list(servers.values())[:: -1 if burst % 2 else 1]:
             load.run(work, 16, requests=_CALLS_A_BURST)
     for server in servers:
         until_chained(server)
