@@ -117,3 +117,22 @@ def test_only_so_many_callers_wait_for_one_skill(own_server, upstream):
         held.release()
         assert [each.result().status_code for each in waiting] == [200, 200]
     expect(server.agent.call(slow), 200)
+
+
+@pytest.mark.scaled
+def test_the_oldest_call_gets_the_next_slot_even_if_messages_arrive_out_of_order(own_server, upstream):
+    server, held = own_server(), Held()
+    deployment, route = server.deployment, upstream.route(held)
+    name = server.publish(execution=writing(route.url, max_concurrency=1, **LONG_TIMEOUT))
+    deployment.running("worker")[0].stop()
+    calls, broker = [], deployment.redis.client
+    for number in range(4):
+        calls.append(server.agent.call_async(name, {"number": number}))
+        eventually(lambda: broker.llen("skillward:calls") == len(calls))
+    broker.lpush("skillward:calls", *broker.lpop("skillward:calls", 4))
+    deployment.launch("worker")
+    eventually(lambda: route.heard and deployment.sql("SELECT 1 FROM skills_app_process WHERE running = 4"))
+    held.release()
+    assert [server.agent.collect(call_id).status_code for call_id in calls] == [200] * 4
+    _, *later = (each.json["number"] for each in route.heard)
+    assert later == sorted(later)

@@ -1,12 +1,13 @@
 """Enforces the `max_concurrency` of versions and of destinations, across all processes."""
 
 import asyncio
+import bisect
 import contextlib
 import math
 import secrets
 import time
 from collections.abc import Callable
-from weakref import WeakValueDictionary
+from operator import attrgetter
 
 from django.conf import settings
 
@@ -45,8 +46,11 @@ def no_free_slot(name: str) -> SkillwardError:
 class Permit:
     """The slots that one call holds, and the deadline of its wait for them."""
 
-    def __init__(self, deadline: float) -> None:
-        self.deadline = deadline
+    def __init__(self, deadline: float, call_id: str = "") -> None:
+        """Ids begin with their time, so the oldest call gets a slot first. A call that has started gives no id."""
+        self.deadline, self.call_id = deadline, call_id
+        # Set when the call becomes the first in its queue.
+        self.is_first = asyncio.Event()
         self.holder = ""
         self.names: set[str] = set()
 
@@ -61,39 +65,41 @@ class Slots:
         self._freed = asyncio.Event()
         # A store outage extends each call's wait for a slot until this time.
         self._outage_deadline = -math.inf
-        self._queue_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._queues: dict[str, list[Permit]] = {}
 
     async def take(self, permit: Permit, queue_name: str, current_limits: Callable[[], SlotLimits]) -> bool:
         """Waits for the slots, or returns False at the deadline. Only the first call in each queue polls the store."""
         if permit.covers(current_limits()):
             return True
         await self.free(permit)
-        lock = self._queue_locks.setdefault(queue_name, asyncio.Lock())
+        queue = self._queues.setdefault(queue_name, [])
+        bisect.insort(queue, permit, key=attrgetter("call_id"))
         try:
-            async with asyncio.timeout(None if permit.deadline == math.inf else permit.deadline - time.monotonic()):
-                await lock.acquire()
-        except TimeoutError:
-            return False
-        try:
-            return await self._poll_for_slots(permit, current_limits)
+            return await self._wait_for_slots(permit, queue, current_limits)
         finally:
-            lock.release()
+            queue.remove(permit)
+            if queue:
+                queue[0].is_first.set()
+            else:
+                del self._queues[queue_name]
 
-    async def _poll_for_slots(self, permit: Permit, current_limits: Callable[[], SlotLimits]) -> bool:
+    async def _wait_for_slots(self, permit: Permit, queue: list[Permit], limits_now: Callable[[], SlotLimits]) -> bool:
         permit.holder = secrets.token_hex(8)
-        while limits := current_limits():
-            taken = await self._store.take_slots(permit.holder, limits, settings.LEASE_SECONDS)
+        while limits := limits_now():
+            is_first = queue[0] is permit
+            taken = await self._store.take_slots(permit.holder, limits, settings.LEASE_SECONDS) if is_first else False
             if taken:
                 permit.names = set(limits)
                 self._held.add(permit)
                 return True
             if taken is None:
                 self._outage_deadline = slot_deadline()
-            elif time.monotonic() >= max(permit.deadline, self._outage_deadline):
+            if (seconds_left := max(permit.deadline, self._outage_deadline) - time.monotonic()) <= 0:
                 return False
+            permit.is_first.clear()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_POLL_SECONDS):
-                    await self._freed.wait()
+                async with asyncio.timeout(_POLL_SECONDS if is_first else min(seconds_left, settings.LEASE_SECONDS)):
+                    await (self._freed if is_first else permit.is_first).wait()
         return True
 
     async def free(self, permit: Permit) -> None:

@@ -72,7 +72,9 @@ class Dispatcher:
     async def _run(self, queued_call: QueuedCall) -> None:
         runtime, name, number = self._runtime, queued_call.skill_name, queued_call.skill_version
         waited = timestamp() - queued_call.waiting_since if queued_call.waiting_since else 0
-        permit = Permit(time.monotonic() + max(settings.SLOT_WAIT_SECONDS - waited, _MIN_SLOT_WAIT_SECONDS))
+        permit = Permit(
+            time.monotonic() + max(settings.SLOT_WAIT_SECONDS - waited, _MIN_SLOT_WAIT_SECONDS), queued_call.call_id
+        )
         try:
             snapshot = runtime.catalog.latest
             confirm = partial(runtime.workers.confirm_for_this_worker, snapshot, snapshot.version(name, number))
