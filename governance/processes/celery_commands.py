@@ -1,5 +1,6 @@
 """What `celery -A governance worker` and `beat` add to Celery. Its command keeps the main thread and the signals."""
 
+import contextlib
 import logging
 import os
 import signal
@@ -47,7 +48,7 @@ class _LoopThread(threading.Thread):
 
     def _keep_process(self, process: lifecycle.RunningProcess) -> Any:
         self._process = process
-        return lifecycle.nothing()
+        return contextlib.nullcontext()
 
     def start_and_wait(self) -> None:
         self.start()
@@ -129,7 +130,7 @@ def _start_scheduler_heartbeats(sender: Any, **_: Any) -> None:
 
 def _only_scheduler(process: lifecycle.RunningProcess) -> Any:
     process.is_scheduler = True
-    return lifecycle.nothing()
+    return contextlib.nullcontext()
 
 
 @signals.setup_logging.connect

@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import os
-import socket
 import threading
 from collections.abc import AsyncIterator, Callable
 from typing import Any
@@ -14,7 +12,7 @@ from django.conf import settings
 
 from governance.celery import app
 from governance.processes.celery_scheduler import Scheduler
-from governance.processes.lifecycle import RunningProcess
+from governance.processes.lifecycle import RunningProcess, node_name
 from skills_app.calls.queue.capacity import Capacity
 from skills_app.calls.queue.workers import ThisWorker
 from skills_app.calls.runtime import current_runtime
@@ -23,11 +21,6 @@ from skills_app.tasks import run_jobs_unasked
 
 # A consumer's last read from Redis takes up to a second.
 _JOIN_SECONDS = 2
-
-
-def node_name(command: str) -> str:
-    """Returns a name that no other process on this host has, as Celery's remote control needs."""
-    return f"{command}-{os.getpid()}@{socket.gethostname()}"
 
 
 def _start_thread(process: RunningProcess, name: str, work: Callable[[], None]) -> threading.Thread:

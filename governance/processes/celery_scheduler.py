@@ -7,7 +7,7 @@ from typing import Any
 from celery import beat
 
 from policies.destinations import JOBS_QUEUE
-from skills_app.calls.queue.broker import send_task
+from skills_app.calls.queue.broker import queue_lengths, send_task
 from skills_app.tasks import SCHEDULED_JOBS
 
 logger = logging.getLogger(__name__)
@@ -36,10 +36,7 @@ class Scheduler(beat.Scheduler):
 
     def apply_entry(self, entry: Any, producer: Any = None) -> None:
         try:
-            with self.app.pool.acquire(block=True) as connection:
-                connection.ensure_connection(max_retries=0)
-                waiting = connection.default_channel.queue_declare(JOBS_QUEUE).message_count
-            if waiting < _MAX_WAITING_JOBS:
+            if queue_lengths([JOBS_QUEUE])[JOBS_QUEUE] < _MAX_WAITING_JOBS:
                 send_task(entry.task, JOBS_QUEUE)
         except Exception as error:
             if not self._failing:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import socket
 from collections.abc import AsyncIterator
 from importlib.metadata import version
 from uuid import uuid4
@@ -11,7 +10,7 @@ from uuid import uuid4
 from django.conf import settings
 from django.db import Error as DatabaseError
 
-from governance.processes.lifecycle import RunningProcess
+from governance.processes.lifecycle import RunningProcess, node_name
 from skills_app import models
 from skills_app.infra import clock
 from skills_app.infra.database import Database
@@ -30,7 +29,7 @@ class _Reporter:
         self.database = Database(1)
         self._row = models.Process(
             id=self._worker.id if self._worker else uuid4(),
-            name=self._worker.name if self._worker else _name(process),
+            name=self._worker.name if self._worker else node_name("web" if process.is_web else "beat"),
             pid=os.getpid(),
             release=version("skillward"),
             is_web=process.is_web,
@@ -73,10 +72,6 @@ class _Reporter:
         while True:
             await asyncio.gather(asyncio.sleep(HEARTBEAT_SECONDS), self._identify_redis())
             await self.report()
-
-
-def _name(process: RunningProcess) -> str:
-    return f"{'web' if process.is_web else 'beat'}-{os.getpid()}@{socket.gethostname()}"
 
 
 @contextlib.asynccontextmanager

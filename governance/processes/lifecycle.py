@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import gc
 import multiprocessing
+import os
 import resource
 import signal
+import socket
 import sys
 import threading
 from collections.abc import AsyncIterator, Callable
@@ -59,9 +61,9 @@ class RunningProcess:
 Part = Callable[[RunningProcess], AbstractAsyncContextManager[None]]
 
 
-@contextlib.asynccontextmanager
-async def nothing() -> AsyncIterator[None]:
-    yield
+def node_name(command: str) -> str:
+    """Returns a name that no other process on this host has, as Celery's remote control needs."""
+    return f"{command}-{os.getpid()}@{socket.gethostname()}"
 
 
 @contextlib.asynccontextmanager

@@ -89,8 +89,8 @@ def _undeclared(name: str) -> Queue:
     return Queue(name, no_declare=True)
 
 
-def queues_with_messages(names: Iterable[str]) -> set[str]:
-    """Raises if the broker cannot be reached."""
-    with current_app.connection_for_write() as connection:
+def queue_lengths(names: Iterable[str]) -> dict[str, int]:
+    """Returns how many messages each queue holds. Raises if the broker cannot be reached."""
+    with current_app.pool.acquire(block=True) as connection:
         connection.ensure_connection(max_retries=0)
-        return {name for name in names if connection.default_channel.queue_declare(name).message_count}
+        return {name: connection.default_channel.queue_declare(name).message_count for name in names}

@@ -7,6 +7,7 @@ import math
 import secrets
 import time
 from collections.abc import Callable
+from functools import cached_property
 from operator import attrgetter
 
 from django.conf import settings
@@ -49,10 +50,13 @@ class Permit:
     def __init__(self, deadline: float, call_id: str = "") -> None:
         """Ids begin with their time, so the oldest call gets a slot first. A call that has started gives no id."""
         self.deadline, self.call_id = deadline, call_id
-        # Set when the call becomes the first in its queue.
-        self.is_first = asyncio.Event()
         self.holder = ""
         self.names: set[str] = set()
+
+    @cached_property
+    def is_first(self) -> asyncio.Event:
+        """Is set when the call becomes the first in its queue. Most calls never wait, and so never make it."""
+        return asyncio.Event()
 
     def covers(self, limits: SlotLimits) -> bool:
         return self.names.issuperset(limits)

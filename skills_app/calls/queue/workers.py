@@ -107,9 +107,11 @@ class WorkerDirectory:
             return
         await self.reread()
         others = self._others(needs.queue)
-        if self.this and self.serves(needs) and not self._another_has(needs):
+        if any(not unset_variables(other, needs.variables) for other in others):
+            return
+        if self.this and self.serves(needs):
             raise missing_on([self.this.name, *(other.name for other in others)], missing)
-        if others and not self._another_has(needs):
+        if others:
             name = unset_variables(others[0], needs.variables)[0]
             lacking = [other.name for other in others if unset_variables(other, [name])]
             raise missing_on(lacking, MissingVariableError.for_name(name))
@@ -118,9 +120,6 @@ class WorkerDirectory:
         if needs.variables and _any_unset_here(variables_token(), needs.variables):
             name = min(needs.variables, key=lambda each: (is_set(each), each))
             await self.require_variables(needs, MissingVariableError.for_name(name))
-
-    def _another_has(self, needs: Needs) -> bool:
-        return any(not any(_lacked_by(other, [needs])) for other in self._others(needs.queue))
 
     def naming_this_worker(self, error: SkillwardError) -> SkillwardError:
         is_shared = isinstance(error, MissingVariableError) and settings.REDIS_URL

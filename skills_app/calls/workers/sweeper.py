@@ -11,7 +11,7 @@ from django.db.models import F, Q
 from skills_app.calls.approvals import approval_expired
 from skills_app.calls.errors import outcome_unknown, unavailable
 from skills_app.calls.live import COLUMNS, LiveCall, QueuedCall, now, workers_lost
-from skills_app.calls.queue.broker import queues_with_messages
+from skills_app.calls.queue.broker import queue_lengths
 from skills_app.calls.queue.routing import queue_of
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import Snapshot
@@ -95,7 +95,7 @@ def _to_send_again(snapshot: Snapshot, at: datetime) -> list[QueuedCall]:
     queued_calls = at_next_steps([QueuedCall(str(call_id), name, number) for call_id, name, number, *_ in rows])
     queues = [_queues_of(snapshot, each) for each in queued_calls]
     try:
-        not_empty = queues_with_messages(set().union(*queues))
+        lengths = queue_lengths(set().union(*queues))
     except Exception:
         return []  # The broker is away. The calls stay overdue, so they are sent as soon as it is back.
     # Skip any call that a worker is claiming at this moment, so that the two never wait for each other.
@@ -105,7 +105,7 @@ def _to_send_again(snapshot: Snapshot, at: datetime) -> list[QueuedCall]:
     return [
         queued_call
         for queued_call, its_queues, (*_, attempt, created_at) in zip(queued_calls, queues, rows, strict=True)
-        if attempt or not_empty.isdisjoint(its_queues) or _age_has_doubled(at - created_at)
+        if attempt or not any(map(lengths.get, its_queues)) or _age_has_doubled(at - created_at)
     ]
 
 
