@@ -58,14 +58,14 @@ async def _logging_errors(work: Coroutine[Any, Any, None]) -> None:
 
 
 async def _count_calls_and_advance_ramps(runtime: Runtime) -> None:
-    if await runtime.database.run(process_ended_calls):
-        await runtime.database.run(advance_ramps)
+    if await runtime.job_database.run(process_ended_calls):
+        await runtime.job_database.run(advance_ramps)
 
 
 async def _send_alerts(runtime: Runtime) -> None:
-    await runtime.database.run(look_for_alerts, now())
-    await runtime.database.run(alert_on_unserved_queues)
-    await deliver_alerts(runtime.database, runtime.connections.outbound)
+    await runtime.job_database.run(look_for_alerts, now())
+    await runtime.job_database.run(alert_on_unserved_queues)
+    await deliver_alerts(runtime.job_database, runtime.connections.outbound)
 
 
 async def _stop_unlisted_servers(runtime: Runtime) -> None:
@@ -74,8 +74,8 @@ async def _stop_unlisted_servers(runtime: Runtime) -> None:
 
 async def _erase_old_rows(runtime: Runtime) -> None:
     for erase in (erase_old_chart_totals, erase_old_alerts, erase_old_submissions, erase_old_processes):
-        await runtime.database.run(erase, now())
-    await runtime.database.run(SessionStore.clear_expired)
+        await runtime.job_database.run(erase, now())
+    await runtime.job_database.run(SessionStore.clear_expired)
 
 
 class ScheduledJob(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 from django.conf import settings
 from django.db import Error as DatabaseError
+from django.db import connection
 
 from skills_app.calls.breakers import Breakers
 from skills_app.calls.live import Outcome
@@ -34,6 +35,7 @@ from skills_app.runners.token_cache import TokenCache
 T = TypeVar("T")
 
 _DATABASE_THREADS = 4
+_MAX_JOB_THREADS = 3
 _SPAN_FLUSH_SECONDS = 2
 _started: "Runtime | None" = None
 
@@ -45,6 +47,8 @@ class Runtime:
         self.stopping = False
         self.store = shared_store()
         self.database = Database(_DATABASE_THREADS)
+        # Scheduled jobs use these threads and no others, so that a call never waits for one that a job holds.
+        self.job_database = Database(_job_threads())
         self.journal = Journal()
         self.catalog = Catalog(self.store)
         self.queue = CallQueue(self.catalog)
@@ -122,10 +126,17 @@ class Runtime:
             await pool.close()
         await self.store.close()
         self.database.close()
+        self.job_database.close()
         if settings.EXPORTS_SPANS:
             from skills_app.metrics.spans import flush_spans
 
             await asyncio.to_thread(flush_spans, _SPAN_FLUSH_SECONDS)
+
+
+def _job_threads() -> int:
+    """Gives jobs at most half of the PostgreSQL connections that are left after the journal's and the catalog's."""
+    pool = connection.settings_dict["OPTIONS"].get("pool")
+    return min(_MAX_JOB_THREADS, (pool["max_size"] - 2) // 2) if pool else _MAX_JOB_THREADS
 
 
 def _connections(store: Store) -> Connections:

@@ -2,11 +2,13 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 
 from tests.harness import eventually
 from tests.harness.clients import LONG_TIMEOUT, AccountClient, expect, id_of, reading, writing
 from tests.harness.upstream import Counting, Held, Upstream, UpstreamReply
+from tests.harness.workflows import flow, step
 
 
 @pytest.mark.both_modes
@@ -136,3 +138,22 @@ def test_the_oldest_call_gets_the_next_slot_even_if_messages_arrive_out_of_order
     assert [server.agent.collect(call_id).status_code for call_id in calls] == [200] * 4
     _, *later = (each.json["number"] for each in route.heard)
     assert later == sorted(later)
+
+
+@pytest.mark.parametrize(("connections", "for_jobs"), [(4, 1), (16, 3)])
+@pytest.mark.scaled
+def test_jobs_that_are_stuck_leave_threads_and_connections_to_calls(own_server, upstream, connections, for_jobs):
+    server = own_server(DATABASE_CONNECTIONS=connections)
+    name, deployment = server.publish(execution=writing(upstream.route().url)), server.deployment
+    # The worker checks a workflow's step, so it needs a thread and a connection to read the history.
+    server.rule(name, when="history.size() > 1")
+    workflow = server.publish(execution=flow(step(name)))
+    expect(server.agent.call(workflow), 200)
+    stuck = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    with psycopg.connect(deployment.env["DATABASE_URL"]) as other_program:
+        # Four jobs each read one of these tables, and this test's calls read none.
+        other_program.execute("LOCK skills_app_breaker, skills_app_alert, policies_auditevent, skills_app_spending")
+        eventually(lambda: len(deployment.sql(stuck)) >= for_jobs)
+        for number in range(20):
+            expect(server.agent.call(workflow, key=str(number), context=str(number)), 200)
+        assert len(deployment.sql(stuck)) == for_jobs

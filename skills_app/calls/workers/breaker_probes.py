@@ -39,7 +39,7 @@ class _DueProbe:
 
 async def start_due_probes(runtime: Runtime) -> None:
     """Starts the probes without waiting for them, so that one slow upstream does not delay the other probes."""
-    for due in await runtime.database.run(_claim_due, runtime):
+    for due in await runtime.job_database.run(_claim_due, runtime):
         task = asyncio.create_task(_probe_and_report(runtime, due))
         _running_probes.add(task)
         task.add_done_callback(_running_probes.remove)
@@ -77,9 +77,9 @@ async def _probe_and_report(runtime: Runtime, due: _DueProbe) -> None:
         except Exception as error:
             problem = log_unexpected(error).message
         if problem:
-            await runtime.database.run(_note_failure, version, problem)
+            await runtime.job_database.run(_note_failure, version, problem)
         else:
-            await runtime.database.run(close_if_unchanged, version, msg("A probe succeeded."))
+            await runtime.job_database.run(close_if_unchanged, version, msg("A probe succeeded."))
 
 
 def _access(snapshot: Snapshot, version: VersionEntry, caller_id: int | None) -> DestinationAccess:

@@ -39,17 +39,17 @@ async def sweep(runtime: Runtime) -> None:
     if runtime.catalog.database_unavailable or back_for < settings.LEASE_SECONDS / 3 + _SECONDS_TO_RECONNECT:
         return
     snapshot = runtime.catalog.latest
-    for stored in await runtime.database.run(_recover_overdue_calls, snapshot, now()):
+    for stored in await runtime.job_database.run(_recover_overdue_calls, snapshot, now()):
         runtime.waiters.ended(stored)
-    for stored in await runtime.database.run(_end_abandoned_steps):
+    for stored in await runtime.job_database.run(_end_abandoned_steps):
         runtime.waiters.ended(stored)
-    woken = await runtime.database.run(wake_workflows)
-    runtime.queue.enqueue_all(woken + await runtime.database.run(_to_send_again, snapshot, now()))
-    await runtime.database.run(erase_step_results, _MAX_ROWS)
-    await runtime.database.run(_erase_payloads, now())
-    await runtime.database.run(erase_expired_keys, now(), _MAX_ROWS)
-    await runtime.database.run(erase_old_windows, now(), _MAX_ROWS)
-    await runtime.database.run(retry_checkpoint)
+    woken = await runtime.job_database.run(wake_workflows)
+    runtime.queue.enqueue_all(woken + await runtime.job_database.run(_to_send_again, snapshot, now()))
+    await runtime.job_database.run(erase_step_results, _MAX_ROWS)
+    await runtime.job_database.run(_erase_payloads, now())
+    await runtime.job_database.run(erase_expired_keys, now(), _MAX_ROWS)
+    await runtime.job_database.run(erase_old_windows, now(), _MAX_ROWS)
+    await runtime.job_database.run(retry_checkpoint)
 
 
 def _recover_overdue_calls(snapshot: Snapshot, at: datetime) -> list[StoredCall]:

@@ -57,7 +57,7 @@ def _by_server(snapshot: Snapshot) -> list[list[VersionEntry]]:
 
 async def check_for_drift(runtime: Runtime) -> None:
     snapshot = await runtime.catalog.reread()
-    if not await runtime.database.run(_claim_check):
+    if not await runtime.job_database.run(_claim_check):
         return
     servers = await asyncio.to_thread(_by_server, snapshot)
 
@@ -66,10 +66,10 @@ async def check_for_drift(runtime: Runtime) -> None:
         # An unreachable server does not count as drift. The circuit breaker deals with outages.
         with contextlib.suppress(SkillwardError):
             tools = await _tools_of(runtime, execution, DestinationAccess(snapshot.destinations))
-            await runtime.database.run(_compare, execution.endpoint, [version.id for version in versions], tools)
+            await runtime.job_database.run(_compare, execution.endpoint, [version.id for version in versions], tools)
 
     await asyncio.gather(*map(check, servers))
-    await runtime.database.run(_resolve_all_except, [version.manifest.name for each in servers for version in each])
+    await runtime.job_database.run(_resolve_all_except, [version.manifest.name for each in servers for version in each])
 
 
 async def _tools_of(runtime: Runtime, execution: Execution, access: DestinationAccess) -> list[Tool]:
