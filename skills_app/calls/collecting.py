@@ -12,7 +12,7 @@ from skills_app.calls.live import LiveCall
 from skills_app.calls.ownership import consents_valid, own_calls_filter
 from skills_app.calls.requests import CallResponse
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.storage.records import StoredCall, read_calls
+from skills_app.calls.storage.records import StoredCall
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 
@@ -29,7 +29,7 @@ def _as_id(text: str) -> UUID:
 
 
 async def own_call(runtime: Runtime, identity: Identity, user_id: str, call_id: str) -> StoredCall:
-    stored = (await runtime.database.run(read_calls, [_as_id(call_id)])).get(_as_id(call_id))
+    stored = await runtime.waiters.read(_as_id(call_id))
     own = {"agent_id": identity.caller.id, **own_calls_filter(identity.caller.user_source, user_id)}
     if stored is None or stored.call.columns(*own) != own:
         cause = msg("You made no call with that id for this user.")
@@ -54,7 +54,8 @@ async def latest_reply(runtime: Runtime, call: LiveCall) -> dict[str, Any]:
     """Returns an accepted call's reply. A database error gives 202, since an error would invite a second call."""
     if not runtime.catalog.database_unavailable:
         with contextlib.suppress(DatabaseError):
-            return await stored_reply(runtime, (await runtime.database.run(read_calls, [call.id]))[call.id])
+            if stored := await runtime.waiters.read(call.id):
+                return await stored_reply(runtime, stored)
     return call.pending_reply()
 
 

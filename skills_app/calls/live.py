@@ -17,7 +17,7 @@ from skills_app.models import Call, CallKind, CallState
 from skills_app.runners.base import MustWaitError, StepOutput
 
 # A reply without its metadata: status_code, data, error_message, suggestion and error. It may hold extra metadata,
-# and an MCP tool's packed `blocks`.
+# and an MCP tool's packed `blocks`. Large data may be a `msgspec.Raw` of its JSON, which `jsontext.parsed` reads.
 Outcome = dict[str, Any]
 
 

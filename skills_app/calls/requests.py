@@ -7,6 +7,8 @@ from typing import Any
 from skills_app.calls.live import LiveCall
 from skills_app.calls.tracing import trace_to_store
 from skills_app.errors import SkillwardError
+from skills_app.formats.jsontext import parse_request_body, payload_to_json
+from skills_app.formats.long_json import is_deeper
 from skills_app.formats.traces import Trace
 from skills_app.models import CallKind
 
@@ -36,6 +38,19 @@ class CallRequest:
     tags: frozenset[str] = frozenset()
     # What the transport found wrong with the request. It is recorded like any other refusal.
     malformed: SkillwardError | None = None
+    _parsed: Any = field(default=None, repr=False)
+
+    def input(self, max_depth: int) -> Any:
+        """Returns the parsed body, which is parsed only once. Raises SkillwardError."""
+        if self._parsed is None:
+            self._parsed = parse_request_body(self.body, max_depth)
+        return self._parsed
+
+    def set_input(self, given: Any, max_depth: int) -> None:
+        """Takes an input that came in a larger message. It is parsed again only if it may break an input's limits."""
+        self.body = payload_to_json(given)
+        may_be_too_deep = self.body.count(b"[") + self.body.count(b"{") > max_depth and is_deeper(self.body, max_depth)
+        self._parsed = None if may_be_too_deep or b"\\u0000" in self.body else given
 
 
 @dataclass

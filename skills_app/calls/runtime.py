@@ -20,11 +20,13 @@ from skills_app.calls.queue.waiters import Waiters
 from skills_app.calls.queue.workers import WorkerDirectory
 from skills_app.calls.snapshot.catalog import Catalog
 from skills_app.calls.snapshot.entries import Snapshot
-from skills_app.calls.storage.journal import Journal
+from skills_app.calls.storage.journal import Journal, LargeJournal
+from skills_app.calls.storage.payloads import is_large_payload
 from skills_app.calls.storage.records import check_writable
 from skills_app.calls.translation import translate
 from skills_app.infra.database import Database
 from skills_app.infra.outbound import Outbound
+from skills_app.infra.rows import Row
 from skills_app.infra.sessions import MemorySessions
 from skills_app.infra.store import shared_store
 from skills_app.infra.store.base import Store
@@ -50,6 +52,7 @@ class Runtime:
         # Scheduled jobs use these threads and no others, so that a call never waits for one that a job holds.
         self.job_database = Database(_job_threads())
         self.journal = Journal()
+        self._large_journal = LargeJournal()
         self.catalog = Catalog(self.store)
         self.queue = CallQueue(self.catalog)
         self.workers = WorkerDirectory(self.database, self.catalog)
@@ -79,6 +82,9 @@ class Runtime:
     def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         """Runs `work` from another thread. Never wait for it inside a transaction, which would block the journal."""
         return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def journal_for(self, payload: Row) -> Journal:
+        return self._large_journal if is_large_payload(payload) else self.journal
 
     async def translate(self, user_id: str, outcome: Outcome) -> Outcome:
         if self.catalog.database_unavailable:
@@ -120,7 +126,7 @@ class Runtime:
         await asyncio.gather(*self._background, return_exceptions=True)
         if self.connections.relay:
             await self.connections.relay.close()
-        for part in (self.queue, self.waiters, self.breakers, self.journal, self.catalog):
+        for part in (self.queue, self.waiters, self.breakers, self._large_journal, self.journal, self.catalog):
             await part.close()
         for pool in (self.connections.channels, self.connections.interpreters, self.connections.outbound):
             await pool.close()

@@ -5,13 +5,14 @@ is stored once, and whatever is masked in the data is masked in the block too.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import islice
 from typing import Any, NotRequired, TypedDict
 
 import msgspec
 
 from skills_app.formats.embedded_json import with_value
-from skills_app.formats.jsontext import as_text, at_pointer, pointer, to_json
+from skills_app.formats.jsontext import as_text, at_pointer, parsed, payload_to_json, pointer
 
 Block = dict[str, Any]
 
@@ -43,7 +44,12 @@ def _parts_of(data: Any) -> Iterator[tuple[str, Any, bool]]:
 
 
 def _as_json(value: Any, indent: int) -> str:
-    return msgspec.json.format(to_json(value), indent=indent)
+    text = payload_to_json(value)
+    return (text if indent < 0 else msgspec.json.format(text, indent=indent)).decode()
+
+
+def _likely_indents(text: str) -> tuple[int, ...]:
+    return _INDENTS[:2] if text[1:2] != "\n" else _INDENTS[3:] if text[2:5] == "   " else _INDENTS[2:3]
 
 
 def pack(block: Block, parsed_text: Any, data: Any) -> PackedBlock:
@@ -55,7 +61,7 @@ def pack(block: Block, parsed_text: Any, data: Any) -> PackedBlock:
                 packed = PackedBlock(block=bare, in_content=not is_result, path=path)
                 if not isinstance(part, dict | list):
                     return packed
-                indent = next((indent for indent in _INDENTS if _as_json(part, indent) == text), None)
+                indent = next((each for each in _likely_indents(text) if _as_json(part, each) == text), None)
                 return packed | {"block": block} if indent is None else packed | {"indent": indent}
     return PackedBlock(block=block, in_content=True)
 
@@ -83,12 +89,24 @@ def unpack(packed: PackedBlock, data: Any) -> Block:
     return packed["block"] | {"text": _as_json(part, packed["indent"]) if "indent" in packed else as_text(part)}
 
 
+def _unpack_all(packed: list[PackedBlock], data: Any) -> list[Block]:
+    """Parses data that is still JSON text, unless the blocks need only that text."""
+    if any(
+        "path" in each and "text" not in each["block"] and (each["path"] or "indent" not in each) for each in packed
+    ):
+        data = parsed(data)
+    return [unpack(each, data) for each in packed]
+
+
 class ReplyWithBlocks(dict[str, Any]):
     """The reply of an MCP tool. All its blocks are in an attribute, because only MCP clients are sent them."""
 
     def __init__(self, reply: dict[str, Any]) -> None:
         super().__init__(reply)
-        packed = self.pop("blocks")
-        self.blocks: list[Block] = [unpack(each, reply["data"]) for each in packed]
-        if content := [block for block, each in zip(self.blocks, packed, strict=True) if each["in_content"]]:
+        self._packed: list[PackedBlock] = self.pop("blocks")
+        if content := _unpack_all([each for each in self._packed if each["in_content"]], self["data"]):
             self["content"] = content
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        return _unpack_all(self._packed, self["data"])

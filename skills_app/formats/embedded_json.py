@@ -23,6 +23,8 @@ _START = re.compile(
     # Within other text, only an object has names to judge, or a string that holds an object.
     r'|(?=\{\s*+(?:"|//)|"\[?\{\\")'
 )
+# This finds the same places, except the start of the text. It begins with literals, so a search is ten times as fast.
+_LATER_START = re.compile(r'"(?:(?<![^\s+-]")[^"\n]{1,100}+"\s*+:|\[?\{\\")|\{\s*+(?:"|//)')
 _GAP = re.compile(r"(?:[\s,]++|//[^\n]*+)*+")
 _KEY = re.compile(rf"({_STRING})\s*+:\s*+")
 _SCALAR = re.compile(rf"{_STRING}|-?(?:[0-9][0-9.eE+-]*+|Infinity)|true|false|null|NaN")
@@ -94,9 +96,15 @@ def _scalar_value(written: str) -> Any:
         return written  # NaN, or a number that is too long to read.
 
 
+def _next_start(text: str, position: int = 0) -> re.Match[str] | None:
+    if start := _START.match(text, position):
+        return start
+    return (later := _LATER_START.search(text, position)) and _START.match(text, later.start())
+
+
 def _values_in(text: str) -> Iterator[_PlacedValue]:
     position = 0
-    while start := _START.search(text, position):
+    while start := _next_start(text, position):
         scanner = _JsonScanner(text, start.end())
         if found := scanner.read() if start["member"] is None else scanner.read_members(start.end(), True, 0):
             yield found
@@ -132,7 +140,7 @@ def _edited(text: str, edits: Iterable[_Edit]) -> str:
 
 def map_json(text: str, convert: Callable[[Any], Any]) -> tuple[str, bool]:
     """Returns the text with each JSON value in it converted, and whether the text is nothing but JSON."""
-    if not (start := _START.search(text)):
+    if not (start := _next_start(text)):
         return text, False
     if start.start() == 0:
         # The parser is many times faster than the scanner, and most texts need no change.

@@ -3,6 +3,7 @@
 A number that a float would round is read as a Decimal, and written with all its digits.
 """
 
+import contextlib
 import json
 import math
 import re
@@ -10,15 +11,20 @@ from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any
 
-from msgspec.json import Encoder
+import msgspec
+from msgspec import Raw
+from msgspec.json import Decoder, Encoder
 
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.exact_numbers import dumps, is_rounded
+from skills_app.formats.long_json import is_deeper, parse_in_pieces, with_python_floats
 from skills_app.messages import msg, shorten
 
 Path = tuple[str | int, ...]
 
 _MAX_DIGITS = 1000
+# A text of this length is parsed by msgspec. For a shorter one, the checks around that would cost more than it saves.
+_LONG = 1024
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _COMPACT: dict[str, Any] = {"ensure_ascii": False, "separators": (",", ":"), "allow_nan": False}
 _encode_plain = json.JSONEncoder(**_COMPACT).encode
@@ -44,12 +50,35 @@ def _as_float(text: str, convert: Callable[[Decimal], float]) -> float:
     return convert(number) if isinstance(number := _number(text), Decimal) else number
 
 
+def has_decimals(value: Any) -> bool:
+    return len(checked_to_json(value)) != len(_with_decimals_quoted(value))
+
+
 def _plain_text(value: Any) -> str:
     return str.__str__(value)  # Any type but a subclass of str raises TypeError.
 
 
 # This is many times faster than `to_json`. Use it only for checked values, because it would write NaN as null.
 checked_to_json = Encoder(enc_hook=_plain_text, decimal_format="number").encode
+_with_decimals_quoted = Encoder(enc_hook=_plain_text).encode
+
+
+def payload_to_json(value: Any) -> bytes:
+    """Gives the same as `to_json`, at nearly the speed of `checked_to_json`. It too is only for checked values."""
+    return with_python_floats(checked_to_json(value))
+
+
+_sorted_json = Encoder(enc_hook=_plain_text, order="sorted").encode
+
+
+def canonical_json(value: Any) -> bytes:
+    """Gives the same as `json.dumps(value, sort_keys=True, default=str)` for a checked value, in far less time."""
+    text = msgspec.json.format(with_python_floats(_sorted_json(value)), indent=0)
+    if text.isascii() and b"\x7f" not in text:
+        return text
+    # This escapes the characters that are not ASCII, and then undoes its escaping of backslashes and quotes.
+    escaped = json.dumps(text.decode()).encode()[1:-1]
+    return escaped.replace(b"\\\\", b"\0").replace(b'\\"', b'"').replace(b"\0", b"\\")
 
 
 class JsonError(ValueError):
@@ -108,12 +137,57 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 _STRICT = json.JSONDecoder(parse_float=_number, parse_constant=_number, object_pairs_hook=_unique)
 _LENIENT = json.JSONDecoder(parse_float=_number, parse_constant=_number)
-# This parses text that `to_json` wrote, which needs no checks.
-from_json = _LENIENT.decode
+_read_float, _write_float = Decoder(float).decode, Encoder().encode
+
+
+def _quick_number(text: str) -> float | Decimal:
+    """Gives the same as `_number`. Most numbers are short, or are written just as their float would be."""
+    if len(text) < 16 and "e" not in text and "E" not in text:
+        return float(text)
+    return number if _write_float(number := _read_float(text)).decode() == text else _number(text)
+
+
+_parse_quickly = Decoder(float_hook=_quick_number).decode
+
+
+def from_json(source: str | bytes) -> Any:
+    """Parses text that this module wrote, which needs no checks."""
+    if len(source) >= _LONG:
+        with contextlib.suppress(ValueError):
+            return parse_in_pieces(source.encode() if isinstance(source, str) else source, _parse_quickly)
+    return _LENIENT.decode(source if isinstance(source, str) else source.decode())
+
+
+def parsed(value: Any) -> Any:
+    """Returns the value that a `Raw` holds as text, and any other value unchanged."""
+    return from_json(bytes(value)) if isinstance(value, Raw) else value
+
+
+def parse_long_json(text: bytes, max_depth: int, *, lenient: bool = False, allow_nul: bool = False) -> Any:
+    """Parses a long text of UTF-8. Raises ValueError if it is short or may be faulty, and `parse_json` must decide."""
+    if len(text) < _LONG or not (lenient or allow_nul or b"\\u0000" not in text):
+        raise ValueError
+    try:
+        value = parse_in_pieces(text, _parse_quickly)
+    except RecursionError:
+        raise ValueError from None
+    if is_deeper(text, max_depth) or not (lenient or _has_every_key(value, text)):
+        raise ValueError
+    return value
+
+
+def _has_every_key(value: Any, text: bytes) -> bool:
+    """A repeated key is lost in parsing, and its colon with it."""
+    colons = text.count(b":") + (text.count(b"\\u003a") + text.count(b"\\u003A") if b"\\" in text else 0)
+    return checked_to_json(value).count(b":") == colons
 
 
 def parse_json(source: str | bytes, max_depth: int, *, lenient: bool = False, allow_nul: bool = False) -> Any:
     """Parses and checks JSON. `lenient` allows NUL and repeated keys, for upstreams' replies, which no rule reads."""
+    if len(source) >= _LONG:
+        with contextlib.suppress(ValueError):
+            encoded = source.encode() if isinstance(source, str) else source
+            return parse_long_json(encoded, max_depth, lenient=lenient, allow_nul=allow_nul)
     try:
         text = source if isinstance(source, str) else source.decode(json.detect_encoding(source))
         value = (_LENIENT if lenient else _STRICT).decode(text)

@@ -6,6 +6,8 @@ import re
 from importlib.metadata import version
 from typing import Any
 
+import msgspec
+
 from skills_app.formats.jsontext import JsonError, parse_json
 
 RpcMessage = dict[str, Any]
@@ -79,6 +81,23 @@ def is_progress_of(request: RpcMessage, message: RpcMessage) -> bool:
     return token is not None and is_progress and message["params"].get("progressToken") == token
 
 
+def read_messages(text: bytes, max_depth: int, large_bytes: int) -> list[RpcMessage]:
+    """Like `parse_messages`, but leaves a large result as a `Raw`, for `parse_result` to parse when its turn comes."""
+    if len(text) >= large_bytes:
+        with contextlib.suppress(ValueError, RecursionError):
+            parts = msgspec.json.decode(_without_lone_surrogates(text), type=dict[str, msgspec.Raw])
+            if "method" not in parts and len(result := parts.pop("result", b"")) >= large_bytes:
+                return [each | {"result": result} for each in parse_messages(msgspec.json.encode(parts), max_depth)]
+    return parse_messages(text, max_depth)
+
+
+def parse_result(result: Any, max_depth: int) -> Any:
+    """Parses a result that `read_messages` left as text. Returns None if it cannot be used."""
+    if not isinstance(result, msgspec.Raw):
+        return result
+    return next((each["result"] for each in parse_messages(b'{"result":%b}' % result, max_depth)), None)
+
+
 def parse_messages(text: bytes, max_depth: int) -> list[RpcMessage]:
     """Returns the messages that a server sent in one piece, which 2025-03-26 allows to be a batch. Skips other text."""
     try:
@@ -99,7 +118,11 @@ def _deep_list_of_tools(text: bytes) -> list[RpcMessage]:
 
 
 def parse_message(text: bytes, max_depth: int) -> Any:
-    """Parses a message. JavaScript can cut an emoji in half, so a lone surrogate is replaced rather than refused."""
+    return parse_json(_without_lone_surrogates(text), max_depth + _ENVELOPE_LEVELS, lenient=True)
+
+
+def _without_lone_surrogates(text: bytes) -> bytes:
+    """JavaScript can cut an emoji in half, so a lone surrogate is replaced rather than refused."""
     if _SURROGATE_ESCAPE.search(text):
-        text = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], text)
-    return parse_json(text, max_depth + _ENVELOPE_LEVELS, lenient=True)
+        return _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], text)
+    return text

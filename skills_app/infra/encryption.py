@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from cryptography.fernet import Fernet, MultiFernet
 from django.conf import settings
 
+from skills_app.formats.jsontext import canonical_json
+
 
 class RetiredKey(NamedTuple):
     secret: str
@@ -68,6 +70,13 @@ def sign(purpose: str, *parts: Any, key: str = "") -> str:
     return signer.hexdigest()
 
 
+def sign_checked(purpose: str, *parts: Any) -> str:
+    """Gives the same as `sign` for values that were parsed from JSON, and is far quicker if they are large."""
+    signer = _signer(purpose, settings.SECRET_KEY).copy()
+    signer.update(canonical_json(parts))
+    return signer.hexdigest()
+
+
 def is_signed(signature: str, purpose: str, *parts: Any) -> bool:
     """Returns whether the signature was made with the current key or with a retired key."""
     given = signature.encode(errors="replace")
@@ -83,8 +92,8 @@ def _cipher(keys: tuple[str, ...]) -> MultiFernet:
     return MultiFernet(map(_fernet, keys))
 
 
-def encrypt(text: str) -> str:
-    return _cipher(all_secret_keys()).encrypt(text.encode()).decode()
+def encrypt(text: str | bytes) -> str:
+    return _cipher(all_secret_keys()).encrypt(text.encode() if isinstance(text, str) else text).decode()
 
 
 def decrypt(token: str) -> str:

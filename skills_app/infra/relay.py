@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from django.conf import settings
 
-from skills_app.formats.jsontext import from_json, to_json
+from skills_app.formats.jsontext import checked_to_json, from_json
 from skills_app.infra import clock
 from skills_app.infra.channels import OnProgress, SendCheck
 from skills_app.infra.encryption import decrypt, encrypt
@@ -89,7 +89,7 @@ class Relay:
         return answer and answer["response"]
 
     async def _send(self, worker: str, message: dict[str, Any]) -> bool | None:
-        return await self._sessions.send(worker, encrypt(to_json(message)))
+        return await self._sessions.send(worker, encrypt(checked_to_json(message)))
 
     def _receive(self, encrypted: str) -> None:
         message_id = (message := from_json(decrypt(encrypted)))["id"]

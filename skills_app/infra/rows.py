@@ -53,21 +53,24 @@ def update_rows_if(model: type[Model], rows: Sequence[Row], *, match: tuple[str,
     return updated
 
 
-def select_rows(model: type[Model], columns: tuple[str, ...], keys: Sequence[Any]) -> list[Row]:
-    """Reads rows by primary key. A column of a one-to-one table is named as in the ORM, such as `payload__sealed`."""
+def select_rows(model: type[Model], columns: tuple[str, ...], keys: Sequence[Any], max_bytes: int = 0) -> list[Row]:
+    """Reads rows by primary key. A column of a one-to-one table is named as in the ORM, such as `payload__sealed`.
+
+    With `max_bytes`, any longer text of such a table is read as None.
+    """
     if not keys:
         return []
     key = _field(model, str(model._meta.pk.column))
     prepare = _TO_SQLITE.get(_kind(key)) if _is_sqlite() else None
     where = f'"{key.column}" IN ({", ".join(["%s"] * len(keys))})'
-    return select_rows_where(model, columns, where, list(map(prepare, keys) if prepare else keys))
+    return select_rows_where(model, columns, where, list(map(prepare, keys) if prepare else keys), max_bytes)
 
 
 def select_rows_where(
-    model: type[Model], columns: tuple[str, ...], where: str, values: Sequence[Any] = ()
+    model: type[Model], columns: tuple[str, ...], where: str, values: Sequence[Any] = (), max_bytes: int = 0
 ) -> list[Row]:
     """Reads the rows that meet `where`. It may end in ORDER BY and LIMIT, but the result's order is not guaranteed."""
-    select, decoder = _select_sql(model, columns)
+    select, decoder = _select_sql(model, columns, max_bytes)
     ((document,),) = _run(select.format(where), values)
     return decoder.decode(document or "[]")
 
@@ -103,7 +106,7 @@ def _update_sql(model: type[Model], names: tuple[str, ...], match: tuple[str, ..
 
 
 @cache
-def _select_sql(model: type[Model], columns: tuple[str, ...]) -> tuple[str, Decoder[list[Row]]]:
+def _select_sql(model: type[Model], columns: tuple[str, ...], max_bytes: int) -> tuple[str, Decoder[list[Row]]]:
     table, fields = model._meta.db_table, {name: _field(model, name) for name in columns}
 
     def source(field: "Field[Any, Any]") -> str:
@@ -111,7 +114,10 @@ def _select_sql(model: type[Model], columns: tuple[str, ...]) -> tuple[str, Deco
         if other.db_table == table:
             return f'"{field.column}"'
         own_key = f'{table}."{model._meta.pk.column}"'
-        return f'(SELECT "{field.column}" FROM {other.db_table} WHERE "{other.pk.column}" = {own_key})'
+        where = f'"{other.pk.column}" = {own_key}'
+        if max_bytes and _kind(field) == "TextField":
+            where += f' AND {"length" if _is_sqlite() else "octet_length"}("{field.column}") <= {max_bytes}'
+        return f'(SELECT "{field.column}" FROM {other.db_table} WHERE {where})'
 
     sources = ", ".join(f'{source(field)} AS "{name}"' for name, field in fields.items())
     whole = "json_agg(chosen)::text"

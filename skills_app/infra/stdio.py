@@ -10,8 +10,9 @@ from typing import NamedTuple
 from django.conf import settings
 
 from skills_app.formats.jsontext import to_json
-from skills_app.formats.mcp import RpcMessage, parse_messages
+from skills_app.formats.mcp import RpcMessage, read_messages
 from skills_app.infra.channels import McpChannel, SendCheck
+from skills_app.infra.large_payloads import LARGE_BYTES
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.infra.processes import kill_process, start_process
 from skills_app.messages import msg
@@ -75,7 +76,8 @@ class StdioProcess(McpChannel):
         try:
             while line := await self._process.stdout.readline():
                 self._last_output_at = time.monotonic()
-                received = [each for each in parse_messages(line, settings.LIMITS.nesting) if each.keys() & _RPC_KEYS]
+                messages = read_messages(line, settings.LIMITS.nesting, LARGE_BYTES)
+                received = [each for each in messages if each.keys() & _RPC_KEYS]
                 for message in received:
                     self._receive(message)
                 if not received:  # Many servers also print a banner or logs here.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from skills_app.formats.jsontext import as_text, to_json
+from skills_app.formats.jsontext import as_text, payload_to_json
 from skills_app.manifests.encoding import text_pairs
 from skills_app.manifests.files import MEDIA_TYPE, is_file, read_file
 
@@ -21,8 +21,8 @@ def encode_whole(field: str, value: Any, body_format: str, content_type: str) ->
         file = read_file(given, (field,), content_type)
         return value.encode() if isinstance(value, str) else file.content, file.media_type
     if body_format == "ndjson":
-        lines = (f"{to_json(item)}\n" for item in (value if isinstance(value, list) else [value]))
-        return (value if isinstance(value, str) else "".join(lines)).encode(), content_type or "application/x-ndjson"
+        lines = (payload_to_json(item) + b"\n" for item in (value if isinstance(value, list) else [value]))
+        return value.encode() if isinstance(value, str) else b"".join(lines), content_type or "application/x-ndjson"
     if body_format == "text":
         return as_text(value).encode(), content_type or _TEXT
     return encode_fields(value, body_format, content_type)
@@ -31,7 +31,7 @@ def encode_whole(field: str, value: Any, body_format: str, content_type: str) ->
 def encode_fields(fields: Any, body_format: str, content_type: str) -> EncodedBody:
     if body_format == "form":
         return urlencode(text_pairs(fields)).encode(), content_type or "application/x-www-form-urlencoded"
-    return to_json(fields).encode(), content_type or "application/json"
+    return payload_to_json(fields), content_type or "application/json"
 
 
 def encode_multipart(

@@ -11,6 +11,7 @@ from skills_app.formats.jsontext import as_text
 from skills_app.manifests.endpoints import origin_of, source_variable, variables_in
 from skills_app.manifests.requirements import DATA_RETENTION, USER_CONSENT, intended_requirement
 from skills_app.manifests.steps import forwards_whole_input, read_steps, with_default_ranges
+from skills_app.schemas.defaults import with_defaults
 from skills_app.schemas.inputs import InputSchema
 from skills_app.schemas.loose_formats import LOOSE_FORMATS
 from skills_app.schemas.samples import sample
@@ -250,12 +251,12 @@ class Manifest:
 
     def as_sent(self, given: Any) -> Any:
         """Returns a valid input with its defaults, unless the manifest leaves those to the upstream."""
-        return self.input_schema.with_defaults(given) if self.execution.send_defaults else given
+        return with_defaults(self.input_schema, given) if self.execution.send_defaults else given
 
     def as_in_effect(self, sent: Any) -> Any:
         """Adds the defaults that the upstream applies. Rules read this, or leaving an input out would escape them."""
-        filled = sent if self.execution.send_defaults else self.input_schema.with_defaults(sent)
-        return self.input_schema.with_defaults(filled, "x-default")
+        filled = sent if self.execution.send_defaults else with_defaults(self.input_schema, sent)
+        return with_defaults(self.input_schema, filled, "x-default")
 
     def example_input(self) -> Any:
         return self.examples[0]["input"] if self.examples else sample(self.input_schema)

@@ -2,6 +2,7 @@ from typing import Any, TypeGuard
 
 from django.conf import settings
 
+from skills_app.infra import large_payloads
 from skills_app.infra.outbound import HttpReply
 from skills_app.manifests.encoding import with_query
 from skills_app.manifests.manifest import Manifest
@@ -28,16 +29,22 @@ class HttpRunner:
         try:
             async with timed_attempt(execution.timeout_ms, None if execution.read_only else before_send) as attempt:
                 reply = await self._exchange(connections, attempt)
-                failed_with = failure_status(reply, manifest)
+                failed_with = await self._failure_status(reply, attempt)
                 if failed_with == 401 and self._auth.forget_token(connections) and execution.repeatable:
                     reply = await self._exchange(connections, attempt)
-                    failed_with = failure_status(reply, manifest)
+                    failed_with = await self._failure_status(reply, attempt)
         except AttemptError:
             if not self._write_succeeded(self._head):
                 raise
             note_lost_body(self._head, manifest, self._job)
             return None
-        return read_reply(reply, failed_with, manifest, self._job)
+        return await large_payloads.parse(len(reply.body), read_reply, reply, failed_with, manifest, self._job)
+
+    async def _failure_status(self, reply: HttpReply, attempt: Attempt) -> int | None:
+        if not self._manifest.error_when:
+            return failure_status(reply, self._manifest)
+        with attempt.paused():
+            return await large_payloads.parse(len(reply.body), failure_status, reply, self._manifest)
 
     def _write_succeeded(self, head: HttpReply | None) -> TypeGuard[HttpReply]:
         """Returns whether the status alone shows it. With `error_when`, only the body could tell."""

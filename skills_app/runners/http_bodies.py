@@ -9,7 +9,7 @@ import webencodings
 from aiohttp.multipart import content_disposition_filename, parse_content_disposition
 from django.conf import settings
 
-from skills_app.formats.jsontext import JsonError, parse_json
+from skills_app.formats.jsontext import JsonError, parse_json, parse_long_json
 from skills_app.infra.outbound import HttpReply
 from skills_app.messages import msg
 
@@ -32,6 +32,8 @@ def claims_json(reply: HttpReply) -> bool:
 
 def json_of(reply: HttpReply, errors: str = "strict") -> Any:
     """JSON is UTF-8 whatever its label says. The label is used only for bytes that cannot be JSON in UTF-8."""
+    with contextlib.suppress(ValueError):
+        return parse_long_json(reply.body, settings.LIMITS.nesting, lenient=True)
     text = None if b"\0" in reply.body else _decode(reply.body, "utf-8")
     if text is None and (text := _decode(reply.body, reply.charset, errors)) is None:
         raise JsonError(msg("it is not text in the character set that it names (UTF-8 by default)"))

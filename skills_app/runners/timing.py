@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 from django.conf import settings
 
@@ -41,11 +41,19 @@ class Attempt:
     async def begin_sending(self) -> None:
         """Awaits `before_send` with the timeout paused, so that a slow database does not use up the upstream's time."""
         if self._before_send:
-            left = self.seconds_left()
-            self._timeout.reschedule(None)
-            await self._before_send()
-            self._timeout.reschedule(self._now() + left)
+            with self.paused():
+                await self._before_send()
         self.sending = True
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stops the timeout while this process, and not the upstream, takes time."""
+        left = self.seconds_left()
+        self._timeout.reschedule(None)
+        try:
+            yield
+        finally:
+            self._timeout.reschedule(self._now() + left)
 
     def effect(self, if_sent: UpstreamEffect) -> UpstreamEffect:
         return if_sent if self.sending else UpstreamEffect.NONE

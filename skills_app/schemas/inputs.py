@@ -1,12 +1,17 @@
 """Input schemas. Unlike in plain JSON Schema, an object that lists its properties refuses any others by default."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from skills_app.formats.jsontext import Path
-from skills_app.schemas.schema import CLOSING_KEYWORDS, Node, Schema, properties_of, required_of, subschemas, types_of
+from skills_app.schemas.schema import CLOSING_KEYWORDS, Node, Schema, properties_of, required_of, types_of
+
+# A longer list is checked a field at a time, unless its objects have more names than `_MAX_NAMES` between them.
+_MIN_ITEMS, _MAX_NAMES = 16, 200
+_PART_KEYWORDS = ("properties", "patternProperties", "items", "prefixItems", "unevaluatedItems", *CLOSING_KEYWORDS)
 
 
 @dataclass
@@ -18,6 +23,14 @@ class _ObjectRules:
     # Whether this module refuses unlisted fields. It is False if they are allowed, or the validator refuses them.
     lists_all: bool
     below: dict[str | int, "_ObjectRules"] = field(default_factory=dict)
+
+    @cached_property
+    def checks_names(self) -> bool:
+        return bool(self.names) or self.lists_all
+
+    @cached_property
+    def describes_parts(self) -> bool:
+        return self.checks_names or any(keyword in node for node in self.nodes for keyword in _PART_KEYWORDS)
 
 
 class InputSchema(Schema):
@@ -37,32 +50,45 @@ class InputSchema(Schema):
     def unlisted_fields(self, value: Any) -> Iterator[Path]:
         return self._unlisted(value, self._top_rules, ()) if isinstance(value, dict | list) else iter(())
 
-    def declarations(self, nodes: list[Node], step: str | int) -> list[Any]:
-        """Returns what `nodes` say of a property or item, as written. Unlike `below`, it keeps boolean schemas."""
-        return [part for node in nodes for part in self._children(node, step) if part is not None]
-
     @cached_property
     def _top_rules(self) -> _ObjectRules:
         return self._rules_for(self.at())
 
-    @cached_property
-    def leading_items(self) -> int:
-        """Returns the index from which all the items of any list in this schema have the same schema."""
-        lists = (node.get(key) for _, node in subschemas(self.root) for key in ("prefixItems", "items"))
-        return max((len(each) for each in lists if isinstance(each, list)), default=0)
-
     def _unlisted(self, value: Any, rules: _ObjectRules, path: Path) -> Iterator[Path]:
-        if isinstance(value, dict) and (rules.names or rules.lists_all) and not rules.names.issuperset(value):
-            # Many servers ignore case, so even an open object refuses "To" if it lists "to", which a rule may check.
-            folded = set(map(str.casefold, rules.names))
-            patterns = [pattern for node in rules.nodes for pattern in node.get("patternProperties", ())]
-            for name in value:
-                is_suspect = name not in rules.names and (rules.lists_all or name.casefold() in folded)
-                if is_suspect and not any(self._matches(pattern, name) for pattern in patterns):
-                    yield (*path, name)
+        if isinstance(value, dict):
+            if rules.checks_names and not rules.names.issuperset(value):
+                yield from ((*path, name) for name in self._refused(value, rules))
+        elif len(value) > _MIN_ITEMS and not self._may_have_unlisted([value], rules):
+            return
         for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if isinstance(item, dict | list) and (inner := self._child_rules(rules, step)).nodes:
+            if isinstance(item, (dict, list)) and (inner := self._child_rules(rules, step)).nodes:
                 yield from self._unlisted(item, inner, (*path, step))
+
+    def _refused(self, names: Iterable[str], rules: _ObjectRules) -> Iterator[str]:
+        # Many servers ignore case, so even an open object refuses "To" if it lists "to", which a rule may check.
+        folded = set(map(str.casefold, rules.names))
+        patterns = [pattern for node in rules.nodes for pattern in node.get("patternProperties", ())]
+        for name in names:
+            is_suspect = name not in rules.names and (rules.lists_all or name.casefold() in folded)
+            if is_suspect and not any(self._matches(pattern, name) for pattern in patterns):
+                yield name
+
+    def _may_have_unlisted(self, values: list[Any], rules: _ObjectRules) -> bool:
+        """Checks at once many values that have the same schema, which is far quicker than checking each."""
+        objects = [each for each in values if isinstance(each, dict)]
+        names = set[str]().union(*objects)
+        if len(names) > _MAX_NAMES or self.leading_items:
+            return True
+        if rules.checks_names and any(True for _ in self._refused(names - rules.names, rules)):
+            return True
+        for name in names:
+            inner = self._child_rules(rules, name)
+            if inner.describes_parts and self._may_have_unlisted([each.get(name) for each in objects], inner):
+                return True
+        if len(objects) == len(values) or not (inner := self._child_rules(rules, 0)).describes_parts:
+            return False
+        items = list(chain.from_iterable(each for each in values if isinstance(each, list)))
+        return bool(items) and self._may_have_unlisted(items, inner)
 
     def _child_rules(self, rules: _ObjectRules, step: str | int) -> _ObjectRules:
         step = min(step, self.leading_items) if isinstance(step, int) else step

@@ -9,6 +9,7 @@ from typing import Any
 from skills_app.formats.jsontext import Path, pointer
 from skills_app.messages import msg, shorten
 from skills_app.schemas.fields import declared_name
+from skills_app.schemas.first_errors import first_errors
 from skills_app.schemas.redaction import MASK, Secrets
 from skills_app.schemas.schema import CLOSING_KEYWORDS, Schema
 from skills_app.schemas.violations import plausible_branches, problem_of, step_into
@@ -35,7 +36,8 @@ class Mismatch:
 def find_mismatches(schema: Schema, data: Any, shown: Any, hidden: Secrets) -> list[Mismatch]:
     """Lists the first mismatches. A path names only what `shown`, the masked copy of `data`, shows."""
     found, counts = list[Mismatch](), Counter[str]()
-    for path, keyword, message in islice(_problems(schema.validator.iter_errors(data), data), _MAX_ERRORS_READ):
+    errors = first_errors(schema, data, _MAX_ERRORS_READ)
+    for path, keyword, message in islice(_problems(errors, data), _MAX_ERRORS_READ):
         field = declared_name(schema, path) if path else WHOLE_RESULT
         counts[field] += 1
         if counts[field] <= _MAX_PER_FIELD:

@@ -4,6 +4,7 @@ A caller's copy hides only credentials and `x-sensitive` fields. A stored copy a
 card's number.
 """
 
+import contextlib
 import json
 import re
 from collections.abc import Callable, Collection, Iterable
@@ -12,20 +13,24 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from skills_app.formats.embedded_json import map_json
-from skills_app.formats.jsontext import as_text
+from skills_app.formats.jsontext import as_text, checked_to_json
 from skills_app.schemas.marked_fields import marked_fields
-from skills_app.schemas.schema import Node, Schema, types_of
+from skills_app.schemas.places import Place, top_place
+from skills_app.schemas.schema import Schema, types_of
+from skills_app.schemas.screening import MIN_MEMBERS, as_json, batches, encodable, may_be_sensitive, secrets_in
 from skills_app.schemas.sensitive_names import (
+    DEPENDENT_KEYS,
     Sensitivity,
     may_be_an_id,
     sensitivity_in,
     sensitivity_of,
 )
-from skills_app.schemas.sensitive_values import NUMBERS, SECRET_IN_TEXT, is_a_sentence, is_secret
+from skills_app.schemas.sensitive_values import NUMBERS, is_a_sentence, is_secret
 
 MASK = "[REDACTED]"
 
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.~-]+")
+_ONLY_PERCENT_ENCODED = re.compile(r"[A-Za-z0-9_.~@:+=$!*#&%,;?-]+")
 # Masking a shorter value inside other text would garble that text and hide nothing.
 _MIN_SECRET_LENGTH = 4
 _MIN_DISTINCTIVE_LENGTH = 9
@@ -33,6 +38,7 @@ _MIN_DISTINCTIVE_LENGTH = 9
 _MAX_TEXT_LEVELS = 3
 # With more texts than this, one pass that finds them all is quicker than a pass for each text.
 _MAX_SEPARATE_PASSES = 32
+_NEVER_SEARCHED = frozenset((*NUMBERS, bool, type(None)))
 
 
 class _Masker:
@@ -65,11 +71,12 @@ class Secrets:
         self.values = {value for value in values if value}
         self._in_text: _Masker | None = None
         self._in_keys: _Masker | None = None
+        self._in_json: list[bytes] | None = None
 
     def add(self, *values: str) -> None:
         if not self.values.issuperset(values):
             self.values.update(filter(None, values))
-            self._in_text = self._in_keys = None
+            self._in_text = self._in_keys = self._in_json = None
 
     def scrub_text(self, text: str) -> str:
         if text in self.values:
@@ -83,13 +90,28 @@ class Secrets:
             return value
         if isinstance(value, str):
             return self.scrub_text(value)
-        if isinstance(value, dict):
-            return {self.scrub_key(key): self.scrub(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.scrub(item) for item in value]
-        if type(value) in NUMBERS and len(text := str(value)) >= _MIN_SECRET_LENGTH and text in self.values:
+        if isinstance(value, (dict, list)):
+            if len(value) < MIN_MEMBERS or len(self.values) > _MAX_SEPARATE_PASSES:
+                return self._scrub_members(value)
+            parts = (self._scrub_members(each) if self.may_be_in(as_json(each)) else each for each in batches(value))
+            return _joined(parts, value)
+        if type(value) in NUMBERS and (text := str(value)) in self.values and len(text) >= _MIN_SECRET_LENGTH:
             return MASK
         return value
+
+    def _scrub_members(self, value: Any) -> Any:
+        scrub = self.scrub
+        if isinstance(value, list):
+            return [scrub(item) for item in value]
+        return {self.scrub_key(key): scrub(item) for key, item in value.items()}
+
+    def may_be_in(self, text: bytes | None) -> bool:
+        """Returns whether scrubbing could change the value of which `text` is the JSON."""
+        if text is None or len(self.values) > _MAX_SEPARATE_PASSES:
+            return True
+        if self._in_json is None:
+            self._in_json = [each for value in self.values for each in _json_spellings(value)]
+        return any(map(text.__contains__, self._in_json))
 
     def scrub_key(self, key: str) -> str:
         """Masks only secrets that are too long to be a word, so that a password such as "name" renames no field."""
@@ -105,13 +127,37 @@ def _spellings(value: str) -> set[str]:
         return set()
     if _NEVER_ESCAPED.fullmatch(value):
         return {value}
+    if _ONLY_PERCENT_ENCODED.fullmatch(value):
+        return {value, quote(value)}
     escaped = (json.dumps(value, ensure_ascii=ascii_only)[1:-1] for ascii_only in (True, False))
     encoded = quote(value, safe=""), quote(value), quote_plus(value)
     return {value, value.replace("/", "\\/"), repr(value)[1:-1], *encoded, *escaped}
 
 
+def _json_spellings(value: str) -> set[bytes]:
+    """Returns texts of which at least one is in the JSON of anything that `Secrets.scrub` would mask for `value`."""
+    if len(value) < _MIN_SECRET_LENGTH:
+        return {as_json(value) or b""}
+    found = {(as_json(spelling) or b"")[1:-1] for spelling in _spellings(value)}
+    with contextlib.suppress(ValueError):
+        if repr(number := float(value)) == value:
+            found.add(checked_to_json(number))
+    return found
+
+
+def _joined(parts: Iterable[Any], whole: Any) -> Any:
+    """Puts together the copies of the batches of `whole`."""
+    copy: Any = {} if isinstance(whole, dict) else []
+    for part in parts:
+        copy.update(part) if isinstance(whole, dict) else copy.extend(part)
+    return copy
+
+
 class Redaction:
-    """Makes a copy of a value with its sensitive parts masked, and adds the secrets that it masks to `found`."""
+    """Makes a copy of a value with its sensitive parts masked, and adds the secrets that it masks to `found`.
+
+    The copy may share with the value the parts that have nothing to mask.
+    """
 
     def __init__(
         self,
@@ -128,8 +174,9 @@ class Redaction:
         The values in `revealed` are not masked for their names, because another schema has said to show them.
         """
         self._is_error, self._revealed = is_error, revealed
-        self._schema = schema if schema is not None and "x-sensitive" in schema.keywords else None
-        self._marked = marked_fields(self._schema) if self._schema and not fits_schema else None
+        schema = schema if schema is not None and "x-sensitive" in schema.keywords else None
+        self._top = top_place(schema, "x-sensitive") if schema else None
+        self._marked = marked_fields(schema) if schema and not fits_schema else None
         self._found, self._for_caller = found, for_caller
         # Whether the first pass left a private value, which must be masked before the copy is stored.
         self.has_private_values = False
@@ -139,13 +186,13 @@ class Redaction:
         self._text_level = 0
 
     def of(self, value: Any) -> Any:
-        return self._in_passes(partial(self._copy, value, self._schema.at() if self._schema else [], "", None))
+        return self._in_passes(partial(self._copy, value, self._top, "", None))
 
     def beside(self, other: Any) -> Any:
         """Masks something that comes with the value, such as a block's text. The schema applies to JSON in a text."""
         if isinstance(other, str):
-            return self._in_passes(partial(self._copy_text, other, self._schema.at() if self._schema else [], ""))
-        return self._in_passes(partial(self._copy, other, [], "", None))
+            return self._in_passes(partial(self._copy_text, other, self._top, ""))
+        return self._in_passes(partial(self._copy, other, None, "", None))
 
     def _in_passes(self, make_copy: Callable[[], Any]) -> Any:
         copy = make_copy()
@@ -157,36 +204,58 @@ class Redaction:
             return make_copy()
         return copy
 
-    def _copy(self, value: Any, nodes: list[Node], name: str, sensitivity: Sensitivity | None) -> Any:
-        if nodes and (flags := [node["x-sensitive"] for node in nodes if "x-sensitive" in node]):
-            if any(flags) and value is not None:
+    def _copy(self, value: Any, place: Place | None, name: str, sensitivity: Sensitivity | None) -> Any:
+        if place and place.values:
+            if any(place.values) and value is not None:
                 return self._mask(value)
             if not isinstance(value, dict | list):
                 return value
             sensitivity = None
-        if self._marked and self._marked.may_be_marked(value, nodes, name):
-            return self._mask_misplaced(value, nodes, name)
-        if isinstance(value, dict):
-            copy = {}
-            for key, item in value.items():
-                own = sensitivity_in(value, key, name, sensitivity)
-                copy[key] = self._copy(item, nodes and self._below(nodes, key), key, own)
-            return copy
-        if isinstance(value, list):
-            return [
-                self._copy(item, nodes and self._below(nodes, index), name, sensitivity)
-                for index, item in enumerate(value)
-            ]
+        if self._marked and self._marked.may_be_marked(value, place.nodes if place else [], name):
+            return self._mask_misplaced(value, place, name)
+        if isinstance(value, (dict, list)):
+            if place and not (self._marked or place.has_keyword):
+                place = None
+            if len(value) < MIN_MEMBERS or place or sensitivity or self._marked:
+                return self._copy_members(value, value, place, name, sensitivity)
+            return _joined((self._copy_batch(each, value, name) for each in batches(value)), value)
         if sensitivity and is_secret(name, value, sensitivity) and not (self._is_error and is_a_sentence(value)):
             return self._mask_by_name(value, name, sensitivity)
         if isinstance(value, str) and (
             ":" in value or "=" in value or "：" in value or "KEY-" in value or "Bearer " in value
         ):
-            return self._copy_text(value, nodes, name)
+            return self._copy_text(value, place, name)
         return value
 
+    def _copy_batch(self, batch: Any, whole: Any, name: str) -> Any:
+        """Returns some members of `whole` as they are, if a search of their JSON shows that nothing in them matters."""
+        text = as_json([name, batch])
+        if (
+            text is None
+            or may_be_sensitive(text)
+            or (self._known and self._known.may_be_in(text))
+            or (isinstance(batch, dict) and not DEPENDENT_KEYS.isdisjoint(batch))
+        ):
+            return self._copy_members(batch, whole, None, name, None)
+        return batch
+
+    def _copy_members(
+        self, members: Any, whole: Any, place: Place | None, name: str, sensitivity: Sensitivity | None
+    ) -> Any:
+        copy_of = self._copy
+        if isinstance(members, list):
+            return [copy_of(item, place and place.below(n), name, sensitivity) for n, item in enumerate(members)]
+        copy, needs_every_value = {}, place or self._marked
+        for key, item in members.items():
+            if sensitivity or key in DEPENDENT_KEYS or sensitivity_of(key):
+                item = copy_of(item, place and place.below(key), key, sensitivity_in(whole, key, name, sensitivity))
+            elif needs_every_value or type(item) not in _NEVER_SEARCHED:
+                item = copy_of(item, place and place.below(key), key, None)
+            copy[key] = item
+        return copy
+
     def _mask(self, value: Any) -> str:
-        self._found.add(*map(_encodable, leaf_texts(value)))
+        self._found.add(*map(encodable, leaf_texts(value)))
         return MASK
 
     def _mask_by_name(self, value: Any, name: str, sensitivity: Sensitivity) -> Any:
@@ -197,49 +266,45 @@ class Redaction:
                 self.has_private_values = True
                 return value
         elif len(text) >= _MIN_DISTINCTIVE_LENGTH and sensitivity_of(name) and not may_be_an_id(name):
-            self.credentials.add(_encodable(text))
+            self.credentials.add(encodable(text))
         return self._mask(value)
 
-    def _mask_misplaced(self, value: Any, nodes: list[Node], name: str) -> str:
+    def _mask_misplaced(self, value: Any, place: Place | None, name: str) -> str:
         """Masks a value that may hold a marked one. If it is the JSON text of what was promised, only parts are."""
-        if isinstance(value, str) and types_of(nodes) and value.lstrip().startswith(("{", "[")):
-            text, is_json = self._copy_json(value, nodes, name)
+        if isinstance(value, str) and place and types_of(place.nodes) and value.lstrip().startswith(("{", "[")):
+            text, is_json = self._copy_json(value, place, name)
             if is_json:
                 return text
         return self._mask(value)
 
-    def _copy_json(self, text: str, nodes: list[Node], name: str) -> tuple[str, bool]:
+    def _copy_json(self, text: str, place: Place | None, name: str) -> tuple[str, bool]:
         if self._text_level == _MAX_TEXT_LEVELS:
             return map_json(text, lambda _: MASK)
         self._text_level += 1
-        copy = map_json(text, lambda value: self._copy(value, nodes, name, None))
+        copy = map_json(text, lambda value: self._copy(value, place, name, None))
         self._text_level -= 1
         return copy
 
-    def _copy_text(self, text: str, nodes: list[Node], name: str) -> str:
-        text, is_json = self._copy_json(text, nodes, name) if '"' in text else (text, False)
+    def _copy_text(self, text: str, place: Place | None, name: str) -> str:
+        text, is_json = self._copy_json(text, place, name) if '"' in text else (text, False)
         if is_json:
             return text
         if self._known:
-            return SECRET_IN_TEXT.sub(self._mask_in_text, self._known.scrub_text(text))
+            return self._mask_in_text(self._known.scrub_text(text))
         # A caller gets other text intact, as it may be a file to edit and write back.
-        self.has_private_values |= bool(SECRET_IN_TEXT.search(text))
+        self.has_private_values = self.has_private_values or any(secrets_in(text))
         return text
 
-    def _below(self, nodes: list[Node], step: str | int) -> list[Node]:
-        return self._schema.below(nodes, step) if self._schema else []
-
-    def _mask_in_text(self, match: re.Match[str]) -> str:
-        start, end = match.span(match.lastindex or 0)
-        # A short password is often also a name, such as postgres, and masking that elsewhere would garble the record.
-        if end - start >= _MIN_DISTINCTIVE_LENGTH and MASK not in match[0]:
-            self._found.add(match.string[start:end])
-        return match.string[match.start() : start] + MASK + match.string[end : match.end()]
-
-
-def _encodable(text: str) -> str:
-    """Replaces half of a surrogate pair, which an escape in JSON text can give, and which could not be stored."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    def _mask_in_text(self, text: str) -> str:
+        kept, position = [], 0
+        for match in secrets_in(text):
+            start, end = match.span(match.lastindex or 0)
+            # A short password is often also a name, such as postgres, and masking that elsewhere would garble records.
+            if end - start >= _MIN_DISTINCTIVE_LENGTH and MASK not in match[0]:
+                self._found.add(text[start:end])
+            kept.append(text[position:start])
+            position = end
+        return MASK.join([*kept, text[position:]])
 
 
 def redact(

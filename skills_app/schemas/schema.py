@@ -1,7 +1,7 @@
 """A JSON Schema that validates values, and finds the subschemas that describe each part of a value."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
@@ -75,6 +75,12 @@ class Schema:
     def keywords(self) -> frozenset[str]:
         return frozenset(keyword for _, node in subschemas(self.root) for keyword in node)
 
+    @cached_property
+    def leading_items(self) -> int:
+        """Returns the index from which all the items of any list in this schema have the same schema."""
+        lists = (node.get(key) for _, node in subschemas(self.root) for key in ("prefixItems", "items"))
+        return max((len(each) for each in lists if isinstance(each, list)), default=0)
+
     def accepts(self, value: Any) -> bool:
         return bool(self.validator.is_valid(value)) and next(self.unlisted_fields(value), None) is None
 
@@ -124,6 +130,10 @@ class Schema:
         children = (child for node in nodes for child in self._children(node, step))
         return list({id(part): part for child in children for part in self.expand(child, certain=certain)}.values())
 
+    def declarations(self, nodes: list[Node], step: str | int) -> list[Any]:
+        """Returns what `nodes` say of a property or item, as written. Unlike `below`, it keeps boolean schemas."""
+        return [part for node in nodes for part in self._children(node, step) if part is not None]
+
     def _children(self, node: Node, step: str | int) -> list[Any]:
         if isinstance(step, int):
             leading, rest = node.get("prefixItems", []), node.get("items", node.get("unevaluatedItems"))
@@ -156,28 +166,6 @@ class Schema:
             except ValueError:
                 self._part_validators[id(node)] = compile_schema(True)
         return bool(self._part_validators[id(node)].is_valid(value))
-
-    def with_defaults(self, value: Any, keyword: str = "default") -> Any:
-        """Returns a valid value with its missing defaults filled in, or unchanged if they would make it invalid."""
-        if keyword not in self.keywords:
-            return value
-        filled = self._fill(self.at(certain=True), value, keyword)
-        return filled if self.validator.is_valid(filled) else value
-
-    def _fill(self, nodes: list[Node], value: Any, keyword: str) -> Any:
-        if not nodes or not isinstance(value, dict | list):
-            return value
-        below = partial(self.below, nodes, certain=True)
-        if isinstance(value, list):
-            return [self._fill(below(index), item, keyword) for index, item in enumerate(value)]
-        filled = {name: self._fill(below(name), item, keyword) for name, item in value.items()}
-        for name in properties_of(nodes):
-            if name not in filled:
-                for part in below(name):
-                    if keyword in part and self.part_accepts(part, part[keyword]):
-                        filled[name] = part[keyword]
-                        break
-        return filled
 
 
 def _has_anchor(node: Node, name: str) -> bool:

@@ -39,7 +39,9 @@ _PRIVATE = re.compile(
     f"|socialsecuritynumber|卡号|卡號|安全码|验证码)s?{_SUFFIX}"
 )
 # These must match a whole word, because they are short enough to end another word, as "pan" ends "japan".
-_PRIVATE_WORDS = frozenset({"cvv", "cvc", "csc", "pan", "pin", "otp", "totp", "ssn", "pass", "pw"})
+PRIVATE_WORDS = frozenset({"cvv", "cvc", "csc", "pan", "pin", "otp", "totp", "ssn", "pass", "pw"})
+# The letters of any other sensitive name end in this way. `screening.py` relies on that, and on `_is_card_number`.
+NAME_ENDINGS = "|".join(each.pattern for each in (_PASSWORD, _CREDENTIAL, _PRIVATE))
 # Fields with these names describe a credential, and hold no part of it.
 _DESCRIPTIVE_WORDS = {
     *("status", "state", "type", "kind", "name", "label", "description", "reason"),
@@ -61,6 +63,9 @@ _IDENTIFYING_KEY = re.compile(
 )
 # The keys of a pair such as {"name": "DB_PASSWORD", "value": "..."}.
 _NAME_KEYS, _VALUE_KEYS = ("name", "key", "Name", "Key", "ParameterKey"), ("value", "Value", "ParameterValue")
+_CARD_NUMBER_KEYS = ("number", "Number", "no")
+# Whether these keys are sensitive depends on the keys around them.
+DEPENDENT_KEYS = frozenset((*_VALUE_KEYS, *_CARD_NUMBER_KEYS))
 _CURRENCY = re.compile("[A-Z]{3,5}")
 _VERSION_RANGE = re.compile(r"[~^<>=]{0,2}[0-9]{1,4}\.[0-9]{1,4}\.[0-9]{1,4}")
 _MAX_WORD_LENGTH, _MAX_IDENTIFIER_LENGTH = 8, 19
@@ -79,7 +84,7 @@ def _sensitivity(name: str) -> Sensitivity | None:
         return Sensitivity.PASSWORD
     if _CREDENTIAL.search(joined) and not _HARMLESS_TOKEN.search(joined):
         return Sensitivity.CREDENTIAL
-    return Sensitivity.PRIVATE if _PRIVATE.search(joined) or last in _PRIVATE_WORDS else None
+    return Sensitivity.PRIVATE if _PRIVATE.search(joined) or last in PRIVATE_WORDS else None
 
 
 def sensitivity_of(name: str) -> Sensitivity | None:
@@ -114,7 +119,7 @@ def _is_a_measure(name: str) -> bool:
 
 def _is_card_number(parent: str, name: str) -> bool:
     """Returns whether the field is a card's number because of its parent, as in {"card": {"number": ...}}."""
-    return name in ("number", "Number", "no") and _words(parent)[-1:] in (["card"], ["cards"])
+    return name in _CARD_NUMBER_KEYS and _words(parent)[-1:] in (["card"], ["cards"])
 
 
 def _from_parent(parent: str, name: str, inherited: Sensitivity) -> Sensitivity | None:

@@ -9,6 +9,7 @@ from typing import Any
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import Path, as_text, pointer, to_json
 from skills_app.messages import either, joined, listed, msg, nearest, phrase, shorten
+from skills_app.schemas.first_errors import first_errors
 from skills_app.schemas.redaction import Secrets
 from skills_app.schemas.samples import FORMAT_SAMPLES
 from skills_app.schemas.schema import Node, Schema, first_of, properties_of, types_of
@@ -77,7 +78,7 @@ def find_violations(schema: Schema, value: Any, shown: Any, hidden: Secrets) -> 
     if schema.accepts(value):
         return []
     explainer = _Explainer(schema, shown, hidden)
-    invalid = explainer.explain_all(schema.validator.iter_errors(value))
+    invalid = explainer.explain_all(first_errors(schema, value, MAX_VIOLATIONS))
     unlisted = map(explainer.unlisted, schema.unlisted_fields(value))
     return list(dict.fromkeys(islice(chain(invalid, unlisted), MAX_VIOLATIONS)))
 

@@ -9,6 +9,8 @@ from skills_app.calls.checks.identity import Identity
 from skills_app.calls.errors import unauthenticated
 from skills_app.calls.requests import CallRequest, new_call
 from skills_app.calls.runtime import Runtime
+from skills_app.formats.jsontext import parsed
+from skills_app.infra import large_payloads
 from skills_app.limits import request_too_large
 
 
@@ -20,4 +22,6 @@ async def call_as(runtime: Runtime, account_id: int, request: CallRequest) -> di
             raise unauthenticated()
     if len(request.body) > settings.LIMITS.input_bytes:
         request.malformed = request_too_large(settings.LIMITS.input_bytes)
-    return (await Admission(runtime, Identity(snapshot, caller, None), request, call).answer()).reply
+    reply = (await Admission(runtime, Identity(snapshot, caller, None), request, call).answer()).reply
+    reply["data"] = await large_payloads.process(reply["data"], parsed, reply["data"])
+    return reply

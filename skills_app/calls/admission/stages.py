@@ -29,7 +29,7 @@ from skills_app.calls.storage.journal import InDoubtError
 from skills_app.calls.storage.payloads import accepted_payload, unqueued_payload
 from skills_app.calls.storage.records import insert_calls, next_lease
 from skills_app.errors import Code, SkillwardError
-from skills_app.formats.jsontext import parse_request_body
+from skills_app.infra import large_payloads
 from skills_app.messages import msg
 from skills_app.models import CallState, Status
 from skills_app.schemas.input_reading import reader_of
@@ -60,8 +60,7 @@ class Admission:
             may_claim = await self._checks.identify_user() and not self._request.dry_run
             if may_claim and self._request.idempotency_key:
                 with contextlib.suppress(SkillwardError):  # Validation will refuse the input.
-                    given = parse_request_body(self._request.body, settings.LIMITS.nesting)
-                    self._key = claim_for(self._agent_id, self._request, given)
+                    self._key = await large_payloads.parse(len(self._request.body), self._claim_key)
             # This comes before the other checks, since a refusal would wrongly tell a retry that nothing was sent.
             if self._key and (earlier := await self._earlier_reply(self._key)):
                 return earlier
@@ -69,8 +68,7 @@ class Admission:
             may_join_duplicate = self._request.joins_duplicate and may_claim and not self._key
             if may_join_duplicate and not version.manifest.execution.read_only:
                 with contextlib.suppress(SkillwardError):
-                    given, _ = self._checks.read_input(version.manifest)
-                    self._key = claim_for(self._agent_id, self._request, given, for_duplicates=True)
+                    self._key = await large_payloads.process(self._request.body, self._claim_for_duplicates, version)
                 if self._key and (earlier := await self._earlier_reply(self._key)):
                     return earlier
             if version.status == Status.DEPRECATED:
@@ -86,6 +84,13 @@ class Admission:
         except SkillwardError as refusal:
             return await self._end_unqueued(refusal.as_body())
 
+    def _claim_key(self) -> KeyClaim:
+        return claim_for(self._agent_id, self._request, self._request.input(settings.LIMITS.nesting))
+
+    def _claim_for_duplicates(self, version: VersionEntry) -> KeyClaim:
+        given, _ = self._checks.read_input(version.manifest)
+        return claim_for(self._agent_id, self._request, given, for_duplicates=True)
+
     async def _verify(self, version: VersionEntry) -> CheckedCall:
         try:
             checked = await self._checks.verify(version)
@@ -93,7 +98,8 @@ class Admission:
             reader_of(version.manifest.input_schema).explain_names(refusal)
             raise
         if self._key:
-            self._key.input, _ = self._checks.read_input(version.manifest)
+            given, _ = self._checks.read_input(version.manifest)
+            await large_payloads.process(self._request.body, self._key.set_input, given)
         return checked
 
     def _repeats(self, earlier: LiveCall, key: KeyClaim, fingerprint: str) -> bool:
@@ -110,7 +116,7 @@ class Admission:
             if (found := await self._runtime.database.run(find_key_holder, key)) is None:
                 return None
             holder, fingerprint = found
-            if not self._repeats(holder.call, key, fingerprint):
+            if not await large_payloads.process(self._request.body, self._repeats, holder.call, key, fingerprint):
                 raise key_mismatch(holder.call.id)
         if is_for_another_person(self._runtime.catalog.latest, holder.call, self._call):
             cause = msg("This Idempotency-Key was used in another context.")
@@ -216,11 +222,12 @@ class Admission:
     async def _record_acceptance(self, checked: CheckedCall) -> dict[str, Any] | None:
         """Stores the call and returns None. If the call may not have been accepted, returns the reply to give."""
         call = self._call
-        payload = accepted_payload(call, checked.job.input, self._checks.redacted)
+        inputs = checked.job.input, self._checks.redacted
+        payload = await large_payloads.process(self._request.body, accepted_payload, call, *inputs)
         acceptance = Acceptance(call, payload, self._key, charges_for(call, self._checks.decisions, now()))
         accepted: bool | SkillwardError | None
         try:
-            accepted = await self._runtime.journal.write_or_time_out(accept_calls, acceptance)
+            accepted = await self._runtime.journal_for(payload).write_or_time_out(accept_calls, acceptance)
         except InDoubtError:
             accepted = await self._resolve_doubt(acceptance)
         if accepted is None:

@@ -30,7 +30,7 @@ from skills_app.calls.rule_errors import approval_too_late
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import Caller, Snapshot, VersionEntry
 from skills_app.errors import Code, SkillwardError
-from skills_app.formats.jsontext import parse_request_body
+from skills_app.infra import large_payloads
 from skills_app.manifests.exact_inputs import inexact_inputs, require_provided
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
@@ -113,7 +113,7 @@ class CallChecks:
         """Runs the remaining checks. Rules in `already_passed` have counted, charged or approved this action before."""
         runtime, call, identity, manifest = self._runtime, self._call, self._identity, version.manifest
         with call.stage("validate_input"):
-            given = self._validate_input(manifest)
+            given = await large_payloads.parse(len(self._request.body), self._validate_input, manifest)
         with call.stage("check_consent"):
             if self._unproven:
                 raise consent_required(self._unproven, identity.caller.name, manifest.consents)
@@ -131,7 +131,8 @@ class CallChecks:
             job.session_key = session_key(identity.snapshot, call, manifest.execution)
             caller = None if self._request.dry_run else identity.caller
             try:
-                runner = prepare_runner(manifest, job, destination_access(identity.snapshot, caller, version, call))
+                access = destination_access(identity.snapshot, caller, version, call)
+                runner = await large_payloads.process(self._request.body, prepare_runner, manifest, job, access)
             except MissingVariableError as missing:
                 await runtime.workers.require_variables(needs_of(identity.snapshot, version), missing)
                 runner = UnconfiguredRunner(missing)
@@ -158,7 +159,7 @@ class CallChecks:
         """Returns the input as this version reads it, without its defaults, and whether it is valid."""
         if manifest not in self._inputs:
             schema, depth = manifest.input_schema, settings.LIMITS.nesting
-            given = parse_request_body(self._request.body, depth)
+            given = self._request.input(depth)
             if self._call.parent_id:
                 # A null here comes from an earlier result, and dropping it could take the filter out of a write.
                 self._inputs[manifest] = given, schema.accepts(given)
@@ -213,11 +214,16 @@ async def check_again(
         _hold(call, holding, may_wait=may_wait and not has_steps)
     job.context = await job_context(runtime, snapshot, call, version.manifest.execution)
     job.session_key = session_key(snapshot, call, version.manifest.execution)
-    redact(job.input, version.manifest.input_schema, job.sensitive)
-    if version.manifest.steps:
-        find_sensitive(snapshot, version.manifest, job.input, job.sensitive)
-    runner = prepare_runner(version.manifest, job, destination_access(snapshot, identity.caller, version, call))
+    access = destination_access(snapshot, identity.caller, version, call)
+    runner = await large_payloads.process(job.input, _prepare_again, snapshot, version.manifest, job, access)
     return CheckedCall(identity, version, job, runner)
+
+
+def _prepare_again(snapshot: Snapshot, manifest: Manifest, job: Job, access: DestinationAccess) -> Runner:
+    redact(job.input, manifest.input_schema, job.sensitive)
+    if manifest.steps:
+        find_sensitive(snapshot, manifest, job.input, job.sensitive)
+    return prepare_runner(manifest, job, access)
 
 
 def version_to_run(snapshot: Snapshot, call: LiveCall) -> tuple[Identity, VersionEntry]:

@@ -11,7 +11,7 @@ from policies.models.end_users import PROFILE_FIELDS
 from skills_app.calls.live import LiveCall
 from skills_app.calls.ownership import calls_in_context
 from skills_app.calls.snapshot.entries import Caller, Snapshot, VersionEntry
-from skills_app.formats.jsontext import as_floats
+from skills_app.formats.jsontext import as_floats, has_decimals
 from skills_app.models import CallState
 
 # The fields of each variable, used to catch misspellings when a rule is saved.
@@ -52,7 +52,7 @@ def input_facts(given: dict[str, Any]) -> dict[str, Any]:
     def nudged(exact: Decimal) -> float:
         return math.nextafter(nearest := float(exact), math.inf if exact > Decimal(repr(nearest)) else -math.inf)
 
-    return as_floats(given, nudged)
+    return as_floats(given, nudged) if has_decimals(given) else given
 
 
 class History:

@@ -67,8 +67,8 @@ class Attempts:
             self._job.skill_services = self._job.step_executor = steps_for(self.checked)
         version = await self._pass_breaker()
         try:
-            data = await self._run_with_retries()
-            result = checked_result(self._call, self._job, self._manifest, data, has_parents=bool(self._parents))
+            call, job, has_parents = self._call, self._job, bool(self._parents)
+            result = await checked_result(call, job, self._manifest, await self._run_with_retries(), has_parents)
         except AttemptError as failure:
             error = self._final_error(failure)
             if failure.is_version_fault:

@@ -3,35 +3,56 @@
 from operator import itemgetter
 from typing import Any
 
+from msgspec import Raw
+
 from skills_app.calls.execution.masking import masked_beside_data, with_data
 from skills_app.calls.live import CallResult, LiveCall, Outcome, success
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats.jsontext import checked_to_json
+from skills_app.infra import large_payloads
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg, shorten
 from skills_app.runners.base import AttemptError, Job, UpstreamEffect
 from skills_app.schemas.mismatches import MAX_MISMATCHES, find_mismatches
 from skills_app.schemas.redaction import Redaction, Secrets, input_credentials
 from skills_app.schemas.schema import Schema
+from skills_app.schemas.screening import as_json
 from skills_app.schemas.violations import find_violations
 
 
-def checked_result(call: LiveCall, job: Job, manifest: Manifest, data: Any, *, has_parents: bool) -> CallResult:
+async def checked_result(call: LiveCall, job: Job, manifest: Manifest, data: Any, has_parents: bool) -> CallResult:
+    if large_payloads.is_large(data) or (job.content and large_payloads.is_large(job.content)):
+        return await large_payloads.run(_checked, call, job, manifest, data, has_parents, not has_parents)
+    return _checked(call, job, manifest, data, has_parents, as_text=False)
+
+
+def _checked(call: LiveCall, job: Job, manifest: Manifest, data: Any, has_parents: bool, as_text: bool) -> CallResult:
+    """With `as_text`, the result has only the data's JSON. That is all a record or a reply needs, and far smaller."""
     schema, mismatches = manifest.output_schema, list[dict[str, Any]]()
     with call.stage("validate_output"):
         fits_schema = schema is None or schema.validator.is_valid(data)
         redaction = Redaction(schema, job.sensitive, for_caller=True, fits_schema=fits_schema, revealed=job.revealed)
-        outcome = _for_caller(job, redaction, job.masked_results[0] if job.masked_results else data)
-        recorded = _for_record(outcome, job, schema, has_private_values=redaction.has_private_values)
+        outcome, clean_json = _for_caller(job, redaction, job.masked_results[0] if job.masked_results else data)
+        recorded = outcome
+        if redaction.has_private_values or (job.sensitive.values and not clean_json):
+            recorded = _for_record(outcome, job, schema, has_private_values=redaction.has_private_values)
+        elif job.sensitive.values:
+            recorded = masked_beside_data(outcome, job.sensitive.scrub)
         if schema and not fits_schema and not job.lacks_result:
             mismatches = _mismatches(call, job, manifest, schema, data, recorded["data"])
     call.note("redact", "ok")
     if mismatches := [*mismatches, *sorted(job.step_mismatches, key=itemgetter("step"))][:MAX_MISMATCHES]:
         for each in (outcome, recorded):
             each["execution_metadata"] = each.get("execution_metadata", {}) | {"output_mismatch": mismatches}
+    if as_text:
+        shown, kept = outcome["data"], recorded["data"]
+        outcome = outcome | {"data": Raw(clean_json or checked_to_json(shown))}
+        recorded = recorded | {"data": outcome["data"] if kept is shown else Raw(checked_to_json(kept))}
     return CallResult(outcome, recorded, job.credentials.scrub(data) if has_parents else None)
 
 
-def _for_caller(job: Job, redaction: Redaction, data: Any) -> Outcome:
+def _for_caller(job: Job, redaction: Redaction, data: Any) -> tuple[Outcome, bytes | None]:
+    """Returns the outcome, and its data's JSON if a search of that has shown that it holds no known secret."""
     outcome = success(redaction.of(data))
     if metadata := dict[str, Any].fromkeys(sorted(map(str, job.flags)), True):
         outcome["execution_metadata"] = metadata
@@ -42,11 +63,13 @@ def _for_caller(job: Job, redaction: Redaction, data: Any) -> Outcome:
     outcome = masked_beside_data(outcome, redaction.beside)
     secrets = job.credentials.values | job.withheld.values | redaction.credentials
     if not (secrets or job.sensitive.values):
-        return outcome
-    everywhere = Secrets(secrets | input_credentials(job.input, job.sensitive).values)
+        return outcome, None
     # Blocks and headers have no keys to go by, so every value that is masked elsewhere is masked in them.
-    outcome = masked_beside_data(outcome, Secrets(everywhere.values | job.sensitive.values).scrub)
-    return with_data(outcome, everywhere.scrub(outcome["data"]))
+    known, data = Secrets(secrets | job.sensitive.values), outcome["data"]
+    outcome = masked_beside_data(outcome, known.scrub)
+    if not known.may_be_in(text := as_json(data)):
+        return with_data(outcome, data), text
+    return with_data(outcome, Secrets(secrets | input_credentials(job.input, job.sensitive).values).scrub(data)), None
 
 
 def _for_record(outcome: Outcome, job: Job, schema: Schema | None, *, has_private_values: bool) -> Outcome:
@@ -54,8 +77,6 @@ def _for_record(outcome: Outcome, job: Job, schema: Schema | None, *, has_privat
     if has_private_values:
         redaction = Redaction(schema, job.sensitive, revealed=job.revealed)
         data, outcome = redaction.of(data), masked_beside_data(outcome, redaction.beside)
-    elif not job.sensitive.values:
-        return outcome
     return with_data(masked_beside_data(outcome, job.sensitive.scrub), job.sensitive.scrub(data))
 
 

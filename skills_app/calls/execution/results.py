@@ -11,6 +11,7 @@ from skills_app.calls.storage.effects import with_effects
 from skills_app.calls.storage.payloads import ended_payload
 from skills_app.calls.storage.records import StoredCall, finish_calls
 from skills_app.calls.storage.step_records import encrypted_output, finish_steps, park_calls, queue_again
+from skills_app.infra import large_payloads
 
 
 async def record_result(
@@ -26,11 +27,13 @@ async def record_result(
     call.end(result.outcome)
     # What a stdio server printed is for operators, so it goes in the record and not in the caller's reply.
     recorded = result.recorded | {"server_output": server_output} if server_output else result.recorded
-    payload = ended_payload(call, result.outcome, recorded)
+    payload = await large_payloads.process(result.outcome, ended_payload, call, result.outcome, recorded)
+    journal = runtime.journal_for(payload)
     if result.output:
-        write = partial(runtime.journal.write, finish_steps, (call, payload, encrypted_output(call, result.output)))
+        output = await large_payloads.process(result.output.real, encrypted_output, call, result.output)
+        write = partial(journal.write, finish_steps, (call, payload, output))
     else:
-        write = partial(runtime.journal.write, finish_calls, (call, payload))
+        write = partial(journal.write, finish_calls, (call, payload))
     # The outcome exists only in this process's memory, so retry for as long as the database is unavailable.
     if not await with_retry(write):
         return None

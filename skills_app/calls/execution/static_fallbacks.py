@@ -8,6 +8,8 @@ from skills_app.calls.live import LiveCall, Outcome, now, success, timestamp
 from skills_app.calls.ownership import consents_valid, context_sent_upstream
 from skills_app.calls.storage.records import StoredCall, read_calls
 from skills_app.errors import SkillwardError
+from skills_app.formats.jsontext import parsed
+from skills_app.infra import large_payloads
 from skills_app.infra.database import Database
 from skills_app.infra.encryption import sign
 from skills_app.models import Call
@@ -43,7 +45,7 @@ async def static_fallback(database: Database, call: LiveCall, checked: CheckedCa
         cached = await database.run(_last_success, key, oldest)
         if cached and cached.call.ended_at and cached.outcome and not cached.outcome["error"]:
             call.fallback = {"strategy": "return_cached", "cached_at": timestamp(cached.call.ended_at)}
-            return cached.outcome
+            return cached.outcome | {"data": await large_payloads.process(data := cached.outcome["data"], parsed, data)}
     return None
 
 

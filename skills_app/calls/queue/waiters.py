@@ -7,7 +7,8 @@ from uuid import UUID
 
 from django.db import Error as DatabaseError
 
-from skills_app.calls.storage.records import StoredCall, read_calls
+from skills_app.calls.live import LiveCall
+from skills_app.calls.storage.records import StoredCall, read_small_calls, with_large_outcome
 from skills_app.infra.batching import Batcher
 from skills_app.infra.database import Database
 from skills_app.infra.store.base import Store
@@ -22,6 +23,8 @@ class Waiters:
         self._database, self._store = database, store
         self._waiting: dict[str, set[asyncio.Future[StoredCall | None]]] = {}
         self._lookups = Batcher(self._look_up, _MAX_BATCH_SIZE)
+        # Large outcomes are read one at a time, on a thread of their own, so that no small one waits behind them.
+        self._large_reads, self._large_lookups = Database(1), Batcher(self._look_up_large, _MAX_BATCH_SIZE)
         self._announcements = Batcher(store.announce, _MAX_BATCH_SIZE)
         self._submitters: set[asyncio.Future[StoredCall | None]] = set()
         self._closed = False
@@ -66,9 +69,23 @@ class Waiters:
 
     async def _look_up(self, call_ids: list[str]) -> None:
         with contextlib.suppress(DatabaseError):
-            for stored in (await self._database.run(read_calls, list(map(UUID, call_ids)))).values():
+            found, large = await self._database.run(read_small_calls, list(map(UUID, call_ids)))
+            for call in large:
+                self._large_lookups.add(call)
+            for stored in found.values():
                 if stored.outcome is not None or stored.call.state == CallState.AWAITING_APPROVAL:
                     self._deliver(stored)
+
+    async def _look_up_large(self, calls: list[LiveCall]) -> None:
+        for call in calls:
+            if any(not future.done() for future in self._waiting.get(str(call.id), ())):
+                with contextlib.suppress(DatabaseError):
+                    self._deliver(await self._large_reads.run(with_large_outcome, call))
+
+    async def read(self, call_id: UUID) -> StoredCall | None:
+        """Reads a call as it is now."""
+        found, large = await self._database.run(read_small_calls, [call_id])
+        return await self._large_reads.run(with_large_outcome, large[0]) if large else found.get(call_id)
 
     async def watch(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -93,6 +110,7 @@ class Waiters:
 
     async def close(self) -> None:
         await self._announcements.flush(2)
+        self._large_reads.close()
 
 
 def _resolve(future: asyncio.Future[StoredCall | None], stored: StoredCall | None) -> None:

@@ -1,7 +1,7 @@
 """Allows one call for each agent, user and Idempotency-Key. The transaction that accepts a call takes its key."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
@@ -10,7 +10,7 @@ from skills_app.calls.live import now
 from skills_app.calls.requests import CallRequest
 from skills_app.calls.storage.records import StoredCall, read_calls
 from skills_app.errors import Code, SkillwardError
-from skills_app.infra.encryption import is_signed, sign
+from skills_app.infra.encryption import is_signed, sign, sign_checked
 from skills_app.infra.rows import insert_rows
 from skills_app.messages import msg
 from skills_app.models import IdempotencyKey
@@ -28,13 +28,19 @@ class KeyClaim:
     # An earlier call that has given up the key. Its row must be deleted before the key can be taken.
     released_by: UUID | None = None
     lifetime: timedelta = KEY_LIFETIME
+    # A hash of the skill, the user and the input, which a retry must match.
+    fingerprint: str = field(init=False, default="")
 
-    @property
-    def fingerprint(self) -> str:
-        """Returns a hash of the skill, the user and the input, which a retry must match."""
-        return sign("hash", self.skill_name, self.user_id, self.input)
+    def __post_init__(self) -> None:
+        self.set_input(self.input)
+
+    def set_input(self, given: Any) -> None:
+        if given is not self.input or not self.fingerprint:
+            self.input, self.fingerprint = given, sign_checked("hash", self.skill_name, self.user_id, given)
 
     def matches(self, fingerprint: str, given: Any) -> bool:
+        if given is self.input and fingerprint == self.fingerprint:
+            return True
         return is_signed(fingerprint, "hash", self.skill_name, self.user_id, given)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ ResultT = TypeVar("ResultT")
 
 _MAX_GROUP_SIZE = 200
 _TIMEOUT_SECONDS = 4
+_MAX_REST_SECONDS = 0.1
 
 # Keeps the event loop from withdrawing a write at the same moment as the writer thread begins to commit it.
 _withdrawal_lock = threading.Lock()
@@ -44,10 +46,10 @@ class _PendingWrite:
 
 
 class Journal:
-    def __init__(self) -> None:
+    def __init__(self, max_group_size: int = _MAX_GROUP_SIZE) -> None:
         self._loop = asyncio.get_running_loop()
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="journal")
-        self._groups = Batcher(self._commit_group, _MAX_GROUP_SIZE, waits_for_more=True)
+        self._groups = Batcher(self._commit_group, max_group_size, waits_for_more=True)
 
     def write(self, write: Callable[[list[ItemT]], list[ResultT]], item: ItemT) -> asyncio.Future[ResultT]:
         """Queues `item`. The function `write` gets all the items queued with it, and returns a result for each.
@@ -82,6 +84,22 @@ class Journal:
         await self._groups.flush(5)
         self._writer.submit(lambda: connection.close())
         self._writer.shutdown(wait=False)
+
+
+class LargeJournal(Journal):
+    """Commits large payloads one by one, on a thread of its own. In a group, each would delay all the other calls."""
+
+    def __init__(self) -> None:
+        super().__init__(max_group_size=1)
+
+    async def _commit_group(self, group: list[_PendingWrite]) -> None:
+        began = time.monotonic()
+        await super()._commit_group(group)
+        if connection.vendor == "sqlite":
+            # SQLite has one writer at a time, and those that wait for their turn only look now and then.
+            await asyncio.sleep(min(time.monotonic() - began, _MAX_REST_SECONDS))
+        else:
+            self._writer.submit(lambda: connection.close())  # This returns the connection to the pool.
 
 
 def _withdraw(entry: _PendingWrite) -> None:

@@ -3,10 +3,13 @@
 from datetime import timedelta
 from typing import Any
 
+import msgspec
+
 from skills_app.calls.live import LiveCall, Outcome
 from skills_app.errors import Code, SkillwardError
-from skills_app.formats.jsontext import from_json, to_json
+from skills_app.formats.jsontext import checked_to_json, from_json
 from skills_app.infra.encryption import decrypt, encrypt, sign
+from skills_app.infra.large_payloads import LARGE_BYTES
 from skills_app.infra.rows import Row
 from skills_app.messages import msg
 
@@ -16,7 +19,7 @@ _MIN_TIME_KEPT, _MAX_TIME_KEPT = timedelta(minutes=10), timedelta(hours=24)
 
 def _text_and_hash(call: LiveCall, value: Any) -> tuple[str, str]:
     """Returns the text to store, and the hash that stays on the call's record after the text is erased."""
-    text = to_json(value)
+    text = checked_to_json(value).decode()
     return text if call.retention_seconds else "", sign("payload", text)
 
 
@@ -27,7 +30,7 @@ def accepted_payload(call: LiveCall, given: dict[str, Any], redacted: Any) -> Ro
         "input": kept,
         "outcome": "",
         "erase_at": None,
-        "sealed": encrypt(to_json(given)),
+        "sealed": encrypt(checked_to_json(given)),
         "sealed_until": None,
         "masks_more": False,
     }
@@ -45,7 +48,7 @@ def ended_payload(call: LiveCall, outcome: Outcome, recorded: Outcome) -> Row:
         "call_id": call.id,
         "outcome": kept,
         "erase_at": call.ended_at + retention,
-        "sealed": encrypt(to_json(outcome)) if needs_encrypted_copy else "",
+        "sealed": encrypt(checked_to_json(outcome)) if needs_encrypted_copy else "",
         "sealed_until": encrypted_until if needs_encrypted_copy else None,
         "masks_more": masks_more,
     }
@@ -57,10 +60,20 @@ def unqueued_payload(call: LiveCall, redacted: Any, outcome: Outcome, recorded: 
     return ended_payload(call, outcome, recorded or outcome) | {"input": kept}
 
 
+def is_large_payload(payload: Row) -> bool:
+    return len(payload["outcome"]) + len(payload["sealed"]) + len(payload.get("input", "")) >= LARGE_BYTES
+
+
+def _with_data_as_text(text: str) -> Outcome:
+    parts = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    is_kept = len(parts["data"]) >= LARGE_BYTES
+    return {key: part if key == "data" and is_kept else from_json(bytes(part)) for key, part in parts.items()}
+
+
 def stored_outcome(call: LiveCall, encrypted: str | None, recorded: str | None) -> Outcome:
     """Returns what the first caller got, or RESULT_EXPIRED. Pass `recorded` only if it equals what that caller got."""
     if text := decrypt(encrypted) if encrypted else recorded:
-        return from_json(text)
+        return from_json(text) if len(text) < LARGE_BYTES else _with_data_as_text(text)
     if call.error_code:
         cause = msg("This call ended with {code}, and its reply is no longer kept.", code=call.error_code)
     else:

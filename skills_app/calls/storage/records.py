@@ -18,6 +18,7 @@ from skills_app.calls.storage.payloads import ended_payload, stored_outcome
 from skills_app.calls.translation import translate_sync
 from skills_app.errors import SkillwardError
 from skills_app.infra.encryption import sign
+from skills_app.infra.large_payloads import LARGE_BYTES
 from skills_app.infra.rows import Row, insert_rows, select_rows, update_rows, update_rows_if
 from skills_app.models import Call, CallKind, CallPayload, CallState
 
@@ -26,6 +27,7 @@ OUTCOME_COLUMNS = (
     *("duration_ms", "retry_count", "consumed_resources", "audit_trail"),
     *("ran", "fallback", "cache_key", "retention_seconds", "outcome_hash", "mismatched_fields"),
 )
+_PAYLOAD_COLUMNS = ("payload__sealed", "payload__outcome", "payload__erase_at", "payload__masks_more")
 _CALLS_IN_AN_ESTIMATE = 50
 
 
@@ -135,14 +137,31 @@ def check_writable(items: list[None]) -> list[None]:
 
 
 def read_calls(call_ids: list[UUID]) -> dict[UUID, StoredCall]:
-    payload = ("payload__sealed", "payload__outcome", "payload__erase_at", "payload__masks_more")
-    found = {}
-    for row in select_rows(Call, (*COLUMNS, *payload), call_ids):
-        encrypted, outcome, erase_at, masks_more = (row.pop(column) for column in payload)
-        call = LiveCall(**row)
-        kept = None if masks_more or not erase_at or erase_at <= now() else outcome
-        found[call.id] = StoredCall(call, stored_outcome(call, encrypted, kept) if call.ended_at else None)
-    return found
+    found, large = read_small_calls(call_ids)
+    return found | {call.id: with_large_outcome(call) for call in large}
+
+
+def read_small_calls(call_ids: list[UUID]) -> tuple[dict[UUID, StoredCall], list[LiveCall]]:
+    """Reads calls. Those that ended with a large outcome are returned apart, for `with_large_outcome`."""
+    found, large = {}, []
+    for row in select_rows(Call, (*COLUMNS, *_PAYLOAD_COLUMNS), call_ids, LARGE_BYTES):
+        encrypted, outcome, erase_at, masks_more = (row.pop(column) for column in _PAYLOAD_COLUMNS)
+        if not (call := LiveCall(**row)).ended_at:
+            found[call.id] = StoredCall(call, None)
+        elif erase_at and None in (encrypted, outcome):
+            large.append(call)
+        else:
+            found[call.id] = _ended(call, encrypted, outcome, erase_at, masks_more)
+    return found, large
+
+
+def with_large_outcome(call: LiveCall) -> StoredCall:
+    return _ended(call, *Call.objects.filter(pk=call.id).values_list(*_PAYLOAD_COLUMNS).first() or (None,) * 4)
+
+
+def _ended(call: LiveCall, encrypted: Any, outcome: Any, erase_at: datetime | None, masks_more: Any) -> StoredCall:
+    kept = None if masks_more or not erase_at or erase_at <= now() else outcome
+    return StoredCall(call, stored_outcome(call, encrypted, kept))
 
 
 def estimate(skill_name: str, version: str) -> dict[str, Any]:

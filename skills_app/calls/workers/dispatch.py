@@ -16,12 +16,13 @@ from django.conf import settings
 from skills_app.calls.errors import DATABASE_UNAVAILABLE, log_unexpected, with_retry
 from skills_app.calls.execution.execute import execute
 from skills_app.calls.execution.results import record_erased
-from skills_app.calls.live import QueuedCall, now
+from skills_app.calls.live import LiveCall, QueuedCall, now
 from skills_app.calls.queue.slots import Permit, SlotLimits, limits_of
 from skills_app.calls.queue.workers import ThisWorker
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.storage.records import claim_calls
 from skills_app.formats.jsontext import from_json
+from skills_app.infra import large_payloads
 from skills_app.infra.clock import timestamp
 from skills_app.infra.encryption import decrypt
 from skills_app.models import Status
@@ -111,8 +112,11 @@ class Dispatcher:
             if encrypted is None:
                 await record_erased(runtime, call)
                 return
-            job = Job(from_json(decrypt(encrypted)), call.context(), Secrets())
-            await asyncio.wait([runtime.leases.hold(call, execute(runtime, call, job, permit=permit))])
+            await asyncio.wait([runtime.leases.hold(call, self._execute(call, encrypted, permit))])
+
+    async def _execute(self, call: LiveCall, encrypted: str, permit: Permit) -> None:
+        given = await large_payloads.parse(len(encrypted), lambda: from_json(decrypt(encrypted)))
+        await execute(self._runtime, call, Job(given, call.context(), Secrets()), permit=permit)
 
 
 def current_dispatcher() -> Dispatcher:

@@ -4,10 +4,12 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
+from msgspec import Raw
+
 from skills_app.formats import mcp
 from skills_app.formats.content_blocks import Block, ReplyWithBlocks
 from skills_app.formats.files import take_files
-from skills_app.formats.jsontext import as_text
+from skills_app.formats.jsontext import as_text, parsed, payload_to_json
 from skills_app.limits import MIB
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
@@ -25,6 +27,8 @@ _NOTES = {
     "accepted": msg("The upstream has only accepted the request, and may not have done it yet. Do not send it again."),
     "not_modified": msg("Nothing has changed since the copy that you have."),
 }
+# With any of these in its metadata, a result may have been passed on although it does not fit its schema.
+_MAY_NOT_FIT = (*_NOTES, "response_headers", "output_mismatch", "settlement")
 # Model vendors refuse a whole request that has an image of another type, such as SVG, or a longer one.
 _IMAGE_TYPES = {f"image/{kind}": f"image/{kind}" for kind in ("png", "jpeg", "gif", "webp")}
 _IMAGE_TYPES["image/jpg"] = "image/jpeg"
@@ -57,12 +61,14 @@ def succeeded(reply: dict[str, Any], manifest: Manifest | None) -> ToolResult:
     data, notes = reply["data"], _notes(reply["execution_metadata"])
     schema = manifest.output_schema if manifest and declares_output_schema(manifest) else None
     is_from_mcp = manifest is not None and manifest.execution.method == "mcp"
+    if isinstance(data, Raw) and _needs_parsing(bytes(data), reply["execution_metadata"], has_schema=bool(schema)):
+        data = parsed(data)
     if isinstance(reply, ReplyWithBlocks):
         blocks = reply.blocks
     elif is_from_mcp and not schema and _holds_blocks(data):
         return {"content": [*data["content"], *notes], "isError": False}
     else:
-        text, files = as_text(data), list[dict[str, str]]()
+        text, files = data if isinstance(data, str) else payload_to_json(data).decode(), list[dict[str, str]]()
         rest = take_files(data, files) if '"base64":' in text and not is_from_mcp else data
         blocks = [text_block(text), *reply.get("content", ())]
         if files:
@@ -71,16 +77,24 @@ def succeeded(reply: dict[str, Any], manifest: Manifest | None) -> ToolResult:
                 # Some clients show the model only the structured content if there is any, which would hide the files.
                 return {"content": [*blocks, *notes], "isError": False}
 
-    if schema and not schema.validator.is_valid(data):
+    if schema and not isinstance(data, Raw) and not schema.validator.is_valid(data):
         # A client would discard a result that breaks the schema, and the model would think that nothing was done.
         masked = msg("The call succeeded, so do not repeat it. Its result is masked, and no longer fits its schema.")
         other = msg("The call succeeded, so do not repeat it. It has no result that fits its schema.")
         is_made_up = any(reply["execution_metadata"].get(key) for key in ("dry_run", "mock"))
         note = [] if is_made_up else [text_block(masked if MASK in as_text(data) else other)]
         return {"content": [*note, *notes, *blocks], "isError": True}
-    is_wrapped = wraps_result(manifest) if manifest and schema else not isinstance(data, dict)
+    is_object = memoryview(data)[:1] == b"{" if isinstance(data, Raw) else isinstance(data, dict)
+    is_wrapped = wraps_result(manifest) if manifest and schema else not is_object
     structured = {"result": data} if is_wrapped else data
     return {"content": [*blocks, *notes], "isError": False, "structuredContent": structured}
+
+
+def _needs_parsing(text: bytes, metadata: dict[str, Any], *, has_schema: bool) -> bool:
+    """Returns whether large data must be looked into. The worker has validated it, so usually its text will do."""
+    if not text.startswith((b"{", b"[")) or text.startswith(b'{"content":[') or b'"base64":' in text:
+        return True
+    return has_schema and (MASK.encode() in text or any(map(metadata.get, _MAY_NOT_FIT)))
 
 
 def _notes(metadata: dict[str, Any]) -> list[Block]:

@@ -29,6 +29,7 @@ from skills_app.gateway.mcp.options import ToolScope, read_options
 from skills_app.gateway.mcp.suggestions import suggestion_for_tools
 from skills_app.gateway.mcp.tools import BUILT_IN, DEFAULT_APPROVAL_WAIT, DEFAULT_SEARCH_LIMIT, encoded_tools, tool_for
 from skills_app.gateway.mcp.wire import Rpc, RpcError
+from skills_app.infra import large_payloads
 from skills_app.limits import request_too_large
 from skills_app.messages import msg, shorten
 from skills_app.models import CallState
@@ -129,7 +130,8 @@ class McpMethods:
         return {"content": [text_block(text)], "structuredContent": found, "isError": False}
 
     async def _call_skill(self, name: str, given: dict[str, Any]) -> ToolResult:
-        call_request = CallRequest(name, self._scope.pins.get(name), to_json(given).encode(), tags=self._scope.tags)
+        call_request = CallRequest(name, self._scope.pins.get(name), tags=self._scope.tags)
+        await large_payloads.process(given, call_request.set_input, given, settings.LIMITS.nesting)
         try:
             read_options(self._request, self._rpc.meta, call_request)
             if len(call_request.body) > settings.LIMITS.input_bytes:
@@ -164,7 +166,10 @@ class McpMethods:
         if reply["error"] and (suggestion := self._suggestion(reply)) != reply["suggestion"]:
             reply = await self._runtime.translate(user_id, reply | {"suggestion": suggestion})
         version = self._identity.snapshot.version(metadata["skill_name"], metadata["skill_version"])
-        return results.ended(reply, version.manifest if version else None)
+        manifest = version.manifest if version else None
+        if large_payloads.is_large(reply["data"]):
+            return await large_payloads.run(results.ended_as_text, reply, manifest)
+        return results.ended(reply, manifest)
 
     async def _holding_rules(self, metadata: dict[str, Any]) -> list[CompiledRule]:
         if metadata["state"] == CallState.AWAITING_APPROVAL:

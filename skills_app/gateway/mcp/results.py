@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import Raw
+
 from policies.rules import CompiledRule
 from skills_app.errors import SkillwardError
 from skills_app.formats import mcp
+from skills_app.formats.jsontext import checked_to_json
 from skills_app.gateway.mcp.content import ToolResult, succeeded, text_block
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import as_sentence, joined, msg
@@ -20,6 +23,14 @@ def refused(error: SkillwardError) -> ToolResult:
 
 def ended(reply: dict[str, Any], manifest: Manifest | None) -> ToolResult:
     return _with_facts(_failure(reply) if reply["error"] else succeeded(reply, manifest), reply)
+
+
+def ended_as_text(reply: dict[str, Any], manifest: Manifest | None) -> ToolResult:
+    """Like `ended`, but also writes the large parts as JSON, so that the event loop has only to copy them."""
+    result = ended(reply, manifest)
+    return result | {
+        key: Raw(checked_to_json(result[key])) for key in ("content", "structuredContent") if key in result
+    }
 
 
 def pending(reply: dict[str, Any], holding: Sequence[CompiledRule], *, is_collecting: bool) -> ToolResult:

@@ -18,6 +18,7 @@ from skills_app.gateway.mcp.options import ToolScope, read_scope
 from skills_app.gateway.mcp.wire import RpcError, id_of, read_message
 from skills_app.gateway.requests import read_body, read_key
 from skills_app.gateway.responses import json_response
+from skills_app.infra import large_payloads
 from skills_app.messages import msg
 
 # The size and nesting that a JSON-RPC message may add to the limits on a skill's input.
@@ -34,7 +35,7 @@ async def serve_mcp(request: Request) -> Response:
         return _refusal(as_refusal(error), await _id_of_refused(request), revision)
     try:
         body = await read_body(request, settings.LIMITS.input_bytes + _ENVELOPE_BYTES)
-        message = parse_json(body, settings.LIMITS.nesting + _ENVELOPE_LEVELS, allow_nul=True)
+        message = await large_payloads.parse(len(body), _parse_message, body)
     except JsonError as error:
         cause = msg("The request body is not valid JSON: {cause}.", cause=error.message)
         return json_response(RpcError(mcp.PARSE_ERROR, cause).reply(None, revision), 400)
@@ -49,6 +50,10 @@ async def serve_mcp(request: Request) -> Response:
     else:
         reply, status = await _answer(request, identity, scope, message, revision)
     return json_response(reply, status) if reply else Response(None, 202)
+
+
+def _parse_message(body: bytes) -> Any:
+    return parse_json(body, settings.LIMITS.nesting + _ENVELOPE_LEVELS, allow_nul=True)
 
 
 def _refusal(error: SkillwardError, request_id: str | int | None, revision: str | None) -> Response:

@@ -10,6 +10,7 @@ from django.conf import settings
 
 from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
+from skills_app.infra import large_payloads
 from skills_app.infra.channels import OnProgress
 from skills_app.infra.outbound import BrokenExchangeError, HttpReply, NotConnectedError, ReplyTooLargeError
 from skills_app.runners.base import AttemptError
@@ -112,7 +113,7 @@ class Exchange:
         self._bytes_read += len(text)
         if self._bytes_read > settings.LIMITS.reply_bytes:
             raise ReplyTooLargeError
-        for message in mcp.parse_messages(text, settings.LIMITS.nesting) if text else ():
+        for message in await self._messages_in(text):
             if "method" not in message:
                 if self.response is None and message.get("id") == self._request["id"]:
                     self.response = message
@@ -120,6 +121,14 @@ class Exchange:
                 await self._notify(mcp.reply_to_server(message), self._attempt.seconds_to_connect())
             elif self._on_progress and mcp.is_progress_of(self._request, message):
                 self._on_progress()
+
+    async def _messages_in(self, text: bytes) -> list[RpcMessage]:
+        if len(text) < large_payloads.LARGE_BYTES:
+            return mcp.parse_messages(text, settings.LIMITS.nesting) if text else []
+        with self._attempt.paused():
+            return await large_payloads.run(
+                mcp.read_messages, text, settings.LIMITS.nesting, large_payloads.LARGE_BYTES
+            )
 
     async def _notify(self, message: RpcMessage, connect_seconds: float) -> None:
         # A failure here must not be reported as if the request itself had not been sent.

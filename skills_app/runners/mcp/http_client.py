@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from django.conf import settings
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from skills_app.formats.jsontext import to_json
+from skills_app.formats.jsontext import payload_to_json
 from skills_app.formats.mcp import RpcMessage
 from skills_app.infra.channels import SendCheck
 from skills_app.infra.outbound import HttpReply, Outbound, ReadStream
@@ -60,7 +60,7 @@ class HttpClient:
         check: SendCheck | None = None,
     ) -> HttpReply:
         headers = {**headers, "Content-Type": "application/json", "Accept": f"application/json, {EVENT_STREAM}"}
-        return await self.request("POST", headers, connect_seconds, read_stream, check, to_json(message).encode())
+        return await self.request("POST", headers, connect_seconds, read_stream, check, payload_to_json(message))
 
     async def request(
         self,

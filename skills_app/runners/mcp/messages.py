@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from django.conf import settings
+
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
@@ -41,7 +43,9 @@ def request(method: str, params: dict[str, Any], revision: str) -> RpcMessage:
 
 
 def result_in(response: RpcMessage) -> dict[str, Any]:
-    return response["result"] if isinstance(response.get("result"), dict) else {}
+    return (
+        result if isinstance(result := mcp.parse_result(response.get("result"), settings.LIMITS.nesting), dict) else {}
+    )
 
 
 def error_in(response: RpcMessage) -> dict[str, Any]:

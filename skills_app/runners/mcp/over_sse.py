@@ -12,6 +12,7 @@ from yarl import URL
 from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
 from skills_app.infra.channels import ChannelPlan, McpChannel, SendCheck
+from skills_app.infra.large_payloads import LARGE_BYTES
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, Outbound, ReplyTooLargeError
 from skills_app.manifests.encoding import with_query
 from skills_app.messages import msg
@@ -113,7 +114,7 @@ class EventStream(McpChannel):
         return with_query(self._address.destination + url.raw_path_qs, missing)
 
     def _receive_text(self, text: bytes) -> None:
-        for message in mcp.parse_messages(text, settings.LIMITS.nesting):
+        for message in mcp.read_messages(text, settings.LIMITS.nesting, LARGE_BYTES):
             self._receive(message)
 
     async def send(self, message: RpcMessage, headers: dict[str, str], check: SendCheck | None = None) -> None:

@@ -3,6 +3,7 @@ from typing import Any
 
 from skills_app.formats import mcp
 from skills_app.formats.jsontext import as_text
+from skills_app.infra import large_payloads
 from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.placement import place_input
 from skills_app.runners.base import BeforeSend, Connections, Job
@@ -34,7 +35,7 @@ class McpRunner:
         finally:
             job.extra_seconds = self._server.extra_seconds
             job.server_output = self._server.output or job.server_output
-        return read_result(self._unwrapped(result), self._manifest, job)
+        return await large_payloads.process(result, lambda: read_result(self._unwrapped(result), self._manifest, job))
 
     def _gives_an_object(self) -> bool:
         schema = self._manifest.output_schema

@@ -6,11 +6,13 @@ from functools import lru_cache
 from typing import Any
 
 from django.conf import settings
+from msgspec import Raw
 
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats import mcp
 from skills_app.formats.jsontext import as_floats, to_json
 from skills_app.formats.mcp import RpcMessage
+from skills_app.infra import large_payloads
 from skills_app.infra.encryption import sign
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError
 from skills_app.infra.stdio import ServerCommand, ServerExitedError
@@ -67,7 +69,7 @@ class McpServer:
         # A session keeps a tool's state, so it is preferred when the server also speaks the stateless revision.
         wants_session = gives_an_object or await self._wraps_results(connections)
         request = self._request("tools/call", params, headers=headers, wants_session=wants_session)
-        return self._result_of(request, (await self._attempt(connections, request, before_send))[0])
+        return await self._result_of(request, (await self._attempt(connections, request, before_send))[0])
 
     async def _wraps_results(self, connections: Connections) -> bool:
         """Returns whether a tool whose result is not an object can be called in a session.
@@ -112,7 +114,7 @@ class McpServer:
             # A server that calls its own empty cursor invalid meant it as the end of the list.
             if cursor == "" and messages.error_in(response).get("code") == mcp.INVALID_PARAMS:
                 return {"tools": []}, revision
-            if not isinstance((page := self._result_of(request, response)).get("tools"), list):
+            if not isinstance((page := await self._result_of(request, response)).get("tools"), list):
                 raise messages.not_mcp(msg("it gave no list of tools"))
         except AttemptError as failure:
             if self.output:
@@ -126,10 +128,12 @@ class McpServer:
         longest = self._execution.longest_attempt_ms / 1000
         return McpRequest(method, params, self._key, self._execution.mcp_revision, longest, **options)
 
-    def _result_of(self, request: McpRequest, response: RpcMessage) -> dict[str, Any]:
+    async def _result_of(self, request: McpRequest, response: RpcMessage) -> dict[str, Any]:
         if response.get("error") is not None:
             raise rpc_failure(request.method, response["error"], self._hidden())
-        if not isinstance(result := response.get("result"), dict):
+        if isinstance(result := response.get("result"), Raw):
+            result = await large_payloads.parse(len(result), mcp.parse_result, result, settings.LIMITS.nesting)
+        if not isinstance(result, dict):
             raise messages.not_mcp(msg("its response has no result"), UpstreamEffect.ANSWERED)
         return result
 
