@@ -4,7 +4,7 @@ An idempotency key's owner is also enforced by its table, whose unique constrain
 """
 
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Any
 
@@ -15,14 +15,16 @@ from skills_app.calls.live import LiveCall, now
 from skills_app.calls.snapshot.cache import read_consents
 from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.infra.encryption import original_secret_key, sign
-from skills_app.infra.ids import first_id_at
 from skills_app.manifests.bindings import bound_values
 from skills_app.manifests.manifest import Execution
 from skills_app.models import Call, CallKind, CallState
+from skills_app.models.calls import EARLIEST
 from skills_app.runners.base import SHARED_SESSION
 
 # A default context never ends, so only its last day counts as its history.
 _DEFAULT_HISTORY = timedelta(hours=24)
+# The calls that ran, gave a result, or still may. Refusals and dry runs are left out.
+IN_HISTORY = Q(kind=CallKind.CALL) & (Q(ran=True) | ~Q(state=CallState.FAILED))
 
 
 def default_context(agent_id: int | None, user_id: str) -> str:
@@ -39,24 +41,35 @@ def own_calls_filter(user_source: str, user_id: str) -> dict[str, str]:
     return {} if user_source == UserSource.HEADER and not user_id else {"user_id": user_id}
 
 
-def calls_in_context(call: LiveCall | Call) -> QuerySet[Call]:
-    """Returns the calls in the same context that ran, gave a result, or still may. Refusals and dry runs are left out.
+def own_context(call: LiveCall | Call) -> tuple[QuerySet[Call], QuerySet[Call]]:
+    """Returns the records of the same agent's calls in the same context: those with no user, and those with one.
 
     A call with no user counts in every user's history and sees every user's calls. Otherwise an agent could avoid a
-    rule by leaving the user out.
+    rule by leaving the user out. The two are kept apart because PostgreSQL would search the index for neither.
     """
-    counted = Q(ran=True) | ~Q(state=CallState.FAILED)
-    calls = Call.objects.filter(counted, context_id=call.context_id, agent_id=call.agent_id, kind=CallKind.CALL)
+    calls = Call.objects.filter(context_id=call.context_id, agent_id=call.agent_id)
+    return calls.filter(user_id=""), calls.filter(Q(user_id=call.user_id) if call.user_id else Q(user_id__gt=""))
+
+
+def history_start(call: LiveCall | Call) -> datetime:
+    """Returns the time before which an ended call is not in this call's history. It moves once a minute."""
     if has_default_context(call):
-        calls = calls.filter(id__gte=first_id_at(call.created_at - _DEFAULT_HISTORY))
-    return calls.filter(user_id__in=(call.user_id, "")) if call.user_id else calls
+        return (call.created_at - _DEFAULT_HISTORY).replace(second=0, microsecond=0)
+    return EARLIEST
 
 
-def calls_in_task(call: LiveCall) -> QuerySet[Call]:
-    """Returns the calls whose payloads `call` may see. A call with no user and a default context sees none."""
+def calls_in_context(call: LiveCall | Call) -> QuerySet[Call]:
+    """Returns the calls in this call's history."""
+    without_user, with_user = own_context(call)
+    return (without_user | with_user).filter(IN_HISTORY, Q(ended_at=None) | Q(ended_at__gte=history_start(call)))
+
+
+def ended_in_task(call: LiveCall) -> QuerySet[Call]:
+    """Returns the ended calls whose payloads `call` may see. A call with no user and a default context sees none."""
     if has_default_context(call) and not call.user_id:
         return Call.objects.none()
-    return calls_in_context(call).filter(user_id=call.user_id)
+    own = Call.objects.filter(context_id=call.context_id, agent_id=call.agent_id, user_id=call.user_id)
+    return own.filter(IN_HISTORY, ended_at__gte=history_start(call))
 
 
 def session_key(snapshot: Snapshot, call: LiveCall, execution: Execution) -> str:

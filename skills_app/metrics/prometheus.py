@@ -13,6 +13,7 @@ from skills_app.errors import Code
 from skills_app.metrics.chart_totals import EVER
 from skills_app.metrics.ended_calls import unchained_calls
 from skills_app.models import Call, CallState, ChartTotals, Status, Version
+from skills_app.models.calls import UNFINISHED
 from skills_app.stats.detailed_totals import DetailedTotals
 
 # Each bound is also a bound of the stored latency buckets, so the histogram's counts are exact.
@@ -65,7 +66,7 @@ class CatalogCollector(Collector):
     def _gauges(self) -> Iterator[Metric]:
         queue = GaugeMetricFamily("skill_queue_length", "Calls that wait for a worker.", labels=_LABELS)
         circuit = GaugeMetricFamily("skill_circuit_open", "1 while the breaker is open.", labels=_LABELS)
-        queued = Call.objects.filter(lease_until__isnull=False, state=CallState.QUEUED).order_by()
+        queued = Call.objects.filter(UNFINISHED, state=CallState.QUEUED).order_by()
         lengths = {row[:2]: row[2] for row in queued.values_list("skill_name", "skill_version").annotate(Count("pk"))}
         for version, is_open in self._in_use.items():
             queue.add_metric(version, lengths.get(version, 0))

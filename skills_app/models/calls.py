@@ -1,3 +1,4 @@
+from datetime import UTC, datetime
 from uuid import UUID
 
 from django.db import models
@@ -26,6 +27,9 @@ class Settlement(models.TextChoices):
     NO_EFFECT = "no_effect", _("It had no effect")
 
 
+# PostgreSQL without statistics uses an index for a range of times only if the range has both ends.
+EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
+UNFINISHED = models.Q(lease_until__range=(EARLIEST, _LATEST))
 UNSETTLED = models.Q(error_code="OUTCOME_UNKNOWN", settlement="")
 FAILED = models.Q(state="failed")
 FELL_BACK = ~models.Q(fallback={})
@@ -113,7 +117,8 @@ class Call(models.Model):
         indexes = [
             models.Index(fields=["skill_name", "id"], name="call_by_skill"),
             models.Index(fields=["agent", "id"], name="call_by_agent"),
-            models.Index(fields=["context_id", "id"], name="call_by_context"),
+            # It matches more of a history's conditions than any other index, so a planner needs no statistics for it.
+            models.Index(fields=["context_id", "agent", "user_id", "ended_at", "id"], name="call_by_context"),
             models.Index(fields=["user_id", "id"], name="call_by_user"),
             # With the skill in the index, a search for one skill's errors does not read the rows of all the others.
             models.Index(fields=["error_code", "id", "skill_name"], condition=FAILED, name="call_by_error"),

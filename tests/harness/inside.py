@@ -19,7 +19,9 @@ from django.utils import timezone
 from policies.models import HOST, Account
 from policies.roles import Right
 from skills_app import rights
+from skills_app.calls.checks import history
 from skills_app.calls.snapshot.entries import Snapshot, refresh_snapshot
+from skills_app.calls.storage.records import read_calls
 from skills_app.changes.transaction import change
 from skills_app.gateway.rest import PATH_ROOTS
 from skills_app.infra.ids import first_id_at
@@ -136,3 +138,15 @@ def copy_calls(count, days):
             erase_old_chart_totals(now)
     if connection.vendor == "postgresql":
         connection.cursor().execute("VACUUM ANALYZE")
+
+
+def histories_at(call_ids, delays):
+    """Returns the calls of each skill in each call's history, as one process reads it after each delay in seconds."""
+
+    def read(call_id, delay):
+        call = read_calls([call_id])[call_id].call
+        call.id, call.created_at = UUID(int=0), timezone.now() + timedelta(seconds=delay)
+        with patch.multiple(history, now=lambda: call.created_at, _RECOUNT_EVERY=timedelta.max):
+            return {each["skill_name"]: each["calls"] for each in history.read_history(Snapshot(), call)}
+
+    return [[read(UUID(call_id), delay) for delay in delays] for call_id in call_ids]

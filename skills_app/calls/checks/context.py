@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from skills_app.calls.live import LiveCall, now
-from skills_app.calls.ownership import calls_in_task, consents_valid
+from skills_app.calls.ownership import consents_valid, ended_in_task
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.cache import cached_read, read_profile
 from skills_app.calls.snapshot.entries import Snapshot
@@ -38,10 +38,10 @@ async def read_stored_context(
 
 def _history(call: LiveCall) -> list[dict[str, Any]]:
     """Returns the most recent ended calls of the task, oldest first."""
-    ended, are_valid = calls_in_task(call).filter(ended_at__isnull=False).order_by("-id"), cache(consents_valid)
+    ended, are_valid = ended_in_task(call).order_by("-ended_at"), cache(consents_valid)
     columns = ("skill_name", "state", "consent_ids", "payload__input", "payload__outcome", "payload__erase_at")
     history = []
-    for name, state, consent_ids, given, outcome, erase_at in reversed(ended.values_list(*columns)[:_MAX_CALLS]):
+    for _, name, state, consent_ids, given, outcome, erase_at in sorted(ended.values_list("pk", *columns)[:_MAX_CALLS]):
         is_kept = bool(erase_at and erase_at > now() and outcome) and are_valid(tuple(consent_ids))
         stored = from_json(outcome) if is_kept else None
         history.append(

@@ -5,11 +5,7 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
-from django.db.models import Count, Max
-
 from policies.models.end_users import PROFILE_FIELDS
-from skills_app.calls.live import LiveCall
-from skills_app.calls.ownership import calls_in_context
 from skills_app.calls.snapshot.entries import Caller, Snapshot, VersionEntry
 from skills_app.formats.jsontext import as_floats, has_decimals
 from skills_app.models import CallState
@@ -78,11 +74,3 @@ class History:
     def summaries(self) -> list[dict[str, Any]]:
         in_order = sorted(self._by_skill.values(), key=lambda summary: summary["last_at"])
         return [summary | {"last_at": summary["last_at"].isoformat()} for summary in in_order]
-
-
-def read_history(snapshot: Snapshot, call: LiveCall) -> list[dict[str, Any]]:
-    history = History(snapshot)
-    groups = calls_in_context(call).exclude(pk=call.id).order_by().values_list("skill_name", "skill_version", "state")
-    for row in groups.annotate(last=Max("created_at"), calls=Count("*")):
-        history.add(*row)
-    return history.summaries()

@@ -5,8 +5,9 @@ from typing import Any
 
 from policies.consents import ConsentEntry, consent_facts
 from policies.rules import OBSERVED, CompiledRule, Decision, RuleSet, Verdict, provided_values
+from skills_app.calls.checks.history import read_history
 from skills_app.calls.checks.identity import Identity
-from skills_app.calls.checks.rule_variables import agent_facts, input_facts, read_history, skill_facts
+from skills_app.calls.checks.rule_variables import agent_facts, input_facts, skill_facts
 from skills_app.calls.errors import unavailable
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.rule_errors import denied, throttled

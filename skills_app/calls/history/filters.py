@@ -14,7 +14,7 @@ from skills_app.errors import Code
 from skills_app.formats.jsontext import to_json
 from skills_app.infra.ids import first_id_at
 from skills_app.models import Call, CallState
-from skills_app.models.calls import FAILED, FELL_BACK
+from skills_app.models.calls import FAILED, FELL_BACK, UNFINISHED
 from skills_app.stats.totals import DEGRADED, STEP_UNAVAILABLE, STEP_UNAVAILABLE_KEY
 
 # A call's id contains a time, which differs slightly from its `created_at`.
@@ -46,7 +46,7 @@ def with_error_type(code: str) -> Q:
 
 def in_state(state: str) -> Q:
     if state in (CallState.QUEUED, CallState.RUNNING):
-        return Q(pk__in=Call.objects.filter(lease_until__isnull=False, state=state).order_by().values("pk"))
+        return Q(pk__in=Call.objects.filter(UNFINISHED, state=state).order_by().values("pk"))
     return Q(state=state)
 
 

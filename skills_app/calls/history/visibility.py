@@ -118,6 +118,8 @@ def neighbouring_calls(call: Call, each_way: int) -> list[Call]:
     """Returns the call and its nearest neighbours in the same context, oldest first."""
     if not call.context_id:
         return []
-    others = Call.objects.filter(context_id=call.context_id).defer("audit_trail")
-    earlier = list(others.filter(pk__lt=call.pk)[:each_way])
-    return [*reversed(earlier), call, *others.filter(pk__gt=call.pk).order_by("id")[:each_way]]
+    # The ids are sorted first, which needs only the index.
+    ids = Call.objects.filter(context_id=call.context_id).values("pk")
+    nearest = ids.filter(pk__lt=call.pk)[:each_way], ids.filter(pk__gt=call.pk).order_by("id")[:each_way]
+    earlier, later = (Call.objects.filter(pk__in=each).defer("audit_trail").order_by("id") for each in nearest)
+    return [*earlier, call, *later]

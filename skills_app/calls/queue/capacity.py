@@ -7,18 +7,16 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 
 from django.db.models import QuerySet
 
 from skills_app.calls.errors import DATABASE_UNAVAILABLE
 from skills_app.infra.database import Database
 from skills_app.models import Call
+from skills_app.models.calls import UNFINISHED
 
 _RECOUNT_SECONDS = 1
 _RECOUNT_SECONDS_WHEN_FULL = 0.1
-# Filtering on a range makes every query planner read the index of unfinished calls, not the whole table.
-_ANY_TIME = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 def _has_room(own: int, total: int, capacity: int) -> bool:
@@ -111,7 +109,7 @@ class Backlog:
 
 
 def unfinished_calls() -> QuerySet[Call]:
-    return Call.objects.filter(lease_until__gt=_ANY_TIME).order_by()
+    return Call.objects.filter(UNFINISHED).order_by()
 
 
 def _unfinished() -> Counter[str]:

@@ -14,6 +14,7 @@ from skills_app.infra.encryption import is_signed, sign, sign_checked
 from skills_app.infra.rows import insert_rows
 from skills_app.messages import msg
 from skills_app.models import IdempotencyKey
+from skills_app.models.calls import EARLIEST
 
 KEY_LIFETIME = timedelta(hours=24)
 
@@ -104,6 +105,6 @@ def take_keys(claims: dict[UUID, KeyClaim]) -> set[UUID]:
 
 
 def erase_expired_keys(at: datetime, max_rows: int) -> None:
-    over = IdempotencyKey.objects.filter(expires_at__lte=at, call__ended_at__lte=at - KEY_LIFETIME)
+    over = IdempotencyKey.objects.filter(expires_at__range=(EARLIEST, at), call__ended_at__lte=at - KEY_LIFETIME)
     if ids := list(over.values_list("pk", flat=True)[:max_rows]):
         IdempotencyKey.objects.filter(pk__in=ids).delete()

@@ -28,7 +28,7 @@ OUTCOME_COLUMNS = (
     *("ran", "fallback", "cache_key", "retention_seconds", "outcome_hash", "mismatched_fields"),
 )
 _PAYLOAD_COLUMNS = ("payload__sealed", "payload__outcome", "payload__erase_at", "payload__masks_more")
-_CALLS_IN_AN_ESTIMATE = 50
+_CALLS_IN_AN_ESTIMATE, _CALLS_SEARCHED = 50, 1000
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,9 @@ def _ended(call: LiveCall, encrypted: Any, outcome: Any, erase_at: datetime | No
 
 
 def estimate(skill_name: str, version: str) -> dict[str, Any]:
-    calls = Call.objects.filter(skill_name=skill_name, skill_version=version, kind=CallKind.CALL, status_code=200)
+    # A version that has few calls would otherwise be looked for among all the calls that its skill ever had.
+    latest = Call.objects.filter(skill_name=skill_name).values("pk")[:_CALLS_SEARCHED]
+    calls = Call.objects.filter(pk__in=latest, skill_version=version, kind=CallKind.CALL, status_code=200)
     calls = calls.filter(fallback={})
     recent = list(calls.values_list("duration_ms", "consumed_resources")[:_CALLS_IN_AN_ESTIMATE])
     names = sorted({name for _, used in recent for name in used})

@@ -12,7 +12,7 @@ from skills_app.formats.jsontext import from_json, to_json
 from skills_app.infra.encryption import decrypt, encrypt
 from skills_app.infra.rows import Row, insert_rows
 from skills_app.models import Call, CallState, StepResult
-from skills_app.models.calls import AWAITING, steps_of
+from skills_app.models.calls import AWAITING, UNFINISHED, steps_of
 from skills_app.runners.base import StepOutput
 
 # A workflow waits this much longer than its step, so that the step's deadline comes first and wakes the workflow.
@@ -83,7 +83,7 @@ def wake_workflows() -> list[QueuedCall]:
 
 
 def abandoned_steps() -> QuerySet[Call]:
-    unstarted = Q(state__in=(CallState.QUEUED, CallState.AWAITING_APPROVAL), lease_until__isnull=False)
+    unstarted = UNFINISHED & Q(state__in=(CallState.QUEUED, CallState.AWAITING_APPROVAL))
     return Call.objects.filter(unstarted, step__isnull=False, parent__ended_at__isnull=False).order_by("lease_until")
 
 
