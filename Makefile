@@ -5,12 +5,13 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder
 CATALOG := skills_app/locale/zh_Hans/LC_MESSAGES/django
 PEERS := tests/peers/packages
+CONTEST := .venv/bench/bin/python -m benchmarks.contest --contextforge .venv/contextforge --fastmcp .venv/fastmcp
 COMPILE := uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate
 
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-all peers lint conformance fuzz bench chaos messages lock
+.PHONY: run test test-all peers lint conformance fuzz bench profile chaos messages lock
 
 run: .venv/installed
 	@exec $(BIN)/skillward up --demo $(if $(PORT),--port $(PORT))
@@ -44,10 +45,14 @@ fuzz: .venv/installed-dev
 	$(BIN)/python -m venv .venv/fuzz && .venv/fuzz/bin/python -m pip install -q schemathesis==4.32.5
 	SCHEMATHESIS=$(CURDIR)/.venv/fuzz/bin/schemathesis $(BIN)/pytest tests/gateway/test_fuzzing.py $(ARGS)
 
-# Both sides run on the same interpreter, and the peer needs 3.12 or 3.13.
-bench: .venv/bench/installed .venv/contextforge/installed
-	.venv/bench/bin/python -m benchmarks.contest --peer .venv/contextforge $(ARGS)
-	.venv/bench/bin/python -m benchmarks.contest --peer .venv/contextforge --scaled $(ARGS)
+# All sides run on the same interpreter, and ContextForge needs 3.12 or 3.13.
+bench: .venv/bench/installed .venv/contextforge/installed .venv/fastmcp/installed
+	$(CONTEST) $(ARGS)
+	$(CONTEST) --scaled $(ARGS)
+
+# py-spy must be allowed to read another process's memory, which usually takes root.
+profile: .venv/bench/installed
+	.venv/bench/bin/python -m benchmarks.profiling $(ARGS)
 
 bench-%: .venv/bench/installed
 	.venv/bench/bin/python -m benchmarks.$* $(ARGS)
@@ -95,11 +100,16 @@ $(BIN)/python:
 
 .venv/bench/installed: requirements-dev.txt pyproject.toml
 	$(BENCH_PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install -q -r requirements-dev.txt
+	$(@D)/bin/python -m pip install -q -r requirements-dev.txt py-spy
 	$(@D)/bin/python -m pip install -q --no-deps -e .
 	@touch $@
 
 .venv/contextforge/installed:
 	$(BENCH_PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install -q mcp-contextforge-gateway==1.1.0 'psycopg[binary]' hiredis
+	@touch $@
+
+.venv/fastmcp/installed:
+	$(BENCH_PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q fastmcp==4.2.11 uvloop httptools
 	@touch $@

@@ -1,84 +1,99 @@
-"""Compares Skillward, with all its checks on, against ContextForge and the bare upstream, in interleaved rounds."""
+"""Compares Skillward with ContextForge, FastMCP and the bare upstream, in interleaved rounds."""
 
 import statistics
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import click
 
 from benchmarks import load
-from benchmarks.peer import Peer
+from benchmarks.contextforge import ContextForge
+from benchmarks.fastmcp_server import FastMcpServer
 from benchmarks.stage import Stage, cpu_ms, leaders_of, recorded_calls, scaled_option, until_chained
 from tests.harness.clients import Server
 
-_PEER, _QUEUED, _INLINE, _BARE = "ContextForge", "through Celery", "SKILLWARD_INLINE_READS=true", "bare upstream"
+_CONTEXTFORGE, _FASTMCP, _BARE = "ContextForge", "FastMCP", "bare upstream"
+_QUEUED, _WITH_RULES, _INLINE = "through Celery", "with five rules and a limit", "with inline reads"
 _FEW_SKILLS, _MANY_TOOLS, _BUILT_IN_SKILLS = 50, 1000, 3
+_VENV = click.Path(exists=True, resolve_path=True, path_type=Path)
+
+Turns = dict[str, list[tuple[load.Round, float]]]
 
 
 @dataclass
 class Contest:
     stage: Stage
-    peer: Peer
+    contextforge: ContextForge
+    fastmcp: FastMcpServer
     ours: dict[str, Server]
     seconds: float
     rounds: int
+    answered: Counter[str] = field(default_factory=Counter)
 
-    def calls(self, title: str, tool: str, concurrency: int) -> Counter[str]:
-        """Measures calls to one tool through each contestant, and returns how many calls each answered."""
-        works = {_PEER: load.mcp_calls(self.peer.mcp_url, self.peer.admin.key, tool, may_fail=True)}
-        works |= {name: load.mcp_calls(f"{each.url}/mcp", each.agent.key, tool) for name, each in self.ours.items()}
-        return self.race(title, works | {_BARE: load.bare_calls(f"{self.stage.origin}/{tool}")}, concurrency)
+    def calls(self, title: str, tool: str, concurrency: int) -> None:
+        works = {
+            _CONTEXTFORGE: load.mcp_calls(self.contextforge.mcp_url, self.contextforge.admin.key, tool, may_fail=True),
+            _FASTMCP: load.mcp_calls(self.fastmcp.mcp_url, "unused", tool, may_fail=True),
+            **{name: load.mcp_calls(f"{each.url}/mcp", each.agent.key, tool) for name, each in self.ours.items()},
+            _BARE: load.bare_calls(f"{self.stage.origin}/{tool}"),
+        }
+        for name, taken in self.race(title, works, concurrency).items():
+            self.answered[name] += sum(len(each.latencies) for each, _ in taken)
 
-    def race(self, title: str, works: dict[str, load.Work], concurrency: int) -> Counter[str]:
-        turns: dict[str, list[tuple[load.Round, float]]] = {name: [] for name in works}
-        for seconds in (self.seconds / 4, *[self.seconds] * self.rounds):
-            for name, work in works.items():
+    def race(self, title: str, works: dict[str, load.Work], concurrency: int) -> Turns:
+        """Runs a warm-up and then the rounds. The order alternates, so that no contestant always follows another."""
+        turns: Turns = {name: [] for name in works}
+        for number, seconds in enumerate((self.seconds / 4, *[self.seconds] * self.rounds)):
+            for name, work in list(works.items())[:: -1 if number % 2 else 1]:
                 turns[name].append(self._turn(name, work, concurrency, seconds))
         _report(f"{title}, concurrency {concurrency}", {name: taken[1:] for name, taken in turns.items()})
-        return Counter({name: sum(len(each.latencies) for each, _ in taken) for name, taken in turns.items()})
+        return turns
 
     def _turn(self, name: str, work: load.Work, concurrency: int, seconds: float) -> tuple[load.Round, float]:
         """Runs one round. Returns it with the CPU milliseconds per request that the gateway's processes used."""
-        server = self.ours.get(name)
-        leaders = leaders_of(server) if server else [self.peer.process.pid] if name == _PEER else []
+        server, peers = self.ours.get(name), {_CONTEXTFORGE: self.contextforge.process, _FASTMCP: self.fastmcp.process}
+        leaders = leaders_of(server) if server else [peers[name].pid] if name in peers else []
         before, result = cpu_ms(leaders), load.run(work, concurrency, seconds)
         if server:
             until_chained(server)
         return result, (cpu_ms(leaders) - before) / len(result.latencies)
 
 
-def _report(title: str, turns: dict[str, list[tuple[load.Round, float]]]) -> None:
+def _report(title: str, turns: Turns) -> None:
     def row(*cells: str) -> None:
-        click.echo("  {:<29}{:<27}{:<27}{:<8}{:<26}{}".format(*cells))
+        click.echo("  " + "".join(cell.ljust(29) for cell in cells).rstrip())
 
+    rounds = {name: [each for each, _ in taken] for name, taken in turns.items()}
     click.echo(f"\n{title}")
-    row("", "a second", "p50 ms", "CPU-ms", "rate / the peer's", "p50 / the peer's")
-    peers = [each for each, _ in turns.get(_PEER, [])]
-    for name, taken in turns.items():
-        rounds, ratios = [each for each, _ in taken], ["", ""]
-        if peers and name != _PEER:
-            pairs = list(zip(rounds, peers, strict=True))
-            ratios = [
-                load.spread([own.rate / peer.rate for own, peer in pairs], ".1f"),
-                load.spread([own.p50_ms / peer.p50_ms for own, peer in pairs], ".2f"),
-            ]
-        cpu = "" if name == _BARE else f"{statistics.median(spent for _, spent in taken):.2f}"
-        row(name, load.spread([r.rate for r in rounds]), load.spread([r.p50_ms for r in rounds], ".1f"), cpu, *ratios)
-    if wrong := sum(each.wrong for each in peers):
-        click.echo(f"  {_PEER} also gave {wrong} wrong replies, which are not counted.")
+    row("", "a second", "p50 ms", "CPU-ms")
+    for name, own in rounds.items():
+        cpu = "" if name == _BARE else f"{statistics.median(spent for _, spent in turns[name]):.2f}"
+        row(name, load.spread([r.rate for r in own]), load.spread([r.p50_ms for r in own], ".1f"), cpu)
+    others = [name for name in (_CONTEXTFORGE, _FASTMCP, _QUEUED, _BARE) if name in rounds]
+    for figure in ("rate", "p50_ms") if len(rounds) > 1 else ():
+        row(f"{figure.removesuffix('_ms')}, as a multiple of", *others)
+        for name in (each for each in (_QUEUED, _WITH_RULES, _INLINE) if each in rounds):
+            row(name, *("" if other == name else _ratio(figure, rounds[name], rounds[other]) for other in others))
+    for name, own in rounds.items():
+        if wrong := sum(each.wrong for each in own):
+            click.echo(f"  {name} also gave {wrong} wrong replies, which are not counted.")
 
 
-def _check_records(ours: dict[str, Server], answered: Counter[str]) -> None:
-    for name, server in ours.items():
-        # The extra call is the one with which load_rules checked the rules.
-        if set(found := recorded_calls(server)) != {answered[name] + 1}:
-            raise click.ClickException(f"{name}: {answered[name] + 1} answered; chained, counted and logged: {found}.")
-        click.echo(f"{name}: all {found[0]:,} calls are chained, counted and logged.")
+def _ratio(figure: str, own: list[load.Round], other: list[load.Round]) -> str:
+    return load.spread([getattr(a, figure) / getattr(b, figure) for a, b in zip(own, other, strict=True)], ".2f")
+
+
+def _check_records(contest: Contest) -> None:
+    click.echo()
+    for name, server in contest.ours.items():
+        if set(found := recorded_calls(server)) != {answered := contest.answered[name]}:
+            raise click.ClickException(f"{name}: {answered} answered; chained, counted and logged: {found}.")
+        click.echo(f"{name}: all {answered:,} calls are chained, counted and logged.")
 
 
 def _lists(contest: Contest) -> None:
-    peer, server = contest.peer, contest.ours[_QUEUED]
+    peer, server = contest.contextforge, contest.ours[_QUEUED]
     server.deployment.inside("copy_skills", _FEW_SKILLS + _BUILT_IN_SKILLS)
     listing = load.skill_lists(f"{server.url}/skills", server.agent.key, _FEW_SKILLS)
     contest.race(f"GET /skills with {_FEW_SKILLS} skills", {_QUEUED: listing}, 16)
@@ -86,7 +101,7 @@ def _lists(contest: Contest) -> None:
     for number in range(_MANY_TOOLS - 2):
         peer.register(f"copy{number}", "air")
     works = {
-        _PEER: load.mcp_lists(peer.mcp_url, peer.admin.key, _MANY_TOOLS),
+        _CONTEXTFORGE: load.mcp_lists(peer.mcp_url, peer.admin.key, _MANY_TOOLS),
         _QUEUED: load.mcp_lists(f"{server.url}/mcp", server.agent.key, _MANY_TOOLS),
     }
     contest.race(f"tools/list of {_MANY_TOOLS:,} tools", works, 2)
@@ -94,20 +109,26 @@ def _lists(contest: Contest) -> None:
 
 @click.command()
 @scaled_option
-@click.option("--peer", "installed_in", required=True, type=click.Path(exists=True, path_type=Path), help="Its venv.")
-@click.option("--seconds", default=6.0, show_default=True, help="For each round.")
+@click.option("--contextforge", required=True, type=_VENV, help="Its venv.")
+@click.option("--fastmcp", required=True, type=_VENV, help="Its venv.")
+@click.option("--seconds", default=4.0, show_default=True, help="For each round.")
 @click.option("--rounds", default=5, show_default=True)
-def main(scaled: bool, installed_in: Path, seconds: float, rounds: int) -> None:
+@click.option("--lists/--no-lists", default=True, show_default=True, help="Also measure the lists of skills and tools.")
+def main(scaled: bool, contextforge: Path, fastmcp: Path, seconds: float, rounds: int, lists: bool) -> None:
     with Stage(scaled) as stage:
-        ours = {_QUEUED: stage.governed_server(), _INLINE: stage.governed_server(INLINE_READS="true")}
-        contest = Contest(stage, Peer(stage, installed_in.absolute()), ours, seconds, rounds)
+        ours = {_QUEUED: stage.plain_server(), _WITH_RULES: stage.governed_server()}
+        ours[_INLINE] = stage.plain_server(INLINE_READS="true")
+        peers = ContextForge(stage, contextforge), FastMcpServer(stage, fastmcp)
+        contest = Contest(stage, *peers, ours, seconds, rounds)
+        contest.answered[_WITH_RULES] += 1  # The call with which load_rules checked the rules.
         for name in ("air", "slow"):
-            contest.peer.register(name, name)
-        answered = contest.calls("tools/call", "air", 16) + contest.calls("tools/call", "air", 1)
-        answered += contest.calls("tools/call with a 200 ms upstream", "slow", 200)
-        click.echo()
-        _check_records(ours, answered)
-        _lists(contest)
+            contest.contextforge.register(name, name)
+        contest.calls("tools/call", "air", 16)
+        contest.calls("tools/call", "air", 1)
+        contest.calls("tools/call with a 200 ms upstream", "slow", 200)
+        _check_records(contest)
+        if lists:
+            _lists(contest)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ class Work:
     key: str
     body: Callable[[int], Any]
     is_right: Callable[[int, bytes], bool]
-    # If true, as for ContextForge, wrong replies are counted. Otherwise a wrong reply ends the benchmark.
+    # If true, as for the peers, wrong replies are counted. Otherwise a wrong reply ends the benchmark.
     may_fail: bool = False
 
 

@@ -54,12 +54,16 @@ class Stage(contextlib.ExitStack):
         server.publish(name, input_schema=air.INPUT, output_schema=air.OUTPUT, execution=execution)
         return f"{server.url}/skills/{name}"
 
-    def governed_server(self, rules: int = 0, **settings: Any) -> Server:
-        """Starts a server that has both skills, under five rules and a rate limit."""
+    def plain_server(self, **settings: Any) -> Server:
+        """Starts a server that has both skills, and no rules."""
         server = self.server(**settings)
         for name in ("air", "slow"):
             self.publish(server, name)
-        load_rules(server, [*FIVE_RULES, RATE_LIMIT], rules)
+        return server
+
+    def governed_server(self, rules: int = 0, **settings: Any) -> Server:
+        """Starts a server that has both skills, under five rules and a rate limit."""
+        load_rules(server := self.plain_server(**settings), [*FIVE_RULES, RATE_LIMIT], rules)
         return server
 
 

@@ -30,7 +30,7 @@ _OFF = (
 )
 
 
-class Peer:
+class ContextForge:
     def __init__(self, stage: Stage, installed_in: Path) -> None:
         self._stage, self._bin, self._folder, self._port = stage, installed_in / "bin", stage.folder(), free_port()
         self._env = self._settings()
