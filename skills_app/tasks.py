@@ -19,7 +19,7 @@ from skills_app.alerts.queues import alert_on_unserved_queues
 from skills_app.alerts.raising import erase_old_alerts, look_for_alerts
 from skills_app.calls.errors import DATABASE_UNAVAILABLE, log_unexpected
 from skills_app.calls.live import QueuedCall
-from skills_app.calls.queue.broker import EXECUTE_TASK
+from skills_app.calls.queue.broker import EXECUTE_CLAIMED_TASK, EXECUTE_TASK
 from skills_app.calls.runtime import Runtime, current_runtime
 from skills_app.calls.workers.breaker_probes import start_due_probes
 from skills_app.calls.workers.dispatch import current_dispatcher
@@ -39,6 +39,11 @@ _UNASKED_POLL_SECONDS = 0.5
 @shared_task(name=EXECUTE_TASK)
 def execute_calls(queued_calls: list[list[Any]]) -> Future[None]:
     return current_dispatcher().start([QueuedCall(*fields) for fields in queued_calls])
+
+
+@shared_task(name=EXECUTE_CLAIMED_TASK)
+def execute_claimed_calls(call_ids: list[str]) -> Future[None]:
+    return current_runtime().submit(current_dispatcher().run_claimed(call_ids))
 
 
 @shared_task(name=UPSTREAM_REQUEST_TASK)

@@ -28,8 +28,6 @@ class WaitingQueues(bootsteps.StartStopStep):
     def __init__(self, parent: "Consumer", **options: Any) -> None:
         super().__init__(parent, **options)
         self._consumer, parent.waiting_queues = parent, self
-        # The waiting queues that are thought to have messages.
-        self._names: set[str] = set()
         self._is_stale = True
         self._run_task: Callable[[Message], None]
 
@@ -37,14 +35,14 @@ class WaitingQueues(bootsteps.StartStopStep):
         hub.on_tick.add(self._take_waiting_calls)
         hub.call_repeatedly(_POLL_SECONDS, self._follow_changes)
         # Any callback wakes the hub, whose tick then takes the next call.
-        current_dispatcher().on_call_ended = lambda: self._names and hub.call_soon(int)
+        current_dispatcher().worker.on_room_freed = lambda: hub.call_soon(int)
 
     def stop(self, parent: "Consumer") -> None:
         parent.hub.on_tick.discard(self._take_waiting_calls)
 
     def close(self, parent: "Consumer") -> None:
         """Ends the read in progress now. Celery would leave its message unread until the running calls had ended."""
-        current_dispatcher().on_call_ended = lambda: None
+        current_dispatcher().worker.on_room_freed = lambda: None
         if parent.task_consumer:
             ignore_errors(parent, parent.task_consumer.channel.close)
 
@@ -66,31 +64,36 @@ class WaitingQueues(bootsteps.StartStopStep):
             message.reject(requeue=bool(settings.REDIS_URL))
             return None
         versions = [(each.skill_name, each.skill_version) for each in queued_calls]
+        dispatcher = current_dispatcher()
         # A call must not pass those that are already waiting.
-        is_behind_others = self._names and not self._names.isdisjoint(waiting_queue(*each) for each in versions)
-        if not is_behind_others and current_dispatcher().can_start(versions):
-            return self._run_task(message)
+        waiting = dispatcher.worker.waiting_queues
+        if not waiting or waiting.isdisjoint(waiting_queue(*each) for each in versions):
+            with dispatcher.worker.starting:
+                if dispatcher.can_start(versions):
+                    return self._run_task(message)
         message.ack()
         put_back(queued_calls)
-        self._names.update(waiting_queue(*each) for each in versions)
+        waiting.update(waiting_queue(*each) for each in versions)
         return None
 
     def _take_waiting_calls(self) -> None:
-        channel = self._consumer.task_consumer.channel
+        channel, worker = self._consumer.task_consumer.channel, current_dispatcher().worker
         if self._is_stale:
-            self._names, self._is_stale = channel.waiting_queues(), False
+            worker.waiting_queues, self._is_stale = channel.waiting_queues(), False
         # One call is taken from each queue in turn, so that the versions share the room.
-        names = list(self._names)
+        names = list(worker.waiting_queues)
         while names := [name for name in names if self._take_one(channel, name)]:
             pass
 
     def _take_one(self, channel: Any, name: str) -> bool:
-        if not current_dispatcher().can_start([version_waiting_in(name)]):
-            return False
-        if message := channel.basic_get(name):
-            self._run_task(message)
-        else:
-            self._names.discard(name)
+        dispatcher = current_dispatcher()
+        with dispatcher.worker.starting:
+            if not dispatcher.can_start([version_waiting_in(name)]):
+                return False
+            if message := channel.basic_get(name):
+                self._run_task(message)
+            else:
+                dispatcher.worker.waiting_queues.discard(name)
         return bool(message)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from functools import partial
 from typing import Any
 
 from django.conf import settings
@@ -18,7 +19,10 @@ from skills_app.calls.execution.execute import execute
 from skills_app.calls.execution.static_fallbacks import recorded_copy, static_fallback
 from skills_app.calls.live import LiveCall, Outcome, now
 from skills_app.calls.ownership import is_for_another_person
+from skills_app.calls.queue.broker import ClaimedCall
 from skills_app.calls.queue.routing import needs_of, needs_with_children
+from skills_app.calls.queue.slots import limits_of
+from skills_app.calls.queue.workers import ThisWorker
 from skills_app.calls.requests import CallRequest, CallResponse
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import VersionEntry
@@ -159,47 +163,66 @@ class Admission:
 
     def _runs_inline(self, checked: CheckedCall) -> bool:
         execution = checked.version.manifest.execution
-        is_http_read = execution.speaks_http and execution.read_only
-        if not (settings.INLINE_READS and is_http_read) or self._request.respond_async:
+        if not (settings.INLINE_READS and execution.speaks_http and execution.read_only) or self._request.respond_async:
             return False
         # Only a worker can run a call that needs a named queue, or a variable that this process lacks.
         wanted = needs_with_children(self._snapshot, checked.version)
         return self._runtime.workers.has_all(wanted)
 
+    def _worker_with_room(self, version: VersionEntry) -> ThisWorker | None:
+        """Takes room in this process's worker, if that is the only worker and could start the call at once."""
+        worker = self._runtime.workers.this
+        # A call that needs a slot stays queued until it has one, so that it can be cancelled.
+        if worker is None or settings.REDIS_URL or self._request.dry_run or limits_of(self._snapshot, version):
+            return None
+        return worker if worker.take_room(self._call.skill_name, version.number) else None
+
     async def _accept(self, checked: CheckedCall) -> dict[str, Any]:
         runtime, call, held = self._runtime, self._call, self._checks.holding_rules
         waits, inline = not (self._request.respond_async or held), self._runs_inline(checked)
-        with contextlib.ExitStack() as stack:
-            with call.stage("check_capacity"):
-                await self._check_capacity(waits)
-                for step in self._checks.step_versions:
-                    await runtime.workers.require_step_variables(needs_of(self._snapshot, step))
-                if settings.REDIS_URL and not (held or inline):
-                    await self._check_queues(checked.version, waits)
-            if waits:
-                stack.enter_context(runtime.waiting.holding(call.skill_name))
-            if held:
-                call.state, call.lease_until = CallState.AWAITING_APPROVAL.value, approval_deadline()
-            else:
-                call.state, call.lease_until = (CallState.RUNNING if inline else CallState.QUEUED).value, next_lease()
-            call.note("accept", "ok")
-            with runtime.backlog.adding(call.skill_name):
-                early_reply = await self._record_acceptance(checked)
-            if early_reply:
+        with call.stage("check_capacity"):
+            await self._check_capacity(waits)
+            for step in self._checks.step_versions:
+                await runtime.workers.require_step_variables(needs_of(self._snapshot, step))
+            if settings.REDIS_URL and not (held or inline):
+                await self._check_queues(checked.version, waits)
+        if not waits:
+            state = CallState.AWAITING_APPROVAL if held else CallState.QUEUED
+            if early_reply := await self._record_acceptance(checked, state):
                 return early_reply
-            if held:
-                return call.pending_reply()
-            if not waits:
+            if not held:
                 runtime.queue.enqueue(call)
-                return call.pending_reply()
-            seconds = self._request.wait_seconds or settings.WAIT_SECONDS
-            with runtime.waiters.expecting(call.id, seconds, is_submitter=True) as ended:
-                if inline:
-                    runtime.leases.hold(call, execute(runtime, call, checked.job, admitted=checked))
-                else:
-                    runtime.queue.enqueue(call)
-                stored = await ended
+            return call.pending_reply()
+        runtime.waiting.take(call.skill_name)
+        try:
+            if early_reply := await self._start(checked, inline):
+                return early_reply
+            stored = await runtime.waiters.result_of(call.id, self._request.wait_seconds or settings.WAIT_SECONDS)
+        finally:
+            runtime.waiting.free(call.skill_name)
         return stored.reply() if stored else await latest_reply(runtime, call)
+
+    async def _start(self, checked: CheckedCall, inline: bool) -> dict[str, Any] | None:
+        """Accepts a call whose caller waits, and has it run. Returns a reply only if it may not have been accepted."""
+        runtime, call = self._runtime, self._call
+        worker = None if inline else self._worker_with_room(checked.version)
+        try:
+            # A call that will run in this process is stored as running, which saves the commit that would claim it.
+            state = CallState.RUNNING if inline or worker else CallState.QUEUED
+            if early_reply := await self._record_acceptance(checked, state):
+                return early_reply
+            run = partial(execute, runtime, call, checked.job, admitted=checked)
+            if inline:
+                runtime.leases.hold(call, run())
+            elif worker:
+                runtime.queue.enqueue_claimed(ClaimedCall(call, run))
+                worker = None  # The worker frees the room when the call ends.
+            else:
+                runtime.queue.enqueue(call)
+        finally:
+            if worker:
+                worker.free_room(call.skill_name)
+        return None
 
     async def _check_capacity(self, waits: bool) -> None:
         runtime, name = self._runtime, self._call.skill_name
@@ -219,17 +242,23 @@ class Admission:
             if waits or queue != CALLS_QUEUE:
                 await self._runtime.workers.require_served(queue, each.manifest.name)
 
-    async def _record_acceptance(self, checked: CheckedCall) -> dict[str, Any] | None:
+    async def _record_acceptance(self, checked: CheckedCall, state: CallState) -> dict[str, Any] | None:
         """Stores the call and returns None. If the call may not have been accepted, returns the reply to give."""
-        call = self._call
+        runtime, call = self._runtime, self._call
         inputs = checked.job.input, self._checks.redacted
         payload = await large_payloads.process(self._request.body, accepted_payload, call, *inputs)
+        call.state = state.value
+        call.lease_until = approval_deadline() if state is CallState.AWAITING_APPROVAL else next_lease()
+        call.note("accept", "ok")
         acceptance = Acceptance(call, payload, self._key, charges_for(call, self._checks.decisions, now()))
         accepted: bool | SkillwardError | None
+        runtime.backlog.begin_adding(call.skill_name)
         try:
-            accepted = await self._runtime.journal_for(payload).write_or_time_out(accept_calls, acceptance)
+            accepted = await runtime.journal_for(payload).write_or_time_out(accept_calls, acceptance)
         except InDoubtError:
             accepted = await self._resolve_doubt(acceptance)
+        finally:
+            runtime.backlog.end_adding(call.skill_name)
         if accepted is None:
             return call.error_reply(_maybe_accepted(call))
         if accepted is True:

@@ -8,14 +8,15 @@ hold up the others.
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from celery import current_app
 from kombu import Queue
 
+from policies.destinations import CALLS_QUEUE
 from skills_app.calls.live import LiveCall, QueuedCall
 from skills_app.calls.queue.routing import queue_of
 from skills_app.calls.snapshot.catalog import Catalog
@@ -26,7 +27,15 @@ from skills_app.infra.waiting_queues import waiting_queue
 logger = logging.getLogger(__name__)
 
 EXECUTE_TASK = "skillward.execute"
+EXECUTE_CLAIMED_TASK = "skillward.execute_claimed"
 CALLS_PER_MESSAGE = 32
+
+
+class ClaimedCall(NamedTuple):
+    """A call that was claimed for this process's worker when it was accepted."""
+
+    call: LiveCall
+    run: Callable[[], Coroutine[Any, Any, object]]
 
 
 class CallQueue:
@@ -35,9 +44,16 @@ class CallQueue:
         self._publisher = ThreadPoolExecutor(1, thread_name_prefix="publisher")
         self._new = Batcher(partial(self._publish, self._send_to_destinations), CALLS_PER_MESSAGE)
         self._put_back = Batcher(partial(self._publish, put_back), CALLS_PER_MESSAGE)
+        # The claimed calls that have not started, by id.
+        self.claimed: dict[str, ClaimedCall] = {}
+        self._claimed_ids = Batcher(_send_claimed, CALLS_PER_MESSAGE)
 
     def enqueue(self, call: LiveCall) -> None:
         self._new.add(QueuedCall(str(call.id), call.skill_name, call.skill_version))
+
+    def enqueue_claimed(self, claimed: ClaimedCall) -> None:
+        self.claimed[call_id := str(claimed.call.id)] = claimed
+        self._claimed_ids.add(call_id)
 
     def enqueue_all(self, queued_calls: Iterable[QueuedCall]) -> None:
         for queued_call in queued_calls:
@@ -58,6 +74,11 @@ class CallQueue:
     async def close(self) -> None:
         await asyncio.gather(self._new.flush(2), self._put_back.flush(2))
         self._publisher.shutdown(wait=False)
+
+
+async def _send_claimed(call_ids: list[str]) -> None:
+    """Calls are claimed only where the broker is in memory, so sending cannot block the event loop."""
+    send_task(EXECUTE_CLAIMED_TASK, CALLS_QUEUE, call_ids, argsrepr="")
 
 
 def put_back(queued_calls: Sequence[QueuedCall]) -> None:

@@ -88,15 +88,13 @@ class Backlog:
     def _fits(self, skill: str) -> bool:
         return _has_room(self._estimate[skill], self._estimate.total(), self._capacity)
 
-    @contextlib.contextmanager
-    def adding(self, skill: str) -> Iterator[None]:
+    def begin_adding(self, skill: str) -> None:
         self._estimate[skill] += 1
         self._being_added[skill] += 1
-        try:
-            yield
-        finally:
-            self._being_added[skill] -= 1
-            self._just_added[skill] += 1
+
+    def end_adding(self, skill: str) -> None:
+        self._being_added[skill] -= 1
+        self._just_added[skill] += 1
 
     async def _count(self, delay: float) -> None:
         await asyncio.sleep(max(delay, 0))

@@ -29,26 +29,36 @@ class Waiters:
         self._submitters: set[asyncio.Future[StoredCall | None]] = set()
         self._closed = False
 
+    async def result_of(self, call_id: UUID, seconds: float) -> StoredCall | None:
+        """Waits for a call that the caller has just submitted. Returns None when the time is up or the process stops."""
+        future, timer = self._add(key := str(call_id), seconds)
+        self._submitters.add(future)
+        try:
+            return await future
+        finally:
+            self._submitters.discard(future)
+            self._remove(key, future, timer)
+
     @contextlib.contextmanager
-    def expecting(
-        self, call_id: UUID, seconds: float, *, is_submitter: bool = False
-    ) -> Iterator[asyncio.Future[StoredCall | None]]:
+    def expecting(self, call_id: UUID, seconds: float) -> Iterator[asyncio.Future[StoredCall | None]]:
         """Yields a future that gives the ended call, or None when the time is up or this process stops."""
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[StoredCall | None] = loop.create_future()
-        timer = loop.call_later(0 if self._closed else seconds, _resolve, future, None)
-        key = str(call_id)
-        self._waiting.setdefault(key, set()).add(future)
-        if is_submitter:
-            self._submitters.add(future)
+        future, timer = self._add(key := str(call_id), seconds)
         try:
             yield future
         finally:
-            self._submitters.discard(future)
-            timer.cancel()
-            self._waiting[key].remove(future)
-            if not self._waiting[key]:
-                del self._waiting[key]
+            self._remove(key, future, timer)
+
+    def _add(self, key: str, seconds: float) -> tuple[asyncio.Future[StoredCall | None], asyncio.TimerHandle]:
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[StoredCall | None] = loop.create_future()
+        self._waiting.setdefault(key, set()).add(future)
+        return future, loop.call_later(0 if self._closed else seconds, _resolve, future, None)
+
+    def _remove(self, key: str, future: asyncio.Future[StoredCall | None], timer: asyncio.TimerHandle) -> None:
+        timer.cancel()
+        self._waiting[key].remove(future)
+        if not self._waiting[key]:
+            del self._waiting[key]
 
     def ended(self, stored: StoredCall) -> None:
         """Wakes the call's waiters here, or else announces it. A second waiter elsewhere is woken by `watch`'s poll."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.infra.clock import now
 from skills_app.infra.database import Database
 from skills_app.infra.variables import variables_token
+from skills_app.infra.waiting_queues import waiting_queue
 from skills_app.messages import listed, msg
 from skills_app.models import Process
 from skills_app.processes.problems import SET_VARIABLES_THERE
@@ -37,6 +39,27 @@ class ThisWorker:
     capacity: Capacity
     id: UUID = field(default_factory=uuid4)
     ticked_at: datetime | None = None
+    # The waiting queues that are thought to have messages.
+    waiting_queues: set[str] = field(default_factory=set)
+    # Celery's thread holds this from when it finds room for a call until it has taken that room.
+    starting: threading.Lock = field(default_factory=threading.Lock)
+    on_room_freed: Callable[[], object] = lambda: None
+
+    def take_room(self, name: str, number: str) -> bool:
+        """Takes room for a new call, unless it would pass waiting calls. It never blocks the event loop."""
+        if self.waiting_queues and waiting_queue(name, number) in self.waiting_queues:
+            return False
+        if not self.starting.acquire(blocking=False):
+            return False
+        if has_room := self.capacity.has_room(name):
+            self.capacity.take(name)
+        self.starting.release()
+        return has_room
+
+    def free_room(self, name: str) -> None:
+        self.capacity.free(name)
+        if self.waiting_queues:
+            self.on_room_freed()
 
 
 class WorkerDirectory:

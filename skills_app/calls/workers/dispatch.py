@@ -6,7 +6,7 @@ Until a call has a slot it stays queued in the database, where it can still be c
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
 from uuid import UUID
@@ -41,7 +41,6 @@ class Dispatcher:
     def __init__(self, runtime: Runtime, worker: ThisWorker) -> None:
         global _started
         self._runtime, self.worker, _started = runtime, worker, self
-        self.on_call_ended: Callable[[], object] = lambda: None
         runtime.workers.this = worker
         runtime.drain_steps.append(self._until_idle)
 
@@ -57,8 +56,28 @@ class Dispatcher:
             self.worker.capacity.take(queued_call.skill_name)
         return self._runtime.submit(self._run_all(queued_calls))
 
+    async def run_claimed(self, call_ids: list[str]) -> None:
+        if running := self._start_claimed(call_ids):
+            await asyncio.wait(running)
+
+    def _start_claimed(self, call_ids: list[str]) -> list[asyncio.Task[object]]:
+        """Starts the calls that admission claimed for this worker. They have their room, and are still in memory."""
+        runtime, started = self._runtime, []
+        for call, run in filter(None, [runtime.queue.claimed.pop(call_id, None) for call_id in call_ids]):
+            call.note("claim", "ok", (now() - call.queued_at).total_seconds())
+            started.append(task := runtime.leases.hold(call, run()))
+            task.add_done_callback(partial(self._free_room, call.skill_name))
+        return started
+
+    def _free_room(self, name: str, task: asyncio.Task[object]) -> None:
+        self.worker.free_room(name)
+        if not task.cancelled() and (error := task.exception()):
+            log_unexpected(error)
+
     async def _until_idle(self) -> None:
-        while self.worker.capacity.used:  # noqa: ASYNC110  Two threads change the count.
+        while self.worker.capacity.used:
+            # Celery reads no more messages, and no other worker can run a claimed call before its lease has run out.
+            self._start_claimed(list(self._runtime.queue.claimed))
             await asyncio.sleep(_IDLE_POLL_SECONDS)
 
     async def _run_all(self, queued_calls: list[QueuedCall]) -> None:
@@ -91,8 +110,7 @@ class Dispatcher:
             log_unexpected(error)
         finally:
             await runtime.slots.free(permit)
-            self.worker.capacity.free(name)
-            self.on_call_ended()
+            self.worker.free_room(name)
 
     def _limits(self, name: str, number: str) -> SlotLimits:
         """Returns the version's concurrency limits, or none if its calls are only going to be refused or put back."""
