@@ -7,4 +7,6 @@ import httpx2
 from fastmcp import FastMCP
 
 _client = httpx2.AsyncClient(base_url=os.environ["UPSTREAM"], limits=httpx2.Limits(max_connections=None))
-app = FastMCP.from_openapi(json.loads(os.environ["DOCUMENT"]), _client).http_app(stateless_http=True, json_response=True)
+app = FastMCP.from_openapi(json.loads(os.environ["DOCUMENT"]), _client).http_app(
+    stateless_http=True, json_response=True
+)

@@ -41,7 +41,9 @@ class FastMcpServer:
                 start_new_session=True,
             )
         stage.callback(self._stop)
-        eventually(lambda: self.process.poll() is not None or log.read_text().count("startup complete") == _WORKERS, 120)
+        eventually(
+            lambda: self.process.poll() is not None or log.read_text().count("startup complete") == _WORKERS, 120
+        )
         assert self.process.poll() is None, log.read_text()
         self.mcp_url = f"http://127.0.0.1:{port}/mcp"
 

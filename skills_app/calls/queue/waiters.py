@@ -30,7 +30,7 @@ class Waiters:
         self._closed = False
 
     async def result_of(self, call_id: UUID, seconds: float) -> StoredCall | None:
-        """Waits for a call that the caller has just submitted. Returns None when the time is up or the process stops."""
+        """Waits for a call that was just submitted. Returns None when the time is up or this process stops."""
         future, timer = self._add(key := str(call_id), seconds)
         self._submitters.add(future)
         try:
