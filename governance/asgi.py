@@ -13,6 +13,7 @@ from starlette.routing import Mount, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from governance.frequent_writes import FrequentWriteHandler, is_frequent_write
 from skills_app.calls.checks.identity import authenticate
 from skills_app.calls.errors import DATABASE_UNAVAILABLE, as_refusal
 from skills_app.calls.runtime import current_runtime
@@ -51,6 +52,7 @@ def _add_prefix(app: ASGIApp) -> ASGIApp:
 
 
 _django = _add_prefix(cast(ASGIApp, ASGIHandler()))
+_frequent_writes = _add_prefix(cast(ASGIApp, FrequentWriteHandler()))
 _PACKAGES = ("governance", "unfold", "django.contrib.admin", "drf_spectacular_sidecar")
 _files = StaticFiles(packages=[(package, "static") for package in _PACKAGES])
 _static = ExceptionMiddleware(Router([Mount("/static", _files)], redirect_slashes=False))
@@ -72,7 +74,8 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
             raise as_refusal(OperationalError())
     except SkillwardError as error:
         return await envelope_response(error.as_body(), await closing_headers(request))(scope, receive, send)
-    return await (_static if root == "static" else _django)(scope, replay_body(scope, receive, body), send)
+    app = _static if root == "static" else _frequent_writes if is_frequent_write(scope) else _django
+    return await app(scope, replay_body(scope, receive, body), send)
 
 
 def replay_body(scope: Scope, receive: Receive, body: bytes) -> Receive:

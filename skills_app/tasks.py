@@ -25,6 +25,7 @@ from skills_app.calls.workers.breaker_probes import start_due_probes
 from skills_app.calls.workers.dispatch import current_dispatcher
 from skills_app.calls.workers.sweeper import sweep
 from skills_app.calls.workers.upstream_requests import UPSTREAM_REQUEST_TASK, answer_request
+from skills_app.changes.invalidations import erase_old_invalidations
 from skills_app.changes.submissions import erase_old_submissions
 from skills_app.imports.actions.drift import check_for_drift
 from skills_app.infra.clock import now
@@ -80,6 +81,7 @@ async def _stop_unlisted_servers(runtime: Runtime) -> None:
 async def _erase_old_rows(runtime: Runtime) -> None:
     for erase in (erase_old_chart_totals, erase_old_alerts, erase_old_submissions, erase_old_processes):
         await runtime.job_database.run(erase, now())
+    await runtime.job_database.run(erase_old_invalidations)
     await runtime.job_database.run(SessionStore.clear_expired)
 
 

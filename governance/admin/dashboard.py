@@ -42,7 +42,7 @@ _SECONDS_TASKS_ARE_KEPT = 60
 
 
 def _tasks_of(account: Account, max_age: float) -> VersionTasks:
-    """Every change begins a new snapshot, so tasks that are kept with one go out of date only as gates are met."""
+    """A change to the catalog begins a new snapshot, so tasks kept with one go out of date only as gates are met."""
     kept = current_snapshot().cache.setdefault(version_tasks, {})
     read_at, tasks = kept.get(account.pk, (0, None))
     if tasks is None or time.monotonic() - read_at >= max_age:

@@ -1,6 +1,7 @@
 """What all management API routes share: authentication by API key, strict JSON, common fields, and pagination."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import IO, Any
 
 from django.conf import settings
@@ -21,8 +22,8 @@ from rest_framework.response import Response
 
 from governance.api.previews import PREVIEW, WRITING_METHODS, previewed, wants_preview
 from policies.keys import bearer_key, hash_key
-from policies.models import Account, ApiKey
-from policies.roles import RolePermission
+from policies.models import Account
+from policies.roles import ROLE_NAMES, RolePermission
 from skills_app.calls.errors import unauthenticated
 from skills_app.changes.refusals import invalid
 from skills_app.formats.durations import parse_duration
@@ -33,15 +34,24 @@ from skills_app.messages import msg, nearest
 from skills_app.rights import require_permission
 
 _BOOLEANS = ("true", "false", "1", "0", "")
+# A row for each of the account's groups. The ORM would take longer to build this than a consent takes to write.
+_ACCOUNT_OF_KEY = """
+SELECT account.*, auth_group.name AS group_name FROM policies_apikey AS api_key
+JOIN policies_account AS account ON account.id = api_key.account_id
+LEFT JOIN policies_account_groups AS membership ON membership.account_id = account.id
+LEFT JOIN auth_group ON auth_group.id = membership.group_id
+WHERE api_key.hash = %s AND account.is_active
+AND api_key.revoked_at IS NULL AND (api_key.expires_at IS NULL OR api_key.expires_at > %s)
+"""
 
 
 class KeyAuthentication(BaseAuthentication):
-    def authenticate(self, request: Request) -> tuple[Account, ApiKey]:
+    def authenticate(self, request: Request) -> tuple[Account, None]:
         hashed = hash_key(bearer_key(request.headers.get("Authorization", "")))
-        key = ApiKey.objects.select_related("account").filter(hash=hashed, account__is_active=True).first()
-        if key is None or key.state_at(clock.now()) != "valid":
+        if not (rows := list(Account.objects.raw(_ACCOUNT_OF_KEY, [hashed, clock.now()]))):
             raise unauthenticated()
-        return key.account, key
+        rows[0].roles = sorted(ROLE_NAMES.intersection(row.group_name for row in rows))
+        return rows[0], None
 
 
 class _KeyScheme(OpenApiAuthenticationExtension):
@@ -81,6 +91,19 @@ class BodySerializer(serializers.Serializer):
         if close := nearest(name, self.fields):
             return msg("Not a known field; did you mean {name}?", name=close[0])
         return msg("Not a known field; the fields are {names}.", names=", ".join(self.fields))
+
+
+class SharedFieldsSerializer(serializers.Serializer):
+    """Builds its fields once, and not for each request. None of them may read the request or the serializer."""
+
+    @property
+    def fields(self) -> Any:
+        return _fields_of(type(self))
+
+
+@cache
+def _fields_of(serializer_class: type[SharedFieldsSerializer]) -> Any:
+    return super(SharedFieldsSerializer, serializer_class()).fields
 
 
 class NumberField(serializers.FloatField):

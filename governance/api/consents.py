@@ -6,7 +6,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import BodySerializer, ManagementView, names_field
+from governance.api.base import BodySerializer, ManagementView, SharedFieldsSerializer, names_field
 from policies.models import Consent
 from skills_app.access.actions.consents import DEFAULT_SECONDS, MAX_SECONDS, give_consent, revoke_consent
 from skills_app.access.consents import collect_token, visible_consents
@@ -17,7 +17,7 @@ from skills_app.infra import clock
 _UNCACHED = {"Cache-Control": "no-store"}
 
 
-class ConsentSerializer(serializers.ModelSerializer):
+class ConsentSerializer(SharedFieldsSerializer, serializers.ModelSerializer):
     user = serializers.CharField(source="user_id")
     agent = serializers.CharField(source="agent.name")
     scopes = names_field()
@@ -41,7 +41,7 @@ class ConsentWithTokenSerializer(ConsentSerializer):
         fields = ["token", *ConsentSerializer.Meta.fields]
 
 
-class NewConsentSerializer(BodySerializer):
+class NewConsentSerializer(SharedFieldsSerializer, BodySerializer):
     user = serializers.CharField(max_length=200, source="user_id")
     agent = serializers.CharField(max_length=150)
     scopes = names_field()

@@ -3,7 +3,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from governance.api.base import BodySerializer, ManagementView, WhySerializer
+from governance.api.base import BodySerializer, ManagementView, SharedFieldsSerializer, WhySerializer
 from policies.models import EndUser
 from policies.models.end_users import PROFILE_FIELDS
 from policies.roles import RolePermission
@@ -13,7 +13,7 @@ from skills_app.changes.refusals import invalid
 from skills_app.messages import msg
 
 
-class EndUserSerializer(serializers.ModelSerializer):
+class EndUserSerializer(SharedFieldsSerializer, serializers.ModelSerializer):
     id = serializers.CharField(source="user_id")
 
     class Meta:
@@ -21,7 +21,7 @@ class EndUserSerializer(serializers.ModelSerializer):
         fields = ["id", "active", *PROFILE_FIELDS]
 
 
-class ProfileSerializer(BodySerializer, serializers.ModelSerializer):
+class ProfileSerializer(SharedFieldsSerializer, BodySerializer, serializers.ModelSerializer):
     id = serializers.CharField(required=False, trim_whitespace=False, help_text="If given, the id in the path.")
     attributes = serializers.DictField(required=False)
 

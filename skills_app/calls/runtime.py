@@ -18,6 +18,7 @@ from skills_app.calls.queue.leases import Leases
 from skills_app.calls.queue.slots import Slots
 from skills_app.calls.queue.waiters import Waiters
 from skills_app.calls.queue.workers import WorkerDirectory
+from skills_app.calls.snapshot.cache import RowCache
 from skills_app.calls.snapshot.catalog import Catalog
 from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.calls.storage.journal import Journal, LargeJournal
@@ -53,7 +54,8 @@ class Runtime:
         self.job_database = Database(_job_threads())
         self.journal = Journal()
         self._large_journal = LargeJournal()
-        self.catalog = Catalog(self.store)
+        self.rows = RowCache(self.database)
+        self.catalog = Catalog(self.store, self.rows)
         self.queue = CallQueue(self.catalog)
         self.workers = WorkerDirectory(self.database, self.catalog)
         self.waiters = Waiters(self.database, self.store)
@@ -89,7 +91,7 @@ class Runtime:
     async def translate(self, user_id: str, outcome: Outcome) -> Outcome:
         if self.catalog.database_unavailable:
             return outcome
-        return await translate(self.database, self.catalog.latest, user_id, outcome)
+        return await translate(self.rows, user_id, outcome)
 
     async def readiness_checks(self) -> dict[str, bool]:
         """Runs the readiness checks. This process can serve calls if all of them are True."""

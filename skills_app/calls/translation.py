@@ -4,16 +4,14 @@ import contextlib
 
 from skills_app.calls.errors import DATABASE_UNAVAILABLE
 from skills_app.calls.live import Outcome
-from skills_app.calls.snapshot.cache import cached_read, read_profile
-from skills_app.calls.snapshot.entries import Snapshot
-from skills_app.infra.database import Database
+from skills_app.calls.snapshot.cache import PROFILES, RowCache, read_profile
 from skills_app.messages import language_of, translated
 
 
-async def translate(database: Database, snapshot: Snapshot, user_id: str, outcome: Outcome) -> Outcome:
+async def translate(rows: RowCache, user_id: str, outcome: Outcome) -> Outcome:
     if outcome["error"] and user_id:
         with contextlib.suppress(*DATABASE_UNAVAILABLE):
-            return _in_language(outcome, (await cached_read(database, snapshot, read_profile, user_id))["language"])
+            return _in_language(outcome, (await rows.get(PROFILES, user_id))["language"])
     return outcome
 
 

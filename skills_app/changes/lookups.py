@@ -39,7 +39,8 @@ def find_version(name: str, number: str) -> Version:
 
 
 def find_account(name: str) -> Account:
-    if account := Account.objects.filter(name=name).first():
+    # This is plain SQL because it is a large part of recording a consent, which issuers do all day.
+    for account in Account.objects.raw("SELECT * FROM policies_account WHERE name = %s", [name]):
         return account
     shown = shorten(name, 150)
     suggestion = msg("Check the name, or create it on the server: skillward account {name} --role agent", name=shown)

@@ -1,4 +1,4 @@
-"""The transaction in which an action runs. It raises the revision, which makes each process refresh its snapshot."""
+"""The transactions in which actions run: `change` for the catalog, and `row_change` for what no snapshot holds."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +11,7 @@ from django.db import transaction
 from django.db.models import F
 
 from policies.models import Actor, AuditEvent
+from skills_app.changes.invalidations import append_invalidations
 from skills_app.infra.encryption import sign
 from skills_app.infra.store import shared_store
 from skills_app.models import Installation, Rollout, Skill
@@ -19,11 +20,11 @@ _SECONDS_UNTIL_POLLED = 1
 
 
 @dataclass
-class Change:
+class RowChange:
     actor: Actor
-    revision: int
     # The audit events of the whole transaction, which an action shares with the actions that it calls.
     events: list[AuditEvent] = field(default_factory=list)
+    invalidated: set[str] = field(default_factory=set)
 
     def record(self, action: str, target: object, before: Any = None, after: Any = None, reason: str = "") -> None:
         event = AuditEvent.objects.create(
@@ -31,6 +32,15 @@ class Change:
         )
         AuditEvent.objects.filter(pk=event.pk).update(mark=sign("mark", event.pk))
         self.events.append(event)
+
+    def invalidate(self, *keys: str) -> None:
+        """Makes every process drop its cached copies of these rows. `RowKind.key` gives a row's key."""
+        self.invalidated.update(keys)
+
+
+@dataclass(kw_only=True)
+class Change(RowChange):
+    revision: int
 
     def touch_skill(self, skill: Skill) -> None:
         """Makes every process read the skill again. Call it on changing its versions, reviews, rollout or grants."""
@@ -56,12 +66,12 @@ class PreviewRolledBack(Exception):  # noqa: N818  It is how a preview ends, and
 @dataclass(frozen=True)
 class Observer:
     # This wraps the body of each transaction. It runs under the lock, and may raise to refuse the change.
-    around: Callable[[Change], AbstractContextManager[None]]
+    around: Callable[[RowChange], AbstractContextManager[None]]
     is_preview: bool = False
 
 
 _observer: ContextVar[Observer | None] = ContextVar("observer", default=None)
-_outermost: ContextVar[Change | None] = ContextVar("outermost", default=None)
+_outermost: ContextVar[RowChange | None] = ContextVar("outermost", default=None)
 
 
 @contextmanager
@@ -84,17 +94,42 @@ def is_preview() -> bool:
 
 @contextmanager
 def change(actor: Actor) -> Iterator[Change]:
-    """Opens a transaction and locks out other actions. Read rows inside it, as an earlier read may be out of date."""
-    outer = _outermost.get()
-    observer = None if outer else _observer.get()
+    """Opens a transaction and locks out other changes to the catalog. It gives each process a new snapshot.
+
+    Read rows inside it, as an earlier read may be out of date.
+    """
     with transaction.atomic():
         Installation.objects.update(revision=F("revision") + 1)
-        current = Change(actor, Installation.objects.get().revision, outer.events if outer else [])
-        with _set(_outermost, outer or current), observer.around(current) if observer else nullcontext():
+        with _running(current := Change(actor, revision=Installation.objects.get().revision)):
             yield current
-        if observer and observer.is_preview:
-            raise PreviewRolledBack
         transaction.on_commit(_publish)
+
+
+@contextmanager
+def row_change(actor: Actor, *, exclusive: bool = False) -> Iterator[RowChange]:
+    """Opens a transaction that leaves the snapshot alone. Unless it is `exclusive`, it locks out no other action."""
+    with transaction.atomic():
+        if exclusive or _observer.get():
+            Installation.objects.select_for_update().get()
+        with _running(current := RowChange(actor)):
+            yield current
+        if current.invalidated:
+            transaction.on_commit(_publish)
+
+
+@contextmanager
+def _running(current: RowChange) -> Iterator[None]:
+    if outer := _outermost.get():
+        current.events, current.invalidated = outer.events, outer.invalidated
+        yield
+        return
+    observer = _observer.get()
+    with _set(_outermost, current), observer.around(current) if observer else nullcontext():
+        yield
+    if observer and observer.is_preview:
+        raise PreviewRolledBack
+    if current.invalidated:
+        append_invalidations(current.invalidated)
 
 
 def _publish() -> None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from policies.models import AuditEvent
 from skills_app.calls.runtime import current_snapshot
 from skills_app.calls.snapshot.entries import Snapshot, refresh_snapshot
-from skills_app.changes.transaction import Change, Observer, PreviewRolledBack, observed_by
+from skills_app.changes.transaction import Change, Observer, PreviewRolledBack, RowChange, observed_by
 from skills_app.consequences.agents import add_agent_consequences
 from skills_app.consequences.dependents import add_dependent_consequences
 from skills_app.consequences.events import add_event_consequences
@@ -19,6 +19,7 @@ from skills_app.consequences.releases import add_release_consequences
 from skills_app.consequences.rules import add_rule_consequences
 from skills_app.consequences.sentences import Consequence, ConsequenceList
 from skills_app.consequences.users import add_user_consequences
+from skills_app.models import Installation
 
 T = TypeVar("T")
 
@@ -31,9 +32,9 @@ class _Comparison:
         self._has_begun = False
 
     @contextlib.contextmanager
-    def around(self, current: Change) -> Iterator[None]:
+    def around(self, current: RowChange) -> Iterator[None]:
         """Reads only snapshots here, since this holds the lock. They are compared once it is released."""
-        stored = current.revision - 1
+        stored = current.revision - 1 if isinstance(current, Change) else Installation.objects.get().revision
         if not self._has_begun:
             if self._precondition:
                 self._precondition()

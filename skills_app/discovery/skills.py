@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+from cachetools import LRUCache
+
 from skills_app.calls.checks.routing import Audience, resolve_version, routed_version
 from skills_app.calls.snapshot.entries import Caller, SkillEntry, Snapshot, VersionEntry
 from skills_app.discovery.cards import card
@@ -88,11 +90,10 @@ async def find_page(
         return await _page_of(callable_versions(snapshot, audience, pins), query)
     _, varying = _callable_skills(snapshot, audience.caller)
     routes = tuple(version and version.id for version in (routed_version(skill, audience) for skill in varying))
-    if (key := (find_page, audience.caller.id, routes, query)) in snapshot.cache:
-        return snapshot.cache[key]
-    page = await _page_of(callable_versions(snapshot, audience), query)
-    if len(snapshot.cache) < _MAX_CACHED_PAGES:
-        snapshot.cache[key] = page
+    if (pages := snapshot.cache.get(find_page)) is None:
+        pages = snapshot.cache[find_page] = LRUCache(_MAX_CACHED_PAGES)
+    if (page := pages.get(key := (audience.caller.id, routes, query))) is None:
+        page = pages[key] = await _page_of(callable_versions(snapshot, audience), query)
     return page
 
 

@@ -2,7 +2,7 @@ from django.db import models
 
 
 class Installation(models.Model):
-    """The single row whose revision every action raises. Its lock also makes actions run one at a time."""
+    """The single row whose revision each change to the catalog raises. Its lock makes those run one at a time."""
 
     revision = models.BigIntegerField(default=0)
     # The revision at which accounts, keys, groups, destinations, inactive users or erasures last changed.
@@ -18,3 +18,13 @@ class Installation(models.Model):
 
     def __str__(self) -> str:
         return f"revision {self.revision}"
+
+
+class Invalidation(models.Model):
+    """Tells every process to drop its cached copy of one row, such as a user's profile. The ids have no gaps."""
+
+    id = models.BigIntegerField(primary_key=True)
+    key = models.TextField()
+
+    def __str__(self) -> str:
+        return self.key

@@ -1,16 +1,19 @@
 """Functions that use a deployment's Django models directly. `Deployment.inside` runs each in a separate process."""
 
+import asyncio
 import itertools
 import json
 import random
 import re
 import time
+from collections import Counter
 from datetime import timedelta
-from unittest.mock import Mock, patch
+from unittest.mock import AsyncMock, Mock, patch
 from uuid import UUID
 
 from django.contrib import admin
 from django.db import connection, transaction
+from django.db.backends.signals import connection_created
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.urls import get_resolver
@@ -20,10 +23,12 @@ from policies.models import HOST, Account
 from policies.roles import Right
 from skills_app import rights
 from skills_app.calls.checks import history
+from skills_app.calls.snapshot.cache import RowCache, RowKind
 from skills_app.calls.snapshot.entries import Snapshot, refresh_snapshot
 from skills_app.calls.storage.records import read_calls
 from skills_app.changes.transaction import change
 from skills_app.gateway.rest import PATH_ROOTS
+from skills_app.infra.database import Database
 from skills_app.infra.ids import first_id_at
 from skills_app.infra.rows import insert_rows
 from skills_app.manifests.manifest import Manifest
@@ -150,3 +155,45 @@ def histories_at(call_ids, delays):
             return {each["skill_name"]: each["calls"] for each in history.read_history(Snapshot(), call)}
 
     return [[read(UUID(call_id), delay) for delay in delays] for call_id in call_ids]
+
+
+def reads_of_a_busy_row_among_many():
+    """Returns how often a row that is in constant use is read, while twice as many others pass as the cache holds."""
+    reads = Counter()
+    kind = RowKind("thing", lambda ids: reads.update(ids) or dict.fromkeys(ids))
+
+    async def use(rows):
+        for batch in range(40):
+            await rows.get(kind, "busy")
+            await rows.get_many(kind, [f"{batch} {number}" for number in range(1000)])
+
+    asyncio.run(use(RowCache(Database(1))))
+    return reads["busy"]
+
+
+def costs_of_user_writes(key, agent):
+    """Returns the statements of one write of each kind, and how many connections were opened for several writes."""
+    from governance.asgi import application
+
+    statements, opened = [], []
+
+    def on_connection(connection, **_):
+        opened.append(connection.connection.set_trace_callback(statements.append))
+
+    async def write(method, path, body):
+        headers = [(b"host", b"localhost"), (b"authorization", f"Bearer {key}".encode())]
+        scope = {"type": "http", "method": method, "path": f"/api/v1{path}", "query_string": b"", "headers": headers}
+        statements.clear()
+        receive = AsyncMock(return_value={"type": "http.request", "body": json.dumps(body).encode()})
+        await application(scope, receive, send := AsyncMock())
+        assert send.call_args_list[0].args[0]["status"] < 300
+        return len(statements)
+
+    async def write_each():
+        consent = await write("POST", "/consents", {"user": "u1", "agent": agent, "scopes": []})
+        profile = [await write("PUT", f"/users/{agent}", {}) for _ in range(10)][-1]
+        return {"consent": consent, "profile": profile, "connections": len(opened)}
+
+    connection_created.connect(on_connection)
+    with patch("governance.asgi.current_runtime", return_value=Mock(**{"catalog.database_unavailable": False})):
+        return asyncio.run(write_each())

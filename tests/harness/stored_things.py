@@ -139,6 +139,16 @@ def a_half_spent_budget(server, upstream):
     assert [server.agent.call(name, {"price": price}, user="李雷").status_code for price in (50.01, 50)] == [429, 200]
 
 
+@stored_in("skills_app_invalidation")
+def a_profile_that_changes_again(server, upstream):
+    server.rule(name := server.publish(), when="user.internal")
+    server.issuer.do("PUT", "/users/赵敏", {"internal": True})
+    yield
+    expect(server.agent.call(name, user="赵敏"), 403)
+    server.issuer.do("PUT", "/users/赵敏", {"internal": False})
+    expect(server.agent.call(name, user="赵敏"), 200)
+
+
 @stored_in("policies_consent")
 def a_consent_token_and_a_profile(server, upstream):
     name = server.publish(security_requirements=[{"user_consent": "mail"}])

@@ -8,9 +8,10 @@ from policies.models import Account, Consent, UserSource
 from policies.roles import RolePermission
 from skills_app.access.actions.end_users import check_plain_json, check_user_id
 from skills_app.access.consents import may_revoke, visible_consents
+from skills_app.calls.snapshot.cache import keys_of_consent
 from skills_app.changes.lookups import find_account, find_row
 from skills_app.changes.refusals import invalid
-from skills_app.changes.transaction import Change, change
+from skills_app.changes.transaction import RowChange, row_change
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import to_json
 from skills_app.infra import clock
@@ -54,7 +55,7 @@ def give_consent(
     if len(to_json(constraints).encode()) > MAX_CONSTRAINT_BYTES:
         problem = msg("The constraints are larger than {most:,} bytes.", most=MAX_CONSTRAINT_BYTES)
         raise invalid("constraints", problem, msg("Keep only what rules read."))
-    with change(actor) as current:
+    with row_change(actor) as current:
         account = find_account(agent)
         if not account.is_active or (account.user_source == UserSource.FIXED and account.user_id != user_id):
             problem = msg("{name} is deactivated, or acts only for another user.", name=agent)
@@ -69,11 +70,12 @@ def give_consent(
             expires_at=clock.now() + timedelta(seconds=expires_in),
         )
         current.record("consent.given", user_id, after=_facts(consent))
+        current.invalidate(*keys_of_consent(consent))
     return consent
 
 
 def revoke_consent(*, actor: Account, consent_id: Any, reason: str = "") -> None:
-    with change(actor) as current:
+    with row_change(actor) as current:
         consent = find_row(visible_consents(actor), pk=consent_id)
         if not may_revoke(actor, consent):
             cause = msg("{name} may not revoke this consent.", name=actor.name)
@@ -81,6 +83,8 @@ def revoke_consent(*, actor: Account, consent_id: Any, reason: str = "") -> None
         revoke(current, consent, reason)
 
 
-def revoke(current: Change, consent: Consent, reason: str) -> None:
+def revoke(current: RowChange, consent: Consent, reason: str) -> None:
     if Consent.objects.filter(pk=consent.pk, revoked_at=None).update(revoked_at=clock.now()):
         current.record("consent.revoked", consent.user_id, before=_facts(consent), reason=reason)
+    # This is done even if it was revoked already, as the first revocation may not have reached every process yet.
+    current.invalidate(*keys_of_consent(consent))

@@ -9,8 +9,9 @@ from policies.models.end_users import PROFILE_FIELDS
 from policies.roles import RolePermission
 from skills_app.calls.cancelling import UNSTARTED, cancel_if_unstarted
 from skills_app.calls.errors import user_inactive
+from skills_app.calls.snapshot.cache import PROFILES, keys_of_consent
 from skills_app.changes.refusals import invalid
-from skills_app.changes.transaction import Change, change
+from skills_app.changes.transaction import Change, RowChange, change, row_change
 from skills_app.errors import SkillwardError
 from skills_app.formats.jsontext import JsonError, check_value, to_json
 from skills_app.infra.erasure import erase_from_files
@@ -64,16 +65,25 @@ def save_end_user(*, actor: Actor, user_id: str, active: bool | None = None, **p
     require_permission(actor, RolePermission.EDIT_END_USERS)
     user = EndUser(user_id=user_id, **profile)
     _check(user)
-    with change(actor) as current:
-        earlier = EndUser.objects.filter(user_id=user_id).first()
-        if earlier:
-            user.pk, user.active = earlier.pk, earlier.active
-        user.save()
-        current.record("end_user.saved", user, _facts(earlier) if earlier else None, _facts(user))
-        if active is not None:
-            set_user_active(current, user_id, active=active)
-            user.active = active
-    return user, earlier is None
+    if active is None or EndUser.objects.filter(user_id=user_id, active=False).exists() != active:
+        with row_change(actor) as saving:
+            return user, _save_profile(saving, user)
+    with change(actor) as current:  # The snapshot lists the users who are deactivated.
+        is_new = _save_profile(current, user)
+        set_user_active(current, user_id, active=active)
+    user.active = active
+    return user, is_new
+
+
+def _save_profile(current: RowChange, user: EndUser) -> bool:
+    profile = {name: getattr(user, name) for name in PROFILE_FIELDS}
+    stored, is_new = EndUser.objects.select_for_update().get_or_create(profile, user_id=user.user_id)
+    user.pk, user.active = stored.pk, stored.active
+    if not is_new:
+        user.save(update_fields=PROFILE_FIELDS)
+    current.record("end_user.saved", user, None if is_new else _facts(stored), _facts(user))
+    current.invalidate(PROFILES.key(user.user_id))
+    return is_new
 
 
 def set_user_active(current: Change, user_id: str, *, active: bool) -> None:
@@ -110,10 +120,13 @@ def erase_rows(current: Change, user_id: str, reason: str) -> dict[str, int]:
     was_inactive = EndUser.objects.filter(user_id=user_id, active=False).exists()
     _cancel_unstarted_calls(user_id)
     StepResult.objects.filter(call__in=calls.values("pk")).delete()
+    current.invalidate(PROFILES.key(user_id))
+    consents = list(Consent.objects.filter(user_id=user_id).only("user_id", "agent_id"))
+    current.invalidate(*(key for consent in consents for key in keys_of_consent(consent)))
     # With its payload row deleted, a call that is still running cannot store its outcome.
     erased = {
         "payloads": CallPayload.objects.filter(call__in=calls.values("pk")).delete()[0],
-        "consents": Consent.objects.filter(user_id=user_id).delete()[0],
+        "consents": Consent.objects.filter(pk__in=[consent.pk for consent in consents]).delete()[0],
         "profiles": EndUser.objects.filter(user_id=user_id).delete()[0],
     }
     if was_inactive:  # Without this row, agents could call for the deactivated user again.

@@ -10,18 +10,16 @@ from uuid import UUID
 from django.conf import settings
 
 from policies.consents import ConsentEntry, applicable_consents, missing_scopes
-from policies.models import Consent, UserSource
+from policies.models import UserSource
 from skills_app.calls.live import now
-from skills_app.calls.snapshot.cache import cached_read, read_consents
-from skills_app.calls.snapshot.entries import Caller, Snapshot
+from skills_app.calls.snapshot.cache import CONSENTS, VALID_CONSENTS, RowCache, agent_and_user
+from skills_app.calls.snapshot.entries import Caller
 from skills_app.errors import Code, SkillwardError
-from skills_app.infra.database import Database
 from skills_app.infra.encryption import is_signed, sign
 from skills_app.messages import msg
 
 CONSENT_PAGE = "/consents"
 _TOKEN = re.compile(r"swc_([0-9a-f]{32})\.([0-9a-f]{64})")
-_MAX_VALID_CONSENTS = 500
 MAX_TOKENS = 50
 
 
@@ -31,11 +29,6 @@ def _signed_facts(consent: ConsentEntry) -> tuple[Any, ...]:
 
 def token_for(consent: ConsentEntry) -> str:
     return f"swc_{UUID(consent.id).hex}.{sign('consent', *_signed_facts(consent))}"
-
-
-def _valid_consents(agent_id: int, user_id: str) -> list[ConsentEntry]:
-    valid = Consent.objects.filter(agent_id=agent_id, user_id=user_id, revoked_at=None, expires_at__gt=now())
-    return [consent.as_entry() for consent in valid[:_MAX_VALID_CONSENTS]]
 
 
 def _still_valid(consents: Sequence[ConsentEntry]) -> list[ConsentEntry]:
@@ -63,10 +56,9 @@ class UnprovenUserError(Exception):
 
 @dataclass(frozen=True)
 class ConsentChecker:
-    """Checks the consents of one caller's end users against one snapshot."""
+    """Checks the consents of one caller's end users."""
 
-    database: Database
-    snapshot: Snapshot
+    rows: RowCache
     caller: Caller
 
     async def identify(self, named: str, token: str) -> tuple[str, list[ConsentEntry]]:
@@ -90,7 +82,8 @@ class ConsentChecker:
         if len(tokens) > MAX_TOKENS:
             raise UnprovenUserError(msg("A request may have at most {limit} consent tokens.", limit=MAX_TOKENS))
         parsed = [_TOKEN.fullmatch(token) for token in tokens]
-        found = {UUID(each.id).hex: each for each in await self.by_id([parts[1] for parts in parsed if parts])}
+        ids = [str(UUID(parts[1])) for parts in parsed if parts]
+        found = {UUID(each.id).hex: each for each in await self.by_id(ids)}
         consents = []
         for position, parts in enumerate(parsed, 1):
             if parts and (consent := found.get(parts[1])) and self._was_given(consent, parts[2]):
@@ -108,7 +101,7 @@ class ConsentChecker:
         return consent.agent_id == self.caller.id and is_signed(signature, "consent", *_signed_facts(consent))
 
     async def by_id(self, ids: Sequence[str]) -> list[ConsentEntry]:
-        return await cached_read(self.database, self.snapshot, read_consents, *ids) if ids else []
+        return await self.rows.get_many(CONSENTS, ids) if ids else []
 
     async def check(
         self, presented: list[ConsentEntry], needed: Sequence[str], *, skips_ended: bool = False
@@ -131,7 +124,7 @@ class ConsentChecker:
 
     async def _own_consents(self) -> list[ConsentEntry]:
         caller = self.caller
-        return _still_valid(await cached_read(self.database, self.snapshot, _valid_consents, caller.id, caller.user_id))
+        return _still_valid(await self.rows.get(VALID_CONSENTS, agent_and_user(caller.id, caller.user_id)))
 
     async def lost_scopes(self, presented: list[ConsentEntry]) -> frozenset[str]:
         """Returns the scopes that only consents which have ended would give."""

@@ -7,8 +7,7 @@ from typing import Any
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.ownership import consents_valid, ended_in_task
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.snapshot.cache import cached_read, read_profile
-from skills_app.calls.snapshot.entries import Snapshot
+from skills_app.calls.snapshot.cache import PROFILES
 from skills_app.formats.jsontext import from_json, to_json
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import shorten
@@ -18,19 +17,19 @@ _MAX_INPUT_LENGTH = 10_000
 _MAX_SUMMARY_LENGTH = 200
 
 
-async def job_context(runtime: Runtime, snapshot: Snapshot, call: LiveCall, execution: Execution) -> dict[str, Any]:
+async def job_context(runtime: Runtime, call: LiveCall, execution: Execution) -> dict[str, Any]:
     """Returns the call's context, with the stored parts only if the manifest binds them."""
     if not execution.stored_context_sent:
         return call.context()
-    return call.context() | await read_stored_context(runtime, snapshot, call, execution.stored_context_sent)
+    return call.context() | await read_stored_context(runtime, call, execution.stored_context_sent)
 
 
 async def read_stored_context(
-    runtime: Runtime, snapshot: Snapshot, call: LiveCall, parts: Collection[str] = ("user_profile", "task_history")
+    runtime: Runtime, call: LiveCall, parts: Collection[str] = ("user_profile", "task_history")
 ) -> dict[str, Any]:
     context: dict[str, Any] = {}
     if "user_profile" in parts:
-        context["user_profile"] = await cached_read(runtime.database, snapshot, read_profile, call.user_id)
+        context["user_profile"] = await runtime.rows.get(PROFILES, call.user_id)
     if "task_history" in parts:
         context["task_history"] = await runtime.database.run(_history, call)
     return context

@@ -10,7 +10,7 @@ from skills_app.calls.checks.routing import Audience
 from skills_app.calls.errors import unauthenticated, user_inactive
 from skills_app.calls.live import now
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.snapshot.cache import cached_read, read_profile
+from skills_app.calls.snapshot.cache import PROFILES, read_profile
 from skills_app.calls.snapshot.entries import Caller, KeyEntry, Snapshot
 
 
@@ -41,7 +41,7 @@ async def audience_for(
     skills = identity.snapshot.skills
     staged = identity.snapshot.has_staging if name is None else name in skills and bool(skills[name].staging)
     matters = staged and bool(user_id)
-    internal = matters and (await cached_read(runtime.database, identity.snapshot, read_profile, user_id))["internal"]
+    internal = matters and (await runtime.rows.get(PROFILES, user_id))["internal"]
     return Audience(identity.caller, user_id, internal, context_id)
 
 
@@ -52,7 +52,7 @@ def predicted_audience(caller: Caller, user_id: str, context_id: str = "") -> Au
 
 
 def consents_of(runtime: Runtime, identity: Identity) -> ConsentChecker:
-    return ConsentChecker(runtime.database, identity.snapshot, identity.caller)
+    return ConsentChecker(runtime.rows, identity.caller)
 
 
 def require_active(snapshot: Snapshot, user_id: str) -> None:

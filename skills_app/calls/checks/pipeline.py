@@ -4,7 +4,7 @@
 version's status and content, the consents' validity, the destination, and any rules that have changed.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -28,6 +28,7 @@ from skills_app.calls.queue.routing import needs_of
 from skills_app.calls.requests import CallRequest
 from skills_app.calls.rule_errors import approval_too_late
 from skills_app.calls.runtime import Runtime
+from skills_app.calls.snapshot.cache import CONSENTS, PROFILES, RowCache
 from skills_app.calls.snapshot.entries import Caller, Snapshot, VersionEntry
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra import large_payloads
@@ -52,6 +53,25 @@ class CheckedCall:
     version: VersionEntry
     job: Job
     runner: Runner
+    consents: list[ConsentEntry]
+    # The generation of the cached rows when the checks began.
+    generation: int
+
+    def still_holds(self, snapshot: Snapshot, rows: RowCache, call: LiveCall) -> bool:
+        """Returns whether nothing that the checks read has changed or expired, so that they need not be repeated."""
+        if snapshot is not self.identity.snapshot:
+            return False
+        key = snapshot.keys_by_id.get(call.key_id or 0)
+        if key and key.expires_at and not key.is_valid_at(now()):
+            return False
+        if self.consents and any(consent.state_at(now()) != "valid" for consent in self.consents):
+            return False
+        return not rows.has_changed(_keys_of_rows(call), self.generation)
+
+
+def _keys_of_rows(call: LiveCall) -> Iterator[str]:
+    yield PROFILES.key(call.user_id)
+    yield from map(CONSENTS.key, call.consent_ids)
 
 
 class CallChecks:
@@ -60,7 +80,7 @@ class CallChecks:
     ) -> None:
         self._runtime, self._identity, self._request, self._call = runtime, identity, request, call
         call.agent_id, call.agent_name, call.key_id = identity.caller.id, identity.caller.name, identity.key_id
-        self._sensitive = sensitive
+        self._sensitive, self._generation = sensitive, runtime.rows.generation
         # The redacted input for the record. It is set as soon as the input has been parsed.
         self.redacted: Any = None
         self._consents = consents_of(runtime, identity)
@@ -127,7 +147,7 @@ class CallChecks:
         if manifest.steps:
             await self._check_steps(version)
         with call.stage("check_destination"):
-            job = Job(given, await job_context(runtime, identity.snapshot, call, manifest.execution), self._sensitive)
+            job = Job(given, await job_context(runtime, call, manifest.execution), self._sensitive)
             job.session_key = session_key(identity.snapshot, call, manifest.execution)
             caller = None if self._request.dry_run else identity.caller
             try:
@@ -139,7 +159,7 @@ class CallChecks:
         if counted := [decision for decision in self.decisions if decision.verdict is Verdict.COUNTED]:
             with call.stage("check_rates"):
                 await count_rates(runtime, call, counted, dry_run=self._request.dry_run)
-        return CheckedCall(identity, version, job, runner)
+        return CheckedCall(identity, version, job, runner, consents, self._generation)
 
     async def _check_steps(self, workflow: VersionEntry) -> None:
         call, identity = self._call, self._identity
@@ -206,17 +226,18 @@ async def check_again(
 ) -> CheckedCall:
     """Repeats the checks whose result may have changed while the call waited. The module's docstring lists them."""
     identity, version = version_to_run(snapshot, call)
+    generation = runtime.rows.generation
     consents = await consents_of(runtime, identity).check_again(call.consent_ids, version.manifest.consents)
     rules_changed = snapshot.rules_revision > call.rules_revision and call.kind == CallKind.CALL
     if rules_changed and (holding := await apply_changed_rules(runtime, identity, call, version, job.input, consents)):
         # Once a workflow has started its steps, only a step can await approval, never the workflow itself.
         has_steps = version.manifest.calls_others and (call.attempt or call.resumed_at)
         _hold(call, holding, may_wait=may_wait and not has_steps)
-    job.context = await job_context(runtime, snapshot, call, version.manifest.execution)
+    job.context = await job_context(runtime, call, version.manifest.execution)
     job.session_key = session_key(snapshot, call, version.manifest.execution)
     access = destination_access(snapshot, identity.caller, version, call)
     runner = await large_payloads.process(job.input, _prepare_again, snapshot, version.manifest, job, access)
-    return CheckedCall(identity, version, job, runner)
+    return CheckedCall(identity, version, job, runner, consents, generation)
 
 
 def _prepare_again(snapshot: Snapshot, manifest: Manifest, job: Job, access: DestinationAccess) -> Runner:

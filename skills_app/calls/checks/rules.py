@@ -12,7 +12,7 @@ from skills_app.calls.errors import unavailable
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.rule_errors import denied, throttled
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.snapshot.cache import cached_read, read_profile
+from skills_app.calls.snapshot.cache import PROFILES
 from skills_app.calls.snapshot.entries import Caller, Snapshot, VersionEntry
 from skills_app.calls.storage.budgets import Charge, charges_for
 from skills_app.calls.storage.records import record_decisions
@@ -62,7 +62,7 @@ async def evaluate_rules(
     if "consent" in read:
         facts["consent"] = consent_facts(consents)
     if "user" in read:
-        profile = await cached_read(runtime.database, snapshot, read_profile, call.user_id)
+        profile = await runtime.rows.get(PROFILES, call.user_id)
         facts["user"] = covering.part("user", profile)
     if "history" in read:
         facts["history"] = await runtime.database.run(read_history, snapshot, call)

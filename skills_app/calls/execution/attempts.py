@@ -85,7 +85,7 @@ class Attempts:
         with call.stage("check_again"):
             while True:
                 snapshot = await with_retry(runtime.catalog.current)
-                if admitted and admitted.identity.snapshot is snapshot:
+                if admitted and admitted.still_holds(snapshot, runtime.rows, call):
                     self.checked = admitted
                 else:
                     may_wait = not call.ran and all(parent.kind is ChildKind.STEP for parent in self._parents)

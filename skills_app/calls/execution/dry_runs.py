@@ -114,7 +114,7 @@ async def run_python_estimate(runtime: Runtime, call: LiveCall, job: Job) -> Cal
     snapshot = await with_retry(runtime.catalog.current)
     checked = await with_retry(partial(check_again, runtime, snapshot, call, job))
     assert isinstance(checked.runner, PythonRunner)
-    job.skill_services = ReadOnlySkillServices(runtime, snapshot, call)
+    job.skill_services = ReadOnlySkillServices(runtime, call)
     try:
         with call.stage("estimate"):
             reported = await checked.runner.estimate(runtime.connections)

@@ -7,7 +7,6 @@ from skills_app.calls.checks.context import read_stored_context
 from skills_app.calls.errors import with_retry
 from skills_app.calls.live import LiveCall, Outcome
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.errors import Code, SkillwardError
 from skills_app.manifests.steps import Step
 from skills_app.messages import msg
@@ -18,8 +17,8 @@ class ReadOnlySkillServices:
 
     level = 0
 
-    def __init__(self, runtime: Runtime, snapshot: Snapshot, call: LiveCall) -> None:
-        self._read = partial(read_stored_context, runtime, snapshot, call)
+    def __init__(self, runtime: Runtime, call: LiveCall) -> None:
+        self._read = partial(read_stored_context, runtime, call)
 
     async def skill_context(self) -> dict[str, Any]:
         return await with_retry(self._read)

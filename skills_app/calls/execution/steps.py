@@ -62,9 +62,7 @@ class Steps:
         self.any_step_ran = False
 
     async def skill_context(self) -> dict[str, Any]:
-        return await with_retry(
-            partial(read_stored_context, self._runtime, self._checked.identity.snapshot, self._call)
-        )
+        return await with_retry(partial(read_stored_context, self._runtime, self._call))
 
     async def call_dependency(self, name: str, given: Any) -> tuple[Step, dict[str, Any]]:
         manifest, self._dependency_calls = self._checked.version.manifest, self._dependency_calls + 1

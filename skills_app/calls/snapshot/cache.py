@@ -1,30 +1,90 @@
-"""Reads end users and consents when a call first needs them, since there are too many to load into the snapshot.
+"""Caches the rows that are too many for the snapshot, and change too often: end users' profiles and consents.
 
-Changing either raises the revision, so a cached read is valid for as long as its snapshot is.
+To cache another kind, define a `RowKind`. Change its rows in a `row_change`, and pass their keys to `invalidate`.
 """
 
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from cachetools import FIFOCache, LRUCache
 
 from policies.consents import ConsentEntry
 from policies.models import Consent, EndUser
 from policies.models.end_users import PROFILE_FIELDS
-from skills_app.calls.snapshot.entries import Snapshot
+from skills_app.changes.invalidations import KEPT_ENTRIES
+from skills_app.infra import clock
 from skills_app.infra.database import Database
 
 T = TypeVar("T")
 
-_MAX_CACHED_READS = 5000
+_MAX_CACHED_ROWS = 20_000
+_MAX_VALID_CONSENTS = 500
 
 
-async def cached_read(database: Database, snapshot: Snapshot, read: Callable[..., T], *arguments: Hashable) -> T:
-    key, known = (read, *arguments), snapshot.cache
-    if key not in known:
-        found = await database.run(read, *arguments)
-        if len(known) >= _MAX_CACHED_READS:
-            known.clear()
-        known[key] = found
-    return known[key]
+@dataclass(frozen=True)
+class RowKind(Generic[T]):
+    name: str
+    # Reads the rows with these ids, on a database thread. An id that it leaves out is not cached.
+    read: Callable[[Sequence[str]], Mapping[str, T]]
+
+    def key(self, row_id: object) -> str:
+        return f"{self.name} {row_id}"
+
+
+class RowCache:
+    """It is as up to date as the catalog's last read, so use it after `Catalog.current`, and only on the event loop."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._rows = LRUCache[str, Any](_MAX_CACHED_ROWS)
+        # This goes up with each key that is dropped.
+        self.generation = 0
+        # The generation at which each recent key was dropped. It is complete only for those after `_known_since`.
+        self._dropped_at = FIFOCache[str, int](KEPT_ENTRIES)
+        self._known_since = 0
+
+    async def get(self, kind: RowKind[T], row_id: str) -> T:
+        try:
+            return self._rows[kind.key(row_id)]
+        except KeyError:
+            return (await self._read(kind, [row_id]))[row_id]
+
+    async def get_many(self, kind: RowKind[T], ids: Sequence[str]) -> list[T]:
+        """Returns the rows that exist, in the order of their ids. Those that are not cached are read in one query."""
+        found = {row_id: self._rows[key] for row_id in ids if (key := kind.key(row_id)) in self._rows}
+        if missing := [row_id for row_id in ids if row_id not in found]:
+            found.update(await self._read(kind, missing))
+        return [found[row_id] for row_id in ids if row_id in found]
+
+    async def _read(self, kind: RowKind[T], ids: Sequence[str]) -> Mapping[str, T]:
+        began = self.generation
+        found = await self._database.run(kind.read, ids)
+        for row_id, row in found.items():
+            # A row that was dropped during the read may have been read before its change.
+            if not self.has_changed([key := kind.key(row_id)], began):
+                self._rows[key] = row
+        return found
+
+    def has_changed(self, keys: Iterable[str], since: int) -> bool:
+        """Returns whether any of these rows may have changed after the generation `since`."""
+        if since == self.generation:
+            return False
+        return since < self._known_since or any(self._dropped_at.get(key, 0) > since for key in keys)
+
+    def drop(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self.generation += 1
+            self._rows.pop(key, None)
+            self._dropped_at.pop(key, None)
+            if len(self._dropped_at) == self._dropped_at.maxsize:
+                _, self._known_since = self._dropped_at.popitem()
+            self._dropped_at[key] = self.generation
+
+    def drop_all(self) -> None:
+        self._known_since = self.generation = self.generation + 1
+        self._rows.clear()
+        self._dropped_at.clear()
 
 
 def read_profile(user_id: str) -> dict[str, Any]:
@@ -34,3 +94,23 @@ def read_profile(user_id: str) -> dict[str, Any]:
 
 def read_consents(*ids: str) -> list[ConsentEntry]:
     return [consent.as_entry() for consent in Consent.objects.filter(pk__in=ids)]
+
+
+def agent_and_user(agent_id: int, user_id: str) -> str:
+    return f"{agent_id} {user_id}"
+
+
+def _read_valid_consents(pair: str) -> list[ConsentEntry]:
+    agent_id, _, user_id = pair.partition(" ")
+    valid = Consent.objects.filter(agent_id=int(agent_id), user_id=user_id, revoked_at=None, expires_at__gt=clock.now())
+    return [consent.as_entry() for consent in valid[:_MAX_VALID_CONSENTS]]
+
+
+PROFILES = RowKind("profile", lambda ids: {user_id: read_profile(user_id) for user_id in ids})
+CONSENTS = RowKind("consent", lambda ids: {consent.id: consent for consent in read_consents(*ids)})
+# All that one user has given to one agent, by `agent_and_user`. An agent with a fixed user sends no tokens.
+VALID_CONSENTS = RowKind("consents", lambda pairs: {pair: _read_valid_consents(pair) for pair in pairs})
+
+
+def keys_of_consent(consent: Consent) -> tuple[str, str]:
+    return CONSENTS.key(consent.pk), VALID_CONSENTS.key(agent_and_user(consent.agent_id, consent.user_id))

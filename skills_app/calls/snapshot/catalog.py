@@ -1,4 +1,4 @@
-"""Keeps this process's snapshot up to date with every change that any process has completed."""
+"""Keeps this process's snapshot and cached rows up to date with every change that any process has completed."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,9 @@ import time
 from django.db import Error as DatabaseError
 from django.db import OperationalError
 
+from skills_app.calls.snapshot.cache import RowCache
 from skills_app.calls.snapshot.entries import Snapshot, refresh_snapshot
+from skills_app.changes.invalidations import LogEntry, read_invalidations
 from skills_app.infra import clock
 from skills_app.infra.database import Database
 from skills_app.infra.store.base import Store
@@ -23,9 +25,10 @@ _SECONDS_UNTIL_UNAVAILABLE = 3
 class Catalog:
     """Holds the snapshot. It polls constantly, so it also knows when the database or the store is unavailable."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, rows: RowCache) -> None:
         self._database, self._store = Database(1, keeps_connections=True), store
         self.latest = Snapshot()
+        self._rows, self._last_invalidation = rows, LogEntry()
         self.store_unavailable = False
         self._back_at = -math.inf
         self._token: str | None = None
@@ -71,17 +74,25 @@ class Catalog:
     async def _read(self) -> None:
         self._read_started = self._reading_since = time.monotonic()
         try:
-            self.latest = await self._database.run(refresh_snapshot, self.latest)
+            snapshot, (self._last_invalidation, keys) = await self._database.run(self._read_changes)
         except DatabaseError as error:
             if not self._failing:
                 logger.warning("The database cannot be read: %s", " ".join(str(error).split()))
             self._failing = True
         else:
+            if keys is None or snapshot.revision < self.latest.revision:
+                self._rows.drop_all()
+            else:
+                self._rows.drop(keys)
+            self.latest = snapshot
             if self.database_unavailable:
                 self._back_at = time.monotonic()
             self._failing = False
         finally:
             self._reading_since = math.inf
+
+    def _read_changes(self) -> tuple[Snapshot, tuple[LogEntry, list[str] | None]]:
+        return refresh_snapshot(self.latest), read_invalidations(self._last_invalidation)
 
     async def poll(self) -> None:
         """Picks up the changes that the store did not announce, such as those made by a command on the host."""

@@ -144,7 +144,7 @@ class Snapshot:
     skills: dict[str, SkillEntry] = field(default_factory=dict)
     # The key is the rule's id and the time of its last change.
     compiled_rules: dict[tuple[int, datetime], CompiledRule] = field(default_factory=dict)
-    # What calls have read or computed under this snapshot. Each snapshot starts with an empty cache.
+    # What calls have computed from this snapshot. Each snapshot starts with an empty cache.
     cache: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @cached_property

@@ -93,8 +93,8 @@ async def _probe(runtime: Runtime, snapshot: Snapshot, manifest: Manifest, acces
         return await probe(manifest.execution, access, runtime.connections.outbound)
     call = LiveCall(agent_name="(probe)", context_id="skillward-probe")
     given = manifest.as_sent(manifest.examples[0]["input"])
-    job = Job(given, await job_context(runtime, snapshot, call, manifest.execution), Secrets(), session_key="probe")
-    job.skill_services = ReadOnlySkillServices(runtime, snapshot, call)
+    job = Job(given, await job_context(runtime, call, manifest.execution), Secrets(), session_key="probe")
+    job.skill_services = ReadOnlySkillServices(runtime, call)
     try:
         data = await prepare_runner(manifest, job, access).run(runtime.connections, _do_nothing)
     except AttemptError as failure:

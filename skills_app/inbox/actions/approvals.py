@@ -8,7 +8,7 @@ from skills_app.calls.runtime import current_runtime
 from skills_app.calls.storage.records import read_calls
 from skills_app.changes.lookups import find_row
 from skills_app.changes.refusals import stale
-from skills_app.changes.transaction import change
+from skills_app.changes.transaction import row_change
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 from skills_app.models import Call, CallState, ReviewDecision
@@ -19,7 +19,7 @@ from skills_app.rights import require_permission
 def decide_call(*, actor: Account, call_id: str, decision: str, comment: str = "") -> Call:
     require_permission(actor, RolePermission.READ_CATALOG)
     approve = decision == ReviewDecision.APPROVE
-    with change(actor) as current:
+    with row_change(actor, exclusive=True) as current:
         call = _call_to_decide(asked := find_row(Call.objects.all(), pk=call_id), approve)
         if not may_decide(actor, call):
             cause = msg("{account} may not decide calls of {skill}.", account=actor.name, skill=call.skill_name)

@@ -12,7 +12,7 @@ from skills_app.calls.storage.budgets import refund
 from skills_app.calls.storage.effects import effects_of
 from skills_app.changes.lookups import find_row
 from skills_app.changes.refusals import stale
-from skills_app.changes.transaction import change
+from skills_app.changes.transaction import row_change
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.durations import rough_duration
 from skills_app.infra import clock
@@ -25,7 +25,7 @@ from skills_app.rights import require_permission
 def settle_call(*, actor: Account, call_id: str, outcome: str, comment: str = "") -> Call:
     """Settles the call with its unsettled parents, steps and fallbacks, because together they were one operation."""
     require_permission(actor, RolePermission.READ_CATALOG)
-    with change(actor) as current:
+    with row_change(actor, exclusive=True) as current:
         asked = root = find_row(Call.objects.all(), pk=call_id)
         if not may_decide(actor, asked):
             cause = msg("{account} may not settle calls of {skill}.", account=actor.name, skill=asked.skill_name)

@@ -1,0 +1,86 @@
+"""What 20 consents or profiles written a second cost the calls that run beside them."""
+
+import asyncio
+import itertools
+import statistics
+import time
+from collections.abc import Awaitable, Callable
+
+import aiohttp
+import click
+import uvloop
+
+from benchmarks import load
+from benchmarks.isolation.bounds import check
+from benchmarks.stage import Stage, cpu_ms, leaders_of, scaled_option
+from tests.harness.clients import Server
+
+_WRITES_A_SECOND, _CONCURRENCY, _SECONDS, _MAX_LOSS_PERCENT = 20, 16, 1.5, 15
+_LONE_WRITES = 200
+
+Write = Callable[[aiohttp.ClientSession, int], Awaitable[None]]
+_numbers = itertools.count()
+
+
+def _writes(server: Server) -> dict[str, Write]:
+    consents, agent = list[str](), server.agent.name
+
+    async def consent(session: aiohttp.ClientSession, number: int) -> None:
+        """Gives two consents for each one that it revokes."""
+        if number % 3 == 0 and consents:
+            await (await session.delete(f"/api/v1/consents/{consents.pop()}")).read()
+        else:
+            body = {"user": f"user-{number}", "agent": agent, "scopes": ["mail"]}
+            consents.append((await (await session.post("/api/v1/consents", json=body)).json())["id"])
+
+    async def profile(session: aiohttp.ClientSession, number: int) -> None:
+        body = {"language": "zh", "attributes": {"number": number}}
+        await (await session.put(f"/api/v1/users/user-{number % 100}", json=body)).read()
+
+    return {"consents": consent, "profiles": profile}
+
+
+async def _write(server: Server, write: Write, count: int, interval: float) -> None:
+    """Starts a write at each interval, whether or not the last has ended. With no interval, it sends one at a time."""
+    headers, began = {"Authorization": f"Bearer {server.issuer.key}"}, time.monotonic()
+    async with aiohttp.ClientSession(server.url, headers=headers, raise_for_status=True) as session:
+        started = []
+        for index in range(count):
+            started.append(asyncio.ensure_future(write(session, next(_numbers))))
+            await (asyncio.sleep(began + (index + 1) * interval - time.monotonic()) if interval else started[-1])
+        await asyncio.gather(*started)
+
+
+async def _rate(server: Server, work: load.Work, write: Write | None) -> float:
+    count = round(_SECONDS * _WRITES_A_SECOND)
+    writing = _write(server, write, count, 1 / _WRITES_A_SECOND) if write else asyncio.sleep(0)
+    calls, _ = await asyncio.gather(load.keep_asking(work, _CONCURRENCY, _SECONDS), writing)
+    return calls.rate
+
+
+@click.command()
+@scaled_option
+@click.option("--rounds", default=15, help="How many short rounds of each kind to interleave.")
+def main(scaled: bool, rounds: int = 15) -> None:
+    with Stage(scaled) as stage:
+        server = stage.governed_server()
+        work, writes = load.rest_calls(f"{server.url}/skills/air", server.agent.key), _writes(server)
+        for name, write in writes.items():
+            uvloop.run(_write(server, write, 20, 0))
+            before = cpu_ms(leaders_of(server))
+            uvloop.run(_write(server, write, _LONE_WRITES, 0))
+            cost = (cpu_ms(leaders_of(server)) - before) / _LONE_WRITES
+            check(f"One write of {name}", cost, "CPU-ms", at_most=10 * _MAX_LOSS_PERCENT / _WRITES_A_SECOND)
+        load.run(work, _CONCURRENCY, _SECONDS)
+        rates: dict[str, list[float]] = {name: [] for name in ("nothing", *writes)}
+        for number in range(rounds):
+            for name in list(rates)[:: -1 if number % 2 else 1]:
+                rates[name].append(uvloop.run(_rate(server, work, writes.get(name))))
+        check("Calls under five rules, one of which reads the user", statistics.mean(rates["nothing"]), "a second")
+        for name in writes:
+            loss = 100 * (1 - sum(rates[name]) / sum(rates["nothing"]))
+            check(f"Fall in that rate beside {_WRITES_A_SECOND} {name} a second", loss, "%", at_most=_MAX_LOSS_PERCENT)
+
+
+if __name__ == "__main__":
+    main()

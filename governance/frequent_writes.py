@@ -1,0 +1,39 @@
+"""Serves the routes of the management API that programs call all day, such as the one that records a consent.
+
+Django's own ASGI handler starts a thread for each request, opens a database connection on it, and changes threads
+around each middleware. That costs several times what these views do. This one runs the same middleware and views in one
+step, on threads that last.
+"""
+
+import re
+from io import BytesIO
+from typing import Any
+
+from django.core.handlers.asgi import ASGIHandler
+from django.http import HttpResponseBase
+from starlette.requests import Request
+from starlette.types import Scope
+
+from skills_app.infra.database import Database
+
+# Only views that end quickly and stream nothing belong here, since they share a few threads.
+_ROUTES = re.compile(r"POST /api/v1/consents|DELETE /api/v1/consents/[^/]+|PUT /api/v1/users/.+")
+_THREADS = 4
+
+
+def is_frequent_write(scope: Scope) -> bool:
+    return bool(_ROUTES.fullmatch(f"{scope['method']} {scope['path']}"))
+
+
+class FrequentWriteHandler(ASGIHandler):
+    def __init__(self) -> None:
+        self.load_middleware(is_async=False)
+        self._database = Database(_THREADS)
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        body = await Request(scope, receive).body()
+        await self.send_response(await self._database.run(self._respond, scope, body), send)
+
+    def _respond(self, scope: Scope, body: bytes) -> HttpResponseBase:
+        request, refusal = self.create_request(scope, BytesIO(body))
+        return self.get_response(request) if request else refusal
