@@ -14,6 +14,7 @@ from celery import Task, shared_task
 from django.conf import settings
 from django.contrib.sessions.backends.db import SessionStore
 
+from skills_app.access.erasures import continue_erasures
 from skills_app.alerts.deliveries import deliver_alerts
 from skills_app.alerts.queues import alert_on_unserved_queues
 from skills_app.alerts.raising import erase_old_alerts, look_for_alerts
@@ -78,6 +79,10 @@ async def _stop_unlisted_servers(runtime: Runtime) -> None:
     runtime.connections.channels.retire_unlisted(runtime.catalog.latest.destinations)
 
 
+async def _continue_erasures(runtime: Runtime) -> None:
+    await runtime.job_database.run(continue_erasures, now())
+
+
 async def _erase_old_rows(runtime: Runtime) -> None:
     for erase in (erase_old_chart_totals, erase_old_alerts, erase_old_submissions, erase_old_processes):
         await runtime.job_database.run(erase, now())
@@ -99,6 +104,7 @@ SCHEDULED_JOBS = {
     "skillward.alert": ScheduledJob(_send_alerts, 2),
     "skillward.drift": ScheduledJob(check_for_drift, min(settings.DRIFT_SECONDS, 30)),
     "skillward.retire": ScheduledJob(_stop_unlisted_servers, min(settings.DRIFT_SECONDS, 30), on_every_worker=True),
+    "skillward.erase": ScheduledJob(_continue_erasures, 10),
     "skillward.tidy": ScheduledJob(_erase_old_rows, 300),
 }
 _running_jobs: set[str] = set()

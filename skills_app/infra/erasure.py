@@ -12,13 +12,15 @@ from pathlib import Path
 from django.conf import settings
 from django.db import connection
 
-from skills_app.infra.sqlite import durable_connection
+from skills_app.infra.clock import timestamp
+from skills_app.infra.sqlite import durable_connection, then_let_others_write
 
 logger = logging.getLogger(__name__)
 
-# VACUUM blocks every call, so a database larger than this is not vacuumed until the next start.
-_MAX_BYTES_WHILE_SERVING = 256 * 1024 * 1024
-_SECONDS_FOR_READERS = 1
+# VACUUM blocks every call. So a larger database waits until no calls are being made, or else until the next start.
+_MAX_BYTES_WHILE_BUSY, _MAX_BYTES_WHILE_IDLE = 8 * 1024 * 1024, 256 * 1024 * 1024
+_SECONDS_FOR_READERS, _CHECKPOINT_ATTEMPTS = 0.05, 15
+_SECONDS_BETWEEN_VACUUMS = 60
 # These marker files stay beside the database for as long as the step that they name is still to be done.
 _NEEDS_VACUUM, _NEEDS_CHECKPOINT = "erasure-needs-vacuum", "erasure-needs-checkpoint"
 _CALLS = "call_id IN (SELECT id FROM skills_app_call WHERE user_id = ?)"
@@ -30,14 +32,26 @@ _DELETIONS = (
 )
 
 
-def erase_from_files(user_id: str) -> None:
+def erase_from_files(user_id: str, *, is_idle: bool) -> None:
     """Removes the traces of a user whose rows have been deleted, also from the databases that a restore set aside."""
     if connection.vendor != "sqlite":
         return
+    _erase_from_replaced(_own_database().parent, user_id)
+    vacuum_while_serving(is_idle=is_idle)
+
+
+def vacuum_while_serving(*, is_idle: bool) -> None:
     database = _own_database()
-    _erase_from_replaced(database.parent, user_id)
     (database.parent / _NEEDS_VACUUM).touch(mode=0o600)
-    compact(database, in_full=database.stat().st_size <= _MAX_BYTES_WHILE_SERVING)
+    compact(database, in_full=database.stat().st_size <= (_MAX_BYTES_WHILE_IDLE if is_idle else _MAX_BYTES_WHILE_BUSY))
+
+
+def is_vacuum_due() -> bool:
+    """Returns whether a VACUUM was postponed that an idle server may run. Its marker has the time of the last try."""
+    if connection.vendor != "sqlite" or not (marker := _own_database().parent / _NEEDS_VACUUM).exists():
+        return False
+    has_waited = timestamp() - marker.stat().st_mtime > _SECONDS_BETWEEN_VACUUMS
+    return has_waited and _own_database().stat().st_size <= _MAX_BYTES_WHILE_IDLE
 
 
 def _erase_from_replaced(home: Path, user_id: str) -> None:
@@ -59,7 +73,7 @@ def finish_erasures(database: Path) -> None:
 def retry_checkpoint() -> None:
     """Empties the write-ahead log, if a reader of the database blocked an earlier attempt."""
     if connection.vendor == "sqlite" and (_own_database().parent / _NEEDS_CHECKPOINT).exists():
-        _empty_log(_own_database(), _SECONDS_FOR_READERS / 10)
+        _empty_log(_own_database())
 
 
 def _own_database() -> Path:
@@ -79,13 +93,19 @@ def compact(database: Path, *, in_full: bool) -> None:
     if is_vacuumed:
         (database.parent / _NEEDS_VACUUM).unlink(missing_ok=True)
     else:
-        logger.warning("Traces of an erased user may stay in the database's files until the next start.")
-    _empty_log(database, _SECONDS_FOR_READERS)
+        logger.warning("Traces of an erased user may stay in the database's files until it is written anew.")
+    for _ in range(_CHECKPOINT_ATTEMPTS):
+        with then_let_others_write():
+            if _empty_log(database):
+                return
 
 
-def _empty_log(database: Path, seconds: float) -> None:
-    """Truncates the write-ahead log. All writes are blocked while this waits, up to `seconds`, for readers to end."""
-    with contextlib.suppress(sqlite3.Error), durable_connection(database, timeout=seconds) as db:
+def _empty_log(database: Path) -> bool:
+    """Truncates the write-ahead log, and says if it could. All writes are blocked while this waits for readers."""
+    with contextlib.suppress(sqlite3.Error), durable_connection(database, timeout=_SECONDS_FOR_READERS) as db:
+        db.execute("PRAGMA wal_checkpoint(PASSIVE)")  # This copies most of the log, and blocks nobody.
         is_busy, *_ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
         if not is_busy:
             (database.parent / _NEEDS_CHECKPOINT).unlink(missing_ok=True)
+            return True
+    return False

@@ -7,6 +7,7 @@ from skills_app.models.budgets import Reservation, Spending
 from skills_app.models.calls import Call, CallKind, CallPayload, CallState, IdempotencyKey, Settlement, StepResult
 from skills_app.models.chain import ChainHead, Link
 from skills_app.models.chart_totals import ChartTotals
+from skills_app.models.erasures import Erasure
 from skills_app.models.gate_totals import GateTotals
 from skills_app.models.grants import AccountGrant, GroupGrant
 from skills_app.models.imports import PLANNED, Drift, Import, ImportItem, ImportKind, ItemState, UpstreamRequest

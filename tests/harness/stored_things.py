@@ -336,6 +336,17 @@ def an_open_breaker_and_a_channel_with_its_secret(server, upstream):
     assert "queue" in str(server.deployment.sql("SELECT alert_kinds FROM skills_app_channel WHERE name = '值班'"))
 
 
+@stored_in("skills_app_erasure")
+def an_erasure_that_was_interrupted(server, upstream):
+    reply = server.agent.call(server.publish(), {"a": 1}, user="half erased")
+    # No request leaves such a row behind. Its time keeps the job away until after the upgrade.
+    row = f"'half erased', '{'f' * 32}', '2999-01-01 00:00:00'"
+    server.deployment.sql(f"INSERT INTO skills_app_erasure (user_id, below, continued_at) VALUES ({row})")
+    yield
+    server.deployment.sql("UPDATE skills_app_erasure SET continued_at = '2020-01-01 00:00:00'")
+    eventually(lambda: server.record(reply)["input"] is None)
+
+
 @stored_in("skills_app_callpayload")
 def a_running_write_and_one_that_is_queued_behind_it(server, upstream):
     """This comes last, because its upstream withholds a reply until after the upgrade."""

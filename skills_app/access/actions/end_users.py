@@ -3,24 +3,28 @@ from typing import Any
 from zoneinfo import available_timezones
 
 from django.conf import settings
+from django.db import transaction
 
 from policies.models import Actor, Consent, EndUser
 from policies.models.end_users import PROFILE_FIELDS
 from policies.roles import RolePermission
+from skills_app.access.erasures import begin_erasure, finish_erasure, payloads_of
 from skills_app.calls.cancelling import UNSTARTED, cancel_if_unstarted
 from skills_app.calls.errors import user_inactive
+from skills_app.calls.queue.capacity import unfinished_calls
 from skills_app.calls.snapshot.cache import PROFILES, keys_of_consent
 from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import Change, RowChange, change, row_change
 from skills_app.errors import SkillwardError
 from skills_app.formats.jsontext import JsonError, check_value, to_json
-from skills_app.infra.erasure import erase_from_files
+from skills_app.infra.sqlite import then_let_others_write
 from skills_app.manifests.placement import CONTROL_CHARACTER
 from skills_app.messages import msg, shorten
-from skills_app.models import Call, CallPayload, StepResult
+from skills_app.models import Call, StepResult
 from skills_app.rights import require_permission
 from skills_app.schemas.redaction import Secrets, redact
 
+_CANCELLED_AT_ONCE = 10
 _time_zones = cache(available_timezones)
 
 
@@ -98,34 +102,53 @@ def set_user_active(current: Change, user_id: str, *, active: bool) -> None:
 
 
 def _cancel_unstarted_calls(user_id: str, reason: SkillwardError | None = None) -> None:
-    for call_id in list(Call.objects.filter(user_id=user_id, state__in=UNSTARTED).values_list("pk", flat=True)):
-        cancel_if_unstarted(call_id, reason)
+    """Cancels a few calls in the action's transaction, and any others in batches once it has committed."""
+    # Filtering by user in SQL would make the database read all of the user's past calls.
+    unstarted = unfinished_calls().filter(state__in=UNSTARTED).values_list("pk", "user_id")
+    call_ids = [pk for pk, its_user in unstarted if its_user == user_id]
+
+    def cancel_from(first: int) -> None:
+        for call_id in call_ids[first : first + _CANCELLED_AT_ONCE]:
+            cancel_if_unstarted(call_id, reason)
+
+    def cancel_the_rest() -> None:
+        for first in range(_CANCELLED_AT_ONCE, len(call_ids), _CANCELLED_AT_ONCE):
+            with then_let_others_write(), transaction.atomic():
+                cancel_from(first)
+
+    cancel_from(0)
+    transaction.on_commit(cancel_the_rest)
 
 
 def erase_end_user(*, actor: Actor, user_id: str, reason: str = "", must_exist: bool = False) -> dict[str, int]:
     """Returns the numbers of rows erased. Call records, the audit log and spending are kept, with the user's id."""
     require_permission(actor, RolePermission.ERASE_END_USERS)
     check_user_id("id", user_id)
+    payloads = payloads_of(user_id).count()  # Counting takes too long to hold the lock for.
     with change(actor) as current:
         if must_exist and not any(model.objects.filter(user_id=user_id).exists() for model in (EndUser, Consent, Call)):
             problem = msg("There is no such user: no profile, consent or call has this id.")
             raise invalid("user_id", problem, msg("Check it. Upper and lower case differ."))
-        erased = erase_rows(current, user_id, reason)
-    erase_from_files(user_id)
+        erased, erasure = _erase_own_rows(current, user_id, reason, payloads), begin_erasure(user_id)
+    finish_erasure(erasure)
     return erased
 
 
-def erase_rows(current: Change, user_id: str, reason: str) -> dict[str, int]:
-    calls = Call.objects.filter(user_id=user_id)
+def erase_rows(current: Change, user_id: str, reason: str) -> None:
+    """Erases a user in one transaction, which only suits a database that serves no calls."""
+    _erase_own_rows(current, user_id, reason, payloads_of(user_id).count())
+    StepResult.objects.filter(call__user_id=user_id).delete()
+    payloads_of(user_id).delete()
+
+
+def _erase_own_rows(current: Change, user_id: str, reason: str, payloads: int) -> dict[str, int]:
     was_inactive = EndUser.objects.filter(user_id=user_id, active=False).exists()
     _cancel_unstarted_calls(user_id)
-    StepResult.objects.filter(call__in=calls.values("pk")).delete()
     current.invalidate(PROFILES.key(user_id))
     consents = list(Consent.objects.filter(user_id=user_id).only("user_id", "agent_id"))
     current.invalidate(*(key for consent in consents for key in keys_of_consent(consent)))
-    # With its payload row deleted, a call that is still running cannot store its outcome.
     erased = {
-        "payloads": CallPayload.objects.filter(call__in=calls.values("pk")).delete()[0],
+        "payloads": payloads,
         "consents": Consent.objects.filter(pk__in=[consent.pk for consent in consents]).delete()[0],
         "profiles": EndUser.objects.filter(user_id=user_id).delete()[0],
     }
