@@ -1,14 +1,18 @@
-"""Middleware that sets the Content-Security-Policy header, and activates the reader's language and time zone."""
+"""Middleware that sets the Content-Security-Policy header, activates the reader's language, and explains outages."""
 
 from collections.abc import Callable
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
 from django.http import HttpRequest, HttpResponse
+from django.template.loader import render_to_string
 from django.utils import timezone, translation
 from django.utils.cache import patch_vary_headers
+from django.utils.deprecation import MiddlewareMixin
 
-from skills_app.messages import ENGLISH, reader_language
+from skills_app.calls.errors import DATABASE_UNAVAILABLE, as_refusal
+from skills_app.infra.disk import is_out_of_space
+from skills_app.messages import ENGLISH, reader_language, translated
 
 ViewFunction = Callable[[HttpRequest], HttpResponse]
 
@@ -41,6 +45,18 @@ def reader_locale(view: ViewFunction) -> ViewFunction:
         return response
 
     return serve
+
+
+class UnavailablePage(MiddlewareMixin):
+    """Answers with 503 and the cause if the database is away or the disk is full. The API does that by itself."""
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if not (isinstance(error, DATABASE_UNAVAILABLE) or is_out_of_space(error)):
+            return None
+        refusal = as_refusal(error)
+        texts = {"cause": translated(refusal.message), "suggestion": translated(refusal.suggestion)}
+        page = render_to_string("plain/unavailable.html", texts)
+        return HttpResponse(page, status=refusal.status, headers={"Retry-After": refusal.retry_after})
 
 
 def _zone_of(request: HttpRequest) -> ZoneInfo | None:

@@ -1,6 +1,7 @@
 """Django's settings. docs/reference/settings.md lists the environment variables that an operator may set."""
 
 import re
+import sys
 from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -101,6 +102,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "axes.middleware.AxesMiddleware",
+    "governance.middleware.UnavailablePage",
 ]
 ROOT_URLCONF = "governance.urls"
 STATIC_URL = f"{URL_PREFIX}/static/"
@@ -122,6 +124,8 @@ TEMPLATES = [
 ]
 # asgi.py limits the body's size for each route. An import's page can post a checkbox for each of its skills.
 DATA_UPLOAD_MAX_MEMORY_SIZE = None
+# The body is in memory already, and copying it to a temporary file would fail on a full disk.
+FILE_UPLOAD_MAX_MEMORY_SIZE = sys.maxsize
 DATA_UPLOAD_MAX_NUMBER_FIELDS = 6000
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 LANGUAGE_CODE = ENGLISH

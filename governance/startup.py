@@ -13,6 +13,7 @@ from governance import environment
 from governance.home import Home, StartupError
 from skills_app.formats.redis_urls import parse_redis_url
 from skills_app.infra import clock
+from skills_app.infra.disk import is_out_of_space
 
 MIN_KEY_LENGTH = 32
 
@@ -75,6 +76,8 @@ def connected() -> Iterator[None]:
         clock.measure()
         yield
     except DatabaseError as error:
+        if is_out_of_space(error):
+            raise StartupError("The database's disk is full. Make room on it, and start again.") from None
         raise StartupError(f"The database cannot be used: {' '.join(str(error).split())}") from None
     connection.close()
     if connection.vendor == "postgresql":

@@ -13,6 +13,7 @@ from rest_framework.settings import api_settings
 from skills_app.calls.errors import as_refusal
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import Path, pointer
+from skills_app.infra.disk import is_out_of_space
 from skills_app.messages import msg
 from skills_app.schemas.violations import Violation
 
@@ -63,6 +64,8 @@ def bad_request(request: HttpRequest, exception: Exception) -> JsonResponse:
     if isinstance(exception, DisallowedHost):
         cause = msg("This server does not answer to the name in the Host header.")
         error = SkillwardError(Code.BAD_REQUEST, cause, msg("An operator can add it to SKILLWARD_ALLOWED_HOSTS."))
+    elif is_out_of_space(exception):  # Django blames the request for a session that it could not save.
+        error = as_refusal(exception)
     else:
         error = SkillwardError(Code.BAD_REQUEST, msg("The request is malformed or too large."), _SEE_DOCS)
-    return JsonResponse(error.as_body(), status=400)
+    return JsonResponse(error.as_body(), status=error.status)

@@ -19,6 +19,7 @@ from django.conf import settings
 
 from governance.home import StartupError
 from skills_app.calls.runtime import Runtime
+from skills_app.infra.disk import is_out_of_space
 
 _HEARTBEAT_SECONDS = 2
 _OPEN_FILES = 10_240
@@ -43,17 +44,21 @@ class RunningProcess:
             self.failure = f"The {part} stopped unexpectedly."
             self.stop()
 
+    async def _is_healthy(self) -> bool:
+        """A full disk does not count, because a restart would lose the results that wait in memory for room."""
+        checks = await self.runtime.readiness_checks() if self.runtime else {}
+        return all(passed for name, passed in checks.items() if name != "disk")
+
     async def wait(self) -> None:
         """Waits for `stop`. Meanwhile touches the heartbeat file, if one is set, while the health checks pass."""
         while not self._stop.is_set():
-            if settings.HEARTBEAT_PATH and (
-                self.runtime is None or all((await self.runtime.readiness_checks()).values())
-            ):
+            if settings.HEARTBEAT_PATH and await self._is_healthy():
                 try:
                     await asyncio.to_thread(Path(settings.HEARTBEAT_PATH).touch)
                 except OSError as error:
-                    self.failure = f"SKILLWARD_HEARTBEAT_PATH cannot be written: {error.strerror}."
-                    self.stop()
+                    if not is_out_of_space(error):
+                        self.failure = f"SKILLWARD_HEARTBEAT_PATH cannot be written: {error.strerror}."
+                        self.stop()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._stop.wait(), _HEARTBEAT_SECONDS)
 

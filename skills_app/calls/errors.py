@@ -9,6 +9,7 @@ from typing import TypeVar
 from django.db import InterfaceError, OperationalError
 
 from skills_app.errors import Code, SkillwardError
+from skills_app.infra import disk
 from skills_app.messages import msg
 
 logger = logging.getLogger(__name__)
@@ -53,6 +54,11 @@ def unavailable(cause: str) -> SkillwardError:
     return SkillwardError(Code.UNAVAILABLE, cause, msg("Try again in a few seconds."), retryable=True, retry_after=2)
 
 
+def disk_full() -> SkillwardError:
+    cause, suggestion = msg("The database's disk is full."), msg("Try again when an operator has made room on it.")
+    return SkillwardError(Code.UNAVAILABLE, cause, suggestion, retryable=True, retry_after=10)
+
+
 def outcome_unknown(cause: str) -> SkillwardError:
     message = msg("{cause} The action may or may not have taken effect.", cause=cause)
     suggestion = msg("Do not send it again. Find out whether it took effect, or tell the user that this is uncertain.")
@@ -64,6 +70,8 @@ def log_unexpected(error: BaseException) -> SkillwardError:
     frames = "".join(traceback.format_tb(error.__traceback__))
     logger.error("Unexpected %s\n%s", type(error).__name__, frames)
     cause = msg("The platform met an unexpected error.")
+    if disk.is_out_of_space(error):
+        cause = msg("A file could not be written, because the server's disk is full.")
     suggestion = msg("Tell the user that this failed. An operator can find the cause in the server's log.")
     return SkillwardError(Code.EXECUTION_FAILED, cause, suggestion)
 
@@ -72,6 +80,9 @@ def as_refusal(error: Exception) -> SkillwardError:
     """Converts an exception into the error to reply with. Use it only when nothing can have been sent yet."""
     if isinstance(error, SkillwardError):
         return error
+    disk.note_failure(error)
+    if disk.is_out_of_space(error) or (disk.is_full() and isinstance(error, DATABASE_UNAVAILABLE)):
+        return disk_full()
     if isinstance(error, DATABASE_UNAVAILABLE):
         return unavailable(msg("The database cannot be reached."))
     return log_unexpected(error)

@@ -25,6 +25,7 @@ from skills_app.calls.storage.journal import Journal, LargeJournal
 from skills_app.calls.storage.payloads import is_large_payload
 from skills_app.calls.storage.records import check_writable
 from skills_app.calls.translation import translate
+from skills_app.infra import disk
 from skills_app.infra.database import Database
 from skills_app.infra.outbound import Outbound
 from skills_app.infra.rows import Row
@@ -39,6 +40,7 @@ T = TypeVar("T")
 
 _DATABASE_THREADS = 4
 _MAX_JOB_THREADS = 3
+_DISK_CHECK_SECONDS = 1
 _SPAN_FLUSH_SECONDS = 2
 _started: "Runtime | None" = None
 
@@ -75,7 +77,7 @@ class Runtime:
         global _started
         runtime = cls()
         await runtime.catalog.read()
-        watchers = runtime.catalog.poll(), runtime.waiters.watch()
+        watchers = runtime.catalog.poll(), runtime.waiters.watch(), runtime._watch_disk()
         renewals = runtime.leases.renew_forever(), runtime.slots.renew_forever()
         runtime._background = [asyncio.create_task(loop) for loop in (*watchers, *renewals)]
         _started = runtime
@@ -96,15 +98,23 @@ class Runtime:
     async def readiness_checks(self) -> dict[str, bool]:
         """Runs the readiness checks. This process can serve calls if all of them are True."""
         store, database = await asyncio.gather(self.store.change_token(), self._can_write())
-        return {"running": not self.stopping, "store": store is not None, "database": database}
+        checks = {"running": not self.stopping, "store": store is not None, "database": database}
+        return checks | {"disk": not disk.is_full()}
 
     async def _can_write(self) -> bool:
         try:
             await self.catalog.reread()
-            await self.journal.write_or_time_out(check_writable, None)
+            if not disk.is_full():
+                await self.journal.write_or_time_out(check_writable, None)
         except DatabaseError:
             return False
         return True
+
+    async def _watch_disk(self) -> None:
+        while True:
+            with contextlib.suppress(DatabaseError):
+                await self.database.run(disk.check)
+            await asyncio.sleep(_DISK_CHECK_SECONDS)
 
     async def drain(self) -> None:
         """Stops taking calls and gives the running calls time to end. Callers who are still waiting then get 202."""

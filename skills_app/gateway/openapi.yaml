@@ -186,7 +186,7 @@ paths:
       tags: [health]
       responses:
         "200": {description: They can.}
-        "503": {description: "They cannot. `checks` says which part failed, and `causes` what is wrong with Redis."}
+        "503": {description: "They cannot. `checks` says which part failed, and `causes` what is wrong with Redis or the disk."}
 components:
   parameters:
     Name: {name: name, in: path, required: true, schema: {type: string}}

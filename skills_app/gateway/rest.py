@@ -12,7 +12,7 @@ from skills_app.calls.admission.stages import Admission
 from skills_app.calls.cancelling import cancel, cannot_cancel
 from skills_app.calls.checks.identity import Identity, authenticate, user_for_reading
 from skills_app.calls.collecting import collect, own_call
-from skills_app.calls.errors import as_refusal
+from skills_app.calls.errors import as_refusal, disk_full
 from skills_app.calls.live import LiveCall, success
 from skills_app.calls.requests import new_call
 from skills_app.calls.runtime import current_runtime
@@ -74,6 +74,8 @@ async def readiness(request: Request) -> Response:
     runtime = current_runtime()
     checks = await runtime.readiness_checks()
     ready, causes = all(checks.values()), {} if checks["store"] else {"store": runtime.store.problem}
+    if not checks["disk"]:
+        causes["disk"] = disk_full().message
     body = {"status": "ok" if ready else "unavailable", "checks": checks, "causes": causes}
     return json_response(body, 200 if ready else 503)
 

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from django.db import connection
+from django.db import OperationalError, connection
+
+from skills_app.infra import disk
 
 T = TypeVar("T")
 
@@ -23,6 +25,9 @@ class Database:
     def _run(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         try:
             return function(*arguments)
+        except OperationalError as error:
+            disk.note_failure(error)
+            raise
         finally:
             # Closing returns a connection to the pool. SQLite's stays open, as opening costs more than most queries.
             if connection.errors_occurred:

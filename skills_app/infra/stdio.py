@@ -51,8 +51,10 @@ class StdioProcess(McpChannel):
 
     async def _run(self) -> None:
         _, command, variables = self._server
-        with tempfile.TemporaryDirectory(prefix="skillward-stdio-", ignore_cleanup_errors=True) as home:
+        with contextlib.ExitStack() as stack:
             try:
+                folder = tempfile.TemporaryDirectory(prefix="skillward-stdio-", ignore_cleanup_errors=True)
+                home = stack.enter_context(folder)
                 self._process = await start_process(command, variables, home, stderr=asyncio.subprocess.PIPE)
             except OSError as error:
                 self.usable = False

@@ -18,7 +18,7 @@ def _copy(deployment, table, key, call_id, count, changes):
     deployment.sql(f"{numbers} INSERT INTO {table} ({columns}) SELECT {values} FROM {source}")
 
 
-def add_past_calls(deployment, call_id, count, ago=timedelta(hours=1), **columns):
+def add_past_calls(deployment, call_id, count, ago=timedelta(hours=1), with_payloads=True, **columns):
     """Copies an ended call, with its payload and key. `columns` are SQL, in which `n` is the copy's number."""
     at = datetime.now(UTC) - ago
     prefix = f"{int(at.timestamp() * 1000):012x}7000{next(_numbers):04x}"
@@ -28,6 +28,8 @@ def add_past_calls(deployment, call_id, count, ago=timedelta(hours=1), **columns
         new_id, time = f"'{prefix}' || substr(1000000000000 + n, 2)", f"'{at:%Y-%m-%d %H:%M:%S.%f}'"
     own = {"id": new_id, "sequence": "0", "created_at": time, "ended_at": time}
     _copy(deployment, "skills_app_call", "id", call_id, count, own | columns)
+    if not with_payloads:
+        return
     _copy(deployment, "skills_app_callpayload", "call_id", call_id, count, {"call_id": new_id})
     own_key = {"call_id": new_id, "key": f"'{prefix}' || n"}
     _copy(deployment, "skills_app_idempotencykey", "call_id", call_id, count, own_key)

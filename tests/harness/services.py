@@ -14,11 +14,11 @@ from tests.harness import eventually, free_port, unique
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, inside=None):
         found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
         assert found, "PostgreSQL's initdb is not installed."
         self._bin, self._port = os.path.dirname(os.path.realpath(found)), free_port()
-        self._folder = tempfile.mkdtemp(prefix="skillward-postgres-")
+        self._folder = tempfile.mkdtemp(prefix="skillward-postgres-", dir=inside)
         # PostgreSQL refuses to run as root.
         self._options = {"cwd": self._folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         if os.geteuid() == 0:

@@ -75,7 +75,7 @@ def test_while_redis_refuses_writes_calls_get_503_with_the_cause(own_server, ups
         with fault:
             eventually(lambda: not readiness(server).ok)
             report = expect(readiness(server), 503)
-            assert report["checks"] == {"running": True, "store": False, "database": True}
+            assert report["checks"] == {"running": True, "store": False, "database": True, "disk": True}
             assert cause in report["causes"]["store"]
             assert cause in expect(server.agent.call(name), 503, "UNAVAILABLE")["error_message"]
             said = server.cli(server.admin, "doctor", path, f"{server.url}/skills/{name}", "--agent", server.agent.name)

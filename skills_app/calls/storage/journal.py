@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from django.db import OperationalError, connection, transaction
 
 from skills_app.calls.errors import DATABASE_UNAVAILABLE
+from skills_app.infra import disk
 from skills_app.infra.batching import Batcher
 from skills_app.infra.database import drop_broken_connections
 
@@ -61,6 +62,8 @@ class Journal:
 
     async def write_or_time_out(self, write: Callable[[list[ItemT]], list[ResultT]], item: ItemT) -> ResultT:
         """Writes, but gives up after a few seconds. Any error except InDoubtError means the write is never made."""
+        if disk.is_full():
+            raise OperationalError  # The room that is left is for the calls that were accepted.
         self._groups.add(entry := _PendingWrite(write, item, self._loop.create_future()))
         timer = self._loop.call_later(_TIMEOUT_SECONDS, _withdraw, entry)
         try:
@@ -136,6 +139,7 @@ def _commit(group: list[_PendingWrite]) -> Exception | None:
     except _WithdrawnError:
         return _commit(group)
     except Exception as error:
+        disk.note_failure(error)
         drop_broken_connections()
         if connection.vendor == "sqlite":
             for entry in wanted:

@@ -20,6 +20,7 @@ from skills_app.calls.storage.idempotency import erase_expired_keys
 from skills_app.calls.storage.records import StoredCall, end_unclaimed, next_lease
 from skills_app.calls.storage.step_records import abandoned_steps, at_next_steps, erase_step_results, wake_workflows
 from skills_app.errors import Code, SkillwardError
+from skills_app.infra import disk
 from skills_app.infra.erasure import retry_checkpoint
 from skills_app.infra.waiting_queues import waiting_queue
 from skills_app.messages import msg
@@ -34,10 +35,20 @@ _MAX_ROWS = 5000
 
 async def sweep(runtime: Runtime) -> None:
     """Runs one sweep. Every write is conditional, so two sweepers can safely run at once."""
-    # No lease can be renewed during a database outage, so workers get time to renew theirs afterwards.
-    back_for = time.monotonic() - runtime.catalog.database_back_at
-    if runtime.catalog.database_unavailable or back_for < settings.LEASE_SECONDS / 3 + _SECONDS_TO_RECONNECT:
+    if runtime.catalog.database_unavailable:
         return
+    # No lease can be renewed during an outage or on a full disk, so workers get time to renew theirs afterwards.
+    back_for = time.monotonic() - max(runtime.catalog.database_back_at, disk.last_full_at())
+    if back_for >= settings.LEASE_SECONDS / 3 + _SECONDS_TO_RECONNECT:
+        await _recover_calls(runtime)
+    await runtime.job_database.run(erase_step_results, _MAX_ROWS)
+    await runtime.job_database.run(_erase_payloads, now())
+    await runtime.job_database.run(erase_expired_keys, now(), _MAX_ROWS)
+    await runtime.job_database.run(erase_old_windows, now(), _MAX_ROWS)
+    await runtime.job_database.run(retry_checkpoint)
+
+
+async def _recover_calls(runtime: Runtime) -> None:
     snapshot = runtime.catalog.latest
     for stored in await runtime.job_database.run(_recover_overdue_calls, snapshot, now()):
         runtime.waiters.ended(stored)
@@ -45,11 +56,6 @@ async def sweep(runtime: Runtime) -> None:
         runtime.waiters.ended(stored)
     woken = await runtime.job_database.run(wake_workflows)
     runtime.queue.enqueue_all(woken + await runtime.job_database.run(_to_send_again, snapshot, now()))
-    await runtime.job_database.run(erase_step_results, _MAX_ROWS)
-    await runtime.job_database.run(_erase_payloads, now())
-    await runtime.job_database.run(erase_expired_keys, now(), _MAX_ROWS)
-    await runtime.job_database.run(erase_old_windows, now(), _MAX_ROWS)
-    await runtime.job_database.run(retry_checkpoint)
 
 
 def _recover_overdue_calls(snapshot: Snapshot, at: datetime) -> list[StoredCall]:
