@@ -1,16 +1,18 @@
 """The HTTP client for outbound requests. It keeps no cookies, never retries, and never leaves a request's origin."""
 
+import asyncio
+import math
 import socket
 import ssl
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 from aiohttp.connector import Connection
+from aiohttp.helpers import parse_content_type
+from aiohttp.http import HttpProcessingError, StreamWriter
 from multidict import CIMultiDictProxy
 from yarl import URL
 
@@ -22,10 +24,18 @@ from skills_app.messages import msg
 # Many servers drop a connection after five idle seconds, and a write sent on a dropped one has an unknown outcome.
 _KEEP_ALIVE_SECONDS = 4
 # aiohttp's own limits, of 8 kB and 128 headers, are below what real servers send.
-_MAX_HEADER_BYTES, _MAX_HEADERS = 128 * 1024, 500
+_HEADER_LIMITS: dict[str, Any] = {"max_line_size": 128 * 1024, "max_field_size": 128 * 1024, "max_headers": 500}
+_MAX_ORIGINS = 1024
+
+
+class EventStream(NamedTuple):
+    url: URL
+    headers: CIMultiDictProxy[str]
+    content: aiohttp.StreamReader
+
 
 # Reads a reply of server-sent events as it arrives.
-ReadStream = Callable[[aiohttp.ClientResponse], Awaitable[None]]
+ReadStream = Callable[[EventStream], Awaitable[None]]
 
 
 class NotConnectedError(Exception):
@@ -44,8 +54,7 @@ class LinkLocalError(OSError):
     pass
 
 
-@dataclass(frozen=True)
-class HttpReply:
+class HttpReply(NamedTuple):
     status: int
     headers: CIMultiDictProxy[str]
     content_type: str
@@ -67,52 +76,34 @@ def tls_context(ca_certificates: str) -> ssl.SSLContext:
     return ssl.create_default_context(cadata=ca_certificates or None)
 
 
-_when_connected: ContextVar[Callable[[], Awaitable[None]] | None] = ContextVar("when_connected")
-
-
-class _Connector(aiohttp.TCPConnector):
-    """Runs `when_connected` between connecting and sending. aiohttp's tracing hooks would slow every request."""
-
-    async def connect(self, req: aiohttp.ClientRequest, *arguments: Any, **options: Any) -> Connection:
-        try:
-            connection = await super().connect(req, *arguments, **options)
-        except TimeoutError:
-            raise NotConnectedError(msg("no connection was made in time")) from None
-        except (aiohttp.ClientError, OSError) as error:
-            raise NotConnectedError(_why_not_connected(error, req.proxy is not None)) from None
-        if check := _when_connected.get():
-            try:
-                await check()
-                if connection.closed:
-                    raise NotConnectedError(msg("the connection was closed before the request was sent"))
-            except BaseException:
-                connection.close()
-                raise
-        return connection
-
-
-def _new_session(**connection_options: Any) -> aiohttp.ClientSession:
-    # `trust_env` stays off, because it would send credentials from .netrc, and use a thread for each call.
-    session = aiohttp.ClientSession(
-        connector=_Connector(limit=0, socket_factory=open_socket, **connection_options),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        headers={"User-Agent": "Skillward"},
-        skip_auto_headers=["Content-Type"],
-        max_line_size=_MAX_HEADER_BYTES,
-        max_field_size=_MAX_HEADER_BYTES,
-        max_headers=_MAX_HEADERS,
-    )
-    # aiohttp would send a GET, PUT or DELETE again after a dropped connection, and has no public switch for it.
-    session._retry_connection = False
-    return session
-
-
 class Outbound:
+    """Uses aiohttp's connector and parser directly. Its session does much that is unwanted here, at twice the CPU."""
+
     def __init__(self) -> None:
-        self._session = _new_session(keepalive_timeout=_KEEP_ALIVE_SECONDS)
+        self._loop = asyncio.get_running_loop()
+        self._connector = aiohttp.TCPConnector(
+            limit=0, socket_factory=open_socket, keepalive_timeout=_KEEP_ALIVE_SECONDS
+        )
         # This is for plain HTTP through a proxy. Some proxies close a connection after one reply without saying so,
         # and a request that reused it would be lost.
-        self._forwarding = _new_session(force_close=True) if proxy_variables() else None
+        self._forwarding = aiohttp.TCPConnector(limit=0, socket_factory=open_socket, force_close=True)
+        self._origin = lru_cache(maxsize=_MAX_ORIGINS)(self._new_origin)
+
+    def _new_origin(
+        self, scheme: str, authority: str, ca_certificates: str, proxy: URL | None
+    ) -> aiohttp.ClientRequest:
+        """Returns the request by which aiohttp connects to an origin. It is never sent, but has the default headers."""
+        if scheme not in ("http", "https"):
+            raise aiohttp.NonHttpUrlClientError
+        is_forwarded = proxy and scheme == "http"
+        return aiohttp.ClientRequest(
+            "GET",
+            URL.build(scheme=scheme, authority=authority, encoded=True),
+            headers={"User-Agent": "Skillward"} | ({"Connection": "close"} if is_forwarded else {}),
+            proxy=proxy,
+            ssl=tls_context(ca_certificates) if ca_certificates else True,
+            loop=self._loop,
+        )
 
     async def request(
         self,
@@ -134,61 +125,92 @@ class Outbound:
 
         `when_answered` gets the reply before its body is read. A redirect keeps the `credentials` in the URL's query.
         """
-        _when_connected.set(when_connected)
         address, redirects, connect_by = URL(url, encoded=True), 0, time.monotonic() + connect_seconds
         try:
-            proxy = proxy_for(address.origin()) if self._forwarding else None
-            forwarding = self._forwarding if proxy and address.scheme == "http" else None
+            proxy = proxy_for(address.origin()) if proxy_variables() else None
+            origin = self._origin(address.scheme, address.raw_authority, ca_certificates, proxy)
             while True:
-                async with (forwarding or self._session).request(
-                    method,
-                    address,
-                    headers=headers,
-                    data=body,
-                    proxy=proxy,
-                    ssl=tls_context(ca_certificates) if ca_certificates else True,
-                    allow_redirects=False,
-                    timeout=aiohttp.ClientTimeout(connect=connect_seconds, ceil_threshold=float("inf")),
-                ) as response:
-                    if response.status == 407 and forwarding:
-                        raise NotConnectedError(msg("the proxy answered {status}", status=407))
+                connection = await self._connect(origin, max(connect_by - time.monotonic(), 0.001))
+                try:
+                    if when_connected:
+                        await when_connected()
+                    head, content = await self._exchange(connection, origin, method, address, headers, body)
                     target = None
-                    if follows_redirects and response.status in KEEPS_THE_REQUEST and redirects < MAX_REDIRECTS:
-                        target = redirect_target(address, response.headers.get("Location", ""), credentials)
-                    if target is None:
-                        return await _reply(response, max_bytes, read_stream, when_answered)
-                address, redirects, connect_seconds = target, redirects + 1, max(connect_by - time.monotonic(), 0.001)
+                    if follows_redirects and head.status in KEEPS_THE_REQUEST and redirects < MAX_REDIRECTS:
+                        target = redirect_target(address, head.headers.get("Location", ""), credentials)
+                    if target:
+                        address, redirects = target, redirects + 1
+                        continue
+                    if when_answered:
+                        when_answered(head)
+                    if read_stream and head.content_type == "text/event-stream":
+                        await read_stream(EventStream(address, head.headers, content))
+                        return head
+                    reply = head._replace(body=await _read(method, head, content, max_bytes))
+                    # An upstream may answer before it has read the whole request.
+                    if connection.transport and not connection.transport.get_write_buffer_size():
+                        connection.release()
+                    return reply
+                finally:
+                    connection.close()  # This does nothing if the connection was released for the next request.
         except UnusableProxyError as error:
             raise NotConnectedError(*error.args) from None
-        except (aiohttp.ClientError, OSError):
+        except (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, OSError):
             raise BrokenExchangeError from None
 
+    async def _connect(self, origin: aiohttp.ClientRequest, seconds: float) -> Connection:
+        connector = self._forwarding if _is_forwarded(origin) else self._connector
+        try:
+            return await connector.connect(origin, [], aiohttp.ClientTimeout(connect=seconds, ceil_threshold=math.inf))
+        except TimeoutError:
+            raise NotConnectedError(msg("no connection was made in time")) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise NotConnectedError(_why_not_connected(error, origin.proxy is not None)) from None
+
+    async def _exchange(
+        self,
+        connection: Connection,
+        origin: aiohttp.ClientRequest,
+        method: str,
+        address: URL,
+        headers: Mapping[str, str],
+        body: bytes | None,
+    ) -> tuple[HttpReply, aiohttp.StreamReader]:
+        """Sends the request, and returns the reply without its body, and the stream that the body arrives on."""
+        if (protocol := connection.protocol) is None or connection.closed:
+            raise NotConnectedError(msg("the connection was closed before the request was sent"))
+        protocol.set_response_params(skip_payload=method == "HEAD", read_until_eof=True, **_HEADER_LIMITS)
+        (sent := origin.headers.copy()).update(headers)
+        if body is not None or method not in origin.GET_METHODS:
+            sent["Content-Length"] = str(len(body or b""))
+        is_forwarded, writer = _is_forwarded(origin), StreamWriter(protocol, self._loop)
+        before_path = address.origin() if is_forwarded else ""
+        await writer.write_headers(f"{method} {before_path}{address.raw_path_qs} HTTP/1.1", sent)
+        # It does not wait for the body to be taken, so that it sees a refusal that comes first.
+        await writer.write(body or b"", drain=False)
+        message, content = await protocol.read()
+        while message.code < 200 and message.code != 101:
+            message, content = await protocol.read()
+        if message.code == 407 and is_forwarded:
+            raise NotConnectedError(msg("the proxy answered {status}", status=407))
+        media_type, parameters = parse_content_type(message.headers.get("Content-Type", "application/octet-stream"))
+        return HttpReply(message.code, message.headers, media_type, parameters.get("charset"), b""), content
+
     async def close(self) -> None:
-        await self._session.close()
-        if self._forwarding:
-            await self._forwarding.close()
+        await self._connector.close()
+        await self._forwarding.close()
 
 
-async def _reply(
-    response: aiohttp.ClientResponse,
-    max_bytes: int,
-    read_stream: ReadStream | None,
-    when_answered: Callable[[HttpReply], None] | None,
-) -> HttpReply:
-    head = response.status, response.headers, response.content_type, response.charset
-    if when_answered:
-        when_answered(HttpReply(*head, b""))
-    if read_stream and response.content_type == "text/event-stream":
-        await read_stream(response)
-        return HttpReply(*head, b"")
-    return HttpReply(*head, await _read(response, max_bytes))
+def _is_forwarded(origin: aiohttp.ClientRequest) -> bool:
+    """Returns whether a proxy reads the request itself. With TLS it only opens a tunnel."""
+    return origin.proxy is not None and not origin.is_ssl()
 
 
-async def _read(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:
-    if response.method != "HEAD" and response.status != 304 and (response.content_length or 0) > max_bytes:
+async def _read(method: str, head: HttpReply, content: aiohttp.StreamReader, max_bytes: int) -> bytes:
+    if method != "HEAD" and head.status != 304 and int(head.headers.get("Content-Length", 0)) > max_bytes:
         raise ReplyTooLargeError
     chunks, size = [], 0
-    async for chunk in response.content.iter_any():
+    while chunk := await content.readany():
         size += len(chunk)
         if size > max_bytes:
             raise ReplyTooLargeError
