@@ -5,17 +5,19 @@ Rights are django-guardian's object permissions, and an account also holds those
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from django.contrib.auth.models import Group
-from django.db.models import Q, QuerySet
-from guardian.shortcuts import assign_perm, get_objects_for_user, get_users_with_perms, remove_perm
+from django.contrib.auth.models import Group, Permission
+from django.contrib.contenttypes.models import ContentType
+from django.db.models import Q, QuerySet, Subquery
+from guardian.shortcuts import get_users_with_perms, remove_perm
 
 from policies.models import Account, Actor
 from policies.roles import Right, RolePermission
 from skills_app.errors import Code, SkillwardError
+from skills_app.infra.rows import insert_rows
 from skills_app.messages import either, msg
 from skills_app.models import AccountGrant, GroupGrant, Skill, Version
 
@@ -42,18 +44,28 @@ class Grant:
 
     @property
     def holder_key(self) -> HolderKey:
-        return self.kind, self.holder.pk
-
-    def save(self) -> bool:
-        """Stores the grant, and returns whether it is new."""
-        is_new = self not in _grants([self.kind], self.holder, content_object=self.skill)
-        assign_perm(self.right, self.holder, self.skill)
-        return is_new
+        return key_of(self.holder)
 
     def delete(self) -> bool:
         """Removes the grant, and returns whether it existed."""
         deleted = remove_perm(self.right, self.holder, self.skill)
         return bool(deleted and deleted[0])
+
+
+def save_grants(skills: Collection[Skill], holder: Holder, right: str) -> list[Skill]:
+    """Gives the holder the right on each skill. Returns the skills on which that is new."""
+    table, column = _TABLES[_kind_of(holder)]
+    permission = Permission.objects.get(content_type=ContentType.objects.get_for_model(Skill), codename=right)
+    grant = {f"{column}_id": holder.pk, "permission_id": permission.pk}
+    existing = table.objects.filter(**grant, content_object__in=[skill.pk for skill in skills])
+    held = set(existing.values_list("content_object", flat=True))
+    new = [skill for skill in dict.fromkeys(skills) if skill.pk not in held]
+    insert_rows(table, [grant | {"content_object_id": skill.pk} for skill in new])
+    return new
+
+
+def key_of(holder: Holder) -> HolderKey:
+    return _kind_of(holder), holder.pk
 
 
 def _kind_of(holder: Holder) -> str:
@@ -91,8 +103,20 @@ def granted_to_name(text: str) -> Q:
     return _has_grant(lambda holder: {f"{holder}__name__icontains": text}) | through_groups
 
 
-def _granted_to_anyone(right: Right) -> Q:
-    return _has_grant(lambda _: {"permission__codename": right})
+def _granted(right: Right, among: Collection[Skill] | None, account: Account | None = None) -> Q:
+    """Returns a filter for the skills on which the account holds the right or, without an account, anyone does.
+
+    Only a grant gives a right. Django's superuser flag and its model-wide permissions give none.
+    """
+    permission = Permission.objects.filter(content_type__model="skill", codename=right).order_by().values("pk")
+    # The skills are named in the subquery too, so that it does not read all of the account's grants.
+    filters = {"permission": Subquery(permission)} | ({} if among is None else {"content_object__in": among})
+    holders = {"user": {"user": account}, "group": {"group__user": account}}
+    return _has_grant(lambda column: filters | (holders[column] if account else {}))
+
+
+def _skills(among: Collection[Skill] | None) -> QuerySet[Skill]:
+    return (Skill.objects.all() if among is None else Skill.objects.filter(pk__in=[s.pk for s in among])).order_by()
 
 
 def holder_keys(account_id: int, group_ids: Iterable[int]) -> frozenset[HolderKey]:
@@ -114,22 +138,17 @@ def holders_by_skill(skills: QuerySet[Skill]) -> dict[int, dict[str, set[HolderK
     return found
 
 
-def skills_held(account: Account, right: Right) -> QuerySet[Skill]:
-    # Only a grant gives a right. Django's superuser flag and its model-wide permissions give none.
-    return get_objects_for_user(account, right, Skill, with_superuser=False, accept_global_perms=False)
-
-
 def accounts_holding(skill: Skill, *rights: Right) -> QuerySet[Account]:
     return get_users_with_perms(skill, only_with_perms_in=list(rights))  # type: ignore[return-value]
 
 
 def holds(actor: Actor, right: Right, skill: Skill) -> bool:
-    return isinstance(actor, Account) and skills_held(actor, right).filter(pk=skill.pk).exists()
+    return isinstance(actor, Account) and _skills([skill]).filter(_granted(right, [skill], actor)).exists()
 
 
 def is_granted(right: Right, skill: Skill) -> bool:
     """Returns whether any account or group holds the right, even a group that has no members."""
-    return Skill.objects.filter(_granted_to_anyone(right), pk=skill.pk).exists()
+    return _skills([skill]).filter(_granted(right, [skill])).exists()
 
 
 def may_develop(actor: Actor, skill: Skill) -> bool:
@@ -157,20 +176,20 @@ def may_edit_draft(actor: Actor, version: Version) -> bool:
     return may_release(actor, version.skill) and version.authors.filter(pk=actor.pk or 0).exists()
 
 
-def owned_skills(account: Account) -> set[int]:
-    """Returns the ids of all the skills for which `may_release` is true."""
+def owned_skills(account: Account, among: Collection[Skill] | None = None) -> set[int]:
+    """Returns the ids of the skills for which `may_release` is true."""
     if not account.may(RolePermission.RELEASE):
         return set()
-    skills = Skill.objects.all()
+    skills = _skills(among)
     if not account.is_admin:
-        skills = skills.filter(~_granted_to_anyone(Right.RELEASE) | Q(pk__in=skills_held(account, Right.RELEASE)))
-    return set(skills.order_by().values_list("pk", flat=True))
+        skills = skills.filter(~_granted(Right.RELEASE, among) | _granted(Right.RELEASE, among, account))
+    return set(skills.values_list("pk", flat=True))
 
 
-def developed_skills(account: Account) -> set[int]:
+def developed_skills(account: Account, among: Collection[Skill] | None = None) -> set[int]:
     if not account.may(RolePermission.REGISTER):
         return set()
-    return set(skills_held(account, Right.DEVELOP).order_by().values_list("pk", flat=True))
+    return set(_skills(among).filter(_granted(Right.DEVELOP, among, account)).values_list("pk", flat=True))
 
 
 def require_permission(actor: Actor, permission: RolePermission) -> None:

@@ -4,25 +4,26 @@ import json
 from typing import Any
 
 from django.urls import reverse
-from drf_spectacular.utils import extend_schema, extend_schema_field, extend_schema_serializer
+from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from governance.api.base import BodySerializer, ManagementView, ShareField, reason_field, validated_data
 from governance.api.grants import GrantSerializer, RevocationSerializer
+from governance.api.import_jobs import ACCEPTED, PREFER, BatchResultSerializer, accepted, batch_result, waits
 from governance.api.releases import MoveSerializer
 from governance.api.reviews import DecisionSerializer
 from policies.roles import RolePermission
 from skills_app.changes.lookups import find_holder, find_row
 from skills_app.changes.refusals import invalid
-from skills_app.imports.actions import batches
-from skills_app.imports.actions.importing import MAX_ITEMS, apply_import, check_preview, read_mcp_server, read_openapi
-from skills_app.imports.items import item_summaries, setup_needed, variables_needed
+from skills_app.imports.actions.importing import MAX_ITEMS, read_mcp_server, read_openapi
+from skills_app.imports.actions.jobs import item_job, run_batch, run_job, version_job
+from skills_app.imports.items import item_summaries, saved_imports, setup_needed, variables_needed
 from skills_app.manifests.documents import SourceFile
 from skills_app.messages import msg
-from skills_app.models import PLANNED, Import, ImportKind, ItemState
-from skills_app.rights import require_permission
+from skills_app.models import PLANNED, Import, ImportKind, ItemState, JobAction
+from skills_app.rights import key_of, require_permission
 
 _OPENAPI_FIELDS = ("document", "files", "base_url")
 
@@ -100,7 +101,7 @@ class ImportSerializer(ImportSummarySerializer, ImportDetailsSerializer):
 
 
 def _import_response(batch: Import, status: int = 200) -> Response:
-    entries = item_summaries(batch)
+    entries = item_summaries(batch, with_findings=False)
     states = {"imported": [ItemState.IMPORTED], "unchanged": [ItemState.UNCHANGED], "planned": list(PLANNED)}
     details = {
         **{key: [entry.item for entry in entries if entry.item.state in wanted] for key, wanted in states.items()},
@@ -120,9 +121,9 @@ class ImportListView(ManagementView):
     @extend_schema(operation_id="imports_list", responses=ImportSummarySerializer(many=True))
     def get(self, request: Request) -> Response:
         """List imports, the newest first."""
-        return self.page(Import.objects.all())
+        return self.page(saved_imports())
 
-    @extend_schema(request=NewImportSerializer, responses={201: ImportSerializer})
+    @extend_schema(request=NewImportSerializer, parameters=[PREFER], responses={201: ImportSerializer, **ACCEPTED})
     def post(self, request: Request) -> Response:
         """Import an OpenAPI document's operations or an MCP server's tools, as dev versions."""
         require_permission(self.actor, RolePermission.REGISTER)
@@ -136,7 +137,10 @@ class ImportListView(ManagementView):
             needed = "url" if kind == ImportKind.MCP else "document"
             raise invalid(needed, msg("The kind {kind} needs {field}.", kind=kind, field=needed), msg("Add it."))
         batch = (read_mcp_server if kind == ImportKind.MCP else read_openapi)(actor=self.actor, **given)
-        check_preview(batch) if is_preview else apply_import(actor=self.actor, batch=batch)
+        job = item_job(self.actor, batch, JobAction.CHECK if is_preview else JobAction.APPLY)
+        if not waits(request):
+            return accepted(job)
+        run_job(job)
         return _import_response(batch, 201)
 
 
@@ -145,7 +149,7 @@ class ImportDetailView(ManagementView):
 
     def get(self, request: Request, id: int) -> Response:
         """Read an import, with each version's present digest."""
-        return _import_response(find_row(Import.objects.all(), pk=id))
+        return _import_response(find_row(saved_imports(), pk=id))
 
 
 class ApplySerializer(BodySerializer):
@@ -155,11 +159,14 @@ class ApplySerializer(BodySerializer):
 class ApplyImportView(ManagementView):
     has_preview = False
 
-    @extend_schema(request=ApplySerializer, responses=ImportSerializer)
+    @extend_schema(request=ApplySerializer, parameters=[PREFER], responses={200: ImportSerializer, **ACCEPTED})
     def post(self, request: Request, id: int) -> Response:
         """Register what a preview planned: all of it, or the named skills."""
-        batch, names = find_row(Import.objects.all(), pk=id), self.body(ApplySerializer).get("skills")
-        apply_import(actor=self.actor, batch=batch, names=names)
+        batch, names = find_row(saved_imports(), pk=id), self.body(ApplySerializer).get("skills")
+        job = item_job(self.actor, batch, JobAction.APPLY, names)
+        if not waits(request):
+            return accepted(job)
+        run_job(job)
         return _import_response(batch)
 
 
@@ -189,70 +196,58 @@ class ImportShareSerializer(ChosenSerializer):
     reason = reason_field()
 
 
-class RefusedSerializer(serializers.Serializer):
-    version = serializers.CharField()
-    code = serializers.CharField()
-    reason = serializers.CharField()
-
-
-@extend_schema_serializer(component_name="Tally")
-class BatchResultSerializer(serializers.Serializer):
-    done = serializers.ListField(child=serializers.CharField(), help_text="Each as name@version.")
-    refused = RefusedSerializer(many=True)
+_BATCH_RESPONSES = {200: BatchResultSerializer, **ACCEPTED}
 
 
 class _BatchView(ManagementView):
-    def run_batch(self, action: Any, id: int, given: dict[str, Any]) -> Response:
-        result = action(actor=self.actor, batch=find_row(Import.objects.all(), pk=id), **given)
-        refused = [
-            {"version": version, "code": error.code, "reason": error.message} for version, error in result.refused
-        ]
-        return Response(BatchResultSerializer({"done": result.done, "refused": refused}).data)
+    def run_batch(self, action: JobAction, id: int, given: dict[str, Any]) -> Response:
+        job = version_job(self.actor, find_row(saved_imports(), pk=id), action, **given)
+        return Response(batch_result(run_batch(job))) if waits(self.request) else accepted(job)
 
 
 class ImportReviewRequestView(_BatchView):
-    @extend_schema(request=ChosenSerializer, responses=BatchResultSerializer)
+    @extend_schema(request=ChosenSerializer, parameters=[PREFER], responses=_BATCH_RESPONSES)
     def post(self, request: Request, id: int) -> Response:
         """Ask security to review an import's versions."""
-        return self.run_batch(batches.request_import_review, id, self.body(ChosenSerializer))
+        return self.run_batch(JobAction.REQUEST_REVIEW, id, self.body(ChosenSerializer))
 
 
 class ImportReviewsView(_BatchView):
-    @extend_schema(request=ImportDecisionSerializer, responses=BatchResultSerializer)
+    @extend_schema(request=ImportDecisionSerializer, parameters=[PREFER], responses=_BATCH_RESPONSES)
     def post(self, request: Request, id: int) -> Response:
         """Review an import's versions. Each gets a review of its own, with its own digest."""
-        return self.run_batch(batches.review_import, id, self.body(ImportDecisionSerializer))
+        return self.run_batch(JobAction.REVIEW, id, self.body(ImportDecisionSerializer))
 
 
 class ImportStatusView(_BatchView):
-    @extend_schema(request=ImportMoveSerializer, responses=BatchResultSerializer)
+    @extend_schema(request=ImportMoveSerializer, parameters=[PREFER], responses=_BATCH_RESPONSES)
     def post(self, request: Request, id: int) -> Response:
         """Move an import's versions to another status."""
-        return self.run_batch(batches.move_import, id, self.body(ImportMoveSerializer))
+        return self.run_batch(JobAction.MOVE, id, self.body(ImportMoveSerializer))
 
 
 class ImportRolloutView(_BatchView):
-    @extend_schema(request=ImportShareSerializer, responses=BatchResultSerializer)
+    @extend_schema(request=ImportShareSerializer, parameters=[PREFER], responses=_BATCH_RESPONSES)
     def patch(self, request: Request, id: int) -> Response:
         """Set the share of an import's active versions."""
-        return self.run_batch(batches.set_import_share, id, self.body(ImportShareSerializer))
+        return self.run_batch(JobAction.SHARE, id, self.body(ImportShareSerializer))
 
 
 class ImportGrantsView(_BatchView):
     permission = RolePermission.EDIT_GRANTS
 
-    @extend_schema(request=ImportGrantSerializer, responses=BatchResultSerializer)
+    @extend_schema(request=ImportGrantSerializer, parameters=[PREFER], responses=_BATCH_RESPONSES)
     def post(self, request: Request, id: int) -> Response:
         """Give a right on an import's skills."""
-        return self.run_batch(batches.grant_import, id, _with_holder(self.body(ImportGrantSerializer)))
+        return self.run_batch(JobAction.GRANT, id, _with_holder(self.body(ImportGrantSerializer)))
 
-    @extend_schema(parameters=[RevocationSerializer], responses={200: BatchResultSerializer})
+    @extend_schema(parameters=[RevocationSerializer, PREFER], responses=_BATCH_RESPONSES)
     def delete(self, request: Request, id: int) -> Response:
         """Take a right on an import's skills away. The fields may be in the query, or in a JSON body with `digests`."""
         given = validated_data(ImportRevocationSerializer, request.data or self.action_parameters())
-        return self.run_batch(batches.revoke_import, id, _with_holder(given))
+        return self.run_batch(JobAction.REVOKE, id, _with_holder(given))
 
 
 def _with_holder(given: dict[str, Any]) -> dict[str, Any]:
     holder = find_holder(given.pop("account", None), given.pop("group", None))
-    return given | {"holder": holder}
+    return given | {"holder": key_of(holder)}

@@ -10,6 +10,7 @@ from governance.cli import (
     backups,
     doctor,
     host,
+    import_jobs,
     imports,
     mock,
     registering,
@@ -26,7 +27,8 @@ _COMMANDS = [
     *(servers.up, servers.migrate, servers.serve, servers.worker, servers.scheduler),
     *(host.account, host.allow, backups.backup, backups.restore, audit.audit, audit.rotate_key),
     *(authoring.new, authoring.validate, authoring.schema, mock.mock, registering.register, registering.download),
-    *(testing.test, doctor.doctor, skills.call, skills.grant, skills.release, imports.import_, rules.policies),
+    *(testing.test, doctor.doctor, skills.call, skills.grant, skills.release, rules.policies),
+    *(imports.import_, import_jobs.import_jobs),
 ]
 
 

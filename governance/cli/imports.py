@@ -6,35 +6,35 @@ from typing import Any
 import click
 
 from governance.cli.connection import body_or_exit, tell_failure, with_client
+from governance.cli.import_jobs import WITHOUT_WAITING, follow
 from governance.cli.output import show, tell
 from skills_app.client import Client, Response
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import shorten
 
-_SKILLS_PER_REQUEST = 25
 _MAX_NOTES = 20
 
-Preview = Callable[[dict[str, Any]], Response]
+Send = Callable[[dict[str, Any]], Response]
 
 
-def _read_source(source: str, preview: Preview, *, is_a_document: bool, has_auth: bool) -> Response:
+def _read_source(source: str, send: Send, *, is_a_document: bool, has_auth: bool) -> Response:
     # This is imported late, so that the other commands start without the importer and the HTTP client.
     from governance.cli.import_sources import file_fields, url_fields
 
     if not source.lower().startswith(("http://", "https://", "stdio:", "${")):
-        return preview(file_fields(source))
+        return send(file_fields(source))
     if not source.lower().startswith("http"):
-        return preview({"kind": "mcp", "url": source})
+        return send({"kind": "mcp", "url": source})
     # A URL such as /v3/api-docs does not show its kind, so it is tried as an MCP server and then as a document.
     is_a_document |= source.partition("?")[0].lower().endswith((".json", ".yaml", ".yml"))
-    if (as_mcp := None if is_a_document else preview({"kind": "mcp", "url": source})) and as_mcp.ok:
+    if (as_mcp := None if is_a_document else send({"kind": "mcp", "url": source})) and as_mcp.ok:
         return as_mcp
     try:
-        return preview(url_fields(source))
+        return send(url_fields(source))
     except SkillwardError as error:
         # The server may reach a host that this machine cannot, and only the server has the credential.
         if has_auth or error.code is Code.NETWORK_ERROR:
-            if (by_server := preview({"kind": "openapi", "url": source})).ok:
+            if (by_server := send({"kind": "openapi", "url": source})).ok:
                 return by_server
             failure = by_server.body["error_message"], by_server.body["suggestion"]
             error.suggestion += "\nThe server could not download it either: " + " ".join(failure)
@@ -72,22 +72,18 @@ def import_(client: Client, source: str, token_env: str | None, no_auth: bool, p
     """Import skills as dev versions. SOURCE is an OpenAPI file or its URL, an MCP server's URL, or stdio:NAME."""
     if token_env and no_auth:
         raise click.UsageError("Give --token-env or --no-auth, and not both.")
-    body = {name: value for name, value in options.items() if value not in (None, "")} | {"preview": True}
+    body = {name: value for name, value in options.items() if value not in (None, "")} | {"preview": preview}
     if token_env or no_auth:
         body["auth"] = {"type": "bearer_token", "token_source": f"env:{token_env}"} if token_env else {}
     tell(f"Reading {source} ...")
     reply = _read_source(
         source,
-        lambda fields: client.manage("POST", "imports", body=body | fields),
+        lambda fields: client.manage("POST", "imports", body=body | fields, headers=WITHOUT_WAITING),
         is_a_document="base_url" in body,
         has_auth=bool(token_env),
     )
-    batch = body_or_exit(reply)
-    names = [] if preview else [item["name"] for item in batch["planned"]]
-    for start in range(0, len(names), _SKILLS_PER_REQUEST):
-        step = {"skills": names[start : start + _SKILLS_PER_REQUEST]}
-        batch = body_or_exit(client.manage("POST", "imports", str(batch["id"]), "apply", body=step))
-        tell(f"Registered {start + len(step['skills'])} of {len(names)}.")
+    job = follow(client, body_or_exit(reply))
+    batch = body_or_exit(client.manage("GET", "imports", str(job["import"])))
 
     for item in (*batch["planned"], *batch["imported"]):
         version = f"@{item['version']}" if item["version"] else ""

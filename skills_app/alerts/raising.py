@@ -1,6 +1,7 @@
 """Creates alerts. An alert about a change is created in that change's transaction, and so exactly once."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from urllib.parse import urlencode
 from uuid import UUID
@@ -26,13 +27,32 @@ def raise_alert(kind: AlertKind, title: str, detail: str, path: str, skill: str 
     with transaction.atomic():
         alert, is_new = Alert.objects.get_or_create(fields, key=key) if key else (Alert.objects.create(**fields), True)
         if is_new:
-            channels = [channel for channel in Channel.objects.filter(enabled=True) if kind in channel.alert_kinds]
-            Delivery.objects.bulk_create(Delivery(alert=alert, channel=channel) for channel in channels)
+            _queue_deliveries(kind, [alert])
+
+
+def _queue_deliveries(kind: AlertKind, alerts: list[Alert]) -> None:
+    channels = [channel for channel in Channel.objects.filter(enabled=True) if kind in channel.alert_kinds]
+    Delivery.objects.bulk_create(Delivery(alert=alert, channel=channel) for alert in alerts for channel in channels)
 
 
 def raise_version_alert(version: Version, kind: AlertKind, title: str, detail: str = "") -> None:
-    path = f"{ADMIN_PATH}skills_app/version/{version.pk}/change/"
-    raise_alert(kind, title, joined((version.title, detail), "\n"), path, version.skill.name)
+    raise_version_alerts(kind, {version: title}, detail)
+
+
+def raise_version_alerts(kind: AlertKind, titles: Mapping[Version, str], detail: str = "") -> None:
+    alerts = [
+        Alert(
+            kind=kind.value,
+            skill_name=version.skill.name,
+            title=title,
+            detail=joined((version.title, detail), "\n"),
+            path=f"{ADMIN_PATH}skills_app/version/{version.pk}/change/",
+        )
+        for version, title in titles.items()
+    ]
+    if alerts:
+        with transaction.atomic():
+            _queue_deliveries(kind, Alert.objects.bulk_create(alerts))
 
 
 def look_for_alerts(now: datetime) -> None:

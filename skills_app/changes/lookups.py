@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from django.contrib.auth.models import Group
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
-from django.db.models import Model, QuerySet
+from django.db.models import Model, Prefetch, QuerySet
 
 from policies.models import Account, Rule
 from skills_app.changes.refusals import invalid
@@ -63,9 +63,14 @@ def find_holder(account: str | None, group: str | None) -> Account | Group:
 
 def find_skills(names: Collection[str], tags: Collection[str]) -> list[Skill]:
     """Finds skills by name or tag. Only the leading version's tags count, so a later dev version widens no grant."""
-    tagged = Skill.objects.filter(versions__tags__name__in=tags).distinct().prefetch_related("versions")
-    skills = [find_skill(name) for name in names]
-    skills += [skill for skill in tagged if not set(tags).isdisjoint(skill.leading_version.manifest.tags)]
+    named = Skill.objects.in_bulk(names, field_name="name")
+    skills = [named.get(name) or find_skill(name) for name in names]
+    versions = Version.objects.only("skill", "status", "activation", "status_since")
+    with_tags = Version.objects.filter(tags__name__in=tags)
+    tagged, tagged_versions = Skill.objects.filter(pk__in=with_tags.values("skill")), set(with_tags.values_list("pk"))
+    for skill in tagged.prefetch_related(Prefetch("versions", versions)).iterator(500):
+        if (skill.leading_version.pk,) in tagged_versions:
+            skills.append(skill)
     if not skills:
         raise invalid("skills", msg("No skill was named, and none has those tags."), msg("Name skills, or their tags."))
     return list(dict.fromkeys(skills))

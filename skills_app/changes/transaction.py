@@ -1,7 +1,7 @@
 """The transactions in which actions run: `change` for the catalog, and `row_change` for what no snapshot holds."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -13,6 +13,7 @@ from django.db.models import F
 from policies.models import Actor, AuditEvent
 from skills_app.changes.invalidations import append_invalidations
 from skills_app.infra.encryption import sign
+from skills_app.infra.rows import update_rows
 from skills_app.infra.store import shared_store
 from skills_app.models import Installation, Rollout, Skill
 
@@ -27,11 +28,16 @@ class RowChange:
     invalidated: set[str] = field(default_factory=set)
 
     def record(self, action: str, target: object, before: Any = None, after: Any = None, reason: str = "") -> None:
-        event = AuditEvent.objects.create(
-            actor=self.actor.name, action=action, target=str(target), before=before, after=after, reason=reason
+        self.record_each(action, [(target, before, after)], reason)
+
+    def record_each(self, action: str, changes: Iterable[tuple[object, Any, Any]], reason: str = "") -> None:
+        """Writes an audit event for each target, with its `before` and `after`."""
+        events = AuditEvent.objects.bulk_create(
+            AuditEvent(actor=self.actor.name, action=action, target=str(target), before=old, after=new, reason=reason)
+            for target, old, new in changes
         )
-        AuditEvent.objects.filter(pk=event.pk).update(mark=sign("mark", event.pk))
-        self.events.append(event)
+        update_rows(AuditEvent, [{"id": event.pk, "mark": sign("mark", event.pk)} for event in events])
+        self.events += events
 
     def invalidate(self, *keys: str) -> None:
         """Makes every process drop its cached copies of these rows. `RowKind.key` gives a row's key."""
@@ -42,14 +48,14 @@ class RowChange:
 class Change(RowChange):
     revision: int
 
-    def touch_skill(self, skill: Skill) -> None:
-        """Makes every process read the skill again. Call it on changing its versions, reviews, rollout or grants."""
-        Skill.objects.filter(pk=skill.pk).update(revision=self.revision)
+    def touch_skill(self, *skills: Skill) -> None:
+        """Makes every process read a skill again. Call it on changing its versions, reviews, rollout or grants."""
+        Skill.objects.filter(pk__in=[skill.pk for skill in skills]).update(revision=self.revision)
 
-    def begin_period(self, skill: Skill) -> int:
-        """Starts a period of the rollout, so that later calls are totalled separately from earlier ones."""
-        Rollout.objects.filter(skill=skill).update(period=self.revision)
-        self.touch_skill(skill)
+    def begin_period(self, *skills: Skill) -> int:
+        """Starts a period of a skill's rollout, so that later calls are totalled separately from earlier ones."""
+        Rollout.objects.filter(pk__in=[skill.pk for skill in skills]).update(period=self.revision)
+        self.touch_skill(*skills)
         return self.revision
 
     def touch_access(self) -> None:

@@ -66,8 +66,9 @@ class Client:
         except ValueError:
             raise UnreachableError(f"it answered {reply.status} with something other than JSON") from None
 
-    def manage(self, method: str, *segments: str, body: Any = None) -> Response:
-        return self.send(method, "/api/v1" + route(*segments), None if body is None else json.dumps(body).encode())
+    def manage(self, method: str, *segments: str, body: Any = None, headers: Mapping[str, str] = {}) -> Response:
+        content = None if body is None else json.dumps(body).encode()
+        return self.send(method, "/api/v1" + route(*segments), content, headers)
 
     def register(self, files: Mapping[str, "SourceFile"]) -> Response:
         boundary = secrets.token_hex(16)

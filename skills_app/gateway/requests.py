@@ -140,10 +140,13 @@ async def _discard_body(request: Request) -> None:
                 pass
 
 
+def prefers_async(header: str) -> bool:
+    return "respond-async" in (preference.partition(";")[0].strip() for preference in header.lower().split(","))
+
+
 def read_call_headers(request: Request) -> CallRequest:
     call = CallRequest(request.path_params["name"], request.path_params.get("version"))
-    preferences = ",".join(request.headers.getlist("prefer")).lower().split(",")
-    call.respond_async = "respond-async" in (preference.partition(";")[0].strip() for preference in preferences)
+    call.respond_async = prefers_async(",".join(request.headers.getlist("prefer")))
     try:
         read_call_options(request.headers, call)
         if not call.context_id:

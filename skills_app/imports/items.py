@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import semantic_version
+from django.db.models import Q, QuerySet
 
 from policies.models import Actor, AuditEvent
 from skills_app.access.setup import setup_of
@@ -22,6 +23,10 @@ from skills_app.rights import may_develop
 from skills_app.schemas.differences import Difference, DifferenceKind
 
 
+def saved_imports() -> QuerySet[Import]:
+    return Import.objects.filter(is_complete=True)
+
+
 def highest_version(skill: Skill) -> Version:
     return max(skill.versions.all(), key=lambda version: semantic_version.Version(version.number))
 
@@ -31,10 +36,8 @@ def last_imported(skill: Skill) -> ImportItem | None:
     return items.select_related("batch", "version").last()
 
 
-def predecessor(actor: Actor, item: ImportItem) -> ImportItem | None:
-    """Returns the last import of the same operation or tool, if any. Raises SkipError if another skill has the name."""
-    if (skill := Skill.objects.filter(name=item.name).first()) is None:
-        return None
+def predecessor(actor: Actor, item: ImportItem, skill: Skill) -> ImportItem:
+    """Returns the item's last import, which made the skill that has its name. Raises SkipError if none did."""
     if not may_develop(actor, skill):
         raise SkipError(msg("{name} is another author's skill. Import it with another prefix.", name=item.name))
     earlier = last_imported(skill)
@@ -51,6 +54,10 @@ def standing_version(earlier: ImportItem) -> Version:
     return later.order_by("-activation").first() or earlier.version
 
 
+# The same as `is_chosen_by_default`, for the items that have a version.
+CHOSEN_BY_DEFAULT = ~Q(state=ItemState.UNCHANGED) | Q(version__status__in=(Status.DEV, Status.STAGING), notes=[])
+
+
 def is_chosen_by_default(item: ImportItem) -> bool:
     """Returns whether an action on the whole import covers the item.
 
@@ -64,12 +71,9 @@ def is_chosen_by_default(item: ImportItem) -> bool:
 
 def _is_as_imported(version: Version) -> bool:
     """Returns whether the version has been registered only once, as an import registers it."""
-    return (
-        AuditEvent.objects.filter(target=str(version), action="version.registered")
-        .values_list("before", flat=True)
-        .first()
-        is None
-    )
+    # The action is not in the query, because SQLite would then read the index of every registration.
+    events = AuditEvent.objects.filter(target=str(version)).values_list("action", "before")
+    return next((before for action, before in events if action == "version.registered"), None) is None
 
 
 def notes_on_unchanged(version: Version) -> list[str]:
@@ -132,10 +136,11 @@ class ItemSummary:
         return ItemProgress(version.status if version else "", is_asked, bool(reviews.security), bool(reviews.owner))
 
 
-def item_summaries(batch: Import) -> list[ItemSummary]:
+def item_summaries(batch: Import, *, with_findings: bool = True) -> list[ItemSummary]:
     """Returns a summary of each item, except those that were skipped or removed, or whose version is deleted."""
     rows = batch.items.exclude(state__in=(ItemState.SKIPPED, ItemState.REMOVED))
-    items = list(rows.select_related("version__skill", "version__breaker"))
+    rows = rows.select_related("version__skill", "version__breaker")
+    items = list((rows if with_findings else rows.defer("version__findings")).iterator(200))
     reviews, entries = reviews_of_each([item.version for item in items if item.version]), []
     coming = {item.version.skill_id for item in items if item.version and item.version.status in REVIEWABLE}
     active = Version.objects.filter(skill__in=coming, status=Status.ACTIVE).order_by("activation")

@@ -60,11 +60,12 @@ def _without_generated_words(draft: Draft) -> str:
     method, _, path = draft.key.partition(" ")
     if not path or draft.source == draft.key:
         return draft.stem
-    in_fastapi = re.sub(r"\W", "_", path)
+    # FastAPI: list_tickets_tickets_get. Its ending is no part of a pattern, which would be compiled for every path.
+    function = draft.source.removesuffix(re.sub(r"\W", "_", path) + f"_{method.lower()}")
     patterns = (
-        rf"(\w+){in_fastapi}_{re.escape(method.lower())}",  # FastAPI: list_tickets_tickets_get
         rf"(\w+)Using{re.escape(method)}(?:_\d+)?",  # Springfox: findAllUsingGET_1
         r"(\w+)Controller([_.]\w+)",  # NestJS and LoopBack: UsersController_findAll
     )
-    match = next(filter(None, (re.fullmatch(pattern, draft.source) for pattern in patterns)), None)
+    match = re.fullmatch(r"(\w+)", function) if function != draft.source else None
+    match = match or next(filter(None, (re.fullmatch(pattern, draft.source) for pattern in patterns)), None)
     return stem if match and (stem := "".join(match.groups())).isascii() and snake_case(stem) else draft.stem

@@ -2,6 +2,7 @@
 
 import re
 from difflib import SequenceMatcher
+from functools import lru_cache
 
 USER_CONSENT, DATA_RETENTION = "user_consent", "data_retention"
 
@@ -26,5 +27,6 @@ def intended_requirement(key: str) -> str | None:
     return None
 
 
+@lru_cache(maxsize=1000)
 def _is_close(text: str, spelling: str) -> bool:
     return abs(len(text) - len(spelling)) <= 2 and SequenceMatcher(None, text, spelling).ratio() >= _MIN_SIMILARITY

@@ -10,7 +10,19 @@ from skills_app.models.chart_totals import ChartTotals
 from skills_app.models.erasures import Erasure
 from skills_app.models.gate_totals import GateTotals
 from skills_app.models.grants import AccountGrant, GroupGrant
-from skills_app.models.imports import PLANNED, Drift, Import, ImportItem, ImportKind, ItemState, UpstreamRequest
+from skills_app.models.imports import (
+    PLANNED,
+    Drift,
+    Import,
+    ImportItem,
+    ImportJob,
+    ImportKind,
+    ImportRefusal,
+    ItemState,
+    JobAction,
+    JobState,
+    UpstreamRequest,
+)
 from skills_app.models.installation import Installation, Invalidation
 from skills_app.models.processes import Process
 from skills_app.models.reviews import Review, ReviewDecision, ReviewRole

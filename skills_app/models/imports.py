@@ -2,9 +2,11 @@ import json
 from typing import Any
 from uuid import uuid4
 
+from django.conf import settings
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
+from policies.models import Account
 from skills_app.infra import clock
 from skills_app.messages import msg
 from skills_app.models.reviews import Review, ReviewDecision
@@ -40,6 +42,8 @@ class Import(models.Model):
     prefix = models.CharField(_("prefix"), max_length=64, blank=True)
     author = models.CharField(_("by"), max_length=150)
     created_at = models.DateTimeField(_("time"), default=clock.now)
+    # The items are saved and deleted in several transactions. Meanwhile this is false, and nobody is shown the import.
+    is_complete = models.BooleanField(db_default=True, default=True)
 
     class Meta:
         verbose_name = _("import")
@@ -74,6 +78,75 @@ class ImportItem(models.Model):
     @property
     def endpoint(self) -> str:
         return str(self.document["execution"]["endpoint"])
+
+
+class JobAction(models.TextChoices):
+    CHECK = "check", _("Check the preview")
+    APPLY = "apply", _("Import")
+    REQUEST_REVIEW = "request_review", _("Ask for review")
+    REVIEW = "review", _("Review")
+    MOVE = "move", _("Change the status")
+    SHARE = "share", _("Set the share")
+    GRANT = "grant", _("Grant a right")
+    REVOKE = "revoke", _("Revoke a right")
+
+
+class JobState(models.TextChoices):
+    RUNNING = "running", _("running")
+    INTERRUPTED = "interrupted", _("interrupted")
+    DONE = "done", _("done")
+    FAILED = "failed", _("failed")
+
+
+class ImportJob(models.Model):
+    """One action on many of an import's items or versions, and how far it has come."""
+
+    batch = models.ForeignKey(Import, models.CASCADE, related_name="jobs")
+    actor = models.ForeignKey(Account, models.CASCADE, related_name="+")
+    action = models.CharField(max_length=16, choices=JobAction)
+    arguments = models.JSONField()
+    # A hash of the request, by which a repeated one finds this job.
+    fingerprint = models.CharField(max_length=64)
+    total = models.PositiveIntegerField()
+    # How many of the targets, from the first, have been done or refused.
+    processed = models.PositiveIntegerField(default=0)
+    # Resuming raises this, so that a thread which only looked dead can change nothing more.
+    attempt = models.PositiveIntegerField(default=1)
+    started_at = models.DateTimeField(default=clock.now)
+    # When its thread last showed that it is alive. Null if the thread is known to have stopped.
+    seen_at = models.DateTimeField(default=clock.now, null=True)
+    ended_at = models.DateTimeField(null=True)
+    # The body of the error that ended it early.
+    error = MessageListField(null=True)
+    # The id, label and digest of each item or version.
+    targets = models.JSONField()
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.processed}/{self.total}"
+
+    @property
+    def state(self) -> JobState:
+        if self.ended_at:
+            return JobState.FAILED if self.error else JobState.DONE
+        is_alive = self.seen_at and (clock.now() - self.seen_at).total_seconds() < settings.LEASE_SECONDS
+        return JobState.RUNNING if is_alive else JobState.INTERRUPTED
+
+
+class ImportRefusal(models.Model):
+    """Why a job left out one of its targets."""
+
+    job = models.ForeignKey(ImportJob, models.CASCADE, related_name="refusals")
+    label = models.CharField(max_length=129)
+    error = MessageListField()
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return self.label
 
 
 class Drift(models.Model):

@@ -137,6 +137,8 @@ class Version(models.Model):
             models.Index(fields=["status", "status_by", "status_since"], name="version_by_mover"),
             models.Index(fields=["status", "traffic_ratio"], name="version_by_share"),
             models.Index(fields=["status", "review_requested_at"], name="version_by_request"),
+            # Every release looks for the few versions that call other skills.
+            models.Index(fields=["id"], condition=models.Q(inherited__isnull=False), name="version_with_callees"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["skill", "number"], name="one_row_per_version"),

@@ -57,6 +57,9 @@ ACTIONS = {
         "author owner", "import_secured", f"POST {IMPORT}/status", "import/stage", {"status": "staging"}, TICKED
     ),
     "grant an import": Action("security", "imported", f"POST {IMPORT}/grants", "import/grant", CALL, CALL | TICKED),
+    "resume a job": Action(
+        "security", "interrupted_job", f"POST {IMPORT}/jobs/{{job}}/resume", "import/resume", {}, {"job": "{job}"}
+    ),
     "revoke an import's grants": Action(
         "security",
         "import_granted",

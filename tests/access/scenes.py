@@ -8,7 +8,7 @@ from functools import cached_property
 from tests.harness import unique
 from tests.harness.clients import expect, id_of, writing
 from tests.harness.forms import Session
-from tests.harness.openapi import document, operation
+from tests.harness.openapi import document, interrupted_grant, operation
 from tests.harness.releasing import ReleaseHelper, draft, releasable
 from tests.harness.tooling import Scripted, tool
 from tests.harness.upstream import hang_up
@@ -122,6 +122,10 @@ class Scene:
 
     def import_granted(self):
         self.server.grant(self.imported().name, self.cast.accounts["agent"])
+
+    def interrupted_job(self):
+        self.imported()
+        self.facts["job"] = interrupted_grant(self.server, self.facts["id"], self.cast.accounts["agent"])
 
     def import_active(self):
         self.server.force(self.imported().name)

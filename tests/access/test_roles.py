@@ -21,7 +21,12 @@ READINGS = [
     ),
     (PEOPLE, "dev", [f"{VERSION}/manifest", f"{VERSION}/dependents", f"{SKILL}/diagnosis"], ["version/manifest"]),
     (PEOPLE, "two_active", [f"{SKILL}/rollout"], ["rollout", "rollout/change", "rollout/live", "rollout/route"]),
-    (PEOPLE, "imported", ["/imports", IMPORT], ["import", "import/change"]),
+    (
+        PEOPLE,
+        "interrupted_job",
+        ["/imports", IMPORT, f"{IMPORT}/jobs", f"{IMPORT}/jobs/{{job}}"],
+        ["import", "import/change"],
+    ),
     (f"{PEOPLE} agent", "call", ["/calls", "/calls/{id}"], ["call"]),
     (PEOPLE, "destination", ["/destinations", "/destinations/{id}"], ["destination", "destination/change"]),
     (PEOPLE, "nothing", ["/workers"], ["workers"]),

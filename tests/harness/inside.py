@@ -28,12 +28,13 @@ from skills_app.calls.snapshot.entries import Snapshot, refresh_snapshot
 from skills_app.calls.storage.records import read_calls
 from skills_app.changes.transaction import change
 from skills_app.gateway.rest import PATH_ROOTS
+from skills_app.imports.actions import jobs
 from skills_app.infra.database import Database
 from skills_app.infra.ids import first_id_at
 from skills_app.infra.rows import insert_rows
 from skills_app.manifests.manifest import Manifest
 from skills_app.metrics.chart_totals import erase_old_chart_totals, updated_chart_rows
-from skills_app.models import AccountGrant, Breaker, Call, ChartTotals, Ramp, Skill
+from skills_app.models import AccountGrant, Breaker, Call, ChartTotals, Import, Ramp, Skill
 
 
 def forms_with_pages(with_inline=False):
@@ -70,6 +71,32 @@ def query_counts(account, paths):
             assert client.get(path).status_code == 200, path
         counts[path] = len(queries)
     return counts
+
+
+def job_queries(batch_id, agent_name):
+    """Applies, activates and grants an import as root. Returns each job's number of queries, and SQLite's plans."""
+    batch, root = Import.objects.get(pk=batch_id), Account.objects.get(name="root")
+    holder, counts, plans = rights.key_of(Account.objects.get(name=agent_name)), {}, set()
+    steps = {
+        "apply": lambda: jobs.item_job(root, batch, "apply"),
+        "move": lambda: jobs.version_job(root, batch, "move", status="active", force=True, reason="A test."),
+        "grant": lambda: jobs.version_job(root, batch, "grant", holder=holder, right="call"),
+    }
+    for name, job in steps.items():
+        statements = []
+
+        def note(execute, sql, values, *rest, statements=statements):
+            statements.append((sql, values))
+            return execute(sql, values, *rest)
+
+        with connection.execute_wrapper(note):
+            assert not jobs.run_job(job()).refused
+        counts[name] = len(statements)
+        with connection.cursor() as cursor:
+            for sql, values in statements:
+                if sql.startswith(("SELECT", "UPDATE")):
+                    plans |= {row[3] for row in cursor.execute(f"EXPLAIN QUERY PLAN {sql}", values).fetchall()}
+    return counts, sorted(plans)
 
 
 def rights_held(skill_name, account_names):

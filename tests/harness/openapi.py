@@ -38,5 +38,15 @@ def released(server, described, route):
     return {each["source"]: each["name"] for each in batch["imported"]}
 
 
+def interrupted_grant(server, batch_id, agent):
+    """Returns the id of a job of security's that stopped before it had granted anything."""
+    for method in ("POST", "DELETE"):
+        server.security.do(method, f"/imports/{batch_id}/grants", {"account": agent.name})
+    job = server.security.get(f"/imports/{batch_id}/jobs")["results"][1]["id"]
+    statement = "UPDATE skills_app_importjob SET processed = 0, seen_at = NULL, ended_at = NULL WHERE id = %s"
+    server.deployment.sql(statement, job)
+    return job
+
+
 def manifest_of(server, name, version="1.0.0"):
     return server.admin.get(f"/skills/{name}/versions/{version}")["manifest"]

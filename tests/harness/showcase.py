@@ -5,7 +5,7 @@ from functools import partial
 
 from tests.harness import eventually
 from tests.harness.clients import expect, id_of, reading, writing
-from tests.harness.openapi import document, import_document, operation, parameter
+from tests.harness.openapi import document, import_document, interrupted_grant, operation, parameter
 from tests.harness.releasing import draft
 from tests.harness.tooling import Scripted, import_tools, tool
 from tests.harness.upstream import UpstreamReply, hang_up
@@ -105,5 +105,6 @@ class Showcase:
             import_document(self.server, spec, self.upstream.route().url, prefix, preview=prefix == "preview_1")["id"]
             for prefix in ("api_1", "preview_1")
         ]
+        interrupted_grant(self.server, self.imports[0], self.server.agent)
         tools = Scripted(tool("tool_1", title="工具", description=_TEXTS["description"]))
         import_tools(self.server, self.upstream.route(tools).url, prefix="mcp_1")

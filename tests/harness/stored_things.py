@@ -13,7 +13,15 @@ from tests.harness import eventually, unique
 from tests.harness.clients import LONG_TIMEOUT, AccountClient, expect, id_of, manifest, object_schema, reading, writing
 from tests.harness.commands import done
 from tests.harness.forms import Session
-from tests.harness.openapi import document, import_document, manifest_of, operation, parameter, released
+from tests.harness.openapi import (
+    document,
+    import_document,
+    interrupted_grant,
+    manifest_of,
+    operation,
+    parameter,
+    released,
+)
 from tests.harness.pages import Page, visit
 from tests.harness.releasing import draft, two_active
 from tests.harness.tooling import Scripted, call_tool, import_tools, release_import, text, tool
@@ -274,6 +282,18 @@ def an_import(server, upstream):
     expect(server.agent.call("pets_list", {"kind": "cat"}), 200)
     assert route.heard[-1].rest == "/pets?kind=cat"
     assert import_document(server, described, route.url, "pets")["skipped"] == []
+
+
+@stored_in("skills_app_importjob")
+def a_job_with_a_refusal_and_an_interrupted_one(server, upstream):
+    batch = import_document(server, document({"/a": {"get": operation("a")}}), upstream.route().url, "jobs")
+    path = f"/imports/{batch['id']}"
+    expect(server.admin.api("POST", f"{path}/status", {"status": "active"}), 409)
+    refused = f"{path}/jobs/{server.admin.get(f'{path}/jobs')['results'][0]['id']}"
+    before, interrupted = server.admin.get(refused), interrupted_grant(server, batch["id"], server.agent)
+    yield
+    assert (server.admin.get(refused), len(before["result"]["refused"])) == (before, 1)
+    assert server.security.do("POST", f"{path}/jobs/{interrupted}/resume")["result"]["done"] == ["jobs_a@1.0.0"]
 
 
 @stored_in("skills_app_importitem")

@@ -93,7 +93,6 @@ def test_the_command_previews_shows_progress_and_names_the_next_step(server, tmp
     assert f"imported {prefix}_op0@1.0.0  from op0" in ran.stdout
     assert "skipped  TRACE /x: Skills do not send TRACE." in ran.stdout
     for said in (
-        "25 of 30",
         "30 of 30",
         "skillward allow https://a.example --env A_TOKEN",
         "/admin/skills_app/import/",

@@ -1,6 +1,5 @@
 """The forms that act on the skills ticked on an import's page."""
 
-from collections import defaultdict
 from typing import Any
 
 from django import forms
@@ -10,19 +9,17 @@ from django.utils.translation import ngettext
 from governance.admin.access.grant_forms import RevokeForm, RightForm
 from governance.admin.fields import PercentField, reason_field
 from governance.admin.forms import ActionForm, Done
+from governance.admin.imports.jobs import STARTED, is_large, refusals_in_words
 from governance.admin.releases.reviews import ReviewForm
 from policies.models import Account
 from policies.roles import RolePermission
 from skills_app.changes.refusals import invalid
+from skills_app.changes.transaction import is_preview
 from skills_app.errors import Code, SkillwardError
-from skills_app.imports.actions import batches
-from skills_app.imports.actions.batches import BatchResult
-from skills_app.imports.actions.importing import apply_import
-from skills_app.messages import msg, shorten, translated
-from skills_app.models import Import, ReviewRole, Status
-
-_MAX_REASONS = 5
-
+from skills_app.imports.actions.jobs import item_job, run_batch, run_job, start_job, version_job
+from skills_app.messages import msg
+from skills_app.models import Import, JobAction, ReviewRole, Status
+from skills_app.rights import key_of
 
 IMPORT_PAGE = "admin/skillward/imports/import.html"
 
@@ -30,6 +27,7 @@ IMPORT_PAGE = "admin/skillward/imports/import.html"
 class BatchForm(ActionForm):
     """The import's page draws all of these as one HTML form, so that they share its checkboxes."""
 
+    action: JobAction
     inline = True
     template = IMPORT_PAGE
     confirms_everything = True
@@ -43,20 +41,18 @@ class BatchForm(ActionForm):
             raise invalid("chosen", msg("No skill is ticked."), msg("Tick those that this is for."))
         return dict(tick.partition(":")[::2] for tick in ticks)
 
-    def act(self, **given: Any) -> BatchResult:
-        raise NotImplementedError
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.cleaned_data)
 
     def perform(self) -> Done:
         imported = {name: digest for name, digest in self.digests().items() if digest}
-        result = self.act(actor=self.actor, batch=self.subject, digests=imported)
+        job = version_job(self.actor, self.subject, self.action, imported, **self.arguments())
+        if is_large(job) and not is_preview():
+            start_job(job)
+            return Done(STARTED)
+        result = run_batch(job)
         message = ngettext("Done for %(count)s skill.", "Done for %(count)s skills.", len(result.done))
-        reasons = defaultdict(list)
-        for version, error in result.refused:
-            reasons[translated(error.message).replace(str(version), str(_("It")))].append(version.skill.name)
-        refusals = [f"{shorten(', '.join(names), 300)}: {reason}" for reason, names in reasons.items()]
-        summary = _("Not done for %(count)s.") % {"count": len(result.refused)} if refusals else ""
-        warning = " ".join([summary, *refusals[:_MAX_REASONS]]).strip()
-        return Done(message % {"count": len(result.done)}, warning=warning)
+        return Done(message % {"count": len(result.done)}, warning=refusals_in_words(result.refused))
 
 
 class ApplyForm(BatchForm):
@@ -69,7 +65,10 @@ class ApplyForm(BatchForm):
         return actor.is_admin or (actor.may(RolePermission.REGISTER) and actor.name == subject.author)
 
     def perform(self) -> Done:
-        if not (count := len(apply_import(actor=self.actor, batch=self.subject, names=self.digests()))):
+        if is_large(job := item_job(self.actor, self.subject, JobAction.APPLY, self.digests())):
+            start_job(job)
+            return Done(STARTED)
+        if not (count := len(run_job(job).done)):
             cause = msg("Nothing was imported: each skill that is ticked has been imported already, or was skipped.")
             raise SkillwardError(Code.STALE, cause, msg("Tick those that are marked new or changed."))
         message = ngettext(
@@ -83,13 +82,12 @@ class ApplyForm(BatchForm):
 class RequestImportReviewForm(BatchForm):
     title = _("Ask for review")
     permission = RolePermission.REGISTER
-
-    def act(self, **given: Any) -> BatchResult:
-        return batches.request_import_review(**given)
+    action = JobAction.REQUEST_REVIEW
 
 
 class ReviewImportForm(BatchForm):
     title = _("Review")
+    action = JobAction.REVIEW
 
     role, comment, decision = (ReviewForm.base_fields[name] for name in ("role", "comment", "decision"))
 
@@ -104,23 +102,22 @@ class ReviewImportForm(BatchForm):
         if len(held) == 1:
             self.fields["role"].widget = forms.HiddenInput()
 
-    def act(self, **given: Any) -> BatchResult:
-        return batches.review_import(**given, **self.cleaned_data)
-
 
 class StageImportForm(BatchForm):
     title = _("Move to staging")
+    action = JobAction.MOVE
 
     @classmethod
     def is_allowed(cls, actor: Account, subject: Import) -> bool:
         return actor.may(RolePermission.REGISTER) or actor.may(RolePermission.RELEASE)
 
-    def act(self, **given: Any) -> BatchResult:
-        return batches.move_import(**given, status=Status.STAGING)
+    def arguments(self) -> dict[str, Any]:
+        return {"status": Status.STAGING.value}
 
 
 class ActivateImportForm(BatchForm):
     title = _("Activate")
+    action = JobAction.MOVE
     permission = RolePermission.RELEASE
 
     traffic_ratio = PercentField(
@@ -136,29 +133,29 @@ class ActivateImportForm(BatchForm):
         if not self.actor.may(RolePermission.FORCE):
             del self.fields["force"]
 
-    def act(self, **given: Any) -> BatchResult:
-        return batches.move_import(**given, status=Status.ACTIVE, **self.cleaned_data)
+    def arguments(self) -> dict[str, Any]:
+        return {"status": Status.ACTIVE.value, **self.cleaned_data}
 
 
 class ShareImportForm(BatchForm):
     title = _("Set the share")
+    action = JobAction.SHARE
     permission = RolePermission.RELEASE
     prefix = "share"
 
     traffic_ratio = PercentField(label=_("Share of users (%)"))
 
-    def act(self, **given: Any) -> BatchResult:
-        return batches.set_import_share(**given, **self.cleaned_data)
-
 
 class GrantAllForm(BatchForm, RightForm):
-    def act(self, **given: Any) -> BatchResult:
-        return batches.grant_import(**given, holder=self.holder(), right=self.cleaned_data["right"])
+    action = JobAction.GRANT
+
+    def arguments(self) -> dict[str, Any]:
+        return {"holder": key_of(self.holder()), "right": self.cleaned_data["right"]}
 
 
 class RevokeAllForm(BatchForm, RevokeForm):
+    action = JobAction.REVOKE
     prefix = "revoke"
 
-    def act(self, **given: Any) -> BatchResult:
-        right, reason = self.cleaned_data["right"], self.cleaned_data["reason"]
-        return batches.revoke_import(**given, holder=self.holder(), right=right, reason=reason)
+    def arguments(self) -> dict[str, Any]:
+        return {"holder": key_of(self.holder())} | {name: self.cleaned_data[name] for name in ("right", "reason")}

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from django.contrib import admin
+from django.core.exceptions import PermissionDenied
 from django.db.models import Count, Q, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
@@ -14,11 +15,19 @@ from django.views.decorators.http import require_safe
 from governance.admin.base import PageAdmin, signed_in, time_column
 from governance.admin.forms import ActionForm
 from governance.admin.imports import forms as import_forms
+from governance.admin.imports.jobs import ResumeForm, shown_jobs
 from governance.admin.imports.source_forms import McpServerForm, OpenApiForm
 from governance.admin.releases.reviews import review_summary
-from skills_app.imports.items import ItemSummary, is_chosen_by_default, item_summaries, setup_needed, variables_needed
+from skills_app.imports.items import (
+    ItemSummary,
+    is_chosen_by_default,
+    item_summaries,
+    saved_imports,
+    setup_needed,
+    variables_needed,
+)
 from skills_app.manifests.manifest import Manifest
-from skills_app.models import PLANNED, Import, ItemState, Status
+from skills_app.models import PLANNED, Import, ItemState, JobState, Status
 
 
 def _applicable_steps(entries: list[ItemSummary]) -> set[str]:
@@ -65,11 +74,12 @@ class ImportAdmin(PageAdmin):
         "share": import_forms.ShareImportForm,
         "grant": import_forms.GrantAllForm,
         "revoke": import_forms.RevokeAllForm,
+        "resume": ResumeForm,
     }
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Import]:
         counts = {f"{state}_count": Count("items", filter=Q(items__state=state)) for state in ("imported", "skipped")}
-        return Import.objects.annotate(**counts).order_by("-id")
+        return saved_imports().annotate(**counts).order_by("-id")
 
     @admin.display(description=_("imported"))
     def imported(self, batch: Any) -> int:
@@ -81,7 +91,11 @@ class ImportAdmin(PageAdmin):
 
     def get_urls(self) -> list[URLPattern]:
         view = self.admin_site.admin_view(require_safe(self.item_details))
-        return [path("<int:pk>/items/<int:item>/", view, name="import_item"), *super().get_urls()]
+        return [
+            path("<int:pk>/items/<int:item>/", view, name="import_item"),
+            path("<int:pk>/jobs/", self.admin_site.admin_view(require_safe(self.progress)), name="import_jobs"),
+            *super().get_urls(),
+        ]
 
     def form_page(self, request: HttpRequest, pk: str, form: str) -> HttpResponse:
         """Remembers the ticked skills, so that a skill left out of a review is not granted later by mistake."""
@@ -99,7 +113,12 @@ class ImportAdmin(PageAdmin):
 
     def _page_context(self, request: HttpRequest, batch: Import, posted: ActionForm | None) -> dict[str, Any]:
         """`posted` is a form that is shown again, with an error or to be confirmed."""
-        actor, entries = signed_in(request), item_summaries(batch)
+        actor = signed_in(request)
+        jobs = shown_jobs(actor, batch)
+        if not posted and any(each.job.state == JobState.RUNNING for each in jobs):
+            # The list would be out of date before it was drawn.
+            return {"title": str(batch), "jobs": jobs, "is_running": True}
+        entries = item_summaries(batch)
         applicable = _applicable_steps(entries)
         applicable |= {"activate"} if "force" in applicable and actor.is_admin else set()
         steps = {}
@@ -114,6 +133,7 @@ class ImportAdmin(PageAdmin):
             "title": str(batch),
             "entries": [(entry, entry.item.name in ticked) for entry in entries],
             "steps": steps,
+            "jobs": jobs,
             # Each of the forms that can have a conflict relies on the same state.
             "compared": next((step["form"] for step in steps.values() if step["form"].is_change), None),
             "skipped": batch.items.filter(state=ItemState.SKIPPED),
@@ -123,6 +143,17 @@ class ImportAdmin(PageAdmin):
             "writes": sum(not entry.execution.read_only for entry in entries),
             "states": Counter(entry.item.get_state_display() for entry in entries).items(),
         }
+
+    def progress(self, request: HttpRequest, pk: int) -> HttpResponse:
+        """Answers the script that follows the running jobs. When none is left, it has the page reloaded."""
+        if not self.has_view_permission(request):
+            raise PermissionDenied
+        batch = get_object_or_404(saved_imports(), pk=pk)
+        jobs = shown_jobs(signed_in(request), batch)
+        response = render(request, "admin/skillward/imports/jobs.html", {"row": batch, "jobs": jobs})
+        if not any(each.job.state == JobState.RUNNING for each in jobs):
+            response["HX-Refresh"] = "true"
+        return response
 
     def item_details(self, request: HttpRequest, pk: int, item: int) -> HttpResponse:
         found = get_object_or_404(self.find(request, str(pk)).items.exclude(state=ItemState.SKIPPED), pk=item)

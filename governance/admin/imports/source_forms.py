@@ -7,14 +7,16 @@ from django.conf import settings
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.forms import ActionForm, Done
+from governance.admin.imports.jobs import is_large
 from governance.admin.uploads import UploadsField
 from policies.destinations import VARIABLE_NAME
 from policies.roles import RolePermission
 from skills_app.changes.refusals import invalid
-from skills_app.imports.actions.importing import check_preview, read_mcp_server, read_openapi
+from skills_app.imports.actions.importing import read_mcp_server, read_openapi
+from skills_app.imports.actions.jobs import item_job, run_job, start_job
 from skills_app.imports.sources.uploads import sort_uploads
 from skills_app.messages import msg
-from skills_app.models import Import
+from skills_app.models import Import, JobAction
 
 
 class SourceForm(ActionForm):
@@ -50,7 +52,8 @@ class SourceForm(ActionForm):
         given["prefix"] = given.pop("name_prefix")
         if variable := given.pop("token"):
             given["auth"] = {"type": "bearer_token", "token_source": f"env:{variable}"}
-        check_preview(batch := self.read(**given))
+        job = item_job(self.actor, batch := self.read(**given), JobAction.CHECK)
+        start_job(job) if is_large(job) else run_job(job)
         return Done(_("This is a preview. Nothing is registered yet."), batch)
 
 

@@ -244,9 +244,13 @@ def _skills(old: Snapshot) -> dict[str, SkillEntry]:
             frozenset(skill.rollout.tester_agents),
             skill.rollout.period,
         )
-        for skill in Skill.objects.filter(revision__gt=old.revision).select_related("rollout")
+        for skill in Skill.objects.filter(revision__gt=old.revision).select_related("rollout").order_by()
     }
-    versions = Version.objects.filter(skill__revision__gt=old.revision).select_related("breaker")
+    versions = (
+        Version.objects.filter(skill__revision__gt=old.revision)
+        .select_related("breaker")
+        .defer("findings", "status_reason")
+    )
     for version in versions.order_by("-activation", "-id"):
         if skill := changed.get(version.skill_id):
             _add_version(skill, version, old.skills.get(skill.name))

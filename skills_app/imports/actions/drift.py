@@ -19,7 +19,7 @@ from skills_app.calls.workers.upstream_requests import list_tools
 from skills_app.changes.transaction import Change, change
 from skills_app.errors import SkillwardError
 from skills_app.formats.jsontext import to_json
-from skills_app.imports.actions.importing import register_item, revision_of
+from skills_app.imports.actions.registering import register_item, revision_of
 from skills_app.imports.drafts import SkipError
 from skills_app.imports.items import highest_version, last_imported
 from skills_app.imports.mcp_tools import definition_of, draft_of, tool_digest, unsafe_change

@@ -1,11 +1,15 @@
 """Checks the keys and types of a manifest, in any of its forms, against manifest.schema.json."""
 
+import contextlib
 import json
+import re
 from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
 from itertools import islice
 from typing import Any
+
+import jsonschema_rs
 
 from skills_app.formats.jsontext import Path, to_json
 from skills_app.manifests.documents import Document
@@ -26,10 +30,27 @@ def _schema() -> dict[str, Any]:
 
 @cache
 def _validator() -> Any:
-    # This is imported here because the import is slow, and only registration needs it.
+    # This is imported here because the import is slow, and only an invalid manifest needs it.
     from jsonschema import Draft202012Validator
 
     return Draft202012Validator(_schema())
+
+
+class _PythonPattern:
+    """Gives `pattern` the meaning that it has for `_validator`. Regex engines differ in what counts as a space."""
+
+    def __init__(self, parent_schema: dict[str, Any], value: Any, schema_path: list[str | int]) -> None:
+        self._pattern = re.compile(value)
+
+    def validate(self, instance: Any) -> None:
+        if isinstance(instance, str) and not self._pattern.search(instance):
+            raise ValueError
+
+
+@cache
+def _quick_validator() -> Any:
+    """This one is compiled and far quicker, but its errors say less."""
+    return jsonschema_rs.Draft202012Validator(_schema(), keywords={"pattern": _PythonPattern}, offline=True)
 
 
 def override_bounds(key: str) -> dict[str, Any]:
@@ -43,6 +64,9 @@ def check_structure(document: Document) -> list[Finding]:
         cause = msg("The file is empty.") if document.value is None else msg("A manifest must be a mapping of keys.")
         fix = msg('Write name, version, description and input_schema, each as "key: value".')
         return [document.finding("not_a_manifest", (), cause, fix)]
+    with contextlib.suppress(ValueError):  # It raises for a value that JSON does not have.
+        if _quick_validator().is_valid(document.value):
+            return []
     found = (finding for error in _validator().iter_errors(document.value) for finding in _explain(document, error))
     return sorted(dict.fromkeys(islice(found, MAX_FINDINGS)), key=lambda f: (f.code == "missing_key", f.line or 0))
 

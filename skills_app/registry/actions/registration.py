@@ -6,13 +6,14 @@ from django.conf import settings
 
 from policies.models import Account, Actor
 from policies.roles import Right, RolePermission
-from skills_app.access.actions.grants import add_grant
+from skills_app.access.actions.grants import add_grants
 from skills_app.calls.breakers import set_breaker
 from skills_app.changes.lookups import find_version
 from skills_app.changes.transaction import Change, change
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import to_json
 from skills_app.infra import clock
+from skills_app.infra.rows import insert_rows
 from skills_app.manifests.composition import check_composition, inherited_by
 from skills_app.manifests.documents import SourceFile
 from skills_app.manifests.editing import has_same_behaviour
@@ -23,7 +24,7 @@ from skills_app.messages import msg
 from skills_app.models import Rollout, Skill, Tag, Version
 from skills_app.registry.actions.inheritance import refresh_callers
 from skills_app.registry.dependencies import find_manifests
-from skills_app.rights import Grant, may_release, require_developer, require_draft_editor, require_permission
+from skills_app.rights import may_release, require_developer, require_draft_editor, require_permission
 
 
 @dataclass(frozen=True)
@@ -41,55 +42,78 @@ def register_loaded(
     actor: Actor, loaded: LoadedManifest, reason: str = "", *, is_imported: bool = False, base: Version | None = None
 ) -> Registration:
     """Registers a manifest. `base` is the version that it was made from, which lets an owner register it too."""
-    manifest = loaded.manifest
     with change(actor) as current:
-        skill = Skill.objects.filter(name=manifest.name).first() or _create_skill(current, actor, manifest.name)
-        if not (
-            base and base.skill == skill and may_release(actor, skill) and has_same_behaviour(base.manifest, manifest)
-        ):
-            require_developer(actor, skill)
-        version = skill.versions.filter(number=manifest.version).first()
-        if version and version.digest == manifest.digest:
-            return Registration(version, changed=False)
-        if version and version.left_dev:
-            cause = msg("{version} has been released, so it can no longer change.", version=version)
-            fix = msg("Raise the version number in the manifest and register it again.")
-            raise SkillwardError(Code.VERSION_EXISTS, cause, fix)
-        if version:
-            require_draft_editor(actor, version)
-        if errors := [each for each in check_composition(manifest, find_manifests) if each.severity is Severity.ERROR]:
-            raise ManifestError(list(map(loaded.with_location, errors)))
-        before = {"digest": version.digest} if version else None
-        version = version or Version(skill=skill, number=manifest.version)
-        version.status_period = current.begin_period(skill)
-        version.is_imported = is_imported or _keeps_imported_schema(skill, manifest)
-        _store(version, loaded, actor)
-        # The version inherits unreviewed content from `base`, whose authors must not be able to review it.
-        if base and not base.left_dev:
-            version.authors.add(*base.authors.all())
-        refresh_callers(current, skill)
-        current.record("version.registered", version, before, {"digest": version.digest}, reason)
-        if version.health == "degraded":
-            set_breaker(current, version, False, msg("It was registered again."))
-    return Registration(version, changed=True)
+        (result,) = register_each(current, [(loaded, base)], reason, is_imported=is_imported)
+        if isinstance(result, SkillwardError):
+            raise result
+    return result
+
+
+def register_each(
+    current: Change, manifests: list[tuple[LoadedManifest, Version | None]], reason: str, *, is_imported: bool
+) -> list[Registration | SkillwardError]:
+    """Registers manifests of different skills, each with its base. One that is refused changes nothing."""
+    actor = current.actor
+    skills = Skill.objects.in_bulk([loaded.manifest.name for loaded, _ in manifests], field_name="name")
+    results: list[Registration | SkillwardError] = []
+    accepted: list[tuple[Version, Manifest, Version | None]] = []
+    events = []
+    for loaded, base in manifests:
+        manifest = loaded.manifest
+        try:
+            version = _version_for(actor, skills.get(manifest.name) or Skill(name=manifest.name), loaded, base)
+        except SkillwardError as error:
+            results.append(error)
+            continue
+        results.append(Registration(version, changed=version.digest != manifest.digest))
+        if version.digest != manifest.digest:
+            events.append((version, {"digest": version.digest} if version.pk else None, {"digest": manifest.digest}))
+            version.is_imported = is_imported or _keeps_imported_schema(version.skill, manifest)
+            _set_content(version, loaded)
+            accepted.append((version, manifest, base))
+    if accepted:
+        replaced = [version for version, _, _ in accepted if version.pk]
+        _store(current, accepted)
+        current.record_each("version.registered", events, reason)
+        for version in replaced:
+            if version.health == "degraded":
+                set_breaker(current, version, False, msg("It was registered again."))
+    return results
+
+
+def _version_for(actor: Actor, skill: Skill, loaded: LoadedManifest, base: Version | None) -> Version:
+    """Checks the registration, and returns the version that has the manifest's number. It may be a new, unsaved one."""
+    manifest = loaded.manifest
+    if skill.pk is None:
+        may_register = actor.may(RolePermission.REGISTER)  # The author becomes the new skill's developer.
+    else:
+        is_revision = base and base.skill == skill and may_release(actor, skill)
+        may_register = bool(base and is_revision and has_same_behaviour(base.manifest, manifest))
+    if not may_register:
+        require_developer(actor, skill)
+    version = skill.versions.filter(number=manifest.version).first() if skill.pk else None
+    if version and version.digest == manifest.digest:
+        return version
+    if version and version.left_dev:
+        cause = msg("{version} has been released, so it can no longer change.", version=version)
+        fix = msg("Raise the version number in the manifest and register it again.")
+        raise SkillwardError(Code.VERSION_EXISTS, cause, fix)
+    if version:
+        require_draft_editor(actor, version)
+    if errors := [each for each in check_composition(manifest, find_manifests) if each.severity is Severity.ERROR]:
+        raise ManifestError(list(map(loaded.with_location, errors)))
+    return version or Version(skill=skill, number=manifest.version)
 
 
 def _keeps_imported_schema(skill: Skill, manifest: Manifest) -> bool:
     """Returns whether the manifest is a copy of an imported one, perhaps edited, with the same output schema."""
     schema = manifest.document["contract"].get("output_schema")
-    imported = (version.manifest.document["contract"] for version in skill.versions.filter(is_imported=True))
+    versions = skill.versions.filter(is_imported=True) if skill.pk else ()
+    imported = (version.manifest.document["contract"] for version in versions)
     return bool(manifest.execution.tool_digest) or any(each.get("output_schema") == schema for each in imported)
 
 
-def _create_skill(current: Change, author: Actor, name: str) -> Skill:
-    skill = Skill.objects.create(name=name)
-    Rollout.objects.create(skill=skill)
-    if isinstance(author, Account):
-        add_grant(current, Grant(skill, author, Right.DEVELOP))
-    return skill
-
-
-def _store(version: Version, loaded: LoadedManifest, author: Actor) -> None:
+def _set_content(version: Version, loaded: LoadedManifest) -> None:
     manifest = loaded.manifest
     version.document, version.digest = to_json(manifest.document), manifest.digest
     version.title, version.description, version.tier = manifest.title, manifest.description, manifest.tier
@@ -98,11 +122,42 @@ def _store(version: Version, loaded: LoadedManifest, author: Actor) -> None:
     version.review_requested_at, version.probed_at, version.probe_problem = None, None, ""
     version.reviewed_footprint, version.first_tool_digest, version.approved_tool = None, "", ""
     version.inherited = inherited_by(manifest, find_manifests)
-    version.save()
-    version.reviews.update(void=True)
-    if isinstance(author, Account):
-        version.authors.add(author)
-    version.tags.set(Tag.objects.get_or_create(name=name)[0] for name in manifest.tags)
+
+
+def _store(current: Change, accepted: list[tuple[Version, Manifest, Version | None]]) -> None:
+    versions, actor = [version for version, _, _ in accepted], current.actor
+    skills = [version.skill for version in versions]
+    _create_skills(current, [skill for skill in skills if skill.pk is None])
+    period = current.begin_period(*skills)
+    for version in versions:
+        version.status_period = period
+        if version.pk:
+            version.save()
+            version.reviews.update(void=True)
+            version.tags.clear()
+    Version.objects.bulk_create(version for version in versions if version.pk is None)
+    authors = [(version.pk, actor.pk) for version in versions if isinstance(actor, Account)]
+    for version, _, base in accepted:
+        # The version inherits unreviewed content from `base`, whose authors must not be able to review it.
+        if base and not base.left_dev:
+            authors += [(version.pk, pk) for pk in base.authors.values_list("pk", flat=True)]
+    insert_rows(Version.authors.through, [{"version_id": pk, "account_id": author} for pk, author in authors])
+    _add_tags([(version, name) for version, manifest, _ in accepted for name in manifest.tags])
+    refresh_callers(current, *skills)
+
+
+def _create_skills(current: Change, skills: list[Skill]) -> None:
+    Skill.objects.bulk_create(skills)
+    Rollout.objects.bulk_create(Rollout(skill=skill) for skill in skills)
+    if skills and isinstance(current.actor, Account):
+        add_grants(current, skills, current.actor, Right.DEVELOP)
+
+
+def _add_tags(tagged: list[tuple[Version, str]]) -> None:
+    names = {name for _, name in tagged}
+    tags = Tag.objects.in_bulk(names, field_name="name")
+    tags |= {tag.name: tag for tag in Tag.objects.bulk_create(Tag(name=name) for name in names - tags.keys())}
+    insert_rows(Version.tags.through, [{"version_id": each.pk, "tag_id": tags[name].pk} for each, name in tagged])
 
 
 def delete_version(*, actor: Actor, name: str, number: str) -> None:

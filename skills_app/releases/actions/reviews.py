@@ -24,6 +24,12 @@ def refuse_if_rejected(reviews: ReviewState) -> None:
 def request_review(*, actor: Account, name: str, number: str) -> Version:
     """Asks for security's review, even with blockers: security may be who clears them, by allowing a destination."""
     require_permission(actor, RolePermission.READ_CATALOG)
+    probe_upstream(actor, record_review_request(actor=actor, name=name, number=number))
+    return find_version(name, number)
+
+
+def record_review_request(*, actor: Account, name: str, number: str) -> Version:
+    """The caller probes the upstream afterwards, outside any transaction."""
     with change(actor) as current:
         version = find_version(name, number)
         require_draft_editor(actor, version)
@@ -38,17 +44,20 @@ def request_review(*, actor: Account, name: str, number: str) -> Version:
             current.record("review.requested", version, after={"digest": version.digest})
             title = msg("{version} waits for security's review", version=version)
             raise_version_alert(version, AlertKind.REVIEW, title)
-    probe_upstream(actor, version)
-    return find_version(name, number)
+    return version
+
+
+def check_review(actor: Account, role: str, decision: str, comment: str = "") -> None:
+    require_permission(actor, RolePermission.REVIEW_SECURITY if role == ReviewRole.SECURITY else RolePermission.RELEASE)
+    if decision == ReviewDecision.REJECT and not comment.strip():
+        raise invalid("comment", msg("A rejection needs a reason."), msg("Say what the author must change."))
 
 
 def review_version(
     *, actor: Account, name: str, number: str, role: str, decision: str, digest: str, comment: str = ""
 ) -> tuple[Review, bool]:
     """Returns the review, and whether it was created. Repeating a review returns the existing one."""
-    require_permission(actor, RolePermission.REVIEW_SECURITY if role == ReviewRole.SECURITY else RolePermission.RELEASE)
-    if decision == ReviewDecision.REJECT and not comment.strip():
-        raise invalid("comment", msg("A rejection needs a reason."), msg("Say what the author must change."))
+    check_review(actor, role, decision, comment)
     with change(actor) as current:
         version = find_version(name, number)
         if role == ReviewRole.OWNER:

@@ -1,6 +1,7 @@
 """Running the one readiness check that contacts the upstream."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterator
 from contextvars import ContextVar
 
@@ -15,9 +16,15 @@ from skills_app.errors import SkillwardError
 from skills_app.infra import clock
 from skills_app.manifests.manifest import Execution
 from skills_app.models import Status, Version
-from skills_app.releases.review_state import reviews_of
+from skills_app.releases.review_state import reviews_of_each
 from skills_app.rights import may_develop, may_stop, require_developer_or_owner, require_permission
-from skills_app.runners.targets import DestinationAccess, MissingVariableError, destination_of, resolve_execution
+from skills_app.runners.targets import (
+    DestinationAccess,
+    Destinations,
+    MissingVariableError,
+    destination_of,
+    resolve_execution,
+)
 
 _probe_results: ContextVar[dict[tuple[str, str], str | None]] = ContextVar("probes")
 
@@ -45,21 +52,33 @@ def with_statement_checked(actor: Actor, version: Version) -> Version:
 
 def probe_upstream(actor: Actor, version: Version) -> None:
     """Probes the upstream and stores the result. Call it outside any transaction."""
-    if not version.manifest.execution.is_probed or is_preview():
+    probe_upstreams(actor, [version])
+
+
+def probe_upstreams(actor: Actor, versions: list[Version]) -> None:
+    probed = [version for version in versions if version.manifest.execution.is_probed]
+    if not probed or is_preview():
         return
-    reviews = reviews_of(version)
-    is_reviewed = not reviews.rejection and bool(version.status != Status.DEV or reviews.security)
-    if (problem := probed_problem(actor, version.execution, is_reviewed=is_reviewed)) is not None:
-        same_content = Version.objects.filter(pk=version.pk, digest=version.digest)
-        same_content.update(probed_at=clock.now(), probe_problem=problem)
+    destinations, digests = read_destinations(), defaultdict(list)
+    for version, reviews in reviews_of_each(probed).items():
+        is_reviewed = not reviews.rejection and bool(version.status != Status.DEV or reviews.security)
+        if (problem := _probed_problem(actor, version.execution, destinations, is_reviewed)) is not None:
+            digests[problem].append(version.digest)
+    for problem, same_content in digests.items():
+        rows = Version.objects.filter(pk__in=[version.pk for version in probed], digest__in=same_content)
+        rows.update(probed_at=clock.now(), probe_problem=problem)
 
 
-def probed_problem(actor: Actor, execution: Execution, *, is_reviewed: bool = False) -> str | None:
+def probed_problem(actor: Actor, execution: Execution) -> str | None:
     """Probes the upstream. Returns what is wrong, "" if nothing is, or None if the actor cannot have it probed."""
+    return _probed_problem(actor, execution, read_destinations(), is_reviewed=False)
+
+
+def _probed_problem(actor: Actor, execution: Execution, destinations: Destinations, is_reviewed: bool) -> str | None:
     # Unreviewed content gets only the actor's destination access, as it would in a call.
     developer = (actor.pk, actor.name) if isinstance(actor, Account) and not (actor.is_admin or is_reviewed) else None
     try:
-        return _upstream_problem(execution, DestinationAccess(read_destinations(), developer)) or ""
+        return _upstream_problem(execution, DestinationAccess(destinations, developer)) or ""
     except SkillwardError:
         return None
 
