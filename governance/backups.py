@@ -1,7 +1,8 @@
-"""Backs up an embedded server's database, secret key and variables to one zip file, and restores them."""
+"""Backs up an embedded server's database, secret key, variables and archive to one zip file, and restores it."""
 
 import contextlib
 import os
+import shutil
 import sqlite3
 import tempfile
 import time
@@ -28,8 +29,8 @@ def _embedded_home() -> Home:
     return Home()
 
 
-def write_backup(target: Path) -> None:
-    """Writes the zip file. The tables need not be up to date, so a backup can be made before migrating."""
+def write_backup(target: Path) -> list[Path]:
+    """Writes the zip file, and returns the archive files that are missing. It works before migrating, too."""
     home = _embedded_home()
     key = environment.text("SKILLWARD_SECRET_KEY") or home.read_key()
     if not home.database.exists():
@@ -49,10 +50,33 @@ def write_backup(target: Path) -> None:
                 archive.write(copy, home.database.name)
                 archive.writestr(home.key.name, key + "\n")
                 archive.writestr(home.variables.name, home.variables.read_bytes() if home.variables.exists() else b"")
+                # These are the files that the copy names. None ever changes, so they match it.
+                files = [environment.archive_path(home) / name for name in _archive_file_names(copy)]
+                missing = [path for path in files if not path.exists()]
+                for path in sorted({*files} - {*missing}):
+                    archive.write(path, f"{home.archive.name}/{path.name}", zipfile.ZIP_STORED)
             _fsync(draft)
             draft.rename(target)
     except (OSError, sqlite3.Error) as error:
         raise StartupError(f"{target} cannot be written: {getattr(error, 'strerror', error)}.") from None
+    return missing
+
+
+def _archive_file_names(database: Path) -> list[str]:
+    with contextlib.closing(sqlite3.connect(database)) as copy:
+        if not copy.execute("SELECT 1 FROM sqlite_master WHERE name = 'skills_app_archivefile'").fetchone():
+            return []
+        return [Path(name).name for (name,) in copy.execute("SELECT name FROM skills_app_archivefile")]
+
+
+def install_archive_files(staged: Home, home: Home) -> None:
+    """Adds a backup's archive files to the archive's folder. Files that are there stay, since other data names them."""
+    folder = environment.archive_path(home)
+    for path in sorted(staged.archive.glob("*")):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        draft = Path(shutil.move(path, folder / f".restore-{path.name}"))
+        _fsync(draft)
+        draft.replace(folder / path.name)
 
 
 def restore_backup(source: Path, *, replace: bool) -> tuple["Restore", Path | None]:
@@ -68,6 +92,7 @@ def restore_backup(source: Path, *, replace: bool) -> tuple["Restore", Path | No
             os.environ["SKILLWARD_HOME"] = folder
             unpack(archive, staged := Home())
             restore = _migrate_and_record(home.database if home.database.exists() else None, staged.database)
+            install_archive_files(staged, home)
             old_data = _move_old_data(home)
             for path in (staged.key, staged.variables, staged.database):
                 _fsync(path)
@@ -91,6 +116,10 @@ def unpack(archive: zipfile.ZipFile, staged: Home) -> None:
     for path in (staged.database, staged.key, staged.variables):
         Path(archive.extract(path.name, staged.path)).chmod(0o600)
     _check_database(staged.database, staged.read_key())
+    for name in {f"{staged.archive.name}/{name}" for name in _archive_file_names(staged.database)} & {
+        *archive.namelist()
+    }:
+        Path(archive.extract(name, staged.path)).chmod(0o600)
 
 
 def _check_database(database: Path, key: str) -> None:

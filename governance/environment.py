@@ -85,6 +85,19 @@ def gate() -> Gate:
     )
 
 
+def archive_path(home: Home) -> Path:
+    return Path(text("SKILLWARD_ARCHIVE_PATH") or home.archive).expanduser().absolute()
+
+
+def archive_seconds() -> int:
+    def at_least_a_second(value: str) -> int:
+        if not (seconds := parse_duration(value)):
+            raise ValueError(value)
+        return seconds
+
+    return _parsed("SKILLWARD_ARCHIVE_AFTER", "90d", at_least_a_second, "a span from 1s to 9999d, such as 90d")
+
+
 def url(name: str, *schemes: str) -> str:
     value = text(name)
     if value and not value.startswith(tuple(f"{scheme}://" for scheme in schemes)):

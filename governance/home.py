@@ -20,6 +20,7 @@ class Home:
         # This file exists only while the secret key is being rotated.
         self.next_key = self.path / "secret_key.next"
         self.variables = self.path / "env"
+        self.archive = self.path / "archive"
 
     def create(self) -> None:
         try:

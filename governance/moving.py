@@ -15,7 +15,7 @@ from django.db import transaction
 from dotenv import dotenv_values
 
 from governance import environment
-from governance.backups import open_archive, unpack
+from governance.backups import install_archive_files, open_archive, unpack
 from governance.home import Home, StartupError
 from governance.startup import check_migrations, connected, open_database
 
@@ -87,6 +87,10 @@ def _move(staged: Home, home: Home, resume: bool) -> CompletedMove:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as other_process:
             chain = other_process.submit(_migrate_backup, staged.path).result()
         check_migrations(migrate=True)
+        try:
+            install_archive_files(staged, home)
+        except OSError as error:
+            raise MoveError(f"{environment.archive_path(home)} cannot take the archive: {error.strerror}.") from None
         with transaction.atomic():
             rows = copy_database(staged.database, chain)
             restore = record_restore(None, resume=resume)
@@ -106,8 +110,9 @@ def _put_aside(home: Home) -> Path:
 
 
 def _migrate_backup(folder: Path) -> "ChainState":
-    for name in ("DATABASE_URL", "DATABASE_URL_FILE", "REDIS_URL", "REDIS_URL_FILE"):
+    for name in ("DATABASE_URL", "REDIS_URL", "SKILLWARD_ARCHIVE_PATH"):
         os.environ.pop(name, None)
+        os.environ.pop(f"{name}_FILE", None)
     os.environ["SKILLWARD_HOME"] = str(folder)
     open_database(migrate=True)
     from skills_app.installation.actions.moves import chain_state

@@ -4,9 +4,10 @@ The worker's pool keeps a task active until its future is done.
 """
 
 import asyncio
+import contextlib
 import math
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -22,16 +23,20 @@ from skills_app.calls.errors import DATABASE_UNAVAILABLE, log_unexpected
 from skills_app.calls.live import QueuedCall
 from skills_app.calls.queue.broker import EXECUTE_CLAIMED_TASK, EXECUTE_TASK
 from skills_app.calls.runtime import Runtime, current_runtime
+from skills_app.calls.workers.archiving import archive_or_alert
 from skills_app.calls.workers.breaker_probes import start_due_probes
 from skills_app.calls.workers.dispatch import current_dispatcher
+from skills_app.calls.workers.retention import erase_expired
 from skills_app.calls.workers.sweeper import sweep
 from skills_app.calls.workers.upstream_requests import UPSTREAM_REQUEST_TASK, answer_request
 from skills_app.changes.invalidations import erase_old_invalidations
 from skills_app.changes.submissions import erase_old_submissions
 from skills_app.imports.actions.drift import check_for_drift
 from skills_app.infra.clock import now
+from skills_app.infra.free_space import shrink_database
 from skills_app.metrics.chart_totals import erase_old_chart_totals
-from skills_app.metrics.ended_calls import process_ended_calls
+from skills_app.metrics.ended_calls import RetiredKeyError, process_ended_calls
+from skills_app.metrics.gate_totals import merge_old_gate_totals
 from skills_app.processes.heartbeats import erase_old_processes
 from skills_app.releases.actions.ramps import advance_ramps
 
@@ -65,7 +70,11 @@ async def _logging_errors(work: Coroutine[Any, Any, None]) -> None:
 
 
 async def _count_calls_and_advance_ramps(runtime: Runtime) -> None:
-    if await runtime.job_database.run(process_ended_calls):
+    """Goes on until it has caught up. Meanwhile, later ticks start the same job on other workers."""
+    with contextlib.suppress(RetiredKeyError):
+        while not await runtime.job_database.run(process_ended_calls):
+            if runtime.stopping:
+                return
         await runtime.job_database.run(advance_ramps)
 
 
@@ -88,6 +97,21 @@ async def _erase_old_rows(runtime: Runtime) -> None:
         await runtime.job_database.run(erase, now())
     await runtime.job_database.run(erase_old_invalidations)
     await runtime.job_database.run(SessionStore.clear_expired)
+    await _in_steps(runtime, merge_old_gate_totals(now()))
+
+
+async def _erase_expired(runtime: Runtime) -> None:
+    await _in_steps(runtime, erase_expired(now()))
+
+
+async def _archive(runtime: Runtime) -> None:
+    if settings.ARCHIVES_CALLS:
+        await _in_steps(runtime, archive_or_alert())
+    await _in_steps(runtime, shrink_database())
+
+
+async def _in_steps(runtime: Runtime, steps: Iterator[None]) -> None:
+    await runtime.job_database.run_steps(steps, lambda: runtime.stopping)
 
 
 class ScheduledJob(NamedTuple):
@@ -106,6 +130,8 @@ SCHEDULED_JOBS = {
     "skillward.retire": ScheduledJob(_stop_unlisted_servers, min(settings.DRIFT_SECONDS, 30), on_every_worker=True),
     "skillward.erase": ScheduledJob(_continue_erasures, 10),
     "skillward.tidy": ScheduledJob(_erase_old_rows, 300),
+    "skillward.expire": ScheduledJob(_erase_expired, 2),
+    "skillward.archive": ScheduledJob(_archive, min(settings.ARCHIVE_SECONDS, 300)),
 }
 _running_jobs: set[str] = set()
 _last_started = dict.fromkeys(SCHEDULED_JOBS, -math.inf)

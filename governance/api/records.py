@@ -21,15 +21,18 @@ from governance.api.base import BodySerializer, ManagementView, reason_field
 from governance.downloads import records_download
 from policies.models import Account, AuditEvent
 from policies.roles import RolePermission
+from skills_app.audit.archive import may_be_archived
 from skills_app.audit.exports import MEDIA_TYPES
 from skills_app.calls.history import filters
 from skills_app.calls.history.causes import cause_of
 from skills_app.calls.history.visibility import unknown_writes, visible_calls, visible_payload
 from skills_app.changes.lookups import find_row
+from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import checked_to_json
 from skills_app.gateway.requests import read_user
 from skills_app.inbox.actions.approvals import decide_call
 from skills_app.inbox.actions.settlements import settle_call
+from skills_app.messages import msg
 from skills_app.models import Call, ReviewDecision, Settlement
 from skills_app.models.calls import UNSETTLED
 
@@ -147,7 +150,12 @@ class CallDetailView(ManagementView):
     @extend_schema(responses=CallWithPayloadSerializer)
     def get(self, request: Request, id: str) -> Response:
         """Read a call's record. Its payloads are for security, auditors, admins and whoever made it."""
-        call = find_row(_calls_visible_to(self.actor, request), pk=id)
+        visible = _calls_visible_to(self.actor, request)
+        if call_id := may_be_archived(id):
+            cause = msg("No call with this id is in the database. The calls of that time have been archived.")
+            fix = msg("On the server's machine, run: skillward audit export --calls --id {id}", id=call_id)
+            raise SkillwardError(Code.NOT_FOUND, cause, fix)
+        call = find_row(visible, pk=id)
         payload: dict[str, Any] = visible_payload(self.actor, call) or {}
         outcome = payload.get("outcome") or {}
         shown = {"input": payload.get("input"), "output": outcome.get("data"), "cause": cause_of(call) or None}

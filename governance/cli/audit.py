@@ -1,8 +1,10 @@
-"""Commands, run on the server's machine, that verify or export the audit log and rotate the secret key."""
+"""Commands, run on the server's machine, that verify, export or archive the audit log and rotate the secret key."""
 
 import re
 import secrets
 import sys
+from collections.abc import Iterable
+from uuid import UUID
 
 import click
 
@@ -12,13 +14,13 @@ from governance.home import Home, StartupError, write_private
 
 @click.group()
 def audit() -> None:
-    """Check or export the audit log."""
+    """Check, export or archive the audit log."""
 
 
 @audit.command()
 @click.option("--head", default="", help="A head that an earlier check printed. The chain must still pass through it.")
 def verify(head: str) -> None:
-    """Verify the audit chain and print its head. If the chain is broken, name the first bad row and exit with 1."""
+    """Verify the audit chain and print its head. If the chain is broken, name the first fault and exit with 1."""
     from governance.startup import open_database
 
     given = re.fullmatch(r"([1-9][0-9]{0,17}):([0-9a-f]{64})|0:|", head.strip().lower())
@@ -31,7 +33,9 @@ def verify(head: str) -> None:
         reached = verify_chain(Head(int(given[1]), given[2]) if given[1] else None)
     except BrokenChainError as error:
         show(str(error))
-        tell("The audit chain is broken. Next: keep a copy of the database, and compare that row with a backup.")
+        tell(
+            "The audit chain is broken. Next: keep a copy of the database, and compare that row or file with a backup."
+        )
         sys.exit(1)
     show(str(reached))
     tell(f"The audit chain is whole: {reached.position:,} links.")
@@ -41,16 +45,54 @@ def verify(head: str) -> None:
 @audit.command()
 @click.option("--format", "file_format", type=click.Choice(["jsonl", "csv"]), default="jsonl", show_default=True)
 @click.option("--calls", is_flag=True, help="Calls' records, without payloads, in the place of events.")
-def export(file_format: str, calls: bool) -> None:
-    """Write every audit event to standard output, oldest first."""
+@click.option("--id", "call_id", type=click.UUID, help="Only the call with this id. It needs --calls.")
+def export(file_format: str, calls: bool, call_id: UUID | None) -> None:
+    """Write every audit event, or every call with those that are archived, to standard output, oldest first."""
     from governance.startup import open_database
 
+    if call_id and not calls:
+        raise click.UsageError("--id is a call's id, so it needs --calls.")
     open_database()
     from policies.models import AuditEvent
     from skills_app.audit import exports
-    from skills_app.models import Call
+    from skills_app.audit.archive_files import ArchiveError
 
-    sys.stdout.buffer.writelines(exports.export(Call.objects.all() if calls else AuditEvent.objects.all(), file_format))
+    events = AuditEvent.objects.all()
+    try:
+        pages: Iterable[bytes]
+        pages = exports.export_all_calls(file_format, call_id) if calls else exports.export(events, file_format)
+        if call_id and len(b"".join(pages := list(pages)).splitlines()) == (file_format == "csv"):
+            raise click.ClickException("No call has this id, in the database or in the archive.")
+        sys.stdout.buffer.writelines(pages)
+    except ArchiveError as error:
+        raise click.ClickException(f"The export is not complete. {error}") from None
+
+
+@audit.command()
+def archive() -> None:
+    """Move old calls to archive files now, and shrink the database. A running server does this every 5 minutes."""
+    from governance.startup import open_database
+
+    open_database()
+    from django.conf import settings
+
+    from skills_app.audit.archive import archived_until
+    from skills_app.audit.archive_files import ArchiveError
+    from skills_app.calls.workers.archiving import archive_old_calls
+    from skills_app.infra.database import run_steps_now
+    from skills_app.infra.free_space import shrink_database
+
+    if not settings.ARCHIVES_CALLS:
+        raise StartupError("Set SKILLWARD_ARCHIVE_PATH to a folder on a disk that lasts, and that you back up.")
+    try:
+        run_steps_now(archive_old_calls(on_request=True))
+    except ArchiveError as error:
+        raise click.ClickException(f"{error} The calls that were not archived stay in the database.") from None
+    run_steps_now(shrink_database())
+    if until := archived_until():
+        show(f"Calls up to {until:%Y-%m-%d %H:%M:%S} UTC are archived in {settings.ARCHIVE_PATH}.")
+    else:
+        show("No call is old enough to be archived.")
 
 
 @click.command("rotate-key")

@@ -19,10 +19,11 @@ def report_restore(restored: "Restore") -> None:
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 def backup(file: Path) -> None:
-    """Write the database, the secret key and skills' variables to one zip file. The server may be running."""
+    """Write the database, the secret key, skills' variables and the archive to one zip file. The server may run."""
     from governance.backups import write_backup
 
-    write_backup(file)
+    for missing in write_backup(file):
+        tell(f"The archive file {missing} is missing, so the backup lacks it. Copy it from an earlier backup.")
     show(f"The backup is in {file}.")
     tell(f"It holds every secret, so keep it private. Next, when it is needed: skillward restore {file}")
 

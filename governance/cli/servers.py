@@ -45,8 +45,11 @@ def run_all_parts(host: str, port: int, *, demo: bool = False, first_parts: Sequ
     (home := create_home()).lock()
     open_database(migrate=True)
     from skills_app.infra.erasure import finish_erasures
+    from skills_app.infra.free_space import make_shrinkable
 
     finish_erasures(home.database)
+    if not environment.database_url():
+        make_shrinkable(home.database)
     from governance.demo.running import Demo
     from governance.processes.celery_parts import scheduler, workers
     from governance.processes.heartbeats import heartbeats

@@ -35,7 +35,7 @@ class Demo:
         self.banner = self._banner(url)
         connection.close()
         # The demo's traffic is not logged, because a line each second would scroll the passwords out of view.
-        call_log.logger.addFilter(lambda record: getattr(record, "facts", {}).get("agent") != TRAFFIC_AGENT)
+        call_log.unlogged_agents.add(TRAFFIC_AGENT)
 
     def _listen(self) -> socket.socket:
         """Opens the upstream's socket, on its previous port if that is free, and saves it as a destination."""

@@ -9,10 +9,14 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import Model, QuerySet
 
-from skills_app.audit.chain import HASHED_COLUMNS
-from skills_app.models import Call
+from skills_app.audit.archive import files_that_may_hold
+from skills_app.audit.archive_files import ArchiveError, archived_position, folder_lock, read_pages
+from skills_app.audit.chain import HASHED_COLUMNS, settlement_event
+from skills_app.infra.rows import Row
+from skills_app.messages import msg
+from skills_app.models import ArchiveFile, Call, Settlement
 
 MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv; charset=utf-8"}
 _PAGE_SIZE = 1000
@@ -40,16 +44,54 @@ def _csv(rows: Iterable[Iterable[Any]]) -> str:
 
 def export(rows: QuerySet[Any], file_format: str) -> Iterator[bytes]:
     """Yields the export a page at a time. No query stays open between pages, so any thread may ask for the next."""
-    columns = ["sequence", *(name for name in HASHED_COLUMNS[rows.model] if name not in _INTERNAL_COLUMNS)]
-    columns += ["settlement"] if rows.model is Call else []
+    return _encoded(_columns(rows.model), _pages(rows), file_format)
+
+
+def export_all_calls(file_format: str, call_id: UUID | None = None) -> Iterator[bytes]:
+    """Exports the archived calls too, or only the call with this id. Raises ArchiveError if a file is not whole."""
+    return _encoded(_columns(Call), _pages_of_all_calls(call_id), file_format)
+
+
+def _columns(model: type[Model]) -> list[str]:
+    columns = ["sequence", *(name for name in HASHED_COLUMNS[model] if name not in _INTERNAL_COLUMNS)]
+    return columns + (["settlement"] if model is Call else [])
+
+
+def _encoded(columns: list[str], pages: Iterable[list[Row]], file_format: str) -> Iterator[bytes]:
     if file_format == "csv":
         yield _csv([columns]).encode("utf-8-sig")  # Without a byte order mark, Excel garbles Chinese.
-    in_order = rows.order_by("pk").values(*columns)
-    page = list(in_order[:_PAGE_SIZE])
-    while page:
+    for page in pages:
         plain = [{name: _json_value(row[name]) for name in columns} for row in page]
         if file_format == "csv":
             yield _csv(row.values() for row in plain).encode()
         else:
             yield "".join(json.dumps(row, ensure_ascii=False).translate(_LINE_BREAKS) + "\n" for row in plain).encode()
+
+
+def _pages(rows: QuerySet[Any]) -> Iterator[list[Row]]:
+    in_order = rows.order_by("pk").values(*_columns(rows.model))
+    page = list(in_order[:_PAGE_SIZE])
+    while page:
+        yield page
         page = list(in_order.filter(pk__gt=page[-1]["id"])[:_PAGE_SIZE])
+
+
+def _pages_of_all_calls(call_id: UUID | None) -> Iterator[list[Row]]:
+    with folder_lock(to_write=False):
+        position = archived_position()
+        files = files_that_may_hold(call_id) if call_id else ArchiveFile.objects.all()
+        for file in list(files.filter(last_position__lte=position).order_by("first_position")):
+            for page in read_pages(file):
+                yield [_as_settled(call) for call in page.calls.values() if call_id in (None, call["id"])]
+        calls = Call.objects.exclude(sequence__range=(1, position))
+        yield from _pages(calls.filter(pk=call_id) if call_id else calls)
+        if archived_position() != position:
+            raise ArchiveError(msg("Calls were archived during the export, so it may lack some. Export them again."))
+
+
+def _as_settled(call: Row) -> Row:
+    """A call may have been settled after its file was written."""
+    if call["error_code"] == "OUTCOME_UNKNOWN":
+        for after in settlement_event(call["id"]).values_list("after", flat=True):
+            return call | {"settlement": after["outcome"], "ran": after["outcome"] != Settlement.NO_EFFECT}
+    return call

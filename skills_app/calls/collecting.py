@@ -6,6 +6,7 @@ from uuid import UUID
 
 from django.db import Error as DatabaseError
 
+from skills_app.audit.archive import may_be_archived
 from skills_app.calls.checks.identity import Identity
 from skills_app.calls.errors import user_inactive
 from skills_app.calls.live import LiveCall
@@ -30,6 +31,10 @@ def _as_id(text: str) -> UUID:
 
 async def own_call(runtime: Runtime, identity: Identity, user_id: str, call_id: str) -> StoredCall:
     stored = await runtime.waiters.read(_as_id(call_id))
+    if stored is None and await runtime.database.run(may_be_archived, call_id):
+        cause = msg("The calls of that time have been archived, and their results are no longer kept.")
+        suggestion = msg("Make a new call only if it is safe for the work to be done again.")
+        raise SkillwardError(Code.RESULT_EXPIRED, cause, suggestion)
     own = {"agent_id": identity.caller.id, **own_calls_filter(identity.caller.user_source, user_id)}
     if stored is None or stored.call.columns(*own) != own:
         cause = msg("You made no call with that id for this user.")

@@ -17,12 +17,12 @@ from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.infra.encryption import original_secret_key, sign
 from skills_app.manifests.bindings import bound_values
 from skills_app.manifests.manifest import Execution
-from skills_app.models import Call, CallKind, CallState
+from skills_app.models import ArchivedHistory, Call, CallKind, CallState
 from skills_app.models.calls import EARLIEST
 from skills_app.runners.base import SHARED_SESSION
 
 # A default context never ends, so only its last day counts as its history.
-_DEFAULT_HISTORY = timedelta(hours=24)
+DEFAULT_HISTORY = timedelta(hours=24)
 # The calls that ran, gave a result, or still may. Refusals and dry runs are left out.
 IN_HISTORY = Q(kind=CallKind.CALL) & (Q(ran=True) | ~Q(state=CallState.FAILED))
 
@@ -32,8 +32,12 @@ def default_context(agent_id: int | None, user_id: str) -> str:
     return "mcp:" + sign("context", agent_id, user_id, key=original_secret_key())[:32]
 
 
+def is_default_context(context_id: str, agent_id: int | None, user_id: str) -> bool:
+    return context_id.startswith("mcp:") and context_id == default_context(agent_id, user_id)
+
+
 def has_default_context(call: LiveCall | Call) -> bool:
-    return call.context_id.startswith("mcp:") and call.context_id == default_context(call.agent_id, call.user_id)
+    return is_default_context(call.context_id, call.agent_id, call.user_id)
 
 
 def own_calls_filter(user_source: str, user_id: str) -> dict[str, str]:
@@ -54,7 +58,7 @@ def own_context(call: LiveCall | Call) -> tuple[QuerySet[Call], QuerySet[Call]]:
 def history_start(call: LiveCall | Call) -> datetime:
     """Returns the time before which an ended call is not in this call's history. It moves once a minute."""
     if has_default_context(call):
-        return (call.created_at - _DEFAULT_HISTORY).replace(second=0, microsecond=0)
+        return (call.created_at - DEFAULT_HISTORY).replace(second=0, microsecond=0)
     return EARLIEST
 
 
@@ -62,6 +66,12 @@ def calls_in_context(call: LiveCall | Call) -> QuerySet[Call]:
     """Returns the calls in this call's history."""
     without_user, with_user = own_context(call)
     return (without_user | with_user).filter(IN_HISTORY, Q(ended_at=None) | Q(ended_at__gte=history_start(call)))
+
+
+def archived_in_context(call: LiveCall) -> QuerySet[ArchivedHistory]:
+    """Returns what is kept of the calls in this call's history that have left the database."""
+    rows = ArchivedHistory.objects.filter(context_id=call.context_id, agent_id=call.agent_id or 0)
+    return rows.filter(user_id__in=(call.user_id, "")) if call.user_id else rows
 
 
 def ended_in_task(call: LiveCall) -> QuerySet[Call]:

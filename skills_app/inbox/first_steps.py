@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from skills_app.access.grants import agents
-from skills_app.models import Call, Version
+from skills_app.models import ArchiveFile, Call, Version
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class FirstSteps:
 
     @property
     def are_done(self) -> bool:
-        return bool(self.has_agent and self.last_call and self.has_own_skill)
+        return bool(self.has_agent and self.has_own_skill and (self.last_call or ArchiveFile.objects.exists()))
 
 
 def first_steps() -> FirstSteps:

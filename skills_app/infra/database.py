@@ -1,7 +1,8 @@
 """Runs ORM code on threads for the event loop. Apart from the journal, async code reaches the ORM only this way."""
 
 import asyncio
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -22,6 +23,13 @@ class Database:
         """Runs `function` on a thread. It must not return a lazy queryset, which would query from the event loop."""
         return await asyncio.get_running_loop().run_in_executor(self._executor, self._run, function, arguments)
 
+    async def run_steps(self, steps: Iterator[None], is_stopping: Callable[[], bool]) -> None:
+        """Runs a generator up to each `yield` in turn, on any thread. So no query may stay open across a `yield`."""
+        while not is_stopping():
+            if (pause := await self.run(_step, steps)) is None:
+                return
+            await asyncio.sleep(pause)
+
     def _run(self, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         try:
             return function(*arguments)
@@ -37,6 +45,23 @@ class Database:
 
     def close(self) -> None:
         self._executor.shutdown(wait=False, cancel_futures=True)
+
+
+def run_steps_now(steps: Iterator[None]) -> None:
+    """Does what `Database.run_steps` does, on this thread."""
+    while (pause := _step(steps)) is not None:
+        time.sleep(pause)
+
+
+def _step(steps: Iterator[None]) -> float | None:
+    """Runs one step, and returns how long to pause. Returns None after the last step."""
+    started = time.monotonic()
+    try:
+        next(steps)
+    except StopIteration:
+        return None
+    # SQLite has no queue for its write lock. A writer that waits only tries again, so the lock must often be free.
+    return time.monotonic() - started if connection.vendor == "sqlite" else 0
 
 
 def drop_broken_connections() -> None:

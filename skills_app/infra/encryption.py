@@ -1,12 +1,14 @@
 """Encryption and signatures, using keys derived from the installation's current and retired secret keys."""
 
 import base64
+import hashlib
 import hmac
 import json
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from cryptography.fernet import Fernet, MultiFernet
 from django.conf import settings
@@ -66,7 +68,9 @@ def _signer(purpose: str, key: str) -> hmac.HMAC:
 def sign(purpose: str, *parts: Any, key: str = "") -> str:
     """Returns a keyed hash of JSON values, ignoring key order. Nobody can test a guess against it without the key."""
     signer = _signer(purpose, key or settings.SECRET_KEY).copy()
-    signer.update(_canonical(parts).encode())
+    # Every call's id is signed and checked. This gives the same text as the JSON encoder, in a fraction of the time.
+    is_an_id = len(parts) == 1 and type(parts[0]) is UUID
+    signer.update((f'["{parts[0]}"]' if is_an_id else _canonical(parts)).encode())
     return signer.hexdigest()
 
 
@@ -77,10 +81,17 @@ def sign_checked(purpose: str, *parts: Any) -> str:
     return signer.hexdigest()
 
 
+def short_hash(purpose: str, data: bytes, key: str = "") -> bytes:
+    """Returns a keyed hash of 16 bytes. It is several times quicker than `sign`."""
+    return hashlib.blake2b(data, digest_size=16, key=_derive(purpose, key or settings.SECRET_KEY)).digest()
+
+
 def is_signed(signature: str, purpose: str, *parts: Any) -> bool:
     """Returns whether the signature was made with the current key or with a retired key."""
     given = signature.encode(errors="replace")
-    return any(hmac.compare_digest(given, sign(purpose, *parts, key=key).encode()) for key in all_secret_keys())
+    if hmac.compare_digest(given, sign(purpose, *parts).encode()):
+        return True
+    return any(hmac.compare_digest(given, sign(purpose, *parts, key=key.secret).encode()) for key in retired_keys)
 
 
 def _fernet(key: str) -> Fernet:

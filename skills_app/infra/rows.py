@@ -60,10 +60,19 @@ def select_rows(model: type[Model], columns: tuple[str, ...], keys: Sequence[Any
     """
     if not keys:
         return []
+    return select_rows_where(model, columns, *_with_keys(model, keys), max_bytes)
+
+
+def delete_rows(model: type[Model], keys: Sequence[Any]) -> None:
+    """Deletes rows by primary key. Unlike the ORM, it does not delete the rows that refer to them."""
+    where, values = _with_keys(model, keys)
+    _run(f"DELETE FROM {model._meta.db_table} WHERE {where}", values)
+
+
+def _with_keys(model: type[Model], keys: Sequence[Any]) -> tuple[str, list[Any]]:
     key = _field(model, str(model._meta.pk.column))
     prepare = _TO_SQLITE.get(_kind(key)) if _is_sqlite() else None
-    where = f'"{key.column}" IN ({", ".join(["%s"] * len(keys))})'
-    return select_rows_where(model, columns, where, list(map(prepare, keys) if prepare else keys), max_bytes)
+    return f'"{key.column}" IN ({", ".join(["%s"] * len(keys))})', list(map(prepare, keys) if prepare else keys)
 
 
 def select_rows_where(
@@ -124,11 +133,16 @@ def _select_sql(model: type[Model], columns: tuple[str, ...], max_bytes: int) ->
     if _is_sqlite():
         pairs = (f"'{name}', " + _FROM_SQLITE.get(_kind(f), "{}").format(f'"{name}"') for name, f in fields.items())
         whole = f"json_group_array(json_object({', '.join(pairs)}))"
-    types = {name: _READ_AS[_kind(f)] | None if _kind(f) in _READ_AS else Any for name, f in fields.items()}
-    row = cast(Any, TypedDict)("Row", types)
     # The decoder is not strict, because SQLite stores booleans as numbers.
-    decoder = Decoder(cast(Any, list)[row], strict=False)
+    decoder = Decoder(cast(Any, list)[row_type(model, columns)], strict=False)
     return f"SELECT {whole} FROM (SELECT {sources} FROM {table} WHERE {{}}) AS chosen", decoder
+
+
+def row_type(model: type[Model], columns: tuple[str, ...], *, total: bool = True) -> Any:
+    """Returns the type with which msgspec reads these columns from JSON."""
+    kinds = {name: _kind(_field(model, name)) for name in columns}
+    types = {name: _READ_AS[kind] | None if kind in _READ_AS else Any for name, kind in kinds.items()}
+    return cast(Any, TypedDict)("Row", types, total=total)
 
 
 @cache

@@ -17,7 +17,7 @@ from skills_app.infra.encryption import sign
 
 # A call is copied if it is unfinished in the backup and has ended since, or was a sent write, or was denied approval.
 # Its agent must be the same account in both databases. Its ended steps are copied too, or they would seem not to have
-# run. A call that had already ended in the backup is never copied.
+# run. A call that had already ended in the backup is never copied, nor is one that the backup has archived.
 _CHOOSE_CALLS = """
 CREATE TEMP TABLE carried AS WITH RECURSIVE chosen(id) AS (
   SELECT old.id FROM replaced.skills_app_call old
@@ -27,6 +27,10 @@ CREATE TEMP TABLE carried AS WITH RECURSIVE chosen(id) AS (
   UNION SELECT step.id FROM replaced.skills_app_call step JOIN chosen ON step.parent_id = chosen.id
   WHERE step.ended_at IS NOT NULL
 ) SELECT id FROM chosen WHERE id NOT IN (SELECT id FROM main.skills_app_call WHERE ended_at IS NOT NULL)
+AND id NOT IN (
+  SELECT id FROM replaced.skills_app_call WHERE ended_at <= (SELECT max(last_ended_at) FROM main.skills_app_archivefile)
+  AND id NOT IN (SELECT id FROM main.skills_app_call)
+)
 """
 _ACCOUNTS = """
 SELECT account.name, json_group_array(team.name), user_source, user_id FROM replaced.policies_account account

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
 
-from skills_app.infra.rows import Row, select_rows
+from skills_app.infra.rows import Row, insert_rows, select_rows
 from skills_app.models import ChartTotals, Skill
 from skills_app.stats.detailed_totals import DetailedTotals
 
@@ -32,8 +32,8 @@ def read_chart_totals(chart_keys: Iterable[ChartKey]) -> dict[ChartKey, Detailed
     return {by_key[row["key"]]: DetailedTotals.from_stored(row["figures"]) for row in rows}
 
 
-def updated_chart_rows(calls: list[Row]) -> list[Row]:
-    """Returns the rows with these calls added. An unknown skill gets no row, since a caller could send any name."""
+def group_chart_totals(calls: list[Row]) -> dict[ChartKey, list[DetailedTotals]]:
+    """Returns what these calls add to each row. An unknown skill gets no row, since a caller could send any name."""
     groups = defaultdict[tuple[int, str, str, bool], DetailedTotals](DetailedTotals)
     unrouted = {call["skill_name"] for call in calls if not call["skill_version"]}
     registered = set(Skill.objects.filter(name__in=unrouted).values_list("name", flat=True))
@@ -52,6 +52,10 @@ def updated_chart_rows(calls: list[Row]) -> list[Row]:
         for span in _SECONDS_KEPT:
             for scope, added in scopes.items():
                 parts[ChartKey(span, minute // span * span, scope)].append(added)
+    return parts
+
+
+def updated_chart_rows(parts: dict[ChartKey, list[DetailedTotals]]) -> list[Row]:
     stored, rows = read_chart_totals(parts), []
     for chart_key, additions in parts.items():
         total = stored.get(chart_key) or DetailedTotals()
@@ -61,6 +65,10 @@ def updated_chart_rows(calls: list[Row]) -> list[Row]:
         counts = {"calls": total.calls, "failures": failures, "invalid": total.failed_validation}
         rows.append({"key": chart_key.key, **chart_key._asdict(), **counts, "figures": total.as_stored()})
     return rows
+
+
+def save_chart_rows(rows: list[Row]) -> None:
+    insert_rows(ChartTotals, rows, replacing=("calls", "failures", "invalid", "figures"))
 
 
 def erase_old_chart_totals(now: datetime) -> None:

@@ -1,21 +1,26 @@
 """The job that adds audit events and ended calls to the audit chain, and counts, logs and traces each call once."""
 
-from operator import itemgetter
+import contextlib
+from typing import Self
 
 from django.conf import settings
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import QuerySet
 
 from policies.models import AuditEvent
-from skills_app.audit.chain import HASHED_COLUMNS, ChainExtension, lock_head
-from skills_app.infra.rows import Row, insert_rows, select_rows_where
+from skills_app.audit.chain import HASHED_COLUMNS, NewLinks, lock_head
+from skills_app.infra.rows import Row, select_rows_where
 from skills_app.metrics.call_log import log_calls
-from skills_app.metrics.chart_totals import updated_chart_rows
+from skills_app.metrics.chart_totals import group_chart_totals, save_chart_rows, updated_chart_rows
 from skills_app.metrics.gate_totals import group_gate_totals, save_gate_totals
-from skills_app.models import Call, CallKind, ChartTotals
+from skills_app.models import Call, CallKind, ChainHead
 
 _ROWS_AT_ONCE = 500
-_MAX_ROUNDS = 40
+_UNCHAINED = "sequence IS NULL AND ended_at IS NOT NULL ORDER BY id"
+
+
+class RetiredKeyError(Exception):
+    """The secret key was rotated while this process ran, so the process must chain nothing."""
 
 
 def unchained_calls() -> QuerySet[Call]:
@@ -23,34 +28,69 @@ def unchained_calls() -> QuerySet[Call]:
 
 
 def process_ended_calls() -> bool:
-    """Processes the rows that are not yet in the audit chain, in batches. Returns whether it has caught up."""
-    events = AuditEvent.objects.filter(sequence=None).order_by("id").values(*HASHED_COLUMNS[AuditEvent])
-    if not _first_unchained(("id",), 1) and not events.exists():
-        return True
-    for _ in range(_MAX_ROUNDS):
-        extension = ChainExtension()
-        new_events, new_calls = list(events[:_ROWS_AT_ONCE]), _first_unchained(HASHED_COLUMNS[Call], _ROWS_AT_ONCE)
-        extension.add(AuditEvent, new_events)
-        chained = extension.add(Call, new_calls)
-        counted = [call for call in chained if call["kind"] == CallKind.CALL]
-        # These are computed before the lock. If another job changes the totals, it moves the head and this retries.
-        groups, chart_rows = group_gate_totals(counted), updated_chart_rows(counted)
-        with transaction.atomic():
-            if (head := lock_head()) is None:
-                return False
-            if not extension.save(head):
-                continue
-            save_gate_totals(groups)
-            insert_rows(ChartTotals, chart_rows, replacing=("calls", "failures", "invalid", "figures"))
-        _log_and_trace(chained)
-        if max(len(new_events), len(new_calls)) < _ROWS_AT_ONCE:
-            return True
-    return False
+    """Processes a batch of the rows that are not yet in the audit chain. Returns whether it has caught up.
+
+    On PostgreSQL, several workers can do this at once. Each locks a batch of its own, and reads, hashes and counts it.
+    They take turns only to number the rows and to store the segment and the totals.
+    """
+    events = _chain_events() if select_rows_where(AuditEvent, ("sequence",), "sequence IS NULL LIMIT 1") else 0
+    calls = _chain_calls() if select_rows_where(Call, ("id",), f"{_UNCHAINED} LIMIT 1") else 0
+    return max(events, calls) < _ROWS_AT_ONCE
 
 
-def _first_unchained(columns: tuple[str, ...], max_rows: int) -> list[Row]:
-    rows = select_rows_where(Call, columns, f"sequence IS NULL AND ended_at IS NOT NULL ORDER BY id LIMIT {max_rows}")
-    return sorted(rows, key=itemgetter("id"))
+def _locked_head() -> ChainHead:
+    if (head := lock_head()) is None:
+        raise RetiredKeyError
+    return head
+
+
+def _chain_events() -> int:
+    with _Batch() as batch:
+        # A second worker waits here rather than skipping rows, so that events are chained in the order of their ids.
+        waiting = AuditEvent.objects.filter(sequence=None).order_by("id").select_for_update(no_key=True)
+        events = list(waiting.values(*HASHED_COLUMNS[AuditEvent])[:_ROWS_AT_ONCE])
+        links = NewLinks(AuditEvent, events)
+        with transaction.atomic(savepoint=False):
+            if batch.is_taken(head := _locked_head()):
+                return _ROWS_AT_ONCE
+            links.append_to(head)
+    return len(events)
+
+
+def _chain_calls() -> int:
+    with _Batch() as batch:
+        lock = "FOR NO KEY UPDATE SKIP LOCKED" if batch.locks_rows else ""
+        calls = select_rows_where(Call, HASHED_COLUMNS[Call], f"{_UNCHAINED} LIMIT {_ROWS_AT_ONCE} {lock}")
+        if not calls:
+            return 0
+        links = NewLinks(Call, sorted(calls, key=lambda call: call["id"].int))
+        counted = [call for call in links.rows if call["kind"] == CallKind.CALL]
+        gate_totals, chart_totals = group_gate_totals(counted), group_chart_totals(counted)
+        # SQLite's lock blocks every call, so there the new rows of totals are also made before it is taken.
+        chart_rows = None if batch.locks_rows else updated_chart_rows(chart_totals)
+        with transaction.atomic(savepoint=False):
+            if batch.is_taken(head := _locked_head()):
+                return _ROWS_AT_ONCE
+            links.append_to(head)
+            save_gate_totals(gate_totals)
+            save_chart_rows(chart_rows or updated_chart_rows(chart_totals))
+    _log_and_trace(links.rows)
+    return len(calls)
+
+
+class _Batch(contextlib.ExitStack):
+    """Keeps two jobs from chaining the same rows: by row locks on PostgreSQL, and by watching the head on SQLite."""
+
+    def __enter__(self) -> Self:
+        self.locks_rows = connection.features.has_select_for_update
+        if self.locks_rows:
+            self.enter_context(transaction.atomic())
+        else:
+            self._head = str(ChainHead.objects.first() or ChainHead())
+        return self
+
+    def is_taken(self, locked: ChainHead) -> bool:
+        return not self.locks_rows and str(locked) != self._head
 
 
 def _log_and_trace(calls: list[Row]) -> None:

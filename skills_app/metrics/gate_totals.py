@@ -1,9 +1,14 @@
 """The hourly totals of each version, which gates and ramps read."""
 
 from collections import defaultdict
-from datetime import timedelta
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from operator import itemgetter
 from typing import Any
 
+from django.db import transaction
+
+from skills_app.audit.chain import lock_head
 from skills_app.errors import Code
 from skills_app.infra import clock
 from skills_app.infra.rows import Row
@@ -13,15 +18,18 @@ from skills_app.stats.totals import Totals
 
 RECENT_WINDOW = timedelta(days=7)
 _GROUPED_BY = ("skill_name", "skill_version", "period", "pinned")
+_group_of = itemgetter(*_GROUPED_BY)
+# The `hour` of a row into which hours older than RECENT_WINDOW were merged.
+_LONG_AGO = datetime.fromtimestamp(0, UTC)
+_MERGED_AT_ONCE = 100
 
 
 def group_gate_totals(calls: list[Row]) -> dict[tuple[Any, ...], Totals]:
     groups: defaultdict[tuple[Any, ...], Totals] = defaultdict(Totals)
     for call in calls:
         if call["skill_version"]:
-            hour = call["ended_at"].replace(minute=0, second=0, microsecond=0)
-            groups[hour, *(call[name] for name in _GROUPED_BY)].count(*_outcome(call), call["duration_ms"])
-    return groups
+            groups[call["ended_at"].timestamp() // 3600, _group_of(call)].count(*_outcome(call), call["duration_ms"])
+    return {(datetime.fromtimestamp(hour * 3600, UTC), *group): totals for (hour, group), totals in groups.items()}
 
 
 def _outcome(call: Row) -> tuple[int, str]:
@@ -37,6 +45,20 @@ def save_gate_totals(groups: dict[tuple[Any, ...], Totals]) -> None:
         totals.add(row.outcomes, row.latencies)
         row.outcomes, row.latencies = totals.outcomes, totals.latencies
         row.save(update_fields=["outcomes", "latencies"])
+
+
+def merge_old_gate_totals(at: datetime) -> Iterator[None]:
+    """Merges old hours into one row for each period, and yields after each batch. No gate's totals change."""
+    old = GateTotals.objects.filter(hour__gt=_LONG_AGO, hour__lt=at - RECENT_WINDOW - timedelta(days=1))
+    while ids := list(old.values_list("pk", flat=True)[:_MERGED_AT_ONCE]):
+        with transaction.atomic():
+            lock_head()  # Whoever changes the totals holds this lock.
+            batch, groups = GateTotals.objects.filter(pk__in=ids), defaultdict[tuple[Any, ...], Totals](Totals)
+            for row in batch.values(*_GROUPED_BY, "outcomes", "latencies"):
+                groups[_LONG_AGO, *_group_of(row)].add(row["outcomes"], row["latencies"])
+            save_gate_totals(groups)
+            batch.delete()
+        yield
 
 
 def totals_in_status(versions: list[Version]) -> dict[Version, Totals]:

@@ -2,10 +2,11 @@
 
 # ruff: noqa: F401
 from skills_app.models.alerts import Alert, AlertKind, Channel, ChannelKind, Delivery, DeliveryState, QueueOutage
+from skills_app.models.archive import ArchivedHistory, ArchiveFile
 from skills_app.models.breakers import Breaker
 from skills_app.models.budgets import Reservation, Spending
 from skills_app.models.calls import Call, CallKind, CallPayload, CallState, IdempotencyKey, Settlement, StepResult
-from skills_app.models.chain import ChainHead, Link
+from skills_app.models.chain import ChainHead, Link, Segment
 from skills_app.models.chart_totals import ChartTotals
 from skills_app.models.erasures import Erasure
 from skills_app.models.gate_totals import GateTotals

@@ -18,6 +18,7 @@ class AlertKind(models.TextChoices):
     CALL = "call", _("A call waits for a person")
     QUEUE = "queue", _("No worker serves a queue")
     RESTORE = "restore", _("A backup is restored")
+    ARCHIVE = "archive", _("Old calls cannot be archived")
     TEST = "test", _("A test")
 
 

@@ -1,8 +1,24 @@
 from django.db import models
 
 
+class Segment(models.Model):
+    """Consecutive links of the audit chain, which were added together. They name rows, so a deleted row is found."""
+
+    # The position of its last link.
+    position = models.BigIntegerField(primary_key=True)
+    # Whether the links are of ended calls. Otherwise they are of audit events.
+    of_calls = models.BooleanField()
+    # For each link, the row's id and then the row's keyed hash, in 16 bytes each.
+    links = models.BinaryField()
+    # A keyed hash of these columns, and of the hash of the segment before.
+    hash = models.CharField(max_length=64)
+
+    def __str__(self) -> str:
+        return f"{self.position}:{self.hash}"
+
+
 class Link(models.Model):
-    """One audit event or ended call in the audit chain. It has its own table, so that a deleted row can be named."""
+    """A link that an earlier release added, with a hash of its row and of the link before. Segments follow these."""
 
     position = models.BigIntegerField(primary_key=True)
     event_id = models.BigIntegerField(null=True)
@@ -10,7 +26,7 @@ class Link(models.Model):
     hash = models.CharField(max_length=64)
 
     def __str__(self) -> str:
-        return f"event {self.event_id}" if self.call_id is None else f"call {self.call_id}"
+        return f"{self.position}:{self.hash}"
 
 
 class ChainHead(models.Model):

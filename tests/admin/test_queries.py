@@ -23,7 +23,7 @@ QUERIES = {
     ),
     "skills_app/accountgrant/": ". 9, add/ 11, matrix/ 12",
     "skills_app/alert/": ". 7, */change/ 7",
-    "skills_app/call/": ". 8, */change/ 18, */decide/ 29, */settle/ 8",
+    "skills_app/call/": ". 9, */change/ 18, */decide/ 29, */settle/ 8",
     "skills_app/channel/": ". 7, */change/ 7, */delete/ 21, */edit/ 21, add/ 5",
     "skills_app/import/": ". 7, */change/ 18, do/mcp/ 5, do/openapi/ 5",
     "skills_app/rollout/": (

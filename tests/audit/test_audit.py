@@ -6,13 +6,14 @@ import json
 import secrets
 from datetime import UTC, datetime
 
+import psycopg
 import pytest
 
 from tests.harness import eventually, unique
 from tests.harness.clients import LONG_TIMEOUT, expect, id_of, writing
 from tests.harness.upstream import Held, UpstreamReply, hang_up
 
-EVENTS, CALLS, LINKS = "policies_auditevent", "skills_app_call", "skills_app_link"
+EVENTS, CALLS, SEGMENTS = "policies_auditevent", "skills_app_call", "skills_app_segment"
 
 
 def head_of(server, *options):
@@ -62,7 +63,8 @@ def test_verify_names_a_row_that_was_altered_deleted_or_inserted(own_server, ups
             f"UPDATE skills_app_callpayload SET input = '{{}}' WHERE {its_payload}",
             f"input or outcome of call {call},",
         ),
-        (LINKS, f"DELETE FROM {LINKS} WHERE position = {event['sequence']}", f"of event {event['id']}."),
+        (SEGMENTS, f"DELETE FROM {SEGMENTS} WHERE position = (SELECT min(position) FROM {SEGMENTS})", "of event 1."),
+        (SEGMENTS, f"UPDATE {SEGMENTS} SET hash = 'other'", "Altered: links 1 to"),
     ]
     for table, statement, named in tamperings:
         sql(f"CREATE TABLE kept AS SELECT * FROM {table}")
@@ -85,11 +87,13 @@ def test_the_job_chains_no_row_that_was_inserted_by_sql(own_server):
 def test_a_chain_that_was_cut_short_stays_broken(own_server):
     server = own_server()
     server.until_chained()
+    server.admin.do("POST", "/groups", {"name": "last"})  # Its one event gets a segment of its own.
+    server.until_chained()
     sql, last = server.deployment.sql, int(head_of(server).partition(":")[0])
     sql(f"DELETE FROM {EVENTS} WHERE sequence = {last}")
-    sql(f"DELETE FROM {LINKS} WHERE position = {last}")
+    sql(f"DELETE FROM {SEGMENTS} WHERE position = {last}")
     assert f"Missing: link {last} and its row" in fault_in(server)
-    earlier = f"SELECT position, hash FROM {LINKS} WHERE position = {last - 1}"
+    earlier = f"SELECT position, hash FROM {SEGMENTS} WHERE position = {last - 1}"
     sql(f"UPDATE skills_app_chainhead SET (position, hash) = ({earlier})")
     assert "the chain's head" in fault_in(server)
     server.account("agent")
@@ -125,7 +129,8 @@ def test_retention_erases_payloads_and_keeps_the_record_and_the_chain(own_server
     brief = server.publish(security_requirements=[{"data_retention": "2s"}], execution=writing(url))
     gone, kept = server.agent.call(brief, {"text": marker}, key="k"), server.agent.call(server.publish(), {"a": 1})
     server.until_chained()
-    server.deployment.sql("UPDATE skills_app_callpayload SET sealed_until = %s WHERE sealed != ''", datetime.now(UTC))
+    expire = "UPDATE skills_app_callpayload SET sealed_until = %s, erase_at = %s WHERE sealed != ''"
+    server.deployment.sql(expire, *[datetime.now(UTC)] * 2)
     eventually(lambda: server.deployment.sql("SELECT count(*) FROM skills_app_callpayload") == [(1,)])
     record = server.record(gone)
     assert (record["input"], record["output"], record["status_code"], record["skill"]) == (None, None, 200, brief)
@@ -244,4 +249,26 @@ def test_a_process_left_running_with_a_retired_key_serves_and_chains_nothing(own
     deployment.kill_and_restart()
     expect(server.agent.call(name), 200)
     server.until_chained()
+    head_of(server)
+
+
+@pytest.mark.scaled
+def test_workers_chain_batches_side_by_side_and_each_call_once(own_server):
+    server = own_server()
+    name, deployment = server.publish(), server.deployment
+    server.agent.call(name)
+    server.until_chained()
+    deployment.stop()
+    deployment.inside("add_old_calls", 3000)
+    unchained = f"SELECT count(*) FROM {CALLS} WHERE sequence IS NULL"
+    with psycopg.connect(deployment.env["DATABASE_URL"]) as slow_worker:
+        slow_worker.execute(f"SELECT 1 FROM {CALLS} WHERE sequence IS NULL ORDER BY id LIMIT 500 FOR UPDATE")
+        deployment.launch("worker").until_ready()
+        deployment.start()
+        eventually(lambda: deployment.sql(unchained) == [(500,)])
+    server.until_chained()
+    assert deployment.sql(f"SELECT count(DISTINCT sequence) FROM {CALLS}") == [(3001,)]
+    assert deployment.sql("SELECT calls FROM skills_app_tally WHERE span = 0") == [(3001,)]
+    assert deployment.sql(f"SELECT count(*) FROM {SEGMENTS} WHERE of_calls") == [(7,)]
+    eventually(lambda: deployment.logs().count('"message":"call"') == 3001)
     head_of(server)

@@ -8,6 +8,7 @@ import shutil
 import signal
 import sqlite3
 import subprocess
+import time
 from datetime import datetime
 
 import psycopg
@@ -162,6 +163,13 @@ class Deployment:
         on_postgres = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
         on_sqlite = "SELECT name FROM sqlite_master WHERE type = 'table'"
         return {name for (name,) in self.sql(on_postgres if self.postgres else on_sqlite)}
+
+    def archive(self, **env):
+        """Runs `audit archive` once the calls so far are old enough for it. Those that have a payload stay."""
+        time.sleep(2)  # No state shows a call's age. It must be over 1 s, and a file that is not full waits 1 s more.
+        settings = {"SKILLWARD_ARCHIVE_AFTER": "1s", "SKILLWARD_ARCHIVE_PATH": str(self.home / "archive")}
+        self.home.mkdir(exist_ok=True)
+        return self.run("audit", "archive", env=settings | env)
 
     def set_variables(self, **values):
         with (self.home / "env").open("a", encoding="utf-8") as file:

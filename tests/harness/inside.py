@@ -22,19 +22,29 @@ from django.utils import timezone
 from policies.models import HOST, Account
 from policies.roles import Right
 from skills_app import rights
+from skills_app.audit.chain import lock_head
 from skills_app.calls.checks import history
 from skills_app.calls.snapshot.cache import RowCache, RowKind
 from skills_app.calls.snapshot.entries import Snapshot, refresh_snapshot
 from skills_app.calls.storage.records import read_calls
+from skills_app.calls.workers.retention import erase_expired
 from skills_app.changes.transaction import change
 from skills_app.gateway.rest import PATH_ROOTS
 from skills_app.imports.actions import jobs
-from skills_app.infra.database import Database
-from skills_app.infra.ids import first_id_at
+from skills_app.infra.database import Database, run_steps_now
+from skills_app.infra.encryption import sign
+from skills_app.infra.ids import first_id_at, uuid7
 from skills_app.infra.rows import insert_rows
 from skills_app.manifests.manifest import Manifest
-from skills_app.metrics.chart_totals import erase_old_chart_totals, updated_chart_rows
-from skills_app.models import AccountGrant, Breaker, Call, ChartTotals, Import, Ramp, Skill
+from skills_app.metrics.chart_totals import (
+    erase_old_chart_totals,
+    group_chart_totals,
+    save_chart_rows,
+    updated_chart_rows,
+)
+from skills_app.metrics.ended_calls import process_ended_calls
+from skills_app.metrics.gate_totals import merge_old_gate_totals, version_totals
+from skills_app.models import AccountGrant, Breaker, Call, CallPayload, IdempotencyKey, Import, Ramp, Skill, Version
 
 
 def forms_with_pages(with_inline=False):
@@ -166,7 +176,7 @@ def copy_calls(count, days):
             calls.append(chance.choice(ended) | own | {"skill_name": chance.choices(names, cum_weights=weights)[0]})
         with transaction.atomic():
             insert_rows(Call, calls)
-            insert_rows(ChartTotals, updated_chart_rows(calls), replacing=("calls", "failures", "invalid", "figures"))
+            save_chart_rows(updated_chart_rows(group_chart_totals(calls)))
             erase_old_chart_totals(now)
     if connection.vendor == "postgresql":
         connection.cursor().execute("VACUUM ANALYZE")
@@ -224,3 +234,60 @@ def costs_of_user_writes(key, agent):
     connection_created.connect(on_connection)
     with patch("governance.asgi.current_runtime", return_value=Mock(**{"catalog.database_unavailable": False})):
         return asyncio.run(write_each())
+
+
+def add_old_calls(count, payload_characters=0):
+    """Adds copies of a call that ended 100 days ago, for the job to chain. Any payloads and keys have expired."""
+    call, began = Call.objects.filter(status_code=200).values()[0], timezone.now() - timedelta(days=100)
+    text = json.dumps("x" * payload_characters)
+    hashes = dict.fromkeys(("input_hash", "outcome_hash"), sign("payload", text))
+    for first in range(0, count, 5000):
+        calls = []
+        for number in range(first, min(first + 5000, count)):
+            at = began + timedelta(milliseconds=number)
+            pk = UUID(int=first_id_at(at).int | uuid7().int % 2**80)
+            own = {"id": pk, "mark": sign("mark", pk), "sequence": None, "created_at": at, "ended_at": at}
+            own |= {"user_id": f"user_{number % 1000}", "context_id": f"task_{number // 5}"}
+            calls.append(call | own | (hashes if payload_characters else {name: sign(name, pk) for name in hashes}))
+        payload = {"input": text, "outcome": text, "erase_at": began, "sealed": "", "masks_more": False}
+        key = {"agent_id": call["agent_id"], "user_id": "", "fingerprint": "", "expires_at": began}
+        with transaction.atomic():
+            insert_rows(Call, calls)
+            if payload_characters:
+                insert_rows(CallPayload, [payload | {"call_id": each["id"]} for each in calls])
+                insert_rows(IdempotencyKey, [key | {"call_id": each["id"], "key": each["id"].hex} for each in calls])
+
+
+def erasure_batches():
+    """Runs the job that erases once, and returns how many payloads and keys each of its transactions erased."""
+    left = [CallPayload.objects.count() + IdempotencyKey.objects.count()]
+    left += [CallPayload.objects.count() + IdempotencyKey.objects.count() for _ in erase_expired(timezone.now())]
+    return [before - after for before, after in itertools.pairwise(left)]
+
+
+def merge_totals_in(days):
+    """Merges the gates' totals as the job would after so many days. Returns each version's totals before and after."""
+
+    def totals():
+        found = (version_totals(each, 0, routed_only=only) for each in Version.objects.all() for only in (False, True))
+        return [vars(each) for each in found]
+
+    before = totals()
+    run_steps_now(merge_old_gate_totals(timezone.now() + timedelta(days=days)))
+    return before, totals()
+
+
+def chain_everything(not_before=0):
+    """Chains what is left. Returns when it ended, its CPU seconds, and the seconds for which it held the head."""
+    time.sleep(max(not_before - time.time(), 0))
+    cpu, held = time.process_time(), []
+
+    def timed_lock():
+        head, locked_at = lock_head(), time.monotonic()
+        transaction.on_commit(lambda: held.append(time.monotonic() - locked_at))
+        return head
+
+    with patch("skills_app.metrics.ended_calls.lock_head", timed_lock):
+        while not process_ended_calls():
+            pass
+    return time.time(), time.process_time() - cpu, sum(held)

@@ -356,6 +356,21 @@ def an_open_breaker_and_a_channel_with_its_secret(server, upstream):
     assert "queue" in str(server.deployment.sql("SELECT alert_kinds FROM skills_app_channel WHERE name = '值班'"))
 
 
+@stored_in("skills_app_archivefile")
+def an_archived_call_that_a_rule_remembers(server, upstream):
+    earlier, later, deployment = server.publish(), server.publish(), server.deployment
+    server.rule(later, when=f'history.exists(h, h.skill_name == "{earlier}")')
+    call_id = id_of(expect(server.agent.call(earlier, user="archived", context="旧"), 200))
+    server.security.do("DELETE", "/users/archived")
+    server.until_chained()
+    done(deployment.archive())
+    expect(server.agent.call(earlier), 200)
+    yield
+    assert "archived" in expect(server.security.api("GET", f"/calls/{call_id}"), 404)["error_message"]
+    assert call_id in done(server.deployment.run("audit", "export", "--calls", "--id", call_id))
+    expect(server.agent.call(later, user="archived", context="旧"), 403, "POLICY_DENIED")
+
+
 @stored_in("skills_app_erasure")
 def an_erasure_that_was_interrupted(server, upstream):
     reply = server.agent.call(server.publish(), {"a": 1}, user="half erased")

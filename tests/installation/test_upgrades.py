@@ -29,6 +29,7 @@ ALWAYS_EMPTY = {
     *("axes_accessattemptexpiration", "axes_accessfailurelog", "axes_accesslog"),
     *("skills_app_toollisting", "skills_app_upstreamrequest"),
     "skills_app_queueoutage",  # It has rows only with Redis, while a queue has no worker.
+    "skills_app_link",  # Only 890ccef writes to it.
 }
 # These are worked out for each reply, so a release may word them otherwise.
 NOT_STORED = {"findings", "next_step", "warnings"}
@@ -134,6 +135,17 @@ def test_what_a_release_stored_opens_whole(releases, commit, postgres, upstream,
         server.until_chained()
         done(deployment.run("audit", "verify", "--head", head))
         assert "Traceback" not in deployment.logs()
+
+        deployment.stop()
+        exported = sorted(stdout_of(deployment.run("audit", "export", "--calls")).splitlines())
+        deployment.sql("DELETE FROM skills_app_callpayload")
+        done(deployment.archive())
+        assert deployment.sql("SELECT count(*) FROM skills_app_link") == [(0,)]
+        assert deployment.sql("SELECT count(*) FROM skills_app_call")[0][0] < len(exported)
+        assert sorted(stdout_of(deployment.run("audit", "export", "--calls")).splitlines()) == exported
+        done(deployment.run("audit", "verify", "--head", head))
+        deployment.sql("UPDATE policies_auditevent SET actor = 'someone' WHERE id = 2")
+        assert "Altered: event 2," in deployment.run("audit", "verify").stdout
 
 
 @pytest.mark.scaled

@@ -3,7 +3,8 @@ from typing import Any
 from django import forms
 from django.contrib import admin
 from django.db.models import QuerySet
-from django.http import HttpRequest
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
@@ -16,6 +17,7 @@ from governance.admin.forms import ActionForm, Done
 from governance.templatetags.skillward import child_badge, result_badge
 from policies.models import Account, AuditEvent, Rule
 from policies.rules import Verdict
+from skills_app.audit.archive import archived_until, may_be_archived
 from skills_app.audit.renames import rule_once_named
 from skills_app.calls.history import visibility
 from skills_app.calls.history.filters import search_calls
@@ -104,6 +106,7 @@ def _deciding_rules(call: Call) -> list[tuple[str, str, Rule | None]]:
 @admin.register(Call)
 class CallAdmin(ExportingAdmin):
     row_template = "admin/skillward/calls/call.html"
+    list_before_template = "admin/skillward/calls/above_list.html"
     list_display = [
         time_column("created_at", _("time")),
         "skill",
@@ -127,6 +130,18 @@ class CallAdmin(ExportingAdmin):
 
     def get_search_results(self, request: HttpRequest, queryset: QuerySet[Call], search_term: str) -> tuple[Any, bool]:
         return search_calls(queryset, term) if (term := search_term.strip()) else queryset, False
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        archive = {"archived_until": archived_until(), "archived_id": may_be_archived(request.GET.get("q", "").strip())}
+        return super().changelist_view(request, archive | (extra_context or {}))
+
+    def row_page(self, request: HttpRequest, pk: str) -> HttpResponse:
+        try:
+            return super().row_page(request, pk)
+        except Http404:
+            if call_id := may_be_archived(pk):  # The list says where to find it.
+                return HttpResponseRedirect(reverse("admin:skills_app_call_changelist", query={"q": str(call_id)}))
+            raise
 
     def state_of(self, row: Call) -> Any:
         return row.state, row.settlement

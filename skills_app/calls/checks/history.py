@@ -13,7 +13,7 @@ from django.db.models import Count, Max, QuerySet
 
 from skills_app.calls.checks.rule_variables import History
 from skills_app.calls.live import LiveCall, now
-from skills_app.calls.ownership import IN_HISTORY, history_start, own_context
+from skills_app.calls.ownership import IN_HISTORY, archived_in_context, has_default_context, history_start, own_context
 from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.models import Call
 from skills_app.models.calls import UNSETTLED
@@ -28,6 +28,10 @@ _STORED_WITHIN = timedelta(seconds=6)
 _UPDATE_EVERY = timedelta(seconds=2)
 # Counting again drops the calls that have been removed from the database.
 _RECOUNT_EVERY = timedelta(hours=1)
+_MAX_TRIES = 3
+
+# A skill, a version and a state, with the time of the last such call and their number.
+_Count = tuple[str, str, str, datetime, int]
 
 
 @dataclass(frozen=True)
@@ -41,23 +45,46 @@ class _ContextTotals:
     # The calls that could still change when the others were counted, because they were unfinished or unsettled.
     left_out: tuple[UUID, ...] = ()
     made_at: datetime = field(default_factory=now)
+    # The archived calls of that time. If more are archived, these totals would count them a second time.
+    archived: tuple[_Count, ...] = ()
 
 
 _totals: dict[tuple[int | None, str, str], _ContextTotals] = {}
 
 
 def read_history(snapshot: Snapshot, call: LiveCall) -> list[dict[str, Any]]:
+    """Reads the archived calls last, so none is missed. If they have changed, it counts again so none counts twice."""
+    totals = _totals.get((call.agent_id, call.user_id, call.context_id))
+    archived = totals.archived if totals else ()
+    for _ in range(_MAX_TRIES):
+        history, assumed = _read_unarchived(snapshot, call, archived), archived
+        if (archived := _read_archived(call)) == assumed:
+            break
+    for row in archived:
+        history.add(*row)
+    return history.summaries()
+
+
+def _read_archived(call: LiveCall) -> tuple[_Count, ...]:
+    if has_default_context(call):
+        return ()
+    return tuple(
+        sorted(archived_in_context(call).values_list("skill_name", "skill_version", "state", "last_at", "calls"))
+    )
+
+
+def _read_unarchived(snapshot: Snapshot, call: LiveCall, archived: tuple[_Count, ...]) -> History:
     history, key, start = History(snapshot), (call.agent_id, call.user_id, call.context_id), history_start(call)
     if (totals := _totals.get(key)) is None:
         if len(rows := _first_calls(call)) <= _FEW_CALLS:
             for pk, counts, ended_at, *row in rows:
                 if counts and pk != call.id and (ended_at is None or ended_at >= start):
                     history.add(*row)
-            return history.summaries()
+            return history
         if len(_totals) >= _MAX_CONTEXTS:
             _totals.clear()
-    if totals is None or now() - totals.made_at > _RECOUNT_EVERY:
-        totals = _ContextTotals(start, start)
+    if totals is None or totals.archived != archived or now() - totals.made_at > _RECOUNT_EVERY:
+        totals = _ContextTotals(start, start, archived=archived)
     if start > totals.start or now() - _STORED_WITHIN - totals.end > _UPDATE_EVERY:
         totals = _totals[key] = _with_newer(_without_older(totals, call, start), call)
     for group, count in totals.calls.items():
@@ -65,7 +92,7 @@ def read_history(snapshot: Snapshot, call: LiveCall) -> list[dict[str, Any]]:
         history.add(name, number, state, totals.last_at[group], count)
     for row in _count(_not_in(totals, call, start), without=(call.id,)):
         history.add(*row)
-    return history.summaries()
+    return history
 
 
 def _first_calls(call: LiveCall) -> list[Any]:
@@ -99,7 +126,7 @@ def _in_one_query(parts: list[QuerySet[Call]]) -> QuerySet[Call]:
     return Call.objects.filter(pk__in=first.union(*others, all=True)).order_by()
 
 
-def _count(parts: list[QuerySet[Call]], without: tuple[UUID, ...]) -> list[tuple[str, str, str, datetime, int]]:
+def _count(parts: list[QuerySet[Call]], without: tuple[UUID, ...]) -> list[_Count]:
     if not parts:
         return []
     groups = _in_one_query(parts).filter(IN_HISTORY).exclude(pk__in=without).values_list(*_GROUPED_BY)

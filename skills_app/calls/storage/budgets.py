@@ -130,9 +130,10 @@ def refund(call_ids: Collection[UUID]) -> None:
         reservations.delete()
 
 
-def erase_old_windows(at: datetime, max_rows: int) -> None:
+def erase_old_windows(at: datetime, max_rows: int) -> int:
     models: list[type[Model]] = [Reservation, Spending]
     for model in models:
         over = model._default_manager.filter(window_ends__lte=at - _KEEP_AFTER_WINDOW)
         if over.exists():
-            over.filter(pk__in=over.values("pk")[:max_rows]).delete()
+            return model._default_manager.filter(pk__in=over.values("pk")[:max_rows]).delete()[0]
+    return 0

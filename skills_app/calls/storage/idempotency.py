@@ -104,7 +104,8 @@ def take_keys(claims: dict[UUID, KeyClaim]) -> set[UUID]:
     return set(IdempotencyKey.objects.filter(call_id__in=claims).values_list("call_id", flat=True))
 
 
-def erase_expired_keys(at: datetime, max_rows: int) -> None:
+def erase_expired_keys(at: datetime, max_rows: int) -> int:
     over = IdempotencyKey.objects.filter(expires_at__range=(EARLIEST, at), call__ended_at__lte=at - KEY_LIFETIME)
     if ids := list(over.values_list("pk", flat=True)[:max_rows]):
         IdempotencyKey.objects.filter(pk__in=ids).delete()
+    return len(ids)

@@ -1,12 +1,11 @@
-"""Queues lost calls again, ends those that cannot be run again, and erases expired data."""
+"""Queues lost calls again, ends those that cannot be run again, and erases the results of ended workflows' steps."""
 
 import time
 from datetime import datetime, timedelta
-from uuid import UUID
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import F, Q
+from django.db.models import Q
 
 from skills_app.calls.approvals import approval_expired
 from skills_app.calls.errors import outcome_unknown, unavailable
@@ -15,8 +14,6 @@ from skills_app.calls.queue.broker import queue_lengths
 from skills_app.calls.queue.routing import queue_of
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import Snapshot
-from skills_app.calls.storage.budgets import erase_old_windows
-from skills_app.calls.storage.idempotency import erase_expired_keys
 from skills_app.calls.storage.records import StoredCall, end_unclaimed, next_lease
 from skills_app.calls.storage.step_records import abandoned_steps, at_next_steps, erase_step_results, wake_workflows
 from skills_app.errors import Code, SkillwardError
@@ -24,7 +21,7 @@ from skills_app.infra import disk
 from skills_app.infra.erasure import retry_checkpoint
 from skills_app.infra.waiting_queues import waiting_queue
 from skills_app.messages import msg
-from skills_app.models import Call, CallPayload, CallState, Version
+from skills_app.models import Call, CallState, Version
 from skills_app.models.calls import steps_of
 
 MAX_WORKERS_LOST = 3
@@ -42,9 +39,6 @@ async def sweep(runtime: Runtime) -> None:
     if back_for >= settings.LEASE_SECONDS / 3 + _SECONDS_TO_RECONNECT:
         await _recover_calls(runtime)
     await runtime.job_database.run(erase_step_results, _MAX_ROWS)
-    await runtime.job_database.run(_erase_payloads, now())
-    await runtime.job_database.run(erase_expired_keys, now(), _MAX_ROWS)
-    await runtime.job_database.run(erase_old_windows, now(), _MAX_ROWS)
     await runtime.job_database.run(retry_checkpoint)
 
 
@@ -141,18 +135,6 @@ def _reason_to_end(snapshot: Snapshot, call: LiveCall, at: datetime) -> Skillwar
         facts = {"seconds": settings.QUEUE_SECONDS, "queue": queue_of(snapshot, call.skill_name, call.skill_version)}
         return unavailable(msg("No worker took this call from the queue {queue} within {seconds} seconds.", **facts))
     return None
-
-
-def _erase_payloads(at: datetime) -> None:
-    def due_ids(due: Q) -> list[UUID]:
-        return list(CallPayload.objects.filter(due).values_list("pk", flat=True)[:_MAX_ROWS])
-
-    if collected := due_ids(Q(sealed_until__lte=at)):
-        CallPayload.objects.filter(pk__in=collected).update(sealed="", sealed_until=None)
-    if expired := due_ids(Q(erase_at__lte=at)):
-        CallPayload.objects.filter(pk__in=expired, sealed_until=None).delete()
-        # A result that can still be collected keeps only its encrypted copy. The row is deleted when that expires.
-        CallPayload.objects.filter(pk__in=expired).update(input="", outcome="", erase_at=F("sealed_until"))
 
 
 def mark_restored_writes_sent() -> int:
