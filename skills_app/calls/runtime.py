@@ -14,6 +14,7 @@ from skills_app.calls.breakers import Breakers
 from skills_app.calls.live import Outcome
 from skills_app.calls.queue.broker import CallQueue
 from skills_app.calls.queue.capacity import Backlog, Capacity
+from skills_app.calls.queue.input_memory import InputMemory
 from skills_app.calls.queue.leases import Leases
 from skills_app.calls.queue.slots import Slots
 from skills_app.calls.queue.waiters import Waiters
@@ -55,7 +56,7 @@ class Runtime:
         # Scheduled jobs use these threads and no others, so that a call never waits for one that a job holds.
         self.job_database = Database(_job_threads())
         self.journal = Journal()
-        self._large_journal = LargeJournal()
+        self.large_journal = LargeJournal()
         self.rows = RowCache(self.database)
         self.catalog = Catalog(self.store, self.rows)
         self.queue = CallQueue(self.catalog)
@@ -66,6 +67,8 @@ class Runtime:
         self.breakers = Breakers(self.database, self.store)
         self.backlog = Backlog(self.database, settings.MAX_BACKLOG)
         self.waiting = Capacity(settings.MAX_WAITING)
+        # Agents share the first, and skills the second. With one limit, a call could wait for its own caller.
+        self.received_inputs, self.running_inputs = InputMemory(), InputMemory()
         # Limits the long polls of the list of skills. It is shared between agents, not between skills.
         self.watch_capacity = Capacity(settings.MAX_WAITING)
         # What a worker does when it drains. If this is empty, the process waits for its callers' answers instead.
@@ -88,7 +91,7 @@ class Runtime:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     def journal_for(self, payload: Row) -> Journal:
-        return self._large_journal if is_large_payload(payload) else self.journal
+        return self.large_journal if is_large_payload(payload) else self.journal
 
     async def translate(self, user_id: str, outcome: Outcome) -> Outcome:
         if self.catalog.database_unavailable:
@@ -138,7 +141,7 @@ class Runtime:
         await asyncio.gather(*self._background, return_exceptions=True)
         if self.connections.relay:
             await self.connections.relay.close()
-        for part in (self.queue, self.waiters, self.breakers, self._large_journal, self.journal, self.catalog):
+        for part in (self.queue, self.waiters, self.breakers, self.large_journal, self.journal, self.catalog):
             await part.close()
         for pool in (self.connections.channels, self.connections.interpreters, self.connections.outbound):
             await pool.close()

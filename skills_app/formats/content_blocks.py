@@ -13,6 +13,7 @@ import msgspec
 
 from skills_app.formats.embedded_json import with_value
 from skills_app.formats.jsontext import as_text, at_pointer, parsed, payload_to_json, pointer
+from skills_app.formats.pauses import give_way
 
 Block = dict[str, Any]
 
@@ -57,6 +58,7 @@ def pack(block: Block, parsed_text: Any, data: Any) -> PackedBlock:
     if block["type"] == "text":
         text, bare = block["text"], {key: value for key, value in block.items() if key != "text"}
         for path, part, is_result in _parts_of(data):
+            give_way()
             if part == parsed_text or (not isinstance(part, dict | list) and as_text(part) == text):
                 packed = PackedBlock(block=bare, in_content=not is_result, path=path)
                 if not isinstance(part, dict | list):

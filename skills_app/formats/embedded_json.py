@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from skills_app.formats.jsontext import JsonError, from_json, parse_json, to_json
+from skills_app.formats.pauses import give_way
 
 _MAX_DEPTH = 64
 _STRING = r'"(?:[^"\\\n]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"'
@@ -74,6 +75,7 @@ class _JsonScanner:
     def _read_parts(self, is_object: bool, depth: int) -> dict[Any, _PlacedValue]:
         parts: dict[Any, _PlacedValue] = {}
         while not self._has_stopped:
+            give_way()
             self._take(_GAP)
             if self._text.startswith("}" if is_object else "]", self.position):
                 self.position += 1

@@ -10,6 +10,8 @@ from typing import Any
 from msgspec import Raw
 from msgspec.json import Decoder, encode
 
+from skills_app.formats.pauses import give_way
+
 _PIECE_BYTES, _MAX_WHOLE_BYTES = 64 * 1024, 1200 * 1024
 # Each level that is split costs one more pass over its text.
 _MAX_SPLIT_LEVELS = 8
@@ -37,6 +39,7 @@ def parse_in_pieces(text: bytes | Raw, parse: Callable[[bytes | Raw], Any], leve
 def _values(texts: list[Raw], parse: Callable[[bytes | Raw], Any], level: int) -> list[Any]:
     values = []
     for piece in _pieces(texts):
+        give_way()
         if len(piece) == 1:
             values.append(parse_in_pieces(piece[0], parse, level + 1))
         else:
@@ -64,6 +67,7 @@ def is_deeper(text: bytes, max_depth: int) -> bool:
     """Returns whether a valid JSON text nests more than `max_depth` objects and lists."""
     text, rest, in_string = _without_escaped_quotes(text), [], 0
     for start in range(0, len(text), _PIECE_BYTES):
+        give_way()
         marks = text[start : start + _PIECE_BYTES].translate(_SAME_BRACKETS, _NOT_STRUCTURE)
         parts = marks.replace(b'""', b"").split(b'"')
         rest += parts[in_string::2]
@@ -76,7 +80,9 @@ def is_deeper(text: bytes, max_depth: int) -> bool:
 
 def with_python_floats(text: bytes) -> bytes:
     """Rewrites the floats that msgspec and Python spell differently, such as 1e16 and 1e+16."""
+    give_way()
     found = [*_EXPONENT.finditer(text), *(_SMALL_FRACTION.finditer(text) if b"0.0000" in text else ())]
+    give_way()
     if not found:
         return text
     plain, pieces = _without_escaped_quotes(text), []

@@ -5,15 +5,20 @@ import contextlib
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
 from urllib.parse import unquote_to_bytes
 
+from django.conf import settings
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 
 from policies.keys import bearer_key
+from skills_app.calls.checks.identity import Identity
 from skills_app.calls.requests import CallRequest
+from skills_app.calls.runtime import current_runtime
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.traces import Trace
+from skills_app.infra.large_payloads import LARGE_BYTES
 from skills_app.limits import request_too_large
 from skills_app.manifests.placement import CONTROL_CHARACTER
 from skills_app.messages import either, msg, nearest, shorten
@@ -120,6 +125,13 @@ async def read_body(request: Request, limit: int) -> bytes:
         raise SkillwardError(Code.BAD_REQUEST, msg("The request was cut short."), msg("Send it again.")) from None
     request.scope[_BODY_READ] = True
     return b"".join(chunks)
+
+
+def room_to_parse(identity: Identity, body: bytes) -> AbstractAsyncContextManager[None]:
+    """Waits until the process has memory for a large body. Raises SkillwardError if that takes too long."""
+    if len(body) < LARGE_BYTES:
+        return contextlib.nullcontext()
+    return current_runtime().received_inputs.holding(identity.caller.id, body, settings.SLOT_WAIT_SECONDS)
 
 
 async def closing_headers(request: Request) -> dict[str, str]:

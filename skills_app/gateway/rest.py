@@ -20,7 +20,15 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.gateway.listing import list_skills, read_contract
 from skills_app.gateway.mcp.route import serve_mcp
 from skills_app.gateway.metrics import serve_metrics
-from skills_app.gateway.requests import closing_headers, read_body, read_call_headers, read_key, read_user, read_wait
+from skills_app.gateway.requests import (
+    closing_headers,
+    read_body,
+    read_call_headers,
+    read_key,
+    read_user,
+    read_wait,
+    room_to_parse,
+)
 from skills_app.gateway.responses import envelope_response, json_response
 from skills_app.messages import msg
 
@@ -41,7 +49,8 @@ async def call_skill(request: Request) -> Response:
         call_request.body = await read_body(request, settings.LIMITS.input_bytes)
     except SkillwardError as error:
         call_request.malformed = error
-    answer = await Admission(runtime, identity, call_request, call).answer()
+    async with room_to_parse(identity, call_request.body):
+        answer = await Admission(runtime, identity, call_request, call).answer()
     return envelope_response(answer.reply, answer.headers)
 
 

@@ -7,11 +7,13 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from django.conf import settings
 
 from skills_app.formats.jsontext import parse_json, to_json
+from skills_app.infra import large_payloads
 from skills_app.infra.outbound import ReplyTooLargeError
 from skills_app.infra.processes import kill_process, start_process
 
@@ -66,7 +68,8 @@ class Interpreter:
             raise ProcessEndedError from None
         if not line.endswith(b"\n"):
             raise ProcessEndedError
-        return parse_json(line, settings.LIMITS.nesting + _ENVELOPE_LEVELS, lenient=True)
+        read = partial(parse_json, line, settings.LIMITS.nesting + _ENVELOPE_LEVELS, lenient=True)
+        return await large_payloads.process(line, read)
 
     def restart(self) -> None:
         """Kills the process. The next `ask` starts another."""

@@ -19,6 +19,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Raw
 
+from skills_app.formats.pauses import begin_burst, give_way
+
 T = TypeVar("T")
 
 # Anything smaller takes a few milliseconds at most, and stays on the event loop.
@@ -26,8 +28,6 @@ LARGE_BYTES = 64 * 1024
 _BYTES_A_MEMBER = 12
 # A text lets smaller ones that come later go first, for this long for each of its bytes.
 _SECONDS_A_BYTE = 1e-6
-# Compiled code holds the GIL, so after each task the thread rests for a share of the time that the task took.
-_REST_SHARE, _MAX_REST_SECONDS = 0.25, 0.03
 _IDLE_SECONDS = 2
 
 
@@ -100,19 +100,21 @@ def _work_forever() -> None:
 
 
 def _perform(task: _Task) -> None:
-    if not task.future.set_running_or_notify_cancel():
-        return
-    began = time.thread_time()
-    # The collector would walk the growing value again and again, and parsed JSON has no cycles for it to find.
+    # The collector would walk a parsed value again and again, and JSON has no cycles for it to find. A value that
+    # has just been parsed is usually freed by the next task, so the collector stays off until then.
     gc.disable()
-    try:
-        task.future.set_result(task.work())
-    except BaseException as error:
-        task.future.set_exception(error)
-    finally:
+    begin_burst()
+    if task.future.set_running_or_notify_cancel():
+        try:
+            task.future.set_result(task.work())
+        except BaseException as error:
+            task.future.set_exception(error)
+        task.is_handed_over.wait(_IDLE_SECONDS)
+    is_followed_up = task.due > 0 and not _tasks.empty() and _tasks.queue[0].due == 0
+    del task
+    if not is_followed_up:
         gc.enable()
-    task.is_handed_over.wait(_IDLE_SECONDS)
-    time.sleep(min((time.thread_time() - began) * _REST_SHARE, _MAX_REST_SECONDS))
+    give_way()
 
 
 def _return_memory() -> None:

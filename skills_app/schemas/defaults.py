@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Any
 
-from skills_app.schemas.places import Place, top_place
+from skills_app.schemas.places import SchemaPlace, top_place
 from skills_app.schemas.schema import Schema
 
 
@@ -15,7 +15,7 @@ def with_defaults(schema: Schema, value: Any, keyword: str = "default") -> Any:
     return filled if schema.validator.is_valid(filled) else value
 
 
-def _fill(schema: Schema, place: Place, value: Any, keyword: str) -> Any:
+def _fill(schema: Schema, place: SchemaPlace, value: Any, keyword: str) -> Any:
     if not (place.has_keyword and isinstance(value, dict | list)):
         return value
     if isinstance(value, list):
@@ -32,7 +32,7 @@ def _fill(schema: Schema, place: Place, value: Any, keyword: str) -> Any:
 
 
 @lru_cache(maxsize=8192)
-def _defaults_at(schema: Schema, place: Place, keyword: str) -> list[tuple[str, Any]]:
+def _defaults_at(schema: Schema, place: SchemaPlace, keyword: str) -> list[tuple[str, Any]]:
     """Returns each field's usable defaults, in the order in which they apply."""
     parts = ((name, part) for name in place.names for part in place.below(name).nodes if keyword in part)
     return [(name, part[keyword]) for name, part in parts if schema.part_accepts(part, part[keyword])]

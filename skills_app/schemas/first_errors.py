@@ -7,7 +7,8 @@ a fault, so the validator is given a copy that leaves out the items whose errors
 from collections.abc import Iterator
 from typing import Any
 
-from skills_app.schemas.places import Place, top_place
+from skills_app.formats.pauses import give_way
+from skills_app.schemas.places import SchemaPlace, top_place
 from skills_app.schemas.schema import Schema, required_of
 
 
@@ -17,7 +18,7 @@ def first_errors(schema: Schema, value: Any, wanted: int) -> Iterator[Any]:
     return iter(schema.validator.iter_errors(value if schema.validator.is_valid(shorter) else shorter))
 
 
-def _shortened(schema: Schema, place: Place, value: Any, wanted: int) -> Any:
+def _shortened(schema: Schema, place: SchemaPlace, value: Any, wanted: int) -> Any:
     if not (place.nodes and isinstance(value, dict | list)) or any("contains" in node for node in place.nodes):
         return value
     # Leaving members out must neither break a limit on their number, nor hide that it is broken.
@@ -31,6 +32,7 @@ def _shortened(schema: Schema, place: Place, value: Any, wanted: int) -> Any:
                 break
             if step not in place.names and step not in required:
                 continue
+        give_way()
         inner = place.below(step)
         # The first schema is the member's own, unless several alternatives describe it.
         if inner.nodes and not schema.part_accepts(inner.nodes[0], item):

@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 from skills_app.schemas.schema import Node, Schema, properties_of, subschemas
 
 
-class Place:
+class SchemaPlace:
     """The schemas of one part of a value. What lies below it is cached, so that a long list is walked quickly."""
 
     def __init__(self, places: "_Places", nodes: list[Node]) -> None:
@@ -14,7 +14,7 @@ class Place:
         # What the schemas give for the keyword here.
         self.values = [node[places.keyword] for node in nodes if places.keyword in node]
         self._has_patterns = any("patternProperties" in node for node in nodes)
-        self._below: dict[str | int | None, Place] = {}
+        self._below: dict[str | int | None, SchemaPlace] = {}
 
     @cached_property
     def has_keyword(self) -> bool:
@@ -28,7 +28,7 @@ class Place:
                 pending += (each for _, part in subschemas(node) for each in self._places.schema.expand(part))
         return False
 
-    def below(self, step: str | int) -> "Place":
+    def below(self, step: str | int) -> "SchemaPlace":
         key: str | int | None = step
         if isinstance(step, int):
             key = min(step, self._places.schema.leading_items)
@@ -45,18 +45,18 @@ class Place:
 class _Places:
     def __init__(self, schema: Schema, keyword: str, certain: bool) -> None:
         self.schema, self.keyword, self._certain = schema, keyword, certain
-        self._known: dict[tuple[int, ...], Place] = {}
+        self._known: dict[tuple[int, ...], SchemaPlace] = {}
 
-    def of(self, nodes: list[Node]) -> Place:
+    def of(self, nodes: list[Node]) -> SchemaPlace:
         if (key := tuple(map(id, nodes))) not in self._known:
-            self._known[key] = Place(self, nodes)
+            self._known[key] = SchemaPlace(self, nodes)
         return self._known[key]
 
-    def below(self, nodes: list[Node], step: str | int) -> Place:
+    def below(self, nodes: list[Node], step: str | int) -> SchemaPlace:
         return self.of(self.schema.below(nodes, step, certain=self._certain))
 
 
 @lru_cache(maxsize=8192)
-def top_place(schema: Schema, keyword: str, *, certain: bool = False) -> Place:
+def top_place(schema: Schema, keyword: str, *, certain: bool = False) -> SchemaPlace:
     """Returns the place of a whole value. `certain` leaves out the schemas that may not apply."""
     return _Places(schema, keyword, certain).of(schema.at(certain=certain))

@@ -14,8 +14,9 @@ from urllib.parse import quote, quote_plus
 
 from skills_app.formats.embedded_json import map_json
 from skills_app.formats.jsontext import as_text, checked_to_json
+from skills_app.formats.pauses import give_way
 from skills_app.schemas.marked_fields import marked_fields
-from skills_app.schemas.places import Place, top_place
+from skills_app.schemas.places import SchemaPlace, top_place
 from skills_app.schemas.schema import Schema, types_of
 from skills_app.schemas.screening import MIN_MEMBERS, as_json, batches, encodable, may_be_sensitive, secrets_in
 from skills_app.schemas.sensitive_names import (
@@ -91,8 +92,10 @@ class Secrets:
         if isinstance(value, str):
             return self.scrub_text(value)
         if isinstance(value, (dict, list)):
-            if len(value) < MIN_MEMBERS or len(self.values) > _MAX_SEPARATE_PASSES:
+            if len(value) < MIN_MEMBERS:
                 return self._scrub_members(value)
+            if len(self.values) > _MAX_SEPARATE_PASSES:
+                return _joined(map(self._scrub_members, batches(value)), value)
             parts = (self._scrub_members(each) if self.may_be_in(as_json(each)) else each for each in batches(value))
             return _joined(parts, value)
         if type(value) in NUMBERS and (text := str(value)) in self.values and len(text) >= _MIN_SECRET_LENGTH:
@@ -204,7 +207,7 @@ class Redaction:
             return make_copy()
         return copy
 
-    def _copy(self, value: Any, place: Place | None, name: str, sensitivity: Sensitivity | None) -> Any:
+    def _copy(self, value: Any, place: SchemaPlace | None, name: str, sensitivity: Sensitivity | None) -> Any:
         if place and place.values:
             if any(place.values) and value is not None:
                 return self._mask(value)
@@ -240,12 +243,14 @@ class Redaction:
         return batch
 
     def _copy_members(
-        self, members: Any, whole: Any, place: Place | None, name: str, sensitivity: Sensitivity | None
+        self, members: Any, whole: Any, place: SchemaPlace | None, name: str, sensitivity: Sensitivity | None
     ) -> Any:
         copy_of = self._copy
         if isinstance(members, list):
             return [copy_of(item, place and place.below(n), name, sensitivity) for n, item in enumerate(members)]
-        copy, needs_every_value = {}, place or self._marked
+        if needs_every_value := place or self._marked:
+            give_way()
+        copy = {}
         for key, item in members.items():
             if sensitivity or key in DEPENDENT_KEYS or sensitivity_of(key):
                 item = copy_of(item, place and place.below(key), key, sensitivity_in(whole, key, name, sensitivity))
@@ -269,7 +274,7 @@ class Redaction:
             self.credentials.add(encodable(text))
         return self._mask(value)
 
-    def _mask_misplaced(self, value: Any, place: Place | None, name: str) -> str:
+    def _mask_misplaced(self, value: Any, place: SchemaPlace | None, name: str) -> str:
         """Masks a value that may hold a marked one. If it is the JSON text of what was promised, only parts are."""
         if isinstance(value, str) and place and types_of(place.nodes) and value.lstrip().startswith(("{", "[")):
             text, is_json = self._copy_json(value, place, name)
@@ -277,7 +282,7 @@ class Redaction:
                 return text
         return self._mask(value)
 
-    def _copy_json(self, text: str, place: Place | None, name: str) -> tuple[str, bool]:
+    def _copy_json(self, text: str, place: SchemaPlace | None, name: str) -> tuple[str, bool]:
         if self._text_level == _MAX_TEXT_LEVELS:
             return map_json(text, lambda _: MASK)
         self._text_level += 1
@@ -285,7 +290,7 @@ class Redaction:
         self._text_level -= 1
         return copy
 
-    def _copy_text(self, text: str, place: Place | None, name: str) -> str:
+    def _copy_text(self, text: str, place: SchemaPlace | None, name: str) -> str:
         text, is_json = self._copy_json(text, place, name) if '"' in text else (text, False)
         if is_json:
             return text

@@ -13,6 +13,7 @@ from typing import Any
 import jsonschema_rs
 
 from skills_app.formats.jsontext import checked_to_json
+from skills_app.formats.pauses import give_way
 from skills_app.schemas.sensitive_names import NAME_ENDINGS, PRIVATE_WORDS
 from skills_app.schemas.sensitive_values import SECRET_IN_TEXT
 
@@ -58,6 +59,7 @@ def batches(value: Any) -> Iterator[Any]:
     """Cuts a list into shorter lists, or an object into smaller objects."""
     members = iter(value.items() if isinstance(value, dict) else value)
     while batch := (dict if isinstance(value, dict) else list)(islice(members, _BATCH_SIZE)):
+        give_way()
         yield batch
 
 
@@ -92,6 +94,7 @@ def secrets_in(text: str) -> Iterator[re.Match[str]]:
         return
     position, may_have_one = 0, _finder(_IN_PLAIN_TEXT)
     for start in range(0, len(text), _WINDOW):
+        give_way()
         end, position = start + _WINDOW, max(position, start)
         if position >= end or not may_have_one(encodable(text[position : end + _OVERLAP])):
             continue

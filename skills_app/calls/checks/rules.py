@@ -17,6 +17,7 @@ from skills_app.calls.snapshot.entries import Caller, Snapshot, VersionEntry
 from skills_app.calls.storage.budgets import Charge, charges_for
 from skills_app.calls.storage.records import record_decisions
 from skills_app.errors import SkillwardError
+from skills_app.infra import large_payloads
 from skills_app.infra.store.base import Rate
 
 _LIMITS = (Verdict.COUNTED, Verdict.CHARGED)
@@ -57,8 +58,6 @@ async def evaluate_rules(
     if not covering.rules:
         return []
     facts, read = covering.facts | {"now": now()}, covering.reads
-    if "input" in read:
-        facts["input"] = input_facts(version.manifest.as_in_effect(given))
     if "consent" in read:
         facts["consent"] = consent_facts(consents)
     if "user" in read:
@@ -66,7 +65,16 @@ async def evaluate_rules(
         facts["user"] = covering.part("user", profile)
     if "history" in read:
         facts["history"] = await runtime.database.run(read_history, snapshot, call)
-    return covering.rule_set.judge(facts)
+    if "input" not in read:
+        return covering.rule_set.judge(facts)
+    return await large_payloads.process(given, _judge_with_input, covering, facts, version, given)
+
+
+def _judge_with_input(
+    covering: _CoveringRules, facts: dict[str, Any], version: VersionEntry, given: dict[str, Any]
+) -> list[Decision]:
+    in_effect = covering.part("input", version.manifest.as_in_effect(given))
+    return covering.rule_set.judge(facts | {"input": input_facts(in_effect)})
 
 
 def _enforce(call: LiveCall, decisions: list[Decision]) -> None:

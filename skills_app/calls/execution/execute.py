@@ -16,6 +16,7 @@ from skills_app.calls.live import CallResult, LiveCall
 from skills_app.calls.queue.slots import Permit, slot_deadline
 from skills_app.calls.runtime import Runtime
 from skills_app.errors import SkillwardError
+from skills_app.infra import large_payloads
 from skills_app.models import CallKind
 from skills_app.runners.base import Job, MustWaitError, StepOutput
 
@@ -49,13 +50,13 @@ async def execute(
     except Exception as error:
         result = CallResult.plain(log_unexpected(error).as_body())
     for parent in replaced_calls(parents):
-        result = parent.masked(result)
+        result = await large_payloads.process(result.outcome, parent.masked, result)
     if parents and parents[-1].kind is ChildKind.STEP and not result.outcome["error"]:
         real, shown = result.real, result.outcome["data"]
         sensitive, without_gaps = sorted(job.sensitive.values), job.credentials.scrub(job.without_gaps)
         result = replace(result, output=StepOutput(real, shown, sensitive, result.flags, without_gaps))
     call.consumed_resources = job.sensitive.scrub(job.credentials.scrub(job.consumed_resources))
-    return await record_result(runtime, call, result, job.server_output)
+    return await record_result(runtime, call, result, job.server_output, large_payloads.is_large(job.input))
 
 
 async def _attempt(

@@ -9,6 +9,7 @@ from skills_app.calls.execution.masking import masked_beside_data, with_data
 from skills_app.calls.live import CallResult, LiveCall, Outcome, success
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import checked_to_json
+from skills_app.formats.pauses import give_way
 from skills_app.infra import large_payloads
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg, shorten
@@ -67,7 +68,9 @@ def _for_caller(job: Job, redaction: Redaction, data: Any) -> tuple[Outcome, byt
     # Blocks and headers have no keys to go by, so every value that is masked elsewhere is masked in them.
     known, data = Secrets(secrets | job.sensitive.values), outcome["data"]
     outcome = masked_beside_data(outcome, known.scrub)
-    if not known.may_be_in(text := as_json(data)):
+    text = as_json(data)
+    give_way()
+    if not known.may_be_in(text):
         return with_data(outcome, data), text
     return with_data(outcome, Secrets(secrets | input_credentials(job.input, job.sensitive).values).scrub(data)), None
 

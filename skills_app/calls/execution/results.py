@@ -15,7 +15,7 @@ from skills_app.infra import large_payloads
 
 
 async def record_result(
-    runtime: Runtime, call: LiveCall, result: CallResult, server_output: str = ""
+    runtime: Runtime, call: LiveCall, result: CallResult, server_output: str = "", has_large_input: bool = False
 ) -> CallResult | None:
     """Stores the result and wakes the caller. Returns the result as stored, or None if the lease was lost."""
     if (outcome := result.outcome)["error"]:
@@ -28,7 +28,8 @@ async def record_result(
     # What a stdio server printed is for operators, so it goes in the record and not in the caller's reply.
     recorded = result.recorded | {"server_output": server_output} if server_output else result.recorded
     payload = await large_payloads.process(result.outcome, ended_payload, call, result.outcome, recorded)
-    journal = runtime.journal_for(payload)
+    # SQLite writes the input again when the outcome is added to its row.
+    journal = runtime.large_journal if has_large_input else runtime.journal_for(payload)
     if result.output:
         output = await large_payloads.process(result.output.real, encrypted_output, call, result.output)
         write = partial(journal.write, finish_steps, (call, payload, output))

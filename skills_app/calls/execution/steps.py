@@ -20,6 +20,7 @@ from skills_app.calls.storage.records import claim_calls
 from skills_app.calls.storage.step_records import find_step
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import from_json
+from skills_app.infra import large_payloads
 from skills_app.infra.encryption import decrypt
 from skills_app.manifests.steps import Step
 from skills_app.messages import msg, shorten
@@ -46,6 +47,10 @@ class _StepCall(ChildCall):
             suggestion = msg("Nothing was sent. Narrow the query, or do the work in parts.")
             raise SkillwardError(Code.TOO_LARGE, cause, suggestion)
         return version
+
+
+def _masked_texts(result: CallResult) -> set[str]:
+    return set(leaf_texts(result.real)).difference(leaf_texts(result.outcome["data"]))
 
 
 class Steps:
@@ -81,9 +86,9 @@ class Steps:
             raise LeaseLostError
         self._merge_child(step, child.call)
         self._checked.job.flags.update(result.flags)
-        self._merge_result(step, child.call, result.outcome)
+        await large_payloads.process(result.real, self._merge_result, step, child.call, result.outcome)
         # The function gets the real values, so any that the dependency masks must be masked in this call's output too.
-        masked = set(leaf_texts(result.real)).difference(leaf_texts(result.outcome["data"]))
+        masked = await large_payloads.process(result.real, _masked_texts, result)
         self._checked.job.withheld.add(*masked)
         self._checked.job.sensitive.add(*masked)
         return step, result.outcome | {"data": result.real}
@@ -118,7 +123,7 @@ class Steps:
             return None
         if result.outcome["error"]:
             raise error_at_step(step, SkillwardError.from_body(result.outcome), call_id=str(child.call.id))
-        self._merge_result(step, child.call, result.outcome)
+        await large_payloads.process(result.real, self._merge_result, step, child.call, result.outcome)
         return result.output
 
     async def _resume(self, child: ChildCall, step: Step) -> CallResult | None:

@@ -8,6 +8,7 @@ import msgspec
 from skills_app.calls.live import LiveCall, Outcome
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import checked_to_json, from_json
+from skills_app.formats.pauses import give_way
 from skills_app.infra.encryption import decrypt, encrypt, sign
 from skills_app.infra.large_payloads import LARGE_BYTES
 from skills_app.infra.rows import Row
@@ -20,6 +21,7 @@ _MIN_TIME_KEPT, _MAX_TIME_KEPT = timedelta(minutes=10), timedelta(hours=24)
 def _text_and_hash(call: LiveCall, value: Any) -> tuple[str, str]:
     """Returns the text to store, and the hash that stays on the call's record after the text is erased."""
     text = checked_to_json(value).decode()
+    give_way()
     return text if call.retention_seconds else "", sign("payload", text)
 
 

@@ -133,8 +133,12 @@ class Dispatcher:
             await asyncio.wait([runtime.leases.hold(call, self._execute(call, encrypted, permit))])
 
     async def _execute(self, call: LiveCall, encrypted: str, permit: Permit) -> None:
-        given = await large_payloads.parse(len(encrypted), lambda: from_json(decrypt(encrypted)))
-        await execute(self._runtime, call, Job(given, call.context(), Secrets()), permit=permit)
+        runtime = self._runtime
+        text = await large_payloads.parse(len(encrypted), lambda: decrypt(encrypted).encode())
+        is_large = len(text) >= large_payloads.LARGE_BYTES
+        async with runtime.running_inputs.holding(call.skill_name, text) if is_large else contextlib.nullcontext():
+            job = Job(await large_payloads.parse(len(text), from_json, text), call.context(), Secrets())
+            await execute(runtime, call, job, permit=permit)
 
 
 def current_dispatcher() -> Dispatcher:

@@ -9,6 +9,7 @@ from policies.rules import CompiledRule
 from skills_app.errors import SkillwardError
 from skills_app.formats import mcp
 from skills_app.formats.jsontext import checked_to_json
+from skills_app.formats.pauses import give_way
 from skills_app.gateway.mcp.content import ToolResult, succeeded, text_block
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import as_sentence, joined, msg
@@ -28,6 +29,7 @@ def ended(reply: dict[str, Any], manifest: Manifest | None) -> ToolResult:
 def ended_as_text(reply: dict[str, Any], manifest: Manifest | None) -> ToolResult:
     """Like `ended`, but also writes the large parts as JSON, so that the event loop has only to copy them."""
     result = ended(reply, manifest)
+    give_way()
     return result | {
         key: Raw(checked_to_json(result[key])) for key in ("content", "structuredContent") if key in result
     }

@@ -16,7 +16,7 @@ from skills_app.formats.jsontext import JsonError, parse_json
 from skills_app.gateway.mcp.methods import McpMethods
 from skills_app.gateway.mcp.options import ToolScope, read_scope
 from skills_app.gateway.mcp.wire import RpcError, id_of, read_message
-from skills_app.gateway.requests import read_body, read_key
+from skills_app.gateway.requests import read_body, read_key, room_to_parse
 from skills_app.gateway.responses import json_response
 from skills_app.infra import large_payloads
 from skills_app.messages import msg
@@ -35,13 +35,19 @@ async def serve_mcp(request: Request) -> Response:
         return _refusal(as_refusal(error), await _id_of_refused(request), revision)
     try:
         body = await read_body(request, settings.LIMITS.input_bytes + _ENVELOPE_BYTES)
-        message = await large_payloads.parse(len(body), _parse_message, body)
+        async with room_to_parse(identity, body):
+            message = await large_payloads.parse(len(body), _parse_message, body)
+            return await _respond(request, identity, scope, message, revision)
     except JsonError as error:
         cause = msg("The request body is not valid JSON: {cause}.", cause=error.message)
         return json_response(RpcError(mcp.PARSE_ERROR, cause).reply(None, revision), 400)
     except Exception as error:
         return _refusal(as_refusal(error), None, revision)
 
+
+async def _respond(
+    request: Request, identity: Identity, scope: ToolScope, message: Any, revision: str | None
+) -> Response:
     reply: Any
     # Only revision 2025-03-26 has batches, and its clients name no revision in a header.
     if revision in (None, _BATCH_REVISION) and isinstance(message, list) and 0 < len(message) <= _MAX_BATCH_SIZE:
