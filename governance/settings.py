@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from governance import environment
 from governance.home import Home
+from skills_app.limits import MIB
 from skills_app.messages import CATALOGS, CHINESE, ENGLISH
 
 _PACKAGE = Path(__file__).parent
@@ -39,6 +40,8 @@ MAX_WAITING = environment.count("SKILLWARD_MAX_WAITING", 2000)
 ARCHIVE_PATH, ARCHIVE_SECONDS = environment.archive_path(HOME), environment.archive_seconds()
 # Beside SQLite, the home lasts as long as the database. A worker's home may vanish, so there the operator must choose.
 ARCHIVES_CALLS = not environment.database_url() or bool(environment.text("SKILLWARD_ARCHIVE_PATH"))
+MAX_REFUSALS = environment.count("SKILLWARD_MAX_REFUSALS", 1200)
+MAX_REFUSED_BYTES = environment.count("SKILLWARD_MAX_REFUSED_BYTES", 20 * MIB)
 STRICT = environment.boolean("SKILLWARD_STRICT")
 GATE = environment.gate()
 HEARTBEAT_PATH = environment.text("SKILLWARD_HEARTBEAT_PATH")

@@ -80,11 +80,13 @@ class CallWithPayloadSerializer(CallSerializer):
     server_output = serializers.CharField(
         allow_null=True, help_text="What a stdio server printed before it exited. For security, auditors and admins."
     )
-
+    samples = serializers.ListField(
+        child=serializers.CharField(), help_text="Which of `input` and `outcome` were too large, and are only a sample."
+    )
     cause = serializers.CharField(allow_null=True, help_text="Why it failed or fell back. It quotes no payload.")
 
     class Meta(CallSerializer.Meta):
-        fields = [*CallSerializer.Meta.fields, "input", "output", "error_message", "server_output", "cause"]
+        fields = [*CallSerializer.Meta.fields, "input", "output", "error_message", "server_output", "samples", "cause"]
 
 
 class _TimeFilter(django_filters.IsoDateTimeFilter):
@@ -160,7 +162,7 @@ class CallDetailView(ManagementView):
         outcome = payload.get("outcome") or {}
         shown = {"input": payload.get("input"), "output": outcome.get("data"), "cause": cause_of(call) or None}
         shown |= {key: outcome.get(key) for key in ("error_message", "server_output")}
-        return Response({**CallSerializer(call).data, **shown})
+        return Response({**CallSerializer(call).data, **shown, "samples": payload.get("samples", [])})
 
 
 class CallDecisionSerializer(BodySerializer):

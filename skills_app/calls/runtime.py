@@ -25,6 +25,7 @@ from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.calls.storage.journal import Journal, LargeJournal
 from skills_app.calls.storage.payloads import is_large_payload
 from skills_app.calls.storage.records import check_writable
+from skills_app.calls.throttle import RefusalThrottle
 from skills_app.calls.translation import translate
 from skills_app.infra import disk
 from skills_app.infra.database import Database
@@ -65,6 +66,7 @@ class Runtime:
         self.leases = Leases(self.journal)
         self.slots = Slots(self.store)
         self.breakers = Breakers(self.database, self.store)
+        self.throttle = RefusalThrottle(self.database, self.store)
         self.backlog = Backlog(self.database, settings.MAX_BACKLOG)
         self.waiting = Capacity(settings.MAX_WAITING)
         # Agents share the first, and skills the second. With one limit, a call could wait for its own caller.
@@ -141,6 +143,7 @@ class Runtime:
         await asyncio.gather(*self._background, return_exceptions=True)
         if self.connections.relay:
             await self.connections.relay.close()
+        await self.throttle.close()
         for part in (self.queue, self.waiters, self.breakers, self.large_journal, self.journal, self.catalog):
             await part.close()
         for pool in (self.connections.channels, self.connections.interpreters, self.connections.outbound):

@@ -11,6 +11,7 @@ _NOTES = {
     "degraded": "This is a fallback's result.",
     "mock": "A mock answered this call or one of its steps. It did nothing, and its data is made up.",
     "partial": "This result is incomplete: there was more than could be returned.",
+    "sample": "This is only a sample of the result. The whole was too large to keep.",
     "accepted": "The request was only accepted. The work may not be done yet. Do not make the call again.",
     "not_modified": "Nothing has changed since the copy that you have.",
 }

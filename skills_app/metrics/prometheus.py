@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from skills_app.errors import Code
 from skills_app.metrics.chart_totals import EVER
 from skills_app.metrics.ended_calls import unchained_calls
-from skills_app.models import Call, CallState, ChartTotals, Status, Version
+from skills_app.models import Call, CallState, ChartTotals, Status, ThrottledTotal, Version
 from skills_app.models.calls import UNFINISHED
 from skills_app.stats.detailed_totals import DetailedTotals
 
@@ -39,6 +39,14 @@ class CatalogCollector(Collector):
         yield from self._counters()
         yield self._durations()
         yield from self._gauges()
+        yield self._throttled()
+
+    def _throttled(self) -> Metric:
+        about = "Requests that got no record, because too many of their agent's or user's calls were refused."
+        throttled = CounterMetricFamily("skillward_throttled_requests", about, labels=["agent"])
+        for name, count in ThrottledTotal.objects.values_list("agent_name", "requests"):
+            throttled.add_metric([name], count)
+        return throttled
 
     def _counters(self) -> Iterator[Metric]:
         calls = CounterMetricFamily("skill_calls", "Calls that have ended.", labels=[*_LABELS, "status_code"])

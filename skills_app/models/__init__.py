@@ -1,7 +1,16 @@
 """Every model of the app. Other modules import them from here."""
 
 # ruff: noqa: F401
-from skills_app.models.alerts import Alert, AlertKind, Channel, ChannelKind, Delivery, DeliveryState, QueueOutage
+from skills_app.models.alerts import (
+    Alert,
+    AlertKind,
+    Channel,
+    ChannelKind,
+    Delivery,
+    DeliveryState,
+    QueueOutage,
+    ThrottledTotal,
+)
 from skills_app.models.archive import ArchivedHistory, ArchiveFile
 from skills_app.models.breakers import Breaker
 from skills_app.models.budgets import Reservation, Spending

@@ -10,6 +10,7 @@ from skills_app.models.wording import MessageField
 
 class AlertKind(models.TextChoices):
     INVALID_INPUT = "invalid_input", _("Validation failures jump")
+    FLOOD = "flood", _("An agent is throttled for its refusals")
     BREAKER = "breaker", _("A breaker opens or closes")
     ROLLBACK = "rollback", _("A ramp rolls back")
     DRIFT = "drift", _("An MCP tool changes")
@@ -90,6 +91,17 @@ class QueueOutage(models.Model):
 
     def __str__(self) -> str:
         return self.queue
+
+
+class ThrottledTotal(models.Model):
+    """How many of an agent's requests have been throttled for a flood of refusals. They have no other record."""
+
+    agent_name = models.CharField(max_length=150, primary_key=True)
+    requests = models.BigIntegerField(default=0)
+    alerted_at = models.DateTimeField(null=True)
+
+    def __str__(self) -> str:
+        return self.agent_name
 
 
 class Delivery(models.Model):

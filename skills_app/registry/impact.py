@@ -8,6 +8,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from skills_app.calls.storage.samples import SAMPLE_PREFIX
 from skills_app.formats.jsontext import from_json, to_json
 from skills_app.manifests.diff import diff_manifests
 from skills_app.messages import joined, msg
@@ -108,6 +109,7 @@ def _newest_inputs(payloads: QuerySet[CallPayload]) -> Iterator[str]:
 
 def _replay(call_ids: list[Any], old: Schema, new: Schema, now: datetime) -> InputReplay:
     kept = CallPayload.objects.filter(pk__in=call_ids).exclude(input="").exclude(erase_at__lte=now)
+    kept = kept.exclude(input__startswith=SAMPLE_PREFIX)
     replay, characters = InputReplay(erased=len(call_ids) - kept.count()), 0
     replay.calls = replay.erased
     for text in _newest_inputs(kept):

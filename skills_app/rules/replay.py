@@ -19,7 +19,8 @@ from skills_app.calls.ownership import calls_in_context
 from skills_app.calls.snapshot.cache import read_consents, read_profile
 from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
 from skills_app.calls.storage.budgets import had_no_effect
-from skills_app.formats.jsontext import from_json, to_json
+from skills_app.calls.storage.samples import read_stored_input
+from skills_app.formats.jsontext import to_json
 from skills_app.infra import clock
 from skills_app.messages import msg
 from skills_app.models import Call, CallKind, CallPayload, CallState
@@ -130,7 +131,9 @@ class _Replayer:
     def _input(self, version: VersionEntry, text: str) -> Any:
         if not text:
             raise _CannotJudgeError(msg("Its input is no longer kept."))
-        given = from_json(text)
+        given, is_sample = read_stored_input(text)
+        if is_sample:
+            raise _CannotJudgeError(msg("Only a sample of its input was kept."))
         for _, *steps in (path for path in self._rule.paths if path[0] == "input"):
             part = given
             for step in steps:

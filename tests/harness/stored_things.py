@@ -157,6 +157,18 @@ def a_profile_that_changes_again(server, upstream):
     expect(server.agent.call(name, user="赵敏"), 200)
 
 
+@stored_in("skills_app_throttledtotal")
+def a_flood_and_a_sample(server, upstream):
+    name, agent = server.publish(input_schema=object_schema(["id"])), server.account("agent")
+    server.grant(name, agent)
+    first, total = agent.call(name, large := {"text": "长" * 150_000}), f'requests_total{{agent="{agent.name}"}} 1.0'
+    eventually(lambda: agent.call(name, large).status_code == 429)
+    eventually(lambda: total in server.admin.request("GET", "/metrics").text)
+    yield
+    assert total in server.admin.request("GET", "/metrics").text
+    assert server.record(first)["samples"] == ["input"]
+
+
 @stored_in("policies_consent")
 def a_consent_token_and_a_profile(server, upstream):
     name = server.publish(security_requirements=[{"user_consent": "mail"}])

@@ -8,6 +8,7 @@ from typing import Any
 from django.conf import settings
 
 from policies.destinations import CALLS_QUEUE
+from skills_app.calls.admission.floods import throttle_refusal, turn_away_unread
 from skills_app.calls.approvals import approval_deadline
 from skills_app.calls.breakers import circuit_open, is_stopped
 from skills_app.calls.checks.identity import Identity
@@ -47,7 +48,7 @@ class Admission:
         self._key: KeyClaim | None = None
         self._agent_id, self._snapshot = identity.caller.id, identity.snapshot
         self._headers: dict[str, str] = {}
-        self._has_joined = False
+        self._has_joined = self._is_identified = False
 
     async def answer(self) -> CallResponse:
         try:
@@ -61,7 +62,12 @@ class Admission:
             if self._request.malformed:
                 with call.stage("read_request"):
                     raise self._request.malformed
-            may_claim = await self._checks.identify_user() and not self._request.dry_run
+            self._is_identified = await self._checks.identify_user()
+            if self._runtime.throttle.may_turn_away(self._agent_id, len(self._request.body)) and (
+                throttled := await turn_away_unread(self._runtime, self._request, call, self._is_identified)
+            ):
+                return throttled
+            may_claim = self._is_identified and not self._request.dry_run
             if may_claim and self._request.idempotency_key:
                 with contextlib.suppress(SkillwardError):  # Validation will refuse the input.
                     self._key = await large_payloads.parse(len(self._request.body), self._claim_key)
@@ -86,7 +92,11 @@ class Admission:
                 return await self._end_unqueued(degraded, recorded_copy(degraded, checked))
             return await self._accept(checked)
         except SkillwardError as refusal:
-            return await self._end_unqueued(refusal.as_body())
+            return await self._refuse(refusal)
+
+    async def _refuse(self, refusal: SkillwardError) -> dict[str, Any]:
+        throttled = await throttle_refusal(self._runtime, self._request, self._call, refusal, self._is_identified)
+        return throttled or await self._end_unqueued(refusal.as_body())
 
     def _claim_key(self) -> KeyClaim:
         return claim_for(self._agent_id, self._request, self._request.input(settings.LIMITS.nesting))

@@ -8,6 +8,7 @@ from skills_app.calls.live import LiveCall, now
 from skills_app.calls.ownership import consents_valid, ended_in_task
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.cache import PROFILES
+from skills_app.calls.storage.samples import SAMPLE_PREFIX
 from skills_app.formats.jsontext import from_json, to_json
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import shorten
@@ -43,10 +44,11 @@ def _history(call: LiveCall) -> list[dict[str, Any]]:
     for _, name, state, consent_ids, given, outcome, erase_at in sorted(ended.values_list("pk", *columns)[:_MAX_CALLS]):
         is_kept = bool(erase_at and erase_at > now() and outcome) and are_valid(tuple(consent_ids))
         stored = from_json(outcome) if is_kept else None
+        has_input = is_kept and 0 < len(given) <= _MAX_INPUT_LENGTH and not given.startswith(SAMPLE_PREFIX)
         history.append(
             {
                 "skill_name": name,
-                "input": from_json(given) if is_kept and 0 < len(given) <= _MAX_INPUT_LENGTH else None,
+                "input": from_json(given) if has_input else None,
                 "output": stored and shorten(stored["error_message"] or to_json(stored["data"]), _MAX_SUMMARY_LENGTH),
                 "status": state,
             }

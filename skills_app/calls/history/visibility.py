@@ -12,6 +12,7 @@ from skills_app.calls.checks.identity import Identity, user_for_reading
 from skills_app.calls.errors import unauthenticated
 from skills_app.calls.ownership import consents_valid, own_calls_filter
 from skills_app.calls.runtime import Runtime, current_runtime
+from skills_app.calls.storage.samples import read_stored_input
 from skills_app.formats.jsontext import from_json
 from skills_app.infra import clock
 from skills_app.infra.encryption import decrypt
@@ -84,7 +85,9 @@ def _payload_of(call: Call, *, with_server_output: bool = False) -> dict[str, An
     if outcome and not with_server_output:
         # A stdio server may serve other callers too, so what it printed is not even for the call's own agent.
         outcome.pop("server_output", None)
-    return {"input": from_json(payload.input or "null"), "outcome": outcome}
+    given, is_sample = read_stored_input(payload.input)
+    sampled = {"input": is_sample, "outcome": outcome and outcome.get("execution_metadata", {}).get("sample")}
+    return {"input": given, "outcome": outcome, "samples": [part for part in sampled if sampled[part]]}
 
 
 def _from_encrypted_input(call: Call, encrypted: str) -> dict[str, Any] | None:

@@ -6,14 +6,16 @@ from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
-from skills_app.calls.live import now
+from django.db.models import Exists, OuterRef
+
+from skills_app.calls.live import LiveCall, now
 from skills_app.calls.requests import CallRequest
 from skills_app.calls.storage.records import StoredCall, read_calls
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.encryption import is_signed, sign, sign_checked
 from skills_app.infra.rows import insert_rows
 from skills_app.messages import msg
-from skills_app.models import IdempotencyKey
+from skills_app.models import Call, IdempotencyKey
 from skills_app.models.calls import EARLIEST
 
 KEY_LIFETIME = timedelta(hours=24)
@@ -66,6 +68,18 @@ def find_key_holder(claim: KeyClaim) -> tuple[StoredCall, str] | None:
         else:
             return stored, fingerprint
     return None
+
+
+def is_key_known(call: LiveCall, key: str) -> bool:
+    """Returns whether the call's agent and user have had a call accepted with this key. It needs no input."""
+    return IdempotencyKey.objects.filter(agent_id=call.agent_id, user_id=call.user_id, key=key).exists()
+
+
+def has_unfinished_duplicate(call: LiveCall) -> bool:
+    """Returns whether a call that this one might join is under way. It needs no input, so it may wrongly say so."""
+    same = {"agent_id": call.agent_id, "user_id": call.user_id, "call__skill_name": call.skill_name}
+    keys = IdempotencyKey.objects.filter(call=OuterRef("pk"), key__startswith="\t", **same)
+    return Call.objects.filter(Exists(keys), lease_until__isnull=False).exists()
 
 
 def key_mismatch(call_id: UUID) -> SkillwardError:

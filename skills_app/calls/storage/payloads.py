@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from skills_app.calls.live import LiveCall, Outcome
+from skills_app.calls.storage.samples import input_to_store, outcome_to_store
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import checked_to_json, from_json
 from skills_app.formats.pauses import give_way
@@ -58,7 +59,9 @@ def ended_payload(call: LiveCall, outcome: Outcome, recorded: Outcome) -> Row:
 
 def unqueued_payload(call: LiveCall, redacted: Any, outcome: Outcome, recorded: Outcome | None = None) -> Row:
     """Builds the row of a call that ended at admission: a refusal, a dry run or a static fallback."""
-    kept, call.input_hash = ("", "") if redacted is None else _text_and_hash(call, redacted)
+    kept, call.input_hash = ("", "") if redacted is None else _text_and_hash(call, input_to_store(redacted))
+    if not call.fallback:  # A fallback's result can be collected like any other, and its caller cannot make it larger.
+        outcome = outcome_to_store(outcome)
     return ended_payload(call, outcome, recorded or outcome) | {"input": kept}
 
 

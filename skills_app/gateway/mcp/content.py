@@ -24,6 +24,7 @@ _NOTES = {
     "degraded": msg("The skill is failing, so this is a fallback's result: perhaps old, or empty."),
     "mock": msg("A mock answered this call or one of its steps. It did nothing, and its data is made up."),
     "partial": msg("This result is incomplete: there was more than could be returned."),
+    "sample": msg("This is only a sample of the result. The whole was too large to keep."),
     "accepted": msg("The upstream has only accepted the request, and may not have done it yet. Do not send it again."),
     "not_modified": msg("Nothing has changed since the copy that you have."),
 }

@@ -28,6 +28,7 @@ from skills_app.gateway.mcp.content import ToolResult, text_block
 from skills_app.gateway.mcp.options import ToolScope, read_options
 from skills_app.gateway.mcp.suggestions import suggestion_for_tools
 from skills_app.gateway.mcp.tools import BUILT_IN, DEFAULT_APPROVAL_WAIT, DEFAULT_SEARCH_LIMIT, encoded_tools, tool_for
+from skills_app.gateway.mcp.unparsed_calls import UnparsedInput
 from skills_app.gateway.mcp.wire import Rpc, RpcError
 from skills_app.infra import large_payloads
 from skills_app.limits import request_too_large
@@ -111,12 +112,14 @@ class McpMethods:
             return results.refused(refusal)
 
     async def _call_built_in(self, name: str, given: dict[str, Any]) -> ToolResult:
-        schema = _BUILT_IN_INPUTS[name]
+        schema, unparsed = _BUILT_IN_INPUTS[name], given.get("arguments")
         given, is_valid = reader_of(schema).read(given, settings.LIMITS.nesting + 1, parses_text=True)
         if not is_valid:
             raise invalid_input(find_violations(schema, given, given, Secrets()))
         if name == mcp.CALL_TOOL:
-            return await self._call_skill(given["name"], given.get("arguments", {}))
+            return await self._call_skill(
+                given["name"], unparsed if isinstance(unparsed, UnparsedInput) else given.get("arguments", {})
+            )
         if name == mcp.RESULT_TOOL:
             options = self._options()
             named = options.user_id, options.consent_token
@@ -131,7 +134,10 @@ class McpMethods:
 
     async def _call_skill(self, name: str, given: dict[str, Any]) -> ToolResult:
         call_request = CallRequest(name, self._scope.pins.get(name), tags=self._scope.tags)
-        await large_payloads.process(given, call_request.set_input, given, settings.LIMITS.nesting)
+        if isinstance(given, UnparsedInput):
+            call_request.body = given.text
+        else:
+            await large_payloads.process(given, call_request.set_input, given, settings.LIMITS.nesting)
         try:
             read_options(self._request, self._rpc.meta, call_request)
             if len(call_request.body) > settings.LIMITS.input_bytes:

@@ -15,6 +15,7 @@ from skills_app.formats import mcp
 from skills_app.formats.jsontext import JsonError, parse_json
 from skills_app.gateway.mcp.methods import McpMethods
 from skills_app.gateway.mcp.options import ToolScope, read_scope
+from skills_app.gateway.mcp.unparsed_calls import read_unparsed_call
 from skills_app.gateway.mcp.wire import RpcError, id_of, read_message
 from skills_app.gateway.requests import read_body, read_key, room_to_parse
 from skills_app.gateway.responses import json_response
@@ -36,7 +37,9 @@ async def serve_mcp(request: Request) -> Response:
     try:
         body = await read_body(request, settings.LIMITS.input_bytes + _ENVELOPE_BYTES)
         async with room_to_parse(identity, body):
-            message = await large_payloads.parse(len(body), _parse_message, body)
+            may_be_throttled = current_runtime().throttle.may_turn_away(identity.caller.id, len(body))
+            message = may_be_throttled and read_unparsed_call(body, _parse_message, search_mode=scope.search_mode)
+            message = message or await large_payloads.parse(len(body), _parse_message, body)
             return await _respond(request, identity, scope, message, revision)
     except JsonError as error:
         cause = msg("The request body is not valid JSON: {cause}.", cause=error.message)
@@ -55,11 +58,19 @@ async def _respond(
         reply, status = [reply for reply, _ in answers if reply], 200
     else:
         reply, status = await _answer(request, identity, scope, message, revision)
-    return json_response(reply, status) if reply else Response(None, 202)
+    return json_response(reply, status, _retry_after(reply)) if reply else Response(None, 202)
 
 
 def _parse_message(body: bytes) -> Any:
     return parse_json(body, settings.LIMITS.nesting + _ENVELOPE_LEVELS, allow_nul=True)
+
+
+def _retry_after(reply: Any) -> dict[str, str] | None:
+    """A failed tool call has the status 200, since clients give up on any other. It still says when to try again."""
+    if isinstance(reply, dict) and (result := reply.get("result")) and result.get("isError"):
+        error = result.get("_meta", {}).get("skillward/reply", {}).get("error") or {}
+        return {"Retry-After": str(error["retry_after"])} if "retry_after" in error else None
+    return None
 
 
 def _refusal(error: SkillwardError, request_id: str | int | None, revision: str | None) -> Response:
