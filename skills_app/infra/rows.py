@@ -39,14 +39,8 @@ def insert_rows(model: type[Model], rows: Sequence[Row], *, replacing: Sequence[
 
 def update_rows(model: type[Model], rows: Sequence[Row]) -> None:
     """Updates rows, matching them by primary key."""
-    key = str(model._meta.pk.column)
     for names, given, parameters in _chunks(model, rows):
-        if len(rows) == 1 and _is_sqlite():
-            # SQLite would copy a large value through temporary tables, which takes three times as long as writing it.
-            changes = ", ".join(f'"{name}" = ?{n}' for n, name in enumerate(names, 1) if name != key)
-            _run(f'UPDATE {model._meta.db_table} SET {changes} WHERE "{key}" = ?{names.index(key) + 1}', parameters)
-        else:
-            _run(_update_sql(model, names, (key,)).format(given), parameters)
+        _run(_update_sql(model, names, (str(model._meta.pk.column),)).format(given), parameters)
 
 
 def update_rows_if(model: type[Model], rows: Sequence[Row], *, match: tuple[str, ...], condition: str) -> set[Any]:

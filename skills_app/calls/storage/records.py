@@ -14,12 +14,13 @@ from django.db.models import QuerySet
 from skills_app.calls.live import COLUMNS, LiveCall, Outcome, now
 from skills_app.calls.storage.budgets import Charge, had_no_effect, refund, reserve
 from skills_app.calls.storage.effects import with_effects
+from skills_app.calls.storage.payload_rows import insert_payloads, update_payloads
 from skills_app.calls.storage.payloads import ended_payload, stored_outcome
 from skills_app.calls.translation import translate_sync
 from skills_app.errors import SkillwardError
 from skills_app.infra.encryption import sign
 from skills_app.infra.large_payloads import LARGE_BYTES
-from skills_app.infra.rows import Row, insert_rows, select_rows, update_rows, update_rows_if
+from skills_app.infra.rows import Row, insert_rows, select_rows, update_rows_if
 from skills_app.models import Call, CallKind, CallPayload, CallState
 
 OUTCOME_COLUMNS = (
@@ -46,7 +47,7 @@ def next_lease() -> datetime:
 
 def insert_calls(items: list[tuple[LiveCall, Row]]) -> list[None]:
     insert_rows(Call, [call.columns() | {"mark": sign("mark", call.id)} for call, _ in items])
-    insert_rows(CallPayload, [payload for _, payload in items])
+    insert_payloads([payload for _, payload in items])
     return [None] * len(items)
 
 
@@ -111,7 +112,7 @@ def _refund_if_no_effect(calls: Iterable[LiveCall]) -> None:
 def finish_calls(items: list[tuple[LiveCall, Row]]) -> list[bool]:
     held = update_held([call for call, _ in items], *OUTCOME_COLUMNS)
     finished = [item for item, is_held in zip(items, held, strict=True) if is_held]
-    update_rows(CallPayload, [payload for _, payload in finished])
+    update_payloads([payload for _, payload in finished])
     _refund_if_no_effect(call for call, _ in finished)
     return held
 
