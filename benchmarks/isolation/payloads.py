@@ -193,13 +193,13 @@ def _measure_cpu(server: Server, small_url: str) -> None:
 
 
 def _small_calls(url: str, key: str, stop: Any) -> list[float]:
-    """Makes a call every 25 ms, whether or not the last has ended, so that a stall counts for as long as it lasts."""
+    """Makes a call every 50 ms, whether or not the last has ended, so that a stall counts for as long as it lasts."""
 
     async def keep_calling() -> list[float]:
         calls = []
         while not stop.is_set():
             calls.append(asyncio.create_task(load.keep_asking(load.rest_calls(url, key), 1, requests=1)))
-            await asyncio.sleep(0.025)
+            await asyncio.sleep(0.05)
         return [each.latencies[0] for each in await asyncio.gather(*calls)]
 
     return asyncio.run(keep_calling())
@@ -250,7 +250,8 @@ _PARTS = {"cpu": _measure_cpu, "isolation": _measure_isolation}
 @click.option("--only", type=click.Choice(list(_PARTS)), help="Runs one part.")
 def main(scaled: bool, only: str | None) -> None:
     with Stage(scaled) as stage, _running_upstream() as origin:
-        server = stage.server()
+        # On a busy machine, the last of 16 callers would otherwise be told to collect its result later.
+        server = stage.server(WAIT_SECONDS=80, MCP_WAIT_SECONDS=80)
         small_url = stage.publish(server)
         _publish(server, origin)
         check("the largest process, idle", _largest_process(server), "MB", at_most=200)

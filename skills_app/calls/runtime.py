@@ -63,7 +63,7 @@ class Runtime:
         self.queue = CallQueue(self.catalog)
         self.workers = WorkerDirectory(self.database, self.catalog)
         self.waiters = Waiters(self.database, self.store)
-        self.leases = Leases(self.journal)
+        self.leases = Leases(self.journal, self.large_journal)
         self.slots = Slots(self.store)
         self.breakers = Breakers(self.database, self.store)
         self.throttle = RefusalThrottle(self.database, self.store)

@@ -14,6 +14,9 @@ from cryptography.fernet import Fernet, MultiFernet
 from django.conf import settings
 
 from skills_app.formats.jsontext import canonical_json
+from skills_app.formats.pauses import give_way
+
+_PIECE_LENGTH = 64 * 1024
 
 
 class RetiredKey(NamedTuple):
@@ -84,6 +87,17 @@ def sign_checked(purpose: str, *parts: Any) -> str:
 def short_hash(purpose: str, data: bytes, key: str = "") -> bytes:
     """Returns a keyed hash of 16 bytes. It is several times quicker than `sign`."""
     return hashlib.blake2b(data, digest_size=16, key=_derive(purpose, key or settings.SECRET_KEY)).digest()
+
+
+def sign_text(purpose: str, text: str) -> str:
+    """Gives the same as `sign` for one text, which it reads in pieces, since escaping it holds the GIL."""
+    signer = _signer(purpose, settings.SECRET_KEY).copy()
+    signer.update(b'["')
+    for start in range(0, len(text), _PIECE_LENGTH):
+        give_way()
+        signer.update(_canonical(text[start : start + _PIECE_LENGTH])[1:-1].encode())
+    signer.update(b'"]')
+    return signer.hexdigest()
 
 
 def is_signed(signature: str, purpose: str, *parts: Any) -> bool:

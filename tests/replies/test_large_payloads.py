@@ -127,3 +127,5 @@ def test_an_agent_with_too_many_large_inputs_is_throttled_and_others_are_not(own
         held.release()
         assert running.result() == [200] * 4
     expect(server.agent.call(quick, data=body), 200)
+    server.until_chained()
+    assert server.deployment.run("audit", "verify").returncode == 0

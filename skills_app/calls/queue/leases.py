@@ -9,15 +9,15 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 
 from skills_app.calls.live import LiveCall
-from skills_app.calls.storage.journal import Journal
+from skills_app.calls.storage.journal import Journal, LargeJournal
 from skills_app.calls.storage.records import give_up_leases, renew_leases
 
 T = TypeVar("T")
 
 
 class Leases:
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, journal: Journal, large_journal: LargeJournal) -> None:
+        self._journal, self._large_journal = journal, large_journal
         self._running: dict[asyncio.Task[Any], LiveCall] = {}
 
     def hold(self, call: LiveCall, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -29,7 +29,7 @@ class Leases:
     async def renew_forever(self) -> None:
         while True:
             await asyncio.sleep(settings.LEASE_SECONDS / 3)
-            running = list(self._running.items())
+            running = [each for each in self._running.items() if not self._large_journal.is_finishing(each[1])]
             renewals = (self._journal.write(renew_leases, call) for _, call in running)
             results = await asyncio.gather(*renewals, return_exceptions=True)
             for (task, call), held in zip(running, results, strict=True):

@@ -94,10 +94,16 @@ class LargeJournal(Journal):
 
     def __init__(self) -> None:
         super().__init__(max_group_size=1)
+        self._item: Any = None
+
+    def is_finishing(self, call: object) -> bool:
+        """Returns whether this call's outcome is being committed. Any other write to its row would have to wait."""
+        return isinstance(self._item, tuple) and self._item[0] is call
 
     async def _commit_group(self, group: list[_PendingWrite]) -> None:
-        began = time.monotonic()
+        began, self._item = time.monotonic(), group[0].item
         await super()._commit_group(group)
+        self._item = None
         if connection.vendor == "sqlite":
             # SQLite has one writer at a time, and those that wait for their turn only look now and then.
             await asyncio.sleep(min(time.monotonic() - began, _MAX_REST_SECONDS))

@@ -9,8 +9,7 @@ from skills_app.calls.live import LiveCall, Outcome
 from skills_app.calls.storage.samples import input_to_store, outcome_to_store
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import checked_to_json, from_json
-from skills_app.formats.pauses import give_way
-from skills_app.infra.encryption import decrypt, encrypt, sign
+from skills_app.infra.encryption import decrypt, encrypt, sign_text
 from skills_app.infra.large_payloads import LARGE_BYTES
 from skills_app.infra.rows import Row
 from skills_app.messages import msg
@@ -22,8 +21,7 @@ _MIN_TIME_KEPT, _MAX_TIME_KEPT = timedelta(minutes=10), timedelta(hours=24)
 def _text_and_hash(call: LiveCall, value: Any) -> tuple[str, str]:
     """Returns the text to store, and the hash that stays on the call's record after the text is erased."""
     text = checked_to_json(value).decode()
-    give_way()
-    return text if call.retention_seconds else "", sign("payload", text)
+    return text if call.retention_seconds else "", sign_text("payload", text)
 
 
 def accepted_payload(call: LiveCall, given: dict[str, Any], redacted: Any) -> Row:
