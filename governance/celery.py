@@ -66,7 +66,6 @@ def _settings() -> dict[str, Any]:
         "broker_connection_max_retries": None,
         "task_queues": [Queue(name, Exchange(name), name, no_declare=True) for name in (CALLS_QUEUE, JOBS_QUEUE)],
         "task_default_queue": CALLS_QUEUE,
-        "task_publish_retry_policy": {"max_retries": 1, "interval_start": 0},
         # The database holds each call's outcome.
         "task_ignore_result": True,
         "result_expires": None,

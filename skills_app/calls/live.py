@@ -215,3 +215,5 @@ class QueuedCall(NamedTuple):
     names_step: bool = False
     # When a worker first put the call back, in seconds since the epoch.
     waiting_since: float = 0
+    # The revision of the sender's snapshot.
+    revision: int = 0

@@ -3,12 +3,12 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from django.db import OperationalError, connection
 
 from skills_app.infra import disk
+from skills_app.infra.threads import Threads
 
 T = TypeVar("T")
 
@@ -16,12 +16,12 @@ T = TypeVar("T")
 class Database:
     def __init__(self, threads: int, *, keeps_connections: bool = False) -> None:
         """With `keeps_connections`, threads never return their connections, so a busy admin cannot make them wait."""
-        self._executor = ThreadPoolExecutor(threads, thread_name_prefix="database")
+        self._threads = Threads(threads, "database")
         self._keeps_connections = keeps_connections
 
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:
         """Runs `function` on a thread. It must not return a lazy queryset, which would query from the event loop."""
-        return await asyncio.get_running_loop().run_in_executor(self._executor, self._run, function, arguments)
+        return await self._threads.run(self._run, function, arguments)
 
     async def run_steps(self, steps: Iterator[None], is_stopping: Callable[[], bool]) -> None:
         """Runs a generator up to each `yield` in turn, on any thread. So no query may stay open across a `yield`."""
@@ -44,7 +44,7 @@ class Database:
                 connection.close()
 
     def close(self) -> None:
-        self._executor.shutdown(wait=False, cancel_futures=True)
+        self._threads.close()
 
 
 def run_steps_now(steps: Iterator[None]) -> None:

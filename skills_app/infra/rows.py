@@ -3,6 +3,7 @@
 Rows are read as one JSON document, and on PostgreSQL also written as one, so that Python converts no single values.
 """
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cache
@@ -10,7 +11,7 @@ from operator import attrgetter
 from typing import Any, TypedDict, cast
 from uuid import UUID
 
-from django.db import connection
+from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db.models import Field, Model
 from msgspec.json import Decoder
 
@@ -34,13 +35,13 @@ def insert_rows(model: type[Model], rows: Sequence[Row], *, replacing: Sequence[
     changes = ", ".join(f'"{name}" = excluded."{name}"' for name in replacing)
     conflict = f'("{model._meta.pk.column}") DO UPDATE SET {changes}' if replacing else "DO NOTHING"
     for names, given, parameters in _chunks(model, rows):
-        _run(f"INSERT INTO {model._meta.db_table} ({_column_list(names)}) {given} ON CONFLICT {conflict}", parameters)
+        _write(f"INSERT INTO {model._meta.db_table} ({_column_list(names)}) {given} ON CONFLICT {conflict}", parameters)
 
 
 def update_rows(model: type[Model], rows: Sequence[Row]) -> None:
     """Updates rows, matching them by primary key."""
     for names, given, parameters in _chunks(model, rows):
-        _run(_update_sql(model, names, (str(model._meta.pk.column),)).format(given), parameters)
+        _write(_update_sql(model, names, (str(model._meta.pk.column),)).format(given), parameters)
 
 
 def update_rows_if(model: type[Model], rows: Sequence[Row], *, match: tuple[str, ...], condition: str) -> set[Any]:
@@ -51,6 +52,24 @@ def update_rows_if(model: type[Model], rows: Sequence[Row], *, match: tuple[str,
         keys = _run(_update_sql(model, names, match).format(given) + returning, parameters)
         updated.update(primary_key.to_python(key) for (key,) in keys)
     return updated
+
+
+def update_and_select(
+    model: type[Model], keys: Sequence[Any], changes: Row, condition: str, columns: tuple[str, ...]
+) -> list[Row]:
+    """Makes the same changes to each of these rows that meets the SQL `condition`, and reads the rows that did."""
+    table, key = model._meta.db_table, str(model._meta.pk.column)
+    rows = [{key: each} | changes for each in dict.fromkeys(keys)]
+    if _is_sqlite():
+        return select_rows(model, columns, list(update_rows_if(model, rows, match=(key,), condition=condition)))
+    select, decoder = _select_sql(model, columns, 0)
+    found = []
+    for names, given, parameters in _chunks(model, rows):
+        update = f"{_update_sql(model, names, (key,)).format(given)} AND {condition} RETURNING {table}.*"
+        # The updated rows take the table's name, so the SELECT reads them and not the table.
+        ((document,),) = _run(f"WITH {table} AS ({update}) {select.format('TRUE')}", parameters)
+        found += decoder.decode(document or "[]")
+    return found
 
 
 def select_rows(model: type[Model], columns: tuple[str, ...], keys: Sequence[Any], max_bytes: int = 0) -> list[Row]:
@@ -84,8 +103,43 @@ def select_rows_where(
     return decoder.decode(document or "[]")
 
 
+@contextlib.contextmanager
+def deferring() -> Iterator[None]:
+    """On PostgreSQL, sends BEGIN and each write that returns nothing together with the next statement, or the COMMIT.
+
+    Use it only around one `atomic` block. A write's error is then raised by a later statement of that block.
+    """
+    database: Any = connections[DEFAULT_DB_ALIAS]
+    database.deferred = None if _is_sqlite() else []
+    try:
+        yield
+    finally:
+        database.deferred = None
+
+
+def send_deferred() -> None:
+    if not _is_sqlite():
+        cast(Any, connection).send_deferred()
+
+
+def _write(statement: str, parameters: Sequence[Any]) -> None:
+    if not _is_sqlite() and (deferred := cast(Any, connection).deferred) is not None:
+        deferred.append((statement, parameters))
+    else:
+        _run(statement, parameters)
+
+
 def _run(statement: str, parameters: Sequence[Any]) -> list[tuple[Any, ...]]:
-    with connection.cursor() as cursor:
+    database: Any = connections[DEFAULT_DB_ALIAS]
+    if _is_sqlite():
+        # Django's cursor would search the whole statement for its own placeholders.
+        database.ensure_connection()
+        with database.wrap_database_errors:
+            return database.connection.execute(statement.replace("%s", "?"), parameters).fetchall()
+    if database.deferred:
+        database.deferred.append((statement, parameters))
+        return database.send_deferred()
+    with database.cursor() as cursor:
         cursor.execute(statement, parameters)
         return cursor.fetchall() if cursor.cursor.description else []
 

@@ -7,21 +7,24 @@ hold up the others.
 
 import asyncio
 import logging
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 from celery import current_app
-from kombu import Queue
+from kombu import Producer
 
 from policies.destinations import CALLS_QUEUE
 from skills_app.calls.live import LiveCall, QueuedCall
 from skills_app.calls.queue.routing import queue_of
 from skills_app.calls.snapshot.catalog import Catalog
+from skills_app.formats.jsontext import checked_to_json
 from skills_app.infra.batching import Batcher
 from skills_app.infra.clock import timestamp
+from skills_app.infra.threads import Threads
 from skills_app.infra.waiting_queues import waiting_queue
 
 logger = logging.getLogger(__name__)
@@ -29,6 +32,8 @@ logger = logging.getLogger(__name__)
 EXECUTE_TASK = "skillward.execute"
 EXECUTE_CLAIMED_TASK = "skillward.execute_claimed"
 CALLS_PER_MESSAGE = 32
+_RETRY_ONCE = {"max_retries": 1, "interval_start": 0}
+_this_thread = threading.local()
 
 
 class ClaimedCall(NamedTuple):
@@ -41,7 +46,7 @@ class ClaimedCall(NamedTuple):
 class CallQueue:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._publisher = ThreadPoolExecutor(1, thread_name_prefix="publisher")
+        self._publisher = Threads(1, "publisher")
         self._new = Batcher(partial(self._publish, self._send_to_destinations), CALLS_PER_MESSAGE)
         self._put_back = Batcher(partial(self._publish, put_back), CALLS_PER_MESSAGE)
         # The claimed calls that have not started, by id.
@@ -63,22 +68,23 @@ class CallQueue:
         self._put_back.add(queued_call)
 
     async def _publish(self, send: Callable[[list[QueuedCall]], None], queued_calls: list[QueuedCall]) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._publisher, send, queued_calls)
+        await self._publisher.run(send, queued_calls)
 
     def _send_to_destinations(self, queued_calls: list[QueuedCall]) -> None:
         snapshot, by_queue = self._catalog.latest, defaultdict(list)
         for queued_call in queued_calls:
-            by_queue[queue_of(snapshot, queued_call.skill_name, queued_call.skill_version)].append(queued_call)
+            queue = queue_of(snapshot, queued_call.skill_name, queued_call.skill_version)
+            by_queue[queue].append(queued_call._replace(revision=snapshot.revision))
         _send_all(list(by_queue.items()))
 
     async def close(self) -> None:
         await asyncio.gather(self._new.flush(2), self._put_back.flush(2))
-        self._publisher.shutdown(wait=False)
+        self._publisher.close()
 
 
 async def _send_claimed(call_ids: list[str]) -> None:
     """Calls are claimed only where the broker is in memory, so sending cannot block the event loop."""
-    send_task(EXECUTE_CLAIMED_TASK, CALLS_QUEUE, call_ids, argsrepr="")
+    send_task(EXECUTE_CLAIMED_TASK, CALLS_QUEUE, call_ids)
 
 
 def put_back(queued_calls: Sequence[QueuedCall]) -> None:
@@ -98,16 +104,21 @@ def _send_all(messages: list[tuple[str, list[QueuedCall]]]) -> None:
             return
 
 
-def send_task(name: str, queue: str, *arguments: Any, **options: Any) -> None:
-    current_app.send_task(
-        name, arguments, queue=_undeclared(queue), declare=(), ignore_result=True, kwargsrepr="", **options
+def send_task(name: str, queue: str, *arguments: Any, argsrepr: str = "") -> None:
+    """Sends a message in version 2 of Celery's protocol. Celery's own `send_task` takes several times the CPU."""
+    if not hasattr(_this_thread, "producer"):
+        _this_thread.producer = Producer(current_app.connection_for_write(), auto_declare=False)
+    task_id = str(uuid4())
+    _this_thread.producer.publish(
+        checked_to_json((arguments, {}, {})),
+        routing_key=queue,
+        headers={"lang": "py", "task": name, "id": task_id, "root_id": task_id, "argsrepr": argsrepr},
+        content_type="application/json",
+        content_encoding="utf-8",
+        correlation_id=task_id,
+        retry=True,
+        retry_policy=_RETRY_ONCE,
     )
-
-
-@lru_cache(maxsize=1024)
-def _undeclared(name: str) -> Queue:
-    """Given only a name, Celery would add the queue to those that this process consumes when it next connects."""
-    return Queue(name, no_declare=True)
 
 
 def queue_lengths(names: Iterable[str]) -> dict[str, int]:

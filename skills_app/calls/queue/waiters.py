@@ -8,6 +8,7 @@ from uuid import UUID
 from django.db import Error as DatabaseError
 
 from skills_app.calls.live import LiveCall
+from skills_app.calls.queue.announcements import announced_id, announced_result, announcement_of
 from skills_app.calls.storage.records import StoredCall, read_small_calls, with_large_outcome
 from skills_app.infra.batching import Batcher
 from skills_app.infra.database import Database
@@ -63,7 +64,7 @@ class Waiters:
     def ended(self, stored: StoredCall) -> None:
         """Wakes the call's waiters here, or else announces it. A second waiter elsewhere is woken by `watch`'s poll."""
         if not self._deliver(stored):
-            self._announcements.add(str(stored.call.id))
+            self._announcements.add(announcement_of(stored))
 
     def _deliver(self, stored: StoredCall) -> bool:
         futures = self._waiting.get(str(stored.call.id), set())
@@ -73,9 +74,12 @@ class Waiters:
             _resolve(future, stored)
         return bool(futures)
 
-    def _check(self, call_id: str) -> None:
-        if call_id in self._waiting:
-            self._lookups.add(call_id)
+    def _check(self, announcement: str) -> None:
+        if (call_id := announced_id(announcement)) in self._waiting:
+            if stored := announced_result(announcement):
+                self._deliver(stored)
+            else:
+                self._lookups.add(call_id)
 
     async def _look_up(self, call_ids: list[str]) -> None:
         with contextlib.suppress(DatabaseError):

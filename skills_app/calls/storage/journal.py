@@ -5,7 +5,6 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -15,6 +14,8 @@ from skills_app.calls.errors import DATABASE_UNAVAILABLE
 from skills_app.infra import disk
 from skills_app.infra.batching import Batcher
 from skills_app.infra.database import drop_broken_connections
+from skills_app.infra.rows import deferring, send_deferred
+from skills_app.infra.threads import Threads
 
 ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
@@ -40,6 +41,7 @@ class _PendingWrite:
     write: Callable[[list[Any]], list[Any]]
     item: Any
     future: asyncio.Future[Any]
+    has_deadline: bool = False
     result: Any = None
     error: Exception | None = None
     withdrawn: bool = False
@@ -49,7 +51,7 @@ class _PendingWrite:
 class Journal:
     def __init__(self, max_group_size: int = _MAX_GROUP_SIZE) -> None:
         self._loop = asyncio.get_running_loop()
-        self._writer = ThreadPoolExecutor(1, thread_name_prefix="journal")
+        self._writer = Threads(1, "journal")
         self._groups = Batcher(self._commit_group, max_group_size, waits_for_more=True)
 
     def write(self, write: Callable[[list[ItemT]], list[ResultT]], item: ItemT) -> asyncio.Future[ResultT]:
@@ -64,7 +66,7 @@ class Journal:
         """Writes, but gives up after a few seconds. Any error except InDoubtError means the write is never made."""
         if disk.is_full():
             raise OperationalError  # The room that is left is for the calls that were accepted.
-        self._groups.add(entry := _PendingWrite(write, item, self._loop.create_future()))
+        self._groups.add(entry := _PendingWrite(write, item, self._loop.create_future(), has_deadline=True))
         timer = self._loop.call_later(_TIMEOUT_SECONDS, _withdraw, entry)
         try:
             return await entry.future
@@ -74,7 +76,7 @@ class Journal:
             timer.cancel()
 
     async def _commit_group(self, group: list[_PendingWrite]) -> None:
-        await self._loop.run_in_executor(self._writer, _commit_or_split, group)
+        await self._writer.run(_commit_or_split, group)
         for entry in group:
             if entry.future.done():
                 continue
@@ -85,8 +87,8 @@ class Journal:
 
     async def close(self) -> None:
         await self._groups.flush(5)
-        self._writer.submit(lambda: connection.close())
-        self._writer.shutdown(wait=False)
+        self._writer.run(lambda: connection.close())
+        self._writer.close()
 
 
 class LargeJournal(Journal):
@@ -108,7 +110,7 @@ class LargeJournal(Journal):
             # SQLite has one writer at a time, and those that wait for their turn only look now and then.
             await asyncio.sleep(min(time.monotonic() - began, _MAX_REST_SECONDS))
         else:
-            self._writer.submit(lambda: connection.close())  # This returns the connection to the pool.
+            self._writer.run(lambda: connection.close())  # This returns the connection to the pool.
 
 
 def _withdraw(entry: _PendingWrite) -> None:
@@ -137,10 +139,12 @@ def _commit(group: list[_PendingWrite]) -> Exception | None:
     if not wanted:
         return None
     try:
-        with transaction.atomic():
+        with deferring(), transaction.atomic():
             for write, entries in by_kind.items():
                 for entry, result in zip(entries, write([entry.item for entry in entries]), strict=True):
                     entry.result = result
+            if any(entry.has_deadline for entry in wanted):
+                send_deferred()  # Until the commit begins, a write that hangs can be withdrawn for certain.
             _begin_commit(wanted)
     except _WithdrawnError:
         return _commit(group)

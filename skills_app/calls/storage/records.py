@@ -20,7 +20,7 @@ from skills_app.calls.translation import translate_sync
 from skills_app.errors import SkillwardError
 from skills_app.infra.encryption import sign
 from skills_app.infra.large_payloads import LARGE_BYTES
-from skills_app.infra.rows import Row, insert_rows, select_rows, update_rows_if
+from skills_app.infra.rows import Row, insert_rows, select_rows, update_and_select, update_rows_if
 from skills_app.models import Call, CallKind, CallPayload, CallState
 
 OUTCOME_COLUMNS = (
@@ -53,29 +53,22 @@ def insert_calls(items: list[tuple[LiveCall, Row]]) -> list[None]:
 
 def claim_calls(call_ids: list[UUID]) -> list[tuple[LiveCall, str | None] | None]:
     """Claims each call and gives it with its encrypted input, or None if it is not queued: messages can repeat."""
-    rows = select_rows(Call, (*COLUMNS, "payload__sealed"), call_ids)
-    found = {row["id"]: (row.pop("payload__sealed"), LiveCall(**row)) for row in rows}
-    lease = next_lease()
-    claims = [
-        {"id": pk, "attempt": call.attempt, "state": CallState.RUNNING.value, "lease_until": lease}
-        for pk, (_, call) in found.items()
-    ]
-    won = _update_while(CallState.QUEUED, claims)
-    claimed = {}
-    for pk in won:
-        encrypted, call = found[pk]
-        call.state, call.lease_until, call.ran = CallState.RUNNING.value, lease, call.sent_at is not None
-        claimed[pk] = call, encrypted
+    claim, claimed = {"state": CallState.RUNNING.value, "lease_until": next_lease()}, {}
+    for row in update_and_select(Call, call_ids, claim, _in_state(CallState.QUEUED), (*COLUMNS, "payload__sealed")):
+        encrypted, call = row.pop("payload__sealed"), LiveCall(**row)
+        call.ran = call.sent_at is not None
+        claimed[call.id] = call, encrypted
     return [claimed.pop(pk, None) for pk in call_ids]
 
 
-def _update_while(state: CallState, rows: list[Row]) -> set[UUID]:
-    return update_rows_if(Call, rows, match=("id", "attempt"), condition=f"{Call._meta.db_table}.state = '{state}'")
+def _in_state(state: CallState) -> str:
+    return f"{Call._meta.db_table}.state = '{state}'"
 
 
 def update_held(calls: list[LiveCall], *columns: str, **changes: Any) -> list[bool]:
     """Saves `columns` and `changes` for each call whose lease this worker still holds, and returns which those are."""
-    held = _update_while(CallState.RUNNING, [call.columns("id", "attempt", *columns) | changes for call in calls])
+    rows = [call.columns("id", "attempt", *columns) | changes for call in calls]
+    held = update_rows_if(Call, rows, match=("id", "attempt"), condition=_in_state(CallState.RUNNING))
     return [call.id in held for call in calls]
 
 

@@ -81,9 +81,10 @@ class Dispatcher:
             await asyncio.sleep(_IDLE_POLL_SECONDS)
 
     async def _run_all(self, queued_calls: list[QueuedCall]) -> None:
-        # The snapshot is refreshed first, since the calls' queues and limits may have just changed.
-        with contextlib.suppress(*DATABASE_UNAVAILABLE):
-            await self._runtime.catalog.current()
+        # If the sender has seen a change that this worker has not, the calls' queues or limits may be new.
+        if max(each.revision for each in queued_calls) > self._runtime.catalog.latest.revision:
+            with contextlib.suppress(*DATABASE_UNAVAILABLE):
+                await self._runtime.catalog.current()
         if len(queued_calls) == 1:
             await self._run(queued_calls[0])
         else:

@@ -35,11 +35,11 @@ class Store(Protocol):
     async def identify(self) -> str | None:
         """Returns a value that only the processes which share this store get, or None if the store is unavailable."""
 
-    async def announce(self, call_ids: list[str]) -> None:
-        """Tells the listeners that these calls have ended. Delivery is not guaranteed."""
+    async def announce(self, announcements: list[str]) -> None:
+        """Tells the listeners that calls have ended. An announcement has no spaces. Delivery is not guaranteed."""
 
     async def listen(self, on_ended: Callable[[str], None]) -> None:
-        """Calls `on_ended` with the id of each announced call, until the task is cancelled."""
+        """Calls `on_ended` with each announcement, until the task is cancelled."""
 
     async def count_failure(self, counter: str, window_seconds: float) -> BreakerCounts:
         """Counts a failure, and returns the counts including it. Returns zeros if the store is unavailable."""

@@ -34,10 +34,10 @@ class MemoryStore:
     async def identify(self) -> str | None:
         return "memory"
 
-    async def announce(self, call_ids: list[str]) -> None:
+    async def announce(self, announcements: list[str]) -> None:
         for listener in self._listeners:
-            for call_id in call_ids:
-                listener(call_id)
+            for announcement in announcements:
+                listener(announcement)
 
     async def listen(self, on_ended: Callable[[str], None]) -> None:
         self._listeners.append(on_ended)

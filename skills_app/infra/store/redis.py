@@ -7,6 +7,7 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import redis
@@ -121,6 +122,7 @@ class RedisStore:
             redis.asyncio.Redis.from_pool(connection_pool(address, redis.asyncio, retries=count, decode_responses=True))
             for count in (1, 0)
         )
+        self._script = cache(self._redis.register_script)
         self.problem: str = UNREACHABLE
         self._logged_problem = ""
         self._next_read: asyncio.Task[str | None] | None = None
@@ -154,14 +156,14 @@ class RedisStore:
         found: str | None = await self.run_script(_READ_TOKEN, [_ID_KEY], secrets.token_hex(8))
         return found
 
-    async def announce(self, call_ids: list[str]) -> None:
+    async def announce(self, announcements: list[str]) -> None:
         with contextlib.suppress(redis.RedisError):
-            await self._redis.publish(_ENDED_CHANNEL, " ".join(call_ids))
+            await self._redis.publish(_ENDED_CHANNEL, " ".join(announcements))
 
     async def listen(self, on_ended: Callable[[str], None]) -> None:
-        def on_message(call_ids: str) -> None:
-            for call_id in call_ids.split():
-                on_ended(call_id)
+        def on_message(announcements: str) -> None:
+            for announcement in announcements.split():
+                on_ended(announcement)
 
         await self.subscribe(_ENDED_CHANNEL, on_message, lambda: None)
 
@@ -194,7 +196,7 @@ class RedisStore:
         """Runs a Lua script and returns its result, or None if Redis is unavailable."""
         for _ in range(2):
             try:
-                return await self._redis.register_script(script)(keys, arguments)
+                return await self._script(script)(keys, arguments)
             except redis.RedisError as error:
                 self._note_problem(error)
             if self.problem != READ_ONLY:
