@@ -50,7 +50,7 @@ def execute_calls(queued_calls: list[list[Any]]) -> Future[None]:
 
 @shared_task(name=EXECUTE_CLAIMED_TASK)
 def execute_claimed_calls(call_ids: list[str]) -> Future[None]:
-    return current_runtime().submit(current_dispatcher().run_claimed(call_ids))
+    return current_dispatcher().start_claimed(call_ids)
 
 
 @shared_task(name=UPSTREAM_REQUEST_TASK)

@@ -1,10 +1,13 @@
 """A call in memory, and the reply that it gives."""
 
 import time
-from dataclasses import dataclass, field, fields
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import Any, NamedTuple
 from uuid import UUID
+
+from msgspec import Struct, field
+from msgspec.structs import asdict
 
 from skills_app.errors import SkillwardError
 from skills_app.formats.content_blocks import ReplyWithBlocks
@@ -29,8 +32,7 @@ def success(data: Any, status: int = 200) -> Outcome:
     return {"status_code": status, "data": data, "error_message": None, "suggestion": None, "error": None}
 
 
-@dataclass(frozen=True)
-class CallResult:
+class CallResult(Struct, frozen=True):
     """A call's `outcome` for its caller, and the `recorded` copy, which also masks sensitive input values in it."""
 
     outcome: Outcome
@@ -48,9 +50,11 @@ class CallResult:
         return cls(outcome, outcome, outcome["data"])
 
 
-@dataclass(slots=True, kw_only=True)
-class LiveCall:
-    """A call in memory. Its fields are columns of the `Call` model."""
+class LiveCall(Struct, kw_only=True, dict=True):
+    """A call in memory. Its fields are columns of the `Call` model.
+
+    It is a Struct, as are the other objects that every call makes, because a dataclass is built by Python code.
+    """
 
     id: UUID = field(default_factory=uuid7)
     kind: str = CallKind.CALL.value
@@ -97,6 +101,14 @@ class LiveCall:
     input_hash: str = ""
     outcome_hash: str = ""
 
+    @cached_property
+    def id_text(self) -> str:
+        return str(self.id)
+
+    @cached_property
+    def _created_timestamp(self) -> float:
+        return self.created_at.timestamp()
+
     @property
     def released_at(self) -> datetime:
         """Returns when the call became free to run. A wait for approval counts as neither duration nor queue time."""
@@ -113,7 +125,7 @@ class LiveCall:
         )
 
     def columns(self, *names: str) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in names or COLUMNS}
+        return {name: getattr(self, name) for name in names} if names else asdict(self)
 
     def stage(self, step: str) -> "_StageTimer":
         return _StageTimer(self, step)
@@ -121,7 +133,7 @@ class LiveCall:
     def note(self, step: str, status: str, seconds: float = 0) -> None:
         """Adds a stage to the audit trail. The stage took `seconds` and has just ended."""
         took = int(seconds * 1000 + 0.5)
-        began = int((clock.timestamp() - seconds - self.created_at.timestamp()) * 1000 + 0.5)
+        began = int((clock.timestamp() - seconds - self._created_timestamp) * 1000 + 0.5)
         took, began = took if took > 0 else 0, began if began > 0 else 0
         self.audit_trail.append({"step": step, "status": status, "duration_ms": took, "start_ms": began})
 
@@ -142,7 +154,7 @@ class LiveCall:
             "user_id": self.user_id or None,
             "agent": self.agent_name,
             "context_id": self.context_id,
-            "call_id": str(self.id),
+            "call_id": self.id_text,
             "policy_rules": self.provided,
         }
 
@@ -158,7 +170,7 @@ class LiveCall:
         reply = {
             **outcome,
             "execution_metadata": {
-                "call_id": str(self.id),
+                "call_id": self.id_text,
                 "context_id": self.context_id or None,
                 "skill_name": self.skill_name or None,
                 "skill_version": self.skill_version or None,
@@ -202,7 +214,7 @@ class _StageTimer:
         self._call.note(self._step, status, time.perf_counter() - self._started)
 
 
-COLUMNS = tuple(column.name for column in fields(LiveCall))
+COLUMNS = LiveCall.__struct_fields__
 
 
 class QueuedCall(NamedTuple):

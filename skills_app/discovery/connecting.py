@@ -1,7 +1,8 @@
 """Explains why an agent's list of skills is empty, or shorter than someone expects."""
 
 from collections import defaultdict
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from policies.models import Account, UserSource
 from skills_app.calls.checks.identity import predicted_audience

@@ -6,11 +6,14 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
+from functools import cached_property
+from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from django.conf import settings
 from starlette.datastructures import Headers
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
+from starlette.types import Scope
 
 from policies.keys import bearer_key
 from skills_app.calls.checks.identity import Identity
@@ -28,6 +31,31 @@ MAX_KEY_LENGTH = 255
 MAX_WAIT_SECONDS = 120
 _BODY_READ = "skillward.body_read"
 _DISCARD_SECONDS = 2
+
+
+class _IndexedHeaders(Headers):
+    """Starlette searches the whole list for each name, and a call asks for a dozen."""
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope=scope)
+        self._values: dict[str, list[str]] = {}
+        for name, value in self.raw:
+            self._values.setdefault(name.decode("latin-1"), []).append(value.decode("latin-1"))
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return values[0] if (values := self._values.get(key.lower())) else default
+
+    def getlist(self, key: str) -> list[str]:
+        return self._values.get(key.lower(), [])
+
+    def __contains__(self, key: Any) -> bool:
+        return key.lower() in self._values
+
+
+class AgentRequest(Request):
+    @cached_property
+    def headers(self) -> Headers:
+        return _IndexedHeaders(self.scope)
 
 
 def read_key(request: Request) -> str:
@@ -114,15 +142,14 @@ async def read_body(request: Request, limit: int) -> bytes:
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > limit:
         raise request_too_large(limit)
-    chunks, size = [], 0
-    try:
-        async for chunk in request.stream():
-            size += len(chunk)
-            if size > limit:
-                raise request_too_large(limit)
-            chunks.append(chunk)
-    except ClientDisconnect:
-        raise SkillwardError(Code.BAD_REQUEST, msg("The request was cut short."), msg("Send it again.")) from None
+    chunks, size, has_more = [], 0, True
+    while has_more:
+        if (message := await request.receive())["type"] != "http.request":
+            raise SkillwardError(Code.BAD_REQUEST, msg("The request was cut short."), msg("Send it again."))
+        chunks.append(chunk := message.get("body", b""))
+        if (size := size + len(chunk)) > limit:
+            raise request_too_large(limit)
+        has_more = message.get("more_body", False)
     request.scope[_BODY_READ] = True
     return b"".join(chunks)
 

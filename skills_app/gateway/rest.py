@@ -21,6 +21,7 @@ from skills_app.gateway.listing import list_skills, read_contract
 from skills_app.gateway.mcp.route import serve_mcp
 from skills_app.gateway.metrics import serve_metrics
 from skills_app.gateway.requests import (
+    AgentRequest,
     closing_headers,
     read_body,
     read_call_headers,
@@ -97,12 +98,13 @@ class _MethodRouter:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         handler = self._handlers.get("GET" if scope["method"] == "HEAD" else scope["method"])
-        request = Request(scope, receive)
+        request = AgentRequest(scope, receive)
         try:
             response = await handler(request) if handler else self._refusal()
         except Exception as error:
             response = envelope_response(LiveCall().error_reply(as_refusal(error)))
-        response.headers.update(await closing_headers(request))
+        if closing := await closing_headers(request):
+            response.headers.update(closing)
         await response(scope, receive, send)
 
     def _refusal(self) -> Response:

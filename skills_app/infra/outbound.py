@@ -28,14 +28,14 @@ _HEADER_LIMITS: dict[str, Any] = {"max_line_size": 128 * 1024, "max_field_size":
 _MAX_ORIGINS = 1024
 
 
-class EventStream(NamedTuple):
+class StreamedReply(NamedTuple):
     url: URL
     headers: CIMultiDictProxy[str]
     content: aiohttp.StreamReader
 
 
 # Reads a reply of server-sent events as it arrives.
-ReadStream = Callable[[EventStream], Awaitable[None]]
+ReadStream = Callable[[StreamedReply], Awaitable[None]]
 
 
 class NotConnectedError(Exception):
@@ -144,7 +144,7 @@ class Outbound:
                     if when_answered:
                         when_answered(head)
                     if read_stream and head.content_type == "text/event-stream":
-                        await read_stream(EventStream(address, head.headers, content))
+                        await read_stream(StreamedReply(address, head.headers, content))
                         return head
                     reply = head._replace(body=await _read(method, head, content, max_bytes))
                     # An upstream may answer before it has read the whole request.

@@ -7,7 +7,8 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cache
-from operator import attrgetter
+from itertools import chain
+from operator import attrgetter, itemgetter
 from typing import Any, TypedDict, cast
 from uuid import UUID
 
@@ -153,9 +154,12 @@ def _chunks(model: type[Model], rows: Sequence[Row]) -> Iterator[tuple[tuple[str
             source = f"json_populate_recordset(NULL::{model._meta.db_table}, %s) LIMIT {len(chunk)}"
             yield names, f"SELECT {_column_list(names)} FROM {source}", [checked_to_json(chunk).decode()]
             continue
-        values = [row[name] for row in chunk for name in names]
+        values = list(chain.from_iterable(map(itemgetter(*names), chunk)))
         for index, prepare in _sqlite_converters(model, names):
-            values[index :: len(names)] = [None if v is None else prepare(v) for v in values[index :: len(names)]]
+            if None not in (column := values[index :: len(names)]):
+                values[index :: len(names)] = map(prepare, column)
+            elif column.count(None) < len(column):
+                values[index :: len(names)] = [None if value is None else prepare(value) for value in column]
         yield names, "VALUES " + ", ".join([f"(?{', ?' * (len(names) - 1)})"] * len(chunk)), values
 
 

@@ -1,10 +1,11 @@
 """Decides in which place of an HTTP request each input goes: the path, query, headers, cookies or body."""
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl, unquote
+
+from msgspec import Struct
 
 from skills_app.formats.jsontext import as_text
 from skills_app.manifests.bindings import bound_values, refuse_if_needed
@@ -19,8 +20,7 @@ from skills_app.schemas.violations import Violation, invalid_input
 CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f]")
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(Struct, frozen=True):
     segments: dict[str, str]
     query: dict[str, Any]
     headers: dict[str, str]

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from urllib.parse import quote, unquote, unquote_plus
 
+from msgspec import Struct
+
 from policies.destinations import DestinationEntry, is_platform_variable, split_origin
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.proxies import proxy_variables
@@ -64,8 +66,7 @@ class Destinations(dict[str, DestinationEntry]):
         self.resolved: dict[tuple[str, ...], tuple[object, Target]] = {}
 
 
-@dataclass(frozen=True)
-class DestinationAccess:
+class DestinationAccess(Struct, frozen=True):
     destinations: Destinations
     # The caller's id and name, set when only the destination's developers may make the call, as for a dev version.
     developer: tuple[int, str] | None = None

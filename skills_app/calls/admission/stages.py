@@ -207,7 +207,7 @@ class Admission:
         try:
             if early_reply := await self._start(checked, inline):
                 return early_reply
-            stored = await runtime.waiters.result_of(call.id, self._request.wait_seconds or settings.WAIT_SECONDS)
+            stored = await runtime.waiters.result_of(call, self._request.wait_seconds or settings.WAIT_SECONDS)
         finally:
             runtime.waiting.free(call.skill_name)
         return stored.reply() if stored else await latest_reply(runtime, call)

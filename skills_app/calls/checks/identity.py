@@ -1,6 +1,6 @@
 """Authenticates a caller, and identifies the end user that it acts for."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from policies.consents import ConsentEntry
 from policies.keys import hash_key
@@ -14,8 +14,7 @@ from skills_app.calls.snapshot.cache import PROFILES, read_profile
 from skills_app.calls.snapshot.entries import Caller, KeyEntry, Snapshot
 
 
-@dataclass(frozen=True)
-class Identity:
+class Identity(Struct, frozen=True):
     snapshot: Snapshot
     caller: Caller
     # This is None for a person signed in to the admin, who has no API key.

@@ -5,10 +5,10 @@ version's status and content, the consents' validity, the destination, and any r
 """
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from django.conf import settings
+from msgspec import Struct
 
 from policies.consents import ConsentEntry
 from policies.models import UserSource
@@ -45,8 +45,7 @@ from skills_app.schemas.redaction import Secrets, redact
 from skills_app.schemas.violations import Violation, find_violations, invalid_input
 
 
-@dataclass(frozen=True)
-class CheckedCall:
+class CheckedCall(Struct, frozen=True):
     """A call that has passed its checks: its runner, and the identity and version that it was checked with."""
 
     identity: Identity

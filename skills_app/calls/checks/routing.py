@@ -1,7 +1,6 @@
 """Which version of a skill a caller gets."""
 
-from dataclasses import dataclass
-
+from msgspec import Struct
 from semantic_version import Version
 
 from policies.roles import Right
@@ -16,8 +15,7 @@ from skills_app.stats.buckets import bucket_name, is_covered
 _PREFERRED: list[str] = [Status.DEV, Status.STAGING, Status.DEPRECATED, Status.ACTIVE]
 
 
-@dataclass(frozen=True)
-class Audience:
+class Audience(Struct, frozen=True):
     caller: Caller
     user_id: str = ""
     internal: bool = False

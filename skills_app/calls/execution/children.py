@@ -6,13 +6,14 @@ that worker cannot run a step, it hands the whole workflow over to one that can.
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 from itertools import takewhile
 from typing import Any
 
 from django.conf import settings
+from msgspec.structs import replace
 
 from skills_app.calls.approvals import approval_deadline
 from skills_app.calls.checks.identity import Identity

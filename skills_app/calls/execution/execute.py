@@ -1,7 +1,8 @@
 """Runs a call whose lease this process holds, falls back if necessary, and records the outcome."""
 
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from skills_app.calls.checks.pipeline import CheckedCall
 from skills_app.calls.errors import DATABASE_UNAVAILABLE, LeaseLostError, log_unexpected

@@ -1,7 +1,8 @@
 """Records the outcome of a call that this process is running, or records that the call must wait."""
 
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from skills_app.calls.cancelling import input_erased
 from skills_app.calls.errors import with_retry

@@ -22,9 +22,9 @@ _read_call = Decoder(LiveCall).decode
 def announcement_of(stored: StoredCall) -> str:
     call, outcome = stored.call, stored.outcome
     if not settings.REDIS_URL or outcome is None or is_large(outcome):
-        return str(call.id)
+        return call.id_text
     text = b"\n".join((checked_to_json(call), checked_to_json(outcome)))
-    return f"{call.id}:{encrypt(text)}" if len(text) <= _MAX_BYTES else str(call.id)
+    return f"{call.id_text}:{encrypt(text)}" if len(text) <= _MAX_BYTES else call.id_text
 
 
 def announced_id(announcement: str) -> str:

@@ -54,10 +54,10 @@ class CallQueue:
         self._claimed_ids = Batcher(_send_claimed, CALLS_PER_MESSAGE)
 
     def enqueue(self, call: LiveCall) -> None:
-        self._new.add(QueuedCall(str(call.id), call.skill_name, call.skill_version))
+        self._new.add(QueuedCall(call.id_text, call.skill_name, call.skill_version))
 
     def enqueue_claimed(self, claimed: ClaimedCall) -> None:
-        self.claimed[call_id := str(claimed.call.id)] = claimed
+        self.claimed[call_id := claimed.call.id_text] = claimed
         self._claimed_ids.add(call_id)
 
     def enqueue_all(self, queued_calls: Iterable[QueuedCall]) -> None:

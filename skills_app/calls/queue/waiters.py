@@ -30,9 +30,9 @@ class Waiters:
         self._submitters: set[asyncio.Future[StoredCall | None]] = set()
         self._closed = False
 
-    async def result_of(self, call_id: UUID, seconds: float) -> StoredCall | None:
+    async def result_of(self, call: LiveCall, seconds: float) -> StoredCall | None:
         """Waits for a call that was just submitted. Returns None when the time is up or this process stops."""
-        future, timer = self._add(key := str(call_id), seconds)
+        future, timer = self._add(key := call.id_text, seconds)
         self._submitters.add(future)
         try:
             return await future
@@ -67,7 +67,7 @@ class Waiters:
             self._announcements.add(announcement_of(stored))
 
     def _deliver(self, stored: StoredCall) -> bool:
-        futures = self._waiting.get(str(stored.call.id), set())
+        futures = self._waiting.get(stored.call.id_text, set())
         if stored.outcome is None:  # The call awaits approval. Tell its submitter, and let pollers keep waiting.
             futures = futures & self._submitters
         for future in futures:
@@ -92,7 +92,7 @@ class Waiters:
 
     async def _look_up_large(self, calls: list[LiveCall]) -> None:
         for call in calls:
-            if any(not future.done() for future in self._waiting.get(str(call.id), ())):
+            if any(not future.done() for future in self._waiting.get(call.id_text, ())):
                 with contextlib.suppress(DatabaseError):
                     self._deliver(await self._large_reads.run(with_large_outcome, call))
 

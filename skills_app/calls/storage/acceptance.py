@@ -1,7 +1,8 @@
 """The transaction that accepts calls. A call's idempotency key, budget charges and record are stored together."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from skills_app.calls.live import LiveCall
 from skills_app.calls.storage.budgets import Charge, reserve
@@ -11,8 +12,7 @@ from skills_app.errors import SkillwardError
 from skills_app.infra.rows import Row
 
 
-@dataclass(frozen=True)
-class Acceptance:
+class Acceptance(Struct, frozen=True):
     call: LiveCall
     payload: Row
     key: KeyClaim | None

@@ -1,7 +1,6 @@
 """Reads and writes `Call` rows. The writes that take a list are run by the journal, for many calls at once."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from statistics import fmean, median
 from typing import Any
@@ -10,6 +9,7 @@ from uuid import UUID
 from django.conf import settings
 from django.db import transaction
 from django.db.models import QuerySet
+from msgspec import Struct
 
 from skills_app.calls.live import COLUMNS, LiveCall, Outcome, now
 from skills_app.calls.storage.budgets import Charge, had_no_effect, refund, reserve
@@ -32,8 +32,7 @@ _PAYLOAD_COLUMNS = ("payload__sealed", "payload__outcome", "payload__erase_at", 
 _CALLS_IN_AN_ESTIMATE, _CALLS_SEARCHED = 50, 1000
 
 
-@dataclass(frozen=True)
-class StoredCall:
+class StoredCall(Struct, frozen=True):
     call: LiveCall
     outcome: Outcome | None
 

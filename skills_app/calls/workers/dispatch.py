@@ -36,11 +36,12 @@ _started: "Dispatcher | None" = None
 
 
 class Dispatcher:
-    """`can_start` and `start` are called from Celery's thread. The rest runs on the event loop."""
+    """`can_start`, `start` and `start_claimed` are called from Celery's thread. The rest runs on the event loop."""
 
     def __init__(self, runtime: Runtime, worker: ThisWorker) -> None:
         global _started
         self._runtime, self.worker, _started = runtime, worker, self
+        self._loop = asyncio.get_running_loop()
         runtime.workers.this = worker
         runtime.drain_steps.append(self._until_idle)
 
@@ -56,28 +57,32 @@ class Dispatcher:
             self.worker.capacity.take(queued_call.skill_name)
         return self._runtime.submit(self._run_all(queued_calls))
 
-    async def run_claimed(self, call_ids: list[str]) -> None:
-        if running := self._start_claimed(call_ids):
-            await asyncio.wait(running)
+    def start_claimed(self, call_ids: list[str]) -> Future[None]:
+        """Starts calls that admission claimed for this worker. They have their room, and are still in memory."""
+        self._loop.call_soon_threadsafe(self._run_claimed, call_ids, all_ended := Future[None]())
+        return all_ended
 
-    def _start_claimed(self, call_ids: list[str]) -> list[asyncio.Task[object]]:
-        """Starts the calls that admission claimed for this worker. They have their room, and are still in memory."""
-        runtime, started = self._runtime, []
+    def _run_claimed(self, call_ids: list[str], all_ended: Future[None]) -> None:
+        runtime, running = self._runtime, dict[asyncio.Task[object], str]()
+
+        def on_ended(task: asyncio.Task[object]) -> None:
+            self.worker.free_room(running.pop(task))
+            if not task.cancelled() and (error := task.exception()):
+                log_unexpected(error)
+            if not running:
+                all_ended.set_result(None)
+
         for call, run in filter(None, [runtime.queue.claimed.pop(call_id, None) for call_id in call_ids]):
             call.note("claim", "ok", (now() - call.queued_at).total_seconds())
-            started.append(task := runtime.leases.hold(call, run()))
-            task.add_done_callback(partial(self._free_room, call.skill_name))
-        return started
-
-    def _free_room(self, name: str, task: asyncio.Task[object]) -> None:
-        self.worker.free_room(name)
-        if not task.cancelled() and (error := task.exception()):
-            log_unexpected(error)
+            running[task := runtime.leases.hold(call, run())] = call.skill_name
+            task.add_done_callback(on_ended)
+        if not running:
+            all_ended.set_result(None)
 
     async def _until_idle(self) -> None:
         while self.worker.capacity.used:
             # Celery reads no more messages, and no other worker can run a claimed call before its lease has run out.
-            self._start_claimed(list(self._runtime.queue.claimed))
+            self.start_claimed(list(self._runtime.queue.claimed))
             await asyncio.sleep(_IDLE_POLL_SECONDS)
 
     async def _run_all(self, queued_calls: list[QueuedCall]) -> None:

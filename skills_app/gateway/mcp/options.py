@@ -74,7 +74,7 @@ def read_options(request: Request, meta: dict[str, Any], call: CallRequest) -> N
 
 
 def _read_headers_and_meta(request: Request, meta: dict[str, Any], call: CallRequest) -> None:
-    headers = request.headers.mutablecopy()
+    headers = request.headers
     for key, value in meta.items():
         # Some clients, such as the OpenAI Agents SDK, send a tool's own `_meta` back with each call.
         if key.startswith(_PREFIX) and key != VERSION_META_KEY and value is not None:
@@ -82,6 +82,7 @@ def _read_headers_and_meta(request: Request, meta: dict[str, Any], call: CallReq
             if header in _FIXED_HEADERS and headers.get(header, text).strip() not in (text, ""):
                 cause = msg("{key} differs from the header {header}.", key=key, header=header)
                 raise SkillwardError(Code.BAD_REQUEST, cause, msg("Send only one of the two."))
+            headers = headers.mutablecopy()
             headers[header] = text
     read_call_options(headers, call)
     if "traceparent" in meta:

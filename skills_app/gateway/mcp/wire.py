@@ -1,8 +1,8 @@
 """Parses JSON-RPC messages, and checks them and their headers against each revision of MCP."""
 
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from starlette.datastructures import Headers
 
 from skills_app.errors import SkillwardError
@@ -33,8 +33,7 @@ class RpcError(Exception):
         return {"jsonrpc": "2.0", **({"id": request_id} if has_id else {}), "error": error}
 
 
-@dataclass(frozen=True)
-class Rpc:
+class Rpc(Struct, frozen=True):
     id: str | int
     method: str
     params: dict[str, Any]

@@ -12,7 +12,13 @@ from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
 from skills_app.infra import large_payloads
 from skills_app.infra.channels import OnProgress
-from skills_app.infra.outbound import BrokenExchangeError, EventStream, HttpReply, NotConnectedError, ReplyTooLargeError
+from skills_app.infra.outbound import (
+    BrokenExchangeError,
+    HttpReply,
+    NotConnectedError,
+    ReplyTooLargeError,
+    StreamedReply,
+)
 from skills_app.runners.base import AttemptError
 from skills_app.runners.mcp.events import EventParser
 from skills_app.runners.mcp.http_client import BACKGROUND_SECONDS, EVENT_STREAM, HttpClient, in_background
@@ -90,7 +96,7 @@ class Exchange:
                 status = reply.status
             wait = _FIRST_WAIT_SECONDS if self._bytes_read > read_before else min(2 * wait, _LONGEST_WAIT_SECONDS)
 
-    async def _read(self, stream: EventStream) -> None:
+    async def _read(self, stream: StreamedReply) -> None:
         if self._request["method"] == "initialize":
             self._client.session.id = stream.headers.get("Mcp-Session-Id", self._client.session.id)
         parser = EventParser(settings.LIMITS.reply_bytes, self._last_event_id)

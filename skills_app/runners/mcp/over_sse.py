@@ -12,7 +12,13 @@ from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
 from skills_app.infra.channels import ChannelPlan, McpChannel, SendCheck
 from skills_app.infra.large_payloads import LARGE_BYTES
-from skills_app.infra.outbound import BrokenExchangeError, EventStream, NotConnectedError, Outbound, ReplyTooLargeError
+from skills_app.infra.outbound import (
+    BrokenExchangeError,
+    NotConnectedError,
+    Outbound,
+    ReplyTooLargeError,
+    StreamedReply,
+)
 from skills_app.manifests.encoding import with_query
 from skills_app.messages import msg
 from skills_app.runners.mcp import messages
@@ -88,7 +94,7 @@ class EventStream(McpChannel):
         if not self._opened.done():
             self._opened.set_exception(error)
 
-    async def _read(self, stream: EventStream) -> None:
+    async def _read(self, stream: StreamedReply) -> None:
         parser = EventParser(settings.LIMITS.reply_bytes)
         async for chunk in stream.content.iter_any():
             self._last_output_at = time.monotonic()
