@@ -27,7 +27,7 @@ ESTIMATE = "LIMIT 1000)"
 
 def distinct_statements(log):
     """Of the statements that differ only in numbers and long values, such as ids and times, keeps the last."""
-    made = map(json.loads, log.read_text().splitlines())
+    made = (each for line in log.read_text().splitlines() for each in json.loads(line).split(";\n"))
     last = {re.sub(r"('[^']{0,18}')|'[^']*'|\d+", r"\1", statement): statement for statement in made}
     return [each for each in last.values() if re.match(r"\(?(SELECT|INSERT|UPDATE|DELETE|WITH)\b.*skills_app_", each)]
 

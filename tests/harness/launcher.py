@@ -33,8 +33,7 @@ def _record_queries(connection, **_):
 
     def execute_and_record(execute, statement, values, many, context):
         result = execute(statement, values, many, context)
-        for each in connection.ops.last_executed_query(context["cursor"].cursor, statement, values).split(";\n"):
-            record(each)
+        record(connection.ops.last_executed_query(context["cursor"].cursor, statement, values))
         return result
 
     if path := os.environ.get("SKILLWARD_QUERY_LOG"):
