@@ -40,6 +40,7 @@ def _beside(server: Server, what: str, calls: int, is_done: Callable[[], bool], 
     """Starts the server, and makes one small call after another until the work is done."""
     server.deployment.start()
     started, waits = time.monotonic(), []
+    expect(server.agent.call("air", air.question(0)), 200)  # A process's first call is slow in any case.
     while not is_done():
         if time.monotonic() - started > 120 + calls / 100:
             raise click.ClickException(f"{what}: the work did not end.")

@@ -37,6 +37,7 @@ class _StoredLinks(TypedDict, total=False):
 
 
 _decode_call = Decoder(row_type(Call, ARCHIVED_COLUMNS, total=False)).decode
+_decode_id = Decoder(row_type(Call, ("id",))).decode
 _decode_links = Decoder(list[_StoredLinks]).decode
 
 
@@ -136,17 +137,20 @@ def _as_dict(links: StoredLinks) -> Row:
     return {field.attname: getattr(links, field.attname) for field in links._meta.fields}
 
 
-def read_pages(file: ArchiveFile, *, with_calls: bool = True) -> Iterator[Page]:
-    """Yields the file's pages. Raises ArchiveError before the first, unless the file is as it was written."""
+def read_pages(file: ArchiveFile, *, only_ids: bool = False) -> Iterator[Page]:
+    """Yields the file's pages. Raises ArchiveError before the first, unless the file is as it was written.
+
+    With `only_ids`, which is quicker, a call's record has no other column.
+    """
     calls = {}
     with gzip.open(io.BytesIO(_checked_content(file))) as lines:
         for line in lines:
             if line.startswith(b"["):
                 yield Page([(Segment if "links" in each else Link)(**each) for each in _decode_links(line)], calls)
                 calls = {}
-            elif with_calls:
+            else:
                 # A column that was added after the file was written is empty, and so is not hashed.
-                call = dict.fromkeys(ARCHIVED_COLUMNS) | _decode_call(line)
+                call = _decode_id(line) if only_ids else dict.fromkeys(ARCHIVED_COLUMNS) | _decode_call(line)
                 calls[call["id"]] = call
 
 

@@ -198,6 +198,6 @@ class _RowIds(dict[int, Any]):
             self.clear()
         found = links_after(position - 1)
         if file := file_after(position - 1):
-            found = [stored for page in read_pages(file, with_calls=False) for stored in page.links]
+            found = [stored for page in read_pages(file, only_ids=True) for stored in page.links]
         self.update((link.position, link.row_id) for stored in found for link in links_of(stored))
         return self.get(position)

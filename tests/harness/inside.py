@@ -239,22 +239,21 @@ def costs_of_user_writes(key, agent):
 def add_old_calls(count, payload_characters=0):
     """Adds copies of a call that ended 100 days ago, for the job to chain. Any payloads and keys have expired."""
     call, began = Call.objects.filter(status_code=200).values()[0], timezone.now() - timedelta(days=100)
-    text = json.dumps("x" * payload_characters)
-    hashes = dict.fromkeys(("input_hash", "outcome_hash"), sign("payload", text))
     for first in range(0, count, 5000):
-        calls = []
+        calls, payloads = [], []
         for number in range(first, min(first + 5000, count)):
             at = began + timedelta(milliseconds=number)
             pk = UUID(int=first_id_at(at).int | uuid7().int % 2**80)
             own = {"id": pk, "mark": sign("mark", pk), "sequence": None, "created_at": at, "ended_at": at}
             own |= {"user_id": f"user_{number % 1000}", "context_id": f"task_{number // 5}"}
-            calls.append(call | own | (hashes if payload_characters else {name: sign(name, pk) for name in hashes}))
-        payload = {"input": text, "outcome": text, "erase_at": began, "sealed": "", "masks_more": False}
+            texts = {part: json.dumps(f"{part} {pk}".ljust(payload_characters)) for part in ("input", "outcome")}
+            calls.append(call | own | {f"{part}_hash": sign("payload", text) for part, text in texts.items()})
+            payloads.append(texts | {"call_id": pk, "erase_at": began, "sealed": "", "masks_more": False})
         key = {"agent_id": call["agent_id"], "user_id": "", "fingerprint": "", "expires_at": began}
         with transaction.atomic():
             insert_rows(Call, calls)
             if payload_characters:
-                insert_rows(CallPayload, [payload | {"call_id": each["id"]} for each in calls])
+                insert_rows(CallPayload, payloads)
                 insert_rows(IdempotencyKey, [key | {"call_id": each["id"], "key": each["id"].hex} for each in calls])
 
 

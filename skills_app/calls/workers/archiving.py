@@ -14,10 +14,9 @@ from policies.models import Rule
 from skills_app.alerts.raising import ADMIN_PATH, raise_alert
 from skills_app.audit.archive import next_file_end, prepare_folder, write_file
 from skills_app.audit.archive_files import ArchiveError, folder_lock, read_pages
-from skills_app.audit.chain import call_ids_of
 from skills_app.calls.ownership import DEFAULT_HISTORY, IN_HISTORY, is_default_context
 from skills_app.infra.clock import now
-from skills_app.infra.rows import delete_rows
+from skills_app.infra.rows import delete_rows, select_rows
 from skills_app.messages import joined, msg
 from skills_app.models import (
     AlertKind,
@@ -75,14 +74,15 @@ def archive_old_calls(*, on_request: bool = False) -> Iterator[None]:
 
 def _delete_rows_of(file: ArchiveFile, at: datetime) -> Iterator[None]:
     next_times = []
-    for page in read_pages(file):
-        ids = [call_id for links in page.links for call_id in call_ids_of(links)]
+    for page in read_pages(file, only_ids=True):
+        ids = list(page.calls)
         for start in range(0, len(ids), _CALLS_AT_ONCE):
-            if kept := _delete_calls([pk for pk in ids[start : start + _CALLS_AT_ONCE] if pk in page.calls], at):
+            if kept := _delete_calls(ids[start : start + _CALLS_AT_ONCE], at):
                 next_times.append(_next_try(kept, at))
             yield
         for model in (Link, Segment):
             model.objects.filter(position__range=(page.links[0].position, page.links[-1].position)).delete()
+        yield
     ArchiveFile.objects.filter(pk=file.pk).update(delete_at=min(next_times, default=None))
 
 
@@ -95,7 +95,7 @@ def _next_try(kept: set[UUID], at: datetime) -> datetime:
 
 def _delete_calls(ids: list[UUID], at: datetime) -> set[UUID]:
     """Deletes the calls that nothing needs any more, and returns the ids of the others."""
-    parents = dict(Call.objects.filter(pk__in=ids).order_by().values_list("pk", "parent_id"))
+    parents = {call["id"]: call["parent_id"] for call in select_rows(Call, ("id", "parent_id"), ids)}
     kept = _still_needed(parents, at) if parents else set()
     if unneeded := list(parents.keys() - kept):
         keeps_history = _a_rule_reads_history()
