@@ -372,7 +372,7 @@ def an_open_breaker_and_a_channel_with_its_secret(server, upstream):
 def an_archived_call_that_a_rule_remembers(server, upstream):
     earlier, later, deployment = server.publish(), server.publish(), server.deployment
     server.rule(later, when=f'history.exists(h, h.skill_name == "{earlier}")')
-    call_id = id_of(expect(server.agent.call(earlier, user="archived", context="旧"), 200))
+    call_id = id_of(expect(server.agent.call(earlier, user="archived", context="old"), 200))
     server.security.do("DELETE", "/users/archived")
     server.until_chained()
     done(deployment.archive())
@@ -380,7 +380,7 @@ def an_archived_call_that_a_rule_remembers(server, upstream):
     yield
     assert "archived" in expect(server.security.api("GET", f"/calls/{call_id}"), 404)["error_message"]
     assert call_id in done(server.deployment.run("audit", "export", "--calls", "--id", call_id))
-    expect(server.agent.call(later, user="archived", context="旧"), 403, "POLICY_DENIED")
+    expect(server.agent.call(later, user="archived", context="old"), 403, "POLICY_DENIED")
 
 
 @stored_in("skills_app_erasure")
