@@ -14,7 +14,7 @@ import uvloop
 from benchmarks import load
 from benchmarks.isolation.bounds import check
 from benchmarks.stage import Stage, cpu_ms, leaders_of, scaled_option, until_chained
-from tests.harness.clients import Server
+from tests.harness.clients import Server, expect
 
 _CONCURRENCY, _SECONDS, _MAX_START_SECONDS = 16, 5, 60
 _MEGABYTE = json.dumps({"rows": [{"id": number, "name": "x"} for number in range(42_000)]}, separators=(",", ":"))
@@ -45,7 +45,8 @@ _CASES = (
 class FloodingAgent:
     def __init__(self, server: Server, case: FloodCase) -> None:
         self.account, self._case, self._users = server.account("agent"), case, itertools.count()
-        server.grant("air", self.account)
+        for name in ("air", "any"):
+            server.grant(name, self.account)
         call = f'{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{"name":"air","arguments":{case.given}}}}}'
         self._url = f"{server.url}/mcp" if case.by_mcp else f"{server.url}/skills/air"
         self._body = (call if case.by_mcp else case.given).encode()
@@ -76,6 +77,16 @@ async def _calls_beside(flooder: FloodingAgent, work: load.Work) -> load.Round:
     return (await asyncio.gather(load.keep_asking(work, 1, _SECONDS / 2), flooder.send(_SECONDS / 2)))[0]
 
 
+async def _large_call_beside(flooder: FloodingAgent) -> float:
+    async def call() -> float:
+        await asyncio.sleep(0.3)
+        began = time.monotonic()
+        expect(await asyncio.to_thread(flooder.account.call, "any", data=_MEGABYTE.encode(), user="another"), 200)
+        return time.monotonic() - began
+
+    return (await asyncio.gather(call(), flooder.send(1)))[0]
+
+
 def _measure(server: Server, case: FloodCase) -> None:
     click.echo(f" {case.title}, {_CONCURRENCY} at once")
     flooder, began, leaders = FloodingAgent(server, case), time.monotonic(), leaders_of(server)
@@ -103,6 +114,9 @@ def _measure(server: Server, case: FloodCase) -> None:
     check("A throttled request after a pause", 1000 * flooder.throttled[already], "ms", at_most=100)
     calls = uvloop.run(_calls_beside(flooder, load.rest_calls(f"{server.url}/skills/air", flooder.account.key)))
     check("The same agent's valid calls meanwhile, slowest", 1000 * max(calls.latencies), "ms", at_most=250)
+    if not case.changes_user:
+        seconds = uvloop.run(_large_call_beside(flooder))
+        check("A valid 1 MB call for another user meanwhile", 1000 * seconds, "ms", at_most=1000)
     ((rows, largest),) = server.deployment.sql(_STORED + " AND status_code = 400", flooder.account.name)
     check("Rows stored", rows, at_most=case.max_rows * (1 + (time.monotonic() - began) // 60))
     check("The largest payload stored", largest, "bytes", at_most=2 * 4096)
@@ -122,6 +136,7 @@ def _uncounted(server: Server, flooder: FloodingAgent, rows: int) -> float:
 def main(scaled: bool) -> None:
     with Stage(scaled) as stage:
         stage.publish(server := stage.server())
+        server.publish("any")
         for case in _CASES:
             _measure(server, case)
 

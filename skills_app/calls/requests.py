@@ -38,6 +38,8 @@ class CallRequest:
     tags: frozenset[str] = frozenset()
     # What the transport found wrong with the request. It is recorded like any other refusal.
     malformed: SkillwardError | None = None
+    # True for a large input from an agent that is throttled. No memory has been set aside to parse it yet.
+    may_be_turned_away: bool = False
     _parsed: Any = field(default=None, repr=False)
 
     def input(self, max_depth: int) -> Any:

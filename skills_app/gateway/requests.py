@@ -154,11 +154,14 @@ async def read_body(request: Request, limit: int) -> bytes:
     return b"".join(chunks)
 
 
-def room_to_parse(identity: Identity, body: bytes) -> AbstractAsyncContextManager[None]:
+def room_to_parse(request: Request, identity: Identity, body: bytes) -> AbstractAsyncContextManager[None]:
     """Waits until the process has memory for a large body. Raises SkillwardError if that takes too long."""
     if len(body) < LARGE_BYTES:
         return contextlib.nullcontext()
-    return current_runtime().received_inputs.holding(identity.caller.id, body, settings.SLOT_WAIT_SECONDS)
+    has_key = "idempotency-key" in request.headers or b"/idempotency-key" in body
+    return current_runtime().received_inputs.holding(
+        identity.caller.id, body, settings.SLOT_WAIT_SECONDS, has_key=has_key
+    )
 
 
 async def closing_headers(request: Request) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The agents' REST routes. They use a thin async router, because Django's middleware would cost more than a call."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 
 from django.conf import settings
 from starlette.requests import Request
@@ -50,7 +51,10 @@ async def call_skill(request: Request) -> Response:
         call_request.body = await read_body(request, settings.LIMITS.input_bytes)
     except SkillwardError as error:
         call_request.malformed = error
-    async with room_to_parse(identity, call_request.body):
+    call_request.may_be_turned_away = runtime.throttle.may_turn_away(identity.caller.id, len(call_request.body))
+    async with (
+        nullcontext() if call_request.may_be_turned_away else room_to_parse(request, identity, call_request.body)
+    ):
         answer = await Admission(runtime, identity, call_request, call).answer()
     return envelope_response(answer.reply, answer.headers)
 

@@ -122,6 +122,7 @@ def test_an_agent_with_too_many_large_inputs_is_throttled_and_others_are_not(own
         running = pool.submit(server.agent.at_once, 4, lambda agent: agent.call(name, data=body).status_code)
         eventually(lambda: len(route.heard) == 4)
         expect(server.agent.call(quick, data=body), 429, "THROTTLED")
+        expect(server.agent.call(quick, data=body, key="may have been sent"), 503, "UNAVAILABLE")
         expect(server.agent.call(quick), 200)
         expect(other.call(quick, data=body), 200)
         held.release()

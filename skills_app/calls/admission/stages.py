@@ -49,12 +49,16 @@ class Admission:
         self._agent_id, self._snapshot = identity.caller.id, identity.snapshot
         self._headers: dict[str, str] = {}
         self._has_joined = self._is_identified = False
+        self._memory: contextlib.AsyncExitStack | None = None
 
     async def answer(self) -> CallResponse:
         try:
             return CallResponse(await self._admit(), self._headers, self._has_joined)
         except Exception as error:
             return CallResponse(self._call.error_reply(as_refusal(error)))
+        finally:
+            if self._memory:
+                await self._memory.aclose()
 
     async def _admit(self) -> dict[str, Any]:
         call = self._call
@@ -63,9 +67,7 @@ class Admission:
                 with call.stage("read_request"):
                     raise self._request.malformed
             self._is_identified = await self._checks.identify_user()
-            if self._runtime.throttle.may_turn_away(self._agent_id, len(self._request.body)) and (
-                throttled := await turn_away_unread(self._runtime, self._request, call, self._is_identified)
-            ):
+            if self._request.may_be_turned_away and (throttled := await self._turn_away_or_make_room()):
                 return throttled
             may_claim = self._is_identified and not self._request.dry_run
             if may_claim and self._request.idempotency_key:
@@ -93,6 +95,18 @@ class Admission:
             return await self._accept(checked)
         except SkillwardError as refusal:
             return await self._refuse(refusal)
+
+    async def _turn_away_or_make_room(self) -> dict[str, Any] | None:
+        """Takes memory only for an input that is parsed, or a flood would leave none for the agent's other users."""
+        runtime, request = self._runtime, self._request
+        if throttled := await turn_away_unread(runtime, request, self._call, self._is_identified):
+            return throttled
+        self._memory, has_key = contextlib.AsyncExitStack(), bool(request.idempotency_key)
+        room = runtime.received_inputs.holding(
+            self._agent_id, request.body, settings.SLOT_WAIT_SECONDS, has_key=has_key
+        )
+        await self._memory.enter_async_context(room)
+        return None
 
     async def _refuse(self, refusal: SkillwardError) -> dict[str, Any]:
         throttled = await throttle_refusal(self._runtime, self._request, self._call, refusal, self._is_identified)

@@ -21,7 +21,9 @@ class InputMemory:
         self._freed = asyncio.Event()
 
     @contextlib.asynccontextmanager
-    async def holding(self, owner: object, text: bytes, max_wait: float | None = None) -> AsyncIterator[None]:
+    async def holding(
+        self, owner: object, text: bytes, max_wait: float | None = None, *, has_key: bool = False
+    ) -> AsyncIterator[None]:
         """Waits until there is room to parse a large text. Raises SkillwardError after `max_wait` seconds."""
         try:
             async with asyncio.timeout(max_wait):
@@ -30,7 +32,9 @@ class InputMemory:
         except TimeoutError:
             cause = msg("Too many calls with large inputs are under way.")
             suggestion = msg("Try again in a moment, with fewer such calls at once.")
-            raise SkillwardError(Code.THROTTLED, cause, suggestion, retryable=True, retry_after=1) from None
+            # The idempotency key has not been looked up, and a 429 would tell a retry that nothing was ever sent.
+            code = Code.UNAVAILABLE if has_key else Code.THROTTLED
+            raise SkillwardError(code, cause, suggestion, retryable=True, retry_after=1) from None
         share = Counter({owner: 2 * len(text) + _BYTES_A_VALUE * text.count(b",")})
         self._used += share
         try:

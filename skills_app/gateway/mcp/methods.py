@@ -135,7 +135,7 @@ class McpMethods:
     async def _call_skill(self, name: str, given: dict[str, Any]) -> ToolResult:
         call_request = CallRequest(name, self._scope.pins.get(name), tags=self._scope.tags)
         if isinstance(given, UnparsedInput):
-            call_request.body = given.text
+            call_request.body, call_request.may_be_turned_away = given.text, True
         else:
             await large_payloads.process(given, call_request.set_input, given, settings.LIMITS.nesting)
         try:

@@ -36,10 +36,12 @@ async def serve_mcp(request: Request) -> Response:
         return _refusal(as_refusal(error), await _id_of_refused(request), revision)
     try:
         body = await read_body(request, settings.LIMITS.input_bytes + _ENVELOPE_BYTES)
-        async with room_to_parse(identity, body):
-            may_be_throttled = current_runtime().throttle.may_turn_away(identity.caller.id, len(body))
-            message = may_be_throttled and read_unparsed_call(body, _parse_message, search_mode=scope.search_mode)
-            message = message or await large_payloads.parse(len(body), _parse_message, body)
+        if current_runtime().throttle.may_turn_away(identity.caller.id, len(body)) and (
+            message := read_unparsed_call(body, _parse_message, search_mode=scope.search_mode)
+        ):
+            return await _respond(request, identity, scope, message, revision)
+        async with room_to_parse(request, identity, body):
+            message = await large_payloads.parse(len(body), _parse_message, body)
             return await _respond(request, identity, scope, message, revision)
     except JsonError as error:
         cause = msg("The request body is not valid JSON: {cause}.", cause=error.message)
