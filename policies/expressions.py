@@ -25,7 +25,7 @@ _NUMBERS = (cel.Type.INT, cel.Type.UINT, cel.Type.DOUBLE)
 _STRING_OR_COMMENT = re.compile(
     r"""\b[bB]?[rR](\"\"\"|'''|["']).*?\1|(\"\"\"|'''|["'])(?:\\.|[^\\])*?\2|//[^\n]*""", re.DOTALL
 )
-_PATH = re.compile(rf"(?<![\w.])(?<!\.\?)({'|'.join(VARIABLES)})\b((?:\.\??\w+\b(?!(?:\s|'')*\())*)")
+_PATH = re.compile(rf"(?<![\w.])(?<!\.\?)({'|'.join(VARIABLES)})\b((?:\.\??\w+\b(?!\s*\())*)")
 _BOUND_NAME = re.compile(r"\.(?:all|exists|exists_one|map|filter|bind|optMap|optFlatMap)\(\s*(\w+)\s*,")
 _COMPILE_ERROR = re.compile(r"<input>:(\d+):(\d+): (.*?)(?: \(in container ''\))?$", re.MULTILINE)
 _MISSING_KEY = re.compile(r'Key not found in map : "(\w+)"')
@@ -67,8 +67,6 @@ class Expression:
         code = _STRING_OR_COMMENT.sub("''", text)
         # The fields that the expression reads with dot notation, such as ("input", "price") for input.price.
         self.paths = list(dict.fromkeys((name, *re.findall(r"\w+", rest)) for name, rest in _PATH.findall(code)))
-        if re.search(r"\.\s*input\b", code):  # CEL also reads .input as the variable, so any field may be read.
-            self.paths.append(("input",))
         self.variables = frozenset(path[0] for path in self.paths)
         self.shadowed_names = frozenset(_BOUND_NAME.findall(code))
 

@@ -73,7 +73,7 @@ async def evaluate_rules(
 def _judge_with_input(
     covering: _CoveringRules, facts: dict[str, Any], version: VersionEntry, given: dict[str, Any]
 ) -> list[Decision]:
-    in_effect = covering.part("input", version.manifest.as_in_effect(given))
+    in_effect = version.manifest.as_in_effect(given)
     return covering.rule_set.judge(facts | {"input": input_facts(in_effect)})
 
 
