@@ -80,6 +80,8 @@ def _erasure(stage: Stage, count: int) -> None:
     server = stage.server()
     work, security = load.rest_calls(stage.publish(server), server.agent.key), server.security
     add_past_calls(server.deployment, _first_call(server), count, user_id="'erased'", context_id="'task ' || n")
+    # No server writes that much in one transaction, so the log is emptied of it.
+    server.deployment.sql("CHECKPOINT" if server.deployment.postgres else "PRAGMA wal_checkpoint(TRUNCATE)")
     load.run(work, 4, seconds=2)
     click.echo(f"Erasing a user with {count:,} calls, beside 4 callers")
     check("the slowest call in the 3 s before", 1000 * max(load.run(work, 4, seconds=3).latencies), "ms")
