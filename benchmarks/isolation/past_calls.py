@@ -16,10 +16,12 @@ from tests.runners.test_python_runner import list_toys, python
 _CALLS_A_BURST, _BURSTS = 40, 3
 _WITH_RULE = "a rule that reads history"
 # The load generator calls as the user u1, in the context "benchmark". Each entry is what differs from that.
-_PAST_CALLS = {
-    "the caller's own, in many contexts": {"context_id": "'task ' || n"},
-    "many users', in the caller's context": {"user_id": "'user ' || n"},
-    "the caller's own, in its context": {},
+_PAST_CALLS: dict[str, list[dict[str, str]]] = {
+    "the caller's in many contexts, and as many of other users in its context": [
+        {"context_id": "'task ' || n"},
+        {"user_id": "'user ' || n"},
+    ],
+    "the caller's in its context": [{}],
 }
 
 
@@ -61,14 +63,15 @@ def _histories(stage: Stage, count: int) -> None:
     empty, full = stage.server(), stage.server()
     works = {server: _works(stage, server) for server in (empty, full)}
     first = _first_call(full)
-    for whose, columns in _PAST_CALLS.items():
-        add_past_calls(full.deployment, first, count, with_payloads=False, **columns)
-        # A process would not see calls that were slipped in behind what it has counted.
-        full.deployment.kill_and_restart("up", "serve", "worker")
+    for whose, kinds in _PAST_CALLS.items():
+        for columns in kinds:
+            add_past_calls(full.deployment, first, count, with_payloads=False, **columns)
+        if kinds == [{}]:  # A process would not see calls that were slipped in behind what it has counted.
+            full.deployment.kill_and_restart("up", "serve", "worker")
         click.echo(f"{count:,} more past calls: {whose}")
         began = time.perf_counter()
         load.run(works[full][_WITH_RULE], 1, requests=1)
-        check("the first call after a restart", 1000 * (time.perf_counter() - began), "ms")
+        check("the process's first call in that context", 1000 * (time.perf_counter() - began), "ms")
         for what in works[full]:
             without, cost = _cpu_ms_a_call({server: each[what] for server, each in works.items()})
             check(f"{what}: {cost:.1f} CPU-ms a call, against {without:.1f}", cost / without, "x", at_most=1.5)

@@ -103,7 +103,7 @@ def _filter_by(condition: Callable[[Any], Q]) -> Callable[[QuerySet[Call], str, 
 class CallFilter(django_filters.FilterSet):
     skill = django_filters.CharFilter("skill_name")
     version = django_filters.CharFilter("skill_version")
-    context_id = django_filters.CharFilter()
+    context_id = django_filters.CharFilter(method=_filter_by(filters.in_context))
     user = django_filters.CharFilter("user_id")
     agent = django_filters.CharFilter(method=_filter_by(filters.of_agent))
     error_code = django_filters.CharFilter(method=_filter_by(filters.with_error))

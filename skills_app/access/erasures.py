@@ -20,8 +20,8 @@ _IDLE_AFTER = timedelta(minutes=1)
 class _StoredSize(Func):
     function, output_field = "OCTET_LENGTH", IntegerField()
 
-    def as_sqlite(self, compiler: Any, connection: Any) -> Any:
-        return self.as_sql(compiler, connection, function="LENGTH")
+    def as_sqlite(self, compiler: Any, connection: Any, **extra_context: Any) -> Any:
+        return self.as_sql(compiler, connection, function="LENGTH", **extra_context)
 
 
 def payloads_of(user_id: str) -> QuerySet[CallPayload]:

@@ -97,7 +97,7 @@ def _read_unarchived(snapshot: Snapshot, call: LiveCall, archived: tuple[_Count,
 
 def _first_calls(call: LiveCall) -> list[Any]:
     """Returns all of a context's calls if it has few. Otherwise it returns one more than `_FEW_CALLS`."""
-    columns = ("pk", IN_HISTORY, "ended_at", *_GROUPED_BY, "created_at")
+    columns: tuple[Any, ...] = ("pk", IN_HISTORY, "ended_at", *_GROUPED_BY, "created_at")
     first, second = (calls.order_by().values_list(*columns) for calls in own_context(call))
     return list(first.union(second, all=True)[: _FEW_CALLS + 1])
 

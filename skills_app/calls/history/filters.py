@@ -26,6 +26,11 @@ def of_agent(name: str) -> Q:
     return Q(agent=Account.objects.filter(name=name).values_list("pk", flat=True).first() or 0)
 
 
+def in_context(context_id: str) -> Q:
+    """The index does not order a context's calls by id. With a subquery only ids are sorted, and not whole rows."""
+    return Q(pk__in=Call.objects.filter(context_id=context_id).order_by().values("pk"))
+
+
 def with_error(code: str) -> Q:
     return FAILED & Q(error_code=code)
 
