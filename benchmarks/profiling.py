@@ -1,42 +1,60 @@
-"""Shows where a plain MCP call's time goes, by sampling the stack of whichever thread holds the interpreter."""
+"""Shows where a plain MCP call's CPU time goes.
+
+Linux gives each thread's CPU time. py-spy's samples, taken while that thread holds the GIL, divide it between parts.
+"""
 
 import re
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import click
 
 from benchmarks import load
-from benchmarks.stage import Stage, cpu_ms, scaled_option, until_chained
+from benchmarks.stage import Stage, scaled_option, until_chained
 
-# A sample belongs to the first part that matches a frame of its stack.
+_SERVING = "Serving HTTP and MCP"
+# A sample belongs to the first part that matches its thread's name, or a frame of its stack.
 _PARTS = {
     "The audit chain, totals and logs": r"ended_calls\.py",
-    "Other queries and jobs": r"celery/beat\.py|infra/database\.py",
-    "Writing the record": r"calls/storage/",
+    "Other queries and jobs": r"^database|celery/beat\.py",
+    "Writing the record": r"^journal|calls/storage/",
     "Redis": r"store/redis\.py|redis/asyncio/",
-    "Celery": r"celery/|kombu/|queue/broker\.py|workers/dispatch\.py(?!.*execution/)",
+    "Celery": r"^publisher|celery/|kombu/|queue/broker\.py|workers/dispatch\.py(?!.*execution/)",
     "Validating and redacting the output": r"execution/outputs\.py",
     "The request to the upstream": r"run \(skills_app/runners/|aiohttp/",
-    "Running the call, apart from those": r"calls/execution/",
+    "Checking again, and the breaker": r"calls/execution/",
     "Admission": r"calls/admission/",
-    "Serving HTTP and MCP": r"granian/|gateway/",
+    _SERVING: r"granian/|gateway/",
     "The event loop, and the rest": r"",
 }
-_LINE_NUMBER = re.compile(r":\d+\)")
+_SAMPLES = re.compile(r"^thread \((\d+)\):? ?(.*) (\d+)$", re.MULTILINE)
+_RECORD = [str(Path(sys.executable).with_name("py-spy")), "record", "--gil", "--threads", "--format=raw", "-r200"]
 
 
-def _report(name: str, stacks: Path, cost_ms: float, functions: int) -> None:
-    by_part, by_function = Counter[str](), Counter[str]()
-    for line in stacks.read_text().splitlines():
-        stack, _, samples = _LINE_NUMBER.sub(")", line).rpartition(" ")
-        by_part[next(part for part, pattern in _PARTS.items() if re.search(pattern, stack))] += int(samples)
-        by_function[stack.rpartition(";")[2]] += int(samples)
-    click.echo(f"\n{name}: {cost_ms:.2f} CPU-ms a call, {by_part.total():,} samples")
-    for shares in (by_part.most_common(), by_function.most_common(functions)):
-        click.echo("".join(f"  {count / by_part.total():6.1%}  {what}\n" for what, count in shares))
+def _cpu_ms_by_thread(pid: int) -> Counter[str]:
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    return Counter({task.name: int((task / "schedstat").read_text().split()[0]) // 1_000_000 for task in tasks})
+
+
+def _report(name: str, samples: str, costs: dict[str, float], functions: int) -> None:
+    stacks = defaultdict[str, Counter[str]](Counter)
+    for thread, stack, count in _SAMPLES.findall(re.sub(r":\d+\)", ")", samples)):
+        stacks[thread][stack] += int(count)
+    by_part, by_function = defaultdict[str, float](float), defaultdict[str, float](float)
+    for thread, cost in costs.items():
+        # The threads that run no Python are those of the HTTP server.
+        by_part[_SERVING] += 0 if stacks[thread] else cost
+        for stack, count in stacks[thread].items():
+            spent = cost * count / stacks[thread].total()
+            by_part[next(part for part, pattern in _PARTS.items() if re.search(pattern, stack))] += spent
+            by_function[stack.rpartition(";")[2]] += spent
+    click.echo(f"\n{name}: {(total := sum(costs.values())):.2f} CPU-ms a call")
+    for shares, rows in ((by_part, len(_PARTS)), (by_function, functions)):
+        for what in sorted(shares, key=shares.__getitem__, reverse=True)[:rows]:
+            click.echo(f"  {shares[what]:6.3f} {shares[what] / total:6.1%}  {what}")
+        click.echo()
 
 
 @click.command()
@@ -51,23 +69,19 @@ def main(scaled: bool, inline: bool, concurrency: int, seconds: int, functions: 
         work = load.mcp_calls(f"{server.url}/mcp", server.agent.key, "air")
         pids = {str(each.arguments[0]): each.popen.pid for each in server.deployment.running("up", "serve", "worker")}
         load.run(work, concurrency, 2)
+        until_chained(server)
         # Sampling slows the process, so the CPU time is taken first.
-        before = {name: cpu_ms([pid]) for name, pid in pids.items()}
+        before = {name: _cpu_ms_by_thread(pid) for name, pid in pids.items()}
         calls = len(load.run(work, concurrency, seconds / 3).latencies)
         until_chained(server)
-        costs = {name: (cpu_ms([pid]) - before[name]) / calls for name, pid in pids.items()}
-        record = [Path(sys.executable).with_name("py-spy"), "record", "--gil", "--format=raw", f"--duration={seconds}"]
-        samplers = [
-            subprocess.Popen(
-                [*map(str, record), f"--pid={pid}", f"--output={folder / name}"], stdout=subprocess.DEVNULL
-            )
-            for name, pid in pids.items()
-        ]
+        spent = {name: _cpu_ms_by_thread(pid) - before[name] for name, pid in pids.items()}
+        commands = [[*_RECORD, f"-d{seconds}", f"-p{pid}", f"-o{folder / name}"] for name, pid in pids.items()]
+        samplers = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
         load.run(work, concurrency, seconds)
         if any(sampler.wait() for sampler in samplers):
             raise click.ClickException("py-spy failed. It must be allowed to read another process's memory.")
-        for name, cost in costs.items():
-            _report(name, folder / name, cost, functions)
+        for name, threads in spent.items():
+            _report(name, (folder / name).read_text(), {each: ms / calls for each, ms in threads.items()}, functions)
 
 
 if __name__ == "__main__":
