@@ -142,7 +142,7 @@ def read_pages(file: ArchiveFile, *, only_ids: bool = False) -> Iterator[Page]:
 
     With `only_ids`, which is quicker, a call's record has no other column.
     """
-    calls = {}
+    calls: dict[Any, Row] = {}
     with gzip.open(io.BytesIO(_checked_content(file))) as lines:
         for line in lines:
             if line.startswith(b"["):

@@ -92,6 +92,6 @@ def _pages_of_all_calls(call_id: UUID | None) -> Iterator[list[Row]]:
 def _as_settled(call: Row) -> Row:
     """A call may have been settled after its file was written."""
     if call["error_code"] == "OUTCOME_UNKNOWN":
-        for after in settlement_event(call["id"]).values_list("after", flat=True):
+        for after in filter(None, settlement_event(call["id"]).values_list("after", flat=True)):
             return call | {"settlement": after["outcome"], "ran": after["outcome"] != Settlement.NO_EFFECT}
     return call

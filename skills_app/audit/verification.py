@@ -110,7 +110,8 @@ def _whole_chain() -> Iterator[tuple[StoredLinks, _Rows]]:
 
 
 def _stored_rows(page: list[StoredLinks]) -> dict[Any, Row]:
-    links, rows = [link for stored in page for link in links_of(stored)], {}
+    links = [link for stored in page for link in links_of(stored)]
+    rows: dict[Any, Row] = {}
     for model, columns in HASHED_COLUMNS.items():
         found = model._default_manager.filter(pk__in=[link.row_id for link in links if link.model is model])
         rows |= {row["id"]: row for row in found.order_by().values(*columns, *_EXTRA_COLUMNS[model])}

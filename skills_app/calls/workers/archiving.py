@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
+from operator import attrgetter
 from uuid import UUID
 
 from django.conf import settings
@@ -152,13 +153,14 @@ def _add_to_history(ids: list[UUID]) -> None:
     for created_at, context_id, agent_id, user_id, *rest in calls:
         if not is_default_context(context_id, agent_id, user_id):
             times[context_id, agent_id, user_id, *rest].append(created_at)
-    earlier = ArchivedHistory.objects.filter(context_id__in={key[0] for key in times})
-    earlier = earlier.filter(user_id__in={key[2] for key in times}).values_list("calls", "last_at", *_HISTORY_KEY)
-    totals = {tuple(key): (count, last_at) for count, last_at, *key in earlier}
+    contexts, users = {key[0] for key in times}, {key[2] for key in times}
+    earlier = ArchivedHistory.objects.filter(context_id__in=contexts, user_id__in=users)
+    totals = {attrgetter(*_HISTORY_KEY)(row): (row.calls, row.last_at) for row in earlier}
     rows = []
     for key, added in times.items():
         count, last_at = totals.get(key, (0, added[0]))
         facts = dict(zip(_HISTORY_KEY, key, strict=True))
         rows.append(ArchivedHistory(**facts, calls=count + len(added), last_at=max(last_at, *added)))
-    changing = {"update_fields": ("calls", "last_at"), "unique_fields": _HISTORY_KEY}
-    ArchivedHistory.objects.bulk_create(rows, update_conflicts=True, **changing)
+    ArchivedHistory.objects.bulk_create(
+        rows, update_conflicts=True, update_fields=("calls", "last_at"), unique_fields=_HISTORY_KEY
+    )
