@@ -7,7 +7,7 @@ step, on threads that last.
 
 import re
 from io import BytesIO
-from typing import Any
+from typing import Any, cast
 
 from django.core.handlers.asgi import ASGIHandler
 from django.http import HttpResponseBase
@@ -36,4 +36,4 @@ class FrequentWriteHandler(ASGIHandler):
 
     def _respond(self, scope: Scope, body: bytes) -> HttpResponseBase:
         request, refusal = self.create_request(scope, BytesIO(body))
-        return self.get_response(request) if request else refusal
+        return self.get_response(request) if request else cast(HttpResponseBase, refusal)

@@ -50,7 +50,7 @@ class KeyAuthentication(BaseAuthentication):
         hashed = hash_key(bearer_key(request.headers.get("Authorization", "")))
         if not (rows := list(Account.objects.raw(_ACCOUNT_OF_KEY, [hashed, clock.now()]))):
             raise unauthenticated()
-        rows[0].roles = sorted(ROLE_NAMES.intersection(row.group_name for row in rows))
+        rows[0].roles = sorted(ROLE_NAMES.intersection(vars(row)["group_name"] for row in rows))
         return rows[0], None
 
 

@@ -12,6 +12,7 @@ from django.db.models import F
 
 from policies.models import Actor, AuditEvent
 from skills_app.changes.invalidations import append_invalidations
+from skills_app.infra.database import writers_turn
 from skills_app.infra.encryption import sign
 from skills_app.infra.rows import update_rows
 from skills_app.infra.store import shared_store
@@ -114,7 +115,7 @@ def change(actor: Actor) -> Iterator[Change]:
 @contextmanager
 def row_change(actor: Actor, *, exclusive: bool = False) -> Iterator[RowChange]:
     """Opens a transaction that leaves the snapshot alone. Unless it is `exclusive`, it locks out no other action."""
-    with transaction.atomic():
+    with writers_turn(), transaction.atomic():
         if exclusive or _observer.get():
             Installation.objects.select_for_update().get()
         with _running(current := RowChange(actor)):

@@ -4,8 +4,7 @@ import time
 from typing import Any
 
 from django.db import connection
-from django.db.models import QuerySet
-from django.db.models.functions import Now
+from django.db.models import Model
 
 from policies.clock import correct, jumped_at, now, timestamp, uptime
 
@@ -29,11 +28,17 @@ def measure() -> None:
                 correct(cursor.fetchone()[0], asked, uptime())
 
 
-def get_and_measure(rows: QuerySet[Any], *columns: str) -> tuple[Any, ...]:
-    """Returns these columns of the only row, and reads the database's clock in the same query."""
-    if connection.vendor != "postgresql":
-        return rows.values_list(*columns).get()
-    with_time, asked = rows.values_list(Now(), *columns), uptime()
-    row = with_time.get()
-    correct(row[0], asked, uptime())
-    return row[1:]
+def get_and_measure(model: type[Model], *columns: str) -> tuple[Any, ...]:
+    """Returns these plain columns of the only row, and reads the database's clock in the same query.
+
+    It is plain SQL because every process runs it after each change, while its new calls wait.
+    """
+    has_clock = connection.vendor == "postgresql"
+    with connection.cursor() as cursor:
+        clock = "statement_timestamp()" if has_clock else "NULL"
+        asked = uptime()
+        cursor.execute(f"SELECT {clock}, {', '.join(columns)} FROM {model._meta.db_table}")
+        moment, *values = cursor.fetchone()
+    if has_clock:
+        correct(moment, asked, uptime())
+    return tuple(values)

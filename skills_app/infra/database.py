@@ -1,6 +1,8 @@
 """Runs ORM code on threads for the event loop. Apart from the journal, async code reaches the ORM only this way."""
 
 import asyncio
+import contextlib
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -11,6 +13,8 @@ from skills_app.infra import disk
 from skills_app.infra.threads import Threads
 
 T = TypeVar("T")
+
+_sqlite_writer = threading.Lock()
 
 
 class Database:
@@ -70,3 +74,11 @@ def drop_broken_connections() -> None:
     connection.errors_occurred = False
     if pool := getattr(connection, "pool", None):
         pool.check()
+
+
+@contextlib.contextmanager
+def writers_turn() -> Iterator[None]:
+    """Wrap a frequent transaction in it. SQLite's own lock is polled, so each wait for that one lasts far too long."""
+    is_needed = connection.vendor == "sqlite" and not connection.in_atomic_block
+    with _sqlite_writer if is_needed else contextlib.nullcontext():
+        yield

@@ -89,7 +89,7 @@ def test_a_revocation_while_a_call_is_being_accepted_stops_it(own_server, upstre
     """An inline read skips its second check if nothing has changed, and here its snapshot has not."""
     server, route = own_server(INLINE_READS="true"), upstream.route()
     name, consent = server.publish(execution=reading(route.url), **NEEDS_MAIL), server.consent("u1", "mail")
-    waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'relation' AND query LIKE 'INSERT%%callpayload%%'"
+    waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'relation' AND query LIKE '%%INSERT%%'"
     with ThreadPoolExecutor() as pool, psycopg.connect(server.deployment.env["DATABASE_URL"]) as other:
         other.execute("LOCK TABLE skills_app_callpayload IN SHARE MODE")
         reply = pool.submit(server.agent.call, name, token=consent["token"])

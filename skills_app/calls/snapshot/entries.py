@@ -175,7 +175,7 @@ class Snapshot:
 def refresh_snapshot(old: Snapshot) -> Snapshot:
     """Reads what changed since `old`. The revision is read first, so a concurrent change is read again next time."""
     columns = "revision", "access_revision", "rules_revision", "key_fingerprint"
-    revision, access_revision, rules_revision, fingerprint = clock.get_and_measure(Installation.objects.all(), *columns)
+    revision, access_revision, rules_revision, fingerprint = clock.get_and_measure(Installation, *columns)
     if fingerprint != key_fingerprint():
         raise OperationalError("Its secret key has been rotated. Start this process again with the new one.")
     if revision == old.revision:

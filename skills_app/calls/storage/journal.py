@@ -13,7 +13,7 @@ from django.db import OperationalError, connection, transaction
 from skills_app.calls.errors import DATABASE_UNAVAILABLE
 from skills_app.infra import disk
 from skills_app.infra.batching import Batcher
-from skills_app.infra.database import drop_broken_connections
+from skills_app.infra.database import drop_broken_connections, writers_turn
 from skills_app.infra.rows import deferring, send_deferred
 from skills_app.infra.threads import Threads
 
@@ -139,7 +139,7 @@ def _commit(group: list[_PendingWrite]) -> Exception | None:
     if not wanted:
         return None
     try:
-        with deferring(), transaction.atomic():
+        with writers_turn(), deferring(), transaction.atomic():
             for write, entries in by_kind.items():
                 for entry, result in zip(entries, write([entry.item for entry in entries]), strict=True):
                     entry.result = result

@@ -21,7 +21,7 @@ _MAX_ITEMS, _MAX_TEXT_LENGTH, _MAX_KEY_LENGTH, _MAX_SENTENCE_BYTES = 5, 120, 60,
 
 
 def input_to_store(redacted: Any) -> Any:
-    return redacted if _fits(redacted) else ["sample", _Sampler(_INPUT_ROOM).sample(redacted)]
+    return redacted if _fits(redacted) else ["sample", _PayloadSampler(_INPUT_ROOM).sample(redacted)]
 
 
 def read_stored_input(text: str) -> tuple[Any, bool]:
@@ -33,7 +33,7 @@ def outcome_to_store(outcome: Outcome) -> Outcome:
     """Returns the outcome of a refusal or a dry run, or else a sample of it that has `sample` in its metadata."""
     if _fits(outcome):
         return outcome
-    sampler, error = _Sampler(_OUTCOME_ROOM), outcome["error"]
+    sampler, error = _PayloadSampler(_OUTCOME_ROOM), outcome["error"]
     sample = outcome | {"execution_metadata": outcome.get("execution_metadata", {}) | {"sample": True}}
     if not error:
         return sample | {"data": sampler.sample(outcome["data"])}
@@ -57,7 +57,7 @@ def _cut(text: str) -> str:
     return text if kept == text else kept + _MORE
 
 
-class _Sampler:
+class _PayloadSampler:
     """Keeps a value's shape, and the beginning of each text and list, until its room in bytes has run out."""
 
     def __init__(self, room: int) -> None:
