@@ -40,6 +40,7 @@ class Migration(migrations.Migration):
                     ("call", "A call waits for a person"),
                     ("queue", "No worker serves a queue"),
                     ("restore", "A backup is restored"),
+                    ("archive", "Old calls cannot be archived"),
                     ("test", "A test"),
                 ],
                 max_length=16,
