@@ -93,7 +93,9 @@ def main(scaled: bool, calls: int) -> None:
         server.deployment.stop()
         first, second = (_add_and_archive(server, calls, workers) for workers in (1, 2 if scaled else 1))
         check("The database after the first round", first / 1e6, "MB")
-        check("Its growth in the second, with the other calls", (second - first) / calls, "bytes a call", at_most=300)
+        # PostgreSQL gives little space back, so there this shows how much of it is reused.
+        growth, most = (second - first) / calls, 1000 if scaled else 300
+        check("Its growth in the second, with the other calls", growth, "bytes a call", at_most=most)
         archived = sum(path.stat().st_size for path in folder.iterdir())
         check("The archive", archived / (2 * calls), "bytes a call", at_most=400)
         started = time.monotonic()

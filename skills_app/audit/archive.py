@@ -10,7 +10,14 @@ from django.conf import settings
 from django.db import IntegrityError, transaction
 from django.db.models import Max, QuerySet
 
-from skills_app.audit.archive_files import ARCHIVED_COLUMNS, ArchiveError, Draft, Page, archived_position, path_of
+from skills_app.audit.archive_files import (
+    ARCHIVED_COLUMNS,
+    ArchiveDraft,
+    ArchiveError,
+    ArchivePage,
+    archived_position,
+    path_of,
+)
 from skills_app.audit.chain import StoredLinks, call_ids_of, links_after
 from skills_app.infra.ids import first_id_at
 from skills_app.infra.rows import select_rows
@@ -54,7 +61,7 @@ def write_file(end: int, at: datetime) -> Iterator[None]:
     Rows are copied as they are. If one was altered or deleted, verifying the chain still names it.
     """
     start = position = archived_position()
-    with Draft(start + 1) as draft:
+    with ArchiveDraft(start + 1) as draft:
         while page := [links for links in links_after(position) if links.position <= end]:
             draft.add(_with_calls(page))
             position = page[-1].position
@@ -72,9 +79,9 @@ def write_file(end: int, at: datetime) -> Iterator[None]:
             path_of(file).unlink(missing_ok=True)
 
 
-def _with_calls(page: list[StoredLinks]) -> Page:
+def _with_calls(page: list[StoredLinks]) -> ArchivePage:
     calls = select_rows(Call, ARCHIVED_COLUMNS, [call_id for links in page for call_id in call_ids_of(links)])
-    return Page(page, {call["id"]: call for call in sorted(calls, key=lambda call: call["id"].int)})
+    return ArchivePage(page, {call["id"]: call for call in sorted(calls, key=lambda call: call["id"].int)})
 
 
 def archived_until() -> datetime | None:

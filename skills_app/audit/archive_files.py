@@ -45,7 +45,7 @@ class ArchiveError(Exception):
     """The archive cannot be read or written. The message names the file or the folder."""
 
 
-class Page(NamedTuple):
+class ArchivePage(NamedTuple):
     """Some hundreds of consecutive links, and their calls by id."""
 
     links: list[StoredLinks]
@@ -84,7 +84,7 @@ def folder_lock(*, to_write: bool) -> Iterator[bool]:
         yield is_locked
 
 
-class Draft(contextlib.ExitStack):
+class ArchiveDraft(contextlib.ExitStack):
     """A file that is being written, under the folder's lock. It is removed unless it is finished."""
 
     def __init__(self, first_position: int) -> None:
@@ -97,7 +97,7 @@ class Draft(contextlib.ExitStack):
         self.callback(self._path.unlink, missing_ok=True)
         self._output = self.enter_context(open(descriptor, "wb"))  # noqa: SIM115
 
-    def add(self, page: Page) -> None:
+    def add(self, page: ArchivePage) -> None:
         lines = [*map(checked_to_json, page.calls.values()), checked_to_json(list(map(_as_dict, page.links))), b""]
         # Gzip files can be joined, so each page is compressed alone.
         compressed = gzip.compress(b"\n".join(lines), compresslevel=4, mtime=0)
@@ -137,7 +137,7 @@ def _as_dict(links: StoredLinks) -> Row:
     return {field.attname: getattr(links, field.attname) for field in links._meta.fields}
 
 
-def read_pages(file: ArchiveFile, *, only_ids: bool = False) -> Iterator[Page]:
+def read_pages(file: ArchiveFile, *, only_ids: bool = False) -> Iterator[ArchivePage]:
     """Yields the file's pages. Raises ArchiveError before the first, unless the file is as it was written.
 
     With `only_ids`, which is quicker, a call's record has no other column.
@@ -146,7 +146,9 @@ def read_pages(file: ArchiveFile, *, only_ids: bool = False) -> Iterator[Page]:
     with gzip.open(io.BytesIO(_checked_content(file))) as lines:
         for line in lines:
             if line.startswith(b"["):
-                yield Page([(Segment if "links" in each else Link)(**each) for each in _decode_links(line)], calls)
+                yield ArchivePage(
+                    [(Segment if "links" in each else Link)(**each) for each in _decode_links(line)], calls
+                )
                 calls = {}
             else:
                 # A column that was added after the file was written is empty, and so is not hashed.

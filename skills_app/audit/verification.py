@@ -48,7 +48,7 @@ class Head:
         return f"{self.position}:{self.hash}"
 
 
-class _Rows(NamedTuple):
+class _LinkedRows(NamedTuple):
     """The rows that some links name, by id. A call that is archived may also still be in the database."""
 
     stored: dict[Any, Row]
@@ -91,15 +91,15 @@ def _check_links(kept: Head | None) -> Head:
     return reached
 
 
-def _whole_chain() -> Iterator[tuple[StoredLinks, _Rows]]:
+def _whole_chain() -> Iterator[tuple[StoredLinks, _LinkedRows]]:
     position = 0
     while True:
         # The database is read first. If no file has these links after that, the archiver had deleted none of them.
         page = links_after(position)
-        rows = _Rows(_stored_rows(page), {})
+        rows = _LinkedRows(_stored_rows(page), {})
         if file := file_after(position):
             for links, calls in read_pages(file):
-                rows = _Rows(_stored_rows(links), calls)
+                rows = _LinkedRows(_stored_rows(links), calls)
                 yield from ((stored, rows) for stored in links if stored.position > position)
             position = file.last_position
         elif page:
@@ -136,7 +136,7 @@ def _check_segment(segment: Segment, first: int, previous: str) -> None:
         raise BrokenChainError(msg("Altered: links {first} to {last}.", first=first, last=segment.position))
 
 
-def _check_rows(stored: StoredLinks, link: ChainLink, rows: _Rows, previous: str) -> None:
+def _check_rows(stored: StoredLinks, link: ChainLink, rows: _LinkedRows, previous: str) -> None:
     facts = {"row": link, "n": link.position}
     row, archived = rows.stored.get(link.row_id), rows.archived.get(link.row_id)
     if row is None and (archived is None or _waits_for_settlement(archived)):
