@@ -65,7 +65,7 @@ def _without_escaped_quotes(text: bytes) -> bytes:
 
 def is_deeper(text: bytes, max_depth: int) -> bool:
     """Returns whether a valid JSON text nests more than `max_depth` objects and lists."""
-    text, rest, in_string = _without_escaped_quotes(text), [], 0
+    text, rest, in_string = _without_escaped_quotes(text), list[bytes](), 0
     for start in range(0, len(text), _PIECE_BYTES):
         give_way()
         marks = text[start : start + _PIECE_BYTES].translate(_SAME_BRACKETS, _NOT_STRUCTURE)
@@ -85,7 +85,7 @@ def with_python_floats(text: bytes) -> bytes:
     give_way()
     if not found:
         return text
-    plain, pieces = _without_escaped_quotes(text), []
+    plain, pieces = _without_escaped_quotes(text), list[bytes]()
     copied = counted = quotes = 0
     for start, end in sorted(match.span() for match in found):
         quotes, counted = quotes + plain.count(b'"', counted, start), start

@@ -10,7 +10,7 @@ from skills_app.errors import SkillwardError
 from skills_app.models import Import, ImportJob
 
 
-class Target(NamedTuple):
+class JobTarget(NamedTuple):
     """One of the items or versions that a job is for."""
 
     id: int
@@ -20,7 +20,7 @@ class Target(NamedTuple):
     digest: str = ""
 
 
-Refusals = dict[Target, SkillwardError]
+Refusals = dict[JobTarget, SkillwardError]
 
 
 class JobHandler:
@@ -33,14 +33,14 @@ class JobHandler:
         """Raises if the whole job is refused. It runs again before each chunk, so losing a role stops the job."""
         raise NotImplementedError
 
-    def prepare(self, actor: Account, batch: Import, targets: list[Target]) -> Iterator[tuple[Target, Any]]:
+    def prepare(self, actor: Account, batch: Import, targets: list[JobTarget]) -> Iterator[tuple[JobTarget, Any]]:
         """Does what needs no transaction, and yields each target in order, with what `write` needs for it."""
         return ((target, None) for target in targets)
 
-    def write(self, current: Change, batch: Import, chunk: dict[Target, Any]) -> Refusals:
+    def write(self, current: Change, batch: Import, chunk: dict[JobTarget, Any]) -> Refusals:
         raise NotImplementedError
 
-    def follow_up(self, actor: Account, done: list[Target]) -> None:
+    def follow_up(self, actor: Account, done: list[JobTarget]) -> None:
         """Runs after a chunk's transaction."""
 
 

@@ -14,7 +14,7 @@ from skills_app.changes.refusals import invalid, stale
 from skills_app.changes.transaction import Change
 from skills_app.errors import Code, SkillwardError
 from skills_app.imports.items import CHOSEN_BY_DEFAULT
-from skills_app.imports.jobs import JobHandler, Refusals, Target
+from skills_app.imports.jobs import JobHandler, JobTarget, Refusals
 from skills_app.messages import msg, shorten
 from skills_app.models import Import, ItemState, Status, Version
 from skills_app.releases.actions.reviews import check_review, record_review_request, review_version
@@ -24,13 +24,15 @@ from skills_app.releases.actions.upstream_checks import probe_upstreams
 from skills_app.rights import Holder, HolderKey, require_permission
 
 
-def chosen_versions(batch: Import, digests: Mapping[str, str] | None, *, with_unchanged: bool) -> list[Target]:
+def chosen_versions(batch: Import, digests: Mapping[str, str] | None, *, with_unchanged: bool) -> list[JobTarget]:
     """Returns the versions that `digests` names. If that is None, returns those that the import registered."""
     items = batch.items.filter(state__in=(ItemState.IMPORTED, ItemState.UNCHANGED), version__isnull=False)
     if digests is None and not with_unchanged:
         items = items.filter(CHOSEN_BY_DEFAULT)
     rows = items.values_list("name", "version", "version__number", "version__digest")
-    targets = {name: Target(pk, f"{name}@{number}", (digests or {}).get(name, now)) for name, pk, number, now in rows}
+    targets = {
+        name: JobTarget(pk, f"{name}@{number}", (digests or {}).get(name, now)) for name, pk, number, now in rows
+    }
     if unknown := [name for name in digests or () if name not in targets]:
         problem = msg("{name} is not a skill of this import.", name=shorten(unknown[0], 64))
         raise invalid("digests", problem, msg("Read the import again."))
@@ -39,7 +41,7 @@ def chosen_versions(batch: Import, digests: Mapping[str, str] | None, *, with_un
     return chosen
 
 
-def _with_manifests(targets: list[Target]) -> list[Version]:
+def _with_manifests(targets: list[JobTarget]) -> list[Version]:
     rows = Version.objects.filter(pk__in=[target.id for target in targets])
     return list(rows.select_related("skill").defer("findings"))
 
@@ -56,7 +58,7 @@ class _VersionHandler(JobHandler):
     def versions(self) -> QuerySet[Version]:
         return Version.objects.select_related("skill").only("number", "digest", "skill__name")
 
-    def write(self, current: Change, batch: Import, chunk: dict[Target, Any]) -> Refusals:
+    def write(self, current: Change, batch: Import, chunk: dict[JobTarget, Any]) -> Refusals:
         found, refusals, targets = self.versions().in_bulk([target.id for target in chunk]), Refusals(), {}
         for target in chunk:
             if (version := found.get(target.id)) is None:
@@ -88,7 +90,7 @@ class ReviewRequestHandler(_VersionHandler):
     def act_on_one(self, actor: Account, version: Version) -> None:
         record_review_request(actor=actor, name=version.skill.name, number=version.number)
 
-    def follow_up(self, actor: Account, done: list[Target]) -> None:
+    def follow_up(self, actor: Account, done: list[JobTarget]) -> None:
         probe_upstreams(actor, _with_manifests(done))
 
 
@@ -115,7 +117,7 @@ class MoveHandler(_VersionHandler):
     def check(self, actor: Account, batch: Import) -> None:
         self._move.check(actor)
 
-    def prepare(self, actor: Account, batch: Import, targets: list[Target]) -> Iterator[tuple[Target, Any]]:
+    def prepare(self, actor: Account, batch: Import, targets: list[JobTarget]) -> Iterator[tuple[JobTarget, Any]]:
         if not self._move.force:
             prepare_checks(actor, _with_manifests(targets), self._move.status)
         return super().prepare(actor, batch, targets)

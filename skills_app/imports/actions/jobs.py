@@ -19,7 +19,7 @@ from skills_app.changes.refusals import stale
 from skills_app.changes.transaction import PreviewRolledBack, change, is_preview
 from skills_app.errors import Code, SkillwardError
 from skills_app.imports.actions import batches, registering
-from skills_app.imports.jobs import JobHandler, JobResult, Target, refusals_of, result_of
+from skills_app.imports.jobs import JobHandler, JobResult, JobTarget, refusals_of, result_of
 from skills_app.infra import clock
 from skills_app.infra.encryption import sign
 from skills_app.messages import msg
@@ -57,7 +57,7 @@ def item_job(actor: Account, batch: Import, action: JobAction, names: Collection
     _HANDLERS[action]().check(actor, batch)
     chosen = None if names is None else set(names)
     planned = batch.items.filter(state__in=PLANNED).values_list("pk", "name")
-    targets = [Target(pk, name) for pk, name in planned if chosen is None or name in chosen]
+    targets = [JobTarget(pk, name) for pk, name in planned if chosen is None or name in chosen]
     return _new_job(actor, batch, action, {}, targets, None if chosen is None else sorted(chosen))
 
 
@@ -71,7 +71,7 @@ def version_job(
 
 
 def _new_job(
-    actor: Account, batch: Import, action: str, arguments: dict[str, Any], targets: list[Target], choice: Any
+    actor: Account, batch: Import, action: str, arguments: dict[str, Any], targets: list[JobTarget], choice: Any
 ) -> ImportJob:
     job = ImportJob(batch=batch, actor=actor, action=action, arguments=arguments, targets=targets, total=len(targets))
     job.fingerprint = sign("job", batch.pk, actor.pk, action, arguments, choice)
@@ -208,9 +208,9 @@ def _run_and_record(job: ImportJob, *, in_background: bool = False) -> JobResult
 
 def _run(job: ImportJob, *, in_background: bool = False) -> JobResult:
     handler, refused = _handler_of(job), refusals_of(job) if job.processed else {}
-    written: list[Target] = []
+    written: list[JobTarget] = []
 
-    def write(chunk: list[tuple[Target, Any]]) -> None:
+    def write(chunk: list[tuple[JobTarget, Any]]) -> None:
         if in_background and current_runtime().stopping:
             raise _StoppingError
         handler.check(actor := Account.objects.get(pk=job.actor_id), job.batch)
@@ -226,8 +226,8 @@ def _run(job: ImportJob, *, in_background: bool = False) -> JobResult:
             handler.follow_up(job.actor, written)
             written.clear()
 
-    def prepared() -> Iterator[tuple[Target, Any]]:
-        targets, seen = [Target(*each) for each in job.targets[job.processed :]], time.monotonic()
+    def prepared() -> Iterator[tuple[JobTarget, Any]]:
+        targets, seen = [JobTarget(*each) for each in job.targets[job.processed :]], time.monotonic()
         for start in range(0, len(targets), _TARGETS_PREPARED_AT_ONCE):
             follow_up()
             for each in handler.prepare(job.actor, job.batch, targets[start : start + _TARGETS_PREPARED_AT_ONCE]):

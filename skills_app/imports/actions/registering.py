@@ -12,7 +12,7 @@ from skills_app.changes.transaction import Change, change
 from skills_app.errors import Code, SkillwardError
 from skills_app.imports.drafts import SkipError, load_draft
 from skills_app.imports.items import highest_version
-from skills_app.imports.jobs import JobHandler, Refusals, Target
+from skills_app.imports.jobs import JobHandler, JobTarget, Refusals
 from skills_app.imports.planning import classify, existing_skills, skip
 from skills_app.imports.revisions import revised
 from skills_app.infra.rows import update_rows
@@ -40,7 +40,7 @@ class CheckHandler(JobHandler):
     def check(self, actor: Account, batch: Import) -> None:
         require_permission(actor, RolePermission.REGISTER)
 
-    def prepare(self, actor: Account, batch: Import, targets: list[Target]) -> Iterator[tuple[Target, Any]]:
+    def prepare(self, actor: Account, batch: Import, targets: list[JobTarget]) -> Iterator[tuple[JobTarget, Any]]:
         items = batch.items.in_bulk([target.id for target in targets])
         for target in targets:
             try:
@@ -50,7 +50,7 @@ class CheckHandler(JobHandler):
                 skip(item, str(error))
             yield target, item
 
-    def write(self, current: Change, batch: Import, chunk: dict[Target, ImportItem]) -> Refusals:
+    def write(self, current: Change, batch: Import, chunk: dict[JobTarget, ImportItem]) -> Refusals:
         return {target: _leave_out(item) for target, item in chunk.items() if item.state == ItemState.SKIPPED}
 
 
@@ -63,14 +63,14 @@ class ApplyHandler(JobHandler):
             cause = msg("This preview is {name}'s.", name=batch.author)
             raise SkillwardError(Code.FORBIDDEN, cause, msg("Make an import of your own."))
 
-    def prepare(self, actor: Account, batch: Import, targets: list[Target]) -> Iterator[tuple[Target, Any]]:
+    def prepare(self, actor: Account, batch: Import, targets: list[JobTarget]) -> Iterator[tuple[JobTarget, Any]]:
         items = batch.items.in_bulk([target.id for target in targets])
         skills = existing_skills(list(items.values()))
         for target in targets:
             item = items[target.id]
             yield target, _Prepared(item, _load(actor, item, skills.get(item.name)) if item.state in PLANNED else None)
 
-    def write(self, current: Change, batch: Import, chunk: dict[Target, _Prepared]) -> Refusals:
+    def write(self, current: Change, batch: Import, chunk: dict[JobTarget, _Prepared]) -> Refusals:
         # Another request may have applied some of the items meanwhile.
         states = dict(ImportItem.objects.filter(pk__in=[target.id for target in chunk]).values_list("pk", "state"))
         ready = {item: loaded for item, loaded in chunk.values() if loaded and states[item.pk] in PLANNED}
