@@ -31,6 +31,10 @@ class Work:
     may_fail: bool = False
 
 
+def headers_of(work: Work) -> dict[str, str]:
+    return _HEADERS | {"Authorization": f"Bearer {work.key}", "X-Skill-Context-ID": "benchmark", "X-User-ID": "u1"}
+
+
 def rest_calls(url: str, key: str) -> Work:
     return Work(url, key, question, lambda number, reply: json.loads(reply)["data"] == answer_to(question(number)))
 
@@ -77,7 +81,6 @@ class Round:
 
 async def keep_asking(work: Work, concurrency: int, seconds: float = math.inf, requests: int = sys.maxsize) -> Round:
     """Sends requests until `seconds` or `requests` is reached. The round's time runs until the last reply arrives."""
-    headers = _HEADERS | {"Authorization": f"Bearer {work.key}", "X-Skill-Context-ID": "benchmark", "X-User-ID": "u1"}
     result, began, numbers = Round(), time.perf_counter(), iter(range(requests))
 
     async def ask(session: aiohttp.ClientSession) -> None:
@@ -94,7 +97,7 @@ async def keep_asking(work: Work, concurrency: int, seconds: float = math.inf, r
             else:
                 raise click.ClickException(f"A wrong reply from {work.url}: {reply[:1000]!r}")
 
-    async with aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(limit=0)) as session:
+    async with aiohttp.ClientSession(headers=headers_of(work), connector=aiohttp.TCPConnector(limit=0)) as session:
         await asyncio.gather(*(ask(session) for _ in range(concurrency)))
     result.seconds = time.perf_counter() - began
     return result

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import load
+from benchmarks import load, wrk
 from benchmarks.stage import Stage, scaled_option, until_chained
 
 _SERVING = "Serving HTTP and MCP"
@@ -64,20 +64,20 @@ def _report(name: str, samples: str, costs: dict[str, float], functions: int) ->
 @click.option("--seconds", default=30, show_default=True)
 @click.option("--functions", default=15, show_default=True, help="How many of the costliest functions to list.")
 def main(scaled: bool, inline: bool, concurrency: int, seconds: int, functions: int) -> None:
-    with Stage(scaled) as stage:
+    with Stage(scaled, wrk.running_nginx) as stage:
         server, folder = stage.plain_server(INLINE_READS=inline), stage.folder()
         work = load.mcp_calls(f"{server.url}/mcp", server.agent.key, "air")
         pids = {str(each.arguments[0]): each.popen.pid for each in server.deployment.running("up", "serve", "worker")}
-        load.run(work, concurrency, 2)
+        wrk.run(work, concurrency, 2)
         until_chained(server)
         # Sampling slows the process, so the CPU time is taken first.
         before = {name: _cpu_ms_by_thread(pid) for name, pid in pids.items()}
-        calls = len(load.run(work, concurrency, seconds / 3).latencies)
+        calls = wrk.run(work, concurrency, max(seconds // 3, 1)).answered
         until_chained(server)
         spent = {name: _cpu_ms_by_thread(pid) - before[name] for name, pid in pids.items()}
         commands = [[*_RECORD, f"-d{seconds}", f"-p{pid}", f"-o{folder / name}"] for name, pid in pids.items()]
         samplers = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
-        load.run(work, concurrency, seconds)
+        wrk.run(work, concurrency, seconds)
         if any(sampler.wait() for sampler in samplers):
             raise click.ClickException("py-spy failed. It must be allowed to read another process's memory.")
         for name, threads in spent.items():

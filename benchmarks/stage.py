@@ -3,7 +3,7 @@
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +32,11 @@ RATE_LIMIT = {"effect": "rate_limit", "limit": ROOMY}
 
 
 class Stage(contextlib.ExitStack):
-    def __init__(self, scaled: bool) -> None:
+    def __init__(
+        self, scaled: bool, upstream: Callable[[], contextlib.AbstractContextManager[str]] = air.running_upstream
+    ) -> None:
         super().__init__()
-        self.origin = self.enter_context(air.running_upstream())
+        self.origin = self.enter_context(upstream())
         self.postgres = self.enter_context(contextlib.closing(Postgres())) if scaled else None
 
     def folder(self) -> Path:
