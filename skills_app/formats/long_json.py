@@ -81,10 +81,10 @@ def is_deeper(text: bytes, max_depth: int) -> bool:
 def with_python_floats(text: bytes) -> bytes:
     """Rewrites the floats that msgspec and Python spell differently, such as 1e16 and 1e+16."""
     give_way()
+    if b"0.0000" not in text and not _EXPONENT.search(text):
+        return text
     found = [*_EXPONENT.finditer(text), *(_SMALL_FRACTION.finditer(text) if b"0.0000" in text else ())]
     give_way()
-    if not found:
-        return text
     plain, pieces = _without_escaped_quotes(text), list[bytes]()
     copied = counted = quotes = 0
     for start, end in sorted(match.span() for match in found):

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from cryptography.fernet import Fernet, MultiFernet
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
 from django.conf import settings
 
 from skills_app.formats.jsontext import canonical_json
@@ -63,9 +65,9 @@ _canonical = json.JSONEncoder(sort_keys=True, default=_as_text).encode
 
 
 @cache
-def _signer(purpose: str, key: str) -> hmac.HMAC:
-    """Returns an HMAC to copy for each signature. `hmac.digest` is not used because it releases the GIL every time."""
-    return hmac.new(_derive(purpose, key), digestmod="sha256")
+def _signer(purpose: str, key: str) -> HMAC:
+    """Returns an HMAC to copy for each signature. The standard library's either releases the GIL or runs in Python."""
+    return HMAC(_derive(purpose, key), SHA256())
 
 
 def sign(purpose: str, *parts: Any, key: str = "") -> str:
@@ -74,14 +76,14 @@ def sign(purpose: str, *parts: Any, key: str = "") -> str:
     # Every call's id is signed and checked. This gives the same text as the JSON encoder, in a fraction of the time.
     is_an_id = len(parts) == 1 and type(parts[0]) is UUID
     signer.update((f'["{parts[0]}"]' if is_an_id else _canonical(parts)).encode())
-    return signer.hexdigest()
+    return signer.finalize().hex()
 
 
 def sign_checked(purpose: str, *parts: Any) -> str:
     """Gives the same as `sign` for values that were parsed from JSON, and is far quicker if they are large."""
     signer = _signer(purpose, settings.SECRET_KEY).copy()
     signer.update(canonical_json(parts))
-    return signer.hexdigest()
+    return signer.finalize().hex()
 
 
 def short_hash(purpose: str, data: bytes, key: str = "") -> bytes:
@@ -97,7 +99,7 @@ def sign_text(purpose: str, text: str) -> str:
         give_way()
         signer.update(_canonical(text[start : start + _PIECE_LENGTH])[1:-1].encode())
     signer.update(b'"]')
-    return signer.hexdigest()
+    return signer.finalize().hex()
 
 
 def is_signed(signature: str, purpose: str, *parts: Any) -> bool:

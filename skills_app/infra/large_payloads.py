@@ -47,6 +47,8 @@ _numbers = itertools.count()
 
 def is_large(value: Any) -> bool:
     """Estimates whether a value's JSON is large. It reads no more of the value than it needs to."""
+    if type(value) is bytes:
+        return len(value) >= LARGE_BYTES
     pending, size = [value], 0
     for item in pending:
         if isinstance(item, (str, bytes, Raw)):

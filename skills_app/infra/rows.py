@@ -25,7 +25,7 @@ _READ_AS = {"UUIDField": UUID, "DateTimeField": datetime, "BooleanField": bool}
 # These convert a value to the form that Django stores in SQLite. `_FROM_SQLITE` has the SQL to turn it into JSON.
 _TO_SQLITE: dict[str, Callable[[Any], str]] = {
     "UUIDField": attrgetter("hex"),
-    "DateTimeField": lambda moment: moment.astimezone(UTC).isoformat(" ").removesuffix("+00:00"),
+    "DateTimeField": lambda moment: checked_to_json(moment.astimezone(UTC))[1:-2].decode().replace("T", " "),
     "JSONField": lambda value: checked_to_json(value).decode(),
 }
 _FROM_SQLITE = {"DateTimeField": "{} || 'Z'", "JSONField": "json({})"}

@@ -40,6 +40,7 @@ def text_block(text: str) -> dict[str, str]:
     return {"type": "text", "text": text}
 
 
+@lru_cache(maxsize=8192)
 def wraps_result(manifest: Manifest) -> bool:
     """Returns whether the result goes inside {"result": ...}, since clients before 2026-07-28 accept only objects."""
     return manifest.output_schema is not None and types_of(manifest.output_schema.at(certain=True)) != ["object"]
