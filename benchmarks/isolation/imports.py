@@ -1,4 +1,4 @@
-"""Importing many operations, activating them and granting them, with small calls beside."""
+"""Importing, activating and granting many operations, by the API and in the admin, with small calls beside."""
 
 import asyncio
 import json
@@ -17,12 +17,16 @@ from benchmarks.stage import Stage, cpu_ms, leaders_of, scaled_option
 from tests.harness import eventually
 from tests.harness.clients import Server
 from tests.harness.openapi import body, document, operation, parameter
+from tests.harness.pages import Page, visit
 
 # The CPU seconds that each step may take, by the number of operations.
-_BOUNDS = {500: (4.8, 2.2, 0.5), 5000: (42, 29, 4)}
+_BOUNDS = {500: (4.8, 2.2, 0.5), 2000: (16.8, 11.6, 1.6), 5000: (42, 29, 4)}
 _CALL_BESIDE_P99_MS = 250
 _SECONDS_BETWEEN_CALLS = 0.05
 _LONGEST_SECONDS = 600
+
+Steps = dict[str, Callable[[], object]]
+Way = Callable[[Server, str, int], Steps]
 
 
 def _api(operations: int) -> str:
@@ -59,12 +63,16 @@ def _run_job(server: Server, account: Any, path: str, given: dict[str, Any], tot
         raise click.ClickException(f"{path} did not do all {total}: {str(job)[:1000]}")
     if path == "/imports" and len(account.get(f"/imports/{job['import']}")["imported"]) != total:
         raise click.ClickException("The import does not list all of its skills.")
-    # The work includes adding its events to the audit chain.
-    eventually(lambda: not server.deployment.sql("SELECT 1 FROM policies_auditevent WHERE sequence IS NULL"), 120)
+    _until_events_are_chained(server)
     return int(job["import"])
 
 
-def _steps(server: Server, origin: str, operations: int) -> dict[str, Callable[[], object]]:
+def _until_events_are_chained(server: Server) -> None:
+    """The work includes adding its events to the audit chain."""
+    eventually(lambda: not server.deployment.sql("SELECT 1 FROM policies_auditevent WHERE sequence IS NULL"), 120)
+
+
+def _by_api(server: Server, origin: str, operations: int) -> Steps:
     source, made = {"kind": "openapi", "document": _api(operations), "base_url": origin, "prefix": "big"}, []
     author, admin, grant = server.author, server.admin, {"account": server.agent.name}
     forced = {"status": "active", "force": True, "reason": "A benchmark."}
@@ -72,6 +80,52 @@ def _steps(server: Server, origin: str, operations: int) -> dict[str, Callable[[
         "importing": lambda: made.append(_run_job(server, author, "/imports", source, operations)),
         "activating": lambda: _run_job(server, admin, f"/imports/{made[0]}/status", forced, operations),
         "granting": lambda: _run_job(server, admin, f"/imports/{made[0]}/grants", grant, operations),
+    }
+
+
+def _follow_job(server: Server, page: Page, action: str, events: int) -> None:
+    """Follows a job as the page's script does, and checks how many audit events of this action there then are."""
+    began = time.monotonic()
+    while page.all("#jobs[hx-get]") and time.monotonic() - began < _LONGEST_SECONDS:
+        time.sleep(1)
+        if "HX-Refresh" in page.fetch(page.one("#jobs").get("hx-get")).headers:
+            page.reload()
+    ((found,),) = server.deployment.sql(
+        "SELECT COUNT(*) FROM policies_auditevent WHERE action = %s AND target LIKE %s", action, "big%"
+    )
+    if found != events:
+        raise click.ClickException(f"There are {found} events {action}, and not {events}: {page.text()[:1000]}")
+    _until_events_are_chained(server)
+
+
+def _in_admin(server: Server, origin: str, operations: int) -> Steps:
+    """Each step has every page that a person sees, from pressing its button to the list that follows."""
+    page, source = visit(server.admin, at="/admin/skills_app/import/do/openapi/"), _api(operations).encode()
+
+    def importing() -> None:
+        page.attach("document", "big.json", source)
+        page.fill(base_url=origin, name_prefix="big")
+        page.press("Preview")
+        _follow_job(server, page, "version.registered", 0)
+        page.press("Import")
+        _follow_job(server, page, "version.registered", operations)
+
+    def activating() -> None:
+        page.check("Force it")
+        page.fill(reason="A benchmark.")
+        page.confirm("Activate", f"and {operations - 10} more")
+        _follow_job(server, page, "version.forced", operations)
+
+    def granting() -> None:
+        page.fill(account=server.agent.name)
+        page.confirm("Grant a right", f"and {operations - 10} more")
+        # Importing gave the author a grant on each skill too.
+        _follow_job(server, page, "grant.added", 2 * operations)
+
+    return {
+        "importing in the admin": importing,
+        "activating in the admin": activating,
+        "granting in the admin": granting,
     }
 
 
@@ -87,22 +141,22 @@ async def _calls_during(work: load.Work, step: Callable[[], object]) -> tuple[li
     return [seconds for each in rounds for seconds in each.latencies], sum(each.wrong for each in rounds)
 
 
-def _cpu(stage: Stage, operations: int) -> None:
+def _cpu(stage: Stage, way: Way, operations: int) -> None:
     server = stage.server()
     stage.publish(server)
-    for (name, step), bound in zip(_steps(server, stage.origin, operations).items(), _BOUNDS[operations], strict=True):
+    for (name, step), bound in zip(way(server, stage.origin, operations).items(), _BOUNDS[operations], strict=True):
         before = cpu_ms(leaders_of(server))
         step()
         check(f"{name} {operations:,} operations", (cpu_ms(leaders_of(server)) - before) / 1000, "CPU-s", at_most=bound)
     server.deployment.stop()
 
 
-def _calls_beside(stage: Stage, operations: int) -> None:
+def _calls_beside(stage: Stage, way: Way, operations: int) -> None:
     server = stage.server()
     calls = load.rest_calls(stage.publish(server), server.agent.key)
     work = load.Work(calls.url, calls.key, calls.body, calls.is_right, may_fail=True)
     load.run(work, 1, requests=20)
-    for name, step in _steps(server, stage.origin, operations).items():
+    for name, step in way(server, stage.origin, operations).items():
         times, failed = uvloop.run(_calls_during(work, step))
         p99 = 1000 * statistics.quantiles(times, n=100, method="inclusive")[-1]
         check(f"calls that failed while {name} {operations:,}", failed, at_most=0)
@@ -111,16 +165,23 @@ def _calls_beside(stage: Stage, operations: int) -> None:
     server.deployment.stop()
 
 
+_MEASUREMENTS = {
+    "500": (_cpu, _by_api, 500),
+    "5000": (_cpu, _by_api, 5000),
+    "calls": (_calls_beside, _by_api, 5000),
+    "admin": (_cpu, _in_admin, 2000),
+    "admin-calls": (_calls_beside, _in_admin, 2000),
+}
+
+
 @click.command()
 @scaled_option
-@click.option("--only", type=click.Choice(["500", "5000", "calls"]), help="Take just this measurement.")
+@click.option("--only", type=click.Choice(list(_MEASUREMENTS)), help="Take just this measurement.")
 def main(scaled: bool, only: str | None) -> None:
     with Stage(scaled) as stage:
-        for operations in _BOUNDS:
-            if only in (None, str(operations)):
-                _cpu(stage, operations)
-        if only in (None, "calls"):
-            _calls_beside(stage, max(_BOUNDS))
+        for name, (measure, way, operations) in _MEASUREMENTS.items():
+            if only in (None, name):
+                measure(stage, way, operations)
 
 
 if __name__ == "__main__":

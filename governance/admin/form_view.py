@@ -17,8 +17,8 @@ from django.shortcuts import render
 from governance.addresses import public_url
 from governance.admin.conflicts import has_changed, merged, read_state
 from governance.admin.entries import as_posted
-from governance.admin.forms import ActionForm, Done, Shown
-from governance.submissions import changed_nothing
+from governance.admin.forms import SEEN, ActionForm, Done, Shown
+from governance.submissions import NOT_ENTRIES, SUBMISSION, changed_nothing
 from governance.templatetags.skillward import page_url
 from policies.models import Account
 from skills_app.consequences.observing import preview, run_and_report
@@ -26,6 +26,7 @@ from skills_app.consequences.sentences import Consequence
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.encryption import sign
 from skills_app.messages import msg, translated
+from skills_app.models import Installation
 
 _MAX_REPORTED = 8
 
@@ -40,6 +41,8 @@ class FormPreview:
     refusal: SkillwardError | None = None
     # False while the entries are too incomplete to try.
     was_tried: bool = False
+    # The signature of all that the preview depends on, if it is reusable.
+    basis: str = ""
 
     def hashes(self, *, of_all: bool = True) -> list[str]:
         chosen = (each for each in self.consequences if of_all or each.is_serious)
@@ -89,10 +92,21 @@ class FormView:
         # The subject is read again, because a rollback does not undo what an action did to the object in memory.
         if not (form := self._form(self.find_subject(), data=data, files=shown.files)).is_valid():
             return FormPreview()
+        # This is read first, so that a change during the preview makes it out of date.
+        basis = self._basis(form)
         try:
-            return FormPreview(preview(form.perform), was_tried=True)
+            consequences = preview(form.perform)
+            return FormPreview(consequences, was_tried=True, basis=basis if form.is_preview_reusable else "")
         except SkillwardError as refusal:
             return FormPreview(refusal=refusal, was_tried=True)
+
+    def _basis(self, form: ActionForm) -> str:
+        """Signs the catalog's revision and the entries, or returns "" for a form whose preview is always run again."""
+        if not form.has_slow_preview:
+            return ""
+        ignored = (*NOT_ENTRIES, SUBMISSION, SEEN)
+        entries = {name: sorted(values) for name, values in self.request.POST.lists() if name not in ignored}
+        return sign("preview", Installation.objects.get().revision, self.actor.pk, self.request.path, entries)
 
     def submit(self, problem: SkillwardError | None) -> HttpResponse:
         form = self._posted()
@@ -104,21 +118,26 @@ class FormView:
                 return self._page(form, 400)
             if not form.is_change:
                 return self._respond(form, form.perform(), [])
-            if (tried := self._preview(form)).refusal:
-                raise tried.refusal
-            if set(tried.hashes(of_all=form.confirms_everything)) - set(self.request.POST.get("confirmed", "").split()):
-                return self._page(form, 409, preview=tried, needs_confirmation=True)
+            confirmed = set(self.request.POST.get("confirmed", "").split())
+            if self._basis(form) not in confirmed:
+                if (tried := self._preview(form)).refusal:
+                    return self._refuse(tried.refusal, preview=FormPreview())
+                if set(tried.hashes(of_all=form.confirms_everything)) - confirmed:
+                    return self._page(form, 409, preview=tried, needs_confirmation=True)
             return self._respond(
                 form, *run_and_report(form.perform, lambda: self._check_unchanged(self.find_subject()))
             )
         except _ConflictError:
             return self._conflict(problem)
         except SkillwardError as error:
-            # A fresh form, because `perform` may have used up the entries and changed the subject.
-            self.subject = self.find_subject()
-            (form := self._posted()).refuse(error)
-            # A 5xx would say that this server failed, and some proxies then replace the page.
-            return self._page(form, error.status if error.status < 500 else 400)
+            return self._refuse(error)
+
+    def _refuse(self, error: SkillwardError, **context: Any) -> HttpResponse:
+        # A fresh form, because `perform` may have used up the entries and changed the subject.
+        self.subject = self.find_subject()
+        (form := self._posted()).refuse(error)
+        # A 5xx would say that this server failed, and some proxies then replace the page.
+        return self._page(form, error.status if error.status < 500 else 400, **context)
 
     def _check_unchanged(self, subject: Any) -> None:
         if subject and has_changed(read_state(self.request.POST), self.form_class(self.actor, subject).state()):

@@ -76,6 +76,10 @@ class ActionForm(forms.Form):
     has_preview = True
     # A loss or a warning must be seen before the change is made. With this, so must every other consequence.
     confirms_everything = False
+    # With both of these, confirming a preview does not run it again, unless the catalog or an entry has changed.
+    # `perform` sets the second if nothing else could add to the consequences that it found.
+    has_slow_preview = False
+    is_preview_reusable = False
     # What the preview takes for the fields that are still empty.
     preview_defaults: Mapping[str, str] = {"reason": "…"}
     # The field for each path in an action's errors, where their names differ.

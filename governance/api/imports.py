@@ -19,7 +19,7 @@ from skills_app.changes.lookups import find_holder, find_row
 from skills_app.changes.refusals import invalid
 from skills_app.imports.actions.importing import MAX_ITEMS, read_mcp_server, read_openapi
 from skills_app.imports.actions.jobs import item_job, run_batch, run_job, version_job
-from skills_app.imports.items import item_summaries, saved_imports, setup_needed, variables_needed
+from skills_app.imports.items import item_summaries, listed_items, saved_imports, setup_needed, variables_needed
 from skills_app.manifests.documents import SourceFile
 from skills_app.messages import msg
 from skills_app.models import PLANNED, Import, ImportKind, ItemState, JobAction
@@ -101,14 +101,15 @@ class ImportSerializer(ImportSummarySerializer, ImportDetailsSerializer):
 
 
 def _import_response(batch: Import, status: int = 200) -> Response:
-    entries = item_summaries(batch, with_findings=False)
+    entries = item_summaries(listed_items(batch), with_findings=False)
+    executions = [entry.execution for entry in entries]
     states = {"imported": [ItemState.IMPORTED], "unchanged": [ItemState.UNCHANGED], "planned": list(PLANNED)}
     details = {
         **{key: [entry.item for entry in entries if entry.item.state in wanted] for key, wanted in states.items()},
         "skipped": batch.items.filter(state=ItemState.SKIPPED),
         "removed": batch.items.filter(state=ItemState.REMOVED, version__isnull=False).select_related("version"),
-        "variables": variables_needed(entries),
-        "setup": list(dict.fromkeys(setup_needed(entries))),
+        "variables": variables_needed(executions),
+        "setup": list(dict.fromkeys(setup_needed(executions))),
         "page": reverse("admin:skills_app_import_change", args=[batch.pk]),
     }
     return Response({**ImportSummarySerializer(batch).data, **ImportDetailsSerializer(details).data}, status)

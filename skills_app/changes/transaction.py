@@ -33,11 +33,14 @@ class RowChange:
 
     def record_each(self, action: str, changes: Iterable[tuple[object, Any, Any]], reason: str = "") -> None:
         """Writes an audit event for each target, with its `before` and `after`."""
-        events = AuditEvent.objects.bulk_create(
+        events = [
             AuditEvent(actor=self.actor.name, action=action, target=str(target), before=old, after=new, reason=reason)
             for target, old, new in changes
-        )
-        update_rows(AuditEvent, [{"id": event.pk, "mark": sign("mark", event.pk)} for event in events])
+        ]
+        # A preview reads its events from the list, and would only roll their rows back.
+        if not is_preview():
+            AuditEvent.objects.bulk_create(events)
+            update_rows(AuditEvent, [{"id": event.pk, "mark": sign("mark", event.pk)} for event in events])
         self.events += events
 
     def invalidate(self, *keys: str) -> None:

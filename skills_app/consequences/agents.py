@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import product
 
 from django.contrib.auth.models import Group
@@ -12,7 +13,7 @@ from skills_app.calls.snapshot.entries import Caller, SkillEntry, Snapshot, Vers
 from skills_app.consequences.sentences import About, ConsequenceKind, ConsequenceList
 from skills_app.infra import clock
 from skills_app.messages import listed, msg, phrase
-from skills_app.rights import CALLING_RIGHTS
+from skills_app.rights import CALLING_RIGHTS, HolderKey
 
 _LOSS, _GAIN, _WARNING = ConsequenceKind.LOSS, ConsequenceKind.GAIN, ConsequenceKind.WARNING
 _LACKS_STEPS = phrase("{names} cannot run {skills} without a grant on its steps: {steps}.")
@@ -32,6 +33,8 @@ def add_agent_consequences(
     for name, ids in _to_compare(before, after, changed).items():
         for right in Right:
             held, holds = ({pk for pk in ids if _holds(each, pk, name, right)} for each in (before, after))
+            if held == holds:
+                continue
             for kind, snapshot, accounts in ((_LOSS, before, held - holds), (_GAIN, after, holds - held)):
                 if accounts:
                     found.add(
@@ -55,9 +58,19 @@ def add_agent_consequences(
 def _to_compare(before: Snapshot, after: Snapshot, changed: list[str]) -> dict[str, set[int]]:
     """Returns, for each skill, the accounts whose rights on it may differ. Comparing every pair would be too slow."""
     everyone, found = before.callers.keys() | after.callers.keys(), defaultdict(set)
+
+    @cache
+    def covered_by(keys: frozenset[HolderKey]) -> set[int]:
+        return {caller.id for caller in after.callers.values() if not keys.isdisjoint(caller.holder_keys)}
+
     for name in changed:
-        if name in before.skills and name in after.skills and before.skills[name].holders != after.skills[name].holders:
-            found[name] = everyone
+        if name in before.skills and name in after.skills:
+            held, holds = before.skills[name].holders, after.skills[name].holders
+            if held != holds:
+                differing = (held.get(right, set()) ^ holds.get(right, set()) for right in held.keys() | holds.keys())
+                # An account whose groups change too may be affected by any of the skill's grants.
+                is_simple = before.callers is after.callers
+                found[name] = covered_by(frozenset().union(*differing)) if is_simple else everyone
     moved = {}
     for pk in everyone if before.callers is not after.callers else ():
         old, new = (each.callers[pk].holder_keys if pk in each.callers else frozenset() for each in (before, after))

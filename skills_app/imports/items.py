@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import semantic_version
 from django.db.models import Q, QuerySet
@@ -54,19 +54,8 @@ def standing_version(earlier: ImportItem) -> Version:
     return later.order_by("-activation").first() or earlier.version
 
 
-# The same as `is_chosen_by_default`, for the items that have a version.
+# The same as `ItemOutline.is_chosen_by_default`, for the items that have a version.
 CHOSEN_BY_DEFAULT = ~Q(state=ItemState.UNCHANGED) | Q(version__status__in=(Status.DEV, Status.STAGING), notes=[])
-
-
-def is_chosen_by_default(item: ImportItem) -> bool:
-    """Returns whether an action on the whole import covers the item.
-
-    An unchanged item is covered only while an earlier import's version still waits, just as that import made it.
-    """
-    version = item.version
-    if item.state != ItemState.UNCHANGED or version is None:
-        return True
-    return version.status in (Status.DEV, Status.STAGING) and not item.notes
 
 
 def _is_as_imported(version: Version) -> bool:
@@ -87,11 +76,8 @@ def notes_on_unchanged(version: Version) -> list[str]:
     return notes
 
 
-class ItemProgress(NamedTuple):
-    status: str
-    is_asked: bool
-    has_security_approval: bool
-    has_owner_approval: bool
+def is_concern(finding: dict[str, Any]) -> bool:
+    return bool(finding["severity"] == "blocker" or finding["code"] == "suspect_wording")
 
 
 @dataclass(frozen=True)
@@ -116,60 +102,42 @@ class ItemSummary:
     def concerns(self) -> list[dict[str, Any]]:
         version = self.item.version
         stored = version.findings if version else []
-        found = [each for each in stored if each["severity"] == "blocker" or each["code"] == "suspect_wording"]
+        found = list(filter(is_concern, stored))
         if version and version.probe_problem:
             found.append({"severity": "blocker", "message": version.probe_problem})
         return found
 
-    @property
-    def is_open(self) -> bool:
-        """Returns whether the item can still be acted on: it has not been rejected, and its version is not retired."""
-        version = self.item.version
-        return not self.reviews.rejection and (
-            version is None or version.status not in (Status.DEPRECATED, Status.INACTIVE)
-        )
 
-    @property
-    def progress(self) -> ItemProgress:
-        version, reviews = self.item.version, self.reviews
-        is_asked = bool(version and (version.review_requested_at or version.status != Status.DEV or reviews.all))
-        return ItemProgress(version.status if version else "", is_asked, bool(reviews.security), bool(reviews.owner))
+def listed_items(batch: Import) -> QuerySet[ImportItem]:
+    """Returns the items, except those that were skipped or removed, or whose version is deleted."""
+    items = batch.items.exclude(state__in=(ItemState.SKIPPED, ItemState.REMOVED))
+    return items.filter(Q(state__in=PLANNED) | Q(version__isnull=False))
 
 
-def item_summaries(batch: Import, *, with_findings: bool = True) -> list[ItemSummary]:
-    """Returns a summary of each item, except those that were skipped or removed, or whose version is deleted."""
-    rows = batch.items.exclude(state__in=(ItemState.SKIPPED, ItemState.REMOVED))
-    rows = rows.select_related("version__skill", "version__breaker")
+def item_summaries(rows: QuerySet[ImportItem], *, with_findings: bool = True) -> list[ItemSummary]:
+    """Returns a summary of each of these listed items."""
+    rows = rows.select_related("version__skill", "version__breaker").defer("checked")
     items = list((rows if with_findings else rows.defer("version__findings")).iterator(200))
     reviews, entries = reviews_of_each([item.version for item in items if item.version]), []
     coming = {item.version.skill_id for item in items if item.version and item.version.status in REVIEWABLE}
     active = Version.objects.filter(skill__in=coming, status=Status.ACTIVE).order_by("activation")
     live = {version.skill_id: version for version in active}
     for item in items:
-        if item.version or item.state in PLANNED:
-            document = json.loads(item.version.document if item.version else item.generated)
-            review_state = reviews[item.version] if item.version else ReviewState([])
-            entries.append(
-                ItemSummary(
-                    item,
-                    document,
-                    Execution(**document["execution"]),
-                    review_state,
-                    live.get(item.version.skill_id) if item.version else None,
-                )
-            )
+        document = json.loads(item.version.document if item.version else item.generated)
+        review_state = reviews[item.version] if item.version else ReviewState([])
+        replaced = live.get(item.version.skill_id) if item.version else None
+        entries.append(ItemSummary(item, document, Execution(**document["execution"]), review_state, replaced))
     return entries
 
 
-def variables_needed(entries: list[ItemSummary]) -> list[str]:
-    executions = (entry.execution for entry in entries)
+def variables_needed(executions: list[Execution]) -> list[str]:
     return sorted({name for each in executions for name in (*variables_in(each.endpoint), *each.auth_variables)})
 
 
-def setup_needed(entries: list[ItemSummary]) -> Iterator[str]:
+def setup_needed(executions: list[Execution]) -> Iterator[str]:
     """Yields what must be set up on the server before these skills can be called, for each origin and credential."""
     destinations, workers = read_destinations(), separate_workers()
-    for execution in {(origin_of(e.execution.endpoint), repr(e.execution.auth)): e.execution for e in entries}.values():
+    for execution in {(origin_of(each.endpoint), repr(each.auth)): each for each in executions}.values():
         setup = setup_of(execution, destinations, workers)
         if problem := setup.error or setup.warning:
             yield problem.full_message

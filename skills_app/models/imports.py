@@ -63,6 +63,8 @@ class ImportItem(models.Model):
     notes = MessageListField(default=list)
     # The manifest as the importer made it. The next import compares with this, and not with an author's edits.
     generated = models.TextField(blank=True)
+    # What checking the preview made of `generated`. It is kept until the item is registered, which then need not check.
+    checked = models.TextField(blank=True, db_default="", default="")
     version = models.ForeignKey(Version, models.SET_NULL, null=True, related_name="+")
 
     class Meta:

@@ -8,34 +8,34 @@ from tests.harness.crawling import crawlable_showcase, every_page, kind_of
 # By section, each kind of page with the most queries that any such page of the showcase makes. A dot is the section.
 QUERIES = {
     "": ". 40, connect/ 6, login/ 1, password_change/ 3, workers/ 7",
-    "auth/group/": ". 8, */change/ 8, */delete/ 36, */edit/ 39, add/ 6",
-    "policies/account/": ". 8, */change/ 12, */edit/ 34, */issue-key/ 30, add/ 5, do/agent/ 52",
-    "policies/apikey/": ". 7, */change/ 7, */revoke/ 28, add/ 6",
+    "auth/group/": ". 8, */change/ 8, */delete/ 35, */edit/ 38, add/ 6",
+    "policies/account/": ". 8, */change/ 12, */edit/ 34, */issue-key/ 29, add/ 5, do/agent/ 49",
+    "policies/apikey/": ". 7, */change/ 7, */revoke/ 27, add/ 6",
     "policies/auditevent/": ". 8, */change/ 6",
-    "policies/consent/": ". 7, */change/ 7, */revoke/ 16, add/ 6",
-    "policies/destination/": ". 8, */change/ 7, */delete/ 30, */edit/ 25, add/ 6",
-    "policies/enduser/": ". 8, */change/ 6, */edit/ 16, */erase/ 41, add/ 5, do/erase/ 5",
+    "policies/consent/": ". 7, */change/ 7, */revoke/ 15, add/ 6",
+    "policies/destination/": ". 8, */change/ 7, */delete/ 29, */edit/ 25, add/ 6",
+    "policies/enduser/": ". 8, */change/ 6, */edit/ 15, */erase/ 40, add/ 5, do/erase/ 5",
     "policies/rule/": (
-        ". 7, */change/ 7, */delete/ 22, */edit/ 19, */enforce/ 24, */observe/ 24, */replay/ 6, add/ 5, "
-        "do/approval-above/ 5, do/calls-a-minute/ 21, do/consented-recipients/ 5, do/daily-spend/ 5, "
-        "do/forbidden-values/ 5, do/load/ 5, do/no-write-after-read/ 5, do/premium-only/ 21, do/simulate/ 7, "
-        "do/working-hours/ 21"
+        ". 7, */change/ 7, */delete/ 21, */edit/ 19, */enforce/ 23, */observe/ 23, */replay/ 6, add/ 5, "
+        "do/approval-above/ 5, do/calls-a-minute/ 20, do/consented-recipients/ 5, do/daily-spend/ 5, "
+        "do/forbidden-values/ 5, do/load/ 5, do/no-write-after-read/ 5, do/premium-only/ 20, do/simulate/ 7, "
+        "do/working-hours/ 20"
     ),
     "skills_app/accountgrant/": ". 9, add/ 11, matrix/ 12",
     "skills_app/alert/": ". 7, */change/ 7",
-    "skills_app/call/": ". 9, */change/ 18, */decide/ 21, */settle/ 8",
-    "skills_app/channel/": ". 7, */change/ 7, */delete/ 20, */edit/ 20, add/ 5",
-    "skills_app/import/": ". 7, */change/ 20, */resume/ 29, do/mcp/ 5, do/openapi/ 5",
+    "skills_app/call/": ". 9, */change/ 18, */decide/ 20, */settle/ 8",
+    "skills_app/channel/": ". 7, */change/ 7, */delete/ 19, */edit/ 19, add/ 5",
+    "skills_app/import/": ". 7, */change/ 22, */resume/ 28, do/mcp/ 5, do/openapi/ 5",
     "skills_app/rollout/": (
-        ". 9, */change/ 39, */drift/ 25, */gate/ 26, */live/ 27, */ramp/ 35, */rollback/ 33, */route/ 7, */testers/ 29"
+        ". 9, */change/ 39, */drift/ 25, */gate/ 26, */live/ 27, */ramp/ 34, */rollback/ 32, */route/ 7, */testers/ 29"
     ),
     "skills_app/skill/": (
-        ". 13, */change/ 21, */grant/ 19, */kill/ 26, */revive/ 26, */revoke/ 28, add/ 5, do/new/ 5, do/yaml/ 5"
+        ". 13, */change/ 21, */grant/ 19, */kill/ 25, */revive/ 25, */revoke/ 27, add/ 5, do/new/ 5, do/yaml/ 5"
     ),
     "skills_app/tag/": ". 7, */change/ 8",
     "skills_app/version/": (
-        ". 7, */activate/ 30, */change/ 47, */close_breaker/ 33, */deactivate/ 30, */delete/ 34, */deprecate/ 30, "
-        "*/force/ 21, */open_breaker/ 35, */overrides/ 21, */restore/ 39, */review/ 41, */revise/ 8, */stage/ 44, "
+        ". 7, */activate/ 30, */change/ 47, */close_breaker/ 32, */deactivate/ 29, */delete/ 33, */deprecate/ 29, "
+        "*/force/ 21, */open_breaker/ 34, */overrides/ 21, */restore/ 38, */review/ 41, */revise/ 8, */stage/ 43, "
         "*/try/ 10, */yaml/ 10, add/ 5"
     ),
 }

@@ -6,19 +6,22 @@ import json
 import random
 import re
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import timedelta
 from unittest.mock import AsyncMock, Mock, patch
 from uuid import UUID
 
+import lxml.html
 from django.contrib import admin
 from django.db import connection, transaction
 from django.db.backends.signals import connection_created
+from django.db.models.signals import post_init
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 from django.urls import get_resolver
 from django.utils import timezone
 
+from governance.admin import form_view
 from policies.models import HOST, Account
 from policies.roles import Right
 from skills_app import rights
@@ -30,6 +33,7 @@ from skills_app.calls.storage.records import read_calls
 from skills_app.calls.workers.retention import erase_expired
 from skills_app.changes.transaction import change
 from skills_app.gateway.rest import PATH_ROOTS
+from skills_app.imports import drafts
 from skills_app.imports.actions import jobs
 from skills_app.infra.database import Database, run_steps_now
 from skills_app.infra.encryption import sign
@@ -107,6 +111,35 @@ def job_queries(batch_id, agent_name):
                 if sql.startswith(("SELECT", "UPDATE")):
                     plans |= {row[3] for row in cursor.execute(f"EXPLAIN QUERY PLAN {sql}", values).fetchall()}
     return counts, sorted(plans)
+
+
+def import_page_counts(batch_id, agent_name):
+    """Imports a preview and grants it on its page, as root. Returns how often each costly thing was done."""
+    client, path, made = Client(headers={"Host": "localhost"}), f"/admin/skills_app/import/{batch_id}", []
+    client.force_login(Account.objects.get(name="root"), "django.contrib.auth.backends.ModelBackend")
+    runtime = Mock(**{"catalog.current.side_effect": lambda: refresh_snapshot(Snapshot())})
+    runtime.submit = lambda work: Mock(result=lambda: work if isinstance(work, Snapshot) else work.close())
+
+    def press(page, form, status, **entries):
+        posted = defaultdict(list)
+        for name, value in lxml.html.fromstring(page.content).cssselect("#main form.sw-stack")[0].form_values():
+            posted[name].append(value)
+        response = client.post(f"{path}/{form}/", posted | entries)
+        assert response.status_code == status
+        return response
+
+    with (
+        patch("skills_app.calls.runtime._started", runtime),
+        patch("governance.admin.imports.forms.start_job", jobs.run_job),
+        patch.object(drafts, "load_document", wraps=drafts.load_document) as check,
+        patch.object(form_view, "preview", wraps=form_view.preview) as preview,
+    ):
+        press(client.get(f"{path}/change/"), "apply", 302)
+        post_init.connect(note := lambda **_: made.append(1), Version)
+        page = client.get(f"{path}/change/")
+        post_init.disconnect(note, Version)
+        press(press(page, "grant", 409, account=agent_name), "grant", 302)
+    return {"checks": check.call_count, "previews": preview.call_count, "versions": len(made)}
 
 
 def rights_held(skill_name, account_names):

@@ -31,6 +31,7 @@ class BatchForm(ActionForm):
     inline = True
     template = IMPORT_PAGE
     confirms_everything = True
+    has_slow_preview = True
     # The browser would otherwise ask for the fields of the other forms too.
     use_required_attribute = False
 
@@ -51,6 +52,8 @@ class BatchForm(ActionForm):
             start_job(job)
             return Done(STARTED)
         result = run_batch(job)
+        # A skill that was refused may pass a moment later, as when its gate's time is up.
+        self.is_preview_reusable = is_large(job) and not result.refused
         message = ngettext("Done for %(count)s skill.", "Done for %(count)s skills.", len(result.done))
         return Done(message % {"count": len(result.done)}, warning=refusals_in_words(result.refused))
 

@@ -10,51 +10,33 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.urls import URLPattern, path
 from django.utils.translation import gettext_lazy as _
-from django.views.decorators.http import require_safe
+from django.views.decorators.http import require_POST, require_safe
 
 from governance.admin.base import PageAdmin, signed_in, time_column
 from governance.admin.forms import ActionForm
 from governance.admin.imports import forms as import_forms
+from governance.admin.imports.entries import default_ticks, entries_context, posted_ticks
 from governance.admin.imports.jobs import ResumeForm, shown_jobs
 from governance.admin.imports.source_forms import McpServerForm, OpenApiForm
 from governance.admin.releases.reviews import review_summary
-from skills_app.imports.items import (
-    ItemSummary,
-    is_chosen_by_default,
-    item_summaries,
-    saved_imports,
-    setup_needed,
-    variables_needed,
-)
+from policies.models import Account
+from skills_app.imports.items import saved_imports, setup_needed, variables_needed
+from skills_app.imports.outlines import ItemOutline, item_outlines
 from skills_app.manifests.manifest import Manifest
 from skills_app.models import PLANNED, Import, ItemState, JobState, Status
 
 
-def _applicable_steps(entries: list[ItemSummary]) -> set[str]:
-    """Returns the keys of the forms that apply to at least one of the entries."""
-    steps = {"apply"} if any(entry.item.state in PLANNED for entry in entries) else set()
-    for version, reviews in ((entry.item.version, entry.reviews) for entry in entries if entry.is_open):
-        if version is None:
-            continue
-        steps |= {"grant", "revoke"} | ({"share"} if version.status == Status.ACTIVE else set())
-        if version.status in (Status.DEV, Status.STAGING):
-            steps |= {"review", "force"} | ({"activate"} if version.status == Status.STAGING else set())
-        if version.status == Status.DEV and (reviews.security or not version.review_requested_at):
-            steps.add("stage" if reviews.security else "ask")
+def _applicable_steps(outlines: list[ItemOutline]) -> set[str]:
+    """Returns the keys of the forms that apply to at least one of the items."""
+    steps = {"apply"} if any(each.state in PLANNED for each in outlines) else set()
+    for progress, is_requested in {(e.progress, e.is_requested) for e in outlines if e.is_open and e.version_id}:
+        status, is_approved = progress.status, progress.has_security_approval
+        steps |= {"grant", "revoke"} | ({"share"} if status == Status.ACTIVE else set())
+        if status in (Status.DEV, Status.STAGING):
+            steps |= {"review", "force"} | ({"activate"} if status == Status.STAGING else set())
+        if status == Status.DEV and (is_approved or not is_requested):
+            steps.add("stage" if is_approved else "ask")
     return steps
-
-
-def _default_ticks(request: HttpRequest, batch: Import, entries: list[ItemSummary]) -> set[str]:
-    """Returns the names of the skills that are ticked when the page opens."""
-    offered = [entry for entry in entries if entry.is_open and is_chosen_by_default(entry.item)]
-    # A row of the inbox stands for the skills that have come as far as the one that it names.
-    like = [entry.progress for entry in entries if str(entry.item.version_id) == request.GET.get("like")]
-    if like:
-        return {entry.item.name for entry in offered if entry.progress == like[0]}
-    if remembered := request.session.get("ticks", {}).get(str(batch.pk)):
-        return {entry.item.name for entry in entries if entry.is_open} & set(remembered)
-    asked = [entry for entry in offered if entry.progress.is_asked]
-    return {entry.item.name for entry in asked or offered}
 
 
 @admin.register(Import)
@@ -93,14 +75,15 @@ class ImportAdmin(PageAdmin):
         view = self.admin_site.admin_view(require_safe(self.item_details))
         return [
             path("<int:pk>/items/<int:item>/", view, name="import_item"),
+            path("<int:pk>/entries/", self.admin_site.admin_view(require_POST(self.entries)), name="import_entries"),
             path("<int:pk>/jobs/", self.admin_site.admin_view(require_safe(self.progress)), name="import_jobs"),
             *super().get_urls(),
         ]
 
     def form_page(self, request: HttpRequest, pk: str, form: str) -> HttpResponse:
         """Remembers the ticked skills, so that a skill left out of a review is not granted later by mistake."""
-        if ticks := request.POST.getlist("chosen"):
-            request.session["ticks"] = {pk: [tick.partition(":")[0] for tick in ticks]}
+        if ticks := posted_ticks(request):
+            request.session["ticks"] = {pk: list(ticks)}
         return super().form_page(request, pk, form)
 
     def state_of(self, row: Import) -> Any:
@@ -118,8 +101,29 @@ class ImportAdmin(PageAdmin):
         if not posted and any(each.job.state == JobState.RUNNING for each in jobs):
             # The list would be out of date before it was drawn.
             return {"title": str(batch), "jobs": jobs, "is_running": True}
-        entries = item_summaries(batch)
-        applicable = _applicable_steps(entries)
+        outlines = item_outlines(batch)
+        steps, executions = self._steps(actor, batch, outlines, posted), [each.execution for each in outlines]
+        removed = batch.items.filter(state=ItemState.REMOVED).select_related("version__skill", "version__breaker")
+        ticks = posted_ticks(request) if posted else default_ticks(request, batch, outlines)
+        return {
+            "title": str(batch),
+            **entries_context(batch, outlines, ticks),
+            "steps": steps,
+            "jobs": jobs,
+            # Each of the forms that can have a conflict relies on the same state.
+            "compared": next((step["form"] for step in steps.values() if step["form"].is_change), None),
+            "skipped": batch.items.filter(state=ItemState.SKIPPED),
+            "removed": removed.defer("version__document", "version__findings"),
+            "setup": dict.fromkeys(setup_needed(executions)),
+            "variables": variables_needed(executions),
+            "writes": sum(not execution.read_only for execution in executions),
+            "states": [(ItemState(state).label, n) for state, n in Counter(each.state for each in outlines).items()],
+        }
+
+    def _steps(
+        self, actor: Account, batch: Import, outlines: list[ItemOutline], posted: ActionForm | None = None
+    ) -> dict[str, dict[str, Any]]:
+        applicable = _applicable_steps(outlines)
         applicable |= {"activate"} if "force" in applicable and actor.is_admin else set()
         steps = {}
         for name, button in self.offered(actor, batch).items():
@@ -127,22 +131,14 @@ class ImportAdmin(PageAdmin):
                 steps[name] = button | {"form": posted}
             elif name in applicable:
                 steps[name] = button
-        ticked = {tick.partition(":")[0] for tick in request.POST.getlist("chosen")}
-        ticked = ticked if posted else _default_ticks(request, batch, entries)
-        return {
-            "title": str(batch),
-            "entries": [(entry, entry.item.name in ticked) for entry in entries],
-            "steps": steps,
-            "jobs": jobs,
-            # Each of the forms that can have a conflict relies on the same state.
-            "compared": next((step["form"] for step in steps.values() if step["form"].is_change), None),
-            "skipped": batch.items.filter(state=ItemState.SKIPPED),
-            "removed": batch.items.filter(state=ItemState.REMOVED).select_related("version__skill", "version__breaker"),
-            "setup": dict.fromkeys(setup_needed(entries)),
-            "variables": variables_needed(entries),
-            "writes": sum(not entry.execution.read_only for entry in entries),
-            "states": Counter(entry.item.get_state_display() for entry in entries).items(),
-        }
+        return steps
+
+    def entries(self, request: HttpRequest, pk: int) -> HttpResponse:
+        """Answers the script that turns the list's pages. It changes nothing, and is a POST only to carry the ticks."""
+        outlines, ticks = item_outlines(batch := self.find(request, str(pk))), posted_ticks(request)
+        context = entries_context(batch, outlines, ticks, request.GET.get("page"))
+        context |= {"row": batch, "steps": self._steps(signed_in(request), batch, outlines)}
+        return render(request, "admin/skillward/imports/entries.html", context)
 
     def progress(self, request: HttpRequest, pk: int) -> HttpResponse:
         """Answers the script that follows the running jobs. When none is left, it has the page reloaded."""

@@ -18,7 +18,17 @@ document.addEventListener("htmx:oobBeforeSwap", ({ detail }) => {
 // Ticks the checkboxes on an import's page that match the selector, and clears the others.
 function tick(form, selector) {
   form.querySelectorAll("[name=chosen]").forEach((box) => (box.checked = box.matches(selector)));
+  countTicks();
 }
+
+function countTicks() {
+  const count = document.getElementById("ticked-count");
+  if (count) count.textContent = document.querySelectorAll("[name=chosen]:checked").length;
+}
+
+document.addEventListener("change", countTicks);
+// Going back to a page restores its ticks, and sends no change event.
+window.addEventListener("pageshow", () => setTimeout(countTicks));
 
 // When the session has ended, a background request is answered by the sign-in page or by a failed CSRF check.
 document.addEventListener("htmx:beforeSwap", ({ detail }) => {

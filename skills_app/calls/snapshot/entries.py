@@ -21,6 +21,14 @@ from skills_app.models import Installation, Skill, SkillKind, Status, Version
 from skills_app.rights import CALLING_RIGHTS, HolderKey, holder_keys, holders_by_skill
 from skills_app.runners.targets import Destinations
 
+# Skills and versions are read as tuples. A job on an import changes thousands, and making models would double its cost.
+_ROLLOUT_COLUMNS = [f"rollout__{name}" for name in ("staging_ratio", "tester_users", "tester_agents", "period")]
+_VERSION_COLUMNS = [
+    *("id", "skill_id", "number", "digest", "status", "status_since", "traffic_ratio", "forced_reason"),
+    *("document", "is_imported", "overrides", "inherited", "reviewed_footprint"),
+    *(f"breaker__{name}" for name in ("epoch", "is_open", "trial_at", "only_for")),
+]
+
 
 @dataclass(frozen=True)
 class Caller:
@@ -46,7 +54,7 @@ class KeyEntry:
 class LazyManifest:
     """A manifest that is parsed and compiled on first use. Later snapshots reuse it until its sources change."""
 
-    def __init__(self, row: Version) -> None:
+    def __init__(self, row: Any) -> None:
         self._document, self._is_imported = row.document, row.is_imported
         self.overrides, self.inherited = row.overrides, row.inherited
         # This lets a search for dependents skip most manifests without parsing them.
@@ -234,24 +242,15 @@ def read_destinations() -> Destinations:
 
 
 def _skills(old: Snapshot) -> dict[str, SkillEntry]:
+    rows = Skill.objects.filter(revision__gt=old.revision).order_by()
     changed = {
-        skill.pk: SkillEntry(
-            skill.name,
-            skill.kind,
-            skill.enabled,
-            skill.rollout.staging_ratio,
-            frozenset(skill.rollout.tester_users),
-            frozenset(skill.rollout.tester_agents),
-            skill.rollout.period,
+        pk: SkillEntry(name, Skill.kind, enabled, ratio, frozenset(users), frozenset(agents), period)
+        for pk, name, enabled, ratio, users, agents, period in rows.values_list(
+            "pk", "name", "enabled", *_ROLLOUT_COLUMNS
         )
-        for skill in Skill.objects.filter(revision__gt=old.revision).select_related("rollout").order_by()
     }
-    versions = (
-        Version.objects.filter(skill__revision__gt=old.revision)
-        .select_related("breaker")
-        .defer("findings", "status_reason")
-    )
-    for version in versions.order_by("-activation", "-id"):
+    versions = Version.objects.filter(skill__revision__gt=old.revision).order_by("-activation", "-id")
+    for version in versions.values_list(*_VERSION_COLUMNS, named=True):
         if skill := changed.get(version.skill_id):
             _add_version(skill, version, old.skills.get(skill.name))
     for skill_id, holders in holders_by_skill(Skill.objects.filter(revision__gt=old.revision)).items():
@@ -264,22 +263,23 @@ def _skills(old: Snapshot) -> dict[str, SkillEntry]:
     return skills
 
 
-def _add_version(skill: SkillEntry, row: Version, before: SkillEntry | None) -> None:
+def _add_version(skill: SkillEntry, row: Any, before: SkillEntry | None) -> None:
     known = before.versions.get(row.number) if before else None
     sources = row.digest, row.overrides, row.inherited
     same = known and (known.digest, known.content.overrides, known.content.inherited) == sources
     content = known.content if known and same else LazyManifest(row)
     breaker = BreakerEntry()
-    if stored := getattr(row, "breaker", None):
-        breaker = BreakerEntry(stored.epoch, stored.is_open, stored.trial_at, tuple(stored.only_for))
+    if row.breaker__epoch is not None:
+        only_for = tuple(row.breaker__only_for)
+        breaker = BreakerEntry(row.breaker__epoch, row.breaker__is_open, row.breaker__trial_at, only_for)
     entry = VersionEntry(
-        id=row.pk,
+        id=row.id,
         number=row.number,
         digest=row.digest,
         status=row.status,
         status_since=row.status_since,
         traffic_ratio=row.traffic_ratio,
-        forced=row.forced,
+        forced=bool(row.forced_reason),
         content=content,
         breaker=breaker,
         reviewed_footprint=row.reviewed_footprint,

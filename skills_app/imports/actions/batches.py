@@ -16,7 +16,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.imports.items import CHOSEN_BY_DEFAULT
 from skills_app.imports.jobs import JobHandler, JobTarget, Refusals
 from skills_app.messages import msg, shorten
-from skills_app.models import Import, ItemState, Status, Version
+from skills_app.models import Import, ItemState, Skill, Status, Version
 from skills_app.releases.actions.reviews import check_review, record_review_request, review_version
 from skills_app.releases.actions.rollouts import update_rollout
 from skills_app.releases.actions.statuses import Move, prepare_checks, set_statuses
@@ -46,6 +46,11 @@ def _with_manifests(targets: list[JobTarget]) -> list[Version]:
     return list(rows.select_related("skill").defer("findings"))
 
 
+def _deleted(target: JobTarget) -> SkillwardError:
+    cause = msg("{version} has been deleted.", version=target.label)
+    return SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("Read the import again."))
+
+
 class _VersionHandler(JobHandler):
     """Reads a chunk's versions under the lock. A subclass overrides `act_on_one`, or `act` to work in bulk."""
 
@@ -62,8 +67,7 @@ class _VersionHandler(JobHandler):
         found, refusals, targets = self.versions().in_bulk([target.id for target in chunk]), Refusals(), {}
         for target in chunk:
             if (version := found.get(target.id)) is None:
-                cause = msg("{version} has been deleted.", version=target.label)
-                refusals[target] = SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("Read the import again."))
+                refusals[target] = _deleted(target)
             elif self.compares_digests and version.digest != target.digest:
                 refusals[target] = stale(msg("{version} is no longer the content that you read.", version=version))
             else:
@@ -167,9 +171,12 @@ class GrantHandler(_RightHandler):
         super().check(actor, batch)
         check_grant(actor, self._holder, self._right)
 
-    def act(self, current: Change, versions: list[Version]) -> dict[Version, SkillwardError]:
-        add_grants(current, [version.skill for version in versions], self._holder, self._right)
-        return {}
+    def write(self, current: Change, batch: Import, chunk: dict[JobTarget, Any]) -> Refusals:
+        # A grant needs only the skill's id and name, and making the versions' models would cost as much as granting.
+        rows = Version.objects.filter(pk__in=[target.id for target in chunk]).order_by("pk")
+        skills = {pk: Skill(pk=skill, name=name) for pk, skill, name in rows.values_list("pk", "skill", "skill__name")}
+        add_grants(current, skills.values(), self._holder, self._right)
+        return {target: _deleted(target) for target in chunk if target.id not in skills}
 
 
 class RevokeHandler(_RightHandler):

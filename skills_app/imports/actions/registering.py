@@ -11,6 +11,7 @@ from skills_app.changes.refusals import stale
 from skills_app.changes.transaction import Change, change
 from skills_app.errors import Code, SkillwardError
 from skills_app.imports.drafts import SkipError, load_draft
+from skills_app.imports.first_versions import as_checked, first_version
 from skills_app.imports.items import highest_version
 from skills_app.imports.jobs import JobHandler, JobTarget, Refusals
 from skills_app.imports.planning import classify, existing_skills, skip
@@ -23,8 +24,6 @@ from skills_app.registry.actions.registration import Registration, register_each
 from skills_app.registry.numbering import number_after
 from skills_app.rights import require_permission
 
-_FIRST_VERSION = "1.0.0"
-
 
 class _Prepared(NamedTuple):
     item: ImportItem
@@ -33,7 +32,7 @@ class _Prepared(NamedTuple):
 
 
 class CheckHandler(JobHandler):
-    """Skips the items that registering would refuse. It is nearly as slow as registering, so only a preview has it."""
+    """Skips the items that registering would refuse. Only a preview has it, since registering makes the same checks."""
 
     min_chunk = 100
 
@@ -45,12 +44,17 @@ class CheckHandler(JobHandler):
         for target in targets:
             try:
                 if (item := items[target.id]).state in PLANNED:
-                    _first_version(item)
+                    loaded = first_version(item)
+                    item.checked = as_checked(item, loaded) if item.state == ItemState.NEW else ""
             except SkipError as error:
                 skip(item, str(error))
             yield target, item
 
     def write(self, current: Change, batch: Import, chunk: dict[JobTarget, ImportItem]) -> Refusals:
+        # Another request may have applied some of the items meanwhile.
+        new = ImportItem.objects.filter(pk__in=[target.id for target in chunk], state=ItemState.NEW)
+        checked = {item.pk: item.checked for item in chunk.values()}
+        update_rows(ImportItem, [{"id": pk, "checked": checked[pk]} for pk in new.values_list("pk", flat=True)])
         return {target: _leave_out(item) for target, item in chunk.items() if item.state == ItemState.SKIPPED}
 
 
@@ -84,16 +88,12 @@ class ApplyHandler(JobHandler):
         return refusals
 
 
-def _first_version(item: ImportItem) -> LoadedManifest:
-    return load_draft({"name": item.name, "version": _FIRST_VERSION, **item.document}, settings.LIMITS)
-
-
 def _load(actor: Account, item: ImportItem, skill: Skill | None) -> LoadedManifest | None:
     """Classifies the item again, since the catalog may have changed after the preview, and loads its manifest."""
     earlier = classify(actor, item, skill)
     try:
         if item.state == ItemState.NEW:
-            return _first_version(item)
+            return first_version(item)
         if item.state == ItemState.CHANGED and earlier and skill:
             return revision_of(skill, earlier.document, item)
     except SkipError as error:
@@ -107,7 +107,12 @@ def _leave_out(item: ImportItem) -> SkillwardError:
     """Stores why the item is not registered, unless another request has dealt with it, and returns that as an error."""
     if item.state in (ItemState.SKIPPED, ItemState.UNCHANGED):
         ImportItem.objects.filter(pk=item.pk, state__in=PLANNED).update(
-            state=item.state, reason=item.reason, generated=item.generated, version=item.version, notes=item.notes
+            state=item.state,
+            reason=item.reason,
+            generated=item.generated,
+            version=item.version,
+            notes=item.notes,
+            checked="",
         )
     if item.state == ItemState.SKIPPED:
         return SkillwardError(Code.MANIFEST_INVALID, item.reason, msg("Read the import again."))
@@ -140,7 +145,9 @@ def _register(
     for (item, _), result in zip(items, results, strict=True):
         if isinstance(result, Registration):
             item.version, item.state = result.version, ItemState.IMPORTED
-            rows.append({"id": item.pk, "version_id": item.version_id, "state": ItemState.IMPORTED.value})
+            rows.append(
+                {"id": item.pk, "version_id": item.version_id, "state": ItemState.IMPORTED.value, "checked": ""}
+            )
             if item.name in bases:
                 item.save(update_fields=["notes"])  # Classifying a changed item may have added one.
     update_rows(ImportItem, rows)
