@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 from benchmarks import load, wrk
-from benchmarks.stage import Stage, scaled_option, until_chained
+from benchmarks.stage import Stage, scaled_option, services_cpu_ms, until_chained
 
 _SERVING = "Serving HTTP and MCP"
 # A sample belongs to the first part that matches its thread's name, or a frame of its stack.
@@ -72,9 +72,12 @@ def main(scaled: bool, inline: bool, concurrency: int, seconds: int, functions: 
         until_chained(server)
         # Sampling slows the process, so the CPU time is taken first.
         before = {name: _cpu_ms_by_thread(pid) for name, pid in pids.items()}
+        services_before = services_cpu_ms(server)
         calls = wrk.run(work, concurrency, max(seconds // 3, 1)).answered
         until_chained(server)
         spent = {name: _cpu_ms_by_thread(pid) - before[name] for name, pid in pids.items()}
+        for name, milliseconds in (services_cpu_ms(server) - services_before).items():
+            click.echo(f"{name}: {milliseconds / calls:.2f} CPU-ms a call")
         commands = [[*_RECORD, f"-d{seconds}", f"-p{pid}", f"-o{folder / name}"] for name, pid in pids.items()]
         samplers = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for command in commands]
         wrk.run(work, concurrency, seconds)

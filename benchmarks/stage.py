@@ -3,6 +3,7 @@
 import contextlib
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -113,6 +114,16 @@ def _members(leaders: Iterable[int]) -> dict[Path, list[str]]:
 def cpu_ms(leaders: Iterable[int]) -> float:
     ticks = sum(int(fields[11]) + int(fields[12]) for fields in _members(leaders).values())
     return ticks * 1000 / os.sysconf("SC_CLK_TCK")
+
+
+def services_cpu_ms(server: Server) -> Counter[str]:
+    """Returns the CPU time of a scaled server's PostgreSQL and Redis. Each of PostgreSQL's processes leads a group."""
+    if not (postgres := server.deployment.postgres):
+        return Counter()
+    children = Path(f"/proc/{postgres.pid}/task/{postgres.pid}/children").read_text().split()
+    redis = server.deployment.redis.client.info("cpu")
+    redis_ms = 1000 * (redis["used_cpu_sys"] + redis["used_cpu_user"])
+    return Counter({"PostgreSQL": round(cpu_ms(map(int, children))), "Redis": round(redis_ms)})
 
 
 def cpu_ms_a_call(servers: dict[Server, load.Work]) -> list[float]:

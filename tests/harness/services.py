@@ -28,6 +28,10 @@ class Postgres:
         subprocess.run(initdb, check=True, **self._options)
         self.start()
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def url(self, database):
         return f"postgresql://skillward@127.0.0.1:{self._port}/{database}"
 
