@@ -31,7 +31,7 @@ def _as_id(text: str) -> UUID:
 
 async def own_call(runtime: Runtime, identity: Identity, user_id: str, call_id: str) -> StoredCall:
     stored = await runtime.waiters.read(_as_id(call_id))
-    if stored is None and await runtime.database.run(may_be_archived, call_id):
+    if stored is None and await runtime.database.run(may_be_archived, call_id) is not None:
         cause = msg("The calls of that time have been archived, and their results are no longer kept.")
         suggestion = msg("Make a new call only if it is safe for the work to be done again.")
         raise SkillwardError(Code.RESULT_EXPIRED, cause, suggestion)
