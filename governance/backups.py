@@ -1,6 +1,7 @@
 """Backs up an embedded server's database, secret key, variables and archive to one zip file, and restores it."""
 
 import contextlib
+import hashlib
 import os
 import shutil
 import sqlite3
@@ -21,6 +22,8 @@ from skills_app.infra.sqlite import durable_connection
 if TYPE_CHECKING:
     from skills_app.installation.actions.restores import Restore
 
+_CUT_SHORT, _ALTERED = "Cut short", "Altered"
+
 
 def _embedded_home() -> Home:
     if environment.database_url():
@@ -29,8 +32,8 @@ def _embedded_home() -> Home:
     return Home()
 
 
-def write_backup(target: Path) -> list[Path]:
-    """Writes the zip file, and returns the archive files that are missing. It works before migrating, too."""
+def write_backup(target: Path) -> list[str]:
+    """Writes the zip file, and returns what is wrong with its archive files. It works before migrating, too."""
     home = _embedded_home()
     key = environment.text("SKILLWARD_SECRET_KEY") or home.read_key()
     if not home.database.exists():
@@ -51,36 +54,65 @@ def write_backup(target: Path) -> list[Path]:
                 archive.writestr(home.key.name, key + "\n")
                 archive.writestr(home.variables.name, home.variables.read_bytes() if home.variables.exists() else b"")
                 # These are the files that the copy names. None ever changes, so they match it.
-                files = [environment.archive_path(home) / name for name in _archive_file_names(copy)]
-                missing = [path for path in files if not path.exists()]
-                for path in sorted({*files} - {*missing}):
-                    archive.write(path, f"{home.archive.name}/{path.name}", zipfile.ZIP_STORED)
+                faults = []
+                for name, size in _archive_file_sizes(copy).items():
+                    path = environment.archive_path(home) / name
+                    if fault := _fault_of(path, size):
+                        faults.append(fault)
+                    # A damaged file is kept too, since some of its calls may be recovered by hand.
+                    if not fault or fault.startswith((_CUT_SHORT, _ALTERED)):
+                        archive.write(path, f"{home.archive.name}/{name}", zipfile.ZIP_STORED)
             _fsync(draft)
             draft.rename(target)
     except (OSError, sqlite3.Error) as error:
         raise StartupError(f"{target} cannot be written: {getattr(error, 'strerror', error)}.") from None
-    return missing
+    return faults
 
 
-def _archive_file_names(database: Path) -> list[str]:
+def _archive_file_sizes(database: Path) -> dict[str, int]:
     with contextlib.closing(sqlite3.connect(database)) as copy:
         if not copy.execute("SELECT 1 FROM sqlite_master WHERE name = 'skills_app_archivefile'").fetchone():
-            return []
-        return [Path(name).name for (name,) in copy.execute("SELECT name FROM skills_app_archivefile")]
+            return {}
+        rows = copy.execute("SELECT name, size FROM skills_app_archivefile ORDER BY first_position")
+        return {Path(name).name: size for name, size in rows}
 
 
-def install_archive_files(staged: Home, home: Home) -> None:
-    """Adds a backup's archive files to the archive's folder. Files that are there stay, since other data names them."""
-    folder = environment.archive_path(home)
-    for path in sorted(staged.archive.glob("*")):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = Path(shutil.move(path, folder / f".restore-{path.name}"))
-        _fsync(draft)
-        draft.replace(folder / path.name)
+def _fault_of(path: Path, size: int) -> str | None:
+    """Compares an archive file with the hash in its name. The keyed hash would need a migrated database."""
+    try:
+        with path.open("rb") as file:
+            digest, found = hashlib.file_digest(file, "sha256").hexdigest(), file.tell()
+    except FileNotFoundError:
+        return f"Missing: the archive file {path}."
+    except OSError as error:
+        return f"Unreadable: the archive file {path} ({error.strerror})."
+    if found == size and path.name.endswith(f"-{digest[:12]}.jsonl.gz"):
+        return None
+    return f"{_CUT_SHORT if found < size else _ALTERED}: the archive file {path}."
 
 
-def restore_backup(source: Path, *, replace: bool) -> tuple["Restore", Path | None]:
-    """Returns a summary of the restore, and the folder that the replaced data was moved to, if there was any."""
+def install_archive_files(staged: Home, home: Home) -> list[str]:
+    """Adds a backup's archive files to the archive's folder, and returns what is then wrong with any of them.
+
+    Files that are there stay, since other data names them. Only a whole copy replaces one.
+    """
+    folder, faults = environment.archive_path(home), []
+    for name, size in _archive_file_sizes(staged.database).items():
+        source, target = staged.archive / name, folder / name
+        is_whole = not _fault_of(source, size)
+        if is_whole or (source.exists() and not target.exists()):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            source.chmod(0o600)
+            draft = Path(shutil.move(source, folder / f".restore-{name}"))
+            _fsync(draft)
+            draft.replace(target)
+        if not is_whole and (fault := _fault_of(target, size)):
+            faults.append(fault)
+    return faults
+
+
+def restore_backup(source: Path, *, replace: bool) -> tuple["Restore", Path | None, list[str]]:
+    """Returns a summary, the folder that any replaced data was moved to, and what is wrong with archive files."""
     home = _embedded_home()
     if home.database.exists() and not replace:
         raise StartupError(f"{home.path} holds a database. Set SKILLWARD_HOME to a new folder, or add --replace.")
@@ -92,12 +124,12 @@ def restore_backup(source: Path, *, replace: bool) -> tuple["Restore", Path | No
             os.environ["SKILLWARD_HOME"] = folder
             unpack(archive, staged := Home())
             restore = _migrate_and_record(home.database if home.database.exists() else None, staged.database)
-            install_archive_files(staged, home)
+            faults = install_archive_files(staged, home)
             old_data = _move_old_data(home)
             for path in (staged.key, staged.variables, staged.database):
                 _fsync(path)
                 path.replace(home.path / path.name)
-    return restore, old_data
+    return restore, old_data, faults
 
 
 @contextlib.contextmanager
@@ -116,10 +148,10 @@ def unpack(archive: zipfile.ZipFile, staged: Home) -> None:
     for path in (staged.database, staged.key, staged.variables):
         Path(archive.extract(path.name, staged.path)).chmod(0o600)
     _check_database(staged.database, staged.read_key())
-    for name in {f"{staged.archive.name}/{name}" for name in _archive_file_names(staged.database)} & {
-        *archive.namelist()
-    }:
-        Path(archive.extract(name, staged.path)).chmod(0o600)
+    for name in _archive_file_sizes(staged.database):
+        # A missing or damaged archive file must not cost the database. `install_archive_files` names it.
+        with contextlib.suppress(KeyError, zipfile.BadZipFile, zlib.error, EOFError):
+            archive.extract(f"{staged.archive.name}/{name}", staged.path)
 
 
 def _check_database(database: Path, key: str) -> None:

@@ -33,6 +33,7 @@ class CompletedMove:
     variables: Path | None
     # The folder in which the embedded database now is, if it was in this home and has been put aside.
     old_data: Path | None
+    archive_faults: list[str]
 
 
 def move_to_postgresql(source: Path, *, resume: bool) -> CompletedMove:
@@ -88,7 +89,7 @@ def _move(staged: Home, home: Home, resume: bool) -> CompletedMove:
             chain = other_process.submit(_migrate_backup, staged.path).result()
         check_migrations(migrate=True)
         try:
-            install_archive_files(staged, home)
+            faults = install_archive_files(staged, home)
         except OSError as error:
             raise MoveError(f"{environment.archive_path(home)} cannot take the archive: {error.strerror}.") from None
         with transaction.atomic():
@@ -98,7 +99,8 @@ def _move(staged: Home, home: Home, resume: bool) -> CompletedMove:
     except MoveError as error:
         raise StartupError(f"{error} Nothing was restored.") from None
     is_old_home = home.database.exists() and home.read_key() in ("", staged.read_key())
-    return CompletedMove(rows, chain, restore, variables, _put_aside(home) if resume and is_old_home else None)
+    old_data = _put_aside(home) if resume and is_old_home else None
+    return CompletedMove(rows, chain, restore, variables, old_data, faults)
 
 
 def _put_aside(home: Home) -> Path:

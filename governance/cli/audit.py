@@ -3,7 +3,6 @@
 import re
 import secrets
 import sys
-from collections.abc import Iterable
 from uuid import UUID
 
 import click
@@ -58,14 +57,18 @@ def export(file_format: str, calls: bool, call_id: UUID | None) -> None:
     from skills_app.audit.archive_files import ArchiveError
 
     events = AuditEvent.objects.all()
+    pages = exports.export_all_calls(file_format, call_id) if calls else exports.export(events, file_format)
+    # The CSV header waits for the call that was asked for, so that an unknown id prints nothing.
+    header = next(pages) if call_id and file_format == "csv" else b""
+    has_rows = False
     try:
-        pages: Iterable[bytes]
-        pages = exports.export_all_calls(file_format, call_id) if calls else exports.export(events, file_format)
-        if call_id and len(b"".join(pages := list(pages)).splitlines()) == (file_format == "csv"):
-            raise click.ClickException("No call has this id, in the database or in the archive.")
-        sys.stdout.buffer.writelines(pages)
+        for page in filter(None, pages):
+            sys.stdout.buffer.write(page if has_rows else header + page)
+            has_rows = True
     except ArchiveError as error:
         raise click.ClickException(f"The export is not complete. {error}") from None
+    if call_id and not has_rows:
+        raise click.ClickException("No call has this id, in the database or in the archive.")
 
 
 @audit.command()
@@ -77,17 +80,22 @@ def archive() -> None:
     from django.conf import settings
 
     from skills_app.audit.archive import archived_until
-    from skills_app.audit.archive_files import ArchiveError
-    from skills_app.calls.workers.archiving import archive_old_calls
+    from skills_app.audit.archive_files import ArchiveError, path_of
+    from skills_app.calls.workers.archiving import ArchiveSummary, archive_old_calls
     from skills_app.infra.database import run_steps_now
     from skills_app.infra.free_space import shrink_database
 
     if not settings.ARCHIVES_CALLS:
         raise StartupError("Set SKILLWARD_ARCHIVE_PATH to a folder on a disk that lasts, and that you back up.")
+    summary = ArchiveSummary()
     try:
-        run_steps_now(archive_old_calls(on_request=True))
+        run_steps_now(archive_old_calls(summary, on_request=True))
     except ArchiveError as error:
         raise click.ClickException(f"{error} The calls that were not archived stay in the database.") from None
+    finally:
+        show(f"Calls copied to the archive: {summary.copied:,}. Calls that left the database: {summary.deleted:,}.")
+    for file in summary.given_up:
+        tell(f"The archive file {path_of(file)} is empty, so those of its calls that are in the database stay there.")
     run_steps_now(shrink_database())
     if until := archived_until():
         show(f"Calls up to {until:%Y-%m-%d %H:%M:%S} UTC are archived in {settings.ARCHIVE_PATH}.")

@@ -9,11 +9,22 @@ from governance.cli.output import show, tell
 if TYPE_CHECKING:
     from skills_app.installation.actions.restores import Restore
 
+# A script can tell this from 1, which means that nothing was backed up or restored.
+_ARCHIVE_NOT_WHOLE = 3
+
 
 def report_restore(restored: "Restore") -> None:
     tell(restored.summary)
     if count := restored.writes_in_doubt:
         tell(f"Unfinished writes: {count}. They may have been sent since, so each will go to the inbox.")
+
+
+def _exit_if_not_whole(faults: list[str]) -> None:
+    if faults:
+        for fault in faults:
+            tell(fault)
+        tell("The archive is not whole. Copy each of these files from an earlier backup into the archive's folder.")
+        raise click.exceptions.Exit(_ARCHIVE_NOT_WHOLE)
 
 
 @click.command()
@@ -22,10 +33,10 @@ def backup(file: Path) -> None:
     """Write the database, the secret key, skills' variables and the archive to one zip file. The server may run."""
     from governance.backups import write_backup
 
-    for missing in write_backup(file):
-        tell(f"The archive file {missing} is missing, so the backup lacks it. Copy it from an earlier backup.")
+    faults = write_backup(file)
     show(f"The backup is in {file}.")
     tell(f"It holds every secret, so keep it private. Next, when it is needed: skillward restore {file}")
+    _exit_if_not_whole(faults)
 
 
 @click.command()
@@ -51,10 +62,11 @@ def restore(file: Path, replace: bool, resume: bool) -> None:
 def _restore_home(file: Path, replace: bool) -> None:
     from governance.backups import restore_backup
 
-    restored, old_data = restore_backup(file, replace=replace)
+    restored, old_data, faults = restore_backup(file, replace=replace)
     show(f"{file} is restored." + (f" What it replaced is in {old_data}." if old_data else ""))
     report_restore(restored)
     tell("Next: skillward up")
+    _exit_if_not_whole(faults)
 
 
 def _restore_postgresql(file: Path, resume: bool) -> None:
@@ -72,3 +84,4 @@ def _restore_postgresql(file: Path, resume: bool) -> None:
     if moved.variables:
         tell(f"Skills' variables are in {moved.variables}. Each worker needs that file in its home.")
     tell("Next: start skillward serve, celery -A governance worker and celery -A governance beat")
+    _exit_if_not_whole(moved.archive_faults)

@@ -1,6 +1,7 @@
 """Follows and resumes the jobs on an import."""
 
 import time
+from functools import partial
 from typing import Any
 
 import click
@@ -14,8 +15,7 @@ _FIRST_POLL_SECONDS, _POLL_SECONDS = 0.05, 1.0
 _VERBS = {"check": "Checked", "apply": "Registered"}
 
 
-def follow(client: Client, job: dict[str, Any]) -> dict[str, Any]:
-    """Prints a job's progress until it stops, and returns it. Exits unless it is done."""
+def _when_stopped(client: Client, job: dict[str, Any]) -> dict[str, Any]:
     told, pause = 0, _FIRST_POLL_SECONDS
     command = f"skillward import-jobs {job['import']}"
     while job["state"] == "running":
@@ -29,13 +29,20 @@ def follow(client: Client, job: dict[str, Any]) -> dict[str, Any]:
         if job["processed"] != told:
             told = job["processed"]
             tell(f"{_VERBS.get(job['action'], 'Processed')} {told} of {job['total']}.")
+    return job
+
+
+def follow(client: Client, job: dict[str, Any]) -> dict[str, Any]:
+    """Prints a job's progress until it stops, and returns it. Exits unless it is done."""
+    job = _when_stopped(client, job)
     if job["state"] == "done":
         return job
     where = f"after {job['processed']} of {job['total']}"
     if error := job["error"]:
         tell(f"Error: Job {job['id']} failed {where}. {error['reason']}\nNext: {error['suggestion']}")
     else:
-        tell(f"Error: Job {job['id']} was interrupted {where}.\nNext: {command} --resume {job['id']}")
+        command = f"skillward import-jobs {job['import']} --resume {job['id']}"
+        tell(f"Error: Job {job['id']} was interrupted {where}.\nNext: {command}")
     raise click.exceptions.Exit(1)
 
 
@@ -51,7 +58,14 @@ def import_jobs(client: Client, number: int, resume: int | None) -> None:
             progress = f"{job['processed']} of {job['total']}"
             show(f"{job['id']:<6}{job['action']:<16}{job['state']:<13}{progress:<14}by {job['actor']}")
         return
-    job = body_or_exit(client.manage("POST", *route, str(resume), "resume", headers=WITHOUT_WAITING))
+    was_running = body_or_exit(client.manage("GET", *route, str(resume)))["state"] == "running"
+    send_resume = partial(client.manage, "POST", *route, str(resume), "resume", headers=WITHOUT_WAITING)
+    job = body_or_exit(send_resume())
+    if was_running:
+        # The job of a process that was killed counts as running until its lease ends.
+        tell(f"Job {resume} seems to be running. If it turns out to be interrupted, it will be resumed.")
+        if (job := _when_stopped(client, job))["state"] == "interrupted":
+            job = body_or_exit(send_resume())
     result = follow(client, job)["result"]
     for each in result["refused"]:
         show(f"refused  {each['version']}: {each['reason']}")

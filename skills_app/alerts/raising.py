@@ -1,8 +1,11 @@
 """Creates alerts. An alert about a change is created in that change's transaction, and so exactly once."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime, timedelta
+from typing import NamedTuple
 from urllib.parse import urlencode
 from uuid import UUID
 
@@ -19,6 +22,28 @@ _WINDOW = 5 * MINUTE
 # Validation failures have jumped when a window has at least 4 times as many as the window before, and at least 10.
 _JUMP_FACTOR, _MIN_INVALID = 4, 10
 _MIN_CALL_ALERT_INTERVAL = timedelta(minutes=1)
+
+
+class CombinedAlert(NamedTuple):
+    """One alert that takes the place of many versions' alerts of its kind."""
+
+    kind: AlertKind
+    title: str
+    path: str
+    key: str
+
+
+_combined: ContextVar[CombinedAlert | None] = ContextVar("combined_alert", default=None)
+
+
+@contextmanager
+def combining_alerts(alert: CombinedAlert | None) -> Iterator[None]:
+    """In this block, the first version's alert of that kind raises `alert` instead, and the others raise nothing."""
+    token = _combined.set(alert)
+    try:
+        yield
+    finally:
+        _combined.reset(token)
 
 
 def raise_alert(kind: AlertKind, title: str, detail: str, path: str, skill: str = "", key: str | None = None) -> None:
@@ -40,6 +65,9 @@ def raise_version_alert(version: Version, kind: AlertKind, title: str, detail: s
 
 
 def raise_version_alerts(kind: AlertKind, titles: Mapping[Version, str], detail: str = "") -> None:
+    if titles and (combined := _combined.get()) and combined.kind == kind:
+        raise_alert(kind, combined.title, detail, combined.path, key=combined.key)
+        return
     alerts = [
         Alert(
             kind=kind.value,

@@ -1,6 +1,6 @@
 """Copies old links and their calls to archive files, and says where an archived call is."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -55,10 +55,10 @@ def next_file_end(at: datetime) -> int | None:
     return end if is_overdue else None
 
 
-def write_file(end: int, at: datetime) -> Iterator[None]:
-    """Writes and records the next file, and yields after each page. Call it with the folder's lock.
+def write_file(end: int, at: datetime) -> Generator[None, None, int]:
+    """Writes and records the next file, and returns how many calls it has. Call it with the folder's lock.
 
-    Rows are copied as they are. If one was altered or deleted, verifying the chain still names it.
+    It yields after each page. Rows are copied as they are. Verifying still names one that was altered or deleted.
     """
     start = position = archived_position()
     with ArchiveDraft(start + 1) as draft:
@@ -68,7 +68,7 @@ def write_file(end: int, at: datetime) -> Iterator[None]:
             yield
         # Without a lock that all hosts see, another archiver may have been quicker, and be deleting these rows.
         if position == start or archived_position() != start:
-            return
+            return 0
         file = draft.finish()
     file.delete_at = at
     try:
@@ -77,6 +77,8 @@ def write_file(end: int, at: datetime) -> Iterator[None]:
     except IntegrityError:
         if not ArchiveFile.objects.filter(name=file.name).exists():
             path_of(file).unlink(missing_ok=True)
+        return 0
+    return file.calls
 
 
 def _with_calls(page: list[StoredLinks]) -> ArchivePage:

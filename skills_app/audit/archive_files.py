@@ -56,6 +56,14 @@ def path_of(file: ArchiveFile) -> Path:
     return Path(settings.ARCHIVE_PATH, Path(file.name).name)
 
 
+def is_given_up(file: ArchiveFile) -> bool:
+    """Returns whether an empty file has its name, which is how an operator says that it is lost for good."""
+    try:
+        return path_of(file).stat().st_size == 0
+    except OSError:
+        return False
+
+
 def archived_position() -> int:
     """Returns the position of the last link that is in an archive file."""
     return ArchiveFile.objects.aggregate(last=Max("last_position"))["last"] or 0

@@ -15,7 +15,7 @@ from skills_app.audit.archive import files_that_may_hold
 from skills_app.audit.archive_files import ArchiveError, archived_position, folder_lock, read_pages
 from skills_app.audit.chain import HASHED_COLUMNS, settlement_event
 from skills_app.infra.rows import Row
-from skills_app.messages import msg
+from skills_app.messages import joined, msg
 from skills_app.models import ArchiveFile, Call, Settlement
 
 MEDIA_TYPES = {"jsonl": "application/x-ndjson", "csv": "text/csv; charset=utf-8"}
@@ -48,7 +48,10 @@ def export(rows: QuerySet[Any], file_format: str) -> Iterator[bytes]:
 
 
 def export_all_calls(file_format: str, call_id: UUID | None = None) -> Iterator[bytes]:
-    """Exports the archived calls too, or only the call with this id. Raises ArchiveError if a file is not whole."""
+    """Exports the archived calls too, or only the call with this id.
+
+    If a file is not whole, none of it is trusted. All else is exported, and then ArchiveError names each such file.
+    """
     return _encoded(_columns(Call), _pages_of_all_calls(call_id), file_format)
 
 
@@ -77,16 +80,24 @@ def _pages(rows: QuerySet[Any]) -> Iterator[list[Row]]:
 
 
 def _pages_of_all_calls(call_id: UUID | None) -> Iterator[list[Row]]:
+    stored, faults = Call.objects.filter(pk=call_id) if call_id else Call.objects.all(), []
     with folder_lock(to_write=False):
         position = archived_position()
         files = files_that_may_hold(call_id) if call_id else ArchiveFile.objects.all()
         for file in list(files.filter(last_position__lte=position).order_by("first_position")):
-            for page in read_pages(file):
-                yield [_as_settled(call) for call in page.calls.values() if call_id in (None, call["id"])]
-        calls = Call.objects.exclude(sequence__range=(1, position))
-        yield from _pages(calls.filter(pk=call_id) if call_id else calls)
+            try:
+                for page in read_pages(file):
+                    yield [_as_settled(call) for call in page.calls.values() if call_id in (None, call["id"])]
+            except ArchiveError as error:
+                faults.append(error.args[0])
+                if file.calls:  # Some of them may still be in the database.
+                    its_calls = stored.filter(sequence__range=(file.first_position, file.last_position))
+                    yield from _pages(its_calls.filter(pk__range=(file.first_call_id, file.last_call_id)))
+        yield from _pages(stored.exclude(sequence__range=(1, position)))
         if archived_position() != position:
-            raise ArchiveError(msg("Calls were archived during the export, so it may lack some. Export them again."))
+            faults.append(msg("Calls were archived during the export, so it may lack some. Export them again."))
+    if faults:
+        raise ArchiveError(joined(faults, "\n"))
 
 
 def _as_settled(call: Row) -> Row:

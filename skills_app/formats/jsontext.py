@@ -196,7 +196,8 @@ def parse_json(source: str | bytes, max_depth: int, *, lenient: bool = False, al
     except RecursionError:
         raise TooDeepError(max_depth) from None
     except json.JSONDecodeError as error:
-        problem = msg("{cause} at line {line}, column {column}", cause=error.msg, line=error.lineno, column=error.colno)
+        cause = error.msg.removesuffix(" at")  # Some of Python's messages expect the position to follow.
+        problem = msg("{cause} at line {line}, column {column}", cause=cause, line=error.lineno, column=error.colno)
         raise JsonError(problem, error.lineno) from None
     except UnicodeDecodeError:
         raise JsonError(msg("the text is not UTF-8")) from None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from policies.models import Account
 from skills_app.changes.transaction import Change
 from skills_app.errors import SkillwardError
-from skills_app.models import Import, ImportJob
+from skills_app.models import AlertKind, Import, ImportJob
 
 
 class JobTarget(NamedTuple):
@@ -39,6 +39,10 @@ class JobHandler:
 
     def write(self, current: Change, batch: Import, chunk: dict[JobTarget, Any]) -> Refusals:
         raise NotImplementedError
+
+    def alert(self, **facts: Any) -> tuple[AlertKind, str] | None:
+        """Returns the kind and title of the job's one alert. `facts` has the actor's `name`, `count` and `source`."""
+        return None
 
     def follow_up(self, actor: Account, done: list[JobTarget]) -> None:
         """Runs after a chunk's transaction."""

@@ -1,9 +1,11 @@
 """Consents, their tokens, and whom a call is for."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.harness import eventually, unique
-from tests.harness.clients import DRY_RUN, LONG_TIMEOUT, expect, reading, writing
+from tests.harness.clients import DRY_RUN, LONG_TIMEOUT, expect, id_of, reading, writing
 from tests.harness.upstream import Held, UpstreamReply
 
 NEEDS_MAIL = [{"user_consent": "mail"}]
@@ -124,6 +126,20 @@ def test_revoking_stops_a_queued_call_and_withholds_the_result_of_a_running_one(
     assert "was made" in expect(server.agent.collect(running), 403, "CONSENT_REQUIRED")["error_message"]
     assert "was made" not in expect(server.agent.collect(queued), 403, "CONSENT_REQUIRED")["error_message"]
     assert len(route.heard) == 1
+
+
+@pytest.mark.parametrize("erases", [False, True])
+def test_a_caller_who_is_already_waiting_gets_the_result_but_cannot_collect_it_later(server, upstream, erases):
+    held, user = Held(UpstreamReply({"sent": True})), unique("user")
+    route, consent = upstream.route(held), server.consent(user, "mail")
+    name = server.publish(security_requirements=NEEDS_MAIL, execution=writing(route.url, **LONG_TIMEOUT))
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(server.agent.call, name, token=consent["token"])
+        eventually(lambda: route.heard)
+        server.issuer.do("DELETE", f"/users/{user}" if erases else f"/consents/{consent['id']}")
+        held.release()
+    assert (waiting.result().status_code, '"sent"' in waiting.result().text) == (200, True)
+    assert server.agent.collect(id_of(waiting.result().json())).status_code in (403, 410)
 
 
 def test_a_fallback_goes_ahead_under_its_parents_consent(server, upstream, route):

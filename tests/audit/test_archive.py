@@ -110,7 +110,7 @@ def test_verify_names_an_archive_file_that_is_changed_cut_or_missing(own_server,
     expire_payloads(server)
     deployment.stop()
     done(deployment.run("rotate-key"))
-    done(deployment.archive())
+    assert "copied to the archive: 2. Calls that left the database: 1." in done(deployment.archive())
     (file,) = (deployment.home / "archive").glob("calls-*")
     head, content = verified(deployment), file.read_bytes()
     done(deployment.run("backup", tmp_path / "backup.zip"))
@@ -119,16 +119,43 @@ def test_verify_names_an_archive_file_that_is_changed_cut_or_missing(own_server,
     for damaged, named in ((changed.ljust(len(content), b"\0"), "Altered"), (content[:-1], "Cut short")):
         file.write_bytes(damaged)
         assert f"{named}: the archive file {file}," in deployment.run("audit", "verify").stdout
+        backup = deployment.run("backup", tmp_path / f"{named}.zip")
+        assert (backup.returncode, f"{named}: the archive file {file}." in backup.stderr) == (3, True)
+    assert f"Cut short: the archive file {file}," in refused(deployment.archive())
     shutil.rmtree(file.parent)
     assert f"Missing: the archive file {file}," in deployment.run("audit", "verify").stdout
-    assert file.name in refused(deployment.run("audit", "export", "--calls"))
-    assert f"{file} is missing" in done(deployment.run("backup", tmp_path / "without.zip"))
+    assert f"Missing: the archive file {file}." in refused(deployment.run("backup", tmp_path / "Missing.zip"))
+
+    # In this one, the zip file itself is damaged where it holds the archive file.
+    whole = (tmp_path / "backup.zip").read_bytes()
+    (tmp_path / "rotten.zip").write_bytes(whole.replace(content, content[::-1]))
+    for source, named in (("Missing", "Missing"), ("Altered", "Altered"), ("rotten", "Cut short")):
+        file.unlink(missing_ok=True)
+        restore = deployment.run("restore", tmp_path / f"{source}.zip", "--replace")
+        assert (restore.returncode, "is restored" in restore.stdout) == (3, True)
+        assert f"{named}: the archive file {file}." in restore.stderr
 
     done(deployment.run("restore", tmp_path / "backup.zip", "--replace"))
+    done(deployment.run("restore", tmp_path / "Altered.zip", "--replace"))  # The whole file is kept.
     assert verified(deployment) == head
     assert [call["id"] for call in exported(deployment)] == [unknown, gone]
+    deployment.sql("CREATE TABLE saved AS SELECT * FROM skills_app_call")
     deployment.sql("DELETE FROM skills_app_call")
     assert f"Missing: call {unknown}," in deployment.run("audit", "verify").stdout
+    deployment.sql("INSERT INTO skills_app_call SELECT * FROM saved")
+
+    # The file is lost for good, and later calls are archived all the same.
+    file.write_bytes(b"")
+    deployment.start()
+    later = id_of(server.agent.call(server.publish()).json())
+    expire_payloads(server)
+    archived = done(deployment.archive())
+    assert "copied to the archive: 1. Calls that left the database: 1." in archived
+    assert (f"{file} is empty" in archived, stored_ids(server)) == (True, {unknown})
+    for options, ids in (((), [unknown, later]), (("--id", unknown), [unknown])):
+        export = deployment.run("audit", "export", "--calls", *options)
+        assert f"Cut short: the archive file {file}," in refused(export)
+        assert [json.loads(line)["id"] for line in export.stdout.splitlines()] == ids
 
 
 @pytest.mark.scaled

@@ -25,6 +25,7 @@ def skill(shared_server):
     [
         (b"", "not valid JSON"),
         (b"{'a': 1}", "line 1"),
+        (b'{"a": "cut', "string starting at line 1, column 7"),
         ('{"a": "北京"}'.encode("gbk"), "UTF-8"),
         (b'{"a": NaN}', "finite"),
         (b'{"a": 1e999}', "finite"),

@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import UTC, datetime
 
 import pytest
 
@@ -32,6 +33,11 @@ def stopped(account, job):
 def events(server, action, prefix):
     statement = "SELECT target FROM policies_auditevent WHERE action = %s AND target LIKE %s"
     return sorted(target for (target,) in server.deployment.sql(statement, action, f"{prefix}%"))
+
+
+def alerts(server, path):
+    page = f"/admin/skills_app/import/{path.rpartition('/')[2]}/change/"
+    return [title for (title,) in server.deployment.sql("SELECT title FROM skills_app_alert WHERE path = %s", page)]
 
 
 def fail_at(server, name):
@@ -81,6 +87,8 @@ def test_jobs_work_in_bulk_and_in_short_transactions_and_read_no_whole_table(own
         assert max(sizes)[0] <= 100
     for action, each in (("version.registered", 1), ("version.forced", 1), ("grant.added", 2)):
         assert len(events(server, action, "big")) == each * count
+    ((title,),) = server.deployment.sql("SELECT title FROM skills_app_alert WHERE kind = 'forced'")
+    assert re.search(rf"is forcing.*\b{count}\b", title)
     assert server.deployment.run("audit", "verify").returncode == 0
 
     granted = server.security.do("POST", "/grants", {"account": server.account("agent").name, "tags": ["big"]})
@@ -105,7 +113,10 @@ def test_a_job_that_is_sent_twice_or_killed_registers_each_skill_once(own_server
     listed = server.cli(server.author, "import-jobs", left["import"]).stdout
     assert re.search(rf"apply +interrupted +{left['processed']} of {count}", listed)
 
+    # Just after a crash, the job still counts as running.
+    server.deployment.sql("UPDATE skills_app_importjob SET seen_at = %s", datetime.now(UTC))
     resumed = server.cli(server.author, "import-jobs", left["import"], "--resume", left["id"])
+    assert "seems to be running" in resumed.stderr
     assert f"Registered {count} of {count}." in resumed.stderr
     assert resumed.stdout == f"{count} done, 0 refused.\n"
     assert events(server, "version.registered", "big") == sorted(f"big_op{n}@1.0.0" for n in range(count))
@@ -144,15 +155,19 @@ def test_the_page_shows_a_large_jobs_progress_and_resumes_it(own_server, upstrea
 def test_a_job_ends_when_its_account_loses_the_role_and_a_resumed_one_refuses_changed_content(own_server, upstream):
     server, admin = (started := own_server()), started.account("admin")
     path = f"/imports/{import_document(server, api_of(45), upstream.route().url, 'big')['id']}"
+    server.author.do("POST", f"{path}/review-request", {})
+    assert len(alerts(server, path)) == 1
     fail_at(server, "big_op44")
     job = start(admin, f"{path}/status", FORCED)
     assert stopped(admin, job)["processed"] == 40
+    assert len(alerts(server, path)) == 2
     server.deployment.sql("DROP TRIGGER failing")
     server.deployment.sql(
         "UPDATE skills_app_version SET digest = 'other' WHERE id = (SELECT MAX(id) FROM skills_app_version)"
     )
     result = admin.do("POST", f"{job}/resume")["result"]
     assert (len(result["done"]), [each["version"] for each in result["refused"]]) == (44, ["big_op44@1.0.0"])
+    assert server.deployment.sql("SELECT kind FROM skills_app_alert ORDER BY id") == [("review",), ("forced",)]
 
     server.deployment.sql(
         "CREATE TRIGGER demoting AFTER INSERT ON policies_auditevent BEGIN DELETE FROM policies_account_groups "

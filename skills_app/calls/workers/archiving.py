@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from operator import attrgetter
 from uuid import UUID
@@ -14,7 +15,7 @@ from django.db.models import Exists, Min, OuterRef, Q
 from policies.models import Rule
 from skills_app.alerts.raising import ADMIN_PATH, raise_alert
 from skills_app.audit.archive import next_file_end, prepare_folder, write_file
-from skills_app.audit.archive_files import ArchiveError, folder_lock, read_pages
+from skills_app.audit.archive_files import ArchiveError, archived_position, folder_lock, is_given_up, read_pages
 from skills_app.calls.ownership import DEFAULT_HISTORY, IN_HISTORY, is_default_context
 from skills_app.infra.clock import now
 from skills_app.infra.rows import delete_rows, select_rows
@@ -35,13 +36,24 @@ from skills_app.models.calls import UNSETTLED
 logger = logging.getLogger(__name__)
 
 _CALLS_AT_ONCE = 250
+_MAX_FAULTS_NAMED = 5
 _RETRY_AFTER = timedelta(days=1)
 _HISTORY_KEY = ("context_id", "agent_id", "user_id", "skill_name", "skill_version", "state")
 
 
+@dataclass
+class ArchiveSummary:
+    """What one run has done so far."""
+
+    copied: int = 0
+    deleted: int = 0
+    # The files that are lost for good, and whose calls therefore cannot leave the database.
+    given_up: list[ArchiveFile] = field(default_factory=list)
+
+
 def archive_or_alert() -> Iterator[None]:
     try:
-        yield from archive_old_calls()
+        yield from archive_old_calls(ArchiveSummary())
     except ArchiveError as error:
         logger.error("Old calls cannot be archived. %s", error)
         detail = joined((error.args[0], msg("They stay in the database until this is corrected.")))
@@ -49,13 +61,14 @@ def archive_or_alert() -> Iterator[None]:
         raise_alert(AlertKind.ARCHIVE, msg("Old calls cannot be archived"), detail, path, key=key)
 
 
-def archive_old_calls(*, on_request: bool = False) -> Iterator[None]:
+def archive_old_calls(summary: ArchiveSummary, *, on_request: bool = False) -> Iterator[None]:
     """Yields after each short step. `on_request` does not wait for the time to look again at calls that stayed."""
-    at = now()
+    at, archived_before = now(), archived_position()
+    faults: dict[int, str] = {}
     if on_request:
         ArchiveFile.objects.filter(delete_at__gt=at).update(delete_at=at)
     due = ArchiveFile.objects.filter(delete_at__lte=at).order_by("first_position")
-    while (end := next_file_end(at)) or due.exists():
+    while (end := next_file_end(at)) or due.exclude(pk__in=faults).exists():
         try:
             prepare_folder()
             with folder_lock(to_write=True) as is_locked:
@@ -64,21 +77,31 @@ def archive_old_calls(*, on_request: bool = False) -> Iterator[None]:
                 if not is_locked:
                     return
                 if end:
-                    yield from write_file(end, at)
+                    summary.copied += yield from write_file(end, at)
         except OSError as error:
             facts = {"path": settings.ARCHIVE_PATH, "why": error.strerror}
             raise ArchiveError(msg("The folder {path} cannot be written to ({why}).", **facts)) from None
-        # The newest file comes first, so that a damaged old one does not keep the database from shrinking.
-        if file := due.last():
-            yield from _delete_rows_of(file, at)
+        if file := due.exclude(pk__in=faults).last():
+            try:
+                yield from _delete_rows_of(file, at, summary)
+            except ArchiveError as error:
+                if file.first_position > archived_before:
+                    raise  # The disk has lost what was just written, so it gets no more.
+                if is_given_up(file):
+                    summary.given_up.append(file)
+                    ArchiveFile.objects.filter(pk=file.pk).update(delete_at=at + _RETRY_AFTER)
+                else:
+                    faults[file.pk] = error.args[0]  # The other files' calls can still leave.
+    if faults:
+        raise ArchiveError(joined(list(faults.values())[:_MAX_FAULTS_NAMED]))
 
 
-def _delete_rows_of(file: ArchiveFile, at: datetime) -> Iterator[None]:
+def _delete_rows_of(file: ArchiveFile, at: datetime, summary: ArchiveSummary) -> Iterator[None]:
     next_times = []
     for page in read_pages(file, only_ids=True):
         ids = list(page.calls)
         for start in range(0, len(ids), _CALLS_AT_ONCE):
-            if kept := _delete_calls(ids[start : start + _CALLS_AT_ONCE], at):
+            if kept := _delete_calls(ids[start : start + _CALLS_AT_ONCE], at, summary):
                 next_times.append(_next_try(kept, at))
             yield
         for model in (Link, Segment):
@@ -94,7 +117,7 @@ def _next_try(kept: set[UUID], at: datetime) -> datetime:
     return max(erase_at or at, at) + _RETRY_AFTER
 
 
-def _delete_calls(ids: list[UUID], at: datetime) -> set[UUID]:
+def _delete_calls(ids: list[UUID], at: datetime, summary: ArchiveSummary) -> set[UUID]:
     """Deletes the calls that nothing needs any more, and returns the ids of the others."""
     parents = {call["id"]: call["parent_id"] for call in select_rows(Call, ("id", "parent_id"), ids)}
     kept = _still_needed(parents, at) if parents else set()
@@ -104,6 +127,7 @@ def _delete_calls(ids: list[UUID], at: datetime) -> set[UUID]:
             if keeps_history:
                 _add_to_history(unneeded)
             delete_rows(Call, unneeded)
+        summary.deleted += len(unneeded)
     return kept
 
 

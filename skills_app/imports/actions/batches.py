@@ -16,7 +16,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.imports.items import CHOSEN_BY_DEFAULT
 from skills_app.imports.jobs import JobHandler, JobTarget, Refusals
 from skills_app.messages import msg, shorten
-from skills_app.models import Import, ItemState, Skill, Status, Version
+from skills_app.models import AlertKind, Import, ItemState, Skill, Status, Version
 from skills_app.releases.actions.reviews import check_review, record_review_request, review_version
 from skills_app.releases.actions.rollouts import update_rollout
 from skills_app.releases.actions.statuses import Move, prepare_checks, set_statuses
@@ -94,6 +94,10 @@ class ReviewRequestHandler(_VersionHandler):
     def act_on_one(self, actor: Account, version: Version) -> None:
         record_review_request(actor=actor, name=version.skill.name, number=version.number)
 
+    def alert(self, **facts: Any) -> tuple[AlertKind, str]:
+        title = msg("{name} asks for security's review of {count} versions of the import {source}", **facts)
+        return AlertKind.REVIEW, title
+
     def follow_up(self, actor: Account, done: list[JobTarget]) -> None:
         probe_upstreams(actor, _with_manifests(done))
 
@@ -125,6 +129,14 @@ class MoveHandler(_VersionHandler):
         if not self._move.force:
             prepare_checks(actor, _with_manifests(targets), self._move.status)
         return super().prepare(actor, batch, targets)
+
+    def alert(self, **facts: Any) -> tuple[AlertKind, str]:
+        if self._move.force:
+            facts["status"] = msg(self._move.status)
+            title = msg("{name} is forcing {count} versions of the import {source} to {status}", **facts)
+            return AlertKind.FORCED, title
+        title = msg("{name} is moving {count} versions of the import {source} to staging, for review", **facts)
+        return AlertKind.REVIEW, title
 
     def versions(self) -> QuerySet[Version]:
         versions = Version.objects.select_related("skill" if self._move.force else "skill__rollout")

@@ -12,6 +12,7 @@ from typing import Any
 from django.db import DatabaseError, connection, transaction
 
 from policies.models import Account
+from skills_app.alerts.raising import ADMIN_PATH, CombinedAlert, combining_alerts
 from skills_app.calls.errors import as_refusal
 from skills_app.calls.runtime import current_runtime
 from skills_app.changes.chunks import for_each_chunk
@@ -22,7 +23,7 @@ from skills_app.imports.actions import batches, registering
 from skills_app.imports.jobs import JobHandler, JobResult, JobTarget, refusals_of, result_of
 from skills_app.infra import clock
 from skills_app.infra.encryption import sign
-from skills_app.messages import msg
+from skills_app.messages import msg, shorten
 from skills_app.models import PLANNED, Import, ImportJob, ImportRefusal, JobAction, JobState
 from skills_app.releases.actions.upstream_checks import shared_probes
 
@@ -214,7 +215,7 @@ def _run(job: ImportJob, *, in_background: bool = False) -> JobResult:
         if in_background and current_runtime().stopping:
             raise _StoppingError
         handler.check(actor := Account.objects.get(pk=job.actor_id), job.batch)
-        with change(actor) as current:
+        with change(actor) as current, combining_alerts(_alert_of(job, handler, actor)):
             refusals = handler.write(current, job.batch, dict(chunk))
             in_order = {target.label: refusals[target] for target, _ in chunk if target in refusals}
             _record_progress(job, len(chunk), in_order)
@@ -242,6 +243,14 @@ def _run(job: ImportJob, *, in_background: bool = False) -> JobResult:
     if not _update(job, ended_at=clock.now()):
         raise _TakenOverError
     return result_of(job, refused)
+
+
+def _alert_of(job: ImportJob, handler: JobHandler, actor: Account) -> CombinedAlert | None:
+    """The alert is raised with the first change and not at the end, which an interrupted job may never reach."""
+    alert = handler.alert(name=actor.name, count=job.total, source=shorten(job.batch.title, 100))
+    if alert is None or job.total == 1:
+        return None
+    return CombinedAlert(*alert, f"{ADMIN_PATH}skills_app/import/{job.batch_id}/change/", f"job {job.pk} {actor.pk}")
 
 
 def _record_progress(job: ImportJob, count: int, refusals: dict[str, SkillwardError]) -> None:
