@@ -42,6 +42,8 @@ class Dispatcher:
         global _started
         self._runtime, self.worker, _started = runtime, worker, self
         self._loop = asyncio.get_running_loop()
+        # Keeps a later message's calls from passing those that wait for the snapshot to be refreshed.
+        self._in_order = asyncio.Lock()
         runtime.workers.this = worker
         runtime.drain_steps.append(self._until_idle)
 
@@ -87,9 +89,10 @@ class Dispatcher:
 
     async def _run_all(self, queued_calls: list[QueuedCall]) -> None:
         # If the sender has seen a change that this worker has not, the calls' queues or limits may be new.
-        if max(each.revision for each in queued_calls) > self._runtime.catalog.latest.revision:
-            with contextlib.suppress(*DATABASE_UNAVAILABLE):
-                await self._runtime.catalog.current()
+        async with self._in_order:
+            if max(each.revision for each in queued_calls) > self._runtime.catalog.latest.revision:
+                with contextlib.suppress(*DATABASE_UNAVAILABLE):
+                    await self._runtime.catalog.current()
         if len(queued_calls) == 1:
             await self._run(queued_calls[0])
         else:
