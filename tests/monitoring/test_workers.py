@@ -1,6 +1,7 @@
 """A destination's queue, and what the Workers page, its API and its metrics say of processes and queues."""
 
 import json
+import signal
 from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
@@ -168,7 +169,7 @@ def test_a_queue_is_judged_by_its_own_workers(own_server, upstream):
         start_worker("bare", ERP_URL=route.url)
         lacks = "Variables are not set on bare@test: ERP_TOKEN."
         eventually(lambda: findings(version) == [("blocker", lacks)])
-        start_worker("equipped", ERP_URL=route.url, ERP_TOKEN="a-token")
+        equipped = start_worker("equipped", ERP_URL=route.url, ERP_TOKEN="a-token")
         eventually(lambda: findings(version) == [("advice", lacks)])
         eventually(lambda: not deployment.sql("SELECT 1 FROM skills_app_queueoutage"))
         assert alerts() == 1
@@ -188,9 +189,12 @@ def test_a_queue_is_judged_by_its_own_workers(own_server, upstream):
         workflow = server.publish(execution=flow(step(version.name)))
         calls = [server.agent.call_async(version.name) for _ in range(2)]
         eventually(lambda: route.heard)
+        # Otherwise the worker would claim the workflow's step at once, and it would count as running.
+        equipped.signal(signal.SIGSTOP)
         calls.append(server.agent.call_async(workflow))
         eventually(lambda: gauges(server, "queue_length") == {"calls": 0, "internal": 2})
         assert gauges(server, "queue_oldest_seconds")["internal"] > 0
+        equipped.signal(signal.SIGCONT)
         held.release()
         assert [server.agent.collect(call_id).status_code for call_id in calls] == [200] * 3
 
