@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import multiprocessing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import uvloop
@@ -44,9 +44,9 @@ def _serve(port: int) -> None:
 
 
 @contextlib.contextmanager
-def running_upstream() -> Iterator[str]:
-    """Runs the API in another process, and yields its origin."""
-    upstream = multiprocessing.Process(target=_serve, args=(port := free_port(),), daemon=True)
+def running_upstream(serve: Callable[[int], None] = _serve) -> Iterator[str]:
+    """Runs this API, or what `serve` serves on a port, in another process, and yields its origin."""
+    upstream = multiprocessing.Process(target=serve, args=(port := free_port(),), daemon=True)
     upstream.start()
     try:
         yield f"http://127.0.0.1:{port}"

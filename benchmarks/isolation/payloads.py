@@ -1,13 +1,12 @@
 """Large replies and inputs: their CPU for each megabyte, their memory, and a small call beside them."""
 
 import asyncio
-import contextlib
 import json
 import multiprocessing
 import random
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any
@@ -18,10 +17,10 @@ import requests
 from aiohttp import web
 
 from benchmarks import load
+from benchmarks.air import running_upstream
 from benchmarks.isolation.bounds import check
 from benchmarks.stage import Stage, cpu_ms, leaders_of, resident_megabytes, scaled_option, until_chained
 from skills_app.formats.mcp import STATELESS_REVISION
-from tests.harness import free_port
 from tests.harness.clients import Server, object_schema, reading, writing
 
 _MEGABYTE, _AT_ONCE, _LARGEST = 1_000_000, 16, 9
@@ -82,16 +81,6 @@ def _serve(port: int) -> None:
     app = web.Application(client_max_size=2 * _MEGABYTE)
     app.add_routes([web.post("/give", give), web.post("/take", take), web.post("/mcp", as_a_tool)])
     web.run_app(app, host="127.0.0.1", port=port, print=None, access_log=None, loop=asyncio.new_event_loop())
-
-
-@contextlib.contextmanager
-def _running_upstream() -> Iterator[str]:
-    upstream = multiprocessing.Process(target=_serve, args=(port := free_port(),), daemon=True)
-    upstream.start()
-    try:
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        upstream.terminate()
 
 
 def _publish(server: Server, origin: str) -> None:
@@ -249,7 +238,7 @@ _PARTS = {"cpu": _measure_cpu, "isolation": _measure_isolation}
 @scaled_option
 @click.option("--only", type=click.Choice(list(_PARTS)), help="Runs one part.")
 def main(scaled: bool, only: str | None) -> None:
-    with Stage(scaled) as stage, _running_upstream() as origin:
+    with Stage(scaled) as stage, running_upstream(_serve) as origin:
         # On a busy machine, the last of 16 callers would otherwise be told to collect its result later.
         server = stage.server(WAIT_SECONDS=80, MCP_WAIT_SECONDS=80)
         small_url = stage.publish(server)
