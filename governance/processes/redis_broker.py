@@ -6,7 +6,7 @@ from queue import Empty
 from typing import Any
 
 from kombu.transport import redis
-from redis import OutOfMemoryError
+from redis import OutOfMemoryError, ResponseError
 
 from governance import environment
 from skills_app.formats.redis_urls import parse_redis_url
@@ -46,6 +46,11 @@ class _MasterChannel(_RedisChannel):
         """A full Redis refuses to store a binding. A worker needs none to take messages, which frees memory."""
         with contextlib.suppress(OutOfMemoryError):
             super()._queue_bind(*arguments)
+
+    def maybe_refresh_binding_expiry(self) -> None:
+        """Kombu tries this every second until it works, and would log a traceback each time that Redis refuses."""
+        with contextlib.suppress(ResponseError):
+            super().maybe_refresh_binding_expiry()
 
     @cached_property
     def _commands(self) -> Any:

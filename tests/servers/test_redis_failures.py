@@ -4,6 +4,7 @@ import contextlib
 import json
 import signal
 import sys
+import time
 
 import pytest
 import redis
@@ -91,6 +92,8 @@ def test_while_redis_refuses_writes_calls_get_503_with_the_cause(own_server, ups
     with configured(client, "maxmemory", 1):
         server.deployment.launch("worker")
         expect(server.agent.collect(call_id), 200)
+        time.sleep(1.5)  # A second after it connects, Kombu tries a write of its own.
+    assert "Traceback" not in server.deployment.logs()
 
 
 def test_every_connection_follows_an_address_that_moves_to_a_new_master(own_server, tmp_path):
