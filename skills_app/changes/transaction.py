@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from django.db import transaction
@@ -124,7 +125,7 @@ def row_change(actor: Actor, *, exclusive: bool = False) -> Iterator[RowChange]:
         with _running(current := RowChange(actor)):
             yield current
         if current.invalidated:
-            transaction.on_commit(_publish)
+            transaction.on_commit(partial(_publish, current.invalidated))
 
 
 @contextmanager
@@ -142,6 +143,7 @@ def _running(current: RowChange) -> Iterator[None]:
         append_invalidations(current.invalidated)
 
 
-def _publish() -> None:
-    if not shared_store().publish_change():
+def _publish(only_rows: set[str] | None = None) -> None:
+    store = shared_store()
+    if not (store.publish_rows(only_rows) if only_rows else store.publish_change()):
         time.sleep(_SECONDS_UNTIL_POLLED)

@@ -48,6 +48,17 @@ def test_a_write_holds_at_once_and_leaves_the_snapshot_and_other_users_cached(se
     expect(server.agent.call(name, user=bystander), 200)
 
 
+def test_the_embedded_process_learns_of_its_own_write_without_reading_it_back(server):
+    server.rule(name := server.publish(), when="user.internal")
+    expect(server.agent.call(name, user=(user := unique("user"))), 200)
+    server.deployment.sql(
+        "CREATE TRIGGER lose BEFORE INSERT ON skills_app_invalidation BEGIN SELECT RAISE(IGNORE); END"
+    )
+    server.issuer.do("PUT", f"/users/{user}", {"internal": True})
+    server.deployment.sql("DROP TRIGGER lose")
+    expect(server.agent.call(name, user=user), 403)
+
+
 def test_a_form_of_the_admin_leaves_the_snapshot_too(server):
     page, user = visit(server.admin).goto("/admin/policies/enduser/add/"), unique("user")
     before = revision(server)

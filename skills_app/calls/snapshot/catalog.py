@@ -54,6 +54,7 @@ class Catalog:
         if token is None or token != self._token or self.database_unavailable:
             await self.reread()
             self._token = token
+        self._rows.drop(self._store.take_changed_rows())
         return self.latest
 
     async def reread(self) -> Snapshot:
@@ -99,6 +100,7 @@ class Catalog:
         announced = self.latest
         while True:
             await asyncio.sleep(POLL_SECONDS)
+            self._rows.drop(self._store.take_changed_rows())
             await self.read()
             if announced is not self.latest:
                 announced = self.latest

@@ -14,6 +14,7 @@ class MemoryStore:
 
     def __init__(self) -> None:
         self._token = secrets.token_hex(8)
+        self._changed_rows: deque[str] = deque()
         self._listeners: list[Callable[[str], None]] = []
         self._failures_in_a_row: Counter[str] = Counter()
         self._failed_at: defaultdict[str, deque[float]] = defaultdict(deque)
@@ -27,6 +28,14 @@ class MemoryStore:
     def publish_change(self) -> bool:
         self._token = secrets.token_hex(8)
         return True
+
+    def publish_rows(self, keys: Collection[str]) -> bool:
+        """The only process is told the keys directly, so that no call has to wait while it reads them back."""
+        self._changed_rows.extend(keys)
+        return True
+
+    def take_changed_rows(self) -> Sequence[str]:
+        return [self._changed_rows.popleft() for _ in range(len(self._changed_rows))] if self._changed_rows else ()
 
     async def change_token(self) -> str | None:
         return self._token

@@ -138,6 +138,13 @@ class RedisStore:
             return False
         return True
 
+    def publish_rows(self, keys: Collection[str]) -> bool:
+        """Each process reads the keys from the database. They name users, and Redis is not erased."""
+        return self.publish_change()
+
+    def take_changed_rows(self) -> Sequence[str]:
+        return ()
+
     async def change_token(self) -> str | None:
         # Callers share a read only if it has not been sent yet, so no caller gets a token from before it asked.
         if self._next_read is None:
