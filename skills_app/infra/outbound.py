@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import aiohttp
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.helpers import parse_content_type
 from aiohttp.http import HttpProcessingError, StreamWriter
@@ -17,6 +18,8 @@ from multidict import CIMultiDictProxy
 from yarl import URL
 
 from policies.destinations import is_link_local
+from skills_app.formats.compression import DAMAGED, DECOMPRESSORS
+from skills_app.infra import large_payloads
 from skills_app.infra.proxies import UnusableProxyError, proxy_for, proxy_variables
 from skills_app.infra.redirects import KEEPS_THE_REQUEST, MAX_REDIRECTS, redirect_target
 from skills_app.messages import msg
@@ -26,6 +29,8 @@ _KEEP_ALIVE_SECONDS = 4
 # aiohttp's own limits, of 8 kB and 128 headers, are below what real servers send.
 _HEADER_LIMITS: dict[str, Any] = {"max_line_size": 128 * 1024, "max_field_size": 128 * 1024, "max_headers": 500}
 _MAX_ORIGINS = 1024
+# JSON is about this many times as long once it has been decompressed.
+_USUAL_COMPRESSION = 16
 
 
 class StreamedReply(NamedTuple):
@@ -116,6 +121,7 @@ class Outbound:
         connect_seconds: float,
         max_bytes: int,
         read_stream: ReadStream | None = None,
+        skips_streams: bool = False,
         when_connected: Callable[[], Awaitable[None]] | None = None,
         when_answered: Callable[[HttpReply], None] | None = None,
         credentials: Collection[str] = (),
@@ -124,6 +130,7 @@ class Outbound:
         """Sends a request, unless `when_connected` raises. Errors never quote the URL, which may hold a credential.
 
         `when_answered` gets the reply before its body is read. A redirect keeps the `credentials` in the URL's query.
+        With `skips_streams`, a reply of server-sent events, which may never end, is returned without its body.
         """
         address, redirects, connect_by = URL(url, encoded=True), 0, time.monotonic() + connect_seconds
         try:
@@ -134,7 +141,8 @@ class Outbound:
                 try:
                     if when_connected:
                         await when_connected()
-                    head, content = await self._exchange(connection, origin, method, address, headers, body)
+                    protocol = _expecting_reply(connection, method, may_stream=read_stream is not None)
+                    head, content = await self._exchange(protocol, origin, method, address, headers, body)
                     target = None
                     if follows_redirects and head.status in KEEPS_THE_REQUEST and redirects < MAX_REDIRECTS:
                         target = redirect_target(address, head.headers.get("Location", ""), credentials)
@@ -143,14 +151,15 @@ class Outbound:
                         continue
                     if when_answered:
                         when_answered(head)
-                    if read_stream and head.content_type == "text/event-stream":
-                        await read_stream(StreamedReply(address, head.headers, content))
+                    if (read_stream or skips_streams) and head.content_type == "text/event-stream":
+                        if read_stream:
+                            await read_stream(StreamedReply(address, head.headers, content))
                         return head
                     reply = head._replace(body=await _read(method, head, content, max_bytes))
                     # An upstream may answer before it has read the whole request.
                     if connection.transport and not connection.transport.get_write_buffer_size():
                         connection.release()
-                    return reply
+                    return reply if read_stream else await _decompressed(reply, max_bytes)
                 finally:
                     connection.close()  # This does nothing if the connection was released for the next request.
         except UnusableProxyError as error:
@@ -169,7 +178,7 @@ class Outbound:
 
     async def _exchange(
         self,
-        connection: Connection,
+        protocol: ResponseHandler,
         origin: aiohttp.ClientRequest,
         method: str,
         address: URL,
@@ -177,9 +186,6 @@ class Outbound:
         body: bytes | None,
     ) -> tuple[HttpReply, aiohttp.StreamReader]:
         """Sends the request, and returns the reply without its body, and the stream that the body arrives on."""
-        if (protocol := connection.protocol) is None or connection.closed:
-            raise NotConnectedError(msg("the connection was closed before the request was sent"))
-        protocol.set_response_params(skip_payload=method == "HEAD", read_until_eof=True, **_HEADER_LIMITS)
         (sent := origin.headers.copy()).update(headers)
         if body is not None or method not in origin.GET_METHODS:
             sent["Content-Length"] = str(len(body or b""))
@@ -204,6 +210,29 @@ class Outbound:
 def _is_forwarded(origin: aiohttp.ClientRequest) -> bool:
     """Returns whether a proxy reads the request itself. With TLS it only opens a tunnel."""
     return origin.proxy is not None and not origin.is_ssl()
+
+
+def _expecting_reply(connection: Connection, method: str, *, may_stream: bool) -> ResponseHandler:
+    if (protocol := connection.protocol) is None or connection.closed:
+        raise NotConnectedError(msg("the connection was closed before the request was sent"))
+    # aiohttp takes a compressed body that was cut short for a whole one. So it decompresses only MCP's replies, which
+    # may be streams, and in which a message that is cut short is never valid.
+    protocol.set_response_params(
+        skip_payload=method == "HEAD", read_until_eof=True, auto_decompress=may_stream, **_HEADER_LIMITS
+    )
+    return protocol
+
+
+async def _decompressed(reply: HttpReply, max_bytes: int) -> HttpReply:
+    if not (reply.body and (decompress := DECOMPRESSORS.get(reply.headers.get("Content-Encoding", "").lower()))):
+        return reply
+    try:
+        body = await large_payloads.parse(len(reply.body) * _USUAL_COMPRESSION, decompress, reply.body, max_bytes + 1)
+    except DAMAGED:
+        raise BrokenExchangeError from None
+    if len(body) > max_bytes:
+        raise ReplyTooLargeError
+    return reply._replace(body=body)
 
 
 async def _read(method: str, head: HttpReply, content: aiohttp.StreamReader, max_bytes: int) -> bytes:

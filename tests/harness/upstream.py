@@ -43,6 +43,18 @@ class UpstreamReply:
         connection.wfile.write(content)
 
 
+def raw(head, body=b"", then=None):
+    """A reply that is written as given, after which the connection is closed."""
+
+    def answer(heard, connection):
+        connection.close_connection = True
+        connection.wfile.write(b"HTTP/1.1 " + b"\r\n".join(head) + b"\r\n\r\n" + body)
+        if then:
+            then(heard, connection)
+
+    return answer
+
+
 class Held:
     """A reply that is withheld until `release` is called."""
 

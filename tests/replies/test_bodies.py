@@ -3,12 +3,14 @@
 import base64
 import gzip
 import zlib
+from functools import partial
 
 import brotli
 import pytest
 
+from skills_app.formats.compression import zstd
 from tests.harness.clients import expect, object_schema, reading
-from tests.harness.upstream import UpstreamReply
+from tests.harness.upstream import UpstreamReply, raw
 
 PDF, PNG = b"%PDF-1.4 only ASCII", b"\x89PNG\r\n\x1a\n\0\0"
 NAME = '{"name": "朱镕基"}'
@@ -111,11 +113,18 @@ def test_json_with_a_broken_character_is_masked_and_called_partial_or_else_refus
 
 
 @pytest.mark.parametrize(
-    ("encoding", "compress"), [("gzip", gzip.compress), ("deflate", zlib.compress), ("br", brotli.compress)]
+    ("encoding", "compress"),
+    [
+        *(("gzip", gzip.compress), ("deflate", zlib.compress), ("br", brotli.compress), ("zstd", zstd.compress)),
+        ("Deflate", partial(zlib.compress, wbits=-15)),
+    ],
 )
-def test_a_compressed_reply_is_read_up_to_the_limit(server, reply_to, encoding, compress):
+def test_a_compressed_reply_is_read_up_to_the_limit_and_only_if_it_is_whole(server, reply_to, encoding, compress):
     small, large = (
         typed(compress(body), "text/plain", Content_Encoding=encoding) for body in (b"pong", b"." * (11 << 20))
     )
     assert expect(reply_to("plain", small), 200)["data"] == "pong"
     assert "limit" in expect(reply_to("plain", large), 502, "OUTPUT_INVALID")["error_message"]
+    cut_short = compress(",".join(map(str, range(100_000))).encode())[:-1000]
+    head = [b"200 OK", b"Content-Type: text/csv", f"Content-Encoding: {encoding}".encode()]
+    expect(reply_to("plain", raw(head, cut_short)), 502, "NETWORK_ERROR")

@@ -6,18 +6,8 @@ from yarl import URL
 from skills_app.infra.redirects import redirect_target
 from tests.harness.clients import expect, object_schema, writing
 from tests.harness.tooling import Scripted, import_tools, tool
-from tests.harness.upstream import Held, Upstream, UpstreamReply
+from tests.harness.upstream import Held, Upstream, UpstreamReply, raw
 from tests.harness.workflows import reader, writer
-
-
-def raw(head, body=b"", then=None):
-    def answer(heard, connection):
-        connection.close_connection = True
-        connection.wfile.write(b"HTTP/1.1 " + b"\r\n".join(head) + b"\r\n\r\n" + body)
-        if then:
-            then(heard, connection)
-
-    return answer
 
 
 def redirect(status, location):

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
-from typing import Any
 
 from yarl import URL
 
@@ -89,7 +88,7 @@ async def get(
                 ca_certificates=ca_certificates,
                 connect_seconds=_CONNECT_SECONDS,
                 max_bytes=limits.document_bytes,
-                read_stream=_ignore_stream,
+                skips_streams=True,
                 follows_redirects=False,
             )
     except ReplyTooLargeError:
@@ -101,10 +100,6 @@ async def get(
         why = error.args[0] if isinstance(error, NotConnectedError) else msg("it gave no usable answer")
         cause = msg("{url} cannot be downloaded: {why}.", url=_shown(URL(url)), why=why)
         raise SkillwardError(Code.NETWORK_ERROR, cause, _download_it(), retryable=True) from None
-
-
-async def _ignore_stream(response: Any) -> None:
-    """A stream of events is no document, and may never end."""
 
 
 def _content(url: URL, reply: HttpReply) -> bytes:
