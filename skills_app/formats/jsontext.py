@@ -68,12 +68,12 @@ def payload_to_json(value: Any) -> bytes:
     return with_python_floats(checked_to_json(value))
 
 
-_sorted_json = Encoder(enc_hook=_plain_text, order="sorted").encode
+sorted_json = Encoder(enc_hook=_plain_text, order="sorted").encode
 
 
 def canonical_json(value: Any) -> bytes:
     """Gives the same as `json.dumps(value, sort_keys=True, default=str)` for a checked value, in far less time."""
-    text = msgspec.json.format(with_python_floats(_sorted_json(value)), indent=0)
+    text = msgspec.json.format(with_python_floats(sorted_json(value)), indent=0)
     if text.isascii() and b"\x7f" not in text:
         return text
     # This escapes the characters that are not ASCII, and then undoes its escaping of backslashes and quotes.

@@ -15,8 +15,10 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.hmac import HMAC
 from django.conf import settings
 
-from skills_app.formats.jsontext import canonical_json
+from skills_app.formats.compression import compress_to_blocks, uncompressed
+from skills_app.formats.jsontext import checked_to_json
 from skills_app.formats.pauses import give_way
+from skills_app.infra.large_payloads import LARGE_BYTES
 
 _PIECE_LENGTH = 64 * 1024
 
@@ -79,10 +81,10 @@ def sign(purpose: str, *parts: Any, key: str = "") -> str:
     return signer.finalize().hex()
 
 
-def sign_checked(purpose: str, *parts: Any) -> str:
-    """Gives the same as `sign` for values that were parsed from JSON, and is far quicker if they are large."""
+def sign_json(purpose: str, text: bytes) -> str:
+    """Given the `canonical_json` of some parts, it gives the same as `sign`, and is far quicker if they are large."""
     signer = _signer(purpose, settings.SECRET_KEY).copy()
-    signer.update(canonical_json(parts))
+    signer.update(text)
     return signer.finalize().hex()
 
 
@@ -97,7 +99,10 @@ def sign_text(purpose: str, text: str) -> str:
     signer.update(b'["')
     for start in range(0, len(text), _PIECE_LENGTH):
         give_way()
-        signer.update(_canonical(text[start : start + _PIECE_LENGTH])[1:-1].encode())
+        piece = text[start : start + _PIECE_LENGTH]
+        # The quicker encoder differs only in that it escapes nothing above U+007E.
+        is_plain = piece.isascii() and "\x7f" not in piece
+        signer.update((checked_to_json(piece) if is_plain else _canonical(piece).encode())[1:-1])
     signer.update(b'"]')
     return signer.finalize().hex()
 
@@ -120,11 +125,16 @@ def _cipher(keys: tuple[str, ...]) -> MultiFernet:
 
 
 def encrypt(text: str | bytes) -> str:
-    return _cipher(all_secret_keys()).encrypt(text.encode() if isinstance(text, str) else text).decode()
+    plain = text.encode() if isinstance(text, str) else text
+    if len(plain) > 2 * LARGE_BYTES:
+        # Compressing costs less than the writing that it saves. The padding keeps the length from telling much about
+        # the content, and it keeps the result long enough to be handled as a large payload.
+        plain = compress_to_blocks(plain, LARGE_BYTES)
+    return _cipher(all_secret_keys()).encrypt(plain).decode()
 
 
 def decrypt(token: str) -> str:
-    return _cipher(all_secret_keys()).decrypt(token).decode()
+    return uncompressed(_cipher(all_secret_keys()).decrypt(token)).decode()
 
 
 def _fernet_with(secret: str) -> Fernet:

@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from skills_app.formats.jsontext import as_text, payload_to_json
+from skills_app.formats.known_json import input_to_json
 from skills_app.manifests.encoding import text_pairs
 from skills_app.manifests.files import MEDIA_TYPE, is_file, read_file
 
@@ -31,7 +32,7 @@ def encode_whole(field: str, value: Any, body_format: str, content_type: str) ->
 def encode_fields(fields: Any, body_format: str, content_type: str) -> EncodedBody:
     if body_format == "form":
         return urlencode(text_pairs(fields)).encode(), content_type or "application/x-www-form-urlencoded"
-    return payload_to_json(fields), content_type or "application/json"
+    return input_to_json(fields, as_payload=True), content_type or "application/json"
 
 
 def encode_multipart(

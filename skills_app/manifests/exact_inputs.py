@@ -10,7 +10,8 @@ from typing import Any
 from urllib.parse import quote
 
 from skills_app.errors import Code, SkillwardError
-from skills_app.formats.jsontext import Path, checked_to_json, to_json
+from skills_app.formats.jsontext import Path, to_json
+from skills_app.formats.known_json import input_to_json
 from skills_app.manifests.bindings import PROVIDED
 from skills_app.manifests.encoding import apply_style, encoding_loss
 from skills_app.manifests.manifest import Manifest
@@ -44,7 +45,7 @@ def inexact_inputs(manifest: Manifest, given: dict[str, Any], context: dict[str,
     if execution.is_http_or_mcp:
         found.append(_lost_in_encoding(manifest, given))
     if not execution.read_only:
-        if _contains_mask(checked_to_json(given).decode()):
+        if _contains_mask(input_to_json(given).decode()):
             found.append(_masked_values(given, ()))
         if execution.is_http_or_mcp:
             found.append(_replacements(layout_of(manifest), given, context))

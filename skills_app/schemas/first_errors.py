@@ -7,9 +7,13 @@ a fault, so the validator is given a copy that leaves out the items whose errors
 from collections.abc import Iterator
 from typing import Any
 
+from skills_app.formats.jsontext import checked_to_json
 from skills_app.formats.pauses import give_way
 from skills_app.schemas.places import SchemaPlace, top_place
 from skills_app.schemas.schema import Schema, required_of
+
+# An item whose JSON is shorter than this has too few errors for it to be worth shortening.
+_MIN_BYTES = 512
 
 
 def first_errors(schema: Schema, value: Any, wanted: int) -> Iterator[Any]:
@@ -36,7 +40,8 @@ def _shortened(schema: Schema, place: SchemaPlace, value: Any, wanted: int) -> A
         inner = place.below(step)
         # The first schema is the member's own, unless several alternatives describe it.
         if inner.nodes and not schema.part_accepts(inner.nodes[0], item):
-            item = _shortened(schema, inner, item, wanted)
+            if len(checked_to_json(item)) >= _MIN_BYTES:
+                item = _shortened(schema, inner, item, wanted)
             parts = (part for part in schema.declarations(place.nodes, step) if part is not False)
             invalid += not any(part is True or schema.part_accepts(part, item) for part in parts)
         kept[step] = item

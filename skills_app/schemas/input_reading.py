@@ -16,6 +16,7 @@ from typing import Any
 
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import JsonError, Path, parse_json
+from skills_app.formats.known_json import known_json
 from skills_app.messages import joined, listed, msg, shorten
 from skills_app.schemas.input_names import listed_names
 from skills_app.schemas.inputs import InputSchema
@@ -94,6 +95,8 @@ class InputReader:
         if how.max_depth and isinstance(value, str) and "string" not in place.kinds:
             value = how.parsed(value, place.kinds, len(path))
         if not place.nodes:
+            return value
+        if not (how.max_depth or self.listed_names) and (text := known_json(value)) and b"null" not in text:
             return value
         if isinstance(value, dict):
             return self._read_object(value, place, path, how)

@@ -1,8 +1,9 @@
 """Lists where a result differs from its output schema. Nothing here quotes a value of the result."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -37,32 +38,35 @@ def find_mismatches(schema: Schema, data: Any, shown: Any, hidden: Secrets) -> l
     """Lists the first mismatches. A path names only what `shown`, the masked copy of `data`, shows."""
     found, counts = list[Mismatch](), Counter[str]()
     errors = first_errors(schema, data, _MAX_ERRORS_READ)
-    for path, keyword, message in islice(_problems(errors, data), _MAX_ERRORS_READ):
-        field = declared_name(schema, path) if path else WHOLE_RESULT
+    name_of, last_index = cache(partial(declared_name, schema)), schema.leading_items
+    for path, keyword, explain in islice(_problems(errors, data), _MAX_ERRORS_READ):
+        alike = tuple([min(step, last_index) if isinstance(step, int) else step for step in path])
+        field = name_of(alike) if path else WHOLE_RESULT
         counts[field] += 1
         if counts[field] <= _MAX_PER_FIELD:
             visible = _visible_part(path, shown, hidden)
-            message = message if len(visible) == len(path) else msg("holds a value that does not match the schema")
+            message = explain() if len(visible) == len(path) else msg("holds a value that does not match the schema")
             found.append(Mismatch(shorten(pointer(visible), _MAX_PATH_LENGTH), shorten(message, 200), field, keyword))
         if len(found) == MAX_MISMATCHES:
             break
     return found
 
 
-def _problems(errors: Iterable[Any], data: Any) -> Iterator[tuple[Path, str, str]]:
+def _problems(errors: Iterable[Any], data: Any) -> Iterator[tuple[Path, str, Callable[[], str]]]:
+    """Yields a function in place of each message, because few of them are ever read."""
     for error in errors:
         keyword, (path, value) = error.kind.name, _located(error, data)
         if keyword == "required":
-            yield (*path, error.kind.as_dict()["property"]), keyword, msg("is required")
+            yield (*path, error.kind.as_dict()["property"]), keyword, lambda: msg("is required")
         elif keyword in CLOSING_KEYWORDS:
             for name in error.kind.as_dict()["unexpected"]:
-                yield (*path, name), "additionalProperties", msg("is not a known field")
+                yield (*path, name), "additionalProperties", lambda: msg("is not a known field")
         elif keyword in ("anyOf", "oneOf") and len(branches := plausible_branches(error)) == 1:
             yield from _problems(branches[0], data)
         elif value is None:
-            yield path, "null", problem_of(error, "null")
+            yield path, "null", partial(problem_of, error, "null")
         else:
-            yield path, keyword, problem_of(error, msg("the value"))
+            yield path, keyword, partial(problem_of, error, msg("the value"))
 
 
 def _located(error: Any, value: Any) -> tuple[Path, Any]:

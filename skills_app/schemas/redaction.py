@@ -12,8 +12,11 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+from msgspec import Raw
+
 from skills_app.formats.embedded_json import map_json
 from skills_app.formats.jsontext import as_text, checked_to_json
+from skills_app.formats.known_json import known_json
 from skills_app.formats.pauses import give_way
 from skills_app.schemas.marked_fields import marked_fields
 from skills_app.schemas.places import SchemaPlace, top_place
@@ -94,6 +97,8 @@ class Secrets:
         if isinstance(value, (dict, list)):
             if len(value) < MIN_MEMBERS:
                 return self._scrub_members(value)
+            if not self.may_be_in(known_json(value)):
+                return value
             if len(self.values) > _MAX_SEPARATE_PASSES:
                 return _joined(map(self._scrub_members, batches(value)), value)
             parts = (self._scrub_members(each) if self.may_be_in(as_json(each)) else each for each in batches(value))
@@ -148,6 +153,13 @@ def _json_spellings(value: str) -> set[bytes]:
     return found
 
 
+def _may_be_sensitive(members: Any, text: bytes | None) -> bool:
+    """`text` is the JSON of the members, after the name of the value that they belong to."""
+    if text is None or may_be_sensitive(text):
+        return True
+    return isinstance(members, dict) and not DEPENDENT_KEYS.isdisjoint(members)
+
+
 def _joined(parts: Iterable[Any], whole: Any) -> Any:
     """Puts together the copies of the batches of `whole`."""
     copy: Any = {} if isinstance(whole, dict) else []
@@ -187,6 +199,8 @@ class Redaction:
         self.credentials: set[str] = set()
         self._known: Secrets | None = None
         self._text_level = 0
+        # The names and ids of an input's long members in which the first pass found nothing.
+        self._screened: set[tuple[str, int]] = set()
 
     def of(self, value: Any) -> Any:
         return self._in_passes(partial(self._copy, value, self._top, "", None))
@@ -221,6 +235,8 @@ class Redaction:
                 place = None
             if len(value) < MIN_MEMBERS or place or sensitivity or self._marked:
                 return self._copy_members(value, value, place, name, sensitivity)
+            if self._is_known_and_clean(value, name):
+                return value
             return _joined((self._copy_batch(each, value, name) for each in batches(value)), value)
         if sensitivity and is_secret(name, value, sensitivity) and not (self._is_error and is_a_sentence(value)):
             return self._mask_by_name(value, name, sensitivity)
@@ -230,15 +246,20 @@ class Redaction:
             return self._copy_text(value, place, name)
         return value
 
+    def _is_known_and_clean(self, value: Any, name: str) -> bool:
+        """Searches the JSON of a whole value, if that has been written already."""
+        if (text := known_json(value)) is None or (self._known and self._known.may_be_in(text)):
+            return False
+        if (key := (name, id(value))) not in self._screened:
+            if _may_be_sensitive(value, as_json([name, Raw(text)])):
+                return False
+            self._screened.add(key)
+        return True
+
     def _copy_batch(self, batch: Any, whole: Any, name: str) -> Any:
         """Returns some members of `whole` as they are, if a search of their JSON shows that nothing in them matters."""
         text = as_json([name, batch])
-        if (
-            text is None
-            or may_be_sensitive(text)
-            or (self._known and self._known.may_be_in(text))
-            or (isinstance(batch, dict) and not DEPENDENT_KEYS.isdisjoint(batch))
-        ):
+        if _may_be_sensitive(batch, text) or (self._known and self._known.may_be_in(text)):
             return self._copy_members(batch, whole, None, name, None)
         return batch
 

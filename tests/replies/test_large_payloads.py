@@ -81,6 +81,16 @@ def test_a_large_input_is_checked_judged_and_sent_exactly(server, upstream):
     assert "NUL" in call_tool(agent, name, given | {"token": "\0"})["content"][0]["text"]
 
 
+def test_a_large_input_is_compressed_while_its_call_runs(server, upstream):
+    route = upstream.route(held := Held())
+    call_id = server.agent.call_async(server.publish(execution=writing(route.url)), given := {"items": ITEMS * 4})
+    eventually(lambda: route.heard)
+    stored = "SELECT length(input), length(sealed) FROM skills_app_callpayload WHERE call_id = %s"
+    ((redacted, encrypted),) = server.deployment.sql(stored, call_id.replace("-", ""))
+    held.release()
+    assert (route.heard[0].json, LARGE_BYTES < encrypted < redacted / 2) == (given, True)
+
+
 @pytest.mark.parametrize("data", [{"items": ITEMS}, ITEMS, "第" * LARGE_BYTES], ids=["object", "list", "text"])
 def test_an_mcp_client_gets_large_data_as_text_and_as_structured_content(server, upstream, data):
     result = call_tool(server.agent, reader(server, upstream, UpstreamReply(data)).name)

@@ -6,8 +6,9 @@ from decimal import Decimal
 
 import pytest
 
-from skills_app.formats import jsontext, long_json
+from skills_app.formats import jsontext, known_json, long_json
 from skills_app.formats.jsontext import JsonError, canonical_json, parse_json, payload_to_json, to_json
+from skills_app.formats.known_json import input_to_json, remember_members
 from skills_app.schemas import redaction, screening
 from skills_app.schemas.first_errors import first_errors
 from skills_app.schemas.inputs import InputSchema
@@ -75,6 +76,9 @@ def test_redaction_gives_the_same_whether_or_not_it_skips_what_a_search_rules_ou
     monkeypatch.setattr(screening, "_BATCH_SIZE", 2)
     assert all_masked(min_members=1) == (plain := all_masked(min_members=1000))
     assert sum(bool(found) for _, found, *_ in plain) > 50
+    monkeypatch.setattr(known_json, "_MIN_BYTES", 1)
+    remembered = list(map(remember_members, values))
+    assert (all_masked(min_members=1), sum(map(len, remembered)) > 400) == (plain, True)
 
 
 def test_a_text_searched_in_windows_has_the_same_secrets(monkeypatch):
@@ -109,6 +113,22 @@ def test_the_quick_encoders_write_what_the_standard_one_does(values):
         assert payload_to_json(value).decode() == to_json(value)
         # Idempotency keys that an earlier release stored hold a hash of this text.
         assert canonical_json(value).decode() == json.dumps(value, sort_keys=True, default=str)
+
+
+def test_the_long_members_of_an_input_are_written_and_searched_once(monkeypatch):
+    given = {"items": rows(5000, weight=1e-7), "password": "hunter2-hunter2"}
+    remembered = remember_members(given)
+    batched, searched = (
+        counting(monkeypatch, redaction, "batches"),
+        counting(monkeypatch, redaction, "may_be_sensitive"),
+    )
+    written = counting(monkeypatch, known_json, "payload_to_json")
+    masked = (found := Secrets()).scrub(redact(given, None, found))
+    assert input_to_json(masked, as_payload=True).decode() == to_json(given | {"password": MASK})
+    assert (batched, len(searched), written) == ([], 1, [(MASK,)])
+    assert input_to_json(given) == jsontext.checked_to_json(given)
+    remembered.clear()
+    assert known_json.known_json(given["items"]) is None
 
 
 def test_only_the_items_near_a_secret_are_looked_at_one_by_one(monkeypatch):

@@ -12,7 +12,8 @@ from skills_app.calls.live import LiveCall, now
 from skills_app.calls.requests import CallRequest
 from skills_app.calls.storage.records import StoredCall, read_calls
 from skills_app.errors import Code, SkillwardError
-from skills_app.infra.encryption import is_signed, sign, sign_checked
+from skills_app.formats.jsontext import canonical_json, sorted_json
+from skills_app.infra.encryption import is_signed, sign, sign_json
 from skills_app.infra.rows import insert_rows
 from skills_app.messages import msg
 from skills_app.models import Call, IdempotencyKey
@@ -28,6 +29,7 @@ class KeyClaim:
     key: str
     skill_name: str
     input: Any
+    is_for_duplicates: bool = False
     # An earlier call that has given up the key. Its row must be deleted before the key can be taken.
     released_by: UUID | None = None
     lifetime: timedelta = KEY_LIFETIME
@@ -39,7 +41,9 @@ class KeyClaim:
 
     def set_input(self, given: Any) -> None:
         if given is not self.input or not self.fingerprint:
-            self.input, self.fingerprint = given, sign_checked("hash", self.skill_name, self.user_id, given)
+            # A duplicate's key is made from its fingerprint, which so never has to be checked by `is_signed`.
+            encode = sorted_json if self.is_for_duplicates else canonical_json
+            self.input, self.fingerprint = given, sign_json("hash", encode((self.skill_name, self.user_id, given)))
 
     def matches(self, fingerprint: str, given: Any) -> bool:
         if given is self.input and fingerprint == self.fingerprint:
@@ -52,7 +56,7 @@ def claim_for(agent_id: int, request: CallRequest, given: Any, *, for_duplicates
 
     `for_duplicates` derives the key from the request and its context. Such a key is free as soon as its call has ended.
     """
-    claim = KeyClaim(agent_id, request.user_id, request.idempotency_key, request.name, given)
+    claim = KeyClaim(agent_id, request.user_id, request.idempotency_key, request.name, given, for_duplicates)
     if for_duplicates:  # A caller's key cannot contain a tab, so the two kinds never collide.
         claim.key, claim.lifetime = "\t" + sign("hash", claim.fingerprint, request.context_id), timedelta.min
     return claim

@@ -9,6 +9,7 @@ from skills_app.calls.live import LiveCall, Outcome
 from skills_app.calls.storage.samples import input_to_store, outcome_to_store
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import checked_to_json, from_json
+from skills_app.formats.known_json import input_to_json
 from skills_app.infra.encryption import decrypt, encrypt, sign_text
 from skills_app.infra.large_payloads import LARGE_BYTES
 from skills_app.infra.rows import Row
@@ -18,20 +19,20 @@ from skills_app.messages import msg
 _MIN_TIME_KEPT, _MAX_TIME_KEPT = timedelta(minutes=10), timedelta(hours=24)
 
 
-def _text_and_hash(call: LiveCall, value: Any) -> tuple[str, str]:
+def _text_and_hash(call: LiveCall, encoded: bytes) -> tuple[str, str]:
     """Returns the text to store, and the hash that stays on the call's record after the text is erased."""
-    text = checked_to_json(value).decode()
+    text = encoded.decode()
     return text if call.retention_seconds else "", sign_text("payload", text)
 
 
 def accepted_payload(call: LiveCall, given: dict[str, Any], redacted: Any) -> Row:
-    kept, call.input_hash = _text_and_hash(call, redacted)
+    kept, call.input_hash = _text_and_hash(call, input_to_json(redacted))
     return {
         "call_id": call.id,
         "input": kept,
         "outcome": "",
         "erase_at": None,
-        "sealed": encrypt(checked_to_json(given)),
+        "sealed": encrypt(input_to_json(given)),
         "sealed_until": None,
         "masks_more": False,
     }
@@ -44,7 +45,7 @@ def ended_payload(call: LiveCall, outcome: Outcome, recorded: Outcome) -> Row:
     masks_more = recorded is not outcome and recorded != outcome
     needs_encrypted_copy = retention < _MIN_TIME_KEPT or masks_more
     encrypted_until = call.ended_at + min(max(retention, _MIN_TIME_KEPT), _MAX_TIME_KEPT)
-    kept, call.outcome_hash = _text_and_hash(call, recorded)
+    kept, call.outcome_hash = _text_and_hash(call, checked_to_json(recorded))
     return {
         "call_id": call.id,
         "outcome": kept,
@@ -57,7 +58,9 @@ def ended_payload(call: LiveCall, outcome: Outcome, recorded: Outcome) -> Row:
 
 def unqueued_payload(call: LiveCall, redacted: Any, outcome: Outcome, recorded: Outcome | None = None) -> Row:
     """Builds the row of a call that ended at admission: a refusal, a dry run or a static fallback."""
-    kept, call.input_hash = ("", "") if redacted is None else _text_and_hash(call, input_to_store(redacted))
+    kept, call.input_hash = "", ""
+    if redacted is not None:
+        kept, call.input_hash = _text_and_hash(call, checked_to_json(input_to_store(redacted)))
     if not call.fallback:  # A fallback's result can be collected like any other, and its caller cannot make it larger.
         outcome = outcome_to_store(outcome)
     return ended_payload(call, outcome, recorded or outcome) | {"input": kept}
