@@ -9,6 +9,8 @@ T = TypeVar("T")
 # A batch stops growing after this many event loop iterations with no added item. An idle loop takes microseconds.
 _MAX_IDLE_TICKS = 8
 _MAX_WAIT_SECONDS = 0.02
+# Waiting for more than this many would save little. It would make all calls move in step, and then all be idle at once.
+_ENOUGH_ITEMS = 32
 
 
 class Batcher(Generic[T]):
@@ -35,8 +37,8 @@ class Batcher(Generic[T]):
             await self._handle(batch)
 
     async def _gather(self) -> None:
-        idle, until = 0, time.monotonic() + _MAX_WAIT_SECONDS
-        while idle < _MAX_IDLE_TICKS and (count := len(self._pending)) < self._max_size and time.monotonic() < until:
+        idle, until, enough = 0, time.monotonic() + _MAX_WAIT_SECONDS, min(self._max_size, _ENOUGH_ITEMS)
+        while idle < _MAX_IDLE_TICKS and (count := len(self._pending)) < enough and time.monotonic() < until:
             await asyncio.sleep(0)
             idle = idle + 1 if len(self._pending) == count else 0
 
