@@ -19,8 +19,9 @@ from tests.harness.clients import Server
 from tests.harness.openapi import body, document, operation, parameter
 from tests.harness.pages import Page, visit
 
-# The CPU seconds that each step may take, by the number of operations.
-_BOUNDS = {500: (4.8, 2.2, 0.5), 2000: (16.8, 11.6, 1.6), 5000: (42, 29, 4)}
+# The CPU seconds that each step may take, by the number of operations. The admin is measured with 2,000. It tries a
+# grant out for its preview before it makes it, so that bound is twice the API's for each operation.
+_BOUNDS = {500: (4.8, 2.2, 0.5), 2000: (16.8, 11.6, 3.2), 5000: (42, 29, 4)}
 _CALL_BESIDE_P99_MS = 250
 _SECONDS_BETWEEN_CALLS = 0.05
 _LONGEST_SECONDS = 600

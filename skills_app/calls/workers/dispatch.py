@@ -22,6 +22,7 @@ from skills_app.calls.queue.workers import ThisWorker
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.storage.records import claim_calls
 from skills_app.formats.jsontext import from_json
+from skills_app.formats.known_json import remember_members
 from skills_app.infra import large_payloads
 from skills_app.infra.clock import timestamp
 from skills_app.infra.encryption import decrypt
@@ -146,8 +147,15 @@ class Dispatcher:
         text = await large_payloads.parse(len(encrypted), lambda: decrypt(encrypted).encode())
         is_large = len(text) >= large_payloads.LARGE_BYTES
         async with runtime.running_inputs.holding(call.skill_name, text) if is_large else contextlib.nullcontext():
-            job = Job(await large_payloads.parse(len(text), from_json, text), call.context(), Secrets())
+            job = await large_payloads.parse(len(text), _job_for, call, text)
             await execute(runtime, call, job, permit=permit)
+
+
+def _job_for(call: LiveCall, text: bytes) -> Job:
+    job = Job(from_json(text), call.context(), Secrets())
+    if len(text) >= large_payloads.LARGE_BYTES:
+        job.known_json = remember_members(job.input)
+    return job
 
 
 def current_dispatcher() -> Dispatcher:
