@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import click
+import psycopg
 
 from benchmarks import air, load
 from benchmarks.isolation.bounds import check
@@ -83,7 +84,10 @@ def _erasure(stage: Stage, count: int) -> None:
     server = stage.server()
     work, security = load.rest_calls(stage.publish(server), server.agent.key), server.security
     add_past_calls(server.deployment, _first_call(server), count, user_id="'erased'", context_id="'task ' || n")
-    # No server writes that much in one transaction, so the log is emptied of it.
+    # No server writes that much in one transaction, so the writing that it has left to do is done first.
+    if server.deployment.postgres:
+        with psycopg.connect(server.deployment.env["DATABASE_URL"], autocommit=True) as database:
+            database.execute("VACUUM")
     server.deployment.sql("CHECKPOINT" if server.deployment.postgres else "PRAGMA wal_checkpoint(TRUNCATE)")
     load.run(work, 4, seconds=2)
     click.echo(f"Erasing a user with {count:,} calls, beside 4 callers")

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import Func, IntegerField, QuerySet
 
 from skills_app.infra.clock import now
@@ -46,14 +46,23 @@ def _erase_payloads(erasure: Erasure) -> None:
 
 def _next_batch(erasure: Erasure) -> list[UUID]:
     """Returns the newest calls that are left. A batch is also bounded in bytes, since SQLite overwrites each one."""
-    calls = Call.objects.filter(user_id=erasure.user_id, pk__lt=erasure.below)
-    call_ids, total = list(calls.values_list("pk", flat=True)[:_MAX_CALLS]), 0
+    call_ids, total = _newest_calls(erasure), 0
     size = _StoredSize("input") + _StoredSize("outcome") + _StoredSize("sealed")
     sizes = CallPayload.objects.filter(pk__in=call_ids).order_by("-pk").values_list("pk", size)
     for call_id, size_of_one in sizes.iterator(chunk_size=10):
         if (total := total + size_of_one) >= _MAX_BYTES:
             return call_ids[: call_ids.index(call_id) + 1]
     return call_ids
+
+
+def _newest_calls(erasure: Erasure) -> list[UUID]:
+    calls = Call.objects.filter(user_id=erasure.user_id, pk__lt=erasure.below).values_list("pk", flat=True)
+    if connection.vendor == "sqlite":
+        return list(calls[:_MAX_CALLS])
+    with transaction.atomic(), connection.cursor() as cursor:
+        # If its statistics say that the user has few calls, PostgreSQL would read and sort them all for each batch.
+        cursor.execute("SET LOCAL enable_sort = off")
+        return list(calls[:_MAX_CALLS])
 
 
 def finish_erasure(erasure: Erasure) -> None:

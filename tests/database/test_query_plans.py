@@ -137,3 +137,15 @@ def test_no_query_of_a_call_or_a_job_reads_the_past_calls(own_server, upstream, 
         assert not wrong, f"{statistics}: {json.dumps(wrong, indent=1)}"
         assert any("call_by_context" in plan for _, plan, _ in plans)
         deployment.sql("ANALYZE")
+
+
+@pytest.mark.scaled
+def test_erasing_a_user_without_statistics_reads_each_call_a_few_times(own_server):
+    server = own_server()
+    deployment, first = server.deployment, id_of(expect(server.agent.call(server.publish()), 200))
+    deployment.sql("ALTER TABLE skills_app_call SET (autovacuum_enabled = false)")
+    add_past_calls(deployment, first, count := 4 * EACH_KIND, user_id="'erased'")
+    assert server.security.do("DELETE", "/users/erased")["payloads"] == count
+    deployment.stop()  # A connection reports its counts when it closes.
+    reads = "SELECT idx_tup_read FROM pg_stat_user_indexes WHERE indexrelname = 'call_by_user'"
+    assert count <= eventually(lambda: (read := deployment.sql(reads)[0][0]) >= count and read) <= 3 * count
