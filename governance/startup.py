@@ -14,6 +14,7 @@ from governance.home import Home, StartupError
 from skills_app.formats.redis_urls import parse_redis_url
 from skills_app.infra import clock
 from skills_app.infra.disk import is_out_of_space
+from skills_app.infra.large_payloads import return_memory
 
 MIN_KEY_LENGTH = 32
 
@@ -129,6 +130,7 @@ def check_migrations(migrate: bool) -> None:
         if not migrate:
             raise StartupError("The database is not up to date. Run: skillward migrate")
         call_command("migrate", verbosity=0, skip_checks=True)
+        return_memory()
 
 
 def _check_key(home: Home) -> None:

@@ -98,7 +98,7 @@ def _work_forever() -> None:
         with contextlib.suppress(queue.Empty):
             while True:
                 _perform(_tasks.get(timeout=_IDLE_SECONDS))
-        _return_memory()
+        return_memory()
 
 
 def _perform(task: _Task) -> None:
@@ -119,7 +119,7 @@ def _perform(task: _Task) -> None:
     give_way()
 
 
-def _return_memory() -> None:
+def return_memory() -> None:
     """Gives freed memory back to the system. glibc would keep it, and other C libraries have no such function."""
     gc.collect()
     with contextlib.suppress(AttributeError, OSError, TypeError):
