@@ -108,8 +108,8 @@ class _LargeCall:
     ) -> None:
         self._server, self._skill, self._shape, self._way = server, skill, shape, way
         self._payload, self.megabytes = _payload(shape, megabytes), len(_text(shape, megabytes)) / _MEGABYTE
-        self._is_input = skill.startswith("take")
-        given = (self._payload if self._is_input else {"shape": shape, "megabytes": megabytes}) | {"password": _SECRET}
+        self.is_input = skill.startswith("take")
+        given = (self._payload if self.is_input else {"shape": shape, "megabytes": megabytes}) | {"password": _SECRET}
         rpc = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": skill, "arguments": given}}
         self._body = msgspec.json.encode(rpc if way == "MCP" else given)
 
@@ -127,11 +127,11 @@ class _LargeCall:
     def is_right(self, text: bytes) -> bool:
         reply, items = msgspec.json.decode(text), self._payload["items"]
         data = reply["result"].get("structuredContent") if self._way == "MCP" else reply["data"]
-        if self._is_input and self._shape == "invalid":
+        if self.is_input and self._shape == "invalid":
             return b"VALIDATION_FAILED" in text
         if self._shape == "sensitive":
             items = [item | {"email": "[REDACTED]"} for item in items]
-        return bool(data == ({"taken": len(items)} if self._is_input else {"items": items}))
+        return bool(data == ({"taken": len(items)} if self.is_input else {"items": items}))
 
     def require_right(self, replies: list[bytes]) -> None:
         if wrong := [reply for reply in replies if not self.is_right(reply)]:
@@ -151,6 +151,14 @@ def _cpu_ms_a_megabyte(server: Server, call: _LargeCall, times: int) -> float:
     return spent / times / call.megabytes
 
 
+def _check_cpu(server: Server, what: str, call: _LargeCall, times: int) -> float:
+    cost = _cpu_ms_a_megabyte(server, call, times)
+    # Scaled, an input is parsed and redacted in the web process, and again in the worker.
+    processes = 2 if call.is_input and server.deployment.postgres else 1
+    check(what, cost, "CPU-ms", at_most=processes * _MAX_CPU_MS)
+    return cost
+
+
 def _measure_cpu(server: Server, small_url: str) -> None:
     plain = partial(load.run, load.mcp_calls(f"{server.url}/mcp", server.agent.key, "air"), 1, requests=200)
     plain()
@@ -158,8 +166,8 @@ def _measure_cpu(server: Server, small_url: str) -> None:
     check("a lone plain call", plain_ms, "CPU-ms")
     for way in ("REST", "MCP"):
         for what, skill in (("reply", "give"), ("input", "take")):
-            cost = _cpu_ms_a_megabyte(server, _LargeCall(server, skill, way=way), 10)
-            check(f"a megabyte of small objects, as the {what}, by {way}", cost, "CPU-ms", at_most=_MAX_CPU_MS)
+            title = f"a megabyte of small objects, as the {what}, by {way}"
+            cost = _check_cpu(server, title, _LargeCall(server, skill, way=way), 30)
             check("  in lone plain calls", cost / plain_ms, at_most=_MAX_PLAIN_CALLS)
     others = {
         f"a reply of {_LARGEST} MB": _LargeCall(server, "give", megabytes=_LARGEST),
@@ -173,7 +181,7 @@ def _measure_cpu(server: Server, small_url: str) -> None:
         others |= {f"a reply of {shape}": _LargeCall(server, "give", shape)}
         others |= {f"an input of {shape}": _LargeCall(server, "take", shape)}
     for what, call in others.items():
-        check(f"a megabyte, in {what}", _cpu_ms_a_megabyte(server, call, 4), "CPU-ms", at_most=_MAX_CPU_MS)
+        _check_cpu(server, f"a megabyte, in {what}", call, 4 if call.megabytes > 2 else 12)
     # A tool sends its data twice, as structured content and as text.
     cost = _cpu_ms_a_megabyte(server, _LargeCall(server, "give_by_tool", way="MCP"), 4) / 2
     check("a megabyte, in the reply of an MCP upstream", cost, "CPU-ms", at_most=_MAX_CPU_MS)

@@ -33,7 +33,7 @@ def _chain(deployment: Deployment, calls: int, workers: int) -> None:
     check(f"Chained by {workers} at once", calls / (max(ends) - start), "calls/s")
     check("  CPU of the workers", sum(cpu) * 1e6 / calls, "µs a call", at_most=130)
     if deployment.postgres:
-        check("  The rate at which the head would always be locked", calls / sum(held), "calls/s", at_least=7500)
+        check("  The rate at which the head would always be locked", calls / sum(held), "calls/s", at_least=15_000)
 
 
 def _beside(server: Server, what: str, calls: int, is_done: Callable[[], bool], at_least: float) -> None:
