@@ -8,10 +8,10 @@ from skills_app.calls.live import LiveCall
 from skills_app.calls.tracing import trace_to_store
 from skills_app.errors import SkillwardError
 from skills_app.formats.jsontext import parse_request_body
-from skills_app.formats.known_json import KnownJson, input_to_json, remember_members
+from skills_app.formats.known_json import KnownJson, input_to_json
 from skills_app.formats.long_json import is_deeper
 from skills_app.formats.traces import Trace
-from skills_app.infra.large_payloads import LARGE_BYTES, is_large
+from skills_app.infra.large_payloads import LARGE_BYTES
 from skills_app.models import CallKind
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
@@ -43,20 +43,19 @@ class CallRequest:
     # True for a large input from an agent that is throttled. No memory has been set aside to parse it yet.
     may_be_turned_away: bool = False
     _parsed: Any = field(default=None, repr=False)
-    _known_json: list[KnownJson] | None = field(default=None, repr=False)
+    _known_json: KnownJson | None = field(default=None, repr=False)
 
     def input(self, max_depth: int) -> Any:
         """Returns the parsed body, which is parsed only once. Raises SkillwardError."""
-        if self._parsed is None:
+        if self._parsed is None and len(self.body) >= LARGE_BYTES:
+            self._known_json = KnownJson()
+            self._parsed = parse_request_body(self.body, max_depth, self._known_json.write)
+        elif self._parsed is None:
             self._parsed = parse_request_body(self.body, max_depth)
-            if len(self.body) >= LARGE_BYTES:
-                self._known_json = remember_members(self._parsed)
         return self._parsed
 
     def set_input(self, given: Any, max_depth: int) -> None:
         """Takes an input that came in a larger message. It is parsed again only if it may break an input's limits."""
-        if is_large(given):
-            self._known_json = remember_members(given)
         self.body = input_to_json(given, as_payload=True)
         may_be_too_deep = self.body.count(b"[") + self.body.count(b"{") > max_depth and is_deeper(self.body, max_depth)
         self._parsed = None if may_be_too_deep or b"\\u0000" in self.body else given

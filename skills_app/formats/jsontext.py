@@ -21,6 +21,7 @@ from skills_app.formats.long_json import is_deeper, parse_in_pieces, with_python
 from skills_app.messages import msg, shorten
 
 Path = tuple[str | int, ...]
+_Writer = Callable[[Any], bytes]
 
 _MAX_DIGITS = 1000
 # A text of this length is parsed by msgspec. For a shorter one, the checks around that would cost more than it saves.
@@ -163,7 +164,9 @@ def parsed(value: Any) -> Any:
     return from_json(bytes(value)) if isinstance(value, Raw) else value
 
 
-def parse_long_json(text: bytes, max_depth: int, *, lenient: bool = False, allow_nul: bool = False) -> Any:
+def parse_long_json(
+    text: bytes, max_depth: int, *, lenient: bool = False, allow_nul: bool = False, write: _Writer = checked_to_json
+) -> Any:
     """Parses a long text of UTF-8. Raises ValueError if it is short or may be faulty, and `parse_json` must decide."""
     if len(text) < _LONG or not (lenient or allow_nul or b"\\u0000" not in text):
         raise ValueError
@@ -171,23 +174,33 @@ def parse_long_json(text: bytes, max_depth: int, *, lenient: bool = False, allow
         value = parse_in_pieces(text, _parse_quickly)
     except RecursionError:
         raise ValueError from None
-    if is_deeper(text, max_depth) or not (lenient or _has_every_key(value, text)):
+    if is_deeper(text, max_depth) or not (lenient or _has_every_key(write(value), text)):
         raise ValueError
     return value
 
 
-def _has_every_key(value: Any, text: bytes) -> bool:
+def _has_every_key(written_again: bytes, text: bytes) -> bool:
     """A repeated key is lost in parsing, and its colon with it."""
     colons = text.count(b":") + (text.count(b"\\u003a") + text.count(b"\\u003A") if b"\\" in text else 0)
-    return checked_to_json(value).count(b":") == colons
+    return written_again.count(b":") == colons
 
 
-def parse_json(source: str | bytes, max_depth: int, *, lenient: bool = False, allow_nul: bool = False) -> Any:
-    """Parses and checks JSON. `lenient` allows NUL and repeated keys, for upstreams' replies, which no rule reads."""
+def parse_json(
+    source: str | bytes,
+    max_depth: int,
+    *,
+    lenient: bool = False,
+    allow_nul: bool = False,
+    write: _Writer = checked_to_json,
+) -> Any:
+    """Parses and checks JSON. `lenient` allows NUL and repeated keys, for upstreams' replies, which no rule reads.
+
+    A long text is checked by writing its value again. With `write`, the caller can keep what was written.
+    """
     if len(source) >= _LONG:
         with contextlib.suppress(ValueError):
             encoded = source.encode() if isinstance(source, str) else source
-            return parse_long_json(encoded, max_depth, lenient=lenient, allow_nul=allow_nul)
+            return parse_long_json(encoded, max_depth, lenient=lenient, allow_nul=allow_nul, write=write)
     try:
         text = source if isinstance(source, str) else source.decode(json.detect_encoding(source))
         value = (_LENIENT if lenient else _STRICT).decode(text)
@@ -233,9 +246,9 @@ def check_value(value: Any, max_depth: int, *, allow_nul: bool = False) -> None:
         level = below
 
 
-def parse_request_body(body: bytes, max_depth: int) -> Any:
+def parse_request_body(body: bytes, max_depth: int, write: _Writer = checked_to_json) -> Any:
     try:
-        return parse_json(body.decode("utf-8-sig"), max_depth)
+        return parse_json(body.decode("utf-8-sig"), max_depth, write=write)
     except UnicodeDecodeError:
         cause = msg("The request body is not UTF-8.")
         raise SkillwardError(Code.BAD_REQUEST, cause, msg("Encode the JSON as UTF-8.")) from None

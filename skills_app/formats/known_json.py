@@ -1,9 +1,10 @@
-"""Keeps the JSON of a large input's long members, which several stages of a call would otherwise each write again.
+"""Keeps the JSON of a large input's long parts, which several stages of a call would otherwise each write again.
 
-An input is never changed in place, and its copies share the members that they leave alone. So a member is recognized
-by its identity, whether it is in the input, in the redacted copy or in the request to the upstream.
+An input is never changed in place, and its copies share the parts that they leave alone. So a part is recognized by
+its identity, whether it is in the input, in the redacted copy or in the request to the upstream.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
@@ -13,10 +14,12 @@ from msgspec import Raw
 from skills_app.formats.jsontext import checked_to_json, payload_to_json
 from skills_app.formats.long_json import with_python_floats
 
-_MAX_MEMBERS, _MIN_BYTES = 64, 8 * 1024
+# Parts are looked for within small objects, deep enough to find an input's members in an MCP message.
+_MAX_MEMBERS, _MAX_LEVELS = 32, 3
+_MIN_BYTES = 8 * 1024
 
 
-class KnownJson:
+class _KnownPart:
     def __init__(self, value: Any) -> None:
         # While this holds the value, no other object can have its id.
         self.value, self.text = value, checked_to_json(value)
@@ -26,16 +29,36 @@ class KnownJson:
         return with_python_floats(self.text)
 
 
-_known = WeakValueDictionary[int, KnownJson]()
+_known = WeakValueDictionary[int, _KnownPart]()
 
 
-def remember_members(given: Any) -> list[KnownJson]:
-    """Writes the JSON of an object's long members. It stays known for as long as the caller holds the result."""
-    members = given.values() if _has_few_members(given) else [given]
-    written = (KnownJson(member) for member in members if isinstance(member, dict | list))
-    kept = [each for each in written if len(each.text) >= _MIN_BYTES]
-    _known.update({id(each.value): each for each in kept})
-    return kept
+class KnownJson:
+    """The JSON of the parts that it has been given stays known for as long as this object lives."""
+
+    def __init__(self) -> None:
+        self._parts: list[_KnownPart] = []
+
+    def remember(self, given: Any) -> None:
+        for value in _parts_of(given, _MAX_LEVELS):
+            if len((part := _known.get(id(value)) or _KnownPart(value)).text) >= _MIN_BYTES:
+                self._parts.append(_known.setdefault(id(value), part))
+
+    def write(self, given: Any) -> bytes:
+        """Gives the same as `checked_to_json`, and remembers the parts."""
+        self.remember(given)
+        return input_to_json(given)
+
+
+def _parts_of(value: Any, levels: int) -> Iterator[Any]:
+    if _is_opened(value, levels):
+        for member in value.values():
+            yield from _parts_of(member, levels - 1)
+    elif isinstance(value, dict | list):
+        yield value
+
+
+def _is_opened(value: Any, levels: int) -> bool:
+    return levels > 0 and isinstance(value, dict) and len(value) <= _MAX_MEMBERS and id(value) not in _known
 
 
 def known_json(value: Any) -> bytes | None:
@@ -45,18 +68,14 @@ def known_json(value: Any) -> bytes | None:
 def input_to_json(value: Any, *, as_payload: bool = False) -> bytes:
     """Gives the same as `checked_to_json`, or with `as_payload` the same as `payload_to_json`."""
     encode = payload_to_json if as_payload else checked_to_json
-    if not _known:
+    if not _known or not any(id(part) in _known for part in _parts_of(value, _MAX_LEVELS)):
         return encode(value)
 
-    def text_of(part: Any) -> bytes:
+    def as_raw(part: Any, levels: int) -> Any:
+        if _is_opened(part, levels):
+            return {name: as_raw(member, levels - 1) for name, member in part.items()}
         if known := _known.get(id(part)):
-            return known.payload if as_payload else known.text
-        return encode(part)
+            return Raw(known.payload if as_payload else known.text)
+        return Raw(encode(part))
 
-    if _has_few_members(value) and any(id(member) in _known for member in value.values()):
-        return checked_to_json({name: Raw(text_of(member)) for name, member in value.items()})
-    return text_of(value)
-
-
-def _has_few_members(value: Any) -> bool:
-    return isinstance(value, dict) and len(value) <= _MAX_MEMBERS
+    return checked_to_json(as_raw(value, _MAX_LEVELS))

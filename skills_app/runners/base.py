@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Any, Protocol
@@ -128,8 +128,7 @@ class Job:
     # The steps that another worker must run, as their calls' ids with their skills' names and version numbers. A nested
     # workflow is listed after its own step. Only the outermost workflow keeps this.
     handed_over: dict[str, tuple[str, str]] = field(default_factory=dict)
-    # Holding these keeps the JSON of a large input's members known.
-    known_json: Sequence[KnownJson] = ()
+    known_json: KnownJson | None = None
     trace_headers: dict[str, str] = field(default_factory=dict)
     # Calls share an MCP session or a Python process only if their session keys are equal.
     session_key: str = ""

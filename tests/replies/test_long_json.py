@@ -8,7 +8,7 @@ import pytest
 
 from skills_app.formats import jsontext, known_json, long_json
 from skills_app.formats.jsontext import JsonError, canonical_json, parse_json, payload_to_json, to_json
-from skills_app.formats.known_json import input_to_json, remember_members
+from skills_app.formats.known_json import KnownJson, input_to_json
 from skills_app.schemas import redaction, screening
 from skills_app.schemas.first_errors import first_errors
 from skills_app.schemas.inputs import InputSchema
@@ -77,8 +77,12 @@ def test_redaction_gives_the_same_whether_or_not_it_skips_what_a_search_rules_ou
     assert all_masked(min_members=1) == (plain := all_masked(min_members=1000))
     assert sum(bool(found) for _, found, *_ in plain) > 50
     monkeypatch.setattr(known_json, "_MIN_BYTES", 1)
-    remembered = list(map(remember_members, values))
-    assert (all_masked(min_members=1), sum(map(len, remembered)) > 400) == (plain, True)
+    known = KnownJson()
+    for number, value in enumerate(values):
+        monkeypatch.setattr(known_json, "_MAX_LEVELS", number % 3)
+        assert known.write(value) == jsontext.checked_to_json(value)
+        assert input_to_json(value, as_payload=True).decode() == to_json(value)
+    assert all_masked(min_members=1) == plain
 
 
 def test_a_text_searched_in_windows_has_the_same_secrets(monkeypatch):
@@ -116,8 +120,8 @@ def test_the_quick_encoders_write_what_the_standard_one_does(values):
 
 
 def test_the_long_members_of_an_input_are_written_and_searched_once(monkeypatch):
-    given = {"items": rows(5000, weight=1e-7), "password": "hunter2-hunter2"}
-    remembered = remember_members(given)
+    text, known = to_json({"items": rows(5000, weight=1e-7), "password": "hunter2-hunter2"}), KnownJson()
+    given = parse_json(text, 64, write=known.write)
     batched, searched = (
         counting(monkeypatch, redaction, "batches"),
         counting(monkeypatch, redaction, "may_be_sensitive"),
@@ -127,7 +131,7 @@ def test_the_long_members_of_an_input_are_written_and_searched_once(monkeypatch)
     assert input_to_json(masked, as_payload=True).decode() == to_json(given | {"password": MASK})
     assert (batched, len(searched), written) == ([], 1, [(MASK,)])
     assert input_to_json(given) == jsontext.checked_to_json(given)
-    remembered.clear()
+    del known
     assert known_json.known_json(given["items"]) is None
 
 

@@ -22,7 +22,7 @@ from skills_app.calls.queue.workers import ThisWorker
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.storage.records import claim_calls
 from skills_app.formats.jsontext import from_json
-from skills_app.formats.known_json import remember_members
+from skills_app.formats.known_json import KnownJson
 from skills_app.infra import large_payloads
 from skills_app.infra.clock import timestamp
 from skills_app.infra.encryption import decrypt
@@ -154,7 +154,8 @@ class Dispatcher:
 def _job_for(call: LiveCall, text: bytes) -> Job:
     job = Job(from_json(text), call.context(), Secrets())
     if len(text) >= large_payloads.LARGE_BYTES:
-        job.known_json = remember_members(job.input)
+        job.known_json = KnownJson()
+        job.known_json.remember(job.input)
     return job
 
 

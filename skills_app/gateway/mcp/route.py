@@ -12,7 +12,8 @@ from skills_app.calls.errors import as_refusal
 from skills_app.calls.runtime import current_runtime
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats import mcp
-from skills_app.formats.jsontext import JsonError, parse_json
+from skills_app.formats.jsontext import JsonError, checked_to_json, parse_json
+from skills_app.formats.known_json import KnownJson
 from skills_app.gateway.mcp.methods import McpMethods
 from skills_app.gateway.mcp.options import ToolScope, read_scope
 from skills_app.gateway.mcp.unparsed_calls import read_unparsed_call
@@ -41,7 +42,8 @@ async def serve_mcp(request: Request) -> Response:
         ):
             return await _respond(request, identity, scope, message, revision)
         async with room_to_parse(request, identity, body):
-            message = await large_payloads.parse(len(body), _parse_message, body)
+            known = KnownJson() if len(body) >= large_payloads.LARGE_BYTES else None
+            message = await large_payloads.parse(len(body), _parse_message, body, known)
             return await _respond(request, identity, scope, message, revision)
     except JsonError as error:
         cause = msg("The request body is not valid JSON: {cause}.", cause=error.message)
@@ -63,8 +65,9 @@ async def _respond(
     return json_response(reply, status, _retry_after(reply)) if reply else Response(None, 202)
 
 
-def _parse_message(body: bytes) -> Any:
-    return parse_json(body, settings.LIMITS.nesting + _ENVELOPE_LEVELS, allow_nul=True)
+def _parse_message(body: bytes, known: KnownJson | None = None) -> Any:
+    write = known.write if known else checked_to_json
+    return parse_json(body, settings.LIMITS.nesting + _ENVELOPE_LEVELS, allow_nul=True, write=write)
 
 
 def _retry_after(reply: Any) -> dict[str, str] | None:
