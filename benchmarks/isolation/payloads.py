@@ -220,6 +220,7 @@ def _beside(server: Server, small_url: str, what: str, call: _LargeCall, times: 
     check("  peak memory", peak, "MB", at_most=1000)
     check(f"  p50 of {len(latencies)} small calls beside them", 1000 * statistics.median(latencies), "ms")
     check("  p99", 1000 * statistics.quantiles(latencies, n=100, method="inclusive")[-1], "ms", at_most=_MAX_P99_MS)
+    check("  the slowest", 1000 * max(latencies), "ms")
 
 
 def _largest_process(server: Server) -> float:
@@ -228,12 +229,13 @@ def _largest_process(server: Server) -> float:
 
 def _measure_isolation(server: Server, small_url: str) -> None:
     for what, call, times in (
-        (f"16 writes with replies of {_LARGEST} MB", _LargeCall(server, "write_and_give", megabytes=_LARGEST), 16),
-        (f"16 replies of {_LARGEST} MB by MCP", _LargeCall(server, "give", megabytes=_LARGEST, way="MCP"), 16),
-        ("16 replies of 9 MB from an MCP upstream", _LargeCall(server, "give_by_tool", megabytes=4), 16),
-        ("64 inputs of 1 MB, 16 at once", _LargeCall(server, "take"), 64),
+        (f"writes with replies of {_LARGEST} MB", _LargeCall(server, "write_and_give", megabytes=_LARGEST), 48),
+        (f"replies of {_LARGEST} MB by MCP", _LargeCall(server, "give", megabytes=_LARGEST, way="MCP"), 48),
+        ("replies of 9 MB from an MCP upstream", _LargeCall(server, "give_by_tool", megabytes=4), 48),
+        ("inputs of 1 MB", _LargeCall(server, "take"), 192),
     ):
-        _beside(server, small_url, what, call, times)
+        # With fewer of them, there would be so few small calls that their p99 was simply the slowest.
+        _beside(server, small_url, f"{times} {what}, {_AT_ONCE} at once", call, times)
     time.sleep(_SECONDS_TO_SETTLE)
     # Python's allocator keeps each megabyte in which a single object still lives, so not all of the memory returns.
     check("the largest process, when idle again", _largest_process(server), "MB")

@@ -20,7 +20,7 @@ MAX_MISMATCHES = 20
 WHOLE_RESULT = "$"
 # The items of a long list often share one fault, which must not crowd out the others.
 _MAX_PER_FIELD = 3
-_MAX_ERRORS_READ = 2000
+_MAX_ERRORS_READ = 1000
 _MAX_PATH_LENGTH = 200
 
 
