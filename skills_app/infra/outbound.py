@@ -19,7 +19,7 @@ from yarl import URL
 
 from policies.destinations import is_link_local
 from skills_app.formats.compression import DAMAGED, DECOMPRESSORS
-from skills_app.infra import large_payloads
+from skills_app.infra.large_payloads import LARGE_BYTES
 from skills_app.infra.proxies import UnusableProxyError, proxy_for, proxy_variables
 from skills_app.infra.redirects import KEEPS_THE_REQUEST, MAX_REDIRECTS, redirect_target
 from skills_app.messages import msg
@@ -29,8 +29,6 @@ _KEEP_ALIVE_SECONDS = 4
 # aiohttp's own limits, of 8 kB and 128 headers, are below what real servers send.
 _HEADER_LIMITS: dict[str, Any] = {"max_line_size": 128 * 1024, "max_field_size": 128 * 1024, "max_headers": 500}
 _MAX_ORIGINS = 1024
-# JSON is about this many times as long once it has been decompressed.
-_USUAL_COMPRESSION = 16
 
 
 class StreamedReply(NamedTuple):
@@ -227,7 +225,9 @@ async def _decompressed(reply: HttpReply, max_bytes: int) -> HttpReply:
     if not (reply.body and (decompress := DECOMPRESSORS.get(reply.headers.get("Content-Encoding", "").lower()))):
         return reply
     try:
-        body = await large_payloads.parse(len(reply.body) * _USUAL_COMPRESSION, decompress, reply.body, max_bytes + 1)
+        # The thread for large payloads is not used, since a wait for it must not count against the request's timeout.
+        if len(reply.body) >= LARGE_BYTES or len(body := decompress(reply.body, LARGE_BYTES)) >= LARGE_BYTES:
+            body = await asyncio.to_thread(decompress, reply.body, max_bytes + 1)
     except DAMAGED:
         raise BrokenExchangeError from None
     if len(body) > max_bytes:

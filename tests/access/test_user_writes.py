@@ -20,6 +20,7 @@ def revision(server):
 def cached_and_then_changed_unannounced(server, name):
     """Returns a user whose calls succeed only for as long as their profile stays in the cache."""
     server.issuer.do("PUT", f"/users/{(user := unique('user'))}", {})
+    server.publish()  # This makes the process read the log of invalidations now, and not after it has cached the row.
     expect(server.agent.call(name, user=user), 200)
     server.deployment.sql(MAKE_INTERNAL, user)
     return user

@@ -124,6 +124,8 @@ def test_a_compressed_reply_is_read_up_to_the_limit_and_only_if_it_is_whole(serv
         typed(compress(body), "text/plain", Content_Encoding=encoding) for body in (b"pong", b"." * (11 << 20))
     )
     assert expect(reply_to("plain", small), 200)["data"] == "pong"
+    longer = typed(compress(b"pong" * 50_000), "text/plain", Content_Encoding=encoding)
+    assert expect(reply_to("plain", longer), 200)["data"] == "pong" * 50_000
     assert "limit" in expect(reply_to("plain", large), 502, "OUTPUT_INVALID")["error_message"]
     cut_short = compress(",".join(map(str, range(100_000))).encode())[:-1000]
     head = [b"200 OK", b"Content-Type: text/csv", f"Content-Encoding: {encoding}".encode()]

@@ -41,7 +41,7 @@ class KeyClaim:
 
     def set_input(self, given: Any) -> None:
         if given is not self.input or not self.fingerprint:
-            # A duplicate's key is made from its fingerprint, which so never has to be checked by `is_signed`.
+            # Duplicates are found by their fingerprint and never checked by `is_signed`, so the quicker text will do.
             encode = sorted_json if self.is_for_duplicates else canonical_json
             self.input, self.fingerprint = given, sign_json("hash", encode((self.skill_name, self.user_id, given)))
 

@@ -42,6 +42,7 @@ async def serve_mcp(request: Request) -> Response:
         ):
             return await _respond(request, identity, scope, message, revision)
         async with room_to_parse(request, identity, body):
+            # This variable keeps the input's JSON known until the call has been answered.
             known = KnownJson() if len(body) >= large_payloads.LARGE_BYTES else None
             message = await large_payloads.parse(len(body), _parse_message, body, known)
             return await _respond(request, identity, scope, message, revision)
