@@ -81,9 +81,9 @@ def sign(purpose: str, *parts: Any, key: str = "") -> str:
     return signer.finalize().hex()
 
 
-def sign_json(purpose: str, text: bytes) -> str:
+def sign_json(purpose: str, text: bytes, key: str = "") -> str:
     """Given the `canonical_json` of some parts, it gives the same as `sign`, and is far quicker if they are large."""
-    signer = _signer(purpose, settings.SECRET_KEY).copy()
+    signer = _signer(purpose, key or settings.SECRET_KEY).copy()
     signer.update(text)
     return signer.finalize().hex()
 

@@ -11,6 +11,7 @@ import pytest
 
 from tests.harness import eventually, unique
 from tests.harness.clients import LONG_TIMEOUT, expect, id_of, writing
+from tests.harness.tooling import call_id_in, call_tool
 from tests.harness.upstream import Held, UpstreamReply, hang_up
 
 EVENTS, CALLS, SEGMENTS = "policies_auditevent", "skills_app_call", "skills_app_segment"
@@ -213,6 +214,7 @@ def test_rotating_the_key_leaves_data_tokens_and_the_chain_readable(own_server, 
     first = expect(server.agent.call(name, {"n": 1}, token=token, key="first"), 200)
     server.rule(name, "require_approval", when="input.n == 2")
     waiting = id_of(expect(server.agent.call(name, {"n": 2, "password": "hunter2"}, token=token), 202))
+    held_by_mcp = call_id_in(call_tool(server.agent, name, {"n": 2}))
     server.until_chained()
     head, old_key = (
         head_of(server),
@@ -228,6 +230,7 @@ def test_rotating_the_key_leaves_data_tokens_and_the_chain_readable(own_server, 
         deployment.env |= {"SKILLWARD_SECRET_KEY": new_key} if new_key else {}
         deployment.start()
         assert expect(server.agent.call(name, {"n": 1}, token=token, key="first"), 200) == first
+        assert call_id_in(call_tool(server.agent, name, {"n": 2})) == held_by_mcp
         expect(server.agent.call(name, {"n": 3}, token=token), 200)
         server.until_chained()
     server.owner.do("POST", f"/calls/{waiting}/decision", {"decision": "approve"})

@@ -13,7 +13,7 @@ from skills_app.calls.requests import CallRequest
 from skills_app.calls.storage.records import StoredCall, read_calls
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import canonical_json, sorted_json
-from skills_app.infra.encryption import is_signed, sign, sign_json
+from skills_app.infra.encryption import is_signed, original_secret_key, sign, sign_json
 from skills_app.infra.rows import insert_rows
 from skills_app.messages import msg
 from skills_app.models import Call, IdempotencyKey
@@ -41,9 +41,13 @@ class KeyClaim:
 
     def set_input(self, given: Any) -> None:
         if given is not self.input or not self.fingerprint:
-            # Duplicates are found by their fingerprint and never checked by `is_signed`, so the quicker text will do.
-            encode = sorted_json if self.is_for_duplicates else canonical_json
-            self.input, self.fingerprint = given, sign_json("hash", encode((self.skill_name, self.user_id, given)))
+            self.input, self.fingerprint = given, self._fingerprint_of((self.skill_name, self.user_id, given))
+
+    def _fingerprint_of(self, parts: tuple[str, str, Any]) -> str:
+        if self.is_for_duplicates:
+            # A duplicate is looked up by this, so it must outlast a key rotation. `is_signed` never has to check it.
+            return sign_json("hash", sorted_json(parts), original_secret_key())
+        return sign_json("hash", canonical_json(parts))
 
     def matches(self, fingerprint: str, given: Any) -> bool:
         if given is self.input and fingerprint == self.fingerprint:
@@ -58,7 +62,8 @@ def claim_for(agent_id: int, request: CallRequest, given: Any, *, for_duplicates
     """
     claim = KeyClaim(agent_id, request.user_id, request.idempotency_key, request.name, given, for_duplicates)
     if for_duplicates:  # A caller's key cannot contain a tab, so the two kinds never collide.
-        claim.key, claim.lifetime = "\t" + sign("hash", claim.fingerprint, request.context_id), timedelta.min
+        claim.key = "\t" + sign("hash", claim.fingerprint, request.context_id, key=original_secret_key())
+        claim.lifetime = timedelta.min
     return claim
 
 
