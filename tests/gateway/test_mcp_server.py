@@ -225,6 +225,9 @@ def test_headers_must_match_the_body_and_batches_are_answered(server, agent, off
     assert "SKILL_NOT_FOUND" in said(call_tool(agent, "a\0", revision="2025-11-25"))
     assert "NUL" in said(call_tool(agent, name, {"a": "\0"}))
     assert "TOO_LARGE" in said(call_tool(agent, name, {"a": "x" * 1024 * 1024}))
+    call = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": name, "arguments": "?"}})
+    short_numbers = call.replace('"?"', '{{"a": [{}]}}'.format(",".join(["1e15"] * 60_000)))
+    assert not agent.request("POST", "/mcp", data=short_numbers).json()["result"]["isError"]
     note, ping = (
         {"jsonrpc": "2.0", "method": "notifications/initialized"},
         {"jsonrpc": "2.0", "id": 7, "method": "ping"},

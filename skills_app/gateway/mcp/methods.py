@@ -140,7 +140,8 @@ class McpMethods:
             await large_payloads.process(given, call_request.set_input, given, settings.LIMITS.nesting)
         try:
             read_options(self._request, self._rpc.meta, call_request)
-            if len(call_request.body) > settings.LIMITS.input_bytes:
+            # The input has been written again, which makes a number such as 1e15 longer than its caller wrote it.
+            if min(len(call_request.body), self._request.state.body_bytes) > settings.LIMITS.input_bytes:
                 raise request_too_large(settings.LIMITS.input_bytes)
         except SkillwardError as error:
             call_request.malformed = error

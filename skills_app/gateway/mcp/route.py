@@ -37,6 +37,7 @@ async def serve_mcp(request: Request) -> Response:
         return _refusal(as_refusal(error), await _id_of_refused(request), revision)
     try:
         body = await read_body(request, settings.LIMITS.input_bytes + _ENVELOPE_BYTES)
+        request.state.body_bytes = len(body)
         if current_runtime().throttle.may_turn_away(identity.caller.id, len(body)) and (
             message := read_unparsed_call(body, _parse_message, search_mode=scope.search_mode)
         ):
