@@ -46,9 +46,26 @@ def _whole(plain: bytes, size: int, *, has_ended: bool) -> bytes:
 
 
 # Each takes a body and a size. It stops once it has that many bytes, and raises one of DAMAGED if the body is faulty.
-DECOMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
+_DECOMPRESSORS: dict[str, Callable[[bytes, int], bytes]] = {
     "gzip": lambda body, size: gzip.GzipFile(fileobj=BytesIO(body)).read(size),
     "zstd": lambda body, size: zstd.ZstdFile(BytesIO(body)).read(size),
     "deflate": _inflate,
     "br": _unbrotli,
 }
+_MAX_ENCODINGS = 3
+
+
+def encodings_in(header: str) -> list[str]:
+    """Returns the known encodings that a Content-Encoding names. Some servers put other things there, such as UTF-8."""
+    names = (name.strip().removeprefix("x-") for name in header.lower().split(","))
+    return [name for name in names if name in _DECOMPRESSORS]
+
+
+def decompress(body: bytes, encodings: list[str], size: int) -> bytes:
+    """A result of `size` bytes or more is not whole, and only shows that the body is at least that long."""
+    if len(encodings) > _MAX_ENCODINGS:
+        raise OSError
+    for name in reversed(encodings):
+        if not body or len(body := _DECOMPRESSORS[name](body, size)) >= size:
+            break
+    return body

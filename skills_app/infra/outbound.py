@@ -18,7 +18,7 @@ from multidict import CIMultiDictProxy
 from yarl import URL
 
 from policies.destinations import is_link_local
-from skills_app.formats.compression import DAMAGED, DECOMPRESSORS
+from skills_app.formats.compression import DAMAGED, decompress, encodings_in
 from skills_app.infra.large_payloads import LARGE_BYTES
 from skills_app.infra.proxies import UnusableProxyError, proxy_for, proxy_variables
 from skills_app.infra.redirects import KEEPS_THE_REQUEST, MAX_REDIRECTS, redirect_target
@@ -222,12 +222,13 @@ def _expecting_reply(connection: Connection, method: str, *, may_stream: bool) -
 
 
 async def _decompressed(reply: HttpReply, max_bytes: int) -> HttpReply:
-    if not (reply.body and (decompress := DECOMPRESSORS.get(reply.headers.get("Content-Encoding", "").lower()))):
+    named = ",".join(reply.headers.getall("Content-Encoding", ()))
+    if not (named and (encodings := encodings_in(named))):
         return reply
     try:
         # The thread for large payloads is not used, since a wait for it must not count against the request's timeout.
-        if len(reply.body) >= LARGE_BYTES or len(body := decompress(reply.body, LARGE_BYTES)) >= LARGE_BYTES:
-            body = await asyncio.to_thread(decompress, reply.body, max_bytes + 1)
+        if len(reply.body) >= LARGE_BYTES or len(body := decompress(reply.body, encodings, LARGE_BYTES)) >= LARGE_BYTES:
+            body = await asyncio.to_thread(decompress, reply.body, encodings, max_bytes + 1)
     except DAMAGED:
         raise BrokenExchangeError from None
     if len(body) > max_bytes:

@@ -117,6 +117,7 @@ def test_json_with_a_broken_character_is_masked_and_called_partial_or_else_refus
     [
         *(("gzip", gzip.compress), ("deflate", zlib.compress), ("br", brotli.compress), ("zstd", zstd.compress)),
         ("Deflate", partial(zlib.compress, wbits=-15)),
+        ("x-gzip, br", lambda body: brotli.compress(gzip.compress(body), quality=1)),
     ],
 )
 def test_a_compressed_reply_is_read_up_to_the_limit_and_only_if_it_is_whole(server, reply_to, encoding, compress):
