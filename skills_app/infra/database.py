@@ -7,13 +7,14 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from django.db import OperationalError, connection
+from django.db import Error, OperationalError, connection
 
 from skills_app.infra import disk
 from skills_app.infra.threads import Threads
 
 T = TypeVar("T")
 
+_LONG_TRANSACTION_SECONDS = 0.025
 _sqlite_writer = threading.Lock()
 
 
@@ -82,3 +83,22 @@ def writers_turn() -> Iterator[None]:
     is_needed = connection.vendor == "sqlite" and not connection.in_atomic_block
     with _sqlite_writer if is_needed else contextlib.nullcontext():
         yield
+
+
+@contextlib.contextmanager
+def checkpointing_afterwards() -> Iterator[None]:
+    """Wrap a large transaction in it. SQLite would copy its log as part of the commit, while other writers wait.
+
+    What a short transaction has written is left for the next commit of another connection to copy.
+    """
+    _try_pragma("wal_autocheckpoint=0")
+    began = time.monotonic()
+    yield
+    if time.monotonic() - began > _LONG_TRANSACTION_SECONDS:
+        _try_pragma("wal_checkpoint(PASSIVE)")
+
+
+def _try_pragma(pragma: str) -> None:
+    if connection.vendor == "sqlite":
+        with contextlib.suppress(Error), connection.cursor() as cursor:
+            cursor.execute(f"PRAGMA {pragma}")

@@ -13,7 +13,7 @@ from django.db import OperationalError, connection, transaction
 from skills_app.calls.errors import DATABASE_UNAVAILABLE
 from skills_app.infra import disk
 from skills_app.infra.batching import Batcher
-from skills_app.infra.database import drop_broken_connections, writers_turn
+from skills_app.infra.database import checkpointing_afterwards, drop_broken_connections, writers_turn
 from skills_app.infra.rows import deferring, send_deferred
 from skills_app.infra.threads import Threads
 
@@ -76,7 +76,7 @@ class Journal:
             timer.cancel()
 
     async def _commit_group(self, group: list[_PendingWrite]) -> None:
-        await self._writer.run(_commit_or_split, group)
+        await self._writer.run(self._commit, group)
         for entry in group:
             if entry.future.done():
                 continue
@@ -84,6 +84,9 @@ class Journal:
                 entry.future.set_exception(entry.error)
             else:
                 entry.future.set_result(entry.result)
+
+    def _commit(self, group: list[_PendingWrite]) -> None:
+        _commit_or_split(group)
 
     async def close(self) -> None:
         await self._groups.flush(5)
@@ -111,6 +114,10 @@ class LargeJournal(Journal):
             await asyncio.sleep(min(time.monotonic() - began, _MAX_REST_SECONDS))
         else:
             self._writer.run(lambda: connection.close())  # This returns the connection to the pool.
+
+    def _commit(self, group: list[_PendingWrite]) -> None:
+        with checkpointing_afterwards():
+            _commit_or_split(group)
 
 
 def _withdraw(entry: _PendingWrite) -> None:
