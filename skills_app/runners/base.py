@@ -128,6 +128,7 @@ class Job:
     # The steps that another worker must run, as their calls' ids with their skills' names and version numbers. A nested
     # workflow is listed after its own step. Only the outermost workflow keeps this.
     handed_over: dict[str, tuple[str, str]] = field(default_factory=dict)
+    # Nothing reads this. Holding it keeps the JSON of a large input known while the call runs.
     known_json: KnownJson | None = None
     trace_headers: dict[str, str] = field(default_factory=dict)
     # Calls share an MCP session or a Python process only if their session keys are equal.

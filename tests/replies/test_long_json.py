@@ -119,6 +119,12 @@ def test_the_quick_encoders_write_what_the_standard_one_does(values):
         assert canonical_json(value).decode() == json.dumps(value, sort_keys=True, default=str)
 
 
+def test_the_quick_encoder_escapes_ascii_as_the_standard_one_does():
+    # A payload's stored hash is of this text, whichever encoder wrote it.
+    text = "".join(map(chr, range(0x7F)))
+    assert jsontext.checked_to_json(text).decode() == json.dumps(text)
+
+
 def test_the_long_members_of_an_input_are_written_and_searched_once(monkeypatch):
     text, known = to_json({"items": rows(5000, weight=1e-7), "password": "hunter2-hunter2"}), KnownJson()
     given = parse_json(text, 64, write=known.write)

@@ -76,7 +76,7 @@ class Journal:
             timer.cancel()
 
     async def _commit_group(self, group: list[_PendingWrite]) -> None:
-        await self._writer.run(self._commit, group)
+        await self._writer.run(self._commit_on_writer, group)
         for entry in group:
             if entry.future.done():
                 continue
@@ -85,7 +85,7 @@ class Journal:
             else:
                 entry.future.set_result(entry.result)
 
-    def _commit(self, group: list[_PendingWrite]) -> None:
+    def _commit_on_writer(self, group: list[_PendingWrite]) -> None:
         _commit_or_split(group)
 
     async def close(self) -> None:
@@ -115,7 +115,7 @@ class LargeJournal(Journal):
         else:
             self._writer.run(lambda: connection.close())  # This returns the connection to the pool.
 
-    def _commit(self, group: list[_PendingWrite]) -> None:
+    def _commit_on_writer(self, group: list[_PendingWrite]) -> None:
         with checkpointing_afterwards():
             _commit_or_split(group)
 
