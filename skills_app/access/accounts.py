@@ -28,12 +28,21 @@ def active_account_of_key(key: str) -> Account | None:
 
 
 def _active_account(its_id: str, values: Sequence[Any]) -> Account | None:
-    its_groups = f"id IN (SELECT group_id FROM policies_account_groups WHERE account_id = {its_id})"
     accounts, groups = select_models_together(
-        Query(Account, f"id = {its_id} AND is_active", values), Query(Group, its_groups, values)
+        Query(Account, f"id = {its_id} AND is_active", values), groups_of(its_id, values)
     )
     for account in accounts:
-        account.roles = sorted(group.name for group in groups if group.name in ROLE_NAMES)
-        account.group_ids = [group.pk for group in groups]
+        cache_groups(account, groups)
         return account
     return None
+
+
+def groups_of(account_id_sql: str, values: Sequence[Any]) -> Query:
+    where = f"id IN (SELECT group_id FROM policies_account_groups WHERE account_id = {account_id_sql})"
+    return Query(Group, where, values)
+
+
+def cache_groups(account: Account, groups: Sequence[Group]) -> None:
+    """Fills the account's cached properties, each of which would otherwise make a query of its own."""
+    account.roles = sorted(group.name for group in groups if group.name in ROLE_NAMES)
+    account.group_ids = [group.pk for group in groups]

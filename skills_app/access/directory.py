@@ -9,11 +9,12 @@ from typing import Any
 
 from django.conf import settings
 
-from policies.models import Account
+from policies.models import Account, DirectoryUser
 from policies.names import folded
 from policies.roles import Role
+from skills_app.infra.rows import Query
 from skills_app.messages import msg
-from skills_app.models.instances import select_models
+from skills_app.models.instances import select_models, select_models_together
 
 MATCH_THE_IDS = msg(
     "An operator can make SKILLWARD_OIDC_USER_CLAIM and SKILLWARD_SCIM_USER_ATTRIBUTE name the same id."
@@ -31,26 +32,36 @@ def user_id_in(document: dict[str, Any]) -> str:
 
 def accounts_with(user_id: str, subject: str) -> list[Account]:
     """Returns every account but an agent's that has either id, the oldest first. Local accounts are among them."""
+    ids = any_account_with(user_id, subject)
+    no_agent = """NOT EXISTS (
+        SELECT 1 FROM policies_account_groups JOIN auth_group ON auth_group.id = group_id
+        WHERE account_id = policies_account.id AND auth_group.name = %s
+    )"""
+    found = select_models(Account, f"{ids.where} AND {no_agent}", [*ids.values, Role.AGENT.value])
+    return sorted(found, key=lambda account: account.pk)
+
+
+def any_account_with(user_id: str, subject: str) -> Query:
+    """Finds every account that has either id, an agent's too."""
     # SCIM ignores the case of a userName, and providers do not always send the same one in both places.
     same_user = "LOWER(user_id) = LOWER(%s)" if settings.SCIM_USER_ATTRIBUTE == "userName" else "user_id = %s"
-    where = f"""
-        id IN (
-            SELECT id FROM policies_account WHERE {same_user}
-            UNION SELECT id FROM policies_account WHERE name = %s AND user_id = ''
-            UNION SELECT id FROM policies_account WHERE oidc_subject = %s
-            UNION SELECT account_id FROM policies_directoryuser WHERE subject = %s
-        ) AND NOT EXISTS (
-            SELECT 1 FROM policies_account_groups JOIN auth_group ON auth_group.id = group_id
-            WHERE account_id = policies_account.id AND auth_group.name = %s
-        )
-    """
-    found = select_models(Account, where, [user_id, user_id, full_subject(subject), subject or None, Role.AGENT.value])
-    return sorted(found, key=lambda account: account.pk)
+    where = f"""id IN (
+        SELECT id FROM policies_account WHERE {same_user}
+        UNION ALL SELECT id FROM policies_account WHERE name = %s AND user_id = ''
+        UNION ALL SELECT id FROM policies_account WHERE oidc_subject = %s
+        UNION ALL SELECT account_id FROM policies_directoryuser WHERE subject = %s
+    )"""
+    return Query(Account, where, [user_id, user_id, full_subject(subject), subject or None])
 
 
 def account_named_like(name: str) -> Account | None:
     """Returns an account whose name differs at most in case."""
-    return next(iter(select_models(Account, "folded_name = %s", [folded(name)])), None)
+    (found,) = select_models_together(named_like(Account, name))
+    return next(iter(found), None)
+
+
+def named_like(model: type[Account | DirectoryUser], name: str) -> Query:
+    return Query(model, "folded_name = %s", [folded(name)])
 
 
 def is_provisioned(account: Account) -> bool:

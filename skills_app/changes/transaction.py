@@ -29,6 +29,7 @@ class RowChange:
     # The audit events of the whole transaction, which an action shares with the actions that it calls.
     events: list[AuditEvent] = field(default_factory=list)
     invalidated: set[str] = field(default_factory=set)
+    _is_recording_together: bool = False
 
     def record(self, action: str, target: object, before: Any = None, after: Any = None, reason: str = "") -> None:
         self.record_each(action, [(target, before, after)], reason)
@@ -39,15 +40,28 @@ class RowChange:
             AuditEvent(actor=self.actor.name, action=action, target=str(target), before=old, after=new, reason=reason)
             for target, old, new in changes
         ]
-        # A preview reads its events from the list, and would only roll their rows back.
-        if not is_preview():
-            insert_models(AuditEvent, events)
-            update_rows(AuditEvent, [{"id": event.pk, "mark": sign("mark", event.pk)} for event in events])
+        if not self._is_recording_together:
+            _insert_events(events)
         self.events += events
+
+    @contextmanager
+    def recording_together(self) -> Iterator[None]:
+        """Writes the block's audit events at its end, in one round trip. No query in the block will find them."""
+        self._is_recording_together = True
+        yield
+        self._is_recording_together = False
+        _insert_events([event for event in self.events if event.pk is None])
 
     def invalidate(self, *keys: str) -> None:
         """Makes every process drop its cached copies of these rows. `RowKind.key` gives a row's key."""
         self.invalidated.update(keys)
+
+
+def _insert_events(events: list[AuditEvent]) -> None:
+    # A preview reads its events from the list, and would only roll their rows back.
+    if not is_preview():
+        insert_models(AuditEvent, events)
+        update_rows(AuditEvent, [{"id": event.pk, "mark": sign("mark", event.pk)} for event in events])
 
 
 @dataclass(kw_only=True)

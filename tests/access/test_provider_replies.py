@@ -68,6 +68,24 @@ def test_a_client_with_a_secret_follows_new_keys_and_names_each_failure(own_serv
     assert provider.sign_in(server) == 302
 
 
+def test_people_with_one_name_that_no_database_can_store_get_an_account_each(own_server, upstream):
+    provider = Provider(upstream)
+    server = own_server(OIDC_ISSUER=provider.route.url, OIDC_CLIENT_ID="skillward", OIDC_GROUPS="staff=Staff")
+    for subject, groups in (("a", ["staff"]), ("b", ["staff"]), ("a", ["staff", "x\0y"])):
+        assert provider.sign_in(server, sub=subject, preferred_username="mei\0li", groups=groups) == 302
+    events = server.deployment.sql(
+        "SELECT action, target FROM policies_auditevent WHERE mark != '' AND (target LIKE 'mei%%' OR target = 'Staff')"
+        " ORDER BY id"
+    )
+    assert [" ".join(event) for event in events] == [
+        "account.created mei_li",
+        "group.created Staff",
+        "group.members_added Staff",
+        "account.created mei_li-2",
+        "group.members_added Staff",
+    ]
+
+
 def test_a_client_with_no_secret_names_itself_in_the_form(own_server, upstream):
     provider = Provider(upstream)
     assert provider.sign_in(own_server(OIDC_ISSUER=provider.route.url, OIDC_CLIENT_ID="skillward")) == 302

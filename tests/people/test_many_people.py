@@ -49,7 +49,7 @@ def test_a_directorys_usual_requests_make_few_indexed_queries_and_no_new_snapsho
         "costs_of_scim_requests", company.directory.account.key, list(requests.values())
     )
     assert (scans, revision(company)) == ([], before)
-    most = {"create": 13, "update": 9, "join": 16, "leave": 17, "by name": 3, "by id": 3, "group": 2}
+    most = {"create": 10, "update": 9, "join": 16, "leave": 17, "by name": 3, "by id": 3, "group": 2}
     assert dict(zip(requests, counts, strict=True)) == most
     with_key(company, name_of(0))
     held = company.deployment.inside("accounts_in_snapshot")

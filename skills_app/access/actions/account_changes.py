@@ -46,7 +46,7 @@ def frequent_account_change(actor: Actor, work: Callable[[RowChange], T]) -> T:
 
     So `work` must read every row that it changes.
     """
-    with suppress(_NeedsSnapshotError), row_change(actor) as current:
+    with suppress(_NeedsSnapshotError), row_change(actor) as current, current.recording_together():
         _lock_accounts()
         return work(current)
     with account_change(actor) as current:

@@ -104,11 +104,20 @@ def _add_account(current: RowChange, account: Account, roles: Collection[str]) -
     return account
 
 
-def add_person(current: RowChange, wanted_name: str, roles: Collection[str] = (), **fields: Any) -> Account:
-    """Creates the account of someone from the identity provider or the directory, under a name that is free."""
-    name = unused_name(as_name(wanted_name) or "person", account_named_like)
-    no_password = UNUSABLE_PASSWORD_PREFIX + secrets.token_hex(20)  # Django's own makes a system call for each letter.
-    return _add_account(current, Account(name=name, password=no_password, **fields), roles)
+def unusable_password() -> str:
+    return UNUSABLE_PASSWORD_PREFIX + secrets.token_hex(20)  # Django's own makes a system call for each letter.
+
+
+def person_name(text: str) -> str:
+    return as_name(text) or "person"
+
+
+def add_person(
+    current: RowChange, name: str, roles: Collection[str] = (), *, is_name_taken: bool, **fields: Any
+) -> Account:
+    """Creates the account of someone from the identity provider or the directory. A taken name gets a number."""
+    name = unused_name(name, account_named_like) if is_name_taken else name
+    return _add_account(current, Account(name=name, password=unusable_password(), **fields), roles)
 
 
 def create_account(

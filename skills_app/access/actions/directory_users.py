@@ -9,10 +9,9 @@ from uuid import UUID
 from django.conf import settings
 
 from policies.models import Account, Actor, Consent, DirectoryUser, Source
-from policies.names import as_name
 from policies.roles import RolePermission
 from skills_app.access.actions.account_changes import frequent_account_change, require_snapshot
-from skills_app.access.actions.accounts import add_person, edit_account, revoke_keys
+from skills_app.access.actions.accounts import add_person, edit_account, person_name, revoke_keys
 from skills_app.access.actions.consents import revoke
 from skills_app.access.actions.directory_entries import changed_attributes, conflict, find_entry, set_document
 from skills_app.access.actions.end_users import check_user_id, set_user_active
@@ -159,12 +158,13 @@ def _id_taken(account: Account) -> Exception:
 
 def _new_account(current: RowChange, user: DirectoryUser) -> Account:
     """Refuses to make what is probably a second account for one person, since a deactivation would miss the first."""
-    other, user_id = account_named_like(as_name(str(user))), user_id_in(user.document)
+    name, user_id = person_name(str(user)), user_id_in(user.document)
+    other = account_named_like(name)
     if other and other.oidc_subject and other.is_active and not is_provisioned(other):
         ids = {"name": other, "theirs": other.user_id, "sent": user_id}
         problem = msg("{name} has signed in as the end user {theirs}, but the directory sends the id {sent}.", **ids)
         raise conflict(problem, MATCH_THE_IDS)
-    return add_person(current, str(user), user_id=user_id)
+    return add_person(current, name, is_name_taken=bool(other), user_id=user_id)
 
 
 def _accounts_of(user: DirectoryUser) -> list[Account]:
