@@ -17,8 +17,6 @@ from tests.harness.clients import AccountClient, Server
 
 WRITES_A_SECOND, _CONCURRENCY, _SECONDS, MAX_LOSS_PERCENT = 20, 16, 1.5, 15
 _LONE_WRITES = 200
-# Scaled, the writes also cost PostgreSQL, and every process reads each one back, all on the same cores.
-_MAX_SCALED_LOSS_PERCENT = 20
 
 Write = Callable[[aiohttp.ClientSession, int], Awaitable[None]]
 _numbers = itertools.count()
@@ -101,8 +99,7 @@ def main(scaled: bool, rounds: int = 15) -> None:
         check("Calls under five rules, one of which reads the user", statistics.mean(rates["nothing"]), "a second")
         for name in writes:
             loss = 100 * (1 - sum(rates[name]) / sum(rates["nothing"]))
-            most = _MAX_SCALED_LOSS_PERCENT if scaled else MAX_LOSS_PERCENT
-            check(f"Fall in that rate beside {WRITES_A_SECOND} {name} a second", loss, "%", at_most=most)
+            check(f"Fall in that rate beside {WRITES_A_SECOND} {name} a second", loss, "%", at_most=MAX_LOSS_PERCENT)
 
 
 if __name__ == "__main__":

@@ -42,6 +42,56 @@ def test_the_token_changes_only_when_a_change_is_published(store):
     run(store, steps)
 
 
+def test_published_rows_are_passed_on_once_and_keep_the_token(store):
+    async def steps():
+        first = await store.change_token()
+        assert store.publish_rows(["a", "b"])
+        assert store.publish_rows(["a"])
+        assert (await store.change_token(), store.take_changed_rows()) == (first, ["a", "b", "a"])
+        assert (await store.change_token(), list(store.take_changed_rows())) == (first, [])
+
+    run(store, steps)
+
+
+@pytest.mark.slow
+def test_redis_gives_a_new_token_when_it_cannot_pass_on_every_row():
+    redis, key = Redis(), "skillward:change"
+    store, other_process = RedisStore(redis.url), RedisStore(redis.url)
+
+    def too_many_at_once():
+        other_process.publish_rows([f"{number:032}" for number in range(100)])
+
+    def too_many_between_reads():
+        for number in range(100):
+            other_process.publish_rows([f"{number:032}"])
+
+    def after_a_restart():
+        redis.client.flushall()
+        other_process.publish_rows(["a"])
+
+    def after_a_failover_that_lost_the_same_row():
+        redis.client.set(key, redis.client.get(key).rpartition(b" ")[0])
+        other_process.publish_rows(["a"])
+
+    async def steps():
+        for publish in (
+            too_many_at_once,
+            too_many_between_reads,
+            after_a_restart,
+            after_a_failover_that_lost_the_same_row,
+        ):
+            other_process.publish_rows(["a"])
+            before = await store.change_token()
+            publish()
+            assert await store.change_token() not in (before, None)
+            assert redis.client.strlen(key) <= 2000
+
+    try:
+        run(store, steps)
+    finally:
+        redis.stop()
+
+
 def test_a_listener_hears_which_calls_ended(store):
     async def steps():
         heard = []

@@ -15,6 +15,7 @@ from policies.models.end_users import PROFILE_FIELDS
 from skills_app.changes.invalidations import EVERY_ROW, KEPT_ENTRIES
 from skills_app.infra import clock
 from skills_app.infra.database import Database
+from skills_app.infra.encryption import short_hash
 
 T = TypeVar("T")
 
@@ -29,7 +30,8 @@ class RowKind(Generic[T]):
     read: Callable[[Sequence[str]], Mapping[str, T]]
 
     def key(self, row_id: object) -> str:
-        return f"{self.name} {row_id}"
+        """It is a hash because it passes through Redis, which is not erased, and an id may name a user."""
+        return short_hash("row", f"{self.name} {row_id}".encode(errors="surrogatepass")).hex()
 
 
 class RowCache:

@@ -30,10 +30,10 @@ class Store(Protocol):
         """Replaces the change token, so that every process refreshes its snapshot. Returns whether that succeeded."""
 
     def publish_rows(self, keys: Collection[str]) -> bool:
-        """Like `publish_change`, for a change to nothing but these cached rows."""
+        """Like `publish_change`, for a change to nothing but these cached rows. A key has no space or comma."""
 
     def take_changed_rows(self) -> Sequence[str]:
-        """Returns, once, the keys of the published rows for which the change token was not replaced."""
+        """Returns, once, the keys of published rows for which the token stayed the same. Read the token first."""
 
     async def change_token(self) -> str | None:
         """Returns a token that differs after every published change, or None if the store is unavailable."""

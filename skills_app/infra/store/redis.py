@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import redis
 import redis.asyncio
@@ -27,6 +27,8 @@ _HEARTBEAT_CHANNEL, _HEARTBEAT_SECONDS = "skillward:heartbeat:", 2
 _IN_A_ROW, _FAILED_AT, _SLOTS = "skillward:in-a-row:", "skillward:failed-at:", "skillward:slots:"
 _RATE, _SUCCEEDED = "skillward:rate:", "skillward:succeeded:"
 _MAX_BATCH_SIZE = 500
+# Calls read the whole of the change token, with the keys of rows that have been appended to it.
+_MAX_TOKEN_BYTES = 2000
 
 # The SET changes nothing if there is a token. It is there to fail on a Redis that would refuse a call's message.
 _READ_TOKEN = "redis.call('SET', KEYS[1], ARGV[1], 'NX') return redis.call('GET', KEYS[1])"
@@ -127,23 +129,36 @@ class RedisStore:
         self._logged_problem = ""
         self._next_read: asyncio.Task[str | None] | None = None
         self._reading = asyncio.Lock()
+        self._token = self._token_with_rows = ""
+        self._changed_rows: list[str] = []
         self._counts = Batcher(self._count_calls, _MAX_BATCH_SIZE)
 
     def publish_change(self) -> bool:
+        return self._publish(lambda: self._blocking.set(_CHANGE_KEY, secrets.token_hex(8)))
+
+    def publish_rows(self, keys: Collection[str]) -> bool:
+        """Appends the keys to the token, so that no call has to wait while its process reads them from the database."""
+        # With the random part, no value can come twice, even if a failover has lost the first.
+        entry = f" {secrets.token_hex(8)}:{','.join(keys)}"
+
+        def append() -> None:
+            if len(entry) > _MAX_TOKEN_BYTES or cast(int, self._blocking.append(_CHANGE_KEY, entry)) > _MAX_TOKEN_BYTES:
+                self._blocking.set(_CHANGE_KEY, secrets.token_hex(8))
+
+        return self._publish(append)
+
+    def _publish(self, write: Callable[[], object]) -> bool:
         try:
-            self._blocking.set(_CHANGE_KEY, secrets.token_hex(8))
+            write()
         except redis.RedisError:
             # A new connection may reach a new master.
             self._blocking.connection_pool.disconnect(inuse_connections=False)
             return False
         return True
 
-    def publish_rows(self, keys: Collection[str]) -> bool:
-        """Each process reads the keys from the database. They name users, and Redis is not erased."""
-        return self.publish_change()
-
     def take_changed_rows(self) -> Sequence[str]:
-        return ()
+        taken, self._changed_rows = self._changed_rows, []
+        return taken
 
     async def change_token(self) -> str | None:
         # Callers share a read only if it has not been sent yet, so no caller gets a token from before it asked.
@@ -154,10 +169,15 @@ class RedisStore:
     async def _read_token(self) -> str | None:
         async with self._reading:
             self._next_read = None
-            token: str | None = await self.run_script(_READ_TOKEN, [_CHANGE_KEY], secrets.token_hex(8))
-            if token is not None:
-                self._logged_problem = ""
-            return token
+            if (value := await self.run_script(_READ_TOKEN, [_CHANGE_KEY], secrets.token_hex(8))) is None:
+                return None
+            if self._token_with_rows and value.startswith(self._token_with_rows):
+                for entry in value.removeprefix(self._token_with_rows).split():
+                    self._changed_rows += entry.partition(":")[2].split(",")
+            else:
+                self._token = value
+            self._token_with_rows, self._logged_problem = value, ""
+            return self._token
 
     async def identify(self) -> str | None:
         found: str | None = await self.run_script(_READ_TOKEN, [_ID_KEY], secrets.token_hex(8))
