@@ -14,6 +14,8 @@ class EndUser(models.Model):
 
     user_id = models.CharField(_("id"), max_length=200, unique=True)
     active = models.BooleanField(_("enabled"), default=True)
+    # It was not deactivated together with an account, so activating an account does not activate it.
+    is_deactivated_directly = models.BooleanField(default=False)
     internal = models.BooleanField(_("internal"), default=False)
     timezone = models.CharField(_("time zone"), max_length=64, default="UTC")
     language = models.CharField(_("language"), max_length=35, default="en")

@@ -196,6 +196,22 @@ def test_a_directory_undoes_only_its_own_deactivation_and_sees_an_admins_activat
     assert account_of(server, name)["active"] is False
 
 
+def test_a_directory_does_not_activate_an_end_user_who_was_deactivated_directly(server, directory):
+    name, skill = (user := directory.user(active=True))["userName"], server.publish()
+
+    def status_after_leaving_and_coming_back():
+        for active in (False, True):
+            directory.set_active(user, active)
+        return server.agent.call(skill, user=name).status_code
+
+    server.admin.do("PUT", f"/users/{name}", {"active": False})
+    assert status_after_leaving_and_coming_back() == 403
+    server.admin.do("DELETE", f"/users/{name}")
+    assert status_after_leaving_and_coming_back() == 403
+    server.admin.do("PUT", f"/users/{name}", {"active": True})
+    assert status_after_leaving_and_coming_back() == 200
+
+
 def test_a_groups_name_leads_to_no_role_and_no_group_of_an_admin(server, directory):
     user, name = directory.user(), unique("finance")
     server.admin.do("POST", "/groups", {"name": name})

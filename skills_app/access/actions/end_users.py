@@ -76,7 +76,7 @@ def save_end_user(*, actor: Actor, user_id: str, active: bool | None = None, **p
                 "active", problem, msg("Activate them in the directory, or have an admin activate the account.")
             )
         is_new = _save_profile(current, user)
-        set_user_active(current, user_id, active=active)
+        set_user_active(current, user_id, active=active, directly=True)
     user.active = active
     return user, is_new
 
@@ -92,14 +92,18 @@ def _save_profile(current: RowChange, user: EndUser) -> bool:
     return is_new
 
 
-def set_user_active(current: RowChange, user_id: str, *, active: bool) -> None:
-    if EndUser.deactivated(user_id).exists() != active:
+def set_user_active(current: RowChange, user_id: str, *, active: bool, directly: bool = False) -> None:
+    """Without `directly`, the change follows one to an account, and does not undo a direct deactivation."""
+    deactivations = list(EndUser.deactivated(user_id).values_list("is_deactivated_directly", flat=True))
+    if bool(deactivations) != active or (any(deactivations) and not directly):
         return
     require_snapshot(current).touch_access()
     if active:
-        EndUser.deactivated(user_id).update(active=True)
+        EndUser.deactivated(user_id).update(active=True, is_deactivated_directly=False)
     else:
-        EndUser.objects.update_or_create(user_id=user_id, defaults={"active": False})
+        EndUser.objects.update_or_create(
+            user_id=user_id, defaults={"active": False, "is_deactivated_directly": directly}
+        )
         cancel_unstarted_calls(
             "user_id", lambda its_user: as_compared(its_user) == as_compared(user_id), user_inactive()
         )
@@ -129,7 +133,7 @@ def erase_rows(current: Change, user_id: str, reason: str) -> None:
 
 
 def _erase_own_rows(current: Change, user_id: str, reason: str, payloads: int) -> dict[str, int]:
-    was_inactive = EndUser.objects.filter(user_id=user_id, active=False).exists()
+    inactive = EndUser.objects.filter(user_id=user_id, active=False).first()
     cancel_unstarted_calls("user_id", lambda its_user: its_user == user_id)
     current.invalidate(PROFILES.key(user_id))
     consents = list(Consent.objects.filter(user_id=user_id).only("user_id", "agent_id"))
@@ -139,8 +143,8 @@ def _erase_own_rows(current: Change, user_id: str, reason: str, payloads: int) -
         "consents": Consent.objects.filter(pk__in=[consent.pk for consent in consents]).delete()[0],
         "profiles": EndUser.objects.filter(user_id=user_id).delete()[0],
     }
-    if was_inactive:  # Without this row, agents could call for the deactivated user again.
-        EndUser.objects.create(user_id=user_id, active=False)
+    if inactive:  # Without this row, agents could call for the deactivated user again.
+        EndUser.objects.create(user_id=user_id, active=False, is_deactivated_directly=inactive.is_deactivated_directly)
     current.record("end_user.erased", user_id, before=erased, reason=reason)
     current.touch_access()
     return erased

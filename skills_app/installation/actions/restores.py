@@ -108,7 +108,7 @@ def _withdraw(current: Change, withdrawals: replaced_database.Withdrawals) -> No
     for name in Account.objects.in_bulk(withdrawals.inactive_accounts, field_name="name"):
         update_account(actor=HOST, name=name, active=False)
     for user_id in withdrawals.inactive_users:
-        set_user_active(current, user_id, active=False)
+        set_user_active(current, user_id, active=False, directly=True)
     for name in Skill.objects.in_bulk(withdrawals.skills_off, field_name="name"):
         set_enabled(actor=HOST, name=name, enabled=False, reason=_REASON)
     for version in Version.objects.exclude(status__in=(Status.DEV, Status.INACTIVE)).select_related("skill"):
