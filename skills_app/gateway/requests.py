@@ -195,6 +195,7 @@ def read_call_headers(request: Request) -> CallRequest:
     call.respond_async = prefers_async(",".join(request.headers.getlist("prefer")))
     try:
         read_call_options(request.headers, call)
+        _refuse_dry_run_parameter(request)
         if not call.context_id:
             suggestion = msg("Send X-Skill-Context-ID with an id for your task, the same on each of its calls.")
             raise SkillwardError(Code.BAD_REQUEST, msg("The header X-Skill-Context-ID is missing."), suggestion)
@@ -219,6 +220,14 @@ def _idempotency_key(headers: Headers) -> str:
         suggestion = msg("Send a new random value for each action, and the same one on its retries.")
         raise SkillwardError(Code.BAD_REQUEST, cause, suggestion)
     return key
+
+
+def _refuse_dry_run_parameter(request: Request) -> None:
+    """The management API has such parameters. Ignoring one here would make a call that was meant only to be tried."""
+    for name in request.query_params if request.scope["query_string"] else ():
+        if re.fullmatch("dry[-_]?run|preview", name, re.IGNORECASE):
+            cause = msg("There is no parameter named {name!r} here.", name=name)
+            raise SkillwardError(Code.BAD_REQUEST, cause, msg("Set X-Execution-Mode to execute or dry-run."))
 
 
 def _is_dry_run(headers: Headers) -> bool:

@@ -108,6 +108,8 @@ def test_a_dry_run_makes_every_check_and_contacts_nobody(gateway, upstream):
     assert reply["execution_metadata"]["estimate"]["consumed_resources"] == {"credits": 3}
     expect(gateway.agent.call(name, {}, headers=DRY_RUN), 400, "VALIDATION_FAILED")
     expect(gateway.agent.call(name, {"city": "Lima"}, headers={"X-Execution-Mode": "dryrun"}), 400, "BAD_REQUEST")
+    for parameter in ("dry_run", "dryRun", "dry-run", "preview"):
+        expect(gateway.agent.call(f"{name}?{parameter}=true", {"city": "Lima"}), 400, "BAD_REQUEST")
     assert len(route.heard) == 1
 
 

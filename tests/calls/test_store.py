@@ -73,12 +73,20 @@ def test_redis_gives_a_new_token_when_it_cannot_pass_on_every_row():
         redis.client.set(key, redis.client.get(key).rpartition(b" ")[0])
         other_process.publish_rows(["a"])
 
+    def lost_in_a_restart_from_an_older_snapshot():
+        saved = redis.client.get(key)
+        other_process.publish_rows(["a"])
+        redis.stop()
+        redis.start()
+        redis.client.set(key, saved)
+
     async def steps():
         for publish in (
             too_many_at_once,
             too_many_between_reads,
             after_a_restart,
             after_a_failover_that_lost_the_same_row,
+            lost_in_a_restart_from_an_older_snapshot,
         ):
             other_process.publish_rows(["a"])
             before = await store.change_token()

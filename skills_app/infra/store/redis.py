@@ -120,8 +120,9 @@ class RedisStore:
         address = parse_redis_url(url)
         # One retry gets past a connection that Redis has closed; more would only keep callers waiting.
         self._blocking = redis.Redis.from_pool(connection_pool(address, retries=1))
+        options: dict[str, Any] = {"decode_responses": True, "redis_connect_func": self._on_connect}
         self._redis, self._without_retries = (
-            redis.asyncio.Redis.from_pool(connection_pool(address, redis.asyncio, retries=count, decode_responses=True))
+            redis.asyncio.Redis.from_pool(connection_pool(address, redis.asyncio, retries=count, **options))
             for count in (1, 0)
         )
         self._script = cache(self._redis.register_script)
@@ -160,6 +161,11 @@ class RedisStore:
         taken, self._changed_rows = self._changed_rows, []
         return taken
 
+    async def _on_connect(self, connection: redis.asyncio.Connection) -> None:
+        """Redis may have restarted or failed over, and so be back at the token that was last read here."""
+        await connection.on_connect()
+        self._token_with_rows = ""
+
     async def change_token(self) -> str | None:
         # Callers share a read only if it has not been sent yet, so no caller gets a token from before it asked.
         if self._next_read is None:
@@ -175,7 +181,7 @@ class RedisStore:
                 for entry in value.removeprefix(self._token_with_rows).split():
                     self._changed_rows += entry.partition(":")[2].split(",")
             else:
-                self._token = value
+                self._token = secrets.token_hex(8)
             self._token_with_rows, self._logged_problem = value, ""
             return self._token
 
