@@ -37,7 +37,7 @@ def _writes(server: Server) -> dict[str, Write]:
         body = {"language": "zh", "attributes": {"number": number}}
         await (await session.put(f"/api/v1/users/user-{number % 100}", json=body)).read()
 
-    return {"consents": consent, "profiles": profile}
+    return {"write of a consent": consent, "write of a profile": profile}
 
 
 async def keep_writing(writer: AccountClient, write: Write, count: int, interval: float) -> None:
@@ -84,22 +84,8 @@ def compare_rates(server: Server, writer: AccountClient, write: Write, what: str
 def main(scaled: bool, rounds: int = 15) -> None:
     with Stage(scaled) as stage:
         server = stage.governed_server()
-        work, writes = load.rest_calls(f"{server.url}/skills/air", server.agent.key), _writes(server)
-        for name, write in writes.items():
-            uvloop.run(keep_writing(server.issuer, write, 20, 0))
-            before = cpu_ms(leaders_of(server))
-            uvloop.run(keep_writing(server.issuer, write, _LONE_WRITES, 0))
-            cost = (cpu_ms(leaders_of(server)) - before) / _LONE_WRITES
-            check(f"One write of {name}", cost, "CPU-ms", at_most=10 * MAX_LOSS_PERCENT / WRITES_A_SECOND)
-        load.run(work, _CONCURRENCY, _SECONDS)
-        rates: dict[str, list[float]] = {name: [] for name in ("nothing", *writes)}
-        for number in range(rounds):
-            for name in list(rates)[:: -1 if number % 2 else 1]:
-                rates[name].append(uvloop.run(rate_beside(work, server.issuer, writes.get(name))))
-        check("Calls under five rules, one of which reads the user", statistics.mean(rates["nothing"]), "a second")
-        for name in writes:
-            loss = 100 * (1 - sum(rates[name]) / sum(rates["nothing"]))
-            check(f"Fall in that rate beside {WRITES_A_SECOND} {name} a second", loss, "%", at_most=MAX_LOSS_PERCENT)
+        for what, write in _writes(server).items():
+            compare_rates(server, server.issuer, write, what, rounds)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,6 @@ def sign_in_sso_account(
     """
     check_user_id("user", user_id)
     shown = [shorten(_storable(group), 300) for group in sorted(groups or ())[:_MAX_GROUPS_SHOWN]]
-
     account_name, mapped = person_name(name), sorted(mapped_groups(groups or ()))
 
     def sign_in(current: RowChange) -> Account:
@@ -99,7 +98,7 @@ def _deactivated(account: Account) -> SkillwardError:
 
 
 def _provisioned_account(
-    current: RowChange, same_id: list[Account], same_name: list[DirectoryUser], subject: str, user_id: str
+    current: RowChange, same_id: list[Account], directory_users: list[DirectoryUser], subject: str, user_id: str
 ) -> Account | None:
     """Links someone who signs in for the first time to the account that the directory made, and returns it."""
     known = sorted((each for each in same_id if is_provisioned(each) and each.is_person), key=lambda each: each.pk)
@@ -107,7 +106,7 @@ def _provisioned_account(
     if known and not active:
         raise _deactivated(known[0])
     if not known:
-        _refuse_lookalike(same_name, subject, user_id)
+        _refuse_lookalike(directory_users, subject, user_id)
     if account := next((each for each in active if not each.oidc_subject), None):
         account.oidc_subject, account.password = full_subject(subject), unusable_password()
         update_rows(Account, [{"id": account.pk, "oidc_subject": account.oidc_subject, "password": account.password}])
@@ -115,9 +114,9 @@ def _provisioned_account(
     return account
 
 
-def _refuse_lookalike(same_name: list[DirectoryUser], subject: str, user_id: str) -> None:
+def _refuse_lookalike(directory_users: list[DirectoryUser], subject: str, user_id: str) -> None:
     """Refuses to make what is probably a second account for one person, since the directory could not deactivate it."""
-    for user in same_name:
+    for user in directory_users:
         if user.account.oidc_subject:
             return
         logger.warning(
