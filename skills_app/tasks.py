@@ -82,11 +82,11 @@ async def _count_calls_and_advance_ramps(runtime: Runtime) -> None:
 async def _send_alerts(runtime: Runtime) -> None:
     await runtime.job_database.run(look_for_alerts, now())
     await runtime.job_database.run(alert_on_unserved_queues)
-    await deliver_alerts(runtime.job_database, runtime.connections.outbound)
+    await deliver_alerts(runtime.job_database, runtime.pools.outbound)
 
 
 async def _stop_unlisted_servers(runtime: Runtime) -> None:
-    runtime.connections.channels.retire_unlisted(runtime.catalog.latest.destinations)
+    runtime.pools.channels.retire_unlisted(runtime.catalog.latest.destinations)
 
 
 async def _continue_erasures(runtime: Runtime) -> None:

@@ -9,8 +9,8 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from governance.api.access.grants import GrantSerializer, RevocationSerializer
 from governance.api.base import BodySerializer, ManagementView, ShareField, reason_field, validated_data
-from governance.api.grants import GrantSerializer, RevocationSerializer
 from governance.api.import_jobs import ACCEPTED, PREFER, BatchResultSerializer, accepted, batch_result, waits
 from governance.api.releases import MoveSerializer
 from governance.api.reviews import DecisionSerializer

@@ -1,15 +1,9 @@
 from django.urls import path
 
 from governance.api import (
-    accounts,
     approvals,
     authoring,
     breakers,
-    clients,
-    consents,
-    destinations,
-    end_users,
-    grants,
     import_jobs,
     imports,
     records,
@@ -21,6 +15,7 @@ from governance.api import (
     skills,
     workers,
 )
+from governance.api.access import accounts, clients, consents, destinations, end_users, grants
 
 _VERSION = "skills/<str:name>/versions/<str:version>"
 

@@ -54,7 +54,7 @@ def fetch_client_metadata(url: str) -> ClientMetadata:
 
 async def _fetch(url: str, ca_certificates: str) -> Any:
     async with asyncio.timeout(_TIMEOUT_SECONDS):
-        reply = await current_runtime().connections.outbound.request(
+        reply = await current_runtime().pools.outbound.request(
             "GET",
             url,
             headers={"Accept": "application/json"},

@@ -35,7 +35,7 @@ from skills_app.infra.rows import Row
 from skills_app.infra.sessions import MemorySessions
 from skills_app.infra.store import shared_store
 from skills_app.infra.store.base import Store
-from skills_app.runners.base import Connections
+from skills_app.runners.base import Pools
 from skills_app.runners.mcp.over_channel import new_relay
 from skills_app.runners.token_cache import TokenCache
 
@@ -77,7 +77,7 @@ class Runtime:
         self.watch_capacity = Capacity(settings.MAX_WAITING)
         # What a worker does when it drains. If this is empty, the process waits for its callers' answers instead.
         self.drain_steps: list[Callable[[], Awaitable[None]]] = []
-        self.connections = _connections(self.store)
+        self.pools = _pools(self.store)
 
     @classmethod
     async def start(cls) -> "Runtime":
@@ -143,12 +143,12 @@ class Runtime:
         for task in self._background:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)
-        if self.connections.relay:
-            await self.connections.relay.close()
+        if self.pools.relay:
+            await self.pools.relay.close()
         await self.throttle.close()
         for part in (self.queue, self.waiters, self.breakers, self.large_journal, self.journal, self.catalog):
             await part.close()
-        for pool in (self.connections.channels, self.connections.interpreters, self.connections.outbound):
+        for pool in (self.pools.channels, self.pools.interpreters, self.pools.outbound):
             await pool.close()
         await self.store.close()
         self.database.close()
@@ -165,15 +165,15 @@ def _job_threads() -> int:
     return min(_MAX_JOB_THREADS, (pool["max_size"] - 2) // 2) if pool else _MAX_JOB_THREADS
 
 
-def _connections(store: Store) -> Connections:
-    connections = Connections(Outbound(), TokenCache(), MemorySessions())
+def _pools(store: Store) -> Pools:
+    pools = Pools(Outbound(), TokenCache(), MemorySessions())
     if settings.REDIS_URL:
         from skills_app.infra.redis_sessions import RedisSessions
         from skills_app.infra.store.redis import RedisStore
 
-        connections.sessions = sessions = RedisSessions(cast(RedisStore, store))
-        connections.relay = new_relay(sessions, connections)
-    return connections
+        pools.sessions = sessions = RedisSessions(cast(RedisStore, store))
+        pools.relay = new_relay(sessions, pools)
+    return pools
 
 
 def current_runtime() -> Runtime:

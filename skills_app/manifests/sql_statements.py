@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import pairwise
 
 # The endpoint of an SQL skill, which is also the name of its destination.
-CONNECTION = re.compile(r"sql:[a-z][a-z0-9_-]{0,63}")
+SQL_DATABASE = re.compile(r"sql:[a-z][a-z0-9_-]{0,63}")
 READING_VERBS = ("SELECT", "WITH", "VALUES", "TABLE")
 WRITING_VERBS = ("INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "CALL")
 

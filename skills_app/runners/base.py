@@ -1,4 +1,4 @@
-"""The types that all runners share: the job, the connections and the errors of an attempt."""
+"""The types that all runners share: the job, the pools and the errors of an attempt."""
 
 import asyncio
 import contextlib
@@ -149,8 +149,8 @@ class Job:
 
 
 @dataclass
-class Connections:
-    """The connections, sessions and child processes that all runners in one process share."""
+class Pools:
+    """The sockets, sessions and child processes that all runners in one process share."""
 
     outbound: Outbound
     tokens: TokenCache
@@ -239,7 +239,7 @@ def error_at_step(step: Step, error: SkillwardError, **facts: str) -> SkillwardE
 
 
 class Runner(Protocol):
-    async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
+    async def run(self, pools: Pools, before_send: BeforeSend) -> Any:
         """Makes one attempt, and returns the data or raises AttemptError. Awaits `before_send` before any effect."""
 
 
@@ -249,5 +249,5 @@ class UnconfiguredRunner:
     def __init__(self, error: SkillwardError) -> None:
         self._error = error
 
-    async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
+    async def run(self, pools: Pools, before_send: BeforeSend) -> Any:
         raise AttemptError(self._error, UpstreamEffect.NONE, is_version_fault=False)

@@ -13,7 +13,7 @@ from skills_app.formats.jsontext import JsonError, parse_json
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.manifests.endpoints import source_variable
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, Connections, UpstreamEffect
+from skills_app.runners.base import AttemptError, Pools, UpstreamEffect
 from skills_app.runners.targets import Target
 from skills_app.schemas.redaction import Secrets
 
@@ -58,17 +58,17 @@ class CredentialProvider(ABC):
         main = {self._auth["query_name"]: self._values["token"]} if "query_name" in self._auth else {}
         return self._extras_by("query_name") | main
 
-    async def headers(self, connections: Connections, connect_seconds: float) -> dict[str, str]:
-        value = await self._header_value(connections, connect_seconds)
+    async def headers(self, pools: Pools, connect_seconds: float) -> dict[str, str]:
+        value = await self._header_value(pools, connect_seconds)
         main = {} if value is None else {self._auth.get("header_name", "Authorization"): value}
         return self._extras_by("header_name") | self._cookie_header() | main
 
-    def forget_token(self, connections: Connections) -> bool:
+    def forget_token(self, pools: Pools) -> bool:
         """Drops a token that the upstream refused, and returns whether the next request will get a new one."""
         return False
 
     @abstractmethod
-    async def _header_value(self, connections: Connections, connect_seconds: float) -> str | None: ...
+    async def _header_value(self, pools: Pools, connect_seconds: float) -> str | None: ...
 
     def _extras_by(self, name_field: str) -> dict[str, str]:
         return {key[name_field]: token for key, token in self._extras if name_field in key}
@@ -87,7 +87,7 @@ class CredentialProvider(ABC):
 class StaticCredentials(CredentialProvider):
     """A bearer token, an API key or a password from the destination's variables, or no credential at all."""
 
-    async def _header_value(self, connections: Connections, connect_seconds: float) -> str | None:
+    async def _header_value(self, pools: Pools, connect_seconds: float) -> str | None:
         match self._auth.get("type"):
             case "bearer_token":
                 return f"Bearer {self._values['token']}"
@@ -109,19 +109,17 @@ class ClientCredentials(CredentialProvider):
         self._recipient: dict[str, str] = {key: auth[key] for key in ("audience", "resource") if key in auth}
         self._cache_key = token_url.url({}), *client, *auth.get("scopes", ()), *self._recipient.items()
 
-    async def _header_value(self, connections: Connections, connect_seconds: float) -> str:
-        self._token = await connections.tokens.get(
-            self._cache_key, lambda: self._fetch_token(connections, connect_seconds)
-        )
+    async def _header_value(self, pools: Pools, connect_seconds: float) -> str:
+        self._token = await pools.tokens.get(self._cache_key, lambda: self._fetch_token(pools, connect_seconds))
         self._sent.add(self._token)
         return f"Bearer {self._token}"
 
-    def forget_token(self, connections: Connections) -> bool:
+    def forget_token(self, pools: Pools) -> bool:
         if self._token:
-            connections.tokens.forget(self._cache_key, self._token)
+            pools.tokens.forget(self._cache_key, self._token)
         return bool(self._token)
 
-    async def _fetch_token(self, connections: Connections, connect_seconds: float) -> tuple[str, float]:
+    async def _fetch_token(self, pools: Pools, connect_seconds: float) -> tuple[str, float]:
         client_id, secret = self._values["client_id"], self._values["client_secret"]
         form = {"grant_type": "client_credentials"} | self._recipient
         if scopes := self._auth.get("scopes"):
@@ -133,7 +131,7 @@ class ClientCredentials(CredentialProvider):
             # RFC 6749, section 2.3.1, requires the id and the secret to be form-encoded first.
             headers["Authorization"] = self._basic(quote_plus(client_id), quote_plus(secret))
         try:
-            reply = await connections.outbound.request(
+            reply = await pools.outbound.request(
                 "POST",
                 self._token_url.url({}),
                 headers=headers,

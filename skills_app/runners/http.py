@@ -7,7 +7,7 @@ from skills_app.infra.outbound import HttpReply
 from skills_app.manifests.encoding import with_query
 from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.placement import place_input
-from skills_app.runners.base import AttemptError, BeforeSend, Connections, Job
+from skills_app.runners.base import AttemptError, BeforeSend, Job, Pools
 from skills_app.runners.credentials import credential_provider
 from skills_app.runners.http_replies import failure_status, note_lost_body, read_reply
 from skills_app.runners.targets import DestinationAccess, resolve_execution
@@ -23,15 +23,15 @@ class HttpRunner:
         # For a write that cannot be repeated, the status and headers of a reply whose body may still be on its way.
         self._head: HttpReply | None = None
 
-    async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
+    async def run(self, pools: Pools, before_send: BeforeSend) -> Any:
         manifest, execution = self._manifest, self._manifest.execution
         self._head = None
         try:
             async with timed_attempt(execution.timeout_ms, None if execution.read_only else before_send) as attempt:
-                reply = await self._exchange(connections, attempt)
+                reply = await self._exchange(pools, attempt)
                 failed_with = await self._failure_status(reply, attempt)
-                if failed_with == 401 and self._auth.forget_token(connections) and execution.repeatable:
-                    reply = await self._exchange(connections, attempt)
+                if failed_with == 401 and self._auth.forget_token(pools) and execution.repeatable:
+                    reply = await self._exchange(pools, attempt)
                     failed_with = await self._failure_status(reply, attempt)
         except AttemptError:
             if not self._write_succeeded(self._head):
@@ -53,12 +53,10 @@ class HttpRunner:
     def _keep_head(self, head: HttpReply) -> None:
         self._head = head
 
-    async def _exchange(self, connections: Connections, attempt: Attempt) -> HttpReply:
-        headers = _with_credentials(
-            self._headers(), await self._auth.headers(connections, attempt.seconds_to_connect())
-        )
+    async def _exchange(self, pools: Pools, attempt: Attempt) -> HttpReply:
+        headers = _with_credentials(self._headers(), await self._auth.headers(pools, attempt.seconds_to_connect()))
         await attempt.begin_sending()
-        return await connections.outbound.request(
+        return await pools.outbound.request(
             self._manifest.execution.method.removeprefix("http_").upper(),
             self._url(),
             headers=headers,

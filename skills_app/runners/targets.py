@@ -172,7 +172,7 @@ def _resolve(url: str, auth_variables: Sequence[str], access: DestinationAccess)
     if url.startswith("stdio:"):
         return _resolve_stdio(url, access)
     if url.startswith("sql:"):
-        return _resolve_connection(url, access)
+        return _resolve_database(url, access)
     parts = parse_endpoint(url)
     names = list(dict.fromkeys([*variables_in(url), *auth_variables]))
     _refuse_platform_variables(names)
@@ -230,10 +230,10 @@ def _resolve_package(execution: Execution, access: DestinationAccess) -> Target:
     return _with_variables(destination, [*execution.env, *present], proxy_variables())
 
 
-def _resolve_connection(name: str, access: DestinationAccess) -> Target:
+def _resolve_database(name: str, access: DestinationAccess) -> Target:
     destination = access.destinations.get(name)
     if destination is None or len(destination.variables) != 1:
-        raise _not_allowed(msg("{name} is not a listed connection.", name=name), name, ["VARIABLE"])
+        raise _not_allowed(msg("{name} is not a listed database.", name=name), name, ["VARIABLE"])
     target = _with_variables(destination, destination.variables, {})
     for variable, url in target.values.items():
         if not url.startswith(("postgresql://", "postgres://", "sqlite:///")):

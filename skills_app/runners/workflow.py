@@ -14,9 +14,9 @@ from skills_app.messages import as_sentence, msg, shorten
 from skills_app.runners.base import (
     AttemptError,
     BeforeSend,
-    Connections,
     Job,
     MustWaitError,
+    Pools,
     ResultFlag,
     StepOutput,
     UpstreamEffect,
@@ -102,7 +102,7 @@ class WorkflowRunner:
         self._outputs: dict[str, StepOutput] = {}
         self._failures: dict[int, SkillwardError] = {}
 
-    async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
+    async def run(self, pools: Pools, before_send: BeforeSend) -> Any:
         job, steps = self._job, self._manifest.steps
         await self._run_steps()
         for output in self._outputs.values():

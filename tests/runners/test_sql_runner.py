@@ -218,7 +218,7 @@ def test_a_connection_that_cannot_be_used_is_named_without_its_url(server, tmp_p
         ({"statement": "SELECT 1 WHERE note LIKE '%:note%'"}, "inside quotes"),
         ({"statement": "SELECT :idd"}, "not a declared input"),
         ({"statement": "SELECT ':id'", "parameters": {"id": "input.id"}}, "outside quotes"),
-        ({"statement": "SELECT 1", "endpoint": "postgresql://host/orders"}, "does not name a connection"),
+        ({"statement": "SELECT 1", "endpoint": "postgresql://host/orders"}, "does not name a database"),
         ({"statement": "SELECT 1", "function": "a:b"}, "no use with the method sql"),
         ({}, "statement is missing"),
     ],

@@ -27,7 +27,7 @@ from skills_app.changes.transaction import change
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.mcp import STDIO
 from skills_app.infra.outbound import tls_context
-from skills_app.manifests.sql_statements import CONNECTION
+from skills_app.manifests.sql_statements import SQL_DATABASE
 from skills_app.messages import msg
 from skills_app.rights import require_permission
 
@@ -37,7 +37,7 @@ _RESERVED_QUEUES = {JOBS_QUEUE, "celery", "celeryev", "unacked", "unacked_index"
 
 
 def checked_origin(text: str) -> str:
-    if len(text) <= 300 and any(kind.fullmatch(text.strip()) for kind in (STDIO, PACKAGE, CONNECTION)):
+    if len(text) <= 300 and any(kind.fullmatch(text.strip()) for kind in (STDIO, PACKAGE, SQL_DATABASE)):
         return text.strip()
     split = split_origin(text.strip())
     if split is None:
@@ -114,10 +114,10 @@ def _checked_path(actor: Actor, destination: Destination, path: str | None, crea
     return destination.path if path is None else path
 
 
-def _check_connection(destination: Destination) -> None:
-    if CONNECTION.fullmatch(destination.origin) and len(destination.env) != 1:
+def _check_database(destination: Destination) -> None:
+    if SQL_DATABASE.fullmatch(destination.origin) and len(destination.env) != 1:
         fix = msg("Give one, such as ORDERS_DATABASE_URL. To change it, edit the destination in the admin.")
-        raise invalid("env", msg("A connection lists exactly one variable, which holds its URL."), fix)
+        raise invalid("env", msg("A database lists exactly one variable, which holds its URL."), fix)
 
 
 def _facts(destination: Destination) -> dict[str, Any]:
@@ -146,7 +146,7 @@ def save_destination(*, actor: Actor, origin: str, extend: bool = False, **given
         destination.ca_certificates = _checked_certificates(given.get("ca_certificates", destination.ca_certificates))
         destination.command = _checked_command(actor, destination, given.get("command"))
         destination.path = _checked_path(actor, destination, given.get("path"), created)
-        _check_connection(destination)
+        _check_database(destination)
         destination.save()
         developers = lists.get("developers", before["developers"])
         if not actor.is_admin and actor.name in developers and actor.name not in before["developers"]:

@@ -148,7 +148,7 @@ class Attempts:
             self._job.trace_headers, self._marked_at = headers_for_next_attempt(call), -math.inf
             try:
                 with call.stage("run"):
-                    return await self.checked.runner.run(self._runtime.connections, self._before_send)
+                    return await self.checked.runner.run(self._runtime.pools, self._before_send)
             except AttemptError as failure:
                 call.audit_trail[-1] |= failure.recorded
                 call.ran = ran_before or failure.effect is not UpstreamEffect.NONE

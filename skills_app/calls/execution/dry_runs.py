@@ -117,7 +117,7 @@ async def run_python_estimate(runtime: Runtime, call: LiveCall, job: Job) -> Cal
     job.skill_services = ReadOnlySkillServices(runtime, call)
     try:
         with call.stage("estimate"):
-            reported = await checked.runner.estimate(runtime.connections)
+            reported = await checked.runner.estimate(runtime.pools)
     except AttemptError as failure:
         raise failure.error from None
     if not isinstance(reported, dict) or not reported.keys() <= {"duration_ms", "consumed_resources"}:

@@ -90,13 +90,13 @@ def _access(snapshot: Snapshot, version: VersionEntry, caller_id: int | None) ->
 
 async def _probe(runtime: Runtime, snapshot: Snapshot, manifest: Manifest, access: DestinationAccess) -> str | None:
     if manifest.probe == "health_check":
-        return await probe(manifest.execution, access, runtime.connections.outbound)
+        return await probe(manifest.execution, access, runtime.pools.outbound)
     call = LiveCall(agent_name="(probe)", context_id="skillward-probe")
     given = manifest.as_sent(manifest.examples[0]["input"])
     job = Job(given, await job_context(runtime, call, manifest.execution), Secrets(), session_key="probe")
     job.skill_services = ReadOnlySkillServices(runtime, call)
     try:
-        data = await prepare_runner(manifest, job, access).run(runtime.connections, _do_nothing)
+        data = await prepare_runner(manifest, job, access).run(runtime.pools, _do_nothing)
     except AttemptError as failure:
         # Give only the code. The upstream's message could hold a payload, and all readers of the catalog see this.
         return msg("The first example ended with {code}.", code=failure.error.code)

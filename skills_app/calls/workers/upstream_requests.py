@@ -43,14 +43,14 @@ async def find_problem(runtime: Runtime, execution: Execution, access: Destinati
 
 async def _list_here(runtime: Runtime, execution: Execution, access: DestinationAccess) -> list[dict[str, Any]]:
     execution = replace(execution, timeout_ms=(_ANSWER_SECONDS - 5) * 1000)
-    return await McpServer(execution, access, Secrets()).list_tools(runtime.connections)
+    return await McpServer(execution, access, Secrets()).list_tools(runtime.pools)
 
 
 async def _probe_here(runtime: Runtime, execution: Execution, access: DestinationAccess) -> str | None:
     if execution.method == "sql":
         return await probe_statement(execution, access)
     if execution.speaks_http:
-        return await probe(execution, access, runtime.connections.outbound)
+        return await probe(execution, access, runtime.pools.outbound)
     resolve_execution(execution, access)
     try:
         await _list_here(runtime, execution, access)

@@ -32,7 +32,7 @@ def download_api(url: str, auth: dict[str, Any], access: DestinationAccess) -> A
         certificates = _destination(origin := _origin_of(address), access).destination.ca_certificates
         if signed_in and origin == first:
             return runtime.submit(_get_signed_in(runtime, address, seconds, auth, *signed_in)).result()
-        plain = web.get(runtime.connections.outbound, address, seconds, settings.LIMITS, ca_certificates=certificates)
+        plain = web.get(runtime.pools.outbound, address, seconds, settings.LIMITS, ca_certificates=certificates)
         return runtime.submit(plain).result()
 
     try:
@@ -61,9 +61,9 @@ async def _get_signed_in(
 ) -> HttpReply:
     provider = credential_provider(auth, target, token_url, Secrets())
     try:
-        headers = await provider.headers(runtime.connections, seconds)
+        headers = await provider.headers(runtime.pools, seconds)
     except AttemptError as failure:
         raise failure.error from None
     url, certificates = str(URL(address).update_query(provider.query)), target.destination.ca_certificates
-    outbound = runtime.connections.outbound
+    outbound = runtime.pools.outbound
     return await web.get(outbound, url, seconds, settings.LIMITS, ca_certificates=certificates, headers=headers)

@@ -7,7 +7,7 @@ from skills_app.manifests.documents import Document
 from skills_app.manifests.exact_inputs import may_become_null
 from skills_app.manifests.findings import Finding, Severity
 from skills_app.manifests.manifest import Manifest
-from skills_app.manifests.sql_statements import CONNECTION, READING_VERBS, WRITING_VERBS, read_statement
+from skills_app.manifests.sql_statements import READING_VERBS, SQL_DATABASE, WRITING_VERBS, read_statement
 from skills_app.messages import msg
 
 _UPSTREAM_KEYS = (
@@ -60,9 +60,9 @@ def _check_sql(at: Document, manifest: Manifest) -> Iterator[Finding]:
     def bad(cause: str, fix: str, severity: Severity = Severity.ERROR) -> Finding:
         return at.finding("bad_statement", ("statement",), cause, fix, severity)
 
-    if not CONNECTION.fullmatch(execution.endpoint):
+    if not SQL_DATABASE.fullmatch(execution.endpoint):
         fix = msg("Write sql:NAME. The destination of that name lists the variable that holds its URL.")
-        yield at.finding("bad_endpoint", ("endpoint",), msg("The endpoint does not name a connection."), fix)
+        yield at.finding("bad_endpoint", ("endpoint",), msg("The endpoint does not name a database."), fix)
     if not statement.is_single:
         yield bad(msg("There is more than one statement."), msg("Keep one, or make each a step of a workflow."))
     if statement.verb not in (verbs := (*READING_VERBS, *WRITING_VERBS)):

@@ -9,7 +9,7 @@ from skills_app.infra.channels import NoFreeChannelError, OnProgress, SendCheck
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.infra.relay import Relay
 from skills_app.infra.stdio import ServerCommand, ServerExitedError
-from skills_app.runners.base import SHARED_SESSION, Connections
+from skills_app.runners.base import SHARED_SESSION, Pools
 from skills_app.runners.mcp import messages
 from skills_app.runners.mcp.http_client import HttpStatusError, ServerAddress
 from skills_app.runners.mcp.messages import McpRequest
@@ -26,24 +26,24 @@ _RELAYED_ERRORS = (
 )
 
 
-def new_relay(sessions: "RedisSessions", connections: Connections) -> Relay:
-    return Relay(sessions, partial(_ask_local_channel, connections), _RELAYED_ERRORS)
+def new_relay(sessions: "RedisSessions", pools: Pools) -> Relay:
+    return Relay(sessions, partial(_ask_local_channel, pools), _RELAYED_ERRORS)
 
 
 async def ask_over_stdio(
-    connections: Connections, command: ServerCommand, request: McpRequest, attempt: Attempt
+    pools: Pools, command: ServerCommand, request: McpRequest, attempt: Attempt
 ) -> tuple[RpcMessage, str]:
     """Returns the response, and the protocol revision that was used."""
     server = repr((command, request.revision))
-    key = SHARED_SESSION if server in connections.stateless_servers else request.session_key
-    response, revision = await _ask(connections, {"server": command.name, "command": command}, key, request, attempt)
+    key = SHARED_SESSION if server in pools.stateless_servers else request.session_key
+    response, revision = await _ask(pools, {"server": command.name, "command": command}, key, request, attempt)
     if revision == mcp.STATELESS_REVISION:
-        connections.stateless_servers[server] = revision
+        pools.stateless_servers[server] = revision
     return response, revision
 
 
 async def ask_over_sse(
-    connections: Connections,
+    pools: Pools,
     server: str,
     address: ServerAddress,
     headers: dict[str, str],
@@ -51,13 +51,13 @@ async def ask_over_sse(
     attempt: Attempt,
 ) -> tuple[RpcMessage, str]:
     route = {"server": f"sse:{server}", "address": address, "server_headers": headers}
-    return await _ask(connections, route, request.session_key, request, attempt)
+    return await _ask(pools, route, request.session_key, request, attempt)
 
 
 async def _ask(
-    connections: Connections, route: dict[str, Any], key: str, request: McpRequest, attempt: Attempt
+    pools: Pools, route: dict[str, Any], key: str, request: McpRequest, attempt: Attempt
 ) -> tuple[RpcMessage, str]:
-    relay = None if key == SHARED_SESSION else connections.relay
+    relay = None if key == SHARED_SESSION else pools.relay
     # A channel speaks one revision, so a skill that names its own needs its own channel.
     key = f"{key} {request.revision}".rstrip()
     order = route | {"key": key, "method": request.method, "params": request.params}
@@ -69,12 +69,12 @@ async def _ask(
             return answer["response"], answer["revision"]
         attempt.sending = False
     seconds_to_wait = attempt.seconds_to_connect()
-    answer = await _ask_local_channel(connections, order, seconds_to_wait, attempt.begin_sending, request.on_progress)
+    answer = await _ask_local_channel(pools, order, seconds_to_wait, attempt.begin_sending, request.on_progress)
     return answer["response"], answer["revision"]
 
 
 async def _ask_local_channel(
-    connections: Connections, order: dict[str, Any], seconds: float, check: SendCheck, on_progress: OnProgress | None
+    pools: Pools, order: dict[str, Any], seconds: float, check: SendCheck, on_progress: OnProgress | None
 ) -> dict[str, Any]:
     """Sends a request over a channel of this process, waiting up to `seconds` for a channel to be free."""
     headers = order.get("server_headers", {})
@@ -82,8 +82,8 @@ async def _ask_local_channel(
         plan = stdio_plan(ServerCommand(*order["command"]), order["revision"])
     else:
         address = ServerAddress(*order["address"])
-        plan = sse_plan(connections.outbound, order["server"], address, headers, order["revision"])
-    async with connections.channels.using(plan, order["key"], seconds) as (channel, revision):
+        plan = sse_plan(pools.outbound, order["server"], address, headers, order["revision"])
+    async with pools.channels.using(plan, order["key"], seconds) as (channel, revision):
         await check()
         message = messages.request(order["method"], order["params"], revision)
         response = await channel.request(message, order["headers"] | headers, check, on_progress)

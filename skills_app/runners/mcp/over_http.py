@@ -9,7 +9,7 @@ from skills_app.formats.mcp import RpcMessage
 from skills_app.infra.outbound import BrokenExchangeError, HttpReply
 from skills_app.infra.sessions import store_unavailable
 from skills_app.messages import msg
-from skills_app.runners.base import Connections, UpstreamEffect
+from skills_app.runners.base import Pools, UpstreamEffect
 from skills_app.runners.mcp import messages
 from skills_app.runners.mcp.exchanges import Exchange, GetHeaders
 from skills_app.runners.mcp.http_client import EVENT_STREAM, HttpClient, HttpStatusError, ServerAddress
@@ -30,14 +30,14 @@ class NotStreamableError(Exception):
 
 class HttpTransport:
     def __init__(
-        self, connections: Connections, server: str, address: ServerAddress, get_headers: GetHeaders, attempt: Attempt
+        self, pools: Pools, server: str, address: ServerAddress, get_headers: GetHeaders, attempt: Attempt
     ) -> None:
         """`server` is the id under which the server's sessions are kept."""
-        self._connections, self._server, self._address = connections, server, address
+        self._pools, self._server, self._address = pools, server, address
         self._get_headers, self._attempt = get_headers, attempt
 
     def _client(self, session: HttpSession) -> HttpClient:
-        return HttpClient(self._connections.outbound, self._address, session)
+        return HttpClient(self._pools.outbound, self._address, session)
 
     async def ask(self, request: McpRequest) -> tuple[RpcMessage, str]:
         """Returns the response, and the protocol revision that was used."""
@@ -57,7 +57,7 @@ class HttpTransport:
         raise messages.not_mcp(cause, UpstreamEffect.ANSWERED)
 
     async def _ask(self, request: McpRequest) -> tuple[RpcMessage | None, HttpReply, HttpSession]:
-        connections, session = self._connections, await self._open(request)
+        pools, session = self._pools, await self._open(request)
         cookies_before = dict(session.cookies)
         # The token is fetched first, so that a failure to get one is not taken for a failure of the request.
         await self._get_headers(False)
@@ -69,26 +69,26 @@ class HttpTransport:
             response = None
         if reply.status in _NOT_UNDERSTOOD and (response is None or not session.id):
             # The server may have been restarted, or replaced by a server that speaks another revision.
-            connections.stateless_servers.pop(self._server, None)
-            await connections.sessions.forget(self._server, request.session_key, session.as_stored())
-        elif session.cookies != cookies_before and self._server not in connections.stateless_servers:
+            pools.stateless_servers.pop(self._server, None)
+            await pools.sessions.forget(self._server, request.session_key, session.as_stored())
+        elif session.cookies != cookies_before and self._server not in pools.stateless_servers:
             # The response has come, and a slow Redis must not turn it into a timeout.
             self._attempt.extend(_SECONDS_TO_STORE_COOKIES)
-            await connections.sessions.update(self._server, request.session_key, session.as_stored())
+            await pools.sessions.update(self._server, request.session_key, session.as_stored())
         return response, reply, session
 
     async def _open(self, request: McpRequest) -> HttpSession:
         """Finds or opens the request's session."""
-        connections, key = self._connections, request.session_key
-        if self._server not in connections.stateless_servers:
-            async with connections.session_locks.setdefault((self._server, key), asyncio.Lock()):
-                if self._server not in connections.stateless_servers:
+        pools, key = self._pools, request.session_key
+        if self._server not in pools.stateless_servers:
+            async with pools.session_locks.setdefault((self._server, key), asyncio.Lock()):
+                if self._server not in pools.stateless_servers:
                     return HttpSession.from_stored(await self._use_session(key) or await self._new_session(request))
-        return HttpSession(connections.stateless_servers[self._server])
+        return HttpSession(pools.stateless_servers[self._server])
 
     async def _use_session(self, key: str, candidate: str = "") -> str:
         """Returns this key's stored session, storing `candidate` if it has none. Closes evicted sessions."""
-        if (found := await self._connections.sessions.use(self._server, key, candidate)) is None:
+        if (found := await self._pools.sessions.use(self._server, key, candidate)) is None:
             raise store_unavailable()
         # The candidate is closed too if another worker stored a session for the same key first.
         if unwanted := {*found.evicted, candidate} - {found.session, ""}:
@@ -104,9 +104,9 @@ class HttpTransport:
     async def _new_session(self, request: McpRequest) -> str:
         session = await self._negotiate(request)
         if not (session.id or session.cookies):
-            self._connections.stateless_servers[self._server] = session.revision
+            self._pools.stateless_servers[self._server] = session.revision
             return session.as_stored()
-        self._connections.stateful_servers.add(self._server)
+        self._pools.stateful_servers.add(self._server)
         return await self._use_session(request.session_key, session.as_stored())
 
     async def _negotiate(self, request: McpRequest) -> HttpSession:
@@ -128,7 +128,7 @@ class HttpTransport:
             return exchange.response or {}
 
         # Some servers open a session on any first request, so discovery is skipped if the server is known to keep them.
-        keeps_sessions = named in mcp.HANDSHAKE_REVISIONS or self._server in self._connections.stateful_servers
+        keeps_sessions = named in mcp.HANDSHAKE_REVISIONS or self._server in self._pools.stateful_servers
         stateless = None if keeps_sessions else await messages.discover(probe)
         skips_handshake = named == mcp.STATELESS_REVISION or (stateless and not request.wants_session)
         revision = None if skips_handshake else await messages.initialize(probe, named)
@@ -138,7 +138,7 @@ class HttpTransport:
             session.revision = revision
             await client.post(messages.INITIALIZED, await self._get_headers(False), self._attempt.seconds_to_connect())
             return session
-        self._connections.stateful_servers.discard(self._server)
+        self._pools.stateful_servers.discard(self._server)
         if may_have_only_sse:
             raise NotStreamableError(status)
         if status >= 300 and not named:

@@ -6,7 +6,7 @@ from skills_app.formats.jsontext import as_text
 from skills_app.infra import large_payloads
 from skills_app.manifests.manifest import Manifest
 from skills_app.manifests.placement import place_input
-from skills_app.runners.base import BeforeSend, Connections, Job
+from skills_app.runners.base import BeforeSend, Job, Pools
 from skills_app.runners.mcp.server import McpServer
 from skills_app.runners.mcp.tool_results import read_result
 from skills_app.runners.targets import DestinationAccess
@@ -19,7 +19,7 @@ class McpRunner:
         self._placement = place_input(manifest, job.input, job.context)
         self._server = McpServer(manifest.execution, access, job.credentials, job.session_key, job.sensitive)
 
-    async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
+    async def run(self, pools: Pools, before_send: BeforeSend) -> Any:
         job = self._job
         context_id, call_id = str(job.context["context_id"]), str(job.context["call_id"])
         meta = {"skillward/context-id": context_id, "skillward/idempotency-key": call_id, **job.trace_headers}
@@ -30,7 +30,7 @@ class McpRunner:
         headers |= {"X-Skill-Context-ID": context_id, "Idempotency-Key": call_id}
         try:
             result = await self._server.call_tool(
-                connections, params, headers, before_send, gives_an_object=self._gives_an_object()
+                pools, params, headers, before_send, gives_an_object=self._gives_an_object()
             )
         finally:
             job.extra_seconds = self._server.extra_seconds

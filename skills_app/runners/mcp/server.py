@@ -19,7 +19,7 @@ from skills_app.infra.stdio import ServerCommand, ServerExitedError
 from skills_app.manifests.encoding import with_query
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import joined, msg
-from skills_app.runners.base import SHARED_SESSION, AttemptError, BeforeSend, Connections, UpstreamEffect
+from skills_app.runners.base import SHARED_SESSION, AttemptError, BeforeSend, Pools, UpstreamEffect
 from skills_app.runners.credentials import credential_provider
 from skills_app.runners.http_errors import status_failure
 from skills_app.runners.mcp import messages
@@ -58,7 +58,7 @@ class McpServer:
 
     async def call_tool(
         self,
-        connections: Connections,
+        pools: Pools,
         params: dict[str, Any],
         headers: Mapping[str, str],
         before_send: BeforeSend,
@@ -67,11 +67,11 @@ class McpServer:
     ) -> dict[str, Any]:
         """Makes one attempt at a call, and returns its result. Raises AttemptError."""
         # A session keeps a tool's state, so it is preferred when the server also speaks the stateless revision.
-        wants_session = gives_an_object or await self._wraps_results(connections)
+        wants_session = gives_an_object or await self._wraps_results(pools)
         request = self._request("tools/call", params, headers=headers, wants_session=wants_session)
-        return await self._result_of(request, (await self._attempt(connections, request, before_send))[0])
+        return await self._result_of(request, (await self._attempt(pools, request, before_send))[0])
 
-    async def _wraps_results(self, connections: Connections) -> bool:
+    async def _wraps_results(self, pools: Pools) -> bool:
         """Returns whether a tool whose result is not an object can be called in a session.
 
         The revisions that have sessions allow only objects. Most servers then wrap the result, and the others cannot
@@ -79,22 +79,22 @@ class McpServer:
         """
         if not self._execution.speaks_http or self._execution.mcp_revision:
             return True
-        if (server := self._server_id(wants_session=True)) not in connections.wraps_results:
+        if (server := self._server_id(wants_session=True)) not in pools.wraps_results:
             try:
-                response, _ = await self._attempt(connections, self._request("tools/list", {}, wants_session=True))
+                response, _ = await self._attempt(pools, self._request("tools/list", {}, wants_session=True))
             except AttemptError as failure:
                 failure.effect = UpstreamEffect.NONE
                 raise
-            connections.wraps_results[server] = "error" not in response
-        return connections.wraps_results[server]
+            pools.wraps_results[server] = "error" not in response
+        return pools.wraps_results[server]
 
-    async def list_tools(self, connections: Connections) -> list[dict[str, Any]]:
+    async def list_tools(self, pools: Pools) -> list[dict[str, Any]]:
         """Returns the tools from all pages, without duplicate names. Raises SkillwardError."""
         tools: dict[str, dict[str, Any]] = {}
         cursors: list[Any] = [None]
         size = 0
         while len(cursors) <= _MAX_PAGES and size <= settings.LIMITS.document_bytes:
-            page, revision = await self._page_of_tools(connections, cursors[-1])
+            page, revision = await self._page_of_tools(pools, cursors[-1])
             for tool in page["tools"]:
                 if isinstance(tool, dict) and isinstance(tool.get("name"), str):
                     tools.setdefault(tool["name"], tool)
@@ -107,10 +107,10 @@ class McpServer:
         cause = msg("The server's list of tools does not end, or is larger than a document may be.")
         raise SkillwardError(Code.TOO_LARGE, cause, msg("Have the server offer fewer tools at this address."))
 
-    async def _page_of_tools(self, connections: Connections, cursor: Any) -> tuple[dict[str, Any], str]:
+    async def _page_of_tools(self, pools: Pools, cursor: Any) -> tuple[dict[str, Any], str]:
         request = self._request("tools/list", {} if cursor is None else {"cursor": cursor})
         try:
-            response, revision = await self._attempt(connections, request)
+            response, revision = await self._attempt(pools, request)
             # A server that calls its own empty cursor invalid meant it as the end of the list.
             if cursor == "" and messages.error_in(response).get("code") == mcp.INVALID_PARAMS:
                 return {"tools": []}, revision
@@ -138,7 +138,7 @@ class McpServer:
         return result
 
     async def _attempt(
-        self, connections: Connections, request: McpRequest, before_send: BeforeSend | None = None
+        self, pools: Pools, request: McpRequest, before_send: BeforeSend | None = None
     ) -> tuple[RpcMessage, str]:
         """Returns the response, and the protocol revision that was used. Raises AttemptError."""
         timeout = self._execution.timeout_ms / 1000
@@ -154,8 +154,8 @@ class McpServer:
         try:
             async with timed_attempt(self._execution.timeout_ms, before_send) as attempt:
                 if self._execution.speaks_http:
-                    return await self._ask_with_a_valid_token(connections, request, attempt)
-                return await self._ask_over_stdio(connections, request, attempt)
+                    return await self._ask_with_a_valid_token(pools, request, attempt)
+                return await self._ask_over_stdio(pools, request, attempt)
         except HttpStatusError as error:
             refused = status_failure(error.reply, self._hidden())
             refused.effect = attempt.effect(refused.effect)
@@ -166,13 +166,11 @@ class McpServer:
                 failure.error.message = msg("The tool reported progress, but did not finish within {ms} ms.", ms=ms)
             raise
 
-    async def _ask_over_stdio(
-        self, connections: Connections, request: McpRequest, attempt: Attempt
-    ) -> tuple[RpcMessage, str]:
+    async def _ask_over_stdio(self, pools: Pools, request: McpRequest, attempt: Attempt) -> tuple[RpcMessage, str]:
         destination = self._target.destination
         command = ServerCommand(destination.origin, list(destination.command), self._target.values)
         try:
-            return await ask_over_stdio(connections, command, request, attempt)
+            return await ask_over_stdio(pools, command, request, attempt)
         except ServerExitedError as error:
             self.output = last_lines(error.output, command.command, self._hidden())
             if error.stage == "working":
@@ -182,16 +180,16 @@ class McpServer:
             raise NotConnectedError(msg("its process has ended")) from None
 
     async def _ask_with_a_valid_token(
-        self, connections: Connections, request: McpRequest, attempt: Attempt
+        self, pools: Pools, request: McpRequest, attempt: Attempt
     ) -> tuple[RpcMessage, str]:
         """If the server refuses the token, sends the request once more with a new one, where that is safe."""
         try:
-            return await self._ask_over_http(connections, request, attempt)
+            return await self._ask_over_http(pools, request, attempt)
         except HttpStatusError as error:
             is_safe = self._execution.repeatable or request.method != "tools/call" or not attempt.sending
-            if not (error.reply.status == 401 and self._auth.forget_token(connections) and is_safe):
+            if not (error.reply.status == 401 and self._auth.forget_token(pools) and is_safe):
                 raise
-        return await self._ask_over_http(connections, request, attempt)
+        return await self._ask_over_http(pools, request, attempt)
 
     def _server_id(self, *, wants_session: bool) -> str:
         choices = self._execution.constant_headers, wants_session
@@ -201,15 +199,13 @@ class McpServer:
     def _url(self) -> str:
         return with_query(self._target.url({}), self._auth.query)
 
-    async def _ask_over_http(
-        self, connections: Connections, request: McpRequest, attempt: Attempt
-    ) -> tuple[RpcMessage, str]:
+    async def _ask_over_http(self, pools: Pools, request: McpRequest, attempt: Attempt) -> tuple[RpcMessage, str]:
         """Tries Streamable HTTP and then HTTP+SSE, as MCP prescribes. It remembers who has only the latter."""
 
         async def get_headers(is_token_refused: bool) -> dict[str, str]:
             if is_token_refused:
-                self._auth.forget_token(connections)
-            credentials = await self._auth.headers(connections, attempt.seconds_to_connect())
+                self._auth.forget_token(pools)
+            credentials = await self._auth.headers(pools, attempt.seconds_to_connect())
             return self._execution.constant_headers | credentials
 
         server, target, query = self._server_id(wants_session=request.wants_session), self._target, self._auth.query
@@ -217,21 +213,21 @@ class McpServer:
         address = ServerAddress(self._url(), origin, certificates, query, [*query.values(), *target.credentials])
 
         async def over_sse() -> tuple[RpcMessage, str]:
-            connections.sse_servers.add(server)
+            pools.sse_servers.add(server)
             try:
-                return await ask_over_sse(connections, server, address, await get_headers(False), request, attempt)
+                return await ask_over_sse(pools, server, address, await get_headers(False), request, attempt)
             except NoEventStreamError:
-                connections.sse_servers.discard(server)
+                pools.sse_servers.discard(server)
                 attempt.sending = False
                 raise
             except ForeignEndpointError:
                 raise messages.not_mcp(msg("its event stream names an endpoint on another origin")) from None
 
-        if server in connections.sse_servers:
+        if server in pools.sse_servers:
             with contextlib.suppress(NoEventStreamError):
                 return await over_sse()
         try:
-            return await HttpTransport(connections, server, address, get_headers, attempt).ask(request)
+            return await HttpTransport(pools, server, address, get_headers, attempt).ask(request)
         except NotStreamableError as error:
             with contextlib.suppress(NoEventStreamError):
                 return await over_sse()

@@ -21,8 +21,8 @@ from skills_app.runners.base import (
     SHARED_SESSION,
     AttemptError,
     BeforeSend,
-    Connections,
     Job,
+    Pools,
     UpstreamEffect,
     error_at_step,
 )
@@ -51,17 +51,17 @@ class PythonRunner:
         variables = tuple(sorted(target.values.items()))
         self._config = InterpreterConfig(manifest.execution.function, package, arguments, variables, key)
 
-    async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
-        data = await self._invoke(self._execution.function, connections, before_send)
+    async def run(self, pools: Pools, before_send: BeforeSend) -> Any:
+        data = await self._invoke(self._execution.function, pools, before_send)
         schema = self._output_schema
         if schema and (refusal := _error_in(data)) and not schema.validator.is_valid(data):
             raise self._failure_of({"refusal": refusal})
         return data
 
-    async def estimate(self, connections: Connections) -> Any:
-        return await self._invoke(self._execution.estimate, connections, None)
+    async def estimate(self, pools: Pools) -> Any:
+        return await self._invoke(self._execution.estimate, pools, None)
 
-    async def _invoke(self, function: str, connections: Connections, before_send: BeforeSend | None) -> Any:
+    async def _invoke(self, function: str, pools: Pools, before_send: BeforeSend | None) -> Any:
         job, timeout_ms = self._job, self._execution.timeout_ms
         context = job.context | await job.skill_services.skill_context()
         seconds = math.ceil(timeout_ms / 1000) + _GRACE_SECONDS
@@ -69,10 +69,8 @@ class PythonRunner:
         # Each nesting level has its own limit, so that a skill never holds the process that its dependency waits for.
         destination = f"python:{self._config.package}"
         try:
-            async with connections.limit(
-                destination, settings.PYTHON_PROCESSES, job, timeout_ms, job.skill_services.level
-            ):
-                with connections.interpreters.acquire(self._config) as interpreter:
+            async with pools.limit(destination, settings.PYTHON_PROCESSES, job, timeout_ms, job.skill_services.level):
+                with pools.interpreters.acquire(self._config) as interpreter:
                     await self._load(interpreter, function)
                     async with timed_attempt(timeout_ms, before_send, what=msg("The function")) as attempt:
                         await attempt.begin_sending()

@@ -64,7 +64,7 @@ def not_configured(cause: str) -> AttemptError:
 
 
 def own_database_error() -> AttemptError:
-    return not_configured(msg("The connection leads to a database of Skillward's own, which no skill may reach."))
+    return not_configured(msg("The URL leads to a database of Skillward's own, which no skill may reach."))
 
 
 class Rows:

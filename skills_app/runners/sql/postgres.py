@@ -66,9 +66,9 @@ async def _connect(query: SqlQuery) -> psycopg.AsyncConnection[Any]:
     try:
         given: dict[str, Any] = conninfo_to_dict(query.url)
     except psycopg.Error:
-        raise not_configured(msg("The connection's URL cannot be read.")) from None
+        raise not_configured(msg("The database's URL cannot be read.")) from None
     if not {"host", "user", "dbname"} <= given.keys():
-        raise not_configured(msg("The connection's URL lacks its host, user or database."))
+        raise not_configured(msg("The database's URL lacks its host, user or database."))
     try:
         for host in f"{given['host']},{given.get('hostaddr', '')}".split(","):
             found = await asyncio.get_running_loop().getaddrinfo(host, None) if host[:1] not in ("", "/") else []

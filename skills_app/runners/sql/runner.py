@@ -10,7 +10,7 @@ from skills_app.manifests.bindings import bound_values, refuse_if_needed
 from skills_app.manifests.manifest import Execution, Manifest
 from skills_app.manifests.sql_statements import read_statement
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, BeforeSend, Connections, Job, ResultFlag
+from skills_app.runners.base import AttemptError, BeforeSend, Job, Pools, ResultFlag
 from skills_app.runners.health import MAX_PROBE_SECONDS
 from skills_app.runners.sql.base import SqlQuery
 from skills_app.runners.sql.sqlite import check_on_sqlite, run_on_sqlite
@@ -35,11 +35,11 @@ class SqlRunner:
         (self._url,) = target.values.values()
         job.credentials.add(*target.credentials)
 
-    async def run(self, connections: Connections, before_send: BeforeSend) -> Any:
+    async def run(self, pools: Pools, before_send: BeforeSend) -> Any:
         execution, job = self._execution, self._job
         query = SqlQuery(self._url, execution, self._values, Secrets(job.sensitive.values | job.credentials.values))
         async with (
-            connections.limit(execution.endpoint, settings.SQL_CONNECTIONS, job, execution.timeout_ms),
+            pools.limit(execution.endpoint, settings.SQL_CONNECTIONS, job, execution.timeout_ms),
             timed_attempt(execution.timeout_ms + _GRACE_MS, before_send, what=msg("The database")) as attempt,
         ):
             if self._url.startswith("sqlite:"):

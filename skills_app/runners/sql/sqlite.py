@@ -118,5 +118,5 @@ def _failure(query: SqlQuery, error: sqlite3.Error) -> Exception:
         case sqlite3.SQLITE_TOOBIG:
             return ReplyTooLargeError()
         case sqlite3.SQLITE_NOTADB:
-            return not_configured(msg("The connection's file is not an SQLite database."))
+            return not_configured(msg("The URL's file is not an SQLite database."))
     return query.bad_statement(error)

@@ -1,0 +1,1 @@
+"""The routes for accounts, groups, keys, grants, consents, end users, destinations, providers and connections."""
