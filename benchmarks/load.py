@@ -29,6 +29,8 @@ class Work:
     is_right: Callable[[int, bytes], bool]
     # If true, as for the peers, wrong replies are counted. Otherwise a wrong reply ends the benchmark.
     may_fail: bool = False
+    # Returns the next request's own headers.
+    headers: Callable[[], dict[str, str]] | None = None
 
 
 def headers_of(work: Work) -> dict[str, str]:
@@ -87,8 +89,8 @@ async def keep_asking(work: Work, concurrency: int, seconds: float = math.inf, r
         for number in numbers:
             if (started := time.perf_counter()) >= began + seconds:
                 return
-            body = work.body(number)
-            async with session.request("POST" if body else "GET", work.url, json=body) as response:
+            body, headers = work.body(number), work.headers() if work.headers else None
+            async with session.request("POST" if body else "GET", work.url, json=body, headers=headers) as response:
                 reply = await response.read()
             if response.status == 200 and work.is_right(number, reply):
                 result.latencies.append(time.perf_counter() - started)

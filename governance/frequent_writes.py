@@ -20,7 +20,7 @@ from skills_app.infra.database import Database
 # Only views that end quickly and stream nothing belong here, since they share a few threads.
 _ROUTES = re.compile(
     r"POST /api/v1/consents|DELETE /api/v1/consents/[^/]+|PUT /api/v1/users/.+"
-    r"|(GET|POST) /oauth/.+|GET /\.well-known/.+"
+    r"|DELETE /api/v1/users/.+/connections/[^/]+|(GET|POST) /oauth/.+|GET /\.well-known/.+"
 )
 _THREADS = 4
 

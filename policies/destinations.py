@@ -2,7 +2,8 @@
 
 import ipaddress
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from yarl import URL
@@ -32,6 +33,8 @@ class DestinationEntry:
     command: tuple[str, ...]
     path: str
     queue: str
+    # The encrypted values of those of its variables that were set in the admin.
+    secrets: Mapping[str, str] = field(default_factory=dict, hash=False, repr=False)
 
 
 def is_platform_variable(name: str) -> bool:
@@ -62,3 +65,8 @@ def split_origin(url: str) -> tuple[str, str] | None:
         return None
     port = "" if parsed.is_default_port() else f":{parsed.port}"
     return f"{parsed.scheme}://{parsed.host_subcomponent}{port}", match[2] or ""
+
+
+def origin_in(url: str) -> str:
+    """Returns a URL's normalised origin, or "" unless it is a plain http or https URL."""
+    return (split_origin(url) or ("",))[0]

@@ -20,6 +20,8 @@ from skills_app.access.erasures import continue_erasures
 from skills_app.alerts.deliveries import deliver_alerts
 from skills_app.alerts.queues import alert_on_unserved_queues
 from skills_app.alerts.raising import erase_old_alerts, look_for_alerts
+from skills_app.calls.connections.revocations import send_revocations
+from skills_app.calls.delegation import UPSTREAM_REQUEST_TASK
 from skills_app.calls.errors import DATABASE_UNAVAILABLE, log_unexpected
 from skills_app.calls.live import QueuedCall
 from skills_app.calls.queue.broker import EXECUTE_CLAIMED_TASK, EXECUTE_TASK
@@ -29,7 +31,7 @@ from skills_app.calls.workers.breaker_probes import start_due_probes
 from skills_app.calls.workers.dispatch import current_dispatcher
 from skills_app.calls.workers.retention import erase_expired
 from skills_app.calls.workers.sweeper import sweep
-from skills_app.calls.workers.upstream_requests import UPSTREAM_REQUEST_TASK, answer_request
+from skills_app.calls.workers.upstream_requests import answer_request
 from skills_app.changes.invalidations import erase_old_invalidations
 from skills_app.changes.submissions import erase_old_submissions
 from skills_app.imports.actions.drift import check_for_drift
@@ -131,6 +133,7 @@ SCHEDULED_JOBS = {
     "skillward.drift": ScheduledJob(check_for_drift, min(settings.DRIFT_SECONDS, 30)),
     "skillward.retire": ScheduledJob(_stop_unlisted_servers, min(settings.DRIFT_SECONDS, 30), on_every_worker=True),
     "skillward.erase": ScheduledJob(_continue_erasures, 10),
+    "skillward.revoke": ScheduledJob(send_revocations, 2),
     "skillward.tidy": ScheduledJob(_erase_old_rows, 300),
     "skillward.expire": ScheduledJob(_erase_expired, 2),
     "skillward.archive": ScheduledJob(_archive, min(settings.ARCHIVE_SECONDS, 300)),

@@ -2,7 +2,18 @@
 
 # ruff: noqa: F401  Importing a module registers its pages.
 from governance.admin import alerts, audit
-from governance.admin.access import accounts, clients, consents, destinations, end_users, grants, groups, keys
+from governance.admin.access import (
+    accounts,
+    clients,
+    connections,
+    consents,
+    destinations,
+    end_users,
+    grants,
+    groups,
+    keys,
+    providers,
+)
 from governance.admin.calls import pages as call_pages
 from governance.admin.imports import pages as import_pages
 from governance.admin.registry import skills, tags, versions

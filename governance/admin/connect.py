@@ -88,7 +88,7 @@ def curl_line(server: str, version: Version, key: str = _KEY) -> str:
     manifest = version.manifest
     url = f"{server}/skills/{manifest.name}" + ("" if version.status == Status.ACTIVE else f"/{quote(version.number)}")
     headers = {"Authorization": f"Bearer {key}", "X-Skill-Context-ID": "first-try", "Content-Type": "application/json"}
-    if manifest.consents:
+    if manifest.consents_with_connections:
         headers |= {"X-User-ID": "THE_USER", "X-User-Consent-Token": "THEIR_CONSENT_TOKEN"}
     if not manifest.execution.read_only:
         headers["X-Execution-Mode"] = "dry-run"

@@ -43,6 +43,18 @@ class LinesField(NamesField):
     separators = r"\n"
 
 
+class ScopesField(NamesField):
+    """A list of OAuth2 scopes, which providers write with spaces between them."""
+
+    separators = r"[\s,，、]"
+
+
+class SecretField(forms.CharField):
+    """A secret that a browser neither shows nor fills in with the person's own password."""
+
+    widget = forms.PasswordInput(attrs={"autocomplete": "new-password"})
+
+
 class PercentField(forms.DecimalField):
     """A field that is typed as a percentage and cleaned to a ratio: 20 becomes 0.2."""
 

@@ -10,7 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from governance.api.access.grants import GrantSerializer, RevocationSerializer
-from governance.api.base import BodySerializer, ManagementView, ShareField, reason_field, validated_data
+from governance.api.base import BodySerializer, ManagementView, ShareField, names_field, reason_field, validated_data
 from governance.api.import_jobs import ACCEPTED, PREFER, BatchResultSerializer, accepted, batch_result, waits
 from governance.api.releases import MoveSerializer
 from governance.api.reviews import DecisionSerializer
@@ -61,6 +61,13 @@ class NewImportSerializer(BodySerializer):
     timeout = serializers.FloatField(required=False, help_text="How many seconds each skill waits for its upstream.")
     audience = serializers.CharField(max_length=2000, required=False, help_text="For OAuth2: sent to get a token.")
     resource = serializers.CharField(max_length=2000, required=False, help_text="For OAuth2: sent to get a token.")
+    provider = serializers.CharField(
+        max_length=64,
+        required=False,
+        help_text="Instead of `auth`: the skills use each user's own account there. "
+        "For mcp, the default is the provider that was discovered from `url`.",
+    )
+    scopes = names_field(required=False, help_text="What the skills need at the provider.")
     preview = serializers.BooleanField(default=False, help_text="Register nothing until it is applied.")
 
 

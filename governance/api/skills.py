@@ -70,6 +70,11 @@ class VersionSerializer(VersionSummarySerializer):
         source="manifest.execution.side_effects", help_text="With those of the skills that it calls."
     )
     consents = names_field(source="manifest.consents", help_text="With those of the skills that it calls.")
+    connections = serializers.DictField(
+        source="manifest.connections",
+        child=names_field(),
+        help_text="The providers at which it uses each user's own account, with the scopes.",
+    )
     read_only = serializers.BooleanField(source="manifest.execution.read_only")  # type: ignore[assignment]
     findings = serializers.SerializerMethodField(help_text="As the catalog stands now, blockers first.")
     reviews = serializers.SerializerMethodField(help_text="Those that count for the present digest.")
@@ -80,7 +85,7 @@ class VersionSerializer(VersionSummarySerializer):
         fields = [
             *("name", *VersionSummarySerializer.Meta.fields, "forced_reason", "findings", "next_step", "reviews"),
             *("review_requested_at", "overrides", "needed_by", "authors", "registered_at", "status_since"),
-            *("status_by", "status_reason", "side_effects", "consents", "read_only", "manifest"),
+            *("status_by", "status_reason", "side_effects", "consents", "connections", "read_only", "manifest"),
         ]
 
     @extend_schema_field(FindingSerializer(many=True))

@@ -15,7 +15,7 @@ from governance.api import (
     skills,
     workers,
 )
-from governance.api.access import accounts, clients, consents, destinations, end_users, grants
+from governance.api.access import accounts, clients, connections, consents, destinations, end_users, grants, providers
 
 _VERSION = "skills/<str:name>/versions/<str:version>"
 
@@ -59,7 +59,12 @@ urlpatterns = [
     path("groups/<str:name>", accounts.GroupDetailView.as_view()),
     path("destinations", destinations.DestinationListView.as_view()),
     path("destinations/<int:id>", destinations.DestinationDetailView.as_view()),
+    path("destinations/<int:id>/secrets/<str:name>", destinations.DestinationSecretView.as_view()),
+    path("providers", providers.ProviderListView.as_view()),
+    path("providers/<str:name>", providers.ProviderDetailView.as_view()),
+    path("connections", connections.ConnectionListView.as_view()),
     path("users", end_users.EndUserListView.as_view()),
+    path("users/<path:id>/connections/<str:provider>", connections.UserConnectionView.as_view()),
     path("users/<path:id>", end_users.EndUserDetailView.as_view()),
     path("consents", consents.ConsentListView.as_view()),
     path("consents/<str:id>", consents.ConsentDetailView.as_view()),

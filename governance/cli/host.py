@@ -102,7 +102,7 @@ def allow(
         tell(f"Note: {ONE_PROCESS}")
     elif destination.queue and workers and not workers.is_served(saved_queue):
         tell(f"Note: {unserved_queue(saved_queue).text}")
-    if unset := [each.name for each in variable_states(destination.env, saved_queue, workers) if not each.is_set]:
+    if unset := [each.name for each in variable_states(destination, workers) if not each.is_set]:
         lines = " and ".join(f"{name}=VALUE" for name in unset)
         place = f"the env file of each worker of the queue {saved_queue}" if workers else settings.VARIABLES_FILE
         tell(f"Next: add {lines} to {place}, one a line. Then: skillward register PATH")

@@ -27,7 +27,8 @@ def _read_source(source: str, send: Send, *, is_a_document: bool, has_auth: bool
         return send({"kind": "mcp", "url": source})
     # A URL such as /v3/api-docs does not show its kind, so it is tried as an MCP server and then as a document.
     is_a_document |= source.partition("?")[0].lower().endswith((".json", ".yaml", ".yml"))
-    if (as_mcp := None if is_a_document else send({"kind": "mcp", "url": source})) and as_mcp.ok:
+    as_mcp = None if is_a_document else send({"kind": "mcp", "url": source})
+    if as_mcp and (as_mcp.ok or as_mcp.body["error"]["code"] == Code.CONNECTION_REQUIRED):
         return as_mcp
     try:
         return send(url_fields(source))
@@ -66,13 +67,15 @@ def _tell_notes(items: list[dict[str, Any]]) -> None:
 @click.option("--no-auth", is_flag=True, help="Send no credential, whatever the document says.")
 @click.option("--audience", help="For OAuth2's client credentials: the audience that a token is asked for.")
 @click.option("--resource", help="For OAuth2's client credentials: the resource that a token is asked for.")
+@click.option("--provider", metavar="NAME", help="Call the upstream with each user's own account at this provider.")
+@click.option("--scope", "scopes", multiple=True, help="A scope that the skills need at the provider. Repeat for more.")
 @click.option("--preview", is_flag=True, help="Say what would be imported, and register nothing.")
 @with_client
 def import_(client: Client, source: str, token_env: str | None, no_auth: bool, preview: bool, **options: Any) -> None:
     """Import skills as dev versions. SOURCE is an OpenAPI file or its URL, an MCP server's URL, or stdio:NAME."""
     if token_env and no_auth:
         raise click.UsageError("Give --token-env or --no-auth, and not both.")
-    body = {name: value for name, value in options.items() if value not in (None, "")} | {"preview": preview}
+    body = {name: value for name, value in options.items() if value not in (None, "", ())} | {"preview": preview}
     if token_env or no_auth:
         body["auth"] = {"type": "bearer_token", "token_source": f"env:{token_env}"} if token_env else {}
     tell(f"Reading {source} ...")

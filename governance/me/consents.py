@@ -19,10 +19,20 @@ from skills_app.access.consents import agents_for, limits_recipients, live_conse
 from skills_app.calls.runtime import current_snapshot
 from skills_app.calls.snapshot.entries import Caller
 from skills_app.errors import SkillwardError
+from skills_app.manifests.manifest import CONNECTION_SCOPE
 from skills_app.messages import translated
 
 _DAY = 86_400
 _DURATIONS = {3600: _("1 hour"), _DAY: _("1 day"), 30 * _DAY: _("30 days"), 365 * _DAY: _("1 year")}
+
+
+def _in_words(scope: str) -> str:
+    if scope.startswith(CONNECTION_SCOPE):
+        return _("%(scope)s: your own account at %(name)s") % {
+            "scope": scope,
+            "name": scope.removeprefix(CONNECTION_SCOPE),
+        }
+    return scope
 
 
 class ConsentForm(forms.Form):
@@ -40,7 +50,7 @@ class ConsentForm(forms.Form):
     def __init__(self, agent: Caller, scopes: dict[str, list[str]], **options: Any) -> None:
         super().__init__(auto_id=f"{agent.name.replace('%', '')}-%s", label_suffix="", **options)
         self.agent, self.is_own_client = agent.name, bool(agent.client)
-        choices = {scope: f"{scope} ({', '.join(titles)})" for scope, titles in scopes.items()}
+        choices = {scope: f"{_in_words(scope)} ({', '.join(titles)})" for scope, titles in scopes.items()}
         self.fields["scopes"].choices = choices  # type: ignore[attr-defined]
         if not limits_recipients(current_snapshot(), agent):
             del self.fields["recipients"]

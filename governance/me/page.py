@@ -8,6 +8,7 @@ from django.views.decorators.http import require_safe
 from governance.addresses import public_url
 from governance.me.approvals import waiting_section
 from governance.me.base import for_people
+from governance.me.connections import connections_section
 from policies.models import Account
 from skills_app.access.clients import clients_of
 from skills_app.access.consents import live_consents
@@ -27,6 +28,7 @@ def me(request: HttpRequest, person: Account) -> HttpResponse:
         "mcp_url": f"{public_url(request)}/mcp",
         "skills": skills.get_page(request.GET.get("page")),
         "clients": clients_of(person),
+        "connections": connections_section(person),
         "consents": live_consents(person.own_user_id),
         "calls": recent_calls_for(person.own_user_id, _RECENT_CALLS),
     }

@@ -25,7 +25,7 @@ from skills_app.formats.claims import IdentityProvider, read_groups, read_user_i
 from skills_app.messages import msg, shorten
 
 if TYPE_CHECKING:
-    from governance.sign_in.provider import ProviderClient
+    from governance.sign_in.provider import IdentityProviderClient
 
 logger = logging.getLogger(__name__)
 
@@ -37,11 +37,11 @@ def _provider() -> IdentityProvider:
 
 
 @cache
-def _client() -> "ProviderClient":
+def _client() -> "IdentityProviderClient":
     # It is imported late, to keep Authlib out of the memory of a server that has no single sign-on.
-    from governance.sign_in.provider import ProviderClient
+    from governance.sign_in.provider import IdentityProviderClient
 
-    return ProviderClient(_provider())
+    return IdentityProviderClient(_provider())
 
 
 def _callback(request: HttpRequest) -> str:

@@ -29,7 +29,7 @@ _HEADERS = {
 }
 
 
-class ProviderClient:
+class IdentityProviderClient:
     def __init__(self, provider: IdentityProvider) -> None:
         self._provider = provider
         self._keys: KeySet | None = None

@@ -14,17 +14,20 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
+from django.utils.translation import pgettext
 
 from policies.models import (
     BREAKER,
     DRIFT,
     HOST,
     OAUTH,
+    PROVIDER,
     RAMP,
     SINGLE_SIGN_ON,
     Account,
     ApiKey,
     ClientState,
+    Connection,
     Consent,
     OAuthClient,
 )
@@ -32,6 +35,7 @@ from policies.rules import OBSERVED, Verdict
 from skills_app.formats.durations import duration_in_words, rough_duration
 from skills_app.formats.exact_numbers import dumps
 from skills_app.infra import clock
+from skills_app.manifests.manifest import Manifest
 from skills_app.messages import phrase, translated
 from skills_app.models import Call, DeliveryState, Skill, Status, Version
 from skills_app.registry.reach import Reached
@@ -237,10 +241,32 @@ def client_badge(client: OAuthClient) -> str:
 
 
 @register.filter
+def connection_badge(connection: Connection) -> str:
+    if connection.state_at(clock.now()) == "valid":
+        return badge(pgettext("state", "connected"), "good")
+    return badge(_("must be connected again"), "warn")
+
+
+@register.filter
+def own_accounts(manifest: Manifest) -> str:
+    """Says at which providers a version acts as its user, and with which scopes."""
+    with_scopes, without = (
+        _("Each user's own at %(name)s, with the scopes %(scopes)s"),
+        _("Each user's own at %(name)s"),
+    )
+    lines = (
+        [(with_scopes if scopes else without) % {"name": name, "scopes": ", ".join(scopes)}]
+        for name, scopes in manifest.connections.items()
+    )
+    return format_html_join("", "<div>{}</div>", lines)
+
+
+@register.filter
 def actor_name(name: str) -> str:
     """Returns an account's name as it is, and words for the parts of Skillward that act by themselves."""
     own = {
         OAUTH.name: _("the OAuth server"),
+        PROVIDER.name: _("a provider"),
         BREAKER.name: _("the circuit breaker"),
         RAMP.name: _("the ramp"),
         DRIFT.name: _("the drift check"),

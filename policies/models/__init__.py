@@ -3,6 +3,7 @@ from policies.models.accounts import (
     DRIFT,
     HOST,
     OAUTH,
+    PROVIDER,
     RAMP,
     SINGLE_SIGN_ON,
     Account,
@@ -21,9 +22,10 @@ from policies.models.clients import (
     RefreshToken,
 )
 from policies.models.consents import Consent
-from policies.models.destinations import Destination
+from policies.models.destinations import Destination, DestinationSecret
 from policies.models.directory import DirectoryGroup, DirectoryUser, MembershipSource, Source
 from policies.models.end_users import EndUser
+from policies.models.providers import ClientAuth, Connection, Provider, ProviderKind, Revocation
 from policies.models.rules import Effect, Mode, Rule
 
 __all__ = [
@@ -31,6 +33,7 @@ __all__ = [
     "DRIFT",
     "HOST",
     "OAUTH",
+    "PROVIDER",
     "RAMP",
     "SINGLE_SIGN_ON",
     "AccessToken",
@@ -40,10 +43,13 @@ __all__ = [
     "AuditEvent",
     "Authorization",
     "AuthorizationCode",
+    "ClientAuth",
     "ClientRegistration",
     "ClientState",
+    "Connection",
     "Consent",
     "Destination",
+    "DestinationSecret",
     "DirectoryGroup",
     "DirectoryUser",
     "Effect",
@@ -51,7 +57,10 @@ __all__ = [
     "MembershipSource",
     "Mode",
     "OAuthClient",
+    "Provider",
+    "ProviderKind",
     "RefreshToken",
+    "Revocation",
     "Rule",
     "Source",
     "UserSource",

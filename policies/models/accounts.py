@@ -118,6 +118,7 @@ BREAKER = Host("(breaker)")
 DRIFT = Host("(drift)")
 SINGLE_SIGN_ON = Host("(sso)")
 OAUTH = Host("(oauth)")
+PROVIDER = Host("(provider)")
 Actor = Account | Host
 
 

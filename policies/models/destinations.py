@@ -1,6 +1,7 @@
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
+from policies import clock
 from policies.destinations import DestinationEntry
 from policies.models.accounts import Account
 
@@ -37,4 +38,23 @@ class Destination(models.Model):
             command=tuple(self.command),
             path=self.path,
             queue=self.queue,
+            secrets={secret.name: secret.encrypted_value for secret in self.secrets.all()},
         )
+
+
+class DestinationSecret(models.Model):
+    """The value of one of a destination's variables. It is used for that destination only, and is never shown."""
+
+    destination = models.ForeignKey(Destination, models.CASCADE, related_name="secrets")
+    name = models.CharField(max_length=128)
+    encrypted_value = models.TextField()
+    set_by = models.CharField(max_length=150)
+    set_at = models.DateTimeField(default=clock.now)
+
+    class Meta:
+        verbose_name = _("secret")
+        ordering = ["name"]
+        constraints = [models.UniqueConstraint(fields=["destination", "name"], name="one_secret")]
+
+    def __str__(self) -> str:
+        return self.name

@@ -8,7 +8,7 @@ from django.db.models import Q, QuerySet
 from policies.models import Account, Consent, UserSource
 from policies.roles import Role, RolePermission
 from skills_app.access.clients import clients_of
-from skills_app.calls.checks.consents import consent_required, token_for
+from skills_app.calls.checks.consents import consent_required, consents_needed, token_for
 from skills_app.calls.snapshot.entries import Caller, Snapshot
 from skills_app.calls.snapshot.people import read_person
 from skills_app.errors import Code, SkillwardError
@@ -51,7 +51,9 @@ def scopes_in_use(snapshot: Snapshot) -> dict[str, set[str]]:
     """Returns the names of the skills that ask for each scope, in any of their versions."""
     found = defaultdict(set)
     for skill in snapshot.skills.values():
-        for scope in (scope for version in skill.versions.values() for scope in version.manifest.consents):
+        for scope in (
+            scope for version in skill.versions.values() for scope in version.manifest.consents_with_connections
+        ):
             found[scope].add(skill.name)
     return dict(found)
 
@@ -74,9 +76,11 @@ def requestable_scopes(snapshot: Snapshot, agents: Collection[Caller]) -> dict[s
     titles: defaultdict[str, defaultdict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for skill in snapshot.skills.values():
         manifests = [v.manifest for v in skill.versions.values() if v.status not in (Status.DEV, Status.INACTIVE)]
-        for scope, title in {(scope, manifest.title) for manifest in manifests for scope in manifest.consents}:
+        for manifest in (each for each in manifests if each.consents_with_connections):
             for agent in filter(skill.is_open_to, agents):
-                titles[agent.name][scope].add(title)
+                fixed_user = agent.user_id if agent.user_source == UserSource.FIXED else ""
+                for scope in consents_needed(manifest, agent, fixed_user):
+                    titles[agent.name][scope].add(manifest.title)
     return {name: {scope: sorted(titles[name][scope]) for scope in sorted(titles[name])} for name in sorted(titles)}
 
 

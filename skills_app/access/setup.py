@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from policies.destinations import CALLS_QUEUE
+from policies.models import Destination
 from skills_app.calls.queue.routing import execution_needs
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.variables import variables_token
@@ -90,7 +92,10 @@ class VariableState:
     unset_on: tuple[str, ...] = ()
 
 
-def variable_states(names: Iterable[str], queue: str, workers: Workers | None) -> list[VariableState]:
+def variable_states(destination: Destination, workers: Workers | None) -> list[VariableState]:
+    """Describes the variables that workers must have, which are those that are not the destination's secrets."""
+    secrets, queue = {secret.name for secret in destination.secrets.all()}, destination.queue or CALLS_QUEUE
+    names = [name for name in destination.env if name not in secrets]
     if workers is None:
         return [VariableState(name, is_set(name)) for name in names]
     states = []

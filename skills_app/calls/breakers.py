@@ -12,7 +12,7 @@ from skills_app.alerts.raising import raise_version_alert
 from skills_app.calls.errors import DATABASE_UNAVAILABLE
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.snapshot.entries import VersionEntry
-from skills_app.calls.storage.failure_sources import repeated_sources, scope_in_words, sources_of
+from skills_app.calls.storage.failure_sources import has_failed_before, repeated_sources, scope_in_words, sources_of
 from skills_app.changes.transaction import Change, change
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.durations import duration_in_words
@@ -69,25 +69,27 @@ class Breakers:
         else:
             self._successes.add((_counter(version), version.manifest.execution.breaker.window))
 
-    async def failed(self, version: VersionEntry, code: Code, caller_id: int | None, sources: list[str]) -> None:
+    async def failed(self, version: VersionEntry, code: Code, call: LiveCall, sources: list[str]) -> None:
         """Reports a failure. If that opens the breaker, waits until it is open, so that the next call is stopped.
 
         `sources` comes from `sources_of`. It is empty if the failure is certain to affect every call.
         """
-        breaker = version.breaker
+        breaker, counter = version.breaker, _counter(version)
         with contextlib.suppress(*DATABASE_UNAVAILABLE):
             if breaker.only_for and breaker.only_for[0] not in sources:
                 await self._database.run(_widen, version, code, sources)
             elif breaker.is_open:
                 await self._database.run(_fail_trial, version, code)
-            else:
-                only_for = await repeated_sources(self._store, _counter(version), version, sources)
+            elif not (version.manifest.execution.provider and await has_failed_before(self._store, counter, call)):
+                only_for = await repeated_sources(self._store, counter, version, sources)
                 if reason := await self._count(version, code):
-                    await self._database.run(_trip, version, reason, caller_id, only_for)
+                    await self._database.run(_trip, version, reason, call.agent_id, only_for)
 
     async def _count(self, version: VersionEntry, code: Code) -> str | None:
         policy = version.manifest.execution.breaker
         in_a_row, in_window, successes = await self._store.count_failure(_counter(version), policy.window)
+        if version.manifest.execution.provider and max(in_a_row, in_window) < 2:
+            return None  # Whatever the limits are, one user's own account must not stop the others.
         if in_a_row >= policy.consecutive:
             return msg("Failures in a row reached {count}. The last was {code}.", count=in_a_row, code=code)
         if in_window >= max(policy.failures, policy.min_failure_share * (in_window + successes)):

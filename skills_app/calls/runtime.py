@@ -78,6 +78,8 @@ class Runtime:
         # What a worker does when it drains. If this is empty, the process waits for its callers' answers instead.
         self.drain_steps: list[Callable[[], Awaitable[None]]] = []
         self.pools = _pools(self.store)
+        # The refreshes that this process makes or waits for, by the connection's id and generation.
+        self.refreshes: dict[tuple[int, int], asyncio.Task[Any]] = {}
 
     @classmethod
     async def start(cls) -> "Runtime":
@@ -134,15 +136,17 @@ class Runtime:
                 for step in self.drain_steps or [self.waiters.until_answered]:
                     await step()
                 await self.leases.until_idle()
+                if self.refreshes:  # A provider may have replaced a refresh token that is not stored yet.
+                    await asyncio.wait(self.refreshes.values())
         await self.leases.give_up()
         self.waiters.release_all()
 
     async def stop(self) -> None:
         await self.drain()
         await self.leases.give_up()
-        for task in self._background:
+        for task in (tasks := [*self._background, *self.refreshes.values()]):
             task.cancel()
-        await asyncio.gather(*self._background, return_exceptions=True)
+        await asyncio.gather(*tasks, return_exceptions=True)
         if self.pools.relay:
             await self.pools.relay.close()
         await self.throttle.close()

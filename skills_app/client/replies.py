@@ -49,7 +49,15 @@ class Reply:
     @property
     def consent_url(self) -> str | None:
         """The page on which the user can give the consent that the call lacks."""
-        details = self.body["error"].get("details", []) if self.code == "CONSENT_REQUIRED" else []
+        return self._url_for("CONSENT_REQUIRED")
+
+    @property
+    def connection_url(self) -> str | None:
+        """The page on which the user can connect the account that the call needs."""
+        return self._url_for("CONNECTION_REQUIRED")
+
+    def _url_for(self, code: str) -> str | None:
+        details = self.body["error"].get("details", []) if self.code == code else []
         return next((detail["url"] for detail in details if "url" in detail), None)
 
     @property

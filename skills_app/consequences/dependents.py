@@ -87,7 +87,7 @@ def _add_broken_releases(found: ConsequenceList, before: Snapshot, after: Snapsh
 
 def _add_destinations(found: ConsequenceList, before: Snapshot, after: Snapshot) -> list[str]:
     """Adds the versions that lose or regain their destination, and returns their skills' names."""
-    if before.destinations == after.destinations:
+    if before.destinations == after.destinations and before.destinations.providers == after.destinations.providers:
         return []
     worked, names = {version.id: bool(origins) for version, origins in origins_in_use(before)}, []
     causes: dict[tuple[str, ...], str] = {}

@@ -1,7 +1,7 @@
 """The consequences that no snapshot shows, which are read from the action's audit events."""
 
 from policies.approvers import GROUP
-from policies.destinations import CALLS_QUEUE
+from policies.destinations import CALLS_QUEUE, origin_in
 from policies.models import AuditEvent
 from policies.models.clients import is_client_usable
 from skills_app.access.consents import scopes_in_use
@@ -36,6 +36,18 @@ def add_event_consequences(found: ConsequenceList, after: Snapshot, events: list
                     found.add(About.RULES, _LOSS, text, rule=rule.name)
             case "destination.created" | "destination.updated":
                 _add_destination(found, event)
+            case "destination.secret_deleted":
+                text = phrase("The secret {name} of {origin} is deleted, and cannot be brought back.")
+                found.add(About.DEPENDENTS, _LOSS, text, name=event.before["name"], origin=event.target)
+            case "provider.updated":
+                _add_provider(found, event)
+            case "provider.deleted" if event.before["connections"]:
+                detail = msg("Connections that end: {count}.", count=event.before["connections"])
+                text = phrase("Everyone is disconnected from {provider}.")
+                found.add(About.USERS, _LOSS, text, provider=event.target, detail=detail)
+            case "connection.removed":
+                text = phrase("{names} is disconnected from {provider}.")
+                found.add(About.USERS, _CHANGE, text, names=[event.target], provider=event.before["provider"])
             case "consent.given" | "consent.revoked":
                 _add_consent(found, after, event)
             case "client.blocked" if event.after["signed_out"]:
@@ -85,6 +97,19 @@ def _add_destination(found: ConsequenceList, event: AuditEvent) -> None:
         found.add(About.AGENTS, _LOSS, text, names=removed, origin=origin)
     if (queue := new.get("queue", CALLS_QUEUE)) != old.get("queue", CALLS_QUEUE):
         _add_queue(found, origin, queue)
+
+
+def _add_provider(found: ConsequenceList, event: AuditEvent) -> None:
+    old, new = (
+        {*facts["origins"], *(origin_in(facts.get(url, "")) for url in ("token_url", "revoke_url"))}
+        for facts in (event.before, event.after)
+    )
+    if added := sorted(new - old - {""}):
+        text = phrase("Users' tokens for {provider} can now be sent to {origins}.")
+        found.add(About.USERS, _WARNING, text, provider=event.target, origins=listed(added))
+    if event.before.get("client_id") != event.after.get("client_id"):
+        text = phrase("Users will have to connect to {provider} again, since their tokens are for the old client id.")
+        found.add(About.USERS, _WARNING, text, provider=event.target)
 
 
 def _add_queue(found: ConsequenceList, origin: str, queue: str) -> None:

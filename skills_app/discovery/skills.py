@@ -49,7 +49,7 @@ class SkillQuery:
         manifest = version.manifest
         tagged = not self.tags or not self.tags.isdisjoint(manifest.tags)
         is_of_kind = self.category in ("", manifest.category) and self.tier in ("", manifest.tier)
-        return tagged and is_of_kind and self.lost_scopes.isdisjoint(manifest.consents)
+        return tagged and is_of_kind and self.lost_scopes.isdisjoint(manifest.consents_with_connections)
 
 
 @dataclass(frozen=True)
@@ -164,6 +164,7 @@ def summary(version: VersionEntry) -> dict[str, Any]:
         "side_effects": manifest.execution.side_effects,
         "read_only": manifest.execution.read_only,
         "consents": manifest.consents,
+        "connections": manifest.connections,
     }
 
 

@@ -1,13 +1,16 @@
 """The options that an import of either kind takes."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from django.conf import settings
 
+from skills_app.access.connections import find_provider
 from skills_app.changes.refusals import invalid
 from skills_app.imports.drafts import Draft, SkipError, load_draft
+from skills_app.manifests.manifest import PROVIDER_KINDS
 from skills_app.messages import msg
 
 TOKEN_OPTIONS = ("audience", "resource")
@@ -24,11 +27,25 @@ class ImportOptions:
     # These are added to the auth of each skill that uses OAuth2's client credentials.
     audience: str = ""
     resource: str = ""
+    # These two stand for an `auth` that uses each user's own account.
+    provider: str = ""
+    scopes: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        if self.provider or self.scopes:
+            self.auth = self._user_auth()
         self._token_options = {key: value for key in TOKEN_OPTIONS if (value := getattr(self, key))}
         if self.auth and self.auth.get("type") == "oauth2":
             self.auth = self.auth | self._token_options
+
+    def _user_auth(self) -> dict[str, Any]:
+        if self.auth is not None:
+            raise invalid("provider", msg("Another credential is given too."), msg("Keep one of the two."))
+        if not self.provider:
+            raise invalid("scopes", msg("Scopes are asked for at a provider."), msg("Name the provider too."))
+        provider = find_provider(self.provider)
+        auth_type = next(each for each, kind in PROVIDER_KINDS.items() if kind == provider.kind)
+        return {"type": auth_type, "provider": provider.name} | ({"scopes": list(self.scopes)} if self.scopes else {})
 
     def check(self, field: str, execution: dict[str, Any]) -> None:
         """Checks the options. The URL in `field` and the auth are checked by loading a manifest that uses them."""

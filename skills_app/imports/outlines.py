@@ -14,7 +14,8 @@ from msgspec.json import Decoder
 from skills_app.imports.items import is_concern, item_summaries, listed_items
 from skills_app.manifests.manifest import Execution
 from skills_app.models import Import, ItemState, Review, ReviewDecision, ReviewRole, Status, Version
-from skills_app.releases.review_state import COUNTED_REVIEWS, REVIEWABLE
+from skills_app.models.reviews import COUNTED_REVIEWS
+from skills_app.releases.review_state import REVIEWABLE
 
 
 class _ExecutionOnly(TypedDict):

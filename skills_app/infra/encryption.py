@@ -137,6 +137,10 @@ def decrypt(token: str) -> str:
     return uncompressed(_cipher(all_secret_keys()).decrypt(token)).decode()
 
 
+def encrypt_again(token: str, new_key: str) -> str:
+    return _cipher((new_key, *all_secret_keys())).rotate(token).decode()
+
+
 def _fernet_with(secret: str) -> Fernet:
     return Fernet(base64.urlsafe_b64encode(bytes.fromhex(sign("second key", secret))))
 

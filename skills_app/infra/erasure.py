@@ -24,12 +24,13 @@ _SECONDS_BETWEEN_VACUUMS = 60
 # These marker files stay beside the database for as long as the step that they name is still to be done.
 _NEEDS_VACUUM, _NEEDS_CHECKPOINT = "erasure-needs-vacuum", "erasure-needs-checkpoint"
 _CALLS = "call_id IN (SELECT id FROM skills_app_call WHERE user_id = ?)"
-_DELETIONS = (
-    f"DELETE FROM skills_app_callpayload WHERE {_CALLS}",
-    f"DELETE FROM skills_app_stepresult WHERE {_CALLS}",
-    "DELETE FROM policies_consent WHERE user_id = ?",
-    "DELETE FROM policies_enduser WHERE user_id = ?",
-)
+_USERS_ROWS = {
+    "skills_app_callpayload": _CALLS,
+    "skills_app_stepresult": _CALLS,
+    "policies_consent": "user_id = ?",
+    "policies_connection": "user_id = ?",
+    "policies_enduser": "user_id = ?",
+}
 
 
 def erase_from_files(user_id: str, *, is_idle: bool) -> None:
@@ -58,7 +59,10 @@ def _erase_from_replaced(home: Path, user_id: str) -> None:
     for path in home.glob("replaced-*/db.sqlite3"):
         try:
             with durable_connection(path, timeout=5) as replaced:
-                if sum(replaced.execute(statement, (user_id,)).rowcount for statement in _DELETIONS):
+                # It may be an older release's database, which lacks some of the tables.
+                tables = _USERS_ROWS.keys() & {name for (name,) in replaced.execute("SELECT name FROM sqlite_master")}
+                deletions = (f"DELETE FROM {table} WHERE {_USERS_ROWS[table]}" for table in tables)
+                if sum(replaced.execute(statement, (user_id,)).rowcount for statement in deletions):
                     replaced.execute("VACUUM")
         except sqlite3.Error as error:
             logger.error("A user could not be erased from %s (%s). Delete that folder.", path.parent, error)

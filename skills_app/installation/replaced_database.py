@@ -37,6 +37,13 @@ SELECT account.name, json_group_array(team.name), user_source, user_id FROM repl
 LEFT JOIN replaced.policies_account_groups member ON member.account_id = account.id
 LEFT JOIN replaced.auth_group team ON team.id = member.group_id GROUP BY account.id
 """
+_TOKEN_COLUMNS = (
+    "encrypted_tokens, generation, scopes, issued_at, expires_at, can_refresh, is_refused, connected_at, connected_by"
+)
+_LATER_TOKENS = """
+FROM replaced.policies_connection later WHERE (later.id, later.user_id) = (own.id, own.user_id)
+AND later.provider_id = own.provider_id AND later.generation > own.generation
+"""
 _CARRIED = "IN (SELECT id FROM carried)"
 
 
@@ -53,6 +60,9 @@ class Withdrawals:
 
     key_hashes: list[str]
     consent_ids: list[str]
+    # Pairs of an end user and a provider's name.
+    removed_connections: list[tuple[str, str]]
+    deleted_providers: list[str]
     erased_users: list[str]
     inactive_users: list[str]
     inactive_accounts: list[str]
@@ -95,7 +105,7 @@ def read_withdrawals(since: str) -> Withdrawals:
     events = _rows(
         'SELECT action, target, "before", "after" FROM replaced.policies_auditevent WHERE at > %s ORDER BY id', since
     )
-    kinds = ("erased", "user", "account", "skill", "version", "grant")
+    kinds = ("erased", "user", "account", "skill", "version", "grant", "connection", "provider")
     state: dict[str, dict[Any, bool]] = {kind: {} for kind in kinds}
     for action, target, *texts in events:
         before, after = (json.loads(text or "{}") or {} for text in texts)
@@ -110,7 +120,12 @@ def read_withdrawals(since: str) -> Withdrawals:
             state[kind][target] = after["status"] == "inactive"
         elif kind == "grant":
             state[kind][target, tuple(sorted((before or after).items()))] = action == "grant.removed"
-    erased, users, accounts, skills, versions, grants = (
+        elif action == "connection.removed":
+            # This holds even if the user connected again later, since the backup has the tokens that were removed.
+            state[kind][target, before["provider"]] = True
+        elif action in ("provider.created", "provider.deleted"):
+            state[kind][target] = action == "provider.deleted"
+    erased, users, accounts, skills, versions, grants, connections, providers = (
         [target for target, is_withdrawn in each.items() if is_withdrawn] for each in state.values()
     )
     keys = _column("SELECT hash FROM replaced.policies_apikey WHERE revoked_at IS NOT NULL")
@@ -124,7 +139,9 @@ def read_withdrawals(since: str) -> Withdrawals:
     clients = [(target, json.loads(after)) for action, target, _, after in events if action in decisions]
     blocked = [each for each in {each[1]["id"]: each for each in clients}.values() if each[1]["state"] == "blocked"]
     removed = [(name, dict(grant)) for name, grant in grants]
-    return Withdrawals(keys, consents, erased, users, accounts, skills, versions, removed, blocked, latest)
+    return Withdrawals(
+        keys, consents, connections, providers, erased, users, accounts, skills, versions, removed, blocked, latest
+    )
 
 
 def copy_writes() -> int:
@@ -138,8 +155,7 @@ def copy_writes() -> int:
     _copy("skills_app_call", f"id {_CARRIED}", sequence="NULL", settlement="''", rules_revision="-1")
     own_user = "(SELECT user_id FROM replaced.skills_app_call WHERE id = call_id)"
     _copy("skills_app_idempotencykey", f"call_id {_CARRIED}", id="NULL", user_id=own_user)
-    fingerprint = "SELECT key_fingerprint FROM {}.skills_app_installation"
-    if _rows(fingerprint.format("main")) == _rows(fingerprint.format("replaced")):
+    if _has_the_same_key():
         # An older release has no such column, so any outcome with a mask is assumed to differ from the caller's reply.
         has_column = "masks_more" in _columns("replaced", "skills_app_callpayload")
         masks_more = "masks_more" if has_column else "instr(outcome, '[REDACTED]') > 0"
@@ -150,6 +166,19 @@ def copy_writes() -> int:
         marks = [(sign("mark", UUID(call_id)), call_id) for call_id in call_ids]
         cursor.executemany("UPDATE main.skills_app_call SET mark = %s WHERE id = %s", marks)
     return len(call_ids)
+
+
+def copy_refreshed_tokens() -> None:
+    """Gives each connection its latest tokens, as the provider may accept no earlier ones."""
+    if _has_the_same_key() and _columns("replaced", "policies_connection"):
+        change = f"SET ({_TOKEN_COLUMNS}) = (SELECT {_TOKEN_COLUMNS} {_LATER_TOKENS})"
+        _rows(f"UPDATE main.policies_connection AS own {change} WHERE EXISTS (SELECT 1 {_LATER_TOKENS})")
+        _copy("policies_revocation", "true", id="NULL")
+
+
+def _has_the_same_key() -> bool:
+    fingerprint = "SELECT key_fingerprint FROM {}.skills_app_installation"
+    return _rows(fingerprint.format("main")) == _rows(fingerprint.format("replaced"))
 
 
 def _columns(schema: str, table: str) -> list[str]:

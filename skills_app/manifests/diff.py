@@ -7,7 +7,7 @@ from typing import Any
 from skills_app.formats.durations import duration_in_words
 from skills_app.manifests.endpoints import origin_of, variables_in
 from skills_app.manifests.manifest import METHODS_WITH_BODY, Execution, Manifest
-from skills_app.messages import msg, phrase
+from skills_app.messages import listed, msg, phrase
 from skills_app.schemas.diff import SchemaDiff
 from skills_app.schemas.differences import Difference, DifferenceKind, quoted
 from skills_app.schemas.schema import Schema
@@ -63,6 +63,7 @@ def diff_manifests(old: Manifest, new: Manifest) -> list[Difference]:
         *SchemaDiff(old.input_schema, new.input_schema, is_input=True).differences(),
         *SchemaDiff(old.output_schema or Schema({}), new.output_schema or Schema({}), is_input=False).differences(),
         *_access_changes(old.execution, new.execution),
+        *_connection_changes(old, new),
         *_effect_changes(old.execution, new.execution),
         *_requirement_changes(old, new),
         *_other_changes(old, new),
@@ -106,12 +107,38 @@ def _access_changes(old: Execution, new: Execution) -> Iterator[Difference]:
         added=(_PRIVILEGE, phrase("It now sends {name} to the upstream.")),
         dropped=(_OTHER, phrase("It no longer sends {name} to the upstream.")),
     )
-    if new.auth and new.auth != old.auth:
-        how = ", ".join(f"{key} {quoted(value)}" for key, value in new.auth.items() if old.auth.get(key) != value)
-        text = msg("It signs in differently: {how}.", how=how or quoted(new.auth))
+    before, after = _way_of_signing_in(old), _way_of_signing_in(new)
+    if after and after != before:
+        how = ", ".join(f"{key} {quoted(value)}" for key, value in after.items() if before.get(key) != value)
+        text = msg("It signs in differently: {how}.", how=how or quoted(after))
         yield Difference("/execution/auth", _PRIVILEGE, text)
     elif old.auth and not new.auth:
         yield Difference("/execution/auth", _OTHER, msg("It no longer signs in to the upstream."))
+
+
+def _way_of_signing_in(execution: Execution) -> dict[str, Any]:
+    """Leaves out what `_connection_changes` describes."""
+    described = ("provider", "scopes") if execution.provider else ()
+    return {key: value for key, value in execution.auth.items() if key not in described}
+
+
+def _connection_changes(old: Manifest, new: Manifest) -> Iterator[Difference]:
+    path = "/execution/auth"
+    yield from _member_changes(
+        path,
+        *(old.connections, new.connections),
+        added=(_PRIVILEGE, phrase("It now acts with each user's own account at {name}.")),
+        # The upstream may no longer limit each call to what its user may do.
+        dropped=(_PRIVILEGE, phrase("It no longer acts with each user's own account at {name}.")),
+    )
+    for provider, scopes in new.connections.items():
+        earlier = old.connections.get(provider, [])
+        if added := [scope for scope in scopes if scope not in earlier]:
+            text = msg("It asks users for more at {provider}: {scopes}.", provider=provider, scopes=listed(added))
+            yield Difference(path, _PRIVILEGE, text)
+        if dropped := [scope for scope in earlier if scope not in scopes]:
+            text = msg("It no longer needs {scopes} at {provider}.", provider=provider, scopes=listed(dropped))
+            yield Difference(path, _OTHER, text)
 
 
 def _effects(execution: Execution) -> list[str]:

@@ -23,6 +23,10 @@ UNDECLARED = "(undeclared)"
 # The places in an HTTP request to which a manifest can bind a value.
 PLACES = ("path", "query", "header", "cookie", "body")
 METHODS_WITH_BODY = ("http_post", "http_put", "http_patch")
+# The auth types that use the end user's own account, each with the kind of provider that it needs.
+PROVIDER_KINDS = {"user_oauth": "oauth2", "user_key": "key"}
+# An agent needs the user's consent to this scope, followed by a provider's name, to use their connection there.
+CONNECTION_SCOPE = "connection."
 _DEFAULT_RETRY_ON = ["NETWORK_ERROR", "TIMEOUT", "RATE_LIMIT_EXCEEDED", "UPSTREAM_ERROR"]
 _BREAKER_DEFAULTS = {"failures": 100, "window": "5m", "consecutive": 10, "probe_every": "2m", "open_for": "10m"}
 
@@ -89,6 +93,11 @@ class Execution:
         return [source_variable(source) for part in parts for key, source in part.items() if key.endswith("_source")]
 
     @cached_property
+    def provider(self) -> str:
+        """Returns the provider at which it signs in as the end user, or "" if it does not."""
+        return str(self.auth.get("provider", ""))
+
+    @cached_property
     def is_http(self) -> bool:
         return self.method.startswith("http_")
 
@@ -110,7 +119,9 @@ class Execution:
         """Returns a key that two executions share only if they need the same destinations and variables."""
         urls = self.endpoint, self.auth.get("token_url", "")
         variables = (name for url in urls for name in variables_in(url))
-        return *map(origin_of, urls), self.function, self.estimate, *variables, *self.auth_variables, *self.env
+        account = (self.provider, self.auth["type"]) if self.provider else ()
+        code = self.function, self.estimate
+        return *map(origin_of, urls), *code, *variables, *self.auth_variables, *self.env, *account
 
     @cached_property
     def speaks_http(self) -> bool:
@@ -174,7 +185,7 @@ class Manifest:
     def __init__(
         self, document: dict[str, Any], inherited: dict[str, Any] | None = None, *, is_imported: bool = False
     ) -> None:
-        """`inherited` holds the side effects, consents, retention and default ranges of the skills that this calls."""
+        """`inherited` holds the footprint, the retention and the default ranges of the skills that this calls."""
         self.document, self._inherited = document, inherited or {}
         self.name: str = document["name"]
         self.version: str = document["version"]
@@ -237,6 +248,17 @@ class Manifest:
         return list(dict.fromkeys([*self._requirement_values(USER_CONSENT), *self._inherited.get("consents", ())]))
 
     @cached_property
+    def connections(self) -> dict[str, list[str]]:
+        """Returns the scopes that it needs at each provider, with those of the skills that it calls."""
+        own = {self.execution.provider: self.execution.auth.get("scopes", [])} if self.execution.provider else {}
+        return own or self._inherited.get("connections", {})
+
+    @cached_property
+    def consents_with_connections(self) -> list[str]:
+        """Returns the consents that an agent needs if it is not the user's own."""
+        return list(dict.fromkeys([*self.consents, *(CONNECTION_SCOPE + name for name in self.connections)]))
+
+    @cached_property
     def retention_seconds(self) -> int:
         written = filter(DURATION.fullmatch, self._requirement_values(DATA_RETENTION))
         durations = [*map(parse_duration, written), self._inherited.get("retention_seconds")]
@@ -247,7 +269,8 @@ class Manifest:
         """Returns how an open breaker can test the upstream without a real call, or None if it cannot."""
         if self.execution.health_check and self.execution.speaks_http:
             return "health_check"
-        return "example" if self.execution.read_only and self.examples and not self.calls_others else None
+        needs_a_caller = self.calls_others or self.execution.provider
+        return "example" if self.execution.read_only and self.examples and not needs_a_caller else None
 
     def as_sent(self, given: Any) -> Any:
         """Returns a valid input with its defaults, unless the manifest leaves those to the upstream."""

@@ -32,6 +32,7 @@ class UserProof(models.TextChoices):
 
     CLIENT = "client", _("They signed in from the client")
     KEY = "key", _("The key acts only for them")
+    ACCOUNT = "account", _("They called with their own account")
     CONSENT = "consent", _("A consent token")
     USER_TOKEN = "user_token", _("A token from the identity provider")
 

@@ -178,7 +178,7 @@ class Drift(models.Model):
 
 
 class UpstreamRequest(models.Model):
-    """A request that a worker list an upstream's tools or probe it, and the answer. The asker deletes the row."""
+    """A question that a worker is to ask an upstream, and the answer, both encrypted. The asker deletes the row."""
 
     id = models.UUIDField(primary_key=True, default=uuid4)
     request = models.TextField()

@@ -16,6 +16,9 @@ class ReviewDecision(models.TextChoices):
     REJECT = "reject", _("rejected")
 
 
+COUNTED_REVIEWS = models.Q(decision=ReviewDecision.REJECT) | models.Q(void=False, version__isnull=False)
+
+
 class Review(models.Model):
     # A review is kept when its version is deleted, or deleting and registering again would undo a rejection.
     version = models.ForeignKey(Version, models.SET_NULL, null=True, related_name="reviews")

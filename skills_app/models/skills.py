@@ -110,9 +110,9 @@ class Version(models.Model):
     first_tool_digest = models.CharField(max_length=64, blank=True)
     # The approved MCP tool's definition, kept to show how the tool has drifted.
     approved_tool = models.TextField(blank=True)
-    # The fallbacks' side effects and consents when security approved the version, or when it left dev unapproved.
+    # The fallbacks' `Footprint` when security approved the version, or when it left dev unapproved.
     reviewed_footprint = models.JSONField(null=True)
-    # The side effects, consents, retention and ranges of the skills that it calls. Frozen with `reviewed_footprint`.
+    # The `Footprint`, the retention and the ranges of the skills that it calls. Frozen with `reviewed_footprint`.
     inherited = models.JSONField(null=True)
 
     status = models.CharField(_("status"), max_length=16, choices=Status, default=Status.DEV)

@@ -2,6 +2,7 @@
 
 from functools import reduce
 from operator import or_
+from typing import Any
 
 from skills_app.manifests.footprints import Footprint
 from skills_app.models import Skill, Status, Version
@@ -19,5 +20,5 @@ def fallbacks_of(version: Version) -> list[Version]:
     return reached[1:]
 
 
-def fallback_footprint(version: Version) -> dict[str, list[str]]:
+def fallback_footprint(version: Version) -> dict[str, Any]:
     return reduce(or_, (Footprint.of(other.manifest) for other in fallbacks_of(version)), Footprint()).as_stored()

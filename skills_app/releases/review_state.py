@@ -3,19 +3,17 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db.models import Q
-
 from policies.models import Account
 from policies.roles import RolePermission
 from skills_app.messages import msg
 from skills_app.metrics.gate_totals import recent_totals_of_active, totals_in_status
 from skills_app.models import Review, ReviewDecision, ReviewRole, Status, Version
+from skills_app.models.reviews import COUNTED_REVIEWS
 from skills_app.rights import may_release
 from skills_app.stats.gates import Gate
 from skills_app.stats.totals import Totals
 
 REVIEWABLE = (Status.DEV, Status.STAGING)
-COUNTED_REVIEWS = Q(decision=ReviewDecision.REJECT) | Q(void=False, version__isnull=False)
 
 
 @dataclass(frozen=True)

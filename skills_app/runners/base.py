@@ -86,6 +86,25 @@ class StepExecutor(Protocol):
     def note(self, step: Step, status: str) -> None: ...
 
 
+class UserConnection(Protocol):
+    """The end user's own account at the upstream, as a runner uses it."""
+
+    # It differs between users, and changes when a user connects again, perhaps with another account.
+    @property
+    def identity(self) -> str: ...
+
+    @property
+    def access_token(self) -> str: ...
+
+    @property
+    def can_refresh(self) -> bool: ...
+
+    async def refresh_if_needed(self, refused_token: str) -> None:
+        """Refreshes the token if it is about to expire, or is the one that was refused. Raises AttemptError."""
+
+    def refused_by_upstream(self) -> "AttemptError": ...
+
+
 def recordable_amounts(reported: Any) -> dict[str, float]:
     """Keeps only plain numbers with short names, because amounts stay in the record after the payloads are erased."""
     amounts = as_floats(reported).items() if isinstance(reported, dict) else ()
@@ -103,6 +122,7 @@ class Job:
     sensitive: Secrets
     # The secrets that the runner sends to the upstream, which must not show anywhere.
     credentials: Secrets = field(default_factory=Secrets)
+    connection: UserConnection | None = None
     consumed_resources: dict[str, float] = field(default_factory=dict)
     # The blocks of an MCP tool's result, as `formats/content_blocks.py` packs them.
     content: list[dict[str, Any]] = field(default_factory=list)

@@ -3,6 +3,7 @@
 import base64
 import re
 from abc import ABC, abstractmethod
+from hashlib import sha256
 from typing import Any
 from urllib.parse import quote_plus, urlencode
 
@@ -13,8 +14,9 @@ from skills_app.formats.jsontext import JsonError, parse_json
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.manifests.endpoints import source_variable
 from skills_app.messages import msg
-from skills_app.runners.base import AttemptError, Pools, UpstreamEffect
+from skills_app.runners.base import AttemptError, Pools, UpstreamEffect, UserConnection
 from skills_app.runners.targets import Target
+from skills_app.runners.timing import Attempt
 from skills_app.schemas.redaction import Secrets
 
 _ASSUMED_TOKEN_SECONDS = 300
@@ -27,16 +29,26 @@ _ERROR_CODE = re.compile(
 
 
 def credential_provider(
-    auth: dict[str, Any], endpoint: Target, token_url: Target | None, sent: Secrets
+    auth: dict[str, Any],
+    endpoint: Target,
+    token_url: Target | None,
+    sent: Secrets,
+    connection: UserConnection | None = None,
 ) -> "CredentialProvider":
     """Picks the provider for a manifest's `auth`. Every secret that will be sent is added to `sent`, to be masked."""
     sent.add(*endpoint.credentials, *(token_url.credentials if token_url else ()))
+    if "provider" in auth:
+        assert connection
+        return UserCredentials(auth, endpoint, sent, connection)
     if auth.get("type") == "oauth2" and token_url:
         return ClientCredentials(auth, endpoint, sent, token_url)
     return StaticCredentials(auth, endpoint, sent)
 
 
 class CredentialProvider(ABC):
+    # Whether the credentials are one end user's.
+    is_personal = False
+
     def __init__(self, auth: dict[str, Any], endpoint: Target, sent: Secrets) -> None:
         self._auth, self._sent = auth, sent
         self._values = {
@@ -63,9 +75,29 @@ class CredentialProvider(ABC):
         main = {} if value is None else {self._auth.get("header_name", "Authorization"): value}
         return self._extras_by("header_name") | self._cookie_header() | main
 
+    def session_key(self, key: str) -> str:
+        """Returns the key of the MCP session to use, given the call's own."""
+        return key
+
+    async def prepare(self) -> None:  # noqa: B027  Most credentials need nothing.
+        """Does the waiting that must not count against the upstream's timeout. Raises AttemptError."""
+
     def forget_token(self, pools: Pools) -> bool:
         """Drops a token that the upstream refused, and returns whether the next request will get a new one."""
         return False
+
+    async def renew_after_401(self, pools: Pools, attempt: Attempt, *, is_repeatable: bool) -> bool:
+        """Returns whether to send the request once more, with a new token."""
+        # Users' tokens end all the time, so their writes are sent again too. A 401 says that nothing was done.
+        if not (self.forget_token(pools) and (is_repeatable or self.is_personal)):
+            return False
+        with attempt.paused():
+            await self.prepare()
+        return True
+
+    def final_401(self) -> AttemptError | None:
+        """Returns the error for a 401 that no new token cured, or None if it is an upstream's error like any other."""
+        return None
 
     @abstractmethod
     async def _header_value(self, pools: Pools, connect_seconds: float) -> str | None: ...
@@ -149,6 +181,49 @@ class ClientCredentials(CredentialProvider):
             cause = msg("it answered {status}", status=f"{reply.status} {code[1].decode()}" if code else reply.status)
             raise _no_token(Code.UPSTREAM_ERROR, cause, retryable=reply.status == 429 or reply.status >= 500)
         return _read_token(reply.body)
+
+
+class UserCredentials(CredentialProvider):
+    """The token or the personal key of the end user's connection."""
+
+    is_personal = True
+
+    def __init__(self, auth: dict[str, Any], endpoint: Target, sent: Secrets, connection: UserConnection) -> None:
+        super().__init__(auth, endpoint, sent)
+        self._connection, self._refused_token = connection, ""
+        self._take_token()
+
+    def _take_token(self) -> None:
+        self._values["token"] = self._connection.access_token
+        self._sent.add(self._values["token"])
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """It is the same for all users, so that what is known of a server is learned once. Sessions are kept apart."""
+        return repr(self._auth), *(token for _, token in self._extras)
+
+    def session_key(self, key: str) -> str:
+        return sha256(f"{key} {self._connection.identity}".encode()).hexdigest()
+
+    async def prepare(self) -> None:
+        await self._connection.refresh_if_needed(self._refused_token)
+        self._refused_token = ""
+        self._take_token()
+
+    def forget_token(self, pools: Pools) -> bool:
+        self._refused_token = self._values["token"] if self._connection.can_refresh else ""
+        return bool(self._refused_token)
+
+    def final_401(self) -> AttemptError:
+        return self._connection.refused_by_upstream()
+
+    async def _header_value(self, pools: Pools, connect_seconds: float) -> str | None:
+        if self._refused_token:
+            await self.prepare()
+        if "query_name" in self._auth or "cookie_name" in self._auth:
+            return None
+        is_plain = self._auth["type"] == "user_key" and "header_name" in self._auth
+        return self._values["token"] if is_plain else f"Bearer {self._values['token']}"
 
 
 def _read_token(body: bytes) -> tuple[str, float]:

@@ -19,18 +19,23 @@ class HttpRunner:
         self._manifest, self._job = manifest, job
         self._placement = place_input(manifest, job.input, job.context)
         self._target, token_url = resolve_execution(manifest.execution, access)
-        self._auth = credential_provider(manifest.execution.auth, self._target, token_url, job.credentials)
+        self._auth = credential_provider(
+            manifest.execution.auth, self._target, token_url, job.credentials, job.connection
+        )
         # For a write that cannot be repeated, the status and headers of a reply whose body may still be on its way.
         self._head: HttpReply | None = None
 
     async def run(self, pools: Pools, before_send: BeforeSend) -> Any:
         manifest, execution = self._manifest, self._manifest.execution
         self._head = None
+        await self._auth.prepare()
         try:
             async with timed_attempt(execution.timeout_ms, None if execution.read_only else before_send) as attempt:
                 reply = await self._exchange(pools, attempt)
                 failed_with = await self._failure_status(reply, attempt)
-                if failed_with == 401 and self._auth.forget_token(pools) and execution.repeatable:
+                if failed_with == 401 and await self._auth.renew_after_401(
+                    pools, attempt, is_repeatable=execution.repeatable
+                ):
                     reply = await self._exchange(pools, attempt)
                     failed_with = await self._failure_status(reply, attempt)
         except AttemptError:
@@ -38,6 +43,8 @@ class HttpRunner:
                 raise
             note_lost_body(self._head, manifest, self._job)
             return None
+        if failed_with == 401 and (refusal := self._auth.final_401()):
+            raise refusal
         return await large_payloads.parse(len(reply.body), read_reply, reply, failed_with, manifest, self._job)
 
     async def _failure_status(self, reply: HttpReply, attempt: Attempt) -> int | None:

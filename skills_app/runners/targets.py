@@ -10,11 +10,13 @@ from urllib.parse import quote, unquote, unquote_plus
 from msgspec import Struct
 
 from policies.destinations import DestinationEntry, is_platform_variable, split_origin
+from policies.providers import ProviderEntry
 from skills_app.errors import Code, SkillwardError
+from skills_app.infra.encryption import decrypt
 from skills_app.infra.proxies import proxy_variables
 from skills_app.infra.variables import read_variable, variables_token
 from skills_app.manifests.endpoints import EndpointPart, parse_endpoint, variables_in
-from skills_app.manifests.manifest import Execution
+from skills_app.manifests.manifest import PROVIDER_KINDS, Execution
 from skills_app.manifests.placement import CONTROL_CHARACTER
 from skills_app.messages import msg, phrase
 from skills_app.schemas.sensitive_names import holds_a_credential
@@ -32,7 +34,9 @@ class MissingVariableError(SkillwardError):
             phrase("The variable {name} holds a line break.") if is_set else phrase("The variable {name} is not set.")
         )
         fix = msg(
-            "An operator must add the line {name}=VALUE to the file env in the server's SKILLWARD_HOME.", name=name
+            "An operator must add the line {name}=VALUE to the file env in the server's SKILLWARD_HOME, "
+            "or security must set it as a secret of the destination.",
+            name=name,
         )
         return cls(Code.NOT_CONFIGURED, msg(cause, name=name), fix)
 
@@ -58,10 +62,11 @@ class Target:
 
 
 class Destinations(dict[str, DestinationEntry]):
-    """The destinations by origin. Any change replaces the whole object, so it can safely cache resolved targets."""
+    """The destinations by origin, with the providers. Any change replaces the whole object, so it can cache targets."""
 
-    def __init__(self, listed: Iterable[DestinationEntry] = ()) -> None:
+    def __init__(self, listed: Iterable[DestinationEntry] = (), providers: Iterable[ProviderEntry] = ()) -> None:
         super().__init__((destination.origin, destination) for destination in listed)
+        self.providers = {provider.name: provider for provider in providers}
         self.has_limits = any(destination.max_concurrency for destination in self.values())
         self.resolved: dict[tuple[str, ...], tuple[object, Target]] = {}
 
@@ -79,6 +84,8 @@ def resolve_execution(execution: Execution, access: DestinationAccess) -> tuple[
     if execution.method == "python":
         return _resolve_package(execution, access), None
     endpoint = resolve_target(execution.endpoint, execution.auth_variables, access)
+    if execution.provider:
+        _of_provider(execution, [endpoint.destination], access.destinations)
     token_url = execution.auth.get("token_url")
     return endpoint, resolve_target(token_url, execution.auth_variables, access) if token_url else None
 
@@ -110,7 +117,33 @@ def possible_destinations(execution: Execution, destinations: Destinations) -> l
             _resolve_package(execution, access)
         return [_find_package(execution, access)]
     urls = filter(None, (execution.endpoint, execution.auth.get("token_url")))
-    return [each for url in urls for each in _possible_for_url(url, execution.auth_variables, access)]
+    found = [each for url in urls for each in _possible_for_url(url, execution.auth_variables, access)]
+    return _of_provider(execution, found, destinations) if execution.provider else found
+
+
+def provider_of(execution: Execution, destinations: Destinations) -> ProviderEntry:
+    if (provider := destinations.providers.get(name := execution.provider)) is None:
+        fix = msg("Security must add it, under Providers in the admin.")
+        raise SkillwardError(Code.NOT_CONFIGURED, msg("There is no provider named {name!r}.", name=name), fix)
+    if provider.kind != PROVIDER_KINDS[execution.auth["type"]]:
+        suited = next(auth_type for auth_type, kind in PROVIDER_KINDS.items() if kind == provider.kind)
+        cause = msg("The provider {name} is of the kind {kind}.", name=name, kind=provider.kind)
+        raise SkillwardError(Code.NOT_CONFIGURED, cause, msg("The skill's author must use {type}.", type=suited))
+    return provider
+
+
+def _of_provider(
+    execution: Execution, found: list[DestinationEntry], destinations: Destinations
+) -> list[DestinationEntry]:
+    """Returns those of the endpoint's destinations that may get the user's token. Raises if there is none."""
+    provider = provider_of(execution, destinations)
+    if allowed := [destination for destination in found if destination.origin in provider.origins]:
+        return allowed
+    cause = msg(
+        "A token of {name} is sent only to its origins, and the skill's endpoint is elsewhere.", name=provider.name
+    )
+    fix = msg("The skill's author must correct the endpoint, or security must add the origin to the provider.")
+    raise SkillwardError(Code.NOT_CONFIGURED, cause, fix)
 
 
 def _possible_for_url(url: str, auth_variables: Sequence[str], access: DestinationAccess) -> list[DestinationEntry]:
@@ -136,6 +169,11 @@ def _listing_origin_variables(parts: Sequence[EndpointPart], destinations: Desti
 
 
 def required_variables(execution: Execution, destination: DestinationEntry) -> set[str]:
+    """Returns the variables that a worker must have. Every worker has the destination's secrets."""
+    return _variables_read(execution, destination).difference(destination.secrets)
+
+
+def _variables_read(execution: Execution, destination: DestinationEntry) -> set[str]:
     if execution.method == "python":
         return set(execution.env)
     if execution.endpoint.startswith(("stdio:", "sql:")):
@@ -178,10 +216,13 @@ def _resolve(url: str, auth_variables: Sequence[str], access: DestinationAccess)
     _refuse_platform_variables(names)
     destination = _find_destination(parts, names, access)
     _require_listed(names, destination)
-    values = {name: _value_of(name) for name in names}
+    values = {name: _value_of(name, destination) for name in names}
     head, *rest = _fill(parts, values)
     _, path = split_origin(head.value) or ("", "")
-    hidden = (values[name] for name in variables_in(url) if holds_a_credential(name, values[name]))
+    secrets = {part.value for part in parts if part.kind == "variable" and part.place != "origin"} & {
+        *destination.secrets
+    }
+    hidden = (values[name] for name in variables_in(url) if name in secrets or holds_a_credential(name, values[name]))
     encoded = (
         replace(part, value=quote(part.value, safe=_KEPT_IN_URLS)) if part.kind == "text" else part
         for part in (EndpointPart("text", path, "path"), *rest)
@@ -198,8 +239,8 @@ def _resolve_stdio(name: str, access: DestinationAccess) -> Target:
 
 
 def _with_variables(destination: DestinationEntry, names: Iterable[str], proxies: dict[str, str]) -> Target:
-    values = proxies | {name: _value_of(name) for name in names}
-    hidden = [text for name, text in values.items() if holds_a_credential(name, text)]
+    values = proxies | {name: _value_of(name, destination) for name in names}
+    hidden = [text for name, text in values.items() if name in destination.secrets or holds_a_credential(name, text)]
     for name, text in values.items():
         # A proxy's URL may be written without its scheme.
         if password := _PASSWORD_IN_URL.search(f"://{text}" if name in proxies else text):
@@ -226,7 +267,8 @@ def _resolve_package(execution: Execution, access: DestinationAccess) -> Target:
     destination = _find_package(execution, access)
     _require_listed(execution.env, destination)
     _check_developer(destination, access)
-    present = (name for name in execution.optional_env if name in destination.variables and read_variable(name))
+    listed = (name for name in execution.optional_env if name in destination.variables)
+    present = (name for name in listed if name in destination.secrets or read_variable(name))
     return _with_variables(destination, [*execution.env, *present], proxy_variables())
 
 
@@ -262,8 +304,15 @@ def _find_destination(parts: tuple[EndpointPart, ...], names: list[str], access:
     for name in in_origin:
         if not any(name in destination.variables for destination in access.destinations.values()):
             raise _not_allowed(msg("No destination lists the variable {name}.", name=name), "ORIGIN", names)
-    split = split_origin(_fill(leading, {name: _value_of(name) for name in in_origin})[0].value)
-    if split is None:
+
+    def origin_for(destination: DestinationEntry | None) -> tuple[str, str] | None:
+        return split_origin(_fill(leading, {name: _value_of(name, destination) for name in in_origin})[0].value)
+
+    with_secrets = (each for each in access.destinations.values() if not each.secrets.keys().isdisjoint(in_origin))
+    for each in with_secrets if in_origin else ():
+        if each.variables.issuperset(in_origin) and (origin_for(each) or ("",))[0] == each.origin:
+            return each
+    if (split := origin_for(None)) is None:
         cause = msg("The skill's endpoint is not an http or https URL with a host and no password.")
         fix = msg("An operator must correct {where}.", where=", ".join(in_origin) or msg("the endpoint"))
         raise SkillwardError(Code.NOT_CONFIGURED, cause, fix)
@@ -302,7 +351,9 @@ def _is_usable(value: str) -> bool:
     return bool(value) and not CONTROL_CHARACTER.search(value)
 
 
-def _value_of(name: str) -> str:
+def _value_of(name: str, destination: DestinationEntry | None) -> str:
+    if destination and name in destination.secrets:
+        return decrypt(destination.secrets[name])
     if _is_usable(value := (read_variable(name) or "").strip()):
         return value
     raise MissingVariableError.for_name(name, is_set=bool(value))

@@ -20,7 +20,10 @@ CaseStatus = Literal["passed", "failed", "skipped"]
 # This is below a breaker's default threshold, so that a test does not make the skill unavailable to its users.
 _MAX_SERVER_ERRORS = 3
 # These errors do not depend on the input, so every remaining case would fail in the same way.
-_SETUP_ERRORS = Code.UNAUTHENTICATED, Code.FORBIDDEN, Code.CONSENT_REQUIRED, Code.SKILL_NOT_FOUND, Code.NOT_CONFIGURED
+_SETUP_ERRORS = (
+    *(Code.UNAUTHENTICATED, Code.FORBIDDEN, Code.CONSENT_REQUIRED, Code.CONNECTION_REQUIRED),
+    *(Code.SKILL_NOT_FOUND, Code.NOT_CONFIGURED),
+)
 _RULE_ERRORS = (Code.POLICY_DENIED, Code.THROTTLED, Code.BUDGET_EXCEEDED)
 
 

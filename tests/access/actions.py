@@ -19,6 +19,7 @@ class Action:
     # The method of Scene that makes what it acts on.
     scene: str
     api: str
+    # Empty for an action that only programs take.
     form: str
     body: dict
     # Where the form's fields are not the API's.
@@ -39,6 +40,9 @@ PROFILE = {"timezone": "Asia/Shanghai", "language": "zh", "access_level": "gold"
 ONE_RULE, ASKED = "/policies/{name}", {"skill": "{name}", "agent": "root"}
 CONSENT = {"user": "{id}", "agent": "{account}", "scopes": ["mail"]}
 IMPORT, TICKED = "/imports/{id}", {"chosen": "{name}:{digest}"}
+SECRET, CONNECTION = "/destinations/{id}/secrets/{name}", "/users/{id}/connections/{provider}"
+PROVIDER = {"name": "{new}", "origins": ["{origin}"], "client_id": "skillward", "client_auth": "body"}
+PROVIDER |= {"authorize_url": "{origin}/authorize", "token_url": "{origin}/token"}
 ACTIONS = {
     "import": Action("author other_author", "api", "POST /imports", "import/do/openapi", {}, leaves_an_event=False),
     "apply a preview": Action("author", "preview", f"POST {IMPORT}/apply", "import/apply", {}, TICKED),
@@ -135,6 +139,36 @@ ACTIONS = {
         {"env": ["A_TOKEN"], "queue": "internal"},
     ),
     "delete a destination": Action("security", "destination", "DELETE /destinations/{id}", "destination/delete", {}),
+    "set a secret": Action(
+        "security",
+        "destination",
+        f"PUT {SECRET}",
+        "destination/secret",
+        {"value": "a"},
+        {"name": "A_KEY", "value": "a"},
+    ),
+    "delete a secret": Action(
+        "security", "secret", f"DELETE {SECRET}", "destination/delete-secret", {}, {"name": "A_KEY"}
+    ),
+    "add a provider": Action("security", "oauth_server", "POST /providers", "provider/do/oauth2", PROVIDER),
+    "add a provider of keys": Action(
+        "security",
+        "oauth_server",
+        "POST /providers",
+        "provider/do/key",
+        {"name": "{new}", "kind": "key", "origins": ["{origin}"]},
+    ),
+    "edit a provider": Action(
+        "security",
+        "provider",
+        "PATCH /providers/{name}",
+        "provider/edit",
+        {"scopes": ["repo"]},
+        PROVIDER | {"name": "", "scopes": "repo"},
+    ),
+    "delete a provider": Action("security", "provider", "DELETE /providers/{name}", "provider/delete", {}),
+    "record a connection": Action("issuer", "connection", f"PUT {CONNECTION}", "", {"access_token": "a"}),
+    "remove a connection": Action("issuer security", "connection", f"DELETE {CONNECTION}", "connection/remove", {}),
     "add an account": Action("", "nothing", "POST /accounts", "account/add", NEW_ACCOUNT),
     "edit an account": Action("", "account", "PATCH /accounts/{name}", "account/edit", {"roles": ["owner"]}),
     "issue a key": Action("", "account", "POST /accounts/{name}/keys", "account/issue-key", {}),

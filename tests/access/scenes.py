@@ -5,6 +5,7 @@ import json
 import re
 from functools import cached_property
 
+from tests.connections.providers import FakeProvider, ProtectedServer
 from tests.harness import unique
 from tests.harness.clients import expect, id_of, writing
 from tests.harness.forms import Session
@@ -41,6 +42,8 @@ SECTIONS = {
     "client": "policies/oauthclient",
     "group": "auth/group",
     "destination": "policies/destination",
+    "provider": "policies/provider",
+    "connection": "policies/connection",
     "user": "policies/enduser",
     "rule": "policies/rule",
     "consent": "policies/consent",
@@ -61,6 +64,10 @@ class Cast:
     @cached_property
     def sessions(self):
         return {who: Session(account) for who, account in self.accounts.items()}
+
+    @cached_property
+    def protected_server(self):
+        return ProtectedServer(self.server)
 
     def last_event(self):
         event = self.server.admin.get("/events", limit=1)["results"][0]
@@ -229,7 +236,31 @@ class Scene:
     def destination(self):
         self.unlisted()
         self.facts |= self.server.admin.do("POST", "/destinations", {"origin": self.facts["origin"]})
-        self.rows["destination"] = [self.facts["origin"]]
+        self.facts["name"], self.rows["destination"] = "A_KEY", [self.facts["origin"]]
+
+    def secret(self):
+        self.destination()
+        self.server.admin.do("PUT", f"/destinations/{self.facts['id']}/secrets/A_KEY", {"value": "a"})
+
+    def oauth_server(self):
+        self.facts["origin"] = self.upstream.origin
+
+    def provider(self):
+        self.oauth_server()
+        self.facts["name"] = self.facts["provider"] = FakeProvider(self.server, self.upstream).name
+        self.rows["provider"] = [self.facts["name"]]
+
+    def connection(self):
+        self.provider()
+        self.server.admin.do("PUT", self.fill("/users/{id}/connections/{provider}"), {"access_token": "a"})
+        self.rows["connection"] = [self.facts["id"]]
+
+    def protected_server(self):
+        self.facts["url"] = self.cast.protected_server.url
+
+    def discovered_provider(self):
+        self.facts["name"] = self.cast.protected_server.add().json()["name"]
+        self.rows["provider"] = [self.facts["name"]]
 
     def account(self):
         name = self.server.account("author").name

@@ -14,7 +14,7 @@ from tests.harness.upstream import UpstreamReply, hang_up
 pytestmark = pytest.mark.slow
 
 
-class Provider:
+class ScriptedIdentityProvider:
     def __init__(self, upstream):
         self.route, self.token_reply = upstream.route(self._answer), None
         self.change_key()
@@ -49,7 +49,7 @@ class Provider:
 
 
 def test_a_client_with_a_secret_follows_new_keys_and_names_each_failure(own_server, upstream):
-    provider = Provider(upstream)
+    provider = ScriptedIdentityProvider(upstream)
     server = own_server(OIDC_ISSUER=provider.route.url, OIDC_CLIENT_ID="our id", OIDC_CLIENT_SECRET="a:b+c")
     assert provider.sign_in(server) == 302
     authorization, form = provider.last_token_request()
@@ -69,7 +69,7 @@ def test_a_client_with_a_secret_follows_new_keys_and_names_each_failure(own_serv
 
 
 def test_people_with_one_name_that_no_database_can_store_get_an_account_each(own_server, upstream):
-    provider = Provider(upstream)
+    provider = ScriptedIdentityProvider(upstream)
     server = own_server(OIDC_ISSUER=provider.route.url, OIDC_CLIENT_ID="skillward", OIDC_GROUPS="staff=Staff")
     for subject, groups in (("a", ["staff"]), ("b", ["staff"]), ("a", ["staff", "x\0y"])):
         assert provider.sign_in(server, sub=subject, preferred_username="mei\0li", groups=groups) == 302
@@ -87,7 +87,7 @@ def test_people_with_one_name_that_no_database_can_store_get_an_account_each(own
 
 
 def test_a_client_with_no_secret_names_itself_in_the_form(own_server, upstream):
-    provider = Provider(upstream)
+    provider = ScriptedIdentityProvider(upstream)
     assert provider.sign_in(own_server(OIDC_ISSUER=provider.route.url, OIDC_CLIENT_ID="skillward")) == 302
     authorization, form = provider.last_token_request()
     assert (authorization, form["client_id"]) == (None, "skillward")

@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 
-from tests.access.actions import ACTIONS, IMPORT, ONE_RULE, OVERSEERS, PEOPLE, SKILL, VERSION
+from tests.access.actions import ACTIONS, CONNECTION, IMPORT, ONE_RULE, OVERSEERS, PEOPLE, SKILL, VERSION
 from tests.access.scenes import EVERYONE, Cast, Scene
 from tests.harness.clients import expect
 
@@ -29,6 +29,8 @@ READINGS = [
     ),
     (f"{PEOPLE} agent", "call", ["/calls", "/calls/{id}"], ["call"]),
     (PEOPLE, "destination", ["/destinations", "/destinations/{id}"], ["destination", "destination/change"]),
+    (PEOPLE, "provider", ["/providers", "/providers/{name}"], ["provider", "provider/change"]),
+    (f"{OVERSEERS} issuer", "connection", ["/connections", CONNECTION], ["connection", "connection/change"]),
     (PEOPLE, "nothing", ["/workers", "/approvals"], ["workers"]),
     (
         OVERSEERS,
@@ -68,6 +70,10 @@ def by_form(scene, action, who):
     return scene.cast.sessions[who].post(scene.page(action.form), scene.fill(action.fields or action.body), files)
 
 
+def attempts_at(action):
+    return (by_api, by_form) if action.form else (by_api,)
+
+
 def is_refused(response):
     return response.status_code == 403 or "/login/" in response.headers.get("Location", "")
 
@@ -79,9 +85,10 @@ def may_attempt(action, attempt):
 
 def try_by_get_and_without_the_forms_token(scene, action, documented):
     session, admin = scene.cast.sessions["admin"], scene.server.admin
-    page, fields = scene.page(action.form), scene.fill(action.fields or action.body)
-    assert session.get(page, fields).status_code in (200, 302)
-    assert session.http.post(f"{admin.url}/admin/{page}", data=fields).status_code == 403
+    if action.form:
+        page, fields = scene.page(action.form), scene.fill(action.fields or action.body)
+        assert session.get(page, fields).status_code in (200, 302)
+        assert session.http.post(f"{admin.url}/admin/{page}", data=fields).status_code == 403
 
     method, path = scene.fill(action.api).split()
     overriding = {"params": {"_method": method}, "headers": {"X-HTTP-Method-Override": method}}
@@ -108,7 +115,7 @@ def unchanged_scene(cast, upstream):
 def test_an_action_is_closed_to_other_roles_and_to_get(server, cast, unchanged_scene, documented, name):
     action = ACTIONS[name]
     scene, before = unchanged_scene(action.scene), cast.last_event()
-    for attempt in (by_api, by_form):
+    for attempt in attempts_at(action):
         others = set(EVERYONE) - may_attempt(action, attempt)
         assert {who for who in others if not is_refused(attempt(scene, action, who))} == set(), attempt.__name__
     try_by_get_and_without_the_forms_token(scene, action, documented)
@@ -116,8 +123,7 @@ def test_an_action_is_closed_to_other_roles_and_to_get(server, cast, unchanged_s
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("attempt", [by_api, by_form])
-@pytest.mark.parametrize("name", ACTIONS)
+@pytest.mark.parametrize(("name", "attempt"), [(name, each) for name in ACTIONS for each in attempts_at(ACTIONS[name])])
 def test_an_action_is_open_to_its_roles(server, cast, upstream, name, attempt):
     action = ACTIONS[name]
     for who in sorted(may_attempt(action, attempt)):

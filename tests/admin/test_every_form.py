@@ -15,7 +15,8 @@ pytestmark = pytest.mark.slow
 _RULE = {"name": "{new}", "skills": "{name}"}
 _SKILL = {"name": "{new}", "description": "A skill.", "endpoint": "{url}", "effect": "reads", "step": "save"}
 # The scene and the entries of each form. Those of ACTIONS have a route in the API too.
-FORMS = {action.form: (action.scene, action.fields or action.body) for action in ACTIONS.values()} | {
+FORMS = {action.form: (action.scene, action.fields or action.body) for action in ACTIONS.values() if action.form}
+FORMS |= {
     "account/do/agent": ("nothing", {"name": "{new}"}),
     "channel/add": ("unsaved_channel", CHANNEL),
     "channel/edit": ("channel", {"name": "{new} again", "url": "{url}/again"}),
@@ -23,6 +24,8 @@ FORMS = {action.form: (action.scene, action.fields or action.body) for action in
     "channel/delete": ("channel", {}),
     "import/do/mcp": ("mcp_server", {"url": "{url}", "name_prefix": "{new}"}),
     "import/activate": ("imported", {"force": "on", "reason": "Urgent.", **TICKED}),
+    "provider/do/mcp": ("protected_server", {"name": "{new}", "mcp_url": "{url}"}),
+    "provider/register": ("discovered_provider", {}),
     "rule/observe": ("enforced_rule", {}),
     "rule/do/working-hours": ("dev", _RULE),
     "rule/do/forbidden-values": ("dev", _RULE | {"field": "country", "forbidden": "KP"}),
@@ -107,6 +110,9 @@ def test_a_form_keeps_its_entries_when_it_is_refused_and_then_acts_once(server, 
     before = rows_stored(server)
     del form.values["submission"]
     form.read(refused := form.send())
+    if name == "destination/secret":  # No page shows a secret, so it is typed again.
+        assert form.lost_entries() == {"value": [""]}
+        form.values |= form.entries
     assert (refused.status_code, form.lost_entries(), rows_stored(server)) == (409, {}, before)
 
     response = form.send()
@@ -138,6 +144,8 @@ def change_meanwhile(scene, name):
             "client": ("PATCH", "/clients/{id}", {"state": "blocked" if name == "client/approve" else "approved"}),
             "group": ("PATCH", "/groups/{name}", {"members": [server.agent.name]}),
             "destination": ("PATCH", "/destinations/{id}", {"max_concurrency": 3}),
+            "provider": ("PATCH", "/providers/{name}", {"instructions": "Changed."}),
+            "connection": ("PUT", "/users/{id}/connections/{provider}", {"access_token": "another"}),
             "user": ("PUT", "/users/{id}", {"internal": True}),
             "consent": ("DELETE", "/consents/{id}", None),
             "rule": ("PUT", "/policies/{name}", {"name": "{name}", "skills": ["{name}"], "effect": "require_approval"}),

@@ -26,7 +26,7 @@ CODES = {
     "Do not call it again": Code.SKILL_DISABLED,
     **dict.fromkeys(("Did you mean", "GET /skills", "Choose another", "{reasons} Pin"), Code.SKILL_NOT_FOUND),
     **dict.fromkeys(("Leave out X-User-ID", "Send X-Execution-Mode"), Code.FORBIDDEN),
-    "Name the user": Code.BAD_REQUEST,
+    **dict.fromkeys(("Name the user", "To call it for yourself"), Code.BAD_REQUEST),
     "Send a new key": Code.IDEMPOTENCY_MISMATCH,
     "Send it again only": Code.OUTCOME_UNKNOWN,
     **dict.fromkeys(("Collect it", "The consent token is for", "X-User-ID or a consent token names"), None),
@@ -45,7 +45,8 @@ def templates_that_name_http():
 
 @pytest.mark.parametrize("language", [ENGLISH, CHINESE])
 def test_no_suggestion_tells_the_model_to_use_a_route_or_a_header(language):
-    facts = dict.fromkeys(("url", "name", "names", "account", "origin"), "x") | {"reasons": "", "path": "/skills/x/1"}
+    facts = dict.fromkeys(("url", "name", "names", "account", "origin", "user"), "x")
+    facts |= {"reasons": "", "path": "/skills/x/1"}
     reworded = []
     for template in templates_that_name_http():
         (code,) = (code for start, code in CODES.items() if template.startswith(start))

@@ -15,6 +15,8 @@ expect.set_options(timeout=30_000)
 class Browser:
     def __init__(self, chromium):
         self._chromium, self._contexts, self._problems = chromium, [], []
+        # The origins of other servers that the test has started, and that a page may send its person to.
+        self.may_visit = ()
 
     def open(self, url, **options):
         options = {"viewport": {"width": 1360, "height": 860}} | options
@@ -42,7 +44,7 @@ class Browser:
             self._problems.append(f"{message.text} at {message.location['url']}")
 
     def _check_request(self, request, origin):
-        if not request.url.startswith((origin, "data:")):
+        if not request.url.startswith((origin, "data:", *self.may_visit)):
             self._problems.append(f"An outside request: {request.url}")
 
     def _check_response(self, response):

@@ -22,6 +22,8 @@ def crawlable_showcase(server, upstream):
     rows += [admin.row("skills_app/skill", name) for name in skills]
     rows += [admin.row("policies/rule", name) for name in (showcase.rule, showcase.observing)]
     rows += [admin.row("policies/account", each.name) for each in (server.agent, showcase.person)]
+    rows += [admin.row("policies/provider", name) for name in showcase.providers]
+    rows.append(admin.row("policies/destination", upstream.origin))
     rows += [f"policies/oauthclient/{client}/" for client in showcase.clients]
     rows += [f"skills_app/call/{call_id}/" for call_id in showcase.calls.values()]
     rows += [f"skills_app/import/{batch}/" for batch in showcase.imports]

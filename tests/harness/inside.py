@@ -21,17 +21,20 @@ from django.urls import get_resolver
 from django.utils import timezone
 
 from governance.admin import form_view
-from policies.models import HOST, Account, DirectoryUser
+from policies.models import HOST, Account, Connection, Consent, DirectoryUser, Provider
 from policies.roles import Right
 from skills_app import rights
 from skills_app.access.actions.directory_groups import create_directory_group
 from skills_app.audit.chain import lock_head
 from skills_app.calls.checks import history
+from skills_app.calls.checks.consents import token_for
 from skills_app.calls.snapshot.cache import RowCache, RowKind
+from skills_app.calls.snapshot.connections import token_columns
 from skills_app.calls.snapshot.entries import Snapshot, refresh_snapshot
 from skills_app.calls.storage.records import read_calls
 from skills_app.calls.workers.retention import erase_expired
 from skills_app.changes.transaction import change
+from skills_app.formats.oauth import GrantedTokens
 from skills_app.gateway.rest import PATH_ROOTS
 from skills_app.imports import drafts
 from skills_app.imports.actions import jobs
@@ -366,3 +369,20 @@ def chain_everything(not_before=0):
         while not process_ended_calls():
             pass
     return time.time(), time.process_time() - cpu, sum(held)
+
+
+def add_connections(provider_name, agent_name, count):
+    """Connects the users u0, u1 and so on, gives the agent their consents, and returns the consents' tokens."""
+    provider, agent, now = (
+        Provider.objects.get(name=provider_name),
+        Account.objects.get(name=agent_name),
+        timezone.now(),
+    )
+    connections, consents, given = [], [], {"agent": agent, "expires_at": now + timedelta(days=1)}
+    for user_id in (f"u{number}" for number in range(count)):
+        tokens = token_columns(GrantedTokens(f"gho_{uuid7().hex}", f"ghr_{uuid7().hex}", 86_400), now)
+        connections.append(Connection(provider=provider, user_id=user_id, scopes=["read"], **tokens))
+        consents.append(Consent(id=uuid7(), user_id=user_id, scopes=[f"connection.{provider_name}"], **given))
+    for rows in (connections, consents):
+        type(rows[0]).objects.bulk_create(rows, batch_size=1000)
+    return [token_for(consent.as_entry()) for consent in consents]

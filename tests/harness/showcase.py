@@ -3,6 +3,7 @@
 import itertools
 from functools import partial
 
+from tests.connections.providers import FakeProvider, ProtectedServer
 from tests.harness import eventually
 from tests.harness.clients import expect, id_of, reading, writing
 from tests.harness.openapi import document, import_document, interrupted_grant, operation, parameter
@@ -38,6 +39,7 @@ class Showcase:
         self._policies()
         self._imports()
         self._clients()
+        self._connections()
         server.until_chained()
 
     def _draft(self, name, *replies, how=reading, version="1.0.0", **fields):
@@ -109,6 +111,16 @@ class Showcase:
         Editor(server.url, client_name="editor_1")
         self.clients = [client["id"] for client in server.admin.get("/clients")["results"]]
         server.admin.do("PATCH", f"/clients/{self.clients[0]}", {"state": "blocked"})
+
+    def _connections(self):
+        server, provider = self.server, FakeProvider(self.server, self.upstream, instructions=MARKUP)
+        provider.connect(MARKUP, "scope_1")
+        self._draft("personal_1", how=partial(reading, auth=provider.auth("scope_1"))).active()
+        server.admin.do(
+            "PUT", f"/destinations/{server.allow(self.upstream.origin)['id']}/secrets/KEY_1", {"value": "1"}
+        )
+        with ProtectedServer(server) as protected:
+            self.providers = [provider.name, protected.add().json()["name"]]
 
     def _imports(self):
         described = {"description": _TEXTS["description"], "parameters": [parameter("city", required=True)]}

@@ -9,6 +9,7 @@ import secrets
 
 from standardwebhooks import Webhook
 
+from tests.connections.providers import connected, login_in
 from tests.harness import eventually, unique
 from tests.harness.clients import LONG_TIMEOUT, AccountClient, expect, id_of, manifest, object_schema, reading, writing
 from tests.harness.commands import done
@@ -135,6 +136,25 @@ def a_destination_with_a_credential_and_a_developer(server, upstream):
     yield
     expect(server.author.call(f"{name}/1.0.0"), 200)
     assert route.heard[-1].headers["Authorization"] == "Bearer a-mail-token"
+
+
+@stored_in("policies_connection")
+def a_connection_a_secret_and_a_revocation_that_waits(server, upstream):
+    provider, name, agent = connected(server, upstream, expires_in=0)
+    route, path = upstream.route(), f"/destinations/{server.allow(upstream.origin)['id']}/secrets/STORED_KEY"
+    server.security.do("PUT", path, {"value": "a-stored-secret"})
+    shared = server.publish(
+        execution=reading(route.url, auth={"type": "bearer_token", "token_source": "env:STORED_KEY"})
+    )
+    provider.answer, removed = hang_up, provider.connect("leaver")
+    server.issuer.do("DELETE", provider.path("leaver"))
+    yield
+    provider.answer = None
+    assert login_in(agent.call(name)) == agent.user
+    expect(server.agent.call(shared), 200)
+    assert route.heard[0].headers["Authorization"] == "Bearer a-stored-secret"
+    server.deployment.sql("UPDATE policies_revocation SET due_at = created_at")
+    eventually(lambda: removed["access_token"] in provider.revoked)
 
 
 @stored_in("skills_app_process")

@@ -1,1 +1,1 @@
-"""The pages for accounts, groups, keys, grants, consents, end users and destinations."""
+"""The pages for accounts, groups, keys, grants, consents, end users, destinations, providers and connections."""

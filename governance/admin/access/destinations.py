@@ -11,11 +11,12 @@ from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.base import PageAdmin
-from governance.admin.fields import NamesField, accounts_field
+from governance.admin.fields import NamesField, SecretField, accounts_field
 from governance.admin.forms import ActionForm, Done
 from policies.destinations import CALLS_QUEUE
 from policies.models import Account, Destination
 from policies.roles import RolePermission
+from skills_app.access.actions.destination_secrets import delete_secret, set_secret
 from skills_app.access.actions.destinations import checked_origin, delete_destination, save_destination
 from skills_app.access.destinations import skills_reaching
 from skills_app.access.setup import variable_states
@@ -87,6 +88,46 @@ class NewDestinationForm(DestinationForm):
         return super().perform()
 
 
+class SetSecretForm(ActionForm):
+    title = _("Set a secret")
+    intro = _("It is stored encrypted, wins over the env file, and is never shown again. The next call uses it.")
+    permission = RolePermission.EDIT_DESTINATIONS
+    has_preview = False
+    error_fields = {"env": "name"}
+
+    name = forms.CharField(label=_("Variable"), help_text=_("Such as API_TOKEN"), max_length=128)
+    value = SecretField(label=_("Value"))
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        # It is required, so a value that an error has cleared cannot be lost unnoticed.
+        self.fields["value"].widget.render_value = False
+
+    def perform(self) -> Done:
+        set_secret(actor=self.actor, destination_id=self.subject.pk, **self.cleaned_data)
+        return Done(_("The secret is saved."))
+
+
+class DeleteSecretForm(ActionForm):
+    title = submit = _("Delete a secret")
+    intro = _("Its value then comes from the env file, if that has one.")
+    tone = "bad"
+    permission = RolePermission.EDIT_DESTINATIONS
+
+    name = forms.ChoiceField(label=_("Variable"))
+
+    @classmethod
+    def applies_to(cls, subject: Destination) -> bool:
+        return bool(subject.secrets.all())
+
+    def prepare(self) -> None:
+        self.fields["name"].choices = [(each.name, each.name) for each in self.subject.secrets.all()]  # type: ignore[attr-defined]
+
+    def perform(self) -> Done:
+        delete_secret(actor=self.actor, destination_id=self.subject.pk, **self.cleaned_data)
+        return Done(_("The secret is deleted."))
+
+
 class DeleteDestinationForm(ActionForm):
     title = submit = _("Delete")
     intro = _("Every skill that reaches this origin stops working at once.")
@@ -105,11 +146,16 @@ class DestinationAdmin(PageAdmin):
     list_display = ["origin", "variables", "queue_name", "developer_names"]
     search_fields = ["origin"]
     add_form = NewDestinationForm
-    forms = {"edit": DestinationForm, "delete": DeleteDestinationForm}
-    buttons = ("edit", "delete")
+    forms = {
+        "edit": DestinationForm,
+        "secret": SetSecretForm,
+        "delete-secret": DeleteSecretForm,
+        "delete": DeleteDestinationForm,
+    }
+    buttons = ("edit", "secret", "delete-secret", "delete")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Destination]:
-        return Destination.objects.prefetch_related("developers")
+        return Destination.objects.prefetch_related("developers", "secrets")
 
     @admin.display(description=_("variables"))
     def variables(self, destination: Destination) -> str:
@@ -126,7 +172,8 @@ class DestinationAdmin(PageAdmin):
     def details(self, actor: Account, row: Destination) -> dict[str, Any]:
         queue, workers = row.queue or CALLS_QUEUE, separate_workers()
         return {
-            "variables": variable_states(row.env, queue, workers),
+            "secrets": row.secrets.all(),
+            "variables": variable_states(row, workers),
             "command": shlex.join(row.command),
             "skills": first_few(skills_reaching(current_snapshot(), row.origin)),
             "queue": queue,

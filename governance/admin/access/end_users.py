@@ -55,8 +55,8 @@ class NewProfileForm(ProfileForm):
 class EraseForm(ActionForm):
     title = submit = _("Erase")
     intro = _(
-        "Erases the user's profile, their consents, and the inputs and outputs of their calls, and cancels those that "
-        "have not started. Calls' records and the audit log stay, under the user's id. It cannot be undone."
+        "Erases the user's profile, consents and connections, and the inputs and outputs of their calls, and cancels "
+        "those that have not started. Calls' records and the audit log stay, under the user's id. It cannot be undone."
     )
     tone = "bad"
     permission = RolePermission.ERASE_END_USERS

@@ -22,6 +22,7 @@ _STAGES = {
     "resolve_version": _("Choose the version"),
     "validate_input": _("Validate the input"),
     "check_consent": _("Check consent"),
+    "check_connection": _("Check the user's connection"),
     "check_rules": _("Apply the rules"),
     "check_steps": _("Check its steps"),
     "check_destination": _("Check the destination"),

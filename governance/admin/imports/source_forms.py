@@ -6,10 +6,12 @@ from django import forms
 from django.conf import settings
 from django.utils.translation import gettext_lazy as _
 
+from governance.admin.fields import ScopesField
 from governance.admin.forms import ActionForm, Done
 from governance.admin.imports.jobs import is_large
 from governance.admin.uploads import UploadsField
 from policies.destinations import VARIABLE_NAME
+from policies.models import Provider
 from policies.roles import RolePermission
 from skills_app.changes.refusals import invalid
 from skills_app.imports.actions.importing import read_mcp_server, read_openapi
@@ -43,6 +45,15 @@ class SourceForm(ActionForm):
         strip=True,
         required=False,
     )
+
+    provider = forms.ChoiceField(label=_("Or use each user's own account at"), help_text=_("Optional."), required=False)
+    scopes = ScopesField(label=_("Scopes"), help_text=_("What the skills need at that provider."), required=False)
+
+    def prepare(self) -> None:
+        if names := list(Provider.objects.values_list("name", flat=True)):
+            self.fields["provider"].choices = [("", "–"), *zip(names, names, strict=True)]  # type: ignore[attr-defined]
+        else:
+            del self.fields["provider"], self.fields["scopes"]
 
     def read(self, **given: Any) -> Import:
         raise NotImplementedError

@@ -20,6 +20,7 @@ from skills_app.rights import holds
 # A reply's own suggestions are written for a program, and name headers.
 _SUGGESTIONS: dict[str, Any] = {
     Code.CONSENT_REQUIRED: _("Have the end user give your account the consent, and paste it under “Consent token”."),
+    Code.CONNECTION_REQUIRED: _("The end user must connect their account. Then call it again."),
     Code.OUTCOME_UNKNOWN: _("Find out at the upstream whether it took effect, before you call again."),
 }
 
@@ -52,6 +53,8 @@ class TryForm(ActionForm):
         self._inputs = {f"input_{index}": each for index, each in enumerate(inputs_for(manifest.input_schema))}
         self.fields |= {name: each.form_field(example) for name, each in self._inputs.items()}
         self.initial = {"dry_run": not manifest.execution.read_only}
+        if manifest.connections:
+            self.initial["user"] = self.actor.own_user_id
 
     def inputs(self) -> list[forms.BoundField]:
         return [self[name] for name in self._inputs]
@@ -84,7 +87,11 @@ class TryForm(ActionForm):
         )
         runtime = current_runtime()
         reply = runtime.submit(call_as(runtime, self.actor.pk, request)).result()
-        suggestion = _SUGGESTIONS.get((reply.get("error") or {}).get("code", ""), reply.get("suggestion"))
+        code = (reply.get("error") or {}).get("code", "")
+        suggestion = _SUGGESTIONS.get(code, reply.get("suggestion"))
         if "X-User-ID" in str(reply.get("suggestion")):
             suggestion = _("Type the user's id under “For end user”.")
-        return Shown(self.template, {"reply": reply, "suggestion": suggestion, **shown_result(reply.get("data"))})
+        shown = {"reply": reply, "suggestion": suggestion, **shown_result(reply.get("data"))}
+        if code == Code.CONNECTION_REQUIRED:
+            shown["connection_links"] = [each for each in reply["error"]["details"] if "provider" in each]
+        return Shown(self.template, shown)

@@ -6,7 +6,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from governance.api.base import BodySerializer, ManagementView, names_field
-from policies.models import Destination
+from policies.models import Destination, DestinationSecret
+from skills_app.access.actions.destination_secrets import delete_secret, set_secret
 from skills_app.access.actions.destinations import delete_destination, save_destination
 from skills_app.changes.lookups import find_row
 
@@ -17,10 +18,16 @@ class DestinationSerializer(serializers.ModelSerializer):
         child=serializers.CharField(), help_text="Of a stdio server. It is set on the host."
     )
     developers: Any = serializers.SlugRelatedField(slug_field="name", many=True, read_only=True)
+    secrets: Any = serializers.SlugRelatedField(
+        slug_field="name", many=True, read_only=True, help_text="The variables whose values are stored here."
+    )
 
     class Meta:
         model = Destination
-        fields = ["id", "origin", "env", "developers", "max_concurrency", "queue", "ca_certificates", "command", "path"]
+        fields = [
+            *("id", "origin", "env", "secrets", "developers", "max_concurrency", "queue"),
+            *("ca_certificates", "command", "path"),
+        ]
 
 
 class DestinationChangeSerializer(BodySerializer):
@@ -47,7 +54,7 @@ class DestinationListView(ManagementView):
     @extend_schema(operation_id="destinations_list", responses=DestinationSerializer(many=True))
     def get(self, request: Request) -> Response:
         """List destinations."""
-        return self.page(Destination.objects.prefetch_related("developers"))
+        return self.page(Destination.objects.prefetch_related("developers", "secrets"))
 
     @extend_schema(request=NewDestinationSerializer, responses={200: DestinationSerializer, 201: DestinationSerializer})
     def post(self, request: Request) -> Response:
@@ -73,4 +80,29 @@ class DestinationDetailView(ManagementView):
     def delete(self, request: Request, id: int) -> Response:
         """Remove a destination. Skills that reach it stop at once."""
         delete_destination(actor=self.actor, destination=find_row(Destination.objects.all(), pk=id))
+        return Response(status=204)
+
+
+class SecretSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = DestinationSecret
+        fields = ["name", "set_by", "set_at"]
+
+
+class SecretValueSerializer(BodySerializer):
+    value = serializers.CharField(write_only=True)
+
+
+class DestinationSecretView(ManagementView):
+    serializer_class = SecretSerializer
+
+    @extend_schema(request=SecretValueSerializer, responses={200: SecretSerializer, 201: SecretSerializer})
+    def put(self, request: Request, id: int, name: str) -> Response:
+        """Set a variable's value for this destination. It is stored encrypted, and no route gives it back."""
+        secret, created = set_secret(actor=self.actor, destination_id=id, name=name, **self.body(SecretValueSerializer))
+        return self.respond(secret, 201 if created else 200)
+
+    def delete(self, request: Request, id: int, name: str) -> Response:
+        """Delete a secret. The variable's value then comes from the env file or the environment."""
+        delete_secret(actor=self.actor, destination_id=id, name=name)
         return Response(status=204)

@@ -67,5 +67,5 @@ class EndUserDetailView(ManagementView):
 
     @extend_schema(parameters=[WhySerializer], responses={200: ErasedSerializer})
     def delete(self, request: Request, id: str) -> Response:
-        """Erase a user's profile, consents and payloads. Their calls that have not started are cancelled."""
+        """Erase a user's profile, consents, connections and payloads. Calls that have not started are cancelled."""
         return Response(erase_end_user(actor=self.actor, user_id=id, **self.query(WhySerializer)))

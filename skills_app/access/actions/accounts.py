@@ -16,10 +16,11 @@ from policies.names import NAME, as_name, folded, unused_name
 from policies.roles import ROLE_NAMES, Role, RolePermission
 from skills_app.access.actions.account_changes import account_change, before_changing, require_snapshot
 from skills_app.access.actions.authorizations import disconnect_all_clients
-from skills_app.access.actions.end_users import check_user_id, set_user_active
+from skills_app.access.actions.end_users import set_user_active
 from skills_app.access.actions.unstarted_calls import cancel_unstarted_calls
 from skills_app.access.directory import account_named_like, user_ids_of
 from skills_app.access.lockouts import end_lockouts
+from skills_app.access.user_ids import check_user_id
 from skills_app.calls.errors import account_deactivated
 from skills_app.calls.snapshot.entries import is_any_in_snapshot
 from skills_app.calls.snapshot.people import keys_of_account

@@ -6,8 +6,9 @@ from typing import Any
 
 from policies.models import Account, Consent, UserSource
 from policies.roles import RolePermission
-from skills_app.access.actions.end_users import check_plain_json, check_user_id
+from skills_app.access.actions.end_users import check_plain_json
 from skills_app.access.consents import may_revoke, visible_consents
+from skills_app.access.user_ids import check_user_id
 from skills_app.calls.snapshot.cache import keys_of_consent
 from skills_app.changes.lookups import find_account, find_row
 from skills_app.changes.refusals import invalid

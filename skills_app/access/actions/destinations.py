@@ -157,6 +157,9 @@ def save_destination(*, actor: Actor, origin: str, extend: bool = False, **given
             action = "destination.created" if created else "destination.updated"
             current.record(action, destination, None if created else before, _facts(destination))
             current.touch_access()
+        for secret in destination.secrets.exclude(name__in=destination.env):
+            current.record("destination.secret_deleted", destination, before={"name": secret.name})
+            secret.delete()
     return destination, created
 
 

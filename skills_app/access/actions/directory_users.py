@@ -14,7 +14,7 @@ from skills_app.access.actions.account_changes import frequent_account_change, r
 from skills_app.access.actions.accounts import add_person, edit_account, person_name, revoke_keys
 from skills_app.access.actions.consents import revoke
 from skills_app.access.actions.directory_entries import changed_attributes, conflict, find_entry, set_document
-from skills_app.access.actions.end_users import check_user_id, set_user_active
+from skills_app.access.actions.end_users import set_user_active
 from skills_app.access.actions.grants import remove_grant
 from skills_app.access.actions.groups import add_members, remove_members
 from skills_app.access.directory import (
@@ -26,6 +26,7 @@ from skills_app.access.directory import (
     user_id_in,
     user_ids_of,
 )
+from skills_app.access.user_ids import check_user_id
 from skills_app.changes.refusals import stale
 from skills_app.changes.transaction import RowChange
 from skills_app.infra.ids import uuid7

@@ -4,19 +4,20 @@ from zoneinfo import available_timezones
 
 from django.conf import settings
 
-from policies.models import Actor, Consent, EndUser
+from policies.models import Actor, Connection, Consent, EndUser
 from policies.models.end_users import PROFILE_FIELDS, as_compared
 from policies.roles import RolePermission
 from skills_app.access.actions.account_changes import require_snapshot
+from skills_app.access.actions.connections import remove_all_connections
 from skills_app.access.actions.unstarted_calls import cancel_unstarted_calls
 from skills_app.access.directory import leaver_with
 from skills_app.access.erasures import begin_erasure, finish_erasure, payloads_of
+from skills_app.access.user_ids import check_user_id
 from skills_app.calls.errors import user_inactive
 from skills_app.calls.snapshot.cache import PROFILES, keys_of_consent
 from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import Change, RowChange, change, row_change
 from skills_app.formats.jsontext import JsonError, check_value, to_json
-from skills_app.manifests.placement import CONTROL_CHARACTER
 from skills_app.messages import msg, shorten
 from skills_app.models import Call, StepResult
 from skills_app.rights import require_permission
@@ -28,11 +29,6 @@ _time_zones = cache(available_timezones)
 def _facts(user: EndUser) -> dict[str, Any]:
     # Erasing a user does not erase the audit log, so the log gets the attributes' names without their values.
     return {name: getattr(user, name) for name in PROFILE_FIELDS} | {"attributes": sorted(user.attributes)}
-
-
-def check_user_id(field: str, user_id: str) -> None:
-    if not 0 < len(user_id) <= 200 or CONTROL_CHARACTER.search(user_id):
-        raise invalid(field, msg("That cannot be a user's id."), msg("Use 1 to 200 characters on one line."))
 
 
 def check_plain_json(field: str, value: Any) -> None:
@@ -107,6 +103,7 @@ def set_user_active(current: RowChange, user_id: str, *, active: bool, directly:
         cancel_unstarted_calls(
             "user_id", lambda its_user: as_compared(its_user) == as_compared(user_id), user_inactive()
         )
+        remove_all_connections(current, user_id, msg("The end user has been deactivated."), ignores_case="@" in user_id)
     action = "end_user.activated" if active else "end_user.deactivated"
     current.record(action, user_id, {"active": not active}, {"active": active})
 
@@ -117,8 +114,9 @@ def erase_end_user(*, actor: Actor, user_id: str, reason: str = "", must_exist: 
     check_user_id("id", user_id)
     payloads = payloads_of(user_id).count()  # Counting takes too long to hold the lock for.
     with change(actor) as current:
-        if must_exist and not any(model.objects.filter(user_id=user_id).exists() for model in (EndUser, Consent, Call)):
-            problem = msg("There is no such user: no profile, consent or call has this id.")
+        models = EndUser, Consent, Connection, Call
+        if must_exist and not any(model.objects.filter(user_id=user_id).exists() for model in models):
+            problem = msg("There is no such user: no profile, consent, connection or call has this id.")
             raise invalid("user_id", problem, msg("Check it. Upper and lower case differ."))
         erased, erasure = _erase_own_rows(current, user_id, reason, payloads), begin_erasure(user_id)
     finish_erasure(erasure)
@@ -138,6 +136,7 @@ def _erase_own_rows(current: Change, user_id: str, reason: str, payloads: int) -
     current.invalidate(PROFILES.key(user_id))
     consents = list(Consent.objects.filter(user_id=user_id).only("user_id", "agent_id"))
     current.invalidate(*(key for consent in consents for key in keys_of_consent(consent)))
+    remove_all_connections(current, user_id, reason)
     erased = {
         "payloads": payloads,
         "consents": Consent.objects.filter(pk__in=[consent.pk for consent in consents]).delete()[0],

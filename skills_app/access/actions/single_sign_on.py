@@ -10,7 +10,6 @@ from policies.models import SINGLE_SIGN_ON, Account, DirectoryUser, Source
 from skills_app.access.accounts import cache_groups, groups_of
 from skills_app.access.actions.account_changes import frequent_account_change
 from skills_app.access.actions.accounts import add_person, edit_account, person_name, unusable_password
-from skills_app.access.actions.end_users import check_user_id
 from skills_app.access.actions.groups import add_members, add_new_account, get_or_create_group, remove_members
 from skills_app.access.directory import (
     MATCH_THE_IDS,
@@ -20,6 +19,7 @@ from skills_app.access.directory import (
     mapped_groups,
     named_like,
 )
+from skills_app.access.user_ids import check_user_id
 from skills_app.changes.transaction import RowChange
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.rows import Query, Row, placeholders, update_rows

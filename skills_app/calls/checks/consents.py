@@ -17,6 +17,7 @@ from skills_app.calls.snapshot.cache import CONSENTS, VALID_CONSENTS, RowCache, 
 from skills_app.calls.snapshot.entries import Caller
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.encryption import is_signed, sign
+from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 
 CONSENT_PAGE = "/consents"
@@ -34,6 +35,13 @@ def token_for(consent: ConsentEntry) -> str:
 
 def _still_valid(consents: Sequence[ConsentEntry]) -> list[ConsentEntry]:
     return [consent for consent in consents if consent.state_at(now()) == "valid"]
+
+
+def consents_needed(manifest: Manifest, caller: Caller, user_id: str) -> list[str]:
+    """Only an agent that is not the user's own needs their consent to use their connections."""
+    if manifest.connections and not caller.belongs_to(user_id):
+        return manifest.consents_with_connections
+    return manifest.consents
 
 
 def consent_required(

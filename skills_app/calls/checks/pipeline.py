@@ -1,7 +1,8 @@
 """The checks that every call passes before it is accepted, whether an agent or another call made it.
 
 `check_again` repeats only some of them when the call starts: the key or the client's authorization, the end user, the
-grant, the kill switch, the version's status and content, the consents' validity, the destination, and changed rules.
+grant, the kill switch, the version's status and content, the consents' validity, the user's connection, the
+destination, and changed rules.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -15,7 +16,8 @@ from policies.models import UserSource
 from policies.roles import Right
 from policies.rules import CompiledRule, Decision, Verdict
 from skills_app.calls.approvals import approval_deadline
-from skills_app.calls.checks.consents import consent_required
+from skills_app.calls.checks.connections import connection_for, require_step_connections
+from skills_app.calls.checks.consents import consent_required, consents_needed
 from skills_app.calls.checks.context import job_context
 from skills_app.calls.checks.identity import (
     Identity,
@@ -37,6 +39,7 @@ from skills_app.calls.rule_errors import approval_too_late
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.authorizations import AUTHORIZATIONS
 from skills_app.calls.snapshot.cache import CONSENTS, PROFILES, RowCache
+from skills_app.calls.snapshot.connections import key_of_connection
 from skills_app.calls.snapshot.entries import Caller, Snapshot, VersionEntry
 from skills_app.calls.snapshot.people import PEOPLE
 from skills_app.errors import Code, SkillwardError
@@ -75,14 +78,15 @@ class CheckedCall(Struct, frozen=True):
             return False
         if self.consents and any(consent.state_at(now()) != "valid" for consent in self.consents):
             return False
-        return not rows.has_changed(_keys_of_rows(call), self.generation)
+        return not rows.has_changed(self._keys_of_rows(call), self.generation)
 
-
-def _keys_of_rows(call: LiveCall) -> Iterator[str]:
-    yield PROFILES.key(call.user_id)
-    yield from map(CONSENTS.key, call.consent_ids)
-    if call.authorization_id:
-        yield from (AUTHORIZATIONS.key(call.authorization_id), PEOPLE.key(call.agent_id))
+    def _keys_of_rows(self, call: LiveCall) -> Iterator[str]:
+        yield PROFILES.key(call.user_id)
+        yield from map(CONSENTS.key, call.consent_ids)
+        if call.authorization_id:
+            yield from (AUTHORIZATIONS.key(call.authorization_id), PEOPLE.key(call.agent_id))
+        if name := self.version.manifest.execution.provider:
+            yield key_of_connection(self.identity.snapshot.destinations.providers[name].id, call.user_id)
 
 
 _NO_USER = IdentifiedUser()
@@ -154,10 +158,12 @@ class CallChecks:
         with call.stage("validate_input"):
             given = await large_payloads.parse(len(self._request.body), self._validate_input, manifest)
         with call.stage("check_consent"):
+            needed = consents_needed(manifest, identity.caller, call.user_id)
             if self._unproven:
-                raise consent_required(self._unproven, identity.caller.name, manifest.consents)
-            skips_ended = self._request.skips_ended_consents
-            consents = await self._consents.check(self._user, manifest.consents, skips_ended=skips_ended)
+                raise consent_required(self._unproven, identity.caller.name, needed)
+            if manifest.connections and not call.user_id and identity.caller.own_user_id:
+                raise _no_user_named(identity.caller)
+            consents = await self._consents.check(self._user, needed, skips_ended=self._request.skips_ended_consents)
             call.consent_ids = [consent.id for consent in consents]
         with call.stage("check_rules"):
             decisions = await apply_rules(runtime, identity, call, version, given, consents)
@@ -165,8 +171,14 @@ class CallChecks:
             require_provided(manifest, call.provided)
         if manifest.steps:
             await self._check_steps(version)
+        connection, sends = None, not self._request.dry_run
+        if manifest.connections:
+            with call.stage("check_connection"):
+                connection = await connection_for(runtime, identity, call, version, consents, sends=sends)
+                await require_step_connections(runtime, identity, call, self.step_versions, sends=sends)
         with call.stage("check_destination"):
             job = Job(given, await job_context(runtime, call, manifest.execution), self._sensitive)
+            job.connection = connection
             job.session_key = session_key(identity.snapshot, call, manifest.execution)
             caller = None if self._request.dry_run else identity.caller
             try:
@@ -225,6 +237,12 @@ class CallChecks:
         return given
 
 
+def _no_user_named(caller: Caller) -> SkillwardError:
+    cause = msg("It acts with the end user's own account, and this call names no user.")
+    suggestion = msg("To call it for yourself, send X-User-ID: {user}", user=caller.own_user_id)
+    return SkillwardError(Code.BAD_REQUEST, cause, suggestion)
+
+
 def destination_access(
     snapshot: Snapshot, caller: Caller | None, version: VersionEntry, call: LiveCall | None = None
 ) -> DestinationAccess:
@@ -246,7 +264,8 @@ async def check_again(
     """Repeats the checks whose result may have changed while the call waited. The module's docstring lists them."""
     generation = runtime.rows.generation
     identity, version = await version_to_run(runtime.rows, snapshot, call)
-    consents = await consents_of(runtime, identity).check_again(call, version.manifest.consents)
+    needed = consents_needed(version.manifest, identity.caller, call.user_id)
+    consents = await consents_of(runtime, identity).check_again(call, needed)
     rules_changed = snapshot.rules_revision > call.rules_revision and call.kind == CallKind.CALL
     if rules_changed and (holding := await apply_changed_rules(runtime, identity, call, version, job.input, consents)):
         # Once a workflow has started its steps, only a step can await approval, never the workflow itself.
@@ -254,6 +273,8 @@ async def check_again(
         _hold(call, holding, may_wait=may_wait and not has_steps)
     job.context = await job_context(runtime, call, version.manifest.execution)
     job.session_key = session_key(snapshot, call, version.manifest.execution)
+    if version.manifest.execution.provider:
+        job.connection = await connection_for(runtime, identity, call, version, consents)
     access = destination_access(snapshot, identity.caller, version, call)
     runner = await large_payloads.process(job.input, _prepare_again, snapshot, version.manifest, job, access)
     return CheckedCall(identity, version, job, runner, consents, generation)

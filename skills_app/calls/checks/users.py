@@ -51,7 +51,7 @@ def identify_user(
     if not presented:
         if named and caller.user_source == UserSource.TOKEN:
             raise UnprovenUserError(msg("This agent may name a user only by a consent token."))
-        return IdentifiedUser(named)
+        return IdentifiedUser(named, UserProof.ACCOUNT.value if caller.belongs_to(named) else "")
     if named and named != by_consent:
         raise UnprovenUserError(msg("The consent token is for another user than X-User-ID names."))
     is_proven = any(consent.state_at(now()) == "valid" for consent in presented)

@@ -137,7 +137,7 @@ class Attempts:
         stalled = time.monotonic() - self._attempt_began > allowed_seconds + _STALL_SECONDS
         if error and error.status >= 500 and not stalled and scope is not FailureScope.THIS_CALL:
             sources = [] if scope is FailureScope.ALL_CALLS else sources_of(version, self._call, self._job.input)
-            await self._runtime.breakers.failed(version, error.code, self._call.agent_id, sources)
+            await self._runtime.breakers.failed(version, error.code, self._call, sources)
         elif error is None or error.code is Code.UPSTREAM_REJECTED:
             await self._runtime.breakers.succeeded(version)
 

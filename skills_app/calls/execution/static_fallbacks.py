@@ -30,7 +30,8 @@ def cache_key(call: LiveCall, checked: CheckedCall) -> str | None:
     except SkillwardError:
         return None  # A variable was removed while the call ran.
     context = context_sent_upstream(checked.identity.snapshot, call, execution, checked.job.context)
-    request = checked.job.input, context, variables
+    account = [checked.job.connection.identity] if checked.job.connection else []
+    request = checked.job.input, context, variables, *account
     return sign("cache", call.digest, call.agent_id, call.user_id, *request)
 
 

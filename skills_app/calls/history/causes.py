@@ -15,6 +15,7 @@ _BY_CODE: dict[str, str] = {
     Code.UPSTREAM_REJECTED: msg("The upstream turned the arguments down."),
     Code.UNAUTHENTICATED: msg("Refused: the agent's key was no longer valid."),
     Code.CONSENT_REQUIRED: msg("Refused: the end user has not given the consent that it needs."),
+    Code.CONNECTION_REQUIRED: msg("Refused: the end user must connect their account at the upstream."),
     Code.POLICY_DENIED: msg("Refused by a rule."),
     Code.APPROVAL_DENIED: msg("It was not approved."),
     Code.FORBIDDEN: msg("Refused: the agent may not do this."),
@@ -56,7 +57,7 @@ _BY_UPSTREAM_STATUS = {
 _BY_STEP_REFUSAL: dict[str, str] = {
     Code.SKILL_DISABLED: msg("It was switched off, or had no active version."),
     Code.SKILL_NOT_FOUND: msg("It had no version in the step's range that is released to this user."),
-    Code.STALE: msg("It has gained a side effect or a consent since the workflow was reviewed."),
+    Code.STALE: msg("It has gained a side effect, a consent or a connection since the workflow was reviewed."),
     Code.TOO_LARGE: msg("The workflow has too many steps, or too many levels of them."),
 }
 
@@ -75,7 +76,7 @@ def failure_in_words(stage: dict[str, Any]) -> str:
         return msg("Its code raised {it}. Its author must correct that.", it=raised)
     if status is None:
         return error_in_words(code)
-    if code == Code.RATE_LIMIT_EXCEEDED:
+    if code in (Code.RATE_LIMIT_EXCEEDED, Code.CONNECTION_REQUIRED):
         meaning = error_in_words(code)
     elif status >= 500:
         meaning = msg("The fault is at the upstream, so tell its team.")

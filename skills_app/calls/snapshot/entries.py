@@ -13,7 +13,7 @@ from django.db import OperationalError
 from django.db.models import QuerySet
 from django.db.models.expressions import RawSQL
 
-from policies.models import Account, ApiKey, AuditEvent, Destination, EndUser, Rule, UserSource
+from policies.models import Account, ApiKey, AuditEvent, Destination, EndUser, Provider, Rule, UserSource
 from policies.models.end_users import as_compared
 from policies.roles import Right, Role
 from policies.rules import CompiledRule
@@ -23,7 +23,8 @@ from skills_app.infra.encryption import key_fingerprint
 from skills_app.infra.rows import execute, in_batches, placeholders
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import unpacked
-from skills_app.models import Installation, Skill, SkillKind, Status, Version
+from skills_app.models import Installation, Review, ReviewDecision, ReviewRole, Skill, SkillKind, Status, Version
+from skills_app.models.reviews import COUNTED_REVIEWS
 from skills_app.rights import CALLING_RIGHTS, HolderKey, holder_keys, holders_by_skill
 from skills_app.runners.targets import Destinations
 
@@ -54,6 +55,16 @@ class Caller:
     # These two are set for a person's own client.
     client: str = field(default="", kw_only=True)
     authorization_id: UUID | None = field(default=None, kw_only=True)
+
+    @cached_property
+    def own_user_id(self) -> str:
+        """Returns the end user whose own account, client or fixed key this is, or "" for any other agent."""
+        if self.user_source == UserSource.FIXED:
+            return self.user_id
+        return "" if Role.AGENT in self.group_names else self.user_id or self.name
+
+    def belongs_to(self, user_id: str) -> bool:
+        return bool(user_id) and user_id == self.own_user_id
 
 
 @dataclass(frozen=True)
@@ -105,7 +116,9 @@ class VersionEntry:
     forced: bool
     content: LazyManifest
     breaker: BreakerEntry
-    reviewed_footprint: dict[str, list[str]] | None
+    reviewed_footprint: dict[str, Any] | None
+    # Whether it names a provider, and security has approved it. Only such a version gets every user's connection.
+    may_use_connections: bool
 
     @property
     def manifest(self) -> Manifest:
@@ -302,7 +315,8 @@ def _with_access(snapshot: Snapshot) -> Snapshot:
 
 
 def read_destinations() -> Destinations:
-    return Destinations(row.as_entry() for row in Destination.objects.prefetch_related("developers"))
+    listed = (row.as_entry() for row in Destination.objects.prefetch_related("developers", "secrets"))
+    return Destinations(listed, (row.as_entry() for row in Provider.objects.all()))
 
 
 def _skills(old: Snapshot) -> dict[str, SkillEntry]:
@@ -314,9 +328,11 @@ def _skills(old: Snapshot) -> dict[str, SkillEntry]:
         )
     }
     versions = Version.objects.filter(skill__revision__gt=old.revision).order_by("-activation", "-id")
-    for version in versions.values_list(*_VERSION_COLUMNS, named=True):
+    version_rows = list(versions.values_list(*_VERSION_COLUMNS, named=True))
+    approved = _approved_by_security([row.digest for row in version_rows if '"provider"' in row.document])
+    for version in version_rows:
         if skill := changed.get(version.skill_id):
-            _add_version(skill, version, old.skills.get(skill.name))
+            _add_version(skill, version, old.skills.get(skill.name), version.digest in approved)
     for skill_id, holders in holders_by_skill(Skill.objects.filter(revision__gt=old.revision)).items():
         if skill_id in changed:
             changed[skill_id].holders = holders
@@ -327,7 +343,16 @@ def _skills(old: Snapshot) -> dict[str, SkillEntry]:
     return skills
 
 
-def _add_version(skill: SkillEntry, row: Any, before: SkillEntry | None) -> None:
+def _approved_by_security(digests: list[str]) -> set[str]:
+    """Returns those of the digests that security has approved, and that nobody has rejected."""
+    reviews = [
+        each for batch in in_batches(digests) for each in Review.objects.filter(COUNTED_REVIEWS, digest__in=batch)
+    ]
+    rejected = {review.digest for review in reviews if review.decision == ReviewDecision.REJECT}
+    return {review.digest for review in reviews if review.role == ReviewRole.SECURITY} - rejected
+
+
+def _add_version(skill: SkillEntry, row: Any, before: SkillEntry | None, may_use_connections: bool) -> None:
     known = before.versions.get(row.number) if before else None
     sources = row.digest, row.overrides, row.inherited
     same = known and (known.digest, known.content.overrides, known.content.inherited) == sources
@@ -347,6 +372,7 @@ def _add_version(skill: SkillEntry, row: Any, before: SkillEntry | None) -> None
         content=content,
         breaker=breaker,
         reviewed_footprint=row.reviewed_footprint,
+        may_use_connections=may_use_connections,
     )
     skill.versions[row.number] = entry
     if row.status == Status.ACTIVE:

@@ -11,7 +11,7 @@ from typing import Any
 from django.conf import settings
 from django.db.models import Q
 
-from policies.models import DRIFT
+from policies.models import DRIFT, Account
 from skills_app.alerts.raising import raise_version_alert
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import SkillEntry, Snapshot, VersionEntry
@@ -24,9 +24,21 @@ from skills_app.imports.drafts import SkipError
 from skills_app.imports.items import highest_version, last_imported
 from skills_app.imports.mcp_tools import definition_of, draft_of, tool_digest, unsafe_change
 from skills_app.infra import clock
+from skills_app.infra.rows import in_batches
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import joined, msg
-from skills_app.models import AlertKind, Drift, Import, ImportItem, ImportKind, Installation, Skill, Status, Version
+from skills_app.models import (
+    AlertKind,
+    Drift,
+    Import,
+    ImportItem,
+    ImportKind,
+    Installation,
+    ItemState,
+    Skill,
+    Status,
+    Version,
+)
 from skills_app.registry.actions.registration import delete_version
 from skills_app.registry.numbering import number_after
 from skills_app.releases.actions.statuses import set_enabled
@@ -46,38 +58,57 @@ def _watched_version(skill: SkillEntry) -> VersionEntry | None:
     return version if version and version.manifest.execution.method == "mcp" else None
 
 
-def _by_server(snapshot: Snapshot) -> list[list[VersionEntry]]:
-    servers = defaultdict(list)
-    for version in filter(None, map(_watched_version, snapshot.skills.values())):
+def _by_server(snapshot: Snapshot) -> dict[tuple[str, str], list[VersionEntry]]:
+    """Groups the versions by their server, and by the end user whose connection lists its tools, if it needs one."""
+    servers, versions = defaultdict(list), list(filter(None, map(_watched_version, snapshot.skills.values())))
+    importers = _importers([each.manifest.name for each in versions if each.manifest.execution.provider])
+    for version in versions:
         execution = version.manifest.execution
         server = execution.endpoint, execution.auth, execution.constant_headers, execution.mcp_revision
-        servers[to_json(server)].append(version)
-    return list(servers.values())
+        servers[to_json(server), importers.get(version.manifest.name, "")].append(version)
+    return servers
+
+
+def _importers(names: list[str]) -> dict[str, str]:
+    """Returns, for each of these skills, the end user of the person who last imported it."""
+    items = ImportItem.objects.filter(state=ItemState.IMPORTED).exclude(batch__author=DRIFT.name).order_by("pk")
+    authors = {
+        name: author
+        for batch in in_batches(names)
+        for name, author in items.filter(version__skill__name__in=batch).values_list("name", "batch__author")
+    }
+    accounts = Account.objects.filter(name__in=set(authors.values()), is_active=True)
+    users = {account.name: account.own_user_id for account in accounts if account.is_person}
+    return {name: users.get(author, "") for name, author in authors.items()}
 
 
 async def check_for_drift(runtime: Runtime) -> None:
     snapshot = await runtime.catalog.reread()
     if not await runtime.job_database.run(_claim_check):
         return
-    servers = await asyncio.to_thread(_by_server, snapshot)
+    servers = await runtime.job_database.run(_by_server, snapshot)
 
-    async def check(versions: list[VersionEntry]) -> None:
+    async def check(versions: list[VersionEntry], user_id: str) -> None:
         execution = versions[0].manifest.execution
         # An unreachable server does not count as drift. The circuit breaker deals with outages.
         with contextlib.suppress(SkillwardError):
-            tools = await _tools_of(runtime, execution, DestinationAccess(snapshot.destinations))
+            tools = await _tools_of(runtime, execution, DestinationAccess(snapshot.destinations), user_id)
+            if execution.provider:  # A tool that is hidden from the importer may still be there for other users.
+                listed = {tool["name"] for tool in tools}
+                versions = [version for version in versions if version.manifest.execution.tool in listed]
             await runtime.job_database.run(_compare, execution.endpoint, [version.id for version in versions], tools)
 
-    await asyncio.gather(*map(check, servers))
-    await runtime.job_database.run(_resolve_all_except, [version.manifest.name for each in servers for version in each])
+    await asyncio.gather(*(check(versions, user_id) for (_, user_id), versions in servers.items()))
+    watched = [version.manifest.name for each in servers.values() for version in each]
+    await runtime.job_database.run(_resolve_all_except, watched)
 
 
-async def _tools_of(runtime: Runtime, execution: Execution, access: DestinationAccess) -> list[Tool]:
+async def _tools_of(runtime: Runtime, execution: Execution, access: DestinationAccess, user_id: str) -> list[Tool]:
     """Lists the tools as an import does if it can, since a server may define a tool differently in each revision."""
     if execution.mcp_revision:
         with contextlib.suppress(SkillwardError):
-            return await list_tools(runtime, replace(execution, mcp_revision=""), access)
-    return await list_tools(runtime, execution, access)
+            return await list_tools(runtime, replace(execution, mcp_revision=""), access, user_id)
+    return await list_tools(runtime, execution, access, user_id)
 
 
 def _claim_check() -> bool:

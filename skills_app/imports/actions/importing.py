@@ -10,7 +10,7 @@ from django.conf import settings
 from django.db.models import Exists, OuterRef
 
 from policies.destinations import split_origin
-from policies.models import Account
+from policies.models import Account, Provider
 from policies.roles import RolePermission
 from skills_app.calls.runtime import current_runtime
 from skills_app.calls.snapshot.entries import read_destinations
@@ -73,15 +73,27 @@ def read_openapi(
 
 
 def read_mcp_server(*, actor: Account, url: str, **given: Any) -> Import:
-    """Saves and returns a preview of a server's tools. `given` has the fields of ImportOptions."""
+    """Saves and returns a preview of a server's tools. `given` has the fields of ImportOptions.
+
+    A server that needs a user's account is read with the actor's own connection.
+    """
     require_permission(actor, RolePermission.REGISTER)
+    if given.get("auth") is None and not given.get("provider"):
+        given["provider"] = _provider_discovered_from(url)
     options = ImportOptions(**given)
     options.check("url", {"method": "mcp", "endpoint": url, "tool": "any"})
     runtime, auth = current_runtime(), options.auth or {}
     with _developer_access(actor) as access:
-        tools = runtime.submit(list_tools(runtime, Execution("mcp", url, auth), access)).result()
+        user_id = actor.own_user_id if actor.is_person else ""
+        tools = runtime.submit(list_tools(runtime, Execution("mcp", url, auth), access, user_id)).result()
     drafts = [draft_of(tool, url, auth, options.prefix) for tool in _within_limit(tools)]
     return _save_preview(actor, ImportKind.MCP, url, options, drafts)
+
+
+def _provider_discovered_from(url: str) -> str:
+    normal = "".join(split_origin(url) or ()).rstrip("/")
+    discovered = Provider.objects.exclude(mcp_url="")
+    return next((provider.name for provider in discovered if provider.mcp_url.rstrip("/") == normal), "")
 
 
 @contextlib.contextmanager
@@ -93,6 +105,9 @@ def _developer_access(actor: Account) -> Iterator[DestinationAccess]:
         if error.code is Code.FORBIDDEN:
             error.message = msg("Only an admin or one of its destination's developers may import from a server.")
             error.suggestion = msg("Ask security to add you to them, under Destinations.")
+        elif error.code is Code.CONNECTION_REQUIRED:
+            url = error.details[0]["url"]
+            error.suggestion = msg("Open {url} and connect your own account. Then import it again.", url=url)
         elif error.code is Code.NOT_CONFIGURED:
             error.status = 400
         elif "tell the user" in error.suggestion.lower():

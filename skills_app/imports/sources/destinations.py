@@ -22,8 +22,9 @@ def download_api(url: str, auth: dict[str, Any], access: DestinationAccess) -> A
     """The import's own `auth` goes only to the URL's origin, and only if that destination lists its variables."""
     runtime, first, signed_in, why_unsent = current_runtime(), _origin_of(url), None, ""
     _destination(first, access)
+    is_shared = auth and "provider" not in auth  # A user's token is for the API, and not for its documents.
     try:
-        signed_in = resolve_execution(Execution("http_get", first, auth), access) if auth else None
+        signed_in = resolve_execution(Execution("http_get", first, auth), access) if is_shared else None
     except SkillwardError as error:
         # The document may be public, and kept away from the API that the credential is for.
         why_unsent = joined((msg("No credential was sent."), error.full_message))

@@ -9,16 +9,19 @@ from pathlib import Path
 from django.db import DatabaseError, connection
 from django.db.models import Max
 
-from policies.models import HOST, Account, ApiKey, AuditEvent, Authorization, ClientState, Consent, UserSource
+from policies.models import HOST, Account, ApiKey, AuditEvent, Authorization, ClientState, Consent, Provider, UserSource
 from policies.roles import ROLE_NAMES
 from skills_app.access.actions.accounts import revoke_key, update_account
 from skills_app.access.actions.authorizations import revoke_authorizations
 from skills_app.access.actions.clients import client_for, decide_client
+from skills_app.access.actions.connections import remove_connection
 from skills_app.access.actions.consents import revoke
 from skills_app.access.actions.end_users import erase_rows, set_user_active
 from skills_app.access.actions.grants import revoke_right
 from skills_app.access.actions.groups import leave_group
+from skills_app.access.actions.providers import delete_provider
 from skills_app.access.client_metadata import ClientMetadata
+from skills_app.access.connections import connections_of
 from skills_app.alerts.raising import ADMIN_PATH, raise_alert
 from skills_app.calls.workers.sweeper import mark_restored_writes_sent
 from skills_app.changes.transaction import Change, change
@@ -60,7 +63,7 @@ def record_restore(earlier: Path | None, *, resume: bool = False) -> Restore:
     else:
         detail = msg(
             "Revocations, erasures, deactivations, kill switches, rollbacks and sent writes were carried over. "
-            "Check rules, breakers, destinations and the env file."
+            "Check rules, breakers, destinations and their secrets, providers and the env file."
         )
     with change(HOST) as current:
         in_doubt = 0 if resume else mark_restored_writes_sent()
@@ -85,6 +88,7 @@ def _carry_over(earlier: Path, since: datetime) -> dict[str, int] | None:
             first, writes = AuditEvent.objects.aggregate(last=Max("pk"))["last"], replaced_database.copy_writes()
             # This comes first, or an erasure could cancel an unfinished write and so record it as never sent.
             mark_restored_writes_sent()
+            replaced_database.copy_refreshed_tokens()
             _withdraw(current, replaced_database.read_withdrawals(str(connection.ops.adapt_datetimefield_value(since))))
             actions = Counter(AuditEvent.objects.filter(pk__gt=first).values_list("action", flat=True))
             return {**actions, "calls": writes}
@@ -98,6 +102,11 @@ def _withdraw(current: Change, withdrawals: replaced_database.Withdrawals) -> No
         revoke_key(actor=HOST, key=key)
     for consent in Consent.objects.in_bulk(withdrawals.consent_ids).values():
         revoke(current, consent, _REASON)
+    for user_id, provider in withdrawals.removed_connections:
+        if connections_of(user_id).filter(provider__name=provider).exists():
+            remove_connection(actor=HOST, user_id=user_id, provider=provider, reason=_REASON)
+    for name in Provider.objects.in_bulk(withdrawals.deleted_providers, field_name="name"):
+        delete_provider(actor=HOST, name=name)
     for name, facts in withdrawals.blocked_clients:
         client = client_for(ClientMetadata(name, facts["redirect_uris"], document_url=facts["document_url"]))
         decide_client(actor=HOST, client_id=client.pk, state=ClientState.BLOCKED, reason=_REASON)

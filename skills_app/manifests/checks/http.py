@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from skills_app.formats.jsontext import Path, as_text
 from skills_app.formats.mcp import STDIO
+from skills_app.formats.oauth import SCOPE
 from skills_app.manifests.bindings import bindable_sources, is_bindable
 from skills_app.manifests.documents import Document
 from skills_app.manifests.encoding import PATH_STYLES
@@ -33,6 +34,8 @@ _AUTH_KEYS: dict[str, tuple[list[tuple[str, ...]], list[str]]] = {
         [("token_url",), ("client_id", "client_id_source"), ("client_secret_source",)],
         ["scopes", "client_auth", "audience", "resource"],
     ),
+    "user_oauth": ([("provider",)], ["scopes", "header_name"]),
+    "user_key": ([("provider",)], list(_KEY_PLACES)),
 }
 
 
@@ -162,6 +165,21 @@ def _check_auth(at: Document, execution: Execution) -> Iterator[Finding]:
             yield at.finding("bad_auth", ("auth", "header_name"), cause, msg("Use a header such as X-API-Key."))
     if "token_url" in auth:
         yield from _check_url(at, ("auth", "token_url"), auth["token_url"], set())
+    if execution.provider:
+        yield from _check_user_auth(at, execution)
+
+
+def _check_user_auth(at: Document, execution: Execution) -> Iterator[Finding]:
+    if sum(place in execution.auth for place in _KEY_PLACES) > 1:
+        cause = msg("A user's key is sent in one place.")
+        yield at.finding("bad_auth", ("auth",), cause, msg("Keep only one {keys}.", keys=either(_KEY_PLACES)))
+    for index, scope in enumerate(execution.auth.get("scopes", ())):
+        if not SCOPE.fullmatch(scope):
+            cause = msg("{name!r} is not one scope.", name=scope)
+            yield at.finding("bad_auth", ("auth", "scopes", index), cause, msg("List each scope by itself."))
+    if execution.session == "shared":
+        cause = msg("A session that is signed in as one user cannot be shared.")
+        yield at.finding("bad_auth", ("session",), cause, msg("Remove it."))
 
 
 def _credential_names(execution: Execution, key: str) -> list[str]:

@@ -30,11 +30,18 @@ class NotStreamableError(Exception):
 
 class HttpTransport:
     def __init__(
-        self, pools: Pools, server: str, address: ServerAddress, get_headers: GetHeaders, attempt: Attempt
+        self,
+        pools: Pools,
+        server: str,
+        address: ServerAddress,
+        get_headers: GetHeaders,
+        attempt: Attempt,
+        *,
+        is_personal: bool,
     ) -> None:
-        """`server` is the id under which the server's sessions are kept."""
+        """`server` is the id under which the server's sessions are kept. `is_personal` means one user's token."""
         self._pools, self._server, self._address = pools, server, address
-        self._get_headers, self._attempt = get_headers, attempt
+        self._get_headers, self._attempt, self._is_personal = get_headers, attempt, is_personal
 
     def _client(self, session: HttpSession) -> HttpClient:
         return HttpClient(self._pools.outbound, self._address, session)
@@ -90,8 +97,10 @@ class HttpTransport:
         """Returns this key's stored session, storing `candidate` if it has none. Closes evicted sessions."""
         if (found := await self._pools.sessions.use(self._server, key, candidate)) is None:
             raise store_unavailable()
+        # One user's token is never sent for the sessions of others, which are left for the server to end.
+        evicted = () if self._is_personal else found.evicted
         # The candidate is closed too if another worker stored a session for the same key first.
-        if unwanted := {*found.evicted, candidate} - {found.session, ""}:
+        if unwanted := {*evicted, candidate} - {found.session, ""}:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(min(_SECONDS_TO_CLOSE, self._attempt.seconds_left() / 4)):
                     await asyncio.gather(*map(self._close, unwanted), return_exceptions=True)

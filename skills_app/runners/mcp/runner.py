@@ -17,7 +17,9 @@ class McpRunner:
     def __init__(self, manifest: Manifest, job: Job, access: DestinationAccess) -> None:
         self._manifest, self._job = manifest, job
         self._placement = place_input(manifest, job.input, job.context)
-        self._server = McpServer(manifest.execution, access, job.credentials, job.session_key, job.sensitive)
+        self._server = McpServer(
+            manifest.execution, access, job.credentials, job.session_key, job.sensitive, job.connection
+        )
 
     async def run(self, pools: Pools, before_send: BeforeSend) -> Any:
         job = self._job

@@ -19,7 +19,7 @@ from skills_app.infra.stdio import ServerCommand, ServerExitedError
 from skills_app.manifests.encoding import with_query
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import joined, msg
-from skills_app.runners.base import SHARED_SESSION, AttemptError, BeforeSend, Pools, UpstreamEffect
+from skills_app.runners.base import SHARED_SESSION, AttemptError, BeforeSend, Pools, UpstreamEffect, UserConnection
 from skills_app.runners.credentials import credential_provider
 from skills_app.runners.http_errors import status_failure
 from skills_app.runners.mcp import messages
@@ -44,12 +44,14 @@ class McpServer:
         credentials: Secrets,
         session_key: str = SHARED_SESSION,
         sensitive: Secrets | None = None,
+        connection: UserConnection | None = None,
     ) -> None:
         """Raises SkillwardError if the server is not allowed. Adds the secrets used to sign in to `credentials`."""
-        self._execution, self._credentials, self._key = execution, credentials, session_key
+        self._execution, self._credentials = execution, credentials
         self._sensitive = sensitive or Secrets()
         self._target, token_url = resolve_execution(execution, access)
-        self._auth = credential_provider(execution.auth, self._target, token_url, credentials)
+        self._auth = credential_provider(execution.auth, self._target, token_url, credentials, connection)
+        self._key = self._auth.session_key(session_key)
         # These describe the latest attempt: the time that progress added, and what a process printed as it exited.
         self.extra_seconds, self.output = 0.0, ""
 
@@ -151,13 +153,15 @@ class McpServer:
                 self.extra_seconds += gained
 
         request.on_progress = restart_timeout
+        await self._auth.prepare()
         try:
             async with timed_attempt(self._execution.timeout_ms, before_send) as attempt:
                 if self._execution.speaks_http:
                     return await self._ask_with_a_valid_token(pools, request, attempt)
                 return await self._ask_over_stdio(pools, request, attempt)
         except HttpStatusError as error:
-            refused = status_failure(error.reply, self._hidden())
+            refused = self._auth.final_401() if error.reply.status == 401 else None
+            refused = refused or status_failure(error.reply, self._hidden())
             refused.effect = attempt.effect(refused.effect)
             raise refused from None
         except AttemptError as failure:
@@ -187,7 +191,9 @@ class McpServer:
             return await self._ask_over_http(pools, request, attempt)
         except HttpStatusError as error:
             is_safe = self._execution.repeatable or request.method != "tools/call" or not attempt.sending
-            if not (error.reply.status == 401 and self._auth.forget_token(pools) and is_safe):
+            if not (
+                error.reply.status == 401 and await self._auth.renew_after_401(pools, attempt, is_repeatable=is_safe)
+            ):
                 raise
         return await self._ask_over_http(pools, request, attempt)
 
@@ -227,7 +233,8 @@ class McpServer:
             with contextlib.suppress(NoEventStreamError):
                 return await over_sse()
         try:
-            return await HttpTransport(pools, server, address, get_headers, attempt).ask(request)
+            transport = HttpTransport(pools, server, address, get_headers, attempt, is_personal=self._auth.is_personal)
+            return await transport.ask(request)
         except NotStreamableError as error:
             with contextlib.suppress(NoEventStreamError):
                 return await over_sse()
