@@ -98,7 +98,13 @@ class SkillTool(BaseTool):
             name=self.name,
             tool_call_id=tool_call_id,
             status="error" if reply.code else "success",
-            artifact={"call_id": reply.call_id, "code": reply.code, "consent_url": reply.consent_url, "files": files},
+            artifact={
+                "call_id": reply.call_id,
+                "code": reply.code,
+                "consent_url": reply.consent_url,
+                "connection_url": reply.connection_url,
+                "files": files,
+            },
         )
 
 

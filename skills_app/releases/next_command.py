@@ -9,7 +9,7 @@ from skills_app.messages import joined, msg
 from skills_app.models import Ramp, Status, Version
 from skills_app.registry.readiness import configuration_problem
 from skills_app.releases.next_step import next_step
-from skills_app.releases.review_state import reviews_of
+from skills_app.releases.review_state import reviews_of, was_forced_without_connections
 from skills_app.rights import is_granted
 
 
@@ -17,7 +17,11 @@ def next_command(version: Version) -> str:
     name, description = version.skill.name, next_step(version, clock.now())
     if problem := configuration_problem(version):
         return problem.full_message
-    if not version.skill.enabled or Ramp.objects.filter(version=version).exists():
+    if (
+        not version.skill.enabled
+        or Ramp.objects.filter(version=version).exists()
+        or was_forced_without_connections(version)
+    ):
         return description
     if version.status != Status.ACTIVE:
         return joined((description, _command(version)))
@@ -37,6 +41,8 @@ def _command(version: Version) -> str:
         return ""
     if version.status == Status.STAGING or reviews.security or version.review_requested_at:
         return msg("Then: skillward release {version}", version=version)
+    if version.manifest.execution.provider:
+        return msg("Ask for it with: skillward release {version}", version=version)
     return msg(
         "Ask for it with: skillward release {version}\n"
         'Working alone, an admin can skip the reviews: skillward release {version} --force --reason "WHY"',

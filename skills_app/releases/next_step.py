@@ -9,7 +9,7 @@ from skills_app.models import Ramp, Status, Version
 from skills_app.registry.breakage import broken_versions
 from skills_app.registry.readiness import blockers_of
 from skills_app.releases.ramp_totals import decide_ramp
-from skills_app.releases.review_state import gate_state, rejection_text, reviews_of
+from skills_app.releases.review_state import gate_state, rejection_text, reviews_of, was_forced_without_connections
 from skills_app.stats.gates import as_percent
 
 
@@ -17,6 +17,9 @@ def next_step(version: Version, now: datetime) -> str:
     if not version.skill.enabled:
         text = phrase("{name} is switched off, so nothing moves until an owner or security switches it on.")
         return msg(text, name=version.skill)
+    if was_forced_without_connections(version):
+        text = phrase("Security has not approved {version}, so it may use only its own developers' connections.")
+        return joined((msg(text, version=version), msg("Security can still approve it, on its page in the admin.")))
     if version.status == Status.ACTIVE:
         return _next_for_active(version, now)
     if rejection := reviews_of(version).rejection:

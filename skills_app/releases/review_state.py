@@ -53,6 +53,12 @@ def reviews_of(version: Version) -> ReviewState:
     return reviews_of_each([version])[version]
 
 
+def was_forced_without_connections(version: Version) -> bool:
+    """Returns whether it is released but gets no user's connection, until security approves it after all."""
+    is_released = version.status in (Status.ACTIVE, Status.DEPRECATED)
+    return is_released and bool(version.manifest.execution.provider) and not reviews_of(version).security
+
+
 def has_review_role(account: Account, version: Version, role: str) -> bool:
     if role == ReviewRole.SECURITY:
         return account.may(RolePermission.REVIEW_SECURITY)

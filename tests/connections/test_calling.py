@@ -2,6 +2,7 @@
 
 import pytest
 
+from skills_app.client import Agent
 from tests.connections.providers import FakeProvider, connected, login_in, own_agent
 from tests.harness import unique
 from tests.harness.clients import DRY_RUN, expect, id_of, manifest, reading, writing
@@ -11,6 +12,7 @@ from tests.harness.tooling import Scripted, call_tool, tool
 from tests.harness.upstream import Upstream, UpstreamReply
 from tests.harness.workflows import flow, step, writer
 from tests.people.accounts import person_of
+from tests.people.oauth import Editor
 
 
 @pytest.fixture
@@ -53,6 +55,22 @@ def test_an_agent_that_is_not_the_users_own_needs_their_consent_to_the_connectio
     page.shows(f"{scope}: your own account at {provider.name}")
 
 
+def test_the_python_client_finds_the_consent_and_gives_the_link(server, provider):
+    name, user = provider.skill(), unique("user")
+    server.consent(user, f"connection.{provider.name}")
+    agent = Agent(server.url, server.agent.key, user=user)
+    assert (refused := agent.call(name, {})).connection_url in refused.text
+    provider.connect(user)
+    assert agent.call(name, {}).data["login"] == user
+
+
+def test_a_signed_in_client_needs_no_consent(server, provider):
+    person, editor = person_of(server), Editor(server.url)
+    server.grant(name := provider.skill(), person)
+    provider.connect(person.user)
+    assert login_in(editor.using(editor.sign_in(visit(person, at="/me"))).call(name)) == person.user
+
+
 def test_a_version_that_security_has_not_approved_uses_only_its_developers_connections(server, upstream, provider):
     author, user = person_of(server, "author"), unique("user")
     listed = server.allow(upstream.origin)
@@ -77,8 +95,14 @@ def test_a_version_that_security_has_not_approved_uses_only_its_developers_conne
     warnings = server.admin.do("POST", f"{version.path}/status?preview=true", forcing)["consequences"]
     assert any("only its own developers' connections" in each["message"] for each in warnings)
     server.force(version.name)
-    expect(own_agent(server, version.name, user=user).call(version.name), 403, "FORBIDDEN")
+    expect((agent := own_agent(server, version.name, user=user)).call(version.name), 403, "FORBIDDEN")
     assert len(provider.api.heard) == 2
+    page = visit(server.security)
+    page.open_version(version.name)
+    page.shows("Security can still approve it")
+    page.press("Review")
+    page.press("Approve")
+    assert login_in(agent.call(version.name)) == user
 
 
 def test_a_token_goes_to_no_other_origin(server, upstream, provider):

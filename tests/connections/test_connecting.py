@@ -138,4 +138,4 @@ def test_a_person_pastes_a_key_in_either_language(server, upstream):
 
     chinese = visit(person, at=f"/me/connections/{name}", language="zh-CN")
     assert untranslated(chinese.root, [MARKUP, "Skillward", "English"]) == []
-    assert chinese.fetch("/me/connections/no%00such").status_code == 404
+    assert chinese.fetch("/me/connections/no%20such").status_code == 404

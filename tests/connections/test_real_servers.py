@@ -3,20 +3,21 @@
 import contextlib
 import sqlite3
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests.connections import oauth_server
 from tests.connections.providers import login_in, own_agent
-from tests.harness import eventually, oauth_server
+from tests.harness import eventually
 from tests.harness.browser import PHONE, fits, press, shows, snap
 from tests.harness.clients import expect
+from tests.harness.commands import ROOT
 from tests.harness.inspection import axe_findings
 from tests.harness.tooling import call_tool, sdk_server
 from tests.harness.workflows import flow, step
 from tests.people.accounts import person_of
 
-MCP_SERVER = Path(oauth_server.__file__).with_name("mcp_servers") / "protected_server.py"
+MCP_SERVER = ROOT / "tests/harness/mcp_servers/protected_server.py"
 
 
 @pytest.fixture

@@ -172,8 +172,8 @@ class Page:
         self.press("Register")
 
 
-def visit(account, at="/", language="en-US"):
+def visit(account, at="/", language="en-US", password=PASSWORD):
     """Signs the account in, and returns the page that it lands on."""
     page = Page(account.url, language).goto(at)
-    page.fill(username=account.name, password=PASSWORD)
+    page.fill(username=account.name, password=password)
     return page.click("#main button[type=submit]")

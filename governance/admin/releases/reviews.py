@@ -18,7 +18,14 @@ from skills_app.registry.readiness import Check, checklist, origins_reached
 from skills_app.releases.actions.reviews import request_review, review_version
 from skills_app.releases.actions.upstream_checks import may_run_checks, run_checks
 from skills_app.releases.next_step import next_step
-from skills_app.releases.review_state import REVIEWABLE, conflict_of_interest, gate_state, has_review_role, reviews_of
+from skills_app.releases.review_state import (
+    REVIEWABLE,
+    conflict_of_interest,
+    gate_state,
+    has_review_role,
+    reviews_of,
+    was_forced_without_connections,
+)
 from skills_app.rights import may_edit_draft
 
 
@@ -52,11 +59,13 @@ def checklist_summary(checks: list[Check]) -> dict[str, list[Check]]:
 
 def may_review(account: Account, version: Version) -> bool:
     """Returns whether the account may review, assuming that it has the role. An approver may still reject."""
-    return version.status in REVIEWABLE and not reviews_of(version).rejection and account not in version.authors.all()
+    is_late = has_review_role(account, version, ReviewRole.SECURITY) and was_forced_without_connections(version)
+    is_open = version.status in REVIEWABLE or is_late
+    return is_open and not reviews_of(version).rejection and account not in version.authors.all()
 
 
 def awaits_review_by(account: Account, version: Version) -> bool:
-    role, reviews = ReviewRole.SECURITY if version.status == Status.DEV else ReviewRole.OWNER, reviews_of(version)
+    role, reviews = ReviewRole.OWNER if version.status == Status.STAGING else ReviewRole.SECURITY, reviews_of(version)
     is_open = not reviews.approval(role) and not conflict_of_interest(account, version, role, reviews)
     return is_open and has_review_role(account, version, role)
 

@@ -3,8 +3,10 @@
 To cache another kind, define a `RowKind`. Change its rows in a `row_change`, and pass their keys to `invalidate`.
 """
 
+import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from cachetools import FIFOCache, LRUCache
@@ -14,13 +16,16 @@ from policies.models import Consent, EndUser
 from policies.models.end_users import PROFILE_FIELDS
 from skills_app.changes.invalidations import EVERY_ROW, KEPT_ENTRIES
 from skills_app.infra import clock
+from skills_app.infra.batching import Batcher
 from skills_app.infra.database import Database
 from skills_app.infra.encryption import short_hash
 
 T = TypeVar("T")
 
 _MAX_CACHED_ROWS = 20_000
-_MAX_VALID_CONSENTS = 500
+_MAX_VALID_CONSENTS = _MAX_BATCH = 500
+# The id of a row that is not cached, and the future that gets the rows of its batch.
+_Miss = tuple[str, asyncio.Future[Any]]
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,8 @@ class RowKind(Generic[T]):
     name: str
     # Reads the rows with these ids, on a database thread. An id that it leaves out is not cached.
     read: Callable[[Sequence[str]], Mapping[str, T]]
+    # Set it if `read` takes one query for any number of ids. Calls that miss at the same time then share that query.
+    reads_in_batches: bool = False
 
     def key(self, row_id: object) -> str:
         """It is a hash because it passes through Redis, which is not erased, and an id may name a user."""
@@ -45,19 +52,20 @@ class RowCache:
         # The generation at which each recent key was dropped. It is complete only for those after `_known_since`.
         self._dropped_at = FIFOCache[str, int](KEPT_ENTRIES)
         self._known_since = 0
+        self._batchers: dict[str, Batcher[_Miss]] = {}
 
     async def get(self, kind: RowKind[T], row_id: str) -> T:
         try:
             return self._rows[kind.key(row_id)]
         except KeyError:
-            return (await self._read(kind, [row_id]))[row_id]
+            return (await self._read_one(kind, row_id))[row_id]
 
     async def find(self, kind: RowKind[T], row_id: str) -> T | None:
         """Like `get`, for a kind whose `read` may leave the id out."""
         try:
             return self._rows[kind.key(row_id)]
         except KeyError:
-            return (await self._read(kind, [row_id])).get(row_id)
+            return (await self._read_one(kind, row_id)).get(row_id)
 
     async def get_many(self, kind: RowKind[T], ids: Sequence[str]) -> list[T]:
         """Returns the rows that exist, in the order of their ids. Those that are not cached are read in one query."""
@@ -65,6 +73,22 @@ class RowCache:
         if missing := [row_id for row_id in ids if row_id not in found]:
             found.update(await self._read(kind, missing))
         return [found[row_id] for row_id in ids if row_id in found]
+
+    async def _read_one(self, kind: RowKind[T], row_id: str) -> Mapping[str, T]:
+        if not kind.reads_in_batches:
+            return await self._read(kind, [row_id])
+        if kind.name not in self._batchers:
+            self._batchers[kind.name] = Batcher(partial(self._read_batch, kind), _MAX_BATCH, waits_for_more=True)
+        self._batchers[kind.name].add((row_id, found := asyncio.get_running_loop().create_future()))
+        return await found
+
+    async def _read_batch(self, kind: RowKind[T], misses: list[_Miss]) -> None:
+        (found,) = await asyncio.gather(self._read(kind, list(dict(misses))), return_exceptions=True)
+        for future in (future for _, future in misses if not future.cancelled()):
+            if isinstance(found, BaseException):
+                future.set_exception(found)
+            else:
+                future.set_result(found)
 
     async def _read(self, kind: RowKind[T], ids: Sequence[str]) -> Mapping[str, T]:
         began = self.generation

@@ -79,7 +79,7 @@ def _read_connections(pairs: Sequence[str]) -> dict[str, ConnectionEntry | None]
 
 
 # By `provider_and_user`. It is None for a user who has not connected.
-CONNECTIONS = RowKind("connection", _read_connections)
+CONNECTIONS = RowKind("connection", _read_connections, reads_in_batches=True)
 
 
 def key_of_connection(provider_id: int, user_id: str) -> str:

@@ -12,7 +12,14 @@ from skills_app.messages import msg
 from skills_app.models import AlertKind, Review, ReviewDecision, ReviewRole, Status, Version
 from skills_app.registry.fallbacks import fallback_footprint
 from skills_app.releases.actions.upstream_checks import probe_upstream
-from skills_app.releases.review_state import REVIEWABLE, ReviewState, conflict_of_interest, rejection_text, reviews_of
+from skills_app.releases.review_state import (
+    REVIEWABLE,
+    ReviewState,
+    conflict_of_interest,
+    rejection_text,
+    reviews_of,
+    was_forced_without_connections,
+)
 from skills_app.rights import require_draft_editor, require_owner, require_permission
 
 
@@ -70,7 +77,8 @@ def review_version(
         if digest != version.digest:
             cause = msg("{version} is no longer the content that you read.", version=version)
             raise SkillwardError(Code.STALE, cause, msg("Read it again, and review it with its present digest."))
-        if version.status not in REVIEWABLE:
+        is_security_approval = (role, decision) == (ReviewRole.SECURITY, ReviewDecision.APPROVE)
+        if version.status not in REVIEWABLE and not (is_security_approval and was_forced_without_connections(version)):
             cause = msg("{version} is {status}, so it is past review.", version=version, status=msg(version.status))
             raise blocked(cause, msg("To stop it, roll it back or make it inactive."))
         if decision == ReviewDecision.APPROVE:
@@ -79,7 +87,7 @@ def review_version(
             return same[0], False
         facts = {"role": str(role), "decision": str(decision), "digest": digest}
         review = Review.objects.create(version=version, reviewer=actor, comment=comment, **facts)
-        if (role, decision) == (ReviewRole.SECURITY, ReviewDecision.APPROVE):
+        if is_security_approval:
             version.reviewed_footprint = fallback_footprint(version)
             version.save(update_fields=["reviewed_footprint"])
         current.touch_skill(version.skill)
