@@ -5,9 +5,9 @@ import pytest
 from tests.connections.providers import CLIENT_SECRET, FakeProvider
 from tests.harness.clients import AccountClient
 from tests.harness.commands import ROOT
-from tests.harness.guides import GuideReader
 from tests.harness.pages import visit
 from tests.harness.upstream import Upstream
+from tests.toolchain.guides import GuideReader
 
 
 @pytest.mark.slow

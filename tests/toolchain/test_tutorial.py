@@ -2,7 +2,7 @@ import pytest
 
 from tests.harness import free_port
 from tests.harness.commands import ROOT
-from tests.harness.guides import GuideReader
+from tests.toolchain.guides import GuideReader
 
 
 @pytest.mark.slow
