@@ -111,7 +111,7 @@ def test_a_form_keeps_its_entries_when_it_is_refused_and_then_acts_once(server, 
     del form.values["submission"]
     form.read(refused := form.send())
     if name == "destination/secret":  # No page shows a secret, so it is typed again.
-        assert form.lost_entries() == {"value": [""]}
+        assert form.lost_entries() == {"value": None}
         form.values |= form.entries
     assert (refused.status_code, form.lost_entries(), rows_stored(server)) == (409, {}, before)
 

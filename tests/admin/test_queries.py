@@ -8,15 +8,19 @@ from tests.harness.crawling import crawlable_showcase, every_page, kind_of
 # By section, each kind of page with the most queries that any such page of the showcase makes. A dot is the section.
 QUERIES = {
     "": ". 40, connect/ 5, login/ 1, password_change/ 2, workers/ 6",
-    "/": "consents 5, consents/password 2, me 9, me/password 2",
-    "auth/group/": ". 6, */change/ 9, */delete/ 36, */edit/ 36, add/ 6",
-    "policies/account/": ". 7, */change/ 15, */disconnect/ 9, */edit/ 30, */issue-key/ 29, add/ 4, do/agent/ 49",
-    "policies/apikey/": ". 6, */change/ 6, */revoke/ 25, add/ 6",
+    "/": "consents 5, consents/password 2, me 11, me/connections/* 5, me/password 2",
+    "auth/group/": ". 6, */change/ 9, */delete/ 38, */edit/ 38, add/ 6",
+    "policies/account/": ". 7, */change/ 15, */disconnect/ 9, */edit/ 32, */issue-key/ 31, add/ 4, do/agent/ 51",
+    "policies/apikey/": ". 6, */change/ 6, */revoke/ 27, add/ 6",
     "policies/auditevent/": ". 7, */change/ 5",
+    "policies/connection/": ". 7, */change/ 5, */remove/ 15",
     "policies/consent/": ". 6, */change/ 6, */revoke/ 14, add/ 6",
-    "policies/destination/": ". 7, */change/ 6, */delete/ 27, */edit/ 26, add/ 6",
-    "policies/enduser/": ". 7, */change/ 5, */edit/ 14, */erase/ 39, add/ 4, do/erase/ 4",
+    "policies/destination/": ". 8, */change/ 7, */delete/ 32, */delete-secret/ 10, */edit/ 29, */secret/ 7, add/ 6",
+    "policies/enduser/": ". 7, */change/ 5, */edit/ 14, */erase/ 44, add/ 4, do/erase/ 4",
     "policies/oauthclient/": ". 6, */approve/ 13, */block/ 16, */change/ 6, */unblock/ 13",
+    "policies/provider/": (
+        ". 6, */change/ 6, */delete/ 31, */edit/ 34, */register/ 5, do/key/ 4, do/mcp/ 4, do/oauth2/ 4"
+    ),
     "policies/rule/": (
         ". 6, */change/ 6, */delete/ 20, */edit/ 18, */enforce/ 22, */observe/ 22, */replay/ 5, add/ 4, "
         "do/approval-above/ 4, do/calls-a-minute/ 19, do/consented-recipients/ 4, do/daily-spend/ 4, "
@@ -27,7 +31,7 @@ QUERIES = {
     "skills_app/alert/": ". 6, */change/ 6",
     "skills_app/call/": ". 8, */change/ 17, */decide/ 22, */settle/ 7",
     "skills_app/channel/": ". 6, */change/ 6, */delete/ 18, */edit/ 18, add/ 4",
-    "skills_app/import/": ". 6, */change/ 21, */resume/ 28, do/mcp/ 4, do/openapi/ 4",
+    "skills_app/import/": ". 6, */change/ 23, */resume/ 28, do/mcp/ 5, do/openapi/ 5",
     "skills_app/rollout/": (
         ". 8, */change/ 38, */drift/ 24, */gate/ 25, */live/ 26, */ramp/ 33, */rollback/ 32, */route/ 6, */testers/ 30"
     ),
@@ -36,8 +40,8 @@ QUERIES = {
     ),
     "skills_app/tag/": ". 6, */change/ 7",
     "skills_app/version/": (
-        ". 6, */activate/ 31, */change/ 46, */close_breaker/ 31, */deactivate/ 29, */delete/ 32, */deprecate/ 29, "
-        "*/force/ 20, */open_breaker/ 33, */overrides/ 20, */restore/ 38, */review/ 40, */revise/ 7, */stage/ 43, "
+        ". 6, */activate/ 31, */change/ 52, */close_breaker/ 31, */deactivate/ 29, */delete/ 32, */deprecate/ 29, "
+        "*/force/ 20, */open_breaker/ 33, */overrides/ 20, */restore/ 38, */review/ 44, */revise/ 7, */stage/ 45, "
         "*/try/ 9, */yaml/ 9, add/ 4"
     ),
 }

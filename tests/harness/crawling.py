@@ -37,7 +37,8 @@ def crawlable_showcase(server, upstream):
 
 
 def kind_of(path):
-    return re.sub(r"/(\d+|[0-9a-f-]{36})/", "/*/", urlsplit(path).path)
+    path = re.sub(r"(?<=^/me/connections/)[^/]+", "*", urlsplit(path).path)
+    return re.sub(r"/(\d+|[0-9a-f-]{36})/", "/*/", path)
 
 
 def crawl(showcase, role, language):
