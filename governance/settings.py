@@ -61,7 +61,7 @@ _PUBLIC = urlsplit(PUBLIC_URL)
 # The path under which a proxy serves Skillward, such as "/skillward", or else "".
 URL_PREFIX = _PUBLIC.path
 FORCE_SCRIPT_NAME = URL_PREFIX or None
-# The URL that this process listens on. `web_part` in cli/servers.py sets it at startup.
+# The URL that this process listens on, which `web_part` in cli/servers.py sets. A worker takes that of a web process.
 OWN_URL = ""
 _OTHER_HOSTS = [_PUBLIC.hostname or "", *environment.text("SKILLWARD_ALLOWED_HOSTS").split(",")]
 ALLOWED_HOSTS = ["127.0.0.1", "localhost", "[::1]", *filter(None, map(str.strip, _OTHER_HOSTS))]

@@ -14,7 +14,7 @@ from governance.processes.lifecycle import RunningProcess, node_name
 from skills_app import models
 from skills_app.infra import clock
 from skills_app.infra.database import Database
-from skills_app.processes.heartbeats import erase_predecessors
+from skills_app.processes.heartbeats import adopt_web_url, erase_predecessors
 from skills_app.processes.status import HEARTBEAT_SECONDS
 from skills_app.runners.targets import is_set
 
@@ -51,6 +51,10 @@ class _Reporter:
             row.variables = {name: is_set(name) for name in set().union(*(each.variables for each in destinations))}
         else:
             clock.measure()
+        if row.is_web:
+            row.url = settings.OWN_URL
+        elif worker and not settings.PUBLIC_URL:
+            adopt_web_url()
         if worker:
             row.queues, row.ticked_at = sorted(worker.queues), worker.ticked_at
             row.concurrency, row.running = worker.capacity.limit, worker.capacity.used

@@ -6,12 +6,13 @@ import json
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import asdict
 from datetime import timedelta
+from functools import partial
 from typing import Any
 from uuid import UUID
 
 from kombu.exceptions import OperationalError as BrokerError
 
-from skills_app.calls.errors import unavailable
+from skills_app.calls.errors import DATABASE_UNAVAILABLE, unavailable, with_retry
 from skills_app.calls.queue.broker import send_task
 from skills_app.calls.queue.routing import Needs, execution_needs
 from skills_app.calls.runtime import Runtime
@@ -65,10 +66,12 @@ async def _ask_a_worker(runtime: Runtime, queue: str, request: str) -> Any:
     request_id = await runtime.database.run(_store, request)
     try:
         await asyncio.to_thread(_send, queue, request_id)
-        while not (text := await runtime.database.run(_answer_to, request_id)):  # noqa: ASYNC110
+        # An outage of the database must not lose the answer, which may hold a token that cannot be asked for again.
+        while not (text := await with_retry(partial(runtime.database.run, _answer_to, request_id))):  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)
     finally:
-        await runtime.database.run(UpstreamRequest.objects.filter(pk=request_id).delete)
+        with contextlib.suppress(*DATABASE_UNAVAILABLE):
+            await runtime.database.run(UpstreamRequest.objects.filter(pk=request_id).delete)
     if "result" in (answer := json.loads(text)):
         return answer["result"]
     raise SkillwardError.from_body(answer)
@@ -111,4 +114,4 @@ async def answer(runtime: Runtime, request_id: str, questions: Iterable[Question
         reply: dict[str, Any] = {"result": await question(runtime, execution, access, **request["arguments"])}
     except SkillwardError as error:
         reply = error.as_body()
-    await runtime.database.run(lambda: row.update(answer=encrypt(to_json(reply))))
+    await with_retry(partial(runtime.database.run, lambda: row.update(answer=encrypt(to_json(reply)))))

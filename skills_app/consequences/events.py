@@ -41,7 +41,7 @@ def add_event_consequences(found: ConsequenceList, after: Snapshot, events: list
                 found.add(About.DEPENDENTS, _LOSS, text, name=event.before["name"], origin=event.target)
             case "provider.updated":
                 _add_provider(found, event)
-            case "provider.deleted" if event.before["connections"]:
+            case "provider.disconnected":
                 detail = msg("Connections that end: {count}.", count=event.before["connections"])
                 text = phrase("Everyone is disconnected from {provider}.")
                 found.add(About.USERS, _LOSS, text, provider=event.target, detail=detail)

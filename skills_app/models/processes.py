@@ -14,6 +14,8 @@ class Process(models.Model):
     is_web = models.BooleanField()
     is_worker = models.BooleanField()
     is_scheduler = models.BooleanField()
+    # The address at which a web process listens.
+    url = models.TextField(default="", db_default="")
 
     queues = models.JSONField(_("queues"), default=list)
     # How many calls a worker may run at once, and how many it is running.

@@ -115,11 +115,17 @@ def test_an_mcp_servers_provider_is_discovered_and_registered_once(server, prote
     expect(server.security.api("POST", "/providers?preview=true", {"name": "a", "mcp_url": protected.url}), 400)
     assert len(protected.registration.heard) == 1
 
+    path = f"/providers/{added['name']}"
+    server.security.do("PATCH", path, {"scopes": ["read"]})
+    server.issuer.do("PUT", f"/users/someone/connections/{added['name']}", {"access_token": "a"})
+    assert expect(protected.add(added["name"]), 200)["scopes"] == ["read"]
+    assert len(server.security.get("/connections", provider=added["name"])["results"]) == 1
     page = visit(server.security)
     page.open_in("policies/provider", added["name"])
     page.press("Register again")
     page.press("Register again")
-    assert server.security.get(f"/providers/{added['name']}")["client_id"] != added["client_id"]
+    assert server.security.get(path)["client_id"] != added["client_id"]
+    assert server.security.get("/connections", provider=added["name"])["results"] == []
 
 
 def test_discovery_follows_the_challenge_and_finds_older_servers(protected):

@@ -93,7 +93,8 @@ def test_a_refused_refresh_asks_the_user_to_connect_again(server, upstream, answ
     provider.refresh_tokens.clear()
     provider.answer = answer
     for _ in range(2):
-        assert expect(agent.call(name), 403, "CONNECTION_REQUIRED")["error"]["details"][0]["url"]
+        (detail,) = expect(agent.call(name), 403, "CONNECTION_REQUIRED")["error"]["details"]
+        assert detail["url"].startswith(f"{server.url}/me/connections/")
     assert (len(provider.token.heard), provider.api.heard) == (1, [])
     assert server.issuer.get(provider.path(agent.user))["state"] == "refused"
     assert server.admin.get("/events", target=agent.user)["results"][0]["action"] == "connection.refused"

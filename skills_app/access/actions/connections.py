@@ -16,6 +16,7 @@ from skills_app.calls.connections.revocations import queue_revocations
 from skills_app.calls.errors import user_inactive
 from skills_app.calls.runtime import current_runtime, current_snapshot
 from skills_app.calls.snapshot.connections import key_of_connection, token_columns
+from skills_app.changes.invalidations import EVERY_ROW
 from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import RowChange, row_change
 from skills_app.errors import Code, SkillwardError
@@ -28,7 +29,7 @@ from skills_app.rights import require_permission
 _LOCK_ID = 0x736B696C6C79
 
 
-def lock_connections(*, shared: bool = False) -> None:
+def _lock_connections(*, shared: bool = False) -> None:
     """Keeps a connection from being stored just as its user is deactivated or erased, or its provider is deleted."""
     if database.vendor == "postgresql":
         execute_write(f"SELECT pg_advisory_xact_lock{'_shared' if shared else ''}(%s)", [_LOCK_ID])
@@ -65,7 +66,7 @@ def save_connection(*, actor: Account, user_id: str, provider: str, tokens: Gran
         require_permission(actor, RolePermission.RECORD_CONNECTIONS)
     check_user_id("id", user_id)
     with row_change(actor) as current:
-        lock_connections(shared=True)
+        _lock_connections(shared=True)
         found, now = find_provider(provider), clock.now()
         _check_tokens(found, tokens)
         if EndUser.deactivated(user_id).exists():
@@ -114,11 +115,21 @@ def remove_connection(*, actor: Actor, user_id: str, provider: str, reason: str 
 
 
 def remove_all_connections(current: RowChange, user_id: str, reason: str, *, ignores_case: bool = False) -> None:
-    lock_connections()
+    _lock_connections()
     rows = connections_of(user_id)
     if ignores_case:
         rows = Connection.objects.alias(lower=Lower("user_id")).filter(lower=Lower(Value(user_id)))
     _remove(current, rows.select_related("provider").select_for_update(of=["self"]), reason)
+
+
+def disconnect_everyone(current: RowChange, provider: Provider) -> None:
+    """Removes all of a provider's connections, with one audit event."""
+    _lock_connections()
+    locked = provider.connections.select_for_update().values_list("encrypted_tokens", flat=True)
+    queue_revocations(provider.as_entry(), locked)
+    if removed := provider.connections.all().delete()[0]:
+        current.record("provider.disconnected", provider, before={"connections": removed})
+        current.invalidate(EVERY_ROW)
 
 
 def _remove(current: RowChange, locked: Iterable[Connection], reason: str) -> None:

@@ -9,12 +9,11 @@ from policies.destinations import VARIABLE_NAME, origin_in
 from policies.models import Actor, Provider, ProviderKind
 from policies.providers import PROVIDER_NAME
 from policies.roles import RolePermission
-from skills_app.access.actions.connections import checked_scopes, lock_connections
+from skills_app.access.actions.connections import checked_scopes, disconnect_everyone
 from skills_app.access.actions.destinations import save_destination
 from skills_app.access.connections import find_provider
 from skills_app.access.provider_discovery import checked_url, discover, register_client
 from skills_app.calls.connections.links import callback_url
-from skills_app.calls.connections.revocations import queue_revocations
 from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import change, is_preview
 from skills_app.formats.oauth import is_token
@@ -49,6 +48,8 @@ def save_provider(*, actor: Actor, name: str, server_url: str = "", **given: Any
         before, created = _facts(provider), provider.pk is None
         if not created and given.get("kind", provider.kind) != provider.kind:
             raise invalid("kind", msg("A provider's kind cannot change."), msg("Add another provider instead."))
+        if not created and _is_another_registration(provider, given):
+            disconnect_everyone(current, provider)
         has_new_secret = _set_fields(provider, given)
         _check(provider)
         provider.save()
@@ -73,12 +74,21 @@ def _with_discovered(name: str, given: dict[str, Any], server_url: str) -> dict[
         raise invalid("mcp_url", msg("A preview contacts no server, so it cannot discover one."), msg("Leave it out."))
     found = discover(mcp_url)
     fields: dict[str, Any] = found.fields | given | {"mcp_url": mcp_url}
+    if stored and stored.mcp_url == mcp_url:  # Security may have edited these since.
+        fields |= {"origins": given.get("origins", stored.origins), "scopes": given.get("scopes", stored.scopes)}
     if stored and stored.issuer == found.fields["issuer"] and "client_id" not in given:
         return fields | {"client_auth": given.get("client_auth", stored.client_auth)}
     if given.get("client_id"):
         return fields
     callbacks = (callback_url(base, name) for base in (settings.PUBLIC_URL or settings.OWN_URL, server_url) if base)
     return fields | register_client(found.metadata, callbacks, fields["scopes"]) | {"client_secret_source": ""}
+
+
+def _is_another_registration(stored: Provider, given: dict[str, Any]) -> bool:
+    """An MCP server chooses its authorization server, which must not be sent the tokens of an earlier one."""
+    if "issuer" not in given:
+        return False
+    return (given["issuer"], given.get("client_id", stored.client_id)) != (stored.issuer, stored.client_id)
 
 
 def _set_fields(provider: Provider, given: dict[str, Any]) -> bool:
@@ -88,6 +98,8 @@ def _set_fields(provider: Provider, given: dict[str, Any]) -> bool:
         raise invalid("client_secret", msg("A variable for the secret is given too."), msg("Keep one of the two."))
     if secret and not is_token(secret):
         raise invalid("client_secret", msg("That cannot be a secret."), msg("Paste it alone, on one line."))
+    if origin_in(given.get("authorize_url", provider.authorize_url)) != origin_in(provider.authorize_url):
+        provider.issuer = ""  # The discovered one would refuse every answer of the new server.
     for field in given.keys() - {"client_secret"}:
         setattr(provider, field, given[field])
     if secret:
@@ -132,10 +144,7 @@ def delete_provider(*, actor: Actor, name: str) -> None:
     """Also removes its connections, and has their tokens revoked."""
     require_permission(actor, RolePermission.EDIT_PROVIDERS)
     with change(actor) as current:
-        lock_connections()
-        provider = find_provider(name)
-        queue_revocations(provider.as_entry(), provider.connections.values_list("encrypted_tokens", flat=True))
-        removed, _ = provider.connections.all().delete()
-        current.record("provider.deleted", provider, before=_facts(provider) | {"connections": removed})
+        disconnect_everyone(current, provider := find_provider(name))
+        current.record("provider.deleted", provider, before=_facts(provider))
         provider.delete()
         current.touch_access()

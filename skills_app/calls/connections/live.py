@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from django.conf import settings
+
 from policies.providers import ProviderEntry
 from skills_app.calls.connections.links import connection_required
 from skills_app.calls.connections.refreshing import refreshed
@@ -11,6 +13,7 @@ from skills_app.errors import SkillwardError
 from skills_app.infra.clock import now
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import listed, msg
+from skills_app.processes.heartbeats import adopt_web_url
 from skills_app.runners.base import AttemptError, UpstreamEffect
 from skills_app.runners.targets import Destinations, provider_of
 
@@ -20,6 +23,8 @@ async def find_connection(
 ) -> "LiveConnection":
     """Raises unless the user's connection has the execution's scopes, or `scopes`. It does not ask who may use it."""
     provider = provider_of(execution, destinations)
+    if not (settings.PUBLIC_URL or settings.OWN_URL):  # This worker's last heartbeat came before any web process's.
+        await runtime.database.run(adopt_web_url)
     entry = await runtime.rows.get(CONNECTIONS, provider_and_user(provider.id, user_id))
     return LiveConnection(runtime, provider, user_id, scopes or execution.auth.get("scopes", ()), entry)
 
