@@ -18,6 +18,7 @@ from skills_app.access.actions.connections import connect_with_code, remove_conn
 from skills_app.access.connections import connections_of, find_provider
 from skills_app.calls.connections.links import callback_url, is_link_for
 from skills_app.calls.connections.provider_requests import authorization_url
+from skills_app.calls.snapshot.connections import identity_of
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.oauth import ERROR_CODE, GrantedTokens
 from skills_app.infra import clock
@@ -62,6 +63,8 @@ def connection_page(request: HttpRequest, person: Account, name: str) -> HttpRes
     if request.method != "POST":
         missing = [scope for scope in wanted if not connection or scope not in connection.scopes]
         context = _row(provider, connection) | {"scopes": scopes, "missing": missing}
+        if connection and request.GET.get("rejected") == identity_of(connection.pk, connection.connected_at):
+            context |= {"is_rejected": True, "is_valid": False}
         return render(request, "me/connection_page.html", context)
     if provider.kind == ProviderKind.KEY:
         return act_once(request, partial(_save_key, request, person, provider), request.get_full_path())

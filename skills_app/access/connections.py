@@ -8,6 +8,7 @@ from policies.models import Connection, Provider
 from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg, shorten
+from skills_app.models import Status
 
 
 def find_provider(key: str) -> Provider:
@@ -25,11 +26,12 @@ def connections_of(user_id: str) -> QuerySet[Connection]:
 
 
 def skills_by_provider(snapshot: Snapshot) -> dict[str, dict[str, set[str]]]:
-    """Returns {provider: {skill: scopes}}, for the versions in use that sign in there themselves."""
+    """Returns {provider: {skill: scopes}}, for the versions that sign in there themselves."""
     if (found := snapshot.cache.get(skills_by_provider)) is None:
         found = defaultdict(dict)
         for skill in snapshot.skills_by_name:
-            for execution in (version.manifest.execution for version in skill.versions_in_use()):
+            versions = (each for each in skill.versions.values() if each.content.may_name_a_provider)
+            for execution in (each.manifest.execution for each in versions if each.status != Status.INACTIVE):
                 if execution.provider:
                     found[execution.provider].setdefault(skill.name, set()).update(execution.auth.get("scopes", ()))
         found = snapshot.cache[skills_by_provider] = dict(found)

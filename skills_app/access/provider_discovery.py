@@ -57,13 +57,16 @@ def discover(mcp_url: str) -> Discovery:
     scopes = split_scopes(challenge.get("scope")) or split_scopes(protected.get("scopes_supported"))
     if "offline_access" in split_scopes(metadata.get("scopes_supported")):
         scopes = split_scopes([*scopes, "offline_access"])  # Such a server gives a refresh token only if asked.
+    authorize_url = checked_url("mcp_url", metadata.get("authorization_endpoint"))
+    if "offline_access" in scopes:  # OpenID Connect has a server ignore that scope without this parameter.
+        authorize_url += f"{'&' if '?' in authorize_url else '?'}prompt=consent"
     revoke_url = metadata.get("revocation_endpoint")
     fields = {
         "issuer": metadata["issuer"],
         "origins": [origin],
         "scopes": scopes,
         "resource": _checked_resource(protected.get("resource", origin + path), origin, path),
-        "authorize_url": checked_url("mcp_url", metadata.get("authorization_endpoint")),
+        "authorize_url": authorize_url,
         "token_url": checked_url("mcp_url", metadata["token_endpoint"]),
         "revoke_url": checked_url("mcp_url", revoke_url) if revoke_url else "",
         "client_auth": _client_auth(_auth_method(metadata)),

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from policies.destinations import CALLS_QUEUE
+from policies.destinations import CALLS_QUEUE, origin_in
 from policies.models import Destination
 from skills_app.calls.queue.routing import execution_needs
 from skills_app.errors import Code, SkillwardError
@@ -55,6 +55,8 @@ def setup_of(
     except SkillwardError as error:
         return Setup(error=error)
     origins = tuple(dict.fromkeys(destination.origin for destination in found))
+    if execution.provider and (token_url := destinations.providers[execution.provider].client.token_url):
+        origins = tuple(dict.fromkeys([*origins, origin_in(token_url)]))
     if workers is None:
         return Setup(origins)
     names = {name for each in parts for name in required_variables(each, found[0])}

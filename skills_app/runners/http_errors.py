@@ -30,6 +30,7 @@ _SCOPES = {408: FailureScope.THIS_CALL, 503: FailureScope.ALL_CALLS}
 _MAX_TEMPLATE_LENGTH = 2500
 _PARAMETER = re.compile(r"(?<=[?&#;])([^=&#;?]+)=([^&#;]*)")
 _USER_IN_URL = re.compile(r"(?<=//)[^/?#]*@")
+CORRECT_THE_CREDENTIAL = msg("An operator must correct the skill's credential.")
 _TRY_AGAIN = msg("Try again shortly. If it keeps failing, tell the user that the service is unavailable.")
 
 
@@ -112,7 +113,7 @@ def _classify(reply: HttpReply, status: int, answered: str) -> SkillwardError:
         return SkillwardError(Code.RATE_LIMIT_EXCEEDED, answered, suggestion, retryable=True, retry_after=wait)
     if status in (401, 407):
         cause = msg("The upstream refused the platform's credential. {answered}", answered=answered)
-        return SkillwardError(Code.UPSTREAM_ERROR, cause, msg("An operator must correct the skill's credential."))
+        return SkillwardError(Code.UPSTREAM_ERROR, cause, CORRECT_THE_CREDENTIAL)
     if status == 408:
         return SkillwardError(Code.TIMEOUT, answered, _TRY_AGAIN, retryable=True, retry_after=wait)
     if status in _NOT_SUPPORTED:

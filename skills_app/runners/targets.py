@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, unquote_plus
 
 from msgspec import Struct
 
-from policies.destinations import DestinationEntry, is_platform_variable, split_origin
+from policies.destinations import DestinationEntry, is_platform_variable, origin_in, split_origin
 from policies.providers import ProviderEntry
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.encryption import decrypt
@@ -129,6 +129,9 @@ def provider_of(execution: Execution, destinations: Destinations) -> ProviderEnt
         suited = next(auth_type for auth_type, kind in PROVIDER_KINDS.items() if kind == provider.kind)
         cause = msg("The provider {name} is of the kind {kind}.", name=name, kind=provider.kind)
         raise SkillwardError(Code.NOT_CONFIGURED, cause, msg("The skill's author must use {type}.", type=suited))
+    if (origin := origin_in(provider.client.token_url)) and origin not in destinations:
+        cause = msg("The token URL of {name} is at {origin}, which is not a destination.", name=name, origin=origin)
+        raise _not_allowed(cause, origin, ())
     return provider
 
 
@@ -356,6 +359,9 @@ def _value_of(name: str, destination: DestinationEntry | None) -> str:
         return decrypt(destination.secrets[name])
     if _is_usable(value := (read_variable(name) or "").strip()):
         return value
+    if not value and read_variable(f"{name}_FILE"):
+        cause = msg("The file that {name}_FILE names is missing, empty, over 64 kB or not UTF-8.", name=name)
+        raise MissingVariableError(Code.NOT_CONFIGURED, cause, msg("An operator must correct that file."))
     raise MissingVariableError.for_name(name, is_set=bool(value))
 
 

@@ -98,7 +98,7 @@ def test_a_variable_may_come_from_a_file_that_is_read_again_when_it_changes(serv
     server.allow(upstream.origin, **{variable: ""})
     server.deployment.set_variables(**{f"{variable}_FILE": file})
     name = skill_with(server, route.url, variable)
-    expect(server.agent.call(name), 500, "NOT_CONFIGURED")
+    assert f"{variable}_FILE" in expect(server.agent.call(name), 500, "NOT_CONFIGURED")["error_message"]
     for value, saved in (("first", b"first\n"), ("second", b"\xef\xbb\xbfsecond\r\n")):
         file.write_bytes(saved)
         eventually(lambda value=value: sent_by(server, name, route) == value)

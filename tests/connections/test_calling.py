@@ -151,6 +151,18 @@ def test_a_workflow_asks_for_every_connection_before_its_first_step(server, upst
     assert f"the scope delete_repo at {provider.name}" in expect(agent.call(workflow), 409, "STALE")["error_message"]
 
 
+def test_a_python_skill_asks_for_its_dependencies_connections_before_it_runs(server, provider):
+    needs = [{"name": provider.skill("repo")}]
+    name = server.publish(
+        execution={"method": "python", "function": "skills_app.foundation.arithmetic:calculate"}, dependencies=needs
+    )
+    refusal = expect(own_agent(server, name).call(name), 403, "CONNECTION_REQUIRED")
+    assert (refusal["error"]["details"][0]["scopes"], refusal["execution_metadata"]["audit_trail"][-1]["step"]) == (
+        ["repo"],
+        "check_connection",
+    )
+
+
 @pytest.mark.both_modes
 def test_a_call_that_waited_uses_the_connection_as_it_then_is(server, upstream):
     provider, name, agent = connected(server, upstream)

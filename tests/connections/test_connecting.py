@@ -120,6 +120,15 @@ def test_the_page_says_why_a_sign_in_did_not_connect(server, provider):
     expect(agent.call(name), 403, "CONNECTION_REQUIRED")
 
 
+def test_the_page_says_that_the_upstream_did_not_accept_a_connection(server, provider):
+    person = person_of(server)
+    provider.connect(person.user, access_token="wrong", refresh_token=None)
+    page = visit(person, at=link_in(own_agent(server, name := provider.skill(), user=person.user).call(name)))
+    page.shows("did not accept this connection")
+    page.press("Connect")
+    assert "did not accept" not in page.text()
+
+
 def test_a_person_pastes_a_key_in_either_language(server, upstream):
     given = {"name": unique("keys_"), "kind": "key", "origins": [upstream.origin], "instructions": f"请看 {MARKUP}"}
     name, person = server.security.do("POST", "/providers", given)["name"], person_of(server)

@@ -128,12 +128,43 @@ def test_an_mcp_servers_provider_is_discovered_and_registered_once(server, prote
     assert server.security.get("/connections", provider=added["name"])["results"] == []
 
 
+def test_pointing_a_provider_at_another_mcp_server_disconnects_its_users(server, protected):
+    name = expect(protected.add(), 201)["name"]
+    with ProtectedServer(server) as other, ProtectedServer(server) as with_the_same_issuer:
+        with_the_same_issuer.resource["authorization_servers"] = other.resource["authorization_servers"]
+        for each in (other, with_the_same_issuer):
+            server.issuer.do("PUT", f"/users/someone/connections/{name}", {"access_token": "a"})
+            assert expect(each.add(name), 200)["origins"] == [each.origin]
+            assert server.security.get("/connections", provider=name)["results"] == []
+
+
+def test_the_import_form_says_what_a_protected_server_needs(server, protected):
+    page = visit(server.admin, at="/admin/skills_app/import/do/mcp/")
+    page.fill(url=protected.url)
+    page.press("Preview")
+    page.shows("If it needs OAuth, security must first add it under Providers.")
+    name = expect(protected.add(), 201)["name"]
+    page.press("Preview")
+    page.press("Connect it, and then send this form again.")
+    page.shows(f"Your account at {name}")
+
+
+def test_deleting_the_destination_of_a_token_url_says_which_skills_stop(server, upstream):
+    with Upstream() as sign_in:
+        path = f"/destinations/{server.allow(sign_in.origin)['id']}"
+        provider = FakeProvider(server, upstream, token_url=f"{sign_in.origin}/token")
+    name = provider.skill()
+    (said,) = server.security.do("DELETE", f"{path}?preview=true")["consequences"]
+    assert said["message"].startswith(f"Calls to {name} fail. The token URL of {provider.name}")
+
+
 def test_discovery_follows_the_challenge_and_finds_older_servers(protected):
     protected.documents = {"/named": protected.resource, "/openid-configuration/tenant": protected.metadata}
     protected.metadata["scopes_supported"] = ["read", "admin", "offline_access"]
     challenge = f'Bearer error="invalid_token", scope="read", resource_metadata="{protected.origin}/.well-known/named"'
     protected.mcp.replies = [UpstreamReply(status=401, headers={"WWW-Authenticate": challenge})]
-    assert expect(protected.add(), 201)["scopes"] == ["read", "offline_access"]
+    added = expect(protected.add(), 201)
+    assert (added["scopes"], added["authorize_url"].partition("?")[2]) == (["read", "offline_access"], "prompt=consent")
 
     protected.documents = {"/oauth-authorization-server": protected.metadata | {"issuer": protected.origin}}
     assert expect(protected.add(), 201)["token_url"] == f"{protected.origin}/token"

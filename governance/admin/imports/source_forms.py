@@ -4,6 +4,7 @@ from typing import Any
 
 from django import forms
 from django.conf import settings
+from django.utils.html import format_html
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.fields import ScopesField
@@ -14,10 +15,11 @@ from policies.destinations import VARIABLE_NAME
 from policies.models import Provider
 from policies.roles import RolePermission
 from skills_app.changes.refusals import invalid
+from skills_app.errors import Code, SkillwardError
 from skills_app.imports.actions.importing import read_mcp_server, read_openapi
 from skills_app.imports.actions.jobs import item_job, run_job, start_job
 from skills_app.imports.sources.uploads import sort_uploads
-from skills_app.messages import msg
+from skills_app.messages import msg, translated
 from skills_app.models import Import, JobAction
 
 
@@ -115,3 +117,9 @@ class McpServerForm(SourceForm):
 
     def read(self, **given: Any) -> Import:
         return read_mcp_server(actor=self.actor, **given)
+
+    def refuse(self, error: SkillwardError) -> None:
+        if error.code is not Code.CONNECTION_REQUIRED:
+            return super().refuse(error)
+        parts = translated(error.message), error.details[0]["url"], _("Connect it, and then send this form again.")
+        return self.add_error(None, format_html('{} <a class="sw-link" href="{}" target="_blank">{}</a>', *parts))

@@ -13,7 +13,6 @@ from skills_app.access.connections import connections_of, find_provider
 from skills_app.access.user_ids import check_user_id
 from skills_app.calls.connections.provider_requests import GrantRefusedError, exchange_code
 from skills_app.calls.connections.revocations import queue_revocations
-from skills_app.calls.errors import user_inactive
 from skills_app.calls.runtime import current_runtime, current_snapshot
 from skills_app.calls.snapshot.connections import key_of_connection, token_columns
 from skills_app.changes.invalidations import EVERY_ROW
@@ -47,6 +46,11 @@ def _facts(connection: Connection) -> dict[str, Any]:
     return {"provider": connection.provider.name, "scopes": connection.scopes}
 
 
+def _deactivated() -> SkillwardError:
+    cause = msg("The end user has been deactivated.")
+    return SkillwardError(Code.USER_INACTIVE, cause, msg("Nothing can be connected until an admin activates them."))
+
+
 def _check_tokens(provider: Provider, tokens: GrantedTokens) -> None:
     # The errors do not quote the text, which is a secret.
     for field, token in (("access_token", tokens.access_token), ("refresh_token", tokens.refresh_token or "none")):
@@ -70,7 +74,7 @@ def save_connection(*, actor: Account, user_id: str, provider: str, tokens: Gran
         found, now = find_provider(provider), clock.now()
         _check_tokens(found, tokens)
         if EndUser.deactivated(user_id).exists():
-            raise user_inactive()
+            raise _deactivated()
         scopes = checked_scopes(found.scopes if tokens.scopes is None else tokens.scopes)
         columns = token_columns(tokens, now) | {"scopes": scopes, "connected_by": actor.name, "connected_at": now}
         stored, is_new = Connection.objects.select_for_update().get_or_create(columns, provider=found, user_id=user_id)
@@ -88,7 +92,7 @@ def connect_with_code(
 ) -> Connection:
     """Exchanges the code that the provider gave the actor. `scopes` are those that were asked for."""
     if current_snapshot().is_deactivated(actor.own_user_id):
-        raise user_inactive()
+        raise _deactivated()
     runtime = current_runtime()
     try:
         tokens = runtime.submit(exchange_code(runtime, provider.as_entry(), callback, code, verifier)).result()

@@ -76,6 +76,8 @@ def _with_discovered(name: str, given: dict[str, Any], server_url: str) -> dict[
     fields: dict[str, Any] = found.fields | given | {"mcp_url": mcp_url}
     if stored and stored.mcp_url == mcp_url:  # Security may have edited these since.
         fields |= {"origins": given.get("origins", stored.origins), "scopes": given.get("scopes", stored.scopes)}
+        if stored.authorize_url.partition("?")[0] == fields["authorize_url"].partition("?")[0]:
+            fields["authorize_url"] = given.get("authorize_url", stored.authorize_url)
     if stored and stored.issuer == found.fields["issuer"] and "client_id" not in given:
         return fields | {"client_auth": given.get("client_auth", stored.client_auth)}
     if given.get("client_id"):
@@ -85,10 +87,9 @@ def _with_discovered(name: str, given: dict[str, Any], server_url: str) -> dict[
 
 
 def _is_another_registration(stored: Provider, given: dict[str, Any]) -> bool:
-    """An MCP server chooses its authorization server, which must not be sent the tokens of an earlier one."""
-    if "issuer" not in given:
-        return False
-    return (given["issuer"], given.get("client_id", stored.client_id)) != (stored.issuer, stored.client_id)
+    """The servers that a discovery finds must not be sent the tokens that users got for other ones."""
+    fields = ("issuer", "resource", "client_id") if "issuer" in given else ()
+    return any(given.get(name, getattr(stored, name)) != getattr(stored, name) for name in fields)
 
 
 def _set_fields(provider: Provider, given: dict[str, Any]) -> bool:

@@ -16,7 +16,7 @@ from policies.models import UserSource
 from policies.roles import Right
 from policies.rules import CompiledRule, Decision, Verdict
 from skills_app.calls.approvals import approval_deadline
-from skills_app.calls.checks.connections import connection_for, require_step_connections
+from skills_app.calls.checks.connections import connection_for, require_connections_of_children
 from skills_app.calls.checks.consents import consent_required, consents_needed
 from skills_app.calls.checks.context import job_context
 from skills_app.calls.checks.identity import (
@@ -174,8 +174,13 @@ class CallChecks:
         connection, sends = None, not self._request.dry_run
         if manifest.connections:
             with call.stage("check_connection"):
-                connection = await connection_for(runtime, identity, call, version, consents, sends=sends)
-                await require_step_connections(runtime, identity, call, self.step_versions, sends=sends)
+                if manifest.execution.provider:
+                    connection = await connection_for(runtime, identity, call, version, consents, sends=sends)
+                else:
+                    versions = [version, *self.step_versions]
+                    await require_connections_of_children(
+                        runtime, identity.snapshot, call.user_id, versions, sends=sends
+                    )
         with call.stage("check_destination"):
             job = Job(given, await job_context(runtime, call, manifest.execution), self._sensitive)
             job.connection = connection

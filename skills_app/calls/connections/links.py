@@ -13,12 +13,6 @@ CONNECTION_PAGE = "/me/connections/"
 _PURPOSE = "connection link"
 
 
-def connection_link(provider: str, user_id: str, scopes: Sequence[str]) -> str:
-    """The link does not name its user, and gives no access by itself. The signature lets only that user follow it."""
-    query = urlencode({"scope": scopes, "for": sign(_PURPOSE, provider, user_id, sorted(scopes))}, doseq=True)
-    return f"{settings.PUBLIC_URL or settings.OWN_URL}{CONNECTION_PAGE}{provider}?{query}"
-
-
 def callback_url(server_url: str, provider: str) -> str:
     """Each provider has its own redirect URI, so that one provider's code is never taken for another's."""
     return f"{server_url}{CONNECTION_PAGE}{provider}/callback"
@@ -28,8 +22,16 @@ def is_link_for(signature: str, provider: str, user_id: str, scopes: Sequence[st
     return is_signed(signature, _PURPOSE, provider, user_id, sorted(scopes))
 
 
-def connection_required(cause: str, provider: str, user_id: str, scopes: Sequence[str]) -> SkillwardError:
-    url = connection_link(provider, user_id, scopes)
+def connection_required(
+    cause: str, provider: str, user_id: str, scopes: Sequence[str], *, rejected: str = ""
+) -> SkillwardError:
+    """The link does not name its user, and gives no access by itself. The signature lets only that user follow it.
+
+    `rejected` is the identity of a connection that the upstream did not accept, so that the page can say so.
+    """
+    query = {"scope": scopes, "for": sign(_PURPOSE, provider, user_id, sorted(scopes))}
+    query |= {"rejected": rejected} if rejected else {}
+    url = f"{settings.PUBLIC_URL or settings.OWN_URL}{CONNECTION_PAGE}{provider}?{urlencode(query, doseq=True)}"
     suggestion = msg("Ask the user to open {url} and connect their account. Then make the same call again.", url=url)
     details = [{"provider": provider, "scopes": list(scopes), "url": url}]
     return SkillwardError(Code.CONNECTION_REQUIRED, cause, suggestion, details=details)

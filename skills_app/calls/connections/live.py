@@ -11,22 +11,19 @@ from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.connections import CONNECTIONS, ConnectionEntry, provider_and_user
 from skills_app.errors import SkillwardError
 from skills_app.infra.clock import now
-from skills_app.manifests.manifest import Execution
 from skills_app.messages import listed, msg
 from skills_app.processes.heartbeats import adopt_web_url
 from skills_app.runners.base import AttemptError, UpstreamEffect
-from skills_app.runners.targets import Destinations, provider_of
 
 
 async def find_connection(
-    runtime: Runtime, destinations: Destinations, execution: Execution, user_id: str, scopes: Sequence[str] = ()
+    runtime: Runtime, provider: ProviderEntry, user_id: str, scopes: Sequence[str]
 ) -> "LiveConnection":
-    """Raises unless the user's connection has the execution's scopes, or `scopes`. It does not ask who may use it."""
-    provider = provider_of(execution, destinations)
+    """Raises unless the user's connection has these scopes. It does not ask who may use it."""
     if not (settings.PUBLIC_URL or settings.OWN_URL):  # This worker's last heartbeat came before any web process's.
         await runtime.database.run(adopt_web_url)
     entry = await runtime.rows.get(CONNECTIONS, provider_and_user(provider.id, user_id))
-    return LiveConnection(runtime, provider, user_id, scopes or execution.auth.get("scopes", ()), entry)
+    return LiveConnection(runtime, provider, user_id, scopes, entry)
 
 
 class LiveConnection:
@@ -65,10 +62,7 @@ class LiveConnection:
             cause = msg("The user's connection to {provider} lacks: {scopes}.", provider=name, scopes=listed(missing))
         else:
             return entry
-        raise self._required(cause)
-
-    def _required(self, cause: str) -> SkillwardError:
-        return connection_required(cause, self._provider.name, self._user_id, self._scopes)
+        raise connection_required(cause, self._provider.name, self._user_id, self._scopes)
 
     async def refresh_if_needed(self, refused_token: str) -> None:
         entry = self._entry
@@ -84,7 +78,9 @@ class LiveConnection:
 
     def refused_by_upstream(self) -> AttemptError:
         cause = msg("The upstream does not accept the user's connection to {provider}.", provider=self._provider.name)
-        failure = _attempt_error(self._required(cause))
+        # The connection is kept, since the fault may be this skill's, and other skills may work with it.
+        error = connection_required(cause, self._provider.name, self._user_id, self._scopes, rejected=self.identity)
+        failure = _attempt_error(error)
         failure.recorded["upstream_status"] = 401
         return failure
 

@@ -24,7 +24,7 @@ from skills_app.infra.encryption import decrypt
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
 from skills_app.manifests.endpoints import source_variable
 from skills_app.manifests.manifest import Execution
-from skills_app.messages import msg
+from skills_app.messages import msg, phrase
 from skills_app.runners.targets import DestinationAccess, resolve_execution, resolve_target
 
 _CONNECT_SECONDS, _TIMEOUT_SECONDS = 5, 15
@@ -98,7 +98,13 @@ async def _request_tokens(
     reply = await _send_as_client(runtime, provider.client, provider.client.token_url, body, seconds)
     if reply.status < 300 and (tokens := read_tokens(reply.document)):
         return tokens
-    raise _error_of(reply)
+    error = _error_of(reply)
+    if isinstance(error, SkillwardError) and not error.retryable and provider.mcp_url:
+        text = phrase(
+            "If the server has forgotten Skillward, security must press Register again on the page of {name}."
+        )
+        error.suggestion = msg(text, name=provider.name)
+    raise error
 
 
 async def revoke_token(runtime: Runtime, client: ProviderClient, token: str, kind: str) -> None:

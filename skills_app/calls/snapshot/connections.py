@@ -26,7 +26,6 @@ class ConnectionEntry(Struct, frozen=True):
     access_token: str
     refresh_token: str
     scopes: list[str]
-    # It changes when the user connects again, and not when the token is refreshed.
     identity: str
     expires_at: datetime | None
     # When to refresh it, which is a little before it expires.
@@ -36,7 +35,7 @@ class ConnectionEntry(Struct, frozen=True):
     @classmethod
     def of(cls, row: Row) -> "ConnectionEntry":
         access_token, refresh_token = decrypt_tokens(row["encrypted_tokens"])
-        expires_at, identity = row["expires_at"], f"{row['id']} {row['connected_at'].timestamp()}"
+        expires_at, identity = row["expires_at"], identity_of(row["id"], row["connected_at"])
         due_at = expires_at - min(_EXPIRY_MARGIN, (expires_at - row["issued_at"]) / 2) if expires_at else None
         tokens, times = (access_token, refresh_token), (expires_at, due_at)
         return cls(row["id"], row["generation"], *tokens, row["scopes"], identity, *times, row["is_refused"])
@@ -46,6 +45,11 @@ class ConnectionEntry(Struct, frozen=True):
 
     def __repr__(self) -> str:
         return f"ConnectionEntry({self.id})"
+
+
+def identity_of(connection_id: int, connected_at: datetime) -> str:
+    """It changes when the user connects again, and not when the token is refreshed."""
+    return f"{connection_id}-{connected_at.timestamp()}"
 
 
 def decrypt_tokens(encrypted: str) -> tuple[str, str]:

@@ -35,6 +35,7 @@ _VERSION_COLUMNS = [
     *("document", "is_imported", "overrides", "inherited", "reviewed_footprint"),
     *(f"breaker__{name}" for name in ("epoch", "is_open", "trial_at", "only_for")),
 ]
+_PROVIDER_KEY = '"provider"'
 # The accounts that the snapshot holds. A company has too many other people, so `people.py` caches those one by one.
 _WITH_KEY = "SELECT account_id FROM policies_apikey"
 _WITH_ROLE = (
@@ -83,7 +84,8 @@ class LazyManifest:
     def __init__(self, row: Any) -> None:
         self._document, self._is_imported = row.document, row.is_imported
         self.overrides, self.inherited = row.overrides, row.inherited
-        # This lets a search for dependents skip most manifests without parsing them.
+        # These let a search skip most manifests without parsing them.
+        self.may_name_a_provider = _PROVIDER_KEY in row.document
         self.may_have_dependencies = '"dependencies"' in row.document
 
     @cached_property
@@ -329,7 +331,7 @@ def _skills(old: Snapshot) -> dict[str, SkillEntry]:
     }
     versions = Version.objects.filter(skill__revision__gt=old.revision).order_by("-activation", "-id")
     version_rows = list(versions.values_list(*_VERSION_COLUMNS, named=True))
-    approved = _approved_by_security([row.digest for row in version_rows if '"provider"' in row.document])
+    approved = _approved_by_security([row.digest for row in version_rows if _PROVIDER_KEY in row.document])
     for version in version_rows:
         if skill := changed.get(version.skill_id):
             _add_version(skill, version, old.skills.get(skill.name), version.digest in approved)

@@ -12,7 +12,7 @@ from skills_app.manifests.manifest import Execution
 from skills_app.runners.health import probe
 from skills_app.runners.mcp.server import McpServer
 from skills_app.runners.sql.runner import probe_statement
-from skills_app.runners.targets import DestinationAccess, resolve_execution
+from skills_app.runners.targets import DestinationAccess, provider_of, resolve_execution
 from skills_app.schemas.redaction import Secrets
 
 
@@ -42,7 +42,8 @@ async def _list_here(
     if execution.provider:
         resolve_execution(execution, access)
         await runtime.catalog.current()  # This brings the cached rows up to date.
-        connection = await find_connection(runtime, access.destinations, execution, user_id)
+        provider, scopes = provider_of(execution, access.destinations), execution.auth.get("scopes", ())
+        connection = await find_connection(runtime, provider, user_id, scopes)
     return await McpServer(execution, access, Secrets(), connection=connection).list_tools(runtime.pools)
 
 

@@ -32,9 +32,10 @@ from skills_app.imports.sources.uploads import uploaded_api
 from skills_app.infra import clock
 from skills_app.manifests.documents import SourceFile
 from skills_app.manifests.manifest import Execution
-from skills_app.messages import msg
+from skills_app.messages import as_sentence, msg
 from skills_app.models import Import, ImportItem, ImportJob, ImportKind, ItemState, Skill, Status
 from skills_app.rights import require_permission
+from skills_app.runners.http_errors import CORRECT_THE_CREDENTIAL
 from skills_app.runners.targets import DestinationAccess
 
 MAX_ITEMS = 5000
@@ -107,9 +108,17 @@ def _developer_access(actor: Account) -> Iterator[DestinationAccess]:
             error.suggestion = msg("Ask security to add you to them, under Destinations.")
         elif error.code is Code.CONNECTION_REQUIRED:
             url = error.details[0]["url"]
+            error.message = msg(
+                "It is read with your own account at {provider}.", provider=error.details[0]["provider"]
+            )
             error.suggestion = msg("Open {url} and connect your own account. Then import it again.", url=url)
         elif error.code is Code.NOT_CONFIGURED:
             error.status = 400
+        elif error.suggestion == CORRECT_THE_CREDENTIAL:
+            error.message = as_sentence(error.message)
+            error.suggestion = msg(
+                "Give a credential that it accepts. If it needs OAuth, security must first add it under Providers."
+            )
         elif "tell the user" in error.suggestion.lower():
             # That suggestion was written for a model, and a person reads this one.
             error.suggestion = msg(
