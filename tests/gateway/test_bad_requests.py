@@ -114,10 +114,13 @@ def test_no_value_in_any_documented_field_gives_a_500(server):
     account, destination = server.account("author").name, server.allow("https://fuzzed.example")["id"]
     server.admin.do("POST", "/groups", {"name": account})
     valid = {"name": "fuzzed", "roles": ["author"], "origin": "https://fuzzed.example", "account": account}
-    valid |= {"status": "active", "enabled": True, "members": []}
+    valid |= {"status": "active", "enabled": True, "members": [], "access_token": "token", "value": "secret"}
+    provider = {"origins": [valid["origin"]], "client_id": "fuzzed"}
+    provider |= dict.fromkeys(("authorize_url", "token_url"), valid["origin"])
+    server.admin.do("POST", "/providers", {"name": name, **provider})
     for path, operations in document["paths"].items():
         subject = account if re.search("accounts|groups", path) else name
-        url = path.format(name=subject, version="1.0.0", id=destination, job=1)
+        url = path.format(name=subject, version="1.0.0", id=destination, job=1, provider=name)
         for method, operation in operations.items():
             query = [
                 p["name"] for p in operation.get("parameters", ()) if p.get("in") == "query" and p["name"] != "wait"
