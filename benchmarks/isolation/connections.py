@@ -1,19 +1,18 @@
 """What a call with the user's own connection costs beside one with a static key, among 100,000 connections."""
 
 import itertools
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
 import click
 
 from benchmarks import air, load
-from benchmarks.isolation.bounds import check
+from benchmarks.isolation.call_costs import compare_costs
 from benchmarks.stage import Stage, cpu_ms, leaders_of, scaled_option, services_cpu_ms, until_chained
 from tests.harness.clients import Server, reading
 from tests.harness.releasing import draft
 
-_CONNECTIONS, _ACTIVE_USERS, _CALLS_IN_A_BURST, _MAX_EXTRA_PERCENT = 100_000, 1000, 400, 15
+_CONNECTIONS, _ACTIVE_USERS, _MAX_EXTRA_PERCENT = 100_000, 1000, 15
 _STATIC, _CONNECTED = "air", "own_air"
 
 
@@ -39,19 +38,12 @@ def _calls(server: Server, name: str, key: str, consent_tokens: Iterable[str] | 
 
 
 def _compare(server: Server, what: str, static: load.Work, connected: load.Work, rounds: int) -> None:
-    spent, seconds = Counter[load.Work](), dict.fromkeys((static, connected), 0.0)
-    for work in seconds:
+    works = {"a static key": static, "a connection": connected}
+    for work in works.values():
         load.run(work, 16, requests=_ACTIVE_USERS)
     until_chained(server)
-    for number in range(2 * rounds):
-        for work in (static, connected)[:: -1 if number % 2 else 1]:
-            before = _all_cpu_ms(server)
-            seconds[work] += load.run(work, 16, requests=_CALLS_IN_A_BURST).seconds
-            until_chained(server)
-            spent[work] += round(_all_cpu_ms(server) - before)
-    check(f"{what}: a call with a static key", spent[static] / (2 * rounds * _CALLS_IN_A_BURST), "CPU-ms")
-    check("  More CPU with a connection", 100 * (spent[connected] / spent[static] - 1), "%", at_most=_MAX_EXTRA_PERCENT)
-    check("  More time", 100 * (seconds[connected] / seconds[static] - 1), "%", at_most=_MAX_EXTRA_PERCENT)
+    click.echo(f"  {what}:")
+    compare_costs(server, works, rounds, read_cpu_ms=lambda: _all_cpu_ms(server), at_most=_MAX_EXTRA_PERCENT)
 
 
 @click.command()

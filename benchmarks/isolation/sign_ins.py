@@ -10,18 +10,17 @@ import uvloop
 from yarl import URL
 
 from benchmarks import load
-from benchmarks.isolation.bounds import check
+from benchmarks.isolation.call_costs import compare_costs
 from benchmarks.isolation.user_writes import (
     Write,
     compare_rates,
     rate_beside,
 )
-from benchmarks.stage import Stage, cpu_ms, leaders_of, scaled_option, until_chained
-from tests.harness.clients import Server
+from benchmarks.stage import Stage, cpu_ms, leaders_of, scaled_option
 from tests.harness.pages import visit
 from tests.people.oauth import Editor
 
-_PEOPLE, _CALLS_IN_A_BURST, _MAX_EXTRA_PERCENT = 5, 400, 10
+_PEOPLE, _MAX_EXTRA_PERCENT = 5, 10
 
 
 def _writes(editor: Editor, browsers: list[dict[str, str]]) -> dict[str, Write]:
@@ -53,20 +52,6 @@ def _writes(editor: Editor, browsers: list[dict[str, str]]) -> dict[str, Write]:
     return {"client's sign-in": sign_in, "refresh": refresh}
 
 
-def _compare_with_key(server: Server, keys: list[str], rounds: int) -> None:
-    spent, seconds = dict.fromkeys(keys, 0.0), dict.fromkeys(keys, 0.0)
-    for number in range(2 * rounds):
-        for key in keys[:: -1 if number % 2 else 1]:
-            before, work = cpu_ms(leaders_of(server)), load.rest_calls(f"{server.url}/skills/air", key)
-            seconds[key] += load.run(work, 16, requests=_CALLS_IN_A_BURST).seconds
-            until_chained(server)
-            spent[key] += cpu_ms(leaders_of(server)) - before
-    key, token = keys
-    check("A call with a key", spent[key] / (2 * rounds * _CALLS_IN_A_BURST), "CPU-ms")
-    check("More CPU with an access token", 100 * (spent[token] / spent[key] - 1), "%", at_most=_MAX_EXTRA_PERCENT)
-    check("More time with an access token", 100 * (seconds[token] / seconds[key] - 1), "%", at_most=_MAX_EXTRA_PERCENT)
-
-
 @click.command()
 @scaled_option
 @click.option("--rounds", default=15, help="How many short rounds of each kind to interleave.")
@@ -80,7 +65,8 @@ def main(scaled: bool, rounds: int = 15) -> None:
         editor, pages = Editor(server.url), [visit(person, at="/me") for person in people]
         work = load.rest_calls(f"{server.url}/skills/air", server.agent.key)
         uvloop.run(rate_beside(work, server.agent, None))
-        _compare_with_key(server, [server.agent.key, editor.sign_in(pages[1])["access_token"]], rounds)
+        works = {"a key": work, "an access token": load.rest_calls(work.url, editor.sign_in(pages[1])["access_token"])}
+        compare_costs(server, works, rounds, read_cpu_ms=lambda: cpu_ms(leaders_of(server)), at_most=_MAX_EXTRA_PERCENT)
 
         writes = _writes(editor, [page.http.cookies.get_dict() | {"time_zone": "UTC"} for page in pages])
         for what, write in writes.items():
