@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 from urllib.request import parse_http_list, parse_keqv_list
 
 from policies.destinations import split_origin
-from policies.models import ClientAuth
+from policies.models import ClientAuth, Destination
 from skills_app.calls.connections.provider_requests import ProviderReply, fetch
 from skills_app.calls.runtime import current_runtime
-from skills_app.calls.snapshot.entries import read_destinations
 from skills_app.changes.refusals import invalid
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats import mcp
@@ -30,7 +29,7 @@ def checked_url(field: str, url: Any) -> str:
     if not (is_plain and len(url) <= _MAX_URL_LENGTH and (split := split_origin(url))):
         problem = msg("{url!r} is not a plain http or https URL.", url=shorten(str(url), 100))
         raise invalid(field, problem, msg("Write it whole, and with no password."))
-    if (origin := split[0]) not in read_destinations():
+    if not Destination.objects.filter(origin=(origin := split[0])).exists():
         fix = msg("Add it under Destinations, or on the server: skillward allow {origin}", origin=origin)
         raise invalid(field, msg("{origin} is not a destination.", origin=origin), fix)
     return "".join(split)

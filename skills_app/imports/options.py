@@ -10,7 +10,7 @@ from django.conf import settings
 from skills_app.access.connections import find_provider
 from skills_app.changes.refusals import invalid
 from skills_app.imports.drafts import Draft, SkipError, load_draft
-from skills_app.manifests.manifest import PROVIDER_KINDS
+from skills_app.manifests.manifest import USER_AUTH_TYPES
 from skills_app.messages import msg
 
 TOKEN_OPTIONS = ("audience", "resource")
@@ -44,8 +44,8 @@ class ImportOptions:
         if not self.provider:
             raise invalid("scopes", msg("Scopes are asked for at a provider."), msg("Name the provider too."))
         provider = find_provider(self.provider)
-        auth_type = next(each for each, kind in PROVIDER_KINDS.items() if kind == provider.kind)
-        return {"type": auth_type, "provider": provider.name} | ({"scopes": list(self.scopes)} if self.scopes else {})
+        auth = {"type": USER_AUTH_TYPES[provider.kind], "provider": provider.name}
+        return auth | ({"scopes": list(self.scopes)} if self.scopes else {})
 
     def check(self, field: str, execution: dict[str, Any]) -> None:
         """Checks the options. The URL in `field` and the auth are checked by loading a manifest that uses them."""

@@ -23,8 +23,8 @@ UNDECLARED = "(undeclared)"
 # The places in an HTTP request to which a manifest can bind a value.
 PLACES = ("path", "query", "header", "cookie", "body")
 METHODS_WITH_BODY = ("http_post", "http_put", "http_patch")
-# The auth types that use the end user's own account, each with the kind of provider that it needs.
-PROVIDER_KINDS = {"user_oauth": "oauth2", "user_key": "key"}
+# The auth type that uses the end user's own account, for each kind of provider.
+USER_AUTH_TYPES = {"oauth2": "user_oauth", "key": "user_key"}
 # An agent needs the user's consent to this scope, followed by a provider's name, to use their connection there.
 CONNECTION_SCOPE = "connection."
 _DEFAULT_RETRY_ON = ["NETWORK_ERROR", "TIMEOUT", "RATE_LIMIT_EXCEEDED", "UPSTREAM_ERROR"]

@@ -16,7 +16,7 @@ from skills_app.infra.encryption import decrypt
 from skills_app.infra.proxies import proxy_variables
 from skills_app.infra.variables import read_variable, variables_token
 from skills_app.manifests.endpoints import EndpointPart, parse_endpoint, variables_in
-from skills_app.manifests.manifest import PROVIDER_KINDS, Execution
+from skills_app.manifests.manifest import USER_AUTH_TYPES, Execution
 from skills_app.manifests.placement import CONTROL_CHARACTER
 from skills_app.messages import msg, phrase
 from skills_app.schemas.sensitive_names import holds_a_credential
@@ -125,8 +125,7 @@ def provider_of(execution: Execution, destinations: Destinations) -> ProviderEnt
     if (provider := destinations.providers.get(name := execution.provider)) is None:
         fix = msg("Security must add it, under Providers in the admin.")
         raise SkillwardError(Code.NOT_CONFIGURED, msg("There is no provider named {name!r}.", name=name), fix)
-    if provider.kind != PROVIDER_KINDS[execution.auth["type"]]:
-        suited = next(auth_type for auth_type, kind in PROVIDER_KINDS.items() if kind == provider.kind)
+    if execution.auth["type"] != (suited := USER_AUTH_TYPES[provider.kind]):
         cause = msg("The provider {name} is of the kind {kind}.", name=name, kind=provider.kind)
         raise SkillwardError(Code.NOT_CONFIGURED, cause, msg("The skill's author must use {type}.", type=suited))
     if (origin := origin_in(provider.client.token_url)) and origin not in destinations:
@@ -222,9 +221,8 @@ def _resolve(url: str, auth_variables: Sequence[str], access: DestinationAccess)
     values = {name: _value_of(name, destination) for name in names}
     head, *rest = _fill(parts, values)
     _, path = split_origin(head.value) or ("", "")
-    secrets = {part.value for part in parts if part.kind == "variable" and part.place != "origin"} & {
-        *destination.secrets
-    }
+    after_origin = {part.value for part in parts if part.kind == "variable" and part.place != "origin"}
+    secrets = after_origin.intersection(destination.secrets)
     hidden = (values[name] for name in variables_in(url) if name in secrets or holds_a_credential(name, values[name]))
     encoded = (
         replace(part, value=quote(part.value, safe=_KEPT_IN_URLS)) if part.kind == "text" else part
@@ -308,23 +306,23 @@ def _find_destination(parts: tuple[EndpointPart, ...], names: list[str], access:
         if not any(name in destination.variables for destination in access.destinations.values()):
             raise _not_allowed(msg("No destination lists the variable {name}.", name=name), "ORIGIN", names)
 
-    def origin_for(destination: DestinationEntry | None) -> tuple[str, str] | None:
-        return split_origin(_fill(leading, {name: _value_of(name, destination) for name in in_origin})[0].value)
+    def origin_for(destination: DestinationEntry | None) -> str:
+        return origin_in(_fill(leading, {name: _value_of(name, destination) for name in in_origin})[0].value)
 
     with_secrets = (each for each in access.destinations.values() if not each.secrets.keys().isdisjoint(in_origin))
     for each in with_secrets if in_origin else ():
-        if each.variables.issuperset(in_origin) and (origin_for(each) or ("",))[0] == each.origin:
+        if each.variables.issuperset(in_origin) and origin_for(each) == each.origin:
             return each
-    if (split := origin_for(None)) is None:
+    if not (origin := origin_for(None)):
         cause = msg("The skill's endpoint is not an http or https URL with a host and no password.")
         fix = msg("An operator must correct {where}.", where=", ".join(in_origin) or msg("the endpoint"))
         raise SkillwardError(Code.NOT_CONFIGURED, cause, fix)
-    destination = access.destinations.get(split[0])
+    destination = access.destinations.get(origin)
     if destination is None or not destination.variables.issuperset(in_origin):
         # An origin that comes from a variable is not shown, because the variable might hold a secret.
-        origin = msg("The origin in {names}", names=", ".join(in_origin)) if in_origin else split[0]
-        cause = msg("{origin} is not a destination that this skill may reach.", origin=origin)
-        raise _not_allowed(cause, "ORIGIN" if in_origin else split[0], names)
+        shown = msg("The origin in {names}", names=", ".join(in_origin)) if in_origin else origin
+        cause = msg("{origin} is not a destination that this skill may reach.", origin=shown)
+        raise _not_allowed(cause, "ORIGIN" if in_origin else origin, names)
     return destination
 
 
