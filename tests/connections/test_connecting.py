@@ -148,3 +148,16 @@ def test_a_person_pastes_a_key_in_either_language(server, upstream):
     chinese = visit(person, at=f"/me/connections/{name}", language="zh-CN")
     assert untranslated(chinese.root, [MARKUP, "Skillward", "English"]) == []
     assert chinese.fetch("/me/connections/no%20such").status_code == 404
+
+
+def test_try_it_gives_an_author_the_link_and_then_calls_as_them(server, provider):
+    server.grant(name := provider.skill("repo"), server.author)
+    page = visit(server.author)
+    page.open_version(name)
+    page.press("Try it")
+    form = page.url
+    page.press("Call")
+    page.press(f"Connect the account at {provider.name}")
+    page.press("Connect", within="#connect")
+    page.goto(form).press("Call")
+    page.shows("succeeded", "login octocat")
