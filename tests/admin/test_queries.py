@@ -19,7 +19,7 @@ QUERIES = {
     "policies/enduser/": ". 7, */change/ 5, */edit/ 14, */erase/ 44, add/ 4, do/erase/ 4",
     "policies/oauthclient/": ". 6, */approve/ 13, */block/ 16, */change/ 6, */unblock/ 13",
     "policies/provider/": (
-        ". 6, */change/ 6, */delete/ 31, */edit/ 34, */register/ 5, do/key/ 4, do/mcp/ 4, do/oauth2/ 4"
+        ". 6, */change/ 6, */delete/ 31, */edit/ 22, */register/ 5, do/key/ 4, do/mcp/ 4, do/oauth2/ 4"
     ),
     "policies/rule/": (
         ". 6, */change/ 6, */delete/ 20, */edit/ 18, */enforce/ 22, */observe/ 22, */replay/ 5, add/ 4, "
