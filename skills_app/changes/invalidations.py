@@ -6,6 +6,7 @@ from typing import NamedTuple
 from django.db import connection
 from django.db.models import Subquery
 
+from skills_app.changes.locks import AdvisoryLock
 from skills_app.infra.rows import execute_write, in_batches
 from skills_app.models import Invalidation
 
@@ -14,7 +15,6 @@ KEPT_ENTRIES = 10_000
 # The key that makes every process drop all its copies.
 EVERY_ROW = "*"
 _TABLE = Invalidation._meta.db_table
-_LOCK_ID = 0x736B696C6C77
 
 
 class LogEntry(NamedTuple):
@@ -24,8 +24,7 @@ class LogEntry(NamedTuple):
 
 def append_invalidations(keys: Collection[str]) -> None:
     """Call it last in a transaction. It holds a lock until the commit, so that entries appear in order."""
-    if connection.vendor == "postgresql":
-        execute_write("SELECT pg_advisory_xact_lock(%s)", [_LOCK_ID])
+    AdvisoryLock.INVALIDATIONS.take()
     last = f"(SELECT COALESCE(MAX(id), 0) FROM {_TABLE})"
     for batch in in_batches(keys):
         rows = ", ".join(f"({number}, %s)" for number in range(1, len(batch) + 1))

@@ -7,17 +7,14 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from django.db import connection
-
 from policies.models import Account, Actor
 from skills_app.calls.snapshot.people import keys_of_account
 from skills_app.changes.invalidations import EVERY_ROW
+from skills_app.changes.locks import AdvisoryLock
 from skills_app.changes.transaction import Change, RowChange, change, row_change, show_accounts_to_observer
-from skills_app.infra.rows import execute_write
 
 T = TypeVar("T")
 
-_LOCK_ID = 0x736B696C6C78
 # Past this many accounts, logging each one's keys costs more than reading the cached rows again.
 _MAX_INVALIDATED = 500
 
@@ -28,8 +25,7 @@ class _NeedsSnapshotError(Exception):
 
 def _lock_accounts() -> None:
     """Makes changes to accounts take turns, as SQLite does anyway. Take it after the catalog's lock, never before."""
-    if connection.vendor == "postgresql":
-        execute_write("SELECT pg_advisory_xact_lock(%s)", [_LOCK_ID])
+    AdvisoryLock.ACCOUNTS.take()
 
 
 @contextmanager

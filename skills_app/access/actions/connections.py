@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from django.db import connection as database
 from django.db.models import Value
 from django.db.models.functions import Lower
 
@@ -16,22 +15,19 @@ from skills_app.calls.connections.revocations import queue_revocations
 from skills_app.calls.runtime import current_runtime, current_snapshot
 from skills_app.calls.snapshot.connections import key_of_connection, token_columns
 from skills_app.changes.invalidations import EVERY_ROW
+from skills_app.changes.locks import AdvisoryLock
 from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import RowChange, row_change
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.oauth import MAX_TOKEN_LENGTH, SCOPE, GrantedTokens, is_token
 from skills_app.infra import clock
-from skills_app.infra.rows import execute_write
 from skills_app.messages import msg, shorten
 from skills_app.rights import require_permission
-
-_LOCK_ID = 0x736B696C6C79
 
 
 def _lock_connections(*, shared: bool = False) -> None:
     """Keeps a connection from being stored just as its user is deactivated or erased, or its provider is deleted."""
-    if database.vendor == "postgresql":
-        execute_write(f"SELECT pg_advisory_xact_lock{'_shared' if shared else ''}(%s)", [_LOCK_ID])
+    AdvisoryLock.CONNECTIONS.take(shared=shared)
 
 
 def checked_scopes(scopes: Collection[str]) -> list[str]:
