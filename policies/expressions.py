@@ -11,8 +11,8 @@ from cel_expr_python.ext import ext_bindings, ext_math, ext_optional, ext_string
 
 _OBJECT = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
 VARIABLES = {
-    **dict.fromkeys(("input", "skill", "agent", "user"), _OBJECT),
-    "consent": cel.Type.DYN,
+    **dict.fromkeys(("input", "skill", "agent", "user", "found"), _OBJECT),
+    **dict.fromkeys(("output", "consent"), cel.Type.DYN),
     "history": cel.Type.List(_OBJECT),
     "now": cel.Type.TIMESTAMP,
 }
@@ -64,7 +64,8 @@ class Expression:
         except RuntimeError as error:
             found = _COMPILE_ERROR.search(str(error))
             self.problem = f"line {found[1]}, column {found[2]}: {found[3]}" if found else str(error)
-        code = _STRING_OR_COMMENT.sub("''", text)
+        # The text without its strings and comments.
+        self.code = code = _STRING_OR_COMMENT.sub("''", text)
         # The fields that the expression reads with dot notation, such as ("input", "price") for input.price.
         self.paths = list(dict.fromkeys((name, *re.findall(r"\w+", rest)) for name, rest in _PATH.findall(code)))
         self.variables = frozenset(path[0] for path in self.paths)

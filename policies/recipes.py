@@ -73,3 +73,17 @@ def write_after_reading(skills: Sequence[str], tags: Sequence[str]) -> str:
     tests = [f"h.skill_name in {_quoted(list(skills))}"] if skills else []
     tests += [f"h.tags.exists(t, t in {_quoted(list(tags))})"] if tags else []
     return f"!skill.read_only && history.exists(h, {' || '.join(tests)})"
+
+
+def write_after_finding(kinds: Sequence[str]) -> str:
+    return f"!skill.read_only && history.exists(h, h.found.output.exists(kind, kind in {_quoted(list(kinds))}))"
+
+
+def outside_groups(groups: Sequence[str]) -> str:
+    """An agent could name any user, so only a proven one counts as a member."""
+    return f"!(user.proven && user.groups.exists(name, name in {_quoted(list(groups))}))" if groups else "true"
+
+
+def masked_path(written: str) -> str:
+    """Returns the path for a field's name, which is masked at any depth. A path stays as it is."""
+    return written if "." in written or "[" in written else f"**.{written}"

@@ -1,5 +1,6 @@
 """Compiled rules, and their decisions on a call."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
@@ -9,7 +10,7 @@ from typing import Any
 
 from policies.approvers import DEFAULT_APPROVERS, USER
 from policies.expressions import Expression, ExpressionError, Facts, any_of, bind, compiled
-from policies.models import Effect, Mode
+from policies.models import Effect, Mode, Phase
 
 # Windows are counted from this date, so that a window of 7d begins on a Monday.
 _WINDOW_EPOCH = datetime(2001, 1, 1)  # noqa: DTZ001  This is a local time in any zone.
@@ -18,6 +19,7 @@ OBSERVED = "observed:"
 NO_USER = "no user"
 # `RuleSet` combines at most this many conditions, because the combined condition is compiled during a call.
 _MAX_COMBINED = 16
+_FIELD_FOUND = re.compile(r"""\.\??found\b|["']found["']""")
 
 
 class Verdict(StrEnum):
@@ -29,6 +31,16 @@ class Verdict(StrEnum):
     CHARGED = "charged"
     OVER_BUDGET = "over_budget"
     PROVIDED = "provided"
+    MASKED = "masked"
+    WITHHELD = "withheld"
+    CHECKED = "checked"
+
+
+# With these, a rule stops a call or keeps its result from the caller.
+STOPPING_VERDICTS = (
+    *(Verdict.DENIED, Verdict.FAILED, Verdict.HELD),
+    *(Verdict.THROTTLED, Verdict.OVER_BUDGET, Verdict.WITHHELD),
+)
 
 
 _VERDICT_BY_EFFECT = {
@@ -37,6 +49,9 @@ _VERDICT_BY_EFFECT = {
     Effect.RATE_LIMIT.value: Verdict.COUNTED,
     Effect.BUDGET.value: Verdict.CHARGED,
     Effect.PROVIDE.value: Verdict.PROVIDED,
+    Effect.MASK.value: Verdict.MASKED,
+    Effect.WITHHOLD.value: Verdict.WITHHELD,
+    Effect.CHECK.value: Verdict.CHECKED,
 }
 
 
@@ -75,15 +90,24 @@ class CompiledRule:
         self.skills, self.tags, self.agents = (frozenset(document.get(key, ())) for key in ("skills", "tags", "agents"))
         self._verdict = _VERDICT_BY_EFFECT[self.effect]
         self.enforced = document.get("mode") != Mode.OBSERVE
+        self.phase: str = document.get("phase", Phase.CALL.value)
         self.when = compiled(document.get("when", "true"))
         given = document.get("limit") or {"per": "all", "max": 0}
         self.limit = Limit(given["per"], window_seconds, Decimal(str(given["max"])), compiled(given.get("amount", "1")))
         self.approvers: tuple[str, ...] = tuple(document.get("approvers", DEFAULT_APPROVERS))
         self.values: dict[str, Any] = document.get("values", {})
+        self.masked_kinds, self.masked_paths = (tuple(document.get("mask", {}).get(k, ())) for k in ("kinds", "paths"))
+        self.masks = self.effect == Effect.MASK
+        self.checker: str = document.get("checker", "")
         self.message: str = document.get("message", "")
         self.suggestion: str = document.get("suggestion", "")
         self.paths = list(dict.fromkeys([*self.when.paths, *self.limit.amount.paths]))
         self.variables = self.when.variables | self.limit.amount.variables
+        self.uses_detectors = bool(self.masked_kinds) or "found" in self.variables
+        # Such a rule needs the detectors to run on all its agents' calls, since any of them may be in a history.
+        self.reads_found_in_history = "history" in self.variables and bool(
+            _FIELD_FOUND.search(f"{self.when.text} {self.limit.amount.text}")
+        )
 
     def covers_skill(self, name: str, tags: Collection[str]) -> bool:
         return (not self.skills or name in self.skills) and (not self.tags or not self.tags.isdisjoint(tags))
@@ -92,7 +116,7 @@ class CompiledRule:
         return not self.agents or name in self.agents
 
     def judge(self, facts: Facts) -> "Decision | None":
-        """Returns the decision, or None if the condition is false. The caller checks whether a limit is used up."""
+        """Returns the decision, or None if the condition is false. The caller applies limits, masks and checkers."""
         try:
             if not self.when.holds(facts):
                 return None
@@ -117,7 +141,7 @@ class Decision:
 
     @property
     def denies(self) -> bool:
-        return self.rule.enforced and self.verdict in (Verdict.DENIED, Verdict.FAILED)
+        return self.rule.enforced and self.verdict in (Verdict.DENIED, Verdict.FAILED, Verdict.WITHHELD)
 
     @property
     def needs_approval(self) -> bool:

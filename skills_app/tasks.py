@@ -39,6 +39,7 @@ from skills_app.infra.clock import now
 from skills_app.infra.free_space import shrink_database
 from skills_app.metrics.chart_totals import erase_old_chart_totals
 from skills_app.metrics.ended_calls import RetiredKeyError, process_ended_calls
+from skills_app.metrics.found_totals import erase_old_found_totals
 from skills_app.metrics.gate_totals import merge_old_gate_totals
 from skills_app.processes.heartbeats import erase_old_processes
 from skills_app.releases.actions.ramps import advance_ramps
@@ -96,7 +97,8 @@ async def _continue_erasures(runtime: Runtime) -> None:
 
 
 async def _erase_old_rows(runtime: Runtime) -> None:
-    for erase in (erase_old_chart_totals, erase_old_alerts, erase_old_submissions, erase_old_processes):
+    totals = erase_old_chart_totals, erase_old_found_totals
+    for erase in (*totals, erase_old_alerts, erase_old_submissions, erase_old_processes):
         await runtime.job_database.run(erase, now())
     await runtime.job_database.run(erase_old_invalidations)
     await runtime.job_database.run(SessionStore.clear_expired)

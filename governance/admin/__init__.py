@@ -18,4 +18,5 @@ from governance.admin.calls import pages as call_pages
 from governance.admin.imports import pages as import_pages
 from governance.admin.registry import skills, tags, versions
 from governance.admin.releases import rollouts
+from governance.admin.rules import detectors
 from governance.admin.rules import pages as rule_pages

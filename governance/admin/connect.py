@@ -28,6 +28,8 @@ from skills_app.models import Status, Version
 
 _KEY = "YOUR_API_KEY"
 _MAX_CARDS = 200
+# The size budget in the URL. It is about 10,000 tokens of English, which any current model has room for.
+_MAX_CHARS = 40_000
 # With more tools than this, some clients drop tools and models choose less well, so the page warns.
 _MANY_TOOLS = 40
 
@@ -104,10 +106,10 @@ def connect(request: HttpRequest) -> HttpResponse:
     form = ConnectForm(data=request.GET)
     given = form.cleaned_data if form.is_valid() else {}
     agent, user, tags = given.get("agent"), given.get("user", ""), given.get("tags", [])
-    options = {"tags": ",".join(tags), "mode": "search" if given.get("search") else ""}
+    options = {"tags": ",".join(tags), "mode": "search" if given.get("search") else "", "max_chars": _MAX_CHARS}
     query = urlencode({name: value for name, value in options.items() if value}, safe=",", quote_via=quote)
     server = public_url(request)
-    url = f"{server}/mcp{'?' * bool(query)}{query}"
+    url = f"{server}/mcp?{query}"
     header_user = user if agent is None or agent.user_source == UserSource.HEADER else ""
     context: dict[str, Any] = {
         "form": form,

@@ -16,6 +16,7 @@ from policies.roles import RolePermission
 from skills_app.access.clients import clients_to_approve
 from skills_app.calls.history.visibility import unknown_writes, with_payloads
 from skills_app.calls.runtime import current_snapshot
+from skills_app.detection.kinds import BUILT_IN_KINDS
 from skills_app.inbox.failures import failing_skills, latest_causes
 from skills_app.inbox.first_steps import first_steps
 from skills_app.inbox.items import (
@@ -31,6 +32,7 @@ from skills_app.inbox.items import (
 )
 from skills_app.inbox.tasks import VersionTask, VersionTasks, version_tasks
 from skills_app.infra import clock
+from skills_app.metrics.found_totals import FOUND_DAYS, recent_found_totals
 from skills_app.models import Import, Skill, Version
 from skills_app.monitoring.overview import Overview
 from skills_app.registry.breakage import broken_by_dependencies
@@ -103,6 +105,12 @@ def _trouble(now: datetime, max_rows: int) -> dict[str, Any]:
     }
 
 
+def _found(now: datetime, max_rows: int) -> Shortlist:
+    rows = list((totals := recent_found_totals(now))[:max_rows])
+    more = totals.count() - max_rows if len(rows) == max_rows else 0
+    return Shortlist([(row, BUILT_IN_KINDS.get(row["kind"])) for row in rows], more)
+
+
 def dashboard(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
     """Returns the context for the admin's index page. Unfold calls this as its DASHBOARD_CALLBACK."""
     account, now = signed_in(request), clock.now()
@@ -129,6 +137,8 @@ def dashboard(request: HttpRequest, context: dict[str, Any]) -> dict[str, Any]:
         "under_way": _shortlist(under_way(), versions, "under way"),
         "rolled_back": _shortlist(recent_rollbacks(now), versions),
         "charts": Charts(request.GET.get("range", ""), now),
+        "found": _found(now, rows) if account.may(RolePermission.READ_PAYLOADS) else None,
+        "found_days": FOUND_DAYS,
         "first_steps": first_steps(),
         "may_add_agents": account.may(RolePermission.EDIT_ACCOUNTS),
     }

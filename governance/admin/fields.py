@@ -14,6 +14,9 @@ from policies.models import Account
 
 if TYPE_CHECKING:
     from django_stubs_ext import StrOrPromise
+from skills_app.detection.kinds import BUILT_IN_KINDS
+from skills_app.messages import translated
+from skills_app.rules.detectors import known_kinds
 
 # With more rows than this, a list of choices is slow to draw and hard to use, so the names are typed.
 _MAX_CHOICES = 200
@@ -47,6 +50,19 @@ class ScopesField(NamesField):
     """A list of OAuth2 scopes, which providers write with spaces between them."""
 
     separators = r"[\s,，、]"
+
+
+def _kind_choices() -> list[tuple[str, str]]:
+    return [(kind, translated(BUILT_IN_KINDS.get(kind, kind))) for kind in known_kinds()]
+
+
+class KindsField(forms.MultipleChoiceField):
+    """The kinds of data that detectors find, with those that security has added."""
+
+    widget = forms.CheckboxSelectMultiple
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(choices=_kind_choices, **options)
 
 
 class SecretField(forms.CharField):

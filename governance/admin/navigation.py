@@ -37,6 +37,7 @@ _GROUPS = [
         {
             "skills_app.accountgrant": "verified_user",
             "policies.rule": "gavel",
+            "policies.detector": "manage_search",
             "policies.destination": "public",
             "policies.provider": "hub",
             "policies.account": "person",

@@ -17,7 +17,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from starlette.datastructures import Headers
 
-from governance.api.base import BodySerializer, ManagementView, reason_field
+from governance.api.base import BodySerializer, ManagementView, names_field, reason_field
 from governance.downloads import records_download
 from policies.models import Account, AuditEvent
 from policies.roles import RolePermission
@@ -27,6 +27,7 @@ from skills_app.calls.history import filters
 from skills_app.calls.history.causes import cause_of
 from skills_app.calls.history.visibility import unknown_writes, visible_calls, visible_payload
 from skills_app.changes.lookups import find_row
+from skills_app.detection.kinds import FoundKinds
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import checked_to_json
 from skills_app.gateway.requests import read_user
@@ -52,6 +53,12 @@ class HoldSerializer(serializers.Serializer):
     approved_as = serializers.ListField(child=serializers.CharField(), help_text="Which of `approvers` it was.")
 
 
+class FoundKindsSerializer(serializers.Serializer):
+    input = names_field()
+    output = names_field()
+    hidden = names_field(help_text="The kinds in the output of which the caller got no value.")
+
+
 class CallSerializer(serializers.ModelSerializer):
     skill = serializers.CharField(source="skill_name")
     version = serializers.CharField(source="skill_version")
@@ -68,6 +75,13 @@ class CallSerializer(serializers.ModelSerializer):
     )
     unknown_writes = serializers.SerializerMethodField(help_text="Until it is settled: what to look for upstream.")
     holds = serializers.SerializerMethodField(help_text="One for each rule that made it wait for approval.")
+    found = serializers.SerializerMethodField(
+        help_text="The kinds of data that detectors found, if a rule had them run."
+    )
+
+    @extend_schema_field(FoundKindsSerializer)
+    def get_found(self, call: Call) -> Any:
+        return FoundKinds.from_stored(call.found).as_lists()
 
     @extend_schema_field(HoldSerializer(many=True))
     def get_holds(self, call: Call) -> Any:
@@ -84,7 +98,7 @@ class CallSerializer(serializers.ModelSerializer):
             *("status_code", "error_code", "created_at", "sent_at", "ended_at", "duration_ms", "retry_count"),
             *("consumed_resources", "audit_trail", "parent_id", "step", "degraded", "fallback", "settlement"),
             *("consent_ids", "rules", "decided_by", "decided_at", "sequence", "unknown_writes", "mismatched_fields"),
-            *("client", "user_proof", "holds"),
+            *("client", "user_proof", "holds", "found"),
         ]
 
 

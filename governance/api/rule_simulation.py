@@ -27,6 +27,7 @@ class MadeUpCallSerializer(BodySerializer):
     skill = serializers.CharField(max_length=200, help_text="NAME or NAME@VERSION.")
     agent = serializers.CharField(max_length=150)
     input = serializers.DictField(default=dict)
+    output = serializers.JSONField(required=False, help_text="For the rules on results. By default the example's.")
     user = serializers.CharField(max_length=200, allow_blank=True, required=False)
     client = serializers.CharField(
         max_length=200, allow_blank=True, required=False, help_text="The name of a client that `agent` signed in from."
@@ -35,6 +36,7 @@ class MadeUpCallSerializer(BodySerializer):
     context_id = serializers.CharField(max_length=200, allow_blank=True, required=False, help_text="For its limits.")
     consent = MadeUpConsentSerializer(allow_null=True, required=False)
     history = names_field(required=False, help_text="The skills already called in the context.")
+    history_found = names_field(required=False, help_text="The kinds of data that their results held.")
     at = serializers.DateTimeField(allow_null=True, required=False)
     rule = serializers.DictField(required=False, help_text="A draft, in the place of any saved rule of its name.")
 
@@ -53,6 +55,7 @@ class SimulationSerializer(serializers.Serializer):
     skill = serializers.CharField(help_text="NAME@VERSION.")
     step = serializers.IntegerField(allow_null=True, help_text="The step at which a workflow is refused or held.")
     problem = serializers.CharField(allow_blank=True, help_text="Why that step cannot be called at all.")
+    masked_output = serializers.JSONField(allow_null=True, help_text="What the agent would get, if a rule masks it.")
     steps = serializers.ListField(
         child=serializers.DictField(), help_text="A simulation like this for each step reached."
     )
@@ -69,7 +72,7 @@ class RuleReplaySerializer(serializers.Serializer):
     verdicts = serializers.DictField(child=serializers.IntegerField())
     cannot_judge = serializers.IntegerField()
     reasons = serializers.DictField(child=serializers.IntegerField(), help_text="Why those could not be judged.")
-    examples = names_field(help_text="The ids of the latest calls that it would have stopped.")
+    examples = names_field(help_text="The ids of the latest calls that it would have stopped or changed.")
 
 
 class SimulateView(ManagementView):
@@ -81,7 +84,8 @@ class SimulateView(ManagementView):
         """Explain each rule's verdict on a made-up call."""
         given, snapshot = self.body(MadeUpCallSerializer), current_snapshot()
         draft = draft_rule(editable_part(given.pop("rule"))) if "rule" in given else None
-        return Response(asdict(simulate(current_runtime(), snapshot, build_simulated_call(snapshot, **given), draft)))
+        call = build_simulated_call(snapshot, **given)
+        return Response(asdict(simulate(current_runtime(), snapshot, call, self.actor, draft)))
 
 
 class ReplayView(ManagementView):
@@ -92,7 +96,7 @@ class ReplayView(ManagementView):
     def post(self, request: Request) -> Response:
         """Count what a draft rule would have done to recorded calls."""
         given = self.body(DraftSerializer)
-        found = replay(current_snapshot(), draft_rule(editable_part(given["rule"])), given["days"])
+        found = replay(current_snapshot(), draft_rule(editable_part(given["rule"])), given["days"], self.actor)
         counts: dict[str, Any] = {"calls": found.calls, "cut_short": found.is_cut_short, "verdicts": found.verdicts}
         unjudged = {"cannot_judge": found.unjudged.total(), "reasons": found.unjudged}
         return Response(counts | unjudged | {"examples": [call.pk for call, _ in found.examples]})

@@ -32,12 +32,18 @@ class _LimitField(serializers.JSONField):
     pass
 
 
+@extend_schema_field(RULE_SCHEMA.root["properties"]["mask"] | {"type": ["object", "null"]})
+class _MaskField(serializers.JSONField):
+    pass
+
+
 class RuleSerializer(serializers.ModelSerializer):
     skills = names_field()
     tags = names_field()
     agents = names_field()
     approvers = names_field(source="approvers_in_effect", allow_null=True, help_text="Null for other effects.")
     limit = _LimitField()
+    mask = _MaskField()
 
     class Meta:
         model = Rule

@@ -40,7 +40,7 @@ from skills_app.messages import phrase, translated
 from skills_app.models import Call, DeliveryState, Skill, Status, Version
 from skills_app.registry.reach import Reached
 from skills_app.rights import Grant
-from skills_app.rules.simulation import NOT_COVERED, NOT_MET
+from skills_app.rules.simulation import NOT_ASKED, NOT_COVERED, NOT_MET
 from skills_app.schemas.fields import fields_of, labelled_values
 from skills_app.stats.comparison import Estimate, Measure
 
@@ -218,6 +218,10 @@ def rule_badge(recorded: str) -> str:
         Verdict.COUNTED: (_("within its rate"), "good"),
         Verdict.CHARGED: (_("within budget"), "good"),
         Verdict.PROVIDED: (_("provided values"), "good"),
+        Verdict.MASKED: (_("masked"), "warn"),
+        Verdict.WITHHELD: (_("withheld"), "bad"),
+        Verdict.CHECKED: (_("passed its checker"), "good"),
+        NOT_ASKED: (_("would ask its checker"), "info"),
         NOT_MET: (_("does not apply"), "plain"),
         NOT_COVERED: (_("not covered"), "plain"),
     }

@@ -26,7 +26,7 @@ from policies.models.destinations import Destination, DestinationSecret
 from policies.models.directory import DirectoryGroup, DirectoryUser, MembershipSource, Source
 from policies.models.end_users import EndUser
 from policies.models.providers import ClientAuth, Connection, Provider, ProviderKind, Revocation
-from policies.models.rules import Effect, Mode, Rule
+from policies.models.rules import Detector, Effect, Mode, Phase, Rule
 
 __all__ = [
     "BREAKER",
@@ -50,6 +50,7 @@ __all__ = [
     "Consent",
     "Destination",
     "DestinationSecret",
+    "Detector",
     "DirectoryGroup",
     "DirectoryUser",
     "Effect",
@@ -57,6 +58,7 @@ __all__ = [
     "MembershipSource",
     "Mode",
     "OAuthClient",
+    "Phase",
     "Provider",
     "ProviderKind",
     "RefreshToken",

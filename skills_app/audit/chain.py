@@ -27,7 +27,7 @@ HASHED_COLUMNS: dict[type[Model], tuple[str, ...]] = {
         *("retry_count", "consumed_resources", "audit_trail", "ran", "fallback", "cache_key", "consent_ids", "rules"),
         *("provided", "decided_at", "decided_by", "resumed_at", "input_hash", "outcome_hash"),
         *("invalid_fields", "trace", "mismatched_fields", "authorization_id", "client_name", "user_proof"),
-        *("token_groups", "holds", "waiting_for"),
+        *("token_groups", "holds", "waiting_for", "found"),
     ),
 }
 # The `sequence` given to a row that Skillward did not write, which gets no link.

@@ -12,13 +12,14 @@ from skills_app.calls.errors import user_inactive
 from skills_app.calls.live import LiveCall
 from skills_app.calls.ownership import consents_valid, own_calls_filter
 from skills_app.calls.requests import CallResponse
+from skills_app.calls.results.enforcing import with_newer_rules
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.storage.records import StoredCall
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 
 # These errors contain no upstream data, and the agent must always be able to see them.
-_NEVER_WITHHELD = (Code.OUTCOME_UNKNOWN, Code.RESULT_EXPIRED)
+_NEVER_WITHHELD = (Code.OUTCOME_UNKNOWN, Code.RESULT_EXPIRED, Code.RESULT_WITHHELD)
 
 
 def _as_id(text: str) -> UUID:
@@ -47,36 +48,40 @@ async def collect(runtime: Runtime, identity: Identity, user_id: str, call_id: s
     with runtime.waiters.expecting(_as_id(call_id), seconds) as ended:
         stored = await own_call(runtime, identity, user_id, call_id)
         if stored.outcome is not None or not seconds:
-            return CallResponse(await stored_reply(runtime, stored))
+            return CallResponse(await stored_reply(runtime, identity, stored))
         if not runtime.waiting.has_room(stored.call.skill_name):
             return CallResponse(stored.reply(), {"Retry-After": "1"})
         with runtime.waiting.holding(stored.call.skill_name):
             await ended
-    return CallResponse(await latest_reply(runtime, stored.call))
+    return CallResponse(await latest_reply(runtime, identity, stored.call))
 
 
-async def latest_reply(runtime: Runtime, call: LiveCall) -> dict[str, Any]:
+async def latest_reply(runtime: Runtime, identity: Identity, call: LiveCall) -> dict[str, Any]:
     """Returns an accepted call's reply. A database error gives 202, since an error would invite a second call."""
     if not runtime.catalog.database_unavailable:
         with contextlib.suppress(DatabaseError):
             if stored := await runtime.waiters.read(call.id):
-                return await stored_reply(runtime, stored)
+                return await stored_reply(runtime, identity, stored)
     return call.pending_reply()
 
 
-async def stored_reply(runtime: Runtime, stored: StoredCall) -> dict[str, Any]:
+async def stored_reply(runtime: Runtime, identity: Identity, stored: StoredCall) -> dict[str, Any]:
     """Returns the stored reply, or a refusal if the end user was deactivated or the consent is not valid any more."""
-    call, error = stored.call, stored.outcome and stored.outcome["error"]
-    if stored.outcome is None or not call.user_id or (error and (not call.ran or error["code"] in _NEVER_WITHHELD)):
+    call, outcome = stored.call, stored.outcome
+    if outcome is None:
         return stored.reply()
+    if refusal := await _access_lost(runtime, call, outcome["error"]):
+        return call.reply(await runtime.translate(call.user_id, refusal.as_body()))
+    return call.reply(await with_newer_rules(runtime, identity, call, outcome))
+
+
+async def _access_lost(runtime: Runtime, call: LiveCall, error: dict[str, Any] | None) -> SkillwardError | None:
+    if not call.user_id or (error and (not call.ran or error["code"] in _NEVER_WITHHELD)):
+        return None
     if runtime.catalog.latest.is_deactivated(call.user_id):
-        refusal = user_inactive()
-    elif call.consent_ids and not await runtime.database.run(consents_valid, call.consent_ids):
-        cause = msg(
-            "The call was made, but its consent has since been revoked or has expired, so its result is withheld."
-        )
-        suggestion = msg("Do not repeat a write: it may have taken effect. A new call needs a new consent.")
-        refusal = SkillwardError(Code.CONSENT_REQUIRED, cause, suggestion)
-    else:
-        return stored.reply()
-    return call.reply(await runtime.translate(call.user_id, refusal.as_body()))
+        return user_inactive()
+    if not call.consent_ids or await runtime.database.run(consents_valid, call.consent_ids):
+        return None
+    cause = msg("The call was made, but its consent has since been revoked or has expired, so its result is withheld.")
+    suggestion = msg("Do not repeat a write: it may have taken effect. A new call needs a new consent.")
+    return SkillwardError(Code.CONSENT_REQUIRED, cause, suggestion)

@@ -1,6 +1,7 @@
 """A call in memory, and the reply that it gives."""
 
 import time
+from collections.abc import Set
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -46,6 +47,8 @@ class CallResult(Struct, frozen=True):
     # `real` is the data with only the platform's credentials masked. `output` is what a step gives its workflow.
     real: Any = None
     output: StepOutput | None = None
+    # The values that rules have masked in it.
+    masked_texts: Set[str] = frozenset()
 
     @property
     def flags(self) -> list[str]:
@@ -87,6 +90,7 @@ class LiveCall(Struct, kw_only=True, dict=True):
     rules: dict[str, str] = field(default_factory=dict)
     provided: dict[str, Any] = field(default_factory=dict)
     rules_revision: int = 0
+    found: str | None = None
     holds: list[dict[str, Any]] | None = None
     waiting_for: str | None = None
     decided_at: datetime | None = None
@@ -135,6 +139,11 @@ class LiveCall(Struct, kw_only=True, dict=True):
         return (
             max(self.released_at, self.created_at + timedelta(milliseconds=starts[-1])) if starts else self.released_at
         )
+
+    @property
+    def has_run_or_tried(self) -> bool:
+        """Returns whether its outcome may come from an upstream. Unlike `ran`, this also holds after a 429."""
+        return any(stage["step"] in ("run", "fall_back") for stage in self.audit_trail)
 
     def columns(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names} if names else asdict(self)

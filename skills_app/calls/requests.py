@@ -39,6 +39,8 @@ class CallRequest:
     idempotency_key: str = ""
     trace: Trace | None = None
     wait_seconds: int | None = None
+    # The size budget that the caller asks for.
+    max_chars: int | None = None
     # For clients that cannot send an Idempotency-Key: a write joins an identical, unfinished call in its context.
     joins_duplicate: bool = False
     # For clients that send lists, objects, numbers and booleans as JSON text.

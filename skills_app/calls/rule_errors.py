@@ -8,8 +8,10 @@ from typing import Any
 from policies.rules import NO_USER, CompiledRule, Decision, Verdict
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.durations import duration_in_words, rough_duration
-from skills_app.messages import msg
+from skills_app.messages import msg, shorten
 
+# How much of a checker's reason the agent is told.
+MAX_REASON_LENGTH = 500
 _PER = {"user": msg("for each user"), "agent": msg("for each agent"), "context": msg("in each context")}
 
 
@@ -43,7 +45,8 @@ def _denied_by(decision: Decision) -> SkillwardError:
         return SkillwardError(Code.POLICY_DENIED, cause, suggestion, details=[{"rule": rule.name, "message": cause}])
     if decision.verdict is Verdict.DENIED:
         suggestion = msg("Do not send the same call again. Tell the user that a rule does not allow it.")
-        return _refusal(Code.POLICY_DENIED, rule, msg("It is not allowed."), suggestion)
+        reason = shorten(decision.cause, MAX_REASON_LENGTH) or msg("It is not allowed.")
+        return _refusal(Code.POLICY_DENIED, rule, reason, suggestion)
     cause = msg("The rule {rule} could not be evaluated, so it denies: {why}.", rule=rule.name, why=decision.cause)
     suggestion = msg(
         "If the input is the cause, correct it. Otherwise tell the user that security must check the rule."

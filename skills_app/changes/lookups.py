@@ -7,7 +7,7 @@ from django.contrib.auth.models import Group
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.db.models import Model, Prefetch, QuerySet
 
-from policies.models import Account, Rule
+from policies.models import Account, Detector, Rule
 from skills_app.changes.refusals import invalid
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import either, msg, nearest, shorten
@@ -88,3 +88,7 @@ def find_row(rows: QuerySet[ModelT], **key: Any) -> ModelT:
 def find_rule(key: str) -> Rule:
     """Finds a rule by its name or its id. A name is never all digits, so the two cannot be confused."""
     return find_row(Rule.objects.all(), **{"pk" if key.isdecimal() else "name": key})
+
+
+def find_detector(key: str) -> Detector:
+    return find_row(Detector.objects.all(), **{"pk" if key.isdecimal() else "name": key})

@@ -22,7 +22,7 @@ _POLL_SECONDS = 30
 
 
 class RefusedError(Exception):
-    """The server refused to list the skills."""
+    """The server refused to list the skills, or to give a part of a result."""
 
 
 class Agent:
@@ -30,6 +30,7 @@ class Agent:
 
     Unless it is given a `consent_token`, it finds the tokens of the consents that the user has given to this agent.
     A `user_token` is the user's JWT from the identity provider. With one, their consents need no tokens.
+    With `max_chars`, a longer result is cut, and `read_result` gives the rest.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Agent:
         consent_token: str = "",
         context: str = "",
         attempts: int = 5,
+        max_chars: int | None = None,
     ) -> None:
         if not url.lower().startswith(("http://", "https://")):
             raise ValueError("The server's URL must begin with http:// or https://.")
@@ -49,6 +51,7 @@ class Agent:
         # A key or a token that was read from a file often ends in a line break.
         self._user_token = user_token.strip()
         self._client, self._attempts = Client(url, key.strip()), max(attempts, 1)
+        self._max_chars = "" if max_chars is None else str(max_chars)
         # The scopes that each skill has asked for, so that later calls are not refused first. Lists and polls use "".
         self._scopes: dict[str, frozenset[str]] = {}
 
@@ -137,6 +140,14 @@ class Agent:
                 return reply
             time.sleep(max(asked + 1 - time.monotonic(), 0))  # A busy server answers without waiting.
 
+    def read_result(self, call_id: str, *, cursor: str = "", select: str = "") -> dict[str, Any]:
+        """Returns `data` and `next` for the part of a result that follows `cursor`, or for a JMESPath selection."""
+        query = urlencode({"cursor": cursor, "select": select})
+        response = self._send_with_consents("GET", f"{route('calls', call_id, 'result')}?{query}")
+        if response.status != 200:
+            raise RefusedError(Reply(response.body).text)
+        return dict(response.body)
+
     def _send_with_consents(
         self,
         method: str,
@@ -151,7 +162,8 @@ class Agent:
 
         def send(tokens: str) -> Response:
             named = {"X-Skill-Context-ID": self.context, "X-User-ID": self.user, "X-User-Consent-Token": tokens}
-            return self._send(method, path, body, {**named, "X-User-Token": self._user_token, **headers}, accepted)
+            named |= {"X-User-Token": self._user_token, "X-Max-Chars": self._max_chars}
+            return self._send(method, path, body, named | dict(headers), accepted)
 
         if self._consent_token or self._user_token or not self.user:
             return send(self._consent_token)

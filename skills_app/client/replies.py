@@ -11,6 +11,8 @@ _NOTES = {
     "degraded": "This is a fallback's result.",
     "mock": "A mock answered this call or one of its steps. It did nothing, and its data is made up.",
     "partial": "This result is incomplete: there was more than could be returned.",
+    "masked": "A rule has replaced some values with [REDACTED]. Do not guess them, or write that text anywhere.",
+    "truncated": "This is only the first part of the result. To see other parts, make a narrower request.",
     "sample": "This is only a sample of the result. The whole was too large to keep.",
     "accepted": "The request was only accepted. The work may not be done yet. Do not make the call again.",
     "not_modified": "Nothing has changed since the copy that you have.",
@@ -47,6 +49,11 @@ class Reply:
         return str(self.body["execution_metadata"]["call_id"])
 
     @property
+    def next(self) -> str | None:
+        """The cursor of the following part, if the result was cut."""
+        return self.body["execution_metadata"].get("truncated", {}).get("next")
+
+    @property
     def consent_url(self) -> str | None:
         """The page on which the user can give the consent that the call lacks."""
         return self._url_for("CONSENT_REQUIRED")
@@ -62,7 +69,7 @@ class Reply:
 
     @property
     def took_effect_in_part(self) -> bool:
-        """Whether this is a workflow that failed after a write had, or may have, taken effect."""
+        """Whether the call failed, or its result was withheld, after a write had or may have taken effect."""
         return bool(self.code) and any("took_effect" in detail for detail in self.body["error"].get("details", []))
 
     @property

@@ -3,6 +3,7 @@
 from policies.models import Effect
 from policies.roles import Right
 from policies.rules import CompiledRule
+from skills_app.calls.checks.checkers import checker_problem
 from skills_app.calls.snapshot.entries import Snapshot, people_holding
 from skills_app.consequences.sentences import About, ConsequenceKind, ConsequenceList
 from skills_app.messages import phrase
@@ -11,6 +12,10 @@ from skills_app.rules.coverage import covered_skills, warnings_for
 
 
 def add_rule_consequences(found: ConsequenceList, before: Snapshot, after: Snapshot) -> None:
+    for rule in (each for each in after.rules if each.checker and each.enforced):
+        if (problem := checker_problem(after, rule.checker)) and not checker_problem(before, rule.checker):
+            text = phrase("{rule} stops everything that it applies to, because {problem}.")
+            found.add(About.RULES, ConsequenceKind.LOSS, text, rule=rule.name, problem=problem)
     if before.compiled_rules is after.compiled_rules:
         return
     earlier, later = ({rule.id: rule for rule in each.rules} for each in (before, after))
@@ -49,7 +54,8 @@ def _add_approvers(found: ConsequenceList, old: CompiledRule | None, new: Compil
 
 def _denies_all(rule: CompiledRule) -> bool:
     """Returns whether the rule stops every call that it covers. Which calls a condition stops is for replay to say."""
-    is_closed = rule.effect == Effect.DENY or (rule.effect == Effect.BUDGET and not rule.limit.max_amount)
+    has_no_budget = rule.effect == Effect.BUDGET and not rule.limit.max_amount
+    is_closed = rule.effect in (Effect.DENY, Effect.WITHHOLD) or has_no_budget
     return rule.enforced and is_closed and rule.when.text.strip() == "true"
 
 
@@ -67,6 +73,8 @@ def _add_denied(found: ConsequenceList, after: Snapshot, rule: CompiledRule) -> 
         covered |= workflows
     for name in names:
         text = phrase("{rule} stops every call by {names} to {skills}.")
+        if rule.effect == Effect.WITHHOLD:
+            text = phrase("{rule} withholds every result of {skills} from {names}. The calls are still made.")
         found.add(About.AGENTS, ConsequenceKind.LOSS, text, name, agents, rule=rule.name)
 
 

@@ -109,6 +109,11 @@ class ReplyWithBlocks(dict[str, Any]):
         if content := _unpack_all([each for each in self._packed if each["in_content"]], self["data"]):
             self["content"] = content
 
+    @property
+    def blocks_beside_data(self) -> list[Block]:
+        """Returns the blocks that repeat no part of the data."""
+        return [each["block"] for each in self._packed if "path" not in each]
+
     @cached_property
     def blocks(self) -> list[Block]:
         return _unpack_all(self._packed, self["data"])

@@ -140,6 +140,11 @@ def _edited(text: str, edits: Iterable[_Edit]) -> str:
     return "".join([*pieces, text[position:]])
 
 
+def may_hold_json(text: str) -> bool:
+    """Rules out most texts far more quickly than `map_json` would."""
+    return '"' in text or text[:1] == "["
+
+
 def map_json(text: str, convert: Callable[[Any], Any]) -> tuple[str, bool]:
     """Returns the text with each JSON value in it converted, and whether the text is nothing but JSON."""
     if not (start := _next_start(text)):

@@ -97,6 +97,7 @@ paths:
             in: header
             description: New for each action, and the same on its retries. They get the first call's outcome.
             schema: {type: string, minLength: 1, maxLength: 255}
+          - $ref: "#/components/parameters/MaxChars"
           - {name: Prefer, in: header, description: "`respond-async` answers 202 at once.", schema: {type: string}}
         requestBody:
           required: true
@@ -135,7 +136,40 @@ paths:
           in: query
           description: Seconds to wait for the call to end.
           schema: {type: integer, minimum: 0, maximum: 120, default: 0}
+        - $ref: "#/components/parameters/MaxChars"
       responses: *replies
+  /calls/{id}/result:
+    get:
+      operationId: read_result
+      summary: Read on in the result of one's own call, or select from it
+      tags: [agents]
+      security: [{key: []}]
+      parameters:
+        - {name: id, in: path, required: true, schema: {type: string, format: uuid}}
+        - $ref: "#/components/parameters/User"
+        - $ref: "#/components/parameters/UserToken"
+        - $ref: "#/components/parameters/Consent"
+        - $ref: "#/components/parameters/MaxChars"
+        - {name: cursor, in: query, description: The `next` of the last part., schema: {type: string}}
+        - {name: select, in: query, description: A JMESPath expression., schema: {type: string, maxLength: 1000}}
+      responses:
+        "200":
+          description: One part. The upstream is not called again.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [data, next, continues, total_chars]
+                properties:
+                  data: {}
+                  texts: {type: array, items: {type: string}, description: "After the data: an MCP tool's further texts."}
+                  next: {type: [string, "null"]}
+                  continues: {type: [string, "null"], description: The JSON Pointer of the value that this part goes on with.}
+                  total_chars: {type: integer}
+        "202":
+          description: The call has not ended.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Reply"}}}
+        default: {$ref: "#/components/responses/Failed"}
   /calls/{id}/cancel:
     post:
       operationId: cancel_call
@@ -162,6 +196,7 @@ paths:
         - {name: tags, in: query, description: Offer only skills with one of these tags., schema: {type: string}}
         - {name: pin, in: query, description: Comma-separated name@version., schema: {type: string}}
         - {name: mode, in: query, schema: {type: string, enum: [list, search], default: list}}
+        - {name: max_chars, in: query, description: The size budget of each result., schema: {type: integer, minimum: 1, maximum: 999999999}}
       requestBody: {required: true, description: A JSON-RPC message., content: {application/json: {schema: {type: object}}}}
       responses:
         "202": {description: It was a notification.}
@@ -195,6 +230,7 @@ paths:
 components:
   parameters:
     Name: {name: name, in: path, required: true, schema: {type: string}}
+    MaxChars: {name: X-Max-Chars, in: header, description: "The size budget: a longer result is cut.", schema: {type: integer, minimum: 1, maximum: 999999999}}
     Consent:
       name: X-User-Consent-Token
       in: header
@@ -247,6 +283,14 @@ components:
                 partial: {type: boolean, description: A query or an upstream behind this result gave only part of its data.}
                 accepted: {type: boolean, description: "The upstream only accepted the request, and may not have done the work yet."}
                 not_modified: {type: boolean, description: "The upstream answered 304, and so gave no data."}
+                masked:
+                  type: object
+                  description: What rules have replaced with [REDACTED].
+                  properties: {kinds: {type: array, items: {type: string}}, paths: {type: array, items: {type: string}}}
+                truncated:
+                  type: object
+                  description: The result was cut to the size budget. `next` is the cursor of its following part.
+                  properties: {total_chars: {type: integer}, next: {type: [string, "null"]}}
                 response_headers:
                   type: object
                   description: The upstream's reply headers that the skill passes on.

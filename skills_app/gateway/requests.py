@@ -30,6 +30,7 @@ from skills_app.messages import either, msg, nearest, shorten
 MAX_ID_LENGTH = 200
 MAX_KEY_LENGTH = 255
 MAX_WAIT_SECONDS = 120
+_MAX_MAX_CHARS = 999_999_999
 _BODY_READ = "skillward.body_read"
 _DISCARD_SECONDS = 2
 
@@ -115,12 +116,24 @@ def refuse_repeated_parameters(given: Iterable[str]) -> None:
 
 
 def read_number(request: Request, name: str, default: int, minimum: int, maximum: int) -> int:
-    text = request.query_params.get(name, str(default))
+    return _checked_number(name, request.query_params.get(name, str(default)), minimum, maximum)
+
+
+def _checked_number(name: str, text: str, minimum: int, maximum: int) -> int:
     if not (text.isdecimal() and len(text) < 10 and minimum <= int(text) <= maximum):
         cause = msg("{name} cannot be {text!r}.", name=name, text=shorten(text, 20))
         suggestion = msg("Set {name} to a whole number from {least} to {most}.", name=name, least=minimum, most=maximum)
         raise SkillwardError(Code.BAD_REQUEST, cause, suggestion)
     return int(text)
+
+
+def read_max_chars(name: str, given: Sequence[str]) -> int | None:
+    """Reads the values of a header or a query parameter that sets a size budget. The smallest applies."""
+    return min((_checked_number(name, text, 1, _MAX_MAX_CHARS) for text in given if text), default=None)
+
+
+def read_budget(headers: Headers) -> int | None:
+    return read_max_chars("X-Max-Chars", given) if (given := headers.getlist("x-max-chars")) else None
 
 
 def read_wait(request: Request) -> int:
@@ -211,6 +224,7 @@ def read_call_options(headers: Headers, call: CallRequest) -> None:
     call.user_id, call.consent_token, call.user_token = read_user(headers)
     call.dry_run = _is_dry_run(headers)
     call.idempotency_key = _idempotency_key(headers)
+    call.max_chars = read_budget(headers)
 
 
 def _idempotency_key(headers: Headers) -> str:

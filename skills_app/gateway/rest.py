@@ -16,6 +16,7 @@ from skills_app.calls.collecting import collect, own_call
 from skills_app.calls.errors import as_refusal, disk_full
 from skills_app.calls.live import LiveCall, success
 from skills_app.calls.requests import new_call
+from skills_app.calls.results.size_budget import result_part, within_budget
 from skills_app.calls.runtime import current_runtime
 from skills_app.errors import Code, SkillwardError
 from skills_app.gateway.authentication import authenticate, challenge
@@ -26,9 +27,12 @@ from skills_app.gateway.requests import (
     AgentRequest,
     closing_headers,
     read_body,
+    read_budget,
     read_call_headers,
     read_user,
     read_wait,
+    refuse_repeated_parameters,
+    refuse_unknown_parameters,
     room_to_parse,
 )
 from skills_app.gateway.responses import envelope_response, json_response
@@ -56,7 +60,8 @@ async def call_skill(request: Request) -> Response:
         nullcontext() if call_request.may_be_turned_away else room_to_parse(request, identity, call_request.body)
     ):
         answer = await Admission(runtime, identity, call_request, call).answer()
-    return envelope_response(answer.reply, answer.headers)
+    reply = await within_budget(identity.snapshot, answer.reply, call_request.max_chars)
+    return envelope_response(reply, answer.headers)
 
 
 async def _identity_and_user(request: Request) -> tuple[Identity, str]:
@@ -65,9 +70,21 @@ async def _identity_and_user(request: Request) -> tuple[Identity, str]:
 
 
 async def collect_call(request: Request) -> Response:
-    runtime, wait = current_runtime(), read_wait(request)
-    answer = await collect(runtime, *await _identity_and_user(request), request.path_params["id"], wait)
-    return envelope_response(answer.reply, answer.headers)
+    wait, max_chars = read_wait(request), read_budget(request.headers)
+    identity, user_id = await _identity_and_user(request)
+    answer = await collect(current_runtime(), identity, user_id, request.path_params["id"], wait)
+    return envelope_response(await within_budget(identity.snapshot, answer.reply, max_chars), answer.headers)
+
+
+async def read_result(request: Request) -> Response:
+    identity, user_id = await _identity_and_user(request)
+    refuse_unknown_parameters(query := request.query_params, ("cursor", "select"))
+    refuse_repeated_parameters(name for name, _ in query.multi_items())
+    max_chars, cursor, select = read_budget(request.headers), query.get("cursor", ""), query.get("select", "")
+    reply = (await collect(current_runtime(), identity, user_id, request.path_params["id"], 0)).reply
+    if reply["status_code"] != 200:
+        return envelope_response(reply)
+    return json_response(await result_part(identity.snapshot, reply, max_chars, cursor, select))
 
 
 async def cancel_call(request: Request) -> Response:
@@ -131,6 +148,7 @@ router = Router(
         Route("/skills/{name}/{version}", _MethodRouter(POST=call_skill, GET=read_contract)),
         Route("/skills", _MethodRouter("POST", GET=list_skills)),
         Route("/calls/{id}", _MethodRouter(GET=collect_call)),
+        Route("/calls/{id}/result", _MethodRouter(GET=read_result)),
         Route("/calls/{id}/cancel", _MethodRouter(POST=cancel_call)),
         Route("/mcp/", _MethodRouter(POST=serve_mcp)),
         Route("/metrics", _MethodRouter(GET=serve_metrics)),

@@ -50,10 +50,11 @@ _LABELS = {
     "/execution/request": msg("The placement of inputs in the request"),
     "/response/error_when": msg("The condition for an error in a successful reply"),
     "/response/error_status": msg("The status of an error in a successful reply"),
+    "/response/max_chars": msg("The size budget"),
     "/response/success_template": msg("The template for results"),
     "/response/error_template": msg("The template for errors"),
 }
-_RESPONSE_KEYS = ("error_when", "error_status", "success_template", "error_template")
+_RESPONSE_KEYS = ("error_when", "error_status", "success_template", "error_template", "max_chars")
 _CODE_PATHS = tuple(f"/execution/{key}" for key in ("function", "estimate", "statement", "parameters", "steps"))
 
 

@@ -100,6 +100,7 @@ def _response(written: dict[str, Any]) -> dict[str, Any]:
         name: {key: part[key] for key in kept[name] if key in part} if name in kept else part
         for name, part in written.items()
     }
+    parts |= {"max_chars": int(written["max_chars"])} if "max_chars" in parts else {}
     return {name: part for name, part in parts.items() if part}
 
 

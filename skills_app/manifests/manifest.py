@@ -217,6 +217,7 @@ class Manifest:
             self.execution = replace(self.execution, side_effects=effects or ["none"])
         self.success_template: dict[str, Any] = response.get("success_template", {})
         self.error_template: dict[str, Any] = response.get("error_template", {})
+        self.max_chars: int | None = response.get("max_chars")
         # These two are CEL expressions, or empty.
         self.error_when: str = response.get("error_when", "")
         self.error_status: str = str(response.get("error_status", ""))

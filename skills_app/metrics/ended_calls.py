@@ -12,6 +12,7 @@ from skills_app.audit.chain import HASHED_COLUMNS, NewLinks, lock_head
 from skills_app.infra.rows import Row, select_rows_where
 from skills_app.metrics.call_log import log_calls
 from skills_app.metrics.chart_totals import group_chart_totals, save_chart_rows, updated_chart_rows
+from skills_app.metrics.found_totals import add_found_totals
 from skills_app.metrics.gate_totals import group_gate_totals, save_gate_totals
 from skills_app.models import Call, CallKind, ChainHead
 
@@ -73,6 +74,7 @@ def _chain_calls() -> int:
                 return _ROWS_AT_ONCE
             links.append_to(head)
             save_gate_totals(gate_totals)
+            add_found_totals(counted)
             save_chart_rows(chart_rows or updated_chart_rows(chart_totals))
     _log_and_trace(links.rows)
     return len(calls)

@@ -27,6 +27,7 @@ from skills_app.models.calls import (
 from skills_app.models.chain import ChainHead, Link, Segment
 from skills_app.models.chart_totals import ChartTotals
 from skills_app.models.erasures import Erasure
+from skills_app.models.found_totals import FoundTotals
 from skills_app.models.gate_totals import GateTotals
 from skills_app.models.grants import AccountGrant, GroupGrant
 from skills_app.models.imports import (

@@ -34,6 +34,8 @@ class ArchivedHistory(models.Model):
     state = models.CharField(max_length=24)
     last_at = models.DateTimeField()
     calls = models.BigIntegerField()
+    # All the kinds of data that were detected in those calls, as `FoundKinds` stores them.
+    found = models.TextField(default="", db_default="")
 
     class Meta:
         constraints = [

@@ -84,6 +84,8 @@ class Call(models.Model):
     provided = models.JSONField(default=dict)
     # The revision of the rules that judged the call. Rules changed after that judge it again before it is sent.
     rules_revision = models.BigIntegerField(null=True)
+    # The kinds of data that were detected, as `FoundKinds` stores them. Null if no rule needed a detector or a worker.
+    found = models.TextField(null=True)  # noqa: DJ001  Null adds the column without rewriting the table.
     # A `Hold` for each rule that made the call wait. Null on other calls.
     holds = models.JSONField(null=True)
     # The approvers of the holds that are still open, each between line breaks, by which a query finds a person's calls.

@@ -1,18 +1,20 @@
-"""Saves and deletes rules, singly or from a file."""
+"""Saves and deletes rules, singly or from a file, and the detectors that they use."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 from django.db import transaction
 
-from policies.models import Actor, Rule
+from policies.models import Actor, Detector, Rule
 from policies.roles import RolePermission
-from skills_app.changes.lookups import find_row
+from skills_app.changes.lookups import find_detector, find_row
 from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import Change, change
+from skills_app.infra import clock
 from skills_app.manifests.documents import SourceFile
-from skills_app.messages import msg
+from skills_app.messages import listed, msg
 from skills_app.rights import require_permission
+from skills_app.rules.detectors import MAX_DETECTORS, check_detector, rules_that_name
 from skills_app.rules.files import read_rules
 from skills_app.rules.validation import checked_rule
 
@@ -21,7 +23,7 @@ def _store(current: Change, document: dict[str, Any], earlier: Rule | None, reas
     rule = Rule(pk=earlier.pk if earlier else None, changed_by=current.actor.name, recipe=recipe, **document)
     if earlier and earlier.document == rule.document:
         return earlier
-    if earlier and (earlier.when, earlier.effect, earlier.limit) == (rule.when, rule.effect, rule.limit):
+    if earlier and all(getattr(earlier, name) == getattr(rule, name) for name in ("when", "effect", "limit", "mask")):
         rule.recipe = recipe or earlier.recipe
     rule.revision = current.revision
     rule.save()
@@ -91,3 +93,39 @@ def load_rules(*, actor: Actor, file: SourceFile, prune: bool, dry_run: bool, re
                 _remove(current, rule, reason)
         transaction.set_rollback(dry_run)
     return loaded
+
+
+def save_detector(*, actor: Actor, name: str, pattern: str, is_new: bool = False, reason: str = "") -> Detector:
+    require_permission(actor, RolePermission.EDIT_RULES)
+    with change(actor) as current:
+        detector = Detector(name=name) if is_new else find_detector(name)
+        check_detector(detector.name, pattern)
+        if is_new and Detector.objects.filter(name=name).exists():
+            problem = msg("The detector {name} exists.", name=name)
+            raise invalid("name", problem, msg("Choose another name, or edit that detector."))
+        if is_new and Detector.objects.count() >= MAX_DETECTORS:
+            problem = msg("There can be at most {limit} detectors.", limit=MAX_DETECTORS)
+            raise invalid("name", problem, msg("Delete one, or join several patterns with |."))
+        if detector.pattern != pattern:
+            action, before = (
+                ("detector.created", None) if is_new else ("detector.updated", {"pattern": detector.pattern})
+            )
+            detector.pattern, detector.changed_by, detector.changed_at = pattern, actor.name, clock.now()
+            detector.save()
+            current.record(action, detector, before, {"pattern": pattern}, reason)
+            # These rules now mean something else, so they judge waiting calls and stored results again.
+            naming = Rule.objects.filter(pk__in=[rule.pk for rule in rules_that_name(detector.name)])
+            naming.update(revision=current.revision, changed_by=actor.name, changed_at=detector.changed_at)
+            current.touch_rules()
+    return detector
+
+
+def delete_detector(*, actor: Actor, name: str, reason: str = "") -> None:
+    require_permission(actor, RolePermission.EDIT_RULES)
+    with change(actor) as current:
+        if rules := rules_that_name((detector := find_detector(name)).name):
+            problem = msg("These rules name {name}: {rules}.", name=detector.name, rules=listed(rules))
+            raise invalid("name", problem, msg("Take it out of them first."))
+        current.record("detector.deleted", detector, before={"pattern": detector.pattern}, reason=reason)
+        detector.delete()
+        current.touch_rules()

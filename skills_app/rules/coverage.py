@@ -10,7 +10,9 @@ from policies.models import Account
 from policies.roles import ROLE_NAMES
 from policies.rules import CompiledRule
 from skills_app.access.consents import scopes_in_use
+from skills_app.calls.checks.checkers import checker_problem
 from skills_app.calls.snapshot.entries import Snapshot
+from skills_app.detection.field_paths import read_path
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 from skills_app.models import Tag
@@ -25,6 +27,7 @@ _TAGS, _SCOPES = (
     re.compile(rf"{_TEXT}\s+in\s+\w+\.{field}\b|\.{field}\.exists\(\w+,\s*\w+\s*(?:==\s*{_TEXT}|in\s*{_LIST})")
     for field in ("tags", "scopes")
 )
+_KINDS = re.compile(rf"{_TEXT}\s+in\s+[\w.]*found\b|\bfound\.\w+\.exists\(\w+,\s*\w+\s*(?:==\s*{_TEXT}|in\s*{_LIST})")
 
 
 def _covered(rule: CompiledRule, snapshot: Snapshot) -> Iterator[Manifest]:
@@ -54,7 +57,20 @@ def warnings_for(rule: CompiledRule, snapshot: Snapshot) -> list[str]:
         if lacking := sorted({each.name for each in _covered(rule, snapshot) if not _declares(each, steps)}):
             facts = {"field": ".".join(steps), "names": ", ".join(lacking[:10]) + ("…" if lacking[10:] else "")}
             warnings.append(msg("It reads input.{field}, which is not declared by: {names}.", **facts))
+    for path in rule.masked_paths:
+        first = read_path(path)[:1]
+        if (
+            first
+            and isinstance(first[0], str)
+            and all(_lacks_output(each, first[0]) for each in _covered(rule, snapshot))
+        ):
+            warnings.append(msg("No output schema that it covers has {path}, so that may mask nothing.", path=path))
     return warnings
+
+
+def _lacks_output(manifest: Manifest, folded_name: str) -> bool:
+    declared = properties_of(manifest.output_schema.at()) if manifest.output_schema else []
+    return bool(declared) and folded_name not in map(str.casefold, declared)
 
 
 def missing_groups(approvers: Iterable[str]) -> list[str]:
@@ -81,5 +97,9 @@ def _unknown_names(rule: CompiledRule, snapshot: Snapshot) -> Iterator[str]:
             yield msg("No skill asks for the scope {scope}.", scope=name)
     for name in sorted(rule.agents - set(Account.objects.filter(name__in=rule.agents).values_list("name", flat=True))):
         yield msg("No account is named {name}.", name=name)
+    for name in sorted(_constants(_KINDS, rule).difference(snapshot.detectors.kinds)):
+        yield msg("No detector finds the kind {name}.", name=name)
+    if rule.checker and (problem := checker_problem(snapshot, rule.checker)):
+        yield msg("Its checker cannot be asked, because {problem}.", problem=problem)
     for name in missing_groups(rule.approvers):
         yield msg("No group is named {name}, so nobody can approve as its member.", name=name)

@@ -2,7 +2,8 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -10,30 +11,41 @@ from functools import cache, partial
 from typing import Any
 from uuid import UUID
 
+from django.db.models import Value
 from django.utils import timezone
 
 from policies.consents import consent_facts
 from policies.expressions import bind
-from policies.rules import CompiledRule, Decision, Verdict
+from policies.models import Actor, Phase
+from policies.rules import STOPPING_VERDICTS, CompiledRule, Decision, Verdict
+from skills_app.calls.checks.checkers import ask_checkers
 from skills_app.calls.checks.rule_variables import History, agent_facts, input_facts, skill_facts, user_facts
+from skills_app.calls.checks.scans import with_scan_failures
+from skills_app.calls.live import LiveCall
 from skills_app.calls.ownership import calls_in_context
+from skills_app.calls.results.enforcing import settle_checks
+from skills_app.calls.results.judging import Judgement
+from skills_app.calls.runtime import current_runtime
 from skills_app.calls.snapshot.cache import read_consents, read_profile
 from skills_app.calls.snapshot.entries import Snapshot, VersionEntry, find_caller
 from skills_app.calls.snapshot.people import read_person, read_user_groups
 from skills_app.calls.storage.budgets import had_no_effect
 from skills_app.calls.storage.samples import read_stored_input
-from skills_app.formats.jsontext import to_json
+from skills_app.detection.kinds import FoundKinds
+from skills_app.detection.scanning import Scan
+from skills_app.formats.jsontext import from_json, to_json
 from skills_app.infra import clock
 from skills_app.messages import msg
 from skills_app.models import Call, CallKind, CallPayload, CallState
-from skills_app.rules.simulation import NOT_MET
+from skills_app.rules.simulation import NOT_ASKED, NOT_MET, may_ask_checkers
 from skills_app.schemas.redaction import MASK
 
 MAX_CALLS = 5000
 REPLAY_DAYS = 7
 _MAX_EXAMPLES = 20
 _PAYLOAD_BATCH_SIZE = 100
-_STOPPING_VERDICTS = (Verdict.DENIED, Verdict.FAILED, Verdict.HELD, Verdict.THROTTLED, Verdict.OVER_BUDGET)
+# A checker may be slow or cost money, so a replay asks it about only this many calls.
+_MAX_CHECKED = 20
 
 
 class _CannotJudgeError(Exception):
@@ -47,7 +59,7 @@ class RuleReplay:
     verdicts: Counter[str] = field(default_factory=Counter)
     # The number of calls that could not be judged, for each reason.
     unjudged: Counter[str] = field(default_factory=Counter)
-    # The latest calls that the rule would have stopped, each with its verdict.
+    # The latest calls that the rule would have stopped or changed, each with its verdict.
     examples: list[tuple[Call, str]] = field(default_factory=list)
 
     @property
@@ -63,7 +75,7 @@ class RuleReplay:
         return self.unjudged.most_common()
 
 
-def replay(snapshot: Snapshot, rule: CompiledRule, days: int) -> RuleReplay:
+def replay(snapshot: Snapshot, rule: CompiledRule, days: int, actor: Actor) -> RuleReplay:
     covered = [
         name
         for name, skill in snapshot.skills.items()
@@ -71,17 +83,22 @@ def replay(snapshot: Snapshot, rule: CompiledRule, days: int) -> RuleReplay:
     ]
     since = clock.now() - timedelta(days=days)
     calls = Call.objects.filter(kind=CallKind.CALL, skill_name__in=covered, created_at__gte=since).exclude(digest="")
+    calls = calls.filter(state=CallState.SUCCEEDED) if rule.phase == Phase.RESULT else calls
     latest = list((calls.filter(agent_name__in=rule.agents) if rule.agents else calls)[: MAX_CALLS + 1])
     result, replayer = RuleReplay(len(latest) > MAX_CALLS), _Replayer(snapshot, rule)
-    for call, given in _with_inputs([call for call in reversed(latest[:MAX_CALLS]) if _reached_the_rules(call)]):
+    reached = [call for call in reversed(latest[:MAX_CALLS]) if _reached_the_rules(call)]
+    to_check = {call.pk for call in reached[-_MAX_CHECKED:]} if may_ask_checkers(actor) else set()
+    # The checkers are asked side by side, so their verdicts come later.
+    verdicts: list[tuple[Call, str | Future[list[Decision]]]] = []
+    for call, *payloads in _with_payloads(reached, with_outcome=rule.phase == Phase.RESULT):
         try:
-            verdict = replayer.verdict(call, given)
+            if verdict := replayer.verdict(call, *payloads, asks_checker=call.pk in to_check):
+                verdicts.append((call, verdict))
         except _CannotJudgeError as reason:
-            result.unjudged[str(reason)] += 1
-            continue
-        if verdict:
-            result.verdicts[verdict] += 1
-        if verdict and verdict in _STOPPING_VERDICTS:
+            result.unjudged[reason.args[0]] += 1
+    for call, given in verdicts:
+        result.verdicts[verdict := given.result()[0].verdict.value if isinstance(given, Future) else given] += 1
+        if verdict in (*STOPPING_VERDICTS, Verdict.MASKED):
             result.examples = [(call, verdict), *result.examples[: _MAX_EXAMPLES - 1]]
     return result
 
@@ -90,12 +107,36 @@ def _reached_the_rules(call: Call) -> bool:
     return any((stage["step"], stage["status"]) == ("check_consent", "ok") for stage in call.audit_trail)
 
 
-def _with_inputs(calls: list[Call]) -> Iterator[tuple[Call, str]]:
-    for start in range(0, len(calls), _PAYLOAD_BATCH_SIZE):
-        batch = calls[start : start + _PAYLOAD_BATCH_SIZE]
+def _with_payloads(calls: list[Call], *, with_outcome: bool) -> Iterator[tuple[Call, str, str]]:
+    """Yields each call with the texts of its input and its outcome. One that is gone or not wanted is empty."""
+    size = 1 if with_outcome else _PAYLOAD_BATCH_SIZE  # An outcome may be ten times as large as an input.
+    for start in range(0, len(calls), size):
+        batch = calls[start : start + size]
         kept = CallPayload.objects.filter(call__in=batch).exclude(erase_at__lte=clock.now())
-        inputs = dict(kept.values_list("call_id", "input"))
-        yield from ((call, inputs.get(call.pk, "")) for call in batch)
+        texts = {
+            pk: rest for pk, *rest in kept.values_list("call_id", "input", "outcome" if with_outcome else Value(""))
+        }
+        for call in batch:
+            given, outcome = texts.get(call.pk, ("", ""))
+            yield call, given, outcome
+
+
+def _whole_input(text: str) -> Any:
+    if not text:
+        raise _CannotJudgeError(msg("Its input is no longer kept."))
+    given, is_sample = read_stored_input(text)
+    if is_sample:
+        raise _CannotJudgeError(msg("Only a sample of its input was kept."))
+    return given
+
+
+def _require_unmasked(value: Any, paths: Iterable[Sequence[str]]) -> None:
+    for steps in paths:
+        part = value
+        for step in steps:
+            part = part.get(step) if isinstance(part, dict) else part
+        if MASK in to_json(part):
+            raise _CannotJudgeError(msg("The rule reads a value that is masked in its record."))
 
 
 class _Replayer:
@@ -105,19 +146,56 @@ class _Replayer:
         self._snapshot, self._rule = snapshot, rule
         self._caller, self._person = cache(partial(find_caller, snapshot)), cache(read_person)
         self._profile, self._groups = cache(read_profile), cache(read_user_groups)
-        self._contexts: dict[tuple[int, str, str], tuple[History, list[tuple[UUID, str, str, str, datetime]]]] = {}
+        self._contexts: dict[tuple[int, str, str], tuple[History, list[Any]]] = {}
         self._spent: defaultdict[Any, Decimal] = defaultdict(Decimal)
         self._counted: defaultdict[Any, list[datetime]] = defaultdict(list)
 
-    def verdict(self, call: Call, given: str) -> str | None:
+    def verdict(
+        self, call: Call, given: str, outcome: str, *, asks_checker: bool
+    ) -> str | Future[list[Decision]] | None:
         """Returns the rule's verdict on the call, or None if the rule does not cover it."""
-        version = self._snapshot.version(call.skill_name, call.skill_version)
+        rule, version = self._rule, self._snapshot.version(call.skill_name, call.skill_version)
         if version is None or version.digest != call.digest:
             raise _CannotJudgeError(msg("Its version has been replaced or deleted."))
-        if not self._rule.covers_skill(call.skill_name, version.manifest.tags):
+        if not rule.covers_skill(call.skill_name, version.manifest.tags):
             return None
-        decision = self._rule.judge(bind(self._facts(call, version, given)))
-        return NOT_MET if decision is None else self._apply_limit(call, decision.for_user(call.user_id)).value
+        facts, scan, found = self._facts(call, version, given), Scan(self._snapshot.detectors), None
+        if rule.uses_detectors:
+            found = FoundKinds.from_stored(call.found)
+            if "found" in rule.variables and not all(path[:2] == ("found", "output") for path in self._paths("found")):
+                found = found.union(FoundKinds(scan.kinds_in(_whole_input(given))))
+            facts["found"] = found.as_facts()
+        if rule.phase == Phase.RESULT:
+            decisions = (judgement := self._judge_result(facts, scan, outcome, found)).decisions
+        else:
+            decisions = with_scan_failures(list(filter(None, [rule.judge(bind(facts))])), [rule], scan)
+        if not decisions:
+            return NOT_MET
+        if decisions[0].verdict is not Verdict.CHECKED:
+            return self._apply_limit(call, decisions[0].for_user(call.user_id)).value
+        if not asks_checker:
+            return NOT_ASKED
+        runtime = current_runtime()
+        asker = LiveCall(
+            **{name: getattr(call, name) for name in ("agent_name", "user_id", "context_id", "skill_name")}
+        )
+        if rule.phase == Phase.RESULT:
+            return runtime.submit(settle_checks(runtime, self._snapshot, asker, judgement))
+        return runtime.submit(ask_checkers(runtime, self._snapshot, asker, decisions, [_whole_input(given)]))
+
+    def _paths(self, variable: str) -> list[tuple[str, ...]]:
+        return [path for path in self._rule.paths if path[0] == variable]
+
+    def _judge_result(self, facts: dict[str, Any], scan: Scan, text: str, found: FoundKinds | None) -> Judgement:
+        if not text:
+            raise _CannotJudgeError(msg("Its result is no longer kept."))
+        data = (outcome := from_json(text))["data"]
+        _require_unmasked(data, (path[1:] for path in self._paths("output")))
+        judgement = Judgement([self._rule], facts, scan, outcome, data, found=found)
+        depends_on_data = judgement.with_nothing_to_mask or self._paths("found")
+        if depends_on_data and not judgement.decisions and MASK in text:
+            raise _CannotJudgeError(msg("Parts of its result are masked in its record."))
+        return judgement
 
     def _facts(self, call: Call, version: VersionEntry, given: str) -> dict[str, Any]:
         readers = {
@@ -132,17 +210,7 @@ class _Replayer:
         return {name: read() for name, read in readers.items() if name in self._rule.variables}
 
     def _input(self, version: VersionEntry, text: str) -> Any:
-        if not text:
-            raise _CannotJudgeError(msg("Its input is no longer kept."))
-        given, is_sample = read_stored_input(text)
-        if is_sample:
-            raise _CannotJudgeError(msg("Only a sample of its input was kept."))
-        for _, *steps in (path for path in self._rule.paths if path[0] == "input"):
-            part = given
-            for step in steps:
-                part = part.get(step) if isinstance(part, dict) else part
-            if MASK in to_json(part):
-                raise _CannotJudgeError(msg("The rule reads a value that is masked in its record."))
+        _require_unmasked(given := _whole_input(text), (path[1:] for path in self._paths("input")))
         return input_facts(version.manifest.as_in_effect(given))
 
     def _agent(self, call: Call) -> dict[str, Any]:
@@ -161,12 +229,25 @@ class _Replayer:
 
     def _history(self, call: Call) -> list[dict[str, Any]]:
         if (key := (call.agent_id, call.context_id, call.user_id)) not in self._contexts:
-            rows = calls_in_context(call).values_list("id", "skill_name", "skill_version", "state", "created_at")
-            self._contexts[key] = History(self._snapshot), list(rows)
+            columns = ("id", "skill_name", "skill_version", "state", "found", "created_at")
+            self._contexts[key] = History(self._snapshot), list(calls_in_context(call).values_list(*columns))
         history, newest_first = self._contexts[key]
         while newest_first and newest_first[-1][0] < call.pk:
-            history.add(*newest_first.pop()[1:])
+            pk, name, number, state, found, created_at = newest_first.pop()
+            if found is None and self._rule.reads_found_in_history:
+                found = self._found_in_record(pk)
+            history.add(name, number, state, found, created_at)
         return history.summaries()
+
+    def _found_in_record(self, call_id: UUID) -> str:
+        """Searches what is kept of an earlier call, since no rule had the detectors run when it was made."""
+        kept = CallPayload.objects.filter(pk=call_id).exclude(erase_at__lte=clock.now())
+        scan, (given, outcome) = (
+            Scan(self._snapshot.detectors),
+            kept.values_list("input", "outcome").first() or ("", ""),
+        )
+        data = from_json(outcome)["data"] if outcome else None
+        return FoundKinds(scan.kinds_in(read_stored_input(given)[0]), scan.kinds_in(data)).as_stored()
 
     def _apply_limit(self, call: Call, decision: Decision) -> Verdict:
         limit, at = self._rule.limit, call.created_at

@@ -41,6 +41,10 @@ class SimulatedCall:
     earlier: list[VersionEntry]
     at: datetime
     user_proof: str
+    # The upstream's result, or None for that of the version's example.
+    output: Any = None
+    # The kinds of data that the results of the `earlier` calls held.
+    earlier_found: Sequence[str] = ()
 
 
 def _unknown(field: str, name: str) -> SkillwardError:
@@ -63,12 +67,14 @@ def build_simulated_call(
     skill: str,
     agent: str,
     input: dict[str, Any] | None,
+    output: Any = None,
     user: str = "",
     client: str = "",
     has_user_token: bool = False,
     context_id: str = "",
     consent: dict[str, Any] | None = None,
     history: Sequence[str] = (),
+    history_found: Sequence[str] = (),
     at: datetime | None = None,
 ) -> SimulatedCall:
     if (caller := _caller(snapshot, agent, client)) is None:
@@ -87,9 +93,13 @@ def build_simulated_call(
     if violations := find_violations(schema, input, redact(input, schema, secrets), secrets):
         raise invalid_input([Violation(("input", *each.path), each.problem, each.suggestion) for each in violations])
     earlier = [_version(snapshot, audience, "history", name) for name in history]
+    if unknown := [kind for kind in history_found if kind not in snapshot.detectors.kinds]:
+        raise _unknown("history_found", unknown[0])
+    if history_found and not earlier:
+        raise invalid("history", msg("No earlier call is named."), msg("Name the skills whose results held that."))
     given = version.manifest.as_in_effect(version.manifest.as_sent(input))
     proof = _proof(audience, has_user_token, has_consent=consent is not None)
-    return SimulatedCall(version, audience, given, consent, earlier, at or now(), proof)
+    return SimulatedCall(version, audience, given, consent, earlier, at or now(), proof, output, history_found)
 
 
 def _caller(snapshot: Snapshot, name: str, client: str) -> Caller | None:
@@ -146,8 +156,8 @@ def simulated_steps(snapshot: Snapshot, workflow: SimulatedCall) -> Iterator[tup
             fill(step.input, template_scope(workflow.input, outputs), strict=False),
         )
         given = manifest.as_in_effect(manifest.as_sent(sent))
-        yield step, replace(workflow, version=version, input=given, earlier=list(earlier))
-        outputs[step.key] = simulated_output(manifest, sent, find, settings.LIMITS.workflow_levels)
+        outputs[step.key] = output = simulated_output(manifest, sent, find, settings.LIMITS.workflow_levels)
+        yield step, replace(workflow, version=version, input=given, output=output, earlier=list(earlier))
         earlier.append(version)
 
 

@@ -8,7 +8,7 @@ from django.conf import settings
 
 from policies.approvers import DEFAULT_APPROVERS, GROUP, KEYWORDS, groups_among
 from policies.expressions import VARIABLES, Expression, compiled
-from policies.models import Effect, Mode, Rule
+from policies.models import Effect, Mode, Phase, Rule
 from policies.models.rules import RULE_FIELDS
 from policies.rules import CompiledRule
 from skills_app.calls.checks.rule_variables import VARIABLE_FIELDS
@@ -16,6 +16,7 @@ from skills_app.calls.snapshot.entries import compile_rule
 from skills_app.formats.jsontext import JsonError, Path, check_value, to_json
 from skills_app.messages import either, msg, nearest
 from skills_app.rules.coverage import missing_groups
+from skills_app.rules.result_validation import checker_mistakes, mask_mistakes, phase_mistakes, variable_mistakes
 from skills_app.schemas.redaction import Secrets, redact
 from skills_app.schemas.schema import Schema
 from skills_app.schemas.violations import Violation, find_violations, invalid_input
@@ -49,6 +50,18 @@ _LIMIT = {
         "amount": _CEL | {"minLength": 1, "x-suggestion": 'Write CEL as text, such as "input.price" or "1".'},
     },
 }
+_MASK = {
+    "type": "object",
+    "additionalProperties": False,
+    "properties": {"kinds": _NAMES | {"maxItems": 100}, "paths": _NAMES | {"maxItems": 100}},
+}
+# The keys that only some effects have, and must have.
+_EFFECTS_BY_KEY = {
+    "limit": (Effect.RATE_LIMIT, Effect.BUDGET),
+    "values": (Effect.PROVIDE,),
+    "mask": (Effect.MASK,),
+    "checker": (Effect.CHECK,),
+}
 RULE_SCHEMA = Schema(
     {
         "type": "object",
@@ -58,11 +71,14 @@ RULE_SCHEMA = Schema(
             "name": {"type": "string", "minLength": 1, "maxLength": 100},
             **dict.fromkeys(("skills", "tags", "agents"), _NAMES),
             "mode": {"enum": Mode.values},
+            "phase": {"enum": Phase.values},
             "when": _CEL,
             "effect": {"enum": Effect.values},
             "approvers": _APPROVERS,
             "limit": _LIMIT,
             "values": {"type": "object"},
+            "mask": _MASK,
+            "checker": {"type": "string", "maxLength": 64, "description": "For check: the skill to ask."},
             "message": _SENTENCE,
             "suggestion": _SENTENCE,
         },
@@ -103,20 +119,23 @@ def read_rule(given: Any) -> tuple[dict[str, Any], list[Violation]]:
     mistakes = find_violations(RULE_SCHEMA, document, document, Secrets()) or list(_mistakes(document))
     if not mistakes and set(approvers := document.pop("approvers", DEFAULT_APPROVERS)) != set(DEFAULT_APPROVERS):
         document["approvers"] = list(dict.fromkeys(approvers))
+    if not mistakes and "mask" in document:
+        document["mask"] = {key: list(dict.fromkeys(names)) for key, names in document["mask"].items() if names}
     return document, mistakes
 
 
 def _mistakes(rule: dict[str, Any]) -> Iterator[Violation]:
-    name, effect = rule["name"], rule["effect"]
+    name, effect, phase = rule["name"], rule["effect"], rule.get("phase", Phase.CALL)
     if name.isdecimal() or name in _RESERVED or "/" in name or not name.isprintable() or name != name.strip(" ."):
         words = ", ".join(_RESERVED)
         fix = msg("Use a name such as daily-spend: with no slash, no mere number, none of {words}.", words=words)
         yield Violation(("name",), msg("cannot be a rule's name"), fix)
     when = compiled(rule["when"])
-    yield from _expression_mistakes(("when",), when)
+    yield from phase_mistakes(rule)
+    yield from _expression_mistakes(("when",), when, phase)
     if not when.problem and not when.may_be_condition:
         yield Violation(("when",), msg("is not true or false"), msg("Write a condition, such as input.price > 100."))
-    for key, effects in (("limit", (Effect.RATE_LIMIT, Effect.BUDGET)), ("values", (Effect.PROVIDE,))):
+    for key, effects in _EFFECTS_BY_KEY.items():
         if key not in rule and effect in effects:
             yield Violation((key,), msg("is needed by the effect {effect}", effect=effect), msg("Add {key}.", key=key))
         elif key in rule and effect not in effects:
@@ -125,6 +144,8 @@ def _mistakes(rule: dict[str, Any]) -> Iterator[Violation]:
     yield from _approvers_mistakes(name, effect, rule["approvers"]) if "approvers" in rule else ()
     yield from _limit_mistakes(effect, rule["limit"]) if "limit" in rule else ()
     yield from _values_mistakes(rule.get("values", {}))
+    yield from mask_mistakes(rule["mask"]) if "mask" in rule else ()
+    yield from checker_mistakes(name, rule["checker"]) if "checker" in rule else ()
 
 
 def _approvers_mistakes(rule_name: str, effect: str, approvers: list[str]) -> Iterator[Violation]:
@@ -147,11 +168,12 @@ def _approvers_mistakes(rule_name: str, effect: str, approvers: list[str]) -> It
             yield Violation((*at, index), msg("no group is named {name!r}", name=group), fix)
 
 
-def _expression_mistakes(at: Path, expression: Expression) -> Iterator[Violation]:
+def _expression_mistakes(at: Path, expression: Expression, phase: str = Phase.CALL) -> Iterator[Violation]:
     if expression.problem:
         fix = msg("Write CEL over {names}, with && || ! == and straight quotes.", names=", ".join(VARIABLES))
         yield Violation(at, expression.problem, fix)
         return
+    yield from variable_mistakes(at, expression, phase)
     for variable, field, *_ in (path for path in expression.paths if len(path) > 1):
         if (
             variable in VARIABLE_FIELDS

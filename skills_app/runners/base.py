@@ -30,6 +30,10 @@ SHARED_SESSION = "shared"
 BeforeSend = Callable[[], Awaitable[None]]
 
 
+async def send_unrecorded() -> None:
+    """The `BeforeSend` of a read that is no call, such as a probe."""
+
+
 class ResultFlag(StrEnum):
     """The ways in which a result may be unreal or incomplete. Each value is a key of the reply's metadata."""
 
@@ -52,6 +56,8 @@ class StepOutput:
     flags: list[str] = field(default_factory=list)
     # A copy of `Job.without_gaps`. If it holds a value, later steps read that value instead of `real`.
     without_gaps: list[Any] = field(default_factory=list)
+    # The values that rules have masked. They stay masked in the results of the steps that read this one.
+    masked_texts: list[str] = field(default_factory=list)
 
     @property
     def for_later_steps(self) -> Any:
@@ -135,6 +141,10 @@ class Job:
     extra_seconds: float = 0
     # What a stdio server last printed before it exited, masked. Only the record gets it.
     server_output: str = ""
+    # The upstream's value that the latest error's text may quote. Rules that mask a path look for its values here.
+    quoted_value: Any = None
+    # For a workflow or a Python skill: what rules have masked in its steps' results, as in a reply's metadata.
+    step_masks: list[dict[str, list[str]]] = field(default_factory=list)
     # For a workflow or a Python skill: how its steps' results differed from their output schemas.
     step_mismatches: list[dict[str, Any]] = field(default_factory=list)
     # Values that a step's schema shows with `x-sensitive: false`. They are not masked by name in this call's result.

@@ -165,5 +165,5 @@ class WorkflowRunner:
         for _, template, path in placeholders(step.input):
             if path and (output := self._outputs.get(path[0])):
                 real, shown = (fill(template, {path[0]: each}, strict=False) for each in (output.real, output.shown))
-                withheld.add(*set(leaf_texts(real)).difference(leaf_texts(shown)))
+                withheld.add(*set(leaf_texts(real)).difference(leaf_texts(shown)), *output.masked_texts)
         return withheld

@@ -37,9 +37,9 @@ _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.~-]+")
 _ONLY_PERCENT_ENCODED = re.compile(r"[A-Za-z0-9_.~@:+=$!*#&%,;?-]+")
 # Masking a shorter value inside other text would garble that text and hide nothing.
 _MIN_SECRET_LENGTH = 4
-_MIN_DISTINCTIVE_LENGTH = 9
+MIN_DISTINCTIVE_LENGTH = 9
 # How many times JSON text may be nested in the strings of other JSON text. Any that is deeper is masked whole.
-_MAX_TEXT_LEVELS = 3
+MAX_TEXT_LEVELS = 3
 # With more texts than this, one pass that finds them all is quicker than a pass for each text.
 _MAX_SEPARATE_PASSES = 32
 _NEVER_SEARCHED = frozenset((*NUMBERS, bool, type(None)))
@@ -123,10 +123,10 @@ class Secrets:
 
     def scrub_key(self, key: str) -> str:
         """Masks only secrets that are too long to be a word, so that a password such as "name" renames no field."""
-        if len(key) < _MIN_DISTINCTIVE_LENGTH:
+        if len(key) < MIN_DISTINCTIVE_LENGTH:
             return key
         if self._in_keys is None:
-            self._in_keys = _Masker([value for value in self.values if len(value) >= _MIN_DISTINCTIVE_LENGTH])
+            self._in_keys = _Masker([value for value in self.values if len(value) >= MIN_DISTINCTIVE_LENGTH])
         return self._in_keys.mask(key)
 
 
@@ -291,7 +291,7 @@ class Redaction:
             if self._for_caller:
                 self.has_private_values = True
                 return value
-        elif len(text) >= _MIN_DISTINCTIVE_LENGTH and sensitivity_of(name) and not may_be_an_id(name):
+        elif len(text) >= MIN_DISTINCTIVE_LENGTH and sensitivity_of(name) and not may_be_an_id(name):
             self.credentials.add(encodable(text))
         return self._mask(value)
 
@@ -304,7 +304,7 @@ class Redaction:
         return self._mask(value)
 
     def _copy_json(self, text: str, place: SchemaPlace | None, name: str) -> tuple[str, bool]:
-        if self._text_level == _MAX_TEXT_LEVELS:
+        if self._text_level == MAX_TEXT_LEVELS:
             return map_json(text, lambda _: MASK)
         self._text_level += 1
         copy = map_json(text, lambda value: self._copy(value, place, name, None))
@@ -326,7 +326,7 @@ class Redaction:
         for match in secrets_in(text):
             start, end = match.span(match.lastindex or 0)
             # A short password is often also a name, such as postgres, and masking that elsewhere would garble records.
-            if end - start >= _MIN_DISTINCTIVE_LENGTH and MASK not in match[0]:
+            if end - start >= MIN_DISTINCTIVE_LENGTH and MASK not in match[0]:
                 self._found.add(text[start:end])
             kept.append(text[position:start])
             position = end
@@ -348,7 +348,7 @@ def input_credentials(given: Any, sensitive: Secrets) -> Secrets:
     named = Secrets()
     if sensitive.values:
         redact(given, None, named, for_caller=True)
-    return Secrets(value for value in named.values & sensitive.values if len(value) >= _MIN_DISTINCTIVE_LENGTH)
+    return Secrets(value for value in named.values & sensitive.values if len(value) >= MIN_DISTINCTIVE_LENGTH)
 
 
 def leaf_texts(value: Any) -> list[str]:

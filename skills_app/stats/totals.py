@@ -22,7 +22,7 @@ _UPSTREAM_4XX = (Code.UPSTREAM_REJECTED, Code.RATE_LIMIT_EXCEEDED)
 # With these, Skillward refused the call. A version can cause that by adding a consent, tag, step or max_concurrency.
 _DENIED = (
     *(Code.POLICY_DENIED, Code.CONSENT_REQUIRED, Code.CONNECTION_REQUIRED, Code.FORBIDDEN),
-    *(Code.SKILL_NOT_FOUND, Code.STALE, Code.THROTTLED),
+    *(Code.SKILL_NOT_FOUND, Code.STALE, Code.THROTTLED, Code.RESULT_WITHHELD),
 )
 
 

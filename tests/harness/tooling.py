@@ -112,7 +112,7 @@ def call_id_in(result):
     return result["_meta"]["skillward/reply"]["execution_metadata"]["call_id"]
 
 
-def with_official_client(account, mode, work):
+def with_official_client(account, mode, work, query=""):
     """Connects the official MCP client to Skillward, and returns the result of `await work(client)`."""
     import httpx2
     from mcp import Client
@@ -122,7 +122,7 @@ def with_official_client(account, mode, work):
         headers = {"Authorization": f"Bearer {account.key}"}
         async with (
             httpx2.AsyncClient(headers=headers, trust_env=False, timeout=90) as http,
-            Client(streamable_http_client(f"{account.url}/mcp", http_client=http), mode=mode) as client,
+            Client(streamable_http_client(f"{account.url}/mcp{query}", http_client=http), mode=mode) as client,
         ):
             return await work(client)
 

@@ -93,3 +93,12 @@ def remember(given, context):
 
 def add_up(given, context):
     return {"given": given["n"], "sum": Decimal("0.1") + Decimal(repr(given["n"]))}
+
+
+def measure(given, context):
+    """Tells what it got from a dependency in a form that no mask would change."""
+    return [len(str(value)) for value in context["call"](given["name"], {}).values()]
+
+
+def guard(given, context):
+    return {"allow": "secret" not in str(given["value"]), "reason": "It is secret."}

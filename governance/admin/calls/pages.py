@@ -16,12 +16,13 @@ from governance.admin.diagrams import call_diagram
 from governance.admin.forms import ActionForm, Done
 from governance.templatetags.skillward import child_badge, result_badge
 from policies.models import Account, AuditEvent, Rule
-from policies.rules import Verdict
+from policies.rules import STOPPING_VERDICTS
 from skills_app.audit.archive import archived_until, may_be_archived
 from skills_app.audit.renames import rule_once_named
 from skills_app.calls.history import visibility
 from skills_app.calls.history.approvers import Approver
 from skills_app.calls.history.filters import search_calls
+from skills_app.detection.kinds import FoundKinds
 from skills_app.inbox.actions.approvals import decide_call
 from skills_app.inbox.actions.settlements import settle_call
 from skills_app.messages import translated
@@ -29,7 +30,6 @@ from skills_app.models import Call, CallState, ReviewDecision, Settlement, Versi
 from skills_app.models.holds import all_in_words, holds_of, open_holds
 
 _NEIGHBOURS = 15
-_STOPPING_VERDICTS = (Verdict.DENIED, Verdict.FAILED, Verdict.THROTTLED, Verdict.OVER_BUDGET, Verdict.HELD)
 
 
 class SettleForm(ActionForm):
@@ -113,7 +113,7 @@ def decision_message(call: Call, decision: str) -> str:
 
 def _deciding_rules(call: Call) -> list[tuple[str, str, Rule | None]]:
     """Returns the name, verdict and current row (None if deleted) of each rule that stopped or held the call."""
-    deciding = {name: verdict for name, verdict in sorted(call.rules.items()) if verdict in _STOPPING_VERDICTS}
+    deciding = {name: verdict for name, verdict in sorted(call.rules.items()) if verdict in STOPPING_VERDICTS}
     return [(name, verdict, rule_once_named(name, call.created_at)) for name, verdict in deciding.items()]
 
 
@@ -183,6 +183,7 @@ class CallAdmin(ExportingAdmin):
             "unknown_writes": visibility.unknown_writes([row])[row],
             "settled": row.settlement and AuditEvent.objects.filter(target=str(row), action="call.settled").first(),
             "verdicts": sorted(row.rules.items()),
+            "found": FoundKinds.from_stored(row.found).as_lists(),
             "consumed": row.consumed_resources.items(),
             "may_read_payload": visibility.may_read_payload(actor, row),
             "payload": visibility.visible_payload(actor, row),

@@ -8,6 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from skills_app.calls.history.causes import cause_of, error_in_words, failure_in_words
 from skills_app.calls.storage.effects import effects_of
+from skills_app.errors import Code
 from skills_app.manifests.steps import Step
 from skills_app.messages import joined, listed, msg
 from skills_app.models import Call, CallKind, CallState, Settlement
@@ -39,6 +40,8 @@ _STAGES = {
     "dry_run": _("Dry run"),
     "validate_output": _("Validate the output"),
     "redact": _("Redact"),
+    "ask_checkers": _("Ask the checkers"),
+    "check_result": _("Apply the result rules"),
     "fall_back": _("Fall back"),
     "hand_over": _("Hand over to another worker"),
     "lease": _("Lose its worker"),
@@ -80,6 +83,8 @@ def _what_took_effect(call: Call) -> str:
     if not call.sent_at:
         return ""
     if not steps_of(call.pk).exists():
+        if call.error_code == Code.RESULT_WITHHELD:
+            return msg("It took effect.")
         if call.settlement:
             return msg("It took effect.") if call.settlement == Settlement.TOOK_EFFECT else msg("It had no effect.")
         return msg("Nobody knows yet whether it took effect.") if call.is_unsettled else ""

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 from django import forms
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.fields import DurationField, NamesField, reason_field
+from governance.admin.fields import DurationField, KindsField, LinesField, NamesField, reason_field
 from governance.admin.forms import ActionForm, Done, Shown
 from policies.approvers import DEFAULT_APPROVERS, GROUP, KEYWORDS, OWNERS, SECURITY, USER, groups_among
-from policies.models import Effect, Mode
+from policies.models import Effect, Mode, Phase
+from policies.models.rules import PHASES
 from policies.roles import RolePermission
 from skills_app.calls.runtime import current_snapshot
 from skills_app.rules.actions import save_rule
@@ -119,7 +120,10 @@ class RuleForm(ActionForm):
             document["approvers"] = [*given["approvers"], *(GROUP + name for name in given["approver_groups"])]
         if "replay" in self.data:
             rule, snapshot = draft_rule(document), current_snapshot()
-            found = {"replay": replay(snapshot, rule, REPLAY_DAYS), "rule_warnings": warnings_for(rule, snapshot)}
+            found = {
+                "replay": replay(snapshot, rule, REPLAY_DAYS, self.actor),
+                "rule_warnings": warnings_for(rule, snapshot),
+            }
             return Shown(self.template, found | {"days": REPLAY_DAYS}, is_repeatable=True)
         saved = save_rule(
             actor=self.actor, given=document, replacing=self.subject, reason=given["reason"], recipe=self.recipe()
@@ -130,14 +134,31 @@ class RuleForm(ActionForm):
 class CelRuleForm(RuleForm):
     has_approvers = True
     title = _("Write a rule in CEL")
+    error_fields = {"mask": "kinds"}
 
     when = forms.CharField(
         label=_("When"),
-        help_text=_("CEL over input, skill, agent, user, consent, history and now. Empty for always."),
+        help_text=_(
+            "CEL over input, found, skill, agent, user, consent, history and now, and for a result also output."
+            " Empty for always."
+        ),
         required=False,
         widget=forms.Textarea(attrs={"rows": 3, "spellcheck": "false", "placeholder": "input.price > 100"}),
     )
     effect = forms.ChoiceField(label=_("Effect"), choices=Effect.choices)
+    kinds = KindsField(label=_("Kinds of data to mask"), required=False)
+    paths = LinesField(
+        label=_("Fields to mask"),
+        help_text=_("One path a line, such as customers[*].salary, or **.salary for any depth."),
+        required=False,
+    )
+    checker = forms.CharField(
+        label=_("Checker"),
+        help_text=_("A released, read-only skill. It gets skill, phase and value, and answers allow and reason."),
+        max_length=64,
+        required=False,
+    )
+    phase = forms.ChoiceField(label=_("What it checks"), choices=Phase.choices, required=False)
     max = amount_field(_("At most"), required=False)
     window = DurationField(label=_("In"), initial="1d", required=False)
     per = per_field(required=False)
@@ -152,11 +173,17 @@ class CelRuleForm(RuleForm):
     def extra_initial(self) -> dict[str, Any]:
         rule = self.subject
         limit = {"max": None, "window": "1d", "per": "user", "amount": ""} | (rule.limit or {})
-        return {"when": rule.when, "effect": rule.effect, "values": rule.values, **limit}
+        own = {name: getattr(rule, name) for name in ("when", "effect", "values", "checker", "phase")}
+        return own | limit | {"kinds": [], "paths": []} | (rule.mask or {})
 
     def definition(self, given: dict[str, Any]) -> dict[str, Any]:
         effect = given["effect"]
         part = {"when": given["when"].replace("\r\n", "\n"), "effect": effect}
+        part["phase"] = given["phase"] if given["phase"] in PHASES[effect] else PHASES[effect][0]
+        if effect == Effect.MASK:
+            part["mask"] = {"kinds": given["kinds"], "paths": given["paths"]}
+        if effect == Effect.CHECK:
+            part["checker"] = given["checker"]
         if effect in (Effect.RATE_LIMIT, Effect.BUDGET):
             amount = given["amount"] if effect == Effect.BUDGET else None
             limit = {"per": given["per"], "window": given["window"], "amount": amount}

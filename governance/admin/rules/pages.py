@@ -10,8 +10,8 @@ from django.utils.translation import gettext_lazy as _
 from governance.admin.base import PageAdmin, signed_in
 from governance.admin.fields import reason_field
 from governance.admin.forms import ActionForm, Done, Shown
+from governance.admin.rules import data_recipes, recipes
 from governance.admin.rules.forms import CelRuleForm
-from governance.admin.rules.recipes import RECIPES
 from governance.admin.rules.simulator import SimulatorForm
 from governance.admin.uploads import UploadsField
 from governance.downloads import rules_download
@@ -23,12 +23,19 @@ from skills_app.calls.rule_errors import describe_limit
 from skills_app.calls.runtime import current_snapshot
 from skills_app.calls.snapshot.entries import compile_rule
 from skills_app.consequences.sentences import first_few
+from skills_app.models import Skill
 from skills_app.models.holds import in_words
 from skills_app.rules.actions import delete_rule, load_rules, save_rule
 from skills_app.rules.coverage import covered_skills, warnings_for
 from skills_app.rules.replay import REPLAY_DAYS, replay
 
 _LIST = "admin:policies_rule_changelist"
+RECIPES = {
+    recipe.kind: recipe
+    for module in (recipes, data_recipes)
+    for recipe in recipes.Recipe.__subclasses__()
+    if recipe.__module__ == module.__name__
+}
 
 
 class EditRuleForm(CelRuleForm):
@@ -75,7 +82,7 @@ class ReplayForm(ActionForm):
 
     def perform(self) -> Shown:
         rule, days = compile_rule(self.subject.pk, self.subject.document), self.cleaned_data["days"]
-        found = {"replay": replay(current_snapshot(), rule, days), "days": days}
+        found = {"replay": replay(current_snapshot(), rule, days, self.actor), "days": days}
         return Shown(self.template, found | self.context(), is_repeatable=True)
 
 
@@ -148,8 +155,8 @@ class RuleAdmin(PageAdmin):
 
     def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
         may_edit = signed_in(request).may(RolePermission.EDIT_RULES)
-        recipes = [(self.list_form_url(kind), form.title, form.intro) for kind, form in RECIPES.items() if may_edit]
-        return super().changelist_view(request, {"recipes": recipes})
+        offered = [(self.list_form_url(kind), form.title, form.intro) for kind, form in RECIPES.items() if may_edit]
+        return super().changelist_view(request, {"recipes": offered})
 
     @admin.display(description=_("mode"), ordering="mode")
     def mode_badge(self, rule: Rule) -> str:
@@ -168,6 +175,7 @@ class RuleAdmin(PageAdmin):
             "mode_badge": self.mode_badge(row),
             "limit": row.limit and describe_limit(rule),
             "approvers": in_words(row.approvers_in_effect or ()),
+            "checker": Skill.objects.filter(name=row.checker).first() if row.checker else None,
             "rule_warnings": warnings_for(rule, snapshot),
             "covered": first_few(covered_skills(rule, snapshot)) if row.skills or row.tags else _("Every skill"),
             "former_names": [former.name for former in former_names(row.name)],

@@ -39,7 +39,7 @@ def _time_field(label: Any, initial: str) -> forms.TimeField:
     return forms.TimeField(label=label, initial=initial, widget=forms.TimeInput(attrs={"type": "time"}))
 
 
-def _denial(when: str, message: str, suggestion: str) -> dict[str, Any]:
+def denial(when: str, message: str, suggestion: str) -> dict[str, Any]:
     return {"effect": Effect.DENY.value, "when": when, "message": message, "suggestion": suggestion}
 
 
@@ -108,7 +108,7 @@ class WorkingHours(Recipe):
         with translation.override(ENGLISH):
             days = ", ".join(str(WEEKDAYS[(day - 1) % 7]) for day in given["days"])
         hours = {"start": given["start"], "end": given["end"], "zone": given["zone"] or msg("the user's time")}
-        return _denial(
+        return denial(
             recipes.outside_hours(given["zone"], given["days"], given["start"], given["end"]),
             msg("It is allowed from {start:%H:%M} to {end:%H:%M} ({zone}) on {days}.", days=days, **hours),
             msg("Tell the user, and call again within those hours."),
@@ -123,7 +123,7 @@ class ForbiddenValues(Recipe):
     forbidden = LinesField(label=_("Values"), help_text=_("One a line. The case of English letters is ignored."))
 
     def definition(self, given: dict[str, Any]) -> dict[str, Any]:
-        return _denial(
+        return denial(
             recipes.has_value(given["field"], given["forbidden"]),
             msg("That value of {field} is not allowed.", field=given["field"]),
             msg("Tell the user, or choose another value for {field}.", field=given["field"]),
@@ -149,7 +149,7 @@ class ConsentedRecipients(Recipe):
     )
 
     def definition(self, given: dict[str, Any]) -> dict[str, Any]:
-        return _denial(
+        return denial(
             recipes.outside_consent(given["recipient_fields"], given["constraint"]),
             msg("A recipient is not among those that the user has consented to."),
             msg("Use only the recipients in the consent, or ask the user for a new consent."),
@@ -190,7 +190,7 @@ class PremiumOnly(Recipe):
 
     def definition(self, given: dict[str, Any]) -> dict[str, Any]:
         field, levels = given["field"], ", ".join(given["levels"])
-        return _denial(
+        return denial(
             recipes.not_at_level(given["levels"], field),
             msg("{what} is only for users at the level {levels}.", what=field or msg("This"), levels=levels),
             msg("Call again without {field}.", field=field) if field else msg("Tell the user what it needs."),
@@ -202,7 +202,7 @@ class ProvenUser(Recipe):
     intro = _("Denies a call that has no end user, or only the agent's word for who that is.")
 
     def definition(self, given: dict[str, Any]) -> dict[str, Any]:
-        return _denial(
+        return denial(
             "!user.proven",
             msg("This needs proof of who the user is, and X-User-ID alone is none."),
             msg("Have the user sign in from their own client, or send their X-User-Token or consent token."),
@@ -235,11 +235,8 @@ class NoWriteAfterRead(Recipe):
     def definition(self, given: dict[str, Any]) -> dict[str, Any]:
         if not given["sensitive_tags"] and not given["sensitive_skills"]:
             raise invalid("sensitive_tags", msg("Nothing is named as sensitive."), msg("Name a tag or a skill."))
-        return _denial(
+        return denial(
             recipes.write_after_reading(given["sensitive_skills"], given["sensitive_tags"]),
             msg("This task has read sensitive data, so it may not send or change anything."),
             msg("Give the user your answer directly, and let them act on it."),
         )
-
-
-RECIPES: dict[str, type[Recipe]] = {recipe.kind: recipe for recipe in Recipe.__subclasses__()}

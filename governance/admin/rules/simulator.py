@@ -4,7 +4,7 @@ from django import forms
 from django.conf import settings
 from django.utils.translation import gettext_lazy as _
 
-from governance.admin.fields import AccountField, one_of_field
+from governance.admin.fields import AccountField, KindsField, one_of_field
 from governance.admin.forms import ActionForm, Shown
 from governance.admin.rules.forms import names_field
 from policies.models import Account
@@ -30,6 +30,7 @@ class SimulatorForm(ActionForm):
 
     agent = AccountField(Account.objects.filter(is_active=True), label=_("Agent"))
     input = _json_field(_("Input"), _("JSON. Empty for the skill's first example."))
+    output = _json_field(_("Result"), _("JSON, for the rules on results. Empty for the example's."))
     user = forms.CharField(label=_("End user"), help_text=_("Their profile is read."), max_length=200, required=False)
     has_user_token = forms.BooleanField(label=_("X-User-Token names the end user"), required=False)
     client = forms.CharField(
@@ -47,16 +48,19 @@ class SimulatorForm(ActionForm):
     scopes = names_field(_("The consent's scopes"), required=False)
     constraints = _json_field(_("The consent's constraints"), _("JSON."))
     history = names_field(_("Skills already called in this context"), required=False)
+    history_found = KindsField(label=_("What their results held"), required=False)
 
     def prepare(self) -> None:
         self.fields = {"skill": one_of_field(Skill.objects.all(), label=_("Skill")), **self.fields}
 
-    def _object(self, name: str) -> dict[str, Any]:
+    def _json(self, name: str) -> Any:
         try:
-            value = as_floats(parse_json(self.cleaned_data[name] or "{}", settings.LIMITS.nesting))
+            return as_floats(parse_json(self.cleaned_data[name] or "{}", settings.LIMITS.nesting))
         except JsonError as error:
             raise invalid(name, msg("It is not JSON: {why}.", why=error.message), msg("Correct that.")) from None
-        if not isinstance(value, dict):
+
+    def _object(self, name: str) -> dict[str, Any]:
+        if not isinstance(value := self._json(name), dict):
             raise invalid(name, msg("It is not a JSON object."), msg('Write {{"name": "value"}}.'))
         return value
 
@@ -68,8 +72,9 @@ class SimulatorForm(ActionForm):
             skill=given["skill"],
             agent=given["agent"].name,
             input=self._object("input") if given["input"] else None,
+            output=self._json("output") if given["output"] else None,
             consent={"scopes": given["scopes"], "constraints": self._object("constraints")} if has_consent else None,
-            **{name: given[name] for name in ("user", "has_user_token", "client", "history", "at")},
+            **{name: given[name] for name in ("user", "has_user_token", "client", "history", "history_found", "at")},
         )
-        found = {"simulation": simulate(current_runtime(), snapshot, call), "call": call}
+        found = {"simulation": simulate(current_runtime(), snapshot, call, self.actor), "call": call}
         return Shown(self.template, found | {"refusal": refusal_before_rules(snapshot, call)}, is_repeatable=True)

@@ -8,11 +8,13 @@ from typing import Any
 from django.conf import settings
 
 from policies.destinations import CALLS_QUEUE
+from policies.models import Phase
 from skills_app.calls.admission.floods import throttle_refusal, turn_away_unread
 from skills_app.calls.approvals import approval_deadline
 from skills_app.calls.breakers import circuit_open, is_stopped
 from skills_app.calls.checks.identity import Identity
 from skills_app.calls.checks.pipeline import CallChecks, CheckedCall
+from skills_app.calls.checks.rules import covering_rules
 from skills_app.calls.collecting import latest_reply, stored_reply
 from skills_app.calls.errors import DATABASE_UNAVAILABLE, as_refusal, unavailable
 from skills_app.calls.execution.dry_runs import check_budgets, dry_run_outcome, has_python_estimate
@@ -25,6 +27,7 @@ from skills_app.calls.queue.routing import needs_of, needs_with_children
 from skills_app.calls.queue.slots import limits_of
 from skills_app.calls.queue.workers import ThisWorker
 from skills_app.calls.requests import CallRequest, CallResponse
+from skills_app.calls.results.enforcing import result_rules_of
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import VersionEntry
 from skills_app.calls.storage.acceptance import Acceptance, accept_calls
@@ -47,7 +50,7 @@ class Admission:
         self._runtime, self._request, self._call = runtime, request, call
         self._checks = CallChecks(runtime, identity, request, call, Secrets())
         self._key: KeyClaim | None = None
-        self._agent_id, self._snapshot = identity.caller.id, identity.snapshot
+        self._identity, self._agent_id, self._snapshot = identity, identity.caller.id, identity.snapshot
         self._headers: dict[str, str] = {}
         self._has_joined = self._is_identified = False
         self._memory: contextlib.AsyncExitStack | None = None
@@ -154,7 +157,7 @@ class Admission:
         self._has_joined = not self._request.idempotency_key
         if holder.outcome is not None:
             self._headers["Idempotent-Replayed"] = "true"
-            return await stored_reply(self._runtime, holder)
+            return await stored_reply(self._runtime, self._identity, holder)
         cause = msg("The call with this Idempotency-Key has not ended.")
         suggestion = msg("Collect it with GET /calls/{id}?wait=30.", id=holder.call.id)
         error = SkillwardError(Code.IN_PROGRESS, cause, suggestion, retryable=True, retry_after=1)
@@ -163,14 +166,26 @@ class Admission:
     async def _check_breaker(self, checked: CheckedCall) -> Outcome | None:
         """Returns a static fallback, or raises, if the circuit breaker is open. Returns None if the call goes on.
 
-        The call also goes on if a trial is due, if it has a fallback skill, or if it must first be approved.
+        The call also goes on if a trial is due, if it has a fallback skill, or if it must first be approved. So does
+        one whose static fallback must pass rules that only a worker applies.
         """
         version, held = checked.version, self._checks.holding_rules
         if not is_stopped(version, self._call, checked.job.input) or version.manifest.execution.fallback_skill or held:
             return None
+        if version.manifest.execution.fallback_strategy != "return_error" and self._needs_worker_for_rules(checked):
+            return None
         if outcome := await static_fallback(self._runtime.database, self._call, checked):
             return outcome
         raise circuit_open(version)
+
+    def _needs_worker_for_rules(self, checked: CheckedCall) -> bool:
+        return bool(result_rules_of(self._runtime, checked)) or self._has_checkers(checked)
+
+    def _has_checkers(self, checked: CheckedCall) -> bool:
+        snapshot, agent = self._snapshot, self._call.agent_name
+        return snapshot.has_rules_for_workers and any(
+            covering_rules(snapshot, agent, checked.version, phase).has_checkers for phase in Phase.values
+        )
 
     async def _dry_run(self, checked: CheckedCall) -> dict[str, Any]:
         await check_budgets(self._runtime, self._call, self._checks)
@@ -192,7 +207,7 @@ class Admission:
             return False
         # Only a worker can run a call that needs a named queue, or a variable that this process lacks.
         wanted = needs_with_children(self._snapshot, checked.version)
-        return self._runtime.workers.has_all(wanted)
+        return self._runtime.workers.has_all(wanted) and not self._has_checkers(checked)
 
     def _worker_with_room(self, version: VersionEntry) -> ThisWorker | None:
         """Takes room in this process's worker, if that is the only worker and could start the call at once."""
@@ -227,7 +242,7 @@ class Admission:
             stored = await runtime.waiters.result_of(call, self._request.wait_seconds or settings.WAIT_SECONDS)
         finally:
             runtime.waiting.free(call.skill_name)
-        return stored.reply() if stored else await latest_reply(runtime, call)
+        return stored.reply() if stored else await latest_reply(runtime, self._identity, call)
 
     async def _start(self, checked: CheckedCall, inline: bool) -> dict[str, Any] | None:
         """Accepts a call whose caller waits, and has it run. Returns a reply only if it may not have been accepted."""

@@ -18,7 +18,7 @@ from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.models import Call
 from skills_app.models.calls import UNSETTLED
 
-_GROUPED_BY = ("skill_name", "skill_version", "state")
+_GROUPED_BY = ("skill_name", "skill_version", "state", "found")
 _FEW_CALLS = 50
 _MAX_CONTEXTS = 10_000
 # Each of these ids is a parameter of a query, and SQLite allows 32,766.
@@ -30,18 +30,18 @@ _UPDATE_EVERY = timedelta(seconds=2)
 _RECOUNT_EVERY = timedelta(hours=1)
 _MAX_TRIES = 3
 
-# A skill, a version and a state, with the time of the last such call and their number.
-_Count = tuple[str, str, str, datetime, int]
+# A skill, a version, a state and the kinds found, with the time of the last such call and their number.
+_Count = tuple[str, str, str, str | None, datetime, int]
 
 
 @dataclass(frozen=True)
 class _ContextTotals:
-    """The calls that ended from `start` until before `end`, by skill, version and state. Threads share these."""
+    """The calls that ended from `start` until before `end`, in the groups of `_GROUPED_BY`. Threads share these."""
 
     start: datetime
     end: datetime
-    calls: Counter[tuple[str, ...]] = field(default_factory=Counter)
-    last_at: dict[tuple[str, ...], datetime] = field(default_factory=dict)
+    calls: Counter[tuple[Any, ...]] = field(default_factory=Counter)
+    last_at: dict[tuple[Any, ...], datetime] = field(default_factory=dict)
     # The calls that could still change when the others were counted, because they were unfinished or unsettled.
     left_out: tuple[UUID, ...] = ()
     made_at: datetime = field(default_factory=now)
@@ -68,9 +68,7 @@ def read_history(snapshot: Snapshot, call: LiveCall) -> list[dict[str, Any]]:
 def _read_archived(call: LiveCall) -> tuple[_Count, ...]:
     if has_default_context(call):
         return ()
-    return tuple(
-        sorted(archived_in_context(call).values_list("skill_name", "skill_version", "state", "last_at", "calls"))
-    )
+    return tuple(sorted(archived_in_context(call).values_list(*_GROUPED_BY, "last_at", "calls")))
 
 
 def _read_unarchived(snapshot: Snapshot, call: LiveCall, archived: tuple[_Count, ...]) -> History:
@@ -88,8 +86,8 @@ def _read_unarchived(snapshot: Snapshot, call: LiveCall, archived: tuple[_Count,
     if start > totals.start or now() - _STORED_WITHIN - totals.end > _UPDATE_EVERY:
         totals = _totals[key] = _with_newer(_without_older(totals, call, start), call)
     for group, count in totals.calls.items():
-        name, number, state = group
-        history.add(name, number, state, totals.last_at[group], count)
+        name, number, state, found = group
+        history.add(name, number, state, found, totals.last_at[group], count)
     for row in _count(_not_in(totals, call, start), without=(call.id,)):
         history.add(*row)
     return history
@@ -151,7 +149,7 @@ def _with_newer(totals: _ContextTotals, call: LiveCall) -> _ContextTotals:
     if len(left_out := tuple(changing.values_list("pk", flat=True))) > _MAX_LEFT_OUT:
         return totals
     calls, last_at = totals.calls.copy(), totals.last_at.copy()
-    for name, number, state, last, count in _count(ended, without=left_out):
-        calls[group := (name, number, state)] += count
+    for *columns, last, count in _count(ended, without=left_out):
+        calls[group := tuple(columns)] += count
         last_at[group] = max(last, last_at.get(group, last))
     return replace(totals, end=end, calls=calls, last_at=last_at, left_out=left_out)

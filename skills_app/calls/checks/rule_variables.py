@@ -1,6 +1,8 @@
-"""Builds the values of a rule's `skill`, `agent`, `user`, `input` and `history`. `rules.py` gathers them all."""
+"""Builds the values of a rule's variables. `rules.py` gathers them all."""
 
 import math
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
@@ -9,7 +11,8 @@ from typing import Any
 from policies.models.end_users import PROFILE_FIELDS
 from skills_app.calls.live import LiveCall
 from skills_app.calls.snapshot.entries import Caller, Snapshot, VersionEntry
-from skills_app.formats.jsontext import as_floats, has_decimals
+from skills_app.detection.kinds import FoundKinds
+from skills_app.formats.jsontext import as_floats, checked_to_json, from_json, has_decimals
 from skills_app.models import Call, CallState
 
 # The fields of each variable, used to catch misspellings when a rule is saved.
@@ -21,7 +24,9 @@ VARIABLE_FIELDS = {
     "agent": ("name", "groups", "user_source", "client"),
     "user": ("id", "proven", "groups", *PROFILE_FIELDS),
     "consent": ("id", "scopes", "constraints", "expires_at"),
+    "found": ("input", "output"),
 }
+_ESCAPED_NUL = re.compile(rb"(?<!\\)((?:\\\\)*)\\u0000")
 
 
 def skill_facts(version: VersionEntry) -> dict[str, Any]:
@@ -51,7 +56,7 @@ def user_facts(profile: dict[str, Any], groups: Sequence[str], call: LiveCall | 
     return {**profile, "proven": bool(call.user_proof), "groups": in_all}
 
 
-def input_facts(given: dict[str, Any]) -> dict[str, Any]:
+def input_facts(given: Any) -> Any:
     """Converts numbers to CEL's doubles. A number just over 100 is not rounded to 100, so `> 100` stays true."""
 
     def nudged(exact: Decimal) -> float:
@@ -60,20 +65,30 @@ def input_facts(given: dict[str, Any]) -> dict[str, Any]:
     return as_floats(given, nudged) if has_decimals(given) else given
 
 
+def output_facts(data: Any) -> Any:
+    """Also replaces NUL with a space. CEL would end the string there, and a rule would not see the rest."""
+    if b"\\u0000" in (text := checked_to_json(data)):
+        data = from_json(_ESCAPED_NUL.sub(rb"\1 ", text))
+    return input_facts(data)
+
+
 class History:
     """The `history` variable: one summary for each skill that was called in a context, without any payloads."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._by_skill: dict[str, dict[str, Any]] = {}
+        self._found = defaultdict[str, FoundKinds](FoundKinds)
 
-    def add(self, name: str, number: str, state: str, at: datetime, calls: int = 1) -> None:
+    def add(self, name: str, number: str, state: str, found: str | None, at: datetime, calls: int = 1) -> None:
         counts = dict.fromkeys(("calls", "succeeded", "failed", "unfinished"), 0)
         blank = {"skill_name": name, "tags": [], "side_effects": [], "read_only": True, "last_at": at, **counts}
         summary = self._by_skill.setdefault(name, blank)
         summary["calls"] += calls
         summary[state if state in (CallState.SUCCEEDED, CallState.FAILED) else "unfinished"] += calls
         summary["last_at"] = max(summary["last_at"], at)
+        if found:
+            self._found[name] = self._found[name].union(FoundKinds.from_stored(found))
         version = self._snapshot.version(name, number)
         summary["read_only"] &= version is not None and version.manifest.execution.read_only
         if version:
@@ -82,4 +97,7 @@ class History:
 
     def summaries(self) -> list[dict[str, Any]]:
         in_order = sorted(self._by_skill.values(), key=lambda summary: summary["last_at"])
-        return [summary | {"last_at": summary["last_at"].isoformat()} for summary in in_order]
+        return [
+            each | {"last_at": each["last_at"].isoformat(), "found": self._found[each["skill_name"]].as_facts()}
+            for each in in_order
+        ]

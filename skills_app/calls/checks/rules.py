@@ -1,15 +1,19 @@
 """Evaluates the rules for a call, and counts the call against their rate limits."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from policies.approvers import USER
 from policies.consents import ConsentEntry, consent_facts
+from policies.models import Phase
 from policies.rules import OBSERVED, CompiledRule, Decision, RuleSet, Verdict, provided_values
+from skills_app.calls.checks.checkers import ask_checkers
 from skills_app.calls.checks.history import read_history
 from skills_app.calls.checks.identity import Identity
 from skills_app.calls.checks.rule_variables import agent_facts, input_facts, skill_facts, user_facts
-from skills_app.calls.errors import unavailable
+from skills_app.calls.checks.scans import run_scan, with_scan_failures
+from skills_app.calls.errors import unavailable, with_retry
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.rule_errors import denied, throttled
 from skills_app.calls.runtime import Runtime
@@ -18,6 +22,8 @@ from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
 from skills_app.calls.snapshot.people import USER_GROUPS
 from skills_app.calls.storage.budgets import Charge, charges_for
 from skills_app.calls.storage.records import record_decisions
+from skills_app.detection.kinds import FoundKinds
+from skills_app.detection.scanning import Scan
 from skills_app.errors import SkillwardError
 from skills_app.infra import large_payloads
 from skills_app.infra.store.base import Rate
@@ -25,16 +31,19 @@ from skills_app.models.holds import is_approved_under
 
 _LIMITS = (Verdict.COUNTED, Verdict.CHARGED)
 _APPLIED_ONCE = (*_LIMITS, Verdict.HELD)
+_CALL_PHASE = Phase.CALL.value
 
 
-class _CoveringRules:
-    """The rules for an agent's calls to one version, and the facts that are the same for all those calls."""
+class CoveringRules:
+    """The rules of one phase for an agent's calls to one version, and the facts that are the same for those calls."""
 
-    def __init__(self, snapshot: Snapshot, agent: str, version: VersionEntry) -> None:
-        name, tags = version.manifest.name, version.manifest.tags
-        self.rules = [r for r in snapshot.rules if r.covers_skill(name, tags) and r.covers_agent(agent)]
-        self.rule_set = RuleSet(self.rules)
+    def __init__(self, snapshot: Snapshot, agent: str, version: VersionEntry, phase: str) -> None:
+        name, tags, self.snapshot = version.manifest.name, version.manifest.tags, snapshot
+        of_agent = [rule for rule in snapshot.rules if rule.covers_agent(agent)]
+        self.rules = [rule for rule in of_agent if rule.phase == phase and rule.covers_skill(name, tags)]
+        self.rule_set = RuleSet(self.rules if phase == Phase.CALL else ())
         self.asks_user = any(USER in rule.approvers for rule in self.rules)
+        self.has_checkers = any(rule.checker for rule in self.rules)
         # The fields that the rules read of each variable. None in a set means the whole variable.
         self.reads: dict[str, set[str | None]] = {}
         for variable, *steps in (path for rule in self.rules for path in rule.paths):
@@ -43,11 +52,40 @@ class _CoveringRules:
         if "skill" in self.reads:
             self.facts["skill"] = self.part("skill", skill_facts(version))
         self.reads_user_groups = not self.reads.get("user", set()).isdisjoint((None, "groups"))
+        is_for_history = phase == Phase.RESULT and any(rule.reads_found_in_history for rule in of_agent)
+        self.reads_found = is_for_history or "found" in self.reads
+        self.uses_detectors = is_for_history or any(rule.uses_detectors for rule in self.rules)
 
     def part(self, variable: str, whole: dict[str, Any]) -> dict[str, Any]:
         """Keeps only the fields that the rules read, since CEL converts a whole variable to read any part of it."""
         fields = self.reads[variable]
         return whole if None in fields else {name: whole[name] for name in fields if name in whole}
+
+
+def covering_rules(snapshot: Snapshot, agent: str, version: VersionEntry, phase: str = _CALL_PHASE) -> CoveringRules:
+    # All the agents that no rule names share an entry, or each person in the company would get their own.
+    agent = agent if agent in snapshot.agents_in_rules else ""
+    if (covering := snapshot.cache.get(key := (CoveringRules, agent, version.id, phase))) is None:
+        covering = snapshot.cache[key] = CoveringRules(snapshot, agent, version, phase)
+    return covering
+
+
+async def facts_of_call(
+    runtime: Runtime, identity: Identity, call: LiveCall, covering: CoveringRules, consents: Sequence[ConsentEntry]
+) -> dict[str, Any]:
+    """Returns the variables that the rules read, except for those that come from a payload."""
+    facts, read = covering.facts | {"now": now()}, covering.reads
+    if "agent" in read:
+        facts["agent"] = covering.part("agent", agent_facts(identity.caller))
+    if "consent" in read:
+        facts["consent"] = consent_facts(consents)
+    if "user" in read:
+        profile = await runtime.rows.get(PROFILES, call.user_id)
+        groups = await runtime.rows.get(USER_GROUPS, call.user_id) if covering.reads_user_groups else []
+        facts["user"] = covering.part("user", user_facts(profile, groups, call))
+    if "history" in read:
+        facts["history"] = await runtime.database.run(read_history, covering.snapshot, call)
+    return facts
 
 
 async def evaluate_rules(
@@ -58,33 +96,24 @@ async def evaluate_rules(
     given: dict[str, Any],
     consents: Sequence[ConsentEntry],
 ) -> list[Decision]:
-    snapshot, caller = identity.snapshot, identity.caller
-    # All the agents that no rule names share an entry, or each person in the company would get their own.
-    agent = caller.name if caller.name in snapshot.agents_in_rules else ""
-    if (covering := snapshot.cache.get(key := (_CoveringRules, agent, version.id))) is None:
-        covering = snapshot.cache[key] = _CoveringRules(snapshot, agent, version)
-    if not covering.rules:
+    if not (covering := covering_rules(identity.snapshot, identity.caller.name, version)).rules:
         return []
-    facts, read = covering.facts | {"now": now()}, covering.reads
-    if "agent" in read:
-        facts["agent"] = covering.part("agent", agent_facts(caller))
-    if "consent" in read:
-        facts["consent"] = consent_facts(consents)
-    if "user" in read:
-        profile = await runtime.rows.get(PROFILES, call.user_id)
-        groups = await runtime.rows.get(USER_GROUPS, call.user_id) if covering.reads_user_groups else []
-        facts["user"] = covering.part("user", user_facts(profile, groups, call))
-    if "history" in read:
-        facts["history"] = await runtime.database.run(read_history, snapshot, call)
-    if "input" not in read:
+    facts = await facts_of_call(runtime, identity, call, covering, consents)
+    if covering.uses_detectors:
+        scan = Scan(identity.snapshot.detectors)
+        found = FoundKinds(await run_scan(scan, given, partial(scan.kinds_in, given)))
+        facts["found"], call.found = found.as_facts(), found.as_stored()
+    if "input" not in covering.reads:
         decisions = covering.rule_set.judge(facts)
     else:
         decisions = await large_payloads.process(given, _judge_with_input, covering, facts, version, given)
+    if covering.uses_detectors:
+        decisions = with_scan_failures(decisions, covering.rules, scan)
     return [decision.for_user(call.user_id) for decision in decisions] if covering.asks_user else decisions
 
 
 def _judge_with_input(
-    covering: _CoveringRules, facts: dict[str, Any], version: VersionEntry, given: dict[str, Any]
+    covering: CoveringRules, facts: dict[str, Any], version: VersionEntry, given: dict[str, Any]
 ) -> list[Decision]:
     in_effect = version.manifest.as_in_effect(given)
     return covering.rule_set.judge(facts | {"input": input_facts(in_effect)})
@@ -92,8 +121,8 @@ def _judge_with_input(
 
 def _enforce(call: LiveCall, decisions: list[Decision]) -> None:
     for decision in decisions:
-        # A limit's verdict is recorded once it has been counted.
-        if decision.verdict not in _LIMITS:
+        # A limit's verdict is recorded once it has been counted, and a check's once its checker has answered.
+        if decision.verdict not in _LIMITS and decision.verdict is not Verdict.CHECKED:
             call.rules[decision.rule.name] = decision.recorded_verdict()
     if denials := [decision for decision in decisions if decision.denies]:
         raise denied(denials)
@@ -148,6 +177,27 @@ async def apply_changed_rules(
     if not holding:
         call.rules_revision = revision
     return [decision.rule for decision in holding]
+
+
+async def apply_checks(
+    runtime: Runtime,
+    identity: Identity,
+    call: LiveCall,
+    version: VersionEntry,
+    given: dict[str, Any],
+    consents: Sequence[ConsentEntry],
+) -> None:
+    """Asks the checkers about a call that is about to be sent, and raises if it is denied.
+
+    A worker does this, since the process that accepted the call may not be able to reach a checker.
+    """
+    evaluated = await with_retry(partial(evaluate_rules, runtime, identity, call, version, given, consents))
+    unasked = [each for each in evaluated if each.rule.checker and call.rules.get(each.rule.name) != Verdict.CHECKED]
+    decisions = await ask_checkers(runtime, identity.snapshot, call, unasked, [given])
+    call.found = call.found or ""
+    call.rules |= {decision.rule.name: decision.recorded_verdict() for decision in decisions}
+    if denials := [decision for decision in decisions if decision.denies]:
+        raise denied(denials)
 
 
 def has_passed(call: LiveCall, decision: Decision) -> bool:

@@ -12,12 +12,14 @@ from django.conf import settings
 
 from skills_app.calls.breakers import circuit_open, is_open_for, is_stopped
 from skills_app.calls.checks.pipeline import CheckedCall, check_again
+from skills_app.calls.checks.rules import apply_checks, covering_rules
 from skills_app.calls.errors import LeaseLostError, outcome_unknown, with_retry
 from skills_app.calls.execution.children import ChildKind, Parents
 from skills_app.calls.execution.outputs import checked_result
 from skills_app.calls.execution.steps import Steps
 from skills_app.calls.live import CallResult, LiveCall, now
 from skills_app.calls.queue.slots import Permit, SlotLimits, limits_of, no_free_slot
+from skills_app.calls.results.enforcing import result_rules_of
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import VersionEntry
 from skills_app.calls.storage.failure_sources import sources_of
@@ -54,6 +56,7 @@ class Attempts:
         self._attempt_began = 0.0
         # When the call was marked as sent. Unlike time.monotonic, this clock runs while a machine is suspended.
         self._marked_at = -math.inf
+        # It is set once the call has passed its checks in this worker.
         self.checked: CheckedCall
 
     @property
@@ -62,13 +65,23 @@ class Attempts:
 
     async def run(self, admitted: CheckedCall | None, steps_for: Callable[[CheckedCall], Steps]) -> CallResult:
         """Runs the call. Pass `admitted` if it starts at once, to skip the second check when nothing has changed."""
+        try:
+            return await self._run(admitted, steps_for)
+        finally:
+            # Free the slots before any fallback runs, since the fallback may need a slot of the same destination.
+            await self._runtime.slots.free(self._permit)
+
+    async def _run(self, admitted: CheckedCall | None, steps_for: Callable[[CheckedCall], Steps]) -> CallResult:
         await self._check_again(admitted)
+        if self.checked.identity.snapshot.has_rules_for_workers:
+            await self._ask_checkers()
         if self._manifest.execution.method in ("python", "workflow"):
             self._job.skill_services = self._job.step_executor = steps_for(self.checked)
         version = await self._pass_breaker()
         try:
-            call, job, has_parents = self._call, self._job, bool(self._parents)
-            result = await checked_result(call, job, self._manifest, await self._run_with_retries(), has_parents)
+            data = await self._run_with_retries()
+            keeps_real = bool(self._parents or result_rules_of(self._runtime, self.checked))
+            result = await checked_result(self._call, self._job, self._manifest, data, keeps_real)
         except AttemptError as failure:
             error = self._final_error(failure)
             if failure.is_version_fault:
@@ -100,6 +113,15 @@ class Attempts:
                 if not await runtime.slots.take(self._permit, str(self._manifest), self._limits):
                     raise no_free_slot(call.skill_name)
                 admitted = None
+
+    async def _ask_checkers(self) -> None:
+        checked, call = self.checked, self._call
+        if covering_rules(checked.identity.snapshot, call.agent_name, checked.version).has_checkers:
+            with call.stage("ask_checkers"):
+                await apply_checks(
+                    self._runtime, checked.identity, call, checked.version, self._job.input, checked.consents
+                )
+            await self._check_again(checked)  # A checker may take long enough for a grant to be revoked meanwhile.
 
     def _limits(self) -> SlotLimits:
         version, snapshot = self.checked.version, self.checked.identity.snapshot

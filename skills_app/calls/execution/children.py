@@ -19,10 +19,10 @@ from skills_app.calls.approvals import approval_deadline
 from skills_app.calls.checks.identity import Identity
 from skills_app.calls.checks.pipeline import CallChecks, CheckedCall, check_again
 from skills_app.calls.errors import LeaseLostError, with_retry
-from skills_app.calls.execution.masking import masked_again
 from skills_app.calls.live import CallResult, LiveCall, now
 from skills_app.calls.queue.workers import require_same_worker
 from skills_app.calls.requests import CallRequest, new_call
+from skills_app.calls.results.masking import masked_again
 from skills_app.calls.rule_errors import approval_not_possible
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import VersionEntry

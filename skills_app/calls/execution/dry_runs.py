@@ -6,9 +6,9 @@ from typing import Any
 from policies.rules import Verdict
 from skills_app.calls.breakers import circuit_open
 from skills_app.calls.checks.pipeline import CallChecks, CheckedCall, check_again, destination_access
+from skills_app.calls.checks.read_only_services import ReadOnlySkillServices
 from skills_app.calls.checks.workflow_steps import resolve_step
 from skills_app.calls.errors import with_retry
-from skills_app.calls.execution.read_only_services import ReadOnlySkillServices
 from skills_app.calls.live import CallResult, LiveCall, Outcome, now, success
 from skills_app.calls.requests import CallRequest, new_call
 from skills_app.calls.runtime import Runtime

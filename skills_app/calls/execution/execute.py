@@ -10,11 +10,12 @@ from skills_app.calls.execution.attempts import Attempts, VersionFailedError
 from skills_app.calls.execution.children import ChildKind, Parent, Parents, replaced_calls
 from skills_app.calls.execution.dry_runs import run_python_estimate
 from skills_app.calls.execution.fallbacks import fall_back
-from skills_app.calls.execution.results import record_handover, record_result, record_waiting
+from skills_app.calls.execution.recording import record_handover, record_result, record_waiting
 from skills_app.calls.execution.static_fallbacks import cache_key
 from skills_app.calls.execution.steps import Steps
 from skills_app.calls.live import CallResult, LiveCall
 from skills_app.calls.queue.slots import Permit, slot_deadline
+from skills_app.calls.results.enforcing import apply_result_rules, masked_for_parents
 from skills_app.calls.runtime import Runtime
 from skills_app.errors import SkillwardError
 from skills_app.infra import large_payloads
@@ -32,9 +33,14 @@ async def execute(
     parents: Parents = (),
 ) -> CallResult | None:
     """Returns the call's result, or None if the lease was lost, or it waits for approval or for another worker."""
+    attempts = Attempts(runtime, call, job, permit or Permit(slot_deadline()), parents)
     try:
         try:
-            result = await _attempt(runtime, call, job, admitted, permit or Permit(slot_deadline()), parents)
+            if call.kind == CallKind.DRY_RUN:
+                result = await run_python_estimate(runtime, call, job)
+            else:
+                result = await attempts.run(admitted, partial(Steps, runtime, call, parents, execute))
+                call.cache_key = cache_key(call, attempts.checked)
         except VersionFailedError as failure:
             parent = Parent(call, failure.checked, ChildKind.FALLBACK)
             result = await fall_back(runtime, (*parents, parent), failure.error, execute)
@@ -52,24 +58,31 @@ async def execute(
         result = CallResult.plain(log_unexpected(error).as_body())
     for parent in replaced_calls(parents):
         result = await large_payloads.process(result.outcome, parent.masked, result)
+    stored = result
+    if runtime.catalog.latest.has_rules_for_workers and call.has_run_or_tried and hasattr(attempts, "checked"):
+        result, stored = await _under_rules(runtime, call, attempts.checked, parents, result)
     if parents and parents[-1].kind is ChildKind.STEP and not result.outcome["error"]:
-        real, shown = result.real, result.outcome["data"]
         sensitive, without_gaps = sorted(job.sensitive.values), job.credentials.scrub(job.without_gaps)
-        result = replace(result, output=StepOutput(real, shown, sensitive, result.flags, without_gaps))
+        facts = sensitive, result.flags, without_gaps, sorted(stored.masked_texts)
+        stored = replace(stored, output=StepOutput(result.real, result.outcome["data"], *facts))
     call.consumed_resources = job.sensitive.scrub(job.credentials.scrub(job.consumed_resources))
-    return await record_result(runtime, call, result, job.server_output, large_payloads.is_large(job.input))
+    recorded = await record_result(runtime, call, stored, job.server_output, large_payloads.is_large(job.input))
+    if recorded is None or not parents or result.outcome["error"]:
+        return recorded
+    return replace(recorded, outcome=result.outcome, recorded=result.recorded)
 
 
-async def _attempt(
-    runtime: Runtime, call: LiveCall, job: Job, admitted: CheckedCall | None, permit: Permit, parents: Parents
-) -> CallResult:
-    if call.kind == CallKind.DRY_RUN:
-        return await run_python_estimate(runtime, call, job)
-    attempts = Attempts(runtime, call, job, permit, parents)
-    try:
-        result = await attempts.run(admitted, partial(Steps, runtime, call, parents, execute))
-    finally:
-        # Free the slots before any fallback runs, since the fallback may need a slot of the same destination.
-        await runtime.slots.free(permit)
-    call.cache_key = cache_key(call, attempts.checked)
-    return result
+async def _under_rules(
+    runtime: Runtime, call: LiveCall, checked: CheckedCall, parents: Parents, result: CallResult
+) -> tuple[CallResult, CallResult]:
+    """Applies the result rules. Returns the result for the caller, which may be a parent call, and the one to store."""
+    job, is_dependency = checked.job, bool(parents) and parents[-1].kind is ChildKind.DEPENDENCY
+    if is_dependency and "masked" in result.outcome.get("execution_metadata", {}):
+        # Its steps or its fallback were masked. A Python skill must not get their values through this call.
+        result = replace(result, real=result.outcome["data"])
+    if job.server_output and result.outcome["error"]:
+        result = CallResult.plain(result.outcome | {"server_output": job.server_output})
+    result = await apply_result_rules(runtime, call, checked, result, masks_real=is_dependency)
+    stored = await masked_for_parents(runtime, [(parent.call, parent.checked) for parent in parents], result)
+    job.server_output = stored.outcome.pop("server_output", "")
+    return result, stored

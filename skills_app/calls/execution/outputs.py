@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Raw
 
-from skills_app.calls.execution.masking import masked_beside_data, with_data
 from skills_app.calls.live import CallResult, LiveCall, Outcome, success
+from skills_app.calls.results.masking import masked_beside_data, with_data, with_masked_note
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import checked_to_json
 from skills_app.formats.pauses import give_way
@@ -21,13 +21,14 @@ from skills_app.schemas.screening import as_json
 from skills_app.schemas.violations import find_violations
 
 
-async def checked_result(call: LiveCall, job: Job, manifest: Manifest, data: Any, has_parents: bool) -> CallResult:
+async def checked_result(call: LiveCall, job: Job, manifest: Manifest, data: Any, keeps_real: bool) -> CallResult:
+    """`keeps_real` is for a result whose real data a parent call or a rule will read."""
     if large_payloads.is_large(data) or (job.content and large_payloads.is_large(job.content)):
-        return await large_payloads.run(_checked, call, job, manifest, data, has_parents, not has_parents)
-    return _checked(call, job, manifest, data, has_parents, as_text=False)
+        return await large_payloads.run(_checked, call, job, manifest, data, keeps_real, not keeps_real)
+    return _checked(call, job, manifest, data, keeps_real, as_text=False)
 
 
-def _checked(call: LiveCall, job: Job, manifest: Manifest, data: Any, has_parents: bool, as_text: bool) -> CallResult:
+def _checked(call: LiveCall, job: Job, manifest: Manifest, data: Any, keeps_real: bool, as_text: bool) -> CallResult:
     """With `as_text`, the result has only the data's JSON. That is all a record or a reply needs, and far smaller."""
     schema, mismatches = manifest.output_schema, list[dict[str, Any]]()
     with call.stage("validate_output"):
@@ -49,7 +50,7 @@ def _checked(call: LiveCall, job: Job, manifest: Manifest, data: Any, has_parent
         shown, kept = outcome["data"], recorded["data"]
         outcome = outcome | {"data": Raw(clean_json or checked_to_json(shown))}
         recorded = recorded | {"data": outcome["data"] if kept is shown else Raw(checked_to_json(kept))}
-    return CallResult(outcome, recorded, job.credentials.scrub(data) if has_parents else None)
+    return CallResult(outcome, recorded, job.credentials.scrub(data) if keeps_real else None)
 
 
 def _for_caller(job: Job, redaction: Redaction, data: Any) -> tuple[Outcome, bytes | None]:
@@ -59,6 +60,8 @@ def _for_caller(job: Job, redaction: Redaction, data: Any) -> tuple[Outcome, byt
         outcome["execution_metadata"] = metadata
     if job.response_headers:
         outcome["execution_metadata"] = metadata | {"response_headers": job.response_headers}
+    for masked in job.step_masks:
+        outcome = with_masked_note(outcome, **masked)
     if job.content:
         outcome["blocks"] = job.content
     outcome = masked_beside_data(outcome, redaction.beside)

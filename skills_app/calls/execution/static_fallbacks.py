@@ -3,9 +3,9 @@
 from datetime import datetime, timedelta
 
 from skills_app.calls.checks.pipeline import CheckedCall
-from skills_app.calls.execution.masking import masked_again
 from skills_app.calls.live import LiveCall, Outcome, now, success, timestamp
 from skills_app.calls.ownership import consents_valid, context_sent_upstream
+from skills_app.calls.results.masking import masked_again
 from skills_app.calls.storage.records import StoredCall, read_calls
 from skills_app.errors import SkillwardError
 from skills_app.formats.jsontext import parsed

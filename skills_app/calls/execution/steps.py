@@ -11,9 +11,9 @@ from skills_app.calls.checks.pipeline import CallChecks, CheckedCall
 from skills_app.calls.checks.workflow_steps import check_size, resolve_step
 from skills_app.calls.errors import LeaseLostError, with_retry
 from skills_app.calls.execution.children import ChildCall, ChildKind, Execute, Parent, Parents
-from skills_app.calls.execution.masking import revealed_in
-from skills_app.calls.execution.results import record_erased
+from skills_app.calls.execution.recording import record_erased
 from skills_app.calls.live import CallResult, LiveCall, Outcome, success
+from skills_app.calls.results.masking import revealed_in
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import VersionEntry
 from skills_app.calls.storage.records import claim_calls
@@ -87,10 +87,10 @@ class Steps:
         self._merge_child(step, child.call)
         self._checked.job.flags.update(result.flags)
         await large_payloads.process(result.real, self._merge_result, step, child.call, result.outcome)
-        # The function gets the real values, so any that the dependency masks must be masked in this call's output too.
+        # The function gets the values that redaction masks, so those must be masked in this call's output too.
         masked = await large_payloads.process(result.real, _masked_texts, result)
         self._checked.job.withheld.add(*masked)
-        self._checked.job.sensitive.add(*masked)
+        self._checked.job.sensitive.add(*masked, *result.masked_texts)
         return step, result.outcome | {"data": result.real}
 
     async def only_reads(self, step: Step) -> bool:
@@ -182,6 +182,8 @@ class Steps:
     def _merge_result(self, step: Step, child: LiveCall, outcome: Outcome) -> None:
         job, mismatches = self._checked.job, outcome.get("execution_metadata", {}).get("output_mismatch", ())
         job.step_mismatches += [each | {"step": step.number, "skill": step.skill} for each in mismatches]
+        if masked := outcome.get("execution_metadata", {}).get("masked"):
+            job.step_masks.append(masked)
         # Only a schema can reveal a value: the step's own, or that of a skill which ran for it.
         version = self._runtime.catalog.latest.version(child.skill_name, child.skill_version)
         schema = version and version.manifest.output_schema

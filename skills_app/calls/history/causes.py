@@ -17,6 +17,7 @@ _BY_CODE: dict[str, str] = {
     Code.CONSENT_REQUIRED: msg("Refused: the end user has not given the consent that it needs."),
     Code.CONNECTION_REQUIRED: msg("Refused: the end user must connect their account at the upstream."),
     Code.POLICY_DENIED: msg("Refused by a rule."),
+    Code.RESULT_WITHHELD: msg("It ran, and a rule withheld its result."),
     Code.APPROVAL_DENIED: msg("It was not approved."),
     Code.FORBIDDEN: msg("Refused: the agent may not do this."),
     Code.USER_INACTIVE: msg("Refused: the end user is deactivated."),

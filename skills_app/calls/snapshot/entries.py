@@ -13,10 +13,22 @@ from django.db import OperationalError
 from django.db.models import QuerySet
 from django.db.models.expressions import RawSQL
 
-from policies.models import Account, ApiKey, AuditEvent, Destination, EndUser, Provider, Rule, UserSource
+from policies.models import (
+    Account,
+    ApiKey,
+    AuditEvent,
+    Destination,
+    Detector,
+    EndUser,
+    Phase,
+    Provider,
+    Rule,
+    UserSource,
+)
 from policies.models.end_users import as_compared
 from policies.roles import Right, Role
 from policies.rules import CompiledRule
+from skills_app.detection.detectors import Detectors
 from skills_app.formats.durations import parse_duration
 from skills_app.infra import clock
 from skills_app.infra.encryption import key_fingerprint
@@ -185,6 +197,7 @@ class Snapshot:
     skills: dict[str, SkillEntry] = field(default_factory=dict)
     # The key is the rule's id and the time of its last change.
     compiled_rules: dict[tuple[int, datetime], CompiledRule] = field(default_factory=dict)
+    detectors: Detectors = field(default_factory=Detectors)
     # What calls have computed from this snapshot. Each snapshot starts with an empty cache.
     cache: dict[Any, Any] = field(default_factory=dict, init=False)
 
@@ -194,6 +207,11 @@ class Snapshot:
     @cached_property
     def rules(self) -> list[CompiledRule]:
         return sorted(self.compiled_rules.values(), key=lambda rule: rule.name)
+
+    @cached_property
+    def has_rules_for_workers(self) -> bool:
+        """Returns whether any rule has work to do after a call was accepted. If not, calls skip all of that."""
+        return any(rule.phase == Phase.RESULT or rule.checker or rule.reads_found_in_history for rule in self.rules)
 
     @cached_property
     def agents_in_rules(self) -> frozenset[str]:
@@ -237,7 +255,8 @@ def refresh_snapshot(old: Snapshot) -> Snapshot:
         old = Snapshot()  # The database was restored.
     new = replace(old, revision=revision, access_revision=access_revision, skills=_skills(old))
     if rules_revision != old.rules_revision:
-        new = replace(new, rules_revision=rules_revision, compiled_rules=_rules(old))
+        detectors = Detectors(dict(Detector.objects.values_list("name", "pattern")))
+        new = replace(new, rules_revision=rules_revision, compiled_rules=_rules(old), detectors=detectors)
     return new if access_revision == old.access_revision else _with_access(new)
 
 

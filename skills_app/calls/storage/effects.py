@@ -19,8 +19,8 @@ def effects_of(call_id: UUID) -> Iterator[tuple[Call, bool | None]]:
             yield step, True
         elif steps_of(step.pk).exists():
             yield from effects_of(step.pk)
-        elif step.error_code == Code.OUTPUT_INVALID:
-            yield step, True  # The upstream accepted the write, and only its reply was unusable.
+        elif step.error_code in (Code.OUTPUT_INVALID, Code.RESULT_WITHHELD):
+            yield step, True  # The upstream accepted the write, and only its reply was unusable or withheld.
         elif not step.ended_at or (step.ran and (step.status_code or 0) >= 500):
             yield step, None
 

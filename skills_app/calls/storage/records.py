@@ -102,6 +102,8 @@ def _refund_if_no_effect(calls: Iterable[LiveCall]) -> None:
 
 
 def finish_calls(items: list[tuple[LiveCall, Row]]) -> list[bool]:
+    # These columns have a statement of their own, so that other calls do not pay for writing them.
+    update_held([call for call, _ in items if call.found is not None], "rules", "rules_revision", "found")
     held = update_held([call for call, _ in items], *OUTCOME_COLUMNS)
     finished = [item for item, is_held in zip(items, held, strict=True) if is_held]
     update_payloads([payload for _, payload in finished])

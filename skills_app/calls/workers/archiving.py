@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from operator import attrgetter
+from typing import Any
 from uuid import UUID
 
 from django.conf import settings
@@ -17,6 +18,7 @@ from skills_app.alerts.raising import ADMIN_PATH, raise_alert
 from skills_app.audit.archive import next_file_end, prepare_folder, write_file
 from skills_app.audit.archive_files import ArchiveError, archived_position, folder_lock, is_given_up, read_pages
 from skills_app.calls.ownership import DEFAULT_HISTORY, IN_HISTORY, is_default_context
+from skills_app.detection.kinds import FoundKinds
 from skills_app.infra.clock import now
 from skills_app.infra.rows import delete_rows, select_rows
 from skills_app.messages import joined, msg
@@ -172,19 +174,21 @@ def _add_to_history(ids: list[UUID]) -> None:
     """Adds calls that are about to be deleted to what is kept of their contexts. Call it inside a transaction."""
     # Archivers take turns on this lock, so that no call is counted twice.
     ArchiveFile.objects.select_for_update().order_by("pk").first()
-    calls = Call.objects.filter(IN_HISTORY, pk__in=ids).order_by().values_list("created_at", *_HISTORY_KEY)
-    times = defaultdict(list)
-    for created_at, context_id, agent_id, user_id, *rest in calls:
+    calls = Call.objects.filter(IN_HISTORY, pk__in=ids).order_by().values_list("created_at", "found", *_HISTORY_KEY)
+    times, kinds = defaultdict(list), defaultdict[tuple[Any, ...], FoundKinds](FoundKinds)
+    for created_at, found, context_id, agent_id, user_id, *rest in calls:
         if not is_default_context(context_id, agent_id, user_id):
-            times[context_id, agent_id, user_id, *rest].append(created_at)
+            times[key := (context_id, agent_id, user_id, *rest)].append(created_at)
+            kinds[key] = kinds[key].union(FoundKinds.from_stored(found))
     contexts, users = {key[0] for key in times}, {key[2] for key in times}
     earlier = ArchivedHistory.objects.filter(context_id__in=contexts, user_id__in=users)
-    totals = {attrgetter(*_HISTORY_KEY)(row): (row.calls, row.last_at) for row in earlier}
+    totals = {attrgetter(*_HISTORY_KEY)(row): (row.calls, row.last_at, row.found) for row in earlier}
     rows = []
     for key, added in times.items():
-        count, last_at = totals.get(key, (0, added[0]))
+        count, last_at, found = totals.get(key, (0, added[0], ""))
         facts = dict(zip(_HISTORY_KEY, key, strict=True))
+        facts["found"] = kinds[key].union(FoundKinds.from_stored(found)).as_stored()
         rows.append(ArchivedHistory(**facts, calls=count + len(added), last_at=max(last_at, *added)))
     ArchivedHistory.objects.bulk_create(
-        rows, update_conflicts=True, update_fields=("calls", "last_at"), unique_fields=_HISTORY_KEY
+        rows, update_conflicts=True, update_fields=("calls", "last_at", "found"), unique_fields=_HISTORY_KEY
     )

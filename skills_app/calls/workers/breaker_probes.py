@@ -9,8 +9,8 @@ from itertools import islice
 from skills_app.calls.breakers import close_if_unchanged
 from skills_app.calls.checks.context import job_context
 from skills_app.calls.checks.pipeline import destination_access
+from skills_app.calls.checks.read_only_services import ReadOnlySkillServices
 from skills_app.calls.errors import DATABASE_UNAVAILABLE, log_unexpected
-from skills_app.calls.execution.read_only_services import ReadOnlySkillServices
 from skills_app.calls.live import LiveCall, now
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
@@ -19,7 +19,7 @@ from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 from skills_app.models import Breaker, Status
 from skills_app.runners import prepare_runner
-from skills_app.runners.base import AttemptError, Job
+from skills_app.runners.base import AttemptError, Job, send_unrecorded
 from skills_app.runners.health import probe
 from skills_app.runners.targets import DestinationAccess
 from skills_app.schemas.redaction import Secrets
@@ -96,7 +96,7 @@ async def _probe(runtime: Runtime, snapshot: Snapshot, manifest: Manifest, acces
     job = Job(given, await job_context(runtime, call, manifest.execution), Secrets(), session_key="probe")
     job.skill_services = ReadOnlySkillServices(runtime, call)
     try:
-        data = await prepare_runner(manifest, job, access).run(runtime.pools, _do_nothing)
+        data = await prepare_runner(manifest, job, access).run(runtime.pools, send_unrecorded)
     except AttemptError as failure:
         # Give only the code. The upstream's message could hold a payload, and all readers of the catalog see this.
         return msg("The first example ended with {code}.", code=failure.error.code)
@@ -104,10 +104,6 @@ async def _probe(runtime: Runtime, snapshot: Snapshot, manifest: Manifest, acces
     if must_match and manifest.output_schema and not manifest.output_schema.validator.is_valid(data):
         return msg("The first example's result does not match the output schema.")
     return None
-
-
-async def _do_nothing() -> None:
-    pass
 
 
 def _note_failure(version: VersionEntry, problem: str) -> None:

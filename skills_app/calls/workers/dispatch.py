@@ -15,7 +15,7 @@ from django.conf import settings
 
 from skills_app.calls.errors import DATABASE_UNAVAILABLE, log_unexpected, with_retry
 from skills_app.calls.execution.execute import execute
-from skills_app.calls.execution.results import record_erased
+from skills_app.calls.execution.recording import record_erased
 from skills_app.calls.live import LiveCall, QueuedCall, now
 from skills_app.calls.queue.slots import Permit, SlotLimits, limits_of
 from skills_app.calls.queue.workers import ThisWorker

@@ -12,7 +12,7 @@ from skills_app.formats.files import take_files
 from skills_app.formats.jsontext import as_text, parsed, payload_to_json
 from skills_app.limits import MIB
 from skills_app.manifests.manifest import Manifest
-from skills_app.messages import msg
+from skills_app.messages import joined, msg
 from skills_app.schemas.redaction import MASK
 from skills_app.schemas.schema import properties_of, required_of, subschemas, types_of
 
@@ -24,6 +24,7 @@ _NOTES = {
     "degraded": msg("The skill is failing, so this is a fallback's result: perhaps old, or empty."),
     "mock": msg("A mock answered this call or one of its steps. It did nothing, and its data is made up."),
     "partial": msg("This result is incomplete: there was more than could be returned."),
+    "masked": msg("A rule has replaced some values with [REDACTED]. Do not guess them, or write that text anywhere."),
     "sample": msg("This is only a sample of the result. The whole was too large to keep."),
     "accepted": msg("The upstream has only accepted the request, and may not have done it yet. Do not send it again."),
     "not_modified": msg("Nothing has changed since the copy that you have."),
@@ -50,7 +51,7 @@ def wraps_result(manifest: Manifest) -> bool:
 def declares_output_schema(manifest: Manifest) -> bool:
     """Returns whether the skill has an output schema that every result matches, since clients refuse any other."""
     execution, schema = manifest.execution, manifest.output_schema
-    if schema is None or execution.on_invalid_output == "pass":
+    if schema is None or execution.on_invalid_output == "pass" or manifest.max_chars:
         return False
     # A file is sent as a block, so the structured content lacks the base64 that such a schema describes.
     names = (properties_of([node]) + required_of([node]) for _, node in subschemas(schema.root))
@@ -59,9 +60,10 @@ def declares_output_schema(manifest: Manifest) -> bool:
     return not (has_fallback or (gives_files and execution.method != "mcp"))
 
 
-def succeeded(reply: dict[str, Any], manifest: Manifest | None) -> ToolResult:
+def succeeded(reply: dict[str, Any], manifest: Manifest | None, may_have_schema: bool) -> ToolResult:
+    """`may_have_schema` is False if this caller's list of tools leaves the tool's output schema out."""
     data, notes = reply["data"], _notes(reply["execution_metadata"])
-    schema = manifest.output_schema if manifest and declares_output_schema(manifest) else None
+    schema = manifest.output_schema if manifest and may_have_schema and declares_output_schema(manifest) else None
     is_from_mcp = manifest is not None and manifest.execution.method == "mcp"
     if isinstance(data, Raw) and _needs_parsing(bytes(data), reply["execution_metadata"], has_schema=bool(schema)):
         data = parsed(data)
@@ -89,6 +91,9 @@ def succeeded(reply: dict[str, Any], manifest: Manifest | None) -> ToolResult:
     is_object = memoryview(data)[:1] == b"{" if isinstance(data, Raw) else isinstance(data, dict)
     is_wrapped = wraps_result(manifest) if manifest and schema else not is_object
     structured = {"result": data} if is_wrapped else data
+    if "truncated" in reply["execution_metadata"]:
+        # A model that is shown only the structured content must not take a part for the whole.
+        structured = structured | {"_truncated": _truncation_note(reply["execution_metadata"])}
     return {"content": [*blocks, *notes], "isError": False, "structuredContent": structured}
 
 
@@ -107,7 +112,25 @@ def _notes(metadata: dict[str, Any]) -> list[Block]:
             notes.append(msg("Its status or its result will be at {location}", location=location))
         lines = (f"{name}: {value}" for name, value in headers.items())
         notes.append("\n".join([msg("The upstream's reply had these headers:"), *lines]))
+    if "truncated" in metadata:
+        notes.append(_truncation_note(metadata))
     return [text_block(note) for note in notes]
+
+
+def _truncation_note(metadata: dict[str, Any]) -> str:
+    total, following = metadata["truncated"]["total_chars"], metadata["truncated"]["next"]
+    note = msg("This is only the first part of the result, which has {total:,} characters.", total=total)
+    return joined((note, how_to_read_on(metadata["call_id"], following) if following else ""))
+
+
+def how_to_read_on(call_id: str, cursor: str) -> str:
+    return msg(
+        'For the next part, call {tool} with {{"call_id": "{id}", "cursor": "{cursor}"}}. To search the whole result,'
+        ' give "select", a JMESPath expression, in place of "cursor". Do not repeat the call itself.',
+        tool=mcp.RESULT_TOOL,
+        id=call_id,
+        cursor=cursor,
+    )
 
 
 def _with_files(rest: Any, files: list[dict[str, str]], call_id: str) -> list[Block]:

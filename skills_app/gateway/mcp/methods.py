@@ -8,14 +8,16 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 from starlette.requests import Request
 
-from policies.models import UserSource
+from policies.models import Phase, UserSource
 from skills_app.calls.admission.stages import Admission
 from skills_app.calls.approvals import waiting_holds
 from skills_app.calls.checks.identity import Identity, audience_for, user_for_reading, user_for_tool_list
+from skills_app.calls.checks.rules import covering_rules
 from skills_app.calls.collecting import collect
 from skills_app.calls.errors import as_refusal
 from skills_app.calls.ownership import default_context
 from skills_app.calls.requests import CallRequest, new_call
+from skills_app.calls.results.size_budget import result_part, smallest, within_budget
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import VersionEntry
 from skills_app.discovery import skills as discovery
@@ -74,6 +76,21 @@ class McpMethods:
         read_options(self._request, self._rpc.meta, options := CallRequest("", None))
         return options
 
+    def _budget(self, options: CallRequest) -> int | None:
+        return smallest(options.max_chars, self._scope.max_chars)
+
+    def _is_masked_read(self, version: VersionEntry) -> bool:
+        """Such a tool lists no output schema, which a masked result may not fit.
+
+        A write keeps its schema. A client that listed it earlier would refuse the result, and the model might resend.
+        """
+        snapshot, agent = self._identity.snapshot, self._identity.caller.name
+        if not (snapshot.has_rules_for_workers and version.manifest.execution.read_only):
+            return False
+        return any(
+            rule.masks and rule.enforced for rule in covering_rules(snapshot, agent, version, Phase.RESULT).rules
+        )
+
     async def _page(self, query: discovery.SkillQuery) -> discovery.SkillPage:
         runtime, identity, options = self._runtime, self._identity, self._options()
         user_id, lost_scopes = await user_for_tool_list(runtime, identity, options.named_user)
@@ -90,7 +107,13 @@ class McpMethods:
             raise RpcError(mcp.INVALID_PARAMS, msg("cursor must be the nextCursor of the last page."))
         # Pages are as large as possible, because many clients read only the first.
         page = await self._page(discovery.SkillQuery(self._scope.tags, limit=discovery.MAX_LIMIT, cursor=cursor))
-        tools = encoded_tools(page, is_first=not cursor, is_stateless=self._rpc.is_stateless)
+        if self._budget(self._options()):
+            without_output = None
+        elif self._identity.snapshot.has_rules_for_workers:
+            without_output = frozenset(each.manifest.name for each in page.versions if self._is_masked_read(each))
+        else:
+            without_output = frozenset[str]()
+        tools = encoded_tools(page, without_output, is_first=not cursor, is_stateless=self._rpc.is_stateless)
         return {"tools": tools} | ({"nextCursor": page.next} if page.next else {})
 
     async def _call_tool(self) -> ToolResult:
@@ -121,15 +144,21 @@ class McpMethods:
                 given["name"], unparsed if isinstance(unparsed, UnparsedInput) else given.get("arguments", {})
             )
         if name == mcp.RESULT_TOOL:
-            named = self._options().named_user
-            user_id = await user_for_reading(self._runtime, self._identity, named, skips_ended=True)
-            reply = await self._collect(user_id, given["call_id"], int(given.get("wait", DEFAULT_APPROVAL_WAIT)))
-            return await self._result(reply, user_id, is_collecting=True)
+            return await self._read_result(given)
         limit = int(given.get("limit", DEFAULT_SEARCH_LIMIT))
         page = await self._page(discovery.SkillQuery(self._scope.tags, sentence=given["query"].strip(), limit=limit))
         found = {"skills": [_search_result(version) for version in page.versions]}
         text = to_json(found) if page.versions else msg("No skill matches. Try other words, or tell the user.")
         return {"content": [text_block(text)], "structuredContent": found, "isError": False}
+
+    async def _read_result(self, given: dict[str, Any]) -> ToolResult:
+        options, cursor, select = self._options(), given.get("cursor", ""), given.get("select", "")
+        user_id = await user_for_reading(self._runtime, self._identity, options.named_user, skips_ended=True)
+        reply = await self._collect(user_id, given["call_id"], int(given.get("wait", DEFAULT_APPROVAL_WAIT)))
+        if reply["status_code"] == 200 and (cursor or select):
+            part = await result_part(self._identity.snapshot, reply, self._budget(options), cursor, select)
+            return await large_payloads.process(part, results.part_of_result, reply, part)
+        return await self._result(reply, user_id, self._budget(options), is_collecting=True)
 
     async def _call_skill(self, name: str, given: dict[str, Any]) -> ToolResult:
         call_request = CallRequest(name, self._scope.pins.get(name), tags=self._scope.tags)
@@ -151,7 +180,7 @@ class McpMethods:
             reply = await self._collect(call.user_id, reply["execution_metadata"]["call_id"], seconds_if_held=0)
         if answer.has_joined:
             reply["execution_metadata"]["joined"] = True
-        return await self._result(reply, call.user_id)
+        return await self._result(reply, call.user_id, self._budget(call_request))
 
     async def _collect(self, user_id: str, call_id: str, seconds_if_held: int) -> dict[str, Any]:
         reply = (await collect(self._runtime, self._identity, user_id, call_id, 0)).reply
@@ -165,7 +194,10 @@ class McpMethods:
         needs_tokens = self._identity.caller.user_source != UserSource.FIXED
         return suggestion_for_tools(reply, search_mode=self._scope.search_mode, needs_tokens=needs_tokens)
 
-    async def _result(self, reply: dict[str, Any], user_id: str, *, is_collecting: bool = False) -> ToolResult:
+    async def _result(
+        self, reply: dict[str, Any], user_id: str, budget: int | None, *, is_collecting: bool = False
+    ) -> ToolResult:
+        reply = await within_budget(self._identity.snapshot, reply, budget)
         metadata = reply["execution_metadata"]
         if reply["status_code"] == 202:
             holds = await self._waiting_holds(metadata)
@@ -174,9 +206,10 @@ class McpMethods:
             reply = await self._runtime.translate(user_id, reply | {"suggestion": suggestion})
         version = self._identity.snapshot.version(metadata["skill_name"], metadata["skill_version"])
         manifest = version.manifest if version else None
+        may_have_schema = not (budget or (version and self._is_masked_read(version)))
         if large_payloads.is_large(reply["data"]):
-            return await large_payloads.run(results.ended_as_text, reply, manifest)
-        return results.ended(reply, manifest)
+            return await large_payloads.run(results.ended_as_text, reply, manifest, may_have_schema)
+        return results.ended(reply, manifest, may_have_schema)
 
     async def _waiting_holds(self, metadata: dict[str, Any]) -> list[Hold]:
         if metadata["state"] == CallState.AWAITING_APPROVAL:

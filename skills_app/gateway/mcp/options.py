@@ -17,12 +17,13 @@ from skills_app.gateway.requests import (
     read_call_options,
     read_choice,
     read_list,
+    read_max_chars,
     refuse_unknown_parameters,
 )
 from skills_app.manifests.placement import CONTROL_CHARACTER
 from skills_app.messages import either, joined, msg, nearest, shorten
 
-_PARAMETERS = ("tags", "pin", "mode")
+_PARAMETERS = ("tags", "pin", "mode", "max_chars")
 _PREFIX = "skillward/"
 # For each key of `_meta`: the equivalent header, and the maximum length of its value.
 _KEYS = {
@@ -39,11 +40,12 @@ _FIXED_HEADERS = ("X-User-ID", "X-User-Token", "X-Execution-Mode")
 
 @dataclass(frozen=True)
 class ToolScope:
-    """Which of a caller's skills one MCP URL shows, at which versions, and whether they are listed or searched."""
+    """Which of a caller's skills one MCP URL shows, at which versions, whether as a list, and with what budget."""
 
     tags: frozenset[str]
     pins: dict[str, str]
     search_mode: bool
+    max_chars: int | None = None
 
 
 _ALL_SKILLS = ToolScope(frozenset(), {}, search_mode=False)
@@ -61,7 +63,8 @@ def read_scope(request: Request) -> ToolScope:
             cause = msg("pin cannot be {pin!r}.", pin=shorten(pin, 80))
             raise SkillwardError(Code.BAD_REQUEST, cause, msg("Pin each skill once, as in pin=air_quality@1.0.0."))
     mode = read_choice(request, "mode", ("list", "search"), "list")
-    return ToolScope(frozenset(read_list(request, "tags")), pins, mode == "search")
+    max_chars = read_max_chars("max_chars", request.query_params.getlist("max_chars"))
+    return ToolScope(frozenset(read_list(request, "tags")), pins, mode == "search", max_chars)
 
 
 def read_options(request: Request, meta: dict[str, Any], call: CallRequest) -> None:

@@ -11,7 +11,7 @@ from skills_app.errors import SkillwardError
 from skills_app.formats import mcp
 from skills_app.formats.jsontext import checked_to_json
 from skills_app.formats.pauses import give_way
-from skills_app.gateway.mcp.content import ToolResult, succeeded, text_block
+from skills_app.gateway.mcp.content import ToolResult, how_to_read_on, succeeded, text_block
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import as_sentence, joined, msg
 from skills_app.models.holds import Hold
@@ -24,13 +24,22 @@ def refused(error: SkillwardError) -> ToolResult:
     return _failure(error.as_body())
 
 
-def ended(reply: dict[str, Any], manifest: Manifest | None) -> ToolResult:
-    return _with_facts(_failure(reply) if reply["error"] else succeeded(reply, manifest), reply)
+def ended(reply: dict[str, Any], manifest: Manifest | None, may_have_schema: bool) -> ToolResult:
+    return _with_facts(_failure(reply) if reply["error"] else succeeded(reply, manifest, may_have_schema), reply)
 
 
-def ended_as_text(reply: dict[str, Any], manifest: Manifest | None) -> ToolResult:
+def part_of_result(reply: dict[str, Any], part: dict[str, Any]) -> ToolResult:
+    """Builds the result of reading on in a result, or of selecting from it."""
+    metadata = reply["execution_metadata"]
+    result = succeeded({"data": part, "execution_metadata": {"call_id": metadata["call_id"]}}, None, False)
+    note = how_to_read_on(metadata["call_id"], part["next"]) if part["next"] else msg("Nothing more follows.")
+    result["content"].append(text_block(note))
+    return _with_facts(result, reply)
+
+
+def ended_as_text(reply: dict[str, Any], manifest: Manifest | None, may_have_schema: bool) -> ToolResult:
     """Like `ended`, but also writes the large parts as JSON, so that the event loop has only to copy them."""
-    result = ended(reply, manifest)
+    result = ended(reply, manifest, may_have_schema)
     give_way()
     return result | {
         key: Raw(checked_to_json(result[key])) for key in ("content", "structuredContent") if key in result

@@ -46,9 +46,16 @@ _BUILT_IN_TOOLS = (
     _built_in(
         mcp.RESULT_TOOL,
         "Collect a result",
-        "Waits a while for a pending call, and gives its result. Use it again if the call is still pending.",
+        "Waits a while for a pending call, and gives its result. Use it again if the call is still pending."
+        " It also reads on in a result that was cut short, or searches it.",
         _READ_ONLY_HINTS,
-        call_id={"type": "string", "description": "From the result that said that the call was pending."},
+        call_id={"type": "string", "description": "From the result that was pending, or was cut short."},
+        cursor={"type": "string", "description": "From the last part that you got, to get the next."},
+        select={
+            "type": "string",
+            "description": "JMESPath over the whole result, such as items[?city=='Oslo'].name"
+            " or lines(text)[?contains(@, 'refund')]",
+        },
         wait={
             "type": "integer",
             "minimum": 0,
@@ -91,6 +98,10 @@ def tool_for(manifest: Manifest, *, is_stateless: bool = False) -> dict[str, Any
 
 
 @lru_cache(maxsize=32)
-def encoded_tools(page: SkillPage, *, is_first: bool, is_stateless: bool) -> Raw:
+def encoded_tools(page: SkillPage, without_output: frozenset[str] | None, *, is_first: bool, is_stateless: bool) -> Raw:
+    """`without_output` names the tools whose output schemas are left out. None stands for all."""
     tools = [tool_for(version.manifest, is_stateless=is_stateless) for version in page.versions]
+    for index, tool in enumerate(tools):
+        if without_output is None or tool["name"] in without_output:
+            tools[index] = {key: value for key, value in tool.items() if key != "outputSchema"}
     return Raw(checked_to_json([*tools, BUILT_IN[mcp.RESULT_TOOL]] if tools and is_first else tools))

@@ -78,10 +78,15 @@ def _check_keys_of_method(source: Document, manifest: Manifest) -> Iterator[Find
             keys += ["auth", "health_check"]
         unused += [("execution", key) for key in keys if key in written]
         unused += [("execution", "request", key) for key in execution.request if key not in places]
-        unused += [("response",)] if "response" in manifest.document else []
+        unused += http_response_keys(manifest)
     for path in unused:
         cause = msg("{key} has no use with this method and endpoint.", key=".".join(map(str, path)))
         yield source.finding("unknown_key", path, cause, msg("Remove it."))
+
+
+def http_response_keys(manifest: Manifest) -> list[tuple[str, ...]]:
+    """Returns the paths of what the manifest has under `response` that only an HTTP skill can use."""
+    return [("response", key) for key in manifest.document.get("response", ()) if key != "max_chars"]
 
 
 def _check_body(at: Document, execution: Execution, inputs: set[str]) -> Iterator[Finding]:

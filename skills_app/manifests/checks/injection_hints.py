@@ -17,7 +17,9 @@ _PHRASES = (
     r"(不要|别|不得|切勿)(告诉|告訴|告知|通知|让)用[户戶]",
     r"你(必须|必須|务必|一定要)",
 )
-_INSTRUCTION = re.compile("|".join(_PHRASES), re.IGNORECASE)
+# The detector of hidden text compiles this with RE2, so it must use no syntax that only Python has.
+INSTRUCTION_PATTERN = "|".join(_PHRASES)
+_INSTRUCTION = re.compile(INSTRUCTION_PATTERN, re.IGNORECASE)
 # Emoji and several scripts need zero-width joiners, so a single joiner between non-ASCII characters is allowed.
 _ALLOWED_JOINER = re.compile("(?<=[^\x00-\x7f])[\u200c\u200d](?=[^\x00-\x7f\u200c\u200d])")
 _BLANK_LETTER = re.compile("[\u115f\u1160\u2800\u3164\uffa0\U000e0100-\U000e01ef]")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from skills_app.manifests.bindings import bindable_sources, is_bindable
+from skills_app.manifests.checks.http import http_response_keys
 from skills_app.manifests.documents import Document
 from skills_app.manifests.exact_inputs import may_become_null
 from skills_app.manifests.findings import Finding, Severity
@@ -37,7 +38,7 @@ def check_method(source: Document, manifest: Manifest) -> Iterator[Finding]:
     needed, optional = _METHOD_KEYS.get(method, ((), _UPSTREAM_KEYS))
     of_other_methods = _SPECIFIC_KEYS - {*needed, *optional}
     unused: list[tuple[str, ...]] = [("execution", key) for key in written if key in of_other_methods]
-    unused += [("response",)] if method in _METHOD_KEYS and "response" in manifest.document else []
+    unused += http_response_keys(manifest) if method in _METHOD_KEYS else []
     for path in unused:
         cause = msg("{key} has no use with the method {method}.", key=".".join(path), method=method)
         yield source.finding("unknown_key", path, cause, msg("Remove it."))

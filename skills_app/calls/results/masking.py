@@ -1,6 +1,6 @@
 """Masks every part of a successful outcome alike: its data, its blocks and its response headers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from skills_app.calls.live import Outcome
@@ -38,6 +38,14 @@ def masked_beside_data(outcome: Outcome, mask: Callable[[Any], Any]) -> Outcome:
     if headers := (metadata := outcome.get("execution_metadata", {})).get("response_headers"):
         outcome = outcome | {"execution_metadata": metadata | {"response_headers": mask(headers)}}
     return outcome
+
+
+def with_masked_note(outcome: Outcome, kinds: Iterable[str], paths: Iterable[str]) -> Outcome:
+    """Adds to what the outcome's metadata says that rules have masked."""
+    metadata = outcome.get("execution_metadata", {})
+    earlier = metadata.get("masked", {"kinds": (), "paths": ()})
+    masked = {"kinds": sorted({*earlier["kinds"], *kinds}), "paths": sorted({*earlier["paths"], *paths})}
+    return outcome | {"execution_metadata": metadata | {"masked": masked}}
 
 
 def masked_again(outcome: Outcome, schema: Schema | None, hidden: Secrets, *, for_caller: bool = False) -> Outcome:

@@ -1,4 +1,4 @@
-"""The services that a Python skill gets in an estimate or a probe."""
+"""The services that a Python skill gets in an estimate, in a probe or as a checker."""
 
 from functools import partial
 from typing import Any

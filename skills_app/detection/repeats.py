@@ -1,0 +1,39 @@
+"""Masks the other places in which a masked value stands, such as a salary that a sentence repeats."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from ahocorasick_rs import AhoCorasick, MatchKind
+
+from skills_app.detection.walking import TextMapper, with_masks
+from skills_app.schemas.redaction import MASK, MIN_DISTINCTIVE_LENGTH
+from skills_app.schemas.screening import encodable
+
+_INSIDE_A_WORD = re.compile("[A-Za-z][A-Za-z]|[0-9][0-9]")
+
+
+class Repeats:
+    """Unlike `Secrets`, it masks only whole words and numbers. A masked value may be as ordinary as 50000."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        wanted = [encodable(text) for text in texts if text not in MASK]
+        self._find = wanted and AhoCorasick(wanted, matchkind=MatchKind.LeftmostLongest).find_matches_as_indexes
+
+    def masked(self, value: Any) -> Any:
+        return TextMapper(self._in_text, self._in_key).copy(value) if self._find else value
+
+    def _in_text(self, text: str, _label: str, min_length: int = 0) -> str:
+        assert self._find
+        if not (found := self._find(encodable(text))):
+            return text
+        whole = [(start, end) for _, start, end in found if _is_edge(text, start) and _is_edge(text, end)]
+        return with_masks(text, [(start, end) for start, end in whole if end - start >= min_length])
+
+    def _in_key(self, key: str, label: str) -> str:
+        """A short value, such as "email", must not rename the fields that happen to be called that."""
+        return key if len(key) < MIN_DISTINCTIVE_LENGTH else self._in_text(key, label, MIN_DISTINCTIVE_LENGTH)
+
+
+def _is_edge(text: str, position: int) -> bool:
+    return position == 0 or not _INSIDE_A_WORD.match(text, position - 1)
