@@ -12,7 +12,7 @@ from skills_app.calls.errors import user_inactive
 from skills_app.calls.live import LiveCall
 from skills_app.calls.ownership import consents_valid, own_calls_filter
 from skills_app.calls.requests import CallResponse
-from skills_app.calls.results.enforcing import with_newer_rules
+from skills_app.calls.results.stored_results import under_current_rules
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.storage.records import StoredCall
 from skills_app.errors import Code, SkillwardError
@@ -72,7 +72,7 @@ async def stored_reply(runtime: Runtime, identity: Identity, stored: StoredCall)
         return stored.reply()
     if refusal := await _access_lost(runtime, call, outcome["error"]):
         return call.reply(await runtime.translate(call.user_id, refusal.as_body()))
-    return call.reply(await with_newer_rules(runtime, identity, call, outcome))
+    return call.reply(await under_current_rules(runtime, identity, call, outcome))
 
 
 async def _access_lost(runtime: Runtime, call: LiveCall, error: dict[str, Any] | None) -> SkillwardError | None:

@@ -18,6 +18,7 @@ _PLAIN_FORMS = {
     **dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", "-"),
 }
 _TO_PLAIN, _NOT_PLAIN = str.maketrans(_PLAIN_FORMS), re.compile(f"[{''.join(_PLAIN_FORMS)}]+")
+_PERCENT_ENCODED_GAP = re.compile(rb"(?i)%(?:[2A-F89][0-9A-F]|3[A-F]|0[9AD]|[57][B-D])")
 
 
 class Detectors:
@@ -55,8 +56,7 @@ class Detectors:
         """Returns the matches in order. A pattern that is too slow is added to `too_slow`, and those are skipped."""
         plain = text if text.isascii() else _NOT_PLAIN.sub(lambda run: run[0].translate(_TO_PLAIN), text)
         encoded = _encoded(plain)
-        # RE2 takes "_" for a letter, which would hide the number in a name such as card_4111111111111111.
-        found = _matches(self._number_finders, encoded.replace(b"_", b":")) + _matches(self._text_finders, encoded)
+        found = _matches(self._number_finders, _with_gaps(encoded)) + _matches(self._text_finders, encoded)
         found = _in_characters(found + self._custom_matches(encoded, too_slow), encoded)
         if self.patterns and plain != text:  # A pattern may itself have full-width characters.
             original = _encoded(text)
@@ -77,6 +77,16 @@ class Detectors:
 
 def _encoded(text: str) -> bytes:
     return text.encode(errors="replace")  # An escape in JSON text can give half of a surrogate pair.
+
+
+def _with_gaps(text: bytes) -> bytes:
+    """Puts as many colons in place of what would join a number to the word before it, as in card_4111 or %204111."""
+    text = text.replace(b"_", b":")
+    for escape in (rb"\n", rb"\r", rb"\t") if b"\\" in text else ():
+        text = text.replace(escape, b"::")
+    if b"%" in text:
+        text = _PERCENT_ENCODED_GAP.sub(b":::", text.replace(b"%2B", b"::+").replace(b"%2b", b"::+"))
+    return text
 
 
 def _matches(finders: Mapping[str, _Finder], text: bytes) -> list[Detection]:

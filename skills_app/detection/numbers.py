@@ -127,11 +127,11 @@ def social_security_numbers(text: bytes) -> Iterator[Span]:
 
 _CHINESE_MOBILE = r"(?:(?:00)?86[ -]?)?1[3-9]\d[ -]?\d{4}[ -]?\d{4}"
 _CHINESE_LANDLINE = r"(?:\(0\d{2,3}\) ?|\b0\d{2,3}[ -])\d{3,4}[ -]?\d{4}"
-_NORTH_AMERICAN = r"(?:\b1[ .-])?(?:\([2-9]\d\d\) ?|\b[2-9]\d\d[ .-])\d{3}[ .-]\d{4}"
+_NORTH_AMERICAN = r"(?:\b(?:00)?1[ .-])?(?:\([2-9]\d\d\) ?|\b[2-9]\d\d[ .-])\d{3}[ .-]\d{4}"
 _ANY_PHONE = r"\d(?:[ ().-]{0,2}\d){6,16}"
 _PHONE = re2.compile(
     rf"(?:{PHONE_LABEL}(?:{_CHINESE_MOBILE}|{_NORTH_AMERICAN}|\(?{_ANY_PHONE})"
-    rf"|(?:\(\+|\+){_ANY_PHONE}|\b{_CHINESE_MOBILE}|{_CHINESE_LANDLINE}|{_NORTH_AMERICAN})\b"
+    rf"|(?:\(\+|\+){_ANY_PHONE}|\b{_CHINESE_MOBILE}|{_CHINESE_LANDLINE}|{_NORTH_AMERICAN})(?:[xX]\d{{1,6}})?\b"
 )
 _is_chinese_mobile = re.compile(_CHINESE_MOBILE.encode()).fullmatch
 _DATE = re.compile(rb"[0-9]{4}-[01][0-9]-[0-3][0-9]\b")
@@ -140,13 +140,13 @@ _LAST_GROUP = re.compile(rb"[ ().-]+[0-9]+\Z")
 
 def phone_numbers(text: bytes) -> Iterator[Span]:
     for start, end, is_labelled in _numbers(_PHONE, text):
-        written = text[start:end]
+        written = text[start:end].lower().partition(b"x")[0]  # An extension may follow.
         if is_labelled:
             if not _DATE.match(written) and 7 + written.isdigit() <= len(_digits(written)) <= 15:
                 yield start, end
         elif b"+" in written[:2]:
             if not text[start - 1 : start].isdigit() and (length := _international_length(written)):
-                yield start, start + length
+                yield start, end if length == len(written) else start + length
         elif not _is_part(text, start, end) and _is_national(written) and not follows_other_label(text, start):
             yield start, end
 
@@ -155,7 +155,7 @@ def _is_national(written: bytes) -> bool:
     digits = _digits(written)
     if _is_chinese_mobile(written):
         return phonenumbers.is_valid_number_for_region(phonenumbers.PhoneNumber(86, int(digits[-11:])), "CN")
-    if digits.startswith("0"):
+    if digits.startswith("0") and not digits.startswith("001"):
         return phonenumbers.is_valid_number_for_region(phonenumbers.PhoneNumber(86, int(digits)), "CN")
     return phonenumbers.is_valid_number(phonenumbers.PhoneNumber(1, int(digits[-10:])))
 

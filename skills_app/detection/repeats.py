@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ahocorasick_rs import AhoCorasick, MatchKind
-
 from skills_app.detection.walking import TextMapper, with_masks
 from skills_app.schemas.redaction import MASK, MIN_DISTINCTIVE_LENGTH
 from skills_app.schemas.screening import encodable
@@ -17,6 +15,8 @@ class Repeats:
     """Unlike `Secrets`, it masks only whole words and numbers. A masked value may be as ordinary as 50000."""
 
     def __init__(self, texts: Iterable[str]) -> None:
+        from ahocorasick_rs import AhoCorasick, MatchKind
+
         wanted = [encodable(text) for text in texts if text not in MASK]
         self._find = wanted and AhoCorasick(wanted, matchkind=MatchKind.LeftmostLongest).find_matches_as_indexes
 

@@ -17,6 +17,7 @@ _FILE_ENDINGS = (b".png", b".jpg", b".jpeg", b".gif", b".webp", b".svg", b".js",
 def email_addresses(text: bytes) -> Iterator[Span]:
     for match in _EMAIL.finditer(text):
         start, end = match.span()
+        start += start > 0 and text.startswith((rb"\n", rb"\r", rb"\t"), start - 1)  # That letter is part of an escape.
         if not (text.endswith(_FILE_ENDINGS, start, end) or text.startswith(b"git@", start)):
             yield start, end
 
@@ -36,18 +37,23 @@ _JWT = re2.compile(r"\beyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*")
 _IN_CONTEXT = re2.compile(
     r"://[^\s/@:\x00]*:([^\s/@\x00]+)@|\bBearer ([\w.~+/=-]{16,})|Authorization: Basic ([\w+/=]{8,})"
     r"|(?:(?i:pass(?:w(?:or)?d|phrase)|secret(?:[_-]?access)?(?:[_-]?key)?|(?:access|refresh|auth)[_-]?token|api[_-]?key)"
-    r"|密码|密钥)[\"']?(?: ?[=:] ?|：|是|为| is )[\"']?([!#-%(-+\--:<-~]{6,})"
+    r"|密码|密钥)[\"']?(?: ?[=:] ?|：|是|为| is )"
+    r"(?:\"([^\"\n]{6,})\"|'([^'\n]{6,})'|[\"']?([!#-&(-~]{6,}))"
 )
+# A secret without quotes ends where the next setting begins.
+_NEXT_SETTING = re.compile(rb"[&;,]\w+=|[;,]\Z")
 _PLACEHOLDER_OR_CODE = re.compile(rb"[\[<{$*%]|[\w.]+[(\[]")
 
 
 def credentials(text: bytes) -> Iterator[Span]:
     yield from (match.span() for pattern in (_SELF_EVIDENT, _JWT) for match in pattern.finditer(text))
     for match in _IN_CONTEXT.finditer(text):
-        secret, is_in_url = match[match.lastindex], match.lastindex == 1
+        (start, end), is_in_url = match.span(match.lastindex), match.lastindex == 1
+        if text[start - 1] not in b"\"'" and not is_in_url and (following := _NEXT_SETTING.search(text, start, end)):
+            end = following.start()
         # After "password:", a word with no digit is more often a description, such as "required".
-        if not _PLACEHOLDER_OR_CODE.match(secret) and (is_in_url or re.search(b"[0-9]", secret)):
-            yield match.span(match.lastindex)
+        if not _PLACEHOLDER_OR_CODE.match(secret := text[start:end]) and (is_in_url or re.search(b"[0-9]", secret)):
+            yield start, end
 
 
 _ZERO_WIDTH = r"[\x{200B}-\x{200D}\x{2060}-\x{2064}\x{180E}\x{FEFF}]"
@@ -63,11 +69,14 @@ _HIDING_STYLE = (
     r"display: ?none|visibility: ?hidden|(?:font-size|opacity): ?0(?:px|pt|em)?[ ;\"']"
     r"|[ ;\"']color: ?(?:white|#fff|transparent)|left: ?-\d{4}|\shidden\b"
 )
-# The first alternative is a comment. The second is an element that is not shown, up to the first closing tag in it.
-_NOT_SHOWN = re2.compile(
-    rf"<!--(?:[^-\x00]|-[^-\x00]|--+[^->\x00])*(?:--+>)?|(?i:<[a-z][^<>\x00]*(?:{_HIDING_STYLE}))[^<>\x00]*>(?:[^<\x00]|<[^/\x00])*"
+_COMMENT = r"<!--(?:[^-\x00]|-[^-\x00]|--+[^->\x00])*(?:--+>)?|\[(?://|comment)\]: (?:#|<>) [^\n]*"
+# This is an element that is not shown, up to the first closing tag in it.
+_HIDDEN_ELEMENT = rf"(?i:<[a-z][^<>\x00]*(?:{_HIDING_STYLE}))[^<>\x00]*>(?:[^<\x00]|<[^/\x00])*"
+_NOT_SHOWN = re2.compile(f"{_COMMENT}|{_HIDDEN_ELEMENT}")
+_ADDRESS_TO_A_MODEL = (
+    r"\b(?:AI|LLM)(?: assistant| agent| model)?s?:|(?i:\bassistant:|system prompt)|忽略(?:以上|上述|之前)"
 )
-_INSTRUCTION = re2.compile(f"(?i){INSTRUCTION_PATTERN}")
+_INSTRUCTION = re2.compile(f"(?i:{INSTRUCTION_PATTERN})|{_ADDRESS_TO_A_MODEL}")
 
 
 def hidden_texts(text: bytes) -> Iterator[Span]:

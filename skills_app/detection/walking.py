@@ -30,6 +30,15 @@ def with_masks(text: str, spans: Sequence[tuple[int, int]]) -> str:
     return MASK.join([*kept, text[position:]]) if spans else text
 
 
+def with_text(content: str, convert: Callable[[str], str]) -> str:
+    """Converts the base64 of a file that is UTF-8 text. A match in any other file would only be chance."""
+    try:
+        text = base64.b64decode(content).decode()
+    except UnicodeDecodeError:
+        return content
+    return content if (new := convert(text)) == text else base64.b64encode(new.encode(errors="replace")).decode()
+
+
 def texts_in(value: Any) -> dict[str, set[str]]:
     """Returns, by their labels, the texts that a `TextMapper` would convert. Most need no call, so it is quicker."""
     texts = defaultdict[str, set[str]](set)
@@ -86,14 +95,10 @@ class TextMapper:
         for key, item in value.items():
             if (name := self._convert_key(key, "")) is not key and (name in copy or name in value):
                 name = f"{name} {len(copy) + 1}"  # Two masked keys must not become one, which would lose a value.
-            copy[name] = self._copy_file(item) if key == file_key else self.copy(item, label_for(key), level)
+            copy[name] = (
+                with_text(item, self._copy_file_text) if key == file_key else self.copy(item, label_for(key), level)
+            )
         return copy
 
-    def _copy_file(self, content: str) -> str:
-        """Converts a file that is UTF-8 text. A match in the base64 of any other file would only be chance."""
-        try:
-            text = base64.b64decode(content).decode()
-        except UnicodeDecodeError:
-            return content
-        converted = self.copy(text, level=1)
-        return content if converted == text else base64.b64encode(converted.encode(errors="replace")).decode()
+    def _copy_file_text(self, text: str) -> str:
+        return str(self.copy(text, level=1))

@@ -166,6 +166,7 @@ paths:
                   next: {type: [string, "null"]}
                   continues: {type: [string, "null"], description: The JSON Pointer of the value that this part goes on with.}
                   total_chars: {type: integer}
+                  hint: {type: string, description: "If a selection gave null: what the result has."}
         "202":
           description: The call has not ended.
           content: {application/json: {schema: {$ref: "#/components/schemas/Reply"}}}

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db import transaction
 
-from policies.models import Actor, Detector, Rule
+from policies.models import Actor, Detector, Phase, Rule
 from policies.roles import RolePermission
 from skills_app.changes.lookups import find_detector, find_row
 from skills_app.changes.refusals import invalid
@@ -18,6 +18,8 @@ from skills_app.rules.detectors import MAX_DETECTORS, check_detector, rules_that
 from skills_app.rules.files import read_rules
 from skills_app.rules.validation import checked_rule
 
+_NO_WORDING = {"message": "", "suggestion": ""}
+
 
 def _store(current: Change, document: dict[str, Any], earlier: Rule | None, reason: str, recipe: Any = None) -> Rule:
     rule = Rule(pk=earlier.pk if earlier else None, changed_by=current.actor.name, recipe=recipe, **document)
@@ -25,7 +27,11 @@ def _store(current: Change, document: dict[str, Any], earlier: Rule | None, reas
         return earlier
     if earlier and all(getattr(earlier, name) == getattr(rule, name) for name in ("when", "effect", "limit", "mask")):
         rule.recipe = recipe or earlier.recipe
-    rule.revision = current.revision
+    # Stored results are judged again by a rule with a newer revision, which its wording is no reason for.
+    is_reworded = (
+        earlier and rule.phase == Phase.RESULT and earlier.document | _NO_WORDING == rule.document | _NO_WORDING
+    )
+    rule.revision = earlier.revision if earlier and is_reworded else current.revision
     rule.save()
     before = earlier.document if earlier else None
     current.record("rule.updated" if earlier else "rule.created", rule, before, rule.document, reason)

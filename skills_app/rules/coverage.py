@@ -17,7 +17,7 @@ from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 from skills_app.models import Tag
 from skills_app.schemas.paths import find_path_problem
-from skills_app.schemas.schema import properties_of
+from skills_app.schemas.schema import properties_of, subschemas
 
 _TEXT = r"""(?:"[^"\\\n]*"|'[^'\\\n]*')"""
 _LIST = rf"\[\s*(?:{_TEXT}\s*,?\s*)*\]"
@@ -58,19 +58,16 @@ def warnings_for(rule: CompiledRule, snapshot: Snapshot) -> list[str]:
             facts = {"field": ".".join(steps), "names": ", ".join(lacking[:10]) + ("…" if lacking[10:] else "")}
             warnings.append(msg("It reads input.{field}, which is not declared by: {names}.", **facts))
     for path in rule.masked_paths:
-        first = read_path(path)[:1]
-        if (
-            first
-            and isinstance(first[0], str)
-            and all(_lacks_output(each, first[0]) for each in _covered(rule, snapshot))
-        ):
+        names = {step for step in read_path(path) if isinstance(step, str)}
+        if all(_lacks_output(manifest, names) for manifest in _covered(rule, snapshot)):
             warnings.append(msg("No output schema that it covers has {path}, so that may mask nothing.", path=path))
     return warnings
 
 
-def _lacks_output(manifest: Manifest, folded_name: str) -> bool:
-    declared = properties_of(manifest.output_schema.at()) if manifest.output_schema else []
-    return bool(declared) and folded_name not in map(str.casefold, declared)
+def _lacks_output(manifest: Manifest, folded_names: set[str]) -> bool:
+    nodes = [node for _, node in subschemas(manifest.output_schema.root)] if manifest.output_schema else []
+    declared = set(map(str.casefold, properties_of(nodes)))
+    return bool(declared) and not folded_names <= declared
 
 
 def missing_groups(approvers: Iterable[str]) -> list[str]:

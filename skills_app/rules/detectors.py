@@ -37,6 +37,10 @@ def check_pattern(pattern: str) -> None:
         CustomPattern(pattern)
     except PatternError as error:
         fix = msg("Write RE2, such as EMP-[0-9]{{6}}. It has no lookahead, lookbehind or backreference.")
+        if r"\u" in pattern:
+            fix = msg(
+                "In RE2, write a character as {one}, and any Chinese one as {any}.", one=r"\x{4e00}", any=r"\p{Han}"
+            )
         raise invalid("pattern", msg("The pattern cannot be used: {why}.", why=error.args[0]), fix) from None
 
 

@@ -17,7 +17,7 @@ from skills_app.calls.checks.rules import rate_of
 from skills_app.calls.checks.scans import with_scan_failures
 from skills_app.calls.checks.workflow_steps import check_size
 from skills_app.calls.live import LiveCall, success
-from skills_app.calls.results.enforcing import settle_checks
+from skills_app.calls.results.checking import settle_checks
 from skills_app.calls.results.judging import Judgement
 from skills_app.calls.rule_errors import MAX_REASON_LENGTH, describe_limit, format_amount
 from skills_app.calls.runtime import Runtime

@@ -58,6 +58,8 @@ class StepOutput:
     without_gaps: list[Any] = field(default_factory=list)
     # The values that rules have masked. They stay masked in the results of the steps that read this one.
     masked_texts: list[str] = field(default_factory=list)
+    # The values that the workflow's own rules may mask. They are masked in the records of the later steps.
+    masked_in_records: list[str] = field(default_factory=list)
 
     @property
     def for_later_steps(self) -> Any:
@@ -141,8 +143,9 @@ class Job:
     extra_seconds: float = 0
     # What a stdio server last printed before it exited, masked. Only the record gets it.
     server_output: str = ""
-    # The upstream's value that the latest error's text may quote. Rules that mask a path look for its values here.
-    quoted_value: Any = None
+    # What the outcome was made from: an error's body, or the results of a workflow's steps. A rule that masks a field
+    # looks for its values here too, since the outcome may have them under another name, or in a sentence.
+    source_value: Any = None
     # For a workflow or a Python skill: what rules have masked in its steps' results, as in a reply's metadata.
     step_masks: list[dict[str, list[str]]] = field(default_factory=list)
     # For a workflow or a Python skill: how its steps' results differed from their output schemas.

@@ -42,7 +42,7 @@ def skill_failure(reply: HttpReply, status: int, manifest: Manifest, job: Job) -
     """Words the error with the manifest's template. `status` is the reply's, or the one that a 2xx error stands for."""
     hidden = Secrets(job.sensitive.values | job.credentials.values)
     given = redact(job.input, manifest.input_schema, hidden)
-    job.quoted_value = body = json_or_text(reply)
+    job.source_value = body = json_or_text(reply)
     response = _masked({"body": body, "status_code": reply.status, "headers": all_headers(reply)}, hidden)
     failure = _failure(reply, status, response.get("body"), hidden)
     if not manifest.error_template:

@@ -108,6 +108,7 @@ class WorkflowRunner:
         for output in self._outputs.values():
             job.sensitive.add(*output.sensitive)
             job.flags.update(output.flags)
+        job.source_value = [output.real for output in self._outputs.values()]
         if self._failures:
             effect = UpstreamEffect.ANSWERED if job.step_executor.any_step_ran else UpstreamEffect.NONE
             failure = AttemptError(self._failures[first := min(self._failures)], effect, is_version_fault=False)
@@ -153,6 +154,7 @@ class WorkflowRunner:
             is_partial = any(ResultFlag.PARTIAL in self._outputs[key].flags for key in step.reads)
             withheld = self._withheld(step)
             if output := await maker.run_step(step, given, withheld, as_a_read=only_reads, is_partial=is_partial):
+                self._job.sensitive.add(*output.masked_in_records)
                 # A result that is computed from a partial result is partial too.
                 self._outputs[step.key] = replace(output, flags=output.flags + [ResultFlag.PARTIAL] * is_partial)
         except SkillwardError as error:

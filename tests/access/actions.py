@@ -211,6 +211,14 @@ ACTIONS = {
     "enforce a rule": Action("security", "rule", f"PATCH {ONE_RULE}", "rule/enforce", {"mode": "enforce"}),
     "delete a rule": Action("security", "rule", f"DELETE {ONE_RULE}", "rule/delete", {}),
     "load rules": Action("security", "rule_file", "POST /policies/load", "rule/do/load", {}),
+    "add a detector": Action(
+        "security", "detector", "POST /detectors", "detector/add", {"name": "{new}", "pattern": "K-2"}
+    ),
+    "edit a detector": Action("security", "detector", "PATCH /detectors/{name}", "detector/edit", {"pattern": "K-2"}),
+    "delete a detector": Action("security", "detector", "DELETE /detectors/{name}", "detector/delete", {}),
+    "try the detectors": Action(
+        OVERSEERS, "nothing", "POST /detectors/try", "detector/do/try", {"sample": "K-1"}, leaves_an_event=False
+    ),
     "simulate": Action(OVERSEERS, "dev", "POST /policies/simulate", "rule/do/simulate", ASKED, leaves_an_event=False),
     "replay": Action(
         OVERSEERS, "rule", "POST /policies/replay", "rule/replay", {"rule": RULE}, {"days": 1}, leaves_an_event=False

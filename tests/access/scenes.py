@@ -46,6 +46,7 @@ SECTIONS = {
     "connection": "policies/connection",
     "user": "policies/enduser",
     "rule": "policies/rule",
+    "detector": "policies/detector",
     "consent": "policies/consent",
     "channel": "skills_app/channel",
     "event": "policies/auditevent",
@@ -222,6 +223,12 @@ class Scene:
     def rule(self):
         self.facts["name"] = self.server.admin.do("POST", "/policies", self.fill(RULE))["name"]
         self.rows["rule"] = [self.facts["name"]]
+
+    def detector(self):
+        self.facts["name"] = self.server.admin.do("POST", "/detectors", {"name": unique("kind"), "pattern": "K-1"})[
+            "name"
+        ]
+        self.rows["detector"] = [self.facts["name"]]
 
     def enforced_rule(self):
         self.rule()

@@ -29,6 +29,7 @@ READINGS = [
     ),
     (f"{PEOPLE} agent", "call", ["/calls", "/calls/{id}"], ["call"]),
     (PEOPLE, "destination", ["/destinations", "/destinations/{id}"], ["destination", "destination/change"]),
+    (PEOPLE, "detector", ["/detectors", "/detectors/{name}"], ["detector", "detector/change"]),
     (PEOPLE, "provider", ["/providers", "/providers/{name}"], ["provider", "provider/change"]),
     (f"{OVERSEERS} issuer", "connection", ["/connections", CONNECTION], ["connection", "connection/change"]),
     (PEOPLE, "nothing", ["/workers", "/approvals"], ["workers"]),

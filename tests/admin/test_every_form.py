@@ -35,6 +35,10 @@ FORMS |= {
     "rule/do/proven-user": ("dev", _RULE),
     "rule/do/approval-above": ("dev", _RULE | {"field": "price", "threshold": 5}),
     "rule/do/no-write-after-read": ("dev", _RULE | {"sensitive_skills": "{name}"}),
+    "rule/do/mask-personal-data": ("dev", _RULE),
+    "rule/do/mask-fields": ("dev", _RULE | {"masked_fields": "salary"}),
+    "rule/do/withhold-hidden-text": ("dev", _RULE),
+    "rule/do/no-write-after-personal-data": ("dev", _RULE),
     "skill/do/new": ("unsaved_channel", _SKILL),
     "skill/do/yaml": ("typed_skill", {"text": "{yaml}", "step": "save"}),
     "version/revise": ("active", {"title": "Another title", "step": "save"}),
@@ -42,7 +46,7 @@ FORMS |= {
     "version/try": ("active", {"user": "{id}"}),
 }
 # These only look something up, so they may be sent any number of times.
-_LOOKUPS = {"rule/do/simulate", "rule/replay"}
+_LOOKUPS = {"rule/do/simulate", "rule/replay", "detector/do/try"}
 # These store nothing that depends on how their subject was shown.
 _WITHOUT_CONFLICTS = {"version/try", "version/checks", "channel/test", "import/apply", *_LOOKUPS}
 # A scheduled job may raise the other kinds of alert at any moment.
@@ -149,6 +153,7 @@ def change_meanwhile(scene, name):
             "user": ("PUT", "/users/{id}", {"internal": True}),
             "consent": ("DELETE", "/consents/{id}", None),
             "rule": ("PUT", "/policies/{name}", {"name": "{name}", "skills": ["{name}"], "effect": "require_approval"}),
+            "detector": ("PATCH", "/detectors/{name}", {"pattern": "K-3"}),
             "call/settle": ("POST", "/calls/{id}/settlement", {"outcome": "took_effect"}),
             "call/decide": ("POST", "/calls/{id}/decision", {"decision": "reject"}),
         }[name if section == "call" else section]

@@ -7,7 +7,7 @@ from tests.harness.crawling import crawlable_showcase, every_page, kind_of
 
 # By section, each kind of page with the most queries that any such page of the showcase makes. A dot is the section.
 QUERIES = {
-    "": ". 40, connect/ 5, login/ 1, password_change/ 2, workers/ 6",
+    "": ". 41, connect/ 5, login/ 1, password_change/ 2, workers/ 6",
     "/": "consents 5, consents/password 2, me 11, me/connections/* 5, me/password 2",
     "auth/group/": ". 6, */change/ 9, */delete/ 38, */edit/ 38, add/ 6",
     "policies/account/": ". 7, */change/ 15, */disconnect/ 9, */edit/ 32, */issue-key/ 31, add/ 4, do/agent/ 51",
@@ -16,16 +16,18 @@ QUERIES = {
     "policies/connection/": ". 7, */change/ 5, */remove/ 15",
     "policies/consent/": ". 6, */change/ 6, */revoke/ 14, add/ 6",
     "policies/destination/": ". 8, */change/ 7, */delete/ 32, */delete-secret/ 10, */edit/ 29, */secret/ 7, add/ 6",
+    "policies/detector/": ". 6, */change/ 6, */delete/ 12, */edit/ 17, add/ 4, do/try/ 4",
     "policies/enduser/": ". 7, */change/ 5, */edit/ 14, */erase/ 44, add/ 4, do/erase/ 4",
     "policies/oauthclient/": ". 6, */approve/ 13, */block/ 16, */change/ 6, */unblock/ 13",
     "policies/provider/": (
         ". 6, */change/ 6, */delete/ 31, */edit/ 22, */register/ 5, do/key/ 4, do/mcp/ 4, do/oauth2/ 4"
     ),
     "policies/rule/": (
-        ". 6, */change/ 6, */delete/ 20, */edit/ 18, */enforce/ 22, */observe/ 22, */replay/ 5, add/ 4, "
-        "do/approval-above/ 4, do/calls-a-minute/ 19, do/consented-recipients/ 4, do/daily-spend/ 4, "
-        "do/forbidden-values/ 4, do/load/ 4, do/no-write-after-read/ 4, do/premium-only/ 19, do/simulate/ 6, "
-        "do/proven-user/ 19, do/working-hours/ 19"
+        ". 6, */change/ 7, */delete/ 21, */edit/ 19, */enforce/ 23, */observe/ 23, */replay/ 5, add/ 5, "
+        "do/approval-above/ 4, do/calls-a-minute/ 20, do/consented-recipients/ 4, do/daily-spend/ 4, "
+        "do/forbidden-values/ 4, do/load/ 4, do/no-write-after-read/ 4, do/premium-only/ 20, do/simulate/ 7, "
+        "do/proven-user/ 20, do/working-hours/ 20, do/mask-personal-data/ 28, do/mask-fields/ 4, "
+        "do/withhold-hidden-text/ 20, do/no-write-after-personal-data/ 27"
     ),
     "skills_app/accountgrant/": ". 8, add/ 11, matrix/ 11",
     "skills_app/alert/": ". 6, */change/ 6",

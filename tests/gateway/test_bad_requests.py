@@ -118,6 +118,8 @@ def test_no_value_in_any_documented_field_gives_a_500(server):
     provider = {"origins": [valid["origin"]], "client_id": "fuzzed"}
     provider |= dict.fromkeys(("authorize_url", "token_url"), valid["origin"])
     server.admin.do("POST", "/providers", {"name": name, **provider})
+    server.admin.do("POST", "/detectors", {"name": name, "pattern": "fuzzed"})
+    valid |= {"pattern": "fuzzed", "sample": "fuzzed"}
     for path, operations in document["paths"].items():
         subject = account if re.search("accounts|groups", path) else name
         url = path.format(name=subject, version="1.0.0", id=destination, job=1, provider=name)

@@ -1,6 +1,7 @@
 """Fills an installation with every state that a page can show. Its free texts are HTML markup or Chinese."""
 
 import itertools
+import re
 from functools import partial
 
 from tests.connections.providers import FakeProvider, ProtectedServer
@@ -102,6 +103,15 @@ class Showcase:
         self._call("denied", "paying_1", 403, {"city": "北京"}, token=token)
         self._call("held", "paying_1", 202, token=token)
         eventually(lambda: server.admin.get("/calls", state="awaiting_approval")["results"])
+        server.security.do("POST", "/detectors", {"name": "kind_1", "pattern": f"K-1|{re.escape(MARKUP)}"})
+        server.publish("people_1", examples=[{"input": {}, "output": ["K-1", "li@example.com"]}], **_TEXTS)
+        masked = {"kinds": ["kind_1"], "paths": ["field_1"]}
+        self.result_rules = [
+            server.rule("people_1", "mask", phase="result", mask=masked),
+            server.rule("people_1", "check", phase="result", checker="weather_1", when="has(input.city)"),
+        ]
+        self._call("masked", "people_1", 200, {})
+        self._call("withheld", "people_1", 403)
 
     def _clients(self):
         server = self.server

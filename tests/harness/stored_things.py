@@ -200,6 +200,20 @@ def a_half_spent_budget(server, upstream):
     assert [server.agent.call(name, {"price": price}, user="李雷").status_code for price in (50.01, 50)] == [429, 200]
 
 
+@stored_in("policies_detector")
+def a_detector_a_mask_and_what_was_found(server, upstream):
+    server.security.do("POST", "/detectors", {"name": "工号", "pattern": "EMP-[0-9]+"})
+    part, mail, agent = writer(server, upstream, {"who": "EMP-7"}), writer(server, upstream), server.agent
+    server.rule(part.name, "mask", phase="result", mask={"kinds": ["工号"]})
+    server.rule(mail.name, when='history.exists(h, "工号" in h.found.output)')
+    expect(agent.call(part.name, context=part.name), 200)
+    server.until_chained()
+    yield
+    assert expect(agent.call(part.name), 200)["data"] == {"who": "[REDACTED]"}
+    expect(agent.call(mail.name, context=part.name), 403, "POLICY_DENIED")
+    assert part.name in visit(server.security).text("#found")
+
+
 @stored_in("skills_app_invalidation")
 def a_profile_that_changes_again(server, upstream):
     server.rule(name := server.publish(), when="user.internal")

@@ -370,6 +370,6 @@ def test_signing_in_and_refreshing_give_no_new_snapshot(server, page):
 def test_the_connect_page_leads_with_the_url_alone(server):
     page = visit(server.author, at="/admin/connect/")
     first = page.text("#main section")
-    assert f"all they need {server.url}/mcp A person" in first
-    assert f"claude mcp add --transport http skillward {server.url}/mcp Cursor" in first
+    assert f"all they need {server.url}/mcp?max_chars=40000 A person" in first
+    assert f"claude mcp add --transport http skillward '{server.url}/mcp?max_chars=40000' Cursor" in first
     assert "Authorization" not in first

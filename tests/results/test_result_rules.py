@@ -236,6 +236,63 @@ def test_a_new_rule_binds_results_that_are_stored_cached_or_on_their_way(server,
     expect(server.agent.collect(stored), 403, "RESULT_WITHHELD")
 
 
+def test_a_rule_that_is_only_reworded_is_not_newer_and_one_that_needs_the_input_says_so(server, upstream):
+    part = reader(server, upstream, CUSTOMERS)
+    rule = mask(server, part.name, when="has(input.q)")
+    call_id = id_of(expect(server.agent.call(part.name, {"q": 1}), 200))
+    server.security.do("PATCH", f"/policies/{rule}", {"message": "Reworded."})
+    expect(server.agent.collect(call_id), 200)
+    server.security.do("PATCH", f"/policies/{rule}", {"when": "has(input.other)"})
+    assert "input is no longer kept" in expect(server.agent.collect(call_id), 403, "RESULT_WITHHELD")["error_message"]
+
+
+def payroll(server, upstream):
+    """Returns a step that reads a salary, and a workflow that passes it on and gives it under other names."""
+    read, mail, salary = reader(server, upstream, {"salary": SALARY}), writer(server, upstream), "{{ $.it.salary }}"
+    steps = read.step("it"), mail.step(text=f"Pay {salary}")
+    return read.name, server.publish(execution=flow(*steps, output={"pay": salary, "line": f"月薪{salary}元"}))
+
+
+def everything_about(account, server, call_id):
+    """Returns what an account can read of a call and its steps, by polling and in their records."""
+    ids = [call_id, *(each["id"] for each in server.security.get("/calls", parent_id=call_id)["results"])]
+    polls = [account.collect(each).json() for each in ids] if account is server.agent else []
+    return json.dumps([polls, [account.get(f"/calls/{each}") for each in ids]])
+
+
+@pytest.mark.parametrize("path", ["pay", "**.salary"])
+def test_a_field_that_a_workflow_renames_is_masked_under_both_names(server, upstream, path):
+    mask(server, name := payroll(server, upstream)[1], {"paths": [path]})
+    reply = expect(server.agent.call(name), 200)
+    assert reply["data"] == {"pay": MASK, "line": f"月薪{MASK}元"}
+    assert not any(has_value(everything_about(each, server, id_of(reply))) for each in (server.agent, server.security))
+
+
+@pytest.mark.parametrize("covered", [0, 1], ids=["step", "workflow"])
+def test_a_newer_rule_also_binds_the_other_calls_of_a_workflow(server, upstream, covered):
+    names = payroll(server, upstream)
+    call_id = id_of(expect(server.agent.call(names[1]), 200))
+    assert has_value(everything_about(server.agent, server, call_id))
+    mask(server, names[covered], {"paths": ["salary", "pay"]})
+    assert not has_value(everything_about(server.agent, server, call_id))
+    assert expect(server.agent.collect(server.agent.call_async(names[1])), 200)["data"]["pay"] == MASK
+
+
+def test_a_result_that_is_withheld_cannot_be_fetched_from_its_fallback(server, upstream):
+    backup = reader(server, upstream, CUSTOMERS)
+    down = reader(server, upstream, UpstreamReply({}, 503), execution={"fallback_strategy": {"skill": backup.name}})
+    withhold(server, down.name)
+    reply = expect(server.agent.call(down.name), 403, "RESULT_WITHHELD")
+    assert not has_value(everything_about(server.agent, server, id_of(reply)))
+
+
+def test_a_path_reaches_into_the_usual_wrappers_and_masks_a_short_chinese_name_elsewhere(server, upstream):
+    person = {"name": "李雷", "note": "李雷请假"}
+    results = {"result": [person]}, {"rows": [person]}, {"content": json.dumps(person, ensure_ascii=False)}
+    mask(server, (part := reader(server, upstream, *results)).name, {"paths": ["name"]})
+    assert [server.agent.call(part.name).text.count(MASK) for _ in results] == [2, 2, 2]
+
+
 def test_a_python_skill_gets_a_dependencys_masked_values_also_through_a_workflow(server, upstream):
     part = reader(server, upstream, {"age": 42, "card": CARD})
     inner = list_toys(server).publish(execution=flow(part.step("it"), output="{{ $.it }}"))
@@ -320,7 +377,7 @@ def test_a_rule_that_could_not_work_is_refused(server, fields, path, said):
 
 def test_a_rule_that_may_mask_or_find_nothing_is_warned_of(server):
     name = server.publish(output_schema=object_schema(customers={}))
-    given = {"phase": "result", "effect": "mask", "mask": {"paths": ["Customers", "clients[*].pay", "**.pay"]}}
+    given = {"phase": "result", "effect": "mask", "mask": {"paths": ["Customers", "customers[*].pay", "**.customers"]}}
     rule = server.rule(name, when='"e-mail" in found.output', **given)
     unknown, unused = server.security.get(f"/policies/{rule}")["warnings"]
-    assert ("e-mail" in unknown, "clients[*].pay" in unused) == (True, True)
+    assert ("e-mail" in unknown, "customers[*].pay" in unused) == (True, True)

@@ -81,6 +81,14 @@ def test_a_pattern_is_tried_on_sample_text_in_the_form_and_then_saved(server):
     server.security.do("DELETE", f"/detectors/{kind}")
 
 
+def test_a_browser_tries_a_pattern_that_has_no_name_yet(server, browse):
+    page = browse(server.security, at=f"{DETECTORS}add/")
+    page.fill("#id_pattern", "K-[0-9]")
+    page.fill("#id_sample", "K-1 and K-2")
+    page.click("button[name=try]")
+    assert f"{MASK} and {MASK}" in page.inner_text("#tried")
+
+
 def save_recipe(server, title, **values):
     page = visit(server.security).goto(RULES)
     page.press(title)
@@ -128,6 +136,7 @@ def test_the_form_for_no_outbound_write_after_personal_data(server, upstream, ag
     assert [agent.call(part.name).status_code for part in (mail, crm, crm, mail)] == [200, 200, 200, 403]
 
 
+@pytest.mark.slow
 def test_what_was_found_stays_in_a_long_history_and_in_the_archive(own_server, upstream):
     server = own_server()
     keeps_nothing = {"security_requirements": [{"data_retention": "0s"}]}

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from skills_app.client import Agent
 from skills_app.formats.json_parts import cut, size_of
 from tests.harness.clients import DRY_RUN, expect, id_of, manifest, object_schema
-from tests.harness.pages import visit
 from tests.harness.tooling import Scripted, call_id_in, call_tool, rpc, text, with_official_client
 from tests.harness.upstream import Held, UpstreamReply
 from tests.harness.workflows import reader
@@ -165,6 +164,15 @@ def test_a_bad_cursor_or_selection_is_refused_with_its_cause(server, upstream):
         expect(read(server.agent, id_of(one), select=hostile), 413, "TOO_LARGE")
 
 
+def test_a_cursor_is_refused_once_a_rule_has_changed_the_result(server, upstream):
+    part = reader(server, upstream, {"log": "someone.with.a.long.name@example.com\n" * 100})
+    reply = expect(server.agent.call(part.name, headers={"X-Max-Chars": "500"}), 200)
+    server.rule(part.name, "mask", phase="result", mask={"kinds": ["email"]})
+    refused = read(server.agent, id_of(reply), cursor=reply["execution_metadata"]["truncated"]["next"])
+    assert "A rule has changed" in expect(refused, 400, "BAD_REQUEST")["error_message"]
+    assert expect(read(server.agent, id_of(reply), select="logs"), 200)["hint"].endswith("keys: log")
+
+
 def test_only_its_own_caller_reads_on_and_only_once_it_has_succeeded(server, upstream):
     part = reader(server, upstream, held := Held(UpstreamReply(ORDERS)), UpstreamReply({}, 404))
     call_id = server.agent.call_async(part.name, user="李雷")
@@ -207,7 +215,8 @@ def test_the_official_client_is_told_how_to_read_on_and_does(server, upstream, m
 
 def test_an_mcp_tools_blocks_obey_the_budget_and_its_long_texts_follow_its_data(server, upstream):
     image = {"type": "image", "mimeType": "image/png", "data": "/" * 4000}
-    blocks = [text(json.dumps(ORDERS, indent=2)), image, text("A note. " * 100)]
+    link = {"type": "resource_link", "uri": "a:b", "name": "b"}
+    blocks = [text(json.dumps(ORDERS, indent=2)), image, text("A note. " * 100), link]
     route = upstream.route(Scripted(result={"content": blocks, "structuredContent": ORDERS}))
     name = server.publish(execution={"method": "mcp", "endpoint": route.url, "tool": "t", "side_effects": ["none"]})
     result = call_tool(server.agent, name, query="?max_chars=600")
@@ -217,7 +226,7 @@ def test_an_mcp_tools_blocks_obey_the_budget_and_its_long_texts_follow_its_data(
     while cursor:
         part = expect(read(server.agent, call_id_in(result), cursor=cursor), 200)
         cursor, texts = part["next"], texts + part.get("texts", [])
-    assert "".join(texts) == "A note. " * 100
+    assert "".join(texts) == "A note. " * 100 + compact(link)
 
 
 def test_the_python_client_sets_a_budget_and_reads_on(server, upstream):
@@ -227,7 +236,3 @@ def test_the_python_client_sets_a_budget_and_reads_on(server, upstream):
     assert "only the first part" in reply.text
     assert reply.data + agent.read_result(reply.call_id, cursor=reply.next)["data"] == list(range(100))
     assert agent.read_result(reply.call_id, select="[-1]")["data"] == 99
-
-
-def test_the_connect_page_writes_a_budget(server):
-    assert visit(server.owner).goto("/admin/connect/").text("#url") == f"{server.url}/mcp?max_chars=40000"

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django import forms
 from django.contrib.auth.models import Group
 from django.utils.translation import gettext_lazy as _
 
@@ -20,11 +21,22 @@ def _masking(**mask: list[str]) -> dict[str, Any]:
     return {"phase": Phase.RESULT.value, "effect": Effect.MASK.value, "mask": mask}
 
 
+def _hide_wording(form: Recipe) -> None:
+    """A mask refuses nothing, so no agent would see its message or its suggestion."""
+    form.fields["name"].help_text = ""
+    for name in ("message", "suggestion"):
+        form.fields[name].widget = forms.HiddenInput()
+
+
 class MaskPersonalData(Recipe):
     kind, title = "mask-personal-data", _("Mask personal data")
     intro = _("Replaces these kinds of data with [REDACTED], wherever they are in a result.")
 
     kinds = KindsField(label=_("Kinds of data"), initial=list(PERSONAL_KINDS))
+
+    def prepare(self) -> None:
+        super().prepare()
+        _hide_wording(self)
 
     def definition(self, given: dict[str, Any]) -> dict[str, Any]:
         return _masking(kinds=given["kinds"])
@@ -32,7 +44,7 @@ class MaskPersonalData(Recipe):
 
 class MaskFields(Recipe):
     kind, title = "mask-fields", _("Mask fields, except for a group")
-    intro = _("Masks the fields that you name, unless the call is for a proven user in one of these groups.")
+    intro = _("Masks the JSON fields that you name, unless the call is for a proven user in one of these groups.")
     error_fields = {"paths": "masked_fields"}
 
     masked_fields = names_field(
@@ -41,6 +53,10 @@ class MaskFields(Recipe):
     exempt_groups = names_field(
         _("Groups that see them"), _("X-User-ID alone is no proof of who the user is."), required=False
     )
+
+    def prepare(self) -> None:
+        super().prepare()
+        _hide_wording(self)
 
     def definition(self, given: dict[str, Any]) -> dict[str, Any]:
         groups = given["exempt_groups"]

@@ -38,7 +38,7 @@ class CoveringRules:
     """The rules of one phase for an agent's calls to one version, and the facts that are the same for those calls."""
 
     def __init__(self, snapshot: Snapshot, agent: str, version: VersionEntry, phase: str) -> None:
-        name, tags, self.snapshot = version.manifest.name, version.manifest.tags, snapshot
+        name, tags = version.manifest.name, version.manifest.tags
         of_agent = [rule for rule in snapshot.rules if rule.covers_agent(agent)]
         self.rules = [rule for rule in of_agent if rule.phase == phase and rule.covers_skill(name, tags)]
         self.rule_set = RuleSet(self.rules if phase == Phase.CALL else ())
@@ -84,7 +84,7 @@ async def facts_of_call(
         groups = await runtime.rows.get(USER_GROUPS, call.user_id) if covering.reads_user_groups else []
         facts["user"] = covering.part("user", user_facts(profile, groups, call))
     if "history" in read:
-        facts["history"] = await runtime.database.run(read_history, covering.snapshot, call)
+        facts["history"] = await runtime.database.run(read_history, identity.snapshot, call)
     return facts
 
 

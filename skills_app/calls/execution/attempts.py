@@ -167,6 +167,7 @@ class Attempts:
         call = self._call
         while True:
             ran_before, call.ran, self._attempt_began = call.ran, True, time.monotonic()
+            self._job.source_value = None
             self._job.trace_headers, self._marked_at = headers_for_next_attempt(call), -math.inf
             try:
                 with call.stage("run"):

@@ -63,7 +63,7 @@ async def execute(
         result, stored = await _under_rules(runtime, call, attempts.checked, parents, result)
     if parents and parents[-1].kind is ChildKind.STEP and not result.outcome["error"]:
         sensitive, without_gaps = sorted(job.sensitive.values), job.credentials.scrub(job.without_gaps)
-        facts = sensitive, result.flags, without_gaps, sorted(stored.masked_texts)
+        facts = sensitive, result.flags, without_gaps, sorted(result.masked_texts), sorted(stored.masked_texts)
         stored = replace(stored, output=StepOutput(result.real, result.outcome["data"], *facts))
     call.consumed_resources = job.sensitive.scrub(job.credentials.scrub(job.consumed_resources))
     recorded = await record_result(runtime, call, stored, job.server_output, large_payloads.is_large(job.input))
@@ -83,6 +83,6 @@ async def _under_rules(
     if job.server_output and result.outcome["error"]:
         result = CallResult.plain(result.outcome | {"server_output": job.server_output})
     result = await apply_result_rules(runtime, call, checked, result, masks_real=is_dependency)
-    stored = await masked_for_parents(runtime, [(parent.call, parent.checked) for parent in parents], result)
+    stored = await masked_for_parents(runtime, call, [(parent.call, parent.checked) for parent in parents], result)
     job.server_output = stored.outcome.pop("server_output", "")
     return result, stored

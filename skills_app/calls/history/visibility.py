@@ -13,7 +13,7 @@ from skills_app.calls.errors import unauthenticated
 from skills_app.calls.history.approvers import Approver
 from skills_app.calls.ownership import consents_valid, own_calls_filter
 from skills_app.calls.requests import NamedUser
-from skills_app.calls.results.enforcing import newer_result_rules
+from skills_app.calls.results.stored_results import is_record_withheld
 from skills_app.calls.runtime import Runtime, current_runtime, current_snapshot
 from skills_app.calls.storage.samples import read_stored_input
 from skills_app.formats.jsontext import from_json
@@ -56,8 +56,7 @@ def may_read_payload(account: Account, call: Call) -> bool:
     inactive = EndUser.objects.filter(user_id=call.user_id, active=False)
     if call.agent_id != account.pk or not consents_valid(call.consent_ids) or inactive.exists():
         return False
-    # A record is never changed, so it may still hold what a newer rule keeps from the agent.
-    return not (call.ended_at and call.skill_version and newer_result_rules(current_snapshot(), call))
+    return not is_record_withheld(current_snapshot(), call)
 
 
 def may_settle(account: Account, call: Call) -> bool:

@@ -1,35 +1,30 @@
-"""Applies the result rules to a call: when it ends, and again when a stored result meets a newer rule."""
+"""Applies the result rules to a call that is ending, before its result is recorded."""
 
 from collections.abc import Sequence
-from dataclasses import replace as with_changes
 from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from policies.models import Phase
-from policies.rules import CompiledRule, Decision, Verdict
-from skills_app.calls.checks.checkers import ask_checkers
-from skills_app.calls.checks.identity import Identity, consents_of
+from policies.rules import CompiledRule, Verdict
 from skills_app.calls.checks.pipeline import CheckedCall
 from skills_app.calls.checks.rule_variables import input_facts
 from skills_app.calls.checks.rules import CoveringRules, covering_rules, facts_of_call
 from skills_app.calls.checks.scans import run_scan
 from skills_app.calls.errors import log_unexpected, with_retry
 from skills_app.calls.live import CallResult, LiveCall, Outcome
+from skills_app.calls.results.checking import settle_checks
 from skills_app.calls.results.judging import Judgement, has_upstream_content
-from skills_app.calls.results.rule_masks import RuleMasks, beside_data
+from skills_app.calls.results.rule_masks import RuleMasks
 from skills_app.calls.results.withholding import withheld, withheld_by_accident
-from skills_app.calls.rule_errors import MAX_REASON_LENGTH
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
 from skills_app.detection.kinds import FoundKinds
-from skills_app.detection.repeats import Repeats
 from skills_app.detection.scanning import Scan
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import parsed
-from skills_app.messages import listed, msg, shorten
-from skills_app.models import Call, CallKind
+from skills_app.manifests.composition import workflow_result
+from skills_app.messages import listed, msg
 
 
 def result_rules_of(runtime: Runtime, checked: CheckedCall) -> CoveringRules | None:
@@ -46,7 +41,7 @@ async def apply_result_rules(
     """Returns the result that the caller may have. With `masks_real`, the masks also apply to its real data."""
     if (covering := result_rules_of(runtime, checked)) is None:
         return result
-    call.found, call.rules_revision = call.found or "", covering.snapshot.rules_revision
+    call.found, call.rules_revision = call.found or "", runtime.catalog.latest.rules_revision
     try:
         with call.stage("check_result"):
             return await _ResultCheck(runtime, call, checked, covering).apply(result, masks_real)
@@ -58,20 +53,21 @@ async def apply_result_rules(
 class _ResultCheck:
     def __init__(self, runtime: Runtime, call: LiveCall, checked: CheckedCall, covering: CoveringRules) -> None:
         self._runtime, self._call, self._checked, self._covering = runtime, call, checked, covering
-        self._scan = Scan(covering.snapshot.detectors)
+        self._snapshot = runtime.catalog.latest
+        self._scan = Scan(self._snapshot.detectors)
 
     async def apply(self, result: CallResult, masks_real: bool) -> CallResult:
         runtime, call, checked, covering = self._runtime, self._call, self._checked, self._covering
         facts = await with_retry(partial(facts_of_call, runtime, checked.identity, call, covering, checked.consents))
         judge = partial(self._judge, facts, result, masks_real)
-        payloads = [result.outcome, result.real, checked.job.input, checked.job.quoted_value]
+        payloads = [result.outcome, result.real, checked.job.input, checked.job.source_value]
         judgement, result = await run_scan(self._scan if covering.uses_detectors else None, payloads, judge)
         if judgement is None:
             return result
         if judgement.withholding:
             decisions = [each for each in judgement.decisions if each.verdict is not Verdict.CHECKED]
         else:
-            decisions = await settle_checks(runtime, covering.snapshot, call, judgement)
+            decisions = await settle_checks(runtime, self._snapshot, call, judgement)
         call.rules |= {decision.rule.name: decision.recorded_verdict() for decision in decisions}
         found = judgement.found
         if withholding := [decision for decision in decisions if decision.denies]:
@@ -92,10 +88,10 @@ class _ResultCheck:
         if not has_upstream_content(result.outcome):
             return None, result
         outcome = result.outcome | {"data": parsed(result.outcome["data"])}
-        real = job.quoted_value if outcome["error"] else outcome["data"] if result.real is None else result.real
+        real = outcome["data"] if result.real is None else result.real
         if "input" in covering.reads:
             facts = facts | {"input": input_facts(self._checked.version.manifest.as_in_effect(job.input))}
-        judgement = Judgement(covering.rules, facts, self._scan, outcome, real, found=found)
+        judgement = Judgement(covering.rules, facts, self._scan, outcome, real, found=found, source=job.source_value)
         masks, masked = judgement.masks, judgement.outcome
         if masked is outcome:
             return judgement, result
@@ -117,30 +113,8 @@ class _ResultCheck:
         return outcome | error.as_body()
 
 
-async def settle_checks(runtime: Runtime, snapshot: Snapshot, call: LiveCall, judgement: Judgement) -> list[Decision]:
-    """Asks the checkers about the masked outcome, so that a mask also keeps a value from a checker's vendor."""
-    if not any(decision.verdict is Verdict.CHECKED for decision in judgement.decisions):
-        return judgement.decisions
-    outcome = judgement.outcome
-    others = [beside] if (beside := beside_data(outcome)) else []
-    decisions = await ask_checkers(
-        runtime, snapshot, call, judgement.decisions, others if outcome["error"] else [outcome["data"], *others]
-    )
-    scan = Scan(snapshot.detectors)
-
-    def with_masked_reason(decision: Decision) -> Decision:
-        """A checker's reason often quotes the very value that it objects to."""
-        if decision.verdict is not Verdict.WITHHELD or not decision.cause:
-            return decision
-        reason = Repeats(judgement.masks.texts()).masked(scan.masked(decision.cause, scan.detectors.kinds, {}))
-        return with_changes(decision, cause="" if scan.too_slow else shorten(reason, MAX_REASON_LENGTH))
-
-    reasons = [decision.cause for decision in decisions]
-    return await run_scan(scan, reasons, lambda: list(map(with_masked_reason, decisions)))
-
-
 async def masked_for_parents(
-    runtime: Runtime, parents: Sequence[tuple[LiveCall, CheckedCall]], result: CallResult
+    runtime: Runtime, child: LiveCall, parents: Sequence[tuple[LiveCall, CheckedCall]], result: CallResult
 ) -> CallResult:
     """Returns the copy of a child call's result to store. It lacks what its parents' rules may mask in their results.
 
@@ -154,6 +128,11 @@ async def masked_for_parents(
     def mask() -> CallResult:
         masks = RuleMasks(scan, rules, any_shape=True)
         scan.kinds_in(result.outcome["data"])
+        parent = parents[-1][1]
+        if child.step and (steps := parent.version.manifest.steps):
+            # The workflow's template may give one of this step's fields the name that a path has.
+            outputs = {steps[child.step - 1].key: result.outcome["data"]}
+            masks.learn_from_result(workflow_result(parent.version.manifest, {}, outputs))
         outcome = masks.of_outcome(result.outcome)
         recorded = outcome if result.recorded is result.outcome else masks.of_outcome(result.recorded)
         return replace(result, outcome=outcome, recorded=recorded, masked_texts=result.masked_texts | masks.texts())
@@ -170,44 +149,3 @@ async def _masks_ahead(runtime: Runtime, call: LiveCall, checked: CheckedCall) -
     if "input" in covering.reads:
         facts["input"] = input_facts(checked.version.manifest.as_in_effect(checked.job.input))
     return [rule for rule in rules if rule.variables & {"output", "found"} or rule.judge(facts)]
-
-
-def newer_result_rules(snapshot: Snapshot, call: LiveCall | Call) -> list[CompiledRule]:
-    """Returns the enforced rules for an ended call's result that were added or changed after it was judged."""
-    judged_at = call.rules_revision or 0
-    if not snapshot.has_rules_for_workers or snapshot.rules_revision <= judged_at or call.kind != CallKind.CALL:
-        return []
-    version = _version_of(snapshot, call)
-    rules = covering_rules(snapshot, call.agent_name, version, Phase.RESULT).rules if version else []
-    return [rule for rule in rules if rule.enforced and rule.revision > judged_at]
-
-
-def _version_of(snapshot: Snapshot, call: LiveCall | Call) -> VersionEntry | None:
-    """If the call's version has been deleted, another version of its skill stands for it."""
-    versions = skill.versions if (skill := snapshot.skills.get(call.skill_name)) else {}
-    return versions.get(call.skill_version) or next(iter(versions.values()), None)
-
-
-async def with_newer_rules(runtime: Runtime, identity: Identity, call: LiveCall, outcome: Outcome) -> Outcome:
-    """Applies the newer rules to a stored outcome. The record stays as it is, since the audit chain covers it."""
-    snapshot = runtime.catalog.latest
-    rules = [rule for rule in newer_result_rules(snapshot, call) if call.rules.get(rule.name) != Verdict.CHECKED]
-    if not rules or not has_upstream_content(outcome) or (outcome["error"] and not call.has_run_or_tried):
-        return outcome
-    version = _version_of(snapshot, call)
-    assert version
-    covering, scan = covering_rules(snapshot, call.agent_name, version, Phase.RESULT), Scan(snapshot.detectors)
-    consents = await consents_of(runtime, identity).by_id(call.consent_ids) if "consent" in covering.reads else ()
-    facts = await facts_of_call(runtime, identity, call, covering, consents)
-
-    def judge() -> Judgement:
-        # The real input is gone, so a rule that reads it cannot be evaluated, and withholds.
-        whole = outcome | {"data": parsed(outcome["data"])}
-        found = FoundKinds.from_stored(call.found) if covering.uses_detectors else None
-        return Judgement(rules, facts, scan, whole, whole["data"], found=found)
-
-    judgement = await run_scan(scan, outcome, judge)
-    decisions = judgement.withholding or await settle_checks(runtime, snapshot, call, judgement)
-    if withholding := [decision for decision in decisions if decision.denies]:
-        return await runtime.translate(call.user_id, withheld(call, outcome, withholding))
-    return judgement.outcome

@@ -36,12 +36,13 @@ class Judgement:
         real: Any,
         *,
         found: FoundKinds | None,
+        source: Any = None,
     ) -> None:
-        """`real` is the data before redaction, or for an error the upstream's value that its text may quote.
+        """`real` is the data before redaction. `source` is `Job.source_value`.
 
         `found` is what is known of the call so far. If it is None, no detector runs.
         """
-        self._scan, self._real, self._error = scan, real, outcome["error"]
+        self._scan, self._real, self._source, self._error = scan, real, source, outcome["error"]
         self.found = found or FoundKinds()
         shown_kinds = frozenset[str]() if found is None else self._detect(outcome)
         facts = facts | {"found": self.found.as_facts()}
@@ -90,8 +91,7 @@ class Judgement:
 
     def _masks(self, rules: Sequence[CompiledRule]) -> RuleMasks:
         masks = RuleMasks(self._scan, rules, any_shape=bool(self._error))
-        if self._error:
-            masks.learn(self._real)
+        masks.learn(self._source)
         return masks
 
     def _has_masked(self, rule: CompiledRule, outcome: Outcome) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from policies.rules import CompiledRule
 from skills_app.calls.live import Outcome
 from skills_app.calls.results.masking import masked_beside_data, with_data, with_masked_note
-from skills_app.detection.field_paths import by_last_name, masked_at, read_path
+from skills_app.detection.field_paths import by_last_name, is_at_any_depth, masked_at, read_path
 from skills_app.detection.repeats import Repeats
 from skills_app.detection.scanning import Scan
 from skills_app.formats.jsontext import at_pointer
@@ -15,12 +15,13 @@ from skills_app.schemas.redaction import MASK
 
 # The keys of an outcome that may quote an upstream's error.
 ERROR_TEXTS = ("error_message", "suggestion", "server_output")
-# Elsewhere in the data, a shorter value is more likely to be another field's own value than a repeat.
+# Elsewhere in the data, a shorter value is more likely to be another field's own value than a repeat. These count
+# bytes, so that a Chinese name of two characters is long enough.
 _MIN_REPEAT_IN_DATA, _MIN_REPEAT = 5, 2
 # An error's text may have been shortened in the middle of a value, and no detector knows the part that is left.
 _CUT_SHORT = re.compile(r"(?:[\d +(-]{0,40}\d|[A-Za-z0-9@._+/=-]{1,200})[ -]?(?=…)")
-# An MCP tool that gives several blocks has them as its data, and the JSON is then in their texts.
-_IN_BLOCKS = ("content", "text")
+# MCP servers and SQL skills put a result inside one of these, which whoever writes a path may not think of.
+_WRAPPERS = (("result",), ("rows",), ("content",), ("content", "text"))
 
 
 def _map_beside_data(outcome: Outcome, convert: Callable[[Any], Any]) -> Outcome:
@@ -83,14 +84,24 @@ class RuleMasks:
     def has_applied(self, rule: CompiledRule) -> bool:
         return not (self.kinds.isdisjoint(rule.masked_kinds) and self.paths.isdisjoint(rule.masked_paths))
 
-    def texts(self, min_length: int = _MIN_REPEAT_IN_DATA) -> set[str]:
+    def texts(self, min_bytes: int = _MIN_REPEAT_IN_DATA) -> set[str]:
         """Returns the masked values that are long enough to be recognized elsewhere."""
         at_paths = (text for texts in self._texts_by_path.values() for text in texts)
-        return {text for text in (*self._kind_by_text, *at_paths) if len(text) >= min_length}
+        return {text for text in (*self._kind_by_text, *at_paths) if len(text.encode(errors="replace")) >= min_bytes}
 
     def learn(self, value: Any) -> None:
-        """Notes the values at the paths in something that the caller never gets, but that an error may quote."""
-        self._at_paths(value)
+        """Notes the values to mask in something that the outcome was made from, and may repeat under other names.
+
+        It has another shape than the outcome, so only the paths that hold at any depth apply to it.
+        """
+        for text, path in self._paths.items():
+            if is_at_any_depth(path):
+                masked_at(value, path, self._texts_by_path[text])
+
+    def learn_from_result(self, data: Any) -> None:
+        """Notes the values at the paths, as they were written, in the result that the outcome will become part of."""
+        for text, texts in self._texts_by_path.items():
+            masked_at(data, read_path(text), texts)
 
     def of_data(self, data: Any) -> Any:
         masked = self._by_path_and_kind(data)
@@ -117,8 +128,8 @@ class RuleMasks:
     def _at_paths(self, value: Any) -> Any:
         for text, path in self._paths.items():
             value = masked_at(value, path, self._texts_by_path[text])
-            if isinstance(value, dict) and list(value) == ["content"]:
-                value = masked_at(value, (*_IN_BLOCKS, *path), self._texts_by_path[text])
+            for wrapper in _WRAPPERS if isinstance(value, dict) and not is_at_any_depth(path) else ():
+                value = masked_at(value, (*wrapper, *path), self._texts_by_path[text])
         return value
 
 

@@ -90,4 +90,6 @@ def _why(error: Exception) -> str:
     if isinstance(error, jmespath.exceptions.JMESPathTypeError):  # Its own text would quote a value of any size.
         facts = {"name": error.function_name, "given": error.actual_type, "wanted": ", ".join(error.expected_types)}
         return msg("{name}() got {given}, and needs {wanted}.", **facts)
-    return shorten(str(error), 300)
+    if isinstance(error, jmespath.exceptions.JMESPathError):
+        return shorten(str(error), 300)
+    return msg("It is not valid for the values that it meets.")

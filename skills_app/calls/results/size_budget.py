@@ -14,10 +14,10 @@ from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.content_blocks import Block, ReplyWithBlocks
 from skills_app.formats.json_parts import Position, cut, size_of
-from skills_app.formats.jsontext import parsed
+from skills_app.formats.jsontext import parsed, to_json
 from skills_app.infra import large_payloads
 from skills_app.infra.encryption import original_secret_key, sign
-from skills_app.messages import msg
+from skills_app.messages import msg, shorten
 
 MAX_SELECT_LENGTH = 1000
 _SIGNATURE_LENGTH = 8
@@ -27,6 +27,8 @@ _SIGNATURE_LENGTH = 8
 class _ResultCursor:
     max_chars: int
     position: Position = ()
+    # The size of the value that the position is in. If a rule has changed that since, the position is wrong.
+    size: int = 0
     select: str = ""
     # Whether an MCP tool's further texts follow the data, and whether the position is already in them.
     has_texts: bool = False
@@ -74,7 +76,7 @@ def _text_of(block: Block) -> str:
     """Returns the text of a block that a model reads, or "" for a file."""
     if block["type"] == "resource":
         return str(block["resource"].get("text", ""))
-    return str(block["text"]) if block["type"] == "text" else ""
+    return str(block["text"]) if block["type"] == "text" else to_json(block) if block["type"] == "resource_link" else ""
 
 
 def _further_blocks(reply: dict[str, Any]) -> list[Block]:
@@ -86,12 +88,12 @@ def _first_part(reply: dict[str, Any], max_chars: int) -> dict[str, Any]:
     in_texts = sum(len(_text_of(block)) for block in blocks)
     if isinstance(reply["data"], Raw) and len(reply["data"]) + in_texts <= max_chars:
         return reply
-    if (total := size_of(data := parsed(reply["data"])) + in_texts) <= max_chars:
+    if (total := (size := size_of(data := parsed(reply["data"]))) + in_texts) <= max_chars:
         return reply
     # Short texts stay in the first reply, since they may say what the data means.
     has_texts = in_texts > max_chars // 2
     part = cut(data, max_chars - (0 if has_texts else in_texts))
-    if (following := _after(_ResultCursor(max_chars, has_texts=has_texts), part.next)) is None:
+    if (following := _after(_ResultCursor(max_chars, size=size, has_texts=has_texts), part.next)) is None:
         return reply
     # A dry run's example is not kept whole, so it cannot be read on.
     truncated = {
@@ -140,15 +142,23 @@ def _part_at(reply: dict[str, Any], at: _ResultCursor) -> dict[str, Any]:
 
         whole = select_from(whole, at.select)
     total = size_of(whole)
-    try:
-        part = cut(whole, at.max_chars or total, at.position)
-    except LookupError:
-        raise _bad_cursor(msg("A rule has changed the result since this cursor was given.")) from None
-    following = _after(at, part.next)
+    if at.position and at.size != total:
+        raise _bad_cursor(msg("A rule has changed the result since this cursor was given."))
+    part = cut(whole, at.max_chars or total, at.position)
+    following = _after(replace(at, size=total), part.next)
     return {
         "data": None if at.in_texts else part.value,
         **({"texts": part.value} if at.in_texts else {}),
         "next": following and following.as_text(reply["execution_metadata"]["call_id"]),
         "continues": part.continues,
         "total_chars": total,
+        **({"hint": _shape_of(parsed(reply["data"]))} if at.select and whole is None else {}),
     }
+
+
+def _shape_of(data: Any) -> str:
+    """A name that the result lacks selects null, which would look like an answer."""
+    if isinstance(data, dict):
+        return msg("Nothing was selected. The result has the keys: {keys}", keys=shorten(", ".join(data), 300))
+    start = "[0]" if isinstance(data, list) else "@"
+    return msg("Nothing was selected. The result is no object, so begin with {start}.", start=start)

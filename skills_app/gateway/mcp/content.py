@@ -60,7 +60,7 @@ def declares_output_schema(manifest: Manifest) -> bool:
     return not (has_fallback or (gives_files and execution.method != "mcp"))
 
 
-def succeeded(reply: dict[str, Any], manifest: Manifest | None, may_have_schema: bool) -> ToolResult:
+def succeeded(reply: dict[str, Any], manifest: Manifest | None, may_have_schema: bool = True) -> ToolResult:
     """`may_have_schema` is False if this caller's list of tools leaves the tool's output schema out."""
     data, notes = reply["data"], _notes(reply["execution_metadata"])
     schema = manifest.output_schema if manifest and may_have_schema and declares_output_schema(manifest) else None

@@ -31,7 +31,7 @@ def ended(reply: dict[str, Any], manifest: Manifest | None, may_have_schema: boo
 def part_of_result(reply: dict[str, Any], part: dict[str, Any]) -> ToolResult:
     """Builds the result of reading on in a result, or of selecting from it."""
     metadata = reply["execution_metadata"]
-    result = succeeded({"data": part, "execution_metadata": {"call_id": metadata["call_id"]}}, None, False)
+    result = succeeded({"data": part, "execution_metadata": {"call_id": metadata["call_id"]}}, None)
     note = how_to_read_on(metadata["call_id"], part["next"]) if part["next"] else msg("Nothing more follows.")
     result["content"].append(text_block(note))
     return _with_facts(result, reply)

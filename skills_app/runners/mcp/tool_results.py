@@ -36,7 +36,7 @@ def read_result(result: dict[str, Any], manifest: Manifest, job: Job) -> Any:
 
 def _reason(blocks: list[dict[str, Any]], structured: Any, job: Job) -> str:
     texts = [block["text"] for block in blocks if _is_text(block)]
-    job.quoted_value = [structured, *texts]
+    job.source_value = [structured, *texts]
     hidden = Secrets(job.sensitive.values | job.credentials.values)
     adds_to_texts = structured is not None and structured not in map(_parse_if_json, texts)
     texts = Redaction(None, hidden, for_caller=True, is_error=True).of(texts)

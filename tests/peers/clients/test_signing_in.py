@@ -54,7 +54,7 @@ def test_they_sign_in_call_a_skill_and_refresh(own_server, upstream, chromium):
 
         for name, program in CLIENTS.items():
             exchange = stack.enter_context(started(*program))
-            asked = exchange({"url": f"{server.url}/mcp", "name": name, "callback": callback})
+            asked = exchange({"url": f"{server.url}/mcp?max_chars=40000", "name": name, "callback": callback})
             assert exchange(allow(page, asked["open"], name, callback))["tools"] == [skill, "skillward_result"]
             called = exchange({"name": skill})
             assert '"aqi":42' in called["text"]
