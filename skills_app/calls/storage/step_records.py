@@ -4,7 +4,7 @@ from datetime import timedelta
 from uuid import UUID
 
 from django.conf import settings
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery
 
 from skills_app.calls.live import LiveCall, QueuedCall, now
 from skills_app.calls.storage.records import StoredCall, finish_calls, next_lease, read_calls, update_held
@@ -88,6 +88,8 @@ def abandoned_steps() -> QuerySet[Call]:
 
 
 def erase_step_results(max_rows: int) -> None:
-    over = StepResult.objects.filter(call__parent__ended_at__isnull=False)
+    # This is a subquery because, without statistics, PostgreSQL may read every call for a join.
+    workflow_end = Subquery(Call.objects.filter(pk=OuterRef("call_id")).order_by().values("parent__ended_at"))
+    over = StepResult.objects.alias(workflow_end=workflow_end).filter(workflow_end__isnull=False)
     if ids := list(over.values_list("pk", flat=True)[:max_rows]):
         StepResult.objects.filter(pk__in=ids).delete()
