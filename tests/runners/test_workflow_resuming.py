@@ -112,3 +112,21 @@ def test_more_workflows_than_a_worker_holds_all_finish(own_server, upstream):
     server.grant("calculate")
     assert server.agent.at_once(12, lambda agent: agent.call(name).status_code) == [200] * 12
     assert len(part.heard) == 48
+
+
+@pytest.mark.slow
+@pytest.mark.both_modes
+def test_a_steps_real_result_is_kept_only_until_its_workflow_ends(own_server, upstream):
+    server = own_server(LEASE_SECONDS=2)
+    first, second = writer(server, upstream), writer(server, upstream)
+    server.rule(second.name, "require_approval")
+    name = server.publish(execution=flow(first.step(), second.step()))
+    ending, _waiting = (id_of(expect(server.agent.call(name, {}, key=key), 202)) for key in "ab")
+
+    def kept():
+        return server.deployment.sql("SELECT COUNT(*) FROM skills_app_stepresult")[0][0]
+
+    eventually(lambda: kept() == 2)
+    server.owner.do("POST", f"/calls/{ending}/decision", {"decision": "approve"})
+    expect(server.agent.collect(ending), 200)
+    eventually(lambda: kept() == 1)
