@@ -173,6 +173,16 @@ def test_a_cursor_is_refused_once_a_rule_has_changed_the_result(server, upstream
     assert expect(read(server.agent, id_of(reply), select="logs"), 200)["hint"].endswith("keys: log")
 
 
+def test_a_cursor_is_refused_if_a_rule_has_removed_its_place_and_left_the_size_the_same(server, upstream):
+    part = reader(server, upstream, {"ids": list(range(10, 43)), "rows": [{"x": 1}] * 8})
+    reply = expect(server.agent.call(part.name, headers={"X-Max-Chars": "60"}), 200)
+    server.rule(part.name, "mask", phase="result", mask={"paths": ["ids", "rows[*].x"]})
+    truncated = reply["execution_metadata"]["truncated"]
+    assert expect(read(server.agent, id_of(reply)), 200)["total_chars"] == truncated["total_chars"]
+    refused = read(server.agent, id_of(reply), cursor=truncated["next"])
+    assert "A rule has changed" in expect(refused, 400, "BAD_REQUEST")["error_message"]
+
+
 def test_only_its_own_caller_reads_on_and_only_once_it_has_succeeded(server, upstream):
     part = reader(server, upstream, held := Held(UpstreamReply(ORDERS)), UpstreamReply({}, 404))
     call_id = server.agent.call_async(part.name, user="李雷")

@@ -21,6 +21,7 @@ from skills_app.messages import msg, shorten
 
 MAX_SELECT_LENGTH = 1000
 _SIGNATURE_LENGTH = 8
+_CHANGED = msg("A rule has changed the result since this cursor was given.")
 
 
 @dataclass(frozen=True)
@@ -143,8 +144,11 @@ def _part_at(reply: dict[str, Any], at: _ResultCursor) -> dict[str, Any]:
         whole = select_from(whole, at.select)
     total = size_of(whole)
     if at.position and at.size != total:
-        raise _bad_cursor(msg("A rule has changed the result since this cursor was given."))
-    part = cut(whole, at.max_chars or total, at.position)
+        raise _bad_cursor(_CHANGED)
+    try:
+        part = cut(whole, at.max_chars or total, at.position)
+    except LookupError:  # Masks can change the shape and leave the size the same.
+        raise _bad_cursor(_CHANGED) from None
     following = _after(replace(at, size=total), part.next)
     return {
         "data": None if at.in_texts else part.value,
