@@ -127,7 +127,8 @@ async def masked_for_parents(
 
     def mask() -> CallResult:
         masks = RuleMasks(scan, rules, any_shape=True)
-        scan.kinds_in(result.outcome["data"])
+        if any(rule.masked_kinds for rule in rules):
+            scan.kinds_in(result.outcome["data"])  # One search of the whole is far quicker than one for each text.
         parent = parents[-1][1]
         if child.step and (steps := parent.version.manifest.steps):
             # The workflow's template may give one of this step's fields the name that a path has.
