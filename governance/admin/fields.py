@@ -11,12 +11,12 @@ from django.db.models import QuerySet
 from django.utils.translation import gettext_lazy as _
 
 from policies.models import Account
-
-if TYPE_CHECKING:
-    from django_stubs_ext import StrOrPromise
 from skills_app.detection.kinds import BUILT_IN_KINDS
 from skills_app.messages import translated
 from skills_app.rules.detectors import known_kinds
+
+if TYPE_CHECKING:
+    from django_stubs_ext import StrOrPromise
 
 # With more rows than this, a list of choices is slow to draw and hard to use, so the names are typed.
 _MAX_CHOICES = 200

@@ -85,10 +85,14 @@ def find_row(rows: QuerySet[ModelT], **key: Any) -> ModelT:
         raise SkillwardError(Code.NOT_FOUND, cause, msg("Check the id against the list.")) from None
 
 
+def _find_by_name_or_id(rows: QuerySet[ModelT], key: str) -> ModelT:
+    """Use it for rows whose names are never all digits, so that the two cannot be confused."""
+    return find_row(rows, **{"pk" if key.isdecimal() else "name": key})
+
+
 def find_rule(key: str) -> Rule:
-    """Finds a rule by its name or its id. A name is never all digits, so the two cannot be confused."""
-    return find_row(Rule.objects.all(), **{"pk" if key.isdecimal() else "name": key})
+    return _find_by_name_or_id(Rule.objects.all(), key)
 
 
 def find_detector(key: str) -> Detector:
-    return find_row(Detector.objects.all(), **{"pk" if key.isdecimal() else "name": key})
+    return _find_by_name_or_id(Detector.objects.all(), key)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from skills_app.detection.walking import TextMapper, with_masks
-from skills_app.schemas.redaction import MASK, MIN_DISTINCTIVE_LENGTH
+from skills_app.detection.walking import TextMapper
+from skills_app.schemas.redaction import MASK, MIN_DISTINCTIVE_LENGTH, with_masks
 from skills_app.schemas.screening import encodable
 
 _INSIDE_A_WORD = re.compile("[A-Za-z][A-Za-z]|[0-9][0-9]")

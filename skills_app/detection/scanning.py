@@ -7,7 +7,8 @@ from itertools import accumulate
 from typing import Any
 
 from skills_app.detection.detectors import Detection, Detectors
-from skills_app.detection.walking import TextMapper, texts_in, with_masks
+from skills_app.detection.walking import TextMapper, texts_in
+from skills_app.schemas.redaction import with_masks
 
 # No detector matches across this, and a pattern's ^ and $ match beside it.
 _SEPARATOR = "\n\0\n"

@@ -2,7 +2,7 @@
 
 import base64
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from skills_app.detection.labels import label_for
@@ -18,16 +18,6 @@ _STEPS_BETWEEN_PAUSES = 256
 
 # Takes a text and the label of its field. Returns that same text, or another to put in its place.
 _Converter = Callable[[str, str], str]
-
-
-def with_masks(text: str, spans: Sequence[tuple[int, int]]) -> str:
-    """Replaces each span with the mask. The spans must be in order, and those that overlap share one mask."""
-    kept, position = [], 0
-    for start, end in spans:
-        if start >= position:
-            kept.append(text[position:start])
-        position = max(position, end)
-    return MASK.join([*kept, text[position:]]) if spans else text
 
 
 def with_text(content: str, convert: Callable[[str], str]) -> str:

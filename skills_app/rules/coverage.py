@@ -1,7 +1,7 @@
 """Which skills a rule covers, and the names in it that match nothing."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from django.contrib.auth.models import Group
 
@@ -70,8 +70,7 @@ def _lacks_output(manifest: Manifest, folded_names: set[str]) -> bool:
     return bool(declared) and not folded_names <= declared
 
 
-def missing_groups(approvers: Iterable[str]) -> list[str]:
-    names = groups_among(approvers)
+def missing_groups(names: Collection[str]) -> list[str]:
     existing = set(Group.objects.filter(name__in=names).values_list("name", flat=True)) - ROLE_NAMES
     return [name for name in names if name not in existing]
 
@@ -98,5 +97,5 @@ def _unknown_names(rule: CompiledRule, snapshot: Snapshot) -> Iterator[str]:
         yield msg("No detector finds the kind {name}.", name=name)
     if rule.checker and (problem := checker_problem(snapshot, rule.checker)):
         yield msg("Its checker cannot be asked, because {problem}.", problem=problem)
-    for name in missing_groups(rule.approvers):
+    for name in missing_groups(groups_among(rule.approvers)):
         yield msg("No group is named {name}, so nobody can approve as its member.", name=name)

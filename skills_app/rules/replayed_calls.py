@@ -164,11 +164,8 @@ class Replayer:
     def _found_in_record(self, call_id: UUID) -> str:
         """Searches what is kept of an earlier call, since no rule had the detectors run when it was made."""
         kept = CallPayload.objects.filter(pk=call_id).exclude(erase_at__lte=clock.now())
-        scan, (given, outcome) = (
-            Scan(self._snapshot.detectors),
-            kept.values_list("input", "outcome").first() or ("", ""),
-        )
-        data = from_json(outcome)["data"] if outcome else None
+        given, outcome = kept.values_list("input", "outcome").first() or ("", "")
+        scan, data = Scan(self._snapshot.detectors), from_json(outcome)["data"] if outcome else None
         return FoundKinds(scan.kinds_in(read_stored_input(given)[0]), scan.kinds_in(data)).as_stored()
 
     def _apply_limit(self, call: Call, decision: Decision) -> Verdict:

@@ -158,7 +158,7 @@ def _approvers_mistakes(rule_name: str, effect: str, approvers: list[str]) -> It
         yield Violation(at, msg("is empty, so nobody could approve a call"), choices)
     # A rule whose group has been deleted must stay editable, and must not keep an exported file from loading.
     stored = Rule.objects.filter(name=rule_name).values_list("approvers", flat=True)
-    missing = set(missing_groups(approvers))
+    missing = set(missing_groups(groups_among(approvers)))
     missing -= set(groups_among(stored.first() or ())) if missing else set()
     for index, name in enumerate(approvers):
         if not name.isprintable() or not (name in KEYWORDS or name.startswith(GROUP)):

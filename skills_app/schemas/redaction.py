@@ -7,7 +7,7 @@ card's number.
 import contextlib
 import json
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import Any
 from urllib.parse import quote, quote_plus
@@ -61,11 +61,7 @@ class _Masker:
             for secret in self._texts:
                 text = text.replace(secret, MASK)
             return text
-        kept, position = [], 0
-        for _, start, end in self._automaton.find_matches_as_indexes(text):
-            kept.append(text[position:start])
-            position = end
-        return MASK.join([*kept, text[position:]])
+        return with_masks(text, [(start, end) for _, start, end in self._automaton.find_matches_as_indexes(text)])
 
 
 class Secrets:
@@ -322,15 +318,24 @@ class Redaction:
         return text
 
     def _mask_in_text(self, text: str) -> str:
-        kept, position = [], 0
+        spans = []
         for match in secrets_in(text):
             start, end = match.span(match.lastindex or 0)
             # A short password is often also a name, such as postgres, and masking that elsewhere would garble records.
             if end - start >= MIN_DISTINCTIVE_LENGTH and MASK not in match[0]:
                 self._found.add(text[start:end])
+            spans.append((start, end))
+        return with_masks(text, spans)
+
+
+def with_masks(text: str, spans: Sequence[tuple[int, int]]) -> str:
+    """Replaces each span with the mask. The spans must be in order, and those that overlap share one mask."""
+    kept, position = [], 0
+    for start, end in spans:
+        if start >= position:
             kept.append(text[position:start])
-            position = end
-        return MASK.join([*kept, text[position:]])
+        position = max(position, end)
+    return MASK.join([*kept, text[position:]]) if spans else text
 
 
 def redact(

@@ -3,7 +3,6 @@
 from typing import Any
 
 from django import forms
-from django.contrib.auth.models import Group
 from django.utils.translation import gettext_lazy as _
 
 from governance.admin.fields import KindsField
@@ -11,10 +10,10 @@ from governance.admin.rules.forms import names_field
 from governance.admin.rules.recipes import Recipe, denial
 from policies import recipes
 from policies.models import Effect, Phase
-from policies.roles import ROLE_NAMES
 from skills_app.changes.refusals import invalid
 from skills_app.detection.kinds import PERSONAL_KINDS
 from skills_app.messages import msg
+from skills_app.rules.coverage import missing_groups
 
 
 def _masking(**mask: list[str]) -> dict[str, Any]:
@@ -60,8 +59,7 @@ class MaskFields(Recipe):
 
     def definition(self, given: dict[str, Any]) -> dict[str, Any]:
         groups = given["exempt_groups"]
-        existing = set(Group.objects.filter(name__in=groups).values_list("name", flat=True)) - ROLE_NAMES
-        if missing := [name for name in groups if name not in existing]:
+        if missing := missing_groups(groups):
             fix = msg("Correct the name, or have an admin create that group. A role is not a group.")
             raise invalid("exempt_groups", msg("There is no group named {name!r}.", name=missing[0]), fix)
         paths = list(map(recipes.masked_path, given["masked_fields"]))

@@ -10,8 +10,9 @@ from django.utils.translation import gettext_lazy as _
 from governance.admin.base import PageAdmin, signed_in
 from governance.admin.fields import reason_field
 from governance.admin.forms import ActionForm, Done, Shown
-from governance.admin.rules import data_recipes, recipes
+from governance.admin.rules import data_recipes  # noqa: F401  It defines further subclasses of `Recipe`.
 from governance.admin.rules.forms import CelRuleForm
+from governance.admin.rules.recipes import Recipe
 from governance.admin.rules.simulator import SimulatorForm
 from governance.admin.uploads import UploadsField
 from governance.downloads import rules_download
@@ -30,12 +31,7 @@ from skills_app.rules.coverage import covered_skills, warnings_for
 from skills_app.rules.replay import REPLAY_DAYS, replay
 
 _LIST = "admin:policies_rule_changelist"
-RECIPES = {
-    recipe.kind: recipe
-    for module in (recipes, data_recipes)
-    for recipe in recipes.Recipe.__subclasses__()
-    if recipe.__module__ == module.__name__
-}
+RECIPES = {recipe.kind: recipe for recipe in Recipe.__subclasses__()}
 
 
 class EditRuleForm(CelRuleForm):
