@@ -85,6 +85,7 @@ def gate() -> Gate:
         count("SKILLWARD_GATE_MIN_CALLS", 20, min_value=0),
         share("SKILLWARD_GATE_SUCCESS_RATE", "0.95"),
         count("SKILLWARD_GATE_P95_MS", 1200) if has_p95 else None,
+        share("SKILLWARD_GATE_MAX_DIFFERING", "0") if text("SKILLWARD_GATE_MAX_DIFFERING") else None,
     )
 
 

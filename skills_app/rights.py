@@ -170,6 +170,12 @@ def may_revise(actor: Actor, skill: Skill) -> bool:
     return may_develop(actor, skill) or may_release(actor, skill)
 
 
+def may_add_examples(actor: Actor, skill: Skill) -> bool:
+    """Returns whether the actor may turn a real call into an example, which publishes its payload."""
+    is_security = actor.may(RolePermission.REVIEW_SECURITY)
+    return actor.may(RolePermission.READ_PAYLOADS) and (is_security or may_revise(actor, skill))
+
+
 def may_edit_draft(actor: Actor, version: Version) -> bool:
     if may_develop(actor, version.skill):
         return True

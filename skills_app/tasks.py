@@ -25,7 +25,9 @@ from skills_app.calls.delegation import UPSTREAM_REQUEST_TASK
 from skills_app.calls.errors import DATABASE_UNAVAILABLE, log_unexpected
 from skills_app.calls.live import QueuedCall
 from skills_app.calls.queue.broker import EXECUTE_CLAIMED_TASK, EXECUTE_TASK
+from skills_app.calls.queue.shadows import SHADOW_TASK, QueuedShadow
 from skills_app.calls.runtime import Runtime, current_runtime
+from skills_app.calls.shadows.running import run_shadows
 from skills_app.calls.workers.archiving import archive_or_alert
 from skills_app.calls.workers.breaker_probes import start_due_probes
 from skills_app.calls.workers.dispatch import current_dispatcher
@@ -55,6 +57,12 @@ def execute_calls(queued_calls: list[list[Any]]) -> Future[None]:
 @shared_task(name=EXECUTE_CLAIMED_TASK)
 def execute_claimed_calls(call_ids: list[str]) -> Future[None]:
     return current_dispatcher().start_claimed(call_ids)
+
+
+@shared_task(name=SHADOW_TASK)
+def execute_shadows(shadows: list[list[Any]]) -> Future[None]:
+    runtime = current_runtime()
+    return runtime.submit(run_shadows(runtime, [QueuedShadow(*fields) for fields in shadows]))
 
 
 @shared_task(name=UPSTREAM_REQUEST_TASK)

@@ -1,4 +1,4 @@
-"""Routes for a skill's rollout: its shares, testers, gate and ramp, and each version's totals."""
+"""Routes for a skill's rollout: its shares, testers, shadow traffic, gate and ramp, and each version's totals."""
 
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
@@ -6,6 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from governance.api.base import BodySerializer, DurationTextField, ManagementView, ShareField, names_field, reason_field
+from governance.api.shadows import ShadowChangeSerializer, ShadowSerializer
 from governance.api.skills import VersionSerializer
 from skills_app.changes.lookups import find_skill
 from skills_app.infra import clock
@@ -27,6 +28,7 @@ class GateSerializer(BodySerializer):
     min_calls = serializers.IntegerField(min_value=0, max_value=MAX_CALLS, required=False)
     success_rate = ShareField(required=False)
     p95_ms = serializers.IntegerField(min_value=1, max_value=MAX_MILLISECONDS, required=False, allow_null=True)
+    max_differing = ShareField(required=False, allow_null=True, help_text="Of the shadows. Null needs no shadows.")
 
 
 class RampSerializer(BodySerializer):
@@ -38,6 +40,7 @@ class RolloutChangeSerializer(BodySerializer):
     traffic_ratio = ShareField(required=False, help_text="Of the newer active version. Setting it stops a ramp.")
     staging_ratio = ShareField(required=False)
     testers = TestersSerializer(required=False)
+    shadow = ShadowChangeSerializer(required=False, allow_null=True, help_text="Null stops it.")
     gate = GateSerializer(required=False)
     pause_on_drift = serializers.BooleanField(required=False, help_text="Switch it off on any change to its MCP tool.")
     ramp = RampSerializer(required=False, allow_null=True, help_text="Null stops it.")
@@ -78,6 +81,7 @@ class RolloutSerializer(serializers.Serializer):
     traffic_ratio = serializers.FloatField(source="newer.traffic_ratio", allow_null=True)
     staging_ratio = serializers.FloatField(source="rollout.staging_ratio")
     testers = TestersSerializer(source="rollout.testers")
+    shadow = ShadowSerializer(allow_null=True, help_text="Null if it is off, and the staging version has had none.")
     gate = GateSerializer(source="rollout.gate.as_dict")
     pause_on_drift = serializers.BooleanField(source="rollout.pause_on_drift")
     drift = serializers.CharField(source="skill.drift", allow_null=True, help_text="How its MCP tool has changed.")

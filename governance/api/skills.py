@@ -23,6 +23,7 @@ from skills_app.messages import msg, shorten
 from skills_app.models import Review, Skill, Version
 from skills_app.registry.actions.registration import delete_version, register_version
 from skills_app.registry.dependencies import dependents_broken_without
+from skills_app.registry.guarantees import guarantee_counts
 from skills_app.registry.mismatches import commonest_mismatches
 from skills_app.registry.readiness import findings_of
 from skills_app.releases.actions.statuses import set_enabled
@@ -127,12 +128,24 @@ class MismatchSerializer(serializers.Serializer):
     calls = serializers.IntegerField()
 
 
+class GuaranteeCountSerializer(serializers.Serializer):
+    version = serializers.CharField()
+    name = serializers.CharField(source="guarantee.name")
+    held = serializers.IntegerField()
+    broken = serializers.IntegerField()
+
+
 class SkillDetailSerializer(SkillSerializer):
+    guarantees = serializers.SerializerMethodField(help_text="With the numbers of real and shadow results.")
     output_mismatches = serializers.SerializerMethodField(help_text="The commonest, in its latest 1,000 calls.")
     needed_by = serializers.SerializerMethodField(help_text="The versions of other skills that fail without it.")
 
     class Meta(SkillSerializer.Meta):
-        fields = [*SkillSerializer.Meta.fields, "needed_by", "output_mismatches"]
+        fields = [*SkillSerializer.Meta.fields, "needed_by", "output_mismatches", "guarantees"]
+
+    @extend_schema_field(GuaranteeCountSerializer(many=True))
+    def get_guarantees(self, skill: Skill) -> Any:
+        return GuaranteeCountSerializer(guarantee_counts(list(skill.versions.all())), many=True).data
 
     @extend_schema_field(MismatchSerializer(many=True))
     def get_output_mismatches(self, skill: Skill) -> Any:

@@ -13,6 +13,7 @@ from governance.api import (
     rollouts,
     rule_simulation,
     rules,
+    shadows,
     skills,
     workers,
 )
@@ -35,6 +36,7 @@ urlpatterns = [
     path(f"{_VERSION}/dependents", authoring.DependentsView.as_view()),
     path("skills/<str:name>/diagnosis", authoring.DiagnosisView.as_view()),
     path("skills/<str:name>/rollout", rollouts.SkillRolloutView.as_view()),
+    path("skills/<str:name>/rollout/samples", shadows.ShadowSamplesView.as_view()),
     path("skills/<str:name>/rollback", rollouts.RollbackView.as_view()),
     path("skills/<str:name>/grants", grants.SkillGrantsView.as_view()),
     path("grants", grants.BulkGrantsView.as_view()),
@@ -84,6 +86,7 @@ urlpatterns = [
     path("calls/<str:id>", records.CallDetailView.as_view()),
     path("calls/<str:id>/settlement", records.CallSettlementView.as_view()),
     path("calls/<str:id>/decision", approvals.CallDecisionView.as_view()),
+    path("calls/<str:id>/example", shadows.CallExampleView.as_view()),
     path("approvals", approvals.ApprovalListView.as_view()),
     path("events", records.EventListView.as_view()),
     path("events/export", records.EventsExportView.as_view()),

@@ -42,7 +42,10 @@ def ensure_skills(accounts: dict[Role, DemoAccount]) -> tuple[int, bool]:
     if "track_parcel" in added:
         _release(people, _submit_for_review(people, _MANIFESTS / "next/track_parcel.skill.yaml"))
         update_rollout(actor=people[Role.OWNER], name="track_parcel", ramp={"steps": [0.2, 0.5, 1.0]})
-    return caller.pk, added >= {"send_email", "track_parcel"}
+    if "quote_shipping" in added:
+        _stage(people, _submit_for_review(people, _MANIFESTS / "next/quote_shipping.skill.yaml"))
+        update_rollout(actor=people[Role.OWNER], name="quote_shipping", shadow={"ratio": 1}, gate={"max_differing": 0})
+    return caller.pk, added >= {"send_email", "track_parcel", "quote_shipping"}
 
 
 def _submit_for_review(people: dict[Role, Account], path: Path) -> Version:
@@ -51,12 +54,19 @@ def _submit_for_review(people: dict[Role, Account], path: Path) -> Version:
     return request_review(actor=author, name=version.skill.name, number=version.number)
 
 
+def _approve(reviewer: Account, role: ReviewRole, version: Version) -> None:
+    named = {"name": version.skill.name, "number": version.number, "digest": version.digest}
+    review_version(actor=reviewer, role=role, decision=ReviewDecision.APPROVE, **named)
+
+
+def _stage(people: dict[Role, Account], version: Version) -> Version:
+    _approve(people[Role.SECURITY], ReviewRole.SECURITY, version)
+    return set_status(actor=people[Role.OWNER], name=version.skill.name, number=version.number, status=Status.STAGING)
+
+
 def _release(people: dict[Role, Account], version: Version) -> Version:
     name, number, owner = version.skill.name, version.number, people[Role.OWNER]
-    for role, reviewer in ((ReviewRole.SECURITY, people[Role.SECURITY]), (ReviewRole.OWNER, owner)):
-        review_version(
-            actor=reviewer, name=name, number=number, role=role, decision=ReviewDecision.APPROVE, digest=version.digest
-        )
-    set_status(actor=owner, name=name, number=number, status=Status.STAGING)
+    _approve(owner, ReviewRole.OWNER, version)
+    _stage(people, version)
     reason = "The demo has no testers."
     return set_status(actor=owner, name=name, number=number, status=Status.ACTIVE, waive_traffic=True, reason=reason)

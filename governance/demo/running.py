@@ -74,6 +74,7 @@ class Demo:
                 unchanged = demo.account.password == demo.password_hash
                 lines.append(f"  {demo.name:<14} {demo.password if unchanged else '(password changed)'}")
         lines += ["", "demo-security starts with a review to give, and demo-owner with a rollout of track_parcel."]
+        lines += ["Shadow traffic has caught wrong prices in quote_shipping 1.1.0. See its rollout."]
         lines += ["", "Programs' keys:"]
         lines += [f"  {demo.name:<14} {demo.key}" for demo in self._accounts.values() if not demo.password]
         lines += [

@@ -31,7 +31,11 @@ async def send_traffic(runtime: Runtime, agent_id: int, *, with_history: bool) -
         if with_history:
             for subject in _SUBJECTS * 3:
                 await call("send_email", {"to": "someone@example.com", "subject": subject, "text": "An example."})
-            for _ in range(_HISTORY_CALLS):
+            for number in range(_HISTORY_CALLS):
+                is_heavy = number % 50 == 7
+                await call(
+                    "quote_shipping", {"weight_kg": random.randint(31, 50) if is_heavy else random.randint(1, 30)}
+                )
                 await track()
         for _ in range(_MAX_CALLS):
             await asyncio.sleep(1)

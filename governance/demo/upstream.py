@@ -1,10 +1,13 @@
 """A small API with fake data, which the demo's skills call."""
 
+import math
 import secrets
 import zlib
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+
+from skills_app.infra.clock import now
 
 _CITIES = {"oslo": 21, "beijing": 96, "北京": 96, "shanghai": 58, "上海": 58, "nairobi": 44, "lima": 63}
 _PLACES = ("杭州转运中心", "上海浦东派送站", "深圳机场")
@@ -22,6 +25,8 @@ def create_app(token: str) -> web.Application:
     app.router.add_get("/air/{city}", _air_quality)
     app.router.add_post("/parcels/track", _track_parcel)
     app.router.add_post("/v2/parcels/track", _track_parcel)
+    app.router.add_post("/quotes", _quote_shipping)
+    app.router.add_post("/v2/quotes", _quote_shipping)
     app.router.add_post("/email", _send_email)
     return app
 
@@ -37,6 +42,14 @@ async def _track_parcel(request: web.Request) -> web.Response:
     seed = zlib.crc32((await request.json())["number"].encode())
     carrier = {"carrier": "示例快递"} if request.path.startswith("/v2/") else {}
     return web.json_response({"place": _PLACES[seed % len(_PLACES)], "days_left": seed % 4 + 1, **carrier})
+
+
+async def _quote_shipping(request: web.Request) -> web.Response:
+    """The second version forgets the surcharge on heavy parcels, so that the demo's shadows find a wrong price."""
+    weight = (await request.json())["weight_kg"]
+    surcharge = 50 if weight > 30 and not request.path.startswith("/v2/") else 0
+    quote = {"quote_id": secrets.token_hex(4), "quoted_at": now().isoformat(timespec="milliseconds")}
+    return web.json_response({"price": 10 + 2 * math.ceil(weight) + surcharge, **quote})
 
 
 async def _send_email(request: web.Request) -> web.Response:

@@ -10,7 +10,7 @@ from django.db.models import Func, IntegerField, QuerySet
 from skills_app.infra.clock import now
 from skills_app.infra.erasure import erase_from_files, is_vacuum_due, vacuum_while_serving
 from skills_app.infra.sqlite import then_let_others_write
-from skills_app.models import Call, CallPayload, Erasure, StepResult
+from skills_app.models import Call, CallPayload, Erasure, ShadowSample, StepResult
 
 _MAX_CALLS, _MAX_BYTES = 500, 2_000_000
 _INTERRUPTED_AFTER = timedelta(seconds=20)
@@ -41,6 +41,7 @@ def _erase_payloads(erasure: Erasure) -> None:
             StepResult.objects.filter(pk__in=call_ids).delete()
             # With its payload row deleted, a call that is still running cannot store its outcome.
             CallPayload.objects.filter(pk__in=call_ids).delete()
+            ShadowSample.objects.filter(pk__in=call_ids).delete()
             Erasure.objects.filter(pk=erasure.pk).update(below=erasure.below, continued_at=now())
 
 

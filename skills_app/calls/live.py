@@ -25,6 +25,8 @@ from skills_app.runners.base import MustWaitError, StepOutput
 # A reply without its metadata: status_code, data, error_message, suggestion and error. It may hold extra metadata,
 # and an MCP tool's packed `blocks`. Large data may be a `msgspec.Raw` of its JSON, which `jsontext.parsed` reads.
 Outcome = dict[str, Any]
+# The `kind` of a shadow and of its steps. It is no `CallKind`, since such a call is never stored.
+SHADOW = "shadow"
 
 
 def timestamp(moment: datetime) -> str:
@@ -111,6 +113,7 @@ class LiveCall(Struct, kw_only=True, dict=True):
     fallback: dict[str, str] = field(default_factory=dict)
     cache_key: str | None = None
     settlement: str = ""
+    defaulted: list[list[int]] | None = None
     invalid_fields: list[str] = field(default_factory=list)
     mismatched_fields: dict[str, str] = field(default_factory=dict)
     trace: str = ""

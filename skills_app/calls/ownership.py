@@ -11,10 +11,11 @@ from typing import Any
 from django.db.models import Q, QuerySet
 
 from policies.models import UserSource
-from skills_app.calls.live import LiveCall, now
+from skills_app.calls.live import SHADOW, LiveCall, now
 from skills_app.calls.snapshot.cache import read_consents
 from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.infra.encryption import original_secret_key, sign
+from skills_app.infra.sessions import SHADOW_SESSION
 from skills_app.manifests.bindings import bound_values
 from skills_app.manifests.manifest import Execution
 from skills_app.models import ArchivedHistory, Call, CallKind, CallState
@@ -90,7 +91,8 @@ def session_key(snapshot: Snapshot, call: LiveCall, execution: Execution) -> str
         return SHARED_SESSION
     context_id = call.context_id if execution.session == "context" or not call.user_id else ""
     owner = call.agent_id, call.user_id, context_id, snapshot.erasures.get(call.user_id)
-    return sha256(repr(owner).encode()).hexdigest()
+    key = sha256(repr(owner).encode()).hexdigest()
+    return SHADOW_SESSION + key if call.kind == SHADOW else key
 
 
 def context_sent_upstream(snapshot: Snapshot, call: LiveCall, execution: Execution, context: dict[str, Any]) -> Any:

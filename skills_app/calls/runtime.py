@@ -16,6 +16,7 @@ from skills_app.calls.queue.broker import CallQueue
 from skills_app.calls.queue.capacity import Backlog, Capacity
 from skills_app.calls.queue.input_memory import InputMemory
 from skills_app.calls.queue.leases import Leases
+from skills_app.calls.queue.shadows import ShadowQueue
 from skills_app.calls.queue.slots import Slots
 from skills_app.calls.queue.waiters import Waiters
 from skills_app.calls.queue.workers import WorkerDirectory
@@ -25,6 +26,7 @@ from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.calls.storage.journal import Journal, LargeJournal
 from skills_app.calls.storage.payloads import is_large_payload
 from skills_app.calls.storage.records import check_writable
+from skills_app.calls.storage.shadow_records import ShadowRecords
 from skills_app.calls.throttle import RefusalThrottle
 from skills_app.calls.translation import translate
 from skills_app.calls.user_tokens import UserTokens
@@ -63,9 +65,11 @@ class Runtime:
         self.catalog = Catalog(self.store, self.rows)
         self.queue = CallQueue(self.catalog)
         self.workers = WorkerDirectory(self.database, self.catalog)
-        self.waiters = Waiters(self.database, self.store)
-        self.leases = Leases(self.journal, self.large_journal)
         self.slots = Slots(self.store)
+        self.waiters = Waiters(self.database, self.store, self.slots)
+        self.leases = Leases(self.journal, self.large_journal)
+        self.shadow_records = ShadowRecords(self.job_database)
+        self.shadows = ShadowQueue(self.workers, self.shadow_records)
         self.breakers = Breakers(self.database, self.store)
         self.throttle = RefusalThrottle(self.database, self.store)
         self.user_tokens = UserTokens()
@@ -131,6 +135,7 @@ class Runtime:
             return
         self.stopping = True
         self.catalog.wake_watchers()
+        await self.shadows.close()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(settings.DRAIN_SECONDS):
                 for step in self.drain_steps or [self.waiters.until_answered]:
@@ -150,6 +155,7 @@ class Runtime:
         if self.pools.relay:
             await self.pools.relay.close()
         await self.throttle.close()
+        await self.shadow_records.close()
         for part in (self.queue, self.waiters, self.breakers, self.large_journal, self.journal, self.catalog):
             await part.close()
         for pool in (self.pools.channels, self.pools.interpreters, self.pools.outbound):

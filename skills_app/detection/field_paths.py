@@ -1,48 +1,17 @@
-"""The paths with which a rule names the fields to mask, such as customers[*].salary.
+"""Masks the fields that a rule names with a path, such as customers[*].salary.
 
 A path errs towards masking. It ignores case, passes through lists, and goes on inside JSON text and JSON files.
 """
 
-import json
-import re
-from enum import Enum, auto
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 from skills_app.detection.walking import with_text
 from skills_app.formats.embedded_json import map_json, may_hold_json
 from skills_app.formats.files import content_key
+from skills_app.formats.path_syntax import FieldPath, Wildcard
 from skills_app.formats.pauses import give_way
 from skills_app.schemas.redaction import MASK, MAX_TEXT_LEVELS, leaf_texts
-
-
-class Wildcard(Enum):
-    ANY_DEPTH = auto()
-    ANY_FIELD = auto()
-
-
-FieldPath = tuple[str | int | Wildcard, ...]
-
-_NAME = r'"(?:[^"\\]|\\.)+"|[^\s.\[\]"*?|,，](?:[^.\[\]"*?|,，]*[^\s.\[\]"*?|,，])?'
-_STEP = re.compile(rf"\.(?P<name>{_NAME})|\.(?P<any>\*)|\[(?P<index>[0-9]{{1,9}})\]|\[\*?\]")
-
-
-@lru_cache(maxsize=4096)
-def read_path(text: str) -> FieldPath:
-    """Raises ValueError if the text is not a path."""
-    rest = text.removeprefix("$.")
-    steps: list[str | int | Wildcard] = [Wildcard.ANY_DEPTH] if rest.startswith("**.") else []
-    rest = rest.removeprefix("**.")
-    rest, position = rest if rest.startswith("[") else f".{rest}", 0
-    while position < len(rest):
-        if not (step := _STEP.match(rest, position)):
-            raise ValueError(text)
-        if name := step["name"]:
-            steps.append((json.loads(name) if name.startswith('"') else name).casefold())
-        elif step["any"] or step["index"]:
-            steps.append(Wildcard.ANY_FIELD if step["any"] else int(step["index"]))
-        position = step.end()
-    return tuple(steps)
 
 
 def is_at_any_depth(path: FieldPath) -> bool:

@@ -176,5 +176,6 @@ def contract(version: VersionEntry) -> dict[str, Any]:
         "intent": manifest.intent,
         "output_schema": manifest.output_schema.root if manifest.output_schema else None,
         "examples": manifest.examples,
+        "guarantees": list(map(vars, manifest.guarantees)),
         "idempotent": manifest.execution.repeatable,
     }

@@ -298,13 +298,14 @@ components:
                   additionalProperties: {type: string}
                 output_mismatch:
                   type: array
-                  description: Where `data` does not fit the output schema.
+                  description: Where `data` does not fit the output schema, or breaks a guarantee.
                   items:
                     type: object
                     required: [path, message]
                     properties:
                       path: {type: string}
                       message: {type: string}
+                      guarantee: {type: string, description: The name of the guarantee that does not hold.}
                       step: {type: integer, description: "In a workflow: the step whose result it was."}
                       skill: {type: string, description: That step's skill.}
                 cached_at: {type: string, format: date-time}
@@ -361,4 +362,5 @@ components:
             intent: {type: string}
             output_schema: {type: [object, "null"]}
             examples: {type: array, items: {type: object}}
+            guarantees: {type: array, items: {type: object}, description: "Each has `name`, `holds` and `message`."}
             idempotent: {type: boolean}

@@ -9,13 +9,14 @@ import itertools
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from django.conf import settings
 
 from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
+from skills_app.infra.sessions import SHADOW_SESSION, for_shadows
 
 # This is long because a launcher such as npx may have to download the server first.
 _SECONDS_TO_OPEN = 120
@@ -227,6 +228,8 @@ class Channels:
     @contextlib.asynccontextmanager
     async def using(self, plan: ChannelPlan, key: str, seconds: float) -> AsyncIterator[tuple[McpChannel, str]]:
         """Yields the key's channel and its protocol revision, waiting up to `seconds` for room in the pool."""
+        if key.startswith(SHADOW_SESSION):
+            plan = replace(plan, server=SHADOW_SESSION + plan.server, max_channels=for_shadows(plan.max_channels))
         if (pool := self._pools.get(plan.server)) is None:
             pool = self._pools[plan.server] = _Pool(plan.destination)
         session = await pool.acquire(key, plan, seconds)

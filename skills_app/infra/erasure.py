@@ -27,6 +27,7 @@ _CALLS = "call_id IN (SELECT id FROM skills_app_call WHERE user_id = ?)"
 _USERS_ROWS = {
     "skills_app_callpayload": _CALLS,
     "skills_app_stepresult": _CALLS,
+    "skills_app_shadowsample": _CALLS,
     "policies_consent": "user_id = ?",
     "policies_connection": "user_id = ?",
     "policies_enduser": "user_id = ?",

@@ -16,6 +16,7 @@ from skills_app.formats.jsontext import parse_json, to_json
 from skills_app.infra import large_payloads
 from skills_app.infra.outbound import ReplyTooLargeError
 from skills_app.infra.processes import kill_process, start_process
+from skills_app.infra.sessions import pool_for
 
 _IDLE_SECONDS = 300
 _ENVELOPE_LEVELS = 2
@@ -36,6 +37,10 @@ class InterpreterConfig:
     variables: tuple[tuple[str, str], ...]
     # Each session has its own processes, so that one user never sees what another left in a module or in a file.
     session_key: str
+
+    @property
+    def pool(self) -> str:
+        return pool_for(self.function, self.session_key)
 
 
 class Interpreter:
@@ -96,7 +101,7 @@ class Interpreters:
             self._release(interpreter)
 
     def _take(self, config: InterpreterConfig) -> Interpreter:
-        idle = self._idle[config.function]
+        idle = self._idle[config.pool]
         if (interpreter := next((each for each in reversed(idle) if each.config == config), None)) is None:
             return Interpreter(config)
         idle.pop(interpreter).cancel()
@@ -105,7 +110,7 @@ class Interpreters:
 
     def _release(self, interpreter: Interpreter) -> None:
         if interpreter.reusable:
-            idle = self._idle[interpreter.config.function]
+            idle = self._idle[interpreter.config.pool]
             idle[interpreter] = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._expire, interpreter)
             if len(idle) > settings.PYTHON_PROCESSES:
                 self._expire(next(iter(idle)))
@@ -113,7 +118,7 @@ class Interpreters:
             interpreter.close()
 
     def _expire(self, interpreter: Interpreter) -> None:
-        self._idle[interpreter.config.function].pop(interpreter).cancel()
+        self._idle[interpreter.config.pool].pop(interpreter).cancel()
         interpreter.close()
 
     async def close(self) -> None:

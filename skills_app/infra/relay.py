@@ -14,7 +14,7 @@ from skills_app.infra import clock
 from skills_app.infra.channels import OnProgress, SendCheck
 from skills_app.infra.encryption import decrypt, encrypt
 from skills_app.infra.outbound import BrokenExchangeError
-from skills_app.infra.sessions import store_unavailable
+from skills_app.infra.sessions import pool_for, store_unavailable
 
 if TYPE_CHECKING:
     from skills_app.infra.redis_sessions import RedisSessions
@@ -49,7 +49,7 @@ class Relay:
         if self._receiving is None:
             self._receiving = asyncio.create_task(self._sessions.receive(self._address, self._receive, self._ready.set))
         await self._ready.wait()
-        if (found := await self._sessions.use(server, key, self._address)) is None:
+        if (found := await self._sessions.use(pool_for(server, key), key, self._address)) is None:
             raise store_unavailable()
         return None if found.session == self._address else found.session
 
@@ -83,7 +83,7 @@ class Relay:
             del self._pending[message_id]
             if answer is None and not pending.is_acknowledged:
                 # The worker is gone or frozen, so the next call must open another session.
-                await self._sessions.forget(server, key, worker)
+                await self._sessions.forget(pool_for(server, key), key, worker)
         if answer and "error" in answer:
             raise next(each for each in self._errors if each.__name__ == answer["error"])(*answer["arguments"])
         return answer and answer["response"]

@@ -13,6 +13,17 @@ from skills_app.messages import msg
 MAX_EVICTED = 8
 # A stored session is its name, and may go on after this separator with details that can change, such as cookies.
 DETAILS_SEPARATOR = "\n"
+# A shadow's session key begins with this. Such sessions have pools of their own, so that they evict no real one.
+SHADOW_SESSION = "shadow:"
+
+
+def pool_for(name: str, session_key: str) -> str:
+    return SHADOW_SESSION + name if session_key.startswith(SHADOW_SESSION) else name
+
+
+def for_shadows(limit: int) -> int:
+    """Returns how many processes or connections shadows may have, beside the `limit` that real calls have."""
+    return max(limit // 4, 1)
 
 
 class SessionLookup(NamedTuple):

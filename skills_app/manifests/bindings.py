@@ -3,6 +3,8 @@
 from typing import Any
 
 from skills_app.errors import Code, SkillwardError
+from skills_app.manifests.manifest import Execution
+from skills_app.manifests.sql_statements import read_statement
 from skills_app.messages import msg
 from skills_app.schemas.schema import Schema, properties_of, required_of
 
@@ -32,6 +34,16 @@ def bound_values(given: dict[str, Any], context: dict[str, Any]) -> dict[str, An
         sources |= {f"context.user_profile.{name}": value for name, value in profile.items() if name != "id" or value}
         sources |= {_ATTRIBUTE + name: value for name, value in profile["attributes"].items() if value is not None}
     return sources | {PROVIDED + name: value for name, value in context["policy_rules"].items()}
+
+
+def sql_parameters(execution: Execution, given: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
+    sources, values = bound_values(given, context), {}
+    for name in read_statement(execution.statement).parameters:
+        source = execution.parameters.get(name, f"input.{name}")
+        if isinstance(source, str) and source not in sources:
+            refuse_if_needed(source)
+        values[name] = source["value"] if isinstance(source, dict) else sources.get(source)
+    return values
 
 
 def refuse_if_needed(source: str) -> None:

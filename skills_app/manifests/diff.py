@@ -63,6 +63,7 @@ def diff_manifests(old: Manifest, new: Manifest) -> list[Difference]:
     found = [
         *SchemaDiff(old.input_schema, new.input_schema, is_input=True).differences(),
         *SchemaDiff(old.output_schema or Schema({}), new.output_schema or Schema({}), is_input=False).differences(),
+        *_guarantee_changes(old, new),
         *_access_changes(old.execution, new.execution),
         *_connection_changes(old, new),
         *_effect_changes(old.execution, new.execution),
@@ -78,6 +79,24 @@ def _member_changes(
     old, new = dict.fromkeys(old), dict.fromkeys(new)
     for (kind, template), these, others in ((added, new, old), (dropped, old, new)):
         yield from (Difference(path, kind, msg(template, name=name)) for name in these if name not in others)
+
+
+def _guarantee_changes(old: Manifest, new: Manifest) -> Iterator[Difference]:
+    path, breaking = "/guarantees", DifferenceKind.BREAKING
+    before, after = ({each.name: each for each in manifest.guarantees} for manifest in (old, new))
+    yield from _member_changes(
+        path,
+        *(before, after),
+        added=(_OTHER, phrase("It has a new guarantee: {name}.")),
+        dropped=(breaking, phrase("It no longer has the guarantee {name}.")),
+    )
+    for name in filter(before.__contains__, after):
+        was, now = before[name], after[name]
+        if was.holds.strip() != now.holds.strip():
+            facts = {"name": name, "old": quoted(was.holds), "new": quoted(now.holds)}
+            yield Difference(path, breaking, msg("The guarantee {name} was {old}, and is now {new}.", **facts))
+        elif was != now:
+            yield Difference(path, _OTHER, msg("The guarantee {name} is worded differently.", name=name))
 
 
 def _urls(execution: Execution) -> list[str]:

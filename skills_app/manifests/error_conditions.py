@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_math, ext_optional, ext_strings
 
+from skills_app.formats.cel_values import lenient_facts
 from skills_app.messages import msg, shorten
 
 _DEFAULT_STATUS = 400
@@ -53,7 +53,7 @@ class ReplyExpression:
             body = {key: body[key] for key in self._fields if key in body} if isinstance(body, dict) else None
         # A header can be read in whatever case the expression spells it.
         headers = {**headers, **{word: headers[word.lower()] for word in self._words if word.lower() in headers}}
-        response = _for_cel({"body": body, "status_code": status, "headers": headers})
+        response = lenient_facts({"body": body, "status_code": status, "headers": headers})
         try:
             result = self._compiled.eval(None, {"response": response})
             return None if result.type() == cel.Type.ERROR else result.plain_value()
@@ -62,19 +62,6 @@ class ReplyExpression:
 
 
 _compiled = lru_cache(maxsize=4096)(ReplyExpression)
-
-
-def _for_cel(value: Any) -> Any:
-    """Replaces what CEL cannot hold. One such number would fail the whole expression, and NUL would cut a string."""
-    if isinstance(value, str):
-        return value.replace("\0", "\ufffd")
-    if isinstance(value, dict):
-        return {_for_cel(key): _for_cel(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_for_cel, value))
-    if isinstance(value, Decimal) or (isinstance(value, int) and not -(2**63) <= value < 2**64):
-        return float(Decimal(value))
-    return value
 
 
 def condition_problem(error_when: str) -> str | None:

@@ -17,7 +17,7 @@ _DATA = "#/properties/data"
 
 
 def contract_part(source: Document, key: str) -> Document | None:
-    """Returns a schema or the examples, which may be written at the top level or under `contract`."""
+    """Returns a schema, the examples or the guarantees, which may be written at the top level or under `contract`."""
     nested = key in source.value.get("contract", ())
     if nested and key in source.value:
         raise _given_twice(source, (key,), f"contract.{key}")

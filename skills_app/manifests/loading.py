@@ -13,6 +13,7 @@ from skills_app.manifests.checks.content import (
     check_schema,
     check_templates,
 )
+from skills_app.manifests.checks.guarantees import check_guarantees
 from skills_app.manifests.checks.http import check_http
 from skills_app.manifests.checks.methods import check_method
 from skills_app.manifests.checks.readiness import check_readiness
@@ -71,8 +72,11 @@ def load_document(source: Document, find_schema: FindSchema, limits: Limits) -> 
 
     if examples := contract_part(source, "examples"):
         contract["examples"] = examples.value
+    if guarantees := contract_part(source, "guarantees"):
+        contract["guarantees"] = guarantees.value
     manifest = Manifest(main_form(source, contract))
     findings += check_examples(examples, manifest) if examples else ()
+    findings += check_guarantees(guarantees, examples, manifest) if guarantees else ()
     findings += [*check_http(source, manifest), *check_templates(source, manifest)]
     findings += [*check_method(source, manifest), *check_workflow(source, manifest, limits)]
     findings += [*check_error_condition(source, manifest), *check_requirements(source, manifest)]

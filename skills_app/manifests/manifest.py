@@ -45,6 +45,15 @@ class BreakerPolicy:
 
 
 @dataclass(frozen=True)
+class Guarantee:
+    name: str
+    # A CEL condition over `input` and `output`.
+    holds: str
+    # What has gone wrong if it does not hold.
+    message: str = ""
+
+
+@dataclass(frozen=True)
 class Execution:
     method: str = "mock"
     endpoint: str = ""
@@ -199,6 +208,7 @@ class Manifest:
         contract, response = document["contract"], document.get("response", {})
         self.output_schema = Schema(contract["output_schema"]) if "output_schema" in contract else None
         self.examples: list[dict[str, Any]] = contract.get("examples", [])
+        self.guarantees = [Guarantee(**each) for each in contract.get("guarantees", ())]
         defaults: dict[str, Any] = {"on_invalid_output": "pass", "send_defaults": False} if is_imported else {}
         if document["execution"].get("tool_digest"):
             # An imported tool that timed out is probably slow, and would only run as long again.

@@ -101,9 +101,9 @@ def _names_in_url(execution: Execution) -> list[str]:
     return [*(name for name, _ in written), *(key["query_name"] for key in keys if "query_name" in key)]
 
 
-def place_input(manifest: Manifest, given: dict[str, Any], context: dict[str, Any]) -> Placement:
-    """Builds a request's parts. An input that would replace a bound value is dropped; a write was refused earlier."""
-    execution, layout, sources = manifest.execution, layout_of(manifest), bound_values(given, context)
+def placed_values(manifest: Manifest, given: dict[str, Any], context: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Returns each place's values. An input that would replace a bound one is dropped; a write was refused earlier."""
+    layout, sources = layout_of(manifest), bound_values(given, context)
     placed: dict[str, dict[str, Any]] = {place: {} for place in layout.bindings}
     for place, bound in layout.bindings.items():
         for name, source in bound.items():
@@ -120,7 +120,11 @@ def place_input(manifest: Manifest, given: dict[str, Any], context: dict[str, An
                 refuse_if_needed(source)
     unplaced = (name for name in given if name not in layout.places and not layout.is_bound(name, layout.rest))
     placed[layout.rest] |= {name: given[name] for name in unplaced}
+    return placed
 
+
+def place_input(manifest: Manifest, given: dict[str, Any], context: dict[str, Any]) -> Placement:
+    execution, layout, placed = manifest.execution, layout_of(manifest), placed_values(manifest, given, context)
     violations: list[Violation] = []
     segments = {name: _segment(layout, name, placed["path"].get(name), violations) for name in layout.in_endpoint}
     headers = _headers(layout, placed, violations)

@@ -14,6 +14,7 @@ from skills_app.metrics.call_log import log_calls
 from skills_app.metrics.chart_totals import group_chart_totals, save_chart_rows, updated_chart_rows
 from skills_app.metrics.found_totals import add_found_totals
 from skills_app.metrics.gate_totals import group_gate_totals, save_gate_totals
+from skills_app.metrics.guarantee_totals import add_guarantee_totals, group_guarantee_totals
 from skills_app.models import Call, CallKind, ChainHead
 
 _ROWS_AT_ONCE = 500
@@ -67,6 +68,7 @@ def _chain_calls() -> int:
         links = NewLinks(Call, sorted(calls, key=lambda call: call["id"].int))
         counted = [call for call in links.rows if call["kind"] == CallKind.CALL]
         gate_totals, chart_totals = group_gate_totals(counted), group_chart_totals(counted)
+        guarantee_totals = group_guarantee_totals(counted)
         # SQLite's lock blocks every call, so there the new rows of totals are also made before it is taken.
         chart_rows = None if batch.locks_rows else updated_chart_rows(chart_totals)
         with transaction.atomic(savepoint=False):
@@ -75,6 +77,7 @@ def _chain_calls() -> int:
             links.append_to(head)
             save_gate_totals(gate_totals)
             add_found_totals(counted)
+            add_guarantee_totals(guarantee_totals)
             save_chart_rows(chart_rows or updated_chart_rows(chart_totals))
     _log_and_trace(links.rows)
     return len(calls)

@@ -14,7 +14,7 @@ from skills_app.infra import clock
 from skills_app.infra.rows import Row
 from skills_app.models import GateTotals, Skill, Status, Version
 from skills_app.stats.detailed_totals import outcome_code
-from skills_app.stats.totals import Totals
+from skills_app.stats.totals import Totals, broken_guarantees
 
 RECENT_WINDOW = timedelta(days=7)
 _GROUPED_BY = ("skill_name", "skill_version", "period", "pinned")
@@ -28,14 +28,18 @@ def group_gate_totals(calls: list[Row]) -> dict[tuple[Any, ...], Totals]:
     groups: defaultdict[tuple[Any, ...], Totals] = defaultdict(Totals)
     for call in calls:
         if call["skill_version"]:
-            groups[call["ended_at"].timestamp() // 3600, _group_of(call)].count(*_outcome(call), call["duration_ms"])
+            groups[call["ended_at"].timestamp() // 3600, _group_of(call)].count(
+                *gate_outcome(call), call["duration_ms"]
+            )
     return {(datetime.fromtimestamp(hour * 3600, UTC), *group): totals for (hour, group), totals in groups.items()}
 
 
-def _outcome(call: Row) -> tuple[int, str]:
+def gate_outcome(call: Row) -> tuple[int, str]:
     """Returns the status and code to count. A fallback must not turn NOT_CONFIGURED into a failure of the version."""
     if call["fallback"] and any(stage.get("error_code") == Code.NOT_CONFIGURED for stage in call["audit_trail"]):
         return Code.NOT_CONFIGURED.status, Code.NOT_CONFIGURED
+    if not call["fallback"] and broken_guarantees(call["audit_trail"]):  # Even if its caller got the data.
+        return Code.OUTPUT_INVALID.status, Code.OUTPUT_INVALID
     return call["status_code"], outcome_code(call)
 
 

@@ -12,9 +12,10 @@ from prometheus_client.registry import Collector
 from skills_app.errors import Code
 from skills_app.metrics.chart_totals import EVER
 from skills_app.metrics.ended_calls import unchained_calls
-from skills_app.models import Call, CallState, ChartTotals, Status, ThrottledTotal, Version
+from skills_app.models import Call, CallState, ChartTotals, ShadowTotals, Status, ThrottledTotal, Version
 from skills_app.models.calls import UNFINISHED
 from skills_app.stats.detailed_totals import DetailedTotals
+from skills_app.stats.shadow_counts import BUSY, ShadowCounts
 
 # Each bound is also a bound of the stored latency buckets, so the histogram's counts are exact.
 _BUCKETS_MS = (10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 90_000)
@@ -40,6 +41,22 @@ class CatalogCollector(Collector):
         yield self._durations()
         yield from self._gauges()
         yield self._throttled()
+        yield self._shadows()
+
+    def _shadows(self) -> Metric:
+        about = "Calls that were copied to a staging version, by what became of them."
+        shadows = CounterMetricFamily("skill_shadows", about, labels=[*_LABELS, "result"])
+        staged = ShadowTotals.objects.filter(version__status=Status.STAGING)
+        for name, number, stored in staged.values_list("version__skill__name", "version__number", "counts"):
+            counts = ShadowCounts.from_stored(stored)
+            results = {
+                "compared": counts.groups.total(),
+                "failed": counts.failures.total(),
+                "dropped": counts.skips[BUSY],
+            }
+            for result, count in (results | {"skipped": counts.skips.total() - counts.skips[BUSY]}).items():
+                shadows.add_metric([name, number, result], count)
+        return shadows
 
     def _throttled(self) -> Metric:
         about = "Requests that got no record, because too many of their agent's or user's calls were refused."

@@ -30,6 +30,7 @@ from skills_app.models.erasures import Erasure
 from skills_app.models.found_totals import FoundTotals
 from skills_app.models.gate_totals import GateTotals
 from skills_app.models.grants import AccountGrant, GroupGrant
+from skills_app.models.guarantee_totals import GuaranteeTotals
 from skills_app.models.imports import (
     PLANNED,
     Drift,
@@ -47,5 +48,6 @@ from skills_app.models.installation import Installation, Invalidation
 from skills_app.models.processes import Process
 from skills_app.models.reviews import Review, ReviewDecision, ReviewRole
 from skills_app.models.rollouts import Ramp, Rollout
+from skills_app.models.shadows import ShadowSample, ShadowTotals
 from skills_app.models.skills import Skill, SkillKind, Status, Tag, Version
 from skills_app.models.submissions import Submission

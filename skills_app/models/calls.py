@@ -116,6 +116,8 @@ class Call(models.Model):
     # Set on a successful call whose result the fallback `return_cached` may reuse.
     cache_key = models.CharField(max_length=64, null=True)  # noqa: DJ001  Null keeps other calls out of its index.
     settlement = models.CharField(_("settled as"), max_length=16, choices=Settlement, blank=True)
+    # Where defaults were added to the input, as `default_positions` gives it. Null unless the call may get a shadow.
+    defaulted = models.JSONField(null=True)
     # The declared fields that failed validation.
     invalid_fields = models.JSONField(default=list)
     # The declared fields of the result that did not match the output schema, each with the keyword that it broke.

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from typing import Any
 
 from django.conf import settings
 from django.db import models
@@ -10,13 +11,18 @@ from skills_app.stats.gates import Gate
 
 
 class Rollout(models.Model):
-    """A skill's release settings: which users get its staging version, and its gate."""
+    """A skill's release settings: which users get its staging version, its shadow traffic and its gate."""
 
     skill = models.OneToOneField(Skill, models.CASCADE, primary_key=True, related_name="rollout")
     staging_ratio = models.FloatField(_("share of internal users"), default=0.01)
     tester_users = models.JSONField(_("end users who test"), default=list)
     tester_agents = models.JSONField(_("agents that test"), default=list)
     pause_on_drift = models.BooleanField(_("pause on drift"), default=False)
+    # The share of the active versions' calls that is copied to the staging version.
+    shadow_ratio = models.FloatField(_("share of calls to copy"), default=0)
+    # The paths at which a shadow may differ from its original, and the lists whose order may.
+    shadow_ignore = models.JSONField(default=list)
+    shadow_unordered = models.JSONField(default=list)
     # The fields of the gate that differ from the server's defaults.
     own_gate = models.JSONField(default=dict)
     # The revision at which a status, a share or a ramp's step last changed. Each call records the current period, so
@@ -36,6 +42,10 @@ class Rollout(models.Model):
     @property
     def gate(self) -> Gate:
         return replace(settings.GATE, **self.own_gate)
+
+    @property
+    def shadow(self) -> dict[str, Any]:
+        return {"ratio": self.shadow_ratio, "ignore": self.shadow_ignore, "unordered": self.shadow_unordered}
 
     @property
     def testers(self) -> dict[str, list[str]]:

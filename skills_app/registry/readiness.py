@@ -46,6 +46,7 @@ _TITLES = {
     "free_string": msg("Its text inputs are constrained"),
     "vague_output": msg("Each output has a type and an example"),
     "no_examples": msg("It has examples"),
+    "bad_guarantee": msg("Its guarantees read what is there, and have messages"),
     "weak_retries": msg("It retries reads, and backs off"),
     "short_timeout": msg("Its timeout leaves room for slow calls"),
     "partial_error_template": msg("Its error template is complete"),
@@ -98,7 +99,7 @@ def checklist(version: Version) -> list[Check]:
     manifest = version.manifest
     applies = dict.fromkeys(("bad_path", "bad_step_input"), bool(manifest.steps))
     applies |= {"unreachable": manifest.execution.is_probed, "bad_statement": manifest.execution.method == "sql"}
-    applies["unserved_queue"] = bool(settings.REDIS_URL)
+    applies |= {"unserved_queue": bool(settings.REDIS_URL), "bad_guarantee": bool(manifest.guarantees)}
     for code, title in _TITLES.items():
         own = [finding for finding in findings if (finding.code if finding.code in _TITLES else "") == code]
         if not own and not applies.get(code, True):

@@ -9,6 +9,7 @@ from skills_app.messages import msg
 from skills_app.metrics.gate_totals import recent_totals_of_active, totals_in_status
 from skills_app.models import Review, ReviewDecision, ReviewRole, Status, Version
 from skills_app.models.reviews import COUNTED_REVIEWS
+from skills_app.releases.shadow_report import ShadowReport, shadow_reports
 from skills_app.rights import may_release
 from skills_app.stats.gates import Gate
 from skills_app.stats.totals import Totals
@@ -84,6 +85,7 @@ class GateState:
     totals: Totals
     failures: list[str]
     shortfalls: list[str]
+    shadow: ShadowReport
 
     @property
     def unmet(self) -> list[str]:
@@ -91,15 +93,23 @@ class GateState:
 
 
 def gate_states(versions: list[Version], now: datetime) -> dict[Version, GateState]:
-    """Judges each staging version against its gate, on all of its calls since it entered staging."""
-    states, totals_by_version = {}, totals_in_status(versions)
+    """Judges each staging version against its gate, on its shadows and all its calls since it entered staging."""
+    states, totals_by_version, shadows = {}, totals_in_status(versions), shadow_reports(versions)
+    for version, totals in totals_by_version.items():
+        totals.add(shadows[version].counts.outcomes, shadows[version].counts.latencies)
     baselines = recent_totals_of_active(
         [version.skill for version in versions if totals_by_version[version].upstream_4xx]
     )
     for version, totals in totals_by_version.items():
         gate, held = version.skill.rollout.gate, max((now - version.status_since).total_seconds(), 0)
         failures = gate.failures(totals, baselines[version.skill_id]) if totals.calls else []
-        states[version] = GateState(gate, totals, failures, gate.shortfalls(totals, held))
+        shortfalls, shadow = gate.shortfalls(totals, held), shadows[version]
+        judged, path = shadow.compared + shadow.failed, shadow.paths[0].path if shadow.paths else ""
+        failures += gate.shadow_failures(shadow.differing + shadow.failed, judged, path)
+        # A skill's first version has nothing to be compared with.
+        if (too_few := gate.shadow_shortfalls(judged)) and version.skill.active_versions():
+            shortfalls += too_few
+        states[version] = GateState(gate, totals, failures, shortfalls, shadow)
     return states
 
 

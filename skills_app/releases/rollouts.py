@@ -12,9 +12,11 @@ from skills_app.messages import joined, msg
 from skills_app.metrics.gate_totals import version_totals
 from skills_app.models import Ramp, Skill, Status, Version
 from skills_app.releases.next_step import next_step
+from skills_app.releases.shadow_report import ShadowReport, shadow_report
 from skills_app.stats.buckets import BUCKETS, bucket
 from skills_app.stats.comparison import Measure, compare
 from skills_app.stats.gates import as_percent
+from skills_app.stats.shadow_counts import ShadowCounts
 from skills_app.stats.totals import Totals
 
 
@@ -74,6 +76,16 @@ class Release:
             totals = version_totals(self.staging, self.staging.status_period)
             columns.append(VersionColumn(self.staging, "staging", None, totals))
         return columns
+
+    @cached_property
+    def shadow(self) -> ShadowReport | None:
+        """Returns None if there is no shadow traffic, and none has reached the staging version."""
+        report = shadow_report(self.staging) if self.staging else ShadowReport(self.rollout, ShadowCounts())
+        return report if self.rollout.shadow_ratio or not report.is_empty else None
+
+    @property
+    def shadows_run(self) -> bool:
+        return all(each.manifest.execution.read_only for each in (self.newer, self.staging) if each)
 
     @property
     def comparison(self) -> list[Measure] | None:

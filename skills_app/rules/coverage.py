@@ -12,7 +12,7 @@ from policies.rules import CompiledRule
 from skills_app.access.consents import scopes_in_use
 from skills_app.calls.checks.checkers import checker_problem
 from skills_app.calls.snapshot.entries import Snapshot
-from skills_app.detection.field_paths import read_path
+from skills_app.formats.path_syntax import read_path
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 from skills_app.models import Tag

@@ -17,7 +17,7 @@ from policies.expressions import bind
 from policies.models import Phase
 from policies.rules import CompiledRule, Decision, Verdict
 from skills_app.calls.checks.checkers import ask_checkers
-from skills_app.calls.checks.rule_variables import History, agent_facts, input_facts, skill_facts, user_facts
+from skills_app.calls.checks.rule_variables import History, agent_facts, skill_facts, user_facts
 from skills_app.calls.checks.scans import with_scan_failures
 from skills_app.calls.live import LiveCall
 from skills_app.calls.ownership import calls_in_context
@@ -31,6 +31,7 @@ from skills_app.calls.storage.budgets import had_no_effect
 from skills_app.calls.storage.samples import read_stored_input
 from skills_app.detection.kinds import FoundKinds
 from skills_app.detection.scanning import Scan
+from skills_app.formats.cel_values import input_facts
 from skills_app.formats.jsontext import from_json, to_json
 from skills_app.infra import clock
 from skills_app.messages import msg

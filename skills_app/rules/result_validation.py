@@ -8,8 +8,8 @@ from policies.expressions import Expression
 from policies.models import Phase, Rule
 from policies.models.rules import PHASES
 from skills_app.calls.checks.checkers import unfit_as_checker
-from skills_app.detection.field_paths import read_path
 from skills_app.formats.jsontext import Path
+from skills_app.formats.path_syntax import read_path
 from skills_app.messages import either, msg, nearest
 from skills_app.models import Status, Version
 from skills_app.rules.detectors import known_kinds

@@ -17,7 +17,7 @@ from skills_app.infra.channels import Channels
 from skills_app.infra.interpreters import Interpreters
 from skills_app.infra.outbound import Outbound
 from skills_app.infra.relay import Relay
-from skills_app.infra.sessions import Sessions
+from skills_app.infra.sessions import SHADOW_SESSION, Sessions, for_shadows
 from skills_app.manifests.steps import Step
 from skills_app.messages import msg
 from skills_app.runners.token_cache import TokenCache
@@ -156,6 +156,8 @@ class Job:
     withheld: Secrets = field(default_factory=Secrets)
     # For a workflow, one item: its result built from the steps' masked outputs.
     masked_results: list[Any] = field(default_factory=list)
+    # For a workflow: those masked outputs, by the steps' keys.
+    step_results: dict[str, Any] = field(default_factory=dict)
     # The number of steps and dependencies called so far, at all levels. Only the outermost call counts them.
     calls_made: int = 0
     # The steps that another worker must run, as their calls' ids with their skills' names and version numbers. A nested
@@ -172,6 +174,7 @@ class Job:
     without_gaps: list[Any] = field(default_factory=list)
     # True if the call must wait for a slot however long it takes, because giving up would leave a workflow half done.
     must_wait: bool = False
+    is_shadow: bool = False
     # The worker sets these two, for Python skills and workflows only.
     skill_services: SkillServices = field(init=False, repr=False)
     step_executor: StepExecutor = field(init=False, repr=False)
@@ -207,6 +210,8 @@ class Pools:
         self, destination: str, max_calls: int, job: Job, timeout_ms: int, level: int = 0
     ) -> AsyncIterator[None]:
         """Waits until this process runs fewer than `max_calls` calls to the destination at this nesting level."""
+        if job.is_shadow:
+            destination, max_calls = SHADOW_SESSION + destination, for_shadows(max_calls)
         semaphore = self.semaphores.setdefault((destination, level), asyncio.Semaphore(max_calls))
         try:
             async with asyncio.timeout(None if job.must_wait else settings.SLOT_WAIT_SECONDS + timeout_ms / 1000):

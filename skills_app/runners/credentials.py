@@ -12,6 +12,7 @@ from django.conf import settings
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import JsonError, parse_json
 from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError, ReplyTooLargeError
+from skills_app.infra.sessions import pool_for
 from skills_app.manifests.endpoints import source_variable
 from skills_app.messages import msg
 from skills_app.runners.base import AttemptError, Pools, UpstreamEffect, UserConnection
@@ -203,7 +204,7 @@ class UserCredentials(CredentialProvider):
         return repr(self._auth), *(token for _, token in self._extras)
 
     def session_key(self, key: str) -> str:
-        return sha256(f"{key} {self._connection.identity}".encode()).hexdigest()
+        return pool_for(sha256(f"{key} {self._connection.identity}".encode()).hexdigest(), key)
 
     async def prepare(self) -> None:
         await self._connection.refresh_if_needed(self._refused_token)

@@ -118,7 +118,7 @@ class WorkflowRunner:
             raise MustWaitError
         outputs = {step.key: self._outputs[step.key] for step in steps}
         real, shown = ({key: getattr(each, part) for key, each in outputs.items()} for part in ("real", "shown"))
-        job.masked_results = [workflow_result(self._manifest, job.input, shown)]
+        job.masked_results, job.step_results = [workflow_result(self._manifest, job.input, shown)], shown
         try:
             return workflow_result(self._manifest, job.input, real, strict=True)
         except MissingValueError as missing:

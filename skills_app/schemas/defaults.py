@@ -1,5 +1,7 @@
 """Fills in the defaults that a schema gives."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +15,26 @@ def with_defaults(schema: Schema, value: Any, keyword: str = "default") -> Any:
         return value
     filled = _fill(schema, top_place(schema, keyword, certain=True), value, keyword)
     return filled if schema.validator.is_valid(filled) else value
+
+
+def default_positions(given: Any, filled: Any) -> list[list[int]]:
+    """Returns the places of the defaults in `filled`. Each step is a position, since a key may be sensitive."""
+    if filled is given or not isinstance(given, dict | list):
+        return []
+    old, new = (list(each.values()) if isinstance(each, dict) else each for each in (given, filled))
+    inside = ([n, *rest] for n, item in enumerate(old) for rest in default_positions(item, new[n]))
+    return [*inside, *([n] for n in range(len(old), len(new)))]
+
+
+def without_defaults(filled: Any, positions: Sequence[Sequence[int]]) -> Any:
+    if not positions:
+        return filled
+    below = defaultdict(list)
+    for first, *rest in positions:
+        below[first].append(rest)
+    members = enumerate(filled.items() if isinstance(filled, dict) else enumerate(filled))
+    kept = {key: without_defaults(item, below[n]) for n, (key, item) in members if [] not in below[n]}
+    return kept if isinstance(filled, dict) else list(kept.values())
 
 
 def _fill(schema: Schema, place: SchemaPlace, value: Any, keyword: str) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from skills_app.formats.durations import format_duration, rough_duration
-from skills_app.messages import msg, phrase
+from skills_app.messages import joined, msg, phrase
 from skills_app.stats.comparison import Z_99, difference_interval, wilson
 from skills_app.stats.totals import Totals
 
@@ -23,6 +23,8 @@ class Gate:
     min_calls: int
     success_rate: float
     p95_ms: int | None
+    # The share of shadows that may differ or fail. With None, the gate needs no shadows.
+    max_differing: float | None = None
 
     def as_dict(self) -> dict[str, Any]:
         limits = asdict(self)
@@ -34,6 +36,10 @@ class Gate:
             or self.min_calls < other.min_calls
             or self.success_rate < other.success_rate
             or (self.p95_ms or math.inf) > (other.p95_ms or math.inf)
+            or (
+                other.max_differing is not None
+                and (self.max_differing is None or self.max_differing > other.max_differing)
+            )
         )
 
     def failures(self, totals: Totals, baseline: Totals, z: float = 0) -> list[str]:
@@ -60,6 +66,19 @@ class Gate:
             facts = {"good": totals.successes, "gate": self.min_calls}
             found.append(msg("It has {good} of the {gate} successful calls needed.", **facts))
         return found
+
+    def shadow_failures(self, differing: int, shadows: int, path: str) -> list[str]:
+        """`differing` includes the shadows that failed. `path` is where most of the others differed, or ""."""
+        if self.max_differing is None or not shadows or differing / shadows <= self.max_differing:
+            return []
+        facts = {"differing": differing, "shadows": shadows, "gate": as_percent(self.max_differing)}
+        text = phrase("{differing:,} of {shadows:,} shadows differed or failed, and the gate allows {gate}.")
+        return [joined((msg(text, **facts), path and msg("Most differed at {path}.", path=path)))]
+
+    def shadow_shortfalls(self, shadows: int) -> list[str]:
+        if self.max_differing is None or shadows >= (needed := max(self.min_calls, 1)):
+            return []
+        return [msg("It has {count} of the {gate} shadows needed.", count=shadows, gate=needed)]
 
 
 def _upper_bound(hits: int, trials: int, z: float) -> float:

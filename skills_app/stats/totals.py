@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import accumulate
+from typing import Any
 
 from skills_app.errors import Code
 
@@ -16,6 +17,8 @@ DEGRADED = "DEGRADED"
 # This takes its place when a workflow could not start, because a step was switched off, withdrawn or changed. The
 # stage that refused the call then has the key below.
 STEP_UNAVAILABLE, STEP_UNAVAILABLE_KEY = "STEP_UNAVAILABLE", "step_unavailable"
+# The stage of a call's audit trail in which its result is checked against its guarantees.
+GUARANTEES_STAGE = "check_guarantees"
 # With these codes, the schema or the upstream refused the caller's input.
 _INVALID = (Code.VALIDATION_FAILED, Code.UPSTREAM_REJECTED)
 _UPSTREAM_4XX = (Code.UPSTREAM_REJECTED, Code.RATE_LIMIT_EXCEEDED)
@@ -43,6 +46,14 @@ def is_version_failure(key: str) -> bool:
 def is_answered(key: str) -> bool:
     """Returns whether a call with this outcome reached the skill: it succeeded, failed or was refused upstream."""
     return key == SUCCESS or is_failure(key) or key.partition(" ")[2] in _UPSTREAM_4XX
+
+
+def broken_guarantees(audit_trail: list[dict[str, Any]]) -> list[str] | None:
+    """Returns the names of the guarantees that a call's result broke, or None if it was not checked against any."""
+    for stage in audit_trail:
+        if stage["step"] == GUARANTEES_STAGE:
+            return stage.get("broken", [])
+    return None
 
 
 def latency_bucket(duration_ms: int) -> int:
@@ -131,6 +142,10 @@ class Totals:
     @property
     def errors(self) -> list[tuple[str, int]]:
         return [(key, count) for key, count in self.outcomes.most_common() if key != SUCCESS]
+
+    @property
+    def p50_ms(self) -> int | None:
+        return self.percentile(50)
 
     @property
     def p95_ms(self) -> int | None:

@@ -9,10 +9,14 @@ from typing import Any, Literal
 from skills_app.client import Client
 from skills_app.client.http import route
 from skills_app.errors import Code
+from skills_app.formats.json_differences import find_changes
 from skills_app.formats.jsontext import to_json
+from skills_app.formats.path_syntax import write_path
+from skills_app.formats.tolerances import Tolerance
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import shorten
 from skills_app.schemas.redaction import MASK
+from skills_app.stats.totals import broken_guarantees
 from skills_app.toolchain.cases import Case
 
 CaseStatus = Literal["passed", "failed", "skipped"]
@@ -46,7 +50,7 @@ class CaseRunner:
 
     def run(self, cases: list[Case]) -> Iterator[CaseResult]:
         context, server_errors, stopped = f"test-{secrets.token_hex(4)}", 0, ""
-        statuses = []
+        statuses, trails = [], []
         for case in cases:
             if stopped:
                 yield CaseResult(case.name, "skipped", stopped)
@@ -56,6 +60,7 @@ class CaseRunner:
             shown = f"{detail}\nInput: {shorten(to_json(case.input), 300)}" if verdict == "failed" else detail
             yield CaseResult(case.name, verdict, shown, time.monotonic() - began)
             statuses += [reply["status_code"]] if case.is_valid and verdict == "passed" else []
+            trails.append(reply.get("execution_metadata", {}).get("audit_trail", []))
             server_errors += reply["status_code"] >= 500
             if verdict == "failed" and reply["error"] and reply["error"]["code"] in _SETUP_ERRORS:
                 stopped = "No call can succeed until that is put right."
@@ -63,6 +68,7 @@ class CaseRunner:
                 stopped = "More failures could open its circuit breaker."
         if statuses and 200 not in statuses:
             yield CaseResult("some input succeeds", "failed", "Every one was turned down. Add an example that works.")
+        yield from _results_for_guarantees(self.manifest, trails)
 
     def _call(self, case: Case, context: str) -> dict[str, Any]:
         mode = "dry-run" if self.dry_run else "execute"
@@ -96,28 +102,42 @@ class CaseRunner:
             return "failed", "The skill failed, and its fallback answered."
         if mismatches := reply["execution_metadata"].get("output_mismatch"):
             why = "; ".join(f"{each['path'] or 'the result'}: {each['message']}" for each in mismatches)
-            return "failed", f"Callers get the result, but it does not match the output schema: {shorten(why, 500)}"
+            return "failed", f"Callers get the result, but it does not keep to the contract: {shorten(why, 500)}"
         return self._judge_output(case, reply["data"])
 
     def _judge_output(self, case: Case, data: Any) -> tuple[CaseStatus, str]:
         """Compares the output with the example's. The server has already checked it against the output schema."""
         if self.dry_run:
             return "passed", "dry run"
-        if not case.example or "output" not in case.example or _matches_example(data, case.example["output"]):
+        if not case.example or "output" not in case.example or not (paths := _differing_paths(data, case.example)):
             return "passed", ""
-        if not self.exact:
+        if not (self.exact or case.example.get("exact")):
             return "passed", "the output differs from the example's, which --exact would not allow"
         wanted, got = (shorten(to_json(value), 500) for value in (case.example["output"], data))
-        return "failed", f"The example's output is {wanted}, and the skill gave {got}."
+        where = shorten(", ".join(paths), 200)
+        return "failed", f"The example's output is {wanted}, and the skill gave {got}. They differ at {where}."
 
 
-def _matches_example(data: Any, wanted: Any) -> bool:
-    """Returns whether the data has everything in the example. Extra fields and masked values are accepted."""
-    if isinstance(wanted, dict) and isinstance(data, dict):
-        return all(key in data and _matches_example(data[key], item) for key, item in wanted.items())
-    if isinstance(wanted, list) and isinstance(data, list):
-        return len(data) == len(wanted) and all(map(_matches_example, data, wanted))
-    return data == MASK or (data == wanted and isinstance(data, bool) == isinstance(wanted, bool))
+def _results_for_guarantees(manifest: Manifest, trails: list[list[dict[str, Any]]]) -> Iterator[CaseResult]:
+    checked = [broken for broken in map(broken_guarantees, trails) if broken is not None]
+    for guarantee in manifest.guarantees:
+        name, breaches = f"guarantee {guarantee.name}", sum(guarantee.name in broken for broken in checked)
+        if breaches:
+            yield CaseResult(name, "failed", f"{breaches} of {len(checked)} results broke it. {guarantee.message}")
+        elif checked:
+            yield CaseResult(name, "passed", f"it held for {len(checked)} of {len(checked)} results")
+        else:
+            yield CaseResult(name, "skipped", "No call gave a real result.")
+
+
+def _differing_paths(data: Any, example: dict[str, Any]) -> list[str]:
+    """Returns where the data lacks something in the example's output. Extra fields and masked values are accepted."""
+    tolerance, paths = Tolerance(example.get("ignore", ()), example.get("unordered", ())), []
+    for change in find_changes(example["output"], data):
+        is_extra, path = not change.old and isinstance(change.path[-1], str), write_path(change.path)
+        if not (is_extra or change.new == (MASK,) or tolerance.allows(change.kind, path)):
+            paths.append(path)
+    return list(dict.fromkeys(paths))
 
 
 def results_for_dependents(fits: list[dict[str, Any]]) -> Iterator[CaseResult]:

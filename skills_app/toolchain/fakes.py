@@ -56,6 +56,8 @@ def _as_http(manifest: Manifest, endpoint: str) -> dict[str, Any]:
     execution = {key: getattr(manifest.execution, key) for key in ("side_effects", "idempotent", "timeout_ms")}
     kept = {key: value for key, value in manifest.document.items() if key not in ("dependencies", "response")}
     return kept | {
+        # Sample data need not suit the input, so it could break a guarantee.
+        "contract": {key: value for key, value in kept["contract"].items() if key != "guarantees"},
         "security_requirements": [{"user_consent": scope} for scope in manifest.consents],
         "execution": execution | {"method": "http_post", "endpoint": endpoint, "circuit_breaker": _NEVER_OPENS},
     }

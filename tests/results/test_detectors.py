@@ -8,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skills_app.detection.detectors import Detectors
-from skills_app.detection.field_paths import masked_at, read_path
+from skills_app.detection.field_paths import masked_at
 from skills_app.detection.patterns import CustomPattern, PatternError
 from skills_app.detection.repeats import Repeats
 from skills_app.detection.scanning import Scan
 from skills_app.detection.walking import TextMapper, texts_in
+from skills_app.formats.path_syntax import read_path
 from tests.results.generated import WITH_CHECKSUM, Generator, accuracy
 
 MASK, CARD, RESIDENT = "[REDACTED]", "4111111111111111", "11010519491231002X"

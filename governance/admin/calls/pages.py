@@ -14,6 +14,7 @@ from governance.admin.calls.filters import FILTERS
 from governance.admin.calls.timeline import context_spans, stage_spans, summary_of
 from governance.admin.diagrams import call_diagram
 from governance.admin.forms import ActionForm, Done
+from governance.admin.releases.shadow_forms import ExampleForm
 from governance.templatetags.skillward import child_badge, result_badge
 from policies.models import Account, AuditEvent, Rule
 from policies.rules import STOPPING_VERDICTS
@@ -136,8 +137,8 @@ class CallAdmin(ExportingAdmin):
     search_fields = ["context_id"]
     search_help_text = _("A call id, context, user, agent, skill, skill@version or error")
     sortable_by = ()
-    forms = {"settle": SettleForm, "decide": DecideCallForm}
-    buttons = ("settle", "decide")
+    forms = {"settle": SettleForm, "decide": DecideCallForm, "example": ExampleForm}
+    buttons = ("settle", "decide", "example")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Call]:
         return visibility.visible_calls(signed_in(request))

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 from django.utils.translation import gettext_lazy as _
 
-from skills_app.calls.history.causes import cause_of, error_in_words, failure_in_words
+from skills_app.calls.history.causes import cause_of, error_in_words, failure_in_words, last_failure
 from skills_app.calls.storage.effects import effects_of
 from skills_app.errors import Code
 from skills_app.manifests.steps import Step
 from skills_app.messages import joined, listed, msg
 from skills_app.models import Call, CallKind, CallState, Settlement
 from skills_app.models.calls import steps_of
-from skills_app.stats.totals import DEGRADED
+from skills_app.stats.totals import DEGRADED, broken_guarantees
 
 _STAGES = {
     "authenticate": _("Authenticate"),
@@ -39,6 +39,7 @@ _STAGES = {
     "estimate": _("Estimate"),
     "dry_run": _("Dry run"),
     "validate_output": _("Validate the output"),
+    "check_guarantees": _("Check the guarantees"),
     "redact": _("Redact"),
     "ask_checkers": _("Ask the checkers"),
     "check_result": _("Apply the result rules"),
@@ -69,6 +70,8 @@ def summary_of(call: Call) -> tuple[Any, str]:
         return joined((cause_of(call), _what_took_effect(call))), tone_of(call)
     if call.degraded:
         return joined((error_in_words(DEGRADED), cause_of(call))), "warn"
+    if broken_guarantees(call.audit_trail):
+        return joined((failure_in_words(last_failure(call)), msg("Its caller got it all the same."))), "warn"
     return _("The dry run passed. Nothing was sent.") if call.kind == CallKind.DRY_RUN else _("It succeeded."), "good"
 
 

@@ -24,6 +24,7 @@ from skills_app.infra import clock
 from skills_app.models import Call, Skill, Status, Tag, Version
 from skills_app.registry.breakage import broken_versions
 from skills_app.registry.dependencies import dependencies_of, dependents_of
+from skills_app.registry.guarantees import guarantee_counts
 from skills_app.registry.mismatches import CALLS_READ, commonest_mismatches
 from skills_app.rights import grants_on
 
@@ -118,6 +119,7 @@ class SkillAdmin(PageAdmin):
             "curl": curl_line(public_url(request), version),
             "charts": Charts(request.GET.get("range", ""), clock.now(), row.name),
             "mismatches": commonest_mismatches(row),
+            "guarantees": guarantee_counts([each for each in row.versions.all() if each.status != Status.INACTIVE]),
             "calls_read": CALLS_READ,
             "needs": [(need, needed.get(need.name)) for need in needs],
             "dependents": dependents_of(row),

@@ -12,6 +12,7 @@ from skills_app.infra import clock
 from skills_app.models import ReviewDecision, ReviewRole, Status, Version
 from skills_app.registry.dependents import compatibility_with_dependents
 from skills_app.registry.fallbacks import fallbacks_of
+from skills_app.registry.guarantees import guarantee_counts
 from skills_app.registry.impact import baseline_version, impact_of, newer_version
 from skills_app.registry.reach import reach_of
 from skills_app.registry.readiness import Check, checklist, origins_reached
@@ -41,6 +42,7 @@ def review_summary(version: Version) -> dict[str, Any]:
         if version.status in REVIEWABLE
         else [],
         "impact": impact_of(newer, version, now) if newer else impact_of(version, baseline_version(version), now),
+        "guarantees": guarantee_counts([version]),
         "fallbacks": fallbacks_of(version),
         "diagram": planned_diagram(version),
         "reach": reach_of(version),

@@ -159,6 +159,11 @@ class GateForm(RolloutForm):
         max_value=MAX_MILLISECONDS,
         required=False,
     )
+    max_differing = PercentField(
+        label=_("Shadows that may differ or fail (%)"),
+        help_text=_("With a number, a version needs shadow traffic to leave staging. Leave it empty for no limit."),
+        required=False,
+    )
     reason = reason_field(required=False)
 
     def prepare(self) -> None:

@@ -13,11 +13,14 @@ from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_safe
 
 from governance.admin.base import PageAdmin, offered_forms, signed_in
+from governance.admin.forms import ActionForm
 from governance.admin.releases import rollout_forms
 from governance.admin.releases.buttons import next_button
 from governance.admin.releases.kill_switch import SwitchOffForm, SwitchOnForm
+from governance.admin.releases.shadow_forms import IgnoreOrderForm, IgnorePathForm, ShadowForm
 from governance.templatetags.skillward import badge, current_versions
 from policies.models import Account
+from policies.roles import RolePermission
 from skills_app.access.grants import agents_that_may_call
 from skills_app.calls.runtime import current_runtime
 from skills_app.inbox.trouble import trouble_of
@@ -26,8 +29,15 @@ from skills_app.messages import translated
 from skills_app.models import Ramp, Rollout
 from skills_app.releases.next_step import next_step
 from skills_app.releases.rollouts import Release, explain_route
+from skills_app.releases.shadow_report import read_samples
+from skills_app.rights import may_add_examples
 
-_MAX_DRAFTS = 3
+_MAX_DRAFTS, _MAX_SAMPLES = 3, 5
+_SHADOW_FORMS: dict[str, type[ActionForm]] = {
+    "shadow": ShadowForm,
+    "ignore": IgnorePathForm,
+    "ignore_order": IgnoreOrderForm,
+}
 
 
 class RouteLookupForm(forms.Form):
@@ -65,6 +75,7 @@ class RolloutAdmin(PageAdmin):
         "stop_ramp": rollout_forms.StopRampForm,
         "testers": rollout_forms.TestersForm,
         "gate": rollout_forms.GateForm,
+        **_SHADOW_FORMS,
     }
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Rollout]:
@@ -97,12 +108,17 @@ class RolloutAdmin(PageAdmin):
 
     def details(self, actor: Account, row: Rollout) -> dict[str, Any]:
         switches = offered_forms({"kill": SwitchOffForm, "revive": SwitchOnForm}, actor, row.skill)
-        return {**_live_context(actor, row), "switches": switches.values(), "lookup": RouteLookupForm(row)}
+        context = {**_live_context(actor, row), "switches": switches.values(), "lookup": RouteLookupForm(row)}
+        release, samples = context["release"], None
+        if release.staging and release.shadow and actor.may(RolePermission.READ_PAYLOADS):
+            samples = read_samples(release.staging, release.shadow, _MAX_SAMPLES)
+        return context | {"samples": samples, "may_add_examples": bool(samples) and may_add_examples(actor, row.skill)}
 
     def live(self, request: HttpRequest, pk: str) -> HttpResponse:
         """Renders the parts that the page polls. `?seen=` is the rollout's state when its controls were drawn."""
         row = self.find(request, pk)
         context = _live_context(signed_in(request), row)
+        context["offered"] = offered_forms(_SHADOW_FORMS, signed_in(request), row)
         context |= {"row": row, "outdated": request.GET.get("seen") != context["state"]}
         return render(request, "admin/skillward/releases/rollout/live.html", context)
 

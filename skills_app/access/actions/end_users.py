@@ -19,7 +19,7 @@ from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import Change, RowChange, change, row_change
 from skills_app.formats.jsontext import JsonError, check_value, to_json
 from skills_app.messages import msg, shorten
-from skills_app.models import Call, StepResult
+from skills_app.models import Call, ShadowSample, StepResult
 from skills_app.rights import require_permission
 from skills_app.schemas.redaction import Secrets, redact
 
@@ -126,7 +126,8 @@ def erase_end_user(*, actor: Actor, user_id: str, reason: str = "", must_exist: 
 def erase_rows(current: Change, user_id: str, reason: str) -> None:
     """Erases a user in one transaction, which only suits a database that serves no calls."""
     _erase_own_rows(current, user_id, reason, payloads_of(user_id).count())
-    StepResult.objects.filter(call__user_id=user_id).delete()
+    for model in (StepResult, ShadowSample):
+        model.objects.filter(call__user_id=user_id).delete()
     payloads_of(user_id).delete()
 
 

@@ -18,7 +18,7 @@ from skills_app.calls.checks.context import job_context
 from skills_app.calls.checks.read_only_services import ReadOnlySkillServices
 from skills_app.calls.checks.routing import ANYONE, routed_version
 from skills_app.calls.errors import with_retry
-from skills_app.calls.live import LiveCall, now
+from skills_app.calls.live import SHADOW, LiveCall, now
 from skills_app.calls.ownership import session_key
 from skills_app.calls.queue.slots import Permit, limits_of, no_free_slot, slot_deadline
 from skills_app.calls.queue.workers import require_same_worker
@@ -104,7 +104,7 @@ async def _run(runtime: Runtime, snapshot: Snapshot, call: LiveCall, version: Ve
     require_same_worker(runtime.workers, snapshot, version)
     job = Job(given, await with_retry(partial(job_context, runtime, call, manifest.execution)), Secrets())
     job.session_key = session_key(snapshot, call, manifest.execution)
-    job.skill_services = ReadOnlySkillServices(runtime, call)
+    job.skill_services, job.is_shadow = ReadOnlySkillServices(runtime, call), call.kind == SHADOW
     runner = await large_payloads.process(
         given, prepare_runner, manifest, job, DestinationAccess(snapshot.destinations)
     )
@@ -112,8 +112,9 @@ async def _run(runtime: Runtime, snapshot: Snapshot, call: LiveCall, version: Ve
     checked = snapshot.version(call.skill_name, call.skill_version)
     held = limits_of(snapshot, checked) if checked else {}
     limits = {name: limit for name, limit in limits_of(snapshot, version).items() if name not in held}
+    permit = Permit(slot_deadline(), is_shadow=job.is_shadow)
     try:
-        if not await runtime.slots.take(permit := Permit(slot_deadline()), str(manifest), lambda: limits):
+        if not await runtime.slots.take(permit, str(manifest), lambda: limits):
             raise no_free_slot(manifest.name)
         answer = await runner.run(runtime.pools, send_unrecorded)
     finally:

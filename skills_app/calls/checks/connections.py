@@ -8,7 +8,7 @@ from policies.roles import Right, Role
 from skills_app.calls.checks.consents import consent_required, consents_needed
 from skills_app.calls.checks.identity import Identity
 from skills_app.calls.connections.live import LiveConnection, find_connection
-from skills_app.calls.live import LiveCall
+from skills_app.calls.live import SHADOW, LiveCall
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
 from skills_app.errors import Code, SkillwardError
@@ -34,11 +34,14 @@ async def connection_for(
     _require_approval(snapshot, version, call.user_id, sends)
     provider = provider_of(execution, snapshot.destinations)
     try:
-        return await find_connection(runtime, provider, call.user_id, execution.auth.get("scopes", ()))
+        connection = await find_connection(runtime, provider, call.user_id, execution.auth.get("scopes", ()))
     except SkillwardError:
         # Nobody is asked to connect for a version that could not send their token anyway.
         possible_destinations(execution, snapshot.destinations)
         raise
+    # A new token may end the one that real calls are using, so a staging version's 401 must not ask for one.
+    connection.refreshes_if_refused = call.kind != SHADOW
+    return connection
 
 
 async def require_connections_of_children(

@@ -37,8 +37,8 @@ async def read_stored_context(
 
 
 def _history(call: LiveCall) -> list[dict[str, Any]]:
-    """Returns the most recent ended calls of the task, oldest first."""
-    ended, are_valid = ended_in_task(call).order_by("-ended_at"), cache(consents_valid)
+    """Returns the most recent ended calls of the task, oldest first. A shadow has the id of its ended original."""
+    ended, are_valid = ended_in_task(call).exclude(pk=call.id).order_by("-ended_at"), cache(consents_valid)
     columns = ("skill_name", "state", "consent_ids", "payload__input", "payload__outcome", "payload__erase_at")
     history = []
     for _, name, state, consent_ids, given, outcome, erase_at in sorted(ended.values_list("pk", *columns)[:_MAX_CALLS]):

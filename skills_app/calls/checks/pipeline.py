@@ -31,7 +31,7 @@ from skills_app.calls.checks.routing import Audience, refuse_if_inactive, resolv
 from skills_app.calls.checks.rules import apply_changed_rules, apply_rules, count_rates
 from skills_app.calls.checks.users import IdentifiedUser, UnprovenUserError, needs_consent_tokens
 from skills_app.calls.checks.workflow_steps import check_steps, describe_refusal, find_sensitive
-from skills_app.calls.live import LiveCall, now
+from skills_app.calls.live import SHADOW, LiveCall, now
 from skills_app.calls.ownership import default_context, session_key
 from skills_app.calls.queue.routing import needs_of
 from skills_app.calls.requests import CallRequest
@@ -52,6 +52,7 @@ from skills_app.models.holds import add_holds
 from skills_app.runners import prepare_runner
 from skills_app.runners.base import Job, MustWaitError, Runner, UnconfiguredRunner
 from skills_app.runners.targets import DestinationAccess, MissingVariableError
+from skills_app.schemas.defaults import default_positions
 from skills_app.schemas.fields import declared_name
 from skills_app.schemas.input_reading import reader_of
 from skills_app.schemas.redaction import Secrets, redact
@@ -192,7 +193,8 @@ class CallChecks:
             except MissingVariableError as missing:
                 await runtime.workers.require_variables(needs_of(identity.snapshot, version), missing)
                 runner = UnconfiguredRunner(missing)
-        if counted := [decision for decision in self.decisions if decision.verdict is Verdict.COUNTED]:
+        counted = [decision for decision in self.decisions if decision.verdict is Verdict.COUNTED]
+        if counted and call.kind != SHADOW:
             with call.stage("check_rates"):
                 await count_rates(runtime, call, counted, dry_run=self._request.dry_run)
         return CheckedCall(identity, version, job, runner, consents, self._generation)
@@ -230,7 +232,10 @@ class CallChecks:
             raise invalid_input([Violation((), msg("The input is not a JSON object."), suggestion)])
         schema = manifest.input_schema
         violations = inexact_inputs(manifest, given, self._call.context()) if valid else []
-        given = manifest.as_sent(given) if valid else given
+        if valid and (sent := manifest.as_sent(given)) is not given:
+            if self._identity.snapshot.skills[manifest.name].shadow_ratio:  # The staging version has its own defaults.
+                self._call.defaulted = default_positions(given, sent)
+            given = sent
         if manifest.steps:
             find_sensitive(self._identity.snapshot, manifest, given, self._sensitive)
         self.redacted = self._sensitive.scrub(redact(given, schema, self._sensitive, fits_schema=valid))

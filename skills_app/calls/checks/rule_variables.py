@@ -1,18 +1,14 @@
 """Builds the values of a rule's variables. `rules.py` gathers them all."""
 
-import math
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
-from decimal import Decimal
 from typing import Any
 
 from policies.models.end_users import PROFILE_FIELDS
 from skills_app.calls.live import LiveCall
 from skills_app.calls.snapshot.entries import Caller, Snapshot, VersionEntry
 from skills_app.detection.kinds import FoundKinds
-from skills_app.formats.jsontext import as_floats, checked_to_json, from_json, has_decimals
 from skills_app.models import Call, CallState
 
 # The fields of each variable, used to catch misspellings when a rule is saved.
@@ -26,7 +22,6 @@ VARIABLE_FIELDS = {
     "consent": ("id", "scopes", "constraints", "expires_at"),
     "found": ("input", "output"),
 }
-_ESCAPED_NUL = re.compile(rb"(?<!\\)((?:\\\\)*)\\u0000")
 
 
 def skill_facts(version: VersionEntry) -> dict[str, Any]:
@@ -54,22 +49,6 @@ def user_facts(profile: dict[str, Any], groups: Sequence[str], call: LiveCall | 
     """`groups` are those of the user's accounts."""
     in_all = sorted({*groups, *call.token_groups}) if call.token_groups else groups
     return {**profile, "proven": bool(call.user_proof), "groups": in_all}
-
-
-def input_facts(given: Any) -> Any:
-    """Converts numbers to CEL's doubles. A number just over 100 is not rounded to 100, so `> 100` stays true."""
-
-    def nudged(exact: Decimal) -> float:
-        return math.nextafter(nearest := float(exact), math.inf if exact > Decimal(repr(nearest)) else -math.inf)
-
-    return as_floats(given, nudged) if has_decimals(given) else given
-
-
-def output_facts(data: Any) -> Any:
-    """Also replaces NUL with a space. CEL would end the string there, and a rule would not see the rest."""
-    if b"\\u0000" in (text := checked_to_json(data)):
-        data = from_json(_ESCAPED_NUL.sub(rb"\1 ", text))
-    return input_facts(data)
 
 
 class History:

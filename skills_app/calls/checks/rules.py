@@ -11,7 +11,7 @@ from policies.rules import OBSERVED, CompiledRule, Decision, RuleSet, Verdict, p
 from skills_app.calls.checks.checkers import ask_checkers
 from skills_app.calls.checks.history import read_history
 from skills_app.calls.checks.identity import Identity
-from skills_app.calls.checks.rule_variables import agent_facts, input_facts, skill_facts, user_facts
+from skills_app.calls.checks.rule_variables import agent_facts, skill_facts, user_facts
 from skills_app.calls.checks.scans import run_scan, with_scan_failures
 from skills_app.calls.errors import unavailable, with_retry
 from skills_app.calls.live import LiveCall, now
@@ -25,6 +25,7 @@ from skills_app.calls.storage.records import record_decisions
 from skills_app.detection.kinds import FoundKinds
 from skills_app.detection.scanning import Scan
 from skills_app.errors import SkillwardError
+from skills_app.formats.cel_values import input_facts
 from skills_app.infra import large_payloads
 from skills_app.infra.store.base import Rate
 from skills_app.models.holds import is_approved_under

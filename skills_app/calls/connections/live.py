@@ -38,7 +38,7 @@ class LiveConnection:
         entry: ConnectionEntry | None,
     ) -> None:
         self._runtime, self._provider, self._user_id, self._scopes = runtime, provider, user_id, scopes
-        self._entry = self._usable(entry)
+        self._entry, self.refreshes_if_refused = self._usable(entry), True
 
     @property
     def identity(self) -> str:
@@ -50,7 +50,7 @@ class LiveConnection:
 
     @property
     def can_refresh(self) -> bool:
-        return bool(self._entry.refresh_token)
+        return self.refreshes_if_refused and bool(self._entry.refresh_token)
 
     def _usable(self, entry: ConnectionEntry | None) -> ConnectionEntry:
         name = self._provider.name

@@ -124,10 +124,13 @@ class ChildCall:
         return False
 
     async def run(self, job: Job, admitted: CheckedCall | None = None) -> CallResult | None:
-        """Runs the call under its own lease. It goes on if the parent stops, since its write may be under way."""
         job.withheld = self.withheld
         job.sensitive.add(*self._secrets().values)
         work = self._execute(self._runtime, self.call, job, admitted=admitted, parents=self._parents)
+        return await self._until_ended(work)
+
+    async def _until_ended(self, work: Coroutine[Any, Any, CallResult | None]) -> CallResult | None:
+        """Runs the call under its own lease. It goes on if the parent stops, since its write may be under way."""
         await asyncio.wait([task := self._runtime.leases.hold(self.call, work)])
         return None if task.cancelled() else task.result()
 

@@ -11,6 +11,7 @@ from skills_app.calls.execution.children import ChildKind, Parent, Parents, repl
 from skills_app.calls.execution.dry_runs import run_python_estimate
 from skills_app.calls.execution.fallbacks import fall_back
 from skills_app.calls.execution.recording import record_handover, record_result, record_waiting
+from skills_app.calls.execution.shadow_copies import copy_for_shadow
 from skills_app.calls.execution.static_fallbacks import cache_key
 from skills_app.calls.execution.steps import Steps
 from skills_app.calls.live import CallResult, LiveCall
@@ -58,6 +59,20 @@ async def execute(
         result = CallResult.plain(log_unexpected(error).as_body())
     for parent in replaced_calls(parents):
         result = await large_payloads.process(result.outcome, parent.masked, result)
+    result, stored = await finished_results(runtime, call, job, attempts, parents, result)
+    call.consumed_resources = job.sensitive.scrub(job.credentials.scrub(job.consumed_resources))
+    recorded = await record_result(runtime, call, stored, job.server_output, large_payloads.is_large(job.input))
+    if recorded and runtime.catalog.latest.has_shadows and not parents and hasattr(attempts, "checked"):
+        copy_for_shadow(runtime, call, attempts.checked, recorded)
+    if recorded is None or not parents or result.outcome["error"]:
+        return recorded
+    return replace(recorded, outcome=result.outcome, recorded=result.recorded)
+
+
+async def finished_results(
+    runtime: Runtime, call: LiveCall, job: Job, attempts: Attempts, parents: Parents, result: CallResult
+) -> tuple[CallResult, CallResult]:
+    """Returns the result for the caller, which may be a parent call, and the one to store, with a step's output."""
     stored = result
     if runtime.catalog.latest.has_rules_for_workers and call.has_run_or_tried and hasattr(attempts, "checked"):
         result, stored = await _under_rules(runtime, call, attempts.checked, parents, result)
@@ -65,17 +80,12 @@ async def execute(
         sensitive, without_gaps = sorted(job.sensitive.values), job.credentials.scrub(job.without_gaps)
         facts = sensitive, result.flags, without_gaps, sorted(result.masked_texts), sorted(stored.masked_texts)
         stored = replace(stored, output=StepOutput(result.real, result.outcome["data"], *facts))
-    call.consumed_resources = job.sensitive.scrub(job.credentials.scrub(job.consumed_resources))
-    recorded = await record_result(runtime, call, stored, job.server_output, large_payloads.is_large(job.input))
-    if recorded is None or not parents or result.outcome["error"]:
-        return recorded
-    return replace(recorded, outcome=result.outcome, recorded=result.recorded)
+    return result, stored
 
 
 async def _under_rules(
     runtime: Runtime, call: LiveCall, checked: CheckedCall, parents: Parents, result: CallResult
 ) -> tuple[CallResult, CallResult]:
-    """Applies the result rules. Returns the result for the caller, which may be a parent call, and the one to store."""
     job, is_dependency = checked.job, bool(parents) and parents[-1].kind is ChildKind.DEPENDENCY
     if is_dependency and "masked" in result.outcome.get("execution_metadata", {}):
         # Its steps or its fallback were masked. A Python skill must not get their values through this call.

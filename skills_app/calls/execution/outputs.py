@@ -11,19 +11,22 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import checked_to_json
 from skills_app.formats.pauses import give_way
 from skills_app.infra import large_payloads
+from skills_app.manifests.guarantees import find_breaches
 from skills_app.manifests.manifest import Manifest
-from skills_app.messages import msg, shorten
+from skills_app.messages import joined, msg, shorten
 from skills_app.runners.base import AttemptError, Job, UpstreamEffect
 from skills_app.schemas.mismatches import MAX_MISMATCHES, find_mismatches
 from skills_app.schemas.redaction import Redaction, Secrets, input_credentials
 from skills_app.schemas.schema import Schema
 from skills_app.schemas.screening import as_json
 from skills_app.schemas.violations import find_violations
+from skills_app.stats.totals import GUARANTEES_STAGE
 
 
 async def checked_result(call: LiveCall, job: Job, manifest: Manifest, data: Any, keeps_real: bool) -> CallResult:
     """`keeps_real` is for a result whose real data a parent call or a rule will read."""
-    if large_payloads.is_large(data) or (job.content and large_payloads.is_large(job.content)):
+    other = [job.content, job.input] if manifest.guarantees else job.content
+    if large_payloads.is_large(data) or (other and large_payloads.is_large(other)):
         return await large_payloads.run(_checked, call, job, manifest, data, keeps_real, not keeps_real)
     return _checked(call, job, manifest, data, keeps_real, as_text=False)
 
@@ -42,6 +45,9 @@ def _checked(call: LiveCall, job: Job, manifest: Manifest, data: Any, keeps_real
             recorded = masked_beside_data(outcome, job.sensitive.scrub)
         if schema and not fits_schema and not job.lacks_result:
             mismatches = _mismatches(call, job, manifest, schema, data, recorded["data"])
+    # A mock's result is made up, and need not suit the input.
+    if manifest.guarantees and not (job.lacks_result or manifest.is_mock):
+        mismatches = [*_breaches(call, job, manifest, data), *mismatches]
     call.note("redact", "ok")
     if mismatches := [*mismatches, *sorted(job.step_mismatches, key=itemgetter("step"))][:MAX_MISMATCHES]:
         for each in (outcome, recorded):
@@ -96,13 +102,29 @@ def _mismatches(
     if manifest.execution.on_invalid_output == "pass":
         return [{"path": each.path, "message": each.message} for each in dict.fromkeys(mismatches)]
     violations = find_violations(schema, data, shown, hidden)
+    why = shorten("; ".join(map(str, violations)), 1000)
+    cause = msg("The result does not match the output schema: {why}", why=why)
+    details = [{"path": v.as_detail()["path"], "message": v.problem} for v in violations]
+    raise _invalid_output(call, manifest, cause, details)
+
+
+def _breaches(call: LiveCall, job: Job, manifest: Manifest, data: Any) -> list[dict[str, Any]]:
+    """Like `_mismatches`, for the guarantees that the data breaks."""
+    with call.stage(GUARANTEES_STAGE):
+        breaches = find_breaches(manifest.guarantees, manifest.as_in_effect(job.input), data)
+    if breaches:
+        call.audit_trail[-1] |= {"status": "failed", "broken": [each.guarantee.name for each in breaches]}
+    details = [{"path": "", "message": each.describe(), "guarantee": each.guarantee.name} for each in breaches]
+    if details and manifest.execution.on_invalid_output == "fail":
+        raise _invalid_output(call, manifest, joined(each["message"] for each in details), details)
+    return details
+
+
+def _invalid_output(call: LiveCall, manifest: Manifest, cause: str, details: list[dict[str, Any]]) -> AttemptError:
     if manifest.execution.method == "mock":
         suggestion = msg("The skill's author must add an example with an output: none can be made up.")
     elif call.repeatable:
         suggestion = msg("Tell the user that the skill failed. Its author must correct the upstream or the contract.")
     else:
         suggestion = msg("Do not send it again: the upstream accepted it, and only its reply is unusable.")
-    why = shorten("; ".join(map(str, violations)), 1000)
-    cause = msg("The result does not match the output schema: {why}", why=why)
-    details = [{"path": v.as_detail()["path"], "message": v.problem} for v in violations]
-    raise AttemptError(SkillwardError(Code.OUTPUT_INVALID, cause, suggestion, details=details), UpstreamEffect.DONE)
+    return AttemptError(SkillwardError(Code.OUTPUT_INVALID, cause, suggestion, details=details), UpstreamEffect.DONE)

@@ -31,7 +31,7 @@ from skills_app.schemas.redaction import Secrets, leaf_texts
 _POLL_SECONDS = 0.25
 
 
-class _StepCall(ChildCall):
+class StepCall(ChildCall):
     def __init__(self, runtime: Runtime, parents: Parents, step: Step, given: Any, execute: Execute) -> None:
         super().__init__(runtime, parents, step.skill, given, execute)
         self._step, self.call.step = step, step.number
@@ -55,6 +55,8 @@ def _masked_texts(result: CallResult) -> set[str]:
 
 class Steps:
     """Implements `Platform` for the Python runner and `StepMaker` for the workflow runner."""
+
+    child_class = StepCall
 
     def __init__(
         self, runtime: Runtime, call: LiveCall, parents: Parents, execute: Execute, checked: CheckedCall
@@ -80,7 +82,7 @@ class Steps:
             self._count_call()
         except SkillwardError as refusal:
             return step, refusal.as_body()
-        child = _StepCall(self._runtime, self._parents, step, given, self._execute)
+        child = self.child_class(self._runtime, self._parents, step, given, self._execute)
         child.is_partial = ResultFlag.PARTIAL in self._checked.job.flags
         if (result := await child.start()) is None:
             raise LeaseLostError
@@ -114,7 +116,7 @@ class Steps:
         except SkillwardError as refusal:
             self.note(step, "failed")
             raise error_at_step(step, refusal) from None
-        child = _StepCall(self._runtime, self._parents, step, given, self._execute)
+        child = self.child_class(self._runtime, self._parents, step, given, self._execute)
         child.withheld, child.as_a_read, child.is_partial = withheld, as_a_read, is_partial
         is_first_run = not (self._call.attempt or self._call.resumed_at)
         result = (await child.start() if is_first_run else None) or await self._resume(child, step)

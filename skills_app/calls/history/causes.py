@@ -4,10 +4,10 @@ from typing import Any
 
 from skills_app.errors import Code
 from skills_app.manifests.steps import Step
-from skills_app.messages import joined, msg
+from skills_app.messages import joined, listed, msg
 from skills_app.models import Call
 from skills_app.models.calls import steps_of
-from skills_app.stats.totals import DEGRADED, STEP_UNAVAILABLE, STEP_UNAVAILABLE_KEY
+from skills_app.stats.totals import DEGRADED, GUARANTEES_STAGE, STEP_UNAVAILABLE, STEP_UNAVAILABLE_KEY
 
 _BY_CODE: dict[str, str] = {
     Code.BAD_REQUEST: msg("Refused: the request could not be read."),
@@ -72,6 +72,8 @@ def failure_in_words(stage: dict[str, Any]) -> str:
     code, status = stage.get("error_code"), stage.get("upstream_status")
     if not code:
         return ""
+    if "broken" in stage:
+        return msg("The result broke these guarantees: {names}.", names=listed(stage["broken"]))
     if "exception" in stage:
         raised = joined((stage["exception"], stage["raised_at"] and f"({stage['raised_at']})"))
         return msg("Its code raised {it}. Its author must correct that.", it=raised)
@@ -90,9 +92,10 @@ def failure_in_words(stage: dict[str, Any]) -> str:
 
 def last_failure(call: Call) -> dict[str, Any]:
     """Returns the stage that explains the call's failure, or {} if its error code says all that is known."""
-    stages = [stage for stage in call.audit_trail if stage["step"] in ("run", "check_steps", "validate_output")]
+    of_output = ("validate_output", GUARANTEES_STAGE)
+    stages = [stage for stage in call.audit_trail if stage["step"] in ("run", "check_steps", *of_output)]
     stage = stages[-1] if stages and stages[-1]["status"] == "failed" else {}
-    return stage | {"error_code": Code.OUTPUT_INVALID.value} if stage.get("step") == "validate_output" else stage
+    return stage | {"error_code": Code.OUTPUT_INVALID.value} if stage.get("step") in of_output else stage
 
 
 def cause_of(call: Call, *, follows_steps: bool = True) -> str:

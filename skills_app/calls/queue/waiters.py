@@ -9,6 +9,7 @@ from django.db import Error as DatabaseError
 
 from skills_app.calls.live import LiveCall
 from skills_app.calls.queue.announcements import announced_id, announced_result, announcement_of
+from skills_app.calls.queue.slots import SLOT_WANTED, Slots
 from skills_app.calls.storage.records import StoredCall, read_small_calls, with_large_outcome
 from skills_app.infra.batching import Batcher
 from skills_app.infra.database import Database
@@ -20,8 +21,8 @@ _MAX_BATCH_SIZE = 200
 
 
 class Waiters:
-    def __init__(self, database: Database, store: Store) -> None:
-        self._database, self._store = database, store
+    def __init__(self, database: Database, store: Store, slots: Slots) -> None:
+        self._database, self._store, self._slots = database, store, slots
         self._waiting: dict[str, set[asyncio.Future[StoredCall | None]]] = {}
         self._lookups = Batcher(self._look_up, _MAX_BATCH_SIZE)
         # Large outcomes are read one at a time, on a thread of their own, so that no small one waits behind them.
@@ -80,6 +81,8 @@ class Waiters:
                 self._deliver(stored)
             else:
                 self._lookups.add(call_id)
+        elif call_id == SLOT_WANTED:
+            self._slots.drop_shadows(announcement.partition(":")[2])
 
     async def _look_up(self, call_ids: list[str]) -> None:
         with contextlib.suppress(DatabaseError):

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from policies.models import Phase
 from policies.rules import CompiledRule, Verdict
 from skills_app.calls.checks.pipeline import CheckedCall
-from skills_app.calls.checks.rule_variables import input_facts
 from skills_app.calls.checks.rules import CoveringRules, covering_rules, facts_of_call
 from skills_app.calls.checks.scans import run_scan
 from skills_app.calls.errors import log_unexpected, with_retry
@@ -22,6 +21,7 @@ from skills_app.calls.runtime import Runtime
 from skills_app.detection.kinds import FoundKinds
 from skills_app.detection.scanning import Scan
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats.cel_values import input_facts
 from skills_app.formats.jsontext import parsed
 from skills_app.manifests.composition import workflow_result
 from skills_app.messages import listed, msg

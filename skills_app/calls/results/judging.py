@@ -5,13 +5,13 @@ from typing import Any
 
 from policies.expressions import bind
 from policies.rules import CompiledRule, Decision, Verdict
-from skills_app.calls.checks.rule_variables import output_facts
 from skills_app.calls.checks.scans import with_scan_failures
 from skills_app.calls.live import Outcome
 from skills_app.calls.results.rule_masks import RuleMasks, beside_data
 from skills_app.detection.kinds import FoundKinds
 from skills_app.detection.scanning import Scan
 from skills_app.errors import Code
+from skills_app.formats.cel_values import output_facts
 
 # An error with one of these codes may quote an upstream. Every other error is in Skillward's own words.
 _QUOTING_CODES = (

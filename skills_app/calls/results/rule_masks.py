@@ -7,10 +7,11 @@ from typing import Any
 from policies.rules import CompiledRule
 from skills_app.calls.live import Outcome
 from skills_app.calls.results.masking import masked_beside_data, with_data, with_masked_note
-from skills_app.detection.field_paths import by_last_name, is_at_any_depth, masked_at, read_path
+from skills_app.detection.field_paths import by_last_name, is_at_any_depth, masked_at
 from skills_app.detection.repeats import Repeats
 from skills_app.detection.scanning import Scan
 from skills_app.formats.jsontext import at_pointer
+from skills_app.formats.path_syntax import read_path
 from skills_app.schemas.redaction import MASK
 
 # The keys of an outcome that may quote an upstream's error.

@@ -41,7 +41,9 @@ from skills_app.rights import CALLING_RIGHTS, HolderKey, holder_keys, holders_by
 from skills_app.runners.targets import Destinations
 
 # Skills and versions are read as tuples. A job on an import changes thousands, and making models would double its cost.
-_ROLLOUT_COLUMNS = [f"rollout__{name}" for name in ("staging_ratio", "tester_users", "tester_agents", "period")]
+_ROLLOUT_COLUMNS = [
+    f"rollout__{name}" for name in ("staging_ratio", "tester_users", "tester_agents", "period", "shadow_ratio")
+]
 _VERSION_COLUMNS = [
     *("id", "skill_id", "number", "digest", "status", "status_since", "traffic_ratio", "forced_reason"),
     *("document", "is_imported", "overrides", "inherited", "reviewed_footprint"),
@@ -153,6 +155,7 @@ class SkillEntry:
     tester_users: frozenset[str]
     tester_agents: frozenset[str]
     period: int
+    shadow_ratio: float
     versions: dict[str, VersionEntry] = field(default_factory=dict)
     # The active versions, with the most recently activated first.
     active: list[VersionEntry] = field(default_factory=list)
@@ -229,6 +232,10 @@ class Snapshot:
     @cached_property
     def has_staging(self) -> bool:
         return any(skill.staging for skill in self.skills.values())
+
+    @cached_property
+    def has_shadows(self) -> bool:
+        return any(skill.staging and skill.shadow_ratio for skill in self.skills.values())
 
     @cached_property
     def dependents(self) -> dict[str, list[VersionEntry]]:
@@ -343,8 +350,8 @@ def read_destinations() -> Destinations:
 def _skills(old: Snapshot) -> dict[str, SkillEntry]:
     rows = Skill.objects.filter(revision__gt=old.revision).order_by()
     changed = {
-        pk: SkillEntry(name, Skill.kind, enabled, ratio, frozenset(users), frozenset(agents), period)
-        for pk, name, enabled, ratio, users, agents, period in rows.values_list(
+        pk: SkillEntry(name, Skill.kind, enabled, ratio, frozenset(users), frozenset(agents), *rest)
+        for pk, name, enabled, ratio, users, agents, *rest in rows.values_list(
             "pk", "name", "enabled", *_ROLLOUT_COLUMNS
         )
     }

@@ -31,6 +31,7 @@ from skills_app.models import (
     IdempotencyKey,
     Link,
     Segment,
+    ShadowSample,
     StepResult,
 )
 from skills_app.models.calls import UNSETTLED
@@ -156,7 +157,8 @@ def _still_needed(parents: dict[UUID, UUID | None], at: datetime) -> set[UUID]:
 
 def _in_use(ids: Collection[UUID], at: datetime) -> list[UUID]:
     with_rows = (
-        Exists(model.objects.filter(call=OuterRef("pk"))) for model in (CallPayload, IdempotencyKey, StepResult)
+        Exists(model.objects.filter(call=OuterRef("pk")))
+        for model in (CallPayload, IdempotencyKey, StepResult, ShadowSample)
     )
     is_archived = Exists(ArchiveFile.objects.filter(last_position__gte=OuterRef("sequence")))
     # A default context's history is its last day, and has no `ArchivedHistory`. The margin is for calls that wait.

@@ -15,6 +15,8 @@ from skills_app.calls.live import LiveCall, now
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
 from skills_app.errors import SkillwardError
+from skills_app.infra import large_payloads
+from skills_app.manifests.guarantees import find_breaches
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 from skills_app.models import Breaker, Status
@@ -103,6 +105,11 @@ async def _probe(runtime: Runtime, snapshot: Snapshot, manifest: Manifest, acces
     must_match = manifest.execution.on_invalid_output == "fail" and not job.lacks_result
     if must_match and manifest.output_schema and not manifest.output_schema.validator.is_valid(data):
         return msg("The first example's result does not match the output schema.")
+    if must_match and manifest.guarantees:
+        breaches = await large_payloads.process(
+            data, find_breaches, manifest.guarantees, manifest.as_in_effect(given), data
+        )
+        return breaches[0].describe() if breaches else None
     return None
 
 

@@ -1,4 +1,4 @@
-"""Erases expired payloads, idempotency keys and budget windows, in batches, until none is left."""
+"""Erases expired payloads, shadows' samples, idempotency keys and budget windows, in batches, until none is left."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -10,6 +10,7 @@ from django.db.models.functions import Length
 
 from skills_app.calls.storage.budgets import erase_old_windows
 from skills_app.calls.storage.idempotency import erase_expired_keys
+from skills_app.calls.storage.shadow_records import erase_expired_samples
 from skills_app.models import CallPayload
 from skills_app.models.calls import EARLIEST
 
@@ -19,7 +20,7 @@ _CHARACTERS_AT_ONCE = 4_000_000
 
 def erase_expired(at: datetime) -> Iterator[None]:
     """Yields after each batch. The kinds take turns, so that a backlog of one does not delay the others."""
-    erasers = [_erase_encrypted_replies, _erase_payloads, erase_expired_keys, erase_old_windows]
+    erasers = [_erase_encrypted_replies, _erase_payloads, erase_expired_samples, erase_expired_keys, erase_old_windows]
     while erasers:
         erase = erasers.pop(0)
         if erase(at, _ROWS_AT_ONCE):

@@ -106,6 +106,8 @@ def _needs_parsing(text: bytes, metadata: dict[str, Any], *, has_schema: bool) -
 
 def _notes(metadata: dict[str, Any]) -> list[Block]:
     notes: list[str] = [note for key, note in _NOTES.items() if metadata.get(key)]
+    if broken := [each["message"] for each in metadata.get("output_mismatch", ()) if "guarantee" in each]:
+        notes.append(joined((msg("This result may be wrong."), *broken)))
     if headers := metadata.get("response_headers"):
         location = next((value for name, value in headers.items() if name.lower() == "location"), None)
         if location and metadata.get("accepted"):

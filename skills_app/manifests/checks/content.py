@@ -7,6 +7,7 @@ import jsonschema_rs
 from semantic_version import NpmSpec
 
 from skills_app.formats.jsontext import Path
+from skills_app.formats.tolerances import WRITE_A_PATH, Tolerance, tolerance_problem
 from skills_app.manifests.documents import Document
 from skills_app.manifests.error_conditions import condition_problem, status_problem
 from skills_app.manifests.findings import Finding, Severity
@@ -78,6 +79,10 @@ def _unusable_defaults(schema: Document, compiled: Schema) -> Iterator[Finding]:
 
 def check_examples(examples: Document, manifest: Manifest) -> Iterator[Finding]:
     for index, example in enumerate(examples.value):
+        for key in Tolerance._fields:
+            for position, path in enumerate(example.get(key, ())):
+                if problem := tolerance_problem(key, path):
+                    yield examples.finding("bad_example", (index, key, position), problem, WRITE_A_PATH)
         for key, schema in (("input", manifest.input_schema), ("output", manifest.output_schema)):
             if schema is None or key not in example:
                 continue

@@ -24,7 +24,7 @@ from skills_app.messages import msg
 from skills_app.models import Rollout, Skill, Tag, Version
 from skills_app.registry.actions.inheritance import refresh_callers
 from skills_app.registry.dependencies import find_manifests
-from skills_app.rights import may_release, require_developer, require_draft_editor, require_permission
+from skills_app.rights import may_release, may_revise, require_developer, require_draft_editor, require_permission
 
 
 @dataclass(frozen=True)
@@ -73,12 +73,26 @@ def register_each(
             accepted.append((version, manifest, base))
     if accepted:
         replaced = [version for version, _, _ in accepted if version.pk]
-        _store(current, accepted)
+        _store(current, accepted, actor)
         current.record_each("version.registered", events, reason)
         for version in replaced:
             if version.health == "degraded":
                 set_breaker(current, version, False, msg("It was registered again."))
     return results
+
+
+def register_with_example(current: Change, loaded: LoadedManifest, base: Version) -> Version:
+    """Registers `base` with one more example. The caller has checked `may_add_examples`."""
+    manifest, actor = loaded.manifest, current.actor
+    version = (
+        Version(skill=base.skill, number=manifest.version, is_imported=base.is_imported) if base.left_dev else base
+    )
+    before = {"digest": version.digest} if version.pk else None
+    _set_content(version, loaded)
+    # A reviewer who only chose a real call has written none of the version, and so may still review it.
+    _store(current, [(version, manifest, base)], actor if may_revise(actor, base.skill) else None)
+    current.record("version.registered", version, before, {"digest": manifest.digest})
+    return version
 
 
 def _version_for(actor: Actor, skill: Skill, loaded: LoadedManifest, base: Version | None) -> Version:
@@ -124,8 +138,8 @@ def _set_content(version: Version, loaded: LoadedManifest) -> None:
     version.inherited = inherited_by(manifest, find_manifests)
 
 
-def _store(current: Change, accepted: list[tuple[Version, Manifest, Version | None]]) -> None:
-    versions, actor = [version for version, _, _ in accepted], current.actor
+def _store(current: Change, accepted: list[tuple[Version, Manifest, Version | None]], author: Actor | None) -> None:
+    versions = [version for version, _, _ in accepted]
     skills = [version.skill for version in versions]
     _create_skills(current, [skill for skill in skills if skill.pk is None])
     period = current.begin_period(*skills)
@@ -136,12 +150,12 @@ def _store(current: Change, accepted: list[tuple[Version, Manifest, Version | No
             version.reviews.update(void=True)
             version.tags.clear()
     Version.objects.bulk_create(version for version in versions if version.pk is None)
-    authors = [(version.pk, actor.pk) for version in versions if isinstance(actor, Account)]
+    authors = [(version.pk, author.pk) for version in versions if isinstance(author, Account)]
     for version, _, base in accepted:
         # The version inherits unreviewed content from `base`, whose authors must not be able to review it.
         if base and not base.left_dev:
             authors += [(version.pk, pk) for pk in base.authors.values_list("pk", flat=True)]
-    insert_rows(Version.authors.through, [{"version_id": pk, "account_id": author} for pk, author in authors])
+    insert_rows(Version.authors.through, [{"version_id": pk, "account_id": other} for pk, other in authors])
     _add_tags([(version, name) for version, manifest, _ in accepted for name in manifest.tags])
     refresh_callers(current, *skills)
 

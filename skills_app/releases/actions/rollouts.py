@@ -1,4 +1,4 @@
-"""Actions by which an owner sets a skill's shares, testers, gate and ramp, and a version's overrides."""
+"""Actions by which an owner sets a skill's shares, testers, shadows, gate and ramp, and a version's overrides."""
 
 from itertools import pairwise
 from typing import Any
@@ -9,16 +9,18 @@ from skills_app.changes.lookups import find_skill, find_version
 from skills_app.changes.refusals import blocked, invalid, stale
 from skills_app.changes.transaction import Change, change
 from skills_app.formats.durations import parse_duration
+from skills_app.formats.tolerances import MAX_TOLERATED_PATHS, WRITE_A_PATH, Tolerance, tolerance_problem
 from skills_app.messages import msg, shorten
-from skills_app.models import Rollout, Skill, Status, Version
+from skills_app.models import Rollout, ShadowSample, ShadowTotals, Skill, Status, Version
 from skills_app.releases.actions.transitions import set_ratio_by_hand, start_ramp, stop_ramp
 from skills_app.releases.ramp_decision import DEFAULT_HOLD, DEFAULT_STEPS
+from skills_app.releases.shadow_report import shadow_report
 from skills_app.rights import require_owner, require_permission
 from skills_app.stats.gates import as_percent
 
 
 def update_rollout(*, actor: Actor, name: str, reason: str = "", **given: Any) -> Skill:
-    """Sets whichever of traffic_ratio, staging_ratio, testers, gate, pause_on_drift and ramp are given, atomically.
+    """Sets whichever of traffic_ratio, staging_ratio, testers, shadow, gate, pause_on_drift and ramp are given.
 
     `version` and `expected_ratio` say what the person saw. If either has changed since, nothing is set.
     """
@@ -28,6 +30,8 @@ def update_rollout(*, actor: Actor, name: str, reason: str = "", **given: Any) -
         require_owner(actor, skill)
         _check_unchanged(skill, given.get("version"), given.get("expected_ratio"))
         _set_audience(current, skill.rollout, given, reason)
+        if "shadow" in given:
+            _set_shadow(current, skill.rollout, {"ratio": 0} if given["shadow"] is None else given["shadow"], reason)
         _set_gate(current, skill.rollout, given.get("gate", {}), reason)
         if (pause := given.get("pause_on_drift")) not in (None, skill.rollout.pause_on_drift):
             Rollout.objects.filter(skill=skill).update(pause_on_drift=pause)
@@ -81,6 +85,41 @@ def _set_audience(current: Change, rollout: Rollout, given: dict[str, Any], reas
         rollout.save(update_fields=["staging_ratio", "tester_users", "tester_agents"])
         current.record("rollout.testers_set", rollout.skill, before, _audience(rollout), reason)
         current.touch_skill(rollout.skill)
+
+
+def _set_shadow(current: Change, rollout: Rollout, given: dict[str, Any], reason: str) -> None:
+    before = rollout.shadow
+    rollout.shadow_ratio = given.get("ratio", rollout.shadow_ratio)
+    rollout.shadow_ignore, rollout.shadow_unordered = (
+        _checked_paths(key, given.get(key, before[key])) for key in Tolerance._fields
+    )
+    if rollout.shadow != before:
+        rollout.save(update_fields=["shadow_ratio", "shadow_ignore", "shadow_unordered"])
+        ignores_more = any(set(rollout.shadow[key]) - set(before[key]) for key in Tolerance._fields)
+        action = "shadow.path_ignored" if ignores_more and rollout.shadow_ratio == before["ratio"] else "shadow.set"
+        current.record(action, rollout.skill, before, rollout.shadow, reason)
+        current.touch_skill(rollout.skill)
+    if given.get("restart") and (staging := rollout.skill.staging_version()):
+        report = shadow_report(staging)
+        forgotten = {name: getattr(report, name) for name in ("same", "differing", "failed", "skipped")}
+        for model in (ShadowTotals, ShadowSample):
+            model.objects.filter(version=staging).delete()
+        current.record("shadow.restarted", staging, forgotten, reason=reason)
+
+
+def _checked_paths(key: str, paths: list[str]) -> list[str]:
+    if len(paths := list(dict.fromkeys(paths))) > MAX_TOLERATED_PATHS:
+        problem = msg("There can be at most {limit} paths.", limit=MAX_TOLERATED_PATHS)
+        raise invalid(f"shadow/{key}", problem, msg("Name a parent in place of its fields."))
+    if cause := next(filter(None, (tolerance_problem(key, path) for path in paths)), None):
+        raise invalid(f"shadow/{key}", cause, WRITE_A_PATH)
+    return paths
+
+
+def tolerate_path(*, actor: Actor, name: str, key: str, path: str) -> None:
+    """Adds one path to the shadow's `ignore` or `unordered`, whatever else has been added meanwhile."""
+    with change(actor):
+        update_rollout(actor=actor, name=name, shadow={key: [*find_skill(name).rollout.shadow[key], path]})
 
 
 def _set_gate(current: Change, rollout: Rollout, given: dict[str, Any], reason: str) -> None:

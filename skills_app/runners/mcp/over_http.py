@@ -7,7 +7,7 @@ import re
 from skills_app.formats import mcp
 from skills_app.formats.mcp import RpcMessage
 from skills_app.infra.outbound import BrokenExchangeError, HttpReply
-from skills_app.infra.sessions import store_unavailable
+from skills_app.infra.sessions import pool_for, store_unavailable
 from skills_app.messages import msg
 from skills_app.runners.base import Pools, UpstreamEffect
 from skills_app.runners.mcp import messages
@@ -77,11 +77,15 @@ class HttpTransport:
         if reply.status in _NOT_UNDERSTOOD and (response is None or not session.id):
             # The server may have been restarted, or replaced by a server that speaks another revision.
             pools.stateless_servers.pop(self._server, None)
-            await pools.sessions.forget(self._server, request.session_key, session.as_stored())
+            await pools.sessions.forget(
+                pool_for(self._server, request.session_key), request.session_key, session.as_stored()
+            )
         elif session.cookies != cookies_before and self._server not in pools.stateless_servers:
             # The response has come, and a slow Redis must not turn it into a timeout.
             self._attempt.extend(_SECONDS_TO_STORE_COOKIES)
-            await pools.sessions.update(self._server, request.session_key, session.as_stored())
+            await pools.sessions.update(
+                pool_for(self._server, request.session_key), request.session_key, session.as_stored()
+            )
         return response, reply, session
 
     async def _open(self, request: McpRequest) -> HttpSession:
@@ -95,7 +99,7 @@ class HttpTransport:
 
     async def _use_session(self, key: str, candidate: str = "") -> str:
         """Returns this key's stored session, storing `candidate` if it has none. Closes evicted sessions."""
-        if (found := await self._pools.sessions.use(self._server, key, candidate)) is None:
+        if (found := await self._pools.sessions.use(pool_for(self._server, key), key, candidate)) is None:
             raise store_unavailable()
         # One user's token is never sent for the sessions of others, which are left for the server to end.
         evicted = () if self._is_personal else found.evicted

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.conf import settings
 
-from skills_app.manifests.bindings import bound_values, refuse_if_needed
+from skills_app.manifests.bindings import sql_parameters
 from skills_app.manifests.manifest import Execution, Manifest
 from skills_app.manifests.sql_statements import read_statement
 from skills_app.messages import msg
@@ -25,12 +25,7 @@ _GRACE_MS = 2000
 class SqlRunner:
     def __init__(self, manifest: Manifest, job: Job, access: DestinationAccess) -> None:
         self._execution, self._job = manifest.execution, job
-        sources, self._values = bound_values(job.input, job.context), {}
-        for name in read_statement(self._execution.statement).parameters:
-            source = self._execution.parameters.get(name, f"input.{name}")
-            if isinstance(source, str) and source not in sources:
-                refuse_if_needed(source)
-            self._values[name] = source["value"] if isinstance(source, dict) else sources.get(source)
+        self._values = sql_parameters(self._execution, job.input, job.context)
         target = resolve_execution(self._execution, access)[0]
         (self._url,) = target.values.values()
         job.credentials.add(*target.credentials)

@@ -1,0 +1,34 @@
+"""Copies a share of the active versions' ended calls for the staging version. `calls/shadows/` runs the copies."""
+
+import random
+
+from django.conf import settings
+
+from skills_app.calls.checks.pipeline import CheckedCall
+from skills_app.calls.live import CallResult, LiveCall
+from skills_app.calls.queue.routing import queue_of
+from skills_app.calls.queue.shadows import CallCopy
+from skills_app.calls.runtime import Runtime
+from skills_app.errors import Code
+from skills_app.models import Status
+from skills_app.stats.shadow_counts import ORIGINAL_FAILED
+
+
+def copy_for_shadow(runtime: Runtime, call: LiveCall, checked: CheckedCall, result: CallResult) -> None:
+    snapshot, job = runtime.catalog.latest, checked.job
+    skill = snapshot.skills.get(call.skill_name)
+    if not (skill and skill.staging and checked.version.status == Status.ACTIVE):
+        return
+    if random.random() >= skill.shadow_ratio:
+        return
+    queue = queue_of(snapshot, skill.name, skill.staging.number)
+    # An upstream's refusal is an answer too: the new version must not find an order that does not exist.
+    if call.fallback or call.error_code not in ("", Code.UPSTREAM_REJECTED):
+        runtime.shadow_records.skip(skill.staging.id, ORIGINAL_FAILED)
+    elif settings.REDIS_URL and not runtime.workers.latest.is_served(queue):
+        runtime.shadow_records.skip(skill.staging.id, Code.NOT_CONFIGURED)
+    else:
+        hidden = [*job.sensitive.values, *job.withheld.values, *result.masked_texts]
+        erasure = checked.identity.snapshot.erasures.get(call.user_id)
+        copy = CallCopy(call, job.input, job.context, result.outcome["data"], job.step_results, hidden, erasure)
+        runtime.shadows.enqueue(skill.staging.id, queue, copy)
