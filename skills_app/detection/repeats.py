@@ -5,10 +5,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from skills_app.detection.walking import TextMapper
-from skills_app.schemas.redaction import MASK, MIN_DISTINCTIVE_LENGTH, with_masks
+from skills_app.schemas.redaction import MASK, MIN_DISTINCTIVE_LENGTH, Secrets, with_masks
 from skills_app.schemas.screening import encodable
 
 _INSIDE_A_WORD = re.compile("[A-Za-z][A-Za-z]|[0-9][0-9]")
+# A shorter value is more likely to be another field's own value than a repeat. This counts bytes, so that a Chinese
+# name of two characters is long enough.
+MIN_REPEAT_BYTES = 5
 
 
 class Repeats:
@@ -33,6 +36,12 @@ class Repeats:
     def _in_key(self, key: str, label: str) -> str:
         """A short value, such as "email", must not rename the fields that happen to be called that."""
         return key if len(key) < MIN_DISTINCTIVE_LENGTH else self._in_text(key, label, MIN_DISTINCTIVE_LENGTH)
+
+
+def without_repeats(value: Any, hidden: Secrets) -> Any:
+    """Masks the secrets anywhere. A Chinese name is too short for `Secrets`, but long enough in bytes."""
+    short = (text for text in hidden.values if len(text) < MIN_REPEAT_BYTES <= len(text.encode(errors="replace")))
+    return Repeats(short).masked(hidden.scrub(value))
 
 
 def _is_edge(text: str, position: int) -> bool:

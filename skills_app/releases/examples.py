@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from skills_app.calls.snapshot.entries import Snapshot
+from skills_app.changes.refusals import blocked
 from skills_app.detection.field_paths import masked_at
+from skills_app.detection.repeats import without_repeats
 from skills_app.detection.scanning import Scan
 from skills_app.formats.json_differences import ChangeKind
 from skills_app.formats.jsontext import Path, as_floats
@@ -12,6 +14,7 @@ from skills_app.formats.path_syntax import read_path, write_path
 from skills_app.formats.tolerances import MAX_TOLERATED_PATHS, tolerance_problem
 from skills_app.manifests.guarantees import find_breaches
 from skills_app.manifests.manifest import Manifest
+from skills_app.messages import msg
 from skills_app.models import Call, Skill, Status, Version
 from skills_app.releases.shadow_report import ShadowReport
 from skills_app.schemas.defaults import without_defaults
@@ -60,8 +63,11 @@ def _masked(snapshot: Snapshot, parts: list[Any], paths: Sequence[str], hidden: 
     for path in paths:
         parts = [masked_at(part, read_path(path), texts) for part in parts]
     parts = scan.masked(parts, scan.detectors.kinds, found)
+    if scan.too_slow:
+        cause = msg("The search for {name} was too slow on this call.", name=min(scan.too_slow))
+        raise blocked(cause, msg("Choose another call."))
     hidden.add(*texts, *found)
-    return as_floats(hidden.scrub([MASK, MASK] if scan.too_slow else parts))
+    return as_floats(without_repeats(parts, hidden))
 
 
 def _fitted(value: Any, schema: Schema, path: Path, replaced: list[Path]) -> Any:

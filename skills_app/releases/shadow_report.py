@@ -92,6 +92,10 @@ class ShadowReport:
         return joined([*sentences, msg("It failed in {count:,}.", count=self.failed) if self.failed else ""])
 
     @property
+    def failure_codes(self) -> list[tuple[str, int]]:
+        return self.counts.failures.most_common()
+
+    @property
     def skip_reasons(self) -> list[tuple[str, int]]:
         return [(_SKIP_REASONS.get(reason, reason), calls) for reason, calls in self.counts.skips.most_common()]
 

@@ -213,6 +213,11 @@ class Scene:
         name = self._about(draft(self.server, url, execution=writing(url)).active()).name
         self.facts["id"] = id_of(expect(self.server.agent.call(name), 502, "OUTCOME_UNKNOWN"))
 
+    def failed_call(self):
+        self.unknown_call()
+        page = self.cast.sessions["admin"].get(self.page("call/example")).text
+        self.facts["shown"] = re.search(r'name="shown" value="(\w+)"', page)[1]
+
     def held_call(self):
         self.server.rule(name := self.active().name, "require_approval")
         self.facts["id"] = id_of(expect(self.server.agent.call(name), 202))

@@ -39,6 +39,7 @@ READINGS = [
         ["/accounts", "/accounts/{name}", "/accounts/{name}/keys"],
         ["account", "account/change", "key", "key/change"],
     ),
+    (OVERSEERS, "staged", [f"{SKILL}/rollout/samples"], []),
     (OVERSEERS, "client", ["/clients", "/clients/{id}"], ["client", "client/change"]),
     (OVERSEERS, "group", ["/groups", "/groups/{name}"], ["group", "group/change"]),
     (f"{OVERSEERS} issuer", "user", ["/users", "/users/{id}"], ["user", "user/change"]),
@@ -147,7 +148,7 @@ def test_an_actions_preview_changes_nothing(server, cast, unchanged_scene, name)
     assert (cast.last_event(), server.deployment.sql("SELECT revision FROM skills_app_installation")) == before
 
 
-@pytest.mark.parametrize(("allowed", "kind", "routes", "pages"), READINGS, ids=[row[3][0] for row in READINGS])
+@pytest.mark.parametrize(("allowed", "kind", "routes", "pages"), READINGS, ids=[row[2][0] for row in READINGS])
 @pytest.mark.slow
 def test_a_list_page_or_search_is_open_to_its_roles_alone(server, cast, unchanged_scene, allowed, kind, routes, pages):
     scene, readers = unchanged_scene(kind), {"admin", *allowed.split()}

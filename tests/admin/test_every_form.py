@@ -155,6 +155,7 @@ def change_meanwhile(scene, name):
             "rule": ("PUT", "/policies/{name}", {"name": "{name}", "skills": ["{name}"], "effect": "require_approval"}),
             "detector": ("PATCH", "/detectors/{name}", {"pattern": "K-3"}),
             "call/settle": ("POST", "/calls/{id}/settlement", {"outcome": "took_effect"}),
+            "call/example": ("POST", "/calls/{id}/settlement", {"outcome": "took_effect"}),
             "call/decide": ("POST", "/calls/{id}/decision", {"decision": "reject"}),
         }[name if section == "call" else section]
         server.admin.do(method, scene.fill(path), scene.fill(body))

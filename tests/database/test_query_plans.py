@@ -15,6 +15,7 @@ from tests.harness.tooling import call_id_in, call_tool
 from tests.harness.upstream import UpstreamReply
 from tests.harness.workflows import flow, step
 from tests.runners.test_python_runner import list_toys, python
+from tests.shadows.pairs import Pair
 
 EACH_KIND = 3000
 # Reading one kind of past call takes at least 3,000 rows, or 9,000 of SQLite's instructions.
@@ -74,6 +75,7 @@ class EveryKindOfCall:
         server.budget(self.rejected, 1_000_000, amount="1")
         self.needs_approval = server.publish()
         server.rule(self.needs_approval, "require_approval")
+        self.shadowed = Pair(server, upstream, {"a": 1}, {"a": 2}, guarantees=[{"name": "a", "holds": "output.a > 0"}])
         self.token = server.consent("u")["token"]
 
     def add_past(self):
@@ -102,6 +104,8 @@ class EveryKindOfCall:
         expect(agent.call(self.plain, data="[", **own), 400)
         expect(agent.collect(agent.call_async(self.plain, **own)), 200)
         expect(agent.cancel(agent.call_async(self.needs_approval, **own)), 200)
+        self.shadowed.call(**own)
+        self.shadowed.report(len(self.shadowed.new.heard) or 1)
         expect(agent.request("GET", "/readyz"), 200)
         assert self.server.admin.request("GET", "/metrics").ok
 

@@ -1,6 +1,7 @@
 """Fills an installation with every state that a page can show. Its free texts are HTML markup or Chinese."""
 
 import itertools
+import json
 import re
 from functools import partial
 
@@ -57,12 +58,18 @@ class Showcase:
         server, turns = self.server, itertools.cycle([UpstreamReply()] * 4 + [UpstreamReply({"message": MARKUP}, 500)])
         self._draft("weather_1").active()
         self._draft("weather_1", lambda *_: next(turns), version="1.1.0").active(traffic_ratio=0.5)
-        self._draft("weather_1", version="1.2.0").staged()
+        answers = itertools.cycle(
+            [UpstreamReply({"ok": MARKUP, "field_1": 1}), UpstreamReply({"message": MARKUP}, 500)]
+        )
+        kept = [{"name": "guarantee_1", "holds": f"output.ok == {json.dumps(MARKUP)}", "message": MARKUP}]
+        staged = self._draft("weather_1", lambda *_: next(answers), version="1.2.0", guarantees=kept).staged()
+        staged.rollout(shadow={"ratio": 1, "ignore": ["field_1"]}, gate={"max_differing": 0.01})
         needs = [{"name": "never_registered"}]
         asked = self._draft("weather_1", version="2.0.0", input_schema={"required": ["zip"]}, dependencies=needs)
         server.author.do("POST", f"{asked.path}/review-request", {})
         for number in range(24):
             server.agent.call("weather_1", _CITY, user=f"user_{number}", context=f"context_{number + 2}")
+        eventually(lambda: sum(map(staged.rollout()["shadow"].get, ("compared", "failed", "skipped"))) == 24)
         self._call("invalid", "weather_1", 400, {"city": 1})
         self._draft("ramping_1").active()
         self._draft("ramping_1", version="1.1.0").active().rollout(ramp={"steps": [0.5, 1], "hold": "1h"})

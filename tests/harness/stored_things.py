@@ -31,6 +31,7 @@ from tests.harness.workflows import flow, writer
 from tests.people.accounts import person_of
 from tests.people.directory import Directory, members, sources_in
 from tests.people.oauth import Editor
+from tests.shadows.pairs import Pair
 
 KINDS = []
 # The server settings that these functions need.
@@ -190,6 +191,18 @@ def a_ramp_and_its_totals(server, upstream):
     assert (version.rollout()["traffic_ratio"], served()) == (0.5, before)
     eventually(lambda: server.agent.call(version.name, user=unique("user")).ok and not version.rollout()["ramp"])
     assert (version.rollout()["traffic_ratio"], set(served())) == (1, {"1.1.0"})
+
+
+@stored_in("skills_app_shadowtotals")
+def shadows_with_a_sample_and_a_guarantee(server, upstream):
+    guarantees = [{"name": "positive", "holds": "output.price > 0"}]
+    pair = Pair(server, upstream, {"price": 1}, {"price": 2, "a": 1}, guarantees=guarantees, shadow={"ignore": ["a"]})
+    pair.call()
+    before = pair.report(1), pair.samples()
+    server.until_chained()
+    yield
+    assert (pair.report(), pair.samples()) == before
+    assert [each["held"] for each in server.admin.get(f"/skills/{pair.name}")["guarantees"]] == [1, 1]
 
 
 @stored_in("skills_app_spending")

@@ -100,6 +100,6 @@ class ExampleForm(ActionForm):
     def perform(self) -> Done | Shown:
         # Only the example that the person has seen is saved.
         if self.data.get("shown") != sign("example", self._plan().example):
-            return Shown(self.template, self.context(), is_repeatable=True)
+            return Shown(self.template, self.context() | {"was_changed": True}, is_repeatable=True)
         version = save_example(actor=self.actor, call=self.subject, **self.cleaned_data)
         return Done(_("The example is saved in %(version)s.") % {"version": version}, version)

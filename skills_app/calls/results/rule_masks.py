@@ -8,7 +8,7 @@ from policies.rules import CompiledRule
 from skills_app.calls.live import Outcome
 from skills_app.calls.results.masking import masked_beside_data, with_data, with_masked_note
 from skills_app.detection.field_paths import by_last_name, is_at_any_depth, masked_at
-from skills_app.detection.repeats import Repeats
+from skills_app.detection.repeats import MIN_REPEAT_BYTES, Repeats
 from skills_app.detection.scanning import Scan
 from skills_app.formats.jsontext import at_pointer
 from skills_app.formats.path_syntax import read_path
@@ -16,9 +16,8 @@ from skills_app.schemas.redaction import MASK
 
 # The keys of an outcome that may quote an upstream's error.
 ERROR_TEXTS = ("error_message", "suggestion", "server_output")
-# Elsewhere in the data, a shorter value is more likely to be another field's own value than a repeat. These count
-# bytes, so that a Chinese name of two characters is long enough.
-_MIN_REPEAT_IN_DATA, _MIN_REPEAT = 5, 2
+# Beside the data, even a value of this many bytes is taken for a repeat.
+_MIN_REPEAT = 2
 # An error's text may have been shortened in the middle of a value, and no detector knows the part that is left.
 _CUT_SHORT = re.compile(r"(?:[\d +(-]{0,40}\d|[A-Za-z0-9@._+/=-]{1,200})[ -]?(?=…)")
 # MCP servers and SQL skills put a result inside one of these, which whoever writes a path may not think of.
@@ -85,7 +84,7 @@ class RuleMasks:
     def has_applied(self, rule: CompiledRule) -> bool:
         return not (self.kinds.isdisjoint(rule.masked_kinds) and self.paths.isdisjoint(rule.masked_paths))
 
-    def texts(self, min_bytes: int = _MIN_REPEAT_IN_DATA) -> set[str]:
+    def texts(self, min_bytes: int = MIN_REPEAT_BYTES) -> set[str]:
         """Returns the masked values that are long enough to be recognized elsewhere."""
         at_paths = (text for texts in self._texts_by_path.values() for text in texts)
         return {text for text in (*self._kind_by_text, *at_paths) if len(text.encode(errors="replace")) >= min_bytes}

@@ -74,21 +74,21 @@ class PathNames:
     def fewest(self, changes: Collection[JsonChange]) -> set[ChangedPath]:
         """Names the changes. If there are very many paths, they are named by their parents."""
         depth = max((len(change.path) for change in changes), default=0)
-        while True:
-            cut = (
-                each if len(each.path) <= depth else each._replace(path=each.path[:depth], kind=ChangeKind.SHAPE)
-                for each in changes
-            )
-            if len(paths := set(map(self.of, cut))) <= _MAX_PATHS:
-                return paths
+        while len(paths := {self.of(_cut(change, depth)) for change in changes}) > _MAX_PATHS:
             depth -= 1
+        return paths
+
+
+def _cut(change: JsonChange, depth: int) -> JsonChange:
+    return change if len(change.path) <= depth else change._replace(path=change.path[:depth], kind=ChangeKind.SHAPE)
 
 
 def sample_content(names: PathNames, active: Side, staging: Side, paths: Collection[ChangedPath]) -> dict[str, Any]:
     """Returns the masked sides, if they are short, and the first few changes at each of these paths."""
     by_path: dict[ChangedPath, list[JsonChange]] = {}
     for change in find_changes(active.masked, staging.masked):
-        if (path := names.of(change)) in paths:
+        with_parents = (names.of(_cut(change, depth)) for depth in range(len(change.path), -1, -1))
+        if path := next(filter(paths.__contains__, with_parents), None):
             by_path.setdefault(path, []).append(change)
     each_path = max(_MAX_CHANGES_SHOWN // max(len(by_path), 1), 1)
     changes = [

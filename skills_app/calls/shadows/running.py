@@ -17,6 +17,7 @@ from skills_app.calls.shadows.comparing import PathNames, Side, sample_content
 from skills_app.calls.shadows.unrecorded import ShadowCall, check_shadow, run_unrecorded, skip_unless_own_fault
 from skills_app.calls.shadows.write_requests import describe_request, describe_steps, results_by_skill
 from skills_app.calls.snapshot.entries import VersionEntry
+from skills_app.detection.repeats import without_repeats
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import checked_to_json, parsed
 from skills_app.infra import large_payloads
@@ -132,7 +133,7 @@ class _Shadow:
         for version in (self._active, self._staging):
             schema = version.manifest.output_schema
             masked = [masked_again(success(each), schema, self._hidden)["data"] for each in masked]
-        return [Side(value, self._hidden.scrub(each)) for value, each in zip(values, masked, strict=True)]
+        return [Side(value, without_repeats(each, self._hidden)) for value, each in zip(values, masked, strict=True)]
 
     async def _compare_requests(self, checked: CheckedCall) -> None:
         copy, original = self._copy, self._original
@@ -151,7 +152,7 @@ class _Shadow:
             for each in (self._active, self._staging):
                 masked = redact(masked, each.manifest.input_schema, self._hidden)
             masked = redact(describe(version, masked, its_context), None, self._hidden)
-            return Side(describe(version, given, its_context), self._hidden.scrub(masked))
+            return Side(describe(version, given, its_context), without_repeats(masked, self._hidden))
 
         active = await large_payloads.process(copy.input, side, self._active, copy.input, copy.context)
         staging = await large_payloads.process(copy.input, side, self._staging, checked.job.input, context)
@@ -195,7 +196,7 @@ class _Shadow:
     def _fail(self, outcome: Outcome) -> None:
         self.counts.failures[code := outcome["error"]["code"]] += 1
         message = redact(str(outcome["error_message"]), None, self._hidden)
-        self._keep({"error_message": shorten(self._hidden.scrub(message), 1000)}, error_code=code)
+        self._keep({"error_message": shorten(without_repeats(message, self._hidden), 1000)}, error_code=code)
 
     def _keep(self, content: dict[str, Any], paths: set[ChangedPath] | None = None, error_code: str = "") -> None:
         original = self._original

@@ -1,0 +1,87 @@
+"""Saving a differing or failed call as an example, which then is a test."""
+
+from tests.harness.clients import DRY_RUN, expect, id_of, object_schema, writing
+from tests.harness.pages import visit
+from tests.harness.upstream import UpstreamReply
+from tests.harness.workflows import reader
+from tests.results.test_result_rules import MASK
+from tests.shadows.pairs import Pair, quote
+
+TEXT = {"type": "string"}
+
+
+def save(server, reply, account=None, **body):
+    return (account or server.security).api("POST", f"/calls/{id_of(reply)}/example", body)
+
+
+def examples_in(response):
+    return expect(response, 200)["manifest"]["contract"]["examples"]
+
+
+def test_a_differing_call_becomes_a_test_that_fails_until_the_version_is_right(server, upstream):
+    prices = [0]
+    output_schema = object_schema(["price", "at", "currency"], price={"type": "integer"}, at={}, currency=TEXT)
+    pair = Pair(
+        server,
+        upstream,
+        lambda given: quote(given, by="li@example.com"),
+        lambda given: quote(given, by="li@example.com", price=prices[0], currency="CNY"),
+        new_fields={"output_schema": output_schema},
+    )
+    reply, *_ = [pair.call({"n": 7}) for _ in range(3)]
+    pair.report(3)
+    draft = expect(save(server, reply), 200)
+    assert (draft["version"], draft["status"], draft["authors"]) == ("1.1.1", "dev", [])
+    (example,) = examples_in(save(server, reply))
+    assert (example["input"], example["output"]["price"], example["output"]["by"]) == ({"n": 7}, 14, MASK)
+    assert sorted(example["ignore"]) == ["at", "by", "currency", "meta.id"]
+
+    server.grant(pair.name, server.admin, "develop")
+    failed = server.cli(server.admin, "test", f"{pair.name}@1.1.1")
+    assert (failed.returncode, "They differ at price." in failed.stdout) == (1, True), failed.stdout + failed.stderr
+    prices[0] = 14
+    assert server.cli(server.admin, "test", f"{pair.name}@1.1.1").returncode == 0
+    review = {"role": "security", "decision": "approve", "digest": draft["digest"]}
+    server.security.do("POST", f"/skills/{pair.name}/versions/1.1.1/reviews", review)
+
+
+def test_a_failed_call_gives_a_masked_input_that_still_fits_its_schema(server, upstream):
+    schema = object_schema(
+        to={"type": "string", "format": "email"},
+        pin={"type": "integer", "x-sensitive": True},
+        name=TEXT,
+        note=TEXT,
+        size={"default": 3},
+    )
+    part = reader(server, upstream, UpstreamReply(status=500), input_schema=schema)
+    given = {"to": "li@corp.cn", "pin": 4711, "name": "韩梅梅", "note": "韩梅梅 13812345678 u-1042"}
+    reply = expect(server.agent.call(part.name, given, user="u-1042"), 502)
+    (example,) = examples_in(save(server, reply, mask=["name"]))
+    assert (list(example), example["input"]["note"]) == (["input"], f"{MASK} {MASK} {MASK}")
+    assert not {"li@corp.cn", 4711, "韩梅梅"} & set(example["input"].values())
+    assert "is not a path" in expect(save(server, reply, mask=["a..b"]), 400)["error_message"]
+
+
+def test_a_call_that_cannot_be_an_example_is_refused_with_its_cause(server, upstream):
+    narrower = {"input_schema": {"properties": {"n": {"maximum": 1}}}}
+    pair = Pair(server, upstream, {}, None, how=writing, new_fields=narrower)
+    assert "is invalid: n" in expect(save(server, pair.call({"n": 2})), 400)["error_message"]
+    expect(save(server, pair.call(headers=DRY_RUN)), 409)
+    erased = pair.call(user=pair.name)
+    server.security.do("DELETE", f"/users/{pair.name}")
+    assert "still kept" in expect(save(server, erased), 409)["error_message"]
+
+
+def test_a_person_saves_only_the_example_that_they_have_seen(server, upstream):
+    pair = Pair(server, upstream, lambda given: {"hello": given["name"]}, {})
+    pair.call({"name": "Han Mei"})
+    pair.report(1)
+    (page := visit(server.security)).open_row("rollout", pair.name)
+    page.press("Save as an example")
+    assert "Han Mei" in page.text("#example")
+    page.fill(mask="name")
+    page.press("Save as an example")
+    page.shows("Nothing has been saved yet")
+    assert "Han Mei" not in page.text("#example")
+    page.press("Save as an example")
+    page.shows(f"The example is saved in {pair.name}@1.1.1.", "The examples are different.")
