@@ -21,6 +21,7 @@ from aiohttp import web
 
 from benchmarks.chaos_client import STEPS_IN_A_WORKFLOW, RetryingClient, steps_of
 from benchmarks.chaos_faults import Fault, embedded_faults, rolling_restart, scaled_faults
+from benchmarks.chaos_shadows import ShadowTrial
 from tests.harness import eventually, free_port
 from tests.harness.clients import Server, id_of, object_schema, writing
 from tests.harness.clocks import skewed
@@ -61,9 +62,9 @@ class CountingUpstream:
         await asyncio.sleep(seconds)
         return web.json_response({"number": number})
 
-    async def start(self) -> web.AppRunner:
+    async def start(self, other_routes: list[web.RouteDef]) -> web.AppRunner:
         app = web.Application()
-        app.router.add_post("/send", self._answer)
+        app.add_routes([web.post("/send", self._answer), *other_routes])
         await (runner := web.AppRunner(app, access_log=None)).setup()
         await web.TCPSite(runner, "127.0.0.1", self.port).start()
         return runner
@@ -106,24 +107,29 @@ def _recorded(server: Server, **query: object) -> list[dict[str, Any]]:
     return records
 
 
-def _publish(server: Server, upstream: CountingUpstream) -> tuple[str, str]:
+def _publish(server: Server, upstream: CountingUpstream, shadows: ShadowTrial) -> tuple[str, str]:
     origin = server.allow(f"http://127.0.0.1:{upstream.port}")["origin"]
     skill = server.publish(execution=writing(f"{origin}/send", max_retries=2))
     steps = [step(skill, f"write{n}", number="{{ $.input.number }}", step=n) for n in range(1, STEPS_IN_A_WORKFLOW + 1)]
     given = object_schema(["number"], number={"type": "integer"})
-    return skill, server.publish(input_schema=given, execution=flow(*steps, output={"number": "{{ $.input.number }}"}))
+    fields = {"input_schema": given, "execution": flow(*steps, output={"number": "{{ $.input.number }}"})}
+    shadows.publish(origin, skill, workflow := server.publish(**fields), fields)
+    return skill, workflow
 
 
 async def _run(
     server: Server, urls: list[str], faults: list[Fault], counts: Counter[str], size: Size, seed: int, *, gentle: bool
 ) -> list[str]:
     """Runs the calls and returns the guarantees that were broken. A fault may add its own write to `counts`."""
-    upstream = CountingUpstream(random.Random(seed))
-    runner, skills = await upstream.start(), _publish(server, upstream)
+    upstream, shadows = CountingUpstream(random.Random(seed)), ShadowTrial(server, random.Random(seed))
+    runner, skills = await upstream.start(shadows.routes()), _publish(server, upstream, shadows)
     headers = {"Authorization": f"Bearer {server.agent.key}"}
     async with aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(limit=0)) as session:
         client = RetryingClient(session, urls, skills, size.calls, size.clients, random.Random(seed))
-        in_flight, _ = await asyncio.gather(_inject(faults, client), client.send_all())
+        sending = asyncio.create_task(client.send_all())
+        in_flight, *_ = await asyncio.gather(
+            _inject(faults, client), sending, shadows.keep_calling(session, urls, until=sending)
+        )
     # Wait until the sweeper would have picked up any call that was wrongly left behind, so that it is counted.
     await asyncio.sleep(size.lease_seconds + 3)
     await runner.cleanup()
@@ -142,6 +148,7 @@ async def _run(
         f"at least {MIN_SUCCESS_RATE:.0%} succeed": counts["succeeded"] >= MIN_SUCCESS_RATE * size.calls,
         "unknowns do not exceed the calls in flight at the faults": counts["unknown"] <= in_flight,
         "each unknown waits to be settled": all(_is_among(reply, unsettled) for reply in unknown),
+        **shadows.promises(),
     }
     if gentle:
         delay = max(seconds - upstream.seconds[number] for number, seconds in client.seconds.items())

@@ -21,6 +21,9 @@ def copy_for_shadow(runtime: Runtime, call: LiveCall, checked: CheckedCall, resu
         return
     if random.random() >= skill.shadow_ratio:
         return
+    starts = {stage["step"]: stage["start_ms"] for stage in reversed(call.audit_trail)}
+    if "approval" not in starts and {"accept", "check_again"} <= starts.keys():
+        runtime.shadows.note_wait(starts["check_again"] - starts["accept"])
     queue = queue_of(snapshot, skill.name, skill.staging.number)
     # An upstream's refusal is an answer too: the new version must not find an order that does not exist.
     if call.fallback or call.error_code not in ("", Code.UPSTREAM_REJECTED):

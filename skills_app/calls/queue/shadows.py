@@ -5,6 +5,7 @@ Unlike a call, a shadow has no row. Its message holds the encrypted copy, and no
 
 import asyncio
 import contextlib
+import math
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -34,8 +35,10 @@ _SEND_DELAY_SECONDS = 0.1
 _MAX_HELD, _MAX_HELD_BYTES, _MAX_RUNNING = 2000, 32 * 1024 * 1024, 16
 # After this long, the data behind an original may well have changed.
 _MAX_WAIT_SECONDS = 10
-# If one pass of the event loop takes longer than this, real calls need all the CPU.
-_BUSY_LOOP_SECONDS, _BUSY_POLL_SECONDS = 0.005, 0.1
+# Once a real call has waited this much longer than the quickest to start, no shadow starts for `_BUSY_SECONDS`.
+_LONG_WAIT_MS, _BUSY_SECONDS = 20, 0.25
+# So many may wait for a short peak to pass. Under a lasting overload, even copying more would slow real calls.
+_MAX_HELD_WHILE_BUSY = 200
 
 
 class CallCopy(Struct, frozen=True):
@@ -81,7 +84,7 @@ class ShadowQueue:
         self._running = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(_MAX_RUNNING))
         self._tasks: set[asyncio.Task[Any]] = set()
         self._paused_until: dict[str, float] = {}
-        self._is_closed = False
+        self._is_closed, self._busy_until, self._shortest_wait_ms = False, 0.0, math.inf
 
     def _has_room(self, name: str) -> bool:
         worker = self._workers.this
@@ -91,8 +94,15 @@ class ShadowQueue:
     def pause(self, name: str, seconds: float) -> None:
         self._paused_until[name] = time.monotonic() + seconds
 
+    def note_wait(self, milliseconds: int) -> None:
+        """Takes how long a real call waited for its worker, which grows when the CPU or the database is overloaded."""
+        self._shortest_wait_ms = min(self._shortest_wait_ms, max(milliseconds, 0))
+        if milliseconds > self._shortest_wait_ms + _LONG_WAIT_MS:
+            self._busy_until = time.monotonic() + _BUSY_SECONDS
+
     def enqueue(self, version_id: int, queue: str, copy: CallCopy) -> None:
-        if self._held.has_room(name := copy.call.skill_name):
+        is_overloaded = self._held.used >= _MAX_HELD_WHILE_BUSY and time.monotonic() < self._busy_until
+        if not is_overloaded and self._held.has_room(name := copy.call.skill_name):
             self._held.take(name)
             self._unsent.add((version_id, queue, copy, time.monotonic() + _SEND_DELAY_SECONDS))
         else:
@@ -137,11 +147,9 @@ class ShadowQueue:
 
     async def _until_idle(self, shadow: QueuedShadow) -> None:
         while self._has_room(shadow.skill_name) and timestamp() - shadow.copied_at < _MAX_WAIT_SECONDS:
-            began = time.monotonic()
-            await asyncio.sleep(0)
-            if time.monotonic() - began < _BUSY_LOOP_SECONDS:
+            if (seconds := self._busy_until - time.monotonic()) <= 0:
                 return
-            await asyncio.sleep(_BUSY_POLL_SECONDS)
+            await asyncio.sleep(seconds)
         raise SkippedError(BUSY)
 
     async def close(self) -> None:

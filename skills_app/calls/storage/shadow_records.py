@@ -29,14 +29,19 @@ class ShadowRecords:
     def __init__(self, database: Database) -> None:
         self._database, self._entries = database, Batcher(self._write, _MAX_BATCH_SIZE)
         self._is_closing = False
+        # A version's skips share one entry until it is written, since an overloaded process makes many.
+        self._skips: dict[int, ShadowCounts] = {}
 
     def add(self, version_id: int, counts: ShadowCounts, sample: ShadowSample | None = None) -> None:
         self._entries.add((version_id, counts, sample))
 
     def skip(self, version_id: int, reason: str) -> None:
-        self.add(version_id, ShadowCounts(skips=Counter([reason])))
+        if version_id not in self._skips:
+            self.add(version_id, self._skips.setdefault(version_id, ShadowCounts()))
+        self._skips[version_id].skips[reason] += 1
 
     async def _write(self, entries: list[_Entry]) -> None:
+        self._skips.clear()
         with contextlib.suppress(DatabaseError):
             if not disk.is_full():
                 await self._database.run(_save, entries)
