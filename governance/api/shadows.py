@@ -66,7 +66,7 @@ class SampleChangeSerializer(serializers.Serializer):
     staging = serializers.CharField(allow_null=True)
 
 
-class SampleSerializer(serializers.Serializer):
+class ShadowSampleSerializer(serializers.Serializer):
     call_id = serializers.UUIDField(help_text="The original.")
     paths = names_field()
     changes = SampleChangeSerializer(many=True)
@@ -77,7 +77,7 @@ class SampleSerializer(serializers.Serializer):
 
 
 class SampleListSerializer(serializers.Serializer):
-    results = SampleSerializer(many=True)
+    results = ShadowSampleSerializer(many=True)
 
 
 class ShadowSamplesView(ManagementView):

@@ -89,7 +89,13 @@ def test_an_owner_sets_the_gate_a_ramp_and_overrides_and_uses_the_kill_switch(se
     page.press("Change the gate")
     page.fill(hold_0="2", hold_1="h", success_rate="99.5", p95_ms="800")
     page.press("Save")
-    assert version.rollout()["gate"] == {"hold": "2h", "min_calls": 20, "success_rate": 0.995, "p95_ms": 800}
+    assert version.rollout()["gate"] == {
+        "hold": "2h",
+        "min_calls": 20,
+        "success_rate": 0.995,
+        "p95_ms": 800,
+        "max_differing": None,
+    }
 
     page.press("Start a ramp")
     page.fill(steps="50, 10")
