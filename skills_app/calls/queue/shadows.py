@@ -39,6 +39,8 @@ _MAX_WAIT_SECONDS = 10
 _LONG_WAIT_MS, _BUSY_SECONDS = 20, 0.25
 # So many may wait for a short peak to pass. Under a lasting overload, even copying more would slow real calls.
 _MAX_HELD_WHILE_BUSY = 200
+# Shadows that started together would wait for each other's CPU, and so seem slower than their originals.
+_SECONDS_BETWEEN_STARTS = 0.002
 
 
 class CallCopy(Struct, frozen=True):
@@ -85,6 +87,7 @@ class ShadowQueue:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._paused_until: dict[str, float] = {}
         self._is_closed, self._busy_until, self._shortest_wait_ms = False, 0.0, math.inf
+        self._starting = asyncio.Lock()
 
     def _has_room(self, name: str) -> bool:
         worker = self._workers.this
@@ -139,7 +142,9 @@ class ShadowQueue:
         try:
             with self._held.holding(name):
                 async with self._running[name]:
-                    await self._until_idle(shadow)
+                    async with self._starting:
+                        await self._until_idle(shadow)
+                        await asyncio.sleep(_SECONDS_BETWEEN_STARTS)
                     yield
         finally:
             self._tasks.remove(task)
