@@ -108,9 +108,11 @@ ACTIONS = {
     "stop a ramp": Action("owner", "ramping", ROLLOUT, "rollout/stop_ramp", {"ramp": None}, NEWER),
     "choose testers": Action("owner", "staged", ROLLOUT, "rollout/testers", {"staging_ratio": 0.5}),
     "set shadows": Action("owner", "staged", ROLLOUT, "rollout/shadow", {"shadow": {"ratio": 0.5}}, {"ratio": 50}),
-    "ignore a path": Action("owner", "staged", ROLLOUT, "rollout/ignore", {"shadow": {"ignore": ["a"]}}, {"path": "a"}),
+    "ignore a path": Action(
+        "owner", "shadowed", ROLLOUT, "rollout/ignore", {"shadow": {"ignore": ["a"]}}, {"path": "a"}
+    ),
     "ignore an order": Action(
-        "owner", "staged", ROLLOUT, "rollout/ignore_order", {"shadow": {"unordered": ["a"]}}, {"path": "a"}
+        "owner", "shadowed", ROLLOUT, "rollout/ignore_order", {"shadow": {"unordered": ["b"]}}, {"path": "b"}
     ),
     "save an example": Action(
         "security", "failed_call", "POST /calls/{id}/example", "call/example", {}, {"shown": "{shown}"}

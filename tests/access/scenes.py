@@ -16,6 +16,7 @@ from tests.harness.tooling import Scripted, tool
 from tests.harness.upstream import hang_up
 from tests.people.accounts import person_of
 from tests.people.oauth import Editor
+from tests.shadows.pairs import Pair
 
 ROLES = ["author", "security", "owner", "auditor", "issuer", "agent", "metrics", "directory", "admin"]
 # The same roles again, held by people with no right on the skill: another developed it, and another is its named owner.
@@ -212,6 +213,11 @@ class Scene:
         url = self.upstream.route(hang_up).url
         name = self._about(draft(self.server, url, execution=writing(url)).active()).name
         self.facts["id"] = id_of(expect(self.server.agent.call(name), 502, "OUTCOME_UNKNOWN"))
+
+    def shadowed(self):
+        (pair := Pair(self.server, self.upstream, {"a": 1, "b": [1, 2]}, {"a": 2, "b": [2, 1]})).call()
+        assert pair.report(1)["differing"] == 1
+        self._about(pair.version)
 
     def failed_call(self):
         self.unknown_call()

@@ -58,12 +58,14 @@ def test_the_demos_curl_line_works_and_a_second_start_keeps_the_data(embedded, t
 
 
 @pytest.mark.slow
-def test_the_demo_has_a_pending_review_and_a_ramp_fed_by_calls(embedded):
+def test_the_demo_has_a_pending_review_a_ramp_fed_by_calls_and_shadows_that_catch_a_wrong_price(embedded):
     admin = AccountClient(embedded.url, "", re.search(r"SKILLWARD_KEY=(\S+)", start_demo(embedded).output())[1])
     assert admin.get("/skills/send_email/versions/2.0.0")["status"] == "dev"
     assert admin.get("/events", action="review.requested", target="send_email@2.0.0")["results"]
     assert admin.get("/skills/track_parcel/rollout")["ramp"]["steps"] == [0.2, 0.5, 1]
     eventually(lambda: all(version["calls"] for version in admin.get("/skills/track_parcel/rollout")["versions"]))
+    paths = eventually(lambda: admin.get("/skills/quote_shipping/rollout")["shadow"]["paths"])
+    assert "price" in [each["path"] for each in paths]
 
 
 @pytest.mark.slow

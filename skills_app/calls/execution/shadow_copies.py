@@ -2,8 +2,6 @@
 
 import random
 
-from django.conf import settings
-
 from skills_app.calls.checks.pipeline import CheckedCall
 from skills_app.calls.live import CallResult, LiveCall
 from skills_app.calls.queue.routing import queue_of
@@ -24,14 +22,11 @@ def copy_for_shadow(runtime: Runtime, call: LiveCall, checked: CheckedCall, resu
     starts = {stage["step"]: stage["start_ms"] for stage in reversed(call.audit_trail)}
     if "approval" not in starts and {"accept", "check_again"} <= starts.keys():
         runtime.shadows.note_wait(starts["check_again"] - starts["accept"])
-    queue = queue_of(snapshot, skill.name, skill.staging.number)
     # An upstream's refusal is an answer too: the new version must not find an order that does not exist.
     if call.fallback or call.error_code not in ("", Code.UPSTREAM_REJECTED):
         runtime.shadow_records.skip(skill.staging.id, ORIGINAL_FAILED)
-    elif settings.REDIS_URL and not runtime.workers.latest.is_served(queue):
-        runtime.shadow_records.skip(skill.staging.id, Code.NOT_CONFIGURED)
     else:
         hidden = [*job.sensitive.values, *job.withheld.values, *result.masked_texts]
         erasure = checked.identity.snapshot.erasures.get(call.user_id)
         copy = CallCopy(call, job.input, job.context, result.outcome["data"], job.step_results, hidden, erasure)
-        runtime.shadows.enqueue(skill.staging.id, queue, copy)
+        runtime.shadows.enqueue(skill.staging.id, queue_of(snapshot, skill.name, skill.staging.number), copy)

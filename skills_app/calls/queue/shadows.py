@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
+from django.conf import settings
 from msgspec import Struct, convert
 from msgspec.structs import asdict
 
@@ -19,6 +20,7 @@ from skills_app.calls.queue.broker import CALLS_PER_MESSAGE, send_task
 from skills_app.calls.queue.capacity import Capacity
 from skills_app.calls.queue.workers import WorkerDirectory
 from skills_app.calls.storage.shadow_records import ShadowRecords
+from skills_app.errors import Code
 from skills_app.formats.jsontext import checked_to_json, from_json
 from skills_app.infra import large_payloads
 from skills_app.infra.batching import Batcher
@@ -123,13 +125,23 @@ class ShadowQueue:
             else:
                 self._records.skip(version_id, COPY_TOO_LARGE)
         for queue, shadows in by_queue.items():
-            try:
-                while shadows:
-                    await self._publisher.run(send_task, SHADOW_TASK, queue, shadows[:CALLS_PER_MESSAGE])
-                    del shadows[:CALLS_PER_MESSAGE]
-            except Exception:  # The broker is away.
-                for shadow in shadows:
-                    self._records.skip(shadow.version_id, BUSY)
+            await self._publish(queue, shadows)
+
+    async def _publish(self, queue: str, shadows: list[QueuedShadow]) -> None:
+        try:
+            while shadows and await self._is_served(queue):
+                await self._publisher.run(send_task, SHADOW_TASK, queue, shadows[:CALLS_PER_MESSAGE])
+                del shadows[:CALLS_PER_MESSAGE]
+            reason_if_unsent: str = Code.NOT_CONFIGURED
+        except Exception:  # The broker or the database is away.
+            reason_if_unsent = BUSY
+        for shadow in shadows:
+            self._records.skip(shadow.version_id, reason_if_unsent)
+
+    async def _is_served(self, queue: str) -> bool:
+        """Copies would stay in Redis for ever on a queue with no worker. One may have started since the last read."""
+        workers = self._workers
+        return not settings.REDIS_URL or workers.latest.is_served(queue) or (await workers.reread()).is_served(queue)
 
     @contextlib.asynccontextmanager
     async def room_for(self, shadow: QueuedShadow) -> AsyncIterator[None]:
