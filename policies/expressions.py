@@ -33,7 +33,10 @@ _MISSING_KEY = re.compile(r'Key not found in map : "(\w+)"')
 _CAUSES = {
     "Key not found": "it reads a field that is missing",
     "non-message type": "it reads a field of null, or of something that is no object",
+    "null_type": "it uses a value that is null",
+    **dict.fromkeys(("(int64, double)", "(double, int64)"), "it mixes an integer and a double, without double()"),
     "No matching overloads": "a value is not of the type that it needs",
+    "Timestamp conversion": "a text is not a whole time, such as 2026-01-05T09:00:00Z",
     "timezone": "it names no time zone",
     "regular expression": "its regular expression is invalid",
     "by zero": "it divides by zero",

@@ -65,7 +65,9 @@ def either(parts: Iterable[object]) -> Message:
 
 
 def as_sentence(text: str) -> str:
-    return text if text.endswith((*_PUNCTUATION, *_chinese_punctuation())) else text + msg(".")
+    if text.endswith((*_PUNCTUATION, *_chinese_punctuation())):
+        return text
+    return text + (_chinese().gettext(".") if "\u4e00" <= text[-1:] <= "\u9fff" else msg("."))
 
 
 def _text_of(value: object) -> str:

@@ -61,7 +61,7 @@ class ShadowSerializer(serializers.Serializer):
 
 class SampleChangeSerializer(serializers.Serializer):
     path = serializers.CharField()
-    kind = serializers.CharField(help_text="value, shape or order.")
+    kind = serializers.CharField(help_text="value, id (an id or a time), shape or order.")
     active = serializers.CharField(allow_null=True, help_text="As JSON text, perhaps cut. Null if it has no value.")
     staging = serializers.CharField(allow_null=True)
 

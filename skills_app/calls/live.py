@@ -49,8 +49,13 @@ class CallResult(Struct, frozen=True):
     # `real` is the data with only the platform's credentials masked. `output` is what a step gives its workflow.
     real: Any = None
     output: StepOutput | None = None
-    # The values that rules have masked in it.
+    # The values that rules have masked in it, and the outcome before they did.
     masked_texts: Set[str] = frozenset()
+    unmasked: Outcome | None = None
+
+    @property
+    def with_and_without_masks(self) -> list[Outcome]:
+        return [self.outcome, self.unmasked] if self.unmasked else [self.outcome]
 
     @property
     def flags(self) -> list[str]:

@@ -21,6 +21,8 @@ _encode = Encoder(order="sorted", decimal_format="number", enc_hook=str.__str__)
 
 class ChangeKind(StrEnum):
     VALUE = "value"
+    # Only `split_change` gives this, for the ids and times in a value.
+    ID = "id"
     # A field or an item is on one side only, or has another type.
     SHAPE = "shape"
     ORDER = "order"

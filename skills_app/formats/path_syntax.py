@@ -24,6 +24,8 @@ _PLAIN_NAME = re.compile(r"[$@]?[\w-]+")
 @lru_cache(maxsize=4096)
 def read_path(text: str) -> FieldPath:
     """Raises ValueError if the text is not a path. Names lose their case, and [*] is left out."""
+    if text.startswith("/"):  # This is a JSON Pointer. As the name of a field, it would silently match nothing.
+        raise ValueError(text)
     rest = text.removeprefix("$.")
     steps: list[str | int | Wildcard] = [Wildcard.ANY_DEPTH] if rest.startswith("**.") else []
     rest = rest.removeprefix("**.")

@@ -3,22 +3,26 @@
 from collections.abc import Sequence
 from typing import Any
 
+from policies.models import Effect, Phase
+from policies.rules import CompiledRule
+from skills_app.calls.results.rule_masks import RuleMasks
 from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.changes.refusals import blocked
 from skills_app.detection.field_paths import masked_at
 from skills_app.detection.repeats import without_repeats
 from skills_app.detection.scanning import Scan
 from skills_app.formats.json_differences import ChangeKind
-from skills_app.formats.jsontext import Path, as_floats
+from skills_app.formats.jsontext import Path, as_floats, to_json
 from skills_app.formats.path_syntax import read_path, write_path
 from skills_app.formats.tolerances import MAX_TOLERATED_PATHS, tolerance_problem
+from skills_app.formats.word_changes import has_an_id
 from skills_app.manifests.guarantees import find_breaches
-from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 from skills_app.models import Call, Skill, Status, Version
+from skills_app.registry.reach import reach_of
 from skills_app.releases.shadow_report import ShadowReport
 from skills_app.schemas.defaults import without_defaults
-from skills_app.schemas.redaction import MASK, Secrets, redact
+from skills_app.schemas.redaction import MASK, Secrets, leaf_texts, redact
 from skills_app.schemas.samples import sample
 from skills_app.schemas.schema import Schema, required_of
 from skills_app.stats.shadow_counts import paths_in
@@ -32,41 +36,59 @@ def version_to_extend(skill: Skill) -> Version:
 
 
 def example_of(
-    snapshot: Snapshot,
-    call: Call,
-    payload: dict[str, Any],
-    manifest: Manifest,
-    report: ShadowReport,
-    mask: Sequence[str],
+    snapshot: Snapshot, call: Call, payload: dict[str, Any], base: Version, report: ShadowReport, mask: Sequence[str]
 ) -> dict[str, Any]:
-    """The call's own result is the expected output, unless it failed, or wrote, or does not fit this contract."""
-    outcome, hidden = payload["outcome"], Secrets([call.user_id])
+    """The call's own result is the expected output, unless it failed, wrote, or does not fit `base` once masked."""
+    manifest, outcome, hidden = base.manifest, payload["outcome"], Secrets([call.user_id])
+    versions = [base, *base.skill.versions.filter(number=call.skill_version)]
+    rules = _result_rules(snapshot, versions)
     given = redact(without_defaults(payload["input"], call.defaulted or ()), manifest.input_schema, hidden)
     data = redact(outcome["data"], manifest.output_schema, hidden)
-    given, data = _masked(snapshot, [given, data], mask, hidden)
-    replaced_inputs, replaced = list[Path](), list[Path]()
-    example = {"input": _fitted(given, manifest.input_schema, (), replaced_inputs)}
-    if outcome["error"] or call.degraded or not manifest.execution.read_only:
+    given, data = _masked(snapshot, given, data, rules, mask, hidden)
+    replaced = list[Path]()
+    example = {"input": _fitted(given, manifest.input_schema, (), [])}
+    if outcome["error"] or call.degraded or not manifest.execution.read_only or _may_be_hidden(snapshot, versions):
         return example
     schema = manifest.output_schema or Schema({})
     output = _fitted(data, schema, (), replaced)
     in_effect = manifest.as_in_effect(manifest.as_sent(example["input"]))
     if not schema.accepts(output) or find_breaches(manifest.guarantees, in_effect, output):
         return example
-    if replaced_inputs or "output_mismatch" in outcome.get("execution_metadata", {}):
+    if (
+        example["input"] != given
+        or MASK in to_json(given)
+        or "output_mismatch" in outcome.get("execution_metadata", {})
+    ):
         return example | {"output": output}  # Another input need not give the same result.
-    return example | {"output": output, "exact": True} | _tolerated(report, replaced)
+    return example | {"output": output, "exact": True} | _tolerated(report, replaced, _ids_in(output, given))
 
 
-def _masked(snapshot: Snapshot, parts: list[Any], paths: Sequence[str], hidden: Secrets) -> list[Any]:
+def _result_rules(snapshot: Snapshot, versions: list[Version]) -> list[CompiledRule]:
+    """Returns the rules for any agent and user, since all of them can read an example."""
+    rules = (rule for rule in snapshot.rules if rule.phase == Phase.RESULT and rule.enforced)
+    return [rule for rule in rules if any(rule.covers_skill(each.skill.name, each.manifest.tags) for each in versions)]
+
+
+def _may_be_hidden(snapshot: Snapshot, versions: list[Version]) -> bool:
+    """Returns whether a rule may keep from some caller a part of the result that cannot be found and masked here."""
+    inner = _result_rules(snapshot, [each.version for root in versions for each in reach_of(root) if each.version])
+    withholding = (rule for rule in (*_result_rules(snapshot, versions), *inner) if rule.effect == Effect.WITHHOLD)
+    # A rule that reads only `found` is about kinds of data, and all of those are masked.
+    return any(rule.masked_paths for rule in inner) or any(rule.variables != {"found"} for rule in withholding)
+
+
+def _masked(
+    snapshot: Snapshot, given: Any, data: Any, rules: list[CompiledRule], paths: Sequence[str], hidden: Secrets
+) -> list[Any]:
     scan, texts, found = Scan(snapshot.detectors), list[str](), dict[str, str]()
+    parts = [given, (masks := RuleMasks(scan, rules)).of_data(data)]
     for path in paths:
         parts = [masked_at(part, read_path(path), texts) for part in parts]
     parts = scan.masked(parts, scan.detectors.kinds, found)
     if scan.too_slow:
         cause = msg("The search for {name} was too slow on this call.", name=min(scan.too_slow))
         raise blocked(cause, msg("Choose another call."))
-    hidden.add(*texts, *found)
+    hidden.add(*texts, *found, *masks.texts())
     return as_floats(without_repeats(parts, hidden))
 
 
@@ -77,17 +99,33 @@ def _fitted(value: Any, schema: Schema, path: Path, replaced: list[Path]) -> Any
         return [_fitted(item, schema, (*path, n), replaced) for n, item in enumerate(value)]
     if isinstance(value, dict):
         missing = dict.fromkeys((name for name in required_of(nodes) if name not in value), MASK)
-        return {key: _fitted(item, schema, (*path, key), replaced) for key, item in (value | missing).items()}
+        # No real result has a masked key, and a test accepts fields that its example lacks.
+        kept = {key: item for key, item in value.items() if MASK not in key}
+        return {key: _fitted(item, schema, (*path, key), replaced) for key, item in (kept | missing).items()}
     if not (isinstance(value, str) and MASK in value):
         return value
     replaced.append(path)
     return value if all(schema.part_accepts(node, value) for node in nodes) else sample(schema, path)
 
 
-def _tolerated(report: ShadowReport, replaced: list[Path]) -> dict[str, list[str]]:
+def _ids_in(output: Any, given: Any) -> list[str]:
+    """Returns the paths of the ids and times that the input does not hold. A later call will hardly repeat them."""
+    known, pending, found = set(leaf_texts(given)), list[tuple[Path, Any]]([((), output)]), []
+    for path, value in pending:
+        if isinstance(value, dict | list):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            pending += [((*path, step), item) for step, item in items]
+        elif has_an_id(value) and str(value) not in known:
+            found.append(write_path(path))
+    return found
+
+
+def _tolerated(report: ShadowReport, replaced: list[Path], ids: list[str]) -> dict[str, list[str]]:
     noise = [path for key in report.counts.varied for path in paths_in(key) if report.counts.is_noise(path)]
     ignore = [*report.rollout.shadow_ignore, *(each.path for each in noise if each.kind != ChangeKind.ORDER)]
     unordered = [*report.rollout.shadow_unordered, *(each.path for each in noise if each.kind == ChangeKind.ORDER)]
-    found = {"ignore": [*ignore, *map(write_path, replaced)], "unordered": unordered}
+    differing = {each.path for each in report.paths}
+    ignore += [*map(write_path, replaced), *(path for path in ids if path not in differing)]
+    found = {"ignore": ignore, "unordered": unordered}
     usable = {key: [path for path in dict.fromkeys(found[key]) if not tolerance_problem(key, path)] for key in found}
     return {key: paths[:MAX_TOLERATED_PATHS] for key, paths in usable.items() if paths}

@@ -52,7 +52,7 @@ class ShadowReport:
     def __init__(self, rollout: Rollout, counts: ShadowCounts) -> None:
         self.rollout, self.counts = rollout, counts
         self._is_ignored = cache(Tolerance(rollout.shadow_ignore, rollout.shadow_unordered).allows)
-        paths, noise, ignored = Counter[str](), Counter[str](), Counter[str]()
+        paths, uncounted = Counter[str](), Counter[ChangedPath]()
         # The paths in `paths` at which a list had another order.
         self.reordered: set[str] = set()
         self.differing = 0
@@ -61,11 +61,13 @@ class ShadowReport:
             self.differing += calls * bool(counted)
             self.reordered.update(each.path for each in counted if each.kind == ChangeKind.ORDER)
             paths.update(dict.fromkeys((each.path for each in counted), calls))
-            for each in set(paths_in(key)).difference(counted):
-                (ignored if self._is_ignored(*each) else noise)[each.path] += calls
-        for key, calls in counts.varied.items():
-            (each,) = paths_in(key)
-            (ignored if self._is_ignored(*each) else noise)[each.path] += calls
+            uncounted.update(dict.fromkeys(set(paths_in(key)).difference(counted), calls))
+        uncounted.update({paths_in(key)[0]: calls for key, calls in counts.varied.items()})
+        noise, ignored = Counter[str](), Counter[str]()
+        for each, calls in uncounted.items():
+            # One call may have several kinds of change at a path, so their counts are not added.
+            found = ignored if self._is_ignored(*each) else noise
+            found[each.path] = max(found[each.path], calls)
         self.paths, self.noise, self.ignored = (
             [PathCount(*each) for each in found.most_common(_MAX_PATHS_LISTED)] for found in (paths, noise, ignored)
         )

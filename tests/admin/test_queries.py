@@ -7,7 +7,7 @@ from tests.harness.crawling import crawlable_showcase, every_page, kind_of
 
 # By section, each kind of page with the most queries that any such page of the showcase makes. A dot is the section.
 QUERIES = {
-    "": ". 41, connect/ 5, login/ 1, password_change/ 2, workers/ 6",
+    "": ". 42, connect/ 5, login/ 1, password_change/ 2, workers/ 6",
     "/": "consents 5, consents/password 2, me 11, me/connections/* 5, me/password 2",
     "auth/group/": ". 6, */change/ 9, */delete/ 38, */edit/ 38, add/ 6",
     "policies/account/": ". 7, */change/ 15, */disconnect/ 9, */edit/ 32, */issue-key/ 31, add/ 4, do/agent/ 51",
@@ -31,19 +31,20 @@ QUERIES = {
     ),
     "skills_app/accountgrant/": ". 8, add/ 11, matrix/ 11",
     "skills_app/alert/": ". 6, */change/ 6",
-    "skills_app/call/": ". 8, */change/ 17, */decide/ 22, */settle/ 7",
+    "skills_app/call/": ". 8, */change/ 18, */decide/ 22, */example/ 15, */settle/ 7",
     "skills_app/channel/": ". 6, */change/ 6, */delete/ 18, */edit/ 18, add/ 4",
     "skills_app/import/": ". 6, */change/ 23, */resume/ 28, do/mcp/ 5, do/openapi/ 5",
     "skills_app/rollout/": (
-        ". 8, */change/ 38, */drift/ 24, */gate/ 25, */live/ 26, */ramp/ 33, */rollback/ 32, */route/ 6, */testers/ 30"
+        ". 8, */change/ 43, */drift/ 24, */gate/ 25, */live/ 29, */ramp/ 33, */rollback/ 32, */route/ 6, "
+        "*/shadow/ 24, */testers/ 30"
     ),
     "skills_app/skill/": (
         ". 12, */change/ 21, */grant/ 20, */kill/ 24, */revive/ 24, */revoke/ 28, add/ 4, do/new/ 4, do/yaml/ 4"
     ),
     "skills_app/tag/": ". 6, */change/ 7",
     "skills_app/version/": (
-        ". 6, */activate/ 31, */change/ 52, */close_breaker/ 31, */deactivate/ 29, */delete/ 32, */deprecate/ 29, "
-        "*/force/ 20, */open_breaker/ 33, */overrides/ 20, */restore/ 38, */review/ 44, */revise/ 7, */stage/ 45, "
+        ". 6, */activate/ 35, */change/ 52, */close_breaker/ 31, */deactivate/ 29, */delete/ 34, */deprecate/ 29, "
+        "*/force/ 20, */open_breaker/ 33, */overrides/ 20, */restore/ 38, */review/ 48, */revise/ 7, */stage/ 45, "
         "*/try/ 9, */yaml/ 9, add/ 4"
     ),
 }

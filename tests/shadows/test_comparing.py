@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from skills_app.formats.json_differences import find_changes
 from skills_app.formats.path_syntax import read_path, write_path
 from skills_app.formats.tolerances import Tolerance
+from skills_app.formats.word_changes import split_change
 from skills_app.schemas.defaults import default_positions, with_defaults, without_defaults
 from skills_app.schemas.schema import Schema
 from skills_app.stats.shadow_counts import ChangedPath, ShadowCounts, paths_in
@@ -112,3 +113,20 @@ def test_defaults_are_taken_out_as_they_were_put_in(sent):
     item = {"properties": {"k": {"default": 1}}}
     filled = with_defaults(Schema({"properties": {"n": {"default": 10}, "rows": {"items": item}}}), sent)
     assert without_defaults(json.loads(json.dumps(filled)), default_positions(sent, filled)) == sent
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("价格 100 元，请求 5f1c0a7e", "价格 100 元，请求 12345678", {"id": [3]}),
+        ("price=100 at 9:30:01", "price=101 at 9:30:02", {"value": [2], "id": [6]}),
+        ("2027-01-04 09:30:00.5", "2027-01-04 09:30:01.5", {"id": [0]}),
+        (1798906801.25, 1798906802, {"id": [0]}),
+        (12345678.5, 12345679.5, {"value": [0]}),
+        ("Price is 100 (5f1c0a7e)", "Price unknown (77aa0a7e)", {"value": [2, 3, 4]}),
+        ("", "a", {"value": [0]}),
+    ],
+)
+def test_the_ids_and_times_in_a_value_are_told_from_its_other_words(old, new, words):
+    (change,) = find_changes(old, new)
+    assert {part.kind: sorted(n for _, n in places) for part, places in split_change(change)} == words

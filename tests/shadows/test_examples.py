@@ -3,7 +3,7 @@
 from tests.harness.clients import DRY_RUN, expect, id_of, object_schema, writing
 from tests.harness.pages import visit
 from tests.harness.upstream import UpstreamReply
-from tests.harness.workflows import reader
+from tests.harness.workflows import flow, reader
 from tests.results.test_result_rules import MASK
 from tests.shadows.pairs import Pair, quote
 
@@ -59,7 +59,32 @@ def test_a_failed_call_gives_a_masked_input_that_still_fits_its_schema(server, u
     (example,) = examples_in(save(server, reply, mask=["name"]))
     assert (list(example), example["input"]["note"]) == (["input"], f"{MASK} {MASK} {MASK}")
     assert not {"li@corp.cn", 4711, "韩梅梅"} & set(example["input"].values())
-    assert "is not a path" in expect(save(server, reply, mask=["a..b"]), 400)["error_message"]
+    for path, cause in {"a..b": "is not a path", "/name": "is not a path", "nmae": "names no value"}.items():
+        assert cause in expect(save(server, reply, mask=["pin", path]), 400)["error_message"]
+
+
+def test_an_example_lacks_what_a_rule_keeps_from_any_caller(server, upstream):
+    staff = reader(server, upstream, {"salary": 85002, "pay": "85002 a year", "grade": 3})
+    renaming = server.publish(execution=flow(staff.step("found"), output={"paid": "{{ $.found.salary }}"}))
+    for_others = {"phase": "result", "when": 'user.id != "cfo"'}
+    server.rule(staff.name, "mask", mask={"paths": ["salary"]}, **for_others)
+    direct, in_a_workflow = (expect(server.agent.call(name, user="cfo"), 200) for name in (staff.name, renaming))
+    assert examples_in(save(server, direct))[0]["output"] == {"salary": MASK, "pay": f"{MASK} a year", "grade": 3}
+    assert examples_in(save(server, in_a_workflow)) == [{"input": {}}]
+    server.rule(staff.name, "withhold", **for_others)
+    assert examples_in(save(server, direct)) == [{"input": {}}]
+
+
+def test_an_example_expects_no_id_time_or_masked_key_and_cancels_no_review(server, upstream):
+    part = reader(server, upstream, quote({}, order="SF123456", by={"li@example.com": 1, "all": 2}))
+    first, second = (expect(server.agent.call(part.name, {"order": each}), 200) for each in ("SF123456", "SF0"))
+    draft = expect(save(server, first), 200)
+    (example,) = draft["manifest"]["contract"]["examples"]
+    assert (example["ignore"], example["output"]["by"]) == (["at", "meta.id"], {"all": 2})
+    review = {"role": "security", "decision": "approve", "digest": draft["digest"]}
+    server.security.do("POST", f"/skills/{part.name}/versions/1.0.1/reviews", review)
+    assert [expect(save(server, each), 200)["version"] for each in (first, second)] == ["1.0.1", "1.0.2"]
+    assert server.security.get(f"/skills/{part.name}/versions/1.0.1")["digest"] == draft["digest"]
 
 
 def test_a_call_that_cannot_be_an_example_is_refused_with_its_cause(server, upstream):

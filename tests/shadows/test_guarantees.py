@@ -2,6 +2,8 @@
 
 import pytest
 
+from skills_app.manifests.guarantees import find_breaches
+from skills_app.manifests.manifest import Guarantee
 from tests.harness import eventually
 from tests.harness.clients import expect, id_of, manifest, object_schema, reading, writing
 from tests.harness.pages import visit
@@ -134,3 +136,18 @@ def test_the_test_command_finds_the_boundary_at_which_a_guarantee_breaks(server,
     assert result.returncode == 1
     assert "FAIL  limit is 1, by its minimum: OUTPUT_INVALID: The guarantee within-limit" in result.stdout
     assert "guarantee has-items: it held for" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("holds", "said"),
+    [
+        ("output.price * 2 > 0", "it mixes an integer and a double, without double()."),
+        ("size(output.next) > 0", "it uses a value that is null."),
+        ("timestamp(output.day) > timestamp(0)", "a text is not a whole time, such as 2026-01-05T09:00:00Z."),
+        ('output["价格"] < 1', "does not hold. 太贵。"),
+    ],
+)
+def test_a_breach_names_its_cause(holds, said):
+    data = {"price": 1.5, "next": None, "day": "2026-01-05", "价格": 2}
+    (breach,) = find_breaches([Guarantee("g", holds, "太贵")], {}, data)
+    assert breach.describe().endswith(said)

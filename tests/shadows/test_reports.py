@@ -2,13 +2,16 @@
 
 import contextlib
 import itertools
+import random
 import sqlite3
+import uuid
 
 import pytest
 
 from tests.harness import eventually
-from tests.harness.clients import DRY_RUN, expect, id_of, object_schema, writing
+from tests.harness.clients import DRY_RUN, expect, id_of, object_schema, reading, writing
 from tests.harness.pages import visit
+from tests.harness.tooling import Scripted, text
 from tests.harness.upstream import UpstreamReply, hang_up
 from tests.harness.workflows import flow, reader, writer
 from tests.runners.test_python_runner import list_toys, python
@@ -211,3 +214,46 @@ def test_a_version_that_renames_every_field_is_named_by_the_parent(server, upstr
     (pair := Pair(server, upstream, old, new)).call()
     assert (pair.counts(1), pair.paths()) == ((0, 1, 0, 0), {"data": 1})
     assert eventually(pair.samples)[0]["changes"]
+
+
+def test_an_id_hides_no_wrong_price_in_the_same_text_or_list(server, upstream):
+    def answer(price):
+        return {"text": f"It costs {price} (request {uuid.uuid4()})", "rows": [[price, uuid.uuid4().int >> 70]]}
+
+    pair = Pair(server, upstream, lambda _: answer(100), lambda given: answer(given["price"]))
+    for price in [100] * 25 + [101]:
+        pair.call({"price": price})
+    assert (pair.counts(26), pair.paths()) == ((25, 1, 0, 0), {"text": 1, "rows[*][*]": 1})
+    assert {each["active"][:13] for each in pair.samples()[0]["changes"]} == {'"It costs 100', "100"}
+
+
+def test_random_keys_and_words_are_noise_whatever_they_look_like(server, upstream):
+    chance = random.Random(1)
+
+    def answer(_):
+        key, word = ("".join(chance.choices(letters, k=8)) for letters in ("abcdefgh", "abcdefgh1"))
+        return {"jobs": {f"req_{key}": 1}, "word": word}
+
+    pair = Pair(server, upstream, answer, None)
+    for _ in range(12):
+        pair.call()
+    assert pair.counts(12) == (12, 0, 0, 0)
+
+
+def test_a_wrong_value_is_found_under_a_rules_mask_and_stays_masked(server, upstream):
+    pair = Pair(server, upstream, {"price": 87654, "by": {"Han": 1}}, {"price": 87655, "by": {"Han": 2}})
+    server.rule(pair.name, "mask", phase="result", mask={"paths": ["price", "by"]})
+    pair.call()
+    assert (pair.counts(1), pair.paths()) == ((0, 1, 0, 0), {"price": 1, "by.*": 1})
+    (sample,) = pair.samples()
+    assert (sample["changes"], sample["active"]) == ([], sample["staging"])
+
+
+def test_an_mcp_block_is_compared_unless_it_repeats_the_data(server, upstream):
+    old, new = (
+        Scripted(result={"structuredContent": {"n": n}, "content": [text(f'{{"n": {n}}}'), text(f"It costs {n}")]})
+        for n in (1, 2)
+    )
+    pair = Pair(server, upstream, old, new, how=lambda url: reading(url, method="mcp", tool="t"))
+    pair.call()
+    assert (pair.counts(1), pair.paths()) == ((0, 1, 0, 0), {"n": 1, "$content[*].text": 1})

@@ -16,7 +16,6 @@ from skills_app.messages import translated
 from skills_app.models import Call, Skill
 from skills_app.releases.actions.examples import ExamplePlan, can_be_an_example, plan_example, save_example
 from skills_app.releases.actions.rollouts import tolerate_path
-from skills_app.releases.review_state import reviews_of
 from skills_app.rights import may_add_examples
 
 
@@ -94,8 +93,7 @@ class ExampleForm(ActionForm):
             plan = self._plan()
         except SkillwardError as error:
             return {"problem": not self.errors and translated(error.full_message)}
-        is_reviewed = not plan.base.left_dev and (plan.base.review_requested_at or reviews_of(plan.base).all)
-        return {"plan": plan, "shown": sign("example", plan.example), "is_reviewed": is_reviewed}
+        return {"plan": plan, "shown": sign("example", plan.example)}
 
     def perform(self) -> Done | Shown:
         # Only the example that the person has seen is saved.

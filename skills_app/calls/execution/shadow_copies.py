@@ -28,5 +28,5 @@ def copy_for_shadow(runtime: Runtime, call: LiveCall, checked: CheckedCall, resu
     else:
         hidden = [*job.sensitive.values, *job.withheld.values, *result.masked_texts]
         erasure = checked.identity.snapshot.erasures.get(call.user_id)
-        copy = CallCopy(call, job.input, job.context, result.outcome["data"], job.step_results, hidden, erasure)
+        copy = CallCopy(call, job.input, job.context, result.with_and_without_masks, job.step_results, hidden, erasure)
         runtime.shadows.enqueue(skill.staging.id, queue_of(snapshot, skill.name, skill.staging.number), copy)

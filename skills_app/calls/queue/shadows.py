@@ -15,7 +15,7 @@ from django.conf import settings
 from msgspec import Struct, convert
 from msgspec.structs import asdict
 
-from skills_app.calls.live import LiveCall
+from skills_app.calls.live import LiveCall, Outcome
 from skills_app.calls.queue.broker import CALLS_PER_MESSAGE, send_task
 from skills_app.calls.queue.capacity import Capacity
 from skills_app.calls.queue.workers import WorkerDirectory
@@ -51,7 +51,8 @@ class CallCopy(Struct, frozen=True):
     call: LiveCall
     input: dict[str, Any]
     context: dict[str, Any]
-    data: Any
+    # Its outcome as the caller got it, and then, if a rule masked something, as it was before.
+    outcomes: list[Outcome]
     # For a workflow: what each step gave, as its own caller would get it.
     step_results: dict[str, Any]
     # The values that are masked in the original's record.

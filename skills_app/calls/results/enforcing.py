@@ -101,7 +101,8 @@ class _ResultCheck:
         if result.recorded is not result.outcome:
             recorded = masks.of_outcome(result.recorded | {"data": parsed(result.recorded["data"])})
         real = masks.of_data(result.real) if masks_real else result.real
-        return judgement, replace(result, outcome=masked, recorded=recorded, real=real, masked_texts=masks.texts())
+        result = replace(result, outcome=masked, recorded=recorded, real=real, unmasked=outcome)
+        return judgement, replace(result, masked_texts=masks.texts())
 
     def _without_quoted_result(self, outcome: Outcome) -> Outcome:
         """The validator quotes the values that do not fit, in forms and in pieces that no mask would recognize."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from skills_app.formats.json_differences import ChangeKind, JsonChange, find_changes
 from skills_app.formats.jsontext import Path, checked_to_json, to_json
 from skills_app.formats.path_syntax import Wildcard, write_path
+from skills_app.formats.word_changes import WordPlace, split_change
 from skills_app.messages import shorten
 from skills_app.schemas.redaction import Secrets, leaf_texts
 from skills_app.schemas.schema import Schema, properties_of, required_of
@@ -24,8 +25,16 @@ _MAP_KEYWORDS = ("additionalProperties", "patternProperties")
 class Side(NamedTuple):
     """A result as its caller gets it, or a request, with the copy of it that may be stored."""
 
-    value: Any
+    # If a rule has masked the result, the unmasked one comes second, so that a mask hides no wrong value.
+    values: list[Any]
     masked: Any
+
+
+class PathChange(NamedTuple):
+    """One of the changes at a path, and the places of them all."""
+
+    example: JsonChange
+    places: set[WordPlace]
 
 
 class PathNames:
@@ -67,9 +76,14 @@ class PathNames:
             change.kind.value, self._name(tuple(step if isinstance(step, str) else 0 for step in change.path))
         )
 
-    def of_all(self, old: Any, new: Any) -> dict[ChangedPath, JsonChange]:
-        """Returns each path at which the values differ, with one of its changes."""
-        return {self.of(change): change for change in find_changes(old, new)}
+    def of_all(self, old: list[Any], new: list[Any]) -> dict[ChangedPath, PathChange]:
+        """Returns each path at which the `values` of two sides differ."""
+        found: dict[ChangedPath, PathChange] = {}
+        for index in (0, -1)[: max(len(old), len(new))]:
+            for whole in find_changes(old[index], new[index]):
+                for change, places in split_change(whole):
+                    found.setdefault(self.of(change), PathChange(change, set())).places.update(places)
+        return found
 
     def fewest(self, changes: Collection[JsonChange]) -> set[ChangedPath]:
         """Names the changes. If there are very many paths, they are named by their parents."""
@@ -87,7 +101,8 @@ def sample_content(names: PathNames, active: Side, staging: Side, paths: Collect
     """Returns the masked sides, if they are short, and the first few changes at each of these paths."""
     by_path: dict[ChangedPath, list[JsonChange]] = {}
     for change in find_changes(active.masked, staging.masked):
-        with_parents = (names.of(_cut(change, depth)) for depth in range(len(change.path), -1, -1))
+        depths = range(len(change.path), -1, -1)
+        with_parents = (names.of(_cut(part, depth)) for depth in depths for part, _ in split_change(change))
         if path := next(filter(paths.__contains__, with_parents), None):
             by_path.setdefault(path, []).append(change)
     each_path = max(_MAX_CHANGES_SHOWN // max(len(by_path), 1), 1)

@@ -9,17 +9,17 @@ from typing import Any
 from skills_app.calls.checks.identity import Identity, audience_for
 from skills_app.calls.checks.pipeline import CheckedCall, version_to_run
 from skills_app.calls.errors import DATABASE_UNAVAILABLE, log_unexpected
-from skills_app.calls.live import CallResult, LiveCall, Outcome, success
+from skills_app.calls.live import CallResult, LiveCall, Outcome
 from skills_app.calls.queue.shadows import CallCopy, QueuedShadow, SkippedError
-from skills_app.calls.results.masking import masked_again
 from skills_app.calls.runtime import Runtime
-from skills_app.calls.shadows.comparing import PathNames, Side, sample_content
+from skills_app.calls.shadows.answers import answer_in, sides_of
+from skills_app.calls.shadows.comparing import PathChange, PathNames, Side, sample_content
 from skills_app.calls.shadows.unrecorded import ShadowCall, check_shadow, run_unrecorded, skip_unless_own_fault
 from skills_app.calls.shadows.write_requests import describe_request, describe_steps, results_by_skill
 from skills_app.calls.snapshot.entries import VersionEntry
 from skills_app.detection.repeats import without_repeats
 from skills_app.errors import Code, SkillwardError
-from skills_app.formats.jsontext import checked_to_json, parsed
+from skills_app.formats.jsontext import checked_to_json
 from skills_app.infra import large_payloads
 from skills_app.messages import shorten
 from skills_app.metrics.gate_totals import gate_outcome
@@ -60,6 +60,15 @@ async def _run_and_count(runtime: Runtime, queued: QueuedShadow) -> None:
 def _milliseconds_run(call: LiveCall) -> int:
     """Leaves out the wait for a worker, which a shadow does not have in the same way."""
     return sum(stage["duration_ms"] for stage in call.audit_trail if stage["step"] == "run")
+
+
+def _also_changed(
+    names: PathNames, original: list[Any], again: CallResult, changes: dict[ChangedPath, PathChange]
+) -> set[ChangedPath]:
+    """A random word may look like an id in one run and not in the next, so a change in the same place counts too."""
+    second = names.of_all(original, list(map(answer_in, again.with_and_without_masks)))
+    places = {place for change in second.values() for place in change.places}
+    return {path for path, change in changes.items() if path in second or not places.isdisjoint(change.places)}
 
 
 class _Shadow:
@@ -111,9 +120,9 @@ class _Shadow:
             mismatches = result.outcome["execution_metadata"]["output_mismatch"]
             cause = " ".join(each["message"] for each in mismatches if "guarantee" in each)
             return self._fail(SkillwardError(Code.OUTPUT_INVALID, cause, "").as_body())
-        pairs = (original, self._copy.data), (call, result.outcome["data"])
-        values = [f"{each.status_code} {each.error_code}" if each.error_code else data for each, data in pairs]
-        sides = await large_payloads.process(values, self._masked_results, values)
+        results = [self._copy.outcomes, result.with_and_without_masks]
+        schemas = [version.manifest.output_schema for version in (self._active, self._staging)]
+        sides = await large_payloads.process(results, sides_of, results, schemas, self._hidden)
         return await self._compare(*sides, runs_again=not original.error_code)
 
     def _count_run(self) -> None:
@@ -125,15 +134,6 @@ class _Shadow:
         self.counts.latencies.update(map(str, totals.latencies))
         if (broken := broken_guarantees(call.audit_trail)) is not None:
             self.counts.guarantees.update(["", *broken])
-
-    def _masked_results(self, values: list[Any]) -> list[Side]:
-        """Masks in both results whatever either version's record would mask."""
-        values = list(map(parsed, values))
-        masked = values
-        for version in (self._active, self._staging):
-            schema = version.manifest.output_schema
-            masked = [masked_again(success(each), schema, self._hidden)["data"] for each in masked]
-        return [Side(value, without_repeats(each, self._hidden)) for value, each in zip(values, masked, strict=True)]
 
     async def _compare_requests(self, checked: CheckedCall) -> None:
         copy, original = self._copy, self._original
@@ -152,7 +152,7 @@ class _Shadow:
             for each in (self._active, self._staging):
                 masked = redact(masked, each.manifest.input_schema, self._hidden)
             masked = redact(describe(version, masked, its_context), None, self._hidden)
-            return Side(describe(version, given, its_context), without_repeats(masked, self._hidden))
+            return Side([describe(version, given, its_context)], without_repeats(masked, self._hidden))
 
         active = await large_payloads.process(copy.input, side, self._active, copy.input, copy.context)
         staging = await large_payloads.process(copy.input, side, self._staging, checked.job.input, context)
@@ -162,24 +162,26 @@ class _Shadow:
         versions = (self._active, self._staging) if runs_again else ()
         schemas = [schema for version in versions if (schema := version.manifest.output_schema)]
         hidden = Secrets([*self._hidden.values, self._original.user_id])
-        names, both = PathNames(schemas, (active, staging), self._input, hidden), [active.value, staging.value]
+        names, both = PathNames(schemas, (active, staging), self._input, hidden), [active.values, staging.values]
         changes = await large_payloads.process(both, names.of_all, *both)
-        varied = await self._varied(names, active.value, set(changes)) if runs_again else set()
-        paths = names.fewest([change for path, change in changes.items() if path not in varied])
+        varied = await self._varied(names, active.values, changes) if runs_again else set()
+        paths = names.fewest([change.example for path, change in changes.items() if path not in varied])
         self.counts.groups[group_key(paths)] += 1
         if paths:
             self._keep(await large_payloads.process(both, sample_content, names, active, staging, paths), paths=paths)
 
-    async def _varied(self, names: PathNames, original: Any, paths: set[ChangedPath]) -> set[ChangedPath]:
+    async def _varied(
+        self, names: PathNames, original: list[Any], changes: dict[ChangedPath, PathChange]
+    ) -> set[ChangedPath]:
         """Returns those of the paths at which the active version also differs from itself, and counts them."""
-        key = self._staging.id, self._active.id
+        key, paths = (self._staging.id, self._active.id), set(changes)
         if all(_streaks.get(key, Counter())[path] >= _ALWAYS_VARIES for path in paths):
             varied = paths
         elif (again := await self._run_active_again()) is None:
             return set()
         else:
-            both = [original, parsed(again.outcome["data"])]
-            varied = paths.intersection(await large_payloads.process(both, names.of_all, *both))
+            both = [original, again.outcome]
+            varied = await large_payloads.process(both, _also_changed, names, original, again, changes)
         _streaks[key] = Counter({path: _streaks.get(key, Counter())[path] + 1 for path in varied})
         self.counts.varied.update(map(str, varied))
         self.counts.steady.update(map(str, paths - varied))

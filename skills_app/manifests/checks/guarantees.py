@@ -37,7 +37,7 @@ def _check_guarantee(
         problem = msg("it gives a value of the wrong type")
     if problem:
         cause = msg("The guarantee {name} cannot be used: {cause}.", name=name, cause=problem)
-        fix = msg("Write a CEL condition, such as size(output.items) <= input.limit.")
+        fix = msg('Write a CEL condition, such as size(output.items) <= input.limit or output["价格"] > 0.')
         yield at.finding("bad_expression", ("holds",), cause, fix)
         return
     for variable, *steps in expression.paths:

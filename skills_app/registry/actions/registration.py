@@ -84,9 +84,9 @@ def register_each(
 def register_with_example(current: Change, loaded: LoadedManifest, base: Version) -> Version:
     """Registers `base` with one more example. The caller has checked `may_add_examples`."""
     manifest, actor = loaded.manifest, current.actor
-    version = (
-        Version(skill=base.skill, number=manifest.version, is_imported=base.is_imported) if base.left_dev else base
-    )
+    version = base
+    if manifest.version != base.number:
+        version = Version(skill=base.skill, number=manifest.version, is_imported=base.is_imported)
     before = {"digest": version.digest} if version.pk else None
     _set_content(version, loaded)
     # A reviewer who only chose a real call has written none of the version, and so may still review it.

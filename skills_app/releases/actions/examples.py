@@ -12,7 +12,8 @@ from skills_app.calls.runtime import current_snapshot
 from skills_app.changes.lookups import find_skill, find_version
 from skills_app.changes.refusals import blocked, invalid, stale
 from skills_app.changes.transaction import change
-from skills_app.formats.jsontext import to_json
+from skills_app.detection.field_paths import masked_at
+from skills_app.formats.jsontext import from_json, to_json
 from skills_app.formats.path_syntax import read_path
 from skills_app.formats.tolerances import WRITE_A_PATH
 from skills_app.manifests.documents import SourceFile
@@ -22,8 +23,10 @@ from skills_app.models import Call, CallKind, Version
 from skills_app.registry.actions.registration import register_with_example
 from skills_app.registry.numbering import proposed_number
 from skills_app.releases.examples import example_of, version_to_extend
+from skills_app.releases.review_state import reviews_of
 from skills_app.releases.shadow_report import shadow_report
 from skills_app.rights import may_add_examples, require_developer_or_owner, require_permission
+from skills_app.schemas.redaction import MASK
 
 
 class ExamplePlan(NamedTuple):
@@ -41,24 +44,38 @@ def plan_example(*, actor: Account, call: Call, mask: Sequence[str] = ()) -> Exa
     require_permission(actor, RolePermission.READ_PAYLOADS)
     if not may_add_examples(actor, skill := find_skill(call.skill_name)):
         require_developer_or_owner(actor, skill)
-    for path in mask:
-        try:
-            read_path(path)
-        except ValueError:
-            raise invalid("mask", msg("{path!r} is not a path.", path=shorten(path, 80)), WRITE_A_PATH) from None
     payload = visible_payload(actor, call) if can_be_an_example(call) else None
     if not (payload and isinstance(payload["input"], dict) and payload["outcome"]) or payload["samples"]:
         cause = msg("Only a real call that has ended, and whose whole input is still kept, can be an example.")
         raise blocked(cause, msg("Choose another call."))
+    _check_paths(mask, [payload["input"], payload["outcome"]["data"]])
     base = version_to_extend(skill)
     report = shadow_report(skill.staging_version() or base)
-    example = example_of(current_snapshot(), call, payload, base.manifest, report, mask)
+    example = example_of(current_snapshot(), call, payload, base, report, mask)
     return ExamplePlan(example, base, _with_example(base, example))
+
+
+def _check_paths(paths: Sequence[str], parts: list[Any]) -> None:
+    """A mistyped path would leave its value in the example. One that names a masked value is not mistyped."""
+    parts = from_json(to_json(parts).replace(MASK, "masked"))
+    for path in paths:
+        try:
+            steps = read_path(path)
+        except ValueError:
+            raise invalid("mask", msg("{path!r} is not a path.", path=shorten(path, 80)), WRITE_A_PATH) from None
+        if all(masked_at(part, steps, []) == part for part in parts):
+            cause = msg("{path!r} names no value in this call's input or output.", path=shorten(path, 80))
+            raise invalid("mask", cause, msg("Correct the path, or leave it out."))
+
+
+def _must_stay(version: Version) -> bool:
+    """A change to a draft would cancel its reviews, and its request for them."""
+    return bool(version.left_dev or version.review_requested_at or reviews_of(version).all)
 
 
 def _with_example(base: Version, example: dict[str, Any]) -> LoadedManifest:
     manifest, number = base.manifest, base.number
-    if base.left_dev:
+    if _must_stay(base) and example not in manifest.examples:
         number = proposed_number(list(base.skill.versions.all()), manifest, manifest)[0]
     # An earlier example with the same input is replaced, so saving twice adds one.
     examples = [example if each["input"] == example["input"] else each for each in manifest.examples]
@@ -68,14 +85,15 @@ def _with_example(base: Version, example: dict[str, Any]) -> LoadedManifest:
 
 
 def save_example(*, actor: Account, call: Call, mask: Sequence[str] = ()) -> Version:
-    """Adds the example to the skill's newest draft, or to a new draft if there is none."""
+    """Adds the example to the skill's newest draft, or to a new draft if there is none or it is under review."""
     _, base, loaded = plan_example(actor=actor, call=call, mask=mask)
     with change(actor) as current:
         latest = find_version(call.skill_name, base.number)
-        if (latest.digest, latest.left_dev, version_to_extend(latest.skill)) != (base.digest, base.left_dev, base):
-            raise stale(msg("The versions of {name} have changed meanwhile.", name=call.skill_name))
         if loaded.manifest.digest == latest.digest:
             return latest
+        would_replace = loaded.manifest.version == latest.number and _must_stay(latest)
+        if would_replace or (latest.digest, version_to_extend(latest.skill)) != (base.digest, base):
+            raise stale(msg("The versions of {name} have changed meanwhile.", name=call.skill_name))
         version = register_with_example(current, loaded, latest)
         current.record("version.example_added", version, after={"call_id": str(call.pk)})
     return version
