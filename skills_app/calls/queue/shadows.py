@@ -41,7 +41,8 @@ _MAX_WAIT_SECONDS = 10
 _LONG_WAIT_MS, _BUSY_SECONDS = 20, 0.25
 # So many may wait for a short peak to pass. Under a lasting overload, even copying more would slow real calls.
 _MAX_HELD_WHILE_BUSY = 200
-# Shadows that started together would wait for each other's CPU, and so seem slower than their originals.
+# Shadows that start together wait for each other's CPU, and seem slower than originals that ran alone. On a worker
+# with several real calls they do start together, since they then delay fewer of those.
 _SECONDS_BETWEEN_STARTS = 0.002
 
 
@@ -157,7 +158,8 @@ class ShadowQueue:
                 async with self._running[name]:
                     async with self._starting:
                         await self._until_idle(shadow)
-                        await asyncio.sleep(_SECONDS_BETWEEN_STARTS)
+                        if (worker := self._workers.this) and worker.capacity.used <= 1:
+                            await asyncio.sleep(_SECONDS_BETWEEN_STARTS)
                     yield
         finally:
             self._tasks.remove(task)
