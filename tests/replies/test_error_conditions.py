@@ -134,7 +134,7 @@ def test_the_gate_and_the_dashboard_count_it(own_server, upstream):
     ("fields", "said"),
     [
         ({"response": {"error_when": ERRCODE}}, "invalid credential"),
-        ({"output_schema": object_schema(["name"])}, "does not match the output schema"),
+        ({"output_schema": object_schema(["name"])}, "does not keep to the contract"),
     ],
 )
 def test_the_test_command_fails_on_such_an_error_and_on_a_mismatch_that_callers_get(server, upstream, fields, said):
