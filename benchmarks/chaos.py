@@ -43,7 +43,7 @@ class Size:
     clients: int = 24
 
 
-_SIZES = {"short": Size(1250, 1, 3), "usual": Size(5000, 2, 15), "long": Size(100_000, 4, 15, clients=96)}
+_SIZES = {"short": Size(1500, 1, 3), "usual": Size(5000, 2, 15), "long": Size(100_000, 4, 15, clients=96)}
 
 
 class CountingUpstream:
@@ -196,7 +196,7 @@ _MODES = ("scaled", "restart", "embedded")
 
 
 @click.command()
-@click.option("--short", "size_name", flag_value="short", help="1,250 calls, each fault once, and 3 s leases.")
+@click.option("--short", "size_name", flag_value="short", help="1,500 calls, each fault once, and 3 s leases.")
 @click.option("--long", "size_name", flag_value="long", help="100,000 calls, and each fault four times.")
 @click.option("--mode", "modes", multiple=True, type=click.Choice(_MODES), help="By default, all.")
 @click.option("--seed", default=1, show_default=True, help="For the order of the faults, and whom they hit.")

@@ -21,6 +21,7 @@ def listed_results(page):
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_each_chart_leads_to_the_calls_behind_it(own_server, upstream):
     server, route = (
         own_server(),

@@ -71,6 +71,7 @@ def test_a_breaker_that_opens_and_closes_is_told_once_each_with_a_link_to_its_pa
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_reviews_forced_releases_and_waiting_calls_are_told(server, upstream):
     hook, version = Hook(server, upstream), draft(server, upstream.route().url)
     for _ in range(2):

@@ -117,6 +117,7 @@ def test_bad_input_denials_and_an_upstreams_4xx_never_open_it(gateway, upstream)
     assert transitions(gateway, name) == []
 
 
+@pytest.mark.slow
 def test_a_read_with_no_health_check_is_probed_with_its_first_example(server, upstream):
     route = upstream.route(DOWN, DOWN, DOWN, UpstreamReply([]), UpstreamReply())
     name = server.publish(

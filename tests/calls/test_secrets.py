@@ -184,6 +184,7 @@ def test_git_ignores_the_whole_home(server):
 
 
 @pytest.mark.parametrize("is_being_read", [False, True])
+@pytest.mark.slow
 def test_an_erased_users_text_is_in_no_file_of_the_home(server, upstream, marker, is_being_read):
     name, user = server.publish(execution=writing(upstream.route(UpstreamReply({"note": marker})).url)), unique("user")
     server.issuer.do("PUT", f"/users/{user}", {"attributes": {"note": marker}})

@@ -129,6 +129,7 @@ def test_meta_keys_stand_for_headers(server, upstream, agent, offer):
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_a_slow_write_is_pending_and_its_duplicates_join_it(own_server, upstream):
     server, route = own_server(MCP_WAIT_SECONDS=1), upstream.route(held := Held(UpstreamReply({"sent": 1})))
     agent, name = server.agent, server.publish(execution=writing(route.url, **LONG_TIMEOUT))

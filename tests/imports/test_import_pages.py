@@ -32,6 +32,7 @@ def contract_of(page, operation_id):
     return page.fetch(unfolded(page, f"The contract made from {operation_id}").get("hx-get")).text
 
 
+@pytest.mark.slow
 def test_from_a_document_to_a_call(own_server, upstream):
     server, route = own_server(), upstream.route()
     page, agent = visit(server.author), server.agent

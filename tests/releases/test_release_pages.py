@@ -1,6 +1,7 @@
 """Reviews and rollouts as people go through them in the admin."""
 
 import lxml.html
+import pytest
 import yaml
 
 from skills_app.stats.buckets import is_covered
@@ -29,6 +30,7 @@ def calls_shown(page):
     return [text_of(cell) for cell in row[1:]]
 
 
+@pytest.mark.slow
 def test_a_change_is_uploaded_reviewed_staged_given_30_percent_and_rolled_back(own_server, upstream):
     server = own_server(GATE_HOLD="1s", GATE_MIN_CALLS=3)
     name, schema = "air_quality", {"type": "object", "required": ["city"], "properties": {"city": CITY}}

@@ -83,6 +83,7 @@ def test_a_ramp_rolls_back_a_version_that_turns_calls_down(server, upstream, fau
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_a_ramp_takes_a_good_version_to_everyone(server, upstream):
     version = two_active(server, upstream)
     version.rollout(gate={"min_calls": 3, "p95_ms": None}, ramp={"hold": "1s"})

@@ -36,6 +36,7 @@ def has_value(written):
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_no_way_to_a_result_gives_the_masked_value(own_server, upstream):
     server, seen = list_toys(own_server()), {}
     agent, echo = server.agent, lambda heard, _: UpstreamReply({"got": heard.json})

@@ -195,6 +195,7 @@ def test_a_result_that_a_rule_withholds_is_in_no_sample(server, upstream):
 
 
 @pytest.mark.both_modes
+@pytest.mark.slow
 def test_a_sample_lasts_no_longer_than_either_versions_payloads_and_the_counts_stay(server, upstream):
     def keeping(duration):
         return {"security_requirements": [{"data_retention": duration}]}
