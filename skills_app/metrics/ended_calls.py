@@ -1,6 +1,7 @@
 """The job that adds audit events and ended calls to the audit chain, and counts, logs and traces each call once."""
 
 import contextlib
+import time
 from typing import Self
 
 from django.conf import settings
@@ -18,6 +19,7 @@ from skills_app.metrics.guarantee_totals import add_guarantee_totals, group_guar
 from skills_app.models import Call, CallKind, ChainHead
 
 _ROWS_AT_ONCE = 500
+_MAX_WAIT_SECONDS, _POLL_SECONDS = 10, 0.05
 _UNCHAINED = "sequence IS NULL AND ended_at IS NOT NULL ORDER BY id"
 
 
@@ -38,6 +40,17 @@ def process_ended_calls() -> bool:
     events = _chain_events() if select_rows_where(AuditEvent, ("sequence",), "sequence IS NULL LIMIT 1") else 0
     calls = _chain_calls() if select_rows_where(Call, ("id",), f"{_UNCHAINED} LIMIT 1") else 0
     return max(events, calls) < _ROWS_AT_ONCE
+
+
+def count_calls_ended_so_far() -> bool:
+    """Returns True once the totals hold every call that has ended by now, or False if that takes too long."""
+    deadline, newest = time.monotonic() + _MAX_WAIT_SECONDS, unchained_calls().values_list("id", flat=True).last()
+    while newest and unchained_calls().filter(id__lte=newest).exists():
+        if time.monotonic() > deadline:
+            return False
+        if process_ended_calls():
+            time.sleep(_POLL_SECONDS)  # Any calls that are left are in the batches of other workers.
+    return True
 
 
 def _locked_head() -> ChainHead:

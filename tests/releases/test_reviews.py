@@ -1,5 +1,6 @@
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
+import psycopg
 import pytest
 
 from tests.harness import eventually, unique
@@ -116,6 +117,22 @@ def test_a_waiver_never_excuses_failed_or_slow_calls(server, upstream):
     assert "the gate allows 100 ms" in refusal(slow.move(server.owner, "active", **NO_WAIT))
     slow.rollout(gate={"p95_ms": None})
     expect(slow.move(server.owner, "active", **NO_WAIT), 200)
+
+
+@pytest.mark.scaled
+def test_an_activation_waits_for_the_calls_that_a_worker_is_counting(server, upstream):
+    version = draft(server, upstream.route(UpstreamReply(status=500)).url).approved()
+    server.until_chained()
+    blocked = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    with ThreadPoolExecutor() as pool, psycopg.connect(server.deployment.env["DATABASE_URL"]) as other:
+        # The worker locks the failed call's row, and then waits for this lock before it can count the call.
+        other.execute("SELECT 1 FROM skills_app_chainhead FOR UPDATE")
+        expect(server.author.call(f"{version.name}/1.0.0"), 502)
+        eventually(lambda: server.deployment.sql(blocked))
+        assert "still being counted" in refusal(version.move(server.owner, "active", **NO_WAIT), 503, "UNAVAILABLE")
+        again = pool.submit(version.move, server.owner, "active", **NO_WAIT)
+        assert not wait([again], 0.5).done
+    assert "0 of 1 calls succeeded" in refusal(again.result())
 
 
 def test_the_gate_leaves_out_dev_calls_dry_runs_and_bad_input(server, upstream):

@@ -13,10 +13,10 @@ from skills_app.calls.breakers import set_breaker
 from skills_app.changes.lookups import find_skill, find_version
 from skills_app.changes.refusals import blocked, invalid, stale
 from skills_app.changes.transaction import Change, change, is_preview
-from skills_app.errors import SkillwardError
+from skills_app.errors import Code, SkillwardError
 from skills_app.infra import clock
 from skills_app.messages import joined, msg
-from skills_app.metrics.ended_calls import process_ended_calls
+from skills_app.metrics.ended_calls import count_calls_ended_so_far
 from skills_app.models import AlertKind, Ramp, Skill, Status, Version
 from skills_app.registry.readiness import blockers_of
 from skills_app.releases.actions.reviews import refuse_if_rejected
@@ -197,8 +197,10 @@ def prepare_checks(actor: Actor, versions: list[Version], status: str) -> None:
             permitted.append(version)
     if status == Status.STAGING:
         probe_upstreams(actor, [version for version in permitted if version.status == Status.DEV])
-    elif status == Status.ACTIVE and any(version.status == Status.STAGING for version in permitted):
-        process_ended_calls()
+    has_gate = status == Status.ACTIVE and any(version.status == Status.STAGING for version in permitted)
+    if has_gate and not count_calls_ended_so_far():
+        cause = msg("The latest calls are still being counted, so the gate cannot be judged yet.")
+        raise SkillwardError(Code.UNAVAILABLE, cause, msg("Try again in a few seconds."), retryable=True, retry_after=2)
 
 
 def _check_transition(version: Version, wanted: Move, facts: _VersionFacts) -> None:
