@@ -11,7 +11,7 @@ from typing import Any
 
 import trustme
 
-from tests.harness import eventually, unique
+from tests.harness import eventually, free_port, unique
 
 
 @dataclass
@@ -134,8 +134,9 @@ def certified_as(name, authority_file):
 class Upstream(ThreadingHTTPServer):
     request_queue_size = 1024
 
-    def __init__(self, tls=None, port=0):
-        super().__init__(("127.0.0.1", port), _Handler)
+    def __init__(self, tls=None, port=None):
+        # The system might pick the port of a closed upstream, which a shared server still has as a destination.
+        super().__init__(("127.0.0.1", port or free_port()), _Handler)
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.origin = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
