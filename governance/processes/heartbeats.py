@@ -14,8 +14,9 @@ from governance.processes.lifecycle import RunningProcess, node_name
 from skills_app import models
 from skills_app.infra import clock
 from skills_app.infra.database import Database
-from skills_app.processes.heartbeats import adopt_web_url, erase_predecessors
+from skills_app.processes.heartbeats import erase_predecessors
 from skills_app.processes.status import HEARTBEAT_SECONDS
+from skills_app.processes.web_url import adopt_web_url
 from skills_app.runners.targets import is_set
 
 _LAST_REPORT_SECONDS = 1

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from django.conf import settings
 from msgspec import Struct, field
 from msgspec.structs import asdict
 
@@ -20,6 +19,7 @@ from skills_app.infra.ids import uuid7
 from skills_app.manifests.manifest import DEFAULT_RETENTION
 from skills_app.models import Call, CallKind, CallState
 from skills_app.models.holds import APPROVAL_PAGE
+from skills_app.processes.web_url import web_url
 from skills_app.runners.base import MustWaitError, StepOutput
 
 # A reply without its metadata: status_code, data, error_message, suggestion and error. It may hold extra metadata,
@@ -34,7 +34,7 @@ def timestamp(moment: datetime) -> str:
 
 
 def approval_url(call_id: UUID) -> str:
-    return f"{settings.PUBLIC_URL or settings.OWN_URL}{APPROVAL_PAGE}{call_id}"
+    return f"{web_url()}{APPROVAL_PAGE}{call_id}"
 
 
 def success(data: Any, status: int = 200) -> Outcome:

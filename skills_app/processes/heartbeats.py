@@ -22,8 +22,3 @@ def erase_predecessors(process: Process) -> None:
 def erase_old_processes(at: datetime) -> None:
     # A process that stopped cleanly is not listed for long, or a rolling restart would fill the list.
     Process.objects.filter(Q(seen_at__lt=at - _LISTED_FOR) | Q(stopped=True, seen_at__lt=at - SERVED_FOR)).delete()
-
-
-def adopt_web_url() -> None:
-    """Gives a worker an address for the links in its errors, where SKILLWARD_PUBLIC_URL is not set."""
-    settings.OWN_URL = Process.objects.exclude(url="").order_by("-seen_at").values_list("url", flat=True).first() or ""

@@ -3,8 +3,6 @@
 import re
 from typing import Any
 
-from django.conf import settings
-
 from policies.destinations import VARIABLE_NAME, origin_in
 from policies.models import Actor, Provider, ProviderKind
 from policies.providers import PROVIDER_NAME
@@ -20,6 +18,7 @@ from skills_app.formats.oauth import is_token
 from skills_app.infra.encryption import encrypt
 from skills_app.manifests.endpoints import source_variable
 from skills_app.messages import msg
+from skills_app.processes.web_url import web_url
 from skills_app.rights import require_permission
 
 _URLS = ("authorize_url", "token_url", "revoke_url")
@@ -82,7 +81,7 @@ def _with_discovered(name: str, given: dict[str, Any], server_url: str) -> dict[
         return fields | {"client_auth": given.get("client_auth", stored.client_auth)}
     if given.get("client_id"):
         return fields
-    callbacks = (callback_url(base, name) for base in (settings.PUBLIC_URL or settings.OWN_URL, server_url) if base)
+    callbacks = (callback_url(base, name) for base in (web_url(), server_url) if base)
     return fields | register_client(found.metadata, callbacks, fields["scopes"]) | {"client_secret_source": ""}
 
 

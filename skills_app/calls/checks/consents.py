@@ -7,8 +7,6 @@ from typing import Any
 from urllib.parse import urlencode
 from uuid import UUID
 
-from django.conf import settings
-
 from policies.consents import ConsentEntry, applicable_consents, missing_scopes
 from policies.models import UserSource
 from skills_app.calls.checks.users import IdentifiedUser, UnprovenUserError, needs_consent_tokens
@@ -19,6 +17,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.infra.encryption import is_signed, sign
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
+from skills_app.processes.web_url import web_url
 
 CONSENT_PAGE = "/consents"
 _TOKEN = re.compile(r"swc_([0-9a-f]{32})\.([0-9a-f]{64})")
@@ -49,7 +48,7 @@ def consent_required(
 ) -> SkillwardError:
     """`scopes` are those that are missing. The link asks for all that are `needed`, so that one token is enough."""
     query = urlencode({"agent": agent, "scope": needed or scopes}, doseq=True)
-    url = f"{settings.PUBLIC_URL or settings.OWN_URL}{CONSENT_PAGE}?{query}"
+    url = f"{web_url()}{CONSENT_PAGE}?{query}"
     if scopes:
         cause = msg("{cause} It needs the user's consent to: {scopes}.", cause=cause, scopes=", ".join(scopes))
     suggestion = msg(

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from urllib.parse import urlencode
 
-from django.conf import settings
-
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.encryption import is_signed, sign
 from skills_app.messages import msg
+from skills_app.processes.web_url import web_url
 
 CONNECTION_PAGE = "/me/connections/"
 _PURPOSE = "connection link"
@@ -31,7 +30,7 @@ def connection_required(
     """
     query = {"scope": scopes, "for": sign(_PURPOSE, provider, user_id, sorted(scopes))}
     query |= {"rejected": rejected} if rejected else {}
-    url = f"{settings.PUBLIC_URL or settings.OWN_URL}{CONNECTION_PAGE}{provider}?{urlencode(query, doseq=True)}"
+    url = f"{web_url()}{CONNECTION_PAGE}{provider}?{urlencode(query, doseq=True)}"
     suggestion = msg("Ask the user to open {url} and connect their account. Then make the same call again.", url=url)
     details = [{"provider": provider, "scopes": list(scopes), "url": url}]
     return SkillwardError(Code.CONNECTION_REQUIRED, cause, suggestion, details=details)

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from django.conf import settings
-
 from policies.providers import ProviderEntry
 from skills_app.calls.connections.links import connection_required
 from skills_app.calls.connections.refreshing import refreshed
@@ -12,7 +10,7 @@ from skills_app.calls.snapshot.connections import CONNECTIONS, ConnectionEntry, 
 from skills_app.errors import SkillwardError
 from skills_app.infra.clock import now
 from skills_app.messages import listed, msg
-from skills_app.processes.heartbeats import adopt_web_url
+from skills_app.processes.web_url import adopt_web_url, web_url
 from skills_app.runners.base import AttemptError, UpstreamEffect
 
 
@@ -20,7 +18,7 @@ async def find_connection(
     runtime: Runtime, provider: ProviderEntry, user_id: str, scopes: Sequence[str]
 ) -> "LiveConnection":
     """Raises unless the user's connection has these scopes. It does not ask who may use it."""
-    if not (settings.PUBLIC_URL or settings.OWN_URL):  # This worker's last heartbeat came before any web process's.
+    if not web_url():  # This worker's last heartbeat came before any web process's.
         await runtime.database.run(adopt_web_url)
     entry = await runtime.rows.get(CONNECTIONS, provider_and_user(provider.id, user_id))
     return LiveConnection(runtime, provider, user_id, scopes, entry)
