@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar, cast
 
+from cachetools import LRUCache
 from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connection
@@ -40,10 +41,12 @@ from skills_app.infra.store.base import Store
 from skills_app.runners.base import Pools
 from skills_app.runners.mcp.over_channel import new_relay
 from skills_app.runners.token_cache import TokenCache
+from skills_app.stats.shadow_counts import ChangedPath
 
 T = TypeVar("T")
 
 _DATABASE_THREADS = 4
+_MAX_SHADOWED_PAIRS = 1000
 _MAX_JOB_THREADS = 3
 _DISK_CHECK_SECONDS = 1
 _SPAN_FLUSH_SECONDS = 2
@@ -70,6 +73,8 @@ class Runtime:
         self.leases = Leases(self.journal, self.large_journal)
         self.shadow_records = ShadowRecords(self.job_database)
         self.shadows = ShadowQueue(self.workers, self.shadow_records)
+        # By the ids of a staging and an active version: for how many calls in a row each path has varied.
+        self.shadow_streaks = LRUCache[tuple[int, int], dict[ChangedPath, int]](_MAX_SHADOWED_PAIRS)
         self.breakers = Breakers(self.database, self.store)
         self.throttle = RefusalThrottle(self.database, self.store)
         self.user_tokens = UserTokens()

@@ -4,7 +4,7 @@ A text block usually repeats the data, or one part of it. Such a block is packed
 is stored once, and whatever is masked in the data is masked in the block too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 from typing import Any, NotRequired, TypedDict
@@ -91,6 +91,11 @@ def unpack(packed: PackedBlock, data: Any) -> Block:
     return packed["block"] | {"text": _as_json(part, packed["indent"]) if "indent" in packed else as_text(part)}
 
 
+def blocks_beside_data(packed: Iterable[PackedBlock]) -> list[Block]:
+    """Returns the blocks that repeat no part of the data."""
+    return [each["block"] for each in packed if "path" not in each]
+
+
 def _unpack_all(packed: list[PackedBlock], data: Any) -> list[Block]:
     """Parses data that is still JSON text, unless the blocks need only that text."""
     if any(
@@ -111,8 +116,7 @@ class ReplyWithBlocks(dict[str, Any]):
 
     @property
     def blocks_beside_data(self) -> list[Block]:
-        """Returns the blocks that repeat no part of the data."""
-        return [each["block"] for each in self._packed if "path" not in each]
+        return blocks_beside_data(self._packed)
 
     @cached_property
     def blocks(self) -> list[Block]:

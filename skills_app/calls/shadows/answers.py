@@ -7,6 +7,7 @@ from skills_app.calls.live import Outcome, success
 from skills_app.calls.results.masking import masked_again
 from skills_app.calls.shadows.comparing import Side
 from skills_app.detection.repeats import without_repeats
+from skills_app.formats.content_blocks import blocks_beside_data
 from skills_app.formats.jsontext import parsed
 from skills_app.schemas.redaction import Secrets
 from skills_app.schemas.schema import Schema
@@ -19,7 +20,7 @@ def answer_in(outcome: Outcome) -> Any:
     if outcome["error"]:
         return f"{outcome['status_code']} {outcome['error']['code']}"
     data = parsed(outcome["data"])
-    if blocks := [each["block"] for each in outcome.get("blocks", ()) if "path" not in each]:
+    if blocks := blocks_beside_data(outcome.get("blocks", ())):
         return (data if isinstance(data, dict) else {"result": data}) | {_BLOCKS_KEY: blocks}
     return data
 

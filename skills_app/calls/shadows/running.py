@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections import Counter
 from datetime import timedelta
 from typing import Any
 
@@ -31,8 +30,6 @@ from skills_app.stats.totals import Totals, broken_guarantees, latency_bucket
 
 # A path that has varied in this many calls in a row, as an id does, needs no second run of the active version.
 _ALWAYS_VARIES = 20
-# By the ids of a staging and an active version: for how many calls in a row each path has varied.
-_streaks: dict[tuple[int, int], Counter[ChangedPath]] = {}
 
 
 async def run_shadows(runtime: Runtime, shadows: list[QueuedShadow]) -> None:
@@ -175,14 +172,15 @@ class _Shadow:
     ) -> set[ChangedPath]:
         """Returns those of the paths at which the active version also differs from itself, and counts them."""
         key, paths = (self._staging.id, self._active.id), set(changes)
-        if all(_streaks.get(key, Counter())[path] >= _ALWAYS_VARIES for path in paths):
+        streaks = self._runtime.shadow_streaks
+        if all(streaks.get(key, {}).get(path, 0) >= _ALWAYS_VARIES for path in paths):
             varied = paths
         elif (again := await self._run_active_again()) is None:
             return set()
         else:
             both = [original, again.outcome]
             varied = await large_payloads.process(both, _also_changed, names, original, again, changes)
-        _streaks[key] = Counter({path: _streaks.get(key, Counter())[path] + 1 for path in varied})
+        streaks[key] = {path: streaks.get(key, {}).get(path, 0) + 1 for path in varied}
         self.counts.varied.update(map(str, varied))
         self.counts.steady.update(map(str, paths - varied))
         return varied

@@ -48,7 +48,8 @@ def plan_example(*, actor: Account, call: Call, mask: Sequence[str] = ()) -> Exa
     if not (payload and isinstance(payload["input"], dict) and payload["outcome"]) or payload["samples"]:
         cause = msg("Only a real call that has ended, and whose whole input is still kept, can be an example.")
         raise blocked(cause, msg("Choose another call."))
-    _check_paths(mask, [payload["input"], payload["outcome"]["data"]])
+    if mask:
+        _check_paths(mask, [payload["input"], payload["outcome"]["data"]])
     base = version_to_extend(skill)
     report = shadow_report(skill.staging_version() or base)
     example = example_of(current_snapshot(), call, payload, base, report, mask)
