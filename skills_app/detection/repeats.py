@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Iterable
+from itertools import accumulate
 from typing import Any
+from urllib.parse import unquote
 
 from skills_app.detection.walking import TextMapper
 from skills_app.schemas.redaction import MASK, MIN_DISTINCTIVE_LENGTH, Secrets, with_masks
 from skills_app.schemas.screening import encodable
 
 _INSIDE_A_WORD = re.compile("[A-Za-z][A-Za-z]|[0-9][0-9]")
+# One character of a URL: its percent-encoded UTF-8, or itself.
+_URL_CHARACTER = re.compile(r"%[C-F][0-9A-F](?:%[89AB][0-9A-F]){1,3}|%[0-9A-F]{2}|.", re.IGNORECASE | re.DOTALL)
 # A shorter value is more likely to be another field's own value than a repeat. This counts bytes, so that a Chinese
 # name of two characters is long enough.
 MIN_REPEAT_BYTES = 5
@@ -21,17 +25,27 @@ class Repeats:
         from ahocorasick_rs import AhoCorasick, MatchKind
 
         wanted = [encodable(text) for text in texts if text not in MASK]
+        wanted += [text.replace(" ", "+") for text in wanted if " " in text]  # As a URL's query spells it.
         self._find = wanted and AhoCorasick(wanted, matchkind=MatchKind.LeftmostLongest).find_matches_as_indexes
 
     def masked(self, value: Any) -> Any:
         return TextMapper(self._in_text, self._in_key).copy(value) if self._find else value
 
     def _in_text(self, text: str, _label: str, min_length: int = 0) -> str:
+        spans = self._spans(text, min_length)
+        if "%" in text and self._spans(unquote(text), min_length):
+            # Servers that repeat a URL each encode other characters, so the search is made in the decoded text.
+            pieces = _URL_CHARACTER.findall(text)
+            starts, decoded = [0, *accumulate(map(len, pieces))], "".join(unquote(piece)[0] for piece in pieces)
+            spans = sorted([*spans, *((starts[start], starts[end]) for start, end in self._spans(decoded, min_length))])
+        return with_masks(text, spans)
+
+    def _spans(self, text: str, min_length: int) -> list[tuple[int, int]]:
         assert self._find
         if not (found := self._find(encodable(text))):
-            return text
+            return []
         whole = [(start, end) for _, start, end in found if _is_edge(text, start) and _is_edge(text, end)]
-        return with_masks(text, [(start, end) for start, end in whole if end - start >= min_length])
+        return [(start, end) for start, end in whole if end - start >= min_length]
 
     def _in_key(self, key: str, label: str) -> str:
         """A short value, such as "email", must not rename the fields that happen to be called that."""

@@ -34,7 +34,9 @@ from skills_app.schemas.sensitive_values import NUMBERS, is_a_sentence, is_secre
 MASK = "[REDACTED]"
 
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.~-]+")
-_ONLY_PERCENT_ENCODED = re.compile(r"[A-Za-z0-9_.~@:+=$!*#&%,;?-]+")
+_ONLY_PERCENT_ENCODED = re.compile(r"[A-Za-z0-9_.~@:+=$&,;?-]+")
+# What the usual URL encoders leave: nothing, slashes, encodeURIComponent's marks, or every reserved character.
+_LEFT_UNENCODED = ("", "/", "!'()*", "!$&'()*+,/:;=?@")
 # Masking a shorter value inside other text would garble that text and hide nothing.
 _MIN_SECRET_LENGTH = 4
 MIN_DISTINCTIVE_LENGTH = 9
@@ -134,7 +136,7 @@ def _spellings(value: str) -> set[str]:
     if _ONLY_PERCENT_ENCODED.fullmatch(value):
         return {value, quote(value)}
     escaped = (json.dumps(value, ensure_ascii=ascii_only)[1:-1] for ascii_only in (True, False))
-    encoded = quote(value, safe=""), quote(value), quote_plus(value)
+    encoded = *(quote(value, safe) for safe in _LEFT_UNENCODED), quote_plus(value)
     return {value, value.replace("/", "\\/"), repr(value)[1:-1], *encoded, *escaped}
 
 

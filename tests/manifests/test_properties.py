@@ -83,7 +83,8 @@ def test_a_secret_is_masked_at_any_depth_and_wherever_it_recurs(words, key, nest
     held = {key: secret}
     for in_a_list in nesting:
         held = [held] if in_a_list else {"inner": held}
-    given, found = {"held": held, "beside": beside, "echo": f"<{secret}> {quote(secret)} {to_json(secret)}"}, Secrets()
+    in_urls = " ".join(quote(secret, safe) for safe in ("/", "!'()*", "!$&'()*+,/:;=?@"))
+    given, found = {"held": held, "beside": beside, "echo": f"<{secret}> {in_urls} {to_json(secret)}"}, Secrets()
     before = to_json(given)
     shown = found.scrub(redact(given, None, found))
     assert ("s3cr3t" in to_json(shown), MASK in shown["echo"], to_json(given)) == (False, True, before)

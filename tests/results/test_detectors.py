@@ -173,3 +173,9 @@ def test_a_repeat_is_masked_only_as_a_whole_word_or_number():
     value = {"email": ["月薪85000元", "$85000.", 85000, 185000, "email me", "emails"]}
     expected = [f"月薪{MASK}元", f"${MASK}.", MASK, 185000, f"{MASK} me", "emails"]
     assert Repeats(["85000", "email", "DACT"]).masked(value) == {"email": expected}
+
+
+@pytest.mark.parametrize("encoded", ["85,123%20EUR", "85%2C123+EUR", "85%2c123%20EUR", "%E9%9F%A9%E6%A2%85", "85000"])
+def test_a_repeat_is_masked_however_a_url_encodes_it(encoded):
+    url = "https://shop.example/%E4%BB%B7%2F%FF?q=100%%20{}&n=%20185000"
+    assert Repeats(["85,123 EUR", "韩梅", "85000"]).masked(url.format(encoded)) == url.format(MASK)
