@@ -60,9 +60,9 @@ def execute_claimed_calls(call_ids: list[str]) -> Future[None]:
 
 
 @shared_task(name=SHADOW_TASK)
-def execute_shadows(shadows: list[list[Any]]) -> Future[None]:
+def execute_shadows(shadows: list[list[Any]], message_id: str) -> Future[None]:
     runtime = current_runtime()
-    return runtime.submit(run_shadows(runtime, [QueuedShadow(*fields) for fields in shadows]))
+    return runtime.submit(run_shadows(runtime, [QueuedShadow(*fields) for fields in shadows], message_id))
 
 
 @shared_task(name=UPSTREAM_REQUEST_TASK)

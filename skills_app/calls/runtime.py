@@ -41,7 +41,7 @@ from skills_app.infra.store.base import Store
 from skills_app.runners.base import Pools
 from skills_app.runners.mcp.over_channel import new_relay
 from skills_app.runners.token_cache import TokenCache
-from skills_app.stats.shadow_counts import ChangedPath
+from skills_app.stats.shadow_counts import KnownNoise
 
 T = TypeVar("T")
 
@@ -73,8 +73,8 @@ class Runtime:
         self.leases = Leases(self.journal, self.large_journal)
         self.shadow_records = ShadowRecords(self.job_database)
         self.shadows = ShadowQueue(self.workers, self.shadow_records)
-        # By the ids of a staging and an active version: for how many calls in a row each path has varied.
-        self.shadow_streaks = LRUCache[tuple[int, int], dict[ChangedPath, int]](_MAX_SHADOWED_PAIRS)
+        # Its keys are the ids of a staging and an active version.
+        self.known_noise = LRUCache[tuple[int, int], KnownNoise](_MAX_SHADOWED_PAIRS)
         self.breakers = Breakers(self.database, self.store)
         self.throttle = RefusalThrottle(self.database, self.store)
         self.user_tokens = UserTokens()

@@ -37,6 +37,10 @@ def tolerance_problem(key: str, text: str) -> str:
     return ""
 
 
+def is_same_path(pattern: str, path: str) -> bool:
+    return _matches(_steps(pattern), _steps(path))
+
+
 def _steps(text: str) -> FieldPath:
     return () if text == WHOLE else read_path(text)
 

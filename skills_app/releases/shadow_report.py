@@ -53,20 +53,19 @@ class ShadowReport:
         self.rollout, self.counts = rollout, counts
         self._is_ignored = cache(Tolerance(rollout.shadow_ignore, rollout.shadow_unordered).allows)
         paths, uncounted = Counter[str](), Counter[ChangedPath]()
-        # The paths in `paths` at which a list had another order.
-        self.reordered: set[str] = set()
+        # The changes that count as differences.
+        self.counted: set[ChangedPath] = set()
         self.differing = 0
         for key, calls in counts.groups.items():
-            counted = self.counted_in(key)
+            self.counted.update(counted := self.counted_in(key))
             self.differing += calls * bool(counted)
-            self.reordered.update(each.path for each in counted if each.kind == ChangeKind.ORDER)
             paths.update(dict.fromkeys((each.path for each in counted), calls))
             uncounted.update(dict.fromkeys(set(paths_in(key)).difference(counted), calls))
         uncounted.update({paths_in(key)[0]: calls for key, calls in counts.varied.items()})
         noise, ignored = Counter[str](), Counter[str]()
         for each, calls in uncounted.items():
             # One call may have several kinds of change at a path, so their counts are not added.
-            found = ignored if self._is_ignored(*each) else noise
+            found = ignored if self._is_ignored(each.kind, each.path) else noise
             found[each.path] = max(found[each.path], calls)
         self.paths, self.noise, self.ignored = (
             [PathCount(*each) for each in found.most_common(_MAX_PATHS_LISTED)] for found in (paths, noise, ignored)
@@ -74,9 +73,15 @@ class ShadowReport:
         self.compared, self.failed, self.skipped = counts.groups.total(), counts.failures.total(), counts.skips.total()
         self.same, self.dropped = self.compared - self.differing, counts.skips[BUSY]
 
+    @property
+    def reordered(self) -> set[str]:
+        """Returns the paths in `paths` at which a list had another order."""
+        return {each.path for each in self.counted if each.kind == ChangeKind.ORDER}
+
     def counted_in(self, key: str) -> list[ChangedPath]:
         """Returns those of a group's paths that count as differences."""
-        return [each for each in paths_in(key) if not (self._is_ignored(*each) or self.counts.is_noise(each))]
+        heeded = (each for each in paths_in(key) if not self._is_ignored(each.kind, each.path))
+        return [each for each in heeded if not self.counts.is_noise(each)]
 
     @property
     def is_empty(self) -> bool:
@@ -129,6 +134,6 @@ def read_samples(version: Version, report: ShadowReport, limit: int) -> list[dic
 
 def _as_dict(sample: ShadowSample, report: ShadowReport) -> dict[str, Any]:
     content, counted = from_json(sample.content), report.counted_in(sample.paths)
-    changes = [each for each in content.get("changes", ()) if (each["kind"], each["path"]) in counted]
+    changes = [each for each in content.get("changes", ()) if (each["kind"], each["path"], each["part"]) in counted]
     paths = list(dict.fromkeys(each.path for each in counted))
     return content | {"call_id": sample.pk, "paths": paths, "changes": changes, "error_code": sample.error_code or None}

@@ -1,12 +1,13 @@
 """What the shadows of one version add up to. It holds paths and codes, and no value of any call."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from skills_app.formats.json_differences import ChangeKind
 from skills_app.formats.path_syntax import WHOLE
+from skills_app.formats.words import OTHER_WORDS
 from skills_app.stats.comparison import Z_99, wilson
 from skills_app.stats.totals import Totals
 
@@ -14,16 +15,28 @@ from skills_app.stats.totals import Totals
 BUSY, NEEDS_APPROVAL, WRITES = "BUSY", "NEEDS_APPROVAL", "WRITES"
 ORIGINAL_FAILED, COPY_TOO_LARGE = "ORIGINAL_FAILED", "COPY_TOO_LARGE"
 _MAX_GROUPS, _MAX_PATHS = 200, 500
-_MIN_CALLS_TO_LEARN = 3
+_MIN_CALLS_TO_LEARN, _MIN_CALLS_TO_KNOW = 3, 20
 
 
 class ChangedPath(NamedTuple):
     # A `ChangeKind`, and a path such as items[*].price.
     kind: str
     path: str
+    # Noise is learned for each part of a value, such as the second number in a text.
+    part: str = ""
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.path}"
+        return f"{self.kind}#{self.part} {self.path}"
+
+    @classmethod
+    def parse(cls, text: str) -> "ChangedPath":
+        head, _, path = text.partition(" ")
+        kind, _, part = head.partition("#")
+        return cls(kind, path, part)
+
+    @property
+    def is_of_other_words(self) -> bool:
+        return (self.kind, self.part) == (ChangeKind.VALUE, OTHER_WORDS)
 
 
 def group_key(paths: Iterable[ChangedPath]) -> str:
@@ -31,7 +44,23 @@ def group_key(paths: Iterable[ChangedPath]) -> str:
 
 
 def paths_in(key: str) -> list[ChangedPath]:
-    return [ChangedPath(*line.split(" ", 1)) for line in key.split("\n") if line]
+    return [ChangedPath.parse(line) for line in key.split("\n") if line]
+
+
+class KnownNoise:
+    """The paths that vary in most calls, as an id does. They need no second run of the active version."""
+
+    def __init__(self) -> None:
+        # For each path: in how many more calls it has varied than not, since a second run last found it steady.
+        self._leads: dict[ChangedPath, int] = {}
+
+    def covers(self, paths: Iterable[ChangedPath]) -> bool:
+        return all(self._leads.get(path, 0) >= _MIN_CALLS_TO_KNOW for path in paths)
+
+    def note(self, varied: Set[ChangedPath], steady: Set[ChangedPath]) -> None:
+        # With the upper limit, a path that stops varying is soon checked again.
+        rising = {path: min(self._leads.get(path, 0) + 1, 2 * _MIN_CALLS_TO_KNOW) for path in varied}
+        self._leads = {path: lead - 1 for path, lead in self._leads.items() if lead > 1 and path not in steady} | rising
 
 
 @dataclass

@@ -15,7 +15,7 @@ from skills_app.formats.tolerances import Tolerance
 from skills_app.formats.word_changes import split_change
 from skills_app.schemas.defaults import default_positions, with_defaults, without_defaults
 from skills_app.schemas.schema import Schema
-from skills_app.stats.shadow_counts import ChangedPath, ShadowCounts, paths_in
+from skills_app.stats.shadow_counts import ChangedPath, KnownNoise, ShadowCounts, paths_in
 
 _VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(2, 5) | st.sampled_from(["a", "价"]),
@@ -47,6 +47,11 @@ def rows(*pairs, at=0):
         (rows(("a", 1), ("b", 2)), rows(("b", 2), ("a", 1), at=1), {"order $", "value [*].at"}),
         (rows(("a", 1), ("b", 2)), rows(("b", 3), ("a", 1)), {"order $", "value [*].price"}),
         (rows(("a", 1), ("b", 2)), rows(("a", 2), ("b", 1)), {"value [*].price"}),
+        ({"5f1c0a7e": 1, "77aa0a7e": 2}, {"88aa0a7e": 2, "99aa0a7e": 1}, {"key 5f1c0a7e", "key 77aa0a7e"}),
+        ({"5f1c0a7e": {"n": 1}, "a": 1}, {"88aa0a7e": {"n": 2}}, {"key 5f1c0a7e", "value 5f1c0a7e.n", "shape a"}),
+        ({"17": "a", "abcdefab": "b"}, {"5f1c0a7e": "b", "18": "a"}, {"key 17", "key abcdefab"}),
+        ({"price": 1}, {"cost": 1}, {"shape price", "shape cost"}),
+        ([[1, "a", 2], [2, "b", 1]], [[1, "c", 1], [2, "d", 2]], {"value [*][*]"}),
         ({"text": json.dumps({"价 格": 1, "b": 2})}, {"text": '{"b":2,"价 格":3}'}, {'value text."价 格"'}),
     ],
 )
@@ -97,8 +102,18 @@ def test_a_tolerance_covers_only_what_it_names(tolerance, allowed, refused):
     [(500, 2, True), (10, 14, True), (100, 110, True), (2, 1, False), (3, 20, False), (100, 200, False)],
 )
 def test_a_path_is_noise_only_if_chance_explains_the_rest(varied, steady, is_noise):
-    counts = ShadowCounts(varied=Counter({"value a": varied}), steady=Counter({"value a": steady}))
-    assert (counts.is_noise(ChangedPath("value", "a")), counts.is_noise(ChangedPath("shape", "a"))) == (is_noise, False)
+    counts = ShadowCounts(varied=Counter({"value#0.1 a": varied}), steady=Counter({"value#0.1 a": steady}))
+    assert [counts.is_noise(ChangedPath("value", "a", part)) for part in ("0.1", "0.0")] == [is_noise, False]
+
+
+def test_a_path_needs_no_second_run_only_while_it_varies_in_most_calls():
+    known, (mostly, seldom) = KnownNoise(), ({ChangedPath("value", name)} for name in "ab")
+    for n in range(100):
+        known.note(mostly if n % 4 else seldom, set())
+    assert (known.covers(mostly), known.covers(seldom)) == (True, False)
+    for _ in range(21):
+        known.note(set(), set())
+    assert not known.covers(mostly)
 
 
 def test_stored_counts_are_bounded_and_lose_no_call_or_path():
@@ -116,17 +131,26 @@ def test_defaults_are_taken_out_as_they_were_put_in(sent):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "words"),
+    ("old", "new", "parts"),
     [
-        ("价格 100 元，请求 5f1c0a7e", "价格 100 元，请求 12345678", {"id": [3]}),
-        ("price=100 at 9:30:01", "price=101 at 9:30:02", {"value": [2], "id": [6]}),
-        ("2027-01-04 09:30:00.5", "2027-01-04 09:30:01.5", {"id": [0]}),
-        (1798906801.25, 1798906802, {"id": [0]}),
-        (12345678.5, 12345679.5, {"value": [0]}),
-        ("Price is 100 (5f1c0a7e)", "Price unknown (77aa0a7e)", {"value": [2, 3, 4]}),
-        ("", "a", {"value": [0]}),
+        ("价格 100 元，请求 5f1c0a7e", "价格 100 元，请求 12345678", {"id 0.1"}),
+        ("price=100 at 9:30:01", "price=101 at 9:30:02", {"value 0.0", "id 0.1"}),
+        ("To New York: 100\nTook 3 ms", "To New York: 101\nTook 4 s", {"value 0.0", "value 1.0", "value -"}),
+        ("2027-01-04 09:30:00.5", "2027-01-04 09:30:01.5", {"id 0.0"}),
+        ("Sat, 02 Jan 2027 23:59:59 GMT", "Sun, 03 Jan 2027 00:00:01 GMT", {"id 0.0"}),
+        ("2027年1月2日 23:59", "2027年1月3日 0:00", {"id 0.0"}),
+        (1798906801.25, 1798906802, {"id 0.0"}),
+        ([["a", 12345678.5, 3]], [["a", 12345679.5, 4]], {"value 1:0.0", "value 2:0.0"}),
+        ("Price is 100 (5f1c0a7e)", "Price unknown (77aa0a7e)", {"value -", "value 0.0", "id 0.1"}),
+        ("1,5f1c0a7e", "1,77aa0a7e\n2,88aa0a7e", {"id 0.1", "value -"}),
+        ("eyJhbGci.a1b2c3d4e5", "eyJhbGci.1a2b3c4d5e", {"id 0.0"}),
+        ("", "a", {"value -"}),
     ],
 )
-def test_the_ids_and_times_in_a_value_are_told_from_its_other_words(old, new, words):
-    (change,) = find_changes(old, new)
-    assert {part.kind: sorted(n for _, n in places) for part, places in split_change(change)} == words
+def test_each_number_id_and_time_in_a_value_is_a_part_of_its_own(old, new, parts):
+    assert {f"{each.kind} {each.part}" for whole in find_changes(old, new) for each, _ in split_change(whole)} == parts
+
+
+@given(st.text("ab1 ,\n/", max_size=24), st.text("ab1 ,\n/", max_size=24))
+def test_a_changed_text_always_has_a_changed_part(old, new):
+    assert all(map(split_change, find_changes(old, new)))

@@ -1,10 +1,12 @@
 """What shadows find, and what the gate and the pages make of it."""
 
+import base64
 import contextlib
 import itertools
 import random
 import sqlite3
 import uuid
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -12,7 +14,7 @@ from tests.harness import eventually
 from tests.harness.clients import DRY_RUN, expect, id_of, object_schema, reading, writing
 from tests.harness.pages import visit
 from tests.harness.tooling import Scripted, text
-from tests.harness.upstream import UpstreamReply, hang_up
+from tests.harness.upstream import Held, UpstreamReply, hang_up
 from tests.harness.workflows import flow, reader, writer
 from tests.runners.test_python_runner import list_toys, python
 from tests.shadows.pairs import Pair, Shadowed, quote, stage
@@ -53,6 +55,19 @@ def test_a_version_that_differs_only_in_times_and_ids_passes_on_its_shadows_alon
     assert None not in (*pair.report()["active_latency"].values(), *pair.report()["staging_latency"].values())
     assert len({heard.headers["Idempotency-Key"] for heard in pair.old.heard + pair.new.heard}) == 15
     expect(pair.activate(), 200)
+
+
+@pytest.mark.both_modes
+def test_an_activation_waits_for_a_shadow_that_is_still_running(server, upstream):
+    pair = Pair(server, upstream, {"price": 1}, slow := Held(UpstreamReply({"price": 2})))
+    pair.version.rollout(gate={"max_differing": 0})
+    pair.call()
+    eventually(lambda: pair.new.heard)
+    with ThreadPoolExecutor() as pool:
+        activation = pool.submit(pair.activate, waive_traffic=True, reason="Quiet.")
+        assert not wait([activation], 1).done
+        slow.release()
+    assert "1 of 1 shadows differed" in expect(activation.result(), 409)["error_message"]
 
 
 def test_noise_hides_neither_a_missing_id_nor_the_wrong_prices_beside_one_changed_price(server, upstream):
@@ -216,15 +231,26 @@ def test_a_version_that_renames_every_field_is_named_by_the_parent(server, upstr
     assert eventually(pair.samples)[0]["changes"]
 
 
-def test_an_id_hides_no_wrong_price_in_the_same_text_or_list(server, upstream):
+def test_noise_hides_no_wrong_value_in_the_same_text_list_or_map(server, upstream):
+    counter = itertools.count(10_000_000)
+
     def answer(price):
-        return {"text": f"It costs {price} (request {uuid.uuid4()})", "rows": [[price, uuid.uuid4().int >> 70]]}
+        return {
+            "text": f"It costs {price} (request {uuid.uuid4()})",
+            "date": f"Delivery on 2027-03-{price - 80} (request {uuid.uuid4()})",
+            "count": f"Request {next(counter)} costs {price}",
+            "csv": f"Oslo,{next(counter)},{price}\nNew York,{next(counter)},5",
+            "rows": [[price, uuid.uuid4().int >> 70, next(counter)]],
+            "by_id": {str(uuid.uuid4()): {"price": price}, str(uuid.uuid4()): {"price": 5}},
+        }
 
     pair = Pair(server, upstream, lambda _: answer(100), lambda given: answer(given["price"]))
     for price in [100] * 25 + [101]:
         pair.call({"price": price})
-    assert (pair.counts(26), pair.paths()) == ((25, 1, 0, 0), {"text": 1, "rows[*][*]": 1})
-    assert {each["active"][:13] for each in pair.samples()[0]["changes"]} == {'"It costs 100', "100"}
+    wrong = dict.fromkeys(["text", "date", "count", "csv", "rows[*][*]", "by_id.*.price"], 1)
+    assert (pair.counts(26), pair.paths()) == ((25, 1, 0, 0), wrong)
+    changes = pair.samples()[0]["changes"]
+    assert sorted(each["path"] for each in changes) == sorted(wrong)
 
 
 def test_random_keys_and_words_are_noise_whatever_they_look_like(server, upstream):
@@ -232,7 +258,8 @@ def test_random_keys_and_words_are_noise_whatever_they_look_like(server, upstrea
 
     def answer(_):
         key, word = ("".join(chance.choices(letters, k=8)) for letters in ("abcdefgh", "abcdefgh1"))
-        return {"jobs": {f"req_{key}": 1}, "word": word}
+        signature = base64.b64encode(chance.randbytes(18)).decode()
+        return {"jobs": {f"req_{key}": 1}, "by_word": {word: 1}, "word": word, "signed": f"Signed {signature}."}
 
     pair = Pair(server, upstream, answer, None)
     for _ in range(12):
@@ -247,6 +274,14 @@ def test_a_wrong_value_is_found_under_a_rules_mask_and_stays_masked(server, upst
     assert (pair.counts(1), pair.paths()) == ((0, 1, 0, 0), {"price": 1, "by.*": 1})
     (sample,) = pair.samples()
     assert (sample["changes"], sample["active"]) == ([], sample["staging"])
+
+
+def test_a_sample_shows_a_wrong_value_that_follows_a_masked_one_in_a_text(server, upstream):
+    old, new = ({"note": f"With pin-4711 it costs {price}"} for price in (100, 101))
+    pair = Pair(server, upstream, old, new, input_schema=object_schema(pin={"x-sensitive": True}))
+    pair.call({"pin": "pin-4711"})
+    pair.report(1)
+    assert [each["staging"] for each in pair.samples()[0]["changes"]] == ['"With [REDACTED] it costs 101"']
 
 
 def test_an_mcp_block_is_compared_unless_it_repeats_the_data(server, upstream):

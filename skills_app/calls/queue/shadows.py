@@ -6,6 +6,7 @@ Unlike a call, a shadow has no row. Its message holds the encrypted copy, and no
 import asyncio
 import contextlib
 import math
+import secrets
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -19,6 +20,7 @@ from skills_app.calls.live import LiveCall, Outcome
 from skills_app.calls.queue.broker import CALLS_PER_MESSAGE, send_task
 from skills_app.calls.queue.capacity import Capacity
 from skills_app.calls.queue.workers import WorkerDirectory
+from skills_app.calls.storage.pending_shadows import mark_pending
 from skills_app.calls.storage.shadow_records import ShadowRecords
 from skills_app.errors import Code
 from skills_app.formats.jsontext import checked_to_json, from_json
@@ -132,13 +134,17 @@ class ShadowQueue:
     async def _publish(self, queue: str, shadows: list[QueuedShadow]) -> None:
         try:
             while shadows and await self._is_served(queue):
-                await self._publisher.run(send_task, SHADOW_TASK, queue, shadows[:CALLS_PER_MESSAGE])
+                await self._send_message(queue, shadows[:CALLS_PER_MESSAGE])
                 del shadows[:CALLS_PER_MESSAGE]
             reason_if_unsent: str = Code.NOT_CONFIGURED
         except Exception:  # The broker or the database is away.
             reason_if_unsent = BUSY
         for shadow in shadows:
             self._records.skip(shadow.version_id, reason_if_unsent)
+
+    async def _send_message(self, queue: str, shadows: list[QueuedShadow]) -> None:
+        await mark_pending(message_id := secrets.token_hex(8), {shadow.version_id for shadow in shadows})
+        await self._publisher.run(send_task, SHADOW_TASK, queue, shadows, message_id)
 
     async def _is_served(self, queue: str) -> bool:
         """Copies would stay in Redis for ever on a queue with no worker. One may have started since the last read."""

@@ -11,7 +11,7 @@ from skills_app.formats.jsontext import Path, checked_to_json, to_json
 from skills_app.formats.path_syntax import Wildcard, write_path
 from skills_app.formats.word_changes import WordPlace, split_change
 from skills_app.messages import shorten
-from skills_app.schemas.redaction import Secrets, leaf_texts
+from skills_app.schemas.redaction import MASK, Secrets, leaf_texts
 from skills_app.schemas.schema import Schema, properties_of, required_of
 from skills_app.stats.shadow_counts import ChangedPath
 
@@ -72,9 +72,8 @@ class PathNames:
         return bool(_LOOKS_LIKE_A_FIELD.fullmatch(key)) and not is_data and key.encode() in self._visible
 
     def of(self, change: JsonChange) -> ChangedPath:
-        return ChangedPath(
-            change.kind.value, self._name(tuple(step if isinstance(step, str) else 0 for step in change.path))
-        )
+        name = self._name(tuple(step if isinstance(step, str) else 0 for step in change.path))
+        return ChangedPath(change.kind.value, name, change.part)
 
     def of_all(self, old: list[Any], new: list[Any]) -> dict[ChangedPath, PathChange]:
         """Returns each path at which the `values` of two sides differ."""
@@ -88,21 +87,24 @@ class PathNames:
     def fewest(self, changes: Collection[JsonChange]) -> set[ChangedPath]:
         """Names the changes. If there are very many paths, they are named by their parents."""
         depth = max((len(change.path) for change in changes), default=0)
-        while len(paths := {self.of(_cut(change, depth)) for change in changes}) > _MAX_PATHS:
+        while len({self.of(_cut(change, depth)).path for change in changes}) > _MAX_PATHS:
             depth -= 1
-        return paths
+        return {self.of(_cut(change, depth)) for change in changes}
 
 
 def _cut(change: JsonChange, depth: int) -> JsonChange:
-    return change if len(change.path) <= depth else change._replace(path=change.path[:depth], kind=ChangeKind.SHAPE)
+    return change if len(change.path) <= depth else JsonChange(change.path[:depth], ChangeKind.SHAPE, (), ())
 
 
 def sample_content(names: PathNames, active: Side, staging: Side, paths: Collection[ChangedPath]) -> dict[str, Any]:
     """Returns the masked sides, if they are short, and the first few changes at each of these paths."""
     by_path: dict[ChangedPath, list[JsonChange]] = {}
+    in_any_part = {path._replace(part=""): path for path in paths}
     for change in find_changes(active.masked, staging.masked):
-        depths = range(len(change.path), -1, -1)
-        with_parents = (names.of(_cut(part, depth)) for depth in depths for part, _ in split_change(change))
+        depths, parts = range(len(change.path), -1, -1), split_change(change)
+        with_parents = (names.of(_cut(part, depth)) for depth in depths for part, _ in parts)
+        if MASK in str(change.old):  # A mask changes the numbers of the words after it.
+            with_parents = (in_any_part.get(each._replace(part=""), each) for each in with_parents)
         if path := next(filter(paths.__contains__, with_parents), None):
             by_path.setdefault(path, []).append(change)
     each_path = max(_MAX_CHANGES_SHOWN // max(len(by_path), 1), 1)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import Counter
 from datetime import timedelta
 from typing import Any
 
@@ -25,15 +26,20 @@ from skills_app.metrics.gate_totals import gate_outcome
 from skills_app.models import ShadowSample
 from skills_app.schemas.defaults import without_defaults
 from skills_app.schemas.redaction import Secrets, redact
-from skills_app.stats.shadow_counts import BUSY, ChangedPath, ShadowCounts, group_key
+from skills_app.stats.shadow_counts import BUSY, ChangedPath, KnownNoise, ShadowCounts, group_key
 from skills_app.stats.totals import Totals, broken_guarantees, latency_bucket
 
-# A path that has varied in this many calls in a row, as an id does, needs no second run of the active version.
-_ALWAYS_VARIES = 20
 
+async def run_shadows(runtime: Runtime, shadows: list[QueuedShadow], message_id: str) -> None:
+    left = Counter(shadow.version_id for shadow in shadows)
 
-async def run_shadows(runtime: Runtime, shadows: list[QueuedShadow]) -> None:
-    await asyncio.gather(*(_run_and_count(runtime, shadow) for shadow in shadows))
+    async def run(shadow: QueuedShadow) -> None:
+        await _run_and_count(runtime, shadow)
+        left[shadow.version_id] -= 1
+        if not left[shadow.version_id]:
+            runtime.shadow_records.finish(message_id, shadow.version_id)
+
+    await asyncio.gather(*map(run, shadows))
 
 
 async def _run_and_count(runtime: Runtime, queued: QueuedShadow) -> None:
@@ -172,15 +178,15 @@ class _Shadow:
     ) -> set[ChangedPath]:
         """Returns those of the paths at which the active version also differs from itself, and counts them."""
         key, paths = (self._staging.id, self._active.id), set(changes)
-        streaks = self._runtime.shadow_streaks
-        if all(streaks.get(key, {}).get(path, 0) >= _ALWAYS_VARIES for path in paths):
+        known = self._runtime.known_noise.setdefault(key, KnownNoise())
+        if known.covers(paths):
             varied = paths
         elif (again := await self._run_active_again()) is None:
             return set()
         else:
             both = [original, again.outcome]
             varied = await large_payloads.process(both, _also_changed, names, original, again, changes)
-        streaks[key] = {path: streaks.get(key, {}).get(path, 0) + 1 for path in varied}
+        known.note(varied, paths - varied)
         self.counts.varied.update(map(str, varied))
         self.counts.steady.update(map(str, paths - varied))
         return varied

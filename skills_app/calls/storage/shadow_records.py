@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 from collections import Counter, defaultdict
 from datetime import datetime
+from typing import NamedTuple
 
 from django.db import Error as DatabaseError
 from django.db import transaction
 
+from skills_app.calls.storage.pending_shadows import mark_counted
 from skills_app.infra import disk
 from skills_app.infra.batching import Batcher
 from skills_app.infra.clock import now
@@ -25,6 +27,13 @@ _MAX_BATCH_SIZE = 100_000
 _Entry = tuple[int, ShadowCounts, ShadowSample | None]
 
 
+class _Finished(NamedTuple):
+    """This follows the entries of all the shadows that a message had for a version."""
+
+    message_id: str
+    version_id: int
+
+
 class ShadowRecords:
     def __init__(self, database: Database) -> None:
         self._database, self._entries = database, Batcher(self._write, _MAX_BATCH_SIZE)
@@ -40,12 +49,17 @@ class ShadowRecords:
             self.add(version_id, self._skips.setdefault(version_id, ShadowCounts()))
         self._skips[version_id].skips[reason] += 1
 
-    async def _write(self, entries: list[_Entry]) -> None:
+    def finish(self, message_id: str, version_id: int) -> None:
+        self._entries.add(_Finished(message_id, version_id))
+
+    async def _write(self, batch: list[_Entry | _Finished]) -> None:
         self._skips.clear()
+        entries = [each for each in batch if not isinstance(each, _Finished)]
         with contextlib.suppress(DatabaseError):
-            if not disk.is_full():
+            if entries and not disk.is_full():
                 await self._database.run(_save, entries)
-        if not self._is_closing:
+        await asyncio.gather(*(mark_counted(*each) for each in batch if isinstance(each, _Finished)))
+        if entries and not self._is_closing:
             await asyncio.sleep(_SECONDS_BETWEEN_WRITES)
 
     async def close(self) -> None:

@@ -43,7 +43,7 @@ def chosen_versions(batch: Import, digests: Mapping[str, str] | None, *, with_un
 
 def _with_manifests(targets: list[JobTarget]) -> list[Version]:
     rows = Version.objects.filter(pk__in=[target.id for target in targets])
-    return list(rows.select_related("skill").defer("findings"))
+    return list(rows.select_related("skill__rollout").defer("findings"))
 
 
 def _deleted(target: JobTarget) -> SkillwardError:

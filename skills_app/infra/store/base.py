@@ -64,6 +64,9 @@ class Store(Protocol):
 
     async def free_slots(self, holder: str, names: Collection[str]) -> None: ...
 
+    def slot_holders(self, names: Collection[str]) -> set[str] | None:
+        """Returns those who hold a slot under any of these names, or None if the store is unavailable."""
+
     async def count_call(self, call: str | None, rates: Sequence[Rate]) -> list[float] | None:
         """Returns the seconds until each rate's sliding window has room, or None if the store is unavailable.
 

@@ -94,6 +94,10 @@ class MemoryStore:
         for name in names:
             self._slots[name].pop(holder, None)
 
+    def slot_holders(self, names: Collection[str]) -> set[str]:
+        copies = (self._slots.get(name, {}).copy() for name in names)  # The event loop's thread may change them.
+        return {holder for slots in copies for holder, until in slots.items() if until > time.monotonic()}
+
     async def count_call(self, call: str | None, rates: Sequence[Rate]) -> list[float] | None:
         now = time.monotonic()
         if len(self._counted) > self._prune_at:

@@ -72,6 +72,11 @@ for i, key in ipairs(KEYS) do
   redis.call('PEXPIRE', key, ARGV[1])
 end
 """
+_SLOT_HOLDERS = f"""{LUA_NOW}
+local holders = {{}}
+for i, key in ipairs(KEYS) do holders[i] = redis.call('ZRANGEBYSCORE', key, now, '+inf') end
+return holders
+"""
 # Counts a batch of calls. KEYS lists each call's rate keys in order. A call that is sent twice counts once.
 _COUNT_CALLS = f"""{LUA_NOW}
 local answers, first = {{}}, 0
@@ -272,6 +277,13 @@ class RedisStore:
 
     async def free_slots(self, holder: str, names: Collection[str]) -> None:
         await self.run_script(_FREE_SLOTS, [_SLOTS + name for name in names], holder)
+
+    def slot_holders(self, names: Collection[str]) -> set[str] | None:
+        try:
+            found: Any = self._blocking.eval(_SLOT_HOLDERS, len(names), *(_SLOTS + name for name in names))
+        except redis.RedisError:
+            return None
+        return {holder.decode() for holders in found for holder in holders}
 
     async def count_call(self, call: str | None, rates: Sequence[Rate]) -> list[float] | None:
         # Calls are batched, because a round trip for each would cost more than evaluating all of its rules.

@@ -10,6 +10,7 @@ from policies.models import Account, Actor
 from policies.roles import RolePermission
 from skills_app.alerts.raising import raise_version_alerts
 from skills_app.calls.breakers import set_breaker
+from skills_app.calls.storage.pending_shadows import wait_for_shadows
 from skills_app.changes.lookups import find_skill, find_version
 from skills_app.changes.refusals import blocked, invalid, stale
 from skills_app.changes.transaction import Change, change, is_preview
@@ -197,10 +198,22 @@ def prepare_checks(actor: Actor, versions: list[Version], status: str) -> None:
             permitted.append(version)
     if status == Status.STAGING:
         probe_upstreams(actor, [version for version in permitted if version.status == Status.DEV])
-    has_gate = status == Status.ACTIVE and any(version.status == Status.STAGING for version in permitted)
-    if has_gate and not count_calls_ended_so_far():
+    elif status == Status.ACTIVE and (staged := [version for version in permitted if version.status == Status.STAGING]):
+        _wait_until_counted(staged)
+
+
+def _wait_until_counted(versions: list[Version]) -> None:
+    """Otherwise a gate would pass a version whose latest calls or shadows have failed, but are not counted yet."""
+    shadowed = [version.pk for version in versions if version.skill.rollout.gate.max_differing is not None]
+    if shadowed and not wait_for_shadows(shadowed):
+        cause = msg("The shadows of the latest calls are still running, so the gate cannot be judged yet.")
+        fix = msg("Try again in a few seconds. If its shadows are always slow, stop the shadow traffic first.")
+    elif not count_calls_ended_so_far():
         cause = msg("The latest calls are still being counted, so the gate cannot be judged yet.")
-        raise SkillwardError(Code.UNAVAILABLE, cause, msg("Try again in a few seconds."), retryable=True, retry_after=2)
+        fix = msg("Try again in a few seconds.")
+    else:
+        return
+    raise SkillwardError(Code.UNAVAILABLE, cause, fix, retryable=True, retry_after=2)
 
 
 def _check_transition(version: Version, wanted: Move, facts: _VersionFacts) -> None:
