@@ -11,7 +11,7 @@ from governance.api.base import BodySerializer, ManagementView, ShareField, name
 from governance.api.skills import VersionSerializer
 from policies.roles import RolePermission
 from skills_app.changes.lookups import find_row, find_skill
-from skills_app.models import Call
+from skills_app.models import Call, Version
 from skills_app.releases.actions.examples import save_example
 from skills_app.releases.shadow_report import ShadowReport, read_samples, shadow_report
 
@@ -61,7 +61,7 @@ class ShadowSerializer(serializers.Serializer):
 
 class SampleChangeSerializer(serializers.Serializer):
     path = serializers.CharField()
-    kind = serializers.CharField(help_text="value, id (an id or a time), shape or order.")
+    kind = serializers.CharField(help_text="value, id (an id or a time), key, shape or order.")
     active = serializers.CharField(allow_null=True, help_text="As JSON text, perhaps cut. Null if it has no value.")
     staging = serializers.CharField(allow_null=True)
 
@@ -96,12 +96,24 @@ class ExampleSerializer(BodySerializer):
     mask = names_field(required=False, help_text="More paths to mask, in the input and in the output.")
 
 
+class VersionWithExampleSerializer(VersionSerializer):
+    untested = serializers.SerializerMethodField(help_text="Where shadows differed, and the example cannot test it.")
+
+    class Meta(VersionSerializer.Meta):
+        fields = [*VersionSerializer.Meta.fields, "untested"]
+
+    def get_untested(self, version: Version) -> list[str]:
+        return self.context["untested"]
+
+
 class CallExampleView(ManagementView):
     permission = RolePermission.READ_PAYLOADS
-    serializer_class = VersionSerializer
+    serializer_class = VersionWithExampleSerializer
 
     @extend_schema(request=ExampleSerializer)
     def post(self, request: Request, id: str) -> Response:
         """Save a call, masked, as an example in its skill's next version."""
         given = self.body(ExampleSerializer)
-        return self.respond(save_example(actor=self.actor, call=find_row(Call.objects.all(), pk=id), **given))
+        version, plan = save_example(actor=self.actor, call=find_row(Call.objects.all(), pk=id), **given)
+        context = {**self.get_serializer_context(), "untested": plan.untested}
+        return Response(self.get_serializer(version, context=context).data)

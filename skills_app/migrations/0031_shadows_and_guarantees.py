@@ -54,6 +54,16 @@ class Migration(migrations.Migration):
             name="shadow_unordered",
             field=models.JSONField(default=list),
         ),
+        migrations.AddField(
+            model_name="version",
+            name="example_mask",
+            field=models.JSONField(default=list),
+        ),
+        migrations.AddField(
+            model_name="version",
+            name="has_saved_example",
+            field=models.BooleanField(default=False),
+        ),
         migrations.CreateModel(
             name="ShadowSample",
             fields=[

@@ -114,6 +114,10 @@ class Version(models.Model):
     reviewed_footprint = models.JSONField(null=True)
     # The `Footprint`, the retention and the ranges of the skills that it calls. Frozen with `reviewed_footprint`.
     inherited = models.JSONField(null=True)
+    # The paths that people chose to mask when they saved calls as examples in this version.
+    example_mask = models.JSONField(default=list)
+    # Whether a call has been saved as an example since the manifest was last registered, so that no file has it yet.
+    has_saved_example = models.BooleanField(default=False)
 
     status = models.CharField(_("status"), max_length=16, choices=Status, default=Status.DEV)
     status_since = models.DateTimeField(_("in this status since"), default=clock.now)

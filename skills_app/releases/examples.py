@@ -11,21 +11,18 @@ from skills_app.changes.refusals import blocked
 from skills_app.detection.field_paths import masked_at
 from skills_app.detection.repeats import without_repeats
 from skills_app.detection.scanning import Scan
-from skills_app.formats.json_differences import ChangeKind
 from skills_app.formats.jsontext import Path, as_floats, to_json
-from skills_app.formats.path_syntax import read_path, write_path
-from skills_app.formats.tolerances import MAX_TOLERATED_PATHS, tolerance_problem
-from skills_app.formats.word_changes import has_an_id
+from skills_app.formats.path_syntax import read_path
 from skills_app.manifests.guarantees import find_breaches
 from skills_app.messages import msg
 from skills_app.models import Call, Skill, Status, Version
 from skills_app.registry.reach import reach_of
+from skills_app.releases.example_tolerance import exact_fields
 from skills_app.releases.shadow_report import ShadowReport
 from skills_app.schemas.defaults import without_defaults
-from skills_app.schemas.redaction import MASK, Secrets, leaf_texts, redact
+from skills_app.schemas.redaction import MASK, Secrets, redact
 from skills_app.schemas.samples import sample
 from skills_app.schemas.schema import Schema, required_of
-from skills_app.stats.shadow_counts import paths_in
 
 
 def version_to_extend(skill: Skill) -> Version:
@@ -60,7 +57,7 @@ def example_of(
         or "output_mismatch" in outcome.get("execution_metadata", {})
     ):
         return example | {"output": output}  # Another input need not give the same result.
-    return example | {"output": output, "exact": True} | _tolerated(report, replaced, _ids_in(output, given))
+    return example | {"output": output} | exact_fields(report, given, output, replaced)
 
 
 def _result_rules(snapshot: Snapshot, versions: list[Version]) -> list[CompiledRule]:
@@ -106,26 +103,3 @@ def _fitted(value: Any, schema: Schema, path: Path, replaced: list[Path]) -> Any
         return value
     replaced.append(path)
     return value if all(schema.part_accepts(node, value) for node in nodes) else sample(schema, path)
-
-
-def _ids_in(output: Any, given: Any) -> list[str]:
-    """Returns the paths of the ids and times that the input does not hold. A later call will hardly repeat them."""
-    known, pending, found = set(leaf_texts(given)), list[tuple[Path, Any]]([((), output)]), []
-    for path, value in pending:
-        if isinstance(value, dict | list):
-            items = value.items() if isinstance(value, dict) else enumerate(value)
-            pending += [((*path, step), item) for step, item in items]
-        elif has_an_id(value) and str(value) not in known:
-            found.append(write_path(path))
-    return found
-
-
-def _tolerated(report: ShadowReport, replaced: list[Path], ids: list[str]) -> dict[str, list[str]]:
-    noise = [path for key in report.counts.varied for path in paths_in(key) if report.counts.is_noise(path)]
-    ignore = [*report.rollout.shadow_ignore, *(each.path for each in noise if each.kind != ChangeKind.ORDER)]
-    unordered = [*report.rollout.shadow_unordered, *(each.path for each in noise if each.kind == ChangeKind.ORDER)]
-    differing = {each.path for each in report.paths}
-    ignore += [*map(write_path, replaced), *(path for path in ids if path not in differing)]
-    found = {"ignore": ignore, "unordered": unordered}
-    usable = {key: [path for path in dict.fromkeys(found[key]) if not tolerance_problem(key, path)] for key in found}
-    return {key: paths[:MAX_TOLERATED_PATHS] for key, paths in usable.items() if paths}

@@ -9,10 +9,12 @@ from typing import Any, Literal
 from skills_app.client import Client
 from skills_app.client.http import route
 from skills_app.errors import Code
-from skills_app.formats.json_differences import find_changes
+from skills_app.formats.json_differences import ChangeKind, find_changes
 from skills_app.formats.jsontext import to_json
 from skills_app.formats.path_syntax import write_path
 from skills_app.formats.tolerances import Tolerance
+from skills_app.formats.word_changes import replaced_words
+from skills_app.formats.words import words_of
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import shorten
 from skills_app.schemas.redaction import MASK
@@ -133,7 +135,10 @@ def _results_for_guarantees(manifest: Manifest, trails: list[list[dict[str, Any]
 def _differing_paths(data: Any, example: dict[str, Any]) -> list[str]:
     """Returns where the data lacks something in the example's output. Extra fields and masked values are accepted."""
     tolerance, paths = Tolerance(example.get("ignore", ()), example.get("unordered", ())), []
+    ignored_words = {word for text in example.get("ignore_words", ()) for word in words_of(text)}
     for change in find_changes(example["output"], data):
+        if change.kind in (ChangeKind.VALUE, ChangeKind.KEY) and replaced_words(change) <= ignored_words:
+            continue
         is_extra, path = not change.old and isinstance(change.path[-1], str), write_path(change.path)
         if not (is_extra or change.new == (MASK,) or tolerance.allows(change.kind, path)):
             paths.append(path)

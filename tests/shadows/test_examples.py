@@ -1,5 +1,10 @@
 """Saving a differing or failed call as an example, which then is a test."""
 
+import uuid
+from datetime import UTC, datetime
+
+import pytest
+
 from tests.harness.clients import DRY_RUN, expect, id_of, object_schema, writing
 from tests.harness.pages import visit
 from tests.harness.upstream import UpstreamReply
@@ -43,6 +48,59 @@ def test_a_differing_call_becomes_a_test_that_fails_until_the_version_is_right(s
     assert server.cli(server.admin, "test", f"{pair.name}@1.1.1").returncode == 0
     review = {"role": "security", "decision": "approve", "digest": draft["digest"]}
     server.security.do("POST", f"/skills/{pair.name}/versions/1.1.1/reviews", review)
+
+
+def in_texts(price):
+    return {
+        "msg": f"It costs {price} (request {uuid.uuid4()})",
+        "date": f"Delivery on 2027-03-{price} (request {uuid.uuid4()})",
+        "rows": [[price, str(uuid.uuid4())]],
+        "by_id": {str(uuid.uuid4()): price},
+        "at": datetime.now(UTC).isoformat(),
+    }
+
+
+@pytest.mark.parametrize(
+    ("answer", "wrong"),
+    [(in_texts, "msg, date, rows[*][*], by_id."), (lambda price: f"It costs {price} at {datetime.now(UTC)}", "$.")],
+)
+def test_an_example_ignores_the_id_in_a_value_and_compares_the_rest(server, upstream, answer, wrong):
+    prices = [21]
+    pair = Pair(server, upstream, lambda _: answer(20), lambda _: answer(prices[0]))
+    reply = pair.call()
+    pair.report(1)
+    assert expect(save(server, reply), 200)["untested"] == []
+    server.grant(pair.name, server.admin, "develop")
+    assert f"They differ at {wrong}" in server.cli(server.admin, "test", f"{pair.name}@1.1.1").stdout
+    prices[0] = 20
+    assert server.cli(server.admin, "test", f"{pair.name}@1.1.1").returncode == 0
+
+
+def test_saving_names_the_differences_that_the_example_cannot_test(server, upstream):
+    pair = Pair(server, upstream, {"price": 87654, "n": 1}, {"price": 87655, "n": 2, "extra": 1})
+    server.rule(pair.name, "mask", phase="result", mask={"paths": ["price"]})
+    reply = pair.call()
+    pair.report(1)
+    assert sorted(expect(save(server, reply), 200)["untested"]) == ["extra", "price"]
+
+
+def test_a_text_with_a_mask_in_it_is_not_compared_if_it_is_the_whole_result(server, upstream):
+    part = reader(server, upstream, UpstreamReply("Write to li@example.com"))
+    reply = expect(server.agent.call(part.name), 200)
+    assert examples_in(save(server, reply)) == [{"input": {}, "output": f"Write to {MASK}"}]
+
+
+def test_a_saved_example_loses_neither_its_mask_nor_its_place_by_accident(server, upstream):
+    part = reader(server, upstream, {"name": "Han Mei"})
+    reply = expect(server.agent.call(part.name), 200)
+    saved = expect(save(server, reply, mask=["name"]), 200)["manifest"]
+    assert expect(save(server, reply), 200)["manifest"] == saved
+    without = saved | {"contract": saved["contract"] | {"examples": []}}
+    refusal = expect(server.author.api("POST", "/skills", without), 409, "VERSION_EXISTS")
+    assert "would remove it" in refusal["error_message"]
+    server.author.do("POST", "/skills", saved | {"description": "The author has the example now."})
+    assert server.author.do("POST", "/skills", without)["manifest"]["contract"].get("examples", []) == []
+    assert examples_in(save(server, reply))[0]["output"] == {"name": MASK}
 
 
 def test_a_failed_call_gives_a_masked_input_that_still_fits_its_schema(server, upstream):

@@ -99,5 +99,5 @@ class ExampleForm(ActionForm):
         # Only the example that the person has seen is saved.
         if self.data.get("shown") != sign("example", self._plan().example):
             return Shown(self.template, self.context() | {"was_changed": True}, is_repeatable=True)
-        version = save_example(actor=self.actor, call=self.subject, **self.cleaned_data)
+        version = save_example(actor=self.actor, call=self.subject, **self.cleaned_data)[0]
         return Done(_("The example is saved in %(version)s.") % {"version": version}, version)

@@ -81,7 +81,7 @@ def register_each(
     return results
 
 
-def register_with_example(current: Change, loaded: LoadedManifest, base: Version) -> Version:
+def register_with_example(current: Change, loaded: LoadedManifest, base: Version, mask: list[str]) -> Version:
     """Registers `base` with one more example. The caller has checked `may_add_examples`."""
     manifest, actor = loaded.manifest, current.actor
     version = base
@@ -89,6 +89,7 @@ def register_with_example(current: Change, loaded: LoadedManifest, base: Version
         version = Version(skill=base.skill, number=manifest.version, is_imported=base.is_imported)
     before = {"digest": version.digest} if version.pk else None
     _set_content(version, loaded)
+    version.example_mask, version.has_saved_example = mask, True
     # A reviewer who only chose a real call has written none of the version, and so may still review it.
     _store(current, [(version, manifest, base)], actor if may_revise(actor, base.skill) else None)
     current.record("version.registered", version, before, {"digest": manifest.digest})
@@ -114,9 +115,19 @@ def _version_for(actor: Actor, skill: Skill, loaded: LoadedManifest, base: Versi
         raise SkillwardError(Code.VERSION_EXISTS, cause, fix)
     if version:
         require_draft_editor(actor, version)
+    if version and version.has_saved_example and version != base:
+        _check_keeps_examples(version, manifest)
     if errors := [each for each in check_composition(manifest, find_manifests) if each.severity is Severity.ERROR]:
         raise ManifestError(list(map(loaded.with_location, errors)))
     return version or Version(skill=skill, number=manifest.version)
+
+
+def _check_keeps_examples(draft: Version, manifest: Manifest) -> None:
+    inputs = [example["input"] for example in manifest.examples]
+    if any(example["input"] not in inputs for example in draft.manifest.examples):
+        cause = msg("A call was saved as an example in {version}, and this manifest would remove it.", version=draft)
+        fix = msg("Copy the examples from `skillward download {version}`, or delete that draft.", version=draft)
+        raise SkillwardError(Code.VERSION_EXISTS, cause, fix)
 
 
 def _keeps_imported_schema(skill: Skill, manifest: Manifest) -> bool:
@@ -132,7 +143,7 @@ def _set_content(version: Version, loaded: LoadedManifest) -> None:
     version.document, version.digest = to_json(manifest.document), manifest.digest
     version.title, version.description, version.tier = manifest.title, manifest.description, manifest.tier
     version.findings = [finding.as_dict() for finding in loaded.findings]
-    version.registered_at = clock.now()
+    version.registered_at, version.has_saved_example = clock.now(), False
     version.review_requested_at, version.probed_at, version.probe_problem = None, None, ""
     version.reviewed_footprint, version.first_tool_digest, version.approved_tool = None, "", ""
     version.inherited = inherited_by(manifest, find_manifests)

@@ -22,6 +22,7 @@ from skills_app.messages import msg, shorten
 from skills_app.models import Call, CallKind, Version
 from skills_app.registry.actions.registration import register_with_example
 from skills_app.registry.numbering import proposed_number
+from skills_app.releases.example_tolerance import untested_paths
 from skills_app.releases.examples import example_of, version_to_extend
 from skills_app.releases.review_state import reviews_of
 from skills_app.releases.shadow_report import shadow_report
@@ -33,6 +34,9 @@ class ExamplePlan(NamedTuple):
     example: dict[str, Any]
     base: Version
     loaded: LoadedManifest
+    # The paths that people have chosen to mask, now or for an earlier example in `base`.
+    mask: list[str]
+    untested: list[str]
 
 
 def can_be_an_example(call: Call) -> bool:
@@ -52,8 +56,9 @@ def plan_example(*, actor: Account, call: Call, mask: Sequence[str] = ()) -> Exa
         _check_paths(mask, [payload["input"], payload["outcome"]["data"]])
     base = version_to_extend(skill)
     report = shadow_report(skill.staging_version() or base)
+    mask = list(dict.fromkeys([*base.example_mask, *mask]))
     example = example_of(current_snapshot(), call, payload, base, report, mask)
-    return ExamplePlan(example, base, _with_example(base, example))
+    return ExamplePlan(example, base, _with_example(base, example), mask, untested_paths(report, example))
 
 
 def _check_paths(paths: Sequence[str], parts: list[Any]) -> None:
@@ -85,16 +90,17 @@ def _with_example(base: Version, example: dict[str, Any]) -> LoadedManifest:
     return load_manifest(SourceFile(f"{base.skill.name}.json", text.encode()), uploaded_schemas({}), settings.LIMITS)
 
 
-def save_example(*, actor: Account, call: Call, mask: Sequence[str] = ()) -> Version:
+def save_example(*, actor: Account, call: Call, mask: Sequence[str] = ()) -> tuple[Version, ExamplePlan]:
     """Adds the example to the skill's newest draft, or to a new draft if there is none or it is under review."""
-    _, base, loaded = plan_example(actor=actor, call=call, mask=mask)
+    plan = plan_example(actor=actor, call=call, mask=mask)
+    base, loaded = plan.base, plan.loaded
     with change(actor) as current:
         latest = find_version(call.skill_name, base.number)
         if loaded.manifest.digest == latest.digest:
-            return latest
+            return latest, plan
         would_replace = loaded.manifest.version == latest.number and _must_stay(latest)
         if would_replace or (latest.digest, version_to_extend(latest.skill)) != (base.digest, base):
             raise stale(msg("The versions of {name} have changed meanwhile.", name=call.skill_name))
-        version = register_with_example(current, loaded, latest)
+        version = register_with_example(current, loaded, latest, plan.mask)
         current.record("version.example_added", version, after={"call_id": str(call.pk)})
-    return version
+    return version, plan
