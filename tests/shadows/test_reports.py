@@ -70,6 +70,15 @@ def test_an_activation_waits_for_a_shadow_that_is_still_running(server, upstream
     assert "1 of 1 shadows differed" in expect(activation.result(), 409)["error_message"]
 
 
+def test_a_call_that_was_copied_before_shadows_stopped_is_still_compared(server, upstream):
+    pair = Pair(server, upstream, {"price": 1}, {"price": 2})
+    pair.version.rollout(gate={"max_differing": 0})
+    pair.call()
+    pair.version.rollout(shadow=None)
+    refusal = expect(pair.activate(waive_traffic=True, reason="Quiet."), 409)
+    assert "1 of 1 shadows differed" in refusal["error_message"]
+
+
 def test_noise_hides_neither_a_missing_id_nor_the_wrong_prices_beside_one_changed_price(server, upstream):
     drift = itertools.chain([1], itertools.repeat(2))
     pair = Pair(server, upstream, lambda g: quote(g, price=next(drift)), lambda g: quote(g, price=2 + g["n"], meta={}))

@@ -87,13 +87,16 @@ class _Shadow:
 
     @classmethod
     async def prepare(cls, runtime: Runtime, version_id: int, copy: CallCopy) -> "_Shadow":
-        """Raises if the original's key, user or grant has been withdrawn since, or the shadow is no longer wanted."""
+        """Raises if the original's key, user or grant has been withdrawn since, or the version has left staging.
+
+        The ratio is not checked again, so that stopping shadows cannot keep a wrong answer from the gate.
+        """
         snapshot, original = await runtime.catalog.current(), copy.call
         identity, active = await version_to_run(runtime.rows, snapshot, original)
         skill = snapshot.skills[original.skill_name]
         if snapshot.erasures.get(original.user_id) != copy.erasure:
             raise SkippedError(Code.USER_INACTIVE)
-        if not (skill.shadow_ratio and skill.staging and skill.staging.id == version_id):
+        if not (skill.staging and skill.staging.id == version_id):
             raise SkippedError(Code.STALE)
         return cls(runtime, copy, identity, active, skill.staging)
 
