@@ -53,9 +53,9 @@ class Repeats:
 
 
 def without_repeats(value: Any, hidden: Secrets) -> Any:
-    """Masks the secrets anywhere. A Chinese name is too short for `Secrets`, but long enough in bytes."""
-    short = (text for text in hidden.values if len(text) < MIN_REPEAT_BYTES <= len(text.encode(errors="replace")))
-    return Repeats(short).masked(hidden.scrub(value))
+    """Masks the secrets anywhere. `Secrets` alone misses a short Chinese name, and the rarer ways to encode a URL."""
+    texts = (text for text in hidden.values if len(text.encode(errors="replace")) >= MIN_REPEAT_BYTES)
+    return Repeats(texts).masked(hidden.scrub(value))
 
 
 def _is_edge(text: str, position: int) -> bool:

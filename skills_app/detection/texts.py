@@ -8,8 +8,11 @@ import re2
 from skills_app.detection.numbers import Span
 from skills_app.manifests.checks.injection_hints import INSTRUCTION_PATTERN
 
-_LETTER = r"A-Za-z0-9\x{C0}-\x{24F}"
-_EMAIL = re2.compile(rf"[{_LETTER}_][{_LETTER}_.+'-]*(?:@|%40)(?:[{_LETTER}-]+\.)+[A-Za-z]{{2,}}")
+# An address in a URL is percent-encoded, and twice if that URL is inside another.
+_PERCENT = "%(?:25)?"
+_LETTER = rf"(?:[A-Za-z0-9\x{{C0}}-\x{{24F}}]|(?i:{_PERCENT}C[3-8]{_PERCENT}[89AB][0-9A-F]))"
+_LOCAL_PART = rf"(?:{_LETTER}|_)(?:{_LETTER}|[_.+'-]|{_PERCENT}2[7Bb])*"
+_EMAIL = re2.compile(rf"{_LOCAL_PART}(?:@|{_PERCENT}40)(?:(?:{_LETTER}|-)+\.)+[A-Za-z]{{2,}}")
 # These are the names of files, such as logo@2x.png. No such ending is a top-level domain.
 _FILE_ENDINGS = (b".png", b".jpg", b".jpeg", b".gif", b".webp", b".svg", b".js", b".css", b".json", b".service")
 

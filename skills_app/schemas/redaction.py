@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import Any
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
 
 from msgspec import Raw
 
@@ -37,6 +37,7 @@ _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.~-]+")
 _ONLY_PERCENT_ENCODED = re.compile(r"[A-Za-z0-9_.~@:+=$&,;?-]+")
 # What the usual URL encoders leave: nothing, slashes, encodeURIComponent's marks, or every reserved character.
 _LEFT_UNENCODED = ("", "/", "!'()*", "!$&'()*+,/:;=?@")
+_ENCODED_NON_ASCII = re.compile("(?:%[89A-F][0-9A-F])+")
 # Masking a shorter value inside other text would garble that text and hide nothing.
 _MIN_SECRET_LENGTH = 4
 MIN_DISTINCTIVE_LENGTH = 9
@@ -136,7 +137,9 @@ def _spellings(value: str) -> set[str]:
     if _ONLY_PERCENT_ENCODED.fullmatch(value):
         return {value, quote(value)}
     escaped = (json.dumps(value, ensure_ascii=ascii_only)[1:-1] for ascii_only in (True, False))
-    encoded = *(quote(value, safe) for safe in _LEFT_UNENCODED), quote_plus(value)
+    encoded = {*(quote(value, safe) for safe in _LEFT_UNENCODED), quote_plus(value)}
+    if not value.isascii():  # Some servers, such as Flask, repeat a URL with only its ASCII characters encoded.
+        encoded |= {_ENCODED_NON_ASCII.sub(lambda run: unquote(run[0]), each) for each in encoded}
     return {value, value.replace("/", "\\/"), repr(value)[1:-1], *encoded, *escaped}
 
 

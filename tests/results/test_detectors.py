@@ -60,6 +60,7 @@ def test_nothing_is_left_of_a_generated_value():
         ("13800138000 13900139000/010-62751234", f"{MASK} {MASK}/{MASK}"),
         ({"homePhone": "020 7946 0958", "ssn": 536904399}, {"homePhone": MASK, "ssn": MASK}),
         ("Tel: 4155552671, https://x.example/?to=a%40b.cn", f"Tel: {MASK}, https://x.example/?to={MASK}"),
+        (["?a=ann.lee%2Bshop@b.cn", "?a=o%27jos%c3%a9%40m%C3%BCller.de", "?a=ann%252Bb%2540b.cn"], [f"?a={MASK}"] * 3),
         ("postgres://app:pw@db/x password=hunter22", f"postgres://app:{MASK}@db/x password={MASK}"),
         (["-----BEGIN RSA PRIVATE KEY-----\nMIIB\n-----END RSA PRIVATE KEY-----", "a"], [MASK, "a"]),
         ({"phone": "+1-212-736-5000x12", "b": "001-212-736-5000x1"}, {"phone": MASK, "b": MASK}),
