@@ -7,6 +7,7 @@ _TIME = rf"(?:{_DATE})?[0-9]{{1,2}}:[0-9]{{2}}(?::[0-9]{{2}}(?:[.,][0-9]+)?)?"
 _WORD = re.compile(rf"{_TIME}|[A-Za-z0-9_-]+(?:(?<=[0-9])\.[0-9]+)?|[^A-Za-z0-9_-]+")
 # A time, or eight characters with a digit among them. A plain number needs ten digits, since it may be an amount.
 _ID = re.compile(rf"{_TIME}|-?[0-9]{{10}}.*|(?!-?[0-9.]+$)(?=.*[0-9]).{{8,}}")
+_TIME_OR_DATE = re.compile(rf"{_TIME}|{_DATE}|[0-9]{{10}}.*")
 _DIGIT = re.compile("[0-9]")
 # Later lines, and later words of a line, share a number, so that a long text has a bounded number of parts.
 _LAST_LINE, _LAST_WORD = 9, 19
@@ -20,6 +21,11 @@ def words_of(value: object) -> list[str]:
 
 def is_id(word: str) -> bool:
     return bool(_ID.fullmatch(word))
+
+
+def may_be_a_time(word: str) -> bool:
+    """A date counts too, and so does a number that is long enough to be the seconds since 1970."""
+    return bool(_TIME_OR_DATE.fullmatch(word))
 
 
 def has_an_id(value: object) -> bool:

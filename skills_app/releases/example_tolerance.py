@@ -1,7 +1,6 @@
 """Works out what the test of a saved example must allow to differ, and which known differences it cannot find."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -10,10 +9,10 @@ from skills_app.formats.jsontext import Path
 from skills_app.formats.path_syntax import write_path
 from skills_app.formats.tolerances import MAX_TOLERATED_PATHS, Tolerance, is_same_path, tolerance_problem
 from skills_app.formats.word_changes import parts_at
-from skills_app.formats.words import OTHER_WORDS, is_id, words_of
+from skills_app.formats.words import OTHER_WORDS, is_id, may_be_a_time, words_of
 from skills_app.releases.shadow_report import ShadowReport
 from skills_app.schemas.redaction import leaf_texts
-from skills_app.stats.shadow_counts import ChangedPath, paths_in
+from skills_app.stats.shadow_counts import MIN_CALLS_TO_LEARN, ChangedPath
 
 # The manifest's schema has the same limit.
 _MAX_IGNORED_WORDS = 1000
@@ -25,8 +24,8 @@ def exact_fields(report: ShadowReport, given: Any, output: Any, replaced: list[P
 
     `replaced` has the paths at which the output has no real value.
     """
-    noise = [path for key in report.counts.varied for path in paths_in(key) if report.counts.is_noise(path)]
-    paths, words = _VaryingWords(noise, report.counted, given).paths_and_words(output)
+    noise = list(filter(report.counts.is_noise, report.counts.varied_paths))
+    paths, words = _VaryingWords(report, noise, given).paths_and_words(output)
     whole = (each for each in noise if each.kind == ChangeKind.SHAPE or each.is_of_other_words)
     reordered = (each.path for each in noise if each.kind == ChangeKind.ORDER)
     found = {
@@ -51,11 +50,16 @@ def untested_paths(report: ShadowReport, example: dict[str, Any]) -> list[str]:
 
 
 class _VaryingWords:
-    """A word varies if it is noise, or if it is an id that is neither in the input nor known to differ."""
+    """A word varies if it is noise, or if it is an id that is not in the input, known to differ or known to stay."""
 
-    def __init__(self, noise: Iterable[ChangedPath], differing: Iterable[ChangedPath], given: Any) -> None:
+    def __init__(self, report: ShadowReport, noise: list[ChangedPath], given: Any) -> None:
+        differing, varied = report.counted, report.counts.varied_paths
         self._noise_at = cache(lambda name: {each.part for each in noise if is_same_path(each.path, name)})
+        self._varied_at = cache(lambda name: {each.part for each in varied if is_same_path(each.path, name)})
         self._differing_at = cache(lambda name: [each for each in differing if is_same_path(each.path, name)])
+        # Shadows say nothing about the ids inside a field that only one version has.
+        has_same_fields = all(each.kind == ChangeKind.VALUE for each in differing)
+        self._knows_ids = has_same_fields and report.compared >= MIN_CALLS_TO_LEARN
         self._given = {word for text in leaf_texts(given) for word in words_of(text)}
 
     def paths_and_words(self, output: Any) -> tuple[list[str], list[str]]:
@@ -82,7 +86,9 @@ class _VaryingWords:
         def varies(word: str, part: str) -> bool:
             if part in wrong:  # In another call, this part may have been the wrong price where here it is an id.
                 return part in noise and is_id(word)
-            return part in noise or self._is_new_id(word)
+            # A shadow runs too soon after its original to show that a date or a time changes.
+            stays = self._knows_ids and part not in self._varied_at(name) and not may_be_a_time(word)
+            return part in noise or (self._is_new_id(word) and not stays)
 
         return [word for word, part in numbered if varies(word, part)]
 

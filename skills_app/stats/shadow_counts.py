@@ -15,7 +15,7 @@ from skills_app.stats.totals import Totals
 BUSY, NEEDS_APPROVAL, WRITES = "BUSY", "NEEDS_APPROVAL", "WRITES"
 ORIGINAL_FAILED, COPY_TOO_LARGE = "ORIGINAL_FAILED", "COPY_TOO_LARGE"
 _MAX_GROUPS, _MAX_PATHS = 200, 500
-_MIN_CALLS_TO_LEARN, _MIN_CALLS_TO_KNOW = 3, 20
+MIN_CALLS_TO_LEARN, _MIN_CALLS_TO_KNOW = 3, 20
 
 
 class ChangedPath(NamedTuple):
@@ -104,6 +104,10 @@ class ShadowCounts:
         for name, counts in vars(other).items():
             getattr(self, name).update(counts)
 
+    @property
+    def varied_paths(self) -> list[ChangedPath]:
+        return list(map(ChangedPath.parse, self.varied))
+
     def is_noise(self, path: ChangedPath) -> bool:
         """Returns whether the path varies so often that chance explains the calls in which a second run did not.
 
@@ -111,7 +115,7 @@ class ShadowCounts:
         all the wrong prices.
         """
         varied, steady = self.varied[str(path)], self.steady[str(path)]
-        return varied >= _MIN_CALLS_TO_LEARN and wilson(steady, steady + varied, Z_99)[0] <= 0.5
+        return varied >= MIN_CALLS_TO_LEARN and wilson(steady, steady + varied, Z_99)[0] <= 0.5
 
     @property
     def totals(self) -> Totals:

@@ -1,5 +1,6 @@
 """Saving a differing or failed call as an example, which then is a test."""
 
+import time
 import uuid
 from datetime import UTC, datetime
 
@@ -74,6 +75,22 @@ def test_an_example_ignores_the_id_in_a_value_and_compares_the_rest(server, upst
     assert f"They differ at {wrong}" in server.cli(server.admin, "test", f"{pair.name}@1.1.1").stdout
     prices[0] = 20
     assert server.cli(server.admin, "test", f"{pair.name}@1.1.1").returncode == 0
+
+
+def test_an_example_compares_what_looks_like_an_id_if_shadows_never_saw_it_vary(server, upstream):
+    def answer(given):
+        return quote(given, total="IDR106000", today=datetime.now(UTC).date().isoformat(), second=int(time.time()))
+
+    pair = Pair(server, upstream, answer, None)
+    reply, *_ = [pair.call() for _ in range(3)]
+    pair.report(3)
+    assert sorted(examples_in(save(server, reply))[0]["ignore"]) == ["at", "meta.id", "second", "today"]
+
+
+def test_an_example_masks_a_name_however_a_url_encodes_it(server, upstream):
+    links = ["?to=José%20García", "?to=Jos%c3%a9+Garc%c3%ada"]
+    reply = expect(server.agent.call(reader(server, upstream, {"name": "José García", "links": links}).name), 200)
+    assert examples_in(save(server, reply, mask=["name"]))[0]["output"]["links"] == [f"?to={MASK}"] * 2
 
 
 def test_saving_names_the_differences_that_the_example_cannot_test(server, upstream):
