@@ -2,17 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from itertools import accumulate
+from functools import partial
 from typing import Any
-from urllib.parse import unquote
 
 from skills_app.detection.walking import TextMapper
+from skills_app.formats.percent_encoding import Spans, spans_once_decoded
 from skills_app.schemas.redaction import MASK, MIN_DISTINCTIVE_LENGTH, Secrets, with_masks
 from skills_app.schemas.screening import encodable
 
 _INSIDE_A_WORD = re.compile("[A-Za-z][A-Za-z]|[0-9][0-9]")
-# One character of a URL: its percent-encoded UTF-8, or itself.
-_URL_CHARACTER = re.compile(r"%[C-F][0-9A-F](?:%[89AB][0-9A-F]){1,3}|%[0-9A-F]{2}|.", re.IGNORECASE | re.DOTALL)
 # A shorter value is more likely to be another field's own value than a repeat. This counts bytes, so that a Chinese
 # name of two characters is long enough.
 MIN_REPEAT_BYTES = 5
@@ -33,14 +31,11 @@ class Repeats:
 
     def _in_text(self, text: str, _label: str, min_length: int = 0) -> str:
         spans = self._spans(text, min_length)
-        if "%" in text and self._spans(unquote(text), min_length):
-            # Servers that repeat a URL each encode other characters, so the search is made in the decoded text.
-            pieces = _URL_CHARACTER.findall(text)
-            starts, decoded = [0, *accumulate(map(len, pieces))], "".join(unquote(piece)[0] for piece in pieces)
-            spans = sorted([*spans, *((starts[start], starts[end]) for start, end in self._spans(decoded, min_length))])
+        if "%" in text:
+            spans = sorted(spans + spans_once_decoded(text, partial(self._spans, min_length=min_length)))
         return with_masks(text, spans)
 
-    def _spans(self, text: str, min_length: int) -> list[tuple[int, int]]:
+    def _spans(self, text: str, min_length: int) -> Spans:
         assert self._find
         if not (found := self._find(encodable(text))):
             return []
@@ -53,9 +48,9 @@ class Repeats:
 
 
 def without_repeats(value: Any, hidden: Secrets) -> Any:
-    """Masks the secrets anywhere. `Secrets` alone misses a short Chinese name, and the rarer ways to encode a URL."""
-    texts = (text for text in hidden.values if len(text.encode(errors="replace")) >= MIN_REPEAT_BYTES)
-    return Repeats(texts).masked(hidden.scrub(value))
+    """Masks the secrets anywhere. A Chinese name is too short for `Secrets`, but long enough in bytes."""
+    short = (text for text in hidden.values if len(text) < MIN_REPEAT_BYTES <= len(text.encode(errors="replace")))
+    return Repeats(short).masked(hidden.scrub(value))
 
 
 def _is_edge(text: str, position: int) -> bool:

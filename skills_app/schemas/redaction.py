@@ -8,9 +8,9 @@ import contextlib
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
-from urllib.parse import quote, quote_plus, unquote
+from urllib.parse import unquote_to_bytes
 
 from msgspec import Raw
 
@@ -18,6 +18,7 @@ from skills_app.formats.embedded_json import map_json
 from skills_app.formats.jsontext import as_text, checked_to_json
 from skills_app.formats.known_json import known_json
 from skills_app.formats.pauses import give_way
+from skills_app.formats.percent_encoding import Spans, spans_once_decoded
 from skills_app.schemas.marked_fields import marked_fields
 from skills_app.schemas.places import SchemaPlace, top_place
 from skills_app.schemas.schema import Schema, types_of
@@ -33,11 +34,8 @@ from skills_app.schemas.sensitive_values import NUMBERS, is_a_sentence, is_secre
 
 MASK = "[REDACTED]"
 
-_NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.~-]+")
-_ONLY_PERCENT_ENCODED = re.compile(r"[A-Za-z0-9_.~@:+=$&,;?-]+")
-# What the usual URL encoders leave: nothing, slashes, encodeURIComponent's marks, or every reserved character.
-_LEFT_UNENCODED = ("", "/", "!'()*", "!$&'()*+,/:;=?@")
-_ENCODED_NON_ASCII = re.compile("(?:%[89A-F][0-9A-F])+")
+_NEVER_ESCAPED = re.compile(r"[A-Za-z0-9_.-]+")
+_ESCAPED_BY_JSON = re.compile(rb'["\\\x00-\x1f]')
 # Masking a shorter value inside other text would garble that text and hide nothing.
 _MIN_SECRET_LENGTH = 4
 MIN_DISTINCTIVE_LENGTH = 9
@@ -60,11 +58,22 @@ class _Masker:
             self._automaton = AhoCorasick(self._texts, matchkind=MatchKind.LeftmostLongest)
 
     def mask(self, text: str) -> str:
+        if "%" in text and self._may_be_encoded and (encoded := spans_once_decoded(text, self._spans)):
+            return with_masks(text, sorted(encoded + self._spans(text)))
         if self._automaton is None:
             for secret in self._texts:
                 text = text.replace(secret, MASK)
             return text
-        return with_masks(text, [(start, end) for _, start, end in self._automaton.find_matches_as_indexes(text)])
+        return with_masks(text, self._spans(text))
+
+    def _spans(self, text: str) -> Spans:
+        if self._automaton is not None:
+            return [(start, end) for _, start, end in self._automaton.find_matches_as_indexes(text)]
+        return [match.span() for each in self._texts if each in text for match in re.finditer(re.escape(each), text)]
+
+    @cached_property
+    def _may_be_encoded(self) -> bool:
+        return not all(map(_NEVER_ESCAPED.fullmatch, self._texts))
 
 
 class Secrets:
@@ -118,7 +127,15 @@ class Secrets:
             return True
         if self._in_json is None:
             self._in_json = [each for value in self.values for each in _json_spellings(value)]
-        return any(map(text.__contains__, self._in_json))
+        return any(map(text.__contains__, self._in_json)) or self._may_be_encoded_in(text)
+
+    def _may_be_encoded_in(self, text: bytes) -> bool:
+        """In decoded JSON a quote may or may not be escaped, so only a part of each secret without one is sought."""
+        if b"%" not in text or not (values := [each for each in self.values if not _NEVER_ESCAPED.fullmatch(each)]):
+            return False
+        decoded = unquote_to_bytes(text)
+        spellings = (each.encode(errors="replace") for value in values for each in _spellings(value))
+        return any(max(_ESCAPED_BY_JSON.split(each), key=len) in decoded for each in spellings)
 
     def scrub_key(self, key: str) -> str:
         """Masks only secrets that are too long to be a word, so that a password such as "name" renames no field."""
@@ -134,13 +151,8 @@ def _spellings(value: str) -> set[str]:
         return set()
     if _NEVER_ESCAPED.fullmatch(value):
         return {value}
-    if _ONLY_PERCENT_ENCODED.fullmatch(value):
-        return {value, quote(value)}
     escaped = (json.dumps(value, ensure_ascii=ascii_only)[1:-1] for ascii_only in (True, False))
-    encoded = {*(quote(value, safe) for safe in _LEFT_UNENCODED), quote_plus(value)}
-    if not value.isascii():  # Some servers, such as Flask, repeat a URL with only its ASCII characters encoded.
-        encoded |= {_ENCODED_NON_ASCII.sub(lambda run: unquote(run[0]), each) for each in encoded}
-    return {value, value.replace("/", "\\/"), repr(value)[1:-1], *encoded, *escaped}
+    return {value, value.replace(" ", "+"), value.replace("/", "\\/"), repr(value)[1:-1], *escaped}
 
 
 def _json_spellings(value: str) -> set[bytes]:

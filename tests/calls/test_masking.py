@@ -197,3 +197,18 @@ class TestSchemas:
         falls_back = {"execution": {"fallback_strategy": {"skill": spare}}, "output_schema": self.PERSON}
         down = reader(server, upstream, UpstreamReply(status=500), **falls_back)
         assert call_tool(server.agent, down.name)["content"][:2] == result(MASK)["content"]
+
+
+@pytest.mark.parametrize(
+    ("secret", "encoded"),
+    [
+        ("Müller & Söhne, GmbH", "Müller+%26+Söhne,+GmbH"),
+        ("Åsa O'Neil", "%c3%85sa+O'Neil"),
+        ('a"b"c~1', 'a"b%22c%7E1'),
+        ("50%41 off", "50%2541%20off"),
+    ],
+)
+def test_a_secret_is_masked_whichever_of_its_characters_a_url_encodes(secret, encoded):
+    urls, masked = ([f"/%E4%BB%B7?to={each}&n=5%"] * 1000 for each in (encoded, MASK))
+    for others in (0, 40):
+        assert Secrets([secret, *(f"other-{n}" for n in range(others))]).scrub(urls) == masked

@@ -84,7 +84,7 @@ def test_a_secret_is_masked_at_any_depth_and_wherever_it_recurs(words, key, nest
     for in_a_list in nesting:
         held = [held] if in_a_list else {"inner": held}
     in_urls = " ".join(quote(secret, safe) for safe in ("/", "!'()*", "!$&'()*+,/:;=?@"))
-    in_urls += " " + "".join(quote(each) if each.isascii() else each for each in secret)
+    in_urls += " " + "".join(quote(each, "") if n % 2 or each == "%" else each for n, each in enumerate(secret))
     given, found = {"held": held, "beside": beside, "echo": f"<{secret}> {in_urls} {to_json(secret)}"}, Secrets()
     before = to_json(given)
     shown = found.scrub(redact(given, None, found))
