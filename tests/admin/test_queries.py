@@ -43,7 +43,7 @@ QUERIES = {
     ),
     "skills_app/tag/": ". 6, */change/ 7",
     "skills_app/version/": (
-        ". 6, */activate/ 34, */change/ 52, */close_breaker/ 31, */deactivate/ 29, */delete/ 34, */deprecate/ 29, "
+        ". 6, */activate/ 35, */change/ 52, */close_breaker/ 31, */deactivate/ 29, */delete/ 34, */deprecate/ 29, "
         "*/force/ 20, */open_breaker/ 33, */overrides/ 20, */restore/ 38, */review/ 48, */revise/ 7, */stage/ 45, "
         "*/try/ 9, */yaml/ 9, add/ 4"
     ),
