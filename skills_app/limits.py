@@ -6,6 +6,7 @@ from skills_app.errors import Code, SkillwardError
 from skills_app.messages import msg
 
 MIB = 1024 * 1024
+MAX_SIZE_BUDGET = 999_999_999
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Who may do what to a skill. This is the only module that reads or writes grants.
 
 An account needs a role permission, such as "release skills", and for some actions also a right on that one skill.
-Rights are django-guardian's object permissions, and an account also holds those of its groups.
+Rights are django-guardian's object permissions, and an account also holds those of its groups. A grant on a toolset
+gives `call` on its members, which the snapshot works out.
 """
 
 from collections import defaultdict
@@ -12,14 +13,14 @@ from typing import Any
 from django.contrib.auth.models import Group, Permission
 from django.contrib.contenttypes.models import ContentType
 from django.db.models import Q, QuerySet, Subquery
-from guardian.shortcuts import get_users_with_perms, remove_perm
+from guardian.shortcuts import assign_perm, remove_perm
 
 from policies.models import Account, Actor
 from policies.roles import Right, RolePermission
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra.rows import insert_rows
 from skills_app.messages import either, msg
-from skills_app.models import AccountGrant, GroupGrant, Skill, Version
+from skills_app.models import AccountGrant, AccountToolsetGrant, GroupGrant, GroupToolsetGrant, Skill, Toolset, Version
 
 Holder = Account | Group
 # A holder's kind and id, such as ("group", 7). The snapshot keeps these in place of model instances.
@@ -27,6 +28,10 @@ HolderKey = tuple[str, int]
 
 CALLING_RIGHTS = (Right.CALL, Right.DEVELOP)
 _TABLES: dict[str, tuple[Any, str]] = {"account": (AccountGrant, "user"), "group": (GroupGrant, "group")}
+_TOOLSET_TABLES: dict[str, tuple[Any, str]] = {
+    "account": (AccountToolsetGrant, "user"),
+    "group": (GroupToolsetGrant, "group"),
+}
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,39 @@ class Grant:
         """Removes the grant, and returns whether it existed."""
         deleted = remove_perm(self.right, self.holder, self.skill)
         return bool(deleted and deleted[0])
+
+
+@dataclass(frozen=True)
+class ToolsetGrant:
+    toolset: Toolset
+    holder: Holder
+
+    @property
+    def kind(self) -> str:
+        return _kind_of(self.holder)
+
+    def as_dict(self) -> dict[str, str]:
+        return {self.kind: self.holder.name}
+
+    def save(self) -> bool:
+        """Stores the grant, and returns whether it is new."""
+        if is_new := not toolset_grants(toolset=self.toolset, holder=self.holder):
+            assign_perm(Right.CALL, self.holder, self.toolset)
+        return is_new
+
+    def delete(self) -> bool:
+        """Removes the grant, and returns whether it existed."""
+        deleted = remove_perm(Right.CALL, self.holder, self.toolset)
+        return bool(deleted and deleted[0])
+
+
+def toolset_grants(*, toolset: Toolset | None = None, holder: Holder | None = None) -> list[ToolsetGrant]:
+    found = []
+    for table, column in [_TOOLSET_TABLES[_kind_of(holder)]] if holder else _TOOLSET_TABLES.values():
+        filters = {name: value for name, value in (("content_object", toolset), (column, holder)) if value}
+        rows = table.objects.filter(**filters).select_related("content_object", column)
+        found += [ToolsetGrant(row.content_object, getattr(row, column)) for row in rows]
+    return sorted(found, key=lambda grant: (grant.toolset.name, grant.holder.name))
 
 
 def save_grants(skills: Collection[Skill], holder: Holder, right: str) -> list[Skill]:
@@ -88,6 +126,15 @@ def grants_on(*skills: Skill) -> list[Grant]:
 
 def grants_to(holder: Holder, limit: int | None = None) -> list[Grant]:
     return list(_grants([_kind_of(holder)], holder, limit))
+
+
+def holds_any_grant(holder: Holder) -> bool:
+    return bool(grants_to(holder, 1) or toolset_grants(holder=holder))
+
+
+def rights_of_groups() -> Iterable[tuple[str, str, str]]:
+    """Returns the group's name, the right and the skill's name of each grant to a group."""
+    return GroupGrant.objects.values_list("group__name", "permission__codename", "content_object__name")
 
 
 def _has_grant(filters_for: Callable[[str], dict[str, Any]]) -> Q:
@@ -138,8 +185,11 @@ def holders_by_skill(skills: QuerySet[Skill]) -> dict[int, dict[str, set[HolderK
     return found
 
 
-def accounts_holding(skill: Skill, *rights: Right) -> QuerySet[Account]:
-    return get_users_with_perms(skill, only_with_perms_in=list(rights))  # type: ignore[return-value]
+def accounts_among(holders: Collection[HolderKey]) -> QuerySet[Account]:
+    """Returns the accounts that are one of these holders, or are in one."""
+    accounts, groups = ([pk for kind, pk in holders if kind == wanted] for wanted in _TABLES)
+    members = Account.groups.through.objects.filter(group__in=groups).values("account")
+    return Account.objects.filter(Q(pk__in=accounts) | Q(pk__in=members))
 
 
 def holds(actor: Actor, right: Right, skill: Skill) -> bool:

@@ -13,6 +13,7 @@ from governance.admin.access import (
     groups,
     keys,
     providers,
+    toolsets,
 )
 from governance.admin.calls import pages as call_pages
 from governance.admin.imports import pages as import_pages

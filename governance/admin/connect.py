@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -21,8 +22,11 @@ from policies.models import Account, UserSource
 from policies.roles import RolePermission
 from skills_app.access.grants import agents
 from skills_app.calls.runtime import current_snapshot
+from skills_app.calls.snapshot.toolsets import ToolsetEntry
 from skills_app.discovery.cards import card
 from skills_app.discovery.connecting import explain_list
+from skills_app.discovery.costs import cost_of, toolset_cost
+from skills_app.discovery.skills import SkillQuery
 from skills_app.formats.jsontext import to_json
 from skills_app.models import Status, Version
 
@@ -37,12 +41,15 @@ _MANY_TOOLS = 40
 class ConnectForm(forms.Form):
     agent = forms.ModelChoiceField(Account.objects.none(), to_field_name="name", label=_("Agent"), required=False)
     user = forms.RegexField(r"^[^\x00-\x1f\x7f]*$", label=_("End user"), max_length=200, strip=True, required=False)
+    toolset = forms.ChoiceField(label=_("Only this toolset"), required=False)
     tags = NamesField(label=_("Only these tags"), required=False, widget=forms.TextInput)
     search = forms.BooleanField(label=_("Search mode: three tools, however many skills"), required=False)
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, toolsets: Iterable[str], **options: Any) -> None:
         super().__init__(label_suffix="", **options)
         self.fields["agent"].queryset = agents()  # type: ignore[attr-defined]
+        choices = [("", "---------"), *((name, name) for name in toolsets)]
+        self.fields["toolset"].choices = choices  # type: ignore[attr-defined]
 
 
 def _client_configurations(url: str, headers: dict[str, str]) -> list[tuple[Any, str]]:
@@ -99,31 +106,40 @@ def curl_line(server: str, version: Version, key: str = _KEY) -> str:
     return " \\\n  ".join(map(shlex.join, lines))
 
 
+def _mcp_url(server: str, toolset: ToolsetEntry | None, **options: str) -> str:
+    options["max_chars"] = "" if toolset and toolset.max_chars else str(_MAX_CHARS)
+    query = urlencode({name: value for name, value in options.items() if value}, safe=",", quote_via=quote)
+    return f"{server}/mcp{f'/{toolset.name}' if toolset else ''}{f'?{query}' if query else ''}"
+
+
 @require_safe
 def connect(request: HttpRequest) -> HttpResponse:
     if not signed_in(request).may(RolePermission.READ_CATALOG):
         raise PermissionDenied
-    form = ConnectForm(data=request.GET)
+    snapshot = current_snapshot()
+    form = ConnectForm(snapshot.toolsets, data=request.GET)
     given = form.cleaned_data if form.is_valid() else {}
     agent, user, tags = given.get("agent"), given.get("user", ""), given.get("tags", [])
-    options = {"tags": ",".join(tags), "mode": "search" if given.get("search") else "", "max_chars": _MAX_CHARS}
-    query = urlencode({name: value for name, value in options.items() if value}, safe=",", quote_via=quote)
-    server = public_url(request)
-    url = f"{server}/mcp?{query}"
+    server, toolset = public_url(request), snapshot.toolsets.get(given.get("toolset", ""))
+    url = _mcp_url(server, toolset, tags=",".join(tags), mode="search" if given.get("search") else "")
     header_user = user if agent is None or agent.user_source == UserSource.HEADER else ""
     context: dict[str, Any] = {
         "form": form,
         "url": url,
         "for_people": _client_configurations(url, {}),
+        "toolsets": [
+            (name, _mcp_url(server, each), toolset_cost(snapshot, name)) for name, each in snapshot.toolsets.items()
+        ],
         "approves_clients": settings.APPROVES_CLIENTS,
         "key": _KEY,
         "configurations": _configurations_with_key(server, url, header_user),
     }
     if agent:
-        versions, reasons = explain_list(current_snapshot(), agent, user, frozenset(tags))
+        versions, reasons = explain_list(snapshot, agent, user, SkillQuery(frozenset(tags), toolset=given["toolset"]))
         context |= {
             "agent": agent,
             "count": len(versions),
+            "cost": cost_of(versions),
             "cards": [card(version.manifest) for version in versions[:_MAX_CARDS]],
             "reasons": reasons,
             "is_long": len(versions) > _MANY_TOOLS and not given["search"],

@@ -36,6 +36,7 @@ _GROUPS = [
         _("Access"),
         {
             "skills_app.accountgrant": "verified_user",
+            "skills_app.toolset": "home_repair_service",
             "policies.rule": "gavel",
             "policies.detector": "manage_search",
             "policies.destination": "public",

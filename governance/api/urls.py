@@ -17,7 +17,17 @@ from governance.api import (
     skills,
     workers,
 )
-from governance.api.access import accounts, clients, connections, consents, destinations, end_users, grants, providers
+from governance.api.access import (
+    accounts,
+    clients,
+    connections,
+    consents,
+    destinations,
+    end_users,
+    grants,
+    providers,
+    toolsets,
+)
 
 _VERSION = "skills/<str:name>/versions/<str:version>"
 
@@ -40,6 +50,9 @@ urlpatterns = [
     path("skills/<str:name>/rollback", rollouts.RollbackView.as_view()),
     path("skills/<str:name>/grants", grants.SkillGrantsView.as_view()),
     path("grants", grants.BulkGrantsView.as_view()),
+    path("toolsets", toolsets.ToolsetListView.as_view()),
+    path("toolsets/<str:name>", toolsets.ToolsetDetailView.as_view()),
+    path("toolsets/<str:name>/grants", toolsets.ToolsetGrantsView.as_view()),
     path("imports", imports.ImportListView.as_view()),
     path("imports/<int:id>", imports.ImportDetailView.as_view()),
     path("imports/<int:id>/apply", imports.ApplyImportView.as_view()),

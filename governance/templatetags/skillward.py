@@ -39,7 +39,7 @@ from skills_app.manifests.manifest import Manifest
 from skills_app.messages import phrase, translated
 from skills_app.models import Call, DeliveryState, Skill, Status, Version
 from skills_app.registry.reach import Reached
-from skills_app.rights import Grant
+from skills_app.rights import Grant, ToolsetGrant
 from skills_app.rules.simulation import NOT_ASKED, NOT_COVERED, NOT_MET
 from skills_app.schemas.fields import fields_of, labelled_values
 from skills_app.stats.comparison import Estimate, Measure
@@ -89,8 +89,10 @@ def form_url(row: Model, name: str) -> str:
 
 
 @register.filter
-def revoke_url(grant: Grant) -> str:
-    return f"{form_url(grant.skill, 'revoke')}?{urlencode(grant.as_dict())}"
+def revoke_url(grant: Grant | ToolsetGrant) -> str:
+    return (
+        f"{form_url(grant.skill if isinstance(grant, Grant) else grant.toolset, 'revoke')}?{urlencode(grant.as_dict())}"
+    )
 
 
 @register.filter

@@ -1,13 +1,16 @@
 """Queries for the admin's pages about grants: which agents may call which skills."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 from django.db.models import Q, QuerySet
 
 from policies.models import Account
 from policies.roles import Role
+from skills_app.access.toolsets import granted_toolsets_of
+from skills_app.calls.runtime import current_snapshot
 from skills_app.models import Skill
-from skills_app.rights import CALLING_RIGHTS, Grant, accounts_holding, granted_to_name, grants_on, holder_keys_of
+from skills_app.rights import CALLING_RIGHTS, Grant, accounts_among, granted_to_name, grants_on, holder_keys_of
 
 
 def agents() -> QuerySet[Account]:
@@ -15,17 +18,32 @@ def agents() -> QuerySet[Account]:
 
 
 def agents_that_may_call(skill: Skill) -> QuerySet[Account]:
-    return agents().filter(pk__in=accounts_holding(skill, *CALLING_RIGHTS))
+    holders = current_snapshot().skills[skill.name].holders
+    return agents().filter(pk__in=accounts_among({key for right in CALLING_RIGHTS for key in holders.get(right, ())}))
 
 
 def skills_matching(text: str, *, or_holder: bool = False) -> QuerySet[Skill]:
     return Skill.objects.filter(Q(name__icontains=text) | (granted_to_name(text) if or_holder and text else Q()))
 
 
-def call_matrix(skills: list[Skill], accounts: list[Account]) -> list[tuple[Skill, list[tuple[Account, list[Grant]]]]]:
-    """Returns, for each skill and account, the grants by which the account may call the skill."""
+class MatrixCell(NamedTuple):
+    """The grants and the toolsets by which one account may call one skill."""
+
+    agent: Account
+    grants: list[Grant]
+    toolsets: list[str]
+
+
+def call_matrix(skills: list[Skill], accounts: list[Account]) -> list[tuple[Skill, list[MatrixCell]]]:
     by_skill, keys = defaultdict(list), {account: holder_keys_of(account) for account in accounts}
     for grant in grants_on(*skills):
         if grant.right in CALLING_RIGHTS:
             by_skill[grant.skill].append(grant)
-    return [(s, [(a, [g for g in by_skill[s] if g.holder_key in keys[a]]) for a in accounts]) for s in skills]
+    snapshot = current_snapshot()
+
+    def cell(skill: Skill, account: Account) -> MatrixCell:
+        toolsets = (each for each in granted_toolsets_of(snapshot, skill.name) if keys[account] & each.holders.keys())
+        grants = [grant for grant in by_skill[skill] if grant.holder_key in keys[account]]
+        return MatrixCell(account, grants, [toolset.name for toolset in toolsets])
+
+    return [(skill, [cell(skill, account) for account in accounts]) for skill in skills]

@@ -49,6 +49,8 @@ class CallRequest:
     skips_ended_consents: bool = False
     # If tags are given, a version that has none of them is treated as not found.
     tags: frozenset[str] = frozenset()
+    # So is a version that is not in this toolset.
+    toolset: str = ""
     # What the transport found wrong with the request. It is recorded like any other refusal.
     malformed: SkillwardError | None = None
     # True for a large input from an agent that is throttled. No memory has been set aside to parse it yet.

@@ -11,7 +11,7 @@ from policies.models import Account, Detector, Rule
 from skills_app.changes.refusals import invalid
 from skills_app.errors import Code, SkillwardError
 from skills_app.messages import either, msg, nearest, shorten
-from skills_app.models import Skill, Version
+from skills_app.models import Skill, Toolset, Version
 
 ModelT = TypeVar("ModelT", bound=Model)
 
@@ -36,6 +36,14 @@ def find_version(name: str, number: str) -> Version:
     cause = msg("{name} has no version {number!r}.", name=name, number=shorten(number, 64))
     numbers = ", ".join(skill.versions.values_list("number", flat=True)[:20])
     raise SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("Use one of: {versions}.", versions=numbers))
+
+
+def find_toolset(name: str) -> Toolset:
+    if toolset := Toolset.objects.filter(name=name).first():
+        return toolset
+    cause = msg("There is no toolset named {name!r}.", name=shorten(name, 64))
+    known = Toolset.objects.values_list("name", flat=True)
+    raise _missing(Code.NOT_FOUND, cause, name, known, msg("Security can add it under Toolsets."))
 
 
 def find_account(name: str) -> Account:

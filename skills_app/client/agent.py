@@ -63,19 +63,30 @@ class Agent:
         other._user_token = user_token.strip() or (self._user_token if user and user == self.user else "")
         return other
 
-    def tools(self, vendor: str, *, query: str = "", tags: Iterable[str] = (), limit: int | None = None) -> list[Any]:
+    def tools(
+        self, vendor: str, *, query: str = "", tags: Iterable[str] = (), toolset: str = "", limit: int | None = None
+    ) -> list[Any]:
         """Returns the `tools` argument for openai, openai-responses, anthropic or gemini. A `query` ranks the tools."""
-        pages = [self._list(vendor, query, tags := list(tags), limit)]
+        pages = [self._list(vendor, query, tags := list(tags), toolset, limit)]
         while pages[-1]["next"] and limit is None:
-            pages.append(self._list(vendor, query, tags, limit, pages[-1]["next"]))
+            pages.append(self._list(vendor, query, tags, toolset, limit, pages[-1]["next"]))
         return [tool for page in pages for tool in page["tools"]]
 
-    def prompt(self, *, query: str = "", tags: Iterable[str] = (), limit: int | None = None) -> str:
+    def prompt(self, *, query: str = "", tags: Iterable[str] = (), toolset: str = "", limit: int | None = None) -> str:
         """Returns text that describes the skills, for the system prompt of a model that does not support tools."""
-        return str(self._list("prompt", query, tags, limit)["prompt"])
+        return str(self._list("prompt", query, tags, toolset, limit)["prompt"])
 
-    def _list(self, form: str, query: str, tags: Iterable[str], limit: int | None, cursor: str = "") -> Any:
-        asked = {"as": form, "q": query, "tags": ",".join(tags), "limit": limit or 1000, "cursor": cursor}
+    def _list(
+        self, form: str, query: str, tags: Iterable[str], toolset: str, limit: int | None, cursor: str = ""
+    ) -> Any:
+        asked = {
+            "as": form,
+            "q": query,
+            "tags": ",".join(tags),
+            "toolset": toolset,
+            "limit": limit or 1000,
+            "cursor": cursor,
+        }
         response = self._send_with_consents("GET", f"/skills?{urlencode(asked)}")
         if not response.ok:
             raise RefusedError(Reply(response.body).text)

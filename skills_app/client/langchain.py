@@ -23,6 +23,7 @@ def langchain_tools(
     *,
     query: str = "",
     tags: Iterable[str] = (),
+    toolset: str = "",
     limit: int | None = None,
     wait: float = 120,
     images: bool = True,
@@ -31,7 +32,9 @@ def langchain_tools(
 
     `wait` is how long a tool waits for its call to end. Turn `images` off for a model that cannot read them.
     """
-    functions = (tool["function"] for tool in agent.tools("openai", query=query, tags=tags, limit=limit))
+    functions = (
+        tool["function"] for tool in agent.tools("openai", query=query, tags=tags, toolset=toolset, limit=limit)
+    )
     options = {"agent": agent, "wait": wait, "images": images}
     return [
         SkillTool(name=each["name"], description=each["description"], args_schema=each["parameters"], **options)

@@ -9,6 +9,7 @@ from django.contrib.auth.models import Group
 
 from policies.models import AuditEvent
 from policies.roles import ROLE_NAMES, Right, Role
+from skills_app.access.toolsets import granted_toolsets_of
 from skills_app.calls.snapshot.entries import Caller, SkillEntry, Snapshot, VersionEntry
 from skills_app.consequences.sentences import About, ConsequenceKind, ConsequenceList
 from skills_app.infra import clock
@@ -148,7 +149,7 @@ def _add_other_grants(found: ConsequenceList, after: Snapshot, event: AuditEvent
     rights = CALLING_RIGHTS if grant["right"] == Right.CALL else [grant["right"]]
     for caller in after.callers.values():
         was_covered = caller.name == grant.get("account") or grant.get("group") in caller.group_names
-        if was_covered and (ways := listed(_other_ways(caller, skill, rights))):
+        if was_covered and (ways := listed(_other_ways(after, caller, skill, rights))):
             keeping[ways].append(caller.name)
     for ways, names in keeping.items():
         if grant["right"] == Right.CALL:
@@ -158,8 +159,12 @@ def _add_other_grants(found: ConsequenceList, after: Snapshot, event: AuditEvent
         found.add(About.AGENTS, _WARNING, text, skill.name, names, ways=ways)
 
 
-def _other_ways(caller: Caller, skill: SkillEntry, rights: Sequence[str]) -> Iterator[str]:
+def _other_ways(after: Snapshot, caller: Caller, skill: SkillEntry, rights: Sequence[str]) -> Iterator[str]:
     keys = {key for right in rights for key in skill.holders.get(right, ())} & caller.holder_keys
+    for toolset in granted_toolsets_of(after, skill.name) if Right.CALL in rights else ():
+        if through_toolset := caller.holder_keys & toolset.holders.keys():
+            keys -= through_toolset
+            yield msg("the toolset {toolset}", toolset=toolset.name)
     if groups := [pk for kind, pk in keys if kind == "group"]:
         yield from Group.objects.filter(pk__in=groups).order_by("name").values_list("name", flat=True)
     if ("account", caller.id) in keys:

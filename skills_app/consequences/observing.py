@@ -19,6 +19,7 @@ from skills_app.consequences.people import ChangedAccounts, with_people
 from skills_app.consequences.releases import add_release_consequences
 from skills_app.consequences.rules import add_rule_consequences
 from skills_app.consequences.sentences import Consequence, ConsequenceList
+from skills_app.consequences.toolsets import add_toolset_consequences
 from skills_app.consequences.users import add_user_consequences
 from skills_app.models import Installation
 
@@ -60,6 +61,7 @@ class _Comparison:
             add_user_consequences(found, before, after, changed)
             add_agent_consequences(found, before, after, changed, self._events)
             add_release_consequences(found, before, after, changed)
+            add_toolset_consequences(found, before, after, self._events)
             add_dependent_consequences(found, before, after, changed)
             add_rule_consequences(found, before, after)
             add_event_consequences(found, after, self._events)

@@ -4,6 +4,7 @@ from skills_app.calls.checks.routing import served_shares
 from skills_app.calls.snapshot.entries import SkillEntry, Snapshot, VersionEntry
 from skills_app.consequences.agents import add_agents_without_steps
 from skills_app.consequences.sentences import About, ConsequenceKind, ConsequenceList
+from skills_app.consequences.toolsets import add_toolsets_left
 from skills_app.manifests.diff import diff_manifests
 from skills_app.messages import listed, phrase
 from skills_app.schemas.differences import DifferenceKind
@@ -25,6 +26,7 @@ def add_release_consequences(found: ConsequenceList, before: Snapshot, after: Sn
                 found.add(About.USERS, ConsequenceKind.WARNING, text, version.manifest)
             for earlier in losing:
                 _add_new_demands(found, earlier, version)
+                add_toolsets_left(found, after, earlier, version)
 
 
 def _add_new_demands(found: ConsequenceList, old: VersionEntry, new: VersionEntry) -> None:

@@ -13,4 +13,5 @@ def skills_of(snapshot: Snapshot, person: Account) -> list[VersionEntry]:
     is_internal = snapshot.has_staging and EndUser.objects.filter(user_id=person.own_user_id, internal=True).exists()
     audience = Audience(caller, person.own_user_id, is_internal)
     granted = (skill for skill in snapshot.skills_by_name if skill.enabled and skill.grants(caller, Right.CALL))
-    return [version for skill in granted if (version := routed_version(skill, audience))]
+    routed = ((skill, routed_version(skill, audience)) for skill in granted)
+    return [version for skill, version in routed if version and skill.grants_call(caller, version)]

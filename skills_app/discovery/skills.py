@@ -10,9 +10,10 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from skills_app.calls.checks.routing import Audience, resolve_version, routed_version
+from skills_app.calls.checks.routing import Audience, resolve_version, routed_version, toolset_named
 from skills_app.calls.snapshot.entries import Caller, SkillEntry, Snapshot, VersionEntry
 from skills_app.discovery.cards import card
+from skills_app.discovery.denials import always_denied
 from skills_app.discovery.prompts import prompt
 from skills_app.discovery.vendors import VENDORS
 from skills_app.errors import Code, SkillwardError
@@ -40,9 +41,10 @@ class SkillQuery:
     tier: str = ""
     # A skill that needs the user's consent to one of these scopes is left out.
     lost_scopes: frozenset[str] = frozenset()
+    toolset: str = ""
 
     def matches(self, version: VersionEntry) -> bool:
-        if self.status not in ("", version.status):
+        if self.status not in ("", version.status) or (self.toolset and self.toolset not in version.toolsets):
             return False
         if not (self.tags or self.category or self.tier or self.lost_scopes):
             return True  # The manifest is not read, since that would parse those of every other page too.
@@ -60,9 +62,9 @@ class SkillPage:
     next: str | None = field(compare=False)
 
 
-def _rights_key(snapshot: Snapshot, caller: Caller) -> tuple[frozenset[HolderKey], bool]:
-    """Returns a key that is the same for callers with the same grants, such as the many people of one group."""
-    return caller.holder_keys & snapshot.grant_holders, bool(caller.client)
+def _rights_key(snapshot: Snapshot, caller: Caller) -> tuple[frozenset[HolderKey], bool, frozenset[int]]:
+    """Returns a key that is the same for callers with the same grants and denials, such as one group's people."""
+    return caller.holder_keys & snapshot.grant_holders, bool(caller.client), always_denied(snapshot, caller)
 
 
 def _callable_skills(snapshot: Snapshot, caller: Caller) -> tuple[list[SkillEntry], list[SkillEntry]]:
@@ -76,7 +78,10 @@ def _callable_skills(snapshot: Snapshot, caller: Caller) -> tuple[list[SkillEntr
 
 
 def callable_versions(snapshot: Snapshot, audience: Audience, pins: Mapping[str, str] = {}) -> list[VersionEntry]:
-    """Returns the user's version of each skill, sorted by name. A skill with a pin that is refused is left out."""
+    """Returns the user's version of each skill, sorted by name.
+
+    A skill is left out if its pin is refused, or if a rule always denies it to the caller.
+    """
 
     def version_of(skill: SkillEntry) -> VersionEntry | None:
         if skill.name not in pins:
@@ -85,13 +90,17 @@ def callable_versions(snapshot: Snapshot, audience: Audience, pins: Mapping[str,
             return resolve_version(snapshot, audience, skill.name, pins[skill.name])
         return None
 
-    return list(filter(None, map(version_of, _callable_skills(snapshot, audience.caller)[0])))
+    versions = filter(None, map(version_of, _callable_skills(snapshot, audience.caller)[0]))
+    denied = always_denied(snapshot, audience.caller)
+    return [version for version in versions if version.id not in denied]
 
 
 async def find_page(
     snapshot: Snapshot, audience: Audience, query: SkillQuery, pins: Mapping[str, str] = {}
 ) -> SkillPage:
     """Returns a page of skills. Users who get the same versions share a cached page, which keeps long polls cheap."""
+    if query.toolset:
+        toolset_named(snapshot, query.toolset)
     if pins:
         return await _page_of(callable_versions(snapshot, audience, pins), query)
     _, varying = _callable_skills(snapshot, audience.caller)

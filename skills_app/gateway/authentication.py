@@ -1,5 +1,7 @@
 """Finds the caller of an agents' route by its API key or its access token, and tells a client where to sign in."""
 
+from urllib.parse import quote
+
 from django.conf import settings
 from django.http.request import split_domain_port
 from starlette.requests import Request
@@ -34,5 +36,6 @@ def challenge(request: Request) -> str:
     if (root := request.scope["path"].split("/")[1]) not in AGENTS_ROOTS:
         return "Bearer"
     # A client checks that the metadata names the URL that it was given. REST's clients are given the server's own.
-    metadata = f"{_public_url(request)}{RESOURCE_METADATA_PATH}{'/mcp' if root == 'mcp' else ''}"
+    path = quote(request.scope["path"].rstrip("/")[:100], errors="replace") if root == "mcp" else ""
+    metadata = f"{_public_url(request)}{RESOURCE_METADATA_PATH}{path}"
     return f'Bearer resource_metadata="{metadata}"' + (', error="invalid_token"' if read_key(request) else "")

@@ -26,7 +26,7 @@ from skills_app.gateway.responses import json_response
 from skills_app.messages import msg
 from skills_app.models import Status
 
-_PARAMETERS = ("tags", "category", "tier", "status", "q", "as", "limit", "cursor", "wait")
+_PARAMETERS = ("tags", "toolset", "category", "tier", "status", "q", "as", "limit", "cursor", "wait")
 _CACHING = {
     "Cache-Control": "private, no-cache",
     "Vary": "Authorization, X-User-ID, X-User-ID-Encoded, X-User-Token, X-User-Consent-Token, X-Skill-Context-ID",
@@ -45,6 +45,7 @@ def _read_query(request: Request) -> discovery.SkillQuery:
     refuse_repeated_parameters(name for name, _ in request.query_params.multi_items() if name != "tags")
     return discovery.SkillQuery(
         category=request.query_params.get("category", ""),
+        toolset=request.query_params.get("toolset", ""),
         tier=read_choice(request, "tier", discovery.TIERS),
         tags=frozenset(read_list(request, "tags")),
         status=read_choice(request, "status", Status.values),

@@ -10,6 +10,7 @@ paths:
         - $ref: "#/components/parameters/UserToken"
         - $ref: "#/components/parameters/Consent"
         - {name: tags, in: query, description: Any of these comma-separated tags., schema: {type: string}}
+        - {name: toolset, in: query, description: Only this toolset's members., schema: {type: string}}
         - {name: category, in: query, schema: {type: string}}
         - {name: tier, in: query, schema: {type: string, enum: [foundation, domain, composite]}}
         - {name: status, in: query, schema: {type: string, enum: [staging, active]}}
@@ -194,6 +195,24 @@ paths:
       tags: [agents]
       security: [{key: []}]
       parameters:
+        - {name: tags, in: query, description: Offer only skills with one of these tags., schema: {type: string}}
+        - {name: pin, in: query, description: Comma-separated name@version., schema: {type: string}}
+        - {name: mode, in: query, schema: {type: string, enum: [list, search], default: list}}
+        - {name: max_chars, in: query, description: The size budget of each result., schema: {type: integer, minimum: 1, maximum: 999999999}}
+      requestBody: {required: true, description: A JSON-RPC message., content: {application/json: {schema: {type: object}}}}
+      responses:
+        "202": {description: It was a notification.}
+        default:
+          description: A JSON-RPC response, or a list of them for a batch.
+          content: {application/json: {schema: {type: [object, array]}}}
+  /mcp/{toolset}:
+    post:
+      operationId: mcp_toolset
+      summary: The same as /mcp, for only the members of one toolset
+      tags: [agents]
+      security: [{key: []}]
+      parameters:
+        - {name: toolset, in: path, required: true, schema: {type: string}}
         - {name: tags, in: query, description: Offer only skills with one of these tags., schema: {type: string}}
         - {name: pin, in: query, description: Comma-separated name@version., schema: {type: string}}
         - {name: mode, in: query, schema: {type: string, enum: [list, search], default: list}}

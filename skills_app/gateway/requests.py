@@ -23,14 +23,13 @@ from skills_app.calls.user_tokens import MAX_TOKEN_LENGTH
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.traces import Trace
 from skills_app.infra.large_payloads import LARGE_BYTES
-from skills_app.limits import request_too_large
+from skills_app.limits import MAX_SIZE_BUDGET, request_too_large
 from skills_app.manifests.placement import CONTROL_CHARACTER
 from skills_app.messages import either, msg, nearest, shorten
 
 MAX_ID_LENGTH = 200
 MAX_KEY_LENGTH = 255
 MAX_WAIT_SECONDS = 120
-_MAX_MAX_CHARS = 999_999_999
 _BODY_READ = "skillward.body_read"
 _DISCARD_SECONDS = 2
 
@@ -129,7 +128,7 @@ def _checked_number(name: str, text: str, minimum: int, maximum: int) -> int:
 
 def read_max_chars(name: str, given: Sequence[str]) -> int | None:
     """Reads the values of a header or a query parameter that sets a size budget. The smallest applies."""
-    return min((_checked_number(name, text, 1, _MAX_MAX_CHARS) for text in given if text), default=None)
+    return min((_checked_number(name, text, 1, MAX_SIZE_BUDGET) for text in given if text), default=None)
 
 
 def read_budget(headers: Headers) -> int | None:

@@ -10,14 +10,15 @@ from django.db.models import Q, QuerySet
 
 from policies.models import Actor, AuditEvent
 from skills_app.access.setup import setup_of
+from skills_app.calls.runtime import current_snapshot
 from skills_app.calls.snapshot.entries import read_destinations
 from skills_app.imports.drafts import SkipError
-from skills_app.manifests.diff import diff_manifests
 from skills_app.manifests.endpoints import origin_of, variables_in
 from skills_app.manifests.manifest import Execution
 from skills_app.messages import msg
 from skills_app.models import PLANNED, Import, ImportItem, ItemState, Skill, Status, Version
 from skills_app.processes.reports import separate_workers
+from skills_app.registry.impact import changes_of
 from skills_app.releases.review_state import REVIEWABLE, ReviewState, reviews_of_each
 from skills_app.rights import may_develop
 from skills_app.schemas.differences import Difference, DifferenceKind
@@ -93,9 +94,8 @@ class ItemSummary:
 
     @property
     def serious_changes(self) -> list[Difference]:
-        changes = (
-            diff_manifests(self.live.manifest, self.item.version.manifest) if self.live and self.item.version else []
-        )
+        version = self.item.version
+        changes = changes_of(current_snapshot(), version, self.live) if version and version.status in REVIEWABLE else []
         return [change for change in changes if change.kind is not DifferenceKind.OTHER]
 
     @property

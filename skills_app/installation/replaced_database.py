@@ -70,6 +70,8 @@ class Withdrawals:
     inactive_versions: list[str]
     # Pairs of a skill's name and a grant, in the form that the audit log uses.
     removed_grants: list[tuple[str, dict[str, str]]]
+    # The same for toolsets. Deleting a toolset revokes each of its grants.
+    revoked_toolsets: list[tuple[str, dict[str, str]]]
     # The name of each client that was blocked, with the facts that the audit log has of it.
     blocked_clients: list[tuple[str, dict[str, Any]]]
     # The latest state of each account, by name. Empty if no account or group has changed since the backup.
@@ -105,7 +107,7 @@ def read_withdrawals(since: str) -> Withdrawals:
     events = _rows(
         'SELECT action, target, "before", "after" FROM replaced.policies_auditevent WHERE at > %s ORDER BY id', since
     )
-    kinds = ("erased", "user", "account", "skill", "version", "grant", "connection", "provider")
+    kinds = ("erased", "user", "account", "skill", "version", "grant", "connection", "provider", "toolset")
     state: dict[str, dict[Any, bool]] = {kind: {} for kind in kinds}
     for action, target, *texts in events:
         before, after = (json.loads(text or "{}") or {} for text in texts)
@@ -120,12 +122,14 @@ def read_withdrawals(since: str) -> Withdrawals:
             state[kind][target] = after["status"] == "inactive"
         elif kind == "grant":
             state[kind][target, tuple(sorted((before or after).items()))] = action == "grant.removed"
+        elif action in ("toolset.granted", "toolset.revoked"):
+            state[kind][target, tuple((before or after).items())] = action == "toolset.revoked"
         elif action == "connection.removed":
             # This holds even if the user connected again later, since the backup has the tokens that were removed.
             state[kind][target, before["provider"]] = True
         elif action in ("provider.created", "provider.deleted"):
             state[kind][target] = action == "provider.deleted"
-    erased, users, accounts, skills, versions, grants, connections, providers = (
+    erased, users, accounts, skills, versions, grants, connections, providers, toolsets = (
         [target for target, is_withdrawn in each.items() if is_withdrawn] for each in state.values()
     )
     keys = _column("SELECT hash FROM replaced.policies_apikey WHERE revoked_at IS NOT NULL")
@@ -138,9 +142,21 @@ def read_withdrawals(since: str) -> Withdrawals:
     decisions = ("client.approved", "client.blocked", "client.unblocked")
     clients = [(target, json.loads(after)) for action, target, _, after in events if action in decisions]
     blocked = [each for each in {each[1]["id"]: each for each in clients}.values() if each[1]["state"] == "blocked"]
-    removed = [(name, dict(grant)) for name, grant in grants]
+    removed, revoked = ([(name, dict(grant)) for name, grant in each] for each in (grants, toolsets))
     return Withdrawals(
-        keys, consents, connections, providers, erased, users, accounts, skills, versions, removed, blocked, latest
+        keys,
+        consents,
+        connections,
+        providers,
+        erased,
+        users,
+        accounts,
+        skills,
+        versions,
+        removed,
+        revoked,
+        blocked,
+        latest,
     )
 
 

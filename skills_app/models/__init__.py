@@ -29,7 +29,7 @@ from skills_app.models.chart_totals import ChartTotals
 from skills_app.models.erasures import Erasure
 from skills_app.models.found_totals import FoundTotals
 from skills_app.models.gate_totals import GateTotals
-from skills_app.models.grants import AccountGrant, GroupGrant
+from skills_app.models.grants import AccountGrant, AccountToolsetGrant, GroupGrant, GroupToolsetGrant
 from skills_app.models.guarantee_totals import GuaranteeTotals
 from skills_app.models.imports import (
     PLANNED,
@@ -51,3 +51,4 @@ from skills_app.models.rollouts import Ramp, Rollout
 from skills_app.models.shadows import ShadowSample, ShadowTotals
 from skills_app.models.skills import Skill, SkillKind, Status, Tag, Version
 from skills_app.models.submissions import Submission
+from skills_app.models.toolsets import Toolset

@@ -5,7 +5,13 @@ from dataclasses import dataclass
 
 from policies.roles import Right
 from skills_app.calls.checks.identity import predicted_audience
-from skills_app.calls.checks.routing import Audience, reaches_staging, resolve_version, routed_version
+from skills_app.calls.checks.routing import (
+    Audience,
+    outside_toolsets,
+    reaches_staging,
+    resolve_version,
+    version_of_user,
+)
 from skills_app.calls.checks.workflow_steps import check_steps
 from skills_app.calls.snapshot.entries import Caller, SkillEntry, Snapshot, VersionEntry
 from skills_app.errors import SkillwardError
@@ -53,6 +59,11 @@ def _problems(snapshot: Snapshot, audience: Audience, name: str, number: str | N
         yield LookupProblem(
             "switched_off", msg("{name} is switched off.", name=name), msg("An owner can switch it on.")
         )
+    if (wanted := skill.versions.get(number) if number else version_of_user(skill, audience)) and (
+        wanted.status != Status.DEV and skill.withholds(audience.caller, wanted)
+    ):
+        error = outside_toolsets(wanted, audience.caller)
+        yield LookupProblem("grant", error.message, error.suggestion)
     if number is None:
         yield from _routing_problems(skill, audience)
         return
@@ -80,7 +91,7 @@ def _pinning_problems(skill: SkillEntry, version: VersionEntry, audience: Audien
 
 
 def _routing_problems(skill: SkillEntry, audience: Audience) -> Iterator[LookupProblem]:
-    if routed_version(skill, audience):
+    if version_of_user(skill, audience):
         return
     for version in skill.active:
         cause = msg(

@@ -8,6 +8,9 @@ from typing import Any
 
 from django.db.models import QuerySet
 
+from skills_app.access.toolsets import toolset_changes
+from skills_app.calls.runtime import current_snapshot
+from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.calls.storage.samples import SAMPLE_PREFIX
 from skills_app.formats.jsontext import from_json, to_json
 from skills_app.manifests.diff import diff_manifests
@@ -81,18 +84,26 @@ def baseline_version(version: Version) -> Version | None:
     return others[0] if others else released_before.filter(status=Status.DEPRECATED).order_by("-activation").first()
 
 
+def changes_of(snapshot: Snapshot, version: Version, against: Version | None) -> list[Difference]:
+    """Returns what a reviewer is told of a version, the most serious first."""
+    in_manifest = diff_manifests(against.manifest, version.manifest) if against else []
+    changes = [*toolset_changes(snapshot, version, against), *in_manifest]
+    return sorted(changes, key=lambda change: list(DifferenceKind).index(change.kind))
+
+
 def impact_of(version: Version, against: Version | None, now: datetime) -> Impact:
     columns = ("id", "kind", "created_at", "agent_name", "skill_version", "error_code")
     latest = Call.objects.filter(skill_name=version.skill.name).values_list(*columns, named=True)[:_MAX_CALLS_READ]
     number = (against or version).number
     calls: list[Any] = [call for call in latest if call.kind == CallKind.CALL and call.skill_version == number]
     agents = Counter(call.agent_name for call in calls if now - call.created_at < RECENT_WINDOW).most_common()
+    changes = changes_of(current_snapshot(), version, against)
     if against is None:
-        return Impact(None, dependents=dependents_of(version.skill), agents=agents)
+        return Impact(None, changes, dependents_of(version.skill), agents)
     accepted = [call.id for call in calls if call.error_code not in ("VALIDATION_FAILED", "BAD_REQUEST")]
     return Impact(
         against,
-        diff_manifests(against.manifest, version.manifest),
+        changes,
         dependents_of(version.skill),
         agents,
         _replay(accepted[:_MAX_CALLS_REPLAYED], against.manifest.input_schema, version.manifest.input_schema, now),

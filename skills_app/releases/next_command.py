@@ -3,6 +3,8 @@
 import shlex
 
 from policies.roles import Right
+from skills_app.access.toolsets import granted_toolsets_of
+from skills_app.calls.runtime import current_snapshot
 from skills_app.formats.jsontext import to_json
 from skills_app.infra import clock
 from skills_app.messages import joined, msg
@@ -29,7 +31,7 @@ def next_command(version: Version) -> str:
         return msg(
             "No user is routed to it yet. Raise its share: skillward release {version} --ratio 1", version=version
         )
-    if not is_granted(Right.CALL, version.skill):
+    if not (is_granted(Right.CALL, version.skill) or granted_toolsets_of(current_snapshot(), name)):
         return msg("Let an agent call it: skillward grant {name} ACCOUNT", name=name)
     example = shlex.quote(to_json(version.manifest.example_input()))
     return msg("Call it with an agent's key: skillward call {name} {example}", name=name, example=example)

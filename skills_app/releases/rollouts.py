@@ -6,7 +6,7 @@ from functools import cached_property
 
 from policies.models import Account
 from skills_app.calls.checks.identity import predicted_audience
-from skills_app.calls.checks.routing import ANYONE, routed_version
+from skills_app.calls.checks.routing import ANYONE, outside_toolsets, version_of_user
 from skills_app.calls.snapshot.entries import Snapshot, find_caller
 from skills_app.messages import joined, msg
 from skills_app.metrics.gate_totals import version_totals
@@ -106,7 +106,9 @@ def explain_route(snapshot: Snapshot, skill: Skill, user_id: str, agent: Account
         )
     if snapshot.is_deactivated(audience.user_id):
         return msg("{name} is deactivated.", name=audience.user_id)
-    version, who = routed_version(entry, audience), audience.bucket_key
+    version, who = version_of_user(entry, audience), audience.bucket_key
+    if version and entry.withholds(audience.caller, version):
+        return outside_toolsets(version, audience.caller).message
     if version and version is entry.staging:
         is_tester = audience.user_id in entry.tester_users or audience.caller.name in entry.tester_agents
         why = msg("as a tester") if is_tester else msg("as one of the internal users whom staging covers")

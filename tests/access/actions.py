@@ -35,6 +35,7 @@ NEWER = {"version": "1.1.0"}
 HOLD = {"hold_0": 1, "hold_1": "h"}
 WAIVER = {"waive_traffic": True, "reason": "Quiet."}
 CALL = {"account": "{account}", "right": "call"}
+TOOLSET, HOLDER = "/toolsets/{name}", {"account": "{account}"}
 NEW_ACCOUNT = {"name": "{new}", "roles": ["agent"]}
 PROFILE = {"timezone": "Asia/Shanghai", "language": "zh", "access_level": "gold"}
 ONE_RULE, ASKED = "/policies/{name}", {"skill": "{name}", "agent": "root"}
@@ -138,6 +139,11 @@ ACTIONS = {
     "grant": Action("security", "ungranted", f"POST {SKILL}/grants", "skill/grant", CALL),
     "grant many": Action("security", "ungranted", "POST /grants", "grants/add", {"skills": ["{name}"], **CALL}),
     "revoke": Action("security", "granted", f"DELETE {SKILL}/grants", "skill/revoke", CALL),
+    "add a toolset": Action("security", "nothing", "POST /toolsets", "toolset/add", {"name": "{new}"}),
+    "edit a toolset": Action("security", "toolset", f"PATCH {TOOLSET}", "toolset/edit", {"description": "Other."}),
+    "delete a toolset": Action("security", "toolset", f"DELETE {TOOLSET}", "toolset/delete", {}),
+    "grant a toolset": Action("security", "toolset", f"POST {TOOLSET}/grants", "toolset/grant", HOLDER),
+    "revoke a toolset": Action("security", "granted_toolset", f"DELETE {TOOLSET}/grants", "toolset/revoke", HOLDER),
     "add a destination": Action(
         "security", "unlisted", "POST /destinations", "destination/add", {"origin": "{origin}"}
     ),

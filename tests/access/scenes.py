@@ -35,6 +35,7 @@ SECTIONS = {
     "version": "skills_app/version",
     "rollout": "skills_app/rollout",
     "grants": "skills_app/accountgrant",
+    "toolset": "skills_app/toolset",
     "call": "skills_app/call",
     "tag": "skills_app/tag",
     "import": "skills_app/import",
@@ -200,6 +201,14 @@ class Scene:
 
     def granted(self):
         self.server.grant(self.ungranted().name, self.cast.accounts["agent"])
+
+    def toolset(self):
+        self.facts["name"] = self.server.admin.do("POST", "/toolsets", {"name": unique("set")})["name"]
+        self.rows["toolset"] = [self.facts["name"]]
+
+    def granted_toolset(self):
+        self.toolset()
+        self.server.admin.do("POST", f"/toolsets/{self.facts['name']}/grants", {"account": self.facts["account"]})
 
     def call(self):
         agent, name = self.cast.accounts["agent"], self.active().name

@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 
-from tests.access.actions import ACTIONS, CONNECTION, IMPORT, ONE_RULE, OVERSEERS, PEOPLE, SKILL, VERSION
+from tests.access.actions import ACTIONS, CONNECTION, IMPORT, ONE_RULE, OVERSEERS, PEOPLE, SKILL, TOOLSET, VERSION
 from tests.access.scenes import EVERYONE, Cast, Scene
 from tests.harness.clients import expect
 
@@ -30,6 +30,7 @@ READINGS = [
     (f"{PEOPLE} agent", "call", ["/calls", "/calls/{id}"], ["call"]),
     (PEOPLE, "destination", ["/destinations", "/destinations/{id}"], ["destination", "destination/change"]),
     (PEOPLE, "detector", ["/detectors", "/detectors/{name}"], ["detector", "detector/change"]),
+    (PEOPLE, "toolset", ["/toolsets", TOOLSET, f"{TOOLSET}/grants"], ["toolset", "toolset/change"]),
     (PEOPLE, "provider", ["/providers", "/providers/{name}"], ["provider", "provider/change"]),
     (f"{OVERSEERS} issuer", "connection", ["/connections", CONNECTION], ["connection", "connection/change"]),
     (PEOPLE, "nothing", ["/workers", "/approvals"], ["workers"]),

@@ -154,6 +154,7 @@ def change_meanwhile(scene, name):
             "consent": ("DELETE", "/consents/{id}", None),
             "rule": ("PUT", "/policies/{name}", {"name": "{name}", "skills": ["{name}"], "effect": "require_approval"}),
             "detector": ("PATCH", "/detectors/{name}", {"pattern": "K-3"}),
+            "toolset": ("PATCH", "/toolsets/{name}", {"tags": ["more"]}),
             "call/settle": ("POST", "/calls/{id}/settlement", {"outcome": "took_effect"}),
             "call/example": ("POST", "/calls/{id}/settlement", {"outcome": "took_effect"}),
             "call/decide": ("POST", "/calls/{id}/decision", {"decision": "reject"}),

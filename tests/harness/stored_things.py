@@ -227,6 +227,17 @@ def a_detector_a_mask_and_what_was_found(server, upstream):
     assert part.name in visit(server.security).text("#found")
 
 
+@stored_in("skills_app_toolset")
+def a_toolset_and_its_grants(server, upstream):
+    named, tagged, agents = server.publish(), server.publish(tags=["客服"]), [server.account("agent") for _ in "12"]
+    group = server.admin.do("POST", "/groups", {"name": unique("group"), "members": [agents[0].name]})["name"]
+    server.security.do("POST", "/toolsets", {"name": "support", "skills": [named], "tags": ["客服"]})
+    for holder in ({"group": group}, {"account": agents[1].name}):
+        server.security.do("POST", "/toolsets/support/grants", holder)
+    yield
+    assert {agent.call(name).status_code for agent in agents for name in (named, tagged)} == {200}
+
+
 @stored_in("skills_app_invalidation")
 def a_profile_that_changes_again(server, upstream):
     server.rule(name := server.publish(), when="user.internal")

@@ -21,14 +21,21 @@ class _GroupField(forms.ModelChoiceField):
         return word(group.name) if group.name in ROLE_NAMES else group.name
 
 
-class RightForm(ActionForm):
-    """The fields that name one right and its holder."""
+class HolderForm(ActionForm):
+    """The fields that name an account or a group."""
 
-    title = submit = _("Grant a right")
     permission = RolePermission.EDIT_GRANTS
 
     account = AccountField(Account.objects.all(), label=_("Account"), required=False)
     group = _GroupField(Group.objects.order_by("name"), to_field_name="name", label=_("Or group"), required=False)
+
+    def holder(self) -> Account | Group:
+        return find_holder(*(getattr(self.cleaned_data[kind], "name", None) for kind in ("account", "group")))
+
+
+class RightForm(HolderForm):
+    title = submit = _("Grant a right")
+
     right = forms.ChoiceField(
         label=_("Right"),
         initial=Right.CALL.value,
@@ -39,9 +46,6 @@ class RightForm(ActionForm):
             (Right.RELEASE.value, _("release: be its owner. Other owners then lose their say")),
         ],
     )
-
-    def holder(self) -> Account | Group:
-        return find_holder(*(getattr(self.cleaned_data[kind], "name", None) for kind in ("account", "group")))
 
 
 class GrantForm(RightForm):

@@ -18,6 +18,8 @@ from governance.admin.forms import Done
 from policies.roles import Right, RolePermission
 from skills_app.access.actions.grants import grant_right
 from skills_app.access.grants import agents, call_matrix, skills_matching
+from skills_app.access.toolsets import granted_toolsets_of
+from skills_app.calls.runtime import current_snapshot
 from skills_app.changes.lookups import find_skills
 from skills_app.models import AccountGrant, Skill, Tag
 from skills_app.rights import grants_on
@@ -62,7 +64,11 @@ class GrantAdmin(PageAdmin):
         held = defaultdict(list)
         for grant in grants_on(*skills):
             held[grant.skill, grant.right].append(grant)
-        rows = [(skill, [held[skill, right.value] for right in Right]) for skill in skills]
+        snapshot = current_snapshot()
+        rows = [
+            (skill, [held[skill, right.value] for right in Right], granted_toolsets_of(snapshot, skill.name))
+            for skill in skills
+        ]
         return self._page(request, "grants", title=_("Grants"), skills=skills, rows=rows)
 
     def matrix(self, request: HttpRequest) -> HttpResponse:

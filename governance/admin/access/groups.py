@@ -17,7 +17,8 @@ from policies.models import Account, Source
 from policies.roles import ROLE_NAMES, RolePermission
 from skills_app.access.actions.groups import delete_group, save_group
 from skills_app.access.groups import members_of
-from skills_app.rights import Holder, grants_to
+from skills_app.calls.runtime import current_snapshot
+from skills_app.rights import Holder, grants_to, key_of
 
 _MAX_GRANTS = 100
 _MAX_MEMBERS = 100
@@ -26,7 +27,11 @@ _MAX_MEMBERS = 100
 def held_grants(*holders: Holder) -> dict[str, Any]:
     """Returns the context for `held_grants.html`."""
     grants = [grant for holder in holders for grant in grants_to(holder, _MAX_GRANTS + 1)]
-    return {"grants": grants[:_MAX_GRANTS], "has_more_grants": len(grants) > _MAX_GRANTS}
+    keys = {key_of(holder): holder.name for holder in holders}
+    toolsets = [
+        (each.name, keys[key]) for each in current_snapshot().toolsets.values() for key in keys if key in each.holders
+    ]
+    return {"grants": grants[:_MAX_GRANTS], "has_more_grants": len(grants) > _MAX_GRANTS, "toolsets": toolsets}
 
 
 class MembersForm(ActionForm):

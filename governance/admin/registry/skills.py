@@ -17,6 +17,7 @@ from governance.admin.registry.upload import UploadForm
 from governance.admin.releases.kill_switch import SwitchOffForm, SwitchOnForm
 from governance.templatetags.skillward import badge, current_versions
 from policies.models import Rule
+from skills_app.access.toolsets import granted_toolsets_of
 from skills_app.calls.runtime import current_snapshot
 from skills_app.inbox.failures import failing_skills
 from skills_app.inbox.trouble import trouble_of
@@ -125,5 +126,6 @@ class SkillAdmin(PageAdmin):
             "dependents": dependents_of(row),
             "rules": Rule.objects.filter(name__in=[rule.name for rule in rules]),
             "grants": grants_on(row),
+            "toolsets": granted_toolsets_of(current_snapshot(), row.name),
             "calls": Call.objects.filter(skill_name=row.name)[:10],
         }

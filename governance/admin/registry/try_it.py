@@ -11,7 +11,8 @@ from governance.admin.schema_form import inputs_for, required_objects
 from policies.roles import Right, RolePermission
 from skills_app.calls.admission.direct import call_as
 from skills_app.calls.requests import CallRequest
-from skills_app.calls.runtime import current_runtime
+from skills_app.calls.runtime import current_runtime, current_snapshot
+from skills_app.calls.snapshot.entries import find_caller
 from skills_app.errors import Code
 from skills_app.formats.jsontext import to_json
 from skills_app.models import Status, Version
@@ -59,12 +60,17 @@ class TryForm(ActionForm):
     def inputs(self) -> list[forms.BoundField]:
         return [self[name] for name in self._inputs]
 
+    def _may_call(self) -> bool:
+        snapshot, name = current_snapshot(), self.subject.skill.name
+        caller, version = find_caller(snapshot, self.actor.pk), snapshot.version(name, self.subject.number)
+        return bool(caller and version and snapshot.skills[name].grants_call(caller, version))
+
     def warnings(self) -> list[Any]:
         version, warnings = self.subject, []
         if not holds(self.actor, Right.DEVELOP, version.skill):
             if version.status == Status.DEV:
                 warnings.append(_("A dev version answers only its developers. Security can grant you develop."))
-            elif not holds(self.actor, Right.CALL, version.skill):
+            elif not self._may_call():
                 warnings.append(_("You hold no right to call this skill, so it will refuse. Security can grant one."))
             elif version.status == Status.STAGING:
                 warnings.append(_("A staging version answers only for its testers. Name one as the end user."))

@@ -35,7 +35,7 @@ from skills_app.infra.rows import (
 )
 from skills_app.messages import msg
 from skills_app.models.instances import select_models
-from skills_app.rights import grants_to, require_permission
+from skills_app.rights import holds_any_grant, require_permission
 
 _Member = DirectoryGroup.members.through
 _IS_FILLED_BY = "id IN (SELECT group_id FROM policies_directorygroup_groups WHERE directorygroup_id = %s)"
@@ -97,7 +97,7 @@ def delete_directory_group(*, actor: Actor, id: UUID) -> None:
         group.delete()
         # A group with grants stays. Without its `release` grant, for one, any owner could release that skill.
         if (own := group.own_group) and not (
-            own.user_set.exists() or own.directory_groups.exists() or grants_to(own, 1)
+            own.user_set.exists() or own.directory_groups.exists() or holds_any_grant(own)
         ):
             current.record("group.deleted", own, before={"members": [], "grants": []})
             own.delete()

@@ -17,6 +17,7 @@ from skills_app.access.actions.directory_entries import changed_attributes, conf
 from skills_app.access.actions.end_users import set_user_active
 from skills_app.access.actions.grants import remove_grant
 from skills_app.access.actions.groups import add_members, remove_members
+from skills_app.access.actions.toolsets import remove_toolset_grant
 from skills_app.access.directory import (
     MATCH_THE_IDS,
     account_named_like,
@@ -33,7 +34,7 @@ from skills_app.infra.ids import uuid7
 from skills_app.infra.rows import as_row, insert_rows, update_rows
 from skills_app.messages import msg
 from skills_app.models.instances import select_models_by_key
-from skills_app.rights import grants_to, require_permission
+from skills_app.rights import grants_to, holds_any_grant, require_permission, toolset_grants
 
 _MAX_USER_IDS = 10
 
@@ -111,6 +112,8 @@ def _take_everything(current: RowChange, account: Account) -> None:
         remove_members(current, given.group, Source(given.source), [account])
     for grant in grants_to(account):
         remove_grant(require_snapshot(current), grant)
+    for toolset_grant in toolset_grants(holder=account):
+        remove_toolset_grant(require_snapshot(current), toolset_grant)
     for consent in Consent.objects.filter(user_id__in=user_ids_of(account), revoked_at=None).select_related("agent"):
         revoke(current, consent, "")
 
@@ -198,7 +201,7 @@ def _follow_ids(current: RowChange, user: DirectoryUser) -> None:
     """Gives the account the user's new ids, unless it has anything that new ids would hand to another person."""
     account, (user_id, subject) = user.account, _ids(user.document)
     is_used = account.oidc_subject or account.has_usable_password() or account.roles or account.keys.exists()
-    if is_used or grants_to(account, 1) or account.membership_sources.filter(source=Source.ADMIN).exists():
+    if is_used or holds_any_grant(account) or account.membership_sources.filter(source=Source.ADMIN).exists():
         if settings.SCIM_USER_ATTRIBUTE == "externalId" and subject not in ("", user.subject, account.user_id):
             ids = {"name": account, "theirs": account.user_id, "sent": subject}
             problem = msg("{name} is in use as the end user {theirs}, so its externalId cannot become {sent}.", **ids)

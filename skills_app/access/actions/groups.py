@@ -1,6 +1,7 @@
 """Actions that change groups. An admin, the identity provider and the directory each remove only what they gave."""
 
 from collections.abc import Collection, Iterator
+from typing import Any
 
 from django.contrib.auth.models import Group
 
@@ -17,7 +18,7 @@ from skills_app.changes.transaction import RowChange
 from skills_app.infra.rows import delete_rows_where, in_batches, insert_rows, placeholders, select_rows_where
 from skills_app.messages import msg
 from skills_app.models.instances import select_models
-from skills_app.rights import grants_to, require_permission
+from skills_app.rights import grants_to, require_permission, toolset_grants
 
 _Membership = Account.groups.through
 
@@ -144,5 +145,8 @@ def delete_group(*, actor: Actor, group: Group) -> None:
         members = list(Account.objects.filter(groups=group).only("name", "user_id"))
         before_changing(current, members)
         grants = [{"skill": grant.skill.name, "right": grant.right} for grant in grants_to(group)]
-        current.record("group.deleted", group, before={"members": list(map(str, members)), "grants": grants})
+        before: dict[str, Any] = {"members": list(map(str, members)), "grants": grants}
+        if toolsets := [grant.toolset.name for grant in toolset_grants(holder=group)]:
+            before["toolsets"] = toolsets
+        current.record("group.deleted", group, before=before)
         group.delete()

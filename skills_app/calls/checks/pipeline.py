@@ -27,7 +27,14 @@ from skills_app.calls.checks.identity import (
     require_active,
     user_of_request,
 )
-from skills_app.calls.checks.routing import Audience, refuse_if_inactive, resolve_version, routed_version, usable_skill
+from skills_app.calls.checks.routing import (
+    Audience,
+    outside_toolsets,
+    refuse_if_inactive,
+    resolve_version,
+    routed_version,
+    usable_skill,
+)
 from skills_app.calls.checks.rules import apply_changed_rules, apply_rules, count_rates
 from skills_app.calls.checks.users import IdentifiedUser, UnprovenUserError, needs_consent_tokens
 from skills_app.calls.checks.workflow_steps import check_steps, describe_refusal, find_sensitive
@@ -146,6 +153,9 @@ class CallChecks:
             if request.tags and request.tags.isdisjoint(version.manifest.tags):
                 cause = msg("{name} has none of the tags that this URL offers.", name=request.name)
                 raise SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("GET /skills lists what you can call."))
+            if request.toolset and request.toolset not in version.toolsets:
+                cause = msg("{name} is not in the toolset {toolset}.", name=request.name, toolset=request.toolset)
+                raise SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("GET /skills lists what you can call."))
         call.skill_version, call.digest = version.number, version.digest
         call.period = snapshot.skills[request.name].period
         # A workflow is always safe to run again, because it resumes after its finished steps.
@@ -263,7 +273,7 @@ def destination_access(
         return DestinationAccess(snapshot.destinations, (caller.id, caller.name))
     # Anyone who registers a skill gets the develop right, so that right must not give access to every user's data.
     for_another_user = call and call.user_id not in ("", caller.user_id) and not call.consent_ids
-    if for_another_user and not snapshot.skills[version.manifest.name].grants(caller, Right.CALL):
+    if for_another_user and not snapshot.skills[version.manifest.name].grants_call(caller, version):
         return DestinationAccess(snapshot.destinations, (caller.id, caller.name), for_another_user=True)
     return DestinationAccess(snapshot.destinations)
 
@@ -310,6 +320,8 @@ async def version_to_run(rows: RowCache, snapshot: Snapshot, call: LiveCall) -> 
     ):
         cause = msg("The version was replaced or withdrawn while this call waited.")
         raise SkillwardError(Code.STALE, cause, msg("Read the skill's contract again, then call it again."))
+    if skill.withholds(caller, version):
+        raise outside_toolsets(version, caller)
     refuse_if_inactive(skill, version)
     return identity, version
 

@@ -5,6 +5,7 @@ from semantic_version import Version
 
 from policies.roles import Right
 from skills_app.calls.snapshot.entries import Caller, SkillEntry, Snapshot, VersionEntry
+from skills_app.calls.snapshot.toolsets import ToolsetEntry
 from skills_app.errors import Code, SkillwardError
 from skills_app.manifests.steps import in_range
 from skills_app.messages import either, joined, msg, nearest, shorten
@@ -31,6 +32,12 @@ ANYONE = Audience(Caller(0, "", is_admin=False, holder_keys=frozenset()))
 
 
 def routed_version(skill: SkillEntry, audience: Audience) -> VersionEntry | None:
+    """Returns the user's version, unless the caller's toolsets lack it. No other version then takes its place."""
+    version = version_of_user(skill, audience)
+    return None if version and skill.version_holders and skill.withholds(audience.caller, version) else version
+
+
+def version_of_user(skill: SkillEntry, audience: Audience) -> VersionEntry | None:
     if skill.staging and reaches_staging(skill, skill.staging, audience):
         return skill.staging
     for version in skill.active:
@@ -59,6 +66,8 @@ def reaches_staging(skill: SkillEntry, staging: VersionEntry, audience: Audience
 
 
 def _may_pin(skill: SkillEntry, version: VersionEntry, audience: Audience) -> bool:
+    if skill.version_holders and skill.withholds(audience.caller, version):
+        return False
     if version.status not in (Status.DEV, Status.STAGING) or skill.grants(audience.caller, Right.DEVELOP):
         return True
     return version.status == Status.STAGING and reaches_staging(skill, version, audience)
@@ -122,6 +131,13 @@ def refuse_if_inactive(skill: SkillEntry, version: VersionEntry) -> None:
         raise _disabled(cause)
 
 
+def toolset_named(snapshot: Snapshot, name: str) -> ToolsetEntry:
+    if name not in snapshot.toolsets:
+        cause = msg("There is no toolset named {name!r}.", name=shorten(name, 64))
+        raise SkillwardError(Code.NOT_FOUND, cause, msg("Copy its URL from the Connect page of the admin."))
+    return snapshot.toolsets[name]
+
+
 def _disabled(cause: str) -> SkillwardError:
     suggestion = msg("Do not call it again. Choose another skill from GET /skills, or tell the user.")
     return SkillwardError(Code.SKILL_DISABLED, cause, suggestion)
@@ -158,7 +174,19 @@ def _no_such_version(skill: SkillEntry, pinned: str, audience: Audience) -> Skil
     return SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("GET /skills lists what you can call."))
 
 
+def outside_toolsets(version: VersionEntry, caller: Caller) -> SkillwardError:
+    cause = msg(
+        "{version} is in none of the toolsets that are granted to {account}.",
+        version=version.manifest,
+        account=caller.name,
+    )
+    suggestion = msg("Choose another skill from GET /skills. Security can grant this one, or change the toolset.")
+    return SkillwardError(Code.SKILL_NOT_FOUND, cause, suggestion)
+
+
 def _not_routed(skill: SkillEntry, audience: Audience) -> SkillwardError:
+    if version := version_of_user(skill, audience):
+        return outside_toolsets(version, audience.caller)
     choices = _choices(skill, audience)
     if not choices and any(version.status == Status.INACTIVE for version in skill.versions.values()):
         return _disabled(msg("{name} has no active version.", name=skill.name))

@@ -85,6 +85,9 @@ def describe_refusal(snapshot: Snapshot, caller: Caller, error: SkillwardError) 
     steps = [detail for detail in error.details if "step" in detail]
     skill = snapshot.skills.get(steps[-1]["skill"])
     # A missing grant is no fault of the workflow, and counting it would let any agent roll a ramp back.
-    is_broken = error.code is Code.TOO_LARGE or bool(skill and skill.is_open_to(caller))
+    lacks_grant = not (skill and skill.is_open_to(caller)) or any(
+        skill.withholds(caller, version) for version in skill.versions_in_use()
+    )
+    is_broken = error.code is Code.TOO_LARGE or not lacks_grant
     facts = {"failed_step": steps[0]["step"], "skill": steps[-1]["skill"], "error_code": error.code.value}
     return facts | ({STEP_UNAVAILABLE_KEY: True} if is_broken else {})

@@ -98,6 +98,8 @@ class _Shadow:
             raise SkippedError(Code.USER_INACTIVE)
         if not (skill.staging and skill.staging.id == version_id):
             raise SkippedError(Code.STALE)
+        if skill.withholds(identity.caller, skill.staging):
+            raise SkippedError(Code.SKILL_NOT_FOUND)
         return cls(runtime, copy, identity, active, skill.staging)
 
     async def run(self) -> None:

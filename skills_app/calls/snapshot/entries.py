@@ -28,6 +28,7 @@ from policies.models import (
 from policies.models.end_users import as_compared
 from policies.roles import Right, Role
 from policies.rules import CompiledRule
+from skills_app.calls.snapshot.toolsets import ToolsetEntry, read_toolsets
 from skills_app.detection.detectors import Detectors
 from skills_app.formats.durations import parse_duration
 from skills_app.infra import clock
@@ -135,6 +136,8 @@ class VersionEntry:
     reviewed_footprint: dict[str, Any] | None
     # Whether it names a provider, and security has approved it. Only such a version gets every user's connection.
     may_use_connections: bool
+    # The names of the toolsets that it is a member of.
+    toolsets: frozenset[str]
 
     @property
     def manifest(self) -> Manifest:
@@ -160,8 +163,10 @@ class SkillEntry:
     # The active versions, with the most recently activated first.
     active: list[VersionEntry] = field(default_factory=list)
     staging: VersionEntry | None = None
-    # For each right, the accounts and groups that hold it.
+    # For each right, the accounts and groups that hold it, on the skill or on a toolset that has any of its versions.
     holders: dict[str, set[HolderKey]] = field(default_factory=dict)
+    # Who holds `call` on each version, by its number. It is empty unless a toolset's grant covers only some of them.
+    version_holders: dict[str, set[HolderKey]] = field(default_factory=dict)
     # What has been read about this skill. Snapshots share an entry, and so its cache, until the skill changes.
     cache: dict[Any, Any] = field(default_factory=dict, init=False, compare=False)
 
@@ -169,6 +174,16 @@ class SkillEntry:
         if caller.client and right != Right.CALL:
             return False
         return not caller.holder_keys.isdisjoint(self.holders.get(right, ()))
+
+    def grants_call(self, caller: Caller, version: VersionEntry) -> bool:
+        holders = self.version_holders.get(version.number, self.holders.get(Right.CALL, ()))
+        return not caller.holder_keys.isdisjoint(holders)
+
+    def withholds(self, caller: Caller, version: VersionEntry) -> bool:
+        """Returns whether the caller has this skill only through toolsets, and the version is in none of them."""
+        if not self.version_holders or self.grants_call(caller, version):
+            return False
+        return self.grants(caller, Right.CALL) and not self.grants(caller, Right.DEVELOP)
 
     def versions_in_use(self) -> list[VersionEntry]:
         """Returns the versions that callers other than developers can reach."""
@@ -198,6 +213,7 @@ class Snapshot:
     erasures: dict[str, int] = field(default_factory=dict)
     destinations: Destinations = field(default_factory=Destinations)
     skills: dict[str, SkillEntry] = field(default_factory=dict)
+    toolsets: dict[str, ToolsetEntry] = field(default_factory=dict)
     # The key is the rule's id and the time of its last change.
     compiled_rules: dict[tuple[int, datetime], CompiledRule] = field(default_factory=dict)
     detectors: Detectors = field(default_factory=Detectors)
@@ -260,7 +276,9 @@ def refresh_snapshot(old: Snapshot) -> Snapshot:
         return old
     if revision < old.revision:
         old = Snapshot()  # The database was restored.
-    new = replace(old, revision=revision, access_revision=access_revision, skills=_skills(old))
+    toolsets = old.toolsets if access_revision == old.access_revision else read_toolsets()
+    skills = _skills(old, toolsets)
+    new = replace(old, revision=revision, access_revision=access_revision, skills=skills, toolsets=toolsets)
     if rules_revision != old.rules_revision:
         detectors = Detectors(dict(Detector.objects.values_list("name", "pattern")))
         new = replace(new, rules_revision=rules_revision, compiled_rules=_rules(old), detectors=detectors)
@@ -347,7 +365,7 @@ def read_destinations() -> Destinations:
     return Destinations(listed, (row.as_entry() for row in Provider.objects.all()))
 
 
-def _skills(old: Snapshot) -> dict[str, SkillEntry]:
+def _skills(old: Snapshot, toolsets: dict[str, ToolsetEntry]) -> dict[str, SkillEntry]:
     rows = Skill.objects.filter(revision__gt=old.revision).order_by()
     changed = {
         pk: SkillEntry(name, Skill.kind, enabled, ratio, frozenset(users), frozenset(agents), *rest)
@@ -358,17 +376,38 @@ def _skills(old: Snapshot) -> dict[str, SkillEntry]:
     versions = Version.objects.filter(skill__revision__gt=old.revision).order_by("-activation", "-id")
     version_rows = list(versions.values_list(*_VERSION_COLUMNS, named=True))
     approved = _approved_by_security([row.digest for row in version_rows if _PROVIDER_KEY in row.document])
+    tagged = _with_tags_of(toolsets.values(), versions)
     for version in version_rows:
         if skill := changed.get(version.skill_id):
-            _add_version(skill, version, old.skills.get(skill.name), version.digest in approved)
+            # Only these can have the version, so most manifests are not parsed to find out.
+            candidates = [each for each in toolsets.values() if version.id in tagged or skill.name in each.skills]
+            _add_version(skill, version, old.skills.get(skill.name), version.digest in approved, candidates)
     for skill_id, holders in holders_by_skill(Skill.objects.filter(revision__gt=old.revision)).items():
         if skill_id in changed:
             changed[skill_id].holders = holders
+    for skill in changed.values() if toolsets else ():
+        _add_toolset_holders(skill, toolsets)
     skills = old.skills | {skill.name: skill for skill in changed.values()}
     if len(skills) != Skill.objects.count():
         remaining = set(Skill.objects.values_list("name", flat=True))
         skills = {name: skill for name, skill in skills.items() if name in remaining}
     return skills
+
+
+def _with_tags_of(toolsets: Collection[ToolsetEntry], versions: QuerySet[Version]) -> set[int]:
+    tags = {tag for toolset in toolsets for tag in toolset.tags}
+    return set(versions.filter(tags__name__in=tags).order_by().values_list("pk", flat=True)) if tags else set()
+
+
+def _add_toolset_holders(skill: SkillEntry, toolsets: dict[str, ToolsetEntry]) -> None:
+    own = skill.holders.get(Right.CALL, set())
+    by_version = {
+        number: own.union(*(toolsets[name].holders for name in version.toolsets))
+        for number, version in skill.versions.items()
+    }
+    if (on_any := own.union(*by_version.values())) != own:
+        skill.holders[Right.CALL] = on_any
+        skill.version_holders = by_version if any(each != on_any for each in by_version.values()) else {}
 
 
 def _approved_by_security(digests: list[str]) -> set[str]:
@@ -380,7 +419,9 @@ def _approved_by_security(digests: list[str]) -> set[str]:
     return {review.digest for review in reviews if review.role == ReviewRole.SECURITY} - rejected
 
 
-def _add_version(skill: SkillEntry, row: Any, before: SkillEntry | None, may_use_connections: bool) -> None:
+def _add_version(
+    skill: SkillEntry, row: Any, before: SkillEntry | None, may_use_connections: bool, toolsets: list[ToolsetEntry]
+) -> None:
     known = before.versions.get(row.number) if before else None
     sources = row.digest, row.overrides, row.inherited
     same = known and (known.digest, known.content.overrides, known.content.inherited) == sources
@@ -401,6 +442,7 @@ def _add_version(skill: SkillEntry, row: Any, before: SkillEntry | None, may_use
         breaker=breaker,
         reviewed_footprint=row.reviewed_footprint,
         may_use_connections=may_use_connections,
+        toolsets=frozenset(t.name for t in toolsets if t.has(content.manifest, is_released=row.status != Status.DEV)),
     )
     skill.versions[row.number] = entry
     if row.status == Status.ACTIVE:

@@ -96,7 +96,7 @@ class McpMethods:
         user_id, lost_scopes = await user_for_tool_list(runtime, identity, options.named_user)
         context_id = options.context_id or default_context(identity.caller.id, user_id)
         audience = await audience_for(runtime, identity, user_id, context_id)
-        query = replace(query, lost_scopes=lost_scopes)
+        query = replace(query, lost_scopes=lost_scopes, toolset=self._scope.toolset)
         return await discovery.find_page(identity.snapshot, audience, query, self._scope.pins)
 
     async def _list_tools(self) -> ToolResult:
@@ -161,7 +161,7 @@ class McpMethods:
         return await self._result(reply, user_id, self._budget(options), is_collecting=True)
 
     async def _call_skill(self, name: str, given: dict[str, Any]) -> ToolResult:
-        call_request = CallRequest(name, self._scope.pins.get(name), tags=self._scope.tags)
+        call_request = CallRequest(name, self._scope.pins.get(name), tags=self._scope.tags, toolset=self._scope.toolset)
         if isinstance(given, UnparsedInput):
             call_request.body, call_request.may_be_turned_away = given.text, True
         else:

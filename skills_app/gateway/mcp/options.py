@@ -1,12 +1,15 @@
 """Reads the options that an MCP client sends in the URL, in headers and in `_meta`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from django.conf import settings
 from starlette.requests import Request
 
+from skills_app.calls.checks.routing import toolset_named
 from skills_app.calls.requests import CallRequest
+from skills_app.calls.results.size_budget import smallest
+from skills_app.calls.snapshot.entries import Snapshot
 from skills_app.calls.user_tokens import MAX_TOKEN_LENGTH
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.traces import Trace
@@ -46,14 +49,25 @@ class ToolScope:
     pins: dict[str, str]
     search_mode: bool
     max_chars: int | None = None
+    toolset: str = ""
 
 
 _ALL_SKILLS = ToolScope(frozenset(), {}, search_mode=False)
 
 
-def read_scope(request: Request) -> ToolScope:
+def read_scope(request: Request, snapshot: Snapshot) -> ToolScope:
+    scope = _scope_of_query(request)
+    if (name := request.scope["path_params"].get("toolset")) is None:
+        return scope
+    return replace(scope, toolset=name, max_chars=smallest(scope.max_chars, toolset_named(snapshot, name).max_chars))
+
+
+def _scope_of_query(request: Request) -> ToolScope:
     if not request.scope["query_string"]:
         return _ALL_SKILLS
+    if any(nearest(name, ["toolset"]) for name in request.query_params):
+        cause = msg("An MCP URL names its toolset in the path.")
+        raise SkillwardError(Code.BAD_REQUEST, cause, msg("Use /mcp/NAME."))
     # Some clients add parameters of their own. A misspelt one of ours is refused, as it would offer every skill.
     refuse_unknown_parameters([name for name in request.query_params if nearest(name, _PARAMETERS)], _PARAMETERS)
     pins: dict[str, str] = {}

@@ -33,7 +33,8 @@ async def serve_mcp(request: Request) -> Response:
     revision = request.headers.get("mcp-protocol-version")
     try:
         _check_origin(request)
-        identity, scope = await authenticate(request), read_scope(request)
+        identity = await authenticate(request)
+        scope = read_scope(request, identity.snapshot)
     except Exception as error:
         return _refusal(as_refusal(error), await _id_of_refused(request), revision)
     try:

@@ -20,6 +20,7 @@ from skills_app.access.actions.end_users import erase_rows, set_user_active
 from skills_app.access.actions.grants import revoke_right
 from skills_app.access.actions.groups import leave_group
 from skills_app.access.actions.providers import delete_provider
+from skills_app.access.actions.toolsets import remove_toolset_grant
 from skills_app.access.client_metadata import ClientMetadata
 from skills_app.access.connections import connections_of
 from skills_app.alerts.raising import ADMIN_PATH, raise_alert
@@ -31,7 +32,7 @@ from skills_app.messages import joined, msg
 from skills_app.models import AlertKind, Call, Skill, Status, Version
 from skills_app.releases.actions.statuses import set_enabled
 from skills_app.releases.actions.transitions import move
-from skills_app.rights import grants_on
+from skills_app.rights import grants_on, toolset_grants
 
 _REASON = msg("It is carried over from the data that a restore replaced.")
 
@@ -63,7 +64,7 @@ def record_restore(earlier: Path | None, *, resume: bool = False) -> Restore:
     else:
         detail = msg(
             "Revocations, erasures, deactivations, kill switches, rollbacks and sent writes were carried over. "
-            "Check rules, breakers, destinations and their secrets, providers and the env file."
+            "Check rules, toolsets, breakers, destinations and their secrets, providers and the env file."
         )
     with change(HOST) as current:
         in_doubt = 0 if resume else mark_restored_writes_sent()
@@ -127,6 +128,9 @@ def _withdraw(current: Change, withdrawals: replaced_database.Withdrawals) -> No
     for grant in grants_on(*skills.values()):
         if (grant.skill.name, grant.as_dict()) in withdrawals.removed_grants:
             revoke_right(actor=HOST, skill=grant.skill, holder=grant.holder, right=grant.right)
+    for held in toolset_grants():
+        if (held.toolset.name, held.as_dict()) in withdrawals.revoked_toolsets:
+            remove_toolset_grant(current, held, _REASON)
 
 
 def _restrict(account: Account, latest: replaced_database.LatestAccount) -> None:

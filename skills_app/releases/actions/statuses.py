@@ -2,6 +2,7 @@
 
 import contextlib
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,13 +11,14 @@ from policies.models import Account, Actor
 from policies.roles import RolePermission
 from skills_app.alerts.raising import raise_version_alerts
 from skills_app.calls.breakers import set_breaker
+from skills_app.calls.snapshot.toolsets import read_toolsets
 from skills_app.calls.storage.pending_shadows import wait_for_shadows
 from skills_app.changes.lookups import find_skill, find_version
 from skills_app.changes.refusals import blocked, invalid, stale
 from skills_app.changes.transaction import Change, change, is_preview
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra import clock
-from skills_app.messages import joined, msg
+from skills_app.messages import joined, listed, msg
 from skills_app.metrics.ended_calls import count_calls_ended_so_far
 from skills_app.models import AlertKind, Ramp, Skill, Status, Version
 from skills_app.registry.readiness import blockers_of
@@ -177,11 +179,22 @@ def _write(current: Change, versions: list[Version], wanted: Move, facts: _Versi
     if wanted.force:
         words = {"name": current.actor.name, "status": msg(status)}
         titles = {each: msg("{name} forced {version} to {status}", version=each, **words) for each in versions}
-        raise_version_alerts(AlertKind.FORCED, titles, reason)
+        raise_version_alerts(AlertKind.FORCED, titles, joined((reason, *_joins_without_review(versions, facts))))
     elif status == Status.STAGING:
         waiting = (version for version in versions if not facts.reviews[version].owner)
         titles = {version: msg("{version} waits for an owner's review", version=version) for version in waiting}
         raise_version_alerts(AlertKind.REVIEW, titles)
+
+
+def _joins_without_review(versions: list[Version], facts: _VersionFacts) -> Iterator[str]:
+    """Names the granted toolsets that forced versions are in, since security has seen no diff that says so."""
+    unreviewed = [version for version in versions if not facts.reviews[version].security]
+    for toolset in read_toolsets().values():
+        if toolset.holders and any(toolset.has(version.manifest, is_released=True) for version in unreviewed):
+            names = listed(sorted(toolset.holders.values()))
+            yield msg(
+                "It joins the toolset {toolset}, and so can be called by {names}.", toolset=toolset.name, names=names
+            )
 
 
 def may_return_as_older(version: Version) -> bool:
