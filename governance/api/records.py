@@ -1,13 +1,14 @@
 """Routes for call records and the audit log, and for settling calls."""
 
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import django_filters
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db.models import Q, QuerySet
 from django.http import StreamingHttpResponse
+from django_filters.fields import IsoDateTimeField
 from django_filters.rest_framework import DjangoFilterBackend
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema, extend_schema_field
@@ -29,9 +30,11 @@ from skills_app.calls.history.visibility import unknown_writes, visible_calls, v
 from skills_app.changes.lookups import find_row
 from skills_app.detection.kinds import FoundKinds
 from skills_app.errors import Code, SkillwardError
+from skills_app.formats.durations import DURATION, parse_duration
 from skills_app.formats.jsontext import checked_to_json
 from skills_app.gateway.requests import read_user
 from skills_app.inbox.actions.settlements import settle_call
+from skills_app.infra import clock
 from skills_app.messages import msg
 from skills_app.models import Call, Settlement
 from skills_app.models.calls import UNSETTLED
@@ -118,10 +121,20 @@ class CallWithPayloadSerializer(CallSerializer):
         fields = [*CallSerializer.Meta.fields, "input", "output", "error_message", "server_output", "samples", "cause"]
 
 
+class _TimeOrAgeField(IsoDateTimeField):
+    def to_python(self, value: Any) -> Any:
+        if isinstance(value, str) and DURATION.fullmatch(value):
+            return clock.now() - timedelta(seconds=parse_duration(value))
+        return super().to_python(value)
+
+
 class _TimeFilter(django_filters.IsoDateTimeFilter):
+    field_class = _TimeOrAgeField
+
     def __init__(self, column: str, lookup: str, **options: Any) -> None:
         # A time in the year 1 or 9999 can overflow when it is converted to UTC.
         earliest, latest = (datetime(year, 1, 1, tzinfo=UTC) for year in (2, 9999))
+        options["help_text"] = "A time, or how long ago, such as 10m, 2h or 7d."
         super().__init__(column, lookup, validators=[MinValueValidator(earliest), MaxValueValidator(latest)], **options)
 
 

@@ -1,8 +1,9 @@
+from functools import cached_property
 from typing import Any
 
 import django_filters
 from django.core.files.uploadedfile import UploadedFile
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django_filters.rest_framework import DjangoFilterBackend
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema, extend_schema_field
@@ -16,11 +17,12 @@ from policies.roles import RolePermission
 from skills_app.changes.lookups import find_skill, find_version
 from skills_app.changes.refusals import invalid
 from skills_app.discovery.skills import TIERS
+from skills_app.inbox.tasks import versions_to_review
 from skills_app.manifests.documents import SourceFile
 from skills_app.manifests.findings import Severity
 from skills_app.manifests.loading import SCHEMA_KEYS
 from skills_app.messages import msg, shorten
-from skills_app.models import Review, Skill, Version
+from skills_app.models import Review, ReviewRole, Skill, Status, Version
 from skills_app.registry.actions.registration import delete_version, register_version
 from skills_app.registry.dependencies import dependents_broken_without
 from skills_app.registry.guarantees import guarantee_counts
@@ -29,7 +31,7 @@ from skills_app.registry.readiness import findings_of
 from skills_app.releases.actions.statuses import set_enabled
 from skills_app.releases.actions.upstream_checks import with_statement_checked
 from skills_app.releases.next_command import next_command
-from skills_app.releases.review_state import reviews_of
+from skills_app.releases.review_state import has_review_role, reviews_of
 from skills_app.rights import require_permission
 
 _HEALTH = ["ok", "degraded"]
@@ -104,6 +106,16 @@ class VersionSerializer(VersionSummarySerializer):
         return next_command(version)
 
 
+class VersionDetailSerializer(VersionSerializer):
+    your_review_roles = serializers.SerializerMethodField(help_text="The reviewers' roles that you have on its skill.")
+
+    class Meta(VersionSerializer.Meta):
+        fields = [*VersionSerializer.Meta.fields, "your_review_roles"]
+
+    def get_your_review_roles(self, version: Version) -> list[str]:
+        return [role for role in ReviewRole.values if has_review_role(self.context["request"].user, version, role)]
+
+
 class SkillSerializer(serializers.ModelSerializer):
     title = serializers.CharField(source="leading_version.title")
     description = serializers.CharField(source="leading_version.description")
@@ -112,13 +124,21 @@ class SkillSerializer(serializers.ModelSerializer):
     tags = serializers.ListField(source="leading_version.manifest.tags", child=serializers.CharField())
     health = serializers.ChoiceField(_HEALTH, help_text="Degraded while the breaker of a version in use is open.")
     versions = VersionSummarySerializer(many=True)
+    awaiting_your_review = serializers.SerializerMethodField(help_text="The numbers of the versions that do.")
 
     class Meta:
         model = Skill
         fields = [
             *("name", "title", "description", "tier", "category", "tags"),
-            *("enabled", "health", "created_at", "versions"),
+            *("enabled", "health", "created_at", "versions", "awaiting_your_review"),
         ]
+
+    @cached_property
+    def _to_review(self) -> set[int]:
+        return versions_to_review(self.context["request"].user)
+
+    def get_awaiting_your_review(self, skill: Skill) -> list[str]:
+        return [version.number for version in skill.versions.all() if version.pk in self._to_review]
 
 
 class MismatchSerializer(serializers.Serializer):
@@ -167,8 +187,33 @@ class KillSwitchSerializer(BodySerializer):
 
 
 class SkillFilter(django_filters.FilterSet):
+    # The filters that the database applies come first, so that the others read fewer manifests.
+    name_prefix = django_filters.CharFilter("name", "startswith")
+    text = django_filters.CharFilter(
+        method="_by_text", help_text="In its name, or in a version's title or description."
+    )
+    status = django_filters.ChoiceFilter(method="_by_status", choices=Status.choices, help_text="Of any version.")
+    awaiting_your_review = django_filters.BooleanFilter(method="_by_awaited_review")
+    tags = django_filters.CharFilter(method="_by_tags", help_text="Separated by commas. It has any of them.")
     category = django_filters.CharFilter(method="_by_manifest")
     tier = django_filters.ChoiceFilter(method="_by_manifest", choices=[(tier, tier) for tier in TIERS])
+
+    def _by_text(self, skills: QuerySet[Skill], name: str, text: str) -> QuerySet[Skill]:
+        versions = Version.objects.filter(Q(title__icontains=text) | Q(description__icontains=text))
+        return skills.filter(Q(name__icontains=text) | Q(pk__in=versions.values("skill")))
+
+    def _by_status(self, skills: QuerySet[Skill], name: str, status: str) -> QuerySet[Skill]:
+        return skills.filter(pk__in=Version.objects.filter(status=status).values("skill"))
+
+    def _by_awaited_review(self, skills: QuerySet[Skill], name: str, wanted: bool) -> QuerySet[Skill]:
+        waiting = Q(pk__in=Version.objects.filter(pk__in=versions_to_review(self.request.user)).values("skill"))
+        return skills.filter(waiting if wanted else ~waiting)
+
+    def _by_tags(self, skills: QuerySet[Skill], name: str, text: str) -> QuerySet[Skill]:
+        tags = {tag.strip() for tag in text.split(",")}
+        candidates = skills.filter(pk__in=Version.objects.filter(tags__name__in=tags).values("skill"))
+        found = [skill.pk for skill in candidates if not tags.isdisjoint(skill.leading_version.manifest.tags)]
+        return skills.filter(pk__in=found)
 
     def _by_manifest(self, skills: QuerySet[Skill], name: str, wanted: str) -> QuerySet[Skill]:
         """Filters by the version that represents each skill in the list, which no column identifies."""
@@ -237,7 +282,7 @@ class SkillDetailView(ManagementView):
 
 
 class VersionDetailView(ManagementView):
-    serializer_class = VersionSerializer
+    serializer_class = VersionDetailSerializer
 
     def get(self, request: Request, name: str, version: str) -> Response:
         """Read a version, with its manifest."""

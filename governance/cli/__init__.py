@@ -8,6 +8,7 @@ from governance.cli import (
     audit,
     authoring,
     backups,
+    completion,
     doctor,
     host,
     import_jobs,
@@ -19,7 +20,9 @@ from governance.cli import (
     skills,
     testing,
 )
+from governance.cli.json_output import json_document, set_json_error
 from governance.cli.output import printable
+from governance.cli.owners import calls, listing, reviews, rollouts, showing
 from governance.home import StartupError
 from skills_app.errors import SkillwardError
 
@@ -29,17 +32,21 @@ _COMMANDS = [
     *(authoring.new, authoring.validate, authoring.schema, mock.mock, registering.register, registering.download),
     *(testing.test, doctor.doctor, skills.call, skills.grant, skills.release, rules.policies),
     *(imports.import_, import_jobs.import_jobs),
+    *(listing.list_, showing.show_, calls.calls, reviews.review, rollouts.rollout, rollouts.rollback, rollouts.switch),
+    completion.completion,
 ]
 
 
 class _MainGroup(click.Group):
     def invoke(self, context: click.Context) -> Any:
-        try:
-            return super().invoke(context)
-        except StartupError as error:
-            raise click.ClickException(str(error)) from None
-        except SkillwardError as error:
-            raise click.ClickException(printable(f"{error.message}\nNext: {error.suggestion}")) from None
+        with json_document(context):
+            try:
+                return super().invoke(context)
+            except StartupError as error:
+                raise click.ClickException(str(error)) from None
+            except SkillwardError as error:
+                set_json_error(error.as_body())
+                raise click.ClickException(printable(f"{error.message}\nNext: {error.suggestion}")) from None
 
 
 @click.group(cls=_MainGroup, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})

@@ -11,7 +11,9 @@ import click
 
 from governance import environment
 from governance.cli.connection import server_url
+from governance.cli.json_output import CommandError, add_to_json, json_option
 from governance.cli.output import save, show, show_finding, tell
+from skills_app.errors import Code
 from skills_app.toolchain import starters
 
 if TYPE_CHECKING:
@@ -38,6 +40,8 @@ def show_errors(loaded: "list[LocalManifest]") -> bool:
     ]
     for error in errors:
         show_finding(error.as_dict())
+    if errors:
+        add_to_json({"findings": [error.as_dict() for error in errors]})
     return bool(errors)
 
 
@@ -75,6 +79,7 @@ def new(name: str, method: str) -> None:
 @manifest_paths
 @click.option("--strict", is_flag=True, help="Fail on blockers and advice too.")
 @click.option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Write the findings to this JSON file.")
+@json_option
 def validate(paths: tuple[Path, ...], strict: bool, report: Path | None) -> None:
     """Check manifests, or folders of them, both singly and against each other."""
     from skills_app.toolchain.file_sets import FileSet
@@ -94,11 +99,14 @@ def validate(paths: tuple[Path, ...], strict: bool, report: Path | None) -> None
     failed = sum(not result["valid"] for result in results)
     summary = "Errors: {error}, blockers: {blocker}, advice: {advice}.".format_map(counts)
     show(f"{len(results) - failed} of {len(results)} valid. {summary}")
+    add_to_json(document := {"valid": not failed, "counts": counts, "manifests": results})
     if report:
-        text = json.dumps({"valid": not failed, "counts": counts, "manifests": results}, indent=2, ensure_ascii=False)
+        text = json.dumps(document, indent=2, ensure_ascii=False)
         save(report, f"{text}\n".encode(errors="replace"))
     if failed:
-        raise click.ClickException(f"{failed} of {len(results)} failed. Correct them and validate again.")
+        raise CommandError(
+            Code.MANIFEST_INVALID, f"{failed} of {len(results)} failed.", "Correct them and validate again."
+        )
     tell("Next: skillward register PATH")
 
 

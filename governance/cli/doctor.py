@@ -1,5 +1,5 @@
-import os
 import re
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlencode
@@ -7,10 +7,12 @@ from urllib.parse import unquote, urlencode
 import click
 
 from governance.cli.authoring import load_local, show_errors
-from governance.cli.connection import body_or_exit, server_url, with_client
+from governance.cli.connection import api_key, body_or_exit, server_url, with_client
+from governance.cli.json_output import CommandError, add_to_json, exit_with_error, json_option
 from governance.cli.output import show, tell
 from skills_app.client import Client, UnreachableError
 from skills_app.client.http import route
+from skills_app.errors import Code
 from skills_app.manifests.lookup_problems import LookupProblem, misspelt_name, misspelt_version, not_registered
 from skills_app.messages import nearest
 
@@ -26,10 +28,13 @@ _FAILED_CHECKS = {"running": "The server is stopping.", "database": "The server 
 @click.argument("url")
 @click.option("--agent", metavar="ACCOUNT", help="Whose call it is. By default, that of SKILLWARD_KEY.")
 @click.option("--user", default="", help="The end user that it is for.")
+@json_option
 def doctor(path: Path, url: str, agent: str | None, user: str) -> None:
     """Explain why a call to URL, such as http://HOST/skills/NAME/1.0.0, misses the skill in the manifest at PATH."""
     if show_errors(loaded := load_local([path])):
-        raise click.ClickException("A manifest with errors is never registered. Correct them, then register it.")
+        raise CommandError(
+            Code.MANIFEST_INVALID, "A manifest with errors is never registered.", "Correct them, then register it."
+        )
     manifests = [local.manifest for local in loaded if local.manifest]
     url = url.strip()
     # The server's own URL is skipped, because its path may contain /skills/ too.
@@ -48,14 +53,15 @@ def doctor(path: Path, url: str, agent: str | None, user: str) -> None:
         problems += [problem for problem in mistakes if problem.code != "version"]
         number = meant or number.lstrip("vV")
     _show_problems(problems)
+    add_to_json({"reaches": None, "problems": list(map(asdict, problems))})
     server = url[: parts.end("server")].rstrip("/")
-    if not os.environ.get("SKILLWARD_KEY", "").strip():
-        tell("Set SKILLWARD_KEY to have its status, grant and ratio checked too.")
-        raise click.exceptions.Exit(1)
+    if not api_key():
+        tell(fix := "Set SKILLWARD_KEY to have its status, grant and ratio checked too.")
+        exit_with_error(Code.UNAUTHENTICATED, "Only the URL was checked.", fix)
     if "://" in server and server != server_url():
         # The API key is sent only to SKILLWARD_URL, never to the host in the URL that is being diagnosed.
         tell(f"The URL is for {server}, and the server asked is {server_url()}. SKILLWARD_URL sets that.")
-    _diagnose(manifest=manifest, number=number, agent=agent, user=user, is_misspelt=bool(problems))
+    _diagnose(manifest=manifest, number=number, agent=agent, user=user, url_problems=problems)
 
 
 def _route_problems(parts: re.Match[str]) -> list[LookupProblem]:
@@ -87,7 +93,7 @@ def _show_problems(problems: list[LookupProblem]) -> None:
 
 @with_client
 def _diagnose(
-    client: Client, manifest: "Manifest", number: str, agent: str | None, user: str, is_misspelt: bool
+    client: Client, manifest: "Manifest", number: str, agent: str | None, user: str, url_problems: list[LookupProblem]
 ) -> None:
     if outages := _server_problems(client):
         _show_problems(outages)
@@ -97,8 +103,10 @@ def _diagnose(
     found = _diagnose_as_agent(client, manifest.name, number, user) if is_agent_key else body_or_exit(response)
     problems = [LookupProblem(**problem) for problem in found["problems"]]
     # The server would suggest a similar name, but the manifest's name is right, so report "not registered".
-    _show_problems([not_registered(manifest.name)] if problems and problems[0].code == "name" else problems)
-    needs_fix = is_misspelt or bool(outages)
+    problems = [not_registered(manifest.name)] if problems and problems[0].code == "name" else problems
+    _show_problems(problems)
+    add_to_json({"reaches": found["reaches"], "problems": list(map(asdict, [*url_problems, *outages, *problems]))})
+    needs_fix = bool(url_problems or outages)
     if found["reaches"]:
         call = "Once that is corrected, the call" if needs_fix else "The call"
         show(f"{call} reaches {manifest.name}@{found['reaches']}.")
@@ -106,7 +114,8 @@ def _diagnose(
             show(f"The manifest is {manifest.version}. Put that in the URL, or release it.")
     if needs_fix or not found["reaches"]:
         tell("Next: make those fixes, and run this again.")
-        raise click.exceptions.Exit(1)
+        code = Code.UNAVAILABLE if outages else Code.SKILL_NOT_FOUND
+        exit_with_error(code, "The call would not reach the skill.", "Make the fixes in `problems`.")
     tell(f"Next: skillward call {manifest.name}@{found['reaches']} JSON")
 
 

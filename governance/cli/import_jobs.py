@@ -6,9 +6,12 @@ from typing import Any
 
 import click
 
-from governance.cli.connection import body_or_exit, with_client
+from governance.cli.connection import body_or_exit, read_pages, with_client
+from governance.cli.json_output import add_to_json, exit_with_error, json_option
 from governance.cli.output import show, tell
+from governance.cli.progress import ProgressBar
 from skills_app.client import Client, UnreachableError
+from skills_app.errors import Code
 
 WITHOUT_WAITING = {"Prefer": "respond-async"}
 _FIRST_POLL_SECONDS, _POLL_SECONDS = 0.05, 1.0
@@ -18,43 +21,54 @@ _VERBS = {"check": "Checked", "apply": "Registered"}
 def _when_stopped(client: Client, job: dict[str, Any]) -> dict[str, Any]:
     told, pause = 0, _FIRST_POLL_SECONDS
     command = f"skillward import-jobs {job['import']}"
-    while job["state"] == "running":
-        time.sleep(pause)
-        pause = min(2 * pause, _POLL_SECONDS)
-        try:
-            job = body_or_exit(client.manage("GET", "imports", str(job["import"]), "jobs", str(job["id"])))
-        except (UnreachableError, click.exceptions.Exit, KeyboardInterrupt):
-            tell(f"Job {job['id']} may still be running. To see how far it has come, run: {command}")
-            raise
-        if job["processed"] != told:
-            told = job["processed"]
-            tell(f"{_VERBS.get(job['action'], 'Processed')} {told} of {job['total']}.")
+    verb = _VERBS.get(job["action"], "Processed")
+    with ProgressBar(verb, job["total"]) as bar:
+        while job["state"] == "running":
+            try:
+                time.sleep(pause)
+                job = body_or_exit(client.manage("GET", "imports", str(job["import"]), "jobs", str(job["id"])))
+            except (UnreachableError, click.exceptions.Exit, KeyboardInterrupt):
+                tell(f"Job {job['id']} may still be running. To see how far it has come, run: {command}")
+                add_to_json({"job": job})
+                raise
+            bar.advance(job["processed"] - told)
+            if job["processed"] != told and not bar.is_shown:
+                tell(f"{verb} {job['processed']} of {job['total']}.")
+            told, pause = job["processed"], min(2 * pause, _POLL_SECONDS)
     return job
 
 
 def follow(client: Client, job: dict[str, Any]) -> dict[str, Any]:
     """Prints a job's progress until it stops, and returns it. Exits unless it is done."""
-    job = _when_stopped(client, job)
-    if job["state"] == "done":
-        return job
+    add_to_json({"job": (job := _when_stopped(client, job))})
+    if job["state"] != "done":
+        _report_unfinished(job)
+    return job
+
+
+def _report_unfinished(job: dict[str, Any]) -> None:
     where = f"after {job['processed']} of {job['total']}"
     if error := job["error"]:
-        tell(f"Error: Job {job['id']} failed {where}. {error['reason']}\nNext: {error['suggestion']}")
+        code, cause = Code(error["code"]), f"Job {job['id']} failed {where}. {error['reason']}"
+        fix = error["suggestion"]
     else:
-        command = f"skillward import-jobs {job['import']} --resume {job['id']}"
-        tell(f"Error: Job {job['id']} was interrupted {where}.\nNext: {command}")
-    raise click.exceptions.Exit(1)
+        code, cause = Code.UNAVAILABLE, f"Job {job['id']} was interrupted {where}."
+        fix = f"skillward import-jobs {job['import']} --resume {job['id']}"
+    tell(f"Error: {cause}\nNext: {fix}")
+    exit_with_error(code, cause, fix)
 
 
 @click.command("import-jobs")
 @click.argument("number", metavar="IMPORT", type=int)
 @click.option("--resume", type=int, metavar="JOB", help="Finish this interrupted job, or follow it if it is running.")
+@json_option
 @with_client
 def import_jobs(client: Client, number: int, resume: int | None) -> None:
     """List the jobs on an import, with their progress. IMPORT is the import's id."""
     route = "imports", str(number), "jobs"
     if resume is None:
-        for job in body_or_exit(client.manage("GET", *route))["results"]:
+        add_to_json({"results": (jobs := read_pages(client, f"/api/v1/imports/{number}/jobs"))})
+        for job in jobs:
             progress = f"{job['processed']} of {job['total']}"
             show(f"{job['id']:<6}{job['action']:<16}{job['state']:<13}{progress:<14}by {job['actor']}")
         return

@@ -1,4 +1,3 @@
-import sys
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +6,7 @@ import click
 
 from governance.cli.connection import body_or_exit, tell_failure, with_client
 from governance.cli.import_jobs import WITHOUT_WAITING, follow
+from governance.cli.json_output import add_to_json, exit_with_error, json_option, set_json_error
 from governance.cli.output import show, tell
 from skills_app.client import Client, Response
 from skills_app.errors import Code, SkillwardError
@@ -42,6 +42,8 @@ def _read_source(source: str, send: Send, *, is_a_document: bool, has_auth: bool
         if as_mcp is None:
             raise
         tell(f"As an OpenAPI document:\nError: {error.message}\nNext: {error.suggestion}\nAs an MCP server:")
+        cause = f"As an OpenAPI document: {error.message} As an MCP server: {as_mcp.body['error_message']}"
+        set_json_error(error.as_body() | {"error_message": cause})
         tell_failure(as_mcp)
         raise click.exceptions.Exit(1) from None
 
@@ -70,6 +72,7 @@ def _tell_notes(items: list[dict[str, Any]]) -> None:
 @click.option("--provider", metavar="NAME", help="Call the upstream with each user's own account at this provider.")
 @click.option("--scope", "scopes", multiple=True, help="A scope that the skills need at the provider. Repeat for more.")
 @click.option("--preview", is_flag=True, help="Say what would be imported, and register nothing.")
+@json_option
 @with_client
 def import_(client: Client, source: str, token_env: str | None, no_auth: bool, preview: bool, **options: Any) -> None:
     """Import skills as dev versions. SOURCE is an OpenAPI file or its URL, an MCP server's URL, or stdio:NAME."""
@@ -87,6 +90,7 @@ def import_(client: Client, source: str, token_env: str | None, no_auth: bool, p
     )
     job = follow(client, body_or_exit(reply))
     batch = body_or_exit(client.manage("GET", "imports", str(job["import"])))
+    add_to_json(batch)
 
     for item in (*batch["planned"], *batch["imported"]):
         version = f"@{item['version']}" if item["version"] else ""
@@ -101,5 +105,5 @@ def import_(client: Client, source: str, token_env: str | None, no_auth: bool, p
     for step in batch["setup"]:
         tell(f"Next: {step}")
     if not any(batch[kind] for kind in kinds[:2]):
-        sys.exit(1)
+        exit_with_error(Code.BAD_REQUEST, "The source has nothing that can be imported.", "`skipped` says why.")
     tell(f"Next: {'import them' if preview else 'review, release and grant them'} at {client.url}{batch['page']}")

@@ -7,7 +7,19 @@ from typing import Any
 
 import click
 
+# These are keys of Click's `Context.meta`, which lasts for one run of the command.
+WANTS_JSON, _STATUS_LINE = "skillward.wants_json", "skillward.status_line"
+
 _TERMINAL_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def command_state() -> dict[str, Any]:
+    context = click.get_current_context(silent=True)
+    return context.meta if context else {}
+
+
+def wants_json() -> bool:
+    return WANTS_JSON in command_state()
 
 
 def printable(text: str) -> str:
@@ -15,11 +27,28 @@ def printable(text: str) -> str:
 
 
 def show(text: str) -> None:
-    click.echo(printable(text))
+    """Prints a result for people. With --json it prints nothing, since standard output holds only the document."""
+    if not wants_json():
+        _print(text, err=False)
 
 
 def tell(text: str) -> None:
-    click.echo(printable(text), err=True)
+    _print(text, err=True)
+
+
+def _print(text: str, err: bool) -> None:
+    status_line = command_state().get(_STATUS_LINE, "")
+    set_status_line("")
+    click.echo(printable(text), err=err)
+    set_status_line(status_line)
+
+
+def set_status_line(text: str) -> None:
+    """Replaces the terminal's last line, which stays below whatever `show` and `tell` print. Empty text erases it."""
+    state = command_state()
+    if text != state.get(_STATUS_LINE, ""):
+        state[_STATUS_LINE] = text
+        click.echo(f"\r{text}\x1b[K", err=True, nl=False)
 
 
 def show_finding(finding: Mapping[str, Any]) -> None:

@@ -3,15 +3,19 @@
 import contextlib
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from governance import environment
 from governance.cli.authoring import load_local, manifest_paths, show_errors
+from governance.cli.completion import complete_version
 from governance.cli.connection import body_or_exit, name_and_version, tell_failure, with_client
-from governance.cli.output import save, show, show_finding, tell
-from skills_app.client import Client, UnreachableError
+from governance.cli.json_output import CommandError, add_to_json, json_option, show_yaml
+from governance.cli.output import save, show, show_finding, tell, wants_json
+from governance.cli.progress import ProgressBar
+from skills_app.client import Client, Response, UnreachableError
+from skills_app.errors import Code
 
 if TYPE_CHECKING:
     from skills_app.toolchain.files import LocalManifest
@@ -23,35 +27,50 @@ _RETRY_SECONDS = 2
 @click.command()
 @manifest_paths
 @click.option("--watch", is_flag=True, help="Go on, and register each again when its files change.")
+@json_option
 @with_client
 def register(client: Client, paths: tuple[Path, ...], watch: bool) -> None:
     """Register manifests, or folders of them, as dev versions."""
     from skills_app.toolchain.file_sets import FileSet
 
+    if watch and wants_json():
+        raise click.UsageError("--watch never ends, so it has no result for --json. Give only one of them.")
     if watch:
         with contextlib.suppress(KeyboardInterrupt):
             _Watcher(client, paths).run()
         tell("Next: skillward test NAME@VERSION")
         return
     if show_errors(loaded := load_local(paths)):
-        raise click.ClickException("Nothing was registered. Correct the errors and register again.")
-    statuses = [_register(client, local) for local in FileSet(loaded).dependencies_first()]
-    if max(statuses) >= 300:
+        raise CommandError(Code.MANIFEST_INVALID, "Nothing was registered.", "Correct the errors and register again.")
+    # The list is added first, so that --json has the files that were done even if the server then goes away.
+    add_to_json({"results": (results := list[dict[str, Any]]())})
+    with ProgressBar("Registering", len(loaded)) as bar:
+        for local in FileSet(loaded).dependencies_first():
+            results.append(_as_result(local, _register(client, local)))
+            bar.advance()
+    if any(result["outcome"] == "refused" for result in results):
         raise click.exceptions.Exit(1)
 
 
-def _register(client: Client, local: "LocalManifest") -> int:
+def _as_result(local: "LocalManifest", response: Response) -> dict[str, Any]:
+    outcome = "refused" if not response.ok else "registered" if response.status == 201 else "unchanged"
+    facts = {key: getattr(local.manifest, key) for key in ("name", "version")}
+    reply = {key: value for key, value in response.body.items() if key != "manifest"}
+    return {"file": str(local.path), "outcome": outcome, **facts, **reply}
+
+
+def _register(client: Client, local: "LocalManifest") -> Response:
     response = client.register(local.files)
     if not response.ok:
         tell(f"{local.path}: not registered.")
         tell_failure(response)
-        return response.status
+        return response
     state = "Registered" if response.status == 201 else "Unchanged:"
     show(f"{state} {local.manifest} ({response.body['status']}).")
     for finding in response.body["findings"]:
         show_finding(finding)
     tell(f"Next: {response.body['next_step']}")
-    return response.status
+    return response
 
 
 class _Watcher:
@@ -92,7 +111,7 @@ class _Watcher:
         statuses = [200]
         for local in files.dependencies_first():
             if (manifest := local.manifest) and self._sent_digests.get(str(manifest)) != manifest.digest:
-                statuses.append(409 if files.duplicate_findings(local) else _register(self._client, local))
+                statuses.append(409 if files.duplicate_findings(local) else _register(self._client, local).status)
                 if statuses[-1] < 300:
                     self._sent_digests[str(manifest)] = manifest.digest
         if 401 in statuses:
@@ -105,8 +124,9 @@ class _Watcher:
 
 
 @click.command()
-@click.argument("skill", metavar="NAME@VERSION")
+@click.argument("skill", metavar="NAME@VERSION", shell_complete=complete_version)
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="By default, standard output.")
+@json_option
 @with_client
 def download(client: Client, skill: str, output: Path | None) -> None:
     """Download a version as a single manifest file, which can be registered again as it is."""
@@ -114,6 +134,6 @@ def download(client: Client, skill: str, output: Path | None) -> None:
     content = body_or_exit(client.manage("GET", "skills", name, "versions", number, "manifest"))
     if output:
         save(output, content)
-    else:
-        click.echo(content, nl=False)
+    if wants_json() or not output:
+        show_yaml(content)
     tell(f"Next: edit it, raise its version, then: skillward register {output or 'FILE'}")

@@ -1,4 +1,3 @@
-import sys
 from typing import IO
 from urllib.parse import urlencode
 
@@ -6,6 +5,7 @@ import click
 
 from governance.cli.connection import body_or_exit, with_client
 from governance.cli.input_files import read_whole
+from governance.cli.json_output import add_to_json, json_option, set_json_error, show_yaml
 from governance.cli.output import show, show_finding, tell
 from skills_app.client import Client
 
@@ -16,10 +16,11 @@ def policies() -> None:
 
 
 @policies.command()
+@json_option
 @with_client
 def export(client: Client) -> None:
     """Write every rule to standard output."""
-    sys.stdout.buffer.write(body_or_exit(client.manage("GET", "policies", "export")))
+    show_yaml(body_or_exit(client.manage("GET", "policies", "export")))
     tell("Next: edit them, and apply the file with: skillward policies load FILE")
 
 
@@ -28,6 +29,7 @@ def export(client: Client) -> None:
 @click.option("--prune", is_flag=True, help="Delete the rules that the file does not hold.")
 @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 @click.option("--reason", default="", help="For the audit log.")
+@json_option
 @with_client
 def load(client: Client, file: IO[bytes], prune: bool, dry_run: bool, reason: str) -> None:
     """Create and update rules from FILE, matching them by name. If any rule has an error, nothing changes."""
@@ -38,8 +40,10 @@ def load(client: Client, file: IO[bytes], prune: bool, dry_run: bool, reason: st
     if findings := [] if response.ok else [each for each in response.body["error"]["details"] if "fix" in each]:
         for finding in findings:
             show_finding(finding | {"file": file.name})
+        set_json_error(response.body)
         raise click.ClickException("No rule was changed. Correct the errors and load it again.")
-    for outcome, names in body_or_exit(response).items():
+    add_to_json(outcomes := body_or_exit(response))
+    for outcome, names in outcomes.items():
         for name in names:
             show(f"{'kept, though not in the file' if outcome == 'others' else outcome}: {name}")
     if dry_run:

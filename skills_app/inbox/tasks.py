@@ -63,6 +63,12 @@ def version_tasks(account: Account, now: datetime) -> VersionTasks:
     return found
 
 
+def versions_to_review(account: Account) -> set[int]:
+    """Returns the ids of the versions that wait for this account's review, those of an import one by one."""
+    tasks, _ = _review_tasks(account, owned_skills(account), set())
+    return {task.version_id for task in tasks if task.page == "review"}
+
+
 def _review_tasks(
     account: Account, owned: set[int], developed: set[int]
 ) -> tuple[list[VersionTask], dict[Version, datetime]]:
