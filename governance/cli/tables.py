@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 
 from governance.cli.output import printable, show
 
-
 # These make a terminal show text in another order than it has, which could mislead a reviewer.
 _DIRECTION_CONTROL = re.compile(r"[\u202a-\u202e\u2066-\u2069]")
 

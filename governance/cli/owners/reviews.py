@@ -14,7 +14,7 @@ from governance.cli.tables import one_line, show_fields, show_table
 from skills_app.client import Client
 from skills_app.errors import Code, SkillwardError
 
-_SHOWN_KEYS = ("name", "version", "title", "description", "execution")
+_SHOWN_KEYS = ("name", "version", "title", "description", "execution", "contract")
 
 
 @click.command()
@@ -93,7 +93,8 @@ def _show_for_review(version: dict[str, Any], diff: dict[str, Any]) -> None:
         )
     else:
         show("No other version is live, so all that it may do is new. The rest of its manifest:")
-        show_fields({key: as_json(value) for key, value in version["manifest"].items() if key not in _SHOWN_KEYS})
+        rest = version["manifest"] | version["manifest"]["contract"]
+        show_fields({key: as_json(value) for key, value in rest.items() if key not in _SHOWN_KEYS})
     show("")
     if all(finding["severity"] != "blocker" for finding in version["findings"]):
         show("It has no blockers.")
