@@ -6,7 +6,7 @@ from django.core.files.uploadedfile import UploadedFile
 from django.db.models import Q, QuerySet
 from django_filters.rest_framework import DjangoFilterBackend
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema, extend_schema_field
+from drf_spectacular.utils import extend_schema, extend_schema_field, extend_schema_serializer
 from rest_framework import serializers
 from rest_framework.parsers import MultiPartParser
 from rest_framework.request import Request
@@ -106,16 +106,6 @@ class VersionSerializer(VersionSummarySerializer):
         return next_command(version)
 
 
-class VersionDetailSerializer(VersionSerializer):
-    your_review_roles = serializers.SerializerMethodField(help_text="The reviewers' roles that you have on its skill.")
-
-    class Meta(VersionSerializer.Meta):
-        fields = [*VersionSerializer.Meta.fields, "your_review_roles"]
-
-    def get_your_review_roles(self, version: Version) -> list[str]:
-        return [role for role in ReviewRole.values if has_review_role(self.context["request"].user, version, role)]
-
-
 class SkillSerializer(serializers.ModelSerializer):
     title = serializers.CharField(source="leading_version.title")
     description = serializers.CharField(source="leading_version.description")
@@ -124,14 +114,21 @@ class SkillSerializer(serializers.ModelSerializer):
     tags = serializers.ListField(source="leading_version.manifest.tags", child=serializers.CharField())
     health = serializers.ChoiceField(_HEALTH, help_text="Degraded while the breaker of a version in use is open.")
     versions = VersionSummarySerializer(many=True)
-    awaiting_your_review = serializers.SerializerMethodField(help_text="The numbers of the versions that do.")
 
     class Meta:
         model = Skill
         fields = [
             *("name", "title", "description", "tier", "category", "tags"),
-            *("enabled", "health", "created_at", "versions", "awaiting_your_review"),
+            *("enabled", "health", "created_at", "versions"),
         ]
+
+
+@extend_schema_serializer(component_name="Skill")
+class ListedSkillSerializer(SkillSerializer):
+    awaiting_your_review = serializers.SerializerMethodField(help_text="The versions that wait for your review.")
+
+    class Meta(SkillSerializer.Meta):
+        fields = [*SkillSerializer.Meta.fields, "awaiting_your_review"]
 
     @cached_property
     def _to_review(self) -> set[int]:
@@ -159,9 +156,10 @@ class SkillDetailSerializer(SkillSerializer):
     guarantees = serializers.SerializerMethodField(help_text="With the numbers of real and shadow results.")
     output_mismatches = serializers.SerializerMethodField(help_text="The commonest, in its latest 1,000 calls.")
     needed_by = serializers.SerializerMethodField(help_text="The versions of other skills that fail without it.")
+    your_review_roles = serializers.SerializerMethodField(help_text="The roles in which you may review its versions.")
 
     class Meta(SkillSerializer.Meta):
-        fields = [*SkillSerializer.Meta.fields, "needed_by", "output_mismatches", "guarantees"]
+        fields = [*SkillSerializer.Meta.fields, "needed_by", "output_mismatches", "guarantees", "your_review_roles"]
 
     @extend_schema_field(GuaranteeCountSerializer(many=True))
     def get_guarantees(self, skill: Skill) -> Any:
@@ -173,6 +171,10 @@ class SkillDetailSerializer(SkillSerializer):
 
     def get_needed_by(self, skill: Skill) -> list[str]:
         return [str(other) for other in dependents_broken_without(skill)]
+
+    def get_your_review_roles(self, skill: Skill) -> list[str]:
+        account = self.context["request"].user
+        return [role for role in ReviewRole.values if has_review_role(account, skill.leading_version, role)]
 
 
 class UploadSerializer(serializers.Serializer):
@@ -222,14 +224,14 @@ class SkillFilter(django_filters.FilterSet):
 
 
 class SkillListView(ManagementView):
-    serializer_class = SkillSerializer
+    serializer_class = ListedSkillSerializer
     filter_backends = [DjangoFilterBackend]
     filterset_class = SkillFilter
     queryset = Skill.objects.none()
     parser_classes = [StrictJsonParser, MultiPartParser]
     order = "name"
 
-    @extend_schema(operation_id="skills_list", responses=SkillSerializer(many=True))
+    @extend_schema(operation_id="skills_list", responses=ListedSkillSerializer(many=True))
     def get(self, request: Request) -> Response:
         """List the catalog."""
         return self.page(Skill.objects.prefetch_related("versions__breaker"))
@@ -282,7 +284,7 @@ class SkillDetailView(ManagementView):
 
 
 class VersionDetailView(ManagementView):
-    serializer_class = VersionDetailSerializer
+    serializer_class = VersionSerializer
 
     def get(self, request: Request, name: str, version: str) -> Response:
         """Read a version, with its manifest."""

@@ -44,7 +44,7 @@ def review(
         return
     # An empty --digest, as from a script's unset variable, goes to the server and is refused.
     body = {"decision": decision, "comment": comment, "digest": version["digest"] if digest is None else digest}
-    response = client.manage("POST", *path, "reviews", body=body | {"role": role or _only_role(version)})
+    response = client.manage("POST", *path, "reviews", body=body | {"role": role or _only_role(client, name)})
     recorded, is_new = body_or_exit(response), response.status == 201
     add_to_json({"name": name, "version": number, **recorded, "is_new": is_new})
     show(one_line(f"{skill}{'' if is_new else ' has this review already'}: {review_in_words(recorded)}"))
@@ -52,10 +52,10 @@ def review(
     tell(f"Next: {next_step}")
 
 
-def _only_role(version: dict[str, Any]) -> str:
-    roles = version["your_review_roles"]
+def _only_role(client: Client, name: str) -> str:
+    roles = body_or_exit(client.manage("GET", "skills", name))["your_review_roles"]
     if not roles:
-        cause = f"This key may not review {version['name']}."
+        cause = f"This key may not review {name}."
         raise SkillwardError(Code.FORBIDDEN, cause, "Use the key of someone in security, or of one of its owners.")
     if len(roles) > 1:
         raise click.UsageError("You have both roles, and may approve in only one. Add --role security or --role owner.")
@@ -102,7 +102,7 @@ def _show_for_review(version: dict[str, Any], diff: dict[str, Any]) -> None:
         show_finding(finding)
     skill = f"{version['name']}@{version['version']}"
     tell(f"To read the whole manifest: skillward download {skill}")
-    if version["status"] in ("dev", "staging") and version["your_review_roles"]:
+    if version["status"] in ("dev", "staging") and all(each["decision"] != "reject" for each in version["reviews"]):
         tell(f"Next: skillward review {skill} --digest {version['digest']} --approve, or --reject --comment WHY")
     else:
         tell(f"Next: {version['next_step']}")
