@@ -106,10 +106,10 @@ def replay_body(scope: Scope, receive: Receive, body: bytes) -> Receive:
 
 
 async def _body_limit(request: Request) -> int:
-    """Returns the maximum body size. The import routes allow more, but only for a valid key or a signed-in person."""
+    """Returns the maximum body size. Imports and catalogs may be larger, but only from a valid key or a person."""
     runtime = current_runtime()
     try:
-        if request.scope["path"] == "/api/v1/imports":
+        if request.scope["path"] in ("/api/v1/imports", "/api/v1/catalog/plan", "/api/v1/catalog/apply"):
             await authenticate_key(runtime, read_key(request))
             return _MAX_IMPORT_BYTES
         if request.scope["path"] == "/admin/skills_app/import/do/openapi/":

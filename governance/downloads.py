@@ -8,9 +8,9 @@ from django.http import HttpResponse, StreamingHttpResponse
 
 from skills_app.audit.exports import MEDIA_TYPES, export
 from skills_app.calls.runtime import current_runtime
+from skills_app.catalog.exporting import write_rules
 from skills_app.manifests.documents import write_yaml
 from skills_app.models import Version
-from skills_app.rules.files import write_rules
 
 
 def _attachment(name: str) -> dict[str, str]:

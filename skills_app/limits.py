@@ -29,3 +29,11 @@ def request_too_large(limit: int) -> SkillwardError:
         msg("The request body is larger than the limit of {limit:,} bytes.", limit=limit),
         msg("Send less, or split the work into several requests."),
     )
+
+
+def folder_too_large(limit: int) -> SkillwardError:
+    return SkillwardError(
+        Code.TOO_LARGE,
+        msg("The folder's files are larger than the limit of {limit:,} bytes in all.", limit=limit),
+        msg("Keep only the catalog in it, or raise SKILLWARD_MAX_DOCUMENT_BYTES for the server and for the command."),
+    )

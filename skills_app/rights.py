@@ -232,12 +232,12 @@ def may_edit_draft(actor: Actor, version: Version) -> bool:
     return may_release(actor, version.skill) and version.authors.filter(pk=actor.pk or 0).exists()
 
 
-def owned_skills(account: Account, among: Collection[Skill] | None = None) -> set[int]:
+def owned_skills(account: Actor, among: Collection[Skill] | None = None) -> set[int]:
     """Returns the ids of the skills for which `may_release` is true."""
     if not account.may(RolePermission.RELEASE):
         return set()
     skills = _skills(among)
-    if not account.is_admin:
+    if isinstance(account, Account) and not account.is_admin:
         skills = skills.filter(~_granted(Right.RELEASE, among) | _granted(Right.RELEASE, among, account))
     return set(skills.values_list("pk", flat=True))
 

@@ -15,10 +15,11 @@ from policies.models.rules import RULE_FIELDS
 from policies.roles import RolePermission
 from skills_app.calls.runtime import current_snapshot
 from skills_app.calls.snapshot.entries import compile_rule
+from skills_app.catalog.actions.applying import load_rules
 from skills_app.changes.lookups import find_rule
 from skills_app.manifests.documents import SourceFile
 from skills_app.rights import require_permission
-from skills_app.rules.actions import delete_rule, load_rules, save_rule
+from skills_app.rules.actions import delete_rule, save_rule
 from skills_app.rules.coverage import warnings_for
 from skills_app.rules.validation import RULE_SCHEMA
 

@@ -8,6 +8,7 @@ from governance.cli import (
     audit,
     authoring,
     backups,
+    catalog,
     completion,
     doctor,
     host,
@@ -33,7 +34,7 @@ _COMMANDS = [
     *(testing.test, doctor.doctor, skills.call, skills.grant, skills.release, rules.policies),
     *(imports.import_, import_jobs.import_jobs),
     *(listing.list_, showing.show_, calls.calls, reviews.review, rollouts.rollout, rollouts.rollback, rollouts.switch),
-    completion.completion,
+    *(catalog.export, catalog.plan, catalog.apply, completion.completion),
 ]
 
 

@@ -13,10 +13,11 @@ from governance.cli.output import set_status_line
 class ProgressBar:
     """A context manager that erases its bar at the end. `show` and `tell` may print while it is open."""
 
-    def __init__(self, label: str, total: int | None = None) -> None:
-        """With no `total`, the bar only counts."""
+    def __init__(self, label: str, total: int | None = None, *, has_count: bool = True) -> None:
+        """With no `total`, the bar only counts. Without `has_count`, it only shows its label."""
         self.is_shown = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         template = "%(label)s  %(info)s" if total is None else "%(label)s  [%(bar)s]  %(info)s"
+        template = template if has_count else "%(label)s"
         # Click only formats the bar, because its own drawing would be broken by the lines that a command prints.
         self._bar = click.progressbar(
             itertools.count(), length=total, label=label, show_pos=True, bar_template=template, hidden=True

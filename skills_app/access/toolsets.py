@@ -9,6 +9,8 @@ from skills_app.messages import listed, msg
 from skills_app.models import Status, Version
 from skills_app.schemas.differences import Difference, DifferenceKind
 
+MAX_NAMED_SKILLS, MAX_TAGS, MAX_DESCRIPTION_LENGTH = 10_000, 200, 1000
+
 
 def members_of(snapshot: Snapshot, name: str) -> list[VersionEntry]:
     """Returns the toolset's members that are in use, by their skills' names."""
@@ -30,9 +32,11 @@ def toolsets_joined(toolsets: Collection[ToolsetEntry], new: Manifest, old: Mani
     return [each for each in joined if not (old and each.has(old, is_released=True))]
 
 
-def toolset_changes(snapshot: Snapshot, version: Version, against: Version | None) -> Iterator[Difference]:
+def toolset_changes(
+    toolsets: Collection[ToolsetEntry], version: Version, against: Version | None
+) -> Iterator[Difference]:
     """A skill's first version has these too, though it has nothing else to be compared with."""
-    toolsets, old = snapshot.toolsets.values(), against.manifest if against and against.left_dev else None
+    old = against.manifest if against and against.left_dev else None
     for toolset in toolsets_joined(toolsets, version.manifest, old):
         if toolset.holders:
             facts = {"toolset": toolset.name, "names": listed(sorted(toolset.holders.values()))}

@@ -94,8 +94,9 @@ class ItemSummary:
 
     @property
     def serious_changes(self) -> list[Difference]:
-        version = self.item.version
-        changes = changes_of(current_snapshot(), version, self.live) if version and version.status in REVIEWABLE else []
+        if (version := self.item.version) is None or version.status not in REVIEWABLE:
+            return []
+        changes = changes_of(current_snapshot().toolsets.values(), version, self.live)
         return [change for change in changes if change.kind is not DifferenceKind.OTHER]
 
     @property

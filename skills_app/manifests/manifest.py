@@ -190,6 +190,10 @@ def is_harmless(side_effect: str) -> bool:
     return side_effect in ("none", "writes_cache") or side_effect.startswith("reads_")
 
 
+def digest_of(document: Any) -> str:
+    return hashlib.sha256(json.dumps(document, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
 class Manifest:
     def __init__(
         self, document: dict[str, Any], inherited: dict[str, Any] | None = None, *, is_imported: bool = False
@@ -237,8 +241,7 @@ class Manifest:
 
     @cached_property
     def digest(self) -> str:
-        canonical = json.dumps(self.document, sort_keys=True, separators=(",", ":"))
-        return hashlib.sha256(canonical.encode()).hexdigest()
+        return digest_of(self.document)
 
     @cached_property
     def text_for_models(self) -> str:

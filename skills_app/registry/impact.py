@@ -1,7 +1,7 @@
 """The impact of replacing one version with another: what changes, and which skills, agents and calls it affects."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 
 from skills_app.access.toolsets import toolset_changes
 from skills_app.calls.runtime import current_snapshot
-from skills_app.calls.snapshot.entries import Snapshot
+from skills_app.calls.snapshot.toolsets import ToolsetEntry
 from skills_app.calls.storage.samples import SAMPLE_PREFIX
 from skills_app.formats.jsontext import from_json, to_json
 from skills_app.manifests.diff import diff_manifests
@@ -84,10 +84,10 @@ def baseline_version(version: Version) -> Version | None:
     return others[0] if others else released_before.filter(status=Status.DEPRECATED).order_by("-activation").first()
 
 
-def changes_of(snapshot: Snapshot, version: Version, against: Version | None) -> list[Difference]:
+def changes_of(toolsets: Collection[ToolsetEntry], version: Version, against: Version | None) -> list[Difference]:
     """Returns what a reviewer is told of a version, the most serious first."""
     in_manifest = diff_manifests(against.manifest, version.manifest) if against else []
-    changes = [*toolset_changes(snapshot, version, against), *in_manifest]
+    changes = [*toolset_changes(toolsets, version, against), *in_manifest]
     return sorted(changes, key=lambda change: list(DifferenceKind).index(change.kind))
 
 
@@ -97,7 +97,7 @@ def impact_of(version: Version, against: Version | None, now: datetime) -> Impac
     number = (against or version).number
     calls: list[Any] = [call for call in latest if call.kind == CallKind.CALL and call.skill_version == number]
     agents = Counter(call.agent_name for call in calls if now - call.created_at < RECENT_WINDOW).most_common()
-    changes = changes_of(current_snapshot(), version, against)
+    changes = changes_of(current_snapshot().toolsets.values(), version, against)
     if against is None:
         return Impact(None, changes, dependents_of(version.skill), agents)
     accepted = [call.id for call in calls if call.error_code not in ("VALIDATION_FAILED", "BAD_REQUEST")]

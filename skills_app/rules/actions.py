@@ -1,9 +1,7 @@
-"""Saves and deletes rules, singly or from a file, and the detectors that they use."""
+"""Saves and deletes rules, and the detectors that they use."""
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
 from typing import Any
-
-from django.db import transaction
 
 from policies.models import Actor, Detector, Phase, Rule
 from policies.roles import RolePermission
@@ -11,11 +9,9 @@ from skills_app.changes.lookups import find_detector, find_row
 from skills_app.changes.refusals import invalid
 from skills_app.changes.transaction import Change, change
 from skills_app.infra import clock
-from skills_app.manifests.documents import SourceFile
 from skills_app.messages import listed, msg
 from skills_app.rights import require_permission
 from skills_app.rules.detectors import MAX_DETECTORS, check_detector, rules_that_name
-from skills_app.rules.files import read_rules
 from skills_app.rules.validation import checked_rule
 
 _NO_WORDING = {"message": "", "suggestion": ""}
@@ -53,12 +49,17 @@ def save_rule(
     merge: bool = False,
     reason: str = "",
     recipe: Any = None,
+    coming_skills: Collection[str] = (),
 ) -> Rule:
-    """Creates or replaces a rule. With `merge`, omitted fields keep their values. A budget keeps its spending."""
+    """Creates or replaces a rule. With `merge`, omitted fields keep their values. A budget keeps its spending.
+
+    `coming_skills` are registered along with the rule. One of them may be its checker before it has been released.
+    """
     require_permission(actor, RolePermission.EDIT_RULES)
     with change(actor) as current:
         earlier = replacing and find_row(Rule.objects.all(), pk=replacing.pk)
-        document = checked_rule(earlier.document | given if earlier and merge and isinstance(given, dict) else given)
+        given = earlier.document | given if earlier and merge and isinstance(given, dict) else given
+        document = checked_rule(given, coming_skills)
         if Rule.objects.filter(name=document["name"]).exclude(pk=earlier.pk if earlier else 0).exists():
             problem = msg("The rule {name} exists.", name=document["name"])
             raise invalid("name", problem, msg("Choose another name, or edit that rule."))
@@ -69,36 +70,6 @@ def delete_rule(*, actor: Actor, rule: Rule, reason: str = "") -> None:
     require_permission(actor, RolePermission.EDIT_RULES)
     with change(actor) as current:
         _remove(current, find_row(Rule.objects.all(), pk=rule.pk), reason)
-
-
-@dataclass
-class LoadedRules:
-    created: list[str] = field(default_factory=list)
-    updated: list[str] = field(default_factory=list)
-    unchanged: list[str] = field(default_factory=list)
-    deleted: list[str] = field(default_factory=list)
-    # The stored rules that the file lacks, and that were kept because `prune` was off.
-    others: list[str] = field(default_factory=list)
-
-
-def load_rules(*, actor: Actor, file: SourceFile, prune: bool, dry_run: bool, reason: str = "") -> LoadedRules:
-    """Saves all of the file's rules, or none if any is invalid. They are matched to stored rules by name."""
-    require_permission(actor, RolePermission.EDIT_RULES)
-    documents, loaded = read_rules(file), LoadedRules()
-    with transaction.atomic():
-        with change(actor) as current:
-            stored = {rule.name: rule for rule in Rule.objects.all()}
-            for document in documents:
-                earlier = stored.pop(document["name"], None)
-                rule = _store(current, document, earlier, reason)
-                (loaded.unchanged if rule is earlier else loaded.updated if earlier else loaded.created).append(
-                    rule.name
-                )
-            (loaded.deleted if prune else loaded.others).extend(stored)
-            for rule in stored.values() if prune else ():
-                _remove(current, rule, reason)
-        transaction.set_rollback(dry_run)
-    return loaded
 
 
 def save_detector(*, actor: Actor, name: str, pattern: str, is_new: bool = False, reason: str = "") -> Detector:

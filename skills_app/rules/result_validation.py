@@ -1,7 +1,7 @@
 """Finds the mistakes in a rule's phase, mask and checker, and in its use of `output` and `found`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from policies.expressions import Expression
@@ -51,11 +51,13 @@ def mask_mistakes(mask: dict[str, list[str]]) -> Iterator[Violation]:
             yield Violation(("mask", "paths", index), msg("{path!r} is not a path", path=path), fix)
 
 
-def checker_mistakes(rule_name: str, checker: str) -> Iterator[Violation]:
+def checker_mistakes(rule_name: str, checker: str, coming_skills: Collection[str]) -> Iterator[Violation]:
     # A rule whose checker has since been withdrawn must stay editable, and must not keep an exported file from loading.
     if Rule.objects.filter(name=rule_name, checker=checker).exists():
         return
     active = Version.objects.filter(skill__name=checker, status=Status.ACTIVE)
+    if checker in coming_skills and not active:
+        active = Version.objects.filter(skill__name=checker, status__in=(Status.DEV, Status.STAGING))[:1]
     problems = [unfit_as_checker(version.manifest) for version in active]
     if problem := next(filter(None, problems), "") if problems else msg("{name} has no active version", name=checker):
         yield Violation(("checker",), problem, msg("Name a released, read-only skill that works on its own."))

@@ -1,7 +1,7 @@
 """Finds the mistakes in a rule before it is saved or tried."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from django.conf import settings
@@ -86,8 +86,8 @@ RULE_SCHEMA = Schema(
 )
 
 
-def checked_rule(given: Any) -> dict[str, Any]:
-    document, mistakes = read_rule(given)
+def checked_rule(given: Any, coming_skills: Collection[str] = ()) -> dict[str, Any]:
+    document, mistakes = read_rule(given, coming_skills)
     if mistakes:
         raise invalid_input(mistakes)
     return document
@@ -99,7 +99,7 @@ def draft_rule(given: Any) -> CompiledRule:
     return compile_rule(Rule.objects.filter(name=document["name"]).values_list("pk", flat=True).first() or 0, document)
 
 
-def read_rule(given: Any) -> tuple[dict[str, Any], list[Violation]]:
+def read_rule(given: Any, coming_skills: Collection[str] = ()) -> tuple[dict[str, Any], list[Violation]]:
     """Returns the rule as it would be stored, and its mistakes. A field that is null or empty takes its default."""
     if not isinstance(given, dict):
         return {}, [Violation((), msg("A rule must be an object."), msg("Give it a name and an effect."))]
@@ -116,7 +116,7 @@ def read_rule(given: Any) -> tuple[dict[str, Any], list[Violation]]:
         document["when"] = to_json(document["when"])
     if given.get("approvers") == [] and document.get("effect") == Effect.REQUIRE_APPROVAL:
         document["approvers"] = []  # Whoever removes the last approver does not mean the default ones.
-    mistakes = find_violations(RULE_SCHEMA, document, document, Secrets()) or list(_mistakes(document))
+    mistakes = find_violations(RULE_SCHEMA, document, document, Secrets()) or list(_mistakes(document, coming_skills))
     if not mistakes and set(approvers := document.pop("approvers", DEFAULT_APPROVERS)) != set(DEFAULT_APPROVERS):
         document["approvers"] = list(dict.fromkeys(approvers))
     if not mistakes and "mask" in document:
@@ -124,7 +124,7 @@ def read_rule(given: Any) -> tuple[dict[str, Any], list[Violation]]:
     return document, mistakes
 
 
-def _mistakes(rule: dict[str, Any]) -> Iterator[Violation]:
+def _mistakes(rule: dict[str, Any], coming_skills: Collection[str]) -> Iterator[Violation]:
     name, effect, phase = rule["name"], rule["effect"], rule.get("phase", Phase.CALL)
     if name.isdecimal() or name in _RESERVED or "/" in name or not name.isprintable() or name != name.strip(" ."):
         words = ", ".join(_RESERVED)
@@ -145,7 +145,7 @@ def _mistakes(rule: dict[str, Any]) -> Iterator[Violation]:
     yield from _limit_mistakes(effect, rule["limit"]) if "limit" in rule else ()
     yield from _values_mistakes(rule.get("values", {}))
     yield from mask_mistakes(rule["mask"]) if "mask" in rule else ()
-    yield from checker_mistakes(name, rule["checker"]) if "checker" in rule else ()
+    yield from checker_mistakes(name, rule["checker"], coming_skills) if "checker" in rule else ()
 
 
 def _approvers_mistakes(rule_name: str, effect: str, approvers: list[str]) -> Iterator[Violation]:

@@ -13,13 +13,12 @@ from governance.admin.fields import NamesField, reason_field, some_of_field
 from governance.admin.forms import ActionForm, Done
 from policies.roles import RolePermission
 from skills_app.access.actions.toolsets import (
-    MAX_DESCRIPTION_LENGTH,
     delete_toolset,
     grant_toolset,
     revoke_toolset,
     save_toolset,
 )
-from skills_app.access.toolsets import future_members_of, members_of
+from skills_app.access.toolsets import MAX_DESCRIPTION_LENGTH, future_members_of, members_of
 from skills_app.calls.runtime import current_snapshot
 from skills_app.discovery.costs import tokens_of, toolset_cost
 from skills_app.limits import MAX_SIZE_BUDGET

@@ -23,10 +23,11 @@ from skills_app.audit.renames import former_names
 from skills_app.calls.rule_errors import describe_limit
 from skills_app.calls.runtime import current_snapshot
 from skills_app.calls.snapshot.entries import compile_rule
+from skills_app.catalog.actions.applying import load_rules
 from skills_app.consequences.sentences import first_few
 from skills_app.models import Skill
 from skills_app.models.holds import in_words
-from skills_app.rules.actions import delete_rule, load_rules, save_rule
+from skills_app.rules.actions import delete_rule, save_rule
 from skills_app.rules.coverage import covered_skills, warnings_for
 from skills_app.rules.replay import REPLAY_DAYS, replay
 

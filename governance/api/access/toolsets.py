@@ -9,15 +9,12 @@ from governance.addresses import public_url
 from governance.api.base import BodySerializer, ManagementView, WhySerializer, validated_data
 from policies.roles import RolePermission
 from skills_app.access.actions.toolsets import (
-    MAX_DESCRIPTION_LENGTH,
-    MAX_NAMED_SKILLS,
-    MAX_TAGS,
     delete_toolset,
     grant_toolset,
     revoke_toolset,
     save_toolset,
 )
-from skills_app.access.toolsets import future_members_of, members_of
+from skills_app.access.toolsets import MAX_DESCRIPTION_LENGTH, MAX_NAMED_SKILLS, MAX_TAGS, future_members_of, members_of
 from skills_app.calls.runtime import current_snapshot
 from skills_app.changes.lookups import find_holder, find_toolset
 from skills_app.discovery.costs import toolset_cost

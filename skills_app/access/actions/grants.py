@@ -11,11 +11,11 @@ from skills_app.models import Skill
 from skills_app.rights import Grant, Holder, require_permission, save_grants
 
 
-def add_grants(current: Change, skills: Collection[Skill], holder: Holder, right: str) -> int:
+def add_grants(current: Change, skills: Collection[Skill], holder: Holder, right: str, reason: str = "") -> int:
     """Returns how many of the grants are new."""
     if new := save_grants(skills, holder, right):
         granted = Grant(new[0], holder, right).as_dict()
-        current.record_each("grant.added", [(skill, None, granted) for skill in new])
+        current.record_each("grant.added", [(skill, None, granted) for skill in new], reason)
         current.touch_skill(*new)
     return len(new)
 

@@ -31,16 +31,19 @@ def _facts(provider: Provider) -> dict[str, Any]:
     return {name: getattr(provider, name) for name in ("kind", "origins", "instructions", *oauth)}
 
 
-def save_provider(*, actor: Actor, name: str, server_url: str = "", **given: Any) -> tuple[Provider, bool]:
+def save_provider(
+    *, actor: Actor, name: str, server_url: str = "", discovers: bool = True, **given: Any
+) -> tuple[Provider, bool]:
     """Sets the given fields, and says if the provider was created. `client_secret` is stored encrypted.
 
     With `mcp_url`, the fields that are not given are discovered, and Skillward registers unless it has a client id.
+    Without `discovers` no server is contacted, and the fields are those that an earlier discovery found.
     """
     require_permission(actor, RolePermission.EDIT_PROVIDERS)
     if not PROVIDER_NAME.fullmatch(name):
         fix = msg("Use at most 64 lower-case letters, digits, _ and -, starting with a letter.")
         raise invalid("name", msg("That cannot be a provider's name."), fix)
-    if given.get("mcp_url"):
+    if given.get("mcp_url") and discovers:
         given = _with_discovered(name, given, server_url)
     with change(actor) as current:
         provider = Provider.objects.filter(name=name).first() or Provider(name=name)
@@ -125,7 +128,7 @@ def _check(provider: Provider) -> None:
         if not getattr(provider, field):
             fix = msg("Add it. For an MCP server, give only its URL, and the rest is discovered.")
             raise invalid(field, msg("An OAuth2 provider needs {field}.", field=field), fix)
-    for field in _URLS:
+    for field in (*_URLS, "mcp_url"):
         setattr(provider, field, getattr(provider, field) and checked_url(field, getattr(provider, field)))
     if provider.client_secret_source and not _SOURCE.fullmatch(provider.client_secret_source):
         fix = msg("Name a variable, such as env:GITHUB_SECRET. The secret itself goes in client_secret.")

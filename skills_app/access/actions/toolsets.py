@@ -18,7 +18,6 @@ from skills_app.messages import msg, shorten
 from skills_app.models import Skill, Toolset, Version
 from skills_app.rights import Holder, ToolsetGrant, holder_keys_of, key_of, require_permission, toolset_grants
 
-MAX_NAMED_SKILLS, MAX_TAGS, MAX_DESCRIPTION_LENGTH = 10_000, 200, 1000
 _NAME = re.compile(r"[a-z][a-z0-9_-]{0,63}")
 _TAG = re.compile(r"[^\s,，、]([^,，、\n]{0,62}[^\s,，、])?")
 

@@ -2,12 +2,13 @@
 
 from policies.models import Account
 from policies.roles import RolePermission
-from skills_app.alerts.raising import raise_version_alert
+from skills_app.alerts.raising import raise_version_alerts
 from skills_app.changes.lookups import find_version
 from skills_app.changes.refusals import blocked, invalid
-from skills_app.changes.transaction import change
+from skills_app.changes.transaction import Change, change
 from skills_app.errors import Code, SkillwardError
 from skills_app.infra import clock
+from skills_app.infra.rows import update_rows
 from skills_app.messages import msg
 from skills_app.models import AlertKind, Review, ReviewDecision, ReviewRole, Status, Version
 from skills_app.registry.fallbacks import fallback_footprint
@@ -45,13 +46,20 @@ def record_review_request(*, actor: Account, name: str, number: str) -> Version:
             raise blocked(cause, msg("A staging version is in its owners' inbox without asking."))
         refuse_if_rejected(reviews_of(version))
         if version.review_requested_at is None:
-            version.review_requested_at = clock.now()
-            version.save(update_fields=["review_requested_at"])
-            current.touch_skill(version.skill)
-            current.record("review.requested", version, after={"digest": version.digest})
-            title = msg("{version} waits for security's review", version=version)
-            raise_version_alert(version, AlertKind.REVIEW, title)
+            ask_for_reviews(current, [version])
     return version
+
+
+def ask_for_reviews(current: Change, versions: list[Version]) -> None:
+    """Puts dev versions in security's inbox. The caller has checked that the actor may, and that none is rejected."""
+    now = clock.now()
+    for version in versions:
+        version.review_requested_at = now
+    update_rows(Version, [{"id": version.pk, "review_requested_at": now} for version in versions])
+    current.touch_skill(*(version.skill for version in versions))
+    current.record_each("review.requested", [(version, None, {"digest": version.digest}) for version in versions])
+    titles = {version: msg("{version} waits for security's review", version=version) for version in versions}
+    raise_version_alerts(AlertKind.REVIEW, titles)
 
 
 def check_review(actor: Account, role: str, decision: str, comment: str = "") -> None:

@@ -1,7 +1,9 @@
 """Actions by which an owner sets a skill's shares, testers, shadows, gate and ramp, and a version's overrides."""
 
+from collections import defaultdict
+from collections.abc import Collection
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from policies.models import Account, Actor
 from policies.roles import RolePermission
@@ -10,6 +12,7 @@ from skills_app.changes.refusals import blocked, invalid, stale
 from skills_app.changes.transaction import Change, change
 from skills_app.formats.durations import parse_duration
 from skills_app.formats.tolerances import MAX_TOLERATED_PATHS, WRITE_A_PATH, Tolerance, tolerance_problem
+from skills_app.infra.rows import update_rows
 from skills_app.messages import msg, shorten
 from skills_app.models import Rollout, ShadowSample, ShadowTotals, Skill, Status, Version
 from skills_app.releases.actions.transitions import set_ratio_by_hand, start_ramp, stop_ramp
@@ -17,6 +20,19 @@ from skills_app.releases.ramp_decision import DEFAULT_HOLD, DEFAULT_STEPS
 from skills_app.releases.shadow_report import shadow_report
 from skills_app.rights import require_owner, require_permission
 from skills_app.stats.gates import as_percent
+
+_SETTING_COLUMNS = (
+    *("skill_id", "staging_ratio", "tester_users", "tester_agents", "pause_on_drift"),
+    *("shadow_ratio", "shadow_ignore", "shadow_unordered", "own_gate"),
+)
+
+
+class SettingChange(NamedTuple):
+    """What an audit event will record."""
+
+    action: str
+    before: dict[str, Any]
+    after: dict[str, Any]
 
 
 def update_rollout(*, actor: Actor, name: str, reason: str = "", **given: Any) -> Skill:
@@ -29,13 +45,11 @@ def update_rollout(*, actor: Actor, name: str, reason: str = "", **given: Any) -
         skill = find_skill(name)
         require_owner(actor, skill)
         _check_unchanged(skill, given.get("version"), given.get("expected_ratio"))
-        _set_audience(current, skill.rollout, given, reason)
-        if "shadow" in given:
-            _set_shadow(current, skill.rollout, {"ratio": 0} if given["shadow"] is None else given["shadow"], reason)
-        _set_gate(current, skill.rollout, given.get("gate", {}), reason)
-        if (pause := given.get("pause_on_drift")) not in (None, skill.rollout.pause_on_drift):
-            Rollout.objects.filter(skill=skill).update(pause_on_drift=pause)
-            current.record("rollout.drift_set", skill, {"pause_on_drift": not pause}, {"pause_on_drift": pause}, reason)
+        _check_tester_agents(skill.rollout, given.get("testers", {}).get("agents", ()))
+        given |= {"shadow": {"ratio": 0}} if given.get("shadow", {}) is None else {}
+        store_settings(current, {skill.rollout: changed_settings(skill.rollout, given)}, reason)
+        if given.get("shadow", {}).get("restart") and (staging := skill.staging_version()):
+            _restart_shadows(current, staging, reason)
         if "traffic_ratio" in given:
             set_ratio_by_hand(current, _newer_active_version(skill), given["traffic_ratio"], reason)
         if (ramp := given.get("ramp")) is not None:
@@ -68,43 +82,72 @@ def _checked_steps(steps: list[float]) -> list[float]:
     return steps
 
 
+def _check_tester_agents(rollout: Rollout, names: Collection[str]) -> None:
+    """A tester that came with a catalog from another installation may have no account here, and may stay."""
+    known = {*Account.objects.filter(name__in=names).values_list("name", flat=True), *rollout.tester_agents}
+    if unknown := [name for name in names if name not in known]:
+        problem = msg("There is no account named {name!r}.", name=shorten(unknown[0], 150))
+        raise invalid("testers/agents", problem, msg("Check the name, or list the person under users."))
+
+
+def changed_settings(rollout: Rollout, given: dict[str, Any], *, replaces_gate: bool = False) -> list[SettingChange]:
+    """Sets the given settings on the instance, for `store_settings` to save."""
+    changes = [
+        _set_audience(rollout, given),
+        _set_shadow(rollout, given.get("shadow", {})),
+        _set_gate(rollout, given.get("gate", {}), replaces_gate),
+        _set_pause(rollout, given.get("pause_on_drift")),
+    ]
+    return [each for each in changes if each.before != each.after]
+
+
+def store_settings(current: Change, changes: dict[Rollout, list[SettingChange]], reason: str) -> None:
+    update_rows(Rollout, [{name: getattr(rollout, name) for name in _SETTING_COLUMNS} for rollout in changes])
+    by_action = defaultdict(list)
+    for rollout, own in changes.items():
+        for action, before, after in own:
+            by_action[action].append((rollout.skill, before, after))
+    for action, events in by_action.items():
+        current.record_each(action, events, reason)
+    if changed := [rollout.skill for rollout, own in changes.items() if own]:
+        current.touch_skill(*changed)
+
+
 def _audience(rollout: Rollout) -> dict[str, Any]:
     return {"staging_ratio": rollout.staging_ratio, **rollout.testers}
 
 
-def _set_audience(current: Change, rollout: Rollout, given: dict[str, Any], reason: str) -> None:
+def _set_audience(rollout: Rollout, given: dict[str, Any]) -> SettingChange:
     before, testers = _audience(rollout), given.get("testers", {})
     rollout.staging_ratio = given.get("staging_ratio", rollout.staging_ratio)
     rollout.tester_users = list(dict.fromkeys(testers.get("users", rollout.tester_users)))
     rollout.tester_agents = list(dict.fromkeys(testers.get("agents", rollout.tester_agents)))
-    known = set(Account.objects.filter(name__in=rollout.tester_agents).values_list("name", flat=True))
-    if unknown := [name for name in rollout.tester_agents if name not in known]:
-        problem = msg("There is no account named {name!r}.", name=shorten(unknown[0], 150))
-        raise invalid("testers/agents", problem, msg("Check the name, or list the person under users."))
-    if _audience(rollout) != before:
-        rollout.save(update_fields=["staging_ratio", "tester_users", "tester_agents"])
-        current.record("rollout.testers_set", rollout.skill, before, _audience(rollout), reason)
-        current.touch_skill(rollout.skill)
+    return SettingChange("rollout.testers_set", before, _audience(rollout))
 
 
-def _set_shadow(current: Change, rollout: Rollout, given: dict[str, Any], reason: str) -> None:
+def _set_shadow(rollout: Rollout, given: dict[str, Any]) -> SettingChange:
     before = rollout.shadow
     rollout.shadow_ratio = given.get("ratio", rollout.shadow_ratio)
     rollout.shadow_ignore, rollout.shadow_unordered = (
-        _checked_paths(key, given.get(key, before[key])) for key in Tolerance._fields
+        _checked_paths(key, given[key]) if key in given else before[key] for key in Tolerance._fields
     )
-    if rollout.shadow != before:
-        rollout.save(update_fields=["shadow_ratio", "shadow_ignore", "shadow_unordered"])
-        ignores_more = any(set(rollout.shadow[key]) - set(before[key]) for key in Tolerance._fields)
-        action = "shadow.path_ignored" if ignores_more and rollout.shadow_ratio == before["ratio"] else "shadow.set"
-        current.record(action, rollout.skill, before, rollout.shadow, reason)
-        current.touch_skill(rollout.skill)
-    if given.get("restart") and (staging := rollout.skill.staging_version()):
-        report = shadow_report(staging)
-        forgotten = {name: getattr(report, name) for name in ("same", "differing", "failed", "skipped")}
-        for model in (ShadowTotals, ShadowSample):
-            model.objects.filter(version=staging).delete()
-        current.record("shadow.restarted", staging, forgotten, reason=reason)
+    ignores_more = any(set(rollout.shadow[key]) - set(before[key]) for key in Tolerance._fields)
+    action = "shadow.path_ignored" if ignores_more and rollout.shadow_ratio == before["ratio"] else "shadow.set"
+    return SettingChange(action, before, rollout.shadow)
+
+
+def _set_pause(rollout: Rollout, pause: bool | None) -> SettingChange:
+    before = rollout.pause_on_drift
+    rollout.pause_on_drift = before if pause is None else pause
+    return SettingChange("rollout.drift_set", {"pause_on_drift": before}, {"pause_on_drift": rollout.pause_on_drift})
+
+
+def _restart_shadows(current: Change, staging: Version, reason: str) -> None:
+    report = shadow_report(staging)
+    forgotten = {name: getattr(report, name) for name in ("same", "differing", "failed", "skipped")}
+    for model in (ShadowTotals, ShadowSample):
+        model.objects.filter(version=staging).delete()
+    current.record("shadow.restarted", staging, forgotten, reason=reason)
 
 
 def _checked_paths(key: str, paths: list[str]) -> list[str]:
@@ -122,18 +165,13 @@ def tolerate_path(*, actor: Actor, name: str, key: str, path: str) -> None:
         update_rollout(actor=actor, name=name, shadow={key: [*find_skill(name).rollout.shadow[key], path]})
 
 
-def _set_gate(current: Change, rollout: Rollout, given: dict[str, Any], reason: str) -> None:
-    if not given:
-        return
+def _set_gate(rollout: Rollout, given: dict[str, Any], replaces: bool) -> SettingChange:
     before, limits = rollout.gate, dict(given)
     if "hold" in limits:
         limits["hold_seconds"] = parse_duration(limits.pop("hold"))
-    rollout.own_gate |= limits
-    rollout.save(update_fields=["own_gate"])
-    if rollout.gate != before:
-        action = "gate.loosened" if rollout.gate.is_looser_than(before) else "gate.tightened"
-        current.record(action, rollout.skill, before.as_dict(), rollout.gate.as_dict(), reason)
-        current.touch_skill(rollout.skill)
+    rollout.own_gate = limits if replaces else rollout.own_gate | limits
+    action = "gate.loosened" if rollout.gate.is_looser_than(before) else "gate.tightened"
+    return SettingChange(action, before.as_dict(), rollout.gate.as_dict())
 
 
 def overridable_settings(version: Version) -> tuple[str, ...]:
@@ -147,17 +185,23 @@ def set_overrides(*, actor: Actor, name: str, number: str, reason: str = "", **g
     with change(actor) as current:
         version = find_version(name, number)
         require_owner(actor, version.skill)
-        if version.status == Status.DEV:
+        overrides = {key: value for key, value in (version.overrides | given).items() if value is not None}
+        # A dev version has only those that came with it in a catalog, which an owner may remove.
+        if version.status == Status.DEV and any(value is not None for value in given.values()):
             cause = msg("{version} is in dev.", version=version)
             raise blocked(cause, msg("Change its manifest, and register it again."))
-        for key in given.keys() - overridable_settings(version):
-            if given[key] is not None:
-                problem = msg("{key} has no effect on a workflow: each step has its own.", key=key)
-                raise invalid(key, problem, msg("Override it on the step's skill."))
-        before = version.overrides
-        version.overrides = {key: value for key, value in (before | given).items() if value is not None}
-        if version.overrides != before:
-            version.save(update_fields=["overrides"])
-            current.record("version.overridden", version, before, version.overrides, reason)
-            current.touch_skill(version.skill)
+        replace_overrides(current, version, overrides, reason)
     return version
+
+
+def replace_overrides(current: Change, version: Version, overrides: dict[str, float], reason: str) -> None:
+    require_permission(current.actor, RolePermission.RELEASE)
+    require_owner(current.actor, version.skill)
+    for key in overrides.keys() - version.overrides.keys() - {*overridable_settings(version)}:
+        problem = msg("{key} has no effect on a workflow: each step has its own.", key=key)
+        raise invalid(key, problem, msg("Override it on the step's skill."))
+    if overrides != (before := version.overrides):
+        version.overrides = overrides
+        version.save(update_fields=["overrides"])
+        current.record("version.overridden", version, before, overrides, reason)
+        current.touch_skill(version.skill)

@@ -1,0 +1,174 @@
+"""Commands that keep the catalog in a folder: export, plan and apply."""
+
+import base64
+import contextlib
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from governance import environment
+from governance.cli.connection import body_or_exit, with_client
+from governance.cli.json_output import CommandError, add_to_json, json_option, set_json_error
+from governance.cli.output import show, show_finding, tell
+from governance.cli.progress import ProgressBar
+from skills_app.client import Client, Response, UnreachableError
+from skills_app.errors import Code
+from skills_app.toolchain.catalog_folders import file_in, paths_in, read_files, write_file
+
+_HAS_CHANGES = 2
+_SIGNS = {"created": "+", "updated": "~", "deleted": "-"}
+_MAX_LISTED = 20
+
+
+@contextlib.contextmanager
+def _file_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise click.FileError(str(error.filename), error.strerror) from None
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@json_option
+@with_client
+def export(client: Client, folder: Path) -> None:
+    """Write the server's catalog to DIR as YAML, with no secret. It replaces the files of an earlier export."""
+    from skills_app.manifests.documents import write_yaml
+
+    exported = body_or_exit(client.manage("GET", "catalog"))
+    files = {path: file_in(folder, path) for path in (*exported["files"], *exported["withdrawn"])}
+    written, removed = [], [path for path in exported["withdrawn"] if files[path].is_file()]
+    with _file_errors(), ProgressBar("Writing", len(exported["files"])) as bar:
+        for path, value in exported["files"].items():
+            written += [path] if write_file(files[path], write_yaml(value).encode()) else []
+            bar.advance()
+        for path in removed:
+            files[path].unlink()
+        others = [path for path in paths_in(folder) if path not in files]
+    add_to_json({"files": len(exported["files"]), "written": written, "removed": removed, "others": others})
+    show(f"Exported {len(exported['files'])} files to {folder}, of which {len(written)} changed.")
+    for path in removed:
+        show(f"Removed {folder / path}, because that version is inactive or rejected.")
+    for path in others:
+        show(f"Left {folder / path}, which is not from the server. It is still part of a plan.")
+    tell(f"Next: commit it. Then, with another installation's URL and key: skillward plan {folder}")
+
+
+def _folder_options(command: Callable[..., None]) -> Callable[..., None]:
+    folder = click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+    prune = click.option("--prune", is_flag=True, help="Also delete what the files lack, but no version or record.")
+    return folder(prune(command))
+
+
+def _request_for(folder: Path, prune: bool) -> dict[str, Any]:
+    with _file_errors():
+        files = read_files(folder, environment.limits().document_bytes)
+    return {"files": {path: base64.b64encode(content).decode() for path, content in files.items()}, "prune": prune}
+
+
+def _in_folder(finding: dict[str, Any], folder: Path) -> dict[str, Any]:
+    return finding | {"file": str(folder / finding["file"])} if finding.get("file") else finding
+
+
+def _send(client: Client, action: str, request: dict[str, Any], folder: Path) -> dict[str, Any]:
+    with ProgressBar(f"Waiting for the server to {action} {len(request['files'])} files", has_count=False):
+        response: Response = client.manage("POST", "catalog", action, body=request)
+    details = response.body.get("error", {}).get("details", ()) if isinstance(response.body, dict) else ()
+    if findings := [_in_folder(each, folder) for each in details if "fix" in each]:
+        for finding in findings:
+            show_finding(finding)
+        set_json_error(response.body | {"error": response.body["error"] | {"details": findings}})
+        raise click.ClickException("Nothing was changed. Correct that, and plan again.")
+    plan: dict[str, Any] = body_or_exit(response)
+    return plan | {"forbidden": [_in_folder(each, folder) for each in plan["forbidden"]]}
+
+
+def _show_line(sign: str, text: str, indent: str = "") -> None:
+    """Escapes line breaks and invisible characters, so that nobody's text can pass for another line of the plan."""
+    show(f"{sign} {indent}{''.join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)}")
+
+
+def _summary(changes: list[dict[str, Any]]) -> str:
+    counts = Counter((change["kind"], change["outcome"]) for change in changes)
+    return ", ".join(f"{kind} {outcome}: {count}" for (kind, outcome), count in counts.items())
+
+
+def _show_plan(plan: dict[str, Any]) -> None:
+    if plan["changes"]:
+        show(f"# Plan {plan['id']}\n# {_summary(plan['changes'])}")
+    else:
+        show("No changes. The server already has what the files hold.")
+    if any(change["kind"] == "version" for change in plan["changes"]):
+        show("# Each version lands in dev and asks for security's review. None is released.")
+    for change in plan["changes"]:
+        show("")
+        _show_line(_SIGNS[change["outcome"]], f"{change['kind']} {change['name']}")
+        for line in change["lines"]:
+            _show_line(line["sign"], line["text"], "    ")
+    notes = {
+        "Consequences": plan["consequences"],
+        "Kept, though not in the files. --prune would remove these": [
+            f"{each['kind']} {each['name']}" for each in plan["kept"]
+        ],
+        "This key may not apply it": [f"{each['file']}: {each['message']} {each['fix']}" for each in plan["forbidden"]],
+    }
+    for title, lines in notes.items():
+        if lines:
+            show(f"\n# {title}:")
+        limit = len(lines) if title == "Consequences" else _MAX_LISTED
+        for text in lines[:limit]:
+            _show_line("#", text, "    ")
+        if len(lines) > limit:
+            _show_line("#", f"and {len(lines) - limit} more, which --json lists", "    ")
+
+
+class _PlanCommand(click.Command):
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        try:
+            return super().parse_args(context, arguments)
+        except click.UsageError as error:
+            error.exit_code = 1  # Click's own 2 would tell a pipeline that there are changes.
+            raise
+
+
+@click.command(cls=_PlanCommand)
+@_folder_options
+@json_option
+@with_client
+def plan(client: Client, folder: Path, prune: bool) -> None:
+    """Show what applying DIR would change. Exits with 0 for no changes, 2 for some, and 1 on an error."""
+    add_to_json(planned := _send(client, "plan", _request_for(folder, prune), folder))
+    _show_plan(planned)
+    if planned["changes"]:
+        tell(f"Next: skillward apply {folder}{' --prune' * prune} --plan {planned['id']}")
+        raise click.exceptions.Exit(_HAS_CHANGES)
+
+
+@click.command()
+@_folder_options
+@click.option("--plan", "plan_id", metavar="ID", help="Refuse unless the changes are still those of this plan.")
+@click.option("--reason", default="", help="For the audit log, such as the commit.")
+@json_option
+@with_client
+def apply(client: Client, folder: Path, prune: bool, plan_id: str | None, reason: str) -> None:
+    """Make the server's catalog hold what DIR does: all of it, or nothing. New versions land in dev."""
+    request = _request_for(folder, prune)
+    planned = _send(client, "plan", request, folder)
+    if planned["changes"]:
+        request |= {"plan": planned["id"] if plan_id is None else plan_id, "reason": reason}
+        try:
+            planned |= {"changes": _send(client, "apply", request, folder)["changes"]}
+        except UnreachableError as error:
+            cause = f"The server's answer was lost: {error}. All of it was applied, or none."
+            raise CommandError(Code.OUTCOME_UNKNOWN, cause, f"To see which, run: skillward plan {folder}") from None
+    add_to_json(planned)
+    _show_plan(planned)
+    if planned["changes"]:
+        show("\nApplied.")
+    if any(change["kind"] == "version" for change in planned["changes"]):
+        tell("Next: security reads what waits with: skillward review")

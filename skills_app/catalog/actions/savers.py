@@ -1,0 +1,181 @@
+"""Saves and removes each section's entries, through the actions that the API and the admin call."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from policies.destinations import PACKAGE
+from policies.models import Actor, Destination, Detector, Provider, ProviderKind, Rule
+from policies.roles import RolePermission
+from skills_app.access.actions.destinations import delete_destination, save_destination
+from skills_app.access.actions.providers import delete_provider, save_provider
+from skills_app.access.actions.toolsets import delete_toolset, save_toolset
+from skills_app.catalog import sections, stored
+from skills_app.catalog.actions.mistakes import Mistakes
+from skills_app.catalog.folders import repeated
+from skills_app.catalog.sections import Section
+from skills_app.changes.lookups import find_skill, find_version
+from skills_app.changes.transaction import change
+from skills_app.formats.mcp import STDIO
+from skills_app.manifests.documents import Document
+from skills_app.models import Rollout, Toolset
+from skills_app.releases.actions.rollouts import changed_settings, replace_overrides, store_settings
+from skills_app.rights import owned_skills, require_owner, require_permission
+from skills_app.rules.actions import delete_detector, delete_rule, save_detector, save_rule
+
+
+@dataclass
+class Applying:
+    actor: Actor
+    prune: bool
+    reason: str
+    # The skills that have a manifest in the folder, and so may be released soon.
+    coming_skills: Collection[str] = ()
+    mistakes: Mistakes = field(default_factory=Mistakes)
+
+
+class Saver:
+    """By default, a section's entries are saved and removed one at a time."""
+
+    section: Section
+
+    def __init__(self, applying: Applying, before: stored.Entries, entries: dict[str, Document]) -> None:
+        self.applying, self.actor, self.reason = applying, applying.actor, applying.reason
+        self.before, self.entries = before, entries
+        # The entries that differ from the stored ones. Only they need any rights.
+        self.changed = {name: entry for name, entry in entries.items() if entry.value != before.get(name)}
+        self._listed = entries.keys() - self.changed.keys()
+
+    def save(self) -> None:
+        for entry in self.changed.values():
+            with self.applying.mistakes.at(entry):
+                if (name := self.save_one(dict(entry.value))) in self._listed:
+                    self.applying.mistakes.findings.append(repeated(self.section, entry, name))
+                self._listed.add(name)
+
+    def unlisted(self) -> list[str]:
+        """Returns what the server has and the file lacks. Call it after `save`."""
+        return [name for name in self.before if name not in self._listed]
+
+    def prune(self) -> None:
+        for name in self.unlisted():
+            with self.applying.mistakes.at(self.whole_file):
+                self.remove_one(name)
+
+    @property
+    def whole_file(self) -> Document:
+        return Document(next((each.file for each in self.entries.values()), f"{self.section.name}.yaml"), {})
+
+    def save_one(self, given: dict[str, Any]) -> str:
+        """Returns the name under which it is stored, which may be spelt otherwise."""
+        raise NotImplementedError
+
+    def remove_one(self, name: str) -> None:
+        raise NotImplementedError
+
+
+class RuleSaver(Saver):
+    section = sections.RULES
+
+    def save_one(self, given: dict[str, Any]) -> str:
+        options = {"replacing": Rule.objects.filter(name=given["name"]).first(), "reason": self.reason}
+        return save_rule(actor=self.actor, given=given, coming_skills=self.applying.coming_skills, **options).name
+
+    def remove_one(self, name: str) -> None:
+        delete_rule(actor=self.actor, rule=Rule.objects.get(name=name), reason=self.reason)
+
+
+class DetectorSaver(Saver):
+    section = sections.DETECTORS
+
+    def save_one(self, given: dict[str, Any]) -> str:
+        is_new = not Detector.objects.filter(name=given["name"]).exists()
+        return save_detector(actor=self.actor, is_new=is_new, reason=self.reason, **given).name
+
+    def remove_one(self, name: str) -> None:
+        delete_detector(actor=self.actor, name=name, reason=self.reason)
+
+
+class DestinationSaver(Saver):
+    section = sections.DESTINATIONS
+
+    def save_one(self, given: dict[str, Any]) -> str:
+        return save_destination(actor=self.actor, **stored.DESTINATION_DEFAULTS | given)[0].origin
+
+    def unlisted(self) -> list[str]:
+        """Only a command on the host adds a stdio server or a Python package, so no folder could bring one back."""
+        return [name for name in super().unlisted() if not (STDIO.fullmatch(name) or PACKAGE.fullmatch(name))]
+
+    def remove_one(self, name: str) -> None:
+        delete_destination(actor=self.actor, destination=Destination.objects.get(origin=name))
+
+
+class ProviderSaver(Saver):
+    section = sections.PROVIDERS
+
+    def save_one(self, given: dict[str, Any]) -> str:
+        fields = stored.PROVIDER_DEFAULTS | {"kind": ProviderKind.OAUTH2.value} | given
+        # With an issuer, even an empty one, another client id counts as another registration and disconnects everyone.
+        if not (fields["issuer"] or Provider.objects.filter(name=given["name"]).exclude(issuer="").exists()):
+            del fields["issuer"]
+        return save_provider(actor=self.actor, discovers=False, **fields)[0].name
+
+    def remove_one(self, name: str) -> None:
+        delete_provider(actor=self.actor, name=name)
+
+
+class ToolsetSaver(Saver):
+    section = sections.TOOLSETS
+
+    def save_one(self, given: dict[str, Any]) -> str:
+        is_new = not Toolset.objects.filter(name=given["name"]).exists()
+        return save_toolset(actor=self.actor, is_new=is_new, reason=self.reason, **stored.TOOLSET_DEFAULTS | given).name
+
+    def remove_one(self, name: str) -> None:
+        delete_toolset(actor=self.actor, name=name, reason=self.reason)
+
+
+class OverridesSaver(Saver):
+    section = sections.OVERRIDES
+
+    def save_one(self, given: dict[str, Any]) -> str:
+        name, _, number = given.pop("version").partition("@")
+        values = {key: value if key == "backoff_factor" else int(value) for key, value in given.items()}
+        with change(self.actor) as current:
+            replace_overrides(current, version := find_version(name, number), values, self.reason)
+        return str(version)
+
+    def remove_one(self, name: str) -> None:
+        self.save_one({"version": name})
+
+
+class RolloutSaver(Saver):
+    """Every skill may have an entry, so they are saved together."""
+
+    section = sections.ROLLOUTS
+
+    def save(self) -> None:
+        self._set(self.changed)
+
+    def unlisted(self) -> list[str]:
+        return [name for name in self.before if name not in self.entries]
+
+    def prune(self) -> None:
+        self._set(dict.fromkeys(self.unlisted(), self.whole_file))
+
+    def _set(self, entries: dict[str, Document]) -> None:
+        if not entries:
+            return
+        rows = Rollout.objects.select_related("skill")
+        rollouts, owned, events = {row.skill.name: row for row in rows}, owned_skills(self.actor), {}
+        for name, entry in entries.items():
+            with self.applying.mistakes.at(entry):
+                rollout = rollouts.get(name) or find_skill(name).rollout
+                if rollout.pk not in owned:
+                    require_permission(self.actor, RolePermission.RELEASE)
+                    require_owner(self.actor, rollout.skill)
+                given = stored.ROLLOUT_DEFAULTS | entry.value
+                given |= {key: stored.ROLLOUT_DEFAULTS[key] | given[key] for key in ("testers", "shadow")}
+                events[rollout] = changed_settings(rollout, given, replaces_gate=True)
+        with change(self.actor) as current:
+            store_settings(current, events, self.reason)

@@ -1,0 +1,44 @@
+"""What `skillward export` and `skillward policies export` write."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import transaction
+
+from skills_app.catalog import stored
+from skills_app.catalog.sections import IMPORTED, RULES, SECTIONS, Section
+from skills_app.manifests.documents import write_yaml
+from skills_app.models import Installation
+
+
+@dataclass(frozen=True)
+class Export:
+    # The value to write as YAML to each path.
+    files: dict[str, Any]
+    # The paths of the versions that are left out, which an earlier export may have written.
+    withdrawn: list[str]
+
+
+def _content(section: Section) -> dict[str, Any]:
+    return {section.name: list(section.read_stored().values())}
+
+
+def _path_of(version: str) -> str:
+    return "skills/{}/{}.skill.yaml".format(*version.split("@"))
+
+
+def export_catalog() -> Export:
+    with transaction.atomic():
+        Installation.objects.select_for_update().get()  # Otherwise a change could fall between two files.
+        files = {f"{section.name}.yaml": _content(section) for section in SECTIONS}
+        rows = list(stored.exported_versions().values_list("skill__name", "number", "document", "is_imported"))
+        every_version = stored.digests()
+    documents = {f"{name}@{number}": document for name, number, document, _ in rows}
+    files[f"{IMPORTED}.yaml"] = {IMPORTED: sorted(f"{name}@{number}" for name, number, _, flag in rows if flag)}
+    files |= {_path_of(version): json.loads(documents[version]) for version in sorted(documents)}
+    return Export(files, sorted(map(_path_of, every_version.keys() - documents.keys())))
+
+
+def write_rules() -> str:
+    return write_yaml(_content(RULES))

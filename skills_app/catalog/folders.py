@@ -1,0 +1,167 @@
+"""Reads the files of a catalog, and makes the checks that need no database."""
+
+import contextlib
+import posixpath
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
+
+from django.conf import settings
+
+from skills_app.catalog.sections import IMPORTED, SECTIONS, Section
+from skills_app.errors import Code
+from skills_app.manifests.documents import Document, SourceFile, read_document
+from skills_app.manifests.findings import Finding, ManifestError
+from skills_app.manifests.loading import LoadedManifest, load_document
+from skills_app.manifests.manifest import digest_of
+from skills_app.messages import listed, msg, nearest
+from skills_app.schemas.redaction import Secrets
+from skills_app.schemas.violations import find_violations
+
+# The code of a finding that says that the key lacks a right.
+FORBIDDEN = "forbidden"
+_BY_NAME = {section.name: section for section in SECTIONS}
+
+
+class CatalogError(ManifestError):
+    """The mistakes in a catalog's files, each with its file and line."""
+
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        super().__init__(findings)
+        if self.code is Code.MANIFEST_INVALID:
+            self.code = Code.FORBIDDEN if findings[0].code == FORBIDDEN else Code.VALIDATION_FAILED
+            self.status = self.code.status
+
+
+@dataclass
+class Folder:
+    # The entries of each section that has a file, by their names.
+    sections: dict[Section, dict[str, Document]] = field(default_factory=dict)
+    # The manifests that the server does not hold as they are, by name and version.
+    manifests: dict[str, LoadedManifest] = field(default_factory=dict)
+    imported: set[str] = field(default_factory=set)
+    # The names of all the skills that have a manifest in it.
+    skills: set[str] = field(default_factory=set)
+
+
+def _list_in(file: SourceFile, key: str, max_bytes: int) -> Document:
+    document = read_document(file, replace(settings.LIMITS, manifest_bytes=max_bytes))
+    if isinstance(document.value, dict) and list(document.value) == [key]:
+        document = document.at(key)
+    if not isinstance(document.value, list):
+        fix = msg('Begin with "{key}:", and each entry under it with "- ". For none, write "{key}: []".', key=key)
+        cause = msg("The file holds no list of {key}.", key=key)
+        raise ManifestError([document.finding("not_a_list", (), cause, fix)])
+    return document
+
+
+def read_section(section: Section, file: SourceFile, max_bytes: int) -> dict[str, Document]:
+    document, entries, findings = _list_in(file, section.name, max_bytes), dict[str, Document](), []
+    for index in range(len(document.value)):
+        entry = document.at(index)
+        if isinstance(entry.value, dict):  # A key with nothing after it is the same as no key.
+            entry = replace(entry, value={key: value for key, value in entry.value.items() if value is not None})
+        if mistakes := find_violations(section.schema, entry.value, entry.value, Secrets()):
+            findings += (entry.finding("bad_entry", each.path, str(each), each.suggestion) for each in mistakes)
+        elif entries.setdefault(entry.value[section.key], entry) is not entry:
+            findings.append(repeated(section, entry, entry.value[section.key]))
+    if findings:
+        raise CatalogError(findings)
+    return entries
+
+
+def repeated(section: Section, entry: Document, name: str) -> Finding:
+    problem = msg("The name {name} is repeated.", name=name)
+    return entry.finding("repeated_entry", (section.key,), problem, msg("Keep one of the two, or rename one."))
+
+
+def read_folder(files: Mapping[str, bytes], stored_digests: Mapping[str, str]) -> Folder:
+    """A file at the top with a section's name holds that section. Every other file is a manifest or a schema."""
+    reader = _Reader(files, stored_digests)
+    for path in sorted(files):
+        with reader.noting_errors(path):
+            reader.read(path)
+    if findings := [each for path, found in reader.errors.items() if path not in reader.schemas for each in found]:
+        raise CatalogError(findings)
+    return reader.folder
+
+
+class _Reader:
+    def __init__(self, files: Mapping[str, bytes], stored_digests: Mapping[str, str]) -> None:
+        self._files, self._stored = files, {digest: version for version, digest in stored_digests.items()}
+        # The first file that holds each section or version, with the version's digest.
+        self._first: dict[str, tuple[str, str]] = {}
+        self.folder, self.errors, self.schemas = Folder(), dict[str, list[Finding]](), set[str]()
+
+    @contextlib.contextmanager
+    def noting_errors(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except ManifestError as error:
+            self.errors[path] = error.findings
+
+    def read(self, path: str) -> None:
+        file, parts = SourceFile(path, self._files[path]), PurePosixPath(path)
+        name, limit = parts.stem.lower() if len(parts.parts) == 1 else "", settings.LIMITS.document_bytes
+        if name in _BY_NAME or name == IMPORTED:
+            self._refuse_second(Document(path, None), name, path)
+        if name in _BY_NAME:
+            self.folder.sections[_BY_NAME[name]] = read_section(_BY_NAME[name], file, limit)
+        elif name == IMPORTED:
+            self.folder.imported = _versions_in(_list_in(file, IMPORTED, limit))
+        elif "schemas" not in parts.parts[:-1] or parts.name.endswith(".skill.yaml"):
+            self._read_manifest(read_document(file, settings.LIMITS), path)
+
+    def _refuse_second(self, document: Document, name: str, content: str) -> None:
+        path, first_content = self._first.setdefault(name, (document.file or "", content))
+        if content != first_content:
+            cause = msg("{other} also holds {name}, with other content.", other=path, name=name)
+            raise ManifestError([document.finding("given_twice", ("version",), cause, msg("Keep one of the two."))])
+
+    def _read_manifest(self, document: Document, path: str) -> None:
+        def find_schema(key: str, relative: str | None) -> SourceFile | None:
+            if relative is None:
+                return None
+            found = posixpath.normpath(posixpath.join(posixpath.dirname(path), relative.replace("\\", "/")))
+            if found not in self._files:
+                raise OSError(0, msg("it is not in the folder"))
+            self.schemas.add(found)
+            return SourceFile(found, self._files[found])
+
+        # What the server already holds is not checked again. That is slow, and a later release may be stricter.
+        if (digest := digest_of(document.value)) not in self._stored:
+            _refuse_misnamed_section(document, path)
+            loaded = load_document(document, find_schema, settings.LIMITS)
+            if (digest := loaded.manifest.digest) not in self._stored:
+                self.folder.manifests[str(loaded.manifest)] = loaded
+        version = self._stored.get(digest) or str(loaded.manifest)
+        self._refuse_second(document, version, digest)
+        self.folder.skills.add(version.partition("@")[0])
+
+
+def _refuse_misnamed_section(document: Document, path: str) -> None:
+    is_mapping = isinstance(document.value, dict)
+    if is_mapping and not {"name", "version", "steps"}.isdisjoint(document.value):
+        return
+    names = [*_BY_NAME, IMPORTED]
+    keys: Collection[str] = document.value if is_mapping else ()
+    if close := [name for name in names if name in keys] or nearest(PurePosixPath(path).stem, names):
+        cause = msg("This file is not a manifest, and no other file of a catalog has this path.")
+        fix = msg("Name it {name}.yaml, and keep it at the top of the folder.", name=close[0])
+        raise ManifestError([document.finding("unknown_file", (), cause, fix)])
+
+
+def _versions_in(document: Document) -> set[str]:
+    for index, item in enumerate(document.value):
+        if not (isinstance(item, str) and "@" in item):
+            cause, fix = msg("This is not a version."), msg("Write it as NAME@VERSION.")
+            raise ManifestError([document.finding("bad_entry", (index,), cause, fix)])
+    return set(document.value)
+
+
+def refuse_pruning_by_omission(folder: Folder, held: Collection[Section]) -> None:
+    """A file that was not checked out must not delete every rule. `held` are the sections with something to prune."""
+    if missing := [f"{section.name}.yaml" for section in held if section not in folder.sections]:
+        cause = msg("The folder lacks {files}, so it is not clear what to prune.", files=listed(missing))
+        fix = msg('Add the file. To delete everything of its kind, write an empty list, such as "rules: []".')
+        raise CatalogError([Document(missing[0], None).finding("missing_file", (), cause, fix)])
