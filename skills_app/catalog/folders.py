@@ -75,9 +75,9 @@ def repeated(section: Section, entry: Document, name: str) -> Finding:
     return entry.finding("repeated_entry", (section.key,), problem, msg("Keep one of the two, or rename one."))
 
 
-def read_folder(files: Mapping[str, bytes], stored_digests: Mapping[str, str]) -> Folder:
+def read_folder(files: Mapping[str, bytes], stored_digests: Mapping[str, str], *, is_for_plan: bool) -> Folder:
     """A file at the top with a section's name holds that section. Every other file is a manifest or a schema."""
-    reader = _Reader(files, stored_digests)
+    reader = _Reader(files, stored_digests, is_for_plan)
     for path in sorted(files):
         with reader.noting_errors(path):
             reader.read(path)
@@ -87,7 +87,8 @@ def read_folder(files: Mapping[str, bytes], stored_digests: Mapping[str, str]) -
 
 
 class _Reader:
-    def __init__(self, files: Mapping[str, bytes], stored_digests: Mapping[str, str]) -> None:
+    def __init__(self, files: Mapping[str, bytes], stored_digests: Mapping[str, str], is_for_plan: bool) -> None:
+        self._is_for_plan = is_for_plan
         self._files, self._stored = files, {digest: version for version, digest in stored_digests.items()}
         # The first file that holds each section or version, with the version's digest.
         self._first: dict[str, tuple[str, str]] = {}
@@ -131,7 +132,7 @@ class _Reader:
         # What the server already holds is not checked again. That is slow, and a later release may be stricter.
         if (digest := digest_of(document.value)) not in self._stored:
             _refuse_misnamed_section(document, path)
-            loaded = load_document(document, find_schema, settings.LIMITS)
+            loaded = load_document(document, find_schema, settings.LIMITS, is_quick=self._is_for_plan)
             if (digest := loaded.manifest.digest) not in self._stored:
                 self.folder.manifests[str(loaded.manifest)] = loaded
         version = self._stored.get(digest) or str(loaded.manifest)

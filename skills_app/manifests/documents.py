@@ -247,8 +247,8 @@ def _with_merged(own: dict[str, Any]) -> dict[str, Any]:
 
 
 def _plain_scalar(text: str) -> Any:
-    with contextlib.suppress(KeyError):
-        return _LITERALS[text.lower()]
+    if (lower := text.lower()) in _LITERALS:
+        return _LITERALS[lower]
     if _INTEGER.fullmatch(text):
         return int(text)
     if _FLOAT.fullmatch(text) and math.isfinite(float(text)):

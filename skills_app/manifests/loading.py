@@ -51,7 +51,9 @@ def load_manifest(file: SourceFile, find_schema: FindSchema, limits: Limits) -> 
     return load_document(read_document(file, limits), find_schema, limits)
 
 
-def load_document(source: Document, find_schema: FindSchema, limits: Limits) -> LoadedManifest:
+def load_document(
+    source: Document, find_schema: FindSchema, limits: Limits, *, is_quick: bool = False
+) -> LoadedManifest:
     _raise_on_errors(check_structure(source))
 
     contract: dict[str, Any] = {}
@@ -84,7 +86,7 @@ def load_document(source: Document, find_schema: FindSchema, limits: Limits) -> 
         cause = msg("{name} is one of the gateway's own MCP tools.", name=manifest.name)
         findings.append(source.finding("bad_value", ("name",), cause, msg("Choose another name.")))
     _raise_on_errors(findings)
-    return LoadedManifest(manifest, findings + check_readiness(source, schemas, manifest), source)
+    return LoadedManifest(manifest, findings + check_readiness(source, schemas, manifest, is_quick=is_quick), source)
 
 
 def uploaded_schemas(uploads: dict[str, SourceFile]) -> FindSchema:

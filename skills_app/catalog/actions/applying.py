@@ -72,15 +72,15 @@ def _apply(applying: Applying, folder: Folder, known_digests: dict[str, str], ex
         plan.changes += (version_change(version, against, toolsets) for version, against in versions)
 
 
-def _read(files: Mapping[str, bytes]) -> tuple[Folder, dict[str, str]]:
+def _read(files: Mapping[str, bytes], *, is_for_plan: bool) -> tuple[Folder, dict[str, str]]:
     """Reads the files before the transaction, whose lock makes every other action wait."""
-    return read_folder(files, digests := stored.digests()), digests
+    return read_folder(files, digests := stored.digests(), is_for_plan=is_for_plan), digests
 
 
 def plan_folder(*, actor: Actor, files: Mapping[str, bytes], prune: bool) -> Plan:
     """Any key that may read the catalog gets the whole plan, so that a pull request needs no key that can write."""
     require_permission(actor, RolePermission.READ_CATALOG)
-    (folder, digests), plan = _read(files), Plan()
+    (folder, digests), plan = _read(files, is_for_plan=True), Plan()
 
     def consequences_for(applier: Actor) -> list[str]:
         applying = Applying(applier, prune, "", folder.skills)
@@ -100,7 +100,7 @@ def plan_folder(*, actor: Actor, files: Mapping[str, bytes], prune: bool) -> Pla
 def apply_folder(*, actor: Actor, files: Mapping[str, bytes], prune: bool, plan_id: str, reason: str = "") -> Plan:
     """Makes all of the plan's changes, or none."""
     require_permission(actor, RolePermission.READ_CATALOG)
-    (folder, digests), plan = _read(files), Plan()
+    (folder, digests), plan = _read(files, is_for_plan=False), Plan()
     _apply(Applying(actor, prune, reason, folder.skills), folder, digests, plan_id, plan)
     return plan
 

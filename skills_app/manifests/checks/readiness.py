@@ -21,16 +21,19 @@ _MAX_OUTPUTS = 100
 _BLOCKER, _ADVICE = Severity.BLOCKER, Severity.ADVICE
 
 
-def check_readiness(source: Document, schemas: dict[str, Document], manifest: Manifest) -> list[Finding]:
+def check_readiness(
+    source: Document, schemas: dict[str, Document], manifest: Manifest, *, is_quick: bool = False
+) -> list[Finding]:
+    """With `is_quick` it skips two checks that only give advice, and that take as long as all the rest of loading."""
     inputs = _Fields(schemas["input_schema"], manifest.input_schema)
     checks = (
         _declarations(source, manifest),
         _undescribed_inputs(inputs),
         _loose_inputs(inputs, manifest),
-        _vague_outputs(source, schemas, manifest),
+        () if is_quick else _vague_outputs(source, schemas, manifest),
         _execution(source, manifest),
         _fallback(source, manifest),
-        _injection_hints(source, schemas),
+        () if is_quick else _injection_hints(source, schemas),
     )
     return [finding for check in checks for finding in islice(check, _MAX_PER_CHECK)]
 
