@@ -39,7 +39,7 @@ class FolderSerializer(BodySerializer):
         return files
 
 
-class ApplySerializer(FolderSerializer):
+class ApplyFolderSerializer(FolderSerializer):
     plan = serializers.RegexField(
         f"^[0-9a-f]{{{2 * FINGERPRINT_LENGTH}}}$",
         source="plan_id",
@@ -103,7 +103,7 @@ class ApplyView(ManagementView):
     serializer_class = PlanSerializer
     has_preview = False
 
-    @extend_schema(request=ApplySerializer)
+    @extend_schema(request=ApplyFolderSerializer)
     def post(self, request: Request) -> Response:
         """Make all of a plan's changes, or none."""
-        return self.respond(apply_folder(actor=self.actor, **self.body(ApplySerializer)))
+        return self.respond(apply_folder(actor=self.actor, **self.body(ApplyFolderSerializer)))

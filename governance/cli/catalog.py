@@ -127,13 +127,16 @@ def _show_plan(plan: dict[str, Any]) -> None:
             _show_line("#", f"and {len(lines) - limit} more, which --json lists", "    ")
 
 
+class _PlanUsageError(click.UsageError):
+    exit_code = 1  # Click's own 2 would tell a pipeline that there are changes.
+
+
 class _PlanCommand(click.Command):
     def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
         try:
             return super().parse_args(context, arguments)
         except click.UsageError as error:
-            error.exit_code = 1  # Click's own 2 would tell a pipeline that there are changes.
-            raise
+            raise _PlanUsageError(error.format_message(), error.ctx) from None
 
 
 @click.command(cls=_PlanCommand)

@@ -7,7 +7,7 @@ from typing import Any
 from django.db import transaction
 
 from skills_app.catalog import stored
-from skills_app.catalog.sections import IMPORTED, RULES, SECTIONS, Section
+from skills_app.catalog.sections import IMPORTED, RULES, SECTIONS, CatalogSection
 from skills_app.manifests.documents import write_yaml
 from skills_app.models import Installation
 
@@ -20,7 +20,7 @@ class Export:
     withdrawn: list[str]
 
 
-def _content(section: Section) -> dict[str, Any]:
+def _content(section: CatalogSection) -> dict[str, Any]:
     return {section.name: list(section.read_stored().values())}
 
 

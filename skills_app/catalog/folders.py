@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from django.conf import settings
 
-from skills_app.catalog.sections import IMPORTED, SECTIONS, Section
+from skills_app.catalog.sections import IMPORTED, SECTIONS, CatalogSection
 from skills_app.errors import Code
 from skills_app.manifests.documents import Document, SourceFile, read_document
 from skills_app.manifests.findings import Finding, ManifestError
@@ -36,7 +36,7 @@ class CatalogError(ManifestError):
 @dataclass
 class Folder:
     # The entries of each section that has a file, by their names.
-    sections: dict[Section, dict[str, Document]] = field(default_factory=dict)
+    sections: dict[CatalogSection, dict[str, Document]] = field(default_factory=dict)
     # The manifests that the server does not hold as they are, by name and version.
     manifests: dict[str, LoadedManifest] = field(default_factory=dict)
     imported: set[str] = field(default_factory=set)
@@ -55,8 +55,8 @@ def _list_in(file: SourceFile, key: str, max_bytes: int) -> Document:
     return document
 
 
-def read_section(section: Section, file: SourceFile, max_bytes: int) -> dict[str, Document]:
-    document, entries, findings = _list_in(file, section.name, max_bytes), dict[str, Document](), []
+def read_section(section: CatalogSection, file: SourceFile, max_bytes: int) -> dict[str, Document]:
+    document, entries, findings = _list_in(file, section.name, max_bytes), dict[str, Document](), list[Finding]()
     for index in range(len(document.value)):
         entry = document.at(index)
         if isinstance(entry.value, dict):  # A key with nothing after it is the same as no key.
@@ -70,7 +70,7 @@ def read_section(section: Section, file: SourceFile, max_bytes: int) -> dict[str
     return entries
 
 
-def repeated(section: Section, entry: Document, name: str) -> Finding:
+def repeated(section: CatalogSection, entry: Document, name: str) -> Finding:
     problem = msg("The name {name} is repeated.", name=name)
     return entry.finding("repeated_entry", (section.key,), problem, msg("Keep one of the two, or rename one."))
 
@@ -160,7 +160,7 @@ def _versions_in(document: Document) -> set[str]:
     return set(document.value)
 
 
-def refuse_pruning_by_omission(folder: Folder, held: Collection[Section]) -> None:
+def refuse_pruning_by_omission(folder: Folder, held: Collection[CatalogSection]) -> None:
     """A file that was not checked out must not delete every rule. `held` are the sections with something to prune."""
     if missing := [f"{section.name}.yaml" for section in held if section not in folder.sections]:
         cause = msg("The folder lacks {files}, so it is not clear what to prune.", files=listed(missing))

@@ -10,7 +10,7 @@ from typing import Any
 from policies.models import ProviderKind
 from skills_app.calls.snapshot.toolsets import ToolsetEntry
 from skills_app.catalog import stored
-from skills_app.catalog.sections import DESTINATIONS, PROVIDERS, RULES, SECTIONS, Section
+from skills_app.catalog.sections import DESTINATIONS, PROVIDERS, RULES, SECTIONS, CatalogSection
 from skills_app.manifests.findings import Finding
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import listed, msg
@@ -64,7 +64,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class State:
-    sections: dict[Section, stored.Entries]
+    sections: dict[CatalogSection, stored.Entries]
     digests: dict[str, str]
 
     @classmethod
@@ -108,7 +108,7 @@ def _is_names(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 
-def _warnings(section: Section, old: stored.Entry, new: stored.Entry) -> Iterator[str]:
+def _warnings(section: CatalogSection, old: stored.Entry, new: stored.Entry) -> Iterator[str]:
     if section is DESTINATIONS and (added := [name for name in new.get("env", ()) if name not in old.get("env", ())]):
         yield msg("No value travels with it. Set these on this installation: {names}.", names=listed(added))
     elif section is PROVIDERS and new.get("kind") == ProviderKind.OAUTH2 and new["client_id"] != old.get("client_id"):
@@ -125,7 +125,7 @@ def _is_active(name: str) -> bool:
     return Version.objects.filter(skill__name=name, status=Status.ACTIVE).exists()
 
 
-def section_changes(section: Section, before: stored.Entries, after: stored.Entries) -> Iterator[PlannedChange]:
+def section_changes(section: CatalogSection, before: stored.Entries, after: stored.Entries) -> Iterator[PlannedChange]:
     for name in sorted(before | after):
         if (old := before.get(name, {})) != (new := after.get(name, {})):
             lines = list(_lines(old | {section.key: name}, new | {section.key: name}))

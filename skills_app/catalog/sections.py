@@ -19,7 +19,7 @@ IMPORTED = "imported"
 
 
 @dataclass(frozen=True, eq=False)
-class Section:
+class CatalogSection:
     # The file's name without its suffix, and its one key.
     name: str
     # What a plan calls an entry.
@@ -48,8 +48,8 @@ def _object(*required: str, **properties: Node) -> Node:
 
 def _section(
     name: str, kind: str, key: str, read: Callable[[], stored.Entries], /, *required: str, **fields: Any
-) -> Section:
-    return Section(
+) -> CatalogSection:
+    return CatalogSection(
         name, kind, key, Schema(_object(key, *required, **{key: _text(300) | {"minLength": 1}}, **fields)), read
     )
 
@@ -67,7 +67,7 @@ _DURATION = {
 }
 
 # The rest of a rule is checked when it is saved, as it is in the API.
-RULES = Section(
+RULES = CatalogSection(
     "rules",
     "rule",
     "name",

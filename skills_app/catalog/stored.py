@@ -59,7 +59,7 @@ def rules() -> Entries:
 
 
 def detectors() -> Entries:
-    return _entries("name", ((row["name"], row) for row in Detector.objects.values("name", "pattern")))
+    return _entries("name", ((row.name, {"pattern": row.pattern}) for row in Detector.objects.all()))
 
 
 def destinations() -> Entries:

@@ -36,6 +36,7 @@ HOLD = {"hold_0": 1, "hold_1": "h"}
 WAIVER = {"waive_traffic": True, "reason": "Quiet."}
 CALL = {"account": "{account}", "right": "call"}
 TOOLSET, HOLDER = "/toolsets/{name}", {"account": "{account}"}
+NO_RULES = {"rules.yaml": "W10="}
 NEW_ACCOUNT = {"name": "{new}", "roles": ["agent"]}
 PROFILE = {"timezone": "Asia/Shanghai", "language": "zh", "access_level": "gold"}
 ONE_RULE, ASKED = "/policies/{name}", {"skill": "{name}", "agent": "root"}
@@ -226,6 +227,7 @@ ACTIONS = {
     "edit a rule": Action("security", "rule", f"PUT {ONE_RULE}", "rule/edit", RULE | {"message": "No."}),
     "enforce a rule": Action("security", "rule", f"PATCH {ONE_RULE}", "rule/enforce", {"mode": "enforce"}),
     "delete a rule": Action("security", "rule", f"DELETE {ONE_RULE}", "rule/delete", {}),
+    "plan a folder": Action(PEOPLE, "nothing", "POST /catalog/plan", "", {"files": NO_RULES}, leaves_an_event=False),
     "load rules": Action("security", "rule_file", "POST /policies/load", "rule/do/load", {}),
     "add a detector": Action(
         "security", "detector", "POST /detectors", "detector/add", {"name": "{new}", "pattern": "K-2"}

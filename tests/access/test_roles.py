@@ -33,7 +33,7 @@ READINGS = [
     (PEOPLE, "toolset", ["/toolsets", TOOLSET, f"{TOOLSET}/grants"], ["toolset", "toolset/change"]),
     (PEOPLE, "provider", ["/providers", "/providers/{name}"], ["provider", "provider/change"]),
     (f"{OVERSEERS} issuer", "connection", ["/connections", CONNECTION], ["connection", "connection/change"]),
-    (PEOPLE, "nothing", ["/workers", "/approvals"], ["workers"]),
+    (PEOPLE, "nothing", ["/workers", "/approvals", "/catalog"], ["workers"]),
     (
         OVERSEERS,
         "account",

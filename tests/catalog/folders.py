@@ -7,7 +7,7 @@ import yaml
 from skills_app.manifests.documents import write_yaml
 
 
-class Folder:
+class Checkout:
     def __init__(self, server, path):
         self.server, self.path = server, path
 

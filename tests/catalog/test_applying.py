@@ -4,7 +4,7 @@ import codecs
 
 import pytest
 
-from tests.catalog.folders import Folder, last_event
+from tests.catalog.folders import Checkout, last_event
 from tests.harness import unique
 from tests.harness.clients import expect, manifest, reading, writing
 from tests.harness.commands import skillward
@@ -13,7 +13,7 @@ from tests.people.accounts import group_of
 
 @pytest.fixture
 def folder(server, tmp_path):
-    return Folder(server, tmp_path)
+    return Checkout(server, tmp_path)
 
 
 def rule_for(skill, **fields):
@@ -176,7 +176,7 @@ def test_a_mistake_is_named_with_its_file_and_line(folder, path, text, line, say
 def test_plan_never_exits_with_2_on_an_error(server, folder):
     assert "holds no YAML file" in folder.run("plan", code=1)
     assert "No such option" in folder.run("plan", "--prun", code=1)
-    assert "does not exist" in Folder(server, folder.path / "absent").run("plan", code=1)
+    assert "does not exist" in Checkout(server, folder.path / "absent").run("plan", code=1)
     folder.write(rules=[])
     env = {"SKILLWARD_URL": server.url, "SKILLWARD_KEY": server.admin.key, "SKILLWARD_MAX_DOCUMENT_BYTES": "5"}
     done = skillward("plan", folder.path, env=env)

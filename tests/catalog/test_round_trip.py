@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.catalog.folders import Folder, last_event
+from tests.catalog.folders import Checkout, last_event
 from tests.harness.clients import expect, manifest, reading
 from tests.harness.openapi import document, import_document, operation
 from tests.harness.releasing import ReleaseHelper, draft
@@ -43,7 +43,7 @@ def fill(server, upstream):
 def test_a_catalog_goes_to_an_empty_installation_and_comes_back_the_same(own_server, upstream, tmp_path):
     test, production = own_server(on=None), own_server()
     fill(test, upstream)
-    first, second = Folder(test, tmp_path / "first"), Folder(production, tmp_path / "second")
+    first, second = Checkout(test, tmp_path / "first"), Checkout(production, tmp_path / "second")
     first.run("export", account=test.author)
     assert "No changes" in first.run("plan", "--prune")
     text = b"".join(first.contents.values()).decode()
@@ -81,7 +81,7 @@ def test_a_catalog_goes_to_an_empty_installation_and_comes_back_the_same(own_ser
     assert weather.rollout(staging_ratio=0.5)["testers"]["agents"] == [test.agent.name]
 
     # Pruning removes what a folder lacks, but never a version, and never by a file's absence.
-    empty = Folder(production, tmp_path / "empty").write(rules=[])
+    empty = Checkout(production, tmp_path / "empty").write(rules=[])
     assert "The folder lacks destinations.yaml, providers.yaml" in empty.run("apply", "--prune", code=1)
     sections = ("destinations", "providers", "detectors", "overrides", "rollouts", "toolsets", "grants")
     assert "- provider crm" in empty.write(**{name: [] for name in sections}).run("apply", "--prune")
@@ -98,7 +98,7 @@ def test_export_removes_only_the_files_of_versions_that_were_withdrawn(own_serve
         server.publish("mail", version=version)
     server.publish("retired")
     rejected = server.author.do("POST", "/skills", manifest("mail", version="1.2.0"))
-    folder = Folder(server, tmp_path).write(skills=[manifest("mine")])
+    folder = Checkout(server, tmp_path).write(skills=[manifest("mine")])
     folder.run("export")
     server.force("mail", "1.1.0", "inactive")
     server.force("retired", status="inactive")

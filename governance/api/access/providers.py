@@ -84,7 +84,7 @@ class ProviderDetailView(ManagementView):
     @extend_schema(request=ProviderChangeSerializer)
     def patch(self, request: Request, name: str) -> Response:
         """Replace the given fields. Its connections stay, unless `mcp_url` leads to another registration."""
-        given = self.body(ProviderChangeSerializer) | {"name": find_provider(name).name}
+        given: dict[str, Any] = self.body(ProviderChangeSerializer) | {"name": find_provider(name).name}
         return self.respond(save_provider(actor=self.actor, server_url=public_url(request), **given)[0])
 
     def delete(self, request: Request, name: str) -> Response:

@@ -13,7 +13,7 @@ from skills_app.access.actions.toolsets import delete_toolset, save_toolset
 from skills_app.catalog import sections, stored
 from skills_app.catalog.actions.mistakes import Mistakes
 from skills_app.catalog.folders import repeated
-from skills_app.catalog.sections import Section
+from skills_app.catalog.sections import CatalogSection
 from skills_app.changes.lookups import find_skill, find_version
 from skills_app.changes.transaction import change
 from skills_app.formats.mcp import STDIO
@@ -37,7 +37,7 @@ class Applying:
 class Saver:
     """By default, a section's entries are saved and removed one at a time."""
 
-    section: Section
+    section: CatalogSection
 
     def __init__(self, applying: Applying, before: stored.Entries, entries: dict[str, Document]) -> None:
         self.applying, self.actor, self.reason = applying, applying.actor, applying.reason
@@ -78,8 +78,10 @@ class RuleSaver(Saver):
     section = sections.RULES
 
     def save_one(self, given: dict[str, Any]) -> str:
-        options = {"replacing": Rule.objects.filter(name=given["name"]).first(), "reason": self.reason}
-        return save_rule(actor=self.actor, given=given, coming_skills=self.applying.coming_skills, **options).name
+        earlier, coming = Rule.objects.filter(name=given["name"]).first(), self.applying.coming_skills
+        return save_rule(
+            actor=self.actor, given=given, replacing=earlier, reason=self.reason, coming_skills=coming
+        ).name
 
     def remove_one(self, name: str) -> None:
         delete_rule(actor=self.actor, rule=Rule.objects.get(name=name), reason=self.reason)
