@@ -228,6 +228,7 @@ ACTIONS = {
     "enforce a rule": Action("security", "rule", f"PATCH {ONE_RULE}", "rule/enforce", {"mode": "enforce"}),
     "delete a rule": Action("security", "rule", f"DELETE {ONE_RULE}", "rule/delete", {}),
     "plan a folder": Action(PEOPLE, "nothing", "POST /catalog/plan", "", {"files": NO_RULES}, leaves_an_event=False),
+    "apply a folder": Action("security", "planned_rule", "POST /catalog/apply", "", {}),
     "load rules": Action("security", "rule_file", "POST /policies/load", "rule/do/load", {}),
     "add a detector": Action(
         "security", "detector", "POST /detectors", "detector/add", {"name": "{new}", "pattern": "K-2"}

@@ -1,5 +1,6 @@
 """Sets up something for an action to act on, with one account for each role."""
 
+import base64
 import itertools
 import json
 import re
@@ -204,6 +205,7 @@ class Scene:
 
     def toolset(self):
         self.facts["name"] = self.server.admin.do("POST", "/toolsets", {"name": unique("set")})["name"]
+        self.facts["account"] = self.cast.accounts["agent"].name
         self.rows["toolset"] = [self.facts["name"]]
 
     def granted_toolset(self):
@@ -256,6 +258,10 @@ class Scene:
 
     def rule_file(self):
         self.manifest = {"rules": [self.fill(RULE)]}
+
+    def planned_rule(self):
+        files = {"rules.yaml": base64.b64encode(json.dumps([self.fill(RULE)]).encode()).decode()}
+        self.body = {"files": files, "plan": self.server.admin.do("POST", "/catalog/plan", {"files": files})["id"]}
 
     def unlisted(self):
         self.facts["origin"] = f"https://roles.example:{next(_ports)}"

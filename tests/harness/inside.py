@@ -152,7 +152,7 @@ def rights_held(skill_name, account_names):
     skill, snapshot = Skill.objects.get(name=skill_name), refresh_snapshot(Snapshot())
     readers = (
         lambda account, right: rights.holds(account, right, skill),
-        lambda account, right: account in rights.accounts_holding(skill, right),
+        lambda account, right: account in rights.accounts_among(snapshot.skills[skill_name].holders.get(right, ())),
         lambda account, right: snapshot.skills[skill_name].grants(snapshot.callers[account.pk], right),
         lambda account, right: any(
             grant.right == right and grant.holder_key in rights.holder_keys_of(account)
