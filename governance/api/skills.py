@@ -14,6 +14,8 @@ from rest_framework.response import Response
 
 from governance.api.base import BodySerializer, ManagementView, StrictJsonParser, names_field, reason_field
 from policies.roles import RolePermission
+from skills_app.access.toolsets import granted_toolsets_of
+from skills_app.calls.runtime import current_snapshot
 from skills_app.changes.lookups import find_skill, find_version
 from skills_app.changes.refusals import invalid
 from skills_app.discovery.skills import TIERS
@@ -157,9 +159,16 @@ class SkillDetailSerializer(SkillSerializer):
     output_mismatches = serializers.SerializerMethodField(help_text="The commonest, in its latest 1,000 calls.")
     needed_by = serializers.SerializerMethodField(help_text="The versions of other skills that fail without it.")
     your_review_roles = serializers.SerializerMethodField(help_text="The roles in which you may review its versions.")
+    toolsets = serializers.SerializerMethodField(help_text="The granted toolsets that any of its versions is in.")
 
     class Meta(SkillSerializer.Meta):
-        fields = [*SkillSerializer.Meta.fields, "needed_by", "output_mismatches", "guarantees", "your_review_roles"]
+        fields = [
+            *SkillSerializer.Meta.fields,
+            *("needed_by", "output_mismatches", "guarantees", "your_review_roles", "toolsets"),
+        ]
+
+    def get_toolsets(self, skill: Skill) -> list[str]:
+        return [toolset.name for toolset in granted_toolsets_of(current_snapshot(), skill.name)]
 
     @extend_schema_field(GuaranteeCountSerializer(many=True))
     def get_guarantees(self, skill: Skill) -> Any:

@@ -13,7 +13,7 @@ import click
 from governance import environment
 from governance.cli.connection import body_or_exit, with_client
 from governance.cli.json_output import CommandError, add_to_json, json_option, set_json_error
-from governance.cli.output import show, show_finding, tell
+from governance.cli.output import finding_text, show, tell
 from governance.cli.progress import ProgressBar
 from skills_app.client import Client, Response, UnreachableError
 from skills_app.errors import Code
@@ -80,10 +80,10 @@ def _send(client: Client, action: str, request: dict[str, Any], folder: Path) ->
         response: Response = client.manage("POST", "catalog", action, body=request)
     details = response.body.get("error", {}).get("details", ()) if isinstance(response.body, dict) else ()
     if findings := [_in_folder(each, folder) for each in details if "fix" in each]:
-        for finding in findings:
-            show_finding(finding)
+        # These go to standard error, since a pipeline saves standard output as the plan.
+        tell("\n".join(map(finding_text, findings)) + "\nNothing was changed.")
         set_json_error(response.body | {"error": response.body["error"] | {"details": findings}})
-        raise click.ClickException("Nothing was changed. Correct that, and plan again.")
+        raise click.exceptions.Exit(1)
     plan: dict[str, Any] = body_or_exit(response)
     return plan | {"forbidden": [_in_folder(each, folder) for each in plan["forbidden"]]}
 

@@ -51,9 +51,15 @@ def set_status_line(text: str) -> None:
         click.echo(f"\r{text}\x1b[K", err=True, nl=False)
 
 
-def show_finding(finding: Mapping[str, Any]) -> None:
+def finding_text(finding: Mapping[str, Any]) -> str:
     location = ":".join(str(part) for part in (finding.get("file"), finding.get("line")) if part)
-    show(f"{location + ': ' if location else ''}{finding['severity']}: {finding['message']}\n    Fix: {finding['fix']}")
+    return (
+        f"{location + ': ' if location else ''}{finding['severity']}: {finding['message']}\n    Fix: {finding['fix']}"
+    )
+
+
+def show_finding(finding: Mapping[str, Any]) -> None:
+    show(finding_text(finding))
 
 
 def save(path: Path, content: bytes) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from django.contrib.auth.models import Group
 from django.db.models import Q, QuerySet
 
 from policies.models import Account
@@ -23,7 +24,22 @@ def agents_that_may_call(skill: Skill) -> QuerySet[Account]:
 
 
 def skills_matching(text: str, *, or_holder: bool = False) -> QuerySet[Skill]:
-    return Skill.objects.filter(Q(name__icontains=text) | (granted_to_name(text) if or_holder and text else Q()))
+    by_holder = granted_to_name(text) | Q(name__in=_in_toolsets_of(text)) if or_holder and text else Q()
+    return Skill.objects.filter(Q(name__icontains=text) | by_holder)
+
+
+def _in_toolsets_of(text: str) -> list[str]:
+    """Returns the skills in the toolsets that a holder whose name contains the text has, also by a group."""
+    if not (snapshot := current_snapshot()).toolsets:
+        return []
+    groups = {("group", pk) for pk in Group.objects.filter(user__name__icontains=text).values_list("pk", flat=True)}
+    held = {
+        toolset.name
+        for toolset in snapshot.toolsets.values()
+        if any(key in groups or text.casefold() in name.casefold() for key, name in toolset.holders.items())
+    }
+    skills = snapshot.skills.values() if held else ()
+    return [skill.name for skill in skills if any(held & version.toolsets for version in skill.versions.values())]
 
 
 class MatrixCell(NamedTuple):

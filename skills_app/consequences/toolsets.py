@@ -6,7 +6,7 @@ from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
 from skills_app.calls.snapshot.toolsets import ToolsetEntry
 from skills_app.consequences.sentences import About, ConsequenceKind, ConsequenceList
 from skills_app.messages import phrase
-from skills_app.models import ReviewRole
+from skills_app.models import ReviewRole, Status, Tag
 
 _WARNING = ConsequenceKind.WARNING
 
@@ -16,6 +16,7 @@ def add_toolset_consequences(
 ) -> None:
     for name in {event.target for event in events if event.action.startswith("toolset.")}:
         _add_members(found, before, after, name)
+        _add_unused_tags(found, before, after, name)
         if name not in after.toolsets:
             text = phrase("Clients that use /mcp/{toolset} are refused.")
             found.add(About.AGENTS, ConsequenceKind.LOSS, text, toolset=name)
@@ -32,6 +33,17 @@ def add_toolset_consequences(
             ):
                 if toolset.holders:
                     _add_joining(found, toolset, version)
+
+
+def _add_unused_tags(found: ConsequenceList, before: Snapshot, after: Snapshot, name: str) -> None:
+    old, new = (each.toolsets[name].tags if name in each.toolsets else frozenset() for each in (before, after))
+    unused = (
+        new - old - set(Tag.objects.filter(name__in=new - old).exclude(versions=None).values_list("name", flat=True))
+    )
+    # A plan has rolled back the dev versions that it registered, so only its snapshot has their tags.
+    drafts = (v for skill in after.skills.values() for v in skill.versions.values() if v.status == Status.DEV)
+    for tag in sorted(unused and unused.difference(*(version.manifest.tags for version in drafts))):
+        found.add(About.VERSIONS, _WARNING, phrase("No version has the tag {tag} yet."), tag=tag)
 
 
 def _is_news(old: ToolsetEntry | None, new: ToolsetEntry, version: VersionEntry) -> bool:

@@ -215,6 +215,12 @@ def test_a_mistake_in_a_toolset_is_named(server, fields, says):
     assert given["name"] not in [each["name"] for each in server.security.get("/toolsets", limit=1000)["results"]]
 
 
+def test_a_preview_points_out_a_tag_that_no_version_has(server):
+    server.publish(tags=[tag := unique("tag")])
+    said = previewed(server.security, "POST", "/toolsets", {"name": unique("set"), "tags": [tag, f"{tag}s"]})
+    assert [each for each in said if "has the tag" in each] == [f"No version has the tag {tag}s yet."]
+
+
 def test_the_admin_makes_a_toolset_and_shows_what_it_costs(server):
     tag, agent, name = unique("tag"), server.account("agent"), unique("set")
     schema = object_schema(city={"type": "string", "description": "城市" * 50})
@@ -235,3 +241,6 @@ def test_the_admin_makes_a_toolset_and_shows_what_it_costs(server):
     assert skill in page.text("#offered")
     page.goto(f"/admin/skills_app/accountgrant/matrix/?q={skill}&agent={agent.name}")
     page.shows(f"{name} toolset")
+    page.goto(f"/admin/skills_app/accountgrant/?q={agent.name}")
+    page.shows(skill, f"{name} toolset")
+    assert f"through the toolset {name}" in server.cli(server.owner, "show", skill).stdout

@@ -9,18 +9,18 @@ from tests.harness.crawling import crawlable_showcase, every_page, kind_of
 QUERIES = {
     "": ". 42, connect/ 5, login/ 1, password_change/ 2, workers/ 6",
     "/": "consents 5, consents/password 2, me 11, me/connections/* 5, me/password 2",
-    "auth/group/": ". 6, */change/ 9, */delete/ 38, */edit/ 38, add/ 6",
-    "policies/account/": ". 7, */change/ 15, */disconnect/ 9, */edit/ 32, */issue-key/ 31, add/ 4, do/agent/ 51",
-    "policies/apikey/": ". 6, */change/ 6, */revoke/ 27, add/ 6",
+    "auth/group/": ". 6, */change/ 9, */delete/ 44, */edit/ 42, add/ 6",
+    "policies/account/": ". 7, */change/ 15, */disconnect/ 9, */edit/ 36, */issue-key/ 35, add/ 4, do/agent/ 56",
+    "policies/apikey/": ". 6, */change/ 6, */revoke/ 31, add/ 6",
     "policies/auditevent/": ". 7, */change/ 5",
     "policies/connection/": ". 7, */change/ 5, */remove/ 15",
     "policies/consent/": ". 6, */change/ 6, */revoke/ 14, add/ 6",
-    "policies/destination/": ". 8, */change/ 7, */delete/ 32, */delete-secret/ 10, */edit/ 29, */secret/ 7, add/ 6",
+    "policies/destination/": ". 8, */change/ 7, */delete/ 36, */delete-secret/ 10, */edit/ 29, */secret/ 7, add/ 6",
     "policies/detector/": ". 6, */change/ 6, */delete/ 12, */edit/ 17, add/ 4, do/try/ 4",
-    "policies/enduser/": ". 7, */change/ 5, */edit/ 14, */erase/ 44, add/ 4, do/erase/ 4",
+    "policies/enduser/": ". 7, */change/ 5, */edit/ 14, */erase/ 48, add/ 4, do/erase/ 4",
     "policies/oauthclient/": ". 6, */approve/ 13, */block/ 16, */change/ 6, */unblock/ 13",
     "policies/provider/": (
-        ". 6, */change/ 6, */delete/ 31, */edit/ 22, */register/ 5, do/key/ 4, do/mcp/ 4, do/oauth2/ 4"
+        ". 6, */change/ 6, */delete/ 35, */edit/ 22, */register/ 5, do/key/ 4, do/mcp/ 4, do/oauth2/ 4"
     ),
     "policies/rule/": (
         ". 6, */change/ 7, */delete/ 21, */edit/ 19, */enforce/ 23, */observe/ 23, */replay/ 5, add/ 5, "
@@ -33,19 +33,20 @@ QUERIES = {
     "skills_app/alert/": ". 6, */change/ 6",
     "skills_app/call/": ". 8, */change/ 18, */decide/ 22, */example/ 15, */settle/ 7",
     "skills_app/channel/": ". 6, */change/ 6, */delete/ 18, */edit/ 18, add/ 4",
-    "skills_app/import/": ". 6, */change/ 23, */resume/ 28, do/mcp/ 5, do/openapi/ 5",
+    "skills_app/import/": ". 6, */change/ 23, */resume/ 29, do/mcp/ 5, do/openapi/ 5",
     "skills_app/rollout/": (
-        ". 8, */change/ 43, */drift/ 24, */gate/ 25, */live/ 29, */ramp/ 33, */rollback/ 32, */route/ 6, "
-        "*/shadow/ 24, */testers/ 30"
+        ". 8, */change/ 42, */drift/ 25, */gate/ 25, */live/ 29, */ramp/ 35, */rollback/ 33, */route/ 6, "
+        "*/shadow/ 25, */testers/ 31"
     ),
     "skills_app/skill/": (
-        ". 12, */change/ 21, */grant/ 20, */kill/ 24, */revive/ 24, */revoke/ 28, add/ 4, do/new/ 4, do/yaml/ 4"
+        ". 12, */change/ 21, */grant/ 20, */kill/ 25, */revive/ 25, */revoke/ 30, add/ 4, do/new/ 4, do/yaml/ 4"
     ),
     "skills_app/tag/": ". 6, */change/ 7",
+    "skills_app/toolset/": ". 6, */change/ 8, */delete/ 41, */edit/ 25, */grant/ 11, */revoke/ 41, add/ 6",
     "skills_app/version/": (
-        ". 6, */activate/ 35, */change/ 52, */close_breaker/ 31, */deactivate/ 29, */delete/ 34, */deprecate/ 29, "
-        "*/force/ 20, */open_breaker/ 33, */overrides/ 20, */restore/ 38, */review/ 48, */revise/ 7, */stage/ 45, "
-        "*/try/ 9, */yaml/ 9, add/ 4"
+        ". 6, */activate/ 35, */change/ 52, */close_breaker/ 32, */deactivate/ 30, */delete/ 35, */deprecate/ 30, "
+        "*/force/ 20, */open_breaker/ 34, */overrides/ 20, */restore/ 39, */review/ 48, */revise/ 7, */stage/ 46, "
+        "*/try/ 8, */yaml/ 9, add/ 4"
     ),
 }
 

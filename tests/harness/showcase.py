@@ -119,7 +119,7 @@ class Showcase:
         ]
         self._call("masked", "people_1", 200, {})
         self._call("withheld", "people_1", 403)
-        toolset = {"name": "set_1", "description": MARKUP, "skills": ["people_1", "paying_1"], "tags": [MARKUP[:9]]}
+        toolset = {"name": "set_1", "description": MARKUP, "skills": ["people_1", "paying_1"], "tags": [MARKUP]}
         server.security.do("POST", "/toolsets", toolset)
         server.security.do("POST", "/toolsets/set_1/grants", {"account": server.agent.name})
 

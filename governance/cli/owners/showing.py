@@ -53,7 +53,8 @@ def _show_skill(client: Client, skill: dict[str, Any]) -> None:
             "Tags": ", ".join(skill["tags"]),
             "Health": state_of(skill),
             "Needed by": ", ".join(skill["needed_by"]),
-            "Grants": _grants_by_right(grants) or "none",
+            "Grants": [*_grants_by_right(grants), *(f"call: through the toolset {each}" for each in skill["toolsets"])]
+            or "none",
         }
     )
     shares = {each["version"]: each["share"] for each in rollout["versions"]}

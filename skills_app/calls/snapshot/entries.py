@@ -376,7 +376,7 @@ def _skills(old: Snapshot, toolsets: dict[str, ToolsetEntry]) -> dict[str, Skill
     versions = Version.objects.filter(skill__revision__gt=old.revision).order_by("-activation", "-id")
     version_rows = list(versions.values_list(*_VERSION_COLUMNS, named=True))
     approved = _approved_by_security([row.digest for row in version_rows if _PROVIDER_KEY in row.document])
-    tagged = _with_tags_of(toolsets.values(), versions)
+    tagged = _with_tags_of(toolsets.values(), versions) if version_rows else set()
     for version in version_rows:
         if skill := changed.get(version.skill_id):
             # Only these can have the version, so most manifests are not parsed to find out.
