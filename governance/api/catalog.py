@@ -70,7 +70,7 @@ class PlanSerializer(serializers.Serializer):
     id = serializers.CharField()
     changes = PlannedChangeSerializer(many=True)
     kept = KeptSerializer(many=True, help_text="What the server has and the files lack, without `prune`.")
-    consequences = serializers.ListField(child=serializers.CharField())
+    consequences = PlanLineSerializer(many=True)
     forbidden = FindingSerializer(many=True, help_text="Why this key may not apply it.")
 
 

@@ -110,21 +110,16 @@ def _show_plan(plan: dict[str, Any]) -> None:
         _show_line(_SIGNS[change["outcome"]], f"{change['kind']} {change['name']}")
         for line in change["lines"]:
             _show_line(line["sign"], line["text"], "    ")
-    notes = {
-        "Consequences": plan["consequences"],
-        "Kept, though not in the files. --prune would remove these": [
-            f"{each['kind']} {each['name']}" for each in plan["kept"]
-        ],
-        "This key may not apply it": [f"{each['file']}: {each['message']} {each['fix']}" for each in plan["forbidden"]],
-    }
-    for title, lines in notes.items():
-        if lines:
-            show(f"\n# {title}:")
-        limit = len(lines) if title == "Consequences" else _MAX_LISTED
-        for text in lines[:limit]:
-            _show_line("#", text, "    ")
-        if len(lines) > limit:
-            _show_line("#", f"and {len(lines) - limit} more, which --json lists", "    ")
+    if plan["consequences"]:
+        show("\n# Consequences:")
+    for line in plan["consequences"]:
+        _show_line(line["sign"], line["text"], "    ")
+    if kept := plan["kept"]:
+        show("\n# Kept, though not in the files. --prune would remove these:")
+        for each in kept[:_MAX_LISTED]:
+            _show_line("#", f"{each['kind']} {each['name']}", "    ")
+        if len(kept) > _MAX_LISTED:
+            _show_line("#", f"and {len(kept) - _MAX_LISTED} more, which --json lists", "    ")
 
 
 class _PlanUsageError(click.UsageError):
@@ -147,6 +142,8 @@ def plan(client: Client, folder: Path, prune: bool) -> None:
     """Show what applying DIR would change. Exits with 0 for no changes, 2 for some, and 1 on an error."""
     add_to_json(planned := _send(client, "plan", _request_for(folder, prune), folder))
     _show_plan(planned)
+    if planned["forbidden"]:
+        tell(f"Applying it needs another key. {planned['forbidden'][0]['message']}")
     if planned["changes"]:
         tell(f"Next: skillward apply {folder}{' --prune' * prune} --plan {planned['id']}")
         raise click.exceptions.Exit(_HAS_CHANGES)
@@ -166,8 +163,8 @@ def apply(client: Client, folder: Path, prune: bool, plan_id: str | None, reason
         request |= {"plan": planned["id"] if plan_id is None else plan_id, "reason": reason}
         try:
             planned |= {"changes": _send(client, "apply", request, folder)["changes"]}
-        except UnreachableError as error:
-            cause = f"The server's answer was lost: {error}. All of it was applied, or none."
+        except (UnreachableError, KeyboardInterrupt) as error:
+            cause = f"No answer was read: {str(error) or 'you interrupted it'}. All of it was applied, or none."
             raise CommandError(Code.OUTCOME_UNKNOWN, cause, f"To see which, run: skillward plan {folder}") from None
     add_to_json(planned)
     _show_plan(planned)

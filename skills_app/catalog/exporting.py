@@ -7,8 +7,9 @@ from typing import Any
 from django.db import transaction
 
 from skills_app.catalog import stored
-from skills_app.catalog.sections import IMPORTED, RULES, SECTIONS, CatalogSection
+from skills_app.catalog.sections import ALL_SECTIONS, RULES, CatalogSection
 from skills_app.manifests.documents import write_yaml
+from skills_app.manifests.forms import in_main_order
 from skills_app.models import Installation
 
 
@@ -31,12 +32,11 @@ def _path_of(version: str) -> str:
 def export_catalog() -> Export:
     with transaction.atomic():
         Installation.objects.select_for_update().get()  # Otherwise a change could fall between two files.
-        files = {f"{section.name}.yaml": _content(section) for section in SECTIONS}
-        rows = list(stored.exported_versions().values_list("skill__name", "number", "document", "is_imported"))
+        files = {f"{section.name}.yaml": _content(section) for section in ALL_SECTIONS}
+        rows = list(stored.exported_versions().values_list("skill__name", "number", "document"))
         every_version = stored.digests()
-    documents = {f"{name}@{number}": document for name, number, document, _ in rows}
-    files[f"{IMPORTED}.yaml"] = {IMPORTED: sorted(f"{name}@{number}" for name, number, _, flag in rows if flag)}
-    files |= {_path_of(version): json.loads(documents[version]) for version in sorted(documents)}
+    documents = {f"{name}@{number}": document for name, number, document in rows}
+    files |= {_path_of(version): in_main_order(json.loads(documents[version])) for version in sorted(documents)}
     return Export(files, sorted(map(_path_of, every_version.keys() - documents.keys())))
 
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 from django.conf import settings
+from semantic_version import NpmSpec
 
-from skills_app.catalog.sections import IMPORTED, SECTIONS, CatalogSection
+from skills_app.catalog.sections import ALL_SECTIONS, PROVIDERS, VERSIONS, CatalogSection
+from skills_app.catalog.stored import Entry
 from skills_app.errors import Code
 from skills_app.manifests.documents import Document, SourceFile, read_document
 from skills_app.manifests.findings import Finding, ManifestError
@@ -20,7 +22,7 @@ from skills_app.schemas.violations import find_violations
 
 # The code of a finding that says that the key lacks a right.
 FORBIDDEN = "forbidden"
-_BY_NAME = {section.name: section for section in SECTIONS}
+_BY_NAME = {section.name: section for section in ALL_SECTIONS}
 
 
 class CatalogError(ManifestError):
@@ -39,9 +41,17 @@ class Folder:
     sections: dict[CatalogSection, dict[str, Document]] = field(default_factory=dict)
     # The manifests that the server does not hold as they are, by name and version.
     manifests: dict[str, LoadedManifest] = field(default_factory=dict)
-    imported: set[str] = field(default_factory=set)
-    # The names of all the skills that have a manifest in it.
-    skills: set[str] = field(default_factory=set)
+    # All the versions that have a manifest in it.
+    versions: set[str] = field(default_factory=set)
+
+    @property
+    def skills(self) -> set[str]:
+        return {version.partition("@")[0] for version in self.versions}
+
+    def facts_of(self, version: str) -> Entry:
+        """Returns the version's entry in versions.yaml, which is empty for most."""
+        entry = self.sections.get(VERSIONS, {}).get(version)
+        return entry.value if entry else {}
 
 
 def _list_in(file: SourceFile, key: str, max_bytes: int) -> Document:
@@ -61,7 +71,12 @@ def read_section(section: CatalogSection, file: SourceFile, max_bytes: int) -> d
         entry = document.at(index)
         if isinstance(entry.value, dict):  # A key with nothing after it is the same as no key.
             entry = replace(entry, value={key: value for key, value in entry.value.items() if value is not None})
-        if mistakes := find_violations(section.schema, entry.value, entry.value, Secrets()):
+        if section is PROVIDERS and isinstance(entry.value, dict) and "client_secret" in entry.value:
+            fix = msg(
+                "Set it in the admin, or name a variable in client_secret_source. If it was committed, replace it."
+            )
+            findings.append(entry.finding("secret", ("client_secret",), msg("A secret must not be in a file."), fix))
+        elif mistakes := find_violations(section.schema, entry.value, entry.value, Secrets()):
             findings += (entry.finding("bad_entry", each.path, str(each), each.suggestion) for each in mistakes)
         elif entries.setdefault(entry.value[section.key], entry) is not entry:
             findings.append(repeated(section, entry, entry.value[section.key]))
@@ -82,6 +97,8 @@ def read_folder(files: Mapping[str, bytes], stored_digests: Mapping[str, str], *
         with reader.noting_errors(path):
             reader.read(path)
     if findings := [each for path, found in reader.errors.items() if path not in reader.schemas for each in found]:
+        raise CatalogError(findings)
+    if findings := list(_version_mistakes(reader.folder)):
         raise CatalogError(findings)
     return reader.folder
 
@@ -104,12 +121,9 @@ class _Reader:
     def read(self, path: str) -> None:
         file, parts = SourceFile(path, self._files[path]), PurePosixPath(path)
         name, limit = parts.stem.lower() if len(parts.parts) == 1 else "", settings.LIMITS.document_bytes
-        if name in _BY_NAME or name == IMPORTED:
-            self._refuse_second(Document(path, None), name, path)
         if name in _BY_NAME:
+            self._refuse_second(Document(path, None), name, path)
             self.folder.sections[_BY_NAME[name]] = read_section(_BY_NAME[name], file, limit)
-        elif name == IMPORTED:
-            self.folder.imported = _versions_in(_list_in(file, IMPORTED, limit))
         elif "schemas" not in parts.parts[:-1] or parts.name.endswith(".skill.yaml"):
             self._read_manifest(read_document(file, settings.LIMITS), path)
 
@@ -137,14 +151,14 @@ class _Reader:
                 self.folder.manifests[str(loaded.manifest)] = loaded
         version = self._stored.get(digest) or str(loaded.manifest)
         self._refuse_second(document, version, digest)
-        self.folder.skills.add(version.partition("@")[0])
+        self.folder.versions.add(version)
 
 
 def _refuse_misnamed_section(document: Document, path: str) -> None:
     is_mapping = isinstance(document.value, dict)
     if is_mapping and not {"name", "version", "steps"}.isdisjoint(document.value):
         return
-    names = [*_BY_NAME, IMPORTED]
+    names = list(_BY_NAME)
     keys: Collection[str] = document.value if is_mapping else ()
     if close := [name for name in names if name in keys] or nearest(PurePosixPath(path).stem, names):
         cause = msg("This file is not a manifest, and no other file of a catalog has this path.")
@@ -152,12 +166,17 @@ def _refuse_misnamed_section(document: Document, path: str) -> None:
         raise ManifestError([document.finding("unknown_file", (), cause, fix)])
 
 
-def _versions_in(document: Document) -> set[str]:
-    for index, item in enumerate(document.value):
-        if not (isinstance(item, str) and "@" in item):
-            cause, fix = msg("This is not a version."), msg("Write it as NAME@VERSION.")
-            raise ManifestError([document.finding("bad_entry", (index,), cause, fix)])
-    return set(document.value)
+def _version_mistakes(folder: Folder) -> Iterator[Finding]:
+    for version, entry in folder.sections.get(VERSIONS, {}).items():
+        if version not in folder.versions:
+            cause = msg("No manifest in the folder is {version}.", version=version)
+            yield entry.finding("bad_entry", ("version",), cause, msg("Correct it, or remove this entry."))
+        for name, text in entry.value.get("ranges", {}).items():
+            try:
+                NpmSpec(text)
+            except ValueError:
+                cause = msg("{text!r} is not a range of versions.", text=text)
+                yield entry.finding("bad_entry", ("ranges", name), cause, msg("Write one such as ^1.2.0."))
 
 
 def refuse_pruning_by_omission(folder: Folder, held: Collection[CatalogSection]) -> None:

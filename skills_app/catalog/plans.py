@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from policies.models import ProviderKind
 from skills_app.calls.snapshot.toolsets import ToolsetEntry
 from skills_app.catalog import stored
-from skills_app.catalog.sections import DESTINATIONS, PROVIDERS, RULES, SECTIONS, CatalogSection
+from skills_app.catalog.sections import ALL_SECTIONS, CatalogSection
+from skills_app.catalog.warnings import entry_warnings
 from skills_app.manifests.findings import Finding
 from skills_app.manifests.manifest import Manifest
-from skills_app.messages import listed, msg
-from skills_app.models import Status, Version
+from skills_app.messages import msg
+from skills_app.models import Version
 from skills_app.registry.impact import changes_of
 from skills_app.schemas.differences import DifferenceKind
 
@@ -57,7 +57,8 @@ class Plan:
     id: str = ""
     changes: list[PlannedChange] = field(default_factory=list)
     kept: list[Kept] = field(default_factory=list)
-    consequences: list[str] = field(default_factory=list)
+    # What the changes mean for agents and users, and what else a reviewer should know.
+    consequences: list[Line] = field(default_factory=list)
     # Why the key that asked for the plan may not apply it.
     forbidden: list[Finding] = field(default_factory=list)
 
@@ -69,7 +70,7 @@ class State:
 
     @classmethod
     def read(cls) -> "State":
-        return cls({section: section.read_stored() for section in SECTIONS}, stored.digests())
+        return cls({section: section.read_stored() for section in ALL_SECTIONS}, stored.digests())
 
     @property
     def fingerprint(self) -> str:
@@ -108,28 +109,11 @@ def _is_names(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 
-def _warnings(section: CatalogSection, old: stored.Entry, new: stored.Entry) -> Iterator[str]:
-    if section is DESTINATIONS and (added := [name for name in new.get("env", ()) if name not in old.get("env", ())]):
-        yield msg("No value travels with it. Set these on this installation: {names}.", names=listed(added))
-    elif section is PROVIDERS and new.get("kind") == ProviderKind.OAUTH2 and new["client_id"] != old.get("client_id"):
-        yield msg("The client must accept this installation's redirect URI. A stored client secret does not travel.")
-    elif section is RULES and (checker := new.get("checker")) and not _is_active(checker):
-        yield msg("Its checker {name} has no active version, so the rule fails until it has.", name=checker)
-    if section is RULES and old and new:
-        for key in ("skills", "tags", "agents"):  # A list of lines that are removed would look like a narrower rule.
-            if key in old and key not in new:
-                yield msg("It names no {key} any more, so it covers all of them.", key=key)
-
-
-def _is_active(name: str) -> bool:
-    return Version.objects.filter(skill__name=name, status=Status.ACTIVE).exists()
-
-
 def section_changes(section: CatalogSection, before: stored.Entries, after: stored.Entries) -> Iterator[PlannedChange]:
     for name in sorted(before | after):
         if (old := before.get(name, {})) != (new := after.get(name, {})):
             lines = list(_lines(old | {section.key: name}, new | {section.key: name}))
-            lines += (Line("!", text) for text in _warnings(section, old, new))
+            lines += (Line("!", text) for text in entry_warnings(section, old, new))
             outcome = Outcome.UPDATED if old and new else Outcome.CREATED if new else Outcome.DELETED
             yield PlannedChange(section.kind, name, outcome, lines)
 
@@ -143,7 +127,9 @@ def _first_version_lines(manifest: Manifest) -> Iterable[Line]:
         "credentials": [*execution.auth_variables, *execution.env, *execution.optional_env],
         "statement": execution.statement,
         "consents": manifest.consents_with_connections,
-        "dependencies": [each["name"] for each in manifest.dependencies],
+        "steps": " → ".join(f"{step.skill} {step.range}" for step in manifest.steps),
+        "dependencies": [] if manifest.steps else [each["name"] for each in manifest.dependencies],
+        "fallback": execution.fallback_skill,
         "tags": manifest.tags,
     }
     return _lines({}, {key: value for key, value in facts.items() if value})
@@ -158,6 +144,12 @@ def version_change(version: Version, against: Version | None, toolsets: Collecti
         lines = [Line("~", msg("It replaces the draft, whose reviews no longer count."))]
     else:
         lines = [Line("~", msg("Compared with {number}:", number=against.number))]
+    if version.is_imported and not (against and against.is_imported):
+        lines.append(
+            Line("~", msg("It counts as imported, so by default it passes on any reply and sends no defaults."))
+        )
+    if against and (ranges := version.manifest.carried_ranges):
+        lines += _lines({}, {"ranges": ranges})
     for each in changes_of(toolsets, version, against):
         is_serious = each.kind is not DifferenceKind.OTHER
         lines.append(Line("!", f"{each.kind.value}: {each.message}") if is_serious else Line("~", each.message))

@@ -14,9 +14,6 @@ from skills_app.rules.detectors import MAX_PATTERN_LENGTH
 from skills_app.schemas.schema import Node, Schema
 from skills_app.stats.gates import MAX_CALLS, MAX_MILLISECONDS
 
-# The file that lists the versions which came from an import. They check their replies more loosely than others.
-IMPORTED = "imported"
-
 
 @dataclass(frozen=True, eq=False)
 class CatalogSection:
@@ -115,7 +112,14 @@ OVERRIDES = _section(
     **{name: _override(name) for name in ("timeout_ms", "max_retries", "max_concurrency")},
     backoff_factor=_override("backoff_factor", "number"),
 )
+# This one is read when a version is registered, and changes no version that exists.
+VERSIONS = _section(
+    *("versions", "version", "version", stored.versions),
+    imported={"type": "boolean"},
+    ranges={"type": "object", "additionalProperties": _text(1000) | {"minLength": 1}},
+)
 
 # They are applied in this order, after the manifests, and pruned in the reverse. The grants come last, because a
 # `release` grant can take a skill away from the owner whose key sets its rollout.
 SECTIONS = (DESTINATIONS, PROVIDERS, DETECTORS, RULES, OVERRIDES, ROLLOUTS, TOOLSETS, GRANTS)
+ALL_SECTIONS = (*SECTIONS, VERSIONS)

@@ -109,14 +109,17 @@ def rollouts() -> Entries:
     return _entries("skill", (pair for pair in found if pair[1]))
 
 
+def _is_wanted() -> Q:
+    rejections = Review.objects.filter(digest=OuterRef("digest"), decision=ReviewDecision.REJECT)
+    return ~Q(status=Status.INACTIVE) & ~(Q(status__in=(Status.DEV, Status.STAGING)) & Q(Exists(rejections)))
+
+
 def exported_versions() -> QuerySet[Version]:
     """Leaves out a version that was rejected or made inactive, which nobody means to promote.
 
     A skill with no other version keeps its latest, since grants and toolsets may name the skill.
     """
-    rejections = Review.objects.filter(digest=OuterRef("digest"), decision=ReviewDecision.REJECT)
-    is_wanted = ~Q(status=Status.INACTIVE) & ~(Q(status__in=(Status.DEV, Status.STAGING)) & Exists(rejections))
-    of_skill = Version.objects.filter(skill=OuterRef("skill"))
+    is_wanted, of_skill = _is_wanted(), Version.objects.filter(skill=OuterRef("skill"))
     is_last = ~Exists(of_skill.filter(is_wanted)) & ~Exists(of_skill.filter(pk__gt=OuterRef("pk")))
     return Version.objects.filter(is_wanted | is_last).order_by()
 
@@ -124,6 +127,22 @@ def exported_versions() -> QuerySet[Version]:
 def overrides() -> Entries:
     rows = exported_versions().exclude(overrides={}).values_list("skill__name", "number", "overrides")
     return _entries("version", ((f"{name}@{number}", _sorted_keys(values)) for name, number, values in rows))
+
+
+def versions() -> Entries:
+    """Returns what else decides how a version runs: that it was imported, and the ranges that its review fixed."""
+    rows = exported_versions().filter(Q(is_imported=True) | Q(inherited__isnull=False))
+    found: Entries = {}
+    for row in rows.values("skill__name", "number", "is_imported", "inherited", "reviewed_footprint"):
+        ranges = (row["inherited"] or {}).get("carried_ranges" if row["reviewed_footprint"] is None else "ranges", {})
+        entry = {"imported": row["is_imported"], "ranges": _sorted_keys(ranges)}
+        found[f"{row['skill__name']}@{row['number']}"] = _without_defaults(entry, {"imported": False, "ranges": {}})
+    return _entries("version", (pair for pair in found.items() if pair[1]))
+
+
+def withdrawn_versions() -> set[str]:
+    rows = Version.objects.exclude(_is_wanted()).values_list("skill__name", "number")
+    return {f"{name}@{number}" for name, number in rows}
 
 
 def digests() -> dict[str, str]:

@@ -83,10 +83,10 @@ class Agent:
             "as": form,
             "q": query,
             "tags": ",".join(tags),
-            "toolset": toolset,
             "limit": limit or 1000,
             "cursor": cursor,
         }
+        asked |= {"toolset": toolset} if toolset else {}
         response = self._send_with_consents("GET", f"/skills?{urlencode(asked)}")
         if not response.ok:
             raise RefusedError(Reply(response.body).text)

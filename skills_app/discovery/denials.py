@@ -13,6 +13,7 @@ from policies.rules import CompiledRule
 from skills_app.calls.checks.rule_variables import agent_facts, skill_facts
 from skills_app.calls.snapshot.entries import Caller, Snapshot
 from skills_app.formats.jsontext import to_json
+from skills_app.manifests.steps import Step, in_range
 
 # A rule that reads `agent.name` tells every person in the company apart.
 _MAX_CACHED_CALLERS = 500
@@ -60,10 +61,27 @@ class _DenyRule:
                 yield from ids if denies_all or self._denies({"agent": agent, "skill": skill}) else ()
 
 
+def _with_workflows(snapshot: Snapshot, denied: set[int]) -> frozenset[int]:
+    """Adds each workflow that has a step whose every version is denied, at any depth."""
+
+    def is_denied(step: Step) -> bool:
+        versions = snapshot.skills[step.skill].versions_in_use() if step.skill in snapshot.skills else []
+        ids = {version.id for version in versions if in_range(version.number, step.range)}
+        return bool(ids) and ids <= denied
+
+    workflows = {each.id: each for callers in (snapshot.dependents.values() if denied else ()) for each in callers}
+    while more := {
+        pk for pk, each in workflows.items() if pk not in denied and any(map(is_denied, each.manifest.steps))
+    }:
+        denied |= more
+    return frozenset(denied)
+
+
 class _DenyRules:
     def __init__(self, snapshot: Snapshot) -> None:
         rules = [rule for rule in snapshot.rules if rule.enforced and rule.effect == Effect.DENY]
         self._rules, self._agent_fields = [_DenyRule(snapshot, rule) for rule in rules], _fields_read(rules, "agent")
+        self._snapshot = snapshot
         self._named_agents = frozenset(name for rule in rules for name in rule.agents)
         self._answers = LRUCache[tuple[str, str], frozenset[int]](_MAX_CACHED_CALLERS)
         # The admin's pages ask on other threads than the event loop's.
@@ -78,7 +96,7 @@ class _DenyRules:
             denied = self._answers.get(key)
         if denied is None:
             covering = (each for each in self._rules if each.rule.covers_agent(caller.name))
-            denied = frozenset(pk for each in covering for pk in each.denied_to(agent))
+            denied = _with_workflows(self._snapshot, {pk for each in covering for pk in each.denied_to(agent)})
             with self._lock:
                 self._answers[key] = denied
         return denied

@@ -43,6 +43,8 @@ def _checked_sentence(text: str) -> str:
 def _read_query(request: Request) -> discovery.SkillQuery:
     refuse_unknown_parameters(request.query_params, _PARAMETERS)
     refuse_repeated_parameters(name for name, _ in request.query_params.multi_items() if name != "tags")
+    if request.query_params.get("toolset") == "":  # A variable that is not set must not list every skill.
+        raise SkillwardError(Code.BAD_REQUEST, msg("toolset is empty."), msg("Name a toolset, or leave it out."))
     return discovery.SkillQuery(
         category=request.query_params.get("category", ""),
         toolset=request.query_params.get("toolset", ""),

@@ -28,14 +28,22 @@ def inherited_by(manifest: Manifest, find: FindVersions) -> dict[str, Any] | Non
     reached, unknown, ranges = [], Footprint(), {}
     # This reads the document, since `manifest.dependencies` already has the default ranges that were inherited earlier.
     for needed in manifest.document["dependencies"]:
-        reached += (found := find(needed["name"], wanted := needed.get("version", "*")))
-        if found and wanted == "*":
-            ranges[needed["name"]] = caret_range([other.version for other in found])
+        wanted = needed.get("version", "*")
+        carried = manifest.carried_ranges.get(needed["name"]) if wanted == "*" else None
+        reached += (found := find(needed["name"], carried or wanted))
+        if carried or (found and wanted == "*"):
+            ranges[needed["name"]] = carried or caret_range([other.version for other in found])
         if not found and needed.get("required", True):
             unknown = Footprint(frozenset({UNDECLARED}))
     retention = min((other.retention_seconds for other in reached), default=None)
     footprint = reduce(or_, map(Footprint.of, reached), unknown)
-    return footprint.as_stored() | {"retention_seconds": retention, "ranges": ranges}
+    inherited = footprint.as_stored() | {"retention_seconds": retention, "ranges": ranges}
+    return inherited | ({"carried_ranges": manifest.carried_ranges} if manifest.carried_ranges else {})
+
+
+def with_carried_ranges(manifest: Manifest, ranges: dict[str, str]) -> Manifest:
+    """Returns a manifest to register. Registration works out the rest of what it inherits."""
+    return Manifest(manifest.document, {"side_effects": [], "ranges": ranges, "carried_ranges": ranges})
 
 
 def find_cycle(manifest: Manifest, find: FindVersions) -> list[str] | None:

@@ -59,6 +59,12 @@ def main_form(source: Document, contract: dict[str, Any]) -> dict[str, Any]:
     return document
 
 
+def in_main_order(document: dict[str, Any]) -> dict[str, Any]:
+    """Orders a stored manifest's keys as registering it again would. A workflow's defaults were added at the end."""
+    first = ("name", "version", *_CARRIED_OVER)
+    return {key: document[key] for key in first if key in document} | document
+
+
 def _with_workflow_defaults(document: dict[str, Any], steps: list[Step]) -> dict[str, Any]:
     declared = document.get("dependencies", [])
     called = dict.fromkeys((step.skill, step.range) for step in steps)

@@ -219,6 +219,8 @@ class Manifest:
             defaults["retry_on"] = [code for code in _DEFAULT_RETRY_ON if code != "TIMEOUT"]
         self.execution = Execution(**defaults | document["execution"])
         ranges = self._inherited.get("ranges", {})
+        # The default ranges that another installation had fixed, if the version came from there in a catalog.
+        self.carried_ranges: dict[str, str] = self._inherited.get("carried_ranges", {})
         self.steps = read_steps(self.execution.steps, ranges) if self.execution.method == "workflow" else []
         self.dependencies = with_default_ranges(document.get("dependencies", []), self.execution.steps, ranges)
         given = contract["input_schema"]

@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from skills_app.formats.durations import format_duration, rough_duration
+from skills_app.formats.durations import format_duration, parse_duration, rough_duration
 from skills_app.messages import joined, msg, phrase
 from skills_app.stats.comparison import Z_99, difference_interval, wilson
 from skills_app.stats.totals import Totals
@@ -15,6 +15,12 @@ _MIN_REFUSALS, _MIN_TO_COMPARE = 5, 20
 
 def as_percent(ratio: float) -> str:
     return f"{round(ratio * 100, 2):g}%"
+
+
+def gate_fields(given: dict[str, Any]) -> dict[str, Any]:
+    """Converts limits as the API writes them to fields of `Gate`."""
+    hold = {"hold_seconds": parse_duration(given["hold"])} if "hold" in given else {}
+    return {name: value for name, value in given.items() if name != "hold"} | hold
 
 
 @dataclass(frozen=True)

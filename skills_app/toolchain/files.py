@@ -1,5 +1,6 @@
 """Finds and loads manifests on an author's own disk."""
 
+import codecs
 import contextlib
 import os
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,17 @@ from skills_app.messages import msg
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _SKIPPED = ("schemas", "node_modules")
+_CATALOG_LISTS = (
+    "destinations",
+    "detectors",
+    "grants",
+    "overrides",
+    "providers",
+    "rollouts",
+    "rules",
+    "toolsets",
+    "versions",
+)
 
 
 @dataclass
@@ -58,7 +70,18 @@ def _files_in(paths: Iterable[Path]) -> Iterator[Path]:
         for folder, folders, names in os.walk(path):
             folders[:] = [name for name in folders if name not in _SKIPPED and not name.startswith(".")]
             found += (Path(folder, name) for name in names if not name.startswith("."))
-        yield from sorted(file for file in found if file.suffix.lower() in _SUFFIXES and file.is_file())
+        yield from sorted(
+            file for file in found if file.suffix.lower() in _SUFFIXES and file.is_file() and not _is_catalog_list(file)
+        )
+
+
+def _is_catalog_list(file: Path) -> bool:
+    """An exported catalog has files such as rules.yaml, which begins with "rules:", beside its manifests."""
+    if file.stem not in _CATALOG_LISTS:
+        return False
+    with contextlib.suppress(OSError), file.open("rb") as stream:
+        return f"\n{file.stem}:".encode() in b"\n" + stream.read(4096).removeprefix(codecs.BOM_UTF8)
+    return False
 
 
 def _load(path: Path, limits: Limits) -> LocalManifest:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from skills_app.client import Agent
 from tests.harness import eventually, unique
 from tests.harness.clients import LONG_TIMEOUT, expect, manifest, object_schema, reading, writing
 from tests.harness.openapi import document, import_document, operation
@@ -128,6 +129,8 @@ def test_the_url_offers_and_calls_only_members_and_grants_nothing(server):
     assert (tool_names(stranger, **at), call_tool(stranger, member, **at)["isError"]) == ([], True)
 
     expect(agent.request("GET", "/skills?toolset=none"), 404, "NOT_FOUND")
+    expect(agent.request("GET", "/skills?toolset="), 400, "BAD_REQUEST")
+    assert Agent(server.url, agent.key).tools("anthropic", toolset=name)[0]["name"] == member
     assert "Use /mcp/NAME" in rpc(agent, "tools/list", query=f"?toolset={name}").text
 
 
@@ -159,6 +162,7 @@ def test_security_sees_a_version_that_would_join_a_granted_toolset(server, upstr
     first = draft(server, url, tags=[tag])
     joins = f"It joins the toolset {name}, and so can be called by {agent.name}."
     assert privileges(joining) == privileges(first) == [joins]
+    assert f"privilege: {joins}" in server.cli(server.security, "review", first).stdout
     assert any(ungranted in change["message"] for change in first.read("/diff")["changes"])
     expect(joining.move(server.owner, "staging"), 409, "RELEASE_BLOCKED")
     expect(agent.call(f"{joining.name}/1.1.0"), 404)

@@ -120,6 +120,46 @@ def test_what_a_file_lacks_is_kept_and_named(server, folder):
     assert {"kind": "grants", "name": f"{group}: call {second}"} in planned["kept"]
 
 
+def test_a_plan_marks_what_is_dangerous_or_missing(server, folder):
+    name, new = server.publish(), unique("skill")
+    folder.write(rules=[rule_for(name)], toolsets=[{"name": name, "read_only": True}]).run("apply")
+    folder.write(rules=[rule_for(name, mode="observe")], toolsets=[{"name": name}])
+    folder.write(rollouts=[{"skill": name, "gate": {"min_calls": 0}}])
+    folder.write(skills=[manifest(new, execution=reading("https://unlisted.example/a"))])
+    marked = [line[1:].strip() for line in folder.run("plan", code=2).splitlines() if line.startswith("!")]
+    assert marked[:3] == [
+        "It no longer protects anything.",
+        "Its gate is looser, so a version needs less proof to be released.",
+        "It now has versions that write, too.",
+    ]
+    assert any(line.startswith(f"{new}@1.0.0 cannot run here yet. https://unlisted.example") for line in marked), marked
+
+
+def test_a_plan_shows_that_a_version_counts_as_imported_and_what_it_cannot_change(server, folder):
+    version = f"{(name := unique('skill'))}@1.0.0"
+    plain = folder.write(skills=[manifest(name)]).json("plan", code=2)["id"]
+    assert "other changes" in folder.write(versions=[{"version": version, "imported": True}]).run(
+        "apply", "--plan", plain, code=1
+    )
+    assert "It counts as imported" in folder.run("apply")
+    assert f"only a new version can change: {version}." in folder.write(versions=[]).run("plan")
+    server.force(name, status="inactive")
+    assert f"inactive or rejected here, and stay so: {version}." in folder.run("plan")
+
+
+def test_a_providers_variable_must_be_in_its_destinations_entry(server, folder):
+    origin = f"https://{unique('id').replace('_', '')}.example"
+    urls = {name: f"{origin}/{name}" for name in ("authorize_url", "token_url")}
+    provider = {"name": unique("provider"), "origins": [origin], "client_id": "id", **urls}
+    folder.write(destinations=[{"origin": origin}], providers=[provider]).run("apply")
+    folder.write(providers=[provider | {"client_secret_source": "env:ID_SECRET"}])
+    assert f"{origin} does not list ID_SECRET" in folder.run("plan", code=1)
+    assert "client secret that is stored with it is deleted" in folder.write(
+        destinations=[{"origin": origin, "env": ["ID_SECRET"]}]
+    ).run("apply")
+    assert "does not list ID_SECRET" in folder.write(destinations=[{"origin": origin}]).run("plan", code=1)
+
+
 def test_files_as_people_save_them_give_the_same_plan(server, folder):
     name = unique("skill")
     schema, text = '{"type": "object"}', f"name: {name}\nversion: 1.0.0\ndescription: 天气\ninput_schema: {{}}\n"
@@ -154,7 +194,9 @@ def test_files_as_people_save_them_give_the_same_plan(server, folder):
         ("detectors.yaml", "detectors:\n- name: a\n  pattern: (\n", 3, "pattern"),
         ("destinations.yaml", "destinations:\n- origin: stdio:files\n", 2, "skillward allow stdio:files"),
         ("destinations.yaml", "- origin: https://a.example\n- origin: https://A.example/\n", 2, "repeated"),
-        ("providers.yaml", "providers:\n- name: a\n  client_secret: hunter2\n", 3, "client_secret"),
+        ("providers.yaml", "providers:\n- name: a\n  client_secret: hunter2\n", 3, "must not be in a file"),
+        ("versions.yaml", "versions:\n- version: a@1.0.0\n  imported: true\n", 2, "No manifest in the folder"),
+        ("grants.yaml", "grants:\n- group: Agent\n", 2, "Did you mean agent?"),
         ("rollouts.yaml", "rollouts:\n- skill: calculate\n  gate:\n    hold: 2 hours\n", 4, "such as 2h"),
         ("rollouts.yaml", "rollouts:\n- skill: calculate\n  staging_ratio: 20\n", 3, "at most 1"),
         ("rollouts.yaml", "rollouts:\n- skill: calculate\n  traffic_ratio: 1\n", 3, "traffic_ratio"),

@@ -4,6 +4,7 @@ import pytest
 
 from tests.catalog.folders import Checkout, last_event
 from tests.harness.clients import expect, manifest, reading
+from tests.harness.commands import skillward
 from tests.harness.openapi import document, import_document, operation
 from tests.harness.releasing import ReleaseHelper, draft
 from tests.harness.workflows import flow, step
@@ -19,7 +20,8 @@ def fill(server, upstream):
     gate = {"hold": "90m", "p95_ms": None, "max_differing": 0.01}
     testers = {"users": ["007"], "agents": [server.agent.name]}
     weather.rollout(gate=gate, testers=testers, shadow={"ratio": 0.1, "ignore": ["at"]}, pause_on_drift=True)
-    server.publish("a_trip", execution=flow(step("weather")))
+    server.publish("a_trip", execution=flow(step("weather")), security_requirements=[])
+    server.publish("weather", version="2.0.0", traffic_ratio=1)
     server.publish("checker", execution=reading(url))
     import_document(server, document({"/a": {"get": operation("read")}}), upstream.origin, prefix="crm")
     destination = server.allow("https://api.example.com", API_TOKEN="from the environment")
@@ -78,7 +80,16 @@ def test_a_catalog_goes_to_an_empty_installation_and_comes_back_the_same(own_ser
     production.force("weather")
     expect(production.agent.call("weather"), 200)
     assert weather.read()["overrides"] == {"timeout_ms": 1234, "backoff_factor": 1.5}
-    assert weather.rollout(staging_ratio=0.5)["testers"]["agents"] == [test.agent.name]
+    testers = {"users": ["007"], "agents": [test.agent.name]}  # This agent has no account here.
+    assert weather.rollout(testers=testers)["testers"] == testers
+
+    # The workflow goes on calling the major version that it was reviewed with.
+    production.force("weather", "2.0.0", traffic_ratio=1)
+    production.force("a_trip")
+    second.run("export")
+    assert second.contents == first.contents
+    assert {"version": "a_trip@1.0.0", "ranges": {"weather": "^1.0.0"}} in second.read("versions")
+    assert skillward("validate", first.path).stdout == skillward("validate", first.path / "skills").stdout
 
     # Pruning removes what a folder lacks, but never a version, and never by a file's absence.
     empty = Checkout(production, tmp_path / "empty").write(rules=[])

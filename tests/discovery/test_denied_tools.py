@@ -6,6 +6,7 @@ from tests.harness import unique
 from tests.harness.clients import expect, object_schema
 from tests.harness.pages import visit
 from tests.harness.tooling import tool_names
+from tests.harness.workflows import flow, step
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +50,14 @@ def test_a_tool_is_left_out_only_if_no_call_could_pass(server, other, rule, for_
     assert (is_listed(server.agent, name), is_listed(other, name)) == (for_agent, for_other)
     if not for_agent:
         expect(server.agent.call(name, {"price": 1}), 403)
+
+
+def test_a_workflow_with_a_step_that_is_always_denied_is_left_out_too(server):
+    inner = server.publish(execution=flow(step(part := server.publish())))
+    server.publish(outer := unique("outer"), tags=[outer], execution=flow(step(inner)))
+    assert is_listed(server.agent, outer)
+    server.rule(part)
+    assert not is_listed(server.agent, outer)
 
 
 def test_the_connect_page_says_why_it_is_missing(server):

@@ -92,6 +92,8 @@ def _show_for_review(version: dict[str, Any], diff: dict[str, Any]) -> None:
             }
         )
     else:
+        for change in diff["changes"]:
+            show(f"{change['kind']}: {change['message']}")
         show("No other version is live, so all that it may do is new. The rest of its manifest:")
         rest = version["manifest"] | version["manifest"]["contract"]
         show_fields({key: as_json(value) for key, value in rest.items() if key not in _SHOWN_KEYS})

@@ -10,7 +10,7 @@ from governance.cli.json_output import add_to_json, json_option
 from governance.cli.output import show, tell
 from governance.cli.owners.formatting import percent
 from governance.cli.tables import show_fields, show_table
-from skills_app.client import Client
+from skills_app.client import Client, UnreachableError
 from skills_app.errors import Code, SkillwardError
 
 _reason_option = click.option("--reason", default="", help="For the audit log.")
@@ -128,7 +128,10 @@ def switch(client: Client, name: str, state: str, reason: str) -> None:
     """Use the kill switch: refuse every call of a skill, or allow calls again."""
     if "@" in name:
         raise click.UsageError("The kill switch stops every version, so give only the skill's name.")
-    add_to_json(body_or_exit(client.manage("PATCH", "skills", name, body={"enabled": state == "on", "reason": reason})))
+    skill = body_or_exit(client.manage("PATCH", "skills", name, body={"enabled": state == "on", "reason": reason}))
+    if not isinstance(skill, dict) or skill.get("name") != name:
+        raise UnreachableError("it answered with something other than the skill")
+    add_to_json(skill)
     show(f"{name} is switched {state}.")
     if state == "off":
         tell(f"Next: when it is safe again, run: skillward switch {name} on")

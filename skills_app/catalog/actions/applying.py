@@ -1,7 +1,7 @@
 """Plans and applies a folder. A plan applies it too, and rolls that back, so the two cannot differ."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 from django.conf import settings
 from django.db import transaction
@@ -13,11 +13,12 @@ from skills_app.calls.snapshot.toolsets import read_toolsets
 from skills_app.catalog import stored
 from skills_app.catalog.actions import savers
 from skills_app.catalog.actions.grants import GrantSaver
-from skills_app.catalog.actions.savers import Applying, RuleSaver, Saver
+from skills_app.catalog.actions.savers import Applying, RuleSaver, Saver, check_secret_variables
 from skills_app.catalog.actions.versions import register_manifests
 from skills_app.catalog.folders import CatalogError, Folder, read_folder, read_section, refuse_pruning_by_omission
 from skills_app.catalog.plans import Kept, Line, Outcome, Plan, PlannedChange, State, section_changes, version_change
-from skills_app.catalog.sections import RULES, SECTIONS
+from skills_app.catalog.sections import RULES, SECTIONS, VERSIONS
+from skills_app.catalog.warnings import setup_warnings, stored_version_warnings
 from skills_app.changes.transaction import change
 from skills_app.consequences.observing import preview
 from skills_app.errors import Code, SkillwardError
@@ -55,6 +56,7 @@ def _apply(applying: Applying, folder: Folder, known_digests: dict[str, str], ex
         for saver in each_saver:
             saver.save()
             mistakes.raise_any()
+        check_secret_variables(applying, folder, before.sections)
         if applying.prune:
             refuse_pruning_by_omission(folder, [saver.section for saver in each_saver if saver.unlisted()])
             for saver in reversed(each_saver):
@@ -70,6 +72,11 @@ def _apply(applying: Applying, folder: Folder, known_digests: dict[str, str], ex
         plan.changes = [PlannedChange("group", name, Outcome.CREATED, no_members) for name in groups]
         plan.changes += (each for s in SECTIONS for each in section_changes(s, before.sections[s], after.sections[s]))
         plan.changes += (version_change(version, against, toolsets) for version, against in versions)
+        warnings = (
+            *setup_warnings([version for version, _ in versions]),
+            *stored_version_warnings(folder, after.sections[VERSIONS]),
+        )
+        plan.consequences = [Line("!", text) for text in warnings]
 
 
 def _read(files: Mapping[str, bytes], *, is_for_plan: bool) -> tuple[Folder, dict[str, str]]:
@@ -82,18 +89,21 @@ def plan_folder(*, actor: Actor, files: Mapping[str, bytes], prune: bool) -> Pla
     require_permission(actor, RolePermission.READ_CATALOG)
     (folder, digests), plan = _read(files, is_for_plan=True), Plan()
 
-    def consequences_for(applier: Actor) -> list[str]:
+    def consequences_for(applier: Actor) -> list[Line]:
         applying = Applying(applier, prune, "", folder.skills)
-        return [each.message for each in preview(lambda: _apply(applying, folder, digests, None, plan))]
+        found = preview(lambda: _apply(applying, folder, digests, None, plan))
+        # They are sorted, so that the same plan has the same text on every process.
+        return sorted((Line("!" if each.is_serious else "~", each.message) for each in found), key=astuple)
 
     try:
-        plan.consequences = consequences_for(actor)
+        consequences = consequences_for(actor)
     except CatalogError as error:
         if error.code is not Code.FORBIDDEN:
             raise
         plan.forbidden, consequences = error.findings, consequences_for(_ANY_ADMIN)
-        # They name the members of groups.
-        plan.consequences = consequences if actor.may(RolePermission.READ_ACCOUNTS) else []
+        if not actor.may(RolePermission.READ_ACCOUNTS):
+            consequences = []  # They name the members of groups.
+    plan.consequences += consequences
     return plan
 
 

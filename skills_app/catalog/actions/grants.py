@@ -6,7 +6,7 @@ from django.contrib.auth.models import Group
 
 from policies.roles import RolePermission
 from skills_app.access.actions.grants import add_grants, check_grant, remove_grant
-from skills_app.access.actions.groups import save_group
+from skills_app.access.actions.groups import group_named_like, save_group
 from skills_app.access.actions.toolsets import grant_toolset, revoke_toolset
 from skills_app.catalog import sections
 from skills_app.catalog.actions.savers import Saver
@@ -29,8 +29,11 @@ class GrantSaver(Saver):
         missing = [name for name in self.changed if name not in existing]
         for name in missing:
             with self.applying.mistakes.at(self.changed[name], "group"):
-                if not self.actor.may(RolePermission.EDIT_ACCOUNTS):
+                if similar := group_named_like(name):
                     cause = msg("There is no group named {name!r}.", name=name)
+                    raise SkillwardError(Code.NOT_FOUND, cause, msg("Did you mean {names}?", names=similar))
+                if not self.actor.may(RolePermission.EDIT_ACCOUNTS):
+                    cause = msg("The group {name} is new here, and only an admin may create it.", name=name)
                     raise SkillwardError(Code.FORBIDDEN, cause, msg("An admin can create it under Groups."))
                 save_group(actor=self.actor, name=name, members=(), create=True)
         return missing

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from policies.destinations import PACKAGE
+from policies.destinations import PACKAGE, origin_in
 from policies.models import Actor, Destination, Detector, Provider, ProviderKind, Rule
 from policies.roles import RolePermission
 from skills_app.access.actions.destinations import delete_destination, save_destination
@@ -12,12 +12,14 @@ from skills_app.access.actions.providers import delete_provider, save_provider
 from skills_app.access.actions.toolsets import delete_toolset, save_toolset
 from skills_app.catalog import sections, stored
 from skills_app.catalog.actions.mistakes import Mistakes
-from skills_app.catalog.folders import repeated
+from skills_app.catalog.folders import Folder, repeated
 from skills_app.catalog.sections import CatalogSection
 from skills_app.changes.lookups import find_skill, find_version
 from skills_app.changes.transaction import change
 from skills_app.formats.mcp import STDIO
 from skills_app.manifests.documents import Document
+from skills_app.manifests.endpoints import source_variable
+from skills_app.messages import msg
 from skills_app.models import Rollout, Toolset
 from skills_app.releases.actions.rollouts import changed_settings, replace_overrides, store_settings
 from skills_app.rights import owned_skills, require_owner, require_permission
@@ -124,6 +126,24 @@ class ProviderSaver(Saver):
 
     def remove_one(self, name: str) -> None:
         delete_provider(actor=self.actor, name=name)
+
+
+def check_secret_variables(applying: Applying, folder: Folder, before: dict[CatalogSection, stored.Entries]) -> None:
+    """Saving a provider adds its variable to a destination, so the file must list it or a later apply removes it."""
+    destinations = folder.sections.get(sections.DESTINATIONS)
+    for name, entry in folder.sections.get(sections.PROVIDERS, {}).items():
+        if destinations is None or not (source := entry.value.get("client_secret_source")):
+            continue
+        origin, variable = origin_in(entry.value.get("token_url", "")), source_variable(source)
+        listed: stored.Entry = next((each.value for key, each in destinations.items() if origin_in(key) == origin), {})
+        was_so = entry.value == before[sections.PROVIDERS].get(name) and variable not in before[
+            sections.DESTINATIONS
+        ].get(origin, {}).get("env", ())
+        if listed and variable not in listed.get("env", ()) and not was_so:
+            cause = msg("{origin} does not list {variable} in destinations.yaml.", origin=origin, variable=variable)
+            fix = msg("Add it to that destination's env.")
+            applying.mistakes.findings.append(entry.finding("bad_entry", ("client_secret_source",), cause, fix))
+    applying.mistakes.raise_any()
 
 
 class ToolsetSaver(Saver):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import semantic_version
 from django.db.models import Prefetch
@@ -12,6 +13,7 @@ from skills_app.catalog.actions.savers import Applying
 from skills_app.catalog.folders import Folder
 from skills_app.changes.transaction import change
 from skills_app.errors import SkillwardError
+from skills_app.manifests.composition import with_carried_ranges
 from skills_app.manifests.loading import LoadedManifest
 from skills_app.messages import msg
 from skills_app.models import AlertKind, Skill, Version
@@ -49,9 +51,16 @@ def _replaced_by(manifests: list[LoadedManifest]) -> dict[str, Version]:
     return found
 
 
+def _with_ranges(loaded: LoadedManifest, folder: Folder) -> LoadedManifest:
+    ranges = folder.facts_of(str(manifest := loaded.manifest)).get("ranges")
+    return (
+        replace(loaded, manifest=with_carried_ranges(manifest, ranges)) if ranges and manifest.calls_others else loaded
+    )
+
+
 def register_manifests(applying: Applying, folder: Folder) -> list[tuple[Version, Version | None]]:
     """Returns each version that is new or replaced, with the one to compare it with."""
-    if not (manifests := list(folder.manifests.values())):
+    if not (manifests := [_with_ranges(each, folder) for each in folder.manifests.values()]):
         return []
     mistakes, replaced, versions = applying.mistakes, _replaced_by(manifests), list[Version]()
     with mistakes.at(manifests[0].source):
@@ -60,7 +69,11 @@ def register_manifests(applying: Applying, folder: Folder) -> list[tuple[Version
     with change(applying.actor) as current:
         for each_round in _rounds(manifests):
             for is_imported in (True, False):
-                batch = [each for each in each_round if (str(each.manifest) in folder.imported) == is_imported]
+                batch = [
+                    each
+                    for each in each_round
+                    if folder.facts_of(str(each.manifest)).get("imported", False) == is_imported
+                ]
                 results = register_each(
                     current, [(each, None) for each in batch], applying.reason, is_imported=is_imported
                 )

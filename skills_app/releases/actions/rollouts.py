@@ -10,7 +10,6 @@ from policies.roles import RolePermission
 from skills_app.changes.lookups import find_skill, find_version
 from skills_app.changes.refusals import blocked, invalid, stale
 from skills_app.changes.transaction import Change, change
-from skills_app.formats.durations import parse_duration
 from skills_app.formats.tolerances import MAX_TOLERATED_PATHS, WRITE_A_PATH, Tolerance, tolerance_problem
 from skills_app.infra.rows import update_rows
 from skills_app.messages import msg, shorten
@@ -19,7 +18,7 @@ from skills_app.releases.actions.transitions import set_ratio_by_hand, start_ram
 from skills_app.releases.ramp_decision import DEFAULT_HOLD, DEFAULT_STEPS
 from skills_app.releases.shadow_report import shadow_report
 from skills_app.rights import require_owner, require_permission
-from skills_app.stats.gates import as_percent
+from skills_app.stats.gates import as_percent, gate_fields
 
 _SETTING_COLUMNS = (
     *("skill_id", "staging_ratio", "tester_users", "tester_agents", "pause_on_drift"),
@@ -166,9 +165,7 @@ def tolerate_path(*, actor: Actor, name: str, key: str, path: str) -> None:
 
 
 def _set_gate(rollout: Rollout, given: dict[str, Any], replaces: bool) -> SettingChange:
-    before, limits = rollout.gate, dict(given)
-    if "hold" in limits:
-        limits["hold_seconds"] = parse_duration(limits.pop("hold"))
+    before, limits = rollout.gate, gate_fields(given)
     rollout.own_gate = limits if replaces else rollout.own_gate | limits
     action = "gate.loosened" if rollout.gate.is_looser_than(before) else "gate.tightened"
     return SettingChange(action, before.as_dict(), rollout.gate.as_dict())
