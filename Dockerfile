@@ -1,7 +1,9 @@
 FROM python:3.11-slim
 ENV PYTHONUNBUFFERED=1 PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore SKILLWARD_HOME=/var/lib/skillward
 
-COPY requirements.txt /src/
+# For search by meaning, build with: --build-arg REQUIREMENTS=requirements-semantic.txt
+ARG REQUIREMENTS=requirements.txt
+COPY $REQUIREMENTS /src/requirements.txt
 RUN pip install -r /src/requirements.txt
 COPY . /src
 RUN pip install --no-deps /src && rm -r /src \

@@ -69,7 +69,8 @@ messages: .venv/installed-dev
 
 lock:
 	$(COMPILE) pyproject.toml -o requirements.txt
-	$(COMPILE) pyproject.toml --extra dev -c requirements.txt -o requirements-dev.txt
+	$(COMPILE) pyproject.toml --extra semantic -c requirements.txt -o requirements-semantic.txt
+	$(COMPILE) pyproject.toml --extra dev --extra semantic -c requirements-semantic.txt -o requirements-dev.txt
 	$(COMPILE) $(PEERS)/peers.in -o $(PEERS)/peers.txt
 	$(COMPILE) $(PEERS)/langgraph.in -o $(PEERS)/langgraph.txt
 	cd $(PEERS) && npm install --silent --package-lock-only --omit-lockfile-registry-resolved

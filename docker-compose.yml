@@ -2,7 +2,10 @@
 name: skillward
 
 x-skillward: &skillward
-  build: .
+  build:
+    context: .
+    args:
+      REQUIREMENTS: ${REQUIREMENTS:-requirements.txt}
   restart: unless-stopped
   stop_grace_period: 40s
   environment:
@@ -13,6 +16,7 @@ x-skillward: &skillward
     SKILLWARD_ALLOWED_HOSTS: ${SKILLWARD_ALLOWED_HOSTS:-}
     SKILLWARD_INLINE_READS: ${SKILLWARD_INLINE_READS:-false}
     SKILLWARD_ARCHIVE_PATH: ${SKILLWARD_ARCHIVE_PATH:-}
+    SKILLWARD_SEARCH_MODEL: ${SKILLWARD_SEARCH_MODEL:-}
     SKILLWARD_HEARTBEAT_PATH: /tmp/heartbeat
   volumes:
     - home:/var/lib/skillward

@@ -1,4 +1,4 @@
-"""Measures calls during many long polls and, if the public test data is present, importing and searching."""
+"""Measures calls during many long polls and, if the public test data is present, importing."""
 
 import asyncio
 import time
@@ -10,7 +10,6 @@ import uvloop
 
 from benchmarks import load
 from benchmarks.stage import Stage, scaled_option
-from tests.harness import bfcl
 from tests.harness.clients import Server
 from tests.harness.openapi import document, import_document, operation, parameter
 from tests.harness.tooling import DATA, release_import
@@ -60,17 +59,12 @@ def _imports(server: Server, stage: Stage) -> Iterator[str]:
         yield f"{file.name:<24} {counts} in {time.perf_counter() - began:.1f} s"
 
 
-def _search(server: Server, stage: Stage) -> Iterator[str]:
-    if bfcl.FOLDER.exists():
-        yield "{:<24} first {:.1%}, in the top five {:.1%}".format("BFCL live_simple", *bfcl.search_scores(server))
-
-
 @click.command()
 @scaled_option
 def main(scaled: bool) -> None:
     with Stage(scaled) as stage:
         server = stage.server()
-        for measure in (_polls, _imports, _search):
+        for measure in (_polls, _imports):
             for line in measure(server, stage):
                 click.echo(line)
 

@@ -7,10 +7,12 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from importlib import import_module, metadata
+from importlib.util import find_spec
 
 from governance.home import StartupError
 
 _REMEDY = "Install Skillward again with pip, without --no-deps."
+_SEMANTIC_MODULES = ("huggingface_hub", "onnxruntime", "tokenizers")
 
 
 def check_dependencies(*, with_redis: bool) -> None:
@@ -21,6 +23,14 @@ def check_dependencies(*, with_redis: bool) -> None:
         # Celery would import these on sending its first message, where a failure would look like a Redis outage.
         for name in ("redis", "kombu.transport.redis"):
             import_module(name)
+
+
+def check_semantic_extra(needed_by: str) -> None:
+    if missing := [name for name in _SEMANTIC_MODULES if not find_spec(name)]:
+        raise StartupError(
+            f"{needed_by} needs packages that are not installed: {', '.join(missing)}. "
+            "Install Skillward with its extra: pip install 'skillward[semantic]'"
+        )
 
 
 def _missing_packages() -> list[str]:

@@ -244,6 +244,7 @@ LOGGING = {
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "skillward.calls": {"level": _LOG_LEVEL},
+        "skillward.search": {"level": _LOG_LEVEL},
         "axes": {"level": "ERROR"},
         "django": {"handlers": [], "level": "ERROR"},
         # This logger names the file whose change made runserver restart.

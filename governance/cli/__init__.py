@@ -17,6 +17,7 @@ from governance.cli import (
     mock,
     registering,
     rules,
+    search_model,
     servers,
     skills,
     testing,
@@ -30,6 +31,7 @@ from skills_app.errors import SkillwardError
 _COMMANDS = [
     *(servers.up, servers.migrate, servers.serve, servers.worker, servers.scheduler),
     *(host.account, host.allow, backups.backup, backups.restore, audit.audit, audit.rotate_key),
+    search_model.search_model,
     *(authoring.new, authoring.validate, authoring.schema, mock.mock, registering.register, registering.download),
     *(testing.test, doctor.doctor, skills.call, skills.grant, skills.release, rules.policies),
     *(imports.import_, import_jobs.import_jobs),

@@ -40,6 +40,7 @@ def mock(
     seed: int,
 ) -> None:
     """Serve these skills on the agents' routes, with fake data. Any API key works, and nothing is stored."""
+    from governance.processes.search_model import load_search_model
     from governance.processes.web import free_address
     from governance.startup import create_home, open_database
     from skills_app.toolchain.fakes import Fakes
@@ -63,5 +64,6 @@ def mock(
 
         server = MockServer(fakes, consent_refusal_rate, seed)
         banner = server.banner(address.url)
-        parts = (server.upstream, call_runtime, workers, scheduler, web_part(address, server.application))
+        web = web_part(address, load_search_model(), server.application)
+        parts = (server.upstream, call_runtime, workers, scheduler, web)
         run(*parts, when_ready=lambda: show(banner))

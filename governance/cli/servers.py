@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -13,12 +13,14 @@ from governance import environment
 from governance.cli.backups import report_restore
 from governance.cli.output import show
 from governance.installed_packages import check_dependencies
+from governance.processes.search_model import load_search_model
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
     from governance.processes.lifecycle import Part, RunningProcess
     from governance.processes.web import Address
+    from skills_app.discovery.search.sentence_model import SentenceModel
 
 host_option = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 port_option = click.option(
@@ -40,7 +42,7 @@ def run_all_parts(host: str, port: int, *, demo: bool = False, first_parts: Sequ
     from governance.processes.web import free_address
     from governance.startup import check_redis, create_home, open_database
 
-    address = free_address(host, port)
+    address, model = free_address(host, port), load_search_model()
     check_redis()
     (home := create_home()).lock()
     open_database(migrate=True)
@@ -55,7 +57,7 @@ def run_all_parts(host: str, port: int, *, demo: bool = False, first_parts: Sequ
     from governance.processes.heartbeats import heartbeats
     from governance.processes.lifecycle import call_runtime, run
 
-    parts: list[Part] = [call_runtime, workers, scheduler, web_part(address)]
+    parts: list[Part] = [call_runtime, workers, scheduler, web_part(address, model)]
     url = address.url
     banner = f"Skillward is ready at {url}\n\n  Admin     {url}/admin/\n  API docs  {url}/api/docs\n"
     if demo:
@@ -97,6 +99,7 @@ def serve(host: str, port: int, workers: int) -> None:
     if workers == 1:
         _serve(address, announce)
     else:
+        load_search_model()  # The supervisor would start a process that refuses the model again and again.
         supervise(workers, partial(_serve, address, announce))
 
 
@@ -163,20 +166,27 @@ def _serve(address: "Address", when_ready: Callable[[], None]) -> None:
     from governance.processes.heartbeats import heartbeats
     from governance.processes.lifecycle import call_runtime, run
 
-    run(call_runtime, web_part(address), heartbeats, when_ready=when_ready)
+    run(call_runtime, web_part(address, load_search_model()), heartbeats, when_ready=when_ready)
 
 
-def web_part(address: "Address", application: "ASGIApp | None" = None) -> "Part":
+def web_part(address: "Address", model: "SentenceModel | None", application: "ASGIApp | None" = None) -> "Part":
     from django.conf import settings
 
     from governance import asgi
     from governance.processes.web import serve_http
+    from skills_app.calls.runtime import current_runtime
+    from skills_app.discovery.search.searcher import searching
 
     settings.OWN_URL = address.url
     settings.ALLOWED_HOSTS.append(address.url.removeprefix("http://").rpartition(":")[0])
 
-    def part(process: "RunningProcess") -> AbstractAsyncContextManager[None]:
+    @asynccontextmanager
+    async def part(process: "RunningProcess") -> AsyncIterator[None]:
         process.is_web = True
-        return serve_http(address, application or asgi.application, process.part_ended)
+        async with (
+            searching(current_runtime().catalog, model),
+            serve_http(address, application or asgi.application, process.part_ended),
+        ):
+            yield
 
     return part

@@ -39,7 +39,7 @@ class _DenyRule:
         groups: dict[str, tuple[dict[str, Any], list[int]]] = {}
         for skill in filter(None, map(skills.get, rule.skills or skills)):
             for version in skill.versions.values():
-                if not rule.tags or rule.covers_skill(skill.name, version.manifest.tags):
+                if not rule.tags or rule.covers_skill(skill.name, version.content.labels.tags):
                     if (key := (_DenyRule, fields, version.id)) not in skill.cache:
                         part = _part(skill_facts(version), fields) if fields else {}
                         skill.cache[key] = to_json(part), part

@@ -1,10 +1,9 @@
 """The skills that an agent can call for a user, each at the version that the user would get."""
 
-import asyncio
 import contextlib
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -15,6 +14,7 @@ from skills_app.calls.snapshot.entries import Caller, SkillEntry, Snapshot, Vers
 from skills_app.discovery.cards import card
 from skills_app.discovery.denials import always_denied
 from skills_app.discovery.prompts import prompt
+from skills_app.discovery.search.searcher import current_searcher
 from skills_app.discovery.vendors import VENDORS
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import to_json
@@ -28,6 +28,7 @@ MAX_SENTENCE_LENGTH = 4000
 TIERS = ("foundation", "domain", "composite")
 FORMATS = ("cards", "prompt", *VENDORS)
 _MAX_CACHED_PAGES = 2000
+_MAX_CACHED_LISTS = 100
 
 
 @dataclass(frozen=True)
@@ -48,10 +49,11 @@ class SkillQuery:
             return False
         if not (self.tags or self.category or self.tier or self.lost_scopes):
             return True  # The manifest is not read, since that would parse those of every other page too.
-        manifest = version.manifest
-        tagged = not self.tags or not self.tags.isdisjoint(manifest.tags)
-        is_of_kind = self.category in ("", manifest.category) and self.tier in ("", manifest.tier)
-        return tagged and is_of_kind and self.lost_scopes.isdisjoint(manifest.consents_with_connections)
+        labels = version.content.labels
+        tagged = not self.tags or not self.tags.isdisjoint(labels.tags)
+        is_of_kind = self.category in ("", labels.category) and self.tier in ("", labels.tier)
+        is_lost = self.lost_scopes and not self.lost_scopes.isdisjoint(version.manifest.consents_with_connections)
+        return tagged and is_of_kind and not is_lost
 
 
 @dataclass(frozen=True)
@@ -102,36 +104,34 @@ async def find_page(
     if query.toolset:
         toolset_named(snapshot, query.toolset)
     if pins:
-        return await _page_of(callable_versions(snapshot, audience, pins), query)
+        return await _page_of(list(filter(query.matches, callable_versions(snapshot, audience, pins))), query)
     _, varying = _callable_skills(snapshot, audience.caller)
     routes = tuple(version and version.id for version in (routed_version(skill, audience) for skill in varying))
-    if (pages := snapshot.cache.get(find_page)) is None:
-        pages = snapshot.cache[find_page] = LRUCache(_MAX_CACHED_PAGES)
-    if (page := pages.get(key := (_rights_key(snapshot, audience.caller), routes, query))) is None:
-        page = pages[key] = await _page_of(callable_versions(snapshot, audience), query)
+    if find_page not in snapshot.cache:
+        snapshot.cache[find_page] = LRUCache(_MAX_CACHED_PAGES), LRUCache(_MAX_CACHED_LISTS)
+    pages, lists = snapshot.cache[find_page]
+    viewer = _rights_key(snapshot, audience.caller), routes
+    if (page := pages.get(key := (viewer, query, query.sentence and current_searcher().revision))) is None:
+        # Each search has a new sentence, but most are of the same list.
+        if (found := lists.get(list_key := (viewer, replace(query, sentence="", limit=0, cursor="")))) is None:
+            found = lists[list_key] = list(filter(query.matches, callable_versions(snapshot, audience)))
+        page = pages[key] = await _page_of(found, query)
     return page
 
 
-async def _page_of(versions: list[VersionEntry], query: SkillQuery) -> SkillPage:
+async def _page_of(found: list[VersionEntry], query: SkillQuery) -> SkillPage:
     """Builds a page. The cursor is the previous page's last name or, in a search, the number of results so far."""
-    found = list(filter(query.matches, versions))
     if query.sentence:
         start = _offset(query.cursor)
-        order = await asyncio.to_thread(_rank, found, query.sentence)
-        rest, next_cursor = [found[index] for index in order[start:]], str(start + query.limit)
+        order = await current_searcher().rank(found, query.sentence)
+        rest = [found[position] for position in order[start : start + query.limit + 1]]
+        next_cursor = str(start + query.limit)
     else:
         rest = [version for version in found if version.manifest.name > query.cursor] if query.cursor else found
         next_cursor = rest[query.limit - 1].manifest.name if len(rest) > query.limit else ""
     shown, cursor = rest[: query.limit], next_cursor if len(rest) > query.limit else None
     content = "\n".join([*(version.listing_fingerprint for version in shown), cursor or ""])
     return SkillPage(hashlib.sha256(content.encode()).hexdigest()[:32], shown, cursor)
-
-
-def _rank(versions: list[VersionEntry], sentence: str) -> list[int]:
-    # Imported here, off the event loop, because the import is slow and only a search needs it.
-    from skills_app.discovery.search import rank
-
-    return rank([version.manifest for version in versions], sentence)
 
 
 def _offset(cursor: str) -> int:

@@ -5,7 +5,7 @@ import json
 import jsonschema
 import pytest
 
-from tests.harness.bfcl import FOLDER, as_json_schema, rows, search_scores
+from tests.harness.bfcl import FOLDER, as_json_schema, published_questions, rows, search_scores
 from tests.harness.clients import expect, manifest
 
 pytestmark = [
@@ -46,4 +46,5 @@ def test_real_tools_register_and_their_calls_are_judged_as_their_schemas_say(ser
 
 
 def test_search_finds_the_right_tool_more_often_than_plain_bm25(server):
-    assert search_scores(server)[1] > 0.88
+    agent = server.account("agent")
+    assert search_scores(agent, published_questions(server, agent))[1] > 0.88

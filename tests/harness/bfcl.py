@@ -24,20 +24,27 @@ def as_json_schema(node):
     return schema | ({"items": as_json_schema(schema["items"])} if "items" in schema else {})
 
 
-def search_scores(server):
-    """Registers each distinct tool. Returns how often search ranks the right tool first, and in the top five."""
-    questions, agent, names = rows(QUESTIONS), server.account("agent"), {}
-    for (tool,) in (row["function"] for row in questions):
+def published_questions(server, agent):
+    """Publishes each distinct tool to the agent. Returns each question with a set that holds its skill's name."""
+    names, questions = {}, []
+    for row in rows(QUESTIONS):
+        (tool,) = row["function"]
         if tool["name"] not in names:
             name = names[tool["name"]] = f"t{len(names)}_{snake_case(tool['name'])}"[:64]
             schema = as_json_schema(tool["parameters"])
             server.admin.do("POST", "/skills", manifest(name, description=tool["description"], input_schema=schema))
             server.force(name)
-    server.admin.do("POST", "/grants", {"account": agent.name, "skills": list(names.values())})
-    first = in_five = 0
-    for row in questions:
         sentence = " ".join(turn["content"] for turn in row["question"][0] if turn["role"] == "user")
+        questions.append((sentence, {names[tool["name"]]}))
+    server.admin.do("POST", "/grants", {"account": agent.name, "skills": list(names.values())})
+    return questions
+
+
+def search_scores(agent, questions):
+    """Returns how often search ranks a right skill first, and in the top five."""
+    first = in_five = 0
+    for sentence, names in questions:
         found = agent.request("GET", "/skills", params={"q": sentence, "limit": 5}).json()["skills"]
-        right = [skill["name"] == names[row["function"][0]["name"]] for skill in found]
+        right = [skill["name"] in names for skill in found]
         first, in_five = first + any(right[:1]), in_five + any(right)
     return first / len(questions), in_five / len(questions)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.db import OperationalError
@@ -93,21 +93,43 @@ class KeyEntry:
         return self.expires_at is None or now < self.expires_at
 
 
+class ListingLabels(NamedTuple):
+    """The parts of a manifest by which an agent's list is filtered."""
+
+    tags: list[str]
+    category: str
+    tier: str
+
+
 class LazyManifest:
     """A manifest that is parsed and compiled on first use. Later snapshots reuse it until its sources change."""
 
     def __init__(self, row: Any) -> None:
         self._document, self._is_imported = row.document, row.is_imported
         self.overrides, self.inherited = row.overrides, row.inherited
+        self._labels: ListingLabels | None = None
         # These let a search skip most manifests without parsing them.
         self.may_name_a_provider = _PROVIDER_KEY in row.document
         self.may_have_dependencies = '"dependencies"' in row.document
 
     @cached_property
     def manifest(self) -> Manifest:
+        return self.parse()
+
+    def parse(self) -> Manifest:
+        """Returns a manifest that is not kept, for code that reads every skill once."""
         manifest = Manifest(json.loads(self._document), self.inherited, is_imported=self._is_imported)
         manifest.execution = replace(manifest.execution, **self.overrides)
+        self._labels = ListingLabels(manifest.tags, manifest.category, manifest.tier)
         return manifest
+
+    @property
+    def labels(self) -> ListingLabels:
+        """Returns the labels without keeping the manifest, which takes far more memory."""
+        if self._labels is None:
+            self.parse()
+        assert self._labels
+        return self._labels
 
 
 @dataclass(frozen=True)
@@ -196,7 +218,11 @@ class SkillEntry:
         return [(name, each) for each in versions for name in {needed["name"] for needed in each.manifest.dependencies}]
 
     def is_open_to(self, caller: Caller) -> bool:
-        return any(self.grants(caller, right) for right in CALLING_RIGHTS)
+        # A list asks this of every skill after each change, and `any` with a generator takes twice as long.
+        for right in CALLING_RIGHTS:  # noqa: SIM110
+            if self.grants(caller, right):
+                return True
+        return False
 
 
 @dataclass(frozen=True)
