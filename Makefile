@@ -11,7 +11,7 @@ COMPILE := uv pip compile -q --universal --python-version 3.11 --no-header --no-
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-all peers lint conformance fuzz bench profile chaos messages lock
+.PHONY: run test test-all peers multilingual-model lint conformance fuzz bench profile chaos messages lock
 
 run: .venv/installed
 	@exec $(BIN)/skillward up --demo $(if $(PORT),--port $(PORT))
@@ -25,6 +25,9 @@ test-all: .venv/installed-dev peers
 
 # Other people's clients and servers, for tests/peers.
 peers: .venv/peers/installed .venv/langgraph/installed .venv/npm/installed
+
+# The export that docs/reference/search.md describes, for one slow test. It installs PyTorch, so test-all does not ask for it.
+multilingual-model: .venv/multilingual/model_quantized.onnx
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -98,6 +101,14 @@ $(BIN)/python:
 	mkdir -p $(@D) && cp $^ $(@D)
 	cd $(@D) && npm ci --silent --ignore-scripts
 	@touch $@
+
+.venv/multilingual/model_quantized.onnx: | $(BIN)/python
+	$(BIN)/python -m venv --clear .venv/exporter
+	.venv/exporter/bin/python -m pip install -q torch==2.13.0 'optimum-onnx[onnxruntime]==0.1.0'
+	.venv/exporter/bin/optimum-cli export onnx --task feature-extraction \
+		--model sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2 .venv/exporter/exported
+	.venv/exporter/bin/optimum-cli onnxruntime quantize --avx2 --onnx_model .venv/exporter/exported -o $(@D)
+	rm -r .venv/exporter
 
 .venv/bench/installed: requirements-dev.txt pyproject.toml
 	$(BENCH_PYTHON) -m venv $(@D)

@@ -1,8 +1,8 @@
 """Search by meaning, and the index that it shares with search by words."""
 
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import bm25s
@@ -25,7 +25,7 @@ from tests.harness.commands import SKILLWARD, done, run
 from tests.harness.openapi import document, import_document, operation
 from tests.harness.tooling import call_tool, release_import
 
-MULTILINGUAL = os.environ.get("TEST_MULTILINGUAL_MODEL")
+MULTILINGUAL = Path(__file__).parents[2] / ".venv/multilingual"
 TERMS = st.lists(st.sampled_from("abcdef"), min_size=1, max_size=8)
 
 
@@ -166,7 +166,7 @@ def test_the_default_model_finds_real_skills_more_often_than_words_do(own_server
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not MULTILINGUAL, reason="Set TEST_MULTILINGUAL_MODEL to the export that docs/search.md describes.")
+@pytest.mark.skipif(not MULTILINGUAL.exists(), reason="Run make multilingual-model.")
 def test_a_multilingual_model_finds_an_english_skill_for_a_chinese_question(own_server):
     server = own_server(SEARCH_MODEL=MULTILINGUAL)
     skills = {
