@@ -102,7 +102,7 @@ def _show_plan(plan: dict[str, Any]) -> None:
     if plan["changes"]:
         show(f"# Plan {plan['id']}\n# {_summary(plan['changes'])}")
     else:
-        show("No changes. The server already has what the files hold.")
+        show("No changes." if plan["consequences"] else "No changes. The server already has what the files hold.")
     if any(change["kind"] == "version" for change in plan["changes"]):
         show("# Each version lands in dev and asks for security's review. None is released.")
     for change in plan["changes"]:

@@ -166,12 +166,21 @@ def _refuse_misnamed_section(document: Document, path: str) -> None:
         raise ManifestError([document.finding("unknown_file", (), cause, fix)])
 
 
+def _needed_with_no_version(loaded: LoadedManifest) -> set[str]:
+    dependencies = loaded.manifest.document.get("dependencies", ())
+    return {each["name"] for each in dependencies if each.get("version", "*") == "*"}
+
+
 def _version_mistakes(folder: Folder) -> Iterator[Finding]:
     for version, entry in folder.sections.get(VERSIONS, {}).items():
         if version not in folder.versions:
             cause = msg("No manifest in the folder is {version}.", version=version)
             yield entry.finding("bad_entry", ("version",), cause, msg("Correct it, or remove this entry."))
+        loaded = folder.manifests.get(version)
         for name, text in entry.value.get("ranges", {}).items():
+            if loaded and name not in _needed_with_no_version(loaded):
+                cause = msg("{version} has no step that calls {name} without a version.", version=version, name=name)
+                yield entry.finding("bad_entry", ("ranges", name), cause, msg("Correct it, or remove this entry."))
             try:
                 NpmSpec(text)
             except ValueError:

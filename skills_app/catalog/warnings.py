@@ -1,9 +1,10 @@
 """What a plan points out, beyond the lines that change."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+import semantic_version
 from django.conf import settings
 
 from policies.models import Effect, Mode, ProviderKind
@@ -88,6 +89,20 @@ def setup_warnings(versions: list[Version]) -> Iterator[str]:
         yield msg("{versions} cannot run here yet. {problem}", versions=first_few(names), problem=problem)
 
 
+def range_warnings(folder: Folder, versions: Collection[str]) -> Iterator[str]:
+    """`versions` are all those here. A range with no match is not an error, since an export can hold one."""
+    for version in folder.manifests:
+        for name, text in folder.facts_of(version).get("ranges", {}).items():
+            numbers = (each.partition("@")[2] for each in versions if each.startswith(f"{name}@"))
+            if not semantic_version.NpmSpec(text).select(map(semantic_version.Version, numbers)):
+                yield msg(
+                    "{version} needs {name} {range}, and no version here matches, so it counts as a write.",
+                    version=version,
+                    name=name,
+                    range=text,
+                )
+
+
 def stored_version_warnings(folder: Folder, facts: stored.Entries) -> Iterator[str]:
     """Says how versions differ here though their manifests are the same, which no plan can change."""
     if withdrawn := sorted(folder.versions & stored.withdrawn_versions()):
@@ -101,6 +116,6 @@ def stored_version_warnings(folder: Folder, facts: stored.Entries) -> Iterator[s
     existing = folder.versions - folder.manifests.keys() - set(withdrawn)
     if sections.VERSIONS in folder.sections and (differing := sorted(filter(differs, existing))):
         yield msg(
-            "These differ from versions.yaml here, which only a new version can change: {versions}.",
+            "These differ from versions.yaml, which is read only for a new or changed manifest: {versions}.",
             versions=first_few(differing),
         )

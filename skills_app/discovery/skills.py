@@ -120,12 +120,16 @@ async def find_page(
 
 
 async def _page_of(found: list[VersionEntry], query: SkillQuery) -> SkillPage:
-    """Builds a page. The cursor is the previous page's last name or, in a search, the number of results so far."""
+    """Builds a page. The cursor names the previous page's last skill: by name or, in a search, position and digest."""
     if query.sentence:
-        start = _offset(query.cursor)
+        start, last_digest = _read_search_cursor(query.cursor)
         order = await current_searcher().rank(found, query.sentence)
+        if start:
+            # Results move up when an earlier one is no longer listed, and the same position would then skip some.
+            earlier = [found[position].digest for position in order[:start]]
+            start = earlier.index(last_digest) + 1 if last_digest in earlier else start - 1
         rest = [found[position] for position in order[start : start + query.limit + 1]]
-        next_cursor = str(start + query.limit)
+        next_cursor = f"{start + query.limit}.{rest[-2].digest}" if len(rest) > query.limit else ""
     else:
         rest = [version for version in found if version.manifest.name > query.cursor] if query.cursor else found
         next_cursor = rest[query.limit - 1].manifest.name if len(rest) > query.limit else ""
@@ -134,11 +138,12 @@ async def _page_of(found: list[VersionEntry], query: SkillQuery) -> SkillPage:
     return SkillPage(hashlib.sha256(content.encode()).hexdigest()[:32], shown, cursor)
 
 
-def _offset(cursor: str) -> int:
-    if cursor and not (cursor.isdecimal() and len(cursor) < 10):
+def _read_search_cursor(cursor: str) -> tuple[int, str]:
+    position, _, digest = cursor.partition(".")
+    if cursor and not (position.isdecimal() and len(position) < 10):
         cause = msg("That cursor is not from this search.")
         raise SkillwardError(Code.BAD_REQUEST, cause, msg("Send the `next` of the last page, with the same q."))
-    return int(cursor or 0)
+    return int(position or 0), digest
 
 
 @lru_cache(maxsize=32)

@@ -1,6 +1,7 @@
 """`plan` and `apply` on a few files: rights, conflicts and mistakes."""
 
 import codecs
+import re
 
 import pytest
 
@@ -8,6 +9,7 @@ from tests.catalog.folders import Checkout, last_event
 from tests.harness import unique
 from tests.harness.clients import expect, manifest, reading, writing
 from tests.harness.commands import skillward
+from tests.harness.workflows import flow, step
 from tests.people.accounts import group_of
 
 
@@ -142,9 +144,21 @@ def test_a_plan_shows_that_a_version_counts_as_imported_and_what_it_cannot_chang
         "apply", "--plan", plain, code=1
     )
     assert "It counts as imported" in folder.run("apply")
-    assert f"only a new version can change: {version}." in folder.write(versions=[]).run("plan")
+    assert f"read only for a new or changed manifest: {version}." in folder.write(versions=[]).run("plan")
     server.force(name, status="inactive")
     assert f"inactive or rejected here, and stay so: {version}." in folder.run("plan")
+
+
+def test_a_range_must_be_for_a_step_and_a_plan_says_when_nothing_matches_it(server, folder):
+    called, name = server.publish(), unique("flow")
+    folder.write(skills=[manifest(name, execution=flow(step(called)))])
+
+    def plan(ranges, code):
+        return folder.write(versions=[{"version": f"{name}@1.0.0", "ranges": ranges}]).run("plan", code=code)
+
+    assert re.search(r"versions.yaml:\d+.*has no step that calls typo", plan({"typo": "^1.0.0"}, 1))
+    assert "no version here matches" in plan({called: "^9.0.0"}, 2)
+    assert "no version here matches" not in plan({called: "^1.0.0"}, 2)
 
 
 def test_a_providers_variable_must_be_in_its_destinations_entry(server, folder):

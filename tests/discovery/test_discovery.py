@@ -135,6 +135,16 @@ def test_search_takes_a_sentence_in_english_or_chinese(server, agent):
     assert names(agent, q="zzzz") == names(agent, q="the ？") == []
     first = listing(agent, q="查询", limit=1)
     assert {first["skills"][0]["name"], *names(agent, q="查询", cursor=first["next"])} == {air, parcel}
+    assert names(agent, q=parcel.upper())[0] == parcel
+
+
+@pytest.mark.parametrize("gone", [0, 1])
+def test_the_next_page_of_a_search_skips_nothing_when_an_earlier_result_is_gone(server, agent, gone):
+    made = sorted(offer(server, agent, description="Counts llamas.") for _ in range(4))
+    first = listing(agent, q="llamas", limit=2)
+    shown = [skill["name"] for skill in first["skills"]]
+    server.admin.do("PATCH", f"/skills/{shown[gone]}", {"enabled": False})
+    assert sorted(shown + names(agent, q="llamas", cursor=first["next"])) == made
 
 
 def waiting_polls(pool, agent, count):

@@ -58,6 +58,12 @@ def test_the_quantized_model_is_preferred(tmp_path):
             "asks for cls and max",
             lambda folder: write_model(folder, configs={POOLING: {"pooling_mode": ["cls", "max"]}}),
         ),
+        (
+            "prompts must map names to texts",
+            lambda folder: write_model(
+                folder, configs={"config_sentence_transformers.json": {"prompts": {"query": 5}}}
+            ),
+        ),
         ("cannot be read as a JSON object", lambda folder: write_model(folder, configs={POOLING: 1})),
     ],
 )

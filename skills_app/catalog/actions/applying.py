@@ -18,7 +18,7 @@ from skills_app.catalog.actions.versions import register_manifests
 from skills_app.catalog.folders import CatalogError, Folder, read_folder, read_section, refuse_pruning_by_omission
 from skills_app.catalog.plans import Kept, Line, Outcome, Plan, PlannedChange, State, section_changes, version_change
 from skills_app.catalog.sections import RULES, SECTIONS, VERSIONS
-from skills_app.catalog.warnings import setup_warnings, stored_version_warnings
+from skills_app.catalog.warnings import range_warnings, setup_warnings, stored_version_warnings
 from skills_app.changes.transaction import change
 from skills_app.consequences.observing import preview
 from skills_app.errors import Code, SkillwardError
@@ -74,6 +74,7 @@ def _apply(applying: Applying, folder: Folder, known_digests: dict[str, str], ex
         plan.changes += (version_change(version, against, toolsets) for version, against in versions)
         warnings = (
             *setup_warnings([version for version, _ in versions]),
+            *range_warnings(folder, after.digests),
             *stored_version_warnings(folder, after.sections[VERSIONS]),
         )
         plan.consequences = [Line("!", text) for text in warnings]

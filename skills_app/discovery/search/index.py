@@ -54,7 +54,7 @@ class SearchIndex:
         if key not in self._row_by_text:
             terms = terms_of(text)
             row = self._row_by_text[key] = len(self._row_by_text)
-            self._rows_by_name[manifest.name].append(row)
+            self._rows_by_name[manifest.name.lower()].append(row)
             self._stems.append(terms.stems)
             self._fragments.append(terms.fragments)
             if self._vectors and passages:
@@ -95,7 +95,7 @@ class SearchIndex:
         if self._vectors and any(terms):
             by_meaning, is_close = self._vectors.scores(sentence, rows, scores)
             scores, is_match = scores + _MEANING_WEIGHT * by_meaning, is_match | is_close
-        is_named = np.isin(rows, self._rows_by_name.get(sentence, ()))
+        is_named = np.isin(rows, self._rows_by_name.get(sentence.lower(), ()))
         scores[is_named] = np.inf
         matches = np.flatnonzero(is_match | is_named)
         return matches[np.argsort(-scores[matches], kind="stable")].tolist()

@@ -70,6 +70,8 @@ class SentenceModel:
     def _load(self, folder: Path, file: Path) -> None:
         self._pool = _POOLINGS[_pooling(folder)]
         prompts = _read_config(folder / "config_sentence_transformers.json").get("prompts") or {}
+        if not (isinstance(prompts, dict) and all(isinstance(each, str | None) for each in prompts.values())):
+            raise ModelFolderError("In config_sentence_transformers.json, prompts must map names to texts.")
         self._query_prompt: str = prompts.get("query") or ""
         self._passage_prompt: str = prompts.get("document") or prompts.get("passage") or ""
         try:
