@@ -25,8 +25,12 @@ def shared_server(servers):
 def test_the_docs_page_lists_both_sides_routes(server, browse):
     page = browse(server.author)
     page.goto("/api/docs")
-    for path in ("/skills/{name}/{version}", "/api/v1/destinations"):
-        expect_page(page.locator(f'[data-path="{path}"]').first).to_be_visible()
+    expect_page(page.locator('[data-path="/skills/{name}/{version}"]').first).to_be_visible()
+    # Swagger UI draws only the visible part of a long list.
+    while not page.locator('[data-path="/api/v1/destinations"]').count():
+        last = page.locator("[data-path]").last.element_handle()
+        last.evaluate("row => row.scrollIntoView()")
+        page.wait_for_function("row => row !== [...document.querySelectorAll('[data-path]')].at(-1)", arg=last)
     snap(page, "docs")
 
 

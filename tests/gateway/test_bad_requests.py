@@ -119,10 +119,11 @@ def test_no_value_in_any_documented_field_gives_a_500(server):
     provider |= dict.fromkeys(("authorize_url", "token_url"), valid["origin"])
     server.admin.do("POST", "/providers", {"name": name, **provider})
     server.admin.do("POST", "/detectors", {"name": name, "pattern": "fuzzed"})
+    server.admin.do("POST", "/toolsets", {"name": name, "skills": [name]})
     valid |= {"pattern": "fuzzed", "sample": "fuzzed"}
     for path, operations in document["paths"].items():
         subject = account if re.search("accounts|groups", path) else name
-        url = path.format(name=subject, version="1.0.0", id=destination, job=1, provider=name)
+        url = path.format(name=subject, version="1.0.0", id=destination, job=1, provider=name, toolset=name)
         for method, operation in operations.items():
             query = [
                 p["name"] for p in operation.get("parameters", ()) if p.get("in") == "query" and p["name"] != "wait"

@@ -27,8 +27,8 @@ os.environ["DJANGO_SETTINGS_MODULE"] = "governance.settings"
 django.setup()
 for package in ("governance", "policies", "skills_app"):
     for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
-        # These two need LangChain, which only agents install.
-        if module.name not in ("skills_app.client.graph_runs", "skills_app.client.langchain"):
+        # Two need LangChain, which only agents install, and one needs the extra for search by meaning.
+        if not module.name.endswith(("client.graph_runs", "client.langchain", "search.sentence_model")):
             print(importlib.import_module(module.name).__name__)
 """
 
