@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 from django.conf import settings
-from semantic_version import NpmSpec
 
 from skills_app.catalog.sections import ALL_SECTIONS, PROVIDERS, VERSIONS, CatalogSection
 from skills_app.catalog.stored import Entry
 from skills_app.errors import Code
+from skills_app.manifests.checks.content import check_range
 from skills_app.manifests.documents import Document, SourceFile, read_document
 from skills_app.manifests.findings import Finding, ManifestError
 from skills_app.manifests.loading import LoadedManifest, load_document
@@ -181,11 +181,7 @@ def _version_mistakes(folder: Folder) -> Iterator[Finding]:
             if loaded and name not in _needed_with_no_version(loaded):
                 cause = msg("{version} has no step that calls {name} without a version.", version=version, name=name)
                 yield entry.finding("bad_entry", ("ranges", name), cause, msg("Correct it, or remove this entry."))
-            try:
-                NpmSpec(text)
-            except ValueError:
-                cause = msg("{text!r} is not a range of versions.", text=text)
-                yield entry.finding("bad_entry", ("ranges", name), cause, msg("Write one such as ^1.2.0."))
+            yield from check_range(entry, ("ranges", name), text)
 
 
 def refuse_pruning_by_omission(folder: Folder, held: Collection[CatalogSection]) -> None:

@@ -157,6 +157,8 @@ def test_a_range_must_be_for_a_step_and_a_plan_says_when_nothing_matches_it(serv
         return folder.write(versions=[{"version": f"{name}@1.0.0", "ranges": ranges}]).run("plan", code=code)
 
     assert re.search(r"versions.yaml:\d+.*has no step that calls typo", plan({"typo": "^1.0.0"}, 1))
+    for wrong in ("abc", "1 - ^2", ">= 1.0.0"):
+        assert re.search(r"versions.yaml:\d+.*is not a range of versions", plan({called: wrong}, 1))
     assert "no version here matches" in plan({called: "^9.0.0"}, 2)
     assert "no version here matches" not in plan({called: "^1.0.0"}, 2)
 
