@@ -31,6 +31,7 @@ def test_the_docs_page_lists_both_sides_routes(server, browse):
         last = page.locator("[data-path]").last.element_handle()
         last.evaluate("row => row.scrollIntoView()")
         page.wait_for_function("row => row !== [...document.querySelectorAll('[data-path]')].at(-1)", arg=last)
+    expect_page(page.locator('[data-path="/api/v1/destinations"]').first).to_be_visible()
     snap(page, "docs")
 
 
