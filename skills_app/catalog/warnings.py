@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-import semantic_version
 from django.conf import settings
 
 from policies.models import Effect, Mode, ProviderKind
@@ -14,6 +13,7 @@ from skills_app.catalog import sections, stored
 from skills_app.catalog.folders import Folder
 from skills_app.catalog.stored import Entry
 from skills_app.consequences.sentences import first_few
+from skills_app.manifests.steps import in_range
 from skills_app.messages import listed, msg
 from skills_app.models import Status, Version
 from skills_app.processes.reports import separate_workers
@@ -94,7 +94,7 @@ def range_warnings(folder: Folder, versions: Collection[str]) -> Iterator[str]:
     for version in folder.manifests:
         for name, text in folder.facts_of(version).get("ranges", {}).items():
             numbers = (each.partition("@")[2] for each in versions if each.startswith(f"{name}@"))
-            if not semantic_version.NpmSpec(text).select(map(semantic_version.Version, numbers)):
+            if not any(in_range(number, text) for number in numbers):
                 yield msg(
                     "{version} needs {name} {range}, and no version here matches, so it counts as a write.",
                     version=version,

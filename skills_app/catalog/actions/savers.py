@@ -130,16 +130,15 @@ class ProviderSaver(Saver):
 
 def check_secret_variables(applying: Applying, folder: Folder, before: dict[CatalogSection, stored.Entries]) -> None:
     """Saving a provider adds its variable to a destination, so the file must list it or a later apply removes it."""
-    destinations = folder.sections.get(sections.DESTINATIONS)
+    destinations = folder.sections.get(sections.DESTINATIONS, {})
     for name, entry in folder.sections.get(sections.PROVIDERS, {}).items():
-        if destinations is None or not (source := entry.value.get("client_secret_source")):
+        if not (source := entry.value.get("client_secret_source")):
             continue
         origin, variable = origin_in(entry.value.get("token_url", "")), source_variable(source)
         listed: stored.Entry = next((each.value for key, each in destinations.items() if origin_in(key) == origin), {})
-        was_so = entry.value == before[sections.PROVIDERS].get(name) and variable not in before[
-            sections.DESTINATIONS
-        ].get(origin, {}).get("env", ())
-        if listed and variable not in listed.get("env", ()) and not was_so:
+        stored_variables = before[sections.DESTINATIONS].get(origin, {}).get("env", ())
+        was_missing = entry.value == before[sections.PROVIDERS].get(name) and variable not in stored_variables
+        if listed and variable not in listed.get("env", ()) and not was_missing:
             cause = msg("{origin} does not list {variable} in destinations.yaml.", origin=origin, variable=variable)
             fix = msg("Add it to that destination's env.")
             applying.mistakes.findings.append(entry.finding("bad_entry", ("client_secret_source",), cause, fix))

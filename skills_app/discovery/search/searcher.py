@@ -104,12 +104,12 @@ class Searcher:
     async def _index_words(self, snapshot: Snapshot) -> None:
         index, versions = await self._run(self._first_index), await self._run(_searchable, snapshot)
         if index.count_versions() <= 2 * len(versions) + _SPARE_ENTRIES:
-            return await self._add(index, versions)
+            await self._add(index, versions)
+            return
         # Most entries are of versions that are gone. Searches use the old index until the new one is complete.
         await self._add(rebuilt := self._new_index(), versions)
         await self._run(rebuilt.copy_vectors, index)
         self._index = rebuilt
-        return None
 
     async def _embed_some(self) -> bool:
         """Gives a few skills their vectors, and returns whether more may be waiting."""

@@ -55,7 +55,7 @@ class SentenceModel:
         try:
             self._load(folder, file)
             passages = np.array([self.embed_passage(text) for text in _UNRELATED])
-            queries = np.array([self._embed(self._query_prompt + text) for text in _UNRELATED])
+            queries = np.array([self.embed_query(text) for text in _UNRELATED])
         except ModelFolderError:
             raise
         except Exception as error:  # onnxruntime's errors have no narrower base class.
