@@ -1,7 +1,6 @@
 """The faults that the chaos benchmark injects. Each fault restores what it broke before it returns."""
 
 import random
-import signal
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -42,9 +41,9 @@ def rolling_restart(deployment: Deployment) -> Fault:
 
 def _pause(deployment: Deployment, command: str, lease: int, chance: random.Random) -> None:
     victim = chance.choice(deployment.running(command))
-    victim.signal(signal.SIGSTOP)
+    victim.freeze()
     time.sleep(lease + 4)  # The sweeper runs every 2 s.
-    victim.signal(signal.SIGCONT)
+    victim.resume()
 
 
 def _freeze_while_connecting(deployment: Deployment, counts: Counter[str]) -> None:

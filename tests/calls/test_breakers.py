@@ -1,7 +1,6 @@
 """Circuit breakers: what opens them, what closes them, and who can see it."""
 
 import itertools
-import signal
 import time
 
 import pytest
@@ -230,8 +229,8 @@ def test_a_timeout_that_a_paused_worker_caused_does_not_count(own_server, upstre
     name = server.publish(execution=reading(route.url, timeout_ms=2000, **breaker(consecutive=1)))
     call_id, (worker,) = server.agent.call_async(name), server.deployment.running("up", "worker")
     eventually(lambda: route.heard)
-    worker.signal(signal.SIGSTOP)
+    worker.freeze()
     time.sleep(3.5)
-    worker.signal(signal.SIGCONT)
+    worker.resume()
     eventually(lambda: server.agent.collect(call_id).status_code == 504)
     expect(server.agent.call(name), 200)

@@ -1,7 +1,6 @@
 """Without Redis, and without the database. No process of ours is restarted in these tests."""
 
 import contextlib
-import signal
 import sqlite3
 import time
 
@@ -62,11 +61,11 @@ class Traffic:
 def test_without_redis_new_calls_get_503_and_accepted_ones_wait(own_server, upstream, how):
     traffic = Traffic(server := own_server(LEASE_SECONDS=4), upstream)
     redis = server.deployment.redis
-    redis.stop() if how == "stopped" else redis.signal(signal.SIGSTOP)
+    redis.stop() if how == "stopped" else redis.freeze()
     traffic.during("store")
     expect(server.agent.collect(traffic.accepted[0]), 200)
     expect(server.agent.request("GET", f"/calls/{traffic.accepted[-1]}"), 202)
-    redis.start() if how == "stopped" else redis.signal(signal.SIGCONT)
+    redis.start() if how == "stopped" else redis.resume()
     traffic.after()
 
 
@@ -129,7 +128,7 @@ def test_a_worker_that_freezes_inside_a_transaction_does_not_keep_its_call(own_s
     relay.freezes_next_claim = True
     call_id = server.agent.call_async(name)
     eventually(lambda: not relay.freezes_next_claim)
-    frozen.signal(signal.SIGSTOP)
+    frozen.freeze()
     server.deployment.launch("worker")
     expect(server.agent.collect(call_id), 200)
     assert len(route.heard) == 1

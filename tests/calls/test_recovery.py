@@ -69,13 +69,13 @@ def test_a_worker_paused_past_its_lease_changes_nothing_when_it_wakes(own_server
     write_id = server.agent.call_async(server.publish(execution=writing(write.url, max_retries=3, **LONG_TIMEOUT)))
     eventually(lambda: read.heard and write.heard)
     (paused,) = server.deployment.running("worker")
-    paused.signal(signal.SIGSTOP)
+    paused.freeze()
     server.deployment.launch("worker")
     expect(server.agent.collect(read_id), 200)
     expect(server.agent.collect(write_id), 502, "OUTCOME_UNKNOWN")
 
     held.release()
-    paused.signal(signal.SIGCONT)
+    paused.resume()
     assert paused.stop() == 0
     assert expect(server.agent.collect(read_id), 200)["data"] == {"from": "the other"}
     expect(server.agent.collect(write_id), 502, "OUTCOME_UNKNOWN")

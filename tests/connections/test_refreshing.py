@@ -1,6 +1,5 @@
 """Refreshing a connection's token."""
 
-import signal
 import threading
 
 import pytest
@@ -182,11 +181,11 @@ def test_a_frozen_worker_still_stores_the_only_refresh_token_that_works(own_serv
     ]
     call_id = agent.call_async(name)
     eventually(lambda: replies)
-    frozen.signal(signal.SIGSTOP)
+    frozen.freeze()
     held.release()
     server.deployment.launch("worker").until_ready()
     expect(agent.collect(call_id), 403, "CONNECTION_REQUIRED")
-    frozen.signal(signal.SIGCONT)
+    frozen.resume()
     eventually(lambda: server.issuer.get(provider.path(agent.user))["state"] == "valid")
     assert login_in(agent.call(name)) == agent.user
 

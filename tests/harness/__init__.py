@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import socket
 import time
 
@@ -34,6 +35,11 @@ _ports = _own_ports()
 
 def free_port():
     return next(_ports)
+
+
+def until_frozen(pid):
+    """Waits for a child that was sent SIGSTOP. Its other threads go on until the one that got the signal is run."""
+    os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
 
 def eventually(look, seconds=60):

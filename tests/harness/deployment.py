@@ -13,7 +13,7 @@ from datetime import datetime
 
 import psycopg
 
-from tests.harness import eventually, free_port, unique
+from tests.harness import eventually, free_port, unique, until_frozen
 from tests.harness.clients import PASSWORD
 from tests.harness.commands import CELERY, CELERY_FOR, MANAGE, SKILLWARD, clean_environment, done, run, stdout_of
 from tests.harness.services import Redis
@@ -37,6 +37,13 @@ class ServerProcess:
     def signal(self, number):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.popen.pid, number)
+
+    def freeze(self):
+        self.signal(signal.SIGSTOP)
+        until_frozen(self.popen.pid)
+
+    def resume(self):
+        self.signal(signal.SIGCONT)
 
     def stop(self):
         self.popen.terminate()

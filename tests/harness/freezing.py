@@ -1,6 +1,5 @@
 """Freezes a worker while it connects, when its write is recorded as sent but no byte of the request has left."""
 
-import signal
 import threading
 
 from tests.harness import eventually
@@ -45,7 +44,7 @@ def write_through_a_freeze(server):
         call_id = server.agent.call_async(name, key=name)
         assert upstream.was_reached.wait(60)
         for worker in (frozen := deployment.running("worker")):
-            worker.signal(signal.SIGSTOP)
+            worker.freeze()
         upstream.may_go_on.set()
         spare = deployment.launch("worker").until_ready()
         expect(server.agent.collect(call_id), 502, "OUTCOME_UNKNOWN")
@@ -55,7 +54,7 @@ def write_through_a_freeze(server):
 
         is_settled = settle()
         for worker in frozen:
-            worker.signal(signal.SIGCONT)
+            worker.resume()
         assert upstream.was_left.wait(60)
         assert is_settled or eventually(settle)
         expect(server.agent.call(name, key=name), 200)

@@ -10,7 +10,7 @@ import tempfile
 import psycopg
 import redis
 
-from tests.harness import eventually, free_port, unique
+from tests.harness import eventually, free_port, unique, until_frozen
 
 
 class Postgres:
@@ -101,5 +101,9 @@ class Redis:
         self._process.kill()
         self._process.wait()
 
-    def signal(self, number):
-        self._process.send_signal(number)
+    def freeze(self):
+        self._process.send_signal(signal.SIGSTOP)
+        until_frozen(self._process.pid)
+
+    def resume(self):
+        self._process.send_signal(signal.SIGCONT)

@@ -1,7 +1,6 @@
 """A destination's queue, and what the Workers page, its API and its metrics say of processes and queues."""
 
 import json
-import signal
 from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
@@ -190,11 +189,11 @@ def test_a_queue_is_judged_by_its_own_workers(own_server, upstream):
         calls = [server.agent.call_async(version.name) for _ in range(2)]
         eventually(lambda: route.heard)
         # Otherwise the worker would claim the workflow's step at once, and it would count as running.
-        equipped.signal(signal.SIGSTOP)
+        equipped.freeze()
         calls.append(server.agent.call_async(workflow))
         eventually(lambda: gauges(server, "queue_length") == {"calls": 0, "internal": 2})
         assert gauges(server, "queue_oldest_seconds")["internal"] > 0
-        equipped.signal(signal.SIGCONT)
+        equipped.resume()
         held.release()
         assert [server.agent.collect(call_id).status_code for call_id in calls] == [200] * 3
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import signal
 import sys
 import time
 
@@ -118,7 +117,7 @@ def test_sentinels_lead_to_the_new_master_when_the_old_one_falls_silent(own_serv
     expect(server.agent.call(name), 200)
     assert list(group.master.client.info("keyspace")) == ["db3"]
 
-    group.master.signal(signal.SIGSTOP)
+    group.master.freeze()
 
     def is_promoted():
         with contextlib.suppress(redis.ConnectionError):  # The sentinel closes its clients' connections.
