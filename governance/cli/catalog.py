@@ -90,7 +90,9 @@ def _send(client: Client, action: str, request: dict[str, Any], folder: Path) ->
 
 def _show_line(sign: str, text: str, indent: str = "") -> None:
     """Escapes line breaks and invisible characters, so that nobody's text can pass for another line of the plan."""
-    show(f"{sign} {indent}{''.join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)}")
+    if not text.isprintable():
+        text = "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
+    show(f"{sign} {indent}{text}")
 
 
 def _summary(changes: list[dict[str, Any]]) -> str:

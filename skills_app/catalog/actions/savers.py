@@ -17,10 +17,11 @@ from skills_app.catalog.sections import CatalogSection
 from skills_app.changes.lookups import find_skill, find_version
 from skills_app.changes.transaction import change
 from skills_app.formats.mcp import STDIO
+from skills_app.infra.rows import in_batches
 from skills_app.manifests.documents import Document
 from skills_app.manifests.endpoints import source_variable
 from skills_app.messages import msg
-from skills_app.models import Rollout, Toolset
+from skills_app.models import Rollout, Toolset, Version
 from skills_app.releases.actions.rollouts import changed_settings, replace_overrides, store_settings
 from skills_app.rights import owned_skills, require_owner, require_permission
 from skills_app.rules.actions import delete_detector, delete_rule, save_detector, save_rule
@@ -156,24 +157,8 @@ class ToolsetSaver(Saver):
         delete_toolset(actor=self.actor, name=name, reason=self.reason)
 
 
-class OverridesSaver(Saver):
-    section = sections.OVERRIDES
-
-    def save_one(self, given: dict[str, Any]) -> str:
-        name, _, number = given.pop("version").partition("@")
-        values = {key: value if key == "backoff_factor" else int(value) for key, value in given.items()}
-        with change(self.actor) as current:
-            replace_overrides(current, version := find_version(name, number), values, self.reason)
-        return str(version)
-
-    def remove_one(self, name: str) -> None:
-        self.save_one({"version": name})
-
-
-class RolloutSaver(Saver):
-    """Every skill may have an entry, so they are saved together."""
-
-    section = sections.ROLLOUTS
+class BulkSaver(Saver):
+    """Every skill may have an entry in such a section, so they are saved together."""
 
     def save(self) -> None:
         self._set(self.changed)
@@ -183,6 +168,32 @@ class RolloutSaver(Saver):
 
     def prune(self) -> None:
         self._set(dict.fromkeys(self.unlisted(), self.whole_file))
+
+    def _set(self, entries: dict[str, Document]) -> None:
+        """An empty entry restores the defaults."""
+        raise NotImplementedError
+
+
+class OverridesSaver(BulkSaver):
+    section = sections.OVERRIDES
+
+    def _set(self, entries: dict[str, Document]) -> None:
+        if not entries:
+            return
+        rows = Version.objects.select_related("skill").defer("findings")
+        names = in_batches({label.partition("@")[0] for label in entries})
+        versions = {str(row): row for batch in names for row in rows.filter(skill__name__in=batch)}
+        with change(self.actor) as current:
+            for label, entry in entries.items():
+                name, _, number = label.partition("@")
+                given = {key: value for key, value in entry.value.items() if key != "version"}
+                values = {key: value if key == "backoff_factor" else int(value) for key, value in given.items()}
+                with self.applying.mistakes.at(entry):
+                    replace_overrides(current, versions.get(label) or find_version(name, number), values, self.reason)
+
+
+class RolloutSaver(BulkSaver):
+    section = sections.ROLLOUTS
 
     def _set(self, entries: dict[str, Document]) -> None:
         if not entries:

@@ -11,9 +11,9 @@ from skills_app.calls.breakers import set_breaker
 from skills_app.changes.lookups import find_version
 from skills_app.changes.transaction import Change, change
 from skills_app.errors import Code, SkillwardError
-from skills_app.formats.jsontext import to_json
+from skills_app.formats.jsontext import payload_to_json
 from skills_app.infra import clock
-from skills_app.infra.rows import insert_rows
+from skills_app.infra.rows import insert_instances, insert_rows
 from skills_app.manifests.composition import check_composition, inherited_by
 from skills_app.manifests.documents import SourceFile
 from skills_app.manifests.editing import has_same_behaviour
@@ -140,13 +140,14 @@ def _keeps_imported_schema(skill: Skill, manifest: Manifest) -> bool:
 
 def _set_content(version: Version, loaded: LoadedManifest) -> None:
     manifest = loaded.manifest
-    version.document, version.digest = to_json(manifest.document), manifest.digest
+    version.document, version.digest = payload_to_json(manifest.document).decode(), manifest.digest
     version.title, version.description, version.tier = manifest.title, manifest.description, manifest.tier
     version.findings = [finding.as_dict() for finding in loaded.findings]
     version.registered_at, version.has_saved_example = clock.now(), False
     version.review_requested_at, version.probed_at, version.probe_problem = None, None, ""
     version.reviewed_footprint, version.first_tool_digest, version.approved_tool = None, "", ""
     version.inherited = inherited_by(manifest, find_manifests)
+    version.manifest = Manifest(manifest.document, version.inherited, is_imported=version.is_imported)
 
 
 def _store(current: Change, accepted: list[tuple[Version, Manifest, Version | None]], author: Actor | None) -> None:
@@ -154,13 +155,13 @@ def _store(current: Change, accepted: list[tuple[Version, Manifest, Version | No
     skills = [version.skill for version in versions]
     _create_skills(current, [skill for skill in skills if skill.pk is None])
     period = current.begin_period(*skills)
-    for version in versions:
-        version.status_period = period
+    for version, skill in zip(versions, skills, strict=True):
+        version.skill, version.status_period = skill, period  # A new skill had no id when it was first assigned.
         if version.pk:
             version.save()
             version.reviews.update(void=True)
             version.tags.clear()
-    Version.objects.bulk_create(version for version in versions if version.pk is None)
+    insert_instances(Version, [version for version in versions if version.pk is None])
     authors = [(version.pk, author.pk) for version in versions if isinstance(author, Account)]
     for version, _, base in accepted:
         # The version inherits unreviewed content from `base`, whose authors must not be able to review it.
