@@ -107,6 +107,7 @@ class _Reader:
     def __init__(self, files: Mapping[str, bytes], stored_digests: Mapping[str, str], is_for_plan: bool) -> None:
         self._is_for_plan = is_for_plan
         self._files, self._stored = files, {digest: version for version, digest in stored_digests.items()}
+        self._stored_skills = {version.partition("@")[0] for version in stored_digests}
         # The first file that holds each section or version, with the version's digest.
         self._first: dict[str, tuple[str, str]] = {}
         self.folder, self.errors, self.schemas = Folder(), dict[str, list[Finding]](), set[str]()
@@ -144,7 +145,8 @@ class _Reader:
             return SourceFile(found, self._files[found])
 
         # What the server already holds is not checked again. That is slow, and a later release may be stricter.
-        if (digest := digest_of(document.value)) not in self._stored:
+        may_be_stored = isinstance(document.value, dict) and str(document.value.get("name")) in self._stored_skills
+        if (digest := digest_of(document.value) if may_be_stored else "") not in self._stored:
             _refuse_misnamed_section(document, path)
             loaded = load_document(document, find_schema, settings.LIMITS, is_quick=self._is_for_plan)
             if (digest := loaded.manifest.digest) not in self._stored:

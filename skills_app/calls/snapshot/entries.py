@@ -31,6 +31,7 @@ from policies.rules import CompiledRule
 from skills_app.calls.snapshot.toolsets import ToolsetEntry, read_toolsets
 from skills_app.detection.detectors import Detectors
 from skills_app.formats.durations import parse_duration
+from skills_app.formats.jsontext import to_json
 from skills_app.infra import clock
 from skills_app.infra.encryption import key_fingerprint
 from skills_app.infra.rows import execute, in_batches, placeholders
@@ -130,6 +131,9 @@ class LazyManifest:
             self.parse()
         assert self._labels
         return self._labels
+
+    def has_tag(self, tag: str) -> bool:
+        return to_json(tag) in self._document and tag in self.labels.tags
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ _TEMPLATE_PATHS = {
     "success_template": _RESPONSE_PATHS,
     "error_template": (*_RESPONSE_PATHS, ["error_message"], ["suggestion"]),
 }
+_OWN_KEYWORDS = (("x-sensitive", bool, msg("true or false")), ("x-suggestion", str, msg("text")))
 
 
 def check_schema(schema: Document, *, is_input: bool) -> list[Finding]:
@@ -49,7 +50,7 @@ def _check_node(schema: Document, path: Path, node: dict[str, Any]) -> Iterator[
             cause = msg("{keyword} {target!r} leaves the document.", keyword=keyword, target=shorten(target, 100))
             fix = msg("Copy that schema into $defs, and refer to it as #/$defs/NAME.")
             yield schema.finding("outside_reference", (*path, keyword), cause, fix)
-    for keyword, kind, wanted in (("x-sensitive", bool, msg("true or false")), ("x-suggestion", str, msg("text"))):
+    for keyword, kind, wanted in _OWN_KEYWORDS:
         if keyword in node and not isinstance(node[keyword], kind):
             cause = msg("{keyword} must be {wanted}.", keyword=keyword, wanted=wanted)
             yield schema.finding("bad_schema", (*path, keyword), cause, msg("Write {wanted}.", wanted=wanted))
