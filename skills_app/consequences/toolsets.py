@@ -43,7 +43,7 @@ def _add_unused_tags(found: ConsequenceList, before: Snapshot, after: Snapshot, 
     # A plan has rolled back the dev versions that it registered, so only its snapshot has their tags.
     drafts = [v for skill in after.skills.values() for v in skill.versions.values() if v.status == Status.DEV]
     for tag in sorted(unused):
-        if not any(version.content.has_tag(tag) for version in drafts):
+        if not any(tag in version.content.labels.tags for version in drafts):
             found.add(About.VERSIONS, _WARNING, phrase("No version has the tag {tag} yet."), tag=tag)
 
 

@@ -18,6 +18,7 @@ from skills_app.schemas.samples import sample
 from skills_app.schemas.schema import Schema
 
 DEFAULT_RETENTION = "30d"
+DEFAULT_TIER = "domain"
 # This takes the place of the side effects of a skill that declares none.
 UNDECLARED = "(undeclared)"
 # The places in an HTTP request to which a manifest can bind a value.
@@ -205,7 +206,7 @@ class Manifest:
         self.title: str = document.get("title", self.name)
         self.description: str = document["description"]
         self.intent: str = document.get("intent", self.description)
-        self.tier: str = document.get("tier", "domain")
+        self.tier: str = document.get("tier", DEFAULT_TIER)
         self.category: str = document.get("category", "")
         self.tags: list[str] = document.get("tags", [])
         self.security_requirements: list[dict[str, Any]] = document.get("security_requirements", [])

@@ -70,7 +70,8 @@ def save_toolset(*, actor: Actor, name: str, is_new: bool = False, reason: str =
         after["skills"] = sorted(set(after["skills"]))
         if is_new or after != before:
             _refuse_widening_own(actor, toolset, before, after)
-            _touch(current, toolset)
+            if not is_new:
+                _touch(current, toolset)
             for field in after.keys() - {"skills"}:
                 setattr(toolset, field, after[field])
             toolset.changed_by, toolset.changed_at = actor.name, clock.now()

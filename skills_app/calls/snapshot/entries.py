@@ -6,9 +6,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import UUID
 
+import msgspec
 from django.db import OperationalError
 from django.db.models import QuerySet
 from django.db.models.expressions import RawSQL
@@ -31,11 +32,10 @@ from policies.rules import CompiledRule
 from skills_app.calls.snapshot.toolsets import ToolsetEntry, read_toolsets
 from skills_app.detection.detectors import Detectors
 from skills_app.formats.durations import parse_duration
-from skills_app.formats.jsontext import to_json
 from skills_app.infra import clock
 from skills_app.infra.encryption import key_fingerprint
 from skills_app.infra.rows import execute, in_batches, placeholders
-from skills_app.manifests.manifest import Manifest
+from skills_app.manifests.manifest import DEFAULT_TIER, Manifest
 from skills_app.messages import unpacked
 from skills_app.models import Installation, Review, ReviewDecision, ReviewRole, Skill, SkillKind, Status, Version
 from skills_app.models.reviews import COUNTED_REVIEWS
@@ -94,12 +94,12 @@ class KeyEntry:
         return self.expires_at is None or now < self.expires_at
 
 
-class ListingLabels(NamedTuple):
+class ListingLabels(msgspec.Struct):
     """The parts of a manifest by which an agent's list is filtered."""
 
-    tags: list[str]
-    category: str
-    tier: str
+    tags: list[str] = []
+    category: str = ""
+    tier: str = DEFAULT_TIER
 
 
 class LazyManifest:
@@ -108,7 +108,6 @@ class LazyManifest:
     def __init__(self, row: Any) -> None:
         self._document, self._is_imported = row.document, row.is_imported
         self.overrides, self.inherited = row.overrides, row.inherited
-        self._labels: ListingLabels | None = None
         # These let a search skip most manifests without parsing them.
         self.may_name_a_provider = _PROVIDER_KEY in row.document
         self.may_have_dependencies = '"dependencies"' in row.document
@@ -121,19 +120,12 @@ class LazyManifest:
         """Returns a manifest that is not kept, for code that reads every skill once."""
         manifest = Manifest(json.loads(self._document), self.inherited, is_imported=self._is_imported)
         manifest.execution = replace(manifest.execution, **self.overrides)
-        self._labels = ListingLabels(manifest.tags, manifest.category, manifest.tier)
         return manifest
 
-    @property
+    @cached_property
     def labels(self) -> ListingLabels:
-        """Returns the labels without keeping the manifest, which takes far more memory."""
-        if self._labels is None:
-            self.parse()
-        assert self._labels
-        return self._labels
-
-    def has_tag(self, tag: str) -> bool:
-        return to_json(tag) in self._document and tag in self.labels.tags
+        """Reads only the labels, since the whole manifest takes far more time and memory."""
+        return msgspec.json.decode(self._document, type=ListingLabels)
 
 
 @dataclass(frozen=True)

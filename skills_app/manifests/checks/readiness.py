@@ -1,6 +1,7 @@
 """The readiness checks that need nothing but the manifest."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -24,12 +25,12 @@ _BLOCKER, _ADVICE = Severity.BLOCKER, Severity.ADVICE
 def check_readiness(
     source: Document, schemas: dict[str, Document], manifest: Manifest, *, is_quick: bool = False
 ) -> list[Finding]:
-    """With `is_quick` it skips two checks that only give advice, and that take as long as all the rest of loading."""
+    """With `is_quick` it skips the slow checks that only give advice, which take as long as all the rest of loading."""
     inputs = _Fields(schemas["input_schema"], manifest.input_schema)
     checks = (
         _declarations(source, manifest),
         _undescribed_inputs(inputs),
-        _loose_inputs(inputs, manifest),
+        () if is_quick else _loose_inputs(inputs, manifest),
         () if is_quick else _vague_outputs(source, schemas, manifest),
         _execution(source, manifest),
         _fallback(source, manifest),
@@ -42,8 +43,11 @@ class _Fields:
     """A schema's fields, with the lines on which they were written."""
 
     def __init__(self, document: Document, schema: Schema, max_fields: int = MAX_FIELDS) -> None:
-        self.document, self.all = document, fields_of(schema, max_fields)
-        self._paths = {id(node): path for path, node in subschemas(schema.root)}
+        self.document, self.all, self._schema = document, fields_of(schema, max_fields), schema
+
+    @cached_property
+    def _paths(self) -> dict[int, Path]:
+        return {id(node): path for path, node in subschemas(self._schema.root)}
 
     def finding(self, field: Field, code: str, message: str, fix: str, severity: Severity = _ADVICE) -> Finding:
         path = self._paths.get(id(field.nodes[0]), ()) if field.nodes else ()
