@@ -21,9 +21,15 @@ def future_members_of(snapshot: Snapshot, name: str) -> list[VersionEntry]:
     """Returns the dev and inactive versions that its holders could call once an owner had released them."""
     if (toolset := snapshot.toolsets.get(name)) is None:
         return []
-    skills = (skill for skill in snapshot.skills_by_name if toolset.tags or skill.name in toolset.skills)
-    unused = (v for skill in skills for v in skill.versions.values() if v.status in (Status.DEV, Status.INACTIVE))
-    return [version for version in unused if toolset.has(version.manifest, is_released=True)]
+    # The labels rule out most versions, whose manifests then need no parsing.
+    candidates = (
+        version
+        for skill in snapshot.skills_by_name
+        for version in skill.versions.values()
+        if version.status in (Status.DEV, Status.INACTIVE)
+        and (skill.name in toolset.skills or not toolset.tags.isdisjoint(version.content.labels.tags))
+    )
+    return [version for version in candidates if toolset.has(version.manifest, is_released=True)]
 
 
 def toolsets_joined(toolsets: Collection[ToolsetEntry], new: Manifest, old: Manifest | None) -> list[ToolsetEntry]:
