@@ -1,6 +1,7 @@
 """An index of the catalog's texts, which ranks any subset of the skills. Only one thread may use it."""
 
 import hashlib
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -8,8 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from skills_app.discovery.search.meanings import Passages, Vectors
+from skills_app.discovery.search.meanings import Passages, Vectors, without_values
 from skills_app.discovery.search.texts import inputs_text, purpose_text, whole_text
+from skills_app.discovery.search.verbs import all_verb_kinds, first_verb_kind
 from skills_app.discovery.search.words import Bm25, terms_of
 
 if TYPE_CHECKING:
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
 
 # Words give a skill at most 2, and the similarities of the best few skills differ by about 0.1.
 _MEANING_WEIGHT = 8
+# A verb can mislead, so a skill with another kind of verb than the query's is still listed, but lower.
+_OTHER_VERB_PENALTY = 0.7
 
 
 class SearchIndex:
@@ -29,6 +33,7 @@ class SearchIndex:
         self._rows_by_name = defaultdict[str, list[int]](list)
         self._stems, self._fragments = Bm25(), Bm25()
         self._vectors = Vectors(model) if model else None
+        self._verb_kinds = array("B")
         # The rows that have no vector yet.
         self._unembedded: dict[int, Passages] = {}
 
@@ -59,6 +64,7 @@ class SearchIndex:
             self._fragments.append(terms.fragments)
             if self._vectors and passages:
                 self._vectors.make_room(row + 1)
+                self._verb_kinds.append(first_verb_kind(passages.purpose))
                 self._unembedded[row] = passages
         self._row_by_digest[version.digest] = self._row_by_text[key]
 
@@ -95,6 +101,9 @@ class SearchIndex:
         if self._vectors and any(terms):
             by_meaning, is_close = self._vectors.scores(sentence, rows, scores)
             scores, is_match = scores + _MEANING_WEIGHT * by_meaning, is_match | is_close
+            if asked := all_verb_kinds(without_values(sentence)):
+                kinds = np.array(self._verb_kinds)[rows]
+                scores -= _OTHER_VERB_PENALTY * ((kinds != 0) & (kinds & int(asked) == 0))
         is_named = np.isin(rows, self._rows_by_name.get(sentence.lower(), ()))
         scores[is_named] = np.inf
         matches = np.flatnonzero(is_match | is_named)

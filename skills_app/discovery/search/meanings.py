@@ -30,8 +30,12 @@ def skill_vector(model: "SentenceModel", passages: Passages) -> np.ndarray:
     return (1 - _INPUTS_SHARE) * purpose + _INPUTS_SHARE * model.embed_passage(passages.inputs)
 
 
+def without_values(sentence: str) -> str:
+    return " ".join(_VALUE.sub(" ", sentence).split()) or sentence
+
+
 def _sentence_vector(model: "SentenceModel", sentence: str) -> np.ndarray:
-    forms = {sentence, " ".join(_VALUE.sub(" ", sentence).split()) or sentence}
+    forms = {sentence, without_values(sentence)}
     return np.mean([model.embed_query(form) for form in forms], axis=0)
 
 
