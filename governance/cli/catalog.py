@@ -88,11 +88,11 @@ def _send(client: Client, action: str, request: dict[str, Any], folder: Path) ->
     return plan | {"forbidden": [_in_folder(each, folder) for each in plan["forbidden"]]}
 
 
-def _show_line(sign: str, text: str, indent: str = "") -> None:
+def _line(sign: str, text: str, indent: str = "") -> str:
     """Escapes line breaks and invisible characters, so that nobody's text can pass for another line of the plan."""
     if not text.isprintable():
         text = "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
-    show(f"{sign} {indent}{text}")
+    return f"{sign} {indent}{text}"
 
 
 def _summary(changes: list[dict[str, Any]]) -> str:
@@ -100,28 +100,28 @@ def _summary(changes: list[dict[str, Any]]) -> str:
     return ", ".join(f"{kind} {outcome}: {count}" for (kind, outcome), count in counts.items())
 
 
-def _show_plan(plan: dict[str, Any]) -> None:
+def _plan_lines(plan: dict[str, Any]) -> Iterator[str]:
     if plan["changes"]:
-        show(f"# Plan {plan['id']}\n# {_summary(plan['changes'])}")
+        yield f"# Plan {plan['id']}\n# {_summary(plan['changes'])}"
     else:
-        show("No changes." if plan["consequences"] else "No changes. The server already has what the files hold.")
+        yield "No changes." if plan["consequences"] else "No changes. The server already has what the files hold."
     if any(change["kind"] == "version" for change in plan["changes"]):
-        show("# Each version lands in dev and asks for security's review. None is released.")
+        yield "# Each version lands in dev and asks for security's review. None is released."
     for change in plan["changes"]:
-        show("")
-        _show_line(_SIGNS[change["outcome"]], f"{change['kind']} {change['name']}")
+        yield ""
+        yield _line(_SIGNS[change["outcome"]], f"{change['kind']} {change['name']}")
         for line in change["lines"]:
-            _show_line(line["sign"], line["text"], "    ")
+            yield _line(line["sign"], line["text"], "    ")
     if plan["consequences"]:
-        show("\n# Consequences:")
+        yield "\n# Consequences:"
     for line in plan["consequences"]:
-        _show_line(line["sign"], line["text"], "    ")
+        yield _line(line["sign"], line["text"], "    ")
     if kept := plan["kept"]:
-        show("\n# Kept, though not in the files. --prune would remove these:")
+        yield "\n# Kept, though not in the files. --prune would remove these:"
         for each in kept[:_MAX_LISTED]:
-            _show_line("#", f"{each['kind']} {each['name']}", "    ")
+            yield _line("#", f"{each['kind']} {each['name']}", "    ")
         if len(kept) > _MAX_LISTED:
-            _show_line("#", f"and {len(kept) - _MAX_LISTED} more, which --json lists", "    ")
+            yield _line("#", f"and {len(kept) - _MAX_LISTED} more, which --json lists", "    ")
 
 
 class _PlanUsageError(click.UsageError):
@@ -143,7 +143,7 @@ class _PlanCommand(click.Command):
 def plan(client: Client, folder: Path, prune: bool) -> None:
     """Show what applying DIR would change. Exits with 0 for no changes, 2 for some, and 1 on an error."""
     add_to_json(planned := _send(client, "plan", _request_for(folder, prune), folder))
-    _show_plan(planned)
+    show("\n".join(_plan_lines(planned)))
     if planned["forbidden"]:
         tell(f"Applying it needs another key. {planned['forbidden'][0]['message']}")
     if planned["changes"]:
@@ -169,7 +169,7 @@ def apply(client: Client, folder: Path, prune: bool, plan_id: str | None, reason
             cause = f"No answer was read: {str(error) or 'you interrupted it'}. All of it was applied, or none."
             raise CommandError(Code.OUTCOME_UNKNOWN, cause, f"To see which, run: skillward plan {folder}") from None
     add_to_json(planned)
-    _show_plan(planned)
+    show("\n".join(_plan_lines(planned)))
     if planned["changes"]:
         show("\nApplied.")
     if any(change["kind"] == "version" for change in planned["changes"]):

@@ -59,16 +59,6 @@ def insert_numbered_rows(model: type[Model], columns: tuple[str, ...], rows: Seq
     return sorted(ids)  # They rise in the order of the rows, but SQLite may return them in any order.
 
 
-def insert_instances(model: type[Model], instances: Sequence[Model]) -> None:
-    """Use it in place of `bulk_create` for long texts. That sends them in arrays, which psycopg escapes slowly."""
-    database = connections[DEFAULT_DB_ALIAS]
-    fields = [field for field in model._meta.concrete_fields if not field.primary_key]
-    rows = [[field.get_db_prep_save(field.pre_save(each, True), database) for field in fields] for each in instances]
-    ids = insert_numbered_rows(model, tuple(str(field.column) for field in fields), rows)
-    for instance, new_id in zip(instances, ids, strict=True):
-        instance.pk, instance._state.adding, instance._state.db = new_id, False, DEFAULT_DB_ALIAS
-
-
 def update_rows(model: type[Model], rows: Sequence[Row]) -> None:
     """Updates rows, matching them by primary key."""
     for names, given, parameters in _chunks(model, rows):

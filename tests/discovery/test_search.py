@@ -69,20 +69,23 @@ def test_a_new_skill_ranks_by_its_words_and_only_a_new_text_is_embedded(tmp_path
 
 
 @pytest.mark.parametrize(
-    ("sentence", "first"),
+    ("sentence", "best"),
     [
-        ("How do I remove a parcel?", "delete_parcel"),
-        ("Please RENAME the parcel", "update_parcel"),
-        ('Register a parcel with the label "erase me"', "create_parcel"),
-        ("Where is my parcel?", "get_parcel"),
-        ("把这个 parcel 删掉", "delete_parcel"),
+        ("Remove that parcel", {"delete"}),
+        ("Please RENAME the parcel", {"update"}),
+        ('Register a parcel with the label "erase me"', {"create"}),
+        ("Where is my parcel?", {"get"}),
+        ("How do I remove a parcel?", {"get", "delete"}),
+        ("把这个 parcel 删掉", {"delete"}),
     ],
 )
-def test_a_verb_chooses_among_the_skills_for_one_object(tmp_path, sentence, first):
-    names = ["delete_parcel", "get_parcel", "update_parcel", "create_parcel"]
-    versions = [version(name, "A shipment.") for name in names]
-    order = indexed(SentenceModel(write_model(tmp_path)), versions).rank(versions, sentence)
-    assert (names[order[0]], len(order)) == (first, 4)
+def test_verbs_choose_among_the_skills_for_one_object(tmp_path, sentence, best):
+    model, verbs = SentenceModel(write_model(tmp_path)), ["create", "get", "update", "delete"]
+    # Skills with equal scores keep their order, so both orders are tried.
+    for given in (verbs, verbs[::-1]):
+        versions = [version(f"{verb}_parcel", "A shipment.") for verb in given]
+        ranked = [given[position] for position in indexed(model, versions).rank(versions, sentence)]
+        assert (set(ranked[: len(best)]), len(ranked)) == (best, 4)
 
 
 def test_skills_that_the_caller_cannot_see_do_not_change_the_order(tmp_path):

@@ -13,7 +13,7 @@ from skills_app.changes.transaction import Change, change
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import payload_to_json
 from skills_app.infra import clock
-from skills_app.infra.rows import insert_instances, insert_rows
+from skills_app.infra.rows import insert_rows
 from skills_app.manifests.composition import check_composition, inherited_by
 from skills_app.manifests.documents import SourceFile
 from skills_app.manifests.editing import has_same_behaviour
@@ -22,6 +22,7 @@ from skills_app.manifests.loading import LoadedManifest, load_manifest, uploaded
 from skills_app.manifests.manifest import Manifest
 from skills_app.messages import msg
 from skills_app.models import Rollout, Skill, Tag, Version
+from skills_app.models.instances import insert_models
 from skills_app.registry.actions.inheritance import refresh_callers
 from skills_app.registry.dependencies import find_manifests
 from skills_app.rights import may_release, may_revise, require_developer, require_draft_editor, require_permission
@@ -161,7 +162,8 @@ def _store(current: Change, accepted: list[tuple[Version, Manifest, Version | No
             version.save()
             version.reviews.update(void=True)
             version.tags.clear()
-    insert_instances(Version, [version for version in versions if version.pk is None])
+    # bulk_create would send the manifests in one array, which psycopg is slow to escape.
+    insert_models(Version, [version for version in versions if version.pk is None])
     authors = [(version.pk, author.pk) for version in versions if isinstance(author, Account)]
     for version, _, base in accepted:
         # The version inherits unreviewed content from `base`, whose authors must not be able to review it.
