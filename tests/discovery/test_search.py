@@ -82,9 +82,9 @@ def test_a_new_skill_ranks_by_its_words_and_only_a_new_text_is_embedded(tmp_path
 def test_verbs_choose_among_the_skills_for_one_object(tmp_path, sentence, best):
     model, verbs = SentenceModel(write_model(tmp_path)), ["create", "get", "update", "delete"]
     # Skills with equal scores keep their order, so both orders are tried.
-    for given in (verbs, verbs[::-1]):
-        versions = [version(f"{verb}_parcel", "A shipment.") for verb in given]
-        ranked = [given[position] for position in indexed(model, versions).rank(versions, sentence)]
+    for order in (verbs, verbs[::-1]):
+        versions = [version(f"{verb}_parcel", "A shipment.") for verb in order]
+        ranked = [order[position] for position in indexed(model, versions).rank(versions, sentence)]
         assert (set(ranked[: len(best)]), len(ranked)) == (best, 4)
 
 

@@ -22,27 +22,27 @@ _VERBS = {
     VerbKind.READ: (
         "get list show find fetch retrieve search read look check view see tell give count query download describe "
         "open what which who when where how 查 看 找 列出 获取 显示 搜索 下载 哪 什么 多少 谁"
-    ).split(),
+    ),
     VerbKind.CREATE: (
         "create add make new post send register open set put upload insert start submit give generate "
         "创建 新建 添加 新增 发送 注册 上传 提交 生成"
-    ).split(),
+    ),
     VerbKind.UPDATE: (
         "update change edit rename modify move set make put switch turn replace patch mark enable disable close cancel "
         "改 更新 编辑 重命名 移动 移到 设置 设为 替换 启用 停用"
-    ).split(),
+    ),
     VerbKind.DELETE: (
         "delete remove cancel drop revoke clear erase discard close leave 删 移除 取消 撤销 清除 清空 去掉 退出"
-    ).split(),
+    ),
 }
-_ALL = [verb for verbs in _VERBS.values() for verb in verbs]
+_ALL = [verb for verbs in _VERBS.values() for verb in verbs.split()]
 _ENGLISH = "|".join(verb for verb in _ALL if verb.isascii())
 _CHINESE = "|".join(verb for verb in _ALL if not verb.isascii())
 _VERB = re.compile(rf"(?<![a-z])({_ENGLISH})(?:e?s)?(?![a-z])|({_CHINESE})")
 
 
 def _kind_of(found: re.Match[str]) -> VerbKind:
-    return VerbKind(sum(kind for kind, verbs in _VERBS.items() if (found[1] or found[2]) in verbs))
+    return VerbKind(sum(kind for kind, verbs in _VERBS.items() if (found[1] or found[2]) in verbs.split()))
 
 
 def first_verb_kind(text: str) -> VerbKind:
