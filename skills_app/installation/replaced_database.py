@@ -72,6 +72,8 @@ class Withdrawals:
     removed_grants: list[tuple[str, dict[str, str]]]
     # The same for toolsets. Deleting a toolset revokes each of its grants.
     revoked_toolsets: list[tuple[str, dict[str, str]]]
+    # The latest facts of each toolset that was changed, by name, in the form that the audit log uses.
+    toolsets: dict[str, dict[str, Any]]
     # The name of each client that was blocked, with the facts that the audit log has of it.
     blocked_clients: list[tuple[str, dict[str, Any]]]
     # The latest state of each account, by name. Empty if no account or group has changed since the backup.
@@ -143,6 +145,8 @@ def read_withdrawals(since: str) -> Withdrawals:
     clients = [(target, json.loads(after)) for action, target, _, after in events if action in decisions]
     blocked = [each for each in {each[1]["id"]: each for each in clients}.values() if each[1]["state"] == "blocked"]
     removed, revoked = ([(name, dict(grant)) for name, grant in each] for each in (grants, toolsets))
+    saves = ("toolset.created", "toolset.updated")
+    saved_toolsets = {target: json.loads(after) for action, target, _, after in events if action in saves}
     return Withdrawals(
         keys,
         consents,
@@ -155,6 +159,7 @@ def read_withdrawals(since: str) -> Withdrawals:
         versions,
         removed,
         revoked,
+        saved_toolsets,
         blocked,
         latest,
     )

@@ -94,6 +94,10 @@ def test_a_write_that_was_queued_in_a_backup_is_not_sent_again(own_server, upstr
     assert len(server.security.get("/events", action="installation.restored")["results"]) == 1
 
 
+def listed_for(agent):
+    return {skill["name"] for skill in expect(agent.request("GET", "/skills"), 200)["skills"]}
+
+
 def test_a_restore_undoes_no_revocation_erasure_or_write_and_tells_security(own_server, upstream, tmp_path):
     server, file = own_server(), tmp_path / "backup.zip"
     mail, off, ungranted, agent = writer(server, upstream), server.publish(), server.publish(), server.agent
@@ -106,6 +110,13 @@ def test_a_restore_undoes_no_revocation_erasure_or_write_and_tells_security(own_
     server.admin.do("POST", f"/skills/{ungranted}/grants", {"group": "team", "right": "call"})
     server.admin.do("POST", "/toolsets", {"name": "kit", "skills": [ungranted]})
     server.admin.do("POST", "/toolsets/kit/grants", {"account": agent.name})
+    kept, dropped, tagged = (
+        server.publish(execution=reading(upstream.origin), tags=tags) for tags in ([], [], ["bulk"])
+    )
+    outsider, narrowed = server.account("agent"), {"name": "narrowed", "tags": ["bulk"]}
+    server.admin.do("POST", "/toolsets", narrowed | {"skills": [kept, dropped, mail.name]})
+    server.admin.do("POST", "/toolsets/narrowed/grants", {"account": outsider.name})
+    assert listed_for(outsider) == {kept, dropped, tagged, mail.name}
     server.rule(waits := server.publish(execution=writing(upstream.route().url)), "require_approval")
     cancelled = id_of(expect(agent.call(waits), 202))
     editor, page = Editor(server.url), visit(person_of(server), at="/me")
@@ -126,6 +137,8 @@ def test_a_restore_undoes_no_revocation_erasure_or_write_and_tells_security(own_
     server.admin.do("PATCH", f"/skills/{off}", {"enabled": False})
     server.admin.do("DELETE", f"/skills/{ungranted}/grants", {"account": agent.name, "right": "call"})
     server.admin.do("DELETE", "/toolsets/kit")
+    narrowing = {"skills": [kept, mail.name, server.publish()], "tags": [], "read_only": True}
+    server.admin.do("PATCH", "/toolsets/narrowed", narrowing)
     sent, flowed = expect(agent.call(mail.name, {"price": 7}, key="once"), 200), expect(agent.call(workflow), 200)
     server.deployment.stop()
     done(server.deployment.run("restore", file, "--replace"))
@@ -140,6 +153,7 @@ def test_a_restore_undoes_no_revocation_erasure_or_write_and_tells_security(own_
     assert [each.status_code for each in refusals] == [401, 410, 404, 429, 403, 403]
     refusals = [demoted.api("POST", "/groups", {"name": "x"}), member.call(ungranted), agent.collect(cancelled)]
     assert [each.status_code for each in refusals] == [403, 404, 409]
+    assert listed_for(outsider) == {kept}
     assert server.admin.get(f"/accounts/{member.name}")["user_source"] == "token"
     assert (editor.works(tokens), Editor(server.url, client_name=blocked).ask(page).status_code) == (False, 403)
     files = [path for path in server.deployment.home.rglob("*") if path.is_file()]

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from django.db import DatabaseError, connection
 from django.db.models import Max
@@ -20,7 +21,7 @@ from skills_app.access.actions.end_users import erase_rows, set_user_active
 from skills_app.access.actions.grants import revoke_right
 from skills_app.access.actions.groups import leave_group
 from skills_app.access.actions.providers import delete_provider
-from skills_app.access.actions.toolsets import remove_toolset_grant
+from skills_app.access.actions.toolsets import remove_toolset_grant, save_toolset
 from skills_app.access.client_metadata import ClientMetadata
 from skills_app.access.connections import connections_of
 from skills_app.alerts.raising import ADMIN_PATH, raise_alert
@@ -29,7 +30,7 @@ from skills_app.changes.transaction import Change, change
 from skills_app.infra import clock
 from skills_app.installation import replaced_database
 from skills_app.messages import joined, msg
-from skills_app.models import AlertKind, Call, Skill, Status, Version
+from skills_app.models import AlertKind, Call, Skill, Status, Toolset, Version
 from skills_app.releases.actions.statuses import set_enabled
 from skills_app.releases.actions.transitions import move
 from skills_app.rights import grants_on, toolset_grants
@@ -131,6 +132,15 @@ def _withdraw(current: Change, withdrawals: replaced_database.Withdrawals) -> No
     for held in toolset_grants():
         if (held.toolset.name, held.as_dict()) in withdrawals.revoked_toolsets:
             remove_toolset_grant(current, held, _REASON)
+    for name, toolset in Toolset.objects.in_bulk(withdrawals.toolsets, field_name="name").items():
+        _narrow(toolset, withdrawals.toolsets[name])
+
+
+def _narrow(toolset: Toolset, latest: dict[str, Any]) -> None:
+    """Removes the skills and tags that it lost after the backup, since that took them from everyone who holds it."""
+    kept = {key: set(toolset.facts[key]).intersection(latest[key]) for key in ("skills", "tags")}
+    read_only = toolset.read_only or latest["read_only"]
+    save_toolset(actor=HOST, name=toolset.name, reason=_REASON, is_new=False, read_only=read_only, **kept)
 
 
 def _restrict(account: Account, latest: replaced_database.LatestAccount) -> None:
