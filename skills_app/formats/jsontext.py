@@ -38,6 +38,15 @@ def to_json(value: Any) -> str:
         return dumps(value, **_COMPACT)
 
 
+def is_same_json(first: Any, second: Any) -> bool:
+    """Use it in place of ==, to which 1 is True and 0 is False. As in JSON Schema, 1 and 1.0 are the same."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(is_same_json(value, second[key]) for key, value in first.items())
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(is_same_json, first, second))
+    return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)
+
+
 def as_floats(value: Any, convert: Callable[[Decimal], float] = float) -> Any:
     """Replaces Decimals with floats, for uses that cannot hold a Decimal: manifests, the catalog's tables and CEL."""
     try:

@@ -1,7 +1,7 @@
 """Decides whether an import's item is new, changed, unchanged or skipped."""
 
 from policies.models import Actor
-from skills_app.formats.jsontext import to_json
+from skills_app.formats.jsontext import is_same_json, to_json
 from skills_app.imports.drafts import SkipError
 from skills_app.imports.earlier import with_earlier_options
 from skills_app.imports.items import notes_on_unchanged, predecessor, standing_version
@@ -29,7 +29,7 @@ def classify(
         return None
     if earlier and options:
         item.generated = to_json(with_earlier_options(item.document, earlier.document, options))
-    if earlier and earlier.version and earlier.document == item.document:
+    if earlier and earlier.version and is_same_json(earlier.document, item.document):
         item.state, item.generated, item.version = ItemState.UNCHANGED, "", standing_version(earlier)
         item.notes = notes_on_unchanged(item.version)
     else:

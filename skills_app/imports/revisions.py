@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from skills_app.formats.jsontext import is_same_json
 from skills_app.schemas.exporting import copied
 from skills_app.schemas.schema import subschemas
 
@@ -45,7 +46,7 @@ def _merged(current: Any, before: Any, after: Any, name: str = "") -> Any:
     for key, value in after.items():
         # A field that the author has removed, as when binding it to a fixed value, stays removed.
         was_removed = name == "properties" and key in before and key not in current
-        if (key not in before or before[key] != value) and not was_removed:
+        if (key not in before or not is_same_json(before[key], value)) and not was_removed:
             merged[key] = _merged(current.get(key), before.get(key), value, key if name != "properties" else "")
     own, old, new = (each.get("required", []) for each in (current, before, after))
     if name != "properties" and old != new and all(isinstance(each, list) for each in (own, old, new)):

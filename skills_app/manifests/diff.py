@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from skills_app.formats.durations import duration_in_words
+from skills_app.formats.jsontext import is_same_json
 from skills_app.manifests.endpoints import origin_of, variables_in
 from skills_app.manifests.manifest import METHODS_WITH_BODY, Execution, Manifest
 from skills_app.messages import listed, msg, phrase
@@ -244,7 +245,7 @@ def _other_changes(old: Manifest, new: Manifest) -> Iterator[Difference]:
 
     before = _plain_values(old)
     for path, value in _plain_values(new).items():
-        if value != before[path]:
+        if not is_same_json(value, before[path]):
             facts = {"label": _LABELS.get(path, path), "old": describe(before[path]), "new": describe(value)}
             new_skill = path == "/execution/fallback_strategy" and new.execution.fallback_skill
             is_shared = path == "/execution/session" and value == "shared"
@@ -256,5 +257,5 @@ def _other_changes(old: Manifest, new: Manifest) -> Iterator[Difference]:
     if old.execution.send_defaults != new.execution.send_defaults and "default" in new.input_schema.keywords:
         sent, described = msg("It now sends its inputs' defaults."), msg("It no longer sends its inputs' defaults.")
         yield Difference("/execution/send_defaults", _OTHER, sent if new.execution.send_defaults else described)
-    if old.examples != new.examples:
+    if not is_same_json(old.examples, new.examples):
         yield Difference("/examples", _OTHER, msg("The examples are different."))

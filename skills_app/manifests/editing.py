@@ -3,6 +3,7 @@
 from typing import Any
 
 from skills_app.formats.durations import DURATION, parse_duration
+from skills_app.formats.jsontext import is_same_json
 from skills_app.manifests.manifest import DEFAULT_RETENTION, PLACES, Manifest
 from skills_app.manifests.requirements import DATA_RETENTION, intended_requirement
 from skills_app.schemas.exporting import copied
@@ -66,7 +67,7 @@ def _without_texts(manifest: Manifest) -> dict[str, Any]:
 
 
 def differs_only_in_texts(old: Manifest, new: Manifest) -> bool:
-    return _without_texts(old) == _without_texts(new)
+    return is_same_json(_without_texts(old), _without_texts(new))
 
 
 def _behaviour(manifest: Manifest) -> dict[str, Any]:
@@ -81,4 +82,4 @@ def _behaviour(manifest: Manifest) -> dict[str, Any]:
 
 def has_same_behaviour(old: Manifest, new: Manifest) -> bool:
     """Returns whether they differ only in texts, examples, tags, retention and settings such as the timeout."""
-    return _behaviour(old) == _behaviour(new)
+    return is_same_json(_behaviour(old), _behaviour(new))

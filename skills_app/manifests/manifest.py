@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from skills_app.formats.durations import DURATION, parse_duration
-from skills_app.formats.jsontext import as_text
+from skills_app.formats.jsontext import as_text, is_same_json
 from skills_app.manifests.endpoints import origin_of, source_variable, variables_in
 from skills_app.manifests.requirements import DATA_RETENTION, USER_CONSENT, intended_requirement
 from skills_app.manifests.steps import forwards_whole_input, read_steps, with_default_ranges
@@ -305,7 +305,7 @@ class Manifest:
         """Returns the output of the example with this input, else of the first example, else a sample of the schema."""
         examples = [example for example in self.examples if "output" in example]
         for example in examples:
-            if self.as_sent(example["input"]) == given:
+            if is_same_json(self.as_sent(example["input"]), given):
                 return example["output"]
         return examples[0]["output"] if examples else self._sample_output
 

@@ -11,7 +11,7 @@ from skills_app.changes.refusals import blocked
 from skills_app.detection.field_paths import masked_at
 from skills_app.detection.repeats import without_repeats
 from skills_app.detection.scanning import Scan
-from skills_app.formats.jsontext import Path, as_floats, to_json
+from skills_app.formats.jsontext import Path, as_floats, is_same_json, to_json
 from skills_app.formats.path_syntax import read_path
 from skills_app.manifests.guarantees import find_breaches
 from skills_app.messages import msg
@@ -52,7 +52,7 @@ def example_of(
     if not schema.accepts(output) or find_breaches(manifest.guarantees, in_effect, output):
         return example
     if (
-        example["input"] != given
+        not is_same_json(example["input"], given)
         or MASK in to_json(given)
         or "output_mismatch" in outcome.get("execution_metadata", {})
     ):

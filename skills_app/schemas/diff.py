@@ -10,7 +10,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from skills_app.formats.jsontext import Path, pointer
+from skills_app.formats.jsontext import Path, is_same_json, pointer
 from skills_app.messages import msg, phrase
 from skills_app.schemas.differences import Difference, DifferenceKind, quoted
 from skills_app.schemas.fields import Field, fields_of
@@ -24,7 +24,7 @@ _STRUCTURAL_KEYWORDS = ("properties", "required", "items", "allOf", "$ref", "$id
 
 def covers(wide: Node, narrow: Node) -> bool:
     """Returns whether `wide` accepts every value that `narrow` accepts. If that cannot be proved, returns False."""
-    if _without_annotations(wide) == _without_annotations(narrow):
+    if is_same_json(_without_annotations(wide), _without_annotations(narrow)):
         return True
     try:
         outer, inner = (jsonschema_rs.canonicalize(s, offline=True, validate_formats=True) for s in (wide, narrow))
@@ -48,7 +48,7 @@ def _own_constraints(schema: Schema, path: Path) -> list[Node]:
 
 
 def has_same_constraints(old: Schema, new: Schema, path: Path) -> bool:
-    return list(map(_without_annotations, old.at(path))) == list(map(_without_annotations, new.at(path)))
+    return is_same_json(*(list(map(_without_annotations, schema.at(path))) for schema in (old, new)))
 
 
 def _standalone(schema: Schema, constraints: list[Node]) -> Node:
@@ -73,7 +73,7 @@ class SchemaDiff:
         )
 
     def differences(self) -> list[Difference]:
-        if self._old.root == self._new.root:
+        if is_same_json(self._old.root, self._new.root):
             return []
         found = [*self._field_changes(), *self._masking_changes()]
         if closed := list(self._closing_changes()):
@@ -162,7 +162,7 @@ class SchemaDiff:
                 text = phrase("{field} is now always there.") if now.required else phrase("{field} may be absent.")
             yield self._change(path, _BREAKING if now.required == self._is_input else _OTHER, text)
         old, new = _own_constraints(self._old, path), _own_constraints(self._new, path)
-        if old == new:
+        if is_same_json(old, new):
             return
         compatible = self._is_compatible(_standalone(self._old, old), _standalone(self._new, new))
         kind = _OTHER if compatible else _BREAKING
@@ -180,7 +180,7 @@ class SchemaDiff:
     def _annotation_changes(self, was: Field, now: Field) -> Iterator[Difference]:
         for keyword in ("default", "x-default", "description", "x-suggestion"):
             old, new = (first_of(field.nodes, keyword) for field in (was, now))
-            if old != new:
+            if not is_same_json(old, new):
                 text = phrase("{field} now has the {keyword} {new}.")
                 if new is None:
                     text = phrase("{field} no longer has its {keyword}.")

@@ -25,6 +25,14 @@ def by_reference(field):
         ("input", object_schema(), object_schema(a=TEXT), "other", "new and optional"),
         ("input", object_schema(a=NUMBER), object_schema(a={"type": "integer"}), "breaking", "is now an integer"),
         ("input", object_schema(a={"type": "integer"}), object_schema(a=NUMBER), "other", "is now a number"),
+        (
+            "input",
+            object_schema(a={"enum": [0, 1]}),
+            object_schema(a={"enum": [False, True]}),
+            "breaking",
+            "false, true",
+        ),
+        ("input", object_schema(a={"default": 0}), object_schema(a={"default": False}), "other", "the default false"),
         ("input", object_schema(a={"enum": [1, 2]}), object_schema(a={"enum": [1]}), "breaking", "is now one of: 1."),
         (
             "input",
@@ -83,6 +91,17 @@ def test_a_narrower_input_or_a_wider_output_is_breaking(server, side, old, new, 
 def test_reaching_or_claiming_more_is_a_privilege(server, old, new, words):
     first = diff(server, {"execution": reading(URL) | old}, {"execution": reading(URL) | new})["changes"][0]
     assert (first["kind"], words in first["message"]) == ("privilege", True), first
+
+
+def test_a_number_that_becomes_a_boolean_is_a_change(server):
+    old, new = (
+        {
+            "execution": reading(URL, request={"query": {"all": {"value": value}}}),
+            "examples": [{"input": {}, "output": value}],
+        }
+        for value in (1, True)
+    )
+    assert [change["path"] for change in diff(server, old, new)["changes"]] == ["/execution/request", "/examples"]
 
 
 def test_changes_come_worst_first(server):

@@ -11,7 +11,7 @@ from skills_app.calls.breakers import set_breaker
 from skills_app.changes.lookups import find_version
 from skills_app.changes.transaction import Change, change
 from skills_app.errors import Code, SkillwardError
-from skills_app.formats.jsontext import payload_to_json
+from skills_app.formats.jsontext import is_same_json, payload_to_json
 from skills_app.infra import clock
 from skills_app.infra.rows import insert_rows
 from skills_app.manifests.composition import check_composition, inherited_by
@@ -125,7 +125,7 @@ def _version_for(actor: Actor, skill: Skill, loaded: LoadedManifest, base: Versi
 
 def _check_keeps_examples(draft: Version, manifest: Manifest) -> None:
     inputs = [example["input"] for example in manifest.examples]
-    if any(example["input"] not in inputs for example in draft.manifest.examples):
+    if not all(any(is_same_json(example["input"], each) for each in inputs) for example in draft.manifest.examples):
         cause = msg("A call was saved as an example in {version}, and this manifest would remove it.", version=draft)
         fix = msg("Copy the examples from `skillward download {version}`, or delete that draft.", version=draft)
         raise SkillwardError(Code.VERSION_EXISTS, cause, fix)
