@@ -182,7 +182,7 @@ def test_the_default_model_finds_real_skills_more_often_than_words_do(own_server
     until_indexed(server)
     # By words alone, these are 0.87 and 0.58.
     assert search_scores(server.agent, questions["BFCL"])[1] > 0.89
-    assert search_scores(server.agent, questions["tuning, English"])[1] > 0.79
+    assert search_scores(server.agent, questions["tuning, English"])[1] > 0.8
 
 
 @pytest.mark.slow
