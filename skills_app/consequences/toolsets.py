@@ -41,10 +41,9 @@ def _add_unused_tags(found: ConsequenceList, before: Snapshot, after: Snapshot, 
         new - old - set(Tag.objects.filter(name__in=new - old).exclude(versions=None).values_list("name", flat=True))
     )
     # A plan has rolled back the dev versions that it registered, so only its snapshot has their tags.
-    drafts = [v for skill in after.skills.values() for v in skill.versions.values() if v.status == Status.DEV]
-    for tag in sorted(unused):
-        if not any(tag in version.content.labels.tags for version in drafts):
-            found.add(About.VERSIONS, _WARNING, phrase("No version has the tag {tag} yet."), tag=tag)
+    drafts = (v for skill in after.skills.values() for v in skill.versions.values() if v.status == Status.DEV)
+    for tag in sorted(unused and unused.difference(*(version.content.labels.tags for version in drafts))):
+        found.add(About.VERSIONS, _WARNING, phrase("No version has the tag {tag} yet."), tag=tag)
 
 
 def _is_news(old: ToolsetEntry | None, new: ToolsetEntry, version: VersionEntry) -> bool:

@@ -161,13 +161,15 @@ class BulkSaver(Saver):
     """Every skill may have an entry in such a section, so they are saved together."""
 
     def save(self) -> None:
-        self._set(self.changed)
+        if self.changed:
+            self._set(self.changed)
 
     def unlisted(self) -> list[str]:
         return [name for name in self.before if name not in self.entries]
 
     def prune(self) -> None:
-        self._set(dict.fromkeys(self.unlisted(), self.whole_file))
+        if unlisted := self.unlisted():
+            self._set(dict.fromkeys(unlisted, self.whole_file))
 
     def _set(self, entries: dict[str, Document]) -> None:
         """An empty entry restores the defaults."""
@@ -178,8 +180,6 @@ class OverridesSaver(BulkSaver):
     section = sections.OVERRIDES
 
     def _set(self, entries: dict[str, Document]) -> None:
-        if not entries:
-            return
         rows = Version.objects.select_related("skill").defer("findings")
         names = in_batches({label.partition("@")[0] for label in entries})
         versions = {str(row): row for batch in names for row in rows.filter(skill__name__in=batch)}
@@ -196,8 +196,6 @@ class RolloutSaver(BulkSaver):
     section = sections.ROLLOUTS
 
     def _set(self, entries: dict[str, Document]) -> None:
-        if not entries:
-            return
         rows = Rollout.objects.select_related("skill")
         rollouts, owned, events = {row.skill.name: row for row in rows}, owned_skills(self.actor), {}
         for name, entry in entries.items():

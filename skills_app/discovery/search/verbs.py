@@ -35,14 +35,17 @@ _VERBS = {
         "delete remove cancel drop revoke clear erase discard close leave 删 移除 取消 撤销 清除 清空 去掉 退出"
     ),
 }
-_ALL = [verb for verbs in _VERBS.values() for verb in verbs.split()]
-_ENGLISH = "|".join(verb for verb in _ALL if verb.isascii())
-_CHINESE = "|".join(verb for verb in _ALL if not verb.isascii())
+_KIND_BY_VERB = {
+    verb: VerbKind(sum(kind for kind, verbs in _VERBS.items() if verb in verbs.split()))
+    for verb in " ".join(_VERBS.values()).split()
+}
+_ENGLISH = "|".join(verb for verb in _KIND_BY_VERB if verb.isascii())
+_CHINESE = "|".join(verb for verb in _KIND_BY_VERB if not verb.isascii())
 _VERB = re.compile(rf"(?<![a-z])({_ENGLISH})(?:e?s)?(?![a-z])|({_CHINESE})")
 
 
 def _kind_of(found: re.Match[str]) -> VerbKind:
-    return VerbKind(sum(kind for kind, verbs in _VERBS.items() if (found[1] or found[2]) in verbs.split()))
+    return _KIND_BY_VERB[found[1] or found[2]]
 
 
 def first_verb_kind(text: str) -> VerbKind:

@@ -138,9 +138,14 @@ def _withdraw(current: Change, withdrawals: replaced_database.Withdrawals) -> No
 
 def _narrow(toolset: Toolset, latest: dict[str, Any]) -> None:
     """Removes the skills and tags that it lost after the backup, since that took them from everyone who holds it."""
-    kept = {key: set(toolset.facts[key]).intersection(latest[key]) for key in ("skills", "tags")}
-    read_only = toolset.read_only or latest["read_only"]
-    save_toolset(actor=HOST, name=toolset.name, reason=_REASON, is_new=False, read_only=read_only, **kept)
+    save_toolset(
+        actor=HOST,
+        name=toolset.name,
+        reason=_REASON,
+        skills=set(toolset.skill_names).intersection(latest["skills"]),
+        tags=set(toolset.tags).intersection(latest["tags"]),
+        read_only=toolset.read_only or latest["read_only"],
+    )
 
 
 def _restrict(account: Account, latest: replaced_database.LatestAccount) -> None:
