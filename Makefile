@@ -41,7 +41,7 @@ lint: .venv/installed-dev
 # Needs Node 22 on PATH.
 conformance: .venv/installed-dev
 	npm install --silent --no-save --prefix .venv/conformance @modelcontextprotocol/conformance@0.2.0-alpha.12
-	MCP_CONFORMANCE=$(CURDIR)/.venv/conformance/node_modules/.bin/conformance $(BIN)/pytest tests/gateway/test_conformance.py
+	MCP_CONFORMANCE=$(CURDIR)/.venv/conformance/node_modules/.bin/conformance $(BIN)/pytest tests/conformance
 
 # In a venv of its own, since it needs another release of jsonschema-rs.
 fuzz: .venv/installed-dev

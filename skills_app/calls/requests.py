@@ -12,6 +12,7 @@ from skills_app.formats.known_json import KnownJson, input_to_json
 from skills_app.formats.long_json import is_deeper
 from skills_app.formats.traces import Trace
 from skills_app.infra.large_payloads import LARGE_BYTES
+from skills_app.manifests.manifest import SkillKind
 from skills_app.models import CallKind
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
@@ -51,6 +52,8 @@ class CallRequest:
     tags: frozenset[str] = frozenset()
     # So is a version that is not in this toolset.
     toolset: str = ""
+    # And so is a skill of another kind, if a kind is given.
+    kind: SkillKind | None = None
     # What the transport found wrong with the request. It is recorded like any other refusal.
     malformed: SkillwardError | None = None
     # True for a large input from an agent that is throttled. No memory has been set aside to parse it yet.

@@ -18,8 +18,8 @@ from skills_app.discovery.search.searcher import current_searcher
 from skills_app.discovery.vendors import VENDORS
 from skills_app.errors import Code, SkillwardError
 from skills_app.formats.jsontext import to_json
+from skills_app.manifests.manifest import SkillKind
 from skills_app.messages import msg
-from skills_app.models import SkillKind
 from skills_app.rights import HolderKey
 
 DEFAULT_LIMIT = 200
@@ -43,6 +43,7 @@ class SkillQuery:
     # A skill that needs the user's consent to one of these scopes is left out.
     lost_scopes: frozenset[str] = frozenset()
     toolset: str = ""
+    kind: SkillKind = SkillKind.TOOL
 
     def matches(self, version: VersionEntry) -> bool:
         if self.status not in ("", version.status) or (self.toolset and self.toolset not in version.toolsets):
@@ -69,18 +70,20 @@ def _rights_key(snapshot: Snapshot, caller: Caller) -> tuple[frozenset[HolderKey
     return caller.holder_keys & snapshot.grant_holders, bool(caller.client), always_denied(snapshot, caller)
 
 
-def _callable_skills(snapshot: Snapshot, caller: Caller) -> tuple[list[SkillEntry], list[SkillEntry]]:
+def _callable_skills(snapshot: Snapshot, caller: Caller, kind: SkillKind) -> tuple[list[SkillEntry], list[SkillEntry]]:
     """Returns the skills that the caller may call, sorted by name, and the subset whose version depends on the user."""
-    if (key := (_callable_skills, _rights_key(snapshot, caller))) not in snapshot.cache:
-        tools = (skill for skill in snapshot.skills_by_name if skill.kind is SkillKind.TOOL)
-        skills = [skill for skill in tools if skill.enabled and skill.is_open_to(caller)]
+    if (key := (_callable_skills, _rights_key(snapshot, caller), kind)) not in snapshot.cache:
+        of_kind = (skill for skill in snapshot.skills_by_name if skill.kind is kind)
+        skills = [skill for skill in of_kind if skill.enabled and skill.is_open_to(caller)]
         varying = [skill for skill in skills if skill.staging or (skill.active and skill.active[0].traffic_ratio < 1)]
         snapshot.cache[key] = skills, varying
     return snapshot.cache[key]
 
 
-def callable_versions(snapshot: Snapshot, audience: Audience, pins: Mapping[str, str] = {}) -> list[VersionEntry]:
-    """Returns the user's version of each skill, sorted by name.
+def callable_versions(
+    snapshot: Snapshot, audience: Audience, pins: Mapping[str, str] = {}, kind: SkillKind = SkillKind.TOOL
+) -> list[VersionEntry]:
+    """Returns the user's version of each skill of one kind, sorted by name.
 
     A skill is left out if its pin is refused, or if a rule always denies it to the caller.
     """
@@ -92,7 +95,7 @@ def callable_versions(snapshot: Snapshot, audience: Audience, pins: Mapping[str,
             return resolve_version(snapshot, audience, skill.name, pins[skill.name])
         return None
 
-    versions = filter(None, map(version_of, _callable_skills(snapshot, audience.caller)[0]))
+    versions = filter(None, map(version_of, _callable_skills(snapshot, audience.caller, kind)[0]))
     denied = always_denied(snapshot, audience.caller)
     return [version for version in versions if version.id not in denied]
 
@@ -104,8 +107,9 @@ async def find_page(
     if query.toolset:
         toolset_named(snapshot, query.toolset)
     if pins:
-        return await _page_of(list(filter(query.matches, callable_versions(snapshot, audience, pins))), query)
-    _, varying = _callable_skills(snapshot, audience.caller)
+        versions = callable_versions(snapshot, audience, pins, query.kind)
+        return await _page_of(list(filter(query.matches, versions)), query)
+    _, varying = _callable_skills(snapshot, audience.caller, query.kind)
     routes = tuple(version and version.id for version in (routed_version(skill, audience) for skill in varying))
     if find_page not in snapshot.cache:
         snapshot.cache[find_page] = LRUCache(_MAX_CACHED_PAGES), LRUCache(_MAX_CACHED_LISTS)
@@ -114,7 +118,7 @@ async def find_page(
     if (page := pages.get(key := (viewer, query, query.sentence and current_searcher().revision))) is None:
         # Each search has a new sentence, but most are of the same list.
         if (found := lists.get(list_key := (viewer, replace(query, sentence="", limit=0, cursor="")))) is None:
-            found = lists[list_key] = list(filter(query.matches, callable_versions(snapshot, audience)))
+            found = lists[list_key] = list(filter(query.matches, callable_versions(snapshot, audience, {}, query.kind)))
         page = pages[key] = await _page_of(found, query)
     return page
 
@@ -163,6 +167,7 @@ def summary(version: VersionEntry) -> dict[str, Any]:
     manifest = version.manifest
     return {
         "name": manifest.name,
+        "kind": manifest.kind,
         "version": version.number,
         "status": version.status,
         "forced": version.forced,

@@ -18,6 +18,8 @@ HANDSHAKE_REVISIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 REVISION_KEY = "io.modelcontextprotocol/protocolVersion"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
 IMPLEMENTATION = {"name": "skillward", "version": version("skillward")}
+SKILLS_EXTENSION = "io.modelcontextprotocol/skills"
+SKILL_SCHEME = "skill://"
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -34,6 +36,8 @@ STDIO = re.compile(r"stdio:[a-z][a-z0-9_-]{0,63}")
 _ENCODED = re.compile(r"=\?base64\?(.*)\?=")
 _SURROGATE_ESCAPE = re.compile(rb"\\ud[89a-f]", re.IGNORECASE)
 _ESCAPE = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f]\w\w)", re.IGNORECASE)
+_NAME_PARAMS = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+_NAME_PARAMS |= dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), "taskId")
 _ENVELOPE_LEVELS = 4
 _MAX_LIST_LEVELS = 200
 _TEXT_FIELDS = {
@@ -53,6 +57,11 @@ def header_value(text: str) -> str:
 
 def header_matches(value: str | None, text: str) -> bool:
     return value in (header_value(text), f"=?base64?{base64.b64encode(text.encode()).decode()}?=")
+
+
+def routing_name(method: str, params: dict[str, Any]) -> Any:
+    """Returns the value that the header Mcp-Name must repeat, or None if the method needs no such header."""
+    return params.get(_NAME_PARAMS.get(method, ""))
 
 
 def is_content_block(block: Any) -> bool:

@@ -23,10 +23,11 @@ from skills_app.gateway.requests import (
     refuse_unknown_parameters,
 )
 from skills_app.gateway.responses import json_response
+from skills_app.manifests.manifest import SkillKind
 from skills_app.messages import msg
 from skills_app.models import Status
 
-_PARAMETERS = ("tags", "toolset", "category", "tier", "status", "q", "as", "limit", "cursor", "wait")
+_PARAMETERS = ("kind", "tags", "toolset", "category", "tier", "status", "q", "as", "limit", "cursor", "wait")
 _CACHING = {
     "Cache-Control": "private, no-cache",
     "Vary": "Authorization, X-User-ID, X-User-ID-Encoded, X-User-Token, X-User-Consent-Token, X-Skill-Context-ID",
@@ -46,6 +47,7 @@ def _read_query(request: Request) -> discovery.SkillQuery:
     if request.query_params.get("toolset") == "":  # A variable that is not set must not list every skill.
         raise SkillwardError(Code.BAD_REQUEST, msg("toolset is empty."), msg("Name a toolset, or leave it out."))
     return discovery.SkillQuery(
+        kind=SkillKind(read_choice(request, "kind", tuple(SkillKind), SkillKind.TOOL)),
         category=request.query_params.get("category", ""),
         toolset=request.query_params.get("toolset", ""),
         tier=read_choice(request, "tier", discovery.TIERS),

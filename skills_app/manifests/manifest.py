@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from functools import cached_property
 from typing import Any, Literal
 
@@ -30,6 +31,15 @@ USER_AUTH_TYPES = {"oauth2": "user_oauth", "key": "user_key"}
 CONNECTION_SCOPE = "connection."
 _DEFAULT_RETRY_ON = ["NETWORK_ERROR", "TIMEOUT", "RATE_LIMIT_EXCEEDED", "UPSTREAM_ERROR"]
 _BREAKER_DEFAULTS = {"failures": 100, "window": "5m", "consecutive": 10, "probe_every": "2m", "open_for": "10m"}
+
+
+class SkillKind(StrEnum):
+    """What a skill is to an agent. All the versions of a skill have one kind."""
+
+    TOOL = "tool"
+    RESOURCE = "resource"
+    PROMPT = "prompt"
+    PACKAGE = "package"
 
 
 @dataclass(frozen=True)
@@ -63,6 +73,9 @@ class Execution:
     tool: str = ""
     tool_digest: str = ""
     param_headers: dict[str, list[str]] = field(default_factory=dict)
+    # For MCP, in place of `tool`: a resource's URI or URI template, or a prompt's name.
+    resource: str = ""
+    prompt: str = ""
     # For MCP: the protocol revision to use, and how long progress can keep an attempt alive.
     mcp_revision: str = ""
     max_duration_ms: int | None = None
@@ -96,6 +109,17 @@ class Execution:
     fallback_strategy: str | dict[str, str] = "return_error"
     circuit_breaker: dict[str, Any] = field(default_factory=dict)
     health_check: str = ""
+
+    @cached_property
+    def kind(self) -> SkillKind:
+        if self.method == "package":
+            return SkillKind.PACKAGE
+        return SkillKind.RESOURCE if self.resource else SkillKind.PROMPT if self.prompt else SkillKind.TOOL
+
+    @property
+    def upstream_name(self) -> str:
+        """Returns the name or the URI under which its MCP server lists it."""
+        return self.tool or self.resource or self.prompt
 
     @cached_property
     def auth_variables(self) -> list[str]:
@@ -145,8 +169,8 @@ class Execution:
     @property
     def address(self) -> str:
         """Returns a summary for people, such as "GET ${API_URL}/orders"."""
-        verb = self.method.removeprefix("http_").upper()
-        return f"{verb} {self.tool} @ {self.endpoint}" if self.tool else f"{verb} {self.endpoint or self.function}"
+        verb, name = self.method.removeprefix("http_").upper(), self.upstream_name
+        return f"{verb} {name} @ {self.endpoint}" if name else f"{verb} {self.endpoint or self.function}"
 
     @cached_property
     def read_only(self) -> bool:
@@ -219,6 +243,7 @@ class Manifest:
             # An imported tool that timed out is probably slow, and would only run as long again.
             defaults["retry_on"] = [code for code in _DEFAULT_RETRY_ON if code != "TIMEOUT"]
         self.execution = Execution(**defaults | document["execution"])
+        self.kind = self.execution.kind
         ranges = self._inherited.get("ranges", {})
         # The default ranges that another installation had fixed, if the version came from there in a catalog.
         self.carried_ranges: dict[str, str] = self._inherited.get("carried_ranges", {})

@@ -1,7 +1,6 @@
 import json
 from dataclasses import replace
 from datetime import datetime
-from enum import StrEnum
 from functools import cached_property
 
 from django.db import models
@@ -9,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 
 from policies.models import Account
 from skills_app.infra import clock
-from skills_app.manifests.manifest import Execution, Manifest
+from skills_app.manifests.manifest import Execution, Manifest, SkillKind
 from skills_app.models.wording import MessageField, MessageListField
 
 
@@ -24,10 +23,12 @@ class Status(models.TextChoices):
 _STATUS_RANKING = [Status.INACTIVE, Status.DEV, Status.DEPRECATED, Status.STAGING, Status.ACTIVE]
 
 
-class SkillKind(StrEnum):
-    """What a skill is to an agent. Code that serves only one kind checks for it."""
-
-    TOOL = "tool"
+KIND_LABELS = {
+    SkillKind.TOOL.value: _("tool"),
+    SkillKind.RESOURCE.value: _("resource"),
+    SkillKind.PROMPT.value: _("prompt"),
+    SkillKind.PACKAGE.value: _("package"),
+}
 
 
 class Tag(models.Model):
@@ -43,8 +44,8 @@ class Tag(models.Model):
 
 
 class Skill(models.Model):
-    kind = SkillKind.TOOL
     name = models.CharField(_("name"), max_length=64, unique=True)
+    kind = models.CharField(_("kind"), max_length=16, choices=KIND_LABELS, default=SkillKind.TOOL.value)
     enabled = models.BooleanField(_("enabled"), default=True)
     # When it was last switched off, by whom and why.
     switched_off_at = models.DateTimeField(null=True)

@@ -211,7 +211,7 @@ def test_a_result_never_breaks_the_schema_that_was_listed(server, upstream, agen
         ('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', {"Authorization": "Bearer no"}, 401, 401),
         ('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', {"MCP-Protocol-Version": "1999-01-01"}, 400, -32022),
         ('{"jsonrpc": "2.0", "id": 1, "method": "ping"}', {"MCP-Protocol-Version": STATELESS}, 400, -32602),
-        ('{"jsonrpc": "2.0", "id": 1, "method": "prompts/list"}', {}, 200, -32601),
+        ('{"jsonrpc": "2.0", "id": 1, "method": "prompts/forget"}', {}, 200, -32601),
         ('{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": 1}}', {}, 200, -32602),
     ],
 )

@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from skills_app.formats.mcp import header_value
 from tests.harness import eventually, free_port, unique
 from tests.harness.commands import done
 from tests.harness.upstream import UpstreamReply
@@ -87,13 +88,14 @@ def stdio(server, command, *options):
     return name
 
 
-def rpc(account, method, params=None, *, query="", meta=None, headers=None, revision=STATELESS):
+def rpc(account, method, params=None, *, query="", meta=None, headers=None, revision=STATELESS, capabilities=None):
     params, sent = dict(params or {}), {"MCP-Protocol-Version": revision}
     params["_meta"] = params.get("_meta", {}) | {f"skillward/{key}": value for key, value in (meta or {}).items()}
     if revision == STATELESS:
         prefix = "io.modelcontextprotocol/"
-        params["_meta"] |= {f"{prefix}protocolVersion": revision, f"{prefix}clientCapabilities": {}}
-        sent |= {"Mcp-Method": method, "Mcp-Name": params.get("name")}
+        params["_meta"] |= {f"{prefix}protocolVersion": revision, f"{prefix}clientCapabilities": capabilities or {}}
+        name = params.get("name") or params.get("uri") or params.get("taskId")
+        sent |= {"Mcp-Method": method, "Mcp-Name": header_value(name) if isinstance(name, str) else None}
     message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
     return account.request("POST", f"/mcp{query}", json=message, headers=sent | (headers or {}))
 

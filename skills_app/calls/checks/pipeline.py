@@ -150,6 +150,10 @@ class CallChecks:
                 call.pinned = version is not routed_version(snapshot.skills[request.name], audience)
             else:
                 version = resolve_version(snapshot, audience, request.name, request.version)
+            if request.kind and request.kind is not version.manifest.kind:
+                kinds = {"kind": msg(version.manifest.kind.value), "wanted": msg(request.kind.value)}
+                cause = msg("{name} is a {kind}, and not a {wanted}.", name=request.name, **kinds)
+                raise SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("GET /skills lists what you can call."))
             if request.tags and request.tags.isdisjoint(version.manifest.tags):
                 cause = msg("{name} has none of the tags that this URL offers.", name=request.name)
                 raise SkillwardError(Code.SKILL_NOT_FOUND, cause, msg("GET /skills lists what you can call."))

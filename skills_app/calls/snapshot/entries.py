@@ -35,9 +35,9 @@ from skills_app.formats.durations import parse_duration
 from skills_app.infra import clock
 from skills_app.infra.encryption import key_fingerprint
 from skills_app.infra.rows import execute, in_batches, placeholders
-from skills_app.manifests.manifest import DEFAULT_TIER, Manifest
+from skills_app.manifests.manifest import DEFAULT_TIER, Manifest, SkillKind
 from skills_app.messages import unpacked
-from skills_app.models import Installation, Review, ReviewDecision, ReviewRole, Skill, SkillKind, Status, Version
+from skills_app.models import Installation, Review, ReviewDecision, ReviewRole, Skill, Status, Version
 from skills_app.models.reviews import COUNTED_REVIEWS
 from skills_app.rights import CALLING_RIGHTS, HolderKey, holder_keys, holders_by_skill
 from skills_app.runners.targets import Destinations
@@ -390,9 +390,9 @@ def read_destinations() -> Destinations:
 def _skills(old: Snapshot, toolsets: dict[str, ToolsetEntry]) -> dict[str, SkillEntry]:
     rows = Skill.objects.filter(revision__gt=old.revision).order_by()
     changed = {
-        pk: SkillEntry(name, Skill.kind, enabled, ratio, frozenset(users), frozenset(agents), *rest)
-        for pk, name, enabled, ratio, users, agents, *rest in rows.values_list(
-            "pk", "name", "enabled", *_ROLLOUT_COLUMNS
+        pk: SkillEntry(name, SkillKind(kind), enabled, ratio, frozenset(users), frozenset(agents), *rest)
+        for pk, name, kind, enabled, ratio, users, agents, *rest in rows.values_list(
+            "pk", "name", "kind", "enabled", *_ROLLOUT_COLUMNS
         )
     }
     versions = Version.objects.filter(skill__revision__gt=old.revision).order_by("-activation", "-id")

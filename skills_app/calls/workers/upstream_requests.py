@@ -10,6 +10,7 @@ from skills_app.calls.runtime import Runtime
 from skills_app.errors import SkillwardError
 from skills_app.manifests.manifest import Execution
 from skills_app.runners.health import probe
+from skills_app.runners.mcp import listing
 from skills_app.runners.mcp.server import McpServer
 from skills_app.runners.sql.runner import probe_statement
 from skills_app.runners.targets import DestinationAccess, provider_of, resolve_execution
@@ -44,7 +45,7 @@ async def _list_here(
         await runtime.catalog.current()  # This brings the cached rows up to date.
         provider, scopes = provider_of(execution, access.destinations), execution.auth.get("scopes", ())
         connection = await find_connection(runtime, provider, user_id, scopes)
-    return await McpServer(execution, access, Secrets(), connection=connection).list_tools(runtime.pools)
+    return await listing.list_tools(McpServer(execution, access, Secrets(), connection=connection), runtime.pools)
 
 
 async def _probe_here(runtime: Runtime, execution: Execution, access: DestinationAccess) -> str | None:

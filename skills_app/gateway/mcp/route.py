@@ -15,7 +15,8 @@ from skills_app.formats import mcp
 from skills_app.formats.jsontext import JsonError, checked_to_json, parse_json
 from skills_app.formats.known_json import KnownJson
 from skills_app.gateway.authentication import authenticate
-from skills_app.gateway.mcp.methods import McpMethods
+from skills_app.gateway.mcp.context import McpContext
+from skills_app.gateway.mcp.methods import answer
 from skills_app.gateway.mcp.options import ToolScope, read_scope
 from skills_app.gateway.mcp.unparsed_calls import read_unparsed_call
 from skills_app.gateway.mcp.wire import RpcError, id_of, read_message
@@ -114,7 +115,7 @@ async def _answer(
     try:
         if (rpc := read_message(message, request.headers)) is None:
             return None, 202
-        return rpc.reply(await McpMethods(current_runtime(), identity, request, scope, rpc).answer()), 200
+        return rpc.reply(await answer(McpContext(current_runtime(), identity, request, scope, rpc))), 200
     except RpcError as error:
         return error.reply(id_of(message), revision), error.status if rpc is None or rpc.is_stateless else 200
     except Exception as error:

@@ -7,7 +7,7 @@ from starlette.datastructures import Headers
 
 from skills_app.errors import SkillwardError
 from skills_app.formats import mcp
-from skills_app.messages import msg
+from skills_app.messages import joined, msg
 
 # In these revisions an error whose request has no readable id has a null id, as in JSON-RPC. Later ones leave it out.
 _NULL_ID_REVISIONS = ("2025-06-18", "2025-03-26", "2024-11-05")
@@ -24,13 +24,27 @@ class RpcError(Exception):
     @classmethod
     def of(cls, error: SkillwardError, bad_request_code: int) -> "RpcError":
         """Converts a refusal. MCP reserves JSON-RPC's own range, so one that has no code there gets its HTTP status."""
-        code = mcp.INTERNAL_ERROR if error.status >= 500 else bad_request_code if error.status == 400 else error.status
-        return cls(code, error.full_message, data=error.as_body()["error"])
+        return cls(_code_for(error.status, bad_request_code), error.full_message, data=error.as_body()["error"])
+
+    @classmethod
+    def of_reply(cls, reply: dict[str, Any]) -> "RpcError":
+        """Converts the reply of a call that has failed, or has not ended."""
+        metadata = reply["execution_metadata"]
+        facts = {key: metadata[key] for key in ("call_id", "state", "url") if key in metadata}
+        if not reply["error"]:
+            cause = msg("The call is pending. Collect it with {tool}, giving its call_id.", tool=mcp.RESULT_TOOL)
+            return cls(reply["status_code"], cause, data=facts)
+        text = joined((reply["error_message"], reply["suggestion"]))
+        return cls(_code_for(reply["status_code"], mcp.INVALID_PARAMS), text, data=reply["error"] | facts)
 
     def reply(self, request_id: str | int | None, revision: str | None) -> dict[str, Any]:
         error = {"code": self.code, "message": self.message} | ({} if self.data is None else {"data": self.data})
         has_id = request_id is not None or revision in _NULL_ID_REVISIONS
         return {"jsonrpc": "2.0", **({"id": request_id} if has_id else {}), "error": error}
+
+
+def _code_for(status: int, bad_request_code: int) -> int:
+    return mcp.INTERNAL_ERROR if status >= 500 else bad_request_code if status == 400 else status
 
 
 class Rpc(Struct, frozen=True):
@@ -39,6 +53,12 @@ class Rpc(Struct, frozen=True):
     params: dict[str, Any]
     meta: dict[str, Any]
     is_stateless: bool
+
+    @property
+    def cursor(self) -> str:
+        if not isinstance(cursor := self.params.get("cursor") or "", str):
+            raise RpcError(mcp.INVALID_PARAMS, msg("cursor must be the nextCursor of the last page."))
+        return cursor
 
     def reply(self, result: dict[str, Any]) -> dict[str, Any]:
         if self.is_stateless:
@@ -75,11 +95,11 @@ def read_message(message: Any, headers: Headers) -> Rpc | None:
 
 
 def _check_stateless(method: str, params: dict[str, Any], meta: dict[str, Any], headers: Headers) -> None:
-    revision, name = meta.get(mcp.REVISION_KEY), params.get("name")
+    revision = meta.get(mcp.REVISION_KEY)
     if not isinstance(revision, str) or not isinstance(meta.get(mcp.CAPABILITIES_KEY), dict):
         keys = f"{mcp.REVISION_KEY} and {mcp.CAPABILITIES_KEY}"
         raise RpcError(mcp.INVALID_PARAMS, msg("params._meta must hold {keys}.", keys=keys), 400)
-    expected = (revision, method, name if method == "tools/call" else None)
+    expected = (revision, method, mcp.routing_name(method, params))
     for header, text in zip(_ROUTING_HEADERS, expected, strict=True):
         values = headers.getlist(header)
         if isinstance(text, str) and not (len(values) == 1 and mcp.header_matches(values[0].strip(), text)):

@@ -21,7 +21,8 @@ _PLATFORM_HEADERS = {
     *("host", "content-length", "transfer-encoding", "connection", "upgrade", "expect", "te"),
     *("idempotency-key", "x-skill-context-id"),
 }
-_ONLY_MCP = ("tool", "tool_digest", "param_headers", "session", "mcp_revision", "max_duration_ms")
+_MCP_NAMES = ("tool", "resource", "prompt")
+_ONLY_MCP = (*_MCP_NAMES, "tool_digest", "param_headers", "session", "mcp_revision", "max_duration_ms")
 _WHOLE_FORMATS = ("text", "ndjson", "binary")
 _AUTH_HEADERS = {"authorization", "proxy-authorization", "cookie"}
 _KEY_PLACES = ("header_name", "query_name", "cookie_name")
@@ -68,10 +69,11 @@ def _check_keys_of_method(source: Document, manifest: Manifest) -> Iterator[Find
     execution, written = manifest.execution, manifest.document["execution"]
     unused: list[Path] = [("execution", key) for key in _ONLY_MCP if execution.is_http and key in written]
     if execution.method == "mcp":
-        if not execution.tool:
+        if not execution.upstream_name:
             fix = msg("Add the tool's name, as its server lists it.")
             yield source.finding("missing_key", ("execution", "tool"), msg("execution.tool is missing."), fix)
         keys, places = ["reply_format", "response_headers"], ["body"]
+        keys += [name for name in _MCP_NAMES if name != manifest.kind]
         if execution.speaks_http:
             places.append("header")
         else:

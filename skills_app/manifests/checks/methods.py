@@ -13,7 +13,7 @@ from skills_app.messages import msg
 
 _UPSTREAM_KEYS = (
     *("endpoint", "auth", "request", "health_check", "reply_format", "response_headers", "send_defaults"),
-    *("tool", "tool_digest", "param_headers", "session", "mcp_revision", "max_duration_ms"),
+    *("tool", "resource", "prompt", "tool_digest", "param_headers", "session", "mcp_revision", "max_duration_ms"),
 )
 # For each method: its required keys, and its optional keys.
 _METHOD_KEYS = {
@@ -33,6 +33,10 @@ _EXAMPLES = {
 
 def check_method(source: Document, manifest: Manifest) -> Iterator[Finding]:
     method, written = manifest.execution.method, manifest.document["execution"]
+    if source.value.get("kind", manifest.kind) != manifest.kind:
+        cause = msg("kind does not agree with execution, which describes a {kind}.", kind=msg(manifest.kind.value))
+        fix = msg("A resource has execution.resource, and a prompt has execution.prompt. Register a package's folder.")
+        yield source.finding("bad_value", ("kind",), cause, fix)
     if method == "mock":
         return  # A mock may keep the keys of the real method that will replace it.
     needed, optional = _METHOD_KEYS.get(method, ((), _UPSTREAM_KEYS))

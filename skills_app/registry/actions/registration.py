@@ -62,7 +62,8 @@ def register_each(
     for loaded, base in manifests:
         manifest = loaded.manifest
         try:
-            version = _version_for(actor, skills.get(manifest.name) or Skill(name=manifest.name), loaded, base)
+            skill = skills.get(manifest.name) or Skill(name=manifest.name, kind=manifest.kind.value)
+            version = _version_for(actor, skill, loaded, base)
         except SkillwardError as error:
             results.append(error)
             continue
@@ -107,6 +108,9 @@ def _version_for(actor: Actor, skill: Skill, loaded: LoadedManifest, base: Versi
         may_register = bool(base and is_revision and has_same_behaviour(base.manifest, manifest))
     if not may_register:
         require_developer(actor, skill)
+    if skill.kind != manifest.kind:
+        cause = msg("{name} is a {kind}, and a skill's kind cannot change.", name=skill.name, kind=msg(skill.kind))
+        raise SkillwardError(Code.VERSION_EXISTS, cause, msg("Choose another name."))
     version = skill.versions.filter(number=manifest.version).first() if skill.pk else None
     if version and version.digest == manifest.digest:
         return version

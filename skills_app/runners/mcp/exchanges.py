@@ -58,7 +58,7 @@ class Exchange:
         method, attempt = self._request["method"], self._attempt
         headers = {**extra_headers, **await self._get_headers(False)}
         if self._is_stateless:
-            name = mcp.header_value(self._request["params"].get("name", ""))
+            name = mcp.header_value(mcp.routing_name(method, self._request["params"]) or "")
             headers |= {"Mcp-Method": method} | ({"Mcp-Name": name} if name else {})
         check = attempt.lease_check if method == "tools/call" else None
         try:

@@ -4,9 +4,10 @@ from typing import Any
 from skills_app.formats import mcp
 from skills_app.formats.jsontext import as_text
 from skills_app.infra import large_payloads
-from skills_app.manifests.manifest import Manifest
+from skills_app.manifests.manifest import Manifest, SkillKind
 from skills_app.manifests.placement import place_input
 from skills_app.runners.base import BeforeSend, Job, Pools
+from skills_app.runners.mcp.reads import read_data, read_request
 from skills_app.runners.mcp.server import McpServer
 from skills_app.runners.mcp.tool_results import read_result
 from skills_app.runners.targets import DestinationAccess
@@ -17,6 +18,13 @@ class McpRunner:
     def __init__(self, manifest: Manifest, job: Job, access: DestinationAccess) -> None:
         self._manifest, self._job = manifest, job
         self._placement = place_input(manifest, job.input, job.context)
+        if manifest.kind is SkillKind.TOOL:
+            self._method, self._params = (
+                "tools/call",
+                {"name": manifest.execution.tool, "arguments": self._placement.fields},
+            )
+        else:
+            self._method, self._params = read_request(manifest.execution, self._placement.fields)
         self._server = McpServer(
             manifest.execution, access, job.credentials, job.session_key, job.sensitive, job.connection
         )
@@ -27,16 +35,18 @@ class McpRunner:
         meta = {"skillward/context-id": context_id, "skillward/idempotency-key": call_id, **job.trace_headers}
         # The token is new for each attempt, since an earlier one may still be running.
         meta["progressToken"] = secrets.token_hex(8)
-        params = {"name": self._manifest.execution.tool, "arguments": self._placement.fields, "_meta": meta}
+        params = self._params | {"_meta": meta}
         headers = job.trace_headers | self._placement.headers | self._param_headers()
         headers |= {"X-Skill-Context-ID": context_id, "Idempotency-Key": call_id}
         try:
-            result = await self._server.call_tool(
-                pools, params, headers, before_send, gives_an_object=self._gives_an_object()
+            result = await self._server.call(
+                pools, self._method, params, headers, before_send, gives_an_object=self._gives_an_object()
             )
         finally:
             job.extra_seconds = self._server.extra_seconds
             job.server_output = self._server.output or job.server_output
+        if self._manifest.kind is not SkillKind.TOOL:
+            return await large_payloads.process(result, read_data, result, self._manifest, job)
         return await large_payloads.process(result, lambda: read_result(self._unwrapped(result), self._manifest, job))
 
     def _gives_an_object(self) -> bool:

@@ -8,9 +8,8 @@ from typing import Any
 from django.conf import settings
 from msgspec import Raw
 
-from skills_app.errors import Code, SkillwardError
+from skills_app.errors import Code
 from skills_app.formats import mcp
-from skills_app.formats.jsontext import as_floats, to_json
 from skills_app.formats.mcp import RpcMessage
 from skills_app.infra import large_payloads
 from skills_app.infra.encryption import sign
@@ -18,7 +17,7 @@ from skills_app.infra.outbound import BrokenExchangeError, NotConnectedError
 from skills_app.infra.stdio import ServerCommand, ServerExitedError
 from skills_app.manifests.encoding import with_query
 from skills_app.manifests.manifest import Execution
-from skills_app.messages import joined, msg
+from skills_app.messages import msg
 from skills_app.runners.base import SHARED_SESSION, AttemptError, BeforeSend, Pools, UpstreamEffect, UserConnection
 from skills_app.runners.credentials import credential_provider
 from skills_app.runners.http_errors import status_failure
@@ -33,8 +32,6 @@ from skills_app.runners.targets import DestinationAccess, resolve_execution
 from skills_app.runners.timing import Attempt, timed_attempt
 from skills_app.schemas.redaction import Secrets
 
-_MAX_PAGES = 500
-
 
 class McpServer:
     def __init__(
@@ -47,7 +44,7 @@ class McpServer:
         connection: UserConnection | None = None,
     ) -> None:
         """Raises SkillwardError if the server is not allowed. Adds the secrets used to sign in to `credentials`."""
-        self._execution, self._credentials = execution, credentials
+        self._execution, self.credentials = execution, credentials
         self._sensitive = sensitive or Secrets()
         self._target, token_url = resolve_execution(execution, access)
         self._auth = credential_provider(execution.auth, self._target, token_url, credentials, connection)
@@ -56,11 +53,12 @@ class McpServer:
         self.extra_seconds, self.output = 0.0, ""
 
     def _hidden(self) -> Secrets:
-        return Secrets(self._credentials.values | self._sensitive.values)
+        return Secrets(self.credentials.values | self._sensitive.values)
 
-    async def call_tool(
+    async def call(
         self,
         pools: Pools,
+        method: str,
         params: dict[str, Any],
         headers: Mapping[str, str],
         before_send: BeforeSend,
@@ -70,8 +68,8 @@ class McpServer:
         """Makes one attempt at a call, and returns its result. Raises AttemptError."""
         # A session keeps a tool's state, so it is preferred when the server also speaks the stateless revision.
         wants_session = gives_an_object or await self._wraps_results(pools)
-        request = self._request("tools/call", params, headers=headers, wants_session=wants_session)
-        return await self._result_of(request, (await self._attempt(pools, request, before_send))[0])
+        request = self._request(method, params, headers=headers, wants_session=wants_session)
+        return await self.result_of(method, (await self._attempt(pools, request, before_send))[0])
 
     async def _wraps_results(self, pools: Pools) -> bool:
         """Returns whether a tool whose result is not an object can be called in a session.
@@ -90,49 +88,17 @@ class McpServer:
             pools.wraps_results[server] = "error" not in response
         return pools.wraps_results[server]
 
-    async def list_tools(self, pools: Pools) -> list[dict[str, Any]]:
-        """Returns the tools from all pages, without duplicate names. Raises SkillwardError."""
-        tools: dict[str, dict[str, Any]] = {}
-        cursors: list[Any] = [None]
-        size = 0
-        while len(cursors) <= _MAX_PAGES and size <= settings.LIMITS.document_bytes:
-            page, revision = await self._page_of_tools(pools, cursors[-1])
-            for tool in page["tools"]:
-                if isinstance(tool, dict) and isinstance(tool.get("name"), str):
-                    tools.setdefault(tool["name"], tool)
-            # An empty cursor is valid under the stateless revision. Older servers send one on their last page.
-            cursor = page.get("nextCursor")
-            if cursor in cursors or (not cursor and revision != mcp.STATELESS_REVISION):
-                return as_floats(self._credentials.scrub(list(tools.values())))
-            cursors.append(cursor)
-            size += len(to_json(page))
-        cause = msg("The server's list of tools does not end, or is larger than a document may be.")
-        raise SkillwardError(Code.TOO_LARGE, cause, msg("Have the server offer fewer tools at this address."))
-
-    async def _page_of_tools(self, pools: Pools, cursor: Any) -> tuple[dict[str, Any], str]:
-        request = self._request("tools/list", {} if cursor is None else {"cursor": cursor})
-        try:
-            response, revision = await self._attempt(pools, request)
-            # A server that calls its own empty cursor invalid meant it as the end of the list.
-            if cursor == "" and messages.error_in(response).get("code") == mcp.INVALID_PARAMS:
-                return {"tools": []}, revision
-            if not isinstance((page := await self._result_of(request, response)).get("tools"), list):
-                raise messages.not_mcp(msg("it gave no list of tools"))
-        except AttemptError as failure:
-            if self.output:
-                printed = msg("It last printed:\n{lines}", lines=self.output)
-                failure.error.message = joined((failure.error.message, printed))
-                failure.error.suggestion = msg("An operator must correct the server's command or its variables.")
-            raise failure.error from None
-        return page, revision
+    async def send(self, pools: Pools, method: str, params: dict[str, Any]) -> tuple[RpcMessage, str]:
+        """Sends a request that is no call. Returns the response, and the revision that was used."""
+        return await self._attempt(pools, self._request(method, params))
 
     def _request(self, method: str, params: dict[str, Any], **options: Any) -> McpRequest:
         longest = self._execution.longest_attempt_ms / 1000
         return McpRequest(method, params, self._key, self._execution.mcp_revision, longest, **options)
 
-    async def _result_of(self, request: McpRequest, response: RpcMessage) -> dict[str, Any]:
+    async def result_of(self, method: str, response: RpcMessage) -> dict[str, Any]:
         if response.get("error") is not None:
-            raise rpc_failure(request.method, response["error"], self._hidden())
+            raise rpc_failure(method, response["error"], self._hidden())
         if isinstance(result := response.get("result"), Raw):
             result = await large_payloads.parse(len(result), mcp.parse_result, result, settings.LIMITS.nesting)
         if not isinstance(result, dict):

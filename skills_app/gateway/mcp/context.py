@@ -1,0 +1,84 @@
+"""One MCP request, with the steps that all methods share. Calls go through the same admission as REST calls."""
+
+from dataclasses import replace
+from typing import Any
+
+from django.conf import settings
+from starlette.requests import Request
+
+from skills_app.calls.admission.stages import Admission
+from skills_app.calls.checks.identity import Identity, audience_for, user_for_tool_list
+from skills_app.calls.collecting import collect
+from skills_app.calls.ownership import default_context
+from skills_app.calls.requests import CallRequest, new_call
+from skills_app.calls.results.size_budget import smallest
+from skills_app.calls.runtime import Runtime
+from skills_app.discovery import skills as discovery
+from skills_app.errors import Code, SkillwardError
+from skills_app.gateway.mcp.options import ToolScope, read_options
+from skills_app.gateway.mcp.unparsed_calls import UnparsedInput
+from skills_app.gateway.mcp.wire import Rpc, RpcError
+from skills_app.infra import large_payloads
+from skills_app.limits import request_too_large
+from skills_app.manifests.manifest import SkillKind
+from skills_app.models import CallState
+
+
+class McpContext:
+    def __init__(self, runtime: Runtime, identity: Identity, request: Request, scope: ToolScope, rpc: Rpc) -> None:
+        self.runtime, self.identity, self.request, self.scope, self.rpc = runtime, identity, request, scope, rpc
+
+    def options(self) -> CallRequest:
+        read_options(self.request, self.rpc.meta, options := CallRequest("", None))
+        return options
+
+    def budget(self, options: CallRequest) -> int | None:
+        return smallest(options.max_chars, self.scope.max_chars)
+
+    async def page(self, query: discovery.SkillQuery) -> discovery.SkillPage:
+        """Returns a page of what this URL offers to the request's user."""
+        runtime, identity, options = self.runtime, self.identity, self.options()
+        user_id, lost_scopes = await user_for_tool_list(runtime, identity, options.named_user)
+        context_id = options.context_id or default_context(identity.caller.id, user_id)
+        audience = await audience_for(runtime, identity, user_id, context_id)
+        query = replace(query, tags=self.scope.tags, lost_scopes=lost_scopes, toolset=self.scope.toolset)
+        return await discovery.find_page(identity.snapshot, audience, query, self.scope.pins)
+
+    async def call(self, name: str, kind: SkillKind, given: dict[str, Any]) -> tuple[dict[str, Any], CallRequest]:
+        """Makes a call. Returns its reply, and its request, which by then names the user."""
+        scope = self.scope
+        call_request = CallRequest(name, scope.pins.get(name), tags=scope.tags, toolset=scope.toolset, kind=kind)
+        if isinstance(given, UnparsedInput):
+            call_request.body, call_request.may_be_turned_away = given.text, True
+        else:
+            await large_payloads.process(given, call_request.set_input, given, settings.LIMITS.nesting)
+        try:
+            read_options(self.request, self.rpc.meta, call_request)
+            # The input has been written again, which makes a number such as 1e15 longer than its caller wrote it.
+            if min(len(call_request.body), self.request.state.body_bytes) > settings.LIMITS.input_bytes:
+                raise request_too_large(settings.LIMITS.input_bytes)
+        except SkillwardError as error:
+            call_request.malformed = error
+        call = new_call(call_request)
+        call.note("authenticate", "ok")
+        reply = (answer := await Admission(self.runtime, self.identity, call_request, call).answer()).reply
+        if reply["error"] and reply["error"]["code"] == Code.IN_PROGRESS:
+            reply = await self.collect(call.user_id, reply["execution_metadata"]["call_id"], seconds_if_held=0)
+        if answer.has_joined:
+            reply["execution_metadata"]["joined"] = True
+        return reply, call_request
+
+    async def read(self, name: str, kind: SkillKind, given: dict[str, Any]) -> dict[str, Any]:
+        """Makes a call for a method whose result cannot report a failure. Returns a successful reply, or raises."""
+        reply, _ = await self.call(name, kind, given)
+        if reply["status_code"] != 200:
+            raise RpcError.of_reply(reply)
+        return reply
+
+    async def collect(self, user_id: str, call_id: str, seconds_if_held: int) -> dict[str, Any]:
+        reply = (await collect(self.runtime, self.identity, user_id, call_id, 0)).reply
+        is_held = reply["execution_metadata"].get("state") == CallState.AWAITING_APPROVAL
+        seconds = min(seconds_if_held, settings.MCP_WAIT_SECONDS) if is_held else settings.MCP_WAIT_SECONDS
+        if reply["status_code"] != 202 or not seconds:
+            return reply
+        return (await collect(self.runtime, self.identity, user_id, call_id, seconds)).reply
