@@ -118,7 +118,7 @@ class _MethodRouter:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         handler = self._handlers.get("GET" if scope["method"] == "HEAD" else scope["method"])
-        request = AgentRequest(scope, receive)
+        request = AgentRequest(scope, receive, send)
         try:
             response = await (handler or self._refuse)(request)
         except Exception as error:

@@ -24,6 +24,10 @@ _LABELS = {
     "/execution/method": msg("The method"),
     "/execution/endpoint": msg("The endpoint"),
     "/execution/tool": msg("The upstream's tool"),
+    "/execution/resource": msg("The resource's URI"),
+    "/execution/prompt": msg("The upstream's prompt"),
+    "/execution/mime_type": msg("The media type"),
+    "/execution/client_requests": msg("What the upstream may ask of a client"),
     "/execution/tool_digest": msg("The digest of the upstream's definition"),
     "/execution/param_headers": msg("The inputs that headers repeat"),
     "/execution/session": msg("The scope of a session"),
@@ -249,10 +253,13 @@ def _other_changes(old: Manifest, new: Manifest) -> Iterator[Difference]:
             facts = {"label": _LABELS.get(path, path), "old": describe(before[path]), "new": describe(value)}
             new_skill = path == "/execution/fallback_strategy" and new.execution.fallback_skill
             is_shared = path == "/execution/session" and value == "shared"
-            shows_more = path == "/execution/response_headers" and not set(value) <= set(before[path])
+            is_a_list = path in ("/execution/response_headers", "/execution/client_requests")
+            shows_more = is_a_list and not set(value) <= set(before[path])
             may_write = path == "/execution/method" and value in (*METHODS_WITH_BODY, "http_delete")
             does_more = new_skill or is_shared or shows_more or may_write
             kind = _PRIVILEGE if does_more or (value and path in _CODE_PATHS) else _OTHER
+            if path == "/execution/resource":  # Clients hold the URI.
+                kind = DifferenceKind.BREAKING
             yield Difference(path, kind, msg("{label} was {old}, and is now {new}.", **facts))
     if old.execution.send_defaults != new.execution.send_defaults and "default" in new.input_schema.keywords:
         sent, described = msg("It now sends its inputs' defaults."), msg("It no longer sends its inputs' defaults.")

@@ -79,6 +79,9 @@ class Execution:
     # For MCP: the protocol revision to use, and how long progress can keep an attempt alive.
     mcp_revision: str = ""
     max_duration_ms: int | None = None
+    # For MCP: what the server may ask of the caller's client, and the media type that a resource is listed with.
+    client_requests: list[str] = field(default_factory=lambda: ["elicitation"])
+    mime_type: str = ""
     reply_format: str = "auto"
     response_headers: list[str] = field(default_factory=list)
     on_invalid_output: str = "fail"

@@ -41,6 +41,7 @@ _STAGES = {
     "validate_output": _("Validate the output"),
     "check_guarantees": _("Check the guarantees"),
     "redact": _("Redact"),
+    "ask_client": _("Wait for the user's answer"),
     "ask_checkers": _("Ask the checkers"),
     "check_result": _("Apply the result rules"),
     "fall_back": _("Fall back"),

@@ -14,6 +14,7 @@ from skills_app.messages import msg
 _UPSTREAM_KEYS = (
     *("endpoint", "auth", "request", "health_check", "reply_format", "response_headers", "send_defaults"),
     *("tool", "resource", "prompt", "tool_digest", "param_headers", "session", "mcp_revision", "max_duration_ms"),
+    *("client_requests", "mime_type"),
 )
 # For each method: its required keys, and its optional keys.
 _METHOD_KEYS = {
