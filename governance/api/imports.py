@@ -17,7 +17,7 @@ from governance.api.reviews import DecisionSerializer
 from policies.roles import RolePermission
 from skills_app.changes.lookups import find_holder, find_row
 from skills_app.changes.refusals import invalid
-from skills_app.imports.actions.importing import MAX_ITEMS, read_mcp_server, read_openapi
+from skills_app.imports.actions.importing import MAX_ITEMS, MCP_KINDS, read_mcp_server, read_openapi
 from skills_app.imports.actions.jobs import item_job, run_batch, run_job, version_job
 from skills_app.imports.items import item_summaries, listed_items, saved_imports, setup_needed, variables_needed
 from skills_app.manifests.documents import SourceFile
@@ -26,6 +26,7 @@ from skills_app.models import PLANNED, Import, ImportKind, ItemState, JobAction
 from skills_app.rights import key_of, require_permission
 
 _OPENAPI_FIELDS = ("document", "files", "base_url")
+_MCP_FIELDS = ("kinds",)
 
 
 def _digests_field(**options: Any) -> serializers.DictField:
@@ -56,6 +57,11 @@ class NewImportSerializer(BodySerializer):
         help_text="For mcp: its address, or stdio:NAME. For openapi: the document's URL, which is downloaded "
         "unless `document` is given.",
     )
+    kinds = serializers.ListField(
+        child=serializers.CharField(max_length=20),
+        required=False,
+        help_text=f"For mcp: what to import, of {', '.join(MCP_KINDS)}. By default, only tools.",
+    )
     prefix = serializers.CharField(max_length=64, default="", allow_blank=True)
     auth = serializers.DictField(required=False, help_text="As in a manifest. It replaces what a document says.")
     timeout = serializers.FloatField(required=False, help_text="How many seconds each skill waits for its upstream.")
@@ -73,7 +79,8 @@ class NewImportSerializer(BodySerializer):
 
 class ImportItemSerializer(serializers.Serializer):
     name = serializers.CharField()
-    source = serializers.CharField(help_text="The operationId, or the tool's name.")  # type: ignore[assignment]
+    kind = serializers.CharField()
+    source = serializers.CharField(help_text="The operationId, or the name or URI in MCP.")  # type: ignore[assignment]
     version = serializers.CharField(allow_null=True, source="version.number")
     digest = serializers.CharField(allow_null=True, source="version.digest")
     state = serializers.CharField()
@@ -81,6 +88,7 @@ class ImportItemSerializer(serializers.Serializer):
 
 
 class SkippedSerializer(serializers.Serializer):
+    kind = serializers.CharField()
     source = serializers.CharField()  # type: ignore[assignment]
     reason = serializers.CharField()
 
@@ -99,6 +107,7 @@ class ImportDetailsSerializer(serializers.Serializer):
     removed = ImportItemSerializer(many=True, help_text="Skills whose operation or tool the source no longer has.")
     variables = serializers.ListField(child=serializers.CharField(), help_text="Those that its skills read.")
     setup = serializers.ListField(child=serializers.CharField(), help_text="What the server still needs.")
+    notes = serializers.ListField(child=serializers.CharField(), help_text="Such as what else the source offers.")
     page = serializers.CharField(help_text="The path of its page in the admin.")
 
 
@@ -117,6 +126,7 @@ def _import_response(batch: Import, status: int = 200) -> Response:
         "removed": batch.items.filter(state=ItemState.REMOVED, version__isnull=False).select_related("version"),
         "variables": variables_needed(executions),
         "setup": list(dict.fromkeys(setup_needed(executions))),
+        "notes": batch.notes,
         "page": reverse("admin:skills_app_import_change", args=[batch.pk]),
     }
     return Response({**ImportSummarySerializer(batch).data, **ImportDetailsSerializer(details).data}, status)
@@ -133,11 +143,11 @@ class ImportListView(ManagementView):
 
     @extend_schema(request=NewImportSerializer, parameters=[PREFER], responses={201: ImportSerializer, **ACCEPTED})
     def post(self, request: Request) -> Response:
-        """Import an OpenAPI document's operations or an MCP server's tools, as dev versions."""
+        """Import an OpenAPI document's operations or an MCP server's tools, resources and prompts, as dev versions."""
         require_permission(self.actor, RolePermission.REGISTER)
         given = self.body(NewImportSerializer)
         kind, is_preview = given.pop("kind"), given.pop("preview")
-        for field in given.keys() & (_OPENAPI_FIELDS if kind == ImportKind.MCP else ()):
+        for field in given.keys() & (_OPENAPI_FIELDS if kind == ImportKind.MCP else _MCP_FIELDS):
             raise invalid(field, msg("The kind {kind} takes no {field}.", kind=kind, field=field), msg("Leave it out."))
         if "document" in given:
             given["document"] = SourceFile("", given["document"])

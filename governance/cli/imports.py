@@ -1,3 +1,4 @@
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -17,13 +18,13 @@ _MAX_NOTES = 20
 Send = Callable[[dict[str, Any]], Response]
 
 
-def _read_source(source: str, send: Send, *, is_a_document: bool, has_auth: bool) -> Response:
+def _read_source(source: str, send: Send, *, is_a_document: bool, is_a_server: bool, has_auth: bool) -> Response:
     # This is imported late, so that the other commands start without the importer and the HTTP client.
     from governance.cli.import_sources import file_fields, url_fields
 
     if not source.lower().startswith(("http://", "https://", "stdio:", "${")):
         return send(file_fields(source))
-    if not source.lower().startswith("http"):
+    if is_a_server or not source.lower().startswith("http"):
         return send({"kind": "mcp", "url": source})
     # A URL such as /v3/api-docs does not show its kind, so it is tried as an MCP server and then as a document.
     is_a_document |= source.partition("?")[0].lower().endswith((".json", ".yaml", ".yml"))
@@ -48,6 +49,10 @@ def _read_source(source: str, send: Send, *, is_a_document: bool, has_auth: bool
         raise click.exceptions.Exit(1) from None
 
 
+def _source_of(item: dict[str, Any]) -> str:
+    return str(item["source"]) if item["kind"] == "tool" else f"{item['kind']} {item['source']}"
+
+
 def _tell_notes(items: list[dict[str, Any]]) -> None:
     names = defaultdict(list)
     for item in items:
@@ -63,6 +68,13 @@ def _tell_notes(items: list[dict[str, Any]]) -> None:
 @click.command("import")
 @click.argument("source")
 @click.option("--prefix", default="", help="What each skill's name begins with. It also becomes their tag.")
+@click.option(
+    "--kinds",
+    "--kind",
+    multiple=True,
+    metavar="KINDS",
+    help="For an MCP server: what to import, such as tool,resource,prompt. By default, only tools.",
+)
 @click.option("--base-url", help="For a document: replaces the server that it names.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="How long each skill waits for its upstream.")
 @click.option("--token-env", metavar="NAME", help="The server's variable that holds a bearer token for the upstream.")
@@ -79,6 +91,8 @@ def import_(client: Client, source: str, token_env: str | None, no_auth: bool, p
     if token_env and no_auth:
         raise click.UsageError("Give --token-env or --no-auth, and not both.")
     body = {name: value for name, value in options.items() if value not in (None, "", ())} | {"preview": preview}
+    if options["kinds"]:
+        body["kinds"] = re.findall(r"[^\s,，、]+", ",".join(options["kinds"]))
     if token_env or no_auth:
         body["auth"] = {"type": "bearer_token", "token_source": f"env:{token_env}"} if token_env else {}
     tell(f"Reading {source} ...")
@@ -86,6 +100,7 @@ def import_(client: Client, source: str, token_env: str | None, no_auth: bool, p
         source,
         lambda fields: client.manage("POST", "imports", body=body | fields, headers=WITHOUT_WAITING),
         is_a_document="base_url" in body,
+        is_a_server="kinds" in body,
         has_auth=bool(token_env),
     )
     job = follow(client, body_or_exit(reply))
@@ -94,14 +109,16 @@ def import_(client: Client, source: str, token_env: str | None, no_auth: bool, p
 
     for item in (*batch["planned"], *batch["imported"]):
         version = f"@{item['version']}" if item["version"] else ""
-        show(f"{item['state']:<9}{item['name']}{version}  from {item['source']}")
+        show(f"{item['state']:<9}{item['name']}{version}  from {_source_of(item)}")
     for item in batch["skipped"]:
-        show(f"skipped  {item['source']}: {item['reason']}")
+        show(f"skipped  {_source_of(item)}: {item['reason']}")
     for item in batch["removed"]:
-        show(f"removed  {item['name']}: the source no longer has {item['source']}, and the skill stays as it is")
+        show(f"removed  {item['name']}: the source no longer has {_source_of(item)}, and the skill stays as it is")
     kinds = ("planned" if preview else "imported", "unchanged", "skipped")
     show(", ".join(f"{len(batch[kind])} {kind}" for kind in kinds) + ".")
     _tell_notes([*batch["planned"], *batch["imported"]])
+    for note in batch["notes"]:
+        tell(f"Note: {note} To import them, name them with --kinds.")
     for step in batch["setup"]:
         tell(f"Next: {step}")
     if not any(batch[kind] for kind in kinds[:2]):

@@ -9,6 +9,7 @@ from skills_app.limits import Limits
 from skills_app.manifests.documents import Document
 from skills_app.manifests.findings import ManifestError
 from skills_app.manifests.loading import LoadedManifest, load_document
+from skills_app.manifests.manifest import SkillKind
 from skills_app.messages import msg, shorten
 from skills_app.schemas.schema import Node, Schema, first_of, required_of, subschemas
 
@@ -26,7 +27,8 @@ class SkipError(Exception):
 
 @dataclass
 class Draft:
-    # `source` is the operation's id or the tool's name. `key`, such as "GET /pets", tells equal sources apart.
+    # `source` is the operation's id, or the name or URI in an MCP server's list. `key`, such as "GET /pets", tells
+    # equal sources apart.
     source: str
     key: str
     # The text that the skill's name is made from.
@@ -36,6 +38,7 @@ class Draft:
     reason: str = ""
     notes: list[str] = field(default_factory=list)
     name: str = ""
+    kind: SkillKind = SkillKind.TOOL
 
 
 def snake_case(text: str) -> str:

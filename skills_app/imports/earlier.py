@@ -22,14 +22,15 @@ def keep_names(drafts: list[Draft], batch: Import) -> set[str]:
     )
     by_source = defaultdict(list)
     for item in items.defer("generated").order_by("-id"):
-        by_source[item.source].append(item)
+        by_source[item.kind, item.source].append(item)
     taken = {item.name for each in by_source.values() for item in each if item.batch.title == batch.title}
-    sources, kept = Counter(draft.source for draft in drafts), set()
+    sources, kept = Counter((draft.kind, draft.source) for draft in drafts), set()
     for draft in sorted(drafts, key=lambda draft: draft.key):
-        same = [item for item in by_source[draft.source] if item.name not in kept and _same_api(item, draft, batch)]
+        source = draft.kind, draft.source
+        same = [item for item in by_source[source] if item.name not in kept and _same_api(item, draft, batch)]
         # Some documents give one operationId to several operations.
-        if sources[draft.source] > 1 or len({item.name for item in same}) > 1:
-            same = [item for item in same if _same_operation(item, draft)] or same * (sources[draft.source] == 1)
+        if sources[source] > 1 or len({item.name for item in same}) > 1:
+            same = [item for item in same if _same_operation(item, draft)] or same * (sources[source] == 1)
         if same:
             draft.name = same[0].name
             kept.add(draft.name)

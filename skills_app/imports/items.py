@@ -42,7 +42,8 @@ def predecessor(actor: Actor, item: ImportItem, skill: Skill) -> ImportItem:
     if not may_develop(actor, skill):
         raise SkipError(msg("{name} is another author's skill. Import it with another prefix.", name=item.name))
     earlier = last_imported(skill)
-    is_same_source = earlier and (earlier.source, earlier.batch.kind) == (item.source, item.batch.kind)
+    source = item.kind, item.source, item.batch.kind
+    is_same_source = earlier and (earlier.kind, earlier.source, earlier.batch.kind) == source
     if earlier and is_same_source and (earlier.batch.title == item.batch.title or earlier.endpoint == item.endpoint):
         return earlier
     raise SkipError(msg("{name} is a skill from another source. Import it with another prefix.", name=item.name))

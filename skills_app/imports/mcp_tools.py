@@ -1,17 +1,22 @@
-"""Converts an MCP server's tools to draft manifests, and judges whether a change to a tool is safe for its callers."""
+"""Converts an MCP server's tools to draft manifests, and judges whether a change to one is safe for its callers.
+
+A resource or a prompt is converted as a tool that only reads.
+"""
 
 import hashlib
 import json
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 from skills_app.imports.drafts import Draft, SkipError, describe_required, tags_of, text_of
+from skills_app.imports.mcp_inputs import prompt_inputs, resource_inputs
 from skills_app.manifests.checks.content import check_schema
 from skills_app.manifests.diff import diff_manifests
 from skills_app.manifests.documents import Document
 from skills_app.manifests.endpoints import origin_of
 from skills_app.manifests.findings import Severity
-from skills_app.manifests.manifest import Manifest
+from skills_app.manifests.manifest import Manifest, SkillKind
 from skills_app.messages import msg
 from skills_app.schemas.differences import DifferenceKind
 from skills_app.schemas.exporting import copied, drop_keywords
@@ -19,7 +24,13 @@ from skills_app.schemas.schema import Node, Schema, subschemas
 
 # Tools tend to do more than one request's worth of work, and a stdio server may have to start first.
 _TIMEOUT_MS = 30_000
-_DEFINITION_KEYS = ("title", "description", "inputSchema", "outputSchema", "annotations")
+_MAX_SOURCE_LENGTH = 300
+# A resource's size and annotations change with its content, so they are no part of its definition.
+_DEFINITION_KEYS = {
+    SkillKind.TOOL: ("title", "description", "inputSchema", "outputSchema", "annotations"),
+    SkillKind.RESOURCE: ("name", "title", "description", "mimeType"),
+    SkillKind.PROMPT: ("title", "description", "arguments"),
+}
 # MCP's default is 2020-12, but many servers use an older draft without naming it.
 _DRAFTS = (
     "https://json-schema.org/draft/2020-12/schema",
@@ -29,25 +40,53 @@ _DRAFTS = (
 _MAY_BE_EMPTY = ("properties", "required", "items", "additionalProperties")
 
 
-def definition_of(tool: dict[str, Any]) -> dict[str, Any]:
-    return {key: tool[key] for key in _DEFINITION_KEYS if tool.get(key) is not None}
+@dataclass(frozen=True)
+class McpEntry:
+    """One entry of a server's lists: a tool, a resource, a resource template or a prompt."""
+
+    kind: SkillKind
+    # For a resource, this is its URI or URI template.
+    name: str
+    fields: dict[str, Any]
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        return {key: self.fields[key] for key in _DEFINITION_KEYS[self.kind] if self.fields.get(key) is not None}
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.definition, sort_keys=True).encode()).hexdigest()
+
+    def as_tool(self) -> dict[str, Any]:
+        """Raises SkipError."""
+        if self.kind is SkillKind.TOOL:
+            return self.fields | {"name": self.name}
+        is_prompt = self.kind is SkillKind.PROMPT
+        return {
+            "name": self.own_name,
+            "title": self.fields.get("title"),
+            "description": self.fields.get("description"),
+            "inputSchema": prompt_inputs(self.fields) if is_prompt else resource_inputs(self.name, self.fields),
+            "annotations": {"readOnlyHint": True},
+        }
+
+    @property
+    def own_name(self) -> str:
+        return (self.kind is SkillKind.RESOURCE and text_of(self.fields.get("name"), 200)) or self.name
 
 
-def tool_digest(tool: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(definition_of(tool), sort_keys=True).encode()).hexdigest()
+def unsafe_change(approved: Manifest, was: dict[str, Any] | None, entry: McpEntry) -> str | None:
+    """Returns why a call that was right for the approved version may be wrong for `entry`, or None if that is safe.
 
-
-def unsafe_change(approved: Manifest, was: dict[str, Any] | None, tool: dict[str, Any]) -> str | None:
-    """Returns why a call that was right for the approved tool may be wrong for `tool`, or None if the change is safe.
-
-    `was` is the approved tool's definition. It is None if no check ever saw it, and then the manifest is compared.
+    `was` is the approved definition. It is None if no check ever saw it, and then the manifest is compared.
     """
-    new = _as_manifest(tool)
-    old = approved if was is None else _as_manifest(was | {"name": tool["name"]}) or approved
+    new = _as_manifest(entry)
+    old = approved if was is None else _as_manifest(replace(entry, fields=was)) or approved
     if new is None:
         return msg("Its schema can no longer be used.")
     claims = [(each.execution.side_effects, each.execution.repeatable) for each in (old, new)]
-    annotations_differ = was is not None and (was.get("annotations") or {}) != (tool.get("annotations") or {})
+    annotations = entry.definition.get("annotations") or {}
+    annotations_differ = was is not None and (was.get("annotations") or {}) != annotations
     if claims[0] != claims[1] or annotations_differ:
         return msg("Its annotations have changed.")
     changes = diff_manifests(_with_properties(old), _with_properties(new))
@@ -60,21 +99,26 @@ def _with_properties(manifest: Manifest) -> Manifest:
     return Manifest(manifest.document | {"contract": contract})
 
 
-def _as_manifest(tool: dict[str, Any]) -> Manifest | None:
-    draft = draft_of(tool, "", {}, "")
+def _as_manifest(entry: McpEntry) -> Manifest | None:
+    draft = draft_of(entry, "", {}, "")
     return None if draft.reason else Manifest(draft.document | {"name": "tool", "version": "1.0.0"})
 
 
-def draft_of(tool: dict[str, Any], url: str, auth: dict[str, Any], prefix: str) -> Draft:
-    draft = Draft(text_of(tool["name"], 300), tool["name"], tool["name"])
+def draft_of(entry: McpEntry, url: str, auth: dict[str, Any], prefix: str) -> Draft:
+    source = text_of(entry.name, _MAX_SOURCE_LENGTH)
+    if entry.kind is SkillKind.RESOURCE and len(entry.name) > _MAX_SOURCE_LENGTH:
+        # Long URIs often differ only at the end, and the next import finds a skill by its source.
+        source = f"{text_of(entry.name, _MAX_SOURCE_LENGTH - 8)}{hashlib.sha256(entry.name.encode()).hexdigest()[:8]}"
+    draft = Draft(source, entry.name, entry.own_name, kind=entry.kind)
     try:
-        draft.document = _document(tool, url, auth, prefix, draft.notes)
+        draft.document = _document(entry, url, auth, prefix, draft.notes)
     except SkipError as skip:
         draft.reason = str(skip)
     return draft
 
 
-def _document(tool: dict[str, Any], url: str, auth: dict[str, Any], prefix: str, notes: list[str]) -> dict[str, Any]:
+def _document(entry: McpEntry, url: str, auth: dict[str, Any], prefix: str, notes: list[str]) -> dict[str, Any]:
+    tool = entry.as_tool()
     hints = tool["annotations"] if isinstance(tool.get("annotations"), dict) else {}
     if isinstance(tool.get("execution"), dict) and tool["execution"].get("taskSupport") == "required":
         raise SkipError(msg("It runs only as an MCP task, which is not supported."))
@@ -92,6 +136,7 @@ def _document(tool: dict[str, Any], url: str, auth: dict[str, Any], prefix: str,
     optional = {
         "auth": auth,
         "param_headers": headers,
+        "mime_type": text_of(entry.definition.get("mimeType"), 200),
         "on_invalid_output": "pass" * ("output_schema" in contract),
         "max_retries": int(reads),
         "idempotent": not reads and hints.get("idempotentHint") is True,
@@ -105,8 +150,8 @@ def _document(tool: dict[str, Any], url: str, auth: dict[str, Any], prefix: str,
         "execution": {
             "method": "mcp",
             "endpoint": url,
-            "tool": tool["name"],
-            "tool_digest": tool_digest(tool),
+            entry.kind.value: entry.name,
+            "tool_digest": entry.digest,
             "timeout_ms": _TIMEOUT_MS,
             "side_effects": [_side_effect(hints)],
             **{key: value for key, value in optional.items() if value},

@@ -8,9 +8,10 @@ from django.utils.translation import gettext_lazy as _
 
 from policies.models import Account
 from skills_app.infra import clock
+from skills_app.manifests.manifest import SkillKind
 from skills_app.messages import msg
 from skills_app.models.reviews import Review, ReviewDecision
-from skills_app.models.skills import Skill, Version
+from skills_app.models.skills import KIND_LABELS, Skill, Version
 from skills_app.models.wording import MessageField, MessageListField
 
 
@@ -31,6 +32,7 @@ class ItemState(models.TextChoices):
 
 # The states of the items that a preview has found and nobody has imported yet.
 PLANNED = (ItemState.NEW, ItemState.CHANGED)
+_TOOL = SkillKind.TOOL.value
 
 
 class Import(models.Model):
@@ -44,6 +46,8 @@ class Import(models.Model):
     created_at = models.DateTimeField(_("time"), default=clock.now)
     # The items are saved and deleted in several transactions. Meanwhile this is false, and nobody is shown the import.
     is_complete = models.BooleanField(db_default=True, default=True)
+    # What its author should know of the whole import, such as what else the source offers.
+    notes = MessageListField(db_default=[], default=list)
 
     class Meta:
         verbose_name = _("import")
@@ -56,6 +60,7 @@ class Import(models.Model):
 
 class ImportItem(models.Model):
     batch = models.ForeignKey(Import, models.CASCADE, related_name="items")
+    kind = models.CharField(max_length=16, choices=KIND_LABELS, db_default=_TOOL, default=_TOOL)
     source = models.CharField(max_length=300)
     name = models.CharField(max_length=64, db_index=True)
     state = models.CharField(max_length=16, choices=ItemState)
@@ -152,7 +157,7 @@ class ImportRefusal(models.Model):
 
 
 class Drift(models.Model):
-    """A difference between a skill's MCP tool and the approved one. The row exists only while they differ."""
+    """A difference between what an MCP server lists and the approved skill. The row exists only while they differ."""
 
     skill = models.OneToOneField(Skill, models.CASCADE, primary_key=True, related_name="drift")
     approved = models.ForeignKey(Version, models.CASCADE, related_name="+")
@@ -170,10 +175,17 @@ class Drift(models.Model):
         """Says what has become of the draft, since `detail` was written when the drift was found."""
         if not self.tool_digest or getattr(self.detail, "params", {}).get("draft") is None:
             return self.detail
+        kind = msg(self.skill.kind)
         if self.draft is None:
-            return msg("Its server has changed the tool, and the draft that held the change has been deleted.")
+            return msg(
+                "Its server has changed the {kind}, and the draft that held the change has been deleted.", kind=kind
+            )
         if Review.objects.filter(digest=self.draft.digest, decision=ReviewDecision.REJECT).exists():
-            return msg("Its server has changed the tool, and the change was rejected as {draft}.", draft=self.draft)
+            return msg(
+                "Its server has changed the {kind}, and the change was rejected as {draft}.",
+                kind=kind,
+                draft=self.draft,
+            )
         return self.detail
 
 

@@ -111,9 +111,15 @@ class OpenApiForm(SourceForm):
 class McpServerForm(SourceForm):
     title = _("Import from an MCP server")
     intro = _("The server must be a destination, and you one of its developers.")
-    field_order = ["url"]
+    field_order = ["url", "kinds"]
 
     url = forms.CharField(label=_("Address"), help_text=_("Such as https://tools.example.com/mcp, or stdio:NAME."))
+    kinds = forms.MultipleChoiceField(
+        label=_("What to import"),
+        choices=[("tool", _("Tools")), ("resource", _("Resources and their templates")), ("prompt", _("Prompts"))],
+        initial=["tool"],
+        widget=forms.CheckboxSelectMultiple,
+    )
 
     def read(self, **given: Any) -> Import:
         return read_mcp_server(actor=self.actor, **given)

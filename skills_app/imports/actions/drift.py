@@ -1,4 +1,4 @@
-"""The job that compares each MCP server's tools with the approved versions. Agents only ever see the approved text."""
+"""The job that compares what each MCP server lists with the approved versions. Agents only see the approved text."""
 
 import asyncio
 import contextlib
@@ -15,17 +15,17 @@ from policies.models import DRIFT, Account
 from skills_app.alerts.raising import raise_version_alert
 from skills_app.calls.runtime import Runtime
 from skills_app.calls.snapshot.entries import SkillEntry, Snapshot, VersionEntry
-from skills_app.calls.workers.upstream_requests import list_tools
+from skills_app.calls.workers.upstream_requests import list_definitions
 from skills_app.changes.transaction import Change, change
 from skills_app.errors import SkillwardError
 from skills_app.formats.jsontext import to_json
 from skills_app.imports.actions.registering import register_item, revision_of
 from skills_app.imports.drafts import SkipError
 from skills_app.imports.items import highest_version, last_imported
-from skills_app.imports.mcp_tools import definition_of, draft_of, tool_digest, unsafe_change
+from skills_app.imports.mcp_tools import McpEntry, draft_of, unsafe_change
 from skills_app.infra import clock
 from skills_app.infra.rows import in_batches
-from skills_app.manifests.manifest import Execution
+from skills_app.manifests.manifest import Execution, SkillKind
 from skills_app.messages import joined, msg
 from skills_app.models import (
     AlertKind,
@@ -42,9 +42,8 @@ from skills_app.models import (
 from skills_app.registry.actions.registration import delete_version
 from skills_app.registry.numbering import number_after
 from skills_app.releases.actions.statuses import set_enabled
+from skills_app.runners.mcp.listing import Definitions
 from skills_app.runners.targets import DestinationAccess
-
-Tool = dict[str, Any]
 
 # A hand-written manifest keeps its values for these keys, whatever an import would have generated.
 _AUTHOR_KEYS = ("title", "tags", "security_requirements", "timeout_ms", "max_retries")
@@ -59,12 +58,18 @@ def _watched_version(skill: SkillEntry) -> VersionEntry | None:
 
 
 def _by_server(snapshot: Snapshot) -> dict[tuple[str, str], list[VersionEntry]]:
-    """Groups the versions by their server, and by the end user whose connection lists its tools, if it needs one."""
+    """Groups the versions by their server and kind, and by the end user whose connection lists them, if any."""
     servers, versions = defaultdict(list), list(filter(None, map(_watched_version, snapshot.skills.values())))
     importers = _importers([each.manifest.name for each in versions if each.manifest.execution.provider])
     for version in versions:
         execution = version.manifest.execution
-        server = execution.endpoint, execution.auth, execution.constant_headers, execution.mcp_revision
+        server = (
+            execution.endpoint,
+            execution.auth,
+            execution.constant_headers,
+            execution.mcp_revision,
+            execution.kind.value,
+        )
         servers[to_json(server), importers.get(version.manifest.name, "")].append(version)
     return servers
 
@@ -92,23 +97,22 @@ async def check_for_drift(runtime: Runtime) -> None:
         execution = versions[0].manifest.execution
         # An unreachable server does not count as drift. The circuit breaker deals with outages.
         with contextlib.suppress(SkillwardError):
-            tools = await _tools_of(runtime, execution, DestinationAccess(snapshot.destinations), user_id)
+            listed = await _definitions(runtime, execution, DestinationAccess(snapshot.destinations), user_id)
             if execution.provider:  # A tool that is hidden from the importer may still be there for other users.
-                listed = {tool["name"] for tool in tools}
-                versions = [version for version in versions if version.manifest.execution.tool in listed]
-            await runtime.job_database.run(_compare, execution.endpoint, [version.id for version in versions], tools)
+                versions = [version for version in versions if version.manifest.execution.upstream_name in listed]
+            await runtime.job_database.run(_compare, execution.endpoint, [version.id for version in versions], listed)
 
     await asyncio.gather(*(check(versions, user_id) for (_, user_id), versions in servers.items()))
     watched = [version.manifest.name for each in servers.values() for version in each]
     await runtime.job_database.run(_resolve_all_except, watched)
 
 
-async def _tools_of(runtime: Runtime, execution: Execution, access: DestinationAccess, user_id: str) -> list[Tool]:
-    """Lists the tools as an import does if it can, since a server may define a tool differently in each revision."""
+async def _definitions(runtime: Runtime, execution: Execution, access: DestinationAccess, user_id: str) -> Definitions:
+    """Lists them as an import does if it can, since a server may define a tool differently in each revision."""
     if execution.mcp_revision:
         with contextlib.suppress(SkillwardError):
-            return await list_tools(runtime, replace(execution, mcp_revision=""), access, user_id)
-    return await list_tools(runtime, execution, access, user_id)
+            return await list_definitions(runtime, replace(execution, mcp_revision=""), access, execution.kind, user_id)
+    return await list_definitions(runtime, execution, access, execution.kind, user_id)
 
 
 def _claim_check() -> bool:
@@ -147,7 +151,8 @@ def _withdraw_drafts(current: Change, approved: Version) -> None:
             delete_version(actor=DRIFT, name=skill.name, number=draft.number)
         elif Version.objects.filter(pk=draft.pk, review_requested_at__isnull=False).update(review_requested_at=None):
             current.touch_skill(skill)
-            current.record("review.withdrawn", draft, reason=msg("Its server has gone back to the approved tool."))
+            reason = msg("Its server has gone back to the approved {kind}.", kind=msg(skill.kind))
+            current.record("review.withdrawn", draft, reason=reason)
 
 
 def _delete_item(item: ImportItem) -> None:
@@ -163,53 +168,60 @@ def _approved_digest(version: Version, seen: str) -> str:
     return version.manifest.execution.tool_digest or version.first_tool_digest
 
 
-def _compare(endpoint: str, version_ids: list[int], listed: list[Tool]) -> None:
-    tools = {tool["name"]: tool for tool in listed}
+def _compare(endpoint: str, version_ids: list[int], listed: Definitions) -> None:
     batch = Import(kind=ImportKind.MCP, title=endpoint, author=DRIFT.name)
     for version in Version.objects.filter(pk__in=version_ids).select_related("skill__rollout"):
-        tool, known = tools.get(version.manifest.execution.tool), Drift.objects.filter(skill=version.skill).first()
-        seen = tool_digest(tool) if tool else ""
+        kind, name = version.manifest.kind, version.manifest.execution.upstream_name
+        entry = McpEntry(kind, name, listed[name]) if name in listed else None
+        seen, known = entry.digest if entry else "", Drift.objects.filter(skill=version.skill).first()
         approved = [_approved_digest(each, seen) for each in (version, version.skill.staging_version()) if each]
-        if seen and seen in approved:
-            if tool and seen == approved[0] and not version.approved_tool:
-                Version.objects.filter(pk=version.pk).update(approved_tool=to_json(definition_of(tool)))
+        if kind is SkillKind.RESOURCE and not (entry or approved[0]):
+            continue  # A server need not list every URI that it can read, and it has never listed this one.
+        if entry and seen in approved:
+            if seen == approved[0] and not version.approved_tool:
+                Version.objects.filter(pk=version.pk).update(approved_tool=to_json(entry.definition))
             if known:
                 _resolve(known, is_as_approved=seen == approved[0])
         elif known is None or known.tool_digest != seen:
             with change(DRIFT) as current:
-                _report_drift(current, version, tool, batch)
+                _report_drift(current, version, entry, batch)
 
 
-def _report_drift(current: Change, version: Version, tool: Tool | None, batch: Import) -> None:
-    skill, draft, seen = version.skill, None, tool_digest(tool) if tool else ""
-    detail = msg("Its server no longer has the tool {tool}.", tool=version.manifest.execution.tool)
-    if tool:
+def _report_drift(current: Change, version: Version, entry: McpEntry | None, batch: Import) -> None:
+    skill, draft, seen, kind = version.skill, None, entry.digest if entry else "", msg(version.skill.kind)
+    detail = msg(
+        "Its server no longer has the {kind} {name}.", kind=kind, name=version.manifest.execution.upstream_name
+    )
+    if entry:
         try:
-            draft = _draft_version(version, tool, batch)
-            detail = msg("Its server has changed the tool. {draft} holds the change.", draft=draft)
+            draft = _draft_version(version, entry, batch)
+            detail = msg("Its server has changed the {kind}. {draft} holds the change.", kind=kind, draft=draft)
         except SkipError as skip:
-            detail = msg("Its server has changed the tool, and no version can be made of it: {why}", why=skip.args[0])
+            why = skip.args[0]
+            detail = msg(
+                "Its server has changed the {kind}, and no version can be made of it: {why}", kind=kind, why=why
+            )
     facts = {"approved": version, "tool_digest": seen, "draft": draft, "detail": detail}
     Drift.objects.update_or_create(skill=skill, defaults=facts)
     current.touch_skill(skill)
     current.record("drift.found", version, after={"tool_digest": seen}, reason=detail)
-    title = msg("The MCP tool behind {name} has changed", name=skill.name)
+    title = msg("The MCP {kind} behind {name} has changed", kind=kind, name=skill.name)
     raise_version_alert(draft or version, AlertKind.DRIFT, title, detail)
-    danger = tool and unsafe_change(version.manifest, json.loads(version.approved_tool or "null"), tool)
+    danger = entry and unsafe_change(version.manifest, json.loads(version.approved_tool or "null"), entry)
     if danger or skill.rollout.pause_on_drift:
         set_enabled(actor=DRIFT, name=skill.name, enabled=False, reason=joined((detail, danger or "")))
 
 
-def _draft_version(version: Version, tool: Tool, batch: Import) -> Version:
-    """Returns a version that holds the changed tool, and registers one if there is none. Raises SkipError."""
+def _draft_version(version: Version, entry: McpEntry, batch: Import) -> Version:
+    """Returns a version that holds the changed entry, and registers one if there is none. Raises SkipError."""
     skill, execution = version.skill, version.manifest.execution
-    if (highest := highest_version(skill)).manifest.execution.tool_digest == tool_digest(tool):
+    if (highest := highest_version(skill)).manifest.execution.tool_digest == entry.digest:
         return _with_review_requested(highest)
     earlier = last_imported(skill)
     before = earlier.document if earlier else None
-    # The draft uses the same endpoint and auth as before, so that only the tool itself counts as changed.
+    # The draft uses the same endpoint and auth as before, so that only the entry itself counts as changed.
     source: dict[str, Any] = before["execution"] if before else {"endpoint": execution.endpoint, "auth": execution.auth}
-    made = draft_of(tool, source["endpoint"], source.get("auth", {}), "")
+    made = draft_of(entry, source["endpoint"], source.get("auth", {}), "")
     if made.reason:
         raise SkipError(made.reason)
     made.document["tags"] = before["tags"] if before else []
@@ -218,7 +230,9 @@ def _draft_version(version: Version, tool: Tool, batch: Import) -> Version:
     elif not highest.is_imported:
         made.document["execution"] |= {key: getattr(highest.manifest.execution, key) for key in _STRICTNESS_KEYS}
     generated = to_json(made.document)
-    item = ImportItem(batch=batch, source=made.source, name=skill.name, notes=made.notes, generated=generated)
+    item = ImportItem(
+        batch=batch, kind=skill.kind, source=made.source, name=skill.name, notes=made.notes, generated=generated
+    )
     before = before or _as_if_imported(version, made.document)
     loaded = revision_of(skill, before, item)
     # An unedited draft from an earlier check is replaced, so a server that keeps changing leaves only one draft.
@@ -243,8 +257,8 @@ def _as_if_imported(version: Version, after: dict[str, Any]) -> dict[str, Any]:
     execution = version.manifest.execution
     before: dict[str, Any] = {}
     if version.approved_tool:
-        tool = json.loads(version.approved_tool) | {"name": execution.tool}
-        before = draft_of(tool, execution.endpoint, execution.auth, "").document
+        entry = McpEntry(execution.kind, execution.upstream_name, json.loads(version.approved_tool))
+        before = draft_of(entry, execution.endpoint, execution.auth, "").document
     own = {key: value for key, value in after["execution"].items() if key in _AUTHOR_KEYS}
     before |= {key: value for key, value in after.items() if key in _AUTHOR_KEYS}
     return before | {"execution": before.get("execution", {}) | own}

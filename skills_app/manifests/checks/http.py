@@ -7,6 +7,7 @@ from skills_app.formats.jsontext import Path, as_text
 from skills_app.formats.mcp import STDIO
 from skills_app.formats.oauth import SCOPE
 from skills_app.manifests.bindings import bindable_sources, is_bindable
+from skills_app.manifests.checks.resources import check_resource
 from skills_app.manifests.documents import Document
 from skills_app.manifests.encoding import PATH_STYLES
 from skills_app.manifests.endpoints import parse_endpoint
@@ -22,7 +23,10 @@ _PLATFORM_HEADERS = {
     *("idempotency-key", "x-skill-context-id"),
 }
 _MCP_NAMES = ("tool", "resource", "prompt")
-_ONLY_MCP = (*_MCP_NAMES, "tool_digest", "param_headers", "session", "mcp_revision", "max_duration_ms")
+_ONLY_MCP = (
+    *(*_MCP_NAMES, "mime_type", "tool_digest", "param_headers"),
+    *("session", "mcp_revision", "max_duration_ms", "client_requests"),
+)
 _WHOLE_FORMATS = ("text", "ndjson", "binary")
 _AUTH_HEADERS = {"authorization", "proxy-authorization", "cookie"}
 _KEY_PLACES = ("header_name", "query_name", "cookie_name")
@@ -42,6 +46,8 @@ _AUTH_KEYS: dict[str, tuple[list[tuple[str, ...]], list[str]]] = {
 
 def check_http(source: Document, manifest: Manifest) -> Iterator[Finding]:
     execution = manifest.execution
+    if execution.resource and not execution.is_http:
+        yield from check_resource(source.at("execution"), manifest)
     if not execution.is_http_or_mcp:
         return
     at = source.at("execution")
@@ -74,6 +80,7 @@ def _check_keys_of_method(source: Document, manifest: Manifest) -> Iterator[Find
             yield source.finding("missing_key", ("execution", "tool"), msg("execution.tool is missing."), fix)
         keys, places = ["reply_format", "response_headers"], ["body"]
         keys += [name for name in _MCP_NAMES if name != manifest.kind]
+        keys += [] if execution.resource else ["mime_type"]
         if execution.speaks_http:
             places.append("header")
         else:
