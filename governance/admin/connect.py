@@ -136,13 +136,14 @@ def connect(request: HttpRequest) -> HttpResponse:
     }
     if agent:
         versions, reasons = explain_list(snapshot, agent, user, SkillQuery(frozenset(tags), toolset=given["toolset"]))
+        cost = cost_of(versions)
         context |= {
             "agent": agent,
             "count": len(versions),
-            "cost": cost_of(versions),
-            "cards": [card(version.manifest) for version in versions[:_MAX_CARDS]],
+            "cost": cost,
+            "cards": [(version.manifest.kind, card(version.manifest)) for version in versions[:_MAX_CARDS]],
             "reasons": reasons,
-            "is_long": len(versions) > _MANY_TOOLS and not given["search"],
+            "is_long": cost.tools > _MANY_TOOLS and not given["search"],
         }
     page = {**admin.site.each_context(request), "title": _("Connect")}
     return TemplateResponse(request, "admin/skillward/connect.html", page | context)

@@ -116,9 +116,14 @@ class Reply:
 
 
 def _take_files(data: Any, files: list[dict[str, str]]) -> Any:
-    """Works like `take_files`, and also takes the files among the content blocks that an MCP tool gave."""
-    if isinstance(data, dict) and list(data) == ["content"] and isinstance(data["content"], list):
-        data = {"content": list(map(_block_as_file, data["content"]))}
+    """Works like `take_files`, and also takes the files among the content blocks of an MCP tool, resource or prompt."""
+    match data:
+        case {"content": [*blocks]} if len(data) == 1:
+            data = {"content": list(map(_block_as_file, blocks))}
+        case {"contents": [*contents]} if len(data) == 1:
+            data = {"contents": list(map(_block_as_file, contents))}
+        case {"messages": [*messages]}:
+            data = data | {"messages": list(map(_block_as_file, messages))}
     return take_files(data, files)
 
 
@@ -126,7 +131,11 @@ def _block_as_file(block: Any) -> Any:
     match block:
         case {"type": "image" | "audio", "mimeType": media_type, "data": content}:
             return {"media_type": media_type, "base64": content}
-        case {"type": "resource", "resource": {"uri": uri, "blob": content} as resource}:
+        case {"role": _, "content": content}:
+            return block | {"content": _block_as_file(content)}
+        case {"type": "resource", "resource": {"uri": _, "blob": _} as resource}:
+            return _block_as_file(resource)
+        case {"uri": uri, "blob": content} as resource:
             media_type = resource.get("mimeType", "application/octet-stream")
             return {"media_type": media_type, "base64": content, "filename": uri}
     return block

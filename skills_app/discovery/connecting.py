@@ -11,6 +11,7 @@ from skills_app.calls.ownership import default_context
 from skills_app.calls.snapshot.entries import SkillEntry, Snapshot, VersionEntry, find_caller
 from skills_app.discovery.denials import always_denied
 from skills_app.discovery.skills import SkillQuery, callable_versions
+from skills_app.manifests.manifest import SkillKind
 from skills_app.messages import msg, shorten
 
 
@@ -32,7 +33,7 @@ def _why_left_out(skill: SkillEntry, audience: Audience, query: SkillQuery, deni
 def explain_list(
     snapshot: Snapshot, account: Account, user_id: str, query: SkillQuery
 ) -> tuple[list[VersionEntry], list[str]]:
-    """Returns the versions that the account's list shows, and sentences that say why anything else is missing."""
+    """Returns the versions of every kind that the account is offered, and sentences that say why others are not."""
     if (caller := find_caller(snapshot, account.pk)) is None:
         return [], [msg("{name} is deactivated.", name=account.name)]
     reasons: list[str] = []
@@ -64,4 +65,5 @@ def explain_list(
             left_out[why].append(skill.name)
     for why, names in left_out.items():
         reasons.append(msg("{why}: {names}.", why=why, names=shorten(", ".join(names), 300)))
-    return list(filter(query.matches, callable_versions(snapshot, audience))), reasons
+    offered = (version for kind in SkillKind for version in callable_versions(snapshot, audience, {}, kind))
+    return list(filter(query.matches, offered)), reasons

@@ -7,7 +7,7 @@ from functools import lru_cache
 from skills_app.calls.snapshot.entries import Snapshot, VersionEntry
 from skills_app.discovery.vendors import VENDORS
 from skills_app.formats.jsontext import to_json
-from skills_app.manifests.manifest import Manifest
+from skills_app.manifests.manifest import Manifest, SkillKind
 
 # Each vendor has a tokenizer of its own. A character outside ASCII, such as a Chinese one, is taken as one token.
 _ASCII_CHARACTERS_PER_TOKEN = 4
@@ -15,7 +15,9 @@ _ASCII_CHARACTERS_PER_TOKEN = 4
 
 @lru_cache(maxsize=16_384)
 def tokens_of(manifest: Manifest) -> int:
-    """Counts the name, the description and the input schema, which is what a client gives a model."""
+    """Counts a tool's name, description and input schema, which a client gives a model. Other kinds cost nothing."""
+    if manifest.kind is not SkillKind.TOOL:
+        return 0
     text = to_json(VENDORS["anthropic"]([manifest])[0])
     in_ascii = len(text.encode("ascii", "ignore"))
     return round(in_ascii / _ASCII_CHARACTERS_PER_TOKEN) + len(text) - in_ascii
@@ -28,7 +30,7 @@ class ListCost:
 
 
 def cost_of(versions: Iterable[VersionEntry]) -> ListCost:
-    tokens = [tokens_of(version.manifest) for version in versions]
+    tokens = [tokens_of(version.manifest) for version in versions if version.manifest.kind is SkillKind.TOOL]
     return ListCost(len(tokens), sum(tokens))
 
 

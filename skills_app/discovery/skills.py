@@ -44,9 +44,13 @@ class SkillQuery:
     lost_scopes: frozenset[str] = frozenset()
     toolset: str = ""
     kind: SkillKind = SkillKind.TOOL
+    # For resources: True for only the templates, and False for only the others.
+    is_template: bool | None = None
 
     def matches(self, version: VersionEntry) -> bool:
         if self.status not in ("", version.status) or (self.toolset and self.toolset not in version.toolsets):
+            return False
+        if self.is_template is not None and self.is_template != ("{" in version.manifest.execution.resource):
             return False
         if not (self.tags or self.category or self.tier or self.lost_scopes):
             return True  # The manifest is not read, since that would parse those of every other page too.
@@ -164,10 +168,11 @@ def render_page(page: SkillPage, form: str) -> bytes:
 
 
 def summary(version: VersionEntry) -> dict[str, Any]:
-    manifest = version.manifest
+    manifest, execution = version.manifest, version.manifest.execution
     return {
         "name": manifest.name,
         "kind": manifest.kind,
+        **({"uri": execution.resource, "mime_type": execution.mime_type} if execution.resource else {}),
         "version": version.number,
         "status": version.status,
         "forced": version.forced,

@@ -1,4 +1,4 @@
-"""Packs the blocks of an MCP tool's result for storage beside its data, and unpacks them for a reply.
+"""Packs the blocks of an MCP tool's result for storage beside its data, and checks those of resources and prompts.
 
 A text block usually repeats the data, or one part of it. Such a block is packed as the path to that part, so the text
 is stored once, and whatever is masked in the data is masked in the block too.
@@ -12,7 +12,9 @@ from typing import Any, NotRequired, TypedDict
 import msgspec
 
 from skills_app.formats.embedded_json import with_value
+from skills_app.formats.files import content_key
 from skills_app.formats.jsontext import as_text, at_pointer, parsed, payload_to_json, pointer
+from skills_app.formats.mcp import is_content_block
 from skills_app.formats.pauses import give_way
 
 Block = dict[str, Any]
@@ -30,6 +32,27 @@ class PackedBlock(TypedDict):
     # The part of the data that the text repeats, as a JSON Pointer, and its indent if the text is that part's JSON.
     path: NotRequired[str]
     indent: NotRequired[int]
+
+
+def holds_contents(data: Any) -> bool:
+    """Returns whether the data is what reading a resource gives. A client refuses anything else."""
+    return isinstance(data, dict) and isinstance(found := data.get("contents"), list) and all(map(_is_content, found))
+
+
+def _is_content(item: Any) -> bool:
+    has_uri = isinstance(item, dict) and isinstance(item.get("uri"), str)
+    return has_uri and (isinstance(item.get("text"), str) or content_key(item) == "blob")
+
+
+def holds_messages(data: Any) -> bool:
+    """Returns whether the data is what getting a prompt gives."""
+    return isinstance(data, dict) and isinstance(found := data.get("messages"), list) and all(map(_is_message, found))
+
+
+def _is_message(item: Any) -> bool:
+    return (
+        isinstance(item, dict) and item.get("role") in ("user", "assistant") and is_content_block(item.get("content"))
+    )
 
 
 def _parts_of(data: Any) -> Iterator[tuple[str, Any, bool]]:

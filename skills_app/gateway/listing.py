@@ -67,6 +67,9 @@ async def _audience(runtime: Runtime, identity: Identity, request: Request, name
 async def list_skills(request: Request) -> Response:
     runtime, identity = current_runtime(), await authenticate(request)
     query, form = _read_query(request), read_choice(request, "as", discovery.FORMATS, "cards")
+    if query.kind is SkillKind.PACKAGE and form != "cards":
+        cause = msg("A model cannot call a package, so packages have no form {form}.", form=form)
+        raise SkillwardError(Code.BAD_REQUEST, cause, msg("Leave out as."))
     until = time.monotonic() + read_wait(request)
     # A proxy that compresses a reply makes its ETag weak, by adding W/.
     etags = {tag.strip().removeprefix("W/") for tag in ",".join(request.headers.getlist("if-none-match")).split(",")}

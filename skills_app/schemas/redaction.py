@@ -15,6 +15,7 @@ from urllib.parse import unquote_to_bytes
 from msgspec import Raw
 
 from skills_app.formats.embedded_json import map_json
+from skills_app.formats.files import content_key
 from skills_app.formats.jsontext import as_text, checked_to_json
 from skills_app.formats.known_json import known_json
 from skills_app.formats.pauses import give_way
@@ -119,7 +120,9 @@ class Secrets:
         scrub = self.scrub
         if isinstance(value, list):
             return [scrub(item) for item in value]
-        return {self.scrub_key(key): scrub(item) for key, item in value.items()}
+        # A short secret can be in a file's base64 by chance, and masking it would ruin the file.
+        file_key, scrub_key = content_key(value), self.scrub_key
+        return {scrub_key(key): scrub_key(item) if key == file_key else scrub(item) for key, item in value.items()}
 
     def may_be_in(self, text: bytes | None) -> bool:
         """Returns whether scrubbing could change the value of which `text` is the JSON."""

@@ -27,6 +27,7 @@ from skills_app.calls.checks.identity import (
     require_active,
     user_of_request,
 )
+from skills_app.calls.checks.resource_uris import require_narrowest
 from skills_app.calls.checks.routing import (
     Audience,
     outside_toolsets,
@@ -172,6 +173,8 @@ class CallChecks:
         runtime, call, identity, manifest = self._runtime, self._call, self._identity, version.manifest
         with call.stage("validate_input"):
             given = await large_payloads.parse(len(self._request.body), self._validate_input, manifest)
+            if manifest.execution.resource:
+                require_narrowest(identity.snapshot, manifest, given)
         with call.stage("check_consent"):
             needed = consents_needed(manifest, identity.caller, call.user_id)
             if self._unproven:

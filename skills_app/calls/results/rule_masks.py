@@ -22,6 +22,12 @@ _MIN_REPEAT = 2
 _CUT_SHORT = re.compile(r"(?:[\d +(-]{0,40}\d|[A-Za-z0-9@._+/=-]{1,200})[ -]?(?=…)")
 # MCP servers and SQL skills put a result inside one of these, which whoever writes a path may not think of.
 _WRAPPERS = (("result",), ("rows",), ("content",), ("content", "text"))
+# So do resources and prompts, by the name of their list.
+_MESSAGE_WRAPPERS = ((), ("text",), ("resource",), ("resource", "text"))
+_LIST_WRAPPERS = {
+    "contents": (("contents",), ("contents", "text")),
+    "messages": tuple(("messages", "content", *rest) for rest in _MESSAGE_WRAPPERS),
+}
 
 
 def _map_beside_data(outcome: Outcome, convert: Callable[[Any], Any]) -> Outcome:
@@ -128,9 +134,13 @@ class RuleMasks:
     def _at_paths(self, value: Any) -> Any:
         for text, path in self._paths.items():
             value = masked_at(value, path, self._texts_by_path[text])
-            for wrapper in _WRAPPERS if isinstance(value, dict) and not is_at_any_depth(path) else ():
+            for wrapper in _wrappers_of(value) if isinstance(value, dict) and not is_at_any_depth(path) else ():
                 value = masked_at(value, (*wrapper, *path), self._texts_by_path[text])
         return value
+
+
+def _wrappers_of(value: dict[str, Any]) -> list[tuple[str, ...]]:
+    return [*_WRAPPERS, *(each for key, wrappers in _LIST_WRAPPERS.items() if key in value for each in wrappers)]
 
 
 def _without_cut_values(value: Any) -> Any:

@@ -62,7 +62,7 @@ def declares_output_schema(manifest: Manifest) -> bool:
 
 def succeeded(reply: dict[str, Any], manifest: Manifest | None, may_have_schema: bool = True) -> ToolResult:
     """`may_have_schema` is False if this caller's list of tools leaves the tool's output schema out."""
-    data, notes = reply["data"], _notes(reply["execution_metadata"])
+    data, notes = reply["data"], notes_on(reply["execution_metadata"])
     schema = manifest.output_schema if manifest and may_have_schema and declares_output_schema(manifest) else None
     is_from_mcp = manifest is not None and manifest.execution.method == "mcp"
     if isinstance(data, Raw) and _needs_parsing(bytes(data), reply["execution_metadata"], has_schema=bool(schema)):
@@ -104,7 +104,7 @@ def _needs_parsing(text: bytes, metadata: dict[str, Any], *, has_schema: bool) -
     return has_schema and (MASK.encode() in text or any(map(metadata.get, _MAY_NOT_FIT)))
 
 
-def _notes(metadata: dict[str, Any]) -> list[Block]:
+def notes_on(metadata: dict[str, Any]) -> list[Block]:
     notes: list[str] = [note for key, note in _NOTES.items() if metadata.get(key)]
     if broken := [each["message"] for each in metadata.get("output_mismatch", ()) if "guarantee" in each]:
         notes.append(joined((msg("This result may be wrong."), *broken)))
